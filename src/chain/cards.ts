@@ -1,0 +1,80 @@
+import * as z from 'zod'
+import { fromBase64 } from '#primitives'
+import type { Place } from '../sovereignty/places.js'
+import { isSoundKey, keyIdOf } from './ed25519.js'
+import { parseWith, settings, typedIdentity, typedIdentityPattern, typedPlace, typedWord } from './schema.js'
+import { parseTime } from './time.js'
+
+export const MYELIN_PROFILES = ['v0.8', 'rfc-0004'] as const
+export type MyelinProfile = (typeof MYELIN_PROFILES)[number]
+
+/** On a key, or on the card for all its keys. */
+interface MyelinMembers {
+  myelin_profile?: MyelinProfile
+  myelin_principal?: string
+}
+
+export interface CardKey extends MyelinMembers {
+  public_key: string
+  location: Place
+  not_before: string
+  not_after?: string
+  revoked_at?: string
+}
+
+/** The public description of an identity that signs. */
+export interface Card extends MyelinMembers {
+  id: string
+  keys: CardKey[]
+  vouches_for?: string[]
+}
+
+const time = z
+  .string()
+  .trim()
+  .toUpperCase()
+  .refine((text) => !Number.isNaN(parseTime(text)), 'must be a real time, such as 2026-12-31T09:30:00.000Z.')
+
+const publicKey = z
+  .string()
+  .trim()
+  .regex(/^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=$/, { error: 'must be 32 bytes in padded base64.', abort: true })
+  .refine(
+    (text) => isSoundKey(fromBase64(text)),
+    'is not a sound Ed25519 key: it is non-canonical, of small order or not torsion-free. Ask its owner for a new one.',
+  )
+
+const myelinMembers = {
+  myelin_profile: typedWord(MYELIN_PROFILES).optional(),
+  myelin_principal: z.string().trim().toLowerCase().min(1).optional(),
+}
+
+const key = settings({
+  public_key: publicKey,
+  location: typedPlace,
+  not_before: time,
+  not_after: time.optional(),
+  revoked_at: time.optional(),
+  ...myelinMembers,
+})
+
+const card = settings({
+  id: typedIdentity,
+  keys: z
+    .array(key)
+    .min(1)
+    .refine(
+      (keys) => new Set(keys.map((each) => each.public_key)).size === keys.length,
+      'lists one key twice, so its dates are in doubt. Keep one entry.',
+    ),
+  vouches_for: z.array(typedIdentityPattern).optional(),
+  ...myelinMembers,
+})
+
+export function readCard(value: unknown): Card {
+  return parseWith(card, value)
+}
+
+export function cardKeyId(cardKey: CardKey): string {
+  return keyIdOf(fromBase64(cardKey.public_key))
+}

@@ -1,0 +1,157 @@
+// Signed JSON must mean one thing to every reader. JSON.parse does the parsing; a scan finds what it would hide.
+import canonicalize from 'canonicalize'
+import { clip, Refusal } from '../sovereignty/refusal.js'
+
+export type JsonObject = Record<string, unknown>
+
+export interface ParsedJson {
+  value: unknown
+  /** The text of each number that a double may not hold exactly. */
+  longNumbers: string[]
+}
+
+export const MAX_DEPTH = 64
+
+const NUMBER = /-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?/y
+const decoder = new TextDecoder('utf-8', { fatal: true })
+
+export function isObject(value: unknown): value is JsonObject {
+  return typeof value === 'object' && value !== null && !Array.isArray(value)
+}
+
+/** Bytes as text, without a leading byte-order mark. */
+export function decodeText(bytes: Uint8Array): string {
+  try {
+    return decoder.decode(bytes)
+  } catch {
+    throw new Refusal('malformed', 'The text is not valid UTF-8. Save or send it as UTF-8.')
+  }
+}
+
+export function parseJson(text: string, maxDepth: number = MAX_DEPTH): ParsedJson {
+  const { members, longNumbers } = scan(text, maxDepth)
+  let value: unknown
+  try {
+    value = JSON.parse(text)
+  } catch (error) {
+    // The parser's own message quotes the text, which may be a payload.
+    const position = /position (\d+)/.exec(String(error))?.[1]
+    const where = position ? ` near character ${Number(position) + 1}` : ''
+    throw new Refusal('malformed', `The text is not valid JSON${where}. Check that it is whole and correctly quoted.`)
+  }
+  if (countMembers(value) !== members) throw duplicateKey(findRepeat(text))
+  return { value, longNumbers }
+}
+
+export function duplicateKey(path: string): Refusal {
+  return new Refusal('duplicate-key', `${path} appears twice, so readers could disagree on it. Keep one.`, { path })
+}
+
+/** RFC 8785. */
+export function canonical(value: unknown): string {
+  return canonicalize(value) as string
+}
+
+/** RFC 8785 of an object whose names are plain ASCII and whose values are canonical text already. */
+export function joinCanonical(members: Record<string, string | undefined>): string {
+  let text = ''
+  for (const name of Object.keys(members).sort()) {
+    if (members[name] !== undefined) text += `,"${name}":${members[name]}`
+  }
+  return `{${text.slice(1)}}`
+}
+
+/** The integer that a JSON number spells, exactly; undefined if it is no number, has a fraction or passes 10^400. */
+export function exactInteger(literal: string): bigint | undefined {
+  const [, sign, whole, fraction = '', exponent = '0'] =
+    /^(-?)(\d+)(?:\.(\d+))?(?:[eE]([+-]?\d+))?$/.exec(literal) ?? []
+  if (whole === undefined) return undefined
+  const digits = whole + fraction
+  const first = digits.search(/[1-9]/)
+  if (first < 0) return 0n
+  const point = whole.length + Number(exponent)
+  if (point <= first || point - first > 400 || /[1-9]/.test(digits.slice(point))) return undefined
+  return BigInt(sign + digits.slice(first, point).padEnd(point - first, '0'))
+}
+
+/** The text of an object's member `name`, untouched, where its value is an object. `text` must be valid JSON. */
+export function memberText(text: string, name: string): string | undefined {
+  let depth = 0
+  let lastString = ''
+  let start = -1
+  for (let i = 0; i < text.length; i++) {
+    const char = text[i]
+    if (char === '"') {
+      const end = endOfString(text, i)
+      if (depth === 1) lastString = text.slice(i + 1, end)
+      i = end
+    } else if (char === '{' || char === '[') {
+      if (depth++ === 1 && lastString === name) start = i
+    } else if ((char === '}' || char === ']') && --depth === 1 && start >= 0) return text.slice(start, i + 1)
+  }
+  return undefined
+}
+
+/** The index of the quote that closes the string opened at `start`, or the text's length. */
+export function endOfString(text: string, start: number): number {
+  for (let end = text.indexOf('"', start + 1); end >= 0; end = text.indexOf('"', end + 1)) {
+    let slashes = 0
+    while (text[end - 1 - slashes] === '\\') slashes++
+    if (slashes % 2 === 0) return end
+  }
+  return text.length
+}
+
+function scan(text: string, maxDepth: number): { members: number; longNumbers: string[] } {
+  const longNumbers: string[] = []
+  let members = 0
+  let depth = 0
+  for (let i = 0; i < text.length; i++) {
+    const char = text[i] as string
+    if (char === '"') i = endOfString(text, i)
+    else if (char === ':') members++
+    else if (char === '}' || char === ']') depth--
+    else if (char === '{' || char === '[') {
+      if (++depth > maxDepth) throw new Refusal('malformed', `The JSON nests past ${MAX_DEPTH} levels. Flatten it.`)
+    } else if (char === '-' || (char >= '0' && char <= '9')) {
+      NUMBER.lastIndex = i
+      const literal = NUMBER.exec(text)?.[0] ?? char
+      if (literal.length > 15 || /e/i.test(literal)) longNumbers.push(literal)
+      i += literal.length - 1
+    }
+  }
+  return { members, longNumbers }
+}
+
+/** Counts the members that survived parsing, and refuses lone surrogates on the way. */
+function countMembers(value: unknown): number {
+  if (typeof value === 'string' && !value.isWellFormed())
+    throw new Refusal('malformed', 'A string holds a lone surrogate, which is not Unicode text. Remove or pair it.')
+  if (typeof value !== 'object' || value === null) return 0
+  let members = 0
+  if (Array.isArray(value)) for (const item of value) members += countMembers(item)
+  else for (const name in value) members += 1 + countMembers(name) + countMembers((value as JsonObject)[name])
+  return members
+}
+
+function findRepeat(text: string): string {
+  const open: { names: Set<string>; step: string | number }[] = []
+  let lastString = ''
+  for (let i = 0; i < text.length; i++) {
+    const char = text[i]
+    const inner = open.at(-1)
+    if (char === '"') {
+      const end = endOfString(text, i)
+      lastString = text.slice(i, end + 1)
+      i = end
+    } else if (char === '{' || char === '[') open.push({ names: new Set(), step: char === '[' ? 0 : '' })
+    else if (char === '}' || char === ']') open.pop()
+    else if (char === ',' && typeof inner?.step === 'number') inner.step++
+    else if (char === ':' && inner) {
+      inner.step = JSON.parse(lastString) as string
+      if (inner.names.has(inner.step)) break
+      inner.names.add(inner.step)
+    }
+  }
+  return clip(open.map(({ step }) => step).join('.'), 200)
+}

@@ -1,0 +1,85 @@
+// EdDSA JWTs over our own strict Ed25519. JOSE libraries verify through WebCrypto, which accepts small-order points.
+import * as z from 'zod'
+import { fromBase64, toBase64, utf8 } from '#primitives'
+import { Refusal } from '../sovereignty/refusal.js'
+import { decodeText, parseJson } from './json.js'
+import { identity } from './schema.js'
+import type { Signer } from './signer.js'
+import { SKEW_MS } from './time.js'
+import { isCurrent, type Trust } from './trust.js'
+
+export const JWT_SHAPE = /^ey[\w-]+\.[\w-]+\.[\w-]*$/
+const LIFETIME_SECONDS = 300
+
+export type Scope = 'subscribe'
+
+export interface Bearer {
+  id: string
+  keyId?: string
+  scope?: Scope
+}
+
+const header = z.object({ alg: z.enum(['EdDSA', 'Ed25519']), kid: z.string(), crit: z.never().optional() })
+const claims = z.object({
+  iss: identity,
+  aud: z.union([z.string(), z.array(z.string())]),
+  iat: z.number(),
+  exp: z.number(),
+  nbf: z.number().optional(),
+  scope: z.literal('subscribe').optional(),
+})
+
+/** A token that proves `signer` to the gateway `audience` for five minutes. */
+export function signJwt(signer: Signer, audience: string, scope?: Scope, now: number = Date.now()): string {
+  const iat = Math.floor(now / 1000)
+  const signed = [
+    { alg: 'EdDSA', typ: 'JWT', kid: signer.keyId },
+    { iss: signer.id, aud: audience, iat, exp: iat + LIFETIME_SECONDS, scope },
+  ]
+    .map((part) => urlSafe(toBase64(utf8(JSON.stringify(part)))))
+    .join('.')
+  return `${signed}.${urlSafe(signer.sign(utf8(signed)))}`
+}
+
+export function verifyJwt(token: string, trust: Trust, audience: string, now: number): Bearer {
+  const [first = '', second = '', signature = ''] = token.split('.')
+  const { kid } = readPart(header, first, 'The JWT header needs alg EdDSA and a kid.')
+  const {
+    iss,
+    aud,
+    iat,
+    exp,
+    nbf = iat,
+    scope,
+  } = readPart(claims, second, 'The JWT needs iss, aud, iat and exp, and no scope but "subscribe".')
+  const key = trust.key(iss, kid)
+  // One answer for both, so that a stranger cannot list the cards.
+  if (!key?.verify(utf8(`${first}.${second}`), `${signature.replaceAll('-', '+').replaceAll('_', '/')}==`))
+    throw unauthenticated(
+      'The JWT is not signed by a key that this gateway knows. Send its operator your current card.',
+    )
+  if (!isCurrent(key, now))
+    throw unauthenticated('The JWT is signed by a key that is not current. Use your current key.')
+  if (![aud].flat().includes(audience)) throw unauthenticated(`The JWT is for another gateway. Set aud to ${audience}.`)
+  if (exp - iat > LIFETIME_SECONDS)
+    throw unauthenticated(`Set the JWT's exp at most ${LIFETIME_SECONDS} s after its iat.`)
+  if (Math.max(iat, nbf) * 1000 > now + SKEW_MS || exp * 1000 <= now - SKEW_MS)
+    throw unauthenticated('The JWT has expired or is dated ahead. Make a new one, and check your clock.')
+  return { id: iss, keyId: kid, scope }
+}
+
+export function unauthenticated(message: string): Refusal {
+  return new Refusal('unauthenticated', message)
+}
+
+function readPart<T>(schema: z.ZodType<T>, part: string, advice: string): T {
+  try {
+    return schema.parse(parseJson(decodeText(fromBase64(part))).value)
+  } catch {
+    throw unauthenticated(advice)
+  }
+}
+
+function urlSafe(base64: string): string {
+  return base64.replaceAll('+', '-').replaceAll('/', '_').replaceAll('=', '')
+}

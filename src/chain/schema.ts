@@ -1,0 +1,82 @@
+// Building blocks for documents that people write (cards, settings) and that programs write (receipts, ledgers).
+import { closest } from 'fastest-levenshtein'
+import * as z from 'zod'
+import { isPlace, notAPlace, tidyPlace } from '../sovereignty/places.js'
+import { clip, invalidField, quote } from '../sovereignty/refusal.js'
+import { SIGNATURE } from './ed25519.js'
+import { IDENTITY, IDENTITY_PATTERN, NOT_AN_IDENTITY } from './identity.js'
+import { isExactTime } from './time.js'
+
+const KINDS: Record<string, string> = {
+  string: 'text, in quotes',
+  number: 'a number, without quotes',
+  int: 'a whole number',
+  boolean: 'true or false, without quotes',
+  array: 'a list, in square brackets',
+  object: 'an object (in TOML, a table)',
+  record: 'an object (in TOML, a table)',
+}
+
+/** Parses, or throws the first problem as `invalid-field`. A misspelt name comes first, since it explains the rest. */
+export function parseWith<Schema extends z.ZodType>(schema: Schema, value: unknown): z.output<Schema> {
+  const result = schema.safeParse(value, { error: describe })
+  if (result.success) return result.data
+  const { issues } = result.error
+  const issue = issues.find(({ code }) => code === 'unrecognized_keys') ?? (issues[0] as z.core.$ZodIssue)
+  const path = issue.code === 'unrecognized_keys' ? [...issue.path, issue.keys[0]] : issue.path
+  const message = issue.code === 'invalid_key' ? (issue.issues[0]?.message ?? issue.message) : issue.message
+  throw invalidField(path.map((step) => clip(String(step))).join('.'), message)
+}
+
+function describe(issue: z.core.$ZodRawIssue): string | undefined {
+  if (issue.input === undefined) return 'is missing. Add it.'
+  if (issue.code === 'invalid_type') return `must be ${KINDS[issue.expected] ?? issue.expected}.`
+  if (issue.code === 'unrecognized_keys') return 'is not allowed here. Remove it.'
+  if (issue.code === 'invalid_value') return `must be one of: ${issue.values.join(', ')}.`
+  const unit = issue.origin === 'array' ? ' in length' : issue.origin === 'string' ? ' characters long' : ''
+  if (issue.code === 'too_small') return `must be at least ${issue.minimum}${unit}.`
+  if (issue.code === 'too_big') return `must be at most ${issue.maximum}${unit}.`
+  return 'is not in the form that the docs give for it.'
+}
+
+/** Lower-cases the names of an object that a person typed. */
+export function foldNames(value: unknown, context: z.RefinementCtx): unknown {
+  if (typeof value !== 'object' || value === null || Array.isArray(value)) return value
+  const folded = new Map<string, unknown>()
+  for (const [name, member] of Object.entries(value)) {
+    const lower = name.trim().toLowerCase()
+    if (folded.has(lower)) context.addIssue({ code: 'custom', path: [name], message: 'is given twice. Keep one.' })
+    folded.set(lower, member)
+  }
+  return Object.fromEntries(folded)
+}
+
+/** A typed object: its names may be in any letter case, and an unknown one is answered with the nearest. */
+export function settings<Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.output<z.ZodObject<Shape>>> {
+  const error = (issue: z.core.$ZodRawIssue): string | undefined =>
+    issue.code === 'unrecognized_keys'
+      ? `is not a setting here. Did you mean ${closest(clip(String(issue.keys[0])), Object.keys(shape))}?`
+      : undefined
+  return z.preprocess(foldNames, z.strictObject(shape, { error }))
+}
+
+const typedText = z.string().trim().toLowerCase()
+
+export function typedWord<const Words extends readonly string[]>(words: Words): z.ZodType<Words[number]> {
+  const error = ({ input }: z.core.$ZodRawIssue): string =>
+    `is ${quote(String(input))}. Did you mean ${closest(clip(String(input)), words)}? It takes ${words.join(', ')}.`
+  return typedText.pipe(z.enum(words, { error }))
+}
+
+export const identity = z.string().regex(IDENTITY, NOT_AN_IDENTITY)
+export const place = z.string().refine(isPlace, { error: ({ input }) => notAPlace(String(input)) })
+export const exactTime = z.string().refine(isExactTime, 'must be a real time, written as 2026-12-31T09:30:00.000Z.')
+export const hash = z.string().regex(/^[0-9a-f]{64}$/, 'must be a SHA-256 hash: 64 hex digits.')
+export const keyId = z.string().regex(/^[0-9a-f]{16}$/, 'must be 16 lower-case hex digits.')
+export const signature = z.string().regex(SIGNATURE, 'must be 64 bytes in canonical padded base64.')
+export const count = z.int().min(0)
+
+export const typedIdentity = typedText.pipe(identity)
+export const typedIdentityPattern = typedText.regex(IDENTITY_PATTERN, 'must be an identity, or a prefix such as acme.*')
+export const typedPlace = z.string().transform(tidyPlace).pipe(place)
+export const typedHash = typedText.pipe(hash)

@@ -1,0 +1,88 @@
+import { fromBase64 } from '#primitives'
+import type { Place } from '../sovereignty/places.js'
+import { Refusal } from '../sovereignty/refusal.js'
+import { type Card, cardKeyId, type MyelinProfile, readCard } from './cards.js'
+import { strictVerifier, type Verify } from './ed25519.js'
+import { matchesIdentity } from './identity.js'
+import { parseTime, SKEW_MS } from './time.js'
+
+/** A card's key, ready to verify with. Times are in milliseconds. */
+export interface Key {
+  id: string
+  owner: string
+  location: Place
+  notBefore: number
+  notAfter: number
+  revokedAt?: number
+  myelinProfile: MyelinProfile
+  myelinPrincipal?: string
+  verify: Verify
+}
+
+/** The cards that a verifier believes. Nothing in an envelope adds to them. */
+export class Trust {
+  readonly #holders = new Map<string, { card: Card; keys: Key[] }>()
+
+  /** Checks each card, and throws on the first that is not sound. */
+  constructor(cards: Iterable<unknown> = []) {
+    for (const card of cards) this.add(card)
+  }
+
+  add(value: unknown): void {
+    const card = readCard(value)
+    const known = this.card(card.id)
+    // With two cards the order of loading would decide whether a revocation counts.
+    if (known && JSON.stringify(known) !== JSON.stringify(card))
+      throw new Refusal('invalid-field', `There are two different cards for ${card.id}. Keep the newer.`, {
+        path: 'id',
+      })
+    this.#holders.set(card.id, { card, keys: keysOf(card) })
+  }
+
+  get cards(): Card[] {
+    return [...this.#holders.values()].map(({ card }) => card)
+  }
+
+  card(identity: string): Card | undefined {
+    return this.#holders.get(identity)?.card
+  }
+
+  keys(identity: string): Key[] {
+    return this.#holders.get(identity)?.keys ?? []
+  }
+
+  key(identity: string, keyId: string): Key | undefined {
+    return this.keys(identity).find((key) => key.id === keyId)
+  }
+
+  /** The keys that are, or will be, in use: neither retired nor revoked. */
+  liveKeys(identity: string, now: number): Key[] {
+    return this.keys(identity).filter((key) => key.revokedAt === undefined && now < key.notAfter)
+  }
+
+  vouches(signer: string, identity: string): boolean {
+    return matchesIdentity(this.card(signer)?.vouches_for ?? [], identity)
+  }
+}
+
+export function isValidAt(key: Key, at: number): boolean {
+  return key.notBefore - SKEW_MS <= at && at < key.notAfter
+}
+
+export function isCurrent(key: Key, now: number): boolean {
+  return key.revokedAt === undefined && isValidAt(key, now)
+}
+
+function keysOf(card: Card): Key[] {
+  return card.keys.map((key) => ({
+    id: cardKeyId(key),
+    owner: card.id,
+    location: key.location,
+    notBefore: parseTime(key.not_before),
+    notAfter: key.not_after ? parseTime(key.not_after) : Number.POSITIVE_INFINITY,
+    revokedAt: key.revoked_at ? parseTime(key.revoked_at) : undefined,
+    myelinProfile: key.myelin_profile ?? card.myelin_profile ?? 'v0.8',
+    myelinPrincipal: key.myelin_principal ?? card.myelin_principal,
+    verify: strictVerifier(fromBase64(key.public_key)),
+  }))
+}

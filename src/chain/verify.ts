@@ -1,0 +1,221 @@
+// The one verifier, for gateways, clients and auditors alike. Each list of checks yields its faults in the order
+// that docs/wire-format.md gives.
+import { expiry, outsideResidency } from '../sovereignty/decide.js'
+import { isInside } from '../sovereignty/places.js'
+import { Refusal } from '../sovereignty/refusal.js'
+import { type Chain, type Hop, holds, MAX_STAMPS, type Receiver, signerOf } from './chain.js'
+import { isoTime, SKEW_MS } from './time.js'
+import { isValidAt, type Key, type Trust } from './trust.js'
+
+export interface VerifyOptions {
+  /** Adds the checks on live traffic. Without it no clock is read. */
+  receiver?: Receiver
+  /** How many stamps at the start have signatures that the caller has just made or checked. */
+  alreadySigned?: number
+  /** Takes over each stamp of a revoked key that no later stamp witnesses, for a caller with other evidence. */
+  unwitnessed?(index: number, key: Key): void
+}
+
+export interface Verdict {
+  authentic: boolean
+  /** The first check that failed. */
+  fault?: Refusal
+  /** Whether every fault comes from time alone, so that a repeat can still be recognised as one. */
+  onlyLate: boolean
+  /** The key behind each stamp, where the cards have it. */
+  keys: (Key | undefined)[]
+}
+
+const TIMING = new Set(['expired', 'clock-skew', 'at-outside-freshness'])
+
+export function verifyChain(chain: Chain, trust: Trust, options: VerifyOptions = {}): Verdict {
+  const keys = chain.hops.length > MAX_STAMPS ? [] : chain.hops.map((_, index) => keyOf(chain, index, trust))
+  const verdict: Verdict = { authentic: true, onlyLate: true, keys }
+  const passes = (faults: Iterable<Refusal>): boolean => {
+    for (const fault of faults) {
+      verdict.fault ??= fault
+      verdict.onlyLate = TIMING.has(fault.code)
+      if (!verdict.onlyLate) break
+    }
+    return verdict.onlyLate
+  }
+  const intact = passes(forgeries(chain, keys, trust, options))
+  verdict.authentic = verdict.fault === undefined
+  if (intact && passes(breaches(chain, keys as Key[])) && options.receiver)
+    passes(arrivalFaults(chain, keys as Key[], trust, options.receiver))
+  return verdict
+}
+
+function keyOf(chain: Chain, index: number, trust: Trust): Key | undefined {
+  const hop = chain.hops[index] as Hop
+  if (hop.keyId !== undefined) return trust.key(signerOf(hop), hop.keyId)
+  const all = trust.keys(signerOf(hop))
+  const valid = all.filter((key) => isValidAt(key, hop.at))
+  const bytes = valid.length > 1 ? chain.signedBytes?.(index) : undefined
+  const signed = bytes && valid.find((key) => key.verify(bytes, hop.signature))
+  return signed ?? valid.find((key) => key.revokedAt === undefined) ?? valid[0] ?? all[0]
+}
+
+function* forgeries(chain: Chain, keys: Verdict['keys'], trust: Trust, options: VerifyOptions): Generator<Refusal> {
+  const { hops } = chain
+  if (hops.length === 0)
+    yield new Refusal('chain-empty', 'The envelope has no stamp. Sign it with a key that has a card here.')
+  if (hops.length > MAX_STAMPS) yield tooLong()
+
+  for (const [index, hop] of hops.entries()) {
+    const signer = signerOf(hop)
+    const key = keys[index]
+    if (!key)
+      return yield trust.card(signer)
+        ? at(index, 'unknown-key', `uses key ${hop.keyId}, which is not on the card of ${signer}. Get its newest card.`)
+        : at(
+            index,
+            'unknown-principal',
+            `is signed by ${signer}, who has no card here. Add that card to the keys folder.`,
+          )
+    if (hop.stampedBy && !trust.vouches(signer, hop.identity))
+      yield at(
+        index,
+        'untrusted-hub',
+        `is signed by ${signer}, whose card does not vouch for ${hop.identity}. Check its vouches_for.`,
+      )
+    if (!isValidAt(key, hop.at))
+      yield at(
+        index,
+        'key-not-valid',
+        `is dated ${isoTime(hop.at)}, outside the life of key ${key.id}. Sign with a current key.`,
+      )
+    if (key.revokedAt !== undefined && !isWitnessed(hops, keys, index, key.revokedAt)) {
+      if (options.unwitnessed) options.unwitnessed(index, key)
+      else
+        yield at(
+          index,
+          'key-revoked',
+          `uses revoked key ${key.id}, and nobody else witnessed it in time. Sign with a current key.`,
+        )
+    }
+    const stated = hop.stampedBy ? hop.toLocation : hop.location
+    if (stated !== undefined && stated !== key.location)
+      yield at(
+        index,
+        'location-mismatch',
+        `places ${signer} in ${stated}, but its key is bound to ${key.location}. A move needs a new key.`,
+      )
+    if (
+      index >= (options.alreadySigned ?? 0) &&
+      chain.signedBytes &&
+      !key.verify(chain.signedBytes(index), hop.signature)
+    )
+      yield at(
+        index,
+        'stamp-signature-invalid',
+        'does not match the envelope: something changed after it was signed. Get the original.',
+      )
+    if (chain.publishedAt !== undefined) yield* brokenLinks(hops, index, chain.publishedAt)
+  }
+
+  const own = chain.rules?.authentic?.()
+  if (own) yield own
+}
+
+/** A thief can backdate a stamp, but not someone else's stamp on top of it. */
+function isWitnessed(hops: Hop[], keys: Verdict['keys'], index: number, revokedAt: number): boolean {
+  return hops.some((later, place) => {
+    const key = keys[place]
+    return (
+      place > index && key && key.owner !== keys[index]?.owner && key.revokedAt === undefined && later.at < revokedAt
+    )
+  })
+}
+
+function* brokenLinks(hops: Hop[], index: number, publishedAt: number): Generator<Refusal> {
+  const hop = hops[index] as Hop
+  const previous = hops[index - 1]
+  if (previous && previous.to !== hop.identity)
+    yield at(
+      index,
+      'chain-broken',
+      `is by ${hop.identity}, but the envelope was handed to ${previous.to}. Only that holder may stamp next.`,
+    )
+  if (hop.stampedBy && hop.to !== hop.stampedBy)
+    yield at(index, 'chain-broken', `is vouched for by ${hop.stampedBy}, so it must be addressed to that gateway.`)
+  if (hops.findIndex(({ identity }) => identity === hop.identity) < index)
+    yield at(index, 'chain-loop', `is the second by ${hop.identity}. Publish a derivative to send content back.`)
+  if (hop.at < Math.max(previous?.at ?? publishedAt, publishedAt) - SKEW_MS)
+    yield at(
+      index,
+      'clock-skew',
+      'is dated over 300 s before publication or the stamp before it. Set the clocks right.',
+    )
+}
+
+function* breaches(chain: Chain, keys: Key[]): Generator<Refusal> {
+  const own = chain.rules?.compliant?.()
+  if (own) yield own
+  const { residency, expires_at } = chain.policy
+  for (const [index, hop] of chain.hops.entries()) {
+    const location = hop.location ?? (keys[index] as Key).location
+    const advice = `outside the residency ${residency}. Only holders inside it may have this envelope.`
+    if (!isInside(location, residency)) yield at(index, 'residency-violation', `was made in ${location}, ${advice}`)
+    if (hop.toLocation && !isInside(hop.toLocation, residency))
+      yield at(index, 'residency-violation', `hands it to ${hop.to} in ${hop.toLocation}, ${advice}`)
+    if (hop.at >= expires_at)
+      yield at(index, 'expired', `is dated after the envelope expired, at ${isoTime(expires_at)}. Publish a new one.`)
+  }
+}
+
+function* arrivalFaults(chain: Chain, keys: Key[], trust: Trust, receiver: Receiver): Generator<Refusal> {
+  const { hops, policy, publishedAt } = chain
+  const lastIndex = hops.length - 1
+  const last = hops[lastIndex] as Hop
+  if ((last.to !== undefined || receiver.senderIsGateway) && last.identity !== receiver.sender)
+    yield at(
+      lastIndex,
+      'wrong-sender',
+      `is by ${last.identity}, but ${receiver.sender} sent it. Add your own stamp first.`,
+    )
+  if (last.to !== undefined && last.to !== receiver.id)
+    yield at(lastIndex, 'wrong-recipient', `is addressed to ${last.to}. Address it to ${receiver.id}.`)
+  if (holds(chain, receiver.id)) {
+    const index = hops.findIndex(({ identity }) => identity === receiver.id)
+    yield at(
+      index,
+      'chain-loop',
+      `shows that ${receiver.id} has held it already. Publish a derivative to send content back.`,
+    )
+  }
+  if (receiver.forwards && hops.length === MAX_STAMPS) yield tooLong()
+
+  const revoked = keys.findIndex((key) => key.revokedAt !== undefined)
+  if (revoked >= 0) yield at(revoked, 'key-revoked', 'uses a revoked key. Sign with a current key.')
+  yield* chain.rules?.arrival?.(receiver, trust) ?? []
+
+  const horizon = receiver.now + SKEW_MS
+  const ahead = hops.findIndex((hop) => hop.at > horizon)
+  if (ahead >= 0)
+    yield at(ahead, 'clock-skew', "is dated over 300 s ahead of the receiver's clock. Set the clocks right.")
+  // Each gap may be within bounds while the forwarder's own stamp would fall too far before publication.
+  if (receiver.forwards && publishedAt !== undefined && publishedAt > horizon)
+    yield new Refusal(
+      'clock-skew',
+      "The envelope is published over 300 s ahead of the receiver's clock. Set the clocks right.",
+      {
+        path: 'meta.published_at_ns',
+      },
+    )
+  const late = expiry(policy, receiver.now)
+  if (late) yield late
+  const abroad = receiver.location && outsideResidency(policy, receiver.location)
+  if (abroad) yield abroad
+}
+
+function at(stamp: number, code: string, problem: string): Refusal {
+  return new Refusal(code, `Stamp ${stamp} ${problem}`, { stamp })
+}
+
+function tooLong(): Refusal {
+  return new Refusal(
+    'chain-too-long',
+    `A chain holds at most ${MAX_STAMPS} stamps. Send the envelope by a shorter path.`,
+  )
+}

@@ -1,0 +1,77 @@
+// From bytes to a checked envelope of either format.
+import { utf8Length } from '#primitives'
+import { decodeText, isObject, type ParsedJson, parseJson } from '../chain/json.js'
+import type { Trust } from '../chain/trust.js'
+import { Refusal } from '../sovereignty/refusal.js'
+import type { Format, Message, Trail } from './message.js'
+import { checkNumbers, MAX_MYELIN_BYTES, type MyelinEnvelope } from './myelin/schema.js'
+import { myelinTooLarge, openMyelin, readMyelinTrail } from './myelin/signing.js'
+import { protobufFields } from './stamped/protobuf.js'
+import { readEnvelope } from './stamped/rules.js'
+import { openStamped, readStampedTrail } from './stamped/signing.js'
+import type { Envelope } from './stamped/types.js'
+
+export type Encoding = 'json' | 'protobuf'
+export type AnyEnvelope = Envelope | MyelinEnvelope
+
+/** Room for the largest valid envelope, in JSON even when its writer escapes every slash of the base64. */
+export const MAX_ENCODED_BYTES: Record<Encoding, number> = { json: 4 * 1_048_576, protobuf: 1_179_648 }
+
+/** A signed envelope comes as a message. An unsigned one still lacks what a message needs. */
+export type Decoded = Message<AnyEnvelope> | { unsigned: Envelope }
+
+export function decode(input: Uint8Array | string, encoding: Encoding, trust: Trust): Decoded {
+  if (input.length > MAX_ENCODED_BYTES[encoding]) throw tooLarge(MAX_ENCODED_BYTES[encoding])
+  if (typeof input !== 'string' && encoding === 'protobuf') return signedOrNot(decodeProtobuf(input))
+  if (typeof input !== 'string') refuseMessagePack(input)
+  const text = typeof input === 'string' ? input : decodeText(input)
+  return decodeParsed(parseJson(text), text, trust)
+}
+
+export function decodeParsed({ value, longNumbers }: ParsedJson, text: string, trust: Trust): Decoded {
+  if (!isObject(value) || 'meta' in value || !('source' in value)) return signedOrNot(readEnvelope(value, longNumbers))
+  if (utf8Length(text) > MAX_MYELIN_BYTES) throw myelinTooLarge()
+  checkNumbers(longNumbers)
+  return openMyelin(value, trust)
+}
+
+/** The message, or `chain-empty` for an unsigned envelope. */
+export function signed(decoded: Decoded): Message<AnyEnvelope> {
+  return 'unsigned' in decoded ? openStamped(decoded.unsigned) : decoded
+}
+
+/** Reads and checks a stamped or plain Meridian envelope in JSON. It does not verify the stamps. */
+export function decodeJson(text: string): Envelope {
+  const { value, longNumbers } = parseJson(text)
+  return readEnvelope(value, longNumbers)
+}
+
+/** Reads and checks a stamped or plain Meridian envelope in protobuf. It does not verify the stamps. */
+export function decodeProtobuf(bytes: Uint8Array): Envelope {
+  return readEnvelope(protobufFields(bytes))
+}
+
+/** What a ledger or a proof keeps of an envelope. */
+export function readTrail(kept: { format: Format; digest: string; header: unknown }, stamps: unknown[]): Trail {
+  if (kept.format === 'myelin') return readMyelinTrail(kept.header, stamps, kept.digest)
+  const trail = readStampedTrail(kept.header, stamps)
+  if (trail.digest === kept.digest) return trail
+  throw new Refusal('digest-mismatch', 'The header does not hash to the digest beside it. Get the original record.')
+}
+
+export function tooLarge(limit: number): Refusal {
+  return new Refusal(
+    'envelope-too-large',
+    `This is over ${limit} bytes. Keep the payload within 1 MiB, or send a reference to it.`,
+  )
+}
+
+function signedOrNot(envelope: Envelope): Decoded {
+  return envelope.signed_by ? openStamped(envelope) : { unsigned: envelope }
+}
+
+/** These first bytes open a MessagePack map, and never JSON. */
+function refuseMessagePack([first = 0]: Uint8Array): void {
+  if ((first >= 0x80 && first <= 0x8f) || first === 0xde || first === 0xdf)
+    throw new Refusal('malformed', "This looks like MessagePack, which is not carried. Use Myelin's JSON codec.")
+}

@@ -1,0 +1,38 @@
+import type { Chain } from '../chain/chain.js'
+import type { Signer } from '../chain/signer.js'
+import type { Place } from '../sovereignty/places.js'
+
+export type Format = 'stamped' | 'myelin'
+
+/** The hop that a new stamp describes. */
+export interface Handover {
+  at: number
+  to: string
+  toLocation: Place
+}
+
+/** An envelope of any format without its content: what a ledger keeps of it. Each `…Text` is RFC 8785. */
+export interface Trail extends Chain {
+  format: Format
+  digest: string
+  messageId: string
+  topic: string
+  derivedFrom?: string
+  ttlSeconds?: number
+  headerText: string
+  stampTexts: string[]
+}
+
+/** A whole envelope of any format, as the gateway and the client handle it. */
+export interface Message<Wire = unknown> extends Trail {
+  envelope: Wire
+  /** The envelope as JSON without its stamps, written anew from what was read. */
+  contentText(): string
+  /** The stamp that `signer` adds to hand the envelope on. */
+  nextStamp(signer: Signer, handover: Handover): string
+}
+
+/** The JSON to send, from the two parts that are stored apart. */
+export function wireText(contentText: string, stampTexts: string): string {
+  return `${contentText.slice(0, -1)},"signed_by":[${stampTexts}]}`
+}

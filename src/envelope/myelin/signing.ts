@@ -1,0 +1,138 @@
+// What a Myelin stamp signs. A Myelin envelope keeps its own format from end to end, or its signatures would break.
+import * as z from 'zod'
+import { sha256, utf8, utf8Length } from '#primitives'
+import type { MyelinProfile } from '../../chain/cards.js'
+import { MAX_STAMPS } from '../../chain/chain.js'
+import { canonical, isObject, type JsonObject, joinCanonical } from '../../chain/json.js'
+import { parseWith } from '../../chain/schema.js'
+import { isoTime, parseTime } from '../../chain/time.js'
+import { isValidAt, type Trust } from '../../chain/trust.js'
+import { attempt, Refusal } from '../../sovereignty/refusal.js'
+import { type Message, type Trail, wireText } from '../message.js'
+import { arrivalFaults, breachOf, myelinPolicy, myelinTopic, unboundOriginator } from './rules.js'
+import {
+  headerSchema,
+  MAX_MYELIN_BYTES,
+  type MyelinEnvelope,
+  type MyelinHeader,
+  type MyelinStamp,
+  readMyelin,
+  STAMPING_DID,
+  stampSchema,
+} from './schema.js'
+
+/** The signed members. Under `rfc-0004` each is keyed by its place here, counted from 1. */
+const SIGNED = `id source type timestamp sovereignty payload signed_by requirements sovereignty_required deadline
+  distribution_mode target_assistant originator spec_version`.split(/\s+/)
+
+const storedTrail = z.object({ header: headerSchema, signed_by: z.array(stampSchema('v0.8')) })
+
+/** The profile of the origin's key holds for the whole chain. If its keys differ, the signature decides. */
+export function openMyelin(value: JsonObject, trust: Trust): Message<MyelinEnvelope> {
+  const [first] = [value.signed_by].flat()
+  const origin = isObject(first) ? first : {}
+  const all = trust.keys(String(origin.stamped_by ?? origin.identity))
+  const valid = all.filter((key) => isValidAt(key, parseTime(String(origin.at))))
+  if (new Set(valid.map((key) => key.myelinProfile)).size > 1) {
+    for (const key of valid) {
+      const message = attempt(() => openUnder(value, key.myelinProfile))
+      if (!(message instanceof Refusal) && key.verify(message.signedBytes(0), String(origin.signature))) return message
+    }
+  }
+  return openUnder(value, (valid[0] ?? all[0])?.myelinProfile ?? 'v0.8')
+}
+
+export function openUnder(
+  value: JsonObject,
+  profile: MyelinProfile,
+): Message<MyelinEnvelope> & Required<Pick<Trail, 'signedBytes'>> {
+  const envelope = readMyelin(value, profile)
+  const { id, source, type, timestamp, sovereignty, signed_by: stamps = [], originator } = envelope
+  const bytesFor = signingBytes(envelope, profile)
+  const trail = trailOf({ id, source, type, timestamp, sovereignty }, stamps, sha256(bytesFor()))
+  const contentText = (): string => {
+    // A reply subject means nothing beyond the hub that it was made on.
+    const extensions = envelope.extensions && { ...envelope.extensions, reply_to: undefined }
+    return JSON.stringify({ ...envelope, extensions, signed_by: undefined })
+  }
+  const transit = (identity: string, at: number): JsonObject => ({
+    method: 'ed25519',
+    identity,
+    at: isoTime(at),
+    role: 'transit',
+  })
+
+  return {
+    ...trail,
+    envelope,
+    contentText,
+    signedBytes: (index) =>
+      bytesFor([...trail.stampTexts.slice(0, index), canonical({ ...stamps[index], signature: undefined })]),
+    nextStamp(signer, { at }) {
+      const stamp = transit(signer.id, at)
+      return canonical({ ...stamp, signature: signer.sign(bytesFor([...trail.stampTexts, canonical(stamp)])) })
+    },
+    rules: {
+      ...trail.rules,
+      authentic: () =>
+        profile === 'rfc-0004' && originator ? unboundOriginator(originator.identity, stamps) : undefined,
+      *arrival(receiver, trust) {
+        if (receiver.forwards) {
+          if (!STAMPING_DID[profile].test(receiver.id))
+            yield new Refusal(
+              'wrong-format',
+              `${receiver.id} cannot stamp this Myelin envelope. The gateway needs an identity such as did:mf:hub.acme-gateway.`,
+            )
+          const ours = canonical({ ...transit(receiver.id, receiver.now), signature: '='.repeat(88) })
+          if (utf8Length(wireText(contentText(), [...trail.stampTexts, ours].join(','))) > MAX_MYELIN_BYTES)
+            yield myelinTooLarge()
+        }
+        yield* arrivalFaults(envelope, stamps, receiver, trust)
+      },
+    },
+  }
+}
+
+/** A header and stamps from a ledger. The signatures cover the payload, so they cannot be checked from these. */
+export function readMyelinTrail(header: unknown, stamps: unknown[], digest: string): Trail {
+  const read = parseWith(storedTrail, { header, signed_by: stamps.slice(0, MAX_STAMPS + 1) })
+  return trailOf(read.header, read.signed_by, digest)
+}
+
+export function myelinTooLarge(): Refusal {
+  return new Refusal(
+    'envelope-too-large',
+    `A Myelin envelope is at most ${MAX_MYELIN_BYTES} bytes, each gateway's stamp included. Shorten the payload.`,
+  )
+}
+
+function trailOf(header: MyelinHeader, stamps: MyelinStamp[], digest: string): Trail {
+  return {
+    format: 'myelin',
+    digest,
+    messageId: header.id,
+    topic: myelinTopic(header),
+    policy: myelinPolicy(header.sovereignty),
+    headerText: canonical(header),
+    stampTexts: stamps.map(canonical),
+    hops: stamps.map(({ identity, stamped_by, at, signature }) => ({
+      identity,
+      stampedBy: stamped_by,
+      at: parseTime(at),
+      signature,
+    })),
+    rules: { compliant: () => breachOf(header.sovereignty, stamps.length) },
+  }
+}
+
+/** Makes the payload canonical once, and returns the bytes to sign with any list of stamps. */
+function signingBytes(envelope: MyelinEnvelope, profile: MyelinProfile): (stampTexts?: string[]) => Uint8Array {
+  const rfc = profile === 'rfc-0004'
+  const keyOf = (name: string): string => (rfc ? String(SIGNED.indexOf(name) + 1) : name)
+  const present = SIGNED.filter((name) => name !== 'signed_by' && envelope[name] !== undefined)
+  const members = Object.fromEntries(present.map((name) => [keyOf(name), canonical(envelope[name])]))
+  return (stampTexts) => {
+    const text = joinCanonical({ ...members, [keyOf('signed_by')]: stampTexts && `[${stampTexts.join(',')}]` })
+    return utf8(rfc ? `metafactory-envelope-signature-v1\0${text}` : text)
+  }
+}

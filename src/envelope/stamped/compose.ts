@@ -1,0 +1,103 @@
+// Making envelopes: new ones, derivatives, and the next stamp.
+import { toBase64, utf8 } from '#primitives'
+import type { Signer } from '../../chain/signer.js'
+import { barrier, type Reader } from '../../sovereignty/decide.js'
+import { loosensParent, policyOf, type Sovereignty } from '../../sovereignty/policy.js'
+import { invalidField, Refusal } from '../../sovereignty/refusal.js'
+import { readEnvelope } from './rules.js'
+import { makeStamp, openStamped } from './signing.js'
+import type { Envelope, MessageMeta } from './types.js'
+
+export interface Draft {
+  topic: string
+  /** Bytes go as they are, a string as UTF-8, and anything else as JSON. */
+  payload?: unknown
+  /** Default: `application/octet-stream`, `text/plain` or `application/json`, to suit the payload. */
+  payload_type?: string
+  sovereignty?: Sovereignty
+  /** Any other `meta` field. The id, the time and the publisher are filled in where absent. */
+  meta?: Partial<MessageMeta>
+}
+
+export interface DerivativeDraft extends Omit<Draft, 'sovereignty'> {
+  /** The fields to tighten. The rest are the parent's. */
+  sovereignty?: Partial<Sovereignty>
+}
+
+/** A new, unsigned envelope. */
+export function createEnvelope({ topic, payload, payload_type, sovereignty, meta }: Draft): Envelope {
+  const [bytes, type] = encodePayload(payload)
+  return readEnvelope({
+    meta: {
+      ...meta,
+      message_id: meta?.message_id ?? crypto.randomUUID(),
+      publisher_instance_id: meta?.publisher_instance_id ?? 'stampgate',
+      published_at_ns: meta?.published_at_ns ?? nanosecondsNow(),
+      topic,
+    },
+    payload_type: payload_type ?? type,
+    payload: toBase64(bytes),
+    sovereignty,
+  })
+}
+
+/** An unsigned derivative of a signed envelope: its policy is the parent's or tighter, and it expires no later. */
+export function derive(parent: Envelope, draft: DerivativeDraft): Envelope {
+  const { digest, policy, envelope } = openStamped(readEnvelope(parent))
+  const { message_id, correlation_id = message_id } = envelope.meta
+  const published_at_ns = draft.meta?.published_at_ns ?? nanosecondsNow()
+  const secondsLeft = Number((BigInt(policy.expires_ns as string) - BigInt(published_at_ns)) / 1_000_000_000n)
+  if (secondsLeft < 1)
+    throw new Refusal('expired', 'The parent has expired, so nothing may be made from it. Discard it.')
+  const { classification, residency, model_class, ttl_seconds } = draft.sovereignty ?? {}
+  const child = createEnvelope({
+    ...draft,
+    meta: { correlation_id, causation_id: message_id, ...draft.meta, published_at_ns },
+    sovereignty: {
+      classification: classification ?? policy.classification,
+      residency: residency ?? policy.residency,
+      model_class: model_class ?? policy.model_class,
+      ttl_seconds: ttl_seconds ?? secondsLeft,
+    },
+  })
+  const loosened = loosensParent(policyOf(child.sovereignty as Sovereignty, published_at_ns), policy)
+  if (loosened) throw loosened
+  return { ...child, derived_from: digest }
+}
+
+/** The envelope with `signer`'s stamp added, handing it to `to`. Throws if its residency or ttl forbids that. */
+export function stamp(
+  envelope: Envelope,
+  signer: Signer,
+  to: { id: string; location: string },
+  at: number = Date.now(),
+): Envelope {
+  if (!envelope.sovereignty)
+    throw invalidField('sovereignty', 'is missing. A signed envelope must carry its own policy.')
+  const message = openStamped(readEnvelope(salted(envelope)))
+  for (const { location } of [signer, to]) {
+    const holder: Required<Reader> = { location, clearance: 'restricted', model: 'none' }
+    const barred = barrier(message.policy, holder, at)
+    if (barred) throw barred
+  }
+  const next = makeStamp(message, signer, { at, to: to.id, toLocation: to.location })
+  return { ...message.envelope, signed_by: [...(message.envelope.signed_by ?? []), next] }
+}
+
+export function salted(envelope: Envelope): Envelope {
+  return envelope.salt ? envelope : { ...envelope, salt: toBase64(crypto.getRandomValues(new Uint8Array(16))) }
+}
+
+function encodePayload(payload: unknown): [Uint8Array, string] {
+  if (payload === undefined || payload instanceof ArrayBuffer)
+    return [new Uint8Array(payload ?? new ArrayBuffer(0)), 'application/octet-stream']
+  if (ArrayBuffer.isView(payload))
+    return [new Uint8Array(payload.buffer, payload.byteOffset, payload.byteLength), 'application/octet-stream']
+  return typeof payload === 'string'
+    ? [utf8(payload), 'text/plain']
+    : [utf8(JSON.stringify(payload)), 'application/json']
+}
+
+function nanosecondsNow(): string {
+  return `${Date.now()}000000`
+}

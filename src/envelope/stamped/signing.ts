@@ -1,0 +1,125 @@
+// What a stamp signs. The header is made canonical once, however long the chain is.
+import * as z from 'zod'
+import { fromBase64, sha256, utf8 } from '#primitives'
+import type { Hop } from '../../chain/chain.js'
+import { canonical } from '../../chain/json.js'
+import { hash, parseWith } from '../../chain/schema.js'
+import type { Signer } from '../../chain/signer.js'
+import { isoTime } from '../../chain/time.js'
+import type { Place } from '../../sovereignty/places.js'
+import { policyOf, readSovereignty } from '../../sovereignty/policy.js'
+import { Refusal } from '../../sovereignty/refusal.js'
+import type { Handover, Message, Trail } from '../message.js'
+import { readStamps } from './rules.js'
+import type { Envelope, Header, Stamp } from './types.js'
+
+type UnsignedStamp = Omit<Stamp, 'signature'>
+
+/** A hub without a key, that the signer stamps for. */
+export interface Vouched {
+  id: string
+  location: Place
+}
+
+const storedHeader = z.strictObject({
+  message_id: z.string().min(1),
+  topic: z.string().min(1),
+  published_at_ns: z.string().regex(/^[1-9]\d{0,18}$/),
+  sovereignty: z.record(z.string(), z.unknown()),
+  content_sha256: hash,
+  derived_from: hash.optional(),
+})
+
+export function payloadOf(envelope: Envelope): Uint8Array {
+  return fromBase64(envelope.payload ?? '')
+}
+
+/** The hash of everything that is erased. */
+export function contentHash(envelope: Envelope): string {
+  const { meta, payload_type, salt, unknown_fields } = envelope
+  return sha256(canonical({ meta, payload_type, payload_sha256: sha256(payloadOf(envelope)), salt, unknown_fields }))
+}
+
+/** A checked envelope as a message. It must have its policy and salt, as every signed one does. */
+export function openStamped(envelope: Envelope): Message<Envelope> {
+  const { meta, sovereignty, derived_from, signed_by = [], salt } = envelope
+  if (!sovereignty || !salt)
+    throw new Refusal('chain-empty', 'The envelope has no stamp. Sign it with a key that has a card here.')
+  const { message_id, topic, published_at_ns } = meta
+  const header = {
+    message_id,
+    topic,
+    published_at_ns,
+    sovereignty,
+    content_sha256: contentHash(envelope),
+    derived_from,
+  }
+  const trail = trailOf(header, signed_by)
+  return Object.assign(trail, {
+    envelope,
+    contentText: () => JSON.stringify({ ...envelope, signed_by: undefined }),
+    nextStamp: (signer: Signer, handover: Handover) => stampText(makeStamp(trail, signer, handover)),
+  })
+}
+
+/** A header and stamps from a ledger or a proof. */
+export function readStampedTrail(header: unknown, stamps: unknown[]): Trail {
+  const read = parseWith(storedHeader, header)
+  return trailOf({ ...read, sovereignty: readSovereignty(read.sovereignty, false) }, readStamps(stamps))
+}
+
+export function makeStamp(trail: Trail, signer: Signer, { at, to, toLocation }: Handover, vouched?: Vouched): Stamp {
+  const stamp: UnsignedStamp = {
+    identity: (vouched ?? signer).id,
+    ...(vouched && { stamped_by: signer.id }),
+    key_id: signer.keyId,
+    at: isoTime(at),
+    location: (vouched ?? signer).location,
+    to,
+    to_location: toLocation,
+  }
+  return { ...stamp, signature: signer.sign(bytesToSign(trail.headerText, trail.stampTexts, stamp)) }
+}
+
+function trailOf(header: Header, stamps: Stamp[]): Trail {
+  const headerText = canonical(header)
+  const stampTexts = stamps.map(stampText)
+  const policy = policyOf(header.sovereignty, header.published_at_ns)
+  return {
+    format: 'stamped',
+    digest: sha256(headerText),
+    messageId: header.message_id,
+    topic: header.topic,
+    derivedFrom: header.derived_from,
+    ttlSeconds: header.sovereignty.ttl_seconds,
+    publishedAt: policy.expires_at - header.sovereignty.ttl_seconds * 1000,
+    policy,
+    headerText,
+    stampTexts,
+    hops: stamps.map(hopOf),
+    signedBytes: (index) => bytesToSign(headerText, stampTexts.slice(0, index), stamps[index] as Stamp),
+  }
+}
+
+function hopOf(stamp: Stamp): Hop {
+  const { identity, stamped_by, key_id, at, location, to, to_location, signature } = stamp
+  return {
+    identity,
+    stampedBy: stamped_by,
+    keyId: key_id,
+    at: Date.parse(at),
+    location,
+    to,
+    toLocation: to_location,
+    signature,
+  }
+}
+
+function bytesToSign(headerText: string, earlier: string[], stamp: UnsignedStamp): Uint8Array {
+  const stamps = [...earlier, canonical({ ...stamp, signature: undefined })]
+  return utf8(`stampgate-stamp-v1\0{"header":${headerText},"signed_by":[${stamps.join(',')}]}`)
+}
+
+function stampText(stamp: Stamp): string {
+  return canonical(stamp)
+}

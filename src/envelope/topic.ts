@@ -1,0 +1,24 @@
+const TOPIC = /^[^.*>\p{White_Space}\p{Cc}]+(\.[^.*>\p{White_Space}\p{Cc}]+)*$/u
+
+export const NOT_A_PATTERN = 'must be tokens joined by dots, where * is one whole token and a final > is one or more.'
+
+export function isTopic(text: string): boolean {
+  return TOPIC.test(text)
+}
+
+export function isPattern(text: string): boolean {
+  const tokens = text.split('.')
+  return tokens.every(
+    (token, index) => token === '*' || (token === '>' && index === tokens.length - 1) || isTopic(token),
+  )
+}
+
+/** Whether any pattern matches `topic`. Given a pattern for `topic`, whether one matches all that it does. */
+export function matchesTopic(patterns: readonly string[], topic: string): boolean {
+  const tokens = topic.split('.')
+  return patterns.some((pattern) => {
+    const wanted = pattern.split('.')
+    const fits = wanted.at(-1) === '>' ? tokens.length >= wanted.length : tokens.length === wanted.length
+    return fits && wanted.every((want, i) => want === '>' || want === tokens[i] || (want === '*' && tokens[i] !== '>'))
+  })
+}

@@ -1,0 +1,75 @@
+/** Where a refusal points, and when trying again may help. */
+export interface RefusalDetail {
+  /** The field at fault, such as `meta.topic`. */
+  path?: string
+  /** The index of the stamp at fault. */
+  stamp?: number
+  /** Seconds to wait before trying again. */
+  retryAfter?: number
+}
+
+/** A refusal as it travels in an answer. */
+export interface RefusalJson {
+  code: string
+  message: string
+  path?: string
+  stamp?: number
+  retry_after?: number
+}
+
+/** A deliberate "no". Programs branch on `code`; people read `message`, which says what to do next. */
+export class Refusal extends Error {
+  override readonly name = 'Refusal'
+  declare readonly path?: string
+  declare readonly stamp?: number
+  declare readonly retryAfter?: number
+
+  constructor(
+    readonly code: string,
+    message: string,
+    detail: RefusalDetail = {},
+  ) {
+    super(message)
+    if (detail.path !== undefined) this.path = detail.path
+    if (detail.stamp !== undefined) this.stamp = detail.stamp
+    if (detail.retryAfter !== undefined) this.retryAfter = detail.retryAfter
+  }
+
+  static from({ code, message, path, stamp, retry_after }: RefusalJson): Refusal {
+    return new Refusal(code, message, { path, stamp, retryAfter: retry_after })
+  }
+
+  toJSON(): RefusalJson {
+    return { code: this.code, path: this.path, stamp: this.stamp, message: this.message, retry_after: this.retryAfter }
+  }
+}
+
+export function invalidField(path: string, problem: string): Refusal {
+  return new Refusal('invalid-field', `${path || 'The value'} ${problem}`, { path })
+}
+
+/** Returns the refusal that `step` throws instead of throwing it. Any other error is a fault, and passes. */
+export function attempt<T>(step: () => T): T | Refusal {
+  try {
+    return step()
+  } catch (error) {
+    if (error instanceof Refusal) return error
+    throw error
+  }
+}
+
+/** An error in one line, with the network's own reason where `fetch` has wrapped it. */
+export function reasonOf(error: unknown): string {
+  if (!(error instanceof Error)) return String(error)
+  const message = error.message || String((error as { code?: string }).code ?? error.name)
+  return error.cause instanceof Error && !(error instanceof Refusal) ? reasonOf(error.cause) : message
+}
+
+/** Someone else's text, cut short enough to repeat in a message. */
+export function clip(text: string, most = 80): string {
+  return text.length > most ? `${text.slice(0, most).toWellFormed()}…` : text
+}
+
+export function quote(text: string): string {
+  return JSON.stringify(clip(text))
+}
