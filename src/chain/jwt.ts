@@ -13,9 +13,11 @@ const LIFETIME_SECONDS = 300
 
 export type Scope = 'subscribe'
 
+/** Who presented a credential, and which one. */
 export interface Bearer {
   id: string
   keyId?: string
+  tokenHash?: string
   scope?: Scope
 }
 

@@ -48,7 +48,7 @@ export function readPrivateKeys(pem: string): PrivateKey[] {
   if (blocks.length === 0 || !blocks.every(isEd25519))
     throw new Refusal(
       'invalid-key',
-      'This is not an unencrypted Ed25519 private key in PKCS#8 PEM. Make one with `stampgate key new`.',
+      'This is not an unencrypted Ed25519 private key in PKCS#8 PEM. Make one with `stampgate peer add --hub ID --signs`.',
     )
   return blocks.map((der) => generateKey(der.subarray(16, 48)))
 }

@@ -1,0 +1,156 @@
+import type { Card } from '../chain/cards.js'
+import { signJwt } from '../chain/jwt.js'
+import { currentSigner, type PrivateKey, readPrivateKeys, type Signer } from '../chain/signer.js'
+import { isCurrent, type Key, Trust } from '../chain/trust.js'
+import { createEnvelope, type Draft, stamp } from '../envelope/stamped/compose.js'
+import { readEnvelope } from '../envelope/stamped/rules.js'
+import { openStamped } from '../envelope/stamped/signing.js'
+import type { Envelope } from '../envelope/stamped/types.js'
+import type { Withheld } from '../evidence/entry.js'
+import { checkReceipts, type Receipt, type ReceiptEntry, type Sent } from '../evidence/receipt.js'
+import { outsideResidency } from '../sovereignty/decide.js'
+import { invalidField, Refusal } from '../sovereignty/refusal.js'
+import { type Dial, dialStandard } from './feed-socket.js'
+import { backoff, endpoint, failureOf, post, readAnswer, sleep, unsafeUrl, withTimeout } from './http.js'
+import type { BatchAnswer } from './protocol.js'
+import { type SubscribeOptions, Subscription } from './subscription.js'
+
+export interface ClientOptions {
+  /** The gateway's URL. */
+  url: string
+  /** The gateway's identity. */
+  gateway: string
+  /** The gateway's card, our own if we sign, and those of everyone whose stamps we will receive. */
+  cards: Card[] | Trust
+  /** Our own identity. Needed with `key`. */
+  id?: string
+  /** Our private key as PKCS#8 PEM, or several during a rotation. */
+  key?: string
+  /** Without a key: our token or a JWT, or a function that gets a fresh one. */
+  token?: string | (() => string | Promise<string>)
+}
+
+export interface Published {
+  status: 'accepted' | 'duplicate'
+  digest: string
+  /** Told only to peers that the gateway vouches for. */
+  released?: string[]
+  withheld?: Withheld[]
+  /** The envelope as it was sent. */
+  envelope: Envelope
+  /** Already verified. Keep it as proof that the gateway took the envelope. */
+  receipt: Receipt
+}
+
+const ATTEMPTS = 4
+
+/** One party's connection to one gateway. */
+export class Client {
+  protected dial: Dial = dialStandard
+  readonly #options: ClientOptions
+  readonly #trust: Trust
+  readonly #keys: PrivateKey[]
+
+  constructor(options: ClientOptions) {
+    const { url, gateway, cards, id, key, token } = options
+    const unsafe = unsafeUrl(url)
+    if (unsafe) throw invalidField('url', unsafe)
+    if (!key && !token) throw invalidField('token', 'is missing. Give a token, or a key with its id.')
+    if (key && !id) throw invalidField('id', 'is missing. Say whose key this is.')
+    this.#options = options
+    this.#trust = cards instanceof Trust ? cards : new Trust(cards)
+    this.#keys = key ? readPrivateKeys(key) : []
+    if (!this.#trust.card(gateway))
+      throw new Refusal('unknown-principal', `There is no card for ${gateway}. Add it to the cards.`)
+  }
+
+  /**
+   * Publishes a draft or forwards an envelope, stamping it if we have a key. Resolves once the gateway has committed
+   * it. A passing fault is retried, which is safe because the gateway drops repeats. A refusal is thrown.
+   */
+  async publish(input: Draft | Envelope): Promise<Published> {
+    const { gateway, id } = this.#options
+    const plain = 'topic' in input ? createEnvelope(input) : readEnvelope(input)
+    const location = this.#gatewayLocation(plain)
+    const signer = this.#signer()
+    const stampedAlready = plain.signed_by?.at(-1)?.identity === signer?.id
+    const envelope = signer && !stampedAlready ? stamp(plain, signer, { id: gateway, location }) : plain
+
+    const { results, receipts } = await this.#post(JSON.stringify(envelope))
+    const [result] = results
+    if (result?.status === 'refused') throw Refusal.from({ code: 'refused', message: '', ...result })
+    const sent: Sent = envelope.signed_by
+      ? { digest: openStamped(envelope).digest, signature: envelope.signed_by.at(-1)?.signature }
+      : {}
+    const answered = checkReceipts(receipts, [sent], gateway, id ?? receipts?.[0]?.from ?? '', this.#trust)
+    const { status, digest = '', code = 'refused' } = answered.entries[0] as ReceiptEntry
+    if (status === 'refused')
+      throw new Refusal(code, "The gateway's receipt refuses the envelope. Ask its operator why.")
+    return {
+      status,
+      digest,
+      released: result?.released,
+      withheld: result?.withheld,
+      envelope,
+      receipt: answered.receipts[0] as Receipt,
+    }
+  }
+
+  subscribe(options: SubscribeOptions = {}): Subscription {
+    const { url, gateway, id } = this.#options
+    return new Subscription(
+      { url, gateway, id, trust: this.#trust, dial: this.dial, token: () => this.#token() },
+      options,
+    )
+  }
+
+  /** A JWT for a browser: it can subscribe as us for the next five minutes, and cannot publish. */
+  subscribeToken(): string {
+    const signer = this.#signer()
+    if (!signer) throw invalidField('key', 'is missing, and only a key can sign a JWT.')
+    return signJwt(signer, this.#options.gateway, 'subscribe')
+  }
+
+  /** Where the gateway is. Throws, before anything is sent, if any of its current keys is outside the residency. */
+  #gatewayLocation({ sovereignty }: Envelope): string {
+    const { gateway } = this.#options
+    const keys = this.#trust.keys(gateway).filter((key) => isCurrent(key, Date.now()))
+    if (keys.length === 0)
+      throw new Refusal('key-not-valid', `The card of ${gateway} has no current key. Get its newest card.`)
+    for (const { location } of keys) {
+      const abroad = sovereignty && outsideResidency(sovereignty, location)
+      if (abroad) throw abroad
+    }
+    return (keys.at(-1) as Key).location
+  }
+
+  async #post(body: string): Promise<BatchAnswer> {
+    const url = endpoint(this.#options.url, '/v1/envelopes')
+    for (let tries = 1; ; tries++) {
+      try {
+        const headers = { authorization: `Bearer ${await this.#token()}`, 'content-type': 'application/json' }
+        return await withTimeout(async (signal) => {
+          const response = await post(url, headers, body, signal)
+          const answer = await readAnswer(response)
+          if (Array.isArray(answer.results)) return answer as unknown as BatchAnswer
+          throw failureOf(response, answer)
+        })
+      } catch (error) {
+        const seconds = error instanceof Refusal ? error.retryAfter : 0
+        if (seconds === undefined || seconds > 5 || tries === ATTEMPTS) throw error
+        await sleep(Math.max(seconds * 1000, backoff(tries)))
+      }
+    }
+  }
+
+  #signer(): Signer | undefined {
+    const { id } = this.#options
+    return id && this.#keys.length > 0 ? currentSigner(id, this.#keys, this.#trust, Date.now()) : undefined
+  }
+
+  #token(): string | Promise<string> {
+    const { token, gateway } = this.#options
+    if (token) return typeof token === 'string' ? token : token()
+    return signJwt(this.#signer() as Signer, gateway)
+  }
+}

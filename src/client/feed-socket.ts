@@ -1,0 +1,154 @@
+// A connection to one shard's feed that notices silence and reconnects.
+import { memberText } from '../chain/json.js'
+import { clip, Refusal, reasonOf } from '../sovereignty/refusal.js'
+import { backoff, endpoint } from './http.js'
+import { type Ack, type GatewayFrame, gatewayFrame, PING } from './protocol.js'
+
+const HEARTBEAT_MS = 15_000
+const SILENCE_MS = 40_000
+
+/** The part of the standard WebSocket that is used, which `ws` has too. */
+export interface SocketLike {
+  send(text: string): void
+  close(code?: number): void
+  terminate?(): void
+  addEventListener(
+    type: 'open' | 'close' | 'error' | 'message',
+    listener: (event: { data?: unknown; message?: string }) => void,
+  ): void
+}
+
+export type Dial = (url: string) => SocketLike
+
+export const dialStandard: Dial = (url) => new WebSocket(url) as SocketLike
+
+export interface FeedHandlers {
+  /** The query for the next connection. */
+  query(): Record<string, string | undefined>
+  token(): string | Promise<string>
+  /** `envelope` is the untouched text of an envelope frame's envelope. */
+  onFrame(frame: Exclude<GatewayFrame, { type: 'error' }>, envelope: string): void
+  /** The connection is gone. A refusal without `retryAfter` will not mend by itself. Return false to stay closed. */
+  onDrop(reason: Refusal): boolean
+}
+
+export class FeedSocket {
+  #socket?: SocketLike
+  #ready = false
+  #failures = 0
+  #heartbeat?: ReturnType<typeof setInterval>
+  #timer?: ReturnType<typeof setTimeout>
+
+  constructor(
+    private readonly url: string,
+    private readonly shard: number,
+    private readonly dial: Dial,
+    private readonly handlers: FeedHandlers,
+  ) {
+    this.#timer = setTimeout(() => this.#connect(), 0)
+  }
+
+  /** Returns false if there is no connection to send it on. */
+  ack(ack: Omit<Ack, 'type'>): boolean {
+    if (this.#ready) this.#send(JSON.stringify({ type: 'ack', ...ack }))
+    return this.#ready
+  }
+
+  /** Ends the present connection, and makes another if the handler wants one. */
+  drop(reason: Refusal): void {
+    const socket = this.#detach()
+    if (socket?.terminate) socket.terminate()
+    else quietly(() => socket?.close(1000))
+    const wait = Math.max(backoff(++this.#failures), Math.min(reason.retryAfter ?? 0, 30) * 1000)
+    if (this.handlers.onDrop(reason)) this.#timer = setTimeout(() => this.#connect(), wait)
+  }
+
+  /** Resolves once the gateway has read all that was sent, or has had two seconds to. */
+  close(): Promise<void> {
+    const socket = this.#detach()
+    if (!socket) return Promise.resolve()
+    return new Promise((resolve) => {
+      const finish = (): void => {
+        clearTimeout(timer)
+        socket.terminate?.()
+        resolve()
+      }
+      const timer = setTimeout(finish, 2000)
+      socket.addEventListener('close', finish)
+      quietly(() => socket.close(1000))
+    })
+  }
+
+  #connect(): void {
+    const url = endpoint(this.url, '/v1/subscribe')
+    url.protocol = url.protocol.replace('http', 'ws')
+    for (const [name, value] of Object.entries({ ...this.handlers.query(), shard: String(this.shard) }))
+      if (value !== undefined) url.searchParams.set(name, value)
+    const socket = this.dial(url.href)
+    const on: SocketLike['addEventListener'] = (type, listener) =>
+      socket.addEventListener(type, (event) => this.#socket === socket && listener(event))
+    this.#socket = socket
+
+    let silentBeats = 0
+    this.#heartbeat = setInterval(() => {
+      if (++silentBeats * HEARTBEAT_MS > SILENCE_MS) this.drop(lost('The gateway went silent.'))
+      else if (this.#ready) this.#send(PING)
+    }, HEARTBEAT_MS)
+
+    on('open', () => void this.#authenticate(socket))
+    on('error', ({ message }) => this.drop(lost(message || 'The connection failed.')))
+    on('close', () => this.drop(lost('The connection closed.')))
+    on('message', ({ data }) => {
+      silentBeats = 0
+      this.#receive(String(data))
+    })
+  }
+
+  async #authenticate(socket: SocketLike): Promise<void> {
+    try {
+      const token = await this.handlers.token()
+      if (this.#socket === socket) this.#send(JSON.stringify({ type: 'auth', token }))
+    } catch (error) {
+      if (this.#socket === socket) this.drop(error instanceof Refusal ? error : lost(reasonOf(error)))
+    }
+  }
+
+  #receive(text: string): void {
+    const frame = gatewayFrame.safeParse(quietly(() => JSON.parse(text))).data
+    if (frame?.type === 'error')
+      this.drop(Refusal.from({ ...frame, code: clip(frame.code), message: clip(frame.message, 500) }))
+    else if (frame) {
+      if (frame.type === 'hello') this.#ready = true
+      if (frame.type === 'live') this.#failures = 0
+      this.handlers.onFrame(frame, frame.type === 'envelope' ? (memberText(text, 'envelope') ?? '') : '')
+    } else if (!text.startsWith('{') || text.includes('"envelope"'))
+      // Frames of other types are ignored, but a later ack must never cover an envelope that was not read.
+      this.drop(lost('The gateway sent a frame that cannot be read.'))
+  }
+
+  #send(text: string): void {
+    quietly(() => this.#socket?.send(text))
+  }
+
+  #detach(): SocketLike | undefined {
+    const socket = this.#socket
+    clearInterval(this.#heartbeat)
+    clearTimeout(this.#timer)
+    this.#socket = undefined
+    this.#ready = false
+    return socket
+  }
+}
+
+export function lost(message: string): Refusal {
+  return new Refusal('connection-lost', message, { retryAfter: 0 })
+}
+
+/** For steps whose failure shows in another way: a dying socket reports itself through its `close` event. */
+function quietly<T>(step: () => T): T | undefined {
+  try {
+    return step()
+  } catch {
+    return undefined
+  }
+}

@@ -1,0 +1,112 @@
+// The rules for calling another party over HTTP, shared by the client, links and webhooks.
+import { decodeText, isObject, type JsonObject } from '../chain/json.js'
+import { clip, Refusal } from '../sovereignty/refusal.js'
+
+const MAX_ANSWER_BYTES = 4 * 1_048_576
+
+export const CALL_TIMEOUT_MS = 30_000
+export const MAX_BACKOFF_MS = 30_000
+
+export function isLoopback(host: string): boolean {
+  return /^(localhost|127(\.\d{1,3}){3}|\[?::1\]?)$/i.test(host)
+}
+
+/** Why a URL may not be sent credentials and content, as the end of a sentence, if it may not. */
+export function unsafeUrl(text: string): string | undefined {
+  if (!URL.canParse(text) || !/^https?:/i.test(text)) return 'must be a URL such as https://gateway.example.com.'
+  const url = new URL(text)
+  if (url.username || url.password) return 'must not hold credentials. Remove them.'
+  return url.protocol === 'https:' || isLoopback(url.hostname) ? undefined : 'must use https, except on loopback.'
+}
+
+/** A path under a gateway's URL, which may have a prefix of its own. */
+export function endpoint(base: string, path: string): URL {
+  const url = new URL(base)
+  url.pathname = url.pathname.replace(/\/*$/, path)
+  return url
+}
+
+/** A POST that follows no redirect, since content must reach the agreed place or none. */
+export function post(
+  url: URL | string,
+  headers: Record<string, string>,
+  body: string,
+  signal: AbortSignal,
+): Promise<Response> {
+  return fetch(url, { method: 'POST', headers, body, redirect: 'manual', signal })
+}
+
+/** Runs `call` with a signal that aborts after the call timeout, or with `outer`. */
+export async function withTimeout<T>(call: (signal: AbortSignal) => Promise<T>, outer?: AbortSignal): Promise<T> {
+  const controller = new AbortController()
+  const abort = (): void => controller.abort(outer?.reason)
+  const late = (): void =>
+    controller.abort(new Refusal('timeout', `No answer came in ${CALL_TIMEOUT_MS / 1000} s.`, { retryAfter: 0 }))
+  const timer = setTimeout(late, CALL_TIMEOUT_MS)
+  outer?.addEventListener('abort', abort)
+  try {
+    outer?.throwIfAborted()
+    return await call(controller.signal)
+  } finally {
+    clearTimeout(timer)
+    outer?.removeEventListener('abort', abort)
+  }
+}
+
+/** Reads a stream, or stops and returns undefined as soon as it passes `limit`. */
+export async function readAtMost(
+  stream: ReadableStream<Uint8Array> | null,
+  limit: number,
+): Promise<Uint8Array | undefined> {
+  const chunks: Uint8Array[] = []
+  const reader = stream?.getReader()
+  let size = 0
+  for (let next = await reader?.read(); next?.value; next = await reader?.read()) {
+    size += next.value.length
+    if (size > limit) return undefined
+    chunks.push(next.value)
+  }
+  if (chunks.length === 1) return chunks[0]
+  const whole = new Uint8Array(size)
+  let offset = 0
+  for (const chunk of chunks) {
+    whole.set(chunk, offset)
+    offset += chunk.length
+  }
+  return whole
+}
+
+/** The JSON object in an answer, or an empty one if it holds none. */
+export async function readAnswer(response: Response): Promise<JsonObject> {
+  const bytes = (await readAtMost(response.body, MAX_ANSWER_BYTES)) ?? new Uint8Array()
+  try {
+    const value: unknown = JSON.parse(decodeText(bytes))
+    return isObject(value) ? value : {}
+  } catch {
+    return {}
+  }
+}
+
+/** The failure of a whole call, from its status, its problem document and `Retry-After`. */
+export function failureOf({ status, headers }: Response, problem: JsonObject = {}): Refusal {
+  const redirect =
+    status < 400 && status !== 200 ? ' Redirects are not followed: give the final URL.' : ' Check the URL.'
+  const code = typeof problem.code === 'string' ? clip(problem.code, 64) : `http-${status}`
+  const message =
+    typeof problem.detail === 'string'
+      ? clip(problem.detail, 500)
+      : `The answer was HTTP ${status}.${status < 500 ? redirect : ''}`
+  const wait = headers.get('retry-after')
+  const seconds =
+    wait === null ? Number.NaN : /^\d+$/.test(wait) ? Number(wait) : (Date.parse(wait) - Date.now()) / 1000
+  return new Refusal(code, message, { retryAfter: Number.isNaN(seconds) ? undefined : Math.max(seconds, 0) })
+}
+
+/** The wait after `failures` in a row, with jitter so that peers do not return in step. */
+export function backoff(failures: number): number {
+  return Math.min(MAX_BACKOFF_MS, 100 * 1.6 ** failures) * (0.5 + Math.random() / 2)
+}
+
+export function sleep(ms: number): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, ms))
+}

@@ -1,0 +1,65 @@
+// What travels between a gateway and its callers, apart from envelopes.
+import * as z from 'zod'
+import type { Withheld } from '../evidence/entry.js'
+import type { Receipt } from '../evidence/receipt.js'
+import type { RefusalJson } from '../sovereignty/refusal.js'
+
+export const MAX_BATCH = { envelopes: 1000, bytes: 8 * 1_048_576 }
+
+/** The most that a socket may have unacknowledged. */
+export const WINDOW = { envelopes: 1024, bytes: 8 * 1_048_576 }
+
+export const MAX_SHARDS = 256
+
+/** Exact texts, so that a sleeping Durable Object can answer without waking. */
+export const PING = '{"type":"ping"}'
+export const PONG = '{"type":"pong"}'
+
+/** With these a sender keeps several batches in flight, and the receiver still commits them in order. */
+export const PIPELINE = { depth: 'stampgate-pipeline', batch: 'stampgate-batch', after: 'stampgate-after' }
+
+export interface Result extends Partial<RefusalJson> {
+  status: 'accepted' | 'duplicate' | 'refused'
+  digest?: string
+  released?: string[]
+  withheld?: Withheld[]
+}
+
+export interface BatchAnswer {
+  results: Result[]
+  receipts: Receipt[]
+}
+
+export const gatewayFrame = z.discriminatedUnion('type', [
+  z.object({
+    type: z.literal('hello'),
+    gateway: z.string(),
+    peer: z.string().optional(),
+    shards: z.int().min(1).max(MAX_SHARDS).default(1),
+    /** Where this socket starts, so that a subscriber that asked for `now` can resume before it has read anything. */
+    cursor: z.string().optional(),
+    time: z.string().optional(),
+  }),
+  z.object({ type: z.literal('envelope'), cursor: z.string() }),
+  z.object({ type: z.literal('live') }),
+  z.object({ type: z.literal('gap'), count: z.number() }),
+  z.object({ type: z.literal('error'), code: z.string(), message: z.string(), retry_after: z.number().optional() }),
+])
+
+export const subscriberFrame = z.discriminatedUnion('type', [
+  z.object({ type: z.literal('auth'), token: z.string() }),
+  z.object({
+    type: z.literal('ack'),
+    cursor: z.string(),
+    /** Also acknowledges what earlier sockets were sent after this cursor, since their last acks may have been lost. */
+    since: z.string().optional(),
+    receipt: z.unknown().optional(),
+    receipts: z.array(z.unknown()).optional(),
+  }),
+  z.object({ type: z.literal('ping') }),
+  z.object({ type: z.literal('pong') }),
+])
+
+export type GatewayFrame = z.output<typeof gatewayFrame>
+export type SubscriberFrame = z.output<typeof subscriberFrame>
+export type Ack = Extract<SubscriberFrame, { type: 'ack' }>

@@ -1,0 +1,117 @@
+// Ledger entries: their members, and how each is chained to the one before.
+import * as z from 'zod'
+import { sha256 } from '#primitives'
+import { canonical, type JsonObject, joinCanonical } from '../chain/json.js'
+import { count, exactTime, hash, identity, signature } from '../chain/schema.js'
+import { isoTime } from '../chain/time.js'
+import type { Trail } from '../envelope/message.js'
+import { code, receiptSchema } from './receipt.js'
+import { termsSchema } from './terms.js'
+
+/** The `prev` of a ledger's first entry. */
+export const GENESIS = '0'.repeat(64)
+
+/** What is kept of an envelope. Its format's own reader checks the header and the stamps. */
+export const kept = {
+  format: z.enum(['stamped', 'myelin']),
+  digest: hash,
+  header: z.unknown(),
+  signed_by: z.array(z.unknown()),
+}
+
+const withheld = z.array(z.strictObject({ peer: identity, code }))
+const digests = z.array(hash)
+const decision = {
+  ...kept,
+  terms: hash,
+  from: identity,
+  releases: z.array(z.strictObject({ to: identity, stamp: z.unknown() })),
+}
+
+function entryOf<Type extends string, Shape extends z.ZodRawShape>(type: Type, shape: Shape) {
+  return z.strictObject({ type: z.literal(type), seq: count, at: exactTime, prev: hash, hash, ...shape })
+}
+
+export const termsEntrySchema = entryOf('terms', { terms: termsSchema })
+
+export const entrySchema = z.discriminatedUnion('type', [
+  termsEntrySchema,
+  entryOf('admitted', { ...decision, withheld, repeat: z.literal(true).optional() }),
+  entryOf('restamped', { ...decision, replaces: signature }),
+  entryOf('refused', {
+    from: identity,
+    code,
+    size: count,
+    withheld: withheld.optional(),
+    ...z.object(kept).partial().shape,
+  }),
+  entryOf('refused-many', { from: identity, codes: z.record(code, count) }),
+  entryOf('receipt', { receipt: receiptSchema }),
+  entryOf('delivered', { to: identity, via: z.enum(['socket', 'webhook', 'nats']), digests }),
+  entryOf('parked', { to: identity, code, digests }),
+  entryOf('withheld', { to: identity, code, digests }),
+  entryOf('redriven', { to: identity, digests }),
+  entryOf('erased', {
+    envelopes: z.array(
+      z.strictObject({ digest: hash, reason: z.enum(['expiry', 'retention']), undelivered: z.array(identity) }),
+    ),
+  }),
+  entryOf('pruned', { through_seq: count, through_hash: hash }),
+])
+
+export type Entry = z.output<typeof entrySchema>
+export type EntryOf<Type extends Entry['type']> = Extract<Entry, { type: Type }>
+export type Withheld = z.output<typeof withheld>[number]
+
+/** An entry's own members, each as canonical text. */
+export type EntryTexts = Record<string, string | undefined>
+
+/** The members of an entry that its writer gives as values. */
+export type EntryFields<Type extends Entry['type']> = Omit<
+  EntryOf<Type>,
+  keyof Link | 'type' | 'prev' | 'releases' | keyof typeof kept
+>
+
+/** An entry's place in the chain. */
+export interface Link {
+  seq: number
+  at: number
+  hash: string
+}
+
+/** The next entry after `previous`, as the line that an export holds. */
+export function chainEntry(
+  previous: Link,
+  at: number,
+  type: Entry['type'],
+  fields: object,
+  texts?: EntryTexts,
+): Link & { line: string } {
+  const seq = previous.seq + 1
+  const members: EntryTexts = {
+    ...texts,
+    type: `"${type}"`,
+    seq: String(seq),
+    at: `"${isoTime(at)}"`,
+    prev: `"${previous.hash}"`,
+  }
+  for (const [name, value] of Object.entries(fields)) if (value !== undefined) members[name] = canonical(value)
+  const text = joinCanonical(members)
+  const sum = sha256(text)
+  return { seq, at, hash: sum, line: `${text.slice(0, -1)},"hash":"${sum}"}` }
+}
+
+export function hashOfEntry(entry: JsonObject): string {
+  return sha256(canonical({ ...entry, hash: undefined }))
+}
+
+/** The members that describe an envelope, and the stamps that released it. */
+export function trailTexts(trail: Trail, releases?: { to: string; stamp: string }[]): EntryTexts {
+  return {
+    format: `"${trail.format}"`,
+    digest: `"${trail.digest}"`,
+    header: trail.headerText,
+    signed_by: `[${trail.stampTexts.join(',')}]`,
+    releases: releases && `[${releases.map(({ to, stamp }) => `{"stamp":${stamp},"to":"${to}"}`).join(',')}]`,
+  }
+}

@@ -1,0 +1,73 @@
+import * as z from 'zod'
+import { count, exactTime, hash, identity, keyId, parseWith, place, signature } from '../chain/schema.js'
+import type { Trust } from '../chain/trust.js'
+import { attempt, Refusal } from '../sovereignty/refusal.js'
+import { checkStatement } from './statement.js'
+
+export const code = z.string().regex(/^[a-z0-9_-]{1,64}$/)
+
+const entry = z.strictObject({
+  index: count,
+  status: z.enum(['accepted', 'duplicate', 'refused']),
+  code: code.optional(),
+  digest: hash.optional(),
+  last_signature: signature.optional(),
+})
+
+export const receiptSchema = z.strictObject({
+  by: identity,
+  key_id: keyId,
+  location: place,
+  from: identity,
+  at: exactTime,
+  ledger_head: hash,
+  entries: z.array(entry),
+  signature,
+})
+
+/** A receiver's signed answer to a batch. */
+export type Receipt = z.output<typeof receiptSchema>
+export type ReceiptEntry = z.output<typeof entry>
+
+/** One envelope of a batch, as its sender knows it. An unsigned one has neither member yet. */
+export interface Sent {
+  digest?: string
+  signature?: string
+}
+
+export interface Answered {
+  receipts: Receipt[]
+  /** One for each envelope sent, in order. */
+  entries: ReceiptEntry[]
+}
+
+/** Checks that `values` are receipts by `by` for `from` which answer each envelope of `sent` exactly once. */
+export function checkReceipts(values: unknown, sent: Sent[], by: string, from: string, trust: Trust): Answered {
+  const receipts = attempt(() => parseWith(z.array(receiptSchema), values))
+  if (receipts instanceof Refusal) throw invalid(`cannot be read: ${receipts.message}`)
+  const entries: ReceiptEntry[] = []
+  for (const receipt of receipts) {
+    if (receipt.by !== by || receipt.from !== from)
+      throw invalid(`is by ${receipt.by} for ${receipt.from}, not by ${by} for ${from}.`)
+    if (checkStatement('receipt', receipt, trust).revokedAt !== undefined)
+      throw invalid('is signed with a revoked key.')
+    if (receipt.entries.length === 0) throw invalid('answers nothing.')
+    for (const each of receipt.entries) {
+      if (entries[each.index] || !answers(each, sent[each.index])) throw invalid('answers something that was not sent.')
+      entries[each.index] = each
+    }
+  }
+  if (sent.some((_, index) => !entries[index])) throw invalid('leaves an envelope unanswered.')
+  return { receipts, entries }
+}
+
+function answers({ status, digest, last_signature }: ReceiptEntry, sent: Sent | undefined): boolean {
+  if (sent?.digest === undefined) return sent !== undefined
+  // A refuser may not have been able to read the envelope, or may lack the card that a Myelin digest depends on.
+  if (status === 'refused') return (last_signature ?? sent.signature) === sent.signature
+  return digest === sent.digest && last_signature === sent.signature
+}
+
+function invalid(problem: string): Refusal {
+  return new Refusal('receipt-invalid', `The receipt ${problem} Check that both sides have each other's current card.`)
+}

@@ -1,0 +1,57 @@
+// What receipts and ledger heads share: a gateway signs the object, without its signature, under a domain of its own.
+import { utf8 } from '#primitives'
+import { canonical } from '../chain/json.js'
+import type { Signer } from '../chain/signer.js'
+import { isoTime } from '../chain/time.js'
+import { isValidAt, type Key, type Trust } from '../chain/trust.js'
+import { Refusal } from '../sovereignty/refusal.js'
+
+type Kind = 'receipt' | 'head'
+
+export interface Statement {
+  by: string
+  key_id: string
+  location: string
+  at: string
+  signature: string
+}
+
+export function signStatement<Body extends object>(
+  kind: Kind,
+  body: Body,
+  signer: Signer,
+  now: number,
+): Body & Statement {
+  const unsigned = { ...body, by: signer.id, key_id: signer.keyId, location: signer.location, at: isoTime(now) }
+  return { ...unsigned, signature: signer.sign(bytesToSign(kind, unsigned)) }
+}
+
+/** Returns the key that signed. Whether its revocation matters is for the caller to judge. */
+export function checkStatement(kind: Kind, statement: Statement, trust: Trust): Key {
+  const { by, key_id, location, at, signature } = statement
+  const key = trust.key(by, key_id)
+  if (!trust.card(by))
+    throw new Refusal(
+      'unknown-principal',
+      `The ${kind} is signed by ${by}, who has no card here. Add that card to the keys folder.`,
+    )
+  if (!key)
+    throw new Refusal(
+      'unknown-key',
+      `The ${kind} uses key ${key_id}, which is not on the card of ${by}. Get its newest card.`,
+    )
+  if (!key.verify(bytesToSign(kind, { ...statement, signature: undefined }), signature))
+    throw new Refusal(`${kind}-invalid`, `The ${kind} does not match the signature of ${by}. Get the original.`)
+  if (!isValidAt(key, Date.parse(at)))
+    throw new Refusal('key-not-valid', `The ${kind} is dated ${at}, outside the life of key ${key_id}. Ask ${by} why.`)
+  if (location !== key.location)
+    throw new Refusal(
+      'location-mismatch',
+      `The ${kind} places ${by} in ${location}, but its key is bound to ${key.location}. Ask ${by} why.`,
+    )
+  return key
+}
+
+function bytesToSign(kind: Kind, unsigned: object): Uint8Array {
+  return utf8(`stampgate-${kind}-v1\0${canonical(unsigned)}`)
+}

@@ -1,0 +1,101 @@
+// The part of a configuration that decides releases. A gateway decides by it, and an auditor judges by the ledger's copy.
+import * as z from 'zod'
+import { matchesIdentity } from '../chain/identity.js'
+import { count, identity, place } from '../chain/schema.js'
+import { mayCrossBus } from '../envelope/meridian.js'
+import type { Format } from '../envelope/message.js'
+import { matchesTopic } from '../envelope/topic.js'
+import { barrier } from '../sovereignty/decide.js'
+import { CLASSIFICATIONS, MODEL_CLASSES, MODELS, type Policy } from '../sovereignty/policy.js'
+import { Refusal } from '../sovereignty/refusal.js'
+
+export const BUSES = ['meridian', 'myelin'] as const
+
+const patterns = z.array(z.string())
+const label = z.strictObject({
+  topics: patterns,
+  classification: z.enum(CLASSIFICATIONS),
+  residency: place,
+  model_class: z.enum(MODEL_CLASSES),
+  ttl_seconds: count,
+})
+const peer = z.strictObject({
+  id: identity,
+  location: place,
+  clearance: z.enum(CLASSIFICATIONS),
+  model: z.enum(MODELS),
+  gateway: z.boolean(),
+  bus: z.enum(BUSES).optional(),
+  labels: z.array(label),
+})
+const route = z.strictObject({ from: identity, to: identity, topics: patterns, origins: patterns })
+
+export const termsSchema = z.strictObject({
+  peers: z.array(peer),
+  routes: z.array(route),
+  retention_seconds: z.number(),
+  edge_residency: z.string().optional(),
+  /** A hash of the cards, so that a change of trust is on record too. */
+  cards_sha256: z.string(),
+})
+
+export type Terms = z.output<typeof termsSchema>
+export type PeerTerms = z.output<typeof peer>
+export type Label = z.output<typeof label>
+
+/** An envelope on its way through a gateway. */
+export interface Passage {
+  from: string
+  origin: string
+  format: Format
+  topic: string
+  policy: Policy
+}
+
+export function peerIn(terms: Terms, id: string): PeerTerms | undefined {
+  return terms.peers.find((each) => each.id === id)
+}
+
+export function labelFor({ labels }: PeerTerms, topic: string): Label | undefined {
+  return labels.find(({ topics }) => matchesTopic(topics, topic))
+}
+
+/** The peers that a route names for this passage, in the routes' order. */
+export function destinations(terms: Terms, { from, origin, topic }: Passage): string[] {
+  const found: string[] = []
+  for (const each of terms.routes) {
+    if (each.from !== from || found.includes(each.to)) continue
+    if (matchesIdentity(each.origins, origin) && matchesTopic(each.topics, topic)) found.push(each.to)
+  }
+  return found
+}
+
+export function noRoute({ from, origin, topic }: Passage): Refusal {
+  return new Refusal(
+    'no-route',
+    `No route takes ${topic} from ${from} with origin ${origin}. Ask the gateway's operator to add one.`,
+  )
+}
+
+/** Why the terms forbid handing this passage to `to` at `now`, if they do. Every way out asks this. */
+export function releaseBarrier(terms: Terms, passage: Passage, to: string, now: number): Refusal | undefined {
+  const reader = peerIn(terms, to)
+  if (!reader || !destinations(terms, passage).includes(to)) return noRoute(passage)
+  return barrier(passage.policy, reader, now) ?? unfitForBus(reader, passage)
+}
+
+export function notAnEvent(): Refusal {
+  return new Refusal(
+    'not-an-event',
+    'Only events cross the edge of a Meridian bus. Publish on platform.<domain>.event.<action>.',
+    {
+      path: 'meta.topic',
+    },
+  )
+}
+
+function unfitForBus({ bus }: PeerTerms, { format, topic }: Passage): Refusal | undefined {
+  if (bus && (bus === 'myelin') !== (format === 'myelin'))
+    return new Refusal('wrong-format', `A ${bus} hub cannot read a ${format} envelope. Route it to a peer that can.`)
+  return bus === 'meridian' && !mayCrossBus(topic) ? notAnEvent() : undefined
+}

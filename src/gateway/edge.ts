@@ -1,0 +1,30 @@
+import { invalidField } from '../sovereignty/refusal.js'
+import type { Setup } from './setup.js'
+
+/**
+ * The Cloudflare jurisdiction that makes the gateway's stamps true, or undefined for location `any`. Throws if there is
+ * none, or if the setup asks for what a Worker cannot do. Both the build and the Worker itself ask.
+ */
+export function jurisdictionOf({ id, trust, config, peers }: Setup): 'eu' | 'us' | undefined {
+  const locations = [...new Set(trust.liveKeys(id, Date.now()).map(({ location }) => location))]
+  const [location = 'any'] = locations
+  if (locations.length !== 1 || !['EU', 'US', 'any'].includes(location))
+    throw invalidField(
+      'id',
+      `has keys in ${locations.join(' and ') || 'no place'}, but Cloudflare can keep an object only in the EU as a whole or in the US. ` +
+        'Its stamps would be untrue. Give it one key with location EU, US or any: `stampgate key rotate --now --location EU`.',
+    )
+  if (location !== 'any' && !config.edge_residency)
+    throw invalidField(
+      'edge_residency',
+      `is missing. A jurisdiction keeps storage in the ${location}, but the Worker in front runs wherever a call arrives. ` +
+        'Set "regional-services" if your domain has Regional Services, or "storage-only" to state that it has not.',
+    )
+  for (const peer of peers.values())
+    if (peer.nats)
+      throw invalidField(
+        `peers."${peer.id}".nats`,
+        'cannot run on a Worker. Run a Node gateway beside the hub, and link it to this one.',
+      )
+  return location === 'EU' ? 'eu' : location === 'US' ? 'us' : undefined
+}

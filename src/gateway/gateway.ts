@@ -1,0 +1,113 @@
+// A gateway as its callers see it: one thing, however many shards are behind it.
+import { sha256 } from '#primitives'
+import type { Bearer } from '../chain/jwt.js'
+import type { BatchAnswer } from '../client/protocol.js'
+import { decode } from '../envelope/decode.js'
+import type { Head } from '../evidence/export.js'
+import type { Policy } from '../sovereignty/policy.js'
+import { attempt, invalidField, Refusal } from '../sovereignty/refusal.js'
+import type { Submission } from './admission/inspect.js'
+import type { Period } from './export.js'
+import type { Setup } from './setup.js'
+import type { ShardCalls } from './shard.js'
+import { mergeStatus, type Status } from './status.js'
+import type { Trace, TraceQuery } from './trace.js'
+import type { Redrive } from './upkeep.js'
+
+/** Stored data depends on this, so it never changes. */
+export function shardOf(topic: string, shards: number): number {
+  return Number.parseInt(sha256(topic).slice(0, 8), 16) % shards
+}
+
+export class Gateway {
+  constructor(
+    public setup: Setup,
+    readonly shards: ShardCalls[],
+  ) {}
+
+  /** If one shard fails, the call does. Sending it all again is safe, since the others answer `duplicate`. */
+  async admit(bearer: Bearer, submissions: Submission[]): Promise<BatchAnswer> {
+    const parts = this.shards.length === 1 ? [submissions] : await this.#split(submissions)
+    const answer: BatchAnswer = { results: [], receipts: [] }
+    const outcomes = await Promise.allSettled(
+      parts.map((part, shard) => part.length > 0 && this.shards[shard]?.admit(bearer, part)),
+    )
+    for (const [shard, outcome] of outcomes.entries()) {
+      if (outcome.status === 'rejected') throw outcome.reason
+      if (!outcome.value) continue
+      for (const [place, result] of outcome.value.results.entries())
+        answer.results[parts[shard]?.[place]?.index ?? place] = result
+      answer.receipts.push(...outcome.value.receipts)
+    }
+    return answer
+  }
+
+  async status(): Promise<Status> {
+    return mergeStatus(this.setup, await this.each((shard) => shard.status()))
+  }
+
+  async trace(query: TraceQuery): Promise<Trace[]> {
+    return (await this.each((shard) => shard.trace(query))).flat()
+  }
+
+  async redrive(which: Redrive): Promise<number> {
+    if (which.peer !== undefined && !this.setup.peers.has(which.peer))
+      throw invalidField('peer', 'is not a peer. See `stampgate peer list`.')
+    return (await this.each((shard) => shard.redrive(which))).reduce((sum, count) => sum + count)
+  }
+
+  /** An export as chunks of JSON Lines: each shard's opening, entries and head in turn. */
+  async exportLedger(period: Period): Promise<AsyncGenerator<string>> {
+    const plans = await this.each(async (shard) => ({ shard, ...(await shard.planExport(period)) }))
+    return (async function* () {
+      for (const { shard, opening, head } of plans) {
+        yield `${JSON.stringify(opening)}\n`
+        for (let seq = head.first_seq; seq <= head.last_seq; ) {
+          const lines = await shard.ledgerLines(seq, head.last_seq)
+          if (lines.length === 0)
+            throw new Refusal('export-mismatch', 'The ledger was pruned during the export. Export again.')
+          seq += lines.length
+          yield `${lines.join('\n')}\n`
+        }
+        yield `${JSON.stringify(head)}\n`
+      }
+    })()
+  }
+
+  prune(head: Head): Promise<number> {
+    const shard = this.shards[head.shard]
+    if (!shard)
+      throw new Refusal('export-mismatch', 'The export is of a shard that this gateway does not have. Export again.')
+    return shard.prune(head)
+  }
+
+  each<T>(call: (shard: ShardCalls) => Promise<T>): Promise<T[]> {
+    return Promise.all(this.shards.map(call))
+  }
+
+  /** Deals a batch out by topic. What cannot be read goes to shard 0, which records the refusal. */
+  async #split(submissions: Submission[]): Promise<Submission[][]> {
+    const policies = new Map<string, Policy>()
+    const placed = submissions.map((submission) => {
+      const decoded = attempt(() => decode(submission.body, submission.encoding, this.setup.trust))
+      if (decoded instanceof Refusal) return { submission }
+      if ('unsigned' in decoded)
+        return { submission, topic: decoded.unsigned.meta.topic, parent: decoded.unsigned.derived_from }
+      policies.set(decoded.digest, decoded.policy)
+      return { submission, topic: decoded.topic, parent: decoded.derivedFrom }
+    })
+
+    // A derivative often has another topic than its parent, and so another shard.
+    const wanted = [...new Set(placed.flatMap(({ parent }) => (parent && !policies.has(parent) ? [parent] : [])))]
+    for (const found of wanted.length > 0 ? await this.each((shard) => shard.policies(wanted)) : [])
+      for (const [index, policy] of found.entries()) if (policy) policies.set(wanted[index] as string, policy)
+
+    const parts: Submission[][] = this.shards.map(() => [])
+    for (const { submission, topic, parent } of placed)
+      parts[topic ? shardOf(topic, parts.length) : 0]?.push({
+        ...submission,
+        parent: parent ? policies.get(parent) : undefined,
+      })
+    return parts
+  }
+}

@@ -1,0 +1,79 @@
+// The operator's calls, under the admin token. Commands use these, so they work on both runtimes.
+import { type Context, Hono } from 'hono'
+import { utf8 } from '#primitives'
+import { decodeText, parseJson } from '../../chain/json.js'
+import { parseWith } from '../../chain/schema.js'
+import { parseTime } from '../../chain/time.js'
+import { readAtMost } from '../../client/http.js'
+import { headSchema } from '../../evidence/export.js'
+import { invalidField, Refusal } from '../../sovereignty/refusal.js'
+import { authenticateAdmin } from '../auth.js'
+import type { Gateway } from '../gateway.js'
+import { readParameters } from '../sockets/query.js'
+import type { AppOptions } from './app.js'
+import { metrics } from './metrics.js'
+
+export function adminRoutes(gateway: Gateway, { reload, onAuthenticated }: AppOptions): Hono {
+  const app = new Hono()
+  for (const path of ['/admin/*', '/metrics']) {
+    app.use(path, (c, next) => {
+      authenticateAdmin(gateway.setup, c.req.header('authorization'))
+      onAuthenticated?.(c.env, gateway.setup.id)
+      return next()
+    })
+  }
+
+  app.get('/metrics', async (c) =>
+    c.text(metrics(await gateway.status()), 200, { 'content-type': 'text/plain; version=0.0.4; charset=utf-8' }),
+  )
+  app.get('/admin/status', async (c) => c.json(await gateway.status()))
+
+  app.get('/admin/trace', async (c) => {
+    const { message_id } = parameters(c, ['message_id'])
+    if (!message_id) throw invalidField('message_id', 'is missing. Add it.')
+    return c.json({ traces: await gateway.trace({ messageId: message_id }) })
+  })
+
+  app.post('/admin/redrive', async (c) => {
+    const { peer, digest, since } = parameters(c, ['peer', 'digest', 'since'])
+    return c.json({ redriven: await gateway.redrive({ peer, digest, since: timeIn('since', since) }) })
+  })
+
+  app.get('/admin/ledger', async (c) => {
+    const { since, until } = parameters(c, ['since', 'until'])
+    const period = { since: timeIn('since', since), until: timeIn('until', until) }
+    if ((period.since ?? Number.NaN) >= (period.until ?? Number.NaN))
+      throw invalidField('until', 'is not after since. Swap them.')
+    const chunks = await gateway.exportLedger(period)
+    const stream = new ReadableStream<Uint8Array>({
+      async pull(controller) {
+        const { done, value } = await chunks.next()
+        if (done) controller.close()
+        else controller.enqueue(utf8(value))
+      },
+    })
+    return c.body(stream, 200, { 'content-type': 'application/x-ndjson' })
+  })
+
+  app.post('/admin/prune', async (c) => {
+    const body = (await readAtMost(c.req.raw.body, 16_384)) ?? new Uint8Array()
+    return c.json({ pruned: await gateway.prune(parseWith(headSchema, parseJson(decodeText(body)).value)) })
+  })
+
+  app.post('/admin/reload', (c) => {
+    if (!reload) throw new Refusal('not-found', 'A Worker has no folder to read again. Build and deploy it.')
+    reload()
+    return c.json({ reloaded: true })
+  })
+  return app
+}
+
+function parameters<Name extends string>(c: Context, names: Name[]): Partial<Record<Name, string>> {
+  return readParameters(new URL(c.req.url).search, names)
+}
+
+function timeIn(name: string, text: string | undefined): number | undefined {
+  if (text !== undefined && Number.isNaN(parseTime(text)))
+    throw invalidField(name, 'must be a time such as 2026-12-31T09:30:00Z.')
+  return text === undefined ? undefined : parseTime(text)
+}

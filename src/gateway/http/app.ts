@@ -1,0 +1,137 @@
+// The HTTP calls of peers. It speaks Request and Response, so both runtimes serve it as it is.
+import { type Context, Hono } from 'hono'
+import { cors } from 'hono/cors'
+import type { Bearer } from '../../chain/jwt.js'
+import { type BatchAnswer, PIPELINE } from '../../client/protocol.js'
+import { tooLarge } from '../../envelope/decode.js'
+import { MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
+import { Refusal, reasonOf } from '../../sovereignty/refusal.js'
+import { authenticate, bearerToken, stillEntitled } from '../auth.js'
+import type { Gateway } from '../gateway.js'
+import type { Log } from '../runtime.js'
+import type { Peer } from '../setup.js'
+import type { Trace } from '../trace.js'
+import { adminRoutes } from './admin.js'
+import { consoleRoutes } from './console.js'
+import { Intake } from './intake.js'
+import { problem, statusFor } from './problem.js'
+import { Sequencer } from './sequencer.js'
+import { bodyKind, publication, refuseEncoded } from './submissions.js'
+
+export interface AppOptions {
+  log: Log
+  /** For the bodies that are being read. */
+  memoryBudget: number
+  /** How many batches a link may have in flight. Above 1 only where one process sees every call. */
+  pipelineDepth: number
+  /** Reads the folder again, where there is one. */
+  reload?(): void
+  /** Told of each call that has proved who sent it. */
+  onAuthenticated?(env: unknown, caller: string): void
+}
+
+export function createApp(gateway: Gateway, options: AppOptions): Hono {
+  const app = new Hono()
+  const intake = new Intake(options.memoryBudget)
+  const sequencer = options.pipelineDepth > 1 ? new Sequencer() : undefined
+
+  function caller(c: Context, publishes: boolean): { bearer: Bearer; peer: Peer } {
+    const { setup } = gateway
+    const bearer = authenticate(setup, bearerToken(c.req.header('authorization')))
+    if (publishes && bearer.scope)
+      throw new Refusal('forbidden', 'This JWT can only subscribe. Use one without a scope.')
+    options.onAuthenticated?.(c.env, bearer.id)
+    const peer = stillEntitled(setup, bearer)
+    if (publishes) refuseEncoded(c.req.raw.headers)
+    return { bearer, peer }
+  }
+
+  app.onError((error) => problem(asRefusal(error, options.log)))
+  app.notFound(() =>
+    problem(
+      new Refusal('not-found', 'There is no such call. Publish with POST /v1/envelopes or POST /v1/publish/TOPIC.'),
+    ),
+  )
+  app.get('/healthz', (c) => c.json({ status: 'ok' }))
+
+  // Credentials are never ambient, so a page from anywhere may call with those it was given.
+  const anyOrigin = cors({ exposeHeaders: ['retry-after'], maxAge: 86_400 })
+  app.use('/v1/*', (c, next) => (c.req.header('origin') ? anyOrigin(c, next) : next()))
+
+  app.post('/v1/envelopes', async (c) => {
+    const { bearer, peer } = caller(c, true)
+    const kind = bodyKind(c.req.raw.headers)
+    const admit = (turn?: () => Promise<void>): Promise<BatchAnswer> =>
+      intake.with(c.req.raw, { ...kind, peer: peer.id }, async (body) => {
+        const submissions = kind.submissions(body)
+        await turn?.()
+        return gateway.admit(bearer, submissions)
+      })
+    const answer = await (sequencer?.run(peer.id, c.req.header(PIPELINE.batch), c.req.header(PIPELINE.after), admit) ??
+      admit())
+    return answerWith(answer, kind.batch, options.pipelineDepth)
+  })
+
+  app.post('/v1/publish/:topic{.+}', async (c) => {
+    const { bearer, peer } = caller(c, true)
+    const rules = { peer: peer.id, limit: MAX_PAYLOAD_BYTES, tooLarge: () => tooLarge(MAX_PAYLOAD_BYTES) }
+    const answer = await intake.with(c.req.raw, rules, (body) =>
+      gateway.admit(bearer, [publication(c.req.raw, c.req.param('topic'), body, peer)]),
+    )
+    return answerWith(answer, false, options.pipelineDepth)
+  })
+
+  app.get('/v1/envelopes/:digest', async (c) => {
+    const { peer } = caller(c, true)
+    const digest = c.req.param('digest').toLowerCase()
+    const traces = /^[0-9a-f]{64}$/.test(digest) ? await gateway.trace({ digest }) : []
+    const found = traces.find(({ from }) => from.includes(peer.id))
+    if (!found)
+      throw new Refusal(
+        'not-found',
+        'No envelope of yours has this digest. Use the digest from the answer to your POST.',
+      )
+    return c.json(fateFor(peer, found))
+  })
+
+  app.delete('/v1/subscriptions/:name{.+}', async (c) => {
+    const { peer } = caller(c, true)
+    await gateway.each((shard) => shard.forgetName(peer.id, c.req.param('name')))
+    return c.body(null, 204)
+  })
+
+  // Each runtime takes upgrades before they get here.
+  app.get('/v1/subscribe', (c) => {
+    caller(c, false)
+    throw new Refusal(
+      'upgrade-required',
+      'This is a WebSocket. Connect with a WebSocket client, or `stampgate subscribe`.',
+    )
+  })
+
+  return app.route('/', adminRoutes(gateway, options)).route('/console', consoleRoutes(gateway))
+}
+
+/** A fault of ours is logged, and answered as one that may pass, so that the sender keeps its envelopes. */
+export function asRefusal(error: unknown, log: Log): Refusal {
+  if (error instanceof Refusal) return error
+  log('error', 'fault', { error: reasonOf(error) })
+  return new Refusal('internal', 'The gateway failed, and its log says why. Try again.', { retryAfter: 5 })
+}
+
+function answerWith(answer: BatchAnswer, batch: boolean, depth: number): Response {
+  const headers = { 'content-type': 'application/json', [PIPELINE.depth]: String(depth) }
+  return new Response(`${JSON.stringify(answer)}\n`, { status: batch ? 200 : statusFor(answer.results[0]), headers })
+}
+
+/** An outside sender learns how far its envelope got, and not to whom. */
+function fateFor(sender: Peer, { digest, status, code, destinations, withheld, erased_at }: Trace): object {
+  const state = ['queued', 'parked', 'expired', 'delivered'].find((worst) =>
+    destinations.some((each) => each.state === worst),
+  )
+  const named = sender.vouched && {
+    destinations: destinations.map((each) => ({ ...each, proof: undefined })),
+    withheld,
+  }
+  return { digest, status, code, state, erased_at, ...named }
+}

@@ -1,0 +1,142 @@
+// The console's fragments. `html` escapes every value, and no payload is ever passed in.
+import { html } from 'hono/html'
+import { isoTime } from '../../chain/time.js'
+import { readTrail } from '../../envelope/decode.js'
+import type { Entry } from '../../evidence/entry.js'
+import type { Proof } from '../../evidence/export.js'
+import { reasonFor } from '../../evidence/reasons.js'
+import type { Fate } from '../../store/feeds.js'
+import type { PeerStatus, Status } from '../status.js'
+import type { Trace } from '../trace.js'
+
+type Html = ReturnType<typeof html>
+
+const MAX_ROWS = 25
+
+export function overview(status: Status, shards: { recent: Entry[]; parked: Fate[] }[]): Html {
+  const newestFirst = shards.flatMap(({ recent }) => recent).sort((a, b) => b.at.localeCompare(a.at))
+  const parked = shards.flatMap((shard) => shard.parked)
+  const peerRows = status.peers.map((peer) => [
+    ...[
+      peer.id,
+      peer.location,
+      linkOf(peer).detail,
+      peer.backlog,
+      `${Math.round(peer.oldest_age_seconds)} s`,
+      peer.delivered,
+      peer.expired_undelivered,
+    ],
+    peer.parked > 0 ? html`${peer.parked} ${redriveButton('Redrive all', { peer: peer.id })}` : 0,
+  ])
+  const parkedRows = parked.map(({ peer, message_id, topic, code, digest }) => [
+    ...[peer, message_id, topic, reason(code ?? '')],
+    redriveButton('Redrive', { peer, digest }),
+  ])
+  return html`${picture(status)}
+${table('Peers', ['Peer', 'Location', 'Link', 'Backlog', 'Oldest', 'Delivered', 'Expired', 'Parked'], peerRows)}
+${parked.length > 0 && table('Parked', ['For', 'Message', 'Topic', 'Why', ''], parkedRows.slice(0, MAX_ROWS))}
+${table('Decisions', ['Time (UTC)', 'From', 'Message', 'Topic', 'Decision'], newestFirst.flatMap(decisionRows).slice(0, MAX_ROWS))}`
+}
+
+export function traces(messageId: string, found: Trace[]): Html {
+  if (found.length === 0) return html`<p>No envelope with the id <b>${messageId}</b> is on record.</p>`
+  return html`${found.map(({ message_id, topic, policy, status, code, erased_at, proof, destinations, withheld }) => {
+    const fates = destinations.map(
+      (
+        each,
+      ) => html`<p><b class="${each.state}">${each.state}</b> for ${each.peer}${each.proof?.receipt && ', with its signed receipt'}
+${each.code && reason(each.code)}</p>${stamps(each.proof)}`,
+    )
+    return html`<h2>${message_id} on ${topic}</h2>
+<p><b class="${status}">${status}</b> ${code && reason(code)} · ${policy.classification} · stays in ${policy.residency} · ${policy.model_class}
+${erased_at && `· content erased ${erased_at}`}</p>${fates.length > 0 ? fates : stamps(proof)}
+${withheld.map((each) => html`<p><b class="withheld">withheld</b> from ${each.peer}: ${reason(each.code)}</p>`)}`
+  })}`
+}
+
+function stamps(proof: Proof | undefined): Html | undefined {
+  const hops = proof && readTrail(proof, proof.signed_by).hops
+  const items = hops?.map(
+    (
+      hop,
+    ) => html`<li><b>${hop.identity}</b>${hop.location && ` in ${hop.location}`}${hop.to && ` → ${hop.to} in ${hop.toLocation}`}
+<span class="dim">${isoTime(hop.at)}${hop.stampedBy && `, signed for it by ${hop.stampedBy}`}</span></li>`,
+  )
+  return items && html`<ol start="0">${items}</ol>`
+}
+
+function decisionRows(entry: Entry): unknown[][] {
+  const time = entry.at.slice(11, 19)
+  const verdict = (kind: string, text: unknown): Html => html`<div><b class="${kind}">${kind}</b> ${text}</div>`
+  if (entry.type === 'parked' || entry.type === 'withheld')
+    return [
+      [
+        time,
+        '',
+        `${entry.digests.length} envelope(s)`,
+        '',
+        verdict(entry.type, html`for ${entry.to}: ${reason(entry.code)}`),
+      ],
+    ]
+  if (entry.type === 'refused-many')
+    return Object.entries(entry.codes).map(([code, count]) => [
+      time,
+      entry.from,
+      `${count} envelope(s)`,
+      '',
+      verdict('refused', reason(code)),
+    ])
+  if (entry.type !== 'admitted' && entry.type !== 'refused') return []
+
+  const { format, digest, header } = entry
+  const trail = format && digest ? readTrail({ format, digest, header }, []) : undefined
+  const outcome =
+    entry.type === 'refused'
+      ? verdict('refused', reason(entry.code))
+      : verdict(
+          'accepted',
+          entry.releases.map(({ to }) => `for ${to} `),
+        )
+  const withheld = entry.withheld?.map(({ peer, code }) => verdict('withheld', html`from ${peer}: ${reason(code)}`))
+  return [[time, entry.from, trail?.messageId, trail?.topic, html`${outcome}${withheld}`]]
+}
+
+/** The gateway in the middle, and its peers down both sides. */
+function picture({ gateway, location, peers }: Status): Html {
+  const rows = Math.max(Math.ceil(peers.length / 2), 1)
+  const middle = rows * 36
+  const box = (x: number, y: number, name: string, place: unknown): Html =>
+    html`<rect x="${x - 115}" y="${y - 24}" width="230" height="48" rx="8"/>
+<text x="${x}" y="${y - 3}" font-weight="600">${name.length > 30 ? `${name.slice(0, 29)}…` : name}</text><text x="${x}" y="${y + 14}">${place}</text>`
+  const sides = peers.map((peer, index) => {
+    const side = index % 2 === 0 ? -1 : 1
+    const y = Math.floor(index / 2) * 72 + 36
+    const { state, label } = linkOf(peer)
+    const x = (offset: number): number => 540 + side * offset
+    return html`<g class="${state}"><path d="M${x(115)} ${middle}C${x(170)} ${middle} ${x(150)} ${y} ${x(210)} ${y}H${x(305)}"/>
+<text class="note" x="${x(245)}" y="${y - 7}">${label}</text></g>${box(x(420), y, peer.id, peer.location)}`
+  })
+  return html`<svg viewBox="0 0 1080 ${rows * 72}" role="img" aria-label="Peers and links">${sides}${box(540, middle, gateway, location)}</svg>`
+}
+
+function linkOf({ links, sockets }: PeerStatus): { state: string; label: string; detail: Html } {
+  const parts = links.map(({ via, state }) => `${via} ${state}`)
+  if (sockets > 0 || parts.length === 0) parts.push(`${sockets} socket${sockets === 1 ? '' : 's'}`)
+  const down = links.find(({ state }) => state === 'down')
+  const state = down ? 'down' : sockets > 0 || links.some((link) => link.state === 'up') ? 'up' : 'idle'
+  const label = parts.join(', ')
+  return { state, label, detail: html`<span class="${state}">${label}</span> ${down?.error}` }
+}
+
+function table(title: string, heads: string[], rows: unknown[][]): Html {
+  return html`<h2>${title}</h2><table><tr>${heads.map((head) => html`<th>${head}</th>`)}</tr>
+${rows.map((cells) => html`<tr>${cells.map((cell) => html`<td>${cell}</td>`)}</tr>`)}</table>`
+}
+
+function reason(code: string): Html {
+  return html`${reasonFor(code)} <span class="dim">(${code})</span>`
+}
+
+function redriveButton(label: string, query: Record<string, string>): Html {
+  return html`<button data-redrive="${String(new URLSearchParams(query))}">${label}</button>`
+}

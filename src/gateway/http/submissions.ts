@@ -1,0 +1,93 @@
+// From a request's body to submissions.
+import { toBase64 } from '#primitives'
+import { MAX_BATCH } from '../../client/protocol.js'
+import { type Encoding, MAX_ENCODED_BYTES, tooLarge } from '../../envelope/decode.js'
+import { labelFor } from '../../evidence/terms.js'
+import { attempt, Refusal } from '../../sovereignty/refusal.js'
+import type { Submission } from '../admission/inspect.js'
+import type { Peer } from '../setup.js'
+import { readParameters } from '../sockets/query.js'
+
+export interface BodyKind {
+  batch: boolean
+  limit: number
+  tooLarge(): Refusal
+  submissions(body: Uint8Array): Submission[]
+}
+
+function single(encoding: Encoding): BodyKind {
+  const limit = MAX_ENCODED_BYTES[encoding]
+  return { batch: false, limit, tooLarge: () => tooLarge(limit), submissions: (body) => [{ index: 0, body, encoding }] }
+}
+
+const KINDS = new Map<string, BodyKind>([
+  ['application/json', single('json')],
+  ['application/x-protobuf', single('protobuf')],
+  ['application/x-ndjson', { batch: true, limit: MAX_BATCH.bytes, tooLarge: batchTooLarge, submissions: splitLines }],
+])
+
+export function bodyKind(headers: Headers): BodyKind {
+  const kind = KINDS.get(headers.get('content-type')?.split(';')[0]?.trim().toLowerCase() ?? '')
+  if (kind) return kind
+  throw new Refusal('unsupported-media-type', `Set Content-Type to one of ${[...KINDS.keys()].join(', ')}.`)
+}
+
+/** Without this a compressed payload would be signed and delivered as if those bytes were the content. */
+export function refuseEncoded(headers: Headers): void {
+  if ((headers.get('content-encoding') ?? 'identity') !== 'identity')
+    throw new Refusal('unsupported-media-type', 'Content-Encoding is not supported. Send the body uncompressed.')
+}
+
+/** The envelope that `POST /v1/publish/TOPIC` stands for. Admission checks it like any other. */
+export function publication(request: Request, topic: string, payload: Uint8Array, peer: Peer): Submission {
+  const names = ['classification', 'residency', 'model_class', 'ttl_seconds', 'payload_type'] as const
+  const query = attempt(() => readParameters(new URL(request.url).search, names))
+  if (query instanceof Refusal) return { index: 0, body: payload, encoding: 'json', refusal: query.toJSON() }
+  const { payload_type = request.headers.get('content-type') ?? 'application/octet-stream', ...policy } = query
+  const key = request.headers.get('idempotency-key')
+  const envelope = {
+    meta: {
+      message_id: key ?? crypto.randomUUID(),
+      publisher_instance_id: peer.id,
+      topic,
+      published_at_ns: `${Date.now()}000000`,
+    },
+    payload_type,
+    payload: toBase64(payload),
+    sovereignty:
+      Object.keys(policy).length > 0
+        ? {
+            ...labelFor(peer, topic),
+            topics: undefined,
+            ...policy,
+            ...(policy.ttl_seconds && { ttl_seconds: policy.ttl_seconds.trim() }),
+          }
+        : undefined,
+  }
+  return { index: 0, body: JSON.stringify(envelope), encoding: 'json', timeless: key !== null }
+}
+
+/** Split as bytes, so that a line which is not UTF-8 fails alone. Blank lines have no place in the batch. */
+function splitLines(body: Uint8Array): Submission[] {
+  const lines: Submission[] = []
+  for (let start = 0; start < body.length; ) {
+    if (isSpace(body[start])) {
+      start++
+      continue
+    }
+    if (lines.length === MAX_BATCH.envelopes) throw batchTooLarge()
+    const newline = body.indexOf(0x0a, start)
+    const end = newline < 0 ? body.length : newline
+    lines.push({ index: lines.length, body: body.subarray(start, end), encoding: 'json' })
+    start = end
+  }
+  return lines
+}
+
+function isSpace(byte: number | undefined): boolean {
+  return byte === 0x0a || byte === 0x0d || byte === 0x20 || byte === 0x09
+}
+
+function batchTooLarge(): Refusal {
+  return new Refusal('batch-too-large', `A batch holds at most ${MAX_BATCH.envelopes} envelopes and 8 MiB. Split it.`)
+}

@@ -1,0 +1,135 @@
+import { closest } from 'fastest-levenshtein'
+import { sha256 } from '#primitives'
+import { canonical } from '../chain/json.js'
+import { currentSigner, type PrivateKey, type Signer } from '../chain/signer.js'
+import type { Trust } from '../chain/trust.js'
+import type { PeerTerms, Terms } from '../evidence/terms.js'
+import { isInside } from '../sovereignty/places.js'
+import { attempt, invalidField, Refusal } from '../sovereignty/refusal.js'
+import type { Config, PeerConfig } from './config.js'
+
+export interface Peer extends PeerConfig {
+  id: string
+  /** Whether delivery to it takes a receipt. */
+  gateway: boolean
+  /** Whether our own card vouches for it, which makes it one of ours. */
+  vouched: boolean
+}
+
+export interface Limits {
+  store_bytes: number
+  peer_bytes: number
+  refusals_per_second: number
+  sockets: number
+  subscription_names: number
+}
+
+/** A configuration with its cards and secrets, checked as a whole. A reload replaces it; it never changes. */
+export class Setup {
+  readonly id: string
+  readonly peers: Map<string, Peer>
+  readonly terms: Terms
+  readonly adminTokenHash?: string
+  readonly #tokenHolders = new Map<string, Peer>()
+  readonly #keys: PrivateKey[]
+
+  /** `storeCeiling` is the most that the runtime can store, if it has a limit. */
+  constructor(
+    readonly config: Config,
+    readonly trust: Trust,
+    secrets: { keys: PrivateKey[]; adminToken?: string },
+    private readonly storeCeiling: number = Number.POSITIVE_INFINITY,
+  ) {
+    this.id = config.id
+    if (!trust.card(this.id))
+      throw invalidField('id', `is ${this.id}, which has no card in keys/. Put its card back, or correct the id.`)
+    this.#keys = secrets.keys
+    this.adminTokenHash = secrets.adminToken ? sha256(secrets.adminToken) : undefined
+    this.peers = new Map(Object.entries(config.peers).map(([id, peer]) => [id, this.#readPeer(id, peer)]))
+    this.terms = {
+      peers: [...this.peers.values()].map(termsOf),
+      routes: config.routes.map((route, index) => this.#readRoute(route, index)),
+      retention_seconds: config.retention,
+      edge_residency: config.edge_residency,
+      cards_sha256: sha256(canonical(trust.cards.toSorted((a, b) => (a.id < b.id ? -1 : 1)))),
+    }
+  }
+
+  /** Throws a passing refusal while no key of ours is current, so that senders keep their envelopes. */
+  signer(now: number): Signer {
+    const signer = attempt(() => currentSigner(this.id, this.#keys, this.trust, now))
+    if (signer instanceof Refusal) throw new Refusal(signer.code, signer.message, { retryAfter: 30 })
+    return signer
+  }
+
+  /** Looking up the hash takes the same time however much of a guessed token is right. */
+  holderOf(token: string): Peer | undefined {
+    return this.#tokenHolders.get(sha256(token))
+  }
+
+  limits(peer?: Peer): Limits {
+    const { store_bytes = 64 * 2 ** 30, ...forEachPeer } = this.config.limits ?? {}
+    const store = Math.min(store_bytes, this.storeCeiling)
+    const defaults = { peer_bytes: store / 2, refusals_per_second: 100, sockets: 2048, subscription_names: 2048 }
+    return { store_bytes: store, ...defaults, ...forEachPeer, ...peer?.limits }
+  }
+
+  #readPeer(id: string, config: PeerConfig): Peer {
+    const bad = (setting: string, problem: string): Refusal => invalidField(`peers."${id}"${setting}`, problem)
+    if (id === this.id) throw bad('', 'is this gateway itself. Remove it.')
+    const card = this.trust.card(id)
+    const stray = this.trust.liveKeys(id, Date.now()).find((key) => !isInside(key.location, config.location))
+    if (stray)
+      throw bad(
+        '.location',
+        `is ${config.location}, but its key ${stray.id} is bound to ${stray.location}. Make them agree.`,
+      )
+    const link = (['push_to', 'pull_from'] as const).find((setting) => config[setting])
+    if (link && !card) throw bad(`.${link}`, `needs the card of ${id}, to check what it signs. Put that card in keys/.`)
+    const [way, second] = (['push_to', 'webhook', 'nats'] as const).filter((setting) => config[setting])
+    if (second) throw bad(`.${second}`, `cannot be combined with ${way}. Keep one way of delivery.`)
+
+    const vouched = this.trust.vouches(this.id, id)
+    if (config.nats?.kind === 'meridian' && (card || !vouched))
+      throw bad(
+        '.nats',
+        `needs a hub without a card, that the card of ${this.id} vouches for: a Meridian bus does not sign.`,
+      )
+    if (config.nats?.kind === 'myelin' && !this.id.startsWith('did:mf:'))
+      throw bad(
+        '.nats',
+        'needs a gateway whose id is a Myelin DID. Run `stampgate init --id did:mf:hub.NAME` in a new folder.',
+      )
+
+    // Only a gateway's card vouches for others, apart from a Myelin hub's.
+    const vouchesForOthers =
+      Boolean(card?.vouches_for?.length) && !this.trust.keys(id).some((key) => key.myelinPrincipal)
+    const gateway = config.gateway ?? (link !== undefined || (vouchesForOthers && !vouched && !way))
+    const peer = { ...config, id, gateway, vouched }
+    if (config.token_sha256) {
+      const other = this.#tokenHolders.get(config.token_sha256)
+      if (other) throw bad('.token_sha256', `is also that of ${other.id}. Give each its own, with \`stampgate token\`.`)
+      this.#tokenHolders.set(config.token_sha256, peer)
+    }
+    return peer
+  }
+
+  #readRoute(route: Config['routes'][number], index: number): Terms['routes'][number] {
+    for (const end of ['from', 'to'] as const) {
+      if (this.peers.has(route[end])) continue
+      const advice =
+        this.peers.size > 0 ? `Did you mean ${closest(route[end], [...this.peers.keys()])}?` : 'Add the peer first.'
+      throw invalidField(`routes.${index}.${end}`, `is ${route[end]}, which is not a peer. ${advice}`)
+    }
+    if (route.from === route.to)
+      throw invalidField(
+        `routes.${index}.to`,
+        'is the same as from, and an envelope never returns to a holder. Name another peer.',
+      )
+    return { ...route, origins: route.origins ?? [route.from, ...(this.trust.card(route.from)?.vouches_for ?? [])] }
+  }
+}
+
+function termsOf({ id, location, clearance, model, gateway, nats, labels }: Peer): PeerTerms {
+  return { id, location, clearance, model, gateway, bus: nats?.kind, labels }
+}

@@ -1,0 +1,50 @@
+// What a runtime's socket must offer, and what is known about each subscriber.
+import type { Bearer } from '../../chain/jwt.js'
+
+/** Sockets are probed once a round, and one that has been silent for longer than a round is dead. */
+export const HEARTBEAT_ROUND_MS = 25_000
+
+export interface Socket {
+  /** Sockets that are sent the same page get the same array, so a runtime may encode it once. */
+  send(frames: readonly string[]): void
+  close(code: number, reason: string): void
+  /** Ends it without waiting for what it has not read. */
+  abort(): void
+  /** The bytes waiting in our memory. Where that cannot be known, all unacknowledged bytes count. */
+  buffered?(): number
+  /** Asks for a sign of life. */
+  probe(): void
+  /** When the last came, or undefined if this socket cannot be expected to give any. */
+  heardAt(): number | undefined
+  /** Keeps the session for after hibernation. */
+  save?(session: Session): void
+}
+
+/** Plain data, under the 16 KiB that a hibernating socket may carry. */
+export interface Session {
+  /** The request's query, until the subscriber has authenticated. */
+  search: string
+  openedAt: number
+  bearer?: Bearer
+  topics?: string[]
+  name?: string
+  /** The last position read for this socket. */
+  position: number
+  /** Where the backlog ends, until the `live` frame has been sent. */
+  backlogEnd?: number
+  /** Envelopes skipped since the last frame. */
+  gap: number
+  /** The position and the size of each unacknowledged envelope. */
+  positions: number[]
+  sizes: number[]
+  unackedBytes: number
+  /** When it last took something off our hands, or was last given something with none waiting. */
+  progressAt: number
+  /** Whether it has ever acknowledged. */
+  proven?: boolean
+}
+
+export function newSession(search: string): Session {
+  const now = Date.now()
+  return { search, openedAt: now, position: 0, gap: 0, positions: [], sizes: [], unackedBytes: 0, progressAt: now }
+}

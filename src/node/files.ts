@@ -1,0 +1,48 @@
+import { closeSync, fsyncSync, openSync, readdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { decodeText } from '../chain/json.js'
+import { Refusal } from '../sovereignty/refusal.js'
+
+const CAUSES: Record<string, string> = {
+  ENOENT: 'It does not exist. Check the path.',
+  EACCES: 'Permission is denied. Run as the user who owns it.',
+  EISDIR: 'It is a folder. Name a file.',
+  ENOTDIR: 'It is not a folder. Check the path.',
+}
+
+/** Runs `step`, and puts the file's name in front of whatever it refuses or the system reports. */
+export function inFile<T>(file: string, step: () => T): T {
+  try {
+    return step()
+  } catch (error) {
+    throw fileError(file, error)
+  }
+}
+
+export function fileError(file: string, error: unknown): unknown {
+  if (error instanceof Refusal) return new Refusal(error.code, `${file}: ${error.message}`, error)
+  const { syscall, code = '', message } = error as NodeJS.ErrnoException
+  return syscall ? new Refusal('file-error', `${file}: ${CAUSES[code] ?? message}`) : error
+}
+
+export function readText(file: string): string {
+  return inFile(file, () => decodeText(readFileSync(file)))
+}
+
+/** The files in a folder with one of these endings, in order. Hidden ones are an editor's or the system's. */
+export function listFiles(folder: string, ending: RegExp): string[] {
+  const names = inFile(folder, () => readdirSync(folder)).filter((name) => ending.test(name) && !name.startsWith('.'))
+  return names.sort().map((name) => join(folder, name))
+}
+
+/** Replaces a file in one step, so that a running gateway never reads half of it. */
+export function writeWhole(file: string, text: string, mode = 0o644): void {
+  inFile(file, () => {
+    const draft = `${file}.${process.pid}.tmp`
+    const descriptor = openSync(draft, 'w', mode)
+    writeFileSync(descriptor, text)
+    fsyncSync(descriptor)
+    closeSync(descriptor)
+    renameSync(draft, file)
+  })
+}

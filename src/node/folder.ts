@@ -1,0 +1,114 @@
+// A gateway's folder: stampgate.toml, keys/, secrets/ and data/.
+import { existsSync, realpathSync } from 'node:fs'
+import { join, resolve } from 'node:path'
+import { parse, TomlError } from 'smol-toml'
+import { type PrivateKey, readPrivateKeys } from '../chain/signer.js'
+import type { Trust } from '../chain/trust.js'
+import { isLoopback } from '../client/http.js'
+import { type Config, readConfig } from '../gateway/config.js'
+import { Setup } from '../gateway/setup.js'
+import { attempt, invalidField, Refusal } from '../sovereignty/refusal.js'
+import { loadCards } from './cards.js'
+import { inFile, listFiles, readText, writeWhole } from './files.js'
+
+export const KEY_FILES = /\.(pem|key)$/i
+
+export class Folder {
+  readonly configFile: string
+  readonly keysDir: string
+  readonly secretsDir: string
+  readonly dataDir: string
+  readonly adminTokenFile: string
+  readonly addressFile: string
+
+  constructor(readonly dir: string) {
+    this.configFile = join(dir, 'stampgate.toml')
+    this.keysDir = join(dir, 'keys')
+    this.secretsDir = join(dir, 'secrets')
+    this.dataDir = join(dir, 'data')
+    this.adminTokenFile = join(this.secretsDir, 'admin.token')
+    this.addressFile = join(this.dataDir, 'running.json')
+  }
+
+  /** A path from the configuration, which is relative to the folder. */
+  path(setting: string): string {
+    return resolve(this.dir, setting)
+  }
+
+  configText(): string {
+    if (existsSync(this.configFile)) return readText(this.configFile)
+    throw new Refusal(
+      'no-folder',
+      `There is no ${this.configFile}. Pass --dir, or make a gateway with \`stampgate init --id acme.gateway --location DE\`.`,
+    )
+  }
+
+  config(text: string = this.configText()): Config {
+    return inFile(this.configFile, () => readConfig(parseToml(text)))
+  }
+
+  trust(): Trust {
+    return loadCards(this.keysDir)
+  }
+
+  /** The Ed25519 keys among the PEM files, where a TLS key may lie too. */
+  privateKeys(): PrivateKey[] {
+    return (existsSync(this.secretsDir) ? listFiles(this.secretsDir, KEY_FILES) : []).flatMap((file) => {
+      const text = readText(file)
+      const keys = attempt(() => readPrivateKeys(text))
+      return keys instanceof Refusal ? [] : keys
+    })
+  }
+
+  adminToken(): string | undefined {
+    return existsSync(this.adminTokenFile) ? readText(this.adminTokenFile).trim() : undefined
+  }
+
+  /** Reads and checks everything. The arguments stand in for what is on disk, so that an edit can be tried first. */
+  setup(text?: string, trust?: Trust): Setup {
+    const config = this.config(text)
+    const cards = trust ?? this.trust()
+    const secrets = { keys: this.privateKeys(), adminToken: this.adminToken() }
+    return inFile(this.configFile, () => new Setup(config, cards, secrets))
+  }
+
+  /** Refuses to listen where credentials and content would cross a network in the clear. */
+  checkListen({ listen, tls, behind_proxy }: Config): void {
+    inFile(this.configFile, () => {
+      if (!isLoopback(listen.host) && !tls && !behind_proxy)
+        throw invalidField(
+          'listen',
+          'is beyond loopback. Add tls = { cert = "…", key = "…" }, or behind_proxy = true if a proxy ends TLS.',
+        )
+    })
+  }
+
+  /** Tells commands where the running gateway answers. */
+  announce(url: string): void {
+    writeWhole(this.addressFile, JSON.stringify({ url, pid: process.pid, dir: realpathSync(this.dir) }))
+  }
+
+  /** The URL of the process that serves this folder now, if one does. */
+  runningAt(): string | undefined {
+    try {
+      const { url, pid, dir } = JSON.parse(readText(this.addressFile)) as { url: string; pid: number; dir: string }
+      return dir === realpathSync(this.dir) && process.kill(pid, 0) ? url : undefined
+    } catch {
+      return undefined
+    }
+  }
+}
+
+export function parseToml(text: string): Record<string, unknown> {
+  try {
+    return parse(text)
+  } catch (error) {
+    if (!(error instanceof TomlError)) throw error
+    // The rest of the parser's message quotes the file, which may hold a password.
+    const cause = error.message.split('\n')[0]?.replace('Invalid TOML document: ', '')
+    throw new Refusal(
+      'malformed',
+      `Line ${error.line}, column ${error.column} is not valid TOML: ${cause}. Text needs straight quotes.`,
+    )
+  }
+}

@@ -1,0 +1,86 @@
+import Database from 'libsql'
+import { Refusal } from '../sovereignty/refusal.js'
+import type { Sql, SqlValue } from '../store/sql.js'
+
+/** The store's driver on Node. */
+export class Sqlite implements Sql {
+  readonly #database: Database.Database
+  readonly #statements = new Map<string, Database.Statement>()
+
+  /** With no file it is a scratch database, which the system removes when it closes. */
+  constructor(file = '') {
+    this.#database = new Database(file)
+    try {
+      this.#database.exec(
+        file ? DURABLE : 'PRAGMA journal_mode = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -32000',
+      )
+    } catch (error) {
+      this.#database.close()
+      const { code, message } = error as { code?: string; message: string }
+      if (code === 'SQLITE_BUSY')
+        throw new Refusal('store-locked', `${file} is in use by another process. Stop that gateway first.`)
+      throw new Refusal(
+        'store-unavailable',
+        `${file} cannot be opened: ${message}. Check the disk, or restore a backup.`,
+      )
+    }
+  }
+
+  all<Row>(query: string, ...values: SqlValue[]): Row[] {
+    return this.#prepared(query).all(values) as Row[]
+  }
+
+  run(query: string, ...values: SqlValue[]): void {
+    try {
+      this.#prepared(query).run(values)
+    } catch (error) {
+      this.#statements.delete(query)
+      throw error
+    }
+  }
+
+  transaction<T>(work: () => T): T {
+    this.run('BEGIN IMMEDIATE')
+    try {
+      const value = work()
+      this.#database.exec('COMMIT')
+      return value
+    } finally {
+      if (this.#database.inTransaction) this.#database.exec('ROLLBACK')
+    }
+  }
+
+  usedBytes(): number {
+    const pages = (name: string): number => this.all<Record<string, number>>(`PRAGMA ${name}`)[0]?.[name] ?? 0
+    return (pages('page_count') - pages('freelist_count')) * 4096
+  }
+
+  scrub(): void {
+    this.#database.exec('PRAGMA wal_checkpoint(TRUNCATE)')
+  }
+
+  /** libsql keeps the file open until its statements are collected, so the journal and the lock are given up first. */
+  close(): void {
+    try {
+      this.#database.exec('PRAGMA journal_mode = DELETE; PRAGMA locking_mode = NORMAL; PRAGMA schema_version')
+    } finally {
+      this.#statements.clear()
+      this.#database.close()
+    }
+  }
+
+  #prepared(query: string): Database.Statement {
+    const statement = this.#statements.get(query) ?? this.#database.prepare(query)
+    this.#statements.set(query, statement)
+    return statement
+  }
+}
+
+/**
+ * The exclusive lock keeps a second process out, and dies with this one. Erasure relies on the page size, on
+ * secure_delete, and on nothing spilling into temporary files.
+ */
+const DURABLE = `
+  PRAGMA locking_mode = EXCLUSIVE; PRAGMA page_size = 4096; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+  PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -32000; PRAGMA wal_autocheckpoint = 4000;
+  BEGIN IMMEDIATE; COMMIT`

@@ -1,0 +1,186 @@
+import type { Link } from '../evidence/entry.js'
+import { attempt, Refusal, reasonOf } from '../sovereignty/refusal.js'
+import { Aliases } from './aliases.js'
+import { Counters } from './counters.js'
+import { Envelopes } from './envelopes.js'
+import { Feeds } from './feeds.js'
+import { Ledger } from './ledger.js'
+import { Names } from './names.js'
+import { migrate, readFact, writeFact } from './schema.js'
+import type { Sql } from './sql.js'
+
+/** Whose store this is. */
+export interface Owner {
+  gateway: string
+  shard: number
+  shards: number
+}
+
+/** How a store was last opened, and whether it has decided on an envelope since it was made. */
+export interface Layout {
+  shards?: number
+  used: boolean
+}
+
+export interface Committed<T> {
+  value: T
+  /** The commit's time, and the ledger's head after it. */
+  at: number
+  head: Link
+}
+
+export interface StoreHooks {
+  /** Runs `step` after whatever else is ready, which is what lets work gather into one commit. */
+  defer(step: () => void): void
+  committed(): void
+  failed(reason: string): void
+}
+
+interface Job {
+  work(now: number): unknown
+  resolve(committed: Committed<unknown>): void
+  reject(error: unknown): void
+}
+
+/** One shard's tables, with one writer and one commit point. */
+export class Store {
+  /** Random, so that a cursor from another store is known for what it is. */
+  readonly id: string
+  readonly counters: Counters
+  readonly ledger: Ledger
+  readonly envelopes: Envelopes
+  readonly feeds: Feeds
+  readonly names: Names
+  readonly aliases: Aliases
+  #jobs: Job[] = []
+  #latest = 0
+  #stale = true
+
+  constructor(
+    readonly sql: Sql,
+    owner: Owner,
+    private readonly hooks: StoreHooks,
+  ) {
+    this.id = claim(sql, owner)
+    this.counters = new Counters(sql)
+    this.ledger = new Ledger(sql)
+    this.envelopes = new Envelopes(sql, this.counters)
+    this.feeds = new Feeds(sql, this.counters)
+    this.names = new Names(sql)
+    this.aliases = new Aliases(sql)
+    this.#load()
+  }
+
+  /** The ledger's time: the clock's, but never earlier than a time already recorded or signed. */
+  now(): number {
+    return Math.max(Date.now(), this.ledger.head.at, this.#latest)
+  }
+
+  /** Promises that no entry will be dated before the time returned. */
+  seal(): number {
+    this.#latest = this.now()
+    return this.#latest
+  }
+
+  /**
+   * Runs `work` in the next shared commit, and resolves once that is durable. `work` may refuse by throwing a Refusal
+   * before it has written anything, which leaves the rest of the commit alone.
+   */
+  commit<T>(work: (now: number) => T): Promise<Committed<T>> {
+    return new Promise((resolve, reject) => {
+      if (this.#jobs.push({ work, resolve, reject } as Job) === 1) this.hooks.defer(() => this.flush())
+    })
+  }
+
+  /** Commits what is waiting, now. */
+  flush(): void {
+    const jobs = this.#jobs
+    if (jobs.length === 0) return
+    this.#jobs = []
+    try {
+      const [at, values] = this.transact((now) => [now, jobs.map(({ work }) => attempt(() => work(now)))] as const)
+      // Committed: a crash from here on loses answers, never envelopes.
+      for (const [index, job] of jobs.entries()) {
+        const value = values[index]
+        if (value instanceof Refusal) job.reject(value)
+        else job.resolve({ value, at, head: this.ledger.head })
+      }
+    } catch (error) {
+      for (const job of jobs) job.reject(error)
+    }
+  }
+
+  /** A commit of its own, at once. */
+  transact<T>(work: (now: number) => T): T {
+    let value: T
+    try {
+      this.#load()
+      value = this.sql.transaction(() => {
+        const result = work(this.now())
+        this.counters.save()
+        return result
+      })
+    } catch (error) {
+      // The commit may have landed or not, so what memory holds is read again from the store.
+      this.#stale = true
+      try {
+        this.#load()
+      } catch {
+        // The next commit tries again before it writes.
+      }
+      if (error instanceof Refusal) throw error
+      this.hooks.failed(reasonOf(error))
+      throw new Refusal('store-unavailable', 'The store cannot be written just now; its disk may be full. Try again.', {
+        retryAfter: 5,
+      })
+    }
+    this.hooks.committed()
+    return value
+  }
+
+  #load(): void {
+    if (!this.#stale) return
+    this.counters.load()
+    this.ledger.load()
+    this.#stale = false
+  }
+}
+
+export function layoutOf(sql: Sql): Layout {
+  migrate(sql)
+  const used = sql.all("SELECT 1 FROM counters WHERE name LIKE 'decision %' LIMIT 1").length > 0
+  return { shards: readFact<Owner>(sql, 'owner')?.shards, used }
+}
+
+/** Refuses a new number of shards if any old one holds data, since topics would move away from their history. */
+export async function checkLayout(
+  shards: number,
+  layoutAt: (shard: number) => Layout | Promise<Layout>,
+): Promise<void> {
+  const before = (await layoutAt(0)).shards ?? shards
+  if (before === shards) return
+  for (let shard = 0; shard < before; shard++) if ((await layoutAt(shard)).used) throw reshard(before, shards)
+}
+
+/** Records the store's owner, and returns the store's id. */
+function claim(sql: Sql, owner: Owner): string {
+  const { used } = layoutOf(sql)
+  const known = readFact<Owner & { id: string }>(sql, 'owner')
+  if (known && known.gateway !== owner.gateway)
+    throw new Refusal(
+      'wrong-store',
+      `The store belongs to ${known.gateway}, not ${owner.gateway}. Put the id back, or start a new folder.`,
+    )
+  if (known?.shards === owner.shards) return known.id
+  if (known && used) throw reshard(known.shards, owner.shards)
+  const id = crypto.randomUUID().slice(0, 8)
+  sql.transaction(() => writeFact(sql, 'owner', { ...owner, id }))
+  return id
+}
+
+function reshard(before: number, after: number): Refusal {
+  return new Refusal(
+    'shards-changed',
+    `The store holds data for shards = ${before}, and cannot be spread over ${after}. Put the setting back, or start a new gateway.`,
+  )
+}

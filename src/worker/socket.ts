@@ -1,0 +1,23 @@
+import type { DurableObjectState, WebSocket } from '@cloudflare/workers-types'
+import type { Socket } from '../gateway/sockets/session.js'
+
+/** A hibernating WebSocket in the shape that a shard expects. */
+export function objectSocket(ws: WebSocket, state: DurableObjectState): Socket {
+  const isOpen = (): boolean => ws.readyState === 1
+  const socket: Socket = {
+    send(frames) {
+      if (isOpen()) for (const frame of frames) ws.send(frame)
+    },
+    close(code, reason) {
+      // Without its session, a socket that lingers is not taken back on waking.
+      ws.serializeAttachment(null)
+      if (isOpen()) ws.close(code, reason)
+    },
+    abort: () => socket.close(1013, 'aborted'),
+    // An object cannot send a protocol ping. A frame at least makes a dead connection fail.
+    probe: () => socket.send(['{"type":"heartbeat"}']),
+    heardAt: () => state.getWebSocketAutoResponseTimestamp(ws)?.getTime(),
+    save: (session) => ws.serializeAttachment(session),
+  }
+  return socket
+}
