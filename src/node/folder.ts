@@ -11,7 +11,7 @@ import { attempt, invalidField, Refusal } from '../sovereignty/refusal.js'
 import { loadCards } from './cards.js'
 import { inFile, listFiles, readText, writeWhole } from './files.js'
 
-export const KEY_FILES = /\.(pem|key)$/i
+const KEY_FILES = /\.(pem|key)$/i
 
 export class Folder {
   readonly configFile: string
@@ -28,6 +28,14 @@ export class Folder {
     this.dataDir = join(dir, 'data')
     this.adminTokenFile = join(this.secretsDir, 'admin.token')
     this.addressFile = join(this.dataDir, 'running.json')
+  }
+
+  storeFile(shard: number): string {
+    return join(this.dataDir, `shard-${shard}.db`)
+  }
+
+  tokenFile(peer: string): string {
+    return join(this.secretsDir, `${fileName(peer)}.token`)
   }
 
   /** A path from the configuration, which is relative to the folder. */
@@ -97,6 +105,11 @@ export class Folder {
       return undefined
     }
   }
+}
+
+/** Windows allows no colon in a file's name. */
+export function fileName(identity: string): string {
+  return process.platform === 'win32' ? identity.replaceAll(':', '~') : identity
 }
 
 export function parseToml(text: string): Record<string, unknown> {

@@ -1,6 +1,5 @@
 // A gateway on Node: its folder, its stores, its port and its brokers.
 import { mkdirSync, rmSync } from 'node:fs'
-import { join } from 'node:path'
 import { createSecureContext } from 'node:tls'
 import type { HttpBindings } from '@hono/node-server'
 import type { Hono } from 'hono'
@@ -39,7 +38,7 @@ export class Service {
     inFile(folder.dataDir, () => mkdirSync(folder.dataDir, { recursive: true, mode: 0o700 }))
     const stores: Sqlite[] = []
     const storeAt = (shard: number): Sqlite => {
-      stores[shard] ??= new Sqlite(join(folder.dataDir, `shard-${shard}.db`))
+      stores[shard] ??= new Sqlite(folder.storeFile(shard))
       return stores[shard]
     }
     try {

@@ -1,0 +1,84 @@
+// How commands reach a gateway's admin API: where it runs, at --url, or in this process if it is stopped.
+import { existsSync } from 'node:fs'
+import type { Command } from 'commander'
+import { endpoint, failureOf, readAnswer, unsafeUrl } from '../client/http.js'
+import type { Folder } from '../node/folder.js'
+import { Service } from '../node/service.js'
+import { invalidField, Refusal, reasonOf } from '../sovereignty/refusal.js'
+import { folderOf } from './options.js'
+
+export type Query = Record<string, string | undefined>
+
+export class Admin {
+  constructor(
+    private readonly send: (url: URL, init: RequestInit) => Response | Promise<Response>,
+    private readonly url: string,
+    private readonly token: string,
+  ) {}
+
+  static at(url: string, folder: Folder): Admin {
+    const unsafe = unsafeUrl(url)
+    if (unsafe) throw invalidField('--url', unsafe)
+    const send = (target: URL, init: RequestInit): Promise<Response> =>
+      fetch(target, { ...init, redirect: 'manual' }).catch((error: unknown) => Promise.reject(unreachable(url, error)))
+    return new Admin(send, url, adminToken(folder))
+  }
+
+  async call(method: string, path: string, query: Query = {}, body?: string): Promise<Response> {
+    const url = endpoint(this.url, `/admin/${path}`)
+    for (const [name, value] of Object.entries(query)) if (value !== undefined) url.searchParams.set(name, value)
+    const response = await this.send(url, { method, body, headers: { authorization: `Bearer ${this.token}` } })
+    if (!response.ok) throw failureOf(response, await readAnswer(response))
+    return response
+  }
+
+  async json<T>(method: string, path: string, query?: Query, body?: string): Promise<T> {
+    return (await (await this.call(method, path, query, body)).json()) as T
+  }
+}
+
+export function withUrlFlag(command: Command): Command {
+  return command.option(
+    '--url <url>',
+    'a gateway that runs elsewhere; its token is STAMPGATE_ADMIN_TOKEN or secrets/admin.token',
+  )
+}
+
+export async function withAdmin<T>(command: Command, work: (admin: Admin) => Promise<T>, mustRun = false): Promise<T> {
+  const folder = folderOf(command)
+  const url = command.opts<{ url?: string }>().url ?? folder.runningAt()
+  if (url) return work(Admin.at(url, folder))
+  folder.configText()
+  if (mustRun || !existsSync(folder.storeFile(0))) throw notRunning(folder)
+  const service = await Service.open(folder, () => undefined)
+  try {
+    return await work(
+      new Admin((target, init) => service.app.request(target.href, init), 'http://localhost', adminToken(folder)),
+    )
+  } finally {
+    await service.stop()
+  }
+}
+
+export function notRunning(folder: Folder): Refusal {
+  return new Refusal(
+    'not-running',
+    `No gateway is running in ${folder.dir}. Start it with \`stampgate serve\`, or pass --url.`,
+  )
+}
+
+export function unreachable(url: string, error: unknown): Refusal {
+  return new Refusal(
+    'unreachable',
+    `Nothing answers at ${url} (${reasonOf(error)}). Check the URL, and that the gateway is running.`,
+  )
+}
+
+function adminToken(folder: Folder): string {
+  const token = process.env.STAMPGATE_ADMIN_TOKEN ?? folder.adminToken()
+  if (token) return token
+  throw new Refusal(
+    'unauthenticated',
+    `There is no ${folder.adminTokenFile}. Pass --dir, or set STAMPGATE_ADMIN_TOKEN.`,
+  )
+}

@@ -1,0 +1,53 @@
+// For which times a gateway's whole ledger is at hand. Only there does the lack of an entry prove anything.
+import type { Opening } from '../../evidence/export.js'
+import type { Part } from './casebook.js'
+
+/** From the ledger's first entry. */
+export const BEGINNING = -1
+
+export type Span = [since: number, until: number]
+
+export interface Coverage {
+  gateway: string
+  spans: Span[]
+  missingShards: number[]
+}
+
+export function coverageOf(parts: Part[]): Coverage[] {
+  const ledgers = parts.flatMap(({ ledger }) =>
+    ledger?.opening ? [{ ...ledger.opening, sound: ledger.intact && ledger.head !== undefined }] : [],
+  )
+  return [...new Set(ledgers.map(({ gateway }) => gateway))].map((gateway) => {
+    const own = ledgers.filter((ledger) => ledger.gateway === gateway)
+    const shards = Array.from({ length: Math.max(...own.map((ledger) => ledger.shards)) }, (_, shard) => shard)
+    const spansOf = (shard: number): Span[] =>
+      union(own.filter((ledger) => ledger.shard === shard && ledger.sound).map(spanOf))
+    // A shard that is given only for some other period is missing from this one.
+    const overlaps = (a: Opening, b: Opening): boolean => spanOf(a)[0] <= spanOf(b)[1] && spanOf(b)[0] <= spanOf(a)[1]
+    const isMissing = (shard: number): boolean =>
+      own.some(
+        (a) => a.shard !== shard && !own.some((b) => b.shard === shard && (overlaps(a, b) || a.since === b.since)),
+      )
+    return { gateway, spans: shards.map(spansOf).reduce(intersection), missingShards: shards.filter(isMissing) }
+  })
+}
+
+function spanOf({ since, until }: Opening): Span {
+  return [since === undefined ? BEGINNING : Date.parse(since), Date.parse(until)]
+}
+
+function union(spans: Span[]): Span[] {
+  const merged: Span[] = []
+  for (const [since, until] of spans.toSorted((a, b) => a[0] - b[0])) {
+    const last = merged.at(-1)
+    if (last && since <= last[1]) last[1] = Math.max(last[1], until)
+    else merged.push([since, until])
+  }
+  return merged
+}
+
+function intersection(left: Span[], right: Span[]): Span[] {
+  return left
+    .flatMap((a) => right.map((b): Span => [Math.max(a[0], b[0]), Math.min(a[1], b[1])]))
+    .filter(([since, until]) => since < until)
+}

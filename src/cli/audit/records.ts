@@ -1,0 +1,142 @@
+// Cuts a saved file into records as it streams in: JSON Lines, or an array, or JSON spread over many lines.
+import { MAX_ENCODED_BYTES, tooLarge } from '../../envelope/decode.js'
+import { Refusal } from '../../sovereignty/refusal.js'
+
+const LIMIT = MAX_ENCODED_BYTES.json
+const PEEK_BYTES = 65_536
+const [NEWLINE, QUOTE, COMMA, BACKSLASH] = [0x0a, 0x22, 0x2c, 0x5c]
+const [OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT] = [0x5b, 0x5d, 0x7b, 0x7d]
+
+export interface RawRecord {
+  /** Where it starts, from 1. */
+  line: number
+  bytes: Buffer | Refusal
+}
+
+/** Yields the records that each chunk completes. */
+export async function* records(chunks: AsyncIterable<Buffer>): AsyncGenerator<RawRecord[]> {
+  let start = Buffer.alloc(0)
+  let splitter: Splitter | undefined
+  const begin = (): RawRecord[] => {
+    const bytes = start.subarray(start.subarray(0, 3).toString() === '\ufeff' ? 3 : 0)
+    splitter = isSpreadOut(bytes) ? new Values() : new Lines()
+    return splitter.push(bytes)
+  }
+  for await (const chunk of chunks) {
+    if (splitter) yield splitter.push(chunk)
+    else {
+      start = Buffer.concat([start, chunk])
+      if (start.length >= PEEK_BYTES || /\S.*\n\s*\S.*\n/.test(start.toString('latin1'))) yield begin()
+    }
+  }
+  if (!splitter) yield begin()
+  yield (splitter as Splitter | undefined)?.end() ?? []
+}
+
+/** A first line that is not whole is a damaged one if the second starts a record of its own. */
+function isSpreadOut(start: Buffer): boolean {
+  const [first = '', second] = start
+    .toString('latin1')
+    .trimStart()
+    .split(/\r?\n(?:[ \t\r]*\n)*/, 2)
+  return first.startsWith('[') || (first.startsWith('{') && Boolean(second) && !second?.trimStart().startsWith('{'))
+}
+
+abstract class Splitter {
+  protected line = 1
+  #parts: Buffer[] = []
+  #size = 0
+
+  abstract push(chunk: Buffer): RawRecord[]
+  abstract end(): RawRecord[]
+
+  /** Past the limit, bytes are counted and not kept. */
+  protected keep(part: Buffer): void {
+    this.#size += part.length
+    if (this.#size <= LIMIT) this.#parts.push(part)
+  }
+
+  protected take(line: number): RawRecord[] {
+    const bytes = this.#size > LIMIT ? tooLarge(LIMIT) : Buffer.concat(this.#parts)
+    this.#parts = []
+    this.#size = 0
+    return bytes instanceof Buffer && bytes.every(isSpace) ? [] : [{ line, bytes }]
+  }
+}
+
+class Lines extends Splitter {
+  push(chunk: Buffer): RawRecord[] {
+    const found: RawRecord[] = []
+    let start = 0
+    for (let end = chunk.indexOf(NEWLINE); end >= 0; end = chunk.indexOf(NEWLINE, start)) {
+      this.keep(chunk.subarray(start, end))
+      found.push(...this.take(this.line++))
+      start = end + 1
+    }
+    this.keep(chunk.subarray(start))
+    return found
+  }
+
+  end(): RawRecord[] {
+    return this.take(this.line)
+  }
+}
+
+/** Each value at the top, or in an array at the top. It only finds their ends; the parser judges them. */
+class Values extends Splitter {
+  #startLine?: number
+  #depth = 0
+  #inArray = false
+  #inString = false
+  #escaped = false
+
+  push(chunk: Buffer): RawRecord[] {
+    const found: RawRecord[] = []
+    let start = 0
+    for (let i = 0; i < chunk.length; i++) {
+      const byte = chunk[i] as number
+      if (this.#startLine === undefined && !this.#isPunctuation(byte)) {
+        this.#startLine = this.line
+        start = i
+      }
+      if (this.#startLine !== undefined && this.#endsValue(byte)) {
+        this.keep(chunk.subarray(start, i + 1))
+        found.push(...this.take(this.#startLine))
+        this.#startLine = undefined
+      }
+      if (byte === NEWLINE) this.line++
+    }
+    if (this.#startLine !== undefined) this.keep(chunk.subarray(start))
+    return found
+  }
+
+  end(): RawRecord[] {
+    if (this.#startLine !== undefined) return this.take(this.#startLine)
+    return this.#inArray
+      ? [{ line: this.line, bytes: new Refusal('malformed', 'The array is cut off. Get the whole file.') }]
+      : []
+  }
+
+  #isPunctuation(byte: number): boolean {
+    if (byte !== (this.#inArray ? CLOSE_ARRAY : OPEN_ARRAY)) return isSpace(byte) || (this.#inArray && byte === COMMA)
+    this.#inArray = !this.#inArray
+    return true
+  }
+
+  #endsValue(byte: number): boolean {
+    if (this.#inString) {
+      this.#inString = byte !== NEWLINE && (this.#escaped || byte !== QUOTE)
+      this.#escaped = !this.#escaped && byte === BACKSLASH
+    } else if (byte === QUOTE) this.#inString = true
+    else if (byte === OPEN_OBJECT || byte === OPEN_ARRAY) this.#depth++
+    else if (byte === CLOSE_OBJECT || byte === CLOSE_ARRAY) {
+      this.#depth = Math.max(this.#depth - 1, 0)
+      return this.#depth === 0
+    }
+    return this.#depth === 0 && !this.#inString && (byte === NEWLINE || byte === COMMA)
+  }
+}
+
+function isSpace(byte: number): boolean {
+  return byte === 0x20 || byte === NEWLINE || byte === 0x0d || byte === 0x09
+}

@@ -1,0 +1,127 @@
+import { appendFileSync, existsSync } from 'node:fs'
+import { join } from 'node:path'
+import type { Command } from 'commander'
+import { IDENTITY, organisationOf } from '../../chain/identity.js'
+import { readText } from '../../node/files.js'
+import type { Folder } from '../../node/folder.js'
+import { MODELS } from '../../sovereignty/policy.js'
+import { Refusal } from '../../sovereignty/refusal.js'
+import { Change, randomToken } from '../change.js'
+import { asCount, asIdentity, asIdentityPatterns, asPlace, asWord, folderOf } from '../options.js'
+import { say, shellWord, withExample } from '../terminal.js'
+
+export interface InitOptions {
+  id: string
+  location: string
+  listen?: string
+  vouchesFor?: string[]
+  hub?: string
+  hubLocation?: string
+  hubModel?: string
+  behindProxy?: boolean
+  edgeResidency?: string
+  shards?: number
+}
+
+export function addInit(program: Command): void {
+  const command = program
+    .command('init')
+    .description('make a gateway in the folder: its key, its card, its settings, and a first hub with a token')
+    .requiredOption('--id <id>', "the gateway's identity, such as acme.gateway", asIdentity)
+    .requiredOption('--location <place>', 'where it runs: a country code such as DE, or EU, EEA or any', asPlace)
+    .option('--listen <host:port>', 'where it listens (default: 127.0.0.1:8787)')
+    .option('--behind-proxy', 'allow listening beyond loopback, because a proxy in front ends TLS')
+    .option(
+      '--vouches-for <patterns>',
+      'the hubs that it may sign for (default: its own organisation, such as acme.*)',
+      asIdentityPatterns,
+    )
+    .option('--hub <id>', "the first hub's identity (default: such as acme.hub)", asIdentity)
+    .option('--hub-location <place>', "where that hub runs (default: the gateway's location)", asPlace)
+    .option(
+      '--hub-model <model>',
+      'the class of AI model that reads from that hub: none, local or frontier (the default)',
+      asWord(MODELS),
+    )
+    .option(
+      '--edge-residency <kind>',
+      'for Cloudflare: regional-services or storage-only',
+      asWord(['regional-services', 'storage-only']),
+    )
+    .option('--shards <count>', 'for Cloudflare: how many objects to spread over', asCount)
+    .action(async (options: InitOptions) => {
+      const folder = folderOf(command)
+      const hub = await init(folder, options)
+      const stampgate = `stampgate${folder.dir === '.' ? '' : ` --dir ${shellWord(folder.dir)}`}`
+      say(
+        `Made ${options.id}, located in ${options.location}, in ${folder.dir}`,
+        ...(hub
+          ? [`Its first hub is ${hub.id}, with the token ${hub.token}`, `(kept in ${folder.tokenFile(hub.id)})`]
+          : []),
+        '',
+        'Next:',
+        `  ${stampgate} card --out ${options.id}.card.json    # send this to your partner`,
+        `  ${stampgate} peer add THEIR.card.json --clearance internal --push-to https://THEIR-GATEWAY`,
+        `  ${stampgate} route add --from ${hub?.id ?? 'HUB'} --to THEIR.gateway --topics 'trades.>'`,
+        `  ${stampgate} serve`,
+      )
+    })
+  withExample(command, 'stampgate init --id acme.gateway --location DE')
+}
+
+/** Returns the first hub, unless the gateway vouches for no name to give one. */
+export async function init(folder: Folder, options: InitOptions): Promise<{ id: string; token: string } | undefined> {
+  const { id, location, listen = '127.0.0.1:8787', behindProxy, edgeResidency, shards } = options
+  if (
+    existsSync(folder.configFile) ||
+    existsSync(folder.adminTokenFile) ||
+    (existsSync(folder.keysDir) && folder.trust().card(id))
+  )
+    throw new Refusal(
+      'folder-in-use',
+      `${folder.dir} holds a gateway already, and nothing was changed. Pass --dir to make another.`,
+    )
+  const vouches_for = options.vouchesFor ?? [organisationOf(id) ?? []].flat()
+  if (vouches_for.length === 0)
+    throw new Refusal(
+      'invalid-field',
+      `${id} does not show an organisation. Name the hubs that it signs for, with --vouches-for.`,
+    )
+
+  const settings = [
+    `id = "${id}"`,
+    `listen = ${JSON.stringify(listen)}`,
+    behindProxy && 'behind_proxy = true',
+    'retention = "7d"  # content is kept this long after its last delivery, and never past its ttl',
+    edgeResidency && `edge_residency = "${edgeResidency}"`,
+    shards && `shards = ${shards}`,
+  ]
+  const change = new Change(folder, settings.filter(Boolean).join('\n'))
+  change.putCard({ id, keys: [change.newKey(id, location, Date.now()).entry], vouches_for })
+  change.putSecret(folder.adminTokenFile, `${randomToken()}\n`)
+
+  const hubId =
+    options.hub ??
+    vouches_for.map((pattern) => pattern.replace(/\*$/, 'hub')).find((name) => name !== id && IDENTITY.test(name))
+  const hub = hubId ? { id: hubId, ...change.newToken(hubId) } : undefined
+  if (hub)
+    change.toml.append(`[peers."${hub.id}"]`, {
+      location: options.hubLocation ?? location,
+      clearance: 'restricted',
+      model: options.hubModel ?? 'frontier',
+      token_sha256: hub.token_sha256,
+    })
+  folder.checkListen(change.preview().config)
+  await change.apply()
+  ignoreInGit(folder)
+  return hub
+}
+
+function ignoreInGit({ dir }: Folder): void {
+  const file = join(dir, '.gitignore')
+  const present = existsSync(file) ? readText(file) : ''
+  const missing = ['secrets/', 'data/', '/worker/', '.wrangler/'].filter(
+    (line) => !present.split(/\r?\n/).includes(line),
+  )
+  if (missing.length > 0) appendFileSync(file, `${/[^\n]$/.test(present) ? '\n' : ''}${missing.join('\n')}\n`)
+}

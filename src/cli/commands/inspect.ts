@@ -1,0 +1,135 @@
+// Commands that ask a gateway how it is doing, and about one envelope.
+import type { Command } from 'commander'
+import { isoTime } from '../../chain/time.js'
+import { readTrail } from '../../envelope/decode.js'
+import type { Proof } from '../../evidence/export.js'
+import type { Status } from '../../gateway/status.js'
+import type { Trace } from '../../gateway/trace.js'
+import { writeWhole } from '../../node/files.js'
+import { Refusal } from '../../sovereignty/refusal.js'
+import { withAdmin, withUrlFlag } from '../admin.js'
+import { asIdentity, asTime } from '../options.js'
+import { columns, plural, policyLine, say, tell, trailLines, withExample } from '../terminal.js'
+
+export function addStatus(program: Command): void {
+  const command = withUrlFlag(program.command('status'))
+    .description("show each peer's backlog, parked envelopes and links")
+    .option('--json', 'print JSON')
+    .action(async ({ json }: { json?: boolean }) => {
+      const status = await withAdmin(command, (admin) => admin.json<Status>('GET', 'status'), true)
+      say(...(json ? [JSON.stringify(status)] : statusLines(status)))
+    })
+  withExample(command, 'stampgate status')
+}
+
+export function addTrace(program: Command): void {
+  const command = withUrlFlag(program.command('trace'))
+    .description('show what became of an envelope')
+    .argument('<message-id>')
+    .option('--proof [file]', 'write a small proof for verify-chain, to standard output if no file is named')
+    .option('--to <peer>', 'with --proof: only of the delivery to this peer', asIdentity)
+    .option('--json', 'print JSON')
+    .action(async (message_id: string, flags: { proof?: string | true; to?: string; json?: boolean }) => {
+      const { traces } = await withAdmin(command, (admin) =>
+        admin.json<{ traces: Trace[] }>('GET', 'trace', { message_id }),
+      )
+      if (traces.length === 0)
+        throw new Refusal(
+          'not-found',
+          `No envelope with the message id ${message_id} is on record. One that was not authentic leaves no id.`,
+        )
+      const print = flags.proof === true ? tell : say
+      print(...(flags.json ? [JSON.stringify(traces)] : traces.flatMap(traceLines)))
+      if (!flags.proof) return
+      const lines = proofsIn(traces, flags.to).map((proof) => JSON.stringify(proof))
+      if (flags.proof === true) return say(...lines)
+      writeWhole(flags.proof, `${lines.join('\n')}\n`)
+      tell(`Wrote ${flags.proof}`)
+    })
+  withExample(command, 'stampgate trace 5b1f0c1e-7a52-4d0b-9c57-08d2b6a1f505 --proof proof.json')
+}
+
+export function addRedrive(program: Command): void {
+  const command = withUrlFlag(program.command('redrive'))
+    .description('send parked envelopes again')
+    .option('--peer <id>', 'only those for this peer', asIdentity)
+    .option('--digest <digest>', 'only this envelope')
+    .option('--since <time>', 'also replay what was delivered from this time on, while its content is held', asTime)
+    .action(async ({ peer, digest, since }: { peer?: string; digest?: string; since?: number }) => {
+      const query = { peer, digest: digest?.toLowerCase(), since: since === undefined ? undefined : isoTime(since) }
+      const { redriven } = await withAdmin(command, (admin) =>
+        admin.json<{ redriven: number }>('POST', 'redrive', query),
+      )
+      say(`Queued ${plural(redriven, 'envelope')} again.`)
+    })
+  withExample(command, 'stampgate redrive --peer globex.gateway')
+}
+
+function statusLines({ gateway, location, shards, store_bytes, ledger_entries, decisions, peers }: Status): string[] {
+  const rows = peers.map((peer) => [
+    ...[
+      peer.id,
+      peer.location,
+      peer.backlog,
+      peer.backlog > 0 ? `${Math.round(peer.oldest_age_seconds)} s` : '-',
+      peer.parked,
+      peer.delivered,
+    ],
+    ...[
+      peer.expired_undelivered,
+      peer.sockets,
+      peer.clock_drift_seconds === undefined ? '-' : `${peer.clock_drift_seconds} s`,
+    ],
+    peer.links.map(({ via, state }) => `${via} ${state}`).join(', '),
+  ])
+  return [
+    `${gateway} in ${location}: ${plural(shards, 'shard')}, ${(store_bytes / 1e6).toFixed(1)} MB stored, ${plural(ledger_entries, 'ledger entry', 'ledger entries')}`,
+    `Decisions: ${
+      Object.entries(decisions)
+        .map(([name, count]) => `${count} ${name}`)
+        .join(', ') || 'none yet'
+    }`,
+    '',
+    ...columns([
+      ['PEER', 'IN', 'BACKLOG', 'OLDEST', 'PARKED', 'DELIVERED', 'EXPIRED', 'SOCKETS', 'DRIFT', 'LINKS'],
+      ...rows,
+    ]),
+    ...peers.flatMap(({ id, links }) => links.flatMap(({ via, error }) => (error ? [`${id} ${via}: ${error}`] : []))),
+    ...peers.flatMap(({ id, dropped }) =>
+      dropped > 0 ? [`${id}: ${plural(dropped, 'message')} dropped on core NATS`] : [],
+    ),
+  ]
+}
+
+function traceLines(trace: Trace): string[] {
+  const stamps = (proof?: Proof): string[] => (proof ? trailLines(readTrail(proof, proof.signed_by).hops) : [])
+  return [
+    `${trace.message_id} on ${trace.topic}: ${trace.status} from ${trace.from.join(' and ')}${trace.code ? ` (${trace.code})` : ''}`,
+    `  digest ${trace.digest}`,
+    `  ${policyLine(trace.policy)}`,
+    ...(trace.destinations.length === 0 ? stamps(trace.proof) : []),
+    ...trace.destinations.flatMap(({ peer, state, code, at, proof }) => [
+      `  ${peer}: ${state}${code ? ` (${code})` : ''} at ${at}${proof?.receipt ? ', with its signed receipt' : ''}`,
+      ...stamps(proof),
+    ]),
+    ...trace.withheld.map(({ peer, code }) => `  ${peer}: withheld (${code})`),
+    ...(trace.erased_at ? [`  content erased at ${trace.erased_at}`] : []),
+  ]
+}
+
+/** Two origins may use one id, and a proof must hold no other envelope's header. */
+function proofsIn(traces: Trace[], to?: string): Proof[] {
+  const accepted = traces.filter(
+    ({ status, destinations }) => status === 'accepted' && (!to || destinations.some(({ peer }) => peer === to)),
+  )
+  const [trace = to ? undefined : traces[0], other] = accepted
+  if (other)
+    throw new Refusal('id-conflict', 'Several envelopes have this id. Narrow it with --to, or use a ledger export.')
+  const chosen = trace?.destinations.length ? trace.destinations.filter(({ peer }) => (to ?? peer) === peer) : [trace]
+  const proofs = chosen.flatMap((each) => each?.proof ?? [])
+  if (proofs.length > 0) return proofs
+  throw new Refusal(
+    'not-found',
+    trace ? 'Its entries have been pruned. Use the export that was made before.' : `It was not released to ${to}.`,
+  )
+}

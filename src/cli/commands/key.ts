@@ -1,0 +1,126 @@
+import { type Command, Option } from 'commander'
+import { type Card, cardKeyId } from '../../chain/cards.js'
+import { signJwt } from '../../chain/jwt.js'
+import { currentSigner } from '../../chain/signer.js'
+import { isoTime } from '../../chain/time.js'
+import { isCurrent } from '../../chain/trust.js'
+import { Refusal } from '../../sovereignty/refusal.js'
+import { Change, peerNamed } from '../change.js'
+import { asIdentity, asPlace, asSeconds, asTime, folderOf } from '../options.js'
+import { describeCards } from '../partner.js'
+import { say, tell, withExample } from '../terminal.js'
+
+const SEND_CARD = 'Run `stampgate card`, and have each partner take the file with `stampgate peer update FILE`'
+
+interface RotateFlags {
+  in: number
+  at?: number
+  now?: boolean
+  location?: string
+  id?: string
+}
+
+export function addKey(program: Command): void {
+  const key = withExample(
+    program.command('key').description('list, rotate and revoke keys'),
+    'stampgate key rotate --in 7d',
+  )
+
+  const list = key.command('list').description('show every card and its keys')
+  withExample(
+    list.action(() => say(...describeCards(folderOf(list).trust().cards))),
+    'stampgate key list',
+  )
+
+  const rotate = key
+    .command('rotate')
+    .description('put a new key on the card now, and switch to it later, once partners have the card')
+    .addOption(new Option('--in <duration>', 'switch after this long').argParser(asSeconds).default(86_400, '24h'))
+    .addOption(new Option('--at <time>', 'switch at this time').argParser(asTime).conflicts('in'))
+    .addOption(new Option('--now', 'switch at once; links wait until partners have the card').conflicts(['in', 'at']))
+    .option('--location <place>', 'where the new key is bound to, if the gateway is moving', asPlace)
+    .option('--id <id>', "rotate this hub's key, not the gateway's", asIdentity)
+    .action(async (flags: RotateFlags) => {
+      const change = new Change(folderOf(rotate))
+      const setup = change.folder.setup()
+      const card =
+        flags.id && flags.id !== setup.id
+          ? peerNamed(setup, flags.id).vouched && setup.trust.card(flags.id)
+          : setup.trust.card(setup.id)
+      if (!card)
+        throw new Refusal(
+          'invalid-field',
+          `${flags.id} is not a signing hub of ours. Only its owner can rotate its key.`,
+        )
+      // A millisecond on, so that a stamp made this instant is still inside the old key's life.
+      const at = flags.at ?? Date.now() + (flags.now ? 1 : flags.in * 1000)
+      if (at < Date.now())
+        throw new Refusal(
+          'invalid-field',
+          '--at is in the past, which would void stamps made since. Give a later time.',
+        )
+      const fresh = change.newKey(card.id, flags.location ?? locationOf(card), at)
+      const retired = card.keys.map((old) =>
+        old.not_after && Date.parse(old.not_after) <= at ? old : { ...old, not_after: isoTime(at) },
+      )
+      change.putCard({ ...card, keys: [...retired, fresh.entry] })
+      await change.apply()
+      say(`${card.id} switches to key ${fresh.keyId} (${fresh.file}) at ${isoTime(at)}.`, `${SEND_CARD} before then.`)
+    })
+  withExample(rotate, 'stampgate key rotate --at 2027-02-01T09:00:00Z')
+
+  const revoke = key
+    .command('revoke')
+    .description("revoke a key that may have been stolen, ours or a partner's; ours is replaced at once")
+    .argument('<key-id>', 'see `stampgate key list`')
+    .option('--at <time>', 'when it may have been stolen; default: now', asTime)
+    .action(async (typed: string, flags: { at?: number }) => {
+      const change = new Change(folderOf(revoke))
+      const { id, trust } = change.folder.setup()
+      const keyId = typed.trim().toLowerCase()
+      const now = Date.now()
+      const owners = trust.cards.filter((card) => trust.key(card.id, keyId))
+      if (owners.length === 0)
+        throw new Refusal('unknown-key', `No card has the key ${keyId}. See \`stampgate key list\`.`)
+      const lines = owners.map((card) => {
+        const revoked_at = isoTime(Math.min(flags.at ?? now, now, trust.key(card.id, keyId)?.revokedAt ?? now))
+        const keys = card.keys.map((each) => (cardKeyId(each) === keyId ? { ...each, revoked_at } : each))
+        const isLeftWithout =
+          card.id === id && !trust.keys(id).some((other) => other.id !== keyId && isCurrent(other, now))
+        const fresh = isLeftWithout ? change.newKey(id, locationOf(card), now) : undefined
+        change.putCard({ ...card, keys: fresh ? [...keys, fresh.entry] : keys })
+        return `Revoked key ${keyId} of ${card.id}.${fresh ? ` It now signs with key ${fresh.keyId}.` : ''}${card.id === id ? ` ${SEND_CARD}.` : ''}`
+      })
+      await change.apply()
+      say(...lines)
+    })
+  withExample(revoke, 'stampgate key revoke 1d5c3c9c16d1443a')
+}
+
+export function addToken(program: Command): void {
+  const command = program
+    .command('token')
+    .description('print a new token for a peer, which replaces its old one')
+    .argument('<peer>')
+    .option('--jwt', 'for a hub whose key is in secrets/: print a JWT that lasts five minutes, and change nothing')
+    .option('--subscribe-only', 'with --jwt: one that cannot publish, for a browser')
+    .action(async (name: string, flags: { jwt?: boolean; subscribeOnly?: boolean }) => {
+      const change = new Change(folderOf(command))
+      const setup = change.folder.setup()
+      const { id } = peerNamed(setup, name)
+      if (flags.jwt || flags.subscribeOnly) {
+        const signer = currentSigner(id, change.folder.privateKeys(), setup.trust, Date.now())
+        return say(signJwt(signer, setup.id, flags.subscribeOnly ? 'subscribe' : undefined))
+      }
+      const { token, token_sha256 } = change.newToken(id)
+      change.toml.setInPeer(id, { token_sha256 })
+      await change.apply()
+      tell(`Any earlier token of ${id} no longer works. This one is kept in ${change.folder.tokenFile(id)}.`)
+      say(token)
+    })
+  withExample(command, 'stampgate token acme.hub')
+}
+
+function locationOf({ keys }: Card): string {
+  return keys.at(-1)?.location ?? 'any'
+}

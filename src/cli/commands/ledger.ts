@@ -1,0 +1,102 @@
+import { createReadStream, createWriteStream, renameSync, rmSync } from 'node:fs'
+import { pipeline } from 'node:stream/promises'
+import type { Command } from 'commander'
+import { isoTime } from '../../chain/time.js'
+import type { Trust } from '../../chain/trust.js'
+import type { Head } from '../../evidence/export.js'
+import type { Period } from '../../gateway/export.js'
+import type { Status } from '../../gateway/status.js'
+import { fileError } from '../../node/files.js'
+import { Refusal } from '../../sovereignty/refusal.js'
+import { type Admin, withAdmin, withUrlFlag } from '../admin.js'
+import { Auditor } from '../audit/auditor.js'
+import { placeOf } from '../audit/finding.js'
+import { Tally } from '../audit/summary.js'
+import { asEndTime, asTime, folderOf } from '../options.js'
+import { Progress } from '../progress.js'
+import { plural, say, tell, withExample } from '../terminal.js'
+
+const HEAD_MARK = '\n{"type":"head"'
+
+export function addLedger(program: Command): void {
+  const ledger = withExample(
+    program.command('ledger').description('export and prune the ledger'),
+    'stampgate ledger export --out acme.jsonl',
+  )
+
+  const exporting = withUrlFlag(ledger.command('export'))
+    .description('write the ledger as JSON Lines with a signed head, for verify-chain')
+    .option('--out <file>', 'default: standard output')
+    .option('--since <time>', 'from this day or time', asTime)
+    .option('--until <time>', 'through this day, or before this time', asEndTime)
+    .action(async ({ out, since, until }: Period & { out?: string }) => {
+      await withAdmin(exporting, (admin) => exportLedger(admin, { since, until }, out))
+      if (out) tell(`Wrote ${out}`)
+    })
+  withExample(exporting, 'stampgate ledger export --since 2026-10-01 --until 2026-12-31 --out acme-q4.jsonl')
+
+  const prune = withUrlFlag(ledger.command('prune'))
+    .description('drop the oldest entries, after checking that an export holds them; keep that export')
+    .argument('<export>', 'an export that starts where the ledger does')
+    .action(async (file: string) => {
+      const heads = await soundHeads(file, folderOf(prune).trust())
+      let count = 0
+      await withAdmin(prune, async (admin) => {
+        for (const head of heads)
+          count += (await admin.json<{ pruned: number }>('POST', 'prune', {}, JSON.stringify(head))).pruned
+      })
+      say(`Pruned ${plural(count, 'entry', 'entries')}. ${file} is now their only record: keep it.`)
+    })
+  withExample(prune, 'stampgate ledger export --until 2026-12-31 --out 2026.jsonl && stampgate ledger prune 2026.jsonl')
+}
+
+/** A file appears under its name only when it is whole. */
+export async function exportLedger(admin: Admin, { since, until }: Period, out?: string): Promise<void> {
+  const { shards, ledger_entries } = await admin.json<Status>('GET', 'status')
+  const query = {
+    since: since === undefined ? undefined : isoTime(since),
+    until: until === undefined ? undefined : isoTime(until),
+  }
+  const response = await admin.call('GET', 'ledger', query)
+  const progress = new Progress('Exporting', ledger_entries)
+  async function* checked(): AsyncGenerator<Uint8Array> {
+    let heads = 0
+    let tail = ''
+    for await (const chunk of response.body ?? []) {
+      const text = tail + Buffer.from(chunk).toString('latin1')
+      heads += text.split(HEAD_MARK).length - 1
+      tail = text.slice(1 - HEAD_MARK.length)
+      progress.advance(text.split('\n').length - tail.split('\n').length)
+      yield chunk
+    }
+    if (heads !== shards || !tail.endsWith('\n'))
+      throw new Refusal('head-missing', 'The export broke off before its end. Export again.')
+  }
+  const draft = `${out}.${process.pid}.tmp`
+  try {
+    await pipeline(checked(), out ? createWriteStream(draft, { flush: true }) : process.stdout, { end: Boolean(out) })
+    if (out) renameSync(draft, out)
+  } catch (error) {
+    throw fileError(out ?? 'standard output', error)
+  } finally {
+    progress.clear()
+    if (out) rmSync(draft, { force: true })
+  }
+}
+
+/** What matters here is that the copy is whole. What its entries say is for an auditor to judge. */
+async function soundHeads(file: string, trust: Trust): Promise<Head[]> {
+  const tally = new Tally()
+  const auditor = new Auditor(trust, (finding) => tally.add(finding))
+  try {
+    await auditor.read(file, createReadStream(file))
+  } finally {
+    auditor.book.close()
+  }
+  const ledgers = auditor.book.parts.flatMap(({ ledger }) => ledger ?? [])
+  const heads = ledgers.flatMap(({ head, intact }) => (intact && head ? [head] : []))
+  if (heads.length > 0 && heads.length === ledgers.length) return heads
+  const [first] = tally.failures
+  const cause = first ? `${placeOf(first)}: ${first.fault?.message}` : `${file} is not a ledger export.`
+  throw new Refusal('export-mismatch', `${cause} Nothing was pruned.`)
+}

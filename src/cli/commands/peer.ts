@@ -1,0 +1,252 @@
+import { existsSync, rmSync } from 'node:fs'
+import { createInterface } from 'node:readline/promises'
+import type { Command } from 'commander'
+import type { Setup } from '../../gateway/setup.js'
+import { writeWhole } from '../../node/files.js'
+import { CLASSIFICATIONS, MODELS } from '../../sovereignty/policy.js'
+import { Refusal } from '../../sovereignty/refusal.js'
+import { Change, peerNamed } from '../change.js'
+import { asIdentity, asIdentityPatterns, asPlace, asWord, folderOf } from '../options.js'
+import { type Bundle, describeCards, fingerprint, type Grant, ownBundle, readBundle, toTrust } from '../partner.js'
+import { columns, plural, say, tell, withExample } from '../terminal.js'
+import type { Values } from '../toml-edit.js'
+
+export interface PeerFlags extends Grant {
+  clearance?: string
+  model?: string
+  location?: string
+  pushTo?: string
+  pullFrom?: string
+  webhook?: string
+  fingerprint?: string
+  yes?: boolean
+  hub?: string
+  signs?: boolean
+}
+
+export function addCard(program: Command): void {
+  const command = program
+    .command('card')
+    .description('write the public cards that a partner needs, and their fingerprint')
+    .option('--out <file>', 'default: standard output')
+    .action(({ out }: { out?: string }) => {
+      const bundle = ownBundle(folderOf(command).setup())
+      const text = `${JSON.stringify(bundle, null, 2)}\n`
+      if (out) writeWhole(out, text)
+      else process.stdout.write(text)
+      const print = out ? say : tell
+      print(`Fingerprint: ${fingerprint(bundle)}`, 'Send the file by any means, then compare the fingerprint by phone.')
+    })
+  withExample(command, 'stampgate card --out acme.gateway.card.json')
+}
+
+export function addPeer(program: Command): void {
+  const peer = program
+    .command('peer')
+    .description('add, change, list and remove the parties that this gateway talks to')
+  withExample(peer, 'stampgate peer list')
+
+  const add = withPeerFlags(peer.command('add'))
+    .description("trust a partner's card file, or with --hub add a hub of our own")
+    .argument('[file]', 'what your partner made with `stampgate card`')
+    .option('--hub <id>', 'add this hub, and print its token', asIdentity)
+    .option('--signs', 'with --hub: give it a key and a card instead of a token')
+    .action(async (file: string | undefined, flags: PeerFlags) => {
+      const change = new Change(folderOf(add))
+      if (!flags.clearance)
+        throw new Refusal(
+          'invalid-field',
+          `Say how sensitive an envelope this peer may receive, with --clearance ${CLASSIFICATIONS.join('|')}.`,
+        )
+      if (Boolean(file) === Boolean(flags.hub))
+        throw new Refusal('invalid-field', "Give either a partner's card file or --hub.")
+      if (!file) return say(...(await addHub(change, flags.hub as string, flags)))
+      const bundle = readBundle(file)
+      const cards = addPartner(change, bundle, flags)
+      await confirm(change, bundle, cards, flags)
+      await change.apply()
+      say(`Added ${bundle[0].id}. Nothing flows until there is a route: see \`stampgate route add --help\`.`)
+    })
+  withExample(
+    add,
+    'stampgate peer add globex.gateway.card.json --clearance confidential --push-to https://gateway.globex.example',
+    'stampgate peer add --hub acme.billing --clearance internal',
+  )
+
+  const update = withPeerFlags(peer.command('update'))
+    .description("change a peer's settings, or take its new card file; an empty URL removes that link")
+    .argument('<id-or-file>')
+    .action(async (target: string, flags: PeerFlags) => {
+      const change = new Change(folderOf(update))
+      const setup = change.folder.setup()
+      const bundle =
+        !setup.peers.has(target.toLowerCase()) && (existsSync(target) || /\.json$/i.test(target))
+          ? readBundle(target)
+          : undefined
+      const { id } = peerNamed(setup, bundle?.[0].id ?? target)
+      const card = setup.trust.card(id)
+      const offered: Bundle | undefined = bundle ?? (flags.vouchesFor && card ? [card] : undefined)
+      const cards = offered && toTrust(setup, offered, flags)
+      for (const each of cards ?? []) change.putCard(each)
+      if (Object.values(settingsFrom(flags)).some((value) => value !== undefined))
+        change.toml.setInPeer(id, settingsFrom(flags))
+      else if (!cards)
+        throw new Refusal(
+          'invalid-field',
+          'There is nothing to change. Give a setting, or the new card file in place of the id.',
+        )
+      if (bundle && cards) await confirm(change, bundle, cards, flags)
+      await change.apply()
+      say(`Updated ${id}.`)
+    })
+  withExample(
+    update,
+    'stampgate peer update globex.gateway.card.json',
+    'stampgate peer update globex.gateway --clearance internal',
+  )
+
+  const list = peer.command('list').description('show the peers and the routes')
+  withExample(
+    list.action(() => say(...listing(folderOf(list).setup()))),
+    'stampgate peer list',
+  )
+
+  const remove = peer
+    .command('remove')
+    .description('remove a peer and its routes, and close its sockets; its cards stay, so that history still verifies')
+    .argument('<id>')
+    .action(async (name: string) => {
+      const change = new Change(folderOf(remove))
+      const setup = change.folder.setup()
+      const { id } = peerNamed(setup, name)
+      const routes = setup.config.routes.flatMap(({ from, to }, index) => (from === id || to === id ? [index] : []))
+      change.toml.removePeer(id, routes)
+      await change.apply()
+      rmSync(change.folder.tokenFile(id), { force: true })
+      say(`Removed ${id} and ${plural(routes.length, 'route')}.`)
+    })
+  withExample(remove, 'stampgate peer remove globex.gateway')
+}
+
+/** Returns the cards as they will be trusted. */
+export function addPartner(change: Change, bundle: Bundle, flags: PeerFlags): Bundle {
+  const setup = change.folder.setup()
+  const [{ id, keys, vouches_for }] = bundle
+  refuseKnown(setup, id)
+  const cards = toTrust(setup, bundle, flags)
+  for (const card of cards) change.putCard(card)
+  const location = flags.location ?? (keys.findLast((key) => !key.revoked_at) ?? keys[0])?.location
+  change.toml.append(`[peers."${id}"]`, {
+    ...settingsFrom(flags),
+    location,
+    gateway: vouches_for && !flags.webhook ? true : undefined,
+  })
+  return cards
+}
+
+export async function addHub(change: Change, id: string, flags: PeerFlags): Promise<string[]> {
+  const setup = change.folder.setup()
+  refuseKnown(setup, id)
+  if (setup.trust.card(id) && flags.signs)
+    throw new Refusal('overlap', `${id} has a card already. Leave out --signs to use it.`)
+  const location =
+    flags.location ?? setup.trust.liveKeys(id, Date.now())[0]?.location ?? setup.signer(Date.now()).location
+  const key = flags.signs ? change.newKey(id, location, Date.now()) : undefined
+  const token = key ? undefined : change.newToken(id)
+  if (key) change.putCard({ id, keys: [key.entry] })
+  change.toml.append(`[peers."${id}"]`, { ...settingsFrom(flags), location, token_sha256: token?.token_sha256 })
+  await change.apply()
+  const canPublish = key || setup.trust.card(id) || setup.trust.vouches(setup.id, id)
+  return [
+    key
+      ? `Added ${id}. Give it its private key, ${key.file}, and send partners your card again.`
+      : `Added ${id}, with the token ${token?.token}`,
+    ...(canPublish
+      ? []
+      : [
+          `It can only subscribe. For it to publish, add it to vouches_for on the card of ${setup.id}, or add it with --signs.`,
+        ]),
+  ]
+}
+
+function withPeerFlags(command: Command): Command {
+  return command
+    .option(
+      '--clearance <level>',
+      `the most that it may receive: ${CLASSIFICATIONS.join(', ')}`,
+      asWord(CLASSIFICATIONS),
+    )
+    .option(
+      '--model <model>',
+      'the class of AI model that it uses: none, local or frontier (the default)',
+      asWord(MODELS),
+    )
+    .option('--location <place>', "default: its key's", asPlace)
+    .option('--push-to <url>', 'deliver to its gateway at this URL')
+    .option('--pull-from <url>', 'subscribe to its gateway at this URL')
+    .option('--webhook <url>', 'post each envelope to this URL')
+    .option('--vouches-for <patterns>', 'whom it may sign for; default: its own organisation only', asIdentityPatterns)
+    .option('--allow-overlap', 'let it speak for names that we or another peer speak for')
+    .option('--fingerprint <text>', 'the fingerprint that your partner read out; it must match')
+    .option('--yes', 'do not ask before trusting')
+}
+
+function settingsFrom({ location, clearance, model, pushTo, pullFrom, webhook }: PeerFlags): Values {
+  return { location, clearance, model, push_to: pushTo, pull_from: pullFrom, webhook }
+}
+
+function refuseKnown(setup: Setup, id: string): void {
+  if (setup.peers.has(id))
+    throw new Refusal('invalid-field', `${id} is a peer already. Change it with \`stampgate peer update\`.`)
+}
+
+async function confirm(change: Change, offered: Bundle, cards: Bundle, flags: PeerFlags): Promise<void> {
+  const { id, location, clearance, model } = peerNamed(change.preview(), offered[0].id)
+  const ungranted = offered[0].vouches_for?.filter((pattern) => !cards[0].vouches_for?.includes(pattern)) ?? []
+  say(
+    'About to trust:',
+    ...describeCards(cards),
+    `${id} is in ${location}, may receive up to ${clearance}, and has model ${model}.`,
+  )
+  if (ungranted.length > 0)
+    say(`It also asks to sign for ${ungranted.join(', ')}. That is not granted; --vouches-for would grant it.`)
+  say(`Fingerprint: ${fingerprint(offered)}`)
+
+  const digits = (text: string): string => text.toLowerCase().replace(/[^0-9a-z]/g, '')
+  if (flags.fingerprint !== undefined && digits(flags.fingerprint) !== digits(fingerprint(offered)))
+    throw new Refusal(
+      'fingerprint-mismatch',
+      'The fingerprint differs, so this is not the file that your partner made. Nothing was changed.',
+    )
+  if (flags.yes || flags.fingerprint || !process.stdin.isTTY) return
+  const prompt = createInterface(process.stdin, process.stderr)
+  const answer = await prompt
+    .question('Does your partner read out the same fingerprint? [y/N] ')
+    .finally(() => prompt.close())
+  if (!/^y(es)?$/i.test(answer.trim())) throw new Refusal('not-confirmed', 'Nothing was changed.')
+}
+
+function listing({ peers, terms, trust }: Setup): string[] {
+  const rows = [...peers.values()].map((peer) => [
+    ...[peer.id, peer.gateway ? 'gateway' : 'hub', peer.location, peer.clearance, peer.model],
+    [peer.token_sha256 && 'token', ...trust.liveKeys(peer.id, Date.now()).map(({ id }) => `key ${id}`)]
+      .filter(Boolean)
+      .join(', ') || 'none',
+    [
+      peer.push_to && `push to ${peer.push_to}`,
+      peer.pull_from && `pull from ${peer.pull_from}`,
+      peer.webhook && 'webhook',
+      peer.nats && `nats (${peer.nats.kind})`,
+    ]
+      .filter(Boolean)
+      .join(', '),
+  ])
+  const routes = terms.routes.map(({ from, to, topics, origins }) => [from, to, topics.join(', '), origins.join(', ')])
+  return [
+    ...columns([['PEER', 'KIND', 'LOCATION', 'CLEARANCE', 'MODEL', 'CREDENTIAL', 'LINKS'], ...rows]),
+    '',
+    ...(routes.length > 0
+      ? columns([['FROM', 'TO', 'TOPICS', 'ORIGINS'], ...routes])
+      : ['There are no routes, so nothing flows.']),
+  ]
+}

@@ -1,0 +1,26 @@
+import type { Command } from 'commander'
+import { type Log, logLine } from '../../gateway/runtime.js'
+import { Service } from '../../node/service.js'
+import { attempt } from '../../sovereignty/refusal.js'
+import { folderOf } from '../options.js'
+import { interrupted, printable, withExample } from '../terminal.js'
+
+const log: Log = (...entry) => void process.stdout.write(`${printable(logLine(...entry))}\n`)
+
+export function addServe(program: Command): void {
+  const command = program
+    .command('serve')
+    .description('run the gateway, logging JSON to standard output; it follows changes to its folder')
+    .action(async () => {
+      // Whoever reads the log may go away, and relaying must not.
+      process.stdout.removeAllListeners('error').on('error', () => undefined)
+      const stopRequested = interrupted()
+      const service = await Service.open(folderOf(command), log)
+      process.on('SIGHUP', () => attempt(() => service.reload()))
+      await service.start()
+      await stopRequested
+      await service.stop()
+      log('info', 'stopped')
+    })
+  withExample(command, 'stampgate serve --dir /etc/stampgate')
+}

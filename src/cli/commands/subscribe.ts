@@ -1,0 +1,60 @@
+import type { Command } from 'commander'
+import type { Delivery } from '../../client/subscription.js'
+import { type ConnectFlags, connect, withConnectFlags } from '../connect.js'
+import { asCount, asTopicPatterns, folderOf } from '../options.js'
+import { interrupted, plural, printable, tell, withExample } from '../terminal.js'
+
+interface SubscribeFlags extends ConnectFlags {
+  topics?: string[]
+  after?: string
+  name?: string
+  count?: number
+  untilLive?: boolean
+  payload?: boolean
+}
+
+export function addSubscribe(program: Command): void {
+  const command = program
+    .command('subscribe')
+    .description('print verified envelopes as JSON Lines, which verify-chain reads')
+    .option('--topics <patterns>', 'default: all', asTopicPatterns)
+    .option('--after <cursor>', 'a cursor, start (the default) or now')
+    .option('--name <name>', 'resume where the last subscriber of this name stopped')
+    .option('--count <count>', 'exit after this many', asCount)
+    .option('--until-live', 'exit once the backlog is printed')
+    .option('--payload', 'print only each payload, and a newline')
+    .action(async (flags: SubscribeFlags) => {
+      const { client, url } = connect(folderOf(command), flags)
+      const stop = new AbortController()
+      void interrupted().then(() => stop.abort())
+      let lastDrop = ''
+      let printed = 0
+      const deliveries = client.subscribe({
+        ...flags,
+        signal: stop.signal,
+        onLive: () => flags.untilLive && stop.abort(),
+        onGap: (count) =>
+          tell(`${plural(count, 'envelope')} expired, or was erased or barred, before it could be read.`),
+        onDrop({ message }) {
+          if (message !== lastDrop) tell(`No connection to ${url} (${message}). Trying again.`)
+          lastDrop = message
+        },
+      })
+      for await (const delivery of deliveries) {
+        // Acknowledged only once it is written, so that a broken pipe loses nothing.
+        await new Promise((resolve, reject) =>
+          process.stdout.write(output(delivery, flags), (error) => (error ? reject(error) : resolve(0))),
+        )
+        delivery.ack()
+        if (++printed === flags.count) break
+      }
+    })
+  withExample(withConnectFlags(command), "stampgate subscribe --topics 'trades.>' --name archive >> trades.jsonl")
+}
+
+function output({ cursor, envelope, payload }: Delivery, flags: SubscribeFlags): string | Buffer {
+  if (!flags.payload) return `${printable(JSON.stringify({ type: 'envelope', cursor, envelope }))}\n`
+  return process.stdout.isTTY
+    ? `${printable(Buffer.from(payload).toString())}\n`
+    : Buffer.concat([payload, Buffer.from('\n')])
+}

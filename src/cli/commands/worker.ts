@@ -1,0 +1,186 @@
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { existsSync, mkdirSync, realpathSync, rmSync } from 'node:fs'
+import { createRequire } from 'node:module'
+import { dirname, join, relative, resolve, sep } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import type { Command } from 'commander'
+import { stringify } from 'smol-toml'
+import { jurisdictionOf } from '../../gateway/edge.js'
+import { inFile, readText, writeWhole } from '../../node/files.js'
+import { Folder, parseToml } from '../../node/folder.js'
+import { Refusal } from '../../sovereignty/refusal.js'
+import { Change } from '../change.js'
+import { asCount, folderOf, PACKAGE_ROOT } from '../options.js'
+import { interrupted, say, shellWord, withExample } from '../terminal.js'
+import { init } from './init.js'
+import { addHub } from './peer.js'
+
+const SECRETS_FILE = join('secrets', 'worker.env')
+const OFFLINE = {
+  WRANGLER_SEND_METRICS: 'false',
+  WRANGLER_SEND_ERROR_REPORTS: 'false',
+  WRANGLER_HIDE_BANNER: 'true',
+  CLOUDFLARE_CF_FETCH_ENABLED: 'false',
+}
+
+export function addWorker(program: Command): void {
+  const worker = withExample(
+    program.command('worker').description('run this folder on Cloudflare Workers'),
+    'stampgate worker deploy',
+  )
+
+  const building = worker
+    .command('build')
+    .description(`write what Wrangler deploys: worker/index.js, wrangler.toml if there is none, and ${SECRETS_FILE}`)
+    .option('--allow-empty', 'with no gateway in the folder, build a Worker that says so')
+    .action(({ allowEmpty }: { allowEmpty?: boolean }) => {
+      const folder = folderOf(building)
+      if (allowEmpty && !existsSync(folder.configFile)) return writeEntry(folder, {})
+      build(folder)
+      say(
+        `Built ${join(folder.dir, 'worker', 'index.js')}. In that gateway's folder, deploy it with:`,
+        `  npx wrangler deploy --secrets-file ${SECRETS_FILE}`,
+      )
+    })
+  withExample(building, 'stampgate worker build')
+
+  const deploy = worker
+    .command('deploy')
+    .description('build, then run `wrangler deploy` with the keys as secrets')
+    .argument('[flags...]', 'for Wrangler, after --')
+    .action(async (flags: string[]) => {
+      const folder = folderOf(deploy)
+      build(folder)
+      await wrangler(folder, ['deploy', '--secrets-file', SECRETS_FILE, ...flags])
+    })
+  withExample(deploy, 'stampgate worker deploy -- --domain gateway.acme.example')
+
+  const dev = worker
+    .command('dev')
+    .description('build, then run in local workerd, which has no jurisdictions')
+    .option('--port <port>', "default: that of the folder's `listen`", asCount)
+    .option('--sample', 'with no gateway in the folder, run a sample one')
+    .action(async (flags: { port?: number; sample?: boolean }) => {
+      const given = folderOf(dev)
+      const isSample = flags.sample && !existsSync(given.configFile)
+      const folder = isSample ? await sampleIn(new Folder(join(given.dir, '.wrangler', 'sample'))) : given
+      const port = String(flags.port ?? folder.config().listen.port)
+      build(folder)
+      if (folder.runningAt())
+        throw new Refusal('store-locked', `A gateway is running in ${folder.dir} already. Stop it first.`)
+      mkdirSync(folder.dataDir, { recursive: true, mode: 0o700 })
+      folder.announce(`http://127.0.0.1:${port}`)
+      if (isSample) say(...sampleHints(folder, port))
+      const local = [
+        '--env-file',
+        SECRETS_FILE,
+        '--var',
+        'STAMPGATE_LOCAL:true',
+        '--persist-to',
+        join('data', 'workerd'),
+      ]
+      await wrangler(folder, ['dev', '--ip', '127.0.0.1', '--port', port, ...local], OFFLINE).finally(() =>
+        rmSync(folder.addressFile),
+      )
+    })
+  withExample(dev, 'stampgate worker dev --port 8787')
+}
+
+export function build(folder: Folder): void {
+  const setup = folder.setup()
+  inFile(folder.configFile, () => jurisdictionOf(setup))
+  inFile(folder.secretsDir, () => setup.signer(Date.now()))
+  writeEntry(folder, { config: parseToml(folder.configText()), cards: setup.trust.cards })
+
+  // Retired keys stay behind, which also keeps the secret under the platform's 5 KB.
+  const live = setup.trust.liveKeys(setup.id, Date.now()).map(({ id }) => id)
+  const keys = folder.privateKeys().flatMap((key) => (live.includes(key.keyId) ? [key.pem().replaceAll('\n', '')] : []))
+  writeWhole(
+    join(folder.dir, SECRETS_FILE),
+    `STAMPGATE_KEYS="${keys.join('')}"\nSTAMPGATE_ADMIN_TOKEN="${folder.adminToken() ?? ''}"\n`,
+    0o600,
+  )
+
+  const settings = join(folder.dir, 'wrangler.toml')
+  if (existsSync(settings)) return
+  const { build: _, ...template } = parseToml(readText(fileURLToPath(new URL('wrangler.toml', PACKAGE_ROOT))))
+  const name = `stampgate-${setup.id.replace(/[^a-z0-9]+/g, '-')}`.slice(0, 54).replace(/-$/, '')
+  // Regional Services hold for a domain of your own, so the public addresses would be a way around them.
+  const closed = setup.config.edge_residency === 'regional-services' && { workers_dev: false, preview_urls: false }
+  writeWhole(
+    settings,
+    `# Yours to edit. Deploy with \`stampgate worker deploy\`, which builds first.\n${stringify({ ...template, name, ...closed })}\n`,
+  )
+}
+
+function writeEntry(folder: Folder, bundle: object): void {
+  const dir = join(folder.dir, 'worker')
+  mkdirSync(dir, { recursive: true })
+  const library = relative(realpathSync(dir), fileURLToPath(new URL('dist/worker/index.js', PACKAGE_ROOT))).replaceAll(
+    sep,
+    '/',
+  )
+  const lines = [
+    '// Written by `stampgate worker build` from stampgate.toml and keys/. It holds no private key.',
+    `import { createWorker } from ${JSON.stringify(library)}`,
+    `const worker = createWorker(JSON.parse(${JSON.stringify(JSON.stringify(bundle))}))`,
+    'export const Shard = worker.Shard',
+    'export default worker.handler',
+  ]
+  writeWhole(join(dir, 'index.js'), `${lines.join('\n')}\n`)
+}
+
+async function wrangler(folder: Folder, args: string[], env: object = {}): Promise<void> {
+  const child = spawn(process.execPath, [findWrangler(folder), ...args], {
+    cwd: folder.dir,
+    stdio: 'inherit',
+    env: { ...process.env, ...env },
+  })
+  void interrupted().then(() => child.kill())
+  const [code] = (await once(child, 'exit')) as [number | null]
+  process.exitCode = code ?? 0
+}
+
+function findWrangler(folder: Folder): string {
+  try {
+    const paths = [resolve(folder.dir), process.cwd(), fileURLToPath(PACKAGE_ROOT)]
+    return join(
+      dirname(createRequire(import.meta.url).resolve('wrangler/package.json', { paths })),
+      'bin',
+      'wrangler.js',
+    )
+  } catch {
+    throw new Refusal(
+      'no-wrangler',
+      "Wrangler is not installed. Run `npm install wrangler@4.86` in the gateway's folder.",
+    )
+  }
+}
+
+/** Two hubs and a route between them, made once. */
+async function sampleIn(folder: Folder): Promise<Folder> {
+  if (existsSync(folder.configFile)) return folder
+  await init(folder, { id: 'acme.gateway', location: 'EU', edgeResidency: 'storage-only' })
+  await addHub(new Change(folder), 'acme.reader', { clearance: 'internal' })
+  const change = new Change(folder)
+  change.toml.append('[[peers."acme.hub".labels]]', {
+    topics: ['>'],
+    classification: 'internal',
+    residency: 'EU',
+    model_class: 'frontier-ok',
+    ttl_seconds: 3600,
+  })
+  change.toml.append('[[routes]]', { from: 'acme.hub', to: 'acme.reader', topics: ['>'] })
+  await change.apply()
+  return folder
+}
+
+function sampleHints(folder: Folder, port: string): string[] {
+  return [
+    `A sample gateway, in ${folder.dir}. Once it is ready, try:`,
+    `  curl http://127.0.0.1:${port}/v1/publish/trades.executed -H "Authorization: Bearer $(cat ${shellWord(folder.tokenFile('acme.hub'))})" -d hello`,
+    `  node dist/cli/stampgate.js --dir ${shellWord(folder.dir)} subscribe --as acme.reader --payload`,
+    '',
+  ]
+}

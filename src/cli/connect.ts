@@ -1,0 +1,96 @@
+// The client for `publish` and `subscribe`. In a gateway's own folder it needs no flags.
+import { existsSync } from 'node:fs'
+import type { Command } from 'commander'
+import { readPrivateKeys } from '../chain/signer.js'
+import type { Trust } from '../chain/trust.js'
+import type { Peer, Setup } from '../gateway/setup.js'
+import { loadCards } from '../node/cards.js'
+import { inFile, readText } from '../node/files.js'
+import type { Folder } from '../node/folder.js'
+import { Client } from '../node/index.js'
+import { Refusal } from '../sovereignty/refusal.js'
+import { notRunning } from './admin.js'
+import { asIdentity } from './options.js'
+
+export interface ConnectFlags {
+  url?: string
+  gateway?: string
+  keys?: string
+  as?: string
+  token?: string
+  key?: string
+}
+
+type Credential = { id?: string } & ({ token: string } | { key: string })
+
+export function withConnectFlags(command: Command): Command {
+  return command
+    .option('--as <id>', "which of the folder's hubs to be, if it has several", asIdentity)
+    .option('--url <url>', 'the gateway; default: the one that runs in the folder')
+    .option('--gateway <id>', "the gateway's identity; default: the folder's", asIdentity)
+    .option('--keys <dir>', "the folder of public cards; default: the folder's")
+    .option('--token <token>', 'your token; STAMPGATE_TOKEN keeps it out of the process list')
+    .option('--key <file>', 'your private key, to sign with')
+}
+
+export function connect(
+  folder: Folder,
+  flags: ConnectFlags,
+): { client: Client; url: string; peer?: Peer; signs: boolean } {
+  const setup = flags.url && !existsSync(folder.configFile) ? undefined : folder.setup()
+  const cards = flags.keys || !setup ? loadCards(flags.keys ?? folder.keysDir) : setup.trust
+  const url = flags.url ?? folder.runningAt()
+  if (!url) throw notRunning(folder)
+  const gateway =
+    flags.gateway ??
+    setup?.id ??
+    only(
+      cards.cards.filter((card) => card.vouches_for).map(({ id }) => id),
+      'Say which gateway is at that URL, with --gateway',
+    )
+  const credential = givenCredential(flags, cards) ?? folderCredential(folder, setup, flags.as)
+  const peer =
+    gateway === setup?.id
+      ? (setup.peers.get(credential.id ?? '') ?? ('token' in credential ? setup.holderOf(credential.token) : undefined))
+      : undefined
+  return { client: new Client({ url, gateway, cards, ...credential }), url, peer, signs: 'key' in credential }
+}
+
+function givenCredential(
+  { as, key: file, token = process.env.STAMPGATE_TOKEN }: ConnectFlags,
+  cards: Trust,
+): Credential | undefined {
+  if (!file) return token ? { id: as, token } : undefined
+  const key = readText(file)
+  const keyIds = inFile(file, () => readPrivateKeys(key)).map(({ keyId }) => keyId)
+  const owners = cards.cards.map(({ id }) => id).filter((id) => keyIds.some((keyId) => cards.key(id, keyId)))
+  return { id: as ?? only(owners, `One card in the keys folder must have the key in ${file}`), key }
+}
+
+function folderCredential(folder: Folder, setup: Setup | undefined, as?: string): Credential {
+  const secrets = folder.privateKeys()
+  const credentialOf = (id: string): Credential[] => {
+    const key = secrets.flatMap((secret) => (setup?.trust.key(id, secret.keyId) ? [secret.pem()] : [])).join('')
+    return key
+      ? [{ id, key }]
+      : existsSync(folder.tokenFile(id))
+        ? [{ id, token: readText(folder.tokenFile(id)).trim() }]
+        : []
+  }
+  const found = (as ? [as] : [...(setup?.peers.keys() ?? [])]).flatMap(credentialOf)
+  if (found.length === 0)
+    throw new Refusal(
+      'unauthenticated',
+      `${folder.secretsDir} has no token or key for ${as ?? 'any peer'}. Pass --token or --key.`,
+    )
+  only(
+    found.map(({ id }) => id ?? ''),
+    'Say which hub to be, with --as',
+  )
+  return found[0] as Credential
+}
+
+function only(candidates: string[], advice: string): string {
+  if (candidates.length === 1) return candidates[0] as string
+  throw new Refusal('invalid-field', `${advice}${candidates.length > 0 ? `: ${candidates.join(' or ')}` : ''}.`)
+}

@@ -1,0 +1,52 @@
+// The demo's three organisations, set up the way that the commands would.
+import { join } from 'node:path'
+import { Folder } from '../../node/folder.js'
+import { Service } from '../../node/service.js'
+import { Change } from '../change.js'
+import { init } from '../commands/init.js'
+import { addPartner, type PeerFlags } from '../commands/peer.js'
+import { ownBundle } from '../partner.js'
+
+export interface Organisation {
+  name: string
+  location: string
+  folder: Folder
+  service: Service
+  url: string
+  token: string
+}
+
+export async function startOrganisation(root: string, name: string, location: string): Promise<Organisation> {
+  const folder = new Folder(join(root, name))
+  const hub = await init(folder, { id: `${name}.gateway`, location, listen: '127.0.0.1:0' })
+  const service = await Service.open(folder, () => undefined)
+  return { name, location, folder, service, url: await service.start(), token: hub?.token ?? '' }
+}
+
+/** Exchanges cards, and routes everything from the sender's hub to the receiver's. */
+export async function federate(sender: Organisation, receiver: Organisation): Promise<void> {
+  const link = async (
+    own: Organisation,
+    other: Organisation,
+    flags: PeerFlags,
+    from: string,
+    to: string,
+  ): Promise<void> => {
+    const change = new Change(own.folder)
+    addPartner(change, ownBundle(other.folder.setup()), { clearance: 'confidential', ...flags })
+    change.toml.append('[[routes]]', { from, to, topics: ['>'] })
+    await change.apply()
+  }
+  await link(receiver, sender, {}, `${sender.name}.gateway`, `${receiver.name}.hub`)
+  await link(sender, receiver, { pushTo: receiver.url }, `${sender.name}.hub`, `${receiver.name}.gateway`)
+}
+
+/** Trades stay in the EU. News may go anywhere. */
+export async function label({ folder, name }: Organisation): Promise<void> {
+  const change = new Change(folder)
+  const header = `[[peers."${name}.hub".labels]]`
+  const rest = { model_class: 'frontier-ok', ttl_seconds: 3600 }
+  change.toml.append(header, { topics: ['trades.>'], classification: 'confidential', residency: 'EU', ...rest })
+  change.toml.append(header, { topics: ['news.>'], classification: 'public', residency: 'any', ...rest })
+  await change.apply()
+}

@@ -1,0 +1,104 @@
+// What the demo shows. Each step checks what it got, and throws if that is wrong.
+import { writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { toBase64, utf8 } from '#primitives'
+import { signJwt } from '../../chain/jwt.js'
+import { CALL_TIMEOUT_MS, endpoint, post, sleep } from '../../client/http.js'
+import type { BatchAnswer } from '../../client/protocol.js'
+import { openStamped } from '../../envelope/stamped/signing.js'
+import type { Envelope } from '../../envelope/stamped/types.js'
+import { Refusal } from '../../sovereignty/refusal.js'
+import { Admin } from '../admin.js'
+import { checkFiles } from '../audit/check-files.js'
+import { exportLedger } from '../commands/ledger.js'
+import { connect } from '../connect.js'
+import { say, trailLines } from '../terminal.js'
+import type { Organisation } from './federation.js'
+
+export type Cast = Record<'acme' | 'globex' | 'initech', Organisation>
+
+export async function tellStory(root: string, cast: Cast): Promise<void> {
+  const { acme, globex, initech } = cast
+  const { client } = connect(acme.folder, {})
+
+  say('', '1. acme publishes a trade that must stay in the EU. It reaches globex, with a stamp from each hop.')
+  const trade = await client.publish({ topic: 'trades.executed', payload: { isin: 'DE0001102580', quantity: 250 } })
+  const delivered = await receive(globex, trade.digest)
+  say(...trailLines(openStamped(delivered).hops))
+
+  say('', '2. The same trade is routed to initech too, which is in the US. It does not leave.')
+  const [withheld] = trade.withheld ?? []
+  expect(
+    withheld?.peer === 'initech.gateway' && withheld.code === 'residency-violation',
+    'the trade was not withheld from the US',
+  )
+  say(`    withheld from ${withheld?.peer}: ${withheld?.code}`)
+  const news = await client.publish({ topic: 'news.results', payload: 'A good quarter.' })
+  await Promise.all([receive(initech, news.digest), receive(globex, news.digest)])
+  say('    Public news, which may go anywhere, is the first thing that initech receives.')
+
+  say('', '3. Someone changes the quantity on the way. globex refuses it.')
+  const forged = {
+    ...delivered,
+    payload: toBase64(utf8('{"isin":"DE0001102580","quantity":999}')),
+    signed_by: delivered.signed_by?.slice(0, -1),
+  }
+  const [refused] = (await sendAs(acme, globex, forged)).results
+  expect(refused?.code === 'stamp-signature-invalid', 'the tampered envelope was not refused')
+  say(`    ${refused?.code}: ${refused?.message}`)
+
+  say('', '4. An auditor checks the delivered trade, with nothing but the public cards.')
+  writeFileSync(join(root, 'trade.json'), `${JSON.stringify(delivered, null, 2)}\n`)
+  const keys = acme.folder.keysDir
+  expect((await checkFiles([join(root, 'trade.json')], { keys })) === 0, 'the trade did not verify')
+
+  say('', '5. The auditor reconciles the three ledgers, and writes a report.')
+  const exports: string[] = []
+  for (const { name, folder, url, service } of Object.values(cast)) {
+    for (
+      let tries = 0;
+      tries < 500 && (await service.gateway.status()).peers.some(({ backlog }) => backlog > 0);
+      tries++
+    )
+      await sleep(10)
+    exports.push(join(root, `${name}.jsonl`))
+    await exportLedger(Admin.at(url, folder), {}, exports.at(-1))
+  }
+  expect(
+    (await checkFiles(exports, { keys, report: join(root, 'report.html') })) === 0,
+    'the ledgers did not reconcile',
+  )
+}
+
+/** The hub's next envelope, which the client has verified. */
+async function receive({ folder, name }: Organisation, digest: string): Promise<Envelope> {
+  for await (const delivery of connect(folder, {}).client.subscribe({
+    name: 'demo',
+    signal: AbortSignal.timeout(CALL_TIMEOUT_MS),
+  })) {
+    expect(delivery.digest === digest, `${name} received an envelope that it should not have`)
+    delivery.ack()
+    return delivery.envelope as Envelope
+  }
+  throw failed(`${name} received nothing`)
+}
+
+async function sendAs(sender: Organisation, receiver: Organisation, envelope: Envelope): Promise<BatchAnswer> {
+  const token = signJwt(sender.folder.setup().signer(Date.now()), `${receiver.name}.gateway`)
+  const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' }
+  const response = await post(
+    endpoint(receiver.url, '/v1/envelopes'),
+    headers,
+    JSON.stringify(envelope),
+    AbortSignal.timeout(CALL_TIMEOUT_MS),
+  )
+  return (await response.json()) as BatchAnswer
+}
+
+function expect(holds: boolean, otherwise: string): void {
+  if (!holds) throw failed(otherwise)
+}
+
+function failed(what: string): Refusal {
+  return new Refusal('demo-failed', `The demo went wrong: ${what}.`)
+}

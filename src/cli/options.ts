@@ -1,0 +1,117 @@
+// Flags that several commands share, and how their values are read.
+import { readFileSync } from 'node:fs'
+import { type Command, InvalidArgumentError } from 'commander'
+import type * as z from 'zod'
+import { parseWith, typedIdentity, typedIdentityPattern, typedPlace, typedWord } from '../chain/schema.js'
+import { parseTime } from '../chain/time.js'
+import { isPattern, NOT_A_PATTERN } from '../envelope/topic.js'
+import { parseDuration } from '../gateway/config.js'
+import { Folder } from '../node/folder.js'
+import { CLASSIFICATIONS, MODEL_CLASSES, readSovereignty, type Sovereignty } from '../sovereignty/policy.js'
+import { attempt, Refusal } from '../sovereignty/refusal.js'
+
+export const PACKAGE_ROOT = new URL('../../', import.meta.url)
+export const { version: VERSION } = JSON.parse(readFileSync(new URL('package.json', PACKAGE_ROOT), 'utf8')) as {
+  version: string
+}
+
+export function folderOf(command: Command): Folder {
+  return new Folder(command.optsWithGlobals<{ dir: string }>().dir)
+}
+
+function reader<T>(schema: z.ZodType<T>): (text: string) => T {
+  return (text) => {
+    const value = attempt(() => parseWith(schema, text))
+    if (value instanceof Refusal) throw new InvalidArgumentError(value.message)
+    return value
+  }
+}
+
+export const asIdentity = reader(typedIdentity)
+export const asPlace = reader(typedPlace)
+
+export function asWord<const Words extends readonly string[]>(words: Words): (text: string) => Words[number] {
+  return reader(typedWord(words))
+}
+
+/** A list, given with commas or by repeating the flag. */
+export function asList(read: (text: string) => string): (text: string, earlier?: string[]) => string[] {
+  return (text, earlier = []) => [
+    ...earlier,
+    ...text
+      .split(',')
+      .filter((item) => item.trim())
+      .map(read),
+  ]
+}
+
+export const asIdentityPatterns = asList(reader(typedIdentityPattern))
+
+export const asTopicPatterns = asList((text) => {
+  if (!isPattern(text.trim())) throw new InvalidArgumentError(`A pattern ${NOT_A_PATTERN}`)
+  return text.trim()
+})
+
+export function asCount(text: string): number {
+  if (!/^[1-9]\d*$/.test(text)) throw new InvalidArgumentError('It must be a whole number from 1.')
+  return Number(text)
+}
+
+export function asSeconds(text: string): number {
+  if (Number.isNaN(parseDuration(text)))
+    throw new InvalidArgumentError('It must be seconds, or a duration such as 15m, 12h or 7d.')
+  return parseDuration(text)
+}
+
+const DAY = /^\d{4}-\d\d-\d\d$/
+
+/** A time with its zone, or the start of a day in UTC. */
+export function asTime(text: string): number {
+  const typed = text.trim().toUpperCase().replace(' ', 'T')
+  const time = parseTime(DAY.test(typed) ? `${typed}T00:00:00Z` : typed.replace(/(T\d\d:\d\d)(?!:)/, '$1:00'))
+  if (Number.isNaN(time))
+    throw new InvalidArgumentError(
+      'It must be a real day such as 2026-12-31, or a time with its zone such as 2026-12-31T09:30:00Z.',
+    )
+  return time
+}
+
+/** As the end of a period, a day includes itself. */
+export function asEndTime(text: string): number {
+  return asTime(text) + (DAY.test(text.trim()) ? 86_400_000 : 0)
+}
+
+export interface PolicyFlags {
+  classification?: string
+  residency?: string
+  modelClass?: string
+  ttl?: number
+}
+
+export function withPolicyFlags(command: Command): Command {
+  return command
+    .option('--classification <level>', CLASSIFICATIONS.join(', '), asWord(CLASSIFICATIONS))
+    .option('--residency <place>', 'a country code such as DE, or EU, EEA or any', asPlace)
+    .option('--model-class <class>', MODEL_CLASSES.join(', '), asWord(MODEL_CLASSES))
+    .option('--ttl <duration>', 'seconds, or a duration such as 1h', asSeconds)
+}
+
+/** The policy that the flags give, with a label filling in the rest. Undefined if there is neither. */
+export function policyFrom(flags: PolicyFlags, label?: Sovereignty): Sovereignty | undefined {
+  const block = {
+    classification: flags.classification ?? label?.classification,
+    residency: flags.residency ?? label?.residency,
+    model_class: flags.modelClass ?? label?.model_class,
+    ttl_seconds: flags.ttl ?? label?.ttl_seconds,
+  }
+  const given = Object.values(block).filter((value) => value !== undefined).length
+  if (given > 0 && given < 4) throw needsPolicy()
+  return given === 0 ? undefined : readSovereignty(block, true)
+}
+
+export function needsPolicy(): Refusal {
+  return new Refusal(
+    'invalid-field',
+    'No label covers this topic. Give all of --classification, --residency, --model-class and --ttl.',
+  )
+}

@@ -1,0 +1,153 @@
+// The file of cards that partners exchange, and how much of it to believe.
+import { sha256 } from '#primitives'
+import { type Card, cardKeyId, readCard } from '../chain/cards.js'
+import { matchesIdentity, organisationOf, overlaps } from '../chain/identity.js'
+import { canonical } from '../chain/json.js'
+import type { Setup } from '../gateway/setup.js'
+import { cardsIn } from '../node/cards.js'
+import { inFile } from '../node/files.js'
+import { Refusal } from '../sovereignty/refusal.js'
+import { shellWord } from './terminal.js'
+
+/** The gateway's card, then those of its signing hubs. */
+export type Bundle = [Card, ...Card[]]
+
+export interface Grant {
+  vouchesFor?: string[]
+  allowOverlap?: boolean
+}
+
+export function ownBundle({ id, trust, peers }: Setup): Bundle {
+  const hubs = [...peers.values()].filter((peer) => !peer.gateway && (peer.vouched || peer.nats)).map((peer) => peer.id)
+  const isOurs = (card: Card): boolean =>
+    hubs.includes(card.id) || [id, ...hubs].some((voucher) => trust.vouches(voucher, card.id))
+  return [trust.card(id) as Card, ...trust.cards.filter((card) => card.id !== id && isOurs(card))]
+}
+
+export function readBundle(file: string): Bundle {
+  const values = cardsIn(file)
+  return inFile(file, () => {
+    const [first, ...rest] = values.map(readCard)
+    if (!first || new Set([first, ...rest].map(({ id }) => id)).size <= rest.length)
+      throw new Refusal(
+        'invalid-field',
+        'It must list each card once. Ask your partner for the output of `stampgate card`.',
+      )
+    return [first, ...rest]
+  })
+}
+
+/** 128 bits over every card, in groups that can be read out. */
+export function fingerprint(bundle: Bundle): string {
+  return sha256(canonical(bundle))
+    .slice(0, 32)
+    .replace(/.{4}(?!$)/g, '$& ')
+}
+
+/** The cards as we will hold them: vouching cut down to what is granted, and no known key forgotten. */
+export function toTrust(setup: Setup, [gateway, ...hubs]: Bundle, grant: Grant): Bundle {
+  const known = setup.peers.has(gateway.id) ? setup.trust.card(gateway.id) : undefined
+  const organisation = organisationOf(gateway.id)
+  const granted =
+    grant.vouchesFor ??
+    (known ? (known.vouches_for ?? []) : within(gateway.vouches_for, organisation ? [organisation] : []))
+  const reach = [gateway.id, ...granted, ...(organisation && !known && !grant.vouchesFor ? [organisation] : [])]
+  const strangers = hubs.map(({ id }) => id).filter((id) => !matchesIdentity(reach, id))
+  if (strangers.length > 0)
+    throw new Refusal(
+      'untrusted-hub',
+      `The file has cards that ${gateway.id} is not granted to speak for. If they are its own, add --vouches-for ${shellWord([...granted, ...strangers].join(','))}`,
+    )
+  const cards: Bundle = [
+    vouching(gateway, granted),
+    ...hubs.map((hub) => vouching(hub, within(hub.vouches_for, granted))),
+  ]
+  refuseOverlap(setup, cards, grant.allowOverlap ?? false)
+  return cards.map((card) => merged(setup.trust.card(card.id), card)) as Bundle
+}
+
+export function describeCards(cards: Card[]): string[] {
+  return cards.flatMap(({ id, keys, vouches_for }) => [
+    `  ${id}${vouches_for ? `, which may sign for ${vouches_for.join(', ')}` : ''}`,
+    ...keys.map((key) => {
+      const life = key.revoked_at
+        ? `revoked ${key.revoked_at}`
+        : `from ${key.not_before}${key.not_after ? ` until ${key.not_after}` : ''}`
+      return `    key ${cardKeyId(key)} in ${key.location}, ${life}`
+    }),
+  ])
+}
+
+function vouching(card: Card, patterns: string[]): Card {
+  return { ...card, vouches_for: patterns.length > 0 ? patterns : undefined }
+}
+
+/** What is both asked for and allowed. Of two patterns that overlap, one lies inside the other. */
+function within(asked: string[] | undefined, allowed: string[]): string[] {
+  const narrower = (a: string, b: string): string =>
+    matchesIdentity([b], a) && (a.length >= b.length || !a.endsWith('*')) ? a : b
+  return [...new Set((asked ?? []).flatMap((a) => allowed.filter((b) => overlaps(a, b)).map((b) => narrower(a, b))))]
+}
+
+/** Two parties that may both sign for a name can each forge the other's envelopes. */
+function refuseOverlap(setup: Setup, cards: Bundle, allowed: boolean): void {
+  const { trust } = setup
+  const [{ id }] = cards
+  if (cards.some((card) => card.id === setup.id))
+    throw new Refusal(
+      'overlap',
+      `The file has a card for ${setup.id}, which is this gateway. Use the file that your partner made.`,
+    )
+  if (allowed) return
+
+  // What the partner was granted before is not in question again.
+  const held =
+    trust.card(id) && (setup.peers.has(id) || !trust.vouches(setup.id, id))
+      ? [id, ...(trust.card(id)?.vouches_for ?? [])]
+      : []
+  const isTheirs = (identity: string): boolean =>
+    identity === id || (matchesIdentity(held, identity) && !setup.peers.has(identity))
+  const others = [...new Set([setup.id, ...setup.peers.keys(), ...trust.cards.map((card) => card.id)])].filter(
+    (other) => other === setup.id || !isTheirs(other),
+  )
+  const claims = cards
+    .flatMap((card) => [card.id, ...(card.vouches_for ?? [])])
+    .filter((claim) => !matchesIdentity(held, claim) || (!isTheirs(claim) && !held.includes(claim)))
+  const principals = cards.flatMap((card) =>
+    [card, ...card.keys].flatMap(({ myelin_principal }) => myelin_principal ?? []),
+  )
+  for (const other of others) {
+    const theirs = [other, ...(trust.card(other)?.vouches_for ?? [])]
+    const clash =
+      claims.find((claim) => theirs.some((pattern) => overlaps(claim, pattern))) ??
+      principals.find((principal) => trust.keys(other).some((key) => key.myelinPrincipal === principal))
+    if (clash)
+      throw new Refusal(
+        'overlap',
+        `${clash} overlaps with what ${other === setup.id ? `this gateway (${other})` : other} speaks for. Narrow it with --vouches-for, or pass --allow-overlap if both belong to one organisation.`,
+      )
+  }
+}
+
+/** An older or forgetful file must not bring a revoked or retired key back, nor drop one that history needs. */
+function merged(old: Card | undefined, card: Card): Card {
+  const earliest = (a?: string, b?: string): string | undefined =>
+    a && b ? (Date.parse(a) < Date.parse(b) ? a : b) : (a ?? b)
+  const kept = (old?.keys ?? []).map((key) => {
+    const update = card.keys.find(({ public_key }) => public_key === key.public_key) ?? key
+    if (update.location !== key.location)
+      throw new Refusal(
+        'location-mismatch',
+        `The file moves key ${cardKeyId(key)} from ${key.location} to ${update.location}. A move needs a new key.`,
+      )
+    return {
+      ...update,
+      not_after: earliest(key.not_after, update.not_after),
+      revoked_at: earliest(key.revoked_at, update.revoked_at),
+    }
+  })
+  return {
+    ...card,
+    keys: [...kept, ...card.keys.filter((key) => !kept.some(({ public_key }) => public_key === key.public_key))],
+  }
+}

@@ -1,0 +1,35 @@
+#!/usr/bin/env node
+import { Command } from 'commander'
+import { addCheck } from './commands/check.js'
+import { addDemo } from './commands/demo.js'
+import { addInit } from './commands/init.js'
+import { addRedrive, addStatus, addTrace } from './commands/inspect.js'
+import { addKey, addToken } from './commands/key.js'
+import { addLedger } from './commands/ledger.js'
+import { addMyelin } from './commands/myelin.js'
+import { addCard, addPeer } from './commands/peer.js'
+import { addPublish } from './commands/publish.js'
+import { addLabel, addRoute } from './commands/route.js'
+import { addServe } from './commands/serve.js'
+import { addSubscribe } from './commands/subscribe.js'
+import { addWorker } from './commands/worker.js'
+import { VERSION } from './options.js'
+import { run, withExample } from './terminal.js'
+
+const program = new Command('stampgate')
+  .description('A gateway that verifies, signs and forwards envelopes between organisations.')
+  .version(VERSION)
+  .option('--dir <dir>', "the gateway's folder", '.')
+  .configureHelp({ showGlobalOptions: true })
+  .exitOverride()
+
+const GROUPS: Record<string, ((program: Command) => void)[]> = {
+  'Start:': [addDemo, addInit, addServe, addCheck],
+  'Connect:': [addCard, addPeer, addRoute, addLabel, addToken, addKey, addMyelin],
+  'Use:': [addPublish, addSubscribe],
+  'Operate:': [addStatus, addTrace, addRedrive, addLedger, addWorker],
+}
+for (const [heading, commands] of Object.entries(GROUPS))
+  for (const add of commands) add(program.commandsGroup(heading))
+
+await run(withExample(program, 'stampgate init --id acme.gateway --location DE'), 1)

@@ -1,0 +1,84 @@
+// Results go to standard output and everything else to standard error. Other people's text is made safe for both.
+import { type Command, CommanderError } from 'commander'
+import type { Hop } from '../chain/chain.js'
+import { isoTime } from '../chain/time.js'
+import { fileError } from '../node/files.js'
+import { NEVER, type Policy } from '../sovereignty/policy.js'
+import { Refusal, reasonOf } from '../sovereignty/refusal.js'
+
+/** Control characters, and those that reorder text. The escapes are JSON's, so JSON stays JSON. */
+export function printable(text: string): string {
+  return text.replace(
+    /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu,
+    (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  )
+}
+
+export function say(...lines: string[]): void {
+  process.stdout.write(lines.map((line) => `${printable(line)}\n`).join(''))
+}
+
+export function tell(...lines: string[]): void {
+  process.stderr.write(lines.map((line) => `${printable(line)}\n`).join(''))
+}
+
+export function columns(rows: (string | number)[][], indent = ''): string[] {
+  const cells = rows.map((row) => row.map((cell) => printable(String(cell))))
+  const widths = (cells[0] ?? []).map((_, column) => Math.max(...cells.map((row) => row[column]?.length ?? 0)))
+  return cells.map((row) => (indent + row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join('  ')).trimEnd())
+}
+
+export function plural(count: number, noun: string, nouns = `${noun}s`): string {
+  return `${count.toLocaleString('en')} ${count === 1 ? noun : nouns}`
+}
+
+export function policyLine({ classification, residency, model_class, expires_at }: Policy): string {
+  return `${classification}, residency ${residency}, models ${model_class}, ${expires_at === NEVER ? 'no ttl' : `expires ${isoTime(expires_at)}`}`
+}
+
+/** Who held it, where, when, and to whom they handed it. */
+export function trailLines(hops: Omit<Hop, 'signature'>[], faulty?: number): string[] {
+  return columns(
+    hops.map((hop, index) => [
+      index,
+      `${hop.identity} (${hop.location ?? '?'})`,
+      isoTime(hop.at),
+      hop.to ? `-> ${hop.to} (${hop.toLocation})` : '',
+      [hop.stampedBy && `signed for it by ${hop.stampedBy}`, index === faulty && '<-- FAILS']
+        .filter(Boolean)
+        .join('  '),
+    ]),
+    '    ',
+  )
+}
+
+/** One word for a shell, quoted only if it must be. */
+export function shellWord(text: string): string {
+  return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`
+}
+
+export function withExample(command: Command, ...lines: string[]): Command {
+  return command.addHelpText('after', `\nExample:\n${lines.map((line) => `  ${line}`).join('\n')}`)
+}
+
+/** Runs a program. Misuse exits with 2, and any other error with `failureCode` and one line that explains it. */
+export async function run(program: Command, failureCode: number): Promise<void> {
+  process.stdout.on('error', () => process.exit(failureCode))
+  try {
+    await program.parseAsync()
+  } catch (thrown) {
+    if (thrown instanceof CommanderError) process.exitCode = thrown.exitCode === 0 ? 0 : 2
+    else {
+      const error = fileError((thrown as NodeJS.ErrnoException).path ?? 'A system call failed', thrown)
+      tell(`${program.name()}: ${reasonOf(error)}${error instanceof Refusal ? ` [${error.code}]` : ''}`)
+      process.exitCode = failureCode
+    }
+  }
+}
+
+/** Resolves on Ctrl-C or a polite kill. */
+export function interrupted(): Promise<void> {
+  return new Promise((resolve) => {
+    for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => resolve())
+  })
+}

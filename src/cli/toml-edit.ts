@@ -1,0 +1,96 @@
+// Edits to stampgate.toml that touch only the lines they must, so that comments and layout stay.
+import { stringify } from 'smol-toml'
+import { isObject } from '../chain/json.js'
+import { parseToml } from '../node/folder.js'
+import { attempt, Refusal } from '../sovereignty/refusal.js'
+
+export type Values = Record<string, string | number | boolean | string[] | undefined>
+
+interface Table {
+  path: string[]
+  /** Its header line, and the lines up to the next header. */
+  lines: string[]
+}
+
+export class TomlText {
+  readonly #newline: string
+  readonly #tables: Table[] = [{ path: [], lines: [] }]
+
+  constructor(text: string) {
+    this.#newline = text.includes('\r\n') ? '\r\n' : '\n'
+    for (const line of text.trimEnd().split(/\r?\n/)) {
+      const header = /^\s*\[/.test(line) && attempt(() => parseToml(line))
+      if (header && !(header instanceof Refusal)) this.#tables.push({ path: pathOf(header), lines: [] })
+      this.#tables.at(-1)?.lines.push(line)
+    }
+  }
+
+  toString(): string {
+    return [...this.#tables.flatMap(({ lines }) => lines), ''].join(this.#newline)
+  }
+
+  append(header: string, values: Values): this {
+    const lines = Object.entries(values).flatMap(([name, value]) =>
+      value === undefined ? [] : [statement(name, value)],
+    )
+    this.#tables.at(-1)?.lines.push('')
+    this.#tables.push({ path: pathOf(parseToml(header)), lines: [header, ...lines] })
+    return this
+  }
+
+  /** Sets one-line values in a peer's table. An empty string removes the setting. */
+  setInPeer(peer: string, values: Values): this {
+    const { lines } = this.#peerTable(peer)
+    for (const [name, value] of Object.entries(values)) {
+      if (value === undefined) continue
+      const index = lines.findIndex((line) => new RegExp(`^\\s*["']?${name}["']?\\s*=`, 'i').test(line))
+      const comment = commentOn(lines[index] ?? '')
+      const replacement = value === '' ? comment.trimStart() : statement(name, value) + comment
+      const place = index >= 0 ? index : lines.findLastIndex(isStatement) + 1
+      lines.splice(place, index >= 0 ? 1 : 0, ...(replacement ? [replacement] : []))
+    }
+    return this
+  }
+
+  /** Removes a peer's tables, and the routes at these indexes. Lines that are only comments stay. */
+  removePeer(peer: string, routes: number[]): this {
+    this.#peerTable(peer)
+    let route = 0
+    for (const table of this.#tables) {
+      const [root, name] = table.path
+      if ((root === 'peers' && name === peer) || (root === 'routes' && routes.includes(route++)))
+        table.lines = table.lines.some((line) => /^\s*#/.test(line))
+          ? table.lines.filter((line) => !isStatement(line))
+          : []
+    }
+    return this
+  }
+
+  #peerTable(peer: string): Table {
+    const table = this.#tables.find(({ path }) => path.length === 2 && path[0] === 'peers' && path[1] === peer)
+    if (table) return table
+    throw new Refusal(
+      'cannot-edit',
+      `stampgate.toml has no line [peers."${peer}"] to edit under. Make this change in the file itself.`,
+    )
+  }
+}
+
+function pathOf(value: unknown): string[] {
+  const [name, inner] = (isObject(value) && Object.entries(value)[0]) || []
+  return name === undefined ? [] : [name.trim().toLowerCase(), ...pathOf(inner)]
+}
+
+function statement(name: string, value: Values[string]): string {
+  return stringify({ [name]: value })
+    .trim()
+    .replace(/= \[ (.*) \]$/, '= [$1]')
+}
+
+function isStatement(line: string): boolean {
+  return /^\s*[^\s#]/.test(line)
+}
+
+function commentOn(line: string): string {
+  return /^(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^#"'])*?(\s*#.*)$/.exec(line)?.[1] ?? ''
+}

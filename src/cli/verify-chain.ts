@@ -1,0 +1,43 @@
+#!/usr/bin/env node
+import { existsSync } from 'node:fs'
+import { Command } from 'commander'
+import { Refusal } from '../sovereignty/refusal.js'
+import { type CheckOptions, checkFiles } from './audit/check-files.js'
+import { asEndTime, asIdentity, asPlace, asTime, asTopicPatterns, VERSION } from './options.js'
+import { run, withExample } from './terminal.js'
+
+const program = new Command('verify-chain')
+  .description(
+    'Checks envelopes, proofs and ledger exports offline. Exits with 0 if all is well, 1 if anything fails, and 2 if it could not run or found nothing to check.',
+  )
+  .version(VERSION)
+  .exitOverride()
+  .argument('[files...]', 'JSON, JSON Lines, subscription frames, .pb or exports; - is standard input')
+  .option('--keys <dir>', 'the folder of public cards', 'keys')
+  .option('--json', 'print one line of JSON for each record')
+  .option('--quiet', 'print only failures and the verdict')
+  .option('--recipient <id>', "require that each envelope's last stamp is addressed to this identity", asIdentity)
+  .option('--protobuf', 'read protobuf, whatever the file is called')
+  .option('--report <file.html>', 'write a report for a reader who is not an engineer')
+  .option('--csv [file.csv]', 'write one row for each decision, to standard output if no file is named')
+  .option('--since <time>', 'in the report and the rows: from this day or time', asTime)
+  .option('--until <time>', 'in the report and the rows: through this day, or before this time', asEndTime)
+  .option('--residency <place>', 'in the report and the rows: envelopes that must stay inside this place', asPlace)
+  .option('--topic <patterns>', 'in the report and the rows: these topics', asTopicPatterns)
+  .action(async (named: string[], { csv, ...options }: Omit<CheckOptions, 'csv'> & { csv?: string | true }) => {
+    // Whatever follows --csv or --report may be evidence, which must never be written over.
+    const isInput = typeof csv === 'string' && !/\.csv$/i.test(csv) && (csv !== '-' || named.length === 0)
+    const files = isInput ? [csv, ...named] : named
+    if (options.report && existsSync(options.report) && !/\.html?$/i.test(options.report))
+      throw new Refusal('invalid-field', `--report would write over ${options.report}. Name an .html file after it.`)
+    if (files.length === 0)
+      throw new Refusal('invalid-field', 'There is nothing to check. Name a file, or - for standard input.')
+    process.exitCode = await checkFiles(files, { ...options, csv: csv === true || isInput ? '-' : csv })
+  })
+
+withExample(
+  program,
+  'verify-chain --keys keys envelope.json',
+  'verify-chain --keys keys acme.jsonl globex.jsonl --residency EU --since 2026-10-01 --until 2026-12-31 --report q4.html',
+)
+await run(program, 2)
