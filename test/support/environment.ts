@@ -1,0 +1,104 @@
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { existsSync, mkdtempSync, readFileSync, rmSync } from 'node:fs'
+import { createServer } from 'node:http'
+import { tmpdir } from 'node:os'
+import { delimiter, join } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import { onTestFinished, vi } from 'vitest'
+
+export { setTimeout as sleep } from 'node:timers/promises'
+
+export const ROOT = fileURLToPath(new URL('../..', import.meta.url))
+export const OFFLINE = {
+  WRANGLER_SEND_METRICS: 'false',
+  WRANGLER_SEND_ERROR_REPORTS: 'false',
+  WRANGLER_HIDE_BANNER: 'true',
+  CLOUDFLARE_CF_FETCH_ENABLED: 'false',
+}
+
+/** Something that tests need from outside. Without it they skip, except in CI. */
+function needed(what, found) {
+  if (!found && process.env.CI) throw new Error(`${what} is missing, and CI must not skip its tests`)
+  return found
+}
+
+const VECTORS = join(ROOT, '../shared/vectors')
+export const hasVectors = () => needed(VECTORS, existsSync(VECTORS))
+export const vectorText = (name) => readFileSync(join(VECTORS, name), 'utf8')
+export const vectors = (name) => JSON.parse(vectorText(name))
+
+export function program(name) {
+  const folders = [...process.env.PATH.split(delimiter), '/usr/sbin']
+  return needed(name, folders.map((folder) => join(folder, name)).find(existsSync))
+}
+
+export function scratch() {
+  const dir = mkdtempSync(join(tmpdir(), 'stampgate-test-'))
+  onTestFinished(() => rmSync(dir, { recursive: true, force: true }))
+  return dir
+}
+
+/** Retries until `check` stops throwing. */
+export const eventually = (check, timeout = 30_000) => vi.waitFor(check, { timeout, interval: 25 })
+
+let nextPort = 0
+
+/** From below the system's own range and apart for each test worker, so a port stays free across a restart. */
+export async function freePort() {
+  for (;;) {
+    const port = 12_000 + (Number(process.env.VITEST_POOL_ID) % 8) * 2000 + ((process.pid * 37 + nextPort++) % 2000)
+    const server = createServer().listen(port, '127.0.0.1')
+    if (await once(server, 'listening').catch(() => undefined))
+      return new Promise((resolve) => server.close(() => resolve(port)))
+  }
+}
+
+/** An HTTP server on loopback. `handle` gets the request, its body and the response. */
+export async function mockServer(handle) {
+  const server = createServer(async (request, response) => {
+    const chunks = await request.toArray().catch(() => undefined)
+    if (chunks) await handle(request, Buffer.concat(chunks), response)
+  }).listen(0, '127.0.0.1')
+  await once(server, 'listening')
+  onTestFinished(() => server.close().closeAllConnections())
+  return `http://127.0.0.1:${server.address().port}`
+}
+
+/** Starts a process, and ends it when the test does. */
+export function launch(file, args, options = {}) {
+  const child = spawn(file, args, { ...options, env: { ...process.env, ...OFFLINE, ...options.env } })
+  const run = { child, stdout: '', stderr: '', exited: once(child, 'close').then(([code]) => code) }
+  for (const stream of ['stdout', 'stderr'])
+    child[stream].setEncoding('utf8').on('data', (text) => (run[stream] += text))
+  child.stdin.on('error', () => undefined).end(options.input)
+  onTestFinished(async () => {
+    child.kill(options.endWith ?? 'SIGKILL')
+    await run.exited
+  })
+  return run
+}
+
+export async function execute(file, args, options) {
+  const run = launch(file, args, options)
+  return { code: await run.exited, stdout: run.stdout, stderr: run.stderr }
+}
+
+export const bin = (name) => join(ROOT, `dist/cli/${name}.js`)
+export const stampgate = (dir, ...args) => execute(process.execPath, [bin('stampgate'), '--dir', dir, ...args])
+export const verifyChain = (...args) => execute(process.execPath, [bin('verify-chain'), ...args])
+export const jsonLines = (text) =>
+  text
+    .split('\n')
+    .filter(Boolean)
+    .map((line) => JSON.parse(line))
+export const range = (count, from = 0) => Array.from({ length: count }, (_, index) => from + index)
+
+/** The same numbers in [0, 1) for the same seed. */
+export function seeded(seed) {
+  let state = seed
+  return () => {
+    state = (state * 48_271) % 2_147_483_647
+    return state / 2_147_483_647
+  }
+}
