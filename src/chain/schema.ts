@@ -5,6 +5,7 @@ import { isPlace, notAPlace, tidyPlace } from '../sovereignty/places.js'
 import { clip, invalidField, quote } from '../sovereignty/refusal.js'
 import { SIGNATURE } from './ed25519.js'
 import { IDENTITY, IDENTITY_PATTERN, NOT_AN_IDENTITY } from './identity.js'
+import type { JsonObject } from './json.js'
 import { isExactTime } from './time.js'
 
 const KINDS: Record<string, string> = {
@@ -52,11 +53,15 @@ export function foldNames(value: unknown, context: z.RefinementCtx): unknown {
 }
 
 /** A typed object: its names may be in any letter case, and an unknown one is answered with the nearest. */
-export function settings<Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.output<z.ZodObject<Shape>>> {
-  const error = (issue: z.core.$ZodRawIssue): string | undefined =>
-    issue.code === 'unrecognized_keys'
-      ? `is not a setting here. Did you mean ${closest(clip(String(issue.keys[0])), Object.keys(shape))}?`
-      : undefined
+export function settings<Shape extends z.ZodRawShape>(
+  shape: Shape,
+  advise?: (given: JsonObject, name: string) => string | undefined,
+): z.ZodType<z.output<z.ZodObject<Shape>>> {
+  const error = (issue: z.core.$ZodRawIssue): string | undefined => {
+    if (issue.code !== 'unrecognized_keys') return undefined
+    const name = clip(String(issue.keys[0]))
+    return `is not a setting here. ${advise?.(issue.input as JsonObject, name) ?? `Did you mean ${closest(name, Object.keys(shape))}?`}`
+  }
   return z.preprocess(foldNames, z.strictObject(shape, { error }))
 }
 

@@ -1,5 +1,6 @@
 // The settings of stampgate.toml, each on its own. setup.ts checks how they fit together.
 import * as z from 'zod'
+import { isObject, type JsonObject } from '../chain/json.js'
 import {
   foldNames,
   parseWith,
@@ -78,21 +79,30 @@ const nats = settings({
   tls: settings({ ca: text.optional(), cert: text.optional(), key: text.optional() }).optional(),
 })
 
-const peer = settings({
-  location: typedPlace,
-  clearance: typedWord(CLASSIFICATIONS).default('public'),
-  model: typedWord(MODELS).default('frontier'),
-  token_sha256: typedHash.optional(),
-  gateway: z.boolean().optional(),
-  labels: z.array(label).default([]),
-  push_to: url.optional(),
-  pull_from: url.optional(),
-  webhook: url.optional(),
-  nats: nats.optional(),
-  disclose_actor: z.boolean().default(false),
-  import: topics.optional(),
-  limits: settings(peerLimits).optional(),
-})
+const peer = settings(
+  {
+    location: typedPlace,
+    clearance: typedWord(CLASSIFICATIONS).default('public'),
+    model: typedWord(MODELS).default('frontier'),
+    token_sha256: typedHash.optional(),
+    gateway: z.boolean().optional(),
+    labels: z.array(label).default([]),
+    push_to: url.optional(),
+    pull_from: url.optional(),
+    webhook: url.optional(),
+    nats: nats.optional(),
+    disclose_actor: z.boolean().default(false),
+    import: topics.optional(),
+    limits: settings(peerLimits).optional(),
+  },
+  unquotedName,
+)
+
+/** In TOML, `[peers.acme.hub]` is a table `hub` inside a peer `acme`. */
+function unquotedName(given: JsonObject, name: string): string | undefined {
+  const isNested = given.location === undefined && isObject(given[name])
+  return isNested ? 'A name with a dot needs quotes, as in [peers."acme.hub"].' : undefined
+}
 
 const route = settings({
   from: typedIdentity,

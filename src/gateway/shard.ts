@@ -6,6 +6,7 @@ import type { Head, Opening } from '../evidence/export.js'
 import type { Policy } from '../sovereignty/policy.js'
 import { Refusal, reasonOf } from '../sovereignty/refusal.js'
 import type { Fate } from '../store/feeds.js'
+import { ownerOf } from '../store/owner.js'
 import type { Sql } from '../store/sql.js'
 import { Store } from '../store/store.js'
 import { Admission } from './admission/admission.js'
@@ -48,16 +49,13 @@ export class Shard implements ShardCalls {
   #scrubAt = 0
   #restUntil = 0
 
-  constructor(sql: Sql, setup: Setup, shard: number, runtime: Runtime) {
-    const store = new Store(
-      sql,
-      { gateway: setup.id, shard, shards: setup.config.shards },
-      {
-        defer: runtime.defer,
-        committed: () => this.#stir(),
-        failed: (error) => runtime.log('error', 'commit-failed', { shard, error }),
-      },
-    )
+  constructor(sql: Sql, setup: Setup, runtime: Runtime) {
+    const { shard } = ownerOf(sql)
+    const store = new Store(sql, {
+      defer: runtime.defer,
+      committed: () => this.#stir(),
+      failed: (error) => runtime.log('error', 'commit-failed', { shard, error }),
+    })
     this.core = { setup, shard, store, runtime, links: new Links(store, runtime.log) }
     this.subscribers = new Subscribers(this.core)
     this.#admission = new Admission(this.core)

@@ -10,7 +10,7 @@ import type { Log, Runtime } from '../gateway/runtime.js'
 import type { Setup } from '../gateway/setup.js'
 import { Shard } from '../gateway/shard.js'
 import { attempt, invalidField, Refusal, reasonOf } from '../sovereignty/refusal.js'
-import { checkLayout, layoutOf } from '../store/store.js'
+import { checkLayout, claim, layoutOf } from '../store/owner.js'
 import { Alarm } from './alarm.js'
 import { dial } from './dial.js'
 import { inFile, readText } from './files.js'
@@ -42,8 +42,9 @@ export class Service {
       return stores[shard]
     }
     try {
-      await checkLayout(setup.config.shards, (shard) => layoutOf(storeAt(shard)))
-      for (let shard = 0; shard < setup.config.shards; shard++) storeAt(shard)
+      const { shards } = setup.config
+      await checkLayout(shards, (shard) => layoutOf(storeAt(shard)))
+      for (let shard = 0; shard < shards; shard++) claim(storeAt(shard), { gateway: setup.id, shard, shards })
       return new Service(folder, setup, stores, log)
     } catch (error) {
       for (const store of stores) store.close()
@@ -59,7 +60,7 @@ export class Service {
   ) {
     this.#shards = stores
       .slice(0, setup.config.shards)
-      .map((store, index) => new Shard(store, setup, index, this.#runtime(index, setup)))
+      .map((store, index) => new Shard(store, setup, this.#runtime(index, setup)))
     this.gateway = new Gateway(setup, this.#shards)
     this.#listener = new Listener(this.#shards)
     this.#buses = new Buses(this.gateway, this.#shards)

@@ -6,21 +6,8 @@ import { Envelopes } from './envelopes.js'
 import { Feeds } from './feeds.js'
 import { Ledger } from './ledger.js'
 import { Names } from './names.js'
-import { migrate, readFact, writeFact } from './schema.js'
+import { ownerOf } from './owner.js'
 import type { Sql } from './sql.js'
-
-/** Whose store this is. */
-export interface Owner {
-  gateway: string
-  shard: number
-  shards: number
-}
-
-/** How a store was last opened, and whether it has decided on an envelope since it was made. */
-export interface Layout {
-  shards?: number
-  used: boolean
-}
 
 export interface Committed<T> {
   value: T
@@ -42,7 +29,7 @@ interface Job {
   reject(error: unknown): void
 }
 
-/** One shard's tables, with one writer and one commit point. */
+/** One shard's tables, with one writer and one commit point. The store must have been claimed. */
 export class Store {
   /** Random, so that a cursor from another store is known for what it is. */
   readonly id: string
@@ -58,10 +45,9 @@ export class Store {
 
   constructor(
     readonly sql: Sql,
-    owner: Owner,
     private readonly hooks: StoreHooks,
   ) {
-    this.id = claim(sql, owner)
+    this.id = ownerOf(sql).id
     this.counters = new Counters(sql)
     this.ledger = new Ledger(sql)
     this.envelopes = new Envelopes(sql, this.counters)
@@ -144,43 +130,4 @@ export class Store {
     this.ledger.load()
     this.#stale = false
   }
-}
-
-export function layoutOf(sql: Sql): Layout {
-  migrate(sql)
-  const used = sql.all("SELECT 1 FROM counters WHERE name LIKE 'decision %' LIMIT 1").length > 0
-  return { shards: readFact<Owner>(sql, 'owner')?.shards, used }
-}
-
-/** Refuses a new number of shards if any old one holds data, since topics would move away from their history. */
-export async function checkLayout(
-  shards: number,
-  layoutAt: (shard: number) => Layout | Promise<Layout>,
-): Promise<void> {
-  const before = (await layoutAt(0)).shards ?? shards
-  if (before === shards) return
-  for (let shard = 0; shard < before; shard++) if ((await layoutAt(shard)).used) throw reshard(before, shards)
-}
-
-/** Records the store's owner, and returns the store's id. */
-function claim(sql: Sql, owner: Owner): string {
-  const { used } = layoutOf(sql)
-  const known = readFact<Owner & { id: string }>(sql, 'owner')
-  if (known && known.gateway !== owner.gateway)
-    throw new Refusal(
-      'wrong-store',
-      `The store belongs to ${known.gateway}, not ${owner.gateway}. Put the id back, or start a new folder.`,
-    )
-  if (known?.shards === owner.shards) return known.id
-  if (known && used) throw reshard(known.shards, owner.shards)
-  const id = crypto.randomUUID().slice(0, 8)
-  sql.transaction(() => writeFact(sql, 'owner', { ...owner, id }))
-  return id
-}
-
-function reshard(before: number, after: number): Refusal {
-  return new Refusal(
-    'shards-changed',
-    `The store holds data for shards = ${before}, and cannot be spread over ${after}. Put the setting back, or start a new gateway.`,
-  )
 }

@@ -9,7 +9,7 @@ import { type Log, logLine } from '../gateway/runtime.js'
 import { Setup } from '../gateway/setup.js'
 import type { ShardCalls } from '../gateway/shard.js'
 import { Refusal } from '../sovereignty/refusal.js'
-import type { Layout } from '../store/store.js'
+import type { Layout } from '../store/owner.js'
 
 /** Below the platform's 10 GB, so that erasure and delivery still have room to write. */
 const STORE_CEILING = 9e9
@@ -36,7 +36,7 @@ export interface Env {
 export interface ShardStub extends Pick<DurableObjectStub, 'fetch'> {
   layout(): Promise<Layout>
   start(shard: number): Promise<void>
-  call(shard: number, method: keyof ShardCalls, args: unknown[]): Promise<unknown>
+  call(method: keyof ShardCalls, args: unknown[]): Promise<unknown>
 }
 
 export const log: Log = (level, event, fields) => console[level](logLine(level, event, fields))
@@ -81,7 +81,7 @@ export class Deployment {
       (_: object, method: keyof ShardCalls): unknown =>
       (...args: unknown[]) =>
         this.stub(shard)
-          .call(shard, method, method === 'admit' ? detached(args) : args)
+          .call(method, method === 'admit' ? detached(args) : args)
           .catch(rethrow)
     return new Proxy({}, { get }) as ShardCalls
   }

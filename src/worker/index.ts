@@ -5,9 +5,9 @@ import { asRefusal, createApp } from '../gateway/http/app.js'
 import { problem } from '../gateway/http/problem.js'
 import { shardIn } from '../gateway/sockets/query.js'
 import { Refusal } from '../sovereignty/refusal.js'
-import { checkLayout } from '../store/store.js'
+import { checkLayout } from '../store/owner.js'
 import { type Bundle, Deployment, type Env, log, MEMORY_BUDGET, rethrow } from './deployment.js'
-import { HANDOVER, type Handover, ShardObject } from './object.js'
+import { BEARER, ShardObject } from './object.js'
 
 export interface Handler {
   fetch(request: Request, env: Env): Promise<Response>
@@ -64,11 +64,9 @@ export function createWorker(bundle: Bundle): { handler: Handler; Shard: abstrac
 function upgrade(deployment: Deployment, request: Request): Promise<Response> {
   const { setup } = deployment
   const authorization = request.headers.get('authorization')
-  const handover: Handover = {
-    // Shard 0 explains a missing or wrong `shard`.
-    shard: shardIn(new URL(request.url).search, setup.config.shards) ?? 0,
-    bearer: authorization === null ? undefined : authenticate(setup, bearerToken(authorization)),
-  }
-  const headers = { upgrade: 'websocket', [HANDOVER]: JSON.stringify(handover) }
-  return deployment.stub(handover.shard).fetch(request.url, { headers }) as unknown as Promise<Response>
+  const bearer = authorization === null ? null : authenticate(setup, bearerToken(authorization))
+  // Shard 0 explains a missing or wrong `shard`.
+  const stub = deployment.stub(shardIn(new URL(request.url).search, setup.config.shards) ?? 0)
+  const headers = { upgrade: 'websocket', [BEARER]: JSON.stringify(bearer) }
+  return stub.fetch(request.url, { headers }) as unknown as Promise<Response>
 }

@@ -8,9 +8,8 @@ import { asRefusal } from '../gateway/http/app.js'
 import { problem } from '../gateway/http/problem.js'
 import { Shard, type ShardCalls } from '../gateway/shard.js'
 import type { Session, Socket } from '../gateway/sockets/session.js'
-import { readFact } from '../store/schema.js'
+import { claim, type Layout, layoutOf } from '../store/owner.js'
 import type { Sql } from '../store/sql.js'
-import { type Layout, layoutOf, type Owner } from '../store/store.js'
 import { type Deployment, type Env, log, MEMORY_BUDGET } from './deployment.js'
 import { objectSocket } from './socket.js'
 import { objectSql } from './sql.js'
@@ -19,13 +18,8 @@ import { objectSql } from './sql.js'
 const ALARM_GRAIN_MS = 250
 const AFTER_FAULT_MS = 30_000
 
-/** How the Worker in front hands over an upgrade. Only it can reach an object, so this needs no proof. */
-export const HANDOVER = 'stampgate-handover'
-
-export interface Handover {
-  shard: number
-  bearer?: Bearer
-}
+/** How the Worker in front says who is upgrading. Only it can reach an object, so this needs no proof. */
+export const BEARER = 'stampgate-bearer'
 
 export abstract class ShardObject extends DurableObject<Env> {
   readonly #sql: Sql
@@ -46,18 +40,20 @@ export abstract class ShardObject extends DurableObject<Env> {
   }
 
   start(shard: number): void {
-    this.#awake(shard)
+    const { id, config } = this.deployment().setup
+    claim(this.#sql, { gateway: id, shard, shards: config.shards })
+    this.#awake()
   }
 
-  call(shard: number, method: keyof ShardCalls, args: unknown[]): Promise<unknown> {
-    const awake = this.#awake(shard)
+  call(method: keyof ShardCalls, args: unknown[]): Promise<unknown> {
+    const awake = this.#awake()
     return Reflect.apply(awake[method], awake, args) as Promise<unknown>
   }
 
   fetch(request: Request): Response {
     try {
-      const { shard, bearer } = JSON.parse(request.headers.get(HANDOVER) ?? '') as Handover
-      const { subscribers } = this.#awake(shard)
+      const bearer = (JSON.parse(request.headers.get(BEARER) ?? '') as Bearer | null) ?? undefined
+      const { subscribers } = this.#awake()
       const search = new URL(request.url).search.slice(1)
       if (bearer) subscribers.checkLimits(bearer, search)
       const { 0: theirs, 1: ours } = new WebSocketPair()
@@ -95,17 +91,16 @@ export abstract class ShardObject extends DurableObject<Env> {
     }
   }
 
-  #awake(index?: number): Shard {
+  #awake(): Shard {
     if (this.#shard) return this.#shard
     const deployment = this.deployment()
-    const number = index ?? readFact<Owner>(this.#sql, 'owner')?.shard ?? 0
-    const shard: Shard = new Shard(this.#sql, deployment.setup, number, {
+    const shard: Shard = new Shard(this.#sql, deployment.setup, {
       log,
       defer: (step) => void setTimeout(step, 0),
       wakeAt: (time) => this.#wakeAt(time),
       memoryBudget: MEMORY_BUDGET,
       dial: dialStandard,
-      gateway: () => deployment.gateway([number, shard]),
+      gateway: () => deployment.gateway([shard.core.shard, shard]),
     })
     for (const ws of this.ctx.getWebSockets()) {
       const session = ws.deserializeAttachment() as Session | null

@@ -18,7 +18,7 @@ export const OFFLINE = {
 }
 
 /** Something that tests need from outside. Without it they skip, except in CI. */
-function needed(what, found) {
+export function needed(what, found) {
   if (!found && process.env.CI) throw new Error(`${what} is missing, and CI must not skip its tests`)
   return found
 }

@@ -80,7 +80,10 @@ export class TestGateway {
   async call(who, path, { headers, ...init } = {}) {
     const authorization = who && { authorization: `Bearer ${this.credential(who)}` }
     // A kept connection would be stale after a restart.
-    const response = await fetch(this.url + path, { ...init, headers: { connection: 'close', ...authorization, ...headers } })
+    const response = await fetch(this.url + path, {
+      ...init,
+      headers: { connection: 'close', ...authorization, ...headers },
+    })
     const text = await response.text()
     const body = /[/+]json/.test(response.headers.get('content-type')) ? JSON.parse(text) : text
     return { status: response.status, headers: response.headers, body, result: body.results?.[0] }

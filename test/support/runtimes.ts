@@ -70,7 +70,7 @@ export const RUNTIMES = {
       durableObjects: { SHARDS: { className: 'Shard', useSQLite: true } },
       durableObjectsPersist: join(folder.dataDir, 'workerd'),
       handleStructuredLogs: ({ message }) =>
-        logs.push(message.startsWith('{"') ? JSON.parse(message) : { event: 'workerd', message }),
+        void logs.push(message.startsWith('{"') ? JSON.parse(message) : { event: 'workerd', message }),
     })
     await (await fetch(new URL('/healthz', await worker.ready), { headers: { connection: 'close' } })).text()
     return { stop: () => worker.dispose() }

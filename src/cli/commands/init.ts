@@ -1,5 +1,5 @@
 import { appendFileSync, existsSync } from 'node:fs'
-import { join } from 'node:path'
+import { join, resolve } from 'node:path'
 import type { Command } from 'commander'
 import { IDENTITY, organisationOf } from '../../chain/identity.js'
 import { readText } from '../../node/files.js'
@@ -19,6 +19,8 @@ export interface InitOptions {
   hubLocation?: string
   hubModel?: string
   behindProxy?: boolean
+  tlsCert?: string
+  tlsKey?: string
   edgeResidency?: string
   shards?: number
 }
@@ -30,6 +32,8 @@ export function addInit(program: Command): void {
     .requiredOption('--id <id>', "the gateway's identity, such as acme.gateway", asIdentity)
     .requiredOption('--location <place>', 'where it runs: a country code such as DE, or EU, EEA or any', asPlace)
     .option('--listen <host:port>', 'where it listens (default: 127.0.0.1:8787)')
+    .option('--tls-cert <file>', 'serve TLS with this PEM certificate')
+    .option('--tls-key <file>', "that certificate's private key")
     .option('--behind-proxy', 'allow listening beyond loopback, because a proxy in front ends TLS')
     .option(
       '--vouches-for <patterns>',
@@ -71,7 +75,7 @@ export function addInit(program: Command): void {
 
 /** Returns the first hub, unless the gateway vouches for no name to give one. */
 export async function init(folder: Folder, options: InitOptions): Promise<{ id: string; token: string } | undefined> {
-  const { id, location, listen = '127.0.0.1:8787', behindProxy, edgeResidency, shards } = options
+  const { id, location, listen = '127.0.0.1:8787', behindProxy, tlsCert, tlsKey, edgeResidency, shards } = options
   if (
     existsSync(folder.configFile) ||
     existsSync(folder.adminTokenFile) ||
@@ -88,10 +92,15 @@ export async function init(folder: Folder, options: InitOptions): Promise<{ id: 
       `${id} does not show an organisation. Name the hubs that it signs for, with --vouches-for.`,
     )
 
+  if (Boolean(tlsCert) !== Boolean(tlsKey)) throw new Refusal('invalid-field', 'Give both --tls-cert and --tls-key.')
+
   const settings = [
     `id = "${id}"`,
     `listen = ${JSON.stringify(listen)}`,
     behindProxy && 'behind_proxy = true',
+    tlsCert &&
+      tlsKey &&
+      `tls = { cert = ${JSON.stringify(resolve(tlsCert))}, key = ${JSON.stringify(resolve(tlsKey))} }`,
     'retention = "7d"  # content is kept this long after its last delivery, and never past its ttl',
     edgeResidency && `edge_residency = "${edgeResidency}"`,
     shards && `shards = ${shards}`,

@@ -1,0 +1,93 @@
+import { writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { buildSync } from 'esbuild'
+import { describe, expect, test } from 'vitest'
+import { CHROMIUM, openPage } from '../support/browser.js'
+import { hasVectors, mockServer, ROOT, scratch, verifyChain } from '../support/environment.js'
+import { pair, partner, route, single } from '../support/gateway.js'
+import { POLICY, party, stamped, tokenOf, unsigned } from '../support/parties.js'
+import { stampVectors } from '../support/vectors.js'
+
+/** A page from another origin than the gateway's, with `entry` bundled as `lib`. */
+async function pageWith(entry) {
+  const stdin = { contents: `export * from '${entry}'`, resolveDir: ROOT }
+  const [{ text }] = buildSync({
+    stdin,
+    bundle: true,
+    platform: 'browser',
+    globalName: 'lib',
+    write: false,
+  }).outputFiles
+  const { page } = await openPage()
+  await page.goto(
+    await mockServer((_request, _body, response) => response.writeHead(200, { 'content-type': 'text/html' }).end()),
+  )
+  await page.addScriptTag({ content: text })
+  return page
+}
+
+describe.skipIf(!CHROMIUM)('in a browser', () => {
+  test('the client publishes, and subscribes with a JWT that cannot', async () => {
+    const desk = party('acme.desk', 'DE')
+    const gateway = await single({ peers: partner(desk), routes: [route('acme.hub', desk.id)] }, [desk])
+    const page = await pageWith('stampgate')
+    const settings = { url: gateway.url, gateway: gateway.id, cards: [gateway.self.card] }
+    const outcome = await page.evaluate(
+      async ([common, hubToken, jwt, sovereignty]) => {
+        const draft = { topic: 'a.b', payload: 'grüß dich', sovereignty }
+        await new lib.Client({ ...common, token: hubToken }).publish(draft)
+        const reader = new lib.Client({ ...common, token: jwt })
+        const refused = await reader.publish(draft).catch(({ code }) => code)
+        for await (const { payload, ack } of reader.subscribe()) {
+          ack()
+          return [new TextDecoder().decode(payload), refused]
+        }
+      },
+      [settings, tokenOf('acme.hub'), gateway.client(desk).subscribeToken(), POLICY],
+    )
+    expect(outcome).toEqual(['grüß dich', 'forbidden'])
+    await gateway.expectPeer(desk.id, { delivered: 1 })
+  })
+
+  test.skipIf(!hasVectors())('the stamp and Ed25519 vectors give the stated results', async () => {
+    const { input, expected } = stampVectors()
+    const page = await pageWith('./test/support/vector-runner.js')
+    expect(await page.evaluate((given) => lib.runVectors(given), input)).toMatchObject(expected)
+  })
+
+  test('the report puts the verdict first, loads nothing, and keeps text as text', async () => {
+    const { acme, globex } = await pair()
+    await acme.post('acme.hub', [unsigned(), unsigned('', { model_class: 'none' })])
+    await acme.expectPeer(globex.id, { delivered: 1 })
+    const [report, abroad] = ['report.html', 'abroad.json'].map((name) => join(scratch(), name))
+    const args = ['--keys', acme.folder.keysDir, '--report', report, await acme.exportTo(), await globex.exportTo()]
+    const { page, requests } = await openPage()
+    const read = async (...more) => {
+      const { code } = await verifyChain(...args, ...more)
+      await page.goto(`file://${report}`)
+      return [code, await page.locator('body').innerText()]
+    }
+    expect(await read()).toEqual([
+      0,
+      expect.stringMatching(
+        /^The evidence passes every check.*Yes: none of the 2 releases.*Not yet.*class of AI model/s,
+      ),
+    ])
+    expect((await read('--topic', 'other'))[1]).toContain('Nothing was released in this selection')
+
+    writeFileSync(
+      abroad,
+      JSON.stringify(
+        stamped(unsigned('', { meta: { message_id: '<img src=x>' } }), acme.self, {
+          id: 'initech.gateway',
+          location: 'US',
+        }),
+      ),
+    )
+    expect(await read(abroad)).toEqual([
+      1,
+      expect.stringMatching(/^The check failed: 1 finding.*No\. 1 release.*<img src=x>/s),
+    ])
+    expect([await page.locator('img').count(), requests.filter((url) => !url.endsWith('report.html'))]).toEqual([0, []])
+  })
+})

@@ -1,0 +1,165 @@
+import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { expect, test } from 'vitest'
+import { Change } from '../../src/cli/change.js'
+import { init } from '../../src/cli/commands/init.js'
+import { addPartner } from '../../src/cli/commands/peer.js'
+import { toTrust } from '../../src/cli/partner.js'
+import { Folder } from '../../src/node/folder.js'
+import { attempt } from '../../src/sovereignty/refusal.js'
+import { bin, eventually, execute, freePort, launch, ROOT, scratch, stampgate } from '../support/environment.js'
+import { gatewayParty, party } from '../support/parties.js'
+
+async function fresh() {
+  const folder = new Folder(scratch())
+  await init(folder, { id: 'acme.gateway', location: 'DE' })
+  return folder
+}
+
+function cardFile(...cards) {
+  const file = join(scratch(), 'card.json')
+  writeFileSync(file, JSON.stringify(cards))
+  return file
+}
+
+test('the commands of docs/onboarding.md federate two fresh folders', async () => {
+  const [cwd, ports] = [scratch(), { 8787: await freePort(), 8788: await freePort() }]
+  const guide = readFileSync(join(ROOT, 'docs/onboarding.md'), 'utf8').split('\n## Between two machines')[0]
+  const commands = [...guide.matchAll(/^```sh\n(.*?)^```/gms)].flatMap(([, block]) =>
+    block.replaceAll('\\\n', '').trim().split('\n'),
+  )
+  const aliases = ['stampgate', 'verify-chain'].map((name) => `${name}() { exec node ${bin(name)} "$@"; }`).join('\n')
+  let output = ''
+  for (const command of commands) {
+    const args = ['-c', `${aliases}\n${command.replace(/878[78]/g, (port) => ports[port]).replace(/ &$/, '')}`]
+    if (command.endsWith('&')) {
+      const server = launch('bash', args, { cwd })
+      await eventually(() => expect(server.stdout).toContain('"listening"'))
+    } else {
+      const result = await execute('bash', args, { cwd })
+      expect(result, command).toMatchObject({ code: 0 })
+      output += result.stdout
+    }
+  }
+  for (const shown of [
+    'Fingerprint: ',
+    'accepts our key',
+    'yes  globex.gateway',
+    '"released":["globex.gateway"]',
+    '-> globex.hub (FR)',
+    'OK: 1 record checked',
+  ])
+    expect(output).toContain(shown)
+  const secrets = join(cwd, 'acme/secrets')
+  expect(
+    [secrets, ...readdirSync(secrets).map((file) => join(secrets, file))].map((path) => statSync(path).mode & 0o777),
+  ).toEqual([0o700, 0o600, 0o600, 0o600])
+})
+
+test('peer add needs a clearance and the right fingerprint, and init never writes over a gateway', async () => {
+  const folder = await fresh()
+  const before = folder.configText()
+  const file = cardFile(gatewayParty('globex', 'FR').card)
+  const refusals = [
+    [['peer', 'add', file], '--clearance'],
+    [['peer', 'add', file, '--clearance', 'public', '--fingerprint', '0000'], 'fingerprint differs'],
+    [['peer', 'add', file, '--clearance', 'public', '--push-to', 'http://globex.example'], 'must use https'],
+    [['route', 'add', '--from', 'acme.hub', '--to', 'nobody', '--topics', '>'], 'not a peer'],
+    [['init', '--id', 'acme.gateway', '--location', 'DE'], 'holds a gateway already'],
+  ]
+  for (const [args, message] of refusals)
+    expect(await stampgate(folder.dir, ...args)).toMatchObject({ code: 1, stderr: expect.stringContaining(message) })
+  expect([folder.configText(), readdirSync(folder.keysDir)]).toEqual([before, ['acme.gateway.json']])
+})
+
+test("vouching is cut down to the partner's own organisation, and an overlap is refused", async () => {
+  const folder = await fresh()
+  const change = new Change(folder)
+  const globex = gatewayParty('globex', 'FR').card
+  addPartner(change, [globex], { clearance: 'public' })
+  await change.apply()
+  const trusted = (cards, grant = {}) => {
+    const outcome = attempt(() => toTrust(folder.setup(), cards, grant))
+    return outcome.code ?? outcome.map(({ vouches_for }) => vouches_for)
+  }
+  const card = (id, vouches_for) => party(id, 'US', { vouches_for }).card
+  expect(trusted([card('initech.gateway', ['*', 'acme.hub']), card('initech.hub', ['acme.*', 'initech.a'])])).toEqual([
+    ['initech.*'],
+    ['initech.a'],
+  ])
+  expect(trusted([card('initech.gateway', ['initech.*'])], { vouchesFor: ['hooli.*'] })).toEqual([['hooli.*']])
+  expect(trusted([card('initech.gateway', ['initech.*']), card('hooli.hub')])).toBe('untrusted-hub')
+  for (const vouchesFor of [['acme.x'], ['*'], ['glob*'], ['globex.hub']])
+    expect(trusted([card('initech.gateway')], { vouchesFor })).toBe('overlap')
+  for (const id of ['acme.other', 'acme.gateway', 'globex.second']) expect(trusted([card(id)])).toBe('overlap')
+  expect(trusted([card('acme.edge')], { allowOverlap: true })).toEqual([undefined])
+  expect(trusted([{ ...globex, vouches_for: ['*'] }, card('globex.desk')])).toEqual([['globex.*'], undefined])
+  expect(trusted([globex], { vouchesFor: ['globex.*', 'acme.*'] })).toBe('overlap')
+})
+
+test("a partner's older card does not bring a revoked key back", async () => {
+  const folder = await fresh()
+  const globex = gatewayParty('globex', 'FR')
+  const file = cardFile(globex.card)
+  for (const args of [
+    ['peer', 'add', file, '--clearance', 'public'],
+    ['key', 'revoke', globex.keyId],
+    ['peer', 'update', file],
+  ])
+    expect((await stampgate(folder.dir, ...args)).code).toBe(0)
+  expect(folder.trust().liveKeys(globex.id, Date.now())).toEqual([])
+})
+
+test("edits keep the file's comments and line ends", async () => {
+  const folder = await fresh()
+  const lines = [
+    '# ours',
+    'id = "acme.gateway"',
+    '[peers."acme.hub"] # the desk',
+    'location = "DE"',
+    'Clearance = "public"  # was "#1"',
+    '# about to go',
+    "[peers.'acme.old']",
+    'location = "DE"',
+    '[[routes]]',
+    'from = "acme.hub"',
+    'to = "acme.old"',
+    'topics = [',
+    '  "a",',
+    ']',
+    '# the end',
+  ]
+  writeFileSync(folder.configFile, lines.join('\r\n'))
+  for (const args of [
+    ['peer', 'update', 'acme.hub', '--clearance', 'internal', '--model', 'none'],
+    ['peer', 'remove', 'acme.old'],
+  ])
+    expect((await stampgate(folder.dir, ...args)).code).toBe(0)
+  expect(folder.configText().split('\r\n')).toEqual([
+    ...lines.slice(0, 4),
+    'clearance = "internal"  # was "#1"',
+    'model = "none"',
+    '# about to go',
+    '# the end',
+    '',
+  ])
+  const { stdout } = await stampgate(folder.dir, 'token', 'acme.hub')
+  expect(folder.setup().holderOf(stdout.trim()).id).toBe('acme.hub')
+})
+
+test('every command has help with an example', async () => {
+  const visit = async (path) => {
+    const { code, stdout } = await stampgate('.', ...path, '--help')
+    expect([code, stdout], path.join(' ')).toEqual([0, expect.stringContaining('Example:\n  stampgate ')])
+    const names = [
+      ...(stdout
+        .split('Example:')[0]
+        .split(/\n(?:Commands|Start):/)[1]
+        ?.matchAll(/^ {2}([a-z]+) /gm) ?? []),
+    ].map(([, name]) => name)
+    let count = 1
+    for (const name of names.filter((each) => each !== 'help')) count += await visit([...path, name])
+    return count
+  }
+  expect(await visit([])).toBeGreaterThan(30)
+})
