@@ -1,0 +1,11 @@
+// The baseline for latency: one hop that only passes the body on.
+import { serve } from '@hono/node-server'
+import { Hono } from 'hono'
+
+const [port, next] = process.argv.slice(2)
+const app = new Hono()
+app.get('/healthz', (c) => c.text('ok'))
+app.post('*', async (c) =>
+  c.text(await (await fetch(`${next}/v1/envelopes`, { method: 'POST', body: await c.req.arrayBuffer() })).text()),
+)
+serve({ fetch: app.fetch, hostname: '127.0.0.1', port: Number(port) })

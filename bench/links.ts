@@ -1,0 +1,106 @@
+import { once } from 'node:events'
+import { createServer as createHttpServer } from 'node:http'
+import { connect, createServer, type Socket } from 'node:net'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { fileURLToPath } from 'node:url'
+import { signJwt } from '../dist/chain/jwt.js'
+import { compare, type Figure, percentile, rates } from './measure.js'
+import { ADMIN, call, freePort, launch, Rig, until } from './rig.js'
+import { ACME, batches, GLOBEX, HUB, oneStamp } from './work.js'
+
+const POSTS = { perSecond: 500, count: 2500 }
+
+export async function latency(): Promise<Figure[]> {
+  const sentAt = new Map<string, number>()
+  let delays: number[] = []
+  const arrived = (body: Buffer): void => {
+    const start = body.indexOf('"message_id":"') + 14
+    delays.push(performance.now() - (sentAt.get(body.toString('latin1', start, start + 36)) ?? Number.NaN))
+  }
+  /** Posts go out on a schedule, whether or not earlier ones have been answered. */
+  const p99Through = async (url: string): Promise<number> => {
+    const token = signJwt(HUB, ACME.id)
+    const envelopes = Array.from({ length: POSTS.count }, oneStamp)
+    const answers: Promise<unknown>[] = []
+    const start = performance.now()
+    delays = []
+    for (const [index, envelope] of envelopes.entries()) {
+      const wait = start + (index * 1000) / POSTS.perSecond - performance.now()
+      if (wait > 0) await sleep(wait)
+      sentAt.set(envelope.meta.message_id, performance.now())
+      answers.push(call(`${url}/v1/envelopes`, token, 'application/json', JSON.stringify(envelope)))
+    }
+    await Promise.all(answers)
+    await until(() => delays.length === POSTS.count)
+    return percentile(delays, 0.99)
+  }
+
+  const receiver = await (await Rig.receiver()).start()
+  const sender = await (await Rig.sender(receiver.url)).start()
+  await receiver.subscribe(arrived)
+  let port = await freePort()
+  const sink = createHttpServer(async (request, response) =>
+    response.end(arrived(Buffer.concat(await request.toArray()))),
+  ).listen(port, '127.0.0.1')
+  for (const _ of [1, 2]) {
+    const next = `http://127.0.0.1:${port}`
+    port = await freePort()
+    launch([fileURLToPath(new URL('bare-proxy.js', import.meta.url)), String(port), next])
+    await until(() => call(`http://127.0.0.1:${port}/healthz`, ''))
+  }
+
+  const { subject, baseline, ratio } = await compare(
+    () => p99Through(sender.url),
+    () => p99Through(`http://127.0.0.1:${port}`),
+  )
+  sink.close()
+  const result = `${ratio.toFixed(2)} (${subject.toFixed(1)} ms against ${baseline.toFixed(1)} ms)`
+  return [['p99 over two gateways at 500 posts a second, against two bare proxies', result, 'at most 10', ratio <= 10]]
+}
+
+export async function distance(): Promise<Figure[]> {
+  const count = 20_000
+  const receiver = await Rig.receiver()
+  const port = await freePort()
+  const delaying = createServer((near) => {
+    const far = connect(receiver.port, '127.0.0.1')
+    for (const [from, to] of [
+      [near, far],
+      [far, near],
+    ] as [Socket, Socket][]) {
+      from.setNoDelay().on('data', (chunk) => setTimeout(() => to.write(chunk), 150))
+      from.on('error', () => undefined).on('close', () => setTimeout(() => to.destroy(), 150))
+    }
+  })
+  await once(delaying.listen(port, '127.0.0.1'), 'listening')
+
+  const drainRate = async (sender: Rig): Promise<number> => {
+    await sender.post(HUB, batches(count, oneStamp))
+    await receiver.start()
+    // A reload ends the sender's backoff.
+    await call(`${sender.url}/admin/reload`, ADMIN, 'text/plain')
+    const [{ backlog }, start] = [await sender.peer(GLOBEX.id), performance.now()]
+    await until(async () => (await sender.peer(GLOBEX.id)).backlog === 0, 50)
+    const elapsed = performance.now() - start
+    await receiver.stop()
+    return (backlog * 1000) / elapsed
+  }
+  const [far, near] = [
+    await (await Rig.sender(`http://127.0.0.1:${port}`)).start(),
+    await (await Rig.sender(receiver.url)).start(),
+  ]
+  const result = await compare(
+    () => drainRate(far),
+    () => drainRate(near),
+    3,
+  )
+  delaying.close()
+  return [
+    [
+      'Draining a backlog over a 300 ms round trip, against a direct link',
+      rates(result),
+      'at least 0.5',
+      result.ratio >= 0.5,
+    ],
+  ]
+}

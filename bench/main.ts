@@ -1,0 +1,34 @@
+// `npm run bench` runs every part. `npm run bench -- relay latency` runs those named.
+import { cpus } from 'node:os'
+import { longChain, overhead, pipeline } from './in-process.js'
+import { distance, latency } from './links.js'
+import type { Figure } from './measure.js'
+import { relay, sockets, worker } from './relay.js'
+import { clear } from './rig.js'
+import { scale } from './scale.js'
+
+const PARTS: Record<string, () => Promise<Figure[]>> = {
+  pipeline,
+  relay,
+  worker,
+  latency,
+  distance,
+  chain: longChain,
+  sockets,
+  overhead,
+  scale,
+}
+
+const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS)
+console.log(
+  `${cpus().length} × ${cpus()[0]?.model}, Node ${process.version}\n\n| Measure | Result | Target |\n|---|---|---|`,
+)
+for (const name of chosen) {
+  const part = PARTS[name]
+  if (!part) throw new Error(`There is no part ${name}. The parts are ${Object.keys(PARTS).join(', ')}.`)
+  for (const [measure, result, target = '', met = true] of await part()) {
+    console.log(`| ${measure} | ${result} | ${target}${met ? '' : ' (missed)'} |`)
+    if (!met) process.exitCode = 1
+  }
+  await clear()
+}

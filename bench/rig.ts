@@ -1,0 +1,197 @@
+// Real gateways in processes of their own, on loopback, and the light clients that load them.
+import { type ChildProcess, spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { Agent, request } from 'node:http'
+import { type AddressInfo, createServer } from 'node:net'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { fileURLToPath } from 'node:url'
+import { stringify } from 'smol-toml'
+import WebSocket from 'ws'
+import { sha256 } from '#primitives'
+import { signJwt } from '../dist/chain/jwt.js'
+import type { PeerStatus, Status } from '../dist/gateway/status.js'
+import { ACME, CARDS, GLOBEX, HUB, type Party } from './work.js'
+
+const agent = new Agent({ keepAlive: true, maxSockets: 256 })
+const children = new Set<ChildProcess>()
+const ROOT = mkdtempSync(join(tmpdir(), 'stampgate-bench-'))
+
+export const ADMIN = 'admin-token'
+export const READER = 'globex.hub'
+/** A hub without a key, which fills a store faster than signing can. */
+export const FILLER = 'globex.filler'
+
+export function bin(name: string): string {
+  return fileURLToPath(new URL(`../dist/cli/${name}.js`, import.meta.url))
+}
+
+export function scratch(): string {
+  return mkdtempSync(join(ROOT, 'run-'))
+}
+
+export function launch(args: string[]): ChildProcess {
+  const child = spawn(process.execPath, args, { stdio: ['ignore', 'ignore', 'inherit'] })
+  children.add(child.on('exit', () => children.delete(child)))
+  return child
+}
+
+export async function stop(child: ChildProcess): Promise<void> {
+  if (children.has(child) && child.kill()) await once(child, 'exit')
+}
+
+/** Ends every process, and removes what they wrote. */
+export async function clear(): Promise<void> {
+  await Promise.all([...children].map(stop))
+  agent.destroy()
+  rmSync(ROOT, { recursive: true })
+  mkdirSync(ROOT)
+}
+
+process.on('exit', () => {
+  for (const child of children) child.kill()
+  rmSync(ROOT, { recursive: true, force: true })
+})
+
+export async function freePort(): Promise<number> {
+  const server = createServer().listen(0, '127.0.0.1')
+  await once(server, 'listening')
+  const { port } = server.address() as AddressInfo
+  await once(server.close(), 'close')
+  return port
+}
+
+export async function until(holds: () => unknown, everyMs = 20): Promise<void> {
+  const deadline = Date.now() + 300_000
+  while (!(await Promise.resolve(holds()).catch(() => false))) {
+    if (Date.now() > deadline) throw new Error('Gave up waiting.')
+    await sleep(everyMs)
+  }
+}
+
+/** Resolves with the body of a 200. */
+export function call(url: string, token: string, type?: string, body?: Buffer | string): Promise<Buffer> {
+  const headers = { authorization: `Bearer ${token}`, ...(type && { 'content-type': type }) }
+  return new Promise((resolve, reject) => {
+    request(url, { method: type ? 'POST' : 'GET', headers, agent }, (response) => {
+      const chunks: Buffer[] = []
+      response.on('data', (chunk: Buffer) => chunks.push(chunk))
+      response.on('end', () =>
+        response.statusCode === 200 ? resolve(Buffer.concat(chunks)) : reject(new Error(String(Buffer.concat(chunks)))),
+      )
+    })
+      .on('error', reject)
+      .end(body)
+  })
+}
+
+export class Rig {
+  readonly dir = scratch()
+  readonly url: string
+  child?: ChildProcess
+
+  private constructor(
+    readonly self: Party,
+    readonly port: number,
+    peers: Record<string, object>,
+    routes: [from: string, to: string][],
+  ) {
+    this.url = `http://127.0.0.1:${port}`
+    for (const folder of ['keys', 'secrets']) mkdirSync(join(this.dir, folder))
+    writeFileSync(join(this.dir, 'keys/cards.json'), JSON.stringify(CARDS))
+    writeFileSync(join(this.dir, 'secrets/key.pem'), self.pem())
+    writeFileSync(join(this.dir, 'secrets/admin.token'), ADMIN)
+    const config = {
+      ...{ id: self.id, listen: `127.0.0.1:${port}`, edge_residency: 'storage-only' },
+      peers: Object.fromEntries(
+        Object.entries(peers).map(([id, more]) => [id, { location: 'EU', clearance: 'internal', ...more }]),
+      ),
+      routes: routes.map(([from, to]) => ({ from, to, topics: ['>'] })),
+    }
+    writeFileSync(join(this.dir, 'stampgate.toml'), stringify(config))
+  }
+
+  /** Takes envelopes from acme's gateway, for a subscriber. */
+  static async receiver(): Promise<Rig> {
+    const peers = {
+      [ACME.id]: {},
+      [READER]: { token_sha256: sha256(READER) },
+      [FILLER]: { token_sha256: sha256(FILLER) },
+    }
+    return new Rig(GLOBEX, await freePort(), peers, [
+      [ACME.id, READER],
+      [FILLER, READER],
+    ])
+  }
+
+  /** Takes envelopes from acme's hub, and pushes them to `url`. */
+  static async sender(url: string): Promise<Rig> {
+    return new Rig(ACME, await freePort(), { [HUB.id]: {}, [GLOBEX.id]: { push_to: url } }, [[HUB.id, GLOBEX.id]])
+  }
+
+  async start(command: string[] = ['serve']): Promise<this> {
+    this.child = launch([
+      ...(process.env.BENCH_NODE_FLAGS?.split(' ') ?? []),
+      bin('stampgate'),
+      '--dir',
+      this.dir,
+      ...command,
+    ])
+    await until(() => call(`${this.url}/healthz`, ''))
+    return this
+  }
+
+  async stop(): Promise<void> {
+    if (this.child) await stop(this.child)
+  }
+
+  /** Keeps two batches in flight, and throws if any envelope is not accepted. */
+  async post(from: Party | string, bodies: Iterable<Buffer>): Promise<void> {
+    const queue = bodies[Symbol.iterator]()
+    const lane = async (): Promise<void> => {
+      for (let next = queue.next(); !next.done; next = queue.next()) {
+        const answer = await call(
+          `${this.url}/v1/envelopes`,
+          typeof from === 'string' ? from : signJwt(from, this.self.id),
+          'application/x-ndjson',
+          next.value,
+        )
+        if (answer.includes('"refused"') || answer.includes('"duplicate"'))
+          throw new Error(String(answer.subarray(0, 500)))
+      }
+    }
+    await Promise.all([lane(), lane()])
+  }
+
+  async peer(id: string): Promise<PeerStatus> {
+    const { peers } = JSON.parse(String(await call(`${this.url}/admin/status`, ADMIN))) as Status
+    return peers.find((peer) => peer.id === id) as PeerStatus
+  }
+
+  /** A subscriber that acknowledges what it has at most every 10 ms, as the client does. */
+  async subscribe(onEnvelope: (frame: Buffer) => void): Promise<WebSocket> {
+    const ws = new WebSocket(`${this.url.replace('http', 'ws')}/v1/subscribe?after=now`, {
+      headers: { authorization: `Bearer ${READER}` },
+    })
+    let latest: Buffer | undefined
+    const ack = (): void => {
+      ws.send(JSON.stringify({ type: 'ack', cursor: /"cursor":"([^"]+)/.exec(String(latest?.subarray(0, 100)))?.[1] }))
+      latest = undefined
+    }
+    ws.on('message', (frame: Buffer) => {
+      if (frame.toString('latin1', 0, 18) !== '{"type":"envelope"') return
+      if (!latest) setTimeout(ack, 10)
+      latest = frame
+      onEnvelope(frame)
+    })
+    await once(ws, 'message')
+    return ws
+  }
+
+  /** The most memory that the process has held, as Linux counts it. */
+  peakMegabytes(): number {
+    return (Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${this.child?.pid}/status`, 'utf8'))?.[1]) * 1024) / 1e6
+  }
+}
