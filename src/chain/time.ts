@@ -19,6 +19,10 @@ export function isExactTime(text: string): boolean {
   return text.length === 24 && text.endsWith('Z') && !Number.isNaN(parseTime(text))
 }
 
+const latest = { ms: Number.NaN, text: '' }
+
+/** A commit writes one time into every stamp and entry, so the last is remembered. */
 export function isoTime(ms: number): string {
-  return new Date(ms).toISOString()
+  if (ms !== latest.ms) Object.assign(latest, { text: new Date(ms).toISOString(), ms })
+  return latest.text
 }

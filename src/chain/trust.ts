@@ -10,6 +10,8 @@ import { parseTime, SKEW_MS } from './time.js'
 export interface Key {
   id: string
   owner: string
+  /** In base64. */
+  publicKey: string
   location: Place
   notBefore: number
   notAfter: number
@@ -77,6 +79,7 @@ function keysOf(card: Card): Key[] {
   return card.keys.map((key) => ({
     id: cardKeyId(key),
     owner: card.id,
+    publicKey: key.public_key,
     location: key.location,
     notBefore: parseTime(key.not_before),
     notAfter: key.not_after ? parseTime(key.not_after) : Number.POSITIVE_INFINITY,

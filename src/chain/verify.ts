@@ -46,6 +46,20 @@ export function verifyChain(chain: Chain, trust: Trust, options: VerifyOptions =
   return verdict
 }
 
+/** One stamp's signature, as a job for another thread. */
+export type SignatureCheck = [publicKey: string, message: Uint8Array, signature: string]
+
+/** The checks for a chain's stamps, up to the first without a key. Those that pass in a row are `alreadySigned`. */
+export function signatureChecks(chain: Chain, trust: Trust): SignatureCheck[] {
+  const checks: SignatureCheck[] = []
+  for (const [index, hop] of chain.hops.length > MAX_STAMPS ? [] : chain.hops.entries()) {
+    const key = keyOf(chain, index, trust)
+    if (!key || !chain.signedBytes) break
+    checks.push([key.publicKey, chain.signedBytes(index), hop.signature])
+  }
+  return checks
+}
+
 function keyOf(chain: Chain, index: number, trust: Trust): Key | undefined {
   const hop = chain.hops[index] as Hop
   if (hop.keyId !== undefined) return trust.key(signerOf(hop), hop.keyId)

@@ -29,7 +29,7 @@ export interface Message<Wire = unknown> extends Trail {
   /** The envelope as JSON without its stamps, written anew from what was read. */
   contentText(): string
   /** The stamp that `signer` adds to hand the envelope on. */
-  nextStamp(signer: Signer, handover: Handover): string
+  nextStamp(signer: Signer, handover: Handover): { text: string; signature: string }
 }
 
 /** The JSON to send, from the two parts that are stored apart. */

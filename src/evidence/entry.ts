@@ -79,26 +79,24 @@ export interface Link {
   hash: string
 }
 
-/** The next entry after `previous`, as the line that an export holds. */
+/** The next entry after `previous`, as the line that an export holds. It adds to `members`. */
 export function chainEntry(
   previous: Link,
   at: number,
   type: Entry['type'],
-  fields: object,
-  texts?: EntryTexts,
-): Link & { line: string } {
+  fields: JsonObject,
+  members: EntryTexts = {},
+): { link: Link; line: string } {
   const seq = previous.seq + 1
-  const members: EntryTexts = {
-    ...texts,
-    type: `"${type}"`,
-    seq: String(seq),
-    at: `"${isoTime(at)}"`,
-    prev: `"${previous.hash}"`,
-  }
-  for (const [name, value] of Object.entries(fields)) if (value !== undefined) members[name] = canonical(value)
+  members.type = `"${type}"`
+  members.seq = String(seq)
+  members.at = `"${isoTime(at)}"`
+  members.prev = `"${previous.hash}"`
+  for (const name in fields)
+    members[name] = typeof fields[name] === 'object' ? canonical(fields[name]) : JSON.stringify(fields[name])
   const text = joinCanonical(members)
   const sum = sha256(text)
-  return { seq, at, hash: sum, line: `${text.slice(0, -1)},"hash":"${sum}"}` }
+  return { link: { seq, at, hash: sum }, line: `${text.slice(0, -1)},"hash":"${sum}"}` }
 }
 
 export function hashOfEntry(entry: JsonObject): string {

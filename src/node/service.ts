@@ -17,6 +17,7 @@ import { inFile, readText } from './files.js'
 import type { Folder } from './folder.js'
 import { type Certificate, Listener } from './listener.js'
 import { Buses } from './nats/buses.js'
+import { SignatureThread } from './signature-thread.js'
 import { Sqlite } from './sqlite.js'
 import { watch } from './watch.js'
 
@@ -29,6 +30,7 @@ export class Service {
   readonly #shards: Shard[]
   readonly #listener: Listener
   readonly #buses: Buses
+  readonly #signatures = new SignatureThread()
   #watcher?: { stop(): void }
   #stopped?: Promise<void>
 
@@ -128,6 +130,7 @@ export class Service {
       this.#watcher?.stop()
       await Promise.all([this.#listener.stop(GRACE_MS), ...this.#shards.map((shard) => shard.stop(GRACE_MS))])
       await this.#buses.stop()
+      await this.#signatures.stop()
       for (const { core } of this.#shards) core.store.flush()
       rmSync(this.folder.addressFile, { force: true })
       for (const store of this.stores) store.close()
@@ -151,6 +154,7 @@ export class Service {
       memoryBudget: Math.max(MEMORY_BUDGET / config.shards, MEMORY_BUDGET / 4),
       dial,
       gateway: () => this.gateway,
+      checkSignatures: (checks) => this.#signatures.check(checks),
       natsOutlet: (peer) => this.#buses.outlet(peer.id),
     }
   }

@@ -5,7 +5,7 @@ import type { Sql, SqlValue } from '../store/sql.js'
 /** The store's driver on Node. */
 export class Sqlite implements Sql {
   readonly #database: Database.Database
-  readonly #statements = new Map<string, Database.Statement>()
+  readonly #statements = new Map<string, { kind: keyof Sql; statement: Database.Statement }>()
 
   /** With no file it is a scratch database, which the system removes when it closes. */
   constructor(file = '') {
@@ -27,16 +27,15 @@ export class Sqlite implements Sql {
   }
 
   all<Row>(query: string, ...values: SqlValue[]): Row[] {
-    return this.#prepared(query).all(values) as Row[]
+    return this.#with('all', query, (statement) => statement.all(values) as Row[])
+  }
+
+  first<Row>(query: string, ...values: SqlValue[]): Row | undefined {
+    return this.#with('first', query, (statement) => statement.get(values) as Row | undefined)
   }
 
   run(query: string, ...values: SqlValue[]): void {
-    try {
-      this.#prepared(query).run(values)
-    } catch (error) {
-      this.#statements.delete(query)
-      throw error
-    }
+    this.#with('run', query, (statement) => statement.run(values))
   }
 
   transaction<T>(work: () => T): T {
@@ -51,7 +50,7 @@ export class Sqlite implements Sql {
   }
 
   usedBytes(): number {
-    const pages = (name: string): number => this.all<Record<string, number>>(`PRAGMA ${name}`)[0]?.[name] ?? 0
+    const pages = (name: string): number => this.first<Record<string, number>>(`PRAGMA ${name}`)?.[name] ?? 0
     return (pages('page_count') - pages('freelist_count')) * 4096
   }
 
@@ -69,10 +68,19 @@ export class Sqlite implements Sql {
     }
   }
 
-  #prepared(query: string): Database.Statement {
-    const statement = this.#statements.get(query) ?? this.#database.prepare(query)
-    this.#statements.set(query, statement)
-    return statement
+  /** libsql leaves a statement unfit for another kind of call, and after an error for any. */
+  #with<T>(kind: keyof Sql, query: string, use: (statement: Database.Statement) => T): T {
+    let prepared = this.#statements.get(query)
+    if (prepared?.kind !== kind) {
+      prepared = { kind, statement: this.#database.prepare(query) }
+      this.#statements.set(query, prepared)
+    }
+    try {
+      return use(prepared.statement)
+    } catch (error) {
+      this.#statements.delete(query)
+      throw error
+    }
   }
 }
 

@@ -24,7 +24,7 @@ export class Aliases {
   }
 
   resolve(hub: string, alias: string): string | undefined {
-    const [row] = this.sql.all<{ sealed: string }>('SELECT sealed FROM aliases WHERE name = ?', nameOf(hub, alias))
+    const row = this.sql.first<{ sealed: string }>('SELECT sealed FROM aliases WHERE name = ?', nameOf(hub, alias))
     return row && decodeText(mask(fromBase64(row.sealed), alias))
   }
 }

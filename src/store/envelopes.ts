@@ -51,7 +51,7 @@ export class Envelopes {
   /** The envelope that `trail` repeats, by its origin, that stamp's signer and its id. */
   repeated(trail: Trail, now: number): EnvelopeRow | undefined {
     const origin = trail.hops[0] as Hop
-    return this.sql.all<EnvelopeRow>(
+    return this.sql.first<EnvelopeRow>(
       'SELECT * FROM envelopes WHERE id_key = ? AND message_id = ? AND origin = ? AND signer = ? AND expires_at > ?',
       ...[
         shortKey(sha256(trail.messageId)),
@@ -60,7 +60,7 @@ export class Envelopes {
         signerOf(origin),
         now - REPEAT_WINDOW_MS,
       ],
-    )[0]
+    )
   }
 
   withMessageId(messageId: string): EnvelopeRow[] {
@@ -134,11 +134,11 @@ export class Envelopes {
 
   /** When the next content is due to go. */
   nextErasure(retention: number): number {
-    const [{ expiry = null, done = null } = {}] = this.sql.all<{ expiry: number | null; done: number | null }>(
+    const due = this.sql.first<{ expiry: number | null; done: number | null }>(
       `SELECT (SELECT min(expires_at) FROM envelopes WHERE size > 0) AS expiry,
               (SELECT min(done_at) FROM envelopes WHERE size > 0 AND done_at IS NOT NULL) AS done`,
     )
-    return Math.min(expiry ?? Number.POSITIVE_INFINITY, (done ?? Number.POSITIVE_INFINITY) + retention)
+    return Math.min(due?.expiry ?? Number.POSITIVE_INFINITY, (due?.done ?? Number.POSITIVE_INFINITY) + retention)
   }
 
   /** Content that is due to go, found through an index so that the cost does not grow with the store. */

@@ -55,6 +55,8 @@ export interface Fate {
   topic: string
 }
 
+export type SentRow = Pick<Fate, 'position' | 'state' | 'envelope' | 'parked_since' | 'signature' | 'digest'>
+
 const JOINED = 'JOIN envelopes e ON e.id = f.envelope'
 const ROW = `SELECT position, tag, state, moved, sender, key_id, to_location, signature, digest, format, origin, topic, policy,
   nullif(e.size, 0) + length(stamps) AS size FROM feeds f`
@@ -93,12 +95,13 @@ export class Feeds {
 
   /** What makes a cursor name one entry and not just a place. Undefined where the row has been pruned. */
   tagAt(peer: string, position: number): string | undefined {
-    return this.sql.all<{ tag: string }>('SELECT tag FROM feeds WHERE peer = ? AND position = ?', peer, position)[0]
-      ?.tag
+    return this.sql.first<{ tag: string }>('SELECT tag FROM feeds WHERE peer = ? AND position = ?', peer, position)?.tag
   }
 
-  fatesAt(peer: string, positions: number[]): Fate[] {
-    return this.sql.all(`${FATE} ${JOINED} WHERE ${AT} ORDER BY position`, peer, JSON.stringify(positions))
+  /** Every ack asks this of each envelope, so it reads no more than it must. */
+  sentAt(peer: string, positions: number[]): SentRow[] {
+    const select = 'SELECT position, state, envelope, parked_since, signature, digest FROM feeds f'
+    return this.sql.all(`${select} ${JOINED} WHERE ${AT} ORDER BY position`, peer, JSON.stringify(positions))
   }
 
   fatesOf(envelopes: number[]): Fate[] {
@@ -127,16 +130,16 @@ export class Feeds {
 
   nextRetry(): number {
     const query = "SELECT min(retry_at) AS at FROM feeds WHERE state = 'parked' AND retry_at IS NOT NULL"
-    return this.sql.all<{ at: number | null }>(query)[0]?.at ?? Number.POSITIVE_INFINITY
+    return this.sql.first<{ at: number | null }>(query)?.at ?? Number.POSITIVE_INFINITY
   }
 
   backlog(peer: string): { queued: number; parked: number; oldest: number | null } {
-    return this.sql.all<{ queued: number; parked: number; oldest: number | null }>(
+    return this.sql.first<{ queued: number; parked: number; oldest: number | null }>(
       `SELECT (SELECT count(*) FROM feeds INDEXED BY feeds_queued WHERE state = 'queued' AND peer = ?) AS queued,
               (SELECT count(*) FROM feeds INDEXED BY feeds_parked WHERE state = 'parked' AND peer = ?) AS parked,
               (SELECT queued_at FROM feeds INDEXED BY feeds_queued WHERE state = 'queued' AND peer = ? ORDER BY position LIMIT 1) AS oldest`,
       ...[peer, peer, peer],
-    )[0] as { queued: number; parked: number; oldest: number | null }
+    ) as { queued: number; parked: number; oldest: number | null }
   }
 
   deliver(peer: string, positions: number[], evidence: Link): void {
@@ -145,7 +148,7 @@ export class Feeds {
     this.counters.add('delivered', peer, positions.length)
   }
 
-  park({ peer, position }: Fate, code: string, evidence: Link, retryAt: number | null): void {
+  park(peer: string, position: number, code: string, evidence: Link, retryAt: number | null): void {
     this.sql.run(
       `UPDATE feeds SET state = 'parked', code = ?, settled_at = ?, evidence = ?, parked_since = coalesce(parked_since, ?), retry_at = ?
        WHERE peer = ? AND position = ?`,

@@ -34,7 +34,7 @@ export class Ledger {
   }
 
   append<Type extends Entry['type']>(at: number, type: Type, fields: EntryFields<Type>, texts?: EntryTexts): Link {
-    const { line, ...link } = chainEntry(this.head, at, type, fields, texts)
+    const { line, link } = chainEntry(this.head, at, type, fields, texts)
     this.sql.run('INSERT INTO ledger VALUES (?, ?, ?)', link.seq, at, line)
     if (type === 'terms') {
       this.sql.run('INSERT INTO terms VALUES (?, ?)', link.seq, line)
@@ -72,7 +72,7 @@ export class Ledger {
     let high = this.head.seq + 1
     while (low < high) {
       const middle = Math.floor((low + high) / 2)
-      const [row] = this.sql.all<{ at: number }>('SELECT at FROM ledger WHERE seq = ?', middle)
+      const row = this.sql.first<{ at: number }>('SELECT at FROM ledger WHERE seq = ?', middle)
       if (row && row.at >= at) high = middle
       else low = middle + 1
     }
@@ -118,7 +118,7 @@ export class Ledger {
 
   /** Returns whether rows below the floor remain. */
   sweep(most: number): boolean {
-    const first = this.sql.all<{ seq: number }>('SELECT min(seq) AS seq FROM ledger')[0]?.seq ?? 0
+    const first = this.sql.first<{ seq: number }>('SELECT min(seq) AS seq FROM ledger')?.seq ?? 0
     const through = Math.min(first + most, this.floor.seq)
     for (const table of ['ledger', 'refusals']) this.sql.run(`DELETE FROM ${table} WHERE seq <= ?`, through)
     return through < this.floor.seq

@@ -5,12 +5,12 @@ export class Names {
   constructor(private readonly sql: Sql) {}
 
   position(peer: string, name: string): number | undefined {
-    return this.sql.all<{ position: number }>('SELECT position FROM names WHERE peer = ? AND name = ?', peer, name)[0]
+    return this.sql.first<{ position: number }>('SELECT position FROM names WHERE peer = ? AND name = ?', peer, name)
       ?.position
   }
 
   count(peer: string): number {
-    return this.sql.all<{ count: number }>('SELECT count(*) AS count FROM names WHERE peer = ?', peer)[0]?.count ?? 0
+    return this.sql.first<{ count: number }>('SELECT count(*) AS count FROM names WHERE peer = ?', peer)?.count ?? 0
   }
 
   save(peer: string, name: string, position: number): void {

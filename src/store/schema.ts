@@ -61,7 +61,7 @@ export function migrate(sql: Sql): void {
 }
 
 export function readFact<T>(sql: Sql, name: string): T | undefined {
-  const [row] = sql.all<{ value: string }>('SELECT value FROM facts WHERE name = ?', name)
+  const row = sql.first<{ value: string }>('SELECT value FROM facts WHERE name = ?', name)
   return row && (JSON.parse(row.value) as T)
 }
 

@@ -3,6 +3,7 @@ export type SqlValue = string | number | null
 /** All that the store asks of SQLite. A query has at most 100 parameters, and no text holds a NUL. */
 export interface Sql {
   all<Row>(query: string, ...values: SqlValue[]): Row[]
+  first<Row>(query: string, ...values: SqlValue[]): Row | undefined
   run(query: string, ...values: SqlValue[]): void
   /** Durable once the caller can be heard from again. Writes nothing if `work` throws. */
   transaction<T>(work: () => T): T

@@ -5,6 +5,8 @@ import type { Sql, SqlValue } from '../store/sql.js'
 export function objectSql(storage: DurableObjectStorage): Sql {
   return {
     all: <Row>(query: string, ...values: SqlValue[]) => storage.sql.exec(query, ...values).toArray() as Row[],
+    first: <Row>(query: string, ...values: SqlValue[]) =>
+      storage.sql.exec(query, ...values).toArray()[0] as Row | undefined,
     run: (query, ...values) => void storage.sql.exec(query, ...values).toArray(),
     transaction: (work) => storage.transactionSync(work),
     usedBytes: () => storage.sql.databaseSize,

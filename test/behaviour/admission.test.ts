@@ -220,6 +220,19 @@ test.each([101, 1000])(
   },
 )
 
+test('in a large batch each forged stamp is found, wherever it is', async () => {
+  const gateway = await withGlobex()
+  const faulty = range(400).map((index) => [0, 1, undefined, undefined][(index * index + Math.floor(index / 7)) % 4])
+  const envelopes = faulty.map((stamp) => {
+    const sign = (signer, index) => (index === stamp ? { ...signer, sign: gateway.self.sign } : signer)
+    return stamped(stamped(unsigned(), sign(desk, 0), globex), sign(globex, 1), gateway.self)
+  })
+  const { body } = await gateway.post(globex, envelopes)
+  expect(body.results.map(({ status, stamp }) => [status, stamp])).toEqual(
+    faulty.map((stamp) => [stamp === undefined ? 'accepted' : 'refused', stamp]),
+  )
+})
+
 test('a batch saved on Windows reads as a clean one', async () => {
   const gateway = await single()
   const { body } = await gateway.post('acme.hub', [

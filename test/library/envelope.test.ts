@@ -1,8 +1,10 @@
 import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
-import { exactInteger, memberText, parseJson } from '../../src/chain/json.js'
+import { sha256 } from '#primitives'
+import { canonical, exactInteger, memberText, parseJson } from '../../src/chain/json.js'
 import { parseTime } from '../../src/chain/time.js'
 import { readEnvelope } from '../../src/envelope/stamped/rules.js'
+import { openStamped } from '../../src/envelope/stamped/signing.js'
 import { matchesTopic } from '../../src/envelope/topic.js'
 import { decodeJson, decodeProtobuf, digestOf, encodeProtobuf, Refusal, Trust, verify } from '../../src/index.js'
 import { coveringPattern } from '../../src/node/nats/listen.js'
@@ -58,6 +60,39 @@ describe('properties', () => {
         const bytes = encodeProtobuf(decodeJson(JSON.stringify(envelope)))
         expect(decodeProtobuf(bytes)).toEqual(envelope)
         expect(verify(bytes, trust)).toEqual({ ok: true, authentic: true, digest: digestOf(envelope) })
+      }),
+    )
+  })
+
+  test('the fixed shapes are written exactly as RFC 8785 would', () => {
+    fc.assert(
+      fc.property(envelopes, (envelope) => {
+        const {
+          meta,
+          payload_type,
+          payload = '',
+          salt,
+          unknown_fields,
+          sovereignty,
+          derived_from,
+          signed_by,
+        } = envelope
+        const content_sha256 = sha256(
+          canonical({
+            meta,
+            payload_type,
+            salt,
+            unknown_fields,
+            payload_sha256: sha256(Buffer.from(payload, 'base64')),
+          }),
+        )
+        const { message_id, topic, published_at_ns } = meta
+        const message = openStamped(envelope)
+        expect(message.headerText).toBe(
+          canonical({ message_id, topic, published_at_ns, sovereignty, derived_from, content_sha256 }),
+        )
+        expect(message.stampTexts).toEqual(signed_by.map(canonical))
+        expect({ ...JSON.parse(message.contentText()), signed_by }).toEqual(envelope)
       }),
     )
   })

@@ -70,7 +70,8 @@ export function openUnder(
       bytesFor([...trail.stampTexts.slice(0, index), canonical({ ...stamps[index], signature: undefined })]),
     nextStamp(signer, { at }) {
       const stamp = transit(signer.id, at)
-      return canonical({ ...stamp, signature: signer.sign(bytesFor([...trail.stampTexts, canonical(stamp)])) })
+      const signature = signer.sign(bytesFor([...trail.stampTexts, canonical(stamp)]))
+      return { text: canonical({ ...stamp, signature }), signature }
     },
     rules: {
       ...trail.rules,

@@ -4,7 +4,7 @@ import type { Signer } from '../../chain/signer.js'
 import { barrier, type Reader } from '../../sovereignty/decide.js'
 import { loosensParent, policyOf, type Sovereignty } from '../../sovereignty/policy.js'
 import { invalidField, Refusal } from '../../sovereignty/refusal.js'
-import { readEnvelope } from './rules.js'
+import { readEnvelope, readStamps } from './rules.js'
 import { makeStamp, openStamped } from './signing.js'
 import type { Envelope, MessageMeta } from './types.js'
 
@@ -80,8 +80,11 @@ export function stamp(
     const barred = barrier(message.policy, holder, at)
     if (barred) throw barred
   }
-  const next = makeStamp(message, signer, { at, to: to.id, toLocation: to.location })
-  return { ...message.envelope, signed_by: [...(message.envelope.signed_by ?? []), next] }
+  const stamps = [
+    ...(message.envelope.signed_by ?? []),
+    makeStamp(message, signer, { at, to: to.id, toLocation: to.location }),
+  ]
+  return { ...message.envelope, signed_by: readStamps(stamps) }
 }
 
 export function salted(envelope: Envelope): Envelope {

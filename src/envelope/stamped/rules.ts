@@ -95,17 +95,17 @@ function checkStamp(stamp: Partial<Stamp>, index: number): void {
   if (!SIGNATURE.test(signature)) throw bad('signature', 'must be 64 bytes in canonical padded base64.')
 }
 
-function checkSize({ payload = '', signed_by: _, ...rest }: Envelope): void {
+function checkSize(envelope: Envelope): void {
+  const { meta, payload = '', payload_type, unknown_fields = '' } = envelope
   if (decodedSize(payload) > MAX_PAYLOAD_BYTES)
     throw new Refusal(
       'envelope-too-large',
       `The payload is over ${MAX_PAYLOAD_BYTES} bytes. Split it, or send a reference to it.`,
-      {
-        path: 'payload',
-      },
+      { path: 'payload' },
     )
-  // Protobuf never takes more than three bytes for a character of JSON, so most envelopes need not be encoded.
-  if (JSON.stringify(rest).length * 3 > MAX_METADATA_BYTES && encodeProtobuf(rest).length > MAX_METADATA_BYTES)
+  // A character takes at most three bytes and the other fields are small, so most envelopes need not be encoded.
+  if (JSON.stringify(meta).length + payload_type.length + unknown_fields.length < MAX_METADATA_BYTES / 4) return
+  if (encodeProtobuf({ ...envelope, payload: undefined, signed_by: undefined }).length > MAX_METADATA_BYTES)
     throw new Refusal(
       'envelope-too-large',
       `The fields beside the payload and the stamps are over ${MAX_METADATA_BYTES} bytes. Move some into the payload.`,

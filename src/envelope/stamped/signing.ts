@@ -2,7 +2,7 @@
 import * as z from 'zod'
 import { fromBase64, sha256, utf8 } from '#primitives'
 import type { Hop } from '../../chain/chain.js'
-import { canonical } from '../../chain/json.js'
+
 import { hash, parseWith } from '../../chain/schema.js'
 import type { Signer } from '../../chain/signer.js'
 import { isoTime } from '../../chain/time.js'
@@ -10,6 +10,7 @@ import type { Place } from '../../sovereignty/places.js'
 import { policyOf, readSovereignty } from '../../sovereignty/policy.js'
 import { Refusal } from '../../sovereignty/refusal.js'
 import type { Handover, Message, Trail } from '../message.js'
+import { hashedContentText, headerText, member, stampText } from './canonical.js'
 import { readStamps } from './rules.js'
 import type { Envelope, Header, Stamp } from './types.js'
 
@@ -36,8 +37,7 @@ export function payloadOf(envelope: Envelope): Uint8Array {
 
 /** The hash of everything that is erased. */
 export function contentHash(envelope: Envelope): string {
-  const { meta, payload_type, salt, unknown_fields } = envelope
-  return sha256(canonical({ meta, payload_type, payload_sha256: sha256(payloadOf(envelope)), salt, unknown_fields }))
+  return sha256(hashedContentText(envelope, sha256(payloadOf(envelope))))
 }
 
 /** A checked envelope as a message. It must have its policy and salt, as every signed one does. */
@@ -57,8 +57,11 @@ export function openStamped(envelope: Envelope): Message<Envelope> {
   const trail = trailOf(header, signed_by)
   return Object.assign(trail, {
     envelope,
-    contentText: () => JSON.stringify({ ...envelope, signed_by: undefined }),
-    nextStamp: (signer: Signer, handover: Handover) => stampText(makeStamp(trail, signer, handover)),
+    contentText: () => contentText(envelope),
+    nextStamp(signer: Signer, handover: Handover) {
+      const stamp = makeStamp(trail, signer, handover)
+      return { text: stampText(stamp, stamp.signature), signature: stamp.signature }
+    },
   })
 }
 
@@ -82,22 +85,22 @@ export function makeStamp(trail: Trail, signer: Signer, { at, to, toLocation }: 
 }
 
 function trailOf(header: Header, stamps: Stamp[]): Trail {
-  const headerText = canonical(header)
-  const stampTexts = stamps.map(stampText)
+  const text = headerText(header)
+  const stampTexts = stamps.map((stamp) => stampText(stamp, stamp.signature))
   const policy = policyOf(header.sovereignty, header.published_at_ns)
   return {
     format: 'stamped',
-    digest: sha256(headerText),
+    digest: sha256(text),
     messageId: header.message_id,
     topic: header.topic,
     derivedFrom: header.derived_from,
     ttlSeconds: header.sovereignty.ttl_seconds,
     publishedAt: policy.expires_at - header.sovereignty.ttl_seconds * 1000,
     policy,
-    headerText,
+    headerText: text,
     stampTexts,
     hops: stamps.map(hopOf),
-    signedBytes: (index) => bytesToSign(headerText, stampTexts.slice(0, index), stamps[index] as Stamp),
+    signedBytes: (index) => bytesToSign(text, stampTexts.slice(0, index), stamps[index] as Stamp),
   }
 }
 
@@ -115,11 +118,21 @@ function hopOf(stamp: Stamp): Hop {
   }
 }
 
-function bytesToSign(headerText: string, earlier: string[], stamp: UnsignedStamp): Uint8Array {
-  const stamps = [...earlier, canonical({ ...stamp, signature: undefined })]
-  return utf8(`stampgate-stamp-v1\0{"header":${headerText},"signed_by":[${stamps.join(',')}]}`)
+function bytesToSign(header: string, earlier: string[], stamp: UnsignedStamp): Uint8Array {
+  const stamps = [...earlier, stampText(stamp, '')].join(',')
+  return utf8(`stampgate-stamp-v1\0{"header":${header},"signed_by":[${stamps}]}`)
 }
 
-function stampText(stamp: Stamp): string {
-  return canonical(stamp)
+/** The payload is most of the text and needs no escaping, so it does not go through JSON.stringify. */
+function contentText({
+  meta,
+  payload_type,
+  payload,
+  sovereignty,
+  salt,
+  derived_from,
+  unknown_fields,
+}: Envelope): string {
+  const rest = JSON.stringify({ meta, payload_type, sovereignty, salt, derived_from, unknown_fields })
+  return `${rest.slice(0, -1)}${member('payload', payload)}}`
 }

@@ -7,13 +7,10 @@ import type { ReceiptEntry } from '../../evidence/receipt.js'
 import { signStatement } from '../../evidence/statement.js'
 import { Refusal } from '../../sovereignty/refusal.js'
 import { stillEntitled } from '../auth.js'
-import { breathe, type Core } from '../runtime.js'
+import type { Core } from '../runtime.js'
 import type { Peer } from '../setup.js'
-import { type Inspected, inspect, type Submission } from './inspect.js'
-import { type Call, type Outcome, route } from './route.js'
-
-/** Envelopes inspected before other calls get a turn. */
-const SLICE = 128
+import { type Call, type Inspected, inspect, inspectAll, type Submission } from './inspect.js'
+import { type Outcome, route } from './route.js'
 
 /** A peer may run this many seconds ahead of its rate of refusals. */
 const BURST_SECONDS = 10
@@ -43,21 +40,16 @@ export class Admission {
   }
 
   async #admit(bearer: Bearer, submissions: Submission[]): Promise<BatchAnswer> {
-    const { setup, store } = this.core
+    const { store } = this.core
     const first = this.#openCall(bearer, store.now())
-    const inspections: (Inspected | Refusal)[] = []
-    for (const submission of submissions) {
-      if (inspections.push(inspect(submission, first.peer, setup, first.signer, first.now)) % SLICE === 0)
-        await breathe(this.core)
-    }
+    const inspections = await inspectAll(first, submissions)
 
     const { value, head } = await store.commit((now) => {
       const call = this.#openCall(bearer, now)
       // A reload or a switch of key in the meantime voids what was checked before it.
-      const stillGood = this.core.setup === setup && call.signer.keyId === first.signer.keyId
+      const stillGood = call.setup === first.setup && call.signer.keyId === first.signer.keyId
       const decided = submissions.map((submission, index): Decided => {
-        const inspected =
-          (stillGood && inspections[index]) || inspect(submission, call.peer, this.core.setup, call.signer, now)
+        const inspected = (stillGood && inspections[index]) || inspect(call, submission)
         if (inspected instanceof Refusal) return { submission, outcome: { status: 'refused', refusal: inspected } }
         return { submission, inspected, outcome: route(call, inspected, submission.parent) }
       })
@@ -96,7 +88,7 @@ export class Admission {
         `${peer.id} has reached its limit of ${limits.peer_bytes} stored bytes. Try again later.`,
         { retryAfter: 5 },
       )
-    return { core: this.core, peer, signer: setup.signer(now), now }
+    return { core: this.core, setup, peer, signer: setup.signer(now), now }
   }
 
   /** Past its rate a peer's refusals share one entry, and a call with nothing else in it is turned away unrecorded. */

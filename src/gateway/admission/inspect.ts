@@ -2,7 +2,7 @@
 import { sha256 } from '#primitives'
 import { canonical } from '../../chain/json.js'
 import type { Signer } from '../../chain/signer.js'
-import { type Verdict, verifyChain } from '../../chain/verify.js'
+import { signatureChecks, type Verdict, verifyChain } from '../../chain/verify.js'
 import { type AnyEnvelope, decode, type Encoding } from '../../envelope/decode.js'
 import type { Message } from '../../envelope/message.js'
 import { salted } from '../../envelope/stamped/compose.js'
@@ -12,6 +12,7 @@ import type { Envelope } from '../../envelope/stamped/types.js'
 import { labelFor } from '../../evidence/terms.js'
 import type { Policy } from '../../sovereignty/policy.js'
 import { attempt, invalidField, Refusal, type RefusalJson } from '../../sovereignty/refusal.js'
+import { breathe, type Core } from '../runtime.js'
 import type { Peer, Setup } from '../setup.js'
 
 /** One envelope as it was handed in. It is plain data, so that it can cross to another Durable Object. */
@@ -37,37 +38,96 @@ export interface Inspected {
   fingerprint?: string
 }
 
-export function inspect(
-  submission: Submission,
-  peer: Peer,
-  setup: Setup,
-  signer: Signer,
-  now: number,
-): Inspected | Refusal {
-  if (submission.refusal) return Refusal.from(submission.refusal)
-  return attempt(() => {
-    const { body, encoding, heardAt, timeless } = submission
-    const receiver = {
-      id: setup.id,
-      location: signer.location,
-      now,
-      sender: peer.id,
-      senderIsGateway: peer.gateway,
-      forwards: true,
-      heardAt,
-    }
-    const decoded = decode(body, encoding, setup.trust)
-    if (!('unsigned' in decoded)) return { message: decoded, verdict: verifyChain(decoded, setup.trust, { receiver }) }
+/** What every envelope of one call shares. */
+export interface Call {
+  core: Core
+  setup: Setup
+  peer: Peer
+  signer: Signer
+  now: number
+}
 
+interface Opened {
+  message: Message<AnyEnvelope>
+  alreadySigned: number
+  fingerprint?: string
+}
+
+/** Envelopes read before other calls get a turn. */
+const SLICE = 64
+
+/** Fewer than this are checked sooner here than handed over, and larger ones would be copied for each stamp. */
+const WORTH_HANDING_OVER = { envelopes: 8, bytes: 65_536 }
+
+export function inspect(call: Call, submission: Submission): Inspected | Refusal {
+  return verify(call, submission, open(call, submission))
+}
+
+/** The same for a batch. One slice's signatures are checked on another core, if there is one, while the next is read. */
+export async function inspectAll(call: Call, submissions: Submission[]): Promise<(Inspected | Refusal)[]> {
+  const slices: Promise<(Inspected | Refusal)[]>[] = []
+  for (let start = 0; start < submissions.length; start += SLICE) {
+    if (start > 0) await breathe(call.core)
+    const slice = inspectSlice(call, submissions.slice(start, start + SLICE))
+    // A fault is thrown below, and must not count as unhandled until then.
+    slice.catch(() => undefined)
+    slices.push(slice)
+  }
+  return (await Promise.all(slices)).flat()
+}
+
+async function inspectSlice(call: Call, submissions: Submission[]): Promise<(Inspected | Refusal)[]> {
+  const { checkSignatures } = call.core.runtime
+  if (!checkSignatures || submissions.length < WORTH_HANDING_OVER.envelopes)
+    return submissions.map((each) => inspect(call, each))
+  const jobs = submissions.map((submission) => {
+    const opened = open(call, submission)
+    const handOver =
+      !(opened instanceof Refusal) && opened.alreadySigned === 0 && submission.body.length <= WORTH_HANDING_OVER.bytes
+    return { submission, opened, checks: handOver ? signatureChecks(opened.message, call.setup.trust) : [] }
+  })
+  const passed = await checkSignatures(jobs.flatMap(({ checks }) => checks))
+  let first = 0
+  return jobs.map(({ submission, opened, checks }) => {
+    if (!(opened instanceof Refusal))
+      while (opened.alreadySigned < checks.length && passed[first + opened.alreadySigned]) opened.alreadySigned++
+    first += checks.length
+    return verify(call, submission, opened)
+  })
+}
+
+function open({ setup, peer, signer, now }: Call, { body, encoding, timeless, refusal }: Submission): Opened | Refusal {
+  if (refusal) return Refusal.from(refusal)
+  return attempt(() => {
+    const decoded = decode(body, encoding, setup.trust)
+    if (!('unsigned' in decoded)) return { message: decoded, alreadySigned: 0 }
     if (!peer.vouched || setup.trust.card(peer.id))
       throw new Refusal(
         'chain-empty',
         `The envelope has no stamp, and this gateway does not sign for ${peer.id}. Sign it with your own key.`,
       )
     const message = vouch(labelled(decoded.unsigned, peer), peer, signer, now)
-    const verdict = verifyChain(message, setup.trust, { receiver, alreadySigned: 1 })
-    return { message, verdict, fingerprint: fingerprintOf(decoded.unsigned, timeless) }
+    return { message, alreadySigned: 1, fingerprint: fingerprintOf(decoded.unsigned, timeless) }
   })
+}
+
+function verify(
+  { setup, peer, signer, now }: Call,
+  { heardAt }: Submission,
+  opened: Opened | Refusal,
+): Inspected | Refusal {
+  if (opened instanceof Refusal) return opened
+  const { message, alreadySigned, fingerprint } = opened
+  const receiver = {
+    id: setup.id,
+    location: signer.location,
+    now,
+    sender: peer.id,
+    senderIsGateway: peer.gateway,
+    forwards: true,
+    heardAt,
+  }
+  return { message, fingerprint, verdict: verifyChain(message, setup.trust, { receiver, alreadySigned }) }
 }
 
 /** The envelope with stamp 0 alone, signed by the gateway for a hub that has no key. */

@@ -8,21 +8,12 @@ import { loosensLabel, loosensParent, type Policy } from '../../sovereignty/poli
 import { Refusal } from '../../sovereignty/refusal.js'
 import { arrivalsOf, type EnvelopeRow } from '../../store/envelopes.js'
 import type { Release } from '../../store/feeds.js'
-import type { Core } from '../runtime.js'
 import type { Peer } from '../setup.js'
-import type { Inspected } from './inspect.js'
+import type { Call, Inspected } from './inspect.js'
 
 export type Outcome =
   | { status: 'accepted' | 'duplicate'; digest: string; released: string[]; withheld: Withheld[] }
   | { status: 'refused'; refusal: Refusal; withheld?: Withheld[] }
-
-/** What every envelope of one call shares. */
-export interface Call {
-  core: Core
-  peer: Peer
-  signer: Signer
-  now: number
-}
 
 interface Plan {
   releaseTo: Peer[]
@@ -52,8 +43,7 @@ export function route(call: Call, inspected: Inspected, parent?: Policy): Outcom
 
 /** Our stamp on `message` for one destination. */
 export function releaseOf(message: Message, to: Peer, signer: Signer, now: number): Release & { stamp: string } {
-  const stamp = message.nextStamp(signer, { at: now, to: to.id, toLocation: to.location })
-  const { signature } = JSON.parse(stamp) as { signature: string }
+  const { text: stamp, signature } = message.nextStamp(signer, { at: now, to: to.id, toLocation: to.location })
   const stamps = [...message.stampTexts, stamp].join(',')
   return { to: to.id, toLocation: to.location, keyId: signer.keyId, signature, stamp, stamps }
 }
@@ -94,7 +84,7 @@ function loosened({ core, peer }: Call, message: Message, knownParent?: Policy):
   )
 }
 
-function planFor({ core: { setup }, peer, now }: Call, message: Message, served: string[]): Plan {
+function planFor({ setup, peer, now }: Call, message: Message, served: string[]): Plan {
   const { format, topic, policy } = message
   const passage: Passage = { from: peer.id, origin: (message.hops[0] as Hop).identity, format, topic, policy }
   const routed = destinations(setup.terms, passage)

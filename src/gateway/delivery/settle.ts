@@ -1,7 +1,7 @@
 // Writing down what became of envelopes that were sent. Everything here runs inside a commit.
 import type { EntryOf, Link } from '../../evidence/entry.js'
 import type { Receipt } from '../../evidence/receipt.js'
-import type { Fate } from '../../store/feeds.js'
+import type { SentRow } from '../../store/feeds.js'
 import type { Core } from '../runtime.js'
 
 /** Refusals that the peer may mend, so that trying again unasked makes sense. */
@@ -30,7 +30,7 @@ export function settlementsOf(receipts: Receipt[], positions: number[]): Settlem
 /** Only news is recorded, so reading a feed again adds nothing to the ledger. */
 export function settle(core: Core, peer: string, { proof, delivered, refused }: Settlement, now: number): void {
   const { ledger, feeds, envelopes } = core.store
-  const arrived = feeds.fatesAt(peer, delivered).filter(({ state }) => state !== 'delivered' && state !== 'moved')
+  const arrived = feeds.sentAt(peer, delivered).filter(({ state }) => state !== 'delivered' && state !== 'moved')
   let evidence: Link | undefined
   if (typeof proof !== 'string') {
     if (arrived.length > 0 || stillQueued(core, peer, refused).length > 0)
@@ -70,20 +70,26 @@ export function park(
     if (fates.length === 0) continue
     const evidence = ledger.append(now, type, { to: peer, code, digests: digestsOf(fates) })
     for (const fate of fates)
-      feeds.park(fate, code, evidence, type === 'parked' && MENDABLE.has(code) ? retryTime(fate, now) : null)
+      feeds.park(
+        peer,
+        fate.position,
+        code,
+        evidence,
+        type === 'parked' && MENDABLE.has(code) ? retryTime(fate, now) : null,
+      )
     if (type === 'withheld') counters.add('decision', `withheld ${code}`, fates.length)
     core.runtime.log('warn', type, { peer, code, count: fates.length })
   }
 }
 
-export function digestsOf(fates: Fate[]): string[] {
+export function digestsOf(fates: SentRow[]): string[] {
   return fates.map(({ digest }) => digest)
 }
 
-function stillQueued({ store }: Core, peer: string, rows: Settlement['refused']): Fate[] {
+function stillQueued({ store }: Core, peer: string, rows: Settlement['refused']): SentRow[] {
   if (rows.length === 0) return []
   return store.feeds
-    .fatesAt(
+    .sentAt(
       peer,
       rows.map(([position]) => position),
     )
@@ -91,6 +97,6 @@ function stillQueued({ store }: Core, peer: string, rows: Settlement['refused'])
 }
 
 /** The longer an envelope has been refused, the longer the wait. */
-function retryTime({ parked_since }: Fate, now: number): number {
+function retryTime({ parked_since }: SentRow, now: number): number {
   return now + Math.min(Math.max(Math.round((now - (parked_since ?? now)) / 2), RETRY_MS.least), RETRY_MS.most)
 }

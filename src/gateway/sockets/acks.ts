@@ -37,7 +37,7 @@ function settlementsFor(core: Core, peer: Peer, positions: number[], { receipt, 
   const given = receipts ?? (receipt === undefined ? undefined : [receipt])
   if (!given) return peer.gateway ? [] : [{ proof: 'socket', delivered: positions, refused: [] }]
   const { setup, store, links } = core
-  const answered = checkReceipts(given, store.feeds.fatesAt(peer.id, positions), peer.id, setup.id, setup.trust)
+  const answered = checkReceipts(given, store.feeds.sentAt(peer.id, positions), peer.id, setup.id, setup.trust)
   for (const { at } of answered.receipts) links.sawClock(peer.id, Date.parse(at))
   return settlementsOf(answered.receipts, positions)
 }
