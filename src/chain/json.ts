@@ -47,9 +47,14 @@ export function duplicateKey(path: string): Refusal {
   return new Refusal('duplicate-key', `${path} appears twice, so readers could disagree on it. Keep one.`, { path })
 }
 
-/** RFC 8785. */
+/** RFC 8785. A value whose members are in order already, as in a ledger's lines, needs only JSON.stringify. */
 export function canonical(value: unknown): string {
-  return canonicalize(value) as string
+  if (isInOrder(value)) return JSON.stringify(value)
+  try {
+    return canonicalize(value) as string
+  } catch {
+    throw new Refusal('non-finite-number', 'A number is too large for a double. Write it as a string.')
+  }
 }
 
 /** RFC 8785 of an object whose names are plain ASCII and whose values are canonical text already. */
@@ -97,6 +102,19 @@ export function endOfString(text: string, start: number): number {
     if (slashes % 2 === 0) return end
   }
   return text.length
+}
+
+function isInOrder(value: unknown): boolean {
+  if (typeof value !== 'object' || value === null) return typeof value !== 'number' || Number.isFinite(value)
+  if (Array.isArray(value)) return value.every(isInOrder)
+  let previous = ''
+  for (const name in value) {
+    const member = (value as JsonObject)[name]
+    if (member === undefined) continue
+    if (name < previous || !isInOrder(member)) return false
+    previous = name
+  }
+  return true
 }
 
 function scan(text: string, maxDepth: number): { members: number; longNumbers: string[] } {

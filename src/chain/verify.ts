@@ -49,10 +49,28 @@ export function verifyChain(chain: Chain, trust: Trust, options: VerifyOptions =
 /** One stamp's signature, as a job for another thread. */
 export type SignatureCheck = [publicKey: string, message: Uint8Array, signature: string]
 
-/** The checks for a chain's stamps, up to the first without a key. Those that pass in a row are `alreadySigned`. */
-export function signatureChecks(chain: Chain, trust: Trust): SignatureCheck[] {
+export type CheckSignatures = (checks: SignatureCheck[]) => Promise<boolean[]>
+
+/** Each chain's `alreadySigned`, as `check` finds it. Whatever it does not confirm, the verifier checks again. */
+export async function countSigned(
+  chains: (Chain | undefined)[],
+  trust: Trust,
+  check: CheckSignatures,
+): Promise<number[]> {
+  const checks = chains.map((chain) => (chain && chain.hops.length <= MAX_STAMPS ? signatureChecks(chain, trust) : []))
+  const passed = await check(checks.flat())
+  let end = 0
+  return checks.map(({ length }) => {
+    let signed = 0
+    while (signed < length && passed[end + signed]) signed++
+    end += length
+    return signed
+  })
+}
+
+function signatureChecks(chain: Chain, trust: Trust): SignatureCheck[] {
   const checks: SignatureCheck[] = []
-  for (const [index, hop] of chain.hops.length > MAX_STAMPS ? [] : chain.hops.entries()) {
+  for (const [index, hop] of chain.hops.entries()) {
     const key = keyOf(chain, index, trust)
     if (!key || !chain.signedBytes) break
     checks.push([key.publicKey, chain.signedBytes(index), hop.signature])

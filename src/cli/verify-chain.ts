@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { existsSync } from 'node:fs'
 import { Command } from 'commander'
+import { keepHeapSmall } from '../node/heap.js'
 import { Refusal } from '../sovereignty/refusal.js'
 import { type CheckOptions, checkFiles } from './audit/check-files.js'
 import { asEndTime, asIdentity, asPlace, asTime, asTopicPatterns, VERSION } from './options.js'
@@ -40,4 +41,5 @@ withExample(
   'verify-chain --keys keys envelope.json',
   'verify-chain --keys keys acme.jsonl globex.jsonl --residency EU --since 2026-10-01 --until 2026-12-31 --report q4.html',
 )
+keepHeapSmall()
 await run(program, 2)

@@ -79,7 +79,8 @@ export class LedgerAudit {
     this.#last = undefined
   }
 
-  entry(value: JsonObject): CheckedLine {
+  /** `signed` is how many stamps of `firstChainIn(value)` have been found to be signed. */
+  entry(value: JsonObject, signed = 0): CheckedLine {
     return this.#check((line) => {
       const last = this.#last
       this.#last = undefined
@@ -88,7 +89,7 @@ export class LedgerAudit {
       if (hashOfEntry(value) !== entry.hash) throw altered()
       line.entry = entry
       if (entry.type === 'terms') this.#terms = entry
-      this.#judge(entry, line)
+      this.#judge(entry, line, signed)
       if (!this.opening && this.intact) throw noOpening()
       if (last && (entry.seq !== last.seq + 1 || entry.prev !== last.hash || entry.at < last.at))
         throw broken(`Entry ${entry.seq} does not follow entry ${last.seq}: lines are missing, added or out of order.`)
@@ -133,16 +134,16 @@ export class LedgerAudit {
     return { ...line, authentic: false, fault }
   }
 
-  #judge(entry: Entry, line: CheckedLine): void {
+  #judge(entry: Entry, line: CheckedLine, signed: number): void {
     const unreadable = attempt(() => {
-      if (entry.type === 'admitted' || entry.type === 'restamped') this.#judgeAdmission(entry, line)
+      if (entry.type === 'admitted' || entry.type === 'restamped') this.#judgeAdmission(entry, line, signed)
       else if (entry.type === 'refused') this.#judgeRefusal(entry, line)
       else if (entry.type === 'receipt') this.#judgeReceipt(entry)
     })
     if (unreadable instanceof Refusal) Object.assign(line, { authentic: false, fault: unreadable })
   }
 
-  #judgeAdmission(entry: EntryOf<'admitted' | 'restamped'>, line: CheckedLine): void {
+  #judgeAdmission(entry: EntryOf<'admitted' | 'restamped'>, line: CheckedLine, signed: number): void {
     const arrived = entry.signed_by.length
     if (entry.terms !== this.#terms?.hash) {
       // Said once, and not again for each entry that follows under the same terms.
@@ -154,7 +155,7 @@ export class LedgerAudit {
     }
     for (const release of entry.releases.length > 0 ? entry.releases : [undefined]) {
       const trail = readTrail(entry, release ? [...entry.signed_by, release.stamp] : entry.signed_by)
-      const chain = this.#verify(trail, line, line.chains.length > 0 && line.authentic ? arrived : 0)
+      const chain = this.#verify(trail, line, line.chains.length === 0 ? signed : line.authentic ? arrived : 0)
       const terms = this.#terms.terms
       if (release)
         chain.to = { id: release.to, location: trail.hops[arrived]?.toLocation ?? this.locationOf(release.to) }
@@ -224,6 +225,15 @@ export class LedgerAudit {
       )
     return undefined
   }
+}
+
+/** The chain of an admission's first release, so that its signatures can be checked ahead. `value` may be anything. */
+export function firstChainIn(value: JsonObject): Trail | undefined {
+  const { type, format, signed_by, releases } = value
+  const stamp: unknown = Array.isArray(releases) ? releases[0]?.stamp : undefined
+  if (type !== 'admitted' || format !== 'stamped' || !Array.isArray(signed_by) || !stamp) return undefined
+  const trail = attempt(() => readTrail(value as EntryOf<'admitted'>, [...signed_by, stamp]))
+  return trail instanceof Refusal ? undefined : trail
 }
 
 /** Decides a release again, as the gateway should have. */

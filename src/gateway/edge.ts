@@ -6,7 +6,10 @@ import type { Setup } from './setup.js'
  * none, or if the setup asks for what a Worker cannot do. Both the build and the Worker itself ask.
  */
 export function jurisdictionOf({ id, trust, config, peers }: Setup): 'eu' | 'us' | undefined {
-  const locations = [...new Set(trust.liveKeys(id, Date.now()).map(({ location }) => location))]
+  const live = trust.liveKeys(id, Date.now())
+  // A key that a newer one has taken over from signs no more, so its place does not count.
+  const since = Math.max(0, ...live.map(({ notBefore }) => notBefore).filter((time) => time <= Date.now()))
+  const locations = [...new Set(live.filter(({ notBefore }) => notBefore >= since).map(({ location }) => location))]
   const [location = 'any'] = locations
   if (locations.length !== 1 || !['EU', 'US', 'any'].includes(location))
     throw invalidField(

@@ -1,5 +1,5 @@
 // What a runtime supplies, and what the parts of a shard share.
-import type { SignatureCheck } from '../chain/verify.js'
+import type { CheckSignatures } from '../chain/verify.js'
 import type { Dial } from '../client/feed-socket.js'
 import type { Store } from '../store/store.js'
 import type { Outlet } from './delivery/courier.js'
@@ -22,8 +22,8 @@ export interface Runtime {
   /** The whole gateway, for envelopes that a link brings in and that may belong to any shard. */
   gateway(): Gateway
   natsOutlet?(peer: Peer): Outlet
-  /** Checks signatures on another core. Any that it does not confirm is checked again by the verifier. */
-  checkSignatures?(checks: SignatureCheck[]): Promise<boolean[]>
+  /** On another core, if there is one. */
+  checkSignatures?: CheckSignatures
 }
 
 export interface Core {

@@ -67,7 +67,9 @@ export function shardStatus(core: Core, socketsOf: (peer: string) => number): Sh
 }
 
 export function mergeStatus(setup: Setup, shards: ShardStatus[]): Status {
-  const location = setup.trust.liveKeys(setup.id, Date.now())[0]?.location
+  const location = setup.trust
+    .liveKeys(setup.id, Date.now())
+    .findLast(({ notBefore }) => notBefore <= Date.now())?.location
   const total: Status = {
     gateway: setup.id,
     location,

@@ -3,24 +3,32 @@ import { MAX_CALLS } from '../gateway/http/intake.js'
 
 const MAX_ANONYMOUS = 1024
 
+interface Held {
+  socket: Socket
+  group?: Set<Held>
+  anonymous: boolean
+}
+
 /**
  * Keeps any one party from holding every connection. A connection belongs to its address until a call on it
  * authenticates, and then to that caller. Whoever holds the most loses its oldest, so a flood displaces only itself.
  */
 export class Connections {
-  /** By the remote address and port, which a TLS socket shares with the socket under it. */
-  readonly #all = new Map<string, { socket: Socket; group?: Set<Socket>; anonymous: boolean }>()
-  readonly #byAddress = new Map<string, Set<Socket>>()
-  readonly #byCaller = new Map<string, Set<Socket>>()
+  /** By its addresses, which a TLS socket shares with the socket under it. */
+  readonly #all = new Map<string, Held>()
+  readonly #byAddress = new Map<string, Set<Held>>()
+  readonly #byCaller = new Map<string, Set<Held>>()
   #anonymous = 0
 
   opened(socket: Socket): void {
     const key = keyOf(socket)
     const address = socket.remoteAddress ?? ''
-    this.#all.set(key, { socket, group: join(this.#byAddress, address, socket), anonymous: true })
+    const held: Held = { socket, anonymous: true }
+    this.#all.set(key, held)
+    join(this.#byAddress, address, held)
     socket.once('close', () => {
-      this.#leave(key)
-      this.#all.delete(key)
+      this.#release(held)
+      if (this.#all.get(key) === held) this.#all.delete(key)
       if (this.#byAddress.get(address)?.size === 0) this.#byAddress.delete(address)
     })
     if (++this.#anonymous > MAX_ANONYMOUS)
@@ -30,40 +38,39 @@ export class Connections {
   authenticated(socket: Socket, caller: string): void {
     const held = this.#all.get(keyOf(socket))
     if (!held?.anonymous) return
-    this.#leave(keyOf(socket))
-    held.group = join(this.#byCaller, caller, held.socket)
-    if (held.group.size > 2 * MAX_CALLS) this.#dropOldest(held.group)
+    this.#release(held)
+    const group = join(this.#byCaller, caller, held)
+    if (group.size > 2 * MAX_CALLS) this.#dropOldest(group)
   }
 
   /** A WebSocket has limits of its own. */
   upgraded(socket: Socket): void {
-    this.#leave(keyOf(socket))
+    this.#release(this.#all.get(keyOf(socket)))
   }
 
   destroyAll(): void {
     for (const { socket } of this.#all.values()) socket.destroy()
   }
 
-  #dropOldest([oldest]: Set<Socket>): void {
-    if (oldest) this.#leave(keyOf(oldest))
-    oldest?.destroy()
+  #dropOldest([oldest]: Set<Held>): void {
+    this.#release(oldest)
+    oldest?.socket.destroy()
   }
 
-  #leave(key: string): void {
-    const held = this.#all.get(key)
+  #release(held: Held | undefined): void {
     if (!held) return
     if (held.anonymous) this.#anonymous--
-    held.group?.delete(held.socket)
-    Object.assign(held, { group: undefined, anonymous: false })
+    held.anonymous = false
+    held.group?.delete(held)
   }
 }
 
-function join(groups: Map<string, Set<Socket>>, name: string, socket: Socket): Set<Socket> {
-  const group = groups.get(name) ?? new Set()
-  groups.set(name, group.add(socket))
-  return group
+function join(groups: Map<string, Set<Held>>, name: string, held: Held): Set<Held> {
+  held.group = groups.get(name) ?? new Set()
+  groups.set(name, held.group.add(held))
+  return held.group
 }
 
-function keyOf({ remoteAddress, remotePort }: Socket): string {
-  return `${remoteAddress} ${remotePort}`
+function keyOf({ remoteAddress, remotePort, localPort }: Socket): string {
+  return `${remoteAddress} ${remotePort} ${localPort}`
 }

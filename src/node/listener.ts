@@ -1,6 +1,6 @@
 // The HTTP and TLS servers in front of the app.
 import { once } from 'node:events'
-import { createServer, type IncomingMessage, type Server } from 'node:http'
+import { createServer, IncomingMessage, type Server } from 'node:http'
 import { createServer as createTlsServer, Server as TlsServer } from 'node:https'
 import type { AddressInfo, Socket } from 'node:net'
 import { getRequestListener } from '@hono/node-server'
@@ -12,7 +12,25 @@ import { Refusal } from '../sovereignty/refusal.js'
 import { Connections } from './connections.js'
 import { upgrade } from './upgrade.js'
 
-const TIMEOUTS = {
+/** Java and curl offer an upgrade to HTTP/2 on ordinary calls. Node would send those to the upgrade handler too. */
+class Incoming extends IncomingMessage {
+  declare offersUpgrade: boolean
+
+  get upgrade(): boolean {
+    return (
+      this.offersUpgrade &&
+      this.headers.upgrade?.toLowerCase() === 'websocket' &&
+      this.url?.split('?')[0] === '/v1/subscribe'
+    )
+  }
+
+  set upgrade(offered: boolean) {
+    this.offersUpgrade = offered
+  }
+}
+
+const OPTIONS = {
+  IncomingMessage: Incoming,
   headersTimeout: 10_000,
   requestTimeout: BODY_TIMEOUT_MS,
   keepAliveTimeout: 65_000,
@@ -41,14 +59,14 @@ export class Listener {
   ): Promise<{ url: string; localUrl: string }> {
     const handler = getRequestListener(app.fetch)
     const main = certificate
-      ? createTlsServer({ ...TIMEOUTS, ...certificate, handshakeTimeout: 10_000 }, handler)
-      : createServer(TIMEOUTS, handler)
+      ? createTlsServer({ ...OPTIONS, ...certificate, handshakeTimeout: 10_000 }, handler)
+      : createServer(OPTIONS, handler)
     const url = await this.#listen(main, host, port)
     const wide = host === '0.0.0.0' || host === '::'
     const direct = !certificate && (wide || /^(127\.|localhost|::1)/.test(host))
     const localUrl = direct
       ? url.replace(/0\.0\.0\.0|\[::\]/, '127.0.0.1')
-      : await this.#listen(createServer(TIMEOUTS, handler), '127.0.0.1', 0)
+      : await this.#listen(createServer(OPTIONS, handler), '127.0.0.1', 0)
     return { url, localUrl }
   }
 

@@ -83,12 +83,10 @@ export class Service {
     try {
       folder.checkListen(setup.config)
       const { keyId, location } = inFile(folder.secretsDir, () => setup.signer(Date.now()))
-      const { url, localUrl } = await this.#listener.start(
-        this.app,
-        setup.config.listen,
-        certificateOf(folder, setup.config),
-      )
+      const certificate = certificateOf(folder, setup.config)
+      // First, so that the terms are on record before any call is decided by them.
       this.#apply(setup)
+      const { url, localUrl } = await this.#listener.start(this.app, setup.config.listen, certificate)
       folder.announce(localUrl)
       const tlsFiles = (): string[] =>
         Object.values(this.gateway.setup.config.tls ?? {}).map((file) => folder.path(file))

@@ -2,18 +2,24 @@ import Database from 'libsql'
 import { Refusal } from '../sovereignty/refusal.js'
 import type { Sql, SqlValue } from '../store/sql.js'
 
+const SETTINGS = {
+  // The exclusive lock keeps a second process out, and dies with this one. Erasure relies on the page size, on
+  // secure_delete, and on nothing spilling into temporary files.
+  store: `PRAGMA locking_mode = EXCLUSIVE; PRAGMA page_size = 4096; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+    PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -20000; PRAGMA wal_autocheckpoint = 4000;
+    BEGIN IMMEDIATE; COMMIT`,
+  scratch: 'PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -16000',
+}
+
 /** The store's driver on Node. */
 export class Sqlite implements Sql {
   readonly #database: Database.Database
   readonly #statements = new Map<string, { kind: keyof Sql; statement: Database.Statement }>()
 
-  /** With no file it is a scratch database, which the system removes when it closes. */
-  constructor(file = '') {
+  constructor(file: string, use: keyof typeof SETTINGS = 'store') {
     this.#database = new Database(file)
     try {
-      this.#database.exec(
-        file ? DURABLE : 'PRAGMA journal_mode = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -32000',
-      )
+      this.#database.exec(SETTINGS[use])
     } catch (error) {
       this.#database.close()
       const { code, message } = error as { code?: string; message: string }
@@ -61,7 +67,8 @@ export class Sqlite implements Sql {
   /** libsql keeps the file open until its statements are collected, so the journal and the lock are given up first. */
   close(): void {
     try {
-      this.#database.exec('PRAGMA journal_mode = DELETE; PRAGMA locking_mode = NORMAL; PRAGMA schema_version')
+      const release = 'PRAGMA journal_mode = DELETE; PRAGMA locking_mode = NORMAL; PRAGMA schema_version'
+      this.#database.exec(this.#database.inTransaction ? 'COMMIT' : release)
     } finally {
       this.#statements.clear()
       this.#database.close()
@@ -83,12 +90,3 @@ export class Sqlite implements Sql {
     }
   }
 }
-
-/**
- * The exclusive lock keeps a second process out, and dies with this one. Erasure relies on the page size, on
- * secure_delete, and on nothing spilling into temporary files.
- */
-const DURABLE = `
-  PRAGMA locking_mode = EXCLUSIVE; PRAGMA page_size = 4096; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-  PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -32000; PRAGMA wal_autocheckpoint = 4000;
-  BEGIN IMMEDIATE; COMMIT`

@@ -10,7 +10,6 @@ import type { Shard } from '../gateway/shard.js'
 import { shardIn } from '../gateway/sockets/query.js'
 import type { Socket } from '../gateway/sockets/session.js'
 import { MAX_FRAME_BYTES, type Subscribers } from '../gateway/sockets/subscribers.js'
-import { Refusal } from '../sovereignty/refusal.js'
 
 const MAX_BYTES_BEFORE_AUTH = 16_384
 const CLOSE_WITHIN_MS = 5000
@@ -19,13 +18,11 @@ const server = new WebSocketServer({ noServer: true, clientTracking: false, maxP
 const encoded = new WeakMap<readonly string[], Buffer[]>()
 
 export function upgrade(shards: Shard[], request: IncomingMessage, raw: NetSocket, head: Buffer): void {
-  const [, path, search = ''] = /^([^?]*)\??(.*)$/.exec(request.url ?? '') ?? []
+  const search = request.url?.replace(/^[^?]*\??/, '') ?? ''
   // Shard 0 explains a missing or wrong `shard`.
   const { core, subscribers } = shards[shardIn(search, shards.length) ?? 0] as Shard
   raw.on('error', () => raw.destroy())
   try {
-    if (path !== '/v1/subscribe')
-      throw new Refusal('not-found', 'Only /v1/subscribe upgrades. Send other calls as plain HTTP/1.1.')
     const { authorization } = request.headers
     const bearer = authorization === undefined ? undefined : authenticate(core.setup, bearerToken(authorization))
     if (bearer) subscribers.checkLimits(bearer, search)

@@ -5,6 +5,7 @@ import type { Format, Trail } from '../envelope/message.js'
 import type { Withheld } from '../evidence/entry.js'
 import type { Policy } from '../sovereignty/policy.js'
 import type { Counters } from './counters.js'
+import { GENERATION_BITS } from './schema.js'
 import { IN_LIST, type Sql, shortKey } from './sql.js'
 
 /** How long after its expiry an envelope is still recognised as a repeat. */
@@ -13,6 +14,13 @@ const REPEAT_WINDOW_MS = 7 * 86_400_000
 /** With 4,096-byte pages: the start of a large row that stays in the table's own page, and one overflow page. */
 const LOCAL_BYTES = 489
 const OVERFLOW_BYTES = 4092
+
+/** Newest first, where a parent usually is. */
+const BY_DIGEST = `WITH RECURSIVE generations (number) AS (
+    SELECT max(id) >> ${GENERATION_BITS} FROM envelopes
+    UNION ALL SELECT number - 1 FROM generations WHERE number > (SELECT min(id) >> ${GENERATION_BITS} FROM envelopes))
+  SELECT envelopes.* FROM generations CROSS JOIN envelopes INDEXED BY envelopes_by_digest
+  WHERE id >> ${GENERATION_BITS} = +number AND digest_key = ?`
 
 /** One way by which an envelope came. */
 export interface Arrival {
@@ -72,11 +80,11 @@ export class Envelopes {
   }
 
   withDigest(digest: string): EnvelopeRow[] {
-    return this.sql.all('SELECT * FROM envelopes WHERE digest_key = ? AND digest = ?', shortKey(digest), digest)
+    return this.sql.all(`${BY_DIGEST} AND digest = ?`, shortKey(digest), digest)
   }
 
   policyOf(digest: string): Policy | undefined {
-    const [row] = this.withDigest(digest)
+    const row = this.sql.first<EnvelopeRow>(`${BY_DIGEST} AND digest = ? LIMIT 1`, shortKey(digest), digest)
     return row && (JSON.parse(row.policy) as Policy)
   }
 

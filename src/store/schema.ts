@@ -1,6 +1,12 @@
 import { Refusal } from '../sovereignty/refusal.js'
 import type { Sql } from './sql.js'
 
+/**
+ * Digests are indexed within runs of 2^16 ledger entries. A commit then dirties only the newest run's few pages,
+ * however large the store is, and a lookup, which is rare, tries each run.
+ */
+export const GENERATION_BITS = 16
+
 /** The statements at index n take a store from version n to n + 1. A released step never changes: add another. */
 const MIGRATIONS: string[][] = [
   [
@@ -20,7 +26,7 @@ const MIGRATIONS: string[][] = [
       format TEXT NOT NULL, topic TEXT NOT NULL, policy TEXT NOT NULL, expires_at INTEGER NOT NULL,
       arrivals TEXT NOT NULL, charged_to TEXT NOT NULL, size INTEGER NOT NULL, done_at INTEGER, erased_at INTEGER)`,
     'CREATE INDEX envelopes_by_id ON envelopes (id_key)',
-    'CREATE INDEX envelopes_by_digest ON envelopes (digest_key)',
+    `CREATE INDEX envelopes_by_digest ON envelopes (id >> ${GENERATION_BITS}, digest_key)`,
     'CREATE INDEX envelopes_by_expiry ON envelopes (expires_at) WHERE size > 0',
     'CREATE INDEX envelopes_by_done ON envelopes (done_at) WHERE size > 0 AND done_at IS NOT NULL',
     'CREATE TABLE contents (id INTEGER PRIMARY KEY, padding BLOB NOT NULL, body TEXT NOT NULL)',

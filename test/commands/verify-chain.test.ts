@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
 import { records } from '../../src/cli/audit/records.js'
-import { encodeProtobuf } from '../../src/index.js'
+import { digestOf, encodeProtobuf } from '../../src/index.js'
 import {
   bin,
   execute,
@@ -80,6 +80,16 @@ test('it shows the trail and the failing stamp, keeps text as text, and exits wi
   expect(
     jsonLines((await check('--json', '--recipient', 'other', saved('good.json', JSON.stringify(good)))).stdout),
   ).toMatchObject([{ ok: false, authentic: true, code: 'wrong-recipient' }])
+})
+
+test('a derivative that loosens a parent in the same run fails, in either order', async () => {
+  const child = stamped({ ...unsigned('', { residency: 'any' }), derived_from: digestOf(good) }, hub, gateway)
+  const verdicts = async (...envelopes) =>
+    jsonLines((await check('--json', saved('both.json', JSON.stringify(envelopes)))).stdout).map(({ code }) => code)
+  expect([await verdicts(good, child), await verdicts(child, good)]).toEqual([
+    [undefined, 'policy-loosened'],
+    [undefined, undefined, 'policy-loosened'],
+  ])
 })
 
 test('nothing to check, or no way to run, is exit 2', async () => {

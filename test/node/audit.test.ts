@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest'
 import { openStamped } from '../../src/envelope/stamped/signing.js'
 import { audit, ledgerOf, rewritten } from '../support/audit.js'
 import { eventually, range, sleep } from '../support/environment.js'
-import { pair } from '../support/gateway.js'
+import { pair, single } from '../support/gateway.js'
 import { stamped, unsigned } from '../support/parties.js'
 
 /** Two honest ledgers with three deliveries and two refusals. */
@@ -69,6 +69,25 @@ test('a damaged line is reported with its place, and the rest is still checked',
 })
 
 describe('a dishonest gateway that signs its ledger anew', () => {
+  test('is caught by each stamp that it forged, in a ledger long enough for the second core', async () => {
+    const gateway = await single()
+    await gateway.send(
+      'acme.hub',
+      range(300).map(() => unsigned()),
+    )
+    const forged = rewritten(await ledgerOf(gateway), gateway.self, (entries) => {
+      entries[40].signed_by[0].signature = entries[41].signed_by[0].signature
+      entries[250].releases[0].stamp.signature = entries[41].signed_by[0].signature
+    })
+    const faults = (await audit([gateway.self], forged)).findings.flatMap(({ line, fault }) =>
+      fault ? [[line, fault.code, fault.stamp]] : [],
+    )
+    expect(faults).toEqual([
+      [42, 'stamp-signature-invalid', 0],
+      [252, 'stamp-signature-invalid', 1],
+    ])
+  })
+
   test("is caught by the other side's receipts when it drops an admission", async () => {
     const { globex, parties, a, b } = await history()
     const cleaned = rewritten(b, globex.self, (entries) => entries.filter(({ header }) => header?.message_id !== 'm1'))

@@ -6,10 +6,11 @@ import { expect, onTestFinished, test } from 'vitest'
 import { Service } from '../../src/node/service.js'
 import { Sqlite } from '../../src/node/sqlite.js'
 import { writeFact } from '../../src/store/schema.js'
+import { audit, ledgerOf } from '../support/audit.js'
 import { certificate } from '../support/certificate.js'
-import { eventually, jsonLines, range, stampgate } from '../support/environment.js'
+import { eventually, execute, jsonLines, range, stampgate } from '../support/environment.js'
 import { single, TestGateway, unstartedPair } from '../support/gateway.js'
-import { gatewayParty, textOf, unsigned } from '../support/parties.js'
+import { gatewayParty, textOf, tokenOf, unsigned } from '../support/parties.js'
 
 test('an edit takes effect unasked, and a bad one leaves the old in force', async () => {
   const gateway = await single({}, [], 'process')
@@ -70,6 +71,33 @@ test('idle and half-sent connections do not starve the others, and are closed', 
   await gateway.send('acme.hub', [unsigned()])
   await subscriber.next('envelope')
   await eventually(() => expect(idle.filter(({ closed }) => !closed)).toHaveLength(0))
+})
+
+test('a call that offers an upgrade to HTTP/2 is served as an ordinary one', async () => {
+  const gateway = await single()
+  const headers = ['Content-Type: application/json', `Authorization: Bearer ${tokenOf('acme.hub')}`].flatMap(
+    (header) => ['-H', header],
+  )
+  const { stdout } = await execute('curl', [
+    '-s',
+    '--http2',
+    ...headers,
+    '-d',
+    JSON.stringify(unsigned()),
+    `${gateway.url}/v1/envelopes`,
+  ])
+  expect(JSON.parse(stdout).results[0].status).toBe('accepted')
+})
+
+test('an immediate rotation under load leaves no stamp outside its key', async () => {
+  const gateway = await single({}, [], 'process')
+  let rotated = false
+  void stampgate(gateway.folder.dir, 'key', 'rotate', '--now').then(() => (rotated = true))
+  while (!rotated) await gateway.send('acme.hub', [unsigned()])
+  await gateway.send('acme.hub', [unsigned()])
+  const ledger = await ledgerOf(gateway)
+  expect(new Set(ledger.flatMap(({ releases = [] }) => releases.map(({ stamp }) => stamp.key_id))).size).toBe(2)
+  expect((await audit(gateway.folder.trust(), ledger)).faults).toEqual([])
 })
 
 test('a store of a later release, or of another gateway, is refused', async () => {

@@ -23,7 +23,7 @@ export async function audit(parties, ...files) {
   }
   auditor.finish()
   const outcomes = auditor.book.sql.all('SELECT outcome, count(*) AS count FROM releases GROUP BY outcome')
-  auditor.book.close()
+  await auditor.close()
   return {
     findings,
     faults: [...new Set(findings.flatMap(({ fault }) => fault?.code ?? []))],

@@ -3,12 +3,14 @@ import { signerOf } from '../../chain/chain.js'
 import { decodeText, isObject, type JsonObject, MAX_DEPTH, memberText, parseJson } from '../../chain/json.js'
 import { parseWith } from '../../chain/schema.js'
 import { isValidAt, type Trust } from '../../chain/trust.js'
-import { verifyChain } from '../../chain/verify.js'
+import { countSigned, verifyChain } from '../../chain/verify.js'
 import { type Decoded, decode, MAX_ENCODED_BYTES, readTrail, signed, tooLarge } from '../../envelope/decode.js'
 import { type Trail, wireText } from '../../envelope/message.js'
-import { type CheckedLine, LedgerAudit } from '../../evidence/audit.js'
+import { type CheckedLine, firstChainIn, LedgerAudit } from '../../evidence/audit.js'
 import { type Proof, proofSchema } from '../../evidence/export.js'
 import { verifyProof } from '../../evidence/proof.js'
+import { SignatureThread } from '../../node/signature-thread.js'
+import { loosensParent } from '../../sovereignty/policy.js'
 import { attempt, Refusal } from '../../sovereignty/refusal.js'
 import { Casebook } from './casebook.js'
 import { type Coverage, coverageOf } from './coverage.js'
@@ -19,7 +21,17 @@ import { type RawRecord, records } from './records.js'
 /** A Myelin proof can be checked only with its content, so this much of the Myelin envelopes given is kept for that. */
 const MYELIN_CONTENT_BYTES = 32 * 1_048_576
 
+const WORTH_HANDING_OVER = 32
+
 type Verdict = Omit<Finding, 'file' | 'line'>
+
+interface Parsed {
+  line: number
+  text: string
+  record: JsonObject
+  unreadable?: Refusal
+  signed?: number
+}
 
 /** Where the reading of one file stands. */
 interface Reading {
@@ -39,6 +51,7 @@ export class Auditor {
   coverage: Coverage[] = []
   /** Myelin entries, whose signatures cover a payload that no ledger holds. */
   uncheckable = 0
+  readonly #thread = new SignatureThread()
   readonly #proofs: { reading: Reading; line: number; proof: Proof }[] = []
   readonly #myelinContents = new Map<string, string>()
   #myelinBytes = 0
@@ -54,7 +67,7 @@ export class Auditor {
   async read(file: string, chunks: AsyncIterable<Buffer>, protobuf = false): Promise<number> {
     const reading: Reading = { file, part: this.book.parts.push({ file }) - 1, line: 1, hasLedger: false, checked: 0 }
     if (protobuf) await this.#readProtobuf(reading, chunks)
-    else for await (const batch of records(chunks)) for (const record of batch) this.#readRecord(reading, record)
+    else await this.#readRecords(reading, chunks)
     this.#endLedger(reading)
     if (reading.hasLedger && reading.skippedLine !== undefined)
       this.#emit({ ...reading, line: reading.skippedLine }, refused('line', strayLine()))
@@ -71,6 +84,11 @@ export class Auditor {
     }
   }
 
+  async close(): Promise<void> {
+    this.book.close()
+    await this.#thread.stop()
+  }
+
   async #readProtobuf(reading: Reading, chunks: AsyncIterable<Buffer>): Promise<void> {
     let bytes = Buffer.alloc(0)
     for await (const chunk of chunks) {
@@ -81,20 +99,39 @@ export class Auditor {
     if (bytes.length > 0) this.#checkEnvelope(reading, () => decode(bytes, 'protobuf', this.trust))
   }
 
-  #readRecord(reading: Reading, { line, bytes }: RawRecord): void {
-    reading.line = line
-    const unreadable = bytes instanceof Refusal ? bytes : attempt(() => this.#dispatch(reading, decodeText(bytes)))
+  /** One batch's signatures are checked on another core while the batch before it is judged here. */
+  async #readRecords(reading: Reading, chunks: AsyncIterable<Buffer>): Promise<void> {
+    let ahead: Promise<Parsed[]> | Parsed[] = []
+    for await (const batch of records(chunks)) {
+      const due = ahead
+      const parsed = batch.map(parse)
+      const isWorthIt = parsed.filter(({ record }) => 'seq' in record).length >= WORTH_HANDING_OVER
+      ahead = isWorthIt ? this.#withSignatures(parsed) : []
+      for (const each of [...(await due), ...(isWorthIt ? [] : parsed)]) this.#readRecord(reading, each)
+    }
+    for (const each of await ahead) this.#readRecord(reading, each)
+  }
+
+  async #withSignatures(parsed: Parsed[]): Promise<Parsed[]> {
+    const counts = await countSigned(
+      parsed.map(({ record }) => firstChainIn(record)),
+      this.trust,
+      (checks) => this.#thread.check(checks),
+    )
+    return parsed.map((each, index) => ({ ...each, signed: counts[index] }))
+  }
+
+  #readRecord(reading: Reading, parsed: Parsed): void {
+    reading.line = parsed.line
+    const unreadable = parsed.unreadable ?? attempt(() => this.#dispatch(reading, parsed))
     if (!(unreadable instanceof Refusal)) return
     reading.ledger?.audit.damaged()
     this.#emit(reading, refused('line', unreadable))
   }
 
-  #dispatch(reading: Reading, text: string): void {
-    // A frame is one level deeper than the envelope in it.
-    const { value } = parseJson(text, MAX_DEPTH + 1)
-    const record: JsonObject = isObject(value) ? value : {}
+  #dispatch(reading: Reading, { text, record, signed: count }: Parsed): void {
     const type = 'meta' in record || 'source' in record ? undefined : record.type
-    if (type === 'export' || type === 'head' || 'seq' in record) this.#checkLedgerLine(reading, record)
+    if (type === 'export' || type === 'head' || 'seq' in record) this.#checkLedgerLine(reading, record, count)
     else if (reading.ledger) throw strayLine()
     else if (type === 'proof') {
       this.#proofs.push({ reading, line: reading.line, proof: parseWith(proofSchema, record) })
@@ -149,6 +186,8 @@ export class Auditor {
 
   #conclude({ part, line }: Reading, trail: Trail, verdict: Verdict): Verdict {
     const about = this.#subject(trail)
+    const parent = trail.derivedFrom ? this.book.policyOf(trail.derivedFrom) : undefined
+    verdict.fault ??= parent && loosensParent(trail.policy, parent)
     const to = trail.hops.at(-1)?.to ?? verdict.confirms?.receipt_by
     if (this.recipient !== undefined && to !== this.recipient)
       verdict.fault ??= new Refusal(
@@ -169,7 +208,7 @@ export class Auditor {
     return { ...verdict, about }
   }
 
-  #checkLedgerLine(reading: Reading, record: JsonObject): void {
+  #checkLedgerLine(reading: Reading, record: JsonObject, alreadySigned?: number): void {
     if (record.type === 'export') this.#endLedger(reading)
     if (!reading.ledger) {
       const audit = new LedgerAudit(this.trust)
@@ -182,7 +221,7 @@ export class Auditor {
     else if (record.type === 'head') {
       checked = audit.close(record)
       reading.ledger = undefined
-    } else checked = audit.entry(record)
+    } else checked = audit.entry(record, alreadySigned)
     this.book.noteEntry(part, reading.line, checked)
 
     const { authentic, fault, notice, chains, entry } = checked
@@ -221,6 +260,17 @@ export class Auditor {
     reading.checked++
     this.report({ file: reading.file, line: reading.line, ...verdict })
   }
+}
+
+function parse({ line, bytes }: RawRecord): Parsed {
+  const read = attempt(() => {
+    if (bytes instanceof Refusal) throw bytes
+    const text = decodeText(bytes)
+    // A frame is one level deeper than the envelope in it.
+    const { value } = parseJson(text, MAX_DEPTH + 1)
+    return { line, text, record: isObject(value) ? value : {} }
+  })
+  return read instanceof Refusal ? { line, text: '', record: {}, unreadable: read } : read
 }
 
 function refused(kind: string, fault: Refusal): Verdict {

@@ -1,9 +1,13 @@
 // The facts that reconciliation and the report need, kept in a scratch database so that memory stays flat.
+import { mkdtempSync, rmSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
 import { type Hop, signerOf } from '../../chain/chain.js'
 import type { Trail } from '../../envelope/message.js'
 import type { CheckedChain, CheckedLine, LedgerAudit } from '../../evidence/audit.js'
 import type { Entry, EntryOf } from '../../evidence/entry.js'
 import { Sqlite } from '../../node/sqlite.js'
+import type { Policy } from '../../sovereignty/policy.js'
 import type { SqlValue } from '../../store/sql.js'
 
 /** `part` is an index into `Casebook.parts`. `hash` is that of the ledger entry that a row comes from. */
@@ -36,13 +40,16 @@ export type Step = [identity: string, location: string, at: number]
 const PAGE = 1000
 
 export class Casebook {
-  readonly sql = new Sqlite()
+  readonly #dir = mkdtempSync(join(tmpdir(), 'verify-chain-'))
+  readonly sql = new Sqlite(join(this.#dir, 'casebook.db'), 'scratch')
   readonly parts: Part[] = []
   #arrivals = 0
 
   constructor() {
     for (const table of TABLES) this.sql.run(`CREATE TABLE ${table}`)
     this.sql.run('BEGIN')
+    // Where an open file can be removed, not even a kill leaves it behind.
+    if (process.platform !== 'win32') rmSync(this.#dir, { recursive: true })
   }
 
   /** The rows of a query, a page at a time. It must select `id`, and end in a WHERE clause. */
@@ -96,13 +103,24 @@ export class Casebook {
     )
   }
 
+  /** The policy of an envelope that has been read so far. The index is made at the first asking, which few runs do. */
+  policyOf(digest: string): Policy | undefined {
+    this.index('arrivals', 'digest')
+    const row = this.sql.first<{ policy: string }>('SELECT policy FROM arrivals WHERE digest = ?', digest)
+    return row && (JSON.parse(row.policy) as Policy)
+  }
+
+  index(table: string, column: string): void {
+    this.sql.run(`CREATE INDEX IF NOT EXISTS ${table}_${column} ON ${table} (${column})`)
+  }
+
   insert(table: string, ...values: SqlValue[]): void {
     this.sql.run(`INSERT INTO ${table} VALUES (?${',?'.repeat(values.length - 1)})`, ...values)
   }
 
   close(): void {
-    this.sql.run('COMMIT')
     this.sql.close()
+    rmSync(this.#dir, { recursive: true, force: true })
   }
 
   #noteDecision(source: Source, entry: Decision, chains: CheckedChain[]): void {

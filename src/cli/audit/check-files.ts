@@ -62,13 +62,13 @@ export async function checkFiles(files: string[], options: CheckOptions): Promis
     await writeOutputs(auditor, tally, files, options)
     return tally.failed > 0 ? 1 : 0
   } finally {
-    auditor.book.close()
+    await auditor.close()
   }
 }
 
 async function* chunksOf(file: string, progress: Progress): AsyncGenerator<Buffer> {
   try {
-    for await (const chunk of file === '-' ? process.stdin : createReadStream(file, { highWaterMark: 262_144 })) {
+    for await (const chunk of file === '-' ? process.stdin : createReadStream(file, { highWaterMark: 131_072 })) {
       progress.advance((chunk as Buffer).length)
       yield chunk as Buffer
     }

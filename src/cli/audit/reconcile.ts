@@ -80,8 +80,7 @@ function prepare(book: Casebook, coverage: Coverage[]): void {
     // A receipt given early in the range may name the entry just before it.
     book.insert('entries', id, first_seq - 1, prev)
   }
-  for (const [table, names] of Object.entries(INDEXES))
-    for (const name of names) book.sql.run(`CREATE INDEX ${table}_${name} ON ${table} (${name})`)
+  for (const [table, names] of Object.entries(INDEXES)) for (const name of names) book.index(table, name)
 }
 
 function hasOverlaps({ sql }: Casebook): boolean {
@@ -168,7 +167,7 @@ function* unrecorded(book: Casebook): Generator<Finding> {
 
 function* loosenedDerivatives(book: Casebook): Generator<Finding> {
   const query = `SELECT a.id, ${ARRIVAL}, (SELECT policy FROM arrivals p WHERE p.digest = a.parent) AS parent_policy
-    FROM arrivals a WHERE parent IS NOT NULL AND kind != 'refused'`
+    FROM arrivals a WHERE parent IS NOT NULL AND kind != 'refused' AND NOT failed`
   for (const row of book.each<ArrivalRow & { parent_policy: string | null }>(query, 'a.id')) {
     const loosened =
       row.parent_policy && loosensParent(JSON.parse(row.policy) as Policy, JSON.parse(row.parent_policy) as Policy)

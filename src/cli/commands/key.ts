@@ -1,9 +1,9 @@
 import { type Command, Option } from 'commander'
-import { type Card, cardKeyId } from '../../chain/cards.js'
+import { type CardKey, cardKeyId } from '../../chain/cards.js'
 import { signJwt } from '../../chain/jwt.js'
 import { currentSigner } from '../../chain/signer.js'
-import { isoTime } from '../../chain/time.js'
-import { isCurrent } from '../../chain/trust.js'
+import { isoTime, SKEW_MS } from '../../chain/time.js'
+import { isCurrent, type Key } from '../../chain/trust.js'
 import { Refusal } from '../../sovereignty/refusal.js'
 import { Change, peerNamed } from '../change.js'
 import { asIdentity, asPlace, asSeconds, asTime, folderOf } from '../options.js'
@@ -52,16 +52,18 @@ export function addKey(program: Command): void {
           'invalid-field',
           `${flags.id} is not a signing hub of ours. Only its owner can rotate its key.`,
         )
-      // A millisecond on, so that a stamp made this instant is still inside the old key's life.
-      const at = flags.at ?? Date.now() + (flags.now ? 1 : flags.in * 1000)
-      if (at < Date.now())
+      const now = Date.now()
+      const at = flags.at ?? now + (flags.now ? 0 : flags.in * 1000)
+      if (at < now)
         throw new Refusal(
           'invalid-field',
           '--at is in the past, which would void stamps made since. Give a later time.',
         )
-      const fresh = change.newKey(card.id, flags.location ?? locationOf(card), at)
+      const fresh = change.newKey(card.id, flags.location ?? (card.keys.at(-1) as CardKey).location, at)
+      // The old key lasts a little longer: a gateway learns of the switch after a moment, and a partner's clock may be ahead.
+      const end = at + SKEW_MS
       const retired = card.keys.map((old) =>
-        old.not_after && Date.parse(old.not_after) <= at ? old : { ...old, not_after: isoTime(at) },
+        old.not_after && Date.parse(old.not_after) <= end ? old : { ...old, not_after: isoTime(end) },
       )
       change.putCard({ ...card, keys: [...retired, fresh.entry] })
       await change.apply()
@@ -83,11 +85,12 @@ export function addKey(program: Command): void {
       if (owners.length === 0)
         throw new Refusal('unknown-key', `No card has the key ${keyId}. See \`stampgate key list\`.`)
       const lines = owners.map((card) => {
-        const revoked_at = isoTime(Math.min(flags.at ?? now, now, trust.key(card.id, keyId)?.revokedAt ?? now))
+        const key = trust.key(card.id, keyId) as Key
+        const revoked_at = isoTime(Math.min(flags.at ?? now, now, key.revokedAt ?? now))
         const keys = card.keys.map((each) => (cardKeyId(each) === keyId ? { ...each, revoked_at } : each))
         const isLeftWithout =
           card.id === id && !trust.keys(id).some((other) => other.id !== keyId && isCurrent(other, now))
-        const fresh = isLeftWithout ? change.newKey(id, locationOf(card), now) : undefined
+        const fresh = isLeftWithout ? change.newKey(id, key.location, now) : undefined
         change.putCard({ ...card, keys: fresh ? [...keys, fresh.entry] : keys })
         return `Revoked key ${keyId} of ${card.id}.${fresh ? ` It now signs with key ${fresh.keyId}.` : ''}${card.id === id ? ` ${SEND_CARD}.` : ''}`
       })
@@ -119,8 +122,4 @@ export function addToken(program: Command): void {
       say(token)
     })
   withExample(command, 'stampgate token acme.hub')
-}
-
-function locationOf({ keys }: Card): string {
-  return keys.at(-1)?.location ?? 'any'
 }

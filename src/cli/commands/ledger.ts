@@ -26,7 +26,7 @@ export function addLedger(program: Command): void {
 
   const exporting = withUrlFlag(ledger.command('export'))
     .description('write the ledger as JSON Lines with a signed head, for verify-chain')
-    .option('--out <file>', 'default: standard output')
+    .option('-o, --out <file>', 'default: standard output')
     .option('--since <time>', 'from this day or time', asTime)
     .option('--until <time>', 'through this day, or before this time', asEndTime)
     .action(async ({ out, since, until }: Period & { out?: string }) => {
@@ -91,7 +91,7 @@ async function soundHeads(file: string, trust: Trust): Promise<Head[]> {
   try {
     await auditor.read(file, createReadStream(file))
   } finally {
-    auditor.book.close()
+    await auditor.close()
   }
   const ledgers = auditor.book.parts.flatMap(({ ledger }) => ledger ?? [])
   const heads = ledgers.flatMap(({ head, intact }) => (intact && head ? [head] : []))

@@ -28,7 +28,7 @@ export function addCard(program: Command): void {
   const command = program
     .command('card')
     .description('write the public cards that a partner needs, and their fingerprint')
-    .option('--out <file>', 'default: standard output')
+    .option('-o, --out <file>', 'default: standard output')
     .action(({ out }: { out?: string }) => {
       const bundle = ownBundle(folderOf(command).setup())
       const text = `${JSON.stringify(bundle, null, 2)}\n`

@@ -1,5 +1,6 @@
 import type { Command } from 'commander'
 import { type Log, logLine } from '../../gateway/runtime.js'
+import { keepHeapSmall } from '../../node/heap.js'
 import { Service } from '../../node/service.js'
 import { attempt } from '../../sovereignty/refusal.js'
 import { folderOf } from '../options.js'
@@ -14,6 +15,7 @@ export function addServe(program: Command): void {
     .action(async () => {
       // Whoever reads the log may go away, and relaying must not.
       process.stdout.removeAllListeners('error').on('error', () => undefined)
+      keepHeapSmall()
       const stopRequested = interrupted()
       const service = await Service.open(folderOf(command), log)
       process.on('SIGHUP', () => attempt(() => service.reload()))

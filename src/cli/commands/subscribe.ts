@@ -1,5 +1,6 @@
 import type { Command } from 'commander'
 import type { Delivery } from '../../client/subscription.js'
+import { Refusal } from '../../sovereignty/refusal.js'
 import { type ConnectFlags, connect, withConnectFlags } from '../connect.js'
 import { asCount, asTopicPatterns, folderOf } from '../options.js'
 import { interrupted, plural, printable, tell, withExample } from '../terminal.js'
@@ -11,6 +12,7 @@ interface SubscribeFlags extends ConnectFlags {
   count?: number
   untilLive?: boolean
   payload?: boolean
+  skipRefused?: boolean
 }
 
 export function addSubscribe(program: Command): void {
@@ -23,6 +25,7 @@ export function addSubscribe(program: Command): void {
     .option('--count <count>', 'exit after this many', asCount)
     .option('--until-live', 'exit once the backlog is printed')
     .option('--payload', 'print only each payload, and a newline')
+    .option('--skip-refused', 'acknowledge an envelope that fails verification and go on, instead of stopping at it')
     .action(async (flags: SubscribeFlags) => {
       const { client, url } = connect(folderOf(command), flags)
       const stop = new AbortController()
@@ -35,6 +38,10 @@ export function addSubscribe(program: Command): void {
         onLive: () => flags.untilLive && stop.abort(),
         onGap: (count) =>
           tell(`${plural(count, 'envelope')} expired, or was erased or barred, before it could be read.`),
+        onRefused({ code, message }) {
+          if (!flags.skipRefused) throw new Refusal(code, `${message} To pass over this envelope, use --skip-refused.`)
+          tell(`Skipped an envelope. ${code}: ${message}`)
+        },
         onDrop({ message }) {
           if (message !== lastDrop) tell(`No connection to ${url} (${message}). Trying again.`)
           lastDrop = message

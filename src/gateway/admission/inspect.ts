@@ -2,7 +2,7 @@
 import { sha256 } from '#primitives'
 import { canonical } from '../../chain/json.js'
 import type { Signer } from '../../chain/signer.js'
-import { signatureChecks, type Verdict, verifyChain } from '../../chain/verify.js'
+import { countSigned, type Verdict, verifyChain } from '../../chain/verify.js'
 import { type AnyEnvelope, decode, type Encoding } from '../../envelope/decode.js'
 import type { Message } from '../../envelope/message.js'
 import { salted } from '../../envelope/stamped/compose.js'
@@ -49,7 +49,8 @@ export interface Call {
 
 interface Opened {
   message: Message<AnyEnvelope>
-  alreadySigned: number
+  /** Whether we have just made its one stamp. */
+  vouched?: boolean
   fingerprint?: string
 }
 
@@ -80,34 +81,28 @@ async function inspectSlice(call: Call, submissions: Submission[]): Promise<(Ins
   const { checkSignatures } = call.core.runtime
   if (!checkSignatures || submissions.length < WORTH_HANDING_OVER.envelopes)
     return submissions.map((each) => inspect(call, each))
-  const jobs = submissions.map((submission) => {
-    const opened = open(call, submission)
-    const handOver =
-      !(opened instanceof Refusal) && opened.alreadySigned === 0 && submission.body.length <= WORTH_HANDING_OVER.bytes
-    return { submission, opened, checks: handOver ? signatureChecks(opened.message, call.setup.trust) : [] }
-  })
-  const passed = await checkSignatures(jobs.flatMap(({ checks }) => checks))
-  let first = 0
-  return jobs.map(({ submission, opened, checks }) => {
-    if (!(opened instanceof Refusal))
-      while (opened.alreadySigned < checks.length && passed[first + opened.alreadySigned]) opened.alreadySigned++
-    first += checks.length
-    return verify(call, submission, opened)
-  })
+  const opened = submissions.map((submission) => ({ submission, read: open(call, submission) }))
+  const chains = opened.map(({ submission, read }) =>
+    read instanceof Refusal || read.vouched || submission.body.length > WORTH_HANDING_OVER.bytes
+      ? undefined
+      : read.message,
+  )
+  const signed = await countSigned(chains, call.setup.trust, checkSignatures)
+  return opened.map(({ submission, read }, index) => verify(call, submission, read, signed[index]))
 }
 
 function open({ setup, peer, signer, now }: Call, { body, encoding, timeless, refusal }: Submission): Opened | Refusal {
   if (refusal) return Refusal.from(refusal)
   return attempt(() => {
     const decoded = decode(body, encoding, setup.trust)
-    if (!('unsigned' in decoded)) return { message: decoded, alreadySigned: 0 }
+    if (!('unsigned' in decoded)) return { message: decoded }
     if (!peer.vouched || setup.trust.card(peer.id))
       throw new Refusal(
         'chain-empty',
         `The envelope has no stamp, and this gateway does not sign for ${peer.id}. Sign it with your own key.`,
       )
     const message = vouch(labelled(decoded.unsigned, peer), peer, signer, now)
-    return { message, alreadySigned: 1, fingerprint: fingerprintOf(decoded.unsigned, timeless) }
+    return { message, vouched: true, fingerprint: fingerprintOf(decoded.unsigned, timeless) }
   })
 }
 
@@ -115,9 +110,10 @@ function verify(
   { setup, peer, signer, now }: Call,
   { heardAt }: Submission,
   opened: Opened | Refusal,
+  signed = 0,
 ): Inspected | Refusal {
   if (opened instanceof Refusal) return opened
-  const { message, alreadySigned, fingerprint } = opened
+  const { message, vouched, fingerprint } = opened
   const receiver = {
     id: setup.id,
     location: signer.location,
@@ -127,7 +123,11 @@ function verify(
     forwards: true,
     heardAt,
   }
-  return { message, fingerprint, verdict: verifyChain(message, setup.trust, { receiver, alreadySigned }) }
+  return {
+    message,
+    fingerprint,
+    verdict: verifyChain(message, setup.trust, { receiver, alreadySigned: vouched ? 1 : signed }),
+  }
 }
 
 /** The envelope with stamp 0 alone, signed by the gateway for a hub that has no key. */

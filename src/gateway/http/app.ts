@@ -120,7 +120,12 @@ export function asRefusal(error: unknown, log: Log): Refusal {
 }
 
 function answerWith(answer: BatchAnswer, batch: boolean, depth: number): Response {
-  const headers = { 'content-type': 'application/json', [PIPELINE.depth]: String(depth) }
+  // Senders measure clock drift by the date, which not every runtime adds.
+  const headers = {
+    'content-type': 'application/json',
+    date: new Date().toUTCString(),
+    [PIPELINE.depth]: String(depth),
+  }
   return new Response(`${JSON.stringify(answer)}\n`, { status: batch ? 200 : statusFor(answer.results[0]), headers })
 }
 

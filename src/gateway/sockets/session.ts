@@ -42,6 +42,8 @@ export interface Session {
   progressAt: number
   /** Whether it has ever acknowledged. */
   proven?: boolean
+  /** How far it has acknowledged for earlier sockets. */
+  caughtUpTo?: number
 }
 
 export function newSession(search: string): Session {
