@@ -69,7 +69,8 @@ export async function run(program: Command, failureCode: number): Promise<void> 
   } catch (thrown) {
     if (thrown instanceof CommanderError) process.exitCode = thrown.exitCode === 0 ? 0 : 2
     else {
-      const error = fileError((thrown as NodeJS.ErrnoException).path ?? 'A system call failed', thrown)
+      const { path, syscall } = thrown as NodeJS.ErrnoException
+      const error = path && syscall ? fileError(path, thrown) : thrown
       tell(`${program.name()}: ${reasonOf(error)}${error instanceof Refusal ? ` [${error.code}]` : ''}`)
       process.exitCode = failureCode
     }

@@ -147,6 +147,11 @@ test("edits keep the file's comments and line ends", async () => {
   expect(folder.setup().holderOf(stdout.trim()).id).toBe('acme.hub')
 })
 
+test('an error is one line, with its cause and its code', async () => {
+  const { stderr } = await stampgate((await fresh()).dir, 'token', 'nobody')
+  expect(stderr).toBe('stampgate: nobody is not a peer. The peers are acme.hub. [invalid-field]\n')
+})
+
 test('every command has help with an example', async () => {
   const visit = async (path) => {
     const { code, stdout } = await stampgate('.', ...path, '--help')

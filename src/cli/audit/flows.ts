@@ -18,9 +18,10 @@ export function placeName(place: string): string {
 }
 
 export function flowPicture({ flows }: Summary): Html {
-  const shown = flows.entries
-    .toSorted((a, b) => Number(b[0][2] === 'failed') - Number(a[0][2] === 'failed'))
-    .slice(0, MAX_FLOWS)
+  // What stays inside one organisation and country is drawn only if it failed, or if there is nothing else.
+  const crossing = flows.entries.filter(([[from, to, kind]]) => from !== to || kind === 'failed')
+  const all = crossing.length > 0 ? crossing : flows.entries
+  const shown = all.toSorted((a, b) => Number(b[0][2] === 'failed') - Number(a[0][2] === 'failed')).slice(0, MAX_FLOWS)
   if (shown.length === 0) return html`<p>Nothing was passed on in this selection.</p>`
   const most = Math.max(...shown.map(([, count]) => count))
   const [senders, recipients] = [stack(shown.map(([[from]]) => from)), stack(shown.map(([[, to]]) => to))]
@@ -32,7 +33,7 @@ export function flowPicture({ flows }: Summary): Html {
 <text class="${kind}" x="${RIGHT - 8}" y="${end - thickness / 2 - 3}" text-anchor="end">${count.toLocaleString('en')}${words}</text>`
   })
   const height = Math.max(...[...senders.values(), ...recipients.values()].map(({ top, size }) => top + size)) + 2
-  const rest = flows.entries.length - shown.length
+  const rest = all.length - shown.length
   return html`<svg viewBox="0 0 ${WIDTH} ${height}" role="img" aria-label="Flows between organisations and countries">
 <text class="side" x="1" y="14">From</text><text class="side" x="${RIGHT}" y="14">To</text>
 ${bands}${boxes(senders, 1)}${boxes(recipients, RIGHT)}</svg>${rest > 0 && html`<p>${rest} smaller flows are in the tables only.</p>`}`

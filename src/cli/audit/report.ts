@@ -25,7 +25,7 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; m
 h1 { font-size: 26px; margin: 0 } h2 { font-size: 19px; margin: 36px 0 8px } dt { font-weight: 600; margin-top: 12px } dd { margin: 0 }
 .verdict { border-left: 8px solid #1a7f45; background: #eef8f1; padding: 18px 24px } .verdict.bad { border-color: #c8372d; background: #fdf0ef }
 table { width: 100%; border-collapse: collapse } th { font-size: 14px; color: #5b6675; font-weight: 500 }
-th, td { text-align: left; padding: 6px 12px 6px 0; border-bottom: 1px solid #dde2e8; overflow-wrap: anywhere }
+th, td { text-align: left; padding: 6px 12px 6px 0; border-bottom: 1px solid #dde2e8; max-width: 24em; overflow-wrap: break-word }
 article { border: 1px solid #dde2e8; border-radius: 6px; padding: 4px 16px; margin: 10px 0; break-inside: avoid; overflow-wrap: anywhere }
 small, .dim { color: #5b6675 } b.bad, li.bad { color: #c8372d }
 svg { width: 100%; font-size: 14px } svg rect { fill: #f4f6f9; stroke: #b9c2cd } svg path { fill: none; opacity: .75 } svg .side { fill: #5b6675 }
@@ -43,16 +43,18 @@ ${verdict(evidence)}
 <h2>Releases by residency and destination</h2>
 ${table(
   ['Must stay in', 'Released to', 'Located in', 'Released', 'Arrived', 'Allowed there'],
-  summary.releases.entries.map(([[residency, to, location], count]) => [
-    ...[
-      residency === 'any' ? 'no restriction' : placeName(residency),
-      to || 'not stated',
-      placeName(location),
-      number(count),
-    ],
-    number(summary.arrivals.get(residency, to, location)),
-    !location ? 'unknown' : isInside(location, residency) ? 'Yes' : html`<b class="bad">No</b>`,
-  ]),
+  summary.releases.entries
+    .toSorted(([a], [b]) => (a.join() < b.join() ? -1 : 1))
+    .map(([[residency, to, location], count]) => [
+      ...[
+        residency === 'any' ? 'no restriction' : placeName(residency),
+        to || 'not stated',
+        placeName(location),
+        number(count),
+      ],
+      number(summary.arrivals.get(residency, to, location)),
+      !location ? 'unknown' : isInside(location, residency) ? 'Yes' : html`<b class="bad">No</b>`,
+    ]),
 )}
 <h2>What was stopped, and why</h2>
 ${table(

@@ -93,10 +93,7 @@ function decisionRows(entry: Entry): unknown[][] {
   const outcome =
     entry.type === 'refused'
       ? verdict('refused', reason(entry.code))
-      : verdict(
-          'accepted',
-          entry.releases.map(({ to }) => `for ${to} `),
-        )
+      : verdict('accepted', `for ${entry.releases.map(({ to }) => to).join(', ') || 'nobody new'}`)
   const withheld = entry.withheld?.map(({ peer, code }) => verdict('withheld', html`from ${peer}: ${reason(code)}`))
   return [[time, entry.from, trail?.messageId, trail?.topic, html`${outcome}${withheld}`]]
 }

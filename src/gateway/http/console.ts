@@ -12,8 +12,9 @@ header { display: flex; flex-wrap: wrap; gap: 8px 24px; align-items: center; jus
 h1 { font-size: 20px; margin: 0 } h2 { font-size: 15px; margin: 24px 0 6px }
 input, button { font: inherit; padding: 4px 10px } input { width: 22em; max-width: 60vw } button { cursor: pointer }
 table { width: 100%; border-collapse: collapse } th { font-weight: 500; color: var(--dim) }
-th, td { text-align: left; padding: 4px 12px 4px 0; border-bottom: 1px solid var(--line); overflow-wrap: anywhere }
-td:first-child { white-space: nowrap } td, li, h2 { unicode-bidi: isolate }
+th, td { text-align: left; padding: 4px 12px 4px 0; border-bottom: 1px solid var(--line) }
+td { max-width: 44em; overflow-wrap: break-word; vertical-align: top }
+th { white-space: nowrap } td, li, h2 { unicode-bidi: isolate }
 svg { display: block; width: 100%; margin-top: 16px } svg text { fill: CanvasText; font-size: 13px; text-anchor: middle }
 svg rect { fill: Canvas; stroke: var(--idle) } svg path { fill: none; stroke: currentColor; stroke-width: 2 }
 svg .note { fill: currentColor; font-size: 11px } svg .idle path { stroke-dasharray: 4 4 }
