@@ -6,11 +6,13 @@ import type { Figure } from './measure.js'
 import { relay, sockets, worker } from './relay.js'
 import { clear } from './rig.js'
 import { scale } from './scale.js'
+import { workerMemory } from './worker-memory.js'
 
 const PARTS: Record<string, () => Promise<Figure[]>> = {
   pipeline,
   relay,
   worker,
+  'worker-memory': workerMemory,
   latency,
   distance,
   chain: longChain,

@@ -33,6 +33,7 @@ const time = z
   .string()
   .trim()
   .toUpperCase()
+  .overwrite((text) => text.replace(' ', 'T'))
   .refine((text) => !Number.isNaN(parseTime(text)), 'must be a real time, such as 2026-12-31T09:30:00.000Z.')
 
 const publicKey = z

@@ -34,6 +34,7 @@ export function parseJson(text: string, maxDepth: number = MAX_DEPTH): ParsedJso
   try {
     value = JSON.parse(text)
   } catch (error) {
+    if (!text.trim()) throw new Refusal('malformed', 'It is empty. Give it the JSON that it should hold.')
     // The parser's own message quotes the text, which may be a payload.
     const position = /position (\d+)/.exec(String(error))?.[1]
     const where = position ? ` near character ${Number(position) + 1}` : ''
@@ -95,7 +96,7 @@ export function memberText(text: string, name: string): string | undefined {
 }
 
 /** The index of the quote that closes the string opened at `start`, or the text's length. */
-export function endOfString(text: string, start: number): number {
+function endOfString(text: string, start: number): number {
   for (let end = text.indexOf('"', start + 1); end >= 0; end = text.indexOf('"', end + 1)) {
     let slashes = 0
     while (text[end - 1 - slashes] === '\\') slashes++

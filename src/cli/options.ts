@@ -35,7 +35,7 @@ export function asWord<const Words extends readonly string[]>(words: Words): (te
 }
 
 /** A list, given with commas or by repeating the flag. */
-export function asList(read: (text: string) => string): (text: string, earlier?: string[]) => string[] {
+function asList(read: (text: string) => string): (text: string, earlier?: string[]) => string[] {
   return (text, earlier = []) => [
     ...earlier,
     ...text

@@ -100,26 +100,23 @@ function refuseOverlap(setup: Setup, cards: Bundle, allowed: boolean): void {
     )
   if (allowed) return
 
-  // What the partner was granted before is not in question again.
-  const held =
-    trust.card(id) && (setup.peers.has(id) || !trust.vouches(setup.id, id))
-      ? [id, ...(trust.card(id)?.vouches_for ?? [])]
-      : []
-  const isTheirs = (identity: string): boolean =>
-    identity === id || (matchesIdentity(held, identity) && !setup.peers.has(identity))
-  const others = [...new Set([setup.id, ...setup.peers.keys(), ...trust.cards.map((card) => card.id)])].filter(
-    (other) => other === setup.id || !isTheirs(other),
+  const reachOf = (identity: string): string[] => [identity, ...(trust.card(identity)?.vouches_for ?? [])]
+  const isAnotherPeer = (identity: string): boolean =>
+    identity === setup.id || (identity !== id && setup.peers.has(identity))
+  const others = [...setup.peers.keys(), ...trust.cards.map((card) => card.id)].filter(
+    (other) => isAnotherPeer(other) || !matchesIdentity(reachOf(id), other),
   )
+  // What a peer was granted before is not in question again.
+  const granted = setup.peers.has(id) ? reachOf(id) : []
   const claims = cards
     .flatMap((card) => [card.id, ...(card.vouches_for ?? [])])
-    .filter((claim) => !matchesIdentity(held, claim) || (!isTheirs(claim) && !held.includes(claim)))
+    .filter((claim) => isAnotherPeer(claim) || !matchesIdentity(granted, claim))
   const principals = cards.flatMap((card) =>
     [card, ...card.keys].flatMap(({ myelin_principal }) => myelin_principal ?? []),
   )
   for (const other of others) {
-    const theirs = [other, ...(trust.card(other)?.vouches_for ?? [])]
     const clash =
-      claims.find((claim) => theirs.some((pattern) => overlaps(claim, pattern))) ??
+      claims.find((claim) => reachOf(other).some((pattern) => overlaps(claim, pattern))) ??
       principals.find((principal) => trust.keys(other).some((key) => key.myelinPrincipal === principal))
     if (clash)
       throw new Refusal(

@@ -2,7 +2,6 @@ import type { Trust } from '../chain/trust.js'
 import { verifyChain } from '../chain/verify.js'
 import { attempt, Refusal, type RefusalJson } from '../sovereignty/refusal.js'
 import { type AnyEnvelope, decode, signed } from './decode.js'
-import type { Trail } from './message.js'
 import { readEnvelope } from './stamped/rules.js'
 import { openStamped } from './stamped/signing.js'
 import type { Envelope } from './stamped/types.js'
@@ -21,12 +20,9 @@ export function verify(input: AnyEnvelope | string | Uint8Array, trust: Trust): 
       ? signed(decode(input, 'protobuf', trust))
       : signed(decode(typeof input === 'string' ? input : JSON.stringify(input), 'json', trust)),
   )
-  return message instanceof Refusal ? { ok: false, authentic: false, ...message.toJSON() } : verifyTrail(message, trust)
-}
-
-export function verifyTrail(trail: Trail, trust: Trust): Verification {
-  const { authentic, fault } = verifyChain(trail, trust)
-  return { ok: !fault, authentic, digest: trail.digest, ...fault?.toJSON() }
+  if (message instanceof Refusal) return { ok: false, authentic: false, ...message.toJSON() }
+  const { authentic, fault } = verifyChain(message, trust)
+  return { ok: !fault, authentic, digest: message.digest, ...fault?.toJSON() }
 }
 
 /** A signed envelope's name in receipts, the ledger and `derived_from`. */

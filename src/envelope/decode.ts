@@ -1,6 +1,6 @@
 // From bytes to a checked envelope of either format.
 import { utf8Length } from '#primitives'
-import { decodeText, isObject, type ParsedJson, parseJson } from '../chain/json.js'
+import { decodeText, isObject, parseJson } from '../chain/json.js'
 import type { Trust } from '../chain/trust.js'
 import { Refusal } from '../sovereignty/refusal.js'
 import type { Format, Message, Trail } from './message.js'
@@ -25,10 +25,7 @@ export function decode(input: Uint8Array | string, encoding: Encoding, trust: Tr
   if (typeof input !== 'string' && encoding === 'protobuf') return signedOrNot(decodeProtobuf(input))
   if (typeof input !== 'string') refuseMessagePack(input)
   const text = typeof input === 'string' ? input : decodeText(input)
-  return decodeParsed(parseJson(text), text, trust)
-}
-
-export function decodeParsed({ value, longNumbers }: ParsedJson, text: string, trust: Trust): Decoded {
+  const { value, longNumbers } = parseJson(text)
   if (!isObject(value) || 'meta' in value || !('source' in value)) return signedOrNot(readEnvelope(value, longNumbers))
   if (utf8Length(text) > MAX_MYELIN_BYTES) throw myelinTooLarge()
   checkNumbers(longNumbers)

@@ -6,7 +6,7 @@ import type { Envelope, Stamp } from './stamped/types.js'
 const KINDS = ['event', 'command', 'query', 'internal']
 
 /** Whether a topic is `platform.<domain>.[<instance>.]event.<action>`. */
-export function isMeridianEvent(topic: string): boolean {
+function isMeridianEvent(topic: string): boolean {
   const [root, , third = '', fourth, ...rest] = topic.split('.')
   if (root !== 'platform' || fourth === undefined || rest.length > 1) return false
   return rest.length === 0 ? third === 'event' : fourth === 'event' && !KINDS.includes(third)

@@ -84,7 +84,7 @@ export function releaseBarrier(terms: Terms, passage: Passage, to: string, now: 
   return barrier(passage.policy, reader, now) ?? unfitForBus(reader, passage)
 }
 
-export function notAnEvent(): Refusal {
+function notAnEvent(): Refusal {
   return new Refusal(
     'not-an-event',
     'Only events cross the edge of a Meridian bus. Publish on platform.<domain>.event.<action>.',

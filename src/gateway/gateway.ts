@@ -8,11 +8,11 @@ import type { Policy } from '../sovereignty/policy.js'
 import { attempt, invalidField, Refusal } from '../sovereignty/refusal.js'
 import type { Submission } from './admission/inspect.js'
 import type { Period } from './export.js'
+import type { Redrive } from './redrive.js'
 import type { Setup } from './setup.js'
 import type { ShardCalls } from './shard.js'
 import { mergeStatus, type Status } from './status.js'
 import type { Trace, TraceQuery } from './trace.js'
-import type { Redrive } from './upkeep.js'
 
 /** Stored data depends on this, so it never changes. */
 export function shardOf(topic: string, shards: number): number {

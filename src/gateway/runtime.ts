@@ -34,6 +34,9 @@ export interface Core {
   readonly runtime: Runtime
 }
 
+/** How much of a long job is done between two breaths. */
+export const ROWS_PER_STEP = 500
+
 /** Lets other work run in the middle of a long job. */
 export function breathe({ runtime }: Core): Promise<void> {
   return new Promise((resolve) => runtime.defer(resolve))

@@ -14,12 +14,14 @@ import type { Submission } from './admission/inspect.js'
 import { Dispatch } from './delivery/dispatch.js'
 import { Links } from './delivery/links.js'
 import { type Period, planExport } from './export.js'
+import { prune } from './prune.js'
+import { type Redrive, redrive } from './redrive.js'
 import type { Core, Runtime } from './runtime.js'
 import type { Setup } from './setup.js'
 import { Subscribers } from './sockets/subscribers.js'
 import { type ShardStatus, shardStatus } from './status.js'
 import { type Trace, type TraceQuery, trace } from './trace.js'
-import { eraseDue, nextUpkeep, prune, type Redrive, redrive, retryParked } from './upkeep.js'
+import { eraseDue, nextUpkeep, retryParked } from './upkeep.js'
 
 /** The journal is cleared of erased content at most this often, and at least this soon. */
 const SCRUB_MS = 2000

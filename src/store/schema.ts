@@ -49,7 +49,7 @@ const MIGRATIONS: string[][] = [
   ],
 ]
 
-export const SCHEMA_VERSION = MIGRATIONS.length
+const SCHEMA_VERSION = MIGRATIONS.length
 
 /** Brings a store up to this release's schema, in one transaction. */
 export function migrate(sql: Sql): void {

@@ -1,8 +1,8 @@
 // The Worker in front: it authenticates, deals calls out to the objects, and merges their answers.
 import type { Hono } from 'hono'
 import { authenticate, bearerToken } from '../gateway/auth.js'
-import { asRefusal, createApp } from '../gateway/http/app.js'
-import { problem } from '../gateway/http/problem.js'
+import { createApp } from '../gateway/http/app.js'
+import { asRefusal, problem } from '../gateway/http/problem.js'
 import { shardIn } from '../gateway/sockets/query.js'
 import { Refusal } from '../sovereignty/refusal.js'
 import { checkLayout } from '../store/owner.js'

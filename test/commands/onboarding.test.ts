@@ -76,7 +76,7 @@ test("vouching is cut down to the partner's own organisation, and an overlap is 
   const folder = await fresh()
   const change = new Change(folder)
   const globex = gatewayParty('globex', 'FR').card
-  addPartner(change, [globex], { clearance: 'public' })
+  addPartner(change, [globex, party('globex.signer', 'FR').card], { clearance: 'public' })
   await change.apply()
   const trusted = (cards, grant = {}) => {
     const outcome = attempt(() => toTrust(folder.setup(), cards, grant))
@@ -91,7 +91,8 @@ test("vouching is cut down to the partner's own organisation, and an overlap is 
   expect(trusted([card('initech.gateway', ['initech.*']), card('hooli.hub')])).toBe('untrusted-hub')
   for (const vouchesFor of [['acme.x'], ['*'], ['glob*'], ['globex.hub']])
     expect(trusted([card('initech.gateway')], { vouchesFor })).toBe('overlap')
-  for (const id of ['acme.other', 'acme.gateway', 'globex.second']) expect(trusted([card(id)])).toBe('overlap')
+  for (const id of ['acme.other', 'acme.gateway', 'globex.second', 'globex.signer'])
+    expect(trusted([card(id)])).toBe('overlap')
   expect(trusted([card('acme.edge')], { allowOverlap: true })).toEqual([undefined])
   expect(trusted([{ ...globex, vouches_for: ['*'] }, card('globex.desk')])).toEqual([['globex.*'], undefined])
   expect(trusted([globex], { vouchesFor: ['globex.*', 'acme.*'] })).toBe('overlap')

@@ -7,7 +7,7 @@ import { readEnvelope } from '../../src/envelope/stamped/rules.js'
 import { openStamped } from '../../src/envelope/stamped/signing.js'
 import { matchesTopic } from '../../src/envelope/topic.js'
 import { decodeJson, decodeProtobuf, digestOf, encodeProtobuf, Refusal, Trust, verify } from '../../src/index.js'
-import { coveringPattern } from '../../src/node/nats/listen.js'
+import { coveringPattern } from '../../src/node/nats/jetstream.js'
 import { attempt } from '../../src/sovereignty/refusal.js'
 import { POLICY, party, stamped, unsigned } from '../support/parties.js'
 

@@ -58,7 +58,7 @@ export function* reconcile(book: Casebook, coverage: Coverage[]): Generator<Find
   yield* undelivered(book)
 }
 
-export function subjectOf({ digest, message_id, topic, policy, trail }: ArrivalRow): Subject {
+function subjectOf({ digest, message_id, topic, policy, trail }: ArrivalRow): Subject {
   const hops = (JSON.parse(trail) as Step[]).map(([identity, location, at]) => ({ identity, location, at }))
   return { digest, messageId: message_id, topic, policy: JSON.parse(policy) as Policy, hops }
 }

@@ -39,7 +39,11 @@ function isSpreadOut(start: Buffer): boolean {
     .toString('latin1')
     .trimStart()
     .split(/\r?\n(?:[ \t\r]*\n)*/, 2)
-  return first.startsWith('[') || (first.startsWith('{') && Boolean(second) && !second?.trimStart().startsWith('{'))
+  return (
+    first.startsWith('[') ||
+    /^[[{]\s*$/.test(second ?? '') ||
+    (first.startsWith('{') && Boolean(second) && !second?.trimStart().startsWith('{'))
+  )
 }
 
 abstract class Splitter {

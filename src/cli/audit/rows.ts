@@ -15,7 +15,7 @@ export interface Filter {
   topic?: string[]
 }
 
-export const COLUMNS = [
+const COLUMNS = [
   ...[
     'time',
     'gateway',

@@ -2,13 +2,12 @@ import { existsSync, rmSync } from 'node:fs'
 import { createInterface } from 'node:readline/promises'
 import type { Command } from 'commander'
 import type { Setup } from '../../gateway/setup.js'
-import { writeWhole } from '../../node/files.js'
 import { CLASSIFICATIONS, MODELS } from '../../sovereignty/policy.js'
 import { Refusal } from '../../sovereignty/refusal.js'
 import { Change, peerNamed } from '../change.js'
 import { asIdentity, asIdentityPatterns, asPlace, asWord, folderOf } from '../options.js'
-import { type Bundle, describeCards, fingerprint, type Grant, ownBundle, readBundle, toTrust } from '../partner.js'
-import { columns, plural, say, tell, withExample } from '../terminal.js'
+import { type Bundle, describeCards, fingerprint, type Grant, readBundle, toTrust } from '../partner.js'
+import { columns, plural, say, withExample } from '../terminal.js'
 import type { Values } from '../toml-edit.js'
 
 export interface PeerFlags extends Grant {
@@ -22,22 +21,6 @@ export interface PeerFlags extends Grant {
   yes?: boolean
   hub?: string
   signs?: boolean
-}
-
-export function addCard(program: Command): void {
-  const command = program
-    .command('card')
-    .description('write the public cards that a partner needs, and their fingerprint')
-    .option('-o, --out <file>', 'default: standard output')
-    .action(({ out }: { out?: string }) => {
-      const bundle = ownBundle(folderOf(command).setup())
-      const text = `${JSON.stringify(bundle, null, 2)}\n`
-      if (out) writeWhole(out, text)
-      else process.stdout.write(text)
-      const print = out ? say : tell
-      print(`Fingerprint: ${fingerprint(bundle)}`, 'Send the file by any means, then compare the fingerprint by phone.')
-    })
-  withExample(command, 'stampgate card --out acme.gateway.card.json')
 }
 
 export function addPeer(program: Command): void {

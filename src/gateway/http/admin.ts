@@ -9,9 +9,9 @@ import { headSchema } from '../../evidence/export.js'
 import { invalidField, Refusal } from '../../sovereignty/refusal.js'
 import { authenticateAdmin } from '../auth.js'
 import type { Gateway } from '../gateway.js'
-import { readParameters } from '../sockets/query.js'
 import type { AppOptions } from './app.js'
 import { metrics } from './metrics.js'
+import { readParameters } from './parameters.js'
 
 export function adminRoutes(gateway: Gateway, { reload, onAuthenticated }: AppOptions): Hono {
   const app = new Hono()

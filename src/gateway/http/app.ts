@@ -5,7 +5,7 @@ import type { Bearer } from '../../chain/jwt.js'
 import { type BatchAnswer, PIPELINE } from '../../client/protocol.js'
 import { tooLarge } from '../../envelope/decode.js'
 import { MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
-import { Refusal, reasonOf } from '../../sovereignty/refusal.js'
+import { Refusal } from '../../sovereignty/refusal.js'
 import { authenticate, bearerToken, stillEntitled } from '../auth.js'
 import type { Gateway } from '../gateway.js'
 import type { Log } from '../runtime.js'
@@ -14,7 +14,7 @@ import type { Trace } from '../trace.js'
 import { adminRoutes } from './admin.js'
 import { consoleRoutes } from './console.js'
 import { Intake } from './intake.js'
-import { problem, statusFor } from './problem.js'
+import { asRefusal, problem, statusFor } from './problem.js'
 import { Sequencer } from './sequencer.js'
 import { bodyKind, publication, refuseEncoded } from './submissions.js'
 
@@ -110,13 +110,6 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
   })
 
   return app.route('/', adminRoutes(gateway, options)).route('/console', consoleRoutes(gateway))
-}
-
-/** A fault of ours is logged, and answered as one that may pass, so that the sender keeps its envelopes. */
-export function asRefusal(error: unknown, log: Log): Refusal {
-  if (error instanceof Refusal) return error
-  log('error', 'fault', { error: reasonOf(error) })
-  return new Refusal('internal', 'The gateway failed, and its log says why. Try again.', { retryAfter: 5 })
 }
 
 function answerWith(answer: BatchAnswer, batch: boolean, depth: number): Response {

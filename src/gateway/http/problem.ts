@@ -1,5 +1,6 @@
 import type { Result } from '../../client/protocol.js'
-import type { Refusal } from '../../sovereignty/refusal.js'
+import { Refusal, reasonOf } from '../../sovereignty/refusal.js'
+import type { Log } from '../runtime.js'
 
 const STATUSES: [number, string, string[]][] = [
   [400, 'Bad Request', ['malformed', 'duplicate-key', 'invalid-field', 'non-finite-number', 'unsafe-number']],
@@ -52,4 +53,11 @@ export function problem({ code, message, path, retryAfter }: Refusal): Response 
     status,
     headers,
   })
+}
+
+/** A fault of ours is logged, and answered as one that may pass, so that the sender keeps its envelopes. */
+export function asRefusal(error: unknown, log: Log): Refusal {
+  if (error instanceof Refusal) return error
+  log('error', 'fault', { error: reasonOf(error) })
+  return new Refusal('internal', 'The gateway failed, and its log says why. Try again.', { retryAfter: 5 })
 }

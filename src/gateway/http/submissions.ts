@@ -6,7 +6,7 @@ import { labelFor } from '../../evidence/terms.js'
 import { attempt, Refusal } from '../../sovereignty/refusal.js'
 import type { Submission } from '../admission/inspect.js'
 import type { Peer } from '../setup.js'
-import { readParameters } from '../sockets/query.js'
+import { readParameters } from './parameters.js'
 
 export interface BodyKind {
   batch: boolean

@@ -1,5 +1,7 @@
 import { isPattern, NOT_A_PATTERN } from '../../envelope/topic.js'
-import { clip, invalidField, Refusal } from '../../sovereignty/refusal.js'
+import { invalidField, Refusal } from '../../sovereignty/refusal.js'
+
+import { readParameters } from '../http/parameters.js'
 
 export const MAX_QUERY_LENGTH = 2048
 
@@ -7,21 +9,6 @@ export interface SubscribeQuery {
   topics?: string[]
   after: string
   name?: string
-}
-
-/** A query's parameters. A misspelt or repeated one is refused, since ignoring it could widen what was asked for. */
-export function readParameters<Name extends string>(
-  search: string,
-  names: readonly Name[],
-): Partial<Record<Name, string>> {
-  const found: Partial<Record<Name, string>> = {}
-  for (const [given, value] of new URLSearchParams(search)) {
-    const name = names.find((each) => each === given)
-    if (!name) throw invalidField(clip(given), `is not a parameter of this call. It takes ${names.join(', ')}.`)
-    if (name in found) throw invalidField(name, 'is given twice. Keep one.')
-    found[name] = value
-  }
-  return found
 }
 
 export function readSubscribeQuery(search: string, shards: number): SubscribeQuery {

@@ -11,8 +11,10 @@ import type { Core } from '../../gateway/runtime.js'
 import type { Peer } from '../../gateway/setup.js'
 import { Refusal } from '../../sovereignty/refusal.js'
 import { type Access, Connection } from './connection.js'
+import { CoreListener } from './core.js'
 import { type BusMessage, DIALECTS, type Heard } from './dialect.js'
-import { consume, type Listening, Subscriber } from './listen.js'
+import { consume } from './jetstream.js'
+import type { Listening } from './listening.js'
 import { IMPORTED_BY, type Mailbox } from './outlet.js'
 
 /** Everything that a bus is made from. When any of it changes, the bus is replaced. */
@@ -27,7 +29,7 @@ export class Bus implements Mailbox {
   readonly connection: Connection
   readonly gateway: string
   readonly jetstream: boolean
-  readonly #subscriber: Subscriber
+  readonly #listener: CoreListener
   #consuming: Promise<unknown> = Promise.resolve()
   #dropped = 0
 
@@ -54,14 +56,14 @@ export class Bus implements Mailbox {
         peer,
         reason: 'Core NATS keeps nothing while either side is away. Set nats.stream for JetStream.',
       })
-    this.#subscriber = new Subscriber(listening)
+    this.#listener = new CoreListener(listening)
     this.connection = new Connection(access, {
       down: listening.down,
       up: (nats, signal) => {
         const durable = `stampgate-${sha256(`${this.gateway} ${peer}`).slice(0, 16)}`
         if (stream && subjects.length > 0)
           this.#consuming = this.#consuming.then(() => consume(nats, stream, durable, listening, signal))
-        else this.#subscriber.listen(nats, signal)
+        else this.#listener.listen(nats, signal)
         onConnected()
       },
     })
@@ -73,7 +75,7 @@ export class Bus implements Mailbox {
 
   async stop(): Promise<void> {
     await this.connection.stop()
-    await Promise.all([this.#consuming, this.#subscriber.stop()])
+    await Promise.all([this.#consuming, this.#listener.stop()])
   }
 
   get #peer(): Peer {

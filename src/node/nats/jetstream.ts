@@ -1,4 +1,4 @@
-// Taking a hub's messages off its broker, in order.
+// Reading a hub's stream in order, through a durable consumer.
 import { setTimeout as sleep } from 'node:timers/promises'
 import {
   AckPolicy,
@@ -9,25 +9,13 @@ import {
   type JsMsg,
   jetstreamManager,
 } from '@nats-io/jetstream'
-import { type Msg, type NatsConnection, nanos } from '@nats-io/transport-node'
+import { type NatsConnection, nanos } from '@nats-io/transport-node'
 import { backoff } from '../../client/http.js'
-import { matchesTopic } from '../../envelope/topic.js'
 import { reasonOf } from '../../sovereignty/refusal.js'
 
-const MAX_UNACKED = 128
+import { BATCH, type Listening } from './listening.js'
+
 const FILTER_NOT_IN_STREAM = 10_093
-
-/** What waits in memory on core NATS, where the broker keeps nothing. */
-const MAX_WAITING = { messages: 100_000, bytes: 64 * 1_048_576 }
-
-export interface Listening {
-  subjects: string[]
-  /** Resolves once the messages are committed or refused. Rejects if they could not be decided on. */
-  admit(messages: (Msg | JsMsg)[]): Promise<void>
-  up(): void
-  down(reason: string): void
-  dropped(count: number): void
-}
 
 /** Reads through a durable consumer until `signal` aborts, and acknowledges only what has been committed. */
 export async function consume(
@@ -69,7 +57,7 @@ async function consumeInOrder(
   const manager = await jetstreamManager(nats, { checkAPI: false, timeout: 2000 })
   let expected = (await rewind(manager, stream, durable, listening.subjects)) + 1
   const consumer = await manager.jetstream().consumers.get(stream, durable)
-  const messages = await consumer.consume({ max_messages: MAX_UNACKED, expires: 4000, abort_on_missing_resource: true })
+  const messages = await consumer.consume({ max_messages: BATCH, expires: 4000, abort_on_missing_resource: true })
   const stop = (): void => messages.stop()
   signal.addEventListener('abort', stop)
   listening.up()
@@ -78,7 +66,7 @@ async function consumeInOrder(
     for await (const message of signal.aborted ? [] : messages) {
       // One was lost on the way. The broker would send it again after those behind it, so start over.
       if (message.info.deliverySequence !== expected++) return
-      if (batch.push(message) < MAX_UNACKED && messages.getReceived() > messages.getProcessed()) continue
+      if (batch.push(message) < BATCH && messages.getReceived() > messages.getProcessed()) continue
       await listening.admit(batch)
       for (const done of batch.splice(0)) done.ack()
     }
@@ -109,7 +97,7 @@ async function rewind(manager: JetStreamManager, stream: string, durable: string
     opt_start_seq: acked ?? 1,
     ack_policy: AckPolicy.Explicit,
     ack_wait: nanos(10_000),
-    max_ack_pending: MAX_UNACKED,
+    max_ack_pending: BATCH,
   }
   await manager.consumers
     .add(stream, { ...config, ...(filter !== '>' && { filter_subject: filter }) })
@@ -133,61 +121,4 @@ export function coveringPattern(patterns: string[]): string {
     tokens.push(here.size === 1 ? [...here].join('') : '*')
   }
   return tokens.join('.')
-}
-
-/** Core NATS: at most once. Messages wait here while they cannot be admitted, and are dropped when there is no room. */
-export class Subscriber {
-  #waiting: Msg[] = []
-  #bytes = 0
-  #draining?: Promise<void>
-  #stopping = false
-
-  constructor(private readonly listening: Listening) {}
-
-  /** Subscribes until `signal` aborts. */
-  listen(nats: NatsConnection, signal: AbortSignal): void {
-    const subjects = [...new Set(this.listening.subjects)]
-    for (const [index, subject] of subjects.entries()) {
-      const earlier = subjects.slice(0, index)
-      const subscription = nats.subscribe(subject, {
-        // Where patterns overlap, the first takes the message.
-        callback: (error, message) => void (error || matchesTopic(earlier, message.subject) || this.#hear(message)),
-      })
-      signal.addEventListener('abort', () => nats.isClosed() || subscription.unsubscribe())
-    }
-    nats.flush().then(this.listening.up, () => undefined)
-  }
-
-  async stop(): Promise<void> {
-    this.#stopping = true
-    await this.#draining
-  }
-
-  #hear(message: Msg): void {
-    if (this.#waiting.length >= MAX_WAITING.messages || this.#bytes > MAX_WAITING.bytes) {
-      this.listening.dropped(1)
-      return
-    }
-    this.#waiting.push(message)
-    this.#bytes += message.data.length
-    this.#draining ??= this.#drain()
-  }
-
-  async #drain(): Promise<void> {
-    await sleep(0)
-    while (this.#waiting.length > 0) {
-      const batch = this.#waiting.slice(0, MAX_UNACKED)
-      try {
-        await this.listening.admit(batch)
-      } catch {
-        if (!this.#stopping) {
-          await sleep(1000)
-          continue
-        }
-        this.listening.dropped(batch.length)
-      }
-      for (const { data } of this.#waiting.splice(0, batch.length)) this.#bytes -= data.length
-    }
-    this.#draining = undefined
-  }
 }

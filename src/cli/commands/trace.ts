@@ -1,26 +1,12 @@
-// Commands that ask a gateway how it is doing, and about one envelope.
 import type { Command } from 'commander'
-import { isoTime } from '../../chain/time.js'
 import { readTrail } from '../../envelope/decode.js'
 import type { Proof } from '../../evidence/export.js'
-import type { Status } from '../../gateway/status.js'
 import type { Trace } from '../../gateway/trace.js'
 import { writeWhole } from '../../node/files.js'
 import { Refusal } from '../../sovereignty/refusal.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
-import { asIdentity, asTime } from '../options.js'
-import { columns, plural, policyLine, say, tell, trailLines, withExample } from '../terminal.js'
-
-export function addStatus(program: Command): void {
-  const command = withUrlFlag(program.command('status'))
-    .description("show each peer's backlog, parked envelopes and links")
-    .option('--json', 'print JSON')
-    .action(async ({ json }: { json?: boolean }) => {
-      const status = await withAdmin(command, (admin) => admin.json<Status>('GET', 'status'), true)
-      say(...(json ? [JSON.stringify(status)] : statusLines(status)))
-    })
-  withExample(command, 'stampgate status')
-}
+import { asIdentity } from '../options.js'
+import { policyLine, say, tell, trailLines, withExample } from '../terminal.js'
 
 export function addTrace(program: Command): void {
   const command = withUrlFlag(program.command('trace'))
@@ -47,58 +33,6 @@ export function addTrace(program: Command): void {
       tell(`Wrote ${flags.proof}`)
     })
   withExample(command, 'stampgate trace 5b1f0c1e-7a52-4d0b-9c57-08d2b6a1f505 --proof proof.json')
-}
-
-export function addRedrive(program: Command): void {
-  const command = withUrlFlag(program.command('redrive'))
-    .description('send parked envelopes again')
-    .option('--peer <id>', 'only those for this peer', asIdentity)
-    .option('--digest <digest>', 'only this envelope')
-    .option('--since <time>', 'also replay what was delivered from this time on, while its content is held', asTime)
-    .action(async ({ peer, digest, since }: { peer?: string; digest?: string; since?: number }) => {
-      const query = { peer, digest: digest?.toLowerCase(), since: since === undefined ? undefined : isoTime(since) }
-      const { redriven } = await withAdmin(command, (admin) =>
-        admin.json<{ redriven: number }>('POST', 'redrive', query),
-      )
-      say(`Queued ${plural(redriven, 'envelope')} again.`)
-    })
-  withExample(command, 'stampgate redrive --peer globex.gateway')
-}
-
-function statusLines({ gateway, location, shards, store_bytes, ledger_entries, decisions, peers }: Status): string[] {
-  const rows = peers.map((peer) => [
-    ...[
-      peer.id,
-      peer.location,
-      peer.backlog,
-      peer.backlog > 0 ? `${Math.round(peer.oldest_age_seconds)} s` : '-',
-      peer.parked,
-      peer.delivered,
-    ],
-    ...[
-      peer.expired_undelivered,
-      peer.sockets,
-      peer.clock_drift_seconds === undefined ? '-' : `${peer.clock_drift_seconds} s`,
-    ],
-    peer.links.map(({ via, state }) => `${via} ${state}`).join(', '),
-  ])
-  return [
-    `${gateway} in ${location}: ${plural(shards, 'shard')}, ${(store_bytes / 1e6).toFixed(1)} MB stored, ${plural(ledger_entries, 'ledger entry', 'ledger entries')}`,
-    `Decisions: ${
-      Object.entries(decisions)
-        .map(([name, count]) => `${count} ${name}`)
-        .join(', ') || 'none yet'
-    }`,
-    '',
-    ...columns([
-      ['PEER', 'IN', 'BACKLOG', 'OLDEST', 'PARKED', 'DELIVERED', 'EXPIRED', 'SOCKETS', 'DRIFT', 'LINKS'],
-      ...rows,
-    ]),
-    ...peers.flatMap(({ id, links }) => links.flatMap(({ via, error }) => (error ? [`${id} ${via}: ${error}`] : []))),
-    ...peers.flatMap(({ id, dropped }) =>
-      dropped > 0 ? [`${id}: ${plural(dropped, 'message')} dropped on core NATS`] : [],
-    ),
-  ]
 }
 
 function traceLines(trace: Trace): string[] {

@@ -1,0 +1,21 @@
+import type { Command } from 'commander'
+import { writeWhole } from '../../node/files.js'
+import { folderOf } from '../options.js'
+import { fingerprint, ownBundle } from '../partner.js'
+import { say, tell, withExample } from '../terminal.js'
+
+export function addCard(program: Command): void {
+  const command = program
+    .command('card')
+    .description('write the public cards that a partner needs, and their fingerprint')
+    .option('-o, --out <file>', 'default: standard output')
+    .action(({ out }: { out?: string }) => {
+      const bundle = ownBundle(folderOf(command).setup())
+      const text = `${JSON.stringify(bundle, null, 2)}\n`
+      if (out) writeWhole(out, text)
+      else process.stdout.write(text)
+      const print = out ? say : tell
+      print(`Fingerprint: ${fingerprint(bundle)}`, 'Send the file by any means, then compare the fingerprint by phone.')
+    })
+  withExample(command, 'stampgate card --out acme.gateway.card.json')
+}

@@ -1,0 +1,21 @@
+import type { Command } from 'commander'
+import { isoTime } from '../../chain/time.js'
+import { withAdmin, withUrlFlag } from '../admin.js'
+import { asIdentity, asTime } from '../options.js'
+import { plural, say, withExample } from '../terminal.js'
+
+export function addRedrive(program: Command): void {
+  const command = withUrlFlag(program.command('redrive'))
+    .description('send parked envelopes again')
+    .option('--peer <id>', 'only those for this peer', asIdentity)
+    .option('--digest <digest>', 'only this envelope')
+    .option('--since <time>', 'also replay what was delivered from this time on, while its content is held', asTime)
+    .action(async ({ peer, digest, since }: { peer?: string; digest?: string; since?: number }) => {
+      const query = { peer, digest: digest?.toLowerCase(), since: since === undefined ? undefined : isoTime(since) }
+      const { redriven } = await withAdmin(command, (admin) =>
+        admin.json<{ redriven: number }>('POST', 'redrive', query),
+      )
+      say(`Queued ${plural(redriven, 'envelope')} again.`)
+    })
+  withExample(command, 'stampgate redrive --peer globex.gateway')
+}

@@ -1,0 +1,15 @@
+import type { JsMsg } from '@nats-io/jetstream'
+import type { Msg } from '@nats-io/transport-node'
+
+/** The most messages that go into one admission, and so the most that are unacknowledged. */
+export const BATCH = 128
+
+/** What either way of listening needs of its bus. */
+export interface Listening {
+  subjects: string[]
+  /** Resolves once the messages are committed or refused. Rejects if they could not be decided on. */
+  admit(messages: (Msg | JsMsg)[]): Promise<void>
+  up(): void
+  down(reason: string): void
+  dropped(count: number): void
+}
