@@ -12,6 +12,9 @@ export interface ParsedJson {
 
 export const MAX_DEPTH = 64
 
+/** More than fit in any valid envelope. Parsed, each takes many times its bytes. */
+const MAX_ITEMS = 524_288
+
 const NUMBER = /-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?/y
 const decoder = new TextDecoder('utf-8', { fatal: true })
 
@@ -121,11 +124,14 @@ function isInOrder(value: unknown): boolean {
 function scan(text: string, maxDepth: number): { members: number; longNumbers: string[] } {
   const longNumbers: string[] = []
   let members = 0
+  let items = 0
   let depth = 0
   for (let i = 0; i < text.length; i++) {
     const char = text[i] as string
     if (char === '"') i = endOfString(text, i)
     else if (char === ':') members++
+    else if (char === ',' && ++items > MAX_ITEMS)
+      throw new Refusal('envelope-too-large', `The JSON has over ${MAX_ITEMS} items. Send less.`)
     else if (char === '}' || char === ']') depth--
     else if (char === '{' || char === '[') {
       if (++depth > maxDepth) throw new Refusal('malformed', `The JSON nests past ${MAX_DEPTH} levels. Flatten it.`)

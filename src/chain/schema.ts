@@ -18,15 +18,20 @@ const KINDS: Record<string, string> = {
   record: 'an object (in TOML, a table)',
 }
 
-/** Parses, or throws the first problem as `invalid-field`. A misspelt name comes first, since it explains the rest. */
+/** Parses, or throws the first problem as `invalid-field`. */
 export function parseWith<Schema extends z.ZodType>(schema: Schema, value: unknown): z.output<Schema> {
   const result = schema.safeParse(value, { error: describe })
   if (result.success) return result.data
-  const { issues } = result.error
-  const issue = issues.find(({ code }) => code === 'unrecognized_keys') ?? (issues[0] as z.core.$ZodIssue)
-  const path = issue.code === 'unrecognized_keys' ? [...issue.path, issue.keys[0]] : issue.path
-  const message = issue.code === 'invalid_key' ? (issue.issues[0]?.message ?? issue.message) : issue.message
+  const { path, message } = firstIssue(result.error)
   throw invalidField(path.map((step) => clip(String(step))).join('.'), message)
+}
+
+/** A misspelt name comes first, since it explains the rest. */
+function firstIssue({ issues }: z.ZodError): { path: PropertyKey[]; message: string } {
+  const issue = issues.find(({ code }) => code === 'unrecognized_keys') ?? (issues[0] as z.core.$ZodIssue)
+  if (issue.code === 'unrecognized_keys')
+    return { path: [...issue.path, ...issue.keys.slice(0, 1)], message: issue.message }
+  return { path: issue.path, message: (issue.code === 'invalid_key' && issue.issues[0]?.message) || issue.message }
 }
 
 function describe(issue: z.core.$ZodRawIssue): string | undefined {
@@ -63,6 +68,23 @@ export function settings<Shape extends z.ZodRawShape>(
     return `is not a setting here. ${advise?.(issue.input as JsonObject, name) ?? `Did you mean ${closest(name, Object.keys(shape))}?`}`
   }
   return z.preprocess(foldNames, z.strictObject(shape, { error }))
+}
+
+/** An array that stops at its first bad item. zod's own would describe every one, at great cost for a hostile list. */
+export function listOf<Item extends z.ZodType>(item: Item): z.ZodType<z.output<Item>[]> {
+  return z.array(z.unknown()).transform((values, context) => {
+    const items: z.output<Item>[] = []
+    for (const [index, value] of values.entries()) {
+      const result = item.safeParse(value)
+      if (result.success) items.push(result.data)
+      else {
+        const issue = firstIssue(item.safeParse(value, { error: describe }).error ?? result.error)
+        context.addIssue({ code: 'custom', path: [index, ...issue.path], message: issue.message })
+        break
+      }
+    }
+    return items
+  })
 }
 
 const typedText = z.string().trim().toLowerCase()

@@ -245,7 +245,7 @@ function at(stamp: number, code: string, problem: string): Refusal {
   return new Refusal(code, `Stamp ${stamp} ${problem}`, { stamp })
 }
 
-function tooLong(): Refusal {
+export function tooLong(): Refusal {
   return new Refusal(
     'chain-too-long',
     `A chain holds at most ${MAX_STAMPS} stamps. Send the envelope by a shorter path.`,

@@ -2,7 +2,7 @@
 import * as z from 'zod'
 import { sha256 } from '#primitives'
 import { canonical, type JsonObject, joinCanonical } from '../chain/json.js'
-import { count, exactTime, hash, identity, signature } from '../chain/schema.js'
+import { count, exactTime, hash, identity, listOf, signature } from '../chain/schema.js'
 import { isoTime } from '../chain/time.js'
 import type { Trail } from '../envelope/message.js'
 import { code, receiptSchema } from './receipt.js'
@@ -19,13 +19,13 @@ export const kept = {
   signed_by: z.array(z.unknown()),
 }
 
-const withheld = z.array(z.strictObject({ peer: identity, code }))
-const digests = z.array(hash)
+const withheld = listOf(z.strictObject({ peer: identity, code }))
+const digests = listOf(hash)
 const decision = {
   ...kept,
   terms: hash,
   from: identity,
-  releases: z.array(z.strictObject({ to: identity, stamp: z.unknown() })),
+  releases: listOf(z.strictObject({ to: identity, stamp: z.unknown() })),
 }
 
 function entryOf<Type extends string, Shape extends z.ZodRawShape>(type: Type, shape: Shape) {
@@ -52,8 +52,8 @@ export const entrySchema = z.discriminatedUnion('type', [
   entryOf('withheld', { to: identity, code, digests }),
   entryOf('redriven', { to: identity, digests }),
   entryOf('erased', {
-    envelopes: z.array(
-      z.strictObject({ digest: hash, reason: z.enum(['expiry', 'retention']), undelivered: z.array(identity) }),
+    envelopes: listOf(
+      z.strictObject({ digest: hash, reason: z.enum(['expiry', 'retention']), undelivered: listOf(identity) }),
     ),
   }),
   entryOf('pruned', { through_seq: count, through_hash: hash }),

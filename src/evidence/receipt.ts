@@ -1,5 +1,5 @@
 import * as z from 'zod'
-import { count, exactTime, hash, identity, keyId, parseWith, place, signature } from '../chain/schema.js'
+import { count, exactTime, hash, identity, keyId, listOf, parseWith, place, signature } from '../chain/schema.js'
 import type { Trust } from '../chain/trust.js'
 import { attempt, Refusal } from '../sovereignty/refusal.js'
 import { checkStatement } from './statement.js'
@@ -21,7 +21,7 @@ export const receiptSchema = z.strictObject({
   from: identity,
   at: exactTime,
   ledger_head: hash,
-  entries: z.array(entry),
+  entries: listOf(entry),
   signature,
 })
 
@@ -43,7 +43,7 @@ export interface Answered {
 
 /** Checks that `values` are receipts by `by` for `from` which answer each envelope of `sent` exactly once. */
 export function checkReceipts(values: unknown, sent: Sent[], by: string, from: string, trust: Trust): Answered {
-  const receipts = attempt(() => parseWith(z.array(receiptSchema), values))
+  const receipts = attempt(() => parseWith(listOf(receiptSchema), values))
   if (receipts instanceof Refusal) throw invalid(`cannot be read: ${receipts.message}`)
   const entries: ReceiptEntry[] = []
   for (const receipt of receipts) {

@@ -1,7 +1,7 @@
 // The part of a configuration that decides releases. A gateway decides by it, and an auditor judges by the ledger's copy.
 import * as z from 'zod'
 import { matchesIdentity } from '../chain/identity.js'
-import { count, identity, place } from '../chain/schema.js'
+import { count, identity, listOf, place } from '../chain/schema.js'
 import { mayCrossBus } from '../envelope/meridian.js'
 import type { Format } from '../envelope/message.js'
 import { matchesTopic } from '../envelope/topic.js'
@@ -11,7 +11,7 @@ import { Refusal } from '../sovereignty/refusal.js'
 
 export const BUSES = ['meridian', 'myelin'] as const
 
-const patterns = z.array(z.string())
+const patterns = listOf(z.string())
 const label = z.strictObject({
   topics: patterns,
   classification: z.enum(CLASSIFICATIONS),
@@ -26,13 +26,13 @@ const peer = z.strictObject({
   model: z.enum(MODELS),
   gateway: z.boolean(),
   bus: z.enum(BUSES).optional(),
-  labels: z.array(label),
+  labels: listOf(label),
 })
 const route = z.strictObject({ from: identity, to: identity, topics: patterns, origins: patterns })
 
 export const termsSchema = z.strictObject({
-  peers: z.array(peer),
-  routes: z.array(route),
+  peers: listOf(peer),
+  routes: listOf(route),
   retention_seconds: z.number(),
   edge_residency: z.string().optional(),
   /** A hash of the cards, so that a change of trust is on record too. */

@@ -20,7 +20,7 @@ import type { Core, Runtime } from './runtime.js'
 import type { Setup } from './setup.js'
 import { Subscribers } from './sockets/subscribers.js'
 import { type ShardStatus, shardStatus } from './status.js'
-import { type Trace, type TraceQuery, trace } from './trace.js'
+import { policyOnRecord, type Trace, type TraceQuery, trace } from './trace.js'
 import { eraseDue, nextUpkeep, retryParked } from './upkeep.js'
 
 /** The journal is cleared of erased content at most this often, and at least this soon. */
@@ -68,8 +68,8 @@ export class Shard implements ShardCalls {
   configure(setup: Setup): void {
     const { store } = this.core
     store.flush()
-    store.transact((now) => store.ledger.adopt(now, setup.terms))
     this.core.setup = setup
+    store.adopt(setup.terms)
     this.#running = true
     this.subscribers.review()
     this.#dispatch.configure()
@@ -112,7 +112,7 @@ export class Shard implements ShardCalls {
   }
 
   async policies(digests: string[]): Promise<(Policy | undefined)[]> {
-    return digests.map((digest) => this.core.store.envelopes.policyOf(digest))
+    return digests.map((digest) => policyOnRecord(this.core.store, digest))
   }
 
   async trace(query: TraceQuery): Promise<Trace[]> {

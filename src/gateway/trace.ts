@@ -49,6 +49,16 @@ export function trace(store: Store, query: TraceQuery): Trace[] {
   )
 }
 
+/** A parent that was refused binds its derivatives too. */
+export function policyOnRecord(store: Store, digest: string): Policy | undefined {
+  const refused = (): Trace | undefined =>
+    store.ledger
+      .refusals('digest_key', digest)
+      .map(traceRefused)
+      .find((each) => each.digest === digest)
+  return store.envelopes.policyOf(digest) ?? refused()?.policy
+}
+
 function traceAdmitted(store: Store, row: EnvelopeRow): Trace {
   const entry = store.ledger.entry<'admitted'>(row.id)
   const arrivals = arrivalsOf(row)

@@ -1,5 +1,5 @@
 import { isInside, isPlace, notAPlace, type Place, tidyPlace } from './places.js'
-import { invalidField, quote, Refusal } from './refusal.js'
+import { invalidField, quote, Refusal, textOf } from './refusal.js'
 
 /** Each scale runs from lowest to highest. A reader's model ranks with the model class at the same index. */
 export const CLASSIFICATIONS = ['public', 'internal', 'confidential', 'restricted'] as const
@@ -37,7 +37,7 @@ export interface Policy extends Handling {
 /** Checks a block. With `tidy`, for one that nobody has signed, letter case and surrounding spaces are forgiven. */
 export function readSovereignty(block: { [Field in keyof Sovereignty]?: unknown }, tidy: boolean): Sovereignty {
   const classification = onScale(CLASSIFICATIONS, block.classification, 'sovereignty.classification', tidy)
-  const written = String(block.residency ?? '')
+  const written = textOf(block.residency)
   const residency = tidy ? tidyPlace(written) : written
   if (!isPlace(residency)) throw invalidField('sovereignty.residency', notAPlace(written))
   const model_class = onScale(MODEL_CLASSES, block.model_class, 'sovereignty.model_class', tidy)
@@ -53,7 +53,7 @@ export function readSovereignty(block: { [Field in keyof Sovereignty]?: unknown 
 }
 
 export function onScale<T extends string>(scale: readonly T[], value: unknown, path: string, tidy: boolean): T {
-  const written = String(value ?? '')
+  const written = textOf(value)
   const word = tidy ? written.trim().toLowerCase() : written
   const found = scale.find((step) => step === word)
   if (found) return found

@@ -65,6 +65,11 @@ export function reasonOf(error: unknown): string {
   return error.cause instanceof Error && !(error instanceof Refusal) ? reasonOf(error.cause) : message
 }
 
+/** An unchecked value as text. `String` would throw on an object that has its own `toString`. */
+export function textOf(value: unknown): string {
+  return typeof value === 'string' ? value : (JSON.stringify(value ?? undefined) ?? '')
+}
+
 /** Someone else's text, cut short enough to repeat in a message. */
 export function clip(text: string, most = 80): string {
   return text.length > most ? `${text.slice(0, most).toWellFormed()}…` : text

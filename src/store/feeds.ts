@@ -22,7 +22,6 @@ export interface FeedRow {
   position: number
   tag: string
   state: FeedState
-  moved: number
   sender: string
   key_id: string
   to_location: string
@@ -58,7 +57,7 @@ export interface Fate {
 export type SentRow = Pick<Fate, 'position' | 'state' | 'envelope' | 'parked_since' | 'signature' | 'digest'>
 
 const JOINED = 'JOIN envelopes e ON e.id = f.envelope'
-const ROW = `SELECT position, tag, state, moved, sender, key_id, to_location, signature, digest, format, origin, topic, policy,
+const ROW = `SELECT position, tag, state, sender, key_id, to_location, signature, digest, format, origin, topic, policy,
   nullif(e.size, 0) + length(stamps) AS size FROM feeds f`
 const FATE = `SELECT peer, position, state, code, envelope, entry, evidence, queued_at, settled_at, parked_since, retry_at,
   signature, digest, message_id, topic FROM feeds f`
@@ -118,7 +117,7 @@ export class Feeds {
 
   /** Delivered rows from `since` on whose content is still held. */
   replayable(peer: string, after: number, since: number, most: number): Fate[] {
-    const query = `${FATE} ${JOINED} WHERE peer = ? AND position > ? AND queued_at >= ? AND state = 'delivered' AND stamps IS NOT NULL
+    const query = `${FATE} ${JOINED} WHERE peer = ? AND position > ? AND queued_at >= ? AND state = 'delivered' AND NOT replay AND stamps IS NOT NULL
       ORDER BY position LIMIT ?`
     return this.sql.all(query, peer, after, since, most)
   }
@@ -156,17 +155,22 @@ export class Feeds {
     )
   }
 
-  /** Queues a row again at the end of its feed, which a socket that has read past it will reach too. */
+  /**
+   * Queues a row again at the end of its feed, which a socket that has read past it will reach too. A parked row moves
+   * there. A delivered one stays as well, so that a subscriber who is behind still reads it in its place.
+   */
   requeue({ peer, position }: Fate): void {
     const columns = 'envelope, entry, sender, queued_at, parked_since, key_id, to_location, signature, stamps'
     this.sql.run(
-      `INSERT INTO feeds (peer, position, tag, state, ${columns})
-       SELECT peer, ?, lower(hex(randomblob(5))), 'queued', ${columns} FROM feeds WHERE peer = ? AND position = ?`,
+      `INSERT INTO feeds (peer, position, tag, state, replay, ${columns})
+       SELECT peer, ?, lower(hex(randomblob(5))), 'queued', replay OR state = 'delivered', ${columns}
+       FROM feeds WHERE peer = ? AND position = ?`,
       ...[this.counters.add('tail', peer), peer, position],
     )
     this.sql.run(
-      "UPDATE feeds SET moved = 1, stamps = NULL, state = iif(state = 'delivered', state, 'moved') WHERE peer = ? AND position = ?",
-      ...[peer, position],
+      "UPDATE feeds SET state = 'moved', stamps = NULL WHERE peer = ? AND position = ? AND state = 'parked'",
+      peer,
+      position,
     )
   }
 

@@ -34,7 +34,7 @@ const MIGRATIONS: string[][] = [
     // `entry` and `evidence` are the ledger entries of the release and of its outcome.
     `CREATE TABLE feeds (
       peer TEXT NOT NULL, position INTEGER NOT NULL, tag TEXT NOT NULL, envelope INTEGER NOT NULL, entry INTEGER NOT NULL,
-      sender TEXT NOT NULL, queued_at INTEGER NOT NULL, state TEXT NOT NULL, moved INTEGER NOT NULL DEFAULT 0,
+      sender TEXT NOT NULL, queued_at INTEGER NOT NULL, state TEXT NOT NULL, replay INTEGER NOT NULL DEFAULT 0,
       code TEXT, settled_at INTEGER, evidence INTEGER, parked_since INTEGER, retry_at INTEGER,
       key_id TEXT NOT NULL, to_location TEXT NOT NULL, signature TEXT NOT NULL, stamps TEXT)`,
     'CREATE UNIQUE INDEX feeds_by_position ON feeds (peer, position)',

@@ -1,4 +1,5 @@
 import type { Link } from '../evidence/entry.js'
+import type { Terms } from '../evidence/terms.js'
 import { attempt, Refusal, reasonOf } from '../sovereignty/refusal.js'
 import { Aliases } from './aliases.js'
 import { Counters } from './counters.js'
@@ -40,6 +41,7 @@ export class Store {
   readonly names: Names
   readonly aliases: Aliases
   #jobs: Job[] = []
+  #newTerms?: Terms
   #latest = 0
   #stale = true
 
@@ -78,6 +80,12 @@ export class Store {
     })
   }
 
+  /** Records new terms, and never fails: if the store cannot be written, they go first into the next commit that lands. */
+  adopt(terms: Terms): void {
+    this.#newTerms = terms
+    attempt(() => this.transact(() => undefined))
+  }
+
   /** Commits what is waiting, now. */
   flush(): void {
     const jobs = this.#jobs
@@ -102,7 +110,9 @@ export class Store {
     try {
       this.#load()
       value = this.sql.transaction(() => {
-        const result = work(this.now())
+        const now = this.now()
+        if (this.#newTerms) this.ledger.adopt(now, this.#newTerms)
+        const result = work(now)
         this.counters.save()
         return result
       })
@@ -120,6 +130,7 @@ export class Store {
         retryAfter: 5,
       })
     }
+    this.#newTerms = undefined
     this.hooks.committed()
     return value
   }

@@ -185,6 +185,30 @@ test('a forged copy does not suppress the real one, and leaves nothing of itself
   expect(JSON.stringify(await ledgerOf(gateway))).not.toContain('forged')
 })
 
+test('a parent binds its derivative also when it was refused, or comes later in the batch', async () => {
+  const gateway = await withGlobex()
+  const signed = (envelope) => stamped(envelope, globex, gateway.self)
+  const childOf = (parent) => signed({ ...unsigned('', { residency: 'any' }), derived_from: digestOf(parent) })
+  const [refused, later] = [signed(unsigned('', { topic: 'unrouted' })), signed(unsigned())]
+  await gateway.post(globex, refused)
+  const { body } = await gateway.post(globex, [childOf(refused), childOf(later), later])
+  expect(body.results.map(({ code }) => code)).toEqual(['policy-loosened', 'policy-loosened', undefined])
+})
+
+test('a repeat by another path that comes too early is refused while a destination waits for it', async () => {
+  const gateway = await withGlobex({
+    peers: { ...partner(desk), ...hub('acme.extra', 'DE') },
+    routes: [route(desk.id, 'acme.extra', ['>'], [globex.id])],
+  })
+  const envelope = stamped(unsigned(), globex, gateway.self)
+  const viaDesk = (at) =>
+    stamped(stamped({ ...envelope, signed_by: undefined }, globex, desk), desk, gateway.self, { at })
+  await gateway.send(globex, [envelope])
+  const { body } = await gateway.post(desk, [viaDesk(ago(-400)), viaDesk(ago(0)), viaDesk(ago(-400))])
+  expect(body.results.map(({ code, status }) => code ?? status)).toEqual(['clock-skew', 'duplicate', 'duplicate'])
+  await gateway.expectPeer('acme.extra', { backlog: 1 })
+})
+
 test('concurrent repeats are accepted once, and a repeat is known after it has expired', async () => {
   const gateway = await single()
   const envelope = unsigned('once', { ttl_seconds: 2 })

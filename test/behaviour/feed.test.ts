@@ -1,4 +1,6 @@
 import { expect, test } from 'vitest'
+import { signStatement } from '../../src/evidence/statement.js'
+import { digestOf } from '../../src/index.js'
 import { eventually, range, sleep } from '../support/environment.js'
 import { partner, route, single } from '../support/gateway.js'
 import { gatewayParty, hub, party, textOf, tokenOf, unsigned } from '../support/parties.js'
@@ -96,6 +98,18 @@ test('an ack delivers only what that socket was sent, and a newer socket takes o
   expect(texts(third)).toEqual(['1', '2', '3'])
 })
 
+test('a replay adds one copy at the end, and leaves the order for a subscriber who is behind', async () => {
+  const gateway = await single()
+  await gateway.send('acme.hub', numbered(3))
+  const replay = () => gateway.admin('redrive?since=2020-01-01T00:00:00Z', { method: 'POST' })
+  await gateway.receive('acme.reader', 2)
+  await gateway.expectPeer('acme.reader', { delivered: 2 })
+  await replay()
+  expect((await gateway.receive('acme.reader', 5)).map(textOf)).toEqual(['0', '1', '2', '0', '1'])
+  await gateway.expectPeer('acme.reader', { backlog: 0 })
+  expect(await replay()).toEqual({ redriven: 3 })
+})
+
 test('mistakes on a socket get an error frame, and then it closes', async () => {
   const [gateway, other] = await Promise.all([single(), single()])
   await Promise.all([gateway, other].map((each) => each.send('acme.hub', numbered(1))))
@@ -182,6 +196,19 @@ test("a gateway's ack counts only with its verified receipt", async () => {
   socket.ack(await socket.next('envelope', 2), { receipt: someoneElses })
   expect((await socket.next('error')).code).toBe('receipt-invalid')
   await gateway.expectPeer(globex.id, { backlog: 2, delivered: 0 })
+  const skipping = await gateway.socket(globex, 'name=pull')
+  skipping.ack(await skipping.next('envelope'))
+  const { envelope, cursor } = await skipping.next('envelope', 2)
+  const entries = [
+    { index: 0, status: 'accepted', digest: digestOf(envelope), last_signature: envelope.signed_by[1].signature },
+  ]
+  skipping.ack(
+    { cursor },
+    {
+      receipt: signStatement('receipt', { from: gateway.id, ledger_head: '0'.repeat(64), entries }, globex, Date.now()),
+    },
+  )
+  await gateway.expectPeer(globex.id, { backlog: 1, delivered: 1 })
   const again = await gateway.socket(globex, 'name=pull')
   await eventually(() => expect(texts(again)).toEqual(['0', '1']))
 })

@@ -177,6 +177,23 @@ describe.skipIf(!NATS_SERVER)('a Meridian hub', () => {
     expect((await stampgate(gateway.folder.dir, 'check')).stdout).toContain('stream HUB exists')
   })
 
+  test('with JetStream, a replay behind a backlog is not taken for proof that the backlog was stored', async () => {
+    const server = await broker()
+    const client = await clientOf(server)
+    await client.addStream({ subjects: ['federated.>'] })
+    const gateway = await single({
+      peers: bus('acme.bus', 'DE', server, { stream: 'HUB' }),
+      routes: [route('acme.hub', 'acme.bus')],
+    })
+    await gateway.send('acme.hub', [unsigned('first')])
+    await gateway.expectPeer('acme.bus', { delivered: 1 })
+    await server.kill('SIGTERM')
+    await gateway.send('acme.hub', [unsigned('second')])
+    await gateway.admin('redrive?since=2020-01-01T00:00:00Z', { method: 'POST' })
+    await server.start()
+    expect(payloads(await client.stored(3))).toEqual(['first', 'second', 'first'])
+  })
+
   test('on core NATS what cannot be kept is counted', async () => {
     const server = await broker()
     const client = await clientOf(server)

@@ -3,13 +3,14 @@ import { describe, expect, test } from 'vitest'
 import { sha256 } from '#primitives'
 import { canonical, exactInteger, memberText, parseJson } from '../../src/chain/json.js'
 import { parseTime } from '../../src/chain/time.js'
+import { readTrail } from '../../src/envelope/decode.js'
 import { readEnvelope } from '../../src/envelope/stamped/rules.js'
 import { openStamped } from '../../src/envelope/stamped/signing.js'
 import { matchesTopic } from '../../src/envelope/topic.js'
 import { decodeJson, decodeProtobuf, digestOf, encodeProtobuf, Refusal, Trust, verify } from '../../src/index.js'
 import { coveringPattern } from '../../src/node/nats/jetstream.js'
 import { attempt } from '../../src/sovereignty/refusal.js'
-import { POLICY, party, stamped, unsigned } from '../support/parties.js'
+import { myelin, POLICY, party, stamped, unsigned } from '../support/parties.js'
 
 fc.configureGlobal({ seed: 20_261_231, numRuns: 200 })
 
@@ -138,6 +139,30 @@ describe('properties', () => {
     )
   })
 
+  test('any value in any place, of either format, is refused or read, and never throws', () => {
+    const stack = party('did:mf:acme', 'DE')
+    const junk = fc.oneof(
+      fc.constantFrom({ toString: 0 }, [{ toString: 0 }], null, [], ''),
+      fc.jsonValue({ maxDepth: 2 }),
+    )
+    for (const envelope of [
+      twice(unsigned()),
+      myelin(stack, { requirements: ['a'], originator: { identity: stack.id, attribution: 'delegated' } }),
+    ]) {
+      const places = leaves(envelope).flatMap((path) => path.map((_, depth) => path.slice(0, depth + 1)))
+      fc.assert(
+        fc.property(fc.constantFrom(...places), junk, (path, value) => {
+          const copy = structuredClone(envelope)
+          path.slice(0, -1).reduce((inner, key) => inner[key], copy)[path.at(-1)] = value
+          expect(verify(copy, trust).ok).toBeTypeOf('boolean')
+          const header = { ...JSON.parse(openStamped(twice(unsigned())).headerText), sovereignty: copy.sovereignty }
+          expect(attempt(() => readTrail({ format: 'stamped', digest: '', header }, []))).toBeInstanceOf(Refusal)
+        }),
+        { numRuns: 600 },
+      )
+    }
+  })
+
   test('the exact parser agrees with JSON.parse, and finds a repeated member', () => {
     fc.assert(
       fc.property(fc.jsonValue(), text, fc.nat(2), (value, key, indent) => {
@@ -232,6 +257,8 @@ describe('field rules', () => {
     ['duplicate-key', `{"payloadType":"a",${JSON.stringify(good).slice(1)}`],
     ['duplicate-key', `{"\\u0073alt":null,${JSON.stringify(good).slice(1)}`],
     ['malformed', `{"meta":${'['.repeat(64)}${']'.repeat(64)}}`],
+    ['envelope-too-large', `{"meta":[${'0,'.repeat(600_000)}0]}`],
+    ['chain-too-long', { ...good, signed_by: Array(1000).fill({}) }],
     ['malformed', Uint8Array.of(0x10, 1)],
     ['malformed', Uint8Array.of(0x23, 0x24)],
     ['malformed', Uint8Array.of(0x12, 1, 0xff)],

@@ -1,10 +1,11 @@
 import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
 import { openStamped } from '../../src/envelope/stamped/signing.js'
+import { signStatement } from '../../src/evidence/statement.js'
 import { audit, ledgerOf, rewritten } from '../support/audit.js'
 import { eventually, range, sleep } from '../support/environment.js'
 import { pair, single } from '../support/gateway.js'
-import { stamped, unsigned } from '../support/parties.js'
+import { party, stamped, unsigned } from '../support/parties.js'
 
 /** Two honest ledgers with three deliveries and two refusals. */
 async function history() {
@@ -90,7 +91,10 @@ describe('a dishonest gateway that signs its ledger anew', () => {
 
   test("is caught by the other side's receipts when it drops an admission", async () => {
     const { globex, parties, a, b } = await history()
-    const cleaned = rewritten(b, globex.self, (entries) => entries.filter(({ header }) => header?.message_id !== 'm1'))
+    const { digest } = ofType(b, 'admitted')[1]
+    const cleaned = rewritten(b, globex.self, (entries) =>
+      entries.filter((entry) => !JSON.stringify(entry).includes(digest)),
+    )
     expect((await audit(parties, cleaned)).faults).toEqual([])
     expect((await audit(parties, a, cleaned)).faults).toEqual(['ledger-rewritten', 'receipt-unadmitted'])
     expect((await audit(parties, b, cleaned)).faults).toEqual(['ledger-rewritten'])
@@ -172,6 +176,33 @@ describe('a dishonest gateway that signs its ledger anew', () => {
     )
     expect((await audit(parties, forged)).faults).toEqual(['receipt-invalid'])
   })
+})
+
+test('a delivery without a release, and a receipt signed abroad, are findings', async () => {
+  const { acme, globex, parties, a } = await history()
+  const { digest } = ofType(a, 'admitted')[0]
+  const smuggled = { type: 'delivered', at: a.at(-2).at, to: 'initech.hub', via: 'webhook', digests: [digest] }
+  expect(
+    (
+      await audit(
+        parties,
+        rewritten(a, acme.self, (entries) => [...entries, smuggled]),
+      )
+    ).faults,
+  ).toEqual(['release-unrecorded'])
+
+  const abroad = party(globex.id, 'US')
+  abroad.card.keys.push(...globex.self.card.keys)
+  const moved = rewritten(a, acme.self, (entries) => {
+    const [entry] = ofType(entries, 'receipt')
+    entry.receipt = signStatement(
+      'receipt',
+      { ...entry.receipt, signature: undefined },
+      abroad,
+      Date.parse(entry.receipt.at),
+    )
+  })
+  expect((await audit([acme.self, abroad], moved)).faults).toEqual(['residency-violation'])
 })
 
 test('a release without a receipt is pending, and no failure', async () => {

@@ -5,7 +5,7 @@ import { describe, expect, test } from 'vitest'
 import { audit, ledgerOf } from '../support/audit.js'
 import { eventually, execute, ROOT, range, scratch, seeded, sleep, stampgate } from '../support/environment.js'
 import { single, unstartedPair } from '../support/gateway.js'
-import { textOf, unsigned } from '../support/parties.js'
+import { hub, textOf, unsigned } from '../support/parties.js'
 import { proxyTo } from '../support/proxy.js'
 
 const processes = (options) => unstartedPair({ runtimes: ['process', 'process'], ...options })
@@ -114,10 +114,17 @@ test('a disk that takes no more answers 503, and loses nothing that it accepted'
   let answer = { status: 200 }
   for (const envelope of envelopes) if (answer.status === 200) answer = await gateway.post('acme.hub', envelope)
   expect(answer).toMatchObject({ status: 503, body: { code: 'store-unavailable' } })
+  await limitFileSize(1)
+  await gateway.change((config) => Object.assign(config.peers, hub('acme.new', 'DE')))
+  expect((await gateway.post('acme.new', [])).status).toBe(200)
   await limitFileSize('unlimited')
   await insist(gateway, envelopes)
   expect(numbers(await gateway.receive('acme.reader', 10))).toEqual(range(10))
-  expect((await audit([gateway.self], await ledgerOf(gateway))).faults).toEqual([])
+  const ledger = await ledgerOf(gateway)
+  expect([(await audit([gateway.self], ledger)).faults, ledger.filter(({ type }) => type === 'terms').length]).toEqual([
+    [],
+    2,
+  ])
 })
 
 test('a clock that steps back', async () => {

@@ -19,8 +19,8 @@ const TABLES = [
   // A row without a signature is a destination that was withheld.
   'releases (id INTEGER PRIMARY KEY, arrival INT, peer, location, signature, outcome, code, failed INT)',
   'receipts (part INT, line INT, issuer, at INT, ledger_head)',
-  'answers (part INT, line INT, gateway, issuer, at INT, status, digest, signature)',
-  'outcomes (gateway, peer, digest, outcome, code)',
+  'answers (part INT, line INT, gateway, issuer, location, at INT, status, digest, signature)',
+  'outcomes (part INT, line INT, at INT, gateway, peer, digest, outcome, code)',
   'replaced (signature)',
   'refusals (hash, at INT, gateway, sender, code, count INT)',
   // A claim is a stamp of a revoked key. `cover` is the last stamp of its chain, which a receipt would name.
@@ -125,7 +125,13 @@ export class Casebook {
 
   #noteDecision(source: Source, entry: Decision, chains: CheckedChain[]): void {
     const at = Date.parse(entry.at)
-    const about = [entry.hash, at, entry.type, entry.type === 'refused' ? entry.code : null, entry.from]
+    const about = [
+      entry.hash,
+      at,
+      entry.type,
+      entry.type === 'refused' ? entry.code : 'repeat' in entry ? 'repeat' : null,
+      entry.from,
+    ]
     const id = this.#noteArrival(source, about, chains[0] as CheckedChain, entry.signed_by?.length ?? 0)
     if (entry.type === 'restamped') this.insert('replaced', entry.replaces)
     else
@@ -190,11 +196,11 @@ export class Casebook {
   #noteOther(part: number, line: number, gateway: string, entry: Entry): void {
     const at = Date.parse(entry.at)
     if (entry.type === 'receipt') {
-      const { by, entries, ledger_head } = entry.receipt
+      const { by, location, entries, ledger_head } = entry.receipt
       const issuedAt = Date.parse(entry.receipt.at)
       this.insert('receipts', part, line, by, issuedAt, ledger_head)
       for (const { status, digest = null, last_signature = null } of entries)
-        this.insert('answers', part, line, gateway, by, issuedAt, status, digest, last_signature)
+        this.insert('answers', part, line, gateway, by, location, issuedAt, status, digest, last_signature)
     } else if (
       entry.type === 'delivered' ||
       entry.type === 'parked' ||
@@ -205,10 +211,10 @@ export class Casebook {
         entry.type
       ]
       for (const digest of entry.digests)
-        this.insert('outcomes', gateway, entry.to, digest, outcome, 'code' in entry ? entry.code : null)
+        this.insert('outcomes', part, line, at, gateway, entry.to, digest, outcome, 'code' in entry ? entry.code : null)
     } else if (entry.type === 'erased') {
       for (const { digest, undelivered } of entry.envelopes)
-        for (const peer of undelivered) this.insert('outcomes', gateway, peer, digest, 'expired', null)
+        for (const peer of undelivered) this.insert('outcomes', part, line, at, gateway, peer, digest, 'expired', null)
     } else if (entry.type === 'refused' || entry.type === 'refused-many') {
       for (const [code, count] of entry.type === 'refused' ? [[entry.code, 1] as const] : Object.entries(entry.codes))
         this.insert('refusals', entry.hash, at, gateway, entry.from, code, count)

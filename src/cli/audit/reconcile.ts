@@ -1,5 +1,6 @@
 // What only several entries, or several organisations' ledgers, can show.
 import { isoTime } from '../../chain/time.js'
+import { isInside } from '../../sovereignty/places.js'
 import { loosensParent, type Policy } from '../../sovereignty/policy.js'
 import { Refusal } from '../../sovereignty/refusal.js'
 import type { Casebook, Step } from './casebook.js'
@@ -53,6 +54,8 @@ export function* reconcile(book: Casebook, coverage: Coverage[]): Generator<Find
   yield* rewrites(book)
   yield* unadmitted(book)
   yield* unrecorded(book)
+  yield* unreleased(book)
+  yield* receivedAbroad(book)
   yield* loosenedDerivatives(book)
   yield* unwitnessed(book)
   yield* undelivered(book)
@@ -143,10 +146,10 @@ function* unadmitted(book: Casebook): Generator<Finding> {
 
 /** A gateway's stamp in someone's hands, or a receipt for one, with no release in that gateway's ledger. */
 function* unrecorded(book: Casebook): Generator<Finding> {
-  const unreleased = (signature: string): string =>
+  const noRelease = (signature: string): string =>
     `NOT EXISTS (SELECT 1 FROM releases r WHERE r.signature = ${signature} AND +r.outcome != 'saved')`
   const stamps = `SELECT a.id, a.last_signer, ${ARRIVAL} FROM arrivals a
-    WHERE hops > 1 AND NOT failed AND ${covered('a.last_signer', 'a.last_at')} AND ${unreleased('a.last_signature')}`
+    WHERE hops > 1 AND NOT failed AND ${covered('a.last_signer', 'a.last_at')} AND ${noRelease('a.last_signature')}`
   for (const row of book.each<ArrivalRow & { last_signer: string }>(stamps, 'a.id'))
     yield failure(
       book,
@@ -155,7 +158,7 @@ function* unrecorded(book: Casebook): Generator<Finding> {
       `${row.last_signer} signed this hop, and its ledger does not record it. Ask it why.`,
     )
   const answers = `SELECT w.rowid AS id, * FROM answers w WHERE status != 'refused'
-    AND ${covered('w.gateway', 'w.at', `AND c.since = ${BEGINNING}`)} AND ${unreleased('w.signature')}`
+    AND ${covered('w.gateway', 'w.at', `AND c.since = ${BEGINNING}`)} AND ${noRelease('w.signature')}`
   for (const row of book.each<Located & { gateway: string; digest: string }>(answers, 'w.rowid'))
     yield failure(
       book,
@@ -163,6 +166,39 @@ function* unrecorded(book: Casebook): Generator<Finding> {
       'release-unrecorded',
       `${row.gateway} holds a receipt for ${row.digest}, and no release of it. Ask it why.`,
     )
+}
+
+/** A delivery to someone whom the ledger never released it to. The release must be there if the first admission is. */
+function* unreleased(book: Casebook): Generator<Finding> {
+  const query = `SELECT o.rowid AS id, * FROM outcomes o WHERE +outcome = 'delivered' AND NOT EXISTS (
+      SELECT 1 FROM arrivals a JOIN releases r ON r.arrival = a.id
+      WHERE a.digest = o.digest AND +a.gateway = o.gateway AND +r.peer = o.peer AND +r.signature IS NOT NULL)
+    AND (${covered('o.gateway', 'o.at', `AND c.since = ${BEGINNING}`)} OR ${admittedBy('o.gateway', 'o.digest', 'AND x.code IS NULL')})`
+  for (const row of book.each<Located & { gateway: string; peer: string; digest: string }>(query, 'o.rowid'))
+    yield failure(
+      book,
+      row,
+      'release-unrecorded',
+      `${row.gateway} delivered ${row.digest} to ${row.peer}, and records no release to it. Ask it why.`,
+    )
+}
+
+/** A stamp says where its recipient was meant to be. The receipt says where it was. */
+function* receivedAbroad(book: Casebook): Generator<Finding> {
+  const query = `SELECT w.rowid AS id, w.issuer, w.location, r.id AS release, ${ARRIVAL}
+    FROM answers w CROSS JOIN releases r ON r.signature = w.signature CROSS JOIN arrivals a ON a.id = r.arrival
+    WHERE +r.location != w.location`
+  for (const row of book.each<ArrivalRow & { issuer: string; location: string; release: number }>(query, 'w.rowid')) {
+    const { residency } = JSON.parse(row.policy) as Policy
+    if (isInside(row.location, residency)) continue
+    book.sql.run('UPDATE releases SET location = ? WHERE id = ?', row.location, row.release)
+    yield failure(
+      book,
+      row,
+      'residency-violation',
+      `${row.issuer} signed for it in ${row.location}, outside the residency ${residency}.`,
+    )
+  }
 }
 
 function* loosenedDerivatives(book: Casebook): Generator<Finding> {
@@ -221,7 +257,11 @@ function failure(book: Casebook, row: Located | ArrivalRow, code: string, messag
       code,
       row.arrival,
     )
-  return { ...locate(book, row), authentic: code === 'policy-loosened', fault: new Refusal(code, message, { stamp }) }
+  return {
+    ...locate(book, row),
+    authentic: code === 'policy-loosened' || code === 'residency-violation',
+    fault: new Refusal(code, message, { stamp }),
+  }
 }
 
 function notice(book: Casebook, row: ArrivalRow, code: string, message: string): Finding {

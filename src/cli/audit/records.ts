@@ -26,7 +26,7 @@ export async function* records(chunks: AsyncIterable<Buffer>): AsyncGenerator<Ra
     if (splitter) yield splitter.push(chunk)
     else {
       start = Buffer.concat([start, chunk])
-      if (start.length >= PEEK_BYTES || /\S.*\n\s*\S.*\n/.test(start.toString('latin1'))) yield begin()
+      if (start.length >= PEEK_BYTES || firstLines(start).length > 2) yield begin()
     }
   }
   if (!splitter) yield begin()
@@ -35,15 +35,21 @@ export async function* records(chunks: AsyncIterable<Buffer>): AsyncGenerator<Ra
 
 /** A first line that is not whole is a damaged one if the second starts a record of its own. */
 function isSpreadOut(start: Buffer): boolean {
-  const [first = '', second] = start
-    .toString('latin1')
-    .trimStart()
-    .split(/\r?\n(?:[ \t\r]*\n)*/, 2)
+  const [first = '', second] = firstLines(start)
   return (
     first.startsWith('[') ||
     /^[[{]\s*$/.test(second ?? '') ||
-    (first.startsWith('{') && Boolean(second) && !second?.trimStart().startsWith('{'))
+    (first.startsWith('{') && Boolean(second) && !second?.startsWith('{'))
   )
+}
+
+function firstLines(start: Buffer): string[] {
+  return start
+    .toString('latin1')
+    .split('\n')
+    .map((line) => line.trim())
+    .filter(Boolean)
+    .slice(0, 3)
 }
 
 abstract class Splitter {

@@ -2,7 +2,7 @@
 import * as z from 'zod'
 import type { MyelinProfile } from '../../chain/cards.js'
 import { exactInteger, isObject, type JsonObject } from '../../chain/json.js'
-import { count, parseWith, signature } from '../../chain/schema.js'
+import { count, listOf, parseWith, signature } from '../../chain/schema.js'
 import { parseTime } from '../../chain/time.js'
 import { isPlace, notAPlace } from '../../sovereignty/places.js'
 import { clip, invalidField, Refusal } from '../../sovereignty/refusal.js'
@@ -113,15 +113,14 @@ function envelopeSchema(profile: MyelinProfile): z.ZodType {
   return headerSchema
     .extend({
       payload: object,
-      signed_by: z.array(stampSchema(profile)).optional(),
-      requirements: z
-        .array(
-          z
-            .string()
-            .max(64)
-            .regex(/^[a-z](?:-?[a-z0-9])*$/, 'must be a lower-case tag such as code-review.'),
-        )
-        .max(10)
+      signed_by: listOf(stampSchema(profile)).optional(),
+      requirements: listOf(
+        z
+          .string()
+          .max(64)
+          .regex(/^[a-z](?:-?[a-z0-9])*$/, 'must be a lower-case tag such as code-review.'),
+      )
+        .refine((tags) => tags.length <= 10, 'holds at most 10 tags.')
         .optional(),
       sovereignty_required: z.enum(['open', 'selective', 'strict', 'bidding']).optional(),
       deadline: time.optional(),

@@ -4,10 +4,10 @@ import { sha256, utf8, utf8Length } from '#primitives'
 import type { MyelinProfile } from '../../chain/cards.js'
 import { MAX_STAMPS } from '../../chain/chain.js'
 import { canonical, isObject, type JsonObject, joinCanonical } from '../../chain/json.js'
-import { parseWith } from '../../chain/schema.js'
+import { listOf, parseWith } from '../../chain/schema.js'
 import { isoTime, parseTime } from '../../chain/time.js'
 import { isValidAt, type Trust } from '../../chain/trust.js'
-import { attempt, Refusal } from '../../sovereignty/refusal.js'
+import { attempt, Refusal, textOf } from '../../sovereignty/refusal.js'
 import { type Message, type Trail, wireText } from '../message.js'
 import { arrivalFaults, breachOf, myelinPolicy, myelinTopic, unboundOriginator } from './rules.js'
 import {
@@ -25,18 +25,18 @@ import {
 const SIGNED = `id source type timestamp sovereignty payload signed_by requirements sovereignty_required deadline
   distribution_mode target_assistant originator spec_version`.split(/\s+/)
 
-const storedTrail = z.object({ header: headerSchema, signed_by: z.array(stampSchema('v0.8')) })
+const storedTrail = z.object({ header: headerSchema, signed_by: listOf(stampSchema('v0.8')) })
 
 /** The profile of the origin's key holds for the whole chain. If its keys differ, the signature decides. */
 export function openMyelin(value: JsonObject, trust: Trust): Message<MyelinEnvelope> {
   const [first] = [value.signed_by].flat()
   const origin = isObject(first) ? first : {}
-  const all = trust.keys(String(origin.stamped_by ?? origin.identity))
-  const valid = all.filter((key) => isValidAt(key, parseTime(String(origin.at))))
+  const all = trust.keys(textOf(origin.stamped_by ?? origin.identity))
+  const valid = all.filter((key) => isValidAt(key, parseTime(textOf(origin.at))))
   if (new Set(valid.map((key) => key.myelinProfile)).size > 1) {
     for (const key of valid) {
       const message = attempt(() => openUnder(value, key.myelinProfile))
-      if (!(message instanceof Refusal) && key.verify(message.signedBytes(0), String(origin.signature))) return message
+      if (!(message instanceof Refusal) && key.verify(message.signedBytes(0), textOf(origin.signature))) return message
     }
   }
   return openUnder(value, (valid[0] ?? all[0])?.myelinProfile ?? 'v0.8')

@@ -1,9 +1,11 @@
 // The field rules of version 1.
 import { utf8Length } from '#primitives'
+import { MAX_STAMPS } from '../../chain/chain.js'
 import { SIGNATURE } from '../../chain/ed25519.js'
 import { IDENTITY, NOT_AN_IDENTITY } from '../../chain/identity.js'
 import { isObject } from '../../chain/json.js'
 import { isExactTime } from '../../chain/time.js'
+import { tooLong } from '../../chain/verify.js'
 import { isPlace, notAPlace } from '../../sovereignty/places.js'
 import { readSovereignty } from '../../sovereignty/policy.js'
 import { invalidField, Refusal } from '../../sovereignty/refusal.js'
@@ -16,6 +18,8 @@ import { type Envelope, MAX_METADATA_BYTES, MAX_PAYLOAD_BYTES, type MessageMeta,
 /** Checks an envelope in any JSON spelling, and returns it as a writer produces it. */
 export function readEnvelope(value: unknown, longNumbers?: string[]): Envelope {
   if (!isObject(value)) throw new Refusal('malformed', 'An envelope is one JSON object. Send several as JSON Lines.')
+  const stamps = value.signed_by ?? value.signedBy
+  if (Array.isArray(stamps) && stamps.length > MAX_STAMPS) throw tooLong()
   const envelope = writerForm(StampedEnvelopeSchema, value, '', longNumbers) as unknown as Envelope
   const signed = envelope.signed_by !== undefined
   checkMeta(envelope.meta)

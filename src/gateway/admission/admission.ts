@@ -5,6 +5,7 @@ import type { BatchAnswer, Result } from '../../client/protocol.js'
 import { trailTexts } from '../../evidence/entry.js'
 import type { ReceiptEntry } from '../../evidence/receipt.js'
 import { signStatement } from '../../evidence/statement.js'
+import type { Policy } from '../../sovereignty/policy.js'
 import { Refusal } from '../../sovereignty/refusal.js'
 import { stillEntitled } from '../auth.js'
 import type { Core } from '../runtime.js'
@@ -44,6 +45,11 @@ export class Admission {
     const first = this.#openCall(bearer, store.now())
     const inspections = await inspectAll(first, submissions)
 
+    // A parent in this same batch may be on record only after its derivative is decided.
+    const policies = new Map<string | undefined, Policy>()
+    for (const each of inspections)
+      if (!(each instanceof Refusal)) policies.set(each.message.digest, each.message.policy)
+
     const { value, head } = await store.commit((now) => {
       const call = this.#openCall(bearer, now)
       // A reload or a switch of key in the meantime voids what was checked before it.
@@ -51,7 +57,11 @@ export class Admission {
       const decided = submissions.map((submission, index): Decided => {
         const inspected = (stillGood && inspections[index]) || inspect(call, submission)
         if (inspected instanceof Refusal) return { submission, outcome: { status: 'refused', refusal: inspected } }
-        return { submission, inspected, outcome: route(call, inspected, submission.parent) }
+        return {
+          submission,
+          inspected,
+          outcome: route(call, inspected, submission.parent ?? policies.get(inspected.message.derivedFrom)),
+        }
       })
       this.#recordOutcomes(call, decided)
       return { call, decided }

@@ -9,6 +9,7 @@ import { Refusal } from '../../sovereignty/refusal.js'
 import { arrivalsOf, type EnvelopeRow } from '../../store/envelopes.js'
 import type { Release } from '../../store/feeds.js'
 import type { Peer } from '../setup.js'
+import { policyOnRecord } from '../trace.js'
 import type { Call, Inspected } from './inspect.js'
 
 export type Outcome =
@@ -63,10 +64,11 @@ function repeat(call: Call, inspected: Inspected, earlier: EnvelopeRow): Outcome
   if (before) return { status: 'duplicate', digest: earlier.digest, released: served, withheld: before.withheld }
 
   // By another path it may reach destinations that the first could not, and its own chain is evidence too.
+  const plan = planFor(call, message, served)
   const barred = verdict.fault ?? loosened(call, message)
-  const plan = barred ? { releaseTo: [], withheld: [] } : planFor(call, message, served)
-  if (verdict.authentic && message.hops.every(({ at }) => at < message.policy.expires_at))
-    record(call, inspected, plan, earlier)
+  if (!barred) record(call, inspected, plan, earlier)
+  // Its sender must not take it for delivered while someone is still waiting for it.
+  else if (plan.releaseTo.length > 0) return { status: 'refused', refusal: barred }
   return {
     status: 'duplicate',
     digest: earlier.digest,
@@ -77,7 +79,7 @@ function repeat(call: Call, inspected: Inspected, earlier: EnvelopeRow): Outcome
 
 function loosened({ core, peer }: Call, message: Message, knownParent?: Policy): Refusal | undefined {
   const label = labelFor(peer, message.topic)
-  const parent = message.derivedFrom ? (knownParent ?? core.store.envelopes.policyOf(message.derivedFrom)) : undefined
+  const parent = message.derivedFrom ? (knownParent ?? policyOnRecord(core.store, message.derivedFrom)) : undefined
   return (
     (label && loosensLabel(message.policy, message.ttlSeconds, label)) ??
     (parent && loosensParent(message.policy, parent))

@@ -66,7 +66,7 @@ export function readFeed(core: Core, peer: Peer, query: FeedQuery): Page {
   let exhausted = rows.length < count
 
   for (const row of rows) {
-    const wanted = !row.moved && (!topics || matchesTopic(topics, row.topic))
+    const wanted = row.state !== 'moved' && (!topics || matchesTopic(topics, row.topic))
     const barrier = wanted && row.size !== null ? barrierFor(core, peer, row, now) : undefined
     const size = wanted && row.size !== null && !barrier ? row.size + WRAPPING_BYTES : 0
     if (size > 0 && total + size > (total > 0 ? bytes : maxBytes)) {

@@ -39,7 +39,7 @@ export class Puller {
       inbox: [],
       busy: false,
       socket: new FeedSocket(this.url, shard, core.runtime.dial, {
-        // The sender keeps our place with our receipts, so a restore of either store loses nothing.
+        // The sender keeps our place, in the same commit as our receipts.
         query: () => ({ name: core.setup.id }),
         token: () => signJwt(core.setup.signer(Date.now()), peer),
         onFrame: (frame, body) => this.#receive(lane, frame, body),

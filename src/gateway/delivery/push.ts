@@ -52,7 +52,7 @@ export class PushOutlet implements Outlet {
 
     const [first] = items
     if (response.status === 413 && first && items.length === 1)
-      return { settlements: [{ proof: 'socket', delivered: [], refused: [[first.position, 'envelope-too-large']] }] }
+      return { settlements: [{ delivered: [], refused: [[first.position, 'envelope-too-large']] }] }
     // A proxy on the way may have a lower limit than the gateway behind it.
     if (response.status === 413) this.#shrink(body.length)
     if (response.status !== 200) throw failureOf(response, answer)

@@ -9,8 +9,8 @@ const MENDABLE = new Set(['unknown-principal', 'unknown-key', 'no-route', 'clock
 const RETRY_MS = { least: 2000, most: 300_000 }
 
 export interface Settlement {
-  /** A verified receipt, or the way by which a peer that gives none took the envelopes. */
-  proof: Receipt | EntryOf<'delivered'>['via']
+  /** A verified receipt, or the way by which a peer that gives none took the envelopes. Refusals need neither. */
+  proof?: Receipt | EntryOf<'delivered'>['via']
   delivered: number[]
   refused: [position: number, code: string][]
 }
@@ -32,10 +32,10 @@ export function settle(core: Core, peer: string, { proof, delivered, refused }: 
   const { ledger, feeds, envelopes } = core.store
   const arrived = feeds.sentAt(peer, delivered).filter(({ state }) => state !== 'delivered' && state !== 'moved')
   let evidence: Link | undefined
-  if (typeof proof !== 'string') {
+  if (typeof proof === 'object') {
     if (arrived.length > 0 || stillQueued(core, peer, refused).length > 0)
       evidence = ledger.append(now, 'receipt', { receipt: proof })
-  } else if (arrived.length > 0)
+  } else if (proof && arrived.length > 0)
     evidence = ledger.append(now, 'delivered', { to: peer, via: proof, digests: digestsOf(arrived) })
 
   if (evidence && arrived.length > 0) {

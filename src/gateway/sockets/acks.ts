@@ -37,6 +37,7 @@ export function acknowledge(core: Core, peer: Peer, session: Session, ack: Ack):
   session.progressAt = Date.now()
   session.proven = true
   // A gateway's place moves only with its receipts, so that what it did not answer for is sent again.
+  session.owesReceipt ||= peer.gateway && !receipted
   if (peer.gateway && !receipted) return Promise.resolve()
 
   const pending = pendingOf.get(session) ?? beginPending(core, peer, session)
@@ -53,7 +54,7 @@ function beginPending(core: Core, peer: Peer, session: Session): Pending {
     pendingOf.delete(session)
     for (const settlement of pending.receipted) settle(core, peer.id, settlement, now)
     settle(core, peer.id, { proof: 'socket', delivered: pending.taken, refused: [] }, now)
-    if (session.name !== undefined) core.store.names.save(peer.id, session.name, pending.upTo)
+    if (session.name !== undefined && !session.owesReceipt) core.store.names.save(peer.id, session.name, pending.upTo)
   })
   const pending: Pending = { taken: [], receipted: [], upTo: 0, committed }
   pendingOf.set(session, pending)

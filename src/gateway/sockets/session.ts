@@ -42,6 +42,8 @@ export interface Session {
   progressAt: number
   /** Whether it has ever acknowledged. */
   proven?: boolean
+  /** Whether it is a gateway that has acknowledged something without a receipt. */
+  owesReceipt?: boolean
   /** How far it has acknowledged for earlier sockets. */
   caughtUpTo?: number
 }

@@ -64,13 +64,18 @@ export class NatsOutlet implements Outlet {
 
     const client = manager.jetstream()
     for (const letter of letters) {
-      const { subject, data, digest, position } = letter
+      const { subject, data, position } = letter
       signal.throwIfAborted()
       try {
         if (!streams.get(subject)) settlement.refused.push([position, 'no-route'])
         else {
           if (!stored.has(letter))
-            await client.publish(subject, data, { msgID: digest, headers: marked(gateway), timeout: 2000, retries: 1 })
+            await client.publish(subject, data, {
+              msgID: idOf(letter),
+              headers: marked(gateway),
+              timeout: 2000,
+              retries: 1,
+            })
           settlement.delivered.push(position)
         }
       } catch (error) {
@@ -130,10 +135,15 @@ async function alreadyStored(
   for (const [subject, stream] of streams) {
     const last = stream && (await manager.streams.getMessage(stream, { last_by_subj: subject }))
     const onSubject = letters.filter((letter) => letter.subject === subject)
-    const reached = last ? onSubject.findIndex(({ digest }) => digest === last.header?.get(MESSAGE_ID)) : -1
+    const reached = last ? onSubject.findIndex((letter) => idOf(letter) === last.header?.get(MESSAGE_ID)) : -1
     for (const letter of onSubject.slice(0, reached + 1)) stored.add(letter)
   }
   return stored
+}
+
+/** It names the place in the feed too, so that a replay is not taken for the delivery that it repeats. */
+function idOf({ digest, cursor }: Letter): string {
+  return `${digest}.${cursor}`
 }
 
 function marked(gateway: string): MsgHdrs {
