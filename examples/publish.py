@@ -37,6 +37,8 @@ def b64url(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).decode().rstrip("=")
 
 
+if len(sys.argv) != 7:
+    sys.exit(__doc__)
 url, gateway_card, hub_card, key_file, topic, text = sys.argv[1:]
 gateway, hub = (json.loads(Path(card).read_text("utf-8-sig")) for card in (gateway_card, hub_card))
 key = serialization.load_pem_private_key(Path(key_file).read_bytes(), None)

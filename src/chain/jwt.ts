@@ -58,7 +58,7 @@ export function verifyJwt(token: string, trust: Trust, audience: string, now: nu
   // One answer for both, so that a stranger cannot list the cards.
   if (!key?.verify(utf8(`${first}.${second}`), `${signature.replaceAll('-', '+').replaceAll('_', '/')}==`))
     throw unauthenticated(
-      'The JWT is not signed by a key that this gateway knows. Send its operator your current card.',
+      `The JWT is not signed by a key that ${audience} knows. Check the URL, and send its operator your current card.`,
     )
   if (!isCurrent(key, now))
     throw unauthenticated('The JWT is signed by a key that is not current. Use your current key.')

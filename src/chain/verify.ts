@@ -218,7 +218,8 @@ function* arrivalFaults(chain: Chain, keys: Key[], trust: Trust, receiver: Recei
   }
   if (receiver.forwards && hops.length === MAX_STAMPS) yield tooLong()
 
-  const revoked = keys.findIndex((key) => key.revokedAt !== undefined)
+  // A subscriber reads what its gateway took earlier. That gateway's stamp has been checked as the witness of when.
+  const revoked = receiver.forwards ? keys.findIndex((key) => key.revokedAt !== undefined) : -1
   if (revoked >= 0) yield at(revoked, 'key-revoked', 'uses a revoked key. Sign with a current key.')
   yield* chain.rules?.arrival?.(receiver, trust) ?? []
 

@@ -1,10 +1,10 @@
 // How commands reach a gateway's admin API: where it runs, at --url, or in this process if it is stopped.
 import { existsSync } from 'node:fs'
 import type { Command } from 'commander'
-import { endpoint, failureOf, readAnswer, unsafeUrl } from '../client/http.js'
+import { endpoint, failureOf, readAnswer, unreachable, unsafeUrl } from '../client/http.js'
 import type { Folder } from '../node/folder.js'
 import { Service } from '../node/service.js'
-import { invalidField, Refusal, reasonOf } from '../sovereignty/refusal.js'
+import { invalidField, Refusal } from '../sovereignty/refusal.js'
 import { folderOf } from './options.js'
 
 export type Query = Record<string, string | undefined>
@@ -64,13 +64,6 @@ export function notRunning(folder: Folder): Refusal {
   return new Refusal(
     'not-running',
     `No gateway is running in ${folder.dir}. Start it with \`stampgate serve\`, or pass --url.`,
-  )
-}
-
-export function unreachable(url: string, error: unknown): Refusal {
-  return new Refusal(
-    'unreachable',
-    `Nothing answers at ${url} (${reasonOf(error)}). Check the URL, and that the gateway is running.`,
   )
 }
 

@@ -49,6 +49,8 @@ export const asIdentityPatterns = asList(reader(typedIdentityPattern))
 
 export const asTopicPatterns = asList((text) => {
   if (!isPattern(text.trim())) throw new InvalidArgumentError(`A pattern ${NOT_A_PATTERN}`)
+  if (/(^|\.)[#+]$/.test(text))
+    throw new InvalidArgumentError('The wildcards here are * for one token and > for the rest.')
   return text.trim()
 })
 

@@ -29,12 +29,23 @@ export class TomlText {
     return [...this.#tables.flatMap(({ lines }) => lines), ''].join(this.#newline)
   }
 
-  append(header: string, values: Values): this {
-    const lines = Object.entries(values).flatMap(([name, value]) =>
-      value === undefined ? [] : [statement(name, value)],
-    )
-    this.#tables.at(-1)?.lines.push('')
-    this.#tables.push({ path: pathOf(parseToml(header)), lines: [header, ...lines] })
+  /** Adds a table at the end, or ahead of the one at index `before` among those with the same header. */
+  append(header: string, values: Values, before = -1): this {
+    const path = pathOf(parseToml(header))
+    const lines = [
+      header,
+      ...Object.entries(values).flatMap(([name, value]) => (value === undefined ? [] : [statement(name, value)])),
+    ]
+    const next = this.#tables.filter((table) => table.path.join('\n') === path.join('\n'))[before]
+    if (!next) {
+      this.#tables.push({ path, lines: ['', ...lines] })
+      return this
+    }
+    // A comment just above that table is about it, and stays with it.
+    const place = this.#tables.indexOf(next)
+    const above = this.#tables[place - 1]?.lines ?? []
+    const comments = above.splice(above.findLastIndex((line) => !/^\s*#/.test(line)) + 1)
+    this.#tables.splice(place, 0, { path, lines: [...lines, '', ...comments] })
     return this
   }
 

@@ -9,9 +9,9 @@ import type { Envelope } from '../envelope/stamped/types.js'
 import type { Withheld } from '../evidence/entry.js'
 import { checkReceipts, type Receipt, type ReceiptEntry, type Sent } from '../evidence/receipt.js'
 import { outsideResidency } from '../sovereignty/decide.js'
-import { invalidField, Refusal } from '../sovereignty/refusal.js'
+import { invalidField, Refusal, refuseUnknown } from '../sovereignty/refusal.js'
 import { type Dial, dialStandard } from './feed-socket.js'
-import { backoff, endpoint, failureOf, post, readAnswer, sleep, unsafeUrl, withTimeout } from './http.js'
+import { backoff, endpoint, failureOf, post, readAnswer, sleep, unreachable, unsafeUrl, withTimeout } from './http.js'
 import type { BatchAnswer } from './protocol.js'
 import { type SubscribeOptions, Subscription } from './subscription.js'
 
@@ -52,7 +52,17 @@ export class Client {
   readonly #keys: PrivateKey[]
 
   constructor(options: ClientOptions) {
+    refuseUnknown(options, ['url', 'gateway', 'cards', 'id', 'key', 'token'], 'the options')
     const { url, gateway, cards, id, key, token } = options
+    for (const [name, value] of Object.entries({
+      url,
+      gateway,
+      key: key ?? '',
+      token: typeof token === 'function' ? '' : (token ?? ''),
+    }))
+      if (typeof value !== 'string') throw invalidField(name, 'must be given, as a string.')
+    if (!(cards instanceof Trust) && !Array.isArray(cards))
+      throw invalidField('cards', 'must be a list of cards, or what loadCards returns.')
     const unsafe = unsafeUrl(url)
     if (unsafe) throw invalidField('url', unsafe)
     if (!key && !token) throw invalidField('token', 'is missing. Give a token, or a key with its id.')
@@ -70,7 +80,7 @@ export class Client {
    */
   async publish(input: Draft | Envelope): Promise<Published> {
     const { gateway, id } = this.#options
-    const plain = 'topic' in input ? createEnvelope(input) : readEnvelope(input)
+    const plain = input?.meta?.topic && !('topic' in input) ? readEnvelope(input) : createEnvelope(input as Draft)
     const location = this.#gatewayLocation(plain)
     const signer = this.#signer()
     const stampedAlready = plain.signed_by?.at(-1)?.identity === signer?.id
@@ -79,6 +89,12 @@ export class Client {
     const { results, receipts } = await this.#post(JSON.stringify(envelope))
     const [result] = results
     if (result?.status === 'refused') throw Refusal.from({ code: 'refused', message: '', ...result })
+    const by = receipts?.[0]?.by ?? gateway
+    if (by !== gateway)
+      throw new Refusal(
+        'wrong-recipient',
+        `The URL is answered by ${by}, not ${gateway}, and it has taken the envelope. Check both.`,
+      )
     const sent: Sent = envelope.signed_by
       ? { digest: openStamped(envelope).digest, signature: envelope.signed_by.at(-1)?.signature }
       : {}
@@ -137,7 +153,8 @@ export class Client {
         })
       } catch (error) {
         const seconds = error instanceof Refusal ? error.retryAfter : 0
-        if (seconds === undefined || seconds > 5 || tries === ATTEMPTS) throw error
+        if (seconds === undefined || seconds > 5 || tries === ATTEMPTS)
+          throw error instanceof Refusal ? error : unreachable(this.#options.url, error)
         await sleep(Math.max(seconds * 1000, backoff(tries)))
       }
     }

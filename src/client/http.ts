@@ -1,6 +1,6 @@
 // The rules for calling another party over HTTP, shared by the client, links and webhooks.
 import { decodeText, isObject, type JsonObject } from '../chain/json.js'
-import { clip, Refusal } from '../sovereignty/refusal.js'
+import { clip, Refusal, reasonOf } from '../sovereignty/refusal.js'
 
 const MAX_ANSWER_BYTES = 4 * 1_048_576
 
@@ -100,6 +100,13 @@ export function failureOf({ status, headers }: Response, problem: JsonObject = {
   const seconds =
     wait === null ? Number.NaN : /^\d+$/.test(wait) ? Number(wait) : (Date.parse(wait) - Date.now()) / 1000
   return new Refusal(code, message, { retryAfter: Number.isNaN(seconds) ? undefined : Math.max(seconds, 0) })
+}
+
+export function unreachable(url: string, error: unknown): Refusal {
+  return new Refusal(
+    'unreachable',
+    `Nothing answers at ${url} (${reasonOf(error)}). Check the URL, and that the gateway is running.`,
+  )
 }
 
 /** The wait after `failures` in a row, with jitter so that peers do not return in step. */

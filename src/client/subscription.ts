@@ -6,7 +6,7 @@ import type { Message } from '../envelope/message.js'
 import type { MyelinEnvelope } from '../envelope/myelin/schema.js'
 import { payloadOf } from '../envelope/stamped/signing.js'
 import type { Envelope } from '../envelope/stamped/types.js'
-import { attempt, Refusal } from '../sovereignty/refusal.js'
+import { attempt, invalidField, Refusal, refuseUnknown } from '../sovereignty/refusal.js'
 import { type Dial, FeedSocket } from './feed-socket.js'
 import type { GatewayFrame } from './protocol.js'
 
@@ -84,6 +84,13 @@ export class Subscription implements AsyncIterable<Delivery> {
     private readonly connection: Connection,
     private readonly options: SubscribeOptions,
   ) {
+    refuseUnknown(
+      options,
+      ['topics', 'after', 'name', 'signal', 'onLive', 'onGap', 'onRefused', 'onDrop'],
+      'the options',
+    )
+    if (!Array.isArray(options.topics ?? []))
+      throw invalidField('topics', "must be a list of patterns, such as ['trades.>'].")
     this.#starts = (options.after ?? 'start').split(',')
     this.#openLane(0)
     options.signal?.addEventListener('abort', () => void this.close())

@@ -8,7 +8,9 @@ const MAX_TOKEN_LENGTH = 4096
 export function bearerToken(authorization: string | undefined): string {
   const token = /^Bearer +(\S.*)$/i.exec(authorization ?? '')?.[1]
   if (token) return token
-  throw unauthenticated('There is no credential. Send the header "Authorization: Bearer" with your token or a JWT.')
+  throw unauthenticated(
+    'There is no bearer credential. Send the header "Authorization: Bearer" with your token or a JWT.',
+  )
 }
 
 export function authenticate(setup: Setup, token: string): Bearer {

@@ -5,7 +5,7 @@ import type { BatchAnswer } from '../client/protocol.js'
 import { decode } from '../envelope/decode.js'
 import type { Head } from '../evidence/export.js'
 import type { Policy } from '../sovereignty/policy.js'
-import { attempt, invalidField, Refusal } from '../sovereignty/refusal.js'
+import { attempt, invalidField, quote, Refusal } from '../sovereignty/refusal.js'
 import type { Submission } from './admission/inspect.js'
 import type { Period } from './export.js'
 import type { Redrive } from './redrive.js'
@@ -52,7 +52,10 @@ export class Gateway {
 
   async redrive(which: Redrive): Promise<number> {
     if (which.peer !== undefined && !this.setup.peers.has(which.peer))
-      throw invalidField('peer', 'is not a peer. See `stampgate peer list`.')
+      throw invalidField(
+        'peer',
+        `is ${quote(which.peer)}, which is none of ${[...this.setup.peers.keys()].join(', ')}. Name one of those.`,
+      )
     return (await this.each((shard) => shard.redrive(which))).reduce((sum, count) => sum + count)
   }
 

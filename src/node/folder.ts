@@ -86,7 +86,7 @@ export class Folder {
       if (!isLoopback(listen.host) && !tls && !behind_proxy)
         throw invalidField(
           'listen',
-          'is beyond loopback. Add tls = { cert = "…", key = "…" }, or behind_proxy = true if a proxy ends TLS.',
+          'is beyond loopback. Add tls = { cert = "…", key = "…" }, or behind_proxy = true if a proxy ends TLS. For init, the flags are --tls-cert with --tls-key, and --behind-proxy.',
         )
     })
   }

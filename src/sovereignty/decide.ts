@@ -11,7 +11,7 @@ import {
   readSovereignty,
   type Sovereignty,
 } from './policy.js'
-import { invalidField, Refusal } from './refusal.js'
+import { invalidField, Refusal, refuseUnknown } from './refusal.js'
 
 /** Whoever would hold an envelope. */
 export interface Reader {
@@ -48,8 +48,10 @@ export interface DecideOptions {
 export function decide(
   envelope: { meta: { published_at_ns: string }; sovereignty?: Sovereignty },
   reader: Reader,
-  { to, now = Date.now() }: DecideOptions = {},
+  options: DecideOptions = {},
 ): Decision {
+  refuseUnknown(options, ['to', 'now'], 'the options')
+  const { to, now = Date.now() } = options
   const policy = policyOf(readSovereignty(envelope.sovereignty ?? {}, true), envelope.meta.published_at_ns)
   const me = tidyReader(reader, 'reader')
   const there = to ? tidyReader(to, 'to') : me

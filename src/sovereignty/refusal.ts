@@ -48,6 +48,15 @@ export function invalidField(path: string, problem: string): Refusal {
   return new Refusal('invalid-field', `${path || 'The value'} ${problem}`, { path })
 }
 
+/** For objects that callers write by hand. A misspelt name that was ignored could loosen a policy or widen a filter. */
+export function refuseUnknown(value: unknown, names: readonly string[], what: string): void {
+  if (typeof value !== 'object' || value === null)
+    throw invalidField(what, `must be an object, with some of: ${names.join(', ')}.`)
+  const unknown = Object.keys(value).find((name) => !names.includes(name))
+  if (unknown !== undefined)
+    throw invalidField(clip(unknown), `is not a member of ${what}, which takes ${names.join(', ')}.`)
+}
+
 /** Returns the refusal that `step` throws instead of throwing it. Any other error is a fault, and passes. */
 export function attempt<T>(step: () => T): T | Refusal {
   try {
@@ -61,7 +70,9 @@ export function attempt<T>(step: () => T): T | Refusal {
 /** An error in one line, with the network's own reason where `fetch` has wrapped it. */
 export function reasonOf(error: unknown): string {
   if (!(error instanceof Error)) return String(error)
-  const message = error.message || String((error as { code?: string }).code ?? error.name)
+  const { code } = error as { code?: string }
+  if (code === 'ERR_SSL_WRONG_VERSION_NUMBER') return 'That port does not speak TLS. Check the URL.'
+  const message = error.message.trim() || (code ?? error.name)
   return error.cause instanceof Error && !(error instanceof Refusal) ? reasonOf(error.cause) : message
 }
 

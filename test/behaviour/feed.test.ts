@@ -3,7 +3,7 @@ import { signStatement } from '../../src/evidence/statement.js'
 import { digestOf } from '../../src/index.js'
 import { eventually, range, sleep } from '../support/environment.js'
 import { partner, route, single } from '../support/gateway.js'
-import { gatewayParty, hub, party, textOf, tokenOf, unsigned } from '../support/parties.js'
+import { gatewayParty, hub, party, stamped, textOf, tokenOf, unsigned } from '../support/parties.js'
 
 const numbered = (count, from = 0, options = {}) => range(count, from).map((index) => unsigned(String(index), options))
 const texts = (socket) => socket.of('envelope').map(({ envelope }) => textOf(envelope))
@@ -184,6 +184,16 @@ test('removing a peer, or revoking its key, closes its sockets and keeps it out'
   await gateway.change((config) => delete config.peers['acme.temp'])
   await Promise.all(sockets.map(({ closed }) => closed))
   for (const who of [desk, 'acme.temp']) await expect(gateway.socket(who)).rejects.toThrow('401')
+})
+
+test('what was admitted before a revocation still reaches the client, and what was not does not', async () => {
+  const desk = party('acme.desk', 'DE')
+  const gateway = await single({ peers: partner(desk), routes: [route(desk.id, 'acme.reader')] }, [desk])
+  await gateway.send(desk, [stamped(unsigned(), desk, gateway.self)])
+  desk.card.keys[0].revoked_at = new Date(Date.now() + 1000).toISOString()
+  expect(await gateway.receive('acme.reader', 1)).toHaveLength(1)
+  desk.card.keys[0].revoked_at = new Date(Date.now() - 60_000).toISOString()
+  await expect(gateway.receive('acme.reader', 1)).rejects.toMatchObject({ code: 'key-revoked' })
 })
 
 test("a gateway's ack counts only with its verified receipt", async () => {

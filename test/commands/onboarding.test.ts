@@ -148,6 +148,36 @@ test("edits keep the file's comments and line ends", async () => {
   expect(folder.setup().holderOf(stdout.trim()).id).toBe('acme.hub')
 })
 
+test('a narrower label goes ahead of a wider one, so that it applies', async () => {
+  const folder = await fresh()
+  const add = (topics, residency) =>
+    stampgate(
+      folder.dir,
+      'label',
+      'add',
+      'acme.hub',
+      '--topics',
+      topics,
+      '--residency',
+      residency,
+      '--classification',
+      'internal',
+      '--model-class',
+      'none',
+      '--ttl',
+      '1h',
+    )
+  const codes = [
+    (await add('trades.>', 'EU')).code,
+    (await add('trades.secret', 'DE')).code,
+    (await add('trades.>', 'DE')).code,
+  ]
+  expect([codes, folder.config().peers['acme.hub'].labels.map(({ residency }) => residency)]).toEqual([
+    [0, 0, 1],
+    ['DE', 'EU'],
+  ])
+})
+
 test('an error is one line, with its cause and its code', async () => {
   const { stderr } = await stampgate((await fresh()).dir, 'token', 'nobody')
   expect(stderr).toBe('stampgate: nobody is not a peer. The peers are acme.hub. [invalid-field]\n')

@@ -149,4 +149,9 @@ test('export, trace, proof, prune and the CSV, by the commands', async () => {
     stderr: expect.stringContaining('Nothing was pruned'),
   })
   expect((await stampgate(acme.folder.dir, 'ledger', 'prune', ledger)).stdout).toMatch(/Pruned \d entries/)
+  const archive = readFileSync(ledger, 'utf8')
+  expect([
+    (await stampgate(acme.folder.dir, 'ledger', 'export', '--out', ledger)).code,
+    readFileSync(ledger, 'utf8'),
+  ]).toEqual([1, archive])
 })

@@ -1,6 +1,6 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { decide, derive, digestOf, isInside, stamp } from '../../src/index.js'
+import { Client, createEnvelope, decide, derive, digestOf, isInside, stamp } from '../../src/index.js'
 import { CLASSIFICATIONS, MODEL_CLASSES, MODELS } from '../../src/sovereignty/policy.js'
 import { attempt } from '../../src/sovereignty/refusal.js'
 import { party, stamped, unsigned } from '../support/parties.js'
@@ -82,6 +82,19 @@ test('no reader may have a derivative who may not have its parent', () => {
     }),
     { seed: 7, numRuns: 1500 },
   )
+})
+
+test('a misspelt member is refused, since ignoring it could loosen a policy', () => {
+  const client = new Client({ url: 'http://127.0.0.1:1', gateway: signer.id, cards: [signer.card], token: 't' })
+  const mistakes = {
+    soverignty: () => createEnvelope({ topic: 'a', soverignty: {} }),
+    residancy: () => derive(signed(), { topic: 'a', sovereignty: { residancy: 'DE' } }),
+    too: () => decide(signed(), { location: 'DE' }, { too: { location: 'US' } }),
+    topic: () => client.subscribe({ topic: 'a' }),
+    topics: () => client.subscribe({ topics: 'a' }),
+    cards: () => new Client({ url: 'http://127.0.0.1:1', gateway: signer.id, cards: 'keys', token: 't' }),
+  }
+  expect(Object.values(mistakes).map((call) => attempt(call).path)).toEqual(Object.keys(mistakes))
 })
 
 test('stamp will not hand an envelope to a holder abroad', () => {

@@ -4,7 +4,7 @@ import type { Command } from 'commander'
 import { signJwt } from '../../chain/jwt.js'
 import { SKEW_MS } from '../../chain/time.js'
 import { endpoint, failureOf, post, readAnswer } from '../../client/http.js'
-import { isTopic } from '../../envelope/topic.js'
+import { isTopic, matchesTopic } from '../../envelope/topic.js'
 import { labelFor, releaseBarrier } from '../../evidence/terms.js'
 import type { NatsConfig } from '../../gateway/config.js'
 import type { Peer, Setup } from '../../gateway/setup.js'
@@ -67,12 +67,23 @@ function checkFolder(folder: Folder, setup: Setup): string[] {
       statSync(folder.secretsDir).mode & 0o077 &&
       `Others can open ${folder.secretsDir}. Run chmod 700 on it.`,
     setup.terms.routes.length === 0 && 'There are no routes, so nothing flows.',
+    ...[...setup.peers.values()].flatMap(hiddenLabels),
     ...unreachable.map(({ id }) => `${id} has no token and no current key, so it cannot connect.`),
   ]
   return [
     `ok    ${setup.id} in ${location}, key ${keyId}, ${plural(setup.peers.size, 'peer')}, ${plural(setup.terms.routes.length, 'route')}`,
     ...notes.flatMap((note) => (note ? [`note  ${note}`] : [])),
   ]
+}
+
+function hiddenLabels({ id, labels }: Peer): string[] {
+  return labels.flatMap(({ topics }, index) => {
+    const earlier = labels.slice(0, index).flatMap((label) => label.topics)
+    const hidden = topics.filter((pattern) => matchesTopic(earlier, pattern))
+    return hidden.map(
+      (pattern) => `The label of ${id} for ${pattern} never applies, because an earlier one matches first. Move it up.`,
+    )
+  })
 }
 
 function probesFor(folder: Folder, setup: Setup, peer: Peer): Promise<string[]>[] {
@@ -115,6 +126,8 @@ async function probeGateway(setup: Setup, peer: string, url: string): Promise<st
   const clock = Number.isNaN(drift) ? 'clock drift unknown' : `clock drift ${Math.trunc(drift / 1000) || 0} s`
   if (Math.abs(drift) > SKEW_MS)
     throw new Refusal('clock-skew', `${clock}, over the 300 s allowed. Set the clocks right.`)
+  if (response.status === 404)
+    throw new Refusal('not-found', `No gateway answers at ${url}. Give its URL without /v1 or any call.`)
   if (!Array.isArray(answer.results)) throw failureOf(response, answer)
   return `accepts our key, answers in ${elapsed} ms, ${clock}`
 }

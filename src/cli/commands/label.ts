@@ -1,4 +1,6 @@
 import type { Command } from 'commander'
+import { matchesTopic } from '../../envelope/topic.js'
+import { Refusal } from '../../sovereignty/refusal.js'
 import { Change, peerNamed } from '../change.js'
 import { asTopicPatterns, folderOf, needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
 import { say, withExample } from '../terminal.js'
@@ -10,13 +12,25 @@ export function addLabel(program: Command): void {
     .command('add')
     .description('set the default policy for topics of a peer, which is also the loosest that it may use')
     .argument('<peer>')
-    .requiredOption('--topics <patterns>', 'the first label that matches applies', asTopicPatterns)
+    .requiredOption(
+      '--topics <patterns>',
+      'it goes ahead of any wider label, since the first match applies',
+      asTopicPatterns,
+    )
     .action(async (name: string, flags: PolicyFlags & { topics: string[] }) => {
       const change = new Change(folderOf(command))
-      const { id } = peerNamed(change.folder.setup(), name)
+      const { id, labels } = peerNamed(change.folder.setup(), name)
       const policy = policyFrom(flags)
       if (!policy) throw needsPolicy()
-      change.toml.append(`[[peers."${id}".labels]]`, { topics: flags.topics, ...policy })
+      const taken = flags.topics.find((pattern) => labels.some(({ topics }) => topics.includes(pattern)))
+      if (taken)
+        throw new Refusal(
+          'invalid-field',
+          `${id} has a label for ${taken} already. Change that one, in stampgate.toml.`,
+        )
+      // The first match applies, so it would never be reached behind a wider label.
+      const wider = labels.findIndex(({ topics }) => flags.topics.some((pattern) => matchesTopic(topics, pattern)))
+      change.toml.append(`[[peers."${id}".labels]]`, { topics: flags.topics, ...policy }, wider)
       await change.apply()
       say(`Labelled ${flags.topics.join(', ')} from ${id}.`)
     })

@@ -1,16 +1,19 @@
-import { createReadStream, createWriteStream, renameSync, rmSync } from 'node:fs'
+import { createReadStream, createWriteStream, existsSync, renameSync, rmSync } from 'node:fs'
 import { pipeline } from 'node:stream/promises'
 import type { Command } from 'commander'
+import { decodeText, parseJson } from '../../chain/json.js'
+import { parseWith } from '../../chain/schema.js'
 import { isoTime } from '../../chain/time.js'
 import type { Trust } from '../../chain/trust.js'
-import type { Head } from '../../evidence/export.js'
+import { type Head, type Opening, openingSchema } from '../../evidence/export.js'
 import type { Period } from '../../gateway/export.js'
 import type { Status } from '../../gateway/status.js'
 import { fileError } from '../../node/files.js'
-import { Refusal } from '../../sovereignty/refusal.js'
+import { attempt, Refusal } from '../../sovereignty/refusal.js'
 import { type Admin, withAdmin, withUrlFlag } from '../admin.js'
 import { Auditor } from '../audit/auditor.js'
 import { placeOf } from '../audit/finding.js'
+import { records } from '../audit/records.js'
 import { Tally } from '../audit/summary.js'
 import { asEndTime, asTime, folderOf } from '../options.js'
 import { Progress } from '../progress.js'
@@ -45,7 +48,11 @@ export function addLedger(program: Command): void {
         for (const head of heads)
           count += (await admin.json<{ pruned: number }>('POST', 'prune', {}, JSON.stringify(head))).pruned
       })
-      say(`Pruned ${plural(count, 'entry', 'entries')}. ${file} is now their only record: keep it.`)
+      say(
+        count === 0
+          ? 'Those entries have been pruned already.'
+          : `Pruned ${plural(count, 'entry', 'entries')}. ${file} is now their only record: keep it.`,
+      )
     })
   withExample(prune, 'stampgate ledger export --until 2026-12-31 --out 2026.jsonl && stampgate ledger prune 2026.jsonl')
 }
@@ -75,6 +82,7 @@ export async function exportLedger(admin: Admin, { since, until }: Period, out?:
   const draft = `${out}.${process.pid}.tmp`
   try {
     await pipeline(checked(), out ? createWriteStream(draft, { flush: true }) : process.stdout, { end: Boolean(out) })
+    if (out) await refuseToLose(out, draft)
     if (out) renameSync(draft, out)
   } catch (error) {
     throw fileError(out ?? 'standard output', error)
@@ -82,6 +90,28 @@ export async function exportLedger(admin: Admin, { since, until }: Period, out?:
     progress.clear()
     if (out) rmSync(draft, { force: true })
   }
+}
+
+/** An export that begins earlier may be the only record of entries that have been pruned since. */
+async function refuseToLose(existing: string, replacement: string): Promise<void> {
+  const old = existsSync(existing) ? await openingOf(existing) : undefined
+  const fresh = await openingOf(replacement)
+  if (old && (old.gateway !== fresh?.gateway || old.first_seq < fresh.first_seq))
+    throw new Refusal(
+      'file-error',
+      'It holds an export with entries that this one lacks, and was left alone. Name another file.',
+    )
+}
+
+async function openingOf(file: string): Promise<Opening | undefined> {
+  for await (const [first] of records(createReadStream(file))) {
+    if (!first) continue
+    const { bytes } = first
+    const opening =
+      bytes instanceof Refusal ? bytes : attempt(() => parseWith(openingSchema, parseJson(decodeText(bytes)).value))
+    return opening instanceof Refusal ? undefined : opening
+  }
+  return undefined
 }
 
 /** What matters here is that the copy is whole. What its entries say is for an auditor to judge. */

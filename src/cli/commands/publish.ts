@@ -6,7 +6,6 @@ import { tooLarge } from '../../envelope/decode.js'
 import { MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
 import { labelFor } from '../../evidence/terms.js'
 import { Refusal } from '../../sovereignty/refusal.js'
-import { unreachable } from '../admin.js'
 import { type ConnectFlags, connect, withConnectFlags } from '../connect.js'
 import { folderOf, needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
 import { say, withExample } from '../terminal.js'
@@ -26,10 +25,10 @@ export function addPublish(program: Command): void {
     .argument('[payload]', 'text; default: --file, or standard input')
     .option('--file <file>', 'read the payload from a file')
     .option('--payload-type <type>', 'default: text/plain for text, application/octet-stream for a file')
-    .option('--message-id <id>', 'default: a new UUID')
+    .option('--message-id <id>', 'an id not used before; default: a new UUID')
     .option('--json', 'print the result, the envelope and the receipt as JSON')
     .action(async (topic: string, text: string | undefined, flags: PublishFlags) => {
-      const { client, url, peer, signs } = connect(folderOf(command), flags)
+      const { client, peer, signs } = connect(folderOf(command), flags)
       const sovereignty = policyFrom(flags, peer && labelFor(peer, topic))
       if (!sovereignty && (signs || peer)) throw needsPolicy()
       if (text !== undefined && flags.file)
@@ -42,9 +41,7 @@ export function addPublish(program: Command): void {
         sovereignty,
         meta: { message_id: flags.messageId, publisher_instance_id: peer?.id },
       }
-      const result = await client
-        .publish(draft)
-        .catch((error: unknown) => Promise.reject(error instanceof Refusal ? error : unreachable(url, error)))
+      const result = await client.publish(draft)
       if (flags.json) return say(JSON.stringify(result))
       say(
         `${result.status} ${result.envelope.meta.message_id}`,

@@ -1,4 +1,5 @@
 import type { Command } from 'commander'
+import { unreachable } from '../../client/http.js'
 import type { Delivery } from '../../client/subscription.js'
 import { Refusal } from '../../sovereignty/refusal.js'
 import { type ConnectFlags, connect, withConnectFlags } from '../connect.js'
@@ -31,9 +32,12 @@ export function addSubscribe(program: Command): void {
       const stop = new AbortController()
       void interrupted().then(() => stop.abort())
       let lastDrop = ''
+      let drops = 0
       let printed = 0
       const deliveries = client.subscribe({
-        ...flags,
+        topics: flags.topics,
+        after: flags.after,
+        name: flags.name,
         signal: stop.signal,
         onLive: () => flags.untilLive && stop.abort(),
         onGap: (count) =>
@@ -43,7 +47,9 @@ export function addSubscribe(program: Command): void {
           tell(`Skipped an envelope. ${code}: ${message}`)
         },
         onDrop({ message }) {
-          if (message !== lastDrop) tell(`No connection to ${url} (${message}). Trying again.`)
+          // A script that asked only for the backlog should not wait for ever on a wrong URL.
+          if (flags.untilLive && printed === 0 && ++drops > 3) stop.abort(unreachable(url, message))
+          else if (message !== lastDrop) tell(`No connection to ${url} (${message}). Trying again.`)
           lastDrop = message
         },
       })
@@ -55,6 +61,7 @@ export function addSubscribe(program: Command): void {
         delivery.ack()
         if (++printed === flags.count) break
       }
+      if (stop.signal.reason instanceof Refusal) throw stop.signal.reason
     })
   withExample(withConnectFlags(command), "stampgate subscribe --topics 'trades.>' --name archive >> trades.jsonl")
 }

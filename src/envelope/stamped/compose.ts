@@ -3,7 +3,7 @@ import { toBase64, utf8 } from '#primitives'
 import type { Signer } from '../../chain/signer.js'
 import { barrier, type Reader } from '../../sovereignty/decide.js'
 import { loosensParent, policyOf, type Sovereignty } from '../../sovereignty/policy.js'
-import { invalidField, Refusal } from '../../sovereignty/refusal.js'
+import { invalidField, Refusal, refuseUnknown } from '../../sovereignty/refusal.js'
 import { readEnvelope, readStamps } from './rules.js'
 import { makeStamp, openStamped } from './signing.js'
 import type { Envelope, MessageMeta } from './types.js'
@@ -25,7 +25,9 @@ export interface DerivativeDraft extends Omit<Draft, 'sovereignty'> {
 }
 
 /** A new, unsigned envelope. */
-export function createEnvelope({ topic, payload, payload_type, sovereignty, meta }: Draft): Envelope {
+export function createEnvelope(draft: Draft): Envelope {
+  refuseUnknown(draft, ['topic', 'payload', 'payload_type', 'sovereignty', 'meta'], 'a draft')
+  const { topic, payload, payload_type, sovereignty, meta } = draft
   const [bytes, type] = encodePayload(payload)
   return readEnvelope({
     meta: {
@@ -49,6 +51,7 @@ export function derive(parent: Envelope, draft: DerivativeDraft): Envelope {
   const secondsLeft = Number((BigInt(policy.expires_ns as string) - BigInt(published_at_ns)) / 1_000_000_000n)
   if (secondsLeft < 1)
     throw new Refusal('expired', 'The parent has expired, so nothing may be made from it. Discard it.')
+  refuseUnknown(draft.sovereignty ?? {}, ['classification', 'residency', 'model_class', 'ttl_seconds'], 'sovereignty')
   const { classification, residency, model_class, ttl_seconds } = draft.sovereignty ?? {}
   const child = createEnvelope({
     ...draft,

@@ -32,7 +32,7 @@ export function writerForm(message: DescMessage, value: unknown, prefix = '', lo
     if (!field)
       throw invalidField(
         prefix + clip(spelling),
-        `is not a field of ${message.name}. Remove it, or move it into the payload.`,
+        `is not a field of ${message.name}. Its fields are ${message.fields.map((each) => each.name).join(', ')}.`,
       )
     const name = field === UNKNOWN ? UNKNOWN : field.name
     const path = prefix + name
