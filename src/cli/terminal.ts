@@ -41,7 +41,7 @@ export function trailLines(hops: Omit<Hop, 'signature'>[], faulty?: number): str
   return columns(
     hops.map((hop, index) => [
       index,
-      `${hop.identity} (${hop.location ?? '?'})`,
+      hop.location ? `${hop.identity} (${hop.location})` : hop.identity,
       isoTime(hop.at),
       hop.to ? `-> ${hop.to} (${hop.toLocation})` : '',
       [hop.stampedBy && `signed for it by ${hop.stampedBy}`, index === faulty && '<-- FAILS']

@@ -9,7 +9,7 @@ import { run, withExample } from './terminal.js'
 
 const program = new Command('verify-chain')
   .description(
-    'Checks envelopes, proofs and ledger exports offline. Exits with 0 if all is well, 1 if anything fails, and 2 if it could not run or found nothing to check.',
+    'Checks envelopes, proofs and ledger exports offline. Exits with 0 if every check passes, 1 if anything fails, and 2 if it could not run or found nothing to check.',
   )
   .version(VERSION)
   .exitOverride()
@@ -31,6 +31,8 @@ const program = new Command('verify-chain')
     const files = isInput ? [csv, ...named] : named
     if (options.report && existsSync(options.report) && !/\.html?$/i.test(options.report))
       throw new Refusal('invalid-field', `--report would write over ${options.report}. Name an .html file after it.`)
+    if ((options.since ?? Number.NaN) >= (options.until ?? Number.NaN))
+      throw new Refusal('invalid-field', '--until is not after --since. Swap them.')
     if (files.length === 0)
       throw new Refusal('invalid-field', 'There is nothing to check. Name a file, or - for standard input.')
     process.exitCode = await checkFiles(files, { ...options, csv: csv === true || isInput ? '-' : csv })

@@ -48,6 +48,8 @@ export class LedgerAudit {
   /** Whether every line so far is what was written, so that what the ledger lacks was never in it. */
   intact = true
   headKeyRevoked = false
+  /** The other gateways that its terms take envelopes from. */
+  readonly senders = new Set<string>()
   #openingHash?: string
   #last?: { seq: number; hash: string; at: string }
   #terms?: { hash: string; terms?: Terms }
@@ -60,7 +62,7 @@ export class LedgerAudit {
       this.opening = opening
       this.#openingHash = sha256(canonical(value))
       this.#last = { seq: opening.first_seq - 1, hash: opening.prev, at: '' }
-      this.#terms = opening.terms
+      if (opening.terms) this.#adopt(opening.terms)
       if (opening.terms && hashOfEntry(value.terms as JsonObject) !== opening.terms.hash) throw altered()
       if (opening.since === undefined && (opening.first_seq !== 1 || opening.prev !== GENESIS))
         throw broken('The export claims to be whole, but does not start at the first entry.')
@@ -88,11 +90,13 @@ export class LedgerAudit {
       this.#last = entry
       if (hashOfEntry(value) !== entry.hash) throw altered()
       line.entry = entry
-      if (entry.type === 'terms') this.#terms = entry
+      if (entry.type === 'terms') this.#adopt(entry)
       this.#judge(entry, line, signed)
       if (!this.opening && this.intact) throw noOpening()
       if (last && (entry.seq !== last.seq + 1 || entry.prev !== last.hash || entry.at < last.at))
-        throw broken(`Entry ${entry.seq} does not follow entry ${last.seq}: lines are missing, added or out of order.`)
+        throw broken(
+          `Entry ${entry.seq} stands where entry ${last.seq + 1} should, or is not chained to the one before: lines are missing, added or out of order.`,
+        )
       return line
     })
   }
@@ -132,6 +136,11 @@ export class LedgerAudit {
     if (!(fault instanceof Refusal)) return line
     this.intact = false
     return { ...line, authentic: false, fault }
+  }
+
+  #adopt(entry: EntryOf<'terms'>): void {
+    this.#terms = entry
+    for (const { from } of entry.terms.routes) if (peerIn(entry.terms, from)?.gateway) this.senders.add(from)
   }
 
   #judge(entry: Entry, line: CheckedLine, signed: number): void {

@@ -18,12 +18,13 @@ export function planExport({ store, setup, shard }: Core, period: Period): { ope
   const now = store.seal()
   // Other entries of the same millisecond as the last pruned one may be gone with it.
   const since = ledger.floor.seq > 0 ? Math.max(period.since ?? 0, ledger.floor.at + 1) : period.since
+  const until = Math.min(period.until ?? now, now)
   const first_seq = period.since === undefined ? ledger.floor.seq + 1 : ledger.seqFrom(period.since)
   const last_seq = period.until === undefined ? ledger.head.seq : Math.max(ledger.seqFrom(period.until), first_seq) - 1
   const range = {
     shard,
-    since: since === undefined ? undefined : isoTime(since),
-    until: isoTime(Math.min(period.until ?? now, now)),
+    since: since === undefined ? undefined : isoTime(Math.min(since, until)),
+    until: isoTime(until),
     first_seq,
   }
   const opening: Opening = {

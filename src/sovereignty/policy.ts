@@ -98,5 +98,5 @@ function loosens(policy: Handling, bound: Handling, source: string): Refusal | u
 
 function loosened(field: keyof Sovereignty, source: string, demand: string): Refusal {
   const path = `sovereignty.${field}`
-  return new Refusal('policy-loosened', `${path} is looser than ${source} allows. Make it ${demand}.`, { path })
+  return new Refusal('policy-loosened', `${path} is looser than ${source} allows. It must ${demand}.`, { path })
 }

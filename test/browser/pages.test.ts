@@ -73,7 +73,7 @@ describe.skipIf(!CHROMIUM)('in a browser', () => {
         /^The evidence passes every check.*Yes: none of the 2 releases.*Not yet.*class of AI model/s,
       ),
     ])
-    expect((await read('--topic', 'other'))[1]).toContain('Nothing was released in this selection')
+    expect((await read('--topic', 'other'))[1]).toContain('nothing was released in this selection')
 
     writeFileSync(
       abroad,
@@ -86,7 +86,7 @@ describe.skipIf(!CHROMIUM)('in a browser', () => {
     )
     expect(await read(abroad)).toEqual([
       1,
-      expect.stringMatching(/^The check failed: 1 finding.*No\. 1 release.*<img src=x>/s),
+      expect.stringMatching(/^The check failed: 1 finding.*No: 1 release.*<img src=x>/s),
     ])
     expect([await page.locator('img').count(), requests.filter((url) => !url.endsWith('report.html'))]).toEqual([0, []])
   })

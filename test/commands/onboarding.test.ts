@@ -148,6 +148,19 @@ test("edits keep the file's comments and line ends", async () => {
   expect(folder.setup().holderOf(stdout.trim()).id).toBe('acme.hub')
 })
 
+test.each(['--now', '--in=1h'])(
+  'after a rotation %s, revoking either key leaves one for now and one for good',
+  async (when) => {
+    for (const which of [0, 1]) {
+      const folder = await fresh()
+      await stampgate(folder.dir, 'key', 'rotate', when)
+      await stampgate(folder.dir, 'key', 'revoke', folder.trust().keys('acme.gateway')[which].id)
+      for (const ahead of [0, 600_000, 86_400_000])
+        expect(folder.setup().signer(Date.now() + ahead).id).toBe('acme.gateway')
+    }
+  },
+)
+
 test('a narrower label goes ahead of a wider one, so that it applies', async () => {
   const folder = await fresh()
   const add = (topics, residency) =>

@@ -10,6 +10,7 @@ import {
   hasVectors,
   jsonLines,
   scratch,
+  sleep,
   stampgate,
   vectors,
   verifyChain,
@@ -101,6 +102,7 @@ test('nothing to check, or no way to run, is exit 2', async () => {
     check(file, saved('frames', '{"type":"live"}')),
     check(join(scratch(), 'absent')),
     check('--wrong'),
+    check('--since', '2026-12-31', '--until', '2026-10-01', file),
     verifyChain('--keys', scratch(), file),
   ]
   expect((await Promise.all(runs)).map(({ code }) => code)).toEqual(runs.map(() => 2))
@@ -117,6 +119,33 @@ describe.skipIf(!hasVectors())('outside vectors', () => {
     )
     expect(jsonLines(stdout)).toMatchObject(cases.map((each) => each.expect))
   })
+})
+
+test('the report never says a plain yes to what the evidence does not cover', async () => {
+  const { acme, globex } = await pair()
+  await acme.send('acme.hub', [unsigned()])
+  await globex.receive('globex.hub', 1)
+  await acme.expectPeer(globex.id, { delivered: 1 })
+  const theirs = await globex.exportTo()
+  const verdictOn = async (...args) => {
+    const report = join(scratch(), 'report.html')
+    expect((await verifyChain('--keys', acme.folder.keysDir, '--report', report, ...args)).code).toBe(0)
+    return /<section.*<\/section>/s.exec(readFileSync(report, 'utf8'))[0]
+  }
+  expect(await verdictOn(await acme.exportTo(), theirs)).toMatch(/passes every check.*<dd>Yes.*<dd>Yes/s)
+  expect(await verdictOn(theirs)).toMatch(/As far as.*As far as.*acme\.gateway was not given/s)
+  expect(await verdictOn(await acme.exportTo('?until=2020-01-01T00:00:00Z'), theirs)).toMatch(
+    /As far as.*acme\.gateway is missing from 2020-01-01/s,
+  )
+
+  await globex.stop()
+  await acme.send('acme.hub', [unsigned('', { ttl_seconds: 1 })])
+  await sleep(5)
+  const since = new Date().toISOString()
+  await acme.expectPeer(globex.id, { expired_undelivered: 1 })
+  expect(await verdictOn(await acme.exportTo(`?since=${since}`))).toContain(
+    'No: 1 released before this evidence begins expired',
+  )
 })
 
 test('export, trace, proof, prune and the CSV, by the commands', async () => {

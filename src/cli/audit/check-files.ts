@@ -7,8 +7,9 @@ import { Refusal } from '../../sovereignty/refusal.js'
 import { Progress } from '../progress.js'
 import { plural, policyLine, say, tell, trailLines } from '../terminal.js'
 import { Auditor } from './auditor.js'
+import { gapsIn } from './coverage.js'
 import { type Finding, placeOf } from './finding.js'
-import { reportPage } from './report.js'
+import { type Case, reportPage } from './report.js'
 import { csvLines, type Filter, rowsOf } from './rows.js'
 import { Summary, Tally } from './summary.js'
 
@@ -58,8 +59,9 @@ export async function checkFiles(files: string[], options: CheckOptions): Promis
       tell(`verify-chain: there is nothing to check in ${empty.join(', ')}. Give envelopes, proofs or ledger exports.`)
     if (empty.length > 0 && tally.failed === 0) return 2
 
-    if (!options.json) print(...closingLines(tally, auditor))
-    await writeOutputs(auditor, tally, files, options)
+    const gaps = gapsIn(auditor.book.parts, auditor.coverage, options)
+    if (!options.json) print(...gaps.map((gap) => `note ${gap}`), ...closingLines(tally, auditor))
+    await writeOutputs(auditor, { tally, gaps, files }, options)
     return tally.failed > 0 ? 1 : 0
   } finally {
     await auditor.close()
@@ -79,8 +81,7 @@ async function* chunksOf(file: string, progress: Progress): AsyncGenerator<Buffe
 
 async function writeOutputs(
   { book, coverage, uncheckable }: Auditor,
-  tally: Tally,
-  files: string[],
+  known: Pick<Case, 'tally' | 'gaps' | 'files'>,
   options: CheckOptions,
 ): Promise<void> {
   const { report, csv } = options
@@ -90,9 +91,7 @@ async function writeOutputs(
     })
   if (!report) return
   const summary = new Summary(rowsOf(book, options), new Set(coverage.map(({ gateway }) => gateway)))
-  inFile(report, () =>
-    writeFileSync(report, reportPage({ tally, summary, coverage, filter: options, files, uncheckable })),
-  )
+  inFile(report, () => writeFileSync(report, reportPage({ ...known, summary, coverage, filter: options, uncheckable })))
   tell(`Wrote ${report}`)
 }
 

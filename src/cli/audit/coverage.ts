@@ -1,9 +1,15 @@
 // For which times a gateway's whole ledger is at hand. Only there does the lack of an entry prove anything.
+
+import { isoTime } from '../../chain/time.js'
 import type { Opening } from '../../evidence/export.js'
+import type { Period } from '../../gateway/export.js'
 import type { Part } from './casebook.js'
 
 /** From the ledger's first entry. */
 export const BEGINNING = -1
+
+/** No two organisations export at the same moment. */
+const EXPORTS_APART_MS = 3_600_000
 
 export type Span = [since: number, until: number]
 
@@ -30,6 +36,39 @@ export function coverageOf(parts: Part[]): Coverage[] {
       )
     return { gateway, spans: shards.map(spansOf).reduce(intersection), missingShards: shards.filter(isMissing) }
   })
+}
+
+/**
+ * What the evidence is silent on, in sentences: a sender whose ledger is absent, and stretches of the period that a
+ * ledger lacks. Without a period of its own, that is all that any ledger covers.
+ */
+export function gapsIn(parts: Part[], coverage: Coverage[], period: Period): string[] {
+  const ledgers = parts.flatMap(({ ledger }) => ledger ?? [])
+  const absent = new Set(
+    ledgers.flatMap(({ senders }) => [...senders]).filter((id) => !coverage.some(({ gateway }) => gateway === id)),
+  )
+  const spans = coverage.flatMap((each) => each.spans)
+  const newest = Math.max(...ledgers.map(({ head }) => (head ? Date.parse(head.at) : 0)))
+  const since = period.since ?? Math.min(...spans.map((span) => span[0]))
+  const until = Math.min(period.until ?? Math.max(...spans.map((span) => span[1])), newest)
+  const holes = coverage.flatMap(({ gateway, spans: own }) => {
+    const edges = [since, ...intersection(own, [[since, until]]).flat(), until]
+    return edges.flatMap((from, index) => {
+      const to = edges[index + 1] ?? from
+      const allowed = to === until && index > 0 ? EXPORTS_APART_MS : 0
+      return index % 2 === 0 && to - from > allowed
+        ? [`The ledger of ${gateway} is missing from ${when(from)} to ${when(to)}.`]
+        : []
+    })
+  })
+  return [
+    ...[...absent].map((id) => `The ledger of ${id} was not given, so what it sent and nobody took is unknown.`),
+    ...holes,
+  ]
+}
+
+export function when(time: number): string {
+  return time === BEGINNING ? 'its start' : `${isoTime(time).slice(0, 19).replace('T', ' ')} UTC`
 }
 
 function spanOf({ since, until }: Opening): Span {

@@ -59,6 +59,7 @@ export function* reconcile(book: Casebook, coverage: Coverage[]): Generator<Find
   yield* loosenedDerivatives(book)
   yield* unwitnessed(book)
   yield* undelivered(book)
+  yield* expiredFromBefore(book)
 }
 
 function subjectOf({ digest, message_id, topic, policy, trail }: ArrivalRow): Subject {
@@ -238,16 +239,28 @@ function* undelivered(book: Casebook): Generator<Finding> {
   for (const row of book.each<ArrivalRow & { peer: string; outcome: Outcome; code: string | null }>(query, 'r.id')) {
     const state = {
       pending: 'has no receipt yet',
-      parked: 'was refused there and is parked',
+      parked: 'is parked after a refusal there',
       expired: 'expired undelivered',
     }
     yield notice(
       book,
       row,
       row.outcome,
-      `Released to ${row.peer}, and ${state[row.outcome as keyof typeof state]}${row.code ? ` (${row.code})` : ''}.`,
+      `It was released to ${row.peer}, and ${state[row.outcome as keyof typeof state]}${row.code ? ` (${row.code})` : ''}.`,
     )
   }
+}
+
+/** Otherwise a loss across the edge of two periods would show in neither. */
+function* expiredFromBefore(book: Casebook): Generator<Finding> {
+  const query = `SELECT o.rowid AS id, * FROM outcomes o WHERE +outcome = 'expired' AND NOT ${admittedBy('o.gateway', 'o.digest')}`
+  for (const row of book.each<Located & { peer: string; digest: string }>(query, 'o.rowid'))
+    yield notice(
+      book,
+      row,
+      'expired-earlier',
+      `${row.digest} was released to ${row.peer} before this export begins, and expired undelivered.`,
+    )
 }
 
 function failure(book: Casebook, row: Located | ArrivalRow, code: string, message: string, stamp?: number): Finding {
@@ -264,7 +277,7 @@ function failure(book: Casebook, row: Located | ArrivalRow, code: string, messag
   }
 }
 
-function notice(book: Casebook, row: ArrivalRow, code: string, message: string): Finding {
+function notice(book: Casebook, row: Located | ArrivalRow, code: string, message: string): Finding {
   return { ...locate(book, row), authentic: true, notice: new Refusal(code, message) }
 }
 

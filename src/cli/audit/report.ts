@@ -3,7 +3,7 @@ import { html, raw } from 'hono/html'
 import { reasonFor } from '../../evidence/reasons.js'
 import { isInside } from '../../sovereignty/places.js'
 import { plural, policyLine, printable } from '../terminal.js'
-import { BEGINNING, type Coverage } from './coverage.js'
+import { type Coverage, when } from './coverage.js'
 import { type Finding, placeOf } from './finding.js'
 import { flowPicture, placeName } from './flows.js'
 import type { Filter } from './rows.js'
@@ -15,6 +15,7 @@ export interface Case {
   tally: Tally
   summary: Summary
   coverage: Coverage[]
+  gaps: string[]
   filter: Filter
   files: string[]
   uncheckable: number
@@ -24,6 +25,7 @@ const STYLE = `
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; max-width: 880px; margin: 32px auto; padding: 0 20px }
 h1 { font-size: 26px; margin: 0 } h2 { font-size: 19px; margin: 36px 0 8px } dt { font-weight: 600; margin-top: 12px } dd { margin: 0 }
 .verdict { border-left: 8px solid #1a7f45; background: #eef8f1; padding: 18px 24px } .verdict.bad { border-color: #c8372d; background: #fdf0ef }
+.verdict.mixed { border-color: #a86b00; background: #fdf6e7 }
 table { width: 100%; border-collapse: collapse } th { font-size: 14px; color: #5b6675; font-weight: 500 }
 th, td { text-align: left; padding: 6px 12px 6px 0; border-bottom: 1px solid #dde2e8; max-width: 24em; overflow-wrap: break-word }
 article { border: 1px solid #dde2e8; border-radius: 6px; padding: 4px 16px; margin: 10px 0; break-inside: avoid; overflow-wrap: anywhere }
@@ -69,41 +71,54 @@ ${tally.noticed > 0 && html`<h2>Worth knowing</h2>${findings(tally.notices, tall
 ${limits(evidence)}</html>`)
 }
 
-function verdict({ tally, summary }: Case): Html {
-  const { released, abroad, outcomes } = summary
+/** Losses come first. */
+const OUTCOMES = [
+  ['expired', 'expired before delivery'],
+  ['parked', 'refused by the recipient and set aside'],
+  ['pending', 'still on the way'],
+  ['confirmed', "confirmed by the recipient's signature"],
+  ['delivered', 'taken by a hub that gives no receipt'],
+  ['saved', 'given here as a file'],
+] as const
+
+function verdict({ tally, summary: { released, abroad, outcomes }, gaps }: Case): Html {
   const failed = tally.failed > 0
-  const doubt = failed ? ' Until the findings are explained, this cannot be relied on.' : ''
-  const refusedAbroad = tally.notices.some(({ notice }) => notice?.code === 'refused-abroad')
+  const refusedAbroad = tally.noticeCodes.get('refused-abroad') > 0
+  const lostEarlier = tally.noticeCodes.get('expired-earlier')
+  const lost = lostEarlier + outcomes.get('expired') > 0
+  const waiting = outcomes.get('parked') + outcomes.get('pending') > 0
+  const yes = failed || gaps.length > 0 ? 'As far as this evidence shows, yes' : 'Yes'
+
+  const kept =
+    released > 0
+      ? `none of the ${plural(released, 'release')} went outside the envelope's residency.`
+      : 'nothing was released in this selection.'
   const stayed =
     abroad > 0
-      ? `No. ${plural(abroad, 'release')} involved a place outside the envelope's residency.`
-      : `${failed || refusedAbroad ? 'As far as it shows' : 'Yes'}: none of the ${plural(released, 'release')} went outside the envelope's residency.${doubt}`
-  const missing = (['expired', 'parked', 'pending'] as const).filter((outcome) => outcomes.get(outcome) > 0)
-  const words = {
-    confirmed: "confirmed by the recipient's signature",
-    delivered: 'taken by a hub that gives no receipt',
-    saved: 'given here as a file',
-    pending: 'still on the way',
-    parked: 'refused by the recipient and set aside',
-    expired: 'expired before delivery',
-  }
-  const counts = outcomes.entries
-    .map(([[outcome], count]) => `${number(count)} ${words[outcome as keyof typeof words]}`)
-    .join('; ')
-  const arrived =
-    missing.length === 0 ? (failed ? 'As far as it shows' : 'Yes') : missing.includes('expired') ? 'No' : 'Not yet'
-  return html`<section class="verdict ${failed && 'bad'}">
-<h1>${failed ? `The check failed: ${plural(tally.failed, 'finding')}` : 'The evidence passes every check'}</h1><dl>
-<dt>Did data stay where its policy requires?</dt><dd>${released === 0 ? 'Nothing was released in this selection.' : stayed}
-${refusedAbroad && ' Some envelopes that a gateway refused had been outside it already: see "Worth knowing".'}</dd>
-<dt>Did everything that was sent arrive?</dt><dd>${released === 0 ? 'Nothing was sent.' : `${arrived}: ${counts}.`}</dd></dl></section>`
+      ? `No: ${plural(abroad, 'release')} involved a place outside the envelope's residency.`
+      : refusedAbroad
+        ? `Not all of it: a gateway refused data that had been outside its residency already (see "Worth knowing"). Beyond that, ${kept}`
+        : `${yes}: ${kept}`
+  const counts = [
+    lostEarlier > 0 && `${number(lostEarlier)} released before this evidence begins expired before delivery`,
+    ...OUTCOMES.map(([outcome, words]) => outcomes.get(outcome) > 0 && `${number(outcomes.get(outcome))} ${words}`),
+  ].filter(Boolean)
+  const arrived = `${lost ? 'No' : waiting ? 'Not yet' : yes}: ${counts.join('; ') || 'nothing was sent'}.`
+
+  const [mood, title] = failed
+    ? ['bad', `The check failed: ${plural(tally.failed, 'finding')}`]
+    : lost || refusedAbroad || gaps.length > 0 || outcomes.get('parked') > 0
+      ? ['mixed', 'No check failed, but read the answers']
+      : ['good', 'The evidence passes every check']
+  return html`<section class="verdict ${mood}"><h1>${title}</h1><dl>
+<dt>Did data stay where its policy requires?</dt><dd>${stayed}</dd>
+<dt>Did everything that was sent arrive?</dt><dd>${arrived}</dd>
+${gaps.length > 0 && html`<dt>What is missing?</dt>${gaps.map((gap) => html`<dd>${gap}</dd>`)}`}</dl></section>`
 }
 
 function scope({ tally, coverage, filter, files }: Case): string {
   const ledgers = coverage.map(({ gateway, spans }) => {
-    const periods = spans.map(
-      ([since, until]) => `from ${since === BEGINNING ? 'its first entry' : when(since)} to ${when(until)}`,
-    )
+    const periods = spans.map(([since, until]) => `from ${when(since)} to ${when(until)}`)
     return `The ledger of ${gateway} is ${periods.length > 0 ? `whole ${periods.join(', and ')}` : 'not whole for any period'}.`
   })
   const selection = [
@@ -163,8 +178,4 @@ ${rows.map((cells) => html`<tr>${cells.map((cell) => html`<td>${cell}</td>`)}</t
 
 function number(count: number): string {
   return count.toLocaleString('en')
-}
-
-function when(time: number): string {
-  return `${new Date(time).toISOString().slice(0, 19).replace('T', ' ')} UTC`
 }

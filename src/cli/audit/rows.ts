@@ -77,10 +77,13 @@ export function* rowsOf(book: Casebook, filter: Filter): Generator<Row> {
     at >= (filter.since ?? at) && at < (filter.until ?? Number.POSITIVE_INFINITY)
   const locations = new Map(book.parts.map(({ ledger }) => [ledger?.head?.by, ledger?.head?.location]))
   // An envelope given as a file adds no row where a ledger, or an earlier file, has the same hop.
+  // Nor does a refusal of one that is sent again and again.
   const query = `SELECT id, at, gateway, sender, kind, code, hops, failed, message_id, topic, digest, policy, trail,
       (SELECT json_group_array(json_array(peer, location, outcome, code, failed)) FROM releases WHERE arrival = a.id) AS releases
     FROM arrivals a WHERE (hash != '' OR failed OR NOT EXISTS (
-      SELECT 1 FROM releases r WHERE r.signature = a.last_signature AND (+r.outcome != 'saved' OR +r.arrival < a.id)))`
+      SELECT 1 FROM releases r WHERE r.signature = a.last_signature AND (+r.outcome != 'saved' OR +r.arrival < a.id)))
+      AND (kind != 'refused' OR NOT EXISTS (
+        SELECT 1 FROM arrivals x WHERE x.digest = a.digest AND +x.id < a.id AND +x.gateway = a.gateway AND +x.code = a.code))`
   for (const stored of book.each<Stored>(query, 'id')) {
     const { classification, residency, model_class } = JSON.parse(stored.policy) as Policy
     const { at, gateway, sender, kind, message_id, topic, digest } = stored

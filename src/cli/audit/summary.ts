@@ -13,9 +13,11 @@ export class Tally {
   noticed = 0
   readonly failures: Finding[] = []
   readonly notices: Finding[] = []
+  readonly noticeCodes = new Counts<[code: string]>()
 
   add(finding: Finding): void {
     if (finding.kind !== 'reconciliation') this.records++
+    if (finding.notice) this.noticeCodes.add([finding.notice.code])
     if (finding.fault && this.failed++ < MAX_KEPT) this.failures.push(finding)
     else if (!finding.fault && finding.notice && this.noticed++ < MAX_KEPT) this.notices.push(finding)
   }

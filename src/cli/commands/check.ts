@@ -66,6 +66,8 @@ function checkFolder(folder: Folder, setup: Setup): string[] {
     process.platform !== 'win32' &&
       statSync(folder.secretsDir).mode & 0o077 &&
       `Others can open ${folder.secretsDir}. Run chmod 700 on it.`,
+    setup.trust.liveKeys(setup.id, Date.now()).every(({ notAfter }) => notAfter < Number.POSITIVE_INFINITY) &&
+      'Every key of this gateway has an end. Run `stampgate key rotate` before the last.',
     setup.terms.routes.length === 0 && 'There are no routes, so nothing flows.',
     ...[...setup.peers.values()].flatMap(hiddenLabels),
     ...unreachable.map(({ id }) => `${id} has no token and no current key, so it cannot connect.`),

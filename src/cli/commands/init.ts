@@ -64,7 +64,7 @@ export function addInit(program: Command): void {
           : []),
         '',
         'Next:',
-        `  ${stampgate} card --out ${options.id}.card.json    # send this to your partner`,
+        `  ${stampgate} card --out our.card.json    # send this to your partner`,
         `  ${stampgate} peer add THEIR.card.json --clearance internal --push-to https://THEIR-GATEWAY`,
         `  ${stampgate} route add --from ${hub?.id ?? 'HUB'} --to THEIR.gateway --topics 'trades.>'`,
         `  ${stampgate} serve`,

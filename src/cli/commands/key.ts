@@ -65,7 +65,10 @@ export function addKey(program: Command): void {
       )
       change.putCard({ ...card, keys: [...retired, fresh.entry] })
       await change.apply()
-      say(`${card.id} switches to key ${fresh.keyId} (${fresh.file}) at ${isoTime(at)}.`, `${SEND_CARD} before then.`)
+      say(
+        `${card.id} switches to key ${fresh.keyId} (${fresh.file}) at ${isoTime(at)}.`,
+        `${SEND_CARD}${flags.now ? '' : ' before then'}.`,
+      )
     })
   withExample(rotate, 'stampgate key rotate --at 2027-02-01T09:00:00Z')
 
@@ -86,11 +89,15 @@ export function addKey(program: Command): void {
         const key = trust.key(card.id, keyId) as Key
         const revoked_at = isoTime(Math.min(flags.at ?? now, now, key.revokedAt ?? now))
         const keys = card.keys.map((each) => (cardKeyId(each) === keyId ? { ...each, revoked_at } : each))
-        const isLeftWithout =
-          card.id === id && !trust.keys(id).some((other) => other.id !== keyId && isCurrent(other, now))
-        const fresh = isLeftWithout ? change.newKey(id, key.location, now) : undefined
+        // A key with an end is no successor. The new one takes over when the revoked one would have.
+        const others = trust.liveKeys(id, now).filter((other) => other.id !== keyId)
+        const isCovered =
+          others.some((other) => isCurrent(other, now)) &&
+          others.some((other) => other.notAfter === Number.POSITIVE_INFINITY)
+        const fresh =
+          card.id === id && !isCovered ? change.newKey(id, key.location, Math.max(now, key.notBefore)) : undefined
         change.putCard({ ...card, keys: fresh ? [...keys, fresh.entry] : keys })
-        return `Revoked key ${keyId} of ${card.id}.${fresh ? ` It now signs with key ${fresh.keyId}.` : ''}${card.id === id ? ` ${SEND_CARD}.` : ''}`
+        return `Revoked key ${keyId} of ${card.id}.${fresh ? ` Key ${fresh.keyId} replaces it.` : ''}${card.id === id ? ` ${SEND_CARD}.` : ''}`
       })
       await change.apply()
       say(...lines)

@@ -53,6 +53,11 @@ export function addMyelin(program: Command): void {
       }
       await change.apply()
       say(`Imported ${plural(cards.length, 'card')}:`, ...describeCards(cards))
+      const networks = new Set(parseWith(registrySchema, JSON.parse(text)).identities.map(({ network }) => network))
+      if (!flags.network && networks.size > 1)
+        tell(
+          `The file lists the networks ${[...networks].join(', ')}, and all may now speak for ${flags.principal}. If that is wrong, delete their cards and use --network.`,
+        )
     })
   withExample(importing, example)
 

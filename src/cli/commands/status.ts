@@ -32,7 +32,7 @@ function statusLines({ gateway, location, shards, store_bytes, ledger_entries, d
     peer.links.map(({ via, state }) => `${via} ${state}`).join(', '),
   ])
   return [
-    `${gateway} in ${location}: ${plural(shards, 'shard')}, ${(store_bytes / 1e6).toFixed(1)} MB stored, ${plural(ledger_entries, 'ledger entry', 'ledger entries')}`,
+    `${gateway} ${location ? `in ${location}` : 'has NO CURRENT KEY'}: ${plural(shards, 'shard')}, ${(store_bytes / 1e6).toFixed(1)} MB stored, ${plural(ledger_entries, 'ledger entry', 'ledger entries')}`,
     `Decisions: ${
       Object.entries(decisions)
         .map(([name, count]) => `${count} ${name}`)
