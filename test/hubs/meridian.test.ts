@@ -6,7 +6,7 @@ import { audit, ledgerOf } from '../support/audit.js'
 import { certificate } from '../support/certificate.js'
 import { eventually, range, scratch, sleep, stampgate } from '../support/environment.js'
 import { partner, route, single, unstartedPair } from '../support/gateway.js'
-import { broker, clientOf, cluster, NATS_SERVER } from '../support/nats.js'
+import { broker, clientOf, cluster, NATS_SERVER, operatorMode } from '../support/nats.js'
 import { POLICY, textOf, unsigned } from '../support/parties.js'
 
 const EVENT = 'platform.book.event.order-updated'
@@ -192,6 +192,18 @@ describe.skipIf(!NATS_SERVER)('a Meridian hub', () => {
     await gateway.admin('redrive?since=2020-01-01T00:00:00Z', { method: 'POST' })
     await server.start()
     expect(payloads(await client.stored(3))).toEqual(['first', 'second', 'first'])
+  })
+
+  test('a credentials file logs in, also when it was saved on Windows', async () => {
+    const { settings, credentials } = operatorMode()
+    const gateway = await single({ peers: bus('acme.bus', 'DE', await broker(settings, { jetstream: false })) })
+    await gateway.expectPeer('acme.bus', {
+      links: [{ state: 'down', error: expect.stringContaining('Authorization') }],
+    })
+    const credentials_file = join(scratch(), 'user.creds')
+    writeFileSync(credentials_file, `\ufeff${credentials.replaceAll('\n', '\r\n')}`)
+    await gateway.change((config) => Object.assign(config.peers['acme.bus'].nats, { credentials_file }))
+    await connected(gateway, 'acme.bus')
   })
 
   test('on core NATS what cannot be kept is counted', async () => {

@@ -34,7 +34,8 @@ export function accessFor(config: NatsConfig, folder: Folder): Access {
       inboxPrefix: inbox_prefix,
       ...(needsTls && { tls: pem }),
     },
-    credentials: read(credentials_file),
+    // The client's reader of this file knows only one kind of line end.
+    credentials: read(credentials_file)?.replaceAll('\r', ''),
   }
 }
 
