@@ -104,7 +104,9 @@ export class Rig {
     writeFileSync(join(this.dir, 'secrets/key.pem'), self.pem())
     writeFileSync(join(this.dir, 'secrets/admin.token'), ADMIN)
     const config = {
-      ...{ id: self.id, listen: `127.0.0.1:${port}`, edge_residency: 'storage-only' },
+      id: self.id,
+      listen: `127.0.0.1:${port}`,
+      edge_residency: 'storage-only',
       peers: Object.fromEntries(
         Object.entries(peers).map(([id, more]) => [id, { location: 'EU', clearance: 'internal', ...more }]),
       ),

@@ -26,7 +26,11 @@ export async function workerMemory(): Promise<Figure[]> {
   })
   const inspectorPort = await freePort()
   const worker = new Miniflare({
-    ...{ cf: false, host: '127.0.0.1', port: rig.port, inspectorPort, handleStructuredLogs: () => undefined },
+    cf: false,
+    host: '127.0.0.1',
+    port: rig.port,
+    inspectorPort,
+    handleStructuredLogs: () => undefined,
     modules: [{ type: 'ESModule', path: 'index.js', contents: built.outputFiles[0]?.text }],
     compatibilityDate: '2026-04-26',
     compatibilityFlags: ['nodejs_compat'],

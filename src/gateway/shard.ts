@@ -56,7 +56,11 @@ export class Shard implements ShardCalls {
     const store = new Store(sql, {
       defer: runtime.defer,
       committed: () => this.#stir(),
-      failed: (error) => runtime.log('error', 'commit-failed', { shard, error }),
+      failed: (error) => {
+        runtime.log('error', 'commit-failed', { shard, error })
+        // The journal may now hold content that no row owns, and that no erasure would come for.
+        this.#scrubAt = Math.min(this.#scrubAt, Date.now() + SCRUB_MS)
+      },
     })
     this.core = { setup, shard, store, runtime, links: new Links(store, runtime.log) }
     this.subscribers = new Subscribers(this.core)

@@ -6,7 +6,7 @@ import type { Withheld } from '../evidence/entry.js'
 import type { Policy } from '../sovereignty/policy.js'
 import type { Counters } from './counters.js'
 import { GENERATION_BITS } from './schema.js'
-import { IN_LIST, type Sql, shortKey } from './sql.js'
+import { IN_LIST, insert, type Sql, shortKey } from './sql.js'
 
 /** How long after its expiry an envelope is still recognised as a repeat. */
 const REPEAT_WINDOW_MS = 7 * 86_400_000
@@ -61,13 +61,11 @@ export class Envelopes {
     const origin = trail.hops[0] as Hop
     return this.sql.first<EnvelopeRow>(
       'SELECT * FROM envelopes WHERE id_key = ? AND message_id = ? AND origin = ? AND signer = ? AND expires_at > ?',
-      ...[
-        shortKey(sha256(trail.messageId)),
-        trail.messageId,
-        origin.identity,
-        signerOf(origin),
-        now - REPEAT_WINDOW_MS,
-      ],
+      shortKey(sha256(trail.messageId)),
+      trail.messageId,
+      origin.identity,
+      signerOf(origin),
+      now - REPEAT_WINDOW_MS,
     )
   }
 
@@ -93,28 +91,23 @@ export class Envelopes {
     const { messageId, digest, format, topic, policy } = trail
     const origin = trail.hops[0] as Hop
     const size = body === undefined ? 0 : this.#hold(arrival.entry, body, arrival.from)
-    this.sql.run(
-      'INSERT INTO envelopes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)',
-      ...[
-        arrival.entry,
-        shortKey(sha256(messageId)),
-        shortKey(digest),
-        messageId,
-        origin.identity,
-        signerOf(origin),
-        digest,
-      ],
-      ...[
-        fingerprint ?? null,
-        format,
-        topic,
-        JSON.stringify(policy),
-        policy.expires_at,
-        JSON.stringify([arrival]),
-        arrival.from,
-        size,
-      ],
-    )
+    insert(this.sql, 'envelopes', {
+      id: arrival.entry,
+      id_key: shortKey(sha256(messageId)),
+      digest_key: shortKey(digest),
+      message_id: messageId,
+      origin: origin.identity,
+      signer: signerOf(origin),
+      digest,
+      fingerprint,
+      format,
+      topic,
+      policy: JSON.stringify(policy),
+      expires_at: policy.expires_at,
+      arrivals: JSON.stringify([arrival]),
+      charged_to: arrival.from,
+      size,
+    })
   }
 
   /** Notes another path. With `body` it has new destinations, so content that was erased is held again. */
@@ -169,7 +162,10 @@ export class Envelopes {
   forget(after: number, through: number, now: number, most: number): number | undefined {
     const rows = this.sql.all<{ id: number; spent: number }>(
       'SELECT id, size = 0 AND expires_at <= ? AS spent FROM envelopes WHERE id > ? AND id <= ? ORDER BY id LIMIT ?',
-      ...[now - REPEAT_WINDOW_MS, after, through, most],
+      now - REPEAT_WINDOW_MS,
+      after,
+      through,
+      most,
     )
     const ids = JSON.stringify(rows.filter(({ spent }) => spent).map(({ id }) => id))
     this.sql.run(`DELETE FROM feeds WHERE envelope ${IN_LIST}`, ids)

@@ -2,7 +2,7 @@
 import type { Format } from '../envelope/message.js'
 import type { Link } from '../evidence/entry.js'
 import type { Counters } from './counters.js'
-import { IN_LIST, type Sql } from './sql.js'
+import { IN_LIST, insert, type Sql } from './sql.js'
 
 /** A `moved` row was sent again from the end of the feed, where a later row carries on for it. */
 export type FeedState = 'queued' | 'delivered' | 'parked' | 'expired' | 'moved'
@@ -74,12 +74,20 @@ export class Feeds {
   }
 
   append(envelope: number, sender: string, entry: Link, { to, toLocation, keyId, signature, stamps }: Release): void {
-    this.sql.run(
-      `INSERT INTO feeds (peer, position, tag, envelope, entry, sender, queued_at, state, key_id, to_location, signature, stamps)
-       VALUES (?, ?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?, ?)`,
-      ...[to, this.counters.add('tail', to), entry.hash.slice(0, 10), envelope, entry.seq, sender, entry.at],
-      ...[keyId, toLocation, signature, stamps],
-    )
+    insert(this.sql, 'feeds', {
+      peer: to,
+      position: this.counters.add('tail', to),
+      tag: entry.hash.slice(0, 10),
+      envelope,
+      entry: entry.seq,
+      sender,
+      queued_at: entry.at,
+      state: 'queued',
+      key_id: keyId,
+      to_location: toLocation,
+      signature,
+      stamps,
+    })
   }
 
   rowsAfter(peer: string, after: number, most: number, queuedOnly: boolean): FeedRow[] {
@@ -137,7 +145,9 @@ export class Feeds {
       `SELECT (SELECT count(*) FROM feeds INDEXED BY feeds_queued WHERE state = 'queued' AND peer = ?) AS queued,
               (SELECT count(*) FROM feeds INDEXED BY feeds_parked WHERE state = 'parked' AND peer = ?) AS parked,
               (SELECT queued_at FROM feeds INDEXED BY feeds_queued WHERE state = 'queued' AND peer = ? ORDER BY position LIMIT 1) AS oldest`,
-      ...[peer, peer, peer],
+      peer,
+      peer,
+      peer,
     ) as { queued: number; parked: number; oldest: number | null }
   }
 
@@ -151,7 +161,13 @@ export class Feeds {
     this.sql.run(
       `UPDATE feeds SET state = 'parked', code = ?, settled_at = ?, evidence = ?, parked_since = coalesce(parked_since, ?), retry_at = ?
        WHERE peer = ? AND position = ?`,
-      ...[code, evidence.at, evidence.seq, evidence.at, retryAt, peer, position],
+      code,
+      evidence.at,
+      evidence.seq,
+      evidence.at,
+      retryAt,
+      peer,
+      position,
     )
   }
 
@@ -165,7 +181,9 @@ export class Feeds {
       `INSERT INTO feeds (peer, position, tag, state, replay, ${columns})
        SELECT peer, ?, lower(hex(randomblob(5))), 'queued', replay OR state = 'delivered', ${columns}
        FROM feeds WHERE peer = ? AND position = ?`,
-      ...[this.counters.add('tail', peer), peer, position],
+      this.counters.add('tail', peer),
+      peer,
+      position,
     )
     this.sql.run(
       "UPDATE feeds SET state = 'moved', stamps = NULL WHERE peer = ? AND position = ? AND state = 'parked'",
@@ -177,7 +195,13 @@ export class Feeds {
   restamp(position: number, entry: Link, { to, toLocation, keyId, signature, stamps }: Release): void {
     this.sql.run(
       'UPDATE feeds SET entry = ?, key_id = ?, to_location = ?, signature = ?, stamps = ? WHERE peer = ? AND position = ?',
-      ...[entry.seq, keyId, toLocation, signature, stamps, to, position],
+      entry.seq,
+      keyId,
+      toLocation,
+      signature,
+      stamps,
+      to,
+      position,
     )
   }
 

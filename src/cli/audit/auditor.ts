@@ -197,14 +197,8 @@ export class Auditor {
           stamp: trail.hops.length - 1,
         },
       )
-    this.book.noteSaved(
-      part,
-      line,
-      verdict.kind,
-      trail,
-      about.hops.map(({ location }) => location),
-      Boolean(verdict.fault),
-    )
+    const locations = about.hops.map(({ location }) => location)
+    this.book.noteSaved(part, line, verdict.kind, { trail, locations }, Boolean(verdict.fault))
     return { ...verdict, about }
   }
 

@@ -2,13 +2,12 @@
 import { mkdtempSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { type Hop, signerOf } from '../../chain/chain.js'
-import type { Trail } from '../../envelope/message.js'
+import { signerOf } from '../../chain/chain.js'
 import type { CheckedChain, CheckedLine, LedgerAudit } from '../../evidence/audit.js'
 import type { Entry, EntryOf } from '../../evidence/entry.js'
 import { Sqlite } from '../../node/sqlite.js'
 import type { Policy } from '../../sovereignty/policy.js'
-import type { SqlValue } from '../../store/sql.js'
+import { type Columns, insert } from '../../store/sql.js'
 
 /** `part` is an index into `Casebook.parts`. `hash` is that of the ledger entry that a row comes from. */
 const TABLES = [
@@ -37,6 +36,17 @@ export interface Part {
 /** A stamp as the report shows it. */
 export type Step = [identity: string, location: string, at: number]
 
+type Decision = EntryOf<'admitted' | 'restamped' | 'refused'>
+type Located = Pick<CheckedChain, 'trail' | 'locations'>
+
+/** Where a row comes from. */
+interface Source {
+  part: number
+  line: number
+  gateway: string
+  at: number
+}
+
 const PAGE = 1000
 
 export class Casebook {
@@ -62,45 +72,24 @@ export class Casebook {
     }
   }
 
-  noteEntry(part: number, line: number, checked: CheckedLine): void {
-    const { entry, chains } = checked
+  noteEntry(part: number, line: number, { entry, chains, fault }: CheckedLine): void {
     if (!entry) return
-    const gateway = this.parts[part]?.ledger?.opening?.gateway ?? ''
-    this.insert('entries', part, entry.seq, entry.hash)
-    if (chains.length > 0)
-      this.#noteDecision({ part, line, gateway, failed: Boolean(checked.fault) }, entry as Decision, chains)
-    else if (!checked.fault) this.#noteOther(part, line, gateway, entry)
+    const source = { part, line, gateway: this.parts[part]?.ledger?.opening?.gateway ?? '', at: Date.parse(entry.at) }
+    this.insert('entries', { part, seq: entry.seq, hash: entry.hash })
+    if (chains.length > 0) this.#noteDecision(source, entry as Decision, chains, Boolean(fault))
+    else if (!fault) this.#noteOther(source, entry)
   }
 
   /** An envelope or a proof that was given as a file counts as the release that its last stamp describes. */
-  noteSaved(
-    part: number,
-    line: number,
-    kind: string,
-    trail: Trail,
-    locations: CheckedChain['locations'],
-    failed: boolean,
-  ): void {
-    const last = trail.hops.at(-1)
+  noteSaved(part: number, line: number, kind: string, chain: Located, isFailed: boolean): void {
+    const { hops } = chain.trail
+    const last = hops.at(-1)
     if (!last) return
-    const row = { part, line, gateway: last.identity, failed }
-    const id = this.#noteArrival(
-      row,
-      ['', last.at, kind, null, trail.hops.at(-2)?.identity ?? ''],
-      { trail, locations },
-      trail.hops.length,
-    )
-    this.insert(
-      'releases',
-      null,
-      id,
-      last.to ?? '',
-      last.toLocation ?? '',
-      last.signature,
-      'saved',
-      null,
-      Number(failed),
-    )
+    const { identity: gateway, at, to: peer = '', toLocation: location = '', signature } = last
+    const failed = Number(isFailed)
+    const sender = hops.at(-2)?.identity ?? ''
+    const arrival = this.#noteArrival({ part, line, gateway, at, hash: '', kind, sender, failed }, chain, hops.length)
+    this.insert('releases', { arrival, peer, location, signature, outcome: 'saved', failed })
   }
 
   /** The policy of an envelope that has been read so far. The index is made at the first asking, which few runs do. */
@@ -114,8 +103,8 @@ export class Casebook {
     this.sql.run(`CREATE INDEX IF NOT EXISTS ${table}_${column} ON ${table} (${column})`)
   }
 
-  insert(table: string, ...values: SqlValue[]): void {
-    this.sql.run(`INSERT INTO ${table} VALUES (?${',?'.repeat(values.length - 1)})`, ...values)
+  insert(table: string, row: Columns): void {
+    insert(this.sql, table, row)
   }
 
   close(): void {
@@ -123,114 +112,72 @@ export class Casebook {
     rmSync(this.#dir, { recursive: true, force: true })
   }
 
-  #noteDecision(source: Source, entry: Decision, chains: CheckedChain[]): void {
-    const at = Date.parse(entry.at)
-    const about = [
-      entry.hash,
-      at,
-      entry.type,
-      entry.type === 'refused' ? entry.code : 'repeat' in entry ? 'repeat' : null,
-      entry.from,
-    ]
-    const id = this.#noteArrival(source, about, chains[0] as CheckedChain, entry.signed_by?.length ?? 0)
-    if (entry.type === 'restamped') this.insert('replaced', entry.replaces)
-    else
-      for (const { peer, code } of entry.withheld ?? [])
-        this.insert('releases', null, id, peer, this.#locationOf(source.part, peer), null, 'withheld', code, 0)
+  #noteDecision(source: Source, entry: Decision, chains: CheckedChain[], failed: boolean): void {
+    const { part, gateway, at } = source
+    const code = entry.type === 'refused' ? entry.code : 'repeat' in entry ? 'repeat' : undefined
+    const row = { ...source, hash: entry.hash, kind: entry.type, code, sender: entry.from, failed: Number(failed) }
+    const arrival = this.#noteArrival(row, chains[0] as CheckedChain, entry.signed_by?.length ?? 0)
+    if (entry.type === 'restamped') this.insert('replaced', { signature: entry.replaces })
+    for (const each of ('withheld' in entry && entry.withheld) || []) {
+      const location = this.parts[part]?.ledger?.locationOf(each.peer) ?? ''
+      this.insert('releases', { arrival, ...each, location, outcome: 'withheld', failed: 0 })
+    }
 
     for (const { trail, to, unwitnessed, hasRevoked, fault } of chains) {
-      const cover = trail.hops.at(-1)?.signature ?? ''
+      const cover = trail.hops.at(-1)?.signature
+      const verdict = { code: fault?.code, failed: Number(Boolean(fault)) }
       if (to)
-        this.insert(
-          'releases',
-          null,
-          id,
-          to.id,
-          to.location ?? '',
-          cover,
-          null,
-          fault?.code ?? null,
-          Number(Boolean(fault)),
-        )
-      for (const hop of hasRevoked ? trail.hops : [])
-        this.insert('sightings', source.part, source.gateway, at, hop.signature)
-      for (const { index, key } of entry.type === 'refused' ? [] : unwitnessed)
-        this.insert(
-          'claims',
-          id,
-          index,
-          key.owner,
-          key.id,
-          key.revokedAt as number,
-          (trail.hops[index] as Hop).signature,
-          cover,
-        )
+        this.insert('releases', { arrival, peer: to.id, location: to.location ?? '', signature: cover, ...verdict })
+      for (const { signature } of hasRevoked ? trail.hops : [])
+        this.insert('sightings', { part, witness: gateway, at, signature })
+      for (const { index: stamp, key } of entry.type === 'refused' ? [] : unwitnessed) {
+        const { owner: signer, id: key_id, revokedAt: revoked_at } = key
+        const signature = trail.hops[stamp]?.signature
+        this.insert('claims', { arrival, stamp, signer, key_id, revoked_at, signature, cover })
+      }
     }
   }
 
-  /** `arrived` is how many of the chain's stamps it came with. */
-  #noteArrival(
-    source: Source,
-    about: SqlValue[],
-    { trail, locations }: Pick<CheckedChain, 'trail' | 'locations'>,
-    arrived: number,
-  ): number {
-    const [hash = '', ...rest] = about
-    const last = trail.hops[arrived - 1]
+  /** `hops` is how many of the chain's stamps it came with. Returns the row's id. */
+  #noteArrival(row: Columns, { trail, locations }: Located, hops: number): number {
+    const last = trail.hops[hops - 1]
     const steps = trail.hops.map((hop, index): Step => [hop.identity, locations[index] ?? '?', hop.at])
-    this.insert(
-      'arrivals',
-      ...[++this.#arrivals, source.part, source.line, hash, source.gateway, ...rest],
-      ...[trail.digest, trail.messageId, trail.topic, JSON.stringify(trail.policy), trail.derivedFrom ?? null, arrived],
-      ...[
-        last ? signerOf(last) : null,
-        last?.signature ?? null,
-        last?.at ?? null,
-        JSON.stringify(steps),
-        Number(source.failed),
-      ],
-    )
+    this.insert('arrivals', {
+      id: ++this.#arrivals,
+      digest: trail.digest,
+      message_id: trail.messageId,
+      topic: trail.topic,
+      policy: JSON.stringify(trail.policy),
+      parent: trail.derivedFrom,
+      hops,
+      last_signer: last && signerOf(last),
+      last_signature: last?.signature,
+      last_at: last?.at,
+      trail: JSON.stringify(steps),
+      ...row,
+    })
     return this.#arrivals
   }
 
-  #noteOther(part: number, line: number, gateway: string, entry: Entry): void {
-    const at = Date.parse(entry.at)
+  #noteOther(source: Source, entry: Entry): void {
+    const { part, line, gateway, at } = source
     if (entry.type === 'receipt') {
-      const { by, location, entries, ledger_head } = entry.receipt
-      const issuedAt = Date.parse(entry.receipt.at)
-      this.insert('receipts', part, line, by, issuedAt, ledger_head)
-      for (const { status, digest = null, last_signature = null } of entries)
-        this.insert('answers', part, line, gateway, by, location, issuedAt, status, digest, last_signature)
-    } else if (
-      entry.type === 'delivered' ||
-      entry.type === 'parked' ||
-      entry.type === 'withheld' ||
-      entry.type === 'redriven'
-    ) {
-      const outcome = { delivered: 'delivered', parked: 'parked', withheld: 'withheld', redriven: 'pending' }[
-        entry.type
-      ]
-      for (const digest of entry.digests)
-        this.insert('outcomes', part, line, at, gateway, entry.to, digest, outcome, 'code' in entry ? entry.code : null)
+      const { by: issuer, location, entries, ledger_head } = entry.receipt
+      const issued = { part, line, issuer, at: Date.parse(entry.receipt.at) }
+      this.insert('receipts', { ...issued, ledger_head })
+      for (const { status, digest, last_signature: signature } of entries)
+        this.insert('answers', { gateway, location, status, digest, signature, ...issued })
+    } else if ('digests' in entry) {
+      const outcome = entry.type === 'redriven' ? 'pending' : entry.type
+      const code = 'code' in entry ? entry.code : undefined
+      for (const digest of entry.digests) this.insert('outcomes', { peer: entry.to, digest, outcome, code, ...source })
     } else if (entry.type === 'erased') {
       for (const { digest, undelivered } of entry.envelopes)
-        for (const peer of undelivered) this.insert('outcomes', part, line, at, gateway, peer, digest, 'expired', null)
+        for (const peer of undelivered) this.insert('outcomes', { peer, digest, outcome: 'expired', ...source })
     } else if (entry.type === 'refused' || entry.type === 'refused-many') {
-      for (const [code, count] of entry.type === 'refused' ? [[entry.code, 1] as const] : Object.entries(entry.codes))
-        this.insert('refusals', entry.hash, at, gateway, entry.from, code, count)
+      const codes = entry.type === 'refused' ? { [entry.code]: 1 } : entry.codes
+      for (const [code, count] of Object.entries(codes))
+        this.insert('refusals', { hash: entry.hash, at, gateway, sender: entry.from, code, count })
     }
   }
-
-  #locationOf(part: number, peer: string): string {
-    return this.parts[part]?.ledger?.locationOf(peer) ?? ''
-  }
-}
-
-type Decision = EntryOf<'admitted' | 'restamped' | 'refused'>
-
-interface Source {
-  part: number
-  line: number
-  gateway: string
-  failed: boolean
 }

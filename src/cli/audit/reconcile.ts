@@ -70,19 +70,15 @@ function subjectOf({ digest, message_id, topic, policy, trail }: ArrivalRow): Su
 function prepare(book: Casebook, coverage: Coverage[]): void {
   book.sql.run('CREATE TABLE coverage (gateway, since INT, until INT)')
   book.sql.run('CREATE TABLE parts (id INTEGER PRIMARY KEY, gateway, shard INT, sound INT)')
-  for (const { gateway, spans } of coverage) for (const span of spans) book.insert('coverage', gateway, ...span)
+  for (const { gateway, spans } of coverage)
+    for (const [since, until] of spans) book.insert('coverage', { gateway, since, until })
   for (const [id, { ledger }] of book.parts.entries()) {
     if (!ledger?.opening) continue
     const { gateway, shard, first_seq, prev } = ledger.opening
-    book.insert(
-      'parts',
-      id,
-      gateway,
-      shard,
-      Number(ledger.intact && ledger.head !== undefined && !ledger.headKeyRevoked),
-    )
+    const sound = Number(ledger.intact && ledger.head !== undefined && !ledger.headKeyRevoked)
+    book.insert('parts', { id, gateway, shard, sound })
     // A receipt given early in the range may name the entry just before it.
-    book.insert('entries', id, first_seq - 1, prev)
+    book.insert('entries', { part: id, seq: first_seq - 1, hash: prev })
   }
   for (const [table, names] of Object.entries(INDEXES)) for (const name of names) book.index(table, name)
 }

@@ -48,12 +48,10 @@ ${table(
   summary.releases.entries
     .toSorted(([a], [b]) => (a.join() < b.join() ? -1 : 1))
     .map(([[residency, to, location], count]) => [
-      ...[
-        residency === 'any' ? 'no restriction' : placeName(residency),
-        to || 'not stated',
-        placeName(location),
-        number(count),
-      ],
+      residency === 'any' ? 'no restriction' : placeName(residency),
+      to || 'not stated',
+      placeName(location),
+      number(count),
       number(summary.arrivals.get(residency, to, location)),
       !location ? 'unknown' : isInside(location, residency) ? 'Yes' : html`<b class="bad">No</b>`,
     ]),
@@ -62,8 +60,10 @@ ${table(
 ${table(
   ['Gateway', 'What it did', 'Why', 'Envelopes'],
   summary.stops.entries.map(([[action, code, gateway, party], count]) => [
-    ...[gateway, action === 'refused' ? `Refused from ${party}` : `Withheld from ${party}`],
-    ...[html`${reasonFor(code)} <small>(${code})</small>`, number(count)],
+    gateway,
+    action === 'refused' ? `Refused from ${party}` : `Withheld from ${party}`,
+    html`${reasonFor(code)} <small>(${code})</small>`,
+    number(count),
   ]),
 )}
 <h2>Findings</h2>${findings(tally.failures, tally.failed)}

@@ -16,20 +16,23 @@ export interface Filter {
 }
 
 const COLUMNS = [
-  ...[
-    'time',
-    'gateway',
-    'gateway_location',
-    'from',
-    'from_location',
-    'to',
-    'to_location',
-    'outcome',
-    'code',
-    'count',
-    'ok',
-  ],
-  ...['message_id', 'topic', 'classification', 'residency', 'model_class', 'digest'],
+  'time',
+  'gateway',
+  'gateway_location',
+  'from',
+  'from_location',
+  'to',
+  'to_location',
+  'outcome',
+  'code',
+  'count',
+  'ok',
+  'message_id',
+  'topic',
+  'classification',
+  'residency',
+  'model_class',
+  'digest',
 ] as const
 
 export interface Row {
@@ -91,18 +94,19 @@ export function* rowsOf(book: Casebook, filter: Filter): Generator<Row> {
       continue
     const places = new Map((JSON.parse(stored.trail) as Step[]).map(([identity, location]) => [identity, location]))
     const base = {
-      ...{ time: isoTime(at), gateway, gateway_location: places.get(gateway) ?? locations.get(gateway), from: sender },
-      ...{
-        from_location: places.get(sender),
-        count: 1,
-        ok: !stored.failed,
-        message_id,
-        topic,
-        classification,
-        residency,
-        model_class,
-        digest,
-      },
+      time: isoTime(at),
+      gateway,
+      gateway_location: places.get(gateway) ?? locations.get(gateway),
+      from: sender,
+      from_location: places.get(sender),
+      count: 1,
+      ok: !stored.failed,
+      message_id,
+      topic,
+      classification,
+      residency,
+      model_class,
+      digest,
     }
     const releases = JSON.parse(stored.releases) as StoredRelease[]
     if (releases.length === 0)

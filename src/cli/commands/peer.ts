@@ -211,7 +211,11 @@ async function confirm(change: Change, offered: Bundle, cards: Bundle, flags: Pe
 
 function listing({ peers, terms, trust }: Setup): string[] {
   const rows = [...peers.values()].map((peer) => [
-    ...[peer.id, peer.gateway ? 'gateway' : 'hub', peer.location, peer.clearance, peer.model],
+    peer.id,
+    peer.gateway ? 'gateway' : 'hub',
+    peer.location,
+    peer.clearance,
+    peer.model,
     [peer.token_sha256 && 'token', ...trust.liveKeys(peer.id, Date.now()).map(({ id }) => `key ${id}`)]
       .filter(Boolean)
       .join(', ') || 'none',

@@ -16,19 +16,15 @@ export function addStatus(program: Command): void {
 
 function statusLines({ gateway, location, shards, store_bytes, ledger_entries, decisions, peers }: Status): string[] {
   const rows = peers.map((peer) => [
-    ...[
-      peer.id,
-      peer.location,
-      peer.backlog,
-      peer.backlog > 0 ? `${Math.round(peer.oldest_age_seconds)} s` : '-',
-      peer.parked,
-      peer.delivered,
-    ],
-    ...[
-      peer.expired_undelivered,
-      peer.sockets,
-      peer.clock_drift_seconds === undefined ? '-' : `${peer.clock_drift_seconds} s`,
-    ],
+    peer.id,
+    peer.location,
+    peer.backlog,
+    peer.backlog > 0 ? `${Math.round(peer.oldest_age_seconds)} s` : '-',
+    peer.parked,
+    peer.delivered,
+    peer.expired_undelivered,
+    peer.sockets,
+    peer.clock_drift_seconds === undefined ? '-' : `${peer.clock_drift_seconds} s`,
     peer.links.map(({ via, state }) => `${via} ${state}`).join(', '),
   ])
   return [

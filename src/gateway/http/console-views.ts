@@ -17,19 +17,20 @@ export function overview(status: Status, shards: { recent: Entry[]; parked: Fate
   const newestFirst = shards.flatMap(({ recent }) => recent).sort((a, b) => b.at.localeCompare(a.at))
   const parked = shards.flatMap((shard) => shard.parked)
   const peerRows = status.peers.map((peer) => [
-    ...[
-      peer.id,
-      peer.location,
-      linkOf(peer).detail,
-      peer.backlog,
-      `${Math.round(peer.oldest_age_seconds)} s`,
-      peer.delivered,
-      peer.expired_undelivered,
-    ],
+    peer.id,
+    peer.location,
+    linkOf(peer).detail,
+    peer.backlog,
+    `${Math.round(peer.oldest_age_seconds)} s`,
+    peer.delivered,
+    peer.expired_undelivered,
     peer.parked > 0 ? html`${peer.parked} ${redriveButton('Redrive all', { peer: peer.id })}` : 0,
   ])
   const parkedRows = parked.map(({ peer, message_id, topic, code, digest }) => [
-    ...[peer, message_id, topic, reason(code ?? '')],
+    peer,
+    message_id,
+    topic,
+    reason(code ?? ''),
     redriveButton('Redrive', { peer, digest }),
   ])
   return html`${picture(status)}
