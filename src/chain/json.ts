@@ -22,6 +22,10 @@ export function isObject(value: unknown): value is JsonObject {
   return typeof value === 'object' && value !== null && !Array.isArray(value)
 }
 
+export function isSpace(byte: number | undefined): boolean {
+  return byte === 0x0a || byte === 0x0d || byte === 0x20 || byte === 0x09
+}
+
 /** Bytes as text, without a leading byte-order mark. */
 export function decodeText(bytes: Uint8Array): string {
   try {

@@ -26,3 +26,8 @@ export function isoTime(ms: number): string {
   if (ms !== latest.ms) Object.assign(latest, { text: new Date(ms).toISOString(), ms })
   return latest.text
 }
+
+/** A time in milliseconds, as an envelope writes it. */
+export function nanoseconds(time: number): string {
+  return `${time}000000`
+}

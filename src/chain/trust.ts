@@ -57,6 +57,12 @@ export class Trust {
     return this.keys(identity).find((key) => key.id === keyId)
   }
 
+  /** Whether a key has been revoked, or taken off its card. */
+  isWithdrawn(identity: string, keyId: string): boolean {
+    const key = this.key(identity, keyId)
+    return !key || key.revokedAt !== undefined
+  }
+
   /** The keys that are, or will be, in use: neither retired nor revoked. */
   liveKeys(identity: string, now: number): Key[] {
     return this.keys(identity).filter((key) => key.revokedAt === undefined && now < key.notAfter)

@@ -61,7 +61,7 @@ export class Change {
   }
 
   /** Each file goes before those that refer to it, so the folder is sound at every step. */
-  async apply(): Promise<Setup> {
+  async apply(): Promise<void> {
     const { folder } = this
     this.preview()
     mkdirSync(folder.keysDir, { recursive: true })
@@ -73,7 +73,6 @@ export class Change {
 
     const url = folder.runningAt()
     await (url && Admin.at(url, folder).call('POST', 'reload').catch(unlessAbsent))
-    return folder.setup()
   }
 }
 

@@ -56,6 +56,11 @@ export class LedgerAudit {
 
   constructor(private readonly trust: Trust) {}
 
+  /** The signed head, if every line before it is intact too. */
+  get soundHead(): Head | undefined {
+    return this.intact ? this.head : undefined
+  }
+
   open(value: JsonObject): CheckedLine {
     return this.#check((line) => {
       const opening = parseWith(openingSchema, value)

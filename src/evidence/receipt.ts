@@ -25,6 +25,8 @@ export const receiptSchema = z.strictObject({
   signature,
 })
 
+const receiptsSchema = listOf(receiptSchema)
+
 /** A receiver's signed answer to a batch. */
 export type Receipt = z.output<typeof receiptSchema>
 export type ReceiptEntry = z.output<typeof entry>
@@ -43,7 +45,7 @@ export interface Answered {
 
 /** Checks that `values` are receipts by `by` for `from` which answer each envelope of `sent` exactly once. */
 export function checkReceipts(values: unknown, sent: Sent[], by: string, from: string, trust: Trust): Answered {
-  const receipts = attempt(() => parseWith(listOf(receiptSchema), values))
+  const receipts = attempt(() => parseWith(receiptsSchema, values))
   if (receipts instanceof Refusal) throw invalid(`cannot be read: ${receipts.message}`)
   const entries: ReceiptEntry[] = []
   for (const receipt of receipts) {

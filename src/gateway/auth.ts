@@ -34,8 +34,7 @@ export function authenticateAdmin(setup: Setup, authorization: string | undefine
 export function stillEntitled(setup: Setup, { id, keyId, tokenHash }: Bearer): Peer {
   const peer = setup.peers.get(id)
   if (!peer) throw new Refusal('peer-removed', `${id} is no longer a peer of this gateway. Ask its operator why.`)
-  const key = keyId === undefined ? undefined : setup.trust.key(id, keyId)
-  if (keyId !== undefined && (!key || key.revokedAt !== undefined))
+  if (keyId !== undefined && setup.trust.isWithdrawn(id, keyId))
     throw new Refusal('key-revoked', `Key ${keyId} has been revoked. Connect with a current key.`)
   if (tokenHash !== undefined && tokenHash !== peer.token_sha256)
     throw unauthenticated('The token has been replaced. Use the new one.')

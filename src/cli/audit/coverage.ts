@@ -21,7 +21,7 @@ export interface Coverage {
 
 export function coverageOf(parts: Part[]): Coverage[] {
   const ledgers = parts.flatMap(({ ledger }) =>
-    ledger?.opening ? [{ ...ledger.opening, sound: ledger.intact && ledger.head !== undefined }] : [],
+    ledger?.opening ? [{ ...ledger.opening, sound: ledger.soundHead !== undefined }] : [],
   )
   return [...new Set(ledgers.map(({ gateway }) => gateway))].map((gateway) => {
     const own = ledgers.filter((ledger) => ledger.gateway === gateway)

@@ -75,7 +75,7 @@ function prepare(book: Casebook, coverage: Coverage[]): void {
   for (const [id, { ledger }] of book.parts.entries()) {
     if (!ledger?.opening) continue
     const { gateway, shard, first_seq, prev } = ledger.opening
-    const sound = Number(ledger.intact && ledger.head !== undefined && !ledger.headKeyRevoked)
+    const sound = Number(ledger.soundHead !== undefined && !ledger.headKeyRevoked)
     book.insert('parts', { id, gateway, shard, sound })
     // A receipt given early in the range may name the entry just before it.
     book.insert('entries', { part: id, seq: first_seq - 1, hash: prev })

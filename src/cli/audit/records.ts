@@ -1,4 +1,5 @@
 // Cuts a saved file into records as it streams in: JSON Lines, or an array, or JSON spread over many lines.
+import { isSpace } from '../../chain/json.js'
 import { MAX_ENCODED_BYTES, tooLarge } from '../../envelope/decode.js'
 import { Refusal } from '../../sovereignty/refusal.js'
 
@@ -145,8 +146,4 @@ class Values extends Splitter {
     }
     return this.#depth === 0 && !this.#inString && (byte === NEWLINE || byte === COMMA)
   }
-}
-
-function isSpace(byte: number): boolean {
-  return byte === 0x20 || byte === NEWLINE || byte === 0x0d || byte === 0x09
 }

@@ -63,7 +63,6 @@ interface Stored {
   sender: string
   kind: string
   code: string | null
-  hops: number
   failed: number
   message_id: string
   topic: string
@@ -81,7 +80,7 @@ export function* rowsOf(book: Casebook, filter: Filter): Generator<Row> {
   const locations = new Map(book.parts.map(({ ledger }) => [ledger?.head?.by, ledger?.head?.location]))
   // An envelope given as a file adds no row where a ledger, or an earlier file, has the same hop.
   // Nor does a refusal of one that is sent again and again.
-  const query = `SELECT id, at, gateway, sender, kind, code, hops, failed, message_id, topic, digest, policy, trail,
+  const query = `SELECT id, at, gateway, sender, kind, code, failed, message_id, topic, digest, policy, trail,
       (SELECT json_group_array(json_array(peer, location, outcome, code, failed)) FROM releases WHERE arrival = a.id) AS releases
     FROM arrivals a WHERE (hash != '' OR failed OR NOT EXISTS (
       SELECT 1 FROM releases r WHERE r.signature = a.last_signature AND (+r.outcome != 'saved' OR +r.arrival < a.id)))

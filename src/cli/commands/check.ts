@@ -2,7 +2,7 @@ import { statSync } from 'node:fs'
 import { jetstreamManager } from '@nats-io/jetstream'
 import type { Command } from 'commander'
 import { signJwt } from '../../chain/jwt.js'
-import { SKEW_MS } from '../../chain/time.js'
+import { nanoseconds, SKEW_MS } from '../../chain/time.js'
 import { endpoint, failureOf, post, readAnswer } from '../../client/http.js'
 import { isTopic, matchesTopic } from '../../envelope/topic.js'
 import { labelFor, releaseBarrier } from '../../evidence/terms.js'
@@ -158,7 +158,7 @@ function explain(setup: Setup, topic: string, flags: CheckFlags): string[] {
     // The ttl bars nobody at the moment of publishing, so it need not be given.
     const sovereignty = policyFrom({ ...flags, ttl: flags.ttl ?? label?.ttl_seconds ?? 3600 }, label)
     if (!sovereignty) throw needsPolicy()
-    const policy = policyOf(sovereignty, `${now}000000`)
+    const policy = policyOf(sovereignty, nanoseconds(now))
     const heading = `${topic} from ${sender.id}: ${policyLine(policy)}`
     const refusal =
       outsideResidency(policy, sender.location) ??

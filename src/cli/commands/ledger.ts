@@ -124,7 +124,7 @@ async function soundHeads(file: string, trust: Trust): Promise<Head[]> {
     await auditor.close()
   }
   const ledgers = auditor.book.parts.flatMap(({ ledger }) => ledger ?? [])
-  const heads = ledgers.flatMap(({ head, intact }) => (intact && head ? [head] : []))
+  const heads = ledgers.flatMap(({ soundHead }) => soundHead ?? [])
   if (heads.length > 0 && heads.length === ledgers.length) return heads
   const [first] = tally.failures
   const cause = first ? `${placeOf(first)}: ${first.fault?.message}` : `${file} is not a ledger export.`

@@ -1,6 +1,7 @@
 // Making envelopes: new ones, derivatives, and the next stamp.
 import { toBase64, utf8 } from '#primitives'
 import type { Signer } from '../../chain/signer.js'
+import { nanoseconds } from '../../chain/time.js'
 import { barrier, type Reader } from '../../sovereignty/decide.js'
 import { loosensParent, policyOf, type Sovereignty } from '../../sovereignty/policy.js'
 import { invalidField, Refusal, refuseUnknown } from '../../sovereignty/refusal.js'
@@ -34,7 +35,7 @@ export function createEnvelope(draft: Draft): Envelope {
       ...meta,
       message_id: meta?.message_id ?? crypto.randomUUID(),
       publisher_instance_id: meta?.publisher_instance_id ?? 'stampgate',
-      published_at_ns: meta?.published_at_ns ?? nanosecondsNow(),
+      published_at_ns: meta?.published_at_ns ?? nanoseconds(Date.now()),
       topic,
     },
     payload_type: payload_type ?? type,
@@ -47,7 +48,7 @@ export function createEnvelope(draft: Draft): Envelope {
 export function derive(parent: Envelope, draft: DerivativeDraft): Envelope {
   const { digest, policy, envelope } = openStamped(readEnvelope(parent))
   const { message_id, correlation_id = message_id } = envelope.meta
-  const published_at_ns = draft.meta?.published_at_ns ?? nanosecondsNow()
+  const published_at_ns = draft.meta?.published_at_ns ?? nanoseconds(Date.now())
   const secondsLeft = Number((BigInt(policy.expires_ns as string) - BigInt(published_at_ns)) / 1_000_000_000n)
   if (secondsLeft < 1)
     throw new Refusal('expired', 'The parent has expired, so nothing may be made from it. Discard it.')
@@ -102,8 +103,4 @@ function encodePayload(payload: unknown): [Uint8Array, string] {
   return typeof payload === 'string'
     ? [utf8(payload), 'text/plain']
     : [utf8(JSON.stringify(payload)), 'application/json']
-}
-
-function nanosecondsNow(): string {
-  return `${Date.now()}000000`
 }

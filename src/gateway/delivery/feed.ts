@@ -130,13 +130,8 @@ function barrierFor(core: Core, peer: Peer, row: FeedRow, now: number): Refusal 
 }
 
 /** A queued stamp is no good once its key is revoked, and no longer true once its recipient has moved. */
-function needsNewStamp(core: Core, peer: Peer, row: FeedRow): boolean {
-  return row.to_location !== peer.location || isRevoked(core, row.key_id)
-}
-
-function isRevoked({ setup }: Core, keyId: string): boolean {
-  const key = setup.trust.key(setup.id, keyId)
-  return !key || key.revokedAt !== undefined
+function needsNewStamp({ setup }: Core, peer: Peer, row: FeedRow): boolean {
+  return row.to_location !== peer.location || setup.trust.isWithdrawn(setup.id, row.key_id)
 }
 
 /** Makes our stamps on a row again, the one for a hub too, and returns the new last signature. */
@@ -147,7 +142,12 @@ function restamp(core: Core, peer: Peer, row: FeedRow, now: number): string {
   const received = (JSON.parse(`[${stamps}]`) as unknown[]).slice(0, -1)
   let message = signed(decode(wireText(body, JSON.stringify(received).slice(1, -1)), 'json', setup.trust))
   const origin = message.hops[0] as Hop
-  if (signerOf(origin) === setup.id && origin.keyId && origin.location && isRevoked(core, origin.keyId))
+  if (
+    signerOf(origin) === setup.id &&
+    origin.keyId &&
+    origin.location &&
+    setup.trust.isWithdrawn(setup.id, origin.keyId)
+  )
     message = vouch(message.envelope as Envelope, { id: origin.identity, location: origin.location }, signer, now)
 
   const release = releaseOf(message, peer, signer, now)

@@ -1,5 +1,7 @@
 // From a request's body to submissions.
 import { toBase64 } from '#primitives'
+import { isSpace } from '../../chain/json.js'
+import { nanoseconds } from '../../chain/time.js'
 import { MAX_BATCH } from '../../client/protocol.js'
 import { type Encoding, MAX_ENCODED_BYTES, tooLarge } from '../../envelope/decode.js'
 import { labelFor } from '../../evidence/terms.js'
@@ -50,7 +52,7 @@ export function publication(request: Request, topic: string, payload: Uint8Array
       message_id: key ?? crypto.randomUUID(),
       publisher_instance_id: peer.id,
       topic,
-      published_at_ns: `${Date.now()}000000`,
+      published_at_ns: nanoseconds(Date.now()),
     },
     payload_type,
     payload: toBase64(payload),
@@ -82,10 +84,6 @@ function splitLines(body: Uint8Array): Submission[] {
     start = end
   }
   return lines
-}
-
-function isSpace(byte: number | undefined): boolean {
-  return byte === 0x0a || byte === 0x0d || byte === 0x20 || byte === 0x09
 }
 
 function batchTooLarge(): Refusal {

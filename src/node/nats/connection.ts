@@ -51,6 +51,11 @@ export function connectTo({ options, credentials }: Access, extra: ConnectionOpt
   })
 }
 
+/** The wait before trying the broker again, which `signal` cuts short. */
+export function beforeRetry(failures: number, signal: AbortSignal): Promise<void> {
+  return sleep(Math.min(backoff(failures), 5000), undefined, { signal }).catch(() => undefined)
+}
+
 export interface ConnectionEvents {
   /** A stretch of unbroken connection begins. `signal` aborts when it ends. */
   up(nats: NatsConnection, signal: AbortSignal): void
@@ -106,7 +111,7 @@ export class Connection {
         this.#endStretch()
         if (!signal.aborted) this.events.down(reasonOf(error))
       }
-      await sleep(Math.min(backoff(failures), 5000), undefined, { signal }).catch(() => undefined)
+      await beforeRetry(failures, signal)
     }
   }
 

@@ -1,5 +1,4 @@
 // Reading a hub's stream in order, through a durable consumer.
-import { setTimeout as sleep } from 'node:timers/promises'
 import {
   AckPolicy,
   DeliverPolicy,
@@ -10,9 +9,8 @@ import {
   jetstreamManager,
 } from '@nats-io/jetstream'
 import { type NatsConnection, nanos } from '@nats-io/transport-node'
-import { backoff } from '../../client/http.js'
 import { reasonOf } from '../../sovereignty/refusal.js'
-
+import { beforeRetry } from './connection.js'
 import { BATCH, type Listening } from './listening.js'
 
 const FILTER_NOT_IN_STREAM = 10_093
@@ -43,7 +41,7 @@ export async function consume(
     } catch (error) {
       if (!signal.aborted) listening.down(`Stream ${stream}: ${reasonOf(error)}`)
     }
-    await sleep(Math.min(backoff(failures), 5000), undefined, { signal }).catch(() => undefined)
+    await beforeRetry(failures, signal)
   }
 }
 
