@@ -1,4 +1,6 @@
 // The library, for any runtime. On Node the package serves node/index.ts, which adds a WebSocket.
+
+export { Refusal } from './base/refusal.js'
 export type { Card, CardKey } from './chain/cards.js'
 export { currentSigner, generateKey, type PrivateKey, readPrivateKeys, type Signer } from './chain/signer.js'
 export { Trust } from './chain/trust.js'
@@ -15,4 +17,3 @@ export type { Receipt } from './evidence/receipt.js'
 export { type Answer, type DecideOptions, type Decision, decide, type Reader } from './sovereignty/decide.js'
 export { isInside, type Place } from './sovereignty/places.js'
 export type { Classification, Model, ModelClass, Sovereignty } from './sovereignty/policy.js'
-export { Refusal } from './sovereignty/refusal.js'

@@ -1,9 +1,9 @@
 import * as z from 'zod'
 import { fromBase64 } from '#primitives'
+import { parseTime } from '../base/time.js'
 import type { Place } from '../sovereignty/places.js'
 import { isSoundKey, keyIdOf } from './ed25519.js'
 import { parseWith, settings, typedIdentity, typedIdentityPattern, typedPlace, typedWord } from './schema.js'
-import { parseTime } from './time.js'
 
 export const MYELIN_PROFILES = ['v0.8', 'rfc-0004'] as const
 export type MyelinProfile = (typeof MYELIN_PROFILES)[number]

@@ -1,6 +1,6 @@
+import type { Refusal } from '../base/refusal.js'
 import type { Place } from '../sovereignty/places.js'
 import type { Policy } from '../sovereignty/policy.js'
-import type { Refusal } from '../sovereignty/refusal.js'
 import type { Trust } from './trust.js'
 
 export const MAX_STAMPS = 16

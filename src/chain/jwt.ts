@@ -1,11 +1,11 @@
 // EdDSA JWTs over our own strict Ed25519. JOSE libraries verify through WebCrypto, which accepts small-order points.
 import * as z from 'zod'
 import { fromBase64, toBase64, utf8 } from '#primitives'
-import { Refusal } from '../sovereignty/refusal.js'
-import { decodeText, parseJson } from './json.js'
+import { decodeText, parseJson } from '../base/json.js'
+import { Refusal } from '../base/refusal.js'
+import { SKEW_MS } from '../base/time.js'
 import { identity } from './schema.js'
 import type { Signer } from './signer.js'
-import { SKEW_MS } from './time.js'
 import { isCurrent, type Trust } from './trust.js'
 
 export const JWT_SHAPE = /^ey[\w-]+\.[\w-]+\.[\w-]*$/

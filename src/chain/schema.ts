@@ -1,12 +1,12 @@
 // Building blocks for documents that people write (cards, settings) and that programs write (receipts, ledgers).
 import { closest } from 'fastest-levenshtein'
 import * as z from 'zod'
+import type { JsonObject } from '../base/json.js'
+import { clip, invalidField, quote } from '../base/refusal.js'
+import { isExactTime } from '../base/time.js'
 import { isPlace, notAPlace, tidyPlace } from '../sovereignty/places.js'
-import { clip, invalidField, quote } from '../sovereignty/refusal.js'
 import { SIGNATURE } from './ed25519.js'
 import { IDENTITY, IDENTITY_PATTERN, NOT_AN_IDENTITY } from './identity.js'
-import type { JsonObject } from './json.js'
-import { isExactTime } from './time.js'
 
 const KINDS: Record<string, string> = {
   string: 'text, in quotes',

@@ -1,8 +1,8 @@
 import { etc, getPublicKey, hashes } from '@noble/ed25519'
 import { sha512 } from '@noble/hashes/sha2.js'
 import { fromBase64, rawSigner, toBase64 } from '#primitives'
+import { Refusal } from '../base/refusal.js'
 import type { Place } from '../sovereignty/places.js'
-import { Refusal } from '../sovereignty/refusal.js'
 import { keyIdOf } from './ed25519.js'
 import { isCurrent, type Trust } from './trust.js'
 

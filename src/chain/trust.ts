@@ -1,10 +1,10 @@
 import { fromBase64 } from '#primitives'
+import { Refusal } from '../base/refusal.js'
+import { parseTime, SKEW_MS } from '../base/time.js'
 import type { Place } from '../sovereignty/places.js'
-import { Refusal } from '../sovereignty/refusal.js'
 import { type Card, cardKeyId, type MyelinProfile, readCard } from './cards.js'
 import { strictVerifier, type Verify } from './ed25519.js'
 import { matchesIdentity } from './identity.js'
-import { parseTime, SKEW_MS } from './time.js'
 
 /** A card's key, ready to verify with. Times are in milliseconds. */
 export interface Key {

@@ -1,10 +1,11 @@
 // The one verifier, for gateways, clients and auditors alike. Each list of checks yields its faults in the order
 // that docs/wire-format.md gives.
+
+import { Refusal } from '../base/refusal.js'
+import { isoTime, SKEW_MS } from '../base/time.js'
 import { expiry, outsideResidency } from '../sovereignty/decide.js'
 import { isInside } from '../sovereignty/places.js'
-import { Refusal } from '../sovereignty/refusal.js'
 import { type Chain, type Hop, holds, MAX_STAMPS, type Receiver, signerOf } from './chain.js'
-import { isoTime, SKEW_MS } from './time.js'
 import { isValidAt, type Key, type Trust } from './trust.js'
 
 export interface VerifyOptions {

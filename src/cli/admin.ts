@@ -1,10 +1,10 @@
 // How commands reach a gateway's admin API: where it runs, at --url, or in this process if it is stopped.
 import { existsSync } from 'node:fs'
 import type { Command } from 'commander'
+import { invalidField, Refusal } from '../base/refusal.js'
 import { endpoint, failureOf, readAnswer, unreachable, unsafeUrl } from '../client/http.js'
 import type { Folder } from '../node/folder.js'
 import { Service } from '../node/service.js'
-import { invalidField, Refusal } from '../sovereignty/refusal.js'
 import { folderOf } from './options.js'
 
 export type Query = Record<string, string | undefined>

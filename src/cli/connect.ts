@@ -1,6 +1,7 @@
 // The client for `publish` and `subscribe`. In a gateway's own folder it needs no flags.
 import { existsSync } from 'node:fs'
 import type { Command } from 'commander'
+import { Refusal } from '../base/refusal.js'
 import { readPrivateKeys } from '../chain/signer.js'
 import type { Trust } from '../chain/trust.js'
 import type { Peer, Setup } from '../gateway/setup.js'
@@ -8,7 +9,6 @@ import { loadCards } from '../node/cards.js'
 import { inFile, readText } from '../node/files.js'
 import type { Folder } from '../node/folder.js'
 import { Client } from '../node/index.js'
-import { Refusal } from '../sovereignty/refusal.js'
 import { notRunning } from './admin.js'
 import { asIdentity } from './options.js'
 

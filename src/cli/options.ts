@@ -2,13 +2,13 @@
 import { readFileSync } from 'node:fs'
 import { type Command, InvalidArgumentError } from 'commander'
 import type * as z from 'zod'
+import { attempt, Refusal } from '../base/refusal.js'
+import { parseTime } from '../base/time.js'
 import { parseWith, typedIdentity, typedIdentityPattern, typedPlace, typedWord } from '../chain/schema.js'
-import { parseTime } from '../chain/time.js'
 import { isPattern, NOT_A_PATTERN } from '../envelope/topic.js'
 import { parseDuration } from '../gateway/config.js'
 import { Folder } from '../node/folder.js'
 import { CLASSIFICATIONS, MODEL_CLASSES, readSovereignty, type Sovereignty } from '../sovereignty/policy.js'
-import { attempt, Refusal } from '../sovereignty/refusal.js'
 
 export const PACKAGE_ROOT = new URL('../../', import.meta.url)
 export const { version: VERSION } = JSON.parse(readFileSync(new URL('package.json', PACKAGE_ROOT), 'utf8')) as {

@@ -1,12 +1,12 @@
 // The file of cards that partners exchange, and how much of it to believe.
 import { sha256 } from '#primitives'
+import { canonical } from '../base/json.js'
+import { Refusal } from '../base/refusal.js'
 import { type Card, cardKeyId, readCard } from '../chain/cards.js'
 import { matchesIdentity, organisationOf, overlaps } from '../chain/identity.js'
-import { canonical } from '../chain/json.js'
 import type { Setup } from '../gateway/setup.js'
 import { cardsIn } from '../node/cards.js'
 import { inFile } from '../node/files.js'
-import { Refusal } from '../sovereignty/refusal.js'
 import { shellWord } from './terminal.js'
 
 /** The gateway's card, then those of its signing hubs. */

@@ -1,10 +1,10 @@
 // Results go to standard output and everything else to standard error. Other people's text is made safe for both.
 import { type Command, CommanderError } from 'commander'
+import { Refusal, reasonOf } from '../base/refusal.js'
+import { isoTime } from '../base/time.js'
 import type { Hop } from '../chain/chain.js'
-import { isoTime } from '../chain/time.js'
 import { fileError } from '../node/files.js'
 import { NEVER, type Policy } from '../sovereignty/policy.js'
-import { Refusal, reasonOf } from '../sovereignty/refusal.js'
 
 /** Control characters, and those that reorder text. The escapes are JSON's, so JSON stays JSON. */
 export function printable(text: string): string {

@@ -1,8 +1,8 @@
 // Edits to stampgate.toml that touch only the lines they must, so that comments and layout stay.
 import { stringify } from 'smol-toml'
-import { isObject } from '../chain/json.js'
+import { isObject } from '../base/json.js'
+import { attempt, Refusal } from '../base/refusal.js'
 import { parseToml } from '../node/folder.js'
-import { attempt, Refusal } from '../sovereignty/refusal.js'
 
 export type Values = Record<string, string | number | boolean | string[] | undefined>
 

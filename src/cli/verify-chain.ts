@@ -1,8 +1,8 @@
 #!/usr/bin/env node
 import { existsSync } from 'node:fs'
 import { Command } from 'commander'
+import { Refusal } from '../base/refusal.js'
 import { keepHeapSmall } from '../node/heap.js'
-import { Refusal } from '../sovereignty/refusal.js'
 import { type CheckOptions, checkFiles } from './audit/check-files.js'
 import { asEndTime, asIdentity, asPlace, asTime, asTopicPatterns, VERSION } from './options.js'
 import { run, withExample } from './terminal.js'

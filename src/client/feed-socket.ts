@@ -1,6 +1,6 @@
 // A connection to one shard's feed that notices silence and reconnects.
-import { memberText } from '../chain/json.js'
-import { clip, Refusal, reasonOf } from '../sovereignty/refusal.js'
+import { memberText } from '../base/json.js'
+import { clip, Refusal, reasonOf } from '../base/refusal.js'
 import { backoff, endpoint } from './http.js'
 import { type Ack, type GatewayFrame, gatewayFrame, PING } from './protocol.js'
 

@@ -1,6 +1,6 @@
 // The rules for calling another party over HTTP, shared by the client, links and webhooks.
-import { decodeText, isObject, type JsonObject } from '../chain/json.js'
-import { clip, Refusal, reasonOf } from '../sovereignty/refusal.js'
+import { decodeText, isObject, type JsonObject } from '../base/json.js'
+import { clip, Refusal, reasonOf } from '../base/refusal.js'
 
 const MAX_ANSWER_BYTES = 4 * 1_048_576
 

@@ -1,8 +1,8 @@
 // What travels between a gateway and its callers, apart from envelopes.
 import * as z from 'zod'
+import type { RefusalJson } from '../base/refusal.js'
 import type { Withheld } from '../evidence/entry.js'
 import type { Receipt } from '../evidence/receipt.js'
-import type { RefusalJson } from '../sovereignty/refusal.js'
 
 export const MAX_BATCH = { envelopes: 1000, bytes: 8 * 1_048_576 }
 

@@ -1,4 +1,5 @@
 import { utf8 } from '#primitives'
+import { attempt, invalidField, Refusal, refuseUnknown } from '../base/refusal.js'
 import type { Trust } from '../chain/trust.js'
 import { verifyChain } from '../chain/verify.js'
 import { type AnyEnvelope, decode, signed } from '../envelope/decode.js'
@@ -6,7 +7,6 @@ import type { Message } from '../envelope/message.js'
 import type { MyelinEnvelope } from '../envelope/myelin/schema.js'
 import { payloadOf } from '../envelope/stamped/signing.js'
 import type { Envelope } from '../envelope/stamped/types.js'
-import { attempt, invalidField, Refusal, refuseUnknown } from '../sovereignty/refusal.js'
 import { type Dial, FeedSocket } from './feed-socket.js'
 import type { GatewayFrame } from './protocol.js'
 

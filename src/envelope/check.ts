@@ -1,6 +1,6 @@
+import { attempt, Refusal, type RefusalJson } from '../base/refusal.js'
 import type { Trust } from '../chain/trust.js'
 import { verifyChain } from '../chain/verify.js'
-import { attempt, Refusal, type RefusalJson } from '../sovereignty/refusal.js'
 import { type AnyEnvelope, decode, signed } from './decode.js'
 import { readEnvelope } from './stamped/rules.js'
 import { openStamped } from './stamped/signing.js'

@@ -1,8 +1,8 @@
 // From bytes to a checked envelope of either format.
 import { utf8Length } from '#primitives'
-import { decodeText, isObject, parseJson } from '../chain/json.js'
+import { decodeText, isObject, parseJson } from '../base/json.js'
+import { Refusal } from '../base/refusal.js'
 import type { Trust } from '../chain/trust.js'
-import { Refusal } from '../sovereignty/refusal.js'
 import type { Format, Message, Trail } from './message.js'
 import { checkNumbers, MAX_MYELIN_BYTES, type MyelinEnvelope } from './myelin/schema.js'
 import { myelinTooLarge, openMyelin, readMyelinTrail } from './myelin/signing.js'

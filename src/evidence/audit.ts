@@ -1,18 +1,18 @@
 // Checks one shard's export, line by line and in constant memory. What takes several ledgers is left to the caller.
 import { sha256 } from '#primitives'
+import { canonical, type JsonObject } from '../base/json.js'
+import { attempt, Refusal } from '../base/refusal.js'
 import type { Hop } from '../chain/chain.js'
-import { canonical, type JsonObject } from '../chain/json.js'
 import { parseWith } from '../chain/schema.js'
 import type { Key, Trust } from '../chain/trust.js'
 import { verifyChain } from '../chain/verify.js'
 import { readTrail } from '../envelope/decode.js'
 import type { Trail } from '../envelope/message.js'
 import { loosensLabel } from '../sovereignty/policy.js'
-import { attempt, Refusal } from '../sovereignty/refusal.js'
+import { labelFor, peerIn, releaseBarrier, type Terms } from '../terms/terms.js'
 import { type Entry, type EntryOf, entrySchema, GENESIS, hashOfEntry } from './entry.js'
 import { type Head, headSchema, type Opening, openingSchema } from './export.js'
 import { checkStatement } from './statement.js'
-import { labelFor, peerIn, releaseBarrier, type Terms } from './terms.js'
 
 /** A stamp of a revoked key that nothing in its own chain witnesses. */
 export interface Unwitnessed {

@@ -1,12 +1,12 @@
 // Ledger entries: their members, and how each is chained to the one before.
 import * as z from 'zod'
 import { sha256 } from '#primitives'
-import { canonical, type JsonObject, joinCanonical } from '../chain/json.js'
+import { canonical, type JsonObject, joinCanonical } from '../base/json.js'
+import { isoTime } from '../base/time.js'
 import { count, exactTime, hash, identity, listOf, signature } from '../chain/schema.js'
-import { isoTime } from '../chain/time.js'
 import type { Trail } from '../envelope/message.js'
+import { termsSchema } from '../terms/terms.js'
 import { code, receiptSchema } from './receipt.js'
-import { termsSchema } from './terms.js'
 
 /** The `prev` of a ledger's first entry. */
 export const GENESIS = '0'.repeat(64)
@@ -18,6 +18,9 @@ export const kept = {
   header: z.unknown(),
   signed_by: z.array(z.unknown()),
 }
+
+/** `discard` follows an operator's word. `parked` ends an envelope that has no ttl and has been parked too long. */
+export const ERASURE_REASONS = ['expiry', 'retention', 'discard', 'parked'] as const
 
 const withheld = listOf(z.strictObject({ peer: identity, code }))
 const digests = listOf(hash)
@@ -51,10 +54,10 @@ export const entrySchema = z.discriminatedUnion('type', [
   entryOf('parked', { to: identity, code, digests }),
   entryOf('withheld', { to: identity, code, digests }),
   entryOf('redriven', { to: identity, digests }),
+  entryOf('discarded', { to: identity, digests }),
+  entryOf('clock-reset', { confirmed_by: identity }),
   entryOf('erased', {
-    envelopes: listOf(
-      z.strictObject({ digest: hash, reason: z.enum(['expiry', 'retention']), undelivered: listOf(identity) }),
-    ),
+    envelopes: listOf(z.strictObject({ digest: hash, reason: z.enum(ERASURE_REASONS), undelivered: listOf(identity) })),
   }),
   entryOf('pruned', { through_seq: count, through_hash: hash }),
 ])

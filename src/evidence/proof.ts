@@ -1,9 +1,9 @@
+import { attempt, Refusal } from '../base/refusal.js'
 import type { Hop } from '../chain/chain.js'
 import type { Trust } from '../chain/trust.js'
 import { type Verdict, verifyChain } from '../chain/verify.js'
 import type { Trail } from '../envelope/message.js'
 import { outsideResidency } from '../sovereignty/decide.js'
-import { attempt, Refusal } from '../sovereignty/refusal.js'
 import type { Receipt } from './receipt.js'
 import { checkStatement } from './statement.js'
 

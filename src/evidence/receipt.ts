@@ -1,7 +1,7 @@
 import * as z from 'zod'
+import { attempt, Refusal } from '../base/refusal.js'
 import { count, exactTime, hash, identity, keyId, listOf, parseWith, place, signature } from '../chain/schema.js'
 import type { Trust } from '../chain/trust.js'
-import { attempt, Refusal } from '../sovereignty/refusal.js'
 import { checkStatement } from './statement.js'
 
 export const code = z.string().regex(/^[a-z0-9_-]{1,64}$/)

@@ -1,10 +1,10 @@
 // What receipts and ledger heads share: a gateway signs the object, without its signature, under a domain of its own.
 import { utf8 } from '#primitives'
-import { canonical } from '../chain/json.js'
+import { canonical } from '../base/json.js'
+import { Refusal } from '../base/refusal.js'
+import { isoTime } from '../base/time.js'
 import type { Signer } from '../chain/signer.js'
-import { isoTime } from '../chain/time.js'
 import { isValidAt, type Key, type Trust } from '../chain/trust.js'
-import { Refusal } from '../sovereignty/refusal.js'
 
 type Kind = 'receipt' | 'head'
 

@@ -1,6 +1,6 @@
 import { sha256 } from '#primitives'
+import { Refusal } from '../base/refusal.js'
 import { type Bearer, JWT_SHAPE, unauthenticated, verifyJwt } from '../chain/jwt.js'
-import { Refusal } from '../sovereignty/refusal.js'
 import type { Peer, Setup } from './setup.js'
 
 const MAX_TOKEN_LENGTH = 4096

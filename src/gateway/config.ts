@@ -1,6 +1,6 @@
 // The settings of stampgate.toml, each on its own. setup.ts checks how they fit together.
 import * as z from 'zod'
-import { isObject, type JsonObject } from '../chain/json.js'
+import { isObject, type JsonObject } from '../base/json.js'
 import {
   foldNames,
   parseWith,
@@ -13,9 +13,8 @@ import {
 } from '../chain/schema.js'
 import { unsafeUrl } from '../client/http.js'
 import { MAX_SHARDS } from '../client/protocol.js'
-import { isPattern, NOT_A_PATTERN } from '../envelope/topic.js'
-import { BUSES } from '../evidence/terms.js'
 import { CLASSIFICATIONS, MAX_TTL_SECONDS, MODEL_CLASSES, MODELS } from '../sovereignty/policy.js'
+import { nats, text, topics } from './nats-settings.js'
 
 const SECONDS = { s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 }
 const BYTES = { b: 1, kb: 1e3, mb: 1e6, gb: 1e9, tb: 1e12, kib: 2 ** 10, mib: 2 ** 20, gib: 2 ** 30, tib: 2 ** 40 }
@@ -36,8 +35,6 @@ function quantity(units: Record<string, number>, advice: string): z.ZodType<numb
 
 const duration = quantity(SECONDS, 'must be a duration such as "90s", "15m", "12h" or "7d".')
 const size = quantity(BYTES, 'must be a size such as "500MB" or "16GiB".')
-const text = z.string().trim().min(1)
-const topics = z.array(z.string().trim().refine(isPattern, NOT_A_PATTERN)).min(1)
 const url = z
   .string()
   .trim()
@@ -63,20 +60,6 @@ const label = settings({
   residency: typedPlace,
   model_class: typedWord(MODEL_CLASSES),
   ttl_seconds: z.int().min(1).max(MAX_TTL_SECONDS),
-})
-
-const nats = settings({
-  kind: typedWord(BUSES),
-  servers: z.array(text.regex(/^[^@]*$/, 'must not hold credentials. Use user and password_file.')).min(1),
-  stream: text.optional(),
-  subjects: topics.optional(),
-  credentials_file: text.optional(),
-  user: text.optional(),
-  password: z.string().optional(),
-  password_file: text.optional(),
-  allow_plaintext: z.boolean().default(false),
-  inbox_prefix: text.optional(),
-  tls: settings({ ca: text.optional(), cert: text.optional(), key: text.optional() }).optional(),
 })
 
 const peer = settings(
@@ -126,7 +109,7 @@ const config = settings({
 
 export type Config = z.output<typeof config>
 export type PeerConfig = z.output<typeof peer>
-export type NatsConfig = z.output<typeof nats>
+export type { NatsConfig } from './nats-settings.js'
 
 export function readConfig(value: unknown): Config {
   return parseWith(config, value)

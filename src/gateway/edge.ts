@@ -1,4 +1,4 @@
-import { invalidField } from '../sovereignty/refusal.js'
+import { invalidField } from '../base/refusal.js'
 import type { Setup } from './setup.js'
 
 /**

@@ -1,6 +1,6 @@
 import { sha256 } from '#primitives'
-import { canonical } from '../chain/json.js'
-import { isoTime } from '../chain/time.js'
+import { canonical } from '../base/json.js'
+import { isoTime } from '../base/time.js'
 import { FORMAT_VERSION, type Head, type Opening } from '../evidence/export.js'
 import { signStatement } from '../evidence/statement.js'
 import type { Core } from './runtime.js'

@@ -1,11 +1,11 @@
 // A gateway as its callers see it: one thing, however many shards are behind it.
 import { sha256 } from '#primitives'
+import { attempt, invalidField, quote, Refusal } from '../base/refusal.js'
 import type { Bearer } from '../chain/jwt.js'
 import type { BatchAnswer } from '../client/protocol.js'
 import { decode } from '../envelope/decode.js'
 import type { Head } from '../evidence/export.js'
 import type { Policy } from '../sovereignty/policy.js'
-import { attempt, invalidField, quote, Refusal } from '../sovereignty/refusal.js'
 import type { Submission } from './admission/inspect.js'
 import type { Period } from './export.js'
 import type { Redrive } from './redrive.js'

@@ -1,6 +1,6 @@
+import { Refusal } from '../base/refusal.js'
 import type { Head } from '../evidence/export.js'
 import { checkStatement } from '../evidence/statement.js'
-import { Refusal } from '../sovereignty/refusal.js'
 import { breathe, type Core, ROWS_PER_STEP } from './runtime.js'
 
 /** Drops the entries that an export holds, given its signed head. Returns how many. */

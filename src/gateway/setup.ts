@@ -1,11 +1,11 @@
 import { closest } from 'fastest-levenshtein'
 import { sha256 } from '#primitives'
-import { canonical } from '../chain/json.js'
+import { canonical } from '../base/json.js'
+import { attempt, invalidField, Refusal } from '../base/refusal.js'
 import { currentSigner, type PrivateKey, type Signer } from '../chain/signer.js'
 import type { Trust } from '../chain/trust.js'
-import type { PeerTerms, Terms } from '../evidence/terms.js'
 import { isInside } from '../sovereignty/places.js'
-import { attempt, invalidField, Refusal } from '../sovereignty/refusal.js'
+import type { PeerTerms, Terms } from '../terms/terms.js'
 import type { Config, PeerConfig } from './config.js'
 
 export interface Peer extends PeerConfig {

@@ -1,13 +1,14 @@
 // One store and everything that works on it. A Node process holds all of a gateway's shards; a Durable Object is one.
+
+import { Refusal, reasonOf } from '../base/refusal.js'
+import type { Sql } from '../base/sql.js'
 import type { Bearer } from '../chain/jwt.js'
 import type { BatchAnswer } from '../client/protocol.js'
 import type { Entry } from '../evidence/entry.js'
 import type { Head, Opening } from '../evidence/export.js'
 import type { Policy } from '../sovereignty/policy.js'
-import { Refusal, reasonOf } from '../sovereignty/refusal.js'
 import type { Fate } from '../store/feeds.js'
 import { ownerOf } from '../store/owner.js'
-import type { Sql } from '../store/sql.js'
 import { Store } from '../store/store.js'
 import { Admission } from './admission/admission.js'
 import type { Submission } from './admission/inspect.js'

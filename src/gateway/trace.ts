@@ -1,6 +1,6 @@
 // What became of one envelope.
 import { sha256 } from '#primitives'
-import { isoTime } from '../chain/time.js'
+import { isoTime } from '../base/time.js'
 import { readTrail } from '../envelope/decode.js'
 import type { Format } from '../envelope/message.js'
 import type { EntryOf, Withheld } from '../evidence/entry.js'

@@ -1,4 +1,4 @@
-import { parseJson } from '../chain/json.js'
+import { parseJson } from '../base/json.js'
 import { Trust } from '../chain/trust.js'
 import { inFile, listFiles, readText } from './files.js'
 

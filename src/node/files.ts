@@ -1,7 +1,7 @@
 import { closeSync, fsyncSync, openSync, readdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { decodeText } from '../chain/json.js'
-import { Refusal } from '../sovereignty/refusal.js'
+import { decodeText } from '../base/json.js'
+import { Refusal } from '../base/refusal.js'
 
 const CAUSES: Record<string, string> = {
   ENOENT: 'It does not exist. Check the path.',

@@ -2,12 +2,12 @@
 import { existsSync, realpathSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { parse, TomlError } from 'smol-toml'
+import { attempt, invalidField, Refusal } from '../base/refusal.js'
 import { type PrivateKey, readPrivateKeys } from '../chain/signer.js'
 import type { Trust } from '../chain/trust.js'
 import { isLoopback } from '../client/http.js'
 import { type Config, readConfig } from '../gateway/config.js'
 import { Setup } from '../gateway/setup.js'
-import { attempt, invalidField, Refusal } from '../sovereignty/refusal.js'
 import { loadCards } from './cards.js'
 import { inFile, listFiles, readText, writeWhole } from './files.js'
 

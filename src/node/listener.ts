@@ -5,10 +5,10 @@ import { createServer as createTlsServer, Server as TlsServer } from 'node:https
 import type { AddressInfo, Socket } from 'node:net'
 import { getRequestListener } from '@hono/node-server'
 import type { Hono } from 'hono'
+import { Refusal } from '../base/refusal.js'
 import type { Config } from '../gateway/config.js'
 import { BODY_TIMEOUT_MS } from '../gateway/http/intake.js'
 import type { Shard } from '../gateway/shard.js'
-import { Refusal } from '../sovereignty/refusal.js'
 import { Connections } from './connections.js'
 import { upgrade } from './upgrade.js'
 

@@ -1,6 +1,6 @@
 import Database from 'libsql'
-import { Refusal } from '../sovereignty/refusal.js'
-import type { Sql, SqlValue } from '../store/sql.js'
+import { Refusal } from '../base/refusal.js'
+import type { Sql, SqlValue } from '../base/sql.js'
 
 const SETTINGS = {
   // The exclusive lock keeps a second process out, and dies with this one. Erasure relies on the page size, on

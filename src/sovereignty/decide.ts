@@ -1,3 +1,4 @@
+import { invalidField, Refusal, refuseUnknown } from '../base/refusal.js'
 import { isInside, isPlace, notAPlace, type Place, tidyPlace } from './places.js'
 import {
   CLASSIFICATIONS,
@@ -11,7 +12,6 @@ import {
   readSovereignty,
   type Sovereignty,
 } from './policy.js'
-import { invalidField, Refusal, refuseUnknown } from './refusal.js'
 
 /** Whoever would hold an envelope. */
 export interface Reader {

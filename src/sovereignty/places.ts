@@ -1,5 +1,5 @@
 import { iso31661 } from 'iso-3166/1.js'
-import { quote } from './refusal.js'
+import { quote } from '../base/refusal.js'
 
 /** An assigned ISO 3166-1 alpha-2 code, `EU`, `EEA` or `any`. Each names a set of countries. */
 export type Place = string

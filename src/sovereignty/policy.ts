@@ -1,5 +1,5 @@
+import { invalidField, quote, Refusal, textOf } from '../base/refusal.js'
 import { isInside, isPlace, notAPlace, type Place, tidyPlace } from './places.js'
-import { invalidField, quote, Refusal, textOf } from './refusal.js'
 
 /** Each scale runs from lowest to highest. A reader's model ranks with the model class at the same index. */
 export const CLASSIFICATIONS = ['public', 'internal', 'confidential', 'restricted'] as const

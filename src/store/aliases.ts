@@ -1,6 +1,6 @@
 import { fromBase64, sha256, toBase64, utf8 } from '#primitives'
-import { decodeText } from '../chain/json.js'
-import type { Sql } from './sql.js'
+import { decodeText } from '../base/json.js'
+import type { Sql } from '../base/sql.js'
 
 const KEPT_MS = 30 * 86_400_000
 

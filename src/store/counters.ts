@@ -1,4 +1,4 @@
-import type { Sql } from './sql.js'
+import type { Sql } from '../base/sql.js'
 
 /** Running totals, each named by a kind and a subject. They live in memory, and each commit writes those it changed. */
 export class Counters {

@@ -1,12 +1,12 @@
 // What is known of each admitted envelope, and its content for as long as that is held.
 import { sha256, utf8Length } from '#primitives'
+import { IN_LIST, insert, type Sql, shortKey } from '../base/sql.js'
 import { type Hop, signerOf } from '../chain/chain.js'
 import type { Format, Trail } from '../envelope/message.js'
 import type { Withheld } from '../evidence/entry.js'
 import type { Policy } from '../sovereignty/policy.js'
 import type { Counters } from './counters.js'
 import { GENERATION_BITS } from './schema.js'
-import { IN_LIST, insert, type Sql, shortKey } from './sql.js'
 
 /** How long after its expiry an envelope is still recognised as a repeat. */
 const REPEAT_WINDOW_MS = 7 * 86_400_000

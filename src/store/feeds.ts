@@ -1,8 +1,9 @@
 // Each peer's feed: one row for each envelope released to it, at consecutive positions from 1.
+
+import { IN_LIST, insert, type Sql } from '../base/sql.js'
 import type { Format } from '../envelope/message.js'
 import type { Link } from '../evidence/entry.js'
 import type { Counters } from './counters.js'
-import { IN_LIST, insert, type Sql } from './sql.js'
 
 /** A `moved` row was sent again from the end of the feed, where a later row carries on for it. */
 export type FeedState = 'queued' | 'delivered' | 'parked' | 'expired' | 'moved'

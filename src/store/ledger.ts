@@ -1,5 +1,6 @@
 import { sha256 } from '#primitives'
-import { canonical } from '../chain/json.js'
+import { canonical } from '../base/json.js'
+import { type Sql, shortKey } from '../base/sql.js'
 import type { Trail } from '../envelope/message.js'
 import {
   chainEntry,
@@ -10,9 +11,8 @@ import {
   GENESIS,
   type Link,
 } from '../evidence/entry.js'
-import type { Terms } from '../evidence/terms.js'
+import type { Terms } from '../terms/terms.js'
 import { readFact, writeFact } from './schema.js'
-import { type Sql, shortKey } from './sql.js'
 
 const ORIGIN: Link = { seq: 0, at: 0, hash: GENESIS }
 

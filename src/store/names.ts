@@ -1,4 +1,4 @@
-import type { Sql } from './sql.js'
+import type { Sql } from '../base/sql.js'
 
 /** The acknowledged position of each named subscription. */
 export class Names {

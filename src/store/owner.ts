@@ -1,7 +1,7 @@
 // Whose store this is, and which of how many shards.
-import { Refusal } from '../sovereignty/refusal.js'
+import { Refusal } from '../base/refusal.js'
+import type { Sql } from '../base/sql.js'
 import { migrate, readFact, writeFact } from './schema.js'
-import type { Sql } from './sql.js'
 
 export interface Owner {
   gateway: string

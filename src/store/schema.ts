@@ -1,5 +1,5 @@
-import { Refusal } from '../sovereignty/refusal.js'
-import type { Sql } from './sql.js'
+import { Refusal } from '../base/refusal.js'
+import type { Sql } from '../base/sql.js'
 
 /**
  * Digests are indexed within runs of 2^16 ledger entries. A commit then dirties only the newest run's few pages,

@@ -1,6 +1,7 @@
+import { attempt, Refusal, reasonOf } from '../base/refusal.js'
+import type { Sql } from '../base/sql.js'
 import type { Link } from '../evidence/entry.js'
-import type { Terms } from '../evidence/terms.js'
-import { attempt, Refusal, reasonOf } from '../sovereignty/refusal.js'
+import type { Terms } from '../terms/terms.js'
 import { Aliases } from './aliases.js'
 import { Counters } from './counters.js'
 import { Envelopes } from './envelopes.js'
@@ -8,7 +9,6 @@ import { Feeds } from './feeds.js'
 import { Ledger } from './ledger.js'
 import { Names } from './names.js'
 import { ownerOf } from './owner.js'
-import type { Sql } from './sql.js'
 
 export interface Committed<T> {
   value: T

@@ -1,5 +1,6 @@
 // What a deployment is made of, and where its objects live.
 import type { DurableObjectNamespace, DurableObjectStub } from '@cloudflare/workers-types'
+import { Refusal } from '../base/refusal.js'
 import { readPrivateKeys } from '../chain/signer.js'
 import { Trust } from '../chain/trust.js'
 import { readConfig } from '../gateway/config.js'
@@ -8,7 +9,6 @@ import { Gateway } from '../gateway/gateway.js'
 import { type Log, logLine } from '../gateway/runtime.js'
 import { Setup } from '../gateway/setup.js'
 import type { ShardCalls } from '../gateway/shard.js'
-import { Refusal } from '../sovereignty/refusal.js'
 import type { Layout } from '../store/owner.js'
 
 /** Below the platform's 10 GB, so that erasure and delivery still have room to write. */

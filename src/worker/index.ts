@@ -1,10 +1,10 @@
 // The Worker in front: it authenticates, deals calls out to the objects, and merges their answers.
 import type { Hono } from 'hono'
+import { Refusal } from '../base/refusal.js'
 import { authenticate, bearerToken } from '../gateway/auth.js'
 import { createApp } from '../gateway/http/app.js'
 import { asRefusal, problem } from '../gateway/http/problem.js'
 import { shardIn } from '../gateway/sockets/query.js'
-import { Refusal } from '../sovereignty/refusal.js'
 import { checkLayout } from '../store/owner.js'
 import { type Bundle, Deployment, type Env, log, MEMORY_BUDGET, rethrow } from './deployment.js'
 import { BEARER, ShardObject } from './object.js'

@@ -1,5 +1,5 @@
 import type { DurableObjectStorage } from '@cloudflare/workers-types'
-import type { Sql, SqlValue } from '../store/sql.js'
+import type { Sql, SqlValue } from '../base/sql.js'
 
 /** The store's driver in a Durable Object. The platform holds back every message until earlier writes are durable. */
 export function objectSql(storage: DurableObjectStorage): Sql {

@@ -1,12 +1,12 @@
 import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
+import { attempt } from '../../src/base/refusal.js'
 import { Change } from '../../src/cli/change.js'
 import { init } from '../../src/cli/commands/init.js'
 import { addPartner } from '../../src/cli/commands/peer.js'
 import { toTrust } from '../../src/cli/partner.js'
 import { Folder } from '../../src/node/folder.js'
-import { attempt } from '../../src/sovereignty/refusal.js'
 import { bin, eventually, execute, freePort, launch, ROOT, scratch, stampgate } from '../support/environment.js'
 import { gatewayParty, party } from '../support/parties.js'
 

@@ -1,15 +1,15 @@
 import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
 import { sha256 } from '#primitives'
-import { canonical, exactInteger, memberText, parseJson } from '../../src/chain/json.js'
-import { parseTime } from '../../src/chain/time.js'
+import { canonical, exactInteger, memberText, parseJson } from '../../src/base/json.js'
+import { attempt } from '../../src/base/refusal.js'
+import { parseTime } from '../../src/base/time.js'
 import { readTrail } from '../../src/envelope/decode.js'
 import { readEnvelope } from '../../src/envelope/stamped/rules.js'
 import { openStamped } from '../../src/envelope/stamped/signing.js'
 import { matchesTopic } from '../../src/envelope/topic.js'
 import { decodeJson, decodeProtobuf, digestOf, encodeProtobuf, Refusal, Trust, verify } from '../../src/index.js'
 import { coveringPattern } from '../../src/node/nats/jetstream.js'
-import { attempt } from '../../src/sovereignty/refusal.js'
 import { myelin, POLICY, party, stamped, unsigned } from '../support/parties.js'
 
 fc.configureGlobal({ seed: 20_261_231, numRuns: 200 })

@@ -5,14 +5,18 @@ import { expect, test } from 'vitest'
 import { ROOT } from '../support/environment.js'
 
 const ORDER = [
+  'base',
   'sovereignty',
   'chain',
   'envelope',
+  'terms',
   'evidence',
+  'audit',
   'client',
   'index.ts',
   'store',
   'gateway',
+  'connectors',
   'node',
   'worker',
   'cli',

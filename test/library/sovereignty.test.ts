@@ -1,8 +1,8 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
+import { attempt } from '../../src/base/refusal.js'
 import { Client, createEnvelope, decide, derive, digestOf, isInside, stamp } from '../../src/index.js'
 import { CLASSIFICATIONS, MODEL_CLASSES, MODELS } from '../../src/sovereignty/policy.js'
-import { attempt } from '../../src/sovereignty/refusal.js'
 import { party, stamped, unsigned } from '../support/parties.js'
 
 const signer = party('acme.hub', 'DE')

@@ -1,6 +1,6 @@
 import { fromBinary, toJson } from '@bufbuild/protobuf'
 import { describe, expect, test } from 'vitest'
-import { canonical, parseJson } from '../../src/chain/json.js'
+import { canonical, parseJson } from '../../src/base/json.js'
 import { EnvelopeSchema } from '../../src/envelope/generated/meridian/v1/envelope_pb.js'
 import { StampedEnvelopeSchema } from '../../src/envelope/generated/stampgate/v1/envelope_pb.js'
 import { openStamped } from '../../src/envelope/stamped/signing.js'

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs'
 import { Readable } from 'node:stream'
 import { sha256 } from '#primitives'
-import { canonical } from '../../src/chain/json.js'
+import { canonical } from '../../src/base/json.js'
 import { Trust } from '../../src/chain/trust.js'
 import { Auditor } from '../../src/cli/audit/auditor.js'
 import { hashOfEntry } from '../../src/evidence/entry.js'

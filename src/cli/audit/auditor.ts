@@ -1,6 +1,8 @@
 // Reads files of any kind that users save, and hands each record to the check that fits it.
+
+import { decodeText, isObject, type JsonObject, MAX_DEPTH, memberText, parseJson } from '../../base/json.js'
+import { attempt, Refusal } from '../../base/refusal.js'
 import { signerOf } from '../../chain/chain.js'
-import { decodeText, isObject, type JsonObject, MAX_DEPTH, memberText, parseJson } from '../../chain/json.js'
 import { parseWith } from '../../chain/schema.js'
 import { isValidAt, type Trust } from '../../chain/trust.js'
 import { countSigned, verifyChain } from '../../chain/verify.js'
@@ -11,7 +13,6 @@ import { type Proof, proofSchema } from '../../evidence/export.js'
 import { verifyProof } from '../../evidence/proof.js'
 import { SignatureThread } from '../../node/signature-thread.js'
 import { loosensParent } from '../../sovereignty/policy.js'
-import { attempt, Refusal } from '../../sovereignty/refusal.js'
 import { Casebook } from './casebook.js'
 import { type Coverage, coverageOf } from './coverage.js'
 import type { Finding, Subject } from './finding.js'

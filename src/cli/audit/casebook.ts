@@ -2,12 +2,12 @@
 import { mkdtempSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
+import { type Columns, insert } from '../../base/sql.js'
 import { signerOf } from '../../chain/chain.js'
 import type { CheckedChain, CheckedLine, LedgerAudit } from '../../evidence/audit.js'
 import type { Entry, EntryOf } from '../../evidence/entry.js'
 import { Sqlite } from '../../node/sqlite.js'
 import type { Policy } from '../../sovereignty/policy.js'
-import { type Columns, insert } from '../../store/sql.js'
 
 /** `part` is an index into `Casebook.parts`. `hash` is that of the ledger entry that a row comes from. */
 const TABLES = [

@@ -1,9 +1,9 @@
 // One run of verify-chain: read the files, print the findings, write what was asked for.
 import { createReadStream, createWriteStream, statSync, writeFileSync } from 'node:fs'
 import { pipeline } from 'node:stream/promises'
+import { Refusal } from '../../base/refusal.js'
 import { loadCards } from '../../node/cards.js'
 import { fileError, inFile } from '../../node/files.js'
-import { Refusal } from '../../sovereignty/refusal.js'
 import { Progress } from '../progress.js'
 import { plural, policyLine, say, tell, trailLines } from '../terminal.js'
 import { Auditor } from './auditor.js'

@@ -1,6 +1,6 @@
 // For which times a gateway's whole ledger is at hand. Only there does the lack of an entry prove anything.
 
-import { isoTime } from '../../chain/time.js'
+import { isoTime } from '../../base/time.js'
 import type { Opening } from '../../evidence/export.js'
 import type { Period } from '../../gateway/export.js'
 import type { Part } from './casebook.js'

@@ -1,6 +1,6 @@
+import type { Refusal } from '../../base/refusal.js'
 import type { Hop } from '../../chain/chain.js'
 import type { Policy } from '../../sovereignty/policy.js'
-import type { Refusal } from '../../sovereignty/refusal.js'
 
 /** The verdict on one record, or on something that only several records show. */
 export interface Finding {

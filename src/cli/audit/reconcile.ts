@@ -1,8 +1,9 @@
 // What only several entries, or several organisations' ledgers, can show.
-import { isoTime } from '../../chain/time.js'
+
+import { Refusal } from '../../base/refusal.js'
+import { isoTime } from '../../base/time.js'
 import { isInside } from '../../sovereignty/places.js'
 import { loosensParent, type Policy } from '../../sovereignty/policy.js'
-import { Refusal } from '../../sovereignty/refusal.js'
 import type { Casebook, Step } from './casebook.js'
 import { BEGINNING, type Coverage } from './coverage.js'
 import type { Finding, Subject } from './finding.js'

@@ -1,7 +1,7 @@
 // Cuts a saved file into records as it streams in: JSON Lines, or an array, or JSON spread over many lines.
-import { isSpace } from '../../chain/json.js'
+import { isSpace } from '../../base/json.js'
+import { Refusal } from '../../base/refusal.js'
 import { MAX_ENCODED_BYTES, tooLarge } from '../../envelope/decode.js'
-import { Refusal } from '../../sovereignty/refusal.js'
 
 const LIMIT = MAX_ENCODED_BYTES.json
 const PEEK_BYTES = 65_536

@@ -1,5 +1,5 @@
 // The decisions in the evidence, one row for each envelope and destination, as the report and the CSV show them.
-import { isoTime } from '../../chain/time.js'
+import { isoTime } from '../../base/time.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { isInside } from '../../sovereignty/places.js'
 import type { Policy } from '../../sovereignty/policy.js'

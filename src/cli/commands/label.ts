@@ -1,6 +1,6 @@
 import type { Command } from 'commander'
+import { Refusal } from '../../base/refusal.js'
 import { matchesTopic } from '../../envelope/topic.js'
-import { Refusal } from '../../sovereignty/refusal.js'
 import { Change, peerNamed } from '../change.js'
 import { asTopicPatterns, folderOf, needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
 import { say, withExample } from '../terminal.js'

@@ -1,5 +1,5 @@
 import type { Command } from 'commander'
-import { isoTime } from '../../chain/time.js'
+import { isoTime } from '../../base/time.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
 import { asIdentity, asTime } from '../options.js'
 import { plural, say, withExample } from '../terminal.js'

@@ -1,8 +1,8 @@
 import type { Command } from 'commander'
+import { attempt } from '../../base/refusal.js'
 import { type Log, logLine } from '../../gateway/runtime.js'
 import { keepHeapSmall } from '../../node/heap.js'
 import { Service } from '../../node/service.js'
-import { attempt } from '../../sovereignty/refusal.js'
 import { folderOf } from '../options.js'
 import { interrupted, printable, withExample } from '../terminal.js'
 

@@ -1,7 +1,7 @@
 import type { Command } from 'commander'
+import { Refusal } from '../../base/refusal.js'
 import { unreachable } from '../../client/http.js'
 import type { Delivery } from '../../client/subscription.js'
-import { Refusal } from '../../sovereignty/refusal.js'
 import { type ConnectFlags, connect, withConnectFlags } from '../connect.js'
 import { asCount, asTopicPatterns, folderOf } from '../options.js'
 import { interrupted, plural, printable, tell, withExample } from '../terminal.js'

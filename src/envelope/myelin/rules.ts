@@ -1,9 +1,10 @@
 // The rules on a chain that are Myelin's own. The shared verifier calls them.
+
+import { Refusal } from '../../base/refusal.js'
+import { parseTime, SKEW_MS } from '../../base/time.js'
 import type { Receiver } from '../../chain/chain.js'
-import { parseTime, SKEW_MS } from '../../chain/time.js'
 import type { Trust } from '../../chain/trust.js'
 import { NEVER, type Policy } from '../../sovereignty/policy.js'
-import { Refusal } from '../../sovereignty/refusal.js'
 import { type MyelinHeader, type MyelinSovereignty, type MyelinStamp, RFC_DID } from './schema.js'
 
 const CLASSIFICATIONS = { local: 'restricted', federated: 'internal', public: 'public' } as const

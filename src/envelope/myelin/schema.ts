@@ -1,11 +1,11 @@
 // The members of a Myelin envelope, under each signing profile.
 import * as z from 'zod'
+import { exactInteger, isObject, type JsonObject } from '../../base/json.js'
+import { clip, invalidField, Refusal } from '../../base/refusal.js'
+import { parseTime } from '../../base/time.js'
 import type { MyelinProfile } from '../../chain/cards.js'
-import { exactInteger, isObject, type JsonObject } from '../../chain/json.js'
 import { count, listOf, parseWith, signature } from '../../chain/schema.js'
-import { parseTime } from '../../chain/time.js'
 import { isPlace, notAPlace } from '../../sovereignty/places.js'
-import { clip, invalidField, Refusal } from '../../sovereignty/refusal.js'
 
 export const MAX_MYELIN_BYTES = 1_048_576
 

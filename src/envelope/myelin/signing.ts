@@ -1,13 +1,13 @@
 // What a Myelin stamp signs. A Myelin envelope keeps its own format from end to end, or its signatures would break.
 import * as z from 'zod'
 import { sha256, utf8, utf8Length } from '#primitives'
+import { canonical, isObject, type JsonObject, joinCanonical } from '../../base/json.js'
+import { attempt, Refusal, textOf } from '../../base/refusal.js'
+import { isoTime, parseTime } from '../../base/time.js'
 import type { MyelinProfile } from '../../chain/cards.js'
 import { MAX_STAMPS } from '../../chain/chain.js'
-import { canonical, isObject, type JsonObject, joinCanonical } from '../../chain/json.js'
 import { listOf, parseWith } from '../../chain/schema.js'
-import { isoTime, parseTime } from '../../chain/time.js'
 import { isValidAt, type Trust } from '../../chain/trust.js'
-import { attempt, Refusal, textOf } from '../../sovereignty/refusal.js'
 import { type Message, type Trail, wireText } from '../message.js'
 import { arrivalFaults, breachOf, myelinPolicy, myelinTopic, unboundOriginator } from './rules.js'
 import {

@@ -1,10 +1,10 @@
 // Making envelopes: new ones, derivatives, and the next stamp.
 import { toBase64, utf8 } from '#primitives'
+import { invalidField, Refusal, refuseUnknown } from '../../base/refusal.js'
+import { nanoseconds } from '../../base/time.js'
 import type { Signer } from '../../chain/signer.js'
-import { nanoseconds } from '../../chain/time.js'
 import { barrier, type Reader } from '../../sovereignty/decide.js'
 import { loosensParent, policyOf, type Sovereignty } from '../../sovereignty/policy.js'
-import { invalidField, Refusal, refuseUnknown } from '../../sovereignty/refusal.js'
 import { readEnvelope, readStamps } from './rules.js'
 import { makeStamp, openStamped } from './signing.js'
 import type { Envelope, MessageMeta } from './types.js'

@@ -1,8 +1,8 @@
 // Reads any spelling that the proto3 JSON mapping allows, and returns the one that a writer produces.
 import { type DescEnum, type DescField, type DescMessage, ScalarType } from '@bufbuild/protobuf'
 import { fromBase64, toBase64 } from '#primitives'
-import { duplicateKey, exactInteger, isObject, type JsonObject } from '../../chain/json.js'
-import { clip, invalidField, Refusal } from '../../sovereignty/refusal.js'
+import { duplicateKey, exactInteger, isObject, type JsonObject } from '../../base/json.js'
+import { clip, invalidField, Refusal } from '../../base/refusal.js'
 import { MessageMetaSchema } from '../generated/meridian/v1/envelope_pb.js'
 import { SovereigntySchema, StampedEnvelopeSchema, StampSchema } from '../generated/stampgate/v1/envelope_pb.js'
 import { areUnknownFields } from './protobuf.js'

@@ -3,8 +3,8 @@
 import { type DescField, type DescMessage, ScalarType } from '@bufbuild/protobuf'
 import { BinaryReader, BinaryWriter, WireType } from '@bufbuild/protobuf/wire'
 import { fromBase64, toBase64 } from '#primitives'
-import type { JsonObject } from '../../chain/json.js'
-import { Refusal } from '../../sovereignty/refusal.js'
+import type { JsonObject } from '../../base/json.js'
+import { Refusal } from '../../base/refusal.js'
 import { StampedEnvelopeSchema } from '../generated/stampgate/v1/envelope_pb.js'
 import type { Envelope } from './types.js'
 

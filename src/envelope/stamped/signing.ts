@@ -1,14 +1,13 @@
 // What a stamp signs. The header is made canonical once, however long the chain is.
 import * as z from 'zod'
 import { fromBase64, sha256, utf8 } from '#primitives'
+import { Refusal } from '../../base/refusal.js'
+import { isoTime } from '../../base/time.js'
 import type { Hop } from '../../chain/chain.js'
-
 import { hash, parseWith } from '../../chain/schema.js'
 import type { Signer } from '../../chain/signer.js'
-import { isoTime } from '../../chain/time.js'
 import type { Place } from '../../sovereignty/places.js'
 import { policyOf, readSovereignty } from '../../sovereignty/policy.js'
-import { Refusal } from '../../sovereignty/refusal.js'
 import type { Handover, Message, Trail } from '../message.js'
 import { hashedContentText, headerText, member, stampText } from './canonical.js'
 import { readStamps } from './rules.js'

@@ -1,12 +1,13 @@
 // One call's way in: check the limits, inspect, commit, answer.
+
+import { Refusal } from '../../base/refusal.js'
+import { SKEW_MS } from '../../base/time.js'
 import type { Bearer } from '../../chain/jwt.js'
-import { SKEW_MS } from '../../chain/time.js'
 import type { BatchAnswer, Result } from '../../client/protocol.js'
 import { trailTexts } from '../../evidence/entry.js'
 import type { ReceiptEntry } from '../../evidence/receipt.js'
 import { signStatement } from '../../evidence/statement.js'
 import type { Policy } from '../../sovereignty/policy.js'
-import { Refusal } from '../../sovereignty/refusal.js'
 import { stillEntitled } from '../auth.js'
 import type { Core } from '../runtime.js'
 import type { Peer } from '../setup.js'

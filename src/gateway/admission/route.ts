@@ -1,13 +1,14 @@
 // The half of admission that runs inside the commit: drop repeats, route, decide, stamp and store.
+
+import { Refusal } from '../../base/refusal.js'
 import { type Hop, holds } from '../../chain/chain.js'
 import type { Signer } from '../../chain/signer.js'
 import type { Message } from '../../envelope/message.js'
 import { trailTexts, type Withheld } from '../../evidence/entry.js'
-import { destinations, labelFor, noRoute, type Passage, releaseBarrier } from '../../evidence/terms.js'
 import { loosensLabel, loosensParent, type Policy } from '../../sovereignty/policy.js'
-import { Refusal } from '../../sovereignty/refusal.js'
 import { arrivalsOf, type EnvelopeRow } from '../../store/envelopes.js'
 import type { Release } from '../../store/feeds.js'
+import { destinations, labelFor, noRoute, type Passage, releaseBarrier } from '../../terms/terms.js'
 import type { Peer } from '../setup.js'
 import { policyOnRecord } from '../trace.js'
 import type { Call, Inspected } from './inspect.js'

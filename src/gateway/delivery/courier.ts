@@ -1,6 +1,7 @@
 // Drains one peer's queue into an outlet, in order, and tries again without end.
+
+import { Refusal, reasonOf } from '../../base/refusal.js'
 import { backoff, CALL_TIMEOUT_MS, MAX_BACKOFF_MS } from '../../client/http.js'
-import { Refusal, reasonOf } from '../../sovereignty/refusal.js'
 import { breathe, type Core } from '../runtime.js'
 import { type Outgoing, readFeed } from './feed.js'
 import type { Via } from './links.js'

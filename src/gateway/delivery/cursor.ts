@@ -1,5 +1,5 @@
 // A cursor is `store.position.tag`. The tag tells an entry from another that took its place after a restore.
-import { Refusal } from '../../sovereignty/refusal.js'
+import { Refusal } from '../../base/refusal.js'
 import type { Store } from '../../store/store.js'
 
 export function cursorAt(

@@ -1,15 +1,16 @@
 // The one reader of feeds. Sockets, links, webhooks and NATS all get their envelopes here, and nowhere else.
+
+import type { Refusal } from '../../base/refusal.js'
 import { type Hop, signerOf } from '../../chain/chain.js'
 import { decode, signed } from '../../envelope/decode.js'
 import { type Format, wireText } from '../../envelope/message.js'
 import type { Envelope } from '../../envelope/stamped/types.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { trailTexts } from '../../evidence/entry.js'
-import { releaseBarrier } from '../../evidence/terms.js'
 import { outsideResidency } from '../../sovereignty/decide.js'
 import type { Policy } from '../../sovereignty/policy.js'
-import type { Refusal } from '../../sovereignty/refusal.js'
 import type { FeedRow } from '../../store/feeds.js'
+import { releaseBarrier } from '../../terms/terms.js'
 import { vouch } from '../admission/inspect.js'
 import { releaseOf } from '../admission/route.js'
 import type { Core } from '../runtime.js'

@@ -1,4 +1,4 @@
-import { attempt } from '../../sovereignty/refusal.js'
+import { attempt } from '../../base/refusal.js'
 import { readFact, writeFact } from '../../store/schema.js'
 import type { Store } from '../../store/store.js'
 import type { Log } from '../runtime.js'

@@ -1,8 +1,9 @@
 // `pull_from`: a named subscription to each shard of another gateway, acknowledged with our receipts.
+
+import { Refusal, reasonOf } from '../../base/refusal.js'
 import { signJwt } from '../../chain/jwt.js'
 import { FeedSocket, lost } from '../../client/feed-socket.js'
 import { type GatewayFrame, WINDOW } from '../../client/protocol.js'
-import { Refusal, reasonOf } from '../../sovereignty/refusal.js'
 import { breathe, type Core } from '../runtime.js'
 
 /** A quarter of the window, so that the sender keeps sending while we commit. */

@@ -1,9 +1,10 @@
 // `push_to`: batches posted to another gateway, delivered only on its verified receipt.
+
+import { Refusal } from '../../base/refusal.js'
 import { signJwt } from '../../chain/jwt.js'
 import { endpoint, failureOf, MAX_BACKOFF_MS, post, readAnswer, withTimeout } from '../../client/http.js'
 import { MAX_BATCH, PIPELINE } from '../../client/protocol.js'
 import { checkReceipts } from '../../evidence/receipt.js'
-import { Refusal } from '../../sovereignty/refusal.js'
 import type { Core } from '../runtime.js'
 import type { Outlet, Report } from './courier.js'
 import type { Outgoing } from './feed.js'

@@ -1,11 +1,11 @@
 // The HTTP calls of peers. It speaks Request and Response, so both runtimes serve it as it is.
 import { type Context, Hono } from 'hono'
 import { cors } from 'hono/cors'
+import { Refusal } from '../../base/refusal.js'
 import type { Bearer } from '../../chain/jwt.js'
 import { type BatchAnswer, PIPELINE } from '../../client/protocol.js'
 import { tooLarge } from '../../envelope/decode.js'
 import { MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
-import { Refusal } from '../../sovereignty/refusal.js'
 import { authenticate, bearerToken, stillEntitled } from '../auth.js'
 import type { Gateway } from '../gateway.js'
 import type { Log } from '../runtime.js'

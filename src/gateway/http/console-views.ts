@@ -1,6 +1,6 @@
 // The console's fragments. `html` escapes every value, and no payload is ever passed in.
 import { html } from 'hono/html'
-import { isoTime } from '../../chain/time.js'
+import { isoTime } from '../../base/time.js'
 import { readTrail } from '../../envelope/decode.js'
 import type { Entry } from '../../evidence/entry.js'
 import type { Proof } from '../../evidence/export.js'

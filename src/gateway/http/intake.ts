@@ -1,6 +1,7 @@
 // Reading request bodies, within a memory budget that no one peer can take for itself.
+
+import { Refusal } from '../../base/refusal.js'
 import { readAtMost, sleep } from '../../client/http.js'
-import { Refusal } from '../../sovereignty/refusal.js'
 
 export const BODY_TIMEOUT_MS = 60_000
 

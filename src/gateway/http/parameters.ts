@@ -1,4 +1,4 @@
-import { clip, invalidField } from '../../sovereignty/refusal.js'
+import { clip, invalidField } from '../../base/refusal.js'
 
 /** A query's parameters. A misspelt or repeated one is refused, since ignoring it could widen what was asked for. */
 export function readParameters<Name extends string>(

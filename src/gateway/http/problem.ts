@@ -1,5 +1,5 @@
+import { Refusal, reasonOf } from '../../base/refusal.js'
 import type { Result } from '../../client/protocol.js'
-import { Refusal, reasonOf } from '../../sovereignty/refusal.js'
 import type { Log } from '../runtime.js'
 
 const STATUSES: [number, string, string[]][] = [

@@ -1,4 +1,4 @@
-import { Refusal } from '../../sovereignty/refusal.js'
+import { Refusal } from '../../base/refusal.js'
 
 const REMEMBERED = 2048
 const PATIENCE_MS = 20_000

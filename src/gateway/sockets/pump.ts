@@ -1,6 +1,7 @@
 // Moves envelopes from the feeds to the sockets, within each socket's window and one budget for all.
+
+import { attempt, Refusal } from '../../base/refusal.js'
 import { WINDOW } from '../../client/protocol.js'
-import { attempt, Refusal } from '../../sovereignty/refusal.js'
 import { type FeedQuery, type Page, readFeed } from '../delivery/feed.js'
 import type { Core } from '../runtime.js'
 import type { Peer } from '../setup.js'

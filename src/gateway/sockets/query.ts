@@ -1,5 +1,5 @@
+import { invalidField, Refusal } from '../../base/refusal.js'
 import { isPattern, NOT_A_PATTERN } from '../../envelope/topic.js'
-import { invalidField, Refusal } from '../../sovereignty/refusal.js'
 
 import { readParameters } from '../http/parameters.js'
 

@@ -1,8 +1,9 @@
 // The life of a subscriber's socket: opened, authenticated, heard from, closed.
+
+import { attempt, Refusal, reasonOf } from '../../base/refusal.js'
+import { isoTime } from '../../base/time.js'
 import { type Bearer, unauthenticated } from '../../chain/jwt.js'
-import { isoTime } from '../../chain/time.js'
 import { PONG, type SubscriberFrame, subscriberFrame } from '../../client/protocol.js'
-import { attempt, Refusal, reasonOf } from '../../sovereignty/refusal.js'
 import { authenticate, stillEntitled } from '../auth.js'
 import { cursorAt, positionOf } from '../delivery/cursor.js'
 import type { Core } from '../runtime.js'

@@ -7,9 +7,9 @@ import {
   type NatsConnection,
   PermissionViolationError,
 } from '@nats-io/transport-node'
+import { Refusal, reasonOf } from '../../base/refusal.js'
 import { backoff, isLoopback } from '../../client/http.js'
 import type { NatsConfig } from '../../gateway/config.js'
-import { Refusal, reasonOf } from '../../sovereignty/refusal.js'
 import { readText } from '../files.js'
 import type { Folder } from '../folder.js'
 

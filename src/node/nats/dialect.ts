@@ -1,6 +1,7 @@
 // How each kind of hub's messages become submissions, and how envelopes become its messages.
 import { utf8 } from '#primitives'
-import { isObject } from '../../chain/json.js'
+import { isObject } from '../../base/json.js'
+import { attempt, invalidField, Refusal } from '../../base/refusal.js'
 import { decode } from '../../envelope/decode.js'
 import { forBus, foreignId, mayCrossBus, withoutActor } from '../../envelope/meridian.js'
 import type { MyelinEnvelope } from '../../envelope/myelin/schema.js'
@@ -11,7 +12,6 @@ import type { Submission } from '../../gateway/admission/inspect.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
 import type { Core } from '../../gateway/runtime.js'
 import type { Peer, Setup } from '../../gateway/setup.js'
-import { attempt, invalidField, Refusal } from '../../sovereignty/refusal.js'
 
 export interface BusMessage {
   subject: string

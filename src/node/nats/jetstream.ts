@@ -9,7 +9,7 @@ import {
   jetstreamManager,
 } from '@nats-io/jetstream'
 import { type NatsConnection, nanos } from '@nats-io/transport-node'
-import { reasonOf } from '../../sovereignty/refusal.js'
+import { reasonOf } from '../../base/refusal.js'
 import { beforeRetry } from './connection.js'
 import { BATCH, type Listening } from './listening.js'
 

@@ -1,5 +1,6 @@
 // The part of a configuration that decides releases. A gateway decides by it, and an auditor judges by the ledger's copy.
 import * as z from 'zod'
+import { Refusal } from '../base/refusal.js'
 import { matchesIdentity } from '../chain/identity.js'
 import { count, identity, listOf, place } from '../chain/schema.js'
 import { mayCrossBus } from '../envelope/meridian.js'
@@ -7,7 +8,6 @@ import type { Format } from '../envelope/message.js'
 import { matchesTopic } from '../envelope/topic.js'
 import { barrier } from '../sovereignty/decide.js'
 import { CLASSIFICATIONS, MODEL_CLASSES, MODELS, type Policy } from '../sovereignty/policy.js'
-import { Refusal } from '../sovereignty/refusal.js'
 
 export const BUSES = ['meridian', 'myelin'] as const
 

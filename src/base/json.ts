@@ -1,6 +1,6 @@
 // Signed JSON must mean one thing to every reader. JSON.parse does the parsing; a scan finds what it would hide.
 import canonicalize from 'canonicalize'
-import { clip, Refusal } from '../sovereignty/refusal.js'
+import { clip, Refusal } from './refusal.js'
 
 export type JsonObject = Record<string, unknown>
 

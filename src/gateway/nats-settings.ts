@@ -1,0 +1,23 @@
+import * as z from 'zod'
+import { settings, typedWord } from '../chain/schema.js'
+import { isPattern, NOT_A_PATTERN } from '../envelope/topic.js'
+import { BUSES } from '../terms/terms.js'
+
+export const text = z.string().trim().min(1)
+export const topics = z.array(z.string().trim().refine(isPattern, NOT_A_PATTERN)).min(1)
+
+export const nats = settings({
+  kind: typedWord(BUSES),
+  servers: z.array(text.regex(/^[^@]*$/, 'must not hold credentials. Use user and password_file.')).min(1),
+  stream: text.optional(),
+  subjects: topics.optional(),
+  credentials_file: text.optional(),
+  user: text.optional(),
+  password: z.string().optional(),
+  password_file: text.optional(),
+  allow_plaintext: z.boolean().default(false),
+  inbox_prefix: text.optional(),
+  tls: settings({ ca: text.optional(), cert: text.optional(), key: text.optional() }).optional(),
+})
+
+export type NatsConfig = z.output<typeof nats>
