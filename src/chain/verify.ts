@@ -7,21 +7,24 @@ import { expiry, outsideResidency } from '../sovereignty/decide.js'
 import { isInside } from '../sovereignty/places.js'
 import { type Chain, type Hop, holds, MAX_STAMPS, type Receiver, signerOf } from './chain.js'
 import { isValidAt, type Key, type Trust } from './trust.js'
+import { vouchingProblem } from './vouching.js'
+import { newestBegun } from './whereabouts.js'
+import { isWitness } from './witness.js'
 
 export interface VerifyOptions {
   /** Adds the checks on live traffic. Without it no clock is read. */
   receiver?: Receiver
   /** How many stamps at the start have signatures that the caller has just made or checked. */
   alreadySigned?: number
-  /** Takes over each stamp of a revoked key that no later stamp witnesses, for a caller with other evidence. */
-  unwitnessed?(index: number, key: Key): void
+  /** Asked of each stamp of a revoked key that no later stamp witnesses, for a caller with other evidence. */
+  isWitnessedElsewhere?(key: Key, stamp: number): boolean
 }
 
 export interface Verdict {
   authentic: boolean
   /** The first check that failed. */
   fault?: Refusal
-  /** Whether every fault comes from time alone, so that a repeat can still be recognised as one. */
+  /** Whether it has faults and all come from time alone, so that a repeat can still be recognised as one. */
   onlyLate: boolean
   /** The key behind each stamp, where the cards have it. */
   keys: (Key | undefined)[]
@@ -31,20 +34,33 @@ const TIMING = new Set(['expired', 'clock-skew', 'at-outside-freshness'])
 
 export function verifyChain(chain: Chain, trust: Trust, options: VerifyOptions = {}): Verdict {
   const keys = chain.hops.length > MAX_STAMPS ? [] : chain.hops.map((_, index) => keyOf(chain, index, trust))
-  const verdict: Verdict = { authentic: true, onlyLate: true, keys }
-  const passes = (faults: Iterable<Refusal>): boolean => {
-    for (const fault of faults) {
-      verdict.fault ??= fault
-      verdict.onlyLate = TIMING.has(fault.code)
-      if (!verdict.onlyLate) break
-    }
-    return verdict.onlyLate
+  const forged = addFaults([], forgeries(chain, keys, trust, options))
+  const breached = addFaults(forged, breaches(chain, keys as Key[]))
+  const faults = addFaults(
+    breached,
+    options.receiver ? arrivalFaults(chain, keys as Key[], trust, options.receiver) : [],
+  )
+  return {
+    authentic: forged.length === 0,
+    fault: faults[0],
+    onlyLate: faults.length > 0 && faults.every(isTiming),
+    keys,
   }
-  const intact = passes(forgeries(chain, keys, trust, options))
-  verdict.authentic = verdict.fault === undefined
-  if (intact && passes(breaches(chain, keys as Key[])) && options.receiver)
-    passes(arrivalFaults(chain, keys as Key[], trust, options.receiver))
-  return verdict
+}
+
+/** Checking ends at the first fault that is not one of time, so each step may rely on the steps before it. */
+function addFaults(earlier: Refusal[], step: Iterable<Refusal>): Refusal[] {
+  if (!earlier.every(isTiming)) return earlier
+  const faults = [...earlier]
+  for (const fault of step) {
+    faults.push(fault)
+    if (!isTiming(fault)) break
+  }
+  return faults
+}
+
+function isTiming({ code }: Refusal): boolean {
+  return TIMING.has(code)
 }
 
 /** One stamp's signature, as a job for another thread. */
@@ -86,7 +102,8 @@ function keyOf(chain: Chain, index: number, trust: Trust): Key | undefined {
   const valid = all.filter((key) => isValidAt(key, hop.at))
   const bytes = valid.length > 1 ? chain.signedBytes?.(index) : undefined
   const signed = bytes && valid.find((key) => key.verify(bytes, hop.signature))
-  return signed ?? valid.find((key) => key.revokedAt === undefined) ?? valid[0] ?? all[0]
+  const unrevoked = valid.filter((key) => key.revokedAt === undefined)
+  return signed ?? newestBegun(unrevoked, hop.at) ?? valid[0] ?? all[0]
 }
 
 function* forgeries(chain: Chain, keys: Verdict['keys'], trust: Trust, options: VerifyOptions): Generator<Refusal> {
@@ -106,27 +123,20 @@ function* forgeries(chain: Chain, keys: Verdict['keys'], trust: Trust, options: 
             'unknown-principal',
             `is signed by ${signer}, who has no card here. Add that card to the keys folder.`,
           )
-    if (hop.stampedBy && !trust.vouches(signer, hop.identity))
-      yield at(
-        index,
-        'untrusted-hub',
-        `is signed by ${signer}, whose card does not vouch for ${hop.identity}. Check its vouches_for.`,
-      )
+    const unvouched = hop.stampedBy && vouchingProblem(hop, signer, trust)
+    if (unvouched) yield at(index, 'untrusted-hub', unvouched)
     if (!isValidAt(key, hop.at))
       yield at(
         index,
         'key-not-valid',
         `is dated ${isoTime(hop.at)}, outside the life of key ${key.id}. Sign with a current key.`,
       )
-    if (key.revokedAt !== undefined && !isWitnessed(hops, keys, index, key.revokedAt)) {
-      if (options.unwitnessed) options.unwitnessed(index, key)
-      else
-        yield at(
-          index,
-          'key-revoked',
-          `uses revoked key ${key.id}, and nobody else witnessed it in time. Sign with a current key.`,
-        )
-    }
+    if (key.revokedAt !== undefined && !isWitnessed(hops, keys, index) && !options.isWitnessedElsewhere?.(key, index))
+      yield at(
+        index,
+        'key-revoked',
+        `uses revoked key ${key.id}, and nobody else witnessed it in time. Sign with a current key.`,
+      )
     const stated = hop.stampedBy ? hop.toLocation : hop.location
     if (stated !== undefined && stated !== key.location)
       yield at(
@@ -151,14 +161,10 @@ function* forgeries(chain: Chain, keys: Verdict['keys'], trust: Trust, options: 
   if (own) yield own
 }
 
-/** A thief can backdate a stamp, but not someone else's stamp on top of it. */
-function isWitnessed(hops: Hop[], keys: Verdict['keys'], index: number, revokedAt: number): boolean {
-  return hops.some((later, place) => {
-    const key = keys[place]
-    return (
-      place > index && key && key.owner !== keys[index]?.owner && key.revokedAt === undefined && later.at < revokedAt
-    )
-  })
+function isWitnessed(hops: Hop[], keys: Verdict['keys'], stamp: number): boolean {
+  return keys.some(
+    (key, later) => later > stamp && key && isWitness({ key, at: (hops[later] as Hop).at }, keys[stamp] as Key),
+  )
 }
 
 function* brokenLinks(hops: Hop[], index: number, publishedAt: number): Generator<Refusal> {
@@ -174,12 +180,15 @@ function* brokenLinks(hops: Hop[], index: number, publishedAt: number): Generato
     yield at(index, 'chain-broken', `is vouched for by ${hop.stampedBy}, so it must be addressed to that gateway.`)
   if (hops.findIndex(({ identity }) => identity === hop.identity) < index)
     yield at(index, 'chain-loop', `is the second by ${hop.identity}. Publish a derivative to send content back.`)
-  if (hop.at < Math.max(previous?.at ?? publishedAt, publishedAt) - SKEW_MS)
+  const earliest = Math.max(previous?.at ?? publishedAt, publishedAt)
+  if (hop.at < earliest - SKEW_MS) {
+    const event = earliest === publishedAt ? 'publication' : 'the stamp before it'
     yield at(
       index,
       'clock-skew',
-      'is dated over 300 s before publication or the stamp before it. Set the clocks right.',
+      `is dated ${isoTime(hop.at)}, over 300 s before ${event} at ${isoTime(earliest)}. Set the clocks right.`,
     )
+  }
 }
 
 function* breaches(chain: Chain, keys: Key[]): Generator<Refusal> {
@@ -226,21 +235,20 @@ function* arrivalFaults(chain: Chain, keys: Key[], trust: Trust, receiver: Recei
 
   const horizon = receiver.now + SKEW_MS
   const ahead = hops.findIndex((hop) => hop.at > horizon)
-  if (ahead >= 0)
-    yield at(ahead, 'clock-skew', "is dated over 300 s ahead of the receiver's clock. Set the clocks right.")
+  if (ahead >= 0) yield at(ahead, 'clock-skew', `is dated ${aheadOf(receiver, (hops[ahead] as Hop).at)}`)
   // Each gap may be within bounds while the forwarder's own stamp would fall too far before publication.
   if (receiver.forwards && publishedAt !== undefined && publishedAt > horizon)
-    yield new Refusal(
-      'clock-skew',
-      "The envelope is published over 300 s ahead of the receiver's clock. Set the clocks right.",
-      {
-        path: 'meta.published_at_ns',
-      },
-    )
+    yield new Refusal('clock-skew', `The envelope is published at ${aheadOf(receiver, publishedAt)}`, {
+      path: 'meta.published_at_ns',
+    })
   const late = expiry(policy, receiver.now)
   if (late) yield late
   const abroad = receiver.location && outsideResidency(policy, receiver.location)
   if (abroad) yield abroad
+}
+
+function aheadOf({ now }: Receiver, time: number): string {
+  return `${isoTime(time)}, over 300 s ahead of the receiver's clock, which reads ${isoTime(now)}. Set the clocks right.`
 }
 
 function at(stamp: number, code: string, problem: string): Refusal {

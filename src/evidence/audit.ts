@@ -209,7 +209,7 @@ export class LedgerAudit {
     const unwitnessed: Unwitnessed[] = []
     const verdict = verifyChain(trail, this.trust, {
       alreadySigned,
-      unwitnessed: (index, key) => unwitnessed.push({ index, key }),
+      isWitnessedElsewhere: (key, index) => unwitnessed.push({ index, key }) > 0,
     })
     const locations = trail.hops.map((hop, index) => hop.location ?? verdict.keys[index]?.location)
     const hasRevoked = verdict.keys.some((key) => key?.revokedAt !== undefined)

@@ -1,7 +1,8 @@
 import { attempt, Refusal } from '../base/refusal.js'
 import type { Hop } from '../chain/chain.js'
-import type { Trust } from '../chain/trust.js'
+import type { Key, Trust } from '../chain/trust.js'
 import { type Verdict, verifyChain } from '../chain/verify.js'
+import { isWitness } from '../chain/witness.js'
 import type { Trail } from '../envelope/message.js'
 import { outsideResidency } from '../sovereignty/decide.js'
 import type { Receipt } from './receipt.js'
@@ -14,25 +15,15 @@ export function verifyProof(
   trust: Trust,
 ): Pick<Verdict, 'authentic' | 'fault'> {
   if (!receipt) return verifyChain(trail, trust)
-  const unanswered = attempt(() => checkAnswers(trail, receipt, trust))
-  if (unanswered instanceof Refusal) return { authentic: false, fault: unanswered }
-
-  let revoked: Refusal | undefined
-  const verdict = verifyChain(trail, trust, {
-    unwitnessed(stamp, key) {
-      if (key.owner === receipt.by || Date.parse(receipt.at) >= (key.revokedAt as number))
-        revoked ??= new Refusal(
-          'key-revoked',
-          `Stamp ${stamp} uses revoked key ${key.id}, and the receipt is too late to witness it.`,
-          { stamp },
-        )
-    },
-  })
-  if (verdict.authentic && revoked) return { authentic: false, fault: revoked }
-  return { authentic: verdict.authentic, fault: verdict.fault ?? outsideResidency(trail.policy, receipt.location) }
+  const issuer = attempt(() => checkAnswers(trail, receipt, trust))
+  if (issuer instanceof Refusal) return { authentic: false, fault: issuer }
+  const witness = { key: issuer, at: Date.parse(receipt.at) }
+  const { authentic, fault } = verifyChain(trail, trust, { isWitnessedElsewhere: (key) => isWitness(witness, key) })
+  return { authentic, fault: fault ?? outsideResidency(trail.policy, receipt.location) }
 }
 
-function checkAnswers({ digest, hops }: Trail, receipt: Receipt, trust: Trust): void {
+/** Returns the key that signed the receipt. */
+function checkAnswers({ digest, hops }: Trail, receipt: Receipt, trust: Trust): Key {
   const key = checkStatement('receipt', receipt, trust)
   if (key.revokedAt !== undefined)
     throw new Refusal(
@@ -48,4 +39,5 @@ function checkAnswers({ digest, hops }: Trail, receipt: Receipt, trust: Trust): 
       'receipt-invalid',
       'The receipt does not accept this envelope from its last holder. Get the proof again.',
     )
+  return key
 }

@@ -27,7 +27,7 @@ interface Plan {
 /** Writes an admission. A refusal writes nothing here. */
 export function route(call: Call, inspected: Inspected, parent?: Policy): Outcome {
   const { message, verdict } = inspected
-  const earlier = verdict.onlyLate ? call.core.store.envelopes.repeated(message, call.now) : undefined
+  const earlier = !verdict.fault || verdict.onlyLate ? call.core.store.envelopes.repeated(message, call.now) : undefined
   if (earlier) return repeat(call, inspected, earlier)
   const refusal = verdict.fault ?? loosened(call, message, parent)
   if (refusal) return { status: 'refused', refusal }

@@ -1,0 +1,36 @@
+// Who may sign for an identity that has no key. A card is its owner's own word, so one card alone cannot settle that.
+import { isoTime } from '../base/time.js'
+import type { Hop } from './chain.js'
+import type { Trust } from './trust.js'
+import { keysInUse } from './whereabouts.js'
+
+/** Why `signer` may not sign this stamp for its identity, as the end of a sentence that begins with the stamp. */
+export function vouchingProblem({ identity, keyId, at }: Hop, signer: string, trust: Trust): string | undefined {
+  if (!trust.vouches(signer, identity))
+    return `is signed by ${signer}, whose card does not vouch for ${identity}. Check its vouches_for.`
+  // Only Myelin's stamps name no key. Its hubs stamp for agents that have keys, and several may serve one agent.
+  if (keyId === undefined) return undefined
+
+  const hadKey = (id: string): boolean => keysInUse(trust.keys(id), at).some((key) => key.notBefore <= at)
+  if (hadKey(identity))
+    return `is signed by ${signer} for ${identity}, which had a key of its own at ${isoTime(at)}. Have it sign for itself.`
+
+  // Otherwise a stranger could void an organisation's own stamps by claiming its hubs.
+  if (organisationName(signer) === organisationName(identity)) return undefined
+  const rival = trust.cards.find(
+    ({ id }) =>
+      organisationName(id) !== organisationName(signer) &&
+      trust.vouches(id, identity) &&
+      !trust.vouches(id, signer) &&
+      hadKey(id),
+  )
+  return (
+    rival &&
+    `is signed by ${signer} for ${identity}, whom the card of ${rival.id} speaks for. If they agree on that, that card must vouch for ${signer} too.`
+  )
+}
+
+/** `acme` for `acme.gateway`, and for `did:mf:hub.acme-gateway`. */
+function organisationName(identity: string): string {
+  return /^did:mf:[^.]+\.([^.]+?)(?:-gateway)?(?:\.|$)/.exec(identity)?.[1] ?? (identity.split('.')[0] as string)
+}

@@ -1,0 +1,15 @@
+// What a card says of its owner at one time.
+import { isValidAt, type Key } from './trust.js'
+import { isBeforeRevocation } from './witness.js'
+
+/** The keys that their owner could sign with at that time. */
+export function keysInUse(keys: Key[], at: number): Key[] {
+  return keys.filter((key) => isValidAt(key, at) && isBeforeRevocation(at, key))
+}
+
+/** Of several keys, the one that a gateway signs with, and so the one that places it: the newest whose time has come. */
+export function newestBegun(keys: Key[], at: number): Key | undefined {
+  if (keys.length < 2) return keys[0]
+  const byAge = keys.toSorted((a, b) => a.notBefore - b.notBefore)
+  return byAge.findLast((key) => key.notBefore <= at) ?? byAge[0]
+}
