@@ -8,6 +8,7 @@ const shared = { testTimeout: 90_000, hookTimeout: 60_000, alias: { '#primitives
 export default defineConfig({
   test: {
     maxWorkers: 2,
+    globalSetup: 'test/support/global-setup.ts',
     projects: [
       {
         test: {

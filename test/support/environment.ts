@@ -79,6 +79,16 @@ export function launch(file, args, options = {}) {
   return run
 }
 
+/** Resolves as soon as `holds` is true of what a process has printed, or it has ended. */
+export function printed(run, holds) {
+  return new Promise((resolve) => {
+    const check = () => holds(run.stdout) && resolve()
+    run.child.stdout.on('data', check)
+    run.exited.then(() => resolve())
+    check()
+  })
+}
+
 export async function execute(file, args, options) {
   const run = launch(file, args, options)
   return { code: await run.exited, stdout: run.stdout, stderr: run.stderr }

@@ -1,27 +1,28 @@
 // Three ways to run a gateway's folder. Each pushes its log lines to `logs`.
+import { createRequire } from 'node:module'
 import { join } from 'node:path'
 import { parseEnv } from 'node:util'
 import { buildSync } from 'esbuild'
-import { Miniflare } from 'miniflare'
-import { expect } from 'vitest'
+import { expect, inject } from 'vitest'
 import { build } from '../../src/cli/commands/worker.js'
 import { readText } from '../../src/node/files.js'
 import { Service } from '../../src/node/service.js'
-import { bin, eventually, launch, ROOT } from './environment.js'
+import { bin, launch, printed, ROOT } from './environment.js'
+import { FOR_WORKERD } from './global-setup.js'
 
-export function bundleForWorkerd(contents, resolveDir = ROOT) {
-  const options = {
-    bundle: true,
-    format: 'esm',
-    conditions: ['workerd'],
-    external: ['node:*', 'cloudflare:*'],
-    write: false,
-  }
-  return buildSync({ ...options, stdin: { contents, resolveDir } }).outputFiles[0].text
+export function bundleForWorkerd(contents) {
+  return buildSync({ ...FOR_WORKERD, write: false, stdin: { contents, resolveDir: ROOT } }).outputFiles[0].text
 }
 
-export function miniflare(script, options = {}) {
-  const modules = [{ type: 'ESModule', path: 'index.js', contents: script }]
+/** `imports` are further modules, by name. */
+export function miniflare(script, options = {}, imports = {}) {
+  // It is slow to load, and most tests on Node do without it.
+  const { Miniflare } = createRequire(import.meta.url)('miniflare')
+  const modules = Object.entries({ 'index.js': script, ...imports }).map(([path, contents]) => ({
+    type: 'ESModule',
+    path,
+    contents,
+  }))
   return new Miniflare({
     cf: false,
     host: '127.0.0.1',
@@ -34,9 +35,15 @@ export function miniflare(script, options = {}) {
 
 /** The built Worker, with a line in the log each time the platform makes an object anew. */
 const OBSERVED = `
-  import { Shard as Built } from './index.js'
-  export { default } from './index.js'
+  import { Shard as Built } from './built.js'
+  export { default } from './built.js'
   export class Shard extends Built { constructor(...args) { super(...args); console.log('{"event":"constructed"}') } }`
+
+/** Starts `stampgate serve`, as an argument of the command `under` if there is one. */
+export function serve({ folder, env, nodeArgs = [], under = [] }) {
+  const [file, ...args] = [...under, process.execPath, ...nodeArgs, bin('stampgate'), 'serve', '--dir', folder.dir]
+  return launch(file, args, { env })
+}
 
 export const RUNTIMES = {
   async node({ folder, logs }) {
@@ -45,9 +52,11 @@ export const RUNTIMES = {
     return { stop: () => service.stop(), reload: () => service.reload() }
   },
 
-  async process({ folder, logs, env, nodeArgs = [] }) {
-    const run = launch(process.execPath, [...nodeArgs, bin('stampgate'), 'serve', '--dir', folder.dir], { env })
-    await eventually(() => expect(run.stdout + run.stderr).toContain('"listening"'))
+  async process(gateway) {
+    const { logs } = gateway
+    const run = serve(gateway)
+    await printed(run, (text) => text.includes('"listening"'))
+    expect(run.stdout + run.stderr).toContain('"listening"')
     const stop = async (signal = 'SIGTERM') => {
       run.child.kill(signal)
       const code = await run.exited
@@ -64,14 +73,22 @@ export const RUNTIMES = {
 
   async workerd({ folder, logs, port, env }) {
     build(folder)
-    const worker = miniflare(bundleForWorkerd(OBSERVED, join(folder.dir, 'worker')), {
+    const imports = {
+      'built.js': readText(join(folder.dir, 'worker/index.js')).replace(
+        /"[^"]*dist\/worker\/index.js"/,
+        '"./library.js"',
+      ),
+      'library.js': readText(inject('workerLibrary')),
+    }
+    const options = {
       port,
       bindings: { ...parseEnv(readText(join(folder.secretsDir, 'worker.env'))), STAMPGATE_LOCAL: 'true', ...env },
       durableObjects: { SHARDS: { className: 'Shard', useSQLite: true } },
       durableObjectsPersist: join(folder.dataDir, 'workerd'),
       handleStructuredLogs: ({ message }) =>
         void logs.push(message.startsWith('{"') ? JSON.parse(message) : { event: 'workerd', message }),
-    })
+    }
+    const worker = miniflare(OBSERVED, options, imports)
     await (await fetch(new URL('/healthz', await worker.ready), { headers: { connection: 'close' } })).text()
     return { stop: () => worker.dispose() }
   },
