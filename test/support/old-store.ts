@@ -1,0 +1,129 @@
+// The stores that release 0.1.0 wrote, from test/fixtures/release-0.1.0.
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { brotliDecompressSync } from 'node:zlib'
+import { expect, inject } from 'vitest'
+import { signJwt } from '../../src/chain/jwt.js'
+import { generateKey } from '../../src/index.js'
+import { seedOf } from '../fixtures/release-0.1.0/seeds.js'
+import { audit } from './audit.js'
+import { eventually, jsonLines, mockServer, ROOT, range } from './environment.js'
+import { ADMIN_TOKEN, TestGateway } from './gateway.js'
+
+export const GLOBEX = 'globex.gateway'
+
+function partyOf({ label, ...party }) {
+  const signer = { ...generateKey(seedOf(label)), ...party }
+  return { ...signer, jwt: (audience) => signJwt(signer, audience) }
+}
+
+/**
+ * A gateway with the old store in its folder, not yet started. Its webhook answers `webhook.status` and keeps what it
+ * accepts, its partner is away, and its bus is the broker at `bus` if there is one.
+ */
+export async function oldStore({ runtime = inject('runtime'), bus } = {}) {
+  const name = runtime === 'workerd' ? 'workerd' : 'node'
+  const fixture = JSON.parse(
+    brotliDecompressSync(readFileSync(join(ROOT, `test/fixtures/release-0.1.0/${name}.json.br`))),
+  )
+  const parties = fixture.parties.map(partyOf)
+  const { config } = fixture
+  const webhook = { status: 503, received: [] }
+  config.peers['acme.erp'].webhook = await mockServer((_, body, response) => {
+    if (webhook.status === 200) webhook.received.push(JSON.parse(body))
+    response.writeHead(webhook.status).end()
+  })
+  config.peers[GLOBEX].push_to = await mockServer((_request, _body, response) => response.writeHead(503).end())
+  if (bus) config.peers['acme.bus'].nats.servers = [bus]
+  else delete config.peers['acme.bus']?.nats
+
+  const gateway = await TestGateway.make(parties[0], config, parties.slice(1), runtime)
+  for (const [path, bytes] of Object.entries(fixture.files)) {
+    const file = join(gateway.folder.dataDir, path)
+    mkdirSync(dirname(file), { recursive: true, mode: 0o700 })
+    writeFileSync(file, bytes, 'latin1')
+  }
+  return {
+    ...fixture,
+    parties,
+    gateway: gateway.write(),
+    webhook,
+    /** What an audit of these texts finds. It would hold every stamp of the revoked key against us, so it is not told. */
+    async faultsIn(...texts) {
+      const cards = parties.map(({ card }) => ({ ...card, keys: card.keys.map(({ revoked_at, ...key }) => key) }))
+      return (
+        await audit(
+          cards.map((card) => ({ card })),
+          ...texts,
+        )
+      ).faults
+    },
+    /** A party, or the name of a hub that has only a token. */
+    who: (id) => parties.find((party) => party.id === id) ?? id,
+    /** A gateway that finds its store long unwritten waits to be told that the clock is right. */
+    async start() {
+      await gateway.start()
+      await gateway.call({ token: ADMIN_TOKEN }, '/admin/clock/confirm', { method: 'POST' })
+    },
+  }
+}
+
+/** The envelopes and gaps of each shard's feed, up to its end. With `acks` they are acknowledged. */
+export function readFeeds(gateway, who, query = '', options = {}) {
+  return Promise.all(range(gateway.config.shards).map((shard) => readFeed(gateway, who, shard, query, options)))
+}
+
+export async function readFeed(gateway, who, shard, query, options) {
+  const socket = await gateway.socket(who, `shard=${shard}&${query}`, options)
+  await socket.next('live')
+  return socket.frames.filter(({ type }) => type === 'envelope' || type === 'gap')
+}
+
+/** The entries of an export as their lines, in a list for each shard. */
+export function entryLines(text) {
+  const shards = []
+  for (const line of text.split('\n').filter(Boolean)) {
+    const { type } = JSON.parse(line)
+    if (type === 'export') shards.push([])
+    else if (type !== 'head') shards.at(-1).push(line)
+  }
+  return shards
+}
+
+/** What 0.1.0 exported is still the start of each shard's ledger, byte for byte. Returns the export of today. */
+export async function expectSameLedger(gateway, before) {
+  const now = await gateway.admin('ledger')
+  const old = entryLines(before)
+  expect(entryLines(now).map((lines, shard) => lines.slice(0, old[shard].length))).toEqual(old)
+  const openings = (text) =>
+    jsonLines(text).flatMap(({ type, first_seq, prev, terms }) =>
+      type === 'export' ? [{ first_seq, prev, terms }] : [],
+    )
+  expect(openings(now)).toEqual(openings(before))
+  return now
+}
+
+/** The partner's refusals are tried again unasked, so each of those is now parked and now queued. */
+export async function expectSameTraces(gateway, traces) {
+  for (const [id, before] of Object.entries(traces)) {
+    const steady = (trace) =>
+      id.startsWith('mendable')
+        ? { ...trace, destinations: trace.destinations.map(({ peer, proof }) => ({ peer, proof })) }
+        : trace
+    expect((await gateway.admin(`trace?message_id=${id}`)).traces, id).toMatchObject(before.map(steady))
+  }
+}
+
+export function expectSameCounts(gateway, status) {
+  const counts = ({ decisions, peers }) => ({
+    decisions,
+    peers: peers.map(({ id, backlog, parked, delivered, expired_undelivered, dropped }) => ({
+      id,
+      ...(id === GLOBEX ? { waiting: backlog + parked } : { backlog, parked }),
+      delivered,
+      expired_undelivered,
+      dropped,
+    })),
+  })
+  return eventually(async () => expect(counts(await gateway.admin('status'))).toEqual(counts(status)), 5000)
+}
