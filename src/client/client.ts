@@ -10,8 +10,8 @@ import type { Envelope } from '../envelope/stamped/types.js'
 import type { Withheld } from '../evidence/entry.js'
 import { checkReceipts, type Receipt, type ReceiptEntry, type Sent } from '../evidence/receipt.js'
 import { outsideResidency } from '../sovereignty/decide.js'
-import { type Dial, dialStandard } from './feed-socket.js'
 import { backoff, endpoint, failureOf, post, readAnswer, sleep, unreachable, unsafeUrl, withTimeout } from './http.js'
+import { type Network, standardNetwork } from './network.js'
 import type { BatchAnswer } from './protocol.js'
 import { type SubscribeOptions, Subscription } from './subscription.js'
 
@@ -46,7 +46,7 @@ const ATTEMPTS = 4
 
 /** One party's connection to one gateway. */
 export class Client {
-  protected dial: Dial = dialStandard
+  protected network: Network = standardNetwork
   readonly #options: ClientOptions
   readonly #trust: Trust
   readonly #keys: PrivateKey[]
@@ -115,7 +115,7 @@ export class Client {
   subscribe(options: SubscribeOptions = {}): Subscription {
     const { url, gateway, id } = this.#options
     return new Subscription(
-      { url, gateway, id, trust: this.#trust, dial: this.dial, token: () => this.#token() },
+      { url, gateway, id, trust: this.#trust, network: this.network, token: () => this.#token() },
       options,
     )
   }
@@ -146,7 +146,7 @@ export class Client {
       try {
         const headers = { authorization: `Bearer ${await this.#token()}`, 'content-type': 'application/json' }
         return await withTimeout(async (signal) => {
-          const response = await post(url, headers, body, signal)
+          const response = await post(url, headers, body, signal, this.network)
           const answer = await readAnswer(response)
           if (Array.isArray(answer.results)) return answer as unknown as BatchAnswer
           throw failureOf(response, answer)

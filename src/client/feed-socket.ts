@@ -2,27 +2,17 @@
 import { memberText } from '../base/json.js'
 import { clip, Refusal, reasonOf } from '../base/refusal.js'
 import { backoff, endpoint } from './http.js'
+import type { Network, SocketLike } from './network.js'
+import { inOwnWords } from './own-words.js'
 import { type Ack, type GatewayFrame, gatewayFrame, PING } from './protocol.js'
 
 const HEARTBEAT_MS = 15_000
 const SILENCE_MS = 40_000
 
-/** The part of the standard WebSocket that is used, which `ws` has too. */
-export interface SocketLike {
-  send(text: string): void
-  close(code?: number): void
-  terminate?(): void
-  addEventListener(
-    type: 'open' | 'close' | 'error' | 'message',
-    listener: (event: { data?: unknown; message?: string }) => void,
-  ): void
-}
-
-export type Dial = (url: string) => SocketLike
-
-export const dialStandard: Dial = (url) => new WebSocket(url) as SocketLike
-
+/** A handler that throws costs the connection, which is then made again. */
 export interface FeedHandlers {
+  /** Lets the gateway's own text into `onDrop`. A link, which logs its drops, leaves this out. */
+  quotesGateway?: boolean
   /** The query for the next connection. */
   query(): Record<string, string | undefined>
   token(): string | Promise<string>
@@ -42,10 +32,10 @@ export class FeedSocket {
   constructor(
     private readonly url: string,
     private readonly shard: number,
-    private readonly dial: Dial,
+    private readonly network: Network,
     private readonly handlers: FeedHandlers,
   ) {
-    this.#timer = setTimeout(() => this.#connect(), 0)
+    this.#timer = setTimeout(() => this.#guarded(() => this.#connect()), 0)
   }
 
   /** Returns false if there is no connection to send it on. */
@@ -60,7 +50,9 @@ export class FeedSocket {
     if (socket?.terminate) socket.terminate()
     else quietly(() => socket?.close(1000))
     const wait = Math.max(backoff(++this.#failures), Math.min(reason.retryAfter ?? 0, 30) * 1000)
-    if (this.handlers.onDrop(reason)) this.#timer = setTimeout(() => this.#connect(), wait)
+    // Set first, so that a handler which closes this socket also cancels the next connection.
+    this.#timer = setTimeout(() => this.#guarded(() => this.#connect()), wait)
+    if (quietly(() => this.handlers.onDrop(reason)) === false) clearTimeout(this.#timer)
   }
 
   /** Resolves once the gateway has read all that was sent, or has had two seconds to. */
@@ -79,14 +71,23 @@ export class FeedSocket {
     })
   }
 
+  /** Timers and socket events have no caller, so an error in one would end the process. */
+  #guarded(step: () => void): void {
+    try {
+      step()
+    } catch (error) {
+      this.drop(asDrop(error))
+    }
+  }
+
   #connect(): void {
     const url = endpoint(this.url, '/v1/subscribe')
     url.protocol = url.protocol.replace('http', 'ws')
     for (const [name, value] of Object.entries({ ...this.handlers.query(), shard: String(this.shard) }))
       if (value !== undefined) url.searchParams.set(name, value)
-    const socket = this.dial(url.href)
+    const socket = this.network.dial(url.href)
     const on: SocketLike['addEventListener'] = (type, listener) =>
-      socket.addEventListener(type, (event) => this.#socket === socket && listener(event))
+      socket.addEventListener(type, (event) => this.#socket === socket && this.#guarded(() => listener(event)))
     this.#socket = socket
 
     let silentBeats = 0
@@ -109,14 +110,18 @@ export class FeedSocket {
       const token = await this.handlers.token()
       if (this.#socket === socket) this.#send(JSON.stringify({ type: 'auth', token }))
     } catch (error) {
-      if (this.#socket === socket) this.drop(error instanceof Refusal ? error : lost(reasonOf(error)))
+      if (this.#socket === socket) this.drop(asDrop(error))
     }
   }
 
   #receive(text: string): void {
     const frame = gatewayFrame.safeParse(quietly(() => JSON.parse(text))).data
     if (frame?.type === 'error')
-      this.drop(Refusal.from({ ...frame, code: clip(frame.code), message: clip(frame.message, 500) }))
+      this.drop(
+        this.handlers.quotesGateway
+          ? Refusal.from({ ...frame, code: clip(frame.code), message: clip(frame.message, 500) })
+          : inOwnWords(frame.code, frame.retry_after),
+      )
     else if (frame) {
       if (frame.type === 'hello') this.#ready = true
       if (frame.type === 'live') this.#failures = 0
@@ -142,6 +147,10 @@ export class FeedSocket {
 
 export function lost(message: string): Refusal {
   return new Refusal('connection-lost', message, { retryAfter: 0 })
+}
+
+function asDrop(error: unknown): Refusal {
+  return error instanceof Refusal ? error : lost(reasonOf(error))
 }
 
 /** For steps whose failure shows in another way: a dying socket reports itself through its `close` event. */

@@ -1,6 +1,8 @@
 // The rules for calling another party over HTTP, shared by the client, links and webhooks.
 import { decodeText, isObject, type JsonObject } from '../base/json.js'
 import { clip, Refusal, reasonOf } from '../base/refusal.js'
+import { type Network, standardNetwork } from './network.js'
+import { inOwnWords } from './own-words.js'
 
 const MAX_ANSWER_BYTES = 4 * 1_048_576
 
@@ -19,10 +21,11 @@ export function unsafeUrl(text: string): string | undefined {
   return url.protocol === 'https:' || isLoopback(url.hostname) ? undefined : 'must use https, except on loopback.'
 }
 
-/** A path under a gateway's URL, which may have a prefix of its own. */
+/** A path under a gateway's URL, which may have a prefix of its own. A fragment is no part of any request. */
 export function endpoint(base: string, path: string): URL {
   const url = new URL(base)
   url.pathname = url.pathname.replace(/\/*$/, path)
+  url.hash = ''
   return url
 }
 
@@ -32,8 +35,9 @@ export function post(
   headers: Record<string, string>,
   body: string,
   signal: AbortSignal,
+  network: Network = standardNetwork,
 ): Promise<Response> {
-  return fetch(url, { method: 'POST', headers, body, redirect: 'manual', signal })
+  return network.fetch(url, { method: 'POST', headers, body, redirect: 'manual', signal })
 }
 
 /** Runs `call` with a signal that aborts after the call timeout, or with `outer`. */
@@ -87,25 +91,46 @@ export async function readAnswer(response: Response): Promise<JsonObject> {
   }
 }
 
-/** The failure of a whole call, from its status, its problem document and `Retry-After`. */
+/** The failure of a whole call, from its status, its problem document and `Retry-After`. It quotes the other side. */
 export function failureOf({ status, headers }: Response, problem: JsonObject = {}): Refusal {
-  const redirect =
-    status < 400 && status !== 200 ? ' Redirects are not followed: give the final URL.' : ' Check the URL.'
   const code = typeof problem.code === 'string' ? clip(problem.code, 64) : `http-${status}`
   const message =
-    typeof problem.detail === 'string'
-      ? clip(problem.detail, 500)
-      : `The answer was HTTP ${status}.${status < 500 ? redirect : ''}`
+    typeof problem.detail === 'string' ? clip(problem.detail, 500) : `The answer was HTTP ${status}.${adviceOn(status)}`
   const wait = headers.get('retry-after')
   const seconds =
     wait === null ? Number.NaN : /^\d+$/.test(wait) ? Number(wait) : (Date.parse(wait) - Date.now()) / 1000
   return new Refusal(code, message, { retryAfter: Number.isNaN(seconds) ? undefined : Math.max(seconds, 0) })
 }
 
+/** The same for a link, whose failures are logged: it holds only our own words. */
+export function linkFailureOf(response: Response, { code }: JsonObject = {}): Refusal {
+  const failure = failureOf(response)
+  return typeof code === 'string' ? inOwnWords(code, failure.retryAfter) : failure
+}
+
+/** Whether a status is what a proxy answers while the gateway behind it is away. */
+export function isProxyFault(status: number): boolean {
+  return status === 502 || status === 503 || status === 504
+}
+
+/** For an answer without a problem document, which therefore is not a gateway's. */
+function adviceOn(status: number): string {
+  if (status === 413)
+    return " A proxy on the way limits the size of a request's body. Raise that to 8 MiB: in nginx, client_max_body_size 8m."
+  if (isProxyFault(status)) return ' The server is down or busy, or a proxy cannot reach it.'
+  if (status >= 500) return ''
+  return status < 400 && status !== 200 ? ' Redirects are not followed: give the final URL.' : ' Check the URL.'
+}
+
+/** A URL that is fit for a log or a terminal: a query may hold a secret. */
+export function redacted(url: string): string {
+  return url.replace(/([?#]).*/s, '$1…')
+}
+
 export function unreachable(url: string, error: unknown): Refusal {
   return new Refusal(
     'unreachable',
-    `Nothing answers at ${url} (${reasonOf(error)}). Check the URL, and that the gateway is running.`,
+    `Nothing answers at ${redacted(url)} (${reasonOf(error)}). Check the URL, and that the gateway is running.`,
   )
 }
 

@@ -1,8 +1,9 @@
 // What travels between a gateway and its callers, apart from envelopes.
 import * as z from 'zod'
 import type { RefusalJson } from '../base/refusal.js'
+import { listOf } from '../chain/schema.js'
 import type { Withheld } from '../evidence/entry.js'
-import type { Receipt } from '../evidence/receipt.js'
+import { code, type Receipt } from '../evidence/receipt.js'
 
 export const MAX_BATCH = { envelopes: 1000, bytes: 8 * 1_048_576 }
 
@@ -53,6 +54,8 @@ export const subscriberFrame = z.discriminatedUnion('type', [
     cursor: z.string(),
     /** Also acknowledges what earlier sockets were sent after this cursor, since their last acks may have been lost. */
     since: z.string().optional(),
+    /** Envelopes up to `cursor` that the subscriber did not hand to its user. With `since`, earlier ones are repeated. */
+    refused: listOf(z.object({ cursor: z.string(), code })).optional(),
     receipt: z.unknown().optional(),
     receipts: z.array(z.unknown()).optional(),
   }),

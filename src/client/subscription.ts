@@ -7,7 +7,8 @@ import type { Message } from '../envelope/message.js'
 import type { MyelinEnvelope } from '../envelope/myelin/schema.js'
 import { payloadOf } from '../envelope/stamped/signing.js'
 import type { Envelope } from '../envelope/stamped/types.js'
-import { type Dial, FeedSocket } from './feed-socket.js'
+import { FeedSocket } from './feed-socket.js'
+import type { Network } from './network.js'
 import type { GatewayFrame } from './protocol.js'
 
 export interface SubscribeOptions {
@@ -45,7 +46,7 @@ export interface Connection {
   gateway: string
   id?: string
   trust: Trust
-  dial: Dial
+  network: Network
   token(): string | Promise<string>
 }
 
@@ -123,12 +124,13 @@ export class Subscription implements AsyncIterable<Delivery> {
   }
 
   #openLane(shard: number): void {
-    const { url, dial, token } = this.connection
+    const { url, network, token } = this.connection
     const { topics, name } = this.options
     const lane: Lane = {
       resumed: false,
       live: false,
-      socket: new FeedSocket(url, shard, dial, {
+      socket: new FeedSocket(url, shard, network, {
+        quotesGateway: true,
         token,
         query: () => ({ topics: topics?.join(','), name, after: lane.read ?? this.#starts[shard] ?? this.#starts[0] }),
         onFrame: (frame, envelope) => {

@@ -1,6 +1,6 @@
 // What a runtime supplies, and what the parts of a shard share.
 import type { CheckSignatures } from '../chain/verify.js'
-import type { Dial } from '../client/feed-socket.js'
+import type { Dial } from '../client/network.js'
 import type { Store } from '../store/store.js'
 import type { Outlet } from './delivery/courier.js'
 import type { Links } from './delivery/links.js'

@@ -1,14 +1,17 @@
 // A gateway's folder: stampgate.toml, keys/, secrets/ and data/.
+import { X509Certificate } from 'node:crypto'
 import { existsSync, realpathSync } from 'node:fs'
 import { join, resolve } from 'node:path'
+import { createSecureContext } from 'node:tls'
 import { parse, TomlError } from 'smol-toml'
-import { attempt, invalidField, Refusal } from '../base/refusal.js'
+import { attempt, invalidField, Refusal, reasonOf } from '../base/refusal.js'
 import { type PrivateKey, readPrivateKeys } from '../chain/signer.js'
 import type { Trust } from '../chain/trust.js'
 import { isLoopback } from '../client/http.js'
 import { type Config, readConfig } from '../gateway/config.js'
 import { Setup } from '../gateway/setup.js'
 import { loadCards } from './cards.js'
+import type { Tls } from './dial.js'
 import { inFile, listFiles, readText, writeWhole } from './files.js'
 
 const KEY_FILES = /\.(pem|key)$/i
@@ -78,6 +81,22 @@ export class Folder {
     const cards = trust ?? this.trust()
     const secrets = { keys: this.privateKeys(), adminToken: this.adminToken() }
     return inFile(this.configFile, () => new Setup(config, cards, secrets))
+  }
+
+  /** What a peer's `tls` names, as `networkFor` takes it. Throws if the files are not what they should be. */
+  tlsOf({ id, tls = {} }: { id: string; tls?: Tls }): Tls {
+    const read = (file?: string): string | undefined => file && readText(this.path(file))
+    const pem = { ca: read(tls.ca), cert: read(tls.cert), key: read(tls.key) }
+    try {
+      for (const certificate of [pem.ca, pem.cert]) if (certificate !== undefined) new X509Certificate(certificate)
+      if (pem.key !== undefined) createSecureContext({ cert: pem.cert, key: pem.key || 'empty' })
+      return pem
+    } catch (error) {
+      throw invalidField(
+        `peers."${id}".tls`,
+        `does not name PEM certificates and a key that fits (${reasonOf(error)}). Check the files.`,
+      )
+    }
   }
 
   /** Refuses to listen where credentials and content would cross a network in the clear. */

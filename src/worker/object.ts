@@ -3,7 +3,7 @@ import { DurableObject } from 'cloudflare:workers'
 import type { DurableObjectState, WebSocket } from '@cloudflare/workers-types'
 import type { Sql } from '../base/sql.js'
 import type { Bearer } from '../chain/jwt.js'
-import { dialStandard } from '../client/feed-socket.js'
+import { standardNetwork } from '../client/network.js'
 import { PING, PONG } from '../client/protocol.js'
 import { asRefusal, problem } from '../gateway/http/problem.js'
 import { Shard, type ShardCalls } from '../gateway/shard.js'
@@ -98,7 +98,7 @@ export abstract class ShardObject extends DurableObject<Env> {
       defer: (step) => void setTimeout(step, 0),
       wakeAt: (time) => this.#wakeAt(time),
       memoryBudget: MEMORY_BUDGET,
-      dial: dialStandard,
+      dial: standardNetwork.dial,
       gateway: () => deployment.gateway([shard.core.shard, shard]),
     })
     for (const ws of this.ctx.getWebSockets()) {

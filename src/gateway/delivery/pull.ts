@@ -3,6 +3,7 @@
 import { Refusal, reasonOf } from '../../base/refusal.js'
 import { signJwt } from '../../chain/jwt.js'
 import { FeedSocket, lost } from '../../client/feed-socket.js'
+import { standardNetwork } from '../../client/network.js'
 import { type GatewayFrame, WINDOW } from '../../client/protocol.js'
 import { breathe, type Core } from '../runtime.js'
 
@@ -39,18 +40,23 @@ export class Puller {
     const lane: Lane = {
       inbox: [],
       busy: false,
-      socket: new FeedSocket(this.url, shard, core.runtime.dial, {
-        // The sender keeps our place, in the same commit as our receipts.
-        query: () => ({ name: core.setup.id }),
-        token: () => signJwt(core.setup.signer(Date.now()), peer),
-        onFrame: (frame, body) => this.#receive(lane, frame, body),
-        onDrop: ({ code, message }) => {
-          for (const { body } of lane.inbox) this.#bytes -= body.length
-          lane.inbox = []
-          if (!this.#stopped) core.links.down(peer, 'pull', `${code}: ${message}`)
-          return !this.#stopped
+      socket: new FeedSocket(
+        this.url,
+        shard,
+        { ...standardNetwork, dial: core.runtime.dial },
+        {
+          // The sender keeps our place, in the same commit as our receipts.
+          query: () => ({ name: core.setup.id }),
+          token: () => signJwt(core.setup.signer(Date.now()), peer),
+          onFrame: (frame, body) => this.#receive(lane, frame, body),
+          onDrop: ({ code, message }) => {
+            for (const { body } of lane.inbox) this.#bytes -= body.length
+            lane.inbox = []
+            if (!this.#stopped) core.links.down(peer, 'pull', `${code}: ${message}`)
+            return !this.#stopped
+          },
         },
-      }),
+      ),
     }
     this.#lanes.push(lane)
   }

@@ -2,7 +2,7 @@
 
 import { Refusal } from '../../base/refusal.js'
 import { signJwt } from '../../chain/jwt.js'
-import { endpoint, failureOf, MAX_BACKOFF_MS, post, readAnswer, withTimeout } from '../../client/http.js'
+import { endpoint, linkFailureOf, MAX_BACKOFF_MS, post, readAnswer, withTimeout } from '../../client/http.js'
 import { MAX_BATCH, PIPELINE } from '../../client/protocol.js'
 import { checkReceipts } from '../../evidence/receipt.js'
 import type { Core } from '../runtime.js'
@@ -56,7 +56,7 @@ export class PushOutlet implements Outlet {
       return { settlements: [{ delivered: [], refused: [[first.position, 'envelope-too-large']] }] }
     // A proxy on the way may have a lower limit than the gateway behind it.
     if (response.status === 413) this.#shrink(body.length)
-    if (response.status !== 200) throw failureOf(response, answer)
+    if (response.status !== 200) throw linkFailureOf(response, answer)
 
     const { receipts } = checkReceipts(answer.receipts, items, this.peer, setup.id, this.core.setup.trust)
     // A receiver that does not offer to keep batches in order gets one at a time.

@@ -1,0 +1,39 @@
+// A partner's error text may quote content, or say anything at all. What a link logs or shows is made here instead.
+import { Refusal } from '../base/refusal.js'
+
+const CODE = /^(?=.{1,48}$)[a-z]+(-[a-z]+){0,5}$/
+
+const MEANINGS = new Map([
+  ['unauthenticated', 'It does not accept our key. Send it our newest card, and check both clocks.'],
+  ['key-revoked', 'It holds our key to be revoked. Send it our newest card.'],
+  ['key-not-valid', 'It holds our key to be out of date. Send it our newest card, and check both clocks.'],
+  ['unknown-key', 'It does not know our key. Send it our newest card.'],
+  ['peer-removed', 'It no longer has us as a peer. Ask its operator why.'],
+  ['forbidden', 'It does not allow us this call. Ask its operator why.'],
+  ['receipt-invalid', 'It does not accept our receipt. Exchange cards again.'],
+  ['not-found', 'It has no such call. Check the URL.'],
+  ['invalid-field', 'It does not accept a parameter of the call. Check that the URL has no query.'],
+  ['unknown-cursor', 'It does not know our place in its feed. Ask whether its store was replaced.'],
+  ['batch-too-large', 'It takes only smaller batches.'],
+  ['out-of-order', 'A batch reached it ahead of an earlier one.'],
+  ['store-full', 'Its store is full. Tell its operator.'],
+  ['peer-store-full', 'It holds as much of our content as it allows. Ask its operator to raise peer_bytes.'],
+  ['store-unavailable', 'It cannot write to its store. Tell its operator.'],
+  ['too-many-refusals', 'It has refused too many of our envelopes. See what is parked.'],
+  ['too-many-calls', 'It has too many of our calls in hand.'],
+  ['too-many-sockets', 'It has too many of our sockets open.'],
+  ['too-many-names', 'It keeps too many of our subscription names.'],
+  ['clock-behind', 'Its clock is behind its ledger. Tell its operator.'],
+  ['no-signing-key', 'It has no current key to sign with. Tell its operator.'],
+  ['misconfigured', 'Its settings are at fault. Tell its operator.'],
+  ['internal', 'It failed, and its own log says why.'],
+  ['timeout', 'It gave up waiting for us.'],
+  ['busy', 'It is busy.'],
+  ['stopping', 'It is stopping.'],
+])
+
+/** A partner's refusal, with nothing of the partner's in it but a code that is a few plain words. */
+export function inOwnWords(code: string, retryAfter?: number): Refusal {
+  const meaning = MEANINGS.get(code) ?? 'Run `stampgate check` to see its reason.'
+  return new Refusal(CODE.test(code) ? code : 'refused', `The partner turned the call away. ${meaning}`, { retryAfter })
+}
