@@ -2,11 +2,11 @@
 import { readFileSync } from 'node:fs'
 import { type Command, InvalidArgumentError } from 'commander'
 import type * as z from 'zod'
+import { parseDuration } from '../base/quantities.js'
 import { attempt, Refusal } from '../base/refusal.js'
 import { parseTime } from '../base/time.js'
 import { parseWith, typedIdentity, typedIdentityPattern, typedPlace, typedWord } from '../chain/schema.js'
 import { isPattern, NOT_A_PATTERN } from '../envelope/topic.js'
-import { parseDuration } from '../gateway/config.js'
 import { Folder } from '../node/folder.js'
 import { CLASSIFICATIONS, MODEL_CLASSES, readSovereignty, type Sovereignty } from '../sovereignty/policy.js'
 
@@ -59,11 +59,16 @@ export function asCount(text: string): number {
   return Number(text)
 }
 
-export function asSeconds(text: string): number {
-  if (Number.isNaN(parseDuration(text)))
-    throw new InvalidArgumentError('It must be seconds, or a duration such as 15m, 12h or 7d.')
-  return parseDuration(text)
+function durationReader(bareSeconds: boolean): (text: string) => number {
+  return (text) => {
+    const seconds = parseDuration(text, bareSeconds)
+    if (typeof seconds === 'string') throw new InvalidArgumentError(`It ${seconds}`)
+    return seconds
+  }
 }
+
+/** A duration with its unit, in seconds. */
+export const asSeconds = durationReader(false)
 
 const DAY = /^\d{4}-\d\d-\d\d$/
 
@@ -95,7 +100,7 @@ export function withPolicyFlags(command: Command): Command {
     .option('--classification <level>', CLASSIFICATIONS.join(', '), asWord(CLASSIFICATIONS))
     .option('--residency <place>', 'a country code such as DE, or EU, EEA or any', asPlace)
     .option('--model-class <class>', MODEL_CLASSES.join(', '), asWord(MODEL_CLASSES))
-    .option('--ttl <duration>', 'seconds, or a duration such as 1h', asSeconds)
+    .option('--ttl <duration>', 'seconds, or a duration such as 15m, 12h or 7d', durationReader(true))
 }
 
 /** The policy that the flags give, with a label filling in the rest. Undefined if there is neither. */

@@ -1,6 +1,8 @@
 // The settings of stampgate.toml, each on its own. setup.ts checks how they fit together.
 import * as z from 'zod'
 import { isObject, type JsonObject } from '../base/json.js'
+import { type Measured, parseDuration, parseSize } from '../base/quantities.js'
+import { textOf } from '../base/refusal.js'
 import {
   foldNames,
   parseWith,
@@ -16,25 +18,17 @@ import { MAX_SHARDS } from '../client/protocol.js'
 import { CLASSIFICATIONS, MAX_TTL_SECONDS, MODEL_CLASSES, MODELS } from '../sovereignty/policy.js'
 import { nats, text, topics } from './nats-settings.js'
 
-const SECONDS = { s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 }
-const BYTES = { b: 1, kb: 1e3, mb: 1e6, gb: 1e9, tb: 1e12, kib: 2 ** 10, mib: 2 ** 20, gib: 2 ** 30, tib: 2 ** 40 }
-
-/** `"7d"` in seconds, or NaN. A bare number is seconds. */
-export function parseDuration(value: unknown): number {
-  return measure(value, SECONDS)
+function quantity(parse: (text: string) => Measured): z.ZodType<number> {
+  return z.unknown().transform((value, context) => {
+    const measured = parse(textOf(value))
+    if (typeof measured === 'number') return measured
+    context.addIssue({ code: 'custom', message: measured })
+    return z.NEVER
+  })
 }
 
-function measure(value: unknown, units: Record<string, number>): number {
-  const [, amount, unit] = /^(\d{1,15}(?:\.\d+)?) ?([a-z]*)$/.exec(String(value).trim().toLowerCase()) ?? []
-  return Number(amount) * (unit ? (units[unit] ?? Number.NaN) : 1)
-}
-
-function quantity(units: Record<string, number>, advice: string): z.ZodType<number> {
-  return z.preprocess((value) => measure(value, units), z.number(advice))
-}
-
-const duration = quantity(SECONDS, 'must be a duration such as "90s", "15m", "12h" or "7d".')
-const size = quantity(BYTES, 'must be a size such as "500MB" or "16GiB".')
+const duration = quantity(parseDuration)
+const size = quantity(parseSize)
 const url = z
   .string()
   .trim()
@@ -62,6 +56,11 @@ const label = settings({
   ttl_seconds: z.int().min(1).max(MAX_TTL_SECONDS),
 })
 
+const peerTls = settings({ ca: text.optional(), cert: text.optional(), key: text.optional() }).refine(
+  ({ cert, key }) => Boolean(cert) === Boolean(key),
+  'needs both cert and key, or neither.',
+)
+
 const peer = settings(
   {
     location: typedPlace,
@@ -73,6 +72,7 @@ const peer = settings(
     push_to: url.optional(),
     pull_from: url.optional(),
     webhook: url.optional(),
+    tls: peerTls.optional(),
     nats: nats.optional(),
     disclose_actor: z.boolean().default(false),
     import: topics.optional(),
@@ -99,6 +99,7 @@ const config = settings({
   listen: address.prefault('127.0.0.1:8787'),
   tls: settings({ cert: text, key: text }).optional(),
   behind_proxy: z.boolean().default(false),
+  allow_overlap: z.array(typedIdentity).default([]),
   retention: duration.prefault('7d'),
   shards: z.int().min(1).max(MAX_SHARDS).default(1),
   edge_residency: typedWord(['regional-services', 'storage-only']).optional(),

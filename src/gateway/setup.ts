@@ -5,8 +5,10 @@ import { attempt, invalidField, Refusal } from '../base/refusal.js'
 import { currentSigner, type PrivateKey, type Signer } from '../chain/signer.js'
 import type { Trust } from '../chain/trust.js'
 import { isInside } from '../sovereignty/places.js'
+import { checkLabels } from '../terms/slips.js'
 import type { PeerTerms, Terms } from '../terms/terms.js'
 import type { Config, PeerConfig } from './config.js'
+import { refuseOverlaps } from './overlaps.js'
 
 export interface Peer extends PeerConfig {
   id: string
@@ -46,6 +48,7 @@ export class Setup {
     this.#keys = secrets.keys
     this.adminTokenHash = secrets.adminToken ? sha256(secrets.adminToken) : undefined
     this.peers = new Map(Object.entries(config.peers).map(([id, peer]) => [id, this.#readPeer(id, peer)]))
+    refuseOverlaps(this.id, trust, this.peers, config.allow_overlap)
     this.terms = {
       peers: [...this.peers.values()].map(termsOf),
       routes: config.routes.map((route, index) => this.#readRoute(route, index)),
@@ -88,6 +91,8 @@ export class Setup {
     if (link && !card) throw bad(`.${link}`, `needs the card of ${id}, to check what it signs. Put that card in keys/.`)
     const [way, second] = (['push_to', 'webhook', 'nats'] as const).filter((setting) => config[setting])
     if (second) throw bad(`.${second}`, `cannot be combined with ${way}. Keep one way of delivery.`)
+
+    checkLabels(config.labels, `peers."${id}".labels`)
 
     const vouched = this.trust.vouches(this.id, id)
     if (config.nats?.kind === 'meridian' && (card || !vouched))

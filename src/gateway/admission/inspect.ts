@@ -11,6 +11,7 @@ import { readEnvelope } from '../../envelope/stamped/rules.js'
 import { contentHash, makeStamp, openStamped, type Vouched } from '../../envelope/stamped/signing.js'
 import type { Envelope } from '../../envelope/stamped/types.js'
 import type { Policy } from '../../sovereignty/policy.js'
+import { mistypedTopic, queryInTopic } from '../../terms/slips.js'
 import { labelFor } from '../../terms/terms.js'
 import { breathe, type Core } from '../runtime.js'
 import type { Peer, Setup } from '../setup.js'
@@ -123,11 +124,9 @@ function verify(
     forwards: true,
     heardAt,
   }
-  return {
-    message,
-    fingerprint,
-    verdict: verifyChain(message, setup.trust, { receiver, alreadySigned: vouched ? 1 : signed }),
-  }
+  const verdict = verifyChain(message, setup.trust, { receiver, alreadySigned: vouched ? 1 : signed })
+  verdict.fault ??= mistypedTopic(peer.labels, message)
+  return { message, fingerprint, verdict }
 }
 
 /** The envelope with stamp 0 alone, signed by the gateway for a hub that has no key. */
@@ -138,6 +137,8 @@ export function vouch(envelope: Envelope, hub: Vouched, signer: Signer, now: num
 }
 
 function labelled(envelope: Envelope, peer: Peer): Envelope {
+  const misplaced = !envelope.sovereignty && queryInTopic(envelope.meta.topic)
+  if (misplaced) throw misplaced
   const label = labelFor(peer, envelope.meta.topic)
   const sovereignty = envelope.sovereignty ?? (label && { ...label, topics: undefined })
   if (!sovereignty)

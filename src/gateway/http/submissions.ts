@@ -5,6 +5,7 @@ import { attempt, Refusal } from '../../base/refusal.js'
 import { nanoseconds } from '../../base/time.js'
 import { MAX_BATCH } from '../../client/protocol.js'
 import { type Encoding, MAX_ENCODED_BYTES, tooLarge } from '../../envelope/decode.js'
+import { queryInTopic } from '../../terms/slips.js'
 import { labelFor } from '../../terms/terms.js'
 import type { Submission } from '../admission/inspect.js'
 import type { Peer } from '../setup.js'
@@ -28,6 +29,9 @@ const KINDS = new Map<string, BodyKind>([
   ['application/x-ndjson', { batch: true, limit: MAX_BATCH.bytes, tooLarge: batchTooLarge, submissions: splitLines }],
 ])
 
+/** A first line that opens an object or a list and leaves it open, and a second that goes on with it. */
+const PRETTY_PRINTED = /^\s*(\{([^\n]*[,{[])?\s*\n\s*"|\[\s*\n\s*\{)/
+
 export function bodyKind(headers: Headers): BodyKind {
   const kind = KINDS.get(headers.get('content-type')?.split(';')[0]?.trim().toLowerCase() ?? '')
   if (kind) return kind
@@ -43,13 +47,13 @@ export function refuseEncoded(headers: Headers): void {
 /** The envelope that `POST /v1/publish/TOPIC` stands for. Admission checks it like any other. */
 export function publication(request: Request, topic: string, payload: Uint8Array, peer: Peer): Submission {
   const names = ['classification', 'residency', 'model_class', 'ttl_seconds', 'payload_type'] as const
-  const query = attempt(() => readParameters(new URL(request.url).search, names))
+  const query = queryInTopic(topic) ?? attempt(() => readParameters(new URL(request.url).search, names))
   if (query instanceof Refusal) return { index: 0, body: payload, encoding: 'json', refusal: query.toJSON() }
   const { payload_type = request.headers.get('content-type') ?? 'application/octet-stream', ...policy } = query
   const key = request.headers.get('idempotency-key')
   const envelope = {
     meta: {
-      message_id: key ?? crypto.randomUUID(),
+      message_id: key === null ? crypto.randomUUID() : unquoted(key),
       publisher_instance_id: peer.id,
       topic,
       published_at_ns: nanoseconds(Date.now()),
@@ -69,8 +73,18 @@ export function publication(request: Request, topic: string, payload: Uint8Array
   return { index: 0, body: JSON.stringify(envelope), encoding: 'json', timeless: key !== null }
 }
 
+/** The header's specification writes the key as a quoted string (RFC 8941), and most callers send it bare. */
+function unquoted(key: string): string {
+  return /^"((?:[^"\\]|\\["\\])*)"$/.exec(key)?.[1]?.replace(/\\(.)/g, '$1') ?? key
+}
+
 /** Split as bytes, so that a line which is not UTF-8 fails alone. Blank lines have no place in the batch. */
 function splitLines(body: Uint8Array): Submission[] {
+  if (PRETTY_PRINTED.test(new TextDecoder().decode(body.subarray(0, 1024))))
+    throw new Refusal(
+      'malformed',
+      'This JSON is spread over several lines, but NDJSON has one whole envelope on each line. Compact it, as `jq -c` does, or send one envelope as application/json.',
+    )
   const lines: Submission[] = []
   for (let start = 0; start < body.length; ) {
     if (isSpace(body[start])) {

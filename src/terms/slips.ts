@@ -1,0 +1,130 @@
+// A slip in typing a topic, or a label, must not select a looser policy. These rules only ever refuse: which label
+// applies is still `labelFor`, so that a stored ledger is judged as it was written.
+import homoglyphs from 'unhomoglyph'
+import { invalidField, quote, type Refusal } from '../base/refusal.js'
+import type { Message } from '../envelope/message.js'
+import { matchesTopic } from '../envelope/topic.js'
+import { loosensLabel } from '../sovereignty/policy.js'
+import type { Label } from './terms.js'
+
+/** One pattern of a label. */
+interface Rule {
+  pattern: string
+  label: Label
+  readings: string[]
+}
+
+const unhomoglyph = homoglyphs as unknown as (text: string) => string
+
+const PARAMETER = /(classification|residency|model.?class|ttl(.?seconds)?|payload.?type)=/
+const STRAY =
+  /(?:^|\.)[/\\;:&#\p{Quotation_Mark}`]|[/\\;:&\p{Quotation_Mark}`](?:\.|$)|(?<=^|\.)\+(?=\.|$)|\/\/|[,?]|%[0-9a-f]{2}|(?![\u200c\u200d])\p{Cf}/iu
+const REMEMBERED_TOPICS = 4096
+
+const indexes = new WeakMap<readonly Label[], { rules: Rule[]; resembled: Map<string, Rule[]> }>()
+
+/** The refusal for an envelope whose topic looks like that of a label which would not allow its policy. */
+export function mistypedTopic(
+  labels: readonly Label[],
+  { topic, policy, ttlSeconds }: Pick<Message, 'topic' | 'policy' | 'ttlSeconds'>,
+): Refusal | undefined {
+  const missed =
+    labels.length > 0 && resembled(labels, topic).find(({ label }) => loosensLabel(policy, ttlSeconds, label))
+  if (!missed) return undefined
+  return invalidField(
+    'meta.topic',
+    `is ${shown(topic)}, which looks like ${shown(missed.pattern)} but would miss its stricter label. Correct the topic or, if it is meant, have a label added for it.`,
+  )
+}
+
+/** The refusal for a topic that has swallowed a policy, which a label would then silently stand in for. */
+export function queryInTopic(topic: string): Refusal | undefined {
+  const name = /[=%]/.test(topic) && PARAMETER.exec(unescaped(topic).toLowerCase())?.[0]
+  if (!name) return undefined
+  return invalidField(
+    'meta.topic',
+    `holds "${name}", which would not count as policy. In a URL, put a plain ? between the topic and its parameters.`,
+  )
+}
+
+/** Throws if a label would not apply to the topics that it was evidently written for. `path` names the list. */
+export function checkLabels(labels: readonly Label[], path: string): void {
+  for (const [index, label] of labels.entries())
+    for (const pattern of label.topics) {
+      const bad = (problem: string): Refusal =>
+        invalidField(`${path}.${index}.topics`, `has ${shown(pattern)}, ${problem}`)
+      const stray = STRAY.exec(pattern)?.[0]
+      if (stray)
+        throw bad(
+          `whose ${shown(stray)} would keep it from matching. Write each pattern on its own, as tokens joined by dots, with * and > as the wildcards.`,
+        )
+      const first = labels.find(({ topics }) => matchesTopic(topics, pattern)) as Label
+      if (loosensLabel({ ...first, expires_at: 0 }, first.ttl_seconds, label))
+        throw bad(
+          `which never applies: the looser label for ${first.topics.join(', ')} comes first. Move this label above that one.`,
+        )
+    }
+}
+
+/** The patterns that `topic` does not match, and would but for a slip. */
+function resembled(labels: readonly Label[], topic: string): Rule[] {
+  const index = indexes.get(labels) ?? {
+    rules: labels.flatMap((label) =>
+      label.topics.map((pattern) => ({ pattern, label, readings: readingsOf(pattern) })),
+    ),
+    resembled: new Map<string, Rule[]>(),
+  }
+  indexes.set(labels, index)
+  const known = index.resembled.get(topic)
+  if (known) return known
+
+  const readings = readingsOf(topic, true)
+  const covers = (rule: Rule, texts: string[]): boolean => texts.some((text) => matchesTopic(rule.readings, text))
+  const applied = index.rules.find(({ pattern }) => matchesTopic([pattern], topic))
+  // A label that is at least as narrow shows that the operator meant this spelling.
+  const found = index.rules.filter(
+    (rule) =>
+      !matchesTopic([rule.pattern], topic) && covers(rule, readings) && !(applied && covers(rule, applied.readings)),
+  )
+  if (index.resembled.size >= REMEMBERED_TOPICS) index.resembled.clear()
+  index.resembled.set(topic, found)
+  return found
+}
+
+/** What a topic or a pattern may have been meant as, each as plain tokens joined by dots. */
+function readingsOf(text: string, mayHaveTail = false): string[] {
+  const plain = unescaped(text).replace(/[\p{M}\p{Default_Ignorable_Code_Point}]/gu, '')
+  // A capital I is an i by its case and an l by its shape.
+  const spellings = [plain, plain.toLowerCase()].map((each) => shapeOf(shapeOf(each)))
+  const heads = mayHaveTail ? spellings.flatMap((each) => each.match(/[\p{L}\p{N}][^/\\?&#;,:=]*/u) ?? []) : []
+  const readings = [...spellings, ...heads].flatMap((each) => [
+    joined(each.split('.')),
+    joined(each.split(/[^\p{L}\p{N}*>_-]/u)),
+    // With no dots at all, so that hr_salary meets hr.salary. No token holds a space, so only its like can match it.
+    ...(/[*>]/.test(each) ? [] : [` ${joined([each])}`]),
+  ])
+  return [...new Set(readings)]
+}
+
+function joined(tokens: string[]): string {
+  return tokens
+    .map((token) => (token === '*' || token === '>' ? token : token.replace(/[^\p{L}\p{N}]/gu, '')))
+    .filter(Boolean)
+    .join('.')
+}
+
+/** Letters and digits as Unicode's table of confusables has them, in lower case. */
+function shapeOf(text: string): string {
+  return text.replace(/[\p{L}\p{N}]+/gu, unhomoglyph).toLowerCase()
+}
+
+/** Without percent-escapes, however often they were applied, and with wide and accented letters taken apart. */
+function unescaped(text: string): string {
+  const decoded = text.replace(/(%[0-9a-f]{2})+/gi, (run) => new URLSearchParams(`x=${run}`).get('x') ?? '')
+  return decoded === text ? text.normalize('NFKD') : unescaped(decoded)
+}
+
+/** With everything beyond ASCII spelt out, since the fault may be a character that cannot be seen. */
+function shown(text: string): string {
+  return quote(text).replace(/[^ -~…]/g, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`)
+}
