@@ -1,6 +1,9 @@
+import type { Refusal } from '../base/refusal.js'
 import type { Chain } from '../chain/chain.js'
 import type { Signer } from '../chain/signer.js'
+import type { Trust } from '../chain/trust.js'
 import type { Place } from '../sovereignty/places.js'
+import type { Addressee } from './myelin/task.js'
 
 export type Format = 'stamped' | 'myelin'
 
@@ -30,6 +33,10 @@ export interface Message<Wire = unknown> extends Trail {
   contentText(): string
   /** The stamp that `signer` adds to hand the envelope on. */
   nextStamp(signer: Signer, handover: Handover): { text: string; signature: string }
+  /** Whom alone it is for, in a format that can say. */
+  addressee?(trust: Trust): Addressee | undefined
+  /** Why these gateways could not each add a stamp in turn, in a format that limits that. */
+  onwardBarrier?(gateways: string[]): Refusal | undefined
 }
 
 /** The JSON to send, from the two parts that are stored apart. */

@@ -10,8 +10,11 @@ export const nats = settings({
   kind: typedWord(BUSES),
   servers: z.array(text.regex(/^[^@]*$/, 'must not hold credentials. Use user and password_file.')).min(1),
   stream: text.optional(),
+  domain: text.regex(/^[^\s.*>]+$/, 'must be the name of a JetStream domain, such as "hub".').optional(),
   subjects: topics.optional(),
   credentials_file: text.optional(),
+  nkey_file: text.optional(),
+  token_file: text.optional(),
   user: text.optional(),
   password: z.string().optional(),
   password_file: text.optional(),
@@ -19,5 +22,11 @@ export const nats = settings({
   inbox_prefix: text.optional(),
   tls: settings({ ca: text.optional(), cert: text.optional(), key: text.optional() }).optional(),
 })
+  .refine(({ domain, stream }) => !domain || stream, { path: ['domain'], error: 'is for JetStream. Set stream too.' })
+  .refine(
+    ({ nkey_file, token_file, user, credentials_file }) =>
+      [nkey_file, token_file, user ?? credentials_file].filter(Boolean).length <= 1,
+    { error: 'has two logins. Keep one of user, token_file, nkey_file and credentials_file.' },
+  )
 
 export type NatsConfig = z.output<typeof nats>

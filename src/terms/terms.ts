@@ -1,6 +1,6 @@
 // The part of a configuration that decides releases. A gateway decides by it, and an auditor judges by the ledger's copy.
 import * as z from 'zod'
-import { Refusal } from '../base/refusal.js'
+import { clip, Refusal } from '../base/refusal.js'
 import { matchesIdentity } from '../chain/identity.js'
 import { count, identity, listOf, place } from '../chain/schema.js'
 import { mayCrossBus } from '../envelope/meridian.js'
@@ -43,13 +43,17 @@ export type Terms = z.output<typeof termsSchema>
 export type PeerTerms = z.output<typeof peer>
 export type Label = z.output<typeof label>
 
-/** An envelope on its way through a gateway. */
+/** An envelope on its way through a gateway. The optional members need its content, and can only bar a release. */
 export interface Passage {
   from: string
   origin: string
   format: Format
   topic: string
   policy: Policy
+  /** Whom alone a task is for: the peers that are its own, and the gateways that lead to it. */
+  addressee?: { name: string; peers: string[]; relays: string[] }
+  /** Why this gateway could not add its stamp after ours. */
+  onwardBarrier?(gateway: string): Refusal | undefined
 }
 
 export function peerIn(terms: Terms, id: string): PeerTerms | undefined {
@@ -60,20 +64,23 @@ export function labelFor({ labels }: PeerTerms, topic: string): Label | undefine
   return labels.find(({ topics }) => matchesTopic(topics, topic))
 }
 
-/** The peers that a route names for this passage, in the routes' order. */
-export function destinations(terms: Terms, { from, origin, topic }: Passage): string[] {
+/** The peers that a route names for this passage, in the routes' order. A task takes a relay only if it must. */
+export function destinations(terms: Terms, { from, origin, topic, addressee }: Passage): string[] {
   const found: string[] = []
   for (const each of terms.routes) {
     if (each.from !== from || found.includes(each.to)) continue
     if (matchesIdentity(each.origins, origin) && matchesTopic(each.topics, topic)) found.push(each.to)
   }
-  return found
+  if (!addressee) return found
+  const direct = found.filter((to) => addressee.peers.includes(to))
+  return direct.length > 0 ? direct : found.filter((to) => addressee.relays.includes(to))
 }
 
-export function noRoute({ from, origin, topic }: Passage): Refusal {
+export function noRoute({ from, origin, topic, addressee }: Passage): Refusal {
+  const end = addressee ? ` to a peer that speaks for ${clip(addressee.name)}` : ''
   return new Refusal(
     'no-route',
-    `No route takes ${topic} from ${from} with origin ${origin}. Ask the gateway's operator to add one.`,
+    `No route takes ${topic} from ${from} with origin ${origin}${end}. Ask the gateway's operator to add one.`,
   )
 }
 
@@ -81,7 +88,11 @@ export function noRoute({ from, origin, topic }: Passage): Refusal {
 export function releaseBarrier(terms: Terms, passage: Passage, to: string, now: number): Refusal | undefined {
   const reader = peerIn(terms, to)
   if (!reader || !destinations(terms, passage).includes(to)) return noRoute(passage)
-  return barrier(passage.policy, reader, now) ?? unfitForBus(reader, passage)
+  return (
+    barrier(passage.policy, reader, now) ??
+    unfitForBus(reader, passage) ??
+    (reader.gateway ? passage.onwardBarrier?.(to) : undefined)
+  )
 }
 
 function notAnEvent(): Refusal {

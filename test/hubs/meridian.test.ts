@@ -174,7 +174,9 @@ describe.skipIf(!NATS_SERVER)('a Meridian hub', () => {
     ])
     await gateway.expectPeer('acme.stream', { parked: 4, delivered: 1 })
     await gateway.expectPeer('acme.core', { parked: 2, delivered: 1 })
-    expect((await stampgate(gateway.folder.dir, 'check')).stdout).toContain('stream HUB exists')
+    expect((await stampgate(gateway.folder.dir, 'check')).stdout).toContain(
+      'No stream takes federated.acme_hub.no.stream',
+    )
   })
 
   test('with JetStream, a replay behind a backlog is not taken for proof that the backlog was stored', async () => {

@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
-import { cardsFromRegistry } from '../../src/cli/commands/myelin.js'
+import { cardsFromRegistry } from '../../src/cli/myelin-registry.js'
 import { Trust, verify } from '../../src/index.js'
 import { Folder } from '../../src/node/folder.js'
 import { bin, eventually, freePort, launch, scratch, stampgate } from '../support/environment.js'
@@ -66,6 +66,7 @@ describe.skipIf(!NATS_SERVER)('a Myelin hub', () => {
           'peer',
           'add',
           other.card,
+          '--yes',
           '--clearance',
           'internal',
           '--push-to',
@@ -90,8 +91,9 @@ describe.skipIf(!NATS_SERVER)('a Myelin hub', () => {
     const arrived = await globex.client.stored(2)
     expect(arrived.map(({ subject }) => subject)).toEqual([subjects[0], 'federated.acme.trades.filled'])
     const gateways = JSON.parse(await run(globex.folder, 'myelin', 'export'))
+    expect(gateways.trusted_hubs).toEqual([acme.hub.id])
     const registry = new Trust(
-      [acme.registry, gateways].flatMap((each) => cardsFromRegistry(each, { location: 'EU', principal: 'acme' })),
+      cardsFromRegistry(gateways, { location: 'EU', principal: 'acme', network: 'acme,acme-gateway,globex-gateway' }),
     )
     for (const [index, message] of arrived.entries()) {
       const envelope = message.json()
@@ -111,5 +113,35 @@ describe.skipIf(!NATS_SERVER)('a Myelin hub', () => {
       { accepted: 2, 'refused malformed': 1, 'refused residency-violation': 1 },
       { accepted: 2 },
     ])
+
+    // The hub's registry now holds the export too, and its stack has a new key.
+    const rekeyed = party(globex.stack.id, 'FR')
+    await globex.client.persist(
+      'federated.globex.a.b',
+      JSON.stringify(myelin(rekeyed, { source: 'globex.trading.desk' })),
+    )
+    await eventually(async () => expect(await decisions(globex)).toHaveProperty(['refused stamp-signature-invalid']))
+    const file = join(globex.folder.dir, 'registry.json')
+    const identities = [
+      globex.registry.identities[0],
+      { id: rekeyed.id, public_key: rekeyed.publicKey },
+      ...gateways.identities,
+    ]
+    writeFileSync(file, JSON.stringify({ version: 2, identities, trusted_hubs: [globex.hub.id, acme.hub.id] }))
+    expect(await run(globex.folder, 'myelin', 'import', file, '--location', 'FR', '--principal', 'globex')).toContain(
+      '2 cards',
+    )
+    await eventually(async () => expect((await decisions(globex)).accepted).toBe(3))
+
+    await run(globex.folder, 'key', 'rotate', '--in', '1h')
+    const keyAt = async (...at) =>
+      JSON.parse(await run(globex.folder, 'myelin', 'export', ...at)).identities.find(({ id }) => id === globex.id)
+        .public_key
+    expect([await keyAt(), await keyAt('--at', new Date(Date.now() + 7_200_000).toISOString())]).toEqual(
+      globex.folder
+        .trust()
+        .keys(globex.id)
+        .map(({ publicKey }) => publicKey),
+    )
   })
 })

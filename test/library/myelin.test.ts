@@ -3,7 +3,7 @@ import { parseJson } from '../../src/base/json.js'
 import { attempt } from '../../src/base/refusal.js'
 import { parseWith } from '../../src/chain/schema.js'
 import { verifyChain } from '../../src/chain/verify.js'
-import { cardsFromRegistry } from '../../src/cli/commands/myelin.js'
+import { cardsFromRegistry } from '../../src/cli/myelin-registry.js'
 import { decode } from '../../src/envelope/decode.js'
 import { breachOf, myelinPolicy } from '../../src/envelope/myelin/rules.js'
 import { checkNumbers, readMyelin, sovereigntySchema, stampSchema } from '../../src/envelope/myelin/schema.js'
@@ -12,8 +12,8 @@ import { Refusal, Trust, verify } from '../../src/index.js'
 import { hasVectors, vectors } from '../support/environment.js'
 import { myelin, party } from '../support/parties.js'
 
-const trustIn = (registry, profile) =>
-  new Trust(cardsFromRegistry(registry, { location: 'CH', principal: 'andreas', profile }))
+const trustIn = (registry, profile, network) =>
+  new Trust(cardsFromRegistry(registry, { location: 'CH', principal: 'andreas', profile, network }))
 const signedBytes = ({ envelope, index }) => Buffer.from(openUnder(envelope, 'rfc-0004').signedBytes(index))
 
 function refuseIf(refusal) {
@@ -62,7 +62,7 @@ describe.skipIf(!hasVectors())("Myelin's vectors", () => {
 
   test('envelopes signed by Myelin 0.8 get its own verdicts', () => {
     const { registry, cases } = vectors('myelin/signed-by-v0.8.json')
-    const trust = trustIn(registry, 'v0.8')
+    const trust = trustIn(registry, 'v0.8', 'acme,globex')
     expect(cases.map(({ envelope }) => verify(envelope, trust).authentic)).toEqual(cases.map(({ valid }) => valid))
   })
 })

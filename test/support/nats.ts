@@ -8,7 +8,7 @@ import { eventually, freePort, launch, program, scratch } from './environment.js
 export const NATS_SERVER = program('nats-server')
 
 /** A real nats-server on loopback, with JetStream. `settings` are further lines of its configuration. */
-export async function broker(settings = '', { jetstream = true } = {}) {
+export async function broker(settings = '', { jetstream = true, domain = undefined } = {}) {
   const [dir, port] = [scratch(), await freePort()]
   const file = join(dir, 'nats.conf')
   writeFileSync(
@@ -16,7 +16,7 @@ export async function broker(settings = '', { jetstream = true } = {}) {
     [
       `listen: 127.0.0.1:${port}`,
       `server_name: n${port}`,
-      jetstream ? `jetstream { store_dir: "${dir}" }` : '',
+      jetstream ? `jetstream { store_dir: "${dir}"${domain ? `, domain: ${domain}` : ''} }` : '',
       settings,
     ].join('\n'),
   )

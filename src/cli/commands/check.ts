@@ -1,16 +1,15 @@
 import { statSync } from 'node:fs'
-import { jetstreamManager } from '@nats-io/jetstream'
 import type { Command } from 'commander'
 import { invalidField, Refusal, reasonOf } from '../../base/refusal.js'
 import { nanoseconds, SKEW_MS } from '../../base/time.js'
 import { signJwt } from '../../chain/jwt.js'
 import { endpoint, failureOf, post, readAnswer } from '../../client/http.js'
 import { isTopic, matchesTopic } from '../../envelope/topic.js'
-import type { NatsConfig } from '../../gateway/config.js'
 import type { Peer, Setup } from '../../gateway/setup.js'
 import { inFile } from '../../node/files.js'
 import type { Folder } from '../../node/folder.js'
-import { accessFor, connectTo } from '../../node/nats/connection.js'
+import { accessFor } from '../../node/nats/connection.js'
+import { probeBroker } from '../../node/nats/probe.js'
 import { certificateOf } from '../../node/service.js'
 import { outsideResidency } from '../../sovereignty/decide.js'
 import { loosensLabel, policyOf } from '../../sovereignty/policy.js'
@@ -99,7 +98,7 @@ function probesFor(folder: Folder, setup: Setup, peer: Peer): Promise<string[]>[
       fetch(webhook, { method: 'HEAD', redirect: 'manual', signal: AbortSignal.timeout(PROBE_MS) }).then(
         () => 'answers',
       ),
-    nats: nats && probeBroker(folder, nats),
+    nats: nats && probeBroker(folder, setup, id, nats),
   }
   return Object.entries(probes).flatMap(([via, probe]) =>
     probe
@@ -132,17 +131,6 @@ async function probeGateway(setup: Setup, peer: string, url: string): Promise<st
     throw new Refusal('not-found', `No gateway answers at ${url}. Give its URL without /v1 or any call.`)
   if (!Array.isArray(answer.results)) throw failureOf(response, answer)
   return `accepts our key, answers in ${elapsed} ms, ${clock}`
-}
-
-async function probeBroker(folder: Folder, config: NatsConfig): Promise<string> {
-  const nats = await connectTo(accessFor(config, folder), { reconnect: false })
-  try {
-    if (!config.stream) return 'connected to core NATS, which delivers at most once'
-    await (await jetstreamManager(nats)).streams.info(config.stream)
-    return `connected, and stream ${config.stream} exists`
-  } finally {
-    await nats.close()
-  }
 }
 
 function explain(setup: Setup, topic: string, flags: CheckFlags): string[] {

@@ -38,6 +38,8 @@ export interface MyelinHeader {
 export interface MyelinEnvelope extends MyelinHeader, JsonObject {
   payload: JsonObject
   signed_by?: MyelinStamp[]
+  distribution_mode?: 'offer' | 'direct' | 'delegate'
+  target_assistant?: string
   originator?: { identity: string; attribution: string }
   extensions?: JsonObject
 }

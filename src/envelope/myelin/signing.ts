@@ -8,6 +8,7 @@ import type { MyelinProfile } from '../../chain/cards.js'
 import { MAX_STAMPS } from '../../chain/chain.js'
 import { listOf, parseWith } from '../../chain/schema.js'
 import { isValidAt, type Trust } from '../../chain/trust.js'
+import { tooLong } from '../../chain/verify.js'
 import { type Message, type Trail, wireText } from '../message.js'
 import { arrivalFaults, breachOf, myelinPolicy, myelinTopic, unboundOriginator } from './rules.js'
 import {
@@ -20,6 +21,7 @@ import {
   STAMPING_DID,
   stampSchema,
 } from './schema.js'
+import { addresseeOf } from './task.js'
 
 /** The signed members. Under `rfc-0004` each is keyed by its place here, counted from 1. */
 const SIGNED = `id source type timestamp sovereignty payload signed_by requirements sovereignty_required deadline
@@ -61,6 +63,18 @@ export function openUnder(
     at: isoTime(at),
     role: 'transit',
   })
+  let size: number | undefined
+  const cannotStamp = (gateways: string[]): Refusal | undefined => {
+    const unfit = gateways.find((gateway) => !STAMPING_DID[profile].test(gateway))
+    if (unfit)
+      return new Refusal(
+        'wrong-format',
+        `${unfit} cannot stamp this Myelin envelope. The gateway needs an identity such as did:mf:hub.acme-gateway.`,
+      )
+    size ??= utf8Length(wireText(contentText(), trail.stampTexts.join(',')))
+    const added = gateways.map((gateway) => `,${canonical({ ...transit(gateway, 0), signature: '='.repeat(88) })}`)
+    return size + added.join('').length > MAX_MYELIN_BYTES ? myelinTooLarge() : undefined
+  }
 
   return {
     ...trail,
@@ -73,21 +87,18 @@ export function openUnder(
       const signature = signer.sign(bytesFor([...trail.stampTexts, canonical(stamp)]))
       return { text: canonical({ ...stamp, signature }), signature }
     },
+    addressee: (trust) => addresseeOf(envelope, trust),
+    onwardBarrier(gateways) {
+      const length = stamps.length + gateways.length
+      return breachOf(sovereignty, length) ?? (length > MAX_STAMPS ? tooLong() : cannotStamp(gateways))
+    },
     rules: {
       ...trail.rules,
       authentic: () =>
         profile === 'rfc-0004' && originator ? unboundOriginator(originator.identity, stamps) : undefined,
       *arrival(receiver, trust) {
-        if (receiver.forwards) {
-          if (!STAMPING_DID[profile].test(receiver.id))
-            yield new Refusal(
-              'wrong-format',
-              `${receiver.id} cannot stamp this Myelin envelope. The gateway needs an identity such as did:mf:hub.acme-gateway.`,
-            )
-          const ours = canonical({ ...transit(receiver.id, receiver.now), signature: '='.repeat(88) })
-          if (utf8Length(wireText(contentText(), [...trail.stampTexts, ours].join(','))) > MAX_MYELIN_BYTES)
-            yield myelinTooLarge()
-        }
+        const unfit = receiver.forwards && cannotStamp([receiver.id])
+        if (unfit) yield unfit
         yield* arrivalFaults(envelope, stamps, receiver, trust)
       },
     },

@@ -1,14 +1,15 @@
 // The half of admission that runs inside the commit: drop repeats, route, decide, stamp and store.
 
 import { Refusal } from '../../base/refusal.js'
-import { type Hop, holds } from '../../chain/chain.js'
+import { holds } from '../../chain/chain.js'
 import type { Signer } from '../../chain/signer.js'
 import type { Message } from '../../envelope/message.js'
 import { trailTexts, type Withheld } from '../../evidence/entry.js'
 import { loosensLabel, loosensParent, type Policy } from '../../sovereignty/policy.js'
 import { arrivalsOf, type EnvelopeRow } from '../../store/envelopes.js'
 import type { Release } from '../../store/feeds.js'
-import { destinations, labelFor, noRoute, type Passage, releaseBarrier } from '../../terms/terms.js'
+import { passageOf } from '../../terms/passage.js'
+import { destinations, labelFor, noRoute, releaseBarrier } from '../../terms/terms.js'
 import type { Peer } from '../setup.js'
 import { policyOnRecord } from '../trace.js'
 import type { Call, Inspected } from './inspect.js'
@@ -60,6 +61,10 @@ function repeat(call: Call, inspected: Inspected, earlier: EnvelopeRow): Outcome
     }
   }
   const served = [...new Set(call.core.store.feeds.fatesOf([earlier.id]).map(({ peer }) => peer))]
+  if (isReaddressed(call, message, served)) {
+    const advice = 'This offer has gone to another addressee. Give the offer to each its own id.'
+    return { status: 'refused', refusal: new Refusal('id-conflict', advice, { path: 'id' }) }
+  }
   const path = pathOf(message)
   const before = arrivalsOf(earlier).find((arrival) => arrival.from === call.peer.id && arrival.path === path)
   if (before) return { status: 'duplicate', digest: earlier.digest, released: served, withheld: before.withheld }
@@ -78,6 +83,14 @@ function repeat(call: Call, inspected: Inspected, earlier: EnvelopeRow): Outcome
   }
 }
 
+/** An offer's addressee is unsigned, so the same digest can come again for someone else. */
+function isReaddressed({ setup, peer }: Call, message: Message, served: string[]): boolean {
+  const passage = passageOf(message, peer.id, setup)
+  if (!passage.addressee || served.length === 0) return false
+  const { peers, relays } = passage.addressee
+  return destinations(setup.terms, passage).length > 0 && ![...peers, ...relays].some((id) => served.includes(id))
+}
+
 function loosened({ core, peer }: Call, message: Message, knownParent?: Policy): Refusal | undefined {
   const label = labelFor(peer, message.topic)
   const parent = message.derivedFrom ? (knownParent ?? policyOnRecord(core.store, message.derivedFrom)) : undefined
@@ -88,8 +101,7 @@ function loosened({ core, peer }: Call, message: Message, knownParent?: Policy):
 }
 
 function planFor({ setup, peer, now }: Call, message: Message, served: string[]): Plan {
-  const { format, topic, policy } = message
-  const passage: Passage = { from: peer.id, origin: (message.hops[0] as Hop).identity, format, topic, policy }
+  const passage = passageOf(message, peer.id, setup)
   const routed = destinations(setup.terms, passage)
   const plan: Plan = { releaseTo: [], withheld: [], refusal: routed.length === 0 ? noRoute(passage) : undefined }
   for (const to of routed) {

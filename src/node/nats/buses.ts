@@ -4,10 +4,9 @@ import type { Gateway } from '../../gateway/gateway.js'
 import type { Setup } from '../../gateway/setup.js'
 import type { Shard } from '../../gateway/shard.js'
 import type { Folder } from '../folder.js'
-import { Bus, type BusPlan } from './bus.js'
-import { accessFor } from './connection.js'
-import { DIALECTS, routedTopics } from './dialect.js'
+import { Bus } from './bus.js'
 import { NatsOutlet } from './outlet.js'
+import { type BusPlan, planBus } from './plan.js'
 
 /** Keeps one bus for each NATS peer. */
 export class Buses {
@@ -21,12 +20,7 @@ export class Buses {
 
   /** Reads the files that the buses need, which may throw. The function returned makes the change, and cannot. */
   prepare(setup: Setup, folder: Folder): () => void {
-    const plans = [...setup.peers.values()].flatMap(({ id, nats }): BusPlan[] => {
-      if (!nats) return []
-      const topics = routedTopics(setup, id)
-      const subjects = topics.length > 0 ? (nats.subjects ?? DIALECTS[nats.kind].subjects(topics)) : []
-      return [{ peer: id, config: nats, access: accessFor(nats, folder), subjects }]
-    })
+    const plans = [...setup.peers.values()].flatMap(({ id, nats }) => (nats ? [planBus(setup, id, nats, folder)] : []))
     return () => this.#run(new Map(plans.map((plan) => [JSON.stringify(plan), plan])))
   }
 
@@ -54,6 +48,6 @@ export class Buses {
       for (const shard of this.shards) shard.hurry()
     }
     for (const [key, plan] of plans)
-      this.#running.set(plan.peer, { key, bus: new Bus(plan, this.gateway, core, hurry) })
+      this.#running.set(plan.peer, { key, bus: new Bus(plan, this.gateway, core, this.#retiring, hurry) })
   }
 }

@@ -1,47 +1,70 @@
 // One peer's connection to its broker, made again without end.
-import { setTimeout as sleep } from 'node:timers/promises'
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
 import {
   type ConnectionOptions,
   connect,
   credsAuthenticator,
   type NatsConnection,
+  nkeyAuthenticator,
   PermissionViolationError,
 } from '@nats-io/transport-node'
-import { Refusal, reasonOf } from '../../base/refusal.js'
+import { utf8 } from '#primitives'
+import { Refusal } from '../../base/refusal.js'
 import { backoff, isLoopback } from '../../client/http.js'
 import type { NatsConfig } from '../../gateway/config.js'
 import { readText } from '../files.js'
 import type { Folder } from '../folder.js'
+import { brokerReason } from './errors.js'
 
 /** What it takes to connect, with every file read. It is plain data, so that a change can be noticed. */
 export interface Access {
   options: ConnectionOptions
   credentials?: string
+  seed?: string
 }
 
+/** The subjects that each connection was refused. The broker reports those apart from the publish. */
+const denials = new WeakMap<NatsConnection, Set<string>>()
+
 export function accessFor(config: NatsConfig, folder: Folder): Access {
-  const { servers, user, password, password_file, credentials_file, inbox_prefix, tls, allow_plaintext } = config
+  const { servers, user, password, password_file, token_file, nkey_file, credentials_file, tls } = config
   const read = (file?: string): string | undefined => file && readText(folder.path(file))
-  const isLocal = (server: string): boolean =>
-    !server.startsWith('tls:') && isLoopback(server.replace(/^\w+:\/\/|:\d+\/?$/g, ''))
-  const needsTls = tls !== undefined || (!allow_plaintext && !servers.every(isLocal))
+  const secret = (file: string | undefined, shape: RegExp, what: string): string | undefined => {
+    const found = file && shape.exec(read(file)?.trim() ?? '')?.[0]
+    if (file && !found) throw new Refusal('invalid-field', `${folder.path(file)} must hold ${what}.`)
+    return found
+  }
+  const isLocal = servers.every((server) => isLoopback(server.toLowerCase().replace(/^\w+:\/\/|:\d+\/?$/g, '')))
+  // The client ignores a URL's scheme, and has one setting for all servers.
+  const needsTls =
+    tls !== undefined ||
+    servers.some((server) => /^(tls|wss):\/\//i.test(server)) ||
+    !(isLocal || config.allow_plaintext)
   const pem = Object.fromEntries(Object.entries(tls ?? {}).map(([name, file]) => [name, read(file)]))
   return {
     options: {
       servers,
+      // A cluster announces its other members, which may be anywhere.
+      ignoreClusterUpdates: true,
       user,
       pass: password ?? read(password_file)?.trim(),
-      inboxPrefix: inbox_prefix,
-      ...(needsTls && { tls: pem }),
+      token: secret(token_file, /^.+$/, 'the token, on one line'),
+      inboxPrefix: config.inbox_prefix,
+      // The client would ask a name server where `localhost` is.
+      ...(needsTls ? { tls: pem } : { resolve: !isLocal }),
     },
     // The client's reader of this file knows only one kind of line end.
     credentials: read(credentials_file)?.replaceAll('\r', ''),
+    seed: secret(nkey_file, /\bSU[A-Z2-7]{56}\b/, "a user's nkey seed, which begins with SU"),
   }
 }
 
-export function connectTo({ options, credentials }: Access, extra: ConnectionOptions = {}): Promise<NatsConnection> {
-  const authenticator = credentials ? credsAuthenticator(new TextEncoder().encode(credentials)) : undefined
-  return connect({
+export async function connectTo(
+  { options, credentials, seed }: Access,
+  extra: ConnectionOptions = {},
+): Promise<NatsConnection> {
+  const authenticator = credentials ? credsAuthenticator(utf8(credentials)) : seed && nkeyAuthenticator(utf8(seed))
+  const nats = await connect({
     ...options,
     ...(authenticator && { authenticator }),
     name: 'stampgate',
@@ -49,6 +72,30 @@ export function connectTo({ options, credentials }: Access, extra: ConnectionOpt
     timeout: 5000,
     ...extra,
   })
+  void noteDenials(nats)
+  return nats
+}
+
+/** Which of these subjects, just published to, the broker refused. */
+export async function deniedAmong(nats: NatsConnection, subjects: string[]): Promise<string[]> {
+  await nats.flush()
+  await nextTurn()
+  const denied = denials.get(nats)
+  // A broker takes its own domain out of a subject before it checks the right.
+  const forms = (subject: string): string[] => [subject, subject.replace(/^\$JS\.[^.]+\.API\./, '$JS.API.')]
+  return [...new Set(subjects)].filter((subject) => forms(subject).some((form) => denied?.delete(form)))
+}
+
+async function noteDenials(nats: NatsConnection): Promise<void> {
+  const denied = new Set<string>()
+  denials.set(nats, denied)
+  for await (const status of nats.status())
+    if (
+      status.type === 'error' &&
+      status.error instanceof PermissionViolationError &&
+      status.error.operation === 'publish'
+    )
+      denied.add(status.error.subject)
 }
 
 /** The wait before trying the broker again, which `signal` cuts short. */
@@ -63,8 +110,6 @@ export interface ConnectionEvents {
 }
 
 export class Connection {
-  /** Subjects that the broker has just refused us. It reports those apart from the publish. */
-  readonly denied = new Set<string>()
   readonly #stopping = new AbortController()
   #nats?: NatsConnection
   #stretch?: AbortController
@@ -106,10 +151,10 @@ export class Connection {
         this.#nats = nats
         this.#beginStretch(nats)
         void this.#follow(nats)
-        throw (await nats.closed()) ?? new Error('The connection closed.')
+        throw (await nats.closed()) ?? new Refusal('broker-down', 'The connection closed.')
       } catch (error) {
         this.#endStretch()
-        if (!signal.aborted) this.events.down(reasonOf(error))
+        if (!signal.aborted) this.events.down(brokerReason(error))
       }
       await beforeRetry(failures, signal)
     }
@@ -122,9 +167,6 @@ export class Connection {
       else if (status.type === 'disconnect') {
         this.#endStretch()
         this.events.down('The broker went away.')
-      } else if (status.type === 'error' && status.error instanceof PermissionViolationError) {
-        if (status.error.operation === 'publish') this.denied.add(status.error.subject)
-        else this.events.down(status.error.message)
       }
     }
   }

@@ -1,6 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Msg, NatsConnection } from '@nats-io/transport-node'
+import type { Msg, NatsConnection, Subscription } from '@nats-io/transport-node'
 import { matchesTopic } from '../../envelope/topic.js'
+import { beforeRetry } from './connection.js'
+import { notAllowed } from './errors.js'
 import { BATCH, type Listening } from './listening.js'
 
 /** What waits in memory on core NATS, where the broker keeps nothing. */
@@ -15,18 +17,38 @@ export class CoreListener {
 
   constructor(private readonly listening: Listening) {}
 
-  /** Subscribes until `signal` aborts. */
+  /** Subscribes until `signal` aborts. The link is down while a subject is denied, and that one is asked for again. */
   listen(nats: NatsConnection, signal: AbortSignal): void {
     const subjects = [...new Set(this.listening.subjects)]
-    for (const [index, subject] of subjects.entries()) {
-      const earlier = subjects.slice(0, index)
-      const subscription = nats.subscribe(subject, {
-        // Where patterns overlap, the first takes the message.
-        callback: (error, message) => void (error || matchesTopic(earlier, message.subject) || this.#hear(message)),
-      })
-      signal.addEventListener('abort', () => nats.isClosed() || subscription.unsubscribe())
+    const active = new Map<string, Subscription>()
+    const lacking = (): string[] => subjects.filter((subject) => active.get(subject)?.isClosed() ?? true)
+    signal.addEventListener('abort', () => {
+      if (!nats.isClosed()) for (const subscription of active.values()) subscription.unsubscribe()
+    })
+    const subscribe = async (): Promise<void> => {
+      for (let failures = 1; !signal.aborted; failures++) {
+        for (const subject of lacking()) {
+          // Where patterns overlap, the first takes the message.
+          const isTaken = ({ subject: heard }: Msg): boolean =>
+            subjects.find((each) => matchesTopic([each], heard) && !active.get(each)?.isClosed()) !== subject
+          const callback = (error: Error | null, message: Msg): void =>
+            void (error || isTaken(message) || this.#hear(message))
+          active.set(subject, nats.subscribe(subject, { callback }))
+        }
+        await nats.flush()
+        if (signal.aborted) return
+        if (lacking().length > 0) this.listening.down(notAllowed('subscribe', lacking()).message)
+        else {
+          failures = 0
+          this.listening.up()
+          // A broker can withdraw a right later.
+          await Promise.race([...active.values()].map(({ closed }) => closed))
+        }
+        await beforeRetry(failures, signal)
+      }
     }
-    nats.flush().then(this.listening.up, () => undefined)
+    // Only a broken connection throws, and that is reported and mended elsewhere.
+    subscribe().catch(() => undefined)
   }
 
   async stop(): Promise<void> {

@@ -7,11 +7,12 @@ import { forBus, foreignId, mayCrossBus, withoutActor } from '../../envelope/mer
 import type { MyelinEnvelope } from '../../envelope/myelin/schema.js'
 import { encodeProtobuf, protobufFields } from '../../envelope/stamped/protobuf.js'
 import type { Envelope } from '../../envelope/stamped/types.js'
-import { isTopic, matchesTopic } from '../../envelope/topic.js'
+import { matchesTopic } from '../../envelope/topic.js'
 import type { Submission } from '../../gateway/admission/inspect.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
 import type { Core } from '../../gateway/runtime.js'
 import type { Peer, Setup } from '../../gateway/setup.js'
+import { lacksCard, subjectOnHub } from './myelin.js'
 
 export interface BusMessage {
   subject: string
@@ -21,11 +22,15 @@ export interface BusMessage {
 export interface Heard extends Omit<Submission, 'index'> {
   /** Ids of this hub, each under a name that a reply may know it by. */
   aliases?: [alias: string, id: string][]
+  /** Why it cannot pass under this setup, if importing its signer would mend that. */
+  lacksCard?(setup: Setup): Refusal | undefined
 }
 
 export interface Dialect {
   /** The subjects to listen on, given the topics that routes take from this hub. */
   subjects(topics: string[]): string[]
+  /** The subjects that a route to this hub publishes on, for one of its topics. */
+  publishedOn(topic: string, origins: string[]): string[]
   /** Undefined for the hub's own business, which is passed over without a record. */
   hear(message: BusMessage, peer: Peer, core: Core): Heard | undefined
   say(item: Outgoing, peer: Peer, core: Core): BusMessage
@@ -37,6 +42,11 @@ export function routedTopics({ terms }: Setup, from: string): string[] {
 
 const meridian: Dialect = {
   subjects: (topics) => topics,
+
+  publishedOn: (topic, origins) =>
+    origins.map(
+      (origin) => `federated.${origin.endsWith('*') ? '*' : origin.replaceAll('_', '~').replaceAll('.', '_')}.${topic}`,
+    ),
 
   hear({ subject, data }, peer, { setup }) {
     if (
@@ -75,10 +85,10 @@ const meridian: Dialect = {
 
 const myelin: Dialect = {
   // A real subject shares only its first token with the topic that routes go by.
-  subjects: (topics) =>
-    ['federated', 'public']
-      .filter((root) => topics.some((topic) => [root, '*', '>'].includes(topic.split('.')[0] ?? '')))
-      .map((root) => `${root}.>`),
+  subjects: (topics) => [...new Set(topics.flatMap(myelinRoots))].sort().map((root) => `${root}.>`),
+
+  publishedOn: (topic) =>
+    myelinRoots(topic).map((root) => (topic === '>' ? `${root}.>` : topic.replace(/^[^.]+/, root))),
 
   hear({ subject, data }, peer, { setup }) {
     const message = attempt(() => decode(data, 'json', setup.trust))
@@ -86,22 +96,23 @@ const myelin: Dialect = {
     if ('unsigned' in message || message.format !== 'myelin')
       return refused(data, new Refusal('wrong-format', 'This is not a Myelin envelope.'))
     const envelope = message.envelope as MyelinEnvelope
-    if (envelope.sovereignty.classification !== 'local' && !matchesTopic(routedTopics(setup, peer.id), message.topic))
-      return undefined
-    return { body: JSON.stringify({ ...envelope, extensions: { ...envelope.extensions, subject } }), encoding: 'json' }
+    const isLocal = envelope.sovereignty.classification === 'local'
+    if (!isLocal && !matchesTopic(routedTopics(setup, peer.id), message.topic)) return undefined
+    return {
+      body: JSON.stringify({ ...envelope, extensions: { ...envelope.extensions, subject } }),
+      encoding: 'json',
+      lacksCard: isLocal ? undefined : (under) => lacksCard(message, peer.id, under),
+    }
   },
 
-  say({ text, topic }, peer) {
-    const { extensions, sovereignty } = JSON.parse(text) as MyelinEnvelope
-    // Nobody has signed the subject, so it is used only where this hub has said that it may be.
-    const asked = typeof extensions?.subject === 'string' ? extensions.subject : ''
-    const allowed =
-      asked.length <= 1024 &&
-      isTopic(asked) &&
-      asked.startsWith(`${sovereignty.classification}.`) &&
-      matchesTopic(peer.import ?? [], asked)
-    return { subject: allowed ? asked : topic, data: utf8(text) }
-  },
+  say: ({ text, topic }, peer, { setup }) => ({
+    subject: subjectOnHub(JSON.parse(text) as MyelinEnvelope, topic, peer, setup),
+    data: utf8(text),
+  }),
+}
+
+function myelinRoots(topic: string): string[] {
+  return ['federated', 'public'].filter((root) => [root, '*', '>'].includes(topic.split('.')[0] ?? ''))
 }
 
 export const DIALECTS: Record<'meridian' | 'myelin', Dialect> = { meridian, myelin }

@@ -1,14 +1,21 @@
-import type { JsMsg } from '@nats-io/jetstream'
-import type { Msg } from '@nats-io/transport-node'
+import type { MsgHdrs } from '@nats-io/transport-node'
 
 /** The most messages that go into one admission, and so the most that are unacknowledged. */
 export const BATCH = 128
+
+export interface Received {
+  subject: string
+  data: Uint8Array
+  headers?: MsgHdrs
+  /** When a stream took it in. */
+  storedAt?: number
+}
 
 /** What either way of listening needs of its bus. */
 export interface Listening {
   subjects: string[]
   /** Resolves once the messages are committed or refused. Rejects if they could not be decided on. */
-  admit(messages: (Msg | JsMsg)[]): Promise<void>
+  admit(messages: Received[]): Promise<void>
   up(): void
   down(reason: string): void
   dropped(count: number): void

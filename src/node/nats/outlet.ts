@@ -1,12 +1,14 @@
 // Publishing a peer's feed on its broker.
-import { setImmediate as nextTurn } from 'node:timers/promises'
-import { JetStreamApiError, type JetStreamManager, jetstreamManager } from '@nats-io/jetstream'
+import { JetStreamApiError, type JetStreamManager } from '@nats-io/jetstream'
 import { headers, InvalidArgumentError, type MsgHdrs, PermissionViolationError } from '@nats-io/transport-node'
+import type { NatsConfig } from '../../gateway/config.js'
 import type { Outlet, Report } from '../../gateway/delivery/courier.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
 import type { Settlement } from '../../gateway/delivery/settle.js'
-import type { Connection } from './connection.js'
+import { type Connection, deniedAmong } from './connection.js'
 import type { BusMessage } from './dialect.js'
+import { brokerFailure } from './errors.js'
+import { managerOf } from './stream.js'
 
 /** Marks what a gateway put on the bus, so that it does not take it off again. */
 export const IMPORTED_BY = 'Stampgate-Imported-By'
@@ -20,7 +22,7 @@ type Letter = Outgoing & BusMessage
 export interface Mailbox {
   gateway: string
   connection: Connection
-  jetstream: boolean
+  config: NatsConfig
   say(item: Outgoing): BusMessage
 }
 
@@ -38,24 +40,24 @@ export class NatsOutlet implements Outlet {
     const letters = items.map((item) => ({ ...item, ...mailbox.say(item) }))
     const settlement: Settlement = { proof: 'nats', delivered: [], refused: [] }
     try {
-      await (mailbox.jetstream
+      await (mailbox.config.stream
         ? this.#persist(mailbox, letters, settlement, signal)
         : broadcast(mailbox, letters, settlement))
       return { settlements: [settlement] }
     } catch (failure) {
       this.#inDoubt = true
-      return { settlements: [settlement], failure }
+      return { settlements: [settlement], failure: brokerFailure(failure) }
     }
   }
 
   /** One at a time, because a later publish could overtake one that a change of leader loses. */
   async #persist(
-    { connection, gateway }: Mailbox,
+    { connection, gateway, config }: Mailbox,
     letters: Letter[],
     settlement: Settlement,
     signal: AbortSignal,
   ): Promise<void> {
-    const manager = await jetstreamManager(connection.live, { checkAPI: false, timeout: 2000 })
+    const manager = await managerOf(connection.live, config.domain)
     const streams = new Map<string, string | undefined>()
     for (const { subject } of letters)
       if (!streams.has(subject)) streams.set(subject, await streamFor(manager, subject))
@@ -99,13 +101,14 @@ async function broadcast({ connection, gateway }: Mailbox, letters: Letter[], se
       return false
     }
   })
-  await nats.flush()
-  await nextTurn()
+  const denied = await deniedAmong(
+    nats,
+    sent.map(({ subject }) => subject),
+  )
   for (const { subject, position } of sent) {
-    if (connection.denied.has(subject)) settlement.refused.push([position, 'broker-refused'])
+    if (denied.includes(subject)) settlement.refused.push([position, 'broker-refused'])
     else settlement.delivered.push(position)
   }
-  for (const { subject } of sent) connection.denied.delete(subject)
 }
 
 /** The code to park an envelope under. An error that may pass is thrown on. */

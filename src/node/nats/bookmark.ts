@@ -1,0 +1,76 @@
+// How far a stream has been read, what it removed unread, and which of its messages wait for their signer's card.
+import type { ConsumerInfo, StreamInfo } from '@nats-io/jetstream'
+
+/** Beyond this, the two nearest runs are joined. Reading the messages between them again yields only repeats. */
+const MAX_RUNS = 256
+
+/** `count` of the messages numbered `first` to `last`. */
+export type Run = [first: number, last: number, count: number]
+
+/** Kept in our own store, because the broker moves a consumer past what it purges. */
+export interface Bookmark {
+  /** The stream's name and time of creation. */
+  stream: string
+  /** Every message up to this number has been dealt with. */
+  read: number
+  setAside: Run[]
+  /** The cards and routes under which those were last tried. */
+  triedUnder?: string
+}
+
+export interface Loss {
+  count: number
+  reason: string
+}
+
+/** Where to go on reading, and what was lost since `saved`. What a stream removed before our first visit is no loss. */
+export function resume(
+  saved: Bookmark | undefined,
+  { config, created, state }: StreamInfo,
+  consumer: ConsumerInfo | undefined,
+  isShared: boolean,
+): { bookmark: Bookmark; losses: Loss[] } {
+  const stream = `${config.name} ${created}`
+  const removed = state.messages > 0 ? state.first_seq - 1 : state.last_seq
+  const losses: Loss[] = []
+  let bookmark: Bookmark = { stream, read: removed, setAside: [] }
+  if (saved?.stream === stream && saved.read <= state.last_seq) bookmark = saved
+  else if (consumer) bookmark = { setAside: [], ...saved, stream, read: acknowledged(consumer) }
+  else if (saved) {
+    if (saved.stream.startsWith(`${config.name} `)) bookmark.read = 0
+    losses.push({
+      count: saved.setAside.reduce((sum, [, , count]) => sum + count, 0),
+      reason: 'The stream was replaced. Only what was set aside is counted: what else the old one held is not known.',
+    })
+  }
+  if (removed > bookmark.read) losses.push(removedUnread(removed - bookmark.read, isShared))
+  return { bookmark: { ...bookmark, read: Math.max(bookmark.read, removed) }, losses }
+}
+
+/** `isShared` says that the stream also takes subjects that we do not read. */
+export function removedUnread(count: number, isShared: boolean): Loss {
+  const doubt = isShared ? ' It takes other subjects too, so how many were for this gateway is not known.' : ''
+  return { count, reason: `The stream's limits, or a purge, removed these before they were read.${doubt}` }
+}
+
+/** `numbers` ascend, and come after those in `runs`. */
+export function withNumbers(runs: Run[], numbers: number[]): Run[] {
+  const all = [...runs]
+  const gapAfter = (index: number): number => (all[index + 1] as Run)[0] - (all[index] as Run)[1]
+  const join = (index: number): void => {
+    const [a, b] = all.slice(index, index + 2) as [Run, Run]
+    all.splice(index, 2, [a[0], b[1], a[2] + b[2]])
+  }
+  for (const number of numbers) {
+    all.push([number, number, 1])
+    if (all.length > 1 && gapAfter(all.length - 2) === 1) join(all.length - 2)
+    if (all.length <= MAX_RUNS) continue
+    const gaps = all.slice(1).map((_, index) => gapAfter(index))
+    join(gaps.indexOf(Math.min(...gaps)))
+  }
+  return all
+}
+
+function acknowledged({ ack_floor, config }: ConsumerInfo): number {
+  return ack_floor.consumer_seq ? ack_floor.stream_seq : (config.opt_start_seq ?? 1) - 1
+}

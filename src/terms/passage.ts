@@ -1,0 +1,101 @@
+// What the terms need to know of an envelope that is at hand, and which peers speak for a task's addressee.
+import type { Hop } from '../chain/chain.js'
+import { matchesIdentity } from '../chain/identity.js'
+import type { Trust } from '../chain/trust.js'
+import type { Message } from '../envelope/message.js'
+import type { Addressee } from '../envelope/myelin/task.js'
+import type { Passage, PeerTerms, Terms } from './terms.js'
+
+/** The gateway that decides. */
+export interface Decider {
+  id: string
+  terms: Terms
+  trust: Trust
+}
+
+/** Identity patterns, and the Myelin principals behind them. */
+interface Reach {
+  patterns: string[]
+  principals: Set<string>
+}
+
+interface Speaker {
+  id: string
+  own: Reach
+  /** For a gateway, those whose envelopes it passes on to us. */
+  relayed?: Reach
+}
+
+const NAMED_PRINCIPAL = /^(?:did:mf:(?:agent|stack|principal|hub)\.([^.*]+)(?:\.|$)|([^.:*]+)\.)/
+const WHOLE_CLASSES = ['agent', 'stack', 'principal', 'hub'].map((name) => `did:mf:${name}.`)
+
+const knownSpeakers = new WeakMap<Terms, Speaker[]>()
+
+export function passageOf(message: Message, from: string, decider: Decider): Passage {
+  const { format, topic, policy, hops, onwardBarrier } = message
+  const addressee = message.addressee?.(decider.trust)
+  return {
+    from,
+    origin: (hops[0] as Hop).identity,
+    format,
+    topic,
+    policy,
+    addressee: addressee && {
+      name: addressee.principal ?? (addressee.assistant as string),
+      ...speakersFor(addressee, decider),
+    },
+    onwardBarrier: onwardBarrier && ((gateway) => onwardBarrier([decider.id, gateway])),
+  }
+}
+
+/** The peers that are the addressee's own, and the gateways that lead to it. */
+export function speakersFor(
+  { principal, assistant = '' }: Addressee,
+  decider: Decider,
+): { peers: string[]; relays: string[] } {
+  const speakers = knownSpeakers.get(decider.terms) ?? speakersOf(decider)
+  knownSpeakers.set(decider.terms, speakers)
+  const covers = (reach?: Reach): boolean =>
+    reach !== undefined && (principal ? reach.principals.has(principal) : matchesIdentity(reach.patterns, assistant))
+  return {
+    peers: speakers.filter(({ own }) => covers(own)).map(({ id }) => id),
+    relays: speakers.filter(({ relayed }) => covers(relayed)).map(({ id }) => id),
+  }
+}
+
+function speakersOf({ id: self, terms, trust }: Decider): Speaker[] {
+  const granted = (id: string): string[] => [id, ...(trust.card(id)?.vouches_for ?? [])]
+  const origins = (id: string): string[] => terms.routes.flatMap((route) => (route.from === id ? route.origins : []))
+  const signers = ({ id }: PeerTerms): string[] => [...granted(id), ...origins(id)]
+  const ours = terms.peers.filter(({ id, gateway, bus }) => !gateway && (bus || trust.vouches(self, id)))
+  return terms.peers.map((peer) => {
+    const { id } = peer
+    if (peer.gateway) return { id, own: reachOf(granted(id), trust), relayed: reachOf(origins(id), trust) }
+    // A hub of ours whose cards name no principal belongs to the same ones as the rest of this organisation.
+    const inherits = ours.includes(peer) && principalsOnCards(signers(peer), trust).length === 0
+    return {
+      id,
+      own: reachOf([...signers(peer), ...(inherits ? [...granted(self), ...ours.flatMap(signers)] : [])], trust),
+    }
+  })
+}
+
+function reachOf(claims: string[], trust: Trust): Reach {
+  const patterns = claims.filter(isParticular)
+  const named = patterns
+    .filter((pattern) => !trust.keys(pattern).some((key) => key.myelinPrincipal))
+    .flatMap((pattern) => NAMED_PRINCIPAL.exec(pattern)?.slice(1).find(Boolean) ?? [])
+  return { patterns, principals: new Set([...principalsOnCards(patterns, trust), ...named]) }
+}
+
+function principalsOnCards(claims: string[], trust: Trust): string[] {
+  const patterns = claims.filter(isParticular)
+  return trust.cards
+    .filter(({ id }) => matchesIdentity(patterns, id))
+    .flatMap(({ id }) => trust.keys(id).flatMap((key) => key.myelinPrincipal ?? []))
+}
+
+/** A pattern such as `*` or `did:mf:agent.*` takes everybody's envelopes, and says nothing of whose a peer is. */
+function isParticular(pattern: string): boolean {
+  return !WHOLE_CLASSES.some((prefix) => matchesIdentity([pattern], prefix))
+}
