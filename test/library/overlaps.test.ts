@@ -34,7 +34,9 @@ test('a second gateway under our name needs the allowance, and signing hubs need
   for (const peers of [{ 'acme.edge': GATEWAY }, {}])
     expect([load(cards, peers), load(cards, peers, ['acme.edge'])]).toEqual(['overlap', 'loads'])
   const hubs = [acme, card('acme.desk'), globex, card('globex.desk', ['globex.desk.*'])]
-  expect(load(hubs, { 'acme.desk': HUB, 'globex.desk': HUB, 'globex.gateway': GATEWAY })).toBe('loads')
+  expect(load(hubs, { 'acme.desk': HUB, 'globex.desk': { ...HUB, gateway: false }, 'globex.gateway': GATEWAY })).toBe(
+    'loads',
+  )
 })
 
 test("Myelin's cards load at each step of setting up, and a partner cannot claim our agents", () => {
