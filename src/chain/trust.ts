@@ -23,6 +23,8 @@ export interface Key {
 
 /** The cards that a verifier believes. Nothing in an envelope adds to them. */
 export class Trust {
+  /** Set on cards that came from a folder: returns that folder's cards as they are now. */
+  reload?: () => Trust
   readonly #holders = new Map<string, { card: Card; keys: Key[] }>()
 
   /** Checks each card, and throws on the first that is not sound. */

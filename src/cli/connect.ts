@@ -4,11 +4,13 @@ import type { Command } from 'commander'
 import { Refusal } from '../base/refusal.js'
 import { readPrivateKeys } from '../chain/signer.js'
 import type { Trust } from '../chain/trust.js'
+import { redacted } from '../client/http.js'
 import type { Peer, Setup } from '../gateway/setup.js'
 import { loadCards } from '../node/cards.js'
 import { inFile, readText } from '../node/files.js'
 import type { Folder } from '../node/folder.js'
 import { Client } from '../node/index.js'
+import { loadedFrom } from '../node/watch.js'
 import { notRunning } from './admin.js'
 import { asIdentity } from './options.js'
 
@@ -21,7 +23,7 @@ export interface ConnectFlags {
   key?: string
 }
 
-type Credential = { id?: string } & ({ token: string } | { key: string })
+type Credential = { id?: string } & ({ token: string } | { key: () => string })
 
 export function withConnectFlags(command: Command): Command {
   return command
@@ -53,7 +55,10 @@ export function connect(
     gateway === setup?.id
       ? (setup.peers.get(credential.id ?? '') ?? ('token' in credential ? setup.holderOf(credential.token) : undefined))
       : undefined
-  return { client: new Client({ url, gateway, cards, ...credential }), url, peer, signs: 'key' in credential }
+  // A gateway's cards are taken up only once its whole folder is sound, as the gateway itself would.
+  const reloadCards = cards === setup?.trust ? loadedFrom([folder.keysDir], () => folder.setup().trust) : undefined
+  const client = new Client({ url, gateway, cards, reloadCards, ...credential })
+  return { client, url: redacted(url), peer, signs: 'key' in credential }
 }
 
 function givenCredential(
@@ -64,14 +69,21 @@ function givenCredential(
   const key = readText(file)
   const keyIds = inFile(file, () => readPrivateKeys(key)).map(({ keyId }) => keyId)
   const owners = cards.cards.map(({ id }) => id).filter((id) => keyIds.some((keyId) => cards.key(id, keyId)))
-  return { id: as ?? only(owners, `One card in the keys folder must have the key in ${file}`), key }
+  return {
+    id: as ?? only(owners, `One card in the keys folder must have the key in ${file}`),
+    key: () => readText(file),
+  }
 }
 
 function folderCredential(folder: Folder, setup: Setup | undefined, as?: string): Credential {
-  const secrets = folder.privateKeys()
+  const secrets = loadedFrom([folder.secretsDir], () => folder.privateKeys())
+  // All of them, since the client signs only with one that is on its own card, and a rotation adds one.
+  const key = (): string =>
+    secrets()
+      .map((secret) => secret.pem())
+      .join('')
   const credentialOf = (id: string): Credential[] => {
-    const key = secrets.flatMap((secret) => (setup?.trust.key(id, secret.keyId) ? [secret.pem()] : [])).join('')
-    return key
+    return secrets().some(({ keyId }) => setup?.trust.key(id, keyId))
       ? [{ id, key }]
       : existsSync(folder.tokenFile(id))
         ? [{ id, token: readText(folder.tokenFile(id)).trim() }]

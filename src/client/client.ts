@@ -1,8 +1,7 @@
-import { invalidField, Refusal, refuseUnknown } from '../base/refusal.js'
-import type { Card } from '../chain/cards.js'
+import { attempt, invalidField, Refusal, refuseUnknown } from '../base/refusal.js'
 import { signJwt } from '../chain/jwt.js'
 import { currentSigner, type PrivateKey, readPrivateKeys, type Signer } from '../chain/signer.js'
-import { isCurrent, type Key, Trust } from '../chain/trust.js'
+import { isCurrent, type Key } from '../chain/trust.js'
 import { createEnvelope, type Draft, stamp } from '../envelope/stamped/compose.js'
 import { readEnvelope } from '../envelope/stamped/rules.js'
 import { openStamped } from '../envelope/stamped/signing.js'
@@ -10,7 +9,19 @@ import type { Envelope } from '../envelope/stamped/types.js'
 import type { Withheld } from '../evidence/entry.js'
 import { checkReceipts, type Receipt, type ReceiptEntry, type Sent } from '../evidence/receipt.js'
 import { outsideResidency } from '../sovereignty/decide.js'
-import { backoff, endpoint, failureOf, post, readAnswer, sleep, unreachable, unsafeUrl, withTimeout } from './http.js'
+import { CardSource, type Cards, isForStaleCards, type ReloadCards } from './card-source.js'
+import {
+  backoff,
+  endpoint,
+  failureOf,
+  isProxyFault,
+  post,
+  readAnswer,
+  sleep,
+  unreachable,
+  unsafeUrl,
+  withTimeout,
+} from './http.js'
 import { type Network, standardNetwork } from './network.js'
 import type { BatchAnswer } from './protocol.js'
 import { type SubscribeOptions, Subscription } from './subscription.js'
@@ -21,11 +32,13 @@ export interface ClientOptions {
   /** The gateway's identity. */
   gateway: string
   /** The gateway's card, our own if we sign, and those of everyone whose stamps we will receive. */
-  cards: Card[] | Trust
+  cards: Cards
+  /** Gets the cards anew, from somewhere that you trust. Those of `loadCards` are read from their folder without it. */
+  reloadCards?: ReloadCards
   /** Our own identity. Needed with `key`. */
   id?: string
-  /** Our private key as PKCS#8 PEM, or several during a rotation. */
-  key?: string
+  /** Our private key as PKCS#8 PEM, or several during a rotation, or a function that returns the present ones. */
+  key?: string | (() => string)
   /** Without a key: our token or a JWT, or a function that gets a fresh one. */
   token?: string | (() => string | Promise<string>)
 }
@@ -48,29 +61,29 @@ const ATTEMPTS = 4
 export class Client {
   protected network: Network = standardNetwork
   readonly #options: ClientOptions
-  readonly #trust: Trust
-  readonly #keys: PrivateKey[]
+  readonly #cards: CardSource
+  #keys?: { pem: string; parsed: PrivateKey[] }
 
   constructor(options: ClientOptions) {
-    refuseUnknown(options, ['url', 'gateway', 'cards', 'id', 'key', 'token'], 'the options')
-    const { url, gateway, cards, id, key, token } = options
+    refuseUnknown(options, ['url', 'gateway', 'cards', 'reloadCards', 'id', 'key', 'token'], 'the options')
+    const { url, gateway, cards, reloadCards, id, key, token } = options
     for (const [name, value] of Object.entries({
       url,
       gateway,
-      key: key ?? '',
+      key: typeof key === 'function' ? '' : (key ?? ''),
       token: typeof token === 'function' ? '' : (token ?? ''),
     }))
       if (typeof value !== 'string') throw invalidField(name, 'must be given, as a string.')
-    if (!(cards instanceof Trust) && !Array.isArray(cards))
-      throw invalidField('cards', 'must be a list of cards, or what loadCards returns.')
+    if (reloadCards !== undefined && typeof reloadCards !== 'function')
+      throw invalidField('reloadCards', 'must be a function that returns the cards.')
+    this.#cards = new CardSource(cards, reloadCards)
     const unsafe = unsafeUrl(url)
     if (unsafe) throw invalidField('url', unsafe)
     if (!key && !token) throw invalidField('token', 'is missing. Give a token, or a key with its id.')
     if (key && !id) throw invalidField('id', 'is missing. Say whose key this is.')
     this.#options = options
-    this.#trust = cards instanceof Trust ? cards : new Trust(cards)
-    this.#keys = key ? readPrivateKeys(key) : []
-    if (!this.#trust.card(gateway))
+    this.#privateKeys()
+    if (!this.#cards.trust.card(gateway))
       throw new Refusal('unknown-principal', `There is no card for ${gateway}. Add it to the cards.`)
   }
 
@@ -81,7 +94,8 @@ export class Client {
   async publish(input: Draft | Envelope): Promise<Published> {
     const { gateway, id } = this.#options
     const plain = input?.meta?.topic && !('topic' in input) ? readEnvelope(input) : createEnvelope(input as Draft)
-    const location = this.#gatewayLocation(plain)
+    if (this.#cards.isDue) await this.#cards.reload()
+    const location = await this.#withNewestCards(() => this.#gatewayLocation(plain))
     const signer = this.#signer()
     const stampedAlready = plain.signed_by?.at(-1)?.identity === signer?.id
     const envelope = signer && !stampedAlready ? stamp(plain, signer, { id: gateway, location }) : plain
@@ -98,7 +112,9 @@ export class Client {
     const sent: Sent = envelope.signed_by
       ? { digest: openStamped(envelope).digest, signature: envelope.signed_by.at(-1)?.signature }
       : {}
-    const answered = checkReceipts(receipts, [sent], gateway, id ?? receipts?.[0]?.from ?? '', this.#trust)
+    const answered = await this.#withNewestCards(() =>
+      checkReceipts(receipts, [sent], gateway, id ?? receipts?.[0]?.from ?? '', this.#cards.trust),
+    )
     const { status, digest = '', code = 'refused' } = answered.entries[0] as ReceiptEntry
     if (status === 'refused')
       throw new Refusal(code, "The gateway's receipt refuses the envelope. Ask its operator why.")
@@ -115,22 +131,32 @@ export class Client {
   subscribe(options: SubscribeOptions = {}): Subscription {
     const { url, gateway, id } = this.#options
     return new Subscription(
-      { url, gateway, id, trust: this.#trust, network: this.network, token: () => this.#token() },
+      { url, gateway, id, cards: this.#cards, network: this.network, token: () => this.#token() },
       options,
     )
   }
 
   /** A JWT for a browser: it can subscribe as us for the next five minutes, and cannot publish. */
   subscribeToken(): string {
+    if (this.#cards.isDue) void this.#cards.reload()
     const signer = this.#signer()
     if (!signer) throw invalidField('key', 'is missing, and only a key can sign a JWT.')
     return signJwt(signer, this.#options.gateway, 'subscribe')
   }
 
+  /** Runs `step`, and once more with the cards read anew if it failed for want of a newer one. */
+  async #withNewestCards<T>(step: () => T): Promise<T> {
+    const outcome = attempt(step)
+    if (!(outcome instanceof Refusal)) return outcome
+    if (!isForStaleCards(outcome)) throw outcome
+    await this.#cards.reload()
+    return step()
+  }
+
   /** Where the gateway is. Throws, before anything is sent, if any of its current keys is outside the residency. */
   #gatewayLocation({ sovereignty }: Envelope): string {
     const { gateway } = this.#options
-    const keys = this.#trust.keys(gateway).filter((key) => isCurrent(key, Date.now()))
+    const keys = this.#cards.trust.keys(gateway).filter((key) => isCurrent(key, Date.now()))
     if (keys.length === 0)
       throw new Refusal('key-not-valid', `The card of ${gateway} has no current key. Get its newest card.`)
     for (const { location } of keys) {
@@ -149,7 +175,9 @@ export class Client {
           const response = await post(url, headers, body, signal, this.network)
           const answer = await readAnswer(response)
           if (Array.isArray(answer.results)) return answer as unknown as BatchAnswer
-          throw failureOf(response, answer)
+          const failure = failureOf(response, answer)
+          if (!isProxyFault(response.status)) throw failure
+          throw new Refusal(failure.code, failure.message, { retryAfter: failure.retryAfter ?? 1 })
         })
       } catch (error) {
         const seconds = error instanceof Refusal ? error.retryAfter : 0
@@ -162,12 +190,22 @@ export class Client {
 
   #signer(): Signer | undefined {
     const { id } = this.#options
-    return id && this.#keys.length > 0 ? currentSigner(id, this.#keys, this.#trust, Date.now()) : undefined
+    const keys = this.#privateKeys()
+    return id && keys.length > 0 ? currentSigner(id, keys, this.#cards.trust, Date.now()) : undefined
   }
 
-  #token(): string | Promise<string> {
+  #privateKeys(): PrivateKey[] {
+    const { key } = this.#options
+    if (!key) return []
+    const pem = typeof key === 'function' ? String(key()) : key
+    if (this.#keys?.pem !== pem) this.#keys = { pem, parsed: readPrivateKeys(pem) }
+    return this.#keys.parsed
+  }
+
+  async #token(): Promise<string> {
     const { token, gateway } = this.#options
     if (token) return typeof token === 'string' ? token : token()
+    if (this.#cards.isDue) await this.#cards.reload()
     return signJwt(this.#signer() as Signer, gateway)
   }
 }

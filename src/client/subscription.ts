@@ -1,12 +1,13 @@
 import { utf8 } from '#primitives'
-import { attempt, invalidField, Refusal, refuseUnknown } from '../base/refusal.js'
-import type { Trust } from '../chain/trust.js'
+import { attempt, invalidField, Refusal, reasonOf, refuseUnknown } from '../base/refusal.js'
 import { verifyChain } from '../chain/verify.js'
 import { type AnyEnvelope, decode, signed } from '../envelope/decode.js'
 import type { Message } from '../envelope/message.js'
 import type { MyelinEnvelope } from '../envelope/myelin/schema.js'
 import { payloadOf } from '../envelope/stamped/signing.js'
 import type { Envelope } from '../envelope/stamped/types.js'
+import { Acks } from './acks.js'
+import { type CardSource, isForStaleCards } from './card-source.js'
 import { FeedSocket } from './feed-socket.js'
 import type { Network } from './network.js'
 import type { GatewayFrame } from './protocol.js'
@@ -25,6 +26,8 @@ export interface SubscribeOptions {
   onGap?(count: number): void
   /** An envelope failed verification and is skipped. Without this handler the iterator throws instead. */
   onRefused?(refusal: Refusal): void
+  /** An envelope has a key that the cards lack, and the subscription waits until they have it. Throw to end it. */
+  onUnknownKey?(refusal: Refusal): void
   /** The connection was lost, and is being made again. */
   onDrop?(reason: Refusal): void
 }
@@ -45,20 +48,17 @@ export interface Connection {
   url: string
   gateway: string
   id?: string
-  trust: Trust
+  cards: CardSource
   network: Network
   token(): string | Promise<string>
 }
 
-/** One shard's feed. Each member but the socket is a cursor: where we began, and how far we have read and finished. */
+/** One shard's feed. */
 interface Lane {
   socket: FeedSocket
-  began?: string
+  /** The cursor of the last envelope that was taken from the buffer. */
   read?: string
-  finished?: string
-  acked?: string
-  /** Whether an ack on this connection has yet to answer for earlier ones. */
-  resumed: boolean
+  acks: Acks
   live: boolean
 }
 
@@ -66,9 +66,13 @@ interface Waiting {
   lane: Lane
   frame: Exclude<GatewayFrame, { type: 'error' | 'hello' }>
   envelope: string
+  /** How often it has failed to verify and had the cards read again. */
+  reloads: number
 }
 
 const ACK_DELAY_MS = 10
+const CARD_POLL_MS = 1000
+const HANDLERS = ['onLive', 'onGap', 'onRefused', 'onUnknownKey', 'onDrop'] as const
 
 /** Verified envelopes, in order within each topic, across every shard and every reconnection. */
 export class Subscription implements AsyncIterable<Delivery> {
@@ -79,22 +83,20 @@ export class Subscription implements AsyncIterable<Delivery> {
   #wake?: () => void
   #ackTimer?: ReturnType<typeof setTimeout>
   #closed?: Promise<unknown>
-  #failure?: Refusal
+  #failure?: { error: unknown }
 
   constructor(
     private readonly connection: Connection,
     private readonly options: SubscribeOptions,
   ) {
-    refuseUnknown(
-      options,
-      ['topics', 'after', 'name', 'signal', 'onLive', 'onGap', 'onRefused', 'onDrop'],
-      'the options',
-    )
+    refuseUnknown(options, ['topics', 'after', 'name', 'signal', ...HANDLERS], 'the options')
+    for (const name of HANDLERS)
+      if (options[name] && typeof options[name] !== 'function') throw invalidField(name, 'must be a function.')
     if (!Array.isArray(options.topics ?? []))
       throw invalidField('topics', "must be a list of patterns, such as ['trades.>'].")
     this.#starts = (options.after ?? 'start').split(',')
-    this.#openLane(0)
     options.signal?.addEventListener('abort', () => void this.close())
+    this.#openLane(0)
     if (options.signal?.aborted) void this.close()
   }
 
@@ -102,14 +104,14 @@ export class Subscription implements AsyncIterable<Delivery> {
     try {
       while (!this.#closed) {
         // A cursor for the whole feed needs the start of every shard.
-        const next = this.#lanes.every((lane) => lane.began) ? this.#waiting.shift() : undefined
-        if (!next) await new Promise<void>((resolve) => (this.#wake = resolve))
-        const delivery = next && this.#take(next)
-        if (!delivery) continue
+        const next = this.#lanes.every(({ acks }) => acks.hasBegun) ? this.#waiting[0] : undefined
+        if (!next) await this.#pause()
+        const delivery = next && (await this.#take(next))
+        if (!delivery || this.#closed) continue
         yield delivery
         delivery.ack()
       }
-      if (this.#failure) throw this.#failure
+      if (this.#failure) throw this.#failure.error
     } finally {
       await this.close()
     }
@@ -127,7 +129,7 @@ export class Subscription implements AsyncIterable<Delivery> {
     const { url, network, token } = this.connection
     const { topics, name } = this.options
     const lane: Lane = {
-      resumed: false,
+      acks: new Acks(),
       live: false,
       socket: new FeedSocket(url, shard, network, {
         quotesGateway: true,
@@ -135,16 +137,15 @@ export class Subscription implements AsyncIterable<Delivery> {
         query: () => ({ topics: topics?.join(','), name, after: lane.read ?? this.#starts[shard] ?? this.#starts[0] }),
         onFrame: (frame, envelope) => {
           if (frame.type === 'hello') this.#greet(lane, frame)
-          else this.#waiting.push({ lane, frame, envelope })
+          else this.#waiting.push({ lane, frame, envelope, reloads: 0 })
           this.#wake?.()
         },
         onDrop: (reason) => {
           // What was not handed over yet is sent again.
           this.#waiting = this.#waiting.filter((each) => each.lane !== lane)
-          lane.resumed = true
-          lane.acked = undefined
+          lane.acks.reconnect()
           if (reason.retryAfter === undefined) this.#fail(reason)
-          else this.options.onDrop?.(reason)
+          else this.#notify(() => this.options.onDrop?.(reason))
           return !this.#closed
         },
       }),
@@ -159,34 +160,85 @@ export class Subscription implements AsyncIterable<Delivery> {
       return
     }
     this.#peer = id ?? hello.peer ?? ''
-    lane.began ??= hello.cursor ?? 'start'
+    lane.acks.begin(hello.cursor ?? 'start')
     lane.read ??= hello.cursor
     while (this.#lanes.length < hello.shards) this.#openLane(this.#lanes.length)
     this.#sendAcks()
   }
 
-  #take({ lane, frame, envelope }: Waiting): Delivery | undefined {
-    if (frame.type === 'gap') this.options.onGap?.(frame.count)
-    if (frame.type === 'live' && !lane.live) {
-      lane.live = true
-      if (this.#lanes.every(({ live }) => live)) this.options.onLive?.()
-    }
-    if (frame.type !== 'envelope') return undefined
-
-    lane.read = frame.cursor
-    const ack = (): void => {
-      if (lane.read !== frame.cursor || this.#closed) return
-      lane.finished = frame.cursor
-      this.#ackTimer ??= setTimeout(() => this.#sendAcks(), ACK_DELAY_MS)
-    }
-    const message = attempt(() => this.#verify(envelope))
-    if (message instanceof Refusal) {
-      if (message.code === 'expired' && message.stamp === undefined) this.options.onGap?.(1)
-      else if (this.options.onRefused) this.options.onRefused(message)
-      else throw message
-      ack()
+  /** Deals with the first thing in the buffer. It stays there for as long as it is waiting for cards. */
+  async #take(next: Waiting): Promise<Delivery | undefined> {
+    const { lane, frame } = next
+    if (frame.type !== 'envelope') {
+      this.#waiting.shift()
+      if (frame.type === 'gap') this.#notify(() => this.options.onGap?.(frame.count))
+      else if (!lane.live) {
+        lane.live = true
+        if (this.#lanes.every(({ live }) => live)) this.#notify(() => this.options.onLive?.())
+      }
       return undefined
     }
+    if (this.connection.cards.isDue) return this.#reloadCards()
+    const message = attempt(() => this.#verify(next.envelope))
+    if (message instanceof Refusal && this.#waitsForCards(next, message)) return this.#awaitCards(next, message)
+
+    this.#waiting.shift()
+    lane.read = frame.cursor
+    if (!(message instanceof Refusal)) return this.#deliver(lane, frame.cursor, message)
+    if (message.code === 'expired' && message.stamp === undefined) this.#notify(() => this.options.onGap?.(1))
+    else if (this.options.onRefused) await this.options.onRefused(message)
+    else throw message
+    this.#finish(lane, frame.cursor, message.code)
+    return undefined
+  }
+
+  /** Any fault that a card could mend earns one reload. A rotation is waited for, unless the user would rather skip. */
+  #waitsForCards({ reloads }: Waiting, fault: Refusal): boolean {
+    if (!this.connection.cards.canReload || !isForStaleCards(fault)) return false
+    return reloads === 0 || (fault.code === 'unknown-key' && !this.options.onRefused)
+  }
+
+  async #awaitCards(next: Waiting, fault: Refusal): Promise<undefined> {
+    const { failure } = this.connection.cards
+    if (next.reloads === 1) {
+      const cause = failure === undefined ? '' : ` The cards cannot be read: ${reasonOf(failure)}`
+      this.#notify(() => this.options.onUnknownKey?.(new Refusal(fault.code, fault.message + cause, fault)))
+    }
+    const until = Date.now() + (next.reloads++ > 0 ? CARD_POLL_MS : 0)
+    while (!this.#closed && Date.now() < until) await this.#pause(CARD_POLL_MS / 4)
+    return this.#reloadCards()
+  }
+
+  /** A source of cards that hangs must not keep the subscription from closing. */
+  async #reloadCards(): Promise<undefined> {
+    let done = false
+    void this.connection.cards.reload().then(() => {
+      done = true
+      this.#wake?.()
+    })
+    while (!done && !this.#closed) await this.#pause()
+    return undefined
+  }
+
+  /** Until a frame comes, the subscription closes, or `ms` have passed. */
+  #pause(ms?: number): Promise<void> {
+    return new Promise((resolve) => {
+      const timer = ms === undefined ? undefined : setTimeout(resolve, ms)
+      this.#wake = (): void => {
+        clearTimeout(timer)
+        resolve()
+      }
+    })
+  }
+
+  #finish(lane: Lane, cursor: string, refusedAs?: string): void {
+    if (lane.read !== cursor || this.#closed) return
+    lane.acks.finish(cursor, refusedAs)
+    this.#ackTimer ??= setTimeout(() => this.#sendAcks(), ACK_DELAY_MS)
+  }
+
+  #deliver(lane: Lane, at: string, message: Message<AnyEnvelope>): Delivery {
+    const ack = (): void => this.#finish(lane, at)
     const { format, topic, digest } = message
     const payload =
       format === 'stamped' ? payloadOf(message.envelope as Envelope) : utf8(JSON.stringify(message.envelope.payload))
@@ -195,7 +247,8 @@ export class Subscription implements AsyncIterable<Delivery> {
   }
 
   #verify(text: string): Message<AnyEnvelope> {
-    const { trust, gateway } = this.connection
+    const { gateway } = this.connection
+    const { trust } = this.connection.cards
     const message = signed(decode(text, 'json', trust))
     const receiver = { id: this.#peer, now: Date.now(), sender: gateway, senderIsGateway: true, forwards: false }
     const { fault } = verifyChain(message, trust, { receiver })
@@ -206,18 +259,20 @@ export class Subscription implements AsyncIterable<Delivery> {
   #sendAcks(): void {
     clearTimeout(this.#ackTimer)
     this.#ackTimer = undefined
-    for (const lane of this.#lanes) {
-      const cursor = lane.finished
-      if (!cursor || cursor === lane.acked) continue
-      if (!lane.socket.ack({ cursor, since: lane.resumed ? lane.began : undefined })) continue
-      lane.acked = cursor
-      // The envelope in hand may have come on the earlier connection, and then its ack needs `since` too.
-      lane.resumed &&= cursor !== lane.read
+    for (const { acks, read, socket } of this.#lanes) acks.flush(read, (ack) => socket.ack(ack))
+  }
+
+  /** What a user's handler throws, at once or later, is thrown by the iteration. */
+  #notify(handler: () => unknown): void {
+    try {
+      Promise.resolve(handler()).catch((error: unknown) => this.#fail(error))
+    } catch (error) {
+      this.#fail(error)
     }
   }
 
-  #fail(reason: Refusal): void {
-    this.#failure ??= reason
+  #fail(error: unknown): void {
+    this.#failure ??= { error }
     void this.close()
   }
 }

@@ -3,19 +3,31 @@ import { listFiles } from './files.js'
 
 const POLL_MS = 250
 
+/** Returns a function that gives what `load` makes of some folders, and calls it again only once they have changed. */
+export function loadedFrom<T>(folders: string[], load: () => T): () => T {
+  let last: { state: string; value: T } | undefined
+  return () => {
+    const state = stateOf(folders)
+    if (last?.state !== state) last = { state, value: load() }
+    return last.value
+  }
+}
+
+function stateOf(folders: string[], files: () => string[] = () => []): string {
+  try {
+    const paths = [...files(), ...folders.filter(existsSync).flatMap((folder) => listFiles(folder, /./))]
+    return JSON.stringify(paths.map((path) => [path, statSync(path, { throwIfNoEntry: false })?.ctimeMs]))
+  } catch {
+    return 'unreadable'
+  }
+}
+
 /**
  * Calls `changed` once files have changed and then stayed still for a moment, so that half an edit is not read.
  * It polls, because change events miss swapped symbolic links and network mounts.
  */
 export function watch(folders: string[], files: () => string[], changed: () => void): { stop(): void } {
-  const look = (): string => {
-    try {
-      const paths = [...files(), ...folders.filter(existsSync).flatMap((folder) => listFiles(folder, /./))]
-      return JSON.stringify(paths.map((path) => [path, statSync(path, { throwIfNoEntry: false })?.ctimeMs]))
-    } catch {
-      return 'unreadable'
-    }
-  }
+  const look = (): string => stateOf(folders, files)
   let applied = look()
   let previous = applied
   const timer = setInterval(() => {

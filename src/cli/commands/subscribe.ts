@@ -42,9 +42,12 @@ export function addSubscribe(program: Command): void {
         onLive: () => flags.untilLive && stop.abort(),
         onGap: (count) =>
           tell(`${plural(count, 'envelope')} expired, or was erased or barred, before it could be read.`),
-        onRefused({ code, message }) {
-          if (!flags.skipRefused) throw new Refusal(code, `${message} To pass over this envelope, use --skip-refused.`)
-          tell(`Skipped an envelope. ${code}: ${message}`)
+        onRefused: flags.skipRefused
+          ? ({ code, message }) => tell(`Skipped an envelope. ${code}: ${message}`)
+          : undefined,
+        onUnknownKey(refusal) {
+          if (flags.untilLive) throw refusal
+          tell(`${refusal.message} Waiting for that card in the keys folder.`)
         },
         onDrop({ message }) {
           // A script that asked only for the backlog should not wait for ever on a wrong URL.
@@ -53,7 +56,7 @@ export function addSubscribe(program: Command): void {
           lastDrop = message
         },
       })
-      for await (const delivery of deliveries) {
+      for await (const delivery of withSkipHint(deliveries)) {
         // Acknowledged only once it is written, so that a broken pipe loses nothing.
         await new Promise((resolve, reject) =>
           process.stdout.write(output(delivery, flags), (error) => (error ? reject(error) : resolve(0))),
@@ -64,6 +67,16 @@ export function addSubscribe(program: Command): void {
       if (stop.signal.reason instanceof Refusal) throw stop.signal.reason
     })
   withExample(withConnectFlags(command), "stampgate subscribe --topics 'trades.>' --name archive >> trades.jsonl")
+}
+
+async function* withSkipHint(deliveries: AsyncIterable<Delivery>): AsyncGenerator<Delivery> {
+  try {
+    yield* deliveries
+  } catch (error) {
+    // Only a fault of one envelope points at a stamp or a field.
+    if (!(error instanceof Refusal) || (error.stamp ?? error.path) === undefined) throw error
+    throw new Refusal(error.code, `${error.message} To pass over this envelope, use --skip-refused.`)
+  }
 }
 
 function output({ cursor, envelope, payload }: Delivery, flags: SubscribeFlags): string | Buffer {

@@ -1,10 +1,12 @@
 // Making envelopes: new ones, derivatives, and the next stamp.
 import { toBase64, utf8 } from '#primitives'
+import { isObject } from '../../base/json.js'
 import { invalidField, Refusal, refuseUnknown } from '../../base/refusal.js'
 import { nanoseconds } from '../../base/time.js'
 import type { Signer } from '../../chain/signer.js'
 import { barrier, type Reader } from '../../sovereignty/decide.js'
 import { loosensParent, policyOf, type Sovereignty } from '../../sovereignty/policy.js'
+import type { MyelinEnvelope } from '../myelin/schema.js'
 import { readEnvelope, readStamps } from './rules.js'
 import { makeStamp, openStamped } from './signing.js'
 import type { Envelope, MessageMeta } from './types.js'
@@ -45,7 +47,12 @@ export function createEnvelope(draft: Draft): Envelope {
 }
 
 /** An unsigned derivative of a signed envelope: its policy is the parent's or tighter, and it expires no later. */
-export function derive(parent: Envelope, draft: DerivativeDraft): Envelope {
+export function derive(parent: Envelope | MyelinEnvelope, draft: DerivativeDraft): Envelope {
+  if (isObject(parent) && 'source' in parent && !('meta' in parent))
+    throw new Refusal(
+      'wrong-format',
+      'A Myelin envelope cannot be a parent. Publish a new envelope, with a policy at least as strict.',
+    )
   const { digest, policy, envelope } = openStamped(readEnvelope(parent))
   const { message_id, correlation_id = message_id } = envelope.meta
   const published_at_ns = draft.meta?.published_at_ns ?? nanoseconds(Date.now())

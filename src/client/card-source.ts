@@ -1,0 +1,79 @@
+// The cards that a running client believes. They change only by what its own user's source returns.
+import { invalidField, type Refusal } from '../base/refusal.js'
+import type { Card } from '../chain/cards.js'
+import { Trust } from '../chain/trust.js'
+
+export type Cards = Card[] | Trust
+export type ReloadCards = () => Cards | Promise<Cards>
+
+const FRESH_MS = 10_000
+
+/** Faults that a newer card can mend. */
+const STALE = new Set(['unknown-key', 'unknown-principal', 'untrusted-hub', 'key-not-valid'])
+
+export function isForStaleCards({ code }: Refusal): boolean {
+  return STALE.has(code)
+}
+
+export class CardSource {
+  trust: Trust
+  /** Why the last reload failed, if it did. The cards from before it still hold. */
+  failure?: unknown
+  readonly #reload?: ReloadCards
+  /** Times by public key. Kept apart from the cards, since a key may leave them and come back. */
+  readonly #revoked = new Map<string, string>()
+  #read: Cards
+  #readAt = Date.now()
+  #reading?: Promise<void>
+
+  constructor(cards: Cards, reload?: ReloadCards) {
+    this.trust = this.#believe(cards)
+    this.#read = cards
+    this.#reload = reload ?? this.trust.reload
+  }
+
+  get canReload(): boolean {
+    return this.#reload !== undefined
+  }
+
+  /** Whether it is time to look again, so that a revocation or a move is noticed without any fault to prompt it. */
+  get isDue(): boolean {
+    return this.canReload && Math.abs(Date.now() - this.#readAt) > FRESH_MS
+  }
+
+  /** Never rejects. Callers at the same time share one read. */
+  reload(): Promise<void> {
+    this.#reading ??= this.#readAgain().finally(() => {
+      this.#reading = undefined
+      this.#readAt = Date.now()
+    })
+    return this.#reading
+  }
+
+  async #readAgain(): Promise<void> {
+    try {
+      const cards = (await this.#reload?.()) ?? this.#read
+      if (cards !== this.#read || Array.isArray(cards)) this.trust = this.#believe(cards)
+      this.#read = cards
+      this.failure = undefined
+    } catch (error) {
+      this.failure = error
+    }
+  }
+
+  /** An older copy of a card must not bring a revoked key back. */
+  #believe(cards: Cards): Trust {
+    if (!(cards instanceof Trust) && !Array.isArray(cards))
+      throw invalidField('cards', 'must be a list of cards, or what loadCards returns.')
+    const trust = cards instanceof Trust ? cards : new Trust(cards)
+    const keys = trust.cards.flatMap((card) => card.keys)
+    for (const { public_key, revoked_at } of keys) if (revoked_at) this.#revoked.set(public_key, revoked_at)
+    if (keys.every((key) => key.revoked_at || !this.#revoked.has(key.public_key))) return trust
+    return new Trust(
+      trust.cards.map((card) => ({
+        ...card,
+        keys: card.keys.map((key) => ({ ...key, revoked_at: this.#revoked.get(key.public_key) })),
+      })),
+    )
+  }
+}
