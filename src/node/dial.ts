@@ -24,7 +24,9 @@ export function dial(url: string, tls: Tls = {}): SocketLike {
     const route = proxy ? `, through the proxy ${proxy.host},` : ''
     socket.emit(
       'error',
-      new Error(`The WebSocket upgrade${route} was answered with HTTP ${statusCode}. ${causeOf(statusCode)}`),
+      new Error(
+        `The WebSocket upgrade${route} was answered with HTTP ${statusCode}. ${causeOf(statusCode, Boolean(proxy))}`,
+      ),
     )
     socket.terminate()
   })
@@ -32,9 +34,13 @@ export function dial(url: string, tls: Tls = {}): SocketLike {
 }
 
 /** A gateway takes every upgrade and authenticates afterwards, so its 401 or 426 means that it saw a plain GET. */
-function causeOf(status: number): string {
-  if (status === 401 || status === 426 || status === 400 || status === 200)
-    return 'A proxy on the way drops the upgrade. Have it pass the Upgrade and Connection headers, over HTTP/1.1.'
+function causeOf(status: number, proxied: boolean): string {
+  const dropped =
+    'A proxy on the way drops the upgrade. Have it pass the Upgrade and Connection headers, over HTTP/1.1.'
+  // Some proxies answer a wrong password with 401.
+  if (proxied && status === 401) return `Check the user and password in HTTPS_PROXY. If they are right: ${dropped}`
+  if (status === 401 || status === 426 || status === 200) return dropped
+  if (status === 400) return 'A proxy on the way wants a client certificate, or drops the upgrade.'
   if (status === 407) return 'Check the user and password in HTTPS_PROXY.'
   if (status === 403) return 'A proxy or a firewall on the way forbids it.'
   if (status >= 500) return 'The gateway is down, or a proxy cannot reach it.'
