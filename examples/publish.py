@@ -73,7 +73,8 @@ claims = {"iss": hub["id"], "aud": gateway["id"], "iat": now, "exp": now + 300}
 jwt = b64url(jcs({"alg": "EdDSA", "kid": key_id})) + "." + b64url(jcs(claims))
 jwt += "." + b64url(key.sign(jwt.encode()))
 
-headers = {"Authorization": f"Bearer {jwt}", "Content-Type": "application/json"}
+# Cloudflare answers urllib's own User-Agent with 403.
+headers = {"Authorization": f"Bearer {jwt}", "Content-Type": "application/json", "User-Agent": "stampgate-example"}
 try:
     with urllib.request.urlopen(urllib.request.Request(f"{url}/v1/envelopes", jcs(envelope), headers)) as answer:
         print(json.load(answer)["results"][0])

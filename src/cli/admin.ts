@@ -1,9 +1,12 @@
 // How commands reach a gateway's admin API: where it runs, at --url, or in this process if it is stopped.
+import { once } from 'node:events'
 import { existsSync } from 'node:fs'
+import { connect } from 'node:net'
 import type { Command } from 'commander'
 import { invalidField, Refusal } from '../base/refusal.js'
 import { endpoint, failureOf, readAnswer, unreachable, unsafeUrl } from '../client/http.js'
 import type { Folder } from '../node/folder.js'
+import { networkFor } from '../node/network.js'
 import { Service } from '../node/service.js'
 import { folderOf } from './options.js'
 
@@ -19,6 +22,7 @@ export class Admin {
   static at(url: string, folder: Folder): Admin {
     const unsafe = unsafeUrl(url)
     if (unsafe) throw invalidField('--url', unsafe)
+    const { fetch } = networkFor()
     const send = (target: URL, init: RequestInit): Promise<Response> =>
       fetch(target, { ...init, redirect: 'manual' }).catch((error: unknown) => Promise.reject(unreachable(url, error)))
     return new Admin(send, url, adminToken(folder))
@@ -46,7 +50,7 @@ export function withUrlFlag(command: Command): Command {
 
 export async function withAdmin<T>(command: Command, work: (admin: Admin) => Promise<T>, mustRun = false): Promise<T> {
   const folder = folderOf(command)
-  const url = command.opts<{ url?: string }>().url ?? folder.runningAt()
+  const url = command.opts<{ url?: string }>().url ?? (await listeningAt(folder))
   if (url) return work(Admin.at(url, folder))
   folder.configText()
   if (mustRun || !existsSync(folder.storeFile(0))) throw notRunning(folder)
@@ -58,6 +62,20 @@ export async function withAdmin<T>(command: Command, work: (admin: Admin) => Pro
   } finally {
     await service.stop()
   }
+}
+
+/** The URL of the folder's running gateway. After a crash its pid may be another process's, so the port is tried too. */
+export async function listeningAt(folder: Folder): Promise<string | undefined> {
+  const url = folder.runningAt()
+  if (!url) return undefined
+  const { hostname, port, protocol } = new URL(url)
+  const socket = connect(Number(port) || (protocol === 'https:' ? 443 : 80), hostname.replace(/^\[|\]$/g, ''))
+  return once(socket, 'connect')
+    .then(
+      () => url,
+      (error: NodeJS.ErrnoException) => (error.code === 'ECONNREFUSED' ? undefined : url),
+    )
+    .finally(() => socket.destroy())
 }
 
 export function notRunning(folder: Folder): Refusal {

@@ -2,7 +2,8 @@
 import { sha256 } from '#primitives'
 import { canonical } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
-import { type Card, cardKeyId, readCard } from '../chain/cards.js'
+import { isoTime } from '../base/time.js'
+import { type Card, type CardKey, cardKeyId, readCard } from '../chain/cards.js'
 import { matchesIdentity, organisationOf, overlaps } from '../chain/identity.js'
 import type { Setup } from '../gateway/setup.js'
 import { cardsIn } from '../node/cards.js'
@@ -60,7 +61,9 @@ export function toTrust(setup: Setup, [gateway, ...hubs]: Bundle, grant: Grant):
     )
   const cards: Bundle = [
     vouching(gateway, granted),
-    ...hubs.map((hub) => vouching(hub, within(hub.vouches_for, granted))),
+    ...hubs.map((hub) =>
+      vouching(hub, within([...(setup.trust.card(hub.id)?.vouches_for ?? []), ...(hub.vouches_for ?? [])], granted)),
+    ),
   ]
   refuseOverlap(setup, cards, grant.allowOverlap ?? false)
   return cards.map((card) => merged(setup.trust.card(card.id), card)) as Bundle
@@ -126,10 +129,8 @@ function refuseOverlap(setup: Setup, cards: Bundle, allowed: boolean): void {
   }
 }
 
-/** An older or forgetful file must not bring a revoked or retired key back, nor drop one that history needs. */
+/** An older or forgetful file must not bring a revoked or retired key back, nor void what a key has signed. */
 function merged(old: Card | undefined, card: Card): Card {
-  const earliest = (a?: string, b?: string): string | undefined =>
-    a && b ? (Date.parse(a) < Date.parse(b) ? a : b) : (a ?? b)
   const kept = (old?.keys ?? []).map((key) => {
     const update = card.keys.find(({ public_key }) => public_key === key.public_key) ?? key
     if (update.location !== key.location)
@@ -137,14 +138,28 @@ function merged(old: Card | undefined, card: Card): Card {
         'location-mismatch',
         `The file moves key ${cardKeyId(key)} from ${key.location} to ${update.location}. A move needs a new key.`,
       )
-    return {
-      ...update,
-      not_after: earliest(key.not_after, update.not_after),
-      revoked_at: earliest(key.revoked_at, update.revoked_at),
-    }
+    return { ...withEnds(key, update), ...myelinMembers(old as Card, key, card, update) }
   })
   return {
     ...card,
     keys: [...kept, ...card.keys.filter((key) => !kept.some(({ public_key }) => public_key === key.public_key))],
+  }
+}
+
+/** A known key keeps its start. Its end may come forward, but not into the past: only a revocation reaches back. */
+function withEnds(key: CardKey, update: CardKey): CardKey {
+  const earliest = (a?: string, b?: string): string | undefined =>
+    a && b ? (Date.parse(a) < Date.parse(b) ? a : b) : (a ?? b)
+  const now = Date.now()
+  const end = update.not_after && Date.parse(update.not_after) < now ? isoTime(now) : update.not_after
+  return { ...key, not_after: earliest(key.not_after, end), revoked_at: earliest(key.revoked_at, update.revoked_at) }
+}
+
+/** Under another profile or principal, a known key's Myelin stamps would no longer verify. */
+function myelinMembers(old: Card, key: CardKey, card: Card, update: CardKey): Partial<CardKey> {
+  const profile = key.myelin_profile ?? old.myelin_profile ?? 'v0.8'
+  return {
+    myelin_profile: key.myelin_profile ?? (profile === (card.myelin_profile ?? 'v0.8') ? undefined : profile),
+    myelin_principal: key.myelin_principal ?? old.myelin_principal ?? update.myelin_principal,
   }
 }

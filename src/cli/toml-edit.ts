@@ -4,7 +4,8 @@ import { isObject } from '../base/json.js'
 import { attempt, Refusal } from '../base/refusal.js'
 import { parseToml } from '../node/folder.js'
 
-export type Values = Record<string, string | number | boolean | string[] | undefined>
+type Inline = Record<string, string | undefined>
+export type Values = Record<string, string | number | boolean | string[] | Inline | undefined>
 
 interface Table {
   path: string[]
@@ -36,7 +37,7 @@ export class TomlText {
       header,
       ...Object.entries(values).flatMap(([name, value]) => (value === undefined ? [] : [statement(name, value)])),
     ]
-    const next = this.#tables.filter((table) => table.path.join('\n') === path.join('\n'))[before]
+    const next = this.#tablesAt(path)[before]
     if (!next) {
       this.#tables.push({ path, lines: ['', ...lines] })
       return this
@@ -49,32 +50,43 @@ export class TomlText {
     return this
   }
 
-  /** Sets one-line values in a peer's table. An empty string removes the setting. */
-  setInPeer(peer: string, values: Values): this {
-    const { lines } = this.#peerTable(peer)
-    for (const [name, value] of Object.entries(values)) {
-      if (value === undefined) continue
-      const index = lines.findIndex((line) => new RegExp(`^\\s*["']?${name}["']?\\s*=`, 'i').test(line))
-      const comment = commentOn(lines[index] ?? '')
-      const replacement = value === '' ? comment.trimStart() : statement(name, value) + comment
-      const place = index >= 0 ? index : lines.findLastIndex(isStatement) + 1
-      lines.splice(place, index >= 0 ? 1 : 0, ...(replacement ? [replacement] : []))
-    }
+  /** Sets values ahead of the first table. */
+  setAtTop(values: Values): this {
+    setIn(this.#tables[0] as Table, values)
     return this
   }
 
-  /** Removes a peer's tables, and the routes at these indexes. Lines that are only comments stay. */
+  /** Sets values in a peer's table. An empty string removes the setting. */
+  setInPeer(peer: string, values: Values): this {
+    setIn(this.#peerTable(peer), values)
+    for (const [name, value] of Object.entries(values))
+      if (value !== undefined) for (const table of this.#tablesAt(['peers', peer, name])) empty(table)
+    return this
+  }
+
+  /** Gives a route or a label, the one at `index` under `path`, other topics. With none left, it is removed. */
+  setTopics(path: string[], index: number, topics: string[]): this {
+    const table = this.#tablesAt(path)[index]
+    if (!table)
+      throw new Refusal(
+        'cannot-edit',
+        `stampgate.toml has its ${path.at(-1)} inline, not under [[…]] lines. Make this change in the file itself.`,
+      )
+    if (topics.length > 0) setIn(table, { topics })
+    else empty(table)
+    return this
+  }
+
+  /** Removes a peer's tables, and the routes at these indexes. */
   removePeer(peer: string, routes: number[]): this {
     this.#peerTable(peer)
-    let route = 0
-    for (const table of this.#tables) {
-      const [root, name] = table.path
-      if ((root === 'peers' && name === peer) || (root === 'routes' && routes.includes(route++)))
-        table.lines = table.lines.some((line) => /^\s*#/.test(line))
-          ? table.lines.filter((line) => !isStatement(line))
-          : []
-    }
+    for (const table of this.#tables) if (table.path[0] === 'peers' && table.path[1] === peer) empty(table)
+    for (const route of routes) this.setTopics(['routes'], route, [])
     return this
+  }
+
+  #tablesAt(path: string[]): Table[] {
+    return this.#tables.filter((table) => table.path.join('\n') === path.join('\n'))
   }
 
   #peerTable(peer: string): Table {
@@ -87,12 +99,39 @@ export class TomlText {
   }
 }
 
+function setIn({ lines }: Table, values: Values): void {
+  for (const [name, value] of Object.entries(values)) {
+    if (value === undefined) continue
+    const index = lines.findIndex((line) => new RegExp(`^\\s*["']?${name}["']?\\s*=`, 'i').test(line))
+    const comment = commentOn(lines[index] ?? '')
+    const replacement = value === '' ? comment.trimStart() : statement(name, value) + comment
+    const place = index >= 0 ? index : lines.findLastIndex(isStatement) + 1
+    lines.splice(place, index >= 0 ? lengthOfStatement(lines.slice(index)) : 0, ...(replacement ? [replacement] : []))
+  }
+}
+
+/** How many of these lines the first statement takes, since a list may run over several. */
+function lengthOfStatement(lines: string[]): number {
+  const isWhole = (count: number): boolean =>
+    !(attempt(() => parseToml(lines.slice(0, count).join('\n'))) instanceof Refusal)
+  return lines.findIndex((_, index) => isWhole(index + 1)) + 1
+}
+
+/** Lines that are only comments stay. */
+function empty(table: Table): void {
+  table.lines = table.lines.some((line) => /^\s*#/.test(line)) ? table.lines.filter((line) => !isStatement(line)) : []
+}
+
 function pathOf(value: unknown): string[] {
   const [name, inner] = (isObject(value) && Object.entries(value)[0]) || []
   return name === undefined ? [] : [name.trim().toLowerCase(), ...pathOf(inner)]
 }
 
 function statement(name: string, value: Values[string]): string {
+  if (isObject(value)) {
+    const members = Object.entries(value).flatMap(([key, text]) => (text ? [statement(key, String(text))] : []))
+    return `${name} = { ${members.join(', ')} }`
+  }
   return stringify({ [name]: value })
     .trim()
     .replace(/= \[ (.*) \]$/, '= [$1]')

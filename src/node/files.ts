@@ -1,4 +1,14 @@
-import { closeSync, fsyncSync, openSync, readdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs'
+import {
+  closeSync,
+  existsSync,
+  fsyncSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  realpathSync,
+  renameSync,
+  writeFileSync,
+} from 'node:fs'
 import { join } from 'node:path'
 import { decodeText } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
@@ -35,14 +45,15 @@ export function listFiles(folder: string, ending: RegExp): string[] {
   return names.sort().map((name) => join(folder, name))
 }
 
-/** Replaces a file in one step, so that a running gateway never reads half of it. */
+/** Replaces a file in one step, so that a running gateway never reads half of it. A symbolic link stays one. */
 export function writeWhole(file: string, text: string, mode = 0o644): void {
   inFile(file, () => {
-    const draft = `${file}.${process.pid}.tmp`
+    const target = existsSync(file) ? realpathSync(file) : file
+    const draft = `${target}.${process.pid}.tmp`
     const descriptor = openSync(draft, 'w', mode)
     writeFileSync(descriptor, text)
     fsyncSync(descriptor)
     closeSync(descriptor)
-    renameSync(draft, file)
+    renameSync(draft, target)
   })
 }

@@ -1,6 +1,6 @@
 // A gateway's folder: stampgate.toml, keys/, secrets/ and data/.
 import { X509Certificate } from 'node:crypto'
-import { existsSync, realpathSync } from 'node:fs'
+import { existsSync, readFileSync, realpathSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { createSecureContext } from 'node:tls'
 import { parse, TomlError } from 'smol-toml'
@@ -15,6 +15,13 @@ import type { Tls } from './dial.js'
 import { inFile, listFiles, readText, writeWhole } from './files.js'
 
 const KEY_FILES = /\.(pem|key)$/i
+
+interface Announcement {
+  url: string
+  pid: number
+  started?: string
+  dir: string
+}
 
 export class Folder {
   readonly configFile: string
@@ -112,18 +119,30 @@ export class Folder {
 
   /** Tells commands where the running gateway answers. */
   announce(url: string): void {
-    writeWhole(this.addressFile, JSON.stringify({ url, pid: process.pid, dir: realpathSync(this.dir) }))
+    const { pid } = process
+    writeWhole(this.addressFile, JSON.stringify({ url, pid, started: startOf(pid), dir: realpathSync(this.dir) }))
   }
 
   /** The URL of the process that serves this folder now, if one does. */
   runningAt(): string | undefined {
     try {
-      const { url, pid, dir } = JSON.parse(readText(this.addressFile)) as { url: string; pid: number; dir: string }
-      return dir === realpathSync(this.dir) && process.kill(pid, 0) ? url : undefined
+      const { url, pid, started, dir } = JSON.parse(readText(this.addressFile)) as Announcement
+      const isSame = dir === realpathSync(this.dir) && (!started || started === startOf(pid))
+      return isSame && process.kill(pid, 0) ? url : undefined
     } catch {
       return undefined
     }
   }
+}
+
+/** What tells a process from a later one with its pid: on Linux, the boot and the tick at which it started. */
+function startOf(pid: number): string | undefined {
+  if (!existsSync('/proc/self/stat')) return undefined
+  const fields = readFileSync(`/proc/${pid}/stat`, 'utf8')
+    .replace(/^.*\) /s, '')
+    .split(' ')
+  const boot = '/proc/sys/kernel/random/boot_id'
+  return `${existsSync(boot) ? readFileSync(boot, 'utf8').trim() : ''} ${fields[19]}`
 }
 
 /** Windows allows no colon in a file's name. */

@@ -103,9 +103,9 @@ test("a partner's older card does not bring a revoked key back", async () => {
   const globex = gatewayParty('globex', 'FR')
   const file = cardFile(globex.card)
   for (const args of [
-    ['peer', 'add', file, '--clearance', 'public'],
+    ['peer', 'add', file, '--clearance', 'public', '--yes'],
     ['key', 'revoke', globex.keyId],
-    ['peer', 'update', file],
+    ['peer', 'update', file, '--yes'],
   ])
     expect((await stampgate(folder.dir, ...args)).code).toBe(0)
   expect(folder.trust().liveKeys(globex.id, Date.now())).toEqual([])

@@ -1,11 +1,15 @@
 import { type Command, Option } from 'commander'
+import { describeDuration } from '../../base/quantities.js'
 import { Refusal } from '../../base/refusal.js'
 import { isoTime, SKEW_MS } from '../../base/time.js'
 import { type CardKey, cardKeyId } from '../../chain/cards.js'
 import { isCurrent, type Key } from '../../chain/trust.js'
+import { sleep } from '../../client/http.js'
+import type { Folder } from '../../node/folder.js'
 import { Change, peerNamed } from '../change.js'
 import { asIdentity, asPlace, asSeconds, asTime, folderOf } from '../options.js'
 import { describeCards } from '../partner.js'
+import { dateByDeployment, isBuiltAsWorker, redate, SETTLE_MS } from '../revocation.js'
 import { say, withExample } from '../terminal.js'
 
 const SEND_CARD = 'Run `stampgate card`, and have each partner take the file with `stampgate peer update FILE`'
@@ -66,7 +70,7 @@ export function addKey(program: Command): void {
       change.putCard({ ...card, keys: [...retired, fresh.entry] })
       await change.apply()
       say(
-        `${card.id} switches to key ${fresh.keyId} (${fresh.file}) at ${isoTime(at)}.`,
+        `${card.id} switches to key ${fresh.keyId} (${fresh.file}) at ${isoTime(at)}${flags.at || flags.now ? '' : `, in ${describeDuration(flags.in)}`}.`,
         `${SEND_CARD}${flags.now ? '' : ' before then'}.`,
       )
     })
@@ -76,7 +80,7 @@ export function addKey(program: Command): void {
     .command('revoke')
     .description("revoke a key that may have been stolen, ours or a partner's; ours is replaced at once")
     .argument('<key-id>', 'see `stampgate key list`')
-    .option('--at <time>', 'when it may have been stolen; default: now', asTime)
+    .option('--at <time>', 'when it may have been stolen; default: once the gateway has stopped using it', asTime)
     .action(async (typed: string, flags: { at?: number }) => {
       const change = new Change(folderOf(revoke))
       const { id, trust } = change.folder.setup()
@@ -85,9 +89,11 @@ export function addKey(program: Command): void {
       const owners = trust.cards.filter((card) => trust.key(card.id, keyId))
       if (owners.length === 0)
         throw new Refusal('unknown-key', `No card has the key ${keyId}. See \`stampgate key list\`.`)
+      const isOpenDated = flags.at === undefined && owners.every((card) => !trust.isWithdrawn(card.id, keyId))
+      const at = Math.min(flags.at ?? Number.POSITIVE_INFINITY, now + 2 * SETTLE_MS)
       const lines = owners.map((card) => {
         const key = trust.key(card.id, keyId) as Key
-        const revoked_at = isoTime(Math.min(flags.at ?? now, now, key.revokedAt ?? now))
+        const revoked_at = isoTime(Math.min(at, key.revokedAt ?? at))
         const keys = card.keys.map((each) => (cardKeyId(each) === keyId ? { ...each, revoked_at } : each))
         // A key with an end is no successor. The new one takes over when the revoked one would have.
         const others = trust.liveKeys(id, now).filter((other) => other.id !== keyId)
@@ -100,7 +106,21 @@ export function addKey(program: Command): void {
         return `Revoked key ${keyId} of ${card.id}.${fresh ? ` Key ${fresh.keyId} replaces it.` : ''}${card.id === id ? ` ${SEND_CARD}.` : ''}`
       })
       await change.apply()
+      if (isOpenDated) await settle(change.folder, keyId, at)
+      if (isBuiltAsWorker(change.folder)) {
+        if (isOpenDated || flags.at !== undefined) dateByDeployment(change.folder, keyId, isOpenDated)
+        lines.push(
+          `A deployed Worker goes on using the key until you run \`stampgate worker deploy\`. Do that first${isOpenDated ? ', since it also dates the revocation' : ''}.`,
+        )
+      }
       say(...lines)
     })
   withExample(revoke, 'stampgate key revoke 1d5c3c9c16d1443a')
+}
+
+/** Moves the date on if the gateway was slow to stop, and returns only once it has passed. */
+async function settle(folder: Folder, keyId: string, planned: number): Promise<void> {
+  const at = Math.max(planned, Date.now() + SETTLE_MS)
+  if (at > planned) await redate(folder, [keyId], at)
+  await sleep(at - Date.now())
 }

@@ -1,6 +1,9 @@
 import type { Command } from 'commander'
+import { describeDuration } from '../../base/quantities.js'
 import { Refusal } from '../../base/refusal.js'
 import { matchesTopic } from '../../envelope/topic.js'
+import type { Sovereignty } from '../../sovereignty/policy.js'
+import { labelFor } from '../../terms/terms.js'
 import { Change, peerNamed } from '../change.js'
 import { asTopicPatterns, folderOf, needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
 import { say, withExample } from '../terminal.js'
@@ -8,7 +11,8 @@ import { say, withExample } from '../terminal.js'
 export function addLabel(program: Command): void {
   const example =
     "stampgate label add acme.hub --topics 'trades.>' --classification internal --residency EU --model-class frontier-ok --ttl 1d"
-  const command = withExample(program.command('label').description("give a hub's topics a policy"), example)
+  const label = withExample(program.command('label').description("give a hub's topics a policy"), example)
+  const command = label
     .command('add')
     .description('set the default policy for topics of a peer, which is also the loosest that it may use')
     .argument('<peer>')
@@ -26,13 +30,54 @@ export function addLabel(program: Command): void {
       if (taken)
         throw new Refusal(
           'invalid-field',
-          `${id} has a label for ${taken} already. Change that one, in stampgate.toml.`,
+          `${id} has a label for ${taken} already. Change that one in stampgate.toml, or use \`stampgate label remove\` first.`,
         )
       // The first match applies, so it would never be reached behind a wider label.
       const wider = labels.findIndex(({ topics }) => flags.topics.some((pattern) => matchesTopic(topics, pattern)))
       change.toml.append(`[[peers."${id}".labels]]`, { topics: flags.topics, ...policy }, wider)
       await change.apply()
-      say(`Labelled ${flags.topics.join(', ')} from ${id}.`)
+      say(`Labelled ${flags.topics.join(', ')} from ${id}: ${describe(policy)}.`)
     })
   withExample(withPolicyFlags(command), example)
+  addRemove(label)
+}
+
+function addRemove(label: Command): void {
+  const command = label
+    .command('remove')
+    .description("take topics off a peer's labels, and show what applies to them then")
+    .argument('<peer>')
+    .requiredOption('--topics <patterns>', 'as they were added', asTopicPatterns)
+    .action(async (name: string, { topics }: { topics: string[] }) => {
+      const change = new Change(folderOf(command))
+      const id = name.trim().toLowerCase()
+      // Not from the whole setup, which a faulty label keeps from loading.
+      const { labels } = change.folder.config().peers[id] ?? peerNamed(change.folder.setup(), name)
+      const present = labels.flatMap((each) => each.topics)
+      if (topics.length === 0 || topics.some((pattern) => !present.includes(pattern)))
+        throw new Refusal(
+          'invalid-field',
+          present.length > 0
+            ? `The labels of ${id} are for ${present.join(', ')}. Give --topics from among those.`
+            : `${id} has no labels.`,
+        )
+      for (const [index, each] of labels.entries()) {
+        const kept = each.topics.filter((pattern) => !topics.includes(pattern))
+        if (kept.length < each.topics.length) change.toml.setTopics(['peers', id, 'labels'], index, kept)
+      }
+      await change.apply()
+      const peer = peerNamed(change.folder.setup(), id)
+      for (const pattern of topics) {
+        const wider = labelFor(peer, pattern)
+        const now = wider
+          ? `It now has the label for ${wider.topics.join(', ')}: ${describe(wider)}.`
+          : 'Where no other label matches, publishers now state their own policy.'
+        say(`Removed the label for ${pattern} from ${id}. ${now}`)
+      }
+    })
+  withExample(command, "stampgate label remove acme.hub --topics 'trades.>'")
+}
+
+function describe({ classification, residency, model_class, ttl_seconds }: Sovereignty): string {
+  return `${classification}, residency ${residency}, models ${model_class}, ttl ${describeDuration(ttl_seconds)}`
 }

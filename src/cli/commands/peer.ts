@@ -1,8 +1,11 @@
 import { existsSync, rmSync } from 'node:fs'
+import { resolve } from 'node:path'
 import { createInterface } from 'node:readline/promises'
 import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
+import { redacted } from '../../client/http.js'
 import type { Setup } from '../../gateway/setup.js'
+import type { Tls } from '../../node/network.js'
 import { CLASSIFICATIONS, MODELS } from '../../sovereignty/policy.js'
 import { Change, peerNamed } from '../change.js'
 import { asIdentity, asIdentityPatterns, asPlace, asWord, folderOf } from '../options.js'
@@ -17,6 +20,9 @@ export interface PeerFlags extends Grant {
   pushTo?: string
   pullFrom?: string
   webhook?: string
+  tlsCa?: string
+  tlsCert?: string
+  tlsKey?: string
   fingerprint?: string
   yes?: boolean
   hub?: string
@@ -57,23 +63,27 @@ export function addPeer(program: Command): void {
   )
 
   const update = withPeerFlags(peer.command('update'))
-    .description("change a peer's settings, or take its new card file; an empty URL removes that link")
+    .description("change a peer's settings, or take its new card file; an empty URL or file name removes that setting")
     .argument('<id-or-file>')
     .action(async (target: string, flags: PeerFlags) => {
       const change = new Change(folderOf(update))
-      const setup = change.folder.setup()
+      // With the allowance in place first, this also mends a folder that does not load for want of it.
+      if (flags.allowOverlap && change.folder.config().peers[target.toLowerCase()])
+        allowOverlap(change, target.toLowerCase(), flags)
+      const setup = change.preview()
       const bundle =
         !setup.peers.has(target.toLowerCase()) && (existsSync(target) || /\.json$/i.test(target))
           ? readBundle(target)
           : undefined
-      const { id } = peerNamed(setup, bundle?.[0].id ?? target)
+      const { id, tls } = peerNamed(setup, bundle?.[0].id ?? target)
       const card = setup.trust.card(id)
       const offered: Bundle | undefined = bundle ?? (flags.vouchesFor && card ? [card] : undefined)
       const cards = offered && toTrust(setup, offered, flags)
       for (const each of cards ?? []) change.putCard(each)
-      if (Object.values(settingsFrom(flags)).some((value) => value !== undefined))
-        change.toml.setInPeer(id, settingsFrom(flags))
-      else if (!cards)
+      const settings = settingsFrom(change, id, flags, tls)
+      allowOverlap(change, id, flags)
+      if (Object.values(settings).some((value) => value !== undefined)) change.toml.setInPeer(id, settings)
+      else if (!cards && !flags.allowOverlap)
         throw new Refusal(
           'invalid-field',
           'There is nothing to change. Give a setting, or the new card file in place of the id.',
@@ -118,9 +128,10 @@ export function addPartner(change: Change, bundle: Bundle, flags: PeerFlags): Bu
   refuseKnown(setup, id)
   const cards = toTrust(setup, bundle, flags)
   for (const card of cards) change.putCard(card)
+  allowOverlap(change, id, flags)
   const location = flags.location ?? (keys.findLast((key) => !key.revoked_at) ?? keys[0])?.location
   change.toml.append(`[peers."${id}"]`, {
-    ...settingsFrom(flags),
+    ...settingsFrom(change, id, flags),
     location,
     gateway: vouches_for && !flags.webhook ? true : undefined,
   })
@@ -137,7 +148,12 @@ export async function addHub(change: Change, id: string, flags: PeerFlags): Prom
   const key = flags.signs ? change.newKey(id, location, Date.now()) : undefined
   const token = key ? undefined : change.newToken(id)
   if (key) change.putCard({ id, keys: [key.entry] })
-  change.toml.append(`[peers."${id}"]`, { ...settingsFrom(flags), location, token_sha256: token?.token_sha256 })
+  allowOverlap(change, id, flags)
+  change.toml.append(`[peers."${id}"]`, {
+    ...settingsFrom(change, id, flags),
+    location,
+    token_sha256: token?.token_sha256,
+  })
   await change.apply()
   const canPublish = key || setup.trust.card(id) || setup.trust.vouches(setup.id, id)
   return [
@@ -168,14 +184,31 @@ function withPeerFlags(command: Command): Command {
     .option('--push-to <url>', 'deliver to its gateway at this URL')
     .option('--pull-from <url>', 'subscribe to its gateway at this URL')
     .option('--webhook <url>', 'post each envelope to this URL')
+    .option('--tls-ca <file>', 'trust this PEM certificate authority, and no other, for its URLs')
+    .option('--tls-cert <file>', 'show it this PEM client certificate')
+    .option('--tls-key <file>', "that certificate's private key")
     .option('--vouches-for <patterns>', 'whom it may sign for; default: its own organisation only', asIdentityPatterns)
     .option('--allow-overlap', 'let it speak for names that we or another peer speak for')
     .option('--fingerprint <text>', 'the fingerprint that your partner read out; it must match')
-    .option('--yes', 'do not ask before trusting')
+    .option('--yes', 'trust the file without comparing its fingerprint')
 }
 
-function settingsFrom({ location, clearance, model, pushTo, pullFrom, webhook }: PeerFlags): Values {
-  return { location, clearance, model, push_to: pushTo, pull_from: pullFrom, webhook }
+/** `present` is the peer's `tls` so far, which the flags change member by member. */
+function settingsFrom({ folder }: Change, id: string, flags: PeerFlags, present?: Tls): Values {
+  const { location, clearance, model, pushTo, pullFrom, webhook, tlsCa, tlsCert, tlsKey } = flags
+  const settings = { location, clearance, model, push_to: pushTo, pull_from: pullFrom, webhook }
+  if ((tlsCa ?? tlsCert ?? tlsKey) === undefined) return settings
+  const path = (typed?: string, kept?: string): string | undefined =>
+    typed === undefined ? kept : typed ? resolve(typed) : undefined
+  const tls = { ca: path(tlsCa, present?.ca), cert: path(tlsCert, present?.cert), key: path(tlsKey, present?.key) }
+  if (Boolean(tls.cert) !== Boolean(tls.key)) throw new Refusal('invalid-field', 'Give both --tls-cert and --tls-key.')
+  folder.tlsOf({ id, tls })
+  return { ...settings, tls: tls.ca || tls.cert ? tls : present && '' }
+}
+
+/** The allowance is a top-level setting because it must last as long as the card, which outlives the peer. */
+function allowOverlap({ toml, folder }: Change, id: string, flags: Grant): void {
+  if (flags.allowOverlap) toml.setAtTop({ allow_overlap: [...new Set([...folder.config().allow_overlap, id])] })
 }
 
 function refuseKnown(setup: Setup, id: string): void {
@@ -201,7 +234,12 @@ async function confirm(change: Change, offered: Bundle, cards: Bundle, flags: Pe
       'fingerprint-mismatch',
       'The fingerprint differs, so this is not the file that your partner made. Nothing was changed.',
     )
-  if (flags.yes || flags.fingerprint || !process.stdin.isTTY) return
+  if (flags.yes || flags.fingerprint) return
+  if (!process.stdin.isTTY)
+    throw new Refusal(
+      'not-confirmed',
+      'There is no terminal to ask on, and nothing was changed. Pass the fingerprint that your partner read out with --fingerprint, or --yes to trust the file unchecked.',
+    )
   const prompt = createInterface(process.stdin, process.stderr)
   const answer = await prompt
     .question('Does your partner read out the same fingerprint? [y/N] ')
@@ -220,8 +258,8 @@ function listing({ peers, terms, trust }: Setup): string[] {
       .filter(Boolean)
       .join(', ') || 'none',
     [
-      peer.push_to && `push to ${peer.push_to}`,
-      peer.pull_from && `pull from ${peer.pull_from}`,
+      peer.push_to && `push to ${redacted(peer.push_to)}`,
+      peer.pull_from && `pull from ${redacted(peer.pull_from)}`,
       peer.webhook && 'webhook',
       peer.nats && `nats (${peer.nats.kind})`,
     ]

@@ -1,10 +1,12 @@
 import { createReadStream } from 'node:fs'
 import { Readable } from 'node:stream'
 import type { Command } from 'commander'
+import { describeDuration } from '../../base/quantities.js'
 import { Refusal } from '../../base/refusal.js'
 import { readAtMost } from '../../client/http.js'
 import { tooLarge } from '../../envelope/decode.js'
 import { MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
+import { queryInTopic } from '../../terms/slips.js'
 import { labelFor } from '../../terms/terms.js'
 import { type ConnectFlags, connect, withConnectFlags } from '../connect.js'
 import { folderOf, needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
@@ -29,6 +31,9 @@ export function addPublish(program: Command): void {
     .option('--json', 'print the result, the envelope and the receipt as JSON')
     .action(async (topic: string, text: string | undefined, flags: PublishFlags) => {
       const { client, peer, signs } = connect(folderOf(command), flags)
+      const misplaced =
+        !(flags.classification && flags.residency && flags.modelClass && flags.ttl) && queryInTopic(topic)
+      if (misplaced) throw misplaced
       const sovereignty = policyFrom(flags, peer && labelFor(peer, topic))
       if (!sovereignty && (signs || peer)) throw needsPolicy()
       if (text !== undefined && flags.file)
@@ -46,6 +51,7 @@ export function addPublish(program: Command): void {
       say(
         `${result.status} ${result.envelope.meta.message_id}`,
         `  digest ${result.digest}`,
+        ...(sovereignty ? [`  expires in ${describeDuration(sovereignty.ttl_seconds)}`] : []),
         ...(result.released ?? []).map((to) => `  released to ${to}`),
         ...(result.withheld ?? []).map(({ peer: to, code }) => `  withheld from ${to}: ${code}`),
       )

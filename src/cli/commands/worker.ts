@@ -6,17 +6,24 @@ import { dirname, join, relative, resolve, sep } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import type { Command } from 'commander'
 import { stringify } from 'smol-toml'
-import { Refusal } from '../../base/refusal.js'
+import { invalidField, Refusal } from '../../base/refusal.js'
+import { isoTime } from '../../base/time.js'
 import { jurisdictionOf } from '../../gateway/edge.js'
+import type { Setup } from '../../gateway/setup.js'
 import { inFile, readText, writeWhole } from '../../node/files.js'
 import { Folder, parseToml } from '../../node/folder.js'
+import { listeningAt } from '../admin.js'
 import { Change } from '../change.js'
 import { asCount, folderOf, PACKAGE_ROOT } from '../options.js'
-import { interrupted, say, shellWord, withExample } from '../terminal.js'
+import { dateDeployed, undeployed } from '../revocation.js'
+import { interrupted, say, shellWord, tell, withExample } from '../terminal.js'
+import { TomlText } from '../toml-edit.js'
 import { init } from './init.js'
 import { addHub } from './peer.js'
 
 const SECRETS_FILE = join('secrets', 'worker.env')
+/** Without it, a call to a partner's Worker in the same zone fails with error 1042. */
+const PUBLIC_FETCH = 'global_fetch_strictly_public'
 const OFFLINE = {
   WRANGLER_SEND_METRICS: 'false',
   WRANGLER_SEND_ERROR_REPORTS: 'false',
@@ -52,7 +59,13 @@ export function addWorker(program: Command): void {
     .action(async (flags: string[]) => {
       const folder = folderOf(deploy)
       build(folder)
-      await wrangler(folder, ['deploy', '--secrets-file', SECRETS_FILE, ...flags])
+      const revoked = undeployed(folder)
+      const succeeded = await wrangler(folder, ['deploy', '--secrets-file', SECRETS_FILE, ...flags])
+      if (!succeeded || revoked.length === 0 || flags.some((flag) => /^--(dry-?run|help)|^-h$/i.test(flag))) return
+      say(
+        `The revocation of key ${revoked.join(', ')} is in force, and dated ${isoTime(await dateDeployed(folder, revoked))}.`,
+        'If the key was yours, run `stampgate card` now and send partners the file.',
+      )
     })
   withExample(deploy, 'stampgate worker deploy -- --domain gateway.acme.example')
 
@@ -67,7 +80,7 @@ export function addWorker(program: Command): void {
       const folder = isSample ? await sampleIn(new Folder(join(given.dir, '.wrangler', 'sample'))) : given
       const port = String(flags.port ?? folder.config().listen.port)
       build(folder)
-      if (folder.runningAt())
+      if (await listeningAt(folder))
         throw new Refusal('store-locked', `A gateway is running in ${folder.dir} already. Stop it first.`)
       mkdirSync(folder.dataDir, { recursive: true, mode: 0o700 })
       folder.announce(`http://127.0.0.1:${port}`)
@@ -90,6 +103,12 @@ export function addWorker(program: Command): void {
 export function build(folder: Folder): void {
   const setup = folder.setup()
   inFile(folder.configFile, () => jurisdictionOf(setup))
+  const withTls = [...setup.peers.values()].find(({ tls }) => tls)
+  if (withTls)
+    throw invalidField(
+      `peers."${withTls.id}".tls`,
+      'cannot be honoured by a Worker, which trusts only public authorities. Remove it, or run this gateway on Node.',
+    )
   inFile(folder.secretsDir, () => setup.signer(Date.now()))
   writeEntry(folder, { config: parseToml(folder.configText()), cards: setup.trust.cards })
 
@@ -103,7 +122,11 @@ export function build(folder: Folder): void {
   )
 
   const settings = join(folder.dir, 'wrangler.toml')
-  if (existsSync(settings)) return
+  if (existsSync(settings)) addMissingSettings(settings)
+  else writeSettings(settings, setup)
+}
+
+function writeSettings(settings: string, setup: Setup): void {
   const { build: _, ...template } = parseToml(readText(fileURLToPath(new URL('wrangler.toml', PACKAGE_ROOT))))
   const name = `stampgate-${setup.id.replace(/[^a-z0-9]+/g, '-')}`.slice(0, 54).replace(/-$/, '')
   // Regional Services hold for a domain of your own, so the public addresses would be a way around them.
@@ -112,6 +135,26 @@ export function build(folder: Folder): void {
     settings,
     `# Yours to edit. Deploy with \`stampgate worker deploy\`, which builds first.\n${stringify({ ...template, name, ...closed })}\n`,
   )
+}
+
+/** Adds what a gateway needs to a wrangler.toml that says nothing on the matter, and leaves every choice alone. */
+function addMissingSettings(file: string): void {
+  const text = readText(file)
+  const { compatibility_flags = [], observability } = inFile(file, () => parseToml(text))
+  const flags = [compatibility_flags].flat().map(String)
+  const toml = new TomlText(text)
+  const added: string[] = []
+  if (!flags.includes(PUBLIC_FETCH) && !flags.includes('global_fetch_private_origin')) {
+    toml.setAtTop({ compatibility_flags: [...flags, PUBLIC_FETCH] })
+    added.push(`the flag ${PUBLIC_FETCH}`)
+  }
+  if (observability === undefined) {
+    toml.append('[observability]', { enabled: true }).append('[observability.logs]', { invocation_logs: false })
+    added.push('[observability]')
+  }
+  if (added.length === 0) return
+  writeWhole(file, String(toml))
+  tell(`Added ${added.join(' and ')} to ${file}.`)
 }
 
 function writeEntry(folder: Folder, bundle: object): void {
@@ -131,7 +174,8 @@ function writeEntry(folder: Folder, bundle: object): void {
   writeWhole(join(dir, 'index.js'), `${lines.join('\n')}\n`)
 }
 
-async function wrangler(folder: Folder, args: string[], env: object = {}): Promise<void> {
+/** Returns whether it ran to a good end. */
+async function wrangler(folder: Folder, args: string[], env: object = {}): Promise<boolean> {
   const child = spawn(process.execPath, [findWrangler(folder), ...args], {
     cwd: folder.dir,
     stdio: 'inherit',
@@ -140,6 +184,7 @@ async function wrangler(folder: Folder, args: string[], env: object = {}): Promi
   void interrupted().then(() => child.kill())
   const [code] = (await once(child, 'exit')) as [number | null]
   process.exitCode = code ?? 0
+  return code === 0
 }
 
 function findWrangler(folder: Folder): string {

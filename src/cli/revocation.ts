@@ -1,0 +1,54 @@
+// When a revocation is dated. A key is out of use as soon as a gateway has a card that revokes it, whatever the date.
+// The date says which stamps still count, so it must come after the last one that the gateway made or took.
+import { existsSync, rmSync } from 'node:fs'
+import { join } from 'node:path'
+import { isoTime } from '../base/time.js'
+import { cardKeyId } from '../chain/cards.js'
+import { readText, writeWhole } from '../node/files.js'
+import type { Folder } from '../node/folder.js'
+import { Change } from './change.js'
+
+/** Time for envelopes on their way to be stamped by the partner, whose stamp is the witness that keeps them valid. */
+export const SETTLE_MS = 1000
+
+/** The same, after a deployment, which also takes some seconds to reach every one of Cloudflare's sites. */
+const DEPLOYMENT_SETTLE_MS = 30_000
+
+export async function redate(folder: Folder, keyIds: string[], at: number): Promise<void> {
+  const change = new Change(folder)
+  for (const card of folder.trust().cards) {
+    const keys = card.keys.map((key) =>
+      key.revoked_at && keyIds.includes(cardKeyId(key)) ? { ...key, revoked_at: isoTime(at) } : key,
+    )
+    if (keys.some((key, index) => key !== card.keys[index])) change.putCard({ ...card, keys })
+  }
+  await change.apply()
+}
+
+export function isBuiltAsWorker(folder: Folder): boolean {
+  return existsSync(join(folder.dir, 'worker', 'index.js'))
+}
+
+/** Notes whether a key's revocation is to be dated by the next deployment, since a Worker uses the key until then. */
+export function dateByDeployment(folder: Folder, keyId: string, wanted: boolean): void {
+  const keyIds = [...undeployed(folder).filter((each) => each !== keyId), ...(wanted ? [keyId] : [])]
+  if (keyIds.length > 0) writeWhole(noteFile(folder), `${keyIds.join('\n')}\n`)
+  else rmSync(noteFile(folder), { force: true })
+}
+
+/** The keys whose revocation no deployment has carried yet. */
+export function undeployed(folder: Folder): string[] {
+  return (existsSync(noteFile(folder)) && readText(noteFile(folder)).match(/\S+/g)) || []
+}
+
+/** Dates the revocations that a deployment has just put in force, and returns that date. */
+export async function dateDeployed(folder: Folder, keyIds: string[]): Promise<number> {
+  const at = Date.now() + DEPLOYMENT_SETTLE_MS
+  await redate(folder, keyIds, at)
+  for (const keyId of keyIds) dateByDeployment(folder, keyId, false)
+  return at
+}
+
+function noteFile(folder: Folder): string {
+  return join(folder.dir, 'worker', 'undeployed-revocations.txt')
+}
