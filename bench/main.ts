@@ -3,15 +3,25 @@ import { cpus } from 'node:os'
 import { longChain, overhead, pipeline } from './in-process.js'
 import { distance, latency } from './links.js'
 import type { Figure } from './measure.js'
-import { relay, sockets, worker } from './relay.js'
+import { refusedMemory } from './refused.js'
+import { disk, relay, sockets, worker } from './relay.js'
 import { clear } from './rig.js'
-import { scale } from './scale.js'
+import { fanOut, routes } from './routing.js'
+import { scale, verifyChain } from './scale.js'
+import { waits } from './waits.js'
 import { workerMemory } from './worker-memory.js'
+import { workerRows } from './worker-rows.js'
 
 const PARTS: Record<string, () => Promise<Figure[]>> = {
   pipeline,
   relay,
+  disk,
+  routes,
+  'fan-out': fanOut,
+  waits,
+  refused: refusedMemory,
   worker,
+  'worker-rows': workerRows,
   'worker-memory': workerMemory,
   latency,
   distance,
@@ -19,6 +29,7 @@ const PARTS: Record<string, () => Promise<Figure[]>> = {
   sockets,
   overhead,
   scale,
+  'verify-chain': verifyChain,
 }
 
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS)

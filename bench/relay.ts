@@ -25,8 +25,29 @@ export async function relay(): Promise<Figure[]> {
     [
       'One gateway, from batched POSTs to a subscriber, against the floor',
       rates(result),
-      'at least 0.8',
-      result.ratio >= 0.8,
+      'at least 1.1',
+      result.ratio >= 1.1,
+    ],
+  ]
+}
+
+/** By how much the files grow, so that what an empty store takes does not count. */
+export async function disk(): Promise<Figure[]> {
+  const rig = await Rig.receiver()
+  const bytesAfter = async (count: number): Promise<number> => {
+    await rig.start()
+    await rig.deliver(ACME, batches(count, twoStamps), count)
+    await rig.stop()
+    return rig.diskBytes()
+  }
+  const [before, count] = [await bytesAfter(1000), 10_000]
+  const each = ((await bytesAfter(count)) - before) / count
+  return [
+    [
+      'Disk for a delivered 1 KiB envelope with its ledger entry, in batches',
+      `${whole(each)} bytes`,
+      'at most 3,500',
+      each <= 3500,
     ],
   ]
 }

@@ -1,7 +1,7 @@
 // Real gateways in processes of their own, on loopback, and the light clients that load them.
 import { type ChildProcess, spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { Agent, request } from 'node:http'
 import { type AddressInfo, createServer } from 'node:net'
 import { tmpdir } from 'node:os'
@@ -12,12 +12,19 @@ import { stringify } from 'smol-toml'
 import WebSocket from 'ws'
 import { sha256 } from '#primitives'
 import { signJwt } from '../dist/chain/jwt.js'
-import type { PeerStatus, Status } from '../dist/gateway/status.js'
 import { ACME, CARDS, GLOBEX, HUB, type Party } from './work.js'
 
 const agent = new Agent({ keepAlive: true, maxSockets: 256 })
 const children = new Set<ChildProcess>()
 const ROOT = mkdtempSync(join(tmpdir(), 'stampgate-bench-'))
+
+interface PeerStatus {
+  id: string
+  delivered: number
+  backlog: number
+  expired_undelivered: number
+  sockets: number
+}
 
 export const ADMIN = 'admin-token'
 export const READER = 'globex.hub'
@@ -42,12 +49,15 @@ export async function stop(child: ChildProcess): Promise<void> {
   if (children.has(child) && child.kill()) await once(child, 'exit')
 }
 
+/** A folder that outlasts `clear`, for what one part leaves to another. */
+export const KEPT = join(ROOT, 'kept')
+mkdirSync(KEPT)
+
 /** Ends every process, and removes what they wrote. */
 export async function clear(): Promise<void> {
   await Promise.all([...children].map(stop))
   agent.destroy()
-  rmSync(ROOT, { recursive: true })
-  mkdirSync(ROOT)
+  for (const name of readdirSync(ROOT)) if (name.startsWith('run-')) rmSync(join(ROOT, name), { recursive: true })
 }
 
 process.on('exit', () => {
@@ -87,6 +97,22 @@ export function call(url: string, token: string, type?: string, body?: Buffer | 
   })
 }
 
+export interface Route {
+  from: string
+  to: string
+  topics: string[]
+}
+
+export interface Settings {
+  peers?: Record<string, object>
+  routes?: Route[]
+  retention?: string
+}
+
+function everything(from: string, to: string): Route {
+  return { from, to, topics: ['>'] }
+}
+
 export class Rig {
   readonly dir = scratch()
   readonly url: string
@@ -95,8 +121,7 @@ export class Rig {
   private constructor(
     readonly self: Party,
     readonly port: number,
-    peers: Record<string, object>,
-    routes: [from: string, to: string][],
+    { peers = {}, ...settings }: Settings,
   ) {
     this.url = `http://127.0.0.1:${port}`
     for (const folder of ['keys', 'secrets']) mkdirSync(join(this.dir, folder))
@@ -110,27 +135,27 @@ export class Rig {
       peers: Object.fromEntries(
         Object.entries(peers).map(([id, more]) => [id, { location: 'EU', clearance: 'internal', ...more }]),
       ),
-      routes: routes.map(([from, to]) => ({ from, to, topics: ['>'] })),
+      ...settings,
     }
     writeFileSync(join(this.dir, 'stampgate.toml'), stringify(config))
   }
 
   /** Takes envelopes from acme's gateway, for a subscriber. */
-  static async receiver(): Promise<Rig> {
+  static async receiver(more: Settings = {}): Promise<Rig> {
     const peers = {
       [ACME.id]: {},
       [READER]: { token_sha256: sha256(READER) },
       [FILLER]: { token_sha256: sha256(FILLER) },
+      ...more.peers,
     }
-    return new Rig(GLOBEX, await freePort(), peers, [
-      [ACME.id, READER],
-      [FILLER, READER],
-    ])
+    const routes = [...(more.routes ?? []), everything(ACME.id, READER), everything(FILLER, READER)]
+    return new Rig(GLOBEX, await freePort(), { ...more, peers, routes })
   }
 
   /** Takes envelopes from acme's hub, and pushes them to `url`. */
   static async sender(url: string): Promise<Rig> {
-    return new Rig(ACME, await freePort(), { [HUB.id]: {}, [GLOBEX.id]: { push_to: url } }, [[HUB.id, GLOBEX.id]])
+    const peers = { [HUB.id]: {}, [GLOBEX.id]: { push_to: url } }
+    return new Rig(ACME, await freePort(), { peers, routes: [everything(HUB.id, GLOBEX.id)] })
   }
 
   async start(command: string[] = ['serve']): Promise<this> {
@@ -168,7 +193,7 @@ export class Rig {
   }
 
   async peer(id: string): Promise<PeerStatus> {
-    const { peers } = JSON.parse(String(await call(`${this.url}/admin/status`, ADMIN))) as Status
+    const { peers } = JSON.parse(String(await call(`${this.url}/admin/status`, ADMIN))) as { peers: PeerStatus[] }
     return peers.find((peer) => peer.id === id) as PeerStatus
   }
 
@@ -190,6 +215,27 @@ export class Rig {
     })
     await once(ws, 'message')
     return ws
+  }
+
+  /** Posts `count` envelopes, and waits until a subscriber's acknowledgement of the last has been committed. */
+  async deliver(from: Party | string, bodies: Iterable<Buffer>, count: number): Promise<void> {
+    const { delivered } = await this.peer(READER)
+    const ws = await this.subscribe(() => undefined)
+    await this.post(from, bodies)
+    await until(async () => (await this.peer(READER)).delivered === delivered + count, 50)
+    ws.close()
+  }
+
+  /** The processor time of all the process's threads, which Linux counts in hundredths of a second. */
+  cpuSeconds(): number {
+    const fields = readFileSync(`/proc/${this.child?.pid}/stat`, 'utf8').split(') ')[1]?.split(' ') ?? []
+    return (Number(fields[11]) + Number(fields[12])) / 100
+  }
+
+  /** The size of every file in data/. */
+  diskBytes(): number {
+    const data = join(this.dir, 'data')
+    return readdirSync(data).reduce((sum, file) => sum + statSync(join(data, file)).size, 0)
   }
 
   /** The most memory that the process has held, as Linux counts it. */

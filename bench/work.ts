@@ -1,5 +1,5 @@
 // The work that is measured: a 1 KiB payload that arrives with two stamps and leaves with three.
-import { randomBytes } from 'node:crypto'
+import { randomBytes, randomUUID } from 'node:crypto'
 import {
   type Card,
   createEnvelope,
@@ -56,4 +56,17 @@ export function batches(count: number, make: () => Envelope, size = 500): Buffer
   return Array.from({ length: count / size }, () =>
     Buffer.from(Array.from({ length: size }, () => JSON.stringify(make())).join('\n')),
   )
+}
+
+/** Batches of unsigned envelopes like `model`, each with its own id and payload. They are made as text, when asked for. */
+export function* copies(count: number, model: Envelope = plain()): Generator<Buffer> {
+  const [size, bytes] = [1000, Buffer.byteLength(model.payload ?? '', 'base64')]
+  const rest = JSON.stringify({ ...model, payload: undefined }).slice(1)
+  const [beforeId, afterId] = rest.split(model.meta.message_id)
+  for (let made = 0; made < count; made += size) {
+    const random = randomBytes(size * bytes)
+    const line = (_: unknown, index: number): string =>
+      `{"payload":"${random.toString('base64', index * bytes, (index + 1) * bytes)}",${beforeId}${randomUUID()}${afterId}`
+    yield Buffer.from(Array.from({ length: Math.min(size, count - made) }, line).join('\n'), 'latin1')
+  }
 }

@@ -1,47 +1,17 @@
 // The Worker's memory under its worst load: sockets that have stopped reading, and the largest batches all at once.
-import { execFileSync } from 'node:child_process'
 import { once } from 'node:events'
-import { readFileSync } from 'node:fs'
-import { join } from 'node:path'
-import { parseEnv } from 'node:util'
-import { buildSync } from 'esbuild'
-import { Miniflare } from 'miniflare'
 import WebSocket from 'ws'
 import { type Figure, whole } from './measure.js'
-import { bin, FILLER, freePort, Rig, until } from './rig.js'
+import { FILLER, freePort, Rig, until } from './rig.js'
 import { batches, plain } from './work.js'
+import { inWorkerd } from './workerd.js'
 
 const [STALLED, CALLERS] = [200, 4]
 
 export async function workerMemory(): Promise<Figure[]> {
   const rig = await Rig.receiver()
-  execFileSync(process.execPath, [bin('stampgate'), '--dir', rig.dir, 'worker', 'build'])
-  const built = buildSync({
-    entryPoints: [join(rig.dir, 'worker/index.js')],
-    bundle: true,
-    format: 'esm',
-    conditions: ['workerd'],
-    external: ['node:*', 'cloudflare:*'],
-    write: false,
-  })
   const inspectorPort = await freePort()
-  const worker = new Miniflare({
-    cf: false,
-    host: '127.0.0.1',
-    port: rig.port,
-    inspectorPort,
-    handleStructuredLogs: () => undefined,
-    modules: [{ type: 'ESModule', path: 'index.js', contents: built.outputFiles[0]?.text }],
-    compatibilityDate: '2026-04-26',
-    compatibilityFlags: ['nodejs_compat'],
-    bindings: {
-      ...(parseEnv(readFileSync(join(rig.dir, 'secrets/worker.env'), 'utf8')) as Record<string, string>),
-      STAMPGATE_LOCAL: 'true',
-    },
-    durableObjects: { SHARDS: { className: 'Shard', useSQLite: true } },
-    durableObjectsPersist: join(rig.dir, 'data'),
-  })
-  await worker.ready
+  const worker = await inWorkerd(rig, { inspectorPort })
   const [target] = (await (await fetch(`http://127.0.0.1:${inspectorPort}/json`)).json()) as {
     webSocketDebuggerUrl: string
   }[]
