@@ -1,0 +1,62 @@
+// A push link keeps several batches in flight, and its receiver commits them in order.
+import { describe, expect, inject, test } from 'vitest'
+import { eventually, mockServer, range } from '../support/environment.js'
+import { single, unstartedPair } from '../support/gateway.js'
+import { textOf, unsigned } from '../support/parties.js'
+
+/** Passes a call on to `url`, and its answer back. */
+async function forward(url, request, body, response) {
+  const headers = Object.entries(request.headers).filter(([name]) =>
+    /^(authorization|content-type|stampgate-)/.test(name),
+  )
+  const answer = await fetch(url + request.url, { method: 'POST', headers, body })
+  response.writeHead(answer.status, Object.fromEntries(answer.headers)).end(Buffer.from(await answer.arrayBuffer()))
+}
+
+test('a link sends a batch before the last is answered, and order holds when the later one arrives first', async () => {
+  const { acme, globex } = await unstartedPair({ runtimes: [inject('runtime'), 'node'] })
+  const settings = acme.config.peers[globex.id]
+  settings.push_to = await mockServer((_request, _body, response) => response.writeHead(503).end())
+  await Promise.all([acme.start(), globex.start()])
+  const texts = range(3100).map(String)
+  await acme.send(
+    'acme.hub',
+    texts.map((text) => unsigned(text)),
+  )
+
+  // The first batch with content passes, since its answer may be what makes the offer. The next waits for a third.
+  const batches = []
+  let release = () => undefined
+  const overtaken = new Promise((resolve) => (release = resolve))
+  const line = await mockServer(async (request, body, response) => {
+    const number = body.toString().trim() === '' ? 0 : batches.push(request.headers)
+    if (number === 2) await overtaken
+    if (number === 3) setTimeout(release, 300)
+    await forward(globex.url, request, body, response)
+  })
+  await acme.change(() => Object.assign(settings, { push_to: line }))
+
+  await eventually(() => expect(batches.length).toBeGreaterThan(2), 15_000)
+  expect(batches[2]['stampgate-after']).toBe(batches[1]['stampgate-batch'])
+  expect(batches[2]['stampgate-after']).toBeDefined()
+  expect((await globex.receive('globex.hub', texts.length)).map(textOf)).toEqual(texts)
+  await acme.expectPeer(globex.id, { delivered: texts.length, backlog: 0 })
+  expect((await globex.admin('status')).decisions).toEqual({ accepted: texts.length })
+})
+
+describe.skipIf(inject('runtime') !== 'node')('a receiver', () => {
+  test('offers four batches at once, and refuses one whose predecessor failed', async () => {
+    const gateway = await single()
+    const post = (lines, ids) =>
+      gateway.call('acme.hub', '/v1/envelopes', {
+        method: 'POST',
+        headers: { 'content-type': 'application/x-ndjson', ...ids },
+        body: lines.map((line) => JSON.stringify(line)).join('\n'),
+      })
+    expect((await post([unsigned()], { 'stampgate-batch': 'a' })).headers.get('stampgate-pipeline')).toBe('4')
+    const later = post([unsigned()], { 'stampgate-batch': 'c', 'stampgate-after': 'b' })
+    expect((await post(range(1001), { 'stampgate-batch': 'b', 'stampgate-after': 'a' })).status).toBe(413)
+    expect(await later).toMatchObject({ status: 409, body: { code: 'out-of-order' } })
+    expect(await gateway.peer('acme.reader')).toMatchObject({ backlog: 1 })
+  })
+})
