@@ -21,12 +21,12 @@ async function exportToNowhere({ port }: Rig): Promise<void> {
   const socket = connect({ host: '127.0.0.1', port, onread: { buffer: Buffer.alloc(2 ** 22), callback: () => true } })
   socket.write(`GET /admin/ledger HTTP/1.0\r\nHost: 127.0.0.1\r\nAuthorization: Bearer ${ADMIN}\r\n\r\n`)
   await once(socket, 'close')
-  if (socket.bytesRead < 50e6) throw new Error(`The export ended after ${socket.bytesRead} bytes.`)
+  if (socket.bytesRead < 200e6) throw new Error(`The export ended after ${socket.bytesRead} bytes.`)
 }
 
 export async function waits(): Promise<Figure[]> {
   const rig = await (await Rig.receiver()).start()
-  await rig.deliver(FILLER, copies(85_000, plain(0)), 85_000)
+  await rig.deliver(FILLER, copies(235_000, plain(0)), 235_000)
   const turns: number[] = []
   while (turns.length < 3) {
     const bodies = batches(5000, twoStamps)
@@ -43,7 +43,7 @@ export async function waits(): Promise<Figure[]> {
   const exporting = await longestWait(rig, async () => {
     for (const _ of turns) await exportToNowhere(rig)
   })
-  const figures = [figure('an export of 100,000 entries', exporting)]
+  const figures = [figure('an export of 250,000 entries', exporting)]
 
   const wide = await (await Rig.receiver(manyDestinations(5000))).start()
   for (const count of [10, 500]) {
