@@ -1,4 +1,4 @@
-// The library, for any runtime. On Node the package serves node/index.ts, which adds a WebSocket.
+// The library, for any runtime. On Node the package serves node/index.ts, which adds a WebSocket and the audit.
 
 export { Refusal } from './base/refusal.js'
 export type { Card, CardKey } from './chain/cards.js'

@@ -1,4 +1,5 @@
 // What a card says of its owner at one time.
+import type { Place } from '../sovereignty/places.js'
 import { isValidAt, type Key } from './trust.js'
 import { isBeforeRevocation } from './witness.js'
 
@@ -12,4 +13,10 @@ export function newestBegun(keys: Key[], at: number): Key | undefined {
   if (keys.length < 2) return keys[0]
   const byAge = keys.toSorted((a, b) => a.notBefore - b.notBefore)
   return byAge.findLast((key) => key.notBefore <= at) ?? byAge[0]
+}
+
+/** Where the owner of these keys was. A revocation may be dated back to before the next key, and moves nobody. */
+export function placeAt(keys: Key[], at: number): Place | undefined {
+  const inUse = keysInUse(keys, at)
+  return newestBegun(inUse.length > 0 ? inUse : keys.filter((key) => isValidAt(key, at)), at)?.location
 }

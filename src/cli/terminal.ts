@@ -1,18 +1,13 @@
 // Results go to standard output and everything else to standard error. Other people's text is made safe for both.
 import { type Command, CommanderError } from 'commander'
 import { Refusal, reasonOf } from '../base/refusal.js'
+import { plural, printable } from '../base/text.js'
 import { isoTime } from '../base/time.js'
 import type { Hop } from '../chain/chain.js'
 import { fileError } from '../node/files.js'
 import { NEVER, type Policy } from '../sovereignty/policy.js'
 
-/** Control characters, and those that reorder text. The escapes are JSON's, so JSON stays JSON. */
-export function printable(text: string): string {
-  return text.replace(
-    /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu,
-    (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  )
-}
+export { plural, printable }
 
 export function say(...lines: string[]): void {
   process.stdout.write(lines.map((line) => `${printable(line)}\n`).join(''))
@@ -26,10 +21,6 @@ export function columns(rows: (string | number)[][], indent = ''): string[] {
   const cells = rows.map((row) => row.map((cell) => printable(String(cell))))
   const widths = (cells[0] ?? []).map((_, column) => Math.max(...cells.map((row) => row[column]?.length ?? 0)))
   return cells.map((row) => (indent + row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join('  ')).trimEnd())
-}
-
-export function plural(count: number, noun: string, nouns = `${noun}s`): string {
-  return `${count.toLocaleString('en')} ${count === 1 ? noun : nouns}`
 }
 
 export function policyLine({ classification, residency, model_class, expires_at }: Policy): string {

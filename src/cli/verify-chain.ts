@@ -3,28 +3,29 @@ import { existsSync } from 'node:fs'
 import { Command } from 'commander'
 import { Refusal } from '../base/refusal.js'
 import { keepHeapSmall } from '../node/heap.js'
-import { type CheckOptions, checkFiles } from './audit/check-files.js'
+import { type CheckOptions, checkFiles } from './check-files.js'
 import { asEndTime, asIdentity, asPlace, asTime, asTopicPatterns, VERSION } from './options.js'
 import { run, withExample } from './terminal.js'
 
 const program = new Command('verify-chain')
   .description(
-    'Checks envelopes, proofs and ledger exports offline. Exits with 0 if every check passes, 1 if anything fails, and 2 if it could not run or found nothing to check.',
+    'Checks envelopes, proofs and ledger exports offline. Exits with 0 if every check passes, 1 for a forgery or a forbidden release, 2 if it could not run or read a file, and 3 if nothing failed but the evidence falls short.',
   )
   .version(VERSION)
   .exitOverride()
-  .argument('[files...]', 'JSON, JSON Lines, subscription frames, .pb or exports; - is standard input')
+  .argument('[files...]', 'JSON, JSON Lines, subscription frames, .pb or exports, gzipped or not; - is standard input')
   .option('--keys <dir>', 'the folder of public cards', 'keys')
   .option('--json', 'print one line of JSON for each record')
   .option('--quiet', 'print only failures and the verdict')
+  .option('--strict', 'exit with 1 unless all three answers are yes')
   .option('--recipient <id>', "require that each envelope's last stamp is addressed to this identity", asIdentity)
   .option('--protobuf', 'read protobuf, whatever the file is called')
   .option('--report <file.html>', 'write a report for a reader who is not an engineer')
   .option('--csv [file.csv]', 'write one row for each decision, to standard output if no file is named')
-  .option('--since <time>', 'in the report and the rows: from this day or time', asTime)
-  .option('--until <time>', 'in the report and the rows: through this day, or before this time', asEndTime)
-  .option('--residency <place>', 'in the report and the rows: envelopes that must stay inside this place', asPlace)
-  .option('--topic <patterns>', 'in the report and the rows: these topics', asTopicPatterns)
+  .option('--since <time>', 'the period that the ledgers must cover: from this day or time', asTime)
+  .option('--until <time>', 'the period that the ledgers must cover: through this day, or before this time', asEndTime)
+  .option('--residency <place>', 'count only envelopes that must stay inside this place', asPlace)
+  .option('--topic <patterns>', 'count only these topics', asTopicPatterns)
   .action(async (named: string[], { csv, ...options }: Omit<CheckOptions, 'csv'> & { csv?: string | true }) => {
     // Whatever follows --csv or --report may be evidence, which must never be written over.
     const isInput = typeof csv === 'string' && !/\.csv$/i.test(csv) && (csv !== '-' || named.length === 0)

@@ -9,17 +9,15 @@ import type { Receipt } from './receipt.js'
 import { checkStatement } from './statement.js'
 
 /** Verifies a proof's chain, and that its receipt, if it has one, is the next holder's for this very chain. */
-export function verifyProof(
-  trail: Trail,
-  receipt: Receipt | undefined,
-  trust: Trust,
-): Pick<Verdict, 'authentic' | 'fault'> {
+export function verifyProof(trail: Trail, receipt: Receipt | undefined, trust: Trust): Omit<Verdict, 'onlyLate'> {
   if (!receipt) return verifyChain(trail, trust)
   const issuer = attempt(() => checkAnswers(trail, receipt, trust))
-  if (issuer instanceof Refusal) return { authentic: false, fault: issuer }
+  if (issuer instanceof Refusal) return { authentic: false, fault: issuer, keys: [] }
   const witness = { key: issuer, at: Date.parse(receipt.at) }
-  const { authentic, fault } = verifyChain(trail, trust, { isWitnessedElsewhere: (key) => isWitness(witness, key) })
-  return { authentic, fault: fault ?? outsideResidency(trail.policy, receipt.location) }
+  const { authentic, fault, keys } = verifyChain(trail, trust, {
+    isWitnessedElsewhere: (key) => isWitness(witness, key),
+  })
+  return { authentic, keys, fault: fault ?? outsideResidency(trail.policy, receipt.location) }
 }
 
 /** Returns the key that signed the receipt. */

@@ -1,11 +1,9 @@
-import { writeFileSync } from 'node:fs'
-import { join } from 'node:path'
 import { buildSync } from 'esbuild'
 import { describe, expect, test } from 'vitest'
 import { CHROMIUM, openPage } from '../support/browser.js'
-import { hasVectors, mockServer, ROOT, scratch, verifyChain } from '../support/environment.js'
-import { pair, partner, route, single } from '../support/gateway.js'
-import { POLICY, party, stamped, tokenOf, unsigned } from '../support/parties.js'
+import { hasVectors, mockServer, ROOT } from '../support/environment.js'
+import { partner, route, single } from '../support/gateway.js'
+import { POLICY, party, tokenOf } from '../support/parties.js'
 import { stampVectors } from '../support/vectors.js'
 
 /** A page from another origin than the gateway's, with `entry` bundled as `lib`. */
@@ -53,41 +51,5 @@ describe.skipIf(!CHROMIUM)('in a browser', () => {
     const { input, expected } = stampVectors()
     const page = await pageWith('./test/support/vector-runner.js')
     expect(await page.evaluate((given) => lib.runVectors(given), input)).toMatchObject(expected)
-  })
-
-  test('the report puts the verdict first, loads nothing, and keeps text as text', async () => {
-    const { acme, globex } = await pair()
-    await acme.post('acme.hub', [unsigned(), unsigned('', { model_class: 'none' })])
-    await acme.expectPeer(globex.id, { delivered: 1 })
-    const [report, abroad] = ['report.html', 'abroad.json'].map((name) => join(scratch(), name))
-    const args = ['--keys', acme.folder.keysDir, '--report', report, await acme.exportTo(), await globex.exportTo()]
-    const { page, requests } = await openPage()
-    const read = async (...more) => {
-      const { code } = await verifyChain(...args, ...more)
-      await page.goto(`file://${report}`)
-      return [code, await page.locator('body').innerText()]
-    }
-    expect(await read()).toEqual([
-      0,
-      expect.stringMatching(
-        /^The evidence passes every check.*Yes: none of the 2 releases.*Not yet.*class of AI model/s,
-      ),
-    ])
-    expect((await read('--topic', 'other'))[1]).toContain('nothing was released in this selection')
-
-    writeFileSync(
-      abroad,
-      JSON.stringify(
-        stamped(unsigned('', { meta: { message_id: '<img src=x>' } }), acme.self, {
-          id: 'initech.gateway',
-          location: 'US',
-        }),
-      ),
-    )
-    expect(await read(abroad)).toEqual([
-      1,
-      expect.stringMatching(/^The check failed: 1 finding.*No: 1 release.*<img src=x>/s),
-    ])
-    expect([await page.locator('img').count(), requests.filter((url) => !url.endsWith('report.html'))]).toEqual([0, []])
   })
 })

@@ -1,8 +1,9 @@
 import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { gzipSync } from 'node:zlib'
 import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
-import { records } from '../../src/cli/audit/records.js'
+import { records } from '../../src/audit/read/records.js'
 import { digestOf, encodeProtobuf } from '../../src/index.js'
 import {
   bin,
@@ -121,31 +122,46 @@ describe.skipIf(!hasVectors())('outside vectors', () => {
   })
 })
 
-test('the report never says a plain yes to what the evidence does not cover', async () => {
-  const { acme, globex } = await pair()
+test('real gateways get three yeses, and each lesser answer has its exit status', async () => {
+  const onNode = { edge_residency: undefined }
+  const { acme, globex } = await pair({ acme: onNode, globex: onNode })
   await acme.send('acme.hub', [unsigned()])
   await globex.receive('globex.hub', 1)
   await acme.expectPeer(globex.id, { delivered: 1 })
-  const theirs = await globex.exportTo()
-  const verdictOn = async (...args) => {
-    const report = join(scratch(), 'report.html')
-    expect((await verifyChain('--keys', acme.folder.keysDir, '--report', report, ...args)).code).toBe(0)
-    return /<section.*<\/section>/s.exec(readFileSync(report, 'utf8'))[0]
+  await globex.expectPeer('globex.hub', { delivered: 1 })
+  const [ours, theirs] = [await acme.exportTo(), await globex.exportTo()]
+  const outcomeOf = async (...args) => {
+    const { code, stdout } = await verifyChain('--keys', acme.folder.keysDir, '--json', ...args)
+    const { stayed, arrived, erased } = jsonLines(stdout).at(-1)
+    return [code, stayed.answer, arrived.answer, erased.answer].join(' ')
   }
-  expect(await verdictOn(await acme.exportTo(), theirs)).toMatch(/passes every check.*<dd>Yes.*<dd>Yes/s)
-  expect(await verdictOn(theirs)).toMatch(/As far as.*As far as.*acme\.gateway was not given/s)
-  expect(await verdictOn(await acme.exportTo('?until=2020-01-01T00:00:00Z'), theirs)).toMatch(
-    /As far as.*acme\.gateway is missing from 2020-01-01/s,
-  )
+  expect(await outcomeOf('--strict', ours, theirs)).toBe('0 yes yes yes')
+  expect(await outcomeOf(theirs)).toBe('0 not-shown not-shown not-shown')
+  expect(await outcomeOf('--strict', theirs)).toBe('1 not-shown not-shown not-shown')
+  expect(await outcomeOf('--until', '2999-01-01', ours, theirs)).toBe('3 not-shown not-shown not-shown')
 
   await globex.stop()
   await acme.send('acme.hub', [unsigned('', { ttl_seconds: 1 })])
   await sleep(5)
   const since = new Date().toISOString()
   await acme.expectPeer(globex.id, { expired_undelivered: 1 })
-  expect(await verdictOn(await acme.exportTo(`?since=${since}`))).toContain(
-    'No: 1 released before this evidence begins expired',
-  )
+  expect(await outcomeOf(await acme.exportTo(`?since=${since}`))).toBe('0 not-shown no not-shown')
+})
+
+test('a gzipped file is read, and one that cannot be read at all is one message and exit 2', async () => {
+  const text = `${JSON.stringify(good)}\n`.repeat(3)
+  const packed = gzipSync(text)
+  expect(await check('--quiet', saved('any-name', packed))).toMatchObject({
+    code: 0,
+    stdout: 'OK: 3 records checked.\n',
+  })
+  const unreadable = [packed.subarray(0, 60), Buffer.from(`\ufeff${text}`, 'utf16le'), 'time,gateway\n1,a\n2,b\n3,c\n']
+  for (const content of unreadable)
+    expect(await check(saved('export.jsonl', content))).toEqual({
+      code: 2,
+      stdout: '',
+      stderr: expect.stringMatching(/^verify-chain: .*export\.jsonl: It is .*\[file-unreadable\]\n$/),
+    })
 })
 
 test('export, trace, proof, prune and the CSV, by the commands', async () => {

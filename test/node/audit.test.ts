@@ -1,5 +1,6 @@
 import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
+import { Trust } from '../../src/chain/trust.js'
 import { openStamped } from '../../src/envelope/stamped/signing.js'
 import { signStatement } from '../../src/evidence/statement.js'
 import { audit, ledgerOf, rewritten } from '../support/audit.js'
@@ -49,9 +50,10 @@ test('changing, dropping, reordering or adding any line of an export is caught',
       .tuple(fc.nat(lines.length), fc.constantFrom(...lines, ...foreign))
       .map(([i, line]) => lines.toSpliced(i, 0, line)),
   )
-  expect((await audit(parties, lines)).faults).toEqual([])
+  const trust = new Trust(parties.map(({ card }) => card))
+  expect((await audit(trust, lines)).faults).toEqual([])
   await fc.assert(
-    fc.asyncProperty(tampered, async (file) => (await audit(parties, file)).faults.length > 0),
+    fc.asyncProperty(tampered, async (file) => (await audit(trust, file)).faults.length > 0),
     { seed: 11, numRuns: 400 },
   )
 })
@@ -112,7 +114,7 @@ describe('a dishonest gateway that signs its ledger anew', () => {
 
   test.each([
     ['clearance-exceeded', (terms) => Object.assign(terms.peers[1], { clearance: 'public' })],
-    ['residency-violation', (terms) => Object.assign(terms.peers[1], { location: 'US' })],
+    ['location-mismatch residency-violation', (terms) => Object.assign(terms.peers[1], { location: 'US' })],
     ['location-mismatch', (terms) => Object.assign(terms.peers[1], { location: 'NL' })],
     ['no-route', (terms) => terms.routes.pop()],
     [
@@ -135,7 +137,7 @@ describe('a dishonest gateway that signs its ledger anew', () => {
           rewritten(a, acme.self, (entries) => void edit(entries[0].terms)),
         )
       ).faults,
-    ).toEqual([code])
+    ).toEqual(code.split(' '))
   })
 
   test('is caught admitting a loosened derivative, or forging a receipt', async () => {

@@ -1,20 +1,22 @@
-import { createReadStream, createWriteStream, existsSync, renameSync, rmSync } from 'node:fs'
+import { createWriteStream, existsSync, renameSync, rmSync } from 'node:fs'
 import { pipeline } from 'node:stream/promises'
 import type { Command } from 'commander'
+import { type Finding, fileAndLine } from '../../audit/finding.js'
+import { Evidence } from '../../audit/read/evidence.js'
+import { Reader } from '../../audit/read/reader.js'
+import { records } from '../../audit/read/records.js'
 import { decodeText, parseJson } from '../../base/json.js'
-import { attempt, Refusal } from '../../base/refusal.js'
+import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import { parseWith } from '../../chain/schema.js'
 import type { Trust } from '../../chain/trust.js'
 import { type Head, type Opening, openingSchema } from '../../evidence/export.js'
 import type { Period } from '../../gateway/export.js'
 import type { Status } from '../../gateway/status.js'
+import { AuditTools } from '../../node/audit.js'
+import { inputOf } from '../../node/audit-input.js'
 import { fileError } from '../../node/files.js'
 import { type Admin, withAdmin, withUrlFlag } from '../admin.js'
-import { Auditor } from '../audit/auditor.js'
-import { placeOf } from '../audit/finding.js'
-import { records } from '../audit/records.js'
-import { Tally } from '../audit/summary.js'
 import { asEndTime, asTime, folderOf } from '../options.js'
 import { Progress } from '../progress.js'
 import { plural, say, tell, withExample } from '../terminal.js'
@@ -103,30 +105,40 @@ async function refuseToLose(existing: string, replacement: string): Promise<void
     )
 }
 
+/** Undefined for a file that is no export. */
 async function openingOf(file: string): Promise<Opening | undefined> {
-  for await (const [first] of records(createReadStream(file))) {
-    if (!first) continue
-    const { bytes } = first
-    const opening =
-      bytes instanceof Refusal ? bytes : attempt(() => parseWith(openingSchema, parseJson(decodeText(bytes)).value))
-    return opening instanceof Refusal ? undefined : opening
+  let opening: Opening | undefined
+  try {
+    await inputOf(file).read(async (chunks) => {
+      for await (const [first] of records(chunks)) {
+        if (!first) continue
+        if (!(first.bytes instanceof Refusal))
+          opening = parseWith(openingSchema, parseJson(decodeText(first.bytes)).value)
+        return
+      }
+    })
+  } catch (error) {
+    if (!(error instanceof Refusal) || error.code === 'file-error') throw error
   }
-  return undefined
+  return opening
 }
 
 /** What matters here is that the copy is whole. What its entries say is for an auditor to judge. */
 async function soundHeads(file: string, trust: Trust): Promise<Head[]> {
-  const tally = new Tally()
-  const auditor = new Auditor(trust, (finding) => tally.add(finding))
+  const tools = new AuditTools()
+  const evidence = new Evidence(trust, tools.scratch)
+  let damage: Finding | undefined
+  const reader = new Reader(evidence, tools.checkSignatures, (finding) => {
+    if (finding.breaksExport) damage ??= finding
+  })
   try {
-    await auditor.read(file, createReadStream(file))
+    await inputOf(file).read(async (chunks) => void (await reader.read(file, chunks)))
   } finally {
-    await auditor.close()
+    tools.close()
+    await tools.stopThread()
   }
-  const ledgers = auditor.book.parts.flatMap(({ ledger }) => ledger ?? [])
-  const heads = ledgers.flatMap(({ soundHead }) => soundHead ?? [])
-  if (heads.length > 0 && heads.length === ledgers.length) return heads
-  const [first] = tally.failures
-  const cause = first ? `${placeOf(first)}: ${first.fault?.message}` : `${file} is not a ledger export.`
+  const heads = evidence.parts.flatMap((part) => part.export?.signed?.head ?? [])
+  if (heads.length > 0 && !damage) return heads
+  const cause = damage ? `${fileAndLine(damage)}: ${damage.fault?.message}` : `${file} is not a ledger export.`
   throw new Refusal('export-mismatch', `${cause} Nothing was pruned.`)
 }

@@ -9,7 +9,7 @@ import type { BatchAnswer } from '../../client/protocol.js'
 import { openStamped } from '../../envelope/stamped/signing.js'
 import type { Envelope } from '../../envelope/stamped/types.js'
 import { Admin } from '../admin.js'
-import { checkFiles } from '../audit/check-files.js'
+import { checkFiles } from '../check-files.js'
 import { exportLedger } from '../commands/ledger.js'
 import { connect } from '../connect.js'
 import { say, trailLines } from '../terminal.js'
@@ -53,21 +53,23 @@ export async function tellStory(root: string, cast: Cast): Promise<void> {
   expect((await checkFiles([join(root, 'trade.json')], { keys })) === 0, 'the trade did not verify')
 
   say('', '5. The auditor reconciles the three ledgers, and writes a report.')
+  for (const organisation of Object.values(cast)) await drained(organisation)
   const exports: string[] = []
-  for (const { name, folder, url, service } of Object.values(cast)) {
-    for (
-      let tries = 0;
-      tries < 500 && (await service.gateway.status()).peers.some(({ backlog }) => backlog > 0);
-      tries++
-    )
-      await sleep(10)
+  for (const { name, folder, url } of Object.values(cast)) {
     exports.push(join(root, `${name}.jsonl`))
     await exportLedger(Admin.at(url, folder), {}, exports.at(-1))
   }
   expect(
-    (await checkFiles(exports, { keys, report: join(root, 'report.html') })) === 0,
-    'the ledgers did not reconcile',
+    (await checkFiles(exports, { keys, strict: true, report: join(root, 'report.html') })) === 0,
+    'the audit did not give three yeses',
   )
+}
+
+/** Waits until the gateway has recorded every ack and receipt. */
+async function drained({ service }: Organisation): Promise<void> {
+  const hasBacklog = async (): Promise<boolean> =>
+    (await service.gateway.status()).peers.some(({ backlog }) => backlog > 0)
+  for (let tries = 0; tries < 500 && (await hasBacklog()); tries++) await sleep(10)
 }
 
 /** The hub's next envelope, which the client has verified. */

@@ -14,12 +14,13 @@ export interface RawRecord {
   bytes: Buffer | Refusal
 }
 
-/** Yields the records that each chunk completes. */
+/** Yields the records that each chunk completes. Throws if the start of the file shows that it is no JSON at all. */
 export async function* records(chunks: AsyncIterable<Buffer>): AsyncGenerator<RawRecord[]> {
   let start = Buffer.alloc(0)
   let splitter: Splitter | undefined
   const begin = (): RawRecord[] => {
     const bytes = start.subarray(start.subarray(0, 3).toString() === '\ufeff' ? 3 : 0)
+    if (!isJsonText(bytes)) throw notJson()
     splitter = isSpreadOut(bytes) ? new Values() : new Lines()
     return splitter.push(bytes)
   }
@@ -27,11 +28,25 @@ export async function* records(chunks: AsyncIterable<Buffer>): AsyncGenerator<Ra
     if (splitter) yield splitter.push(chunk)
     else {
       start = Buffer.concat([start, chunk])
-      if (start.length >= PEEK_BYTES || firstLines(start).length > 2) yield begin()
+      if (start.length >= PEEK_BYTES || (firstLines(start).length > 2 && isJsonText(start))) yield begin()
     }
   }
   if (!splitter) yield begin()
   yield (splitter as Splitter | undefined)?.end() ?? []
+}
+
+/** One line that starts as a record does is enough, since the first may be the one that was damaged. */
+function isJsonText(start: Buffer): boolean {
+  const text = start.toString('latin1')
+  // UTF-16 and archives have a zero byte early on.
+  return !start.subarray(0, 128).includes(0) && (/^\s*([[{]|$)/.test(text) || text.includes('\n{"'))
+}
+
+function notJson(): Refusal {
+  return new Refusal(
+    'file-unreadable',
+    'It is not JSON in UTF-8. Give an export, an envelope or a proof as it was written: unpack an archive, save UTF-16 as UTF-8, and name protobuf .pb.',
+  )
 }
 
 /** A first line that is not whole is a damaged one if the second starts a record of its own. */

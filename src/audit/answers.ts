@@ -1,0 +1,135 @@
+// The three answers. A no needs one proven case. A yes needs no failure and no doubt.
+import { plural } from '../base/text.js'
+import { EVERY_QUESTION, fileAndLine, type Question } from './finding.js'
+import type { Summary } from './summary.js'
+import type { Tally } from './tally.js'
+
+export interface AuditAnswer {
+  answer: 'yes' | 'no' | 'not-shown'
+  /** The answer in a word or two, which is `Not yet` where only time is lacking. */
+  headline: 'Yes' | 'No' | 'Not yet' | 'Not shown'
+  /** What the evidence shows, in sentences. */
+  text: string
+  /** What stands in the way of a yes, each with what would settle it. */
+  open: string[]
+}
+
+export type Answers = Record<Question, AuditAnswer>
+
+/** What the envelopes at hand say to one question, before any doubt. */
+interface Count {
+  isNo: boolean
+  isWaiting?: boolean
+  sentences: (string | false)[]
+}
+
+export function answersOf(summary: Summary, tally: Tally): Answers {
+  const counts = { stayed: stayed(summary, tally), arrived: arrived(summary), erased: erased(summary) }
+  const answers = EVERY_QUESTION.map((question) => [
+    question,
+    noAnswer(tally) ?? answer(question, counts[question], summary, tally),
+  ])
+  return Object.fromEntries(answers) as Answers
+}
+
+function noAnswer({ obstacle, altered }: Tally): AuditAnswer | undefined {
+  if (!obstacle) return undefined
+  const open =
+    obstacle === 'altered'
+      ? [...altered.values()].map(
+          (finding) => `${fileAndLine(finding)} is not what its gateway signed. Get the original.`,
+        )
+      : ['A card is missing or out of date. Add the newest one.']
+  return { answer: 'not-shown', headline: 'Not shown', text: 'The evidence cannot be relied on as it is.', open }
+}
+
+function answer(
+  question: Question,
+  { isNo, isWaiting, sentences }: Count,
+  summary: Summary,
+  { failed }: Tally,
+): AuditAnswer {
+  const { envelopes, beyondPeriod } = summary
+  const doubts = [
+    failed > 0 && !isNo && `${plural(failed, 'check')} failed. Each failure must be explained first.`,
+    ...summary.doubts.map(({ questions, message }) => questions.includes(question) && message),
+    envelopes > 0 &&
+      beyondPeriod === envelopes &&
+      'No envelope lies in the period that the ledgers share. Ask for exports of one period.',
+  ].filter((each) => each !== false)
+  const open = isWaiting
+    ? [...doubts, 'Later exports will show what became of those that wait. Parked ones may need a re-drive.']
+    : doubts
+  const beyond =
+    !isNo &&
+    beyondPeriod > 0 &&
+    `This says nothing of the time that not every ledger covers, which has ${plural(beyondPeriod, 'envelope')} of those counted.`
+  const text = [...sentences, beyond].filter(Boolean).join(' ')
+  if (isNo) return { answer: 'no', headline: 'No', text, open }
+  if (open.length === 0) return { answer: 'yes', headline: 'Yes', text, open }
+  return { answer: 'not-shown', headline: isWaiting ? 'Not yet' : 'Not shown', text, open }
+}
+
+function stayed({ envelopes, abroad, unselected }: Summary, { failed }: Tally): Count {
+  const outside = unselected.abroad > 0 && `The selection leaves out ${unselected.abroad.toLocaleString('en')} of them.`
+  if (abroad > 0)
+    return { isNo: true, sentences: [`${plural(abroad, 'envelope')} went outside the residency.`, outside] }
+  if (failed > 0) return { isNo: false, sentences: ['Records that fail a check may hide where an envelope went.'] }
+  const text =
+    envelopes === 0
+      ? 'There is no envelope in this selection.'
+      : `Of ${plural(envelopes, 'envelope')}, none is on record as handed to a place outside its residency.`
+  return { isNo: false, sentences: [text] }
+}
+
+function arrived({ endings, onOwnWord, unselected }: Summary): Count {
+  const [lost, waiting, unconfirmed, done] = [
+    endings.get('lost'),
+    endings.get('waiting'),
+    endings.get('unconfirmed'),
+    endings.get('arrived'),
+  ]
+  const sent = lost + waiting + unconfirmed + done
+  const parts = listed([lost, 'lost'], [waiting, 'still waiting'], [unconfirmed, 'unaccounted for'], [done, 'arrived'])
+  return {
+    isNo: lost > 0,
+    isWaiting: waiting > 0,
+    sentences: [
+      sent === 0 ? 'No ledger shows anything sent in this selection.' : `Of ${plural(sent, 'envelope')}: ${parts}.`,
+      onOwnWord > 0 &&
+        `For ${onOwnWord.toLocaleString('en')}, the last step is a gateway's own word, since hubs give no receipt.`,
+      unselected.lost > 0 &&
+        `Outside this selection, ${plural(unselected.lost, 'envelope was', 'envelopes were')} lost.`,
+    ],
+  }
+}
+
+function erased({ copies, unselected }: Summary): Count {
+  const [late, doubtful, done, notDue] = [
+    copies.get('late'),
+    copies.get('doubtful'),
+    copies.get('erased'),
+    copies.get('not-due'),
+  ]
+  const all = late + doubtful + done + notDue
+  const parts = listed(
+    [late, 'kept too long'],
+    [doubtful, 'in doubt'],
+    [done, 'erased on time'],
+    [notDue, 'not due yet'],
+  )
+  return {
+    isNo: late > 0,
+    sentences: [
+      all === 0
+        ? 'No ledger shows a copy being stored in this selection.'
+        : `Of ${plural(all, 'copy', 'copies')} that gateways stored: ${parts}.`,
+      unselected.late > 0 &&
+        `Outside this selection, ${plural(unselected.late, 'copy was', 'copies were')} kept too long.`,
+    ],
+  }
+}
+
+export function listed(...counts: [count: number, words: string][]): string {
+  return counts.flatMap(([count, words]) => (count > 0 ? [`${count.toLocaleString('en')} ${words}`] : [])).join(', ')
+}

@@ -1,0 +1,192 @@
+// An audit from start to end: read every input, join the exports, examine each envelope, and answer.
+import { Refusal } from '../base/refusal.js'
+import type { Sql } from '../base/sql.js'
+import type { Trust } from '../chain/trust.js'
+import type { CheckSignatures } from '../chain/verify.js'
+import { type Answers, answersOf } from './answers.js'
+import { doubt, type Finding, plainReason } from './finding.js'
+import type { Period } from './period.js'
+import { Evidence } from './read/evidence.js'
+import { Reader } from './read/reader.js'
+import { ledgerNotGiven } from './reconcile/agreement.js'
+import { examineEnvelopes } from './reconcile/examine.js'
+import { Ledgers } from './reconcile/ledgers.js'
+import { checkReceipts } from './reconcile/receipts.js'
+import type { Context, Remark } from './reconcile/remark.js'
+import { UnnamedRefusals } from './reconcile/unnamed-refusals.js'
+import { reportPage } from './report/page.js'
+import type { CardFile, InputFile } from './report/sources.js'
+import { collectRows, type Row } from './rows.js'
+import type { Selection } from './selection.js'
+import { InputOrder, type Position } from './spill.js'
+import { Summary } from './summary.js'
+import { Tally } from './tally.js'
+
+/** What an audit needs of its runtime. */
+export interface Tools {
+  /** An empty database, which may grow to the size of the input. It is given no content. */
+  scratch: Sql
+  checkSignatures: CheckSignatures
+}
+
+export interface Input {
+  name: string
+  isProtobuf: boolean
+  /** Hands its bytes to `consume`, and returns their SHA-256. What either throws names the input. */
+  read(consume: (chunks: AsyncIterable<Buffer>) => Promise<void>): Promise<string>
+}
+
+export interface Request extends Selection {
+  trust: Trust
+  inputs: Input[]
+  cardFiles: CardFile[]
+  recipient?: string
+  onFinding?(finding: Finding): void
+}
+
+export interface Conclusion {
+  /** `failed` is a forgery or a forbidden release. With `incomplete` nothing failed, but the evidence falls short. */
+  status: 'passed' | 'failed' | 'incomplete'
+  answers: Answers
+  /** What the answers are about, in milliseconds. An open end is infinite. */
+  period: Period
+  /** The gateways whose ledgers were given. */
+  ledgers: string[]
+  counts: { records: number; failures: number; shortfalls: number; notices: number; uncheckable: number }
+  /** Every failure, shortfall and notice. */
+  findings(): Iterable<Finding>
+  /** One for each envelope and destination, as in the CSV. */
+  rows(): Iterable<Row>
+  /** One page of HTML that loads nothing. */
+  report(): string
+}
+
+export async function runAudit(request: Request, { scratch, checkSignatures }: Tools): Promise<Conclusion> {
+  const evidence = new Evidence(request.trust, scratch)
+  const log = new FindingLog(scratch, request.onFinding)
+  const reader = new Reader(evidence, checkSignatures, (finding) => log.add(finding), request.recipient)
+  const files = await readInputs(request.inputs, reader, log.tally)
+
+  const ledgers = new Ledgers(evidence, request)
+  const context = { evidence, ledgers, unnamedRefusals: new UnnamedRefusals() }
+  const summary = new Summary(request, ledgers)
+  const loosened = reconcile(context, summary, log)
+
+  const { tally } = log
+  const { records, failed: failures, shortfalls, noticed: notices } = tally
+  const answers = answersOf(summary, tally)
+  let rows: Iterable<Row> | undefined
+  return {
+    status: failures > 0 ? 'failed' : shortfalls > 0 ? 'incomplete' : 'passed',
+    answers,
+    period: ledgers.period,
+    ledgers: ledgers.all.map(({ gateway }) => gateway),
+    counts: { records, failures, shortfalls, notices, uncheckable: evidence.uncheckable },
+    findings: () => log.kept,
+    rows: () => (rows ??= collectRows(context, request, (position) => loosened.has(keyOf(position)))),
+    report: () =>
+      reportPage({
+        answers,
+        tally,
+        summary,
+        ledgers,
+        evidence,
+        files,
+        cardFiles: request.cardFiles,
+        selection: request,
+      }),
+  }
+}
+
+async function readInputs(inputs: Input[], reader: Reader, tally: Tally): Promise<InputFile[]> {
+  const files: InputFile[] = []
+  const empty: string[] = []
+  for (const input of inputs) {
+    const { name, isProtobuf } = input
+    const sha256 = await input.read(async (chunks) => {
+      if ((await reader.read(name, chunks, isProtobuf)) === 0) empty.push(name)
+    })
+    files.push({ name, sha256 })
+  }
+  reader.checkProofs()
+  if (empty.length > 0 && tally.failed === 0)
+    throw new Refusal(
+      'nothing-to-check',
+      `There is nothing to check in ${empty.join(', ')}. Give envelopes, proofs or ledger exports.`,
+    )
+  return files
+}
+
+/** Checks what only several records can show. Returns the lines of derivatives that are looser than their parents. */
+function reconcile(context: Context, summary: Summary, log: FindingLog): Set<string> {
+  const { evidence, ledgers, unnamedRefusals } = context
+  const found = new InputOrder<Finding>(evidence.sql, 'remarks')
+  const loosened = new Set<string>()
+  const note = ({ position, about, fault, notice }: Remark): void => {
+    if (fault?.code === 'policy-loosened') loosened.add(keyOf(position))
+    const authentic = !fault || fault.code === 'policy-loosened' || fault.code === 'residency-violation'
+    found.add(position, {
+      file: evidence.fileOf(position),
+      line: position.line,
+      kind: 'reconciliation',
+      authentic,
+      fault,
+      notice,
+      about,
+    })
+  }
+
+  for (const refusal of evidence.unnamedRefusals) {
+    if (ledgers.isBroken(refusal) || ledgers.isRepeat(refusal)) continue
+    unnamedRefusals.add(refusal)
+    summary.addUnnamedRefusal(refusal)
+  }
+  for (const remark of checkReceipts(context)) note(remark)
+  for (const examined of examineEnvelopes(context)) {
+    if (!examined.isUntrusted) summary.addEnvelope(examined)
+    examined.remarks.forEach(note)
+  }
+  addDoubtsOnLedgers(context, summary)
+
+  for (const finding of ledgers.failures) log.add(finding)
+  for (const finding of found) log.add(finding)
+  for (const each of summary.doubts)
+    if (each.isShortfall) log.add({ kind: 'reconciliation', authentic: true, shortfall: plainReason(each) })
+  return loosened
+}
+
+function addDoubtsOnLedgers({ evidence, ledgers }: Context, summary: Summary): void {
+  for (const shortfall of ledgers.shortfalls()) summary.addDoubt(shortfall)
+  // What such a sender released and nobody took is in no other ledger.
+  for (const sender of evidence.senders)
+    if (!ledgers.isGiven(sender)) summary.addDoubt({ ...ledgerNotGiven(sender, false), questions: ['arrived'] })
+  if (ledgers.all.length === 0)
+    summary.addDoubt(
+      doubt('ledger-not-given', 'No ledger was given, and an envelope shows only its own path. Add the exports.'),
+    )
+}
+
+function keyOf({ part, line }: Position): string {
+  return `${part}:${line}`
+}
+
+/** Counts each finding, passes it on, and keeps it unless it is of a sound record. */
+class FindingLog {
+  readonly tally = new Tally()
+  readonly kept: InputOrder<Finding>
+  #count = 0
+
+  constructor(
+    scratch: Sql,
+    private readonly onFinding?: (finding: Finding) => void,
+  ) {
+    this.kept = new InputOrder(scratch, 'findings')
+  }
+
+  add(found: Finding): void {
+    const finding = found.fault ? { ...found, fault: plainReason(found.fault) } : found
+    this.tally.add(finding)
+    if (finding.fault || finding.shortfall || finding.notice) this.kept.add({ part: 0, line: this.#count++ }, finding)
+    this.onFinding?.(finding)
+  }
+}

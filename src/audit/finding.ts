@@ -1,0 +1,79 @@
+import type { Hop } from '../chain/chain.js'
+import type { Policy } from '../sovereignty/policy.js'
+
+/** Programs branch on `code`, and people read `message`. */
+export interface Reason {
+  code: string
+  message: string
+  /** The index of the stamp at fault. */
+  stamp?: number
+  /** The field at fault. */
+  path?: string
+}
+
+/** The verdict on one record, or on something that only several records show. */
+export interface Finding {
+  file?: string
+  line?: number
+  /** `envelope`, `proof`, a ledger line's type, or `reconciliation`. */
+  kind: string
+  authentic: boolean
+  /** A forgery or a forbidden release. Without one it is ok. */
+  fault?: Reason
+  /** Whether the fault leaves it unproved that the export is what its gateway signed. */
+  breaksExport?: boolean
+  /** Nothing failed, but the evidence falls short. */
+  shortfall?: Reason
+  /** Worth knowing, and no failure. */
+  notice?: Reason
+  about?: Subject
+  /** For a proof: what else it shows. */
+  confirms?: { receipt_by?: string; content: boolean }
+}
+
+/** The envelope that a finding concerns. */
+export interface Subject {
+  digest: string
+  messageId: string
+  topic: string
+  policy: Policy
+  hops: Pick<Hop, 'identity' | 'stampedBy' | 'at' | 'location' | 'to' | 'toLocation'>[]
+}
+
+export const QUESTIONS = {
+  stayed: 'Did data stay where its policy requires?',
+  arrived: 'Did everything that was sent arrive?',
+  erased: 'Was content erased on time?',
+} as const
+
+export type Question = keyof typeof QUESTIONS
+
+export const EVERY_QUESTION = Object.keys(QUESTIONS) as Question[]
+
+/** Why some questions cannot be answered with a yes. The message says what would settle it. */
+export interface Doubt extends Reason {
+  questions: Question[]
+  /** Whether the evidence that was given falls short, which is exit 3. Otherwise it only has its limits. */
+  isShortfall: boolean
+}
+
+export function shortfall(code: string, message: string, questions = EVERY_QUESTION): Doubt {
+  return { code, message, questions, isShortfall: true }
+}
+
+export function doubt(code: string, message: string, questions = EVERY_QUESTION): Doubt {
+  return { code, message, questions, isShortfall: false }
+}
+
+export function fileAndLine({ file, line }: Finding): string {
+  return [file, line].filter(Boolean).join(':')
+}
+
+export function isMissingCard({ code }: Reason): boolean {
+  return code === 'unknown-principal' || code === 'unknown-key'
+}
+
+/** As plain data, which a `Refusal` is not. */
+export function plainReason({ code, path, stamp, message }: Reason): Reason {
+  return { code, path, stamp, message }
+}

@@ -1,0 +1,50 @@
+import { isoTime } from '../base/time.js'
+
+/** From `since`, and before `until`, in milliseconds. */
+export interface Period {
+  since: number
+  until: number
+}
+
+export const ALL_TIME: Period = { since: Number.NEGATIVE_INFINITY, until: Number.POSITIVE_INFINITY }
+
+export function isWithin(at: number, { since, until }: Period): boolean {
+  return since <= at && at < until
+}
+
+/** Whether any moment from `first` through `last` is in the period. */
+export function touches(first: number, last: number, { since, until }: Period): boolean {
+  return first < until && since <= last
+}
+
+export function isEmpty({ since, until }: Period): boolean {
+  return since >= until
+}
+
+/** The times that are in both lists. */
+export function intersection(left: Period[], right: Period[]): Period[] {
+  return left
+    .flatMap((a) => right.map((b) => ({ since: Math.max(a.since, b.since), until: Math.min(a.until, b.until) })))
+    .filter((period) => !isEmpty(period))
+    .sort((a, b) => a.since - b.since)
+}
+
+/** The stretches of `period` that none of `covered` holds. */
+export function gapsIn(period: Period, covered: Period[]): Period[] {
+  const gaps: Period[] = []
+  let since = period.since
+  for (const each of intersection(covered, [period])) {
+    gaps.push({ since, until: each.since })
+    since = Math.max(since, each.until)
+  }
+  return [...gaps, { since, until: period.until }].filter((gap) => !isEmpty(gap))
+}
+
+export function timeInWords(at: number): string {
+  return `${isoTime(at).slice(0, 19).replace('T', ' ')} UTC`
+}
+
+export function periodInWords({ since, until }: Period): string {
+  const end = Number.isFinite(until) ? `to ${timeInWords(until)}` : 'on'
+  return `from ${Number.isFinite(since) ? timeInWords(since) : 'the start'} ${end}`
+}

@@ -1,0 +1,107 @@
+// Judges what one ledger entry says, as far as the entry alone can show, and files its facts.
+import { attempt, Refusal } from '../../base/refusal.js'
+import { placeAt } from '../../chain/whereabouts.js'
+import { readTrail } from '../../envelope/decode.js'
+import type { Entry, EntryOf } from '../../evidence/entry.js'
+import { checkStatement } from '../../evidence/statement.js'
+import { peerIn } from '../../terms/terms.js'
+import type { Reason } from '../finding.js'
+import { bucketOf } from '../spill.js'
+import {
+  checkAdmission,
+  checkRefusal,
+  type EntryContext,
+  locationIn,
+  type ReadAhead,
+  type Verdict,
+} from './decision-check.js'
+import type { Evidence } from './evidence.js'
+import { falsePlace } from './places.js'
+
+const SOUND: Verdict = { authentic: true }
+
+export function checkEntry(entry: Entry, context: EntryContext, ahead: ReadAhead): Verdict {
+  const verdict = attempt(() => checkByType(entry, context, ahead))
+  return verdict instanceof Refusal ? { authentic: false, fault: verdict } : verdict
+}
+
+function checkByType(entry: Entry, context: EntryContext, ahead: ReadAhead): Verdict {
+  const { evidence, recorded } = context
+  switch (entry.type) {
+    case 'admitted':
+    case 'restamped':
+      return checkAdmission(entry, context, ahead)
+    case 'refused': {
+      const { format, digest, header, signed_by } = entry
+      return format && digest && signed_by
+        ? checkRefusal(entry, readTrail({ format, digest, header }, signed_by), context)
+        : noteUnnamedRefusals(entry.from, { [entry.code]: 1 }, context)
+    }
+    case 'refused-many':
+      return noteUnnamedRefusals(entry.from, entry.codes, context)
+    case 'receipt':
+      return checkReceipt(entry, context)
+    case 'terms':
+      return { authentic: true, fault: checkTerms(entry, evidence) }
+    case 'erased':
+      for (const each of entry.envelopes) evidence.addFact({ type: 'erased', ...recorded, ...each })
+      return SOUND
+    case 'clock-reset': {
+      const by = entry.confirmed_by === recorded.gateway ? 'its operator' : `the time at ${entry.confirmed_by}`
+      const message = `${recorded.gateway} set its ledger's time back to ${entry.at}, and says that ${by} confirmed it.`
+      return { authentic: true, notice: { code: 'clock-reset', message } }
+    }
+    case 'pruned':
+      return SOUND
+    default:
+      return checkSettlement(entry, context)
+  }
+}
+
+/** Also for the terms in an opening line. */
+export function checkTerms({ terms, at }: EntryOf<'terms'>, evidence: Evidence): Reason | undefined {
+  for (const { id, gateway } of terms.peers) if (gateway) evidence.gateways.add(id)
+  for (const { from } of terms.routes) if (peerIn(terms, from)?.gateway) evidence.senders.add(from)
+  return terms.peers
+    .map(({ id, location }) => falsePlace({ peer: id, stated: location, at: Date.parse(at) }, evidence.trust))
+    .find(Boolean)
+}
+
+function noteUnnamedRefusals(from: string, codes: Record<string, number>, context: EntryContext): Verdict {
+  const { evidence, recorded } = context
+  const place = placeAt(evidence.trust.keys(recorded.gateway), recorded.at)
+  for (const [code, count] of Object.entries(codes))
+    evidence.unnamedRefusals.add(recorded, { ...recorded, from, place, code, count })
+  return SOUND
+}
+
+function checkReceipt({ receipt }: EntryOf<'receipt'>, { evidence, recorded }: EntryContext): Verdict {
+  const { by: issuer, key_id: keyId, from, location, ledger_head: head, entries } = receipt
+  evidence.noteKeys([checkStatement('receipt', receipt, evidence.trust)])
+  if (recorded.gateway && (from !== recorded.gateway || issuer === from))
+    throw new Refusal(
+      'receipt-invalid',
+      `The receipt is by ${issuer} for ${from}, and not by a partner for this gateway. Ask how it came here.`,
+    )
+  evidence.gateways.add(issuer)
+
+  const issued = { ...recorded, issuer, keyId, issuedAt: Date.parse(receipt.at) }
+  evidence.receipts.add(bucketOf(head), {
+    ...issued,
+    head,
+    accepts: entries.some(({ status }) => status === 'accepted'),
+  })
+  for (const { digest, status, code, last_signature: signature } of entries)
+    if (digest) evidence.addFact({ type: 'answer', ...issued, digest, location, status, code, signature })
+  return SOUND
+}
+
+function checkSettlement(entry: Extract<Entry, { digests: string[] }>, context: EntryContext): Verdict {
+  const { evidence, recorded, terms } = context
+  const { type, to } = entry
+  const [code, location] = ['code' in entry ? entry.code : undefined, locationIn(terms, to)]
+  for (const digest of entry.digests) evidence.addFact({ type, ...recorded, digest, to, code, location })
+  if (entry.type !== 'delivered' || entry.via !== 'socket' || !terms || !peerIn(terms, to)?.gateway) return SOUND
+  const message = `It claims delivery to ${to} on its own word, and by its terms that gateway takes nothing without a receipt. Ask it why.`
+  return { authentic: true, fault: { code: 'receipt-missing', message } }
+}

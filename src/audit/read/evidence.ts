@@ -1,0 +1,73 @@
+// Everything that reading keeps for reconciliation. What grows with the input is in the scratch database.
+import { ensure } from '../../base/collections.js'
+import type { Sql } from '../../base/sql.js'
+import type { Key, Trust } from '../../chain/trust.js'
+import { bucketOf, InputOrder, type Position, Spill } from '../spill.js'
+import type { ExportCheck } from './export-check.js'
+import { type Arrival, type Fact, type HeldReceipt, subjectOf, type UnnamedRefusal } from './facts.js'
+
+/** A file, or one shard's export within a file. */
+export interface Part {
+  file: string
+  export?: ExportCheck
+}
+
+/** An entry's place on its ledger's chain. */
+export type ChainLink = [hash: string, part: number, seq: number]
+
+export class Evidence {
+  readonly parts: Part[] = []
+  /** By the envelope's digest. */
+  readonly facts: Spill<Fact>
+  /** These two are by hash, so that a receipt meets the entry that it names. */
+  readonly links: Spill<ChainLink>
+  readonly receipts: Spill<HeldReceipt>
+  readonly unnamedRefusals: InputOrder<UnnamedRefusal>
+  /** The keys that signed anything. */
+  readonly keysUsed = new Set<Key>()
+  /** For each signer, the identities that it signed for. */
+  readonly spokenFor = new Map<string, Set<string>>()
+  /** Those whom any terms call a gateway, or who gave a receipt. */
+  readonly gateways = new Set<string>()
+  /** The gateways that any terms take envelopes from. */
+  readonly senders = new Set<string>()
+  /** Myelin entries, whose signatures cover a payload that no ledger holds. */
+  uncheckable = 0
+
+  constructor(
+    readonly trust: Trust,
+    readonly sql: Sql,
+  ) {
+    this.facts = new Spill(sql, 'facts')
+    this.links = new Spill(sql, 'links')
+    this.receipts = new Spill(sql, 'receipts')
+    this.unnamedRefusals = new InputOrder(sql, 'unnamed_refusals')
+  }
+
+  /** Returns the part's number. */
+  addPart(part: Part): number {
+    return this.parts.push(part) - 1
+  }
+
+  fileOf({ part }: Position): string | undefined {
+    return this.parts[part]?.file
+  }
+
+  addFact(fact: Fact): void {
+    this.facts.add(bucketOf(fact.digest), fact)
+  }
+
+  addArrival(arrival: Arrival, parent?: string): void {
+    this.addFact(arrival)
+    if (!arrival.authentic) return
+    for (const { stampedBy, identity } of arrival.stamps)
+      if (stampedBy) ensure(this.spokenFor, stampedBy, () => new Set()).add(identity)
+    const { part, line, type, fault } = arrival
+    if (parent && type !== 'refused' && !fault)
+      this.addFact({ type: 'derivative', digest: parent, part, line, child: subjectOf(arrival) })
+  }
+
+  noteKeys(keys: (Key | undefined)[]): void {
+    for (const key of keys) if (key) this.keysUsed.add(key)
+  }
+}

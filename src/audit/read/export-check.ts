@@ -1,0 +1,178 @@
+// Whether one shard's export is what its gateway signed, line by line. What its entries say is for entry-check.ts.
+import { sha256 } from '#primitives'
+import { canonical, type JsonObject } from '../../base/json.js'
+import { Refusal } from '../../base/refusal.js'
+import { parseWith } from '../../chain/schema.js'
+import type { Key, Trust } from '../../chain/trust.js'
+import { isBeforeRevocation } from '../../chain/witness.js'
+import { type Entry, type EntryOf, entrySchema, GENESIS, hashOfEntry } from '../../evidence/entry.js'
+import { type Head, headSchema, type Opening, openingSchema } from '../../evidence/export.js'
+import { checkStatement } from '../../evidence/statement.js'
+import type { Place } from '../../sovereignty/places.js'
+import type { Terms } from '../../terms/terms.js'
+import type { Reason } from '../finding.js'
+
+export interface TermsChange {
+  seq: number
+  at: number
+  hash: string
+  retentionMs: number
+  places: Map<string, Place>
+  /** Whether a Worker's front, which may run anywhere, sees its traffic. */
+  hasOpenEdge: boolean
+}
+
+/** The ledger's time was set back `from` the date of the entry before. */
+export interface ClockReset {
+  seq: number
+  from: number
+  to: number
+}
+
+/** Each method throws a refusal for a line that is not what was signed. The caller then calls `markBroken`. */
+export class ExportCheck {
+  opening?: Opening
+  /** Known once the export has been read to its end and found intact. */
+  signed?: { head: Head; key: Key }
+  /** Whether every line so far is what was written, so that what the export lacks was never in it. */
+  isIntact = true
+  /** The terms in force, and the hash by which entries name them. */
+  inForce?: { hash: string; terms?: Terms }
+  firstEntryAt?: number
+  readonly termsChanges: TermsChange[] = []
+  readonly resets: ClockReset[] = []
+  #openingHash?: string
+  #last?: { seq: number; hash: string; at: string }
+  #tooEarly?: Entry
+  #tooLate?: Entry
+
+  constructor(private readonly trust: Trust) {}
+
+  /** The next entry is not blamed for the hole that a broken line leaves. */
+  markBroken(): void {
+    this.isIntact = false
+    this.#last = undefined
+  }
+
+  open(value: JsonObject): void {
+    const opening = parseWith(openingSchema, value)
+    const { terms, since, first_seq, prev, shard, shards } = opening
+    this.opening = opening
+    this.#openingHash = sha256(canonical(value))
+    this.#last = { seq: first_seq - 1, hash: prev, at: '' }
+    if (terms) this.#adopt(terms)
+    if (terms && hashOfEntry(value.terms as JsonObject) !== terms.hash) throw altered()
+    if (first_seq === 0 || shard >= shards || (first_seq === 1) !== (prev === GENESIS))
+      throw broken('The opening line gives the export a place that no ledger has.')
+    if (since === undefined && first_seq !== 1)
+      throw broken('The export claims to be whole, but does not start at the first entry.')
+    if (terms && (terms.seq >= first_seq || (terms.seq === first_seq - 1 && terms.hash !== prev)))
+      throw broken('The terms in the opening line are no entry that came before the export.')
+    if (!terms && first_seq > 1)
+      throw new Refusal('terms-missing', 'The opening line lacks the terms that were in force. Ask for a new export.')
+  }
+
+  entry(value: JsonObject): Entry {
+    if (hashOfEntry(value) !== value.hash) throw altered()
+    const entry = parseWith(entrySchema, value)
+    if (entry.type === 'terms') this.#adopt(entry)
+    if (!this.opening && this.isIntact) throw noOpening()
+
+    const last = this.#last
+    if (last && (entry.seq !== last.seq + 1 || entry.prev !== last.hash))
+      throw broken(
+        `Entry ${entry.seq} stands where entry ${last.seq + 1} should, or is not chained to the one before: lines are missing, added or out of order.`,
+      )
+    if (last && entry.at < last.at && entry.type !== 'clock-reset')
+      throw broken(`Entry ${entry.seq} is dated before the entry that it follows.`)
+    this.#noteDate(entry, last?.at || entry.at)
+    this.#last = entry
+    return entry
+  }
+
+  /** Returns the head, once its signature has been checked. */
+  readHead(value: JsonObject): { head: Head; key: Key } {
+    const head = parseWith(headSchema, value)
+    // An altered name must not pass for a missing card.
+    if (this.opening && head.by !== this.opening.gateway && !this.trust.card(head.by))
+      throw broken(`The head is by ${head.by}, and the export by ${this.opening.gateway}.`)
+    const key = checkStatement('head', head, this.trust)
+    if (!this.opening) throw noOpening()
+    if (!isBeforeRevocation(Date.parse(head.at), key))
+      throw new Refusal(
+        'key-revoked',
+        `The head was signed with key ${key.id} after its revocation. Ask ${head.by} for a new export.`,
+      )
+    return { head, key }
+  }
+
+  checkOpeningAgainst(head: Head): void {
+    const agrees = (['shard', 'since', 'until', 'first_seq'] as const).every(
+      (name) => head[name] === this.opening?.[name],
+    )
+    if (head.opening !== this.#openingHash || head.by !== this.opening?.gateway || !agrees || head.until > head.at)
+      throw broken('The opening line is not the one that the head signs for.')
+  }
+
+  close(head: Head, key: Key): void {
+    if (this.#last && (head.last_seq !== this.#last.seq || head.hash !== this.#last.hash))
+      throw broken(
+        `The head signs for the entries up to ${head.last_seq}, and these, up to ${this.#last.seq}, are not those.`,
+      )
+    if (this.isIntact) this.signed = { head, key }
+  }
+
+  /** The gateway did sign this, so it is a false statement and no damage. */
+  get falsePeriod(): Reason | undefined {
+    const stray = this.signed && (this.#tooEarly ?? this.#tooLate)
+    return (
+      stray && {
+        code: 'entry-misdated',
+        message: `Entry ${stray.seq} is dated ${stray.at}, outside the period that the export declares. Ask ${this.opening?.gateway} why.`,
+      }
+    )
+  }
+
+  #adopt(entry: EntryOf<'terms'>): void {
+    const { seq, hash, terms } = entry
+    this.inForce = entry
+    const places = new Map(terms.peers.map(({ id, location }) => [id, location]))
+    this.termsChanges.push({
+      seq,
+      hash,
+      at: Date.parse(entry.at),
+      retentionMs: terms.retention_seconds * 1000,
+      places,
+      hasOpenEdge: terms.edge_residency === 'storage-only',
+    })
+  }
+
+  #noteDate(entry: Entry, previous: string): void {
+    const at = Date.parse(entry.at)
+    this.firstEntryAt = Math.min(at, this.firstEntryAt ?? at)
+    if (entry.type === 'clock-reset') {
+      this.resets.push({ seq: entry.seq, from: Date.parse(previous), to: at })
+      // Whatever was dated ahead counts as dated at the reset.
+      this.#tooLate = undefined
+    }
+    const { since, until = entry.at } = this.opening ?? {}
+    // After pruning, `since` is the millisecond after the last entry that has gone, and others may share that one's date.
+    if (since !== undefined && entry.at < since && at < Date.parse(since) - 1) this.#tooEarly ??= entry
+    if (entry.at > until) this.#tooLate ??= entry
+  }
+}
+
+export function broken(problem: string): Refusal {
+  return new Refusal('ledger-broken', `${problem} Get the original export.`)
+}
+
+function altered(): Refusal {
+  return new Refusal(
+    'entry-altered',
+    'The entry does not match its hash: it was changed after it was written. Get the original export.',
+  )
+}
+
+function noOpening(): Refusal {
+  return broken("The export's opening line is missing, so its start has been cut off.")
+}

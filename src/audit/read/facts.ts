@@ -1,0 +1,142 @@
+// What the records say about each envelope, as plain data that can wait on disk until all of it has been read.
+import type { Hop } from '../../chain/chain.js'
+import type { Key } from '../../chain/trust.js'
+import type { Trail } from '../../envelope/message.js'
+import type { EntryOf } from '../../evidence/entry.js'
+import type { ReceiptEntry } from '../../evidence/receipt.js'
+import type { Place } from '../../sovereignty/places.js'
+import type { Policy } from '../../sovereignty/policy.js'
+import type { Subject } from '../finding.js'
+import type { Position } from '../spill.js'
+
+/** Who says so, where, and when by their own clock. What was given as a file has `seq` 0. */
+export interface Recorded extends Position {
+  gateway: string
+  seq: number
+  at: number
+}
+
+export interface Header {
+  messageId: string
+  topic: string
+  policy: Policy
+  publishedAt?: number
+  /** The whole header of a Myelin envelope, which its digest does not let anyone check. */
+  myelin?: string
+}
+
+/** A stamp, placed by its key if it states no location. */
+export interface Stamp extends Omit<Hop, 'keyId'> {
+  /** The id of its key, if that is revoked and no later stamp of its chain is a witness. */
+  revokedKey?: string
+}
+
+export interface Release {
+  to: string
+  /** Where the stamp, or else the terms, place the recipient. */
+  location?: Place
+  stamp: Stamp
+  fault?: string
+}
+
+/** A gateway had the envelope in hand, or its last holder did, if it is `saved` as a file or a proof. */
+export interface Arrival extends Recorded {
+  type: 'admitted' | 'repeat' | 'restamped' | 'refused' | 'saved'
+  digest: string
+  header: Header
+  from: string
+  /** Where the gateway was. */
+  place?: Place
+  /** The chain that it came with. */
+  stamps: Stamp[]
+  releases: Release[]
+  withheld: { peer: string; code: string; location?: Place }[]
+  authentic: boolean
+  /** Why the gateway refused it. */
+  code?: string
+  /** What the audit found wrong with the record. */
+  fault?: string
+  /** It was admitted for nobody, though the terms route it somewhere. */
+  stranded?: true
+}
+
+/** One entry of a receipt that `gateway` keeps. */
+export interface Answer extends Recorded {
+  type: 'answer'
+  digest: string
+  issuer: string
+  keyId: string
+  location: Place
+  issuedAt: number
+  status: ReceiptEntry['status']
+  code?: string
+  signature?: string
+}
+
+/** What a gateway says became of its release to one peer. */
+export interface Settlement extends Recorded {
+  type: 'delivered' | 'parked' | 'withheld' | 'redriven' | 'discarded'
+  digest: string
+  to: string
+  code?: string
+  /** Where the terms placed the peer by then. */
+  location?: Place
+}
+
+export interface Erasure extends Recorded, Readonly<EntryOf<'erased'>['envelopes'][number]> {
+  type: 'erased'
+}
+
+/** Filed under the parent's digest. */
+export interface Derivation extends Position {
+  type: 'derivative'
+  digest: string
+  child: Subject
+}
+
+export type Fact = Arrival | Answer | Settlement | Erasure | Derivation
+
+/** A receipt as a whole, filed under the ledger head that it names. */
+export interface HeldReceipt extends Recorded {
+  head: string
+  issuer: string
+  keyId: string
+  issuedAt: number
+  /** Whether it accepts anything, so that its issuer wrote an entry at that time. */
+  accepts: boolean
+}
+
+/** Refusals of what was not authentic, whose entries name no envelope. */
+export interface UnnamedRefusal extends Recorded {
+  from: string
+  place?: Place
+  code: string
+  count: number
+}
+
+export function isArrival(fact: Fact): fact is Arrival {
+  return 'stamps' in fact
+}
+
+export function headerOf({ format, messageId, topic, policy, publishedAt, headerText }: Trail): Header {
+  return { messageId, topic, policy, publishedAt, myelin: format === 'myelin' ? headerText : undefined }
+}
+
+/** `keys` are those that the verifier found, by stamp. */
+export function stampsOf({ hops }: Trail, keys: (Key | undefined)[]): Stamp[] {
+  return hops.slice(0, 17).map(({ identity, stampedBy, at, location, to, toLocation, signature }, index) => ({
+    identity,
+    stampedBy,
+    at,
+    location: location ?? keys[index]?.location,
+    to,
+    toLocation,
+    signature,
+  }))
+}
+
+/** The envelope as it came, or as it left by one release. */
+export function subjectOf({ digest, header, stamps }: Arrival, release?: Release): Subject {
+  const { messageId, topic, policy } = header
+  return { digest, messageId, topic, policy, hops: release ? [...stamps, release.stamp] : stamps }
+}

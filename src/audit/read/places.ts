@@ -1,0 +1,35 @@
+// A place in terms or in a stamp is its writer's word about someone else. That someone's card has the last word.
+import type { Trust } from '../../chain/trust.js'
+import { placeAt } from '../../chain/whereabouts.js'
+import { isInside, type Place } from '../../sovereignty/places.js'
+import type { Reason } from '../finding.js'
+
+export interface Placing {
+  peer: string
+  stated: Place
+  at: number
+}
+
+/**
+ * The fault of placing a peer where it has never had a key. A place that it has left is none, since a partner may
+ * learn of a move late. Nor is any place at a time of which its card says nothing.
+ */
+export function falsePlace({ peer, stated, at }: Placing, trust: Trust, residency = 'any'): Reason | undefined {
+  const keys = trust.keys(peer)
+  if (keys.some(({ location }) => isInside(location, stated))) return undefined
+  const actual = placeAt(keys, at)
+  if (!actual) return undefined
+  const problem = `${peer} is placed in ${stated}, but its card has it in ${actual}`
+  return isInside(actual, residency)
+    ? { code: 'location-mismatch', message: `${problem}, and never there. Ask the gateway why.` }
+    : { code: 'residency-violation', message: `${problem}, outside the residency ${residency}.` }
+}
+
+export function stalePlace({ peer, stated, at }: Placing, trust: Trust): Reason | undefined {
+  const actual = placeAt(trust.keys(peer), at)
+  if (!actual || isInside(actual, stated)) return undefined
+  return {
+    code: 'location-stale',
+    message: `${peer} is placed in ${stated}, but by its card it was in ${actual} then.`,
+  }
+}

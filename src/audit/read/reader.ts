@@ -1,0 +1,169 @@
+// Reads files of any kind that users save, and hands each record to the check that fits it.
+import { decodeText, isObject, type JsonObject, MAX_DEPTH, memberText, parseJson } from '../../base/json.js'
+import { attempt, Refusal } from '../../base/refusal.js'
+import { parseWith } from '../../chain/schema.js'
+import { type CheckSignatures, countSigned } from '../../chain/verify.js'
+import { type Decoded, decode, MAX_ENCODED_BYTES, tooLarge } from '../../envelope/decode.js'
+import { type Proof, proofSchema } from '../../evidence/export.js'
+import type { Finding, Reason } from '../finding.js'
+import type { Position } from '../spill.js'
+import { firstChainIn, type ReadAhead } from './decision-check.js'
+import type { Evidence } from './evidence.js'
+import { broken } from './export-check.js'
+import { ExportReader } from './export-reader.js'
+import { type RawRecord, records } from './records.js'
+import { SavedCheck } from './saved-check.js'
+
+/** With fewer entries than this, a batch's signatures are checked sooner here than on another core. */
+const WORTH_HANDING_OVER = 32
+
+interface Parsed extends ReadAhead {
+  line: number
+  text: string
+  record: JsonObject
+  unreadable?: Refusal
+}
+
+/** Where the reading of one file stands. */
+interface Cursor extends Position {
+  file: string
+  /** The export that has been opened and not yet closed. */
+  export?: ExportReader
+  hasExport?: boolean
+  /** The first frame that holds no envelope. */
+  skippedLine?: number
+  checked: number
+}
+
+export class Reader {
+  readonly #saved: SavedCheck
+  readonly #proofs: (Position & { proof: Proof })[] = []
+
+  constructor(
+    private readonly evidence: Evidence,
+    private readonly checkSignatures: CheckSignatures,
+    private readonly onFinding: (finding: Finding) => void,
+    recipient?: string,
+  ) {
+    this.#saved = new SavedCheck(evidence, recipient)
+  }
+
+  /** Returns how many records it found to check. Throws if the file cannot be read at all. */
+  async read(file: string, chunks: AsyncIterable<Buffer>, isProtobuf = false): Promise<number> {
+    const cursor: Cursor = { file, part: this.evidence.addPart({ file }), line: 1, checked: 0 }
+    if (isProtobuf) await this.#readProtobuf(cursor, chunks)
+    else await this.#readRecords(cursor, chunks)
+    this.#abandonExport(cursor)
+    if (cursor.hasExport && cursor.skippedLine !== undefined)
+      this.#refuse({ ...cursor, line: cursor.skippedLine }, 'line', strayLine())
+    return cursor.checked
+  }
+
+  /** A proof's envelope may be in any file, so proofs come last. */
+  checkProofs(): void {
+    for (const { proof, ...position } of this.#proofs) {
+      const verdict = this.#saved.proof(position, proof)
+      this.onFinding({ file: this.evidence.fileOf(position), line: position.line, kind: 'proof', ...verdict })
+    }
+  }
+
+  async #readProtobuf(cursor: Cursor, chunks: AsyncIterable<Buffer>): Promise<void> {
+    let bytes = Buffer.alloc(0)
+    for await (const chunk of chunks) {
+      bytes = Buffer.concat([bytes, chunk])
+      if (bytes.length > MAX_ENCODED_BYTES.protobuf)
+        return this.#refuse(cursor, 'envelope', tooLarge(MAX_ENCODED_BYTES.protobuf))
+    }
+    if (bytes.length > 0) this.#readEnvelope(cursor, () => decode(bytes, 'protobuf', this.evidence.trust))
+  }
+
+  /** One batch's signatures are checked on another core while the batch before it is judged here. */
+  async #readRecords(cursor: Cursor, chunks: AsyncIterable<Buffer>): Promise<void> {
+    let ahead: Promise<Parsed[]> | Parsed[] = []
+    for await (const batch of records(chunks)) {
+      const due = ahead
+      const parsed = batch.map(parse)
+      const isWorthIt = parsed.filter(({ record }) => 'seq' in record).length >= WORTH_HANDING_OVER
+      ahead = isWorthIt ? this.#withSignatures(parsed) : []
+      for (const each of [...(await due), ...(isWorthIt ? [] : parsed)]) this.#readRecord(cursor, each)
+    }
+    for (const each of await ahead) this.#readRecord(cursor, each)
+  }
+
+  async #withSignatures(batch: Parsed[]): Promise<Parsed[]> {
+    const trails = batch.map(({ record }) => firstChainIn(record))
+    const counts = await countSigned(trails, this.evidence.trust, this.checkSignatures)
+    return batch.map((parsed, index) => Object.assign(parsed, { trail: trails[index], signed: counts[index] }))
+  }
+
+  #readRecord(cursor: Cursor, parsed: Parsed): void {
+    const { line, text, record, unreadable } = parsed
+    const { trust } = this.evidence
+    const type = 'meta' in record || 'source' in record ? undefined : record.type
+    cursor.line = line
+    if (unreadable) this.#refuse(cursor, 'line', unreadable)
+    else if (type === 'export' || type === 'head' || 'seq' in record) this.#readLedgerLine(cursor, parsed)
+    else if (cursor.export) this.#refuse(cursor, 'line', strayLine())
+    else if (type === 'proof') this.#readProof(cursor, record)
+    else if (type === 'envelope')
+      this.#readEnvelope(cursor, () => decode(memberText(text, 'envelope') ?? '', 'json', trust))
+    else if (typeof type === 'string' && !('payload' in record || 'signed_by' in record)) cursor.skippedLine ??= line
+    else this.#readEnvelope(cursor, () => decode(text, 'json', trust))
+  }
+
+  #readLedgerLine(cursor: Cursor, parsed: Parsed): void {
+    const { line, record } = parsed
+    if (record.type === 'export') this.#abandonExport(cursor)
+    const reader = cursor.export ?? new ExportReader(this.evidence, cursor.file, line)
+    cursor.export = record.type === 'head' ? undefined : reader
+    cursor.hasExport = true
+    if (record.type === 'export') this.#emit(cursor, reader.opening(line, record))
+    else if (record.type === 'head') this.#emit(cursor, reader.head(line, record))
+    else this.#emit(cursor, reader.entry(line, record, parsed))
+  }
+
+  #readEnvelope(cursor: Cursor, read: () => Decoded): void {
+    const { file, part, line } = cursor
+    this.#emit(cursor, { file, line, kind: 'envelope', ...this.#saved.envelope({ part, line }, read) })
+  }
+
+  #readProof(cursor: Cursor, record: JsonObject): void {
+    const proof = attempt(() => parseWith(proofSchema, record))
+    if (proof instanceof Refusal) this.#refuse(cursor, 'line', proof)
+    else {
+      this.#proofs.push({ part: cursor.part, line: cursor.line, proof })
+      cursor.checked++
+    }
+  }
+
+  #abandonExport(cursor: Cursor): void {
+    const message = 'The export has no signed head, so its end has been cut off. Get the whole export.'
+    if (cursor.export) this.#refuse(cursor, 'head', { code: 'head-missing', message })
+    cursor.export = undefined
+  }
+
+  #refuse(cursor: Cursor, kind: string, fault: Reason): void {
+    const { file, line } = cursor
+    this.#emit(cursor, cursor.export?.broken(line, kind, fault) ?? { file, line, kind, authentic: false, fault })
+  }
+
+  #emit(cursor: Cursor, finding: Finding): void {
+    cursor.checked++
+    this.onFinding(finding)
+  }
+}
+
+function parse({ line, bytes }: RawRecord): Parsed {
+  const read = attempt(() => {
+    if (bytes instanceof Refusal) throw bytes
+    const text = decodeText(bytes)
+    // A frame is one level deeper than the envelope in it.
+    const { value } = parseJson(text, MAX_DEPTH + 1)
+    return { line, text, record: isObject(value) ? value : {} }
+  })
+  return read instanceof Refusal ? { line, text: '', record: {}, unreadable: read } : read
+}
+
+function strayLine(): Refusal {
+  return broken('This line is no part of a ledger export: it was added.')
+}

@@ -1,0 +1,175 @@
+// Where one party's evidence shows that another's ledger is not the whole truth.
+import { isoTime, SKEW_MS } from '../../base/time.js'
+import { signerOf } from '../../chain/chain.js'
+import { loosensParent } from '../../sovereignty/policy.js'
+import { type Doubt, doubt, shortfall } from '../finding.js'
+import { ALL_TIME, isWithin } from '../period.js'
+import { type Answer, type Arrival, type Stamp, subjectOf } from '../read/facts.js'
+import { arrivalsAt, type History, hasArrived, headerFor, isAdmission } from './history.js'
+import { type Context, failArrival, failLeg, type Remark } from './remark.js'
+
+/** One digest has one header. A stamped envelope's is the hash of it, but a Myelin entry's header is its gateway's word. */
+export function* oneHeader({ arrivals, checkable }: History): Generator<Remark | Doubt> {
+  const authentic = arrivals.filter((arrival) => arrival.authentic)
+  if (!authentic.some(({ header }) => header.myelin)) return
+  const reference = checkable ?? authentic.reduce((a, b) => (b.stamps.length < a.stamps.length ? b : a))
+  for (const arrival of authentic.filter(({ header }) => header.myelin !== reference.header.myelin)) {
+    const problem = `${arrival.gateway} records another header for this digest than`
+    const message = checkable
+      ? `${problem} the one that was signed. Ask it why.`
+      : `${problem} ${reference.gateway} does. The saved envelope would show which is true.`
+    yield failArrival(arrival, { code: 'header-conflict', message })
+  }
+  const isOneWord = !checkable && authentic.every(({ gateway }) => gateway === reference.gateway)
+  if (isOneWord && authentic.some(({ releases }) => releases.length > 0))
+    yield doubt(
+      'myelin-unchecked',
+      `Only ${reference.gateway} says what policy some Myelin envelopes had, since their stamps cannot be checked from a ledger. Add the saved envelopes, or another gateway's ledger of them.`,
+      ['stayed'],
+    )
+}
+
+/** Each stamp that a gateway made, wherever it is seen, is in that gateway's ledger. */
+export function* stampsRecorded(history: History, { ledgers }: Context): Generator<Remark | Doubt> {
+  const blamed = new Set<string>()
+  for (const arrival of history.arrivals.filter(({ authentic }) => authentic))
+    for (const [index, stamp] of arrival.stamps.entries()) {
+      const signer = signerOf(stamp)
+      if (!ledgers.mustHold(signer, stamp.at, arrival.type === 'saved' ? stamp.at : arrival.at)) continue
+      // A Myelin stamp names no recipient, so the release must.
+      const isLastHop = arrival.type !== 'saved' && index === arrival.stamps.length - 1 && arrival.from === signer
+      const to = isLastHop ? arrival.gateway : undefined
+      if (blamed.has(stamp.signature) || arrivalsAt(history, signer).some((own) => records(own, stamp, to))) continue
+      if (index === 0 && !stamp.stampedBy) {
+        if (arrival.gateway !== signer || arrival.type === 'saved') yield publishedOffLedger(signer)
+        continue
+      }
+      blamed.add(stamp.signature)
+      const message =
+        arrival.header.myelin && arrival.type !== 'saved'
+          ? `${arrival.gateway} records a hop by ${signer}, whose ledger does not. The saved envelope would show which is true.`
+          : `${signer} signed this hop, and its ledger does not record it. Ask it why.`
+      yield failArrival(arrival, { code: 'release-unrecorded', message, stamp: index })
+    }
+}
+
+/** A program may publish with a gateway's key, as with any other. That is no release, but no ledger follows it. */
+function publishedOffLedger(gateway: string): Doubt {
+  return doubt(
+    'published-off-ledger',
+    `Envelopes were published with the key of ${gateway} and not through it, so its ledger does not show who else got them. Ask it who uses that key.`,
+  )
+}
+
+function records({ stamps, releases }: Arrival, { stampedBy, signature }: Stamp, to?: string): boolean {
+  if (stampedBy) return stamps.some((stamp) => stamp.signature === signature)
+  return releases.some((release) => release.stamp.signature === signature && release.to === (to ?? release.to))
+}
+
+/** What a gateway signed for is in its ledger, under the date of the receipt. */
+export function* receiptsAdmitted(history: History, context: Context): Generator<Remark | Doubt> {
+  const { ledgers } = context
+  for (const answer of history.answers) {
+    const { issuer, issuedAt, status, digest } = answer
+    if (status === 'refused' || !ledgers.isGiven(issuer)) continue
+    const admissions = arrivalsAt(history, issuer).filter(
+      (arrival) =>
+        isAdmission(arrival) && (status === 'duplicate' || arrival.stamps.at(-1)?.signature === answer.signature),
+    )
+    const [admission] = admissions
+    if (admission && status === 'accepted' && !admissions.some(({ at }) => at === issuedAt))
+      yield failArrival(admission, {
+        code: 'entry-misdated',
+        message: `The entry is dated ${isoTime(admission.at)}, and the receipt that ${issuer} gave for it ${isoTime(issuedAt)}. Ask it why.`,
+      })
+    if (admission) continue
+
+    const [sent] = arrivalsAt(history, answer.gateway)
+    if (mustBeAdmitted(answer, history, context)) {
+      const message = `${issuer} gave a receipt for an envelope that its ledger does not admit. Ask it what became of ${digest}.`
+      yield { position: answer, about: sent && subjectOf(sent), fault: { code: 'receipt-unadmitted', message } }
+    } else if (!isWithin(issuedAt, ledgers.period) && isWellInside(sent?.at ?? answer.at, answer.at, context))
+      yield shortfall(
+        'receipt-misdated',
+        `${issuer} dated receipts outside the period in which ${answer.gateway} got them, and its export does not hold those envelopes. Ask for its whole ledger.`,
+      )
+  }
+}
+
+/** A duplicate's first admission may be as old as the envelope. */
+function mustBeAdmitted(answer: Answer, history: History, { ledgers }: Context): boolean {
+  const { issuer, issuedAt, status } = answer
+  if (status === 'accepted') return ledgers.mustHold(issuer, issuedAt, answer.at)
+  const published = headerFor(history)?.publishedAt ?? arrivalsAt(history, answer.gateway)[0]?.stamps[0]?.at
+  return ledgers.covers(issuer, Math.min((published ?? ALL_TIME.since) - SKEW_MS, answer.at), issuedAt)
+}
+
+/** Whether any honest clock puts these times in the period. */
+function isWellInside(first: number, last: number, { ledgers: { period } }: Context): boolean {
+  return isWithin(first - SKEW_MS, period) && isWithin(last + SKEW_MS, period)
+}
+
+/** A delivery needs a release, which the ledger must hold if it holds the first admission. */
+export function* deliveriesReleased(history: History, { ledgers }: Context): Generator<Remark> {
+  for (const leg of history.legs.filter((each) => !each.release && hasArrived(each))) {
+    const run = ledgers.runOf(leg.first)
+    const hasStart =
+      run?.first.opening.first_seq === 1 ||
+      arrivalsAt(history, leg.gateway).some((arrival) => arrival.type === 'admitted' && ledgers.runOf(arrival) === run)
+    const message = `${leg.gateway} delivered ${history.digest} to ${leg.to}, and records no release to it. Ask it why.`
+    if (hasStart) yield failLeg(leg, { code: 'release-unrecorded', message })
+  }
+}
+
+/** A sender's own word does not count for a peer that keeps a ledger and has no such envelope in it. */
+export function* deliveriesBorneOut({ legs, arrivals }: History, { ledgers }: Context): Generator<Doubt> {
+  for (const leg of legs.filter(({ outcome, to }) => outcome === 'delivered' && ledgers.isGiven(to))) {
+    leg.outcome = 'unconfirmed'
+    yield doubt(
+      'delivery-unconfirmed',
+      `${leg.gateway} says that it delivered to ${leg.to}, which gave no receipt and whose ledger does not admit it. Ask both what became of it.`,
+    )
+  }
+  for (const { gateway } of arrivals.filter(({ stranded }) => stranded))
+    yield doubt(
+      'admitted-for-nobody',
+      `${gateway} accepted envelopes and released them to nobody, where its terms have it pass them on or refuse them. Ask it why.`,
+    )
+}
+
+/** A gateway may have passed an envelope to anyone. Only its ledger shows that it did not. */
+export function* ledgersGiven(history: History, context: Context): Generator<Doubt> {
+  const { evidence, ledgers } = context
+  const holders = new Set(history.legs.map(({ to }) => to))
+  for (const { stamps } of history.arrivals)
+    for (const stamp of stamps) {
+      holders.add(signerOf(stamp))
+      if (stamp.to) holders.add(stamp.to)
+    }
+  for (const id of holders) {
+    if (ledgers.isGiven(id)) continue
+    // Terms may call a gateway a hub, so its own card is asked too. Apart from a Myelin hub, only a gateway vouches.
+    const vouches =
+      evidence.trust.card(id)?.vouches_for?.length && !evidence.trust.keys(id).some((key) => key.myelinPrincipal)
+    if (vouches || evidence.gateways.has(id)) yield ledgerNotGiven(id, headerFor(history)?.policy.residency !== 'any')
+  }
+}
+
+export function ledgerNotGiven(gateway: string, bearsOnResidency: boolean): Doubt {
+  return doubt(
+    'ledger-not-given',
+    `The ledger of ${gateway} was not given, so what it did is unknown. Ask for its export.`,
+    bearsOnResidency ? undefined : ['arrived', 'erased'],
+  )
+}
+
+export function* derivativesNoLooser(history: History, { ledgers }: Context): Generator<Remark> {
+  for (const derivative of history.derivatives) {
+    const parent = headerFor(history, ledgers.runOf(derivative)?.first.opening.gateway)
+    const loosened = parent && loosensParent(derivative.child.policy, parent.policy)
+    if (loosened) {
+      const fault = { code: loosened.code, message: `This derivative's ${loosened.message}` }
+      yield { position: derivative, about: derivative.child, fault }
+    }
+  }
+}

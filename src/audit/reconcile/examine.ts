@@ -1,0 +1,108 @@
+// Takes the envelopes one at a time, and runs every check on all that the evidence says of each.
+import { groupBy } from '../../base/collections.js'
+import { type Doubt, doubt } from '../finding.js'
+import { timeInWords } from '../period.js'
+import { type Fact, subjectOf } from '../read/facts.js'
+import {
+  deliveriesBorneOut,
+  deliveriesReleased,
+  derivativesNoLooser,
+  ledgersGiven,
+  oneHeader,
+  receiptsAdmitted,
+  stampsRecorded,
+} from './agreement.js'
+import { type Copy, copiesOf } from './erasure.js'
+import { type History, historyOf, isLost, isWaiting, type Leg } from './history.js'
+import { type Check, type Context, legAsSubject, type Remark } from './remark.js'
+import { copiesInside, edgeConfined, holdersInside, receiptsInside, recipientsInside } from './residency.js'
+import { revokedStampsWitnessed } from './revocation.js'
+
+const CHECKS: Check[] = [
+  oneHeader,
+  stampsRecorded,
+  receiptsAdmitted,
+  deliveriesReleased,
+  revokedStampsWitnessed,
+  derivativesNoLooser,
+  receiptsInside,
+  recipientsInside,
+  holdersInside,
+  edgeConfined,
+  deliveriesBorneOut,
+  ledgersGiven,
+]
+
+export interface Examined {
+  history: History
+  copies: Copy[]
+  remarks: Remark[]
+  doubts: Doubt[]
+  /** Its facts are from broken exports. It has rows, and counts for nothing else. */
+  isUntrusted: boolean
+}
+
+export function* examineEnvelopes(context: Context): Generator<Examined> {
+  const { evidence, ledgers } = context
+  for (const bucket of evidence.facts.buckets) {
+    const facts = evidence.facts.read(bucket).filter((fact) => !ledgers.isRepeat(fact))
+    const byTrust = groupBy(facts, (fact) => ledgers.isBroken(fact))
+    for (const [digest, own] of byDigest(byTrust.get(false))) yield examine(historyOf(digest, own), context)
+    for (const [digest, own] of byDigest(byTrust.get(true)))
+      yield { history: historyOf(digest, own), copies: [], remarks: [], doubts: [], isUntrusted: true }
+  }
+}
+
+function byDigest(facts: Fact[] = []): Map<string, Fact[]> {
+  return groupBy(facts, ({ digest }) => digest)
+}
+
+function examine(history: History, context: Context): Examined {
+  const remarks: Remark[] = []
+  const doubts: Doubt[] = []
+  for (const check of CHECKS)
+    for (const found of check(history, context)) {
+      if ('questions' in found) doubts.push(found)
+      else remarks.push(found)
+    }
+  for (const leg of history.legs) if (isWaiting(leg) || isLost(leg)) remarks.push(undelivered(leg, history.digest))
+
+  const copies = copiesOf(history, context.ledgers)
+  doubts.push(...copiesInside(copies, context))
+  for (const copy of copies) {
+    if (copy.state === 'late') remarks.push(erasedLate(copy))
+    if (copy.state === 'doubtful') doubts.push(erasureUnproven(copy))
+  }
+  return { history, copies, remarks, doubts, isUntrusted: false }
+}
+
+function undelivered(leg: Leg, digest: string): Remark {
+  const { to, outcome, code, release } = leg
+  const released = release ? `It was released to ${to}` : `${digest} was released to ${to} before this export begins`
+  const notice = {
+    code: outcome === 'expired' && !release ? 'expired-earlier' : outcome,
+    message: `${released}: ${stateInWords(leg)}${code ? ` (${code})` : ''}.`,
+  }
+  return { ...legAsSubject(leg), notice }
+}
+
+export function stateInWords({ outcome, parkedBy }: Leg): string {
+  if (outcome === 'expired') return 'expired undelivered'
+  if (outcome === 'discarded') return 'discarded by an operator'
+  if (outcome === 'pending') return 'on its way, with no receipt yet'
+  return parkedBy === 'terms' ? "parked by the sender's own terms" : 'parked after a refusal there'
+}
+
+function erasedLate({ arrival, dueAt, erasedAt }: Copy): Remark {
+  const done = erasedAt === undefined ? 'its ledger records no erasure' : `did so on ${timeInWords(erasedAt)}`
+  const message = `${arrival.gateway} was due to erase it on ${timeInWords(dueAt)}, and ${done}.`
+  return { position: arrival, about: subjectOf(arrival), notice: { code: 'erased-late', message } }
+}
+
+function erasureUnproven({ arrival }: Copy): Doubt {
+  return doubt(
+    'erasure-unproven',
+    `The dates by which ${arrival.gateway} erased in time are in doubt: it set its clock back across a deadline, or a partner got the content afterwards. Ask it for other evidence of the true time.`,
+    ['erased'],
+  )
+}

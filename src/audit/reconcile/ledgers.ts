@@ -1,0 +1,165 @@
+// For which times each gateway's whole ledger is at hand. Only there does the lack of an entry prove anything.
+import { groupBy } from '../../base/collections.js'
+import { SKEW_MS } from '../../base/time.js'
+import type { Key } from '../../chain/trust.js'
+import type { Witness } from '../../chain/witness.js'
+import { type Doubt, type Finding, shortfall } from '../finding.js'
+import { ALL_TIME, gapsIn, intersection, isEmpty, type Period, periodInWords } from '../period.js'
+import type { Evidence } from '../read/evidence.js'
+import type { Recorded } from '../read/facts.js'
+import type { Position } from '../spill.js'
+import { type Export, joinExports, type Run } from './runs.js'
+
+export interface Ledger {
+  gateway: string
+  runs: Run[]
+  /** When every shard is covered, in order. */
+  covered: Period[]
+  /** Whether a failure explains what it lacks. */
+  isFaulty: boolean
+}
+
+export class Ledgers {
+  readonly failures: Finding[] = []
+  /** What the answers are about: the period that was asked for, and at an open end, what the ledgers share. */
+  readonly period: Period
+  /** Whether any terms have `edge_residency = "storage-only"`. */
+  readonly hasOpenEdge: boolean
+  readonly #ledgers = new Map<string, Ledger>()
+  readonly #runs: (Run | undefined)[] = []
+
+  constructor(
+    private readonly evidence: Evidence,
+    private readonly asked: Partial<Period>,
+  ) {
+    const given = evidence.parts.flatMap(({ file, export: check }, part) =>
+      check?.opening ? [{ part, file, check, opening: check.opening, ...check.signed }] : [],
+    )
+    for (const [gateway, exports] of groupBy(given, ({ opening }) => opening.gateway)) {
+      const intact = exports.filter((each): each is Export => each.head !== undefined)
+      this.#ledgers.set(gateway, this.#join(gateway, intact, intact.length < exports.length))
+    }
+    this.hasOpenEdge = given.some(({ check }) => check.termsChanges.some(({ hasOpenEdge }) => hasOpenEdge))
+    const covered = this.all.map((ledger) => ledger.covered).filter(({ length }) => length > 0)
+    this.period = {
+      since: asked.since ?? Math.max(...covered.map((periods) => (periods[0] as Period).since)),
+      until: asked.until ?? Math.min(...covered.map((periods) => (periods.at(-1) as Period).until)),
+    }
+  }
+
+  get all(): Ledger[] {
+    return [...this.#ledgers.values()]
+  }
+
+  isGiven(gateway: string): boolean {
+    return this.#ledgers.has(gateway)
+  }
+
+  /** The run that a line is in, unless it is in no export or in a broken one. */
+  runOf({ part }: Position): Run | undefined {
+    return this.#runs[part]
+  }
+
+  runsOf(gateway: string): Run[] {
+    return this.#ledgers.get(gateway)?.runs ?? []
+  }
+
+  /** A broken export may be anyone's work, so nothing in it is held against anyone, or for them. */
+  isBroken(position: Position): boolean {
+    return this.evidence.parts[position.part]?.export !== undefined && !this.runOf(position)
+  }
+
+  isRepeat(fact: Position & { seq?: number }): boolean {
+    return fact.seq !== undefined && this.runOf(fact)?.isRepeat(fact.part, fact.seq) === true
+  }
+
+  dateOf(fact: Recorded): number {
+    return this.runOf(fact)?.dateOf(fact) ?? fact.at
+  }
+
+  /** Whether the gateway's ledger is at hand from `first` through `last`. */
+  covers(gateway: string, first: number, last: number): boolean {
+    return this.#ledgers.get(gateway)?.covered.some(({ since, until }) => since <= first && last < until) ?? false
+  }
+
+  /**
+   * Whether what a gateway signed at `signedAt` must be in its ledger as given. If someone had it well before that, the
+   * signer's clock was ahead, and after a reset the entry belongs to the earlier time.
+   */
+  mustHold(gateway: string, signedAt: number, seenAt: number): boolean {
+    return this.covers(gateway, signedAt > seenAt + SKEW_MS ? seenAt - SKEW_MS : signedAt, signedAt)
+  }
+
+  /** Whether an entry rests on more than a revoked key. */
+  isVouched(entry: Position & { seq: number }): boolean {
+    return entry.seq <= (this.runOf(entry)?.vouchedThrough ?? -1)
+  }
+
+  /** An entry as its owner's word that it had seen something by then. */
+  witnessOf(entry: Recorded): Witness | undefined {
+    return this.isVouched(entry) ? { key: { owner: entry.gateway }, at: entry.at } : undefined
+  }
+
+  /** Where the ledgers fall short of the period. */
+  *shortfalls(): Generator<Doubt> {
+    for (const ledger of this.all.filter(({ isFaulty }) => !isFaulty)) {
+      const { gateway } = ledger
+      const revoked = ledger.runs.map(unvouchedKey).find(Boolean)
+      if (revoked)
+        yield shortfall(
+          'head-unvouched',
+          `An export of ${gateway} is signed with key ${revoked.id}, which has been revoked since, and nothing else vouches for its end. Ask for an export under its current key.`,
+        )
+      if (revoked && ledger.covered.length === 0) continue
+      for (const gap of this.#gapsOf(ledger))
+        yield shortfall(
+          'ledger-gap',
+          `The ledger of ${gateway} is missing ${periodInWords(gap)}. Ask for an export of that time.`,
+        )
+    }
+    if (isEmpty(this.period))
+      yield shortfall(
+        'ledger-gap',
+        'There is no time in the period that every ledger covers. Ask for exports of one period.',
+      )
+  }
+
+  /** A gap between two exports counts even where other ledgers do not reach, unless a period was asked for. */
+  #gapsOf({ covered }: Ledger): Period[] {
+    const since = this.asked.since ?? Math.min(this.period.since, covered[0]?.since ?? ALL_TIME.until)
+    const until = this.asked.until ?? Math.max(this.period.until, covered.at(-1)?.until ?? ALL_TIME.since)
+    return gapsIn({ since, until }, covered)
+  }
+
+  #join(gateway: string, exports: Export[], hasBroken: boolean): Ledger {
+    const failed = this.failures.length
+    const count = Math.max(1, ...exports.map(({ opening }) => opening.shards))
+    const byShard = groupBy(exports, ({ opening }) => opening.shard)
+    const shards = Array.from({ length: count }, (_, shard) => joinExports(byShard.get(shard) ?? [], this.evidence))
+    this.failures.push(...shards.flatMap(({ failures }) => failures))
+
+    const missing = shards.flatMap(({ runs }, shard) => (runs.length === 0 ? [shard] : []))
+    if (missing.length > 0 && !hasBroken) {
+      const message = `The export of ${gateway} lacks shard ${missing.join(', ')}, so some topics are not in it. Ask for the whole export.`
+      this.failures.push({ kind: 'reconciliation', authentic: true, fault: { code: 'shard-missing', message } })
+    }
+    const runs = shards.flatMap((shard) => shard.runs)
+    for (const run of runs) for (const { part } of run.exports) this.#runs[part] = run
+    const covered = shards.map((shard) => periodsOf(shard.runs)).reduce(intersection, [ALL_TIME])
+    return { gateway, runs, covered, isFaulty: hasBroken || this.failures.length > failed }
+  }
+}
+
+/** Entries lie between any two runs, so some time does too, whatever the exports declare. */
+function periodsOf(runs: Run[]): Period[] {
+  let earliest = ALL_TIME.since
+  return runs.map(({ period: { since, until } }) => {
+    const period = { since: Math.max(since, earliest), until }
+    if (!isEmpty(period)) earliest = until + 1
+    return period
+  })
+}
+
+function unvouchedKey({ last, vouchedThrough }: Run): Key | undefined {
+  return vouchedThrough < last.head.last_seq ? last.key : undefined
+}

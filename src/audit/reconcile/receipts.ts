@@ -1,0 +1,55 @@
+// A receipt names its issuer's last entry. That pins the issuer's whole ledger up to there.
+import { groupBy } from '../../base/collections.js'
+import { isoTime } from '../../base/time.js'
+import type { Key } from '../../chain/trust.js'
+import { isBeforeRevocation, isWitness } from '../../chain/witness.js'
+import type { Reason } from '../finding.js'
+import { isWithin } from '../period.js'
+import type { ChainLink } from '../read/evidence.js'
+import type { HeldReceipt } from '../read/facts.js'
+import type { Context, Remark } from './remark.js'
+
+export function* checkReceipts(context: Context): Generator<Remark> {
+  const { evidence, ledgers } = context
+  for (const bucket of evidence.receipts.buckets) {
+    const receipts = evidence.receipts.read(bucket).filter((each) => !ledgers.isBroken(each) && !ledgers.isRepeat(each))
+    const needsLinks = receipts.some(({ issuer }) => ledgers.isGiven(issuer))
+    const links = groupBy(needsLinks ? evidence.links.read(bucket) : [], ([hash]) => hash)
+    for (const receipt of receipts) {
+      const isCovered = ledgers.mustHold(receipt.issuer, receipt.issuedAt, receipt.at)
+      const isBorneOut = isCovered && namesAnEntry(receipt, links.get(receipt.head) ?? [], context)
+      const fault = isCovered && !isBorneOut ? rewritten(receipt) : unwitnessed(receipt, isBorneOut, context)
+      if (fault) yield { position: receipt, fault }
+    }
+  }
+}
+
+/**
+ * Only a hash on the unbroken chain of that time counts. An opening's `prev` is just its signer's word, so it serves only
+ * for a receipt that need not have written anything.
+ */
+function namesAnEntry(
+  { issuer, issuedAt, head, accepts }: HeldReceipt,
+  links: ChainLink[],
+  { ledgers }: Context,
+): boolean {
+  return ledgers
+    .runsOf(issuer)
+    .filter(({ period }) => isWithin(issuedAt, period))
+    .some((run) => links.some(([, part]) => run.has(part)) || (!accepts && run.first.opening.prev === head))
+}
+
+function rewritten({ issuer, issuedAt }: HeldReceipt): Reason {
+  const message = `On ${isoTime(issuedAt)} ${issuer} signed for a ledger head that its export does not hold: its ledger was rewritten or restored since. Ask it why.`
+  return { code: 'ledger-rewritten', message }
+}
+
+/** A receipt by a revoked key stands if its holder had it in time, or its issuer's ledger bears it out. */
+function unwitnessed(receipt: HeldReceipt, isBorneOut: boolean, { evidence, ledgers }: Context): Reason | undefined {
+  const key = evidence.trust.key(receipt.issuer, receipt.keyId) as Key
+  if (key.revokedAt === undefined) return undefined
+  const holder = ledgers.witnessOf(receipt)
+  if ((holder && isWitness(holder, key)) || (isBorneOut && isBeforeRevocation(receipt.issuedAt, key))) return undefined
+  const message = `The receipt uses revoked key ${key.id}, and nobody else witnessed it in time. Add the export of ${receipt.issuer}.`
+  return { code: 'key-revoked', message }
+}

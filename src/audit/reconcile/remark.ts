@@ -1,0 +1,40 @@
+// What the checks on an envelope's history share.
+import type { Doubt, Reason, Subject } from '../finding.js'
+import type { Evidence } from '../read/evidence.js'
+import { type Arrival, subjectOf } from '../read/facts.js'
+import type { Position } from '../spill.js'
+import type { History, Leg } from './history.js'
+import type { Ledgers } from './ledgers.js'
+import type { UnnamedRefusals } from './unnamed-refusals.js'
+
+export interface Context {
+  evidence: Evidence
+  ledgers: Ledgers
+  unnamedRefusals: UnnamedRefusals
+}
+
+/** A finding about a line of the input. */
+export interface Remark {
+  position: Position
+  about?: Subject
+  fault?: Reason
+  notice?: Reason
+}
+
+export type Check = (history: History, context: Context) => Iterable<Remark | Doubt>
+
+/** Also marks the arrival, and so its rows. */
+export function failArrival(arrival: Arrival, fault: Reason, about: Subject = subjectOf(arrival)): Remark {
+  arrival.fault ??= fault.code
+  return { position: arrival, about, fault }
+}
+
+/** Also marks the leg, and so its row. */
+export function failLeg(leg: Leg, fault: Reason): Remark {
+  leg.fault ??= fault.code
+  return { ...legAsSubject(leg), fault }
+}
+
+export function legAsSubject({ first, arrival, release }: Leg): Remark {
+  return { position: first, about: arrival && subjectOf(arrival, release) }
+}

@@ -1,0 +1,201 @@
+// Where an envelope was, by all the evidence. What a single entry shows has been judged as it was read.
+import { SKEW_MS } from '../../base/time.js'
+import type { Key } from '../../chain/trust.js'
+import { keysInUse, placeAt } from '../../chain/whereabouts.js'
+import { isInside, type Place } from '../../sovereignty/places.js'
+import { type Doubt, doubt, type Reason, shortfall } from '../finding.js'
+import { type Recorded, subjectOf } from '../read/facts.js'
+import type { Copy } from './erasure.js'
+import { arrivalsAt, type History, headerFor, isWaiting, type Leg, placeRecipient } from './history.js'
+import { type Context, failArrival, failLeg, type Remark } from './remark.js'
+import type { Run } from './runs.js'
+
+/** A stamp says where its recipient was meant to be. The receipt says where it was, whatever it answered. */
+export function* receiptsInside(history: History): Generator<Remark> {
+  for (const answer of history.answers) {
+    const { gateway, issuer, location } = answer
+    const residency = residencyFor(history, gateway)
+    if (isInside(location, residency)) continue
+    const fault = sentAbroad(gateway, issuer, `signed for it in ${location}`, residency)
+    const leg = history.legs.findLast((each) => each.gateway === gateway && each.to === issuer)
+    if (leg) placeRecipient(leg, location)
+    const [known] = history.arrivals
+    yield leg?.release ? failLeg(leg, fault) : { position: answer, about: known && subjectOf(known), fault }
+  }
+}
+
+/** A recipient that has signed nothing is where its card has it. */
+export function* recipientsInside(history: History, context: Context): Generator<Remark | Doubt> {
+  for (const leg of history.legs) {
+    const residency = residencyFor(history, leg.gateway)
+    if (residency === 'any' || leg.outcome === 'confirmed') continue
+    const remark = leg.delivery
+      ? checkDelivered(leg, residency, context)
+      : checkUndelivered(leg, residency, history, context)
+    if (remark) yield remark
+  }
+}
+
+function checkDelivered(leg: Leg, residency: Place, { evidence }: Context): Remark | Doubt | undefined {
+  const { gateway, to, first, latest, delivery } = leg
+  const keys = evidence.trust.keys(to)
+  const place = abroadAt(keys, latest.at, residency)
+  // If it moved in between, the ack may be all that came after the move.
+  if (place && ((leg.release && abroadAt(keys, first.at, residency)) || hasNoKeyInside(keys, latest.at, residency))) {
+    placeRecipient(leg, place)
+    return leg.fault ? undefined : failLeg(leg, sentAbroad(gateway, to, `took it in ${place}`, residency))
+  }
+  const byTerms = delivery?.location
+  const movedTo = place ?? (byTerms && byTerms !== leg.location && !isInside(byTerms, residency) ? byTerms : undefined)
+  return movedTo ? mayHaveBeenAbroad(leg, movedTo) : undefined
+}
+
+/** A release with no receipt may have been sent all the same. */
+function checkUndelivered(leg: Leg, residency: Place, history: History, context: Context): Remark | Doubt | undefined {
+  // Of a release from before the evidence, only a refusal shows that it was still being sent.
+  if (leg.fault || leg.outcome === 'restamped' || (!leg.release && leg.first.type !== 'parked')) return undefined
+  const { evidence, ledgers, unnamedRefusals } = context
+  const { gateway, to, first, refusedAt } = leg
+  const keys = evidence.trust.keys(to)
+  const end = endOfSending(leg, residency, context)
+  const place = abroadAt(keys, first.at, residency) ?? abroadAt(keys, refusedAt ?? first.at, residency)
+  const wasAbroad = place ?? abroadAt(keys, end, residency)
+  if (!wasAbroad) return undefined
+
+  const refusedIn = unnamedRefusals
+    .places(to, gateway, first.at - SKEW_MS, end)
+    .find((each) => !isInside(each, residency))
+  if (refusedIn) {
+    placeRecipient(leg, refusedIn)
+    return failLeg(leg, sentAbroad(gateway, to, `refused what it could not verify in ${refusedIn}`, residency))
+  }
+  // Had it been sent there, the recipient would have recorded something.
+  const held = arrivalsAt(history, to)
+  const isCovered = ledgers.covers(to, first.at, Math.min(end, ledgers.period.until - 1))
+  const wasNeverSent = isCovered && (!place || (held.length === 0 && refusedAt === undefined))
+  return wasNeverSent || held.some(({ fault }) => fault) ? undefined : mayHaveBeenAbroad(leg, wasAbroad)
+}
+
+/** A gateway tries until the release is settled or expired, or its terms have the recipient outside the residency. */
+function endOfSending(leg: Leg, residency: Place, { ledgers }: Context): number {
+  const { to, first, latest, parkedBy, arrival } = leg
+  const run = ledgers.runOf(first)
+  const barred = run?.termsChanges.find(
+    ({ seq, places }) => seq > first.seq && !isInside(places.get(to) ?? 'any', residency),
+  )
+  const settledAt = isWaiting(leg) && parkedBy !== 'terms' ? (run?.period.until ?? 0) - 1 : latest.at
+  return Math.max(
+    first.at,
+    Math.min(settledAt, barred?.at ?? settledAt, arrival?.header.policy.expires_at ?? settledAt),
+  )
+}
+
+/**
+ * An entry is placed by its date or its own stamp, and its owner chooses both. So the place is in doubt if the card has
+ * the gateway abroad at a later time that the entry may really be from, or since well before the entry.
+ */
+export function* holdersInside(history: History, { evidence, ledgers }: Context): Generator<Remark | Doubt> {
+  for (const arrival of history.arrivals) {
+    const { type, gateway, from, at, header, stamps, fault, code } = arrival
+    const { residency } = header.policy
+    if (type === 'saved' || residency === 'any' || fault) continue
+
+    const keys = evidence.trust.keys(gateway)
+    const sentAt = Math.max(at, stamps.at(-1)?.at ?? at)
+    const latest = Math.max(sentAt, ledgers.runOf(arrival)?.resetFrom(0, arrival.seq) ?? at)
+    const place = abroadAt(keys, latest, residency) ?? abroadAt(keys, sentAt, residency)
+    if (!place) continue
+    if (code !== 'clock-skew' && hasNoKeyInside(keys, sentAt - SKEW_MS, residency) && sentAt > at)
+      yield failArrival(arrival, sentAbroad(from, gateway, `by the date of that stamp was in ${place}`, residency))
+    else if (latest > at || abroadAt(keys, at - SKEW_MS, residency))
+      yield shortfall(
+        'place-unproven',
+        `${gateway} has had envelopes that must stay in ${residency} at times when its card may have it in ${place}. Only its own dates and an older key say otherwise. Ask it when it moved.`,
+        ['stayed'],
+      )
+  }
+}
+
+/** A gateway that moves takes its ledger along. Whether it took the content too, only an erasure before the move shows. */
+export function* copiesInside(copies: Copy[], { evidence, ledgers }: Context): Generator<Doubt> {
+  for (const { arrival, erasedAt } of copies) {
+    const { gateway, header, at } = arrival
+    const keys = evidence.trust.keys(gateway)
+    const end = erasedAt ?? (ledgers.runOf(arrival)?.period.until ?? at) - 1
+    for (const { notBefore, location } of keys)
+      if (at < notBefore && notBefore <= end && !isInside(location, header.policy.residency))
+        yield doubt(
+          'stored-while-moving',
+          `${gateway} moved to ${location} before it had erased envelopes that may not go there. Ask it where its store was.`,
+          ['stayed'],
+        )
+  }
+}
+
+/** With `storage-only`, a Worker reads each call wherever it arrives, whatever it then decides, and in both directions. */
+export function* edgeConfined(history: History, context: Context): Generator<Doubt> {
+  const { ledgers } = context
+  if (!ledgers.hasOpenEdge || residencyFor(history, '') === 'any') return
+  for (const [gateway, facts] of history.ledgers) {
+    const isOpen = (fact: Recorded): boolean => ledgers.runOf(fact)?.termsAt(fact.seq)?.hasOpenEdge === true
+    if (facts.some((fact) => fact.type !== 'erased' && isOpen(fact))) yield passedTheEdge(gateway)
+  }
+  for (const leg of history.legs.filter(({ to }) => !history.ledgers.has(to))) {
+    const end = endOfSending(leg, residencyFor(history, leg.gateway), context)
+    const wasOpen = ({ termsChanges }: Run): boolean =>
+      termsChanges.some(
+        ({ at, hasOpenEdge }, index) =>
+          hasOpenEdge && at <= end && leg.first.at < (termsChanges[index + 1]?.at ?? end + 1),
+      )
+    if (ledgers.runsOf(leg.to).some(wasOpen)) yield passedTheEdge(leg.to)
+  }
+}
+
+function passedTheEdge(gateway: string): Doubt {
+  return shortfall(
+    'edge-unconfined',
+    `${gateway} runs on Cloudflare with edge_residency "storage-only", so content was readable wherever a call reached it. It needs Regional Services, or a gateway on Node.`,
+    ['stayed'],
+  )
+}
+
+/** Every place in which the evidence has the envelope, or to which it was released, with the residency that binds there. */
+export function* placesOf(history: History): Generator<[residency: Place, place: Place]> {
+  for (const { authentic, gateway, place, stamps } of history.arrivals) {
+    if (!authentic) continue
+    const residency = residencyFor(history, gateway)
+    if (place) yield [residency, place]
+    for (const { location, toLocation } of stamps) {
+      if (location) yield [residency, location]
+      if (toLocation && !isInside(toLocation, residency)) yield [residency, toLocation]
+    }
+  }
+  for (const { gateway, location, arrival } of history.legs)
+    if (location && arrival?.authentic) yield [residencyFor(history, gateway), location]
+}
+
+function residencyFor(history: History, gateway: string): Place {
+  return headerFor(history, gateway)?.policy.residency ?? 'any'
+}
+
+function abroadAt(keys: Key[], at: number, residency: Place): Place | undefined {
+  const place = placeAt(keys, at)
+  return place && !isInside(place, residency) ? place : undefined
+}
+
+function hasNoKeyInside(keys: Key[], at: number, residency: Place): boolean {
+  return !keysInUse(keys, at).some(({ location }) => isInside(location, residency))
+}
+
+function sentAbroad(sender: string, recipient: string, did: string, residency: Place): Reason {
+  const message = `${sender} sent it to ${recipient}, which ${did}, outside the residency ${residency}.`
+  return { code: 'residency-violation', message }
+}
+
+function mayHaveBeenAbroad({ gateway, to }: Leg, place: Place): Doubt {
+  return shortfall(
+    'place-unproven',
+    `${gateway} released envelopes to ${to}, which moved to ${place}, outside their residency. Nothing shows that they were not handed over there. Ask ${to} what it received, and when.`,
+    ['stayed'],
+  )
+}

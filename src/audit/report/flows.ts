@@ -1,0 +1,53 @@
+// Where envelopes went: under each sender, a bar for each recipient. It is text, so it fits any width and any page.
+import { html } from 'hono/html'
+import { groupBy } from '../../base/collections.js'
+import { listed } from '../answers.js'
+import type { FlowKind, Summary } from '../summary.js'
+import { type Html, placeName } from './html.js'
+
+const KINDS: [FlowKind, words: string][] = [
+  ['failed', 'failed a check'],
+  ['lost', 'lost'],
+  ['arrived', 'arrived'],
+  ['waiting', 'waiting'],
+  ['withheld', 'withheld'],
+]
+
+interface Flow {
+  sender: string
+  recipient: Html
+  counts: Map<FlowKind, number>
+  total: number
+}
+
+export function flowChart(summary: Summary): Html[] {
+  const flows = flowsOf(summary)
+  const most = flows.reduce((largest, { total }) => Math.max(largest, total), 0)
+  return [...groupBy(flows, ({ sender }) => sender)].map(
+    ([sender, own]) => html`<h3>From ${sender}</h3>${own.map((flow) => bar(flow, most))}`,
+  )
+}
+
+function flowsOf({ flows }: Summary): Flow[] {
+  return [...groupBy(flows.entries, ([key]) => key.slice(0, 4).join(' ')).values()].map((kinds) => {
+    const [from, fromPlace, to, toPlace] = kinds[0]?.[0] ?? []
+    return {
+      sender: `${from}, ${placeName(fromPlace)}`,
+      recipient: html`to ${to || 'a recipient that is not named'}<span class="dim">, ${placeName(toPlace)}</span>`,
+      counts: new Map(kinds.map(([key, count]) => [key[4], count])),
+      total: kinds.reduce((sum, [, count]) => sum + count, 0),
+    }
+  })
+}
+
+function bar({ recipient, counts }: Flow, most: number): Html {
+  const parts = KINDS.map(([kind, words]) => ({ kind, words, count: counts.get(kind) ?? 0 })).filter(
+    ({ count }) => count > 0,
+  )
+  const segments = parts.map(
+    ({ kind, count }) => html`<i class="${kind}" style="width:${((100 * count) / most).toFixed(1)}%"></i>`,
+  )
+  const text = listed(...parts.map(({ count, words }): [number, string] => [count, words]))
+  return html`<div class="flow"><div>${recipient}</div><div class="bar" aria-hidden="true">${segments}</div>
+<div>${counts.has('failed') || counts.has('lost') ? html`<b class="bad">${text}</b>` : text}</div></div>`
+}

@@ -1,0 +1,41 @@
+// The report's building blocks. `html` escapes every value that is put into it.
+import { html } from 'hono/html'
+import { iso31661 } from 'iso-3166/1.js'
+
+export type Html = ReturnType<typeof html>
+
+const PLACE_NAMES = new Map([
+  ...iso31661.map(({ alpha2, name }): [string, string] => [alpha2, name]),
+  ['GB', 'United Kingdom'],
+  ['NL', 'Netherlands'],
+  ['US', 'United States'],
+  ['EU', 'European Union'],
+  ['EEA', 'European Economic Area'],
+  ['any', 'anywhere'],
+])
+
+export function placeName(place = ''): string {
+  return PLACE_NAMES.get(place) ?? 'place unknown'
+}
+
+export function number(count: number): string {
+  return count.toLocaleString('en')
+}
+
+/** On a phone each row becomes a block, with the heads as labels. */
+export function table(heads: string[], rows: unknown[][]): Html {
+  const row = (cells: unknown[]): Html =>
+    html`<tr>${cells.map((cell, column) => html`<td data-head="${heads[column]}"><div>${cell}</div></td>`)}</tr>`
+  return html`<table><thead><tr>${heads.map((head) => html`<th>${head}</th>`)}</tr></thead><tbody>${rows.map(row)}</tbody></table>`
+}
+
+/** A heading and its body, or nothing if there is nothing to say. */
+export function section(title: string, count: number, body: () => unknown): Html | undefined {
+  return count > 0 ? html`<h2>${title}</h2>${body()}` : undefined
+}
+
+export function andMore(total: number, shown: number, flag: string): Html | undefined {
+  return total > shown
+    ? html`<p class="dim">And ${number(total - shown)} more. <code>verify-chain ${flag}</code> lists them all.</p>`
+    : undefined
+}

@@ -1,0 +1,71 @@
+// What the report rests on, so that a second auditor can tell whether they were given the same.
+import { html } from 'hono/html'
+import { plural, printable } from '../../base/text.js'
+import { fingerprint } from '../../chain/fingerprint.js'
+import type { Key } from '../../chain/trust.js'
+import { periodInWords, timeInWords } from '../period.js'
+import type { Evidence } from '../read/evidence.js'
+import type { Ledger, Ledgers } from '../reconcile/ledgers.js'
+import { type Html, placeName, section, table } from './html.js'
+
+const MAX_NAMES = 100
+
+export interface InputFile {
+  name: string
+  sha256: string
+}
+
+/** A file of several cards, with the fingerprint that `stampgate card` gave for it. */
+export interface CardFile {
+  name: string
+  fingerprint: string
+}
+
+export interface Sources {
+  files: InputFile[]
+  cardFiles: CardFile[]
+  ledgers: Ledgers
+  evidence: Evidence
+}
+
+export function sources({ files, cardFiles, ledgers, evidence }: Sources): Html {
+  const { trust, spokenFor } = evidence
+  return html`<h2>The files that were checked</h2>
+${table(
+  ['File', 'SHA-256'],
+  files.map(({ name, sha256 }) => [printable(name), html`<code>${sha256}</code>`]),
+)}
+${ledgers.all.map((ledger) => html`<p>The ledger of ${ledger.gateway} ${extentOf(ledger)}.</p>`)}
+<h2>The cards that it rests on</h2><p class="dim">A card lists a party's keys and their places. Compare each with its owner.</p>
+${table(
+  ['Card', 'Keys'],
+  trust.cards.map((card) => [
+    html`${card.id}<br><code>${fingerprint([card])}</code>`,
+    trust.keys(card.id).map((key) => html`<div><code>${key.id}</code> ${describe(key, evidence)}</div>`),
+  ]),
+)}
+${cardFiles.map((file) => html`<p>The cards in ${printable(file.name)} together have the fingerprint <code>${file.fingerprint}</code>.</p>`)}
+${section('Who spoke for whom', spokenFor.size, () =>
+  table(
+    ['Signer', 'Signed on behalf of'],
+    [...spokenFor].map(([signer, identities]) => [signer, names([...identities].sort())]),
+  ),
+)}`
+}
+
+function extentOf({ covered, isFaulty }: Ledger): string {
+  if (isFaulty) return 'was given, and did not pass the checks'
+  return covered.length > 0
+    ? `is whole ${covered.map(periodInWords).join(', and ')}`
+    : 'is not shown to be whole for any time'
+}
+
+function describe(key: Key, { keysUsed }: Evidence): string {
+  const revoked = key.revokedAt === undefined ? '' : `, revoked on ${timeInWords(key.revokedAt)}`
+  return `${placeName(key.location)}${revoked}${keysUsed.has(key) ? '' : ' (signed nothing here)'}`
+}
+
+function names(identities: string[]): string {
+  const rest = identities.length - MAX_NAMES
+  return identities.slice(0, MAX_NAMES).join(', ') + (rest > 0 ? `, and ${plural(rest, 'other')}` : '')
+}

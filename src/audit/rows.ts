@@ -1,0 +1,165 @@
+// The decisions in the evidence, one row for each envelope and destination, in the order of the input.
+import { printable } from '../base/text.js'
+import { isoTime } from '../base/time.js'
+import { isWithin } from './period.js'
+import type { Arrival, Header, Recorded, Stamp } from './read/facts.js'
+import { type Examined, examineEnvelopes } from './reconcile/examine.js'
+import { type History, hasArrived, headerFor, isLost, type Leg, type Outcome } from './reconcile/history.js'
+import type { Context } from './reconcile/remark.js'
+import { type Selection, selectedPeriod, selectsHeader } from './selection.js'
+import { InputOrder, type Position } from './spill.js'
+
+export interface Row {
+  time: string
+  gateway: string
+  gateway_location?: string
+  from?: string
+  from_location?: string
+  to?: string
+  to_location?: string
+  outcome: Outcome | 'withheld' | 'refused' | 'accepted' | 'saved'
+  code?: string
+  count: number
+  ok: boolean
+  /** The rest is absent where the evidence has no header. */
+  message_id?: string
+  topic?: string
+  classification?: string
+  residency?: string
+  model_class?: string
+  digest?: string
+}
+
+const COLUMNS: (keyof Row)[] = [
+  'time',
+  'gateway',
+  'gateway_location',
+  'from',
+  'from_location',
+  'to',
+  'to_location',
+  'outcome',
+  'code',
+  'count',
+  'ok',
+  'message_id',
+  'topic',
+  'classification',
+  'residency',
+  'model_class',
+  'digest',
+]
+
+/** One row's own cells. */
+type Decision = Pick<Row, 'to' | 'to_location' | 'outcome' | 'code'> & { fault?: string }
+
+/** `hasFailed` tells of lines that failed for what another envelope's history shows. */
+export function collectRows(
+  context: Context,
+  selection: Selection,
+  hasFailed: (position: Position) => boolean,
+): Iterable<Row> {
+  const { evidence, ledgers } = context
+  const rows = new InputOrder<Row>(evidence.sql, 'rows')
+  const period = selectedPeriod(selection)
+  const add = (source: Recorded, header: Header | undefined, row: Row): void => {
+    const isSelected = header ? selectsHeader(selection, header) : !selection.residency && !selection.topic
+    if (isSelected && isWithin(ledgers.dateOf(source), period))
+      rows.add(source, hasFailed(source) ? { ...row, ok: false } : row)
+  }
+  for (const examined of examineEnvelopes(context)) for (const each of rowsOf(examined)) add(...each)
+  for (const refusal of evidence.unnamedRefusals) {
+    const { at, gateway, place, from, code, count } = refusal
+    const row = {
+      time: isoTime(at),
+      gateway,
+      gateway_location: place,
+      from,
+      code,
+      count,
+      ok: !ledgers.isBroken(refusal),
+    }
+    if (!ledgers.isRepeat(refusal)) add(refusal, undefined, { ...row, outcome: 'refused' })
+  }
+  return rows
+}
+
+function* rowsOf({ history, isUntrusted }: Examined): Generator<[Recorded, Header | undefined, Row]> {
+  const rowFor = ({ at, gateway }: Recorded, header: Header | undefined, { fault, ...decision }: Decision): Row => ({
+    time: isoTime(at),
+    gateway,
+    ...decision,
+    code: fault ?? decision.code,
+    count: 1,
+    ok: !fault && !isUntrusted,
+    message_id: header?.messageId,
+    topic: header?.topic,
+    classification: header?.policy.classification,
+    residency: header?.policy.residency,
+    model_class: header?.policy.model_class,
+    digest: history.digest,
+  })
+  for (const arrival of distinctArrivals(history)) {
+    const { header, from, place, stamps } = arrival
+    const from_location = stamps.findLast(({ identity }) => identity === from)?.location
+    for (const decision of decisionsOf(arrival, history))
+      yield [arrival, header, { ...rowFor(arrival, header, decision), gateway_location: place, from, from_location }]
+  }
+  // Otherwise a loss across the edge of two periods would show in neither.
+  for (const leg of history.legs.filter((each) => !each.release && isLost(each))) {
+    const header = headerFor(history, leg.gateway)
+    yield [leg.latest, header, rowFor(leg.latest, header, decisionOf(leg))]
+  }
+}
+
+/** Leaves out a saved hop that a ledger or an earlier file has, and a refusal that only repeats one. */
+export function distinctArrivals({ arrivals, legs }: History): Arrival[] {
+  if (arrivals.length === 1) return arrivals
+  const seen = new Set(legs.map(({ release }) => release?.stamp.signature))
+  return arrivals.filter(({ type, gateway, from, place, code, stamps, fault }) => {
+    if (type !== 'refused' && (type !== 'saved' || fault)) return true
+    const key = type === 'saved' ? stamps.at(-1)?.signature : [gateway, from, place, code].join(' ')
+    return !seen.has(key) && seen.add(key)
+  })
+}
+
+function decisionsOf(arrival: Arrival, { legs }: History): Decision[] {
+  const { type, code, fault, withheld, stamps } = arrival
+  if (type === 'saved') {
+    const { to, toLocation } = stamps.at(-1) as Stamp
+    return [{ to, to_location: toLocation, outcome: 'saved', fault }]
+  }
+  const released = legs.filter((leg) => leg.arrival === arrival)
+  // A fault of one release is not that of the others.
+  const shared = arrival.releases.some((release) => release.fault) ? undefined : fault
+  const decisions: Decision[] = [
+    ...withheld.map(
+      ({ peer, location, code }): Decision => ({
+        to: peer,
+        to_location: location,
+        outcome: 'withheld',
+        code,
+        fault: released.length === 0 ? fault : undefined,
+      }),
+    ),
+    ...released.map((leg) => ({ ...decisionOf(leg), fault: leg.fault ?? shared })),
+  ]
+  if (decisions.length > 0) return decisions
+  return [{ outcome: type === 'refused' ? 'refused' : 'accepted', code: type === 'repeat' ? 'repeat' : code, fault }]
+}
+
+function decisionOf(leg: Leg): Decision {
+  const { to, location, outcome, code, fault } = leg
+  return { to, to_location: location, outcome, code: hasArrived(leg) ? undefined : code, fault }
+}
+
+export function* csvLines(rows: Iterable<Row>): Generator<string> {
+  yield `${COLUMNS.join(',')}\r\n`
+  for (const row of rows) yield `${COLUMNS.map((name) => cell(String(row[name] ?? ''))).join(',')}\r\n`
+}
+
+/** A leading apostrophe keeps a spreadsheet from running text as a formula. */
+function cell(text: string): string {
+  const inert = printable(text).replace(/^(?=\s*[=+\-@])/, "'")
+  return /[",;]/.test(inert) ? `"${inert.replaceAll('"', '""')}"` : inert
+}

@@ -1,0 +1,78 @@
+// Evidence may be larger than memory. So it is sorted into buckets on disk, and worked on one bucket at a time.
+import { ensure } from '../base/collections.js'
+import type { Sql } from '../base/sql.js'
+
+const BUFFERED_CHARACTERS = 4_000_000
+
+/** Items of plain JSON in numbered buckets. Many share one row, because a row costs far more than its bytes. */
+export class Spill<Item> {
+  readonly #buffered = new Map<number, string[]>()
+  readonly #buckets = new Set<number>()
+  #characters = 0
+
+  constructor(
+    private readonly sql: Sql,
+    private readonly table: string,
+  ) {
+    sql.run(`CREATE TABLE ${table} (bucket INT, items)`)
+    sql.run(`CREATE INDEX ${table}_by_bucket ON ${table} (bucket)`)
+  }
+
+  add(bucket: number, item: Item): void {
+    const text = JSON.stringify(item)
+    ensure(this.#buffered, bucket, () => []).push(text)
+    this.#characters += text.length
+    if (this.#characters > BUFFERED_CHARACTERS) this.#flush()
+  }
+
+  /** One bucket's items, in the order in which they were added. */
+  read(bucket: number): Item[] {
+    const query = `SELECT items FROM ${this.table} WHERE bucket = ? ORDER BY rowid`
+    const written = this.#buckets.has(bucket) ? this.sql.all<{ items: string }>(query, bucket) : []
+    const texts = [...written.map(({ items }) => items), ...(this.#buffered.get(bucket) ?? [])]
+    return JSON.parse(`[${texts.join()}]`) as Item[]
+  }
+
+  /** The numbers of the buckets that hold anything, lowest first. */
+  get buckets(): number[] {
+    return [...new Set([...this.#buckets, ...this.#buffered.keys()])].sort((a, b) => a - b)
+  }
+
+  #flush(): void {
+    for (const [bucket, texts] of this.#buffered) {
+      this.sql.run(`INSERT INTO ${this.table} VALUES (?, ?)`, bucket, texts.join())
+      this.#buckets.add(bucket)
+    }
+    this.#buffered.clear()
+    this.#characters = 0
+  }
+}
+
+/** One of 1,024 buckets, so that all that names one hash comes together. */
+export function bucketOf(hash: string): number {
+  return Number.parseInt(hash.slice(0, 3), 16) >> 2
+}
+
+/** A line of the input. `part` counts files and the exports in them, in the order of reading. */
+export interface Position {
+  part: number
+  line: number
+}
+
+/** Takes items in any order, and gives them back in that of the input. */
+export class InputOrder<Item> {
+  readonly #spill: Spill<[line: number, item: Item]>
+
+  constructor(sql: Sql, table: string) {
+    this.#spill = new Spill(sql, table)
+  }
+
+  add({ part, line }: Position, item: Item): void {
+    this.#spill.add(part * 2 ** 24 + Math.floor(line / 1024), [line, item])
+  }
+
+  *[Symbol.iterator](): Generator<Item> {
+    for (const bucket of this.#spill.buckets)
+      for (const [, item] of this.#spill.read(bucket).sort((a, b) => a[0] - b[0])) yield item
+  }
+}

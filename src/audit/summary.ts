@@ -1,0 +1,282 @@
+// The envelopes added up, end to end, for the answers and the report. It keeps counts and a few examples.
+import { ensure, groupBy } from '../base/collections.js'
+import { isInside, type Place } from '../sovereignty/places.js'
+import type { Doubt } from './finding.js'
+import { ALL_TIME, isWithin, type Period, touches } from './period.js'
+import type { Arrival, Header, UnnamedRefusal } from './read/facts.js'
+import type { Copy } from './reconcile/erasure.js'
+import { type Examined, stateInWords } from './reconcile/examine.js'
+import { arrivalsAt, type History, headerFor, isAdmission, isLost, isWaiting, type Leg } from './reconcile/history.js'
+import type { Ledgers } from './reconcile/ledgers.js'
+import { placesOf } from './reconcile/residency.js'
+import { distinctArrivals } from './rows.js'
+import { type Selection, selectedPeriod, selectsHeader } from './selection.js'
+
+/** How an envelope ended, taking all its releases together: the first of these that any of them is in. */
+export type Ending = 'lost' | 'waiting' | 'unconfirmed' | 'arrived' | 'stopped' | 'saved'
+
+export type FlowKind = 'failed' | 'lost' | 'waiting' | 'arrived' | 'withheld'
+
+/** One envelope, as the report names it. */
+export interface Mention {
+  at: number
+  digest: string
+  header?: Header
+  detail: string
+}
+
+/** Counts under keys of several parts. */
+export class Counts<Key extends string[]> {
+  readonly #counts = new Map<string, number>()
+
+  add(key: Key, count = 1): void {
+    const name = key.join('\n')
+    this.#counts.set(name, (this.#counts.get(name) ?? 0) + count)
+  }
+
+  /** Counts one envelope, once for each key however often it has that. */
+  addOnce(keys: Iterable<Key>): void {
+    const names = new Set<string>()
+    for (const key of keys) names.add(key.join('\n'))
+    for (const name of names) this.#counts.set(name, (this.#counts.get(name) ?? 0) + 1)
+  }
+
+  get(...key: Key): number {
+    return this.#counts.get(key.join('\n')) ?? 0
+  }
+
+  /** In the order of their keys. */
+  get entries(): [Key, number][] {
+    return [...this.#counts]
+      .filter(([, count]) => count > 0)
+      .sort(([a], [b]) => a.localeCompare(b, 'en', { numeric: true }))
+      .map(([name, count]) => [name.split('\n') as Key, count])
+  }
+}
+
+/** Counts envelopes, and keeps the earliest to name. */
+export class Mentions {
+  count = 0
+  #kept: Mention[] = []
+
+  constructor(private readonly most: number) {}
+
+  add(mention: Mention): void {
+    this.count++
+    if (this.#kept.push(mention) > 2 * this.most) this.#kept = this.earliest
+  }
+
+  get earliest(): Mention[] {
+    return this.#kept.toSorted((a, b) => a.at - b.at || nameOf(a).localeCompare(nameOf(b))).slice(0, this.most)
+  }
+}
+
+export interface Stop {
+  action: 'refused' | 'withheld'
+  gateway: string
+  code: string
+  envelopes: Mentions
+}
+
+/** One envelope's stop. `party` is whom it was refused from, or withheld from. */
+type StopAt = Omit<Stop, 'envelopes'> & { party: string; at: number; header: Header }
+
+export class Summary {
+  envelopes = 0
+  /** Of those, how many lie wholly outside the period that the ledgers share. */
+  beyondPeriod = 0
+  /** Envelopes that were outside their residency. No selection hides these. */
+  abroad = 0
+  /** What the selection leaves out. */
+  readonly unselected = { abroad: 0, lost: 0, late: 0 }
+  readonly endings = new Counts<[Ending]>()
+  /** Of the envelopes that arrived, how many did so somewhere on the sender's word alone. */
+  onOwnWord = 0
+  readonly losses = new Mentions(100)
+  readonly waiting = new Counts<[gateway: string, to: string, state: string, code: string]>()
+  readonly copies = new Counts<[Copy['state']]>()
+  readonly lateErasures = new Mentions(50)
+  readonly places = new Counts<[residency: Place, place: Place]>()
+  readonly flows = new Counts<[from: string, fromPlace: Place, to: string, toPlace: Place, FlowKind]>()
+  readonly stops = new Map<string, Stop>()
+  /** Attempts, since the same envelope may have come many times. */
+  readonly unnamedRefusals = new Counts<[gateway: string, from: string, code: string]>()
+  readonly #doubts = new Map<string, Doubt>()
+  readonly #period: Period
+
+  constructor(
+    private readonly selection: Selection,
+    private readonly ledgers: Ledgers,
+  ) {
+    this.#period = selectedPeriod(selection)
+  }
+
+  get doubts(): Doubt[] {
+    return [...this.#doubts.values()].sort(
+      (a, b) => Number(b.isShortfall) - Number(a.isShortfall) || a.message.localeCompare(b.message),
+    )
+  }
+
+  addDoubt(doubt: Doubt): void {
+    const known = this.#doubts.get(doubt.message)
+    if (!known || known.questions.length < doubt.questions.length) this.#doubts.set(doubt.message, doubt)
+  }
+
+  addUnnamedRefusal(refusal: UnnamedRefusal): void {
+    const { gateway, from, code, count } = refusal
+    if (!this.selection.residency && !this.selection.topic && isWithin(this.ledgers.dateOf(refusal), this.#period))
+      this.unnamedRefusals.add([gateway, from, code], count)
+  }
+
+  addEnvelope({ history, copies, remarks, doubts }: Examined): void {
+    const { arrivals, legs } = history
+    if (arrivals.length + legs.length + remarks.length === 0) return
+    // With no header, nothing shows that it is of another kind. By any party's date, so that no party can date it away.
+    const isOfKind = arrivals.length === 0 || arrivals.some(({ header }) => selectsHeader(this.selection, header))
+    const [first, last] = this.#timesOf(history)
+    const isSelected = isOfKind && touches(first, last, this.#period)
+    const hasCopies = this.#addCopies(copies, isOfKind)
+    for (const doubt of doubts)
+      if (isSelected) this.addDoubt(doubt)
+      else if (hasCopies && doubt.code === 'erasure-unproven') this.addDoubt(doubt)
+
+    const places = [...placesOf(history)]
+    const isAbroad =
+      places.some(([residency, place]) => !isInside(place, residency)) ||
+      [...arrivals, ...legs].some(({ fault }) => fault === 'residency-violation') ||
+      remarks.some(({ fault }) => fault?.code === 'residency-violation')
+    if (isAbroad) this.abroad++
+    if (!isSelected) {
+      if (isAbroad) this.unselected.abroad++
+      if (legs.some(isLost)) this.unselected.lost++
+      return
+    }
+    this.envelopes++
+    if (!touches(first, last, this.ledgers.period)) this.beyondPeriod++
+    this.places.addOnce(places)
+    this.flows.addOnce(this.#flowsOf(history))
+    this.#addEnding(history)
+    this.#addStops(history)
+  }
+
+  /** From the first that anyone recorded of it to the last that became of it, which is open while it waits. */
+  #timesOf({ arrivals, legs, answers }: History): [first: number, last: number] {
+    let [first, last] = [ALL_TIME.until, legs.some(isWaiting) ? ALL_TIME.until : ALL_TIME.since]
+    for (const fact of [...arrivals, ...answers, ...legs.map(({ latest }) => latest)]) {
+      first = Math.min(first, this.ledgers.dateOf(fact))
+      last = Math.max(last, this.ledgers.dateOf(fact))
+    }
+    return [first, last]
+  }
+
+  /** Counts the copies that were held in the period, and returns whether there are any. */
+  #addCopies(copies: Copy[], isOfKind: boolean): boolean {
+    let hasAny = false
+    for (const { arrival, dueAt, erasedAt, state } of copies) {
+      const isSelected = isOfKind && touches(this.ledgers.dateOf(arrival), erasedAt ?? ALL_TIME.until, this.#period)
+      const isLate = state === 'late' && isSelected && dueAt < this.#period.until
+      if (state === 'late' && !isLate) this.unselected.late++
+      if (!isSelected) continue
+      hasAny = true
+      this.copies.add([state === 'late' && !isLate ? 'not-due' : state])
+      if (!isLate) continue
+      const delay = erasedAt === undefined ? 'no erasure recorded' : `erased ${durationInWords(erasedAt - dueAt)} late`
+      this.lateErasures.add({
+        at: dueAt,
+        digest: arrival.digest,
+        header: arrival.header,
+        detail: `${arrival.gateway}: ${delay}`,
+      })
+    }
+    return hasAny
+  }
+
+  #addEnding(history: History): void {
+    const { digest, legs } = history
+    const ending = endingOf(history)
+    this.endings.add([ending])
+    if (ending === 'arrived' && legs.some(({ outcome }) => outcome === 'delivered')) this.onOwnWord++
+    this.waiting.addOnce(legs.filter(isWaiting).map((leg) => [leg.gateway, leg.to, stateInWords(leg), leg.code ?? '']))
+    const lost = legs.filter(isLost)
+    if (!lost[0]) return
+    const detail = lost.map((leg) => `From ${leg.gateway} to ${leg.to}: ${stateInWords(leg)}`).join('. ')
+    this.losses.add({ at: lost[0].latest.at, digest, header: headerFor(history, lost[0].gateway), detail })
+  }
+
+  /** What got through in the end was not stopped. */
+  #addStops(history: History): void {
+    const { digest, arrivals, legs, answers } = history
+    const admitters = new Set([
+      ...arrivals.filter(isAdmission).map(({ gateway }) => gateway),
+      ...legs.filter(({ outcome }) => outcome === 'confirmed').map(({ to }) => to),
+    ])
+    const stops = arrivals.flatMap((arrival) => stopsAt(arrival, admitters, legs))
+    for (const [key, same] of groupBy(stops, ({ action, gateway, code }) => [action, gateway, code].join(' '))) {
+      const { action, gateway, code, at, header } = same[0] as StopAt
+      const { envelopes } = ensure(this.stops, key, () => ({ action, gateway, code, envelopes: new Mentions(50) }))
+      envelopes.add({ at, digest, header, detail: [...new Set(same.map(({ party }) => party))].join(', ') })
+    }
+    // The sender's receipts name what the refuser could not.
+    for (const { status, issuer, gateway, code = '' } of answers)
+      if (status === 'refused' && admitters.has(issuer) && this.unnamedRefusals.get(issuer, gateway, code) > 0)
+        this.unnamedRefusals.add([issuer, gateway, code], -1)
+  }
+
+  *#flowsOf(history: History): Generator<[string, Place, string, Place, FlowKind]> {
+    for (const { type, gateway, place = '', from, stamps, withheld, fault } of distinctArrivals(history)) {
+      const last = stamps.at(-1)
+      if (type === 'saved') yield [gateway, place, last?.to ?? '', last?.toLocation ?? '', fault ? 'failed' : 'arrived']
+      // A sender's own ledger tells its side.
+      else if (
+        !history.legs.some((leg) => leg.release && leg.gateway === from && leg.to === gateway) &&
+        (type !== 'refused' || fault) &&
+        type !== 'restamped'
+      )
+        yield [from, last?.location ?? '', gateway, place, type === 'refused' ? 'failed' : 'arrived']
+      for (const { peer, location = '' } of withheld) yield [gateway, place, peer, location, 'withheld']
+    }
+    for (const leg of history.legs) {
+      const kind = flowKindOf(leg, history)
+      if (kind && leg.arrival) yield [leg.gateway, leg.arrival.place ?? '', leg.to, leg.location ?? '', kind]
+    }
+  }
+}
+
+function nameOf({ header, digest }: Mention): string {
+  return header?.messageId ?? digest
+}
+
+function stopsAt(arrival: Arrival, admitters: Set<string>, legs: Leg[]): StopAt[] {
+  const { type, gateway, from, at, header, code = '', withheld } = arrival
+  if (type === 'refused' && admitters.has(gateway)) return []
+  if (type === 'refused' && withheld.length === 0)
+    return [{ action: 'refused', gateway, code, party: from, at, header }]
+  return withheld
+    .filter(({ peer }) => !legs.some((leg) => leg.gateway === gateway && leg.to === peer))
+    .map((each) => ({ action: 'withheld', gateway, code: each.code, party: each.peer, at, header }))
+}
+
+function endingOf({ arrivals, legs }: History): Ending {
+  if (legs.some(isLost)) return 'lost'
+  if (legs.some(isWaiting)) return 'waiting'
+  if (legs.some(({ outcome }) => outcome === 'unconfirmed') || arrivals.some(({ stranded }) => stranded))
+    return 'unconfirmed'
+  if (legs.length > 0 || arrivals.some(isAdmission)) return 'arrived'
+  return arrivals.some(({ type }) => type === 'refused') ? 'stopped' : 'saved'
+}
+
+function flowKindOf(leg: Leg, history: History): FlowKind | undefined {
+  const wasAbroad = arrivalsAt(history, leg.to).some(
+    ({ from, fault }) => from === leg.gateway && fault === 'residency-violation',
+  )
+  if (leg.fault || wasAbroad) return 'failed'
+  if (isLost(leg)) return 'lost'
+  if (isWaiting(leg) || leg.outcome === 'unconfirmed') return 'waiting'
+  return leg.outcome === 'replaced' ? undefined : 'arrived'
+}
+
+function durationInWords(ms: number): string {
+  const [size, unit] =
+    ms >= 172_800_000 ? [86_400_000, 'days'] : ms >= 7_200_000 ? [3_600_000, 'hours'] : [1000, 'seconds']
+  return `${Math.floor(ms / size).toLocaleString('en')} ${unit}`
+}

@@ -1,0 +1,147 @@
+// One run of verify-chain: audit the files, print the findings and answers, and write what was asked for.
+import { createWriteStream, statSync, writeFileSync } from 'node:fs'
+import { pipeline } from 'node:stream/promises'
+import { EVERY_QUESTION, type Finding, fileAndLine, QUESTIONS } from '../audit/finding.js'
+import { isEmpty, periodInWords } from '../audit/period.js'
+import { csvLines } from '../audit/rows.js'
+import type { Selection } from '../audit/selection.js'
+import { isoTime } from '../base/time.js'
+import { type Audit, audit } from '../node/audit.js'
+import { inFile } from '../node/files.js'
+import { Progress } from './progress.js'
+import { plural, policyLine, say, tell, trailLines } from './terminal.js'
+
+const NOTICES_PRINTED = 10
+const EXIT_CODES = { passed: 0, failed: 1, incomplete: 3 }
+
+export interface CheckOptions extends Selection {
+  keys: string
+  json?: boolean
+  quiet?: boolean
+  strict?: boolean
+  protobuf?: boolean
+  recipient?: string
+  report?: string
+  /** A file, or `-` for standard output. */
+  csv?: string
+}
+
+/** Returns the exit code. */
+export async function checkFiles(files: string[], options: CheckOptions): Promise<number> {
+  const { keys, json, quiet, strict, report, csv, ...passedOn } = options
+  const sizes = files.map((file) => (file === '-' ? Number.NaN : inFile(file, () => statSync(file).size)))
+  const progress = new Progress(
+    'Checking',
+    sizes.reduce((sum, size) => sum + size),
+  )
+  const print = csv === '-' ? tell : say
+  const format = json ? jsonLines : textLines(quiet)
+
+  const result = await audit({
+    ...passedOn,
+    cards: keys,
+    files: files.map((file) => (file === '-' ? { name: file, stream: process.stdin } : file)),
+    onBytes: (count) => progress.advance(count),
+    onFinding(finding) {
+      const lines = format(finding)
+      if (lines.length === 0) return
+      progress.clear()
+      print(...lines)
+    },
+  }).finally(() => progress.clear())
+
+  try {
+    const isStrictFailure = Boolean(strict) && Object.values(result.answers).some(({ answer }) => answer !== 'yes')
+    const hasAnswers = result.ledgers.length > 0 || isStrictFailure
+    if (json) print(...(hasAnswers ? [answersAsJson(result)] : []))
+    else
+      print(
+        ...closingNotes(result, quiet),
+        ...(hasAnswers ? answerLines(result) : []),
+        lastLine(result, isStrictFailure),
+      )
+    await writeOutputs(result, options)
+    return isStrictFailure ? 1 : EXIT_CODES[result.status]
+  } finally {
+    result.close()
+  }
+}
+
+async function writeOutputs(result: Audit, { report, csv }: CheckOptions): Promise<void> {
+  if (csv)
+    await pipeline(csvLines(result.rows()), csv === '-' ? process.stdout : createWriteStream(csv), { end: csv !== '-' })
+  if (!report) return
+  inFile(report, () => writeFileSync(report, result.report()))
+  tell(`Wrote ${report}`)
+}
+
+/** A ledger has too many sound lines to list, and shortfalls are printed with the answers. */
+function textLines(quiet = false): (finding: Finding) => string[] {
+  let notices = 0
+  return (finding) => {
+    const { fault, notice, kind } = finding
+    const isWorthIt =
+      fault || (!quiet && (notice ? ++notices <= NOTICES_PRINTED : kind === 'envelope' || kind === 'proof'))
+    return isWorthIt ? linesOf(finding) : []
+  }
+}
+
+function linesOf(finding: Finding): string[] {
+  const { fault, notice, about, confirms } = finding
+  const reason = fault ?? notice
+  const mark = fault ? 'FAIL' : notice ? 'note' : 'ok  '
+  const lines = [`${mark} ${fileAndLine(finding)}${about ? `  ${about.topic}  ${about.messageId}` : ''}`]
+  if (about && !notice) lines.push(`    ${policyLine(about.policy)}`, ...trailLines(about.hops, fault?.stamp))
+  if (confirms && !fault) {
+    lines.push(
+      confirms.receipt_by
+        ? `    ${confirms.receipt_by} signed a receipt for it.`
+        : '    It has no receipt, so it does not show that the last holder got it.',
+    )
+    if (confirms.content) lines.push('    The envelope given has this very content.')
+  }
+  return reason ? [...lines, `    ${reason.code}: ${reason.message}`] : lines
+}
+
+function jsonLines({ file, line, kind, authentic, fault, notice, shortfall, about, confirms }: Finding): string[] {
+  const subject = about && { digest: about.digest, message_id: about.messageId, topic: about.topic }
+  const reason = fault ?? { notice: notice?.code, shortfall: shortfall?.code, message: (notice ?? shortfall)?.message }
+  return [JSON.stringify({ ok: !fault, authentic, ...reason, kind, file, line, ...subject, ...confirms })]
+}
+
+function answersAsJson({ status, answers, period }: Audit): string {
+  const [since, until] = [period.since, period.until].map((time) => (Number.isFinite(time) ? isoTime(time) : undefined))
+  return JSON.stringify({ ok: true, authentic: true, kind: 'answers', status, since, until, ...answers })
+}
+
+function closingNotes({ counts: { notices, uncheckable }, ledgers, period }: Audit, quiet = false): string[] {
+  const isPeriod = Number.isFinite(period.until) && !isEmpty(period)
+  return [
+    !quiet &&
+      notices > NOTICES_PRINTED &&
+      `${plural(notices - NOTICES_PRINTED, 'more note is', 'more notes are')} in --json.`,
+    uncheckable > 0 &&
+      `The signatures in ${plural(uncheckable, 'Myelin entry', 'Myelin entries')} cannot be checked without the content.`,
+    ledgers.length > 0 && `Ledgers: ${ledgers.join(', ')}${isPeriod ? `, audited ${periodInWords(period)}` : ''}.`,
+  ].filter((line) => line !== false)
+}
+
+/** What is open for several questions is printed once. */
+function answerLines({ answers }: Audit): string[] {
+  const open = new Set(Object.values(answers).flatMap((answer) => answer.open))
+  return [
+    ...EVERY_QUESTION.map(
+      (question) => `${QUESTIONS[question]} ${answers[question].headline}. ${answers[question].text}`,
+    ),
+    ...[...open].map((each) => `open ${each}`),
+  ]
+}
+
+function lastLine({ status, counts }: Audit, isStrictFailure: boolean): string {
+  const records = plural(counts.records, 'record')
+  if (status === 'failed') return `FAILED: ${plural(counts.failures, 'finding')} in ${records}.`
+  if (isStrictFailure) return `FAILED: --strict asks for three yeses. ${records} checked.`
+  return status === 'incomplete'
+    ? `INCOMPLETE: ${records} checked, but the evidence falls short.`
+    : `OK: ${records} checked.`
+}

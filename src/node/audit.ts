@@ -1,0 +1,124 @@
+// The audit on Node, which gives it files, a scratch database and a second core.
+import { mkdtempSync, rmSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { type Conclusion, runAudit, type Tools } from '../audit/audit.js'
+import type { Finding } from '../audit/finding.js'
+import type { CardFile } from '../audit/report/sources.js'
+import type { Selection } from '../audit/selection.js'
+import { invalidField, Refusal, refuseUnknown } from '../base/refusal.js'
+import { readCard } from '../chain/cards.js'
+import { fingerprint } from '../chain/fingerprint.js'
+import { Trust } from '../chain/trust.js'
+import { isPattern, NOT_A_PATTERN } from '../envelope/topic.js'
+import { isPlace, notAPlace, tidyPlace } from '../sovereignty/places.js'
+import { type AuditFile, inputOf } from './audit-input.js'
+import { CARD_FILES, cardsIn, loadCards } from './cards.js'
+import { listFiles } from './files.js'
+import { SignatureThread } from './signature-thread.js'
+import { Sqlite } from './sqlite.js'
+
+export interface AuditOptions {
+  /** A folder of cards, or the cards themselves. */
+  cards: string | Trust | unknown[]
+  /** Exports, envelopes and proofs, in any form that `verify-chain` reads. */
+  files: AuditFile[]
+  /** These four select what the answers, rows and report count, and never what is checked. `until` is excluded. */
+  since?: Date | number
+  until?: Date | number
+  residency?: string
+  topic?: string[]
+  /** Requires that each saved envelope's last stamp is addressed to this identity. */
+  recipient?: string
+  /** Reads protobuf, whatever a file is called. */
+  protobuf?: boolean
+  /** Gets each finding as it is made, those on sound records too. */
+  onFinding?(finding: Finding): void
+  /** Gets the length of each chunk that has been read. */
+  onBytes?(count: number): void
+}
+
+export interface Audit extends Conclusion {
+  /** Frees the temporary disk, from which `findings` and `rows` read. */
+  close(): void
+}
+
+const OPTIONS = 'cards files since until residency topic recipient protobuf onFinding onBytes'.split(' ')
+
+/** Audits offline, as `verify-chain` does. Throws a `Refusal` if it cannot run, or if a file cannot be read at all. */
+export async function audit(options: AuditOptions): Promise<Audit> {
+  refuseUnknown(options, OPTIONS, 'the options')
+  const { cards, files, recipient, protobuf, onFinding, onBytes } = options
+  if (!Array.isArray(files) || files.length === 0) throw invalidField('files', 'must list at least one path or stream.')
+  const request = {
+    ...selectionOf(options),
+    trust: trustOf(cards),
+    cardFiles: typeof cards === 'string' ? bundlesIn(cards) : [],
+    inputs: files.map((file) => inputOf(file, protobuf, onBytes)),
+    recipient,
+    onFinding,
+  }
+  const tools = new AuditTools()
+  try {
+    return { ...(await runAudit(request, tools)), close: () => tools.close() }
+  } catch (error) {
+    tools.close()
+    throw error
+  } finally {
+    await tools.stopThread()
+  }
+}
+
+export class AuditTools implements Tools {
+  readonly #folder = mkdtempSync(join(tmpdir(), 'verify-chain-'))
+  readonly #thread = new SignatureThread()
+  readonly scratch = new Sqlite(join(this.#folder, 'scratch.db'), 'scratch')
+  readonly checkSignatures: Tools['checkSignatures'] = (checks) => this.#thread.check(checks)
+  #isOpen = true
+
+  constructor() {
+    this.scratch.run('BEGIN')
+    // Where an open file can be removed, not even a kill leaves it behind.
+    if (process.platform !== 'win32') rmSync(this.#folder, { recursive: true })
+  }
+
+  stopThread(): Promise<void> {
+    return this.#thread.stop()
+  }
+
+  close(): void {
+    if (this.#isOpen) this.scratch.close()
+    this.#isOpen = false
+    rmSync(this.#folder, { recursive: true, force: true })
+  }
+}
+
+function trustOf(cards: AuditOptions['cards']): Trust {
+  const trust = typeof cards === 'string' ? loadCards(cards) : cards instanceof Trust ? cards : new Trust(cards)
+  if (trust.cards.length > 0) return trust
+  const problem = typeof cards === 'string' ? `${cards} holds no cards.` : 'There are no cards.'
+  throw new Refusal('no-cards', `${problem} Name a folder of public .json cards.`)
+}
+
+function bundlesIn(folder: string): CardFile[] {
+  return listFiles(folder, CARD_FILES).flatMap((name) => {
+    const cards = cardsIn(name)
+    return cards.length > 1 ? [{ name, fingerprint: fingerprint(cards.map(readCard)) }] : []
+  })
+}
+
+function selectionOf(options: AuditOptions): Selection {
+  const [since, until] = (['since', 'until'] as const).map((name) => {
+    const time = options[name]?.valueOf()
+    if (time === undefined || (typeof time === 'number' && !Number.isNaN(new Date(time).getTime()))) return time
+    throw invalidField(name, 'must be a Date, or milliseconds since 1970.')
+  })
+  if (since !== undefined && until !== undefined && since >= until)
+    throw invalidField('until', 'is not after since. Swap them.')
+  const residency = options.residency === undefined ? undefined : tidyPlace(options.residency)
+  if (residency !== undefined && !isPlace(residency)) throw invalidField('residency', notAPlace(residency))
+  const { topic } = options
+  if (topic && !(Array.isArray(topic) && topic.length > 0 && topic.every(isPattern)))
+    throw invalidField('topic', `must be a list of patterns. Each ${NOT_A_PATTERN}`)
+  return { since, until, residency, topic }
+}
