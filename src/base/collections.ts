@@ -14,3 +14,24 @@ export function groupBy<Item, Key>(items: Iterable<Item>, keyOf: (item: Item) =>
   for (const item of items) ensure(groups, keyOf(item), () => []).push(item)
   return groups
 }
+
+/** Cuts a list into runs of at most `bytes`. A larger member has a run to itself. */
+export function inRuns<T>(members: T[], bytes: number, sizeOf: (member: T) => number): T[][] {
+  const runs: T[][] = []
+  let size = Number.POSITIVE_INFINITY
+  for (const member of members) {
+    size += sizeOf(member)
+    if (size > bytes) {
+      runs.push([])
+      size = sizeOf(member)
+    }
+    runs.at(-1)?.push(member)
+  }
+  return runs
+}
+
+export function sum(numbers: Iterable<number>): number {
+  let total = 0
+  for (const number of numbers) total += number
+  return total
+}

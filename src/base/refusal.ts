@@ -1,3 +1,5 @@
+import type { Code } from './codes.js'
+
 /** Where a refusal points, and when trying again may help. */
 export interface RefusalDetail {
   /** The field at fault, such as `meta.topic`. */
@@ -10,7 +12,7 @@ export interface RefusalDetail {
 
 /** A refusal as it travels in an answer. */
 export interface RefusalJson {
-  code: string
+  code: Code
   message: string
   path?: string
   stamp?: number
@@ -25,7 +27,7 @@ export class Refusal extends Error {
   declare readonly retryAfter?: number
 
   constructor(
-    readonly code: string,
+    readonly code: Code,
     message: string,
     detail: RefusalDetail = {},
   ) {

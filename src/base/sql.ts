@@ -1,15 +1,12 @@
-export type SqlValue = string | number | null
+export type SqlValue = string | number | null | Uint8Array
 
-/** All that the store asks of SQLite. A query has at most 100 parameters, and no text holds a NUL. */
+/** All that the store and the audit ask of SQLite. A query has at most 100 parameters, and no text holds a NUL. */
 export interface Sql {
   all<Row>(query: string, ...values: SqlValue[]): Row[]
   first<Row>(query: string, ...values: SqlValue[]): Row | undefined
   run(query: string, ...values: SqlValue[]): void
   /** Durable once the caller can be heard from again. Writes nothing if `work` throws. */
   transaction<T>(work: () => T): T
-  usedBytes(): number
-  /** Removes deleted content from any journal. */
-  scrub(): void
 }
 
 export type Columns = Record<string, SqlValue | undefined>
@@ -22,8 +19,3 @@ export function insert(sql: Sql, table: string, row: Columns): void {
 
 /** Matches a list of any length through one parameter, which is `JSON.stringify(list)`. */
 export const IN_LIST = 'IN (SELECT value FROM json_each(?))'
-
-/** The first 48 bits of a hash. An index of these is a fifth the size of one of hashes, so a commit dirties less. */
-export function shortKey(hash: string): number {
-  return Number.parseInt(hash.slice(0, 12), 16)
-}

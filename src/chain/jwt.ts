@@ -3,7 +3,7 @@ import * as z from 'zod'
 import { fromBase64, toBase64, utf8 } from '#primitives'
 import { decodeText, parseJson } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
-import { SKEW_MS } from '../base/time.js'
+import { isoTime, SKEW_MS } from '../base/time.js'
 import { identity } from './schema.js'
 import type { Signer } from './signer.js'
 import { isCurrent, type Trust } from './trust.js'
@@ -19,13 +19,15 @@ export interface Bearer {
   keyId?: string
   tokenHash?: string
   scope?: Scope
+  /** What the caller's clock read when it signed, in milliseconds. */
+  signedAt?: number
 }
 
 const header = z.object({ alg: z.enum(['EdDSA', 'Ed25519']), kid: z.string(), crit: z.never().optional() })
 const claims = z.object({
   iss: identity,
   aud: z.union([z.string(), z.array(z.string())]),
-  iat: z.number(),
+  iat: z.number().min(0).max(8e12),
   exp: z.number(),
   nbf: z.number().optional(),
   scope: z.literal('subscribe').optional(),
@@ -66,8 +68,10 @@ export function verifyJwt(token: string, trust: Trust, audience: string, now: nu
   if (exp - iat > LIFETIME_SECONDS)
     throw unauthenticated(`Set the JWT's exp at most ${LIFETIME_SECONDS} s after its iat.`)
   if (Math.max(iat, nbf) * 1000 > now + SKEW_MS || exp * 1000 <= now - SKEW_MS)
-    throw unauthenticated('The JWT has expired or is dated ahead. Make a new one, and check your clock.')
-  return { id: iss, keyId: kid, scope }
+    throw unauthenticated(
+      `The JWT is dated ${isoTime(iat * 1000)}, and this gateway's clock reads ${isoTime(now)}. Make a new one, and check the clocks.`,
+    )
+  return { id: iss, keyId: kid, scope, signedAt: iat * 1000 }
 }
 
 export function unauthenticated(message: string): Refusal {

@@ -1,6 +1,7 @@
 // The one verifier, for gateways, clients and auditors alike. Each list of checks yields its faults in the order
 // that docs/wire-format.md gives.
 
+import type { Code } from '../base/codes.js'
 import { Refusal } from '../base/refusal.js'
 import { isoTime, SKEW_MS } from '../base/time.js'
 import { expiry, outsideResidency } from '../sovereignty/decide.js'
@@ -251,7 +252,7 @@ function aheadOf({ now }: Receiver, time: number): string {
   return `${isoTime(time)}, over 300 s ahead of the receiver's clock, which reads ${isoTime(now)}. Set the clocks right.`
 }
 
-function at(stamp: number, code: string, problem: string): Refusal {
+function at(stamp: number, code: Code, problem: string): Refusal {
   return new Refusal(code, `Stamp ${stamp} ${problem}`, { stamp })
 }
 

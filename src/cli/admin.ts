@@ -5,10 +5,12 @@ import { connect } from 'node:net'
 import type { Command } from 'commander'
 import { invalidField, Refusal } from '../base/refusal.js'
 import { endpoint, failureOf, readAnswer, unreachable, unsafeUrl } from '../client/http.js'
+import type { Log } from '../gateway/log.js'
 import type { Folder } from '../node/folder.js'
 import { networkFor } from '../node/network.js'
 import { Service } from '../node/service.js'
 import { folderOf } from './options.js'
+import { printError } from './terminal.js'
 
 export type Query = Record<string, string | undefined>
 
@@ -54,13 +56,15 @@ export async function withAdmin<T>(command: Command, work: (admin: Admin) => Pro
   if (url) return work(Admin.at(url, folder))
   folder.configText()
   if (mustRun || !existsSync(folder.storeFile(0))) throw notRunning(folder)
-  const service = await Service.open(folder, () => undefined)
+  const service = await Service.open(folder, showUpgrade)
   try {
+    await service.eraseDue()
     return await work(
       new Admin((target, init) => service.app.request(target.href, init), 'http://localhost', adminToken(folder)),
     )
   } finally {
-    await service.stop()
+    // The command itself may have made more due.
+    await service.eraseDue().finally(() => service.stop())
   }
 }
 
@@ -83,6 +87,11 @@ export function notRunning(folder: Folder): Refusal {
     'not-running',
     `No gateway is running in ${folder.dir}. Start it with \`stampgate serve\`, or pass --url.`,
   )
+}
+
+const showUpgrade: Log = (_level, event, { done, total } = {}) => {
+  if (event === 'migrating' && (process.stderr.isTTY || done === total))
+    printError(`Upgrading the store: ${done} of ${total} rows.`)
 }
 
 function adminToken(folder: Folder): string {

@@ -9,7 +9,7 @@ import { isoTime } from '../base/time.js'
 import { type Audit, audit } from '../node/audit.js'
 import { inFile } from '../node/files.js'
 import { Progress } from './progress.js'
-import { plural, policyLine, say, tell, trailLines } from './terminal.js'
+import { plural, policyLine, print, printError, trailLines } from './terminal.js'
 
 const NOTICES_PRINTED = 10
 const EXIT_CODES = { passed: 0, failed: 1, incomplete: 3 }
@@ -34,7 +34,7 @@ export async function checkFiles(files: string[], options: CheckOptions): Promis
     'Checking',
     sizes.reduce((sum, size) => sum + size),
   )
-  const print = csv === '-' ? tell : say
+  const inform = csv === '-' ? printError : print
   const format = json ? jsonLines : textLines(quiet)
 
   const result = await audit({
@@ -46,16 +46,16 @@ export async function checkFiles(files: string[], options: CheckOptions): Promis
       const lines = format(finding)
       if (lines.length === 0) return
       progress.clear()
-      print(...lines)
+      inform(...lines)
     },
   }).finally(() => progress.clear())
 
   try {
     const isStrictFailure = Boolean(strict) && Object.values(result.answers).some(({ answer }) => answer !== 'yes')
     const hasAnswers = result.ledgers.length > 0 || isStrictFailure
-    if (json) print(...(hasAnswers ? [answersAsJson(result)] : []))
+    if (json) inform(...(hasAnswers ? [answersAsJson(result)] : []))
     else
-      print(
+      inform(
         ...closingNotes(result, quiet),
         ...(hasAnswers ? answerLines(result) : []),
         lastLine(result, isStrictFailure),
@@ -72,7 +72,7 @@ async function writeOutputs(result: Audit, { report, csv }: CheckOptions): Promi
     await pipeline(csvLines(result.rows()), csv === '-' ? process.stdout : createWriteStream(csv), { end: csv !== '-' })
   if (!report) return
   inFile(report, () => writeFileSync(report, result.report()))
-  tell(`Wrote ${report}`)
+  printError(`Wrote ${report}`)
 }
 
 /** A ledger has too many sound lines to list, and shortfalls are printed with the answers. */

@@ -19,7 +19,7 @@ export interface Grant {
 }
 
 export function ownBundle({ id, trust, peers }: Setup): Bundle {
-  const hubs = [...peers.values()].filter((peer) => !peer.gateway && (peer.vouched || peer.nats)).map((peer) => peer.id)
+  const hubs = [...peers.values()].filter((peer) => !peer.gateway && (peer.vouched || peer.bus)).map((peer) => peer.id)
   const isOurs = (card: Card): boolean =>
     hubs.includes(card.id) || [id, ...hubs].some((voucher) => trust.vouches(voucher, card.id))
   return [trust.card(id) as Card, ...trust.cards.filter((card) => card.id !== id && isOurs(card))]

@@ -2,7 +2,9 @@
 import { Command } from 'commander'
 import { addCard } from './commands/card.js'
 import { addCheck } from './commands/check.js'
+import { addClock } from './commands/clock.js'
 import { addDemo } from './commands/demo.js'
+import { addDiscard } from './commands/discard.js'
 import { addInit } from './commands/init.js'
 import { addKey } from './commands/key.js'
 import { addLabel } from './commands/label.js'
@@ -32,7 +34,7 @@ const GROUPS: Record<string, ((program: Command) => void)[]> = {
   'Start:': [addDemo, addInit, addServe, addCheck],
   'Connect:': [addCard, addPeer, addRoute, addLabel, addToken, addKey, addMyelin],
   'Use:': [addPublish, addSubscribe],
-  'Operate:': [addStatus, addTrace, addRedrive, addLedger, addWorker],
+  'Operate:': [addStatus, addTrace, addRedrive, addDiscard, addLedger, addClock, addWorker],
 }
 for (const [heading, commands] of Object.entries(GROUPS))
   for (const add of commands) add(program.commandsGroup(heading))

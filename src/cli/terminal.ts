@@ -9,11 +9,11 @@ import { NEVER, type Policy } from '../sovereignty/policy.js'
 
 export { plural, printable }
 
-export function say(...lines: string[]): void {
+export function print(...lines: string[]): void {
   process.stdout.write(lines.map((line) => `${printable(line)}\n`).join(''))
 }
 
-export function tell(...lines: string[]): void {
+export function printError(...lines: string[]): void {
   process.stderr.write(lines.map((line) => `${printable(line)}\n`).join(''))
 }
 
@@ -62,7 +62,7 @@ export async function run(program: Command, failureCode: number): Promise<void> 
     else {
       const { path, syscall } = thrown as NodeJS.ErrnoException
       const error = path && syscall ? fileError(path, thrown) : thrown
-      tell(`${program.name()}: ${reasonOf(error)}${error instanceof Refusal ? ` [${error.code}]` : ''}`)
+      printError(`${program.name()}: ${reasonOf(error)}${error instanceof Refusal ? ` [${error.code}]` : ''}`)
       process.exitCode = failureCode
     }
   }

@@ -1,3 +1,4 @@
+import { foreignCode } from '../base/codes.js'
 import { attempt, invalidField, Refusal, refuseUnknown } from '../base/refusal.js'
 import { signJwt } from '../chain/jwt.js'
 import { currentSigner, type PrivateKey, readPrivateKeys, type Signer } from '../chain/signer.js'
@@ -117,7 +118,7 @@ export class Client {
     )
     const { status, digest = '', code = 'refused' } = answered.entries[0] as ReceiptEntry
     if (status === 'refused')
-      throw new Refusal(code, "The gateway's receipt refuses the envelope. Ask its operator why.")
+      throw new Refusal(foreignCode(code), "The gateway's receipt refuses the envelope. Ask its operator why.")
     return {
       status,
       digest,

@@ -1,4 +1,7 @@
 // A connection to one shard's feed that notices silence and reconnects.
+
+import { type Clock, systemClock } from '../base/clock.js'
+import { foreignCode } from '../base/codes.js'
 import { memberText } from '../base/json.js'
 import { clip, Refusal, reasonOf } from '../base/refusal.js'
 import { backoff, endpoint } from './http.js'
@@ -26,16 +29,17 @@ export class FeedSocket {
   #socket?: SocketLike
   #ready = false
   #failures = 0
-  #heartbeat?: ReturnType<typeof setInterval>
-  #timer?: ReturnType<typeof setTimeout>
+  /** Cancels the next connection, or the next heartbeat. */
+  #cancel?: () => void
 
   constructor(
     private readonly url: string,
     private readonly shard: number,
     private readonly network: Network,
     private readonly handlers: FeedHandlers,
+    private readonly clock: Clock = systemClock,
   ) {
-    this.#timer = setTimeout(() => this.#guarded(() => this.#connect()), 0)
+    this.#cancel = this.clock.after(0, () => this.#guarded(() => this.#connect()))
   }
 
   /** Returns false if there is no connection to send it on. */
@@ -51,8 +55,8 @@ export class FeedSocket {
     else quietly(() => socket?.close(1000))
     const wait = Math.max(backoff(++this.#failures), Math.min(reason.retryAfter ?? 0, 30) * 1000)
     // Set first, so that a handler which closes this socket also cancels the next connection.
-    this.#timer = setTimeout(() => this.#guarded(() => this.#connect()), wait)
-    if (quietly(() => this.handlers.onDrop(reason)) === false) clearTimeout(this.#timer)
+    this.#cancel = this.clock.after(wait, () => this.#guarded(() => this.#connect()))
+    if (quietly(() => this.handlers.onDrop(reason)) === false) this.#cancel?.()
   }
 
   /** Resolves once the gateway has read all that was sent, or has had two seconds to. */
@@ -91,10 +95,12 @@ export class FeedSocket {
     this.#socket = socket
 
     let silentBeats = 0
-    this.#heartbeat = setInterval(() => {
+    const beat = (): void => {
+      this.#cancel = this.clock.after(HEARTBEAT_MS, beat)
       if (++silentBeats * HEARTBEAT_MS > SILENCE_MS) this.drop(lost('The gateway went silent.'))
       else if (this.#ready) this.#send(PING)
-    }, HEARTBEAT_MS)
+    }
+    this.#cancel = this.clock.after(HEARTBEAT_MS, beat)
 
     on('open', () => void this.#authenticate(socket))
     on('error', ({ message }) => this.drop(lost(message || 'The connection failed.')))
@@ -119,7 +125,7 @@ export class FeedSocket {
     if (frame?.type === 'error')
       this.drop(
         this.handlers.quotesGateway
-          ? Refusal.from({ ...frame, code: clip(frame.code), message: clip(frame.message, 500) })
+          ? Refusal.from({ ...frame, code: foreignCode(clip(frame.code)), message: clip(frame.message, 500) })
           : inOwnWords(frame.code, frame.retry_after),
       )
     else if (frame) {
@@ -137,8 +143,7 @@ export class FeedSocket {
 
   #detach(): SocketLike | undefined {
     const socket = this.#socket
-    clearInterval(this.#heartbeat)
-    clearTimeout(this.#timer)
+    this.#cancel?.()
     this.#socket = undefined
     this.#ready = false
     return socket

@@ -1,4 +1,7 @@
 // The rules for calling another party over HTTP, shared by the client, links and webhooks.
+
+import { type Clock, systemClock } from '../base/clock.js'
+import { foreignCode } from '../base/codes.js'
 import { decodeText, isObject, type JsonObject } from '../base/json.js'
 import { clip, Refusal, reasonOf } from '../base/refusal.js'
 import { type Network, standardNetwork } from './network.js'
@@ -41,18 +44,23 @@ export function post(
 }
 
 /** Runs `call` with a signal that aborts after the call timeout, or with `outer`. */
-export async function withTimeout<T>(call: (signal: AbortSignal) => Promise<T>, outer?: AbortSignal): Promise<T> {
+export async function withTimeout<T>(
+  call: (signal: AbortSignal) => Promise<T>,
+  outer?: AbortSignal,
+  clock: Clock = systemClock,
+  timeoutMs: number = CALL_TIMEOUT_MS,
+): Promise<T> {
   const controller = new AbortController()
   const abort = (): void => controller.abort(outer?.reason)
-  const late = (): void =>
-    controller.abort(new Refusal('timeout', `No answer came in ${CALL_TIMEOUT_MS / 1000} s.`, { retryAfter: 0 }))
-  const timer = setTimeout(late, CALL_TIMEOUT_MS)
+  const cancel = clock.after(timeoutMs, () =>
+    controller.abort(new Refusal('timeout', `No answer came in ${timeoutMs / 1000} s.`, { retryAfter: 0 })),
+  )
   outer?.addEventListener('abort', abort)
   try {
     outer?.throwIfAborted()
     return await call(controller.signal)
   } finally {
-    clearTimeout(timer)
+    cancel()
     outer?.removeEventListener('abort', abort)
   }
 }
@@ -93,7 +101,7 @@ export async function readAnswer(response: Response): Promise<JsonObject> {
 
 /** The failure of a whole call, from its status, its problem document and `Retry-After`. It quotes the other side. */
 export function failureOf({ status, headers }: Response, problem: JsonObject = {}): Refusal {
-  const code = typeof problem.code === 'string' ? clip(problem.code, 64) : `http-${status}`
+  const code = typeof problem.code === 'string' ? foreignCode(clip(problem.code, 64)) : (`http-${status}` as const)
   const message =
     typeof problem.detail === 'string' ? clip(problem.detail, 500) : `The answer was HTTP ${status}.${adviceOn(status)}`
   const wait = headers.get('retry-after')

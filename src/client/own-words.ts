@@ -1,4 +1,5 @@
 // A partner's error text may quote content, or say anything at all. What a link logs or shows is made here instead.
+import { foreignCode } from '../base/codes.js'
 import { Refusal } from '../base/refusal.js'
 
 const CODE = /^(?=.{1,48}$)[a-z]+(-[a-z]+){0,5}$/
@@ -24,6 +25,11 @@ const MEANINGS = new Map([
   ['too-many-sockets', 'It has too many of our sockets open.'],
   ['too-many-names', 'It keeps too many of our subscription names.'],
   ['clock-behind', 'Its clock is behind its ledger. Tell its operator.'],
+  ['clock-ahead', 'Its clock has jumped, and is not confirmed. Tell its operator.'],
+  ['store-missing', 'Its store has been removed. Tell its operator.'],
+  ['store-damaged', 'Its store is damaged. Tell its operator.'],
+  ['upgrading', 'It is upgrading its store.'],
+  ['key-retired', 'It holds our key to be out of date. Send it our newest card.'],
   ['no-signing-key', 'It has no current key to sign with. Tell its operator.'],
   ['misconfigured', 'Its settings are at fault. Tell its operator.'],
   ['internal', 'It failed, and its own log says why.'],
@@ -35,5 +41,7 @@ const MEANINGS = new Map([
 /** A partner's refusal, with nothing of the partner's in it but a code that is a few plain words. */
 export function inOwnWords(code: string, retryAfter?: number): Refusal {
   const meaning = MEANINGS.get(code) ?? 'Run `stampgate check` to see its reason.'
-  return new Refusal(CODE.test(code) ? code : 'refused', `The partner turned the call away. ${meaning}`, { retryAfter })
+  return new Refusal(CODE.test(code) ? foreignCode(code) : 'refused', `The partner turned the call away. ${meaning}`, {
+    retryAfter,
+  })
 }

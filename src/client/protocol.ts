@@ -3,6 +3,7 @@ import * as z from 'zod'
 import type { RefusalJson } from '../base/refusal.js'
 import { listOf } from '../chain/schema.js'
 import type { Withheld } from '../evidence/entry.js'
+import type { Greeting } from '../evidence/greeting.js'
 import { code, type Receipt } from '../evidence/receipt.js'
 
 export const MAX_BATCH = { envelopes: 1000, bytes: 8 * 1_048_576 }
@@ -29,6 +30,8 @@ export interface Result extends Partial<RefusalJson> {
 export interface BatchAnswer {
   results: Result[]
   receipts: Receipt[]
+  /** In the answer to an empty batch. */
+  statement?: Greeting
 }
 
 export const gatewayFrame = z.discriminatedUnion('type', [

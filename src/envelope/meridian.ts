@@ -34,6 +34,11 @@ export function foreignId(origin: string, id: string): string {
   return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-8${hex.slice(13, 16)}-${variant}${hex.slice(17, 20)}-${hex.slice(20, 32)}`
 }
 
+/** An identity as one token of a subject. It holds no ~, so two origins never share a token. */
+export function originToken(origin: string): string {
+  return origin.replaceAll('_', '~').replaceAll('.', '_')
+}
+
 /** A foreign envelope rebuilt with no authority. `localId` gives the id on this bus of one that began here. */
 export function forBus(foreign: Envelope, gateway: string, localId: (id: string) => string | undefined): Envelope {
   const { meta, payload_type, payload, sovereignty, signed_by = [] } = foreign
@@ -47,8 +52,7 @@ export function forBus(foreign: Envelope, gateway: string, localId: (id: string)
       correlation_id: related(meta.correlation_id),
       causation_id: related(meta.causation_id),
       publisher_instance_id: gateway,
-      // An identity holds no ~, so two origins never share a token.
-      topic: `federated.${origin.replaceAll('_', '~').replaceAll('.', '_')}.${meta.topic}`,
+      topic: `federated.${originToken(origin)}.${meta.topic}`,
       schema_version: meta.schema_version,
       published_at_ns: meta.published_at_ns,
       // True with no account listed means none. False would mean all of them.

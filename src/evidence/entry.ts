@@ -72,11 +72,11 @@ export type EntryTexts = Record<string, string | undefined>
 /** The members of an entry that its writer gives as values. */
 export type EntryFields<Type extends Entry['type']> = Omit<
   EntryOf<Type>,
-  keyof Link | 'type' | 'prev' | 'releases' | keyof typeof kept
+  keyof LedgerPosition | 'type' | 'prev' | 'releases' | keyof typeof kept
 >
 
 /** An entry's place in the chain. */
-export interface Link {
+export interface LedgerPosition {
   seq: number
   at: number
   hash: string
@@ -84,12 +84,12 @@ export interface Link {
 
 /** The next entry after `previous`, as the line that an export holds. It adds to `members`. */
 export function chainEntry(
-  previous: Link,
+  previous: LedgerPosition,
   at: number,
   type: Entry['type'],
   fields: JsonObject,
   members: EntryTexts = {},
-): { link: Link; line: string } {
+): { position: LedgerPosition; line: string } {
   const seq = previous.seq + 1
   members.type = `"${type}"`
   members.seq = String(seq)
@@ -99,7 +99,7 @@ export function chainEntry(
     members[name] = typeof fields[name] === 'object' ? canonical(fields[name]) : JSON.stringify(fields[name])
   const text = joinCanonical(members)
   const sum = sha256(text)
-  return { link: { seq, at, hash: sum }, line: `${text.slice(0, -1)},"hash":"${sum}"}` }
+  return { position: { seq, at, hash: sum }, line: `${text.slice(0, -1)},"hash":"${sum}"}` }
 }
 
 export function hashOfEntry(entry: JsonObject): string {

@@ -6,6 +6,11 @@ import { checkStatement } from './statement.js'
 
 export const code = z.string().regex(/^[a-z0-9_-]{1,64}$/)
 
+/** Refusals that the receiver, or time, may mend, so that a link tries again unasked. */
+export function isMendable(refusal: string): boolean {
+  return ['unknown-principal', 'unknown-key', 'no-route', 'clock-skew', 'proxy-limit'].includes(refusal)
+}
+
 const entry = z.strictObject({
   index: count,
   status: z.enum(['accepted', 'duplicate', 'refused']),
@@ -26,6 +31,7 @@ export const receiptSchema = z.strictObject({
 })
 
 const receiptsSchema = listOf(receiptSchema)
+const signerSchema = z.object({ by: identity, key_id: keyId })
 
 /** A receiver's signed answer to a batch. */
 export type Receipt = z.output<typeof receiptSchema>
@@ -46,11 +52,10 @@ export interface Answered {
 /** Checks that `values` are receipts by `by` for `from` which answer each envelope of `sent` exactly once. */
 export function checkReceipts(values: unknown, sent: Sent[], by: string, from: string, trust: Trust): Answered {
   const receipts = attempt(() => parseWith(receiptsSchema, values))
-  if (receipts instanceof Refusal) throw invalid(`cannot be read: ${receipts.message}`)
+  if (receipts instanceof Refusal) throw invalid('cannot be read.')
   const entries: ReceiptEntry[] = []
   for (const receipt of receipts) {
-    if (receipt.by !== by || receipt.from !== from)
-      throw invalid(`is by ${receipt.by} for ${receipt.from}, not by ${by} for ${from}.`)
+    if (receipt.by !== by || receipt.from !== from) throw invalid(`is not by ${by} for ${from}.`)
     if (checkStatement('receipt', receipt, trust).revokedAt !== undefined)
       throw invalid('is signed with a revoked key.')
     if (receipt.entries.length === 0) throw invalid('answers nothing.')
@@ -61,6 +66,12 @@ export function checkReceipts(values: unknown, sent: Sent[], by: string, from: s
   }
   if (sent.some((_, index) => !entries[index])) throw invalid('leaves an envelope unanswered.')
   return { receipts, entries }
+}
+
+/** The keys that unchecked receipts say `by` signed them with. */
+export function keysIn(values: unknown, by: string): string[] {
+  const signers = Array.isArray(values) ? values.map((value) => signerSchema.safeParse(value).data) : []
+  return signers.flatMap((signer) => (signer?.by === by ? [signer.key_id] : []))
 }
 
 function answers({ status, digest, last_signature }: ReceiptEntry, sent: Sent | undefined): boolean {

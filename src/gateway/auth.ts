@@ -13,16 +13,21 @@ export function bearerToken(authorization: string | undefined): string {
   )
 }
 
-export function authenticate(setup: Setup, token: string): Bearer {
+export function authenticate(setup: Setup, token: string, now: number): Bearer {
   if (token.length > MAX_TOKEN_LENGTH)
     throw unauthenticated(`The token is over ${MAX_TOKEN_LENGTH} characters. Send only the token.`)
   const holder = setup.holderOf(token)
   if (holder) return { id: holder.id, tokenHash: holder.token_sha256 }
   if (!JWT_SHAPE.test(token))
     throw unauthenticated("The token is not that of any peer. Ask the gateway's operator for a new one.")
-  const bearer = verifyJwt(token, setup.trust, setup.id, Date.now())
+  const bearer = verifyJwt(token, setup.trust, setup.id, now)
   if (setup.peers.has(bearer.id)) return bearer
   throw unauthenticated(`${bearer.id} is not a peer of this gateway. Ask its operator to add you.`)
+}
+
+/** For an upgrade, which may instead authenticate in its first frame. */
+export function optionalBearer(setup: Setup, authorization: string | undefined, now: number): Bearer | undefined {
+  return authorization === undefined ? undefined : authenticate(setup, bearerToken(authorization), now)
 }
 
 export function authenticateAdmin(setup: Setup, authorization: string | undefined): void {
@@ -31,12 +36,20 @@ export function authenticateAdmin(setup: Setup, authorization: string | undefine
 }
 
 /** The peer behind a credential that was accepted earlier, if the credential still stands. */
-export function stillEntitled(setup: Setup, { id, keyId, tokenHash }: Bearer): Peer {
-  const peer = setup.peers.get(id)
-  if (!peer) throw new Refusal('peer-removed', `${id} is no longer a peer of this gateway. Ask its operator why.`)
+export function stillEntitled(setup: Setup, { id, keyId, tokenHash }: Bearer, now: number): Peer {
+  const peer = setup.peer(id)
   if (keyId !== undefined && setup.trust.isWithdrawn(id, keyId))
     throw new Refusal('key-revoked', `Key ${keyId} has been revoked. Connect with a current key.`)
+  if (now >= endOfKey(setup, { id, keyId }))
+    throw new Refusal('key-retired', `Key ${keyId} has been retired. Connect again with a current key.`, {
+      retryAfter: 0,
+    })
   if (tokenHash !== undefined && tokenHash !== peer.token_sha256)
     throw unauthenticated('The token has been replaced. Use the new one.')
   return peer
+}
+
+/** When the key behind a credential is retired. */
+export function endOfKey({ trust }: Setup, { id, keyId }: Bearer): number {
+  return (keyId === undefined ? undefined : trust.key(id, keyId))?.notAfter ?? Number.POSITIVE_INFINITY
 }

@@ -15,8 +15,9 @@ import {
 } from '../chain/schema.js'
 import { unsafeUrl } from '../client/http.js'
 import { MAX_SHARDS } from '../client/protocol.js'
+import { isPattern, NOT_A_PATTERN } from '../envelope/topic.js'
 import { CLASSIFICATIONS, MAX_TTL_SECONDS, MODEL_CLASSES, MODELS } from '../sovereignty/policy.js'
-import { nats, text, topics } from './nats-settings.js'
+import type { PeerTerms } from '../terms/terms.js'
 
 function quantity(parse: (text: string) => Measured): z.ZodType<number> {
   return z.unknown().transform((value, context) => {
@@ -29,7 +30,9 @@ function quantity(parse: (text: string) => Measured): z.ZodType<number> {
 
 const duration = quantity(parseDuration)
 const size = quantity(parseSize)
-const url = z
+export const text = z.string().trim().min(1)
+export const topics = z.array(z.string().trim().refine(isPattern, NOT_A_PATTERN)).min(1)
+export const url = z
   .string()
   .trim()
   .refine((value) => !unsafeUrl(value), { error: ({ input }) => unsafeUrl(String(input)) })
@@ -61,25 +64,16 @@ const peerTls = settings({ ca: text.optional(), cert: text.optional(), key: text
   'needs both cert and key, or neither.',
 )
 
-const peer = settings(
-  {
-    location: typedPlace,
-    clearance: typedWord(CLASSIFICATIONS).default('public'),
-    model: typedWord(MODELS).default('frontier'),
-    token_sha256: typedHash.optional(),
-    gateway: z.boolean().optional(),
-    labels: z.array(label).default([]),
-    push_to: url.optional(),
-    pull_from: url.optional(),
-    webhook: url.optional(),
-    tls: peerTls.optional(),
-    nats: nats.optional(),
-    disclose_actor: z.boolean().default(false),
-    import: topics.optional(),
-    limits: settings(peerLimits).optional(),
-  },
-  unquotedName,
-)
+const peer = {
+  location: typedPlace,
+  clearance: typedWord(CLASSIFICATIONS).default('public'),
+  model: typedWord(MODELS).default('frontier'),
+  token_sha256: typedHash.optional(),
+  gateway: z.boolean().optional(),
+  labels: z.array(label).default([]),
+  tls: peerTls.optional(),
+  limits: settings(peerLimits).optional(),
+}
 
 /** In TOML, `[peers.acme.hub]` is a table `hub` inside a peer `acme`. */
 function unquotedName(given: JsonObject, name: string): string | undefined {
@@ -94,7 +88,7 @@ const route = settings({
   origins: z.array(typedIdentityPattern).min(1).optional(),
 })
 
-const config = settings({
+const config = {
   id: typedIdentity,
   listen: address.prefault('127.0.0.1:8787'),
   tls: settings({ cert: text, key: text }).optional(),
@@ -104,14 +98,38 @@ const config = settings({
   shards: z.int().min(1).max(MAX_SHARDS).default(1),
   edge_residency: typedWord(['regional-services', 'storage-only']).optional(),
   limits: settings({ store_bytes: size.optional(), ...peerLimits }).optional(),
-  peers: z.preprocess(foldNames, z.record(typedIdentity, peer)).default({}),
   routes: z.array(route).default([]),
-})
+}
 
-export type Config = z.output<typeof config>
-export type PeerConfig = z.output<typeof peer>
-export type { NatsConfig } from './nats-settings.js'
+/** What a way to reach a peer adds to the settings. connector.ts has the rest of it. */
+export interface LinkKind<Settings = unknown> {
+  /** Its name in the status, the log and the metrics. */
+  via: string
+  /** The settings that it adds to a peer's table, and the one of them that makes a link. */
+  settings: z.ZodRawShape
+  setting: string
+  /** Whether envelopes go out by it. A peer has at most one such link. */
+  delivers: boolean
+  /** Whether the far end is a gateway, which signs for what it takes. */
+  reachesGateway: boolean
+  needsNode?: boolean
+  /** The kind of bus at the far end, which limits what may be released there. */
+  bus?(settings: Settings): PeerTerms['bus']
+  /** Why the settings do not suit this peer or this gateway, as the end of a sentence. */
+  problem?(settings: Settings, standing: { self: string; hasCard: boolean; vouched: boolean }): string | undefined
+  /** For `peer list`. */
+  describe(settings: Settings): string
+}
 
-export function readConfig(value: unknown): Config {
-  return parseWith(config, value)
+export type PeerConfig = z.output<z.ZodObject<typeof peer>> & { links: LinkKind[] }
+export type Config = z.output<z.ZodObject<typeof config>> & { peers: Record<string, PeerConfig> }
+
+export function readConfig(value: unknown, kinds: LinkKind[]): Config {
+  const shape: typeof peer = Object.assign({}, peer, ...kinds.map((kind) => kind.settings))
+  const linked = settings(shape, unquotedName).transform((given) => ({
+    ...given,
+    links: kinds.filter(({ setting }) => (given as JsonObject)[setting] !== undefined),
+  }))
+  const peers = z.preprocess(foldNames, z.record(typedIdentity, linked)).default({})
+  return parseWith(settings({ ...config, peers }), value)
 }

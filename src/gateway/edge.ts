@@ -5,10 +5,10 @@ import type { Setup } from './setup.js'
  * The Cloudflare jurisdiction that makes the gateway's stamps true, or undefined for location `any`. Throws if there is
  * none, or if the setup asks for what a Worker cannot do. Both the build and the Worker itself ask.
  */
-export function jurisdictionOf({ id, trust, config, peers }: Setup): 'eu' | 'us' | undefined {
-  const live = trust.liveKeys(id, Date.now())
+export function jurisdictionOf({ id, trust, config, peers }: Setup, now: number): 'eu' | 'us' | undefined {
+  const live = trust.liveKeys(id, now)
   // A key that a newer one has taken over from signs no more, so its place does not count.
-  const since = Math.max(0, ...live.map(({ notBefore }) => notBefore).filter((time) => time <= Date.now()))
+  const since = Math.max(0, ...live.map(({ notBefore }) => notBefore).filter((time) => time <= now))
   const locations = [...new Set(live.filter(({ notBefore }) => notBefore >= since).map(({ location }) => location))]
   const [location = 'any'] = locations
   if (locations.length !== 1 || !['EU', 'US', 'any'].includes(location))
@@ -23,11 +23,13 @@ export function jurisdictionOf({ id, trust, config, peers }: Setup): 'eu' | 'us'
       `is missing. A jurisdiction keeps storage in the ${location}, but the Worker in front runs wherever a call arrives. ` +
         'Set "regional-services" if your domain has Regional Services, or "storage-only" to state that it has not.',
     )
-  for (const peer of peers.values())
-    if (peer.nats)
+  for (const peer of peers.values()) {
+    const setting = peer.tls ? 'tls' : peer.links.find(({ needsNode }) => needsNode)?.setting
+    if (setting)
       throw invalidField(
-        `peers."${peer.id}".nats`,
-        'cannot run on a Worker. Run a Node gateway beside the hub, and link it to this one.',
+        `peers."${peer.id}".${setting}`,
+        'cannot run on a Worker. Run a Node gateway for that peer, and link it to this one.',
       )
+  }
   return location === 'EU' ? 'eu' : location === 'US' ? 'us' : undefined
 }

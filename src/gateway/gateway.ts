@@ -1,18 +1,23 @@
 // A gateway as its callers see it: one thing, however many shards are behind it.
+
 import { sha256 } from '#primitives'
+import type { Period } from '../audit/period.js'
+import type { Clock } from '../base/clock.js'
+import { sum } from '../base/collections.js'
 import { attempt, invalidField, quote, Refusal } from '../base/refusal.js'
 import type { Bearer } from '../chain/jwt.js'
 import type { BatchAnswer } from '../client/protocol.js'
 import { decode } from '../envelope/decode.js'
 import type { Head } from '../evidence/export.js'
+import type { Greeting } from '../evidence/greeting.js'
 import type { Policy } from '../sovereignty/policy.js'
 import type { Submission } from './admission/inspect.js'
-import type { Period } from './export.js'
-import type { Redrive } from './redrive.js'
+import type { Discard, Redrive } from './operations/backlog.js'
+import { unreadable } from './operations/export.js'
+import { mergeStatus, type Status } from './operations/status.js'
+import type { Trace, TraceQuery } from './operations/trace.js'
 import type { Setup } from './setup.js'
 import type { ShardCalls } from './shard.js'
-import { mergeStatus, type Status } from './status.js'
-import type { Trace, TraceQuery } from './trace.js'
 
 /** Stored data depends on this, so it never changes. */
 export function shardOf(topic: string, shards: number): number {
@@ -21,9 +26,18 @@ export function shardOf(topic: string, shards: number): number {
 
 export class Gateway {
   constructor(
-    public setup: Setup,
-    readonly shards: ShardCalls[],
+    private readonly current: () => Setup,
+    private readonly shards: ShardCalls[],
+    readonly clock: Clock,
   ) {}
+
+  get setup(): Setup {
+    return this.current()
+  }
+
+  greet(bearer: Bearer, callsEvery?: number): Promise<Greeting> {
+    return (this.shards[0] as ShardCalls).greet(bearer, callsEvery)
+  }
 
   /** If one shard fails, the call does. Sending it all again is safe, since the others answer `duplicate`. */
   async admit(bearer: Bearer, submissions: Submission[]): Promise<BatchAnswer> {
@@ -43,7 +57,7 @@ export class Gateway {
   }
 
   async status(): Promise<Status> {
-    return mergeStatus(this.setup, await this.each((shard) => shard.status()))
+    return mergeStatus(this.setup, await this.each((shard) => shard.status()), this.clock.now())
   }
 
   async trace(query: TraceQuery): Promise<Trace[]> {
@@ -51,24 +65,29 @@ export class Gateway {
   }
 
   async redrive(which: Redrive): Promise<number> {
-    if (which.peer !== undefined && !this.setup.peers.has(which.peer))
-      throw invalidField(
-        'peer',
-        `is ${quote(which.peer)}, which is none of ${[...this.setup.peers.keys()].join(', ')}. Name one of those.`,
-      )
-    return (await this.each((shard) => shard.redrive(which))).reduce((sum, count) => sum + count)
+    if (which.peer !== undefined) requireAmong([...this.setup.peers.keys()], which.peer)
+    return sum(await this.each((shard) => shard.redrive(which)))
+  }
+
+  /** It also takes a peer that has been removed, while envelopes wait for it. */
+  async discard(which: Discard): Promise<number> {
+    const { peers } = await this.status()
+    requireAmong(
+      peers.map(({ id }) => id),
+      which.peer,
+    )
+    return sum(await this.each((shard) => shard.discard(which)))
   }
 
   /** An export as chunks of JSON Lines: each shard's opening, entries and head in turn. */
-  async exportLedger(period: Period): Promise<AsyncGenerator<string>> {
+  async exportLedger(period: Partial<Period>): Promise<AsyncGenerator<string>> {
     const plans = await this.each(async (shard) => ({ shard, ...(await shard.planExport(period)) }))
     return (async function* () {
       for (const { shard, opening, head } of plans) {
         yield `${JSON.stringify(opening)}\n`
         for (let seq = head.first_seq; seq <= head.last_seq; ) {
           const lines = await shard.ledgerLines(seq, head.last_seq)
-          if (lines.length === 0)
-            throw new Refusal('export-mismatch', 'The ledger was pruned during the export. Export again.')
+          if (lines.length === 0) throw unreadable(seq)
           seq += lines.length
           yield `${lines.join('\n')}\n`
         }
@@ -103,7 +122,7 @@ export class Gateway {
     // A derivative often has another topic than its parent, and so another shard.
     const wanted = [...new Set(placed.flatMap(({ parent }) => (parent && !policies.has(parent) ? [parent] : [])))]
     for (const found of wanted.length > 0 ? await this.each((shard) => shard.policies(wanted)) : [])
-      for (const [index, policy] of found.entries()) if (policy) policies.set(wanted[index] as string, policy)
+      for (const [digest, policy] of found) policies.set(digest, policy)
 
     const parts: Submission[][] = this.shards.map(() => [])
     for (const { submission, topic, parent } of placed)
@@ -113,4 +132,9 @@ export class Gateway {
       })
     return parts
   }
+}
+
+function requireAmong(peers: string[], peer: string): void {
+  if (!peers.includes(peer))
+    throw invalidField('peer', `is ${quote(peer)}, which is none of ${peers.join(', ')}. Name one of those.`)
 }

@@ -8,7 +8,7 @@ import type { Trust } from '../chain/trust.js'
 export interface Standing {
   gateway: boolean
   vouched: boolean
-  nats?: unknown
+  bus?: string
 }
 
 interface Holder {
@@ -50,7 +50,7 @@ function holdersOf(self: string, trust: Trust, peers: Map<string, Standing>): Ho
   const { cards } = trust
   const principalsOf = (id: string): string[] => trust.keys(id).flatMap((key) => key.myelinPrincipal ?? [])
   const isOurs = (id: string, peer = peers.get(id)): boolean =>
-    id === self || Boolean(peer && !peer.gateway && (peer.vouched || peer.nats))
+    id === self || Boolean(peer && !peer.gateway && (peer.vouched || peer.bus))
   const rank = ({ id }: Card): number => (isOurs(id) ? 0 : peers.has(id) ? 1 : 2)
   const covers = (voucher: Card, id: string): boolean => voucher.id === id || trust.vouches(voucher.id, id)
   const vouchers = cards

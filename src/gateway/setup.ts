@@ -16,6 +16,7 @@ export interface Peer extends PeerConfig {
   gateway: boolean
   /** Whether our own card vouches for it, which makes it one of ours. */
   vouched: boolean
+  bus?: PeerTerms['bus']
 }
 
 export interface Limits {
@@ -31,6 +32,7 @@ export class Setup {
   readonly id: string
   readonly peers: Map<string, Peer>
   readonly terms: Terms
+  readonly termsHash: string
   readonly adminTokenHash?: string
   readonly #tokenHolders = new Map<string, Peer>()
   readonly #keys: PrivateKey[]
@@ -40,6 +42,8 @@ export class Setup {
     readonly config: Config,
     readonly trust: Trust,
     secrets: { keys: PrivateKey[]; adminToken?: string },
+    /** When it is read, which decides the keys that are still live. */
+    private readonly readAt: number,
     private readonly storeCeiling: number = Number.POSITIVE_INFINITY,
   ) {
     this.id = config.id
@@ -56,6 +60,13 @@ export class Setup {
       edge_residency: config.edge_residency,
       cards_sha256: sha256(canonical(trust.cards.toSorted((a, b) => (a.id < b.id ? -1 : 1)))),
     }
+    this.termsHash = sha256(canonical(this.terms))
+  }
+
+  peer(id: string): Peer {
+    const peer = this.peers.get(id)
+    if (peer) return peer
+    throw new Refusal('peer-removed', `${id} is no longer a peer of this gateway. Ask its operator why.`)
   }
 
   /** Throws a passing refusal while no key of ours is current, so that senders keep their envelopes. */
@@ -81,36 +92,31 @@ export class Setup {
     const bad = (setting: string, problem: string): Refusal => invalidField(`peers."${id}"${setting}`, problem)
     if (id === this.id) throw bad('', 'is this gateway itself. Remove it.')
     const card = this.trust.card(id)
-    const stray = this.trust.liveKeys(id, Date.now()).find((key) => !isInside(key.location, config.location))
+    const stray = this.trust.liveKeys(id, this.readAt).find((key) => !isInside(key.location, config.location))
     if (stray)
       throw bad(
         '.location',
         `is ${config.location}, but its key ${stray.id} is bound to ${stray.location}. Make them agree.`,
       )
-    const link = (['push_to', 'pull_from'] as const).find((setting) => config[setting])
-    if (link && !card) throw bad(`.${link}`, `needs the card of ${id}, to check what it signs. Put that card in keys/.`)
-    const [way, second] = (['push_to', 'webhook', 'nats'] as const).filter((setting) => config[setting])
-    if (second) throw bad(`.${second}`, `cannot be combined with ${way}. Keep one way of delivery.`)
-
     checkLabels(config.labels, `peers."${id}".labels`)
 
+    const { links } = config
     const vouched = this.trust.vouches(this.id, id)
-    if (config.nats?.kind === 'meridian' && (card || !vouched))
-      throw bad(
-        '.nats',
-        `needs a hub without a card, that the card of ${this.id} vouches for: a Meridian bus does not sign.`,
-      )
-    if (config.nats?.kind === 'myelin' && !this.id.startsWith('did:mf:'))
-      throw bad(
-        '.nats',
-        'needs a gateway whose id is a Myelin DID. Run `stampgate init --id did:mf:hub.NAME` in a new folder.',
-      )
+    const link = links.find(({ reachesGateway }) => reachesGateway)
+    if (link && !card)
+      throw bad(`.${link.setting}`, `needs the card of ${id}, to check what it signs. Put that card in keys/.`)
+    const [way, second] = links.filter(({ delivers }) => delivers)
+    if (second) throw bad(`.${second.setting}`, `cannot be combined with ${way?.setting}. Keep one way of delivery.`)
+    for (const kind of links) {
+      const problem = kind.problem?.(config, { self: this.id, hasCard: card !== undefined, vouched })
+      if (problem) throw bad(`.${kind.setting}`, problem)
+    }
 
     // Only a gateway's card vouches for others, apart from a Myelin hub's.
     const vouchesForOthers =
       Boolean(card?.vouches_for?.length) && !this.trust.keys(id).some((key) => key.myelinPrincipal)
     const gateway = config.gateway ?? (link !== undefined || (vouchesForOthers && !vouched && !way))
-    const peer = { ...config, id, gateway, vouched }
+    const peer = { ...config, id, gateway, vouched, bus: way?.bus?.(config) }
     if (config.token_sha256) {
       const other = this.#tokenHolders.get(config.token_sha256)
       if (other) throw bad('.token_sha256', `is also that of ${other.id}. Give each its own, with \`stampgate token\`.`)
@@ -135,6 +141,6 @@ export class Setup {
   }
 }
 
-function termsOf({ id, location, clearance, model, gateway, nats, labels }: Peer): PeerTerms {
-  return { id, location, clearance, model, gateway, bus: nats?.kind, labels }
+function termsOf({ id, location, clearance, model, gateway, bus, labels }: Peer): PeerTerms {
+  return { id, location, clearance, model, gateway, bus, labels }
 }

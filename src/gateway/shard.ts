@@ -1,186 +1,178 @@
 // One store and everything that works on it. A Node process holds all of a gateway's shards; a Durable Object is one.
-
-import { Refusal, reasonOf } from '../base/refusal.js'
-import type { Sql } from '../base/sql.js'
+import type { Period } from '../audit/period.js'
+import { attempt, Refusal } from '../base/refusal.js'
 import type { Bearer } from '../chain/jwt.js'
 import type { BatchAnswer } from '../client/protocol.js'
-import type { Entry } from '../evidence/entry.js'
-import type { Head, Opening } from '../evidence/export.js'
+import type { Head } from '../evidence/export.js'
+import { type Greeting, signGreeting } from '../evidence/greeting.js'
 import type { Policy } from '../sovereignty/policy.js'
-import type { Fate } from '../store/feeds.js'
-import { ownerOf } from '../store/owner.js'
-import { Store } from '../store/store.js'
+import type { Snapshot, Store } from '../store/store.js'
 import { Admission } from './admission/admission.js'
 import type { Submission } from './admission/inspect.js'
-import { Dispatch } from './delivery/dispatch.js'
-import { Links } from './delivery/links.js'
-import { type Period, planExport } from './export.js'
-import { prune } from './prune.js'
-import { type Redrive, redrive } from './redrive.js'
-import type { Core, Runtime } from './runtime.js'
+import { storeFull } from './admission/room.js'
+import { stillEntitled } from './auth.js'
+import { Writer } from './commit/writer.js'
+import { Outbox } from './delivery/outbox.js'
+import type { Health } from './health.js'
+import { type Activity, activity } from './operations/activity.js'
+import { type Discard, discard, type Redrive, redrive } from './operations/backlog.js'
+import { type ExportPlan, planExport } from './operations/export.js'
+import { prune } from './operations/prune.js'
+import type { ShardPeer, ShardStatus } from './operations/status.js'
+import { type Trace, type TraceQuery, trace } from './operations/trace.js'
+import type { Runtime } from './runtime.js'
 import type { Setup } from './setup.js'
 import { Subscribers } from './sockets/subscribers.js'
-import { type ShardStatus, shardStatus } from './status.js'
-import { policyOnRecord, type Trace, type TraceQuery, trace } from './trace.js'
-import { eraseDue, nextUpkeep, retryParked } from './upkeep.js'
+import { clockBehind, type Timekeeper } from './timekeeper.js'
+import { Upkeep } from './upkeep.js'
 
-/** The journal is cleared of erased content at most this often, and at least this soon. */
-const SCRUB_MS = 2000
-const AFTER_FAULT_MS = 5000
+/** An export is read in pieces of about this size, so that other calls get their turns. */
+const EXPORT_BYTES = 262_144
 
 /** What the gateway in front asks of a shard. Arguments and answers are plain data. */
 export interface ShardCalls {
   admit(bearer: Bearer, submissions: Submission[]): Promise<BatchAnswer>
-  policies(digests: string[]): Promise<(Policy | undefined)[]>
+  /** `callsEvery` is how soon the caller promises to greet again, in milliseconds. */
+  greet(bearer: Bearer, callsEvery?: number): Promise<Greeting>
+  policies(digests: string[]): Promise<Map<string, Policy>>
   trace(query: TraceQuery): Promise<Trace[]>
   status(): Promise<ShardStatus>
-  activity(): Promise<{ recent: Entry[]; parked: Fate[] }>
+  activity(): Promise<Activity>
   redrive(which: Redrive): Promise<number>
+  discard(which: Discard): Promise<number>
   forgetName(peer: string, name: string): Promise<void>
-  planExport(period: Period): Promise<{ opening: Opening; head: Head }>
+  planExport(period: Partial<Period>): Promise<ExportPlan>
   ledgerLines(first: number, last: number): Promise<string[]>
   prune(head: Head): Promise<number>
+  /** Returns the time that the ledger was set back from, if it was. */
+  confirmClock(): Promise<string | undefined>
+}
+
+export interface ShardOptions extends Runtime {
+  store: Store
+  timekeeper: Timekeeper
+  health: Health
+  setup(): Setup
+  /** Something may have been queued, or have become due. */
+  changed(): void
 }
 
 export class Shard implements ShardCalls {
-  readonly core: Core
+  readonly store: Store
+  readonly writer: Writer
+  readonly outbox: Outbox
   readonly subscribers: Subscribers
+  readonly upkeep: Upkeep
   readonly #admission: Admission
-  readonly #dispatch: Dispatch
-  #running = false
-  /** Due at first, since a crash may have come between an erasure and its scrub. */
-  #scrubAt = 0
-  #restUntil = 0
 
-  constructor(sql: Sql, setup: Setup, runtime: Runtime) {
-    const { shard } = ownerOf(sql)
-    const store = new Store(sql, {
-      defer: runtime.defer,
-      committed: () => this.#stir(),
-      failed: (error) => {
-        runtime.log('error', 'commit-failed', { shard, error })
-        // The journal may now hold content that no row owns, and that no erasure would come for.
-        this.#scrubAt = Math.min(this.#scrubAt, Date.now() + SCRUB_MS)
-      },
-    })
-    this.core = { setup, shard, store, runtime, links: new Links(store, runtime.log) }
-    this.subscribers = new Subscribers(this.core)
-    this.#admission = new Admission(this.core)
-    this.#dispatch = new Dispatch(this.core)
-  }
-
-  /** Puts a setup in force, and with the first starts links and timers. Without that, a shard only answers calls. */
-  configure(setup: Setup): void {
-    const { store } = this.core
-    store.flush()
-    this.core.setup = setup
-    store.adopt(setup.terms)
-    this.#running = true
-    this.subscribers.review()
-    this.#dispatch.configure()
-    this.hurry()
-  }
-
-  /** Tries again now on links that are backing off. */
-  hurry(): void {
-    this.#dispatch.hurry()
-    this.#stir()
-  }
-
-  /** Does what has fallen due, and asks the runtime for the next call. */
-  tick(): void {
-    if (!this.#running) return
-    const now = Date.now()
-    try {
-      if (!this.#isResting(now)) this.#upkeep(now)
-    } catch (error) {
-      this.#restUntil = now + AFTER_FAULT_MS
-      this.#scrubAt = 0
-      this.core.runtime.log('error', 'upkeep-failed', { shard: this.core.shard, error: reasonOf(error) })
-    }
-    this.subscribers.tick(now)
-    this.#stir()
-  }
-
-  /** Closes sockets and links. Calls that are in hand can still commit. */
-  async stop(graceMs: number): Promise<void> {
-    this.#running = false
-    this.subscribers.closeAll(
-      new Refusal('stopping', 'The gateway is stopping. Connect again and resume.', { retryAfter: 0 }),
-    )
-    await this.#dispatch.stop(graceMs)
-    this.core.store.flush()
+  constructor(
+    readonly index: number,
+    snapshot: Snapshot,
+    private readonly options: ShardOptions,
+  ) {
+    this.store = options.store
+    const writer = new Writer(snapshot, { ...options, written: (landed) => this.#written(landed) })
+    this.writer = writer
+    this.outbox = new Outbox({ ...options, writer })
+    this.subscribers = new Subscribers({ ...options, shard: index, writer, outbox: this.outbox })
+    this.upkeep = new Upkeep({ ...options, writer })
+    this.#admission = new Admission({ ...options, writer })
   }
 
   admit(bearer: Bearer, submissions: Submission[]): Promise<BatchAnswer> {
+    // What our own links bring in has no credential, and is no call of the peer's.
+    if (bearer.keyId ?? bearer.tokenHash) this.options.health.of(bearer.id).called(bearer.signedAt)
     return this.#admission.admit(bearer, submissions)
   }
 
-  async policies(digests: string[]): Promise<(Policy | undefined)[]> {
-    return digests.map((digest) => policyOnRecord(this.core.store, digest))
+  async greet(bearer: Bearer, callsEvery?: number): Promise<Greeting> {
+    const { health, timekeeper, setup } = this.options
+    health.of(bearer.id).called(bearer.signedAt, callsEvery)
+    const now = await timekeeper.now()
+    const { id } = stillEntitled(setup(), bearer, now)
+    return signGreeting(setup().signer(now), id, setup().trust, now)
   }
 
-  async trace(query: TraceQuery): Promise<Trace[]> {
-    return trace(this.core.store, query)
+  async policies(digests: string[]): Promise<Map<string, Policy>> {
+    return new Map((await this.store.find({ digests })).map(({ digest, policy }) => [digest, policy]))
+  }
+
+  trace(query: TraceQuery): Promise<Trace[]> {
+    return trace(this.store, this.writer.shard, query)
   }
 
   async status(): Promise<ShardStatus> {
-    return shardStatus(this.core, (peer) => this.subscribers.countOf(peer))
-  }
-
-  async activity(): Promise<{ recent: Entry[]; parked: Fate[] }> {
-    const { store, setup } = this.core
-    return {
-      recent: store.ledger.recent(60),
-      parked: [...setup.peers.keys()].flatMap((peer) => store.feeds.parked(peer, 0, 20)),
+    const { clock, timekeeper, health, setup } = this.options
+    const { head, decisions } = this.writer.shard
+    const space = await this.store.space(0)
+    const peers = new Map<string, ShardPeer>()
+    for (const id of new Set([...setup().peers.keys(), ...this.writer.peers.keys()])) {
+      const { sent: _, reading: __, ...counts } = this.writer.peer(id)
+      const [oldest] = counts.queued > 0 ? await this.store.feed(id, 0, 1, 'queued') : []
+      peers.set(id, { ...counts, sockets: this.subscribers.countOf(id), oldestQueuedAt: oldest?.queuedAt })
     }
+    const problems = [
+      timekeeper.doubt,
+      clockBehind(head.at, clock.now()),
+      attempt(() => setup().signer(clock.now())),
+      storeFull(setup(), space),
+      await this.store.trouble(),
+    ].flatMap((each) => (each instanceof Refusal ? [{ code: each.code, message: each.message }] : []))
+    return { problems, store_bytes: space.used, ledger_entries: head.seq, decisions, peers, seen: health.all }
   }
 
-  redrive(which: Redrive): Promise<number> {
-    return redrive(this.core, which)
+  activity(): Promise<Activity> {
+    return activity(this.store, this.writer.shard, [...this.options.setup().peers.keys()])
   }
 
-  async forgetName(peer: string, name: string): Promise<void> {
+  async redrive(which: Redrive): Promise<number> {
+    let count = 0
+    for (const peer of which.peer === undefined ? this.options.setup().peers.keys() : [which.peer])
+      count += await redrive(this.writer, peer, which)
+    this.outbox.retryNow(which.peer)
+    return count
+  }
+
+  async discard(which: Discard): Promise<number> {
+    const count = await discard(this.writer, which)
+    this.outbox.retryNow(which.peer)
+    return count
+  }
+
+  forgetName(peer: string, name: string): Promise<void> {
     const forgotten = new Refusal(
       'replaced',
       'This subscription name was deleted. Subscribe again if that was not meant.',
     )
     this.subscribers.closeAll(forgotten, (session) => session.bearer?.id === peer && session.name === name)
-    await this.core.store.commit(() => this.core.store.names.remove(peer, name))
+    return this.writer.submit((draft) => draft.putName(peer, name, undefined))
   }
 
-  async planExport(period: Period): Promise<{ opening: Opening; head: Head }> {
-    return planExport(this.core, period)
+  planExport(period: Partial<Period>): Promise<ExportPlan> {
+    return planExport(this.store, this.writer, this.index, period)
   }
 
   async ledgerLines(first: number, last: number): Promise<string[]> {
-    return this.core.store.ledger.lines(first, last, 1_048_576)
+    await this.options.nextTurn()
+    return first > this.writer.shard.floor.seq ? this.store.lines(first, last, EXPORT_BYTES) : []
   }
 
   prune(head: Head): Promise<number> {
-    return prune(this.core, head)
+    return prune(this.store, this.writer, head)
   }
 
-  #upkeep(now: number): void {
-    // First, because on a full disk an empty journal may be the room that erasure needs.
-    if (this.#scrubAt <= now || (this.#scrubAt > now + SCRUB_MS && this.#scrubAt < Number.POSITIVE_INFINITY)) {
-      this.core.store.sql.scrub()
-      this.#scrubAt = Number.POSITIVE_INFINITY
+  async confirmClock(): Promise<string | undefined> {
+    this.options.timekeeper.confirm(this.options.setup().id)
+    // Puts the time on record, so that the next start is not in doubt.
+    const [from] = await Promise.all([this.upkeep.resetClock(), this.writer.submit((draft) => draft.change())])
+    return from
+  }
+
+  #written(landed: boolean): void {
+    if (!landed) {
+      this.outbox.forgetHolds()
+      this.upkeep.scrubSoon()
     }
-    if (eraseDue(this.core)) this.#scrubAt = Math.min(this.#scrubAt, now + SCRUB_MS)
-    retryParked(this.core)
-  }
-
-  #isResting(now: number): boolean {
-    return now < this.#restUntil && this.#restUntil <= now + AFTER_FAULT_MS
-  }
-
-  /** Follows every commit, since any may have queued something or set a deadline. */
-  #stir(): void {
-    if (!this.#running) return
-    this.subscribers.pump()
-    this.#dispatch.kick()
-    const upkeep = this.#isResting(Date.now()) ? this.#restUntil : Math.min(this.#scrubAt, nextUpkeep(this.core))
-    this.core.runtime.wakeAt(Math.min(upkeep, this.subscribers.nextDue, this.#dispatch.nextDue))
+    this.options.changed()
   }
 }

@@ -1,44 +1,110 @@
-import type { Erasable } from '../store/envelopes.js'
-import { type Core, ROWS_PER_STEP } from './runtime.js'
+// What a shard does unasked: erase content on time, clear it from the journal, and set a ledger's time back.
+import { reasonOf } from '../base/refusal.js'
+import { isoTime, SKEW_MS } from '../base/time.js'
+import type { Store } from '../store/store.js'
+import type { Draft } from './commit/draft.js'
+import type { Writer } from './commit/writer.js'
+import { eraseDue } from './operations/erase.js'
+import type { Runtime } from './runtime.js'
+import type { Setup } from './setup.js'
+import type { Timekeeper } from './timekeeper.js'
 
-const BYTES_PER_STEP = 8 * 1_048_576
+/** What falls due close together is erased in one commit. */
+const ERASE_EVERY_MS = 500
+/** The journal is cleared of erased content at most this often, and at least this soon. */
+const SCRUB_MS = 2000
+const AFTER_FAULT_MS = 5000
+/** An idle store is still written this often, so that a start can tell a long stop from a clock that has jumped. */
+const ALIVE_MS = 6 * 3_600_000
 
-export function nextUpkeep({ store, setup }: Core): number {
-  return Math.min(store.envelopes.nextErasure(setup.config.retention * 1000), store.feeds.nextRetry())
+export interface UpkeepOptions extends Pick<Runtime, 'clock' | 'log' | 'wakeIn' | 'hibernates'> {
+  store: Store
+  writer: Writer
+  timekeeper: Pick<Timekeeper, 'mayErase' | 'doubt' | 'confirmedBy'>
+  setup(): Setup
 }
 
-/** Erases some of the content that is due. Returns whether there was any. */
-export function eraseDue({ store, setup }: Core): boolean {
-  const due: Erasable[] = []
-  let bytes = 0
-  for (const row of store.envelopes.erasable(store.now(), setup.config.retention * 1000, ROWS_PER_STEP)) {
-    if (bytes < BYTES_PER_STEP) due.push(row)
-    bytes += row.size
+export class Upkeep {
+  #running?: Promise<void>
+  /** By `Clock.elapsed`. The scrub is due at first, since a crash may have come between an erasure and its scrub. */
+  #scrubAt = 0
+  #restUntil = 0
+
+  constructor(private readonly options: UpkeepOptions) {}
+
+  /** Does what has fallen due. It never rejects. */
+  tick(): Promise<void> {
+    this.#running ??= this.#work()
+      .catch((error: unknown) => {
+        this.#restUntil = this.options.clock.elapsed() + AFTER_FAULT_MS
+        this.options.log('error', 'upkeep-failed', { error: reasonOf(error) })
+      })
+      .finally(() => {
+        this.#running = undefined
+        void this.schedule()
+      })
+    return this.#running
   }
-  if (due.length === 0) return false
-  store.transact((now) => {
-    const missed = new Map<number, string[]>()
-    for (const { envelope, peer } of store.feeds.close(
-      due.map(({ id }) => id),
-      now,
-    ))
-      missed.set(envelope, [...(missed.get(envelope) ?? []), peer])
-    store.envelopes.erase(due, now)
-    const envelopes = due.map(({ id, digest, expires_at }) => ({
-      digest,
-      reason: expires_at <= now ? ('expiry' as const) : ('retention' as const),
-      undelivered: missed.get(id) ?? [],
-    }))
-    store.ledger.append(now, 'erased', { envelopes })
-  })
-  return true
+
+  /** Asks for the next tick. Any commit may have set a deadline. */
+  async schedule(): Promise<void> {
+    const { clock, store, setup, wakeIn, timekeeper } = this.options
+    const next = await store.nextErasure(setup().config.retention * 1000).catch(() => 0)
+    const erasure = Math.max(next - clock.now(), timekeeper.mayErase ? 0 : ERASE_EVERY_MS)
+    wakeIn(Math.max(Math.min(erasure, this.#scrubAt - clock.elapsed()), this.#restUntil - clock.elapsed()))
+  }
+
+  /** A commit that failed may have left content in the journal, which no erasure would come for. */
+  scrubSoon(): void {
+    this.#scrubAt = Math.min(this.#scrubAt, this.options.clock.elapsed() + SCRUB_MS)
+  }
+
+  /** For a gateway that is opened only for a moment: all that is due, at once. */
+  async eraseAll(): Promise<void> {
+    const { store, writer } = this.options
+    while (await writer.submit((draft) => eraseDue(draft, store)));
+    await store.scrub()
+  }
+
+  /** Sets the ledger's time back, if it is ahead of a clock that has just been borne out. Returns from when. */
+  async resetClock(): Promise<string | undefined> {
+    const { writer, timekeeper, clock, log } = this.options
+    const confirmedBy = timekeeper.confirmedBy
+    const isAhead = (now: number, { id }: Setup): boolean =>
+      // A partner's clock may itself be that far behind, and the ledger right.
+      writer.shard.head.at > now + (confirmedBy === id ? SKEW_MS : 2 * SKEW_MS)
+    if (!confirmedBy || !isAhead(clock.now(), this.options.setup())) return undefined
+    const from = await writer.submit(
+      (draft) => isAhead(draft.clockTime, draft.setup) && setBack(draft, writer, confirmedBy),
+    )
+    if (from) log('warn', 'clock-reset', { from, confirmed_by: confirmedBy })
+    return from || undefined
+  }
+
+  async #work(): Promise<void> {
+    const { clock, store, writer, timekeeper, setup, hibernates } = this.options
+    if (clock.elapsed() < this.#restUntil) return
+    await this.resetClock()
+    for (let more = true; more; ) {
+      // First, because on a full disk an empty journal may be the room that erasure needs.
+      if (this.#scrubAt <= clock.elapsed()) {
+        await store.scrub()
+        this.#scrubAt = Number.POSITIVE_INFINITY
+      }
+      if (!timekeeper.mayErase || (await store.nextErasure(setup().config.retention * 1000)) > clock.now()) break
+      more = await writer.submit((draft) => timekeeper.mayErase && eraseDue(draft, store))
+      if (!hibernates) this.scrubSoon()
+      this.#restUntil = clock.elapsed() + ERASE_EVERY_MS
+    }
+    if (!hibernates && timekeeper.mayErase && clock.now() - (writer.shard.aliveAt ?? 0) > ALIVE_MS)
+      await writer.submit((draft) => draft.change())
+  }
 }
 
-/** Queues again some of the parked envelopes whose peer may have mended the cause. */
-export function retryParked({ store }: Core): void {
-  const due = store.feeds.dueForRetry(store.now(), ROWS_PER_STEP)
-  if (due.length === 0) return
-  store.transact(() => {
-    for (const fate of due) store.feeds.requeue(fate)
-  })
+function setBack(draft: Draft, writer: Writer, confirmed_by: string): string {
+  const from = isoTime(draft.shard.head.at)
+  draft.now = draft.clockTime
+  writer.seal(draft.now)
+  draft.shard.clockResets = [...draft.shard.clockResets, draft.append('clock-reset', { confirmed_by })]
+  return from
 }

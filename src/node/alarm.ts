@@ -1,21 +1,31 @@
+import type { Clock } from '../base/clock.js'
+
 /** Timers do not follow the wall clock, so a step in it is noticed by never sleeping longer than this. */
 const LONGEST_SLEEP_MS = 1000
 
 /** One timer that rings at the earliest time asked for. */
 export class Alarm {
-  #timer?: NodeJS.Timeout
+  #cancel?: () => void
   #due = Number.POSITIVE_INFINITY
 
-  constructor(private readonly ring: () => void) {}
+  constructor(
+    private readonly clock: Clock,
+    private readonly ring: () => void,
+  ) {}
 
-  set(time: number): void {
-    const delay = Math.min(Math.max(time - Date.now(), 0), LONGEST_SLEEP_MS)
-    if (performance.now() + delay >= this.#due) return
-    clearTimeout(this.#timer)
-    this.#due = performance.now() + delay
-    this.#timer = setTimeout(() => {
-      this.#due = Number.POSITIVE_INFINITY
+  set(ms: number): void {
+    const delay = Math.min(Math.max(ms, 0), LONGEST_SLEEP_MS)
+    if (this.clock.elapsed() + delay >= this.#due) return
+    this.clear()
+    this.#due = this.clock.elapsed() + delay
+    this.#cancel = this.clock.after(delay, () => {
+      this.clear()
       this.ring()
-    }, delay).unref()
+    })
+  }
+
+  clear(): void {
+    this.#cancel?.()
+    this.#due = Number.POSITIVE_INFINITY
   }
 }

@@ -8,11 +8,14 @@ import { attempt, invalidField, Refusal, reasonOf } from '../base/refusal.js'
 import { type PrivateKey, readPrivateKeys } from '../chain/signer.js'
 import type { Trust } from '../chain/trust.js'
 import { isLoopback } from '../client/http.js'
+import { CONNECTORS } from '../connectors/all.js'
 import { type Config, readConfig } from '../gateway/config.js'
+import type { Reach } from '../gateway/links.js'
 import { Setup } from '../gateway/setup.js'
 import { loadCards } from './cards.js'
 import type { Tls } from './dial.js'
 import { inFile, listFiles, readText, writeWhole } from './files.js'
+import { networkFor } from './network.js'
 
 const KEY_FILES = /\.(pem|key)$/i
 
@@ -62,7 +65,7 @@ export class Folder {
   }
 
   config(text: string = this.configText()): Config {
-    return inFile(this.configFile, () => readConfig(parseToml(text)))
+    return inFile(this.configFile, () => readConfig(parseToml(text), CONNECTORS))
   }
 
   trust(): Trust {
@@ -83,11 +86,17 @@ export class Folder {
   }
 
   /** Reads and checks everything. The arguments stand in for what is on disk, so that an edit can be tried first. */
-  setup(text?: string, trust?: Trust): Setup {
+  setup(text?: string, trust?: Trust, now: number = Date.now()): Setup {
     const config = this.config(text)
     const cards = trust ?? this.trust()
     const secrets = { keys: this.privateKeys(), adminToken: this.adminToken() }
-    return inFile(this.configFile, () => new Setup(config, cards, secrets))
+    return inFile(this.configFile, () => new Setup(config, cards, secrets, now))
+  }
+
+  /** How links reach peers from here. */
+  get reach(): Reach {
+    const readFile = (file: string): string => readText(this.path(file))
+    return { connectors: CONNECTORS, readFile, tlsOf: (peer) => this.tlsOf(peer), networkFor }
   }
 
   /** What a peer's `tls` names, as `networkFor` takes it. Throws if the files are not what they should be. */

@@ -8,9 +8,7 @@ import type { Hono } from 'hono'
 import { Refusal } from '../base/refusal.js'
 import type { Config } from '../gateway/config.js'
 import { BODY_TIMEOUT_MS } from '../gateway/http/intake.js'
-import type { Shard } from '../gateway/shard.js'
 import { Connections } from './connections.js'
-import { upgrade } from './upgrade.js'
 
 /** Java and curl offer an upgrade to HTTP/2 on ordinary calls. Node would send those to the upgrade handler too. */
 class Incoming extends IncomingMessage {
@@ -46,7 +44,7 @@ export class Listener {
   readonly connections = new Connections()
   readonly #servers: Server[] = []
 
-  constructor(private readonly shards: Shard[]) {}
+  constructor(private readonly upgrade: (request: IncomingMessage, socket: Socket, head: Buffer) => void) {}
 
   /**
    * Returns where peers connect, and where commands on this machine do. With TLS the second is a plain port on
@@ -89,7 +87,7 @@ export class Listener {
     server.on('connection', (socket: Socket) => this.connections.opened(socket))
     server.on('upgrade', (request: IncomingMessage, socket: Socket, head: Buffer) => {
       this.connections.upgraded(socket)
-      if (server.listening) upgrade(this.shards, request, socket, head)
+      if (server.listening) this.upgrade(request, socket, head)
       else socket.destroy()
     })
     try {

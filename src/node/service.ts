@@ -1,79 +1,96 @@
 // A gateway on Node: its folder, its stores, its port and its brokers.
-import { mkdirSync, rmSync } from 'node:fs'
+import { rmSync } from 'node:fs'
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import { createSecureContext } from 'node:tls'
 import type { HttpBindings } from '@hono/node-server'
 import type { Hono } from 'hono'
+import type { Clock } from '../base/clock.js'
 import { attempt, invalidField, Refusal, reasonOf } from '../base/refusal.js'
 import type { Config } from '../gateway/config.js'
 import { Gateway } from '../gateway/gateway.js'
+import { Host } from '../gateway/host.js'
 import { createApp } from '../gateway/http/app.js'
-import type { Log, Runtime } from '../gateway/runtime.js'
+import type { Log } from '../gateway/log.js'
+import type { Runtime } from '../gateway/runtime.js'
 import type { Setup } from '../gateway/setup.js'
-import { Shard } from '../gateway/shard.js'
-import { checkLayout, claim, layoutOf } from '../store/owner.js'
 import { Alarm } from './alarm.js'
-import { dial } from './dial.js'
+import { machineClock } from './clock.js'
 import { inFile, readText } from './files.js'
 import type { Folder } from './folder.js'
 import { type Certificate, Listener } from './listener.js'
-import { Buses } from './nats/buses.js'
 import { SignatureThread } from './signature-thread.js'
-import { Sqlite } from './sqlite.js'
+import { openStores, type Stores } from './stores.js'
+import { upgrade } from './upgrade.js'
 import { watch } from './watch.js'
 
 const MEMORY_BUDGET = 128 * 1_048_576
 const GRACE_MS = 3000
 
+/** What a service has to shut down again. */
+interface Parts {
+  host: Host
+  stores: Stores
+  alarm: Alarm
+  signatures: SignatureThread
+}
+
 export class Service {
   readonly gateway: Gateway
   readonly app: Hono
-  readonly #shards: Shard[]
   readonly #listener: Listener
-  readonly #buses: Buses
-  readonly #signatures = new SignatureThread()
   #watcher?: { stop(): void }
   #stopped?: Promise<void>
 
   /** Opens the stores, which makes the app usable in this process. Nothing runs or listens until `start`. */
-  static async open(folder: Folder, log: Log): Promise<Service> {
-    const setup = folder.setup()
-    inFile(folder.dataDir, () => mkdirSync(folder.dataDir, { recursive: true, mode: 0o700 }))
-    const stores: Sqlite[] = []
-    const storeAt = (shard: number): Sqlite => {
-      stores[shard] ??= new Sqlite(folder.storeFile(shard))
-      return stores[shard]
+  static async open(folder: Folder, log: Log, clock: Clock = machineClock()): Promise<Service> {
+    const setup = folder.setup(undefined, undefined, clock.now())
+    const stores = await openStores(folder, setup, clock, log)
+    const signatures = new SignatureThread()
+    const alarm = new Alarm(clock, () => {
+      stores.reserve.tend()
+      void host.tick()
+    })
+    const runtime: Runtime = {
+      clock,
+      log,
+      nextTurn,
+      wakeIn: (ms) => alarm.set(ms),
+      memoryBudget: () => MEMORY_BUDGET / Math.min(setup.config.shards, 4),
+      hibernates: false,
+      checkSignatures: (checks) => signatures.check(checks),
     }
-    try {
-      const { shards } = setup.config
-      await checkLayout(shards, (shard) => layoutOf(storeAt(shard)))
-      for (let shard = 0; shard < shards; shard++) claim(storeAt(shard), { gateway: setup.id, shard, shards })
-      return new Service(folder, setup, stores, log)
-    } catch (error) {
-      for (const store of stores) store.close()
+    const options = { stores: stores.byShard, runtime, reach: folder.reach, gateway: (): Gateway => service.gateway }
+    const host = await Host.open(setup, options).catch((error: unknown) => {
+      stores.close()
       throw error
-    }
+    })
+    const service: Service = new Service(folder, { host, stores, alarm, signatures }, clock, log)
+    return service
   }
 
   private constructor(
     private readonly folder: Folder,
-    setup: Setup,
-    private readonly stores: Sqlite[],
+    private readonly parts: Parts,
+    private readonly clock: Clock,
     private readonly log: Log,
   ) {
-    this.#shards = stores
-      .slice(0, setup.config.shards)
-      .map((store, index) => new Shard(store, setup, this.#runtime(index, setup)))
-    this.gateway = new Gateway(setup, this.#shards)
-    this.#listener = new Listener(this.#shards)
-    this.#buses = new Buses(this.gateway, this.#shards)
+    const { host } = parts
+    this.gateway = new Gateway(() => host.setup, host.shards, clock)
+    this.#listener = new Listener((...request) => void upgrade(host, { clock, log }, ...request))
     this.app = createApp(this.gateway, {
       log,
       memoryBudget: MEMORY_BUDGET,
       pipelineDepth: 4,
+      now: () => host.timekeeper.now(),
       reload: () => this.reload(),
       onAuthenticated: (env, caller) =>
         env && this.#listener.connections.authenticated((env as HttpBindings).incoming.socket, caller),
     })
+  }
+
+  /** For a command that opens a stopped gateway: erases what has fallen due meanwhile. */
+  eraseDue(): Promise<void> {
+    return this.parts.host.eraseDue()
   }
 
   /** Returns the URL that it listens on. */
@@ -82,14 +99,17 @@ export class Service {
     const { setup } = this.gateway
     try {
       folder.checkListen(setup.config)
-      const { keyId, location } = inFile(folder.secretsDir, () => setup.signer(Date.now()))
+      const { keyId, location } = inFile(folder.secretsDir, () => setup.signer(this.clock.now()))
       const certificate = certificateOf(folder, setup.config)
-      // First, so that the terms are on record before any call is decided by them.
-      this.#apply(setup)
+      this.parts.host.configure(setup)
       const { url, localUrl } = await this.#listener.start(this.app, setup.config.listen, certificate)
       folder.announce(localUrl)
-      const tlsFiles = (): string[] =>
-        Object.values(this.gateway.setup.config.tls ?? {}).map((file) => folder.path(file))
+      const tlsFiles = (): string[] => {
+        const { config, peers } = this.gateway.setup
+        return [config, ...peers.values()]
+          .flatMap(({ tls = {} }) => Object.values<string>(tls))
+          .map((file) => folder.path(file))
+      }
       this.#watcher = watch(
         [folder.keysDir, folder.secretsDir],
         () => [folder.configFile, ...tlsFiles()],
@@ -107,10 +127,10 @@ export class Service {
   reload(): void {
     const before = this.gateway.setup
     try {
-      const setup = this.folder.setup()
-      inFile(this.folder.configFile, () => checkSuccessor(before, setup))
+      const setup = this.folder.setup(undefined, undefined, this.clock.now())
+      inFile(this.folder.configFile, () => checkSuccessor(before, setup, this.clock.now()))
       const certificate = certificateOf(this.folder, setup.config)
-      this.#apply(setup)
+      this.parts.host.configure(setup)
       if (certificate) this.#listener.renew(certificate)
       const bound = ({ config }: Setup): string => JSON.stringify([config.listen, Boolean(config.tls)])
       if (bound(setup) !== bound(before))
@@ -125,36 +145,16 @@ export class Service {
   /** Answers the calls in hand, then closes everything. */
   stop(): Promise<void> {
     this.#stopped ??= (async () => {
+      const { host, stores, alarm, signatures } = this.parts
       this.#watcher?.stop()
-      await Promise.all([this.#listener.stop(GRACE_MS), ...this.#shards.map((shard) => shard.stop(GRACE_MS))])
-      await this.#buses.stop()
-      await this.#signatures.stop()
-      for (const { core } of this.#shards) core.store.flush()
+      await Promise.all([this.#listener.stop(GRACE_MS), host.stop(GRACE_MS)])
+      alarm.clear()
+      await signatures.stop()
+      await host.close()
       rmSync(this.folder.addressFile, { force: true })
-      for (const store of this.stores) store.close()
+      stores.close()
     })()
     return this.#stopped
-  }
-
-  #apply(setup: Setup): void {
-    const startBuses = this.#buses.prepare(setup, this.folder)
-    for (const shard of this.#shards) shard.configure(setup)
-    this.gateway.setup = setup
-    startBuses()
-  }
-
-  #runtime(index: number, { config }: Setup): Runtime {
-    const alarm = new Alarm(() => this.#shards[index]?.tick())
-    return {
-      log: this.log,
-      defer: (step) => void setImmediate(step),
-      wakeAt: (time) => alarm.set(time),
-      memoryBudget: Math.max(MEMORY_BUDGET / config.shards, MEMORY_BUDGET / 4),
-      dial,
-      gateway: () => this.gateway,
-      checkSignatures: (checks) => this.#signatures.check(checks),
-      natsOutlet: (peer) => this.#buses.outlet(peer.id),
-    }
   }
 }
 
@@ -169,12 +169,11 @@ export function certificateOf(folder: Folder, { tls }: Config): Certificate | un
   }
 }
 
-function checkSuccessor(before: Setup, after: Setup): void {
+function checkSuccessor(before: Setup, after: Setup, now: number): void {
   for (const setting of ['id', 'shards'] as const)
     if (after.config[setting] !== before.config[setting])
       throw invalidField(setting, 'cannot change while the gateway runs. Put it back.')
-  const inUse = attempt(() => before.signer(Date.now()))
+  const inUse = attempt(() => before.signer(now))
   // A missing key is a mistake, unless the one in use has been revoked: then not signing is what was asked for.
-  if (!(inUse instanceof Refusal) && after.trust.key(after.id, inUse.keyId)?.revokedAt === undefined)
-    after.signer(Date.now())
+  if (!(inUse instanceof Refusal) && after.trust.key(after.id, inUse.keyId)?.revokedAt === undefined) after.signer(now)
 }

@@ -6,12 +6,13 @@ const SETTINGS = {
   // The exclusive lock keeps a second process out, and dies with this one. Erasure relies on the page size, on
   // secure_delete, and on nothing spilling into temporary files.
   store: `PRAGMA locking_mode = EXCLUSIVE; PRAGMA page_size = 4096; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-    PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -20000; PRAGMA wal_autocheckpoint = 4000;
+    PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -20000; PRAGMA wal_autocheckpoint = 1000;
     BEGIN IMMEDIATE; COMMIT`,
+  copy: 'PRAGMA page_size = 4096; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY',
   scratch: 'PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -16000',
 }
 
-/** The store's driver on Node. */
+/** SQLite on Node. */
 export class Sqlite implements Sql {
   readonly #database: Database.Database
   readonly #statements = new Map<string, { kind: keyof Sql; statement: Database.Statement }>()
@@ -55,12 +56,8 @@ export class Sqlite implements Sql {
     }
   }
 
-  usedBytes(): number {
-    const pages = (name: string): number => this.first<Record<string, number>>(`PRAGMA ${name}`)?.[name] ?? 0
-    return (pages('page_count') - pages('freelist_count')) * 4096
-  }
-
-  scrub(): void {
+  /** Moves the journal into the file, and empties it. */
+  checkpoint(): void {
     this.#database.exec('PRAGMA wal_checkpoint(TRUNCATE)')
   }
 

@@ -2,9 +2,12 @@
 import { type IncomingMessage, STATUS_CODES } from 'node:http'
 import type { Socket as NetSocket } from 'node:net'
 import { type WebSocket, WebSocketServer } from 'ws'
+import type { Clock } from '../base/clock.js'
 import type { Bearer } from '../chain/jwt.js'
-import { authenticate, bearerToken } from '../gateway/auth.js'
+import { optionalBearer } from '../gateway/auth.js'
+import type { Host } from '../gateway/host.js'
 import { asRefusal, problem } from '../gateway/http/problem.js'
+import type { Runtime } from '../gateway/runtime.js'
 import type { Shard } from '../gateway/shard.js'
 import { shardIn } from '../gateway/sockets/query.js'
 import type { Socket } from '../gateway/sockets/session.js'
@@ -13,26 +16,43 @@ import { MAX_FRAME_BYTES, type Subscribers } from '../gateway/sockets/subscriber
 const MAX_BYTES_BEFORE_AUTH = 16_384
 const CLOSE_WITHIN_MS = 5000
 
-const server = new WebSocketServer({ noServer: true, clientTracking: false, maxPayload: MAX_FRAME_BYTES })
+// Left to itself, `ws` agrees to whatever subprotocol is offered first, and some callers put a credential there.
+const server = new WebSocketServer({
+  noServer: true,
+  clientTracking: false,
+  maxPayload: MAX_FRAME_BYTES,
+  handleProtocols: () => false,
+})
 const encoded = new WeakMap<readonly string[], Buffer[]>()
 
-export function upgrade(shards: Shard[], request: IncomingMessage, raw: NetSocket, head: Buffer): void {
+export async function upgrade(
+  { shards, setup }: Host,
+  { clock, log }: Pick<Runtime, 'clock' | 'log'>,
+  request: IncomingMessage,
+  raw: NetSocket,
+  head: Buffer,
+): Promise<void> {
   const search = request.url?.replace(/^[^?]*\??/, '') ?? ''
   // Shard 0 explains a missing or wrong `shard`.
-  const { core, subscribers } = shards[shardIn(search, shards.length) ?? 0] as Shard
+  const { subscribers } = shards[shardIn(search, shards.length) ?? 0] as Shard
   raw.on('error', () => raw.destroy())
   try {
-    const { authorization } = request.headers
-    const bearer = authorization === undefined ? undefined : authenticate(core.setup, bearerToken(authorization))
-    if (bearer) subscribers.checkLimits(bearer, search)
-    server.handleUpgrade(request, raw, head, (ws) => attach(subscribers, ws, raw, search, bearer))
+    const bearer = optionalBearer(setup, request.headers.authorization, clock.now())
+    if (bearer) await subscribers.checkLimits(bearer, search)
+    server.handleUpgrade(request, raw, head, (ws) => void attach(subscribers, ws, raw, clock, { search, bearer }))
   } catch (error) {
-    void refuse(raw, problem(asRefusal(error, core.runtime.log)))
+    await refuse(raw, problem(asRefusal(error, log)))
   }
 }
 
-function attach(subscribers: Subscribers, ws: WebSocket, raw: NetSocket, search: string, bearer?: Bearer): void {
-  let heardAt = Date.now()
+function attach(
+  subscribers: Subscribers,
+  ws: WebSocket,
+  raw: NetSocket,
+  clock: Clock,
+  { search, bearer }: { search: string; bearer?: Bearer },
+): Promise<void> {
+  let heardAt = clock.elapsed()
   let greeted = false
   const socket: Socket = {
     send(frames) {
@@ -50,18 +70,18 @@ function attach(subscribers: Subscribers, ws: WebSocket, raw: NetSocket, search:
     abort: () => ws.terminate(),
     buffered: () => ws.bufferedAmount,
     probe: () => ws.ping(),
-    heardAt: () => heardAt,
+    silentFor: () => clock.elapsed() - heardAt,
   }
   const before = raw.bytesRead
   raw.on('data', () => {
-    heardAt = Date.now()
+    heardAt = clock.elapsed()
     if (!greeted && raw.bytesRead - before > MAX_BYTES_BEFORE_AUTH) ws.terminate()
   })
   raw.on('drain', () => subscribers.drained(socket))
-  ws.on('message', (data, isBinary) => subscribers.receive(socket, isBinary ? data : String(data)))
+  ws.on('message', (data, isBinary) => void subscribers.receive(socket, isBinary ? data : String(data)))
   ws.on('close', () => subscribers.closed(socket))
   ws.on('error', () => subscribers.closed(socket))
-  subscribers.open(socket, search, bearer)
+  return subscribers.open(socket, search, bearer)
 }
 
 async function refuse(raw: NetSocket, response: Response): Promise<void> {

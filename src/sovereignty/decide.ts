@@ -22,7 +22,8 @@ export interface Reader {
   model?: Model
 }
 
-export type Answer = { allowed: true; reason: string } | { allowed: false; code: string; reason: string }
+export type Answer =
+  { allowed: true; code?: undefined; reason: string } | { allowed: false; code: string; reason: string }
 
 export interface Decision {
   /** May the reader see it? */

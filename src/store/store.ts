@@ -1,144 +1,91 @@
-import { attempt, Refusal, reasonOf } from '../base/refusal.js'
-import type { Sql } from '../base/sql.js'
-import type { Link } from '../evidence/entry.js'
-import type { Terms } from '../terms/terms.js'
-import { Aliases } from './aliases.js'
-import { Counters } from './counters.js'
-import { Envelopes } from './envelopes.js'
-import { Feeds } from './feeds.js'
-import { Ledger } from './ledger.js'
-import { Names } from './names.js'
-import { ownerOf } from './owner.js'
+// What a gateway asks of a store. One store holds one shard.
+import type { Refusal } from '../base/refusal.js'
+import type { EntryOf } from '../evidence/entry.js'
+import type { Content, DecisionRecord, EnvelopeRecord, FeedItem, PeerState, ShardState } from './records.js'
 
-export interface Committed<T> {
-  value: T
-  /** The commit's time, and the ledger's head after it. */
-  at: number
-  head: Link
+export interface Snapshot {
+  shard: ShardState
+  peers: Map<string, PeerState>
 }
 
-export interface StoreHooks {
-  /** Runs `step` after whatever else is ready, which is what lets work gather into one commit. */
-  defer(step: () => void): void
-  committed(): void
-  failed(reason: string): void
+export interface Space {
+  used: number
+  /** Whether the bytes asked about would still leave room for delivery and erasure. */
+  hasRoom: boolean
 }
 
-interface Job {
-  work(now: number): unknown
-  resolve(committed: Committed<unknown>): void
-  reject(error: unknown): void
+export interface Lookup {
+  messageIds?: string[]
+  digests?: string[]
 }
 
-/** One shard's tables, with one writer and one commit point. The store must have been claimed. */
-export class Store {
-  /** Random, so that a cursor from another store is known for what it is. */
-  readonly id: string
-  readonly counters: Counters
-  readonly ledger: Ledger
-  readonly envelopes: Envelopes
-  readonly feeds: Feeds
-  readonly names: Names
-  readonly aliases: Aliases
-  #jobs: Job[] = []
-  #newTerms?: Terms
-  #latest = 0
-  #stale = true
+/** All that one commit writes. A record or an item replaces the one in its place, and undefined removes. */
+export class Changes {
+  readonly peers = new Map<string, PeerState>()
+  /** The ledger's new entries, which end at the new head, and those of them that record terms. */
+  readonly lines: string[] = []
+  readonly termsLines = new Map<number, string>()
+  readonly records = new Map<number, DecisionRecord | undefined>()
+  readonly contents = new Map<number, Content | undefined>()
+  /** By peer, then by position. Items go when their envelope's record does. */
+  readonly items = new Map<string, Map<number, FeedItem>>()
+  /** By peer, then by subscription name. */
+  readonly names = new Map<string, Map<string, number | undefined>>()
+  readonly aliases: { hub: string; alias: string; id: string }[] = []
+  readonly notes = new Map<string, unknown>()
+  /** Ledger lines up to here may go. It is never past the floor. */
+  dropLinesThrough?: number
 
   constructor(
-    readonly sql: Sql,
-    private readonly hooks: StoreHooks,
-  ) {
-    this.id = ownerOf(sql).id
-    this.counters = new Counters(sql)
-    this.ledger = new Ledger(sql)
-    this.envelopes = new Envelopes(sql, this.counters)
-    this.feeds = new Feeds(sql, this.counters)
-    this.names = new Names(sql)
-    this.aliases = new Aliases(sql)
-    this.#load()
-  }
+    readonly shard: ShardState,
+    readonly at: number,
+  ) {}
+}
 
-  /** The ledger's time: the clock's, but never earlier than a time already recorded or signed. */
-  now(): number {
-    return Math.max(Date.now(), this.ledger.head.at, this.#latest)
-  }
+/** Reads see only what is committed, and never write. What is not found, or is damaged, is left out of an answer. */
+export interface StoreReader {
+  /** Random, so that a cursor from another store is known for what it is. */
+  readonly id: string
+  snapshot(): Promise<Snapshot>
 
-  /** Promises that no entry will be dated before the time returned. */
-  seal(): number {
-    this.#latest = this.now()
-    return this.#latest
-  }
+  records(ids: number[]): Promise<DecisionRecord[]>
+  /** Those with any of these message ids or digests, oldest first. */
+  find(lookup: Lookup): Promise<DecisionRecord[]>
+  recordsAfter(after: number, most: number): Promise<DecisionRecord[]>
+  contents(ids: number[]): Promise<Map<number, Content>>
+  /** Envelopes whose deadline has come, or whose retention has passed. */
+  dueForErasure(now: number, retentionMs: number, most: number): Promise<EnvelopeRecord[]>
+  nextErasure(retentionMs: number): Promise<number>
 
+  /** In order. Fewer than `most` means that there are no more. */
+  feed(peer: string, after: number, most: number, only?: 'queued' | 'parked'): Promise<FeedItem[]>
+  itemsAt(peer: string, positions: number[]): Promise<FeedItem[]>
+  itemsOf(envelopes: number[]): Promise<FeedItem[]>
+
+  /** Lines from `first` up to `last`, or about `bytes` of them. It stops before any that it does not have. */
+  lines(first: number, last: number, bytes: number): Promise<string[]>
+  /** The terms in force before this entry. They outlive pruning. */
+  termsBefore(seq: number): Promise<EntryOf<'terms'> | undefined>
+
+  /** What was acknowledged under a subscription name. */
+  namePosition(peer: string, name: string): Promise<number | undefined>
+  nameCount(peer: string): Promise<number>
+  /** A hub's own ids for those of these aliases that were committed in the last 30 days. */
+  aliases(hub: string, aliases: string[]): Promise<Map<string, string>>
+  /** A small value that some part of the gateway keeps for itself. It holds no content. */
+  note<T>(name: string): Promise<T | undefined>
+
+  space(moreBytes: number): Promise<Space>
+  /** Damage that has been found, or whatever else is wrong with the store and needs an operator. */
+  trouble(): Promise<Refusal | undefined>
+}
+
+export interface Store extends StoreReader {
   /**
-   * Runs `work` in the next shared commit, and resolves once that is durable. `work` may refuse by throwing a Refusal
-   * before it has written anything, which leaves the rest of the commit alone.
+   * The one way to write. Durable on resolve. It rejects with `store-conflict`, and writes nothing, unless the stored
+   * version is one below that of the changes. After any other rejection the commit may have landed: take a snapshot.
    */
-  commit<T>(work: (now: number) => T): Promise<Committed<T>> {
-    return new Promise((resolve, reject) => {
-      if (this.#jobs.push({ work, resolve, reject } as Job) === 1) this.hooks.defer(() => this.flush())
-    })
-  }
-
-  /** Records new terms, and never fails: if the store cannot be written, they go first into the next commit that lands. */
-  adopt(terms: Terms): void {
-    this.#newTerms = terms
-    attempt(() => this.transact(() => undefined))
-  }
-
-  /** Commits what is waiting, now. */
-  flush(): void {
-    const jobs = this.#jobs
-    if (jobs.length === 0) return
-    this.#jobs = []
-    try {
-      const [at, values] = this.transact((now) => [now, jobs.map(({ work }) => attempt(() => work(now)))] as const)
-      // Committed: a crash from here on loses answers, never envelopes.
-      for (const [index, job] of jobs.entries()) {
-        const value = values[index]
-        if (value instanceof Refusal) job.reject(value)
-        else job.resolve({ value, at, head: this.ledger.head })
-      }
-    } catch (error) {
-      for (const job of jobs) job.reject(error)
-    }
-  }
-
-  /** A commit of its own, at once. */
-  transact<T>(work: (now: number) => T): T {
-    let value: T
-    try {
-      this.#load()
-      value = this.sql.transaction(() => {
-        const now = this.now()
-        if (this.#newTerms) this.ledger.adopt(now, this.#newTerms)
-        const result = work(now)
-        this.counters.save()
-        return result
-      })
-    } catch (error) {
-      // The commit may have landed or not, so what memory holds is read again from the store.
-      this.#stale = true
-      try {
-        this.#load()
-      } catch {
-        // The next commit tries again before it writes.
-      }
-      if (error instanceof Refusal) throw error
-      this.hooks.failed(reasonOf(error))
-      throw new Refusal('store-unavailable', 'The store cannot be written just now; its disk may be full. Try again.', {
-        retryAfter: 5,
-      })
-    }
-    this.#newTerms = undefined
-    this.hooks.committed()
-    return value
-  }
-
-  #load(): void {
-    if (!this.#stale) return
-    this.counters.load()
-    this.ledger.load()
-    this.#stale = false
-  }
+  commit(changes: Changes): Promise<void>
+  /** Removes erased content from any journal. */
+  scrub(): Promise<void>
 }

@@ -1,13 +1,13 @@
 // The part of a configuration that decides releases. A gateway decides by it, and an auditor judges by the ledger's copy.
 import * as z from 'zod'
 import { clip, Refusal } from '../base/refusal.js'
-import { matchesIdentity } from '../chain/identity.js'
 import { count, identity, listOf, place } from '../chain/schema.js'
 import { mayCrossBus } from '../envelope/meridian.js'
 import type { Format } from '../envelope/message.js'
 import { matchesTopic } from '../envelope/topic.js'
 import { barrier } from '../sovereignty/decide.js'
 import { CLASSIFICATIONS, MODEL_CLASSES, MODELS, type Policy } from '../sovereignty/policy.js'
+import { RouteTable } from './routes.js'
 
 export const BUSES = ['meridian', 'myelin'] as const
 
@@ -56,8 +56,21 @@ export interface Passage {
   onwardBarrier?(gateway: string): Refusal | undefined
 }
 
+/** Terms never change, so what is worked out from them is kept for as long as they are. */
+const indexes = new WeakMap<Terms, { peers: Map<string, PeerTerms>; routes: RouteTable }>()
+
+function indexOf(terms: Terms): { peers: Map<string, PeerTerms>; routes: RouteTable } {
+  // Of two peers with one id, which only a forged ledger has, the first counts.
+  const index = indexes.get(terms) ?? {
+    peers: new Map(terms.peers.toReversed().map((each) => [each.id, each])),
+    routes: new RouteTable(terms.routes),
+  }
+  indexes.set(terms, index)
+  return index
+}
+
 export function peerIn(terms: Terms, id: string): PeerTerms | undefined {
-  return terms.peers.find((each) => each.id === id)
+  return indexOf(terms).peers.get(id)
 }
 
 export function labelFor({ labels }: PeerTerms, topic: string): Label | undefined {
@@ -66,14 +79,15 @@ export function labelFor({ labels }: PeerTerms, topic: string): Label | undefine
 
 /** The peers that a route names for this passage, in the routes' order. A task takes a relay only if it must. */
 export function destinations(terms: Terms, { from, origin, topic, addressee }: Passage): string[] {
-  const found: string[] = []
-  for (const each of terms.routes) {
-    if (each.from !== from || found.includes(each.to)) continue
-    if (matchesIdentity(each.origins, origin) && matchesTopic(each.topics, topic)) found.push(each.to)
-  }
+  const found = [...indexOf(terms).routes.destinations(from, origin, topic)]
   if (!addressee) return found
   const direct = found.filter((to) => addressee.peers.includes(to))
   return direct.length > 0 ? direct : found.filter((to) => addressee.relays.includes(to))
+}
+
+/** Whether any route takes this topic from a peer, for whatever origin. */
+export function isRouted(terms: Terms, from: string, topic: string): boolean {
+  return indexOf(terms).routes.routesFor(from, topic).length > 0
 }
 
 export function noRoute({ from, origin, topic, addressee }: Passage): Refusal {
@@ -87,12 +101,19 @@ export function noRoute({ from, origin, topic, addressee }: Passage): Refusal {
 /** Why the terms forbid handing this passage to `to` at `now`, if they do. Every way out asks this. */
 export function releaseBarrier(terms: Terms, passage: Passage, to: string, now: number): Refusal | undefined {
   const reader = peerIn(terms, to)
-  if (!reader || !destinations(terms, passage).includes(to)) return noRoute(passage)
+  if (!reader || !leadsTo(terms, passage, to)) return noRoute(passage)
   return (
     barrier(passage.policy, reader, now) ??
     unfitForBus(reader, passage) ??
     (reader.gateway ? passage.onwardBarrier?.(to) : undefined)
   )
+}
+
+function leadsTo(terms: Terms, passage: Passage, to: string): boolean {
+  const { from, origin, topic, addressee } = passage
+  return addressee
+    ? destinations(terms, passage).includes(to)
+    : indexOf(terms).routes.destinations(from, origin, topic).has(to)
 }
 
 function notAnEvent(): Refusal {

@@ -1,26 +1,32 @@
 // What a deployment is made of, and where its objects live.
 import type { DurableObjectNamespace, DurableObjectStub } from '@cloudflare/workers-types'
+import type { Clock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
 import { readPrivateKeys } from '../chain/signer.js'
 import { Trust } from '../chain/trust.js'
+import { PORTABLE_CONNECTORS } from '../connectors/portable.js'
 import { readConfig } from '../gateway/config.js'
 import { jurisdictionOf } from '../gateway/edge.js'
 import { Gateway } from '../gateway/gateway.js'
-import { type Log, logLine } from '../gateway/runtime.js'
+import { type Log, logLine } from '../gateway/log.js'
 import { Setup } from '../gateway/setup.js'
 import type { ShardCalls } from '../gateway/shard.js'
-import type { Layout } from '../store/owner.js'
+import type { Layout } from '../store/sqlite/owner.js'
 
 /** Below the platform's 10 GB, so that erasure and delivery still have room to write. */
 const STORE_CEILING = 9e9
-
-/** A small part of an isolate's 128 MB, since bytes are held as several copies on their way through. */
-export const MEMORY_BUDGET = 16 * 1_048_576
 
 /** The public half of a gateway's folder, which goes into the bundle. */
 export interface Bundle {
   config?: unknown
   cards?: unknown[]
+  /** When it was built, which tells the newer of two deployments. */
+  builtAt?: number
+}
+
+/** A deployment as the Worker in front hands it to an object that is still running an earlier one. */
+export interface Release extends Bundle {
+  keys?: string
 }
 
 export interface Env {
@@ -35,31 +41,48 @@ export interface Env {
 /** What an object offers to the Worker in front and to other objects. */
 export interface ShardStub extends Pick<DurableObjectStub, 'fetch'> {
   layout(): Promise<Layout>
-  start(shard: number): Promise<void>
-  call(method: keyof ShardCalls, args: unknown[]): Promise<unknown>
+  start(shard: number, release: Release): Promise<void>
+  /** It refuses as `outdated` if the object's deployment is older than the caller's. */
+  call(method: keyof ShardCalls, args: unknown[], builtAt: number): Promise<unknown>
 }
 
-export const log: Log = (level, event, fields) => console[level](logLine(level, event, fields))
+export function consoleLog(clock: Clock): Log {
+  return (level, ...rest) => console[level](logLine(clock.now(), level, ...rest))
+}
+
+export function outdated(): Refusal {
+  return new Refusal('outdated', 'An object is still taking up the new deployment. Try again.', { retryAfter: 1 })
+}
 
 export class Deployment {
   readonly setup: Setup
+  readonly builtAt: number
   readonly #jurisdiction?: 'eu' | 'us'
 
   /** Throws a refusal that says why, if this cannot run. */
   constructor(
-    { config, cards }: Bundle,
+    private readonly release: Release,
     private readonly env: Env,
+    readonly clock: Clock,
   ) {
+    const { config, cards, keys, builtAt = 0 } = release
     if (!config)
       throw new Refusal('no-folder', 'No gateway was built into this Worker. Run `stampgate init`, then deploy again.')
-    if (!env.STAMPGATE_KEYS)
+    if (!keys)
       throw new Refusal(
         'no-signing-key',
         'The secret STAMPGATE_KEYS is not set. Deploy with --secrets-file secrets/worker.env.',
       )
-    const secrets = { keys: readPrivateKeys(env.STAMPGATE_KEYS), adminToken: env.STAMPGATE_ADMIN_TOKEN }
-    this.setup = new Setup(readConfig(config), new Trust(cards), secrets, STORE_CEILING)
-    this.#jurisdiction = jurisdictionOf(this.setup)
+    const secrets = { keys: readPrivateKeys(keys), adminToken: env.STAMPGATE_ADMIN_TOKEN }
+    this.setup = new Setup(
+      readConfig(config, PORTABLE_CONNECTORS),
+      new Trust(cards),
+      secrets,
+      clock.now(),
+      STORE_CEILING,
+    )
+    this.builtAt = builtAt
+    this.#jurisdiction = jurisdictionOf(this.setup, clock.now())
   }
 
   /** A stub belongs to one request, so each use makes its own. */
@@ -73,16 +96,29 @@ export class Deployment {
     const shards = Array.from({ length: this.setup.config.shards }, (_, shard) =>
       shard === own?.[0] ? own[1] : this.#remote(shard),
     )
-    return new Gateway(this.setup, shards)
+    return new Gateway(() => this.setup, shards, this.clock)
+  }
+
+  start(shard: number): Promise<void> {
+    return this.stub(shard).start(shard, this.release).catch(rethrow)
+  }
+
+  /** Makes a call of an object, and brings the object up to this deployment first if it says that it is behind. */
+  async upToDate<T>(shard: number, call: (stub: ShardStub) => Promise<T>): Promise<T> {
+    try {
+      return await call(this.stub(shard)).catch(rethrow)
+    } catch (error) {
+      if (!(error instanceof Refusal) || error.code !== 'outdated') throw error
+      await this.start(shard)
+      return call(this.stub(shard)).catch(rethrow)
+    }
   }
 
   #remote(shard: number): ShardCalls {
     const get =
       (_: object, method: keyof ShardCalls): unknown =>
       (...args: unknown[]) =>
-        this.stub(shard)
-          .call(method, method === 'admit' ? detached(args) : args)
-          .catch(rethrow)
+        this.upToDate(shard, (stub) => stub.call(method, method === 'admit' ? detached(args) : args, this.builtAt))
     return new Proxy({}, { get }) as ShardCalls
   }
 

@@ -1,13 +1,16 @@
 // The Worker in front: it authenticates, deals calls out to the objects, and merges their answers.
+import type { DurableObjectState } from '@cloudflare/workers-types'
 import type { Hono } from 'hono'
+import { type Clock, systemClock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
-import { authenticate, bearerToken } from '../gateway/auth.js'
+import { optionalBearer } from '../gateway/auth.js'
 import { createApp } from '../gateway/http/app.js'
 import { asRefusal, problem } from '../gateway/http/problem.js'
 import { shardIn } from '../gateway/sockets/query.js'
-import { checkLayout } from '../store/owner.js'
-import { type Bundle, Deployment, type Env, log, MEMORY_BUDGET, rethrow } from './deployment.js'
-import { BEARER, ShardObject } from './object.js'
+import { checkLayout } from '../store/sqlite/owner.js'
+import { type Bundle, consoleLog, Deployment, type Env, outdated, rethrow } from './deployment.js'
+import { MEMORY_BUDGET } from './memory.js'
+import { BEARER, BUILT_AT, ShardObject } from './object.js'
 
 export interface Handler {
   fetch(request: Request, env: Env): Promise<Response>
@@ -15,10 +18,15 @@ export interface Handler {
 }
 
 /** The two exports of a Worker for one gateway. `stampgate worker build` writes the module that calls this. */
-export function createWorker(bundle: Bundle): { handler: Handler; Shard: abstract new (...args: never[]) => object } {
+export function createWorker(
+  bundle: Bundle,
+  clock: Clock = systemClock,
+): { handler: Handler; Shard: abstract new (...args: never[]) => object } {
   let deployment: Deployment | undefined
   let app: Hono | undefined
-  const deployed = (env: Env): Deployment => (deployment ??= new Deployment(bundle, env))
+  const deployed = (env: Env): Deployment =>
+    (deployment ??= new Deployment({ ...bundle, keys: env.STAMPGATE_KEYS }, env, clock))
+  const log = consoleLog(clock)
 
   /** Nothing else starts an object that only pulls, or one whose alarm was lost. */
   async function startShards(env: Env): Promise<Hono> {
@@ -26,8 +34,14 @@ export function createWorker(bundle: Bundle): { handler: Handler; Shard: abstrac
       const current = deployed(env)
       const { shards } = current.setup.config
       await checkLayout(shards, (shard) => current.stub(shard).layout().catch(rethrow))
-      await Promise.all(Array.from({ length: shards }, (_, shard) => current.stub(shard).start(shard).catch(rethrow)))
-      app ??= createApp(current.gateway(), { log, memoryBudget: MEMORY_BUDGET, pipelineDepth: 1 })
+      await Promise.all(Array.from({ length: shards }, (_, shard) => current.start(shard)))
+      app ??= createApp(current.gateway(), {
+        log,
+        memoryBudget: MEMORY_BUDGET,
+        pipelineDepth: 1,
+        now: async () => clock.now(),
+        builtAt: current.builtAt,
+      })
       return app
     } catch (error) {
       throw error instanceof Refusal && error.retryAfter === undefined
@@ -54,6 +68,10 @@ export function createWorker(bundle: Bundle): { handler: Handler; Shard: abstrac
   }
 
   class Shard extends ShardObject {
+    constructor(ctx: DurableObjectState, env: Env) {
+      super(ctx, env, clock)
+    }
+
     protected deployment(): Deployment {
       return deployed(this.env)
     }
@@ -62,11 +80,13 @@ export function createWorker(bundle: Bundle): { handler: Handler; Shard: abstrac
 }
 
 function upgrade(deployment: Deployment, request: Request): Promise<Response> {
-  const { setup } = deployment
-  const authorization = request.headers.get('authorization')
-  const bearer = authorization === null ? null : authenticate(setup, bearerToken(authorization))
+  const { setup, clock, builtAt } = deployment
+  const bearer = optionalBearer(setup, request.headers.get('authorization') ?? undefined, clock.now())
+  const headers = { upgrade: 'websocket', [BEARER]: JSON.stringify(bearer ?? null), [BUILT_AT]: String(builtAt) }
   // Shard 0 explains a missing or wrong `shard`.
-  const stub = deployment.stub(shardIn(new URL(request.url).search, setup.config.shards) ?? 0)
-  const headers = { upgrade: 'websocket', [BEARER]: JSON.stringify(bearer) }
-  return stub.fetch(request.url, { headers }) as unknown as Promise<Response>
+  return deployment.upToDate(shardIn(new URL(request.url).search, setup.config.shards) ?? 0, async (stub) => {
+    const response = (await stub.fetch(request.url, { headers })) as unknown as Response
+    if (response.headers.has(BUILT_AT)) throw outdated()
+    return response
+  })
 }

@@ -1,125 +1,217 @@
 // A shard as a Durable Object. It may be evicted at any idle moment, so it rebuilds itself from storage and sockets.
 import { DurableObject } from 'cloudflare:workers'
 import type { DurableObjectState, WebSocket } from '@cloudflare/workers-types'
-import type { Sql } from '../base/sql.js'
+import { type Clock, wait } from '../base/clock.js'
+import { Refusal, reasonOf } from '../base/refusal.js'
 import type { Bearer } from '../chain/jwt.js'
 import { standardNetwork } from '../client/network.js'
 import { PING, PONG } from '../client/protocol.js'
+import { PORTABLE_CONNECTORS } from '../connectors/portable.js'
+import { Host } from '../gateway/host.js'
 import { asRefusal, problem } from '../gateway/http/problem.js'
-import { Shard, type ShardCalls } from '../gateway/shard.js'
+import type { Reach } from '../gateway/links.js'
+import type { Log } from '../gateway/log.js'
+import type { Runtime } from '../gateway/runtime.js'
+import type { Shard, ShardCalls } from '../gateway/shard.js'
 import type { Session, Socket } from '../gateway/sockets/session.js'
-import { claim, type Layout, layoutOf } from '../store/owner.js'
-import { type Deployment, type Env, log, MEMORY_BUDGET } from './deployment.js'
+import type { Driver } from '../store/sqlite/driver.js'
+import { claim, type Layout, layoutOf, ownerOf } from '../store/sqlite/owner.js'
+import { SqliteStore } from '../store/sqlite/store.js'
+import { upgrade } from '../store/sqlite/upgrade.js'
+import { consoleLog, Deployment, type Env, outdated, type Release } from './deployment.js'
+import { budgetOf } from './memory.js'
 import { objectSocket } from './socket.js'
-import { objectSql } from './sql.js'
+import { objectDriver } from './sql.js'
 
 /** Each alarm is a billed write, so those that are due close together ring as one. */
 const ALARM_GRAIN_MS = 250
 const AFTER_FAULT_MS = 30_000
 
-/** How the Worker in front says who is upgrading. Only it can reach an object, so this needs no proof. */
+/** An invocation has only so much CPU, so a long upgrade of the store goes on at the next alarm. */
+const UPGRADE_STEPS = 40
+
+/** How the Worker in front says who is upgrading, and which deployment it is of. Only it can reach an object. */
 export const BEARER = 'stampgate-bearer'
+export const BUILT_AT = 'stampgate-built-at'
+
+const REACH: Reach = {
+  connectors: PORTABLE_CONNECTORS,
+  readFile(path) {
+    throw new Refusal('misconfigured', `A Worker has no files, so it cannot read ${path}.`)
+  },
+  tlsOf: () => ({}),
+  networkFor: () => standardNetwork,
+}
 
 export abstract class ShardObject extends DurableObject<Env> {
-  readonly #sql: Sql
+  readonly #driver: Driver
   readonly #sockets = new Map<WebSocket, Socket>()
-  #shard?: Shard
+  readonly #log: Log
+  /** After a deployment a busy object keeps its old code for minutes. Its terms and keys must not wait for that. */
+  #adopted?: Deployment
+  #host?: Promise<Host>
   #alarmAt = Number.POSITIVE_INFINITY
 
+  /** The deployment that this object's code came with. */
   protected abstract deployment(): Deployment
 
-  constructor(ctx: DurableObjectState, env: Env) {
+  constructor(
+    ctx: DurableObjectState,
+    env: Env,
+    private readonly clock: Clock,
+  ) {
     super(ctx, env)
-    this.#sql = objectSql(ctx.storage)
+    this.#log = consoleLog(clock)
+    this.#driver = objectDriver(ctx.storage, () => this.#memoryBudget)
     ctx.setWebSocketAutoResponse(new WebSocketRequestResponsePair(PING, PONG))
   }
 
   layout(): Layout {
-    return layoutOf(this.#sql)
+    return layoutOf(this.#driver)
   }
 
-  start(shard: number): void {
-    const { id, config } = this.deployment().setup
-    claim(this.#sql, { gateway: id, shard, shards: config.shards })
-    this.#awake()
+  async start(shard: number, release: Release): Promise<void> {
+    const isNewer = (release?.builtAt ?? 0) > this.#current.builtAt
+    const { id, config } = (isNewer ? this.#adopt(release) : this.#current).setup
+    claim(this.#driver, { gateway: id, shard, shards: config.shards })
+    const host = await this.#awake()
+    if (host.setup !== this.#current.setup) host.configure(this.#current.setup)
   }
 
-  call(method: keyof ShardCalls, args: unknown[]): Promise<unknown> {
-    const awake = this.#awake()
-    return Reflect.apply(awake[method], awake, args) as Promise<unknown>
+  async call(method: keyof ShardCalls, args: unknown[], builtAt: number): Promise<unknown> {
+    if (builtAt > this.#current.builtAt) throw outdated()
+    const shard = await this.#shard()
+    return Reflect.apply(shard[method], shard, args)
   }
 
-  fetch(request: Request): Response {
+  async fetch(request: Request): Promise<Response> {
+    const { builtAt } = this.#current
+    if (Number(request.headers.get(BUILT_AT)) > builtAt)
+      return new Response(null, { status: 503, headers: { [BUILT_AT]: String(builtAt) } })
     try {
       const bearer = (JSON.parse(request.headers.get(BEARER) ?? '') as Bearer | null) ?? undefined
-      const { subscribers } = this.#awake()
+      const { subscribers } = await this.#shard()
       const search = new URL(request.url).search.slice(1)
-      if (bearer) subscribers.checkLimits(bearer, search)
+      if (bearer) await subscribers.checkLimits(bearer, search)
       const { 0: theirs, 1: ours } = new WebSocketPair()
       this.ctx.acceptWebSocket(ours)
-      subscribers.open(this.#wrap(ours), search, bearer)
+      await subscribers.open(this.#wrap(ours), search, bearer)
       return new Response(null, { status: 101, webSocket: theirs } as ResponseInit)
     } catch (error) {
-      return problem(asRefusal(error, log))
+      return problem(asRefusal(error, this.#log))
     }
   }
 
-  webSocketMessage(ws: WebSocket, data: string | ArrayBuffer): void {
-    this.#awake().subscribers.receive(this.#wrap(ws), data)
+  async webSocketMessage(ws: WebSocket, data: string | ArrayBuffer): Promise<void> {
+    await (await this.#shard()).subscribers.receive(this.#wrap(ws), data)
   }
 
-  webSocketClose(ws: WebSocket): void {
+  async webSocketClose(ws: WebSocket): Promise<void> {
     const socket = this.#wrap(ws)
+    const session = ws.deserializeAttachment() as Session | null
+    const wasAsleep = this.#host === undefined
+    const { subscribers } = await this.#shard()
+    // A socket that has closed may not be among those that waking takes back.
+    if (wasAsleep && session) subscribers.restore(socket, session)
+    subscribers.closed(socket)
     this.#sockets.delete(ws)
-    this.#shard?.subscribers.closed(socket)
     socket.close(1000, '')
   }
 
-  webSocketError(ws: WebSocket): void {
-    this.webSocketClose(ws)
+  webSocketError(ws: WebSocket): Promise<void> {
+    return this.webSocketClose(ws)
   }
 
   /** Never throws, because the platform gives up on an alarm after six failures. */
-  alarm(): void {
+  async alarm(): Promise<void> {
     this.#alarmAt = Number.POSITIVE_INFINITY
     try {
-      this.#awake().tick()
+      await (await this.#awake()).tick()
     } catch (error) {
-      log('error', 'alarm-failed', { error: String(error) })
-      this.#wakeAt(Date.now() + AFTER_FAULT_MS)
+      if (error instanceof Refusal && error.code === 'upgrading') return
+      this.#log('error', 'alarm-failed', { error: reasonOf(error) })
+      this.#wakeIn(AFTER_FAULT_MS)
     }
   }
 
-  #awake(): Shard {
-    if (this.#shard) return this.#shard
-    const deployment = this.deployment()
-    const shard: Shard = new Shard(this.#sql, deployment.setup, {
-      log,
-      defer: (step) => void setTimeout(step, 0),
-      wakeAt: (time) => this.#wakeAt(time),
-      memoryBudget: MEMORY_BUDGET,
-      dial: standardNetwork.dial,
-      gateway: () => deployment.gateway([shard.core.shard, shard]),
+  get #current(): Deployment {
+    return this.#adopted ?? this.deployment()
+  }
+
+  get #memoryBudget(): number {
+    return budgetOf(String(this.ctx.id), this.clock.now())
+  }
+
+  #adopt(release: Release): Deployment {
+    this.#adopted = new Deployment(release, this.env, this.clock)
+    return this.#adopted
+  }
+
+  async #shard(): Promise<Shard> {
+    return (await this.#awake()).shards[0] as Shard
+  }
+
+  #awake(): Promise<Host> {
+    this.#host ??= this.#open().catch((error: unknown) => {
+      this.#host = undefined
+      throw error
     })
+    return this.#host
+  }
+
+  async #open(): Promise<Host> {
+    const { clock } = this
+    const log = this.#log
+    const { shard: index } = ownerOf(this.#driver)
+    this.#upgradeStore(index)
+    const store = new SqliteStore(this.#driver, (table) => log('error', 'store-damaged', { shard: index, table }))
+    const runtime: Runtime = {
+      clock,
+      log,
+      nextTurn: () => wait(clock, 0),
+      wakeIn: (ms) => this.#wakeIn(ms),
+      memoryBudget: () => this.#memoryBudget,
+      hibernates: true,
+    }
+    const gateway = () => this.#current.gateway([index, shard])
+    const host = await Host.open(this.#current.setup, {
+      stores: new Map([[index, store]]),
+      runtime,
+      reach: REACH,
+      gateway,
+    })
+    const shard: Shard = host.shards[0] as Shard
     for (const ws of this.ctx.getWebSockets()) {
       const session = ws.deserializeAttachment() as Session | null
       if (session) shard.subscribers.restore(this.#wrap(ws), session)
     }
     // This closes the sockets of peers that a new deployment has taken rights from.
-    shard.configure(deployment.setup)
-    this.#shard = shard
-    return shard
+    host.configure(this.#current.setup)
+    return host
+  }
+
+  #upgradeStore(shard: number): void {
+    let steps = 0
+    for (const { done, total } of upgrade(this.#driver, this.clock.now())) {
+      this.#log('info', 'migrating', { shard, done, total })
+      if (++steps < UPGRADE_STEPS) continue
+      this.#wakeIn(0)
+      throw new Refusal('upgrading', `The store is being upgraded, with ${total - done} rows to go. Try again.`, {
+        retryAfter: 2,
+      })
+    }
   }
 
   #wrap(ws: WebSocket): Socket {
-    const socket = this.#sockets.get(ws) ?? objectSocket(ws, this.ctx)
+    const socket = this.#sockets.get(ws) ?? objectSocket(ws, this.ctx, this.clock)
     this.#sockets.set(ws, socket)
     return socket
   }
 
-  #wakeAt(time: number): void {
-    const at = Math.ceil(Math.max(time, Date.now() + 1) / ALARM_GRAIN_MS) * ALARM_GRAIN_MS
-    if (at >= this.#alarmAt) return
+  #wakeIn(ms: number): void {
+    const at = Math.ceil((this.clock.now() + Math.max(ms, 1)) / ALARM_GRAIN_MS) * ALARM_GRAIN_MS
+    // A deadline that never comes needs no alarm.
+    if (at >= this.#alarmAt || at > 2 ** 42) return
     this.#alarmAt = at
     void this.ctx.storage.setAlarm(at)
   }

@@ -1,8 +1,9 @@
 import type { DurableObjectState, WebSocket } from '@cloudflare/workers-types'
+import type { Clock } from '../base/clock.js'
 import type { Socket } from '../gateway/sockets/session.js'
 
 /** A hibernating WebSocket in the shape that a shard expects. */
-export function objectSocket(ws: WebSocket, state: DurableObjectState): Socket {
+export function objectSocket(ws: WebSocket, state: DurableObjectState, clock: Clock): Socket {
   const isOpen = (): boolean => ws.readyState === 1
   const socket: Socket = {
     send(frames) {
@@ -11,12 +12,13 @@ export function objectSocket(ws: WebSocket, state: DurableObjectState): Socket {
     close(code, reason) {
       // Without its session, a socket that lingers is not taken back on waking.
       ws.serializeAttachment(null)
-      if (isOpen()) ws.close(code, reason)
+      // One that the subscriber has begun to close waits for our half.
+      if (ws.readyState < 3) ws.close(code, reason)
     },
     abort: () => socket.close(1013, 'aborted'),
     // An object cannot send a protocol ping. A frame at least makes a dead connection fail.
     probe: () => socket.send(['{"type":"heartbeat"}']),
-    heardAt: () => state.getWebSocketAutoResponseTimestamp(ws)?.getTime(),
+    silentFor: () => clock.now() - (state.getWebSocketAutoResponseTimestamp(ws)?.getTime() ?? clock.now()),
     save: (session) => ws.serializeAttachment(session),
   }
   return socket

@@ -1,16 +1,23 @@
 import type { DurableObjectStorage } from '@cloudflare/workers-types'
-import type { Sql, SqlValue } from '../base/sql.js'
+import type { SqlValue } from '../base/sql.js'
+import type { Driver } from '../store/sqlite/driver.js'
 
 /** The store's driver in a Durable Object. The platform holds back every message until earlier writes are durable. */
-export function objectSql(storage: DurableObjectStorage): Sql {
+export function objectDriver(storage: DurableObjectStorage, memoryBudget: () => number): Driver {
+  const all = <Row>(query: string, ...values: SqlValue[]): Row[] =>
+    storage.sql.exec(query, ...values).toArray() as Row[]
   return {
-    all: <Row>(query: string, ...values: SqlValue[]) => storage.sql.exec(query, ...values).toArray() as Row[],
-    first: <Row>(query: string, ...values: SqlValue[]) =>
-      storage.sql.exec(query, ...values).toArray()[0] as Row | undefined,
-    run: (query, ...values) => void storage.sql.exec(query, ...values).toArray(),
+    all,
+    first: <Row>(query: string, ...values: SqlValue[]) => all<Row>(query, ...values)[0],
+    run: (query, ...values) => void all(query, ...values),
     transaction: (work) => storage.transactionSync(work),
-    usedBytes: () => storage.sql.databaseSize,
-    // The journal is the platform's own.
+    get cacheBytes() {
+      return memoryBudget() / 8
+    },
+    // Keys that waited in memory would have to be worked out again after every sleep.
+    keysInMemory: 0,
+    // The disk and the journal are the platform's own.
+    space: () => ({ used: storage.sql.databaseSize, hasRoom: true }),
     scrub: () => undefined,
   }
 }

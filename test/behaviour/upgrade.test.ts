@@ -1,7 +1,7 @@
 // A store that release 0.1.0 wrote opens whole. What is expected of it is what 0.1.0 itself answered from it.
 import { describe, expect, inject, test } from 'vitest'
 import { createEnvelope, decodeProtobuf, stamp } from '../../src/index.js'
-import { formsOfText, foundInStore } from '../support/data-folder.js'
+import { formsOfHash, formsOfText, foundInStore } from '../support/data-folder.js'
 import { eventually, jsonLines } from '../support/environment.js'
 import { partner, route, TestGateway } from '../support/gateway.js'
 import { broker, clientOf, NATS_SERVER } from '../support/nats.js'
@@ -184,4 +184,5 @@ test('every queue is delivered in order, and the content is then erased without 
   expect(await faultsIn(expected.archive, await gateway.admin('ledger'))).toEqual([])
   if (gateway.runtime === 'workerd') await gateway.stop()
   await eventually(() => expect(foundInStore(gateway, content)).toEqual([]))
+  await eventually(() => expect(foundInStore(gateway, expected.fingerprints.held.flatMap(formsOfHash))).toEqual([]))
 })

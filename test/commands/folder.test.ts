@@ -109,7 +109,7 @@ test("a peer's tls is checked, changed member by member, and refused for a Worke
   expect(() => folder.tlsOf({ id: 'a', tls: { ca: theirs.key } })).toThrow('PEM certificates')
   await run(folder, ...update, '--tls-ca', '')
   expect(folder.config().peers['acme.hub'].tls).toEqual(ours)
-  expect(() => build(folder)).toThrow('cannot be honoured by a Worker')
+  expect(() => build(folder)).toThrow('tls cannot run on a Worker')
 })
 
 test('routes and labels are removed pattern by pattern, through a linked file', async () => {

@@ -5,8 +5,9 @@ import { join } from 'node:path'
 import { nkeys } from '@nats-io/transport-node'
 import fc from 'fast-check'
 import { describe, expect, onTestFinished, test } from 'vitest'
-import { withNumbers } from '../../src/node/nats/bookmark.js'
-import { probeBroker } from '../../src/node/nats/probe.js'
+import { withNumbers } from '../../src/connectors/nats/bookmark.js'
+import { probeBroker } from '../../src/connectors/nats/probe.js'
+import { planLinks } from '../../src/gateway/links.js'
 import { eventually, freePort, range, scratch } from '../support/environment.js'
 import { partner, route, single, TestGateway } from '../support/gateway.js'
 import { broker, clientOf, NATS_SERVER } from '../support/nats.js'
@@ -54,7 +55,8 @@ const logged = (gateway, name) => gateway.logs.filter(({ event }) => event === n
 
 function probe(gateway) {
   const setup = gateway.write().folder.setup()
-  return probeBroker(gateway.folder, setup, HUB, setup.peers.get(HUB).nats).catch(({ message }) => `FAIL ${message}`)
+  const [{ plan }] = planLinks(setup, gateway.folder.reach)
+  return probeBroker(plan, setup).catch(({ message }) => `FAIL ${message}`)
 }
 
 function saved(text) {
@@ -216,7 +218,8 @@ describe.skipIf(!NATS_SERVER)('a link that cannot work', () => {
       peers: partner({ id: 'acme.bus', location: 'DE' }, { nats }),
       routes: [route('acme.hub', 'acme.bus', ['trades.*'])],
     })
-    await expect(probeBroker(folder, folder.setup(), 'acme.bus', nats)).rejects.toThrow('federated.acme_hub.trades.*')
+    const [{ plan }] = planLinks(folder.setup(), folder.reach)
+    await expect(probeBroker(plan, folder.setup())).rejects.toThrow('federated.acme_hub.trades.*')
   })
 })
 

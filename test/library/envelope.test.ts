@@ -4,12 +4,12 @@ import { sha256 } from '#primitives'
 import { canonical, exactInteger, memberText, parseJson } from '../../src/base/json.js'
 import { attempt } from '../../src/base/refusal.js'
 import { parseTime } from '../../src/base/time.js'
+import { coveringPattern } from '../../src/connectors/nats/stream.js'
 import { readTrail } from '../../src/envelope/decode.js'
 import { readEnvelope } from '../../src/envelope/stamped/rules.js'
 import { openStamped } from '../../src/envelope/stamped/signing.js'
 import { matchesTopic } from '../../src/envelope/topic.js'
 import { decodeJson, decodeProtobuf, digestOf, encodeProtobuf, Refusal, Trust, verify } from '../../src/index.js'
-import { coveringPattern } from '../../src/node/nats/jetstream.js'
 import { myelin, POLICY, party, stamped, unsigned } from '../support/parties.js'
 
 fc.configureGlobal({ seed: 20_261_231, numRuns: 200 })

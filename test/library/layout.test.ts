@@ -30,12 +30,14 @@ const imports = readdirSync(join(ROOT, 'src'), { recursive: true })
       ([, target]) => ({ file, target }),
     ),
   )
-const folderOf = (file) => file.split(sep)[0].replace(/\.js$/, '.ts')
+const inner = imports
+  .filter(({ target }) => target.startsWith('.'))
+  .map(({ file, target }) => ({ file, to: join(dirname(file), target).replace(/\.js$/, '.ts') }))
+const folderOf = (file) => file.split(sep)[0]
 
 test('each folder imports only from those above it, and neither runtime from the other', () => {
-  const inner = imports.filter(({ target }) => target.startsWith('.'))
-  const upward = inner.filter(({ file, target }) => {
-    const [from, to] = [folderOf(file), folderOf(normalize(join(dirname(file), target)))]
+  const upward = inner.filter((each) => {
+    const [from, to] = [folderOf(each.file), folderOf(each.to)]
     return (
       !ORDER.includes(to) ||
       ORDER.indexOf(to) > ORDER.indexOf(from) ||
@@ -47,17 +49,39 @@ test('each folder imports only from those above it, and neither runtime from the
   expect(upward).toEqual([])
 })
 
-test("only node/, cli/ and the primitives import Node's modules, and only worker/ Cloudflare's", () => {
+test('no file imports itself, through any number of others', () => {
+  const circles = []
+  const done = new Set()
+  const visit = (file, path) => {
+    if (path.includes(file)) return circles.push([...path.slice(path.indexOf(file)), file].join(' > '))
+    if (done.has(file)) return
+    for (const each of inner.filter((each) => each.file === file)) visit(each.to, [...path, file])
+    done.add(file)
+  }
+  for (const { file } of inner) visit(file, [])
+  expect([done.size > 200, circles]).toEqual([true, []])
+})
+
+test("Node's modules are imported only where Node is certain, and Cloudflare's only by the Worker", () => {
   const users = (pattern) =>
     [
       ...new Set(
         imports
-          .filter(({ target }) => pattern.test(target))
-          .map(({ file }) => (file.includes('primitives') ? 'primitives' : folderOf(file))),
+          // Both runtimes have this one.
+          .filter(({ target }) => pattern.test(target) && target !== 'node:zlib')
+          .map(({ file }) => /primitives|nats/.exec(file)?.[0] ?? folderOf(file)),
       ),
     ].sort()
-  expect(users(NODE_ONLY)).toEqual(['cli', 'node', 'primitives'])
+  expect(users(NODE_ONLY)).toEqual(['cli', 'nats', 'node', 'primitives'])
   expect(users(/^@?cloudflare/)).toEqual(['worker'])
+})
+
+test('a connector is known only to its own folder and the lists', () => {
+  const connectorOf = (file) => /^connectors.(\w+)[/\\]/.exec(file)?.[1]
+  const outsiders = inner.filter(({ file, to }) => connectorOf(to) && connectorOf(to) !== connectorOf(file))
+  expect([...new Set(outsiders.map(({ file }) => file))].sort()).toEqual(
+    ['connectors/all.ts', 'connectors/portable.ts'].map(normalize),
+  )
 })
 
 test('the package bundles for a browser with nothing of Node in it', () => {

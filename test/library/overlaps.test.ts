@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest'
 import { attempt } from '../../src/base/refusal.js'
 import { Trust } from '../../src/chain/trust.js'
+import { CONNECTORS } from '../../src/connectors/all.js'
 import { readConfig } from '../../src/gateway/config.js'
 import { Setup } from '../../src/gateway/setup.js'
 import { party } from '../support/parties.js'
@@ -11,7 +12,7 @@ const HUB = { location: 'DE' }
 const BUS = { location: 'DE', nats: { kind: 'myelin', servers: ['nats://127.0.0.1'] } }
 
 function load(cards, peers = {}, allow_overlap = []) {
-  const config = readConfig({ id: cards[0].id, peers, allow_overlap })
+  const config = readConfig({ id: cards[0].id, peers, allow_overlap }, CONNECTORS)
   return attempt(() => new Setup(config, new Trust(cards), { keys: [] })).code ?? 'loads'
 }
 

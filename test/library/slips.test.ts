@@ -108,6 +108,6 @@ test('a duration or a size with two readings is refused', () => {
   expect(['500MB', '1gib', '12'].map(parseSize)).toEqual([5e8, 2 ** 30, 12])
   expect(parseSize('500Mb')).toContain('bits or bytes')
   for (const retention of ['6M', 30, '1y', '1h30m', '1,5h', '', '1constructor', ['7d']])
-    expect(() => readConfig({ id: 'a.b', retention })).toThrow(/^retention /)
+    expect(() => readConfig({ id: 'a.b', retention }, [])).toThrow(/^retention /)
   expect([360, 86_400, 90, 0].map(describeDuration)).toEqual(['6 minutes', '1 day', '90 seconds', '0 seconds'])
 })

@@ -158,7 +158,7 @@ test('a rotation and a revocation, each with a backlog queued', async () => {
   const sendCard = async () => {
     const file = join(scratch(), 'card.json')
     await run(acme, 'card', '--out', file)
-    await run(globex, 'peer', 'update', file)
+    await run(globex, 'peer', 'update', file, '--yes')
   }
   await acme.send('acme.hub', numbered(50))
   await run(acme, 'key', 'rotate', '--in', '1s')

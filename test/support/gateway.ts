@@ -42,7 +42,12 @@ export class TestGateway {
     writeFileSync(folder.adminTokenFile, ADMIN_TOKEN)
     writeFileSync(
       folder.configFile,
-      stringify({ id: self.id, listen: `127.0.0.1:${this.port}`, edge_residency: 'storage-only', ...this.config }),
+      stringify({
+        id: self.id,
+        listen: `127.0.0.1:${this.port}`,
+        edge_residency: this.runtime === 'workerd' ? 'storage-only' : undefined,
+        ...this.config,
+      }),
     )
     return this
   }
@@ -147,7 +152,7 @@ export class TestGateway {
   /** A raw socket, which keeps every frame. Without `who` it is not authenticated. */
   async socket(who, query = '', { acks = false } = {}) {
     const headers = who ? { authorization: `Bearer ${this.credential(who)}` } : {}
-    const ws = new WebSocket(`${this.url.replace('http', 'ws')}/v1/subscribe?${query}`, { headers })
+    const ws = new WebSocket(`${this.url.replace('http', 'ws')}/v1/subscribe?${query}`, { headers, closeTimeout: 100 })
     const socket = {
       ws,
       frames: [],

@@ -2,7 +2,7 @@ import type { Command } from 'commander'
 import { writeWhole } from '../../node/files.js'
 import { folderOf } from '../options.js'
 import { fingerprint, ownBundle } from '../partner.js'
-import { say, tell, withExample } from '../terminal.js'
+import { print, printError, withExample } from '../terminal.js'
 
 export function addCard(program: Command): void {
   const command = program
@@ -14,8 +14,11 @@ export function addCard(program: Command): void {
       const text = `${JSON.stringify(bundle, null, 2)}\n`
       if (out) writeWhole(out, text)
       else process.stdout.write(text)
-      const print = out ? say : tell
-      print(`Fingerprint: ${fingerprint(bundle)}`, 'Send the file by any means, then compare the fingerprint by phone.')
+      const inform = out ? print : printError
+      inform(
+        `Fingerprint: ${fingerprint(bundle)}`,
+        'Send the file by any means, then compare the fingerprint by phone.',
+      )
     })
   withExample(command, 'stampgate card --out acme.gateway.card.json')
 }

@@ -1,30 +1,27 @@
+import { X509Certificate } from 'node:crypto'
 import { statSync } from 'node:fs'
 import type { Command } from 'commander'
-import { invalidField, Refusal, reasonOf } from '../../base/refusal.js'
-import { nanoseconds, SKEW_MS } from '../../base/time.js'
-import { signJwt } from '../../chain/jwt.js'
-import { endpoint, failureOf, post, readAnswer } from '../../client/http.js'
-import { isTopic, matchesTopic } from '../../envelope/topic.js'
+import { systemClock } from '../../base/clock.js'
+import { describeDuration } from '../../base/quantities.js'
+import { reasonOf } from '../../base/refusal.js'
+import { isoTime } from '../../base/time.js'
+import { matchesTopic } from '../../envelope/topic.js'
+import { type LinkPlan, planLinks } from '../../gateway/links.js'
+import type { Status } from '../../gateway/operations/status.js'
 import type { Peer, Setup } from '../../gateway/setup.js'
 import { inFile } from '../../node/files.js'
 import type { Folder } from '../../node/folder.js'
-import { accessFor } from '../../node/nats/connection.js'
-import { probeBroker } from '../../node/nats/probe.js'
 import { certificateOf } from '../../node/service.js'
-import { outsideResidency } from '../../sovereignty/decide.js'
-import { loosensLabel, policyOf } from '../../sovereignty/policy.js'
-import { labelFor, releaseBarrier } from '../../terms/terms.js'
-import { peerNamed } from '../change.js'
-import { asIdentity, folderOf, needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
-import { columns, plural, policyLine, say, withExample } from '../terminal.js'
+import { Admin, listeningAt } from '../admin.js'
+import { type ExplainFlags, explain } from '../explain.js'
+import { asIdentity, folderOf, withPolicyFlags } from '../options.js'
+import { columns, plural, print, withExample } from '../terminal.js'
 
-const PROBE_MS = 8000
+const EXPIRY_NOTICE_MS = 14 * 86_400_000
 
-interface CheckFlags extends PolicyFlags {
+interface CheckFlags extends ExplainFlags {
   offline?: boolean
   topic?: string
-  from?: string
-  origin?: string
 }
 
 export function addCheck(program: Command): void {
@@ -38,12 +35,14 @@ export function addCheck(program: Command): void {
     .action(async (flags: CheckFlags) => {
       const folder = folderOf(command)
       const setup = folder.setup()
-      if (flags.topic !== undefined) return say(...explain(setup, flags.topic, flags))
-      say(...checkFolder(folder, setup))
-      const probes = flags.offline ? [] : [...setup.peers.values()].flatMap((peer) => probesFor(folder, setup, peer))
-      const results = await Promise.all(probes)
-      if (results.length > 0) say(...columns(results))
-      if (results.some(([verdict]) => verdict === 'FAIL')) process.exitCode = 1
+      if (flags.topic !== undefined) return print(...explain(setup, flags.topic, flags))
+      const plans = planLinks(setup, folder.reach)
+      const own = [...checkFolder(folder, setup), ...checkCertificates(folder, setup, plans)]
+      print(...own)
+      const rows = flags.offline ? [] : await Promise.all(plans.map((plan) => probe(folder, setup, plan)))
+      const tried = [...columns(rows), ...(flags.offline ? [] : await askGateway(folder))]
+      print(...tried)
+      if ([...own, ...tried].some((line) => line.startsWith('FAIL'))) process.exitCode = 1
     })
   withExample(
     withPolicyFlags(command),
@@ -54,12 +53,9 @@ export function addCheck(program: Command): void {
 
 function checkFolder(folder: Folder, setup: Setup): string[] {
   folder.checkListen(setup.config)
-  certificateOf(folder, setup.config)
-  for (const { nats } of setup.peers.values()) if (nats) accessFor(nats, folder)
   const { keyId, location } = inFile(folder.secretsDir, () => setup.signer(Date.now()))
   const unreachable = [...setup.peers.values()].filter(
-    (peer) =>
-      !peer.token_sha256 && !peer.webhook && !peer.nats && setup.trust.liveKeys(peer.id, Date.now()).length === 0,
+    (peer) => !peer.token_sha256 && peer.links.length === 0 && setup.trust.liveKeys(peer.id, Date.now()).length === 0,
   )
   const notes = [
     process.platform !== 'win32' &&
@@ -72,7 +68,7 @@ function checkFolder(folder: Folder, setup: Setup): string[] {
     ...unreachable.map(({ id }) => `${id} has no token and no current key, so it cannot connect.`),
   ]
   return [
-    `ok    ${setup.id} in ${location}, key ${keyId}, ${plural(setup.peers.size, 'peer')}, ${plural(setup.terms.routes.length, 'route')}`,
+    `ok    ${setup.id} in ${location}, key ${keyId}, ${plural(setup.peers.size, 'peer')}, ${plural(setup.terms.routes.length, 'route')}, retention ${describeDuration(setup.config.retention)}`,
     ...notes.flatMap((note) => (note ? [`note  ${note}`] : [])),
   ]
 }
@@ -87,86 +83,37 @@ function hiddenLabels({ id, labels }: Peer): string[] {
   })
 }
 
-function probesFor(folder: Folder, setup: Setup, peer: Peer): Promise<string[]>[] {
-  const { id, push_to, pull_from, webhook, nats } = peer
-  const probes = {
-    push: push_to && probeGateway(setup, id, push_to),
-    pull: pull_from && probeGateway(setup, id, pull_from),
-    // A POST would be a delivery, so this shows only that something answers.
-    webhook:
-      webhook &&
-      fetch(webhook, { method: 'HEAD', redirect: 'manual', signal: AbortSignal.timeout(PROBE_MS) }).then(
-        () => 'answers',
-      ),
-    nats: nats && probeBroker(folder, setup, id, nats),
-  }
-  return Object.entries(probes).flatMap(([via, probe]) =>
-    probe
-      ? [
-          probe.then(
-            (detail) => ['ok  ', id, via, detail],
-            (error: unknown) => ['FAIL', id, via, reasonOf(error)],
-          ),
-        ]
-      : [],
-  )
-}
-
-/** An empty batch proves that we are known there, and leaves no record. */
-async function probeGateway(setup: Setup, peer: string, url: string): Promise<string> {
-  const sentAt = Date.now()
-  const headers = {
-    authorization: `Bearer ${signJwt(setup.signer(sentAt), peer)}`,
-    'content-type': 'application/x-ndjson',
-  }
-  const response = await post(endpoint(url, '/v1/envelopes'), headers, '', AbortSignal.timeout(PROBE_MS))
-  const answer = await readAnswer(response)
-  const elapsed = Date.now() - sentAt
-  // The Date header counts whole seconds.
-  const drift = Date.parse(response.headers.get('date') ?? '') + 500 - (sentAt + elapsed / 2)
-  const clock = Number.isNaN(drift) ? 'clock drift unknown' : `clock drift ${Math.trunc(drift / 1000) || 0} s`
-  if (Math.abs(drift) > SKEW_MS)
-    throw new Refusal('clock-skew', `${clock}, over the 300 s allowed. Set the clocks right.`)
-  if (response.status === 404)
-    throw new Refusal('not-found', `No gateway answers at ${url}. Give its URL without /v1 or any call.`)
-  if (!Array.isArray(answer.results)) throw failureOf(response, answer)
-  return `accepts our key, answers in ${elapsed} ms, ${clock}`
-}
-
-function explain(setup: Setup, topic: string, flags: CheckFlags): string[] {
-  if (!isTopic(topic)) throw invalidField('--topic', 'must be one topic, such as trades.executed, and not a pattern.')
-  const routed = [...setup.peers.values()].filter(({ id }) => setup.terms.routes.some(({ from }) => from === id))
-  const senders = flags.from ? [peerNamed(setup, flags.from)] : routed
-  if (senders.length === 0) return ['There are no routes, so nobody would receive it.']
-  const now = Date.now()
-  const known = senders.filter((sender) => flags.classification || labelFor(sender, topic))
-  if (known.length === 0) throw needsPolicy()
-  return known.flatMap((sender) => {
-    const label = labelFor(sender, topic)
-    // The ttl bars nobody at the moment of publishing, so it need not be given.
-    const sovereignty = policyFrom({ ...flags, ttl: flags.ttl ?? label?.ttl_seconds ?? 3600 }, label)
-    if (!sovereignty) throw needsPolicy()
-    const policy = policyOf(sovereignty, nanoseconds(now))
-    const heading = `${topic} from ${sender.id}: ${policyLine(policy)}`
-    const refusal =
-      outsideResidency(policy, sender.location) ??
-      outsideResidency(policy, setup.signer(now).location) ??
-      (label && loosensLabel(policy, sovereignty.ttl_seconds, label))
-    if (refusal) return [heading, `  It would be refused on arrival. ${refusal.code}: ${refusal.message}`]
-    const format = sender.nats?.kind === 'myelin' ? 'myelin' : 'stamped'
-    const rows = [...setup.peers.keys()]
-      .filter((to) => to !== sender.id)
-      .map((to) => {
-        const barrier = releaseBarrier(
-          setup.terms,
-          { from: sender.id, origin: flags.origin ?? sender.id, format, topic, policy },
-          to,
-          now,
-        )
-        return barrier
-          ? ['no', to, `${barrier.code}: ${barrier.message.split('. ')[0]}.`]
-          : ['yes', to, 'would receive it']
-      })
-    return [heading, ...columns(rows, '  ')]
+/** Ours, and those that we present to peers. Whoever we show an expired one to will turn us away. */
+function checkCertificates(folder: Folder, { config }: Setup, plans: LinkPlan[]): string[] {
+  const certificates = new Map(plans.map(({ peer, tls }) => [`Our certificate for ${peer}`, tls.cert]))
+  return [['Our certificate', certificateOf(folder, config)?.cert], ...certificates].flatMap(([name, pem]) => {
+    const chain = pem?.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? []
+    const dates = chain.map((each) => new X509Certificate(each))
+    const from = Math.max(...dates.map(({ validFrom }) => Date.parse(validFrom)))
+    const to = Math.min(...dates.map(({ validTo }) => Date.parse(validTo)))
+    if (to <= Date.now()) return [`FAIL  ${name} expired at ${isoTime(to)}. Renew it.`]
+    if (from > Date.now()) return [`FAIL  ${name} is not valid until ${isoTime(from)}. Check the clock.`]
+    return to < Date.now() + EXPIRY_NOTICE_MS ? [`note  ${name} expires at ${isoTime(to)}.`] : []
   })
+}
+
+async function probe(folder: Folder, setup: Setup, { peer, connector, plan, tls }: LinkPlan): Promise<string[]> {
+  const context = { peer, setup: () => setup, clock: systemClock, network: folder.reach.networkFor(tls) }
+  try {
+    return ['ok  ', peer, connector.via, await connector.probe(plan, context)]
+  } catch (error) {
+    return ['FAIL', peer, connector.via, reasonOf(error)]
+  }
+}
+
+/** A folder can be sound while the gateway that runs in it admits nothing. */
+async function askGateway(folder: Folder): Promise<string[]> {
+  const url = await listeningAt(folder)
+  if (!url) return []
+  try {
+    const { problems } = await Admin.at(url, folder).json<Status>('GET', 'status')
+    return problems.map(({ code, message }) => `FAIL  ${code}: ${message}`)
+  } catch (error) {
+    return [`FAIL  The running gateway gives no status. ${reasonOf(error)}`]
+  }
 }

@@ -6,7 +6,7 @@ import type { Command } from 'commander'
 import { federate, label, type Organisation, startOrganisation } from '../demo/federation.js'
 import { type Cast, tellStory } from '../demo/story.js'
 import { PACKAGE_ROOT } from '../options.js'
-import { columns, interrupted, say, shellWord, withExample } from '../terminal.js'
+import { columns, interrupted, print, shellWord, withExample } from '../terminal.js'
 
 export function addDemo(program: Command): void {
   const command = program
@@ -32,7 +32,7 @@ export function addDemo(program: Command): void {
         await federate(cast.acme, cast.globex)
         await federate(cast.acme, cast.initech)
         await label(cast.acme)
-        say(
+        print(
           `Three gateways are running, in ${root}`,
           ...columns(
             running.map(({ name, location, url }) => [`${name}.gateway`, location, url]),
@@ -42,7 +42,7 @@ export function addDemo(program: Command): void {
         await tellStory(root, cast)
         if (once) return
         const stopRequested = interrupted()
-        say(...thingsToTry(root, cast))
+        print(...thingsToTry(root, cast))
         await stopRequested
       } finally {
         await Promise.all(running.map(({ service }) => service.stop()))

@@ -8,7 +8,7 @@ import type { Folder } from '../../node/folder.js'
 import { MODELS } from '../../sovereignty/policy.js'
 import { Change, randomToken } from '../change.js'
 import { asCount, asIdentity, asIdentityPatterns, asPlace, asWord, folderOf } from '../options.js'
-import { say, shellWord, withExample } from '../terminal.js'
+import { print, shellWord, withExample } from '../terminal.js'
 
 export interface InitOptions {
   id: string
@@ -57,7 +57,7 @@ export function addInit(program: Command): void {
       const folder = folderOf(command)
       const hub = await init(folder, options)
       const stampgate = `stampgate${folder.dir === '.' ? '' : ` --dir ${shellWord(folder.dir)}`}`
-      say(
+      print(
         `Made ${options.id}, located in ${options.location}, in ${folder.dir}`,
         ...(hub
           ? [`Its first hub is ${hub.id}, with the token ${hub.token}`, `(kept in ${folder.tokenFile(hub.id)})`]

@@ -10,7 +10,7 @@ import { Change, peerNamed } from '../change.js'
 import { asIdentity, asPlace, asSeconds, asTime, folderOf } from '../options.js'
 import { describeCards } from '../partner.js'
 import { dateByDeployment, isBuiltAsWorker, redate, SETTLE_MS } from '../revocation.js'
-import { say, withExample } from '../terminal.js'
+import { print, withExample } from '../terminal.js'
 
 const SEND_CARD = 'Run `stampgate card`, and have each partner take the file with `stampgate peer update FILE`'
 
@@ -30,7 +30,7 @@ export function addKey(program: Command): void {
 
   const list = key.command('list').description('show every card and its keys')
   withExample(
-    list.action(() => say(...describeCards(folderOf(list).trust().cards))),
+    list.action(() => print(...describeCards(folderOf(list).trust().cards))),
     'stampgate key list',
   )
 
@@ -69,7 +69,7 @@ export function addKey(program: Command): void {
       )
       change.putCard({ ...card, keys: [...retired, fresh.entry] })
       await change.apply()
-      say(
+      print(
         `${card.id} switches to key ${fresh.keyId} (${fresh.file}) at ${isoTime(at)}${flags.at || flags.now ? '' : `, in ${describeDuration(flags.in)}`}.`,
         `${SEND_CARD}${flags.now ? '' : ' before then'}.`,
       )
@@ -113,7 +113,7 @@ export function addKey(program: Command): void {
           `A deployed Worker goes on using the key until you run \`stampgate worker deploy\`. Do that first${isOpenDated ? ', since it also dates the revocation' : ''}.`,
         )
       }
-      say(...lines)
+      print(...lines)
     })
   withExample(revoke, 'stampgate key revoke 1d5c3c9c16d1443a')
 }

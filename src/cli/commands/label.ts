@@ -6,7 +6,7 @@ import type { Sovereignty } from '../../sovereignty/policy.js'
 import { labelFor } from '../../terms/terms.js'
 import { Change, peerNamed } from '../change.js'
 import { asTopicPatterns, folderOf, needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
-import { say, withExample } from '../terminal.js'
+import { print, withExample } from '../terminal.js'
 
 export function addLabel(program: Command): void {
   const example =
@@ -36,7 +36,7 @@ export function addLabel(program: Command): void {
       const wider = labels.findIndex(({ topics }) => flags.topics.some((pattern) => matchesTopic(topics, pattern)))
       change.toml.append(`[[peers."${id}".labels]]`, { topics: flags.topics, ...policy }, wider)
       await change.apply()
-      say(`Labelled ${flags.topics.join(', ')} from ${id}: ${describe(policy)}.`)
+      print(`Labelled ${flags.topics.join(', ')} from ${id}: ${describe(policy)}.`)
     })
   withExample(withPolicyFlags(command), example)
   addRemove(label)
@@ -72,7 +72,7 @@ function addRemove(label: Command): void {
         const now = wider
           ? `It now has the label for ${wider.topics.join(', ')}: ${describe(wider)}.`
           : 'Where no other label matches, publishers now state their own policy.'
-        say(`Removed the label for ${pattern} from ${id}. ${now}`)
+        print(`Removed the label for ${pattern} from ${id}. ${now}`)
       }
     })
   withExample(command, "stampgate label remove acme.hub --topics 'trades.>'")

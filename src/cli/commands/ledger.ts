@@ -2,6 +2,7 @@ import { createWriteStream, existsSync, renameSync, rmSync } from 'node:fs'
 import { pipeline } from 'node:stream/promises'
 import type { Command } from 'commander'
 import { type Finding, fileAndLine } from '../../audit/finding.js'
+import type { Period } from '../../audit/period.js'
 import { Evidence } from '../../audit/read/evidence.js'
 import { Reader } from '../../audit/read/reader.js'
 import { records } from '../../audit/read/records.js'
@@ -11,15 +12,14 @@ import { isoTime } from '../../base/time.js'
 import { parseWith } from '../../chain/schema.js'
 import type { Trust } from '../../chain/trust.js'
 import { type Head, type Opening, openingSchema } from '../../evidence/export.js'
-import type { Period } from '../../gateway/export.js'
-import type { Status } from '../../gateway/status.js'
+import type { Status } from '../../gateway/operations/status.js'
 import { AuditTools } from '../../node/audit.js'
 import { inputOf } from '../../node/audit-input.js'
 import { fileError } from '../../node/files.js'
 import { type Admin, withAdmin, withUrlFlag } from '../admin.js'
 import { asEndTime, asTime, folderOf } from '../options.js'
 import { Progress } from '../progress.js'
-import { plural, say, tell, withExample } from '../terminal.js'
+import { plural, print, printError, withExample } from '../terminal.js'
 
 const HEAD_MARK = '\n{"type":"head"'
 
@@ -34,9 +34,9 @@ export function addLedger(program: Command): void {
     .option('-o, --out <file>', 'default: standard output')
     .option('--since <time>', 'from this day or time', asTime)
     .option('--until <time>', 'through this day, or before this time', asEndTime)
-    .action(async ({ out, since, until }: Period & { out?: string }) => {
+    .action(async ({ out, since, until }: Partial<Period> & { out?: string }) => {
       await withAdmin(exporting, (admin) => exportLedger(admin, { since, until }, out))
-      if (out) tell(`Wrote ${out}`)
+      if (out) printError(`Wrote ${out}`)
     })
   withExample(exporting, 'stampgate ledger export --since 2026-10-01 --until 2026-12-31 --out acme-q4.jsonl')
 
@@ -50,7 +50,7 @@ export function addLedger(program: Command): void {
         for (const head of heads)
           count += (await admin.json<{ pruned: number }>('POST', 'prune', {}, JSON.stringify(head))).pruned
       })
-      say(
+      print(
         count === 0
           ? 'Those entries have been pruned already.'
           : `Pruned ${plural(count, 'entry', 'entries')}. ${file} is now their only record: keep it.`,
@@ -60,7 +60,7 @@ export function addLedger(program: Command): void {
 }
 
 /** A file appears under its name only when it is whole. */
-export async function exportLedger(admin: Admin, { since, until }: Period, out?: string): Promise<void> {
+export async function exportLedger(admin: Admin, { since, until }: Partial<Period>, out?: string): Promise<void> {
   const { shards, ledger_entries } = await admin.json<Status>('GET', 'status')
   const query = {
     since: since === undefined ? undefined : isoTime(since),

@@ -6,7 +6,7 @@ import { Change } from '../change.js'
 import { cardsFromRegistry, type ImportFlags, isForeign, registryFor, updatedCard } from '../myelin-registry.js'
 import { asPlace, asTime, asWord, folderOf } from '../options.js'
 import { describeCards } from '../partner.js'
-import { plural, say, tell, withExample } from '../terminal.js'
+import { plural, print, printError, withExample } from '../terminal.js'
 
 export function addMyelin(program: Command): void {
   const example = 'stampgate myelin import registry.json --location DE --principal acme'
@@ -28,9 +28,9 @@ export function addMyelin(program: Command): void {
       const cards = listed.map((card) => updatedCard(setup.trust.card(card.id), card, Date.now()))
       for (const card of cards) change.putCard(card)
       await change.apply()
-      say(`Imported ${plural(cards.length, 'card')}:`, ...describeCards(cards))
+      print(`Imported ${plural(cards.length, 'card')}:`, ...describeCards(cards))
       if (cards.some((card) => JSON.stringify(card) !== JSON.stringify(setup.trust.card(card.id))))
-        tell('Partners need these too: send them the output of `stampgate card`.')
+        printError('Partners need these too: send them the output of `stampgate card`.')
     })
   withExample(importing, example)
 
@@ -41,7 +41,7 @@ export function addMyelin(program: Command): void {
     .action(({ at = Date.now() }: { at?: number }) => {
       const registry = registryFor(folderOf(exporting).setup(), at)
       process.stdout.write(`${JSON.stringify(registry, null, 2)}\n`)
-      tell("Add both lists to the hub's registry, in place of any entries with the same ids.")
+      printError("Add both lists to the hub's registry, in place of any entries with the same ids.")
     })
   withExample(exporting, 'stampgate myelin export > partners.json')
 }

@@ -1,17 +1,19 @@
 import { existsSync, rmSync } from 'node:fs'
 import { resolve } from 'node:path'
-import { createInterface } from 'node:readline/promises'
 import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
-import { redacted } from '../../client/http.js'
 import type { Setup } from '../../gateway/setup.js'
 import type { Tls } from '../../node/network.js'
 import { CLASSIFICATIONS, MODELS } from '../../sovereignty/policy.js'
+import { listeningAt, withAdmin, withUrlFlag } from '../admin.js'
 import { Change, peerNamed } from '../change.js'
 import { asIdentity, asIdentityPatterns, asPlace, asWord, folderOf } from '../options.js'
 import { type Bundle, describeCards, fingerprint, type Grant, readBundle, toTrust } from '../partner.js'
-import { columns, plural, say, withExample } from '../terminal.js'
+import { agrees } from '../prompt.js'
+import { isBuiltAsWorker } from '../revocation.js'
+import { columns, plural, print, withExample } from '../terminal.js'
 import type { Values } from '../toml-edit.js'
+import { discard, waitingFor } from './discard.js'
 
 export interface PeerFlags extends Grant {
   clearance?: string
@@ -27,6 +29,11 @@ export interface PeerFlags extends Grant {
   yes?: boolean
   hub?: string
   signs?: boolean
+}
+
+interface RemoveFlags {
+  discard?: boolean
+  url?: string
 }
 
 export function addPeer(program: Command): void {
@@ -49,12 +56,12 @@ export function addPeer(program: Command): void {
         )
       if (Boolean(file) === Boolean(flags.hub))
         throw new Refusal('invalid-field', "Give either a partner's card file or --hub.")
-      if (!file) return say(...(await addHub(change, flags.hub as string, flags)))
+      if (!file) return print(...(await addHub(change, flags.hub as string, flags)))
       const bundle = readBundle(file)
       const cards = addPartner(change, bundle, flags)
       await confirm(change, bundle, cards, flags)
       await change.apply()
-      say(`Added ${bundle[0].id}. Nothing flows until there is a route: see \`stampgate route add --help\`.`)
+      print(`Added ${bundle[0].id}. Nothing flows until there is a route: see \`stampgate route add --help\`.`)
     })
   withExample(
     add,
@@ -90,7 +97,7 @@ export function addPeer(program: Command): void {
         )
       if (bundle && cards) await confirm(change, bundle, cards, flags)
       await change.apply()
-      say(`Updated ${id}.`)
+      print(`Updated ${id}.`)
     })
   withExample(
     update,
@@ -100,23 +107,30 @@ export function addPeer(program: Command): void {
 
   const list = peer.command('list').description('show the peers and the routes')
   withExample(
-    list.action(() => say(...listing(folderOf(list).setup()))),
+    list.action(() => print(...listing(folderOf(list).setup()))),
     'stampgate peer list',
   )
 
-  const remove = peer
-    .command('remove')
+  const remove = withUrlFlag(peer.command('remove'))
     .description('remove a peer and its routes, and close its sockets; its cards stay, so that history still verifies')
     .argument('<id>')
-    .action(async (name: string) => {
+    .option('--discard', 'give up the envelopes that wait for it, without asking')
+    .action(async (name: string, flags: RemoveFlags) => {
       const change = new Change(folderOf(remove))
       const setup = change.folder.setup()
       const { id } = peerNamed(setup, name)
       const routes = setup.config.routes.flatMap(({ from, to }, index) => (from === id || to === id ? [index] : []))
+      const hasStore = await confirmLoss(remove, id, flags)
       change.toml.removePeer(id, routes)
       await change.apply()
       rmSync(change.folder.tokenFile(id), { force: true })
-      say(`Removed ${id} and ${plural(routes.length, 'route')}.`)
+      print(`Removed ${id} and ${plural(routes.length, 'route')}.`)
+      // Afterwards, so that nothing more is queued for it.
+      if (!hasStore) return
+      await withAdmin(remove, async (admin) => {
+        const { queued, parked } = await waitingFor(admin, id)
+        if (queued + parked > 0) print(await discard(admin, { peer: id }))
+      })
     })
   withExample(remove, 'stampgate peer remove globex.gateway')
 }
@@ -166,6 +180,25 @@ export async function addHub(change: Change, id: string, flags: PeerFlags): Prom
           `It can only subscribe. For it to publish, add it to vouches_for on the card of ${setup.id}, or add it with --signs.`,
         ]),
   ]
+}
+
+/** Throws unless the operator accepts losing what waits for a peer. Returns whether there is a store to ask. */
+async function confirmLoss(command: Command, id: string, flags: RemoveFlags): Promise<boolean> {
+  const folder = folderOf(command)
+  if (!flags.url && !(await listeningAt(folder)) && !existsSync(folder.storeFile(0))) {
+    if (!isBuiltAsWorker(folder)) return false
+    throw new Refusal(
+      'not-running',
+      `Only the Worker knows what waits for ${id}, and nothing was changed. Pass its --url.`,
+    )
+  }
+  const { queued, parked } = await withAdmin(command, (admin) => waitingFor(admin, id))
+  const loss = `${plural(queued + parked, 'envelope')} for ${id} (${queued} queued, ${parked} parked)`
+  if (queued + parked === 0 || flags.discard || (process.stdin.isTTY && (await agrees(`Discard ${loss}?`)))) return true
+  throw new Refusal(
+    'not-confirmed',
+    `That would lose ${loss}, so nothing was changed. Let them be delivered, or pass --discard.`,
+  )
 }
 
 function withPeerFlags(command: Command): Command {
@@ -219,14 +252,14 @@ function refuseKnown(setup: Setup, id: string): void {
 async function confirm(change: Change, offered: Bundle, cards: Bundle, flags: PeerFlags): Promise<void> {
   const { id, location, clearance, model } = peerNamed(change.preview(), offered[0].id)
   const ungranted = offered[0].vouches_for?.filter((pattern) => !cards[0].vouches_for?.includes(pattern)) ?? []
-  say(
+  print(
     'About to trust:',
     ...describeCards(cards),
     `${id} is in ${location}, may receive up to ${clearance}, and has model ${model}.`,
   )
   if (ungranted.length > 0)
-    say(`It also asks to sign for ${ungranted.join(', ')}. That is not granted; --vouches-for would grant it.`)
-  say(`Fingerprint: ${fingerprint(offered)}`)
+    print(`It also asks to sign for ${ungranted.join(', ')}. That is not granted; --vouches-for would grant it.`)
+  print(`Fingerprint: ${fingerprint(offered)}`)
 
   const digits = (text: string): string => text.toLowerCase().replace(/[^0-9a-z]/g, '')
   if (flags.fingerprint !== undefined && digits(flags.fingerprint) !== digits(fingerprint(offered)))
@@ -240,11 +273,8 @@ async function confirm(change: Change, offered: Bundle, cards: Bundle, flags: Pe
       'not-confirmed',
       'There is no terminal to ask on, and nothing was changed. Pass the fingerprint that your partner read out with --fingerprint, or --yes to trust the file unchecked.',
     )
-  const prompt = createInterface(process.stdin, process.stderr)
-  const answer = await prompt
-    .question('Does your partner read out the same fingerprint? [y/N] ')
-    .finally(() => prompt.close())
-  if (!/^y(es)?$/i.test(answer.trim())) throw new Refusal('not-confirmed', 'Nothing was changed.')
+  if (!(await agrees('Does your partner read out the same fingerprint?')))
+    throw new Refusal('not-confirmed', 'Nothing was changed.')
 }
 
 function listing({ peers, terms, trust }: Setup): string[] {
@@ -257,14 +287,7 @@ function listing({ peers, terms, trust }: Setup): string[] {
     [peer.token_sha256 && 'token', ...trust.liveKeys(peer.id, Date.now()).map(({ id }) => `key ${id}`)]
       .filter(Boolean)
       .join(', ') || 'none',
-    [
-      peer.push_to && `push to ${redacted(peer.push_to)}`,
-      peer.pull_from && `pull from ${redacted(peer.pull_from)}`,
-      peer.webhook && 'webhook',
-      peer.nats && `nats (${peer.nats.kind})`,
-    ]
-      .filter(Boolean)
-      .join(', '),
+    peer.links.map((kind) => kind.describe(peer)).join(', '),
   ])
   const routes = terms.routes.map(({ from, to, topics, origins }) => [from, to, topics.join(', '), origins.join(', ')])
   return [

@@ -10,7 +10,7 @@ import { queryInTopic } from '../../terms/slips.js'
 import { labelFor } from '../../terms/terms.js'
 import { type ConnectFlags, connect, withConnectFlags } from '../connect.js'
 import { folderOf, needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
-import { say, withExample } from '../terminal.js'
+import { print, withExample } from '../terminal.js'
 
 interface PublishFlags extends ConnectFlags, PolicyFlags {
   file?: string
@@ -47,8 +47,8 @@ export function addPublish(program: Command): void {
         meta: { message_id: flags.messageId, publisher_instance_id: peer?.id },
       }
       const result = await client.publish(draft)
-      if (flags.json) return say(JSON.stringify(result))
-      say(
+      if (flags.json) return print(JSON.stringify(result))
+      print(
         `${result.status} ${result.envelope.meta.message_id}`,
         `  digest ${result.digest}`,
         ...(sovereignty ? [`  expires in ${describeDuration(sovereignty.ttl_seconds)}`] : []),

@@ -2,7 +2,7 @@ import type { Command } from 'commander'
 import { isoTime } from '../../base/time.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
 import { asIdentity, asTime } from '../options.js'
-import { plural, say, withExample } from '../terminal.js'
+import { plural, print, withExample } from '../terminal.js'
 
 export function addRedrive(program: Command): void {
   const command = withUrlFlag(program.command('redrive'))
@@ -15,7 +15,7 @@ export function addRedrive(program: Command): void {
       const { redriven } = await withAdmin(command, (admin) =>
         admin.json<{ redriven: number }>('POST', 'redrive', query),
       )
-      say(`Queued ${plural(redriven, 'envelope')} again.`)
+      print(`Queued ${plural(redriven, 'envelope')} again.`)
     })
   withExample(command, 'stampgate redrive --peer globex.gateway')
 }

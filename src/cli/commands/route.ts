@@ -3,7 +3,7 @@ import { Refusal } from '../../base/refusal.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { Change, peerNamed } from '../change.js'
 import { asIdentity, asIdentityPatterns, asTopicPatterns, folderOf } from '../options.js'
-import { say, withExample } from '../terminal.js'
+import { print, withExample } from '../terminal.js'
 
 interface RouteFlags {
   from: string
@@ -33,7 +33,7 @@ export function addRoute(program: Command): void {
       if (!setup.config.routes.some((each) => JSON.stringify(each) === JSON.stringify(added)))
         change.toml.append('[[routes]]', added)
       await change.apply()
-      say(`${topics.join(', ')} now flows from ${from} to ${to}.`)
+      print(`${topics.join(', ')} now flows from ${from} to ${to}.`)
     })
   withExample(command, example)
   addRemove(route)
@@ -67,7 +67,7 @@ function addRemove(route: Command): void {
       await change.apply()
       const left = present.filter((pattern) => !going.includes(pattern))
       const still = going.filter((pattern) => matchesTopic(left, pattern))
-      say(
+      print(
         `Removed ${going.join(', ')} from the routes from ${from} to ${to}.`,
         ...(left.length > 0
           ? [`What remains is ${left.join(', ')}${still.length > 0 ? `, so ${still.join(', ')} still flows` : ''}.`]

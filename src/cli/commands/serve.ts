@@ -1,12 +1,12 @@
 import type { Command } from 'commander'
 import { attempt } from '../../base/refusal.js'
-import { type Log, logLine } from '../../gateway/runtime.js'
+import { type Log, logLine } from '../../gateway/log.js'
 import { keepHeapSmall } from '../../node/heap.js'
 import { Service } from '../../node/service.js'
 import { folderOf } from '../options.js'
 import { interrupted, printable, withExample } from '../terminal.js'
 
-const log: Log = (...entry) => void process.stdout.write(`${printable(logLine(...entry))}\n`)
+const log: Log = (...entry) => void process.stdout.write(`${printable(logLine(Date.now(), ...entry))}\n`)
 
 export function addServe(program: Command): void {
   const command = program

@@ -4,7 +4,7 @@ import { unreachable } from '../../client/http.js'
 import type { Delivery } from '../../client/subscription.js'
 import { type ConnectFlags, connect, withConnectFlags } from '../connect.js'
 import { asCount, asTopicPatterns, folderOf } from '../options.js'
-import { interrupted, plural, printable, tell, withExample } from '../terminal.js'
+import { interrupted, plural, printable, printError, withExample } from '../terminal.js'
 
 interface SubscribeFlags extends ConnectFlags {
   topics?: string[]
@@ -41,18 +41,18 @@ export function addSubscribe(program: Command): void {
         signal: stop.signal,
         onLive: () => flags.untilLive && stop.abort(),
         onGap: (count) =>
-          tell(`${plural(count, 'envelope')} expired, or was erased or barred, before it could be read.`),
+          printError(`${plural(count, 'envelope')} expired, or was erased or barred, before it could be read.`),
         onRefused: flags.skipRefused
-          ? ({ code, message }) => tell(`Skipped an envelope. ${code}: ${message}`)
+          ? ({ code, message }) => printError(`Skipped an envelope. ${code}: ${message}`)
           : undefined,
         onUnknownKey(refusal) {
           if (flags.untilLive) throw refusal
-          tell(`${refusal.message} Waiting for that card in the keys folder.`)
+          printError(`${refusal.message} Waiting for that card in the keys folder.`)
         },
         onDrop({ message }) {
           // A script that asked only for the backlog should not wait for ever on a wrong URL.
           if (flags.untilLive && printed === 0 && ++drops > 3) stop.abort(unreachable(url, message))
-          else if (message !== lastDrop) tell(`No connection to ${url} (${message}). Trying again.`)
+          else if (message !== lastDrop) printError(`No connection to ${url} (${message}). Trying again.`)
           lastDrop = message
         },
       })

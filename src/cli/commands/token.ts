@@ -3,7 +3,7 @@ import { signJwt } from '../../chain/jwt.js'
 import { currentSigner } from '../../chain/signer.js'
 import { Change, peerNamed } from '../change.js'
 import { folderOf } from '../options.js'
-import { say, tell, withExample } from '../terminal.js'
+import { print, printError, withExample } from '../terminal.js'
 
 export function addToken(program: Command): void {
   const command = program
@@ -18,13 +18,13 @@ export function addToken(program: Command): void {
       const { id } = peerNamed(setup, name)
       if (flags.jwt || flags.subscribeOnly) {
         const signer = currentSigner(id, change.folder.privateKeys(), setup.trust, Date.now())
-        return say(signJwt(signer, setup.id, flags.subscribeOnly ? 'subscribe' : undefined))
+        return print(signJwt(signer, setup.id, flags.subscribeOnly ? 'subscribe' : undefined))
       }
       const { token, token_sha256 } = change.newToken(id)
       change.toml.setInPeer(id, { token_sha256 })
       await change.apply()
-      tell(`Any earlier token of ${id} no longer works. This one is kept in ${change.folder.tokenFile(id)}.`)
-      say(token)
+      printError(`Any earlier token of ${id} no longer works. This one is kept in ${change.folder.tokenFile(id)}.`)
+      print(token)
     })
   withExample(command, 'stampgate token acme.hub')
 }

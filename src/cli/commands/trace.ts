@@ -2,11 +2,11 @@ import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
 import { readTrail } from '../../envelope/decode.js'
 import type { Proof } from '../../evidence/export.js'
-import type { Trace } from '../../gateway/trace.js'
+import type { Trace } from '../../gateway/operations/trace.js'
 import { writeWhole } from '../../node/files.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
 import { asIdentity } from '../options.js'
-import { policyLine, say, tell, trailLines, withExample } from '../terminal.js'
+import { policyLine, print, printError, trailLines, withExample } from '../terminal.js'
 
 export function addTrace(program: Command): void {
   const command = withUrlFlag(program.command('trace'))
@@ -24,13 +24,13 @@ export function addTrace(program: Command): void {
           'not-found',
           `No envelope with the message id ${message_id} is on record. One that was not authentic leaves no id.`,
         )
-      const print = flags.proof === true ? tell : say
-      print(...(flags.json ? [JSON.stringify(traces)] : traces.flatMap(traceLines)))
+      const inform = flags.proof === true ? printError : print
+      inform(...(flags.json ? [JSON.stringify(traces)] : traces.flatMap(traceLines)))
       if (!flags.proof) return
       const lines = proofsIn(traces, flags.to).map((proof) => JSON.stringify(proof))
-      if (flags.proof === true) return say(...lines)
+      if (flags.proof === true) return inform(...lines)
       writeWhole(flags.proof, `${lines.join('\n')}\n`)
-      tell(`Wrote ${flags.proof}`)
+      printError(`Wrote ${flags.proof}`)
     })
   withExample(command, 'stampgate trace 5b1f0c1e-7a52-4d0b-9c57-08d2b6a1f505 --proof proof.json')
 }

@@ -6,7 +6,7 @@ import { dirname, join, relative, resolve, sep } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import type { Command } from 'commander'
 import { stringify } from 'smol-toml'
-import { invalidField, Refusal } from '../../base/refusal.js'
+import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import { jurisdictionOf } from '../../gateway/edge.js'
 import type { Setup } from '../../gateway/setup.js'
@@ -14,9 +14,10 @@ import { inFile, readText, writeWhole } from '../../node/files.js'
 import { Folder, parseToml } from '../../node/folder.js'
 import { listeningAt } from '../admin.js'
 import { Change } from '../change.js'
+import { putInForce } from '../deployed.js'
 import { asCount, folderOf, PACKAGE_ROOT } from '../options.js'
 import { dateDeployed, undeployed } from '../revocation.js'
-import { interrupted, say, shellWord, tell, withExample } from '../terminal.js'
+import { interrupted, print, printError, shellWord, withExample } from '../terminal.js'
 import { TomlText } from '../toml-edit.js'
 import { init } from './init.js'
 import { addHub } from './peer.js'
@@ -45,7 +46,7 @@ export function addWorker(program: Command): void {
       const folder = folderOf(building)
       if (allowEmpty && !existsSync(folder.configFile)) return writeEntry(folder, {})
       build(folder)
-      say(
+      print(
         `Built ${join(folder.dir, 'worker', 'index.js')}. In that gateway's folder, deploy it with:`,
         `  npx wrangler deploy --secrets-file ${SECRETS_FILE}`,
       )
@@ -58,11 +59,17 @@ export function addWorker(program: Command): void {
     .argument('[flags...]', 'for Wrangler, after --')
     .action(async (flags: string[]) => {
       const folder = folderOf(deploy)
+      const builtAt = Date.now()
       build(folder)
       const revoked = undeployed(folder)
-      const succeeded = await wrangler(folder, ['deploy', '--secrets-file', SECRETS_FILE, ...flags])
-      if (!succeeded || revoked.length === 0 || flags.some((flag) => /^--(dry-?run|help)|^-h$/i.test(flag))) return
-      say(
+      const report = join(resolve(folder.dir), 'worker', 'deployed.ndjson')
+      rmSync(report, { force: true })
+      const args = ['deploy', '--secrets-file', SECRETS_FILE, ...flags]
+      const succeeded = await wrangler(folder, args, { WRANGLER_OUTPUT_FILE_PATH: report })
+      if (!succeeded || flags.some((flag) => /^--(dry-?run|help)|^-h$/i.test(flag))) return
+      printError(await putInForce(report, builtAt))
+      if (revoked.length === 0) return
+      print(
         `The revocation of key ${revoked.join(', ')} is in force, and dated ${isoTime(await dateDeployed(folder, revoked))}.`,
         'If the key was yours, run `stampgate card` now and send partners the file.',
       )
@@ -84,7 +91,7 @@ export function addWorker(program: Command): void {
         throw new Refusal('store-locked', `A gateway is running in ${folder.dir} already. Stop it first.`)
       mkdirSync(folder.dataDir, { recursive: true, mode: 0o700 })
       folder.announce(`http://127.0.0.1:${port}`)
-      if (isSample) say(...sampleHints(folder, port))
+      if (isSample) print(...sampleHints(folder, port))
       const local = [
         '--env-file',
         SECRETS_FILE,
@@ -102,15 +109,10 @@ export function addWorker(program: Command): void {
 
 export function build(folder: Folder): void {
   const setup = folder.setup()
-  inFile(folder.configFile, () => jurisdictionOf(setup))
-  const withTls = [...setup.peers.values()].find(({ tls }) => tls)
-  if (withTls)
-    throw invalidField(
-      `peers."${withTls.id}".tls`,
-      'cannot be honoured by a Worker, which trusts only public authorities. Remove it, or run this gateway on Node.',
-    )
+  const builtAt = Date.now()
+  inFile(folder.configFile, () => jurisdictionOf(setup, builtAt))
   inFile(folder.secretsDir, () => setup.signer(Date.now()))
-  writeEntry(folder, { config: parseToml(folder.configText()), cards: setup.trust.cards })
+  writeEntry(folder, { config: parseToml(folder.configText()), cards: setup.trust.cards, builtAt })
 
   // Retired keys stay behind, which also keeps the secret under the platform's 5 KB.
   const live = setup.trust.liveKeys(setup.id, Date.now()).map(({ id }) => id)
@@ -154,7 +156,7 @@ function addMissingSettings(file: string): void {
   }
   if (added.length === 0) return
   writeWhole(file, String(toml))
-  tell(`Added ${added.join(' and ')} to ${file}.`)
+  printError(`Added ${added.join(' and ')} to ${file}.`)
 }
 
 function writeEntry(folder: Folder, bundle: object): void {

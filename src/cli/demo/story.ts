@@ -12,7 +12,7 @@ import { Admin } from '../admin.js'
 import { checkFiles } from '../check-files.js'
 import { exportLedger } from '../commands/ledger.js'
 import { connect } from '../connect.js'
-import { say, trailLines } from '../terminal.js'
+import { print, trailLines } from '../terminal.js'
 import type { Organisation } from './federation.js'
 
 export type Cast = Record<'acme' | 'globex' | 'initech', Organisation>
@@ -21,23 +21,23 @@ export async function tellStory(root: string, cast: Cast): Promise<void> {
   const { acme, globex, initech } = cast
   const { client } = connect(acme.folder, {})
 
-  say('', '1. acme publishes a trade that must stay in the EU. It reaches globex, with a stamp from each hop.')
+  print('', '1. acme publishes a trade that must stay in the EU. It reaches globex, with a stamp from each hop.')
   const trade = await client.publish({ topic: 'trades.executed', payload: { isin: 'DE0001102580', quantity: 250 } })
   const delivered = await receive(globex, trade.digest)
-  say(...trailLines(openStamped(delivered).hops))
+  print(...trailLines(openStamped(delivered).hops))
 
-  say('', '2. The same trade is routed to initech too, which is in the US. It does not leave.')
+  print('', '2. The same trade is routed to initech too, which is in the US. It does not leave.')
   const [withheld] = trade.withheld ?? []
   expect(
     withheld?.peer === 'initech.gateway' && withheld.code === 'residency-violation',
     'the trade was not withheld from the US',
   )
-  say(`    withheld from ${withheld?.peer}: ${withheld?.code}`)
+  print(`    withheld from ${withheld?.peer}: ${withheld?.code}`)
   const news = await client.publish({ topic: 'news.results', payload: 'A good quarter.' })
   await Promise.all([receive(initech, news.digest), receive(globex, news.digest)])
-  say('    Public news, which may go anywhere, is the first thing that initech receives.')
+  print('    Public news, which may go anywhere, is the first thing that initech receives.')
 
-  say('', '3. Someone changes the quantity on the way. globex refuses it.')
+  print('', '3. Someone changes the quantity on the way. globex refuses it.')
   const forged = {
     ...delivered,
     payload: toBase64(utf8('{"isin":"DE0001102580","quantity":999}')),
@@ -45,14 +45,14 @@ export async function tellStory(root: string, cast: Cast): Promise<void> {
   }
   const [refused] = (await sendAs(acme, globex, forged)).results
   expect(refused?.code === 'stamp-signature-invalid', 'the tampered envelope was not refused')
-  say(`    ${refused?.code}: ${refused?.message}`)
+  print(`    ${refused?.code}: ${refused?.message}`)
 
-  say('', '4. An auditor checks the delivered trade, with nothing but the public cards.')
+  print('', '4. An auditor checks the delivered trade, with nothing but the public cards.')
   writeFileSync(join(root, 'trade.json'), `${JSON.stringify(delivered, null, 2)}\n`)
   const keys = acme.folder.keysDir
   expect((await checkFiles([join(root, 'trade.json')], { keys })) === 0, 'the trade did not verify')
 
-  say('', '5. The auditor reconciles the three ledgers, and writes a report.')
+  print('', '5. The auditor reconciles the three ledgers, and writes a report.')
   for (const organisation of Object.values(cast)) await drained(organisation)
   const exports: string[] = []
   for (const { name, folder, url } of Object.values(cast)) {

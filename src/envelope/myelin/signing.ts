@@ -21,11 +21,13 @@ import {
   STAMPING_DID,
   stampSchema,
 } from './schema.js'
-import { addresseeOf } from './task.js'
+import { addresseeOf, askedSubject } from './task.js'
 
 /** The signed members. Under `rfc-0004` each is keyed by its place here, counted from 1. */
 const SIGNED = `id source type timestamp sovereignty payload signed_by requirements sovereignty_required deadline
   distribution_mode target_assistant originator spec_version`.split(/\s+/)
+
+type SignedMessage = Message<MyelinEnvelope> & Required<Pick<Trail, 'signedBytes'>>
 
 const storedTrail = z.object({ header: headerSchema, signed_by: listOf(stampSchema('v0.8')) })
 
@@ -44,19 +46,24 @@ export function openMyelin(value: JsonObject, trust: Trust): Message<MyelinEnvel
   return openUnder(value, (valid[0] ?? all[0])?.myelinProfile ?? 'v0.8')
 }
 
-export function openUnder(
-  value: JsonObject,
-  profile: MyelinProfile,
-): Message<MyelinEnvelope> & Required<Pick<Trail, 'signedBytes'>> {
+/** Parsed, a payload can take thirty times its bytes, so a message keeps only its text. */
+export function openUnder(value: JsonObject, profile: MyelinProfile): SignedMessage {
   const envelope = readMyelin(value, profile)
-  const { id, source, type, timestamp, sovereignty, signed_by: stamps = [], originator } = envelope
-  const bytesFor = signingBytes(envelope, profile)
+  // A reply subject means nothing beyond the hub that it was made on.
+  const extensions = envelope.extensions && { ...envelope.extensions, reply_to: undefined }
+  const content = JSON.stringify({ ...envelope, extensions, signed_by: undefined })
+  const outline = { ...envelope, payload: {}, economics: undefined, extensions: { subject: askedSubject(envelope) } }
+  return messageOf(outline, content, signingBytes(signedMembers(envelope, profile), profile), profile)
+}
+
+function messageOf(
+  outline: MyelinEnvelope,
+  content: string,
+  bytesFor: ReturnType<typeof signingBytes>,
+  profile: MyelinProfile,
+): SignedMessage {
+  const { id, source, type, timestamp, sovereignty, signed_by: stamps = [], originator } = outline
   const trail = trailOf({ id, source, type, timestamp, sovereignty }, stamps, sha256(bytesFor()))
-  const contentText = (): string => {
-    // A reply subject means nothing beyond the hub that it was made on.
-    const extensions = envelope.extensions && { ...envelope.extensions, reply_to: undefined }
-    return JSON.stringify({ ...envelope, extensions, signed_by: undefined })
-  }
   const transit = (identity: string, at: number): JsonObject => ({
     method: 'ed25519',
     identity,
@@ -71,15 +78,17 @@ export function openUnder(
         'wrong-format',
         `${unfit} cannot stamp this Myelin envelope. The gateway needs an identity such as did:mf:hub.acme-gateway.`,
       )
-    size ??= utf8Length(wireText(contentText(), trail.stampTexts.join(',')))
+    size ??= utf8Length(wireText(content, trail.stampTexts.join(',')))
     const added = gateways.map((gateway) => `,${canonical({ ...transit(gateway, 0), signature: '='.repeat(88) })}`)
     return size + added.join('').length > MAX_MYELIN_BYTES ? myelinTooLarge() : undefined
   }
 
   return {
     ...trail,
-    envelope,
-    contentText,
+    get envelope() {
+      return { ...(JSON.parse(content) as MyelinEnvelope), signed_by: outline.signed_by }
+    },
+    contentText: () => content,
     signedBytes: (index) =>
       bytesFor([...trail.stampTexts.slice(0, index), canonical({ ...stamps[index], signature: undefined })]),
     nextStamp(signer, { at }) {
@@ -87,7 +96,7 @@ export function openUnder(
       const signature = signer.sign(bytesFor([...trail.stampTexts, canonical(stamp)]))
       return { text: canonical({ ...stamp, signature }), signature }
     },
-    addressee: (trust) => addresseeOf(envelope, trust),
+    addressee: (trust) => addresseeOf(outline, trust),
     onwardBarrier(gateways) {
       const length = stamps.length + gateways.length
       return breachOf(sovereignty, length) ?? (length > MAX_STAMPS ? tooLong() : cannotStamp(gateways))
@@ -99,7 +108,7 @@ export function openUnder(
       *arrival(receiver, trust) {
         const unfit = receiver.forwards && cannotStamp([receiver.id])
         if (unfit) yield unfit
-        yield* arrivalFaults(envelope, stamps, receiver, trust)
+        yield* arrivalFaults(outline, stamps, receiver, trust)
       },
     },
   }
@@ -137,14 +146,20 @@ function trailOf(header: MyelinHeader, stamps: MyelinStamp[], digest: string): T
   }
 }
 
-/** Makes the payload canonical once, and returns the bytes to sign with any list of stamps. */
-function signingBytes(envelope: MyelinEnvelope, profile: MyelinProfile): (stampTexts?: string[]) => Uint8Array {
-  const rfc = profile === 'rfc-0004'
-  const keyOf = (name: string): string => (rfc ? String(SIGNED.indexOf(name) + 1) : name)
+/** The payload is made canonical once, however long the chain is. */
+function signedMembers(envelope: MyelinEnvelope, profile: MyelinProfile): Record<string, string> {
   const present = SIGNED.filter((name) => name !== 'signed_by' && envelope[name] !== undefined)
-  const members = Object.fromEntries(present.map((name) => [keyOf(name), canonical(envelope[name])]))
+  return Object.fromEntries(present.map((name) => [keyOf(name, profile), canonical(envelope[name])]))
+}
+
+/** The bytes to sign, with any list of stamps. */
+function signingBytes(members: Record<string, string>, profile: MyelinProfile): (stampTexts?: string[]) => Uint8Array {
   return (stampTexts) => {
-    const text = joinCanonical({ ...members, [keyOf('signed_by')]: stampTexts && `[${stampTexts.join(',')}]` })
-    return utf8(rfc ? `metafactory-envelope-signature-v1\0${text}` : text)
+    const text = joinCanonical({ ...members, [keyOf('signed_by', profile)]: stampTexts && `[${stampTexts.join(',')}]` })
+    return utf8(profile === 'rfc-0004' ? `metafactory-envelope-signature-v1\0${text}` : text)
   }
+}
+
+function keyOf(name: string, profile: MyelinProfile): string {
+  return profile === 'rfc-0004' ? String(SIGNED.indexOf(name) + 1) : name
 }

@@ -1,9 +1,10 @@
 // The half of admission that needs no store: decode, label, sign for a hub, and verify.
 import { sha256 } from '#primitives'
+import { inRuns } from '../../base/collections.js'
 import { canonical } from '../../base/json.js'
 import { attempt, invalidField, Refusal, type RefusalJson } from '../../base/refusal.js'
 import type { Signer } from '../../chain/signer.js'
-import { countSigned, type Verdict, verifyChain } from '../../chain/verify.js'
+import { type CheckSignatures, countSigned, type Verdict, verifyChain } from '../../chain/verify.js'
 import { type AnyEnvelope, decode, type Encoding } from '../../envelope/decode.js'
 import type { Message } from '../../envelope/message.js'
 import { salted } from '../../envelope/stamped/compose.js'
@@ -13,7 +14,7 @@ import type { Envelope } from '../../envelope/stamped/types.js'
 import type { Policy } from '../../sovereignty/policy.js'
 import { mistypedTopic, queryInTopic } from '../../terms/slips.js'
 import { labelFor } from '../../terms/terms.js'
-import { breathe, type Core } from '../runtime.js'
+import type { Runtime } from '../runtime.js'
 import type { Peer, Setup } from '../setup.js'
 
 /** One envelope as it was handed in. It is plain data, so that it can cross to another Durable Object. */
@@ -41,7 +42,6 @@ export interface Inspected {
 
 /** What every envelope of one call shares. */
 export interface Call {
-  core: Core
   setup: Setup
   peer: Peer
   signer: Signer
@@ -55,8 +55,8 @@ interface Opened {
   fingerprint?: string
 }
 
-/** Envelopes read before other calls get a turn. */
-const SLICE = 64
+/** What is read before other calls get a turn. */
+const SLICE = { envelopes: 64, bytes: 262_144 }
 
 /** Fewer than this are checked sooner here than handed over, and larger ones would be copied for each stamp. */
 const WORTH_HANDING_OVER = { envelopes: 8, bytes: 65_536 }
@@ -66,11 +66,16 @@ export function inspect(call: Call, submission: Submission): Inspected | Refusal
 }
 
 /** The same for a batch. One slice's signatures are checked on another core, if there is one, while the next is read. */
-export async function inspectAll(call: Call, submissions: Submission[]): Promise<(Inspected | Refusal)[]> {
+export async function inspectAll(
+  call: Call,
+  submissions: Submission[],
+  { nextTurn, checkSignatures }: Pick<Runtime, 'nextTurn' | 'checkSignatures'>,
+): Promise<(Inspected | Refusal)[]> {
   const slices: Promise<(Inspected | Refusal)[]>[] = []
-  for (let start = 0; start < submissions.length; start += SLICE) {
-    if (start > 0) await breathe(call.core)
-    const slice = inspectSlice(call, submissions.slice(start, start + SLICE))
+  const weightOf = ({ body }: Submission): number => Math.max(body.length, SLICE.bytes / SLICE.envelopes)
+  for (const run of inRuns(submissions, SLICE.bytes, weightOf)) {
+    if (slices.length > 0) await nextTurn()
+    const slice = inspectSlice(call, run, checkSignatures)
     // A fault is thrown below, and must not count as unhandled until then.
     slice.catch(() => undefined)
     slices.push(slice)
@@ -78,8 +83,11 @@ export async function inspectAll(call: Call, submissions: Submission[]): Promise
   return (await Promise.all(slices)).flat()
 }
 
-async function inspectSlice(call: Call, submissions: Submission[]): Promise<(Inspected | Refusal)[]> {
-  const { checkSignatures } = call.core.runtime
+async function inspectSlice(
+  call: Call,
+  submissions: Submission[],
+  checkSignatures?: CheckSignatures,
+): Promise<(Inspected | Refusal)[]> {
   if (!checkSignatures || submissions.length < WORTH_HANDING_OVER.envelopes)
     return submissions.map((each) => inspect(call, each))
   const opened = submissions.map((submission) => ({ submission, read: open(call, submission) }))

@@ -1,17 +1,16 @@
 // The half of admission that runs inside the commit: drop repeats, route, decide, stamp and store.
-
+import { utf8Length } from '#primitives'
 import { Refusal } from '../../base/refusal.js'
-import { holds } from '../../chain/chain.js'
-import type { Signer } from '../../chain/signer.js'
+import { type Hop, holds, signerOf } from '../../chain/chain.js'
 import type { Message } from '../../envelope/message.js'
 import { trailTexts, type Withheld } from '../../evidence/entry.js'
 import { loosensLabel, loosensParent, type Policy } from '../../sovereignty/policy.js'
-import { arrivalsOf, type EnvelopeRow } from '../../store/envelopes.js'
-import type { Release } from '../../store/feeds.js'
+import { type Arrival, type EnvelopeRecord, REPEAT_WINDOW_MS } from '../../store/records.js'
 import { passageOf } from '../../terms/passage.js'
 import { destinations, labelFor, noRoute, releaseBarrier } from '../../terms/terms.js'
+import type { Draft } from '../commit/draft.js'
+import { appendItem } from '../commit/items.js'
 import type { Peer } from '../setup.js'
-import { policyOnRecord } from '../trace.js'
 import type { Call, Inspected } from './inspect.js'
 
 export type Outcome =
@@ -21,66 +20,72 @@ export type Outcome =
 interface Plan {
   releaseTo: Peer[]
   withheld: Withheld[]
+  addressee?: string
   /** Why it goes nowhere, if that is a refusal. */
   refusal?: Refusal
 }
 
-/** Writes an admission. A refusal writes nothing here. */
-export function route(call: Call, inspected: Inspected, parent?: Policy): Outcome {
+/** Writes an admission. A refusal writes nothing here. The draft must have looked up its id and its parent. */
+export function route(draft: Draft, call: Call, inspected: Inspected, parent?: Policy): Outcome | Promise<Outcome> {
   const { message, verdict } = inspected
-  const earlier = !verdict.fault || verdict.onlyLate ? call.core.store.envelopes.repeated(message, call.now) : undefined
-  if (earlier) return repeat(call, inspected, earlier)
-  const refusal = verdict.fault ?? loosened(call, message, parent)
+  const earlier = !verdict.fault || verdict.onlyLate ? repeated(draft, message) : undefined
+  if (earlier) return repeat(draft, call, inspected, earlier)
+  const refusal = verdict.fault ?? loosened(draft, call, message, parent)
   if (refusal) return { status: 'refused', refusal }
 
   const plan = planFor(call, message, [])
   if (plan.refusal) return { status: 'refused', refusal: plan.refusal, withheld: plan.withheld }
-  record(call, inspected, plan)
-  return {
-    status: 'accepted',
-    digest: message.digest,
-    released: plan.releaseTo.map(({ id }) => id),
-    withheld: plan.withheld,
-  }
+  admit(draft, call, inspected, plan)
+  return outcomeOf('accepted', message.digest, plan)
 }
 
-/** Our stamp on `message` for one destination. */
-export function releaseOf(message: Message, to: Peer, signer: Signer, now: number): Release & { stamp: string } {
-  const { text: stamp, signature } = message.nextStamp(signer, { at: now, to: to.id, toLocation: to.location })
-  const stamps = [...message.stampTexts, stamp].join(',')
-  return { to: to.id, toLocation: to.location, keyId: signer.keyId, signature, stamp, stamps }
+/** The envelope that this one repeats, by its origin, that stamp's signer and its id. */
+function repeated(draft: Draft, { messageId, hops }: Message): EnvelopeRecord | undefined {
+  const first = hops[0] as Hop
+  return draft
+    .withMessageId(messageId)
+    .find(
+      (record): record is EnvelopeRecord =>
+        record.status === 'accepted' &&
+        record.origin === first.identity &&
+        record.signer === signerOf(first) &&
+        record.policy.expires_at > draft.now - REPEAT_WINDOW_MS,
+    )
 }
 
-function repeat(call: Call, inspected: Inspected, earlier: EnvelopeRow): Outcome {
-  const { message, verdict, fingerprint } = inspected
-  if (message.digest !== earlier.digest && fingerprint !== earlier.fingerprint) {
-    const advice = 'This message id has been used for other content. Give each message its own id.'
-    return {
-      status: 'refused',
-      refusal: new Refusal('id-conflict', advice, { path: message.format === 'myelin' ? 'id' : 'meta.message_id' }),
-    }
-  }
-  const served = [...new Set(call.core.store.feeds.fatesOf([earlier.id]).map(({ peer }) => peer))]
-  if (isReaddressed(call, message, served)) {
-    const advice = 'This offer has gone to another addressee. Give the offer to each its own id.'
-    return { status: 'refused', refusal: new Refusal('id-conflict', advice, { path: 'id' }) }
-  }
-  const path = pathOf(message)
-  const before = arrivalsOf(earlier).find((arrival) => arrival.from === call.peer.id && arrival.path === path)
-  if (before) return { status: 'duplicate', digest: earlier.digest, released: served, withheld: before.withheld }
+async function repeat(draft: Draft, call: Call, inspected: Inspected, earlier: EnvelopeRecord): Promise<Outcome> {
+  const { message, verdict } = inspected
+  const served = [...new Set((await draft.itemsOf([earlier.id])).map(({ peer }) => peer))]
+  const conflict = (await isOtherContent(draft, inspected, earlier))
+    ? 'This message id has been used for other content. Give each message its own id.'
+    : isReaddressed(call, message, served) &&
+      'This offer has gone to another addressee. Give the offer to each its own id.'
+  const path = message.format === 'myelin' ? 'id' : 'meta.message_id'
+  if (conflict) return { status: 'refused', refusal: new Refusal('id-conflict', conflict, { path }) }
+
+  const before = earlier.arrivals.find((arrival) => arrival.from === call.peer.id && arrival.path === pathOf(message))
+  if (before || message.digest !== earlier.digest)
+    return { status: 'duplicate', digest: earlier.digest, released: served, withheld: before?.withheld ?? [] }
 
   // By another path it may reach destinations that the first could not, and its own chain is evidence too.
   const plan = planFor(call, message, served)
-  const barred = verdict.fault ?? loosened(call, message)
-  if (!barred) record(call, inspected, plan, earlier)
+  const barred = verdict.fault ?? loosened(draft, call, message)
+  if (!barred) admit(draft, call, inspected, plan, earlier)
   // Its sender must not take it for delivered while someone is still waiting for it.
   else if (plan.releaseTo.length > 0) return { status: 'refused', refusal: barred }
-  return {
-    status: 'duplicate',
-    digest: earlier.digest,
-    released: plan.releaseTo.map(({ id }) => id),
-    withheld: plan.withheld,
-  }
+  return outcomeOf('duplicate', earlier.digest, plan)
+}
+
+/** An unsigned envelope gets a new digest each time. Once its content has gone, its id alone marks a repeat. */
+async function isOtherContent(
+  draft: Draft,
+  { message, fingerprint }: Inspected,
+  earlier: EnvelopeRecord,
+): Promise<boolean> {
+  if (message.digest === earlier.digest) return false
+  if (!fingerprint) return true
+  const content = (await draft.contents([earlier.id])).get(earlier.id)
+  return content !== undefined && content.fingerprint !== fingerprint
 }
 
 /** An offer's addressee is unsigned, so the same digest can come again for someone else. */
@@ -91,9 +96,10 @@ function isReaddressed({ setup, peer }: Call, message: Message, served: string[]
   return destinations(setup.terms, passage).length > 0 && ![...peers, ...relays].some((id) => served.includes(id))
 }
 
-function loosened({ core, peer }: Call, message: Message, knownParent?: Policy): Refusal | undefined {
+/** A parent that was refused binds its derivatives too. */
+function loosened(draft: Draft, { peer }: Call, message: Message, knownParent?: Policy): Refusal | undefined {
   const label = labelFor(peer, message.topic)
-  const parent = message.derivedFrom ? (knownParent ?? policyOnRecord(core.store, message.derivedFrom)) : undefined
+  const parent = message.derivedFrom ? (knownParent ?? draft.withDigest(message.derivedFrom)[0]?.policy) : undefined
   return (
     (label && loosensLabel(message.policy, message.ttlSeconds, label)) ??
     (parent && loosensParent(message.policy, parent))
@@ -103,7 +109,12 @@ function loosened({ core, peer }: Call, message: Message, knownParent?: Policy):
 function planFor({ setup, peer, now }: Call, message: Message, served: string[]): Plan {
   const passage = passageOf(message, peer.id, setup)
   const routed = destinations(setup.terms, passage)
-  const plan: Plan = { releaseTo: [], withheld: [], refusal: routed.length === 0 ? noRoute(passage) : undefined }
+  const plan: Plan = {
+    releaseTo: [],
+    withheld: [],
+    addressee: passage.addressee?.name,
+    refusal: routed.length === 0 ? noRoute(passage) : undefined,
+  }
   for (const to of routed) {
     if (holds(message, to) || served.includes(to)) continue
     const barrier = releaseBarrier(setup.terms, passage, to, now)
@@ -122,28 +133,75 @@ function withheldFrom(sender: Peer, to: string, { code, message }: Refusal): Ref
   return new Refusal(code, sender.vouched ? `Withheld from ${to}. ${message}` : outside)
 }
 
-function record(
-  { core: { store }, peer, signer, now }: Call,
-  { message, fingerprint }: Inspected,
+function admit(
+  draft: Draft,
+  { peer, signer, now }: Call,
+  inspected: Inspected,
   plan: Plan,
-  earlier?: EnvelopeRow,
+  earlier?: EnvelopeRecord,
 ): void {
+  const { message, fingerprint } = inspected
   const { withheld } = plan
-  const releases = plan.releaseTo.map((to) => releaseOf(message, to, signer, now))
-  const fields = {
-    terms: store.ledger.termsHash,
-    from: peer.id,
-    withheld,
-    repeat: earlier ? (true as const) : undefined,
-  }
-  const entry = store.ledger.append(now, 'admitted', fields, trailTexts(message, releases))
+  const releases = plan.releaseTo.map(({ id: to, location: toLocation }) => {
+    const { text: stamp, signature } = message.nextStamp(signer, { at: now, to, toLocation })
+    return { to, toLocation, stamp, signature }
+  })
+  const fields = { terms: draft.termsEntry, from: peer.id, withheld, repeat: earlier ? (true as const) : undefined }
+  const entry = draft.append('admitted', fields, trailTexts(message, releases))
 
   const arrival = { from: peer.id, path: pathOf(message), entry: entry.seq, withheld }
-  const body = releases.length > 0 ? message.contentText() : undefined
-  if (earlier) store.envelopes.addArrival(earlier, arrival, body)
-  else store.envelopes.add(message, fingerprint, arrival, body)
-  for (const release of releases) store.feeds.append(earlier?.id ?? entry.seq, peer.id, entry, release)
-  for (const { code } of withheld) store.counters.add('decision', `withheld ${code}`)
+  const record = earlier ? draft.edit(earlier) : recordOf(message, arrival)
+  if (earlier) record.arrivals = [...earlier.arrivals, arrival]
+  else draft.addRecord(record)
+  draft.editPeer(peer.id).received++
+
+  const chain = message.stampTexts.join(',')
+  if (releases.length > 0 && record.size === 0) {
+    const body = message.contentText()
+    Object.assign(record, { size: utf8Length(body), erasedAt: undefined, addressee: plan.addressee })
+    draft.change().contents.set(record.id, { body, chain, fingerprint })
+    draft.editPeer(record.arrivals[0].from).storedBytes += record.size
+  }
+  for (const { to, toLocation, stamp, signature } of releases)
+    appendItem(draft, record, {
+      peer: to,
+      tag: entry.hash.slice(0, 10),
+      envelope: record.id,
+      sender: peer.id,
+      entry: entry.seq,
+      queuedAt: now,
+      keyId: signer.keyId,
+      toLocation,
+      signature,
+      stamp,
+      chain: earlier && chain,
+    })
+  for (const { code } of withheld) draft.countDecision(`withheld ${code}`)
+}
+
+function recordOf({ messageId, digest, policy, format, topic, hops }: Message, arrival: Arrival): EnvelopeRecord {
+  const first = hops[0] as Hop
+  return {
+    status: 'accepted',
+    id: arrival.entry,
+    messageId,
+    digest,
+    policy,
+    origin: first.identity,
+    signer: signerOf(first),
+    format,
+    topic,
+    arrivals: [arrival],
+    size: 0,
+    queued: 0,
+    parked: 0,
+    doneAt: undefined,
+    erasedAt: undefined,
+  }
+}
+
+function outcomeOf(status: 'accepted' | 'duplicate', digest: string, { releaseTo, withheld }: Plan): Outcome {
+  return { status, digest, released: releaseTo.map(({ id }) => id), withheld }
 }
 
 function pathOf({ hops }: Message): string {

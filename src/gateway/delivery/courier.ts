@@ -1,120 +1,207 @@
 // Drains one peer's queue into an outlet, in order, and tries again without end.
+import { Refusal } from '../../base/refusal.js'
+import { CALL_TIMEOUT_MS, MAX_BACKOFF_MS } from '../../client/http.js'
+import { GREETING_MS } from '../../evidence/greeting.js'
+import type { PeerState } from '../../store/records.js'
+import type { Outlet, Report } from '../connector.js'
+import type { PeerHealth } from '../health.js'
+import type { Runtime } from '../runtime.js'
+import type { Outgoing } from './feed.js'
+import type { Outbox } from './outbox.js'
 
-import { Refusal, reasonOf } from '../../base/refusal.js'
-import { backoff, CALL_TIMEOUT_MS, MAX_BACKOFF_MS } from '../../client/http.js'
-import { breathe, type Core } from '../runtime.js'
-import { type Outgoing, readFeed } from './feed.js'
-import type { Via } from './links.js'
-import { type Settlement, settle } from './settle.js'
+/** A Worker's invocation has only so many calls, so a long drain goes on at the next tick. */
+const CALLS_PER_TICK = 400
 
-/** What a batch came to. Whatever no settlement covers is sent again: at once, or with `failure` after a wait. */
-export interface Report {
-  settlements: Settlement[]
-  failure?: unknown
+/** Once an envelope alone has failed for this long, those behind it are tried: more the longer, within this time. */
+const PASS_OVER = { afterMs: 600, onePerMs: 1000, withinMs: 250 }
+
+export interface CourierOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wakeIn'> {
+  peer: string
+  via: string
+  shard: number
+  outlet: Outlet
+  outbox: Pick<Outbox, 'forLink' | 'settle' | 'abandon' | 'retryIn'>
+  health: Pick<PeerHealth, 'sighting' | 'up' | 'down'>
+  state(): Pick<PeerState, 'tail' | 'queued'>
 }
 
-/** A way to hand envelopes to a peer. */
-export interface Outlet {
-  via: Via
-  /** The largest batch, and how many may be in flight at once without losing their order. */
-  capacity: { count: number; bytes: number; depth: number }
-  /** The longest `Retry-After` that is honoured. */
-  patienceMs: number
-  /** `follows` says that the previous batch is still unsettled, and must land first. A throw settles nothing. */
-  send(items: Outgoing[], follows: boolean, signal: AbortSignal): Promise<Report>
+interface Flight {
+  items: Outgoing[]
+  report: Promise<Report>
 }
 
 export class Courier {
-  readonly #abort = new AbortController()
+  #abort = new AbortController()
   #running?: Promise<void>
   #drainedTo = -1
+  /** By `Clock.elapsed`. */
   #retryAt = 0
+  #greetAt = 0
+  #calls = 0
+  /** A later envelope than this position has been taken, so a suspect one up to here is parked. */
+  #overtaken = 0
+  /** Whether the failure that ends this drain may be one envelope's doing. */
+  #isSuspect = false
   #stopping = false
 
-  constructor(
-    private readonly core: Core,
-    private readonly peer: string,
-    private readonly outlet: Outlet,
-  ) {
+  constructor(private readonly options: CourierOptions) {
     this.hurry()
   }
 
-  /** When `kick` must be called again. While it runs, that is a guard against being evicted in mid-call. */
-  get nextDue(): number {
-    if (this.#running) return Date.now() + CALL_TIMEOUT_MS
-    return this.#drainedTo === this.core.store.feeds.tail(this.peer) ? Number.POSITIVE_INFINITY : this.#retryAt
+  /** Milliseconds until `kick` must be called again. While it runs, that guards against being evicted in mid-call. */
+  get dueIn(): number {
+    const { clock, outlet, shard } = this.options
+    if (this.#running) return CALL_TIMEOUT_MS
+    // An idle link is greeted from shard 0, so that its state stays true.
+    const greeting = outlet.greet && shard === 0 ? this.#greetAt - clock.elapsed() : Number.POSITIVE_INFINITY
+    return Math.max(Math.min(this.#workIn(this.#drainedTo), greeting), this.#retryAt - clock.elapsed())
   }
 
   /** Cuts short our own backoff, but not a wait that the peer asked for. */
   hurry(): void {
-    this.#retryAt = this.core.links.state(this.peer, this.outlet.via)?.holdUntil ?? 0
+    const { clock, health, via, shard, outlet } = this.options
+    const { holdUntil = 0, error } = health.sighting(via, shard) ?? {}
+    this.#retryAt = clock.elapsed() + Math.min(holdUntil - clock.now(), outlet.patienceMs)
+    if (error) this.#greetAt = 0
+  }
+
+  tick(): void {
+    this.#calls = 0
+    this.kick()
   }
 
   kick(): void {
-    const wait = this.nextDue - Date.now()
-    // No wait that we set is this long, so the clock has stepped back.
-    const overlong = wait > Math.max(this.outlet.patienceMs, MAX_BACKOFF_MS) && wait < Number.POSITIVE_INFINITY
-    if (this.#running || this.#stopping || (wait > 0 && !overlong)) return
-    this.#running = breathe(this.core)
+    if (this.#running || this.#stopping || this.#calls >= CALLS_PER_TICK || this.dueIn > 0) return
+    this.#running = this.options
+      .nextTurn()
       .then(() => this.#drain())
       .catch((failure: unknown) => this.#fail(failure))
       .finally(() => {
         this.#running = undefined
         this.kick()
-        this.core.runtime.wakeAt(this.nextDue)
+        if (!this.#stopping) this.options.wakeIn(this.dueIn)
       })
   }
 
   /** Gives calls in flight `graceMs` to finish, so that their answers are not lost. */
   async stop(graceMs: number): Promise<void> {
     this.#stopping = true
-    const timer = setTimeout(() => this.#abort.abort(), graceMs)
+    const cancel = this.options.clock.after(graceMs, () => this.#abort.abort())
     await this.#running
-    clearTimeout(timer)
+    cancel()
+  }
+
+  #workIn(after: number): number {
+    const { outbox, peer, state } = this.options
+    return state().queued > 0 && after < state().tail ? 0 : outbox.retryIn(peer)
   }
 
   async #drain(): Promise<void> {
-    const { core, outlet } = this
-    const flying: Promise<Report>[] = []
+    const { outlet, outbox, peer, nextTurn } = this.options
+    const flying: Flight[] = []
     let after = 0
-    let failure: unknown
-    for (;;) {
-      const peer = core.setup.peers.get(this.peer)
-      if (peer && !failure && !this.#stopping && flying.length < outlet.capacity.depth) {
-        const page = readFeed(core, peer, { ...outlet.capacity, after, queuedOnly: true })
-        after = page.position
-        if (page.items.length > 0) flying.push(this.#send(page.items, flying.length > 0))
-        if (!page.exhausted) {
-          await breathe(core)
-          continue
+    try {
+      await this.#greet()
+      for (;;) {
+        const hasRoom = !this.#stopping && this.#calls < CALLS_PER_TICK && flying.length < outlet.capacity.depth
+        if (hasRoom && this.#workIn(after) <= 0) {
+          await this.#greet()
+          const page = await outbox.forLink(peer, { ...outlet.capacity, after, only: 'queued' })
+          after = page.position
+          if (page.items.length > 0) flying.push(this.#send(page.items, flying.length > 0))
+          if (!page.exhausted) {
+            await nextTurn()
+            continue
+          }
         }
+        const flight = flying.shift()
+        if (!flight) break
+        const report = await flight.report
+        if (report.failure || report.cutOff) await this.#callOff(flying)
+        await this.#land(flight, report)
+        // With nothing in flight, whatever is still queued is next.
+        if (flying.length === 0) after = 0
       }
-      const report = await flying.shift()
-      if (!report) break
-      failure ??= report.failure
-      if (report.settlements.length === 0) continue
-      await core.store.commit((now) => {
-        for (const settlement of report.settlements) settle(core, this.peer, settlement, now)
-      })
-      if (!failure) core.links.up(this.peer, outlet.via)
-      // With nothing in flight, whatever is still queued is next.
-      if (flying.length === 0) after = 0
+      this.#drainedTo = after
+    } finally {
+      await this.#callOff(flying)
+      outbox.abandon(peer)
     }
+  }
+
+  async #greet(): Promise<void> {
+    const { outlet, clock, health, via, shard } = this.options
+    if (!outlet.greet) return
+    await outlet.greet(this.#abort.signal)
+    this.#greetAt = clock.elapsed() + GREETING_MS
+    // A link that greets well and cannot deliver is still down.
+    const { error } = health.sighting(via, shard) ?? {}
+    if (!error || this.#workIn(0) > 0) health.up(via, shard)
+  }
+
+  #send(items: Outgoing[], follows: boolean): Flight {
+    this.#calls++
+    const report = this.options.outlet.send(items, follows, this.#abort.signal)
+    return { items, report: report.catch((failure: unknown) => ({ settlements: [], failure })) }
+  }
+
+  /** Those behind a batch that did not land would only wait for it in vain. Any that landed come back as repeats. */
+  async #callOff(flying: Flight[]): Promise<void> {
+    if (flying.length === 0) return
+    this.#abort.abort()
+    await Promise.all(flying.splice(0).map(({ report }) => report))
+    this.#abort = new AbortController()
+  }
+
+  async #land({ items }: Flight, { settlements, failure, suspect }: Report): Promise<void> {
+    const { outbox, peer, health, via, shard } = this.options
+    const { position } = items[0] as Outgoing
+    if (suspect && position < this.#overtaken)
+      return outbox.settle(peer, () => [{ delivered: [], refused: [[position, suspect]] }])
+    if (suspect && (await this.#passOver(position))) return
+    if (settlements.length > 0) await outbox.settle(peer, () => settlements)
+    this.#isSuspect = suspect !== undefined
     if (failure) throw failure
-    this.#drainedTo = after
+    const answered = settlements.reduce((count, { delivered, refused }) => count + delivered.length + refused.length, 0)
+    if (answered < items.length) outbox.abandon(peer)
+    if (answered > 0) health.up(via, shard)
   }
 
-  #send(items: Outgoing[], follows: boolean): Promise<Report> {
-    return this.outlet
-      .send(items, follows, this.#abort.signal)
-      .catch((failure: unknown) => ({ settlements: [], failure }))
+  /** Whether the peer takes an envelope behind the one that fails. A peer that is down takes none, and keeps its order. */
+  async #passOver(position: number): Promise<boolean> {
+    const { outbox, outlet, peer, clock, health, via, shard } = this.options
+    const failingFor = clock.now() - (health.sighting(via, shard)?.suspectSince ?? clock.now())
+    if (failingFor < PASS_OVER.afterMs) return false
+    const end = clock.elapsed() + PASS_OVER.withinMs
+    for (let after = position, left = failingFor / PASS_OVER.onePerMs; left > 0 && clock.elapsed() < end; ) {
+      const page = await outbox.forLink(peer, { ...outlet.capacity, after, only: 'queued' })
+      after = page.position
+      if (page.items.length === 0 && page.exhausted) break
+      if (page.items.length === 0) continue
+      left--
+      const { settlements, failure, suspect } = await this.#send(page.items, false).report
+      if (failure && !suspect) break
+      if (failure) continue
+      await outbox.settle(peer, () => settlements)
+      this.#overtaken = after
+      return true
+    }
+    return false
   }
 
+  /** The wait grows with the length of the outage, with jitter so that peers do not return in step. */
   #fail(failure: unknown): void {
     if (this.#stopping) return
-    const asked = Math.min((failure instanceof Refusal ? (failure.retryAfter ?? 0) : 0) * 1000, this.outlet.patienceMs)
-    const error = failure instanceof Refusal ? `${failure.code}: ${failure.message}` : reasonOf(failure)
-    const failures = this.core.links.down(this.peer, this.outlet.via, error, asked > 0 ? Date.now() + asked : undefined)
-    this.#retryAt = Date.now() + Math.max(asked, backoff(failures))
+    const { clock, health, outlet, via, shard } = this.options
+    const asked = Math.min((failure instanceof Refusal ? (failure.retryAfter ?? 0) : 0) * 1000, outlet.patienceMs)
+    health.down(via, failure, shard, {
+      holdUntil: asked > 0 ? clock.now() + asked : undefined,
+      isSuspect: this.#isSuspect,
+    })
+    this.#isSuspect = false
+    const outage = clock.now() - (health.sighting(via, shard)?.since ?? 0)
+    const backoff = Math.min(Math.max(outage * 0.6, 160), MAX_BACKOFF_MS) * (0.5 + Math.random() / 2)
+    this.#retryAt = clock.elapsed() + Math.max(asked, backoff)
+    this.#greetAt = 0
   }
 }

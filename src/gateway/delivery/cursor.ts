@@ -1,22 +1,30 @@
-// A cursor is `store.position.tag`. The tag tells an entry from another that took its place after a restore.
+// A cursor is `store.position.tag`. The tag tells an item from another that took its place after a restore.
 import { Refusal } from '../../base/refusal.js'
-import type { Store } from '../../store/store.js'
+import type { FeedItem } from '../../store/records.js'
+import type { StoreReader } from '../../store/store.js'
 
-export function cursorAt(
-  store: Store,
-  peer: string,
-  position: number,
-  tag = store.feeds.tagAt(peer, position),
-): string {
-  return `${store.id}.${position}.${tag ?? 0}`
+type Feeds = Pick<StoreReader, 'id' | 'itemsAt'>
+
+export function cursorOf(storeId: string, { position, tag }: Pick<FeedItem, 'position' | 'tag'>): string {
+  return `${storeId}.${position}.${tag}`
 }
 
-export function positionOf(store: Store, peer: string, cursor: string): number {
-  const [, id, digits, tag] = /^(\w+)\.(\d{1,15})\.(\w+)$/.exec(cursor) ?? []
-  const position = Number(digits)
-  if (id === store.id && position <= store.feeds.tail(peer) && (store.feeds.tagAt(peer, position) ?? tag) === tag)
-    return position
-  throw unknownCursor()
+export async function cursorAt(store: Feeds, peer: string, position: number): Promise<string> {
+  const [item = { position, tag: '0' }] = await store.itemsAt(peer, [position])
+  return cursorOf(store.id, item)
+}
+
+/** `tail` is the feed's last position. Where an item has been pruned, any tag will do. */
+export async function positionsOf(store: Feeds, peer: string, tail: number, cursors: string[]): Promise<number[]> {
+  const named = cursors.map((cursor) => {
+    const [, id, digits, tag] = /^(\w+)\.(\d{1,15})\.(\w+)$/.exec(cursor) ?? []
+    if (id !== store.id || Number(digits) > tail) throw unknownCursor()
+    return { position: Number(digits), tag }
+  })
+  const positions = named.map(({ position }) => position)
+  const tags = new Map((await store.itemsAt(peer, positions)).map(({ position, tag }) => [position, tag]))
+  if (named.some(({ position, tag }) => (tags.get(position) ?? tag) !== tag)) throw unknownCursor()
+  return positions
 }
 
 export function unknownCursor(): Refusal {

@@ -1,24 +1,17 @@
-// The one reader of feeds. Sockets, links, webhooks and NATS all get their envelopes here, and nowhere else.
-
+// Reads a feed, and decides again on each item by today's terms and clock. It writes nothing: what has to be written
+// before an item can go is handed back as a chore.
 import type { Refusal } from '../../base/refusal.js'
-import { type Hop, signerOf } from '../../chain/chain.js'
-import { decode, signed } from '../../envelope/decode.js'
 import { type Format, wireText } from '../../envelope/message.js'
-import type { Envelope } from '../../envelope/stamped/types.js'
 import { matchesTopic } from '../../envelope/topic.js'
-import { trailTexts } from '../../evidence/entry.js'
 import { outsideResidency } from '../../sovereignty/decide.js'
-import type { Policy } from '../../sovereignty/policy.js'
-import type { FeedRow } from '../../store/feeds.js'
+import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
+import type { StoreReader } from '../../store/store.js'
 import { releaseBarrier } from '../../terms/terms.js'
-import { vouch } from '../admission/inspect.js'
-import { releaseOf } from '../admission/route.js'
-import type { Core } from '../runtime.js'
-import type { Peer } from '../setup.js'
-import { cursorAt } from './cursor.js'
-import { park } from './settle.js'
+import type { Peer, Setup } from '../setup.js'
+import { cursorOf } from './cursor.js'
 
-/** More than the text that joins an envelope's stored parts and frames them. */
+/** What an envelope takes beyond its content: its stamps, of which each is at most about this long, and its frame. */
+const STAMP_BYTES = 320
 const WRAPPING_BYTES = 128
 
 export interface FeedQuery {
@@ -28,7 +21,7 @@ export interface FeedQuery {
   bytes: number
   maxBytes?: number
   topics?: string[]
-  queuedOnly?: boolean
+  only?: 'queued' | 'parked'
 }
 
 /** An envelope that may be sent now. */
@@ -50,113 +43,145 @@ export interface Page {
   /** The last position read, and the gap that runs up to it. */
   position: number
   gap: number
-  /** Whether the feed has no more rows for this query. */
+  /** Whether there is nothing more to send for now. */
   exhausted: boolean
 }
 
-export function readFeed(core: Core, peer: Peer, query: FeedQuery): Page {
-  const { store } = core
-  const { after, count, bytes, maxBytes = Number.POSITIVE_INFINITY, topics, queuedOnly = false } = query
-  const rows = store.feeds.rowsAfter(peer.id, after, count, queuedOnly)
-  const now = store.now()
-  const chosen: { row: FeedRow; size: number; gap: number }[] = []
-  const barred: [number, string][] = []
-  let position = after
-  let total = 0
-  let gap = 0
-  let exhausted = rows.length < count
-
-  for (const row of rows) {
-    const wanted = row.state !== 'moved' && (!topics || matchesTopic(topics, row.topic))
-    const barrier = wanted && row.size !== null ? barrierFor(core, peer, row, now) : undefined
-    const size = wanted && row.size !== null && !barrier ? row.size + WRAPPING_BYTES : 0
-    if (size > 0 && total + size > (total > 0 ? bytes : maxBytes)) {
-      exhausted = false
-      break
-    }
-    // Positions that have no row were pruned.
-    gap += row.position - position - 1
-    position = row.position
-    total += size
-    if (size > 0) chosen.push({ row, size, gap })
-    gap = size > 0 ? 0 : gap + Number(wanted)
-    // An expired row is left for erasure, which records it.
-    if (barrier && barrier.code !== 'expired' && row.state === 'queued') barred.push([row.position, barrier.code])
-  }
-  if (exhausted) {
-    gap += store.feeds.tail(peer.id) - position
-    position = store.feeds.tail(peer.id)
-  }
-
-  const stale = chosen.map(({ row }) => row).filter((row) => needsNewStamp(core, peer, row))
-  if (barred.length > 0 || stale.length > 0)
-    store.transact((at) => {
-      park(core, peer.id, barred, 'withheld', at)
-      for (const row of stale) row.signature = restamp(core, peer, row, at)
-    })
-
-  const contents =
-    chosen.length > 0
-      ? store.feeds.contents(
-          peer.id,
-          chosen.map(({ row }) => row.position),
-        )
-      : []
-  const items = chosen.map(({ row, size, gap: before }, index): Outgoing => {
-    const { body, stamps } = contents[index] as { body: string; stamps: string }
-    const { digest, signature, format, topic } = row
-    const cursor = cursorAt(store, peer.id, row.position, row.tag)
-    return {
-      position: row.position,
-      cursor,
-      digest,
-      signature,
-      format,
-      topic,
-      text: wireText(body, stamps),
-      size,
-      gap: before,
-    }
-  })
-  return { items, position, gap, exhausted }
+export interface Chosen {
+  item: FeedItem
+  record: EnvelopeRecord
 }
 
-/** The decision of admission, made again by today's terms and clock. */
-function barrierFor(core: Core, peer: Peer, row: FeedRow, now: number): Refusal | undefined {
-  const { setup } = core
-  const policy = JSON.parse(row.policy) as Policy
-  const passage = { from: row.sender, origin: row.origin, format: row.format, topic: row.topic, policy }
-  const barrier = releaseBarrier(setup.terms, passage, peer.id, now)
-  return barrier ?? (needsNewStamp(core, peer, row) ? outsideResidency(policy, setup.signer(now).location) : undefined)
+export interface Chores {
+  /** Items that our own terms bar, or whose content is damaged. */
+  withhold: [position: number, code: string][]
+  /** Items that must wait behind one that the peer has refused. */
+  hold: [position: number, code: string][]
+  restamp: number[]
+}
+
+/** A link's say on each item. Anything else is the code under which the item must wait. */
+export type Gate = (item: FeedItem, record: EnvelopeRecord) => 'send' | 'pass' | 'stop' | { hold: string }
+
+export interface Reading {
+  setup: Setup
+  peer: Peer
+  /** The feed's last position. */
+  tail: number
+  now: number
+  gate?: Gate
+}
+
+/** The page may be sent only if there are no chores. */
+export async function readFeed(
+  store: StoreReader,
+  reading: Reading,
+  query: FeedQuery,
+): Promise<{ page: Page; chosen: Chosen[]; chores: Chores }> {
+  const { peer, tail } = reading
+  const items = (await store.feed(peer.id, query.after, query.count, query.only)).filter(
+    ({ position }) => position <= tail,
+  )
+  const records = await store.records(items.map(({ envelope }) => envelope))
+  const { page, chosen, chores } = choose(
+    items,
+    new Map(records.map((record) => [record.id, record as EnvelopeRecord])),
+    reading,
+    query,
+  )
+
+  const contents = await store.contents(chosen.map(({ record }) => record.id))
+  for (const { item, record, gap } of chosen) {
+    const content = contents.get(record.id)
+    if (!content) {
+      if (item.state === 'queued' || item.retry) chores.withhold.push([item.position, 'content-damaged'])
+      else page.gap += gap + 1
+      continue
+    }
+    if (needsNewStamp(item, reading)) chores.restamp.push(item.position)
+    const { position, signature } = item
+    const { digest, format, topic } = record
+    const text = wireText(content.body, `${item.chain ?? content.chain},${item.stamp}`)
+    const size = record.size + text.length - content.body.length + WRAPPING_BYTES
+    page.items.push({ position, cursor: cursorOf(store.id, item), digest, signature, format, topic, text, size, gap })
+  }
+  return { page, chosen, chores }
+}
+
+function choose(
+  items: FeedItem[],
+  records: Map<number, EnvelopeRecord>,
+  reading: Reading,
+  { after, count, bytes, maxBytes = Number.POSITIVE_INFINITY, topics }: FeedQuery,
+): { page: Page; chosen: (Chosen & { gap: number })[]; chores: Chores } {
+  const page: Page = { items: [], position: after, gap: 0, exhausted: items.length < count }
+  const chosen: (Chosen & { gap: number })[] = []
+  const chores: Chores = { withhold: [], hold: [], restamp: [] }
+  let total = 0
+  for (const item of items) {
+    const record = records.get(item.envelope)
+    const isWanted = item.state !== 'moved' && (!topics || !record || matchesTopic(topics, record.topic))
+    const verdict = isWanted ? judge(item, record, reading, chores) : 'pass'
+    const size = record && verdict === 'send' ? sizeOf(item, record) : 0
+    if (verdict === 'stop' || (size > 0 && total + size > (total > 0 ? bytes : maxBytes))) {
+      page.exhausted = false
+      break
+    }
+    // Positions that have no item were pruned.
+    page.gap += item.position - page.position - 1 + Number(verdict === 'gap')
+    page.position = item.position
+    if (!record || size === 0) continue
+    total += size
+    chosen.push({ item, record, gap: page.gap })
+    page.gap = 0
+  }
+  if (page.exhausted) {
+    page.gap += reading.tail - page.position
+    page.position = reading.tail
+  }
+  return { page, chosen, chores }
+}
+
+function judge(
+  item: FeedItem,
+  record: EnvelopeRecord | undefined,
+  reading: Reading,
+  chores: Chores,
+): 'send' | 'pass' | 'stop' | 'gap' {
+  if (item.stamp === undefined || item.state === 'discarded') return 'gap'
+  const barrier = record ? barrierFor(item, record, reading)?.code : 'content-damaged'
+  if (barrier || !record) {
+    // An expired item is left for erasure, which records it.
+    if (barrier && barrier !== 'expired' && (item.state === 'queued' || item.retry))
+      chores.withhold.push([item.position, barrier])
+    return 'gap'
+  }
+  const verdict = reading.gate?.(item, record) ?? 'send'
+  if (typeof verdict === 'string') return verdict
+  chores.hold.push([item.position, verdict.hold])
+  return 'pass'
+}
+
+/** The decision of admission, made again. */
+function barrierFor(
+  item: FeedItem,
+  { origin, format, topic, policy }: EnvelopeRecord,
+  reading: Reading,
+): Refusal | undefined {
+  const { setup, peer, now } = reading
+  const barrier = releaseBarrier(setup.terms, { from: item.sender, origin, format, topic, policy }, peer.id, now)
+  return barrier ?? (needsNewStamp(item, reading) ? outsideResidency(policy, setup.signer(now).location) : undefined)
 }
 
 /** A queued stamp is no good once its key is revoked, and no longer true once its recipient has moved. */
-function needsNewStamp({ setup }: Core, peer: Peer, row: FeedRow): boolean {
-  return row.to_location !== peer.location || setup.trust.isWithdrawn(setup.id, row.key_id)
+export function needsNewStamp(
+  { toLocation, keyId }: FeedItem,
+  { setup, peer }: Pick<Reading, 'setup' | 'peer'>,
+): boolean {
+  return toLocation !== peer.location || setup.trust.isWithdrawn(setup.id, keyId)
 }
 
-/** Makes our stamps on a row again, the one for a hub too, and returns the new last signature. */
-function restamp(core: Core, peer: Peer, row: FeedRow, now: number): string {
-  const { setup, store } = core
-  const signer = setup.signer(now)
-  const [{ body, stamps }] = store.feeds.contents(peer.id, [row.position]) as [{ body: string; stamps: string }]
-  const received = (JSON.parse(`[${stamps}]`) as unknown[]).slice(0, -1)
-  let message = signed(decode(wireText(body, JSON.stringify(received).slice(1, -1)), 'json', setup.trust))
-  const origin = message.hops[0] as Hop
-  if (
-    signerOf(origin) === setup.id &&
-    origin.keyId &&
-    origin.location &&
-    setup.trust.isWithdrawn(setup.id, origin.keyId)
-  )
-    message = vouch(message.envelope as Envelope, { id: origin.identity, location: origin.location }, signer, now)
-
-  const release = releaseOf(message, peer, signer, now)
-  const fields = { terms: store.ledger.termsHash, from: row.sender, replaces: row.signature }
-  store.feeds.restamp(
-    row.position,
-    store.ledger.append(now, 'restamped', fields, trailTexts(message, [release])),
-    release,
-  )
-  return release.signature
+function sizeOf({ chain }: FeedItem, { size, arrivals }: EnvelopeRecord): number {
+  const stamps = chain?.length ?? arrivals[0].path.split(' ').length * STAMP_BYTES
+  return size + stamps + STAMP_BYTES + WRAPPING_BYTES
 }

@@ -1,18 +1,30 @@
-// Writing down what became of envelopes that were sent. Everything here runs inside a commit.
-import type { EntryOf, Link } from '../../evidence/entry.js'
-import type { Receipt } from '../../evidence/receipt.js'
-import type { SentRow } from '../../store/feeds.js'
-import type { Core } from '../runtime.js'
+// Writing down what became of envelopes that were sent. Only news is recorded, so a retry or a replay adds nothing.
+import { groupBy } from '../../base/collections.js'
+import type { EntryOf, LedgerPosition } from '../../evidence/entry.js'
+import { isMendable, type Receipt } from '../../evidence/receipt.js'
+import { NEVER } from '../../sovereignty/policy.js'
+import { type EnvelopeRecord, type FeedItem, PARKED_BOUND_MS } from '../../store/records.js'
+import type { Draft } from '../commit/draft.js'
+import { changeItem } from '../commit/items.js'
 
-/** Refusals that the peer may mend, so that trying again unasked makes sense. */
-const MENDABLE = new Set(['unknown-principal', 'unknown-key', 'no-route', 'clock-skew'])
-const RETRY_MS = { least: 2000, most: 300_000 }
+/** Refusals that follow from the chain itself, which nobody can mend. */
+const FINAL = new Set(['max-hop-exceeded', 'classification-local', 'chain-too-long', 'chain-loop'])
+
+type Refused = [position: number, code: string][]
 
 export interface Settlement {
   /** A verified receipt, or the way by which a peer that gives none took the envelopes. Refusals need neither. */
   proof?: Receipt | EntryOf<'delivered'>['via']
   delivered: number[]
-  refused: [position: number, code: string][]
+  refused: Refused
+}
+
+export interface Parked {
+  item: FeedItem
+  record?: EnvelopeRecord
+  code: string
+  /** Whether it was not parked under this code already. */
+  isNews: boolean
 }
 
 /** Reads verified receipts as settlements. `positions` are those of the batch that they answer. */
@@ -27,76 +39,73 @@ export function settlementsOf(receipts: Receipt[], positions: number[]): Settlem
   })
 }
 
-/** Only news is recorded, so reading a feed again adds nothing to the ledger. */
-export function settle(core: Core, peer: string, { proof, delivered, refused }: Settlement, now: number): void {
-  const { ledger, feeds, envelopes } = core.store
-  const arrived = feeds.sentAt(peer, delivered).filter(({ state }) => state !== 'delivered' && state !== 'moved')
-  let evidence: Link | undefined
+export async function settle(draft: Draft, peer: string, { proof, delivered, refused }: Settlement): Promise<Parked[]> {
+  const arrived = (await draft.itemsAt(peer, [...new Set(delivered)])).filter(
+    ({ state }) => state !== 'delivered' && state !== 'moved',
+  )
+  const records = await draft.envelopes(arrived.map(({ envelope }) => envelope))
+  const parked = await toPark(draft, peer, refused)
+
+  let evidence: LedgerPosition | undefined
   if (typeof proof === 'object') {
-    if (arrived.length > 0 || stillQueued(core, peer, refused).length > 0)
-      evidence = ledger.append(now, 'receipt', { receipt: proof })
+    if (arrived.length > 0 || parked.some(({ isNews }) => isNews))
+      evidence = draft.append('receipt', { receipt: proof })
   } else if (proof && arrived.length > 0)
-    evidence = ledger.append(now, 'delivered', { to: peer, via: proof, digests: digestsOf(arrived) })
+    evidence = draft.append('delivered', { to: peer, via: proof, digests: digestsOf(arrived, records) })
 
-  if (evidence && arrived.length > 0) {
-    feeds.deliver(
-      peer,
-      arrived.map(({ position }) => position),
-      evidence,
-    )
-    envelopes.reviewRetention(
-      arrived.map(({ envelope }) => envelope),
-      now,
-    )
+  for (const item of evidence ? arrived : []) {
+    const counts = draft.editPeer(peer)
+    counts.delivered++
+    if (item.state === 'expired' && !item.replay) counts.late++
+    const change = { code: undefined, retry: undefined, settledAt: draft.now, evidence: evidence?.seq }
+    changeItem(draft, records.get(item.envelope), item, { state: 'delivered', ...change })
   }
-  park(core, peer, refused, 'parked', now)
+  // A hub's socket is no link, and nothing would try its refusals again.
+  writeParked(draft, peer, 'parked', parked, proof !== 'socket')
+  return parked
 }
 
-/** Sets rows aside so that the queue moves on: `parked` when the peer refused them, `withheld` when our own terms do. */
-export function park(
-  core: Core,
+/** Sets items aside so that the queue moves on: `parked` for the peer's sake, and `withheld` for our own. */
+export async function park(
+  draft: Draft,
   peer: string,
-  rows: Settlement['refused'],
   type: 'parked' | 'withheld',
-  now: number,
-): void {
-  const { ledger, feeds, counters } = core.store
-  for (const code of new Set(rows.map(([, each]) => each))) {
-    const fates = stillQueued(
-      core,
-      peer,
-      rows.filter(([, each]) => each === code),
-    )
-    if (fates.length === 0) continue
-    const evidence = ledger.append(now, type, { to: peer, code, digests: digestsOf(fates) })
-    for (const fate of fates)
-      feeds.park(
-        peer,
-        fate.position,
-        code,
-        evidence,
-        type === 'parked' && MENDABLE.has(code) ? retryTime(fate, now) : null,
-      )
-    if (type === 'withheld') counters.add('decision', `withheld ${code}`, fates.length)
-    core.runtime.log('warn', type, { peer, code, count: fates.length })
+  refused: Refused,
+): Promise<Parked[]> {
+  const parked = await toPark(draft, peer, refused)
+  for (const each of parked) each.isNews ||= type === 'withheld'
+  writeParked(draft, peer, type, parked, type === 'parked')
+  return parked
+}
+
+export function digestsOf(items: FeedItem[], records: Map<number, EnvelopeRecord>): string[] {
+  return items.flatMap(({ envelope }) => records.get(envelope)?.digest ?? [])
+}
+
+async function toPark(draft: Draft, peer: string, refused: Refused): Promise<Parked[]> {
+  if (refused.length === 0) return []
+  const codes = new Map(refused)
+  const items = (await draft.itemsAt(peer, [...codes.keys()])).filter(({ state, retry }) => state === 'queued' || retry)
+  const records = await draft.envelopes(items.map(({ envelope }) => envelope))
+  return items.map((item) => {
+    const code = codes.get(item.position) as string
+    return { item, record: records.get(item.envelope), code, isNews: code !== item.code }
+  })
+}
+
+function writeParked(draft: Draft, to: string, type: 'parked' | 'withheld', parked: Parked[], retries: boolean): void {
+  const news = parked.filter(({ isNews }) => isNews)
+  for (const [code, group] of groupBy(news, (each) => each.code)) {
+    const digests = group.flatMap(({ record }) => record?.digest ?? [])
+    const { seq: evidence } = draft.append(type, { to, code, digests })
+    const retry = (retries && isMendable(code)) || undefined
+    for (const { item, record } of group) {
+      changeItem(draft, record, item, { state: 'parked', code, retry, settledAt: draft.now, evidence })
+      if (record?.policy.expires_at !== NEVER) continue
+      const bound = FINAL.has(code) ? draft.setup.config.retention * 1000 : PARKED_BOUND_MS
+      const edited = draft.edit(record)
+      edited.parkedUntil = Math.max(edited.parkedUntil ?? 0, draft.now + bound)
+    }
+    if (type === 'withheld') draft.countDecision(`withheld ${code}`, group.length)
   }
-}
-
-export function digestsOf(fates: SentRow[]): string[] {
-  return fates.map(({ digest }) => digest)
-}
-
-function stillQueued({ store }: Core, peer: string, rows: Settlement['refused']): SentRow[] {
-  if (rows.length === 0) return []
-  return store.feeds
-    .sentAt(
-      peer,
-      rows.map(([position]) => position),
-    )
-    .filter(({ state }) => state === 'queued')
-}
-
-/** The longer an envelope has been refused, the longer the wait. */
-function retryTime({ parked_since }: SentRow, now: number): number {
-  return now + Math.min(Math.max(Math.round((now - (parked_since ?? now)) / 2), RETRY_MS.least), RETRY_MS.most)
 }

@@ -3,14 +3,14 @@ import { type Context, Hono } from 'hono'
 import { utf8 } from '#primitives'
 import { decodeText, parseJson } from '../../base/json.js'
 import { invalidField, Refusal } from '../../base/refusal.js'
-import { parseTime } from '../../base/time.js'
+import { isoTime, parseTime } from '../../base/time.js'
 import { parseWith } from '../../chain/schema.js'
 import { readAtMost } from '../../client/http.js'
 import { headSchema } from '../../evidence/export.js'
 import { authenticateAdmin } from '../auth.js'
 import type { Gateway } from '../gateway.js'
-import type { AppOptions } from './app.js'
 import { metrics } from './metrics.js'
+import type { AppOptions } from './options.js'
 import { readParameters } from './parameters.js'
 
 export function adminRoutes(gateway: Gateway, { reload, onAuthenticated }: AppOptions): Hono {
@@ -37,6 +37,19 @@ export function adminRoutes(gateway: Gateway, { reload, onAuthenticated }: AppOp
   app.post('/admin/redrive', async (c) => {
     const { peer, digest, since } = parameters(c, ['peer', 'digest', 'since'])
     return c.json({ redriven: await gateway.redrive({ peer, digest, since: timeIn('since', since) }) })
+  })
+
+  app.post('/admin/discard', async (c) => {
+    const { peer, digest, state } = parameters(c, ['peer', 'digest', 'state'])
+    if (!peer) throw invalidField('peer', 'is missing. Say whose envelopes to discard.')
+    if (state !== undefined && state !== 'queued' && state !== 'parked')
+      throw invalidField('state', 'must be queued or parked. Without it, both are discarded.')
+    return c.json({ discarded: await gateway.discard({ peer, digest, state }) })
+  })
+
+  app.post('/admin/clock/confirm', async (c) => {
+    const [set_back_from] = (await gateway.each((shard) => shard.confirmClock())).filter(Boolean).sort().reverse()
+    return c.json({ time: isoTime(gateway.clock.now()), set_back_from })
   })
 
   app.get('/admin/ledger', async (c) => {

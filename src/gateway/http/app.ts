@@ -6,44 +6,50 @@ import type { Bearer } from '../../chain/jwt.js'
 import { type BatchAnswer, PIPELINE } from '../../client/protocol.js'
 import { tooLarge } from '../../envelope/decode.js'
 import { MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
+import { GREETS_EVERY } from '../../evidence/greeting.js'
 import { authenticate, bearerToken, stillEntitled } from '../auth.js'
 import type { Gateway } from '../gateway.js'
-import type { Log } from '../runtime.js'
+import type { Trace } from '../operations/trace.js'
 import type { Peer } from '../setup.js'
-import type { Trace } from '../trace.js'
 import { adminRoutes } from './admin.js'
 import { consoleRoutes } from './console.js'
 import { Intake } from './intake.js'
+import type { AppOptions } from './options.js'
 import { asRefusal, problem, statusFor } from './problem.js'
 import { Sequencer } from './sequencer.js'
 import { bodyKind, publication, refuseEncoded } from './submissions.js'
 
-export interface AppOptions {
-  log: Log
-  /** For the bodies that are being read. */
-  memoryBudget: number
-  /** How many batches a link may have in flight. Above 1 only where one process sees every call. */
-  pipelineDepth: number
-  /** Reads the folder again, where there is one. */
-  reload?(): void
-  /** Told of each call that has proved who sent it. */
-  onAuthenticated?(env: unknown, caller: string): void
-}
-
 export function createApp(gateway: Gateway, options: AppOptions): Hono {
+  const { clock } = gateway
   const app = new Hono()
-  const intake = new Intake(options.memoryBudget)
-  const sequencer = options.pipelineDepth > 1 ? new Sequencer() : undefined
+  const intake = new Intake(options.memoryBudget, clock)
+  const sequencer = options.pipelineDepth > 1 ? new Sequencer(clock) : undefined
 
   function caller(c: Context, publishes: boolean): { bearer: Bearer; peer: Peer } {
     const { setup } = gateway
-    const bearer = authenticate(setup, bearerToken(c.req.header('authorization')))
+    const bearer = authenticate(setup, bearerToken(c.req.header('authorization')), clock.now())
     if (publishes && bearer.scope)
       throw new Refusal('forbidden', 'This JWT can only subscribe. Use one without a scope.')
     options.onAuthenticated?.(c.env, bearer.id)
-    const peer = stillEntitled(setup, bearer)
+    const peer = stillEntitled(setup, bearer, clock.now())
     if (publishes) refuseEncoded(c.req.raw.headers)
     return { bearer, peer }
+  }
+
+  /** An empty batch asks who is there. */
+  async function greeting(bearer: Bearer, every = ''): Promise<BatchAnswer> {
+    const statement = await gateway.greet(bearer, /^\d{1,4}$/.test(every) ? Number(every) * 1000 : undefined)
+    return { results: [], receipts: [], statement }
+  }
+
+  function answerWith(answer: BatchAnswer, batch: boolean): Response {
+    // Senders measure clock drift by the date, which not every runtime adds.
+    const headers = {
+      'content-type': 'application/json',
+      date: new Date(clock.now()).toUTCString(),
+      [PIPELINE.depth]: String(options.pipelineDepth),
+    }
+    return new Response(`${JSON.stringify(answer)}\n`, { status: batch ? 200 : statusFor(answer.results[0]), headers })
   }
 
   app.onError((error) => problem(asRefusal(error, options.log)))
@@ -52,7 +58,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
       new Refusal('not-found', 'There is no such call. Publish with POST /v1/envelopes or POST /v1/publish/TOPIC.'),
     ),
   )
-  app.get('/healthz', (c) => c.json({ status: 'ok' }))
+  app.get('/healthz', (c) => c.json({ status: 'ok', built_at: options.builtAt }))
 
   // Credentials are never ambient, so a page from anywhere may call with those it was given.
   const anyOrigin = cors({ exposeHeaders: ['retry-after'], maxAge: 86_400 })
@@ -64,21 +70,22 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
     const admit = (turn?: () => Promise<void>): Promise<BatchAnswer> =>
       intake.with(c.req.raw, { ...kind, peer: peer.id }, async (body) => {
         const submissions = kind.submissions(body)
+        if (submissions.length === 0) return greeting(bearer, c.req.header(GREETS_EVERY))
         await turn?.()
         return gateway.admit(bearer, submissions)
       })
     const answer = await (sequencer?.run(peer.id, c.req.header(PIPELINE.batch), c.req.header(PIPELINE.after), admit) ??
       admit())
-    return answerWith(answer, kind.batch, options.pipelineDepth)
+    return answerWith(answer, kind.batch)
   })
 
   app.post('/v1/publish/:topic{.+}', async (c) => {
     const { bearer, peer } = caller(c, true)
     const rules = { peer: peer.id, limit: MAX_PAYLOAD_BYTES, tooLarge: () => tooLarge(MAX_PAYLOAD_BYTES) }
-    const answer = await intake.with(c.req.raw, rules, (body) =>
-      gateway.admit(bearer, [publication(c.req.raw, c.req.param('topic'), body, peer)]),
+    const answer = await intake.with(c.req.raw, rules, async (body) =>
+      gateway.admit(bearer, [publication(c.req.raw, c.req.param('topic'), body, peer, await options.now())]),
     )
-    return answerWith(answer, false, options.pipelineDepth)
+    return answerWith(answer, false)
   })
 
   app.get('/v1/envelopes/:digest', async (c) => {
@@ -112,19 +119,9 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
   return app.route('/', adminRoutes(gateway, options)).route('/console', consoleRoutes(gateway))
 }
 
-function answerWith(answer: BatchAnswer, batch: boolean, depth: number): Response {
-  // Senders measure clock drift by the date, which not every runtime adds.
-  const headers = {
-    'content-type': 'application/json',
-    date: new Date().toUTCString(),
-    [PIPELINE.depth]: String(depth),
-  }
-  return new Response(`${JSON.stringify(answer)}\n`, { status: batch ? 200 : statusFor(answer.results[0]), headers })
-}
-
 /** An outside sender learns how far its envelope got, and not to whom. */
 function fateFor(sender: Peer, { digest, status, code, destinations, withheld, erased_at }: Trace): object {
-  const state = ['queued', 'parked', 'expired', 'delivered'].find((worst) =>
+  const state = ['queued', 'parked', 'expired', 'discarded', 'delivered'].find((worst) =>
     destinations.some((each) => each.state === worst),
   )
   const named = sender.vouched && {

@@ -5,36 +5,38 @@ import { readTrail } from '../../envelope/decode.js'
 import type { Entry } from '../../evidence/entry.js'
 import type { Proof } from '../../evidence/export.js'
 import { reasonFor } from '../../evidence/reasons.js'
-import type { Fate } from '../../store/feeds.js'
-import type { PeerStatus, Status } from '../status.js'
-import type { Trace } from '../trace.js'
+import type { Activity } from '../operations/activity.js'
+import { linkWords, type PeerStatus, type Status } from '../operations/status.js'
+import type { Trace } from '../operations/trace.js'
 
 type Html = ReturnType<typeof html>
 
 const MAX_ROWS = 25
 
-export function overview(status: Status, shards: { recent: Entry[]; parked: Fate[] }[]): Html {
+export function overview(status: Status, shards: Activity[]): Html {
   const newestFirst = shards.flatMap(({ recent }) => recent).sort((a, b) => b.at.localeCompare(a.at))
   const parked = shards.flatMap((shard) => shard.parked)
   const peerRows = status.peers.map((peer) => [
     peer.id,
     peer.location,
     linkOf(peer).detail,
+    peer.last_contact?.slice(0, 19).replace('T', ' ') ?? 'never',
+    peer.received,
     peer.backlog,
     `${Math.round(peer.oldest_age_seconds)} s`,
     peer.delivered,
     peer.expired_undelivered,
     peer.parked > 0 ? html`${peer.parked} ${redriveButton('Redrive all', { peer: peer.id })}` : 0,
   ])
-  const parkedRows = parked.map(({ peer, message_id, topic, code, digest }) => [
+  const parkedRows = parked.map(({ peer, messageId, topic, code, digest }) => [
     peer,
-    message_id,
+    messageId,
     topic,
     reason(code ?? ''),
     redriveButton('Redrive', { peer, digest }),
   ])
-  return html`${picture(status)}
-${table('Peers', ['Peer', 'Location', 'Link', 'Backlog', 'Oldest', 'Delivered', 'Expired', 'Parked'], peerRows)}
+  return html`${status.problems.map(({ message }) => html`<p class="down">${message}</p>`)}${picture(status)}
+${table('Peers', ['Peer', 'Location', 'Link', 'Last contact (UTC)', 'Received', 'Backlog', 'Oldest', 'Delivered', 'Expired', 'Parked'], peerRows)}
 ${parked.length > 0 && table('Parked', ['For', 'Message', 'Topic', 'Why', ''], parkedRows.slice(0, MAX_ROWS))}
 ${table('Decisions', ['Time (UTC)', 'From', 'Message', 'Topic', 'Decision'], newestFirst.flatMap(decisionRows).slice(0, MAX_ROWS))}`
 }
@@ -117,13 +119,14 @@ function picture({ gateway, location, peers }: Status): Html {
   return html`<svg viewBox="0 0 1080 ${rows * 72}" role="img" aria-label="Peers and links">${sides}${box(540, middle, gateway, location)}</svg>`
 }
 
-function linkOf({ links, sockets }: PeerStatus): { state: string; label: string; detail: Html } {
-  const parts = links.map(({ via, state }) => `${via} ${state}`)
-  if (sockets > 0 || parts.length === 0) parts.push(`${sockets} socket${sockets === 1 ? '' : 's'}`)
-  const down = links.find(({ state }) => state === 'down')
-  const state = down ? 'down' : sockets > 0 || links.some((link) => link.state === 'up') ? 'up' : 'idle'
-  const label = parts.join(', ')
-  return { state, label, detail: html`<span class="${state}">${label}</span> ${down?.error}` }
+function linkOf(peer: PeerStatus): { state: string; label: string; detail: Html } {
+  const state = peer.state === 'up' || peer.state === 'down' ? peer.state : 'idle'
+  const label = linkWords(peer) || peer.state
+  return {
+    state,
+    label,
+    detail: html`<span class="${state}">${label}</span> ${peer.links.find(({ error }) => error)?.error}`,
+  }
 }
 
 function table(title: string, heads: string[], rows: unknown[][]): Html {

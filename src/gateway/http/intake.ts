@@ -1,7 +1,8 @@
 // Reading request bodies, within a memory budget that no one peer can take for itself.
 
+import { type Clock, wait } from '../../base/clock.js'
 import { Refusal } from '../../base/refusal.js'
-import { readAtMost, sleep } from '../../client/http.js'
+import { readAtMost } from '../../client/http.js'
 
 export const BODY_TIMEOUT_MS = 60_000
 
@@ -12,10 +13,16 @@ export const MAX_CALLS = 2048
 const SMALL_BYTES = 16_384
 const PATIENCE_MS = 20_000
 
+/** An upload that has taken this long gives its memory up to a peer that holds less and is waiting. */
+const SLOW_MS = 1000
+const POLL_MS = 20
+
 interface Lease {
   peer: string
   bytes: number
   since: number
+  /** Since when its body has been coming in, until it has ended. */
+  readingSince?: number
 }
 
 export interface BodyRules {
@@ -27,7 +34,10 @@ export interface BodyRules {
 export class Intake {
   readonly #leases = new Set<Lease>()
 
-  constructor(private readonly budget: number) {}
+  constructor(
+    private readonly budget: number,
+    private readonly clock: Clock,
+  ) {}
 
   /** Reads the body, and counts it against the budget until `use` is done with it. */
   async with<T>(
@@ -44,11 +54,11 @@ export class Intake {
         `${peer} has ${MAX_CALLS} calls in hand. Wait for their answers, or send batches.`,
         { retryAfter: 1 },
       )
-    const lease: Lease = { peer, bytes: 0, since: Date.now() }
+    const lease: Lease = { peer, bytes: 0, since: this.clock.elapsed() }
     this.#leases.add(lease)
     try {
-      if (bytes > SMALL_BYTES) await this.#reserve(lease, bytes)
-      const body = await read(request, length === null ? limit : undefined)
+      const readBody = (): Promise<Uint8Array | undefined> => read(request, length === null ? limit : undefined)
+      const body = await (bytes > SMALL_BYTES ? this.#readLarge(lease, bytes, readBody) : readBody())
       if (!body) throw tooLarge()
       if (bytes > SMALL_BYTES) lease.bytes = body.length
       return await use(body)
@@ -57,24 +67,59 @@ export class Intake {
     }
   }
 
+  async #readLarge<T>(lease: Lease, bytes: number, readBody: () => Promise<T>): Promise<T> {
+    await this.#reserve(lease, bytes)
+    lease.readingSince = this.clock.elapsed()
+    let cancel = (): void => undefined
+    const displaced = new Promise<never>((_, reject) => {
+      const look = (): void => {
+        if (this.#leases.has(lease)) cancel = this.clock.after(SLOW_MS / 4, look)
+        else
+          reject(
+            new Refusal('timeout', 'The body came too slowly while others were waiting. Send it again.', {
+              retryAfter: 1,
+            }),
+          )
+      }
+      look()
+    })
+    try {
+      return await Promise.race([readBody(), displaced])
+    } finally {
+      cancel()
+      lease.readingSince = undefined
+    }
+  }
+
   /** It polls, because on Workers one request cannot count on being woken by another. */
   async #reserve(lease: Lease, bytes: number): Promise<void> {
-    for (let waited = 0; waited < PATIENCE_MS; waited += 20) {
+    for (let waited = 0; waited < PATIENCE_MS; ) {
       const { all, own } = this.#survey(lease.peer)
-      if (all + bytes <= this.budget && (own === 0 || own + bytes <= this.budget / 2)) {
+      const isWithinShare = own === 0 || own + bytes <= this.budget / 2
+      if (isWithinShare && all + bytes <= this.budget) {
         lease.bytes = bytes
         return
       }
-      await sleep(20)
+      if (isWithinShare && this.#displaceSlowest(own)) continue
+      await wait(this.clock, POLL_MS)
+      waited += POLL_MS
     }
     throw new Refusal('busy', 'The gateway is reading too much at once. Try again in a moment.', { retryAfter: 1 })
+  }
+
+  /** Only from a peer that holds over twice as much, so that equals do not take turns to displace each other. */
+  #displaceSlowest(own: number): boolean {
+    const isSlow = ({ readingSince = Number.POSITIVE_INFINITY }: Lease): boolean =>
+      this.clock.elapsed() - readingSince > SLOW_MS
+    const slowest = [...this.#leases].find((lease) => isSlow(lease) && this.#survey(lease.peer).own > 2 * own)
+    return slowest !== undefined && this.#leases.delete(slowest)
   }
 
   #survey(peer: string): { all: number; own: number; calls: number } {
     const found = { all: 0, own: 0, calls: 0 }
     for (const lease of this.#leases) {
       // Workers drop a cancelled request without running its `finally`.
-      if (Date.now() - lease.since > PATIENCE_MS + BODY_TIMEOUT_MS) this.#leases.delete(lease)
+      if (this.clock.elapsed() - lease.since > PATIENCE_MS + BODY_TIMEOUT_MS) this.#leases.delete(lease)
       found.all += lease.bytes
       if (lease.peer !== peer) continue
       found.own += lease.bytes

@@ -1,41 +1,67 @@
-import type { PeerStatus, Status } from '../status.js'
+import type { PeerStatus, Status } from '../operations/status.js'
 
 type Sample = [labels: Record<string, string>, value: number | undefined]
 
-const BY_PEER: [name: string, field: Exclude<keyof PeerStatus, 'id' | 'location' | 'links'>, help: string][] = [
-  ['backlog', 'backlog', 'Envelopes queued for the peer.'],
-  ['oldest_age_seconds', 'oldest_age_seconds', 'Age of the first envelope in its queue.'],
-  ['parked', 'parked', 'Envelopes set aside until they are redriven.'],
-  ['delivered_total', 'delivered', 'Envelopes delivered to the peer.'],
-  ['expired_undelivered_total', 'expired_undelivered', 'Envelopes that expired before the peer had them.'],
-  ['dropped_total', 'dropped', 'Messages heard on core NATS that could not be kept.'],
-  ['sockets', 'sockets', 'Open subscriptions.'],
-  ['stored_bytes', 'stored_bytes', 'Content held that came from the peer.'],
-  ['clock_drift_seconds', 'clock_drift_seconds', "The peer's clock less ours."],
+const BY_PEER: [name: string, help: string, read: (peer: PeerStatus) => number | undefined][] = [
+  ['up', '1 if the peer is up, 0 if it is down, and absent if that is not known.', ({ state }) => upOrDown(state)],
+  [
+    'last_contact_timestamp_seconds',
+    'When it was last heard from.',
+    ({ last_contact }) => (last_contact ? Date.parse(last_contact) / 1000 : undefined),
+  ],
+  ['received_total', 'Envelopes admitted from the peer.', (peer) => peer.received],
+  ['backlog', 'Envelopes queued for the peer.', (peer) => peer.backlog],
+  ['oldest_age_seconds', 'Age of the first envelope in its queue.', (peer) => peer.oldest_age_seconds],
+  ['parked', 'Envelopes set aside after a refusal.', (peer) => peer.parked],
+  ['delivered_total', 'Envelopes delivered to the peer.', (peer) => peer.delivered],
+  [
+    'expired_undelivered_total',
+    'Envelopes that expired before the peer had acknowledged them.',
+    (peer) => peer.expired_undelivered + peer.acknowledged_late,
+  ],
+  [
+    'acknowledged_late_total',
+    'Of those, the ones that it had in time and acknowledged afterwards.',
+    (peer) => peer.acknowledged_late,
+  ],
+  ['discarded_total', 'Envelopes that an operator discarded.', (peer) => peer.discarded],
+  ['dropped_total', "Messages of the peer's that were lost before they could be admitted.", (peer) => peer.dropped],
+  ['sockets', 'Open subscriptions.', (peer) => peer.sockets],
+  ['stored_bytes', 'Content held that came from the peer.', (peer) => peer.stored_bytes],
+  ['clock_drift_seconds', "The peer's clock less ours.", (peer) => peer.clock_drift_seconds],
 ]
 
 /** Prometheus text. Label values are identities and our own codes, which need no escaping. */
-export function metrics({ decisions, peers, store_bytes, ledger_entries }: Status): string {
+export function metrics({ problems, decisions, peers, store_bytes, ledger_entries }: Status): string {
   const decided = Object.entries(decisions).map(([name, count]): Sample => {
     const [outcome = '', code = outcome] = name.split(' ')
     return [{ outcome, code }, count]
   })
   const links = peers.flatMap(({ id, links }) =>
-    links.map(({ via, state }): Sample => [{ peer: id, via }, Number(state !== 'down')]),
+    links.map(({ via, state }): Sample => [{ peer: id, via }, upOrDown(state)]),
   )
   return [
     family('decisions_total', 'Decisions on envelopes.', decided),
-    ...BY_PEER.map(([name, field, help]) =>
+    ...BY_PEER.map(([name, help, read]) =>
       family(
         `peer_${name}`,
         help,
-        peers.map((peer) => [{ peer: peer.id }, peer[field]]),
+        peers.map((peer) => [{ peer: peer.id }, read(peer)]),
       ),
     ),
-    family('link_up', '0 if the last attempt on the link failed.', links),
+    family('link_up', '1 if the link is up, 0 if it is down, and absent while it is idle.', links),
+    family(
+      'problem',
+      'What stops admission, or needs an operator.',
+      problems.map(({ code }) => [{ code }, 1]),
+    ),
     family('store_bytes', 'Bytes in use in the store.', [[{}, store_bytes]]),
     family('ledger_entries_total', 'Entries written to the ledger.', [[{}, ledger_entries]]),
   ].join('')
+}
+
+function upOrDown(state: string): number | undefined {
+  return state === 'up' ? 1 : state === 'down' ? 0 : undefined
 }
 
 function family(name: string, help: string, samples: Sample[]): string {

@@ -1,3 +1,4 @@
+import type { Clock } from '../../base/clock.js'
 import { Refusal } from '../../base/refusal.js'
 
 const REMEMBERED = 2048
@@ -12,6 +13,8 @@ interface Slot {
 export class Sequencer {
   readonly #slots = new Map<string, Map<string, Slot>>()
 
+  constructor(private readonly clock: Clock) {}
+
   /** `work` must await `turn` before it commits. */
   async run<T>(
     peer: string,
@@ -21,7 +24,9 @@ export class Sequencer {
   ): Promise<T> {
     const own = batch === undefined ? undefined : this.#slot(peer, batch)
     try {
-      const result = await work(async () => (after === undefined ? undefined : waitFor(this.#slot(peer, after))))
+      const result = await work(async () =>
+        after === undefined ? undefined : waitFor(this.#slot(peer, after), this.clock),
+      )
       own?.settle(true)
       return result
     } finally {
@@ -47,9 +52,9 @@ function newSlot(): Slot {
   return { committed, settle }
 }
 
-async function waitFor({ committed, settle }: Slot): Promise<void> {
-  const timer = setTimeout(settle, PATIENCE_MS, false)
+async function waitFor({ committed, settle }: Slot, clock: Clock): Promise<void> {
+  const cancel = clock.after(PATIENCE_MS, () => settle(false))
   const landed = await committed
-  clearTimeout(timer)
+  cancel()
   if (!landed) throw new Refusal('out-of-order', 'The batch before this one did not commit. Send both again, in order.')
 }

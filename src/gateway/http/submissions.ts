@@ -45,7 +45,7 @@ export function refuseEncoded(headers: Headers): void {
 }
 
 /** The envelope that `POST /v1/publish/TOPIC` stands for. Admission checks it like any other. */
-export function publication(request: Request, topic: string, payload: Uint8Array, peer: Peer): Submission {
+export function publication(request: Request, topic: string, payload: Uint8Array, peer: Peer, now: number): Submission {
   const names = ['classification', 'residency', 'model_class', 'ttl_seconds', 'payload_type'] as const
   const query = queryInTopic(topic) ?? attempt(() => readParameters(new URL(request.url).search, names))
   if (query instanceof Refusal) return { index: 0, body: payload, encoding: 'json', refusal: query.toJSON() }
@@ -56,7 +56,7 @@ export function publication(request: Request, topic: string, payload: Uint8Array
       message_id: key === null ? crypto.randomUUID() : unquoted(key),
       publisher_instance_id: peer.id,
       topic,
-      published_at_ns: nanoseconds(Date.now()),
+      published_at_ns: nanoseconds(now),
     },
     payload_type,
     payload: toBase64(payload),

@@ -1,91 +1,173 @@
 // What a subscriber's ack settles.
 import type { Ack } from '../../client/protocol.js'
 import { matchesTopic } from '../../envelope/topic.js'
-import { checkReceipts } from '../../evidence/receipt.js'
-import type { Policy } from '../../sovereignty/policy.js'
-import type { FeedRow } from '../../store/feeds.js'
-import { positionOf, unknownCursor } from '../delivery/cursor.js'
+import { checkReceipts, keysIn } from '../../evidence/receipt.js'
+import type { SentStretch } from '../../store/records.js'
+import type { StoreReader } from '../../store/store.js'
+import type { Writer } from '../commit/writer.js'
+import { positionsOf, unknownCursor } from '../delivery/cursor.js'
+import type { Outbox } from '../delivery/outbox.js'
 import { type Settlement, settle, settlementsOf } from '../delivery/settle.js'
-import type { Core } from '../runtime.js'
-import type { Peer } from '../setup.js'
+import type { Health } from '../health.js'
+import { ITEMS_PER_STEP, type Runtime } from '../runtime.js'
+import type { Peer, Setup } from '../setup.js'
 import type { Session } from './session.js'
+import { stretchOf, wasSent } from './stretches.js'
 
-const STEP = 1024
+export interface AckOptions extends Pick<Runtime, 'clock'> {
+  store: StoreReader
+  writer: Pick<Writer, 'submit' | 'peer'>
+  outbox: Pick<Outbox, 'settle' | 'abandon'>
+  health: Health
+  setup(): Setup
+}
 
 /** The acks of one socket that wait for the same commit. They share one ledger entry, however many they are. */
 interface Pending {
-  taken: number[]
+  taken: Settlement
   receipted: Settlement[]
   upTo: number
-  committed: Promise<unknown>
+  committed: Promise<void>
 }
 
-const pendingOf = new WeakMap<Session, Pending>()
+export class Acks {
+  readonly #pending = new WeakMap<Session, Pending>()
 
-/** Opens the session's window at once, and resolves when the ack is durable. Throws if the ack is not in order. */
-export function acknowledge(core: Core, peer: Peer, session: Session, ack: Ack): Promise<unknown> {
-  const upTo = positionOf(core.store, peer.id, ack.cursor)
-  if (upTo > session.position) throw unknownCursor()
-  const since = ack.since === undefined || peer.gateway ? undefined : positionOf(core.store, peer.id, ack.since)
-  const beyond = session.positions.findIndex((position) => position > upTo)
-  const positions = session.positions.slice(0, beyond < 0 ? undefined : beyond)
-  if (positions.length === 0 && since === undefined) return Promise.resolve()
+  constructor(private readonly options: AckOptions) {}
 
-  const receipted = receiptsIn(core, peer, positions, ack)
-  session.positions.splice(0, positions.length)
-  for (const size of session.sizes.splice(0, positions.length)) session.unackedBytes -= size
-  session.progressAt = Date.now()
-  session.proven = true
-  // A gateway's place moves only with its receipts, so that what it did not answer for is sent again.
-  session.owesReceipt ||= peer.gateway && !receipted
-  if (peer.gateway && !receipted) return Promise.resolve()
+  /** Resolves once the session's window is open again. `committed` follows when the ack is durable. */
+  async take(
+    peer: Peer,
+    session: Session,
+    ack: Ack,
+    others: () => Session[],
+  ): Promise<{ committed?: Promise<unknown> }> {
+    const { store, writer, clock } = this.options
+    const positionsIn = (cursors: string[]): Promise<number[]> =>
+      positionsOf(store, peer.id, writer.peer(peer.id).tail, cursors)
+    const [upTo = 0, since] = await positionsIn(
+      ack.since === undefined || peer.gateway ? [ack.cursor] : [ack.cursor, ack.since],
+    )
+    if (upTo > session.position) throw unknownCursor()
+    const passedOver = await positionsIn(ack.refused?.map(({ cursor }) => cursor) ?? [])
+    const refusals = new Map(passedOver.map((position, index) => [position, ack.refused?.[index]?.code ?? '']))
+    const positions = session.positions.slice(0, coveredBy(upTo, session.positions))
+    if (positions.length === 0 && since === undefined) return {}
 
-  const pending = pendingOf.get(session) ?? beginPending(core, peer, session)
-  if (receipted) pending.receipted.push(...receipted)
-  else pending.taken.push(...positions)
-  pending.upTo = Math.max(pending.upTo, upTo)
-  return since === undefined
-    ? pending.committed
-    : Promise.all([pending.committed, settleEarlier(core, peer, session, since, upTo)])
-}
+    const receipted = await this.#receiptsIn(peer, positions, ack)
+    session.positions.splice(0, positions.length)
+    for (const size of session.sizes.splice(0, positions.length)) session.unackedBytes -= size
+    session.progressAt = clock.now()
+    session.proven = true
+    if (peer.gateway && !receipted) {
+      // A gateway's place moves only with its receipts, so that what it did not answer for is sent again.
+      session.owesReceipt = true
+      this.options.outbox.abandon(peer.id)
+      return {}
+    }
 
-function beginPending(core: Core, peer: Peer, session: Session): Pending {
-  const committed = core.store.commit((now) => {
-    pendingOf.delete(session)
-    for (const settlement of pending.receipted) settle(core, peer.id, settlement, now)
-    settle(core, peer.id, { proof: 'socket', delivered: pending.taken, refused: [] }, now)
-    if (session.name !== undefined && !session.owesReceipt) core.store.names.save(peer.id, session.name, pending.upTo)
-  })
-  const pending: Pending = { taken: [], receipted: [], upTo: 0, committed }
-  pendingOf.set(session, pending)
-  return pending
-}
-
-function receiptsIn(
-  { setup, store, links }: Core,
-  peer: Peer,
-  positions: number[],
-  ack: Ack,
-): Settlement[] | undefined {
-  const given = ack.receipts ?? (ack.receipt === undefined ? undefined : [ack.receipt])
-  if (!given) return undefined
-  const { receipts } = checkReceipts(given, store.feeds.sentAt(peer.id, positions), peer.id, setup.id, setup.trust)
-  for (const { at } of receipts) links.sawClock(peer.id, Date.parse(at))
-  return settlementsOf(receipts, positions)
-}
-
-/** Rows that an earlier socket was sent and that are still queued. A socket goes over each stretch once, in steps. */
-async function settleEarlier(core: Core, peer: Peer, session: Session, since: number, upTo: number): Promise<void> {
-  const { topics, caughtUpTo = 0 } = session
-  session.caughtUpTo = Math.max(caughtUpTo, upTo)
-  const wasSent = ({ position, topic, policy }: FeedRow, now: number): boolean =>
-    position <= upTo && (!topics || matchesTopic(topics, topic)) && now < (JSON.parse(policy) as Policy).expires_at
-  for (let after = Math.max(since, caughtUpTo); after < upTo; ) {
-    await core.store.commit((now) => {
-      const rows = core.store.feeds.rowsAfter(peer.id, after, STEP, true)
-      const delivered = rows.filter((row) => wasSent(row, now)).map(({ position }) => position)
-      settle(core, peer.id, { proof: 'socket', delivered, refused: [] }, now)
-      after = rows.at(-1)?.position ?? upTo
-    })
+    const pending = this.#pending.get(session) ?? this.#begin(peer, session)
+    if (receipted) pending.receipted.push(...receipted)
+    else divide(positions, refusals, pending.taken)
+    pending.upTo = Math.max(pending.upTo, upTo)
+    if (since === undefined) return pending
+    const earlier = this.#settleEarlier(peer, session, { from: since, to: upTo }, refusals, others)
+    return { committed: Promise.all([pending.committed, earlier]) }
   }
+
+  #begin({ id, gateway }: Peer, session: Session): Pending {
+    const settlements = (): Settlement[] => {
+      this.#pending.delete(session)
+      return [...pending.receipted, pending.taken]
+    }
+    const committed = this.options.outbox.settle(id, settlements, async (draft) => {
+      if (session.name === undefined || session.owesReceipt) return
+      const saved = await draft.namePosition(id, session.name)
+      // A link's retries are behind its place.
+      const position = gateway ? Math.max(saved ?? 0, pending.upTo) : pending.upTo
+      if (position !== saved) draft.putName(id, session.name, position)
+    })
+    const pending: Pending = {
+      taken: { proof: 'socket', delivered: [], refused: [] },
+      receipted: [],
+      upTo: 0,
+      committed,
+    }
+    this.#pending.set(session, pending)
+    return pending
+  }
+
+  async #receiptsIn({ id }: Peer, positions: number[], ack: Ack): Promise<Settlement[] | undefined> {
+    const { store, setup } = this.options
+    const given = ack.receipts ?? (ack.receipt === undefined ? undefined : [ack.receipt])
+    if (!given) return undefined
+    const health = this.options.health.of(id)
+    for (const keyId of keysIn(given, id)) health.signedWith(keyId)
+    const items = await store.itemsAt(id, positions)
+    const digests = new Map(
+      (await store.records(items.map(({ envelope }) => envelope))).map((each) => [each.id, each.digest]),
+    )
+    const sent = items.map(({ envelope, signature }) => ({ digest: digests.get(envelope), signature }))
+    const { receipts } = checkReceipts(given, sent, id, setup().id, setup().trust)
+    for (const { at } of receipts) health.sawClock(Date.parse(at), true)
+    return settlementsOf(
+      receipts,
+      items.map(({ position }) => position),
+    )
+  }
+
+  /** Items that an earlier socket was sent and that are still queued. A socket goes over each stretch once, in steps. */
+  async #settleEarlier(
+    { id }: Peer,
+    session: Session,
+    claimed: SentStretch,
+    refusals: Map<number, string>,
+    others: () => Session[],
+  ): Promise<void> {
+    const { topics = ['>'], caughtUpTo = 0 } = session
+    session.caughtUpTo = Math.max(caughtUpTo, claimed.to)
+    for (let after = Math.max(claimed.from, caughtUpTo); after < claimed.to; ) {
+      // Taken ahead of the commit: a socket that closes meanwhile writes its stretch down behind this.
+      const open = others().map(stretchOf)
+      after = await this.options.writer.submit(async (draft) => {
+        const { items, last = claimed.to } = await draft.feed(id, after, ITEMS_PER_STEP, 'queued')
+        const records = await draft.envelopes(items.map(({ envelope }) => envelope))
+        const stretches = [...draft.peer(id).sent, ...open]
+        const handled = items.filter(({ position, envelope }) => {
+          const record = records.get(envelope)
+          if (!record || position > claimed.to || draft.now >= record.policy.expires_at) return false
+          return matchesTopic(topics, record.topic) && wasSent(stretches, position, record.topic)
+        })
+        const settlement: Settlement = { proof: 'socket', delivered: [], refused: [] }
+        await settle(
+          draft,
+          id,
+          divide(
+            handled.map(({ position }) => position),
+            refusals,
+            settlement,
+          ),
+        )
+        return last
+      })
+    }
+  }
+}
+
+/** How many of the unacknowledged an ack covers. A link's retries come out of order, so its very envelope goes first. */
+function coveredBy(upTo: number, positions: number[]): number {
+  const place = positions.indexOf(upTo)
+  if (place >= 0) return place + 1
+  const beyond = positions.findIndex((position) => position > upTo)
+  return beyond < 0 ? positions.length : beyond
+}
+
+/** What expired before the subscriber's user saw it is left for erasure, which records it as undelivered. */
+function divide(positions: number[], refusals: Map<number, string>, into: Settlement): Settlement {
+  for (const position of positions) {
+    const code = refusals.get(position)
+    if (code === undefined) into.delivered.push(position)
+    else if (code !== 'expired') into.refused.push([position, code])
+  }
+  return into
 }

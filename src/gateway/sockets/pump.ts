@@ -1,102 +1,127 @@
 // Moves envelopes from the feeds to the sockets, within each socket's window and one budget for all.
-
-import { attempt, Refusal } from '../../base/refusal.js'
+import { Refusal } from '../../base/refusal.js'
 import { WINDOW } from '../../client/protocol.js'
-import { type FeedQuery, type Page, readFeed } from '../delivery/feed.js'
-import type { Core } from '../runtime.js'
-import type { Peer } from '../setup.js'
+import { stillEntitled } from '../auth.js'
+import type { Writer } from '../commit/writer.js'
+import type { FeedQuery, Page } from '../delivery/feed.js'
+import type { Outbox } from '../delivery/outbox.js'
+import type { Runtime } from '../runtime.js'
+import type { Peer, Setup } from '../setup.js'
+import type { Timekeeper } from '../timekeeper.js'
+import { Budget, heldBy, PAGE } from './budget.js'
 import type { Session, Socket } from './session.js'
 
-const PAGE = { count: 256, bytes: 1_048_576 }
 const FRAMES_PER_TURN = 8192
 
 /** When others are waiting for memory, a socket that has taken nothing for this long gives its share up. */
 const STALL_MS = 2000
 
+export interface PumpOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wakeIn' | 'memoryBudget'> {
+  writer: Pick<Writer, 'peer'>
+  outbox: Pick<Outbox, 'forSubscriber' | 'forLink' | 'retryIn' | 'abandon'>
+  timekeeper: Pick<Timekeeper, 'doubt'>
+  setup(): Setup
+}
+
 interface Read {
   key: string
+  setup: Setup
   page: Page
   frames: string[]
 }
 
-type Close = (socket: Socket, reason: Refusal) => void
+/** What one pass over the sockets keeps track of. */
+interface Turn {
+  budget: Budget
+  /** Peers with a socket that is waiting for memory. */
+  starved: Set<string>
+  last?: Read
+  frames: number
+}
 
 export class Pump {
-  /** When to look again, if some socket is waiting for memory. */
-  nextDue: number = Number.POSITIVE_INFINITY
-  #scheduled = false
+  #wanted = false
+  #running = false
 
+  /** `close` ends a socket for a refusal, or for any fault. */
   constructor(
-    private readonly core: Core,
+    private readonly options: PumpOptions,
     private readonly sessions: Map<Socket, Session>,
-    private readonly close: Close,
+    private readonly close: (socket: Socket, reason: unknown) => void,
   ) {}
 
   /** Asks for a turn. Many requests share one. */
   request(): void {
-    if (this.#scheduled || this.sessions.size === 0) return
-    this.#scheduled = true
-    this.core.runtime.defer(() => {
-      this.#scheduled = false
-      this.#turn()
-    })
+    this.#wanted = this.sessions.size > 0
+    if (this.#wanted && !this.#running) void this.#run()
   }
 
-  #turn(): void {
-    const { setup, store, runtime } = this.core
-    const budget = new Budget(runtime.memoryBudget, this.sessions)
-    const starved = new Set<string>()
-    let last: Read | undefined
-    let sent = 0
-
-    for (const [socket, session] of [...this.sessions]) {
-      const peer = session.bearer && setup.peers.get(session.bearer.id)
-      if (!peer) continue
-      const count = Math.min(WINDOW.envelopes - session.positions.length, PAGE.count)
-      if (session.position < store.feeds.tail(peer.id) && count > 0) {
-        const bytes = budget.allowance(socket, session, peer.id)
-        if (bytes === 0 && heldBy(socket, session) === 0) starved.add(peer.id)
-        if (bytes === 0) continue
-        const maxBytes = Math.min(WINDOW.bytes - session.unackedBytes, 2 * PAGE.bytes)
-        const query = {
-          after: session.position,
-          count,
-          bytes: Math.min(bytes, maxBytes),
-          maxBytes,
-          topics: session.topics,
-        }
-        const read = attempt(() => this.#read(peer, query, last))
-        if (read instanceof Refusal) {
-          this.close(socket, read)
-          continue
-        }
-        last = read
-        if (read.page.position > session.position) this.request()
-        const before = heldBy(socket, session)
-        if (before === 0) session.progressAt = Date.now()
-        this.#send(socket, session, read.page, read.frames)
-        budget.charge(peer.id, heldBy(socket, session) - before)
-        // To the back of the line.
-        if (this.sessions.delete(socket)) this.sessions.set(socket, session)
-        sent += read.frames.length
-      }
-      this.#conclude(socket, session, store.feeds.tail(peer.id))
-      if (sent >= FRAMES_PER_TURN) break
+  async #run(): Promise<void> {
+    this.#running = true
+    while (this.#wanted) {
+      await this.options.nextTurn()
+      this.#wanted = false
+      // Sockets stay open while the clock is in doubt, and are sent nothing.
+      if (!this.options.timekeeper.doubt) await this.#turn()
     }
+    this.#running = false
+  }
 
-    this.nextDue = starved.size > 0 ? Date.now() + STALL_MS / 2 : Number.POSITIVE_INFINITY
-    if (starved.size === 0) return
-    this.#evictStalled((peer) => budget.isSpent || starved.has(peer))
-    runtime.wakeAt(this.nextDue)
+  async #turn(): Promise<void> {
+    const turn: Turn = { budget: new Budget(this.options.memoryBudget(), this.sessions), starved: new Set(), frames: 0 }
+    for (const [socket, session] of [...this.sessions]) {
+      try {
+        if (this.sessions.has(socket)) await this.#serve(socket, session, turn)
+      } catch (error) {
+        this.close(socket, error)
+      }
+      if (turn.frames >= FRAMES_PER_TURN) break
+    }
+    if (turn.starved.size === 0) return
+    this.#evictStalled((peer) => turn.budget.isSpent || turn.starved.has(peer))
+    this.options.wakeIn(STALL_MS / 2)
+  }
+
+  async #serve(socket: Socket, session: Session, turn: Turn): Promise<void> {
+    const { setup, writer, outbox, clock, wakeIn } = this.options
+    const peer = stillEntitled(setup(), session.bearer ?? { id: '' }, clock.now())
+    const retryIn = isLink(peer) ? outbox.retryIn(peer.id) : Number.POSITIVE_INFINITY
+    if (retryIn > 0) wakeIn(retryIn)
+    const count = Math.min(WINDOW.envelopes - session.positions.length, PAGE.count)
+    if ((session.position < writer.peer(peer.id).tail || retryIn <= 0) && count > 0) {
+      const bytes = turn.budget.allowance(socket, session, peer.id)
+      if (bytes === 0 && heldBy(socket, session) === 0) turn.starved.add(peer.id)
+      if (bytes === 0) return
+      const maxBytes = Math.min(WINDOW.bytes - session.unackedBytes, 2 * PAGE.bytes)
+      const { position: after, topics } = session
+      turn.last = await this.#read(
+        peer,
+        { after, count, bytes: Math.min(bytes, maxBytes), maxBytes, topics },
+        turn.last,
+      )
+      const { page, frames } = turn.last
+      if (!this.sessions.has(socket)) return isLink(peer) ? outbox.abandon(peer.id) : undefined
+
+      if (page.position > after || (retryIn <= 0 && outbox.retryIn(peer.id) > 0)) this.request()
+      const before = heldBy(socket, session)
+      if (before === 0) session.progressAt = clock.now()
+      this.#send(socket, session, page, frames)
+      turn.budget.charge(peer.id, heldBy(socket, session) - before)
+      turn.frames += frames.length
+      // To the back of the line.
+      if (this.sessions.delete(socket)) this.sessions.set(socket, session)
+    }
+    this.#conclude(socket, session, writer.peer(peer.id).tail)
   }
 
   /** Sockets in step stand next to each other in the line and share one read, so their number adds only the sending. */
-  #read(peer: Peer, query: FeedQuery, last?: Read): Read {
+  async #read(peer: Peer, query: FeedQuery, last?: Read): Promise<Read> {
+    const { outbox, setup } = this.options
     const key = `${peer.id} ${JSON.stringify(query)}`
-    if (last?.key === key) return last
-    const page = readFeed(this.core, peer, query)
+    if (last?.key === key && last.setup === setup()) return last
+    const page = await (isLink(peer) ? outbox.forLink(peer.id, query) : outbox.forSubscriber(peer.id, query))
     const frames = page.items.map(({ cursor, text }) => `{"type":"envelope","cursor":"${cursor}","envelope":${text}}`)
-    return { key, page, frames }
+    return { key, setup: setup(), page, frames }
   }
 
   #send(socket: Socket, session: Session, { items, position, gap }: Page, frames: string[]): void {
@@ -132,7 +157,7 @@ export class Pump {
 
   #evictStalled(isInTheWay: (peer: string) => boolean): void {
     for (const [socket, session] of [...this.sessions]) {
-      const stalled = heldBy(socket, session) > 0 && Math.abs(Date.now() - session.progressAt) > STALL_MS
+      const stalled = heldBy(socket, session) > 0 && Math.abs(this.options.clock.now() - session.progressAt) > STALL_MS
       if (!stalled || !isInTheWay(session.bearer?.id ?? '')) continue
       const advice =
         'This socket stopped reading or acknowledging while others needed its memory. Connect again and resume.'
@@ -143,41 +168,9 @@ export class Pump {
   }
 }
 
-/**
- * The memory that sockets hold. Below half of it, anyone reads at full speed. Above, each gets an equal share, and the
- * last quarter is kept for sockets that have shown they acknowledge. One peer counts as if it had half the memory.
- */
-class Budget {
-  readonly #byPeer = new Map<string, number>()
-  #total = 0
-
-  constructor(
-    private readonly size: number,
-    private readonly sessions: Map<Socket, Session>,
-  ) {
-    for (const [socket, session] of sessions) this.charge(session.bearer?.id ?? '', heldBy(socket, session))
-  }
-
-  get isSpent(): boolean {
-    return this.#total >= this.size * 0.75
-  }
-
-  charge(peer: string, bytes: number): void {
-    this.#total += bytes
-    this.#byPeer.set(peer, (this.#byPeer.get(peer) ?? 0) + bytes)
-  }
-
-  allowance(socket: Socket, session: Session, peer: string): number {
-    const used = Math.max(this.#total, 2 * (this.#byPeer.get(peer) ?? 0)) / this.size
-    if (used < 0.5) return PAGE.bytes
-    if (used >= (session.proven ? 1 : 0.75)) return 0
-    const share = Math.ceil(this.size / 8 / this.sessions.size)
-    return heldBy(socket, session) < share ? Math.min(share, PAGE.bytes) : 0
-  }
-}
-
-function heldBy(socket: Socket, session: Session): number {
-  return socket.buffered?.() ?? session.unackedBytes
+/** Whether a peer's socket is how a partner's gateway pulls, and so has refusals tried again. */
+export function isLink({ gateway, links }: Peer): boolean {
+  return gateway && !links.some(({ delivers }) => delivers)
 }
 
 function gapFrame(session: Session): string {

@@ -14,8 +14,8 @@ export interface Socket {
   buffered?(): number
   /** Asks for a sign of life. */
   probe(): void
-  /** When the last came, or undefined if this socket cannot be expected to give any. */
-  heardAt(): number | undefined
+  /** Milliseconds since the last came, or 0 if this socket cannot be expected to give any. */
+  silentFor(): number
   /** Keeps the session for after hibernation. */
   save?(session: Session): void
 }
@@ -28,13 +28,14 @@ export interface Session {
   bearer?: Bearer
   topics?: string[]
   name?: string
-  /** The last position read for this socket. */
+  /** The position that it began after, and the last that was read for it. */
+  start: number
   position: number
   /** Where the backlog ends, until the `live` frame has been sent. */
   backlogEnd?: number
   /** Envelopes skipped since the last frame. */
   gap: number
-  /** The position and the size of each unacknowledged envelope. */
+  /** The position and the size of each unacknowledged envelope, in the order of sending. */
   positions: number[]
   sizes: number[]
   unackedBytes: number
@@ -48,7 +49,16 @@ export interface Session {
   caughtUpTo?: number
 }
 
-export function newSession(search: string): Session {
-  const now = Date.now()
-  return { search, openedAt: now, position: 0, gap: 0, positions: [], sizes: [], unackedBytes: 0, progressAt: now }
+export function newSession(search: string, now: number): Session {
+  return {
+    search,
+    openedAt: now,
+    start: 0,
+    position: 0,
+    gap: 0,
+    positions: [],
+    sizes: [],
+    unackedBytes: 0,
+    progressAt: now,
+  }
 }

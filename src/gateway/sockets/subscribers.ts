@@ -1,16 +1,17 @@
 // The life of a subscriber's socket: opened, authenticated, heard from, closed.
-
 import { attempt, Refusal, reasonOf } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import { type Bearer, unauthenticated } from '../../chain/jwt.js'
 import { PONG, type SubscriberFrame, subscriberFrame } from '../../client/protocol.js'
-import { authenticate, stillEntitled } from '../auth.js'
-import { cursorAt, positionOf } from '../delivery/cursor.js'
-import type { Core } from '../runtime.js'
-import { acknowledge } from './acks.js'
-import { Pump } from './pump.js'
+import { authenticate, endOfKey, stillEntitled } from '../auth.js'
+import type { Draft } from '../commit/draft.js'
+import { cursorAt, positionsOf } from '../delivery/cursor.js'
+import type { Log } from '../log.js'
+import { type AckOptions, Acks } from './acks.js'
+import { isLink, Pump, type PumpOptions } from './pump.js'
 import { MAX_QUERY_LENGTH, readSubscribeQuery } from './query.js'
 import { HEARTBEAT_ROUND_MS, newSession, type Session, type Socket } from './session.js'
+import { beginStretch, endLostStretches, endStretch, stretchOf } from './stretches.js'
 
 /** Room for an ack whose receipts answer a whole window. */
 export const MAX_FRAME_BYTES = 524_288
@@ -19,61 +20,67 @@ const AUTH_WITHIN_MS = 5000
 const MAX_UNAUTHENTICATED = 1024
 const SILENCE_MS = HEARTBEAT_ROUND_MS + 5000
 
+export type SubscribersOptions = AckOptions & PumpOptions & { shard: number; log: Log }
+
 export class Subscribers {
   readonly #sessions = new Map<Socket, Session>()
   /** Those that have yet to authenticate, oldest first. */
   readonly #strangers = new Map<Socket, Session>()
+  /** Those that have, and wait for their start to be committed. */
+  readonly #starting = new Map<Socket, Session>()
+  /** A socket's frames are handled in turn. This is the end of its line. */
+  readonly #busy = new WeakMap<Socket, Promise<void>>()
   readonly #pump: Pump
+  readonly #acks: Acks
   #round = 0
 
-  constructor(private readonly core: Core) {
-    this.#pump = new Pump(core, this.#sessions, (socket, reason) => this.#close(socket, reason))
+  constructor(private readonly options: SubscribersOptions) {
+    this.#pump = new Pump(options, this.#sessions, (socket, reason) => this.#fail(socket, reason))
+    this.#acks = new Acks(options)
   }
 
-  get nextDue(): number {
+  /** Milliseconds until `tick` must be called. */
+  get dueIn(): number {
+    const now = this.options.clock.now()
     const [oldest] = this.#strangers.values()
-    const nextRound = (Math.floor(Date.now() / HEARTBEAT_ROUND_MS) + 1) * HEARTBEAT_ROUND_MS
-    const deadline = (oldest?.openedAt ?? Number.POSITIVE_INFINITY) + AUTH_WITHIN_MS
-    return this.#sessions.size > 0 ? Math.min(deadline, nextRound, this.#pump.nextDue) : deadline
+    const nextRound =
+      this.#sessions.size > 0 ? HEARTBEAT_ROUND_MS - (now % HEARTBEAT_ROUND_MS) : Number.POSITIVE_INFINITY
+    return Math.min((oldest?.openedAt ?? Number.POSITIVE_INFINITY) + AUTH_WITHIN_MS - now, nextRound)
   }
 
-  countOf(peer: string, exceptName?: string): number {
-    let count = 0
-    for (const { bearer, name } of this.#sessions.values())
-      if (bearer?.id === peer && (name === undefined || name !== exceptName)) count++
-    return count
+  countOf(peer: string): number {
+    return this.#sessionsOf(peer).length
   }
 
-  /** Throws if the peer is at a limit. A runtime asks before it upgrades, so that the answer can be a 429. */
-  checkLimits(bearer: Bearer, search: string): void {
-    const { setup, store } = this.core
-    const { sockets, subscription_names } = setup.limits(stillEntitled(setup, bearer))
+  /** Throws if the peer may not have this socket. A runtime asks before it upgrades, so that the answer can be a 429. */
+  async checkLimits(bearer: Bearer, search: string): Promise<void> {
+    const { setup, store, clock, health } = this.options
+    const peer = stillEntitled(setup(), bearer, clock.now())
+    const { sockets, subscription_names } = setup().limits(peer)
     const name = new URLSearchParams(search).get('name') ?? undefined
-    if (this.countOf(bearer.id, name) >= sockets)
-      throw new Refusal('too-many-sockets', `${bearer.id} has its ${sockets} sockets open. Close one first.`, {
-        retryAfter: 5,
-      })
-    if (
-      name !== undefined &&
-      store.names.position(bearer.id, name) === undefined &&
-      store.names.count(bearer.id) >= subscription_names
-    )
+    if (peer.gateway) health.of(peer.id).checkCard()
+    const isNewName = name !== undefined && (await store.namePosition(peer.id, name)) === undefined
+    if (isNewName && (await store.nameCount(peer.id)) >= subscription_names)
       throw new Refusal(
         'too-many-names',
-        `${bearer.id} has its ${subscription_names} subscription names. Free one with DELETE /v1/subscriptions/NAME.`,
+        `${peer.id} has its ${subscription_names} subscription names. Free one with DELETE /v1/subscriptions/NAME.`,
       )
+    if (this.#sessionsOf(peer.id).filter((other) => name === undefined || other.name !== name).length >= sockets)
+      throw new Refusal('too-many-sockets', `${peer.id} has its ${sockets} sockets open. Close one first.`, {
+        retryAfter: 5,
+      })
   }
 
   /** Without `bearer` the first frame must authenticate. */
-  open(socket: Socket, search: string, bearer?: Bearer): void {
-    const session = newSession(search.slice(0, MAX_QUERY_LENGTH + 1))
+  open(socket: Socket, search: string, bearer?: Bearer): Promise<void> {
+    const session = newSession(search.slice(0, MAX_QUERY_LENGTH + 1), this.options.clock.now())
     const [oldest] = this.#strangers.keys()
     // The oldest has had longest to speak, so a flood cannot keep newcomers out.
     if (oldest && this.#strangers.size >= MAX_UNAUTHENTICATED) this.#close(oldest, tooSlow())
     this.#strangers.set(socket, session)
-    if (bearer) this.#guard(socket, () => this.#start(socket, session, bearer))
-    else socket.save?.(session)
-    this.core.runtime.wakeAt(this.nextDue)
+    socket.save?.(session)
+    this.options.wakeIn(this.dueIn)
+    return this.#inTurn(socket, async () => bearer && (await this.#start(socket, session, bearer)))
   }
 
   /** Takes back a socket that outlasted hibernation. Call `review` once all are back. */
@@ -81,61 +88,66 @@ export class Subscribers {
     ;(session.bearer ? this.#sessions : this.#strangers).set(socket, session)
   }
 
-  receive(socket: Socket, data: unknown): void {
-    const session = this.#sessions.get(socket) ?? this.#strangers.get(socket)
-    if (!session) return
-    this.#guard(socket, () => {
-      const { setup } = this.core
-      const frame = readFrame(data)
-      if (!session.bearer) {
-        if (frame?.type !== 'auth')
-          throw unauthenticated('The first frame must be {"type":"auth","token":"…"}. Send that.')
-        this.#start(socket, session, authenticate(setup, frame.token))
-      } else if (!frame)
-        throw new Refusal('malformed', 'The frame is not understood. Send {"type":"ack","cursor":"…"} as text.')
-      else if (frame.type === 'ping' && !socket.buffered?.()) socket.send([PONG])
-      else if (frame.type === 'ack') {
-        acknowledge(this.core, stillEntitled(setup, session.bearer), session, frame).catch((error: unknown) =>
-          this.#fail(socket, error),
-        )
-        socket.save?.(session)
-        this.#pump.request()
-      }
-    })
+  /** It never rejects. A frame counts though its socket closes right behind it. */
+  receive(socket: Socket, data: unknown): Promise<void> {
+    const session = this.#sessionOf(socket)
+    return session ? this.#inTurn(socket, () => this.#handle(socket, session, readFrame(data))) : Promise.resolve()
   }
 
   /** The runtime has written out all that it held for this socket. */
   drained(socket: Socket): void {
     const session = this.#sessions.get(socket)
-    if (session) session.progressAt = Date.now()
+    if (session) session.progressAt = this.options.clock.now()
     this.#pump.request()
   }
 
   closed(socket: Socket): void {
-    this.#strangers.delete(socket)
-    if (this.#sessions.delete(socket)) this.#pump.request()
+    const { setup, writer, outbox, health } = this.options
+    const session = this.#sessions.get(socket) ?? this.#starting.get(socket)
+    for (const sockets of [this.#strangers, this.#starting, this.#sessions]) sockets.delete(socket)
+    const peer = session?.bearer && setup().peers.get(session.bearer.id)
+    if (!session || !peer) return
+    health.of(peer.id).subscribed()
+    this.#pump.request()
+    if (isLink(peer)) outbox.abandon(peer.id)
+    if (peer.gateway) return
+    // If this fails, what the socket was sent and did not acknowledge only stays queued.
+    writer
+      .submit((draft) => endStretch(draft, peer.id, stretchOf(session), this.#sessionsOf(peer.id)))
+      .catch(() => undefined)
   }
 
   pump(): void {
     this.#pump.request()
   }
 
-  /** Closes the sockets of peers that have lost their rights. */
+  /** At a start, once any sockets have been restored. */
+  closeStretches(draft: Draft): void {
+    for (const peer of draft.setup.peers.keys()) endLostStretches(draft, peer, this.#sessionsOf(peer))
+  }
+
+  /** Closes the sockets of peers that have lost their rights, and asks to be woken when the next key is retired. */
   review(): void {
-    for (const [socket, { bearer }] of [...this.#sessions])
-      this.#guard(socket, () => stillEntitled(this.core.setup, bearer as Bearer))
+    const { setup, clock, wakeIn, timekeeper } = this.options
+    if (timekeeper.doubt) return
+    for (const [socket, { bearer }] of [...this.#sessions]) {
+      const peer = attempt(() => stillEntitled(setup(), bearer as Bearer, clock.now()))
+      if (peer instanceof Refusal) this.#close(socket, peer)
+      else wakeIn(endOfKey(setup(), bearer as Bearer) - clock.now())
+    }
   }
 
   /** Closes sockets that have not authenticated in time, and once a round those that are dead. */
-  tick(now: number): void {
+  tick(): void {
+    const now = this.options.clock.now()
     for (const [socket, { openedAt }] of [...this.#strangers])
       if (Math.abs(now - openedAt) >= AUTH_WITHIN_MS) this.#close(socket, tooSlow())
-    this.#pump.request()
+    this.review()
     const round = Math.floor(now / HEARTBEAT_ROUND_MS)
     if (round === this.#round) return
     this.#round = round
     for (const socket of [...this.#sessions.keys()]) {
-      if (Math.abs(now - (socket.heardAt() ?? now)) <= SILENCE_MS) socket.probe()
+      if (socket.silentFor() <= SILENCE_MS) socket.probe()
       else {
         this.#close(
           socket,
@@ -147,73 +159,103 @@ export class Subscribers {
   }
 
   closeAll(reason: Refusal, which: (session: Session) => boolean = () => true): void {
-    for (const [socket, session] of [...this.#sessions, ...this.#strangers])
+    for (const [socket, session] of [...this.#sessions, ...this.#starting, ...this.#strangers])
       if (which(session)) this.#close(socket, reason)
   }
 
-  #start(socket: Socket, session: Session, bearer: Bearer): void {
-    const { setup, store, shard } = this.core
-    const { shards } = setup.config
-    const hello = { type: 'hello', gateway: setup.id, peer: bearer.id, shard, shards, time: isoTime(Date.now()) }
-    this.checkLimits(bearer, session.search)
-    // Acks from an earlier socket of this name may be waiting for their commit.
-    store.flush()
-    const start = attempt(() => this.#startOf(bearer.id, session))
-    socket.send([
-      JSON.stringify({ ...hello, cursor: start instanceof Refusal ? undefined : cursorAt(store, bearer.id, start) }),
-    ])
-    if (start instanceof Refusal) throw start
-
-    if (session.name !== undefined) {
-      const replaced = new Refusal(
-        'replaced',
-        'A newer socket has taken this name. Give each subscriber a name of its own.',
-      )
-      this.closeAll(replaced, (other) => other.bearer?.id === bearer.id && other.name === session.name)
+  async #handle(socket: Socket, session: Session, frame: SubscriberFrame | undefined): Promise<void> {
+    const { setup, clock } = this.options
+    if (!session.bearer) {
+      if (frame?.type !== 'auth')
+        throw unauthenticated('The first frame must be {"type":"auth","token":"…"}. Send that.')
+      await this.#start(socket, session, authenticate(setup(), frame.token, clock.now()))
+    } else if (!frame)
+      throw new Refusal('malformed', 'The frame is not understood. Send {"type":"ack","cursor":"…"} as text.')
+    else if (frame.type === 'ping' && !socket.buffered?.()) socket.send([PONG])
+    else if (frame.type === 'ack') {
+      const peer = stillEntitled(setup(), session.bearer, clock.now())
+      const others = (): Session[] => this.#sessionsOf(peer.id).filter((other) => other !== session)
+      const { committed } = await this.#acks.take(peer, session, frame, others)
+      committed?.catch((error: unknown) => this.#fail(socket, error))
+      if (this.#sessions.has(socket)) socket.save?.(session)
+      this.#pump.request()
     }
-    Object.assign(session, { search: '', bearer, position: start, backlogEnd: store.feeds.tail(bearer.id) })
-    this.#strangers.delete(socket)
+  }
+
+  async #start(socket: Socket, session: Session, bearer: Bearer): Promise<void> {
+    const { setup, store, writer, health, shard, clock } = this.options
+    const { id: gateway, config } = setup()
+    await this.checkLimits(bearer, session.search)
+    if (!this.#strangers.delete(socket)) return
+    health.of(bearer.id).subscribed(bearer.signedAt)
+    session.bearer = bearer
+    this.#starting.set(socket, session)
+
+    const hello = { type: 'hello', gateway, peer: bearer.id, shard, shards: config.shards, time: isoTime(clock.now()) }
+    const failure = await this.#findStart(bearer.id, session).catch((error: unknown) => error)
+    const cursor = failure ? undefined : await cursorAt(store, bearer.id, session.start)
+    if (!this.#starting.has(socket)) return
+    socket.send([JSON.stringify({ ...hello, cursor })])
+    if (failure) throw failure
+
+    const replaced = new Refusal(
+      'replaced',
+      'A newer socket has taken this name. Give each subscriber a name of its own.',
+    )
+    for (const [other, { bearer: its, name }] of [...this.#sessions])
+      if (its?.id === bearer.id && name !== undefined && name === session.name) this.#close(other, replaced)
+    Object.assign(session, { search: '', backlogEnd: writer.peer(bearer.id).tail })
+    this.#starting.delete(socket)
     this.#sessions.set(socket, session)
     socket.save?.(session)
     this.#pump.request()
-    this.core.runtime.wakeAt(this.nextDue)
+    this.options.wakeIn(Math.min(this.dueIn, endOfKey(setup(), bearer) - clock.now()))
   }
 
-  /** Reads the session's query into it, and returns the position that it starts after. */
-  #startOf(peer: string, session: Session): number {
-    const { setup, store } = this.core
-    const { topics, after, name } = readSubscribeQuery(session.search, setup.config.shards)
-    Object.assign(session, { topics, name })
-    const remembered = name === undefined ? undefined : store.names.position(peer, name)
-    const start =
-      after === 'start' || after === 'now'
-        ? (remembered ?? (after === 'now' ? store.feeds.tail(peer) : 0))
-        : positionOf(store, peer, after)
-    if (name !== undefined && remembered === undefined) store.transact(() => store.names.save(peer, name, start))
-    return start
+  /** Reads the session's query into it. It is a job, because acks under the same name may be waiting for their commit. */
+  async #findStart(peer: string, session: Session): Promise<void> {
+    const { setup, store, writer } = this.options
+    const { topics, after, name } = readSubscribeQuery(session.search, setup().config.shards)
+    const { tail } = writer.peer(peer)
+    const [given] = await positionsOf(store, peer, tail, after === 'start' || after === 'now' ? [] : [after])
+    await writer.submit(async (draft) => {
+      const { gateway } = draft.setup.peer(peer)
+      const remembered = name === undefined ? undefined : await draft.namePosition(peer, name)
+      const start = given ?? remembered ?? (after === 'now' ? tail : 0)
+      Object.assign(session, { topics, name, start, position: start })
+      if (name !== undefined && remembered === undefined) draft.putName(peer, name, start)
+      if (!gateway) beginStretch(draft, peer, session)
+    })
   }
 
-  #guard(socket: Socket, step: () => unknown): void {
-    try {
-      step()
-    } catch (error) {
-      this.#fail(socket, error)
-    }
+  #inTurn(socket: Socket, step: () => Promise<unknown>): Promise<void> {
+    const before = this.#busy.get(socket) ?? Promise.resolve()
+    const done = before.then(step).then(
+      () => undefined,
+      (error: unknown) => this.#fail(socket, error),
+    )
+    this.#busy.set(socket, done)
+    return done
+  }
+
+  #sessionOf(socket: Socket): Session | undefined {
+    return this.#sessions.get(socket) ?? this.#starting.get(socket) ?? this.#strangers.get(socket)
+  }
+
+  #sessionsOf(peer: string): Session[] {
+    return [...this.#sessions.values(), ...this.#starting.values()].filter(({ bearer }) => bearer?.id === peer)
   }
 
   #fail(socket: Socket, error: unknown): void {
-    if (!(error instanceof Refusal)) this.core.runtime.log('error', 'socket-fault', { error: reasonOf(error) })
-    this.#close(
-      socket,
-      error instanceof Refusal
-        ? error
-        : new Refusal('internal', 'The gateway failed. Connect again.', { retryAfter: 1 }),
-    )
+    if (!(error instanceof Refusal)) this.options.log('error', 'socket-fault', { error: reasonOf(error) })
+    const fault = new Refusal('internal', 'The gateway failed. Connect again.', { retryAfter: 1 })
+    this.#close(socket, error instanceof Refusal ? error : fault)
   }
 
   #close(socket: Socket, reason: Refusal): void {
+    if (!this.#sessionOf(socket)) return
     const peer = this.#sessions.get(socket)?.bearer?.id
-    if (peer && reason.code !== 'stopping') this.core.runtime.log('info', 'socket-closed', { peer, code: reason.code })
+    if (peer && reason.code !== 'stopping') this.options.log('info', 'socket-closed', { peer, code: reason.code })
     this.closed(socket)
     socket.send([JSON.stringify({ type: 'error', ...reason.toJSON() })])
     socket.close(reason.code === 'stopping' ? 1001 : reason.retryAfter === undefined ? 1008 : 1013, reason.code)

@@ -1,0 +1,140 @@
+// Every code that a `Refusal` can have. Programs branch on these, so one that is in the docs never changes.
+
+/** The codes that a gateway answers with, each with the HTTP status of a call that it ends. */
+const STATUSES = {
+  // The call, or an envelope's form.
+  malformed: 400,
+  'duplicate-key': 400,
+  'invalid-field': 400,
+  'non-finite-number': 400,
+  'unsafe-number': 400,
+  unauthenticated: 401,
+  'peer-removed': 401,
+  'key-retired': 401,
+  forbidden: 403,
+  'not-found': 404,
+  timeout: 408,
+  'id-conflict': 409,
+  'export-mismatch': 409,
+  'out-of-order': 409,
+  'reload-refused': 409,
+  'envelope-too-large': 413,
+  'batch-too-large': 413,
+  'unsupported-media-type': 415,
+  'upgrade-required': 426,
+
+  // The chain of stamps.
+  'at-outside-freshness': 403,
+  'chain-broken': 403,
+  'chain-empty': 403,
+  'chain-loop': 403,
+  'chain-stack-binding-unresolved': 403,
+  'chain-too-long': 403,
+  'clock-skew': 403,
+  'key-not-valid': 403,
+  'key-revoked': 403,
+  'location-mismatch': 403,
+  'originator-principal-binding-violation': 403,
+  'stamp-signature-invalid': 403,
+  'unknown-key': 403,
+  'unknown-principal': 403,
+  'untrusted-hub': 403,
+  'wrong-recipient': 403,
+  'wrong-sender': 403,
+
+  // Routes and policy.
+  'classification-local': 403,
+  'clearance-exceeded': 403,
+  expired: 403,
+  'max-hop-exceeded': 403,
+  'model-class-violation': 403,
+  'no-route': 403,
+  'not-an-event': 403,
+  'policy-loosened': 403,
+  'residency-violation': 403,
+  'wrong-format': 403,
+
+  // A peer has had its share.
+  'peer-store-full': 429,
+  'too-many-calls': 429,
+  'too-many-names': 429,
+  'too-many-refusals': 429,
+  'too-many-sockets': 429,
+
+  // The gateway itself, for now.
+  busy: 503,
+  'clock-ahead': 503,
+  'clock-behind': 503,
+  internal: 503,
+  misconfigured: 503,
+  'no-signing-key': 503,
+  outdated: 503,
+  stopping: 503,
+  'store-conflict': 503,
+  'store-damaged': 503,
+  'store-full': 503,
+  'store-missing': 503,
+  'store-unavailable': 503,
+  upgrading: 503,
+} as const
+
+/** These end a socket. */
+type SocketCode = 'replaced' | 'shard-required' | 'silent' | 'slow-reader' | 'unknown-cursor'
+
+/** Why a link or a client could not hand something over. */
+type LinkCode =
+  | 'broker-down'
+  | 'broker-refused'
+  | 'connection-lost'
+  | 'greeting-invalid'
+  | `http-${number}`
+  | 'proxy-limit'
+  | 'receipt-invalid'
+  | 'refused'
+  | 'unreachable'
+
+/** What is wrong with an export or a proof. */
+type EvidenceCode =
+  | 'content-mismatch'
+  | 'content-needed'
+  | 'digest-mismatch'
+  | 'entry-altered'
+  | 'head-invalid'
+  | 'head-missing'
+  | 'ledger-broken'
+  | 'nothing-to-check'
+  | 'terms-missing'
+
+/** Why a command, or a start, went no further. */
+type CommandCode =
+  | 'cannot-edit'
+  | 'cannot-listen'
+  | 'demo-failed'
+  | 'file-error'
+  | 'file-unreadable'
+  | 'fingerprint-mismatch'
+  | 'folder-in-use'
+  | 'invalid-key'
+  | 'no-cards'
+  | 'no-folder'
+  | 'no-wrangler'
+  | 'not-confirmed'
+  | 'not-running'
+  | 'overlap'
+  | 'shards-changed'
+  | 'store-locked'
+  | 'store-too-new'
+  | 'wrong-store'
+
+export type Code = keyof typeof STATUSES | SocketCode | LinkCode | EvidenceCode | CommandCode
+export type Status = (typeof STATUSES)[keyof typeof STATUSES]
+
+/** A code without a status is no answer to a call. If it ends one all the same, the fault is the gateway's. */
+export function statusOf(code: Code): Status {
+  return Object.hasOwn(STATUSES, code) ? STATUSES[code as keyof typeof STATUSES] : 503
+}
+
+/** A code that another gateway gave. It may run a later release, so this may be one that is not listed here. */
+export function foreignCode(text: string): Code {
+  return text as Code
+}

@@ -1,0 +1,207 @@
+// One NATS peer: what it hears goes through admission, and what it is sent comes from the feed reader.
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { NatsConnection } from '@nats-io/transport-node'
+import { sha256 } from '#primitives'
+import { sum } from '../../base/collections.js'
+import { Refusal } from '../../base/refusal.js'
+import type { Result } from '../../client/protocol.js'
+import { matchesTopic } from '../../envelope/topic.js'
+import type { Inlet, Link, LinkContext, Outlet } from '../../gateway/connector.js'
+import type { Outgoing } from '../../gateway/delivery/feed.js'
+import type { Setup } from '../../gateway/setup.js'
+import type { Bookmark } from './bookmark.js'
+import { beforeRetry, Connection } from './connection.js'
+import { CoreListener } from './core.js'
+import { type BusMessage, DIALECTS, type Heard } from './dialect.js'
+import { brokerReason } from './errors.js'
+import { consume, type Reading, type Stored } from './jetstream.js'
+import type { Received } from './listening.js'
+import { IMPORTED_BY, type Mailbox, NatsOutlet } from './outlet.js'
+import type { BusPlan } from './plan.js'
+import type { Hub, NatsConfig } from './settings.js'
+import { inspectPublishing } from './stream.js'
+
+export class Bus implements Link, Mailbox {
+  readonly connection: Connection
+  readonly gateway: string
+  readonly config: NatsConfig
+  readonly #listener: CoreListener
+  /** One reader at a time, because they share a bookmark. */
+  #consuming: Promise<unknown>
+  #dropped = 0
+  #counting?: Promise<void>
+
+  constructor(
+    private readonly plan: BusPlan,
+    private readonly context: LinkContext,
+    private readonly inlet: Inlet,
+  ) {
+    const { peer, config, access, subjects } = plan
+    this.gateway = context.setup().id
+    this.config = config
+    this.#consuming = context.predecessor
+    if (!config.stream)
+      context.log('warn', 'at-most-once', {
+        peer,
+        reason: 'Core NATS keeps nothing while either side is away. Set nats.stream for JetStream.',
+      })
+    this.#listener = new CoreListener({
+      subjects,
+      admit: async (messages) => void (await this.#submit(messages.flatMap((message) => this.#hear(message) ?? []))),
+      up: () => this.#up(),
+      down: (reason) => this.#down(reason),
+      dropped: (count) => this.#countDropped(count),
+    })
+    this.connection = new Connection(access, {
+      down: (reason) => this.#down(reason),
+      up: (nats, signal) => {
+        if (config.stream) this.#consuming = this.#consuming.then(() => this.#useJetStream(nats, signal))
+        else this.#listener.listen(nats, signal)
+        context.hurry()
+      },
+    })
+  }
+
+  outlet(): Outlet {
+    return new NatsOutlet(this)
+  }
+
+  say(item: Outgoing): BusMessage | Promise<BusMessage> {
+    return DIALECTS[this.config.kind].say(item, this.#peer, this.context.setup(), this.inlet.aliases)
+  }
+
+  async stop(): Promise<void> {
+    await this.connection.stop()
+    await Promise.all([this.#consuming, this.#listener.stop()])
+    await this.#counting
+  }
+
+  get #peer(): Hub {
+    return this.context.setup().peer(this.plan.peer) as Hub
+  }
+
+  #up(): void {
+    this.context.health.up('nats')
+  }
+
+  #down(reason: string): void {
+    this.context.health.down('nats', reason)
+  }
+
+  async #useJetStream(nats: NatsConnection, signal: AbortSignal): Promise<void> {
+    for (let failures = 1; !signal.aborted; failures++) {
+      const up = (): void => {
+        failures = 1
+        this.#up()
+      }
+      try {
+        if (this.plan.subjects.length === 0) return await inspectPublishing(nats, this.plan).then(up)
+        await consume(nats, this.plan, this.#reading(up), signal)
+      } catch (error) {
+        if (!signal.aborted) this.#down(`Stream ${this.config.stream}: ${brokerReason(error)}`)
+      }
+      await beforeRetry(failures, signal)
+    }
+  }
+
+  #reading(up: () => void): Reading {
+    const { peer, log } = this.context
+    return {
+      up,
+      bookmark: () => this.inlet.note<Bookmark>(),
+      save: async (bookmark, losses) => {
+        await this.inlet.keep({ note: bookmark, dropped: sum(losses.map(({ count }) => count)) })
+        for (const loss of losses) log('warn', 'dropped', { peer, ...loss })
+      },
+      intake: () => {
+        const setup = this.context.setup()
+        return {
+          version: sha256(JSON.stringify([setup.terms.cards_sha256, setup.terms.routes])),
+          admit: (messages, bookmark) => this.#admitStored(messages, bookmark, setup),
+        }
+      },
+    }
+  }
+
+  /** Returns those that wait for a card. Each is recorded as refused once, and not again when it is tried again. */
+  async #admitStored(messages: Stored[], { read, setAside }: Bookmark, setup: Setup): Promise<Stored[]> {
+    const items = messages.flatMap((message) => {
+      const heard = this.#hear(message)
+      // While some wait, `setup` decides, and not a reload that lands during this admission and would let these overtake.
+      return heard ? [{ message, heard, lack: setAside.length > 0 ? heard.lacksCard?.(setup) : undefined }] : []
+    })
+    const submitted = items.filter(({ message, lack }) => !lack || message.seq > read)
+    const results = await this.#submit(
+      submitted.map(({ heard, lack }) => (lack ? { ...heard, refusal: lack.toJSON() } : heard)),
+    )
+    for (const [index, item] of submitted.entries())
+      if (results[index]?.status === 'refused') item.lack ??= item.heard.lacksCard?.(setup)
+    const lacks = submitted.flatMap(({ lack }) => lack ?? [])
+    if (lacks.length > 0)
+      this.context.log('warn', 'set-aside', {
+        peer: this.plan.peer,
+        count: lacks.length,
+        reason: `${lacks[0]?.message} They wait in the stream, and are read again after \`stampgate myelin import\`.`,
+      })
+    return items.filter(({ lack }) => lack).map(({ message }) => message)
+  }
+
+  async #submit(heard: Heard[]): Promise<Result[]> {
+    const aliases = heard.flatMap((each) => each.aliases ?? [])
+    // First, because a reply can come as soon as the envelope is out.
+    if (aliases.length > 0) await this.inlet.keep({ aliases })
+    const submissions = heard.map(({ body, encoding, heardAt, refusal }, index) => ({
+      index,
+      body,
+      encoding,
+      heardAt,
+      refusal,
+    }))
+    for (;;) {
+      try {
+        return (await this.inlet.admit(submissions)).results
+      } catch (error) {
+        if (!(error instanceof Refusal) || error.code !== 'too-many-refusals') throw error
+        await sleep(50)
+      }
+    }
+  }
+
+  #hear(message: Received): Heard | undefined {
+    const { config, subjects } = this.plan
+    const { subject } = message
+    const isPlumbing = ['$', '_INBOX.', `${config.inbox_prefix ?? '_INBOX'}.`].some((prefix) =>
+      subject.startsWith(prefix),
+    )
+    if (isPlumbing || !matchesTopic(subjects, subject) || importedBy(message) === this.gateway) return undefined
+    const heard = DIALECTS[config.kind].hear(message, this.#peer, this.context.setup())
+    return heard && { ...heard, heardAt: message.storedAt }
+  }
+
+  /** A flood of drops shares one commit and one line in the log. */
+  #countDropped(count: number): void {
+    this.#dropped += count
+    this.#counting ??= this.#keepDropped()
+  }
+
+  async #keepDropped(): Promise<void> {
+    const { peer, log, nextTurn } = this.context
+    await nextTurn()
+    while (this.#dropped > 0) {
+      const dropped = this.#dropped
+      this.#dropped = 0
+      log('warn', 'dropped', { peer, count: dropped })
+      await this.inlet.keep({ dropped }).catch(() => undefined)
+    }
+    this.#counting = undefined
+  }
+}
+
+/** Headers are parsed on first use, and garbage in them must not stop the messages behind. */
+function importedBy(message: Received): string | undefined {
+  try {
+    return message.headers?.get(IMPORTED_BY)
+  } catch {
+    return undefined
+  }
+}

@@ -1,0 +1,235 @@
+// Reading a hub's stream in order, through a durable consumer.
+import {
+  AckPolicy,
+  type ConsumerInfo,
+  DeliverPolicy,
+  JetStreamApiError,
+  type JetStreamManager,
+  type JsMsg,
+} from '@nats-io/jetstream'
+import { type NatsConnection, nanos } from '@nats-io/transport-node'
+import { matchesTopic } from '../../envelope/topic.js'
+import { type Bookmark, type Loss, type Run, removedUnread, resume, withNumbers } from './bookmark.js'
+import { BATCH, type Received } from './listening.js'
+import type { BusPlan } from './plan.js'
+import { coveringPattern, inspectStream } from './stream.js'
+
+const FILTER_NOT_IN_STREAM = 10_093
+const TICK_MS = 1000
+const TICKS_PER_CATCH_UP = 5
+
+export interface Stored extends Received {
+  seq: number
+}
+
+/** Admission under the cards and routes of one moment, so that a reload cannot let a later message overtake. */
+export interface Intake {
+  /** Changes when the cards or the routes do. */
+  version: string
+  /** Returns the messages that must wait for a card. `bookmark` says whether any wait already. */
+  admit(messages: Stored[], bookmark: Bookmark): Promise<Stored[]>
+}
+
+/** What a stream's reader needs of its bus. */
+export interface Reading {
+  intake(): Intake
+  bookmark(): Promise<Bookmark | undefined>
+  /** Durable on resolve. The losses are counted in the same commit, and so only once. */
+  save(bookmark: Bookmark, losses: Loss[]): Promise<void>
+  up(): void
+}
+
+/** Reads until `signal` aborts or the order is in doubt, and acknowledges only what has been committed. */
+export async function consume(
+  nats: NatsConnection,
+  plan: BusPlan,
+  reading: Reading,
+  signal: AbortSignal,
+): Promise<void> {
+  const { manager, info, consumer } = await inspectStream(nats, plan)
+  const filter = coveringPattern(plan.subjects)
+  const { subjects, mirror, sources } = info.config
+  const takesOthers = mirror || sources?.length || !subjects.every((subject) => matchesTopic([filter], subject))
+  const isShared = filter !== '>' && Boolean(takesOthers)
+  const { bookmark, losses } = resume(await reading.bookmark(), info, consumer, isShared)
+  await reading.save(bookmark, losses)
+  const deliveries = await rewind(manager, plan, consumer, bookmark.read)
+  await new StreamReader(manager, plan, reading, bookmark, isShared).run(deliveries, signal)
+}
+
+class StreamReader {
+  readonly #stream: string
+  /** Batches and ticks take turns. */
+  #turn: Promise<unknown> = Promise.resolve()
+  /** Whether the broker had more for us after the last message. Until then, what it skips is on other subjects. */
+  #isBehind = false
+
+  constructor(
+    private readonly manager: JetStreamManager,
+    private readonly plan: BusPlan,
+    private readonly reading: Reading,
+    private bookmark: Bookmark,
+    private readonly isShared: boolean,
+  ) {
+    this.#stream = plan.config.stream as string
+  }
+
+  async run(deliveries: number, signal: AbortSignal): Promise<void> {
+    const consumer = await this.manager.jetstream().consumers.get(this.#stream, this.plan.durable)
+    const messages = await consumer.consume({ max_messages: BATCH, expires: 4000, abort_on_missing_resource: true })
+    const stop = (): void => messages.stop()
+    let ticks = 0
+    const tick = async (): Promise<void> => {
+      await this.#retrySetAside(this.reading.intake(), signal)
+      if (this.isShared && ++ticks % TICKS_PER_CATCH_UP === 0) await this.#catchUp()
+    }
+    const timer = setInterval(() => this.#inTurn(tick).catch(stop), TICK_MS)
+    signal.addEventListener('abort', stop)
+    this.reading.up()
+    try {
+      const batch: JsMsg[] = []
+      let expected = deliveries + 1
+      for await (const message of signal.aborted ? [] : messages) {
+        // One was lost on the way. The broker would send it again after those behind it, so start over.
+        if (message.info.deliverySequence !== expected++) return
+        if (batch.push(message) < BATCH && messages.getReceived() > messages.getProcessed()) continue
+        await this.#inTurn(() => this.#take(batch, signal))
+        for (const done of batch.splice(0)) done.ack()
+      }
+    } finally {
+      clearInterval(timer)
+      signal.removeEventListener('abort', stop)
+      stop()
+      await this.#turn
+    }
+  }
+
+  /** After one step has failed, so does every later one. */
+  #inTurn(step: () => Promise<void>): Promise<unknown> {
+    this.#turn = this.#turn.then(step)
+    return this.#turn
+  }
+
+  async #take(batch: JsMsg[], signal: AbortSignal): Promise<void> {
+    const intake = this.reading.intake()
+    await this.#retrySetAside(intake, signal)
+    const fresh: Stored[] = []
+    const gaps: [after: number, before: number][] = []
+    let { read } = this.bookmark
+    for (const message of batch) {
+      const { seq, info } = message
+      if (seq <= read) continue
+      if (seq > read + 1 && (this.#isBehind || !this.isShared)) gaps.push([read, seq])
+      fresh.push(storedFrom(message, () => message.headers, info.timestampNanos / 1e6))
+      read = seq
+      this.#isBehind = info.pending > 0
+    }
+    const kept = this.isShared && gaps.length > 0 ? await this.#firstKept() : Number.POSITIVE_INFINITY
+    const lost = gaps.reduce((sum, [after, before]) => sum + Math.max(Math.min(before, kept) - after - 1, 0), 0)
+    const waiting = await intake.admit(fresh, this.bookmark)
+    const setAside = withNumbers(this.bookmark.setAside, waiting.map(numberOf))
+    await this.#save({ read, setAside, triedUnder: intake.version }, removedUnread(lost, this.isShared))
+  }
+
+  /** Reads again what was set aside, if the cards or the routes have changed. */
+  async #retrySetAside(intake: Intake, signal: AbortSignal): Promise<void> {
+    if (this.bookmark.setAside.length === 0 || this.bookmark.triedUnder === intake.version) return
+    const kept = await this.#firstKept()
+    let setAside: Run[] = []
+    let lost = 0
+    for (const [first, last, count] of this.bookmark.setAside) {
+      let found = 0
+      for (let from = Math.max(first, kept); from <= last; from += BATCH) {
+        signal.throwIfAborted()
+        const messages = await this.#fetch(from, Math.min(BATCH, last - from + 1))
+        found += messages.length
+        setAside = withNumbers(setAside, (await intake.admit(messages, this.bookmark)).map(numberOf))
+      }
+      lost += Math.max(count - found, 0)
+    }
+    const reason = "The stream removed these while they waited for their signer's card."
+    await this.#save({ setAside, triedUnder: intake.version }, { count: lost, reason })
+  }
+
+  /** One at a time, because a broker cuts off a client that lets large answers pile up. */
+  async #fetch(from: number, count: number): Promise<Stored[]> {
+    const messages: Stored[] = []
+    for (let seq = from; seq < from + count; seq++) {
+      const message = await this.manager.streams.getMessage(this.#stream, { seq })
+      if (message) messages.push(storedFrom(message, () => message.header, message.time.getTime()))
+    }
+    return messages
+  }
+
+  /** Moves the bookmark past messages on other subjects, so that their removal is not taken for a loss. */
+  async #catchUp(): Promise<void> {
+    const { read } = this.bookmark
+    const { state } = await this.manager.streams.info(this.#stream)
+    if (state.last_seq <= read) return
+    const { num_pending, num_ack_pending } = await this.manager.consumers.info(this.#stream, this.plan.durable)
+    if (num_pending + num_ack_pending > 0) return
+    const lost = this.#isBehind ? Math.max(state.first_seq - read - 1, 0) : 0
+    this.#isBehind = false
+    await this.#save({ read: state.last_seq }, removedUnread(lost, true))
+  }
+
+  async #firstKept(): Promise<number> {
+    return (await this.manager.streams.info(this.#stream)).state.first_seq
+  }
+
+  async #save(change: Partial<Bookmark>, loss: Loss): Promise<void> {
+    this.bookmark = { ...this.bookmark, ...change }
+    await this.reading.save(this.bookmark, loss.count > 0 ? [loss] : [])
+  }
+}
+
+function numberOf({ seq }: Stored): number {
+  return seq
+}
+
+/** Headers are parsed on first use, which may throw, so that is left to whoever needs them. */
+function storedFrom({ seq, subject, data }: Stored, headers: () => Stored['headers'], storedAt: number): Stored {
+  return {
+    seq,
+    subject,
+    data,
+    storedAt,
+    get headers() {
+      return headers()
+    },
+  }
+}
+
+/**
+ * Leaves the consumer just after `read` with nothing outstanding, and returns how many deliveries it has made. Making
+ * it anew is the only way to have outstanding messages again before newer ones.
+ */
+async function rewind(
+  manager: JetStreamManager,
+  { config: { stream = '' }, durable, subjects }: BusPlan,
+  found: ConsumerInfo | undefined,
+  read: number,
+): Promise<number> {
+  const filter = coveringPattern(subjects)
+  if (found?.num_ack_pending === 0 && found.config.description === filter && found.delivered.stream_seq === read)
+    return found.delivered.consumer_seq
+  if (found) await manager.consumers.delete(stream, durable)
+
+  const config = {
+    durable_name: durable,
+    description: filter,
+    deliver_policy: DeliverPolicy.StartSequence,
+    opt_start_seq: read + 1,
+    ack_policy: AckPolicy.Explicit,
+    ack_wait: nanos(10_000),
+    max_ack_pending: BATCH,
+  }
+  await manager.consumers
+    .add(stream, { ...config, ...(filter !== '>' && { filter_subject: filter }) })
+    .catch((error: unknown) => {
+      if (error instanceof JetStreamApiError && error.code === FILTER_NOT_IN_STREAM)
+        return manager.consumers.add(stream, config)
+      throw error
+    })
+  return 0
+}

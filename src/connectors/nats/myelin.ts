@@ -1,0 +1,46 @@
+// A Myelin hub's bus: which subject an envelope may take there, and which refusals an import can mend.
+import type { Refusal } from '../../base/refusal.js'
+import type { Hop } from '../../chain/chain.js'
+import { verifyChain } from '../../chain/verify.js'
+import type { Message } from '../../envelope/message.js'
+import type { MyelinEnvelope } from '../../envelope/myelin/schema.js'
+import { addresseeOf, askedSubject, subjectFit, taskSubject } from '../../envelope/myelin/task.js'
+import { matchesTopic } from '../../envelope/topic.js'
+import type { Setup } from '../../gateway/setup.js'
+import { speakersFor } from '../../terms/passage.js'
+import { destinations, noRoute } from '../../terms/terms.js'
+import type { Hub } from './settings.js'
+
+/** A stamp names no key, so that of a re-keyed signer shows as a wrong signature. */
+const MENDED_BY_A_CARD = [
+  'unknown-principal',
+  'untrusted-hub',
+  'key-not-valid',
+  'key-revoked',
+  'stamp-signature-invalid',
+]
+
+/** Nobody has signed the subject, so it is used only where the hub's `import` agrees. Otherwise the topic is. */
+export function subjectOnHub(envelope: MyelinEnvelope, topic: string, hub: Hub, setup: Setup): string {
+  const isImported = (subject?: string): subject is string => matchesTopic(hub.import ?? [], subject ?? '') && !!subject
+  const asked = askedSubject(envelope)
+  const addressee = addresseeOf(envelope, setup.trust)
+  if (!addressee) return isImported(asked) ? asked : topic
+
+  const fit = subjectFit(envelope, addressee)
+  if (fit === 'fits' && isImported(asked)) return asked
+  // A hub that imports a sender's subjects takes that sender's tasks, in the tasks of its own principal alone.
+  const own = speakersFor(addressee, setup).peers.includes(hub.id) ? taskSubject(envelope, addressee) : undefined
+  const [principal, stack] = envelope.source.replace('did:mf:agent.', '').split('.')
+  if (own && [own, topic, `federated.${principal}.${stack}.${envelope.type}`].some(isImported)) return own
+  return fit === 'no-task' && isImported(asked) ? asked : topic
+}
+
+/** Why this message cannot pass until its signer is imported, or is named as an origin. */
+export function lacksCard(message: Message, from: string, { trust, terms }: Setup): Refusal | undefined {
+  const { fault } = verifyChain(message, trust)
+  if (fault) return MENDED_BY_A_CARD.includes(fault.code) ? fault : undefined
+  const { format, topic, policy, hops } = message
+  const passage = { from, origin: (hops[0] as Hop).identity, format, topic, policy }
+  return destinations(terms, passage).length === 0 ? noRoute(passage) : undefined
+}

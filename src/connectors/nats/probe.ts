@@ -1,0 +1,76 @@
+// Tries what a NATS link does, without delivering, consuming or creating anything.
+import type { NatsConnection } from '@nats-io/transport-node'
+import { Refusal } from '../../base/refusal.js'
+import type { Setup } from '../../gateway/setup.js'
+import { connectTo, deniedAmong } from './connection.js'
+import { DIALECTS } from './dialect.js'
+import { brokerFailure, brokerReason, notAllowed } from './errors.js'
+import type { BusPlan } from './plan.js'
+import { apiSubject, inspectPublishing, inspectStream, tryRights } from './stream.js'
+
+/** A broker checks the right to publish, and then discards a client's message that has this reserved reply subject. */
+const UNDELIVERABLE = { reply: '_R_.stampgate-check' }
+
+/** Says what works, or throws the first thing that does not. */
+export async function probeBroker(plan: BusPlan, setup: Setup): Promise<string> {
+  const { peer, config } = plan
+  const outgoing = setup.terms.routes
+    .filter(({ to }) => to === peer)
+    .flatMap(({ topics, origins }) => topics.map((topic) => DIALECTS[config.kind].publishedOn(topic, origins)))
+  let nats: NatsConnection | undefined
+  try {
+    nats = await connectTo(plan.access, { reconnect: false })
+    await (config.stream ? tryJetStream(nats, plan, outgoing) : trySubscribing(nats, plan.subjects))
+    await tryPublishing(nats, outgoing)
+  } catch (error) {
+    throw brokerFailure(error)
+  } finally {
+    await nats?.close()
+  }
+  return config.stream
+    ? `connected, and stream ${config.stream} exists`
+    : 'connected to core NATS, which delivers at most once'
+}
+
+async function trySubscribing(nats: NatsConnection, subjects: string[]): Promise<void> {
+  const denied: string[] = []
+  for (const subject of new Set(subjects))
+    nats.subscribe(subject, { callback: (error) => void (error && denied.push(subject)) })
+  await nats.flush()
+  if (denied.length > 0) throw notAllowed('subscribe', denied)
+}
+
+/** Each of `outgoing` lists the subjects that one routed topic may be published on. */
+async function tryJetStream(nats: NatsConnection, plan: BusPlan, outgoing: string[][]): Promise<void> {
+  const { stream, domain } = plan.config
+  const inStream = (error: unknown): never => {
+    throw new Refusal('broker-refused', `Stream ${stream}: ${brokerReason(error)}`)
+  }
+  if (plan.subjects.length > 0) {
+    await inspectStream(nats, plan).catch(inStream)
+    if (outgoing.length === 0) return
+  }
+  const { streams } = await inspectPublishing(nats, plan)
+  await streams.info(stream as string).catch(inStream)
+  for (const subjects of outgoing.filter(({ length }) => length > 0)) {
+    const names = (await Promise.all(subjects.map((subject) => streams.names(subject).next()))).flat()
+    if (names.length === 0)
+      throw new Refusal('no-route', `No stream takes ${subjects.join(' or ')}. Add it to a stream's subjects.`)
+    await tryRights(
+      nats,
+      names.map((name) => apiSubject(`STREAM.MSG.GET.${name}`, domain)),
+    )
+  }
+}
+
+async function tryPublishing(nats: NatsConnection, outgoing: string[][]): Promise<void> {
+  const all = [...new Set(outgoing.flat())]
+  for (const subject of all) nats.publish(subject, undefined, UNDELIVERABLE)
+  const denied = await deniedAmong(nats, all)
+  const barred = outgoing.filter((subjects) => subjects.every((subject) => denied.includes(subject))).flat()
+  if (barred.length > 0)
+    throw new Refusal(
+      'broker-refused',
+      `The broker does not let this user publish to all of ${[...new Set(barred)].join(', ')}. Allow it, or narrow the route.`,
+    )
+}

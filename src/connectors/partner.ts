@@ -1,0 +1,94 @@
+// Calling a partner's gateway, which push and pull links share: posting a batch, and the greeting.
+import type { JsonObject } from '../base/json.js'
+import { Refusal } from '../base/refusal.js'
+import { isoTime, SKEW_MS } from '../base/time.js'
+import { signJwt } from '../chain/jwt.js'
+import { endpoint, failureOf, linkFailureOf, post, readAnswer, redacted, withTimeout } from '../client/http.js'
+import { checkGreeting, GREETING_MS, GREETS_EVERY, type Greeting, readGreeting } from '../evidence/greeting.js'
+import type { CallContext, LinkContext } from '../gateway/connector.js'
+import { isInside } from '../sovereignty/places.js'
+
+/** A partner that answers at all answers an empty batch sooner than this. */
+const GREETING_TIMEOUT_MS = 10_000
+
+export interface Exchange {
+  response: Response
+  answer: JsonObject
+  sentAt: number
+  /** The partner's clock by the Date header, which counts whole seconds and which nobody signs. */
+  theirTime: number
+}
+
+export async function postBatch(
+  { peer, setup, clock, network }: CallContext,
+  url: string,
+  { body, headers, signal, timeoutMs }: { body: string; headers?: object; signal?: AbortSignal; timeoutMs?: number },
+): Promise<Exchange> {
+  const sentAt = clock.now()
+  const authorization = `Bearer ${signJwt(setup().signer(sentAt), peer, undefined, sentAt)}`
+  const all = { authorization, 'content-type': 'application/x-ndjson', ...headers }
+  const call = async (inner: AbortSignal): Promise<Exchange> => {
+    const response = await post(endpoint(url, '/v1/envelopes'), all, body, inner, network)
+    const theirTime = Date.parse(response.headers.get('date') ?? '') + 500
+    return { response, answer: await readAnswer(response), sentAt, theirTime }
+  }
+  return withTimeout(call, signal, clock, timeoutMs)
+}
+
+/** Asks who is there. Resolves with the partner's checked statement, if it gives one. It throws only our own words. */
+export async function greet(context: LinkContext, url: string, signal: AbortSignal): Promise<Greeting | undefined> {
+  const { health } = context
+  const headers = { [GREETS_EVERY]: String(GREETING_MS / 1000) }
+  const exchange = await postBatch(context, url, { body: '', headers, signal, timeoutMs: GREETING_TIMEOUT_MS })
+  const { response, answer, sentAt, theirTime } = exchange
+  health.sawClock(theirTime, false, sentAt - 500)
+  if (!Array.isArray(answer.results)) throw clocksApart(context, exchange) ?? linkFailureOf(response, answer)
+
+  const greeting = answer.statement === undefined ? undefined : readGreeting(answer.statement)
+  if (greeting?.by === context.peer) health.signedWith(greeting.key_id)
+  if (greeting) health.sawClock(confirm(context, greeting), true, sentAt)
+  health.greeted(greeting !== undefined)
+  health.checkCard()
+  return greeting
+}
+
+/** The same for `stampgate check`, which may quote the partner. Says what it found. */
+export async function probeGreeting(context: CallContext, url: string): Promise<string> {
+  const { setup, clock } = context
+  const exchange = await postBatch(context, url, { body: '', timeoutMs: GREETING_TIMEOUT_MS })
+  const { response, answer, sentAt, theirTime } = exchange
+  const elapsed = clock.now() - sentAt
+  const apart = clocksApart(context, exchange)
+  if (apart) throw apart
+  if (response.status === 404)
+    throw new Refusal('not-found', `No gateway answers at ${redacted(url)}. Give its URL without /v1 or any call.`)
+  if (!Array.isArray(answer.results)) throw failureOf(response, answer)
+
+  const greeting = answer.statement === undefined ? undefined : readGreeting(answer.statement)
+  const drift = (greeting ? confirm(context, greeting) : theirTime) - (sentAt + elapsed / 2)
+  const unknown = setup()
+    .trust.liveKeys(setup().id, sentAt)
+    .filter(({ id }) => greeting?.known_keys.includes(id) === false)
+  return [
+    `accepts our key, answers in ${elapsed} ms`,
+    Number.isNaN(drift) ? 'clock drift unknown' : `clock drift ${Math.trunc(drift / 1000) || 0} s`,
+    greeting ? `confirmed in ${greeting.location}` : 'unconfirmed: it gives no signed statement of its place',
+    ...unknown.map(({ id }) => `lacks our key ${id}: send it our card`),
+  ].join(', ')
+}
+
+/** Returns the time that the statement gives. */
+function confirm({ peer, setup, clock }: CallContext, greeting: Greeting): number {
+  const { location } = checkGreeting(greeting, peer, setup().id, setup().trust, clock.now())
+  const agreed = setup().peer(peer).location
+  if (isInside(location, agreed)) return Date.parse(greeting.at)
+  throw new Refusal('location-mismatch', `${peer} answers from ${location}, outside its location ${agreed}. Ask why.`)
+}
+
+function clocksApart({ peer, clock }: CallContext, { theirTime }: Exchange): Refusal | undefined {
+  if (!(Math.abs(theirTime - clock.now()) > SKEW_MS)) return undefined
+  return new Refusal(
+    'clock-skew',
+    `The clock of ${peer} reads ${isoTime(theirTime)}, and ours ${isoTime(clock.now())}: over 300 s apart. Set the clocks right.`,
+  )
+}

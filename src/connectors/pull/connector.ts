@@ -1,0 +1,27 @@
+// `pull_from`: a named subscription to each shard of another gateway, acknowledged with our receipts.
+import { redacted } from '../../client/http.js'
+import { url } from '../../gateway/config.js'
+import type { Connector } from '../../gateway/connector.js'
+import { probeGreeting } from '../partner.js'
+import { Puller } from './inlet.js'
+import { probeSocket } from './probe.js'
+
+export const pull: Connector<{ pull_from: string }, { from: string; keys: string[] }> = {
+  via: 'pull',
+  setting: 'pull_from',
+  settings: { pull_from: url.optional() },
+  delivers: false,
+  reachesGateway: true,
+  describe: ({ pull_from }) => `pull from ${redacted(pull_from)}`,
+  // A socket is what tells the sender where we are, so a change to our keys ends it at once.
+  plan: ({ pull_from }, { id, trust }) => ({
+    from: pull_from,
+    keys: trust.keys(id).map((key) => `${key.id} ${key.revokedAt}`),
+  }),
+  open: ({ from }, context) => (context.inlet ? new Puller(context, context.inlet, from) : {}),
+  async probe({ from }, context) {
+    const found = await probeGreeting(context, from)
+    await probeSocket(context, from)
+    return `subscribes, ${found}`
+  },
+}

@@ -1,0 +1,130 @@
+import { attempt, Refusal, reasonOf } from '../../base/refusal.js'
+import { signJwt } from '../../chain/jwt.js'
+import { FeedSocket, lost } from '../../client/feed-socket.js'
+import { type GatewayFrame, WINDOW } from '../../client/protocol.js'
+import { GREETING_MS } from '../../evidence/greeting.js'
+import type { Inlet, Link, LinkContext } from '../../gateway/connector.js'
+import { greet } from '../partner.js'
+
+/** A quarter of the window, so that the sender keeps sending while we commit. */
+const BATCH = WINDOW.envelopes / 4
+
+/** One shard of the sender's. */
+interface Lane {
+  socket: FeedSocket
+  /** The key that it connected with. */
+  keyId?: string
+  /** Replaced when the connection is, since a receipt answers only what one connection sent. */
+  inbox: { cursor: string; body: string }[]
+  admitting?: Promise<void>
+  failure?: Refusal
+}
+
+export class Puller implements Link {
+  readonly #lanes: Lane[] = []
+  readonly #stopping = new AbortController()
+  #cancelRound: () => void
+  #bytes = 0
+
+  constructor(
+    private readonly context: LinkContext,
+    private readonly inlet: Inlet,
+    private readonly url: string,
+  ) {
+    this.#openLane(0)
+    this.#cancelRound = context.clock.after(0, () => this.#round())
+  }
+
+  async stop(): Promise<void> {
+    this.#stopping.abort()
+    this.#cancelRound()
+    await Promise.all(this.#lanes.flatMap(({ socket, admitting }) => [socket.close(), admitting]))
+  }
+
+  get #stopped(): boolean {
+    return this.#stopping.signal.aborted
+  }
+
+  /** Greets, for the partner's signed time, and leaves a socket behind as soon as our next key takes over. */
+  #round(): void {
+    const { setup, clock } = this.context
+    const now = clock.now()
+    const signer = attempt(() => setup().signer(now))
+    for (const lane of this.#lanes) {
+      if (!lane.keyId || signer instanceof Refusal || lane.keyId === signer.keyId) continue
+      lane.socket.drop(lost('Our key has changed, so the socket is made again.'))
+    }
+    // The socket says how the link is. A sender that cannot be greeted can still be pulled from.
+    greet(this.context, this.url, this.#stopping.signal).catch(() => undefined)
+    const switches = setup()
+      .trust.liveKeys(setup().id, now)
+      .map(({ notBefore }) => notBefore - now)
+    this.#cancelRound = clock.after(Math.min(GREETING_MS, ...switches.filter((ms) => ms > 0)), () => this.#round())
+  }
+
+  #openLane(shard: number): void {
+    const { peer, setup, clock, network } = this.context
+    const handlers: ConstructorParameters<typeof FeedSocket>[3] = {
+      // The sender keeps our place, in the same commit as our receipts.
+      query: () => ({ name: setup().id }),
+      token: () => {
+        const signer = setup().signer(clock.now())
+        lane.keyId = signer.keyId
+        return signJwt(signer, peer, undefined, clock.now())
+      },
+      onFrame: (frame, body) => this.#receive(lane, frame, body),
+      onDrop: (reason) => {
+        for (const { body } of lane.inbox) this.#bytes -= body.length
+        Object.assign(lane, { inbox: [], keyId: undefined })
+        this.#report(lane, reason)
+        return !this.#stopped
+      },
+    }
+    const lane: Lane = { inbox: [], socket: new FeedSocket(this.url, shard, network, handlers, clock) }
+    this.#lanes.push(lane)
+  }
+
+  /** The link is as bad as its worst lane. */
+  #report(lane: Lane, failure?: Refusal): void {
+    if (this.#stopped) return
+    lane.failure = failure
+    const worst = this.#lanes.find((each) => each.failure)?.failure
+    if (worst) this.context.health.down('pull', worst)
+    else this.context.health.up('pull')
+  }
+
+  #receive(lane: Lane, frame: GatewayFrame, body: string): void {
+    const { peer, log, memoryBudget } = this.context
+    if (frame.type === 'hello') while (this.#lanes.length < frame.shards) this.#openLane(this.#lanes.length)
+    else if (frame.type === 'live') this.#report(lane)
+    else if (frame.type === 'gap') log('warn', 'gap', { peer, count: frame.count })
+    else if (frame.type === 'envelope') {
+      lane.inbox.push({ cursor: frame.cursor, body })
+      this.#bytes += body.length
+      if (lane.inbox.length > WINDOW.envelopes || this.#bytes > Math.max(memoryBudget(), 2 * WINDOW.bytes))
+        lane.socket.drop(lost('More came than fits in memory.'))
+      else lane.admitting ??= this.#admit(lane)
+    }
+  }
+
+  async #admit(lane: Lane): Promise<void> {
+    await this.context.nextTurn()
+    while (lane.inbox.length > 0 && !this.#stopped) {
+      const { inbox } = lane
+      const batch = inbox.splice(0, BATCH)
+      for (const { body } of batch) this.#bytes -= body.length
+      try {
+        const { receipts } = await this.inlet.admit(batch.map(({ body }, index) => ({ index, body, encoding: 'json' })))
+        if (lane.inbox !== inbox) continue
+        const cursor = batch.at(-1)?.cursor ?? ''
+        lane.socket.ack(receipts.length === 1 ? { cursor, receipt: receipts[0] } : { cursor, receipts })
+        this.#report(lane)
+      } catch (error) {
+        // What was not acknowledged comes again on the next connection.
+        if (lane.inbox === inbox && !this.#stopped)
+          lane.socket.drop(error instanceof Refusal ? error : lost(reasonOf(error)))
+      }
+    }
+    lane.admitting = undefined
+  }
+}

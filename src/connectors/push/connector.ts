@@ -1,0 +1,33 @@
+// `push_to`: batches posted to another gateway, delivered only on its verified receipt.
+import { Refusal } from '../../base/refusal.js'
+import { failureOf, redacted } from '../../client/http.js'
+import { url } from '../../gateway/config.js'
+import type { CallContext, Connector } from '../../gateway/connector.js'
+import { postBatch, probeGreeting } from '../partner.js'
+import { PushOutlet } from './outlet.js'
+
+/** The largest payload in base64, with room for the rest of its envelope. */
+const LARGEST_ENVELOPE_BYTES = 1_500_000
+
+export const push: Connector<{ push_to: string }, string> = {
+  via: 'push',
+  setting: 'push_to',
+  settings: { push_to: url.optional() },
+  delivers: true,
+  reachesGateway: true,
+  describe: ({ push_to }) => `push to ${redacted(push_to)}`,
+  plan: ({ push_to }) => push_to,
+  open: (to, context) => ({ outlet: () => new PushOutlet(context, to) }),
+  async probe(to, context) {
+    const found = await probeGreeting(context, to)
+    await tryLargestBody(context, to)
+    return found
+  },
+}
+
+/** Blank lines make an empty batch of any size. */
+async function tryLargestBody(context: CallContext, to: string): Promise<void> {
+  const { response, answer } = await postBatch(context, to, { body: '\n'.repeat(LARGEST_ENVELOPE_BYTES) })
+  if (!Array.isArray(answer.results))
+    throw new Refusal('proxy-limit', `The largest envelopes cannot pass. ${failureOf(response, answer).message}`)
+}

@@ -1,0 +1,42 @@
+import { signJwt } from '../../chain/jwt.js'
+import { linkFailureOf, post, withTimeout } from '../../client/http.js'
+import type { CallContext, Outlet, Report } from '../../gateway/connector.js'
+import type { Outgoing } from '../../gateway/delivery/feed.js'
+
+/** Statuses that refuse this envelope. After any other failure it is tried again. */
+const REFUSES = new Set([400, 403, 409, 413, 422])
+
+export class WebhookOutlet implements Outlet {
+  readonly patienceMs = 3_600_000
+  readonly capacity = { count: 1, bytes: 0, depth: 1 }
+
+  constructor(
+    private readonly context: CallContext,
+    private readonly url: string,
+  ) {}
+
+  async send(items: Outgoing[], _follows: boolean, outer: AbortSignal): Promise<Report> {
+    const { peer, setup, clock, network } = this.context
+    const { text, digest, position } = items[0] as Outgoing
+    const headers = {
+      authorization: `Bearer ${signJwt(setup().signer(clock.now()), peer, undefined, clock.now())}`,
+      'content-type': 'application/json',
+      'idempotency-key': digest,
+    }
+    const response = await withTimeout((signal) => post(this.url, headers, text, signal, network), outer, clock)
+    // The answer may echo the content, so it is neither read nor logged.
+    await response.body?.cancel()
+    const { ok, status } = response
+    if (ok) return { settlements: [{ proof: 'webhook', delivered: [position], refused: [] }] }
+    if (REFUSES.has(status))
+      return {
+        settlements: [
+          { delivered: [], refused: [[position, status === 413 ? 'envelope-too-large' : 'webhook-refused']] },
+        ],
+      }
+    const failure = linkFailureOf(response)
+    // With 503, or a time to come back at, a hub says that the trouble is its own.
+    const isSuspect = status >= 500 && status !== 503 && failure.retryAfter === undefined
+    return { settlements: [], failure, suspect: isSuspect ? 'webhook-failed' : undefined }
+  }
+}

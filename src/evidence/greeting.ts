@@ -1,0 +1,63 @@
+// The greeting: a gateway's signed word on who and where it is, given in answer to an empty batch.
+import * as z from 'zod'
+import { attempt, Refusal } from '../base/refusal.js'
+import { isoTime, SKEW_MS } from '../base/time.js'
+import { exactTime, identity, keyId, listOf, parseWith, place, signature } from '../chain/schema.js'
+import type { Signer } from '../chain/signer.js'
+import { isCurrent, type Key, type Trust } from '../chain/trust.js'
+import { checkStatement, type Statement, signStatement } from './statement.js'
+
+/** How often a link asks. */
+export const GREETING_MS = 20_000
+
+/** A link sends this header with its greeting, and so promises another within that many seconds. */
+export const GREETS_EVERY = 'stampgate-greets-every'
+
+const HOLDS_MS = 60_000
+
+/** Loose, so that a later release can add members, which are signed too. */
+const greetingSchema = z.looseObject({
+  by: identity,
+  key_id: keyId,
+  location: place,
+  at: exactTime,
+  until: exactTime,
+  to: identity,
+  known_keys: listOf(keyId),
+  signature,
+})
+
+export type Greeting = Statement & { to: string; until: string; known_keys: string[] }
+
+export function signGreeting(signer: Signer, to: string, trust: Trust, now: number): Greeting {
+  const changes = trust.liveKeys(signer.id, now).map((key) => (key.id === signer.keyId ? key.notAfter : key.notBefore))
+  const until = isoTime(Math.min(now + HOLDS_MS, ...changes.filter((time) => time > now)))
+  const known_keys = trust.liveKeys(to, now).map(({ id }) => id)
+  return signStatement('greeting', { to, until, known_keys }, signer, now)
+}
+
+export function readGreeting(value: unknown): Greeting {
+  const greeting = attempt(() => parseWith(greetingSchema, value))
+  if (greeting instanceof Refusal) throw invalid('cannot be read. Check that the URL is that of a gateway.')
+  return greeting
+}
+
+/** Checks that `by` has just signed this for `to`, with a key that is current on its card. */
+export function checkGreeting(greeting: Greeting, by: string, to: string, trust: Trust, now: number): Key {
+  if (greeting.by !== by || greeting.to !== to) throw invalid(`is not by ${by} for ${to}. Check the URL.`)
+  const key = checkStatement('greeting', greeting, trust)
+  const at = Date.parse(greeting.at)
+  // One from ahead is no replay, and a sender whose clock has stepped back can still deliver what it had stamped.
+  if (at < now - SKEW_MS || at > now + 2 * SKEW_MS)
+    throw new Refusal(
+      'clock-skew',
+      `The clock of ${by} reads ${greeting.at}, and ours ${isoTime(now)}: over 300 s apart. Set the clocks right.`,
+    )
+  if (!isCurrent(key, Math.max(at, now)))
+    throw invalid(`is signed with key ${key.id}, which is revoked or retired. Get a new card.`)
+  return key
+}
+
+function invalid(problem: string): Refusal {
+  return new Refusal('greeting-invalid', `The answer to our greeting ${problem}`)
+}

@@ -1,0 +1,94 @@
+// Writes a call's decisions down: refusals within a rate, and no retry that changes nothing.
+import type { Clock } from '../../base/clock.js'
+import { Refusal } from '../../base/refusal.js'
+import { trailTexts } from '../../evidence/entry.js'
+import { isMendable } from '../../evidence/receipt.js'
+import { addTo } from '../../store/records.js'
+import type { Draft } from '../commit/draft.js'
+import type { Log } from '../log.js'
+import type { Peer } from '../setup.js'
+import type { Inspected, Submission } from './inspect.js'
+import type { Outcome } from './route.js'
+
+/** A peer may run this many seconds ahead of its rate of refusals. */
+const BURST_SECONDS = 10
+
+/** A link tries again only the first that each cause holds up, so a call's first refusals are those worth remembering. */
+const REMEMBERED = { ofCall: 32, inAll: 512 }
+
+export interface Decided {
+  submission: Submission
+  inspected?: Inspected
+  outcome: Outcome
+}
+
+type Refused = Decided & { outcome: { status: 'refused' } }
+
+export class RefusalLog {
+  readonly #allowances = new Map<string, { left: number; at: number }>()
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly log: Log,
+  ) {}
+
+  /** Past its rate a peer's refusals share one entry, and a call with nothing else in it is turned away unrecorded. */
+  async record(draft: Draft, peer: Peer, decided: Decided[]): Promise<void> {
+    const refused = decided.filter((each): each is Refused => each.outcome.status === 'refused')
+    const known = refused.length > 0 ? ((await draft.note<string[]>(`refused ${peer.id}`)) ?? []) : []
+    const news = refused.filter((each) => !known.includes(markOf(each) ?? ''))
+    const allowance = this.#allowanceOf(draft, peer)
+    if (allowance.left < 1 && news.length === decided.length)
+      throw new Refusal(
+        'too-many-refusals',
+        'Too many of your envelopes have been refused. Mend them, and slow down.',
+        {
+          retryAfter: 1,
+        },
+      )
+
+    for (const { outcome } of decided) if (outcome.status !== 'refused') draft.countDecision(outcome.status)
+    if (news.length === 0) return
+    const all: Record<string, number> = {}
+    const folded: Record<string, number> = {}
+    for (const each of news) {
+      const { code } = each.outcome.refusal
+      draft.countDecision(`refused ${code}`)
+      addTo(all, code, 1)
+      if (allowance.left < 1) addTo(folded, code, 1)
+      else {
+        allowance.left--
+        appendRefusal(draft, peer, each)
+      }
+    }
+    if (Object.keys(folded).length > 0) draft.append('refused-many', { from: peer.id, codes: folded })
+    const marks = news.flatMap((each) => markOf(each) ?? []).slice(0, REMEMBERED.ofCall)
+    if (marks.length > 0) draft.change().notes.set(`refused ${peer.id}`, [...known, ...marks].slice(-REMEMBERED.inAll))
+    this.log('warn', 'refused', { peer: peer.id, codes: all })
+  }
+
+  #allowanceOf({ setup }: Draft, peer: Peer): { left: number } {
+    const rate = setup.limits(peer).refusals_per_second
+    const most = Math.max(rate * BURST_SECONDS, 1)
+    const now = this.clock.now()
+    const { left, at } = this.#allowances.get(peer.id) ?? { left: most, at: now }
+    const allowance = { left: Math.min(most, left + (Math.max(now - at, 0) / 1000) * rate), at: now }
+    this.#allowances.set(peer.id, allowance)
+    return allowance
+  }
+}
+
+/** What a retry of this refusal is known by. A signature says nothing of the content. */
+function markOf({ inspected, outcome: { refusal } }: Refused): string | undefined {
+  const last = inspected?.fingerprint ? undefined : inspected?.message.hops.at(-1)
+  return last && isMendable(refusal.code) ? `${refusal.code} ${last.signature.slice(0, 16)}` : undefined
+}
+
+function appendRefusal(draft: Draft, peer: Peer, { submission, inspected, outcome }: Refused): void {
+  // What is not authentic is anyone's words, and stays out of the ledger.
+  const trail = inspected?.verdict.authentic ? inspected.message : undefined
+  const fields = { from: peer.id, code: outcome.refusal.code, size: submission.body.length, withheld: outcome.withheld }
+  const { seq: id } = draft.append('refused', fields, trail && trailTexts(trail))
+  if (trail)
+    draft.addRecord({ status: 'refused', id, messageId: trail.messageId, digest: trail.digest, policy: trail.policy })
+}

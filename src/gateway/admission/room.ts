@@ -1,0 +1,42 @@
+// Whether the store, and the sender's share of it, can take a call. Delivery and erasure go on regardless.
+import { Refusal } from '../../base/refusal.js'
+import type { Space } from '../../store/store.js'
+import { passageOf } from '../../terms/passage.js'
+import { destinations } from '../../terms/terms.js'
+import type { Draft } from '../commit/draft.js'
+import type { Setup } from '../setup.js'
+import type { Call, Inspected } from './inspect.js'
+
+export function checkRoom(
+  { setup, peer }: Call,
+  envelopes: Inspected[],
+  space: Space,
+  feeds: string[],
+  state: Pick<Draft, 'peer'>,
+): void {
+  const { store_bytes, peer_bytes } = setup.limits(peer)
+  const full = storeFull(setup, space)
+  if (full) throw full
+  const { storedBytes } = state.peer(peer.id)
+  if (storedBytes < peer_bytes) return
+
+  // The backlog for one destination must not shut the sender out of those that keep up, while the store can afford it.
+  const waitingFor = (to: string): number => state.peer(to).waitingBytes[peer.id] ?? 0
+  const worst = feeds.reduce((one, other) => (waitingFor(other) > waitingFor(one) ? other : one), '')
+  const routed = envelopes.flatMap(({ message, verdict }) =>
+    verdict.fault ? [] : destinations(setup.terms, passageOf(message, peer.id, setup)),
+  )
+  const keepsUp = (to: string): boolean => to !== worst && waitingFor(to) < peer_bytes / 2
+  if (storedBytes - waitingFor(worst) < peer_bytes && routed.every(keepsUp) && space.used < store_bytes * 0.75) return
+  const cause = peer.vouched && waitingFor(worst) > 0 ? `, of which ${waitingFor(worst)} wait for ${worst}` : ''
+  const message = `${peer.id} has reached its limit of ${peer_bytes} stored bytes${cause}. Try again later.`
+  throw new Refusal('peer-store-full', message, { retryAfter: 5 })
+}
+
+export function storeFull(setup: Setup, { used, hasRoom }: Space): Refusal | undefined {
+  const message =
+    used >= setup.limits().store_bytes
+      ? "The gateway's store is full. Try again once content has been erased or the limit raised."
+      : !hasRoom && "The gateway's disk is nearly full. Try again once content has been erased or space freed."
+  return message ? new Refusal('store-full', message, { retryAfter: 5 }) : undefined
+}

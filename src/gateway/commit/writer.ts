@@ -1,0 +1,160 @@
+// The one loop that writes a shard's store: gather the waiting jobs, read, decide in memory, commit, answer.
+import { Refusal, reasonOf } from '../../base/refusal.js'
+import { NEW_PEER, type PeerState, type ShardState } from '../../store/records.js'
+import type { Lookup, Snapshot, Store } from '../../store/store.js'
+import type { Runtime } from '../runtime.js'
+import type { Setup } from '../setup.js'
+import type { Timekeeper } from '../timekeeper.js'
+import { Draft } from './draft.js'
+
+/** Past this many edits a commit takes no further job, so that it does not hold up the process. */
+const EDITS_PER_COMMIT = 16_384
+
+/** It may refuse by throwing before it has changed anything, which leaves the rest of the commit alone. */
+export type Decide<T> = (draft: Draft) => T | Promise<T>
+
+interface Job {
+  decide: Decide<unknown>
+  lookup?: Lookup
+  resolve(value: unknown): void
+  reject(error: unknown): void
+}
+
+export interface WriterOptions extends Pick<Runtime, 'log' | 'nextTurn'> {
+  store: Store
+  timekeeper: Pick<Timekeeper, 'now'>
+  setup(): Setup
+  /** Follows every commit, and every failure after which one may have landed. */
+  written(landed: boolean): void
+}
+
+export class Writer {
+  #jobs: Job[] = []
+  #running?: Promise<void>
+  /** No entry is dated before this. */
+  #sealed = 0
+  #stale = false
+  #closed = false
+
+  constructor(
+    private snapshot: Snapshot,
+    private readonly options: WriterOptions,
+  ) {}
+
+  /** As it was last committed. */
+  get shard(): ShardState {
+    return this.snapshot.shard
+  }
+
+  get peers(): ReadonlyMap<string, PeerState> {
+    return this.snapshot.peers
+  }
+
+  peer(id: string): PeerState {
+    return this.snapshot.peers.get(id) ?? NEW_PEER
+  }
+
+  /** Runs `decide` in the next commit, and resolves once that is durable. Jobs that change nothing make no commit. */
+  submit<T>(decide: Decide<T>, lookup?: Lookup): Promise<T> {
+    if (this.#closed) return Promise.reject(stopping())
+    return new Promise((resolve, reject) => {
+      this.#jobs.push({ decide, lookup, resolve: resolve as Job['resolve'], reject })
+      this.#running ??= this.#run()
+    })
+  }
+
+  /** From inside a job: promises that no later entry is dated before this time. */
+  seal(time: number): void {
+    this.#sealed = time
+  }
+
+  /** Commits what is waiting, and takes no more. */
+  async close(): Promise<void> {
+    while (this.#running) await this.#running
+    this.#closed = true
+  }
+
+  async #run(): Promise<void> {
+    do {
+      await this.options.nextTurn()
+      await this.#commitNext()
+    } while (this.#jobs.length > 0)
+    this.#running = undefined
+  }
+
+  async #commitNext(): Promise<void> {
+    const { store, timekeeper, setup, written } = this.options
+    let jobs = this.#jobs.splice(0)
+    try {
+      if (this.#stale) await this.#reload()
+      const time = await timekeeper.now()
+      const draft = new Draft(store, this.snapshot, setup(), time, this.#sealed)
+      recordTerms(draft)
+      await draft.lookUp(jobs.flatMap(({ lookup }) => lookup ?? []))
+      const answers = await decideAll(jobs, draft)
+      this.#jobs = [...jobs.slice(answers.length), ...this.#jobs]
+      jobs = jobs.slice(0, answers.length)
+
+      if (draft.edits > 0) {
+        this.#stale = true
+        await store.commit(draft.changes)
+        this.#stale = false
+        this.snapshot.shard = draft.shard
+        for (const [id, peer] of draft.changes.peers) this.snapshot.peers.set(id, peer)
+        written(true)
+      }
+      // Committed: a crash from here on loses answers, never envelopes.
+      for (const answer of answers) answer()
+    } catch (error) {
+      const refusal = await this.#recover(error)
+      for (const { reject } of jobs) reject(refusal)
+    }
+  }
+
+  /** The commit may have landed or not, so what memory holds is read again. If that fails, the next commit tries first. */
+  async #recover(error: unknown): Promise<Refusal> {
+    if (this.#stale || !(error instanceof Refusal))
+      this.options.log('error', 'commit-failed', { error: reasonOf(error) })
+    if (this.#stale) {
+      await this.#reload().catch(() => undefined)
+      this.options.written(false)
+    }
+    if (error instanceof Refusal) return error
+    return new Refusal('store-unavailable', 'The store cannot be written just now; its disk may be full. Try again.', {
+      retryAfter: 5,
+    })
+  }
+
+  async #reload(): Promise<void> {
+    this.snapshot = await this.options.store.snapshot()
+    this.#stale = false
+  }
+}
+
+/** The terms go on record ahead of anything that is decided by them. */
+function recordTerms(draft: Draft): void {
+  const { terms, termsHash } = draft.setup
+  if (draft.shard.terms?.content === termsHash) return
+  draft.shard.terms = { entry: draft.append('terms', { terms }).hash, content: termsHash }
+}
+
+/** Returns how to answer each job that fitted into the commit. */
+async function decideAll(jobs: Job[], draft: Draft): Promise<(() => void)[]> {
+  const answers: (() => void)[] = []
+  for (const { decide, resolve, reject } of jobs) {
+    const { edits } = draft
+    if (edits >= EDITS_PER_COMMIT) break
+    try {
+      const value = await decide(draft)
+      answers.push(() => resolve(value))
+    } catch (error) {
+      if (draft.edits > edits || !(error instanceof Refusal)) throw error
+      answers.push(() => reject(error))
+    }
+  }
+  return answers
+}
+
+export function stopping(): Refusal {
+  return new Refusal('stopping', 'The gateway is stopping. Try again, and resume where you were.', { retryAfter: 0 })
+}

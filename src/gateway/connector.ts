@@ -1,0 +1,84 @@
+// A connector is one way to reach a peer: its settings, its outlet, its inlet and its probe.
+import type { Clock } from '../base/clock.js'
+import type { Network } from '../client/network.js'
+import type { Result } from '../client/protocol.js'
+import type { Receipt } from '../evidence/receipt.js'
+import type { Submission } from './admission/inspect.js'
+import type { LinkKind } from './config.js'
+import type { Outgoing } from './delivery/feed.js'
+import type { Settlement } from './delivery/settle.js'
+import type { PeerHealth } from './health.js'
+import type { Log } from './log.js'
+import type { Peer, Setup } from './setup.js'
+
+/** Reads a file that a setting names. */
+export type ReadFile = (path: string) => string
+
+export interface Connector<Settings = unknown, Plan = unknown> extends LinkKind<Settings> {
+  /** All that a link is made from, as plain data. It may throw. A link is replaced when its plan changes. */
+  plan(peer: Peer & Settings, setup: Setup, readFile: ReadFile): Plan
+  /** No fault in a link may escape it: each is reported to `health`, and tried again. */
+  open(plan: Plan, context: LinkContext): Link
+  /** For `stampgate check`: tries what the link would do, and delivers nothing. It says what it found, or throws why not. */
+  probe(plan: Plan, context: CallContext): Promise<string>
+}
+
+export interface Link {
+  /** Asked once for each shard, if the connector delivers. */
+  outlet?(): Outlet
+  stop?(): Promise<unknown>
+}
+
+/** What it takes to call a peer. */
+export interface CallContext {
+  peer: string
+  setup(): Setup
+  clock: Clock
+  network: Network
+}
+
+export interface LinkContext extends CallContext {
+  log: Log
+  health: PeerHealth
+  memoryBudget(): number
+  nextTurn(): Promise<void>
+  /** Settles once the link that this one replaces has stopped. */
+  predecessor: Promise<unknown>
+  /** Only where shard 0 is, so that a gateway takes each peer's envelopes in once. */
+  inlet?: Inlet
+  /** The peer is back, so outlets need not sit out their wait. */
+  hurry(): void
+}
+
+export interface Inlet {
+  /** Resolves once the peer's envelopes are committed or refused, on whichever shards. */
+  admit(submissions: Submission[]): Promise<{ results: Result[]; receipts: Receipt[] }>
+  /** The link's own note, as it was last kept. */
+  note<T>(): Promise<T | undefined>
+  /** The hub's own ids for these aliases. */
+  aliases(aliases: string[]): Promise<Map<string, string>>
+  /** Stores these in one commit. `dropped` counts messages that were lost before they could be admitted. */
+  keep(what: { note?: unknown; aliases?: [alias: string, id: string][]; dropped?: number }): Promise<void>
+}
+
+/** What a batch came to. Whatever no settlement covers is sent again: at once, or with `failure` after a wait. */
+export interface Report {
+  settlements: Settlement[]
+  failure?: unknown
+  /** The peer answered, and the failure may be this envelope's alone. It is parked under this code if others pass. */
+  suspect?: string
+  /** The batch never reached the peer, so those in flight behind it cannot land. */
+  cutOff?: boolean
+}
+
+/** Hands envelopes to a peer. */
+export interface Outlet {
+  /** The largest batch, and how many may be in flight at once without losing their order. */
+  capacity: { count: number; bytes: number; depth: number }
+  /** The longest `Retry-After` that is honoured. */
+  patienceMs: number
+  /** Resolves once the far end is known to be where it should. Asked before content is read, and now and then. */
+  greet?(signal: AbortSignal): Promise<void>
+  /** `follows` says that the previous batch is still unsettled, and must land first. A throw settles nothing. */
+  send(items: Outgoing[], follows: boolean, signal: AbortSignal): Promise<Report>
+}

@@ -1,0 +1,160 @@
+// The one way out of a shard. Sockets and links of every kind get their envelopes here, and report back here.
+import { groupBy } from '../../base/collections.js'
+import { isMendable } from '../../evidence/receipt.js'
+import type { EnvelopeRecord } from '../../store/records.js'
+import type { StoreReader } from '../../store/store.js'
+import type { Decide, Writer } from '../commit/writer.js'
+import { ITEMS_PER_STEP, type Runtime } from '../runtime.js'
+import type { Setup } from '../setup.js'
+import { clockBehind, type Timekeeper } from '../timekeeper.js'
+import { type Chores, type FeedQuery, type Gate, type Page, readFeed } from './feed.js'
+import { Holds } from './holds.js'
+import { restamp } from './restamp.js'
+import { type Parked, park, type Settlement, settle } from './settle.js'
+
+export interface OutboxOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn'> {
+  store: StoreReader
+  writer: Pick<Writer, 'submit' | 'peer' | 'shard'>
+  timekeeper: Pick<Timekeeper, 'now'>
+  setup(): Setup
+  /** There may be something new to send, though nothing was committed. */
+  changed(): void
+}
+
+export class Outbox {
+  /** Made from the parked items when a link first asks. */
+  readonly #holds = new Map<string, Holds>()
+
+  constructor(private readonly options: OutboxOptions) {}
+
+  /** Milliseconds until `forLink` has a retry to offer. */
+  retryIn(peer: string): number {
+    if (this.#hasWaiting(peer)) return this.#holds.get(peer)?.dueIn ?? 0
+    return Number.POSITIVE_INFINITY
+  }
+
+  /** The next page for a hub's socket. */
+  async forSubscriber(peer: string, query: FeedQuery): Promise<Page> {
+    return (await this.#read(peer, query)).page
+  }
+
+  /** The next page for a link: retries if they are due, and otherwise what follows `query.after` and need not wait. */
+  async forLink(peer: string, query: FeedQuery): Promise<Page> {
+    const holds = await this.#holdsOf(peer)
+    const nothing: Page = { items: [], position: query.after, gap: 0, exhausted: true }
+    for (let after = holds.roundFrom(); after !== undefined; after = holds.roundFrom()) {
+      const gate = (): Gate => {
+        const batch = new Set<string>()
+        return (item, record) => (item.retry ? holds.choose(item, record, batch) : 'pass')
+      }
+      const { page, chosen } = await this.#read(peer, { ...query, after, only: 'parked' }, gate)
+      // There is no room for the next one until something is acknowledged.
+      if (page.position === after && !page.exhausted) return nothing
+      holds.sent(chosen, page.position, page.exhausted)
+      if (page.items.length > 0) return { ...nothing, items: page.items.map((item) => ({ ...item, gap: 0 })) }
+      await this.options.nextTurn()
+    }
+    if (holds.isTrying) return nothing
+
+    const gate: Gate = (item, record) => {
+      if (item.retry) return 'pass'
+      const hold = item.state === 'queued' && holds.codeFor(item, record)
+      return hold ? { hold } : 'send'
+    }
+    return (await this.#read(peer, query, () => gate)).page
+  }
+
+  /** Records what a peer answered. `also` runs in the same commit. */
+  async settle(peer: string, settlements: () => Settlement[], also?: Decide<void>): Promise<void> {
+    const answered: number[] = []
+    const parked = await this.options.writer.submit(async (draft) => {
+      const all: Parked[] = []
+      for (const settlement of settlements()) {
+        all.push(...(await settle(draft, peer, settlement)))
+        answered.push(...settlement.delivered, ...settlement.refused.map(([position]) => position))
+      }
+      await also?.(draft)
+      return all
+    })
+    this.#noteParked(peer, 'parked', parked)
+    this.#holds.get(peer)?.answered(answered)
+    if (this.#holds.has(peer)) this.options.changed()
+  }
+
+  /** What a link has out will not be answered. */
+  abandon(peer: string): void {
+    this.#holds.get(peer)?.abandon()
+  }
+
+  /** Tries what waits for a peer, or for any, at once. */
+  retryNow(peer?: string): void {
+    for (const [id, holds] of this.#holds) if ((peer ?? id) === id) holds.hurry(true)
+    this.options.changed()
+  }
+
+  /** After a commit whose outcome is not known. */
+  forgetHolds(): void {
+    this.#holds.clear()
+  }
+
+  /** Reads until it has a page that needs nothing written first, under terms that are still in force. */
+  async #read(id: string, query: FeedQuery, gate?: () => Gate): ReturnType<typeof readFeed> {
+    const { store, writer, timekeeper } = this.options
+    for (;;) {
+      const clockTime = await timekeeper.now()
+      const ledgerTime = Math.max(clockTime, writer.shard.head.at)
+      const now = clockBehind(ledgerTime, clockTime) ? clockTime : ledgerTime
+      const setup = this.options.setup()
+      const read = await readFeed(
+        store,
+        { setup, peer: setup.peer(id), tail: writer.peer(id).tail, now, gate: gate?.() },
+        query,
+      )
+      if (Object.values(read.chores).some((positions) => positions.length > 0)) await this.#doChores(id, read.chores)
+      else if (setup === this.options.setup()) return read
+    }
+  }
+
+  async #doChores(peer: string, chores: Chores): Promise<void> {
+    const [withheld, held] = await this.options.writer.submit(async (draft) => {
+      await restamp(draft, peer, chores.restamp)
+      return [await park(draft, peer, 'withheld', chores.withhold), await park(draft, peer, 'parked', chores.hold)]
+    })
+    this.#noteParked(peer, 'withheld', withheld ?? [])
+    this.#noteParked(peer, 'parked', held ?? [])
+    if (chores.hold.length > 0) this.#holds.get(peer)?.hurry()
+  }
+
+  #noteParked(peer: string, event: 'parked' | 'withheld', parked: Parked[]): void {
+    for (const { item, record, code } of event === 'parked' ? parked : [])
+      if (record && isMendable(code)) this.#holds.get(peer)?.add(item, record, code)
+    const news = parked.filter(({ isNews }) => isNews)
+    for (const [code, { length: count }] of groupBy(news, (each) => each.code))
+      this.options.log(code === 'content-damaged' ? 'error' : 'warn', event, { peer, code, count })
+  }
+
+  #hasWaiting(peer: string): boolean {
+    return Object.keys(this.options.writer.peer(peer).parked).some(isMendable)
+  }
+
+  async #holdsOf(peer: string): Promise<Holds> {
+    const { store, clock } = this.options
+    const isNeeded = this.#hasWaiting(peer)
+    const known = this.#holds.get(peer)
+    if (known && isNeeded) return known
+
+    const holds = new Holds(clock)
+    for (let after = isNeeded ? 0 : undefined; after !== undefined; ) {
+      const items = await store.feed(peer, after, ITEMS_PER_STEP, 'parked')
+      const records = new Map(
+        (await store.records(items.map(({ envelope }) => envelope))).map((each) => [each.id, each]),
+      )
+      for (const item of items.filter(({ retry, envelope }) => retry && records.has(envelope)))
+        holds.add(item, records.get(item.envelope) as EnvelopeRecord, item.code ?? '')
+      after = items.at(-1)?.position
+    }
+    holds.hurry(true)
+    this.#holds.set(peer, holds)
+    return holds
+  }
+}

@@ -1,0 +1,48 @@
+// Making our stamps on an item again, the one for a hub too.
+import { type Hop, signerOf } from '../../chain/chain.js'
+import { decode, signed } from '../../envelope/decode.js'
+import { wireText } from '../../envelope/message.js'
+import type { Envelope } from '../../envelope/stamped/types.js'
+import { trailTexts } from '../../evidence/entry.js'
+import { releaseBarrier } from '../../terms/terms.js'
+import { vouch } from '../admission/inspect.js'
+import type { Draft } from '../commit/draft.js'
+import { changeItem } from '../commit/items.js'
+import { clockBehind } from '../timekeeper.js'
+import { needsNewStamp } from './feed.js'
+
+export async function restamp(draft: Draft, to: string, positions: number[]): Promise<void> {
+  const { setup, now } = draft
+  const peer = setup.peers.get(to)
+  if (!peer || positions.length === 0) return
+  const behind = clockBehind(now, draft.clockTime)
+  if (behind) throw behind
+  const signer = setup.signer(now)
+  const items = (await draft.itemsAt(to, positions)).filter(
+    (item) => item.stamp && needsNewStamp(item, { setup, peer }),
+  )
+  const ids = items.map(({ envelope }) => envelope)
+  const [records, contents] = [await draft.envelopes(ids), await draft.contents(ids)]
+
+  for (const item of items) {
+    const [record, content] = [records.get(item.envelope), contents.get(item.envelope)]
+    // The terms and the time may have moved on since the reader asked for this.
+    if (
+      !record ||
+      !content ||
+      releaseBarrier(setup.terms, { ...record, from: item.sender, addressee: undefined }, to, now)
+    )
+      continue
+    let message = signed(decode(wireText(content.body, item.chain ?? content.chain), 'json', setup.trust))
+    const first = message.hops[0] as Hop
+    if (signerOf(first) === setup.id && first.keyId && first.location && setup.trust.isWithdrawn(setup.id, first.keyId))
+      message = vouch(message.envelope as Envelope, { id: first.identity, location: first.location }, signer, now)
+
+    const toLocation = peer.location
+    const { text: stamp, signature } = message.nextStamp(signer, { at: now, to, toLocation })
+    const fields = { terms: draft.termsEntry, from: item.sender, replaces: item.signature }
+    const { seq: entry } = draft.append('restamped', fields, trailTexts(message, [{ to, stamp }]))
+    const chain = message.stampTexts.join(',')
+    changeItem(draft, record, item, { entry, keyId: signer.keyId, toLocation, signature, stamp, chain })
+  }
+}

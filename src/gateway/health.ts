@@ -1,0 +1,212 @@
+// What has been seen of each peer: how its links fared, when it was last heard from, and what its clock read.
+import { Refusal, reasonOf } from '../base/refusal.js'
+import { SKEW_MS } from '../base/time.js'
+import { GREETING_MS } from '../evidence/greeting.js'
+import type { Runtime } from './runtime.js'
+import type { Setup } from './setup.js'
+import type { Timekeeper } from './timekeeper.js'
+
+/** Where memory lasts, a contact that changes nothing else is stored only this often. */
+const SAVE_MS = 600_000
+
+/** The last outcome on one side of a link. */
+export interface Sighting {
+  via: string
+  at: number
+  /** Without one, the link is up. */
+  error?: string
+  /** Since when it has been up, or down. */
+  since: number
+  /** Whether it is about a connection, and so holds until the next sighting. */
+  lasting?: boolean
+  /** Nothing is sent before this time, as the peer asked. */
+  holdUntil?: number
+  /** Since when each failure may have been the doing of the envelope that was sent. */
+  suspectSince?: number
+}
+
+interface Outage {
+  holdUntil?: number
+  isSuspect?: boolean
+}
+
+export interface Seen {
+  /** Under a shard's number for an outlet, or `inlet`, and the link's `via`. */
+  links: Record<string, Sighting>
+  contactAt?: number
+  /** When it last called us, and last had a socket. */
+  calledAt?: number
+  subscribedAt?: number
+  /** Within how many milliseconds it has promised to call again. */
+  callsEvery?: number
+  /** Whether its last answer to a greeting had no statement. */
+  unconfirmed?: boolean
+  /** A key that it has signed with, and that is not on its card here. */
+  strangeKey?: string
+  /** Its clock less ours, in milliseconds. */
+  drift?: number
+}
+
+export interface HealthOptions extends Pick<Runtime, 'clock' | 'log' | 'hibernates'> {
+  timekeeper: Pick<Timekeeper, 'compare'>
+  setup(): Setup
+  /** A store that cannot be written must not stop a link, so this never fails. */
+  save(seen: Record<string, Seen>): void
+}
+
+export class Health {
+  readonly #seen: Map<string, Seen>
+  #savedAt: number
+
+  constructor(
+    stored: Record<string, Seen>,
+    private readonly options: HealthOptions,
+  ) {
+    this.#seen = new Map(Object.entries(structuredClone(stored)))
+    this.#savedAt = Math.max(0, ...[...this.#seen.values()].map(({ contactAt = 0 }) => contactAt))
+    // What an earlier run saw of a link says nothing of it now, unless that run is this one, asleep.
+    for (const { links } of this.#seen.values())
+      for (const [side, { lasting, holdUntil }] of Object.entries(links))
+        if (lasting || !(options.hibernates || holdUntil)) delete links[side]
+  }
+
+  get all(): Record<string, Seen> {
+    return structuredClone(Object.fromEntries(this.#seen))
+  }
+
+  of(peer: string): PeerHealth {
+    const seen = this.#seen.get(peer) ?? { links: {} }
+    this.#seen.set(peer, seen)
+    return new PeerHealth(peer, seen, this.options, (isNews) => this.#changed(isNews))
+  }
+
+  save(): void {
+    this.#savedAt = this.options.clock.now()
+    this.options.save(this.all)
+  }
+
+  #changed(isNews: boolean): void {
+    const { clock, hibernates } = this.options
+    if (isNews || Math.abs(clock.now() - this.#savedAt) > (hibernates ? GREETING_MS / 4 : SAVE_MS)) this.save()
+  }
+}
+
+export class PeerHealth {
+  constructor(
+    private readonly peer: string,
+    private readonly seen: Seen,
+    private readonly options: HealthOptions,
+    private readonly changed: (isNews: boolean) => void,
+  ) {}
+
+  sighting(via: string, shard?: number): Sighting | undefined {
+    return this.seen.links[sideOf(via, shard)]
+  }
+
+  /** `shard` is for an outlet. Without it, this is about a connection that stays open. */
+  up(via: string, shard?: number): void {
+    this.seen.contactAt = this.options.clock.now()
+    this.#sight(via, shard, {})
+  }
+
+  /** `failure` must hold none of the peer's own text. */
+  down(via: string, failure: unknown, shard?: number, outage: Outage = {}): void {
+    const error = failure instanceof Refusal ? `${failure.code}: ${failure.message}` : reasonOf(failure)
+    this.#sight(via, shard, { error, ...outage })
+  }
+
+  /** The link has been removed, or replaced by one to somewhere else. */
+  forget(via: string): void {
+    for (const [side, sighting] of Object.entries(this.seen.links))
+      if (sighting.via === via) delete this.seen.links[side]
+  }
+
+  /** It has made an authenticated call. A partner's JWT tells its time, and its link's greeting when the next is due. */
+  called(signedAt?: number, callsEvery?: number): void {
+    const { seen } = this
+    const isNews = seen.calledAt === undefined || (callsEvery ?? seen.callsEvery) !== seen.callsEvery
+    seen.contactAt = seen.calledAt = this.options.clock.now()
+    seen.callsEvery = callsEvery ?? seen.callsEvery
+    this.#sawJwt(signedAt)
+    this.changed(isNews)
+  }
+
+  /** It has opened a socket, or closed one. */
+  subscribed(signedAt?: number): void {
+    this.#sawJwt(signedAt)
+    const isNews = this.seen.subscribedAt === undefined
+    this.seen.contactAt = this.seen.subscribedAt = this.options.clock.now()
+    this.changed(isNews)
+  }
+
+  /** Its clock read `theirs` at some moment between our `from` and now. */
+  sawClock(theirs: number, signed: boolean, from: number = this.options.clock.now()): void {
+    if (Number.isNaN(theirs)) return
+    this.seen.drift = theirs - Math.min(Math.max(theirs, from), this.options.clock.now())
+    if (this.#isPartner) this.options.timekeeper.compare(this.peer, theirs, signed)
+  }
+
+  /** It has answered a greeting: with a statement by a key on its card, or with none. */
+  greeted(confirmed: boolean): void {
+    const isNews = Boolean(this.seen.unconfirmed) === confirmed || (confirmed && this.seen.strangeKey !== undefined)
+    this.seen.unconfirmed = !confirmed || undefined
+    if (confirmed) this.seen.strangeKey = undefined
+    this.changed(isNews)
+  }
+
+  /** Notes the key of a statement or a receipt, and throws if it is not on the card. */
+  signedWith(keyId: string): void {
+    if (this.options.setup().trust.key(this.peer, keyId)) return
+    const isNews = this.seen.strangeKey !== keyId
+    this.seen.strangeKey = keyId
+    this.changed(isNews)
+    this.checkCard()
+  }
+
+  /** Throws while it has signed with a key that its card lacks, since nobody here knows where that key is. */
+  checkCard(): void {
+    const { strangeKey } = this.seen
+    if (strangeKey === undefined || this.options.setup().trust.key(this.peer, strangeKey)) return
+    throw new Refusal(
+      'unknown-key',
+      `${this.peer} signs with key ${strangeKey}, which is not on its card here, so its place is not confirmed and nothing is sent. Take its new card with \`stampgate peer update FILE\`.`,
+      { retryAfter: 0 },
+    )
+  }
+
+  /** A JWT may be minutes old, so it can bear the clock out but does not measure it. */
+  #sawJwt(signedAt?: number): void {
+    const { clock, timekeeper } = this.options
+    if (signedAt !== undefined && this.#isPartner && Math.abs(signedAt - clock.now()) <= SKEW_MS)
+      timekeeper.compare(this.peer, signedAt, true)
+  }
+
+  get #isPartner(): boolean {
+    return this.options.setup().peers.get(this.peer)?.gateway ?? false
+  }
+
+  #sight(via: string, shard: number | undefined, { error, holdUntil, isSuspect }: Outage & { error?: string }): void {
+    const { clock, log } = this.options
+    const before = this.sighting(via, shard)
+    const at = clock.now()
+    const since = before && Boolean(before.error) === Boolean(error) ? Math.min(before.since, at) : at
+    const suspectSince = isSuspect ? (before?.suspectSince ?? at) : undefined
+    this.seen.links[sideOf(via, shard)] = {
+      via,
+      at,
+      error,
+      since,
+      lasting: shard === undefined,
+      holdUntil,
+      suspectSince,
+    }
+    // Some errors give the time, and are no more news for that.
+    const isNews = !before || before.error?.replace(/\d/g, '') !== error?.replace(/\d/g, '')
+    if (isNews) log(error ? 'warn' : 'info', error ? 'link-down' : 'link-up', { peer: this.peer, via, error })
+    this.changed(isNews || holdUntil !== undefined || suspectSince !== before?.suspectSince)
+  }
+}
+
+function sideOf(via: string, shard?: number): string {
+  return `${shard ?? 'inlet'} ${via}`
+}

@@ -1,0 +1,17 @@
+import type { Log } from '../log.js'
+
+export interface AppOptions {
+  log: Log
+  /** For the bodies that are being read. */
+  memoryBudget: number
+  /** How many batches a link may have in flight. Above 1 only where one process sees every call. */
+  pipelineDepth: number
+  /** The time for a new envelope, once the clock can be believed. */
+  now(): Promise<number>
+  /** For a Worker, when its bundle was built. `/healthz` gives it, so that a deployment can be waited for. */
+  builtAt?: number
+  /** Reads the folder again, where there is one. */
+  reload?(): void
+  /** Told of each call that has proved who sent it. */
+  onAuthenticated?(env: unknown, caller: string): void
+}

@@ -1,0 +1,156 @@
+// Keeps a link running for each connector that a peer's settings name, and a courier on each shard for its outlet.
+import { reasonOf } from '../base/refusal.js'
+import type { Network } from '../client/network.js'
+import { GREETING_MS } from '../evidence/greeting.js'
+import type { Connector, Inlet, Link, ReadFile } from './connector.js'
+import { Courier } from './delivery/courier.js'
+import type { Gateway } from './gateway.js'
+import type { Health } from './health.js'
+import type { Runtime } from './runtime.js'
+import type { Peer, Setup } from './setup.js'
+import type { Shard } from './shard.js'
+
+type Tls = NonNullable<Peer['tls']>
+
+/** How a runtime reaches peers. */
+export interface Reach {
+  connectors: Connector[]
+  readFile: ReadFile
+  /** The certificates that a peer's `tls` names, as PEM. */
+  tlsOf(peer: Peer): Tls
+  networkFor(tls: Tls): Network
+}
+
+export interface LinkPlan {
+  peer: string
+  connector: Connector
+  plan: unknown
+  tls: Tls
+}
+
+export interface LinksOptions {
+  runtime: Runtime
+  networkFor: Reach['networkFor']
+  shards: Shard[]
+  health: Health
+  setup(): Setup
+  /** The whole gateway, since what an inlet brings may belong to any shard. */
+  gateway(): Gateway
+}
+
+interface Running extends LinkPlan {
+  link: Link
+  couriers: Courier[]
+}
+
+/** Reads the files that the settings name, which may throw. */
+export function planLinks(setup: Setup, { connectors, readFile, tlsOf }: Reach): LinkPlan[] {
+  return [...setup.peers.values()].flatMap((peer) =>
+    connectors
+      .filter((connector) => peer.links.includes(connector))
+      .map((connector) => ({
+        peer: peer.id,
+        connector,
+        plan: connector.plan(peer, setup, readFile),
+        tls: tlsOf(peer),
+      })),
+  )
+}
+
+export class Links {
+  readonly #running = new Map<string, Running>()
+  #couriers: Courier[] = []
+  #retiring: Promise<unknown> = Promise.resolve()
+
+  constructor(private readonly options: LinksOptions) {}
+
+  /** An outgoing socket does not keep a Durable Object alive, so a link that holds one needs the alarm to. */
+  get dueIn(): number {
+    const holdsSocket = [...this.#running.values()].some(({ link }) => link.stop)
+    return this.#couriers.reduce(
+      (due, { dueIn }) => Math.min(due, dueIn),
+      holdsSocket ? GREETING_MS : Number.POSITIVE_INFINITY,
+    )
+  }
+
+  /** Starts and stops links to match. Those whose plans are unchanged run on. */
+  run(plans: LinkPlan[], graceMs = 0): void {
+    const wanted = new Map(
+      plans.map((each) => [JSON.stringify([each.peer, each.connector.via, each.plan, each.tls]), each]),
+    )
+    for (const [key, running] of this.#running) {
+      if (wanted.delete(key)) continue
+      this.#running.delete(key)
+      this.#retiring = Promise.all([this.#retiring, this.#stop(running, graceMs)])
+      this.options.health.of(running.peer).forget(running.connector.via)
+    }
+    for (const [key, plan] of wanted) this.#running.set(key, this.#start(plan))
+    this.#couriers = [...this.#running.values()].flatMap(({ couriers }) => couriers)
+    for (const courier of this.#couriers) courier.hurry()
+  }
+
+  kick(): void {
+    for (const courier of this.#couriers) courier.kick()
+  }
+
+  tick(): void {
+    for (const courier of this.#couriers) courier.tick()
+  }
+
+  async stop(graceMs: number): Promise<void> {
+    this.run([], graceMs)
+    await this.#retiring
+  }
+
+  #start(planned: LinkPlan): Running {
+    const { peer, connector, plan, tls } = planned
+    const { runtime, networkFor, shards, setup } = this.options
+    const health = this.options.health.of(peer)
+    const [first] = shards
+    const couriers: Courier[] = []
+    const link = connector.open(plan, {
+      ...runtime,
+      peer,
+      setup,
+      health,
+      network: networkFor(tls),
+      predecessor: this.#retiring,
+      inlet: first?.index === 0 ? this.#inlet(planned, first) : undefined,
+      hurry: () => {
+        for (const courier of couriers) courier.hurry()
+        this.kick()
+      },
+    })
+    for (const { index: shard, outbox, writer } of shards) {
+      const outlet = link.outlet?.()
+      const state = () => writer.peer(peer)
+      if (outlet)
+        couriers.push(new Courier({ ...runtime, peer, via: connector.via, shard, outlet, outbox, health, state }))
+    }
+    return { ...planned, link, couriers }
+  }
+
+  async #stop({ peer, link, couriers }: Running, graceMs: number): Promise<void> {
+    try {
+      await Promise.all(couriers.map((courier) => courier.stop(graceMs)))
+      await link.stop?.()
+    } catch (error) {
+      this.options.runtime.log('error', 'link-fault', { peer, error: reasonOf(error) })
+    }
+  }
+
+  #inlet({ peer, connector }: LinkPlan, { store, writer }: Shard): Inlet {
+    const name = `${connector.via} ${peer}`
+    return {
+      admit: (submissions) => this.options.gateway().admit({ id: peer }, submissions),
+      note: () => store.note(name),
+      aliases: (aliases) => store.aliases(peer, aliases),
+      keep: ({ note, aliases = [], dropped = 0 }) =>
+        writer.submit((draft) => {
+          if (note !== undefined) draft.change().notes.set(name, note)
+          for (const [alias, id] of aliases) draft.change().aliases.push({ hub: peer, alias, id })
+          if (dropped > 0) draft.editPeer(peer).dropped += dropped
+        }),
+    }
+  }
+}

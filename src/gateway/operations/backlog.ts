@@ -1,0 +1,102 @@
+// What an operator can do with a peer's feed: send envelopes again, or discard them.
+import type { EnvelopeRecord, FeedItem, FeedState } from '../../store/records.js'
+import type { Draft } from '../commit/draft.js'
+import { appendItem, changeItem } from '../commit/items.js'
+import type { Writer } from '../commit/writer.js'
+import { digestsOf } from '../delivery/settle.js'
+import { ITEMS_PER_STEP } from '../runtime.js'
+
+export interface Redrive {
+  peer?: string
+  digest?: string
+  /** Also replays what was delivered, from this time on. */
+  since?: number
+}
+
+export interface Discard {
+  peer: string
+  digest?: string
+  /** Default: both. */
+  state?: 'queued' | 'parked'
+}
+
+type Records = Map<number, EnvelopeRecord>
+
+/** Returns how many envelopes will be sent again. Those that a link retries keep their places, and are the caller's. */
+export async function redrive(writer: Writer, peer: string, { digest, since }: Redrive): Promise<number> {
+  const end = writer.peer(peer).tail
+  const requeue = (draft: Draft, items: FeedItem[], records: Records): void => {
+    const { gateway, links } = draft.setup.peer(peer)
+    const isRetried = digest === undefined && (gateway || links.some(({ delivers }) => delivers))
+    const moving = items.filter(({ retry }) => !(retry && isRetried))
+    for (const item of moving) moveToEnd(draft, records.get(item.envelope) as EnvelopeRecord, item)
+    if (moving.length > 0) draft.append('redriven', { to: peer, digests: digestsOf(moving, records) })
+  }
+  const isHeld = (item: FeedItem, record?: EnvelopeRecord): boolean =>
+    record !== undefined &&
+    item.position <= end &&
+    item.stamp !== undefined &&
+    (digest ?? record.digest) === record.digest
+  const isReplayed = (item: FeedItem, record?: EnvelopeRecord): boolean =>
+    isHeld(item, record) && !item.replay && item.queuedAt >= (since as number)
+  const replayed = since === undefined ? 0 : await forEachStep(writer, peer, 'delivered', isReplayed, requeue)
+  return replayed + (await forEachStep(writer, peer, 'parked', isHeld, requeue))
+}
+
+/** Returns how many envelopes the peer will now not get. */
+export async function discard(writer: Writer, { peer, digest, state }: Discard): Promise<number> {
+  const isMeant = (_: FeedItem, record?: EnvelopeRecord): boolean => digest === undefined || digest === record?.digest
+  const drop = (draft: Draft, items: FeedItem[], records: Records): void => {
+    const { seq: evidence } = draft.append('discarded', { to: peer, digests: digestsOf(items, records) })
+    const change = { state: 'discarded' as const, retry: undefined, settledAt: draft.now, evidence }
+    for (const item of items) changeItem(draft, records.get(item.envelope), item, change)
+    draft.editPeer(peer).discarded += items.length
+  }
+  let count = 0
+  for (const each of state ? [state] : (['queued', 'parked'] as const))
+    count += await forEachStep(writer, peer, each, isMeant, drop)
+  return count
+}
+
+/**
+ * At the end of its feed, a socket that has read past an item will reach it too. A parked item moves there. A delivered
+ * one stays as well, so that a subscriber who is behind still reads it in its place.
+ */
+function moveToEnd(draft: Draft, record: EnvelopeRecord, item: FeedItem): void {
+  const tag = crypto.randomUUID().replaceAll('-', '').slice(0, 10)
+  const replay = item.replay || item.state === 'delivered' || undefined
+  appendItem(draft, record, {
+    ...item,
+    tag,
+    replay,
+    code: undefined,
+    retry: undefined,
+    settledAt: undefined,
+    evidence: undefined,
+  })
+  if (item.state === 'parked')
+    changeItem(draft, record, item, { state: 'moved', retry: undefined, stamp: undefined, chain: undefined })
+}
+
+/** Goes through the items that are in a state now, a commit at a time. Returns how many were chosen. */
+async function forEachStep(
+  writer: Writer,
+  peer: string,
+  state: FeedState,
+  isChosen: (item: FeedItem, record?: EnvelopeRecord) => boolean,
+  change: (draft: Draft, items: FeedItem[], records: Records) => void,
+): Promise<number> {
+  const end = writer.peer(peer).tail
+  let count = 0
+  for (let after = 0; after < end; ) {
+    after = await writer.submit(async (draft) => {
+      const { items, last = end } = await draft.feed(peer, after, ITEMS_PER_STEP, state)
+      const records = await draft.envelopes(items.map(({ envelope }) => envelope))
+      const chosen = items.filter((item) => item.position <= end && isChosen(item, records.get(item.envelope)))
+      if (chosen.length > 0) change(draft, chosen, records)
+      count += chosen.length
+      return last
+    })
+  }
+  return count
+}

@@ -1,0 +1,56 @@
+import { groupBy, inRuns } from '../../base/collections.js'
+import type { EntryOf } from '../../evidence/entry.js'
+import { deadlineOf, type EnvelopeRecord } from '../../store/records.js'
+import type { StoreReader } from '../../store/store.js'
+import type { Draft } from '../commit/draft.js'
+import { changeItem, isWaiting } from '../commit/items.js'
+import { ITEMS_PER_STEP } from '../runtime.js'
+
+/** Erasing writes as much to the journal as it erases, and a step must fit into the reserve of a full disk. */
+const BYTES_PER_STEP = 1_048_576
+
+/** What a feed item costs a step, in bytes of content. */
+const ITEM_BYTES = 256
+
+type Erased = EntryOf<'erased'>['envelopes'][number]
+
+/** Erases some of the content that is due by the clock, whatever the ledger's time. Returns whether more may be. */
+export async function eraseDue(draft: Draft, store: StoreReader): Promise<boolean> {
+  const { clockTime: now, setup } = draft
+  const retentionMs = setup.config.retention * 1000
+  if ((await store.nextErasure(retentionMs)) > now) return false
+  // Also where nothing turns out to be due, since a commit is what sets a damaged page right.
+  draft.change()
+  const stored = await store.dueForErasure(now, retentionMs, ITEMS_PER_STEP)
+  const isDue = (record: EnvelopeRecord): boolean =>
+    record.size > 0 && Math.min(deadlineOf(record), (record.doneAt ?? Number.POSITIVE_INFINITY) + retentionMs) <= now
+  const [due = [], more] = inRuns(
+    [...(await draft.envelopes(stored.map(({ id }) => id))).values()].filter(isDue),
+    BYTES_PER_STEP,
+    ({ size, queued, parked }) => size + (queued + parked) * ITEM_BYTES,
+  )
+  const feeds = groupBy(await draft.itemsOf(due.map(({ id }) => id)), ({ envelope }) => envelope)
+
+  const envelopes = due.map((record): Erased => {
+    const reason = reasonFor(record, now)
+    const items = feeds.get(record.id) ?? []
+    const missed = items.filter((item) => isWaiting(item) && !item.replay).map(({ peer }) => peer)
+    for (const peer of missed) draft.editPeer(peer).expired++
+    for (const item of items) {
+      const end = isWaiting(item) && { state: 'expired' as const, retry: undefined, settledAt: draft.now }
+      changeItem(draft, record, item, { ...end, stamp: undefined, chain: undefined })
+    }
+    draft.editPeer(record.arrivals[0].from).storedBytes -= record.size
+    Object.assign(draft.edit(record), { size: 0, erasedAt: draft.now, parkedUntil: undefined, addressee: undefined })
+    draft.change().contents.set(record.id, undefined)
+    return { digest: record.digest, reason, undelivered: missed }
+  })
+  if (envelopes.length > 0) draft.append('erased', { envelopes })
+  return more !== undefined || stored.length === ITEMS_PER_STEP
+}
+
+function reasonFor({ policy, parked, delivered }: EnvelopeRecord, now: number): Erased['reason'] {
+  if (policy.expires_at <= now) return 'expiry'
+  if (parked > 0) return 'parked'
+  return delivered ? 'retention' : 'discard'
+}

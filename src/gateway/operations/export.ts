@@ -1,0 +1,99 @@
+import { sha256 } from '#primitives'
+import type { Period } from '../../audit/period.js'
+import { canonical } from '../../base/json.js'
+import { Refusal } from '../../base/refusal.js'
+import { isoTime } from '../../base/time.js'
+import type { Entry } from '../../evidence/entry.js'
+import { FORMAT_VERSION, type Head, type Opening } from '../../evidence/export.js'
+import { signStatement } from '../../evidence/statement.js'
+import type { ShardState } from '../../store/records.js'
+import type { StoreReader } from '../../store/store.js'
+import type { Writer } from '../commit/writer.js'
+
+export interface ExportPlan {
+  opening: Opening
+  head: Head
+}
+
+/** Fixes the run of entries that a period means at this moment, and signs for it. */
+export async function planExport(
+  store: StoreReader,
+  writer: Writer,
+  shard: number,
+  period: Partial<Period>,
+): Promise<ExportPlan> {
+  const {
+    setup,
+    now,
+    shard: state,
+  } = await writer.submit((draft) => {
+    writer.seal(draft.now)
+    return draft
+  })
+  const { floor, head: last } = state
+  // Other entries of the same millisecond as the last pruned one may be gone with it.
+  const since = floor.seq > 0 ? Math.max(period.since ?? 0, timeOf(floor.seq, floor.at, state) + 1) : period.since
+  const until = Math.min(period.until ?? now, now)
+  const first_seq = period.since === undefined ? floor.seq + 1 : await seqFrom(store, state, period.since)
+  const last_seq =
+    period.until === undefined ? last.seq : Math.max(await seqFrom(store, state, period.until), first_seq) - 1
+  const range = {
+    shard,
+    since: since === undefined ? undefined : isoTime(Math.min(since, until)),
+    until: isoTime(until),
+    first_seq,
+  }
+  const opening: Opening = {
+    type: 'export',
+    version: FORMAT_VERSION,
+    gateway: setup.id,
+    shards: setup.config.shards,
+    ...range,
+    prev: await hashAt(store, state, first_seq - 1),
+    terms: await store.termsBefore(first_seq),
+  }
+  const hash = await hashAt(store, state, last_seq)
+  const head = { type: 'head' as const, opening: sha256(canonical(opening)), ...range, last_seq, hash }
+  return { opening, head: signStatement('head', head, setup.signer(now), now) }
+}
+
+export async function entryAt(store: StoreReader, { floor }: ShardState, seq: number): Promise<Entry | undefined> {
+  const [line] = seq > floor.seq ? await store.lines(seq, seq, 1) : []
+  return line === undefined ? undefined : (JSON.parse(line) as Entry)
+}
+
+export async function hashAt(store: StoreReader, state: ShardState, seq: number): Promise<string> {
+  const known = [state.floor, state.head].find((position) => position.seq === seq)
+  return (known ?? (await requireEntry(store, state, seq))).hash
+}
+
+export async function requireEntry(store: StoreReader, state: ShardState, seq: number): Promise<Entry> {
+  const entry = await entryAt(store, state, seq)
+  if (entry) return entry
+  throw unreadable(seq)
+}
+
+export function unreadable(seq: number): Refusal {
+  return new Refusal(
+    'store-damaged',
+    `Entry ${seq} of the ledger cannot be read: it has just been pruned, or is damaged. Export again, or export the periods on either side of it.`,
+  )
+}
+
+/** The first entry dated `at` or later, or one past the head. An entry that cannot be read counts as the next that can. */
+async function seqFrom(store: StoreReader, state: ShardState, at: number): Promise<number> {
+  let [low, high] = [state.floor.seq + 1, state.head.seq + 1]
+  while (low < high) {
+    const middle = Math.floor((low + high) / 2)
+    let entry: Entry | undefined
+    for (let seq = middle; !entry && seq < high; seq++) entry = await entryAt(store, state, seq)
+    if (!entry || timeOf(entry.seq, Date.parse(entry.at), state) >= at) high = middle
+    else low = entry.seq + 1
+  }
+  return low
+}
+
+/** An entry that is dated after a later reset of the clock counts as dated at that reset, so time never runs back. */
+function timeOf(seq: number, at: number, { clockResets }: ShardState): number {
+  return Math.min(at, ...clockResets.filter((reset) => reset.seq > seq).map((reset) => reset.at))
+}

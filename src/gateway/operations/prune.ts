@@ -1,0 +1,60 @@
+import { Refusal } from '../../base/refusal.js'
+import type { Head } from '../../evidence/export.js'
+import { checkStatement } from '../../evidence/statement.js'
+import { type DecisionRecord, REPEAT_WINDOW_MS } from '../../store/records.js'
+import type { StoreReader } from '../../store/store.js'
+import type { Draft } from '../commit/draft.js'
+import type { Writer } from '../commit/writer.js'
+import { ITEMS_PER_STEP } from '../runtime.js'
+import { hashAt, requireEntry } from './export.js'
+
+const LINES_PER_STEP = 4096
+
+/** Drops the entries that an export holds, given its signed head. Returns how many. */
+export async function prune(store: StoreReader, writer: Writer, head: Head): Promise<number> {
+  const count = await writer.submit((draft) => raiseFloor(draft, store, head))
+  const floor = writer.shard.floor.seq
+  for (let through = floor - count, isLast = false; !isLast; ) {
+    through = Math.min(through + LINES_PER_STEP, floor)
+    isLast = through === floor
+    await writer.submit((draft) => Object.assign(draft.change(), { dropLinesThrough: through }))
+  }
+  for (let after: number | undefined = 0; after !== undefined && after < floor; ) {
+    const from: number = after
+    after = await writer.submit((draft) => forgetSpent(draft, store, from))
+  }
+  return count
+}
+
+async function raiseFloor(draft: Draft, store: StoreReader, head: Head): Promise<number> {
+  const { setup, shard } = draft
+  checkStatement('head', head, setup.trust)
+  const count = head.last_seq - shard.floor.seq
+  if (
+    head.by !== setup.id ||
+    head.last_seq > shard.head.seq ||
+    (count > 0 && (await hashAt(store, shard, head.last_seq)) !== head.hash)
+  )
+    throw new Refusal('export-mismatch', 'The export is not of this ledger. Export again, and prune with that file.')
+  if (head.first_seq > shard.floor.seq + 1)
+    throw new Refusal(
+      'export-mismatch',
+      `The export starts at entry ${head.first_seq}, and the ledger at ${shard.floor.seq + 1}. Export without --since, so that nothing is lost.`,
+    )
+  if (count <= 0) return 0
+  const { seq, at, hash } = await requireEntry(store, shard, head.last_seq)
+  shard.floor = { seq, at: Date.parse(at), hash }
+  draft.append('pruned', { through_seq: seq, through_hash: hash })
+  return count
+}
+
+/** Of the next records below the floor, drops those that are past all use. Returns the last that it saw. */
+async function forgetSpent(draft: Draft, store: StoreReader, after: number): Promise<number | undefined> {
+  const isSpent = (record: DecisionRecord): boolean =>
+    record.status === 'refused' || (record.size === 0 && record.policy.expires_at <= draft.clockTime - REPEAT_WINDOW_MS)
+  const records = await store.recordsAfter(after, ITEMS_PER_STEP)
+  for (const record of records)
+    if (record.id <= draft.shard.floor.seq && isSpent(record) && !draft.changes.records.has(record.id))
+      draft.change().records.set(record.id, undefined)
+  return records.at(-1)?.id
+}

@@ -1,0 +1,160 @@
+// How a gateway is doing: read from each shard, then added up.
+import { sum } from '../../base/collections.js'
+import { isoTime } from '../../base/time.js'
+import { GREETING_MS } from '../../evidence/greeting.js'
+import { addTo, NEW_PEER, type PeerState } from '../../store/records.js'
+import type { Seen, Sighting } from '../health.js'
+import type { Peer, Setup } from '../setup.js'
+
+/** An outcome older than this says nothing of a link now. A link that is down is tried at least once a minute. */
+const FRESH_MS = { up: 3 * GREETING_MS, down: 90_000 }
+
+export interface LinkStatus {
+  /** One of ours, or how the peer reaches us: `socket` or `inbound`. */
+  via: string
+  /** `idle` when there has been nothing to try it with of late. */
+  state: 'up' | 'down' | 'idle'
+  error?: string
+  /** The partner gives no signed statement of where it is, so only its receipts show that. */
+  unconfirmed?: boolean
+}
+
+export interface PeerStatus {
+  id: string
+  /** A peer that is no longer in the settings is listed while envelopes wait for it. */
+  location?: string
+  state: 'up' | 'down' | 'unknown' | 'removed'
+  last_contact?: string
+  links: LinkStatus[]
+  sockets: number
+  received: number
+  backlog: number
+  oldest_age_seconds: number
+  parked: number
+  parked_by_code: Record<string, number>
+  delivered: number
+  expired_undelivered: number
+  /** Handed over in time, and acknowledged only after they had been counted as expired. */
+  acknowledged_late: number
+  discarded: number
+  dropped: number
+  stored_bytes: number
+  clock_drift_seconds?: number
+}
+
+export interface Status {
+  gateway: string
+  location?: string
+  shards: number
+  /** What stops admission, or needs an operator. */
+  problems: { code: string; message: string }[]
+  store_bytes: number
+  ledger_entries: number
+  /** Counts by `accepted`, `duplicate`, `refused CODE` and `withheld CODE`. */
+  decisions: Record<string, number>
+  peers: PeerStatus[]
+}
+
+export interface ShardStatus extends Pick<Status, 'problems' | 'store_bytes' | 'ledger_entries' | 'decisions'> {
+  peers: Map<string, ShardPeer>
+  seen: Record<string, Seen>
+}
+
+export interface ShardPeer extends Omit<PeerState, 'sent' | 'reading'> {
+  sockets: number
+  oldestQueuedAt?: number
+}
+
+export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): Status {
+  const problems = new Map(shards.flatMap((shard) => shard.problems).map((problem) => [problem.code, problem]))
+  const ids = new Set([...setup.peers.keys(), ...shards.flatMap(({ peers }) => [...peers.keys()])])
+  const peers = [...ids].map((id) => peerStatus(id, setup.peers.get(id), shards, now))
+  return {
+    gateway: setup.id,
+    location: setup.trust.liveKeys(setup.id, now).findLast(({ notBefore }) => notBefore <= now)?.location,
+    shards: shards.length,
+    problems: [...problems.values()],
+    store_bytes: sum(shards.map((shard) => shard.store_bytes)),
+    ledger_entries: sum(shards.map((shard) => shard.ledger_entries)),
+    decisions: addUp(shards.map((shard) => shard.decisions)),
+    peers: peers.filter(({ state, backlog, parked }) => state !== 'removed' || backlog + parked > 0),
+  }
+}
+
+/** Such as `push up (unconfirmed), pull down`. */
+export function linkWords({ links }: PeerStatus): string {
+  return links.map(({ via, state, unconfirmed }) => `${via} ${state}${unconfirmed ? ' (unconfirmed)' : ''}`).join(', ')
+}
+
+function peerStatus(id: string, peer: Peer | undefined, shards: ShardStatus[], now: number): PeerStatus {
+  const parts = shards.map(({ peers }): ShardPeer => peers.get(id) ?? { ...NEW_PEER, sockets: 0 })
+  const total = (count: (part: ShardPeer) => number): number => sum(parts.map(count))
+  const seen = mergeSeen(shards.flatMap((shard) => (Object.hasOwn(shard.seen, id) ? (shard.seen[id] as Seen) : [])))
+  const sockets = total((part) => part.sockets)
+  const links = peer ? linksOf(peer, seen, sockets, now) : []
+  const states = links.map(({ state }) => state)
+  const isHeard = sockets > 0 || now - (seen.calledAt ?? 0) < FRESH_MS.up
+  const contactAt = sockets > 0 ? now : seen.contactAt
+  const parked = addUp(parts.map((part) => part.parked))
+  return {
+    id,
+    location: peer?.location,
+    state: !peer ? 'removed' : states.includes('down') ? 'down' : states.includes('up') || isHeard ? 'up' : 'unknown',
+    last_contact: contactAt === undefined ? undefined : isoTime(contactAt),
+    links,
+    sockets,
+    received: total((part) => part.received),
+    backlog: total((part) => part.queued),
+    oldest_age_seconds: Math.max(0, ...parts.map(({ oldestQueuedAt = now }) => (now - oldestQueuedAt) / 1000)),
+    parked: sum(Object.values(parked)),
+    parked_by_code: parked,
+    delivered: total((part) => part.delivered),
+    expired_undelivered: total((part) => part.expired - part.late),
+    acknowledged_late: total((part) => part.late),
+    discarded: total((part) => part.discarded),
+    dropped: total((part) => part.dropped),
+    stored_bytes: total((part) => part.storedBytes),
+    clock_drift_seconds: seen.drift === undefined ? undefined : Math.round(seen.drift / 1000) || 0,
+  }
+}
+
+/** A peer that we do not dial is judged by how it comes to us. */
+function linksOf(peer: Peer, seen: Seen, sockets: number, now: number): LinkStatus[] {
+  if (peer.links.length > 0) return peer.links.map(({ via }) => ourLink(via, seen, now))
+  const { subscribedAt, calledAt, callsEvery } = seen
+  const unconfirmed = (peer.gateway && callsEvery === undefined) || undefined
+  if (sockets > 0) return [{ via: 'socket', state: 'up', unconfirmed }]
+  const silence = now - (calledAt ?? 0)
+  const isCalling = silence < (callsEvery === undefined ? FRESH_MS.up : 2 * callsEvery + 5000)
+  // A hub may subscribe now and then, and publish in between. A partner that pulls is meant to stay.
+  if (subscribedAt !== undefined && (peer.gateway || !isCalling || subscribedAt >= (calledAt ?? 0)))
+    return [{ via: 'socket', state: 'down', error: `It has had no socket since ${isoTime(subscribedAt)}.` }]
+  if (calledAt === undefined) return []
+  if (isCalling || callsEvery === undefined) return [{ via: 'inbound', state: isCalling ? 'up' : 'idle' }]
+  return [{ via: 'inbound', state: 'down', error: `It has not called since ${isoTime(calledAt)}.` }]
+}
+
+/** A link is as bad as its worst side. */
+function ourLink(via: string, { links, unconfirmed }: Seen, now: number): LinkStatus {
+  const isFresh = ({ lasting, error, at, holdUntil = at }: Sighting): boolean =>
+    lasting || now - Math.max(at, holdUntil) < (error ? FRESH_MS.down : FRESH_MS.up)
+  const sightings = Object.values(links).filter((sighting) => sighting.via === via && isFresh(sighting))
+  const { error } = sightings.find((sighting) => sighting.error) ?? {}
+  return { via, state: error ? 'down' : sightings.length > 0 ? 'up' : 'idle', error, unconfirmed }
+}
+
+/** Each Durable Object sees a part. The one that heard from the peer last has the last word on the rest. */
+function mergeSeen(parts: Seen[]): Seen {
+  const merged: Seen = { links: {} }
+  for (const part of parts.toSorted((a, b) => (a.contactAt ?? 0) - (b.contactAt ?? 0))) {
+    const known = Object.entries(part).filter(([, value]) => value !== undefined)
+    Object.assign(merged, Object.fromEntries(known), { links: { ...merged.links, ...part.links } })
+  }
+  return merged
+}
+
+function addUp(counts: Record<string, number>[]): Record<string, number> {
+  const total: Record<string, number> = {}
+  for (const [name, count] of counts.flatMap((each) => Object.entries(each))) addTo(total, name, count)
+  return total
+}

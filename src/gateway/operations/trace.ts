@@ -1,0 +1,115 @@
+// What became of one envelope.
+import { isoTime } from '../../base/time.js'
+import { readTrail } from '../../envelope/decode.js'
+import type { EntryOf, Withheld } from '../../evidence/entry.js'
+import { FORMAT_VERSION, type Proof } from '../../evidence/export.js'
+import type { Policy } from '../../sovereignty/policy.js'
+import type { EnvelopeRecord, FeedItem, FeedState, ShardState } from '../../store/records.js'
+import type { StoreReader } from '../../store/store.js'
+import { entryAt } from './export.js'
+
+/** An id that is refused again and again is shown this many times. */
+const REFUSALS_SHOWN = 20
+
+export interface Destination {
+  peer: string
+  state: FeedState
+  code?: string
+  at: string
+  /** The chain as it was sent, with the receipt if there is one. Absent once the ledger has been pruned. */
+  proof?: Proof
+}
+
+export interface Trace {
+  status: 'accepted' | 'refused'
+  message_id: string
+  digest: string
+  topic: string
+  policy: Policy
+  /** The peers that it came from. */
+  from: string[]
+  code?: string
+  at?: string
+  erased_at?: string
+  /** The chain as it first arrived. */
+  proof?: Proof
+  destinations: Destination[]
+  withheld: Withheld[]
+}
+
+export type TraceQuery = { messageId: string } | { digest: string }
+
+type Decision = EntryOf<'admitted' | 'restamped'>
+
+export async function trace(store: StoreReader, state: ShardState, query: TraceQuery): Promise<Trace[]> {
+  const records = await store.find('digest' in query ? { digests: [query.digest] } : { messageIds: [query.messageId] })
+  const traces: Trace[] = []
+  for (const record of records) if (record.status === 'accepted') traces.push(await traceAdmitted(store, state, record))
+  for (const { id } of records
+    .filter(({ status }) => status === 'refused')
+    .reverse()
+    .slice(0, REFUSALS_SHOWN)) {
+    const entry = await entryAt(store, state, id)
+    if (entry?.type === 'refused') traces.push(traceRefused(entry))
+  }
+  return traces
+}
+
+async function traceAdmitted(store: StoreReader, state: ShardState, record: EnvelopeRecord): Promise<Trace> {
+  const { messageId, digest, topic, policy, arrivals, erasedAt } = record
+  const entry = (await entryAt(store, state, record.id)) as Decision | undefined
+  const items = (await store.itemsOf([record.id])).filter((item) => item.state !== 'moved')
+  return {
+    status: 'accepted',
+    message_id: messageId,
+    digest,
+    topic,
+    policy,
+    from: arrivals.map(({ from }) => from),
+    at: entry?.at,
+    erased_at: erasedAt === undefined ? undefined : isoTime(erasedAt),
+    proof: entry && proofOf(entry),
+    destinations: await Promise.all(items.map((item) => destinationOf(store, state, item))),
+    withheld: arrivals.flatMap(({ withheld }) => withheld),
+  }
+}
+
+async function destinationOf(store: StoreReader, shard: ShardState, item: FeedItem): Promise<Destination> {
+  const { peer, state, code } = item
+  const entry = (await entryAt(store, shard, item.entry)) as Decision | undefined
+  const evidence = state === 'delivered' ? await entryAt(store, shard, item.evidence ?? 0) : undefined
+  const proof = entry && {
+    ...proofOf(entry),
+    signed_by: [...entry.signed_by, entry.releases.find(({ to }) => to === peer)?.stamp],
+    receipt: evidence?.type === 'receipt' ? evidence.receipt : undefined,
+  }
+  return { peer, state, code, at: isoTime(item.settledAt ?? item.queuedAt), proof }
+}
+
+function traceRefused(entry: EntryOf<'refused'>): Trace {
+  const proof = proofOf(entry as Required<typeof entry>)
+  const { messageId, digest, topic, policy } = readTrail(proof, proof.signed_by)
+  const { from, code, at, withheld = [] } = entry
+  return {
+    status: 'refused',
+    message_id: messageId,
+    digest,
+    topic,
+    policy,
+    from: [from],
+    code,
+    at,
+    proof,
+    destinations: [],
+    withheld,
+  }
+}
+
+function proofOf({
+  format,
+  digest,
+  header,
+  signed_by,
+}: Pick<Proof, 'format' | 'digest' | 'header' | 'signed_by'>): Proof {
+  return { type: 'proof', version: FORMAT_VERSION, format, digest, header, signed_by }
+}

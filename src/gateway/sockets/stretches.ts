@@ -1,0 +1,62 @@
+// Which parts of a feed a hub's sockets were really sent. An ack for earlier sockets counts only within those.
+import { matchesTopic } from '../../envelope/topic.js'
+import type { SentStretch } from '../../store/records.js'
+import type { Draft } from '../commit/draft.js'
+import type { Session } from './session.js'
+
+/** A subscriber asks soon after its socket has closed, so only the latest are kept. */
+const KEPT = 16
+
+export function wasSent(stretches: SentStretch[], position: number, topic: string): boolean {
+  return stretches.some(
+    ({ from, to, topics }) => from < position && position <= to && matchesTopic(topics ?? ['>'], topic),
+  )
+}
+
+export function stretchOf({ start, position, topics }: Session): SentStretch {
+  return { topics, from: start, to: position }
+}
+
+/** A crash leaves no word of how far a socket got, so where it began is written down before it is sent anything. */
+export function beginStretch(draft: Draft, peer: string, { topics, start: from }: Session): void {
+  const { reading } = draft.peer(peer)
+  if (reading.some((open) => isSameFilter(open, { topics }) && open.from <= from)) return
+  draft.editPeer(peer).reading = [...reading.filter((open) => !isSameFilter(open, { topics })), { topics, from }].slice(
+    -KEPT,
+  )
+}
+
+/** `others` are the peer's sockets that are still open. */
+export function endStretch(draft: Draft, peer: string, ended: SentStretch, others: Session[]): void {
+  const before = draft.peer(peer)
+  const reading = others.some((other) => isSameFilter(other, ended))
+    ? before.reading
+    : before.reading.filter((open) => !isSameFilter(open, ended))
+  const sent = before.queued > 0 ? joined(before.sent, ended) : []
+  if (JSON.stringify([reading, sent]) !== JSON.stringify([before.reading, before.sent]))
+    Object.assign(draft.editPeer(peer), { reading, sent })
+}
+
+/** At a start: sockets that were open at a crash may have been sent anything up to the end of the feed. */
+export function endLostStretches(draft: Draft, peer: string, open: Session[]): void {
+  const { reading, tail } = draft.peer(peer)
+  for (const lost of reading.filter((each) => !open.some((session) => isSameFilter(session, each))))
+    endStretch(draft, peer, { ...lost, to: tail }, open)
+}
+
+function joined(stretches: SentStretch[], added: SentStretch): SentStretch[] {
+  if (added.to <= added.from) return stretches
+  const touches = (other: SentStretch): boolean =>
+    isSameFilter(other, added) && other.from <= added.to && added.from <= other.to
+  const parts = [added, ...stretches.filter(touches)]
+  const whole = {
+    ...added,
+    from: Math.min(...parts.map(({ from }) => from)),
+    to: Math.max(...parts.map(({ to }) => to)),
+  }
+  return [...stretches.filter((other) => !touches(other)), whole].slice(-KEPT)
+}
+
+function isSameFilter(one: { topics?: string[] }, other: { topics?: string[] }): boolean {
+  return String(one.topics) === String(other.topics)
+}

@@ -1,0 +1,166 @@
+// One shard's SQLite file, and what can befall a file: being removed, emptied, damaged, or left without room.
+import { existsSync, renameSync, rmSync, statSync } from 'node:fs'
+import { Refusal, reasonOf } from '../base/refusal.js'
+import type { SqlValue } from '../base/sql.js'
+import type { Log } from '../gateway/log.js'
+import type { Driver } from '../store/sqlite/driver.js'
+import { salvage } from '../store/sqlite/salvage.js'
+import type { Space } from '../store/store.js'
+import { writeWhole } from './files.js'
+import { type Reserve, sizeOf } from './reserve.js'
+import { Sqlite } from './sqlite.js'
+
+/** A rebuild that has failed, for want of room perhaps, is not tried again sooner than this. */
+const REBUILD_EVERY_MS = 600_000
+
+export class StoreFile implements Driver {
+  readonly keysInMemory = 2048
+  /** When it was last written before this process opened it. */
+  readonly modifiedAt?: number
+  #sqlite: Sqlite
+  #inode: number
+  #inTransaction = false
+  #rebuildAt = 0
+  #damage?: Refusal
+
+  constructor(
+    private readonly file: string,
+    readonly cacheBytes: number,
+    private readonly reserve: Reserve,
+    private readonly log: Log,
+  ) {
+    // The marker outlasts the file, and so tells a store that has been lost from one that never was.
+    const marker = `${file}.made`
+    const found = statSync(file, { throwIfNoEntry: false })
+    if (found ? found.size === 0 : existsSync(marker))
+      throw new Refusal(
+        'store-missing',
+        `${file} is ${found ? 'empty' : 'gone'}, and it held this gateway's ledger and queues. Restore it from a backup or, to start anew without them, remove its whole folder.`,
+      )
+    this.modifiedAt = found && Math.max(found.mtimeMs, statSync(`${file}-wal`, { throwIfNoEntry: false })?.mtimeMs ?? 0)
+    this.#sqlite = new Sqlite(file)
+    this.#inode = statSync(file).ino
+    removeWithJournal(this.#rebuilt)
+    if (!existsSync(marker)) writeWhole(marker, '')
+    if (!found) log('warn', 'store-created', { file })
+  }
+
+  all<Row>(query: string, ...values: SqlValue[]): Row[] {
+    return this.#guarded(() => this.#sqlite.all<Row>(query, ...values))
+  }
+
+  first<Row>(query: string, ...values: SqlValue[]): Row | undefined {
+    return this.#guarded(() => this.#sqlite.first<Row>(query, ...values))
+  }
+
+  run(query: string, ...values: SqlValue[]): void {
+    this.#guarded(() => this.#sqlite.run(query, ...values))
+  }
+
+  transaction<T>(work: () => T): T {
+    const value = this.#guarded(() => {
+      this.#requirePresent()
+      this.#inTransaction = true
+      try {
+        return this.#sqlite.transaction(work)
+      } finally {
+        this.#inTransaction = false
+      }
+    })
+    // What went into a file that has lost its name will not be there at the next start.
+    this.#requirePresent()
+    return value
+  }
+
+  space(moreBytes: number): Space {
+    this.#requirePresent()
+    const pages = (name: string): number => (this.first<Record<string, number>>(`PRAGMA ${name}`)?.[name] ?? 0) * 4096
+    const reusable = pages('freelist_count')
+    return {
+      used: pages('page_count') - reusable,
+      hasRoom: this.reserve.hasRoom(moreBytes, sizeOf(`${this.file}-wal`), reusable),
+    }
+  }
+
+  scrub(): void {
+    this.#guarded(() => this.#sqlite.checkpoint())
+  }
+
+  trouble(): Refusal | undefined {
+    return this.#missing ?? this.#damage
+  }
+
+  close(): void {
+    try {
+      this.#sqlite.close()
+    } catch (error) {
+      // The journal stays, and the next start takes it up.
+      this.log('warn', 'close-failed', { file: this.file, error: reasonOf(error) })
+    }
+  }
+
+  get #rebuilt(): string {
+    return `${this.file}.rebuilt`
+  }
+
+  get #missing(): Refusal | undefined {
+    const found = statSync(this.file, { throwIfNoEntry: false })
+    if (found?.ino === this.#inode && found.size > 0 && existsSync(`${this.file}-wal`)) return undefined
+    const message = "The store's file has been removed or replaced while the gateway runs. Stop it, and restore data/."
+    return new Refusal('store-missing', message, { retryAfter: 30 })
+  }
+
+  #requirePresent(): void {
+    const missing = this.#missing
+    if (missing) throw missing
+  }
+
+  /** The step still fails. Whoever tries again finds the reserve given up, or the file rebuilt. */
+  #guarded<T>(step: () => T): T {
+    try {
+      return step()
+    } catch (error) {
+      const { code = '' } = error as { code?: string }
+      if (this.#inTransaction) throw error
+      if (code === 'SQLITE_FULL' || code.startsWith('SQLITE_IOERR')) this.reserve.release()
+      if (!code.startsWith('SQLITE_CORRUPT') && code !== 'SQLITE_NOTADB') throw error
+      this.#rebuild()
+      throw new Refusal('store-unavailable', 'The store was damaged, and has been rebuilt. Try again.', {
+        retryAfter: 1,
+      })
+    }
+  }
+
+  #rebuild(): void {
+    if (performance.now() < this.#rebuildAt) throw this.#damage
+    this.#requirePresent()
+    this.log('error', 'store-damaged', { file: this.file, action: 'Copying what can be read into a new file.' })
+    let fresh: Sqlite | undefined
+    try {
+      fresh = new Sqlite(this.#rebuilt, 'copy')
+      const lost = fresh.transaction(() => salvage(this.#sqlite, fresh as Sqlite))
+      fresh.close()
+      this.close()
+      renameSync(this.#rebuilt, this.file)
+      rmSync(`${this.file}-wal`, { force: true })
+      this.#sqlite = new Sqlite(this.file)
+      this.#inode = statSync(this.file).ino
+      this.log('error', 'store-rebuilt', { file: this.file, lost_rows_of: lost })
+      const loss = lost.length > 0 ? `Rows of ${lost.join(', ')} were lost.` : 'Nothing was lost.'
+      this.#damage = new Refusal(
+        'store-damaged',
+        `The store's file was damaged, and has been rebuilt. ${loss} Check the disk.`,
+      )
+    } catch (error) {
+      removeWithJournal(this.#rebuilt)
+      this.#rebuildAt = performance.now() + REBUILD_EVERY_MS
+      const message = `The store's file is damaged, and could not be rebuilt (${reasonOf(error)}). Check the disk and its room, or restore a backup.`
+      this.#damage = new Refusal('store-damaged', message, { retryAfter: 30 })
+      throw this.#damage
+    }
+  }
+}
+
+function removeWithJournal(file: string): void {
+  for (const each of [file, `${file}-journal`]) rmSync(each, { force: true })
+}

@@ -1,0 +1,188 @@
+// What a store keeps. Everything here is plain data, and what a store hands out must not be changed.
+import type { Format } from '../envelope/message.js'
+import { GENESIS, type LedgerPosition, type Withheld } from '../evidence/entry.js'
+import { NEVER, type Policy } from '../sovereignty/policy.js'
+
+/** How long after its expiry an envelope is still recognised as a repeat. */
+export const REPEAT_WINDOW_MS = 7 * 86_400_000
+
+/** How long an envelope without a ttl may stay parked. */
+export const PARKED_BOUND_MS = 30 * 86_400_000
+
+/** One way by which an envelope came. */
+export interface Arrival {
+  from: string
+  /** The identities of its stamps, joined by spaces. */
+  path: string
+  /** Its ledger entry. */
+  entry: number
+  withheld: Withheld[]
+}
+
+interface Decided {
+  /** The ledger entry that first decided on it. */
+  id: number
+  messageId: string
+  digest: string
+  policy: Policy
+}
+
+/** An authentic envelope that was refused. It can be traced, and it binds its derivatives. */
+export interface RefusalRecord extends Decided {
+  status: 'refused'
+}
+
+export interface EnvelopeRecord extends Decided {
+  status: 'accepted'
+  /** Whose stamp 0 it has, and who signed that. */
+  origin: string
+  signer: string
+  format: Format
+  topic: string
+  /** For a task, whom it is routed by, for as long as its content is held. */
+  addressee?: string
+  arrivals: [Arrival, ...Arrival[]]
+  /** The bytes of content held, which count against the sender of the first arrival. 0 once it is erased. */
+  size: number
+  /** How many of its feed items are in each of these states. */
+  queued: number
+  parked: number
+  /** Whether any destination has taken it. */
+  delivered?: boolean
+  /** Since when nobody has been waiting for it. Retention runs from here. */
+  doneAt?: number
+  /** For an envelope without a ttl: when its parked items are given up. */
+  parkedUntil?: number
+  erasedAt?: number
+}
+
+export type DecisionRecord = EnvelopeRecord | RefusalRecord
+
+/** All that goes at erasure. */
+export interface Content {
+  /** The envelope as JSON, without its stamps. */
+  body: string
+  /** The stamps that it came with, joined by commas. */
+  chain: string
+  /** The hash of an unsigned envelope as it was sent. It has no salt, so it must not outlive the body. */
+  fingerprint?: string
+}
+
+/** A `moved` item was sent again from the end of the feed, where a later one carries on for it. */
+export type FeedState = 'queued' | 'delivered' | 'parked' | 'expired' | 'discarded' | 'moved'
+
+/** One envelope in one peer's feed. Positions count from 1. */
+export interface FeedItem {
+  peer: string
+  position: number
+  /** Makes a cursor name this item, and not just its place. */
+  tag: string
+  envelope: number
+  sender: string
+  /** The ledger entries of its release, and of its outcome. */
+  entry: number
+  evidence?: number
+  state: FeedState
+  queuedAt: number
+  settledAt?: number
+  /** Why it is parked, and whether it is tried again unasked. */
+  code?: string
+  retry?: boolean
+  /** Whether it repeats an item that was delivered. */
+  replay?: boolean
+  /** Of our stamp for this peer. Its text goes with the content. */
+  keyId: string
+  toLocation: string
+  signature: string
+  stamp?: string
+  /** The stamps before ours, where they are not those of the content. */
+  chain?: string
+}
+
+/** The part of a feed after `from`, up to `to`, that a socket with these topic patterns was sent. */
+export interface SentStretch {
+  topics?: string[]
+  from: number
+  to: number
+}
+
+export interface PeerState {
+  /** The last position in its feed. */
+  tail: number
+  queued: number
+  /** Counts by code. */
+  parked: Record<string, number>
+  /** The bytes that are queued or parked for it, by sender. */
+  waitingBytes: Record<string, number>
+  /** The bytes held that came from it. */
+  storedBytes: number
+  received: number
+  delivered: number
+  expired: number
+  /** Of those counted as expired, how many were handed over in time and acknowledged afterwards. */
+  late: number
+  discarded: number
+  dropped: number
+  /** What closed sockets were sent, and where the open ones began. */
+  sent: SentStretch[]
+  reading: Omit<SentStretch, 'to'>[]
+}
+
+export interface ShardState {
+  /** Counts commits. */
+  version: number
+  head: LedgerPosition
+  /** The last entry that was pruned. */
+  floor: LedgerPosition
+  /** The entries that set the ledger's time back. */
+  clockResets: LedgerPosition[]
+  /** The hashes of the last terms entry, and of the terms in it. */
+  terms?: { entry: string; content: string }
+  /** What the clock read at the last commit. */
+  aliveAt?: number
+  /** Counts by `accepted`, `duplicate`, `refused CODE` and `withheld CODE`. */
+  decisions: Record<string, number>
+}
+
+export const NEW_PEER: PeerState = {
+  tail: 0,
+  queued: 0,
+  parked: {},
+  waitingBytes: {},
+  storedBytes: 0,
+  received: 0,
+  delivered: 0,
+  expired: 0,
+  late: 0,
+  discarded: 0,
+  dropped: 0,
+  sent: [],
+  reading: [],
+}
+
+const BEFORE_FIRST_ENTRY: LedgerPosition = { seq: 0, at: 0, hash: GENESIS }
+
+export const NEW_SHARD: ShardState = {
+  version: 0,
+  head: BEFORE_FIRST_ENTRY,
+  floor: BEFORE_FIRST_ENTRY,
+  clockResets: [],
+  decisions: {},
+}
+
+/** When an envelope's content must go, retention aside. One that was only ever discarded has nobody to be kept for. */
+export function deadlineOf({ policy, queued, parked, delivered, doneAt, parkedUntil }: EnvelopeRecord): number {
+  const givenUp = queued > 0 ? undefined : parked > 0 ? parkedUntil : delivered ? undefined : doneAt
+  return Math.min(policy.expires_at, givenUp ?? NEVER)
+}
+
+export function holdsContent(record: DecisionRecord): record is EnvelopeRecord {
+  return record.status === 'accepted' && record.size > 0
+}
+
+/** Adds to a count, and drops one that comes to nothing. */
+export function addTo(counts: Record<string, number>, name: string, amount: number): void {
+  const sum = (Object.hasOwn(counts, name) ? (counts[name] as number) : 0) + amount
+  if (sum === 0) delete counts[name]
+  else counts[name] = sum
+}

@@ -1,0 +1,23 @@
+import type { Refusal } from '../../base/refusal.js'
+import type { Sql } from '../../base/sql.js'
+import type { Space } from '../store.js'
+
+/** SQLite as a runtime supplies it: a file on Node, and an object's storage on Workers. */
+export interface Driver extends Sql {
+  /** The bytes that the store may keep in memory. */
+  cacheBytes: number
+  /** How many lookup keys of one range may wait in memory before they are written. See keys.ts. */
+  keysInMemory: number
+  space(moreBytes: number): Space
+  /** Why the file can no longer be written, if that is known. */
+  trouble?(): Refusal | undefined
+  /** Removes deleted content from any journal. */
+  scrub(): void
+}
+
+/** Drivers differ in how they hand over a blob. */
+export type Blob = ArrayBuffer | Uint8Array
+
+export function bytesOf(blob: Blob): Buffer {
+  return blob instanceof Uint8Array ? Buffer.from(blob.buffer, blob.byteOffset, blob.length) : Buffer.from(blob)
+}

@@ -1,0 +1,29 @@
+// Small values as JSON, each under a name.
+import { Refusal } from '../../base/refusal.js'
+import type { Sql } from '../../base/sql.js'
+
+export function readFact<T>(sql: Sql, name: string): T | undefined {
+  const row = sql.first<{ value: string }>('SELECT value FROM facts WHERE name = ?', name)
+  return row && parse(row.value)
+}
+
+/** The facts named `KIND SUBJECT`, by subject. */
+export function readFacts<T>(sql: Sql, kind: string): Map<string, T> {
+  const query = 'SELECT name, value FROM facts WHERE name > ? AND name < ?'
+  const rows = sql.all<{ name: string; value: string }>(query, `${kind} `, `${kind}!`)
+  return new Map(rows.map(({ name, value }) => [name.slice(kind.length + 1), parse(value)]))
+}
+
+/** Undefined removes it. */
+export function writeFact(sql: Sql, name: string, value: unknown): void {
+  if (value === undefined) sql.run('DELETE FROM facts WHERE name = ?', name)
+  else sql.run('INSERT INTO facts VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2', name, JSON.stringify(value))
+}
+
+function parse<T>(text: string): T {
+  try {
+    return JSON.parse(text) as T
+  } catch {
+    throw new Refusal('store-damaged', "The store's own bookkeeping is damaged. Check the disk, and restore a backup.")
+  }
+}

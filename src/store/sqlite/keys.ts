@@ -1,0 +1,118 @@
+// Finds records by message id and by digest.
+import { sha256 } from '#primitives'
+import { IN_LIST } from '../../base/sql.js'
+import type { DecisionRecord } from '../records.js'
+import type { Lookup } from '../store.js'
+import type { Driver } from './driver.js'
+import { readFact, writeFact } from './facts.js'
+
+const RANGES = 16
+
+interface Range {
+  /** The keys of every record up to this id are in the table. */
+  through: number
+  waiting: Map<number, number[]>
+}
+
+/**
+ * Keys are random, so writing each commit's own would dirty one page of a large index for every key. New ones wait in
+ * memory instead, and go in together, one range of keys at a time. They follow from the records, so a crash loses none.
+ */
+export class Keys {
+  #ranges?: Range[]
+
+  constructor(
+    private readonly driver: Driver,
+    private readonly recordsAfter: (after: number, most: number) => DecisionRecord[],
+  ) {}
+
+  /** The ids of records that may match, in order. The caller tells a true match from a chance one. */
+  find({ messageIds = [], digests = [] }: Lookup): number[] {
+    const keys = [...messageIds.map(sha256), ...digests].map(keyOf)
+    if (keys.length === 0) return []
+    const rows = this.driver.all<{ id: number }>(`SELECT id FROM record_keys WHERE key ${IN_LIST}`, `[${keys}]`)
+    const waiting = keys.flatMap((key) => this.#rangeOf(key).waiting.get(key) ?? [])
+    return [...new Set([...rows.map(({ id }) => id), ...waiting])].sort((a, b) => a - b)
+  }
+
+  /** Call it before the records themselves are written. `head` is the ledger's last entry. */
+  add(records: DecisionRecord[], head: number): void {
+    const ranges = this.#load()
+    for (const record of records) this.#remember(record)
+    const { keysInMemory } = this.driver
+    const full = ranges.filter(({ waiting }) => waiting.size >= keysInMemory)
+    if (records.length === 0 || full.length === 0) return
+    // One range a commit spreads the work, as long as that keeps up.
+    const due = full.filter(({ waiting }, index) => index === 0 || waiting.size >= 2 * keysInMemory)
+    this.insert(due.flatMap(({ waiting }) => [...waiting].flatMap(([key, ids]) => ids.map((id): Pair => [key, id]))))
+    for (const range of due) Object.assign(range, { through: head, waiting: new Map() })
+    this.markWritten(ranges.map(({ through }) => through))
+  }
+
+  insert(pairs: Pair[]): void {
+    const query = 'INSERT OR IGNORE INTO record_keys SELECT value ->> 0, value ->> 1 FROM json_each(?)'
+    this.driver.run(query, JSON.stringify(pairs.sort((a, b) => a[0] - b[0])))
+  }
+
+  markWritten(through: number[] | number): void {
+    writeFact(this.driver, 'keys_through', typeof through === 'number' ? Array(RANGES).fill(through) : through)
+  }
+
+  remove(records: DecisionRecord[]): void {
+    for (const [key, id] of records.flatMap(pairsOf)) {
+      this.driver.run('DELETE FROM record_keys WHERE key = ? AND id = ?', key, id)
+      const { waiting } = this.#rangeOf(key)
+      const rest = waiting.get(key)?.filter((each) => each !== id) ?? []
+      if (rest.length > 0) waiting.set(key, rest)
+      else waiting.delete(key)
+    }
+  }
+
+  /** After a commit that may not have landed. */
+  forget(): void {
+    this.#ranges = undefined
+  }
+
+  #remember(record: DecisionRecord): void {
+    for (const [key, id] of pairsOf(record)) {
+      const { through, waiting } = this.#rangeOf(key)
+      if (id > through) waiting.get(key)?.push(id) ?? waiting.set(key, [id])
+    }
+  }
+
+  #rangeOf(key: number): Range {
+    return this.#load()[Math.floor((key / 2 ** 48) * RANGES)] as Range
+  }
+
+  #load(): Range[] {
+    if (this.#ranges) return this.#ranges
+    const written = readFact<number[]>(this.driver, 'keys_through') ?? Array<number>(RANGES).fill(0)
+    const ranges = written.map((through): Range => ({ through, waiting: new Map() }))
+    this.#ranges = ranges
+    try {
+      for (let after: number | undefined = Math.min(...written); after !== undefined; ) {
+        const records = this.recordsAfter(after, 1024)
+        for (const record of records) this.#remember(record)
+        after = records.at(-1)?.id
+      }
+    } catch (error) {
+      this.forget()
+      throw error
+    }
+    return ranges
+  }
+}
+
+type Pair = [key: number, id: number]
+
+export function pairsOf({ id, messageId, digest }: DecisionRecord): Pair[] {
+  return [
+    [keyOf(sha256(messageId)), id],
+    [keyOf(digest), id],
+  ]
+}
+
+/** The first 48 bits of a hash. */
+function keyOf(hash: string): number {
+  return Number.parseInt(hash.slice(0, 12), 16)
+}

@@ -1,0 +1,67 @@
+// The ledger's lines. Those of one commit share rows.
+
+import { inRuns } from '../../base/collections.js'
+import type { Sql } from '../../base/sql.js'
+import type { EntryOf } from '../../evidence/entry.js'
+import type { Cache } from './cache.js'
+import type { Blob } from './driver.js'
+import { pack, unpack } from './packing.js'
+
+const ROW_BYTES = 65_536
+
+export class LedgerLines {
+  constructor(
+    private readonly sql: Sql,
+    private readonly cache: Cache,
+    private readonly damaged: (table: string) => void,
+  ) {}
+
+  read(first: number, last: number, bytes: number): string[] {
+    const found: string[] = []
+    for (let size = 0; first + found.length <= last && size < bytes; ) {
+      const next = first + found.length
+      const row = this.#rowFor(next, first === last)
+      const lines = row?.lines.slice(next - row.first, last + 1 - row.first) ?? []
+      if (lines.length === 0) break
+      found.push(...lines)
+      for (const line of lines) size += line.length
+    }
+    return found
+  }
+
+  termsBefore(seq: number): EntryOf<'terms'> | undefined {
+    const row = this.sql.first<{ line: string }>('SELECT line FROM terms WHERE seq < ? ORDER BY seq DESC LIMIT 1', seq)
+    return row && (JSON.parse(row.line) as EntryOf<'terms'>)
+  }
+
+  append(first: number, lines: string[]): void {
+    let next = first
+    for (const run of inRuns(lines, ROW_BYTES, (line) => line.length)) {
+      this.sql.run('INSERT INTO ledger_rows VALUES (?, ?, ?)', next, next + run.length - 1, pack(run.join('\n')))
+      next += run.length
+    }
+  }
+
+  /** Pruning does not touch these copies. */
+  keepTerms(seq: number, line: string): void {
+    this.sql.run('INSERT INTO terms VALUES (?, ?)', seq, line)
+  }
+
+  dropThrough(seq: number): void {
+    const row = this.#rowFor(seq)
+    this.sql.run('DELETE FROM ledger_rows WHERE first <= ?', seq)
+    if (row) this.append(seq + 1, row.lines.slice(seq + 1 - row.first))
+  }
+
+  /** Only a lookup of one line is worth keeping its row for. An export would push everything else out. */
+  #rowFor(seq: number, keep = false): { first: number; lines: string[] } | undefined {
+    const query = 'SELECT first, last, lines FROM ledger_rows WHERE first <= ? ORDER BY first DESC LIMIT 1'
+    const row = this.sql.first<{ first: number; last: number; lines: Blob }>(query, seq)
+    if (!row || row.last < seq) return undefined
+    const key = `ledger ${row.first}`
+    const text = this.cache.get<string>(key) ?? unpack(row.lines)
+    if (text === undefined) return void this.damaged('ledger_rows')
+    if (keep) this.cache.set(key, text, text.length)
+    return { first: row.first, lines: text.split('\n') }
+  }
+}

@@ -1,0 +1,88 @@
+// SQLite can neither read nor delete a row behind a damaged page, so content there could never be erased. The way out
+// is to copy what can be read into a new file.
+import { Refusal } from '../../base/refusal.js'
+import { insert, type Sql, type SqlValue } from '../../base/sql.js'
+import { bytesOf } from './driver.js'
+import { PAGE_LENGTH } from './pages.js'
+
+type Row = Record<string, SqlValue>
+
+/** The columns that order each table without a rowid. */
+const ORDER: Record<string, string> = { facts: 'name', names: 'peer, name', aliases: 'name', record_keys: 'key, id' }
+
+/** Returns the tables that lost rows. Throws if the store's own bookkeeping is among them. */
+export function salvage(from: Sql, to: Sql): string[] {
+  const schema = from.all<{ type: string; name: string; sql: string }>(
+    'SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY type DESC',
+  )
+  const lost: string[] = []
+  for (const { type, name, sql } of schema) {
+    to.run(sql)
+    if (type === 'table' && !copyTable(from, to, name)) lost.push(name)
+  }
+  if (lost.includes('facts') || lost.includes('terms'))
+    throw new Refusal('store-damaged', "The store's own bookkeeping is damaged. Check the disk, and restore a backup.")
+  // An empty page reads as a damaged one, and the content that it would have owned is then erased.
+  to.run(`WITH RECURSIVE covered (page, last) AS (
+      SELECT first / ${PAGE_LENGTH}, last / ${PAGE_LENGTH} FROM content_rows
+      UNION ALL SELECT page + 1, last FROM covered WHERE page < last)
+    INSERT OR IGNORE INTO record_pages SELECT '', page, 0, NULL, x'' FROM covered WHERE ${Number(lost.includes('record_pages'))}`)
+  return lost
+}
+
+/** Reads upwards as far as it can. After a failure it finds a row further on, and reads back from that to the damage. */
+function copyTable(from: Sql, to: Sql, table: string): boolean {
+  const order = (ORDER[table] ?? 'rowid').split(', ')
+  const keys = order.map((_, index) => `key_${index}`)
+  const select = `SELECT ${order.map((column, index) => `${column} AS ${keys[index]}`)}, * FROM ${table}`
+  /** The row next to `key`, or with an empty key the first in that direction. Null where damage is in the way. */
+  const next = (key: SqlValue[], direction: 'ASC' | 'DESC'): Row | undefined | null => {
+    const where = key.length > 0 ? `(${order}) ${direction === 'ASC' ? '>' : '<'} (${key.map(() => '?')})` : '1'
+    try {
+      return from.first<Row>(
+        `${select} WHERE ${where} ORDER BY ${order.map((each) => `${each} ${direction}`)} LIMIT 1`,
+        ...key,
+      )
+    } catch {
+      return null
+    }
+  }
+  const keyOf = (row: Row): SqlValue[] => keys.map((name) => row[name] as SqlValue)
+  const copy = (row: Row): SqlValue[] => {
+    const columns = Object.entries(row).filter(([name]) => !keys.includes(name) && name !== '_metadata')
+    const values = columns.map(([name, value]) => [name, value instanceof ArrayBuffer ? bytesOf(value) : value])
+    insert(to, table, Object.fromEntries(values))
+    return keyOf(row)
+  }
+
+  let whole = true
+  for (let reached: SqlValue[] = []; ; ) {
+    const row = next(reached, 'ASC')
+    if (row === undefined) return whole
+    if (row) {
+      reached = copy(row)
+      continue
+    }
+    whole = false
+    const beyond = beyondDamage(reached, order.length, next)
+    if (!beyond || String(keyOf(beyond)) === String(reached)) return false
+    const top = copy(beyond)
+    for (let back = next(top, 'DESC'); back && String(keyOf(back)) !== String(reached); )
+      back = next(copy(back), 'DESC')
+    reached = top
+  }
+}
+
+/** Some readable row after `reached`: by ever longer leaps where keys are numbers, and otherwise the last. */
+function beyondDamage(
+  [reached = 0]: SqlValue[],
+  columns: number,
+  next: (key: SqlValue[], direction: 'ASC' | 'DESC') => Row | undefined | null,
+): Row | undefined | null {
+  for (let leap = 1; typeof reached === 'number' && leap < 2 ** 48; leap *= 2) {
+    const row = next(Array<SqlValue>(columns).fill(reached + leap), 'ASC')
+    if (row) return row
+    if (row === undefined) break
+  }
+  return next([], 'DESC')
+}

@@ -1,0 +1,56 @@
+import { Refusal } from '../../base/refusal.js'
+import type { Sql } from '../../base/sql.js'
+import { readFact, writeFact } from './facts.js'
+
+export const SCHEMA_VERSION = 2
+
+const pages = (name: string, ...columns: string[]): string[] => [
+  `CREATE TABLE ${name} (owner TEXT NOT NULL, page INTEGER NOT NULL, ${columns.map((each) => `${each} INTEGER, `).join('')}members BLOB NOT NULL)`,
+  `CREATE UNIQUE INDEX ${name}_by_page ON ${name} (owner, page)`,
+]
+
+/** A store of version 1 has the first four already. */
+const TABLES = [
+  'CREATE TABLE IF NOT EXISTS terms (seq INTEGER PRIMARY KEY, line TEXT NOT NULL)',
+  'CREATE TABLE IF NOT EXISTS names (peer TEXT, name TEXT, position INTEGER NOT NULL, PRIMARY KEY (peer, name)) WITHOUT ROWID',
+  'CREATE TABLE IF NOT EXISTS aliases (name TEXT PRIMARY KEY, sealed TEXT NOT NULL, seen_at INTEGER NOT NULL) WITHOUT ROWID',
+  'CREATE INDEX IF NOT EXISTS aliases_by_age ON aliases (seen_at)',
+
+  'CREATE TABLE ledger_rows (first INTEGER PRIMARY KEY, last INTEGER NOT NULL, lines BLOB NOT NULL)',
+  'CREATE TABLE content_rows (first INTEGER PRIMARY KEY, last INTEGER NOT NULL, padding BLOB NOT NULL, body BLOB NOT NULL)',
+  'CREATE TABLE record_keys (key INTEGER, id INTEGER, PRIMARY KEY (key, id)) WITHOUT ROWID',
+
+  // The earliest of each time, among the page's envelopes that hold content.
+  ...pages('record_pages', 'deadline', 'done_at'),
+  'CREATE INDEX record_pages_by_deadline ON record_pages (deadline) WHERE deadline IS NOT NULL',
+  'CREATE INDEX record_pages_by_done ON record_pages (done_at) WHERE done_at IS NOT NULL',
+
+  // 1 if the page has an item in that state.
+  ...pages('feed_pages', 'queued', 'parked'),
+  'CREATE INDEX feed_pages_queued ON feed_pages (owner, page) WHERE queued = 1',
+  'CREATE INDEX feed_pages_parked ON feed_pages (owner, page) WHERE parked = 1',
+
+  // Where each envelope's feed items are.
+  ...pages('release_pages'),
+]
+
+/** Makes this release's tables. What a store of version 1 holds is then moved into them by upgrade.ts. */
+export function prepareSchema(sql: Sql): void {
+  sql.run('CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID')
+  const version = readFact<number>(sql, 'schema_version') ?? 0
+  if (version > SCHEMA_VERSION)
+    throw new Refusal(
+      'store-too-new',
+      `The store has schema ${version}, and this release knows up to ${SCHEMA_VERSION}. Upgrade stampgate.`,
+    )
+  if (version === SCHEMA_VERSION) return
+  sql.transaction(() => {
+    for (const statement of TABLES) sql.run(statement)
+    writeFact(sql, 'schema_version', SCHEMA_VERSION)
+  })
+}
+
+/** Whether tables of version 1 are still there. */
+export function needsUpgrade(sql: Sql): boolean {
+  return sql.first("SELECT 1 FROM sqlite_master WHERE name = 'counters'") !== undefined
+}

@@ -1,0 +1,140 @@
+// The store on SQLite, for Node and for Durable Objects. Every call has done its work by the time it returns.
+import { Refusal } from '../../base/refusal.js'
+import type { EntryOf } from '../../evidence/entry.js'
+import {
+  type Content,
+  type DecisionRecord,
+  deadlineOf,
+  type EnvelopeRecord,
+  type FeedItem,
+  holdsContent,
+  NEW_SHARD,
+  type PeerState,
+} from '../records.js'
+import type { Changes, Lookup, Snapshot, Space, Store } from '../store.js'
+import { readAliases } from './aliases.js'
+import type { Driver } from './driver.js'
+import { readFact, readFacts } from './facts.js'
+import { ownerOf } from './owner.js'
+import { Tables } from './tables.js'
+
+export class SqliteStore implements Store {
+  readonly id: string
+  readonly #tables: Tables
+  readonly #damaged = new Set<string>()
+
+  /** The store must have been claimed and upgraded. `damaged` is told once of each table with a damaged row. */
+  constructor(
+    private readonly driver: Driver,
+    damaged: (table: string) => void,
+  ) {
+    this.id = ownerOf(driver).id
+    this.#tables = new Tables(driver, (table) => {
+      if (!this.#damaged.has(table)) damaged(table)
+      this.#damaged.add(table)
+    })
+  }
+
+  async snapshot(): Promise<Snapshot> {
+    return { shard: readFact(this.driver, 'shard') ?? NEW_SHARD, peers: readFacts<PeerState>(this.driver, 'peer') }
+  }
+
+  async records(ids: number[]): Promise<DecisionRecord[]> {
+    return this.#tables.records.at('', ids)
+  }
+
+  async find(lookup: Lookup): Promise<DecisionRecord[]> {
+    const candidates = this.#tables.records.at('', this.#tables.keys.find(lookup))
+    if (candidates.length === 0) return []
+    const [messageIds, digests] = [new Set(lookup.messageIds), new Set(lookup.digests)]
+    return candidates.filter(({ messageId, digest }) => messageIds.has(messageId) || digests.has(digest))
+  }
+
+  async recordsAfter(after: number, most: number): Promise<DecisionRecord[]> {
+    return this.#tables.records.after('', after, most, () => true)
+  }
+
+  async contents(ids: number[]): Promise<Map<number, Content>> {
+    return this.#tables.contents.read(ids)
+  }
+
+  async dueForErasure(now: number, retentionMs: number, most: number): Promise<EnvelopeRecord[]> {
+    const isDue = (record: EnvelopeRecord): boolean =>
+      deadlineOf(record) <= now || (record.doneAt ?? Number.POSITIVE_INFINITY) <= now - retentionMs
+    const query = `SELECT page FROM record_pages WHERE deadline <= ?
+      UNION ALL SELECT page FROM record_pages WHERE done_at <= ? LIMIT ?`
+    const rows = this.driver.all<{ page: number }>(query, now, now - retentionMs, most)
+    const due: EnvelopeRecord[] = []
+    for (const page of new Set(rows.map((row) => row.page))) {
+      if (due.length >= most) break
+      due.push(...this.#tables.records.read('', page).filter(holdsContent).filter(isDue))
+    }
+    return due.slice(0, most)
+  }
+
+  async nextErasure(retentionMs: number): Promise<number> {
+    const first = this.driver.first<{ deadline: number | null; done: number | null }>(
+      `SELECT (SELECT min(deadline) FROM record_pages WHERE deadline IS NOT NULL) AS deadline,
+              (SELECT min(done_at) FROM record_pages WHERE done_at IS NOT NULL) AS done`,
+    )
+    return Math.min(
+      first?.deadline ?? Number.POSITIVE_INFINITY,
+      (first?.done ?? Number.POSITIVE_INFINITY) + retentionMs,
+    )
+  }
+
+  async feed(peer: string, after: number, most: number, only?: 'queued' | 'parked'): Promise<FeedItem[]> {
+    return this.#tables.feeds.after(peer, after, most, ({ state }) => state === (only ?? state), only && `${only} = 1`)
+  }
+
+  async itemsAt(peer: string, positions: number[]): Promise<FeedItem[]> {
+    return this.#tables.feeds.at(peer, positions)
+  }
+
+  async itemsOf(envelopes: number[]): Promise<FeedItem[]> {
+    return this.#tables.itemsOf(envelopes)
+  }
+
+  async lines(first: number, last: number, bytes: number): Promise<string[]> {
+    return this.#tables.ledger.read(first, last, bytes)
+  }
+
+  async termsBefore(seq: number): Promise<EntryOf<'terms'> | undefined> {
+    return this.#tables.ledger.termsBefore(seq)
+  }
+
+  async namePosition(peer: string, name: string): Promise<number | undefined> {
+    const query = 'SELECT position FROM names WHERE peer = ? AND name = ?'
+    return this.driver.first<{ position: number }>(query, peer, name)?.position
+  }
+
+  async nameCount(peer: string): Promise<number> {
+    return this.driver.first<{ count: number }>('SELECT count(*) AS count FROM names WHERE peer = ?', peer)?.count ?? 0
+  }
+
+  async aliases(hub: string, aliases: string[]): Promise<Map<string, string>> {
+    return readAliases(this.driver, hub, aliases)
+  }
+
+  async note<T>(name: string): Promise<T | undefined> {
+    return readFact(this.driver, `note ${name}`)
+  }
+
+  async space(moreBytes: number): Promise<Space> {
+    return this.driver.space(moreBytes)
+  }
+
+  async trouble(): Promise<Refusal | undefined> {
+    if (this.#damaged.size === 0) return this.driver.trouble?.()
+    const message = `Damaged rows were found in ${[...this.#damaged].join(', ')}, and what they held is lost. Check the disk.`
+    return this.driver.trouble?.() ?? new Refusal('store-damaged', message)
+  }
+
+  async commit(changes: Changes): Promise<void> {
+    this.#tables.commit(changes)
+  }
+
+  async scrub(): Promise<void> {
+    this.driver.scrub()
+  }
+}

@@ -1,0 +1,213 @@
+// Moves what a store of version 1 holds into the present tables. Each step is one transaction that also deletes what it
+// moved, so it can be cut short anywhere, needs little room, and leaves no second copy of content.
+import { sha256 } from '#primitives'
+import { inRuns } from '../../base/collections.js'
+import { canonical } from '../../base/json.js'
+import { readTrail } from '../../envelope/decode.js'
+import type { Entry, LedgerPosition } from '../../evidence/entry.js'
+import { NEVER } from '../../sovereignty/policy.js'
+import {
+  addTo,
+  type DecisionRecord,
+  type EnvelopeRecord,
+  type FeedItem,
+  NEW_PEER,
+  NEW_SHARD,
+  PARKED_BOUND_MS,
+  type PeerState,
+  type ShardState,
+} from '../records.js'
+import { Changes } from '../store.js'
+import type { Driver } from './driver.js'
+import { readFact, writeFact } from './facts.js'
+import { pairsOf } from './keys.js'
+import { needsUpgrade } from './schema.js'
+import { Tables } from './tables.js'
+
+const STEP = { rows: 500, bytes: 4 * 1_048_576 }
+
+/** Version 1's counters by peer, under their present names. It counted stored bytes in whole pages. */
+const COUNTERS = ['tail', 'delivered', 'expired', 'dropped'] as const
+
+interface OldEnvelope
+  extends Pick<EnvelopeRecord, 'id' | 'digest' | 'origin' | 'signer' | 'format' | 'topic' | 'size'> {
+  message_id: string
+  fingerprint: string | null
+  policy: string
+  arrivals: string
+  done_at: number | null
+  erased_at: number | null
+  body: string | null
+}
+
+interface OldItem
+  extends Pick<FeedItem, 'peer' | 'position' | 'tag' | 'envelope' | 'entry' | 'sender' | 'state' | 'signature'> {
+  queued_at: number
+  replay: number
+  code: string | null
+  settled_at: number | null
+  evidence: number | null
+  retry_at: number | null
+  key_id: string
+  to_location: string
+  stamps: string | null
+}
+
+/** Yields after each step, with how many rows have been moved of those that were left. `aliveAt` is its last use. */
+export function* upgrade(driver: Driver, now: number, aliveAt?: number): Generator<{ done: number; total: number }> {
+  if (!needsUpgrade(driver)) return
+  const tables = new Tables(driver, () => undefined)
+  if (!readFact(driver, 'shard')) tables.transaction(() => tables.write(startingState(driver, tables, now, aliveAt)))
+  const count = 'SELECT (SELECT count(*) FROM envelopes) + (SELECT count(*) FROM ledger) AS total'
+  const total = driver.first<{ total: number }>(count)?.total ?? 0
+  let done = 0
+  for (const move of [moveEnvelopes, moveLedger]) {
+    for (let moved = 1; moved > 0; done += moved) {
+      tables.transaction(() => {
+        const changes = new Changes(readFact(driver, 'shard') as ShardState, now)
+        moved = move(driver, tables, changes)
+        tables.keys.insert([...changes.records.values()].flatMap((record) => pairsOf(record as DecisionRecord)))
+        tables.write(changes)
+      })
+      if (moved > 0) yield { done: done + moved, total }
+    }
+  }
+  tables.transaction(() => {
+    for (const table of ['contents', 'feeds', 'envelopes', 'refusals', 'ledger', 'counters'])
+      driver.run(`DROP TABLE ${table}`)
+    for (const fact of ['links', 'pruned']) writeFact(driver, fact, undefined)
+  })
+  driver.scrub()
+}
+
+function startingState(driver: Driver, tables: Tables, now: number, aliveAt?: number): Changes {
+  const floor = readFact<LedgerPosition>(driver, 'pruned') ?? NEW_SHARD.floor
+  const last = driver.first<{ at: number; line: string }>('SELECT at, line FROM ledger ORDER BY seq DESC LIMIT 1')
+  const entry = last && (JSON.parse(last.line) as Entry)
+  const head = entry ? { seq: entry.seq, at: last.at, hash: entry.hash } : floor
+  const termsEntry = tables.ledger.termsBefore(head.seq + 1)
+  const terms = termsEntry && { entry: termsEntry.hash, content: sha256(canonical(termsEntry.terms)) }
+  const changes = new Changes({ ...NEW_SHARD, head, floor, terms, aliveAt, decisions: {} }, now)
+  for (const { name, value } of driver.all<{ name: string; value: number }>('SELECT name, value FROM counters')) {
+    const [kind, subject] = [name.slice(0, name.indexOf(' ')), name.slice(name.indexOf(' ') + 1)]
+    const counter = COUNTERS.find((each) => each === kind)
+    if (kind === 'decision') changes.shard.decisions[subject] = value
+    else if (counter) peerIn(driver, changes, subject)[counter] = value
+  }
+  tables.keys.markWritten(head.seq)
+  return changes
+}
+
+function moveEnvelopes(driver: Driver, _tables: Tables, changes: Changes): number {
+  const weigh = `SELECT id, size + 1024 * (SELECT count(*) FROM feeds WHERE envelope = envelopes.id) AS bytes
+    FROM envelopes ORDER BY id LIMIT ?`
+  const [run = []] = inRuns(
+    driver.all<{ id: number; bytes: number }>(weigh, STEP.rows),
+    STEP.bytes,
+    ({ bytes }) => bytes,
+  )
+  const through = run.at(-1)?.id ?? 0
+  const select = 'SELECT envelopes.*, body FROM envelopes LEFT JOIN contents USING (id) WHERE id <= ?'
+  for (const old of driver.all<OldEnvelope>(select, through)) {
+    const record = recordOf(old)
+    changes.records.set(old.id, record)
+    if (old.body) changes.contents.set(old.id, { body: old.body, chain: '', fingerprint: old.fingerprint ?? undefined })
+    peerIn(driver, changes, record.arrivals[0].from).storedBytes += record.size
+    for (const { from } of record.arrivals) peerIn(driver, changes, from).received++
+  }
+  const items = 'SELECT * FROM feeds INDEXED BY feeds_by_envelope WHERE envelope <= ? ORDER BY envelope, rowid'
+  for (const old of driver.all<OldItem>(items, through)) addItem(driver, changes, itemOf(old))
+  driver.run('DELETE FROM feeds WHERE envelope <= ?', through)
+  for (const table of ['contents', 'envelopes']) driver.run(`DELETE FROM ${table} WHERE id <= ?`, through)
+  return run.length
+}
+
+function addItem(driver: Driver, changes: Changes, item: FeedItem): void {
+  const { peer, state, code = '' } = item
+  const record = changes.records.get(item.envelope) as EnvelopeRecord
+  changes.items.set(peer, (changes.items.get(peer) ?? new Map()).set(item.position, item))
+  if (state === 'delivered') record.delivered = true
+  if (state !== 'queued' && state !== 'parked') return
+  const counts = peerIn(driver, changes, peer)
+  record[state]++
+  addTo(counts.waitingBytes, item.sender, record.size)
+  if (state === 'queued') counts.queued++
+  else addTo(counts.parked, code, 1)
+  if (state === 'parked' && record.policy.expires_at === NEVER) record.parkedUntil = changes.at + PARKED_BOUND_MS
+}
+
+function moveLedger(driver: Driver, tables: Tables, changes: Changes): number {
+  const weigh = 'SELECT seq, length(line) AS bytes FROM ledger ORDER BY seq LIMIT ?'
+  const [run = []] = inRuns(
+    driver.all<{ seq: number; bytes: number }>(weigh, STEP.rows),
+    STEP.bytes,
+    ({ bytes }) => bytes,
+  )
+  const through = run.at(-1)?.seq ?? 0
+  const select = `SELECT seq, line, seq IN (SELECT seq FROM refusals WHERE seq <= ?2) AS refused
+    FROM ledger WHERE seq > ?1 AND seq <= ?2 ORDER BY seq`
+  const rows = driver.all<{ seq: number; line: string; refused: number }>(select, changes.shard.floor.seq, through)
+  for (const { seq: id, line } of rows.filter(({ refused }) => refused)) {
+    const { messageId, digest, policy } = readTrail(JSON.parse(line), [])
+    changes.records.set(id, { status: 'refused', id, messageId, digest, policy })
+  }
+  tables.ledger.append(
+    rows[0]?.seq ?? 0,
+    rows.map(({ line }) => line),
+  )
+  for (const table of ['ledger', 'refusals']) driver.run(`DELETE FROM ${table} WHERE seq <= ?`, through)
+  return run.length
+}
+
+function peerIn(driver: Driver, changes: Changes, id: string): PeerState {
+  const peer = changes.peers.get(id) ?? readFact<PeerState>(driver, `peer ${id}`) ?? structuredClone(NEW_PEER)
+  changes.peers.set(id, peer)
+  return peer
+}
+
+function recordOf(old: OldEnvelope): EnvelopeRecord {
+  const { id, digest, origin, signer, format, topic, size } = old
+  return {
+    status: 'accepted',
+    id,
+    messageId: old.message_id,
+    digest,
+    policy: JSON.parse(old.policy),
+    origin,
+    signer,
+    format,
+    topic,
+    arrivals: JSON.parse(old.arrivals),
+    size,
+    queued: 0,
+    parked: 0,
+    doneAt: old.done_at ?? undefined,
+    erasedAt: old.erased_at ?? undefined,
+  }
+}
+
+/** Version 1 kept the whole chain with each item. Ours is its last stamp, and no stamp holds a brace. */
+function itemOf(old: OldItem): FeedItem {
+  const { peer, position, tag, envelope, sender, entry, state, signature, stamps } = old
+  const ours = stamps?.lastIndexOf('{') ?? 0
+  return {
+    peer,
+    position,
+    tag,
+    envelope,
+    sender,
+    entry,
+    evidence: old.evidence ?? undefined,
+    state,
+    queuedAt: old.queued_at,
+    settledAt: old.settled_at ?? undefined,
+    code: old.code ?? undefined,
+    retry: (state === 'parked' && old.retry_at !== null) || undefined,
+    replay: old.replay === 1 || undefined,
+    keyId: old.key_id,
+    toLocation: old.to_location,
+    signature,
+    stamp: stamps?.slice(ours),
+    chain: stamps?.slice(0, ours - 1),
+  }
+}
