@@ -28,7 +28,7 @@ export function addTrace(program: Command): void {
       inform(...(flags.json ? [JSON.stringify(traces)] : traces.flatMap(traceLines)))
       if (!flags.proof) return
       const lines = proofsIn(traces, flags.to).map((proof) => JSON.stringify(proof))
-      if (flags.proof === true) return inform(...lines)
+      if (flags.proof === true) return print(...lines)
       writeWhole(flags.proof, `${lines.join('\n')}\n`)
       printError(`Wrote ${flags.proof}`)
     })
