@@ -6,6 +6,7 @@ import { expect, inject, onTestFinished } from 'vitest'
 import WebSocket from 'ws'
 import { Folder } from '../../src/node/folder.js'
 import { Client } from '../../src/node/index.js'
+import { TestClock } from './clock.js'
 import { eventually, freePort, scratch } from './environment.js'
 import { gatewayParty, hub, tokenOf } from './parties.js'
 import { RUNTIMES } from './runtimes.js'
@@ -15,6 +16,8 @@ export const ADMIN_TOKEN = 'the-admin-token'
 /** A real gateway, with the calls that tests make of it. */
 export class TestGateway {
   logs = []
+  /** What the `node` runtime tells the time by. It lasts through restarts, and can be replaced before a start. */
+  clock = new TestClock()
 
   /** `parties` are those whose cards it has, beside its own. */
   static async make(self, config = {}, parties = [], runtime = inject('runtime')) {

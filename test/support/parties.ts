@@ -17,7 +17,7 @@ export function party(id, location, { vouches_for, ...keyMembers } = {}) {
     vouches_for,
   }
   const signer = { ...key, id, location }
-  return { ...signer, card, jwt: (audience, scope) => signJwt(signer, audience, scope) }
+  return { ...signer, card, jwt: (audience, scope, now) => signJwt(signer, audience, scope, now) }
 }
 
 export const gatewayParty = (name, location) => party(`${name}.gateway`, location, { vouches_for: [`${name}.*`] })

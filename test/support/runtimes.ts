@@ -46,8 +46,9 @@ export function serve({ folder, env, nodeArgs = [], under = [] }) {
 }
 
 export const RUNTIMES = {
-  async node({ folder, logs }) {
-    const service = await Service.open(folder, (level, event, fields) => logs.push({ level, event, ...fields }))
+  async node({ folder, logs, clock }) {
+    const log = (level, event, fields) => logs.push({ level, event, ...fields })
+    const service = await Service.open(folder, log, clock)
     await service.start()
     return { stop: () => service.stop(), reload: () => service.reload() }
   },
