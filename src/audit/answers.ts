@@ -83,12 +83,7 @@ function stayed({ envelopes, abroad, unselected }: Summary, { failed }: Tally): 
 }
 
 function arrived({ endings, onOwnWord, unselected }: Summary): Count {
-  const [lost, waiting, unconfirmed, done] = [
-    endings.get('lost'),
-    endings.get('waiting'),
-    endings.get('unconfirmed'),
-    endings.get('arrived'),
-  ]
+  const { lost = 0, waiting = 0, unconfirmed = 0, arrived: done = 0 } = endings
   const sent = lost + waiting + unconfirmed + done
   const parts = listed([lost, 'lost'], [waiting, 'still waiting'], [unconfirmed, 'unaccounted for'], [done, 'arrived'])
   return {
@@ -105,12 +100,7 @@ function arrived({ endings, onOwnWord, unselected }: Summary): Count {
 }
 
 function erased({ copies, unselected }: Summary): Count {
-  const [late, doubtful, done, notDue] = [
-    copies.get('late'),
-    copies.get('doubtful'),
-    copies.get('erased'),
-    copies.get('not-due'),
-  ]
+  const { late = 0, doubtful = 0, erased: done = 0, 'not-due': notDue = 0 } = copies
   const all = late + doubtful + done + notDue
   const parts = listed(
     [late, 'kept too long'],

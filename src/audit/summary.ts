@@ -1,6 +1,7 @@
 // The envelopes added up, end to end, for the answers and the report. It keeps counts and a few examples.
 import { ensure, groupBy } from '../base/collections.js'
 import { isInside, type Place } from '../sovereignty/places.js'
+import { Counts, Mentions } from './counts.js'
 import type { Doubt } from './finding.js'
 import { ALL_TIME, isWithin, type Period, touches } from './period.js'
 import type { Arrival, Header, UnnamedRefusal } from './read/facts.js'
@@ -16,60 +17,6 @@ import { type Selection, selectedPeriod, selectsHeader } from './selection.js'
 export type Ending = 'lost' | 'waiting' | 'unconfirmed' | 'arrived' | 'stopped' | 'saved'
 
 export type FlowKind = 'failed' | 'lost' | 'waiting' | 'arrived' | 'withheld'
-
-/** One envelope, as the report names it. */
-export interface Mention {
-  at: number
-  digest: string
-  header?: Header
-  detail: string
-}
-
-/** Counts under keys of several parts. */
-export class Counts<Key extends string[]> {
-  readonly #counts = new Map<string, number>()
-
-  add(key: Key, count = 1): void {
-    const name = key.join('\n')
-    this.#counts.set(name, (this.#counts.get(name) ?? 0) + count)
-  }
-
-  /** Counts one envelope, once for each key however often it has that. */
-  addOnce(keys: Iterable<Key>): void {
-    const names = new Set<string>()
-    for (const key of keys) names.add(key.join('\n'))
-    for (const name of names) this.#counts.set(name, (this.#counts.get(name) ?? 0) + 1)
-  }
-
-  get(...key: Key): number {
-    return this.#counts.get(key.join('\n')) ?? 0
-  }
-
-  /** In the order of their keys. */
-  get entries(): [Key, number][] {
-    return [...this.#counts]
-      .filter(([, count]) => count > 0)
-      .sort(([a], [b]) => a.localeCompare(b, 'en', { numeric: true }))
-      .map(([name, count]) => [name.split('\n') as Key, count])
-  }
-}
-
-/** Counts envelopes, and keeps the earliest to name. */
-export class Mentions {
-  count = 0
-  #kept: Mention[] = []
-
-  constructor(private readonly most: number) {}
-
-  add(mention: Mention): void {
-    this.count++
-    if (this.#kept.push(mention) > 2 * this.most) this.#kept = this.earliest
-  }
-
-  get earliest(): Mention[] {
-    return this.#kept.toSorted((a, b) => a.at - b.at || nameOf(a).localeCompare(nameOf(b))).slice(0, this.most)
-  }
-}
 
 export interface Stop {
   action: 'refused' | 'withheld'
@@ -89,12 +36,12 @@ export class Summary {
   abroad = 0
   /** What the selection leaves out. */
   readonly unselected = { abroad: 0, lost: 0, late: 0 }
-  readonly endings = new Counts<[Ending]>()
+  readonly endings: Partial<Record<Ending, number>> = {}
   /** Of the envelopes that arrived, how many did so somewhere on the sender's word alone. */
   onOwnWord = 0
   readonly losses = new Mentions(100)
   readonly waiting = new Counts<[gateway: string, to: string, state: string, code: string]>()
-  readonly copies = new Counts<[Copy['state']]>()
+  readonly copies: Partial<Record<Copy['state'], number>> = {}
   readonly lateErasures = new Mentions(50)
   readonly places = new Counts<[residency: Place, place: Place]>()
   readonly flows = new Counts<[from: string, fromPlace: Place, to: string, toPlace: Place, FlowKind]>()
@@ -178,7 +125,8 @@ export class Summary {
       if (state === 'late' && !isLate) this.unselected.late++
       if (!isSelected) continue
       hasAny = true
-      this.copies.add([state === 'late' && !isLate ? 'not-due' : state])
+      const inPeriod = state === 'late' && !isLate ? 'not-due' : state
+      this.copies[inPeriod] = (this.copies[inPeriod] ?? 0) + 1
       if (!isLate) continue
       const delay = erasedAt === undefined ? 'no erasure recorded' : `erased ${durationInWords(erasedAt - dueAt)} late`
       this.lateErasures.add({
@@ -194,7 +142,7 @@ export class Summary {
   #addEnding(history: History): void {
     const { digest, legs } = history
     const ending = endingOf(history)
-    this.endings.add([ending])
+    this.endings[ending] = (this.endings[ending] ?? 0) + 1
     if (ending === 'arrived' && legs.some(({ outcome }) => outcome === 'delivered')) this.onOwnWord++
     this.waiting.addOnce(legs.filter(isWaiting).map((leg) => [leg.gateway, leg.to, stateInWords(leg), leg.code ?? '']))
     const lost = legs.filter(isLost)
@@ -240,10 +188,6 @@ export class Summary {
       if (kind && leg.arrival) yield [leg.gateway, leg.arrival.place ?? '', leg.to, leg.location ?? '', kind]
     }
   }
-}
-
-function nameOf({ header, digest }: Mention): string {
-  return header?.messageId ?? digest
 }
 
 function stopsAt(arrival: Arrival, admitters: Set<string>, legs: Leg[]): StopAt[] {

@@ -144,6 +144,7 @@ function cheat(ledger, signer, other, { below, pick }) {
   const times = [...ledger, ...other].flatMap(({ at }) => at ?? [])
   const someTime = () => isoTime(Date.parse(pick(times)) + pick([-DAY, -1, 0, 1]))
   const heads = other.flatMap(({ receipt }) => receipt?.ledger_head ?? [])
+  const restamped = { type: 'restamped', replaces: ledger.at(-1).signature, withheld: undefined, repeat: undefined }
   const tricks = [
     (entries) => entries.splice(below(entries.length), 1 + below(3)),
     (entries, _, { digest }) =>
@@ -180,7 +181,7 @@ function cheat(ledger, signer, other, { below, pick }) {
     (entries) => {
       for (const erasure of entries.flatMap(({ envelopes = [] }) => envelopes)) erasure.undelivered = []
     },
-    (_, __, entry) => Object.assign(entry, entry.releases && pick([{ releases: [] }, { repeat: true }])),
+    (_, __, entry) => Object.assign(entry, entry.releases && pick([{ releases: [] }, { repeat: true }, restamped])),
     (_, __, entry) =>
       entry.type === 'refused' &&
       Object.assign(entry, { format: undefined, digest: undefined, header: undefined, signed_by: undefined }),

@@ -357,8 +357,32 @@ describe('arrival', () => {
     acme.publish()
     acme.push(globex, { answered: false })
     const [a, b] = world.exports()
-    const swallowed = rewritten(b, globex.signer, (entries) => void Object.assign(entries.at(-1), { releases: [] }))
-    expect((await audit(parties, a, swallowed)).answers[1]).toBe('not-shown')
+    for (const repeat of [undefined, true]) {
+      const swallowed = rewritten(
+        b,
+        globex.signer,
+        (entries) => void Object.assign(entries.at(-1), { releases: [], repeat }),
+      )
+      expect((await audit(parties, a, swallowed)).answers[1]).toBe('not-shown')
+    }
+  })
+
+  test('what was released before an export begins is neither called arrived nor lost without evidence', async () => {
+    const { world, acme, globex, relay, parties } = twoOrganisations()
+    relay({ residency: 'any' })
+    globex.change(({ routes }) => routes.pop())
+    acme.publish()
+    acme.push(globex)
+    world.pass(SECOND)
+    const since = world.now
+    acme.redrive(globex.id)
+    globex.place(globex.hub, 'NL')
+    globex.route(acme.id, globex.hub)
+    globex.feed(globex.hub, ['delivered'])
+    const noticesOf = async (gateway) => (await audit(parties, gateway.export({ since }))).notices
+    expect(await noticesOf(acme)).toEqual(['pending'])
+    world.pass(2 * HOUR)
+    expect([await noticesOf(acme), await noticesOf(globex)]).toEqual([['expired-earlier'], ['pending']])
   })
 
   test("one party's entries do not change the other's rows", async () => {

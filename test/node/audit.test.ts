@@ -5,8 +5,8 @@ import { openStamped } from '../../src/envelope/stamped/signing.js'
 import { signStatement } from '../../src/evidence/statement.js'
 import { audit, ledgerOf, rewritten } from '../support/audit.js'
 import { eventually, range, sleep } from '../support/environment.js'
-import { pair, single } from '../support/gateway.js'
-import { party, stamped, unsigned } from '../support/parties.js'
+import { pair, single, unstartedPair } from '../support/gateway.js'
+import { gatewayParty, party, stamped, unsigned } from '../support/parties.js'
 
 /** Two honest ledgers with three deliveries and two refusals. */
 async function history() {
@@ -205,6 +205,18 @@ test('a delivery without a release, and a receipt signed abroad, are findings', 
     )
   })
   expect((await audit([acme.self, abroad], moved)).faults).toEqual(['residency-violation'])
+})
+
+test('a gateway that has moved to the US, and refuses an EU envelope there, is a no', async () => {
+  const { acme, globex } = await unstartedPair()
+  const formerly = globex.self
+  globex.self = gatewayParty('globex', 'US')
+  globex.self.card.keys = [...formerly.card.keys, { ...globex.self.card.keys[0], not_before: new Date().toISOString() }]
+  await globex.start()
+  const vouched = stamped(unsigned(), acme.self, acme.self, { vouched: { id: 'acme.hub', location: 'DE' } })
+  expect((await globex.post(acme.self, stamped(vouched, acme.self, formerly))).result.code).toBe('residency-violation')
+  const { faults, answers } = await audit([acme.self, globex.self], await ledgerOf(globex))
+  expect([faults, answers[0]]).toEqual([['residency-violation'], 'no'])
 })
 
 test('a release without a receipt is pending, and no failure', async () => {

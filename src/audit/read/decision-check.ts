@@ -76,7 +76,7 @@ export function checkAdmission(entry: Admission, context: EntryContext, ahead: R
     if (release) arrival.releases.push({ ...release, fault: fault?.code })
   }
   arrival.fault = failed?.fault.code
-  if (type === 'admitted' && terms && isStranded(terms, arrival, first.trail)) arrival.stranded = true
+  if (type !== 'restamped' && terms && isStranded(terms, arrival, first.trail)) arrival.stranded = true
 
   evidence.addArrival(arrival, first.trail.derivedFrom)
   const about = subjectOf(arrival, failed?.release ?? arrival.releases[0])

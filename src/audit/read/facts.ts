@@ -57,7 +57,7 @@ export interface Arrival extends Recorded {
   /** What the audit found wrong with the record. */
   fault?: string
   /** It was admitted for nobody, though the terms route it somewhere. */
-  stranded?: true
+  stranded?: boolean
 }
 
 /** One entry of a receipt that `gateway` keeps. */

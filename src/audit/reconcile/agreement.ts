@@ -122,7 +122,7 @@ export function* deliveriesReleased(history: History, { ledgers }: Context): Gen
 }
 
 /** A sender's own word does not count for a peer that keeps a ledger and has no such envelope in it. */
-export function* deliveriesBorneOut({ legs, arrivals }: History, { ledgers }: Context): Generator<Doubt> {
+export function* deliveriesBorneOut({ legs }: History, { ledgers }: Context): Generator<Doubt> {
   for (const leg of legs.filter(({ outcome, to }) => outcome === 'delivered' && ledgers.isGiven(to))) {
     leg.outcome = 'unconfirmed'
     yield doubt(
@@ -130,11 +130,22 @@ export function* deliveriesBorneOut({ legs, arrivals }: History, { ledgers }: Co
       `${leg.gateway} says that it delivered to ${leg.to}, which gave no receipt and whose ledger does not admit it. Ask both what became of it.`,
     )
   }
-  for (const { gateway } of arrivals.filter(({ stranded }) => stranded))
-    yield doubt(
-      'admitted-for-nobody',
-      `${gateway} accepted envelopes and released them to nobody, where its terms have it pass them on or refuse them. Ask it why.`,
-    )
+}
+
+/** A gateway that accepts an envelope passes it on. A repeat need not, if the first admission is there or may be older. */
+export function* admissionsPassedOn(history: History, { ledgers }: Context): Generator<Doubt> {
+  for (const arrival of history.arrivals.filter(({ stranded }) => stranded)) {
+    const { type, gateway, header, at } = arrival
+    if (type === 'repeat')
+      arrival.stranded =
+        ledgers.covers(gateway, (header.publishedAt ?? ALL_TIME.since) - SKEW_MS, at) &&
+        !arrivalsAt(history, gateway).some((each) => each.type === 'admitted')
+    if (arrival.stranded)
+      yield doubt(
+        'admitted-for-nobody',
+        `${gateway} accepted envelopes and released them to nobody, where its terms have it pass them on or refuse them. Ask it why.`,
+      )
+  }
 }
 
 /** A gateway may have passed an envelope to anyone. Only its ledger shows that it did not. */

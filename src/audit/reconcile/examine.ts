@@ -4,6 +4,7 @@ import { type Doubt, doubt } from '../finding.js'
 import { timeInWords } from '../period.js'
 import { type Fact, subjectOf } from '../read/facts.js'
 import {
+  admissionsPassedOn,
   deliveriesBorneOut,
   deliveriesReleased,
   derivativesNoLooser,
@@ -30,6 +31,7 @@ const CHECKS: Check[] = [
   holdersInside,
   edgeConfined,
   deliveriesBorneOut,
+  admissionsPassedOn,
   ledgersGiven,
 ]
 

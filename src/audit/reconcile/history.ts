@@ -126,9 +126,11 @@ function legsOf(facts: LedgerFact[]): Leg[] {
       }
     else if (fact.type === 'erased') {
       for (const peer of fact.undelivered) if (!newestTo(peer)) begin(fact, peer)
-      // Whatever still waits in an unbroken ledger is lost with the content, whether or not the entry admits it.
+      // What has waited since its admission is lost with the content, whether or not the entry says so.
+      const isKnownWhole = (peer: string): boolean =>
+        legs.some(({ to, arrival }) => to === peer && arrival?.part === fact.part && isAdmission(arrival))
       for (const leg of legs.filter(isWaiting))
-        if (fact.undelivered.includes(leg.to) || leg.latest.part === fact.part) conclude(leg, 'expired', fact)
+        if (fact.undelivered.includes(leg.to) || isKnownWhole(leg.to)) conclude(leg, 'expired', fact)
     } else if (fact.type !== 'answer') settle(newestTo(fact.to) ?? begin(fact, fact.to), fact)
     else if (fact.status !== 'refused') {
       const isAnswered = ({ to, release }: Leg): boolean =>
@@ -148,9 +150,7 @@ function settle(leg: Leg, fact: Settlement): void {
     conclude(leg, 'delivered', fact)
     leg.delivery = fact
   } else if (fact.type === 'redriven') {
-    // With no release in the evidence, this may as well be a replay of what has arrived.
-    if (leg.first === fact) conclude(leg, 'restamped', fact)
-    else if (isWaiting(leg)) conclude(leg, 'pending', fact)
+    if (isWaiting(leg)) conclude(leg, 'pending', fact)
     leg.parkedBy = undefined
   } else if (isWaiting(leg) && fact.type === 'discarded') conclude(leg, 'discarded', fact)
   else if (isWaiting(leg)) {

@@ -1,0 +1,60 @@
+// Ways to add envelopes up in little memory.
+import type { Header } from './read/facts.js'
+
+/** One envelope, as the report names it. */
+export interface Mention {
+  at: number
+  digest: string
+  header?: Header
+  detail: string
+}
+
+/** Counts under keys of several parts. */
+export class Counts<Key extends string[]> {
+  readonly #counts = new Map<string, number>()
+
+  add(key: Key, count = 1): void {
+    const name = key.join('\n')
+    this.#counts.set(name, (this.#counts.get(name) ?? 0) + count)
+  }
+
+  /** Counts one envelope, once for each key however often it has that. */
+  addOnce(keys: Iterable<Key>): void {
+    const names = new Set<string>()
+    for (const key of keys) names.add(key.join('\n'))
+    for (const name of names) this.#counts.set(name, (this.#counts.get(name) ?? 0) + 1)
+  }
+
+  get(...key: Key): number {
+    return this.#counts.get(key.join('\n')) ?? 0
+  }
+
+  /** In the order of their keys. */
+  get entries(): [Key, number][] {
+    return [...this.#counts]
+      .filter(([, count]) => count > 0)
+      .sort(([a], [b]) => a.localeCompare(b, 'en', { numeric: true }))
+      .map(([name, count]) => [name.split('\n') as Key, count])
+  }
+}
+
+/** Counts envelopes, and keeps the earliest to name. */
+export class Mentions {
+  count = 0
+  #kept: Mention[] = []
+
+  constructor(private readonly most: number) {}
+
+  add(mention: Mention): void {
+    this.count++
+    if (this.#kept.push(mention) > 2 * this.most) this.#kept = this.earliest
+  }
+
+  get earliest(): Mention[] {
+    return this.#kept.toSorted((a, b) => a.at - b.at || nameOf(a).localeCompare(nameOf(b))).slice(0, this.most)
+  }
+}
+
+function nameOf({ header, digest }: Mention): string {
+  return header?.messageId ?? digest
+}
