@@ -155,7 +155,12 @@ test('a gzipped file is read, and one that cannot be read at all is one message 
     code: 0,
     stdout: 'OK: 3 records checked.\n',
   })
-  const unreadable = [packed.subarray(0, 60), Buffer.from(`\ufeff${text}`, 'utf16le'), 'time,gateway\n1,a\n2,b\n3,c\n']
+  const unreadable = [
+    packed.subarray(0, 60),
+    '{\\rtf1\\ansi\n\\{"meta":1\\}\n}',
+    Buffer.from(`\ufeff${text}`, 'utf16le'),
+    'time,gateway\n1,a\n2,b\n3,c\n',
+  ]
   for (const content of unreadable)
     expect(await check(saved('export.jsonl', content))).toEqual({
       code: 2,

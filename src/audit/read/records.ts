@@ -38,8 +38,8 @@ export async function* records(chunks: AsyncIterable<Buffer>): AsyncGenerator<Ra
 /** One line that starts as a record does is enough, since the first may be the one that was damaged. */
 function isJsonText(start: Buffer): boolean {
   const text = start.toString('latin1')
-  // UTF-16 and archives have a zero byte early on.
-  return !start.subarray(0, 128).includes(0) && (/^\s*([[{]|$)/.test(text) || text.includes('\n{"'))
+  // UTF-16 and archives have a zero byte early on, and rich text starts with a brace and a backslash.
+  return !start.subarray(0, 128).includes(0) && (/^\s*([[{](?!\\)|$)/.test(text) || text.includes('\n{"'))
 }
 
 function notJson(): Refusal {
