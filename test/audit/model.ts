@@ -94,7 +94,10 @@ class ModelGateway {
   }
 
   change(edit) {
-    edit(this.terms)
+    // Terms are indexed once, so they are replaced and never edited.
+    const terms = structuredClone(this.terms)
+    edit(terms)
+    this.terms = terms
     this.write('terms', { terms: this.terms })
     this.termsHash = this.last.hash
   }
@@ -102,8 +105,9 @@ class ModelGateway {
   /** Adds a peer, or moves one. */
   place(id, location, gateway = false) {
     this.change(({ peers }) => {
-      if (!peerIn(this.terms, id)) peers.push({ id, clearance: 'restricted', model: 'none', gateway, labels: [] })
-      peerIn(this.terms, id).location = location
+      const known = peers.find((peer) => peer.id === id)
+      if (known) known.location = location
+      else peers.push({ id, location, clearance: 'restricted', model: 'none', gateway, labels: [] })
     })
   }
 
