@@ -1,7 +1,6 @@
 // Maps the ids that other hubs know our messages by back to a hub's own. A correlation id is content and must not
 // outlive its envelope, so each id is sealed under its alias: only whoever presents the alias can read it.
 import { fromBase64, sha256, toBase64, utf8 } from '#primitives'
-import { decodeText } from '../../base/json.js'
 import type { Sql } from '../../base/sql.js'
 import type { Changes } from '../store.js'
 
@@ -19,7 +18,7 @@ export function readAliases(sql: Sql, hub: string, aliases: string[]): Map<strin
   const found = new Map<string, string>()
   for (const alias of aliases) {
     const row = sql.first<{ sealed: string }>('SELECT sealed FROM aliases WHERE name = ?', nameOf(hub, alias))
-    if (row) found.set(alias, decodeText(mask(fromBase64(row.sealed), alias)))
+    if (row) found.set(alias, Buffer.from(mask(fromBase64(row.sealed), alias)).toString())
   }
   return found
 }

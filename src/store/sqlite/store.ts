@@ -63,7 +63,8 @@ export class SqliteStore implements Store {
       deadlineOf(record) <= now || (record.doneAt ?? Number.POSITIVE_INFINITY) <= now - retentionMs
     const query = `SELECT page FROM record_pages WHERE deadline <= ?
       UNION ALL SELECT page FROM record_pages WHERE done_at <= ? LIMIT ?`
-    const rows = this.driver.all<{ page: number }>(query, now, now - retentionMs, most)
+    // A page can be listed twice.
+    const rows = this.driver.all<{ page: number }>(query, now, now - retentionMs, 2 * most)
     const due: EnvelopeRecord[] = []
     for (const page of new Set(rows.map((row) => row.page))) {
       if (due.length >= most) break

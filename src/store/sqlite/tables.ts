@@ -94,9 +94,9 @@ export class Tables {
   /** All but the ledger's lines and the records' keys. */
   write(changes: Changes): void {
     const { driver } = this
+    this.#writeItems(changes.items)
     this.#forget([...changes.records].flatMap(([id, record]) => (record ? [] : [id])))
     this.records.write('', changes.records)
-    this.#writeItems(changes.items)
     if (changes.contents.size > 0) this.contents.write(changes.contents)
 
     for (const [seq, line] of changes.termsLines) this.ledger.keepTerms(seq, line)
