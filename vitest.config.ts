@@ -25,7 +25,7 @@ export default defineConfig(({ mode }) => ({
           globalSetup: 'test/support/global-setup.ts',
           projects: [
             project('node', 'node', ['test/**/*.test.ts'], ['test/worker']),
-            project('workerd', 'workerd', ['test/{behaviour,worker}/*.test.ts']),
+            project('workerd', 'workerd', ['test/{behaviour,store,worker}/*.test.ts']),
           ],
         },
 }))

@@ -112,3 +112,15 @@ export function seeded(seed) {
     return state / 2_147_483_647
   }
 }
+
+/** Seeded choices: a whole number under a limit, one of a list, and about a share of a list. */
+export function dice(seed) {
+  // Small seeds would all begin with a number near 0.
+  const random = seeded(((seed * 2_654_435_761) % 2_147_483_646) + 1)
+  const below = (limit) => Math.floor(random() * limit)
+  return {
+    below,
+    pick: (list) => list[below(list.length)],
+    some: (list, share) => list.filter(() => random() < share),
+  }
+}

@@ -1,0 +1,79 @@
+// Every store that the contract is run against.
+import { once } from 'node:events'
+import { join } from 'node:path'
+import { afterAll, describe, inject, onTestFinished } from 'vitest'
+import WebSocket from 'ws'
+import { Reserve } from '../../src/node/reserve.js'
+import { StoreFile } from '../../src/node/store-file.js'
+import { claim } from '../../src/store/sqlite/owner.js'
+import { SqliteStore } from '../../src/store/sqlite/store.js'
+import type { Store } from '../../src/store/store.js'
+import { scratch } from '../support/environment.js'
+import { bundleForWorkerd, miniflare } from '../support/runtimes.js'
+import { withFaults } from './faults.js'
+import { decode, encode } from './wire.js'
+
+/** A new, empty place for a store, which goes when the test ends. */
+export interface Place {
+  /** Each call forgets all that was in memory, as a restart does. */
+  open(): Promise<Store>
+  /** The next commit fails: part of the way through, or after it has landed. */
+  failNext(fault: { afterWrites: number } | { landed: true }): unknown
+  /** Where its files are, if erasure must leave nothing in them. */
+  dir?: string
+}
+
+const STORES: [name: string, runtime: string, make: () => Place | Promise<Place>][] = [
+  ['SQLite', 'node', () => inFile()],
+  ['SQLite with hardly any memory', 'node', () => inFile({ cacheBytes: 20_000, keysInMemory: 3 })],
+  ['a Durable Object', 'workerd', inObject],
+]
+
+export function describeEachStore(suite: (make: () => Place | Promise<Place>) => void): void {
+  for (const [name, runtime, make] of STORES) if (runtime === inject('runtime')) describe(name, () => suite(make))
+  afterAll(async () => {
+    await workerd?.dispose()
+    workerd = undefined
+  })
+}
+
+function inFile(limits = {}): Place {
+  const dir = scratch()
+  const quiet = () => undefined
+  let file: StoreFile | undefined
+  onTestFinished(() => file?.close())
+  const place = {
+    dir,
+    async open() {
+      file?.close()
+      file = Object.assign(new StoreFile(join(dir, 'store.db'), 8_000_000, new Reserve(dir), quiet), limits)
+      claim(file, { gateway: 'acme.gateway', shard: 0, shards: 1 })
+      place.failNext = withFaults(file)
+      return new SqliteStore(file, quiet)
+    },
+  }
+  return place
+}
+
+let workerd: ReturnType<typeof miniflare> | undefined
+
+async function inObject(): Promise<Place> {
+  workerd ??= miniflare(bundleForWorkerd("export { default, StoreObject } from './test/store/object.js'"), {
+    durableObjects: { STORES: { className: 'StoreObject', useSQLite: true } },
+  })
+  const ws = new WebSocket(await workerd.ready)
+  onTestFinished(() => ws.terminate())
+  await once(ws, 'open')
+  const answers = []
+  ws.on('message', (data) => {
+    const { number, value, error } = decode(String(data))
+    answers[number](error ? Promise.reject(error) : value)
+  })
+  const call = (method, ...args) =>
+    new Promise((resolve) => ws.send(encode({ number: answers.push(resolve) - 1, method, args })))
+  const methods = Object.getOwnPropertyNames(SqliteStore.prototype).map((name) => [name, call.bind(undefined, name)])
+  return {
+    open: async () => ({ ...Object.fromEntries(methods), id: await call('open') }),
+    failNext: (fault) => call('failNext', fault),
+  }
+}
