@@ -2,7 +2,7 @@
 import { expect, test, vi } from 'vitest'
 import * as stores from '../../src/node/stores.js'
 import { audit, ledgerOf } from '../support/audit.js'
-import { dice, eventually, mockServer, range } from '../support/environment.js'
+import { dice, eventually, mockServer, range, sleep } from '../support/environment.js'
 import { route, TestGateway } from '../support/gateway.js'
 import { gatewayParty, hub, textOf, unsigned } from '../support/parties.js'
 import { describeEachStore } from './stores.js'
@@ -20,7 +20,7 @@ async function gatewayOn(place, faultFor) {
     const store = await place.open()
     const commit = store.commit.bind(store)
     store.commit = async (changes) => {
-      const fault = faultFor(changes)
+      const fault = await faultFor(changes)
       if (fault) await place.failNext(fault)
       return commit(changes)
     }
@@ -85,6 +85,25 @@ describeEachStore((make) => {
     await gateway.receive('acme.reader', 2)
     await expectSettled(gateway, 2)
     expect(posted).toEqual(expected)
+  })
+
+  test('an ack that follows one whose commit fails does not move its name past what stays queued', async () => {
+    const { gateway } = await gatewayOn(await make(), async ({ names }) => {
+      if (names.get('acme.reader')?.get('n') !== 1 || socket.ws.readyState !== socket.ws.OPEN) return undefined
+      socket.ack(await socket.next('envelope', 2))
+      await sleep(100)
+      return { afterWrites: 0 }
+    })
+    await gateway.send('acme.hub', [unsigned('0'), unsigned('1')])
+    await gateway.expectPeer('acme.erp', { delivered: 2 })
+    const socket = await gateway.socket('acme.reader', 'name=n')
+    socket.ack(await socket.next('envelope'))
+    await socket.closed
+    await gateway.expectPeer('acme.reader', { backlog: 1, delivered: 1 })
+    const again = await gateway.socket('acme.reader', 'name=n', { acks: true })
+    await again.next('live')
+    expect(again.of('envelope').map(({ envelope }) => textOf(envelope))).toEqual(['0', '1'])
+    await expectSettled(gateway, 2)
   })
 
   test.each([1, 2])(

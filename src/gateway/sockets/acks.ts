@@ -32,6 +32,8 @@ interface Pending {
 
 export class Acks {
   readonly #pending = new WeakMap<Session, Pending>()
+  /** Sockets with an ack that may not be on record. A later one must not move their name past what it covered. */
+  readonly #unrecorded = new WeakSet<Session>()
 
   constructor(private readonly options: AckOptions) {}
 
@@ -81,12 +83,13 @@ export class Acks {
       return [...pending.receipted, pending.taken]
     }
     const committed = this.options.outbox.settle(id, settlements, async (draft) => {
-      if (session.name === undefined || session.owesReceipt) return
+      if (session.name === undefined || session.owesReceipt || this.#unrecorded.has(session)) return
       const saved = await draft.namePosition(id, session.name)
       // A link's retries are behind its place.
       const position = gateway ? Math.max(saved ?? 0, pending.upTo) : pending.upTo
       if (position !== saved) draft.putName(id, session.name, position)
     })
+    committed.catch(() => this.#unrecorded.add(session))
     const pending: Pending = {
       taken: { proof: 'socket', delivered: [], refused: [] },
       receipted: [],
