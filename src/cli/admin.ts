@@ -8,8 +8,7 @@ import { endpoint, failureOf, readAnswer, unreachable, unsafeUrl } from '../clie
 import type { Log } from '../gateway/log.js'
 import type { Folder } from '../node/folder.js'
 import { networkFor } from '../node/network.js'
-import { Service } from '../node/service.js'
-import { folderOf } from './options.js'
+import { folderOf } from './folder.js'
 import { printError } from './terminal.js'
 
 export type Query = Record<string, string | undefined>
@@ -56,6 +55,7 @@ export async function withAdmin<T>(command: Command, work: (admin: Admin) => Pro
   if (url) return work(Admin.at(url, folder))
   folder.configText()
   if (mustRun || !existsSync(folder.storeFile(0))) throw notRunning(folder)
+  const { Service } = await import('../node/service.js')
   const service = await Service.open(folder, showUpgrade)
   try {
     await service.eraseDue()

@@ -7,16 +7,11 @@ import { attempt, Refusal } from '../base/refusal.js'
 import { parseTime } from '../base/time.js'
 import { parseWith, typedIdentity, typedIdentityPattern, typedPlace, typedWord } from '../chain/schema.js'
 import { isPattern, NOT_A_PATTERN } from '../envelope/topic.js'
-import { Folder } from '../node/folder.js'
 import { CLASSIFICATIONS, MODEL_CLASSES, readSovereignty, type Sovereignty } from '../sovereignty/policy.js'
 
 export const PACKAGE_ROOT = new URL('../../', import.meta.url)
 export const { version: VERSION } = JSON.parse(readFileSync(new URL('package.json', PACKAGE_ROOT), 'utf8')) as {
   version: string
-}
-
-export function folderOf(command: Command): Folder {
-  return new Folder(command.optsWithGlobals<{ dir: string }>().dir)
 }
 
 function reader<T>(schema: z.ZodType<T>): (text: string) => T {

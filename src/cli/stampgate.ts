@@ -30,6 +30,7 @@ const program = new Command('stampgate')
   .configureHelp({ showGlobalOptions: true })
   .exitOverride()
 
+// Every start loads all of these, so each imports the gateway or the audit only once it runs.
 const GROUPS: Record<string, ((program: Command) => void)[]> = {
   'Start:': [addDemo, addInit, addServe, addCheck],
   'Connect:': [addCard, addPeer, addRoute, addLabel, addToken, addKey, addMyelin],

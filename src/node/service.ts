@@ -1,12 +1,10 @@
 // A gateway on Node: its folder, its stores, its port and its brokers.
 import { rmSync } from 'node:fs'
 import { setImmediate as nextTurn } from 'node:timers/promises'
-import { createSecureContext } from 'node:tls'
 import type { HttpBindings } from '@hono/node-server'
 import type { Hono } from 'hono'
 import type { Clock } from '../base/clock.js'
 import { attempt, invalidField, Refusal, reasonOf } from '../base/refusal.js'
-import type { Config } from '../gateway/config.js'
 import { Gateway } from '../gateway/gateway.js'
 import { Host } from '../gateway/host.js'
 import { createApp } from '../gateway/http/app.js'
@@ -14,10 +12,11 @@ import type { Log } from '../gateway/log.js'
 import type { Runtime } from '../gateway/runtime.js'
 import type { Setup } from '../gateway/setup.js'
 import { Alarm } from './alarm.js'
+import { certificateOf } from './certificate.js'
 import { machineClock } from './clock.js'
-import { inFile, readText } from './files.js'
+import { inFile } from './files.js'
 import type { Folder } from './folder.js'
-import { type Certificate, Listener } from './listener.js'
+import { Listener } from './listener.js'
 import { SignatureThread } from './signature-thread.js'
 import { openStores, type Stores } from './stores.js'
 import { upgrade } from './upgrade.js'
@@ -155,17 +154,6 @@ export class Service {
       stores.close()
     })()
     return this.#stopped
-  }
-}
-
-export function certificateOf(folder: Folder, { tls }: Config): Certificate | undefined {
-  if (!tls) return undefined
-  const certificate = { cert: readText(folder.path(tls.cert)), key: readText(folder.path(tls.key)) }
-  try {
-    createSecureContext(certificate)
-    return certificate
-  } catch (error) {
-    throw invalidField('tls', `does not name a PEM certificate and its key (${reasonOf(error)}). Check both files.`)
   }
 }
 

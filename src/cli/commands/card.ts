@@ -1,6 +1,6 @@
 import type { Command } from 'commander'
 import { writeWhole } from '../../node/files.js'
-import { folderOf } from '../options.js'
+import { folderOf } from '../folder.js'
 import { fingerprint, ownBundle } from '../partner.js'
 import { print, printError, withExample } from '../terminal.js'
 

@@ -3,8 +3,8 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import type { Command } from 'commander'
-import { federate, label, type Organisation, startOrganisation } from '../demo/federation.js'
-import { type Cast, tellStory } from '../demo/story.js'
+import type { Organisation } from '../demo/federation.js'
+import type { Cast } from '../demo/story.js'
 import { PACKAGE_ROOT } from '../options.js'
 import { columns, interrupted, print, shellWord, withExample } from '../terminal.js'
 
@@ -14,6 +14,8 @@ export function addDemo(program: Command): void {
     .description('run three organisations on loopback, with fresh keys in a temporary folder')
     .option('--once', 'exit at the end, with 1 if any step went wrong')
     .action(async ({ once }: { once?: boolean }) => {
+      const { federate, label, startOrganisation } = await import('../demo/federation.js')
+      const { tellStory } = await import('../demo/story.js')
       // The demo's gateways have tokens of their own.
       delete process.env.STAMPGATE_TOKEN
       delete process.env.STAMPGATE_ADMIN_TOKEN

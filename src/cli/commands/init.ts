@@ -7,7 +7,8 @@ import { readText } from '../../node/files.js'
 import type { Folder } from '../../node/folder.js'
 import { MODELS } from '../../sovereignty/policy.js'
 import { Change, randomToken } from '../change.js'
-import { asCount, asIdentity, asIdentityPatterns, asPlace, asWord, folderOf } from '../options.js'
+import { folderOf } from '../folder.js'
+import { asCount, asIdentity, asIdentityPatterns, asPlace, asWord } from '../options.js'
 import { print, shellWord, withExample } from '../terminal.js'
 
 export interface InitOptions {

@@ -5,7 +5,8 @@ import { matchesTopic } from '../../envelope/topic.js'
 import type { Sovereignty } from '../../sovereignty/policy.js'
 import { labelFor } from '../../terms/terms.js'
 import { Change, peerNamed } from '../change.js'
-import { asTopicPatterns, folderOf, needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
+import { folderOf } from '../folder.js'
+import { asTopicPatterns, needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
 import { print, withExample } from '../terminal.js'
 
 export function addLabel(program: Command): void {

@@ -3,8 +3,6 @@ import { pipeline } from 'node:stream/promises'
 import type { Command } from 'commander'
 import { type Finding, fileAndLine } from '../../audit/finding.js'
 import type { Period } from '../../audit/period.js'
-import { Evidence } from '../../audit/read/evidence.js'
-import { Reader } from '../../audit/read/reader.js'
 import { records } from '../../audit/read/records.js'
 import { decodeText, parseJson } from '../../base/json.js'
 import { Refusal } from '../../base/refusal.js'
@@ -13,11 +11,11 @@ import { parseWith } from '../../chain/schema.js'
 import type { Trust } from '../../chain/trust.js'
 import { type Head, type Opening, openingSchema } from '../../evidence/export.js'
 import type { Status } from '../../gateway/operations/status.js'
-import { AuditTools } from '../../node/audit.js'
 import { inputOf } from '../../node/audit-input.js'
 import { fileError } from '../../node/files.js'
 import { type Admin, withAdmin, withUrlFlag } from '../admin.js'
-import { asEndTime, asTime, folderOf } from '../options.js'
+import { folderOf } from '../folder.js'
+import { asEndTime, asTime } from '../options.js'
 import { Progress } from '../progress.js'
 import { plural, print, printError, withExample } from '../terminal.js'
 
@@ -125,6 +123,9 @@ async function openingOf(file: string): Promise<Opening | undefined> {
 
 /** What matters here is that the copy is whole. What its entries say is for an auditor to judge. */
 async function soundHeads(file: string, trust: Trust): Promise<Head[]> {
+  const { Evidence } = await import('../../audit/read/evidence.js')
+  const { Reader } = await import('../../audit/read/reader.js')
+  const { AuditTools } = await import('../../node/audit.js')
   const tools = new AuditTools()
   const evidence = new Evidence(trust, tools.scratch)
   let damage: Finding | undefined

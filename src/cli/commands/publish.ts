@@ -9,7 +9,8 @@ import { MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
 import { queryInTopic } from '../../terms/slips.js'
 import { labelFor } from '../../terms/terms.js'
 import { type ConnectFlags, connect, withConnectFlags } from '../connect.js'
-import { folderOf, needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
+import { folderOf } from '../folder.js'
+import { needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
 import { print, withExample } from '../terminal.js'
 
 interface PublishFlags extends ConnectFlags, PolicyFlags {

@@ -2,7 +2,8 @@ import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { Change, peerNamed } from '../change.js'
-import { asIdentity, asIdentityPatterns, asTopicPatterns, folderOf } from '../options.js'
+import { folderOf } from '../folder.js'
+import { asIdentity, asIdentityPatterns, asTopicPatterns } from '../options.js'
 import { print, withExample } from '../terminal.js'
 
 interface RouteFlags {

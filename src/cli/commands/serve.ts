@@ -2,8 +2,7 @@ import type { Command } from 'commander'
 import { attempt } from '../../base/refusal.js'
 import { type Log, logLine } from '../../gateway/log.js'
 import { keepHeapSmall } from '../../node/heap.js'
-import { Service } from '../../node/service.js'
-import { folderOf } from '../options.js'
+import { folderOf } from '../folder.js'
 import { interrupted, printable, withExample } from '../terminal.js'
 
 const log: Log = (...entry) => void process.stdout.write(`${printable(logLine(Date.now(), ...entry))}\n`)
@@ -17,6 +16,7 @@ export function addServe(program: Command): void {
       process.stdout.removeAllListeners('error').on('error', () => undefined)
       keepHeapSmall()
       const stopRequested = interrupted()
+      const { Service } = await import('../../node/service.js')
       const service = await Service.open(folderOf(command), log)
       process.on('SIGHUP', () => attempt(() => service.reload()))
       await service.start()

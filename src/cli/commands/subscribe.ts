@@ -3,7 +3,8 @@ import { Refusal } from '../../base/refusal.js'
 import { unreachable } from '../../client/http.js'
 import type { Delivery } from '../../client/subscription.js'
 import { type ConnectFlags, connect, withConnectFlags } from '../connect.js'
-import { asCount, asTopicPatterns, folderOf } from '../options.js'
+import { folderOf } from '../folder.js'
+import { asCount, asTopicPatterns } from '../options.js'
 import { interrupted, plural, printable, printError, withExample } from '../terminal.js'
 
 interface SubscribeFlags extends ConnectFlags {

@@ -2,7 +2,7 @@ import type { Command } from 'commander'
 import { signJwt } from '../../chain/jwt.js'
 import { currentSigner } from '../../chain/signer.js'
 import { Change, peerNamed } from '../change.js'
-import { folderOf } from '../options.js'
+import { folderOf } from '../folder.js'
 import { print, printError, withExample } from '../terminal.js'
 
 export function addToken(program: Command): void {
