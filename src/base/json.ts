@@ -67,8 +67,10 @@ export function canonical(value: unknown): string {
 
 /** RFC 8785 of an object whose names are plain ASCII and whose values are canonical text already. */
 export function joinCanonical(members: Record<string, string | undefined>): string {
-  const names = Object.keys(members).filter((name) => members[name] !== undefined)
-  return `{${names.sort().map((name) => `"${name}":${members[name]}`)}}`
+  let text = ''
+  for (const name of Object.keys(members).sort())
+    if (members[name] !== undefined) text += `${text ? ',"' : '"'}${name}":${members[name]}`
+  return `{${text}}`
 }
 
 /** The integer that a JSON number spells, exactly; undefined if it is no number, has a fraction or passes 10^400. */

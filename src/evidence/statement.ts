@@ -53,5 +53,7 @@ export function checkStatement(kind: Kind, statement: Statement, trust: Trust): 
 }
 
 function bytesToSign(kind: Kind, unsigned: object): Uint8Array {
-  return utf8(`stampgate-${kind}-v1\0${canonical(unsigned)}`)
+  // With its own members in order, a receipt's long list of entries needs no sorting.
+  const ordered = Object.fromEntries(Object.entries(unsigned).sort(([a], [b]) => (a < b ? -1 : 1)))
+  return utf8(`stampgate-${kind}-v1\0${canonical(ordered)}`)
 }

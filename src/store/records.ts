@@ -170,6 +170,30 @@ export const NEW_SHARD: ShardState = {
   decisions: {},
 }
 
+/**
+ * A copy with every member in one fixed order. V8 gives each result of a spread a hidden class of its own, and making
+ * and collecting those took a tenth of a relay's time.
+ */
+export function copyItem(item: FeedItem): FeedItem {
+  const { peer, position, tag, envelope, sender, entry, evidence, state, queuedAt, settledAt, code, retry } = item
+  const { replay, keyId, toLocation, signature, stamp, chain } = item
+  // biome-ignore format: a list of names
+  return {
+    peer, position, tag, envelope, sender, entry, evidence, state, queuedAt, settledAt, code, retry,
+    replay, keyId, toLocation, signature, stamp, chain,
+  } satisfies Record<keyof FeedItem, unknown>
+}
+
+export function copyRecord(record: EnvelopeRecord): EnvelopeRecord {
+  const { status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals } = record
+  const { size, queued, parked, delivered, doneAt, parkedUntil, erasedAt } = record
+  // biome-ignore format: a list of names
+  return {
+    status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals,
+    size, queued, parked, delivered, doneAt, parkedUntil, erasedAt,
+  } satisfies Record<keyof EnvelopeRecord, unknown>
+}
+
 /** When an envelope's content must go, retention aside. One that was only ever discarded has nobody to be kept for. */
 export function deadlineOf({ policy, queued, parked, delivered, doneAt, parkedUntil }: EnvelopeRecord): number {
   const givenUp = queued > 0 ? undefined : parked > 0 ? parkedUntil : delivered ? undefined : doneAt

@@ -12,16 +12,19 @@ const META_FIELDS = [
 export function stampText(stamp: Omit<Stamp, 'signature'>, signature: string): string {
   const { at, identity, key_id, location, stamped_by, to, to_location } = stamp
   const optional = member('signature', signature) + member('stamped_by', stamped_by)
-  return `{"at":"${at}","identity":"${identity}","key_id":"${key_id}","location":"${location}"${optional},"to":"${to}","to_location":"${to_location}"}`
+  return flat(
+    `{"at":"${at}","identity":"${identity}","key_id":"${key_id}","location":"${location}"`,
+    `${optional},"to":"${to}","to_location":"${to_location}"}`,
+  )
 }
 
 export function headerText(header: Header): string {
   const { classification, model_class, residency, ttl_seconds } = header.sovereignty
-  return (
-    `{"content_sha256":"${header.content_sha256}"${member('derived_from', header.derived_from)}` +
-    `,"message_id":${JSON.stringify(header.message_id)},"published_at_ns":"${header.published_at_ns}"` +
-    `,"sovereignty":{"classification":"${classification}","model_class":"${model_class}","residency":"${residency}","ttl_seconds":${ttl_seconds}}` +
-    `,"topic":${JSON.stringify(header.topic)}}`
+  return flat(
+    `{"content_sha256":"${header.content_sha256}"${member('derived_from', header.derived_from)}`,
+    `,"message_id":${JSON.stringify(header.message_id)},"published_at_ns":"${header.published_at_ns}"`,
+    `,"sovereignty":{"classification":"${classification}","model_class":"${model_class}","residency":"${residency}","ttl_seconds":${ttl_seconds}}`,
+    `,"topic":${JSON.stringify(header.topic)}}`,
   )
 }
 
@@ -35,4 +38,9 @@ export function hashedContentText({ meta, payload_type, salt, unknown_fields }: 
 
 export function member(name: string, text: string | undefined): string {
   return text ? `,"${name}":"${text}"` : ''
+}
+
+/** One piece of memory. Texts joined with `+` stay a tree of their parts, which each later use would walk again. */
+function flat(...parts: string[]): string {
+  return parts.join('')
 }

@@ -73,14 +73,14 @@ export function readStampedTrail(header: unknown, stamps: unknown[]): Trail {
 export function makeStamp(trail: Trail, signer: Signer, { at, to, toLocation }: Handover, vouched?: Vouched): Stamp {
   const stamp: UnsignedStamp = {
     identity: (vouched ?? signer).id,
-    ...(vouched && { stamped_by: signer.id }),
     key_id: signer.keyId,
     at: isoTime(at),
     location: (vouched ?? signer).location,
     to,
     to_location: toLocation,
   }
-  return { ...stamp, signature: signer.sign(bytesToSign(trail.headerText, trail.stampTexts, stamp)) }
+  if (vouched) stamp.stamped_by = signer.id
+  return Object.assign(stamp, { signature: signer.sign(bytesToSign(trail.headerText, trail.stampTexts, stamp)) })
 }
 
 function trailOf(header: Header, stamps: Stamp[]): Trail {

@@ -5,7 +5,7 @@ import { type Hop, holds, signerOf } from '../../chain/chain.js'
 import type { Message } from '../../envelope/message.js'
 import { trailTexts, type Withheld } from '../../evidence/entry.js'
 import { loosensLabel, loosensParent, type Policy } from '../../sovereignty/policy.js'
-import { type Arrival, type EnvelopeRecord, REPEAT_WINDOW_MS } from '../../store/records.js'
+import { type Arrival, copyRecord, type EnvelopeRecord, REPEAT_WINDOW_MS } from '../../store/records.js'
 import { passageOf } from '../../terms/passage.js'
 import { destinations, labelFor, noRoute, releaseBarrier } from '../../terms/terms.js'
 import type { Draft } from '../commit/draft.js'
@@ -123,7 +123,8 @@ function planFor({ setup, peer, now }: Call, message: Message, served: string[])
       plan.refusal ??= withheldFrom(peer, to, barrier)
     } else plan.releaseTo.push(setup.peers.get(to) as Peer)
   }
-  return plan.releaseTo.length > 0 ? { ...plan, refusal: undefined } : plan
+  if (plan.releaseTo.length > 0) plan.refusal = undefined
+  return plan
 }
 
 /** An outside peer learns the code, and nothing about our other peers. */
@@ -181,7 +182,7 @@ function admit(
 
 function recordOf({ messageId, digest, policy, format, topic, hops }: Message, arrival: Arrival): EnvelopeRecord {
   const first = hops[0] as Hop
-  return {
+  return copyRecord({
     status: 'accepted',
     id: arrival.entry,
     messageId,
@@ -195,9 +196,7 @@ function recordOf({ messageId, digest, policy, format, topic, hops }: Message, a
     size: 0,
     queued: 0,
     parked: 0,
-    doneAt: undefined,
-    erasedAt: undefined,
-  }
+  })
 }
 
 function outcomeOf(status: 'accepted' | 'duplicate', digest: string, { releaseTo, withheld }: Plan): Outcome {

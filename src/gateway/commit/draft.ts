@@ -3,6 +3,7 @@ import { chainEntry, type Entry, type EntryFields, type EntryTexts, type LedgerP
 import {
   addTo,
   type Content,
+  copyRecord,
   type DecisionRecord,
   type EnvelopeRecord,
   type FeedItem,
@@ -122,7 +123,7 @@ export class Draft {
   /** The copy of a record that this commit will write. */
   edit(record: EnvelopeRecord): EnvelopeRecord {
     const { records } = this.change()
-    const copy = (records.get(record.id) as EnvelopeRecord | undefined) ?? { ...record }
+    const copy = (records.get(record.id) as EnvelopeRecord | undefined) ?? copyRecord(record)
     records.set(record.id, copy)
     return copy
   }

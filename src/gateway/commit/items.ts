@@ -1,10 +1,12 @@
 // Adding feed items and changing their state, with every count that follows from them.
-import { addTo, type EnvelopeRecord, type FeedItem } from '../../store/records.js'
+import { addTo, copyItem, type EnvelopeRecord, type FeedItem } from '../../store/records.js'
 import type { Draft } from './draft.js'
 
 /** Queues an item at the end of its peer's feed. */
 export function appendItem(draft: Draft, record: EnvelopeRecord, item: Omit<FeedItem, 'position' | 'state'>): void {
-  const added: FeedItem = { ...item, position: ++draft.editPeer(item.peer).tail, state: 'queued' }
+  const added = copyItem(item as FeedItem)
+  added.position = ++draft.editPeer(item.peer).tail
+  added.state = 'queued'
   draft.putItem(added, true)
   count(draft, added, 1, record)
 }
@@ -16,7 +18,7 @@ export function changeItem(
   item: FeedItem,
   change: Partial<FeedItem>,
 ): void {
-  const changed = { ...item, ...change }
+  const changed = Object.assign(copyItem(item), change)
   draft.putItem(changed)
   if (changed.state === item.state && changed.code === item.code) return
   count(draft, changed, 1, record)

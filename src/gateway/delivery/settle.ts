@@ -53,12 +53,12 @@ export async function settle(draft: Draft, peer: string, { proof, delivered, ref
   } else if (proof && arrived.length > 0)
     evidence = draft.append('delivered', { to: peer, via: proof, digests: digestsOf(arrived, records) })
 
+  const taken = { state: 'delivered' as const, code: undefined, retry: undefined, settledAt: draft.now, evidence: evidence?.seq }
   for (const item of evidence ? arrived : []) {
     const counts = draft.editPeer(peer)
     counts.delivered++
     if (item.state === 'expired' && !item.replay) counts.late++
-    const change = { code: undefined, retry: undefined, settledAt: draft.now, evidence: evidence?.seq }
-    changeItem(draft, records.get(item.envelope), item, { state: 'delivered', ...change })
+    changeItem(draft, records.get(item.envelope), item, taken)
   }
   // A hub's socket is no link, and nothing would try its refusals again.
   writeParked(draft, peer, 'parked', parked, proof !== 'socket')

@@ -88,6 +88,7 @@ export class Contents {
     const padding = LOCAL_BYTES + Math.ceil((body.length + 32) / OVERFLOW_BYTES) * OVERFLOW_BYTES - body.length - 24
     const [first = 0, last = 0] = [run[0]?.[0], run.at(-1)?.[0]]
     this.sql.run('INSERT INTO content_rows VALUES (?, ?, zeroblob(?), ?)', first, last, padding, body)
+    this.cache.set(`content ${first}`, { first, last, lines: new Map(run) }, body.length)
   }
 }
 
