@@ -1,6 +1,4 @@
 // The file of cards that partners exchange, and how much of it to believe.
-import { sha256 } from '#primitives'
-import { canonical } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
 import { isoTime } from '../base/time.js'
 import { type Card, type CardKey, cardKeyId, readCard } from '../chain/cards.js'
@@ -36,13 +34,6 @@ export function readBundle(file: string): Bundle {
       )
     return [first, ...rest]
   })
-}
-
-/** 128 bits over every card, in groups that can be read out. */
-export function fingerprint(bundle: Bundle): string {
-  return sha256(canonical(bundle))
-    .slice(0, 32)
-    .replace(/.{4}(?!$)/g, '$& ')
 }
 
 /** The cards as we will hold them: vouching cut down to what is granted, and no known key forgotten. */

@@ -1,7 +1,8 @@
 import type { Command } from 'commander'
+import { fingerprint } from '../../chain/fingerprint.js'
 import { writeWhole } from '../../node/files.js'
 import { folderOf } from '../folder.js'
-import { fingerprint, ownBundle } from '../partner.js'
+import { ownBundle } from '../partner.js'
 import { print, printError, withExample } from '../terminal.js'
 
 export function addCard(program: Command): void {
