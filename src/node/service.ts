@@ -78,7 +78,7 @@ export class Service {
     this.#listener = new Listener((...request) => void upgrade(host, { clock, log }, ...request))
     this.app = createApp(this.gateway, {
       log,
-      memoryBudget: MEMORY_BUDGET,
+      memoryBudget: MEMORY_BUDGET / 2,
       pipelineDepth: 4,
       now: () => host.timekeeper.now(),
       reload: () => this.reload(),

@@ -21,6 +21,9 @@ import { route } from './route.js'
 /** A call that makes more releases than this goes on in the next commit, so that others get a turn. */
 const RELEASES_PER_COMMIT = 2048
 
+/** Once read, envelopes take a few times their bytes. Calls larger than this are therefore read one at a time. */
+const LARGE_CALL_BYTES = 2 * 1_048_576
+
 export interface AdmissionOptions
   extends Pick<Runtime, 'clock' | 'log' | 'nextTurn' | 'memoryBudget' | 'checkSignatures'> {
   store: Pick<StoreReader, 'space'>
@@ -42,6 +45,7 @@ interface Batch {
 export class Admission {
   readonly #refusals: RefusalLog
   #bytesInHand = 0
+  #lastLargeCall: Promise<void> = Promise.resolve()
 
   constructor(private readonly options: AdmissionOptions) {
     this.#refusals = new RefusalLog(options.clock, options.log)
@@ -52,11 +56,14 @@ export class Admission {
       throw new Refusal('busy', 'The gateway has too much in hand. Try again in a moment.', { retryAfter: 1 })
     const bytes = sum(submissions.map(({ body }) => body.length))
     this.#bytesInHand += bytes
-    try {
-      return await this.#decideAll(await this.#inspect(bearer, submissions))
-    } finally {
+    const run = async (): Promise<BatchAnswer> => this.#decideAll(await this.#inspect(bearer, submissions))
+    const answer = bytes > LARGE_CALL_BYTES ? this.#lastLargeCall.then(run) : run()
+    const over = (): void => {
       this.#bytesInHand -= bytes
     }
+    const done = answer.then(over, over)
+    if (bytes > LARGE_CALL_BYTES) this.#lastLargeCall = done
+    return answer
   }
 
   async #inspect(bearer: Bearer, submissions: Submission[]): Promise<Batch> {
