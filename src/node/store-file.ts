@@ -1,5 +1,6 @@
 // One shard's SQLite file, and what can befall a file: being removed, emptied, damaged, or left without room.
 import { existsSync, renameSync, rmSync, statSync } from 'node:fs'
+import { dirname } from 'node:path'
 import { Refusal, reasonOf } from '../base/refusal.js'
 import type { SqlValue } from '../base/sql.js'
 import type { Log } from '../gateway/log.js'
@@ -35,7 +36,7 @@ export class StoreFile implements Driver {
     if (found ? found.size === 0 : existsSync(marker))
       throw new Refusal(
         'store-missing',
-        `${file} is ${found ? 'empty' : 'gone'}, and it held this gateway's ledger and queues. Restore it from a backup or, to start anew without them, remove its whole folder.`,
+        `${file} is ${found ? 'empty' : 'gone'}, and it held this gateway's ledger and queues. Restore it from a backup or, to start anew without them, remove ${dirname(file)}.`,
       )
     this.modifiedAt = found && Math.max(found.mtimeMs, statSync(`${file}-wal`, { throwIfNoEntry: false })?.mtimeMs ?? 0)
     this.#sqlite = new Sqlite(file)

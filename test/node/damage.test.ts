@@ -44,6 +44,7 @@ async function expectParked({ gateway, received }, damaged, others) {
   const [{ destinations }] = (await gateway.admin(`trace?message_id=${damaged.meta.message_id}`)).traces
   expect(destinations).toMatchObject(range(2).map(() => ({ state: 'parked', code: 'content-damaged' })))
   expect(JSON.stringify(gateway.logs)).toContain('content-damaged')
+  expect((await gateway.post('acme.hub', damaged)).result).toMatchObject({ code: 'id-conflict' })
 
   await gateway.send('acme.hub', [unsigned('afterwards')])
   await gateway.expectPeer('acme.erp', { delivered: others.length + 1 })

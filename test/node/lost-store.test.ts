@@ -28,6 +28,7 @@ test.each([
   lose(gateway.folder)
   for (const what of [unsigned(), [unsigned(), unsigned()]])
     expect((await gateway.post('acme.hub', what)).status).toBe(503)
+  expect((await gateway.admin('status')).problems).toMatchObject([{ code: 'store-missing' }])
 })
 
 test.each([

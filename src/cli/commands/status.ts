@@ -72,10 +72,10 @@ function rowOf(peer: PeerStatus): (string | number)[] {
 }
 
 function notesOn({ id, state, links, parked_by_code, dropped, discarded }: PeerStatus): string[] {
-  const parked = Object.entries(parked_by_code).map(
-    ([code, count]) =>
-      `${id}: ${count} parked as ${code}. ${reasonFor(code)}. ${isMendable(code) ? 'A link tries again unasked' : 'Mend that and run `stampgate redrive`, or run `stampgate discard`'}.`,
-  )
+  const parked = Object.entries(parked_by_code).map(([code, count]) => {
+    const reason = reasonFor(code) === code ? '' : ` ${reasonFor(code)}.`
+    return `${id}: ${count} parked as ${code}.${reason} ${remedyFor(code)}`
+  })
   return [
     ...links.flatMap(({ via, error }) => (error ? [`${id} ${via}: ${error}`] : [])),
     ...parked,
@@ -83,6 +83,13 @@ function notesOn({ id, state, links, parked_by_code, dropped, discarded }: PeerS
     dropped > 0 && `${id}: ${plural(dropped, 'message')} dropped: lost at the broker before being read`,
     discarded > 0 && `${id}: ${plural(discarded, 'envelope')} discarded`,
   ].filter((note) => note !== false)
+}
+
+function remedyFor(code: string): string {
+  if (code === 'content-damaged') return 'Run `stampgate discard`, and have it published again under a new id.'
+  return isMendable(code)
+    ? 'A link tries again unasked.'
+    : 'Mend that and run `stampgate redrive`, or run `stampgate discard`.'
 }
 
 function spanOf(seconds: number): string {

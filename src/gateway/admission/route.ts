@@ -56,10 +56,10 @@ function repeated(draft: Draft, { messageId, hops }: Message): EnvelopeRecord | 
 async function repeat(draft: Draft, call: Call, inspected: Inspected, earlier: EnvelopeRecord): Promise<Outcome> {
   const { message, verdict } = inspected
   const served = [...new Set((await draft.itemsOf([earlier.id])).map(({ peer }) => peer))]
-  const conflict = (await isOtherContent(draft, inspected, earlier))
-    ? 'This message id has been used for other content. Give each message its own id.'
-    : isReaddressed(call, message, served) &&
-      'This offer has gone to another addressee. Give the offer to each its own id.'
+  const conflict =
+    (await conflictOfContent(draft, inspected, earlier)) ??
+    (isReaddressed(call, message, served) &&
+      'This offer has gone to another addressee. Give the offer to each its own id.')
   const path = message.format === 'myelin' ? 'id' : 'meta.message_id'
   if (conflict) return { status: 'refused', refusal: new Refusal('id-conflict', conflict, { path }) }
 
@@ -77,15 +77,18 @@ async function repeat(draft: Draft, call: Call, inspected: Inspected, earlier: E
 }
 
 /** An unsigned envelope gets a new digest each time. Once its content has gone, its id alone marks a repeat. */
-async function isOtherContent(
+async function conflictOfContent(
   draft: Draft,
   { message, fingerprint }: Inspected,
   earlier: EnvelopeRecord,
-): Promise<boolean> {
-  if (message.digest === earlier.digest) return false
-  if (!fingerprint) return true
+): Promise<string | undefined> {
+  const isSame = message.digest === earlier.digest
+  if (isSame && earlier.parked === 0) return undefined
   const content = (await draft.contents([earlier.id])).get(earlier.id)
-  return content !== undefined && content.fingerprint !== fingerprint
+  if (!content && earlier.queued + earlier.parked > 0)
+    return 'The copy that is stored under this message id is damaged, and cannot be delivered. Publish it under a new id.'
+  const isRepeat = isSame || (fingerprint !== undefined && (!content || content.fingerprint === fingerprint))
+  return isRepeat ? undefined : 'This message id has been used for other content. Give each message its own id.'
 }
 
 /** An offer's addressee is unsigned, so the same digest can come again for someone else. */

@@ -53,7 +53,13 @@ export async function settle(draft: Draft, peer: string, { proof, delivered, ref
   } else if (proof && arrived.length > 0)
     evidence = draft.append('delivered', { to: peer, via: proof, digests: digestsOf(arrived, records) })
 
-  const taken = { state: 'delivered' as const, code: undefined, retry: undefined, settledAt: draft.now, evidence: evidence?.seq }
+  const taken = {
+    state: 'delivered' as const,
+    code: undefined,
+    retry: undefined,
+    settledAt: draft.now,
+    evidence: evidence?.seq,
+  }
   for (const item of evidence ? arrived : []) {
     const counts = draft.editPeer(peer)
     counts.delivered++
