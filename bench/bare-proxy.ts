@@ -8,4 +8,5 @@ app.get('/healthz', (c) => c.text('ok'))
 app.post('*', async (c) =>
   c.text(await (await fetch(`${next}/v1/envelopes`, { method: 'POST', body: await c.req.arrayBuffer() })).text()),
 )
-serve({ fetch: app.fetch, hostname: '127.0.0.1', port: Number(port) })
+// As long as the gateway's. The default of 5 s would close connections just as the next turn begins.
+serve({ fetch: app.fetch, hostname: '127.0.0.1', port: Number(port), serverOptions: { keepAliveTimeout: 65_000 } })

@@ -39,7 +39,7 @@ export async function latency(): Promise<Figure[]> {
   const sender = await (await Rig.sender(receiver.url)).start()
   await receiver.subscribe(arrived)
   let port = await freePort()
-  const sink = createHttpServer(async (request, response) =>
+  const sink = createHttpServer({ keepAliveTimeout: 65_000 }, async (request, response) =>
     response.end(arrived(Buffer.concat(await request.toArray()))),
   ).listen(port, '127.0.0.1')
   for (const _ of [1, 2]) {
