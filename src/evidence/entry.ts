@@ -50,7 +50,7 @@ export const entrySchema = z.discriminatedUnion('type', [
   }),
   entryOf('refused-many', { from: identity, codes: z.record(code, count) }),
   entryOf('receipt', { receipt: receiptSchema }),
-  entryOf('delivered', { to: identity, via: z.enum(['socket', 'webhook', 'nats']), digests }),
+  entryOf('delivered', { to: identity, via: code, digests }),
   entryOf('parked', { to: identity, code, digests }),
   entryOf('withheld', { to: identity, code, digests }),
   entryOf('redriven', { to: identity, digests }),
