@@ -68,10 +68,22 @@ export function verifyJwt(token: string, trust: Trust, audience: string, now: nu
   if (exp - iat > LIFETIME_SECONDS)
     throw unauthenticated(`Set the JWT's exp at most ${LIFETIME_SECONDS} s after its iat.`)
   if (Math.max(iat, nbf) * 1000 > now + SKEW_MS || exp * 1000 <= now - SKEW_MS)
-    throw unauthenticated(
-      `The JWT is dated ${isoTime(iat * 1000)}, and this gateway's clock reads ${isoTime(now)}. Make a new one, and check the clocks.`,
-    )
+    throw new UntimelyJwt(iss, iat * 1000, now)
   return { id: iss, keyId: kid, scope, signedAt: iat * 1000 }
+}
+
+/** A JWT that is sound but for its date, and so tells what its signer's clock read. */
+export class UntimelyJwt extends Refusal {
+  constructor(
+    readonly signer: string,
+    readonly signedAt: number,
+    now: number,
+  ) {
+    super(
+      'unauthenticated',
+      `The JWT is dated ${isoTime(signedAt)}, and this gateway's clock reads ${isoTime(now)}. Make a new one, and check the clocks.`,
+    )
+  }
 }
 
 export function unauthenticated(message: string): Refusal {
