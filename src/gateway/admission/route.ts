@@ -5,7 +5,7 @@ import { type Hop, holds, signerOf } from '../../chain/chain.js'
 import type { Message } from '../../envelope/message.js'
 import { trailTexts, type Withheld } from '../../evidence/entry.js'
 import { loosensLabel, loosensParent, type Policy } from '../../sovereignty/policy.js'
-import { type Arrival, copyRecord, type EnvelopeRecord, REPEAT_WINDOW_MS } from '../../store/records.js'
+import { type Arrival, copyRecord, type EnvelopeRecord, type FeedItem, REPEAT_WINDOW_MS } from '../../store/records.js'
 import { passageOf } from '../../terms/passage.js'
 import { destinations, labelFor, noRoute, releaseBarrier } from '../../terms/terms.js'
 import type { Draft } from '../commit/draft.js'
@@ -55,7 +55,8 @@ function repeated(draft: Draft, { messageId, hops }: Message): EnvelopeRecord | 
 
 async function repeat(draft: Draft, call: Call, inspected: Inspected, earlier: EnvelopeRecord): Promise<Outcome> {
   const { message, verdict } = inspected
-  const served = [...new Set((await draft.itemsOf([earlier.id])).map(({ peer }) => peer))]
+  const items = await draft.itemsOf([earlier.id])
+  const served = [...new Set(items.map(({ peer }) => peer))]
   const conflict =
     (await conflictOfContent(draft, inspected, earlier)) ??
     (isReaddressed(call, message, served) &&
@@ -64,8 +65,11 @@ async function repeat(draft: Draft, call: Call, inspected: Inspected, earlier: E
   if (conflict) return { status: 'refused', refusal: new Refusal('id-conflict', conflict, { path }) }
 
   const before = earlier.arrivals.find((arrival) => arrival.from === call.peer.id && arrival.path === pathOf(message))
-  if (before || message.digest !== earlier.digest)
-    return { status: 'duplicate', digest: earlier.digest, released: served, withheld: before?.withheld ?? [] }
+  if (before || message.digest !== earlier.digest) {
+    const missed = served.flatMap((peer) => missedBy(peer, items, draft.now >= earlier.policy.expires_at))
+    const released = served.filter((id) => !missed.some(({ peer }) => peer === id))
+    return { status: 'duplicate', digest: earlier.digest, released, withheld: [...(before?.withheld ?? []), ...missed] }
+  }
 
   // By another path it may reach destinations that the first could not, and its own chain is evidence too.
   const plan = planFor(call, message, served)
@@ -74,6 +78,14 @@ async function repeat(draft: Draft, call: Call, inspected: Inspected, earlier: E
   // Its sender must not take it for delivered while someone is still waiting for it.
   else if (plan.releaseTo.length > 0) return { status: 'refused', refusal: barred }
   return outcomeOf('duplicate', earlier.digest, plan)
+}
+
+/** Why an envelope that was released to a peer will never reach it, if it will not. */
+function missedBy(peer: string, items: FeedItem[], isExpired: boolean): Withheld[] {
+  const states = items.filter((item) => item.peer === peer).map(({ state }) => state)
+  if (states.includes('delivered')) return []
+  if (states.includes('discarded')) return [{ peer, code: 'discarded' }]
+  return isExpired || states.includes('expired') ? [{ peer, code: 'expired' }] : []
 }
 
 /** An unsigned envelope gets a new digest each time. Once its content has gone, its id alone marks a repeat. */
