@@ -36,7 +36,7 @@ export class RefusalLog {
   async record(draft: Draft, peer: Peer, decided: Decided[]): Promise<void> {
     const refused = decided.filter((each): each is Refused => each.outcome.status === 'refused')
     const known = refused.length > 0 ? ((await draft.note<string[]>(`refused ${peer.id}`)) ?? []) : []
-    const news = refused.filter((each) => !known.includes(markOf(each) ?? ''))
+    const news = refused.filter((each) => !known.includes(markOf(each) ?? '') && !isStillUnrouted(draft, each))
     const allowance = this.#allowanceOf(draft, peer)
     if (allowance.left < 1 && news.length === decided.length)
       throw new Refusal(
@@ -82,6 +82,13 @@ export class RefusalLog {
 function markOf({ inspected, outcome: { refusal } }: Refused): string | undefined {
   const last = inspected?.fingerprint ? undefined : inspected?.message.hops.at(-1)
   return last && isMendable(refusal.code) ? `${refusal.code} ${last.signature.slice(0, 16)}` : undefined
+}
+
+/** Each topic is a cause of its own, so a link may be retrying more of these than are remembered by their marks. */
+function isStillUnrouted(draft: Draft, { inspected, outcome }: Refused): boolean {
+  if (!inspected || inspected.fingerprint || outcome.refusal.code !== 'no-route') return false
+  const { messageId, digest } = inspected.message
+  return draft.withMessageId(messageId).some((record) => record.status === 'refused' && record.digest === digest)
 }
 
 function appendRefusal(draft: Draft, peer: Peer, { submission, inspected, outcome }: Refused): void {
