@@ -25,7 +25,9 @@ export function networkFor(tls: Tls = {}): Network {
       const call = undici.fetch as unknown as (input: unknown, init: object) => Promise<Response>
       return call(input, { ...init, dispatcher }).catch((error: unknown) => {
         const named = proxy && !(error instanceof Refusal) && !init?.signal?.aborted
-        throw named ? new Error(`Through the proxy ${proxy.host}: ${reasonOf(error)}`) : error
+        if (!named) throw error
+        const { code } = ((error as Error).cause ?? {}) as { code?: string }
+        throw Object.assign(new Error(`Through the proxy ${proxy.host}: ${reasonOf(error)}`), { code })
       })
     },
   }

@@ -23,7 +23,12 @@ export class WebhookOutlet implements Outlet {
       'content-type': 'application/json',
       'idempotency-key': digest,
     }
-    const response = await withTimeout((signal) => post(this.url, headers, text, signal, network), outer, clock)
+    let response: Response
+    try {
+      response = await withTimeout((signal) => post(this.url, headers, text, signal, network), outer, clock)
+    } catch (failure) {
+      return { settlements: [], failure, suspect: isHangUp(failure) ? 'webhook-failed' : undefined }
+    }
     // The answer may echo the content, so it is neither read nor logged.
     await response.body?.cancel()
     const { ok, status } = response
@@ -39,4 +44,10 @@ export class WebhookOutlet implements Outlet {
     const isSuspect = status >= 500 && status !== 503 && failure.retryAfter === undefined
     return { settlements: [], failure, suspect: isSuspect ? 'webhook-failed' : undefined }
   }
+}
+
+/** The hub took the call and then dropped it, as one does whose handler crashes. */
+function isHangUp(error: unknown): boolean {
+  if (!(error instanceof Error)) return false
+  return ['UND_ERR_SOCKET', 'ECONNRESET'].includes((error as { code?: string }).code ?? '') || isHangUp(error.cause)
 }

@@ -40,6 +40,8 @@ export class Courier {
   #calls = 0
   /** A later envelope than this position has been taken, so a suspect one up to here is parked. */
   #overtaken = 0
+  /** How far the tries behind a failing envelope have got, so that a run of such envelopes is got past too. */
+  #triedTo = 0
   /** Whether the failure that ends this drain may be one envelope's doing. */
   #isSuspect = false
   #stopping = false
@@ -165,6 +167,7 @@ export class Courier {
     const answered = settlements.reduce((count, { delivered, refused }) => count + delivered.length + refused.length, 0)
     if (answered < items.length) outbox.abandon(peer)
     if (answered > 0) health.up(via, shard)
+    this.#triedTo = 0
   }
 
   /** Whether the peer takes an envelope behind the one that fails. A peer that is down takes none, and keeps its order. */
@@ -173,10 +176,15 @@ export class Courier {
     const failingFor = clock.now() - (health.sighting(via, shard)?.suspectSince ?? clock.now())
     if (failingFor < PASS_OVER.afterMs) return false
     const end = clock.elapsed() + PASS_OVER.withinMs
-    for (let after = position, left = failingFor / PASS_OVER.onePerMs; left > 0 && clock.elapsed() < end; ) {
+    for (
+      let after = Math.max(position, this.#triedTo), left = failingFor / PASS_OVER.onePerMs;
+      left > 0 && clock.elapsed() < end;
+    ) {
       const page = await outbox.forLink(peer, { ...outlet.capacity, after, only: 'queued' })
+      const isAtEnd = page.items.length === 0 && page.exhausted
       after = page.position
-      if (page.items.length === 0 && page.exhausted) break
+      this.#triedTo = isAtEnd ? 0 : after
+      if (isAtEnd) break
       if (page.items.length === 0) continue
       left--
       const { settlements, failure, suspect } = await this.#send(page.items, false).report
@@ -184,6 +192,7 @@ export class Courier {
       if (failure) continue
       await outbox.settle(peer, () => settlements)
       this.#overtaken = after
+      health.up(via, shard)
       return true
     }
     return false
