@@ -68,7 +68,7 @@ export interface ShardPeer extends Omit<PeerState, 'sent' | 'reading'> {
 export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): Status {
   const problems = new Map(shards.flatMap((shard) => shard.problems).map((problem) => [problem.code, problem]))
   const ids = new Set([...setup.peers.keys(), ...shards.flatMap(({ peers }) => [...peers.keys()])])
-  const peers = [...ids].map((id) => peerStatus(id, setup.peers.get(id), shards, now))
+  const peers = [...ids].map((id) => peerStatus(id, setup, shards, now))
   return {
     gateway: setup.id,
     location: setup.trust.liveKeys(setup.id, now).findLast(({ notBefore }) => notBefore <= now)?.location,
@@ -86,12 +86,13 @@ export function linkWords({ links }: PeerStatus): string {
   return links.map(({ via, state, unconfirmed }) => `${via} ${state}${unconfirmed ? ' (unconfirmed)' : ''}`).join(', ')
 }
 
-function peerStatus(id: string, peer: Peer | undefined, shards: ShardStatus[], now: number): PeerStatus {
+function peerStatus(id: string, setup: Setup, shards: ShardStatus[], now: number): PeerStatus {
+  const peer = setup.peers.get(id)
   const parts = shards.map(({ peers }): ShardPeer => peers.get(id) ?? { ...NEW_PEER, sockets: 0 })
   const total = (count: (part: ShardPeer) => number): number => sum(parts.map(count))
   const seen = mergeSeen(shards.flatMap((shard) => (Object.hasOwn(shard.seen, id) ? (shard.seen[id] as Seen) : [])))
   const sockets = total((part) => part.sockets)
-  const links = peer ? linksOf(peer, seen, sockets, now) : []
+  const links = peer ? linksOf(setup, peer, seen, sockets, now) : []
   const states = links.map(({ state }) => state)
   const isHeard = sockets > 0 || now - (seen.calledAt ?? 0) < FRESH_MS.up
   const contactAt = sockets > 0 ? now : seen.contactAt
@@ -118,9 +119,16 @@ function peerStatus(id: string, peer: Peer | undefined, shards: ShardStatus[], n
   }
 }
 
-/** A peer that we do not dial is judged by how it comes to us. */
-function linksOf(peer: Peer, seen: Seen, sockets: number, now: number): LinkStatus[] {
-  if (peer.links.length > 0) return peer.links.map(({ via }) => ourLink(via, seen, now))
+function linksOf({ terms }: Setup, peer: Peer, seen: Seen, sockets: number, now: number): LinkStatus[] {
+  const ours = peer.links.map(({ via }) => ourLink(via, seen, now))
+  // A socket that has gone is missed only if envelopes have no other way to the peer.
+  const needsSocket = !peer.links.some(({ delivers }) => delivers) && terms.routes.some(({ to }) => to === peer.id)
+  const theirs = theirLink(peer, needsSocket ? seen : { ...seen, subscribedAt: undefined }, sockets, now)
+  return [...ours, ...theirs.filter(({ via }) => ours.length === 0 || (needsSocket && via === 'socket'))]
+}
+
+/** How the peer comes to us. */
+function theirLink(peer: Peer, seen: Seen, sockets: number, now: number): LinkStatus[] {
   const { subscribedAt, calledAt, callsEvery } = seen
   const unconfirmed = (peer.gateway && callsEvery === undefined) || undefined
   if (sockets > 0) return [{ via: 'socket', state: 'up', unconfirmed }]

@@ -5,6 +5,7 @@ import { stillEntitled } from '../auth.js'
 import type { Writer } from '../commit/writer.js'
 import type { FeedQuery, Page } from '../delivery/feed.js'
 import type { Outbox } from '../delivery/outbox.js'
+import type { Health } from '../health.js'
 import type { Runtime } from '../runtime.js'
 import type { Peer, Setup } from '../setup.js'
 import type { Timekeeper } from '../timekeeper.js'
@@ -20,6 +21,7 @@ export interface PumpOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wakeI
   writer: Pick<Writer, 'peer'>
   outbox: Pick<Outbox, 'forSubscriber' | 'forLink' | 'retryIn' | 'abandon'>
   timekeeper: Pick<Timekeeper, 'doubt'>
+  health: Health
   setup(): Setup
 }
 
@@ -85,6 +87,7 @@ export class Pump {
   async #serve(socket: Socket, session: Session, turn: Turn): Promise<void> {
     const { setup, writer, outbox, clock, wakeIn } = this.options
     const peer = stillEntitled(setup(), session.bearer ?? { id: '' }, clock.now())
+    if (peer.gateway) this.options.health.of(peer.id).checkCard()
     const retryIn = isLink(peer) ? outbox.retryIn(peer.id) : Number.POSITIVE_INFINITY
     if (retryIn > 0) wakeIn(retryIn)
     const count = Math.min(WINDOW.envelopes - session.positions.length, PAGE.count)
