@@ -26,6 +26,8 @@ export interface Connector<Settings = unknown, Plan = unknown> extends LinkKind<
 export interface Link {
   /** Asked once for each shard, if the connector delivers. */
   outlet?(): Outlet
+  /** Asks a partner's gateway out of turn, for its time. */
+  greet?(signal: AbortSignal): Promise<unknown>
   stop?(): Promise<unknown>
 }
 

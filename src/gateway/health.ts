@@ -80,6 +80,16 @@ export class Health {
     return new PeerHealth(peer, seen, this.options, (isNews) => this.#changed(isNews))
   }
 
+  /** What was noted while the clock was ahead would otherwise count as recent until that day came. */
+  dateNoLaterThanNow(): void {
+    const now = this.options.clock.now()
+    for (const seen of this.#seen.values()) {
+      for (const time of ['contactAt', 'calledAt', 'subscribedAt'] as const) seen[time] &&= Math.min(seen[time], now)
+      for (const [side, sighting] of Object.entries(seen.links))
+        if (sighting.at > now && !sighting.lasting) delete seen.links[side]
+    }
+  }
+
   save(): void {
     this.#savedAt = this.options.clock.now()
     this.options.save(this.all)

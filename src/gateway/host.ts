@@ -73,10 +73,19 @@ export class Host {
   /** Does what has fallen due, and asks the runtime for the next call. It never rejects. */
   async tick(): Promise<void> {
     if (!this.#running) return
+    if (this.timekeeper.takeTurn()) {
+      this.#health.dateNoLaterThanNow()
+      this.#links.compareClocks()
+    }
     this.#links.tick()
     for (const { subscribers } of this.shards) subscribers.tick()
     await Promise.all(this.shards.map(({ upkeep }) => upkeep.tick()))
     for (const shard of this.shards) this.#changed(shard)
+  }
+
+  /** A JWT was refused for its date. If it is a partner's, the clock at fault may be ours. */
+  sawUntimelyJwt(signer: string, signedAt: number): void {
+    if (this.setup.peers.get(signer)?.gateway) this.timekeeper.compare(signer, signedAt, false)
   }
 
   /** For a gateway that is opened only for a moment. It leaves content alone while the clock is in doubt. */

@@ -61,6 +61,7 @@ export class Links {
   readonly #running = new Map<string, Running>()
   #couriers: Courier[] = []
   #retiring: Promise<unknown> = Promise.resolve()
+  readonly #stopping = new AbortController()
 
   constructor(private readonly options: LinksOptions) {}
 
@@ -97,7 +98,14 @@ export class Links {
     for (const courier of this.#couriers) courier.tick()
   }
 
+  /** Our clock has stepped. Partners are asked for theirs, and links that failed by the old time are tried again. */
+  compareClocks(): void {
+    for (const { link } of this.#running.values()) link.greet?.(this.#stopping.signal).catch(() => undefined)
+    for (const courier of this.#couriers) courier.hurry()
+  }
+
   async stop(graceMs: number): Promise<void> {
+    this.#stopping.abort()
     this.run([], graceMs)
     await this.#retiring
   }

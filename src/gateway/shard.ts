@@ -13,6 +13,7 @@ import { storeFull } from './admission/room.js'
 import { stillEntitled } from './auth.js'
 import { Writer } from './commit/writer.js'
 import { Outbox } from './delivery/outbox.js'
+import { PassedOver } from './delivery/passed-over.js'
 import type { Health } from './health.js'
 import { type Activity, activity } from './operations/activity.js'
 import { type Discard, discard, type Redrive, redrive } from './operations/backlog.js'
@@ -73,9 +74,9 @@ export class Shard implements ShardCalls {
     this.store = options.store
     const writer = new Writer(snapshot, { ...options, written: (landed) => this.#written(landed) })
     this.writer = writer
-    this.outbox = new Outbox({ ...options, writer })
+    this.outbox = new Outbox({ ...options, writer, passedOver: new PassedOver({ ...options, writer }) })
     this.subscribers = new Subscribers({ ...options, shard: index, writer, outbox: this.outbox })
-    this.upkeep = new Upkeep({ ...options, writer })
+    this.upkeep = new Upkeep({ ...options, writer, outbox: this.outbox })
     this.#admission = new Admission({ ...options, writer })
   }
 

@@ -2,14 +2,18 @@
 import { type Clock, wait } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
 import { isoTime, SKEW_MS } from '../base/time.js'
+import { GREETING_MS } from '../evidence/greeting.js'
 import type { Log } from './log.js'
 
 /** A step up to this long may be a stop or a sleep. A longer one needs someone to bear it out. */
 const ABSENCE_MS = 7 * 86_400_000
 
-/** How long such a step must last before anything is dated by it, and before anything is erased by it. */
+/**
+ * How long such a step must last before anything is dated by it, and before anything is erased by it. The first is
+ * time for the partners that we call to answer, and the second for those that call us to greet.
+ */
 const BEFORE_DATING_MS = 3000
-const BEFORE_ERASING_MS = 20_000
+const BEFORE_ERASING_MS = GREETING_MS + 5000
 
 /** How long a confirmation stays good for setting a ledger's time back. */
 const CONFIRMED_MS = 60_000
@@ -33,6 +37,9 @@ export class Timekeeper {
   /** The last reading of all, so that the monotonic clock is asked only when the other has moved. */
   #seen: Reading
   #confirmed?: Reading & { by: string }
+  /** What was believed before a step that nobody has borne out. A clock that returns to it has been put right. */
+  #beforeStep?: Reading
+  #hasTurned = false
 
   /** `aliveAt` is when the store was last written. Without `guarded` the clock is the platform's, and never doubted. */
   constructor(
@@ -70,6 +77,14 @@ export class Timekeeper {
     return since < CONFIRMED_MS && Math.abs(this.clock.now() - time - since) < SKEW_MS ? by : undefined
   }
 
+  /** Whether a step has begun, been put right or been borne out since this was last asked. */
+  takeTurn(): boolean {
+    this.#look()
+    const hasTurned = this.#hasTurned
+    this.#hasTurned = false
+    return hasTurned
+  }
+
   /** The time, once it can be acted on. Throws while it is in doubt. */
   async now(): Promise<number> {
     for (let step = this.#look(); step; step = this.#look()) {
@@ -85,7 +100,8 @@ export class Timekeeper {
     const wasAhead = this.#look() !== undefined
     this.#believed = { time: this.clock.now(), elapsed: this.clock.elapsed() }
     this.#confirmed = { ...this.#believed, by }
-    this.#step = undefined
+    this.#step = this.#beforeStep = undefined
+    this.#hasTurned ||= wasAhead
     if (wasAhead) this.log('info', 'clock-confirmed', { by })
   }
 
@@ -107,10 +123,14 @@ export class Timekeeper {
     const before = this.#seen
     const elapsed = this.clock.elapsed()
     this.#seen = { time, elapsed }
-    const ahead = time - this.#believed.time - (elapsed - this.#believed.elapsed)
-    const moved = time - before.time - (elapsed - before.elapsed)
+    const gainOn = (then: Reading): number => time - then.time - (elapsed - then.elapsed)
+    const moved = gainOn(before)
+    const hasReturned = this.#beforeStep && moved < -SKEW_MS && Math.abs(gainOn(this.#beforeStep)) <= SKEW_MS
+    if (hasReturned) [this.#believed, this.#beforeStep] = [this.#seen, undefined]
+    const ahead = gainOn(this.#believed)
+    this.#hasTurned ||= Math.abs(moved) > SKEW_MS
 
-    if (this.#step && moved < -SKEW_MS) {
+    if (hasReturned || (this.#step && moved < -SKEW_MS)) {
       this.log('info', 'clock-put-right')
       this.#step = undefined
       if (Math.abs(ahead) <= ABSENCE_MS) this.#confirmed = { time, elapsed, by: this.self }
@@ -125,6 +145,7 @@ export class Timekeeper {
       this.#step = { since: elapsed, datableAt: elapsed + BEFORE_DATING_MS, doubted: this.#step?.doubted ?? false }
     if (ahead > ABSENCE_MS && !this.#step.doubted) this.#doubt(this.#step)
     if (this.#step.doubted || elapsed - this.#step.since < BEFORE_ERASING_MS) return this.#step
+    this.#beforeStep = this.#believed
     this.#believed = this.#seen
     this.#step = undefined
     return undefined

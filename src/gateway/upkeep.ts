@@ -4,6 +4,7 @@ import { isoTime, SKEW_MS } from '../base/time.js'
 import type { Store } from '../store/store.js'
 import type { Draft } from './commit/draft.js'
 import type { Writer } from './commit/writer.js'
+import type { Outbox } from './delivery/outbox.js'
 import { eraseDue } from './operations/erase.js'
 import type { Runtime } from './runtime.js'
 import type { Setup } from './setup.js'
@@ -20,6 +21,7 @@ const ALIVE_MS = 6 * 3_600_000
 export interface UpkeepOptions extends Pick<Runtime, 'clock' | 'log' | 'wakeIn' | 'hibernates'> {
   store: Store
   writer: Writer
+  outbox: Pick<Outbox, 'recoverPassedOver'>
   timekeeper: Pick<Timekeeper, 'mayErase' | 'doubt' | 'confirmedBy'>
   setup(): Setup
 }
@@ -85,6 +87,7 @@ export class Upkeep {
     const { clock, store, writer, timekeeper, setup, hibernates } = this.options
     if (clock.elapsed() < this.#restUntil) return
     await this.resetClock()
+    if (timekeeper.mayErase) await this.options.outbox.recoverPassedOver()
     for (let more = true; more; ) {
       // First, because on a full disk an empty journal may be the room that erasure needs.
       if (this.#scrubAt <= clock.elapsed()) {

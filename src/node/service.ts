@@ -82,6 +82,7 @@ export class Service {
       pipelineDepth: 4,
       now: () => host.timekeeper.now(),
       reload: () => this.reload(),
+      onUntimelyJwt: (signer, signedAt) => host.sawUntimelyJwt(signer, signedAt),
       onAuthenticated: (env, caller) =>
         env && this.#listener.connections.authenticated((env as HttpBindings).incoming.socket, caller),
     })

@@ -25,6 +25,8 @@ export class Puller implements Link {
   readonly #stopping = new AbortController()
   #cancelRound: () => void
   #bytes = 0
+  /** A socket learns only that it was turned away. The greeting learns that the clocks are why, and what they read. */
+  #skew?: Refusal
 
   constructor(
     private readonly context: LinkContext,
@@ -33,6 +35,14 @@ export class Puller implements Link {
   ) {
     this.#openLane(0)
     this.#cancelRound = context.clock.after(0, () => this.#round())
+  }
+
+  /** The socket says how the link is. A sender that cannot be greeted can still be pulled from. */
+  async greet(signal: AbortSignal): Promise<void> {
+    const outcome = await greet(this.context, this.url, signal).catch((error: unknown) => error)
+    this.#skew = outcome instanceof Refusal && outcome.code === 'clock-skew' ? outcome : undefined
+    const failing = this.#lanes.find(({ failure }) => failure)
+    if (failing) this.#report(failing, failing.failure)
   }
 
   async stop(): Promise<void> {
@@ -54,8 +64,7 @@ export class Puller implements Link {
       if (!lane.keyId || signer instanceof Refusal || lane.keyId === signer.keyId) continue
       lane.socket.drop(lost('Our key has changed, so the socket is made again.'))
     }
-    // The socket says how the link is. A sender that cannot be greeted can still be pulled from.
-    greet(this.context, this.url, this.#stopping.signal).catch(() => undefined)
+    void this.greet(this.#stopping.signal)
     const switches = setup()
       .trust.liveKeys(setup().id, now)
       .map(({ notBefore }) => notBefore - now)
@@ -89,7 +98,7 @@ export class Puller implements Link {
     if (this.#stopped) return
     lane.failure = failure
     const worst = this.#lanes.find((each) => each.failure)?.failure
-    if (worst) this.context.health.down('pull', worst)
+    if (worst) this.context.health.down('pull', this.#skew ?? worst)
     else this.context.health.up('pull')
   }
 

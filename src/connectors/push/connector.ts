@@ -3,7 +3,7 @@ import { Refusal } from '../../base/refusal.js'
 import { failureOf, redacted } from '../../client/http.js'
 import { url } from '../../gateway/config.js'
 import type { CallContext, Connector } from '../../gateway/connector.js'
-import { postBatch, probeGreeting } from '../partner.js'
+import { greet, postBatch, probeGreeting } from '../partner.js'
 import { PushOutlet } from './outlet.js'
 
 /** The largest payload in base64, with room for the rest of its envelope. */
@@ -17,7 +17,7 @@ export const push: Connector<{ push_to: string }, string> = {
   reachesGateway: true,
   describe: ({ push_to }) => `push to ${redacted(push_to)}`,
   plan: ({ push_to }) => push_to,
-  open: (to, context) => ({ outlet: () => new PushOutlet(context, to) }),
+  open: (to, context) => ({ outlet: () => new PushOutlet(context, to), greet: (signal) => greet(context, to, signal) }),
   async probe(to, context) {
     const found = await probeGreeting(context, to)
     await tryLargestBody(context, to)

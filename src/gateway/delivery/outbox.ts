@@ -9,13 +9,15 @@ import type { Setup } from '../setup.js'
 import { clockBehind, type Timekeeper } from '../timekeeper.js'
 import { type Chores, type FeedQuery, type Gate, type Page, readFeed } from './feed.js'
 import { Holds } from './holds.js'
+import type { PassedOver } from './passed-over.js'
 import { restamp } from './restamp.js'
 import { type Parked, park, type Settlement, settle } from './settle.js'
 
 export interface OutboxOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn'> {
   store: StoreReader
   writer: Pick<Writer, 'submit' | 'peer' | 'shard'>
-  timekeeper: Pick<Timekeeper, 'now'>
+  timekeeper: Pick<Timekeeper, 'now' | 'mayErase'>
+  passedOver: PassedOver
   setup(): Setup
   /** There may be something new to send, though nothing was committed. */
   changed(): void
@@ -92,6 +94,11 @@ export class Outbox {
     this.options.changed()
   }
 
+  /** For when the clock is settled: sends what was passed over as expired, if it was not. */
+  async recoverPassedOver(): Promise<void> {
+    if (await this.options.passedOver.recover()) this.forgetHolds()
+  }
+
   /** After a commit whose outcome is not known. */
   forgetHolds(): void {
     this.#holds.clear()
@@ -110,6 +117,9 @@ export class Outbox {
         { setup, peer: setup.peer(id), tail: writer.peer(id).tail, now, gate: gate?.() },
         query,
       )
+      const { gap, items, position } = read.page
+      if (!timekeeper.mayErase && [{ gap }, ...items].some((each) => each.gap > 0))
+        await this.options.passedOver.mark(id, position, now)
       if (Object.values(read.chores).some((positions) => positions.length > 0)) await this.#doChores(id, read.chores)
       else if (setup === this.options.setup()) return read
     }

@@ -2,7 +2,7 @@
 import { type Context, Hono } from 'hono'
 import { cors } from 'hono/cors'
 import { Refusal } from '../../base/refusal.js'
-import type { Bearer } from '../../chain/jwt.js'
+import { type Bearer, UntimelyJwt } from '../../chain/jwt.js'
 import { type BatchAnswer, PIPELINE } from '../../client/protocol.js'
 import { tooLarge } from '../../envelope/decode.js'
 import { MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
@@ -42,17 +42,24 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
     return { results: [], receipts: [], statement }
   }
 
+  /** Senders measure clock drift by an answer's date, which not every runtime adds. */
+  const date = (): string => new Date(clock.now()).toUTCString()
+
   function answerWith(answer: BatchAnswer, batch: boolean): Response {
-    // Senders measure clock drift by the date, which not every runtime adds.
     const headers = {
       'content-type': 'application/json',
-      date: new Date(clock.now()).toUTCString(),
+      date: date(),
       [PIPELINE.depth]: String(options.pipelineDepth),
     }
     return new Response(`${JSON.stringify(answer)}\n`, { status: batch ? 200 : statusFor(answer.results[0]), headers })
   }
 
-  app.onError((error) => problem(asRefusal(error, options.log)))
+  app.onError((error) => {
+    if (error instanceof UntimelyJwt) options.onUntimelyJwt?.(error.signer, error.signedAt)
+    const response = problem(asRefusal(error, options.log))
+    response.headers.set('date', date())
+    return response
+  })
   app.notFound(() =>
     problem(
       new Refusal('not-found', 'There is no such call. Publish with POST /v1/envelopes or POST /v1/publish/TOPIC.'),

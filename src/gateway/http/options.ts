@@ -14,4 +14,5 @@ export interface AppOptions {
   reload?(): void
   /** Told of each call that has proved who sent it. */
   onAuthenticated?(env: unknown, caller: string): void
+  onUntimelyJwt?(signer: string, signedAt: number): void
 }

@@ -25,12 +25,11 @@ type Records = Map<number, EnvelopeRecord>
 /** Returns how many envelopes will be sent again. Those that a link retries keep their places, and are the caller's. */
 export async function redrive(writer: Writer, peer: string, { digest, since }: Redrive): Promise<number> {
   const end = writer.peer(peer).tail
-  const requeue = (draft: Draft, items: FeedItem[], records: Records): void => {
+  const sendAgain = (draft: Draft, items: FeedItem[], records: Records): void => {
     const { gateway, links } = draft.setup.peer(peer)
     const isRetried = digest === undefined && (gateway || links.some(({ delivers }) => delivers))
     const moving = items.filter(({ retry }) => !(retry && isRetried))
-    for (const item of moving) moveToEnd(draft, records.get(item.envelope) as EnvelopeRecord, item)
-    if (moving.length > 0) draft.append('redriven', { to: peer, digests: digestsOf(moving, records) })
+    moveAllToEnd(draft, peer, moving, records)
   }
   const isHeld = (item: FeedItem, record?: EnvelopeRecord): boolean =>
     record !== undefined &&
@@ -39,8 +38,20 @@ export async function redrive(writer: Writer, peer: string, { digest, since }: R
     (digest ?? record.digest) === record.digest
   const isReplayed = (item: FeedItem, record?: EnvelopeRecord): boolean =>
     isHeld(item, record) && !item.replay && item.queuedAt >= (since as number)
-  const replayed = since === undefined ? 0 : await forEachStep(writer, peer, 'delivered', isReplayed, requeue)
-  return replayed + (await forEachStep(writer, peer, 'parked', isHeld, requeue))
+  const replayed = since === undefined ? 0 : await forEachStep(writer, peer, 'delivered', isReplayed, sendAgain)
+  return replayed + (await forEachStep(writer, peer, 'parked', isHeld, sendAgain))
+}
+
+/** Moves the chosen of the queued items up to a position to the end of their feed. */
+export async function requeue(
+  writer: Writer,
+  peer: string,
+  upTo: number,
+  isChosen: (record: EnvelopeRecord) => boolean,
+): Promise<void> {
+  const isMeant = ({ position }: FeedItem, record?: EnvelopeRecord): boolean =>
+    position <= upTo && record !== undefined && isChosen(record)
+  await forEachStep(writer, peer, 'queued', isMeant, (draft, ...chosen) => moveAllToEnd(draft, peer, ...chosen))
 }
 
 /** Returns how many envelopes the peer will now not get. */
@@ -58,8 +69,13 @@ export async function discard(writer: Writer, { peer, digest, state }: Discard):
   return count
 }
 
+function moveAllToEnd(draft: Draft, to: string, items: FeedItem[], records: Records): void {
+  for (const item of items) moveToEnd(draft, records.get(item.envelope) as EnvelopeRecord, item)
+  if (items.length > 0) draft.append('redriven', { to, digests: digestsOf(items, records) })
+}
+
 /**
- * At the end of its feed, a socket that has read past an item will reach it too. A parked item moves there. A delivered
+ * At the end of its feed, a socket that has read past an item will reach it too. A waiting item moves there. A delivered
  * one stays as well, so that a subscriber who is behind still reads it in its place.
  */
 function moveToEnd(draft: Draft, record: EnvelopeRecord, item: FeedItem): void {
@@ -74,7 +90,7 @@ function moveToEnd(draft: Draft, record: EnvelopeRecord, item: FeedItem): void {
     settledAt: undefined,
     evidence: undefined,
   })
-  if (item.state === 'parked')
+  if (item.state !== 'delivered')
     changeItem(draft, record, item, { state: 'moved', retry: undefined, stamp: undefined, chain: undefined })
 }
 

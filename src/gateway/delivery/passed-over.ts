@@ -1,0 +1,42 @@
+// Readers pass over what has expired by a clock that has stepped ahead. If the step proves false, those envelopes are
+// behind every reader's place, so they are queued again.
+import type { Clock } from '../../base/clock.js'
+import type { StoreReader } from '../../store/store.js'
+import type { Writer } from '../commit/writer.js'
+import { requeue } from '../operations/backlog.js'
+
+const NOTE = 'passed over'
+
+/** By peer: how far its feed was read, and the latest time by which it was. */
+type Marks = Record<string, { position: number; time: number }>
+
+export class PassedOver {
+  /** At first, since an earlier run may have left marks. */
+  #mayHaveMarks = true
+
+  constructor(private readonly options: { clock: Clock; store: StoreReader; writer: Writer }) {}
+
+  mark(peer: string, position: number, time: number): Promise<void> {
+    return this.options.writer.submit(async (draft) => {
+      const marks = (await draft.note<Marks>(NOTE)) ?? {}
+      const { position: furthest = 0, time: latest = 0 } = marks[peer] ?? {}
+      const mark = { position: Math.max(position, furthest), time: Math.max(time, latest) }
+      draft.change().notes.set(NOTE, { ...marks, [peer]: mark })
+      this.#mayHaveMarks = true
+    })
+  }
+
+  /** For when the clock is settled. Returns whether it has gone back behind any mark. */
+  async recover(): Promise<boolean> {
+    const { clock, store, writer } = this.options
+    if (!this.#mayHaveMarks) return false
+    const marks = Object.entries((await store.note<Marks>(NOTE)) ?? {})
+    const now = clock.now()
+    const mistaken = marks.filter(([, { time }]) => time > now)
+    for (const [peer, { position, time }] of mistaken)
+      await requeue(writer, peer, position, ({ policy }) => now < policy.expires_at && policy.expires_at <= time)
+    if (marks.length > 0) await writer.submit((draft) => draft.change().notes.set(NOTE, {}))
+    this.#mayHaveMarks = false
+    return mistaken.length > 0
+  }
+}
