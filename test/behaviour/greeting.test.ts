@@ -1,0 +1,124 @@
+import { describe, expect, test } from 'vitest'
+import { eventually, mockServer, sleep } from '../support/environment.js'
+import { partner, route, single, unstartedPair } from '../support/gateway.js'
+import { gatewayParty, party, unsigned } from '../support/parties.js'
+import { auditClean, eventsOf, numbered, numbersIn, reload, rotated } from '../support/scenario.js'
+
+/** The sender is on the runtime under test. Its partner, which moves, is on Node. */
+const senderAndPartner = (link) => unstartedPair({ link, runtimes: [undefined, 'node'] })
+const decisionsOf = async (gateway) => (await gateway.admin('status')).decisions
+
+describe.each(['push', 'pull'])('over %s', (link) => {
+  test('a partner that moves to the US is sent nothing until its card is here, and then no EU content', async () => {
+    const { acme, globex } = await senderAndPartner(link)
+    await Promise.all([acme.start(), globex.start()])
+    await acme.send('acme.hub', numbered(1))
+    await acme.expectPeer(globex.id, { delivered: 1 })
+    globex.self = rotated(globex.self, 'US')
+    await reload(globex)
+    await sleep(600)
+    await acme.send('acme.hub', [unsigned('1'), unsigned('2', { residency: 'any' })])
+    const [caller, called] = link === 'push' ? [acme, globex] : [globex, acme]
+    const error = expect.stringMatching(link === 'push' ? /^unknown-key.*peer update/ : /newest card/)
+    await caller.expectPeer(called.id, { state: 'down', links: [{ error }] })
+    await acme.expectPeer(globex.id, { state: 'down', backlog: 2 })
+    expect(await decisionsOf(globex)).toEqual({ accepted: 1 })
+
+    acme.parties = [globex.self]
+    await acme.change(({ peers }) => Object.assign(peers[globex.id], { location: 'any' }))
+    await acme.expectPeer(globex.id, { delivered: 2, parked_by_code: { 'residency-violation': 1 } })
+    expect(await decisionsOf(globex)).toEqual({ accepted: 2 })
+    await auditClean(acme, globex)
+  })
+
+  test('both ends switch keys in mid-stream, and nothing is lost, repeated or reordered', async () => {
+    const { acme, globex } = await senderAndPartner(link)
+    const at = Date.now() + (acme.runtime === 'workerd' ? 3000 : 1000)
+    for (const gateway of [acme, globex]) gateway.write().self = rotated(gateway.self, 'EU', at)
+    ;[acme.parties, globex.parties] = [[globex.self], [acme.self]]
+    await Promise.all([acme.start(), globex.start()])
+    let count = 0
+    for (; Date.now() < at + 300; count += 2) await Promise.all([acme.send('acme.hub', numbered(2, count)), sleep(25)])
+    const received = await globex.receive('globex.hub', count)
+    expect(numbersIn(received)).toEqual([...received.keys()])
+    expect(received.at(-1).signed_by.map(({ key_id }) => key_id)).toContain(globex.self.keyId)
+    await acme.expectPeer(globex.id, { delivered: count, state: 'up' })
+    await auditClean(acme, globex)
+  })
+})
+
+test('a partner that gives no statement is unconfirmed, and its first receipt by a strange key stops content', async () => {
+  const { acme, globex } = await senderAndPartner('push')
+  let batches = 0
+  acme.config.peers[globex.id].push_to = await mockServer(async ({ url, headers }, body, response) => {
+    const { authorization, 'content-type': type } = headers
+    const init = { method: 'POST', headers: { authorization, 'content-type': type }, body }
+    if (body.length > 0) batches++
+    response.end(JSON.stringify({ ...(await (await fetch(globex.url + url, init)).json()), statement: undefined }))
+  })
+  await globex.start()
+  await (await acme.start()).send('acme.hub', numbered(1))
+  await acme.expectPeer(globex.id, { delivered: 1, links: [{ state: 'up', unconfirmed: true }] })
+
+  globex.self = rotated(globex.self, 'EU')
+  await reload(globex)
+  await acme.send('acme.hub', numbered(1, 1))
+  const stopped = { backlog: 1, links: [{ error: expect.stringMatching(/^unknown-key/) }] }
+  await acme.expectPeer(globex.id, stopped)
+  await acme.stop()
+  await (await acme.resume()).expectPeer(globex.id, stopped)
+  expect(batches).toBe(2)
+
+  acme.parties = [globex.self]
+  await reload(acme)
+  await acme.expectPeer(globex.id, { delivered: 2 })
+  await auditClean(acme, globex)
+})
+
+test('a socket gets no more content once its gateway has answered our greeting with a strange key', async () => {
+  const { acme, globex } = await senderAndPartner('pull')
+  globex.config.peers[acme.id].pull_from = undefined
+  acme.config.peers[globex.id].pull_from = globex.url
+  globex.write().self = rotated(globex.self, 'US')
+  await acme.start()
+  const socket = await acme.socket(acme.parties[0])
+  await socket.next('live')
+  await globex.start()
+  await acme.expectPeer(globex.id, { links: expect.arrayContaining([expect.objectContaining({ state: 'down' })]) })
+  await eventually(async () => {
+    acme.clock.pass(2000)
+    expect(socket.of('error')).toMatchObject([{ code: 'unknown-key' }])
+  })
+  await acme.send('acme.hub', numbered(1))
+  expect(socket.of('envelope')).toEqual([])
+})
+
+test("an idle socket is closed at its key's not_after", async () => {
+  const end = Date.now() + 3000
+  const reader = party('acme.leaver', 'DE', { not_after: new Date(end).toISOString() })
+  const gateway = await single({ peers: partner(reader), routes: [route('acme.hub', reader.id)] }, [reader])
+  const socket = await gateway.socket(reader)
+  await socket.next('live')
+  if (gateway.runtime === 'node') gateway.clock.pass(end - Date.now())
+  expect(await socket.next('error')).toMatchObject({ code: 'key-retired' })
+  await socket.closed
+  expect(Date.now()).toBeLessThan(end + 3000)
+})
+
+test.each([
+  ['a problem document', 500, { code: 'Call SECRET now', detail: 'SECRET', title: 'SECRET' }],
+  ['a page', 502, 'SECRET'],
+  ['a statement', 200, { results: [], statement: { by: 'SECRET', SECRET: 1 } }],
+  ['a receipt', 200, { results: [], receipts: [{ by: 'globex.gateway', key_id: 'SECRET', SECRET: 1 }] }],
+])("a partner's words in %s reach neither the log nor the status", async (_, status, answer) => {
+  const url = await mockServer((_request, _body, response) =>
+    response.writeHead(status, 'SECRET').end(JSON.stringify(answer)),
+  )
+  const globex = gatewayParty('globex', 'EU')
+  const peers = partner(globex, { push_to: url, pull_from: url })
+  const gateway = await single({ peers, routes: [route('acme.hub', globex.id)] }, [globex])
+  await gateway.send('acme.hub', numbered(1))
+  await gateway.expectPeer(globex.id, { backlog: 1, links: [{ state: 'down' }, { state: 'down' }] })
+  await eventually(() => expect(eventsOf(gateway, 'link-down').length).toBeGreaterThan(1))
+  expect(JSON.stringify([gateway.logs, await gateway.admin('status')])).not.toMatch(/secret/i)
+})

@@ -1,0 +1,114 @@
+import { readdirSync, statSync } from 'node:fs'
+import { join } from 'node:path'
+import { describe, expect, test } from 'vitest'
+import { eventually, range, sleep } from '../support/environment.js'
+import { ADMIN_TOKEN, pair, unstartedPair } from '../support/gateway.js'
+import { unsigned } from '../support/parties.js'
+import { proxyTo } from '../support/proxy.js'
+import { auditClean, numbered } from '../support/scenario.js'
+
+/** Lets time go by at each gateway in step, until `check` passes. */
+const inTime = (gateways, check) =>
+  eventually(() => {
+    for (const { clock } of gateways) clock.pass(2000)
+    return check()
+  }, 10_000)
+
+const lastWrites = ({ folder: { dataDir } }) =>
+  readdirSync(dataDir).map((name) => statSync(join(dataDir, name)).mtimeMs)
+
+describe.each(['push', 'pull'])('over %s', (link) => {
+  test.each([
+    ['one topic', () => 'news'],
+    ['a topic each', (index) => `orders.${index}`],
+  ])('with many refused on %s, a retry writes nothing on either side', async (_, topicOf) => {
+    const { acme, globex } = await unstartedPair({ link })
+    const [caller, called] = link === 'push' ? [acme, globex] : [globex, acme]
+    const proxy = await proxyTo(called.port)
+    caller.config.peers[called.id][link === 'push' ? 'push_to' : 'pull_from'] = proxy.url
+    const routes = globex.config.routes.splice(0)
+    await Promise.all([acme.start(), globex.start()])
+    await acme.send(
+      'acme.hub',
+      range(600).map((index) => unsigned(String(index), { topic: topicOf(index) })),
+    )
+    await acme.expectPeer(globex.id, { parked: 600 })
+
+    let sent = 0
+    proxy.passes = (_direction, chunk) => {
+      sent += String(chunk).split('"signed_by"').length - 1
+      return true
+    }
+    const retry = async () => {
+      const before = sent
+      await acme.admin('redrive', { method: 'POST' })
+      await eventually(() => expect(sent).toBeGreaterThan(before))
+      await sleep(40)
+    }
+    await retry()
+    const written = [acme, globex].map(lastWrites)
+    for (const _ of range(4)) await retry()
+    expect([acme, globex].map(lastWrites)).toEqual(written)
+    expect(sent).toBeLessThan(200)
+
+    await globex.change((config) => Object.assign(config, { routes }))
+    await inTime([acme, globex], async () => expect(await acme.peer(globex.id)).toMatchObject({ delivered: 600 }))
+    await auditClean(acme, globex)
+  })
+
+  test('each end sees the other go down and come back, with no traffic', async () => {
+    const { acme, globex } = await pair({ link })
+    await acme.send('acme.hub', numbered(2))
+    await globex.expectPeer(acme.id, { state: 'up', received: 2, last_contact: expect.any(String) })
+    for (const [own, other] of [
+      [acme, globex],
+      [globex, acme],
+    ]) {
+      const gauges = async () => {
+        const { body } = await own.call({ token: ADMIN_TOKEN }, '/metrics')
+        return body.match(new RegExp(`(?<=_(peer|link)_up\\{peer="${other.id}".*\\} )\\d`, 'g'))
+      }
+      await other.stop()
+      await inTime([own, other], async () => expect(await gauges()).toEqual(['0', '0']))
+      const { last_contact } = await own.peer(other.id)
+      await other.resume()
+      await inTime([own, other], async () => expect(await gauges()).toEqual(['1', '1']))
+      expect((await own.peer(other.id)).last_contact > last_contact).toBe(true)
+    }
+  })
+})
+
+test('a partner that pulled once and now only pushes to us is up', async () => {
+  const { acme, globex } = await pair()
+  const socket = await globex.socket(acme.self)
+  await socket.next('live')
+  socket.ws.close()
+  await globex.expectPeer(acme.id, { sockets: 0, state: 'up', links: [{ via: 'inbound' }] }, 3000)
+})
+
+test('where each pulls from the other, the loss of their socket shows beside our own link', async () => {
+  const { acme, globex } = await unstartedPair({ link: 'pull' })
+  acme.config.peers[globex.id].pull_from = globex.url
+  await Promise.all([acme.start(), globex.start()])
+  await acme.expectPeer(globex.id, { state: 'up', sockets: 1 })
+  await globex.change(({ peers }) => delete peers[acme.id].pull_from)
+  const links = [
+    { via: 'pull', state: 'up' },
+    { via: 'socket', state: 'down' },
+  ]
+  await acme.expectPeer(globex.id, { state: 'down', links }, 3000)
+})
+
+test('a fragment in pull_from does no harm, and nor does SIGTERM in the middle of a pull', async () => {
+  const { acme, globex } = await unstartedPair({ link: 'pull', runtimes: ['node', 'process'] })
+  globex.config.peers[acme.id].pull_from += '/#x'
+  await (await acme.start()).send('acme.hub', numbered(1500))
+  await globex.start()
+  await eventually(async () => expect((await acme.peer(globex.id)).delivered).toBeGreaterThan(0))
+  expect(await globex.stop()).toBe(0)
+  expect(globex.logs.filter(({ level }) => level === 'error')).toEqual([])
+  await Object.assign(globex, { runtime: 'node' }).resume()
+  await acme.expectPeer(globex.id, { delivered: 1500 })
+  await globex.expectPeer('globex.hub', { backlog: 1500 })
+  await auditClean(acme, globex)
+})
