@@ -1,5 +1,6 @@
 // The one way out of a shard. Sockets and links of every kind get their envelopes here, and report back here.
 import { groupBy } from '../../base/collections.js'
+import { SKEW_MS } from '../../base/time.js'
 import { isMendable } from '../../evidence/receipt.js'
 import type { EnvelopeRecord } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
@@ -37,7 +38,13 @@ export class Outbox {
 
   /** The next page for a hub's socket. */
   async forSubscriber(peer: string, query: FeedQuery): Promise<Page> {
-    return (await this.#read(peer, query)).page
+    const { head, clockResets } = this.options.writer.shard
+    // A stamp from before the ledger's time was set back may be dated ahead, and would stop a subscriber that verifies.
+    const gate: Gate = ({ queuedAt, state }) => {
+      if (queuedAt <= Math.max(head.at, this.options.clock.now()) + SKEW_MS) return 'send'
+      return state === 'queued' ? { hold: 'clock-skew' } : 'pass'
+    }
+    return (await this.#read(peer, query, clockResets.length > 0 ? () => gate : undefined)).page
   }
 
   /** The next page for a link: retries if they are due, and otherwise what follows `query.after` and need not wait. */
