@@ -144,6 +144,8 @@ describe('a ledger that is dated a year ahead', () => {
     })
     if (state === 'stopped') await gateway.resume()
     expect((await publish(gateway)).status).toBe(200)
+    expect((await gateway.receive('acme.reader', 1)).map(textOf)).toEqual(['now'])
+    await gateway.expectPeer('acme.reader', { parked_by_code: { 'clock-skew': 1 } })
     expect((await auditClean(gateway)).notices).toContain('clock-reset')
   })
 

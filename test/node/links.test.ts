@@ -1,11 +1,12 @@
 import { readdirSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
-import { eventually, range, sleep } from '../support/environment.js'
-import { ADMIN_TOKEN, pair, unstartedPair } from '../support/gateway.js'
-import { unsigned } from '../support/parties.js'
+import { ledgerOf } from '../support/audit.js'
+import { eventually, mockServer, range, sleep } from '../support/environment.js'
+import { ADMIN_TOKEN, pair, partner, route, TestGateway, unstartedPair } from '../support/gateway.js'
+import { hub, myelin, party, unsigned } from '../support/parties.js'
 import { proxyTo } from '../support/proxy.js'
-import { auditClean, numbered } from '../support/scenario.js'
+import { auditClean, DAY, MINUTE, numbered } from '../support/scenario.js'
 
 /** Lets time go by at each gateway in step, until `check` passes. */
 const inTime = (gateways, check) =>
@@ -111,4 +112,20 @@ test('a fragment in pull_from does no harm, and nor does SIGTERM in the middle o
   await acme.expectPeer(globex.id, { delivered: 1500 })
   await globex.expectPeer('globex.hub', { backlog: 1500 })
   await auditClean(acme, globex)
+})
+
+test('a parked Myelin envelope, which has no ttl, is erased after 30 days', async () => {
+  const stack = party('did:mf:stack.acme.trading', 'DE', { myelin_profile: 'v0.8', myelin_principal: 'acme' })
+  const webhook = await mockServer((_request, _body, response) => response.writeHead(422).end())
+  const config = {
+    peers: { ...partner(stack), ...hub('acme.reader', 'DE', { webhook }) },
+    routes: [route(stack.id, 'acme.reader')],
+  }
+  const gateway = await TestGateway.start(party('did:mf:hub.acme-gateway', 'EU'), config, [stack])
+  await gateway.send(stack, [myelin(stack)])
+  await gateway.expectPeer('acme.reader', { parked: 1 })
+  gateway.clock.pass(30 * DAY + MINUTE)
+  await gateway.expectPeer('acme.reader', { parked: 0, expired_undelivered: 1 })
+  expect((await ledgerOf(gateway)).at(-2)).toMatchObject({ type: 'erased', envelopes: [{ reason: 'parked' }] })
+  await auditClean(gateway)
 })

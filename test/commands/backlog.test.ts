@@ -1,0 +1,55 @@
+import { expect, test } from 'vitest'
+import { formsOfText, foundInStore } from '../support/data-folder.js'
+import { eventually, jsonLines, stampgate } from '../support/environment.js'
+import { single, unstartedPair } from '../support/gateway.js'
+import { unsigned } from '../support/parties.js'
+import { auditClean, HOUR } from '../support/scenario.js'
+
+const TEXT = 'not to be kept!'
+const isStored = (gateway) => foundInStore(gateway, formsOfText(TEXT)).length > 0
+
+test.each(['running', 'stopped'])('peer remove on a %s gateway loses a backlog only when told to', async (state) => {
+  const { acme, globex } = await unstartedPair()
+  await (await acme.start()).send('acme.hub', [unsigned(TEXT), unsigned(TEXT)])
+  if (state === 'stopped') await acme.stop()
+  const remove = (...flags) => stampgate(acme.folder.dir, 'peer', 'remove', globex.id, ...flags)
+  expect((await remove()).stderr).toMatch(/would lose 2 envelopes.*--discard/)
+  expect([acme.folder.setup().peers.has(globex.id), isStored(acme)]).toEqual([true, true])
+  expect(await remove('--discard')).toMatchObject({ code: 0, stdout: expect.stringContaining('Discarded 2 envelopes') })
+  await eventually(() => {
+    acme.clock.pass(200)
+    expect(isStored(acme)).toBe(false)
+  }, 5000)
+  if (state === 'stopped') await acme.resume()
+  expect((await auditClean(acme)).outcomes).toEqual({ discarded: 2 })
+})
+
+test('a peer that is edited out stays in the status with its backlog, until that is discarded', async () => {
+  const { acme, globex } = await unstartedPair()
+  await (await acme.start()).send('acme.hub', [unsigned()])
+  await acme.change((config) => {
+    config.routes = []
+    delete config.peers[globex.id]
+  })
+  await acme.expectPeer(globex.id, { state: 'removed', backlog: 1 })
+  expect((await stampgate(acme.folder.dir, 'discard', '--peer', globex.id)).stdout).toContain('Discarded 1 envelope')
+  expect(await acme.peer(globex.id)).toBeUndefined()
+  await auditClean(acme)
+})
+
+test("a stopped gateway's ledger export erases what has expired, and records that", async () => {
+  const gateway = await single()
+  await gateway.stop()
+  gateway.clock.step(-2 * HOUR)
+  await gateway.resume()
+  await gateway.admin('clock/confirm', { method: 'POST' })
+  const query = 'classification=public&residency=EU&model_class=frontier-ok&ttl_seconds=60'
+  await gateway.call('acme.hub', `/v1/publish/news?${query}`, { method: 'POST', body: TEXT })
+  await gateway.stop()
+  expect(isStored(gateway)).toBe(true)
+  const { stdout } = await stampgate(gateway.folder.dir, 'ledger', 'export')
+  expect(jsonLines(stdout).find(({ type }) => type === 'erased').envelopes).toMatchObject([
+    { reason: 'expiry', undelivered: ['acme.reader'] },
+  ])
+  expect(isStored(gateway)).toBe(false)
+})
