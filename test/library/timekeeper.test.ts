@@ -69,7 +69,7 @@ const EPISODES = {
     for (const [standing, ms] of [
       ['wait', 2900],
       ['wait', 200],
-      ['date', 16_800],
+      ['date', 21_800],
       ['date', 200],
     ]) {
       await expectTo(standing)
@@ -120,7 +120,7 @@ test('a start after a stop of days dates at once and erases later, and one after
 
     const short = life(seed, { stoppedFor: between(6 * MINUTE, 6.9 * DAY) })
     await short.expectTo('date')
-    short.clock.pass(20_100)
+    short.clock.pass(25_100)
     await short.expectTo('erase')
 
     const stoppedFor = between(7.1 * DAY, 900 * DAY)
