@@ -75,24 +75,6 @@ test('a partner that gives no statement is unconfirmed, and its first receipt by
   await auditClean(acme, globex)
 })
 
-test('a socket gets no more content once its gateway has answered our greeting with a strange key', async () => {
-  const { acme, globex } = await senderAndPartner('pull')
-  globex.config.peers[acme.id].pull_from = undefined
-  acme.config.peers[globex.id].pull_from = globex.url
-  globex.write().self = rotated(globex.self, 'US')
-  await acme.start()
-  const socket = await acme.socket(acme.parties[0])
-  await socket.next('live')
-  await globex.start()
-  await acme.expectPeer(globex.id, { links: expect.arrayContaining([expect.objectContaining({ state: 'down' })]) })
-  await eventually(async () => {
-    acme.clock.pass(2000)
-    expect(socket.of('error')).toMatchObject([{ code: 'unknown-key' }])
-  })
-  await acme.send('acme.hub', numbered(1))
-  expect(socket.of('envelope')).toEqual([])
-})
-
 test("an idle socket is closed at its key's not_after", async () => {
   const end = Date.now() + 3000
   const reader = party('acme.leaver', 'DE', { not_after: new Date(end).toISOString() })

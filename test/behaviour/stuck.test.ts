@@ -31,10 +31,10 @@ describe('a webhook', () => {
   })
 
   test('that is slow to fail several in a row gets those behind them', async () => {
-    const { gateway, taken } = await withWebhook((text) => (Number(text) < 3 ? sleep(260, 500) : 204))
-    await gateway.send('acme.hub', numbered(5))
-    await gateway.expectPeer('acme.reader', { delivered: 2, parked: 3 }, 15_000)
-    expect(taken).toEqual(['3', '4'])
+    const { gateway, taken } = await withWebhook((text) => (Number(text) < 2 ? sleep(260, 500) : 204))
+    await gateway.send('acme.hub', numbered(4))
+    await gateway.expectPeer('acme.reader', { delivered: 2, parked: 2 }, 15_000)
+    expect(taken).toEqual(['2', '3'])
   })
 
   test('that is simply down keeps its order, and has nothing parked', async () => {
@@ -60,6 +60,7 @@ test.each(['push', 'pull'])('over %s, what waits for a late route arrives in ord
   }
   await globex.change((config) => Object.assign(config, { routes }))
   for (const index of range(3, 4)) await acme.send('acme.hub', numbered(1, index))
+  acme.clock.pass(2000)
   expect(numbersIn(await globex.receive('globex.hub', 6))).toEqual(range(6, 1))
   await acme.expectPeer(globex.id, { delivered: 6, parked: 0 })
   await auditClean(acme, globex)

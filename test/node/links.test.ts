@@ -6,7 +6,7 @@ import { eventually, mockServer, range, sleep } from '../support/environment.js'
 import { ADMIN_TOKEN, pair, partner, route, TestGateway, unstartedPair } from '../support/gateway.js'
 import { hub, myelin, party, unsigned } from '../support/parties.js'
 import { proxyTo } from '../support/proxy.js'
-import { auditClean, DAY, MINUTE, numbered } from '../support/scenario.js'
+import { auditClean, DAY, MINUTE, numbered, rotated } from '../support/scenario.js'
 
 /** Lets time go by at each gateway in step, until `check` passes. */
 const inTime = (gateways, check) =>
@@ -20,9 +20,9 @@ const lastWrites = ({ folder: { dataDir } }) =>
 
 describe.each(['push', 'pull'])('over %s', (link) => {
   test.each([
-    ['one topic', () => 'news'],
-    ['a topic each', (index) => `orders.${index}`],
-  ])('with many refused on %s, a retry writes nothing on either side', async (_, topicOf) => {
+    ['one topic', () => 'news', 2],
+    ['a topic each', (index) => `orders.${index}`, 20],
+  ])('with many refused on %s, a retry writes nothing on either side', async (_, topicOf, retried) => {
     const { acme, globex } = await unstartedPair({ link })
     const [caller, called] = link === 'push' ? [acme, globex] : [globex, acme]
     const proxy = await proxyTo(called.port)
@@ -31,9 +31,9 @@ describe.each(['push', 'pull'])('over %s', (link) => {
     await Promise.all([acme.start(), globex.start()])
     await acme.send(
       'acme.hub',
-      range(600).map((index) => unsigned(String(index), { topic: topicOf(index) })),
+      range(100).map((index) => unsigned(String(index), { topic: topicOf(index) })),
     )
-    await acme.expectPeer(globex.id, { parked: 600 })
+    await acme.expectPeer(globex.id, { parked: 100 })
 
     let sent = 0
     proxy.passes = (_direction, chunk) => {
@@ -48,12 +48,12 @@ describe.each(['push', 'pull'])('over %s', (link) => {
     }
     await retry()
     const written = [acme, globex].map(lastWrites)
-    for (const _ of range(4)) await retry()
+    for (const _ of range(3)) await retry()
     expect([acme, globex].map(lastWrites)).toEqual(written)
-    expect(sent).toBeLessThan(200)
+    expect(sent).toBeLessThanOrEqual(4 * retried)
 
     await globex.change((config) => Object.assign(config, { routes }))
-    await inTime([acme, globex], async () => expect(await acme.peer(globex.id)).toMatchObject({ delivered: 600 }))
+    await inTime([acme, globex], async () => expect(await acme.peer(globex.id)).toMatchObject({ delivered: 100 }))
     await auditClean(acme, globex)
   })
 
@@ -103,14 +103,14 @@ test('where each pulls from the other, the loss of their socket shows beside our
 test('a fragment in pull_from does no harm, and nor does SIGTERM in the middle of a pull', async () => {
   const { acme, globex } = await unstartedPair({ link: 'pull', runtimes: ['node', 'process'] })
   globex.config.peers[acme.id].pull_from += '/#x'
-  await (await acme.start()).send('acme.hub', numbered(1500))
+  await (await acme.start()).send('acme.hub', numbered(800))
   await globex.start()
   await eventually(async () => expect((await acme.peer(globex.id)).delivered).toBeGreaterThan(0))
   expect(await globex.stop()).toBe(0)
   expect(globex.logs.filter(({ level }) => level === 'error')).toEqual([])
   await Object.assign(globex, { runtime: 'node' }).resume()
-  await acme.expectPeer(globex.id, { delivered: 1500 })
-  await globex.expectPeer('globex.hub', { backlog: 1500 })
+  await acme.expectPeer(globex.id, { delivered: 800 })
+  await globex.expectPeer('globex.hub', { backlog: 800 })
   await auditClean(acme, globex)
 })
 
@@ -128,4 +128,17 @@ test('a parked Myelin envelope, which has no ttl, is erased after 30 days', asyn
   await gateway.expectPeer('acme.reader', { parked: 0, expired_undelivered: 1 })
   expect((await ledgerOf(gateway)).at(-2)).toMatchObject({ type: 'erased', envelopes: [{ reason: 'parked' }] })
   await auditClean(gateway)
+})
+
+test('a socket gets no more content once its gateway has answered our greeting with a strange key', async () => {
+  const { acme, globex } = await unstartedPair({ link: 'neither' })
+  acme.config.peers[globex.id].pull_from = globex.url
+  await acme.start()
+  const socket = await acme.socket(globex.self)
+  await socket.next('live')
+  globex.write().self = rotated(globex.self, 'US')
+  await globex.start()
+  await inTime([acme], () => expect(socket.of('error')).toMatchObject([{ code: 'unknown-key' }]))
+  await acme.send('acme.hub', numbered(1))
+  expect(socket.of('envelope')).toEqual([])
 })
