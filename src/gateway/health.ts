@@ -177,11 +177,7 @@ export class PeerHealth {
   checkCard(): void {
     const { strangeKey } = this.seen
     if (strangeKey === undefined || this.options.setup().trust.key(this.peer, strangeKey)) return
-    throw new Refusal(
-      'unknown-key',
-      `${this.peer} signs with key ${strangeKey}, which is not on its card here, so its place is not confirmed and nothing is sent. Take its new card with \`stampgate peer update FILE\`.`,
-      { retryAfter: 0 },
-    )
+    throw new Refusal('unknown-key', notOnCard(this.peer, strangeKey), { retryAfter: 0 })
   }
 
   /** A JWT may be minutes old, so it can bear the clock out but does not measure it. */
@@ -215,6 +211,10 @@ export class PeerHealth {
     if (isNews) log(error ? 'warn' : 'info', error ? 'link-down' : 'link-up', { peer: this.peer, via, error })
     this.changed(isNews || holdUntil !== undefined || suspectSince !== before?.suspectSince)
   }
+}
+
+export function notOnCard(peer: string, keyId: string): string {
+  return `${peer} signs with key ${keyId}, which is not on its card here, so its place is not confirmed and nothing is sent. Take its new card with \`stampgate peer update FILE\`.`
 }
 
 function sideOf(via: string, shard?: number): string {

@@ -84,6 +84,18 @@ describe.each(['while running', 'at a start'])('a clock that jumps %s', (when) =
   })
 })
 
+test('what a named subscriber passed over by a wrong clock still reaches it after a restart', async () => {
+  const gateway = await single()
+  await gateway.send('acme.hub', [...numbered(2), unsigned('2', { ttl_seconds: 604_800 })])
+  await jump(gateway, 2 * DAY, 'at a start')
+  await gateway.socket('acme.reader', 'name=n', { acks: true })
+  await gateway.expectPeer('acme.reader', { delivered: 1 })
+  await jump(gateway, -2 * DAY, 'at a start')
+  expect(numbersIn(await gateway.receive('acme.reader', 2, { name: 'n' }))).toEqual([0, 1])
+  await gateway.admin('clock/confirm', { method: 'POST' })
+  await auditClean(gateway)
+})
+
 test('a clock that is put right after minutes takes the ledger back with it', async () => {
   const gateway = await single()
   gateway.clock.step(HOUR)

@@ -141,4 +141,8 @@ test('a socket gets no more content once its gateway has answered our greeting w
   await inTime([acme], () => expect(socket.of('error')).toMatchObject([{ code: 'unknown-key' }]))
   await acme.send('acme.hub', numbered(1))
   expect(socket.of('envelope')).toEqual([])
+  expect((await acme.peer(globex.id)).links.at(-1)).toMatchObject({
+    via: 'socket',
+    error: expect.stringContaining('peer update'),
+  })
 })

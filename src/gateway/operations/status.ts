@@ -3,7 +3,7 @@ import { sum } from '../../base/collections.js'
 import { isoTime } from '../../base/time.js'
 import { GREETING_MS } from '../../evidence/greeting.js'
 import { addTo, NEW_PEER, type PeerState } from '../../store/records.js'
-import type { Seen, Sighting } from '../health.js'
+import { notOnCard, type Seen, type Sighting } from '../health.js'
 import type { Peer, Setup } from '../setup.js'
 
 /** An outcome older than this says nothing of a link now. A link that is down is tried at least once a minute. */
@@ -119,11 +119,13 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], now: number
   }
 }
 
-function linksOf({ terms }: Setup, peer: Peer, seen: Seen, sockets: number, now: number): LinkStatus[] {
+function linksOf({ terms, trust }: Setup, peer: Peer, seen: Seen, sockets: number, now: number): LinkStatus[] {
   const ours = peer.links.map(({ via }) => ourLink(via, seen, now))
   // A socket that has gone is missed only if envelopes have no other way to the peer.
   const needsSocket = !peer.links.some(({ delivers }) => delivers) && terms.routes.some(({ to }) => to === peer.id)
   const theirs = theirLink(peer, needsSocket ? seen : { ...seen, subscribedAt: undefined }, sockets, now)
+  if (needsSocket && seen.strangeKey !== undefined && !trust.key(peer.id, seen.strangeKey))
+    return [...ours, { via: 'socket', state: 'down', error: `unknown-key: ${notOnCard(peer.id, seen.strangeKey)}` }]
   return [...ours, ...theirs.filter(({ via }) => ours.length === 0 || (needsSocket && via === 'socket'))]
 }
 
