@@ -1,18 +1,19 @@
 import { expect, inject, test } from 'vitest'
-import { range } from '../support/environment.js'
+import { TestClock } from '../support/clock.js'
+import { eventually, range } from '../support/environment.js'
 import { unstartedPair } from '../support/gateway.js'
 import { textOf, unsigned } from '../support/parties.js'
 import { proxyTo } from '../support/proxy.js'
 
-// One test for both kinds of link, because each has to sit out its real timeouts.
+const WITHIN_MS = 75_000
+
+// One test for both kinds of link, because on workerd each has to sit out its timeouts: alarms keep the real time.
 test('a link that goes silent without closing is noticed at both ends, and loses nothing', {
   timeout: 120_000,
 }, async () => {
-  const runtime = inject('runtime') === 'node' ? 'process' : 'workerd'
-  const pairs = [
-    await unstartedPair({ runtimes: [runtime, runtime] }),
-    await unstartedPair({ link: 'pull', runtimes: [runtime, runtime] }),
-  ]
+  const clock = new TestClock()
+  const pairs = [await unstartedPair(), await unstartedPair({ link: 'pull' })]
+  for (const gateway of pairs.flatMap(Object.values)) gateway.clock = clock
   const [push, pull] = pairs
   const proxies = [await proxyTo(push.globex.port), await proxyTo(pull.acme.port), await proxyTo(push.globex.port)]
   push.acme.config.peers['globex.gateway'].push_to = proxies[0].url
@@ -32,9 +33,13 @@ test('a link that goes silent without closing is noticed at both ends, and loses
       'acme.hub',
       range(9, 1).map((index) => unsigned(String(index))),
     )
-  await push.globex.expectPeer('globex.hub', { sockets: 0 }, 75_000)
-  for (const { acme, globex } of pairs) {
-    await acme.expectPeer(globex.id, { delivered: 10 }, 75_000)
+  const silentSince = clock.elapsed()
+  await eventually(async () => {
+    if (inject('runtime') === 'node') clock.pass(500)
+    expect(await push.globex.peer('globex.hub')).toMatchObject({ sockets: 0 })
+    for (const { acme, globex } of pairs) expect(await acme.peer(globex.id)).toMatchObject({ delivered: 10 })
+  }, WITHIN_MS)
+  expect(clock.elapsed() - silentSince).toBeLessThan(WITHIN_MS)
+  for (const { globex } of pairs)
     expect((await globex.receive('globex.hub', 10)).map(textOf)).toEqual(range(10).map(String))
-  }
 })

@@ -20,6 +20,7 @@ import {
   mockServer,
   ROOT,
   scratch,
+  shippedBin,
   sleep,
   stampgate,
   verifyChain,
@@ -258,7 +259,7 @@ test("both commands work where libsodium's binary cannot be loaded", async () =>
     }`,
   )
   const node = (name, ...args) =>
-    execute(process.execPath, ['--require', hook, bin(name), ...args], { env: { TMPDIR: dir } })
+    execute(process.execPath, ['--require', hook, shippedBin(name), ...args], { env: { TMPDIR: dir } })
   const gateway = await single()
   await gateway.send('acme.hub', [unsigned()])
   const results = await Promise.all([

@@ -7,7 +7,7 @@ import { init } from '../../src/cli/commands/init.js'
 import { addPartner } from '../../src/cli/commands/peer.js'
 import { toTrust } from '../../src/cli/partner.js'
 import { Folder } from '../../src/node/folder.js'
-import { bin, eventually, execute, freePort, launch, ROOT, scratch, stampgate } from '../support/environment.js'
+import { eventually, execute, freePort, launch, ROOT, scratch, shippedBin, stampgate } from '../support/environment.js'
 import { gatewayParty, party } from '../support/parties.js'
 
 async function fresh() {
@@ -28,7 +28,9 @@ test('the commands of docs/onboarding.md federate two fresh folders', async () =
   const commands = [...guide.matchAll(/^```sh\n(.*?)^```/gms)].flatMap(([, block]) =>
     block.replaceAll('\\\n', '').trim().split('\n'),
   )
-  const aliases = ['stampgate', 'verify-chain'].map((name) => `${name}() { exec node ${bin(name)} "$@"; }`).join('\n')
+  const aliases = ['stampgate', 'verify-chain']
+    .map((name) => `${name}() { exec node ${shippedBin(name)} "$@"; }`)
+    .join('\n')
   let output = ''
   for (const command of commands) {
     const args = ['-c', `${aliases}\n${command.replace(/878[78]/g, (port) => ports[port]).replace(/ &$/, '')}`]

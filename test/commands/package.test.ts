@@ -1,10 +1,10 @@
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
-import { bin, eventually, execute, launch, ROOT, scratch } from '../support/environment.js'
+import { eventually, execute, launch, ROOT, scratch, shippedBin } from '../support/environment.js'
 
 test('the demo stays up, and the lines that it prints work when pasted', async () => {
-  const demo = launch(process.execPath, [bin('stampgate'), 'demo'], { env: { TMPDIR: scratch() } })
+  const demo = launch(process.execPath, [shippedBin('stampgate'), 'demo'], { env: { TMPDIR: scratch() } })
   await eventually(() => expect(demo.stdout).toContain('Ctrl-C'))
   const [publish, ...rest] = demo.stdout.match(/^ {2}(curl|node) .*/gm)
   expect((await execute('bash', ['-c', publish])).stdout).toContain('"released":["globex.gateway"]')

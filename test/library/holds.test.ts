@@ -138,3 +138,33 @@ test('of many causes a round tries sixteen, and one that is mended gets its turn
     expect(taken.map(({ number }) => number)).toEqual([mended, mended + 50])
   }
 })
+
+test('when one of many causes is mended, the same round tries all the others', async () => {
+  let code = 'no-route'
+  const { clock, sent, taken, admit, drain } = await link(() => code)
+  await admit(
+    'acme.a',
+    range(50).map((index) => `t${index}`),
+  )
+  for (const next of [code, code, code, undefined]) {
+    code = next
+    clock.pass(60_000)
+    await drain(100)
+  }
+  expect(new Set(taken)).toEqual(new Set(sent))
+})
+
+test('what is as large as an envelope that a proxy refused waits behind it, and smaller ones pass', async () => {
+  let most = 100
+  const { clock, taken, admit, drain } = await link(({ topic }) => topic.length > most && 'proxy-limit')
+  const numbers = (envelopes) => envelopes.map(({ number }) => number)
+  await admit(
+    'acme.a',
+    [150, 1, 200, 150, 1].map((length) => 't'.repeat(length)),
+  )
+  expect(numbers(await drain(1))).toEqual([0, 1, 4])
+  most = 200
+  clock.pass(60_000)
+  await drain(1)
+  expect(numbers(taken)).toEqual([1, 4, 0, 2, 3])
+})

@@ -11,22 +11,20 @@ import { route, TestGateway } from '../support/gateway.js'
 import { gatewayParty, hub, unsigned } from '../support/parties.js'
 
 const MARK = 'FILLS-A-DISK'
-const MOUNT = [
-  '--user',
-  '--map-root-user',
-  '--mount',
-  'sh',
-  '-c',
-  'mount -t tmpfs -o size=120m tmpfs "$0" && echo mounted && exec sleep "$1"',
-]
+const MOUNT = ['--mount', 'sh', '-c', 'mount -t tmpfs -o size=120m tmpfs "$0" && echo mounted && exec sleep "$1"']
 
-/** Many containers forbid it, so this skips in CI too. */
-function canMount() {
+function canMount({ unshare }) {
   const dir = mkdtempSync(join(tmpdir(), 'stampgate-test-'))
-  const { status } = spawnSync('unshare', [...MOUNT, dir, '0'])
+  const { status } = spawnSync('unshare', [...unshare, ...MOUNT, dir, '0'])
   rmSync(dir, { recursive: true })
   return status === 0
 }
+
+/** In a user namespace, which needs no root, or else as root. Many containers forbid both, so this may skip in CI too. */
+const WAY = [
+  { unshare: ['--map-root-user'], nsenter: ['--user', '--preserve-credentials'] },
+  { unshare: [], nsenter: [] },
+].find(canMount)
 
 /** A running gateway, and the path by which the test reaches its data/. */
 async function onSmallDisk() {
@@ -38,9 +36,9 @@ async function onSmallDisk() {
   const gateway = await TestGateway.make(gatewayParty('acme', 'EU'), config, [], 'process')
   const { dataDir } = gateway.folder
   mkdirSync(dataDir, { mode: 0o700 })
-  const holder = launch('unshare', [...MOUNT, dataDir, '600'])
+  const holder = launch('unshare', [...WAY.unshare, ...MOUNT, dataDir, '600'])
   await printed(holder, (text) => text.includes('mounted'))
-  gateway.under = ['nsenter', `--target=${holder.child.pid}`, '--user', '--mount', '--preserve-credentials']
+  gateway.under = ['nsenter', `--target=${holder.child.pid}`, '--mount', ...WAY.nsenter]
   return { gateway: await gateway.start(), disk: `/proc/${holder.child.pid}/root${dataDir}` }
 }
 
@@ -88,26 +86,23 @@ async function expectRecovered(gateway) {
   expect((await audit([gateway.self], await ledgerOf(gateway))).faults).toEqual([])
 }
 
-describe.skipIf(!canMount())(
-  'on a full disk only admission stops, and it recovers unasked (needs the right to mount)',
-  () => {
-    test('when admission has filled it', async () => {
-      const { gateway, disk } = await onSmallDisk()
-      const ids = await postUntilRefused(gateway)
-      expect(ids.length).toBeGreaterThan(10)
-      await expectDrained(gateway, disk, ids)
-      await expectRecovered(gateway)
-    })
+describe.skipIf(!WAY)('on a full disk only admission stops, and it recovers unasked (needs the right to mount)', () => {
+  test('when admission has filled it', async () => {
+    const { gateway, disk } = await onSmallDisk()
+    const ids = await postUntilRefused(gateway)
+    expect(ids.length).toBeGreaterThan(10)
+    await expectDrained(gateway, disk, ids)
+    await expectRecovered(gateway)
+  })
 
-    test('when another file has filled it', async () => {
-      const { gateway, disk } = await onSmallDisk()
-      const before = range(500).map(() => sized(6000))
-      await gateway.send('acme.hub', before, 100)
-      fillWith(join(disk, 'other'))
-      const ids = [...before.map(({ meta }) => meta.message_id), ...(await postUntilRefused(gateway))]
-      await expectDrained(gateway, disk, ids)
-      rmSync(join(disk, 'other'))
-      await expectRecovered(gateway)
-    })
-  },
-)
+  test('when another file has filled it', async () => {
+    const { gateway, disk } = await onSmallDisk()
+    const before = range(500).map(() => sized(6000))
+    await gateway.send('acme.hub', before, 100)
+    fillWith(join(disk, 'other'))
+    const ids = [...before.map(({ meta }) => meta.message_id), ...(await postUntilRefused(gateway))]
+    await expectDrained(gateway, disk, ids)
+    rmSync(join(disk, 'other'))
+    await expectRecovered(gateway)
+  })
+})

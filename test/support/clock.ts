@@ -7,7 +7,7 @@ interface Timer {
   handle?: ReturnType<typeof setTimeout>
 }
 
-/** Keeps the system's time until a test moves it. Several gateways can share one. It also runs inside workerd. */
+/** Keeps the system's time until a test moves it. Several gateways can share one. */
 export class TestClock implements Clock {
   readonly #timers = new Set<Timer>()
   #stepped = 0

@@ -5,7 +5,7 @@ import { createServer } from 'node:http'
 import { tmpdir } from 'node:os'
 import { delimiter, join } from 'node:path'
 import { fileURLToPath } from 'node:url'
-import { onTestFinished, vi } from 'vitest'
+import { inject, onTestFinished, vi } from 'vitest'
 
 export { setTimeout as sleep } from 'node:timers/promises'
 
@@ -94,7 +94,9 @@ export async function execute(file, args, options) {
   return { code: await run.exited, stdout: run.stdout, stderr: run.stderr }
 }
 
-export const bin = (name) => join(ROOT, `dist/cli/${name}.js`)
+/** A command as it is shipped, and the same code bundled for a quick start. */
+export const shippedBin = (name) => join(ROOT, `dist/cli/${name}.js`)
+export const bin = (name) => join(inject('bundles'), `${name}.js`)
 export const stampgate = (dir, ...args) => execute(process.execPath, [bin('stampgate'), '--dir', dir, ...args])
 export const verifyChain = (...args) => execute(process.execPath, [bin('verify-chain'), ...args])
 export const jsonLines = (text) =>

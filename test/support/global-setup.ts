@@ -1,6 +1,5 @@
-// Bundles the Worker's library once for the whole run. Each test then adds only its own settings.
-import { mkdtempSync, rmSync } from 'node:fs'
-import { tmpdir } from 'node:os'
+// Bundles what the tests start hundreds of times, once for the whole run.
+import { mkdirSync, mkdtempSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { buildSync } from 'esbuild'
@@ -12,11 +11,25 @@ export const FOR_WORKERD = {
   external: ['node:*', 'cloudflare:*'],
 }
 
+/** Over half of a command's start goes on finding and reading some 400 modules. */
+const FOR_NODE = {
+  bundle: true,
+  format: 'esm',
+  platform: 'node',
+  splitting: true,
+  external: ['libsql', 'undici'],
+  banner: { js: "const require = (await import('node:module')).createRequire(import.meta.url)" },
+}
+
+const ROOT = fileURLToPath(new URL('../..', import.meta.url))
+
 export default function setup(project) {
-  const dir = mkdtempSync(join(tmpdir(), 'stampgate-worker-'))
-  const outfile = join(dir, 'library.js')
-  const entryPoints = [fileURLToPath(new URL('../../dist/worker/index.js', import.meta.url))]
-  buildSync({ ...FOR_WORKERD, entryPoints, outfile })
-  project.provide('workerLibrary', outfile)
-  return () => rmSync(dir, { recursive: true, force: true })
+  // As deep in the package as dist/cli, since the commands find their other files from there.
+  mkdirSync(join(ROOT, 'build'), { recursive: true })
+  const outdir = mkdtempSync(join(ROOT, 'build/test-'))
+  const built = (file) => join(ROOT, 'dist', file)
+  buildSync({ ...FOR_WORKERD, entryPoints: { library: built('worker/index.js') }, outdir })
+  buildSync({ ...FOR_NODE, entryPoints: ['cli/stampgate.js', 'cli/verify-chain.js'].map(built), outdir })
+  project.provide('bundles', outdir)
+  return () => rmSync(outdir, { recursive: true, force: true })
 }

@@ -79,7 +79,7 @@ export const RUNTIMES = {
         /"[^"]*dist\/worker\/index.js"/,
         '"./library.js"',
       ),
-      'library.js': readText(inject('workerLibrary')),
+      'library.js': readText(join(inject('bundles'), 'library.js')),
     }
     const options = {
       port,

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { Folder } from '../../src/node/folder.js'
-import { bin, eventually, execute, freePort, launch, ROOT, scratch, stampgate } from '../support/environment.js'
+import { eventually, execute, freePort, launch, ROOT, scratch, shippedBin, stampgate } from '../support/environment.js'
 
 test("the checkout's wrangler.toml passes a dry run", async () => {
   const run = await execute(
@@ -44,7 +44,7 @@ test('the sample runs under wrangler dev with no editing, and the commands work 
   const sample = join(dir, '.wrangler/sample')
   const dev = launch(
     process.execPath,
-    [bin('stampgate'), '--dir', dir, 'worker', 'dev', '--sample', '--port', String(port)],
+    [shippedBin('stampgate'), '--dir', dir, 'worker', 'dev', '--sample', '--port', String(port)],
     { endWith: 'SIGTERM' },
   )
   await eventually(async () => expect((await fetch(`http://127.0.0.1:${port}/healthz`)).status, dev.stderr).toBe(200))
