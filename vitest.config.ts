@@ -1,5 +1,6 @@
 import { fileURLToPath } from 'node:url'
 import { defineConfig } from 'vitest/config'
+import { BaseSequencer } from 'vitest/node'
 
 const primitives = fileURLToPath(new URL('src/chain/primitives/sodium.ts', import.meta.url))
 const shared = { testTimeout: 90_000, hookTimeout: 60_000, isolate: false, alias: { '#primitives': primitives } }
@@ -8,9 +9,20 @@ const shared = { testTimeout: 90_000, hookTimeout: 60_000, isolate: false, alias
 const QUICK = [
   'test/library/*.test.ts',
   'test/behaviour/{admission,ledger,limits,myelin,shards,upgrade}.test.ts',
-  'test/node/audit.test.ts',
+  'test/audit/{library,rules}.test.ts',
   'test/store/{contract,histories}.test.ts',
 ]
+
+/** One of these that began last would leave the cores idle while it waits. */
+const LONG = /\/(silence|limits|platform|faults|meridian|onboarding|migration|running|links)\.test/
+
+class LongestFirst extends BaseSequencer {
+  async sort(files) {
+    // A project's files stay together, because a worker is reused only within one project.
+    const rank = ({ project, moduleId }) => (project.name === 'workerd' ? 0 : 2) + (LONG.test(moduleId) ? 0 : 1)
+    return (await super.sort(files)).sort((a, b) => rank(a) - rank(b))
+  }
+}
 
 function project(name: string, runtime: string, include: string[], exclude: string[] = []) {
   return { test: { ...shared, name, provide: { runtime }, include, exclude } }
@@ -20,6 +32,7 @@ function project(name: string, runtime: string, include: string[], exclude: stri
 export default defineConfig(({ mode }) => ({
   test: {
     globalSetup: 'test/support/global-setup.ts',
+    sequence: { sequencer: LongestFirst },
     // More workers than cores, since much of the whole suite's time is waiting: for elections, alarms and timeouts.
     maxWorkers: mode === 'quick' ? 2 : 4,
     projects:

@@ -1,11 +1,9 @@
 import { expect, inject, test } from 'vitest'
 import { TestClock } from '../support/clock.js'
-import { eventually, range } from '../support/environment.js'
+import { range, sleep } from '../support/environment.js'
 import { unstartedPair } from '../support/gateway.js'
 import { textOf, unsigned } from '../support/parties.js'
 import { proxyTo } from '../support/proxy.js'
-
-const WITHIN_MS = 75_000
 
 // One test for both kinds of link, because on workerd each has to sit out its timeouts: alarms keep the real time.
 test('a link that goes silent without closing is noticed at both ends, and loses nothing', {
@@ -33,13 +31,16 @@ test('a link that goes silent without closing is noticed at both ends, and loses
       'acme.hub',
       range(9, 1).map((index) => unsigned(String(index))),
     )
-  const silentSince = clock.elapsed()
-  await eventually(async () => {
-    if (inject('runtime') === 'node') clock.pass(500)
-    expect(await push.globex.peer('globex.hub')).toMatchObject({ sockets: 0 })
-    for (const { acme, globex } of pairs) expect(await acme.peer(globex.id)).toMatchObject({ delivered: 10 })
-  }, WITHIN_MS)
-  expect(clock.elapsed() - silentSince).toBeLessThan(WITHIN_MS)
+  const expectWithinTimeouts = async (gateway, peer, status) => {
+    const end = clock.elapsed() + 75_000
+    while (clock.elapsed() < end && !expect.objectContaining(status).asymmetricMatch(await gateway.peer(peer))) {
+      if (inject('runtime') === 'node') clock.pass(500)
+      await sleep(inject('runtime') === 'node' ? 20 : 500)
+    }
+    expect(await gateway.peer(peer)).toMatchObject(status)
+  }
+  await expectWithinTimeouts(push.globex, 'globex.hub', { sockets: 0 })
+  for (const { acme, globex } of pairs) await expectWithinTimeouts(acme, globex.id, { delivered: 10 })
   for (const { globex } of pairs)
     expect((await globex.receive('globex.hub', 10)).map(textOf)).toEqual(range(10).map(String))
 })

@@ -4,10 +4,11 @@ import { existsSync, mkdtempSync, readFileSync, rmSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { tmpdir } from 'node:os'
 import { delimiter, join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
-import { inject, onTestFinished, vi } from 'vitest'
+import { inject, onTestFinished } from 'vitest'
 
-export { setTimeout as sleep } from 'node:timers/promises'
+export { sleep }
 
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url))
 export const OFFLINE = {
@@ -39,8 +40,18 @@ export function scratch() {
   return dir
 }
 
-/** Retries until `check` stops throwing. */
-export const eventually = (check, timeout = 30_000) => vi.waitFor(check, { timeout, interval: 25 })
+/** Retries until `check` stops throwing. Where asking costs, `longestPause` lets it ask more rarely as time goes by. */
+export async function eventually(check, timeout = 30_000, longestPause = 25) {
+  for (const start = performance.now(); ; ) {
+    try {
+      return await check()
+    } catch (error) {
+      const waited = performance.now() - start
+      if (waited > timeout) throw error
+      await sleep(Math.min(25 + waited / 10, longestPause))
+    }
+  }
+}
 
 let nextPort = 0
 

@@ -127,7 +127,7 @@ export class TestGateway {
   }
 
   expectPeer(id, status, timeout) {
-    return eventually(async () => expect(await this.peer(id)).toMatchObject(status), timeout)
+    return eventually(async () => expect(await this.peer(id)).toMatchObject(status), timeout, 250)
   }
 
   async exportTo(query = '') {

@@ -86,7 +86,7 @@ export async function clientOf(servers, options = {}) {
     },
     /** Every message of the stream, once it has `count`. */
     async stored(count) {
-      await eventually(async () => expect((await manager.streams.info('HUB')).state.messages).toBe(count), 60_000)
+      await eventually(async () => expect((await manager.streams.info('HUB')).state.messages).toBe(count), 60_000, 250)
       const messages = []
       for (let seq = 1; seq <= count; seq++)
         messages.push(await eventually(() => manager.streams.getMessage('HUB', { seq })))
