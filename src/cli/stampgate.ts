@@ -1,43 +1,5 @@
 #!/usr/bin/env node
-import { Command } from 'commander'
-import { addCard } from './commands/card.js'
-import { addCheck } from './commands/check.js'
-import { addClock } from './commands/clock.js'
-import { addDemo } from './commands/demo.js'
-import { addDiscard } from './commands/discard.js'
-import { addInit } from './commands/init.js'
-import { addKey } from './commands/key.js'
-import { addLabel } from './commands/label.js'
-import { addLedger } from './commands/ledger.js'
-import { addMyelin } from './commands/myelin.js'
-import { addPeer } from './commands/peer.js'
-import { addPublish } from './commands/publish.js'
-import { addRedrive } from './commands/redrive.js'
-import { addRoute } from './commands/route.js'
-import { addServe } from './commands/serve.js'
-import { addStatus } from './commands/status.js'
-import { addSubscribe } from './commands/subscribe.js'
-import { addToken } from './commands/token.js'
-import { addTrace } from './commands/trace.js'
-import { addWorker } from './commands/worker.js'
-import { VERSION } from './options.js'
-import { run, withExample } from './terminal.js'
+import { createProgram } from './program.js'
+import { run } from './terminal.js'
 
-const program = new Command('stampgate')
-  .description('A gateway that verifies, signs and forwards envelopes between organisations.')
-  .version(VERSION)
-  .option('--dir <dir>', "the gateway's folder", '.')
-  .configureHelp({ showGlobalOptions: true })
-  .exitOverride()
-
-// Every start loads all of these, so each imports the gateway or the audit only once it runs.
-const GROUPS: Record<string, ((program: Command) => void)[]> = {
-  'Start:': [addDemo, addInit, addServe, addCheck],
-  'Connect:': [addCard, addPeer, addRoute, addLabel, addToken, addKey, addMyelin],
-  'Use:': [addPublish, addSubscribe],
-  'Operate:': [addStatus, addTrace, addRedrive, addDiscard, addLedger, addClock, addWorker],
-}
-for (const [heading, commands] of Object.entries(GROUPS))
-  for (const add of commands) add(program.commandsGroup(heading))
-
-await run(withExample(program, 'stampgate init --id acme.gateway --location DE'), 1)
+await run(createProgram(), 1)

@@ -6,6 +6,7 @@ import { Change } from '../../src/cli/change.js'
 import { init } from '../../src/cli/commands/init.js'
 import { addPartner } from '../../src/cli/commands/peer.js'
 import { toTrust } from '../../src/cli/partner.js'
+import { createProgram } from '../../src/cli/program.js'
 import { Folder } from '../../src/node/folder.js'
 import { eventually, execute, freePort, launch, ROOT, scratch, shippedBin, stampgate } from '../support/environment.js'
 import { gatewayParty, party } from '../support/parties.js'
@@ -199,18 +200,16 @@ test('an error is one line, with its cause and its code', async () => {
 })
 
 test('every command has help with an example', async () => {
-  const visit = async (path) => {
-    const { code, stdout } = await stampgate('.', ...path, '--help')
-    expect([code, stdout], path.join(' ')).toEqual([0, expect.stringContaining('Example:\n  stampgate ')])
-    const names = [
-      ...(stdout
-        .split('Example:')[0]
-        .split(/\n(?:Commands|Start):/)[1]
-        ?.matchAll(/^ {2}([a-z]+) /gm) ?? []),
-    ].map(([, name]) => name)
-    let count = 1
-    for (const name of names.filter((each) => each !== 'help')) count += await visit([...path, name])
-    return count
+  const example = expect.stringContaining('Example:\n  stampgate ')
+  const withThoseBelow = (command) => [command, ...command.commands.flatMap(withThoseBelow)]
+  const commands = withThoseBelow(createProgram())
+  expect(commands.length).toBeGreaterThan(30)
+  for (const command of commands) {
+    let help = ''
+    command.configureOutput({ writeOut: (text) => (help += text) })
+    expect(() => command.parse(['--help'], { from: 'user' })).toThrow(expect.objectContaining({ exitCode: 0 }))
+    expect(help, command.name()).toEqual(example)
   }
-  expect(await visit([])).toBeGreaterThan(30)
+  for (const path of [[], ['peer', 'add']])
+    expect(await stampgate('.', ...path, '--help')).toMatchObject({ code: 0, stdout: example })
 })
