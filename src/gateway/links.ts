@@ -4,6 +4,7 @@ import type { Network } from '../client/network.js'
 import { GREETING_MS } from '../evidence/greeting.js'
 import type { Connector, Inlet, Link, ReadFile } from './connector.js'
 import { Courier } from './delivery/courier.js'
+import { InFlight } from './delivery/in-flight.js'
 import type { Gateway } from './gateway.js'
 import type { Health } from './health.js'
 import type { Runtime } from './runtime.js'
@@ -62,8 +63,11 @@ export class Links {
   #couriers: Courier[] = []
   #retiring: Promise<unknown> = Promise.resolve()
   readonly #stopping = new AbortController()
+  readonly #inFlight: InFlight
 
-  constructor(private readonly options: LinksOptions) {}
+  constructor(private readonly options: LinksOptions) {
+    this.#inFlight = new InFlight(options.runtime.clock)
+  }
 
   /** An outgoing socket does not keep a Durable Object alive, so a link that holds one needs the alarm to. */
   get dueIn(): number {
@@ -115,6 +119,7 @@ export class Links {
     const { runtime, networkFor, shards, setup } = this.options
     const health = this.options.health.of(peer)
     const [first] = shards
+    const shared = { ...runtime, peer, via: connector.via, health, inFlight: this.#inFlight }
     const couriers: Courier[] = []
     const link = connector.open(plan, {
       ...runtime,
@@ -132,8 +137,7 @@ export class Links {
     for (const { index: shard, outbox, writer } of shards) {
       const outlet = link.outlet?.()
       const state = () => writer.peer(peer)
-      if (outlet)
-        couriers.push(new Courier({ ...runtime, peer, via: connector.via, shard, outlet, outbox, health, state }))
+      if (outlet) couriers.push(new Courier({ ...shared, shard, outlet, outbox, state }))
     }
     return { ...planned, link, couriers }
   }

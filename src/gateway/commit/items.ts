@@ -2,6 +2,8 @@
 import { addTo, copyItem, type EnvelopeRecord, type FeedItem } from '../../store/records.js'
 import type { Draft } from './draft.js'
 
+const STEP = { items: 2048, recordsAtOnce: 16 }
+
 /** Queues an item at the end of its peer's feed. */
 export function appendItem(draft: Draft, record: EnvelopeRecord, item: Omit<FeedItem, 'position' | 'state'>): void {
   const added = copyItem(item as FeedItem)
@@ -23,6 +25,19 @@ export function changeItem(
   if (changed.state === item.state && changed.code === item.code) return
   count(draft, changed, 1, record)
   count(draft, item, -1, record)
+}
+
+/** As many of these records as one commit should touch, with their items. Each may have hundreds of destinations. */
+export async function stepOf<Each extends { id: number }>(
+  draft: Draft,
+  records: Each[],
+): Promise<{ records: Each[]; items: FeedItem[] }> {
+  const items: FeedItem[] = []
+  let taken = 0
+  for (; taken < records.length && items.length < STEP.items; taken += STEP.recordsAtOnce)
+    for (const item of await draft.itemsOf(records.slice(taken, taken + STEP.recordsAtOnce).map(({ id }) => id)))
+      items.push(item)
+  return { records: records.slice(0, taken), items }
 }
 
 export function isWaiting({ state }: FeedItem): boolean {

@@ -1,4 +1,5 @@
 // Drains one peer's queue into an outlet, in order, and tries again without end.
+import { sum } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
 import { CALL_TIMEOUT_MS, MAX_BACKOFF_MS } from '../../client/http.js'
 import { GREETING_MS } from '../../evidence/greeting.js'
@@ -6,7 +7,8 @@ import type { PeerState } from '../../store/records.js'
 import type { Outlet, Report } from '../connector.js'
 import type { PeerHealth } from '../health.js'
 import type { Runtime } from '../runtime.js'
-import type { Outgoing } from './feed.js'
+import type { FeedQuery, Outgoing } from './feed.js'
+import { type InFlight, SMALL_CALL_BYTES } from './in-flight.js'
 import type { Outbox } from './outbox.js'
 
 /** A Worker's invocation has only so many calls, so a long drain goes on at the next tick. */
@@ -20,6 +22,7 @@ export interface CourierOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wa
   via: string
   shard: number
   outlet: Outlet
+  inFlight: InFlight
   outbox: Pick<Outbox, 'forLink' | 'settle' | 'abandon' | 'retryIn'>
   health: Pick<PeerHealth, 'sighting' | 'up' | 'down'>
   state(): Pick<PeerState, 'tail' | 'queued'>
@@ -108,11 +111,12 @@ export class Courier {
         const hasRoom = !this.#stopping && this.#calls < CALLS_PER_TICK && flying.length < outlet.capacity.depth
         if (hasRoom && this.#workIn(after) <= 0) {
           await this.#greet()
-          const page = await outbox.forLink(peer, { ...outlet.capacity, after, only: 'queued' })
+          const page = await outbox.forLink(peer, this.#queryAfter(after))
+          const isTooLarge = !page.exhausted && page.items.length === 0 && page.position === after
           after = page.position
           if (page.items.length > 0) flying.push(this.#send(page.items, flying.length > 0))
-          if (!page.exhausted) {
-            await nextTurn()
+          if (!page.exhausted && !(isTooLarge && flying.length > 0)) {
+            await (isTooLarge ? this.#untilRoom() : nextTurn())
             continue
           }
         }
@@ -131,6 +135,23 @@ export class Courier {
     }
   }
 
+  /** While all links together hold too much, only a small call may go. */
+  #queryAfter(after: number): FeedQuery {
+    const { outlet, inFlight } = this.options
+    const query: FeedQuery = { ...outlet.capacity, after, only: 'queued' }
+    return inFlight.isFull
+      ? { ...query, bytes: Math.min(query.bytes, SMALL_CALL_BYTES), maxBytes: SMALL_CALL_BYTES }
+      : query
+  }
+
+  async #untilRoom(): Promise<void> {
+    const { inFlight, nextTurn } = this.options
+    do {
+      if (inFlight.isFull) await inFlight.released()
+      await nextTurn()
+    } while (inFlight.isFull && !this.#stopping)
+  }
+
   async #greet(): Promise<void> {
     const { outlet, clock, health, via, shard } = this.options
     if (!outlet.greet) return
@@ -144,6 +165,7 @@ export class Courier {
   #send(items: Outgoing[], follows: boolean): Flight {
     this.#calls++
     const report = this.options.outlet.send(items, follows, this.#abort.signal)
+    this.options.inFlight.add(sum(items.map(({ size }) => size)), report)
     return { items, report: report.catch((failure: unknown) => ({ settlements: [], failure })) }
   }
 

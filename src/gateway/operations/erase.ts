@@ -3,14 +3,11 @@ import type { EntryOf } from '../../evidence/entry.js'
 import { deadlineOf, type EnvelopeRecord } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Draft } from '../commit/draft.js'
-import { changeItem, isWaiting } from '../commit/items.js'
+import { changeItem, isWaiting, stepOf } from '../commit/items.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 
 /** Erasing writes as much to the journal as it erases, and a step must fit into the reserve of a full disk. */
 const BYTES_PER_STEP = 1_048_576
-
-/** What a feed item costs a step, in bytes of content. */
-const ITEM_BYTES = 256
 
 type Erased = EntryOf<'erased'>['envelopes'][number]
 
@@ -24,14 +21,11 @@ export async function eraseDue(draft: Draft, store: StoreReader): Promise<boolea
   const stored = await store.dueForErasure(now, retentionMs, ITEMS_PER_STEP)
   const isDue = (record: EnvelopeRecord): boolean =>
     record.size > 0 && Math.min(deadlineOf(record), (record.doneAt ?? Number.POSITIVE_INFINITY) + retentionMs) <= now
-  const [due = [], more] = inRuns(
-    [...(await draft.envelopes(stored.map(({ id }) => id))).values()].filter(isDue),
-    BYTES_PER_STEP,
-    ({ size, queued, parked }) => size + (queued + parked) * ITEM_BYTES,
-  )
-  const feeds = groupBy(await draft.itemsOf(due.map(({ id }) => id)), ({ envelope }) => envelope)
+  const due = [...(await draft.envelopes(stored.map(({ id }) => id))).values()].filter(isDue)
+  const step = await stepOf(draft, inRuns(due, BYTES_PER_STEP, ({ size }) => size)[0] ?? [])
+  const feeds = groupBy(step.items, ({ envelope }) => envelope)
 
-  const envelopes = due.map((record): Erased => {
+  const envelopes = step.records.map((record): Erased => {
     const reason = reasonFor(record, now)
     const items = feeds.get(record.id) ?? []
     const missed = items.filter((item) => isWaiting(item) && !item.replay).map(({ peer }) => peer)
@@ -46,7 +40,7 @@ export async function eraseDue(draft: Draft, store: StoreReader): Promise<boolea
     return { digest: record.digest, reason, undelivered: missed }
   })
   if (envelopes.length > 0) draft.append('erased', { envelopes })
-  return more !== undefined || stored.length === ITEMS_PER_STEP
+  return envelopes.length < due.length || stored.length === ITEMS_PER_STEP
 }
 
 function reasonFor({ policy, parked, delivered }: EnvelopeRecord, now: number): Erased['reason'] {

@@ -4,6 +4,7 @@ import { checkStatement } from '../../evidence/statement.js'
 import { type DecisionRecord, REPEAT_WINDOW_MS } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Draft } from '../commit/draft.js'
+import { stepOf } from '../commit/items.js'
 import type { Writer } from '../commit/writer.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { hashAt, requireEntry } from './export.js'
@@ -53,8 +54,10 @@ async function forgetSpent(draft: Draft, store: StoreReader, after: number): Pro
   const isSpent = (record: DecisionRecord): boolean =>
     record.status === 'refused' || (record.size === 0 && record.policy.expires_at <= draft.clockTime - REPEAT_WINDOW_MS)
   const records = await store.recordsAfter(after, ITEMS_PER_STEP)
-  for (const record of records)
-    if (record.id <= draft.shard.floor.seq && isSpent(record) && !draft.changes.records.has(record.id))
-      draft.change().records.set(record.id, undefined)
-  return records.at(-1)?.id
+  const spent = records.filter(
+    (record) => record.id <= draft.shard.floor.seq && isSpent(record) && !draft.changes.records.has(record.id),
+  )
+  const { records: going } = await stepOf(draft, spent)
+  for (const { id } of going) draft.change().records.set(id, undefined)
+  return (going.length < spent.length ? going : records).at(-1)?.id
 }
