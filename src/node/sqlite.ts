@@ -12,6 +12,10 @@ const SETTINGS = {
   scratch: 'PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -16000',
 }
 
+export function isDiskFull(error: unknown): boolean {
+  return (error as { code?: string }).code === 'SQLITE_FULL'
+}
+
 /** SQLite on Node. */
 export class Sqlite implements Sql {
   readonly #database: Database.Database
@@ -24,6 +28,7 @@ export class Sqlite implements Sql {
     } catch (error) {
       this.#database.close()
       const { code, message } = error as { code?: string; message: string }
+      if (use === 'store' && isDiskFull(error)) throw error
       if (code === 'SQLITE_BUSY')
         throw new Refusal('store-locked', `${file} is in use by another process. Stop that gateway first.`)
       throw new Refusal(

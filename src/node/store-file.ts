@@ -9,7 +9,7 @@ import { salvage } from '../store/sqlite/salvage.js'
 import type { Space } from '../store/store.js'
 import { writeWhole } from './files.js'
 import { type Reserve, sizeOf } from './reserve.js'
-import { Sqlite } from './sqlite.js'
+import { isDiskFull, Sqlite } from './sqlite.js'
 
 /** A rebuild that has failed, for want of room perhaps, is not tried again sooner than this. */
 const REBUILD_EVERY_MS = 600_000
@@ -123,7 +123,7 @@ export class StoreFile implements Driver {
     } catch (error) {
       const { code = '' } = error as { code?: string }
       if (this.#inTransaction) throw error
-      if (code === 'SQLITE_FULL' || code.startsWith('SQLITE_IOERR')) this.reserve.release()
+      if (isDiskFull(error) || code.startsWith('SQLITE_IOERR')) this.reserve.release()
       if (!code.startsWith('SQLITE_CORRUPT') && code !== 'SQLITE_NOTADB') throw error
       this.#rebuild()
       throw new Refusal('store-unavailable', 'The store was damaged, and has been rebuilt. Try again.', {

@@ -12,6 +12,7 @@ import type { Store } from '../store/store.js'
 import { inFile } from './files.js'
 import type { Folder } from './folder.js'
 import { Reserve } from './reserve.js'
+import { isDiskFull } from './sqlite.js'
 import { StoreFile } from './store-file.js'
 
 /** For all shards together. */
@@ -56,12 +57,16 @@ export async function openStores(
     return { byShard, reserve, close }
   }
   try {
-    // Damage that is met on the way has been mended by the time it is reported.
+    // By the time that a fault is reported, damage has been mended and the reserve given up.
     return await openAll().catch((error: unknown) =>
-      error instanceof Refusal && error.retryAfter ? openAll() : Promise.reject(error),
+      isDiskFull(error) || (error instanceof Refusal && error.retryAfter) ? openAll() : Promise.reject(error),
     )
   } catch (error) {
     close()
-    throw error
+    if (!isDiskFull(error)) throw error
+    throw new Refusal(
+      'store-full',
+      `The disk of ${folder.dataDir} has no room to open or convert the store. Free 50 MB on it and start again. Nothing is lost.`,
+    )
   }
 }

@@ -114,6 +114,11 @@ function messageOf(
   }
 }
 
+/** The digest alone, with no rule checked. */
+export function myelinDigest(envelope: MyelinEnvelope, profile: MyelinProfile): string {
+  return sha256(signingBytes(signedMembers(envelope, profile), profile)())
+}
+
 /** A header and stamps from a ledger. The signatures cover the payload, so they cannot be checked from these. */
 export function readMyelinTrail(header: unknown, stamps: unknown[], digest: string): Trail {
   const read = parseWith(storedTrail, { header, signed_by: stamps.slice(0, MAX_STAMPS + 1) })

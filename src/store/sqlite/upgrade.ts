@@ -3,7 +3,10 @@
 import { sha256 } from '#primitives'
 import { inRuns } from '../../base/collections.js'
 import { canonical } from '../../base/json.js'
+import { MYELIN_PROFILES } from '../../chain/cards.js'
 import { readTrail } from '../../envelope/decode.js'
+import { myelinDigest } from '../../envelope/myelin/signing.js'
+import { openStamped } from '../../envelope/stamped/signing.js'
 import type { Entry, LedgerPosition } from '../../evidence/entry.js'
 import { NEVER } from '../../sovereignty/policy.js'
 import {
@@ -109,9 +112,12 @@ function moveEnvelopes(driver: Driver, _tables: Tables, changes: Changes): numbe
   const through = run.at(-1)?.id ?? 0
   const select = 'SELECT envelopes.*, body FROM envelopes LEFT JOIN contents USING (id) WHERE id <= ?'
   for (const old of driver.all<OldEnvelope>(select, through)) {
-    const record = recordOf(old)
+    const record = unlessDamaged(() => recordOf(old))
+    if (!record) continue
     changes.records.set(old.id, record)
-    if (old.body) changes.contents.set(old.id, { body: old.body, chain: '', fingerprint: old.fingerprint ?? undefined })
+    const { body } = old
+    if (body && unlessDamaged(() => matchesDigest(body, record)))
+      changes.contents.set(old.id, { body, chain: '', fingerprint: old.fingerprint ?? undefined })
     peerIn(driver, changes, record.arrivals[0].from).storedBytes += record.size
     for (const { from } of record.arrivals) peerIn(driver, changes, from).received++
   }
@@ -122,17 +128,34 @@ function moveEnvelopes(driver: Driver, _tables: Tables, changes: Changes): numbe
   return run.length
 }
 
+/** Version 1 has no checksums. What a changed byte has spoilt is left out, and its items are parked when they are read. */
+function unlessDamaged<T>(read: () => T): T | undefined {
+  try {
+    return read()
+  } catch {
+    return undefined
+  }
+}
+
+function matchesDigest(body: string, { format, digest }: EnvelopeRecord): boolean {
+  const envelope = JSON.parse(body)
+  return format === 'myelin'
+    ? MYELIN_PROFILES.some((profile) => myelinDigest(envelope, profile) === digest)
+    : openStamped(envelope).digest === digest
+}
+
 function addItem(driver: Driver, changes: Changes, item: FeedItem): void {
   const { peer, state, code = '' } = item
-  const record = changes.records.get(item.envelope) as EnvelopeRecord
+  const record = changes.records.get(item.envelope) as EnvelopeRecord | undefined
   changes.items.set(peer, (changes.items.get(peer) ?? new Map()).set(item.position, item))
-  if (state === 'delivered') record.delivered = true
+  if (record && state === 'delivered') record.delivered = true
   if (state !== 'queued' && state !== 'parked') return
   const counts = peerIn(driver, changes, peer)
-  record[state]++
-  addTo(counts.waitingBytes, item.sender, record.size)
   if (state === 'queued') counts.queued++
   else addTo(counts.parked, code, 1)
+  if (!record) return
+  record[state]++
+  addTo(counts.waitingBytes, item.sender, record.size)
   if (state === 'parked' && record.policy.expires_at === NEVER) record.parkedUntil = changes.at + PARKED_BOUND_MS
 }
 
@@ -148,7 +171,9 @@ function moveLedger(driver: Driver, tables: Tables, changes: Changes): number {
     FROM ledger WHERE seq > ?1 AND seq <= ?2 ORDER BY seq`
   const rows = driver.all<{ seq: number; line: string; refused: number }>(select, changes.shard.floor.seq, through)
   for (const { seq: id, line } of rows.filter(({ refused }) => refused)) {
-    const { messageId, digest, policy } = readTrail(JSON.parse(line), [])
+    const trail = unlessDamaged(() => readTrail(JSON.parse(line), []))
+    if (!trail) continue
+    const { messageId, digest, policy } = trail
     changes.records.set(id, { status: 'refused', id, messageId, digest, policy })
   }
   tables.ledger.append(
