@@ -22,3 +22,13 @@ export function matchesTopic(patterns: readonly string[], topic: string): boolea
     return fits && wanted.every((want, i) => want === '>' || want === tokens[i] || (want === '*' && tokens[i] !== '>'))
   })
 }
+
+/** Whether some topic matches both patterns. */
+export function patternsOverlap(one: string, other: string): boolean {
+  const [a, b] = [one.split('.'), other.split('.')]
+  for (let i = 0; i < Math.min(a.length, b.length); i++) {
+    if (a[i] === '>' || b[i] === '>') return true
+    if (a[i] !== b[i] && a[i] !== '*' && b[i] !== '*') return false
+  }
+  return a.length === b.length
+}

@@ -39,7 +39,8 @@ export function mistypedTopic(
 
 /** The refusal for a topic that has swallowed a policy, which a label would then silently stand in for. */
 export function queryInTopic(topic: string): Refusal | undefined {
-  const name = /[=%]/.test(topic) && PARAMETER.exec(unescaped(topic).toLowerCase())?.[0]
+  // A longer topic is refused anyway, and undoing escapes within escapes takes the square of the length.
+  const name = /[=%]/.test(topic) && PARAMETER.exec(unescaped(topic.slice(0, 1024)).toLowerCase())?.[0]
   if (!name) return undefined
   return invalidField(
     'meta.topic',

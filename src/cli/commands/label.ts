@@ -1,9 +1,9 @@
 import type { Command } from 'commander'
 import { describeDuration } from '../../base/quantities.js'
 import { Refusal } from '../../base/refusal.js'
-import { matchesTopic } from '../../envelope/topic.js'
-import type { Sovereignty } from '../../sovereignty/policy.js'
-import { labelFor } from '../../terms/terms.js'
+import { matchesTopic, patternsOverlap } from '../../envelope/topic.js'
+import { loosensLabel, type Sovereignty } from '../../sovereignty/policy.js'
+import { type Label, labelFor } from '../../terms/terms.js'
 import { Change, peerNamed } from '../change.js'
 import { folderOf } from '../folder.js'
 import { asTopicPatterns, needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
@@ -19,7 +19,7 @@ export function addLabel(program: Command): void {
     .argument('<peer>')
     .requiredOption(
       '--topics <patterns>',
-      'it goes ahead of any wider label, since the first match applies',
+      'it goes ahead of any wider label, and of a looser one that it overlaps, since the first match applies',
       asTopicPatterns,
     )
     .action(async (name: string, flags: PolicyFlags & { topics: string[] }) => {
@@ -33,14 +33,23 @@ export function addLabel(program: Command): void {
           'invalid-field',
           `${id} has a label for ${taken} already. Change that one in stampgate.toml, or use \`stampgate label remove\` first.`,
         )
-      // The first match applies, so it would never be reached behind a wider label.
-      const wider = labels.findIndex(({ topics }) => flags.topics.some((pattern) => matchesTopic(topics, pattern)))
-      change.toml.append(`[[peers."${id}".labels]]`, { topics: flags.topics, ...policy }, wider)
+      const added = { topics: flags.topics, ...policy }
+      const place = labels.findIndex((each) => wouldHide(each, added))
+      change.toml.append(`[[peers."${id}".labels]]`, added, place)
       await change.apply()
       print(`Labelled ${flags.topics.join(', ')} from ${id}: ${describe(policy)}.`)
     })
   withExample(withPolicyFlags(command), example)
   addRemove(label)
+}
+
+/** The first match applies. Only a narrower label is an exception that is meant, and may stay ahead though it is looser. */
+function wouldHide(earlier: Label, added: Label): boolean {
+  if (added.topics.some((pattern) => matchesTopic(earlier.topics, pattern))) return true
+  const crosses = (pattern: string): boolean =>
+    !matchesTopic(added.topics, pattern) && added.topics.some((other) => patternsOverlap(pattern, other))
+  const isLooser = loosensLabel({ ...earlier, expires_at: 0 }, earlier.ttl_seconds, added) !== undefined
+  return isLooser && earlier.topics.some(crosses)
 }
 
 function addRemove(label: Command): void {
