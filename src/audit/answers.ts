@@ -4,6 +4,8 @@ import { EVERY_QUESTION, fileAndLine, type Question } from './finding.js'
 import type { Summary } from './summary.js'
 import type { Tally } from './tally.js'
 
+const WAYS_NAMED = 3
+
 export interface AuditAnswer {
   answer: 'yes' | 'no' | 'not-shown'
   /** The answer in a word or two, which is `Not yet` where only time is lacking. */
@@ -70,10 +72,14 @@ function answer(
   return { answer: 'not-shown', headline: isWaiting ? 'Not yet' : 'Not shown', text, open }
 }
 
-function stayed({ envelopes, abroad, unselected }: Summary, { failed }: Tally): Count {
+function stayed({ envelopes, abroad, departures, unselected }: Summary, { failed }: Tally): Count {
   const outside = unselected.abroad > 0 && `The selection leaves out ${unselected.abroad.toLocaleString('en')} of them.`
-  if (abroad > 0)
-    return { isNo: true, sentences: [`${plural(abroad, 'envelope')} went outside the residency.`, outside] }
+  if (abroad > 0) {
+    const ways = departures.entries.map(([[words]]) => words)
+    const more = ways.length > WAYS_NAMED ? [`and ${plural(ways.length - WAYS_NAMED, 'more way')}`] : []
+    const named = ways.length > 0 ? `: ${[...ways.slice(0, WAYS_NAMED), ...more].join('; ')}` : ''
+    return { isNo: true, sentences: [`${plural(abroad, 'envelope')} went outside the residency${named}.`, outside] }
+  }
   if (failed > 0) return { isNo: false, sentences: ['Records that fail a check may hide where an envelope went.'] }
   const text =
     envelopes === 0
@@ -99,7 +105,7 @@ function arrived({ endings, onOwnWord, unselected }: Summary): Count {
   }
 }
 
-function erased({ copies, unselected }: Summary): Count {
+function erased({ copies, unjudgedErasures, unselected }: Summary): Count {
   const { late = 0, doubtful = 0, erased: done = 0, 'not-due': notDue = 0 } = copies
   const all = late + doubtful + done + notDue
   const parts = listed(
@@ -114,6 +120,8 @@ function erased({ copies, unselected }: Summary): Count {
       all === 0
         ? 'No ledger shows a copy being stored in this selection.'
         : `Of ${plural(all, 'copy', 'copies')} that gateways stored: ${parts}.`,
+      unjudgedErasures > 0 &&
+        `This leaves out ${plural(unjudgedErasures, 'erasure')} of older content, whose deadline only the export before would show.`,
       unselected.late > 0 &&
         `Outside this selection, ${plural(unselected.late, 'copy was', 'copies were')} kept too long.`,
     ],

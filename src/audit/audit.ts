@@ -140,6 +140,9 @@ function reconcile(context: Context, summary: Summary, log: FindingLog): Set<str
     if (ledgers.isBroken(refusal) || ledgers.isRepeat(refusal)) continue
     unnamedRefusals.add(refusal)
     summary.addUnnamedRefusal(refusal)
+    // Only the sender's ledger shows what was refused, and so whether it was allowed to be there.
+    const { from } = refusal
+    if (evidence.gateways.has(from) && !ledgers.isGiven(from)) summary.addDoubt(ledgerNotGiven(from, true))
   }
   for (const remark of checkReceipts(context)) note(remark)
   for (const examined of examineEnvelopes(context)) {

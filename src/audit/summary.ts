@@ -9,7 +9,7 @@ import type { Copy } from './reconcile/erasure.js'
 import { type Examined, stateInWords } from './reconcile/examine.js'
 import { arrivalsAt, type History, headerFor, isAdmission, isLost, isWaiting, type Leg } from './reconcile/history.js'
 import type { Ledgers } from './reconcile/ledgers.js'
-import { placesOf } from './reconcile/residency.js'
+import { departuresOf, placesOf } from './reconcile/residency.js'
 import { distinctArrivals } from './rows.js'
 import { type Selection, selectedPeriod, selectsHeader } from './selection.js'
 
@@ -34,6 +34,8 @@ export class Summary {
   beyondPeriod = 0
   /** Envelopes that were outside their residency. No selection hides these. */
   abroad = 0
+  /** Those envelopes, by who sent them where. */
+  readonly departures = new Counts<[words: string]>()
   /** What the selection leaves out. */
   readonly unselected = { abroad: 0, lost: 0, late: 0 }
   readonly endings: Partial<Record<Ending, number>> = {}
@@ -42,6 +44,8 @@ export class Summary {
   readonly losses = new Mentions(100)
   readonly waiting = new Counts<[gateway: string, to: string, state: string, code: string]>()
   readonly copies: Partial<Record<Copy['state'], number>> = {}
+  /** Erasures of what was admitted before the evidence begins, and whose deadline it does not show. */
+  unjudgedErasures = 0
   readonly lateErasures = new Mentions(50)
   readonly places = new Counts<[residency: Place, place: Place]>()
   readonly flows = new Counts<[from: string, fromPlace: Place, to: string, toPlace: Place, FlowKind]>()
@@ -77,6 +81,7 @@ export class Summary {
 
   addEnvelope({ history, copies, remarks, doubts }: Examined): void {
     const { arrivals, legs } = history
+    this.unjudgedErasures += this.#unjudgedErasures(history, copies)
     if (arrivals.length + legs.length + remarks.length === 0) return
     // With no header, nothing shows that it is of another kind. By any party's date, so that no party can date it away.
     const isOfKind = arrivals.length === 0 || arrivals.some(({ header }) => selectsHeader(this.selection, header))
@@ -92,7 +97,10 @@ export class Summary {
       places.some(([residency, place]) => !isInside(place, residency)) ||
       [...arrivals, ...legs].some(({ fault }) => fault === 'residency-violation') ||
       remarks.some(({ fault }) => fault?.code === 'residency-violation')
-    if (isAbroad) this.abroad++
+    if (isAbroad) {
+      this.abroad++
+      this.departures.addOnce([...departuresOf(history)].map((words) => [words]))
+    }
     if (!isSelected) {
       if (isAbroad) this.unselected.abroad++
       if (legs.some(isLost)) this.unselected.lost++
@@ -114,6 +122,14 @@ export class Summary {
       last = Math.max(last, this.ledgers.dateOf(fact))
     }
     return [first, last]
+  }
+
+  #unjudgedErasures({ ledgers }: History, copies: Copy[]): number {
+    let count = 0
+    for (const [gateway, facts] of ledgers)
+      if (!copies.some(({ arrival }) => arrival.gateway === gateway))
+        count += facts.filter((fact) => fact.type === 'erased' && isWithin(fact.at, this.#period)).length
+    return count
   }
 
   /** Counts the copies that were held in the period, and returns whether there are any. */

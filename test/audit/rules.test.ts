@@ -81,13 +81,66 @@ describe('places', () => {
     expect(await audit(parties, backdated)).toMatchObject(expected)
   })
 
-  test("a release to a partner that has moved abroad is open until that partner's ledger shows that it was never sent", async () => {
+  test.each([
+    ['while its old key lasts', SECOND, 'passed'],
+    ['later', 10 * MINUTE, 'incomplete'],
+  ])('a partner that has moved abroad gets no yes by dropping its refusal, %s', async (_, after, status) => {
+    const { world, globex, parties } = sentAbroad({ after })
+    const [a, b] = world.exports()
+    const silent = rewritten(
+      b,
+      globex.signer,
+      without(({ type }) => type === 'refused'),
+    )
+    expect(await audit(parties, a, silent)).toMatchObject({ status, answers: ['not-shown', 'not-shown', 'yes'] })
+    // Nor by an export that ends before the release.
+    const short = globex.export({ until: Date.parse(a.at(-2).at) })
+    for (const files of [[a], [a, short]])
+      expect((await audit(parties, ...files)).shortfalls).toEqual(['place-unproven'])
+  })
+
+  test('a release to a partner that has moved abroad stayed inside if both ledgers say that it never went', async () => {
     const { world, acme, globex, parties } = twoOrganisations()
     globex.rotate('US')
     acme.publish()
-    const [a, b] = world.exports()
-    expect((await audit(parties, a)).shortfalls).toEqual(['place-unproven'])
-    expect((await audit(parties, a, b)).answers[0]).toBe('yes')
+    acme.learn(globex)
+    acme.push(globex)
+    expect((await audit(parties, ...world.exports())).answers[0]).toBe('yes')
+  })
+
+  test("what was refused without a name needs the sender's ledger", async () => {
+    const { world, acme, globex, parties } = twoOrganisations()
+    globex.rotate('US')
+    acme.rotate()
+    acme.publish()
+    acme.push(globex)
+    expect((await audit(parties, world.exports()[1])).answers[0]).toBe('not-shown')
+  })
+
+  test('the answer itself names who sent it abroad, and to which place', async () => {
+    const { world, acme, parties } = sentAbroad()
+    const initech = party('initech.gateway', 'US')
+    acme.place(initech.id, 'FR', true)
+    acme.route(acme.hub, initech.id)
+    acme.publish()
+    expect((await audit([...parties, initech], ...world.exports())).report()).toContain(
+      '2 envelopes went outside the residency: from acme.gateway to globex.gateway in US; from acme.gateway to initech.gateway in US.',
+    )
+  })
+
+  test('a saved envelope fails if its recipient had left the residency by then', async () => {
+    const { world, acme, globex, parties } = twoOrganisations()
+    const saved = () => [acme.queue.at(-1).envelope]
+    acme.publish()
+    const before = saved()
+    world.pass(SECOND)
+    globex.rotate('US')
+    world.pass(HOUR)
+    acme.publish()
+    expect([(await audit(parties, before)).faults, (await audit(parties, saved())).faults]).toEqual([
+      [],
+      ['residency-violation'],
+    ])
   })
 
   test('a late partner is noted, and a place that a card has never had fails', async () => {
@@ -545,4 +598,75 @@ test("a Myelin header is one gateway's word until the saved envelope bears it ou
     'yes',
   ])
   expect((await audit(parties, loosened, [envelope])).faults).toEqual(['header-conflict'])
+})
+
+describe('the edge of a period', () => {
+  test("may fall between a hub's stamp and the entry that records it", async () => {
+    const { world, acme, globex, parties } = twoOrganisations()
+    const envelope = acme.vouch(unsigned('', { meta: { published_at_ns: `${world.now}000000` } }))
+    world.pass(5)
+    const until = world.now
+    acme.admit(envelope, acme.hub)
+    acme.push(globex)
+    expect((await audit(parties, world.exports()[1], acme.export({ until }))).faults).toEqual([])
+  })
+
+  test('may cut a restamped chain off from the witness of its revoked key, which falls short', async () => {
+    const { world, acme, globex, parties } = twoOrganisations()
+    acme.publish()
+    acme.push(globex)
+    world.pass(10 * MINUTE)
+    const since = world.now
+    for (const gateway of parties) gateway.revoke()
+    globex.deliver(globex.hub)
+    expect((await audit(parties, ...world.exports())).status).toBe('passed')
+    expect(await audit(parties, acme.export({ since }), globex.export({ since }))).toMatchObject({
+      status: 'incomplete',
+      shortfalls: ['witness-missing'],
+    })
+  })
+
+  test('hides no late erasure whose header another ledger has, and says what it cannot judge', async () => {
+    const { world, acme, globex, relay, parties } = twoOrganisations()
+    relay()
+    const since = world.now
+    globex.erases = false
+    world.pass(DAY)
+    globex.erases = true
+    const [whole] = world.exports()
+    expect((await audit(parties, whole, globex.export({ since }))).answers[2]).toBe('no')
+    expect((await audit(parties, acme.export({ since }), globex.export({ since }))).report()).toContain(
+      'This leaves out 2 erasures',
+    )
+  })
+
+  test("hides no gap between one gateway's exports", async () => {
+    const { world, acme, relay, parties } = twoOrganisations()
+    const until = world.now
+    relay()
+    const since = world.now
+    relay()
+    const files = [acme.export({ until }), acme.export({ since })]
+    expect((await auditWith({ since }, parties, ...files)).shortfalls).toEqual(['ledger-gap'])
+  })
+})
+
+test('honest exports fall short, and do not fail, when their keys are revoked afterwards', async () => {
+  const { world, relay, parties } = twoOrganisations()
+  relay()
+  const ledgers = world.exports()
+  for (const gateway of parties.toReversed()) {
+    gateway.revoke()
+    for (const files of [ledgers, [ledgers[1]]])
+      expect(await audit(parties, ...files)).toMatchObject({
+        status: 'incomplete',
+        shortfalls: ['head-unvouched'],
+        answers: NOT_SHOWN,
+      })
+  }
+})
+
+test('a card that is given as evidence is no failed audit', async () => {
+  const { world, acme, parties } = twoOrganisations()
+  await expect(audit(parties, ...world.exports(), [acme.card])).rejects.toMatchObject({ code: 'file-unreadable' })
 })

@@ -64,16 +64,19 @@ export function checkAdmission(entry: Admission, context: EntryContext, ahead: R
   for (const [index, { trail, stamps, fault: chainFault }] of chains.entries()) {
     const release = releaseOf(entry.releases[index]?.to, stamps[entry.signed_by.length], terms)
     const placing = release?.location && { peer: release.to, stated: release.location, at: release.stamp.at }
+    const misplaced = placing ? falsePlace(placing, evidence.trust, trail.policy.residency) : undefined
     const fault =
       chainFault ??
       misattributed(arrival, release) ??
       misdated(arrival, release) ??
       heldAbroad(arrival, evidence.trust) ??
-      (placing ? falsePlace(placing, evidence.trust, trail.policy.residency) : undefined) ??
+      misplaced ??
       (terms && release && againstTerms(terms, arrival, trail, release))
     if (fault) failed ??= { fault, release }
     if (placing) notice ??= stalePlace(placing, evidence.trust)
-    if (release) arrival.releases.push({ ...release, fault: fault?.code })
+    if (!release) continue
+    const location = misplaced ? placeAt(evidence.trust.keys(release.to), release.stamp.at) : release.location
+    arrival.releases.push({ ...release, location, fault: fault?.code })
   }
   arrival.fault = failed?.fault.code
   if (type !== 'restamped' && terms && isStranded(terms, arrival, first.trail)) arrival.stranded = true

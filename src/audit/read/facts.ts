@@ -33,7 +33,7 @@ export interface Stamp extends Omit<Hop, 'keyId'> {
 
 export interface Release {
   to: string
-  /** Where the stamp, or else the terms, place the recipient. */
+  /** Where the stamp, or else the terms, place the recipient, unless its card has never had it there. */
   location?: Place
   stamp: Stamp
   fault?: string

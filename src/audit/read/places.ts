@@ -1,6 +1,6 @@
 // A place in terms or in a stamp is its writer's word about someone else. That someone's card has the last word.
-import type { Trust } from '../../chain/trust.js'
-import { placeAt } from '../../chain/whereabouts.js'
+import type { Key, Trust } from '../../chain/trust.js'
+import { keysInUse, placeAt } from '../../chain/whereabouts.js'
 import { isInside, type Place } from '../../sovereignty/places.js'
 import type { Reason } from '../finding.js'
 
@@ -32,4 +32,13 @@ export function stalePlace({ peer, stated, at }: Placing, trust: Trust): Reason 
     code: 'location-stale',
     message: `${peer} is placed in ${stated}, but by its card it was in ${actual} then.`,
   }
+}
+
+export function abroadAt(keys: Key[], at: number, residency: Place): Place | undefined {
+  const place = placeAt(keys, at)
+  return place && !isInside(place, residency) ? place : undefined
+}
+
+export function hasNoKeyInside(keys: Key[], at: number, residency: Place): boolean {
+  return !keysInUse(keys, at).some(({ location }) => isInside(location, residency))
 }

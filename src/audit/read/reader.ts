@@ -101,6 +101,8 @@ export class Reader {
     const { trust } = this.evidence
     const type = 'meta' in record || 'source' in record ? undefined : record.type
     cursor.line = line
+    if (cursor.checked === 0 && isCard(record))
+      throw new Refusal('file-unreadable', 'It is a card, and no evidence. Put it in the folder of cards.')
     if (unreadable) this.#refuse(cursor, 'line', unreadable)
     else if (type === 'export' || type === 'head' || 'seq' in record) this.#readLedgerLine(cursor, parsed)
     else if (cursor.export) this.#refuse(cursor, 'line', strayLine())
@@ -162,6 +164,10 @@ function parse({ line, bytes }: RawRecord): Parsed {
     return { line, text, record: isObject(value) ? value : {} }
   })
   return read instanceof Refusal ? { line, text: '', record: {}, unreadable: read } : read
+}
+
+function isCard({ id, keys }: JsonObject): boolean {
+  return typeof id === 'string' && Array.isArray(keys) && isObject(keys[0]) && 'public_key' in keys[0]
 }
 
 function strayLine(): Refusal {

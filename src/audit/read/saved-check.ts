@@ -11,7 +11,7 @@ import type { Position } from '../spill.js'
 import type { Verdict } from './decision-check.js'
 import type { Evidence } from './evidence.js'
 import { type Arrival, headerOf, stampsOf, subjectOf } from './facts.js'
-import { falsePlace } from './places.js'
+import { abroadAt, falsePlace, hasNoKeyInside } from './places.js'
 
 /** A Myelin proof can be checked only with its content, so this much of the Myelin envelopes given is kept for that. */
 const MYELIN_CONTENT_BYTES = 32 * 1_048_576
@@ -108,10 +108,17 @@ export class SavedCheck {
 
   /** Each earlier recipient has placed itself, with the stamp that follows. */
   #misplaced({ hops, policy }: Trail): Reason | undefined {
-    const { to, toLocation, at = 0 } = hops.at(-1) ?? {}
-    const fault =
-      to && toLocation && falsePlace({ peer: to, stated: toLocation, at }, this.evidence.trust, policy.residency)
-    return fault ? { ...fault, stamp: hops.length - 1 } : undefined
+    const { identity, to, toLocation, at = 0 } = hops.at(-1) ?? {}
+    if (!to || !toLocation) return undefined
+    const { trust } = this.evidence
+    const { residency } = policy
+    const keys = trust.keys(to)
+    const abroad = hasNoKeyInside(keys, at, residency) && abroadAt(keys, at, residency)
+    const message = `${identity} addressed it to ${to}, which by its card was in ${abroad}, outside the residency ${residency}.`
+    const fault = abroad
+      ? { code: 'residency-violation', message }
+      : falsePlace({ peer: to, stated: toLocation, at }, trust, residency)
+    return fault && { ...fault, stamp: hops.length - 1 }
   }
 
   #misaddressed({ hops }: Trail, receiptBy?: string): Reason | undefined {

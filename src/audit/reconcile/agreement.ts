@@ -36,6 +36,9 @@ export function* stampsRecorded(history: History, { ledgers }: Context): Generat
     for (const [index, stamp] of arrival.stamps.entries()) {
       const signer = signerOf(stamp)
       if (!ledgers.mustHold(signer, stamp.at, arrival.type === 'saved' ? stamp.at : arrival.at)) continue
+      // A stamp for a hub is made before the entry that records it, and an export may end between the two.
+      const recordedBy = arrival.stamps[index + 1]?.at ?? stamp.at + SKEW_MS
+      if (stamp.stampedBy && !ledgers.covers(signer, stamp.at, recordedBy)) continue
       // A Myelin stamp names no recipient, so the release must.
       const isLastHop = arrival.type !== 'saved' && index === arrival.stamps.length - 1 && arrival.from === signer
       const to = isLastHop ? arrival.gateway : undefined

@@ -32,16 +32,22 @@ export function copiesOf(history: History, ledgers: Ledgers): Copy[] {
   // An erasure may lie in a gap between two runs, so each is judged alone.
   for (const facts of history.ledgers.values())
     for (const [run, inRun] of groupBy(facts, (fact) => ledgers.runOf(fact)))
-      if (run) for (const holding of holdingsOf(inRun)) copies.push(judge(holding, run, history))
+      if (run) for (const holding of holdingsOf(inRun, history)) copies.push(judge(holding, run, history))
   return copies
 }
 
-function holdingsOf(facts: LedgerFact[]): Holding[] {
+function holdingsOf(facts: LedgerFact[], { checkable }: History): Holding[] {
   const holdings: Holding[] = []
   for (const fact of facts) {
     const isHeld = holdings.length > 0 && !holdings.at(-1)?.erasure
     if (!isHeld && isArrival(fact) && fact.releases.length > 0)
       holdings.push({ arrival: fact, waitingFor: new Set(), idle: [] })
+    // It was admitted before this run begins, and another record of its header gives its expiry.
+    if (fact.type === 'erased' && holdings.length === 0 && checkable) {
+      const { part, line, gateway, seq, at } = fact
+      const arrival = { ...checkable, part, line, gateway, seq, at, releases: [] }
+      holdings.push({ arrival, waitingFor: new Set(), idle: [] })
+    }
     const holding = holdings.at(-1)
     if (!holding || holding.erasure) continue
 

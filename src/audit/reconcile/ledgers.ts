@@ -2,7 +2,7 @@
 import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
 import type { Key } from '../../chain/trust.js'
-import type { Witness } from '../../chain/witness.js'
+import { isBeforeRevocation, type Witness } from '../../chain/witness.js'
 import { type Doubt, type Finding, shortfall } from '../finding.js'
 import { ALL_TIME, gapsIn, intersection, isEmpty, type Period, periodInWords } from '../period.js'
 import type { Evidence } from '../read/evidence.js'
@@ -30,7 +30,7 @@ export class Ledgers {
 
   constructor(
     private readonly evidence: Evidence,
-    private readonly asked: Partial<Period>,
+    asked: Partial<Period>,
   ) {
     const given = evidence.parts.flatMap(({ file, export: check }, part) =>
       check?.opening ? [{ part, file, check, opening: check.opening, ...check.signed }] : [],
@@ -95,6 +95,14 @@ export class Ledgers {
     return entry.seq <= (this.runOf(entry)?.vouchedThrough ?? -1)
   }
 
+  /**
+   * Whether an entry from before a key's revocation lacks only a good head to stand for that key's signature. That is
+   * what an honest export becomes when its key is revoked later, so it is `head-unvouched` and no forgery.
+   */
+  awaitsVouching(entry: Recorded, revoked: Key): boolean {
+    return this.runOf(entry) !== undefined && !this.isVouched(entry) && isBeforeRevocation(entry.at, revoked)
+  }
+
   /** An entry as its owner's word that it had seen something by then. */
   witnessOf(entry: Recorded): Witness | undefined {
     return this.isVouched(entry) ? { key: { owner: entry.gateway }, at: entry.at } : undefined
@@ -124,10 +132,10 @@ export class Ledgers {
       )
   }
 
-  /** A gap between two exports counts even where other ledgers do not reach, unless a period was asked for. */
+  /** A gap between two exports counts even outside the period. */
   #gapsOf({ covered }: Ledger): Period[] {
-    const since = this.asked.since ?? Math.min(this.period.since, covered[0]?.since ?? ALL_TIME.until)
-    const until = this.asked.until ?? Math.max(this.period.until, covered.at(-1)?.until ?? ALL_TIME.since)
+    const since = Math.min(this.period.since, covered[0]?.since ?? ALL_TIME.until)
+    const until = Math.max(this.period.until, covered.at(-1)?.until ?? ALL_TIME.since)
     return gapsIn({ since, until }, covered)
   }
 

@@ -48,6 +48,7 @@ function rewritten({ issuer, issuedAt }: HeldReceipt): Reason {
 function unwitnessed(receipt: HeldReceipt, isBorneOut: boolean, { evidence, ledgers }: Context): Reason | undefined {
   const key = evidence.trust.key(receipt.issuer, receipt.keyId) as Key
   if (key.revokedAt === undefined) return undefined
+  if (ledgers.awaitsVouching(receipt, key)) return undefined
   const holder = ledgers.witnessOf(receipt)
   if ((holder && isWitness(holder, key)) || (isBorneOut && isBeforeRevocation(receipt.issuedAt, key))) return undefined
   const message = `The receipt uses revoked key ${key.id}, and nobody else witnessed it in time. Add the export of ${receipt.issuer}.`

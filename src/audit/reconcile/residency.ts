@@ -1,10 +1,9 @@
 // Where an envelope was, by all the evidence. What a single entry shows has been judged as it was read.
 import { SKEW_MS } from '../../base/time.js'
-import type { Key } from '../../chain/trust.js'
-import { keysInUse, placeAt } from '../../chain/whereabouts.js'
 import { isInside, type Place } from '../../sovereignty/places.js'
 import { type Doubt, doubt, type Reason, shortfall } from '../finding.js'
 import { type Recorded, subjectOf } from '../read/facts.js'
+import { abroadAt, hasNoKeyInside } from '../read/places.js'
 import type { Copy } from './erasure.js'
 import { arrivalsAt, type History, headerFor, isWaiting, type Leg, placeRecipient } from './history.js'
 import { type Context, failArrival, failLeg, type Remark } from './remark.js'
@@ -69,11 +68,22 @@ function checkUndelivered(leg: Leg, residency: Place, history: History, context:
     placeRecipient(leg, refusedIn)
     return failLeg(leg, sentAbroad(gateway, to, `refused what it could not verify in ${refusedIn}`, residency))
   }
-  // Had it been sent there, the recipient would have recorded something.
   const held = arrivalsAt(history, to)
-  const isCovered = ledgers.covers(to, first.at, Math.min(end, ledgers.period.until - 1))
-  const wasNeverSent = isCovered && (!place || (held.length === 0 && refusedAt === undefined))
-  return wasNeverSent || held.some(({ fault }) => fault) ? undefined : mayHaveBeenAbroad(leg, wasAbroad)
+  if (held.some(({ fault }) => fault)) return undefined
+  const isCovered = ledgers.covers(to, first.at, Math.max(first.at, Math.min(end, ledgers.period.until - 1)))
+  const isDenied = isCovered && (!place || (held.length === 0 && refusedAt === undefined))
+  if (!isDenied) return mayHaveBeenAbroad(leg, wasAbroad)
+  // A refusal that no receipt pins can be left out of a ledger, so the recipient's silence needs the sender's word too.
+  if (leg.parkedBy === 'terms') return undefined
+  return hasNoKeyInside(keys, first.at, residency) ? mayHaveBeenAbroad(leg, wasAbroad) : onlyDenied(leg, wasAbroad)
+}
+
+function onlyDenied({ gateway, to }: Leg, place: Place): Doubt {
+  return doubt(
+    'place-unproven',
+    `${gateway} had envelopes waiting for ${to} after it moved to ${place}, outside their residency. Only the ledger of ${to} says that it never got them. Have ${gateway} record the move, and export again.`,
+    ['stayed'],
+  )
 }
 
 /** A gateway tries until the release is settled or expired, or its terms have the recipient outside the residency. */
@@ -174,17 +184,30 @@ export function* placesOf(history: History): Generator<[residency: Place, place:
     if (location && arrival?.authentic) yield [residencyFor(history, gateway), location]
 }
 
+/** Who put the envelope outside its residency, in words. */
+export function* departuresOf(history: History): Generator<string> {
+  const isAbroad = (place: Place | undefined, gateway: string): boolean =>
+    place !== undefined && !isInside(place, residencyFor(history, gateway))
+  for (const { authentic, type, gateway, from, place, stamps } of history.arrivals) {
+    if (!authentic) continue
+    for (const [index, { identity, location, to, toLocation }] of stamps.entries()) {
+      const sender = stamps[index - 1]?.identity
+      if (isAbroad(location, gateway))
+        yield sender ? departure(sender, identity, location) : `made by ${identity} in ${location}`
+      if (to && isAbroad(toLocation, gateway)) yield departure(identity, to, toLocation)
+    }
+    if (type !== 'saved' && isAbroad(place, gateway)) yield departure(from, gateway, place)
+  }
+  for (const { gateway, to, location, arrival } of history.legs)
+    if (arrival?.authentic && isAbroad(location, gateway)) yield departure(gateway, to, location)
+}
+
+function departure(sender: string, recipient: string, place?: Place): string {
+  return `from ${sender} to ${recipient} in ${place}`
+}
+
 function residencyFor(history: History, gateway: string): Place {
   return headerFor(history, gateway)?.policy.residency ?? 'any'
-}
-
-function abroadAt(keys: Key[], at: number, residency: Place): Place | undefined {
-  const place = placeAt(keys, at)
-  return place && !isInside(place, residency) ? place : undefined
-}
-
-function hasNoKeyInside(keys: Key[], at: number, residency: Place): boolean {
-  return !keysInUse(keys, at).some(({ location }) => isInside(location, residency))
 }
 
 function sentAbroad(sender: string, recipient: string, did: string, residency: Place): Reason {

@@ -1,23 +1,25 @@
 // Stamps of revoked keys that their own chain does not witness. The rule itself is in chain/witness.ts.
+import { SKEW_MS } from '../../base/time.js'
 import { signerOf } from '../../chain/chain.js'
 import type { Key } from '../../chain/trust.js'
 import { isBeforeRevocation, isWitness, type Witness } from '../../chain/witness.js'
-import { type Arrival, type Stamp, subjectOf } from '../read/facts.js'
-import { type History, hasArrived } from './history.js'
+import { type Doubt, shortfall } from '../finding.js'
+import { type Arrival, type Release, type Stamp, subjectOf } from '../read/facts.js'
+import { arrivalsAt, type History, hasArrived, isAdmission } from './history.js'
 import { type Context, failArrival, type Remark } from './remark.js'
 
-export function* revokedStampsWitnessed(history: History, context: Context): Generator<Remark> {
+export function* revokedStampsWitnessed(history: History, context: Context): Generator<Remark | Doubt> {
   for (const arrival of history.arrivals) {
     if (arrival.type === 'refused') continue
-    const remarks = stampsIn(arrival).flatMap(
+    const found = stampsIn(arrival).flatMap(
       (stamp) => (stamp.revokedKey && judge(stamp, arrival, history, context)) || [],
     )
-    const remark = remarks.find(({ fault }) => fault) ?? remarks[0]
-    if (remark) yield remark
+    const gravest = found.find((each) => 'fault' in each) ?? found.find((each) => 'isShortfall' in each) ?? found[0]
+    if (gravest) yield gravest
   }
 }
 
-function judge(stamp: Stamp, arrival: Arrival, history: History, context: Context): Remark | undefined {
+function judge(stamp: Stamp, arrival: Arrival, history: History, context: Context): Remark | Doubt | undefined {
   const { evidence, ledgers } = context
   const key = evidence.trust.key(signerOf(stamp), stamp.revokedKey ?? '') as Key
   const holders = history.arrivals.filter((each) =>
@@ -27,6 +29,9 @@ function judge(stamp: Stamp, arrival: Arrival, history: History, context: Contex
     [ledgers.witnessOf(each) ?? [], receiptsFor(stamp, each, history, context)].flat(),
   )
   if (witnesses.some((witness) => isWitness(witness, key))) return undefined
+  const lacksOnlyAHead = (holder: Arrival): boolean =>
+    ledgers.awaitsVouching(holder, key) && (holder.gateway !== key.owner || !hasUnheardWitness(stamp, holder, context))
+  if (holders.some(lacksOnlyAHead)) return undefined
 
   const index = arrival.stamps.includes(stamp) ? arrival.stamps.indexOf(stamp) : arrival.stamps.length
   const about = subjectOf(
@@ -40,6 +45,11 @@ function judge(stamp: Stamp, arrival: Arrival, history: History, context: Contex
   const isOwnWord = holders.some(
     (each) => each.gateway === key.owner && ledgers.isVouched(each) && (isBeforeRevocation(each.at, key) || !wasTaken),
   )
+  if (!isOwnWord && arrival.stamps.includes(stamp) && wasAdmittedEarlier(arrival, history, context))
+    return shortfall(
+      'witness-missing',
+      `${arrival.gateway} stamped envelopes again that carry revoked key ${key.id}, and its export begins after it admitted them. Ask for the export before.`,
+    )
   if (!isOwnWord)
     return failArrival(
       arrival,
@@ -50,10 +60,29 @@ function judge(stamp: Stamp, arrival: Arrival, history: History, context: Contex
   return wasTaken ? { position: arrival, about, notice } : undefined
 }
 
+/** Whether it was released to a gateway whose ledger was not given. */
+function hasUnheardWitness(stamp: Stamp, arrival: Arrival, { evidence, ledgers }: Context): boolean {
+  return releasesWith(stamp, arrival).some(({ to }) => evidence.gateways.has(to) && !ledgers.isGiven(to))
+}
+
+function releasesWith({ signature }: Stamp, { stamps, releases }: Arrival): Release[] {
+  const isInEvery = stamps.some((stamp) => stamp.signature === signature)
+  return releases.filter(({ stamp }) => isInEvery || stamp.signature === signature)
+}
+
+/** The witness of a restamped chain is its admission, which a period's export may not reach back to. */
+function wasAdmittedEarlier(arrival: Arrival, history: History, { ledgers }: Context): boolean {
+  const { type, gateway, stamps, at } = arrival
+  return (
+    type === 'restamped' &&
+    !arrivalsAt(history, gateway).some(isAdmission) &&
+    !ledgers.covers(gateway, (stamps.at(-1)?.at ?? at) - SKEW_MS, at)
+  )
+}
+
 /** A receipt names a chain's last stamp, which signs all those before it. */
 function receiptsFor(stamp: Stamp, arrival: Arrival, { answers }: History, { evidence }: Context): Witness[] {
-  const isInEvery = arrival.stamps.some(({ signature }) => signature === stamp.signature)
-  const lastSignatures = isInEvery ? arrival.releases.map((release) => release.stamp.signature) : [stamp.signature]
+  const lastSignatures = releasesWith(stamp, arrival).map((release) => release.stamp.signature)
   return answers
     .filter(({ signature = '' }) => lastSignatures.includes(signature))
     .map(({ issuer, keyId, issuedAt }) => ({ key: evidence.trust.key(issuer, keyId) as Key, at: issuedAt }))

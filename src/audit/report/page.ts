@@ -187,7 +187,7 @@ function limits({ ledgers, evidence: { uncheckable } }: Report): Html {
 <h2>What it does not prove</h2><ul>
 <li>That a machine is where it says it is. Locations are declared and agreed, not measured. A hub without a key is vouched for by its gateway.</li>
 <li>What a recipient did with the content, or that nothing was sent by other means than these gateways.</li>
-<li>That the policy suited the content, or that erased content has no copy elsewhere. An erasure is the gateway's own word, and is checked only for envelopes whose admission is in these files.</li>
+<li>That the policy suited the content, or that erased content has no copy elsewhere. An erasure is the gateway's own word, and is checked only for envelopes of which these files hold an admission.</li>
 <li>That a gateway told the whole truth where no other party's ledger can be set against it.${ledgers.all.length < 2 && ' Fewer than two ledgers were given, so none could be.'}</li>
 <li>That the cards belong to who they name.</li>
 ${uncheckable > 0 && html`<li>That the stamps in ${plural(uncheckable, 'Myelin entry', 'Myelin entries')} are genuine. They sign the content, which no ledger keeps.</li>`}</ul>`
