@@ -96,6 +96,26 @@ async function settled(gateways) {
   })
 }
 
+test('a puller that returns when a retry is due gets what was held behind it, and what came later', async () => {
+  const { acme, globex } = await unstartedPair({ link: 'pull' })
+  const routes = globex.config.routes.splice(0)
+  await Promise.all([acme.start(), globex.start()])
+  const texts = range(4).map(String)
+  for (const [index, text] of texts.slice(0, 3).entries()) {
+    await acme.send('acme.hub', [unsigned(text)])
+    await acme.expectPeer(globex.id, { parked: index + 1 })
+  }
+  await globex.stop()
+  await acme.send('acme.hub', [unsigned(texts[3])])
+  // A start makes the retry due at once.
+  await acme.stop()
+  globex.config.routes = routes
+  await acme.resume()
+  await globex.start()
+  await acme.expectPeer(globex.id, { delivered: 4, parked: 0, backlog: 0 }, 15_000)
+  expect((await globex.receive('globex.hub', 4)).map(textOf)).toEqual(texts)
+})
+
 test('a triangle does not loop', async () => {
   const gateways = await mesh([
     ['a', 'b'],

@@ -50,7 +50,9 @@ export class Acks {
     const [upTo = 0, since] = await positionsIn(
       ack.since === undefined || peer.gateway ? [ack.cursor] : [ack.cursor, ack.since],
     )
-    if (upTo > session.position) throw unknownCursor()
+    // A link's retries can lie beyond where a new socket has read to.
+    const readTo = session.position
+    if (upTo > readTo && !session.positions.includes(upTo)) throw unknownCursor()
     const passedOver = await positionsIn(ack.refused?.map(({ cursor }) => cursor) ?? [])
     const refusals = new Map(passedOver.map((position, index) => [position, ack.refused?.[index]?.code ?? '']))
     const positions = session.positions.slice(0, coveredBy(upTo, session.positions))
@@ -71,7 +73,7 @@ export class Acks {
     const pending = this.#pending.get(session) ?? this.#begin(peer, session)
     if (receipted) pending.receipted.push(...receipted)
     else divide(positions, refusals, pending.taken)
-    pending.upTo = Math.max(pending.upTo, upTo)
+    pending.upTo = Math.max(pending.upTo, Math.min(upTo, readTo))
     if (since === undefined) return pending
     const earlier = this.#settleEarlier(peer, session, { from: since, to: upTo }, refusals, others)
     return { committed: Promise.all([pending.committed, earlier]) }
