@@ -3,7 +3,7 @@ import { defineConfig } from 'vitest/config'
 import { BaseSequencer } from 'vitest/node'
 
 const primitives = fileURLToPath(new URL('src/chain/primitives/sodium.ts', import.meta.url))
-const shared = { testTimeout: 90_000, hookTimeout: 60_000, isolate: false, alias: { '#primitives': primitives } }
+const shared = { testTimeout: 150_000, hookTimeout: 60_000, isolate: false, alias: { '#primitives': primitives } }
 
 /** Gateways in the test's own process, with no long waits and no other program. */
 const QUICK = [

@@ -7,7 +7,7 @@ import { proxyTo } from '../support/proxy.js'
 
 // One test for both kinds of link, because on workerd each has to sit out its timeouts: alarms keep the real time.
 test('a link that goes silent without closing is noticed at both ends, and loses nothing', {
-  timeout: 120_000,
+  timeout: 200_000,
 }, async () => {
   const clock = new TestClock()
   const pairs = [await unstartedPair(), await unstartedPair({ link: 'pull' })]

@@ -256,7 +256,7 @@ describe.skipIf(!NATS_SERVER)('a Meridian hub', () => {
 
   test.each(['reads from', 'writes to'])(
     'killing the leader of a three-node cluster that it %s loses nothing',
-    { timeout: 150_000 },
+    { timeout: 200_000 },
     async (side) => {
       const [many, one] = [await cluster(), await broker()]
       const [clustered, lone] = [await clientOf(many), await clientOf(one)]

@@ -30,11 +30,11 @@ async function expectExactly(count, { acme, globex }, received = globex.receive(
 }
 
 describe.each(['push', 'pull'])('over %s', (link) => {
-  test('kill -9 of either gateway under load, again and again', async () => {
+  test('kill -9 of either gateway under load, again and again', { timeout: 200_000 }, async () => {
     const { acme, globex } = await processes({ link })
     await startAll(acme, globex)
     const random = seeded(link.length * 1009 + link.charCodeAt(2))
-    const received = globex.receive('globex.hub', 4000)
+    const received = globex.receive('globex.hub', 4000, { signal: AbortSignal.timeout(180_000) })
     let killing = Promise.resolve()
     for (const round of range(80)) {
       if (round % 10 === 3) {

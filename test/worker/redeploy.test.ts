@@ -1,3 +1,4 @@
+import { join } from 'node:path'
 import { expect, inject, onTestFinished, test } from 'vitest'
 import { readText } from '../../src/node/files.js'
 import { ADMIN_TOKEN, partner, route, TestGateway } from '../support/gateway.js'
@@ -41,7 +42,7 @@ test('a deployment ends a revoked key and a removed peer at once, in objects tha
       durableObjects: { SHARDS: { className: 'Shard', useSQLite: true } },
       handleStructuredLogs: ({ message }) => void gateway.logs.push(JSON.parse(message)),
     },
-    { 'library.js': readText(inject('workerLibrary')) },
+    { 'library.js': readText(join(inject('bundles'), 'library.js')) },
   )
   onTestFinished(() => worker.dispose())
   await worker.ready
