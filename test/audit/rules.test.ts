@@ -44,6 +44,7 @@ describe('places', () => {
     acme.push(globex)
     const ledgers = world.exports()
     expect(ledgers[1].at(-2)).toMatchObject({ type: 'refused', code: 'unknown-key' })
+    expect((await audit(parties, ledgers[1])).answers[0]).toBe('not-shown')
     expect(await audit(parties, ...ledgers)).toMatchObject({
       faults: ['residency-violation'],
       rows: [{ to_location: 'US' }, {}],
@@ -106,15 +107,6 @@ describe('places', () => {
     acme.learn(globex)
     acme.push(globex)
     expect((await audit(parties, ...world.exports())).answers[0]).toBe('yes')
-  })
-
-  test("what was refused without a name needs the sender's ledger", async () => {
-    const { world, acme, globex, parties } = twoOrganisations()
-    globex.rotate('US')
-    acme.rotate()
-    acme.publish()
-    acme.push(globex)
-    expect((await audit(parties, world.exports()[1])).answers[0]).toBe('not-shown')
   })
 
   test('the answer itself names who sent it abroad, and to which place', async () => {
@@ -638,6 +630,32 @@ describe('the edge of a period', () => {
     expect((await audit(parties, acme.export({ since }), globex.export({ since }))).report()).toContain(
       'This leaves out 2 erasures',
     )
+  })
+
+  test('hides no shard that one of two exports lacks', async () => {
+    const { world, acme, parties } = twoOrganisations()
+    const cut = world.now
+    world.pass(HOUR)
+    const inShards = (period) =>
+      [0, 1].map((shard) =>
+        rewritten(acme.export(period), acme.signer, (_, opening) => void Object.assign(opening, { shard, shards: 2 })),
+      )
+    const files = [...inShards({ until: cut }), ...inShards({ since: cut })]
+    expect((await audit(parties, ...files)).status).toBe('passed')
+    for (const index of files.keys())
+      expect((await audit(parties, ...files.toSpliced(index, 1))).faults).toEqual(['shard-missing'])
+  })
+
+  test('hides no delivery through a Worker whose front may run anywhere', async () => {
+    const { world, acme, globex, parties } = twoOrganisations({ globex: { edge: 'storage-only' } })
+    acme.publish()
+    acme.push(globex)
+    world.pass(SECOND)
+    const since = world.now
+    globex.deliver(globex.hub)
+    world.pass(SECOND)
+    const files = parties.map((gateway) => gateway.export({ since }))
+    expect((await audit(parties, ...files)).shortfalls).toEqual(['edge-unconfined'])
   })
 
   test("hides no gap between one gateway's exports", async () => {

@@ -47,7 +47,8 @@ function checkByType(entry: Entry, context: EntryContext, ahead: ReadAhead): Ver
       for (const each of entry.envelopes) evidence.addFact({ type: 'erased', ...recorded, ...each })
       return SOUND
     case 'clock-reset': {
-      const by = entry.confirmed_by === recorded.gateway ? 'its operator or its own clock' : `the time at ${entry.confirmed_by}`
+      const by =
+        entry.confirmed_by === recorded.gateway ? 'its operator or its own clock' : `the time at ${entry.confirmed_by}`
       const message = `${recorded.gateway} set its ledger's time back to ${entry.at}, and says that ${by} confirmed it.`
       return { authentic: true, notice: { code: 'clock-reset', message } }
     }

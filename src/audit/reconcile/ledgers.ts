@@ -8,7 +8,7 @@ import { ALL_TIME, gapsIn, intersection, isEmpty, type Period, periodInWords } f
 import type { Evidence } from '../read/evidence.js'
 import type { Recorded } from '../read/facts.js'
 import type { Position } from '../spill.js'
-import { type Export, joinExports, type Run } from './runs.js'
+import { declared, type Export, joinExports, type Run } from './runs.js'
 
 export interface Ledger {
   gateway: string
@@ -146,7 +146,7 @@ export class Ledgers {
     const shards = Array.from({ length: count }, (_, shard) => joinExports(byShard.get(shard) ?? [], this.evidence))
     this.failures.push(...shards.flatMap(({ failures }) => failures))
 
-    const missing = shards.flatMap(({ runs }, shard) => (runs.length === 0 ? [shard] : []))
+    const missing = missingShards(shards.map((_, shard) => byShard.get(shard) ?? []))
     if (missing.length > 0 && !hasBroken) {
       const message = `The export of ${gateway} lacks shard ${missing.join(', ')}, so some topics are not in it. Ask for the whole export.`
       this.failures.push({ kind: 'reconciliation', authentic: true, fault: { code: 'shard-missing', message } })
@@ -156,6 +156,15 @@ export class Ledgers {
     const covered = shards.map((shard) => periodsOf(shard.runs)).reduce(intersection, [ALL_TIME])
     return { gateway, runs, covered, isFaulty: hasBroken || this.failures.length > failed }
   }
+}
+
+/** Every export has all shards. So one is missing if it has none, or has fewer than another and lacks one of its periods. */
+function missingShards(shards: Export[][]): number[] {
+  const lacksOneOf = (own: Export[], others: Export[]): boolean =>
+    own.length < others.length &&
+    others.map(declared).some((period) => !isEmpty(period) && intersection([period], own.map(declared)).length === 0)
+  const fullest = shards.reduce((a, b) => (b.length > a.length ? b : a))
+  return shards.flatMap((own, shard) => (own.length === 0 || lacksOneOf(own, fullest) ? [shard] : []))
 }
 
 /** Entries lie between any two runs, so some time does too, whatever the exports declare. */

@@ -145,7 +145,8 @@ export function* copiesInside(copies: Copy[], { evidence, ledgers }: Context): G
 /** With `storage-only`, a Worker reads each call wherever it arrives, whatever it then decides, and in both directions. */
 export function* edgeConfined(history: History, context: Context): Generator<Doubt> {
   const { ledgers } = context
-  if (!ledgers.hasOpenEdge || residencyFor(history, '') === 'any') return
+  // What was admitted before the export begins has no header to show that it had no residency.
+  if (!ledgers.hasOpenEdge || headerFor(history)?.policy.residency === 'any') return
   for (const [gateway, facts] of history.ledgers) {
     const isOpen = (fact: Recorded): boolean => ledgers.runOf(fact)?.termsAt(fact.seq)?.hasOpenEdge === true
     if (facts.some((fact) => fact.type !== 'erased' && isOpen(fact))) yield passedTheEdge(gateway)

@@ -163,7 +163,7 @@ function receiptedUntil(signed: Export, evidence: Evidence): number | undefined 
     : undefined
 }
 
-function declared({ opening: { since, until } }: Export): Period {
+export function declared({ opening: { since, until } }: Export): Period {
   return { since: since === undefined ? ALL_TIME.since : Date.parse(since), until: Date.parse(until) }
 }
 
