@@ -5,7 +5,11 @@ import type { Trust } from './trust.js'
 import { keysInUse } from './whereabouts.js'
 
 /** Why `signer` may not sign this stamp for its identity, as the end of a sentence that begins with the stamp. */
-export function vouchingProblem({ identity, keyId, at }: Hop, signer: string, trust: Trust): string | undefined {
+export function vouchingProblem(
+  { identity, keyId, at }: Pick<Hop, 'identity' | 'keyId' | 'at'>,
+  signer: string,
+  trust: Trust,
+): string | undefined {
   if (!trust.vouches(signer, identity))
     return `is signed by ${signer}, whose card does not vouch for ${identity}. Check its vouches_for.`
   // Only Myelin's stamps name no key. Its hubs stamp for agents that have keys, and several may serve one agent.

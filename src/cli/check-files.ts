@@ -70,6 +70,7 @@ export async function checkFiles(files: string[], options: CheckOptions): Promis
 async function writeOutputs(result: Audit, { report, csv }: CheckOptions): Promise<void> {
   if (csv)
     await pipeline(csvLines(result.rows()), csv === '-' ? process.stdout : createWriteStream(csv), { end: csv !== '-' })
+  if (csv && csv !== '-') printError(`Wrote ${csv}`)
   if (!report) return
   inFile(report, () => writeFileSync(report, result.report()))
   printError(`Wrote ${report}`)

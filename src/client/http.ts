@@ -130,6 +130,15 @@ function adviceOn(status: number): string {
   return status < 400 && status !== 200 ? ' Redirects are not followed: give the final URL.' : ' Check the URL.'
 }
 
+/** The network's own words for a link's failure, with the next step where they are well known. */
+export function withNetworkAdvice(reason: string): string {
+  const advice = /ECONNREFUSED|ENOTFOUND|EAI_AGAIN/.test(reason)
+    ? 'Check the URL, and that the other side is running.'
+    : /self.signed cert|unable to (verify|get)/.test(reason) &&
+      'If a private CA made that certificate, name it with `stampgate peer update --tls-ca`.'
+  return advice ? `${reason.replace(/\.?$/, '.')} ${advice}` : reason
+}
+
 /** A URL that is fit for a log or a terminal: a query may hold a secret. */
 export function redacted(url: string): string {
   return url.replace(/([?#]).*/s, '$1…')

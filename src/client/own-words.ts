@@ -5,7 +5,7 @@ import { Refusal } from '../base/refusal.js'
 const CODE = /^(?=.{1,48}$)[a-z]+(-[a-z]+){0,5}$/
 
 const MEANINGS = new Map([
-  ['unauthenticated', 'It does not accept our key. Send it our newest card, and check both clocks.'],
+  ['unauthenticated', 'It does not accept our key. Check the URL and both clocks, and send it our newest card.'],
   ['key-revoked', 'It holds our key to be revoked. Send it our newest card.'],
   ['key-not-valid', 'It holds our key to be out of date. Send it our newest card, and check both clocks.'],
   ['unknown-key', 'It does not know our key. Send it our newest card.'],

@@ -1,6 +1,8 @@
 // What has been seen of each peer: how its links fared, when it was last heard from, and what its clock read.
+
 import { Refusal, reasonOf } from '../base/refusal.js'
 import { SKEW_MS } from '../base/time.js'
+import { withNetworkAdvice } from '../client/http.js'
 import { GREETING_MS } from '../evidence/greeting.js'
 import type { Runtime } from './runtime.js'
 import type { Setup } from './setup.js'
@@ -121,7 +123,7 @@ export class PeerHealth {
 
   /** `failure` must hold none of the peer's own text. */
   down(via: string, failure: unknown, shard?: number, outage: Outage = {}): void {
-    const error = failure instanceof Refusal ? `${failure.code}: ${failure.message}` : reasonOf(failure)
+    const error = `${failure instanceof Refusal ? failure.code : 'unreachable'}: ${withNetworkAdvice(reasonOf(failure))}`
     this.#sight(via, shard, { error, ...outage })
   }
 

@@ -89,6 +89,8 @@ export class Links {
       this.#retiring = Promise.all([this.#retiring, this.#stop(running, graceMs)])
       this.options.health.of(running.peer).forget(running.connector.via)
     }
+    // A new card may be what a link was waiting for.
+    for (const { link } of this.#running.values()) link.greet?.(this.#stopping.signal).catch(() => undefined)
     for (const [key, plan] of wanted) this.#running.set(key, this.#start(plan))
     this.#couriers = [...this.#running.values()].flatMap(({ couriers }) => couriers)
     for (const courier of this.#couriers) courier.hurry()

@@ -168,7 +168,7 @@ export function parseToml(text: string): Record<string, unknown> {
     const cause = error.message.split('\n')[0]?.replace('Invalid TOML document: ', '')
     throw new Refusal(
       'malformed',
-      `Line ${error.line}, column ${error.column} is not valid TOML: ${cause}. Text needs straight quotes.`,
+      `Line ${error.line}, column ${error.column} is not valid TOML: ${cause}. ${/redefine|already/.test(cause ?? '') ? 'Keep one of the two.' : 'Text needs straight quotes.'}`,
     )
   }
 }

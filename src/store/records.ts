@@ -110,8 +110,9 @@ export interface PeerState {
   /** The last position in its feed. */
   tail: number
   queued: number
-  /** Counts by code. */
+  /** Counts by code: of all that are parked, and of those among them that a link tries again unasked. */
   parked: Record<string, number>
+  retrying: Record<string, number>
   /** The bytes that are queued or parked for it, by sender. */
   waitingBytes: Record<string, number>
   /** The bytes held that came from it. */
@@ -148,6 +149,7 @@ export const NEW_PEER: PeerState = {
   tail: 0,
   queued: 0,
   parked: {},
+  retrying: {},
   waitingBytes: {},
   storedBytes: 0,
   received: 0,

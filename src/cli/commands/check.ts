@@ -5,9 +5,10 @@ import { systemClock } from '../../base/clock.js'
 import { describeDuration } from '../../base/quantities.js'
 import { reasonOf } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
+import { withNetworkAdvice } from '../../client/http.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { type LinkPlan, planLinks } from '../../gateway/links.js'
-import type { Status } from '../../gateway/operations/status.js'
+import type { PeerStatus, Status } from '../../gateway/operations/status.js'
 import type { Peer, Setup } from '../../gateway/setup.js'
 import { certificateOf } from '../../node/certificate.js'
 import { inFile } from '../../node/files.js'
@@ -17,6 +18,7 @@ import { type ExplainFlags, explain } from '../explain.js'
 import { folderOf } from '../folder.js'
 import { asIdentity, withPolicyFlags } from '../options.js'
 import { columns, plural, print, withExample } from '../terminal.js'
+import { isOutOfReach, OUT_OF_REACH } from './status.js'
 
 const EXPIRY_NOTICE_MS = 14 * 86_400_000
 
@@ -41,7 +43,7 @@ export function addCheck(program: Command): void {
       const own = [...checkFolder(folder, setup), ...checkCertificates(folder, setup, plans)]
       print(...own)
       const rows = flags.offline ? [] : await Promise.all(plans.map((plan) => probe(folder, setup, plan)))
-      const tried = [...columns(rows), ...(flags.offline ? [] : await askGateway(folder))]
+      const tried = [...columns(rows), ...(flags.offline ? [] : await askGateway(folder, setup))]
       print(...tried)
       if ([...own, ...tried].some((line) => line.startsWith('FAIL'))) process.exitCode = 1
     })
@@ -103,18 +105,31 @@ async function probe(folder: Folder, setup: Setup, { peer, connector, plan, tls 
   try {
     return ['ok  ', peer, connector.via, await connector.probe(plan, context)]
   } catch (error) {
-    return ['FAIL', peer, connector.via, reasonOf(error)]
+    return ['FAIL', peer, connector.via, withNetworkAdvice(reasonOf(error))]
   }
 }
 
-/** A folder can be sound while the gateway that runs in it admits nothing. */
-async function askGateway(folder: Folder): Promise<string[]> {
+/** A folder can be sound while the gateway that runs in it admits nothing, or delivers nothing. */
+async function askGateway(folder: Folder, setup: Setup): Promise<string[]> {
   const url = await listeningAt(folder)
   if (!url) return []
   try {
-    const { problems } = await Admin.at(url, folder).json<Status>('GET', 'status')
-    return problems.map(({ code, message }) => `FAIL  ${code}: ${message}`)
+    const { problems, peers } = await Admin.at(url, folder).json<Status>('GET', 'status')
+    return [
+      ...problems.map(({ code, message }) => `FAIL  ${code}: ${message}`),
+      ...peers.flatMap((peer) => stuckAt(peer, setup)),
+    ]
   } catch (error) {
     return [`FAIL  The running gateway gives no status. ${reasonOf(error)}`]
   }
+}
+
+/** A partner's greeting shows all that a delivery would. Nothing but a delivery shows that a hub takes envelopes. */
+function stuckAt(peer: PeerStatus, setup: Setup): string[] {
+  const { id, links, backlog } = peer
+  if (setup.peers.get(id)?.gateway) return isOutOfReach(peer) ? [`note  ${id}: ${OUT_OF_REACH}`] : []
+  const ours = links.filter(({ via }) => setup.peers.get(id)?.links.some((link) => link.via === via))
+  return ours.flatMap(({ via, error }) =>
+    error && backlog > 0 ? [`FAIL  ${id}  ${via}  The running gateway's last delivery failed. ${error}`] : [],
+  )
 }

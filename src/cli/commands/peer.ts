@@ -51,6 +51,8 @@ export function addPeer(program: Command): void {
     .option('--signs', 'with --hub: give it a key and a card instead of a token')
     .action(async (file: string | undefined, flags: PeerFlags) => {
       const change = new Change(folderOf(add))
+      const bundle = file === undefined ? undefined : readBundle(file)
+      if (bundle) refuseKnown(change.folder.setup(), bundle[0].id)
       if (!flags.clearance)
         throw new Refusal(
           'invalid-field',
@@ -58,8 +60,7 @@ export function addPeer(program: Command): void {
         )
       if (Boolean(file) === Boolean(flags.hub))
         throw new Refusal('invalid-field', "Give either a partner's card file or --hub.")
-      if (!file) return print(...(await addHub(change, flags.hub as string, flags)))
-      const bundle = readBundle(file)
+      if (!bundle) return print(...(await addHub(change, flags.hub as string, flags)))
       const cards = addPartner(change, bundle, flags)
       await confirm(change, bundle, cards, flags)
       await change.apply()

@@ -1,6 +1,5 @@
 import type { Command } from 'commander'
 import { reasonFor } from '../../evidence/reasons.js'
-import { isMendable } from '../../evidence/receipt.js'
 import { linkWords, type PeerStatus, type Status } from '../../gateway/operations/status.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
 import { columns, plural, print, withExample } from '../terminal.js'
@@ -20,6 +19,21 @@ const HEADS = [
   'DRIFT',
   'LINKS',
 ]
+
+const TO_MEND: Record<string, string> = {
+  'no-route': 'Ask the partner to add one.',
+  'unknown-key': 'Send the partner your newest card.',
+  'unknown-principal': 'Send the partner your newest card.',
+  'clock-skew': 'Set both clocks right.',
+  'proxy-limit': 'Have its limit on a body raised to 8 MiB.',
+}
+
+export const OUT_OF_REACH =
+  'it has never connected, and there is no link to it. It must subscribe or pull, or give it a --push-to or a --webhook with `stampgate peer update`.'
+
+export function isOutOfReach({ state, links, last_contact }: PeerStatus): boolean {
+  return state === 'unknown' && links.length === 0 && last_contact === undefined
+}
 
 export function addStatus(program: Command): void {
   const command = withUrlFlag(program.command('status'))
@@ -71,25 +85,31 @@ function rowOf(peer: PeerStatus): (string | number)[] {
   ]
 }
 
-function notesOn({ id, state, links, parked_by_code, dropped, discarded }: PeerStatus): string[] {
-  const parked = Object.entries(parked_by_code).map(([code, count]) => {
-    const reason = reasonFor(code) === code ? '' : ` ${reasonFor(code)}.`
-    return `${id}: ${count} parked as ${code}.${reason} ${remedyFor(code)}`
-  })
+function notesOn(peer: PeerStatus): string[] {
+  const { id, state, links, dropped, discarded } = peer
   return [
     ...links.flatMap(({ via, error }) => (error ? [`${id} ${via}: ${error}`] : [])),
-    ...parked,
+    ...Object.keys(peer.parked_by_code).flatMap((code) => parkedNotes(peer, code)),
+    peer.backlog > 0 && isOutOfReach(peer) && `${id}: ${OUT_OF_REACH}`,
     state === 'removed' && `${id} is no longer a peer. Add it again, or run \`stampgate discard --peer ${id}\`.`,
     dropped > 0 && `${id}: ${plural(dropped, 'message')} dropped: lost at the broker before being read`,
     discarded > 0 && `${id}: ${plural(discarded, 'envelope')} discarded`,
   ].filter((note) => note !== false)
 }
 
-function remedyFor(code: string): string {
-  if (code === 'content-damaged') return 'Run `stampgate discard`, and have it published again under a new id.'
-  return isMendable(code)
-    ? 'A link tries again unasked.'
-    : 'Mend that and run `stampgate redrive`, or run `stampgate discard`.'
+function parkedNotes({ id, parked_by_code, retrying_by_code }: PeerStatus, code: string): string[] {
+  const retrying = Object.hasOwn(retrying_by_code, code) ? (retrying_by_code[code] as number) : 0
+  const idle = (parked_by_code[code] as number) - retrying
+  const reason = reasonFor(code) === code ? '' : ` ${reasonFor(code)}.`
+  const remedy =
+    code === 'content-damaged'
+      ? 'Run `stampgate discard`, and have it published again under a new id.'
+      : 'Once that is mended, run `stampgate redrive`. Or run `stampgate discard`.'
+  return [
+    retrying > 0 &&
+      `${id}: ${retrying} parked as ${code}.${reason} ${TO_MEND[code] ?? ''} The link tries again unasked.`,
+    idle > 0 && `${id}: ${idle} parked as ${code}.${reason} ${remedy}`,
+  ].filter((note) => note !== false)
 }
 
 function spanOf(seconds: number): string {

@@ -48,8 +48,8 @@ export function addWorker(program: Command): void {
       if (allowEmpty && !existsSync(folder.configFile)) return writeEntry(folder, {})
       build(folder)
       print(
-        `Built ${join(folder.dir, 'worker', 'index.js')}. In that gateway's folder, deploy it with:`,
-        `  npx wrangler deploy --secrets-file ${SECRETS_FILE}`,
+        `Built ${join(folder.dir, 'worker', 'index.js')}. Deploy it with \`stampgate worker deploy\`.`,
+        `Or, in that folder, run \`npx wrangler deploy --secrets-file ${SECRETS_FILE}\` and then call its /healthz.`,
       )
     })
   withExample(building, 'stampgate worker build')

@@ -27,6 +27,8 @@ export class Puller implements Link {
   #bytes = 0
   /** A socket learns only that it was turned away. The greeting learns that the clocks are why, and what they read. */
   #skew?: Refusal
+  /** A socket stays open to a sender whose new key we lack, and all that it brings is refused. */
+  #staleCard?: Refusal
 
   constructor(
     private readonly context: LinkContext,
@@ -42,7 +44,8 @@ export class Puller implements Link {
     const outcome = await greet(this.context, this.url, signal).catch((error: unknown) => error)
     this.#skew = outcome instanceof Refusal && outcome.code === 'clock-skew' ? outcome : undefined
     const failing = this.#lanes.find(({ failure }) => failure)
-    if (failing) this.#report(failing, failing.failure)
+    const isNews = failing || this.#staleCard || (outcome instanceof Refusal && outcome.code === 'unknown-key')
+    if (isNews) this.#report(failing ?? (this.#lanes[0] as Lane), failing?.failure)
   }
 
   async stop(): Promise<void> {
@@ -97,7 +100,8 @@ export class Puller implements Link {
   #report(lane: Lane, failure?: Refusal): void {
     if (this.#stopped) return
     lane.failure = failure
-    const worst = this.#lanes.find((each) => each.failure)?.failure
+    this.#staleCard = attempt(() => this.context.health.checkCard()) ?? undefined
+    const worst = this.#lanes.find((each) => each.failure)?.failure ?? this.#staleCard
     if (worst) this.context.health.down('pull', this.#skew ?? worst)
     else this.context.health.up('pull')
   }
@@ -123,11 +127,16 @@ export class Puller implements Link {
       const batch = inbox.splice(0, BATCH)
       for (const { body } of batch) this.#bytes -= body.length
       try {
-        const { receipts } = await this.inlet.admit(batch.map(({ body }, index) => ({ index, body, encoding: 'json' })))
+        const { results, receipts } = await this.inlet.admit(
+          batch.map(({ body }, index) => ({ index, body, encoding: 'json' })),
+        )
         if (lane.inbox !== inbox) continue
         const cursor = batch.at(-1)?.cursor ?? ''
         lane.socket.ack(receipts.length === 1 ? { cursor, receipt: receipts[0] } : { cursor, receipts })
         this.#report(lane)
+        // Who has signed with a key that we lack is for the greeting to say.
+        if (!this.#staleCard && results.some(({ code }) => code === 'unknown-key'))
+          void this.greet(this.#stopping.signal)
       } catch (error) {
         // What was not acknowledged comes again on the next connection.
         if (lane.inbox === inbox && !this.#stopped)

@@ -75,7 +75,8 @@ export class Draft {
     let peer = peers.get(id)
     if (!peer) {
       const stored = this.peer(id)
-      peer = { ...stored, parked: { ...stored.parked }, waitingBytes: { ...stored.waitingBytes } }
+      const { parked, retrying, waitingBytes } = stored
+      peer = { ...stored, parked: { ...parked }, retrying: { ...retrying }, waitingBytes: { ...waitingBytes } }
       peers.set(id, peer)
     }
     return peer

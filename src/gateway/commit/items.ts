@@ -22,7 +22,7 @@ export function changeItem(
 ): void {
   const changed = Object.assign(copyItem(item), change)
   draft.putItem(changed)
-  if (changed.state === item.state && changed.code === item.code) return
+  if (changed.state === item.state && changed.code === item.code && changed.retry === item.retry) return
   count(draft, changed, 1, record)
   count(draft, item, -1, record)
 }
@@ -46,7 +46,7 @@ export function isWaiting({ state }: FeedItem): boolean {
 
 function count(
   draft: Draft,
-  { peer: id, state, code = '', sender }: FeedItem,
+  { peer: id, state, code = '', retry, sender }: FeedItem,
   by: 1 | -1,
   stored?: EnvelopeRecord,
 ): void {
@@ -56,6 +56,7 @@ function count(
   const peer = draft.editPeer(id)
   if (state === 'queued') peer.queued += by
   else addTo(peer.parked, code, by)
+  if (retry) addTo(peer.retrying, code, by)
   if (!record) return
   addTo(peer.waitingBytes, sender, by * record.size)
   record[state] += by

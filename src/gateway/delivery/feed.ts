@@ -1,6 +1,8 @@
 // Reads a feed, and decides again on each item by today's terms and clock. It writes nothing: what has to be written
 // before an item can go is handed back as a chore.
-import type { Refusal } from '../../base/refusal.js'
+
+import { Refusal } from '../../base/refusal.js'
+import { vouchingProblem } from '../../chain/vouching.js'
 import { type Format, wireText } from '../../envelope/message.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { outsideResidency } from '../../sovereignty/decide.js'
@@ -165,12 +167,17 @@ function judge(
 /** The decision of admission, made again. */
 function barrierFor(
   item: FeedItem,
-  { origin, format, topic, policy }: EnvelopeRecord,
+  { origin, signer, format, topic, policy }: EnvelopeRecord,
   reading: Reading,
 ): Refusal | undefined {
   const { setup, peer, now } = reading
   const barrier = releaseBarrier(setup.terms, { from: item.sender, origin, format, topic, policy }, peer.id, now)
-  return barrier ?? (needsNewStamp(item, reading) ? outsideResidency(policy, setup.signer(now).location) : undefined)
+  if (barrier || !needsNewStamp(item, reading)) return barrier
+  const { keyId, location } = setup.signer(now)
+  const mustVouch = signer === setup.id && origin !== signer && setup.trust.isWithdrawn(setup.id, item.keyId)
+  if (mustVouch && vouchingProblem({ identity: origin, keyId, at: now }, setup.id, setup.trust))
+    return new Refusal('key-revoked', `Our stamp for ${origin} is under a revoked key, and we no longer sign for it.`)
+  return outsideResidency(policy, location)
 }
 
 /** A queued stamp is no good once its key is revoked, and no longer true once its recipient has moved. */

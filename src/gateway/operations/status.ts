@@ -32,6 +32,8 @@ export interface PeerStatus {
   oldest_age_seconds: number
   parked: number
   parked_by_code: Record<string, number>
+  /** Those of them that the peer refused for a cause that it can mend, and that a link tries again unasked. */
+  retrying_by_code: Record<string, number>
   delivered: number
   expired_undelivered: number
   /** Handed over in time, and acknowledged only after they had been counted as expired. */
@@ -109,6 +111,7 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], now: number
     oldest_age_seconds: Math.max(0, ...parts.map(({ oldestQueuedAt = now }) => (now - oldestQueuedAt) / 1000)),
     parked: sum(Object.values(parked)),
     parked_by_code: parked,
+    retrying_by_code: addUp(parts.map((part) => part.retrying)),
     delivered: total((part) => part.delivered),
     expired_undelivered: total((part) => part.expired - part.late),
     acknowledged_late: total((part) => part.late),

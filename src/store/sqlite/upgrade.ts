@@ -153,6 +153,7 @@ function addItem(driver: Driver, changes: Changes, item: FeedItem): void {
   const counts = peerIn(driver, changes, peer)
   if (state === 'queued') counts.queued++
   else addTo(counts.parked, code, 1)
+  if (item.retry) addTo(counts.retrying, code, 1)
   if (!record) return
   record[state]++
   addTo(counts.waitingBytes, item.sender, record.size)
