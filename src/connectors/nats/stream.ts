@@ -10,6 +10,7 @@ import {
 } from '@nats-io/jetstream'
 import type { NatsConnection } from '@nats-io/transport-node'
 import { Refusal } from '../../base/refusal.js'
+import { patternsOverlap } from '../../envelope/topic.js'
 import { deniedAmong } from './connection.js'
 import { notAllowed } from './errors.js'
 import type { BusPlan } from './plan.js'
@@ -76,23 +77,11 @@ function unfitToRead({ config, state }: StreamInfo, subjects: string[], hasConsu
   if (config.retention === RetentionPolicy.Interest)
     return `It has interest retention, so it would discard messages that must be read again. ${remedy}`
   const isFed = config.mirror || config.sources?.length
-  if (!isFed && !subjects.some((ours) => config.subjects?.some((theirs) => intersects(ours, theirs))))
+  if (!isFed && !subjects.some((ours) => config.subjects?.some((theirs) => patternsOverlap(ours, theirs))))
     return `It takes none of ${subjects.join(', ')}. Add them to its subjects, or correct nats.stream.`
   if (!hasConsumer && config.max_consumers > 0 && state.consumer_count >= config.max_consumers)
     return 'It has as many consumers as it allows. Raise its max_consumers.'
   return undefined
-}
-
-/** Whether some subject matches both patterns. */
-function intersects(a: string, b: string): boolean {
-  const [left, right] = [a.split('.'), b.split('.')]
-  for (const [place, token] of left.entries()) {
-    const other = right[place]
-    if (other === undefined) return false
-    if (token === '>' || other === '>') return true
-    if (token !== other && token !== '*' && other !== '*') return false
-  }
-  return left.length === right.length
 }
 
 /** One pattern that matches all that these do. A consumer has one filter, and one consumer keeps the stream's order. */
