@@ -41,7 +41,7 @@ test('a large envelope goes to a few destinations at a time, and those that hang
   await gateway.expectPeer('acme.wide19', { delivered: 1 })
 })
 
-test('erasure counts feed items towards a step, also those that no longer wait', async () => {
+test('erasure and pruning go in steps by feed items, also those that no longer wait, and miss none', async () => {
   const gateway = await withDestinations(40)
   const sent = range(96).map(() => unsigned('x', { topic: 'wide' }))
   await gateway.send('acme.hub', sent)
@@ -49,4 +49,10 @@ test('erasure counts feed items towards a step, also those that no longer wait',
   await gateway.expectPeer('acme.hub', { stored_bytes: 0 })
   const erasures = jsonLines(await gateway.admin('ledger')).filter(({ type }) => type === 'erased')
   expect(erasures.map(({ envelopes }) => envelopes.length)).toEqual([64, 32])
+
+  gateway.clock.pass(8 * 86_400_000)
+  const head = jsonLines(await gateway.admin('ledger')).at(-1)
+  await gateway.admin('prune', { method: 'POST', body: JSON.stringify(head) })
+  for (const { meta } of [sent[0], sent[63], sent[64], sent[95]])
+    expect((await gateway.admin(`trace?message_id=${meta.message_id}`)).traces).toEqual([])
 })
