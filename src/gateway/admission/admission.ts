@@ -1,4 +1,5 @@
 // One call's way in: check the limits, inspect, decide in a commit, answer.
+import { Turns } from '../../base/turns.js'
 import { sum } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
 import type { Bearer } from '../../chain/jwt.js'
@@ -45,7 +46,8 @@ interface Batch {
 export class Admission {
   readonly #refusals: RefusalLog
   #bytesInHand = 0
-  #lastLargeCall: Promise<void> = Promise.resolve()
+  readonly #largeCalls = new Turns()
+  readonly #reading = new Turns()
 
   constructor(private readonly options: AdmissionOptions) {
     this.#refusals = new RefusalLog(options.clock, options.log)
@@ -57,20 +59,18 @@ export class Admission {
     const bytes = sum(submissions.map(({ body }) => body.length))
     this.#bytesInHand += bytes
     const run = async (): Promise<BatchAnswer> => this.#decideAll(await this.#inspect(bearer, submissions))
-    const answer = bytes > LARGE_CALL_BYTES ? this.#lastLargeCall.then(run) : run()
-    const over = (): void => {
+    try {
+      return await (bytes > LARGE_CALL_BYTES ? this.#largeCalls.take(run) : run())
+    } finally {
       this.#bytesInHand -= bytes
     }
-    const done = answer.then(over, over)
-    if (bytes > LARGE_CALL_BYTES) this.#lastLargeCall = done
-    return answer
   }
 
   async #inspect(bearer: Bearer, submissions: Submission[]): Promise<Batch> {
     const { setup, timekeeper, writer } = this.options
     const clockTime = await timekeeper.now()
     const inspectedFor = openCall(setup(), bearer, Math.max(clockTime, writer.shard.head.at), clockTime)
-    const inspections = await inspectAll(inspectedFor, submissions, this.options)
+    const inspections = await inspectAll(inspectedFor, submissions, this.#reading, this.options)
     const policies = new Map(readable(inspections).map(({ message }) => [message.digest, message.policy]))
     return { bearer, submissions, inspectedFor, inspections, policies }
   }

@@ -1,4 +1,5 @@
 // The half of admission that needs no store: decode, label, sign for a hub, and verify.
+import type { Turns } from '../../base/turns.js'
 import { sha256 } from '#primitives'
 import { inRuns } from '../../base/collections.js'
 import { canonical } from '../../base/json.js'
@@ -69,17 +70,23 @@ export function inspect(call: Call, submission: Submission): Inspected | Refusal
 export async function inspectAll(
   call: Call,
   submissions: Submission[],
+  reading: Turns,
   { nextTurn, checkSignatures }: Pick<Runtime, 'nextTurn' | 'checkSignatures'>,
 ): Promise<(Inspected | Refusal)[]> {
   const slices: Promise<(Inspected | Refusal)[]>[] = []
   const weightOf = ({ body }: Submission): number => Math.max(body.length, SLICE.bytes / SLICE.envelopes)
-  for (const run of inRuns(submissions, SLICE.bytes, weightOf)) {
-    if (slices.length > 0) await nextTurn()
-    const slice = inspectSlice(call, run, checkSignatures)
-    // A fault is thrown below, and must not count as unhandled until then.
-    slice.catch(() => undefined)
-    slices.push(slice)
+  const runs = inRuns(submissions, SLICE.bytes, weightOf)
+  const read = async (): Promise<void> => {
+    for (const run of runs) {
+      if (slices.length > 0) await nextTurn()
+      const slice = inspectSlice(call, run, checkSignatures)
+      // A fault is thrown below, and must not count as unhandled until then.
+      slice.catch(() => undefined)
+      slices.push(slice)
+    }
   }
+  // Batches that took turns slice by slice would end together, and leave the other core idle during their commit.
+  await (runs.length > 1 ? reading.take(read) : read())
   return (await Promise.all(slices)).flat()
 }
 
