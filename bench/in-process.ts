@@ -19,7 +19,7 @@ export async function pipeline(): Promise<Figure[]> {
       barrier(message.policy, { location: 'FR', clearance: 'internal', model: 'local' }, now)
     if (refusal) throw refusal
     const ours = message.nextStamp(GLOBEX, { at: now, to: 'globex.hub', toLocation: 'FR' })
-    return wireText(message.contentText(), [...message.stampTexts, ours.text].join(','))
+    return wireText(message.content().text, [...message.stampTexts, ours.text].join(','))
   }
   const result = await compare(() => rate(relay), textbook)
   return [

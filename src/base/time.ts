@@ -1,15 +1,17 @@
 /** How far two honest clocks may disagree. */
 export const SKEW_MS = 300_000
 
-const RFC_3339 = /^(\d{4})-(\d\d)-(\d\d)T([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$/
+const RFC_3339 = /^\d{4}-\d\d-\d\dT([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$/
 
 /** Milliseconds since 1970 of an RFC 3339 time, or NaN. `Date.parse` alone would take 30 February. */
 export function parseTime(text: string): number {
-  const match = RFC_3339.exec(text)
-  if (!match) return Number.NaN
-  const day = Number(match[3])
+  if (!RFC_3339.test(text)) return Number.NaN
+  const day = Number(text.slice(8, 10))
   // The calendar repeats every 400 years, and Date.UTC misreads years below 100.
-  if (day > 28 && new Date(Date.UTC(Number(match[1]) + 400, Number(match[2]) - 1, day)).getUTCDate() !== day)
+  if (
+    day > 28 &&
+    new Date(Date.UTC(Number(text.slice(0, 4)) + 400, Number(text.slice(5, 7)) - 1, day)).getUTCDate() !== day
+  )
     return Number.NaN
   return Date.parse(text)
 }

@@ -30,7 +30,7 @@ export interface Trail extends Chain {
 export interface Message<Wire = unknown> extends Trail {
   envelope: Wire
   /** The envelope as JSON without its stamps, written anew from what was read. */
-  contentText(): string
+  content(): { text: string; bytes: number }
   /** The stamp that `signer` adds to hand the envelope on. */
   nextStamp(signer: Signer, handover: Handover): { text: string; signature: string }
   /** Whom alone it is for, in a format that can say. */

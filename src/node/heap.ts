@@ -5,5 +5,5 @@ import { setFlagsFromString } from 'node:v8'
  * hundred megabytes of garbage, kept for a few percent of speed.
  */
 export function keepHeapSmall(): void {
-  setFlagsFromString('--heap-growing-percent=100')
+  setFlagsFromString('--heap-growing-percent=150')
 }

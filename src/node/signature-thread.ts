@@ -1,5 +1,5 @@
 // Checks signatures on a second core. This file is both the thread and the handle to it.
-import { availableParallelism } from 'node:os'
+import { availableParallelism, getPriority, setPriority } from 'node:os'
 import { isMainThread, parentPort, Worker, workerData } from 'node:worker_threads'
 import { fromBase64 } from '#primitives'
 import { strictVerifier, type Verify } from '../chain/ed25519.js'
@@ -79,6 +79,9 @@ function take(taken: Int32Array): boolean {
 }
 
 if (!isMainThread && workerData === ROLE) {
+  // This thread has time to spare and the main one has none, so the collector's helpers should take theirs from here.
+  // Only Linux sets that for a thread alone.
+  if (process.platform === 'linux') setPriority(Math.min(getPriority() + 5, 19))
   const verifiers = new Map<string, Verify>()
   parentPort?.on('message', ({ checks, messages, taken }: Job) => {
     if (!take(taken)) return

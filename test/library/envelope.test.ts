@@ -93,7 +93,7 @@ describe('properties', () => {
           canonical({ message_id, topic, published_at_ns, sovereignty, derived_from, content_sha256 }),
         )
         expect(message.stampTexts).toEqual(signed_by.map(canonical))
-        expect({ ...JSON.parse(message.contentText()), signed_by }).toEqual(envelope)
+        expect({ ...JSON.parse(message.content().text), signed_by }).toEqual(envelope)
       }),
     )
   })

@@ -100,7 +100,7 @@ describe.each(['v0.8', 'rfc-0004'])('under %s', (myelin_profile) => {
   test('__proto__ is an ordinary key, and signed', () => {
     const text = JSON.stringify(myelin(stack, { payload: JSON.parse('{"__proto__":{"a":1},"toJSON":"b"}') }))
     expect(verify(text, trust).ok).toBe(true)
-    expect(decode(text, 'json', trust).contentText()).toContain('"__proto__":{"a":1}')
+    expect(decode(text, 'json', trust).content().text).toContain('"__proto__":{"a":1}')
     expect(verify(text.replace('{"a":1}', '{"a":2}'), trust).code).toBe('stamp-signature-invalid')
     expect(verify(`{"__proto__":{},${text.slice(1)}`, trust).code).toBe('invalid-field')
   })

@@ -37,7 +37,7 @@ export class SavedCheck {
     const verdict = verifyChain(message, this.evidence.trust)
     this.evidence.sql.run('INSERT OR IGNORE INTO saved VALUES (?, ?)', message.digest, JSON.stringify(message.policy))
     if (message.format === 'myelin' && verdict.authentic && this.#myelinBytes < MYELIN_CONTENT_BYTES) {
-      const content = message.contentText()
+      const content = message.content().text
       this.#myelinContents.set(message.digest, content)
       this.#myelinBytes += content.length
     }

@@ -88,7 +88,7 @@ function messageOf(
     get envelope() {
       return { ...(JSON.parse(content) as MyelinEnvelope), signed_by: outline.signed_by }
     },
-    contentText: () => content,
+    content: () => ({ text: content, bytes: utf8Length(content) }),
     signedBytes: (index) =>
       bytesFor([...trail.stampTexts.slice(0, index), canonical({ ...stamps[index], signature: undefined })]),
     nextStamp(signer, { at }) {

@@ -108,7 +108,9 @@ function checkSize(envelope: Envelope): void {
       { path: 'payload' },
     )
   // A character takes at most three bytes and the other fields are small, so most envelopes need not be encoded.
-  if (JSON.stringify(meta).length + payload_type.length + unknown_fields.length < MAX_METADATA_BYTES / 4) return
+  let length = payload_type.length + unknown_fields.length
+  for (const value of Object.values(meta)) length += String(value).length
+  if (length < MAX_METADATA_BYTES / 4) return
   if (encodeProtobuf({ ...envelope, payload: undefined, signed_by: undefined }).length > MAX_METADATA_BYTES)
     throw new Refusal(
       'envelope-too-large',

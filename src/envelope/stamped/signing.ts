@@ -1,6 +1,6 @@
 // What a stamp signs. The header is made canonical once, however long the chain is.
 import * as z from 'zod'
-import { fromBase64, sha256, utf8 } from '#primitives'
+import { fromBase64, sha256, utf8, utf8Length } from '#primitives'
 import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import type { Hop } from '../../chain/chain.js'
@@ -56,7 +56,7 @@ export function openStamped(envelope: Envelope): Message<Envelope> {
   const trail = trailOf(header, signed_by)
   return Object.assign(trail, {
     envelope,
-    contentText: () => contentText(envelope),
+    content: () => contentOf(envelope),
     nextStamp(signer: Signer, handover: Handover) {
       const stamp = makeStamp(trail, signer, handover)
       return { text: stampText(stamp, stamp.signature), signature: stamp.signature }
@@ -122,16 +122,10 @@ function bytesToSign(header: string, earlier: string[], stamp: UnsignedStamp): U
   return utf8(`stampgate-stamp-v1\0{"header":${header},"signed_by":[${stamps}]}`)
 }
 
-/** The payload is most of the text and needs no escaping, so it does not go through JSON.stringify. */
-function contentText({
-  meta,
-  payload_type,
-  payload,
-  sovereignty,
-  salt,
-  derived_from,
-  unknown_fields,
-}: Envelope): string {
+/** The payload is most of the text, and is ASCII that needs no escaping. So it is neither copied nor counted here. */
+function contentOf(envelope: Envelope): ReturnType<Message['content']> {
+  const { meta, payload_type, payload, sovereignty, salt, derived_from, unknown_fields } = envelope
   const rest = JSON.stringify({ meta, payload_type, sovereignty, salt, derived_from, unknown_fields })
-  return `${rest.slice(0, -1)}${member('payload', payload)}}`
+  const last = member('payload', payload)
+  return { text: `${rest.slice(0, -1)}${last}}`, bytes: utf8Length(rest) + last.length }
 }

@@ -1,7 +1,8 @@
 // One call's way in: check the limits, inspect, decide in a commit, answer.
-import { Turns } from '../../base/turns.js'
+
 import { sum } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
+import { Turns } from '../../base/turns.js'
 import type { Bearer } from '../../chain/jwt.js'
 import type { BatchAnswer, Result } from '../../client/protocol.js'
 import type { ReceiptEntry } from '../../evidence/receipt.js'

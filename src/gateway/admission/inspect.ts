@@ -1,9 +1,10 @@
 // The half of admission that needs no store: decode, label, sign for a hub, and verify.
-import type { Turns } from '../../base/turns.js'
+
 import { sha256 } from '#primitives'
 import { inRuns } from '../../base/collections.js'
 import { canonical } from '../../base/json.js'
 import { attempt, invalidField, Refusal, type RefusalJson } from '../../base/refusal.js'
+import type { Turns } from '../../base/turns.js'
 import type { Signer } from '../../chain/signer.js'
 import { type CheckSignatures, countSigned, type Verdict, verifyChain } from '../../chain/verify.js'
 import { type AnyEnvelope, decode, type Encoding } from '../../envelope/decode.js'

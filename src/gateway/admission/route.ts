@@ -1,5 +1,4 @@
 // The half of admission that runs inside the commit: drop repeats, route, decide, stamp and store.
-import { utf8Length } from '#primitives'
 import { Refusal } from '../../base/refusal.js'
 import { type Hop, holds, signerOf } from '../../chain/chain.js'
 import type { Message } from '../../envelope/message.js'
@@ -173,8 +172,8 @@ function admit(
 
   const chain = message.stampTexts.join(',')
   if (releases.length > 0 && record.size === 0) {
-    const body = message.contentText()
-    Object.assign(record, { size: utf8Length(body), erasedAt: undefined, addressee: plan.addressee })
+    const { text: body, bytes: size } = message.content()
+    Object.assign(record, { size, erasedAt: undefined, addressee: plan.addressee })
     draft.change().contents.set(record.id, { body, chain, fingerprint })
     draft.editPeer(record.arrivals[0].from).storedBytes += record.size
   }

@@ -47,10 +47,12 @@ export class Pages<Member> {
 
   at(owner: string, places: number[]): Member[] {
     const found: Member[] = []
-    let [page, members] = [-1, [] as Member[]]
+    let page = -1
+    let slots: (Member | undefined)[] = []
     for (const place of places) {
-      if (pageOf(place) !== page) [page, members] = [pageOf(place), this.read(owner, pageOf(place))]
-      const member = members.find((each) => this.table.placeOf(each) === place)
+      if (pageOf(place) !== page) slots = this.#slots(owner, pageOf(place))
+      page = pageOf(place)
+      const member = slots[place % PAGE_LENGTH]
       if (member) found.push(member)
     }
     return found
@@ -75,18 +77,19 @@ export class Pages<Member> {
 
   /** Puts each member in its place, or with undefined empties the place. */
   write(owner: string, changes: Iterable<[place: number, member: Member | undefined]>): void {
-    const { placeOf } = this.table
     const pages = new Map<number, (Member | undefined)[]>()
     for (const [place, member] of changes) {
-      let slots = pages.get(pageOf(place))
-      if (!slots) {
-        slots = []
-        for (const kept of this.read(owner, pageOf(place))) slots[placeOf(kept) % PAGE_LENGTH] = kept
-        pages.set(pageOf(place), slots)
-      }
+      const slots = pages.get(pageOf(place)) ?? this.#slots(owner, pageOf(place))
+      pages.set(pageOf(place), slots)
       slots[place % PAGE_LENGTH] = member
     }
     for (const [page, slots] of pages) this.#replace(owner, page, slots)
+  }
+
+  #slots(owner: string, page: number): (Member | undefined)[] {
+    const slots = new Array<Member | undefined>(PAGE_LENGTH)
+    for (const member of this.read(owner, page)) slots[this.table.placeOf(member) % PAGE_LENGTH] = member
+    return slots
   }
 
   #replace(owner: string, page: number, slots: (Member | undefined)[]): void {
