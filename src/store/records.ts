@@ -90,11 +90,11 @@ export interface FeedItem {
   retry?: boolean
   /** Whether it repeats an item that was delivered. */
   replay?: boolean
-  /** Of our stamp for this peer. Its text goes with the content. */
+  /** Of our stamp for this peer. `stamp` is when and where it was made, and is gone once the item cannot be sent. */
   keyId: string
   toLocation: string
   signature: string
-  stamp?: string
+  stamp?: { at: number; location: string }
   /** The stamps before ours, where they are not those of the content. */
   chain?: string
 }

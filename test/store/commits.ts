@@ -48,7 +48,12 @@ export class Commit extends Changes {
     const state = this.peers.get(peer) ?? this.#before.peers.get(peer) ?? NEW_PEER
     const position = state.tail + 1
     this.peers.set(peer, { ...state, tail: position })
-    const stamp = { keyId: 'key', toLocation: 'DE', signature: `signature ${position}`, stamp: '{}' }
+    const stamp = {
+      keyId: 'key',
+      toLocation: 'DE',
+      signature: `signature ${position}`,
+      stamp: { at: this.at, location: 'DE' },
+    }
     const place = { peer, position, tag: `tag ${envelope}`, envelope, entry: envelope }
     return this.item({ ...place, sender: 'acme.hub', state: 'queued', queuedAt: this.at, ...stamp })
   }

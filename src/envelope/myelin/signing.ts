@@ -64,12 +64,6 @@ function messageOf(
 ): SignedMessage {
   const { id, source, type, timestamp, sovereignty, signed_by: stamps = [], originator } = outline
   const trail = trailOf({ id, source, type, timestamp, sovereignty }, stamps, sha256(bytesFor()))
-  const transit = (identity: string, at: number): JsonObject => ({
-    method: 'ed25519',
-    identity,
-    at: isoTime(at),
-    role: 'transit',
-  })
   let size: number | undefined
   const cannotStamp = (gateways: string[]): Refusal | undefined => {
     const unfit = gateways.find((gateway) => !STAMPING_DID[profile].test(gateway))
@@ -79,7 +73,7 @@ function messageOf(
         `${unfit} cannot stamp this Myelin envelope. The gateway needs an identity such as did:mf:hub.acme-gateway.`,
       )
     size ??= utf8Length(wireText(content, trail.stampTexts.join(',')))
-    const added = gateways.map((gateway) => `,${canonical({ ...transit(gateway, 0), signature: '='.repeat(88) })}`)
+    const added = gateways.map((gateway) => `,${canonical({ ...transitStamp(gateway, 0), signature: '='.repeat(88) })}`)
     return size + added.join('').length > MAX_MYELIN_BYTES ? myelinTooLarge() : undefined
   }
 
@@ -92,7 +86,7 @@ function messageOf(
     signedBytes: (index) =>
       bytesFor([...trail.stampTexts.slice(0, index), canonical({ ...stamps[index], signature: undefined })]),
     nextStamp(signer, { at }) {
-      const stamp = transit(signer.id, at)
+      const stamp = transitStamp(signer.id, at)
       const signature = signer.sign(bytesFor([...trail.stampTexts, canonical(stamp)]))
       return { text: canonical({ ...stamp, signature }), signature }
     },
@@ -117,6 +111,11 @@ function messageOf(
 /** The digest alone, with no rule checked. */
 export function myelinDigest(envelope: MyelinEnvelope, profile: MyelinProfile): string {
   return sha256(signingBytes(signedMembers(envelope, profile), profile)())
+}
+
+/** A gateway's stamp, as it signs it. */
+export function transitStamp(identity: string, at: number): JsonObject {
+  return { method: 'ed25519', identity, at: isoTime(at), role: 'transit' }
 }
 
 /** A header and stamps from a ledger. The signatures cover the payload, so they cannot be checked from these. */

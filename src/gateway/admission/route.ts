@@ -177,7 +177,8 @@ function admit(
     draft.change().contents.set(record.id, { body, chain, fingerprint })
     draft.editPeer(record.arrivals[0].from).storedBytes += record.size
   }
-  for (const { to, toLocation, stamp, signature } of releases)
+  const stamp = { at: now, location: signer.location }
+  for (const { to, toLocation, signature } of releases)
     appendItem(draft, record, {
       peer: to,
       tag: entry.hash.slice(0, 10),

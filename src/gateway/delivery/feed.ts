@@ -4,6 +4,7 @@
 import { Refusal } from '../../base/refusal.js'
 import { vouchingProblem } from '../../chain/vouching.js'
 import { type Format, wireText } from '../../envelope/message.js'
+import { ownStampText } from '../../envelope/own-stamp.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { outsideResidency } from '../../sovereignty/decide.js'
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
@@ -103,11 +104,16 @@ export async function readFeed(
     if (needsNewStamp(item, reading)) chores.restamp.push(item.position)
     const { position, signature } = item
     const { digest, format, topic } = record
-    const text = wireText(content.body, `${item.chain ?? content.chain},${item.stamp}`)
+    const text = wireText(content.body, `${item.chain ?? content.chain},${stampOf(item, format, reading.setup.id)}`)
     const size = record.size + text.length - content.body.length + WRAPPING_BYTES
     page.items.push({ position, cursor: cursorOf(store.id, item), digest, signature, format, topic, text, size, gap })
   }
   return { page, chosen, chores }
+}
+
+function stampOf({ peer, keyId, toLocation, signature, stamp }: FeedItem, format: Format, identity: string): string {
+  const { at, location } = stamp as NonNullable<typeof stamp>
+  return ownStampText(format, { identity, keyId, location, at, to: peer, toLocation, signature })
 }
 
 function choose(

@@ -43,6 +43,7 @@ export async function restamp(draft: Draft, to: string, positions: number[]): Pr
     const fields = { terms: draft.termsEntry, from: item.sender, replaces: item.signature }
     const { seq: entry } = draft.append('restamped', fields, trailTexts(message, [{ to, stamp }]))
     const chain = message.stampTexts.join(',')
-    changeItem(draft, record, item, { entry, keyId: signer.keyId, toLocation, signature, stamp, chain })
+    const made = { at: now, location: signer.location }
+    changeItem(draft, record, item, { entry, keyId: signer.keyId, toLocation, signature, stamp: made, chain })
   }
 }

@@ -216,6 +216,7 @@ function recordOf(old: OldEnvelope): EnvelopeRecord {
 function itemOf(old: OldItem): FeedItem {
   const { peer, position, tag, envelope, sender, entry, state, signature, stamps } = old
   const ours = stamps?.lastIndexOf('{') ?? 0
+  const member = (name: string): string => new RegExp(`"${name}":"([^"]*)`).exec(stamps?.slice(ours) ?? '')?.[1] ?? ''
   return {
     peer,
     position,
@@ -233,7 +234,8 @@ function itemOf(old: OldItem): FeedItem {
     keyId: old.key_id,
     toLocation: old.to_location,
     signature,
-    stamp: stamps?.slice(ours),
+    stamp:
+      stamps === null ? undefined : { at: Date.parse(member('at')) || old.queued_at, location: member('location') },
     chain: stamps?.slice(0, ours - 1),
   }
 }
