@@ -1,6 +1,6 @@
 import { floor } from './baselines.js'
 import { compare, type Figure, rates, whole } from './measure.js'
-import { READER, Rig, until } from './rig.js'
+import { ON_WORKER, READER, Rig, until } from './rig.js'
 import { ACME, batches, twoStamps } from './work.js'
 
 /** Envelopes a second, from the first POST until the subscriber has the last. */
@@ -53,7 +53,7 @@ export async function disk(): Promise<Figure[]> {
 }
 
 export async function worker(): Promise<Figure[]> {
-  const rig = await (await Rig.receiver()).start(['worker', 'dev'])
+  const rig = await (await Rig.receiver(ON_WORKER)).start(['worker', 'dev'])
   return [['The same on a Worker in local workerd', rates(await compare(() => relayRate(rig, 4000), floor, 3))]]
 }
 

@@ -107,7 +107,11 @@ export interface Settings {
   peers?: Record<string, object>
   routes?: Route[]
   retention?: string
+  edge_residency?: string
 }
+
+/** What a folder needs before it runs on a Worker. */
+export const ON_WORKER: Settings = { edge_residency: 'storage-only' }
 
 function everything(from: string, to: string): Route {
   return { from, to, topics: ['>'] }
@@ -131,7 +135,6 @@ export class Rig {
     const config = {
       id: self.id,
       listen: `127.0.0.1:${port}`,
-      edge_residency: 'storage-only',
       peers: Object.fromEntries(
         Object.entries(peers).map(([id, more]) => [id, { location: 'EU', clearance: 'internal', ...more }]),
       ),

@@ -2,14 +2,14 @@
 import { once } from 'node:events'
 import WebSocket from 'ws'
 import { type Figure, whole } from './measure.js'
-import { FILLER, freePort, Rig, until } from './rig.js'
+import { FILLER, freePort, ON_WORKER, Rig, until } from './rig.js'
 import { batches, plain } from './work.js'
 import { inWorkerd } from './workerd.js'
 
 const [STALLED, CALLERS] = [200, 4]
 
 export async function workerMemory(): Promise<Figure[]> {
-  const rig = await Rig.receiver()
+  const rig = await Rig.receiver(ON_WORKER)
   const inspectorPort = await freePort()
   const worker = await inWorkerd(rig, { inspectorPort })
   const [target] = (await (await fetch(`http://127.0.0.1:${inspectorPort}/json`)).json()) as {

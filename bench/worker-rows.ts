@@ -1,7 +1,7 @@
 // What Cloudflare bills as rows written, from an envelope's admission through its delivery to its erasure.
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Figure } from './measure.js'
-import { ADMIN, call, Rig, until } from './rig.js'
+import { ADMIN, call, ON_WORKER, Rig, until } from './rig.js'
 import { ACME, twoStamps } from './work.js'
 import { inWorkerd } from './workerd.js'
 
@@ -43,7 +43,7 @@ interface Written {
 }
 
 export async function workerRows(): Promise<Figure[]> {
-  const rig = await Rig.receiver({ retention: '0s' })
+  const rig = await Rig.receiver({ ...ON_WORKER, retention: '0s' })
   const worker = await inWorkerd(rig, { wrapper: COUNTING })
   let received = 0
   const ws = await rig.subscribe(() => received++)
