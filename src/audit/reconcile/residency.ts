@@ -165,7 +165,7 @@ export function* edgeConfined(history: History, context: Context): Generator<Dou
 function passedTheEdge(gateway: string): Doubt {
   return shortfall(
     'edge-unconfined',
-    `${gateway} runs on Cloudflare with edge_residency "storage-only", so content was readable wherever a call reached it. It needs Regional Services, or a gateway on Node.`,
+    `${gateway} records edge_residency "storage-only", so on Cloudflare content was readable wherever a call reached it. It needs Regional Services, or Node without that setting.`,
     ['stayed'],
   )
 }
