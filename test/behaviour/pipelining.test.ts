@@ -24,21 +24,23 @@ test('a link sends a batch before the last is answered, and order holds when the
     texts.map((text) => unsigned(text)),
   )
 
-  // The first batch with content passes, since its answer may be what makes the offer. The next waits for a third.
+  // The first batch with content passes, since its answer may be what makes the offer. The next waits until one that
+  // follows it has come. Calls in flight together can come in any order, so they are told apart by their headers.
   const batches = []
   let release = () => undefined
   const overtaken = new Promise((resolve) => (release = resolve))
   const line = await mockServer(async (request, body, response) => {
     const number = body.toString().trim() === '' ? 0 : batches.push(request.headers)
-    if (number === 2) await overtaken
-    if (number === 3) setTimeout(release, 300)
+    if (request.headers['stampgate-after']) setTimeout(release, 300)
+    else if (number > 1) await overtaken
     await forward(globex.url, request, body, response)
   })
   await acme.change(() => Object.assign(settings, { push_to: line }))
 
-  await eventually(() => expect(batches.length).toBeGreaterThan(2), 15_000)
-  expect(batches[2]['stampgate-after']).toBe(batches[1]['stampgate-batch'])
-  expect(batches[2]['stampgate-after']).toBeDefined()
+  await eventually(() => {
+    const held = batches.slice(1).find((headers) => !headers['stampgate-after'])
+    expect(batches.map((headers) => headers['stampgate-after'])).toContain(held['stampgate-batch'])
+  }, 15_000)
   expect((await globex.receive('globex.hub', texts.length)).map(textOf)).toEqual(texts)
   await acme.expectPeer(globex.id, { delivered: texts.length, backlog: 0 })
   expect((await globex.admin('status')).decisions).toEqual({ accepted: texts.length })
