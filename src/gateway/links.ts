@@ -90,7 +90,7 @@ export class Links {
       this.options.health.of(running.peer).forget(running.connector.via)
     }
     // A new card may be what a link was waiting for.
-    for (const { link } of this.#running.values()) link.greet?.(this.#stopping.signal).catch(() => undefined)
+    this.#greetAll()
     for (const [key, plan] of wanted) this.#running.set(key, this.#start(plan))
     this.#couriers = [...this.#running.values()].flatMap(({ couriers }) => couriers)
     for (const courier of this.#couriers) courier.hurry()
@@ -106,7 +106,7 @@ export class Links {
 
   /** Our clock has stepped. Partners are asked for theirs, and links that failed by the old time are tried again. */
   compareClocks(): void {
-    for (const { link } of this.#running.values()) link.greet?.(this.#stopping.signal).catch(() => undefined)
+    this.#greetAll()
     for (const courier of this.#couriers) courier.hurry()
   }
 
@@ -114,6 +114,10 @@ export class Links {
     this.#stopping.abort()
     this.run([], graceMs)
     await this.#retiring
+  }
+
+  #greetAll(): void {
+    for (const { link } of this.#running.values()) link.greet?.(this.#stopping.signal).catch(() => undefined)
   }
 
   #start(planned: LinkPlan): Running {

@@ -1,37 +1,19 @@
 import { existsSync, rmSync } from 'node:fs'
-import { resolve } from 'node:path'
 import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
 import { fingerprint } from '../../chain/fingerprint.js'
 import type { Setup } from '../../gateway/setup.js'
-import type { Tls } from '../../node/network.js'
 import { CLASSIFICATIONS, MODELS } from '../../sovereignty/policy.js'
 import { listeningAt, withAdmin, withUrlFlag } from '../admin.js'
 import { Change, peerNamed } from '../change.js'
 import { folderOf } from '../folder.js'
 import { asIdentity, asIdentityPatterns, asPlace, asWord } from '../options.js'
-import { type Bundle, describeCards, type Grant, readBundle, toTrust } from '../partner.js'
+import { type Bundle, describeCards, readBundle, toTrust } from '../partner.js'
+import { addHub, addPartner, allowOverlap, type PeerFlags, refuseKnown, settingsFrom } from '../peer-settings.js'
 import { agrees } from '../prompt.js'
 import { isBuiltAsWorker } from '../revocation.js'
 import { columns, plural, print, withExample } from '../terminal.js'
-import type { Values } from '../toml-edit.js'
 import { discard, waitingFor } from './discard.js'
-
-export interface PeerFlags extends Grant {
-  clearance?: string
-  model?: string
-  location?: string
-  pushTo?: string
-  pullFrom?: string
-  webhook?: string
-  tlsCa?: string
-  tlsCert?: string
-  tlsKey?: string
-  fingerprint?: string
-  yes?: boolean
-  hub?: string
-  signs?: boolean
-}
 
 interface RemoveFlags {
   discard?: boolean
@@ -138,53 +120,6 @@ export function addPeer(program: Command): void {
   withExample(remove, 'stampgate peer remove globex.gateway')
 }
 
-/** Returns the cards as they will be trusted. */
-export function addPartner(change: Change, bundle: Bundle, flags: PeerFlags): Bundle {
-  const setup = change.folder.setup()
-  const [{ id, keys, vouches_for }] = bundle
-  refuseKnown(setup, id)
-  const cards = toTrust(setup, bundle, flags)
-  for (const card of cards) change.putCard(card)
-  allowOverlap(change, id, flags)
-  const location = flags.location ?? (keys.findLast((key) => !key.revoked_at) ?? keys[0])?.location
-  change.toml.append(`[peers."${id}"]`, {
-    ...settingsFrom(change, id, flags),
-    location,
-    gateway: vouches_for && !flags.webhook ? true : undefined,
-  })
-  return cards
-}
-
-export async function addHub(change: Change, id: string, flags: PeerFlags): Promise<string[]> {
-  const setup = change.folder.setup()
-  refuseKnown(setup, id)
-  if (setup.trust.card(id) && flags.signs)
-    throw new Refusal('overlap', `${id} has a card already. Leave out --signs to use it.`)
-  const location =
-    flags.location ?? setup.trust.liveKeys(id, Date.now())[0]?.location ?? setup.signer(Date.now()).location
-  const key = flags.signs ? change.newKey(id, location, Date.now()) : undefined
-  const token = key ? undefined : change.newToken(id)
-  if (key) change.putCard({ id, keys: [key.entry] })
-  allowOverlap(change, id, flags)
-  change.toml.append(`[peers."${id}"]`, {
-    ...settingsFrom(change, id, flags),
-    location,
-    token_sha256: token?.token_sha256,
-  })
-  await change.apply()
-  const canPublish = key || setup.trust.card(id) || setup.trust.vouches(setup.id, id)
-  return [
-    key
-      ? `Added ${id}. Give it its private key, ${key.file}, and send partners your card again.`
-      : `Added ${id}, with the token ${token?.token}`,
-    ...(canPublish
-      ? []
-      : [
-          `It can only subscribe. For it to publish, add it to vouches_for on the card of ${setup.id}, or add it with --signs.`,
-        ]),
-  ]
-}
-
 /** Throws unless the operator accepts losing what waits for a peer. Returns whether there is a store to ask. */
 async function confirmLoss(command: Command, id: string, flags: RemoveFlags): Promise<boolean> {
   const folder = folderOf(command)
@@ -227,29 +162,6 @@ function withPeerFlags(command: Command): Command {
     .option('--allow-overlap', 'let it speak for names that we or another peer speak for')
     .option('--fingerprint <text>', 'the fingerprint that your partner read out; it must match')
     .option('--yes', 'trust the file without comparing its fingerprint')
-}
-
-/** `present` is the peer's `tls` so far, which the flags change member by member. */
-function settingsFrom({ folder }: Change, id: string, flags: PeerFlags, present?: Tls): Values {
-  const { location, clearance, model, pushTo, pullFrom, webhook, tlsCa, tlsCert, tlsKey } = flags
-  const settings = { location, clearance, model, push_to: pushTo, pull_from: pullFrom, webhook }
-  if ((tlsCa ?? tlsCert ?? tlsKey) === undefined) return settings
-  const path = (typed?: string, kept?: string): string | undefined =>
-    typed === undefined ? kept : typed ? resolve(typed) : undefined
-  const tls = { ca: path(tlsCa, present?.ca), cert: path(tlsCert, present?.cert), key: path(tlsKey, present?.key) }
-  if (Boolean(tls.cert) !== Boolean(tls.key)) throw new Refusal('invalid-field', 'Give both --tls-cert and --tls-key.')
-  folder.tlsOf({ id, tls })
-  return { ...settings, tls: tls.ca || tls.cert ? tls : present && '' }
-}
-
-/** The allowance is a top-level setting because it must last as long as the card, which outlives the peer. */
-function allowOverlap({ toml, folder }: Change, id: string, flags: Grant): void {
-  if (flags.allowOverlap) toml.setAtTop({ allow_overlap: [...new Set([...folder.config().allow_overlap, id])] })
-}
-
-function refuseKnown(setup: Setup, id: string): void {
-  if (setup.peers.has(id))
-    throw new Refusal('invalid-field', `${id} is a peer already. Change it with \`stampgate peer update\`.`)
 }
 
 async function confirm(change: Change, offered: Bundle, cards: Bundle, flags: PeerFlags): Promise<void> {

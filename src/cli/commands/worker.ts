@@ -17,11 +17,11 @@ import { Change } from '../change.js'
 import { putInForce } from '../deployed.js'
 import { folderOf } from '../folder.js'
 import { asCount, PACKAGE_ROOT } from '../options.js'
+import { addHub } from '../peer-settings.js'
 import { dateDeployed, undeployed } from '../revocation.js'
 import { interrupted, print, printError, shellWord, withExample } from '../terminal.js'
 import { TomlText } from '../toml-edit.js'
 import { init } from './init.js'
-import { addHub } from './peer.js'
 
 const SECRETS_FILE = join('secrets', 'worker.env')
 /** Without it, a call to a partner's Worker in the same zone fails with error 1042. */

@@ -4,8 +4,8 @@ import { Folder } from '../../node/folder.js'
 import { Service } from '../../node/service.js'
 import { Change } from '../change.js'
 import { init } from '../commands/init.js'
-import { addPartner, type PeerFlags } from '../commands/peer.js'
 import { ownBundle } from '../partner.js'
+import { addPartner, type PeerFlags } from '../peer-settings.js'
 
 export interface Organisation {
   name: string

@@ -186,7 +186,7 @@ export class Courier {
     if (settlements.length > 0) await outbox.settle(peer, () => settlements)
     this.#isSuspect = suspect !== undefined
     if (failure) throw failure
-    const answered = settlements.reduce((count, { delivered, refused }) => count + delivered.length + refused.length, 0)
+    const answered = sum(settlements.map(({ delivered, refused }) => delivered.length + refused.length))
     if (answered < items.length) outbox.abandon(peer)
     if (answered > 0) health.up(via, shard)
     this.#triedTo = 0

@@ -1,4 +1,5 @@
 // A shard's tables, and how a set of changes goes into them.
+import { ensure } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
 import { type DecisionRecord, deadlineOf, type FeedItem, holdsContent, type ShardState } from '../records.js'
 import type { Changes } from '../store.js'
@@ -148,7 +149,7 @@ export class Tables {
   #positionsOf(envelopes: number[]): Map<string, number[]> {
     const positions = new Map<string, number[]>()
     for (const [, places] of this.#releases.at('', envelopes))
-      for (const [peer, position] of places) positions.get(peer)?.push(position) ?? positions.set(peer, [position])
+      for (const [peer, position] of places) ensure(positions, peer, () => []).push(position)
     return positions
   }
 }

@@ -1,0 +1,94 @@
+// From a command's flags to a peer's table in stampgate.toml, with its cards and its key or token.
+import { resolve } from 'node:path'
+import { Refusal } from '../base/refusal.js'
+import type { Setup } from '../gateway/setup.js'
+import type { Tls } from '../node/network.js'
+import type { Change } from './change.js'
+import { type Bundle, type Grant, toTrust } from './partner.js'
+import type { Values } from './toml-edit.js'
+
+export interface PeerFlags extends Grant {
+  clearance?: string
+  model?: string
+  location?: string
+  pushTo?: string
+  pullFrom?: string
+  webhook?: string
+  tlsCa?: string
+  tlsCert?: string
+  tlsKey?: string
+  fingerprint?: string
+  yes?: boolean
+  hub?: string
+  signs?: boolean
+}
+
+/** Returns the cards as they will be trusted. */
+export function addPartner(change: Change, bundle: Bundle, flags: PeerFlags): Bundle {
+  const setup = change.folder.setup()
+  const [{ id, keys, vouches_for }] = bundle
+  refuseKnown(setup, id)
+  const cards = toTrust(setup, bundle, flags)
+  for (const card of cards) change.putCard(card)
+  allowOverlap(change, id, flags)
+  const location = flags.location ?? (keys.findLast((key) => !key.revoked_at) ?? keys[0])?.location
+  change.toml.append(`[peers."${id}"]`, {
+    ...settingsFrom(change, id, flags),
+    location,
+    gateway: vouches_for && !flags.webhook ? true : undefined,
+  })
+  return cards
+}
+
+export async function addHub(change: Change, id: string, flags: PeerFlags): Promise<string[]> {
+  const setup = change.folder.setup()
+  refuseKnown(setup, id)
+  if (setup.trust.card(id) && flags.signs)
+    throw new Refusal('overlap', `${id} has a card already. Leave out --signs to use it.`)
+  const location =
+    flags.location ?? setup.trust.liveKeys(id, Date.now())[0]?.location ?? setup.signer(Date.now()).location
+  const key = flags.signs ? change.newKey(id, location, Date.now()) : undefined
+  const token = key ? undefined : change.newToken(id)
+  if (key) change.putCard({ id, keys: [key.entry] })
+  allowOverlap(change, id, flags)
+  change.toml.append(`[peers."${id}"]`, {
+    ...settingsFrom(change, id, flags),
+    location,
+    token_sha256: token?.token_sha256,
+  })
+  await change.apply()
+  const canPublish = key || setup.trust.card(id) || setup.trust.vouches(setup.id, id)
+  return [
+    key
+      ? `Added ${id}. Give it its private key, ${key.file}, and send partners your card again.`
+      : `Added ${id}, with the token ${token?.token}`,
+    ...(canPublish
+      ? []
+      : [
+          `It can only subscribe. For it to publish, add it to vouches_for on the card of ${setup.id}, or add it with --signs.`,
+        ]),
+  ]
+}
+
+/** `present` is the peer's `tls` so far, which the flags change member by member. */
+export function settingsFrom({ folder }: Change, id: string, flags: PeerFlags, present?: Tls): Values {
+  const { location, clearance, model, pushTo, pullFrom, webhook, tlsCa, tlsCert, tlsKey } = flags
+  const settings = { location, clearance, model, push_to: pushTo, pull_from: pullFrom, webhook }
+  if ((tlsCa ?? tlsCert ?? tlsKey) === undefined) return settings
+  const path = (typed?: string, kept?: string): string | undefined =>
+    typed === undefined ? kept : typed ? resolve(typed) : undefined
+  const tls = { ca: path(tlsCa, present?.ca), cert: path(tlsCert, present?.cert), key: path(tlsKey, present?.key) }
+  if (Boolean(tls.cert) !== Boolean(tls.key)) throw new Refusal('invalid-field', 'Give both --tls-cert and --tls-key.')
+  folder.tlsOf({ id, tls })
+  return { ...settings, tls: tls.ca || tls.cert ? tls : present && '' }
+}
+
+/** The allowance is a top-level setting because it must last as long as the card, which outlives the peer. */
+export function allowOverlap({ toml, folder }: Change, id: string, flags: Grant): void {
+  if (flags.allowOverlap) toml.setAtTop({ allow_overlap: [...new Set([...folder.config().allow_overlap, id])] })
+}
+
+export function refuseKnown(setup: Setup, id: string): void {
+  if (setup.peers.has(id))
+    throw new Refusal('invalid-field', `${id} is a peer already. Change it with \`stampgate peer update\`.`)
+}
