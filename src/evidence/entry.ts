@@ -31,6 +31,8 @@ export const DIVERGENCES = ['restored', 'replaced', 'went-back', 'forked'] as co
 
 const withheld = listOf(z.strictObject({ peer: identity, code }))
 const digests = listOf(hash)
+/** Two publishers can sign the same header, so a digest names one envelope only together with its origin. */
+const erasable = { digest: hash, origin: identity.optional() }
 const decision = {
   ...kept,
   terms: hash,
@@ -71,20 +73,27 @@ export const entrySchema = z.discriminatedUnion('type', [
   entryOf('restored', {
     backup_at: exactTime,
     kept_through: count,
+    /** The last entry of the lost history, if it is known. It is entry `kept_through` itself if nothing was lost. */
     lost: z.strictObject({ through_seq: count, through_hash: hash }).optional(),
+    /** A checkpoint of the lost history, if the gateway learned of the loss from a partner that showed it. */
+    checkpoint: noteText.optional(),
   }),
   entryOf('erased', {
-    envelopes: listOf(z.strictObject({ digest: hash, reason: z.enum(ERASURE_REASONS), undelivered: listOf(identity) })),
+    envelopes: listOf(z.strictObject({ ...erasable, reason: z.enum(ERASURE_REASONS), undelivered: listOf(identity) })),
   }),
   entryOf('erasure-asked', {
-    digest: hash,
+    ...erasable,
+    /** It repeats a request from a history that the store has lost. */
+    again: z.literal(true).optional(),
+    /** The store has no record of the envelope, but may have lost one. */
+    forgotten: z.literal(true).optional(),
     by: identity,
     request: erasureRequestSchema.optional(),
     passed_to: listOf(identity),
   }),
   entryOf('erasure-confirmed', { from: identity, confirmation: confirmationSchema }),
-  entryOf('erasure-told', { digest: hash, to: identity }),
-  entryOf('erasure-unconfirmed', { digest: hash, to: identity, code }),
+  entryOf('erasure-told', { ...erasable, to: identity }),
+  entryOf('erasure-unconfirmed', { ...erasable, to: identity, code }),
   entryOf('cosigned', { log: identity, checkpoint: noteText }),
   /** `key` is a public witness's verifier key. A partner's is on its card. */
   entryOf('witnessed', { by: z.string().max(255), key: z.string().max(320).optional(), checkpoint: noteText }),
