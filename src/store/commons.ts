@@ -25,6 +25,8 @@ export interface Report<Presence> {
 export interface View<Presence> {
   /** By the database's clock. */
   time: number
+  /** The same for all replicas. It changes whenever the database may have lost commits, as at a restart or a failover. */
+  instance: string
   inForce?: InForce
   /** The replica that holds the lease. */
   leader?: string

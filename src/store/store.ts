@@ -108,6 +108,8 @@ export interface Hold extends Pick<Store, 'commit'> {
   snapshot?: Snapshot
   /** The hash of the setup that is in force. */
   inForce?: string
+  /** As `View.instance`, read under the lock. */
+  instance: string
   /** Call it once, with or without a commit before. */
   release(): void
 }

@@ -34,6 +34,21 @@ export function treeOf({ trees }: ShardState, seq: number): Tree | undefined {
   return trees.find((tree) => tree.first <= seq && seq <= lastIn(tree))
 }
 
+/** Whether the ledger of `state` has this entry. Its leaf tells, even after the entry was pruned. */
+export async function hasEntry(
+  store: Pick<StoreReader, 'hashes'>,
+  state: ShardState,
+  { seq, hash }: Omit<LedgerPosition, 'at'>,
+): Promise<boolean> {
+  if (seq >= state.head.seq) return seq === state.head.seq && hash === state.head.hash
+  const tree = treeOf(state, seq)
+  // An entry from before the first tree has no leaf to compare.
+  if (!tree) return true
+  const place = offsetOf(tree) + hashCount(seq - tree.first)
+  const [leaf] = grow({ size: 0, frontier: [] }, hash)
+  return (await store.hashes([place])).get(place) === leaf
+}
+
 /** Where a tree's hashes are in the list. A tree has fewer than two for each leaf, so none reaches the next. */
 export function offsetOf({ first }: Tree): number {
   return 2 * (first - 1)

@@ -1,6 +1,7 @@
 // A replica is killed or frozen, and the database goes away.
 import { existsSync } from 'node:fs'
 import { expect, test } from 'vitest'
+import { instanceIn } from '../../src/store/postgres/schema.js'
 import { eventually, mockServer, range, sleep } from '../support/environment.js'
 import { erase, putBackWhileAsking } from '../support/erasure.js'
 import { ADMIN_TOKEN, route, single, TestGateway } from '../support/gateway.js'
@@ -122,6 +123,25 @@ test('a database that goes back under a running gateway is logged, and delivery 
   await socket.closed
   await eventually(() => gateway.send('acme.hub', numbered(1, 6)))
   await eventually(() => expect(taken()).toEqual(range(7)))
+})
+
+test('a replica notices that the database went back, though another has since written past the head it knew', async () => {
+  const { gateway } = await withWebhook('node')
+  const other = await replicaOf(gateway)
+  const proxy = await behindProxy(gateway)
+  await gateway.start()
+  await gateway.send('acme.hub', numbered(1))
+  await gateway.expectPeer('acme.erp', { delivered: 1 })
+  const instance = () => sql(other.store, `SELECT ${instanceIn(new URL(other.store).searchParams.get('schema'))}`)
+  const [dump, before] = [dumpOf(other.store, '--clean'), instance()]
+  await gateway.send('acme.hub', numbered(1, 1))
+  expect(instance()).toEqual(before)
+  proxy.passes = (_, __, cut) => !cut()
+  postgresTool('psql', other.store, ['-1q'], dump)
+  expect(instance()).not.toEqual(before)
+  await (await other.start()).send('acme.hub', numbered(20, 2), 2)
+  proxy.passes = () => true
+  await eventually(() => expect(eventsOf(gateway, 'store-went-back')).toHaveLength(1))
 })
 
 test('an erasure that another replica made stays done when the database goes back under both', async () => {

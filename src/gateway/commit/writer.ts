@@ -3,8 +3,10 @@
 import { wait } from '../../base/clock.js'
 import { latest } from '../../base/latest.js'
 import { Refusal, reasonOf } from '../../base/refusal.js'
+import type { LedgerPosition } from '../../evidence/entry.js'
 import { NEW_PEER, type PeerState, type ShardState } from '../../store/state.js'
 import type { Hold, Lookup, Snapshot, Store } from '../../store/store.js'
+import { hasEntry } from '../../store/tree.js'
 import { noteTraffic } from '../operations/traffic.js'
 import type { Replica } from '../replica.js'
 import type { Runtime } from '../runtime.js'
@@ -32,12 +34,15 @@ export interface WriterOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn
   timekeeper: Pick<Timekeeper, 'now' | 'unproven'>
   setup(): Setup
   replica?: Pick<Replica, 'settled' | 'judge'>
-  /** May write what must come ahead of new terms. */
-  begin?(draft: Draft): void
+  /** May write what must come ahead of new terms. The commit waits for a promise that it returns. */
+  begin?(draft: Draft): unknown
   /** May add to a commit that is about to be written. */
   finish?(draft: Draft): void
-  /** Follows every commit, another replica's too, and every failure after which one may have landed. */
-  written(outcome: 'landed' | 'unknown' | 'went-back'): void
+  /**
+   * Follows every commit, another replica's too, and every failure after which one may have landed. `known` is the
+   * ledger's head as the writer knew it before.
+   */
+  written(outcome: 'landed' | 'unknown' | 'went-back', known: LedgerPosition): void
 }
 
 /** The commit was sent, and the store did not say how it went. */
@@ -57,10 +62,11 @@ export class Writer {
   /** Learns what other replicas have committed until now. */
   readonly catchUp = latest(async () => {
     const { store, replica } = this.options
+    if (!replica) return
     const known = this.shard
-    const read = replica && (await store.snapshot())
+    const read = await store.snapshot()
     // A commit of ours may have overtaken the answer.
-    if (read && (known === this.shard || read.shard.version > this.shard.version)) this.#take(read)
+    await this.#take(read, () => known === this.shard || read.shard.version > this.shard.version)
   })
 
   constructor(
@@ -133,7 +139,7 @@ export class Writer {
       jobs.push(...this.#jobs.splice(0))
       const draft = new Draft(store, this.snapshot, held.setup, await timekeeper.now(), this.#sealed, held.outdated)
       recordStep(draft, this.shard, timekeeper.unproven)
-      this.options.begin?.(draft)
+      await this.options.begin?.(draft)
       recordTerms(draft)
       await draft.lookUp(jobs.flatMap(({ lookup }) => lookup ?? []))
       const answers = await decideAll(jobs, draft)
@@ -143,6 +149,7 @@ export class Writer {
       if (draft.edits > 0) {
         this.options.finish?.(draft)
         noteTraffic(draft.shard, this.snapshot, draft.clockTime)
+        const known = this.shard.head
         this.#stale = isSent = true
         await (hold ?? store).commit(draft.changes)
         this.#stale = this.hasFailed = false
@@ -150,7 +157,7 @@ export class Writer {
           this.snapshot.shard = draft.shard
           for (const [id, peer] of draft.changes.peers) this.snapshot.peers.set(id, peer)
         }
-        written('landed')
+        written('landed', known)
       }
       // Committed: a crash from here on loses answers, never envelopes.
       for (const answer of answers) answer()
@@ -170,18 +177,30 @@ export class Writer {
       await replica?.settled()
       const setup = this.options.setup()
       const hold = await store.hold?.(this.shard)
-      if (hold?.snapshot) this.#take(hold.snapshot)
+      try {
+        if (hold?.snapshot) await this.#take(hold.snapshot)
+      } catch (error) {
+        hold?.release()
+        throw error
+      }
       if (setup === this.options.setup()) return { setup, hold, outdated: replica?.judge(hold?.inForce) }
       hold?.release()
     }
   }
 
-  #take(snapshot: Snapshot): void {
-    const [before, { version, head }] = [this.shard, snapshot.shard]
-    this.snapshot = snapshot
-    const isFork = head.seq === before.head.seq && head.hash !== before.head.hash
-    if (version < before.version || head.seq < before.head.seq || isFork) this.options.written('went-back')
-    else if (version > before.version) this.options.written('landed')
+  /** A store that lost commits may have grown again since, so a later version alone does not show that all is kept. */
+  async #take(snapshot: Snapshot, isWanted = (): boolean => true): Promise<void> {
+    const { store, written } = this.options
+    const { version } = snapshot.shard
+    while (isWanted()) {
+      const known = this.shard
+      const isKept = version >= known.version && (await hasEntry(store, snapshot.shard, known.head))
+      if (known !== this.shard) continue
+      this.snapshot = snapshot
+      if (!isKept) written('went-back', known.head)
+      else if (version > known.version) written('landed', known.head)
+      return
+    }
   }
 
   /** The commit may have landed or not, so what memory holds is read again. If that fails, the next commit tries first. */
@@ -189,9 +208,10 @@ export class Writer {
     if (this.#stale || !(error instanceof Refusal))
       this.options.log('error', 'commit-failed', { error: reasonOf(error) })
     if (this.#stale) {
+      const known = this.shard.head
       this.hasFailed = true
       await this.#reload().catch(() => undefined)
-      this.options.written('unknown')
+      this.options.written('unknown', known)
     }
     if (error instanceof Refusal) return error
     return new Refusal('store-unavailable', 'The store cannot be written just now; its disk may be full. Try again.', {
@@ -200,7 +220,7 @@ export class Writer {
   }
 
   async #reload(): Promise<void> {
-    this.#take(await this.options.store.snapshot())
+    await this.#take(await this.options.store.snapshot())
     this.#stale = false
   }
 }

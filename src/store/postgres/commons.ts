@@ -1,6 +1,7 @@
 import type { Revocations } from '../../chain/revocations.js'
 import { type Commons, LEASE_MS, type Report, type Signal, type View } from '../commons.js'
 import type { Database, Session } from './database.js'
+import { instanceIn } from './schema.js'
 
 const LEASE = `interval '${LEASE_MS} milliseconds'`
 
@@ -117,6 +118,7 @@ export class PostgresCommons implements Commons {
     const { schema } = this.database
     const [row] = await session.query<{ view: View<string> }>(`SELECT json_strip_nulls(json_build_object(
       'time', floor(extract(epoch FROM now()) * 1000),
+      'instance', ${instanceIn(schema)},
       'inForce', (SELECT in_force FROM ${schema}.gateway),
       'leader', (SELECT holder FROM ${schema}.lease WHERE ends > now()),
       'versions', ARRAY(SELECT version FROM ${schema}.shards ORDER BY shard),

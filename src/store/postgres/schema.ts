@@ -11,6 +11,14 @@ export interface Owner {
   key: StoreKey
 }
 
+/**
+ * The SQL for `View.instance`. A restart or a failover changes the server's start time, and loading a dump into a running
+ * server gives the table a new file.
+ */
+export function instanceIn(schema: string): string {
+  return `md5(extract(epoch FROM pg_postmaster_start_time()) || ' ' || pg_relation_filepath('${schema}.shards'))`
+}
+
 /** Each takes the schema from the version of its index to the next. One that has been released never changes. */
 const MIGRATIONS = [
   `CREATE TABLE gateway (id text NOT NULL, shards int NOT NULL, key_check text, in_force jsonb);

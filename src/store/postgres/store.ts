@@ -11,6 +11,7 @@ import type { StoreKey } from '../store-key.js'
 import { Statement, type Target } from './changes.js'
 import type { PostgresCommons } from './commons.js'
 import type { Database, Transaction } from './database.js'
+import { instanceIn } from './schema.js'
 
 /** How often one who waits for the shard's lock looks whether its holder has frozen. */
 const EVICT_EVERY_MS = 1000
@@ -172,13 +173,14 @@ export class PostgresStore implements Store, Target {
       // Two statements, because one sees nothing else of a commit that it has waited for.
       const [, rows] = await Promise.all([
         transaction.query(`SELECT FROM ${this.#from('shards')} FOR UPDATE`),
-        transaction.query<HeadRow & { in_force: string | null }>(this.#headQuery, [knownText]),
+        transaction.query<HeadRow & { in_force: string | null; instance: string }>(this.#headQuery, [knownText]),
       ])
       const head = rows[0] as (typeof rows)[number]
       const snapshot = this.#snapshotOf(head)
       return {
         snapshot: head.state === knownText ? undefined : snapshot,
         inForce: head.in_force ?? undefined,
+        instance: head.instance,
         commit: (changes) => this.#write(transaction, snapshot.shard, changes),
         release: transaction.end,
       }
@@ -219,6 +221,7 @@ export class PostgresStore implements Store, Target {
   get #headQuery(): string {
     const peers = `SELECT json_agg(ARRAY[peer, state]) FROM ${this.#from('peers')}`
     return `SELECT state, bytes::float8, CASE WHEN state <> $1 THEN (${peers}) END AS peers,
+      ${instanceIn(this.schema)} AS instance,
       (SELECT in_force ->> 'hash' FROM ${this.schema}.gateway) AS in_force FROM ${this.#from('shards')}`
   }
 
