@@ -34,8 +34,11 @@ export interface WriterOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn
   timekeeper: Pick<Timekeeper, 'now' | 'unproven'>
   setup(): Setup
   replica?: Pick<Replica, 'settled' | 'judge'>
-  /** May write what must come ahead of new terms. The commit waits for a promise that it returns. */
-  begin?(draft: Draft): unknown
+  /**
+   * May write what must come ahead of new terms. The commit waits for a promise that it returns.
+   * `instance` is the hold's, where there is one.
+   */
+  begin?(draft: Draft, instance?: string): unknown
   /** May add to a commit that is about to be written. */
   finish?(draft: Draft): void
   /**
@@ -139,7 +142,7 @@ export class Writer {
       jobs.push(...this.#jobs.splice(0))
       const draft = new Draft(store, this.snapshot, held.setup, await timekeeper.now(), this.#sealed, held.outdated)
       recordStep(draft, this.shard, timekeeper.unproven)
-      await this.options.begin?.(draft)
+      await this.options.begin?.(draft, hold?.instance)
       recordTerms(draft)
       await draft.lookUp(jobs.flatMap(({ lookup }) => lookup ?? []))
       const answers = await decideAll(jobs, draft)
