@@ -39,9 +39,6 @@ export interface View<Presence> {
 /** An envelope that has been erased on request. */
 export interface ErasedLine extends ErasureNotice {
   origin: string
-  /** Who asked, and a partner's signed request. Lines from release 0.2.0 have neither. */
-  by?: string
-  request?: ErasureRequest
   expires_at: number
   passed_to: string[]
 }
