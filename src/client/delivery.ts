@@ -20,7 +20,7 @@ export type Delivery = ({ format: 'stamped'; envelope: Envelope } | { format: 'm
   payload: Uint8Array
   /** The type of `payload`. */
   payloadType: string
-  /** Its readers, if it was sealed. */
+  /** Its readers, if it was sealed. If the first stamp has `stamped_by`, only that gateway has signed for this list. */
   sealedFor?: string[]
   attributes: Attributes
   /** Pass it as `after` to resume behind this envelope. */

@@ -22,6 +22,10 @@ export interface SealingOptions {
   ageKey?: string | (() => string)
 }
 
+const VOUCHED_PARENT =
+  "The parent is sealed, and a gateway signed it for its publisher. That gateway could have changed the parent's readers, so they are not inherited."
+const COPIED_READERS = `The attribute ${SEALED_FOR} seems to be copied from a sealed envelope, and nothing shows who wrote that list of readers.`
+
 export class Sealer {
   constructor(
     private readonly options: SealingOptions,
@@ -49,10 +53,13 @@ export class Sealer {
     const envelope = readEnvelope(held.envelope)
     const named = sealFor === undefined ? held.readers?.named : sealFor
     if (isSealed(envelope)) return sealedAlready(envelope, named)
-    // Attributes that were copied from a sealed delivery most likely come with its plaintext.
-    const copied = envelope.signed_by ? undefined : attributesOf(envelope)[SEALED_FOR]?.split(',')
-    const wanted = named === undefined ? (this.options.sealFor ?? held.readers?.inherited ?? copied) : named
-    if (wanted === undefined) return envelope
+    const wanted = named === undefined ? (this.options.sealFor ?? held.readers?.inherited) : named
+    if (wanted === undefined) {
+      if (held.readers) throw readersNeeded(VOUCHED_PARENT)
+      // Attributes that were copied from a sealed delivery most likely come with its plaintext.
+      if (!envelope.signed_by && attributesOf(envelope)[SEALED_FOR] !== undefined) throw readersNeeded(COPIED_READERS)
+      return envelope
+    }
 
     const readers = readReaders(wanted)
     if (envelope.signed_by)
@@ -101,6 +108,10 @@ export class Sealer {
       return recipients
     })
   }
+}
+
+function readersNeeded(cause: string): Refusal {
+  return new Refusal('seal-required', `${cause} Nothing was sent. Name the readers with sealFor, or --seal-for.`)
 }
 
 function sealedAlready(envelope: Envelope, named?: string[]): Envelope {

@@ -28,6 +28,15 @@ export function readersOf(envelope: unknown): string[] | undefined {
   return [...latest.readers]
 }
 
+/**
+ * The readers of a sealed envelope, if its publisher has signed the list. The list lies outside the ciphertext, so a
+ * gateway that signs for a hub can put any name on it.
+ */
+export function authenticatedReadersOf(envelope: Envelope): string[] | undefined {
+  const first = envelope.signed_by?.[0]
+  return first && first.stamped_by === undefined ? readersOf(envelope) : undefined
+}
+
 /** Why an envelope that says it is sealed is not, if it is not. */
 export function falseSeal(envelope: unknown): Refusal | undefined {
   const readers = readersOf(envelope)

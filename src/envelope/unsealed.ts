@@ -5,7 +5,7 @@ import type { Envelope } from './stamped/types.js'
 export class Unsealed {
   readonly #payload?: string
 
-  /** `named` are the readers that the draft gave, and `inherited` those of its parent. */
+  /** `named` are the readers that the draft gave, and `inherited` those that its parent's publisher has signed for. */
   constructor(
     payload: string | undefined,
     readonly readers: { named?: string[]; inherited?: string[] },

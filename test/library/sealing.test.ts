@@ -7,6 +7,7 @@ import { describe, expect, onTestFinished, test } from 'vitest'
 import { WebSocketServer } from 'ws'
 import { responseTo } from '../../src/client/call.js'
 import { encrypt } from '../../src/envelope/age.js'
+import { withAttributes } from '../../src/envelope/attributes.js'
 import { createReply } from '../../src/envelope/call.js'
 import {
   attributesOf,
@@ -143,6 +144,7 @@ test('no slip sends plaintext', async () => {
     () => client.publish(draft('SECRET', { sealFor: RISK.id })),
     () => client.publish(draft('SECRET'), { sealfor: [RISK.id] }),
     () => client.publish(draft('SECRET', { payload_type: parent.payload_type, attributes: attributesOf(parent) })),
+    () => client.publish(draft('SECRET', { attributes: attributesOf(parent) })),
     () => sealing.publish(stamp(unsigned('SECRET'), DESK, GATEWAY)),
     () => sealing.publish(draft('SECRET', { sovereignty: undefined })),
     () => sealing.call('pricing', { sovereignty: HANDLING }),
@@ -152,7 +154,7 @@ test('no slip sends plaintext', async () => {
 
   for (const input of [
     child,
-    draft('SECRET', { attributes: attributesOf(parent) }),
+    draft('SECRET', { attributes: attributesOf(parent), sealFor: [RISK.id] }),
     createEnvelope(draft('SECRET', { sealFor: [RISK.id] })),
   ])
     expect(decoded((await openSealed(stamp(await client.seal(input), DESK, GATEWAY), RISK.secret)).payload)).toBe(
@@ -180,6 +182,39 @@ test('a hub with only a token seals, and what cannot be opened never ends a subs
   })
   expect([decoded(payload), payloadType, sealedFor]).toEqual(['{"bid":41}', 'application/json', [risk.id]])
   expect(codes).toEqual(['seal-unreadable', 'seal-unreadable', 'seal-mismatch'])
+})
+
+test('a name that a gateway adds to the readers, before it signs for a hub, is never sealed for', async () => {
+  const { desk, risk, clientOf } = await sealingHubs()
+  const keyless = clientOf(desk, { id: 'acme.hub', key: undefined, token: tokenOf('acme.hub') })
+  const sealed = await keyless.seal(draft('bid', { sealFor: [risk.id] }))
+  await keyless.publish(withAttributes(sealed, { sealed_for: `${desk.id},${risk.id}` }))
+  const reader = clientOf(risk)
+  const { envelope, payload, attributes } = await firstOf(reader)
+  expect([decoded(payload), envelope.signed_by[0].stamped_by]).toEqual(['bid', 'acme.gateway'])
+
+  const score = { topic: 'deals.score', payload }
+  for (const attempt of [
+    () => reader.publish(derive(envelope, score)),
+    () => reader.seal(derive(envelope, { ...score, attributes })),
+    () => reader.publish(draft(payload, { attributes })),
+    () => reader.call('pricing', { body: payload, attributes, sovereignty: HANDLING }),
+  ])
+    await expect(attempt()).rejects.toMatchObject({
+      code: 'seal-required',
+      message: expect.stringContaining('Name the readers'),
+    })
+  expect(() => JSON.stringify(derive(envelope, score))).toThrow('yet to be sealed')
+
+  for (const child of [
+    await reader.seal(derive(envelope, { ...score, attributes, sealFor: [risk.id] })),
+    await clientOf(risk, { sealFor: [risk.id] }).seal(derive(envelope, score)),
+  ]) {
+    expect(attributesOf(child).sealed_for).toBe(risk.id)
+    await expect(openSealed(stamp(child, risk, GATEWAY), desk.secret)).rejects.toMatchObject({
+      code: 'seal-unreadable',
+    })
+  }
 })
 
 test('a reply to a sealed request must be sealed, by one of its readers', async () => {

@@ -8,7 +8,7 @@ import { barrier, type Reader } from '../../sovereignty/decide.js'
 import { loosensParent, policyOf, type Sovereignty } from '../../sovereignty/policy.js'
 import type { Attributes } from '../attributes.js'
 import type { MyelinEnvelope } from '../myelin/schema.js'
-import { readersOf } from '../sealed.js'
+import { authenticatedReadersOf, isSealed } from '../sealed.js'
 import { heldForSealing, refuseUnsealed } from '../unsealed.js'
 import { readEnvelope, readStamps } from './rules.js'
 import { makeStamp, openStamped } from './signing.js'
@@ -61,7 +61,7 @@ function plainEnvelope(draft: Draft): Envelope {
 
 /**
  * An unsigned derivative of a signed envelope: its policy is the parent's or tighter, and it expires no later. That of a
- * sealed one is held for sealing.
+ * sealed one is held for sealing, and inherits the parent's readers only if the parent's publisher signed it itself.
  */
 export function derive(parent: Envelope | MyelinEnvelope, draft: DerivativeDraft): Envelope {
   if (isObject(parent) && 'source' in parent && !('meta' in parent))
@@ -89,10 +89,9 @@ export function derive(parent: Envelope | MyelinEnvelope, draft: DerivativeDraft
   })
   const loosened = loosensParent(policyOf(child.sovereignty as Sovereignty, published_at_ns), policy)
   if (loosened) throw loosened
-  const inherited = readersOf(envelope)
   const derivative = { ...child, derived_from: digest }
-  return inherited || draft.sealFor !== undefined
-    ? heldForSealing(derivative, { named: draft.sealFor, inherited })
+  return isSealed(envelope) || draft.sealFor !== undefined
+    ? heldForSealing(derivative, { named: draft.sealFor, inherited: authenticatedReadersOf(envelope) })
     : derivative
 }
 
