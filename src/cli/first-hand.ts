@@ -2,22 +2,26 @@
 // its operator could otherwise put in a key of their own, and read what is sealed for it.
 import { existsSync } from 'node:fs'
 import { join } from 'node:path'
+import { quote, Refusal } from '../base/refusal.js'
 import type { Card } from '../chain/cards.js'
 import type { Trust } from '../chain/trust.js'
-import { readText, writeWhole } from '../node/files.js'
+import { inFile, readText, writeWhole } from '../node/files.js'
 import type { Folder } from '../node/folder.js'
 import { type Bundle, hasAgeKey } from './partner.js'
 
 export class FirstHand {
   readonly #file: string
+  readonly #text: string
   readonly #ids: string[]
   /** The card of the file's owner, if it is what a hub's folder makes. */
   readonly #own?: Card
 
   constructor(folder: Folder, [card, ...others]: Bundle) {
     this.#file = join(folder.dir, 'first-hand.txt')
-    this.#ids = existsSync(this.#file) ? readText(this.#file).split(/\s+/).filter(Boolean) : []
     this.#own = others.length === 0 && !card.vouches_for && hasAgeKey(card) ? card : undefined
+    const [text, trust] = [existsSync(this.#file) ? readText(this.#file) : '', folder.trust()]
+    this.#ids = inFile(this.#file, () => readIds(text, (id) => id === this.#own?.id || Boolean(trust.card(id))))
+    this.#text = text
   }
 
   /** A card that is about to be trusted, without what only others have said of it. */
@@ -33,6 +37,23 @@ export class FirstHand {
   }
 
   save(): void {
-    if (this.#own) writeWhole(this.#file, `${[...new Set([...this.#ids, this.#own.id])].join('\n')}\n`)
+    if (!this.#own || this.#ids.includes(this.#own.id)) return
+    writeWhole(this.#file, `${this.#text.trimEnd()}\n${this.#own.id}\n`.trimStart())
   }
+}
+
+/**
+ * The identities in the file, which people also edit. An entry that protects nobody is an error, because the reader that
+ * it was meant for would otherwise lose its protection unnoticed.
+ */
+function readIds(text: string, isKnown: (id: string) => boolean): string[] {
+  return text.split(/\r\n?|\n/).flatMap((line, index) => {
+    const entries = line.replace(/#.*/s, '').match(/[^\s,;"']+/g) ?? []
+    const unknown = entries.find((entry) => !isKnown(entry.toLowerCase()))
+    if (unknown === undefined) return entries.map((entry) => entry.toLowerCase())
+    throw new Refusal(
+      'invalid-field',
+      `Line ${index + 1} has ${quote(unknown)}, which names no card in keys/, so nothing was changed. Correct it, or take that hub's own file with \`stampgate hub trust\`.`,
+    )
+  })
 }

@@ -144,3 +144,28 @@ test("no key in a gateway's file can read for a hub whose own file was taken, be
   await run('risk key rotate --now')
   expect(await trust('risk/keys/acme.risk.json')).toEqual([false, [expect.anything(), expect.anything()]])
 })
+
+test('first-hand.txt protects its readers however it is typed, and an entry that protects nobody is refused', async () => {
+  const { cwd, folder, attempt, run } = await organisation()
+  const hub = (name, id) => initHub(folder(name), { id, location: 'DE' })
+  const [, real, fake] = [
+    await hub('desk', 'acme.desk'),
+    await hub('risk', 'acme.risk'),
+    await hub('fake', 'acme.risk'),
+  ]
+  const offered = [folder('acme').trust().card('acme.gateway'), { ...real, keys: [...real.keys, ...fake.keys] }]
+  writeFileSync(join(cwd, 'acme.json'), JSON.stringify(offered))
+  await run('desk hub trust risk/keys/acme.risk.json --yes')
+  const trustWith = async (text) => {
+    writeFileSync(join(cwd, 'desk/first-hand.txt'), text)
+    const result = await attempt('desk hub trust acme.json --yes')
+    expect(folder('desk').trust().card('acme.risk').keys).toEqual(real.keys)
+    return result
+  }
+  for (const text of ['ACME.RISK', 'acme.desk,acme.risk,', '\ufeff# by phone\r\n"Acme.Risk"; acme.desk # ours\r\n'])
+    expect(await trustWith(text)).toMatchObject({ code: 0 })
+  expect(await trustWith('acme.desk\nacme.rsik\n')).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('first-hand.txt: Line 2 has "acme.rsik", which names no card'),
+  })
+})
