@@ -220,6 +220,25 @@ tests:
             exp_annotations:
               summary: "globex.gateway will not cosign our ledger. stampgate status says why."
 
+  - name: a witness is silent only if it has something to cosign, and neither cosigns nor refuses
+    interval: 1m
+    input_series:
+      - { series: 'stampgate_witness_entries_behind{job="stampgate", witness="away"}', values: 3x80 }
+      - { series: 'stampgate_witness_cosigned_timestamp_seconds{job="stampgate", witness="away"}', values: 0x80 }
+      - { series: 'stampgate_witness_entries_behind{job="stampgate", witness="busy"}', values: 3x80 }
+      - { series: 'stampgate_witness_cosigned_timestamp_seconds{job="stampgate", witness="busy"}', values: 0+60x80 }
+      - { series: 'stampgate_witness_entries_behind{job="stampgate", witness="idle"}', values: 0x80 }
+      - { series: 'stampgate_witness_entries_behind{job="stampgate", witness="refusing"}', values: 3x80 }
+      - { series: 'stampgate_witness_refused{job="stampgate", witness="refusing"}', values: 1x80 }
+    alert_rule_test:
+      - { eval_time: 65m, alertname: StampgateWitnessSilent, exp_alerts: [] }
+      - eval_time: 75m
+        alertname: StampgateWitnessSilent
+        exp_alerts:
+          - exp_labels: { job: stampgate, severity: warning, witness: away }
+            exp_annotations:
+              summary: "away has not cosigned our ledger for over an hour. stampgate status says why."
+
   - name: refusals count once
     interval: 1m
     input_series:

@@ -97,6 +97,17 @@ groups:
         annotations:
           summary: "{{ $labels.witness }} will not cosign our ledger. stampgate status says why."
 
+      # A witness that is away, or whose refusal looks like an outage, stops cosigning without being shown as refusing.
+      - alert: StampgateWitnessSilent
+        expr: >-
+          max by (job, witness) (stampgate_witness_entries_behind) > 0
+          unless time() - max by (job, witness) (stampgate_witness_cosigned_timestamp_seconds) < 600
+          unless max by (job, witness) (stampgate_witness_refused) == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.witness }} has not cosigned our ledger for over an hour. stampgate status says why."
+
       - alert: StampgateRefusing
         expr: max by (job, code) (rate(stampgate_decisions_total{outcome="refused"}[5m])) > 0.1
         for: 10m

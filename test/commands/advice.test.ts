@@ -1,7 +1,8 @@
 // What `status` and `check` tell an operator to do must be what helps.
 import { expect, test } from 'vitest'
+import { verifierKeyOf } from '../../src/evidence/note.js'
 import { eventually, mockServer, stampgate } from '../support/environment.js'
-import { route, single, unstartedPair } from '../support/gateway.js'
+import { ADMIN_TOKEN, route, single, unstartedPair } from '../support/gateway.js'
 import { party, unsigned } from '../support/parties.js'
 import { auditClean, eventsOf, reload, rotated } from '../support/scenario.js'
 
@@ -67,4 +68,29 @@ test('after a revocation the gateway does not sign again for a hub that now has 
   await gateway.expectPeer('acme.reader', { parked_by_code: { 'key-revoked': 1 } }, 5000)
   expect(socket.of('envelope')).toEqual([])
   await auditClean(gateway)
+})
+
+test('a public witness that refuses in its own way raises the alert, and one that is away does not', async () => {
+  const answers = { rotated: [500], forked: [409], conflicting: [409, '0\n'], gone: [410], away: [503], busy: [429] }
+  const witnesses = await Promise.all(
+    Object.entries(answers).map(async ([name, [status, body]]) => ({
+      url: await mockServer((_, __, response) => response.writeHead(status).end(body)),
+      key: verifierKeyOf(name, 'cosignature', party('any', 'EU')),
+    })),
+  )
+  const gateway = await single({ witnesses })
+  await eventually(async () =>
+    expect((await gateway.admin('status')).witnesses).toMatchObject([
+      { state: 'refused', error: expect.stringContaining('ledger checkpoint --keys') },
+      { state: 'refused', error: expect.stringContaining('restore --record') },
+      { state: 'refused', error: expect.stringContaining('restore --record') },
+      { state: 'refused', error: expect.stringContaining('HTTP 410') },
+      { state: 'waiting', error: 'It answers HTTP 503.' },
+      { state: 'waiting', error: 'It answers HTTP 429.' },
+    ]),
+  )
+  const { body } = await gateway.call({ token: ADMIN_TOKEN }, '/metrics')
+  expect(body.match(/(?<=^stampgate_witness_refused\{witness=")\w+(?="\} 1)/gm)).toEqual(
+    Object.keys(answers).slice(0, 4),
+  )
 })

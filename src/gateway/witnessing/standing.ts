@@ -22,6 +22,8 @@ export interface WitnessStatus {
 
 export interface Trouble {
   state?: 'refused'
+  /** The witness has cosigned a history that this ledger lacks. An export then says so. */
+  disputesHistory?: true
   error: string
 }
 
@@ -52,6 +54,11 @@ const FINDINGS: Record<Finding, string> = {
 
 const UNEXPLAINED = 'It lacked envelopes that it had signed for, and no checkpoint has shown why. Ask its operator.'
 
+const OTHER_HISTORY =
+  'It has cosigned a history that this ledger lacks. If the store was put back, stop and run `stampgate restore --record`. If not, a second copy may be running.'
+
+const SEND_KEYS = 'Give its operator what `stampgate ledger checkpoint --keys` prints.'
+
 const TOO_OLD = { state: 'unsupported', error: 'It witnesses no ledgers. Ask for it to be upgraded.' } as const
 
 /**
@@ -62,17 +69,18 @@ export function troubleIn({ status, body }: WitnessAnswer, isPublic: boolean, is
   const refused = (error: string): Trouble => ({ state: 'refused', error })
   if (status === 200)
     return refused('Its cosignature does not verify, or is dated ahead. Check its key, and the clocks.')
-  if ((status === 400 && isShort) || status === 422)
-    return refused(
-      'It has cosigned a history that this ledger lacks. If the store was put back, stop and run `stampgate restore --record`. If not, a second copy may be running.',
-    )
-  if (isPublic && (status === 403 || status === 404))
-    return refused(
-      'It does not know this ledger or its key. Give its operator what `stampgate ledger checkpoint --keys` prints.',
-    )
-  if (status === 403) return refused('It does not accept our key. Send it our card.')
-  if (!isPublic) return undefined
-  return { error: status === NO_ANSWER ? body : `It answers HTTP ${status}.` }
+  // A 409 that gives the witness's size has been answered with a second offer already, so this one means a fork.
+  if ((status === 400 && isShort) || status === 422 || (isPublic && status === 409))
+    return { ...refused(OTHER_HISTORY), disputesHistory: true }
+  if (!isPublic) return status === 403 ? refused('It does not accept our key. Send it our card.') : undefined
+  if (status === 403 || status === 404) return refused(`It does not know this ledger or its key. ${SEND_KEYS}`)
+  if (status === 500)
+    return refused(`It answers HTTP 500, as some witnesses do for a key that they do not know. ${SEND_KEYS}`)
+  if (status === NO_ANSWER) return { error: body }
+  const mayPass = status === 408 || status === 429 || status > 500
+  return mayPass
+    ? { error: `It answers HTTP ${status}.` }
+    : refused(`It answers HTTP ${status}. Check its URL, and ask its operator why.`)
 }
 
 /** `tooOld` are the partners that give no statement in a greeting, and so witness nothing either. */
