@@ -16,6 +16,7 @@ export const MAX_DEPTH = 64
 const MAX_ITEMS = 524_288
 
 const NUMBER = /-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?/y
+const TOKEN = /[ \t\r\n]*(true|false|null|[-\d][-+.\deE]*|[[\]{},:"]|)/y
 const decoder = new TextDecoder('utf-8', { fatal: true })
 
 export function isObject(value: unknown): value is JsonObject {
@@ -44,8 +45,7 @@ export function parseJson(text: string, maxDepth: number = MAX_DEPTH): ParsedJso
     if (!text.trim()) throw new Refusal('malformed', 'It is empty. Give it the JSON that it should hold.')
     // The parser's own message quotes the text, which may be a payload.
     const position = /position (\d+)/.exec(String(error))?.[1]
-    const where = position ? ` near character ${Number(position) + 1}` : ''
-    throw new Refusal('malformed', `The text is not valid JSON${where}. Check that it is whole and correctly quoted.`)
+    throw notJson(text, position ? Number(position) : strayToken(text))
   }
   if (countMembers(value) !== members) throw duplicateKey(findRepeat(text))
   return { value, longNumbers }
@@ -102,6 +102,35 @@ export function memberText(text: string, name: string): string | undefined {
     } else if ((char === '}' || char === ']') && --depth === 1 && start >= 0) return text.slice(start, i + 1)
   }
   return undefined
+}
+
+function notJson(text: string, position: number): Refusal {
+  const before = text.slice(0, position)
+  const hasTrailingComma = /[\]}]/.test(text.charAt(position)) && before.trimEnd().endsWith(',')
+  const index = hasTrailingComma ? before.lastIndexOf(',') : position
+  let [line, lineStart] = [1, 0]
+  for (let end = text.indexOf('\n'); end >= 0 && end < index; end = text.indexOf('\n', end + 1)) {
+    line++
+    lineStart = end + 1
+  }
+  const where = `character ${index + 1}${line > 1 ? ` (line ${line}, column ${index - lineStart + 1})` : ''}`
+  const advice = hasTrailingComma
+    ? 'Remove the comma after the last item.'
+    : 'Check that it is whole and correctly quoted.'
+  return new Refusal('malformed', `The text is not valid JSON near ${where}. ${advice}`)
+}
+
+/** Where a value should begin and does not. JSON.parse gives a position for every other fault, but not for this one. */
+function strayToken(text: string): number {
+  for (let index = 0, previous = ':'; ; ) {
+    TOKEN.lastIndex = index
+    const [match = '', token = ''] = TOKEN.exec(text) ?? []
+    const start = index + match.length - token.length
+    const needsValue = previous === ',' || previous === ':' || (previous === '[' && token !== ']')
+    if (!token || (needsValue && ',:]}'.includes(token))) return start
+    index = token === '"' ? Math.min(endOfString(text, start) + 1, text.length) : start + token.length
+    previous = token
+  }
 }
 
 /** The index of the quote that closes the string opened at `start`, or the text's length. */

@@ -1,8 +1,8 @@
 // Building blocks for documents that people write (cards, settings) and that programs write (receipts, ledgers).
-import { closest } from 'fastest-levenshtein'
 import * as z from 'zod'
 import type { JsonObject } from '../base/json.js'
 import { clip, invalidField, quote } from '../base/refusal.js'
+import { didYouMean } from '../base/suggestion.js'
 import { isExactTime } from '../base/time.js'
 import { isPlace, notAPlace, tidyPlace } from '../sovereignty/places.js'
 import { isResidency, notAResidency, tidyResidency } from '../sovereignty/residency.js'
@@ -58,7 +58,7 @@ export function foldNames(value: unknown, context: z.RefinementCtx): unknown {
   return Object.fromEntries(folded)
 }
 
-/** A typed object: its names may be in any letter case, and an unknown one is answered with the nearest. */
+/** A typed object: its names may be in any letter case, and an unknown one is answered with a near one. */
 export function settings<Shape extends z.ZodRawShape>(
   shape: Shape,
   advise?: (given: JsonObject, name: string) => string | undefined,
@@ -66,7 +66,9 @@ export function settings<Shape extends z.ZodRawShape>(
   const error = (issue: z.core.$ZodRawIssue): string | undefined => {
     if (issue.code !== 'unrecognized_keys') return undefined
     const name = clip(String(issue.keys[0]))
-    return `is not a setting here. ${advise?.(issue.input as JsonObject, name) ?? `Did you mean ${closest(name, Object.keys(shape))}?`}`
+    const names = Object.keys(shape)
+    const advice = advise?.(issue.input as JsonObject, name) ?? didYouMean(name, names)
+    return `is not a setting here. ${advice ?? `Remove it, or use one of: ${names.join(', ')}.`}`
   }
   return z.preprocess(foldNames, z.strictObject(shape, { error }))
 }
@@ -92,7 +94,9 @@ const typedText = z.string().trim().toLowerCase()
 
 export function typedWord<const Words extends readonly string[]>(words: Words): z.ZodType<Words[number]> {
   const error = ({ input }: z.core.$ZodRawIssue): string =>
-    `is ${quote(String(input))}. Did you mean ${closest(clip(String(input)), words)}? It takes ${words.join(', ')}.`
+    [`is ${quote(String(input))}.`, didYouMean(String(input), words), `It takes ${words.join(', ')}.`]
+      .filter(Boolean)
+      .join(' ')
   return typedText.pipe(z.enum(words, { error }))
 }
 

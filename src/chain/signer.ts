@@ -40,12 +40,22 @@ export function generateKey(seed: Uint8Array = crypto.getRandomValues(new Uint8A
   }
 }
 
+export function holdsEncryptedKey(pem: string): boolean {
+  return pem.includes('-----BEGIN ENCRYPTED PRIVATE KEY-----')
+}
+
+export function encryptedKeyAdvice(name: string): string {
+  return `${name} is encrypted with a passphrase, which Stampgate cannot ask for. Decrypt it with \`openssl pkey -in ENCRYPTED.pem -out PLAIN.pem\`, and put the result in its place.`
+}
+
 /** Every key in a PEM text. */
 export function readPrivateKeys(pem: string): PrivateKey[] {
   const blocks = [...pem.matchAll(PEM_BLOCK)].map((block) => fromBase64(String(block[1]).replace(/\s/g, '')))
   // The first five bytes hold a length and a version, which differ when the public key is appended.
   const isEd25519 = (der: Uint8Array): boolean =>
     der.length >= 48 && etc.bytesToHex(der.subarray(5, 16)) === PKCS8_PREFIX.slice(10)
+  if (blocks.length === 0 && holdsEncryptedKey(pem))
+    throw new Refusal('invalid-key', encryptedKeyAdvice('The private key'))
   if (blocks.length === 0 || !blocks.every(isEd25519))
     throw new Refusal(
       'invalid-key',

@@ -100,9 +100,17 @@ export const showStoreEvents: Log = (_level, event, { done, total, file, databas
     printError(`Upgrading the store: ${done} of ${total} rows.`)
 }
 
+export function emptyAdminToken({ adminTokenFile }: Folder): Refusal {
+  return new Refusal(
+    'unauthenticated',
+    `${adminTokenFile} is empty. Put the token back, or write a new one into it with \`openssl rand -hex 32\`.`,
+  )
+}
+
 function adminToken(folder: Folder): string {
-  const token = process.env.STAMPGATE_ADMIN_TOKEN ?? (folder.adminToken() || folder.readOnlyToken())
+  const token = process.env.STAMPGATE_ADMIN_TOKEN?.trim() || (folder.adminToken() ?? folder.readOnlyToken())
   if (token) return token
+  if (folder.adminToken() === '') throw emptyAdminToken(folder)
   throw new Refusal(
     'unauthenticated',
     `There is no ${folder.adminTokenFile}. Pass --dir, or set STAMPGATE_ADMIN_TOKEN.`,

@@ -66,6 +66,7 @@ export function connect(
       cards.cards.filter((card) => (hub ? cards.vouches(card.id, hub.id) : card.vouches_for)).map(({ id }) => id),
       `Say which gateway is at that URL, with --gateway${hub ? ', and take its card with `stampgate hub trust`' : ''}`,
     )
+  if (hub && !flags.key && !flags.token) folder.refuseEncryptedKey(flags.as ?? hub.id, cards)
   const credential =
     hub && !flags.key && !flags.token
       ? { id: flags.as ?? hub.id, key: signingKeys(folder) }
@@ -134,17 +135,26 @@ function folderCredential(folder: Folder, setup: Setup | undefined, as?: string)
         ? [{ id, token: readText(folder.tokenFile(id)).trim() }]
         : []
   }
-  const found = (as ? [as] : [...(setup?.peers.keys() ?? [])]).flatMap(credentialOf)
-  if (found.length === 0)
+  const ids = as ? [as] : [...(setup?.peers.keys() ?? [])]
+  const found = ids.flatMap(credentialOf)
+  if (found.length === 0) {
+    if (setup) for (const id of ids.filter((each) => setup.trust.card(each))) folder.refuseEncryptedKey(id, setup.trust)
     throw new Refusal(
       'unauthenticated',
       `${folder.secretsDir} has no token or key for ${as ?? 'any peer'}. Pass --token or --key.`,
     )
-  only(
+  }
+  const id = only(
     found.map(({ id }) => id ?? ''),
     'Say which hub to be, with --as',
   )
-  return found[0] as Credential
+  const credential = found[0] as Credential
+  if ('token' in credential && !credential.token)
+    throw new Refusal(
+      'unauthenticated',
+      `${folder.tokenFile(id)} is empty. Put the token back, or make a new one with \`stampgate token ${id}\`.`,
+    )
+  return credential
 }
 
 function only(candidates: string[], advice: string): string {

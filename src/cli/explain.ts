@@ -6,6 +6,7 @@ import { isTopic, matchesTopic } from '../envelope/topic.js'
 import type { Peer, Setup } from '../gateway/setup.js'
 import { outsideResidency } from '../sovereignty/decide.js'
 import { loosensLabel, policyOf, type Sovereignty, tightened } from '../sovereignty/policy.js'
+import { peerUpdateFor } from '../terms/advice.js'
 import { mistypedTopic } from '../terms/slips.js'
 import { destinations, isRouted, labelFor, noRoute, type Passage, releaseBarrier } from '../terms/terms.js'
 import { peerNamed } from './change.js'
@@ -56,7 +57,7 @@ function explainEnvelope(setup: Setup, sender: Peer, topic: string, flags: Expla
   if (refusal) return [heading, refused(refusal)]
   const rows = [...setup.peers.keys()]
     .filter((to) => to !== sender.id)
-    .map((to) => row(to, releaseBarrier(setup.terms, sent.passage, to, sent.now), 'would receive it'))
+    .map((to) => row(setup, sent, to, 'would receive it'))
   return [heading, ...columns(rows, '  ')]
 }
 
@@ -73,7 +74,7 @@ function explainCall(setup: Setup, asker: Peer, topic: string, flags: ExplainFla
   const [to] = routed
   if (refusal || !to) return [heading, refused(refusal ?? noRoute(request.passage))]
   const barrier = releaseBarrier(setup.terms, request.passage, to, request.now)
-  const asked = row(to, barrier, 'would be asked')
+  const asked = row(setup, request, to, 'would be asked')
   if (barrier) return [heading, ...columns([asked], '  ')]
   const next = setup.peer(to)
   return [
@@ -88,17 +89,19 @@ function explainCall(setup: Setup, asker: Peer, topic: string, flags: ExplainFla
 function replyRow(setup: Setup, { sender: asker, sovereignty, passage }: Sending, answerer: Peer): string[] {
   const label = labelFor(answerer, passage.topic)
   const policy = label ? attempt(() => tightened(sovereignty, label)) : sovereignty
-  const barred = (refusal: Refusal): string[] => [
+  const barred = (refusal: Refusal, fix = ''): string[] => [
     'no',
     asker.id,
-    `would not get the reply${label ? `, under the label of ${answerer.id}` : ''}. ${inShort(refusal)}`,
+    `would not get the reply${label ? `, under the label of ${answerer.id}` : ''}. ${inShort(refusal)}${fix}`,
   ]
   if (policy instanceof Refusal) return barred(policy)
   const reply = sending(answerer, passage.topic, policy, {
     call: { role: 'reply', asker: asker.id, origin: passage.origin },
   })
   const barrier = onArrival(setup, reply) ?? releaseBarrier(setup.terms, reply.passage, asker.id, reply.now)
-  return barrier ? barred(barrier) : ['yes', asker.id, `would get the reply: ${policyLine(reply.passage.policy)}`]
+  return barrier
+    ? barred(barrier, fixFor(setup, reply, asker.id))
+    : ['yes', asker.id, `would get the reply: ${policyLine(reply.passage.policy)}`]
 }
 
 function sending(
@@ -137,8 +140,15 @@ function refused({ code, message }: Refusal): string {
   return `  It would be refused on arrival. ${code}: ${message}`
 }
 
-function row(to: string, barrier: Refusal | undefined, otherwise: string): string[] {
-  return barrier ? ['no', to, inShort(barrier)] : ['yes', to, otherwise]
+function row(setup: Setup, sent: Sending, to: string, otherwise: string): string[] {
+  const barrier = releaseBarrier(setup.terms, sent.passage, to, sent.now)
+  if (!barrier) return ['yes', to, otherwise]
+  return ['no', to, `${inShort(barrier)}${barrier.code === 'no-route' ? '' : fixFor(setup, sent, to)}`]
+}
+
+function fixFor(setup: Setup, { passage }: Sending, to: string): string {
+  const update = peerUpdateFor(passage.policy, setup.peer(to))
+  return update ? ` ${update.condition}, run \`${update.command}\`.` : ''
 }
 
 function inShort({ code, message }: Refusal): string {

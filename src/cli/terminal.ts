@@ -1,13 +1,13 @@
 // Results go to standard output and everything else to standard error. Other people's text is made safe for both.
 import { type Command, CommanderError } from 'commander'
 import { Refusal, reasonOf } from '../base/refusal.js'
-import { plural, printable } from '../base/text.js'
+import { plural, printable, shellWord } from '../base/text.js'
 import { isoTime } from '../base/time.js'
 import type { Hop } from '../chain/chain.js'
 import { fileError } from '../node/files.js'
 import { NEVER, type Policy } from '../sovereignty/policy.js'
 
-export { plural, printable }
+export { plural, printable, shellWord }
 
 export function print(...lines: string[]): void {
   process.stdout.write(lines.map((line) => `${printable(line)}\n`).join(''))
@@ -41,11 +41,6 @@ export function trailLines(hops: Omit<Hop, 'signature'>[], faulty?: number): str
     ]),
     '    ',
   )
-}
-
-/** One word for a shell, quoted only if it must be. */
-export function shellWord(text: string): string {
-  return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`
 }
 
 export function withExample(command: Command, ...lines: string[]): Command {

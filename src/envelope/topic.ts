@@ -32,3 +32,23 @@ export function patternsOverlap(one: string, other: string): boolean {
   }
   return a.length === b.length
 }
+
+/**
+ * Topics that `pattern` matches, with at least one for each combination of `others` that such a topic can match.
+ * In the result, the token `*` stands for a token that none of the patterns names.
+ */
+export function sampleTopics(pattern: string, others: readonly string[]): string[] {
+  const tokens = others.map((other) => other.split('.'))
+  return samples(pattern.split('.'), tokens).map((sample) => sample.join('.'))
+}
+
+function samples([first, ...rest]: string[], others: string[][]): string[][] {
+  if (first === undefined) return [[]]
+  const heads = others.flatMap(([head]) => (head === undefined || head === '>' ? [] : head))
+  if (first === '>') return [...samples(['*'], others), ...(heads.length > 0 ? samples(['*', '>'], others) : [])]
+  return (first === '*' ? [...new Set(['*', ...heads])] : [first]).flatMap((token) => {
+    const matching = others.filter(([head]) => head === token || head === '*' || head === '>')
+    const tails = matching.map((other) => (other[0] === '>' ? other : other.slice(1)))
+    return samples(rest, tails).map((sample) => [token, ...sample])
+  })
+}

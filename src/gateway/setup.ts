@@ -1,8 +1,8 @@
-import { closest } from 'fastest-levenshtein'
 import { sha256 } from '#primitives'
 import { canonical } from '../base/json.js'
 import { attempt, invalidField, Refusal } from '../base/refusal.js'
-import { currentSigner, type PrivateKey, type Signer } from '../chain/signer.js'
+import { didYouMean } from '../base/suggestion.js'
+import { currentSigner, encryptedKeyAdvice, type PrivateKey, type Signer } from '../chain/signer.js'
 import type { Trust } from '../chain/trust.js'
 import { type NoteKey, readWitnessKey } from '../evidence/note.js'
 import { isInside } from '../sovereignty/places.js'
@@ -52,12 +52,13 @@ export class Setup {
   #hash?: string
   readonly #tokenHolders = new Map<string, Peer>()
   readonly #keys: PrivateKey[]
+  readonly #encryptedKeyFile?: string
 
   /** `storeCeiling` is the most that the runtime can store, if it has a limit. */
   constructor(
     readonly config: Config,
     readonly trust: Trust,
-    secrets: { keys: PrivateKey[]; adminToken?: string; readOnlyToken?: string },
+    secrets: { keys: PrivateKey[]; adminToken?: string; readOnlyToken?: string; encryptedKeyFile?: string },
     /** When it is read, which decides the keys that are still live. */
     private readonly readAt: number,
     private readonly storeCeiling: number = Number.POSITIVE_INFINITY,
@@ -66,6 +67,7 @@ export class Setup {
     if (!trust.card(this.id))
       throw invalidField('id', `is ${this.id}, which has no card in keys/. Put its card back, or correct the id.`)
     this.#keys = secrets.keys
+    this.#encryptedKeyFile = secrets.encryptedKeyFile
     this.adminTokenHash = secrets.adminToken ? sha256(secrets.adminToken) : undefined
     this.readOnlyTokenHash = secrets.readOnlyToken ? sha256(secrets.readOnlyToken) : undefined
     this.peers = new Map(Object.entries(config.peers).map(([id, peer]) => [id, this.#readPeer(id, peer)]))
@@ -99,8 +101,9 @@ export class Setup {
   /** Throws a passing refusal while no key of ours is current, so that senders keep their envelopes. */
   signer(now: number): Signer {
     const signer = attempt(() => currentSigner(this.id, this.#keys, this.trust, now))
-    if (signer instanceof Refusal) throw new Refusal(signer.code, signer.message, { retryAfter: 30 })
-    return signer
+    if (!(signer instanceof Refusal)) return signer
+    const file = this.#encryptedKeyFile
+    throw new Refusal(signer.code, file ? encryptedKeyAdvice(file) : signer.message, { retryAfter: 30 })
   }
 
   /** Looking up the hash takes the same time however much of a guessed token is right. */
@@ -168,8 +171,7 @@ export class Setup {
   #readRoute(route: Config['routes'][number], index: number): Terms['routes'][number] {
     for (const end of ['from', 'to'] as const) {
       if (this.peers.has(route[end])) continue
-      const advice =
-        this.peers.size > 0 ? `Did you mean ${closest(route[end], [...this.peers.keys()])}?` : 'Add the peer first.'
+      const advice = didYouMean(route[end], [...this.peers.keys()]) ?? 'Add it first, with `stampgate peer add`.'
       throw invalidField(`routes.${index}.${end}`, `is ${route[end]}, which is not a peer. ${advice}`)
     }
     if (route.from === route.to)

@@ -2,12 +2,18 @@
 
 import { X509Certificate } from 'node:crypto'
 import { existsSync, mkdirSync, readFileSync, realpathSync, statSync } from 'node:fs'
-import { isAbsolute, join, relative, resolve, sep } from 'node:path'
+import { basename, isAbsolute, join, relative, resolve, sep } from 'node:path'
 import { createSecureContext } from 'node:tls'
 import * as z from 'zod'
 import { attempt, invalidField, Refusal, reasonOf } from '../base/refusal.js'
 import { parseWith, settings, typedIdentity } from '../chain/schema.js'
-import { type PrivateKey, readPrivateKeys } from '../chain/signer.js'
+import {
+  currentSigner,
+  encryptedKeyAdvice,
+  holdsEncryptedKey,
+  type PrivateKey,
+  readPrivateKeys,
+} from '../chain/signer.js'
 import type { Trust } from '../chain/trust.js'
 import { isLoopback } from '../client/http.js'
 import { CONNECTORS } from '../connectors/all.js'
@@ -70,7 +76,7 @@ export class Folder {
     this.keysDir = join(dir, 'keys')
     this.secretsDir = join(dir, 'secrets')
     this.dataDir = join(dir, 'data')
-    this.journalFile = join(dir, 'erased.jsonl')
+    this.journalFile = process.env.STAMPGATE_JOURNAL || join(dir, 'erased.jsonl')
     this.adminTokenFile = join(this.secretsDir, 'admin.token')
     this.readOnlyTokenFile = join(this.secretsDir, 'readonly.token')
     this.storeKeyFile = join(this.secretsDir, 'store.key')
@@ -143,7 +149,7 @@ export class Folder {
 
   /** Retired ones too, since what was sealed for them may still arrive. */
   ageKeys(): string[] {
-    return (existsSync(this.secretsDir) ? listFiles(this.secretsDir, AGE_KEY_FILES) : []).flatMap(ageKeysIn)
+    return this.#secretFiles(AGE_KEY_FILES).flatMap(ageKeysIn)
   }
 
   trust(): Trust {
@@ -152,11 +158,26 @@ export class Folder {
 
   /** The Ed25519 keys among the PEM files, where a TLS key may lie too. */
   privateKeys(): PrivateKey[] {
-    return (existsSync(this.secretsDir) ? listFiles(this.secretsDir, KEY_FILES) : []).flatMap((file) => {
+    return this.#secretFiles(KEY_FILES).flatMap((file) => {
       const text = readText(file)
       const keys = attempt(() => readPrivateKeys(text))
       return keys instanceof Refusal ? [] : keys
     })
+  }
+
+  /** Throws if `id` has no key here to sign with, and an encrypted key file may be why. */
+  refuseEncryptedKey(id: string, trust: Trust): void {
+    const file = this.#encryptedKeyFile()
+    if (file && attempt(() => currentSigner(id, this.privateKeys(), trust, Date.now())) instanceof Refusal)
+      throw new Refusal('no-signing-key', encryptedKeyAdvice(file))
+  }
+
+  #encryptedKeyFile(): string | undefined {
+    return this.#secretFiles(KEY_FILES).find((file) => holdsEncryptedKey(readText(file)))
+  }
+
+  #secretFiles(ending: RegExp): string[] {
+    return existsSync(this.secretsDir) ? listFiles(this.secretsDir, ending) : []
   }
 
   adminToken(): string | undefined {
@@ -186,7 +207,14 @@ export class Folder {
   setup(text?: string, trust?: Trust, now: number = Date.now()): Setup {
     const config = this.config(text)
     const cards = trust ?? this.trust()
-    const secrets = { keys: this.privateKeys(), adminToken: this.adminToken(), readOnlyToken: this.readOnlyToken() }
+    const encrypted = this.#encryptedKeyFile()
+    const secrets = {
+      keys: this.privateKeys(),
+      adminToken: this.adminToken(),
+      readOnlyToken: this.readOnlyToken(),
+      // Senders are told why the gateway cannot sign, so this leaves out the path.
+      encryptedKeyFile: encrypted && basename(encrypted),
+    }
     return inFile(this.configFile, () => new Setup(config, cards, secrets, now))
   }
 

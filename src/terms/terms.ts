@@ -128,7 +128,7 @@ export function noRoute({ from, origin, topic, addressee, call }: Passage): Refu
   const end = addressee ? ` to a peer that speaks for ${clip(addressee.name)}` : ''
   return new Refusal(
     'no-route',
-    `No route ${call ? 'for calls ' : ''}takes ${topic} from ${from} with origin ${origin}${end}. Ask the gateway's operator to add one.`,
+    `No route ${call ? 'for calls ' : ''}takes ${topic} from ${from} with origin ${origin}${end}. Ask the gateway's operator to add one, with \`stampgate route add${call ? ' --calls' : ''}\`.`,
   )
 }
 

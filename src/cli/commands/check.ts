@@ -15,8 +15,9 @@ import { certificateOf } from '../../node/certificate.js'
 import { inFile } from '../../node/files.js'
 import type { Folder } from '../../node/folder.js'
 import { requireMoved } from '../../node/stores.js'
-import { Admin, listeningAt } from '../admin.js'
+import { Admin, emptyAdminToken, listeningAt } from '../admin.js'
 import { checkCalls } from '../check-calls.js'
+import { blockedOn } from '../check-labels.js'
 import { type ExplainFlags, explain } from '../explain.js'
 import { folderOf } from '../folder.js'
 import { asIdentity, withPolicyFlags } from '../options.js'
@@ -67,6 +68,7 @@ function checkFolder(folder: Folder, setup: Setup): string[] {
     (peer) => !peer.token_sha256 && peer.links.length === 0 && setup.trust.liveKeys(peer.id, Date.now()).length === 0,
   )
   const notes = [
+    folder.adminToken() === '' && emptyAdminToken(folder).message,
     process.platform !== 'win32' &&
       statSync(folder.secretsDir).mode & 0o077 &&
       `Others can open ${folder.secretsDir}. Run chmod 700 on it.`,
@@ -79,6 +81,9 @@ function checkFolder(folder: Folder, setup: Setup): string[] {
   return [
     `ok    ${setup.id} in ${location}, key ${keyId}, ${plural(setup.peers.size, 'peer')}, ${plural(setup.terms.routes.length, 'route')}, retention ${describeDuration(setup.config.retention)}`,
     ...notes.flatMap((note) => (note ? [`note  ${note}`] : [])),
+    ...setup.terms.routes
+      .flatMap((route) => blockedOn(setup, route))
+      .map(({ isWhole, message }) => `${isWhole ? 'FAIL' : 'note'}  ${message}`),
   ]
 }
 

@@ -137,7 +137,7 @@ export async function init(folder: Folder, options: InitOptions): Promise<{ id: 
     })
   folder.checkListen(change.preview().config)
   await change.apply()
-  ignoreInGit(folder, ['secrets/', 'data/', '/erased.jsonl', '/worker/', '.wrangler/'])
+  ignoreInGit(folder, ['secrets/', 'data/', '/erased.jsonl', '/erased.jsonl.head', '/worker/', '.wrangler/'])
   return hub
 }
 

@@ -2,6 +2,7 @@ import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { Change, peerNamed } from '../change.js'
+import { blockedOn } from '../check-labels.js'
 import { folderOf } from '../folder.js'
 import { asIdentity, asIdentityPatterns, asTopicPatterns } from '../options.js'
 import { print, withExample } from '../terminal.js'
@@ -36,10 +37,13 @@ export function addRoute(program: Command): void {
       if (!setup.config.routes.some((each) => JSON.stringify(each) === JSON.stringify(added)))
         change.toml.append('[[routes]]', added)
       await change.apply()
+      const blocked = blockedOn(setup, added)
+      const flowing = calls
+        ? `${from} may now call ${topics.join(', ')} at ${to}. \`stampgate check\` says if replies have a way back.`
+        : `${topics.join(', ')} now flows from ${from} to ${to}.`
       print(
-        calls
-          ? `${from} may now call ${topics.join(', ')} at ${to}. \`stampgate check\` says if replies have a way back.`
-          : `${topics.join(', ')} now flows from ${from} to ${to}.`,
+        blocked.some(({ isWhole }) => isWhole) ? 'Added the route.' : flowing,
+        ...blocked.map(({ message }) => message),
       )
     })
   withExample(command, example, 'stampgate route add --from acme.hub --to globex.gateway --topics pricing --calls')

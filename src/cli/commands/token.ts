@@ -17,6 +17,7 @@ export function addToken(program: Command): void {
       const setup = change.folder.setup()
       const { id } = peerNamed(setup, name)
       if (flags.jwt || flags.subscribeOnly) {
+        change.folder.refuseEncryptedKey(id, setup.trust)
         const signer = currentSigner(id, change.folder.privateKeys(), setup.trust, Date.now())
         return print(signJwt(signer, setup.id, flags.subscribeOnly ? 'subscribe' : undefined))
       }
