@@ -62,3 +62,10 @@ test("the pods run this release's image, as its user and with the folder where i
   expect(containers[0].volumeMounts[0].mountPath).toBe(last('WORKDIR'))
   expect(containers[0].image).toBe(`stampgate:${JSON.parse(read('package.json')).version}`)
 })
+
+test('systemd never stops restarting the gateway, and lets it write its folder', () => {
+  const [unit, service] = read('examples/stampgate.service').split('[Service]')
+  expect(unit).toMatch(/^StartLimitIntervalSec=0$/m)
+  expect(service).toMatch(/^Restart=always$/m)
+  expect(/--dir (\S+)/.exec(service)[1]).toBe(`/var/lib/${/^StateDirectory=(.*)/m.exec(service)[1]}`)
+})
