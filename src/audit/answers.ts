@@ -4,10 +4,11 @@ import { sum } from '../base/collections.js'
 import { number, plural } from '../base/text.js'
 import { CALL_WORDS, type CallCounts } from './call-summary.js'
 import { EVERY_QUESTION, fileAndLine, type Question } from './finding.js'
-import { ERASURE_WORDS } from './reconcile/erasures.js'
+import { GRACE_MS } from './period.js'
+import { ERASURE_WORDS, stillHold } from './reconcile/erasures.js'
 import type { Summary } from './summary.js'
 import type { Tally } from './tally.js'
-import { listed } from './words.js'
+import { durationInWords, listed } from './words.js'
 
 const WAYS_NAMED = 3
 
@@ -99,7 +100,7 @@ function stayed({ envelopes, abroad, departures, unselected, sealed }: Summary, 
   return { isNo: false, sentences: [text, seals] }
 }
 
-function arrived({ endings, onOwnWord, unselected }: Summary): Count {
+function arrived({ endings, onOwnWord, unselected, cancellers }: Summary): Count {
   const { lost = 0, waiting = 0, unconfirmed = 0, arrived: done = 0, stopped = 0, saved = 0 } = endings
   const { failed = 0, unknown = 0, cancelled = 0 } = endings
   const sent = lost + waiting + unconfirmed + done
@@ -109,6 +110,10 @@ function arrived({ endings, onOwnWord, unselected }: Summary): Count {
     waiting: waiting > 0 && 'Later exports will show what became of those that wait. Parked ones may need a re-drive.',
     sentences: [
       sent > 0 && `Of ${plural(sent, 'envelope')}: ${parts}.`,
+      ...cancellers.entries.map(
+        ([[asker], count]) =>
+          `${asker} cancelled ${plural(count, 'envelope')} by an erasure that the publisher did not ask for.`,
+      ),
       sent + failed + unknown + cancelled === 0 && 'No ledger shows anything sent in this selection.',
       failed + unknown > 0 &&
         `This leaves out ${plural(failed + unknown, 'envelope')} of calls that failed or timed out, which an asker learns by its deadline: ${listed([failed, 'not taken'], [unknown, 'that may have arrived'])}.`,
@@ -144,6 +149,9 @@ function erased({ copies, unjudgedErasures, unselected, erasures }: Summary): Co
         ? 'No ledger shows a copy being stored in this selection.'
         : `Of ${plural(all, 'copy', 'copies')} that gateways stored: ${parts}.`,
       byState(erasures.counts, ERASURE_WORDS, (asked) => `${plural(asked, 'erasure')} on request`),
+      erasures.holders.size > 0 && stillHold([...erasures.holders].sort()),
+      erasures.longestDelayMs > GRACE_MS &&
+        `The slowest confirmation came ${durationInWords(erasures.longestDelayMs)} after the request.`,
       erasures.untold > 0 && `For ${number(erasures.untold)}, a hub that may have had the envelope has not been told.`,
       unjudgedErasures > 0 &&
         `This leaves out ${plural(unjudgedErasures, 'erasure')} of older content, whose deadline only the export before would show.`,

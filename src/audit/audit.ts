@@ -5,8 +5,9 @@ import type { Trust } from '../chain/trust.js'
 import type { CheckSignatures } from '../chain/verify.js'
 import { type Answers, answersOf } from './answers.js'
 import type { CallCounts } from './call-summary.js'
+import type { FailureCode } from './codes.js'
 import type { ErasureCounts } from './erasure-summary.js'
-import { doubt, type Finding, isDoubt, plainReason, type Remark } from './finding.js'
+import { doubt, type Finding, isDoubt, plainReason, type Remark, type SigningKey } from './finding.js'
 import type { Period } from './period.js'
 import { Evidence, type WitnessKey } from './read/evidence.js'
 import { Reader } from './read/reader.js'
@@ -34,13 +35,18 @@ import { Tally } from './tally.js'
 import { type Witnessed, witnessedOf } from './witnessed.js'
 
 /** Failures in which every signature is genuine. */
-const BREACHES = new Set([
+const BREACHES = new Set<FailureCode>([
   'policy-loosened',
   'residency-violation',
   'erasure-unauthorised',
   ...OUTLIVED,
   ...CALL_FAULTS,
 ])
+
+const NOTHING_SELECTED = doubt(
+  'nothing-selected',
+  'No envelope in the period matches the selection. Check --topic and --residency, or leave them out.',
+)
 
 /** What an audit needs of its runtime. */
 export interface Tools {
@@ -74,6 +80,8 @@ export interface Conclusion {
   ledgers: string[]
   /** For each of those, who has witnessed it, and how far. */
   witnessed: Witnessed[]
+  /** Every key that signed anything in the files. */
+  keys: (SigningKey & { location: string; revokedAt?: number })[]
   counts: { records: number; failures: number; shortfalls: number; notices: number; uncheckable: number }
   /** The selected calls, by how they ended. */
   calls: CallCounts
@@ -102,6 +110,7 @@ export async function runAudit(request: AuditRequest, { scratch, checkSignatures
   const context = { evidence, ledgers, rewrites, unnamedRefusals: new UnnamedRefusals() }
   const summary = new Summary(request, ledgers)
   const loosened = reconcile(context, checkpoints, summary, log)
+  if ((request.topic || request.residency) && !summary.hasMatch) summary.addDoubt(NOTHING_SELECTED)
   const witnessed = ledgers.all
     .filter((ledger) => ledger.shards.length > 0)
     .map((ledger) => witnessedOf(ledger, ledgers))
@@ -116,6 +125,9 @@ export async function runAudit(request: AuditRequest, { scratch, checkSignatures
     period: ledgers.period,
     ledgers: ledgers.all.map(({ gateway }) => gateway),
     witnessed,
+    keys: [...evidence.keysUsed]
+      .map(({ owner, id, location, revokedAt }) => ({ owner, id, location, revokedAt }))
+      .sort((a, b) => a.owner.localeCompare(b.owner)),
     counts: { records, failures, shortfalls, notices, uncheckable: evidence.uncheckable },
     calls: summary.calls.counts,
     sealed: summary.sealed,

@@ -1,16 +1,25 @@
 import type { Hop } from '../chain/chain.js'
 import type { Confirmation } from '../evidence/erasure.js'
 import type { Policy } from '../sovereignty/policy.js'
+import type { DoubtCode, FailureCode, NoticeCode, ShortfallCode } from './codes.js'
 import type { Position } from './spill.js'
 
 /** Programs branch on `code`, and people read `message`. */
-export interface Reason {
-  code: string
+export interface Reason<Code extends string = FailureCode> {
+  code: Code
   message: string
   /** The index of the stamp at fault. */
   stamp?: number
   /** The field at fault. */
   path?: string
+}
+
+export type Notice = Reason<NoticeCode>
+
+/** A key whose signature was checked. */
+export interface SigningKey {
+  owner: string
+  id: string
 }
 
 /** The verdict on one record, or on something that only several records show. */
@@ -25,10 +34,12 @@ export interface Finding {
   /** Whether the fault leaves it unproved that the export is what its gateway signed. */
   breaksExport?: boolean
   /** Nothing failed, but the evidence falls short. */
-  shortfall?: Reason
+  shortfall?: Reason<ShortfallCode>
   /** Worth knowing, and no failure. */
-  notice?: Reason
+  notice?: Notice
   about?: Subject
+  /** The keys that signed the record, or anything in it. */
+  keys?: SigningKey[]
   /** For a proof: what else it shows. */
   confirms?: { receipt_by?: string; content: boolean; confirmations?: Confirmation[] }
   /** For a sound, sealed envelope. With an age key it tells of the plaintext, and never holds it. */
@@ -44,7 +55,7 @@ export interface Remark {
   position: Position
   about?: Subject
   fault?: Reason
-  notice?: Reason
+  notice?: Notice
   /** The gateway whose ledger lacks what this record shows, as it would if it had been put back. */
   lackedBy?: string
 }
@@ -87,18 +98,20 @@ export type Question = keyof typeof QUESTIONS
 
 export const EVERY_QUESTION = Object.keys(QUESTIONS) as Question[]
 
-/** Why some questions cannot be answered with a yes. The message says what would settle it. */
-export interface Doubt extends Reason {
-  questions: Question[]
-  /** Whether the evidence that was given falls short, which is exit 3. Otherwise it only has its limits. */
-  isShortfall: boolean
-}
+/**
+ * Why some questions cannot be answered with a yes. The message says what would settle it. With `isShortfall` the
+ * evidence that was given falls short, which is exit 3. Otherwise it only has its limits.
+ */
+export type Doubt = { questions: Question[] } & (
+  | (Reason<ShortfallCode> & { isShortfall: true })
+  | (Reason<DoubtCode> & { isShortfall: false })
+)
 
-export function shortfall(code: string, message: string, questions = EVERY_QUESTION): Doubt {
+export function shortfall(code: ShortfallCode, message: string, questions = EVERY_QUESTION): Doubt {
   return { code, message, questions, isShortfall: true }
 }
 
-export function doubt(code: string, message: string, questions = EVERY_QUESTION): Doubt {
+export function doubt(code: DoubtCode, message: string, questions = EVERY_QUESTION): Doubt {
   return { code, message, questions, isShortfall: false }
 }
 
@@ -115,6 +128,6 @@ export function isMissingCard({ code }: Reason): boolean {
 }
 
 /** As plain data, which a `Refusal` is not. */
-export function plainReason({ code, path, stamp, message }: Reason): Reason {
+export function plainReason<Code extends string>({ code, path, stamp, message }: Reason<Code>): Reason<Code> {
   return { code, path, stamp, message }
 }

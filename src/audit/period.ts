@@ -6,6 +6,9 @@ export interface Period {
   until: number
 }
 
+/** How long after it is due content may still be there. */
+export const GRACE_MS = 60_000
+
 export const ALL_TIME: Period = { since: Number.NEGATIVE_INFINITY, until: Number.POSITIVE_INFINITY }
 
 export function isWithin(at: number, { since, until }: Period): boolean {

@@ -1,6 +1,5 @@
 // The envelopes added up, end to end, for the answers and the report. It keeps counts and a few examples.
 import { ensure, groupBy } from '../base/collections.js'
-import { number } from '../base/text.js'
 import { isInside, type Place } from '../sovereignty/places.js'
 import type { Residency } from '../sovereignty/residency.js'
 import { CallSummary } from './call-summary.js'
@@ -27,6 +26,7 @@ import { departuresOf, placesOf } from './reconcile/residency.js'
 import { wasSealed } from './reconcile/seals.js'
 import { distinctArrivals } from './rows.js'
 import { type Selection, selectedPeriod, selectsHeader } from './selection.js'
+import { durationInWords } from './words.js'
 
 /** How an envelope ended, taking all its releases together: the first of these that any of them is in. */
 export type Ending =
@@ -48,6 +48,8 @@ export class Summary {
   envelopes = 0
   /** Of those, how many lie wholly outside the period that the ledgers share. */
   beyondPeriod = 0
+  /** Whether the header of any envelope in the period fits the selection. */
+  hasMatch = false
   /** Envelopes that were outside their residency. No selection hides these. */
   abroad = 0
   /** Those envelopes, by who sent them where. */
@@ -61,6 +63,8 @@ export class Summary {
   readonly sealed = { envelopes: 0, refused: 0 }
   readonly erasures = new ErasureSummary()
   readonly calls = new CallSummary()
+  /** Lost envelopes, by who asked for the erasure that cancelled them. */
+  readonly cancellers = new Counts<[asker: string]>()
   readonly losses = new Mentions(100)
   readonly waiting = new Counts<[gateway: string, to: string, state: string, code: string]>()
   readonly copies: Partial<Record<Copy['state'], number>> = {}
@@ -132,6 +136,7 @@ export class Summary {
       return
     }
     this.envelopes++
+    this.hasMatch ||= arrivals.length > 0
     if (!touches(first, last, this.ledgers.period)) this.beyondPeriod++
     this.places.addOnce(places)
     this.flows.addOnce(this.#flowsOf(history))
@@ -191,6 +196,7 @@ export class Summary {
     this.waiting.addOnce(legs.filter(isWaiting).map((leg) => [leg.gateway, leg.to, stateInWords(leg), leg.code ?? '']))
     const lost = legs.filter(isLost)
     if (!lost[0]) return
+    this.cancellers.addOnce(lost.flatMap(({ cancelledBy }): [string][] => (cancelledBy ? [[cancelledBy]] : [])))
     const detail = lost.map((leg) => `From ${leg.gateway} to ${leg.to}: ${stateInWords(leg)}`).join('. ')
     this.losses.add({ at: lost[0].latest.at, digest, header: headerFor(history, lost[0].gateway), detail })
   }
@@ -268,10 +274,4 @@ function flowKindOf(leg: Leg, history: History): FlowKind | undefined {
   if (hasEndedCall(leg)) return leg.outcome === 'unknown' ? 'unknown' : 'untaken'
   if (isWaiting(leg) || isUnaccountedFor(leg)) return 'waiting'
   return leg.outcome === 'replaced' ? undefined : 'arrived'
-}
-
-function durationInWords(ms: number): string {
-  const [size, unit] =
-    ms >= 172_800_000 ? [86_400_000, 'days'] : ms >= 7_200_000 ? [3_600_000, 'hours'] : [1000, 'seconds']
-  return `${number(Math.floor(ms / size))} ${unit}`
 }

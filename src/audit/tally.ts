@@ -1,9 +1,12 @@
+import type { NoticeCode } from './codes.js'
 import { type Finding, isMissingCard } from './finding.js'
 
 const MAX_KEPT = 50
 
 /** The summary has these by envelope. */
-const COUNTED_ELSEWHERE = new Set([
+const COUNTED_ELSEWHERE = new Set<NoticeCode>([
+  'cancelled',
+  'erasure-partial',
   'pending',
   'parked',
   'expired',

@@ -1,8 +1,13 @@
-// Counts, and stretches of a ledger, in words.
+// Counts, durations and stretches of a ledger, in words.
 
 import { number } from '../base/text.js'
 
 const SHARDS_NAMED = 4
+const UNITS: [ms: number, name: string][] = [
+  [86_400_000, 'days'],
+  [3_600_000, 'hours'],
+  [60_000, 'minutes'],
+]
 
 /** Leaves out what there is none of. */
 export function listed(...counts: [count: number, words: string][]): string {
@@ -18,6 +23,11 @@ export function byShard<Item extends { shard: number; shards: number }>(
     .slice(0, SHARDS_NAMED)
     .map((item) => inWords(item) + (item.shards > 1 ? ` of shard ${item.shard}` : ''))
   return [...named, ...(items.length > SHARDS_NAMED ? [`and ${items.length - SHARDS_NAMED} more`] : [])].join(', ')
+}
+
+export function durationInWords(ms: number): string {
+  const [size, unit] = UNITS.find(([size]) => ms >= 2 * size) ?? [1000, 'seconds']
+  return `${number(Math.floor(ms / size))} ${unit}`
 }
 
 export function entriesInWords(first: number, last: number): string {

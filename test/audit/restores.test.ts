@@ -61,10 +61,10 @@ test("where the entry cannot say how much was lost, a partner's checkpoint does"
   })
 })
 
-test('what could not be sent again is a loss, unless an earlier export shows it passed on', async () => {
+test('what could not be sent again may have been passed on in the lost time, which an earlier export settles', async () => {
   const { parties, both, earlier } = restoredPair({ ttl_seconds: 600 })
   const without = await audit(parties, ...both)
-  expect([without.faults, without.outcomes.lost, without.answers[1]]).toEqual([[], 3, 'no'])
+  expect([without.faults, without.outcomes.lost, without.answers[1]]).toEqual([[], 3, 'not-shown'])
   expect((await audit(parties, ...both, earlier)).answers[1]).toBe('yes')
 })
 

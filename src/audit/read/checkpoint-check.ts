@@ -58,7 +58,7 @@ export function checkDiverged(entry: EntryOf<'diverged'>, { evidence, recorded }
     file(shown, 'shown', recorded, evidence, { heldAt: recorded.at })
   }
   const key = [recorded.part, peer, finding].join(' ')
-  if (!evidence.divergences.has(key)) evidence.divergences.set(key, { ...recorded, peer, finding })
+  evidence.divergences.set(key, { ...recorded, peer, finding })
   return { authentic: true }
 }
 

@@ -6,7 +6,7 @@ import type { Trail } from '../../envelope/message.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import { isInside } from '../../sovereignty/places.js'
 import type { Passage, Terms } from '../../terms/terms.js'
-import type { Reason, Verdict } from '../finding.js'
+import type { Notice, Reason, Verdict } from '../finding.js'
 import { callEntryOf, hasCallRoutes, isTakenAsCall, requestOf } from './call-facts.js'
 import { againstTerms, handedAbroad, heldAbroad, isStranded, misattributed, misdated } from './decision-rules.js'
 import { type Admission, type CheckedChain, checkChain, checkChains, type ReadAhead } from './entry-chains.js'
@@ -27,7 +27,7 @@ export function checkAdmission(entry: Admission, context: EntryContext, ahead: R
   if (role && isTakenAsCall(entry, passage, terms))
     passage.call = role === 'reply' ? { role, asker: '', origin: '', ...entry.answers } : { role }
   let failed: { fault: Reason; release?: Release } | undefined
-  let notice: Reason | undefined
+  let notice: Notice | undefined
   for (const [index, { trail, stamps, fault: chainFault }] of chains.entries()) {
     const release = releaseOf(entry.releases[index]?.to, stamps[entry.signed_by.length], terms)
     const placing = release?.location && { peer: release.to, stated: release.location, at: release.stamp.at }
@@ -73,7 +73,7 @@ export function checkRefusal(entry: EntryOf<'refused'>, trail: Trail, context: E
 
   const { residency } = trail.policy
   const origin = chain.stamps[0]?.location
-  const notice =
+  const notice: Notice | undefined =
     !fault && origin && !isInside(origin, residency)
       ? {
           code: 'refused-abroad',

@@ -61,8 +61,8 @@ function checkByType(entry: Entry, context: EntryContext, ahead: ReadAhead): Ver
       return SOUND
     case 'erasure-told':
     case 'erasure-unconfirmed': {
-      const { type, digest, to } = entry
-      evidence.addFact({ type, ...recorded, digest, to, code: 'code' in entry ? entry.code : undefined })
+      const { type, digest, origin, to } = entry
+      evidence.addFact({ type, ...recorded, digest, origin, to, code: 'code' in entry ? entry.code : undefined })
       return SOUND
     }
     case 'call-failed': {

@@ -1,22 +1,47 @@
 // The signed statements of an erasure on request. Who may ask, and what must follow, waits for reconciliation.
 import { attempt, Refusal } from '../../base/refusal.js'
+import { organisationName } from '../../chain/vouching.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import type { Confirmation } from '../../evidence/erasure.js'
 import { checkStatement, type Statement } from '../../evidence/statement.js'
-import { peerIn } from '../../terms/terms.js'
+import { peerIn, type Terms } from '../../terms/terms.js'
 import type { Verdict } from '../finding.js'
 import type { EntryContext, Evidence } from './evidence.js'
-import type { Recorded, Signing } from './facts.js'
+import type { Ask, Recorded, Signing } from './facts.js'
 
 /** The entry is filed even if its request fails, so that a missing card does not also make the erasure unasked. */
 export function checkAsk(entry: EntryOf<'erasure-asked'>, context: EntryContext): Verdict {
-  const { type, digest, by, request, passed_to: passedTo } = entry
+  const { request, again, forgotten } = entry
   const checked = attempt(() => checkRequest(entry, context))
   const [fault, signing] = checked instanceof Refusal ? [checked] : [undefined, checked]
-  const { evidence, recorded, terms } = context
-  const isByGateway = Boolean(terms && peerIn(terms, by)?.gateway)
-  evidence.addFact({ type, ...recorded, digest, by, passedTo, isByGateway, hasRequest: Boolean(request), signing })
+  context.evidence.addFact({ ...askOf(entry, context), again, forgotten, hasRequest: Boolean(request), signing })
   return { authentic: !fault, fault }
+}
+
+export function askOf(
+  { digest, origin, by, passed_to: passedTo }: Pick<EntryOf<'erasure-asked'>, 'digest' | 'origin' | 'by' | 'passed_to'>,
+  { recorded, terms }: EntryContext,
+): Ask {
+  const isByGateway = Boolean(terms && peerIn(terms, by)?.gateway)
+  const isAtOrigin = terms && isPublishedAt(recorded.gateway, terms, origin)
+  return {
+    type: 'erasure-asked',
+    ...recorded,
+    digest,
+    origin,
+    by,
+    passedTo,
+    isByGateway,
+    isAtOrigin,
+    hasRequest: false,
+  }
+}
+
+/** A gateway that takes nothing from other gateways is the first to have had each of its envelopes. */
+function isPublishedAt(gateway: string, terms: Terms, origin?: string): boolean | undefined {
+  if (!terms.routes.some(({ from }) => peerIn(terms, from)?.gateway)) return true
+  if (origin === undefined) return undefined
+  return peerIn(terms, origin)?.gateway === false || organisationName(origin) === organisationName(gateway)
 }
 
 /** Throws unless it is genuine. */
@@ -32,11 +57,16 @@ export function fileConfirmation(
   evidence.addFact({ type: 'erasure-confirmed', ...recorded, digest, by, onward, from, erasedAt, signing })
 }
 
-function checkRequest({ digest, by, request }: EntryOf<'erasure-asked'>, context: EntryContext): Signing | undefined {
+function checkRequest(
+  { digest, by, request, again }: EntryOf<'erasure-asked'>,
+  context: EntryContext,
+): Signing | undefined {
   if (!request) return undefined
   const { gateway } = context.recorded
   const signing = signingOf('erasure', request, context.evidence)
-  if (request.digest === digest && request.by === by && (!gateway || request.to === gateway)) return signing
+  // After a restore, a partner may hand the gateway's own request back to it.
+  const isOurs = !gateway || request.to === gateway || (again && by === gateway)
+  if (request.digest === digest && request.by === by && isOurs) return signing
   throw new Refusal(
     'erasure-invalid',
     `The request is not that of ${by} to this gateway for this envelope. Ask how it came here.`,

@@ -5,6 +5,7 @@ import type { Key, Trust } from '../../chain/trust.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import type { NoteKey } from '../../evidence/note.js'
 import type { Terms } from '../../terms/terms.js'
+import type { SigningKey } from '../finding.js'
 import { bucketOf, InputOrder, type Position, Spill } from '../spill.js'
 import type { CallFact, CallNote } from './call-facts.js'
 import { Claims } from './claims.js'
@@ -46,7 +47,7 @@ export class Evidence {
   readonly unnamedRefusals: InputOrder<UnnamedRefusal>
   readonly leaves: Leaves
   readonly claims: Claims
-  /** The first of each sort in each export. */
+  /** The last of each sort in each export. */
   readonly divergences = new Map<string, Divergence>()
   /** The keys that signed anything. */
   readonly keysUsed = new Set<Key>()
@@ -58,6 +59,7 @@ export class Evidence {
   readonly senders = new Set<string>()
   /** Myelin entries, whose signatures cover a payload that no ledger holds. */
   uncheckable = 0
+  readonly #keysOfRecord = new Set<Key>()
 
   constructor(
     readonly trust: Trust,
@@ -106,6 +108,16 @@ export class Evidence {
   }
 
   noteKeys(keys: (Key | undefined)[]): void {
-    for (const key of keys) if (key) this.keysUsed.add(key)
+    for (const key of keys.filter((each) => each !== undefined)) {
+      this.keysUsed.add(key)
+      this.#keysOfRecord.add(key)
+    }
+  }
+
+  /** The keys that have been noted since the last call, which are those of the record that has just been checked. */
+  takeKeys(): SigningKey[] | undefined {
+    const keys = [...this.#keysOfRecord].map(({ owner, id }) => ({ owner, id }))
+    this.#keysOfRecord.clear()
+    return keys.length > 0 ? keys : undefined
   }
 }

@@ -33,6 +33,8 @@ export interface ClockReset {
 export interface RestoredEntry extends Pick<EntryOf<'restored'>, 'seq' | 'prev' | 'hash' | 'lost'> {
   at: number
   backupAt: number
+  /** The gateway wrote on before it noticed, so the two histories parted at some earlier entry, from `backupAt` on. */
+  isLate: boolean
 }
 
 /** Each method throws a refusal for a line that is not what was signed. The caller then calls `markBroken`. */
@@ -48,6 +50,8 @@ export class ExportCheck {
   readonly termsChanges: TermsChange[] = []
   readonly resets: ClockReset[] = []
   readonly restores: RestoredEntry[] = []
+  /** Those that the opening carries: they were written after the export's last entry, and reach back into its period. */
+  readonly laterRestores: RestoredEntry[] = []
   /** The trees that it shows its entries to be in, in order. Version 1 shows one only from that tree's beginning. */
   readonly trees: TreeName[] = []
   #openingHash?: string
@@ -96,6 +100,7 @@ export class ExportCheck {
     if (last && entry.at < last.at && entry.type !== 'clock-reset')
       throw broken(`Entry ${entry.seq} is dated before the entry that it follows.`)
     this.#noteDate(entry, last?.at || entry.at)
+    if (entry.type === 'restored') this.restores.push(restoredOf(entry, entry.backup_at < (last?.at ?? '')))
     this.#noteTree(entry)
     this.#last = entry
     return entry
@@ -164,11 +169,7 @@ export class ExportCheck {
   }
 
   #noteTree(entry: Entry): void {
-    const { type, seq, prev, hash } = entry
-    if (type === 'restored') {
-      const [at, backupAt] = [Date.parse(entry.at), Date.parse(entry.backup_at)]
-      this.restores.push({ seq, prev, hash, lost: entry.lost, at, backupAt })
-    }
+    const { type, seq } = entry
     if (type === 'restored' || (this.trees.length === 0 && (seq === 1 || this.opening?.version !== 1)))
       this.trees.push(newTree(entry))
   }
@@ -201,6 +202,12 @@ export class ExportCheck {
     // A period that ends in the time which a restore lost may close with the entry that says so.
     if (entry.at > until && entry.type !== 'restored') this.#tooLate ??= entry
   }
+}
+
+function restoredOf(entry: EntryOf<'restored'>, followsBackup: boolean): RestoredEntry {
+  const { seq, prev, hash, lost, checkpoint } = entry
+  const [at, backupAt] = [Date.parse(entry.at), Date.parse(entry.backup_at)]
+  return { seq, prev, hash, lost, at, backupAt, isLate: followsBackup || checkpoint !== undefined }
 }
 
 export function broken(problem: string): Refusal {

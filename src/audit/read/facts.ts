@@ -107,8 +107,15 @@ export interface Signing {
 export interface Ask extends Recorded {
   type: 'erasure-asked'
   digest: string
+  origin?: string
   by: string
   passedTo: string[]
+  /** It repeats a request from lost history. */
+  again?: boolean
+  /** The gateway had no record of the envelope, and so could not check the asker's right. */
+  forgotten?: boolean
+  /** Whether the terms show that the envelope was published at this gateway, or that it was not. */
+  isAtOrigin?: boolean
   /** Whether the terms of that day call the asker a gateway. */
   isByGateway: boolean
   hasRequest: boolean
@@ -127,6 +134,7 @@ export interface HeldConfirmation extends Recorded, Pick<Confirmation, 'digest' 
 export interface Telling extends Recorded {
   type: 'erasure-told' | 'erasure-unconfirmed'
   digest: string
+  origin?: string
   to: string
   code?: string
 }

@@ -4,7 +4,7 @@ import { keysInUse, placeAt } from '../../chain/whereabouts.js'
 import { isInside, type Place } from '../../sovereignty/places.js'
 import type { Residency } from '../../sovereignty/residency.js'
 import { peerIn, type Terms } from '../../terms/terms.js'
-import type { Reason } from '../finding.js'
+import type { Notice, Reason } from '../finding.js'
 
 export interface Placing {
   peer: string
@@ -27,7 +27,7 @@ export function falsePlace({ peer, stated, at }: Placing, trust: Trust, residenc
     : { code: 'residency-violation', message: `${problem}, outside the residency ${residency}.` }
 }
 
-export function stalePlace({ peer, stated, at }: Placing, trust: Trust): Reason | undefined {
+export function stalePlace({ peer, stated, at }: Placing, trust: Trust): Notice | undefined {
   const actual = placeAt(trust.keys(peer), at)
   if (!actual || isInside(actual, stated)) return undefined
   return {

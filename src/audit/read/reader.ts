@@ -65,7 +65,8 @@ export class Reader {
   checkProofs(): void {
     for (const { proof, ...position } of this.#proofs) {
       const verdict = this.#saved.proof(position, proof)
-      this.onFinding({ file: this.evidence.fileOf(position), line: position.line, kind: 'proof', ...verdict })
+      const [file, keys] = [this.evidence.fileOf(position), this.evidence.takeKeys()]
+      this.onFinding({ file, line: position.line, kind: 'proof', ...verdict, keys })
     }
   }
 
@@ -166,6 +167,7 @@ export class Reader {
 
   #emit(cursor: Cursor, finding: Finding): void {
     cursor.checked++
+    finding.keys = this.evidence.takeKeys()
     this.onFinding(finding)
   }
 }

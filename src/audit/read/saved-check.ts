@@ -173,7 +173,7 @@ export class SavedCheck {
     const keys = trust.keys(to)
     const abroad = hasNoKeyInside(keys, at, residency) && abroadAt(keys, at, residency)
     const message = `${identity} addressed it to ${to}, which by its card was in ${abroad}, outside the residency ${residency}.`
-    const fault = abroad
+    const fault: Reason | undefined = abroad
       ? { code: 'residency-violation', message }
       : falsePlace({ peer: to, stated: toLocation, at }, trust, residency)
     return fault && { ...fault, stamp: hops.length - 1 }

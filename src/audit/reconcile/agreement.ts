@@ -2,12 +2,12 @@
 import { isoTime, SKEW_MS } from '../../base/time.js'
 import { signerOf } from '../../chain/chain.js'
 import { loosensParent } from '../../sovereignty/policy.js'
-import { type Doubt, doubt, type Remark, shortfall } from '../finding.js'
+import { type Doubt, doubt, type Reason, type Remark, shortfall } from '../finding.js'
 import { ALL_TIME, isWithin } from '../period.js'
 import { type Answer, type Arrival, type Stamp, subjectOf } from '../read/facts.js'
 import { reachesAdmission } from './asks.js'
 import { type Context, failArrival, failLeg } from './context.js'
-import { arrivalsAt, type History, hasArrived, headerFor, isAdmission, isLost, isWaiting } from './history.js'
+import { arrivalsAt, type History, hasArrived, headerFor, isAdmission, isLost } from './history.js'
 
 /** One digest has one header. A stamped envelope's is the hash of it, but a Myelin entry's header is its gateway's word. */
 export function* oneHeader({ arrivals, checkable }: History): Generator<Remark | Doubt> {
@@ -41,8 +41,7 @@ export function* stampsRecorded(history: History, { ledgers }: Context): Generat
       const to = isLastHop ? arrival.gateway : undefined
       if (blamed.has(stamp.signature) || arrivalsAt(history, signer).some((own) => records(own, stamp, to))) continue
       const { topic } = arrival.header
-      const restore = ledgers.restoreOver(signer, stamp.at, stamp.at, topic)
-      if (restore) restore.goesFurther = true
+      ledgers.noteMissingEntry(signer, stamp.at, topic)
       if (!ledgers.mustHold(signer, stamp.at, arrival.type === 'saved' ? stamp.at : arrival.at, topic)) continue
       // A stamp for a hub is made before the entry that records it, and an export may end between the two.
       const recordedBy = arrival.stamps[index + 1]?.at ?? stamp.at + SKEW_MS
@@ -85,18 +84,17 @@ export function* receiptsAdmitted(history: History, context: Context): Generator
     )
     const [admission] = admissions
     if (admission && status === 'accepted' && !admissions.some(({ at }) => at === issuedAt)) {
-      // What a restore has lost is sent again, and accepted a second time.
-      const mayBeLost =
-        !ledgers.covers(issuer, issuedAt, issuedAt, admission.header.topic) && ledgers.mayHaveBeenRestored(issuer)
       const message = `The entry is dated ${isoTime(admission.at)}, and the receipt that ${issuer} gave for it ${isoTime(issuedAt)}. Ask it why.`
-      if (!mayBeLost) yield { ...failArrival(admission, { code: 'entry-misdated', message }), lackedBy: issuer }
+      // What a restore has lost is sent again, and accepted a second time.
+      if (!ledgers.mayHaveLost(issuer, issuedAt, admission.header.topic))
+        yield { ...failArrival(admission, { code: 'entry-misdated', message }), lackedBy: issuer }
     }
     if (admission) continue
 
     const [sent] = arrivalsAt(history, answer.gateway)
     if (mustBeAdmitted(answer, history, context)) {
       const message = `${issuer} gave a receipt for an envelope that its ledger does not admit. Ask it what became of ${digest}.`
-      const fault = { code: 'receipt-unadmitted', message }
+      const fault: Reason = { code: 'receipt-unadmitted', message }
       for (const leg of history.legs) if (leg.gateway === answer.gateway && leg.to === issuer) leg.fault ??= fault.code
       yield { position: answer, about: sent && subjectOf(sent), fault, lackedBy: issuer }
     } else if (!isWithin(issuedAt, ledgers.period) && isWellInside(sent?.at ?? answer.at, answer.at, context))
@@ -125,7 +123,8 @@ function isWellInside(first: number, last: number, { ledgers: { period } }: Cont
 export function* deliveriesReleased(history: History, { ledgers }: Context): Generator<Remark> {
   for (const leg of history.legs.filter((each) => !each.release && hasArrived(each))) {
     const message = `${leg.gateway} delivered ${history.digest} to ${leg.to}, and records no release to it. Ask it why.`
-    if (reachesAdmission(leg.first, history, ledgers)) yield failLeg(leg, { code: 'release-unrecorded', message })
+    if (!history.isAmbiguous && reachesAdmission(leg.first, history, ledgers))
+      yield failLeg(leg, { code: 'release-unrecorded', message })
   }
 }
 
@@ -157,25 +156,15 @@ export function* discardsTraced(history: History, { ledgers }: Context): Generat
   }
 }
 
-/** A restore forgets the releases that it loses, and what became of earlier ones in that time. */
-export function* releasesRestored({ legs }: History, { ledgers }: Context): Generator<Doubt> {
-  for (const leg of legs) {
-    const { gateway, to, first, latest } = leg
-    const lostAt = ledgers.runOf(latest)?.lostAt
-    if (lostAt && isWaiting(leg) && ledgers.runOf(first)?.lostAt && leg.release) {
-      const isAgain = legs.some((other) => other.gateway === gateway && other.to === to && other.first.at > first.at)
-      leg.outcome = isAgain ? 'replaced' : 'lost'
-    }
-    const restore =
-      isLost(leg) && latest.type !== 'lost' && ledgers.restoreOver(gateway, first.at, lostAt?.at ?? latest.at)
-    if (!restore || restore.state === 'given' || ledgers.isGiven(to)) continue
-    leg.mayHaveArrived = true
-    yield doubt(
-      'delivery-unknown',
-      `${gateway} has no record of delivering some envelopes to ${to}, and may have done so in the time that its restore lost. Ask ${to} what it received.`,
-      ['arrived'],
-    )
-  }
+/** Most entries name only a digest. Where that fits two envelopes, they prove nothing of either. */
+export function* digestUnambiguous({ isAmbiguous, legs }: History): Generator<Doubt> {
+  if (!isAmbiguous) return
+  for (const leg of legs.filter(isLost)) leg.mayHaveArrived = true
+  yield doubt(
+    'digest-shared',
+    'Envelopes of different publishers have the same digest, and some ledger entries do not say which they mean. Ask the gateways for `stampgate trace` of each.',
+    ['arrived', 'erased'],
+  )
 }
 
 /** A gateway that accepts an envelope passes it on. A repeat need not, if the first admission is there or may be older. */

@@ -9,14 +9,23 @@ export function asksAt({ requests }: History, gateway: string): Ask[] {
   return requests.filter((fact): fact is Ask => fact.type === 'erasure-asked' && fact.gateway === gateway)
 }
 
+export function bindingAsksAt(history: History, gateway: string, ledgers: Ledgers): Ask[] {
+  return asksAt(history, gateway).filter((ask) => isBinding(ask, history, ledgers))
+}
+
+/** Whether its gateway was right to act on it. One that has forgotten the envelope cannot check the asker. */
+export function isJustified(ask: Ask, history: History, ledgers: Ledgers): boolean {
+  return ask.forgotten === true || isBinding(ask, history, ledgers)
+}
+
 /** Anyone's request may overtake its envelope, and so be on record. It binds only for a chain that its asker was in. */
 export function isBinding(ask: Ask, history: History, ledgers: Ledgers): boolean {
   const { gateway, by, hasRequest, isByGateway } = ask
   const taken = takenAt(history, gateway)
-  if (taken.length === 0 || !hasStart(ask, history, ledgers)) return true
+  if (by === gateway || taken.length === 0 || !hasStart(ask, history, ledgers)) return true
   if (hasRequest) return cameBy(taken, by)
   // Only the operator and the publisher need not sign.
-  return by === gateway || taken.some(({ stamps, from }) => stamps[0]?.identity === by || (from === by && !isByGateway))
+  return taken.some(({ stamps, from }) => stamps[0]?.identity === by || (from === by && !isByGateway))
 }
 
 export function takenAt(history: History, gateway: string): Arrival[] {

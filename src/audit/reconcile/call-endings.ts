@@ -3,7 +3,7 @@
 import { groupBy } from '../../base/collections.js'
 import { callRoleOf } from '../../envelope/call.js'
 import { callInWords } from '../../evidence/call-outcome.js'
-import { type Doubt, type Remark, shortfall } from '../finding.js'
+import { type Doubt, type Notice, type Remark, shortfall } from '../finding.js'
 import type { CallNote } from '../read/call-facts.js'
 import { subjectOf } from '../read/facts.js'
 import { positionKey } from '../spill.js'
@@ -45,7 +45,7 @@ export function* concludeCall(history: History, note: CallNote, context: Context
   const [arrival] = arrivalsAt(history, call.gateway)
   const position = arrival ?? history.legs[0]?.first
   if (!note.isCounted || !position || call.state === 'answered' || call.state === 'waiting') return
-  const notice = { code: `call-${call.state}`, message: callInWords(call) }
+  const notice: Notice = { code: `call-${call.state}`, message: callInWords(call) }
   yield { position, about: arrival && subjectOf(arrival), notice }
 }
 

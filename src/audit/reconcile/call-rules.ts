@@ -1,4 +1,5 @@
 // The rules of a call, held against one gateway's own entries: one release of the request, and one reply, to its asker.
+import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
 import { CALL_SECONDS, replyIdOf } from '../../envelope/call.js'
 import type { Reason } from '../finding.js'
@@ -13,12 +14,24 @@ export const CALL_FAULTS = ['request-repeated', 'reply-unrequested', 'reply-repe
 
 export type Ruling = Reason | 'cannot-tell'
 
-/** `requests` and `replies` are what one gateway admitted or restamped of one call, in the order of its ledger. */
+/**
+ * `requests` and `replies` are what one gateway admitted or restamped under one request's digest, in the order of its
+ * ledger. Requests of two origins are two calls.
+ */
 export function* rulings(
   requests: CallEntry[],
   replies: CallEntry[],
   ledgers: Ledgers,
 ): Generator<[CallEntry, Ruling]> {
+  const calls = groupBy(requests, ({ origin }) => origin)
+  const originOf = ({ answers }: CallEntry): string =>
+    answers && calls.has(answers.origin) ? answers.origin : (requests[0]?.origin ?? '')
+  const repliesTo = groupBy(replies, originOf)
+  for (const origin of new Set([...calls.keys(), ...repliesTo.keys()]))
+    yield* rulingsOnCall(calls.get(origin) ?? [], repliesTo.get(origin) ?? [], ledgers)
+}
+
+function* rulingsOnCall(requests: CallEntry[], replies: CallEntry[], ledgers: Ledgers): Generator<[CallEntry, Ruling]> {
   if (requests.some(({ isCall }) => isCall)) yield* releasedOnce(requests)
 
   const asked = requests.find(({ type, isCall }) => type === 'admitted' && isCall)

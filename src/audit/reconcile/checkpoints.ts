@@ -2,8 +2,8 @@
 import { ensure } from '../../base/collections.js'
 import { lastIn, type Origin, readOrigin } from '../../evidence/checkpoint.js'
 import { isConsistent, type TreeHead } from '../../evidence/merkle.js'
-import { type Doubt, type Finding, isDoubt, shortfall } from '../finding.js'
-import { timeInWords } from '../period.js'
+import { type Doubt, type Finding, isDoubt, type Notice, shortfall } from '../finding.js'
+import { ALL_TIME, timeInWords } from '../period.js'
 import type { TieClaim } from '../read/claims.js'
 import type { Evidence } from '../read/evidence.js'
 import type { Rewrites } from './rewrites.js'
@@ -11,7 +11,7 @@ import type { Run } from './run.js'
 import { type Shard, shardKey } from './shards.js'
 import { type Sighting, sightingOf } from './sightings.js'
 import { TreeWalk } from './trees.js'
-import { type Contradiction, judgeUnmet, lostIn, ofUndeclaredShard, replaced } from './unmet-checkpoints.js'
+import { begunTwice, type Contradiction, judgeUnmet, ofUndeclaredShard } from './unmet-checkpoints.js'
 
 const REWRITTEN = 'it was rewritten, or put back without a record'
 
@@ -27,7 +27,7 @@ export class CheckpointComparison {
   /** At most one for each gateway. */
   readonly shortfalls = new Map<string, Doubt>()
   readonly #shards: Map<string, Shard>
-  /** For each shard, a checkpoint of a tree that begins at entry 1. There can be only one such tree. */
+  /** For each shard, a checkpoint of a tree that begins at entry 1. A second such tree needs a restore. */
   readonly #beginnings = new Map<string, Sighting>()
 
   constructor(
@@ -50,26 +50,34 @@ export class CheckpointComparison {
       const holder = evidence.parts[claim.part]?.export
       if (holder && !holder.signed) continue
       if (claim.source === 'tie') {
-        ensure(tied, headKey(claim.to), () => []).push(...this.#checkTie(claim, origin, walks))
+        ensure(tied, headKey(claim.to), () => []).push(...this.#checkTie(claim, origin, walks, shard))
         continue
       }
       const sighting = sightingOf(claim, origin, evidence)
-      const held = this.#compareRoots(sighting, walks)
-      if (previous?.size === sighting.size && previous.root !== sighting.root) this.#conflict(previous, sighting)
+      const fork = shard?.restores.find((restore) => restore.isForkedAt(sighting))
+      const held = this.#compareRoots(sighting, walks, fork !== undefined)
+      if (!fork && previous?.size === sighting.size && previous.root !== sighting.root)
+        this.#conflict(previous, sighting)
       if (!sighting.isDisowned) previous = sighting
 
       const prefixes = [...(held ?? []), ...(tied.get(headKey(sighting)) ?? [])]
       credit(prefixes, sighting)
-      const isLost = !held && shard !== undefined && lostIn(shard, sighting, walks)
-      if (isLost) continue
+      const isKept = walks.some(({ run }) => !run.lostAt)
+      const lostIn = held ? undefined : (fork ?? shard?.restores.find((each) => each.hasLost(sighting, isKept)))
+      lostIn?.noteMissing(sighting.last)
+      // A checkpoint of lost history says nothing against the ledger as it is now.
+      if (fork || lostIn || (held && !isKept)) continue
       if (sighting.first === 1 && !sighting.isDisowned) this.#noteBeginning(sighting)
       if (shard) this.#judge(sighting, shard, walks, held !== undefined, prefixes.length > 0)
       else this.#judgeShard(sighting)
     }
   }
 
-  /** Returns the entries that it is the root of, or undefined if no export can say what the root was. */
-  #compareRoots(sighting: Sighting, walks: TreeWalk[]): Prefix[] | undefined {
+  /**
+   * Returns the entries that it is the root of, or undefined if no export can say what the root was. With `isForked`, a
+   * recorded restore explains an export that has another root.
+   */
+  #compareRoots(sighting: Sighting, walks: TreeWalk[], isForked: boolean): Prefix[] | undefined {
     const { gateway, size, root, last, leaf, words } = sighting
     let held: Prefix[] | undefined
     for (const walk of walks) {
@@ -77,6 +85,7 @@ export class CheckpointComparison {
       const found = walk.rootAt(size)
       const hasOtherLeaf = leaf && start <= leaf.seq && leaf.seq <= end && run.hashAt(leaf.seq) !== leaf.hash
       if (hasOtherLeaf || (found && found !== root)) {
+        if (isForked) continue
         const problem = `The ledger of ${gateway} differs, at or before entry ${hasOtherLeaf ? leaf.seq : last}, from ${words}`
         this.#contradict(sighting, { file: run.last.file, problem: `${problem}: ${REWRITTEN}.`, ground: 'root' })
       }
@@ -86,12 +95,14 @@ export class CheckpointComparison {
     return held
   }
 
-  #checkTie(tie: TieClaim, { gateway, first }: Origin, walks: TreeWalk[]): Prefix[] {
+  #checkTie(tie: TieClaim, { gateway, first }: Origin, walks: TreeWalk[], shard?: Shard): Prefix[] {
     const seq = lastIn({ first, size: tie.size })
     return walks.flatMap((walk) => {
       const root = seq >= walk.start ? walk.rootAt(tie.size) : undefined
       if (!root) return []
       if (isConsistent({ size: tie.size, root }, tie.to, tie.hashes)) return { run: walk.run, seq }
+      if (shard?.restores.some((restore) => restore.isForkedAt({ first, last: seq, signedBy: ALL_TIME.until })))
+        return []
       const [file, other] = [this.evidence.fileOf(tie), walk.run.last.file]
       const problem = `The consistency proof in ${file} does not lead from entry ${seq} in ${other} to the checkpoint of ${gateway}`
       this.rewrites.add(gateway, `${problem}: ${REWRITTEN}.`, { file }, 'root')
@@ -105,16 +116,8 @@ export class CheckpointComparison {
   }
 
   #noteBeginning(sighting: Sighting): void {
-    const { gateway, words } = sighting
     const known = ensure(this.#beginnings, shardKey(sighting), () => sighting)
-    if (known.seed === sighting.seed) return
-    const [file, problem] = [this.evidence.fileOf(sighting), replaced(known.words, sighting)]
-    if (this.#shards.has(shardKey(sighting))) this.#contradict(sighting, { file, problem, ground: 'origin' })
-    else {
-      // Only its export can show whether it was then restored, which would explain it.
-      const message = `${gateway} has begun its ledger twice, as when a store is lost: compare ${known.words} with ${words}. Ask for its export.`
-      ensure(this.shortfalls, gateway, () => shortfall('checkpoint-unchecked', message))
-    }
+    if (known.seed !== sighting.seed) ensure(this.shortfalls, sighting.gateway, () => begunTwice(known.words, sighting))
   }
 
   #judge(sighting: Sighting, shard: Shard, walks: TreeWalk[], isHeld: boolean, isShown: boolean): void {
@@ -138,7 +141,10 @@ export class CheckpointComparison {
   }
 
   #unmatched(sighting: Sighting, why: string): void {
-    const notice = { code: 'checkpoint-unmatched', message: `${why}, so it was not compared. Ask for one that does.` }
+    const notice: Notice = {
+      code: 'checkpoint-unmatched',
+      message: `${why}, so it was not compared. Ask for one that does.`,
+    }
     const [file, { line }] = [this.evidence.fileOf(sighting), sighting]
     this.notices.push({ kind: 'reconciliation', file, line, authentic: true, notice })
   }

@@ -1,6 +1,7 @@
 // Whether each ledger is one unbroken history: its restores, the ties across its gaps, and what partners say of it.
 import { groupBy } from '../../base/collections.js'
-import { type Doubt, type Finding, shortfall } from '../finding.js'
+import { SKEW_MS } from '../../base/time.js'
+import { type Doubt, doubt, type Finding, type Notice, shortfall } from '../finding.js'
 import { timeInWords } from '../period.js'
 import type { Divergence } from '../read/evidence.js'
 import { isRecorded, isSameTree } from './branches.js'
@@ -18,8 +19,8 @@ const DIVERGENCE_WORDS: Record<Divergence['finding'], string> = {
 
 export function* reportContinuity(context: Context): Generator<Finding | Doubt> {
   const { ledgers, rewrites } = context
-  for (const { gateway, shards } of ledgers.all) {
-    yield* reportRestores(shards.flatMap(({ restores }) => restores))
+  for (const { gateway, shards, restores } of ledgers.all) {
+    yield* reportRestores(restores)
     if (shards.some(({ allRuns }) => allRuns.some(({ lostAt }) => lostAt && !isRecorded(lostAt))))
       yield shortfall(
         'restored',
@@ -30,6 +31,13 @@ export function* reportContinuity(context: Context): Generator<Finding | Doubt> 
   yield* reportDivergences(context)
 }
 
+export function witnessRefused(witness: string, gateway: string): Doubt {
+  return doubt(
+    'witness-refused',
+    `${witness} refuses to cosign the ledger of ${gateway}, and says that it has cosigned another history. Ask it for the last checkpoint that it cosigned, and ask ${gateway} for a new export of its whole ledger.`,
+  )
+}
+
 /** One notice for two files, whatever the number of shards in them. */
 function* reportTies(gateway: string, shards: Shard[]): Generator<Finding> {
   const gaps = shards.flatMap(({ runs, failures }) =>
@@ -38,7 +46,7 @@ function* reportTies(gateway: string, shards: Shard[]): Generator<Finding> {
   for (const [files, same] of groupBy(gaps, ({ before, after }) => `${before.last.file} and ${after.first.file}`)) {
     const untied = same.find(({ before, after }) => !before.tiedTo.has(after))
     const lead = `The exports of ${gateway} in ${files}`
-    const notice = untied
+    const notice: Notice = untied
       ? {
           code: 'exports-untied',
           message: `${lead} are not shown to be one history. ${howToTie(untied.before, untied.after)}`,
@@ -60,14 +68,20 @@ function howToTie({ last }: Run, { first }: Run): string {
 }
 
 /** Said only where no other finding tells of it. */
-function* reportDivergences({ evidence, ledgers, rewrites }: Context): Generator<Finding> {
+function* reportDivergences({ evidence, ledgers, rewrites }: Context): Generator<Finding | Doubt> {
   const said = new Set<string>()
   for (const divergence of evidence.divergences.values()) {
     const { gateway, peer, finding, at, line } = divergence
     const isNewTree = finding === 'restored' || finding === 'replaced'
-    const isExplained = rewrites.has(peer) || (isNewTree && ledgers.restoresOf(peer).length > 0)
+    const isRestored = ledgers.restoresOf(peer).some(({ entry }) => isNewTree || entry.at >= at - SKEW_MS)
+    const isExplained = rewrites.has(peer) || isRestored
     const key = [gateway, peer, finding].join(' ')
-    if (isExplained || ledgers.isBroken(divergence) || said.has(key)) continue
+    if (isExplained || ledgers.isBroken(divergence)) continue
+    const hasCosignedSince = ledgers
+      .runsOf(peer)
+      .some(({ witnessing }) => witnessing.reaches.some((reach) => reach.by === gateway && reach.at > at))
+    if (!isNewTree && !hasCosignedSince) yield witnessRefused(gateway, peer)
+    if (said.has(key)) continue
     said.add(key)
     const rest = ledgers.isGiven(peer)
       ? `That is its word, and the exports of ${peer} do not contradict the checkpoints that it kept.`

@@ -1,15 +1,13 @@
 // Whether each gateway erased its copy of an envelope when that was due.
 import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
-import type { Period } from '../period.js'
+import { GRACE_MS, type Period } from '../period.js'
 import { type Arrival, type Erasure, isArrival } from '../read/facts.js'
-import { asksAt, isBinding } from './asks.js'
+import { bindingAsksAt } from './asks.js'
 import { arrivalsAt, type History, isAdmission, type LedgerFact } from './history.js'
 import type { Ledgers } from './ledgers.js'
+import { stateOfOverdue } from './lost-history.js'
 import type { Run } from './run.js'
-
-/** How long after it is due content may still be there. */
-export const GRACE_MS = 60_000
 
 /** One gateway's copy of the content, from the release that made it keep one. */
 export interface Copy {
@@ -19,7 +17,7 @@ export interface Copy {
   erasure?: Erasure
   /** Whether a request is what made it due. */
   isAsked: boolean
-  /** `doubtful` where a clock was set back across the deadline, or the content was seen after its erasure. */
+  /** `doubtful` where a clock was set back across the deadline, the deadline lay in lost history, or the content was seen after its erasure. */
   state: 'erased' | 'not-due' | 'late' | 'doubtful'
 }
 
@@ -75,17 +73,20 @@ function wait({ waitingFor, idle }: Holding, peer: string, isWaiting: boolean, a
 
 function judge(holding: Holding, run: Run, history: History, ledgers: Ledgers): Copy {
   const { arrival, erasure } = holding
-  const ask = asksAt(history, arrival.gateway).find((each) => isBinding(each, history, ledgers))
+  const [ask] = bindingAsksAt(history, arrival.gateway, ledgers)
   const dueAt = Math.min(dueTime(holding, run), ask?.at ?? Number.POSITIVE_INFINITY)
   const isAsked = dueAt === ask?.at
-  const copy = (state: Copy['state']): Copy => ({ arrival, dueAt, erasedAt: erasure?.at, erasure, isAsked, state })
+  // A copy in lost history went with its store.
+  const known = { arrival, dueAt, erasedAt: erasure?.at ?? run.lostAt?.at, erasure, isAsked }
+  const copy = (state: Copy['state']): Copy => ({ ...known, state })
   const isOverdue = (at: number): boolean => at > dueAt + GRACE_MS
 
-  if (isOverdue(erasure ? run.dateOf(erasure) : run.period.until)) return copy('late')
+  const end = erasure ? run.dateOf(erasure) : run.period.until
+  if (isOverdue(end)) return copy(history.isAmbiguous ? 'doubtful' : stateOfOverdue(known, end, history, ledgers))
   // By one of the ledger's two times it was late, and only its owner says which is the true one.
   const resetFrom = run.resetFrom(arrival.seq, erasure?.seq ?? Number.POSITIVE_INFINITY)
   if (isOverdue(Math.max(resetFrom, erasure?.at ?? resetFrom))) return copy('doubtful')
-  if (!erasure) return copy('not-due')
+  if (!erasure) return copy(run.lostAt ? 'erased' : 'not-due')
   return copy(wasSentAfter(arrival, erasure, history) ? 'doubtful' : 'erased')
 }
 

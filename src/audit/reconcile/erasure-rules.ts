@@ -2,18 +2,20 @@
 import { isoTime, SKEW_MS } from '../../base/time.js'
 import type { Key } from '../../chain/trust.js'
 import { isBeforeRevocation } from '../../chain/witness.js'
+import type { FailureCode } from '../codes.js'
 import { type Doubt, doubt, type Remark } from '../finding.js'
-import { isWithin } from '../period.js'
+import { GRACE_MS, isWithin } from '../period.js'
 import { type Ask, type HeldConfirmation, isArrival, type Recorded, subjectOf } from '../read/facts.js'
-import { asksAt, cameBy, earliestOf, hasStart, isBinding, takenAt } from './asks.js'
+import { asksAt, cameBy, earliestOf, hasStart, isBinding, isJustified, takenAt } from './asks.js'
 import { type Context, failArrival } from './context.js'
-import { type Copy, GRACE_MS } from './copies.js'
+import type { Copy } from './copies.js'
 import type { History } from './history.js'
 
 /** The failures that show content to have outlived its erasure. */
-export const OUTLIVED = ['released-after-erasure', 'confirmation-contradicted']
+export const OUTLIVED: FailureCode[] = ['released-after-erasure', 'confirmation-contradicted']
 
 export function* checkErasure(history: History, copies: Copy[], context: Context): Generator<Remark | Doubt> {
+  if (history.isAmbiguous) return
   yield* erasuresAsked(history, context)
   for (const fact of history.requests) {
     if (fact.type === 'erasure-asked') {
@@ -34,7 +36,7 @@ function* erasuresAsked(history: History, { ledgers }: Context): Generator<Remar
     seen.add(gateway)
     const asks = asksAt(history, gateway).filter((ask) => ledgers.order(ask, fact) < 0)
     const last = asks.at(-1)
-    if (asks.some((ask) => isBinding(ask, history, ledgers))) continue
+    if (asks.some((ask) => isJustified(ask, history, ledgers))) continue
     if (last) {
       const problem = last.hasRequest ? 'was no earlier holder of it' : 'did not publish it, and signed no request'
       yield failure(
@@ -55,18 +57,20 @@ function* erasuresAsked(history: History, { ledgers }: Context): Generator<Remar
 }
 
 function* checkAsk(ask: Ask, history: History, { ledgers }: Context): Generator<Remark | Doubt> {
-  const { gateway, by, at, signing } = ask
+  const { gateway, by, at, signing, again } = ask
   if (!isBinding(ask, history, ledgers)) return
   if (!hasStart(ask, history, ledgers)) yield untraced(gateway)
-  // A request is signed as it is sent.
-  if (signing && ledgers.dateOf(ask) > signing.at + 2 * SKEW_MS + GRACE_MS)
+  // A request is signed as it is sent, but a restored gateway repeats the one that it had.
+  if (signing && !again && ledgers.dateOf(ask) > signing.at + 2 * SKEW_MS + GRACE_MS)
     yield doubt(
       'erasure-unproven',
       `${gateway} recorded requests for erasure long after ${by} signed them. Ask both when they arrived.`,
       ['erased'],
     )
   const message = `${gateway} was asked to erase it on ${isoTime(at)}, and released it afterwards. Ask it why.`
-  for (const fact of history.ledgers.get(gateway)?.filter((each) => ledgers.order(each, ask) > 0) ?? [])
+  const knewOfIt = (fact: Recorded): boolean =>
+    ledgers.order(fact, ask) > 0 && (!ledgers.isLost(ask) || ledgers.runOf(fact) === ledgers.runOf(ask))
+  for (const fact of history.ledgers.get(gateway)?.filter(knewOfIt) ?? [])
     if (isArrival(fact) && fact.releases.length > 0)
       yield failArrival(fact, { code: 'released-after-erasure', message })
     else if (fact.type === 'redriven') yield failure(fact, history, 'released-after-erasure', message)
@@ -75,7 +79,9 @@ function* checkAsk(ask: Ask, history: History, { ledgers }: Context): Generator<
 /** A gateway passes on only a request that it has had itself. */
 function* askerErased(ask: Ask, history: History, { ledgers }: Context): Generator<Remark | Doubt> {
   const { by, signing, at } = ask
-  if (!signing || !ledgers.isGiven(by) || asksAt(history, by).some((own) => isBinding(own, history, ledgers))) return
+  // A request names only a digest, so its signer may have meant the other envelope.
+  if (!signing || !ledgers.isGiven(by) || history.sharesDigest) return
+  if (asksAt(history, by).some((own) => isJustified(own, history, ledgers))) return
   const since = takenAt(history, by).find(({ type }) => type === 'admitted')?.at ?? earliestOf(history)
   const message = `${by} signed this request, and its ledger records no request to erase its own copy. Ask it why.`
   yield ledgers.mustHold(by, signing.at, at) && ledgers.covers(by, since, signing.at)
@@ -94,12 +100,10 @@ function* confirmationBorneOut(
   const taken = takenAt(history, by)
   // It speaks for what came by way of its asker. Another path's copy is for that path's holders to ask about.
   const isConcerned = taken.length === 0 || cameBy(taken, from === by ? gateway : from)
-  // A restore erases again, before anything can read it, what was erased in the time that it lost.
-  const isRedone = (erasure: Recorded): boolean =>
-    ledgers.restoresOf(by).some(({ window }) => isWithin(erasedAt, window) && erasure.at < window.until + GRACE_MS)
+  // Content that a restore has brought back is judged as a copy, and does not make the confirmation false.
+  const wasUndone = ledgers.restoresOf(by).some(({ window }) => isWithin(erasedAt, window))
   const wasKept = ({ arrival, erasure }: Copy): boolean =>
     arrival.gateway === by &&
-    !(erasure && isRedone(erasure)) &&
     (erasure ? ledgers.dateOf(erasure) : (ledgers.runOf(arrival)?.period.until ?? erasedAt)) > erasedAt
   const contradicted = (problem: string): Remark =>
     failure(
@@ -109,7 +113,8 @@ function* confirmationBorneOut(
       `${by} confirmed its erasure as of ${isoTime(erasedAt)}, and its own ledger ${problem}. Ask it why.`,
     )
 
-  if (isConcerned && copies.some(wasKept)) yield contradicted('has the content after that')
+  if (history.sharesDigest && asksAt(history, by).length > 0) return
+  if (isConcerned && !wasUndone && copies.some(wasKept)) yield contradicted('has the content after that')
   else if (!asksAt(history, by).some((ask) => ask.at === erasedAt))
     yield ledgers.mustHold(by, erasedAt, at)
       ? { ...contradicted('records no request then'), lackedBy: by }
@@ -135,7 +140,7 @@ function* revokedKeyWitnessed(
   )
 }
 
-function failure(position: Recorded, { arrivals: [known] }: History, code: string, message: string): Remark {
+function failure(position: Recorded, { arrivals: [known] }: History, code: FailureCode, message: string): Remark {
   return { position, about: known && subjectOf(known), fault: { code, message } }
 }
 

@@ -1,8 +1,10 @@
 // How far an erasure on request has got: who has confirmed it, who is awaited, and who cannot confirm.
-import { type Doubt, doubt, isDoubt, type Reason, type Remark } from '../finding.js'
+import { groupBy } from '../../base/collections.js'
+import { type Doubt, doubt, isDoubt, type Notice, type Remark } from '../finding.js'
 import { type Ask, type HeldConfirmation, subjectOf, type Telling } from '../read/facts.js'
 import { isGateway } from './agreement.js'
-import { asksAt, isBinding } from './asks.js'
+import { asksAt, bindingAsksAt } from './asks.js'
+import { isFromOrigin } from './cancellations.js'
 import type { Context } from './context.js'
 import type { Copy } from './copies.js'
 import { checkErasure, OUTLIVED } from './erasure-rules.js'
@@ -14,6 +16,7 @@ export const ERASURE_WORDS = {
   unable: 'with a gateway that cannot confirm',
   pending: 'still awaiting a gateway',
   doubtful: 'in doubt',
+  partial: 'carried out only by the asker and the gateways after it',
   done: 'carried out by every gateway',
 }
 
@@ -25,6 +28,10 @@ export interface ErasureOnRequest {
   /** From the first record of it to the last, which is open until it is done. */
   first: number
   last: number
+  /** The gateways that were not asked, and may still hold the content. */
+  holders: string[]
+  /** From the first request until the last gateway confirmed it. */
+  delayMs: number
   remarks: Remark[]
   doubts: Doubt[]
 }
@@ -43,28 +50,74 @@ export function erasureOnRequest(history: History, copies: Copy[], context: Cont
   if (requests.length + erasedOnRequest.length === 0) return undefined
 
   const found = [...checkErasure(history, copies, context)]
-  const asks = [...new Set(requests.map(({ gateway }) => gateway))].flatMap(
-    (gateway) => asksAt(history, gateway).find((ask) => isBinding(ask, history, ledgers)) ?? [],
-  )
+  const asked = [...new Set(requests.map(({ gateway }) => gateway))]
+    .map((gateway) => bindingAsksAt(history, gateway, ledgers))
+    .filter(({ length }) => length > 0)
+  // After a restore a gateway is asked again, and may then pass the request to other peers.
+  const asks = asked.map((own) => ({ ...(own[0] as Ask), passedTo: own.flatMap(({ passedTo }) => passedTo) }))
   const outstanding = asks.flatMap((ask) => outstandingAfter(ask, history, copies, context))
+  const [earliest] = asks.toSorted((a, b) => a.at - b.at)
+  const holders = unaskedHolders(asks, outstanding, history, context)
   const remarks = found.filter((each) => 'position' in each)
   const doubts = found.filter(isDoubt)
-  const state = stateOf(remarks, doubts, outstanding, copies)
+  const state = stateOf(remarks, doubts, outstanding, copies) ?? (holders.length > 0 ? 'partial' : 'done')
+  const about = arrivals[0] && subjectOf(arrivals[0])
+  if (earliest && holders.length > 0) {
+    const message = `${earliest.by} asked for its erasure, which reaches only later holders. ${stillHold(holders)}`
+    remarks.push({ position: earliest, about, notice: { code: 'erasure-partial', message } })
+  }
   for (const each of outstanding) {
-    remarks.push({ position: each.ask, about: arrivals[0] && subjectOf(arrivals[0]), notice: noticeOf(each) })
+    remarks.push({ position: each.ask, about, notice: noticeOf(each) })
     if (each.state === 'unable') doubts.push(cannotConfirm(each))
   }
 
-  const [first, last] = ledgers.spanOf([...requests, ...erasedOnRequest], state !== 'done')
-  return { state: asks.length > 0 || state === 'broken' ? state : undefined, first, last, remarks, doubts }
+  const [first, last] = ledgers.spanOf([...requests, ...erasedOnRequest], state !== 'done' && state !== 'partial')
+  const delayMs = earliest ? lastConfirmedAt(history) - earliest.at : 0
+  return { state: earliest || state === 'broken' ? state : undefined, first, last, holders, delayMs, remarks, doubts }
 }
 
-function stateOf(remarks: Remark[], doubts: Doubt[], outstanding: Outstanding[], copies: Copy[]): ErasureState {
+export function stillHold(holders: string[]): string {
+  return `Not asked, and not shown to have erased the content: ${holders.join(', ')}.`
+}
+
+/** A request goes only down the chain, so it does not reach the gateways before its asker, or those on another branch. */
+function unaskedHolders(asks: Ask[], outstanding: Outstanding[], history: History, context: Context): string[] {
+  const reached = new Set([
+    ...asks.flatMap(({ gateway, by }) => [gateway, by]),
+    ...outstanding.map(({ peer }) => peer),
+    ...history.requests.flatMap((fact) => (fact.type === 'erasure-confirmed' ? fact.by : [])),
+  ])
+  const chains = history.arrivals.filter(({ authentic, type }) => authentic && type !== 'refused')
+  const holders = new Set([
+    ...chains.flatMap(({ stamps }) => stamps.map(({ identity }) => identity)),
+    ...history.legs.flatMap((leg) => (hasArrived(leg) ? [leg.gateway, leg.to] : leg.gateway)),
+  ])
+  const hasErased = (gateway: string): boolean =>
+    history.ledgers.get(gateway)?.some(({ type }) => type === 'erased') ?? false
+  const known = [...holders].filter((id) => isGateway(id, context) && !reached.has(id) && !hasErased(id))
+  // Without the admission there is no chain, and only the request says where the envelope came from.
+  const unplaced = chains.length === 0 && asks.find((ask) => isFromOrigin(ask, history, context) === false)
+  return known.length === 0 && unplaced ? [`the gateway of ${unplaced.origin}`] : known
+}
+
+/** A gateway signs its confirmation anew each time that it is asked, so its earliest counts. */
+function lastConfirmedAt({ requests }: History): number {
+  const confirmations = requests.filter((fact) => fact.type === 'erasure-confirmed')
+  const bySigner = [...groupBy(confirmations, ({ by }) => by).values()]
+  return Math.max(0, ...bySigner.map((own) => Math.min(...own.map(({ signing }) => signing.at))))
+}
+
+function stateOf(
+  remarks: Remark[],
+  doubts: Doubt[],
+  outstanding: Outstanding[],
+  copies: Copy[],
+): ErasureState | undefined {
   const asked = copies.filter(({ isAsked }) => isAsked).map(({ state }) => state)
   if (asked.includes('late') || remarks.some(({ fault }) => fault && OUTLIVED.includes(fault.code))) return 'broken'
   for (const wanted of ['unable', 'pending'] as const)
     if (outstanding.some(({ state }) => state === wanted)) return wanted
-  return remarks.length + doubts.length > 0 || asked.includes('doubtful') ? 'doubtful' : 'done'
+  return remarks.length + doubts.length > 0 || asked.includes('doubtful') ? 'doubtful' : undefined
 }
 
 /** It goes by the releases, so that a gateway cannot leave a partner out by not passing the request on. */
@@ -101,7 +154,7 @@ function unsignedOnward(ask: Ask, { onward }: HeldConfirmation, all: HeldConfirm
     .map((peer) => ({ ask, peer, state: onward.unable.includes(peer) ? 'unable' : 'pending' }))
 }
 
-function noticeOf({ ask, peer, state, code }: Outstanding): Reason {
+function noticeOf({ ask, peer, state, code }: Outstanding): Notice {
   const words = { pending: 'has not confirmed that yet', unable: 'cannot confirm that', untold: 'has not been told' }
   const message = `${ask.gateway} was asked to erase it, and ${peer} ${words[state]}${code ? ` (${code})` : ''}.`
   return { code: `erasure-${state}`, message }

@@ -1,6 +1,7 @@
 // Takes the envelopes one at a time, and runs every check on all that the evidence says of each.
 import { groupBy } from '../../base/collections.js'
-import { type Doubt, doubt, isDoubt, type Remark } from '../finding.js'
+import type { NoticeCode } from '../codes.js'
+import { type Doubt, doubt, isDoubt, type Notice, type Remark } from '../finding.js'
 import { timeInWords } from '../period.js'
 import type { CallNote } from '../read/call-facts.js'
 import { type Fact, subjectOf } from '../read/facts.js'
@@ -9,18 +10,21 @@ import {
   deliveriesBorneOut,
   deliveriesReleased,
   derivativesNoLooser,
+  digestUnambiguous,
   discardsTraced,
   ledgersGiven,
   oneHeader,
   receiptsAdmitted,
-  releasesRestored,
   stampsRecorded,
 } from './agreement.js'
 import { concludeCall, noteFor } from './call-endings.js'
+import { cancellationsExcused } from './cancellations.js'
 import { type Check, type Context, legAsSubject } from './context.js'
 import { type Copy, copiesOf } from './copies.js'
 import { type ErasureOnRequest, erasureOnRequest } from './erasures.js'
-import { type History, historyOf, isGivenUp, isWaiting, type Leg } from './history.js'
+import { type History, historyOf, isGivenUp, isWaiting, type Leg, type Outcome } from './history.js'
+import { deliveriesAcrossRestores } from './lost-history.js'
+import { splitByOrigin } from './origins.js'
 import { copiesInside, edgeConfined, holdersInside, receiptsInside, recipientsInside } from './residency.js'
 import { revokedStampsWitnessed } from './revocation.js'
 import { sealsAgreed } from './seals.js'
@@ -39,7 +43,9 @@ const CHECKS: Check[] = [
   edgeConfined,
   deliveriesBorneOut,
   discardsTraced,
-  releasesRestored,
+  cancellationsExcused,
+  deliveriesAcrossRestores,
+  digestUnambiguous,
   admissionsPassedOn,
   ledgersGiven,
 ]
@@ -63,9 +69,18 @@ export function* examineEnvelopes(context: Context): Generator<Examined> {
     const byTrust = groupBy(facts, (fact) => ledgers.isBroken(fact))
     const notes = groupBy(evidence.callNotes.read(bucket), ({ digest }) => digest)
     for (const [digest, own] of byDigest(byTrust.get(false)))
-      yield examine(historyOf(digest, own, ledgers.order), context, notes.get(digest))
+      for (const [index, envelope] of splitByOrigin(own).entries()) {
+        const callNotes = notes.get(digest)?.map((note) => (index === 0 ? note : { ...note, isCounted: false }))
+        yield examine(historyOf(digest, envelope, ledgers.order), context, callNotes)
+      }
     for (const [digest, own] of byDigest(byTrust.get(true)))
-      yield { history: historyOf(digest, own, ledgers.order), copies: [], remarks: [], doubts: [], isUntrusted: true }
+      yield {
+        history: historyOf(digest, { facts: own }, ledgers.order),
+        copies: [],
+        remarks: [],
+        doubts: [],
+        isUntrusted: true,
+      }
   }
 }
 
@@ -105,14 +120,15 @@ function examine(history: History, context: Context, notes?: CallNote[]): Examin
 function undelivered(leg: Leg, digest: string): Remark {
   const { to, outcome, code, release } = leg
   const released = release ? `It was released to ${to}` : `${digest} was released to ${to} before this export begins`
-  const notice = {
-    code: outcome === 'expired' && !release ? 'expired-earlier' : outcome,
+  const notice: Notice = {
+    code: outcome === 'expired' && !release ? 'expired-earlier' : (outcome as Outcome & NoticeCode),
     message: `${released}: ${stateInWords(leg)}${code ? ` (${code})` : ''}.`,
   }
   return { ...legAsSubject(leg), notice }
 }
 
-export function stateInWords({ outcome, parkedBy, latest }: Leg): string {
+export function stateInWords({ outcome, parkedBy, latest, cancelledBy }: Leg): string {
+  if (outcome === 'cancelled') return `cancelled by an erasure that ${cancelledBy} asked for, and not the publisher`
   if (outcome === 'lost')
     return latest.type === 'lost'
       ? 'signed for, then lost by its recipient, and not delivered again'
@@ -120,11 +136,12 @@ export function stateInWords({ outcome, parkedBy, latest }: Leg): string {
   if (outcome === 'expired') return 'expired undelivered'
   if (outcome === 'discarded') return 'discarded by an operator'
   if (outcome === 'pending') return 'on its way, with no receipt yet'
+  if (parkedBy === 'recovery') return 'parked after a restore, until a partner has listed its erasures'
   return parkedBy === 'terms' ? "parked by the sender's own terms" : 'parked after a refusal there'
 }
 
-function erasedLate({ arrival, dueAt, erasedAt }: Copy): Remark {
-  const done = erasedAt === undefined ? 'its ledger records no erasure' : `did so on ${timeInWords(erasedAt)}`
+function erasedLate({ arrival, dueAt, erasure }: Copy): Remark {
+  const done = erasure ? `did so on ${timeInWords(erasure.at)}` : 'its ledger records no erasure'
   const message = `${arrival.gateway} was due to erase it on ${timeInWords(dueAt)}, and ${done}.`
   return { position: arrival, about: subjectOf(arrival), notice: { code: 'erased-late', message } }
 }
@@ -132,7 +149,7 @@ function erasedLate({ arrival, dueAt, erasedAt }: Copy): Remark {
 function erasureUnproven({ arrival }: Copy): Doubt {
   return doubt(
     'erasure-unproven',
-    `The dates by which ${arrival.gateway} erased in time are in doubt: it set its clock back across a deadline, or a partner got the content afterwards. Ask it for other evidence of the true time.`,
+    `The dates by which ${arrival.gateway} erased in time are in doubt: it set its clock back across a deadline, it lost the part of its ledger that has the deadline, or a partner got the content afterwards. Ask it for an earlier export, or other evidence of the true time.`,
     ['erased'],
   )
 }

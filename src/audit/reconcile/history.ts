@@ -6,7 +6,6 @@ import {
   type Arrival,
   type Derivation,
   type Erasure,
-  type Fact,
   type Header,
   isArrival,
   isRequestFact,
@@ -15,6 +14,7 @@ import {
   type RequestFact,
   type Settlement,
 } from '../read/facts.js'
+import type { EnvelopeFacts } from './origins.js'
 
 /**
  * What became of a release. `confirmed` has the recipient's signature, and `delivered` only the sender's word, which is
@@ -51,7 +51,7 @@ export interface Leg {
   outcome: Outcome
   code?: string
   /** Who parked it, unless it has been re-driven since. */
-  parkedBy?: 'recipient' | 'terms'
+  parkedBy?: 'recipient' | 'terms' | 'recovery'
   /** When the recipient last refused it. */
   refusedAt?: number
   /** The best evidence of where the recipient was. */
@@ -59,12 +59,14 @@ export interface Leg {
   delivery?: Settlement
   /** It was given up, but may have been delivered at a time that the evidence lacks. */
   mayHaveArrived?: boolean
+  /** Who asked for the erasure that cancelled it, if that was not the origin's side. It then counts as lost. */
+  cancelledBy?: string
   fault?: string
 }
 
 export type LedgerFact = Arrival | Answer | Settlement | Erasure
 
-export interface History {
+export interface History extends Omit<EnvelopeFacts, 'facts'> {
   digest: string
   arrivals: Arrival[]
   /** Those in each gateway's ledger. */
@@ -81,11 +83,16 @@ export interface History {
   ledgers: Map<string, LedgerFact[]>
 }
 
-export function historyOf(digest: string, facts: Fact[], order: (a: Recorded, b: Recorded) => number): History {
+export function historyOf(
+  digest: string,
+  { facts, ...sharing }: EnvelopeFacts,
+  order: (a: Recorded, b: Recorded) => number,
+): History {
   const recorded = facts.filter((fact): fact is LedgerFact => fact.type !== 'derivative' && !isRequestFact(fact))
   const inLedgers = recorded.filter(({ type }) => type !== 'saved').sort(order)
   const arrivals = recorded.filter(isArrival)
   const history: History = {
+    ...sharing,
     digest,
     arrivals,
     arrivalsByGateway: groupBy(inLedgers.filter(isArrival), ({ gateway }) => gateway),
@@ -111,12 +118,13 @@ export function isWaiting({ outcome }: Leg): boolean {
   return outcome === 'pending' || outcome === 'parked'
 }
 
-export function isGivenUp({ outcome }: Leg): boolean {
+export function isGivenUp({ outcome, cancelledBy }: Leg): boolean {
+  if (outcome === 'cancelled') return cancelledBy !== undefined
   return outcome === 'expired' || outcome === 'discarded' || outcome === 'lost'
 }
 
-export function isCancelled({ outcome }: Leg): boolean {
-  return outcome === 'cancelled'
+export function isCancelled({ outcome, cancelledBy }: Leg): boolean {
+  return outcome === 'cancelled' && cancelledBy === undefined
 }
 
 export function hasEndedCall({ outcome }: Leg): boolean {
@@ -200,8 +208,8 @@ function settle(leg: Leg, fact: Settlement): void {
   else if (isWaiting(leg)) {
     conclude(leg, 'parked', fact)
     leg.code = fact.code
-    leg.parkedBy = fact.type === 'parked' ? 'recipient' : 'terms'
-    if (fact.type === 'parked') leg.refusedAt = fact.at
+    leg.parkedBy = fact.code === 'recovering' ? 'recovery' : fact.type === 'parked' ? 'recipient' : 'terms'
+    if (leg.parkedBy === 'recipient') leg.refusedAt = fact.at
   }
 }
 

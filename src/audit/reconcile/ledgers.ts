@@ -4,9 +4,9 @@ import { SKEW_MS } from '../../base/time.js'
 import type { Key } from '../../chain/trust.js'
 import { isBeforeRevocation, isWitness, type Witness } from '../../chain/witness.js'
 import { shardOf } from '../../envelope/shard.js'
-import { type Origin, readOrigin } from '../../evidence/checkpoint.js'
+import { readOrigin } from '../../evidence/checkpoint.js'
 import { type Doubt, type Finding, shortfall } from '../finding.js'
-import { ALL_TIME, gapsIn, intersection, isEmpty, type Period, periodInWords, touches } from '../period.js'
+import { ALL_TIME, gapsIn, intersection, isEmpty, type Period, periodInWords, timeInWords, touches } from '../period.js'
 import type { Evidence } from '../read/evidence.js'
 import type { Recorded } from '../read/facts.js'
 import type { Position } from '../spill.js'
@@ -24,7 +24,10 @@ export interface Ledger {
   shardCount: number
   /** With those that restores have given up. */
   runs: Run[]
+  /** Oldest first. */
   restores: Restore[]
+  /** The date of its first entry, if the exports begin there. It is infinite if they have no entry at all. */
+  beginsAt: number
   /** When every shard is covered, in order, but for what restores have lost. */
   covered: Period[]
   /** Whether a failure explains what it lacks. */
@@ -62,6 +65,8 @@ export class Ledgers {
       since: asked.since ?? Math.max(...covered.map((periods) => (periods[0] as Period).since)),
       until: asked.until ?? Math.min(...covered.map((periods) => (periods.at(-1) as Period).until)),
     }
+    // A new store says nothing of the time before it, when the gateway may have had another.
+    for (const ledger of this.all) if (this.#beginsTooLate(ledger)) Object.assign(ledger, { covered: [], restores: [] })
   }
 
   get all(): Ledger[] {
@@ -86,14 +91,33 @@ export class Ledgers {
     return this.#ledgers.get(gateway)?.restores ?? []
   }
 
-  /** Whether it shows any sign of a restore, though perhaps one that lies outside its exports. */
-  mayHaveBeenRestored(gateway: string): boolean {
-    const isLaterTree = (origin?: Origin): boolean => origin?.gateway === gateway && origin.first > 1
-    return this.restoresOf(gateway).length > 0 || [...this.evidence.claims.origins].map(readOrigin).some(isLaterTree)
+  /** Whether a restore gave this entry up. */
+  isLost(entry: Recorded): boolean {
+    return this.runOf(entry)?.lostAt !== undefined
+  }
+
+  /** Whether a gateway may have written entries from `first` through `last` that it lost, and that no export has. */
+  hasHole(gateway: string, first: number, last: number): boolean {
+    return this.restoresOf(gateway).some(({ hole, state }) => state !== 'given' && touches(first, last, hole))
+  }
+
+  /** Whether its exports lack that time, and anything shows a restore, though perhaps one that lies outside them. */
+  mayHaveLost(gateway: string, at: number, topic?: string): boolean {
+    if (this.covers(gateway, at, at, topic)) return false
+    const trees = [...this.evidence.claims.origins]
+      .flatMap((name) => readOrigin(name) ?? [])
+      .filter((tree) => tree.gateway === gateway)
+    const isReplaced = new Set(trees.map(({ shard }) => shard)).size < trees.length
+    return isReplaced || trees.some(({ first }) => first > 1) || this.restoresOf(gateway).length > 0
+  }
+
+  /** Other evidence shows that a gateway wrote an entry then, which no export has. A restore may have lost it. */
+  noteMissingEntry(gateway: string, at: number, topic?: string): void {
+    this.#restoreOver(gateway, at, at, topic)?.noteMissing()
   }
 
   /** A restore that may have lost what a gateway wrote from `first` through `last`, of this topic if that is known. */
-  restoreOver(gateway: string, first: number, last: number, topic?: string): Restore | undefined {
+  #restoreOver(gateway: string, first: number, last: number, topic?: string): Restore | undefined {
     return this.restoresOf(gateway).find(
       ({ hole, shard, shards }) => touches(first, last, hole) && (!topic || shardOf(topic, shards) === shard),
     )
@@ -133,12 +157,12 @@ export class Ledgers {
   /** Whether the gateway's ledger is at hand from `first` through `last`. */
   covers(gateway: string, first: number, last: number, topic?: string): boolean {
     const isCovered = this.#ledgers.get(gateway)?.covered.some(({ since, until }) => since <= first && last < until)
-    return isCovered === true && !this.restoreOver(gateway, first, last, topic)
+    return isCovered === true && !this.#restoreOver(gateway, first, last, topic)
   }
 
   /** Whether the gateway's exports leave out some of the time from `first` through `last` that they could have held. */
   isCutWithin(gateway: string, first: number, last: number): boolean {
-    if (this.restoreOver(gateway, first, last)) return true
+    if (this.#restoreOver(gateway, first, last)) return true
     return (this.#ledgers.get(gateway)?.shards ?? []).some(({ exports, runs }) => {
       // Even a whole export ends a little before its head is signed.
       const exportedAt = Math.max(...runs.map((run) => Date.parse(run.last.head.at))) - SKEW_MS
@@ -193,6 +217,13 @@ export class Ledgers {
   *shortfalls(): Generator<Doubt> {
     for (const ledger of this.all.filter(({ isFaulty }) => !isFaulty)) {
       const { gateway } = ledger
+      if (this.#beginsTooLate(ledger)) {
+        yield shortfall(
+          'ledger-gap',
+          `The ledger of ${gateway} has no entry before ${timeInWords(this.period.until)}, when the period ends, so its store was made later. Ask for an export of the store that it had then. If it had none, leave its export out.`,
+        )
+        continue
+      }
       const revoked = ledger.runs.map(unvouchedKey).find(Boolean)
       if (revoked)
         yield shortfall(
@@ -211,6 +242,10 @@ export class Ledgers {
         'ledger-gap',
         'There is no time in the period that every ledger covers. Ask for exports of one period.',
       )
+  }
+
+  #beginsTooLate({ beginsAt }: Ledger): boolean {
+    return Number.isFinite(this.period.until) && this.period.until <= beginsAt
   }
 
   /** A gap between two exports counts even outside the period. */
@@ -245,11 +280,16 @@ export class Ledgers {
       shards: all.filter((shard) => shard !== undefined),
       shardCount,
       runs,
-      restores: shards.flatMap(({ restores }) => restores),
+      restores: shards.flatMap(({ restores }) => restores).sort((a, b) => a.entry.at - b.entry.at),
+      beginsAt: Math.min(...runs.map(beginningOf)),
       covered: all.map((shard) => periodsOf(shard?.runs ?? [])).reduce(intersection, [ALL_TIME]),
       isFaulty: hasBroken || this.failures.length > failed,
     }
   }
+}
+
+function beginningOf(run: Run): number {
+  return run.first.firstSeq === 1 ? (run.leafAt(1)?.at ?? ALL_TIME.until) : ALL_TIME.since
 }
 
 /** Every export has all shards. So one is missing if it has none, or has fewer than another and lacks one of its periods. */

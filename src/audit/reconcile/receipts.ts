@@ -21,8 +21,7 @@ export function* checkReceipts(context: Context): Generator<Remark | Doubt> {
       const named = (links.get(receipt.head) ?? []).flatMap(([, part, seq]) => ledgers.runOf({ part, seq }) ?? [])
       const isCovered = ledgers.mustHold(issuer, issuedAt, receipt.at)
       const isBorneOut = isCovered && namesAnEntry(receipt, named, context)
-      const restore = ledgers.restoreOver(issuer, issuedAt, issuedAt)
-      if (restore && !named.some((run) => run.first.opening.gateway === issuer)) restore.goesFurther = true
+      if (!named.some((run) => run.first.opening.gateway === issuer)) ledgers.noteMissingEntry(issuer, issuedAt)
       if (isCovered && !isBorneOut) {
         const problem = `On ${isoTime(issuedAt)} ${issuer} signed for a ledger head that its export does not hold: its ledger was rewritten since, or put back without a record.`
         rewrites.add(issuer, problem, { file: evidence.fileOf(receipt), line: receipt.line }, 'receipt')

@@ -59,7 +59,7 @@ function checkUndelivered(
   context: Context,
 ): Remark | Doubt | undefined {
   // Of a release from before the evidence, only a refusal shows that it was still being sent.
-  if (leg.fault || leg.outcome === 'restamped' || (!leg.release && leg.first.type !== 'parked')) return undefined
+  if (leg.fault || leg.outcome === 'restamped' || (!leg.release && leg.refusedAt === undefined)) return undefined
   const { evidence, ledgers, unnamedRefusals } = context
   const { gateway, to, first, refusedAt } = leg
   const keys = evidence.trust.keys(to)

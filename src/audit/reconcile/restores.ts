@@ -1,10 +1,11 @@
 // What a recorded restore has lost, and how much of that the exports from before it give back.
 import { SKEW_MS } from '../../base/time.js'
 import { type Doubt, doubt, type Finding, shortfall } from '../finding.js'
-import { type Period, timeInWords } from '../period.js'
+import { ALL_TIME, type Period, timeInWords } from '../period.js'
 import type { RestoredEntry } from '../read/export-check.js'
 import { byShard, entriesInWords } from '../words.js'
 import type { Run } from './run.js'
+import type { Sighting } from './sightings.js'
 
 /** One shard's. */
 export class Restore {
@@ -18,10 +19,12 @@ export class Restore {
   readonly hole: Period
   /** The last entry before the restore that an export has, with all those before it. */
   readonly givenThrough: number
-  /** Whether any evidence shows an entry of the window that no export has. */
-  goesFurther = false
   /** The highest number that a lost entry is known to have had. */
   reach: number
+  /** Whether any evidence shows an entry of the window that no export has. */
+  #goesFurther = false
+  /** The first number that may belong to one entry in the ledger, and to another in the lost history. */
+  readonly #partedFrom: number
   readonly #hasEnd: boolean
   readonly #hasExport: boolean
 
@@ -31,23 +34,27 @@ export class Restore {
     run: Run,
     runs: Run[],
   ) {
-    const { seq, prev, lost } = entry
+    const { seq, prev, lost, backupAt, isLate } = entry
     const { gateway, shard, shards } = run.first.opening
     this.gateway = gateway
     this.shard = shard
     this.shards = shards
     this.file = run.last.file
     const at = run.dateOf(entry)
-    const keptAt = run.leafAt(seq - 1)?.at ?? Number.NEGATIVE_INFINITY
-    const since = Math.max(Math.min(keptAt, at), entry.backupAt <= at ? entry.backupAt : Number.NEGATIVE_INFINITY)
+    // After a reset of the clock, the backup may be dated later than the restore.
+    const since = backupAt <= at ? backupAt : Math.min(run.leafAt(seq - 1)?.at ?? ALL_TIME.since, at)
+    this.#partedFrom = isLate ? firstDatedFrom(since, run) : seq
     this.window = { since, until: at + 1 }
 
-    const goesOn = runs.filter((other) => other.hashAt(seq - 1) === prev && other.hashAt(seq) !== entry.hash)
+    const goesOn = runs.filter((other) =>
+      isLate ? other.lostAt?.first === seq : other.hashAt(seq - 1) === prev && other.hashAt(seq) !== entry.hash,
+    )
     const before = [
       ...run.exports.filter(({ head }) => head.last_seq === seq - 1),
       ...goesOn.flatMap(({ exports }) => exports),
     ].filter(({ head }) => Date.parse(head.at) <= entry.at)
-    const coveredUntil = Math.max(...before.map((each) => each.declared.until))
+    // An export from just before a late entry may be of either history.
+    const coveredUntil = isLate ? ALL_TIME.since : Math.max(...before.map((each) => each.declared.until))
     this.hole = { since: Math.min(Math.max(since, coveredUntil), at), until: at + 1 }
     this.givenThrough = Math.max(seq - 1, ...before.map(({ lastSeq }) => lastSeq))
     this.reach = Math.max(this.givenThrough, lost?.through_seq ?? 0)
@@ -62,23 +69,62 @@ export class Restore {
 
   /** `open-ended` where exports have all that anything shows, but the entry does not say where the loss ended. */
   get state(): 'given' | 'open-ended' | 'missing' {
-    if (this.goesFurther) return 'missing'
+    if (this.#goesFurther) return 'missing'
     if (this.entry.lost) return this.#hasEnd ? 'given' : 'missing'
     return this.#hasExport ? 'open-ended' : 'missing'
   }
+
+  /** Some evidence shows a lost entry that no export has. */
+  noteMissing(seq = 0): void {
+    this.#goesFurther = true
+    this.reach = Math.max(this.reach, seq)
+  }
+
+  /** Whether the gateway had two histories through entry `last` of the tree from `first`, before it noticed the loss. */
+  isForkedAt({ first, last, signedBy }: Pick<Sighting, 'first' | 'last' | 'signedBy'>): boolean {
+    const { isLate, seq } = this.entry
+    return isLate && first < seq && last >= this.#partedFrom && signedBy >= this.window.since
+  }
+
+  /** For a checkpoint whose entries no export has. `isKept` if the ledger still has its tree, as far as that goes. */
+  hasLost({ first, last, signedBy, currentAt }: Sighting, isKept: boolean): boolean {
+    const { entry, window } = this
+    if (signedBy < window.since) return false
+    const isInTime = currentAt !== undefined && currentAt < window.until
+    // A witness can cosign an old checkpoint again at any time, so its date alone does not outweigh the entry.
+    const mayBeInTime = isInTime || currentAt === undefined || last <= (entry.lost?.through_seq ?? 0)
+    if (isKept) return first < entry.seq && last >= entry.seq && mayBeInTime
+    // Another tree may have come and gone in the time that was lost, as when a gateway starts without its store.
+    if (currentAt !== undefined) return isInTime
+    return Number.isFinite(signedBy) ? signedBy < window.until + 2 * SKEW_MS : first === 1 || last >= entry.seq
+  }
 }
 
+/** Zero if such an entry may lie before the run. */
+function firstDatedFrom(since: number, run: Run): number {
+  for (const { seq, at } of run.leaves(0)) if (at >= since) return seq > run.first.firstSeq ? seq : 0
+  return run.last.lastSeq + 1
+}
+
+/** Each restore once, from the run that has its entry, or else from one whose opening carries it. */
 export function restoresIn(runs: Run[]): Restore[] {
-  return runs.flatMap((run) =>
-    run.restores.filter(({ seq }) => seq >= run.first.firstSeq).map((entry) => new Restore(entry, run, runs)),
-  )
+  const found = [
+    ...runs.flatMap((run) => run.restores.flatMap((entry) => (entry.seq >= run.first.firstSeq ? { entry, run } : []))),
+    ...runs.flatMap((run) => run.exports.flatMap(({ check }) => check.laterRestores.map((entry) => ({ entry, run })))),
+  ]
+  return found
+    .filter(({ entry }, index) => found.findIndex((other) => other.entry.hash === entry.hash) === index)
+    .map(({ entry, run }) => new Restore(entry, run, runs))
 }
 
-/** One finding for each time that a gateway was restored, however many shards it has. */
+/** One finding for each time that a gateway was restored, however many shards it has. `restores` are in order. */
 export function* reportRestores(restores: Restore[]): Generator<Finding | Doubt> {
   for (const shards of occasionsIn(restores)) {
     const [{ gateway, entry, file }] = shards
-    const lead = `${gateway} was restored on ${timeInWords(entry.at)} from a backup of ${timeInWords(entry.backupAt)}.`
+    const lead =
+      entry.backupAt > 0
+        ? `${gateway} was restored on ${timeInWords(entry.at)} from a backup of ${timeInWords(entry.backupAt)}.`
+        : `${gateway} recorded on ${timeInWords(entry.at)} that it had lost history, and could not tell since when.`
     const missing = shards.filter(({ state }) => state === 'missing')
     if (missing.length > 0) {
       const advice = 'Ask for an export that was made before the restore, as late as possible.'
@@ -100,7 +146,7 @@ export function* reportRestores(restores: Restore[]): Generator<Finding | Doubt>
 
 function occasionsIn(restores: Restore[]): [Restore, ...Restore[]][] {
   const occasions: [Restore, ...Restore[]][] = []
-  for (const restore of restores.toSorted((a, b) => a.entry.at - b.entry.at)) {
+  for (const restore of restores) {
     const same = occasions.findLast(([{ gateway }]) => gateway === restore.gateway)
     const isSame = same && restore.entry.at - same[0].entry.at <= SKEW_MS
     if (isSame && !same.some(({ shard }) => shard === restore.shard)) same.push(restore)
@@ -111,10 +157,11 @@ function occasionsIn(restores: Restore[]): [Restore, ...Restore[]][] {
 
 function lacking(shards: Restore[]): string {
   const stretches = byShard(shards, ({ givenThrough, reach, entry }) => {
+    if (entry.isLate) return `an unknown number of entries`
     if (reach <= givenThrough) return `any entries after ${givenThrough}`
     const known = entriesInWords(givenThrough + 1, reach)
     return reach === entry.lost?.through_seq ? known : `${known} or more`
   })
   const since = Math.min(...shards.map(({ hole }) => hole.since))
-  return `That lost ${stretches}, written ${Number.isFinite(since) ? `from ${timeInWords(since)}` : 'before it'}, and no export has them`
+  return `That lost ${stretches}, written ${since > 0 ? `from ${timeInWords(since)}` : 'before it'}, and no export has them`
 }

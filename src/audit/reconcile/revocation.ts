@@ -3,7 +3,7 @@ import { SKEW_MS } from '../../base/time.js'
 import { signerOf } from '../../chain/chain.js'
 import type { Key } from '../../chain/trust.js'
 import { isBeforeRevocation, isWitness, type Witness } from '../../chain/witness.js'
-import { type Doubt, type Remark, shortfall } from '../finding.js'
+import { type Doubt, type Notice, type Remark, shortfall } from '../finding.js'
 import { type Arrival, type Release, type Stamp, subjectOf } from '../read/facts.js'
 import { type Context, failArrival } from './context.js'
 import { arrivalsAt, type History, hasArrived, isAdmission } from './history.js'
@@ -54,7 +54,7 @@ function judge(stamp: Stamp, arrival: Arrival, history: History, context: Contex
       { code: 'key-revoked', message: `${problem} Add their export, or a new one from ${key.owner}.`, stamp: index },
       about,
     )
-  const notice = { code: 'own-word', message: `${problem} It stands on the word of ${key.owner}.` }
+  const notice: Notice = { code: 'own-word', message: `${problem} It stands on the word of ${key.owner}.` }
   return wasTaken ? { position: arrival, about, notice } : undefined
 }
 

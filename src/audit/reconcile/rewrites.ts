@@ -1,7 +1,7 @@
 // A ledger that was rewritten, replaced or put back disagrees with every record of what it has lost. That is one finding.
 import { ensure } from '../../base/collections.js'
 import { plural } from '../../base/text.js'
-import type { Finding, Remark } from '../finding.js'
+import type { Finding, Reason, Remark } from '../finding.js'
 
 /** What shows it, the most telling first. The first three are checkpoints. */
 const GROUNDS = ['origin', 'root', 'date', 'export', 'receipt'] as const
@@ -48,7 +48,7 @@ export class Rewrites {
         lacking > 0 && !areOwnFindings
           ? ` It also disagrees with ${plural(lacking, 'record')} of envelopes, whose rows --csv marks.`
           : ''
-      const fault = datedBy
+      const fault: Reason = datedBy
         ? {
             code: 'checkpoint-disputed',
             message: `Either the date that ${datedBy} gives a checkpoint is false, or this is so: ${problem}${more} Ask ${gateway} for an export that has the entries under that checkpoint.`,

@@ -2,7 +2,6 @@
 import { SKEW_MS } from '../../base/time.js'
 import { type Doubt, shortfall } from '../finding.js'
 import { timeInWords } from '../period.js'
-import type { Restore } from './restores.js'
 import type { Ground } from './rewrites.js'
 import type { Run } from './run.js'
 import type { Shard } from './shards.js'
@@ -19,28 +18,6 @@ export interface Contradiction {
 }
 
 type Judgement = Contradiction | Doubt | undefined
-
-/** Whether it is of entries that a recorded restore lost. That restore is then told how far they went. */
-export function lostIn({ restores }: Shard, sighting: Sighting, walks: TreeWalk[]): boolean {
-  const isKept = walks.some(({ run }) => !run.lostAt)
-  const restore = restores.find((each) => wasLost(sighting, each, isKept))
-  if (!restore) return false
-  restore.goesFurther = true
-  restore.reach = Math.max(restore.reach, sighting.last)
-  return true
-}
-
-/** `isKept` if its tree is one that the ledger still has, as far as that goes. */
-function wasLost({ first, last, signedBy, currentAt }: Sighting, { entry, window }: Restore, isKept: boolean): boolean {
-  if (signedBy < window.since) return false
-  const isInTime = currentAt !== undefined && currentAt < window.until
-  // A witness can cosign an old checkpoint again at any time, so its date alone does not outweigh the entry.
-  const mayBeInTime = isInTime || currentAt === undefined || last <= (entry.lost?.through_seq ?? 0)
-  if (isKept) return first < entry.seq && last >= entry.seq && mayBeInTime
-  // Another tree may have come and gone in the time that was lost, as when a gateway starts without its store.
-  if (currentAt !== undefined) return isInTime
-  return Number.isFinite(signedBy) ? signedBy < window.until + 2 * SKEW_MS : first === 1 || last >= entry.seq
-}
 
 /** `isHeld` if some export has its entries, so that only those which cannot be set against it are left to judge. */
 export function judgeUnmet(
@@ -92,8 +69,13 @@ function pastTheEnd(sighting: Sighting, { run, end }: TreeWalk, { allRuns }: Sha
 function ofOtherTree(sighting: Sighting, run: Run, isHeld: boolean): Judgement {
   const { gateway, first, last, signedBy, currentAt, words } = sighting
   const trees = run.exports.flatMap(({ check }) => check.trees)
-  if (first === 1 && trees.some((tree) => tree.first === 1))
-    return { file: run.last.file, problem: replaced(run.last.file, sighting), ground: 'origin' }
+  if (first === 1 && trees.some((tree) => tree.first === 1)) {
+    // Either tree may begin with a `restored` entry, unless the export has entry 1 and the other tree is the older.
+    const isLater = Number.isFinite(signedBy) && signedBy - SKEW_MS >= run.declared.until
+    if (isLater || run.first.firstSeq > 1) return begunTwice(run.last.file, sighting)
+    const problem = `${gateway} has two ledgers with different first entries, in ${run.last.file} and in ${words}, and no recorded restore explains it: its store was replaced.`
+    return { file: run.last.file, problem, ground: 'origin' }
+  }
   if (isHeld) return undefined
   const { since, until } = run.declared
   const begins = Math.min(...trees.map((tree) => tree.first))
@@ -136,6 +118,9 @@ function unchecked({ gateway }: Sighting, { first }: Run): Doubt {
   )
 }
 
-export function replaced(other: string, { gateway, words }: Sighting): string {
-  return `${gateway} has two ledgers with different first entries, in ${other} and in ${words}, and no recorded restore explains it: its store was replaced.`
+export function begunTwice(other: string, { gateway, words }: Sighting): Doubt {
+  return shortfall(
+    'checkpoint-unchecked',
+    `${gateway} has begun its ledger twice, as when a store is lost: compare ${other} with ${words}. Ask for a new export of its whole ledger.`,
+  )
 }

@@ -190,7 +190,7 @@ function because(code: string): Html {
 function findings(shown: Finding[], total: number): Html {
   const articles = shown.map((finding) => {
     const { about } = finding
-    const { code, message, stamp } = (finding.fault ?? finding.notice) as Reason
+    const { code, message, stamp } = (finding.fault ?? finding.notice) as Reason<string>
     const hops = about?.hops.map(
       ({ identity, location, at, to, toLocation }, index) =>
         html`<li class="${index === stamp && 'bad'}">${identity} held it in ${placeName(location)} on ${timeInWords(at)}${to && ` and addressed it to ${to} in ${placeName(toLocation)}`}</li>`,

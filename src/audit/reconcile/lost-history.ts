@@ -1,0 +1,59 @@
+// What a recorded restore means for one envelope. The rule is always the same: a ledger's silence about the time that it
+// lost proves nothing. An earlier export may fill that time, and otherwise the audit says that it cannot tell.
+import { type Doubt, doubt } from '../finding.js'
+import { GRACE_MS, touches } from '../period.js'
+import type { Context } from './context.js'
+import type { Copy } from './copies.js'
+
+import { type History, isLost, isWaiting, type Leg } from './history.js'
+import type { Ledgers } from './ledgers.js'
+
+/** Ends the releases that a restore gave up, and counts a release as lost only if no lost entry can have delivered it. */
+export function* deliveriesAcrossRestores({ legs }: History, { ledgers }: Context): Generator<Doubt> {
+  for (const leg of legs) {
+    const { gateway, to, first, latest } = leg
+    const lostAt = ledgers.runOf(first)?.lostAt
+    if (lostAt && isWaiting(leg) && leg.release && ledgers.runOf(latest)?.lostAt) {
+      const isAgain = legs.some((other) => other.gateway === gateway && other.to === to && other.first.at > first.at)
+      leg.outcome = isAgain ? 'replaced' : 'lost'
+    }
+    const forgetful = isLost(leg) && whoMayHaveForgotten(leg, Math.max(latest.at, lostAt?.at ?? 0), ledgers)
+    if (!forgetful) continue
+    leg.mayHaveArrived = true
+    yield doubt(
+      'delivery-unknown',
+      `${forgetful} has lost part of its ledger, so nothing shows whether it had passed on some envelopes that went from ${gateway} to ${to}. Ask for an export that it made before the loss, or ask the recipients what they received.`,
+      ['arrived'],
+    )
+  }
+}
+
+function whoMayHaveForgotten({ gateway, to, first, latest }: Leg, end: number, ledgers: Ledgers): string | undefined {
+  if (latest.type === 'lost' || ledgers.hasHole(to, first.at, end)) return to
+  return ledgers.hasHole(gateway, first.at, end) && !ledgers.covers(to, first.at, end) ? gateway : undefined
+}
+
+/**
+ * Judges a copy that outlasted its deadline, by `end`. If the deadline lay in lost history, the gateway may have erased
+ * the content in time, and the backup brought it back. The gateway must then erase it again at once.
+ */
+export function stateOfOverdue(
+  { arrival: { gateway }, dueAt, erasure }: Omit<Copy, 'state'>,
+  end: number,
+  history: History,
+  ledgers: Ledgers,
+): Copy['state'] {
+  const restore = ledgers.restoresOf(gateway).findLast(({ window }) => touches(dueAt, dueAt + GRACE_MS, window))
+  if (!restore) return 'late'
+  if (end > restore.window.until + GRACE_MS) {
+    const wasRelearned = history.requests.some(
+      (fact) => fact.type === 'erasure-asked' && fact.gateway === gateway && fact.again && fact.at + GRACE_MS >= end,
+    )
+    return wasRelearned ? 'doubtful' : 'late'
+  }
+  const wasErasedInTime = history.ledgers
+    .get(gateway)
+    ?.some((fact) => fact.type === 'erased' && ledgers.isLost(fact) && ledgers.dateOf(fact) <= dueAt + GRACE_MS)
+  if (wasErasedInTime) return erasure ? 'erased' : 'doubtful'
+  return restore.state === 'given' ? 'late' : 'doubtful'
+}
