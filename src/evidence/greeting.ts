@@ -13,6 +13,17 @@ export const GREETING_MS = 20_000
 /** A link sends this header with its greeting, and so promises another within that many seconds. */
 export const GREETS_EVERY = 'stampgate-greets-every'
 
+/** The feature of a gateway that helps a partner to recover from a restore, and reads an erasure request's `origin`. */
+export const RECOVERY = 'recovery'
+
+/** What this release can do that an earlier one cannot. */
+export const FEATURES = [RECOVERY]
+
+export const features = z.array(z.string().max(64)).max(64)
+
+/** Names a gateway's store. It changes whenever that store may have lost history, and may also change at other times. */
+export const storeToken = z.string().regex(/^[\w.-]{1,128}$/)
+
 const HOLDS_MS = 60_000
 
 /** Loose, so that a later release can add members, which are signed too. */
@@ -26,16 +37,23 @@ const greetingSchema = z.looseObject({
   known_keys: listOf(keyId),
   /** It changes whenever the gateway starts, and so whenever it may have another store. */
   run: z.string().max(64).optional(),
+  features: features.optional(),
+  store: storeToken.optional(),
   signature,
 })
 
-export type Greeting = Statement & { to: string; until: string; known_keys: string[]; run?: string }
+export type Greeting = Statement & { to: string; until: string; known_keys: string[]; features?: string[] } & Instance
 
-export function signGreeting(signer: Signer, to: string, trust: Trust, now: number, run?: string): Greeting {
+interface Instance {
+  run?: string
+  store?: string
+}
+
+export function signGreeting(signer: Signer, to: string, trust: Trust, now: number, instance?: Instance): Greeting {
   const changes = trust.liveKeys(signer.id, now).map((key) => (key.id === signer.keyId ? key.notAfter : key.notBefore))
   const until = isoTime(Math.min(now + HOLDS_MS, ...changes.filter((time) => time > now)))
   const known_keys = trust.liveKeys(to, now).map(({ id }) => id)
-  return signStatement('greeting', { to, until, known_keys, run }, signer, now)
+  return signStatement('greeting', { to, until, known_keys, ...instance }, signer, now)
 }
 
 export function readGreeting(value: unknown): Greeting {

@@ -41,7 +41,7 @@ export class Gateway {
   }
 
   /** If one shard fails, the call does. Sending it all again is safe, since the others answer `duplicate`. */
-  async admit(bearer: Bearer, submissions: Submission[]): Promise<BatchAnswer> {
+  async admit(bearer: Bearer, submissions: Submission[], _forStore?: string): Promise<BatchAnswer> {
     const parts = this.shards.length === 1 ? [submissions] : await this.#split(submissions)
     const answer: BatchAnswer = { results: [], receipts: [] }
     const outcomes = await Promise.allSettled(

@@ -147,7 +147,7 @@ export class Shard implements ShardCalls {
     health.of(bearer.id).called(bearer.signedAt, callsEvery)
     const now = await timekeeper.now()
     const { id } = stillEntitled(setup(), bearer, now)
-    return signGreeting(setup().signer(now), id, setup().trust, now, this.options.run())
+    return signGreeting(setup().signer(now), id, setup().trust, now, { run: this.options.run() })
   }
 
   replyTo(bearer: Bearer, digest: string, hasGone?: () => boolean): Promise<string> {
