@@ -53,6 +53,21 @@ export async function calls(): Promise<Figure[]> {
   })
 }
 
+export async function callsMemory(): Promise<Figure[]> {
+  const { acme, globex, url } = await federation()
+  const bytes = 1_048_576
+  const sizes = await Promise.all(
+    Array.from({ length: 200 }, async () => (await call(`${url}?bytes=${bytes}`, ASKER)).length),
+  )
+  if (sizes.some((size) => size !== bytes)) throw new Error('An answer is wrong.')
+  return Object.entries({ "service's": globex, "caller's": acme }).map(([whose, rig]) => [
+    `The peak memory of the ${whose} gateway, with 200 calls at once that each get 1 MiB`,
+    `${whole(rig.peakMegabytes())} MB`,
+    'under 400 MB',
+    rig.peakMegabytes() < 400,
+  ])
+}
+
 /** The backlog builds up while the partner is stopped, and is being delivered while the calls are timed. */
 export async function callsBehindBacklog(): Promise<Figure[]> {
   const { acme, globex, url } = await federation()

@@ -1,7 +1,7 @@
 // `npm run bench` runs every part. `npm run bench -- relay latency` runs those named.
 
 import { cpus } from 'node:os'
-import { calls, callsBehindBacklog } from './calls.js'
+import { calls, callsBehindBacklog, callsMemory } from './calls.js'
 import { longChain, overhead, pipeline } from './in-process.js'
 import { distance, latency } from './links.js'
 import type { Figure } from './measure.js'
@@ -35,6 +35,7 @@ const PARTS: Record<string, () => Promise<Figure[]>> = {
   distance,
   calls,
   'calls-backlog': callsBehindBacklog,
+  'calls-memory': callsMemory,
   postgres,
   failover,
   chain: longChain,
