@@ -735,6 +735,11 @@ paths:
       operationId: readiness
       summary: Whether the gateway would admit an envelope now
       security: []
+      parameters:
+        - name: ignore
+          in: query
+          description: Answer 200 also while the store is full, when the gateway still delivers to subscribers.
+          schema: { const: store-full }
       responses:
         "200":
           description: It would.

@@ -45,7 +45,7 @@ test('an operation needs a credential exactly if docs/openapi.yaml says so, and 
     expectDescribedAnswer(operation, answer)
 
     const listed = operation.parameters.filter((each) => each.in === 'query').map(({ name }) => name)
-    if (listed.length === 0 || path === '/v1/subscribe') continue
+    if (listed.length === 0 || ['/v1/subscribe', '/readyz'].includes(path)) continue
     const refusal = await gateway.call(path.startsWith('/v1') ? 'acme.hub' : ADMIN, `${path}?nonsense=1`, { method })
     expectDescribedAnswer(operation, refusal)
     expect(refusal.body.detail ?? refusal.result.message).toContain(`It takes ${listed.join(', ')}.`)

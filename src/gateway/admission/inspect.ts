@@ -35,6 +35,8 @@ export interface Submission {
   timeless?: boolean
   /** For a request without a policy: what its caller has asked for. The label has the rest. */
   policy?: Partial<Sovereignty>
+  /** For an unsigned derivative whose publisher named no ttl: when its parent expires, in decimal nanoseconds. */
+  endsByNs?: string
   /** The policy of its parent, where another shard holds that. */
   parent?: Bond
   /** Whoever took it in has refused it already, and wants that recorded. */
@@ -62,6 +64,9 @@ interface Opened {
   vouched?: boolean
   fingerprint?: string
 }
+
+/** How the message id begins that the gateway makes from a CloudEvent's source and id. */
+export const EVENT_ID = 'cloudevent.'
 
 /** What is read before other calls get a turn. */
 const SLICE = { envelopes: 64, bytes: 262_144 }
@@ -120,7 +125,7 @@ async function inspectSlice(
 
 function open(
   { setup, peer, signer, now }: Context,
-  { body, encoding, timeless, policy, refusal }: Submission,
+  { body, encoding, timeless, policy, endsByNs, refusal }: Submission,
 ): Opened | Refusal {
   if (refusal) return Refusal.from(refusal)
   return attempt(() => {
@@ -131,7 +136,7 @@ function open(
         'chain-empty',
         `The envelope has no stamp, and this gateway does not sign for ${peer.id}. Sign it with your own key.`,
       )
-    const message = vouch(labelled(decoded.unsigned, peer, now, policy), peer, signer, now)
+    const message = vouch(endingBy(endsByNs, labelled(decoded.unsigned, peer, now, policy)), peer, signer, now)
     return { message, vouched: true, fingerprint: fingerprintOf(decoded.unsigned, timeless) }
   })
 }
@@ -182,6 +187,14 @@ function labelled(envelope: Envelope, peer: Peer, now: number, asked?: Partial<S
   return readEnvelope(salted({ ...envelope, sovereignty }))
 }
 
+/** A parent with under a second left shortens nothing, so admission refuses the derivative for outliving it. */
+function endingBy(endNs: string | undefined, envelope: Envelope): Envelope {
+  if (endNs === undefined) return envelope
+  const own = envelope.sovereignty as Sovereignty
+  const left = Number((BigInt(endNs) - BigInt(envelope.meta.published_at_ns)) / 1_000_000_000n)
+  return left >= 1 && left < own.ttl_seconds ? { ...envelope, sovereignty: { ...own, ttl_seconds: left } } : envelope
+}
+
 function policyOfCall(label: Sovereignty | undefined, asked: Partial<Sovereignty> = {}): Sovereignty {
   const ttl_seconds = Math.min(CALL_SECONDS.usual, label?.ttl_seconds ?? CALL_SECONDS.usual)
   const policy = { ...label, ttl_seconds, ...asked }
@@ -200,6 +213,8 @@ function fingerprintOf(envelope: Envelope, timeless?: boolean): string {
 
 /** Without what differs from one try of a call to the next. */
 function withoutAttempt(envelope: Envelope): Envelope {
-  const untraced = envelope.unknown_fields ? withAttributes(envelope, NO_TRACE) : envelope
+  // A CloudEvents SDK fills in the time whenever it builds the event.
+  const varying = envelope.meta.message_id.startsWith(EVENT_ID) ? { ...NO_TRACE, 'ce-time': undefined } : NO_TRACE
+  const untraced = envelope.unknown_fields ? withAttributes(envelope, varying) : envelope
   return { ...untraced, meta: { ...envelope.meta, published_at_ns: '' } }
 }

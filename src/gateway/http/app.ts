@@ -10,6 +10,7 @@ import { tooLarge } from '../../envelope/decode.js'
 import { MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
 import { erasureRequests } from '../../evidence/erasure.js'
 import { GREETS_EVERY } from '../../evidence/greeting.js'
+import type { Bond } from '../../store/records.js'
 import { authenticate, bearerToken, stillEntitled } from '../auth.js'
 import { consoleRoutes } from '../console/routes.js'
 import type { Gateway } from '../gateway.js'
@@ -21,7 +22,7 @@ import { Intake } from './intake.js'
 import type { AppOptions, Side } from './options.js'
 import { asRefusal, problem, statusFor } from './problem.js'
 import { Sequencer } from './sequencer.js'
-import { bodyKind, publication, refuseEncoded } from './submissions.js'
+import { bodyKind, publication, refuseEncoded, refusePolicyHeaders } from './submissions.js'
 import { witnessRoutes } from './witness.js'
 
 const SIDES: Record<string, Side> = {
@@ -61,6 +62,11 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
     }
   }
 
+  async function policyOf(digest: string): Promise<Bond | undefined> {
+    const found = HASH.test(digest) ? await gateway.each((shard) => shard.policies([digest])) : []
+    return found.find((policies) => policies.has(digest))?.get(digest)
+  }
+
   /** Senders measure clock drift by an answer's date, which not every runtime adds. */
   const date = (): string => new Date(clock.now()).toUTCString()
 
@@ -89,8 +95,11 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
   )
   app.get('/healthz', (c) => c.json({ status: 'ok', built_at: options.builtAt }))
   app.get('/readyz', async (c) => {
+    const ignore = c.req.query('ignore')
     const obstacle = await gateway.obstacle()
-    if (obstacle) throw obstacle
+    // A balancer that also carries subscribers asks this way, because only they can empty a full store.
+    const isIgnored = obstacle?.code === 'store-full' && ignore === 'store-full'
+    if (obstacle && !isIgnored) throw obstacle
     return c.json({ status: 'ready' })
   })
 
@@ -107,6 +116,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
   app.post('/v1/envelopes', async (c) => {
     const { bearer, peer } = await caller(c, true)
     refuseEncoded(c.req.raw.headers)
+    refusePolicyHeaders(c.req.raw.headers, peer)
     const kind = bodyKind(c.req.raw.headers)
     if (!sequencer && c.req.header(PIPELINE.after) !== undefined)
       throw new Refusal('out-of-order', 'This gateway takes one batch at a time. Send it once the last is answered.')
@@ -126,9 +136,10 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
     const { bearer, peer } = await caller(c, true)
     refuseEncoded(c.req.raw.headers)
     const rules = { peer: peer.id, limit: MAX_PAYLOAD_BYTES, tooLarge: () => tooLarge(MAX_PAYLOAD_BYTES) }
-    const answer = await intake.with(c.req.raw, rules, async (body) =>
-      gateway.admit(bearer, [publication(c.req.raw, c.req.param('topic'), body, peer, await options.now())]),
-    )
+    const answer = await intake.with(c.req.raw, rules, async (payload) => {
+      const publishing = { request: c.req.raw, topic: c.req.param('topic'), payload, peer, now: await options.now() }
+      return gateway.admit(bearer, [await publication(publishing, policyOf)])
+    })
     return answerWith(answer, false)
   })
 

@@ -1,15 +1,19 @@
 // From a request's body to submissions.
-import { toBase64 } from '#primitives'
+import { sha256, toBase64 } from '#primitives'
 import { isSpace } from '../../base/json.js'
 import { attempt, invalidField, Refusal } from '../../base/refusal.js'
 import { nanoseconds } from '../../base/time.js'
-import { MAX_BATCH } from '../../client/protocol.js'
+import { objectIn } from '../../client/http.js'
+import { MAX_BATCH, PIPELINE } from '../../client/protocol.js'
 import { ATTRIBUTE_HEADER, readAttributeHeader } from '../../envelope/attribute-header.js'
 import { type Attributes, TRACE_CONTEXT } from '../../envelope/attributes.js'
 import { type Encoding, MAX_ENCODED_BYTES, tooLarge } from '../../envelope/decode.js'
+import { POLICY_HEADERS, policyInHeaders, refuseUnknownHeaders } from '../../envelope/policy-headers.js'
+import { GREETS_EVERY } from '../../evidence/greeting.js'
+import type { Bond } from '../../store/records.js'
 import { queryInTopic } from '../../terms/slips.js'
 import { labelPolicyFor } from '../../terms/terms.js'
-import type { Submission } from '../admission/inspect.js'
+import { EVENT_ID, type Submission } from '../admission/inspect.js'
 import type { Peer } from '../setup.js'
 import { readParameters } from './parameters.js'
 
@@ -56,26 +60,50 @@ export function refuseEncoded(headers: Headers): void {
     throw new Refusal('unsupported-media-type', 'Content-Encoding is not supported. Send the body uncompressed.')
 }
 
+/** A partner's gateway may run a later release, whose further headers are no mistake. */
+export function refusePolicyHeaders(headers: Headers, peer: Peer): void {
+  if (peer.gateway) return
+  const advice = 'Put the policy and the attributes in the envelope, or post the payload to /v1/publish/TOPIC.'
+  refuseUnknownHeaders(headers, [PIPELINE.batch, PIPELINE.after, GREETS_EVERY], advice)
+}
+
+interface Publishing {
+  request: Request
+  topic: string
+  payload: Uint8Array
+  peer: Peer
+  now: number
+}
+
 /** The envelope that `POST /v1/publish/TOPIC` stands for. Admission checks it like any other. */
-export function publication(request: Request, topic: string, payload: Uint8Array, peer: Peer, now: number): Submission {
-  const refused = (refusal: Refusal): Submission => ({
-    index: 0,
-    body: payload,
-    encoding: 'json',
-    refusal: refusal.toJSON(),
-  })
-  const query = queryInTopic(topic) ?? attempt(() => readParameters(new URL(request.url).search, PUBLISH_PARAMETERS))
-  if (query instanceof Refusal) return refused(query)
-  const attributes = attempt(() => attributesIn(request.headers))
-  if (attributes instanceof Refusal) return refused(attributes)
-  const { payload_type, correlation_id, derived_from, ...policy } = query
+export async function publication(
+  publishing: Publishing,
+  policyOf: (digest: string) => Promise<Bond | undefined>,
+): Promise<Submission> {
+  const read = attempt(() => readPublication(publishing))
+  if (read instanceof Refusal) return { index: 0, body: publishing.payload, encoding: 'json', refusal: read.toJSON() }
+  const { submission, ttlFrom } = read
+  return ttlFrom ? { ...submission, endsByNs: (await policyOf(ttlFrom))?.expires_ns } : submission
+}
+
+/** `ttlFrom` is the parent of a derivative whose publisher has named no ttl. */
+function readPublication({ request, topic, payload, peer, now }: Publishing): {
+  submission: Submission
+  ttlFrom?: string
+} {
+  const misplaced = queryInTopic(topic)
+  if (misplaced) throw misplaced
+  const query = readParameters(new URL(request.url).search, PUBLISH_PARAMETERS)
+  const { payload_type, correlation_id, derived_from, ...inQuery } = query
+  const policy = policyOfBoth(inQuery, request.headers)
+  const attributes = attributesIn(request.headers)
   // An empty one would be left out, and with it the check against the parent's policy.
-  if (derived_from === '')
-    return refused(invalidField('derived_from', "is empty. Give the parent's digest, or leave it out."))
+  if (derived_from === '') throw invalidField('derived_from', "is empty. Give the parent's digest, or leave it out.")
   const key = request.headers.get('idempotency-key')
+  const id = key === null ? cloudEventId(request.headers, topic, payload) : unquoted(key)
   const envelope = {
     meta: {
-      message_id: key === null ? crypto.randomUUID() : unquoted(key),
+      message_id: id ?? crypto.randomUUID(),
       correlation_id,
       publisher_instance_id: peer.id,
       topic,
@@ -85,16 +113,43 @@ export function publication(request: Request, topic: string, payload: Uint8Array
     payload: toBase64(payload),
     derived_from: derived_from?.toLowerCase(),
     attributes,
-    sovereignty:
-      Object.keys(policy).length > 0
-        ? {
-            ...labelPolicyFor(peer, topic),
-            ...policy,
-            ...(policy.ttl_seconds && { ttl_seconds: policy.ttl_seconds.trim() }),
-          }
-        : undefined,
+    sovereignty: Object.keys(policy).length > 0 ? { ...labelPolicyFor(peer, topic), ...policy } : undefined,
   }
-  return { index: 0, body: JSON.stringify(envelope), encoding: 'json', timeless: key !== null }
+  return {
+    submission: { index: 0, body: JSON.stringify(envelope), encoding: 'json', timeless: id !== undefined },
+    ttlFrom: policy.ttl_seconds === undefined ? envelope.derived_from : undefined,
+  }
+}
+
+/** The policy that the query and the headers give together. */
+function policyOfBoth(inQuery: Partial<Record<string, string>>, headers: Headers): Partial<Record<string, string>> {
+  const policy = {
+    ...inQuery,
+    ...(inQuery.ttl_seconds && { ttl_seconds: inQuery.ttl_seconds.trim() }),
+  } as typeof inQuery
+  for (const [field, value] of Object.entries(policyInHeaders(headers, [ATTRIBUTE_HEADER]))) {
+    const text = String(value)
+    if ((policy[field] ?? text).toLowerCase() !== text.toLowerCase())
+      throw invalidField(
+        field,
+        `differs from the header ${POLICY_HEADERS[field as keyof typeof POLICY_HEADERS]}. Keep one.`,
+      )
+    policy[field] = text
+  }
+  return policy
+}
+
+/**
+ * A CloudEvent is identified by its source and its id. The topic and the mode count too, because the same event on
+ * another topic or in the other mode is other content, and would be refused as a conflict.
+ */
+function cloudEventId(headers: Headers, topic: string, payload: Uint8Array): string | undefined {
+  const isStructured = /^application\/cloudevents\+json/i.test(headers.get('content-type') ?? '')
+  const { source, id } = isStructured
+    ? objectIn(payload)
+    : { source: headers.get('ce-source'), id: headers.get('ce-id') }
+  const isEvent = [source, id].every((each) => typeof each === 'string' && each !== '')
+  return isEvent ? EVENT_ID + sha256(JSON.stringify([topic, isStructured, source, id])) : undefined
 }
 
 /** Trace context and CloudEvents headers are kept as they stand, so that a webhook can give them back so. */

@@ -1,0 +1,30 @@
+// The HTTP headers that state a policy.
+import { clip, invalidField } from '../base/refusal.js'
+import type { Sovereignty } from '../sovereignty/policy.js'
+
+export const POLICY_HEADERS = {
+  classification: 'stampgate-classification',
+  residency: 'stampgate-residency',
+  model_class: 'stampgate-model-class',
+  ttl_seconds: 'stampgate-timeout',
+}
+
+/** A misspelt header that was ignored would leave the policy looser than its sender meant. */
+export function refuseUnknownHeaders(headers: Headers, known: string[], advice: string): void {
+  headers.forEach((_, name) => {
+    if (/^stampgate[-_]/.test(name) && !known.includes(name))
+      throw invalidField(clip(name, 64), `is not a header that can be used here. ${advice}`)
+  })
+}
+
+/** The fields that the headers give, not yet checked. It refuses any other `Stampgate-` header that is not in `others`. */
+export function policyInHeaders(headers: Headers, others: string[] = []): Partial<Sovereignty> {
+  const names = Object.values(POLICY_HEADERS)
+  refuseUnknownHeaders(headers, [...names, ...others], `The policy headers are ${names.join(', ')}.`)
+  const given = Object.entries(POLICY_HEADERS).map(([field, name]) => [field, headers.get(name)])
+  const policy = Object.fromEntries(given.filter(([, value]) => value !== null))
+  if (policy.ttl_seconds === undefined) return policy
+  if (!/^0*[1-9]\d{0,8}$/.test(policy.ttl_seconds))
+    throw invalidField('Stampgate-Timeout', 'must be a whole number of seconds, from 1.')
+  return { ...policy, ttl_seconds: Number(policy.ttl_seconds) }
+}
