@@ -8,10 +8,12 @@ import {
   createRequest,
   type ReplyDraft,
   replyIdOf,
+  requestIn,
   responseOf,
   withContentType,
 } from '../envelope/call.js'
 import { decode, signed } from '../envelope/decode.js'
+import { refuseUnknownHeaders } from '../envelope/policy-headers.js'
 import { isSealed, readersOf } from '../envelope/sealed.js'
 import { plainCall } from '../envelope/sealing.js'
 import type { Envelope } from '../envelope/stamped/types.js'
@@ -56,10 +58,7 @@ export function asking(target: string, options: CallOptions, isWhole: boolean): 
     query: encoded(query),
     headers: withContentType(new Headers(options.headers), body),
   }
-  http.headers.forEach((_, name) => {
-    if (name.startsWith('stampgate-'))
-      throw invalidField('headers', `cannot hold ${name}. Use the options sovereignty and timeout.`)
-  })
+  refuseUnknownHeaders(http.headers, [], 'Use the options sovereignty and timeout.')
   const policy = { ...sovereignty, ttl_seconds: timeout ?? (isWhole ? CALL_SECONDS.usual : undefined) }
   const request = createRequest(http, {
     topic,
@@ -92,8 +91,13 @@ export function verifiedReply(
   return envelope
 }
 
-/** The answer in a verified reply. */
-export async function responseTo(request: Envelope, envelope: Envelope, sealer: Sealer): Promise<CallResponse> {
+/** The answer in a verified reply. `plain` is the request before any sealing. */
+export async function responseTo(
+  request: Envelope,
+  envelope: Envelope,
+  sealer: Sealer,
+  plain: Envelope,
+): Promise<CallResponse> {
   const readers = readersOf(request)
   if (readers) {
     if (!isSealed(envelope))
@@ -105,7 +109,6 @@ export async function responseTo(request: Envelope, envelope: Envelope, sealer: 
         "The reply is not from a reader of the request. Tell the gateway's operator.",
       )
   }
-  return Object.assign(responseOf(isSealed(envelope) ? plainCall(envelope, await sealer.open(envelope)) : envelope), {
-    envelope,
-  })
+  const reply = isSealed(envelope) ? plainCall(envelope, await sealer.open(envelope)) : envelope
+  return Object.assign(responseOf(reply, { ...requestIn(plain), topic: plain.meta.topic }), { envelope })
 }

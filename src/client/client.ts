@@ -184,7 +184,7 @@ export class Client {
     const reply = await this.#cards.withNewest((trust) =>
       verifiedReply(text, { request, digest }, { id, gateway, trust }),
     )
-    return responseTo(request, reply, this.#sealer)
+    return responseTo(request, reply, this.#sealer, plain)
   }
 
   /** A JWT for a browser: it can subscribe as us for the next five minutes, and cannot publish. */

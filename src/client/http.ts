@@ -4,8 +4,9 @@ import { type Clock, systemClock } from '../base/clock.js'
 import { foreignCode } from '../base/codes.js'
 import { decodeText, isObject, type JsonObject } from '../base/json.js'
 import { clip, Refusal, reasonOf } from '../base/refusal.js'
-import { decodedHeaders } from '../envelope/call.js'
-import { type Answered, type AnswerHead, type Asked, type Network, standardNetwork } from './network.js'
+import { fetchedHeaders } from '../envelope/fetched.js'
+import { afterInterim } from './interim.js'
+import type { Answered, AnswerHead, Asked, Network } from './network.js'
 import { inOwnWords } from './own-words.js'
 
 const MAX_ANSWER_BYTES = 4 * 1_048_576
@@ -31,17 +32,6 @@ export function endpoint(base: string, path: string): URL {
   url.pathname = url.pathname.replace(/\/*$/, path)
   url.hash = ''
   return url
-}
-
-/** A POST that follows no redirect, since content must reach the agreed place or none. */
-export function post(
-  url: URL | string,
-  headers: Record<string, string>,
-  body: string | Uint8Array,
-  signal: AbortSignal,
-  network: Network = standardNetwork,
-): Promise<Response> {
-  return network.fetch(url, { method: 'POST', headers, body: body as RequestInit['body'], redirect: 'manual', signal })
 }
 
 /** Runs `call` with a signal that aborts after the call timeout, or with `outer`. */
@@ -70,17 +60,32 @@ export async function withTimeout<T>(
 }
 
 /** Reads a stream, or stops and returns undefined as soon as it passes `limit`. */
-export async function readAtMost(
-  stream: ReadableStream<Uint8Array> | null,
+export function readAtMost(stream: ReadableStream<Uint8Array> | null, limit: number): Promise<Uint8Array | undefined> {
+  return collectAtMost(chunksOf(stream), limit)
+}
+
+/** Not every browser can iterate over a stream. This leaves the stream open, so that a request can still be answered. */
+async function* chunksOf(stream: ReadableStream<Uint8Array> | null): AsyncGenerator<Uint8Array> {
+  const reader = stream?.getReader()
+  try {
+    for (let next = await reader?.read(); next?.value; next = await reader?.read()) yield next.value
+  } finally {
+    reader?.releaseLock()
+  }
+}
+
+export async function collectAtMost(
+  source: AsyncIterable<Uint8Array>,
   limit: number,
+  onBytes?: Asked['onBytes'],
 ): Promise<Uint8Array | undefined> {
   const chunks: Uint8Array[] = []
-  const reader = stream?.getReader()
   let size = 0
-  for (let next = await reader?.read(); next?.value; next = await reader?.read()) {
-    size += next.value.length
+  for await (const chunk of source) {
+    size += chunk.length
     if (size > limit) return undefined
-    chunks.push(next.value)
+    chunks.push(chunk)
+    await onBytes?.(chunk.length)
   }
   if (chunks.length === 1) return chunks[0]
   const whole = new Uint8Array(size)
@@ -97,11 +102,26 @@ export async function readAnswer(response: Response): Promise<JsonObject> {
   return objectIn(await readAtMost(response.body, MAX_ANSWER_BYTES))
 }
 
-/** One whole exchange, which follows no redirect. */
+/** One whole exchange, which follows no redirect, since content must reach the agreed place or none. */
 export async function exchange(network: Network, url: URL, asked: Asked, limit = MAX_ANSWER_BYTES): Promise<Answered> {
   if (network.request) return network.request(url, asked, limit)
-  const response = await network.fetch(url, { ...asked, redirect: 'manual' } as RequestInit)
-  return { status: response.status, headers: decodedHeaders(response), body: await readAtMost(response.body, limit) }
+  const { isRelayed, onBytes, ...init } = asked
+  // A Worker's `fetch` leaves the body compressed if it is told to.
+  const encodeResponseBody = isRelayed ? 'manual' : 'automatic'
+  const response = await network.fetch(url, { ...init, redirect: 'manual', encodeResponseBody } as RequestInit)
+  const source = chunksOf(response.body)
+  try {
+    const { status, headers, chunks } =
+      response.status < 200
+        ? await afterInterim(source, asked.method)
+        : { status: response.status, headers: response.headers, chunks: source }
+    const body = limit > 0 ? await collectAtMost(chunks, limit, onBytes) : undefined
+    return { status, headers: isRelayed ? headers : fetchedHeaders(headers, body), body }
+  } finally {
+    // Whatever is unread would keep the connection open.
+    await source.return(undefined)
+    response.body?.cancel().catch(() => undefined)
+  }
 }
 
 /** The JSON object in a body, or an empty one if it holds none. */

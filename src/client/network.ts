@@ -20,17 +20,24 @@ export interface Asked {
   headers: Record<string, string>
   body?: string | Uint8Array
   signal: AbortSignal
+  /**
+   * The request is another party's, and must never be sent twice. So it gets a new connection where the runtime allows
+   * that, because a server may close an idle one just as the request leaves. The answer's body is not decompressed.
+   */
+  isRelayed?: boolean
+  /** Told the size of each piece of the answer's body. The next piece is read when this resolves. */
+  onBytes?(count: number): Promise<void>
 }
 
 export interface Answered extends AnswerHead {
-  /** Decompressed. Absent if it is past the limit. */
+  /** In the coding that the headers name. Absent if it is past the limit. With a limit of 0 it is not waited for. */
   body?: Uint8Array
 }
 
 export interface Network {
   fetch: typeof fetch
   dial: Dial
-  /** One whole exchange, with no redirect followed, where a runtime can do that more quickly than `fetch`. */
+  /** One whole exchange, with no redirect followed, where a runtime has a better way to do that than `fetch`. */
   request?(url: URL, asked: Asked, limit: number): Promise<Answered>
 }
 

@@ -8,6 +8,8 @@ import type { Withheld } from '../evidence/entry.js'
 import type { Greeting } from '../evidence/greeting.js'
 import { code, type Receipt } from '../evidence/receipt.js'
 
+export { CALL_HEADERS } from '../envelope/call.js'
+
 export const MAX_BATCH = { envelopes: 1000, bytes: 8 * 1_048_576 }
 
 /** The most that a socket may have unacknowledged. */
@@ -21,20 +23,6 @@ export const PONG = '{"type":"pong"}'
 
 /** With these a sender keeps several batches in flight, and the receiver still commits them in order. */
 export const PIPELINE = { depth: 'stampgate-pipeline', batch: 'stampgate-batch', after: 'stampgate-after' }
-
-/** The headers of a call that are the gateways' own. Under `policy`, a caller gives them and a service is told them. */
-export const CALL_HEADERS = {
-  error: 'stampgate-error',
-  id: 'stampgate-message-id',
-  digest: 'stampgate-digest',
-  origin: 'stampgate-origin',
-  policy: {
-    classification: 'stampgate-classification',
-    residency: 'stampgate-residency',
-    model_class: 'stampgate-model-class',
-    ttl_seconds: 'stampgate-timeout',
-  },
-}
 
 export interface Result extends Partial<RefusalJson> {
   status: 'accepted' | 'duplicate' | 'refused'

@@ -3,9 +3,15 @@
 import { fromBase64 } from '#primitives'
 import { invalidField, Refusal } from '../base/refusal.js'
 import { nanoseconds } from '../base/time.js'
-import { type Sovereignty, tightened } from '../sovereignty/policy.js'
+import { readSovereignty, type Sovereignty, tightened } from '../sovereignty/policy.js'
+import { ATTRIBUTE_HEADER } from './attribute-header.js'
 import { type Attributes, attributesOf } from './attributes.js'
+import { staysBelow } from './call-path.js'
+import { fetchedHeaders, wasDecoded } from './fetched.js'
+import { isLocalHeader } from './local-headers.js'
 import type { Trail } from './message.js'
+import { POLICY_HEADERS, policyInHeaders } from './policy-headers.js'
+import { type CallTarget, withConfinedAddresses } from './reply-addresses.js'
 import { createEnvelope, type Draft } from './stamped/compose.js'
 import type { Envelope } from './stamped/types.js'
 
@@ -15,18 +21,19 @@ export const CALL_SECONDS = { usual: 30, most: 600 }
 
 const ID = { call: 'stampgate.', request: 'stampgate.request.', reply: 'stampgate.reply.' }
 const HEADER = 'http.header.'
+const LENGTH = `${HEADER}content-length`
 
-/** What is about one connection, one site or the gateways themselves, and so never crosses in either direction. */
-const LOCAL_HEADER = new RegExp(
-  `^(${[
-    'connection|keep-alive|te|trailer|transfer-encoding|upgrade|http2-settings|expect|host|content-length|proxy(-.*)?',
-    'authorization|cookie|set-cookie|accept-encoding|stampgate-.*',
-    'via|forwarded|x-forwarded-.*|x-real-ip|true-client-ip|cdn-loop|cf-.*|mf-.*|x-original-.*|x-rewrite-url',
-    'x-envoy-.*|x-auth-request-.*|remote-(user|name|email|groups)|x-amzn-oidc-.*',
-    'x-goog-(iap|authenticated-user)-.*|x-ms-(client-principal|token-).*',
-    'access-control-.*|strict-transport-security|alt-svc|clear-site-data|x-accel-.*|x-sendfile',
-  ].join('|')})$`,
-)
+/** The headers of a call that are the gateways' own. Under `policy`, a caller gives them and a service is told them. */
+export const CALL_HEADERS = {
+  error: 'stampgate-error',
+  id: 'stampgate-message-id',
+  digest: 'stampgate-digest',
+  origin: 'stampgate-origin',
+  policy: POLICY_HEADERS,
+}
+
+/** A service may echo its request's headers, or pass on the answer to a call of its own. These are then dropped. */
+const ECHOED = [CALL_HEADERS.error, CALL_HEADERS.id, CALL_HEADERS.digest, CALL_HEADERS.origin, ATTRIBUTE_HEADER]
 
 const WITHOUT_BODY = [204, 205, 304]
 
@@ -92,28 +99,41 @@ export function createReply(
   if (!isStatus(status)) throw invalidField('status', 'must be a whole number from 200 to 599.')
   const { message_id, correlation_id = message_id, topic, published_at_ns } = request.meta
   const headers = withContentType(new Headers(rest.headers), body)
+  // An answer to HEAD has no body, and states the length that GET would give.
+  const isEmpty = !body || (body as ArrayBuffer).byteLength === 0
+  const length = isEmpty ? asLength(headers.get('content-length')) : undefined
   const reply = createEnvelope({
     topic,
     payload: body,
     payload_type: headers.get('content-type') || undefined,
-    sovereignty: { ...(request.sovereignty as Sovereignty), ...sovereignty },
+    sovereignty: tightenedBy(headers, { ...(request.sovereignty as Sovereignty), ...sovereignty }),
     meta: { message_id: replyIdOf(digest), correlation_id, causation_id: message_id, published_at_ns },
-    attributes: { ...headerAttributes(headers), 'http.status': String(status) },
+    attributes: {
+      ...headerAttributes(headers),
+      [LENGTH]: length,
+      'http.status': String(status),
+    },
   })
   return { ...reply, derived_from: digest }
 }
 
-/** Of a response from `fetch`, which has undone any compression by the time that the body is read. */
-export function decodedHeaders({ headers }: Response): Headers {
-  const copy = new Headers(headers)
-  if (/^(\s*(x-gzip|gzip|deflate|br)\s*(,|$))+$/i.test(copy.get('content-encoding') ?? ''))
-    copy.delete('content-encoding')
-  return copy
+/** With the headers that it was told the policy by, a service can tighten the policy of one reply, but not its ttl. */
+function tightenedBy(headers: Headers, own: Sovereignty): Sovereignty {
+  const { ttl_seconds: _, ...asked } = policyInHeaders(headers, ECHOED)
+  if (Object.keys(asked).length === 0) return own
+  return tightened(readSovereignty(own, true), readSovereignty({ ...own, ...asked }, true))
 }
 
+/** A response that a subscriber has made, or has fetched, as its reply. */
 export async function draftOf(response: Response): Promise<ReplyDraft> {
-  const headers = response.url ? decodedHeaders(response) : response.headers
-  return { status: response.status, headers, body: await response.arrayBuffer() }
+  const { status, headers, url } = response
+  const body = new Uint8Array(await response.arrayBuffer())
+  if (url && status === 206 && wasDecoded(headers, body))
+    throw new Refusal(
+      'reply-invalid',
+      'fetch has decompressed a part of a compressed file, so its bytes are lost. Fetch it without a Range header.',
+    )
+  return { status, headers: url ? fetchedHeaders(headers, body) : headers, body }
 }
 
 /** An unsigned reply under the stricter of its own policy and a label. A shorter ttl runs from `now`. */
@@ -125,16 +145,22 @@ export function underLabel(reply: Envelope, label: Sovereignty, now: number): En
   return { ...reply, sovereignty, meta: { ...reply.meta, published_at_ns } }
 }
 
-export function responseOf(reply: Envelope): Response {
+/** What the caller is given. Neither the service nor its gateway is trusted with the addresses in it. */
+export function responseOf(reply: Envelope, call: CallTarget & { method: string }): Response {
   const attributes = attributesOf(reply)
   const status = Number(attributes['http.status'])
   if (!isStatus(status))
     throw new Refusal('reply-invalid', "The reply has no HTTP status. Tell the service's operator.")
-  const body = WITHOUT_BODY.includes(status) ? null : (fromBase64(reply.payload ?? '') as Uint8Array<ArrayBuffer>)
-  const headers = headersIn(attributes)
+  const isHead = call.method === 'HEAD'
+  const body =
+    isHead || WITHOUT_BODY.includes(status) ? null : (fromBase64(reply.payload ?? '') as Uint8Array<ArrayBuffer>)
+  const headers = withConfinedAddresses(headersIn(attributes), call)
+  const length = isHead && asLength(attributes[LENGTH])
+  if (length) headers.set('content-length', length)
   // What HTTP takes a body without a type for. Some servers would otherwise call it text.
   if (body?.length && !headers.has('content-type')) headers.set('content-type', 'application/octet-stream')
-  return new Response(body, { status, headers })
+  // A Worker would otherwise take Content-Encoding as an order to compress the body again.
+  return new Response(body, { status, headers, encodeBody: 'manual' } as ResponseInit)
 }
 
 /** Names the type of a body that is given as text or as a value, unless the headers do. */
@@ -154,7 +180,7 @@ function checked(request: CallRequest): CallRequest {
   const { method, path, query } = request
   if (!/^[A-Z][A-Z-]{0,31}$/.test(method) || /^(CONNECT|TRACE|TRACK)$/.test(method))
     throw invalidField('method', 'must be an HTTP method in capitals, other than CONNECT and TRACE.')
-  if (!/^(\/[!-~]*)?$/.test(path) || /[?#\\]/.test(path) || climbs(path))
+  if (!staysBelow(path))
     throw invalidField(
       'path',
       'must begin with /, be percent-encoded, and have no . or .. as a segment, encoded or not.',
@@ -163,15 +189,8 @@ function checked(request: CallRequest): CallRequest {
   return request
 }
 
-/** Servers differ in how often they decode a path, in what parts its segments, and in what they trim from one. */
-function climbs(path: string): boolean {
-  const decoded = path.replace(/%(?:25)*([0-9a-f]{2})/gi, (_, hex: string) =>
-    String.fromCharCode(Number.parseInt(hex, 16)),
-  )
-  return (
-    /%(u00)?(2e|2f|5c)|[\xc0\xc1][\x80-\xbf]/i.test(decoded) ||
-    decoded.split(/[/\\]/).some((segment) => /^\s*\.\.?[\s.]*([;?#\0]|$)/.test(segment))
-  )
+function asLength(text: string | null | undefined): string | undefined {
+  return text?.match(/^\d{1,15}$/)?.[0]
 }
 
 function isStatus(status: number): boolean {
@@ -182,7 +201,7 @@ function headerAttributes(headers: Headers): Attributes {
   const forThisHop = (headers.get('connection') ?? '').toLowerCase().split(/\s*,\s*/)
   const attributes: Attributes = {}
   headers.forEach((value, name) => {
-    if (!isLocal(name) && !forThisHop.includes(name)) attributes[HEADER + name] = value
+    if (!isLocalHeader(name) && !forThisHop.includes(name)) attributes[HEADER + name] = value
   })
   return attributes
 }
@@ -191,16 +210,11 @@ function headerAttributes(headers: Headers): Attributes {
 function headersIn(attributes: Attributes): Headers {
   const pairs = Object.entries(attributes).flatMap(([key, value]): [string, string][] => {
     const name = key.slice(HEADER.length).toLowerCase()
-    return key.startsWith(HEADER) && !isLocal(name) ? [[name, value]] : []
+    return key.startsWith(HEADER) && !isLocalHeader(name) ? [[name, value]] : []
   })
   try {
     return new Headers(pairs)
   } catch {
     throw invalidField('headers', 'hold one that HTTP cannot carry. Remove it.')
   }
-}
-
-/** CGI and its heirs read `Stampgate_Origin`, and some `Stampgate.Origin`, as `Stampgate-Origin`. */
-function isLocal(name: string): boolean {
-  return LOCAL_HEADER.test(name.replace(/[^a-z0-9]/g, '-'))
 }

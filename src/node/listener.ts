@@ -12,6 +12,8 @@ import type { Config } from '../gateway/config.js'
 import { BODY_TIMEOUT_MS } from '../gateway/http/intake.js'
 import type { Side } from '../gateway/http/options.js'
 import { Connections } from './connections.js'
+import { MAX_HEADER_BYTES } from './request.js'
+import { answerUnreadable } from './unreadable.js'
 
 /** Java and curl offer an upgrade to HTTP/2 on ordinary calls. Node would send those to the upgrade handler too. */
 class Incoming extends IncomingMessage {
@@ -32,6 +34,7 @@ class Incoming extends IncomingMessage {
 
 const OPTIONS = {
   IncomingMessage: Incoming,
+  maxHeaderSize: MAX_HEADER_BYTES,
   headersTimeout: 10_000,
   requestTimeout: BODY_TIMEOUT_MS,
   keepAliveTimeout: 65_000,
@@ -63,6 +66,9 @@ export class Listener {
       const server = secured
         ? createTlsServer({ ...OPTIONS, ...secured, handshakeTimeout: 10_000 }, handler)
         : createServer(OPTIONS, handler)
+      // Node would otherwise drop the headers after the first thousand, and one of those may be a policy.
+      server.maxHeadersCount = 0
+      server.on('clientError', answerUnreadable)
       // With nobody to take an upgrade, it is answered as an ordinary call.
       return side === 'operators' ? server : server.on('upgrade', (...upgrade) => this.#upgraded(server, ...upgrade))
     }

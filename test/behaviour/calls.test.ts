@@ -50,7 +50,7 @@ test("the service gets the request and is told whose it is, and the caller gets 
   }
   const answer = await ask('pricing/quote/a%2Fb?sku=1&to=%2F', { method: 'PATCH', headers, body: 'a,b' })
   expect([answer.status, answer.body]).toEqual([302, 'a,b'])
-  expect(Object.fromEntries(answer.headers)).toMatchObject({ location: '/elsewhere', 'x-answer': 'yes' })
+  expect(Object.fromEntries(answer.headers)).toMatchObject({ 'outside-location': '/elsewhere', 'x-answer': 'yes' })
   expect(['set-cookie', 'stampgate-error', 'x-accel-redirect'].filter((name) => answer.headers.has(name))).toEqual([])
 
   expect(service.requests).toMatchObject([{ method: 'PATCH', url: '/api/quote/a%2Fb?sku=1&to=%2F' }])

@@ -7,7 +7,7 @@ import { toBase64, utf8 } from '#primitives'
 import { Refusal } from '../../base/refusal.js'
 import { signJwt } from '../../chain/jwt.js'
 import type { Delivery } from '../../client/delivery.js'
-import { CALL_TIMEOUT_MS, endpoint, post } from '../../client/http.js'
+import { CALL_TIMEOUT_MS, endpoint } from '../../client/http.js'
 import type { BatchAnswer } from '../../client/protocol.js'
 import { openStamped, payloadOf } from '../../envelope/stamped/signing.js'
 import type { Envelope } from '../../envelope/stamped/types.js'
@@ -152,12 +152,12 @@ async function receive(folder: Folder, digest: string): Promise<Delivery> {
 async function sendAs(sender: Organisation, receiver: Organisation, envelope: Envelope): Promise<BatchAnswer> {
   const token = signJwt(sender.folder.setup().signer(Date.now()), `${receiver.name}.gateway`)
   const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' }
-  const response = await post(
-    endpoint(receiver.url, '/v1/envelopes'),
+  const response = await fetch(endpoint(receiver.url, '/v1/envelopes'), {
+    method: 'POST',
     headers,
-    JSON.stringify(envelope),
-    AbortSignal.timeout(CALL_TIMEOUT_MS),
-  )
+    body: JSON.stringify(envelope),
+    signal: AbortSignal.timeout(CALL_TIMEOUT_MS),
+  })
   return (await response.json()) as BatchAnswer
 }
 

@@ -7,14 +7,18 @@ import { exchange, withTimeout } from '../../client/http.js'
 import type { Answered } from '../../client/network.js'
 import { CALL_HEADERS } from '../../client/protocol.js'
 import { type CallRequest, createReply, requestIn } from '../../envelope/call.js'
+import { serviceUrl, withConfinedAddresses } from '../../envelope/reply-addresses.js'
 import { type Envelope, MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
 import { type Carrier, type LinkContext, type Report, refusedAs, type ShardEnd } from '../../gateway/connector.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
-import { policyOf, readSovereignty, type Sovereignty, tightened } from '../../sovereignty/policy.js'
+import { policyOf, type Sovereignty } from '../../sovereignty/policy.js'
 import { jwtFor } from '../credential.js'
+import { canDecompress, decompressed } from '../decompress.js'
+import type { ReplyMemory, ReplyShare } from './reply-memory.js'
 
 /** Failures that come before anything has been sent. */
-const NOT_CONNECTED = /ECONNREFUSED|ENOTFOUND|EAI_AGAIN|E(HOST|NET)UNREACH|Connect Timeout|certificate|not speak TLS/i
+const NOT_CONNECTED =
+  /ECONNREFUSED|ENOTFOUND|EAI_AGAIN|E(HOST|NET)UNREACH|Connect Timeout|certificate|not speak TLS|Proxy response|HTTPS_PROXY/i
 
 const BUSY_MS = 100
 
@@ -26,11 +30,20 @@ export class ServiceCarrier implements Carrier {
     private readonly context: LinkContext,
     private readonly url: string,
     private readonly shard: ShardEnd,
+    private readonly memory: ReplyMemory,
   ) {}
 
   async send(items: Outgoing[], _follows: boolean, signal: AbortSignal): Promise<Report> {
+    const share = this.memory.share()
+    try {
+      return await this.#call(items[0] as Outgoing, share, signal)
+    } finally {
+      share.release()
+    }
+  }
+
+  async #call(item: Outgoing, share: ReplyShare, signal: AbortSignal): Promise<Report> {
     const { clock, health } = this.context
-    const item = items[0] as Outgoing
     const envelope = JSON.parse(item.text) as Envelope
     const request = attempt(() => requestIn(envelope))
     if (request instanceof Refusal) return refusedAs(request.code, item)
@@ -40,13 +53,13 @@ export class ServiceCarrier implements Carrier {
     let answer: Answered
     try {
       answer = await withTimeout(
-        (inner) => this.#ask(request, envelope, inner),
+        (inner) => this.#ask(request, envelope, share, inner),
         signal,
         clock,
         expires_at - clock.now(),
       )
     } catch (error) {
-      if (error instanceof Refusal && error.code === 'reply-invalid') return this.#failReply(item, error.code)
+      if (error instanceof Refusal && error.code.startsWith('reply-')) return this.#failReply(item, error.code)
       const code = codeFor(error)
       // How long a call may take is its caller's choice, and says nothing of the service.
       if (code !== 'call-timeout' && !signal.aborted) health.down('service', error, this.shard.index)
@@ -59,6 +72,7 @@ export class ServiceCarrier implements Carrier {
   async #ask(
     { method, path, query, headers }: CallRequest,
     envelope: Envelope,
+    share: ReplyShare,
     signal: AbortSignal,
   ): Promise<Answered> {
     const { classification, residency, model_class, ttl_seconds } = envelope.sovereignty as Sovereignty
@@ -73,23 +87,31 @@ export class ServiceCarrier implements Carrier {
       [policy.ttl_seconds]: String(ttl_seconds),
     }
     const body = envelope.payload ? fromBase64(envelope.payload) : undefined
-    const url = `${path ? this.url.replace(/\/+$/, '') : this.url}${path}${query && `?${query}`}`
-    return exchange(
+    const sent = await exchange(
       this.context.network,
-      new URL(url),
-      { method, headers: { ...Object.fromEntries(headers), ...ours }, body, signal },
+      serviceUrl(this.url, { path, query }),
+      {
+        method,
+        headers: { ...Object.fromEntries(headers), ...ours },
+        body,
+        signal,
+        isRelayed: true,
+        onBytes: share.add,
+      },
       MAX_PAYLOAD_BYTES,
     )
+    share.complete()
+    // A small compressed body may hold the largest one.
+    if (sent.body?.length && canDecompress(sent)) await share.add(MAX_PAYLOAD_BYTES)
+    const answer = await decompressed(sent, MAX_PAYLOAD_BYTES)
+    const target = { topic: envelope.meta.topic, path, query, service: this.url }
+    return { ...answer, headers: withConfinedAddresses(answer.headers, target) }
   }
 
   /** Admitting a reply, or refusing it, also records that its request arrived. */
   async #reply(item: Outgoing, request: Envelope, answer: Answered, until: number): Promise<Report> {
     const { clock } = this.context
-    const reply =
-      answer.body &&
-      attempt(() =>
-        createReply(request, item.digest, { ...answer, sovereignty: policyOfReply(request, answer.headers) }),
-      )
+    const reply = answer.body && attempt(() => createReply(request, item.digest, answer))
     let code: string | undefined =
       reply instanceof Refusal && reply.code !== 'envelope-too-large' ? 'reply-invalid' : 'reply-too-large'
     // The service has acted, so its answer is worth keeping while the store is away.
@@ -109,15 +131,6 @@ export class ServiceCarrier implements Carrier {
     await this.shard.fail([{ digest, topic, code, by: this.context.setup().id, leg: 'reply' }])
     return { settlements: [{ proof: 'service', delivered: [position], refused: [] }] }
   }
-}
-
-/** With the headers that it was told the policy by, a service can tighten it for one answer. */
-function policyOfReply(request: Envelope, headers: Headers): Sovereignty {
-  const own = request.sovereignty as Sovereignty
-  const { classification, residency, model_class } = CALL_HEADERS.policy
-  const named = Object.entries({ classification, residency, model_class }).filter(([, name]) => headers.has(name))
-  const asked = Object.fromEntries(named.map(([field, name]) => [field, headers.get(name)]))
-  return tightened(own, readSovereignty({ ...own, ...asked }, true))
 }
 
 function codeFor(error: unknown): string {

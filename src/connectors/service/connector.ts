@@ -1,9 +1,19 @@
 // `service`: an HTTP server that answers calls, and need know nothing of envelopes.
 import { redacted } from '../../client/http.js'
 import { url } from '../../gateway/config.js'
-import type { Connector } from '../../gateway/connector.js'
+import type { Connector, LinkContext } from '../../gateway/connector.js'
 import { probeHead } from '../probe-head.js'
 import { ServiceCarrier } from './carrier.js'
+import { ReplyMemory } from './reply-memory.js'
+
+/** The services of one process, or of one Durable Object, share its memory budget. */
+const memories = new WeakMap<LinkContext['memoryBudget'], ReplyMemory>()
+
+function memoryOf({ memoryBudget, clock }: LinkContext): ReplyMemory {
+  const memory = memories.get(memoryBudget) ?? new ReplyMemory(memoryBudget, clock)
+  memories.set(memoryBudget, memory)
+  return memory
+}
 
 export const service: Connector<{ service: string }, string> = {
   via: 'service',
@@ -22,6 +32,6 @@ export const service: Connector<{ service: string }, string> = {
       ? `is for a hub without a key, whose replies ${self} signs. Name one that its card vouches for.`
       : undefined,
   plan: (peer) => peer.service,
-  open: (to, context) => ({ carrier: (shard) => new ServiceCarrier(context, to, shard) }),
+  open: (to, context) => ({ carrier: (shard) => new ServiceCarrier(context, to, shard, memoryOf(context)) }),
   probe: async (to, context) => `answers HEAD with ${(await probeHead(to, context)).status}`,
 }

@@ -1,5 +1,6 @@
 import { attempt, Refusal } from '../../base/refusal.js'
-import { isProxyFault, linkFailureOf, post, withTimeout } from '../../client/http.js'
+import { exchange, isProxyFault, linkFailureOf, withTimeout } from '../../client/http.js'
+import type { AnswerHead } from '../../client/network.js'
 import { decode, signed } from '../../envelope/decode.js'
 import { type CallContext, type Outlet, type Report, refusedAs, type Suspicion } from '../../gateway/connector.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
@@ -38,20 +39,21 @@ export class WebhookOutlet implements Outlet {
       authorization: `Bearer ${jwtFor(this.context)}`,
       'idempotency-key': digest,
     }
-    let response: Response
+    let response: AnswerHead
     try {
+      // The answer may echo the content, so its body is neither read nor logged.
       response = await withTimeout(
-        (signal) => post(this.plan.url, headers, content.body, signal, network),
+        (signal) =>
+          exchange(network, new URL(this.plan.url), { method: 'POST', headers, body: content.body, signal }, 0),
         outer,
         clock,
       )
     } catch (failure) {
       return { settlements: [], failure, suspect: suspicionOf(failure) }
     }
-    // The answer may echo the content, so it is neither read nor logged.
-    await response.body?.cancel()
-    const { ok, status } = response
-    if (ok) return { settlements: [{ proof: 'webhook', delivered: [position], refused: [] }] }
+    const { status } = response
+    if (status >= 200 && status < 300)
+      return { settlements: [{ proof: 'webhook', delivered: [position], refused: [] }] }
     if (REFUSES.has(status)) return refusedAs('webhook-refused', item)
     if (TOO_LARGE.has(status)) return refusedAs('envelope-too-large', item)
     const failure = linkFailureOf(response)
@@ -70,7 +72,7 @@ export class WebhookOutlet implements Outlet {
 function suspicionOf(error: unknown): Suspicion | undefined {
   if (!(error instanceof Error)) return undefined
   // The hub took the call and then dropped it, as one does whose handler crashes.
-  if (['UND_ERR_SOCKET', 'ECONNRESET'].includes((error as { code?: string }).code ?? '')) return LIKELY_THE_ENVELOPE
+  if (['ECONNRESET', 'EPIPE'].includes((error as { code?: string }).code ?? '')) return LIKELY_THE_ENVELOPE
   // Workers have one message for a connection that was dropped and one that was refused.
   const isSilence = error instanceof Refusal ? error.code === 'timeout' : /connection lost/i.test(error.message)
   return isSilence ? LIKELY_THE_HUB : suspicionOf(error.cause)

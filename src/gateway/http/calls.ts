@@ -6,8 +6,10 @@ import { invalidField, Refusal } from '../../base/refusal.js'
 import { nanoseconds } from '../../base/time.js'
 import type { Bearer } from '../../chain/jwt.js'
 import { CALL_HEADERS } from '../../client/protocol.js'
-import { callRoleOf, createRequest, responseOf } from '../../envelope/call.js'
+import { type CallRequest, callRoleOf, createRequest, responseOf } from '../../envelope/call.js'
 import { decode, MAX_ENCODED_BYTES, tooLarge } from '../../envelope/decode.js'
+import { policyInHeaders, refuseUnknownHeaders } from '../../envelope/policy-headers.js'
+import type { CallTarget } from '../../envelope/reply-addresses.js'
 import { type Envelope, MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
 import { failureNotices } from '../../evidence/call-failure.js'
 import type { Submission } from '../admission/inspect.js'
@@ -37,7 +39,7 @@ export function callRoutes(gateway: Gateway, caller: Caller, intake: Intake, { l
       const rules = { peer: peer.id, limit, tooLarge: () => tooLarge(limit) }
       const { topic, digest } = await intake.with(request, rules, async (bytes) => {
         const { topic, messageId, body } = await read(bytes, peer)
-        const submission: Submission = { index: 0, body, encoding: 'json', policy: policyIn(request.headers) }
+        const submission: Submission = { index: 0, body, encoding: 'json', policy: policyInHeaders(request.headers) }
         marks[CALL_HEADERS.id] = messageId
         const { results } = await gateway.admit(bearer, [submission]).catch((error: unknown) => {
           const refusal = asRefusal(error, log)
@@ -70,12 +72,13 @@ export function callRoutes(gateway: Gateway, caller: Caller, intake: Intake, { l
         const envelope = requestOf(c.req.raw, payload, asker, await now())
         return { topic: envelope.meta.topic, messageId: envelope.meta.message_id, body: JSON.stringify(envelope) }
       }
-      return call(c, MAX_PAYLOAD_BYTES, read, (reply) => responseOf(JSON.parse(reply) as Envelope), unknownAfter)
+      const present = (reply: string) => responseOf(JSON.parse(reply) as Envelope, callIn(c.req.raw))
+      return call(c, MAX_PAYLOAD_BYTES, read, present, unknownAfter)
     })
     .post('/calls', (c) => {
       const read = async (body: Uint8Array) => {
         const decoded = decode(body, 'json', gateway.setup.trust)
-        const { meta } = ('unsigned' in decoded ? decoded.unsigned : decoded.envelope) as Partial<Envelope>
+        const { meta, sovereignty } = ('unsigned' in decoded ? decoded.unsigned : decoded.envelope) as Partial<Envelope>
         if (
           !meta ||
           !/^[!-~]+$/.test(meta.message_id) ||
@@ -85,6 +88,7 @@ export function callRoutes(gateway: Gateway, caller: Caller, intake: Intake, { l
             'meta.message_id',
             'must be "stampgate.request." and then ASCII. Post other envelopes to /v1/envelopes.',
           )
+        if (sovereignty) refuseUnknownHeaders(c.req.raw.headers, [], 'This envelope has its own policy. Change that.')
         return { topic: meta.topic, messageId: meta.message_id, body }
       }
       const present = (reply: string) => new Response(reply, { headers: { 'content-type': 'application/json' } })
@@ -107,18 +111,24 @@ function unknownAfter({ code }: Refusal): Refusal {
   )
 }
 
-/** The envelope that `/v1/call/TOPIC/PATH?QUERY` stands for. */
-function requestOf({ url, method, headers }: Request, payload: Uint8Array, asker: Peer, now: number): Envelope {
+/** What `/v1/call/TOPIC/PATH?QUERY` asks for. */
+function callIn({ url, method, headers }: Request): CallRequest & CallTarget {
   const { pathname, search } = new URL(url)
   const [, topic = '', path = ''] = /^\/[^/]+\/[^/]+\/?([^/]*)(.*)$/.exec(pathname) ?? []
+  const prefix = headers.get('x-forwarded-prefix')?.match(/^(\/[\w~-][\w.~-]*)+(?=\/?$)/)?.[0]
+  return { method, topic: decoded(topic), path, query: search.slice(1), headers, prefix }
+}
+
+function requestOf(request: Request, payload: Uint8Array, asker: Peer, now: number): Envelope {
+  const { topic, method, path, query, headers } = callIn(request)
   if (method === 'GET' && headers.get('accept')?.trim() === 'text/event-stream')
     throw new Refusal('streaming-unsupported', 'A reply comes whole, so a stream that never ends cannot. Poll instead.')
   // No runtime hands such a body over.
   if (payload.length === 0 && Number(headers.get('content-length')) > 0)
     throw invalidField('body', `cannot go with ${method}. Use POST.`)
   return createRequest(
-    { method, path, query: search.slice(1), headers },
-    { topic: decoded(topic), payload, meta: { publisher_instance_id: asker.id, published_at_ns: nanoseconds(now) } },
+    { method, path, query, headers },
+    { topic, payload, meta: { publisher_instance_id: asker.id, published_at_ns: nanoseconds(now) } },
   )
 }
 
@@ -128,19 +138,4 @@ function decoded(topic: string): string {
   } catch {
     throw invalidField('meta.topic', 'is not percent-encoded UTF-8. Write % as %25.')
   }
-}
-
-/** A misspelt header that was ignored would leave the policy looser than was meant. */
-function policyIn(headers: Headers): Submission['policy'] {
-  const known: string[] = Object.values(CALL_HEADERS.policy)
-  headers.forEach((_, name) => {
-    if (/^stampgate[-_]/.test(name) && !known.includes(name))
-      throw invalidField(name.slice(0, 64), `is no header of a call. It takes ${known.join(', ')}.`)
-  })
-  const given = Object.entries(CALL_HEADERS.policy).map(([field, name]) => [field, headers.get(name)])
-  const policy = Object.fromEntries(given.filter(([, value]) => value !== null))
-  if (policy.ttl_seconds === undefined) return policy
-  if (!/^0*[1-9]\d{0,8}$/.test(policy.ttl_seconds))
-    throw invalidField('Stampgate-Timeout', 'must be a whole number of seconds, from 1.')
-  return { ...policy, ttl_seconds: Number(policy.ttl_seconds) }
 }

@@ -25,19 +25,30 @@ export function statusFor(result: Result | undefined): number {
   return result?.code === undefined ? 200 : statusOf(result.code)
 }
 
+interface ProblemDocument {
+  type: string
+  title: string
+  status: Status
+  code: string
+  detail: string
+  path?: string
+}
+
 /** The failure of a whole call, as RFC 9457 has it. */
-export function problem({ code, message, path, retryAfter }: Refusal): Response {
+export function problemDocument({ code, message, path }: Refusal): ProblemDocument {
   const status = statusOf(code)
-  const title = TITLES[status]
+  return { type: 'about:blank', title: TITLES[status], status, code, detail: message, path }
+}
+
+export function problem(refusal: Refusal): Response {
+  const document = problemDocument(refusal)
+  const { status } = document
   const headers: Record<string, string> = { 'content-type': 'application/problem+json' }
-  if (status === 429 || status === 503) headers['retry-after'] = String(Math.max(retryAfter ?? 30, 1))
+  if (status === 429 || status === 503) headers['retry-after'] = String(Math.max(refusal.retryAfter ?? 30, 1))
   // The rest of the body may never come.
   if (status === 408) headers.connection = 'close'
   if (status === 401) headers['www-authenticate'] = 'Bearer'
-  return new Response(JSON.stringify({ type: 'about:blank', title, status, code, detail: message, path }), {
-    status,
-    headers,
-  })
+  return new Response(JSON.stringify(document), { status, headers })
 }
 
 /** A fault of ours is logged, and answered as one that may pass, so that the sender keeps its envelopes. */

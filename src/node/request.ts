@@ -1,0 +1,85 @@
+// One HTTP exchange. It uses node:http, because undici fails on two answers that ordinary servers give: a 100 Continue
+// that was not asked for, and a 304 with a Content-Length.
+import { type ClientRequest, request as httpRequest, type IncomingMessage } from 'node:http'
+import { request as httpsRequest, type RequestOptions } from 'node:https'
+import type { Socket } from 'node:net'
+import type { Refusal } from '../base/refusal.js'
+import { collectAtMost } from '../client/http.js'
+import { headersTooLarge, notHttp } from '../client/interim.js'
+import type { Answered, Asked } from '../client/network.js'
+
+/** Well above what a call may carry, so that headers which never cross, such as cookies, do not fail it. */
+export const MAX_HEADER_BYTES = 65_536
+
+const CONNECT_TIMEOUT_MS = 10_000
+
+/** The body comes as it was sent. Only `asked.signal` limits the time, once there is a connection. */
+export async function request(url: URL, asked: Asked, limit: number, connection: RequestOptions): Promise<Answered> {
+  try {
+    const response = await send(url, asked, connection)
+    const head = { status: response.statusCode as number, headers: headersOf(response) }
+    if (limit > 0) return { ...head, body: await collectAtMost(response, limit, asked.onBytes) }
+    // The connection can be used again only if the whole answer has come with its head.
+    setImmediate(() => response.resume().complete || response.destroy())
+    return head
+  } catch (error) {
+    asked.signal.throwIfAborted()
+    throw refusalFor(error as NodeJS.ErrnoException) ?? error
+  }
+}
+
+function send(
+  url: URL,
+  { method, headers: given, body, signal }: Asked,
+  connection: RequestOptions,
+): Promise<IncomingMessage> {
+  // Without a length, Node would send the body of a DELETE with nothing to mark its end.
+  const length = body?.length && { 'content-length': Buffer.byteLength(body) }
+  // A firewall may turn away a request that does not say what made it.
+  const headers = { 'user-agent': 'stampgate', ...given, ...length }
+  const options = { ...connection, method, headers, signal, maxHeaderSize: MAX_HEADER_BYTES }
+  return new Promise((resolve, reject) => {
+    const outgoing = (url.protocol === 'https:' ? httpsRequest : httpRequest)(url, options, resolve)
+    // Node would otherwise drop the headers after the first thousand, and one of those may be a policy.
+    outgoing.maxHeadersCount = 0
+    outgoing.on('error', reject)
+    outgoing.on('upgrade', (_, socket) => {
+      socket.destroy()
+      reject(notHttp())
+    })
+    watchConnecting(outgoing, url, (error) => {
+      reject(error)
+      outgoing.destroy()
+    })
+    // With a string as the body, Node would write the headers as UTF-8 too.
+    outgoing.end(typeof body === 'string' ? Buffer.from(body) : body)
+  })
+}
+
+/** Fails a request that gets no connection in time, or whose proxy refuses the tunnel. */
+function watchConnecting(outgoing: ClientRequest, url: URL, fail: (error: Error) => void): void {
+  const timer = setTimeout(() => fail(new Error(`Connect Timeout: ${url.host} took over 10 s.`)), CONNECT_TIMEOUT_MS)
+  const connected = (): void => clearTimeout(timer)
+  outgoing.once('close', connected).once('error', connected)
+  outgoing.once('socket', (socket: Socket) => {
+    if (outgoing.reusedSocket) connected()
+    else socket.once(url.protocol === 'https:' ? 'secureConnect' : 'connect', connected)
+  })
+  outgoing.once('proxyConnect', ({ statusCode }: { statusCode: number }) => {
+    if (statusCode !== 200) fail(new Error(`Proxy response (${statusCode}) to the request for a tunnel.`))
+  })
+}
+
+function headersOf(response: IncomingMessage): Headers {
+  const headers = new Headers()
+  for (const [name, values = []] of Object.entries(response.headersDistinct)) headers.set(name, values.join(', '))
+  // No other transfer coding was offered, and its bytes would pass for the content.
+  if (/^(chunked|identity)$/i.test(headers.get('transfer-encoding') ?? 'identity')) return headers
+  response.destroy()
+  throw notHttp()
+}
+
+function refusalFor({ code }: NodeJS.ErrnoException): Refusal | undefined {
+  if (code === 'HPE_HEADER_OVERFLOW') return headersTooLarge()
+  return String(code).startsWith('HPE_') ? notHttp() : undefined
+}
