@@ -5,7 +5,7 @@ import type { RefusalJson } from '../base/refusal.js'
 import { listOf } from '../chain/schema.js'
 import { failureNotice } from '../evidence/call-failure.js'
 import type { Withheld } from '../evidence/entry.js'
-import type { Greeting } from '../evidence/greeting.js'
+import { features, type Greeting, storeToken } from '../evidence/greeting.js'
 import { code, type Receipt } from '../evidence/receipt.js'
 
 export { CALL_HEADERS } from '../envelope/call.js'
@@ -23,6 +23,9 @@ export const PONG = '{"type":"pong"}'
 
 /** With these a sender keeps several batches in flight, and the receiver still commits them in order. */
 export const PIPELINE = { depth: 'stampgate-pipeline', batch: 'stampgate-batch', after: 'stampgate-after' }
+
+/** Names the store that a batch's requests are for. Any other store refuses those of them that it does not have. */
+export const FOR_STORE = 'stampgate-store'
 
 export interface Result extends Partial<RefusalJson> {
   status: 'accepted' | 'duplicate' | 'refused'
@@ -53,7 +56,8 @@ export const gatewayFrame = z.discriminatedUnion('type', [
     calls: z.boolean().optional(),
   }),
   z.object({ type: z.literal('envelope'), cursor: z.string() }),
-  z.object({ type: z.literal('call'), cursor: z.string() }),
+  /** With `store`, a partner admits the request only if its store is still that one. */
+  z.object({ type: z.literal('call'), cursor: z.string(), store: z.string().optional() }),
   z.object({ type: z.literal('call-failed'), failure: failureNotice }),
   z.object({
     type: z.literal('erased'),
@@ -61,6 +65,7 @@ export const gatewayFrame = z.discriminatedUnion('type', [
     digest: z.string(),
     message_id: z.string(),
     topic: z.string(),
+    origin: z.string().optional(),
   }),
   /** Only a pull link acts on it. */
   z.object({ type: z.literal('erase'), requests: z.array(z.unknown()) }),
@@ -82,7 +87,8 @@ export const subscriberFrame = z.discriminatedUnion('type', [
     receipt: z.unknown().optional(),
     receipts: z.array(z.unknown()).optional(),
   }),
-  z.object({ type: z.literal('calls') }),
+  /** A partner that pulls also says what its greeting would. */
+  z.object({ type: z.literal('calls'), features: features.optional(), store: storeToken.optional() }),
   z.object({
     type: z.literal('taken'),
     cursor: z.string(),

@@ -5,7 +5,7 @@ import { cors } from 'hono/cors'
 import { Refusal } from '../../base/refusal.js'
 import { type Bearer, UntimelyJwt } from '../../chain/jwt.js'
 import { HASH } from '../../chain/schema.js'
-import { type BatchAnswer, PIPELINE } from '../../client/protocol.js'
+import { type BatchAnswer, FOR_STORE, PIPELINE } from '../../client/protocol.js'
 import { tooLarge } from '../../envelope/decode.js'
 import { MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
 import { erasureRequests } from '../../evidence/erasure.js'
@@ -125,7 +125,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
         const submissions = kind.submissions(body)
         if (submissions.length === 0) return greeting(bearer, c.req.header(GREETS_EVERY))
         await turn?.()
-        return gateway.admit(bearer, submissions)
+        return gateway.admit(bearer, submissions, c.req.header(FOR_STORE))
       })
     const answer = await (sequencer?.run(peer.id, c.req.header(PIPELINE.batch), c.req.header(PIPELINE.after), admit) ??
       admit())
