@@ -71,7 +71,11 @@ function answer(
     !isNo &&
     beyondPeriod > 0 &&
     `This says nothing of the time that not every ledger covers, which has ${plural(beyondPeriod, 'envelope')} of those counted.`
-  const text = [...sentences, beyond].filter(Boolean).join(' ')
+  const silent = question === 'stayed' || isNo ? [] : summary.silentOnOpenWork
+  const before =
+    silent.length > 0 &&
+    `This says nothing of what was still open when the exports of ${silent.join(', ')} begin, which releases before 0.3.0 do not record.`
+  const text = [...sentences, beyond, before].filter(Boolean).join(' ')
   if (isNo) return { answer: 'no', headline: 'No', text, open }
   if (open.length === 0) return { answer: 'yes', headline: 'Yes', text, open }
   return { answer: 'not-shown', headline: waiting ? 'Not yet' : 'Not shown', text, open }

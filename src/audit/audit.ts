@@ -21,6 +21,7 @@ import { reportContinuity } from './reconcile/continuity.js'
 import { OUTLIVED } from './reconcile/erasure-rules.js'
 import { examineEnvelopes } from './reconcile/examine.js'
 import { Ledgers } from './reconcile/ledgers.js'
+import { doubtsOnOpenings } from './reconcile/open-work.js'
 import { checkReceipts } from './reconcile/receipts.js'
 import { Rewrites } from './reconcile/rewrites.js'
 import { joinShards } from './reconcile/shards.js'
@@ -227,8 +228,9 @@ function reconcile(
   return loosened
 }
 
-function addDoubtsOnLedgers({ evidence, ledgers }: Context, summary: Summary): void {
-  for (const shortfall of ledgers.shortfalls()) summary.addDoubt(shortfall)
+function addDoubtsOnLedgers(context: Context, summary: Summary): void {
+  const { evidence, ledgers } = context
+  for (const each of [...ledgers.shortfalls(), ...doubtsOnOpenings(context)]) summary.addDoubt(each)
   // What such a sender released and nobody took is in no other ledger.
   for (const sender of evidence.senders)
     if (!ledgers.isGiven(sender)) summary.addDoubt({ ...ledgerNotGiven(sender, false), questions: ['arrived'] })

@@ -14,6 +14,7 @@ import {
   headerFor,
   isCancelled,
   isGivenUp,
+  isWaiting,
   type Leg,
   type Outcome,
 } from './reconcile/history.js'
@@ -132,7 +133,9 @@ function* rowsOf({ history, note, isUntrusted }: Examined): Generator<[Recorded,
   }
   // Otherwise a loss across the edge of two periods would show in neither.
   for (const leg of history.legs.filter(
-    (each) => !each.release && (isGivenUp(each) || isCancelled(each) || hasEndedCall(each)),
+    (each) =>
+      !each.release &&
+      (isGivenUp(each) || (each.first.isCarried && isWaiting(each)) || isCancelled(each) || hasEndedCall(each)),
   )) {
     const header = headerFor(history, leg.gateway)
     yield [leg.latest, header, rowFor(leg.latest, header, decisionOf(leg))]

@@ -22,6 +22,7 @@ import {
   type Leg,
 } from './reconcile/history.js'
 import type { Ledgers } from './reconcile/ledgers.js'
+import { silentOnOpenWork } from './reconcile/open-work.js'
 import { departuresOf, placesOf } from './reconcile/residency.js'
 import { wasSealed } from './reconcile/seals.js'
 import { distinctArrivals } from './rows.js'
@@ -86,6 +87,11 @@ export class Summary {
     this.#period = selectedPeriod(selection)
   }
 
+  /** The gateways whose exports do not say what was open when they began. */
+  get silentOnOpenWork(): string[] {
+    return silentOnOpenWork(this.ledgers)
+  }
+
   get doubts(): Doubt[] {
     return [...this.#doubts.values()].sort(
       (a, b) => Number(b.isShortfall) - Number(a.isShortfall) || a.message.localeCompare(b.message),
@@ -116,9 +122,9 @@ export class Summary {
     const [first, last] = this.#timesOf(history)
     const isSelected = isOfKind && touches(first, last, this.#period)
     const hasCopies = this.#addCopies(copies, isOfKind)
-    // A signature without a witness may be a forgery, which no selection may hide.
+    // A signature without a witness may be a forgery, and an opening may be false. No selection may hide those.
     for (const doubt of doubts)
-      if (isSelected || doubt.code === 'witness-missing') this.addDoubt(doubt)
+      if (isSelected || doubt.code === 'witness-missing' || doubt.code === 'open-omitted') this.addDoubt(doubt)
       else if (hasCopies && doubt.code === 'erasure-unproven') this.addDoubt(doubt)
 
     const places = [...placesOf(history)]

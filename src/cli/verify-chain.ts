@@ -12,7 +12,7 @@ import { run, withExample } from './terminal.js'
 type Flags = Omit<CheckOptions, 'csv'> & { csv?: string | true; witness?: string[] }
 
 function addWitness(key: string, earlier: string[] = []): string[] {
-  if (!readWitnessKey(key)) throw new InvalidArgumentError(`It ${NOT_A_WITNESS_KEY}`)
+  if (!readWitnessKey(key.trim())) throw new InvalidArgumentError(`It ${NOT_A_WITNESS_KEY}`)
   return [...earlier, key]
 }
 

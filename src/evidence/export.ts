@@ -1,18 +1,47 @@
 // The two lines that enclose a shard's entries in an export, and the file that proves one envelope.
 import * as z from 'zod'
-import { count, exactTime, hash, identity, keyId, place, signature } from '../chain/schema.js'
+import { count, exactTime, hash, identity, keyId, listOf, place, signature } from '../chain/schema.js'
 import { noteText } from './checkpoint.js'
 import { entrySchema, kept, termsEntrySchema } from './entry.js'
 import { type Confirmation, confirmationSchema, MAX_ERASURES } from './erasure.js'
-import { receiptSchema } from './receipt.js'
+import { code, receiptSchema } from './receipt.js'
 
+/** Of a proof, and of an export that carries nothing from outside its entries. Release 0.2.0 can check those. */
 export const FORMAT_VERSION = 2
+
+/** Of an export whose opening has `open`, `restored_later` or `refused_by`. */
+export const CARRYING_VERSION = 3
+
+export const MAX_LATER_RESTORES = 4
 
 /** How many earlier exports one can be tied to. */
 export const MAX_TIES = 64
 
-const version = z.literal([1, FORMAT_VERSION], 'is a version that this release does not know. Upgrade stampgate.')
+const version = z.literal(
+  [1, FORMAT_VERSION, CARRYING_VERSION],
+  'is a version that this release does not know. Upgrade stampgate.',
+)
 const hashes = z.array(hash).max(64)
+
+const openErasureSchema = z.strictObject({
+  digest: hash,
+  origin: identity.optional(),
+  by: identity,
+  at: exactTime,
+  /** The peers that had not answered. `code` says why a peer cannot. */
+  awaited: listOf(z.strictObject({ to: identity, code: code.optional() })),
+  /** All that the gateway held when it made the export, so also those that came after the period. */
+  confirmations: listOf(confirmationSchema),
+})
+
+const openWorkSchema = z.strictObject({
+  /** The envelopes that were queued or parked before the first entry, with the peers that they waited for. */
+  deliveries: listOf(z.strictObject({ digest: hash, origin: identity.optional(), to: listOf(identity) })),
+  /** The erasures that a gateway had yet to confirm at the start of the period, or at its end. */
+  erasures: listOf(openErasureSchema),
+  /** How many more were open at the start than the lists have room for. */
+  unlisted: z.strictObject({ deliveries: count, erasures: count }),
+})
 
 export const openingSchema = z.strictObject({
   type: z.literal('export'),
@@ -36,6 +65,11 @@ export const openingSchema = z.strictObject({
     .array(z.strictObject({ size: count, hashes }))
     .max(1 + MAX_TIES)
     .optional(),
+  open: openWorkSchema.optional(),
+  /** The `restored` entries after the last entry that put some of the period in doubt. */
+  restored_later: z.array(entrySchema).max(MAX_LATER_RESTORES).optional(),
+  /** The witnesses that refuse this ledger, because they have cosigned a history that it lacks. */
+  refused_by: listOf(z.string().max(255)).optional(),
 })
 
 export const headSchema = z.strictObject({
@@ -70,6 +104,8 @@ export const proofSchema = z.strictObject({
 })
 
 export type Opening = z.output<typeof openingSchema>
+export type OpenWork = z.output<typeof openWorkSchema>
+export type OpenErasure = z.output<typeof openErasureSchema>
 export type Head = z.output<typeof headSchema>
 export type Proof = z.output<typeof proofSchema>
 

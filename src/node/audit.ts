@@ -123,7 +123,7 @@ function trustOf(cards: AuditOptions['cards']): Trust {
 }
 
 function witnessKeysOf(texts: string[] = []): WitnessKey[] {
-  const keys = Array.isArray(texts) ? texts.map((text) => readWitnessKey(String(text))) : [undefined]
+  const keys = Array.isArray(texts) ? texts.map((text) => readWitnessKey(String(text).trim())) : [undefined]
   if (keys.every((key) => key !== undefined)) return keys
   throw invalidField('witnesses', `must be a list of verifier keys. Each ${NOT_A_WITNESS_KEY}`)
 }

@@ -325,7 +325,7 @@ class ModelGateway {
   restore(backup, { isReadable = true } = {}) {
     const [{ seq, hash }, { terms }] = [this.last, this]
     this.putBack(backup)
-    const lost = isReadable && hash !== this.last.hash ? { through_seq: seq, through_hash: hash } : undefined
+    const lost = isReadable ? { through_seq: seq, through_hash: hash } : undefined
     this.write('restored', { backup_at: isoTime(backup.at), kept_through: this.last.seq, lost })
     // The settings are no part of the store.
     if (canonical(terms) !== canonical(this.terms)) this.change((old) => Object.assign(old, terms))

@@ -113,7 +113,7 @@ test('a public witness counts only with --witness', async () => {
   const ledger = await exportOf(acme)
   const verify = (...flags) => verifyChain('--keys', acme.folder.keysDir, ledger, ...flags)
   expect((await verify()).stdout).toMatch(/w1 is said to have witnessed.*--witness\.\nNobody is shown/)
-  expect((await verify('--witness', key)).stdout).toContain(`${name} has witnessed the ledger of acme.gateway up to`)
+  expect((await verify('--witness', `${key} \r\n`)).stdout).toContain(`${name} has witnessed the ledger of acme.gateway up to`)
   expect(await verify('--witness', name)).toMatchObject({ code: 2, stderr: expect.stringContaining('NAME+ID+KEY') })
 })
 

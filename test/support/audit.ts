@@ -35,6 +35,7 @@ export async function auditWith(options, parties, ...files) {
     witnessed: result.witnessed,
     /** To the three questions, in order. */
     answers: Object.values(result.answers).map(({ answer }) => answer),
+    texts: Object.values(result.answers).map(({ text }) => text),
     report: result.report,
     findings,
     faults: distinct('fault'),

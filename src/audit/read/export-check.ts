@@ -7,7 +7,7 @@ import type { Key, Trust } from '../../chain/trust.js'
 import { isBeforeRevocation } from '../../chain/witness.js'
 import { lastIn, newTree, readOrigin, type TreeName, writeOrigin } from '../../evidence/checkpoint.js'
 import { type Entry, type EntryOf, entrySchema, GENESIS, hashOfEntry } from '../../evidence/entry.js'
-import { type Head, headSchema, type Opening, openingSchema } from '../../evidence/export.js'
+import { CARRYING_VERSION, type Head, headSchema, type Opening, openingSchema } from '../../evidence/export.js'
 import { checkStatement } from '../../evidence/statement.js'
 import type { Place } from '../../sovereignty/places.js'
 import type { Terms } from '../../terms/terms.js'
@@ -84,6 +84,7 @@ export class ExportCheck {
     if (!terms && first_seq > 1)
       throw new Refusal('terms-missing', 'The opening line lacks the terms that were in force. Ask for a new export.')
     this.#openTree(opening)
+    this.#openCarried(opening)
   }
 
   entry(value: JsonObject): Entry {
@@ -166,6 +167,16 @@ export class ExportCheck {
     if (!isOwn || lastIn({ first: origin.first, size }) !== first_seq - 1 || frontier.length !== subtrees)
       throw broken('The tree in the opening line is not one that ends just before the export.')
     this.trees.push({ first: origin.first, seed: origin.seed })
+  }
+
+  #openCarried({ version, open, restored_later, refused_by }: Opening): void {
+    if (version < CARRYING_VERSION && (open ?? restored_later ?? refused_by) !== undefined)
+      throw broken(`The opening line has version ${version}, and members that only version 3 has.`)
+    for (const entry of restored_later ?? []) {
+      if (entry.type !== 'restored') throw broken('The opening line gives another kind of entry as a restore.')
+      if (hashOfEntry(entry as JsonObject) !== entry.hash) throw altered()
+      this.laterRestores.push(restoredOf(entry, true))
+    }
   }
 
   #noteTree(entry: Entry): void {

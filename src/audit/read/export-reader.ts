@@ -10,6 +10,7 @@ import type { ReadAhead } from './entry-chains.js'
 import { checkEntry, checkTerms } from './entry-check.js'
 import type { Evidence } from './evidence.js'
 import { ExportCheck } from './export-check.js'
+import { fileOpenWork } from './open-check.js'
 
 export class ExportReader {
   readonly #check: ExportCheck
@@ -67,12 +68,20 @@ export class ExportReader {
     return { file: this.file, line, kind, authentic: false, fault, breaksExport: true }
   }
 
-  /** The gateway did sign this, so a bad checkpoint is a false statement and no damage. */
+  /** The gateway did sign this, so a bad checkpoint or confirmation is a false statement and no damage. */
   #fileOpening(head: Head): Refusal | undefined {
-    const { opening, isIntact, lastOrigin } = this.#check
+    const { opening, isIntact, lastOrigin, firstEntryAt } = this.#check
     if (!opening || !isIntact) return undefined
     const position = { part: this.#part, line: this.firstLine }
-    const fault = attempt(() => fileOpening(opening, head, lastOrigin, position, this.evidence))
+    const { evidence } = this
+    const { gateway, first_seq, since, open, terms } = opening
+    const at = Math.min(since ? Date.parse(since) : 0, firstEntryAt ?? Number.POSITIVE_INFINITY)
+    // What is carried in sorts after the entries of the export before, and before this export's own.
+    const recorded = { ...position, gateway, seq: first_seq - 0.5, at }
+    const fault = attempt(() => {
+      if (open) fileOpenWork(open, { evidence, recorded, terms: terms?.terms }, head.last_seq + 0.5)
+      fileOpening(opening, head, lastOrigin, position, evidence)
+    })
     return fault instanceof Refusal ? fault : undefined
   }
 

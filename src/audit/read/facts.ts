@@ -15,6 +15,8 @@ export interface Recorded extends Position {
   gateway: string
   seq: number
   at: number
+  /** It is from an export's opening, which tells of something outside the export's entries. */
+  isCarried?: boolean
 }
 
 export interface Header {
@@ -86,6 +88,14 @@ export interface Settlement extends Recorded {
   location?: Place
 }
 
+/** A release that was still queued or parked when an export began. */
+export interface CarriedDelivery extends Recorded {
+  type: 'carried'
+  digest: string
+  origin?: string
+  to: string
+}
+
 export interface Erasure extends Recorded, Readonly<EntryOf<'erased'>['envelopes'][number]> {
   type: 'erased'
 }
@@ -141,7 +151,7 @@ export interface Telling extends Recorded {
 
 export type RequestFact = Ask | HeldConfirmation | Telling
 
-export type Fact = Arrival | Answer | Settlement | Erasure | Derivation | RequestFact
+export type Fact = Arrival | Answer | Settlement | CarriedDelivery | Erasure | Derivation | RequestFact
 
 /** A receipt as a whole, filed under the ledger head that it names. */
 export interface HeldReceipt extends Recorded {

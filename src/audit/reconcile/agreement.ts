@@ -139,14 +139,14 @@ export function* deliveriesBorneOut({ legs }: History, { ledgers }: Context): Ge
   }
 }
 
-/** A ledger records the discard of a replay like any other, so only the entries since the admission prove a loss. */
+/** A ledger records the discard of a replay like any other, so only its admission or an opening's word proves a loss. */
 export function* discardsTraced(history: History, { ledgers }: Context): Generator<Doubt> {
   for (const leg of history.legs.filter(({ outcome }) => outcome === 'discarded')) {
     const isItsStart = (arrival: Arrival): boolean =>
       isAdmission(arrival) &&
       ledgers.runOf(arrival) === ledgers.runOf(leg.latest) &&
       arrival.releases.some(({ to }) => to === leg.to)
-    leg.mayHaveArrived = !arrivalsAt(history, leg.gateway).some(isItsStart)
+    leg.mayHaveArrived = !leg.first.isCarried && !arrivalsAt(history, leg.gateway).some(isItsStart)
     if (leg.mayHaveArrived)
       yield doubt(
         'discard-untraced',

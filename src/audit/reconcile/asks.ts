@@ -22,7 +22,7 @@ export function isJustified(ask: Ask, history: History, ledgers: Ledgers): boole
 export function isBinding(ask: Ask, history: History, ledgers: Ledgers): boolean {
   const { gateway, by, hasRequest, isByGateway } = ask
   const taken = takenAt(history, gateway)
-  if (by === gateway || taken.length === 0 || !hasStart(ask, history, ledgers)) return true
+  if (ask.isCarried || by === gateway || taken.length === 0 || !hasStart(ask, history, ledgers)) return true
   if (hasRequest) return cameBy(taken, by)
   // Only the operator and the publisher need not sign.
   return taken.some(({ stamps, from }) => stamps[0]?.identity === by || (from === by && !isByGateway))

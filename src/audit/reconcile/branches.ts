@@ -39,8 +39,8 @@ export function branchesOf(exports: Export[], leaves: Leaves, lostAt?: Turn): Br
       const firstSeq = Math.max(cut.seq, each.firstSeq)
       const hash = firstSeq === each.firstSeq ? each.prev : (leaves.at(each, firstSeq - 1)?.hash as string)
       const until = Math.min(each.declared.until, leaves.at(each, firstSeq)?.at ?? each.declared.until)
-      // Even with no entry left, it must have begun where the restore went on.
-      if (each.firstSeq <= cut.seq)
+      // Even with no entry left, it must have begun where the restore went on, unless that is a new store.
+      if (each.firstSeq <= cut.seq && cut.seq > 1)
         kept.push({ ...each, lastSeq: firstSeq - 1, hash, declared: { ...each.declared, until } })
       ensure(lost, cut.turn, () => []).push({ ...each, firstSeq, prev: hash })
     }
@@ -74,7 +74,7 @@ function cutBy(
   turns: Turn[],
   parting: () => number,
 ): { turn: Turn; seq: number } | undefined {
-  if (Date.parse(each.head.at) > turn.at || isOn(each, turn)) return undefined
+  if (Date.parse(each.head.at) > turn.at || isOn(each, turn) || each.part === turn.shownBy.part) return undefined
   // A tree also begins where a pruned store was upgraded, and an export of version 1 does not say which it is on.
   if (each.opening.version === 1 && !isRecorded(turn)) return undefined
   const undone = turns.filter((earlier) => undoes(turn, earlier) && isOn(each, earlier))
@@ -88,7 +88,7 @@ function cutBy(
 /** The first entry of an earlier export that the ledger is not known to have kept through a restore. */
 function partingOf(turn: Turn, earlier: Export, all: Export[], leaves: Leaves): number {
   if (turn.partedSince === undefined) return turn.first
-  const later = all.filter(({ head }) => Date.parse(head.at) >= turn.at)
+  const later = all.filter(({ head, part }) => part === turn.shownBy.part || Date.parse(head.at) >= turn.at)
   const shared = Math.max(0, ...later.map((each) => lastShared(earlier, each, leaves)))
   for (const { seq, at } of leaves.read(earlier, shared + 1, turn.first - 1)) if (at >= turn.partedSince) return seq
   return turn.first

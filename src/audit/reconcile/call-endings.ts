@@ -1,7 +1,7 @@
 // What a call's note means for one envelope's history. An asker waits, and learns by its deadline that no reply came. So
 // a request or a reply that got no further has ended its call, and is not lost without anyone knowing.
 import { groupBy } from '../../base/collections.js'
-import { callRoleOf } from '../../envelope/call.js'
+import { type CallRole, callRoleOf } from '../../envelope/call.js'
 import { callInWords } from '../../evidence/call-outcome.js'
 import { type Doubt, type Notice, type Remark, shortfall } from '../finding.js'
 import type { CallNote } from '../read/call-facts.js'
@@ -24,10 +24,13 @@ import {
 const MAY_HAVE_ARRIVED = ['outcome-unknown', 'call-timeout']
 
 /** Any digest can be named as a request, so a note counts only if the envelope's own id agrees. */
-export function noteFor({ arrivals }: History, notes: CallNote[]): CallNote | undefined {
-  const header = arrivals[0]?.header
-  const own = header && callRoleOf({ format: header.myelin ? 'myelin' : 'stamped', messageId: header.messageId })
-  return notes.find(({ role }) => !header || role === own)
+export function noteFor(history: History, notes: CallNote[]): CallNote | undefined {
+  return notes.find(({ role }) => history.arrivals.length === 0 || role === callRoleIn(history))
+}
+
+/** By the envelope's own id. */
+export function callRoleIn({ arrivals: [known] }: History): CallRole | undefined {
+  return known && callRoleOf({ format: known.header.myelin ? 'myelin' : 'stamped', messageId: known.header.messageId })
 }
 
 /** For after the other checks, which must see a release that nobody took as one that may have been sent all the same. */

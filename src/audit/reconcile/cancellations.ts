@@ -37,7 +37,7 @@ export function isFromOrigin(ask: Ask, { arrivals }: History, context: Context):
   const known = arrivals.filter(({ authentic, type }) => authentic && type !== 'refused')
   const isOrigin = known.length > 0 ? known.some((each) => originSide(each, context).includes(ask.by)) : ask.isAtOrigin
   // A gateway in between may only have passed on the origin's request, or repeated one whose asker it has forgotten.
-  return !isOrigin && (ask.hasRequest || ask.again) ? undefined : isOrigin
+  return !isOrigin && (ask.hasRequest || ask.again || ask.isCarried) ? undefined : isOrigin
 }
 
 /** The publisher, and every holder up to the first gateway. */

@@ -51,7 +51,7 @@ function holdingsOf(facts: LedgerFact[], { checkable }: History): Holding[] {
       holdings.push({ arrival, waitingFor: new Set(), idle: [] })
     }
     const holding = holdings.at(-1)
-    if (!holding || holding.erasure || fact.type === 'lost') continue
+    if (!holding || holding.erasure || fact.type === 'lost' || fact.type === 'carried') continue
 
     if (fact.type === 'erased') holding.erasure = fact
     else if (isArrival(fact))

@@ -32,7 +32,7 @@ function* erasuresAsked(history: History, { ledgers }: Context): Generator<Remar
   const seen = new Set<string>()
   for (const fact of [...history.erasedOnRequest, ...history.requests.filter(({ type }) => type !== 'erasure-asked')]) {
     const { gateway } = fact
-    if (!ledgers.runOf(fact) || seen.has(gateway)) continue
+    if (fact.isCarried || !ledgers.runOf(fact) || seen.has(gateway)) continue
     seen.add(gateway)
     const asks = asksAt(history, gateway).filter((ask) => ledgers.order(ask, fact) < 0)
     const last = asks.at(-1)
@@ -59,7 +59,7 @@ function* erasuresAsked(history: History, { ledgers }: Context): Generator<Remar
 function* checkAsk(ask: Ask, history: History, { ledgers }: Context): Generator<Remark | Doubt> {
   const { gateway, by, at, signing, again } = ask
   if (!isBinding(ask, history, ledgers)) return
-  if (!hasStart(ask, history, ledgers)) yield untraced(gateway)
+  if (!ask.isCarried && !hasStart(ask, history, ledgers)) yield untraced(gateway)
   // A request is signed as it is sent, but a restored gateway repeats the one that it had.
   if (signing && !again && ledgers.dateOf(ask) > signing.at + 2 * SKEW_MS + GRACE_MS)
     yield doubt(
@@ -115,10 +115,11 @@ function* confirmationBorneOut(
 
   if (history.sharesDigest && asksAt(history, by).length > 0) return
   if (isConcerned && !wasUndone && copies.some(wasKept)) yield contradicted('has the content after that')
-  else if (!asksAt(history, by).some((ask) => ask.at === erasedAt))
-    yield ledgers.mustHold(by, erasedAt, at)
-      ? { ...contradicted('records no request then'), lackedBy: by }
-      : untraced(by)
+  else if (!asksAt(history, by).some((ask) => ask.at === erasedAt)) {
+    if (ledgers.mustHold(by, erasedAt, at)) yield { ...contradicted('records no request then'), lackedBy: by }
+    // An opening carries the confirmations from outside the period, of which the signer's export has nothing.
+    else if (!held.isCarried) yield untraced(by)
+  }
 }
 
 /** As with a receipt, it stands if its holder had it in time, or its signer's ledger bears it out. */

@@ -24,6 +24,7 @@ import { type Copy, copiesOf } from './copies.js'
 import { type ErasureOnRequest, erasureOnRequest } from './erasures.js'
 import { type History, historyOf, isGivenUp, isWaiting, type Leg, type Outcome } from './history.js'
 import { deliveriesAcrossRestores } from './lost-history.js'
+import { openWorkCarried } from './open-work.js'
 import { splitByOrigin } from './origins.js'
 import { copiesInside, edgeConfined, holdersInside, receiptsInside, recipientsInside } from './residency.js'
 import { revokedStampsWitnessed } from './revocation.js'
@@ -43,6 +44,7 @@ const CHECKS: Check[] = [
   edgeConfined,
   deliveriesBorneOut,
   discardsTraced,
+  openWorkCarried,
   cancellationsExcused,
   deliveriesAcrossRestores,
   digestUnambiguous,

@@ -4,6 +4,7 @@ import { isInside, type Place } from '../../sovereignty/places.js'
 import {
   type Answer,
   type Arrival,
+  type CarriedDelivery,
   type Derivation,
   type Erasure,
   type Header,
@@ -64,7 +65,7 @@ export interface Leg {
   fault?: string
 }
 
-export type LedgerFact = Arrival | Answer | Settlement | Erasure
+export type LedgerFact = Arrival | Answer | Settlement | CarriedDelivery | Erasure
 
 export interface History extends Omit<EnvelopeFacts, 'facts'> {
   digest: string
@@ -79,6 +80,8 @@ export interface History extends Omit<EnvelopeFacts, 'facts'> {
   /** What anyone has on record of erasing it on request. */
   requests: RequestFact[]
   erasedOnRequest: Erasure[]
+  /** What the exports' openings say of it. */
+  carried: (LedgerFact | RequestFact)[]
   /** Each gateway's own facts, in the order of its ledger. */
   ledgers: Map<string, LedgerFact[]>
 }
@@ -91,6 +94,7 @@ export function historyOf(
   const recorded = facts.filter((fact): fact is LedgerFact => fact.type !== 'derivative' && !isRequestFact(fact))
   const inLedgers = recorded.filter(({ type }) => type !== 'saved').sort(order)
   const arrivals = recorded.filter(isArrival)
+  const requests = facts.filter(isRequestFact).sort(order)
   const history: History = {
     ...sharing,
     digest,
@@ -100,7 +104,8 @@ export function historyOf(
     answers: recorded.filter((fact) => fact.type === 'answer'),
     legs: [],
     derivatives: facts.filter((fact) => fact.type === 'derivative'),
-    requests: facts.filter(isRequestFact).sort(order),
+    requests: requests.filter((fact) => !isSuperseded(fact, requests)),
+    carried: [...recorded, ...requests].filter(({ isCarried }) => isCarried),
     erasedOnRequest: inLedgers.filter((fact): fact is Erasure => fact.type === 'erased' && fact.reason === 'request'),
     ledgers: groupBy(inLedgers, ({ gateway }) => gateway),
   }
@@ -108,6 +113,15 @@ export function historyOf(
   for (const leg of history.legs) confirmByRecipient(leg, history)
   for (const leg of history.legs) if (isWaiting(leg) || isLost(leg)) creditOtherStamps(leg, history)
   return history
+}
+
+/** An opening's word on a request counts only where no export has the entry itself. */
+function isSuperseded({ isCarried, type, gateway }: RequestFact, requests: RequestFact[]): boolean {
+  return (
+    isCarried === true &&
+    type === 'erasure-asked' &&
+    requests.some((other) => !other.isCarried && other.type === type && other.gateway === gateway)
+  )
 }
 
 export function hasArrived({ outcome }: Leg): boolean {
@@ -174,6 +188,8 @@ function legsOf(facts: LedgerFact[]): Leg[] {
         legs.some(({ to, arrival }) => to === peer && arrival?.part === fact.part && isAdmission(arrival))
       for (const leg of legs.filter(isWaiting))
         if (fact.undelivered.includes(leg.to) || isKnownWhole(leg.to)) conclude(leg, endingBy(fact, leg), fact)
+    } else if (fact.type === 'carried') {
+      if (!newestTo(fact.to)) begin(fact, fact.to)
     } else if (fact.type !== 'answer') settle(newestTo(fact.to) ?? begin(fact, fact.to), fact)
     else if (fact.status !== 'refused') {
       const isAnswered = ({ to, release }: Leg): boolean =>

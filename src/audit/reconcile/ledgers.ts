@@ -132,8 +132,8 @@ export class Ledgers {
     return this.evidence.parts[position.part]?.export !== undefined && !this.runOf(position)
   }
 
-  isRepeat(fact: Position & { seq?: number }): boolean {
-    return fact.seq !== undefined && this.runOf(fact)?.isRepeat(fact.part, fact.seq) === true
+  isRepeat(fact: Position & Partial<Recorded>): boolean {
+    return !fact.isCarried && fact.seq !== undefined && this.runOf(fact)?.isRepeat(fact.part, fact.seq) === true
   }
 
   isCounted(fact: Recorded): boolean {

@@ -156,7 +156,7 @@ export function* edgeConfined(history: History, context: Context): Generator<Dou
   if (!ledgers.hasOpenEdge || headerFor(history)?.policy.residency === 'any' || wasSealed(history)) return
   for (const [gateway, facts] of history.ledgers) {
     const isOpen = (fact: Recorded): boolean => ledgers.runOf(fact)?.termsAt(fact.seq)?.hasOpenEdge === true
-    if (facts.some((fact) => fact.type !== 'erased' && isOpen(fact))) yield passedTheEdge(gateway)
+    if (facts.some((fact) => fact.type !== 'erased' && !fact.isCarried && isOpen(fact))) yield passedTheEdge(gateway)
   }
   for (const leg of history.legs.filter(({ to }) => !history.ledgers.has(to))) {
     const end = endOfSending(leg, residencyFor(history, leg.gateway), context)

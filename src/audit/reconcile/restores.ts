@@ -59,19 +59,18 @@ export class Restore {
     this.givenThrough = Math.max(seq - 1, ...before.map(({ lastSeq }) => lastSeq))
     this.reach = Math.max(this.givenThrough, lost?.through_seq ?? 0)
     this.#hasExport = coveredUntil >= since
+    // An export that goes on from the entry named as the last shows that the gateway did not know where its loss ended.
     this.#hasEnd =
-      lost !== undefined &&
-      (lost.through_hash === prev ||
-        runs.some(
-          (other) => other.first.opening.first_seq <= seq && other.hashAt(lost.through_seq) === lost.through_hash,
-        ))
+      lost?.through_hash === prev
+        ? this.givenThrough < seq
+        : runs.some(({ first, last }) => first.opening.first_seq <= seq && last.hash === lost?.through_hash)
   }
 
   /** `open-ended` where exports have all that anything shows, but the entry does not say where the loss ended. */
   get state(): 'given' | 'open-ended' | 'missing' {
     if (this.#goesFurther) return 'missing'
-    if (this.entry.lost) return this.#hasEnd ? 'given' : 'missing'
-    return this.#hasExport ? 'open-ended' : 'missing'
+    if (this.#hasEnd) return 'given'
+    return this.#hasExport && this.givenThrough >= this.reach ? 'open-ended' : 'missing'
   }
 
   /** Some evidence shows a lost entry that no export has. */

@@ -4,12 +4,13 @@ import { canonical } from '../../base/json.js'
 import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import type { Entry } from '../../evidence/entry.js'
-import { FORMAT_VERSION, type Head, type Opening } from '../../evidence/export.js'
+import { CARRYING_VERSION, FORMAT_VERSION, type Head, type Opening } from '../../evidence/export.js'
 import { signStatement } from '../../evidence/statement.js'
 import { entryAt, hashAt } from '../../store/entries.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Writer } from '../commit/writer.js'
+import { carriedMembers } from './export-open.js'
 import { rememberEnd, treeMembers } from './export-tree.js'
 
 export interface ExportQuery extends Partial<Period> {
@@ -57,15 +58,20 @@ export async function planExport(
     ...(await rememberEnd(writer, last_seq)),
     ...ties.flatMap((tie) => (tie.shard === shard ? tie.seq : [])),
   ]
+  // After a prune, the first entries may be dated a millisecond before `since`.
+  const firstAt = Date.parse((await entryAt(store, state, first_seq))?.at ?? range.until)
+  const span = { first_seq, last_seq, since: Math.min(since ?? 0, firstAt, until), until }
+  const carried = await carriedMembers(store, state, span, () => writer.submit(() => undefined))
   const opening: Opening = {
     type: 'export',
-    version: FORMAT_VERSION,
+    version: Object.keys(carried).length > 0 ? CARRYING_VERSION : FORMAT_VERSION,
     gateway: setup.id,
     shards: setup.config.shards,
     ...range,
     prev: await requireHash(store, state, first_seq - 1),
     terms: await store.termsBefore(first_seq),
     ...(await treeMembers(store, state, { shard, first_seq, last_seq }, ends, signer)),
+    ...carried,
   }
   const hash = await requireHash(store, state, last_seq)
   const head = { type: 'head' as const, opening: sha256(canonical(opening)), ...range, last_seq, hash }

@@ -56,6 +56,8 @@ async function forgetSpent(draft: Draft, store: StoreReader, after: number): Pro
     record.status === 'refused' ||
     (record.status === 'accepted' &&
       record.size === 0 &&
+      // The next export must be able to say what was still waiting at the floor.
+      (record.doneAt ?? 0) <= draft.shard.floor.at &&
       record.policy.expires_at <= draft.clockTime - REPEAT_WINDOW_MS)
   const records = await store.recordsAfter(after, ITEMS_PER_STEP)
   const spent = records.filter(
