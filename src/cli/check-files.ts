@@ -2,12 +2,19 @@
 import { createWriteStream, statSync, writeFileSync } from 'node:fs'
 import { pipeline } from 'node:stream/promises'
 import { callsInWords } from '../audit/answers.js'
-import { EVERY_QUESTION, type Finding, fileAndLine, QUESTIONS } from '../audit/finding.js'
+import {
+  EVERY_QUESTION,
+  type Finding,
+  fileAndLine,
+  QUESTIONS,
+  type Question,
+  type SigningKey,
+} from '../audit/finding.js'
 import { isEmpty, periodInWords } from '../audit/period.js'
 import { csvLines } from '../audit/rows.js'
 import type { Selection } from '../audit/selection.js'
 import { witnessedInWords } from '../audit/witnessed.js'
-import { isoTime } from '../base/time.js'
+import { isoTime, isoTimeIfAny } from '../base/time.js'
 import type { Confirmation } from '../evidence/erasure.js'
 import { type Audit, audit } from '../node/audit.js'
 import { inFile } from '../node/files.js'
@@ -19,6 +26,7 @@ const NOTICES_PRINTED = 10
 const OPENED_NOTHING =
   '--age-key opened nothing, so no content is confirmed by it. It needs saved envelopes that are sealed for that key: ledgers and proofs hold none.'
 const LISTED_KINDS = ['envelope', 'proof', 'checkpoint']
+const IN_BRIEF: Record<Question, string> = { stayed: 'Stayed in place', arrived: 'Arrived', erased: 'Erased on time' }
 const EXIT_CODES = { passed: 0, failed: 1, incomplete: 3 }
 
 export interface CheckOptions extends Selection {
@@ -72,7 +80,7 @@ export async function checkFiles(files: string[], options: CheckOptions): Promis
       inform(
         ...closingNotes(result, quiet),
         ...(hasAnswers ? answerLines(result) : []),
-        lastLine(result, isStrictFailure),
+        lastLine(result, isStrictFailure, hasAnswers),
       )
     await writeOutputs(result, options)
     return isStrictFailure ? 1 : EXIT_CODES[result.status]
@@ -106,6 +114,8 @@ function linesOf(finding: Finding): string[] {
   const mark = fault ? 'FAIL' : notice ? 'note' : 'ok  '
   const lines = [`${mark} ${fileAndLine(finding)}${about ? `  ${about.topic}  ${about.messageId}` : ''}`]
   if (about && !notice) lines.push(`    ${policyLine(about.policy)}`, ...trailLines(about.hops, fault?.stamp))
+  if (finding.keys && LISTED_KINDS.includes(finding.kind))
+    lines.push(`    Keys: ${finding.keys.map(keyInWords).join(', ')}.`)
   if (confirms && !fault) {
     lines.push(
       confirms.receipt_by
@@ -125,6 +135,10 @@ function linesOf(finding: Finding): string[] {
   return reason ? [...lines, `    ${reason.code}: ${reason.message}`] : lines
 }
 
+function keyInWords({ owner, id }: SigningKey): string {
+  return `${id} of ${owner}`
+}
+
 function confirmationLines({ by, location, erased_at, onward }: Confirmation): string[] {
   const after = (peers: string[], words: string): string[] =>
     peers.map((peer) => `      By its word, ${peer} ${words}.`)
@@ -137,19 +151,20 @@ function confirmationLines({ by, location, erased_at, onward }: Confirmation): s
 }
 
 function jsonLines(finding: Finding): string[] {
-  const { file, line, kind, authentic, fault, notice, shortfall, about, confirms, sealed } = finding
+  const { file, line, kind, authentic, fault, notice, shortfall, about, confirms, sealed, keys } = finding
   const subject = about && { digest: about.digest, message_id: about.messageId, topic: about.topic }
   const reason = fault ?? { notice: notice?.code, shortfall: shortfall?.code, message: (notice ?? shortfall)?.message }
   const shown = {
     ...subject,
     ...confirms,
+    keys,
     sealed,
     checkpoint: finding.checkpoint && checkpointAsJson(finding.checkpoint),
   }
   return [JSON.stringify({ ok: !fault, authentic, ...reason, kind, file, line, ...shown })]
 }
 
-function answersAsJson({ status, answers, period, calls, sealed, erasures, witnessed }: Audit): string {
+function answersAsJson({ status, answers, period, calls, sealed, erasures, witnessed, keys }: Audit): string {
   const [since, until] = [period.since, period.until].map((time) => (Number.isFinite(time) ? isoTime(time) : undefined))
   return JSON.stringify({
     ok: true,
@@ -163,10 +178,11 @@ function answersAsJson({ status, answers, period, calls, sealed, erasures, witne
     sealed,
     erasures,
     witnessed: witnessed.map(witnessedAsJson),
+    keys: keys.map(({ revokedAt, ...key }) => ({ ...key, revoked_at: isoTimeIfAny(revokedAt) })),
   })
 }
 
-function closingNotes({ counts, ledgers, witnessed, period, calls }: Audit, quiet = false): string[] {
+function closingNotes({ counts, ledgers, witnessed, period, calls, keys }: Audit, quiet = false): string[] {
   const { notices, uncheckable } = counts
   const isPeriod = Number.isFinite(period.until) && !isEmpty(period)
   return [
@@ -176,6 +192,7 @@ function closingNotes({ counts, ledgers, witnessed, period, calls }: Audit, quie
     uncheckable > 0 &&
       `The signatures in ${plural(uncheckable, 'Myelin entry', 'Myelin entries')} cannot be checked without the content.`,
     ledgers.length > 0 && `Ledgers: ${ledgers.join(', ')}${isPeriod ? `, audited ${periodInWords(period)}` : ''}.`,
+    ledgers.length > 0 && keys.length > 0 && `Keys that signed: ${keys.map(keyInWords).join(', ')}.`,
     ...witnessed.flatMap(witnessedInWords),
     callsInWords(calls),
   ].filter((line) => line !== false)
@@ -192,11 +209,16 @@ function answerLines({ answers }: Audit): string[] {
   ]
 }
 
-function lastLine({ status, counts }: Audit, isStrictFailure: boolean): string {
+/** It says OK only if nothing failed and no answer falls short of a yes. */
+function lastLine({ status, counts, answers }: Audit, isStrictFailure: boolean, hasAnswers: boolean): string {
   const records = plural(counts.records, 'record')
-  if (status === 'failed') return `FAILED: ${plural(counts.failures, 'finding')} in ${records}.`
-  if (isStrictFailure) return `FAILED: --strict asks for three yeses. ${records} checked.`
-  return status === 'incomplete'
-    ? `INCOMPLETE: ${records} checked, but the evidence falls short.`
-    : `OK: ${records} checked.`
+  const given = hasAnswers ? EVERY_QUESTION.map((question) => answers[question].answer) : []
+  let verdict = `OK: ${records} checked.`
+  if (status === 'failed') verdict = `FAILED: ${plural(counts.failures, 'finding')} in ${records}.`
+  else if (isStrictFailure) verdict = `FAILED: --strict asks for three yeses. ${records} checked.`
+  else if (status === 'incomplete') verdict = `INCOMPLETE: ${records} checked, but the evidence falls short.`
+  else if (given.includes('no')) verdict = `NO: ${records} checked, and the evidence is genuine.`
+  else if (given.includes('not-shown')) verdict = `NOT SHOWN: ${records} checked, and the evidence is genuine.`
+  const briefs = EVERY_QUESTION.map((question) => `${IN_BRIEF[question]}: ${answers[question].headline}.`)
+  return [verdict, ...(hasAnswers ? briefs : [])].join(' ')
 }
