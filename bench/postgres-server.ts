@@ -1,10 +1,11 @@
 // A real PostgreSQL on loopback, with its files in a folder of its own. The tests and the soak run use it too.
-import { execFileSync, spawn } from 'node:child_process'
+import { execFile, execFileSync, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { delimiter, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { promisify } from 'node:util'
 import { freePort } from './free-port.js'
 
 const DEBIAN = '/usr/lib/postgresql'
@@ -19,11 +20,14 @@ export const POSTGRES = FOLDERS.find((folder) =>
 )
 
 /** It refuses to run as root. */
-const NOBODY = process.getuid?.() === 0 ? { uid: 65_534, gid: 65_534 } : undefined
+export const NOBODY = process.getuid?.() === 0 ? { uid: 65_534, gid: 65_534 } : undefined
 
 export class Postgres {
   readonly dir = mkdtempSync(join(tmpdir(), 'stampgate-postgres-'))
   port = 0
+  /** A command that the server is started as an argument of. It must not leave the server running as root. */
+  under: string[] = []
+  #settings: Record<string, string> = {}
   #server?: ReturnType<typeof spawn>
 
   /** Unless told otherwise it does not sync, which only a crash of the machine would show. */
@@ -38,15 +42,43 @@ export class Postgres {
       stdio: 'pipe',
     })
     postgres.port = await freePort()
-    const all = { port: postgres.port, unix_socket_directories: dir, max_connections: 300, fsync: 'off', ...settings }
-    const lines = Object.entries({ listen_addresses: '127.0.0.1', ...all }).map(
-      ([name, value]) => `${name} = '${value}'\n`,
-    )
-    for (const [name, text] of Object.entries({ 'postgresql.auto.conf': lines.join(''), ...files })) {
-      writeFileSync(join(dir, name), text, { mode: 0o600 })
-      if (NOBODY) chownSync(join(dir, name), NOBODY.uid, NOBODY.gid)
-    }
+    postgres.#settings = { max_connections: '300', fsync: 'off', wal_keep_size: '64MB', ...settings }
+    for (const [name, text] of Object.entries(files)) postgres.#write(name, text)
     return postgres.resume()
+  }
+
+  /** A copy of this server that follows it by streaming replication. */
+  async startStandby(): Promise<Postgres> {
+    const standby = new Postgres()
+    if (NOBODY) chownSync(standby.dir, NOBODY.uid, NOBODY.gid)
+    standby.port = await freePort()
+    standby.#settings = this.#settings
+    return standby.copyAndFollow(this)
+  }
+
+  /** Starts a stopped server as a standby. It must have nothing that `primary` lacks. */
+  follow(primary: Postgres): Promise<this> {
+    this.#settings = { ...this.#settings, primary_conninfo: `host=127.0.0.1 port=${primary.port} user=postgres` }
+    this.#write('standby.signal', '')
+    return this.resume()
+  }
+
+  /** The same for a server that may have: its files are replaced by a copy of the primary's. */
+  async copyAndFollow(primary: Postgres): Promise<this> {
+    for (const name of readdirSync(this.dir)) rmSync(join(this.dir, name), { recursive: true })
+    const args = ['-d', primary.url, '-D', this.dir, '--checkpoint=fast', '--no-sync', '--no-manifest']
+    await promisify(execFile)(join(POSTGRES ?? '', 'pg_basebackup'), args, { ...NOBODY, cwd: this.dir })
+    return this.follow(primary)
+  }
+
+  async promote(): Promise<void> {
+    await this.query('SELECT pg_promote()')
+  }
+
+  /** The first value of the answer, as text. */
+  async query(statement: string): Promise<string> {
+    const args = ['-d', this.url, '-AtXq', '-c', statement]
+    return (await promisify(execFile)(join(POSTGRES ?? '', 'psql'), args)).stdout.trim()
   }
 
   get url(): string {
@@ -54,11 +86,11 @@ export class Postgres {
   }
 
   async resume(): Promise<this> {
-    const server = spawn(join(POSTGRES ?? '', 'postgres'), ['-D', this.dir], {
-      ...NOBODY,
-      cwd: this.dir,
-      stdio: 'ignore',
-    })
+    const all = { listen_addresses: '127.0.0.1', port: this.port, unix_socket_directories: this.dir, ...this.#settings }
+    const lines = Object.entries(all).map(([name, value]) => `${name} = '${value}'\n`)
+    this.#write('postgresql.auto.conf', lines.join(''))
+    const [file = '', ...args] = [...this.under, join(POSTGRES ?? '', 'postgres'), '-D', this.dir]
+    const server = spawn(file, args, { ...(this.under.length === 0 && NOBODY), cwd: this.dir, stdio: 'ignore' })
     this.#server = server
     const isReady = async (): Promise<boolean> =>
       (await once(spawn(join(POSTGRES ?? '', 'pg_isready'), ['-qh', this.dir, '-p', String(this.port)]), 'exit'))[0] ===
@@ -80,5 +112,10 @@ export class Postgres {
   async remove(): Promise<void> {
     await this.stop('SIGQUIT')
     rmSync(this.dir, { recursive: true, force: true })
+  }
+
+  #write(name: string, text: string): void {
+    writeFileSync(join(this.dir, name), text, { mode: 0o600 })
+    if (NOBODY) chownSync(join(this.dir, name), NOBODY.uid, NOBODY.gid)
   }
 }

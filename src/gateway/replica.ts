@@ -4,6 +4,7 @@ import { latest } from '../base/latest.js'
 import { Refusal } from '../base/refusal.js'
 import { revocationsOf } from '../chain/revocations.js'
 import { type Commons, LEASE_MS, type Report, type Signal, type View } from '../store/commons.js'
+import type { AgreedClock } from './agreed-clock.js'
 import type { Seen } from './health.js'
 import type { Log } from './log.js'
 import type { Setup } from './setup.js'
@@ -26,6 +27,8 @@ export interface Presence {
   seen: Record<string, Seen>
   /** Why it admits nothing, where the cause is its own. */
   problem?: { code: string; message: string }
+  /** `AgreedClock.aheadMs`. */
+  clockAheadMs?: number
 }
 
 /** What a runtime supplies to make a host a replica. */
@@ -42,6 +45,7 @@ export interface Company {
 
 export interface ReplicaOptions extends Company {
   log: Log
+  agreedClock?: AgreedClock
   setup(): Setup
   presence(): Presence
   /** Follows every meeting, failed or not, and the end of the lease. */
@@ -60,6 +64,7 @@ export class Replica {
   #failure?: Refusal
   /** Whether keys have been revoked that its setup still trusts. */
   #lacksRevocations = false
+  #isClockCorrected = false
   /** All by `Clock.elapsed`. */
   #metAt: number
   #outdatedAt = Number.NEGATIVE_INFINITY
@@ -72,6 +77,7 @@ export class Replica {
     this.id = options.id
     this.view = options.view
     this.#metAt = options.clock.elapsed()
+    this.#compareClocks(0)
     options.commons.onSignal = (signal) => {
       if (!this.#isJoined) return
       if (signal.type === 'look') this.#lookAgain()
@@ -185,6 +191,7 @@ export class Replica {
       if (this.#failure) log('info', 'database-back')
       this.#failure = undefined
       this.#metAt = startedAt
+      this.#compareClocks(clock.elapsed() - startedAt)
       if (this.#claim === claim) this.#claim = undefined
       if (this.#isJoined) this.#holdLease(this.view.leader === this.id ? startedAt + LEASE_MS - MARGIN_MS : 0)
       this.#takeRevocations()
@@ -198,7 +205,7 @@ export class Replica {
   }
 
   #report(claim?: Setup): Report<Presence> {
-    const presence = this.options.presence()
+    const presence = { ...this.options.presence(), clockAheadMs: this.options.agreedClock?.aheadMs }
     this.#unfitSince = presence.problem ? (this.#unfitSince ?? this.options.clock.elapsed()) : undefined
     // With nobody fitter it keeps the lease: content must still be erased, and a partner may bear its clock out.
     const isOtherFit = this.others.some(({ isAlive, presence }) => isAlive && !presence.problem)
@@ -213,6 +220,18 @@ export class Replica {
       revocations: revocationsOf(claim.trust),
     }
     return { id: this.id, presence, wantsLease, putInForce }
+  }
+
+  #compareClocks(tookMs: number): void {
+    const { agreedClock, log } = this.options
+    if (!agreedClock) return
+    agreedClock.sawDatabase(this.view.time, tookMs)
+    agreedClock.sawOthers(
+      this.others.flatMap(({ isAlive, presence }) => (isAlive ? (presence.clockAheadMs ?? []) : [])),
+    )
+    const { correctionMs } = agreedClock
+    if (correctionMs !== 0 && !this.#isClockCorrected) log('warn', 'clock-corrected', { by_ms: correctionMs })
+    this.#isClockCorrected = correctionMs !== 0
   }
 
   #holdLease(until: number): void {

@@ -10,6 +10,7 @@ import { eraseDue, nextErasure } from './erasure/due.js'
 import type { Replica } from './replica.js'
 import type { Runtime } from './runtime.js'
 import type { Setup } from './setup.js'
+import { requeueSkipped } from './skipped.js'
 import type { Timekeeper } from './timekeeper.js'
 
 /** What falls due close together is erased in one commit. */
@@ -35,6 +36,7 @@ export class Upkeep {
   /** By `Clock.elapsed`. The scrub is due at first, since a crash may have come between an erasure and its scrub. */
   #scrubAt = 0
   #restUntil = 0
+  #hasRepaired = false
 
   constructor(private readonly options: UpkeepOptions) {}
 
@@ -56,7 +58,8 @@ export class Upkeep {
   async schedule(): Promise<void> {
     const { clock, wakeIn, timekeeper } = this.options
     const next = await this.#nextErasure().catch(() => clock.now() + ERASE_EVERY_MS)
-    const erasure = Math.max(next - clock.now(), timekeeper.mayErase ? 0 : ERASE_EVERY_MS)
+    const due = this.#mustRepair ? 0 : next - clock.now()
+    const erasure = Math.max(due, timekeeper.mayErase ? 0 : ERASE_EVERY_MS)
     wakeIn(Math.max(Math.min(erasure, this.#scrubAt - clock.elapsed()), this.#restUntil - clock.elapsed()))
   }
 
@@ -106,6 +109,7 @@ export class Upkeep {
   async #work(): Promise<void> {
     const { clock, store, writer, timekeeper, retentionMs, hibernates } = this.options
     if (clock.elapsed() < this.#restUntil) return
+    await this.#dropIfFull()
     await this.settleClock()
     if (timekeeper.mayErase && !writer.shard.unproven) await this.options.outbox.recoverPassedOver()
     for (let more = true; more; ) {
@@ -119,8 +123,32 @@ export class Upkeep {
       if (!hibernates) this.scrubSoon()
       this.#restUntil = clock.elapsed() + ERASE_EVERY_MS
     }
+    await this.#repair()
     if (!hibernates && timekeeper.mayErase && clock.now() - (writer.shard.aliveAt ?? 0) > ALIVE_MS)
       await writer.submit((draft) => draft.change())
+  }
+
+  /** Content goes on time even where the store has no room for the entry that says so. That entry follows later. */
+  async #dropIfFull(): Promise<void> {
+    const { store, writer, clock, timekeeper, retentionMs, replica } = this.options
+    if (!store.dropDueContents || !replica?.leads || !timekeeper.mayErase || (await store.space(0)).hasRoom) return
+    await store.dropDueContents(clock.now() - (writer.shard.unproven?.lagMs ?? 0), retentionMs())
+  }
+
+  get #mustRepair(): boolean {
+    return !this.#hasRepaired && this.options.replica?.leads === true
+  }
+
+  /** Once in each run, when this replica first leads. */
+  async #repair(): Promise<void> {
+    const { store, writer, clock, log, setup } = this.options
+    if (!this.#mustRepair) return
+    await writer.catchUp()
+    for (const peer of setup().peers.values()) {
+      const count = await requeueSkipped(store, writer, peer, clock.now())
+      if (count > 0) log('warn', 'skipped-requeued', { peer: peer.id, count })
+    }
+    this.#hasRepaired = true
   }
 
   /** Among replicas, only the leader erases. */

@@ -9,6 +9,7 @@ import type { Log } from '../gateway/log.js'
 import { type Address, readAddress } from '../store/postgres/address.js'
 import { PostgresCommons } from '../store/postgres/commons.js'
 import { Database, DatabaseFault } from '../store/postgres/database.js'
+import { recountIfNeeded } from '../store/postgres/recount.js'
 import { inspect, type Owner, prepare } from '../store/postgres/schema.js'
 import { PostgresStore } from '../store/postgres/store.js'
 import type { Stores } from '../store/stores.js'
@@ -17,7 +18,10 @@ import type { Folder } from './folder.js'
 
 /** A database that is started at the same moment as the gateway has this long to come up. */
 const PATIENCE_MS = 10_000
-const COMING_UP = /ECONNREFUSED|ENOENT|starting up|shutting down|not yet accepting|terminated unexpectedly/
+
+/** Waiting may mend a failure of DNS or the network, or a server that is starting, busy, deadlocked or not yet promoted. */
+const PASSING_CODES = /^(E(CONN|NOTFOUND|AI_|NOENT|HOST|NET|TIMEDOUT|PIPE)|08|40|53|57P|25006)/
+const PASSING_REASONS = /terminated|timeout|read-only/
 
 /** The same fault is logged at most this often. */
 const REPEAT_MS = 30_000
@@ -33,13 +37,18 @@ const ADVICE: [RegExp, string][] = [
   [/does not exist/, 'Create it, or correct the URL.'],
   [/permission denied/, 'Make that user the owner of the database, or of the schema.'],
   [/read-only/, 'That server is a standby. Name the primary.'],
+  [/too many|slots are reserved|no more connections/, 'Each replica uses up to nine connections. Raise the limit.'],
   [/./, 'Check the URL, and that the server runs and lets this machine in.'],
 ]
 
 export async function openDatabase(folder: Folder, config: Config, log: Log): Promise<Stores> {
   const owner = ownerIn(folder, config)
   const database = connect(folder, config, log)
-  const commons = new PostgresCommons(database)
+  const commons = new PostgresCommons(database, () =>
+    log('warn', 'listen-unavailable', {
+      reason: 'LISTEN hears nothing, as behind a pooler in transaction mode. This replica polls. Pool by session.',
+    }),
+  )
   const close = (): Promise<void> => {
     commons.close()
     return database.close()
@@ -55,10 +64,14 @@ export async function openDatabase(folder: Folder, config: Config, log: Log): Pr
     if (isNew) log('warn', 'store-created', { database: config.store })
     markDatabaseMade(folder)
     const stores = ids.map((id, shard) => new PostgresStore(database, commons, owner.key, shard, id))
+    const corrected = await onceUp(() => recountIfNeeded(database, stores))
+    if (corrected > 0) log('warn', 'counts-repaired', { rows: corrected })
+    // Opens the other connections that a start needs.
+    await onceUp(() => commons.meet())
     return { byShard: new Map(stores.entries()), commons, close }
   } catch (error) {
     await close()
-    throw explained(error, config)
+    throw explained(error, config, folder)
   }
 }
 
@@ -88,7 +101,7 @@ export async function probeDatabase(folder: Folder, config: Config): Promise<str
     if (version === 0) requireFirstStart(folder, config)
     return version === 0 ? 'answers, and has no tables yet' : 'answers, and is under this store key'
   } catch (error) {
-    throw explained(error, config)
+    throw explained(error, config, folder)
   } finally {
     await database.close()
   }
@@ -101,7 +114,7 @@ export async function recordRevocations(folder: Folder, config: Config, revocati
     if ((await inspect(database, database, ownerIn(folder, config))) > 0)
       await new PostgresCommons(database).revoke(revocations)
   } catch (error) {
-    throw explained(error, config)
+    throw explained(error, config, folder)
   } finally {
     await database.close()
   }
@@ -111,10 +124,14 @@ export function ownerIn(folder: Folder, { id, shards }: Config): Owner {
   return { gateway: id, shards, key: folder.storeKey() }
 }
 
-export function connect(folder: Folder, { store = '', store_password_file }: Config, log: Log): Database {
+function passwordOf(folder: Folder, { store_password_file: file }: Config): string | undefined {
+  return file ? readText(folder.path(file)).replace(/[\r\n]+$/, '') : process.env.PGPASSWORD
+}
+
+export function connect(folder: Folder, config: Config, log: Log): Database {
+  const { store = '' } = config
   const readFile = (file: string): string => readText(folder.path(file))
-  const password = (): string | undefined =>
-    store_password_file ? readFile(store_password_file).replace(/[\r\n]+$/, '') : process.env.PGPASSWORD
+  const password = (): string | undefined => passwordOf(folder, config)
   // So that a file which is missing is named, also where the server asks for no password.
   password()
   const loggedAt = new Map<string, number>()
@@ -128,11 +145,14 @@ export function connect(folder: Folder, { store = '', store_password_file }: Con
 }
 
 /** A database's fault in the words that its operator needs. */
-export function explained(error: unknown, { store }: Config): unknown {
+export function explained(error: unknown, config: Config, folder?: Folder): unknown {
   if (!(error instanceof DatabaseFault)) return error
   const reason = reasonOf(error.cause).replace(/^SASL.*password must be.*/, 'it asks for a password')
-  const [, advice] = ADVICE.find(([pattern]) => pattern.test(reason)) ?? []
-  return new Refusal(error.code, `The database at ${store} cannot be used: ${reason}. ${advice}`)
+  const isPadded = folder && /password|SASL/i.test(reason) && /^\s|\s$/.test(passwordOf(folder, config) ?? '')
+  const advice = isPadded
+    ? `The password in ${config.store_password_file ?? 'PGPASSWORD'} begins or ends with white space, which counts as part of it. Remove that.`
+    : ADVICE.find(([pattern]) => pattern.test(reason))?.[1]
+  return new Refusal(error.code, `The database at ${config.store} cannot be used: ${reason}. ${advice}`)
 }
 
 async function onceUp<T>(call: () => Promise<T>): Promise<T> {
@@ -140,8 +160,10 @@ async function onceUp<T>(call: () => Promise<T>): Promise<T> {
     try {
       return await call()
     } catch (error) {
-      if (!(error instanceof DatabaseFault && COMING_UP.test(reasonOf(error.cause))) || performance.now() > end)
-        throw error
+      const mayPass =
+        error instanceof DatabaseFault &&
+        (PASSING_CODES.test(error.causeCode) || PASSING_REASONS.test(reasonOf(error.cause)))
+      if (!mayPass || performance.now() > end) throw error
     }
   }
 }

@@ -94,10 +94,15 @@ export interface Store extends StoreReader {
   /**
    * The one way to write. Durable on resolve. It rejects with `store-conflict`, and writes nothing, unless the stored
    * version is one below that of the changes. After any other rejection the commit may have landed: take a snapshot.
+   * A store that is too full for a commit may still delete the contents that the commit erases.
    */
   commit(changes: Changes): Promise<void>
   /** Removes erased content from any journal. */
   scrub(): Promise<void>
+  /** Only where a full store cannot commit an erasure: deletes the content that is due, and leaves its records. */
+  dropDueContents?(now: number, retentionMs: number): Promise<void>
+  /** Only on PostgreSQL: the position of each of a peer's subscription names. */
+  namePositions?(peer: string): Promise<number[]>
   /** Only where replicas share the store: waits until no other can commit. `known` is the state that the caller has. */
   hold?(known: ShardState): Promise<Hold>
 }

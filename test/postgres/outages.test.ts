@@ -2,26 +2,15 @@
 import { existsSync } from 'node:fs'
 import { expect, test } from 'vitest'
 import { instanceIn } from '../../src/store/postgres/schema.js'
-import { eventually, mockServer, range, sleep } from '../support/environment.js'
+import { eventually, range, sleep } from '../support/environment.js'
 import { erase, putBackWhileAsking } from '../support/erasure.js'
-import { ADMIN_TOKEN, route, single, TestGateway } from '../support/gateway.js'
-import { gatewayParty, hub, unsigned } from '../support/parties.js'
+import { ADMIN_TOKEN, single } from '../support/gateway.js'
+import { unsigned } from '../support/parties.js'
 import { dumpOf, newDatabase, ownPostgres, postgresTool, sql } from '../support/postgres.js'
 import { proxyTo } from '../support/proxy.js'
 import { freeze, leaderFirst, readiness, replicaOf } from '../support/replicas.js'
 import { auditClean, eventsOf, numbered, numbersIn } from '../support/scenario.js'
-
-async function withWebhook(runtime, store) {
-  const posted = []
-  const webhook = await mockServer((_, body, response) => response.end(void posted.push(JSON.parse(body))))
-  const config = {
-    peers: { ...hub('acme.hub', 'DE'), ...hub('acme.reader', 'DE'), ...hub('acme.erp', 'DE', { webhook }) },
-    routes: [route('acme.hub', 'acme.reader'), route('acme.hub', 'acme.erp')],
-  }
-  const gateway = await TestGateway.make(gatewayParty('acme', 'EU'), config, [], runtime)
-  gateway.store = store ?? gateway.store
-  return { gateway, taken: () => [...new Set(numbersIn(posted))] }
-}
+import { withWebhook } from '../support/standby.js'
 
 /** The gateway reaches its database through a proxy from now on. */
 async function behindProxy(gateway) {

@@ -89,6 +89,7 @@ test('a user with only a schema gets in by TLS and a password, and each failure 
   expect(await failureWith(`?sslrootcert=${cert}`, 'wrong')).toMatch(
     /password authentication failed.*store_password_file/,
   )
+  expect(await failureWith(`?sslrootcert=${cert}`, 'pä ss \n')).toMatch(/db.password begins or ends with white space/)
   writeFileSync(join(gateway.folder.dir, 'db.password'), '')
   for (const password of ['db.password', undefined]) {
     gateway.config.store_password_file = password

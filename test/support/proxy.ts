@@ -2,12 +2,15 @@ import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
 import { onTestFinished } from 'vitest'
 
-/** A TCP proxy to a port on loopback. `passes(direction, chunk, cut)` decides on each chunk, `up` or `down`. */
+/**
+ * A TCP proxy to a port on loopback. `passes(direction, chunk, cut)` decides on each chunk, `up` or `down`.
+ * New connections go to `port`, which a test may change.
+ */
 export async function proxyTo(port) {
   const sockets = new Set()
-  const proxy = { passes: () => true, connections: 0 }
+  const proxy = { passes: () => true, connections: 0, port }
   const server = createServer((near) => {
-    const far = connect(port, '127.0.0.1')
+    const far = connect(proxy.port, '127.0.0.1')
     const number = ++proxy.connections
     const cut = () => [near, far].map((socket) => socket.destroy())
     const isSilenced = () => number <= (proxy.silencedThrough ?? 0)

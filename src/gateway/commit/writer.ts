@@ -210,9 +210,9 @@ export class Writer {
   async #recover(error: unknown): Promise<Refusal> {
     if (this.#stale || !(error instanceof Refusal))
       this.options.log('error', 'commit-failed', { error: reasonOf(error) })
+    this.hasFailed ||= this.#stale || !(error instanceof Refusal) || error.code === 'store-unavailable'
     if (this.#stale) {
       const known = this.shard.head
-      this.hasFailed = true
       await this.#reload().catch(() => undefined)
       this.options.written('unknown', known)
     }

@@ -80,18 +80,44 @@ export interface Reading {
   gate?: Gate
 }
 
-/** The page may be sent only if there are no chores. */
-export async function readFeed(
+interface Read {
+  page: Page
+  chosen: Chosen[]
+  chores: Chores
+}
+
+/**
+ * The page may be sent only if there are no chores. What a read lacks counts as pruned, settled or damaged only if the
+ * store had the whole feed before that read. Otherwise a store that is behind would have its reader skip envelopes.
+ */
+export async function readFeed(store: StoreReader, reading: Reading, query: FeedQuery): Promise<Read> {
+  const read = await readOnce(store, reading, query)
+  if (read.isComplete) return read
+  await requireFeed(store, reading.peer.id, reading.tail)
+  return readOnce(store, reading, query)
+}
+
+/** Throws if the store has not yet got, or has lost, a peer's feed up to this position. */
+export async function requireFeed(store: StoreReader, peer: string, position: number): Promise<void> {
+  if (position === 0 || (await store.itemsAt(peer, [position])).length > 0) return
+  if (((await store.snapshot()).peers.get(peer)?.tail ?? 0) >= position) return
+  throw new Refusal('store-unavailable', "The gateway's store lacks recent commits just now. Try again.", {
+    retryAfter: 1,
+  })
+}
+
+async function readOnce(
   store: StoreReader,
   reading: Reading,
   query: FeedQuery,
-): Promise<{ page: Page; chosen: Chosen[]; chores: Chores }> {
+): Promise<Read & { isComplete: boolean }> {
   const { peer, tail } = reading
   const read = query.calls
     ? store.itemsAt(peer.id, query.calls)
     : store.feed(peer.id, query.after, query.count, query.only)
   const items = (await read).filter(({ position }) => position <= tail)
-  const { page, chosen, chores } = choose(items, await envelopesOf(store, items), reading, query)
+  const records = await envelopesOf(store, items)
+  const { page, chosen, chores } = choose(items, records, reading, query)
 
   const contents = await store.contents(chosen.map(({ record }) => record.id))
   let skipped = 0
@@ -125,7 +151,14 @@ export async function readFeed(
     })
   }
   page.gap += skipped
-  return { page, chosen, chores }
+  const hasItems = query.calls
+    ? items.length === query.calls.length
+    : page.position <= (items.at(-1)?.position ?? query.after)
+  const isComplete =
+    hasItems &&
+    items.every(({ envelope }) => records.has(envelope)) &&
+    chosen.every(({ record }) => contents.has(record.id))
+  return { page, chosen, chores, isComplete }
 }
 
 function stampOf({ peer, keyId, toLocation, signature, stamp }: FeedItem, format: Format, identity: string): string {

@@ -7,7 +7,7 @@ import { type Content, deadlineOf, holdsContent } from '../records.js'
 import type { Changes } from '../store.js'
 
 /** About what a row takes with its indexes, beside any content or ledger lines in it. */
-const BYTES = { record: 800, item: 550, row: 80 }
+export const BYTES = { record: 800, item: 550, row: 80 }
 
 export interface Target {
   schema: string
@@ -258,6 +258,6 @@ export class Statement {
   }
 }
 
-function removedIn<Key>(changes: Map<Key, unknown>): Key[] {
+export function removedIn<Key>(changes: Map<Key, unknown>): Key[] {
   return [...changes].flatMap(([key, value]) => (value === undefined ? [key] : []))
 }

@@ -1,6 +1,8 @@
+import { setTimeout as sleep } from 'node:timers/promises'
 import type { Revocations } from '../../chain/revocations.js'
-import { type Commons, LEASE_MS, type Report, type Signal, type View } from '../commons.js'
-import type { Database, Session } from './database.js'
+import { type Commons, type InForce, LEASE_MS, type Report, type Signal, type View } from '../commons.js'
+import type { Database, Listener, Session } from './database.js'
+import { Room } from './room.js'
 import { instanceIn } from './schema.js'
 
 const LEASE = `interval '${LEASE_MS} milliseconds'`
@@ -8,26 +10,55 @@ const LEASE = `interval '${LEASE_MS} milliseconds'`
 /** How long a replica that went silent stays listed. */
 const LISTED = "interval '10 minutes'"
 
+/** How often a replica that hears no signals looks for the commits of others. */
+const POLL_MS = 40
+
+/** Has the statement's own transaction wait for the disk and for a synchronous standby, whatever the server's default. */
+const DURABLY = "FROM set_config('synchronous_commit', 'on', true)"
+
+/** The server's time in milliseconds. */
+const NOW = 'floor(extract(epoch FROM now()) * 1000)'
+
+/** `folder` is the hash of the folder that was put in force, and `changedAt` tells which of two values is the later. */
+type StoredInForce = InForce & { folder?: string; changedAt?: number }
+
+interface Look extends View<unknown> {
+  inForce?: StoredInForce
+  isFull: boolean
+}
+
 export class PostgresCommons implements Commons {
+  readonly room: Room
   onSignal?: (signal: Signal) => void
   /** Tells our own signals, which come back to us, from those of others. */
   readonly #sender = crypto.randomUUID()
   /** Meetings use the connection that listens, so one that has broken is found and replaced within a meeting. */
-  #session?: Session & { close(): void }
+  #session?: Listener
+  #lastLook?: Look
   /** The folder's hash, by the setup's. */
   readonly #allowedClaims = new Map<string, string>()
 
-  constructor(private readonly database: Database) {}
+  /** `deaf` is called for each connection on which signals cannot be heard. */
+  constructor(
+    private readonly database: Database,
+    private readonly deaf?: () => void,
+  ) {
+    this.room = new Room(database)
+  }
 
   async meet<Presence>(report?: Report<Presence>): Promise<View<Presence>> {
-    this.#session ??= await this.database.listen((payload) => this.#heard(payload))
+    const session = this.#session?.isClosed() === false ? this.#session : await this.#connect()
     try {
       const claim = report?.putInForce
-      const putInForce = claim && this.#allowedClaims.has(claim.hash) ? claim : undefined
-      const reporting = report && this.#report(this.#session, { ...report, putInForce })
-      const [, view] = await Promise.all([reporting, this.#look(this.#session)])
-      if (putInForce) this.#allowedClaims.delete(putInForce.hash)
-      return view as View<Presence>
+      const folder = claim && this.#allowedClaims.get(claim.hash)
+      const claiming = claim && folder !== undefined && this.#putInForce(session, { ...claim, folder })
+      let [, , look] = await Promise.all([claiming, report && this.#report(session, report), this.#look(session)])
+      if (claim && claiming) this.#allowedClaims.delete(claim.hash)
+      const lost = this.#lostInForce(look)
+      if (lost) [, look] = await Promise.all([this.#putInForce(session, lost), this.#look(session)])
+      this.#lastLook = look
+      this.room.review(look.isFull)
+      return look as View<unknown> as View<Presence>
     } catch (error) {
       this.close()
       throw error
@@ -47,11 +78,12 @@ export class PostgresCommons implements Commons {
 
   async revoke(revocations: Revocations): Promise<void> {
     const { database } = this
-    await database.query(
-      `UPDATE ${database.schema}.gateway SET in_force = jsonb_set(in_force, '{revocations}', (in_force -> 'revocations') || $1::jsonb)`,
+    await database.write(
+      `UPDATE ${database.schema}.gateway SET in_force = in_force || jsonb_build_object('changedAt', ${NOW},
+        'revocations', (in_force -> 'revocations') || $1::jsonb)`,
       [JSON.stringify(revocations)],
     )
-    await this.sendIn(database, { type: 'look' })
+    await this.#sendIn(database, { type: 'look' })
   }
 
   async leave(id: string): Promise<void> {
@@ -60,17 +92,12 @@ export class PostgresCommons implements Commons {
     await Promise.all([
       this.#session.query(`DELETE FROM ${schema}.replicas WHERE id = $1`, [id]),
       this.#giveUpLease(this.#session, id),
-      this.sendIn(this.#session, { type: 'look' }),
+      this.#sendIn(this.#session, { type: 'look' }),
     ])
   }
 
   send(signal: Signal): void {
-    this.sendIn(this.database, signal).catch(() => undefined)
-  }
-
-  /** In a transaction, it is heard once that has committed. */
-  sendIn(session: Session, signal: Signal): Promise<unknown> {
-    return session.query('SELECT pg_notify($1, $2)', [this.database.name, JSON.stringify([this.#sender, signal])])
+    this.#sendIn(this.database, signal).catch(() => undefined)
   }
 
   close(): void {
@@ -78,18 +105,59 @@ export class PostgresCommons implements Commons {
     this.#session = undefined
   }
 
-  /** Each statement is a transaction of its own, so a replica that freezes here holds no lock. */
-  #report(session: Session, { id, presence, wantsLease, putInForce }: Report<unknown>): Promise<unknown> {
+  /** Never in a transaction that writes, which would hold a lock of the whole server while it waits for the disk. */
+  #sendIn(session: Session, signal: Signal): Promise<unknown> {
+    return session.query('SELECT pg_notify($1, $2)', [this.database.name, JSON.stringify([this.#sender, signal])])
+  }
+
+  async #connect(): Promise<Listener> {
+    const session = await this.database.listen((payload) => this.#heard(payload))
+    this.#session = session
+    if (!session.hears) {
+      this.deaf?.()
+      // A failure is also met at the next meeting, which connects again.
+      this.#poll(session).catch(() => this.#session === session && this.close())
+    }
+    return session
+  }
+
+  /** Stands in for the signals of commits, which calls and subscribers wait for. */
+  async #poll(session: Listener): Promise<void> {
+    const query = `SELECT shard, version::float8 FROM ${this.database.schema}.shards`
+    const known = new Map<number, number>()
+    for (; this.#session === session; await sleep(POLL_MS)) {
+      for (const { shard, version } of await session.select<{ shard: number; version: number }>(query)) {
+        if (known.get(shard) !== version) this.onSignal?.({ type: 'committed', shard, version })
+        known.set(shard, version)
+      }
+    }
+  }
+
+  /** The settings and revocations that were in force, if a failover has lost them. */
+  #lostInForce({ instance, inForce }: Look): StoredInForce | undefined {
+    const known = this.#lastLook?.inForce
+    const isEarlier = (inForce?.changedAt ?? 0) < (known?.changedAt ?? 0)
+    return isEarlier && instance !== this.#lastLook?.instance ? known : undefined
+  }
+
+  #putInForce(session: Session, inForce: StoredInForce): Promise<unknown> {
     const { schema } = this.database
     return Promise.all([
-      putInForce &&
-        session.query(
-          `WITH others AS (UPDATE ${schema}.folders SET replaced = now() WHERE replaced IS NULL AND hash <> $2),
-            own AS (INSERT INTO ${schema}.folders VALUES ($2) ON CONFLICT (hash) DO UPDATE SET replaced = NULL)
-          UPDATE ${schema}.gateway SET in_force = $1::jsonb || jsonb_build_object('revocations',
-            coalesce(in_force -> 'revocations', '{}') || ($1::jsonb -> 'revocations'))`,
-          [JSON.stringify(putInForce), this.#allowedClaims.get(putInForce.hash)],
-        ),
+      session.query(
+        `WITH others AS (UPDATE ${schema}.folders SET replaced = now() WHERE replaced IS NULL AND hash <> $2),
+          own AS (INSERT INTO ${schema}.folders SELECT $2 WHERE $2 IS NOT NULL ON CONFLICT (hash) DO UPDATE SET replaced = NULL)
+        UPDATE ${schema}.gateway SET in_force = $1::jsonb || jsonb_build_object('changedAt', ${NOW}, 'revocations',
+          coalesce(in_force -> 'revocations', '{}') || ($1::jsonb -> 'revocations')) ${DURABLY}`,
+        [JSON.stringify(inForce), inForce.folder],
+      ),
+      this.#sendIn(session, { type: 'look' }),
+    ])
+  }
+
+  /** Each statement is a transaction of its own, so a replica that freezes here holds no lock. */
+  #report(session: Session, { id, presence, wantsLease }: Report<unknown>): Promise<unknown> {
+    const { schema } = this.database
+    return Promise.all([
       session.query(
         `WITH forgotten AS (DELETE FROM ${schema}.replicas WHERE heard < now() - ${LISTED} AND id <> $1)
           INSERT INTO ${schema}.replicas VALUES ($1, now(), $2) ON CONFLICT (id) DO UPDATE SET heard = now(), presence = $2`,
@@ -103,7 +171,6 @@ export class PostgresCommons implements Commons {
             [id],
           )
         : this.#giveUpLease(session, id),
-      putInForce && this.sendIn(session, { type: 'look' }),
     ])
   }
 
@@ -114,10 +181,11 @@ export class PostgresCommons implements Commons {
     )
   }
 
-  async #look(session: Session): Promise<View<unknown>> {
+  async #look(session: Listener): Promise<Look> {
     const { schema } = this.database
-    const [row] = await session.query<{ view: View<string> }>(`SELECT json_strip_nulls(json_build_object(
-      'time', floor(extract(epoch FROM now()) * 1000),
+    const [row] = await session.select<{ view: Look }>(`SELECT json_strip_nulls(json_build_object(
+      'time', ${NOW},
+      'isFull', (SELECT is_full FROM ${schema}.gateway),
       'instance', ${instanceIn(schema)},
       'inForce', (SELECT in_force FROM ${schema}.gateway),
       'leader', (SELECT holder FROM ${schema}.lease WHERE ends > now()),
@@ -125,8 +193,11 @@ export class PostgresCommons implements Commons {
       'replicas', ARRAY(
         SELECT json_build_object('id', id, 'heardAt', heard, 'isAlive', heard BETWEEN now() - ${LEASE} AND now() + ${LEASE}, 'presence', presence)
         FROM ${schema}.replicas ORDER BY id))) AS view`)
-    const view = row?.view as View<string>
-    return { ...view, replicas: view.replicas.map((each) => ({ ...each, presence: JSON.parse(each.presence) })) }
+    const view = row?.view as Look
+    return {
+      ...view,
+      replicas: view.replicas.map((each) => ({ ...each, presence: JSON.parse(each.presence as string) })),
+    }
   }
 
   #heard(payload: string): void {

@@ -1,4 +1,6 @@
 // Connections to PostgreSQL. Whatever goes wrong with one is a `DatabaseFault`, and the next call tries afresh.
+// No answer is taken from a standby, which may lack what was just committed.
+import { once } from 'node:events'
 import { checkServerIdentity } from 'node:tls'
 import pg from 'pg'
 import { Refusal, reasonOf } from '../../base/refusal.js'
@@ -11,10 +13,21 @@ const CONNECT_MS = 4000
 /** Longer than a wait for the lock of a frozen replica. */
 const QUERY_MS = 15_000
 const POOL_SIZE = 4
+/** How long a test notification may take to arrive, once the server has confirmed it. */
+const NOTIFY_MS = 500
+
+/** Every read and every transaction asks for this, because a pooler can lead one connection to different servers. */
+const SERVER = `current_setting('transaction_read_only') = 'on' AS is_read_only,
+  extract(epoch FROM pg_postmaster_start_time())::text AS started_at`
+
+interface Server {
+  is_read_only: boolean
+  started_at: string
+}
 
 /** Each is set for the transaction alone, so that neither the server's defaults nor a pooler can change it. */
 const BEGIN = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on;
-  SET LOCAL idle_in_transaction_session_timeout = ${SILENT_MS}`
+  SET LOCAL idle_in_transaction_session_timeout = ${SILENT_MS}; SELECT ${SERVER}`
 
 export interface Login {
   address: Address
@@ -34,10 +47,24 @@ export interface Transaction extends Session {
   end(): void
 }
 
+export interface Listener extends Session {
+  /** As `Database.query`. */
+  select: Session['query']
+  /** False behind a pooler that pools by transaction, where `LISTEN` has no effect. */
+  hears: boolean
+  isClosed(): boolean
+  close(): void
+}
+
 /** Its message is for any caller. Its cause may name the server and the user, and is for the operator. */
 export class DatabaseFault extends Refusal {
   constructor(override readonly cause: unknown) {
     super('store-unavailable', "The gateway's database cannot be used just now. Try again.", { retryAfter: 1 })
+  }
+
+  /** The server's SQLSTATE, or a system error such as ECONNREFUSED. */
+  get causeCode(): string {
+    return (this.cause as { code?: string }).code ?? ''
   }
 }
 
@@ -69,6 +96,8 @@ export class Database implements Session {
   readonly #readers: pg.Pool
   /** Apart from the readers, since whoever holds a lock must still be able to read. */
   readonly #writers: pg.Pool
+  /** For each open connection, the start time of the server that last answered on it. */
+  readonly #servers = new Map<pg.Client, string>()
 
   constructor(
     { address, password, readFile }: Login,
@@ -96,43 +125,70 @@ export class Database implements Session {
     this.#writers = this.#pool()
   }
 
-  query<Row>(text: string, values?: unknown[]): Promise<Row[]> {
-    return this.#rows(this.#readers.query(text, values))
+  /** For a SELECT. Anything else goes through `write` or `begin`. */
+  async query<Row>(text: string, values?: unknown[]): Promise<Row[]> {
+    const client = await this.#guarded(this.#readers.connect())
+    let isSound = false
+    try {
+      const rows = await this.#select<Row>(client, text, values)
+      isSound = true
+      return rows
+    } finally {
+      client.release(!isSound)
+    }
+  }
+
+  /** One statement, durable on resolve. */
+  async write(text: string, values?: unknown[]): Promise<void> {
+    const transaction = await this.begin()
+    await Promise.all([transaction.query(text, values), transaction.commit()]).finally(transaction.end)
   }
 
   async begin(): Promise<Transaction> {
     const client = await this.#guarded(this.#writers.connect())
-    const begun = this.#rows(client.query(BEGIN))
-    const query = async <Row>(text: string, values?: unknown[]): Promise<Row[]> =>
-      (await Promise.all([begun, this.#rows<Row>(client.query(text, values))]))[1]
+    // Several statements in one text have one result each.
+    const results = client.query(BEGIN) as Promise<unknown> as Promise<pg.QueryResult<Server>[]>
+    const begun = this.#guarded(results.then((all) => this.#checkServer(client, all.at(-1)?.rows[0])))
+    // After one statement has failed, all that follow fail too. They report the first fault, which names the cause.
+    let last: Promise<unknown> = begun
+    const inTurn = <T>(answer: Promise<T>): Promise<T> => {
+      answer.catch(() => undefined)
+      const next = last.then(() => answer)
+      last = next
+      return next
+    }
     let isCommitted = false
     begun.catch(() => undefined)
     return {
-      query,
+      query: (text, values) => inTurn(this.#rows(client.query(text, values))),
       commit: async () => {
-        const { command } = await this.#guarded(client.query('COMMIT'))
+        await inTurn(this.#guarded(client.query('COMMIT')))
         isCommitted = true
-        if (command !== 'COMMIT') throw new DatabaseFault('The transaction was rolled back.')
       },
       end() {
         if (isCommitted) client.release()
-        else client.query('ROLLBACK').then(() => client.release(), client.release)
+        else Promise.all([begun, client.query('ROLLBACK')]).then(() => client.release(), client.release)
       },
     }
   }
 
   /** A connection of its own that hears this gateway's signals. It gives up on a query sooner than the others. */
-  async listen(heard: (payload: string) => void): Promise<Session & { close(): void }> {
+  async listen(heard: (payload: string) => void): Promise<Listener> {
     const client = new Client({ ...this.#config, query_timeout: CONNECT_MS })
-    client.on('notification', ({ payload = '' }) => heard(payload))
+    client.on('notification', ({ channel, payload = '' }) => channel === this.name && heard(payload))
     const close = (): void => void client.connection.stream.destroy()
+    const query: Session['query'] = (text, values) => this.#rows(client.query(text, values))
+    const select: Session['query'] = (text, values) => this.#select(client, text, values)
     try {
-      await this.#guarded(client.connect().then(() => client.query(`LISTEN "${this.name}"`)))
+      await this.#guarded(client.connect())
+      await select('SELECT')
+      const hears = await this.#hears(client)
+      if (hears) await query(`LISTEN "${this.name}"`)
+      return { query, select, hears, close, isClosed: () => client.connection.stream.destroyed }
     } catch (error) {
       close()
       throw error
     }
-    return { query: (text, values) => this.#rows(client.query(text, values)), close }
   }
 
   /** The server's own timer does not run while it waits for the rest of a statement. */
@@ -158,6 +214,37 @@ export class Database implements Session {
       allowExitOnIdle: true,
     })
     return pool.on('error', () => undefined)
+  }
+
+  /** Tries a channel of its own, so that a pooler's connection is not left listening to the real one. */
+  async #hears(client: Client): Promise<boolean> {
+    const channel = crypto.randomUUID()
+    await this.#rows(client.query(`LISTEN "${channel}"`))
+    const patience = new AbortController()
+    const heard = once(client, 'notification', { signal: patience.signal }).then(Boolean, () => false)
+    await this.query("SELECT pg_notify($1, '')", [channel])
+    const timer = setTimeout(() => patience.abort(), NOTIFY_MS)
+    return heard.finally(() => clearTimeout(timer))
+  }
+
+  /** The join gives one row even where the query finds none, since an empty answer from a standby is as wrong as any. */
+  #select<Row>(client: pg.Client, text: string, values?: unknown[]): Promise<Row[]> {
+    const joined = `SELECT * FROM (SELECT ${SERVER}) AS server
+      LEFT JOIN (SELECT true AS is_found, * FROM (${text}) AS asked) AS found ON true`
+    const checked = client.query<Server & { is_found: true | null }>(joined, values).then(({ rows }) => {
+      this.#checkServer(client, rows[0])
+      return rows.filter(({ is_found }) => is_found) as Row[]
+    })
+    return this.#guarded(checked)
+  }
+
+  /** Throws for a standby. Once a new primary answers, it closes the connections to the old one, which may still run. */
+  #checkServer(client: pg.Client, server?: Server): void {
+    if (!server || server.is_read_only) throw new Error('the server is a standby, or read-only')
+    if (!this.#servers.has(client)) client.once('end', () => this.#servers.delete(client))
+    this.#servers.set(client, server.started_at)
+    for (const [other, startedAt] of this.#servers)
+      if (startedAt !== server.started_at) other.connection.stream.destroy()
   }
 
   async #rows<Row>(result: Promise<pg.QueryResult>): Promise<Row[]> {

@@ -54,6 +54,12 @@ const MIGRATIONS = [
   CREATE INDEX ON items (shard, envelope);
   CREATE INDEX ON items (shard, peer, position) WHERE state = 'queued';
   CREATE INDEX ON items (shard, peer, position) WHERE state = 'parked'`,
+
+  // Under a publication for logical replication, a table without a primary key cannot be updated.
+  `ALTER TABLE stampgate_schema ADD PRIMARY KEY (version);
+  ALTER TABLE gateway ADD PRIMARY KEY (id),
+    ADD is_full boolean NOT NULL DEFAULT false, ADD is_counted boolean NOT NULL DEFAULT false;
+  ALTER TABLE lease ADD id int PRIMARY KEY DEFAULT 1`,
 ]
 
 /**

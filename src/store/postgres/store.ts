@@ -8,7 +8,7 @@ import type { Content, DecisionRecord, EnvelopeRecord, FeedItem } from '../recor
 import type { PeerState, ShardState } from '../state.js'
 import { type Changes, conflict, type Hold, type Lookup, type Snapshot, type Space, type Store } from '../store.js'
 import type { StoreKey } from '../store-key.js'
-import { Statement, type Target } from './changes.js'
+import { BYTES, removedIn, Statement, type Target } from './changes.js'
 import type { PostgresCommons } from './commons.js'
 import type { Database, Transaction } from './database.js'
 import { instanceIn } from './schema.js'
@@ -138,6 +138,10 @@ export class PostgresStore implements Store, Target {
     return (await this.#all<number>(query, peer, JSON.stringify(name)))[0]
   }
 
+  namePositions(peer: string): Promise<number[]> {
+    return this.#all(`SELECT position FROM ${this.#from('names')} AND peer = $1`, peer)
+  }
+
   async nameCount(peer: string): Promise<number> {
     return (await this.#all<number>(`SELECT count(*) FROM ${this.#from('names')} AND peer = $1`, peer))[0] as number
   }
@@ -156,9 +160,8 @@ export class PostgresStore implements Store, Target {
     return (await this.#all<T>(`SELECT value FROM ${this.#from('notes')} AND name = $1`, JSON.stringify(name)))[0]
   }
 
-  /** The server does not tell how much disk it has. */
   async space(): Promise<Space> {
-    return { used: this.#bytes, hasRoom: true }
+    return { used: this.#bytes, hasRoom: !this.commons.room.isFull }
   }
 
   async trouble(): Promise<Refusal | undefined> {
@@ -200,6 +203,25 @@ export class PostgresStore implements Store, Target {
   /** The server's log is beyond reach, which is why content is encrypted. */
   async scrub(): Promise<void> {}
 
+  dropDueContents(now: number, retentionMs: number): Promise<void> {
+    const due = `SELECT id FROM ${this.#from('records')} AND (deadline <= $1 OR done_at <= $2)`
+    return this.#dropContents(`id IN (${due})`, [now, now - retentionMs])
+  }
+
+  /** Deleting a row needs no space, so this works in a database that is full. */
+  async #dropContents(where: string, values: unknown[]): Promise<void> {
+    const transaction = await this.database.begin()
+    await Promise.all([
+      transaction.query(`SELECT FROM ${this.#from('shards')} FOR UPDATE`),
+      transaction.query(
+        `WITH dropped AS (DELETE FROM ${this.#from('contents')} AND ${where} RETURNING octet_length(sealed) + ${BYTES.row} AS size)
+          UPDATE ${this.schema}.shards SET bytes = bytes - (SELECT coalesce(sum(size), 0) FROM dropped) WHERE shard = ${this.shard}`,
+        values,
+      ),
+      transaction.commit(),
+    ]).finally(transaction.end)
+  }
+
   async #write(transaction: Transaction, before: ShardState, changes: Changes): Promise<void> {
     const { shard: state, dropLinesThrough: dropped } = changes
     if (before.version !== state.version - 1) throw conflict()
@@ -211,9 +233,14 @@ export class PostgresStore implements Store, Target {
     }
     const [[head]] = await Promise.all([
       transaction.query<{ bytes: number }>(statement.finish(changes), statement.values),
-      this.commons.sendIn(transaction, { type: 'committed', shard: this.shard, version: state.version }),
       transaction.commit(),
-    ])
+    ]).catch(async (error: unknown) => {
+      const erased = removedIn(changes.contents)
+      const isFull = await this.commons.room.noteFailure(error)
+      if (isFull && erased.length > 0) await this.#dropContents('id = ANY ($1::bigint[])', [`{${erased}}`])
+      throw error
+    })
+    this.commons.send({ type: 'committed', shard: this.shard, version: state.version })
     this.#bytes = head?.bytes ?? 0
   }
 

@@ -1,0 +1,42 @@
+// A reader whose store answers from an earlier state, as a standby would.
+import { expect, onTestFinished, test, vi } from 'vitest'
+import * as stores from '../../src/node/stores.js'
+import { eventually, range } from '../support/environment.js'
+import { single } from '../support/gateway.js'
+import { numbered, numbersIn } from '../support/scenario.js'
+
+/** A subscriber that has had three envelopes, and the store that it reads from. */
+async function reading() {
+  const opening = vi.spyOn(stores, 'openStores')
+  onTestFinished(() => opening.mockRestore())
+  const gateway = await single({}, [], 'node')
+  const store = (await opening.mock.results[0].value).byShard.get(0)
+  await gateway.send('acme.hub', numbered(3))
+  const socket = await gateway.socket('acme.reader', 'name=n', { acks: true })
+  await gateway.expectPeer('acme.reader', { delivered: 3 })
+  return { gateway, store, socket }
+}
+
+const seenBy = (socket) => numbersIn(socket.of('envelope').map(({ envelope }) => envelope))
+
+test.each([
+  ['feed', []],
+  ['records', []],
+  ['contents', new Map()],
+])('nothing is skipped or withheld when one read of %s lacks the last commit', async (method, nothing) => {
+  const { gateway, store, socket } = await reading()
+  vi.spyOn(store, method).mockResolvedValueOnce(nothing)
+  await gateway.send('acme.hub', numbered(1, 3))
+  await gateway.expectPeer('acme.reader', { delivered: 4, parked: 0 }, 5000)
+  expect([seenBy(socket), socket.of('gap')]).toEqual([range(4), []])
+})
+
+test('while the store stays behind, a subscriber is told to come back, and then gets everything', async () => {
+  const { gateway, store, socket } = await reading()
+  const behind = { feed: [], itemsAt: [], snapshot: await store.snapshot() }
+  const spies = Object.entries(behind).map(([method, answer]) => vi.spyOn(store, method).mockResolvedValue(answer))
+  await gateway.send('acme.hub', numbered(1, 3))
+  await eventually(() => expect(socket.of('error')).toMatchObject([{ code: 'store-unavailable' }]), 5000)
+  for (const spy of spies) spy.mockRestore()
+  expect(numbersIn(await gateway.receive('acme.reader', 1, { name: 'n' }))).toEqual([3])
+})
