@@ -19,19 +19,23 @@ async function timesOf(url: string, count: number): Promise<number[]> {
   return times
 }
 
-async function federation(): Promise<{ acme: Rig; globex: Rig; service: string; url: string }> {
+/** `replies` says how they travel back to the caller's gateway. */
+async function federation(
+  replies: 'push' | 'pull' = 'push',
+): Promise<{ acme: Rig; globex: Rig; service: string; url: string }> {
   const port = await freePort()
   const service = `http://127.0.0.1:${port}`
   launch([script('echo'), String(port)])
   await until(() => call(service, ''))
   const acmePort = await freePort()
   const globex = await Rig.receiver({
-    peers: { [SERVICE]: { service }, [ACME.id]: { push_to: `http://127.0.0.1:${acmePort}` } },
+    peers: { [SERVICE]: { service }, [ACME.id]: replies === 'push' ? { push_to: `http://127.0.0.1:${acmePort}` } : {} },
     routes: [{ from: ACME.id, to: SERVICE, topics: ['echo'], calls: true }],
   })
   const asker = { token_sha256: sha256(ASKER), labels: [{ topics: ['>'], ...POLICY }] }
   const routes = [true, false].map((calls) => ({ from: ASKER, to: GLOBEX.id, topics: ['>'], calls }))
-  const acme = await Rig.sender(globex.url, { peers: { [ASKER]: asker }, routes }, acmePort)
+  const partner = { push_to: globex.url, ...(replies === 'pull' && { pull_from: globex.url }) }
+  const acme = await Rig.sender(globex.url, { peers: { [ASKER]: asker, [GLOBEX.id]: partner }, routes }, acmePort)
   await Promise.all([acme.start(), globex.start()])
   return { acme, globex, service, url: `${acme.url}/v1/call/echo` }
 }
@@ -54,14 +58,18 @@ export async function calls(): Promise<Figure[]> {
 }
 
 export async function callsMemory(): Promise<Figure[]> {
-  const { acme, globex, url } = await federation()
+  return [...(await memoryOfReplies('push')), ...(await memoryOfReplies('pull'))]
+}
+
+async function memoryOfReplies(link: 'push' | 'pull'): Promise<Figure[]> {
+  const { acme, globex, url } = await federation(link)
   const bytes = 1_048_576
   const sizes = await Promise.all(
     Array.from({ length: 200 }, async () => (await call(`${url}?bytes=${bytes}`, ASKER)).length),
   )
   if (sizes.some((size) => size !== bytes)) throw new Error('An answer is wrong.')
   return Object.entries({ "service's": globex, "caller's": acme }).map(([whose, rig]) => [
-    `The peak memory of the ${whose} gateway, with 200 calls at once that each get 1 MiB`,
+    `The peak memory of the ${whose} gateway, with 200 calls at once that each get 1 MiB over a ${link} link`,
     `${whole(rig.peakMegabytes())} MB`,
     'under 400 MB',
     rig.peakMegabytes() < 400,
