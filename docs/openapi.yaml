@@ -35,7 +35,8 @@ paths:
         not given comes from the hub's label for the topic.
 
         Headers that begin with `ce-` (CloudEvents) become attributes, as `traceparent` and `tracestate` do, under their
-        names in lower case.
+        names in lower case. A `Stampgate-` header that is not listed here is refused, and so is a policy header that
+        contradicts the query.
       parameters:
         - { $ref: "#/components/parameters/topic" }
         - { name: classification, in: query, schema: { $ref: "#/components/schemas/Classification" } }
@@ -47,13 +48,19 @@ paths:
         - name: derived_from
           in: query
           schema: { $ref: "#/components/schemas/Hash" }
-          description: The digest of a parent envelope. The policy may be no looser than the parent's, and may not end later.
+          description: |
+            The digest of a parent envelope. The policy may be no looser than the parent's, and may not end later. Unless
+            a ttl is given, the label's ttl is shortened to what the parent has left.
+        - { name: Stampgate-Classification, in: header, schema: { $ref: "#/components/schemas/Classification" } }
+        - { name: Stampgate-Residency, in: header, schema: { $ref: "#/components/schemas/Residency" } }
+        - { name: Stampgate-Model-Class, in: header, schema: { $ref: "#/components/schemas/ModelClass" } }
+        - { name: Stampgate-Timeout, in: header, schema: { type: integer, minimum: 1 }, description: The ttl in seconds. }
         - name: Idempotency-Key
           in: header
           schema: { type: string }
           description: |
-            The message id, which is otherwise a new UUID. A retry with the same key is a `duplicate`, even if its trace
-            context differs. The key may be in double quotes.
+            The message id. Without it, the id is made from a CloudEvent's source and id, or is a new UUID. A retry with
+            the same key is a `duplicate`, even if its trace context differs. The key may be in double quotes.
         - name: Stampgate-Attribute
           in: header
           schema: { type: string, examples: ["tenant=acme, city=K%C3%B6ln"] }
@@ -76,7 +83,7 @@ paths:
       description: |
         Envelopes must be signed, unless the caller is a hub that the gateway vouches for. A batch is answered with 200
         whatever becomes of its envelopes, so read each result. An empty batch is a greeting, and is answered with a
-        `statement`. The headers are for links between gateways.
+        `statement`. The headers are for links between gateways. From a hub, any other `Stampgate-` header is refused.
       parameters:
         - { name: Stampgate-Batch, in: header, schema: { type: string }, description: An id for this batch. }
         - name: Stampgate-After
@@ -185,6 +192,8 @@ paths:
     description: |
       For a hub that has no key. The method, the path, the query, the headers and the body (at most 1 MiB) go to the
       service. The headers below tighten the policy of the hub's label, and any other `Stampgate-` header is refused.
+      An address in the answer's headers, such as `Location`, always lies under `/v1/call/{topic}`. Any other address is
+      moved to a header such as `Outside-Location`.
     parameters:
       - { $ref: "#/components/parameters/topic" }
       - name: path
@@ -219,7 +228,9 @@ paths:
       tags: [Calls]
       operationId: postRequest
       summary: Call a service with a request envelope
-      description: For a hub that signs, seals or verifies. Posting the same envelope again never runs the request twice.
+      description: |
+        For a hub that signs, seals or verifies. Posting the same envelope again never runs the request twice. The policy
+        headers of `/v1/call` apply to an envelope that has no `sovereignty`, and are refused with one that has.
       requestBody:
         required: true
         content: { application/json: { schema: { $ref: "#/components/schemas/Envelope" } } }
