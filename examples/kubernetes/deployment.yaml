@@ -1,14 +1,16 @@
 # Two replicas of a gateway whose stampgate.toml names a PostgreSQL `store`. See docs/containers.md.
+# They are a StatefulSet because each keeps its journal of erasures on a volume of its own.
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: stampgate
 spec:
   replicas: 2
   selector:
     matchLabels: { app: stampgate }
-  strategy:
-    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  serviceName: stampgate-admin
+  # Neither replica waits for the other to start. An update still replaces one at a time.
+  podManagementPolicy: Parallel
   template:
     metadata:
       labels: { app: stampgate }
@@ -18,9 +20,8 @@ spec:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: DoNotSchedule
-          # Nodes that are drained or lost do not count, and nor do the pods that a rollout is replacing.
+          # Nodes that are drained or lost do not count.
           nodeTaintsPolicy: Honor
-          matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels: { app: stampgate }
       automountServiceAccountToken: false
@@ -34,6 +35,8 @@ spec:
         - name: stampgate
           image: stampgate:0.2.0 # Name the image that you have built and pushed.
           args: [serve, --listen, "0.0.0.0:8787", --admin-listen, "0.0.0.0:8788", --behind-proxy]
+          env:
+            - { name: STAMPGATE_JOURNAL, value: /var/lib/stampgate-journal/erased.jsonl }
           ports:
             - { name: peers, containerPort: 8787 }
             - { name: admin, containerPort: 8788 }
@@ -42,8 +45,9 @@ spec:
             httpGet: { path: /healthz, port: admin }
             periodSeconds: 2
             failureThreshold: 150
+          # A full store must not take the pods out of service, because it is subscribers who empty it.
           readinessProbe:
-            httpGet: { path: /readyz, port: admin }
+            httpGet: { path: "/readyz?ignore=store-full", port: admin }
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 2
@@ -68,6 +72,7 @@ spec:
             - { name: settings, mountPath: /var/lib/stampgate, readOnly: true }
             - { name: keys, mountPath: /var/lib/stampgate/keys, readOnly: true }
             - { name: secrets, mountPath: /var/lib/stampgate/secrets, readOnly: true }
+            - { name: journal, mountPath: /var/lib/stampgate-journal }
       # One ConfigMap holds the settings and the cards, so that they change together. In keys/, only .json is read.
       volumes:
         - name: settings
@@ -78,6 +83,13 @@ spec:
           configMap: { name: stampgate }
         - name: secrets
           secret: { secretName: stampgate, defaultMode: 0440 }
+  # The journal must outlive both the pod and a restore of the database. Kubernetes keeps these claims when a pod goes.
+  volumeClaimTemplates:
+    - metadata: { name: journal }
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: { storage: 1Gi }
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

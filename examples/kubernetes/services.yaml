@@ -1,4 +1,4 @@
-# For publishers: the replicas that are ready.
+# For publishers: the replicas that are ready. A pod that is stopping is not.
 apiVersion: v1
 kind: Service
 metadata:
@@ -7,13 +7,12 @@ spec:
   selector: { app: stampgate }
   ports: [{ name: peers, port: 8787, targetPort: peers }]
 ---
-# For subscribers: every replica. None is ready while the store is full, and it is subscribers who empty it.
+# For subscribers: the same replicas. Do not add publishNotReadyAddresses, which also leads to pods that are stopping.
 apiVersion: v1
 kind: Service
 metadata:
   name: stampgate-subscribe
 spec:
-  publishNotReadyAddresses: true
   selector: { app: stampgate }
   ports: [{ name: peers, port: 8787, targetPort: peers }]
 ---

@@ -23,8 +23,11 @@ const MANIFESTS = ['deployment', 'services', 'ingress'].flatMap((name) =>
 )
 const specOf = (kind, name = 'stampgate') =>
   MANIFESTS.find((each) => each.kind === kind && each.metadata.name === name).spec
-const { metadata: POD, spec: POD_SPEC } = specOf('Deployment').template
+const { metadata: POD, spec: POD_SPEC } = specOf('StatefulSet').template
 const [CONTAINER] = POD_SPEC.containers
+const PERSISTENT = CONTAINER.volumeMounts.filter(({ name }) =>
+  specOf('StatefulSet').volumeClaimTemplates.some(({ metadata }) => metadata.name === name),
+)
 const PUBLISH = '/v1/publish/a?classification=public&residency=any&model_class=frontier-ok&ttl_seconds=600'
 
 /** Runs a command in a folder that is mounted read-only. Many containers forbid that, so this may skip in CI too. */
@@ -57,10 +60,11 @@ function writeVolume(dir, files, mode = 0o644) {
 class Pod {
   dir = scratch()
   ports = {}
+  isStopping = false
 
-  /** The addresses in its arguments are moved to free ports on loopback. */
-  static async start(folder) {
-    const pod = new Pod()
+  /** The addresses in its arguments are moved to free ports on loopback. `claims` holds its persistent volumes. */
+  static async start(folder, claims = scratch()) {
+    const pod = Object.assign(new Pod(), { claims })
     let { args } = CONTAINER
     for (const { name, containerPort } of CONTAINER.ports) {
       pod.ports[name] = await freePort()
@@ -68,10 +72,19 @@ class Pod {
     }
     expect(args.join(' ')).not.toContain('0.0.0.0')
     pod.sync(folder)
-    pod.run = launch('unshare', pod.command(args))
+    pod.run = launch('unshare', pod.command(args), { env: pod.env })
     await printed(pod.run, (text) => text.includes('"listening"'))
     expect(pod.run.stdout + pod.run.stderr).toContain('"listening"')
     return pod
+  }
+
+  /** Its variables, with each path in a persistent volume moved to where that volume is. */
+  get env() {
+    const moved = (value) => {
+      const mount = PERSISTENT.find(({ mountPath, readOnly }) => !readOnly && value.startsWith(`${mountPath}/`))
+      return mount ? join(this.claims, relative(mount.mountPath, value)) : value
+    }
+    return Object.fromEntries(CONTAINER.env.map(({ name, value }) => [name, moved(value)]))
   }
 
   command(args) {
@@ -80,7 +93,7 @@ class Pod {
 
   sync(folder) {
     const { configMaps, secrets } = objectsOf(folder)
-    for (const { name, mountPath } of CONTAINER.volumeMounts) {
+    for (const { name, mountPath } of CONTAINER.volumeMounts.filter((mount) => !PERSISTENT.includes(mount))) {
       const { configMap, secret } = POD_SPEC.volumes.find((volume) => volume.name === name)
       const data = configMap ? configMaps[configMap.name] : secrets[secret.secretName]
       const files = configMap?.items?.map(({ key, path }) => [path, data[key]]) ?? Object.entries(data)
@@ -98,11 +111,11 @@ class Pod {
   }
 }
 
-/** The URLs that a Service leads to. */
+/** The URLs that a Service leads to. With publishNotReadyAddresses, a pod counts as ready even while it stops. */
 async function endpoints(name, pods) {
   const { selector, ports, publishNotReadyAddresses } = specOf('Service', name)
   expect(POD.labels).toMatchObject(selector)
-  const ready = await Promise.all(pods.map((pod) => pod.passes('readinessProbe')))
+  const ready = await Promise.all(pods.map((pod) => !pod.isStopping && pod.passes('readinessProbe')))
   return pods.filter((_, index) => publishNotReadyAddresses || ready[index]).map((pod) => pod.url(ports[0].targetPort))
 }
 
@@ -117,7 +130,7 @@ async function deployed() {
   await run(`init --id acme.gateway --location DE --store ${newDatabase()}`)
   await run('peer add --hub acme.desk --location DE --clearance internal')
   await run('route add --from acme.hub --to acme.desk --topics a')
-  const pods = await Promise.all(Array.from({ length: specOf('Deployment').replicas }, () => Pod.start(folder)))
+  const pods = await Promise.all(Array.from({ length: specOf('StatefulSet').replicas }, () => Pod.start(folder)))
   const as = (name) => ({ authorization: `Bearer ${read(folder, `secrets/${name}.token`).trim()}` })
   const publish = async (url) =>
     (await fetch(url + PUBLISH, { method: 'POST', headers: as('acme.hub'), body: 'hello' })).ok
@@ -148,23 +161,44 @@ test.skipIf(!READ_ONLY)('pods start from read-only mounts, and follow a change t
   late.sync(folder)
   await eventually(async () => expect(await behindIngress(PUBLISH, pods)).toHaveLength(2))
   expect(await publish(late.url('peers'))).toBe(true)
-  expect((await execute('unshare', late.command(['status']))).stdout).toContain('4 accepted')
+  expect((await execute('unshare', late.command(['status']), { env: late.env })).stdout).toContain('4 accepted')
   early.run.child.kill('SIGTERM')
   expect([await early.run.exited, fs.existsSync(join(early.dir, 'data'))]).toEqual([0, false])
 })
 
-test.skipIf(!READ_ONLY)('a full store takes away the way in for publishers, and not for subscribers', async () => {
-  const { folder, pods, publish } = await deployed()
-  expect(await publish(pods[0].url('peers'))).toBe(true)
-  fs.appendFileSync(join(folder, 'stampgate.toml'), '\n[limits]\nstore_bytes = "1KB"\n')
-  for (const pod of pods) pod.sync(folder)
-  await eventually(async () => {
-    for (const pod of pods) expect((await (await fetch(`${pod.url('admin')}/readyz`)).json()).code).toBe('store-full')
-  })
-  expect(await behindIngress(PUBLISH, pods)).toEqual([])
+test.skipIf(!READ_ONLY)(
+  'a full store refuses publishers, and subscribers still reach a pod that is not stopping',
+  async () => {
+    const { folder, pods, publish } = await deployed()
+    expect(await publish(pods[0].url('peers'))).toBe(true)
+    fs.appendFileSync(join(folder, 'stampgate.toml'), '\n[limits]\nstore_bytes = "1KB"\n')
+    for (const pod of pods) pod.sync(folder)
+    await eventually(async () => {
+      for (const pod of pods) expect((await (await fetch(`${pod.url('admin')}/readyz`)).json()).code).toBe('store-full')
+    })
+    expect(await publish(pods[0].url('peers'))).toBe(false)
 
-  const [url] = await behindIngress('/v1/subscribe', pods)
-  const args = ['--dir', folder, 'subscribe', '--as', 'acme.desk', '--url', url]
-  const subscriber = launch(process.execPath, [bin('stampgate'), ...args])
-  await eventually(() => expect(subscriber.stdout + subscriber.stderr).toContain(btoa('hello')))
+    pods[0].isStopping = true
+    const url = pods[1].url('peers')
+    expect(await behindIngress('/v1/subscribe', pods)).toEqual([url])
+    const args = ['--dir', folder, 'subscribe', '--as', 'acme.desk', '--url', url]
+    const subscriber = launch(process.execPath, [bin('stampgate'), ...args])
+    await eventually(() => expect(subscriber.stdout + subscriber.stderr).toContain(btoa('hello')))
+  },
+)
+
+test.skipIf(!READ_ONLY)('an erasure is journaled on a volume that outlives its pod', async () => {
+  const { folder, pods, as } = await deployed()
+  const [pod] = pods
+  const post = async (url, who) => (await fetch(url, { method: 'POST', headers: as(who), body: 'hello' })).text()
+  const [digest] = /[0-9a-f]{64}/.exec(await post(pod.url('peers') + PUBLISH, 'acme.hub'))
+  expect(await post(`${pod.url('admin')}/admin/erase?digest=${digest}`, 'admin')).toContain('"erased"')
+  await eventually(() => expect(read(pod.env.STAMPGATE_JOURNAL)).toContain(digest))
+  pod.run.child.kill('SIGTERM')
+  await pod.run.exited
+  expect(pod.run.stdout + pod.run.stderr).not.toContain('erasure-not-journaled')
+
+  const replacement = await Pod.start(folder, pod.claims)
+  await eventually(async () => expect(await replacement.passes('readinessProbe')).toBe(true))
+  expect(read(replacement.env.STAMPGATE_JOURNAL)).toContain(digest)
 })
