@@ -1,6 +1,7 @@
 // A gateway may not sign for a hub that has a key. So a hub's new key, dated back, would void the stamps made for it.
-import { createInterface } from 'node:readline'
 import { Readable } from 'node:stream'
+import { records } from '../audit/read/records.js'
+import { Refusal } from '../base/refusal.js'
 import { isoTime, parseTime, SKEW_MS } from '../base/time.js'
 import { type Card, type CardKey, cardKeyId } from '../chain/cards.js'
 import type { Trust } from '../chain/trust.js'
@@ -55,8 +56,7 @@ export async function vouchedInLedger(admin: Admin, since: number): Promise<Vouc
   const { body } = await admin.call('GET', 'ledger', { since: isoTime(since) })
   const vouched: Vouched = { since, lastAt: new Map() }
   let [heads, shards] = [0, 1]
-  for await (const text of createInterface(Readable.from(body ?? []))) {
-    const line: Line = JSON.parse(text)
+  for await (const line of linesIn(body ?? [])) {
     if (line.type === 'head') heads++
     if (line.type === 'export') {
       shards = line.shards as number
@@ -67,6 +67,16 @@ export async function vouchedInLedger(admin: Admin, since: number): Promise<Vouc
       if (stamped_by) vouched.lastAt.set(identity, Math.max(vouched.lastAt.get(identity) ?? 0, parseTime(at)))
   }
   return heads === shards ? vouched : undefined
+}
+
+/** Not with readline, which from Node 24 on also ends a line at U+2028. A message id may hold that character. */
+async function* linesIn(body: AsyncIterable<Uint8Array> | Uint8Array[]): AsyncGenerator<Line> {
+  const chunks = Readable.from(body).map((chunk: Uint8Array) => Buffer.from(chunk))
+  for await (const found of records(chunks))
+    for (const { bytes } of found) {
+      if (bytes instanceof Refusal) throw bytes
+      yield JSON.parse(bytes.toString())
+    }
 }
 
 /** Whether a key is new, and dated back into a time when its owner had none and another could sign for it. */

@@ -13,7 +13,9 @@ test.each([
   const globex = gatewayParty('globex', 'FR')
   const [hub, desk] = [party('globex.hub', 'FR'), party('globex.desk', 'FR')]
   const gateway = await single({ peers: partner(globex), routes: [route(globex.id, 'acme.reader')] }, [globex], 'node')
-  await gateway.send(globex, [stamped(stamped(unsigned(), globex, globex, { vouched: hub }), globex, gateway.self)])
+  // From Node 24 on, readline would split this id's line of the ledger in two.
+  const envelope = unsigned('hello', { meta: { message_id: 'a\u2028b' } })
+  await gateway.send(globex, [stamped(stamped(envelope, globex, globex, { vouched: hub }), globex, gateway.self)])
   const ledger = await ledgerOf(gateway)
   const { folder } = gateway
   if (wasRemoved) await stampgate(folder.dir, 'peer', 'remove', globex.id)
