@@ -19,9 +19,10 @@ export class FirstHand {
   constructor(folder: Folder, [card, ...others]: Bundle) {
     this.#file = join(folder.dir, 'first-hand.txt')
     this.#own = others.length === 0 && !card.vouches_for && hasAgeKey(card) ? card : undefined
-    const [text, trust] = [existsSync(this.#file) ? readText(this.#file) : '', folder.trust()]
-    this.#ids = inFile(this.#file, () => readIds(text, (id) => id === this.#own?.id || Boolean(trust.card(id))))
-    this.#text = text
+    const [text, trust] = [existsSync(this.#file) ? readText(this.#file) : undefined, folder.trust()]
+    const isKnown = (id: string): boolean => id === this.#own?.id || Boolean(trust.card(id))
+    this.#ids = text === undefined ? [] : inFile(this.#file, () => readIds(text, isKnown))
+    this.#text = text ?? ''
   }
 
   /** A card that is about to be trusted, without what only others have said of it. */
@@ -47,7 +48,7 @@ export class FirstHand {
  * it was meant for would otherwise lose its protection unnoticed.
  */
 function readIds(text: string, isKnown: (id: string) => boolean): string[] {
-  return text.split(/\r\n?|\n/).flatMap((line, index) => {
+  const ids = text.split(/\r\n?|\n/).flatMap((line, index) => {
     const entries = line.replace(/#.*/s, '').match(/[^\s,;"']+/g) ?? []
     const unknown = entries.find((entry) => !isKnown(entry.toLowerCase()))
     if (unknown === undefined) return entries.map((entry) => entry.toLowerCase())
@@ -56,4 +57,9 @@ function readIds(text: string, isKnown: (id: string) => boolean): string[] {
       `Line ${index + 1} has ${quote(unknown)}, which names no card in keys/, so nothing was changed. Correct it, or take that hub's own file with \`stampgate hub trust\`.`,
     )
   })
+  if (ids.length > 0) return ids
+  throw new Refusal(
+    'invalid-field',
+    'It lists no hub, so it may have been emptied by mistake. Put its entries back or, if no hub is to be protected, delete it.',
+  )
 }

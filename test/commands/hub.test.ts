@@ -164,6 +164,7 @@ test('first-hand.txt protects its readers however it is typed, and an entry that
   }
   for (const text of ['ACME.RISK', 'acme.desk,acme.risk,', '\ufeff# by phone\r\n"Acme.Risk"; acme.desk # ours\r\n'])
     expect(await trustWith(text)).toMatchObject({ code: 0 })
+  expect((await trustWith('\n')).stderr).toContain('lists no hub')
   expect(await trustWith('acme.desk\nacme.rsik\n')).toMatchObject({
     code: 1,
     stderr: expect.stringContaining('first-hand.txt: Line 2 has "acme.rsik", which names no card'),
