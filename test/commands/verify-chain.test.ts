@@ -137,6 +137,15 @@ test('real gateways get three yeses, and each lesser answer has its exit status'
   }
   expect(await outcomeOf('--strict', ours, theirs)).toBe('0 yes yes yes')
   expect(await outcomeOf(theirs)).toBe('0 not-shown not-shown not-shown')
+  const printed = async (...args) => (await verifyChain('--keys', acme.folder.keysDir, ...args)).stdout.trimEnd()
+  const text = await printed(ours, theirs)
+  expect(text).toMatch(/\nOK: .* Stayed in place: Yes\. Arrived: Yes\. Erased on time: Yes\.$/)
+  expect(text).toContain(`Keys that signed: ${acme.self.keyId} of ${acme.id}, ${globex.self.keyId} of ${globex.id}.`)
+  expect(jsonLines(await printed('--json', ours, theirs)).slice(-2)).toMatchObject([
+    { kind: 'head', keys: [{ owner: globex.id, id: globex.self.keyId }] },
+    { kind: 'answers', keys: [{ id: acme.self.keyId }, { id: globex.self.keyId }] },
+  ])
+  expect(await printed('--topic', 'no.such', ours, theirs)).toMatch(/matches the selection.*\nNOT SHOWN: .*$/)
   expect(await outcomeOf('--strict', theirs)).toBe('1 not-shown not-shown not-shown')
   expect(await outcomeOf('--until', '2999-01-01', ours, theirs)).toBe('3 not-shown not-shown not-shown')
 
@@ -145,7 +154,9 @@ test('real gateways get three yeses, and each lesser answer has its exit status'
   await sleep(5)
   const since = new Date().toISOString()
   await acme.expectPeer(globex.id, { expired_undelivered: 1 })
-  expect(await outcomeOf(await acme.exportTo(`?since=${since}`))).toBe('0 not-shown no not-shown')
+  const period = await acme.exportTo(`?since=${since}`)
+  expect(await outcomeOf(period)).toBe('0 not-shown no not-shown')
+  expect(await printed(period)).toMatch(/\nNO: .* Arrived: No\. .*$/)
 })
 
 test('a gzipped file is read, and one that cannot be read at all is one message and exit 2', async () => {

@@ -12,11 +12,24 @@ export const numbered = (count, from = 0, options = undefined) =>
 
 export const numbersIn = (envelopes) => envelopes.map((envelope) => Number(textOf(envelope)))
 
-/** Audits running gateways' ledgers together, with each one's own card, and expects no fault. */
+const RECORDED_SHORTFALLS = {
+  restored: ({ type }) => type === 'restored',
+  'edge-unconfined': ({ terms }) => (terms?.terms ?? terms)?.edge_residency === 'storage-only',
+}
+
+/**
+ * Audits running gateways' ledgers together, with each one's own card, and expects no fault. The evidence may fall short
+ * only for a reason that the ledgers themselves record.
+ */
 export async function auditClean(...gateways) {
   const parties = new Map([...gateways.flatMap((each) => each.parties), ...gateways.map(({ self }) => self)].map(byId))
-  const result = await audit([...parties.values()], ...(await Promise.all(gateways.map((each) => ledgerOf(each)))))
+  const ledgers = await Promise.all(gateways.map((each) => ledgerOf(each)))
+  const result = await audit([...parties.values()], ...ledgers)
   expect(result.findings.flatMap(({ fault }) => fault ?? [])).toEqual([])
+  const isRecorded = (code) => ledgers.flat().some((line) => RECORDED_SHORTFALLS[code]?.(line))
+  expect(result.findings.flatMap(({ shortfall }) => shortfall ?? []).filter(({ code }) => !isRecorded(code))).toEqual(
+    [],
+  )
   return result
 }
 

@@ -245,7 +245,7 @@ export class Ledgers {
   }
 
   #beginsTooLate({ beginsAt }: Ledger): boolean {
-    return Number.isFinite(this.period.until) && this.period.until <= beginsAt
+    return Number.isFinite(this.period.until) && this.period.until < beginsAt
   }
 
   /** A gap between two exports counts even outside the period. */
@@ -289,7 +289,9 @@ export class Ledgers {
 }
 
 function beginningOf(run: Run): number {
-  return run.first.firstSeq === 1 ? (run.leafAt(1)?.at ?? ALL_TIME.until) : ALL_TIME.since
+  if (run.first.firstSeq > 1) return ALL_TIME.since
+  const first = run.leafAt(1)
+  return first ? run.dateOf(first) : ALL_TIME.until
 }
 
 /** Every export has all shards. So one is missing if it has none, or has fewer than another and lacks one of its periods. */

@@ -2,8 +2,8 @@
 // lost proves nothing. An earlier export may fill that time, and otherwise the audit says that it cannot tell.
 import { type Doubt, doubt } from '../finding.js'
 import { GRACE_MS, touches } from '../period.js'
+import type { Arrival, Erasure } from '../read/facts.js'
 import type { Context } from './context.js'
-import type { Copy } from './copies.js'
 
 import { type History, isLost, isWaiting, type Leg } from './history.js'
 import type { Ledgers } from './ledgers.js'
@@ -38,11 +38,11 @@ function whoMayHaveForgotten({ gateway, to, first, latest }: Leg, end: number, l
  * the content in time, and the backup brought it back. The gateway must then erase it again at once.
  */
 export function stateOfOverdue(
-  { arrival: { gateway }, dueAt, erasure }: Omit<Copy, 'state'>,
+  { arrival: { gateway }, dueAt, erasure }: { arrival: Arrival; dueAt: number; erasure?: Erasure },
   end: number,
   history: History,
   ledgers: Ledgers,
-): Copy['state'] {
+): 'erased' | 'late' | 'doubtful' {
   const restore = ledgers.restoresOf(gateway).findLast(({ window }) => touches(dueAt, dueAt + GRACE_MS, window))
   if (!restore) return 'late'
   if (end > restore.window.until + GRACE_MS) {
