@@ -28,6 +28,8 @@ export const FAULTS = {
   'freeze-gateway': { weight: 3, aim: (system, random) => freeze(system, random.pick(system.singles), lapse(random)) },
   'restart-database': { weight: 1, aim: (system, random) => restartDatabase(system, random, 'SIGINT') },
   'crash-database': { weight: 2, aim: (system, random) => restartDatabase(system, random, 'SIGQUIT') },
+  'switch-database-over': { weight: 1, aim: switchOver },
+  'fail-database-over': { weight: 1, aim: failOver },
   'cut-link': { weight: 5, aim: cutLink },
   'stall-link': { weight: 3, aim: stallLink },
   reload: { weight: 3, aim: reload },
@@ -76,11 +78,19 @@ function restartDatabase({ postgres, workspace }: System, random: Random, signal
   return {
     target: 'database',
     async run() {
-      await postgres.stop(signal)
+      await postgres.primary.stop(signal)
       await workspace.sleep(lapse(random) / 2)
-      await postgres.resume()
+      await postgres.primary.resume()
     },
   }
+}
+
+function switchOver({ postgres, workspace }: System, random: Random): Strike {
+  return { target: 'database', run: () => postgres.switchOver((ms) => workspace.sleep(ms), random.between(1500, 3000)) }
+}
+
+function failOver({ postgres, workspace }: System): Strike {
+  return { target: 'database', run: () => postgres.failOver((ms) => workspace.sleep(ms)) }
 }
 
 /** It stalls first, so that calls and answers are on the wire when it breaks. */

@@ -2,9 +2,10 @@
 import { randomInt } from 'node:crypto'
 import { rmSync } from 'node:fs'
 import { Command, InvalidArgumentError, Option } from 'commander'
-import { POSTGRES, Postgres } from '../bench/postgres-server.js'
+import { POSTGRES } from '../bench/postgres-server.js'
 import { NGINX } from './balancer.js'
 import { Book, planEnvelopes } from './book.js'
+import { Cluster } from './cluster.js'
 import { KINDS } from './faults.js'
 import { Random } from './random.js'
 import { type Options, report, run } from './run.js'
@@ -40,10 +41,10 @@ const book = new Book(planEnvelopes(new Random(options.seed, 'envelopes'), optio
 const workspace = new Workspace()
 for (const event of ['SIGINT', 'SIGTERM', 'SIGHUP', 'uncaughtException']) process.on(event, workspace.abort)
 
-let postgres: Postgres | undefined
+let postgres: Cluster | undefined
 let hasPassed = false
 try {
-  postgres = await Postgres.start({ logging_collector: 'on' })
+  postgres = await Cluster.start()
   const checks = await run(new System(workspace, postgres, book), options)
   workspace.signal.throwIfAborted()
   for (const { name, among, failures } of checks) {

@@ -1,9 +1,9 @@
 // Starts everything that a run is made of.
 
 import { freePort } from '../bench/free-port.js'
-import type { Postgres } from '../bench/postgres-server.js'
 import { startBalancer } from './balancer.js'
 import type { Book } from './book.js'
+import type { Cluster } from './cluster.js'
 import { ACME, GLOBEX, gatewayOf, INITECH, LINKS, RECIPIENTS, WEBHOOK } from './federation.js'
 import { Organisation } from './organisation.js'
 import { startWebhook, subscribe } from './recipients.js'
@@ -18,7 +18,7 @@ export class System {
 
   constructor(
     readonly workspace: Workspace,
-    readonly postgres: Postgres,
+    readonly postgres: Cluster,
     readonly book: Book,
   ) {}
 
