@@ -85,11 +85,11 @@ export class Subscription implements AsyncIterable<Delivery> {
 
   async #takeNotice(
     next: Waiting,
-    { cursor, digest, message_id, topic }: ErasureNotice & { cursor: string },
+    { cursor, digest, message_id, topic, origin }: ErasureNotice & { cursor: string },
   ): Promise<undefined> {
     this.#inbox.remove(next)
     if (!this.options.onErased) return undefined
-    await this.options.onErased({ digest, message_id, topic })
+    await this.options.onErased({ digest, message_id, topic, ...(origin && { origin }) })
     next.lane.socket.send({ type: 'told', cursor })
     return undefined
   }

@@ -31,6 +31,9 @@ export function partnerEnd(context: CallContext & { signal: AbortSignal }, url: 
     answer: call('answer'),
     search: call('search'),
     lacking: call('lacking'),
+    held: call('held'),
+    history: call('history'),
+    recall: call('recall'),
     async addCheckpoint(request) {
       const { response } = await post('add-checkpoint', 'text/plain', request)
       return { status: response.status, body: decodeText(response.body ?? new Uint8Array()) }

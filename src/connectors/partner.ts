@@ -60,7 +60,7 @@ export async function greet(context: LinkContext, url: string, signal: AbortSign
   if (greeting) health.sawClock(confirm(context, greeting), true, sentAt)
   health.greeted(greeting !== undefined)
   health.checkCard()
-  if (greeting?.run) context.greeted(greeting.run)
+  if (greeting?.run) context.greeted(greeting.run, greeting.features)
   return greeting
 }
 
@@ -96,6 +96,13 @@ export async function askLinks(context: CallContext, url: string): Promise<unkno
   if (answer.statement === undefined) return undefined
   confirm(context, readGreeting(answer.statement))
   return Array.isArray(answer.links) ? answer.links : undefined
+}
+
+/** What the partner says that it can do. Unlike a greeting, this works while its card here is out of date. */
+export async function askFeatures(context: CallContext, url: string, signal: AbortSignal): Promise<string[]> {
+  const { response, answer } = await postBatch(context, url, { body: '', signal, timeoutMs: GREETING_TIMEOUT_MS })
+  if (!Array.isArray(answer.results)) throw linkFailureOf(response, answer)
+  return (answer.statement !== undefined && readGreeting(answer.statement).features) || []
 }
 
 /** Returns the time that the statement gives. */

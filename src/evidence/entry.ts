@@ -85,6 +85,8 @@ export const entrySchema = z.discriminatedUnion('type', [
     ...erasable,
     /** It repeats a request from a history that the store has lost. */
     again: z.literal(true).optional(),
+    /** That partner has shown the gateway its own earlier request. Who first asked for the erasure is not known. */
+    relearned_from: identity.optional(),
     /** The store has no record of the envelope, but may have lost one. */
     forgotten: z.literal(true).optional(),
     by: identity,

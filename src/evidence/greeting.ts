@@ -53,7 +53,7 @@ export function signGreeting(signer: Signer, to: string, trust: Trust, now: numb
   const changes = trust.liveKeys(signer.id, now).map((key) => (key.id === signer.keyId ? key.notAfter : key.notBefore))
   const until = isoTime(Math.min(now + HOLDS_MS, ...changes.filter((time) => time > now)))
   const known_keys = trust.liveKeys(to, now).map(({ id }) => id)
-  return signStatement('greeting', { to, until, known_keys, ...instance }, signer, now)
+  return signStatement('greeting', { to, until, known_keys, features: FEATURES, ...instance }, signer, now)
 }
 
 export function readGreeting(value: unknown): Greeting {

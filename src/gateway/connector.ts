@@ -7,9 +7,11 @@ import type { FailureNotice } from '../evidence/call-failure.js'
 import type { ErasureAnswer, ErasureNotice, ErasureRequest } from '../evidence/erasure.js'
 import type { Receipt } from '../evidence/receipt.js'
 import type { Submission } from './admission/inspect.js'
+import type { PartnerStore } from './calls/claims.js'
 import type { LinkKind } from './config.js'
 import type { Outgoing } from './delivery/feed.js'
 import type { Settlement } from './delivery/settle.js'
+import type { PendingErasure } from './erasure/requests.js'
 import type { PeerHealth } from './health.js'
 import type { Log } from './log.js'
 import type { Peer, Setup } from './setup.js'
@@ -32,8 +34,10 @@ export interface Link {
   outlet?(shard: number): Outlet
   /** The same, if it carries calls. */
   carrier?(shard: ShardEnd): Carrier
-  /** Passes on word of erasures, if the connector delivers. It throws if the peer is away. */
+  /** Tells a hub of erasures, if the connector delivers. Answers are in the order of the notices. It throws if the hub is away. */
   notify?(notices: ErasureNotice[], signal: AbortSignal): Promise<ErasureAnswer[]>
+  /** Asks a partner's gateway to erase. It throws if the partner is away. */
+  askToErase?(erasures: PendingErasure[], signal: AbortSignal): Promise<ErasureAnswer[]>
   /** Asks a partner's gateway out of turn, for its time. */
   greet?(signal: AbortSignal): Promise<unknown>
   /** A partner's gateway, as a log and as a witness. */
@@ -61,7 +65,9 @@ export interface LinkContext extends CallContext {
   /** The peer is back, so outlets need not sit out their wait. */
   hurry(): void
   /** A partner's gateway has answered a greeting, and named its run. */
-  greeted(run: string): void
+  greeted(run: string, features?: string[]): void
+  /** The token of our own store. It is known only where shard 0 is. */
+  storeToken(): string | undefined
   /** This gateway's, towards the peer. */
   ownEnd(): End
   /** Aborts when the gateway stops. */
@@ -71,7 +77,7 @@ export interface LinkContext extends CallContext {
 /** Where a link hands in what comes from its peer. */
 export interface Entrance {
   /** Resolves once the peer's envelopes are committed or refused. */
-  admit(submissions: Submission[]): Promise<{ results: Result[]; receipts: Receipt[] }>
+  admit(submissions: Submission[], forStore?: string): Promise<{ results: Result[]; receipts: Receipt[] }>
   /** Requests that the peer was handed will get no reply. */
   fail(notices: FailureNotice[]): Promise<void>
 }
@@ -134,9 +140,13 @@ export interface Outlet {
 }
 
 /** Hands calls to a peer. Any number of sends may be out at once. */
-export interface Carrier extends Pick<Outlet, 'greet' | 'send'> {
+export interface Carrier extends Pick<Outlet, 'greet'> {
   capacity: { count: number; bytes: number }
   /** Whether the peer acts on a request, and so must never be sent one twice. */
   isFinal?: boolean
+  /** Otherwise the partner's store, as of its last greeting. */
+  readonly store?: PartnerStore
+  /** As an outlet's. `forStore` is the token of the partner's store that the requests are for. */
+  send(items: Outgoing[], follows: boolean, signal: AbortSignal, forStore?: string): Promise<Report>
   tell?(notices: FailureNotice[], signal: AbortSignal): Promise<void>
 }

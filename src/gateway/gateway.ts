@@ -16,7 +16,8 @@ import type { Bond } from '../store/records.js'
 import { bondOf } from './admission/admit.js'
 import type { Submission } from './admission/inspect.js'
 import { takeErasuresIn } from './erasure/across-shards.js'
-import type { Erased } from './erasure/asked.js'
+import { eraseChosen, eraseIn, type OperatorQuery } from './erasure/choose.js'
+import type { Erased } from './erasure/erase.js'
 import type { Discard, Redrive } from './operations/backlog.js'
 import { type ExportQuery, unreadable } from './operations/export.js'
 import { mergeStatus, type Status } from './operations/status.js'
@@ -41,11 +42,11 @@ export class Gateway {
   }
 
   /** If one shard fails, the call does. Sending it all again is safe, since the others answer `duplicate`. */
-  async admit(bearer: Bearer, submissions: Submission[], _forStore?: string): Promise<BatchAnswer> {
+  async admit(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<BatchAnswer> {
     const parts = this.shards.length === 1 ? [submissions] : await this.#split(submissions)
     const answer: BatchAnswer = { results: [], receipts: [] }
     const outcomes = await Promise.allSettled(
-      parts.map((part, shard) => part.length > 0 && this.shards[shard]?.admit(bearer, part)),
+      parts.map((part, shard) => part.length > 0 && this.shards[shard]?.admit(bearer, part, forStore)),
     )
     for (const [shard, outcome] of outcomes.entries()) {
       if (outcome.status === 'rejected') throw outcome.reason
@@ -89,17 +90,18 @@ export class Gateway {
   }
 
   /** `publisher` is who asks, unless the operator does. It throws if there is no such envelope of theirs. */
-  async erase(digest: string, publisher?: string): Promise<Erased[]> {
-    const erased = HASH.test(digest) ? (await this.each((shard) => shard.erase(digest, publisher))).flat() : []
-    if (erased.length > 0) return erased
-    throw new Refusal(
-      'not-found',
-      `No envelope ${publisher ? 'of yours ' : ''}that was admitted has this digest. Use the one from the answer to its POST; a refused one was never stored.`,
-    )
+  erase(digest: string, publisher?: string): Promise<Erased[]> {
+    return publisher === undefined ? eraseChosen(this, { digest }) : eraseIn(this, { digest, publisher })
   }
 
-  takeErasures(from: string, requests: ErasureRequest[]): Promise<ErasureAnswer[]> {
-    return takeErasuresIn(this.shards, from, requests)
+  /** For the operator. It throws unless the query fits exactly one envelope. */
+  eraseChosen(query: OperatorQuery): Promise<Erased[]> {
+    return eraseChosen(this, query)
+  }
+
+  /** With `isRecalled`, the partner is repeating them for a restored store. */
+  takeErasures(from: string, requests: ErasureRequest[], isRecalled?: boolean): Promise<ErasureAnswer[]> {
+    return takeErasuresIn(this.shards, from, requests, isRecalled)
   }
 
   async redrive(which: Redrive): Promise<number> {

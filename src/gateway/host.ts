@@ -1,5 +1,5 @@
 // The shards that live in one process or one Durable Object, with the clock, the links and the timers that they share.
-import { Refusal } from '../base/refusal.js'
+import { Refusal, reasonOf } from '../base/refusal.js'
 import type { Signal } from '../store/commons.js'
 import type { Snapshot, Store } from '../store/store.js'
 import { stopping } from './commit/writer.js'
@@ -11,6 +11,8 @@ import type { Runtime } from './runtime.js'
 import type { Setup } from './setup.js'
 import { Shard } from './shard.js'
 import { ABSENCE_MS, Timekeeper } from './timekeeper.js'
+
+const COMPACT_EVERY_MS = 86_400_000
 
 export interface HostOptions {
   /** By shard. */
@@ -33,6 +35,8 @@ export class Host {
   /** Tells partners that the store may not be the one that they last spoke to. */
   #run = crypto.randomUUID()
   #running = false
+  /** By `Clock.elapsed`. */
+  #compactAt = 0
   #runsLinks = false
 
   /** The shards answer calls at once. Links and timers start with `configure`. */
@@ -75,6 +79,7 @@ export class Host {
         wentBack: () => this.#wentBack(shard),
         seekCosignatures: async () => this.#links.rounds?.now(),
         run: () => this.#run,
+        isRunning: () => this.#running,
       }
       const shard: Shard = new Shard(index, snapshots[place] as Snapshot, { ...shared, ...events, store, health })
       return shard
@@ -109,11 +114,12 @@ export class Host {
       this.#links.compareClocks()
     }
     this.#links.tick()
-    for (const { subscribers, journaled } of this.shards) {
+    for (const { subscribers, recovery } of this.shards) {
       subscribers.tick()
       // Whoever would admit or send is told why this fails.
-      journaled.repeat().catch(() => undefined)
+      recovery.ready().catch(() => undefined)
     }
+    this.#compactJournal()
     await Promise.all(this.shards.map(({ upkeep }) => upkeep.tick()))
     for (const shard of this.shards) this.#changed(shard)
   }
@@ -127,7 +133,7 @@ export class Host {
   async eraseDue(): Promise<void> {
     if (this.timekeeper.doubt || this.replica?.view.leader) return
     this.timekeeper.takeGapAsStop()
-    await Promise.all(this.shards.map(({ journaled, upkeep }) => journaled.repeat().then(() => upkeep.eraseAll())))
+    await Promise.all(this.shards.map(({ recovery, upkeep }) => recovery.ready().then(() => upkeep.eraseAll())))
   }
 
   /** Closes sockets and links. Calls that are in hand can still commit. */
@@ -156,16 +162,35 @@ export class Host {
     shard.subscribers.pump()
     this.#links.kick()
     shard.notifier.kick()
+    shard.recovery.kick()
     void shard.upkeep.schedule()
     this.options.runtime.wakeIn(Math.min(shard.subscribers.dueIn, shard.notifier.dueIn, this.#links.dueIn))
   }
 
-  #wentBack({ index, subscribers, writer }: Shard): void {
-    this.options.runtime.log('error', 'store-went-back', { shard: index, entries: writer.shard.head.seq })
+  /** A line is dropped by its age, so this waits until the clock is believed. */
+  #compactJournal(): void {
+    const { journal, clock, log } = this.options.runtime
+    const isClockSure = this.timekeeper.mayErase && this.shards.every(({ writer }) => !writer.shard.unproven)
+    if (!journal || !isClockSure || clock.elapsed() < this.#compactAt) return
+    this.#compactAt = clock.elapsed() + COMPACT_EVERY_MS
+    const compact = async (): Promise<void> => {
+      await Promise.all(this.shards.map(({ recovery }) => recovery.ready()))
+      await journal.compact(clock.now())
+      // The next start then has nothing to read.
+      for (const { journaled } of this.shards) if (this.#running) await journaled.replay()
+    }
+    compact().catch(
+      (error: unknown) => this.#running && log('warn', 'journal-not-compacted', { error: reasonOf(error) }),
+    )
+  }
+
+  #wentBack({ subscribers }: Shard): void {
     this.#run = crypto.randomUUID()
     const advice = "The gateway's store has gone back to an earlier state. Connect again and resume."
     subscribers.closeAll(new Refusal('store-unavailable', advice, { retryAfter: 1 }))
     if (!this.#running) return
+    // Records the loss, and the new run in every shard.
+    for (const { writer } of this.shards) writer.submit(() => undefined).catch(() => undefined)
     this.#links.run()
     this.#runLinks()
   }

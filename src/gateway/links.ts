@@ -2,12 +2,15 @@
 
 import { reasonOf } from '../base/refusal.js'
 import type { Network } from '../client/network.js'
+import type { ErasureAnswer } from '../evidence/erasure.js'
 import { GREETING_MS } from '../evidence/greeting.js'
 import { Dispatcher } from './calls/dispatcher.js'
 import type { Connector, Inlet, Link, ReadFile } from './connector.js'
 import { Courier } from './delivery/courier.js'
 import { InFlight } from './delivery/in-flight.js'
-import { type Channel, unable } from './erasure/notifier.js'
+import { UnderWay } from './delivery/under-way.js'
+import type { Channel } from './erasure/notifier.js'
+import { noticeOf, type PendingErasure, unable } from './erasure/requests.js'
 import type { Gateway } from './gateway.js'
 import type { Health } from './health.js'
 import type { Runtime } from './runtime.js'
@@ -141,7 +144,8 @@ export class Links {
     const { runtime, networkFor, shards, setup } = this.options
     const health = this.options.health.of(peer)
     const [first] = shards
-    const shared = { ...runtime, peer, via: connector.via, health, inFlight: this.#inFlight }
+    const underWay = new UnderWay()
+    const shared = { ...runtime, peer, via: connector.via, health, inFlight: this.#inFlight, underWay }
     const couriers: Courier[] = []
     const link: Link = connector.open(plan, {
       ...runtime,
@@ -153,7 +157,8 @@ export class Links {
       inlet: first?.index === 0 ? this.#inlet(planned, first) : undefined,
       signal: this.#stopping.signal,
       ownEnd: () => ownEnd(this.options.gateway(), peer),
-      greeted: (run) => link.end && this.rounds?.greeted(peer, link.end, run),
+      greeted: (run, features) => link.end && this.rounds?.greeted(peer, link.end, run, features),
+      storeToken: () => (first?.index === 0 ? first.sameStore.token : undefined),
       hurry: () => {
         for (const courier of couriers) courier.hurry()
         for (const { notifier } of shards) notifier.hurry(peer)
@@ -173,9 +178,20 @@ export class Links {
       })
       if (carrier) dispatchers.push(new Dispatcher({ ...shared, carrier, outbox, claims, state }))
     }
-    const notify: Channel = async (notices) => link.notify?.(notices, this.#stopping.signal) ?? unable(notices)
+    const notify: Channel = (erasures) => this.#notify(link, underWay, erasures)
     const stopNotifying = connector.delivers ? shards.map(({ notifier }) => notifier.useLink(peer, notify)) : []
     return { ...planned, link, couriers, dispatchers, stopNotifying }
+  }
+
+  async #notify(link: Link, underWay: UnderWay, erasures: PendingErasure[]): Promise<ErasureAnswer[]> {
+    const { signal } = this.#stopping
+    // A gateway bars an envelope that its request has overtaken. A hub does not.
+    if (link.askToErase) return link.askToErase(erasures, signal)
+    if (!link.notify) return unable(erasures)
+    const notices = erasures.map(noticeOf)
+    await Promise.all([this.#retiring, underWay.ended(notices.map(({ digest }) => digest))])
+    const answers = await link.notify(notices, signal)
+    return answers.map((answer, index) => ({ ...answer, origin: notices[index]?.origin }))
   }
 
   async #stop({ peer, link, couriers, dispatchers, stopNotifying }: Running, graceMs: number): Promise<void> {
@@ -191,7 +207,7 @@ export class Links {
   #inlet({ peer, connector }: LinkPlan, { store, writer }: Shard): Inlet {
     const name = `${connector.via} ${peer}`
     return {
-      admit: (submissions) => this.options.gateway().admit({ id: peer }, submissions),
+      admit: (submissions, forStore) => this.options.gateway().admit({ id: peer }, submissions, forStore),
       fail: (notices) => this.options.gateway().failCalls(peer, notices),
       erase: (requests) => this.options.gateway().takeErasures(peer, requests),
       note: () => store.note(name),

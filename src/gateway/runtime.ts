@@ -1,6 +1,8 @@
 // What Node or a Durable Object supplies.
+
 import type { Clock } from '../base/clock.js'
 import type { CheckSignatures } from '../chain/verify.js'
+import type { LedgerPosition } from '../evidence/entry.js'
 import type { JournalLine } from '../store/commons.js'
 import type { Log } from './log.js'
 
@@ -25,7 +27,24 @@ export interface Runtime {
 export interface Journal {
   /** Durable on return, if it can be. It never throws. */
   add(lines: JournalLine[]): void
-  lines(): AsyncIterable<JournalLine>
+  /**
+   * The lines after the furthest of these offsets, and the offset of their end, if there are lines at all. An offset
+   * counts only while the journal still begins as it did when that offset was given out.
+   */
+  read(offsets: string[]): Promise<{ lines: AsyncIterable<JournalLine>; offset?: string }>
+  /** Drops the lines that no store can need any more. */
+  compact(now: number): Promise<void>
+  /** The head of a shard's ledger as it was last noted. A store that lacks it has lost history. */
+  lastHead(shard: number): KnownHead | undefined
+  /** Follows every commit. It never throws, and need not be durable. */
+  noteHead(shard: number, head: KnownHead): void
+}
+
+export interface KnownHead extends LedgerPosition {
+  /** The seed of the tree that has it. */
+  tree?: string
+  /** The note is itself a copy, so the ledger may have gone further. */
+  isCopy?: boolean
 }
 
 /** How much of a long job goes into one commit. */

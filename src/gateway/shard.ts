@@ -4,21 +4,28 @@ import type { RefusalJson } from '../base/refusal.js'
 import type { Bearer } from '../chain/jwt.js'
 import type { BatchAnswer } from '../client/protocol.js'
 import type { FailureNotice } from '../evidence/call-failure.js'
+import type { LedgerPosition } from '../evidence/entry.js'
 import type { ErasureAnswer, ErasureRequest } from '../evidence/erasure.js'
 import type { Head } from '../evidence/export.js'
 import { type Greeting, signGreeting } from '../evidence/greeting.js'
 import type { Bond } from '../store/records.js'
-import type { Snapshot, Store } from '../store/store.js'
+import { isAccepted } from '../store/records.js'
+import type { Lookup, Snapshot, Store } from '../store/store.js'
 import { Admission } from './admission/admission.js'
 import type { Submission } from './admission/inspect.js'
 import { stillEntitled } from './auth.js'
 import { Askers } from './calls/askers.js'
 import { Claims } from './calls/claims.js'
 import { takeFailures } from './calls/outcome.js'
+import { SameStore } from './calls/same-store.js'
+import type { Draft } from './commit/draft.js'
 import { Writer, type WriterOptions } from './commit/writer.js'
 import { Outbox } from './delivery/outbox.js'
 import { PassedOver } from './delivery/passed-over.js'
-import { type Erased, eraseByDigest, takeRequests } from './erasure/asked.js'
+import type { LostEnvelope } from './erasure/again.js'
+import type { EraseQuery } from './erasure/asked.js'
+import type { Erased } from './erasure/erase.js'
+import { Erasing } from './erasure/erasing.js'
 import { Journaled } from './erasure/journal.js'
 import { Notifier } from './erasure/notifier.js'
 import type { Health } from './health.js'
@@ -29,6 +36,7 @@ import { prune } from './operations/prune.js'
 import { obstaclesOf, shardStatus } from './operations/shard-status.js'
 import type { ShardStatus } from './operations/status.js'
 import { type Derivative, derivativesOf, type Trace, type TraceQuery, trace } from './operations/trace.js'
+import { Recovery, type RecoveryCalls } from './recovery/recovery.js'
 import type { Replica } from './replica.js'
 import type { Runtime } from './runtime.js'
 import type { Setup } from './setup.js'
@@ -43,7 +51,9 @@ const EXPORT_BYTES = 262_144
 /** What the gateway in front asks of a shard. Arguments and answers are plain data. */
 export interface ShardCalls {
   readonly witnessing: WitnessingCalls
-  admit(bearer: Bearer, submissions: Submission[]): Promise<BatchAnswer>
+  readonly recovery: RecoveryCalls
+  /** `forStore` is the token of the store that the requests among them are for. */
+  admit(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<BatchAnswer>
   /** `callsEvery` is how soon the caller promises to greet again, in milliseconds. */
   greet(bearer: Bearer, callsEvery?: number): Promise<Greeting>
   /** Waits for the reply to a request that this hub has had admitted. `hasGone` tells whether anyone still listens. */
@@ -52,8 +62,10 @@ export interface ShardCalls {
   policies(digests: string[]): Promise<Map<string, Bond>>
   trace(query: TraceQuery): Promise<Trace[]>
   derivatives(parents: string[]): Promise<Derivative[]>
-  erase(digest: string, publisher?: string): Promise<Erased[]>
-  takeErasures(from: string, requests: ErasureRequest[]): Promise<ErasureAnswer[]>
+  admitted(lookup: Lookup): Promise<{ digest: string; origin: string }[]>
+  erase: Erasing['erase']
+  withdraw: Erasing['withdraw']
+  takeErasures: Erasing['takeRequests']
   status(): Promise<ShardStatus>
   /** Why admission would answer 503 now, if it would. */
   obstacle(): Promise<RefusalJson | undefined>
@@ -77,8 +89,9 @@ export interface ShardOptions extends Runtime {
   replica?: Replica
   /** Something may have been queued, or have become due. */
   changed(): void
-  /** The store has lost commits, so every place in a feed that memory holds may be wrong. */
+  /** The store has lost commits or has been restored, so every place in a feed that memory holds may be wrong. */
   wentBack(): void
+  isRunning(): boolean
   seekCosignatures(): Promise<void>
   /** What a greeting names. */
   run(): string
@@ -95,7 +108,12 @@ export class Shard implements ShardCalls {
   readonly notifier: Notifier
   readonly witnessing: Witnessing
   readonly journaled: Journaled
+  readonly recovery: Recovery
+  readonly sameStore: SameStore
   readonly #admission: Admission
+  readonly #erasing: Erasing
+  /** Until then nothing has been admitted or sent, so a restore that is found at the start disturbs nothing. */
+  #hasCommitted = false
 
   constructor(
     readonly index: number,
@@ -105,8 +123,9 @@ export class Shard implements ShardCalls {
     this.store = options.store
     const writer = new Writer(snapshot, {
       ...options,
+      begin: (draft, instance) => this.#begin(draft, instance),
       finish: (draft) => this.claims.claimNew(draft),
-      written: (outcome) => this.#written(outcome),
+      written: (outcome, known) => this.#written(outcome, known),
     })
     this.writer = writer
     this.claims = new Claims({ ...options, writer })
@@ -118,7 +137,11 @@ export class Shard implements ShardCalls {
       noted: (line) => options.replica?.send({ type: 'erased', shard: index, line }),
     })
     this.journaled = journaled
-    this.outbox = new Outbox({ ...options, writer, journaled, passedOver: new PassedOver({ ...options, writer }) })
+    const recovery = new Recovery({ ...options, index, writer, journaled })
+    this.recovery = recovery
+    this.sameStore = new SameStore({ ...options, index })
+    this.#erasing = new Erasing({ ...options, index, journaled })
+    this.outbox = new Outbox({ ...options, writer, recovery, passedOver: new PassedOver({ ...options, writer }) })
     const notifier = new Notifier({ ...options, writer, socketTo: (peer) => this.subscribers.channelTo(peer) })
     this.notifier = notifier
     this.subscribers = new Subscribers({
@@ -132,14 +155,14 @@ export class Shard implements ShardCalls {
     this.upkeep = new Upkeep({ ...options, writer, outbox: this.outbox })
     this.askers = new Askers({ ...options, writer, outbox: this.outbox })
     const closeSocketOf = (peer: string): void => this.subscribers.releaseNameEverywhere(peer, peer, false)
-    this.witnessing = new Witnessing({ ...options, index, writer, journaled, closeSocketOf })
-    this.#admission = new Admission({ ...options, writer, journaled })
+    this.witnessing = new Witnessing({ ...options, index, writer, recovery, closeSocketOf })
+    this.#admission = new Admission({ ...options, writer, recovery, sameStore: this.sameStore })
   }
 
-  admit(bearer: Bearer, submissions: Submission[]): Promise<BatchAnswer> {
+  admit(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<BatchAnswer> {
     // What our own links bring in has no credential, and is no call of the peer's.
     if (bearer.keyId ?? bearer.tokenHash) this.options.health.of(bearer.id).called(bearer.signedAt)
-    return this.#admission.admit(bearer, submissions)
+    return this.#admission.admit(bearer, submissions, forStore)
   }
 
   async greet(bearer: Bearer, callsEvery?: number): Promise<Greeting> {
@@ -147,7 +170,10 @@ export class Shard implements ShardCalls {
     health.of(bearer.id).called(bearer.signedAt, callsEvery)
     const now = await timekeeper.now()
     const { id } = stillEntitled(setup(), bearer, now)
-    return signGreeting(setup().signer(now), id, setup().trust, now, { run: this.options.run() })
+    return signGreeting(setup().signer(now), id, setup().trust, now, {
+      run: this.options.run(),
+      store: this.sameStore.token,
+    })
   }
 
   replyTo(bearer: Bearer, digest: string, hasGone?: () => boolean): Promise<string> {
@@ -169,22 +195,28 @@ export class Shard implements ShardCalls {
   async trace(query: TraceQuery): Promise<Trace[]> {
     await this.writer.catchUp()
     const inclusionOf = query.isProven ? this.witnessing.log.inclusion.bind(this.witnessing.log) : undefined
-    return trace({ store: this.store, state: this.writer.shard, now: this.options.clock.now(), inclusionOf }, query)
+    const { store, setup, clock } = this.options
+    return trace({ store, setup: setup(), state: this.writer.shard, now: clock.now(), inclusionOf }, query)
   }
 
   derivatives(parents: string[]): Promise<Derivative[]> {
     return derivativesOf(this.store, parents)
   }
 
-  erase(digest: string, publisher?: string): Promise<Erased[]> {
-    return this.journaled.erase([digest], (draft) => eraseByDigest(draft, digest, publisher))
+  async admitted(lookup: Lookup): Promise<{ digest: string; origin: string }[]> {
+    return (await this.store.find(lookup)).filter(isAccepted).map(({ digest, origin }) => ({ digest, origin }))
   }
 
-  takeErasures(from: string, requests: ErasureRequest[]): Promise<ErasureAnswer[]> {
-    return this.journaled.erase(
-      requests.map(({ digest }) => digest),
-      (draft) => takeRequests(draft, from, requests),
-    )
+  erase(query: EraseQuery): Promise<Erased[]> {
+    return this.#erasing.erase(query)
+  }
+
+  withdraw(query: EraseQuery, known?: LostEnvelope): Promise<Erased[]> {
+    return this.#erasing.withdraw(query, known)
+  }
+
+  takeErasures(from: string, requests: ErasureRequest[], isRecalled?: boolean): Promise<(ErasureAnswer | undefined)[]> {
+    return this.#erasing.takeRequests(from, requests, isRecalled)
   }
 
   status(): Promise<ShardStatus> {
@@ -202,6 +234,8 @@ export class Shard implements ShardCalls {
 
   async redrive(which: Redrive): Promise<number> {
     await this.writer.catchUp()
+    // Otherwise a restored store could park them only afterwards.
+    await this.recovery.ready()
     let count = 0
     for (const peer of which.peer === undefined ? this.options.setup().peers.keys() : [which.peer])
       count += await redrive(this.writer, peer, which)
@@ -246,15 +280,23 @@ export class Shard implements ShardCalls {
     this.options.replica?.send({ type: 'retry', shard: this.index, peer })
   }
 
-  #written(outcome: Parameters<WriterOptions['written']>[0]): void {
+  async #begin(draft: Draft, instance?: string): Promise<void> {
+    const isRestored = await this.recovery.begin(draft)
+    // A run that has worked on the lost history is replaced once the restore is on record.
+    this.sameStore.begin(draft, instance, this.options.isRunning() && !(isRestored && this.#hasCommitted))
+  }
+
+  #written(outcome: Parameters<WriterOptions['written']>[0], known: LedgerPosition): void {
     if (outcome !== 'landed') {
       this.outbox.forgetHolds()
       this.upkeep.scrubSoon()
     }
-    if (outcome === 'went-back') {
-      this.journaled.wentBack()
-      this.options.wentBack()
-    }
+    if (outcome === 'went-back')
+      this.options.log('error', 'store-went-back', { shard: this.index, entries: this.writer.shard.head.seq })
+    const isRestored = this.recovery.written(outcome === 'went-back' ? known : undefined)
+    if (isRestored) this.outbox.forgetHolds()
+    if (outcome === 'went-back' || (isRestored && this.#hasCommitted)) this.options.wentBack()
+    this.#hasCommitted = true
     this.askers.look()
     this.options.changed()
   }

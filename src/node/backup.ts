@@ -1,15 +1,37 @@
 // A backup: one line of JSON, then runs of SQLite pages, then the SHA-256 of all before it. A run begins with three
 // 32-bit numbers: its shard, its first page and its count of pages. A later run replaces an earlier one.
+// From version 2 on, the journal of erasures follows, in runs of the shard `JOURNAL` that count bytes instead of pages.
+
 import { createHash } from 'node:crypto'
 import { closeSync, openSync, readSync, statSync } from 'node:fs'
 import { setImmediate as nextTurn } from 'node:timers/promises'
-import { Refusal } from '../base/refusal.js'
+import * as z from 'zod'
+import { attempt, Refusal } from '../base/refusal.js'
+import { exactTime, identity, parseWith } from '../chain/schema.js'
+import { MAX_SHARDS } from '../client/protocol.js'
+import type { JournalLine } from '../store/commons.js'
+import type { Stores } from '../store/stores.js'
 import { inFile } from './files.js'
+import { MAX_LINE_BYTES, writeLine } from './journal-line.js'
 import { PAGE_BYTES, type StoreFile } from './store-file.js'
 
-const FORMAT = { format: 'stampgate-backup', version: 1 }
+const FORMAT = { format: 'stampgate-backup', version: 2 }
 const OPENING = `{"format":"${FORMAT.format}"`
 const RUN = { headBytes: 12, pages: 256 }
+const JOURNAL = 0xffff_ffff
+
+const headerSchema = z.object({
+  version: z.int().min(1),
+  gateway: identity,
+  shards: z.int().min(1).max(MAX_SHARDS),
+  at: exactTime,
+})
+
+/** Where the parts of a backup go as it is read. */
+export interface Unpacker {
+  pages(shard: number, offset: number, bytes: Buffer): void
+  journal(bytes: Buffer): void
+}
 
 /** What changes while a shard is copied is copied again, until so little is left that it can be read in one go. */
 const LAST_ROUND = { pages: 4096, atLatest: 16 }
@@ -20,11 +42,17 @@ export interface BackupHeader {
   at: string
 }
 
-export async function* writeBackup(header: BackupHeader, files: StoreFile[]): AsyncGenerator<Uint8Array> {
+export async function* writeBackup(
+  header: BackupHeader,
+  files: StoreFile[],
+  journal: Parameters<NonNullable<Stores['backup']>>[0],
+): AsyncGenerator<Uint8Array> {
   const hash = createHash('sha256')
   const hashed = (bytes: Buffer): Buffer => hash.update(bytes) && bytes
   yield hashed(Buffer.from(`${JSON.stringify({ ...FORMAT, ...header })}\n`))
   for (const [shard, file] of files.entries()) for await (const run of copy(file, shard)) yield hashed(run)
+  // It comes last, so that it has every erasure that was made while the store was being copied.
+  for await (const run of journalRuns((await journal.read()).lines)) yield hashed(run)
   yield hashed(Buffer.alloc(RUN.headBytes))
   yield hash.digest()
 }
@@ -54,6 +82,23 @@ async function* copy(file: StoreFile, shard: number): AsyncGenerator<Buffer> {
   }
 }
 
+async function* journalRuns(lines: AsyncIterable<JournalLine>): AsyncGenerator<Buffer> {
+  const runOf = (text: string): Buffer => {
+    const run = Buffer.concat([Buffer.alloc(RUN.headBytes), Buffer.from(text)])
+    run.writeUInt32BE(JOURNAL, 0)
+    run.writeUInt32BE(run.length - RUN.headBytes, 8)
+    return run
+  }
+  let text = ''
+  for await (const line of lines) {
+    text += writeLine(line)
+    if (text.length < 65_536) continue
+    yield runOf(text)
+    text = ''
+  }
+  if (text) yield runOf(text)
+}
+
 type Run = [first: number, count: number]
 
 function runsOf(pages: number[]): Run[] {
@@ -70,8 +115,8 @@ export function isBackup(file: string): boolean {
   return reading(file, (read) => read(OPENING.length).toString() === OPENING)
 }
 
-/** Throws unless the backup is whole, by when `put` may have been called. */
-export function readBackup(file: string, put?: (shard: number, offset: number, bytes: Buffer) => void): BackupHeader {
+/** Throws unless the backup is whole, by when `unpacker` may have been called. */
+export function readBackup(file: string, unpacker?: Unpacker): BackupHeader {
   return reading(file, (read) => {
     const hash = createHash('sha256')
     const take = (length: number): Buffer => {
@@ -85,9 +130,10 @@ export function readBackup(file: string, put?: (shard: number, offset: number, b
       const head = take(RUN.headBytes)
       const [shard, first, count] = [head.readUInt32BE(0), head.readUInt32BE(4), head.readUInt32BE(8)]
       if (count === 0) break
-      if (count > RUN.pages || shard >= header.shards) throw notWhole()
-      const bytes = take(count * PAGE_BYTES)
-      put?.(shard, first * PAGE_BYTES, bytes)
+      if (shard === JOURNAL ? count > 4 * MAX_LINE_BYTES : count > RUN.pages || shard >= header.shards) throw notWhole()
+      const bytes = take(shard === JOURNAL ? count : count * PAGE_BYTES)
+      if (shard === JOURNAL) unpacker?.journal(bytes)
+      else unpacker?.pages(shard, first * PAGE_BYTES, bytes)
     }
     if (!hash.digest().equals(read(33))) throw notWhole()
     return header
@@ -102,7 +148,7 @@ function readHeader(read: (length: number) => Buffer): BackupHeader & { line: st
       'It is no backup. Give a file from `stampgate backup`, unpacked if it was compressed.',
     )
   for (let left = 1024; left > 0 && !line.endsWith('\n'); left--) line += read(1).toString()
-  let header: BackupHeader & typeof FORMAT
+  let header: { version: number }
   try {
     header = JSON.parse(line)
   } catch {
@@ -110,7 +156,10 @@ function readHeader(read: (length: number) => Buffer): BackupHeader & { line: st
   }
   if (header.version > FORMAT.version)
     throw new Refusal('store-too-new', 'It is a backup by a later release. Upgrade stampgate.')
-  return { ...header, line }
+  const known = attempt(() => parseWith(headerSchema, header))
+  if (known instanceof Refusal)
+    throw new Refusal('file-unreadable', `The backup's first line is damaged: ${known.message} Use another copy.`)
+  return { ...known, line }
 }
 
 function notWhole(): Refusal {

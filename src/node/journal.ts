@@ -1,74 +1,150 @@
-// The journal of erasures on request, as a file of JSON Lines beside data/.
-
-import { appendFileSync, createReadStream, existsSync } from 'node:fs'
+// What a gateway keeps outside data/, so that it outlasts the store: the journal of erasures on request, as a file of
+// JSON Lines, and the head of each shard's ledger.
+import { createHash } from 'node:crypto'
+import { appendFileSync, createReadStream, existsSync, realpathSync, renameSync, statSync } from 'node:fs'
+import { appendFile, rm, writeFile } from 'node:fs/promises'
 import { basename } from 'node:path'
-import { createInterface } from 'node:readline'
-import * as z from 'zod'
-import { parseJson } from '../base/json.js'
-import { attempt, Refusal, reasonOf } from '../base/refusal.js'
-import { hash, parseWith } from '../chain/schema.js'
-import { erasureRequestSchema } from '../evidence/erasure.js'
+import { Refusal, reasonOf } from '../base/refusal.js'
 import type { Log } from '../gateway/log.js'
-import type { Journal } from '../gateway/runtime.js'
+import type { Journal, KnownHead } from '../gateway/runtime.js'
 import type { JournalLine } from '../store/commons.js'
+import { HeadFile } from './head-file.js'
+import { isCutShort, isSpent, keyOf, MAX_LINE_BYTES, readLine, writeLine } from './journal-line.js'
 
-const name = z.string()
-
-/** No stricter than it must be, since a line that fails stops the gateway. Other members, such as the log's, are dropped. */
-const lineSchema = z.union([
-  z.object({
-    digest: hash,
-    message_id: name,
-    topic: name,
-    origin: name,
-    expires_at: z.number(),
-    passed_to: z.array(name),
-  }),
-  z.object(erasureRequestSchema.shape),
-])
-
-/** What a crash leaves of a line. Its erasure was then never committed. */
-const CUT_SHORT = /^(\{"[^}\0]*|\{)?\0*$/
+/** The file is written again only if at least this share of its lines can go. */
+const WORTH_COMPACTING = 1 / 4
 
 export class JournalFile implements Journal {
+  readonly #heads: HeadFile
   /** The lines that have been warned of, since each shard reads them all. */
   readonly #cut = new Set<number>()
 
   constructor(
     private readonly file: string,
     private readonly log: Log,
-  ) {}
+  ) {
+    this.#heads = new HeadFile(`${file}.head`)
+  }
 
   /** A full disk or a read-only folder must not stand in the way of an erasure, so then the log has the lines. */
   add(lines: JournalLine[]): void {
     try {
       // The first line break ends any line that a crash has cut short.
-      appendFileSync(this.file, `\n${lines.map((line) => `${JSON.stringify(line)}\n`).join('')}`, { flush: true })
+      appendFileSync(this.file, `\n${lines.map(writeLine).join('')}`, { flush: true })
     } catch (error) {
       for (const line of lines) this.log('warn', 'erasure-not-journaled', { ...line, error: reasonOf(error) })
     }
   }
 
-  async *lines(): AsyncGenerator<JournalLine> {
-    let number = 0
-    for await (const text of this.#texts()) {
-      number++
-      const line = text.trim() && attempt(() => parseWith(lineSchema, parseJson(text.trim()).value))
-      if (!(line instanceof Refusal)) yield* line ? [line] : []
-      else if (CUT_SHORT.test(text.trim())) this.#warnOfCut(number)
-      else throw this.#unusable(`names no erasure in line ${number}`, 'Mend that line, and save the file as UTF-8.')
+  /** An offset is a length and the hash of that many bytes, so one from another or an edited journal fits nothing. */
+  async read(offsets: string[] = []): Promise<{ lines: AsyncIterable<JournalLine>; offset?: string }> {
+    const size = this.#size
+    const lengths = offsets.map((offset) => Number.parseInt(offset, 10)).filter((length) => length < size)
+    const hash = createHash('sha256')
+    let [start, hashed, offset] = [0, 0, '']
+    for (const length of [...new Set([...lengths, size])].sort((a, b) => a - b)) {
+      for await (const chunk of this.#bytes(hashed, length)) hash.update(chunk)
+      ;[hashed, offset] = [length, `${length} ${hash.copy().digest('hex')}`]
+      if (offsets.includes(offset)) start = length
+    }
+    return { lines: this.#lines(start, size), offset: size > 0 ? offset : undefined }
+  }
+
+  async compact(now: number): Promise<void> {
+    const size = this.#size
+    const [seen, counts] = [new Set<string>(), { all: 0, kept: 0 }]
+    const isKept = (line: JournalLine): boolean => !isSpent(line, now) && seen.size < seen.add(keyOf(line)).size
+    for await (const line of this.#lines(0, size)) {
+      counts.all++
+      if (isKept(line)) counts.kept++
+    }
+    if (counts.kept >= counts.all * (1 - WORTH_COMPACTING)) return
+    seen.clear()
+    const kept = async function* (lines: AsyncIterable<JournalLine>): AsyncGenerator<string> {
+      for await (const line of lines) if (isKept(line)) yield writeLine(line)
+    }
+    await this.#replaceStart(size, kept(this.#lines(0, size)))
+  }
+
+  lastHead(shard: number): KnownHead | undefined {
+    return this.#heads.read(shard)
+  }
+
+  noteHead(shard: number, head: KnownHead): void {
+    this.#heads.write(shard, head)
+  }
+
+  close(): void {
+    this.#heads.close()
+  }
+
+  get #size(): number {
+    if (!existsSync(this.file)) return 0
+    const found = statSync(this.file)
+    if (found.isFile()) return found.size
+    throw this.#unusable('cannot be read, because it is not a regular file', 'Put the journal in its place.')
+  }
+
+  /** Lines that are added meanwhile are kept. Nothing is awaited between the last look at the file and the rename. */
+  async #replaceStart(length: number, lines: AsyncIterable<string>): Promise<void> {
+    const target = realpathSync(this.file)
+    const draft = `${target}.${process.pid}.tmp`
+    try {
+      await writeFile(draft, lines, { flush: true })
+      for (let copied = length; copied < this.#size; )
+        for await (const chunk of this.#bytes(copied, this.#size)) {
+          await appendFile(draft, chunk, { flush: true })
+          copied += chunk.length
+        }
+      renameSync(draft, target)
+    } finally {
+      await rm(draft, { force: true })
     }
   }
 
-  async *#texts(): AsyncGenerator<string> {
-    if (!existsSync(this.file)) return
+  async *#lines(start: number, end: number): AsyncGenerator<JournalLine> {
+    let number = 0
+    for await (const texts of this.#texts(start, end))
+      for (const text of texts) {
+        number++
+        const line = text.length <= MAX_LINE_BYTES && text.trim() && readLine(text.trim())
+        if (line) yield line
+        else if (line === '') continue
+        else if (line === undefined && isCutShort(text.trim()))
+          this.#warnOfCut(number + (await this.#linesBefore(start)))
+        else {
+          const problem = line === false ? `has over ${MAX_LINE_BYTES} characters` : 'names no erasure'
+          const remedy = 'Mend that line, and save the file as UTF-8.'
+          throw this.#unusable(`${problem} in line ${number + (await this.#linesBefore(start))}`, remedy)
+        }
+      }
+  }
+
+  async #linesBefore(end: number): Promise<number> {
+    let count = 0
+    for await (const { length } of this.#texts(0, end)) count += length
+    return count
+  }
+
+  /** Only a line feed ends a line. `readline` would also end one inside a message id, at U+2028. */
+  async *#texts(start: number, end: number): AsyncGenerator<string[]> {
+    const decoder = new TextDecoder()
+    let rest = ''
+    for await (const chunk of this.#bytes(start, end)) {
+      const texts = (rest + decoder.decode(chunk, { stream: true })).split('\n')
+      rest = texts.pop() as string
+      yield texts
+      if (rest.length > MAX_LINE_BYTES) break
+    }
+    if (rest) yield [rest]
+  }
+
+  async *#bytes(start: number, end: number): AsyncGenerator<Buffer> {
     try {
-      yield* createInterface({ input: createReadStream(this.file), crlfDelay: Number.POSITIVE_INFINITY })
+      if (start < end) yield* createReadStream(this.file, { start, end: end - 1 })
     } catch (error) {
-      throw this.#unusable(
-        `cannot be read (${(error as NodeJS.ErrnoException).code})`,
-        "Let the gateway's user read it.",
-      )
+      const { code } = error as NodeJS.ErrnoException
+      throw this.#unusable(`cannot be read (${code})`, "Let the gateway's user read it.")
     }
   }
 

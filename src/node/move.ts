@@ -18,7 +18,7 @@ import type { Folder } from './folder.js'
 import { JournalFile } from './journal.js'
 import { connect, explained, ownerIn } from './postgres-stores.js'
 import { StoreFiles } from './sqlite-stores.js'
-import { repeatErasures, writerOf } from './stopped-shard.js'
+import { recover } from './stopped-shard.js'
 
 /**
  * `config` names the database. `switchOver` must write that into the folder's settings. Returns what was copied, or
@@ -61,9 +61,10 @@ export async function move(
 async function eraseJournaled(folder: Folder, files: StoreFiles, log: Log): Promise<void> {
   if (!existsSync(folder.journalFile)) return
   const [setup, journal] = [folder.setup(), new JournalFile(folder.journalFile, log)]
-  for (const [shard, store] of await files.open(systemClock)) {
-    const stopped = { store, shard, setup, journal }
-    await repeatErasures(stopped, writerOf(stopped, await store.snapshot()))
+  try {
+    for (const [shard, store] of await files.open(systemClock)) await recover({ store, shard, setup, journal })
+  } finally {
+    journal.close()
   }
 }
 

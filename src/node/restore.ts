@@ -1,23 +1,37 @@
 // Puts a backup in the place of a stopped gateway's store, and says so in the ledger.
 
-import { closeSync, existsSync, fsyncSync, mkdirSync, openSync, renameSync, rmSync, writeSync } from 'node:fs'
+import {
+  appendFileSync,
+  closeSync,
+  existsSync,
+  fsyncSync,
+  mkdirSync,
+  openSync,
+  renameSync,
+  rmSync,
+  writeSync,
+} from 'node:fs'
+import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { systemClock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
-import { isoTime } from '../base/time.js'
 import type { LedgerPosition } from '../evidence/entry.js'
-import { failOpenRequests } from '../gateway/calls/restored.js'
 import type { Log } from '../gateway/log.js'
+import { lastWriteOf } from '../gateway/recovery/loss.js'
+import type { Journal, KnownHead } from '../gateway/runtime.js'
+import type { JournalLine } from '../store/commons.js'
 import { type Commons, LEASE_MS } from '../store/commons.js'
 import { entriesNotIn } from '../store/divergence.js'
 import { otherGateway, otherShards } from '../store/owner.js'
 import type { Store } from '../store/store.js'
+import { hasEntry } from '../store/tree.js'
 import { readBackup } from './backup.js'
 import { inFile, writeWhole } from './files.js'
 import { Folder } from './folder.js'
 import { JournalFile } from './journal.js'
+import { keyOf } from './journal-line.js'
 import { StoreFiles } from './sqlite-stores.js'
-import { quiet, repeatErasures, type StoppedShard, writerOf } from './stopped-shard.js'
+import { quiet, recover } from './stopped-shard.js'
 import { openStores } from './stores.js'
 import { withTemporary } from './temporary.js'
 
@@ -32,13 +46,20 @@ export interface Loss {
   unreadable: string[]
 }
 
-/** `confirmLoss` is asked unless the backup is known to have all of the present store. Returns when it was made. */
+export interface Restored {
+  /** When the backup was made. */
+  at?: string
+  /** How many erasures the journal lists. All of them have been made again. */
+  erasures: number
+}
+
+/** `confirmLoss` is asked unless the backup is known to have all of the present store. */
 export async function restore(
   folder: Folder,
   file: string,
   confirmLoss: (loss: Loss) => Promise<void>,
   log: Log,
-): Promise<string> {
+): Promise<Restored> {
   const setup = folder.setup()
   const journal = new JournalFile(folder.journalFile, log)
   const { gateway, shards, at } = readBackup(file)
@@ -50,14 +71,19 @@ export async function restore(
   const staging = new Folder(folder.restoringDir)
   try {
     const present = await openPresent(folder, files, shards)
+    const known = await keysIn(journal)
     await withTemporary(staging.dir, async () => {
       unpack(file, staging, shards)
       const staged = await openStores(staging, setup.config, systemClock, quiet)
       try {
-        const { lost, ...loss } = await compare(folder, present, staged.byShard)
+        const { heads, ...loss } = await compare(folder, present, staged.byShard)
         if (loss.entries > 0 || loss.unreadable.length > 0) await confirmLoss(loss)
-        for (const [shard, store] of staged.byShard)
-          await recordRestore({ store, shard, setup, journal }, at, lost.get(shard))
+        await addMissing(journal, known, new JournalFile(stagedJournal(staging), log))
+        for (const [shard, store] of staged.byShard) {
+          const through = await lastEntryOf(store, journal.lastHead(shard), present.get(shard), heads.get(shard))
+          // The head file describes the present store until the backup has taken its place.
+          await recover({ store, shard, setup, journal: withoutHeads(journal) }, { since: Date.parse(at), through })
+        }
       } finally {
         await staged.close()
       }
@@ -69,23 +95,30 @@ export async function restore(
         writeWhole(`${folder.storeFile(shard)}.made`, '')
       }
     })
-    return at
+    return { at, erasures: known.size }
   } finally {
+    journal.close()
     files.close()
   }
 }
 
 /** For a store that has been restored by other means. */
-export async function recordEarlierRestore(folder: Folder, log: Log): Promise<void> {
+export async function recordEarlierRestore(folder: Folder, log: Log): Promise<Restored> {
   const setup = folder.setup()
   const stores = await openStores(folder, setup.config, systemClock, log)
+  const journal = new JournalFile(folder.journalFile, log)
   try {
     if (stores.commons) await requireNoReplica(stores.commons)
-    const journal = new JournalFile(folder.journalFile, log)
-    // Read through first, so that a fault in it leaves no shard recorded.
-    for await (const _ of journal.lines());
-    for (const [shard, store] of stores.byShard) await recordRestore({ store, shard, setup, journal })
+    // It is read through first, so that a fault in it leaves no shard recorded.
+    const { size: erasures } = await keysIn(journal)
+    for (const [shard, store] of stores.byShard) {
+      const since = lastWriteOf((await store.snapshot()).shard)
+      const through = await lastEntryOf(store, journal.lastHead(shard))
+      await recover({ store, shard, setup, journal }, { since, through })
+    }
+    return { erasures }
   } finally {
+    journal.close()
     await stores.close()
   }
 }
@@ -103,23 +136,52 @@ async function requireNoReplica(commons: Commons): Promise<void> {
     )
 }
 
-/** `lost` is the end of the stretch of the ledger that the backup lacks, if that is known. */
-async function recordRestore(stopped: StoppedShard, backupAt?: string, lost?: LedgerPosition): Promise<void> {
-  const snapshot = await stopped.store.snapshot()
-  const { aliveAt = 0, head } = snapshot.shard
-  const restored = {
-    backup_at: backupAt ?? isoTime(Math.max(aliveAt, head.at)),
-    kept_through: head.seq,
-    lost: lost && { through_seq: lost.seq, through_hash: lost.hash },
+async function keysIn(journal: JournalFile): Promise<Set<string>> {
+  const keys = new Set<string>()
+  for await (const line of (await journal.read()).lines) keys.add(keyOf(line))
+  return keys
+}
+
+/** Adds the lines of the backup's journal that are not among `known`, to the folder's journal and to that set. */
+async function addMissing(journal: JournalFile, known: Set<string>, backup: JournalFile): Promise<void> {
+  const missing: JournalLine[] = []
+  for await (const line of (await backup.read()).lines)
+    if (known.size < known.add(keyOf(line)).size && missing.push(line) === 10_000) journal.add(missing.splice(0))
+  if (missing.length > 0) journal.add(missing)
+}
+
+function withoutHeads(journal: JournalFile): Journal {
+  return {
+    add: (lines) => journal.add(lines),
+    read: (offsets) => journal.read(offsets),
+    compact: (now) => journal.compact(now),
+    lastHead: () => undefined,
+    noteHead: quiet,
   }
-  // Any entry ahead of it would be a leaf of the old tree, in the place of one that was lost.
-  const writer = writerOf(
-    stopped,
-    snapshot,
-    (draft) => draft.shard.head.seq === head.seq && draft.append('restored', restored),
-  )
-  await writer.submit((draft) => failOpenRequests(draft, [...snapshot.peers.keys()]))
-  await repeatErasures(stopped, writer)
+}
+
+/**
+ * The last entry of the history that `restored` replaces, if that is known. `presentHead` is the head of the store that
+ * is being replaced. A head file that is a copy shows that the whole folder may be older than that history.
+ */
+async function lastEntryOf(
+  restored: Store,
+  noted?: KnownHead,
+  present?: Store,
+  presentHead?: LedgerPosition,
+): Promise<LedgerPosition | undefined> {
+  const has = async (store: Store, entry: LedgerPosition): Promise<boolean> =>
+    hasEntry(store, (await store.snapshot()).shard, entry)
+  const isPresentLater = present && presentHead && (!noted || (await has(present, noted)))
+  const last = isPresentLater ? presentHead : noted
+  if (!last || noted?.isCopy) return undefined
+  if (!(await has(restored, last))) return last
+  // Nothing is lost if the history ended where the restored store does. If that goes further, the history is not known.
+  return last.hash === (await restored.snapshot()).shard.head.hash ? last : undefined
+}
+
+function stagedJournal(staging: Folder): string {
+  return join(staging.dir, 'erased.jsonl')
 }
 
 /** The shards that have a file, each by itself. One that is past opening is undefined. */
@@ -140,12 +202,12 @@ async function compare(
   folder: Folder,
   present: Map<number, Store | undefined>,
   backup: Map<number, Store>,
-): Promise<Loss & { lost: Map<number, LedgerPosition> }> {
-  const loss = { entries: 0, unreadable: [] as string[], lost: new Map<number, LedgerPosition>() }
+): Promise<Loss & { heads: Map<number, LedgerPosition> }> {
+  const loss = { entries: 0, unreadable: [] as string[], heads: new Map<number, LedgerPosition>() }
   for (const [shard, store] of present) {
     const entries = await (store && entriesNotIn(backup.get(shard) as Store, store).catch(() => undefined))
     if (!store || entries === undefined) loss.unreadable.push(folder.storeFile(shard))
-    else if (entries > 0) loss.lost.set(shard, (await store.snapshot()).shard.head)
+    else loss.heads.set(shard, (await store.snapshot()).shard.head)
     loss.entries += entries ?? 0
   }
   return loss
@@ -158,9 +220,12 @@ function unpack(file: string, staging: Folder, shards: number): void {
     return Array.from({ length: shards }, (_, shard) => openSync(staging.storeFile(shard), 'w', 0o600))
   })
   try {
-    readBackup(file, (shard, offset, bytes) => {
-      for (let done = 0; done < bytes.length; )
-        done += writeSync(descriptors[shard] as number, bytes, done, bytes.length - done, offset + done)
+    readBackup(file, {
+      pages(shard, offset, bytes) {
+        for (let done = 0; done < bytes.length; )
+          done += writeSync(descriptors[shard] as number, bytes, done, bytes.length - done, offset + done)
+      },
+      journal: (bytes) => appendFileSync(stagedJournal(staging), bytes),
     })
     for (const descriptor of descriptors) fsyncSync(descriptor)
   } finally {

@@ -42,6 +42,7 @@ interface Parts {
   stores: Stores
   alarm: Alarm
   signatures: SignatureThread
+  journal: JournalFile
 }
 
 export class Service {
@@ -56,6 +57,7 @@ export class Service {
   static async open(folder: Folder, log: Log, clock: Clock = machineClock()): Promise<Service> {
     const own = folder.setup(undefined, undefined, clock.now())
     const stores = await openStores(folder, own.config, clock, log)
+    const journal = new JournalFile(folder.journalFile, log)
     const signatures = new SignatureThread()
     const alarm = new Alarm(clock, () => {
       stores.tend?.()
@@ -69,7 +71,7 @@ export class Service {
       memoryBudget: () => MEMORY_BUDGET / Math.min(own.config.shards, 4),
       hibernates: false,
       checkSignatures: (checks) => signatures.check(checks),
-      journal: new JournalFile(folder.journalFile, log),
+      journal,
     }
     const openHost = async ({ byShard, commons }: Stores): Promise<Host> => {
       const company = commons && {
@@ -92,7 +94,7 @@ export class Service {
       await stores.close()
       throw error
     })
-    const service: Service = new Service(folder, { host, stores, alarm, signatures }, own.hash, clock, log)
+    const service: Service = new Service(folder, { host, stores, alarm, signatures, journal }, own.hash, clock, log)
     return service
   }
 
@@ -104,7 +106,8 @@ export class Service {
     private readonly clock: Clock,
     private readonly log: Log,
   ) {
-    const { host, stores } = parts
+    const { host, journal } = parts
+    const { backup } = parts.stores
     this.gateway = new Gateway(() => host.setup, host.shards, clock)
     this.#listener = new Listener((...request) => void upgrade(host, { clock, log }, ...request))
     this.app = createApp(this.gateway, {
@@ -112,7 +115,7 @@ export class Service {
       memoryBudget: MEMORY_BUDGET / 2,
       pipelineDepth: host.replica ? 1 : 4,
       confirm: () => host.replica?.confirm(),
-      backup: stores.backup,
+      backup: backup && (() => backup(journal)),
       sideOf: (env) => (env as { side?: Side } | undefined)?.side,
       now: () => host.timekeeper.now(),
       reload: () => this.reload(),
@@ -207,12 +210,13 @@ export class Service {
   /** Answers the calls in hand, then closes everything. */
   stop(): Promise<void> {
     this.#stopped ??= (async () => {
-      const { host, stores, alarm, signatures } = this.parts
+      const { host, stores, alarm, signatures, journal } = this.parts
       this.#watcher?.stop()
       await Promise.all([this.#listener.stop(GRACE_MS), host.stop(GRACE_MS)])
       alarm.clear()
       await signatures.stop()
       await host.close()
+      journal.close()
       if (this.#announced && this.folder.runningAt() === this.#announced) rmSync(this.folder.addressFile)
       await stores.close()
     })()

@@ -33,7 +33,8 @@ export async function openFiles(folder: Folder, config: Config, clock: Clock, lo
     return {
       byShard,
       tend: () => files.reserve.tend(),
-      backup: () => writeBackup({ gateway: config.id, shards: config.shards, at: isoTime(clock.now()) }, files.all),
+      backup: (journal) =>
+        writeBackup({ gateway: config.id, shards: config.shards, at: isoTime(clock.now()) }, files.all, journal),
       close: () => files.close(),
     }
   } catch (error) {

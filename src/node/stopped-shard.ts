@@ -1,11 +1,13 @@
-// Commits to the store of a gateway that is not running, for the commands that replace or move that store.
+// Recovers the store of a gateway that is not running, for the commands that replace or move that store.
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { systemClock } from '../base/clock.js'
-import { Writer, type WriterOptions } from '../gateway/commit/writer.js'
+import { Writer } from '../gateway/commit/writer.js'
 import { Journaled } from '../gateway/erasure/journal.js'
+import type { Loss } from '../gateway/recovery/loss.js'
+import { Recovery } from '../gateway/recovery/recovery.js'
 import type { Journal } from '../gateway/runtime.js'
 import type { Setup } from '../gateway/setup.js'
-import type { Snapshot, Store } from '../store/store.js'
+import type { Store } from '../store/store.js'
 
 export const quiet = (): void => undefined
 
@@ -16,11 +18,17 @@ export interface StoppedShard {
   journal: Journal
 }
 
-export function writerOf({ store, setup }: StoppedShard, snapshot: Snapshot, begin?: WriterOptions['begin']): Writer {
-  const runtime = { timekeeper: { now: async () => Date.now() }, clock: systemClock, nextTurn, log: quiet }
-  return new Writer(snapshot, { ...runtime, store, setup: () => setup, written: quiet, begin })
-}
-
-export function repeatErasures({ shard, setup, journal }: StoppedShard, writer: Writer): Promise<void> {
-  return new Journaled({ shard, writer, journal, setup: () => setup, erased: quiet }).repeat()
+/** Does what a gateway does when it starts. With `loss`, it first records a restore. */
+export async function recover({ store, shard, setup, journal }: StoppedShard, loss?: Loss): Promise<void> {
+  const shared = { store, journal, setup: () => setup, clock: systemClock, nextTurn, log: quiet }
+  const writer: Writer = new Writer(await store.snapshot(), {
+    ...shared,
+    timekeeper: { now: async () => Date.now() },
+    begin: (draft) => recovery.begin(draft),
+    written: () => recovery.written(),
+  })
+  const journaled = new Journaled({ ...shared, shard, writer, erased: quiet })
+  const recovery = new Recovery({ ...shared, index: shard, writer, journaled, wakeIn: quiet })
+  if (loss) await recovery.report(loss)
+  await recovery.ready()
 }

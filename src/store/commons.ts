@@ -38,9 +38,11 @@ export interface View<Presence> {
 
 /** An envelope that has been erased on request. */
 export interface ErasedLine extends ErasureNotice {
-  origin: string
   expires_at: number
   passed_to: string[]
+  /** Who asked, and a partner's signed request. Lines from release 0.2.0 have neither. */
+  by?: string
+  request?: ErasureRequest
 }
 
 /** For an envelope that had not come, the request stands in. */

@@ -13,6 +13,9 @@ export const REPEAT_WINDOW_MS = 7 * 86_400_000
 /** How long an envelope without a ttl may stay parked. */
 export const PARKED_BOUND_MS = 30 * 86_400_000
 
+/** How long an erased envelope is taken to live, where its expiry is not known. */
+export const UNKNOWN_LIFE_MS = 30 * 86_400_000
+
 /** One way by which an envelope came. */
 export interface Arrival {
   from: string
@@ -42,6 +45,10 @@ export interface Erasure {
   /** The latest of each gateway further down the chain. */
   confirmations: Confirmation[]
   untold?: Untold[]
+  /** The first signed request of each partner that has asked. */
+  requests?: ErasureRequest[]
+  /** The store has been restored, so a subscription that it does not know of may have had the envelope too. */
+  unsure?: true
 }
 
 /** A part of a hub that has not acknowledged the notice. A hub has been told once it has none. */
@@ -65,8 +72,8 @@ export interface BarredRecord extends Decided {
   policy?: undefined
   /** A partner's, which has overtaken it. */
   request?: ErasureRequest
-  /** Otherwise it was erased here, in a stretch that the store has lost. */
-  lost?: { origin: string; expiresAt: number }
+  /** Otherwise the store has lost the envelope's record. With `isUnverified`, `origin` is only the asker's word. */
+  lost?: { origin?: string; expiresAt: number; isUnverified?: true }
 }
 
 /** An authentic envelope that was refused. It can be traced, and it binds its derivatives. */
@@ -102,6 +109,8 @@ export interface EnvelopeRecord extends Decided {
   /** For an envelope without a ttl: when its parked items are given up. */
   parkedUntil?: number
   erasedAt?: number
+  /** It came after a restore, and is old enough to have been admitted and delivered in the history that was lost. */
+  mayBeResent?: true
   call?: RequestRecord['call'] | { role: 'reply'; request: number; asker: string; origin: string }
 }
 
@@ -166,8 +175,8 @@ export interface FeedItem {
   chain?: string
   /** A call's item is sent out of turn, and passed over by whoever reads the feed in order. */
   call?: CallRole
-  /** Whether a request may have reached its service, and so must not be sent again. */
-  claimed?: boolean
+  /** A request may have been sent: to a hub, which must never get it again, or to the partner's store with this token. */
+  claimed?: true | string
 }
 
 /**
@@ -187,10 +196,11 @@ export function copyItem(item: FeedItem): FeedItem {
 export function copyRecord(record: EnvelopeRecord): EnvelopeRecord {
   const { status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals } = record
   const { size, queued, parked, delivered, doneAt, parkedUntil, erasedAt, call, parent, readers, erasure } = record
+  const { mayBeResent } = record
   // biome-ignore format: a list of names
   return {
     status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals,
-    size, queued, parked, delivered, doneAt, parkedUntil, erasedAt, call, parent, readers, erasure,
+    size, queued, parked, delivered, doneAt, parkedUntil, erasedAt, call, parent, readers, erasure, mayBeResent,
   } satisfies Record<keyof EnvelopeRecord, unknown>
 }
 
@@ -218,6 +228,11 @@ export function peerOfNotice({ peer }: FeedItem): string | undefined {
 
 export function isRelease(item: FeedItem): boolean {
   return peerOfNotice(item) === undefined
+}
+
+/** Unknown for an envelope that the store does not have, unless whoever asked to erase it named its origin. */
+export function originOf(record: EnvelopeRecord | Pick<BarredRecord, 'lost' | 'request'>): string | undefined {
+  return 'origin' in record ? record.origin : (record.lost ?? record.request)?.origin
 }
 
 export function byId<Known extends DecisionRecord>(records: Known[]): Map<number, Known> {

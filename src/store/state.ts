@@ -55,6 +55,12 @@ export interface PeerState {
   lacked?: { at: number; resent: number; lost: number }
   /** While its feed is searched backwards for those: the position that the search has come down to. */
   search?: { before: number; urgent: boolean }
+  /** The store has been restored, and this partner has yet to say which erasures have passed between us. */
+  isAwaited?: true
+  /** The end of its feed at the last restore. Items up to here wait for the partners that have had their envelopes. */
+  restoredThrough?: number
+  /** How many items are parked as `recovering`, by their ordering key. */
+  recovering?: Record<string, number>
 }
 
 export interface ShardState {
@@ -77,6 +83,16 @@ export interface ShardState {
   sealedAt?: number
   /** When the store was last put back to an earlier state. */
   restoredAt?: number
+  recovery?: {
+    /** History may be lost from this time on. */
+    since: number
+    /** The hash of the last entry that is known to be lost. */
+    lost?: string
+    /** Whether the envelopes that must wait for a partner have been parked. */
+    isParked?: boolean
+  }
+  /** The latest processes that have worked on the store since it was last restored. */
+  runs?: string[]
   /** Counts the notices of erasure that have been made, for all peers. */
   notices?: number
   /** Once an envelope is barred, admission looks up digests too, since a request's message id is only the asker's word. */
@@ -122,6 +138,11 @@ export const NEW_SHARD: ShardState = {
 
 export function noteSignedFor(peer: PeerState, { position, call }: FeedItem): void {
   if (!call) peer.signedFor = Math.max(peer.signedFor ?? 0, position)
+}
+
+/** The tree that the last `restored` entry began. */
+export function lastRestoreOf({ restoredAt, trees }: ShardState): Tree | undefined {
+  return restoredAt === undefined ? undefined : trees.at(-1)
 }
 
 export function hasDecided({ decisions }: ShardState): boolean {

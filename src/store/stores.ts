@@ -1,4 +1,4 @@
-import type { Commons } from './commons.js'
+import type { Commons, JournalLine } from './commons.js'
 import type { Store } from './store.js'
 
 /** All of a gateway's stores, as one process has opened them. */
@@ -6,8 +6,8 @@ export interface Stores {
   byShard: Map<number, Store>
   /** Only on PostgreSQL. */
   commons?: Commons
-  /** Only in files: looks after the disk's reserve, and copies them. */
+  /** Only in files: looks after the disk's reserve, and copies them together with the journal. */
   tend?(): void
-  backup?(): AsyncGenerator<Uint8Array>
+  backup?(journal: { read(): Promise<{ lines: AsyncIterable<JournalLine> }> }): AsyncGenerator<Uint8Array>
   close(): void | Promise<void>
 }

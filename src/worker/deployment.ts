@@ -50,8 +50,11 @@ export interface ShardStub extends Pick<DurableObjectStub, 'fetch'> {
   layout(): Promise<Layout>
   start(shard: number, release: Release): Promise<void>
   /** It refuses as `outdated` if the object's deployment is older than the caller's. */
-  call(method: string, args: unknown[], builtAt: number, part?: 'witnessing'): Promise<unknown>
+  call(method: string, args: unknown[], builtAt: number, part?: Part): Promise<unknown>
 }
+
+/** A group of a shard's calls. */
+export type Part = 'witnessing' | 'recovery'
 
 export function consoleLog(clock: Clock): Log {
   return (level, ...rest) => console[level](logLine(clock.now(), level, ...rest))
@@ -130,9 +133,9 @@ export class Deployment {
     }
   }
 
-  #remote(shard: number, part?: 'witnessing'): ShardCalls {
+  #remote(shard: number, part?: Part): ShardCalls {
     const get = (_: object, method: string): unknown =>
-      method === 'witnessing'
+      method === 'witnessing' || method === 'recovery'
         ? this.#remote(shard, method)
         : (...args: unknown[]) =>
             this.upToDate(shard, (stub) =>
@@ -171,6 +174,6 @@ function isData(value: unknown): boolean {
 
 /** A line of a batch is a view of the whole body, all of which would be copied to each shard. */
 function detached(args: unknown[]): Parameters<ShardCalls['admit']> {
-  const [bearer, submissions] = args as Parameters<ShardCalls['admit']>
-  return [bearer, submissions.map((each) => ({ ...each, body: each.body.slice() }))]
+  const [bearer, submissions, forStore] = args as Parameters<ShardCalls['admit']>
+  return [bearer, submissions.map((each) => ({ ...each, body: each.body.slice() })), forStore]
 }

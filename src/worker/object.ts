@@ -1,4 +1,5 @@
 // A shard as a Durable Object. It may be evicted at any idle moment, so it rebuilds itself from storage and sockets.
+
 import { DurableObject } from 'cloudflare:workers'
 import type { DurableObjectState, WebSocket } from '@cloudflare/workers-types'
 import { type Clock, wait } from '../base/clock.js'
@@ -18,6 +19,7 @@ import type { Driver } from '../store/sqlite/driver.js'
 import { claim, claimKey, type Layout, layoutOf, ownerOf } from '../store/sqlite/owner.js'
 import { SqliteStore } from '../store/sqlite/store.js'
 import { upgrade } from '../store/sqlite/upgrade.js'
+import type { Part } from './deployment.js'
 import { consoleLog, Deployment, type Env, outdated, type Release } from './deployment.js'
 import { budgetOf } from './memory.js'
 import { objectSocket } from './socket.js'
@@ -75,7 +77,7 @@ export abstract class ShardObject extends DurableObject<Env> {
     if (host.setup !== this.#current.setup) host.configure(this.#current.setup)
   }
 
-  async call(method: string, args: unknown[], builtAt: number, part?: 'witnessing'): Promise<unknown> {
+  async call(method: string, args: unknown[], builtAt: number, part?: Part): Promise<unknown> {
     if (builtAt > this.#current.builtAt) throw outdated()
     const shard = await this.#shard()
     const target = part ? shard[part] : shard

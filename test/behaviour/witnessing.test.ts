@@ -63,7 +63,7 @@ describe.each(['push', 'pull'])('over %s', (link) => {
     await auditClean(acme, globex)
   })
 
-  test('a partner whose store is put back gets what it lost before anything new, and is seen to have gone back', async () => {
+  test('a partner whose store is put back gets what it lost before anything new, and records a restore', async () => {
     const { acme, globex, bothWitnessed, deliver } = await linked()
     await deliver(numbered(3))
     const putBack = await copyStore(globex)
@@ -77,13 +77,12 @@ describe.each(['push', 'pull'])('over %s', (link) => {
     await globex.resume()
 
     expect(numbersIn(await globex.receive('globex.hub', 1105))).toEqual(range(1105))
-    const finding = expect.stringMatching(/went-back|forked/)
+    const finding = 'restored'
     await acme.expectPeer(globex.id, { backlog: 0, ledger: { finding, resent: 1100, lost: 0 } })
-    const refused = { id: acme.id, state: 'refused', error: expect.stringContaining('restore --record') }
-    await eventually(async () => expect((await globex.admin('status')).witnesses).toMatchObject([refused]))
+    await bothWitnessed()
     const [evidence, ...more] = await entriesOf(acme, 'diverged')
     const [held, shown] = [evidence.held, evidence.shown].map(readCheckpoint)
-    expect([shown.origin, more]).toEqual([held.origin, []])
+    expect([shown.origin === held.origin, more]).toEqual([false, []])
     expect(signerOfCheckpoint(shown, new Trust([globex.self.card]))).toBeDefined()
     expect(eventsOf(acme, 'ledger-diverged')).toMatchObject([{ peer: globex.id, finding }])
     const { body } = await acme.call({ token: ADMIN_TOKEN }, '/metrics')

@@ -65,7 +65,7 @@ describe.each(['push', 'pull'])('over %s', (link) => {
     acme.clock.pass(21_000)
     await round()
     await acme.expectPeer(globex.id, { backlog: 0, ledger: { resent: 2, lost: 0 } })
-    expect((await acme.peer(globex.id)).ledger.message).toContain('no checkpoint')
+    expect((await acme.peer(globex.id)).ledger.finding).toBe('restored')
   })
 
   test('order holds though the line fails in the middle of a search', async () => {
@@ -111,7 +111,7 @@ test('a shard with nothing new to send learns of a loss between two checkpoints'
   await acme.expectPeer(globex.id, { backlog: 0, ledger: { resent: 12, lost: 0 } })
 })
 
-test('every restore is called one, and a return to an abandoned tree is not cosigned', async () => {
+test('every restore is called one, and so is a return to an abandoned tree', async () => {
   const { acme, globex, round, deliver, restart } = await linked()
   const backup = join(scratch(), 'globex.backup')
   await deliver(numbered(1))
@@ -124,8 +124,8 @@ test('every restore is called one, and a return to an abandoned tree is not cosi
     await round()
   }
   await restart(putBack)
-  await eventually(() => expect(findingsOf(acme)).toEqual(['restored', 'restored', 'went-back']))
-  await eventually(async () => expect((await globex.admin('status')).witnesses).toMatchObject([{ state: 'refused' }]))
+  await eventually(() => expect(findingsOf(acme)).toEqual(['restored', 'restored', 'restored']))
+  await round()
 })
 
 test('what the terms now bar is not sent, nor counted as sent, and an old loss is not counted again', async () => {

@@ -123,7 +123,7 @@ test.each([
   }
   await gateway.resume()
   expect((await gateway.post('acme.hub', unsigned())).status).toBe(503)
-  expect((await auditClean(gateway)).shortfalls).toEqual([])
+  expect((await auditClean(gateway)).shortfalls).toEqual(['restored'])
 })
 
 test('a command on a stopped gateway whose store was put back finds it erased', async () => {
@@ -168,5 +168,6 @@ test('a request that was confirmed without its envelope holds for a store that h
   await expectHolders(acme, sent[0], [{ peer: globex.id, state: 'confirmed' }])
   await Promise.all([acme.stop(), globex.stop()])
   await putBack()
-  expect(textOf((await (await globex.resume()).receive('globex.hub', 1))[0])).toBe('kept')
+  await (await globex.resume()).admin('redrive', { method: 'POST' })
+  expect(textOf((await globex.receive('globex.hub', 1))[0])).toBe('kept')
 })

@@ -1,4 +1,4 @@
-import { existsSync, lstatSync, statSync } from 'node:fs'
+import { lstatSync, statSync } from 'node:fs'
 import type { Command } from 'commander'
 import { invalidField, Refusal } from '../../base/refusal.js'
 import { fileError } from '../../node/files.js'
@@ -11,7 +11,7 @@ import { plural, print, withExample } from '../terminal.js'
 
 export function addBackup(program: Command): void {
   const command = withUrlFlag(program.command('backup'))
-    .description('copy the store in data/ to one file, while the gateway runs or not')
+    .description('copy the store in data/ and the journal of erasures to one file, while the gateway runs or not')
     .requiredOption('-o, --out <file>', 'it holds content, so keep it inside the residency')
     .action(async ({ out }: { out: string }) => {
       await withAdmin(command, (admin) => backUp(admin, out))
@@ -36,20 +36,17 @@ export function addRestore(program: Command): void {
           'names a database. Restore that with pg_restore, then run `stampgate restore --record`.',
         )
       const { recordEarlierRestore, restore } = await import('../../node/restore.js')
-      const erasures = existsSync(folder.journalFile)
-        ? `What ${folder.journalFile} lists has been erased again.`
-        : `If you have erased anything on request since the backup, put its ${folder.journalFile} back before you start.`
-      if (!file) {
-        await recordEarlierRestore(folder, showStoreEvents)
-        return print('The restore is on record.', erasures)
-      }
-      const at = await restore(folder, file, async (loss) => (yes ? undefined : confirmLoss(loss)), showStoreEvents)
+      const { at, erasures } = file
+        ? await restore(folder, file, async (loss) => (yes ? undefined : confirmLoss(loss)), showStoreEvents)
+        : await recordEarlierRestore(folder, showStoreEvents)
       print(
-        `Restored the backup of ${at}, and recorded that in the ledger.`,
-        erasures,
-        'Start the gateway. Partners then send again what it has lost.',
-        `A partner on 0.1.0 must run \`stampgate redrive --peer ${folder.config().id} --since ${at}\`.`,
+        at ? `Restored the backup of ${at}, and recorded that in the ledger.` : 'The restore is on record.',
+        erasures > 0
+          ? `What ${folder.journalFile} lists has been erased again: ${plural(erasures, 'envelope')}.`
+          : `No erasures are listed. If you have erased anything on request since the backup, put its ${folder.journalFile} back before you start.`,
+        'Start the gateway. Partners then tell it what they have had erased, and send again what it has lost.',
       )
+      if (at) print(`A partner on 0.1.0 must run \`stampgate redrive --peer ${folder.config().id} --since ${at}\`.`)
     })
   withExample(command, 'stampgate restore acme.backup')
 }

@@ -1,6 +1,7 @@
 import type { Command } from 'commander'
 import { roughly } from '../../base/time.js'
 import { reasonFor, remedyFor } from '../../evidence/reasons.js'
+import { RECOVERING } from '../../gateway/commit/items.js'
 import type { Counted } from '../../gateway/operations/parked.js'
 import {
   causesAt,
@@ -100,6 +101,8 @@ function notesOn(peer: PeerStatus): string[] {
   return [
     ledger !== undefined &&
       `${id}: LEDGER ${ledger.finding} at ${ledger.at}. ${ledger.message} Of what it had signed for and lacked, ${ledger.resent} sent again and ${ledger.lost} could not be.`,
+    peer.awaited_after_restore === true &&
+      `${id}: the store has been restored, and envelopes that ${id} sent or was sent wait until it has said which of them were erased.`,
     ...links.flatMap(({ via, error }) => (error ? [`${id} ${via}: ${error}`] : [])),
     ...causesAt(peer).map(parkedNote),
     peer.backlog > 0 && isOutOfReach(peer) && `${id}: ${OUT_OF_REACH}`,
@@ -116,11 +119,14 @@ function notesOn(peer: PeerStatus): string[] {
 
 function parkedNote({ peer, code, retries, count }: Counted): string {
   const reason = reasonFor(code) === code ? '' : ` ${reasonFor(code)}.`
-  const remedy = retries
-    ? `${remedyFor(code, 'peer')}. The link tries again unasked.`
-    : code === 'content-damaged'
-      ? 'Run `stampgate discard`, and have it published again under a new id.'
-      : 'Once that is mended, run `stampgate redrive`. Or run `stampgate discard`.'
+  const remedy =
+    code === RECOVERING
+      ? 'They follow by themselves once it has. `stampgate redrive` releases them now, erased or not.'
+      : retries
+        ? `${remedyFor(code, 'peer')}. The link tries again unasked.`
+        : code === 'content-damaged'
+          ? 'Run `stampgate discard`, and have it published again under a new id.'
+          : 'Once that is mended, run `stampgate redrive`. Or run `stampgate discard`.'
   return `${peer}: ${count} parked as ${code}.${reason} ${remedy}`
 }
 

@@ -68,9 +68,9 @@ export function addSubscribe(program: Command): void {
         onRefused: flags.skipRefused
           ? ({ code, message }) => printError(`Skipped an envelope. ${code}: ${message}`)
           : undefined,
-        onErased: ({ digest, message_id, topic }) =>
+        onErased: ({ digest, message_id, topic, origin }) =>
           write(
-            `${printable(`Envelope ${digest} (${message_id}, on ${topic}) has been erased. Erase your copies too.`)}\n`,
+            `${printable(`Envelope ${digest} (${message_id}, on ${topic}${origin ? `, from ${origin}` : ''}) has been erased. Erase your copies too.`)}\n`,
             process.stderr,
           ),
         onUnknownKey(refusal) {

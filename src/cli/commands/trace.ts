@@ -5,7 +5,7 @@ import { callInWords } from '../../evidence/call-outcome.js'
 import { type Proof, withConfirmations } from '../../evidence/export.js'
 import { readNote } from '../../evidence/note.js'
 import type { Trace } from '../../gateway/operations/trace.js'
-import { aftermathOf } from '../../gateway/operations/trace-words.js'
+import { aftermathOf, FORGOTTEN } from '../../gateway/operations/trace-words.js'
 import { writeWhole } from '../../node/files.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
 import { asIdentity } from '../options.js'
@@ -45,9 +45,9 @@ export function addTrace(program: Command): void {
 function traceLines(trace: Trace): string[] {
   const stamps = (proof?: Proof): string[] => (proof ? trailLines(readTrail(proof, proof.signed_by).hops) : [])
   return [
-    `${trace.message_id} on ${trace.topic}: ${trace.status} from ${trace.from.join(' and ')}${trace.code ? ` (${trace.code})` : ''}`,
+    `${trace.message_id} on ${trace.topic}: ${trace.status} from ${trace.from.join(' and ') || 'an unknown origin'}${trace.code ? ` (${trace.code})` : ''}`,
     `  digest ${trace.digest}`,
-    `  ${policyLine(trace.policy)}`,
+    `  ${trace.policy ? policyLine(trace.policy) : FORGOTTEN}`,
     ...(trace.call ? [`  ${callInWords(trace.call)} Its deadline: ${trace.call.deadline}`] : []),
     ...(trace.reply_to ? [`  the reply to ${trace.reply_to}`] : []),
     ...(trace.destinations.length === 0 ? stamps(trace.proof) : []),

@@ -3,7 +3,7 @@ import { signJwt } from '../../chain/jwt.js'
 import { FeedSocket, lost } from '../../client/feed-socket.js'
 import { type GatewayFrame, WINDOW } from '../../client/protocol.js'
 import { erasureRequests } from '../../evidence/erasure.js'
-import { GREETING_MS } from '../../evidence/greeting.js'
+import { FEATURES, GREETING_MS } from '../../evidence/greeting.js'
 import type { Inlet, Link, LinkContext } from '../../gateway/connector.js'
 import type { End } from '../../gateway/witnessing/end.js'
 import { compareNotes } from '../../gateway/witnessing/exchange.js'
@@ -127,9 +127,9 @@ export class Puller implements Link {
       if (lane.failure && lane === this.#lanes[0]) void this.greet(this.#stopping.signal)
       // One that takes no calls is too old to compare notes.
       if (!frame.calls) return
-      lane.socket.send({ type: 'calls' })
+      lane.socket.send({ type: 'calls', features: FEATURES, store: this.context.storeToken() })
       lane.compared = this.#compare(lane, lane.compared)
-    } else if (frame.type === 'call') void this.#admitCall(lane, frame.cursor, body)
+    } else if (frame.type === 'call') void this.#admitCall(lane, frame, body)
     // Its asker learns of it by the timeout if this fails.
     else if (frame.type === 'call-failed') this.inlet.fail([frame.failure]).catch(() => undefined)
     else if (frame.type === 'erase') void this.#erase(lane, frame)
@@ -173,10 +173,10 @@ export class Puller implements Link {
   }
 
   /** Apart from the inbox, so that it waits for no backlog. */
-  async #admitCall(lane: Lane, cursor: string, body: string): Promise<void> {
+  async #admitCall(lane: Lane, { cursor, store }: { cursor: string; store?: string }, body: string): Promise<void> {
     const { inbox } = lane
     try {
-      const { receipts } = await this.inlet.admit([{ index: 0, body, encoding: 'json' }])
+      const { receipts } = await this.inlet.admit([{ index: 0, body, encoding: 'json' }], store)
       lane.socket.send({ type: 'taken', cursor, receipts })
     } catch (error) {
       this.#dropFor(lane, inbox, error)

@@ -2,11 +2,11 @@
 
 import { Refusal } from '../../base/refusal.js'
 import { failureOf, linkFailureOf, redacted } from '../../client/http.js'
-import { type ErasureAnswer, type ErasureNotice, erasureAnswers } from '../../evidence/erasure.js'
+import { type ErasureAnswer, erasureAnswers } from '../../evidence/erasure.js'
 import { url } from '../../gateway/config.js'
 import type { CallContext, Connector } from '../../gateway/connector.js'
-import { requestsFor, unable } from '../../gateway/erasure/notifier.js'
-import { greet, postBatch, probeGreeting } from '../partner.js'
+import { type PendingErasure, requestsFor, unable } from '../../gateway/erasure/requests.js'
+import { askFeatures, greet, postBatch, probeGreeting } from '../partner.js'
 import { partnerEnd } from '../partner-end.js'
 import { PushCarrier } from './carrier.js'
 import { PushOutlet } from './outlet.js'
@@ -28,7 +28,7 @@ export const push: Connector<{ push_to: string }, string> = {
       end: partner,
       outlet: (shard) => new PushOutlet(context, to, { shard, partner }),
       carrier: () => new PushCarrier(context, to),
-      notify: (notices, signal) => askToErase(context, to, notices, signal),
+      askToErase: (erasures, signal) => askToErase(context, to, erasures, signal),
       greet: (signal) => greet(context, to, signal),
     }
   },
@@ -42,16 +42,19 @@ export const push: Connector<{ push_to: string }, string> = {
 async function askToErase(
   context: CallContext,
   to: string,
-  notices: ErasureNotice[],
+  erasures: PendingErasure[],
   signal: AbortSignal,
 ): Promise<ErasureAnswer[]> {
-  const body = JSON.stringify({ requests: requestsFor(notices, context.peer, context.setup(), context.clock.now()) })
+  const partner = { id: context.peer, features: await askFeatures(context, to, signal) }
+  const { requests, unsent } = requestsFor(erasures, partner, context.setup(), context.clock.now())
+  const body = JSON.stringify({ requests })
   const headers = { 'content-type': 'application/json' }
   const { response, answer } = await postBatch(context, to, { path: '/v1/erasures', headers, body, signal })
   // A gateway's own "no such call", and not a proxy's.
-  if (answer.code === 'not-found') return unable(notices)
+  if (answer.code === 'not-found') return unable(erasures)
   if (response.status !== 200) throw linkFailureOf(response, answer)
-  return erasureAnswers.safeParse(answer).data?.answers ?? unable(notices, 'confirmation-invalid')
+  const answers = erasureAnswers.safeParse(answer).data?.answers
+  return answers ? [...answers, ...unsent] : unable(erasures, 'confirmation-invalid')
 }
 
 /** Blank lines make an empty batch of any size. */

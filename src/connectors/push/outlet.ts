@@ -1,8 +1,9 @@
 import { wait } from '../../base/clock.js'
 import { linkFailureOf, MAX_BACKOFF_MS } from '../../client/http.js'
-import { MAX_BATCH, PIPELINE } from '../../client/protocol.js'
+import { FOR_STORE, MAX_BATCH, PIPELINE } from '../../client/protocol.js'
 import { GREETING_MS } from '../../evidence/greeting.js'
 import { checkReceipts, keysIn } from '../../evidence/receipt.js'
+import type { PartnerStore } from '../../gateway/calls/claims.js'
 import { type LinkContext, type Outlet, type Report, refusedAs } from '../../gateway/connector.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
 import { settlementsOf } from '../../gateway/delivery/settle.js'
@@ -21,6 +22,8 @@ const MARGIN_MS = 1000
 export class PushOutlet implements Outlet {
   readonly patienceMs = MAX_BACKOFF_MS
   readonly capacity: Outlet['capacity']
+  /** As of the last greeting. A partner that does not name its store may have another one after each start. */
+  store?: PartnerStore
   #lastBatch = ''
   readonly #compared = new Runs()
   /** Both by `Clock.elapsed`: until when content may go unasked, and how far receipts can extend that. */
@@ -46,6 +49,8 @@ export class PushOutlet implements Outlet {
         await wait(clock, Math.max(holdsMs, MARGIN_MS / 10))
         continue
       }
+      const token = greeting?.store ?? greeting?.run
+      this.store = token === undefined ? undefined : { token, isChecked: greeting?.store !== undefined }
       if (await this.#compare(greeting?.run)) continue
       this.#greetedUntil = askedAt + Math.min(holdsMs - MARGIN_MS, GREETING_MS / 2)
       // Asking one that gives no statement would tell us nothing new. Its receipts are the evidence.
@@ -55,10 +60,13 @@ export class PushOutlet implements Outlet {
     health.checkCard()
   }
 
-  async send(items: Outgoing[], follows: boolean, signal: AbortSignal): Promise<Report> {
+  async send(items: Outgoing[], follows: boolean, signal: AbortSignal, forStore?: string): Promise<Report> {
     const body = `${items.map(({ text }) => text).join('\n')}\n`
     try {
-      return await this.#post(items, body, follows, signal)
+      return await this.#post(items, body, signal, {
+        ...(follows && { [PIPELINE.after]: this.#lastBatch }),
+        ...(forStore && { [FOR_STORE]: forStore }),
+      })
     } catch (error) {
       // Whoever answers next may be someone else.
       this.#freshUntil = this.#greetedUntil = 0
@@ -84,10 +92,10 @@ export class PushOutlet implements Outlet {
     return Math.min(MAX_BATCH.bytes, this.context.memoryBudget() / 16)
   }
 
-  async #post(items: Outgoing[], body: string, follows: boolean, signal: AbortSignal): Promise<Report> {
+  async #post(items: Outgoing[], body: string, signal: AbortSignal, more: object): Promise<Report> {
     const { peer, setup, health, clock } = this.context
     const batch = crypto.randomUUID()
-    const headers = { [PIPELINE.batch]: batch, ...(follows && { [PIPELINE.after]: this.#lastBatch }) }
+    const headers = { [PIPELINE.batch]: batch, ...more }
     this.#lastBatch = batch
     const { response, answer, sentAt } = await postBatch(this.context, this.url, { body, headers, signal }).catch(
       (error: unknown) => {

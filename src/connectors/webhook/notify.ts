@@ -31,11 +31,11 @@ async function notifyOf(
   notice: ErasureNotice,
   outer: AbortSignal,
 ): Promise<ErasureAnswer> {
-  const [{ clock, network }, { digest }] = [context, notice]
+  const [{ clock, network }, { digest, origin }] = [context, notice]
   const body = JSON.stringify({ type: 'erased', ...notice })
   const headers = {
     // Under an id of its own, or a receiver would drop it as a repeat of the envelope.
-    ...(await signatureHeaders(secrets, `erased-${digest}`, clock.now(), body)),
+    ...(await signatureHeaders(secrets, `erased-${digest}${origin ? `-${origin}` : ''}`, clock.now(), body)),
     authorization: `Bearer ${jwtFor(context)}`,
     'content-type': NOTICE_TYPE,
   }

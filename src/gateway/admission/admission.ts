@@ -11,10 +11,11 @@ import { signStatement } from '../../evidence/statement.js'
 import type { Bond } from '../../store/records.js'
 import type { Lookup, StoreReader } from '../../store/store.js'
 import { stillEntitled } from '../auth.js'
+import type { SameStore } from '../calls/same-store.js'
 import type { Draft } from '../commit/draft.js'
 import type { Writer } from '../commit/writer.js'
-import type { Journaled } from '../erasure/journal.js'
 import { noteSize } from '../operations/growth.js'
+import type { Recovery } from '../recovery/recovery.js'
 import type { Runtime } from '../runtime.js'
 import type { Peer, Setup } from '../setup.js'
 import { clockBehind, type Timekeeper } from '../timekeeper.js'
@@ -35,7 +36,8 @@ export interface AdmissionOptions
   store: Pick<StoreReader, 'space'>
   writer: Pick<Writer, 'submit' | 'peers' | 'shard'>
   timekeeper: Pick<Timekeeper, 'now'>
-  journaled: Pick<Journaled, 'repeat'>
+  recovery: Pick<Recovery, 'ready'>
+  sameStore: Pick<SameStore, 'isNamedBy'>
   setup(): Setup
 }
 
@@ -43,6 +45,8 @@ export interface AdmissionOptions
 interface Batch {
   bearer: Bearer
   submissions: Submission[]
+  /** The token of the store that its requests are for, if a partner has given one. */
+  forStore?: string
   inspectedFor: Context
   inspections: (Inspected | Refusal)[]
   /** A parent in this same batch may be on record only after its derivative is decided. */
@@ -64,12 +68,13 @@ export class Admission {
     return new Refusal('busy', 'The gateway has too much in hand. Try again in a moment.', { retryAfter: 1 })
   }
 
-  async admit(bearer: Bearer, submissions: Submission[]): Promise<BatchAnswer> {
+  async admit(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<BatchAnswer> {
     const { busy } = this
     if (busy) throw busy
     const bytes = sum(submissions.map(({ body }) => body.length))
     this.#bytesInHand += bytes
-    const run = async (): Promise<BatchAnswer> => this.#decideAll(await this.#inspect(bearer, submissions))
+    const run = async (): Promise<BatchAnswer> =>
+      this.#decideAll({ ...(await this.#inspect(bearer, submissions)), forStore })
     try {
       return await (bytes > LARGE_CALL_BYTES ? this.#largeCalls.take(run) : run())
     } finally {
@@ -78,8 +83,8 @@ export class Admission {
   }
 
   async #inspect(bearer: Bearer, submissions: Submission[]): Promise<Batch> {
-    const { setup, timekeeper, writer, journaled } = this.options
-    await journaled.repeat()
+    const { setup, timekeeper, writer, recovery } = this.options
+    await recovery.ready()
     const clockTime = await timekeeper.now()
     const inspectedFor = contextFor(setup(), bearer, Math.max(clockTime, writer.shard.head.at), clockTime)
     const inspections = await inspectAll(inspectedFor, submissions, this.#reading, this.options)
@@ -109,7 +114,7 @@ export class Admission {
     from: number,
     hadBars: boolean,
   ): Promise<{ draft: Draft; context: Context; decided: Decided[] }> {
-    const { store, writer } = this.options
+    const { store, writer, sameStore } = this.options
     if (draft.outdated) throw draft.outdated
     const context = contextFor(draft.setup, batch.bearer, draft.now, draft.clockTime)
     const submissions = batch.submissions.slice(from)
@@ -120,6 +125,7 @@ export class Admission {
     const space = await store.space(this.#bytesInHand)
     checkRoom(context, readable(inspections), space, [...writer.peers.keys()], draft)
 
+    const isOtherStore = batch.forStore !== undefined && !sameStore.isNamedBy(draft, batch.forStore)
     const decided: Decided[] = []
     let releases = 0
     for (const [index, inspected] of inspections.entries()) {
@@ -130,7 +136,7 @@ export class Admission {
         continue
       }
       const parent = submission.parent ?? batch.policies.get(inspected.message.derivedFrom)
-      const outcome = await route(draft, context, inspected, parent)
+      const outcome = await route(draft, context, inspected, { parent, isOtherStore })
       if (outcome.status === 'accepted') releases += outcome.released.length
       decided.push({ submission, inspected, outcome })
     }

@@ -1,15 +1,18 @@
 // Deciding whom an envelope is released to, and writing that down with a stamp for each.
 
-import { Refusal } from '../../base/refusal.js'
+import type { Refusal } from '../../base/refusal.js'
 import { type Hop, holds, signerOf } from '../../chain/chain.js'
 import type { Message } from '../../envelope/message.js'
 import { isSealed } from '../../envelope/sealed.js'
 import { trailTexts, type Withheld } from '../../evidence/entry.js'
 import { type Arrival, type Bond, copyRecord, type EnvelopeRecord } from '../../store/records.js'
+import { withheldRefusal } from '../../terms/advice.js'
 import { passageOf } from '../../terms/passage.js'
 import { answersIn, destinations, noRoute, type Passage, releaseBarrier } from '../../terms/terms.js'
 import type { Draft } from '../commit/draft.js'
 import { appendItem } from '../commit/items.js'
+import { predatesRestore } from '../erasure/forgotten.js'
+import { keepInOrder } from '../recovery/parking.js'
 import type { Peer } from '../setup.js'
 import type { Context, Inspected } from './inspect.js'
 
@@ -46,18 +49,11 @@ export function planFor(
     const barrier = releaseBarrier(setup.terms, passage, to, now)
     if (barrier) {
       plan.withheld.push({ peer: to, code: barrier.code })
-      plan.refusal ??= withheldFrom(peer, to, barrier)
+      plan.refusal ??= withheldRefusal(passage, setup.peer(to), barrier, peer.vouched)
     } else plan.releaseTo.push(setup.peers.get(to) as Peer)
   }
   if (plan.releaseTo.length > 0) plan.refusal = undefined
   return plan
-}
-
-/** An outside peer learns the code, and nothing about our other peers. */
-function withheldFrom(sender: Peer, to: string, { code, message }: Refusal): Refusal {
-  const outside =
-    "The envelope's policy bars every destination that it is routed to. Ask the gateway's operator what they accept."
-  return new Refusal(code, sender.vouched ? `Withheld from ${to}. ${message}` : outside)
 }
 
 export function admit(
@@ -86,6 +82,8 @@ export function admit(
   const arrival = { from: peer.id, path: pathOf(message), entry: entry.seq, withheld }
   const record = earlier ? draft.edit(earlier) : recordOf(message, arrival)
   record.call = call
+  // A stamp that we have just made for a hub cannot have been here before.
+  if (!fingerprint && predatesRestore(draft.shard, message.hops[0] as Hop)) record.mayBeResent = true
   if (earlier) record.arrivals = [...earlier.arrivals, arrival]
   else draft.addRecord(record)
   draft.editPeer(peer.id).received++
@@ -98,8 +96,8 @@ export function admit(
     draft.editPeer(record.arrivals[0].from).storedBytes += record.size
   }
   const stamp = { at: now, location: signer.location }
-  for (const { to, toLocation, signature } of releases)
-    appendItem(draft, record, {
+  for (const { to, toLocation, signature } of releases) {
+    const item = appendItem(draft, record, {
       peer: to,
       tag: entry.hash.slice(0, 10),
       envelope: record.id,
@@ -113,6 +111,8 @@ export function admit(
       chain: earlier && chain,
       call: call?.role,
     })
+    keepInOrder(draft, record, item)
+  }
   for (const { code } of withheld) draft.countDecision(`withheld ${code}`)
   return record
 }

@@ -10,10 +10,8 @@ import type { Draft } from '../commit/draft.js'
 import type { Log } from '../log.js'
 import type { Peer } from '../setup.js'
 import { bondOf, type Outcome } from './admit.js'
+import { Allowances } from './allowance.js'
 import type { Inspected, Submission } from './inspect.js'
-
-/** A peer may run this many seconds ahead of its rate of refusals. */
-const BURST_SECONDS = 10
 
 /** A link tries again only the first that each cause holds up, so a call's first refusals are those worth remembering. */
 const REMEMBERED = { ofCall: 32, inAll: 512 }
@@ -29,19 +27,21 @@ export interface Decided {
 type Refused = Decided & { outcome: { status: 'refused' } }
 
 export class RefusalLog {
-  readonly #allowances = new Map<string, { left: number; at: number }>()
+  readonly #allowances: Allowances
 
   constructor(
-    private readonly clock: Clock,
+    clock: Clock,
     private readonly log: Log,
-  ) {}
+  ) {
+    this.#allowances = new Allowances(clock)
+  }
 
   /** Past its rate a peer's refusals share one entry, and a call with nothing else in it is turned away unrecorded. */
   async record(draft: Draft, peer: Peer, decided: Decided[]): Promise<void> {
     const refused = decided.filter((each): each is Refused => each.outcome.status === 'refused')
     const known = refused.length > 0 ? ((await draft.note<string[]>(`refused ${peer.id}`)) ?? []) : []
     const news = refused.filter((each) => !known.includes(markOf(each) ?? '') && !isStillUnrouted(draft, each))
-    const allowance = this.#allowanceOf(draft, peer)
+    const allowance = this.#allowances.of(peer.id, draft.setup.limits(peer).refusals_per_second)
     if (allowance.left < 1 && news.length === decided.length && !news.some(({ outcome }) => outcome.endsCall))
       throw new Refusal(
         'too-many-refusals',
@@ -69,16 +69,6 @@ export class RefusalLog {
     const marks = news.flatMap((each) => markOf(each) ?? []).slice(0, REMEMBERED.ofCall)
     if (marks.length > 0) draft.change().notes.set(`refused ${peer.id}`, [...known, ...marks].slice(-REMEMBERED.inAll))
     this.log('warn', 'refused', { peer: peer.id, codes: all, fields: peer.gateway ? undefined : fieldsAtFault(news) })
-  }
-
-  #allowanceOf({ setup }: Draft, peer: Peer): { left: number } {
-    const rate = setup.limits(peer).refusals_per_second
-    const most = Math.max(rate * BURST_SECONDS, 1)
-    const now = this.clock.now()
-    const { left, at } = this.#allowances.get(peer.id) ?? { left: most, at: now }
-    const allowance = { left: Math.min(most, left + (Math.max(now - at, 0) / 1000) * rate), at: now }
-    this.#allowances.set(peer.id, allowance)
-    return allowance
   }
 }
 

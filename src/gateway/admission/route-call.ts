@@ -66,11 +66,8 @@ function unfit(
       'id-conflict',
       'This request has come from another origin already, and runs once. Make a new one.',
     )
-  if (policy.expires_at - ttlSeconds * 1000 < (draft.shard.restoredAt ?? 0))
-    return new Refusal(
-      'outcome-unknown',
-      "It is older than the restore of this gateway's store, and may have run before.",
-    )
+  // This catches a repeat from a sender that names no store, such as a hub.
+  if (policy.expires_at - ttlSeconds * 1000 < (draft.shard.restoredAt ?? 0)) return mayHaveRun()
   if (routed.length > 1)
     return new Refusal(
       'ambiguous-route',
@@ -91,6 +88,13 @@ function requestFor(
   const request = messageId === replyIdOf(derivedFrom) ? draft.withDigest(derivedFrom).find(isRequest) : undefined
   const isOpen = request?.call.to === from && request.call.reply === undefined && !request.call.failure
   return isOpen && request.topic === topic ? request : undefined
+}
+
+export function mayHaveRun(): Refusal {
+  return new Refusal(
+    'outcome-unknown',
+    "It is older than the restore of this gateway's store, and may have run before.",
+  )
 }
 
 function unexpected(): Refusal {

@@ -14,16 +14,30 @@ import type { Draft } from '../commit/draft.js'
 import { wasErased } from '../erasure/asked.js'
 import { admit, type Outcome, outcomeOf, pathOf, planFor } from './admit.js'
 import type { Context, Inspected } from './inspect.js'
-import { routeReply, routeRequest } from './route-call.js'
+import { mayHaveRun, routeReply, routeRequest } from './route-call.js'
+
+interface Circumstances {
+  /** What binds a derivative, if its parent is in another shard or in the same batch. */
+  parent?: Bond
+  /** The sender first sent its requests to a store that may have had history which this one lacks. */
+  isOtherStore: boolean
+}
 
 /** Writes an admission. A refusal writes nothing here. The draft must have looked up its id and its parent. */
-export function route(draft: Draft, context: Context, inspected: Inspected, parent?: Bond): Outcome | Promise<Outcome> {
+export function route(
+  draft: Draft,
+  context: Context,
+  inspected: Inspected,
+  { parent, isOtherStore }: Circumstances,
+): Outcome | Promise<Outcome> {
   const { message, verdict } = inspected
   const earlier = !verdict.fault || verdict.onlyLate ? repeated(draft, message) : undefined
   if (earlier) return repeat(draft, context, inspected, earlier)
   const refusal = verdict.fault ?? erasedBefore(draft, message) ?? loosened(draft, context, message, parent)
   const role = callRoleOf(message)
-  if (role) return (role === 'request' ? routeRequest : routeReply)(draft, context, inspected, refusal)
+  if (role === 'request')
+    return routeRequest(draft, context, inspected, refusal ?? (isOtherStore ? mayHaveRun() : undefined))
+  if (role) return routeReply(draft, context, inspected, refusal)
   if (refusal) return { status: 'refused', refusal }
 
   const plan = planFor(context, message, [])

@@ -1,4 +1,7 @@
-// A request is claimed in the store before it is acted on, and only whoever claimed it may act. So none runs twice.
+// A request is claimed in the store before it is sent. The claim says where it went, and so decides whether it may be
+// sent again: never to a hub, and to a partner only if that still has the same store.
+import { groupBy } from '../../base/collections.js'
+import type { FeedItem } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Draft } from '../commit/draft.js'
 import { changeItem } from '../commit/items.js'
@@ -6,45 +9,97 @@ import type { Writer } from '../commit/writer.js'
 import { cursorOf } from '../delivery/cursor.js'
 import type { Outgoing } from '../delivery/feed.js'
 
+type Claim = NonNullable<FeedItem['claimed']>
+
+/** A partner's store. With `isChecked`, the partner itself refuses a request that was meant for another. */
+export interface PartnerStore {
+  token: string
+  isChecked: boolean
+}
+
+/** Where requests go: to a hub, which acts on them, or to a partner's store. */
+export type Destination = 'hub' | PartnerStore
+
+export interface Claimed {
+  /** Those that are being sent for the first time. */
+  fresh: Outgoing[]
+  /** Those that may be sent again, by the token of the store that they were first sent to. */
+  repeats: Map<string, Outgoing[]>
+  /** Those that may have been acted on, and must not be sent again. */
+  inDoubt: Outgoing[]
+}
+
+interface Sender {
+  destination(): Destination | undefined
+  /** By cursor, the requests that this process has claimed and not yet sent. */
+  unsent: Map<string, Claim>
+}
+
 export class Claims {
-  /** For each peer whose requests this process hands over, the cursors of those that it has claimed and not yet. */
-  readonly #unused = new Map<string, Set<string>>()
+  readonly #senders = new Map<string, Sender>()
 
   constructor(private readonly options: { store: Pick<StoreReader, 'id'>; writer: Pick<Writer, 'submit'> }) {}
 
   /** From now on, a request for the peer is claimed in the commit that admits it. The function returned ends that. */
-  claimOnArrival(peer: string): () => void {
-    const unused = new Set<string>()
-    this.#unused.set(peer, unused)
-    return () => this.#unused.get(peer) === unused && this.#unused.delete(peer)
+  claimOnArrival(peer: string, destination: Sender['destination']): () => void {
+    const sender = { destination, unsent: new Map<string, Claim>() }
+    this.#senders.set(peer, sender)
+    return () => this.#senders.get(peer) === sender && this.#senders.delete(peer)
   }
 
   /** For every commit, just before it is written. */
   claimNew(draft: Draft): void {
-    for (const [peer, unused] of this.#unused) {
-      if (!draft.peer(peer).calls?.length) unused.clear()
-      for (const item of draft.changes.items.get(peer)?.values() ?? []) {
-        if (item.call !== 'request' || item.state !== 'queued' || item.claimed) continue
-        changeItem(draft, undefined, item, { claimed: true })
-        unused.add(cursorOf(this.options.store.id, item))
+    for (const [peer, { destination, unsent }] of this.#senders) {
+      const to = draft.peer(peer).calls?.length ? destination() : unsent.clear()
+      for (const item of to ? (draft.changes.items.get(peer)?.values() ?? []) : []) {
+        if (!to || item.call !== 'request' || item.state !== 'queued' || item.claimed) continue
+        changeItem(draft, undefined, item, { claimed: claimFor(to) })
+        unsent.set(cursorOf(this.options.store.id, item), claimFor(to))
       }
     }
   }
 
-  /** Those of these requests that may now be acted on. The others may have been already. */
-  async take(peer: string, requests: Outgoing[]): Promise<Outgoing[]> {
-    const ours = requests.filter(({ cursor }) => this.#unused.get(peer)?.delete(cursor))
-    const others = requests.filter((request) => !ours.includes(request))
-    if (others.length === 0) return ours
-    const free = await this.options.writer.submit(async (draft) => {
-      const items = await draft.itemsAt(
-        peer,
-        others.map(({ position }) => position),
-      )
-      const unclaimed = items.filter(({ state, claimed }) => state === 'queued' && !claimed)
-      for (const item of unclaimed) changeItem(draft, undefined, item, { claimed: true })
-      return new Set(unclaimed.map(({ position }) => position))
-    })
-    return [...ours, ...others.filter(({ position }) => free.has(position))]
+  /** Claims the requests among these calls. Replies need no claim, and count as fresh. */
+  async take(peer: string, calls: Outgoing[], to: Destination): Promise<Claimed> {
+    const unsent = this.#senders.get(peer)?.unsent
+    const ours = new Map(calls.map((each) => [each.position, unsent?.get(each.cursor)]))
+    for (const { cursor } of calls) unsent?.delete(cursor)
+    const open = calls.filter(({ call, position }) => call === 'request' && ours.get(position) !== claimFor(to))
+    const earlier = open.length > 0 ? await this.#claim(peer, open, claimFor(to), ours) : new Map<number, Claim>()
+
+    const sent = calls.filter(({ position }) => earlier.has(position))
+    const mayRepeat = ({ position }: Outgoing): boolean => {
+      const claim = earlier.get(position)
+      return to !== 'hub' && claim !== true && (to.isChecked || claim === to.token)
+    }
+    return {
+      fresh: calls.filter(({ position }) => !earlier.has(position)),
+      repeats: groupBy(sent.filter(mayRepeat), ({ position }) => earlier.get(position) as string),
+      inDoubt: sent.filter((each) => !mayRepeat(each)),
+    }
   }
+
+  /** Returns, by position, the claims of those that were sent before. One of `ours` was never sent, and is replaced. */
+  #claim(
+    peer: string,
+    requests: Outgoing[],
+    claimed: Claim,
+    ours: Map<number, Claim | undefined>,
+  ): Promise<Map<number, Claim>> {
+    const positions = requests.map(({ position }) => position)
+    return this.options.writer.submit(async (draft) => {
+      const earlier = new Map(positions.map((position): [number, Claim] => [position, true]))
+      for (const item of await draft.itemsAt(peer, positions)) {
+        const isFree = item.state === 'queued' && (!item.claimed || ours.get(item.position) === item.claimed)
+        if (isFree) changeItem(draft, undefined, item, { claimed })
+        if (isFree) earlier.delete(item.position)
+        else earlier.set(item.position, item.claimed ?? true)
+      }
+      return earlier
+    })
+  }
+}
+
+function claimFor(to: Destination): Claim {
+  return to === 'hub' || to.token
 }

@@ -9,7 +9,7 @@ import type { Carrier } from '../connector.js'
 import type { Outgoing } from '../delivery/feed.js'
 import type { Outbox } from '../delivery/outbox.js'
 import type { Runtime } from '../runtime.js'
-import type { Claims } from './claims.js'
+import type { Claims, Destination } from './claims.js'
 
 const RETRY_MS = 250
 
@@ -38,16 +38,22 @@ export class Dispatcher {
   readonly #aborts = new Set<AbortController>()
   #isAborted = false
   readonly #dispatch = latest(() => this.#dispatchNew())
-  readonly #endClaims?: () => void
+  readonly #endClaims: () => void
   #stopping = false
 
   constructor(private readonly options: DispatcherOptions) {
     this.#inherited = options.state().tail
-    this.#endClaims = options.carrier.isFinal ? options.claims.claimOnArrival(options.peer) : undefined
+    this.#endClaims = options.claims.claimOnArrival(options.peer, () => this.#destination)
   }
 
   get dueIn(): number {
     return this.#out.size > 0 || this.#taken.size > 0 ? KEEP_AWAKE_MS : Number.POSITIVE_INFINITY
+  }
+
+  /** A partner's store is unknown until it has answered a greeting. */
+  get #destination(): Destination | undefined {
+    const { isFinal, store } = this.options.carrier
+    return isFinal ? 'hub' : store
   }
 
   kick(): void {
@@ -68,7 +74,7 @@ export class Dispatcher {
   /** Gives the calls that are out `graceMs` to come back. */
   async stop(graceMs: number): Promise<void> {
     this.#stopping = true
-    this.#endClaims?.()
+    this.#endClaims()
     const cancel = this.options.clock.after(graceMs, () => {
       this.#isAborted = true
       for (const each of this.#aborts) each.abort()
@@ -100,36 +106,30 @@ export class Dispatcher {
   }
 
   async #dispatchNew(): Promise<void> {
-    const { carrier, outbox, peer, state } = this.options
+    const { carrier, outbox, claims, peer, state } = this.options
     const positions = state().calls?.filter((position) => !this.#taken.has(position)) ?? []
     if (positions.length === 0 || this.#stopping) return
     for (const position of positions) this.#taken.add(position)
     try {
       await this.#abortable(async (signal) => carrier.greet?.(signal))
       const items = await outbox.forCalls(peer, positions)
-      for (const batch of batchesOf(carrier.isFinal ? await this.#claim(items) : items, carrier.capacity))
-        this.#run(
-          batch.map(({ position }) => position),
-          this.#send(batch),
-        )
+      const to = this.#destination ?? 'hub'
+      const { fresh, repeats, inDoubt } = await claims.take(peer, items, to)
+      if (inDoubt.length > 0) this.#run(positionsOf(inDoubt), this.#refuse(positionsOf(inDoubt), 'outcome-unknown'))
+      for (const [store, calls] of [[to === 'hub' ? undefined : to.token, fresh] as const, ...repeats])
+        for (const batch of batchesOf(calls, carrier.capacity)) this.#run(positionsOf(batch), this.#send(batch, store))
     } catch (failure) {
       this.#run(positions, this.#giveUp(positions, failure))
     }
   }
 
-  /** Whatever was claimed before, and is not in hand here, was out when a process died or lost its lease. */
-  async #claim(items: Outgoing[]): Promise<Outgoing[]> {
-    const claimed = await this.options.claims.take(this.options.peer, items)
-    const inDoubt = items.filter((item) => !claimed.includes(item)).map(({ position }) => position)
-    if (inDoubt.length > 0) this.#run(inDoubt, this.#refuse(inDoubt, 'outcome-unknown'))
-    return claimed
-  }
-
-  async #send(items: Outgoing[]): Promise<void> {
+  async #send(items: Outgoing[], store?: string): Promise<void> {
     const { carrier, outbox, peer } = this.options
-    const positions = items.map(({ position }) => position)
+    const positions = positionsOf(items)
     for (const position of positions) this.#sent.add(position)
-    const { settlements, failure, cutOff } = await this.#abortable((signal) => carrier.send(items, false, signal))
+    const { settlements, failure, cutOff } = await this.#abortable((signal) =>
+      carrier.send(items, false, signal, store),
+    )
     await outbox.settleCalls(peer, settlements)
     if (failure) throw failure
     if (cutOff) this.#retry(positions, 0)
@@ -156,6 +156,10 @@ export class Dispatcher {
     if (awaited.length > 0) await this.#abortable(async (signal) => carrier.tell?.(awaited, signal))
     await outbox.forgetFailures(peer, failures)
   }
+}
+
+function positionsOf(items: Outgoing[]): number[] {
+  return items.map(({ position }) => position)
 }
 
 function batchesOf(items: Outgoing[], { count, bytes }: Carrier['capacity']): Outgoing[][] {

@@ -8,7 +8,6 @@ const code = 'outcome-unknown'
 
 /** Fails the requests that are queued for these peers, and those of theirs that were handed on and await a reply. */
 export async function failOpenRequests(draft: Draft, peers: string[]): Promise<void> {
-  draft.change().shard.restoredAt = draft.now
   for (const peer of peers) {
     const queued = await draft.itemsAt(peer, draft.peer(peer).calls ?? [])
     const requests = queued.filter(({ call }) => call === 'request')

@@ -83,6 +83,11 @@ export class Draft {
     return this.changes.peers.get(id) ?? this.before.peers.get(id) ?? NEW_PEER
   }
 
+  /** Those in the settings, and those that the store still has counts for. */
+  get knownPeers(): string[] {
+    return [...new Set([...this.setup.peers.keys(), ...this.before.peers.keys()])]
+  }
+
   editPeer(id: string): PeerState {
     const { peers } = this.change()
     let peer = peers.get(id)
@@ -90,6 +95,7 @@ export class Draft {
       const stored = this.peer(id)
       const { parked, retrying, waitingBytes } = stored
       peer = { ...stored, parked: { ...parked }, retrying: { ...retrying }, waitingBytes: { ...waitingBytes } }
+      peer.recovering &&= { ...peer.recovering }
       peers.set(id, peer)
     }
     return peer
@@ -162,14 +168,15 @@ export class Draft {
     after: number,
     most: number,
     state: FeedItem['state'],
-  ): Promise<{ items: FeedItem[]; last?: number }> {
+  ): Promise<{ items: FeedItem[]; last?: number; isEnd: boolean }> {
     const stored = await this.store.feed(
       peer,
       after,
       most,
       state === 'queued' || state === 'parked' ? state : undefined,
     )
-    return { items: this.#current(stored).filter((item) => item.state === state), last: stored.at(-1)?.position }
+    const items = this.#current(stored).filter((item) => item.state === state)
+    return { items, last: stored.at(-1)?.position, isEnd: stored.length < most }
   }
 
   /** Go through items.ts, which keeps the counts. */
@@ -187,6 +194,10 @@ export class Draft {
   putName(peer: string, name: string, position: number | undefined): void {
     const { names } = this.change()
     names.set(peer, (names.get(peer) ?? new Map()).set(name, position))
+  }
+
+  termsBefore(seq: number): ReturnType<StoreReader['termsBefore']> {
+    return this.store.termsBefore(seq)
   }
 
   async note<T>(name: string): Promise<T | undefined> {

@@ -1,17 +1,27 @@
 // Adding feed items and changing their state, with every count that follows from them.
+import { shardOf } from '../../envelope/shard.js'
 import { copyItem, type EnvelopeRecord, type FeedItem } from '../../store/records.js'
 import { addTo } from '../../store/state.js'
 import type { Draft } from './draft.js'
 
 const STEP = { items: 2048, recordsAtOnce: 16 }
 
+/** The code of an item that is parked after a restore. */
+export const RECOVERING = 'recovering'
+
+/** Envelopes keep their order for each sender and topic. Topics share keys, so that a peer's counts stay small. */
+export function orderingKeyOf(sender: string, { topic }: EnvelopeRecord): string {
+  return `${sender} ${shardOf(topic, 61)}`
+}
+
 /** Queues an item at the end of its peer's feed. */
-export function appendItem(draft: Draft, record: EnvelopeRecord, item: Omit<FeedItem, 'position' | 'state'>): void {
+export function appendItem(draft: Draft, record: EnvelopeRecord, item: Omit<FeedItem, 'position' | 'state'>): FeedItem {
   const added = copyItem(item as FeedItem)
   added.position = ++draft.editPeer(item.peer).tail
   added.state = 'queued'
   draft.putItem(added, true)
   count(draft, added, 1, record)
+  return added
 }
 
 /** `record` is absent only where the store has lost it. */
@@ -62,6 +72,10 @@ function count(
   else if (!call) addTo(peer.parked, code, by)
   if (retry) addTo(peer.retrying, code, by)
   if (!record) return
+  if (code === RECOVERING && state === 'parked') {
+    peer.recovering ??= {}
+    addTo(peer.recovering, orderingKeyOf(sender, record), by)
+  }
   addTo(peer.waitingBytes, sender, by * record.size)
   record[state] += by
   record.doneAt = record.queued + record.parked === 0 ? draft.now : undefined

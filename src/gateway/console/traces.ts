@@ -7,7 +7,7 @@ import type { Proof } from '../../evidence/export.js'
 import { NEVER } from '../../sovereignty/policy.js'
 import type { FeedState } from '../../store/records.js'
 import type { Destination, Trace } from '../operations/trace.js'
-import { aftermathOf } from '../operations/trace-words.js'
+import { aftermathOf, FORGOTTEN } from '../operations/trace-words.js'
 import { actionsOnOne, ONLY_WATCHES } from './actions.js'
 import { type Context, facts, type Html, mark, name, reason, type Tone, text, time } from './html.js'
 
@@ -22,7 +22,7 @@ const TONES: Record<FeedState, Tone> = {
 }
 
 export function tracesView(context: Context, messageId: string, found: Trace[]): Html {
-  const accepted = found.filter(({ status }) => status === 'accepted')
+  const accepted = found.filter(({ status }) => status !== 'refused')
   const refused = found.filter(({ status }) => status === 'refused')
   const refusals = groupBy(refused, ({ from, topic, code }) => `${from} ${topic} ${code}`)
   const nothing = html`<p>No envelope with this id is on record. One that was not authentic leaves no id. If it comes, it will appear here.</p>`
@@ -34,12 +34,13 @@ function acceptedCard(context: Context, trace: Trace, all: Trace[]): Html {
   const { digest, from, at, call, reply_to, erased_at, destinations, withheld } = trace
   const request = all.find((each) => each.digest === reply_to)?.message_id ?? reply_to
   const steps = [
-    step(
-      'accepted',
-      at,
-      mark('good', 'accepted'),
-      html`from ${name(from.join(' and '))}${destinations.length === 0 && stamps(trace.proof)}`,
-    ),
+    trace.status === 'accepted' &&
+      step(
+        'accepted',
+        at,
+        mark('good', 'accepted'),
+        html`from ${name(from.join(' and '))}${destinations.length === 0 && stamps(trace.proof)}`,
+      ),
     ...withheld.map(({ peer, code }) =>
       step(`withheld ${peer}`, at, mark('warn', 'withheld'), html`from ${name(peer)}: ${reason(code)}`),
     ),
@@ -76,6 +77,7 @@ function heading({ message_id, topic }: Trace): Html {
 }
 
 function policyOf({ policy, digest }: Trace): Record<string, unknown> {
+  if (!policy) return { Record: FORGOTTEN, Digest: name(digest) }
   return {
     Policy: `${policy.classification} · stays in ${policy.residency} · ${policy.model_class}`,
     Expiry: policy.expires_at < NEVER ? time(policy.expires_at) : 'It has no ttl.',

@@ -1,4 +1,5 @@
 // Drains one peer's queue into an outlet, in order, and tries again without end.
+
 import { sum } from '../../base/collections.js'
 import { CALL_TIMEOUT_MS } from '../../client/http.js'
 import { GREETING_MS } from '../../evidence/greeting.js'
@@ -12,6 +13,7 @@ import { Lanes } from './lanes.js'
 import type { Outbox } from './outbox.js'
 import { type Line, Overtaking } from './overtaking.js'
 import { backoffAfter, waitAskedIn } from './retry.js'
+import type { UnderWay } from './under-way.js'
 
 /** A Worker's invocation has only so many calls, so a long drain goes on at the next tick. */
 const CALLS_PER_TICK = 400
@@ -25,7 +27,8 @@ export interface CourierOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wa
   shard: number
   outlet: Outlet
   inFlight: InFlight
-  outbox: Pick<Outbox, 'forLink' | 'settle' | 'abandon' | 'retryIn'>
+  underWay: UnderWay
+  outbox: Pick<Outbox, 'forLink' | 'settle' | 'abandon' | 'retryIn' | 'isStale'>
   health: Pick<PeerHealth, 'sighting' | 'up' | 'down'>
   state(): Pick<PeerState, 'tail' | 'queued' | 'lacked'>
 }
@@ -231,10 +234,13 @@ export class Courier {
   }
 
   #send(items: Outgoing[], follows: boolean, own?: AbortSignal): Flight {
+    if (this.options.outbox.isStale(this.options.peer, items))
+      return { items, report: Promise.resolve({ settlements: [], cutOff: true }) }
     // The next tick must not wait for a call that hangs in another lane.
     if (++this.#calls === CALLS_PER_TICK && this.#lanes) this.options.wakeIn(0)
     const signal = own ? AbortSignal.any([this.#abort.signal, own]) : this.#abort.signal
     const report = this.options.outlet.send(items, follows, signal)
+    this.options.underWay.add(items, report)
     this.options.inFlight.add(sum(items.map(({ size }) => size)), report)
     return { items, report: report.catch((failure: unknown) => ({ settlements: [], failure })) }
   }

@@ -7,8 +7,10 @@ import { isMendable } from '../../evidence/receipt.js'
 import type { EnvelopeRecord } from '../../store/records.js'
 import { envelopesOf, type StoreReader } from '../../store/store.js'
 import { forgetFailures } from '../calls/outcome.js'
+import { RECOVERING } from '../commit/items.js'
 import type { Decide, Writer } from '../commit/writer.js'
-import type { Journaled } from '../erasure/journal.js'
+import { mustWait } from '../recovery/parking.js'
+import type { Recovery } from '../recovery/recovery.js'
 import type { Replica } from '../replica.js'
 import { ITEMS_PER_STEP, type Runtime } from '../runtime.js'
 import type { Setup } from '../setup.js'
@@ -28,7 +30,7 @@ export interface OutboxOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn
   writer: Pick<Writer, 'submit' | 'submitUnhurried' | 'peer' | 'shard'>
   timekeeper: Pick<Timekeeper, 'now' | 'mayErase'>
   passedOver: PassedOver
-  journaled: Pick<Journaled, 'repeat'>
+  recovery: Pick<Recovery, 'ready'>
   replica?: Pick<Replica, 'confirm'>
   setup(): Setup
   /** There may be something new to send, though nothing was committed. */
@@ -40,6 +42,8 @@ export class Outbox {
   readonly #holds = new Map<string, Holds>()
 
   readonly #pace: Pace
+  /** For each envelope that has been read, what `#version` was just before. */
+  readonly #readAt = new WeakMap<Outgoing, string>()
 
   constructor(private readonly options: OutboxOptions) {
     this.#pace = new Pace(options.clock)
@@ -51,6 +55,12 @@ export class Outbox {
     return Number.POSITIVE_INFINITY
   }
 
+  /** Whether any of these may have been erased since it was read. Ask just before sending, with no await in between. */
+  isStale(peer: string, items: Outgoing[]): boolean {
+    const [first] = items
+    return first !== undefined && this.#readAt.get(first) !== this.#version(peer)
+  }
+
   /** The next page for a hub's socket. */
   async forSubscriber(peer: string, query: FeedQuery): Promise<Page> {
     const { head, clockResets } = this.options.writer.shard
@@ -59,7 +69,7 @@ export class Outbox {
       if (queuedAt <= Math.max(head.at, this.options.clock.now()) + SKEW_MS) return 'send'
       return state === 'queued' ? { hold: 'clock-skew' } : 'pass'
     }
-    return (await this.#read(peer, query, clockResets.length > 0 ? () => gate : undefined)).page
+    return (await this.#read(peer, query, clockResets.length > 0 ? () => gate : undefined, 'stop')).page
   }
 
   /** The next page for a link: retries if they are due, and otherwise what follows `query.after` and need not wait. */
@@ -76,7 +86,8 @@ export class Outbox {
       // There is no room for the next one until something is acknowledged.
       if (page.position === after && !page.exhausted) return nothing
       holds.sent(chosen, page.position, page.exhausted)
-      if (page.items.length > 0) return { ...nothing, items: page.items.map((item) => ({ ...item, gap: 0 })) }
+      for (const item of page.items) item.gap = 0
+      if (page.items.length > 0) return { ...nothing, items: page.items }
       await this.options.nextTurn()
     }
     if (holds.isTrying) return nothing
@@ -148,22 +159,54 @@ export class Outbox {
     else this.#holds.delete(peer)
   }
 
-  /** Reads until it has a page that needs nothing written first, under terms that are still in force. */
-  async #read(id: string, query: FeedQuery, gate?: () => Gate): ReturnType<typeof readFeed> {
+  /** It changes whenever an envelope that the peer may be sent is erased on request, and at a restore. */
+  #version(peer: string): string {
+    const { writer } = this.options
+    return `${writer.peer(peer).notices?.tail} ${writer.shard.trees.at(-1)?.seed}`
+  }
+
+  /**
+   * Reads until it has a page that needs nothing written first, under terms that are still in force. `atRestored` is what
+   * to do at an envelope that waits for a partner after a restore, and that cannot be parked because it is not queued.
+   */
+  async #read(
+    id: string,
+    query: FeedQuery,
+    gate?: () => Gate,
+    atRestored: 'pass' | 'stop' = 'pass',
+  ): ReturnType<typeof readFeed> {
     const { store, writer, timekeeper, replica, clock } = this.options
+    const waiting = new Set<number>()
+    const gateFor =
+      (inner?: Gate): Gate =>
+      (item, record) => {
+        if (item.state === 'parked' && item.code === RECOVERING) return 'pass'
+        if (!waiting.has(item.position)) return inner?.(item, record) ?? 'send'
+        return item.state === 'queued' ? { hold: RECOVERING } : atRestored
+      }
     for (;;) {
       await replica?.confirm()
-      await this.options.journaled.repeat()
+      await this.options.recovery.ready()
+      const version = this.#version(id)
       const clockTime = await timekeeper.now()
       const ledgerTime = Math.max(clockTime, writer.shard.head.at)
       const now = clockBehind(ledgerTime, clockTime) ? clockTime : ledgerTime
       const [setup, startedAt] = [this.options.setup(), clock.elapsed()]
       const read = await readFeed(
         store,
-        { setup, peer: setup.peer(id), tail: writer.peer(id).tail, now, gate: gate?.() },
+        { setup, peer: setup.peer(id), tail: writer.peer(id).tail, now, gate: gateFor(gate?.()) },
         query,
       )
+      const source = {
+        setup,
+        peer: (each: string) => writer.peer(each),
+        itemsOf: (ids: number[]) => store.itemsOf(ids),
+      }
+      const restored = writer.peer(id).restoredThrough ? await mustWait(source, id, read.chosen) : []
+      for (const position of restored) waiting.add(position)
+      if (read.chosen.some(({ item }) => waiting.has(item.position))) continue
       const { gap, items, position } = read.page
+      for (const item of items) this.#readAt.set(item, version)
       if (
         !query.calls &&
         (!timekeeper.mayErase || writer.shard.unproven) &&
@@ -173,7 +216,7 @@ export class Outbox {
       await replica?.confirm()
       const isSlow = replica !== undefined && clock.elapsed() - startedAt > SLOWEST_READ_MS
       if (Object.values(read.chores).some((positions) => positions.length > 0)) await this.#doChores(id, read.chores)
-      else if (setup === this.options.setup() && !isSlow) return read
+      else if (setup === this.options.setup() && version === this.#version(id) && !isSlow) return read
     }
   }
 

@@ -109,7 +109,13 @@ async function toPark(draft: Draft, peer: string, refused: Refused): Promise<Par
   })
 }
 
-function writeParked(draft: Draft, to: string, type: 'parked' | 'withheld', parked: Parked[], retries: boolean): void {
+export function writeParked(
+  draft: Draft,
+  to: string,
+  type: 'parked' | 'withheld',
+  parked: Parked[],
+  retries: boolean,
+): void {
   const news = parked.filter(({ isNews }) => isNews)
   for (const [code, group] of groupBy(news, (each) => each.code)) {
     const digests = group.flatMap(({ record }) => record?.digest ?? [])

@@ -3,7 +3,14 @@
 import { attempt, Refusal } from '../../base/refusal.js'
 import { type Confirmation, type ErasureAnswer, MAX_ERASURES } from '../../evidence/erasure.js'
 import { checkUnrevoked } from '../../evidence/statement.js'
-import { type ErasableRecord, type FeedItem, isErasable, peerOfNotice, type Untold } from '../../store/records.js'
+import {
+  type ErasableRecord,
+  type FeedItem,
+  isErasable,
+  originOf,
+  peerOfNotice,
+  type Untold,
+} from '../../store/records.js'
 import type { Draft } from '../commit/draft.js'
 import { hasOutlet } from '../setup.js'
 import { changeNotice, erasureIn, reviseUntold } from './notices.js'
@@ -18,6 +25,7 @@ export interface Answer extends ErasureAnswer {
 export async function takeAnswers(draft: Draft, from: string, answers: Answer[]): Promise<void> {
   for (const answer of answers)
     for (const record of draft.withDigest(answer.digest).filter(isErasable)) {
+      if ((answer.origin ?? originOf(record)) !== originOf(record)) continue
       const notice = record.erasure && (await draft.itemsOf([record.id])).find((item) => peerOfNotice(item) === from)
       if (!notice || notice.state === 'delivered') continue
       const take = record.erasure?.hubs.includes(from) ? takeFromHub : takeFromGateway
@@ -47,7 +55,7 @@ function takeFromGateway(draft: Draft, record: ErasableRecord, notice: FeedItem,
   } else if (code && changeNotice(draft, record, notice, 'parked', code)) {
     // One that has confirmed is only being asked about those after it.
     if (!record.erasure?.confirmations.some(({ by }) => by === to))
-      draft.append('erasure-unconfirmed', { digest, to, code })
+      draft.append('erasure-unconfirmed', { digest, origin: originOf(record), to, code })
   }
 }
 

@@ -1,164 +1,169 @@
-// Erasing an envelope because someone has asked: the operator, its publisher, or an earlier gateway in its chain.
-
+// Who may have an envelope erased: the operator, its publisher, or an earlier gateway in its chain.
+//
+// Anyone who has an envelope's content can publish it again under the same digest. So the right to erase always depends
+// on the envelope's origin and path, and never on its digest alone.
 import { attempt, Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import { holds } from '../../chain/chain.js'
 import type { Message } from '../../envelope/message.js'
 import { type ErasureAnswer, type ErasureRequest, MAX_ERASURES } from '../../evidence/erasure.js'
 import { checkUnrevoked, signStatement } from '../../evidence/statement.js'
-import type { ErasedLine } from '../../store/commons.js'
 import {
   type BarredRecord,
   type DecisionRecord,
   type EnvelopeRecord,
-  type Erasure,
-  type FeedItem,
+  type ErasableRecord,
   isAccepted,
-  isRelease,
+  originOf,
+  peerOfNotice,
   REPEAT_WINDOW_MS,
 } from '../../store/records.js'
 import type { Draft } from '../commit/draft.js'
-import { hasOutlet } from '../setup.js'
-import { atMost, wasSent } from '../sockets/stretches.js'
-import { eraseContent } from './content.js'
-import { addNotice } from './notices.js'
+import { type Asker, bar, type Erased, erase } from './erase.js'
+import { mayHaveForgotten, possibleRecipients } from './forgotten.js'
+import { erasureIn, isAwaited } from './notices.js'
 import { onwardOf, standingsOf } from './standings.js'
-import { mayHaveTaken, takersOf } from './takers.js'
 
-/** What an erasure did here. */
-export interface Erased {
+/** Which envelope an operator or a publisher means. */
+export interface EraseQuery {
   digest: string
-  /** Whether it had been erased on request before. */
-  already: boolean
-  /** The peers that were still waiting for it, and those that it is passed on to. */
-  cancelled: string[]
-  passed_to: string[]
+  origin?: string
+  /** Who asks, unless the operator does. */
+  publisher?: string
 }
 
-/** `publisher` must be the one who asks, unless the operator does. The draft must have looked the digest up. */
-export async function eraseByDigest(draft: Draft, digest: string, publisher?: string): Promise<Erased[]> {
-  const isTheirs = ({ origin, arrivals }: EnvelopeRecord): boolean =>
-    origin === publisher || (!draft.setup.peers.get(publisher ?? '')?.gateway && arrivals[0].from === publisher)
-  const records = draft
-    .withDigest(digest)
-    .filter(isAccepted)
-    .filter((record) => !publisher || isTheirs(record))
+export interface RequestContext {
+  /** Whether this is the shard of the request's topic, which passes on the erasure of a forgotten envelope. */
+  isShardOf(topic: string): boolean
+  /** Uses up some of the partner's allowance for requests about unknown envelopes. Returns false if none is left. */
+  mayBar(): boolean
+  /** The requests were first made in a history that the store has lost. */
+  again?: true
+}
+
+/** The draft must have looked the digest up. */
+export async function eraseByDigest(draft: Draft, { digest, origin, publisher }: EraseQuery): Promise<Erased[]> {
+  const isTheirs = (record: EnvelopeRecord): boolean =>
+    publisher === undefined ||
+    record.origin === publisher ||
+    (!draft.setup.peers.get(publisher)?.gateway && record.arrivals[0].from === publisher)
   const erased: Erased[] = []
-  for (const record of records) erased.push(await erase(draft, record, publisher ?? draft.setup.id))
+  for (const record of envelopesWith(draft, digest, origin).filter(isTheirs))
+    erased.push(await erase(draft, record, { by: publisher ?? draft.setup.id }))
   return erased
 }
 
-/** Returns how to answer, once the commit is durable. The draft must have looked up the digests. */
-export async function takeRequests(draft: Draft, from: string, requests: ErasureRequest[]): Promise<ErasureAnswer[]> {
+/**
+ * Returns how to answer each request, once the commit is durable. One that is left without an answer will be made
+ * again. The draft must have looked up the digests.
+ */
+export async function takeRequests(
+  draft: Draft,
+  from: string,
+  requests: ErasureRequest[],
+  context: RequestContext,
+): Promise<(ErasureAnswer | undefined)[]> {
   const signer = draft.setup.signer(draft.now)
-  const answers: ErasureAnswer[] = []
-  for (const request of requests) {
-    const { digest } = request
-    const erased = faultIn(draft, from, request) ?? (await eraseFor(draft, request))
-    if (erased instanceof Refusal) {
-      answers.push({ digest, code: erased.code, confirmations: [] })
-      continue
-    }
-    const onward = onwardOf(erased.erasure, standingsOf(erased.erasure, erased.items))
-    const own = signStatement(
-      'confirmation',
-      { digest, erased_at: isoTime(erased.erasure.at), onward },
-      signer,
-      draft.now,
-    )
-    answers.push({ digest, confirmations: [own, ...erased.erasure.confirmations].slice(0, MAX_ERASURES.confirmations) })
+  const answerTo = async (request: ErasureRequest): Promise<ErasureAnswer | undefined> => {
+    const { digest, origin } = request
+    const record = faultIn(draft, request, from, draft.setup.id) ?? (await eraseFor(draft, request, context))
+    if (record instanceof Refusal) return { digest, origin, code: record.code, confirmations: [] }
+    if (!record || (await mustWait(draft, record))) return undefined
+    const erasure = erasureIn(draft, record)
+    const onward = onwardOf(erasure, standingsOf(erasure, await draft.itemsOf([record.id])))
+    const own = signStatement('confirmation', { digest, erased_at: isoTime(erasure.at), onward }, signer, draft.now)
+    return { digest, origin, confirmations: [own, ...erasure.confirmations].slice(0, MAX_ERASURES.confirmations) }
   }
+  const answers: (ErasureAnswer | undefined)[] = []
+  for (const request of requests) answers.push(await answerTo(request))
   return answers
 }
 
-/** Erases what the journal lists, or else bars it, and passes that on as before. The draft must have looked it up. */
-export async function eraseAgain(draft: Draft, line: ErasedLine): Promise<void> {
-  const { digest, message_id: messageId, topic, origin, expires_at: expiresAt, passed_to } = line
-  if ((await eraseByDigest(draft, digest)).length > 0 || expiresAt <= draft.clockTime - REPEAT_WINDOW_MS) return
-  if (draft.withDigest(digest).some(wasLost)) return
-  const record = bar(draft, { digest, messageId, topic, lost: { origin, expiresAt } }, passed_to)
-  for (const peer of passed_to) addNotice(draft, record, peer, await takersOf(draft, peer))
+/** For a request that has been verified. Returns the record that answers for it, or nothing if it was over the limit. */
+export async function eraseFor(
+  draft: Draft,
+  request: ErasureRequest,
+  { isShardOf, mayBar, again }: RequestContext,
+): Promise<ErasableRecord | Refusal | undefined> {
+  const { digest, by, message_id: messageId, topic, origin, through = [] } = request
+  const asker: Asker = { by, request, again }
+  const held = envelopesWith(draft, digest, origin)
+  const theirs = held.filter((record) => cameThrough(record, [by, ...through]))
+  for (const record of theirs) await erase(draft, record, asker)
+  if (theirs[0]) return theirs[0]
+  if (held.some(({ erasure }) => !erasure)) return new Refusal('not-a-holder', 'It did not come by way of you.')
+
+  // If the store has had it by another way, those that it went on to from here must confirm to this asker too.
+  const known = held[0] ?? draft.withDigest(digest).find((record) => isLost(record, origin))
+  const barred = draft.withDigest(digest).find((record) => isBarFor(record, request))
+  if (barred) return known ?? barred
+  if (!mayBar()) return undefined
+  const passage = { from: [by], origin, topic, holders: [by, ...through] }
+  const isForgotten = !known && mayHaveForgotten(draft) && isShardOf(topic) && through.length < MAX_ERASURES.through
+  // The request may have overtaken its envelope, which must then not be let in.
+  const recipients = isForgotten ? await possibleRecipients(draft, passage) : undefined
+  const record = await bar(draft, { digest, messageId, topic, request }, asker, recipients)
+  return known ?? record
 }
 
 /** Whether this is an envelope that one of its holders has had erased here, before or after it first came. */
 export function wasErased(draft: Draft, message: Message): boolean {
+  const origin = message.hops[0]?.identity
+  // Erased content that is published here afresh is a copy. One that a partner relays may be the original.
+  const isNewCopy = message.hops.length === 1
   const byDigest = draft.shard.hasBars ? draft.withDigest(message.digest) : []
   return [...draft.withMessageId(message.messageId), ...byDigest].some((record) => {
-    const { status, digest, erasure } = record
-    // An unsigned envelope gets a new digest each time that its publisher tries.
-    if (status === 'barred' && record.lost)
-      return record.lost.origin === message.hops[0]?.identity && record.lost.expiresAt > draft.now - REPEAT_WINDOW_MS
-    return erasure !== undefined && digest === message.digest && (status === 'accepted' || holds(message, erasure.by))
+    if (record.status === 'refused' || !record.erasure) return false
+    const isSame = record.digest === message.digest
+    if ((originOf(record) ?? origin) !== origin) return isSame && isNewCopy && wasHeld(record)
+    if (record.status === 'accepted') return isSame
+    const { lost, request, erasure } = record
+    // An unsigned envelope gets a new digest each time that its publisher tries, so its id counts too.
+    if (lost) return (isSame || lost.origin === origin) && lost.expiresAt > draft.now - REPEAT_WINDOW_MS
+    return isSame && [erasure.by, ...(request?.through ?? [])].every((holder) => holds(message, holder))
   })
 }
 
-function faultIn({ setup }: Draft, from: string, request: ErasureRequest): Refusal | undefined {
-  if (request.by !== from || request.to !== setup.id)
+/** Why a request that `by` is said to have made of `to` does not count, if it does not. */
+export function faultIn({ setup }: Draft, request: ErasureRequest, by: string, to: string): Refusal | undefined {
+  if (request.by !== by || request.to !== to)
     return new Refusal('erasure-invalid', 'The request is not from its sender to this gateway.')
   const key = attempt(() => checkUnrevoked('erasure', request, setup.trust))
   return key instanceof Refusal ? key : undefined
 }
 
-/** For a request that has been verified. */
-export async function eraseFor(
-  draft: Draft,
-  request: ErasureRequest,
-): Promise<{ erasure: Erasure; items: FeedItem[] } | Refusal> {
-  const { digest, by, message_id: messageId, topic } = request
-  const held = (): EnvelopeRecord[] => draft.withDigest(digest).filter(isAccepted)
-  const theirs = held().filter(({ arrivals }) => arrivals.some(({ path }) => path.split(' ').includes(by)))
-  for (const record of theirs) await erase(draft, record, by, request)
-  const erased = held().find(({ id }) => id === theirs[0]?.id)
-  if (erased?.erasure) return { erasure: erased.erasure, items: await draft.itemsOf([erased.id]) }
-  if (held().some(({ erasure }) => !erasure)) return new Refusal('not-a-holder', 'It did not come by way of you.')
-
-  // The request may have overtaken its envelope, which must then not be let in.
-  const record =
-    draft.withDigest(digest).find((each) => each.erasure?.by === by) ??
-    bar(draft, { digest, messageId, topic, request })
-  // If the store has had it by another way, those that it went on to from here must confirm to this asker too.
-  const { id, erasure } = held()[0] ?? draft.withDigest(digest).find(wasLost) ?? record
-  return { erasure: erasure as Erasure, items: await draft.itemsOf([id]) }
+/** The admitted envelopes with this digest and, if one is given, this origin. */
+export function envelopesWith(draft: Draft, digest: string, origin?: string): EnvelopeRecord[] {
+  return draft
+    .withDigest(digest)
+    .filter(isAccepted)
+    .filter((record) => record.origin === (origin ?? record.origin))
 }
 
-function bar(draft: Draft, barred: Omit<BarredRecord, 'status' | 'id'>, passed_to: string[] = []): BarredRecord {
-  const { digest, request } = barred
-  const by = request?.by ?? draft.setup.id
-  const { seq: id } = draft.append('erasure-asked', { digest, by, request, passed_to })
-  const erasure = { by, at: draft.now, gateways: [], hubs: [], confirmations: [] }
-  const record: BarredRecord = { status: 'barred', id, ...barred, erasure }
-  draft.addRecord(record)
-  draft.shard.hasBars = true
-  return record
+export function cameThrough({ arrivals }: EnvelopeRecord, holders: string[]): boolean {
+  return arrivals.some(({ path }) => holders.every((holder) => path.split(' ').includes(holder)))
 }
 
-function wasLost(record: DecisionRecord): boolean {
-  return record.status === 'barred' && record.lost !== undefined
+/** Whether this stands for an envelope that was erased here, and whose own record the store has lost. */
+export function isLost(record: DecisionRecord, origin?: string): record is BarredRecord {
+  if (record.status !== 'barred' || !record.lost) return false
+  return origin === undefined || (record.lost.origin ?? origin) === origin
 }
 
-async function erase(draft: Draft, record: EnvelopeRecord, by: string, request?: ErasureRequest): Promise<Erased> {
-  const { digest, erasure: before } = record
-  if (before) return { digest, already: true, cancelled: [], passed_to: [...before.gateways, ...before.hubs] }
-  const items = (await draft.itemsOf([record.id])).filter(isRelease)
-  const passed_to = [...new Set(items.filter((item) => mayHave(draft, item, record)).map(({ peer }) => peer))]
-  draft.append('erasure-asked', { digest, by, request, passed_to })
-  const holdsContent = record.size > 0
-  const cancelled = holdsContent ? eraseContent(draft, record, items, 'discarded') : []
-  if (holdsContent) draft.append('erased', { envelopes: [{ digest, reason: 'request', undelivered: cancelled }] })
-  draft.edit(record).erasure = { by, at: draft.now, gateways: [], hubs: [], confirmations: [] }
-  for (const peer of passed_to) {
-    const own = items.filter((item) => item.peer === peer)
-    const takers = (await takersOf(draft, peer)).filter((each) =>
-      own.some((item) => mayHaveTaken(each, item, record.topic)),
-    )
-    addNotice(draft, record, peer, takers)
-  }
-  return { digest, already: false, cancelled, passed_to }
+function wasHeld(record: ErasableRecord): boolean {
+  return record.status === 'accepted' || (record.lost !== undefined && !record.lost.isUnverified)
 }
 
-/** Only of a subscriber that it is still queued for is it known whether it was sent. One that takes it late is told then. */
-function mayHave(draft: Draft, { peer, state, position, claimed }: FeedItem, { topic }: EnvelopeRecord): boolean {
-  const known = draft.setup.peers.get(peer)
-  if (state !== 'queued' || claimed || !known || known.gateway || hasOutlet(known)) return true
-  return wasSent([...draft.peer(peer).sent, ...atMost(draft.peer(peer), () => true)], position, topic)
+function isBarFor(record: DecisionRecord, { by, origin, through }: ErasureRequest): record is BarredRecord {
+  const known = record.status === 'barred' ? record.request : undefined
+  return known?.by === by && known.origin === origin && String(known.through) === String(through)
+}
+
+/** The gateway cannot say who has had a forgotten envelope. So it confirms only when all who may have it have answered. */
+async function mustWait(draft: Draft, record: ErasableRecord): Promise<boolean> {
+  if (record.status !== 'barred') return false
+  const erasure = erasureIn(draft, record)
+  const hasSigned = (peer?: string): boolean => erasure.confirmations.some(({ by }) => by === peer)
+  const notices = await draft.itemsOf([record.id])
+  return notices.some((notice) => isAwaited(draft, erasure, notice) && !hasSigned(peerOfNotice(notice)))
 }

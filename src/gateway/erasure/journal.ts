@@ -2,13 +2,20 @@
 
 import { shardOf } from '../../envelope/shard.js'
 import type { JournalLine } from '../../store/commons.js'
-import { type ErasableRecord, isErasable } from '../../store/records.js'
+import { type ErasableRecord, isErasable, originOf } from '../../store/records.js'
+import { lastRestoreOf } from '../../store/state.js'
 import type { Draft } from '../commit/draft.js'
 import type { Decide, Writer } from '../commit/writer.js'
 import { ITEMS_PER_STEP, type Journal } from '../runtime.js'
 import type { Setup } from '../setup.js'
-import { eraseAgain, eraseFor } from './asked.js'
-import { noticeOf } from './notifier.js'
+import { eraseAgain } from './again.js'
+import { eraseFor } from './asked.js'
+
+/** The note that says how much of the journal the store has been through. It goes back in time with the store. */
+const APPLIED = 'journal applied'
+
+/** Each replica has a journal of its own, and so an offset of its own. */
+const OFFSETS_KEPT = 16
 
 export interface JournaledOptions {
   shard: number
@@ -23,8 +30,6 @@ export interface JournaledOptions {
 
 /** One shard's erasures on request. */
 export class Journaled {
-  #repeated?: Promise<void>
-
   constructor(private readonly options: JournaledOptions) {}
 
   /** Commits what `decide` erases of these envelopes. The journal has it first, so that no crash can leave it out. */
@@ -40,35 +45,34 @@ export class Journaled {
     })
   }
 
-  /** Resolves once the store holds nothing that the journal lists. Nothing may be admitted or sent before that. */
-  repeat(): Promise<void> {
-    this.#repeated ??= this.#repeatAll().catch((error: unknown) => {
-      this.#repeated = undefined
-      throw error
-    })
-    return this.#repeated
-  }
-
-  /** The store has lost commits. */
-  wentBack(): void {
-    this.#repeated = undefined
-  }
-
-  async #repeatAll(): Promise<void> {
-    const { shard, journal, setup } = this.options
-    // A request's topic is only the asker's word.
-    const isOurs = (line: JournalLine): boolean => 'by' in line || shardOf(line.topic, setup().config.shards) === shard
+  /** Resolves once the store holds nothing that the journal lists. It reads only the lines that are new to the store. */
+  async replay(): Promise<void> {
+    const { journal, writer } = this.options
+    if (!journal) return
+    const [applied, tree] = await writer.submit(
+      async (draft) => [await draft.note<string[]>(APPLIED), lastRestoreOf(draft.shard)?.seed] as const,
+    )
+    const { lines, offset } = await journal.read(applied ?? [])
     const step: JournalLine[] = []
-    for await (const line of journal?.lines() ?? [])
-      if (isOurs(line) && step.push(line) === ITEMS_PER_STEP) await this.#repeatStep(step.splice(0))
-    if (step.length > 0) await this.#repeatStep(step)
+    // A request's topic is only the asker's word, so every shard takes a request.
+    for await (const line of lines)
+      if ((!('passed_to' in line) || this.#isShardOf(line.topic)) && step.push(line) === ITEMS_PER_STEP)
+        await this.#replayStep(step.splice(0))
+    if (step.length > 0) await this.#replayStep(step)
+    if (offset === undefined || applied?.includes(offset)) return
+    // If this cannot be written, as on a full disk, the next start only reads more than it needs to.
+    await writer.submit((draft) => noteApplied(draft, offset, tree)).catch(() => undefined)
   }
 
-  #repeatStep(lines: JournalLine[]): Promise<void> {
+  readonly #isShardOf = (topic: string): boolean =>
+    shardOf(topic, this.options.setup().config.shards) === this.options.shard
+
+  #replayStep(lines: JournalLine[]): Promise<void> {
+    const context = { isShardOf: this.#isShardOf, mayBar: (): boolean => true, again: true as const }
     return this.#submit(
       lines.map(({ digest }) => digest),
       async (draft) => {
-        for (const line of lines) await ('by' in line ? eraseFor(draft, line) : eraseAgain(draft, line))
+        for (const line of lines) await ('passed_to' in line ? eraseAgain(draft, line) : eraseFor(draft, line, context))
       },
     )
   }
@@ -83,14 +87,23 @@ export class Journaled {
   }
 }
 
+/** If the store has gone back since `tree` was read, it may have lost what the lines erased. */
+async function noteApplied(draft: Draft, offset: string, tree?: string): Promise<void> {
+  if (lastRestoreOf(draft.shard)?.seed !== tree) return
+  const before = (await draft.note<string[]>(APPLIED)) ?? []
+  draft.change().notes.set(APPLIED, [...before, offset].slice(-OFFSETS_KEPT))
+}
+
 function erasedAmong(draft: Draft, digests: string[]): ErasableRecord[] {
   const records = [...new Set(digests)].flatMap((digest) => draft.withDigest(digest))
   return records.filter(isErasable).filter(({ erasure }) => erasure)
 }
 
 function lineOf(record: ErasableRecord): JournalLine[] {
-  if (record.status === 'barred') return record.request ? [record.request] : []
-  const { origin, policy, erasure } = record
+  const { digest, messageId: message_id, topic, erasure } = record
+  if (record.status === 'barred' && !record.lost) return record.request ? [record.request] : []
+  const expires_at = record.status === 'barred' ? (record.lost?.expiresAt ?? 0) : record.policy.expires_at
   const passed_to = erasure ? [...erasure.gateways, ...erasure.hubs] : []
-  return [{ ...noticeOf(record), origin, expires_at: policy.expires_at, passed_to }]
+  const { by, requests: [request] = [] } = erasure ?? {}
+  return [{ digest, message_id, topic, origin: originOf(record), expires_at, passed_to, by, request }]
 }

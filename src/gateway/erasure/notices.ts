@@ -1,4 +1,5 @@
 // Who has yet to hear of an erasure. Each peer has a second feed for that, so any number can wait out an outage.
+
 import {
   byId,
   copyItem,
@@ -8,14 +9,15 @@ import {
   isAccepted,
   isErasable,
   noticeFeedOf,
+  originOf,
   peerOfNotice,
+  UNKNOWN_LIFE_MS,
   type Untold,
 } from '../../store/records.js'
 import type { Draft } from '../commit/draft.js'
 import { hasOutlet } from '../setup.js'
+import { UNSUPPORTED } from './requests.js'
 import { type Taker, untoldAt } from './takers.js'
-
-export const UNSUPPORTED = 'erasure-unsupported'
 
 /** A notice is `queued` while it is tried, `parked` once the peer cannot confirm, and `delivered` when all is said. */
 type NoticeState = 'queued' | 'parked' | 'delivered'
@@ -58,7 +60,7 @@ export function reviseUntold(
   notice: FeedItem,
   revise: (untold: Untold[]) => Untold[],
 ): void {
-  const [{ digest }, to] = [record, peerOfNotice(notice) as string]
+  const [{ digest }, origin, to] = [record, originOf(record), peerOfNotice(notice) as string]
   const erasure = erasureIn(draft, record)
   const untold = revise(untoldAt(erasure, to))
   if (JSON.stringify(untold) === JSON.stringify(untoldAt(erasure, to))) return
@@ -69,8 +71,8 @@ export function reviseUntold(
   const code = untold.every((each) => each.code) ? untold[0]?.code : undefined
   const state = untold.length === 0 ? 'delivered' : code ? 'parked' : 'queued'
   if (!changeNotice(draft, record, notice, state, code)) return
-  if (code) draft.append('erasure-unconfirmed', { digest, to, code })
-  else if (state === 'delivered') draft.append('erasure-told', { digest, to })
+  if (code) draft.append('erasure-unconfirmed', { digest, origin, to, code })
+  else if (state === 'delivered') draft.append('erasure-told', { digest, origin, to })
 }
 
 /** The same for each of a hub's notices that is in one of these states. */
@@ -78,9 +80,10 @@ export async function reviseAllUntold(
   draft: Draft,
   hub: string,
   states: NoticeState[],
-  revise: (untold: Untold[]) => Untold[],
+  revise: (untold: Untold[], record: ErasableRecord) => Untold[],
 ): Promise<void> {
-  for (const [record, notice] of await noticesOf(draft, hub, states)) reviseUntold(draft, record, notice, revise)
+  for (const [record, notice] of await noticesOf(draft, hub, states))
+    reviseUntold(draft, record, notice, (untold) => revise(untold, record))
 }
 
 /** A gateway that has lost history may hold again what it has confirmed as erased, until that expires. */
@@ -89,8 +92,10 @@ export async function askAgain(draft: Draft, gateway: string): Promise<void> {
     if (expiryOf(record) > draft.now && changeNotice(draft, record, notice, 'queued')) wakeNotifier(draft)
 }
 
-function expiryOf(record: ErasableRecord): number {
-  return isAccepted(record) ? record.policy.expires_at : (record.lost?.expiresAt ?? 0)
+/** For an envelope that has never been seen, this is a generous guess. */
+export function expiryOf(record: ErasableRecord): number {
+  if (isAccepted(record)) return record.policy.expires_at
+  return record.lost?.expiresAt ?? (record.erasure?.at ?? 0) + UNKNOWN_LIFE_MS
 }
 
 /** Those in these states, and any that this commit has changed. */

@@ -1,24 +1,24 @@
 // Passes erasures on, and asks again until each peer has answered for itself and for all after it.
+
 import { ensure } from '../../base/collections.js'
-import { type ErasureAnswer, type ErasureNotice, type ErasureRequest, MAX_ERASURES } from '../../evidence/erasure.js'
-import { signStatement } from '../../evidence/statement.js'
-import { type ErasableRecord, isErasable, noticeFeedOf } from '../../store/records.js'
+import { type ErasureAnswer, MAX_ERASURES } from '../../evidence/erasure.js'
+import { isErasable, noticeFeedOf } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Writer } from '../commit/writer.js'
 import type { Runtime } from '../runtime.js'
 import { hasOutlet, type Setup } from '../setup.js'
 import { type Answer, takeAnswers } from './answers.js'
-import { UNSUPPORTED } from './notices.js'
+import { type PendingErasure, pendingErasures, unable } from './requests.js'
 import { untoldAt } from './takers.js'
 
 /** A peer that cannot confirm is asked again rarely, in case it has been upgraded or been given a card. */
 const AGAIN_MS = { least: 500, most: 60_000, ifUnable: 3_600_000 }
 
 /** Sends notices to one peer. It resolves with the answers that it has by then, and throws if the peer is away. */
-export type Channel = (notices: ErasureNotice[]) => Promise<ErasureAnswer[]>
+export type Channel = (erasures: PendingErasure[]) => Promise<ErasureAnswer[]>
 
 /** The same over sockets, which need to know whom each notice is for. */
-export type SocketChannel = (records: ErasableRecord[]) => Answer[]
+export type SocketChannel = (erasures: PendingErasure[]) => Answer[]
 
 export interface NotifierOptions extends Pick<Runtime, 'clock' | 'wakeIn' | 'nextTurn'> {
   store: StoreReader
@@ -29,7 +29,7 @@ export interface NotifierOptions extends Pick<Runtime, 'clock' | 'wakeIn' | 'nex
 }
 
 /** All ways to one peer. */
-type Sender = (records: ErasableRecord[]) => Promise<void>
+type Sender = (erasures: PendingErasure[]) => Promise<void>
 
 /** Times are by `Clock.elapsed`. */
 interface Round {
@@ -112,22 +112,22 @@ export class Notifier {
 
   #senderTo(id: string): Sender | undefined {
     const peer = this.options.setup().peers.get(id)
-    if (!peer) return (records) => this.take(id, unable(records.map(noticeOf), 'peer-removed'))
+    if (!peer) return (erasures) => this.take(id, unable(erasures, 'peer-removed'))
     const link = hasOutlet(peer) ? this.#links.get(id) : undefined
     const sockets = peer.gateway && hasOutlet(peer) ? undefined : this.#overSockets(id)
     if (!link) return sockets
-    const isForLink = ({ erasure }: ErasableRecord): boolean =>
+    const isForLink = ({ record: { erasure } }: PendingErasure): boolean =>
       !erasure?.hubs.includes(id) || untoldAt(erasure, id).some(({ name }) => name === undefined)
-    return async (records) => {
-      await sockets?.(records)
-      const notices = records.filter(isForLink).map(noticeOf)
-      if (notices.length > 0) await this.take(id, await link(notices))
+    return async (erasures) => {
+      await sockets?.(erasures)
+      const forLink = erasures.filter(isForLink)
+      if (forLink.length > 0) await this.take(id, await link(forLink))
     }
   }
 
   #overSockets(peer: string): Sender | undefined {
     const channel = this.options.socketTo(peer)
-    return channel && ((records) => this.take(peer, channel(records)))
+    return channel && ((erasures) => this.take(peer, channel(erasures)))
   }
 
   async #run(peer: string, sender: Sender, round: Round, tail: number): Promise<void> {
@@ -161,22 +161,9 @@ export class Notifier {
     for (let after = from; ; await nextTurn()) {
       const items = await store.feed(noticeFeedOf(peer), after, MAX_ERASURES.requests, state)
       if (items.length === 0) return
-      await sender((await store.records(items.map(({ envelope }) => envelope))).filter(isErasable))
+      const records = (await store.records(items.map(({ envelope }) => envelope))).filter(isErasable)
+      await sender(await pendingErasures(store, records))
       after = items.at(-1)?.position as number
     }
   }
-}
-
-export function noticeOf({ digest, messageId: message_id, topic }: ErasableRecord): ErasureNotice {
-  return { digest, message_id, topic }
-}
-
-export function unable(notices: ErasureNotice[], code: string = UNSUPPORTED): ErasureAnswer[] {
-  return notices.map(({ digest }) => ({ digest, code, confirmations: [] }))
-}
-
-/** Signed as they are sent, so that a request which has waited is under a current key. */
-export function requestsFor(notices: ErasureNotice[], to: string, setup: Setup, now: number): ErasureRequest[] {
-  const signer = setup.signer(now)
-  return notices.map((notice) => signStatement('erasure', { ...notice, to }, signer, now))
 }

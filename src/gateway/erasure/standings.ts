@@ -1,6 +1,9 @@
 // How far an erasure has got, for a trace and for our own confirmation.
+
 import { MAX_ERASURES } from '../../evidence/erasure.js'
+import type { EnvelopeRecord } from '../../store/records.js'
 import { type Erasure, type FeedItem, peerOfNotice } from '../../store/records.js'
+import type { Setup } from '../setup.js'
 import { untoldAt } from './takers.js'
 
 /** A partner says that this gateway has confirmed, and we hold no signature of it that verifies. */
@@ -51,6 +54,17 @@ export function onwardOf(
       .map(({ peer }) => peer)
       .slice(0, MAX_ERASURES.onward)
   return { confirmed: those('confirmed'), pending: those('pending'), unable: those('unable') }
+}
+
+/**
+ * The holders before this gateway, where the envelope came from a partner. Once one of them has asked for the erasure,
+ * none is named, because a request does not say how far back it began.
+ */
+export function stillHolding({ peers }: Setup, { arrivals }: EnvelopeRecord, erasure: Erasure): string[] | undefined {
+  const askers = [erasure.by, ...(erasure.requests ?? []).map(({ by }) => by)]
+  const paths = arrivals.flatMap(({ from, path }) => ((peers.get(from)?.gateway ?? true) ? [path.split(' ')] : []))
+  const holders = new Set(paths.filter((path) => !path.some((holder) => askers.includes(holder))).flat())
+  return holders.size > 0 ? [...holders] : undefined
 }
 
 function standingOf(erasure: Erasure, peer: string, { state, code }: FeedItem): Standing {

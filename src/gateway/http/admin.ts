@@ -57,12 +57,10 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
   })
 
   app.post('/admin/erase', async (c) => {
-    const { message_id, digest } = parameters(c, ['message_id', 'digest'])
-    return c.json({
-      erased: await gateway.erase(
-        message_id ? await onlyDigestOf(gateway, message_id, digest) : (digest?.toLowerCase() ?? ''),
-      ),
-    })
+    const { message_id, digest, origin } = parameters(c, ['message_id', 'digest', 'origin'])
+    if (!message_id && !digest) throw invalidField('message_id', 'is missing. Name the envelope by that, or by digest.')
+    const query = { messageId: message_id || undefined, digest: digest?.toLowerCase() || undefined, origin }
+    return c.json({ erased: await gateway.eraseChosen(query) })
   })
 
   app.post('/admin/clock/confirm', async (c) => {
@@ -97,26 +95,6 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
     return c.json({ reloaded: true })
   })
   return app
-}
-
-/** Different origins may use one id, and an erasure cannot be undone. */
-async function onlyDigestOf(gateway: Gateway, messageId: string, wanted?: string): Promise<string> {
-  const traces = (await gateway.trace({ messageId })).filter(
-    (each) => each.status === 'accepted' && each.message_id === messageId,
-  )
-  const digests = [...new Set(traces.map(({ digest }) => digest))].filter(
-    (each) => each === (wanted?.toLowerCase() ?? each),
-  )
-  if (digests.length > 1)
-    throw new Refusal(
-      'id-conflict',
-      `${digests.length} envelopes have this id, and nothing was erased. Give one of these as --digest: ${digests.slice(0, 5).join(', ')}.`,
-    )
-  if (digests[0]) return digests[0]
-  throw new Refusal(
-    'not-found',
-    'No such envelope was admitted here, so nothing was erased. Check the id with `stampgate trace`.',
-  )
 }
 
 function streamOf(chunks: AsyncGenerator<string | Uint8Array>): ReadableStream<Uint8Array> {

@@ -2,7 +2,7 @@
 
 import type { EnvelopeRecord, FeedItem, FeedState } from '../../store/records.js'
 import type { Draft } from '../commit/draft.js'
-import { appendItem, changeItem } from '../commit/items.js'
+import { appendItem, changeItem, RECOVERING } from '../commit/items.js'
 import type { Writer } from '../commit/writer.js'
 import { digestsOf } from '../delivery/settle.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
@@ -49,7 +49,18 @@ export async function redrive(writer: Writer, peer: string, { digest, since, cau
   const isReplayed = (item: FeedItem, record?: EnvelopeRecord): boolean =>
     isHeld(item, record) && !item.replay && item.queuedAt >= (since as number)
   const replayed = since === undefined ? 0 : await forEachStep(writer, peer, 'delivered', isReplayed, sendAgain)
-  return replayed + (await forEachStep(writer, peer, 'parked', isHeld, sendAgain))
+  const count = replayed + (await forEachStep(writer, peer, 'parked', isHeld, sendAgain))
+  if (digest === undefined && (cause?.code ?? RECOVERING) === RECOVERING)
+    await writer.submit((draft) => stopWaiting(draft, peer, count > 0))
+  return count
+}
+
+/** After a restore, the peer's delivered envelopes cannot be read again until partners have answered. This ends that. */
+function stopWaiting(draft: Draft, to: string, isOnRecord: boolean): void {
+  const isWaiting = [...draft.setup.peers.keys()].some((id) => draft.peer(id).isAwaited)
+  if (!isWaiting || !draft.peer(to).restoredThrough) return
+  draft.editPeer(to).restoredThrough = undefined
+  if (!isOnRecord) draft.append('redriven', { to, digests: [] })
 }
 
 /** Moves the chosen of the queued items up to a position to the end of their feed. */
@@ -85,7 +96,7 @@ export async function discard(
   return count
 }
 
-function moveAllToEnd(draft: Draft, to: string, items: FeedItem[], records: Records): void {
+export function moveAllToEnd(draft: Draft, to: string, items: FeedItem[], records: Records): void {
   for (const item of items) moveToEnd(draft, records.get(item.envelope) as EnvelopeRecord, item)
   if (items.length > 0) draft.append('redriven', { to, digests: digestsOf(items, records) })
 }

@@ -4,8 +4,8 @@ import { attempt, Refusal } from '../../base/refusal.js'
 import type { Space, StoreReader } from '../../store/store.js'
 import { storeFull } from '../admission/room.js'
 import type { Writer } from '../commit/writer.js'
-import type { Journaled } from '../erasure/journal.js'
 import type { Health } from '../health.js'
+import type { Recovery } from '../recovery/recovery.js'
 import type { Replica } from '../replica.js'
 import type { Runtime } from '../runtime.js'
 import type { Setup } from '../setup.js'
@@ -23,7 +23,7 @@ interface Parts {
   subscribers: Subscribers
   upkeep: Upkeep
   witnessing: Witnessing
-  journaled: Journaled
+  recovery: Recovery
 }
 
 interface Surroundings extends Pick<Runtime, 'clock'> {
@@ -69,7 +69,7 @@ export async function shardStatus(parts: Parts, surroundings: Surroundings): Pro
 
 /** What stops admission for everyone, and lasts. */
 export async function obstaclesOf(
-  { writer, store, journaled }: Parts,
+  { writer, store, recovery }: Parts,
   { clock, timekeeper, setup, replica }: Surroundings,
 ): Promise<Refusal[]> {
   const caught = (error: unknown): unknown => error
@@ -79,7 +79,7 @@ export async function obstaclesOf(
     clockBehind(writer.shard.head.at, clock.now()),
     attempt(() => setup().signer(clock.now())),
     await store.space(0).then((space) => storeFull(setup(), space), caught),
-    await journaled.repeat().catch(caught),
+    await recovery.ready().catch(caught),
     // Only a commit shows that the store can be written again, and one who is not ready is sent none.
     writer.hasFailed && (await writer.submit((draft) => void draft.change()).catch(caught)),
   ]

@@ -59,6 +59,8 @@ export interface PeerStatus {
   clock_drift_seconds?: number
   /** If its ledger has lost history in the last three days. */
   ledger?: LedgerLoss
+  /** Our store has been restored, and this partner has yet to say which erasures have passed between us. */
+  awaited_after_restore?: true
 }
 
 export interface Status {
@@ -208,6 +210,7 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
     stored_bytes: total((part) => part.storedBytes),
     clock_drift_seconds: seen.drift === undefined ? undefined : Math.round(seen.drift / 1000) || 0,
     ledger: lossIn(parts, now),
+    awaited_after_restore: (peer && parts.some(({ isAwaited }) => isAwaited)) || undefined,
   }
 }
 

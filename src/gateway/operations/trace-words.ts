@@ -10,6 +10,8 @@ const STANDINGS: Record<Standing['state'], string> = {
   unable: 'cannot confirm',
 }
 
+export const FORGOTTEN = 'The store has no record of it, and may have lost one in a restore.'
+
 /** Plain text, which holds other people's words. */
 export interface Listing {
   title: string
@@ -27,14 +29,17 @@ export function aftermathOf({ erasure, derivatives = [] }: Trace): Listing[] {
   return [...(erasure ? [holdersOf(erasure)] : []), ...(derivatives.length > 0 ? [known] : [])]
 }
 
-function holdersOf({ by, at, holders, confirmations }: NonNullable<Trace['erasure']>): Listing {
+function holdersOf({ by, at, holders, confirmations, still_held_by = [] }: NonNullable<Trace['erasure']>): Listing {
   const items = holders.map((standing) => {
     const signed = confirmations.find((each) => each.by === standing.peer)
     return `${standing.peer}: ${signed ? `confirmed, with its signature, as of ${signed.erased_at}` : inWords(standing)}`
   })
   return {
     title: `erasure asked by ${by} at ${at}`,
-    items: items.length > 0 ? items : ['no peer has had it from here'],
+    items: [
+      ...(items.length > 0 ? items : ['no peer has had it from here']),
+      ...still_held_by.map((holder) => `${holder}: not asked, because it had the envelope before this gateway`),
+    ],
   }
 }
 

@@ -11,18 +11,22 @@ import { FORMAT_VERSION, type Proof } from '../../evidence/export.js'
 import type { Policy } from '../../sovereignty/policy.js'
 import { entryAt } from '../../store/entries.js'
 import {
+  type BarredRecord,
   type DecisionRecord,
   type EnvelopeRecord,
+  type Erasure,
   type FeedItem,
   type FeedState,
   isAccepted,
   isRelease,
   isRequest,
+  originOf,
   type RequestRecord,
 } from '../../store/records.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
-import { type Standing, standingsOf } from '../erasure/standings.js'
+import { type Standing, standingsOf, stillHolding } from '../erasure/standings.js'
+import type { Setup } from '../setup.js'
 
 /** An id that is refused again and again is shown this many times. */
 const REFUSALS_SHOWN = 20
@@ -37,11 +41,12 @@ export interface Destination {
 }
 
 export interface Trace {
-  status: 'accepted' | 'refused'
+  /** A `forgotten` envelope was lost in a restore, and all that is on record of it is its erasure. It has no `policy`. */
+  status: 'accepted' | 'refused' | 'forgotten'
   message_id: string
   digest: string
   topic: string
-  policy: Policy
+  policy?: Policy
   /** The peers that it came from. */
   from: string[]
   code?: string
@@ -52,7 +57,14 @@ export interface Trace {
   destinations: Destination[]
   withheld: Withheld[]
   /** If it has been erased on request: who asked, where each later holder stands, and their signed confirmations. */
-  erasure?: { by: string; at: string; holders: Standing[]; confirmations: Confirmation[] }
+  erasure?: {
+    by: string
+    at: string
+    holders: Standing[]
+    confirmations: Confirmation[]
+    /** The holders before this gateway, which the erasure does not reach. */
+    still_held_by?: string[]
+  }
   /** Those that this gateway has admitted. An erasure does not reach them. */
   derivatives?: Omit<Derivative, 'parent'>[]
   /** For a request that was admitted. */
@@ -77,6 +89,7 @@ type Decision = EntryOf<'admitted' | 'restamped'>
 export interface Tracing {
   store: StoreReader
   state: ShardState
+  setup: Setup
   now: number
   inclusionOf?(entry: Entry): Promise<Proof['inclusion']>
 }
@@ -87,6 +100,8 @@ export async function trace(tracing: Tracing, query: TraceQuery): Promise<Trace[
   const records = await ('digest' in query ? store.find({ digests: [query.digest] }) : withCall(store, query.messageId))
   const traces: Trace[] = []
   for (const record of records) if (record.status === 'accepted') traces.push(await traceAdmitted(tracing, record))
+  for (const record of records)
+    if (record.status === 'barred' && record.erasure?.unsure) traces.push(await traceForgotten(store, record))
   for (const { id } of records
     .filter(({ status }) => status === 'refused')
     .reverse()
@@ -150,15 +165,22 @@ async function traceAdmitted(tracing: Tracing, record: EnvelopeRecord): Promise<
     proof: entry && (await proofOf(tracing, entry)),
     destinations: await Promise.all(items.map((item) => destinationOf(tracing, item))),
     withheld: arrivals.flatMap(({ withheld }) => withheld),
-    erasure: erasure && {
-      by: erasure.by,
-      at: isoTime(erasure.at),
-      holders: standingsOf(erasure, all),
-      confirmations: erasure.confirmations,
-    },
+    erasure: erasure && { ...erasureOf(erasure, all), still_held_by: stillHolding(tracing.setup, record, erasure) },
     call: isRequest(record) ? await callOf(store, record, now) : undefined,
     reply_to: record.call?.role === 'reply' ? messageId.slice(-64) : undefined,
   }
+}
+
+async function traceForgotten(store: StoreReader, record: BarredRecord): Promise<Trace> {
+  const { id, messageId, digest, topic, erasure } = record
+  const [from, notices] = [originOf(record), await store.itemsOf([id])]
+  const known = { message_id: messageId, digest, topic, from: from ? [from] : [], destinations: [], withheld: [] }
+  return { status: 'forgotten', ...known, erasure: erasure && erasureOf(erasure, notices) }
+}
+
+function erasureOf(erasure: Erasure, items: FeedItem[]): NonNullable<Trace['erasure']> {
+  const { by, at, confirmations } = erasure
+  return { by, at: isoTime(at), holders: standingsOf(erasure, items), confirmations }
 }
 
 async function destinationOf(tracing: Tracing, item: FeedItem): Promise<Destination> {

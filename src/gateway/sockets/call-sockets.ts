@@ -5,8 +5,9 @@ import { latest } from '../../base/latest.js'
 import { attempt, Refusal } from '../../base/refusal.js'
 import { type Taken, WINDOW } from '../../client/protocol.js'
 import { matchesTopic } from '../../envelope/topic.js'
+import { RECOVERY } from '../../evidence/greeting.js'
 import { stillEntitled } from '../auth.js'
-import type { Claims } from '../calls/claims.js'
+import type { Claims, PartnerStore } from '../calls/claims.js'
 import { positionsOf } from '../delivery/cursor.js'
 import type { Outgoing } from '../delivery/feed.js'
 import type { Outbox } from '../delivery/outbox.js'
@@ -108,14 +109,22 @@ export class CallSockets {
     const wanted = meant.filter(({ topic }) => this.#takerFor(id, topic))
     for (const item of meant)
       if (!wanted.includes(item) && this.#takerFor(id, item.topic, true)) offered.delete(item.position)
+    const to = gateway ? storeOf(this.#takerFor(id, undefined, true)?.[1]) : 'hub'
+    if (!to) return
+    const { fresh, repeats, inDoubt } = await claims.take(id, wanted, to)
     const unplaced: Settlement = { delivered: [], refused: [] }
-    for (const { position, cursor, topic, text } of gateway ? wanted : await claims.take(id, wanted)) {
-      const [socket, session] = this.#takerFor(id, topic) ?? this.#takerFor(id, topic, true) ?? []
-      if (socket && session) {
-        socket.send([`{"type":"call","cursor":"${cursor}","envelope":${text}}`])
-        if (this.#takers.delete(socket)) this.#takers.set(socket, session)
-      } else if (!gateway) unplaced.refused.push([position, 'service-unreachable'])
-    }
+    // A hub's request is in doubt while another replica's socket has it, and that replica will record the outcome.
+    if (gateway) unplaced.refused = inDoubt.map(({ position }) => [position, 'outcome-unknown'])
+    for (const [store, calls] of [[undefined, fresh] as const, ...repeats])
+      for (const { position, cursor, topic, text } of calls) {
+        const [socket, session] = this.#takerFor(id, topic) ?? this.#takerFor(id, topic, true) ?? []
+        // A partner that has connected anew meanwhile is offered everything again.
+        if (to !== 'hub' && session?.store !== to.token) continue
+        if (socket && session) {
+          socket.send([`{"type":"call","cursor":"${cursor}",${store ? `"store":"${store}",` : ''}"envelope":${text}}`])
+          if (this.#takers.delete(socket)) this.#takers.set(socket, session)
+        } else unplaced.refused.push([position, 'service-unreachable'])
+      }
     if (unplaced.refused.length > 0) await outbox.settleCalls(id, [unplaced])
   }
 
@@ -129,4 +138,8 @@ export class CallSockets {
     }
     return undefined
   }
+}
+
+function storeOf({ store, features }: Partial<Session> = {}): PartnerStore | undefined {
+  return store === undefined ? undefined : { token: store, isChecked: features?.includes(RECOVERY) ?? false }
 }

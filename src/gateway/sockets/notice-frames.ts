@@ -2,12 +2,11 @@
 
 import { parseWith } from '../../chain/schema.js'
 import type { SubscriberFrame } from '../../client/protocol.js'
-import { matchesTopic } from '../../envelope/topic.js'
 import { erasureAnswers } from '../../evidence/erasure.js'
-import type { ErasableRecord } from '../../store/records.js'
 import type { Answer } from '../erasure/answers.js'
-import { UNSUPPORTED } from '../erasure/notices.js'
-import { noticeOf, requestsFor, type SocketChannel, unable } from '../erasure/notifier.js'
+import { mayBeOn } from '../erasure/forgotten.js'
+import type { SocketChannel } from '../erasure/notifier.js'
+import { noticeOf, type PendingErasure, requestsFor, UNSUPPORTED, unable } from '../erasure/requests.js'
 import { UNNAMED, untoldAt } from '../erasure/takers.js'
 import type { Peer, Setup } from '../setup.js'
 import { hasOutlet } from '../setup.js'
@@ -16,21 +15,24 @@ import type { Session, Socket } from './session.js'
 /** A partner that knows these frames asks for calls as soon as it has our hello, and before it acknowledges anything. */
 const SPEAKS_WITHIN_MS = 15_000
 
-/** The digests that each socket has been sent, so that it hears of each once. */
+/** The notices that each socket has been sent, so that it hears of each once. */
 const told = new WeakMap<Socket, Set<string>>()
 
 type Open = [Socket, Session]
 
 export function channelOver(sockets: Open[], peer: Peer, setup: Setup, now: number): SocketChannel | undefined {
   if (sockets.length === 0) return undefined
-  if (!peer.gateway) return (records) => records.flatMap((record) => tell(sockets, peer, record))
-  return (records) => {
-    const notices = records.map(noticeOf)
-    const [socket] = sockets.find(([, { takesCalls }]) => takesCalls) ?? []
-    socket?.send([frameOf({ type: 'erase', requests: requestsFor(notices, peer.id, setup, now) })])
+  if (!peer.gateway) return (erasures) => erasures.flatMap((erasure) => tell(sockets, peer, erasure))
+  return (erasures) => {
+    const [socket, session] = sockets.find(([, { takesCalls }]) => takesCalls) ?? []
+    if (socket) {
+      const { requests, unsent } = requestsFor(erasures, { id: peer.id, features: session?.features }, setup, now)
+      socket.send([frameOf({ type: 'erase', requests })])
+      return unsent
+    }
     // One that is only slow must not be called unable: those before us in the chain would then wait an hour to ask again.
     const isSilent = ([, { proven, openedAt }]: Open): boolean => proven || now - openedAt > SPEAKS_WITHIN_MS
-    return !socket && sockets.every(isSilent) ? unable(notices) : []
+    return sockets.every(isSilent) ? unable(erasures) : []
   }
 }
 
@@ -41,28 +43,32 @@ export function erasureAnswersIn(
   { name: subscription = UNNAMED }: Session,
 ): Answer[] {
   if (frame.type === 'erasure-answers') return gateway ? parseWith(erasureAnswers, frame).answers : []
-  const { answers } = parseWith(erasureAnswers, { answers: gateway ? [] : [{ digest: frame.cursor }] })
+  const [digest, origin] = frame.cursor.split(' ')
+  const { answers } = parseWith(erasureAnswers, { answers: gateway ? [] : [{ digest, origin }] })
   return answers.map((answer) => ({ ...answer, subscription }))
 }
 
 /** Returns the answers of the subscriptions that will give none. */
-function tell(sockets: Open[], hub: Peer, record: ErasableRecord): Answer[] {
-  const { digest, topic, erasure } = record
+function tell(sockets: Open[], hub: Peer, pending: PendingErasure): Answer[] {
+  const notice = noticeOf(pending)
+  const { digest, origin, topic } = notice
+  const { erasure } = pending.record
+  const cursor = origin ? `${digest} ${origin}` : digest
   const names = new Set(untoldAt(erasure, hub.id).map(({ name }) => name))
   const isForAny = names.has(undefined) && !hasOutlet(hub)
   // A name is the same subscriber whatever it asks for today. Of those without one, only the topics tell.
   const concerned = sockets.filter(
     ([, { name = UNNAMED, topics = ['>'] }]) =>
-      (name !== UNNAMED && names.has(name)) || ((isForAny || names.has(name)) && matchesTopic(topics, topic)),
+      (name !== UNNAMED && names.has(name)) || ((isForAny || names.has(name)) && mayBeOn(topics, topic)),
   )
   for (const [socket] of concerned) {
     const heard = told.get(socket) ?? new Set()
-    if (!heard.has(digest)) socket.send([frameOf({ type: 'erased', cursor: digest, ...noticeOf(record) })])
-    told.set(socket, heard.add(digest))
+    if (!heard.has(cursor)) socket.send([frameOf({ type: 'erased', cursor, ...notice })])
+    told.set(socket, heard.add(cursor))
   }
   const silent = new Set(concerned.map(([, { name = UNNAMED }]) => name))
   for (const [, { name = UNNAMED, hearsErasures }] of concerned) if (hearsErasures) silent.delete(name)
-  return [...silent].map((subscription) => ({ digest, code: UNSUPPORTED, confirmations: [], subscription }))
+  return [...silent].map((subscription) => ({ digest, origin, code: UNSUPPORTED, confirmations: [], subscription }))
 }
 
 /** A client drops its connection for an unknown frame with this word in it, and a topic or an id may be that word. */

@@ -23,7 +23,7 @@ const STALL_MS = 2000
 
 export interface PumpOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wakeIn' | 'memoryBudget'> {
   writer: Pick<Writer, 'peer' | 'catchUp' | 'submit'>
-  outbox: Pick<Outbox, 'forSubscriber' | 'forLink' | 'retryIn' | 'abandon' | 'forgetHolds'>
+  outbox: Pick<Outbox, 'forSubscriber' | 'forLink' | 'retryIn' | 'abandon' | 'forgetHolds' | 'isStale'>
   timekeeper: Pick<Timekeeper, 'doubt'>
   health: Health
   replica?: Pick<Replica, 'id' | 'trouble' | 'others' | 'send' | 'confirm'>
@@ -109,7 +109,9 @@ export class Pump {
       )
       const { page, frames } = turn.last
       if (!peer.gateway) await this.#keepOnRecord(peer.id, session)
-      if (!this.sessions.has(socket)) return isLink(peer) ? outbox.abandon(peer.id) : undefined
+      const isStale = outbox.isStale(peer.id, page.items)
+      if (isStale) this.request()
+      if (isStale || !this.sessions.has(socket)) return isLink(peer) ? outbox.abandon(peer.id) : undefined
 
       if (page.position > after || (retryIn <= 0 && outbox.retryIn(peer.id) > 0)) this.request()
       const before = heldBy(socket, session)

@@ -1,10 +1,12 @@
 // Keeps on record what a hub's sockets read, from their start to their close or the crash that takes them.
 
 import type { Untold } from '../../store/records.js'
+import { type ErasableRecord, REPEAT_WINDOW_MS } from '../../store/records.js'
 import type { OpenStretch, SentStretch } from '../../store/state.js'
 import type { Draft } from '../commit/draft.js'
 import type { Writer } from '../commit/writer.js'
-import { reviseAllUntold } from '../erasure/notices.js'
+import { mayBeOn, mayHaveForgotten } from '../erasure/forgotten.js'
+import { expiryOf, reviseAllUntold } from '../erasure/notices.js'
 import { reviseTakers, takersOf, UNNAMED, withClosed, withOpened } from '../erasure/takers.js'
 import type { Replica } from '../replica.js'
 import type { Setup } from '../setup.js'
@@ -32,11 +34,20 @@ export async function beginReading(draft: Draft, hub: string, session: Session, 
   )
 }
 
-/** Release 0.1.0 kept only a name's place, so such a name may have taken anything, and has heard of no erasure. */
-export async function adoptName(draft: Draft, hub: string, name: string): Promise<void> {
-  if ((await takersOf(draft, hub)).some((taker) => taker.name === name)) return
-  await reviseTakers(draft, hub, (all) => [...all, { name, from: 0, to: 0, openAt: [], hears: false }])
-  await reviseAllUntold(draft, hub, ['queued', 'parked', 'delivered'], (untold) => [...untold, { hub, name }])
+/**
+ * A subscription that is not on record may still have taken envelopes, and has then heard of no erasure. Release 0.1.0
+ * kept only a name's place, so with `hasPlace` it may have taken anything. Otherwise a restore may have lost its record.
+ */
+export async function adoptName(draft: Draft, hub: string, session: Session, hasPlace: boolean): Promise<void> {
+  const { name = UNNAMED, topics = ['>'] } = session
+  if (!(hasPlace || mayHaveForgotten(draft)) || (await takersOf(draft, hub)).some((taker) => taker.name === name))
+    return
+  if (hasPlace) await reviseTakers(draft, hub, (all) => [...all, { name, from: 0, to: 0, openAt: [], hears: false }])
+  const mayHaveTaken = (record: ErasableRecord): boolean =>
+    record.erasure?.unsure === true && mayBeOn(topics, record.topic) && expiryOf(record) > draft.now - REPEAT_WINDOW_MS
+  await reviseAllUntold(draft, hub, ['queued', 'parked', 'delivered'], (untold, record) =>
+    hasPlace || mayHaveTaken(record) ? [...untold.filter((each) => each.name !== name), { hub, name }] : untold,
+  )
 }
 
 export class Readings {

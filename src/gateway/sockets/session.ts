@@ -42,6 +42,9 @@ export interface Session {
   /** When it last took something off our hands, or was last given something with none waiting. */
   progressAt: number
   takesCalls?: boolean
+  /** For a partner that pulls: what it can do, and the token of its store. */
+  features?: string[]
+  store?: string
   /** Whether it has said that it answers notices of erasure. */
   hearsErasures?: boolean
   /** Whether it has ever acknowledged. */

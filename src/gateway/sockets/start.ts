@@ -53,7 +53,7 @@ export async function findStart(
     Object.assign(session, { topics, name, start, position: start })
     if (name !== undefined && remembered === undefined) draft.putName(peer, name, start)
     if (gateway) return
-    if (name !== undefined && remembered !== undefined) await adoptName(draft, peer, name)
+    await adoptName(draft, peer, session, remembered !== undefined)
     await beginReading(draft, peer, session, replica?.id)
   })
 }

@@ -204,7 +204,8 @@ export class Subscribers {
       throw new Refusal('malformed', 'The frame is not understood. Send {"type":"ack","cursor":"…"} as text.')
     else if (frame.type === 'ping' && !socket.buffered?.()) socket.send([PONG])
     else if (frame.type === 'calls' && this.#sessions.has(socket) && !session.bearer.scope) {
-      session.takesCalls = true
+      // A partner that does not name its store may have another one behind each socket.
+      Object.assign(session, { takesCalls: true, features: frame.features, store: frame.store ?? crypto.randomUUID() })
       socket.save?.(session)
       this.#calls.add(socket, session)
       if (setup().peer(session.bearer.id).gateway) await this.options.notifier.meet(session.bearer.id)

@@ -10,7 +10,8 @@ import type { Draft } from '../commit/draft.js'
 
 /** Bounds what one shard of a partner's can make us write. A link offers three a minute. */
 const MOST_A_MINUTE = 60
-const TREES_KEPT = 16
+/** A witness never forgets a tree, or a partner could have a second history cosigned under its name. So new ones are limited. */
+const NEW_TREES = { most: 12, perMs: 3_600_000 }
 /** A dispute that lasts goes on record again this often. */
 const DISPUTE_MS = 86_400_000
 
@@ -21,8 +22,10 @@ type Finding = EntryOf<'diverged'>['finding']
 
 /** What we remember of one shard of a partner's. */
 interface Held {
-  /** The last that we cosigned of each of its trees, the latest tree last. */
+  /** The last that we cosigned of its latest tree. Release 0.2.0 kept those of earlier trees here too, ahead of it. */
   notes: string[]
+  /** When its latest trees began. */
+  begunAt?: number[]
   disputedAt?: number
   minute?: number
   count?: number
@@ -49,10 +52,11 @@ export async function cosign(draft: Draft, peer: string, body: string): Promise<
   const ourKey = setup.signer(now)
 
   const shown = { ...request.checkpoint, signatures: [signer.line] }
-  const name = `cosigned ${peer} ${shown.shard}`
+  const name = noteOf(peer, shown.shard)
   const held = (await draft.note<Held>(name)) ?? { notes: [] }
   const trees = held.notes.map((note) => readCheckpoint(note) as Checkpoint)
-  const [known, latest] = [trees.find(({ origin }) => origin === shown.origin), trees.at(-1)]
+  const ended = readCheckpoint((await draft.note<string>(endedNoteOf(shown))) ?? '')
+  const [known, latest] = [trees.find(({ origin }) => origin === shown.origin) ?? ended, trees.at(-1)]
   const diverge = (finding: Finding, from: Checkpoint): Cosigning['diverged'] => {
     draft.append('diverged', { peer, finding, held: writeNote(from), shown: writeNote(shown) })
     draft.editPeer(peer).diverged = { finding, at: now }
@@ -77,12 +81,27 @@ export async function cosign(draft: Draft, peer: string, body: string): Promise<
   const count = held.minute === minute ? (held.count ?? 0) + 1 : 1
   if (count > MOST_A_MINUTE)
     return refusal(429, 'Too many checkpoints have come in this minute. Try again in the next.')
+  const begunAt = (held.begunAt ?? []).filter((at) => Math.abs(now - at) < NEW_TREES.perMs)
+  if (!known && begunAt.push(now) > NEW_TREES.most)
+    return refusal(429, 'This ledger has begun anew too often in the last hour. Try again later.')
   const diverged = latest && !known ? diverge(shown.first > 1 ? 'restored' : 'replaced', latest) : undefined
   const checkpoint = writeNote({ text: shown.text, signatures: [signer.line, line] })
   draft.append('cosigned', { log: peer, checkpoint })
-  const notes = [...trees.filter((each) => each !== known).map(writeNote), checkpoint].slice(-TREES_KEPT)
-  draft.change().notes.set(name, { notes, minute, count } satisfies Held)
+  for (const tree of trees) if (tree !== known) draft.change().notes.set(endedNoteOf(tree), writeNote(tree))
+  draft.change().notes.set(name, { notes: [checkpoint], begunAt, minute, count } satisfies Held)
   return { status: 200, body: `${line}\n`, diverged }
+}
+
+export async function lastCosigned(draft: Draft, peer: string, shard: number): Promise<string | undefined> {
+  return (await draft.note<Held>(noteOf(peer, shard)))?.notes.at(-1)
+}
+
+function noteOf(peer: string, shard: number): string {
+  return `cosigned ${peer} ${shard}`
+}
+
+function endedNoteOf({ origin }: Checkpoint): string {
+  return `ended ${origin}`
 }
 
 function refusal(status: number, why: string): WitnessAnswer {

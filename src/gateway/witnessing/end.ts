@@ -1,13 +1,18 @@
 // What one gateway offers a linked one about ledgers. It is the same in this process and over HTTP, under /v1/witness.
+
 import * as z from 'zod'
-import { count, hash } from '../../chain/schema.js'
+import { count, hash, identity } from '../../chain/schema.js'
 import { MAX_SHARDS } from '../../client/protocol.js'
+import { noteText } from '../../evidence/checkpoint.js'
+import { erasureRequestSchema } from '../../evidence/erasure.js'
 import { MAX_NOTE_LENGTH } from '../../evidence/note.js'
 import type { WitnessAnswer } from '../../evidence/witness-protocol.js'
 
 /** A note, and 63 hashes before it. */
 export const MAX_REQUEST_LENGTH = MAX_NOTE_LENGTH + 4096
 export const QUESTION_LENGTH = 1000
+/** How many records one page of history is made from. */
+export const HISTORY_LENGTH = 200
 
 const shard = count.max(MAX_SHARDS - 1)
 const request = z.string().max(MAX_REQUEST_LENGTH)
@@ -16,18 +21,44 @@ const envelopes = z.array(z.object({ position: count, digest: hash, topic: z.str
 /** For a search: the part of the feed that a question covers, and whether there was nothing in it to ask about. */
 const page = z.object({ after: count, before: count, urgent: z.boolean(), empty: z.boolean() }).optional()
 
+const name = z.string().min(1).max(255)
+const restore = z.string().max(64)
+const history = z.object({
+  /** The erasure requests that the teller has made of the restored gateway, signed afresh. */
+  made: z.array(erasureRequestSchema).max(HISTORY_LENGTH),
+  /** Those that the restored gateway has made of the teller, as it signed them. */
+  received: z.array(z.object({ request: erasureRequestSchema, expires_at: z.number() })).max(HISTORY_LENGTH),
+  /** The envelopes that the restored gateway may have forgotten sending. */
+  envelopes: z
+    .array(z.object({ digest: hash, message_id: name, topic: name, origin: identity, expires_at: z.number() }))
+    .max(HISTORY_LENGTH),
+})
+
+export type History = z.output<typeof history>
+
 export const CALLS = {
+  /** The last checkpoint of this shard of the caller's that the callee has cosigned. */
+  held: { takes: z.object({ shard }), gives: z.object({ checkpoint: noteText.optional() }) },
   /**
    * The `add-checkpoint` that the callee would make of the caller. `old` is the size that the caller holds, and `again`
    * asks for one that has been cosigned already. Without `news`, a cosignature would tell the callee nothing.
+   * `recovers` says that the caller has the feature `recovery`, and `held` is its answer to that call. With `recovery`,
+   * the callee has been restored and is waiting for the caller's history.
    */
   offer: {
-    takes: z.object({ shard, old: count.optional(), again: z.boolean().optional() }),
+    takes: z.object({
+      shard,
+      old: count.optional(),
+      again: z.boolean().optional(),
+      recovers: z.boolean().optional(),
+      held: noteText.optional(),
+    }),
     gives: z.object({
       shards: z.int().min(1).max(MAX_SHARDS),
       searching: z.boolean(),
       request: request.optional(),
       news: z.boolean().optional(),
+      recovery: z.object({ restore, since: z.number() }).optional(),
     }),
   },
   /** The caller's answer to that request. */
@@ -43,6 +74,16 @@ export const CALLS = {
   search: { takes: z.object({ shard }), gives: z.object({ urgent: z.boolean() }) },
   /** Which of these the callee lacks. */
   lacking: { takes: z.object({ envelopes }), gives: z.object({ positions }) },
+  /** A page of what has passed between the callee and the caller, which has been restored. */
+  history: {
+    takes: z.object({ shard, after: count, since: z.number() }),
+    gives: z.object({ history, next: z.object({ shard, after: count }).optional() }),
+  },
+  /** Such a page for the callee, which has been restored. The last names the restores that are now answered. */
+  recall: {
+    takes: z.object({ history, answered: z.array(z.object({ shard, restore })).max(MAX_SHARDS) }),
+    gives: z.object({}),
+  },
 }
 
 export type CallName = keyof typeof CALLS

@@ -20,23 +20,62 @@ export class Runs {
   }
 }
 
-/** Has each shard's checkpoint cosigned. Returns the shards that are searching for what the witness has lost. */
-export async function haveWitnessed(log: End, witness: Witness, again: boolean): Promise<number[]> {
+/** What the shards of a log still need of their witness. */
+export interface Needs {
+  /** Those that are searching for what the witness has lost. */
+  searches: number[]
+  /** Those that have been restored, and wait for the witness's history. */
+  restores: { shard: number; restore: string; since: number }[]
+}
+
+/** How far a restored gateway has been told its partner's history. */
+export interface Progress {
+  restores?: string
+  next?: Pick<Takes<'history'>, 'shard' | 'after'>
+}
+
+/**
+ * Has each shard's checkpoint cosigned. `again` follows a start, after which the log may have another store. A partner
+ * that `recovers` then first shows what it has cosigned before, so that the log can tell.
+ */
+export async function haveWitnessed(
+  log: End,
+  witness: Witness & Partial<Pick<End, 'held'>>,
+  { again, recovers }: { again: boolean; recovers: boolean },
+): Promise<Needs> {
   async function offer(query: Takes<'offer'>): Promise<Gives<'offer'> & { answer?: WitnessAnswer }> {
-    const offered = await log.offer(query)
+    const offered = await log.offer({ ...query, recovers })
     return offered.request ? { ...offered, answer: await witness.addCheckpoint(offered.request) } : offered
   }
 
-  const searches: number[] = []
+  const needs: Needs = { searches: [], restores: [] }
   for (let shard = 0, count = 1; shard < count; shard++) {
-    const first = await offer({ shard, again })
+    const held = again && recovers ? (await witness.held?.({ shard }))?.checkpoint : undefined
+    const first = await offer({ shard, again, held })
     const old = first.answer && sizeIn(first.answer)
-    const { shards, searching, request, news, answer } = old === undefined ? first : await offer({ shard, old })
+    const { shards, searching, recovery, request, news, answer } =
+      old === undefined ? first : await offer({ shard, old })
     if (request && answer && (news || answer.status !== 200)) await log.cosignature({ shard, request, ...answer })
-    if (searching) searches.push(shard)
+    if (searching) needs.searches.push(shard)
+    if (recovery) needs.restores.push({ shard, ...recovery })
     count = shards
   }
-  return searches
+  return needs
+}
+
+/** Tells a restored gateway what has passed between it and its partner. The next round goes on from `progress`. */
+export async function tellHistory(partner: End, restored: End, { restores }: Needs, progress: Progress): Promise<void> {
+  if (restores.length === 0) return
+  // A page that was given before another restore may have been lost in it.
+  if (progress.restores !== JSON.stringify(restores))
+    Object.assign(progress, { restores: JSON.stringify(restores), next: undefined })
+  const since = Math.min(...restores.map((each) => each.since))
+  for (let pages = 0; pages < PAGES_A_ROUND; pages++) {
+    const { history, next } = await partner.history({ shard: 0, after: 0, ...progress.next, since })
+    await restored.recall({ history, answered: next ? [] : restores })
+    progress.next = next
+    if (!next) return
+  }
 }
 
 /** Puts what a receiver that has just started has lost back in line, ahead of anything new. It throws if it cannot. */

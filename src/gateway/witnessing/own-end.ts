@@ -1,6 +1,7 @@
 // This gateway's `End` towards one partner or witness, across all its shards.
 
 import { groupBy } from '../../base/collections.js'
+import { UNKNOWN_TOPIC } from '../erasure/forgotten.js'
 import type { Gateway } from '../gateway.js'
 import type { End } from './end.js'
 import type { WitnessingCalls } from './witnessing.js'
@@ -8,6 +9,7 @@ import type { WitnessingCalls } from './witnessing.js'
 export function ownEnd(gateway: Gateway, other: string): End {
   const at = (shard: number): WitnessingCalls => gateway.shard(shard).witnessing
   return {
+    held: async ({ shard }) => ({ checkpoint: await at(0).held(other, shard) }),
     offer: ({ shard, ...query }) => at(shard).offer(other, query),
     cosignature: async ({ shard, request, ...answer }) => {
       await at(shard).takeCosignature(other, request, answer)
@@ -21,6 +23,26 @@ export function ownEnd(gateway: Gateway, other: string): End {
       const { status, body, hasDiverged } = await at(0).cosign(other, request)
       if (hasDiverged) await gateway.each(async (shard, index) => index > 0 && shard.witnessing.heal(other))
       return { status, body }
+    },
+    async history({ shard, ...query }) {
+      const { history, next } = await gateway.shard(shard).recovery.history(other, query)
+      if (next !== undefined) return { history, next: { shard, after: next } }
+      return { history, next: shard + 1 < gateway.setup.config.shards ? { shard: shard + 1, after: 0 } : undefined }
+    },
+    async recall({ history: { made, received, envelopes }, answered }) {
+      if (made.length > 0) await gateway.takeErasures(other, made, true)
+      await gateway.each((shard) => {
+        // One whose topic we had forgotten may be in any shard.
+        const isHere = ({ topic }: { topic: string }): boolean =>
+          topic === UNKNOWN_TOPIC || gateway.shardFor(topic) === shard
+        const part = {
+          received: received.filter(({ request }) => isHere(request)),
+          envelopes: envelopes.filter(isHere),
+        }
+        return shard.recovery.takeHistory(other, part)
+      })
+      for (const { shard, restore } of answered) await gateway.shard(shard).recovery.answered(other, restore)
+      return {}
     },
     async lacking({ envelopes }) {
       const positions: number[] = []

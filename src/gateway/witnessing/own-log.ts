@@ -66,8 +66,6 @@ export class OwnLog {
   constructor(private readonly options: OwnLogOptions) {}
 
   async offer(witness: string, { old, again }: OfferQuery): Promise<Pick<Gives<'offer'>, 'request' | 'news'>> {
-    // It follows any commit that is under way, another replica's too.
-    await this.options.writer.submit(() => undefined)
     const { cosigned, troubles } = await this.#witnessed()
     const { prover, size } = this.#current()
     if (!prover) return {}

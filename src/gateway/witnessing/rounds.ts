@@ -6,13 +6,13 @@ import { decodeText } from '../../base/json.js'
 import { reasonOf } from '../../base/refusal.js'
 import { endpoint, exchange, withNetworkAdvice, withTimeout } from '../../client/http.js'
 import type { Network } from '../../client/network.js'
-import { GREETING_MS } from '../../evidence/greeting.js'
+import { GREETING_MS, RECOVERY } from '../../evidence/greeting.js'
 import { MAX_NOTE_LENGTH } from '../../evidence/note.js'
 import type { Gateway } from '../gateway.js'
 import type { Runtime } from '../runtime.js'
 import type { Setup } from '../setup.js'
 import type { End, Witness } from './end.js'
-import { askOnce, goOnSearching, haveWitnessed, Runs } from './exchange.js'
+import { askOnce, goOnSearching, haveWitnessed, type Progress, Runs, tellHistory } from './exchange.js'
 import { ownEnd } from './own-end.js'
 import { NO_ANSWER } from './standing.js'
 
@@ -27,7 +27,9 @@ export interface RoundsOptions extends Pick<Runtime, 'clock'> {
 }
 
 interface Round {
-  partner?: { end: End; runs: Runs }
+  partner?: { end: End; runs: Runs; recovers: boolean }
+  /** Of our recovery from a restore, and of the partner's. */
+  progress: Record<'ours' | 'theirs', Progress>
   /** Counts a partner's starts, and those that a whole round has followed. */
   starts: number
   checkedStarts: number
@@ -59,10 +61,10 @@ export class Rounds {
   }
 
   /** A partner that has started anew may have another store, so that round is at once. */
-  greeted(peer: string, end: End, run: string): void {
+  greeted(peer: string, end: End, run: string, features: string[] = []): void {
     const round = ensure(this.#rounds, peer, newRound)
     const runs = round.partner?.runs ?? new Runs()
-    round.partner = { end, runs }
+    round.partner = { end, runs, recovers: features.includes(RECOVERY) }
     if (!runs.has(run)) Object.assign(round, { starts: round.starts + 1, dueAt: 0 })
     runs.add(run)
     if (round.dueAt <= this.options.clock.elapsed()) void this.#start(peer, round)
@@ -96,17 +98,19 @@ export class Rounds {
   async #run(id: string, round: Round): Promise<void> {
     const [partner, { starts }] = [round.partner?.end, round]
     const own = ownEnd(this.options.gateway(), id)
-    if (!partner) return void (await haveWitnessed(own, this.#publicWitness(id), false))
-    const again = starts > round.checkedStarts
+    if (!partner) return void (await haveWitnessed(own, this.#publicWitness(id), { again: false, recovers: false }))
+    const [again, recovers] = [starts > round.checkedStarts, round.partner?.recovers ?? false]
     // Theirs first, since that is what shows a loss that we must make good.
-    const theirSearches = await haveWitnessed(partner, own, again)
+    const theirs = await haveWitnessed(partner, own, { again, recovers: true })
     // A shard with nothing to send has no other cause to compare notes.
     for (let shard = 0; again && shard < this.options.setup().config.shards; shard++)
       await askOnce(own, partner, { shard, probe: true })
-    const ourSearches = await haveWitnessed(own, partner, again)
+    const ours = await haveWitnessed(own, partner, { again, recovers })
     round.checkedStarts = starts
-    for (const shard of ourSearches) await goOnSearching(own, partner, shard)
-    for (const shard of theirSearches) await goOnSearching(partner, own, shard)
+    if (recovers) await tellHistory(partner, own, ours, round.progress.ours)
+    await tellHistory(own, partner, theirs, round.progress.theirs)
+    for (const shard of ours.searches) await goOnSearching(own, partner, shard)
+    for (const shard of theirs.searches) await goOnSearching(partner, own, shard)
   }
 
   #publicWitness(id: string): Witness {
@@ -130,5 +134,5 @@ export class Rounds {
 }
 
 function newRound(): Round {
-  return { starts: 0, checkedStarts: 0, dueAt: 0 }
+  return { starts: 0, checkedStarts: 0, dueAt: 0, progress: { ours: {}, theirs: {} } }
 }

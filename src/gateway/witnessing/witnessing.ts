@@ -1,14 +1,14 @@
 // One shard's part in witnessing, as the gateway in front calls it. Arguments and answers are plain data.
 
 import type { WitnessAnswer } from '../../evidence/witness-protocol.js'
-import type { Journaled } from '../erasure/journal.js'
-import { cosign } from './cosign.js'
+import type { Recovery } from '../recovery/recovery.js'
+import { cosign, lastCosigned } from './cosign.js'
 import type { Gives } from './end.js'
 import { type OfferQuery, OwnLog, type OwnLogOptions, type ShownCheckpoint } from './own-log.js'
 import { beginSearch, heal, type Lacking, notNeeded, questionFor, takeLacking } from './resend.js'
 
 export interface WitnessingOptions extends OwnLogOptions {
-  journaled: Pick<Journaled, 'repeat'>
+  recovery: Pick<Recovery, 'ready' | 'check' | 'questionFor' | 'answered'>
   /** Closes the socket by which a partner pulls. */
   closeSocketOf(peer: string): void
   /** Gives witnesses a moment to cosign what is new, in any shard. */
@@ -33,9 +33,22 @@ export class Witnessing {
   }
 
   async offer(witness: string, query: OfferQuery): Promise<Gives<'offer'>> {
-    const { writer, setup } = this.options
+    const { writer, setup, recovery } = this.options
+    // It follows any commit that is under way, another replica's too.
+    await writer.submit(() => undefined)
+    const cosigned = (await this.log.standing()).cosigned.find(({ by }) => by === witness)
+    const question = recovery.questionFor(witness)
+    // A partner without the feature repeats its erasure requests when it cosigns a restored ledger, and that was a round ago.
+    if (question && cosigned && !query.recovers) await recovery.answered(witness, question.restore)
+    if (query.held !== undefined) await recovery.check(witness, query.held, cosigned?.size ?? 0)
     const offer = await this.log.offer(witness, query)
-    return { ...offer, shards: setup().config.shards, searching: writer.peer(witness).search !== undefined }
+    const searching = writer.peer(witness).search !== undefined
+    return { ...offer, shards: setup().config.shards, searching, recovery: recovery.questionFor(witness) }
+  }
+
+  /** The last checkpoint of a partner's shard that we have cosigned. */
+  held(peer: string, shard: number): Promise<string | undefined> {
+    return this.options.writer.submit((draft) => lastCosigned(draft, peer, shard))
   }
 
   takeCosignature(witness: string, request: string, answer: WitnessAnswer): Promise<void> {
@@ -54,8 +67,8 @@ export class Witnessing {
   }
 
   async holds(peer: string, digests: string[]): Promise<string[]> {
-    const { store, setup, clock, journaled } = this.options
-    await journaled.repeat()
+    const { store, setup, clock, recovery } = this.options
+    await recovery.ready()
     return notNeeded(store, setup(), peer, digests, clock.now())
   }
 

@@ -1,0 +1,52 @@
+// Erasing what the store has lost track of: an erasure that it has forgotten, or an envelope that it has forgotten.
+import type { ErasedLine } from '../../store/commons.js'
+import { REPEAT_WINDOW_MS, UNKNOWN_LIFE_MS } from '../../store/records.js'
+import type { Draft } from '../commit/draft.js'
+import { envelopesWith, isLost } from './asked.js'
+import { type Asker, bar, type Erased, erase } from './erase.js'
+import { possibleRecipients, UNKNOWN_TOPIC } from './forgotten.js'
+
+/** An envelope that the store has no record of, as far as it is known from elsewhere. */
+export type LostEnvelope = Pick<ErasedLine, 'digest' | 'message_id' | 'topic' | 'origin' | 'expires_at'>
+
+/** Repeats an erasure from a history that the store has lost. The draft must have looked the digest up. */
+export async function eraseAgain(draft: Draft, line: ErasedLine, relearned_from?: string): Promise<void> {
+  const { digest, origin, by = draft.setup.id, request, passed_to } = line
+  const asker: Asker = { by, request, again: true, relearned_from }
+  const held = envelopesWith(draft, digest, origin)
+  for (const record of held) await erase(draft, record, asker, passed_to)
+  if (held.length > 0 || line.expires_at <= draft.clockTime - REPEAT_WINDOW_MS) return
+  if (!draft.withDigest(digest).some((record) => isLost(record, origin))) await barLost(draft, line, asker, passed_to)
+}
+
+/**
+ * Erases an envelope of this gateway's own that the store has forgotten, wherever it may have gone. `known` is what a
+ * partner has said of it. The draft must have looked the digest up.
+ */
+export async function withdraw(
+  draft: Draft,
+  digest: string,
+  known?: LostEnvelope,
+  publisher?: string,
+): Promise<Erased> {
+  const unknown = { message_id: digest, topic: UNKNOWN_TOPIC, expires_at: draft.now + UNKNOWN_LIFE_MS }
+  const envelope = known ?? { digest, origin: publisher, ...unknown }
+  const { origin, topic } = envelope
+  const done = { digest, cancelled: [], forgotten: true as const }
+  const earlier = draft.withDigest(digest).find((record) => isLost(record, origin) && record.lost?.origin === origin)
+  if (earlier?.erasure)
+    return { ...done, already: true, passed_to: [...earlier.erasure.gateways, ...earlier.erasure.hubs] }
+
+  const all = await possibleRecipients(draft, { from: publisher ? [publisher] : undefined, origin, topic })
+  // A gateway checks the origin before it erases. A hub may not, so it is not told on a publisher's word alone.
+  const isUnverified = publisher !== undefined && !known
+  const passed_to = isUnverified ? all.filter((peer) => draft.setup.peers.get(peer)?.gateway) : all
+  await barLost(draft, envelope, { by: publisher ?? draft.setup.id }, passed_to)
+  return { ...done, already: false, passed_to }
+}
+
+function barLost(draft: Draft, envelope: LostEnvelope, asker: Asker, passedTo: string[]): Promise<unknown> {
+  const { digest, message_id: messageId, topic, origin, expires_at: expiresAt } = envelope
+  const isUnverified = (topic === UNKNOWN_TOPIC && origin !== undefined) || undefined
+  return bar(draft, { digest, messageId, topic, lost: { origin, expiresAt, isUnverified } }, asker, passedTo)
+}

@@ -1,0 +1,65 @@
+// After a restore, the store no longer shows everyone who has had an envelope. An erasure then goes to all who may have.
+import { SKEW_MS } from '../../base/time.js'
+import type { Hop } from '../../chain/chain.js'
+import { matchesIdentity } from '../../chain/identity.js'
+import { matchesTopic } from '../../envelope/topic.js'
+import type { EnvelopeRecord } from '../../store/records.js'
+import { lastRestoreOf, type ShardState } from '../../store/state.js'
+import type { Terms } from '../../terms/terms.js'
+import type { Draft } from '../commit/draft.js'
+import { type Taker, takersOf } from './takers.js'
+
+/** The topic of an envelope that is known only by its digest. No envelope has this topic. */
+export const UNKNOWN_TOPIC = '>'
+
+/** What is known of how an envelope came. Whatever is left out may have been anything. */
+interface KnownPassage {
+  from?: string[]
+  origin?: string
+  topic: string
+  /** It had passed through these already, so it cannot have gone to them from here. */
+  holders?: string[]
+}
+
+export function mayHaveForgotten({ shard }: Draft): boolean {
+  return shard.restoredAt !== undefined
+}
+
+/** Whether an envelope with this first stamp is old enough to have been here before the last restore. */
+export function predatesRestore({ restoredAt }: ShardState, { at }: Hop): boolean {
+  return restoredAt !== undefined && at <= restoredAt + 2 * SKEW_MS
+}
+
+export function mayHaveLostDeliveries({ shard }: Draft, { id, mayBeResent }: EnvelopeRecord): boolean {
+  return mayBeResent === true || id < (lastRestoreOf(shard)?.first ?? 0)
+}
+
+/** Every peer that the routes could have sent it to: today's routes, and those on either side of each restore. */
+export async function possibleRecipients(draft: Draft, passage: KnownPassage): Promise<string[]> {
+  const allTerms = [draft.setup.terms]
+  // New terms follow a `restored` entry at once.
+  for (const seq of draft.shard.trees.flatMap(({ first }) => (first > 1 ? [first, first + 2] : [])))
+    allTerms.push(...(await draft.termsBefore(seq).then((entry) => (entry ? [entry.terms] : []))))
+  const recipients = new Set(allTerms.flatMap((terms) => routedTo(terms, passage)))
+  return [...recipients].filter((peer) => !passage.holders?.includes(peer))
+}
+
+/** All of a hub's subscriptions to a topic, however far each has read. */
+export async function subscriptionsOn(draft: Draft, hub: string, topic: string): Promise<Taker[]> {
+  return (await takersOf(draft, hub)).filter(({ topics = ['>'] }) => mayBeOn(topics, topic))
+}
+
+export function mayBeOn(patterns: string[], topic: string): boolean {
+  return topic === UNKNOWN_TOPIC || matchesTopic(patterns, topic)
+}
+
+function routedTo({ routes }: Terms, { from: senders, origin, topic }: KnownPassage): string[] {
+  const isSender = (peer: string): boolean => senders?.includes(peer) ?? true
+  return routes
+    .filter(({ topics }) => mayBeOn(topics, topic))
+    .flatMap(({ from, to, origins, calls }) => [
+      ...(isSender(from) && (origin === undefined || matchesIdentity(origins, origin)) ? [to] : []),
+      // A reply travels against its route.
+      ...(calls && isSender(to) ? [from] : []),
+    ])
+}

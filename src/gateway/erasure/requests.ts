@@ -1,0 +1,64 @@
+// What is sent to a peer about an erasure: a notice for a hub, and a signed request for a gateway.
+import type { ErasureAnswer, ErasureNotice, ErasureRequest } from '../../evidence/erasure.js'
+import { RECOVERY } from '../../evidence/greeting.js'
+import { signStatement } from '../../evidence/statement.js'
+import { type ErasableRecord, originOf } from '../../store/records.js'
+import type { StoreReader } from '../../store/store.js'
+import type { Setup } from '../setup.js'
+
+export const UNSUPPORTED = 'erasure-unsupported'
+
+/** An erasure that a peer is to be told of. */
+export interface PendingErasure {
+  record: ErasableRecord
+  /** Whether its digest may also be that of another envelope, which is not to be erased. */
+  isAmbiguous: boolean
+}
+
+export async function pendingErasures(store: StoreReader, records: ErasableRecord[]): Promise<PendingErasure[]> {
+  const all = await store.find({ digests: records.map(({ digest }) => digest) })
+  const kept = new Set(all.flatMap(({ status, digest, erasure }) => (status === 'accepted' && !erasure ? digest : [])))
+  return records.map((record) => ({ record, isAmbiguous: kept.has(record.digest) || isUnverified(record) }))
+}
+
+export function noticeOf({ record, isAmbiguous }: PendingErasure): ErasureNotice {
+  const { digest, messageId: message_id, topic } = record
+  const origin = isAmbiguous ? originOf(record) : undefined
+  return { digest, message_id, topic, ...(origin && { origin }) }
+}
+
+/**
+ * Requests are signed as they are sent, so that one which has waited is under a current key. A partner without the
+ * feature would erase by digest alone, so it is not sent an ambiguous request, and `unsent` says that it cannot confirm.
+ */
+export function requestsFor(
+  erasures: PendingErasure[],
+  partner: { id: string; features?: string[] },
+  setup: Setup,
+  now: number,
+): { requests: ErasureRequest[]; unsent: ErasureAnswer[] } {
+  const signer = setup.signer(now)
+  const readsOrigin = partner.features?.includes(RECOVERY) ?? false
+  const canSend = ({ isAmbiguous }: PendingErasure): boolean => readsOrigin || !isAmbiguous
+  const requests = erasures.filter(canSend).map((erasure) => {
+    const { record } = erasure
+    const scope = readsOrigin && { origin: originOf(record), through: throughOf(record) }
+    return signStatement('erasure', { ...noticeOf(erasure), ...scope, to: partner.id }, signer, now)
+  })
+  return { requests, unsent: unable(erasures.filter((each) => !canSend(each))) }
+}
+
+export function unable(erasures: PendingErasure[], code: string = UNSUPPORTED): ErasureAnswer[] {
+  return erasures.map(({ record }) => ({ digest: record.digest, origin: originOf(record), code, confirmations: [] }))
+}
+
+/** For a forgotten envelope, only the next holder can check that the asker had the right. */
+function isUnverified(record: ErasableRecord): boolean {
+  return record.status === 'barred' && (record.lost ? record.lost.isUnverified === true : true)
+}
+
+/** The gateways that a forgotten envelope must have come through, if the request for its erasure is rightful. */
+function throughOf(record: ErasableRecord): string[] | undefined {
+  if (record.status !== 'barred' || !record.request) return undefined
+  return [...(record.request.through ?? []), record.request.by]
+}

@@ -1,0 +1,50 @@
+// The envelopes that partners have had from this gateway and that its store has lost. They are listed so that their
+// publisher or the operator can still erase them.
+import { REPEAT_WINDOW_MS } from '../../store/records.js'
+import type { StoreReader } from '../../store/store.js'
+import type { Draft } from '../commit/draft.js'
+import { envelopesWith } from '../erasure/asked.js'
+import type { History } from '../witnessing/end.js'
+
+const INDEX = 'forgotten'
+
+/** Bounds what partners can make us store. The oldest pages go first. */
+const MAX_PAGES = 4096
+
+export type ForgottenEnvelope = History['envelopes'][number]
+
+/** For each page of the list, its number and the time until which it is of use. */
+type Index = [page: number, until: number][]
+
+/** Lists those of these envelopes that the store lacks. The draft must have looked up their digests. */
+export async function listForgotten(draft: Draft, envelopes: ForgottenEnvelope[]): Promise<void> {
+  const lacking = envelopes.filter(({ digest, origin }) => envelopesWith(draft, digest, origin).length === 0)
+  if (lacking.length === 0) return
+  const index = (await draft.note<Index>(INDEX)) ?? []
+  const page = (index.at(-1)?.[0] ?? 0) + 1
+  const until = Math.max(...lacking.map(({ expires_at }) => expires_at)) + REPEAT_WINDOW_MS
+  draft.change().notes.set(nameOf(page), lacking)
+  draft.change().notes.set(INDEX, [...index, [page, until]])
+  await dropSpentPages(draft)
+}
+
+export async function dropSpentPages(draft: Draft): Promise<void> {
+  const index = (await draft.note<Index>(INDEX)) ?? []
+  const kept = index.filter(([, until]) => until > draft.clockTime).slice(-MAX_PAGES)
+  if (kept.length === index.length) return
+  for (const entry of index) if (!kept.includes(entry)) draft.change().notes.set(nameOf(entry[0]), undefined)
+  draft.change().notes.set(INDEX, kept)
+}
+
+/** Those with this digest or message id. Each is given once, though several partners may have had it. */
+export async function findForgotten(store: Pick<StoreReader, 'note'>, name: string): Promise<ForgottenEnvelope[]> {
+  const found = new Map<string, ForgottenEnvelope>()
+  for (const [page] of (await store.note<Index>(INDEX)) ?? [])
+    for (const each of (await store.note<ForgottenEnvelope[]>(nameOf(page))) ?? [])
+      if (each.digest === name || each.message_id === name) found.set(`${each.digest} ${each.origin}`, each)
+  return [...found.values()]
+}
+
+function nameOf(page: number): string {
+  return `${INDEX} ${page}`
+}

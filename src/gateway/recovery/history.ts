@@ -1,0 +1,103 @@
+// What a gateway tells a restored partner of their shared history, and what that partner does with it.
+import { SKEW_MS } from '../../base/time.js'
+import type { ErasureRequest } from '../../evidence/erasure.js'
+import { RECOVERY } from '../../evidence/greeting.js'
+import { entryAt } from '../../store/entries.js'
+import { type ErasableRecord, isAccepted, isErasable, isRelease, REPEAT_WINDOW_MS } from '../../store/records.js'
+import type { ShardState } from '../../store/state.js'
+import type { StoreReader } from '../../store/store.js'
+import type { Draft } from '../commit/draft.js'
+import { eraseAgain, type LostEnvelope } from '../erasure/again.js'
+import { cameThrough, envelopesWith, faultIn } from '../erasure/asked.js'
+import { possibleRecipients } from '../erasure/forgotten.js'
+import { expiryOf } from '../erasure/notices.js'
+import { pendingErasures, requestsFor } from '../erasure/requests.js'
+import { ITEMS_PER_STEP } from '../runtime.js'
+import type { Setup } from '../setup.js'
+import { HISTORY_LENGTH, type History } from '../witnessing/end.js'
+
+/** How many records one page may go through that have nothing to say. */
+const RECORDS_PER_PAGE = 40 * ITEMS_PER_STEP
+
+export interface HistorySource {
+  store: StoreReader
+  state: ShardState
+  setup: Setup
+  now: number
+  nextTurn(): Promise<void>
+}
+
+/** The page that follows record `after`, and where the next begins if there is one. */
+export async function historyWith(
+  source: HistorySource,
+  partner: string,
+  { after, since }: { after: number; since: number },
+): Promise<{ history: History; next?: number }> {
+  const { store, state, now } = source
+  let position = after
+  for (let read = 0; read < RECORDS_PER_PAGE; read += HISTORY_LENGTH) {
+    const all = await store.recordsAfter(position, HISTORY_LENGTH)
+    const last = all.at(-1)
+    if (!last) return { history: NOTHING }
+    position = last.id
+    const records = all.filter(isErasable).filter((record) => expiryOf(record) > now - REPEAT_WINDOW_MS)
+    const newest = await entryAt(store, state, position)
+    const isRecent = !newest || Date.parse(newest.at) >= since - 2 * SKEW_MS
+    const history = await historyIn(source, partner, records, isRecent)
+    if (Object.values(history).some(({ length }) => length > 0)) return { history, next: position }
+    await source.nextTurn()
+  }
+  return { history: NOTHING, next: position }
+}
+
+/**
+ * Repeats one of our own requests, which the partner has shown. Only our signature on it counts, so that no partner can
+ * have an envelope erased that nobody asked to erase. The draft must have looked the digest up.
+ */
+export async function relearn(draft: Draft, partner: string, shown: History['received'][number]): Promise<void> {
+  const { request, expires_at } = shown
+  if (faultIn(draft, request, draft.setup.id, partner)) return
+  const { digest, message_id, topic, through = [] } = request
+  const held = envelopesWith(draft, digest, request.origin)
+  const releases = (await draft.itemsOf(held.map(({ id }) => id))).filter(isRelease)
+  const wasSent = (id: number): boolean => releases.some((item) => item.envelope === id && item.peer === partner)
+  // A request without an origin was for whatever the partner had been sent.
+  const meant = held.filter((record) => cameThrough(record, through) && (request.origin || wasSent(record.id)))
+  const line = { digest, message_id, topic, expires_at }
+  for (const { origin } of meant) await eraseAgain(draft, { ...line, origin, passed_to: [partner] }, partner)
+  // One with `through` was passed on for a partner whose right we could not check. That partner asks again by itself.
+  if (held.length > 0 || through.length > 0) return
+  const { origin } = request
+  const passed_to = [...new Set([partner, ...(await possibleRecipients(draft, { origin, topic }))])]
+  await eraseAgain(draft, { ...line, origin, passed_to }, partner)
+}
+
+const NOTHING: History = { made: [], received: [], envelopes: [] }
+
+async function historyIn(
+  { store, setup, now }: HistorySource,
+  partner: string,
+  records: ErasableRecord[],
+  withEnvelopes: boolean,
+): Promise<History> {
+  const passedOn = records.filter(({ erasure }) => erasure?.gateways.includes(partner))
+  const pending = passedOn.length > 0 ? await pendingErasures(store, passedOn) : []
+  const requestOf = ({ erasure }: ErasableRecord): ErasureRequest[] =>
+    erasure?.requests?.filter(({ by }) => by === partner) ?? []
+  const sent = records.filter(isAccepted).filter(({ arrivals }) => arrivals.some(({ from }) => from === partner))
+  return {
+    made: pending.length > 0 ? requestsFor(pending, { id: partner, features: [RECOVERY] }, setup, now).requests : [],
+    received: records.flatMap((record) =>
+      requestOf(record).map((request) => ({ request, expires_at: expiryOf(record) })),
+    ),
+    envelopes: (withEnvelopes ? sent : []).map(
+      ({ digest, messageId, topic, origin, policy }): Required<LostEnvelope> => ({
+        digest,
+        message_id: messageId,
+        topic,
+        origin,
+        expires_at: policy.expires_at,
+      }),
+    ),
+  }
+}

@@ -1,0 +1,95 @@
+// Noticing that the store has lost history, and recording that in the ledger.
+import { isoTime } from '../../base/time.js'
+import { type Checkpoint, lastIn } from '../../evidence/checkpoint.js'
+import type { LedgerPosition } from '../../evidence/entry.js'
+import { entryAt } from '../../store/entries.js'
+import { lastRestoreOf, type ShardState } from '../../store/state.js'
+import type { StoreReader } from '../../store/store.js'
+import { hasEntry, Prover } from '../../store/tree.js'
+import { failOpenRequests } from '../calls/restored.js'
+import type { Draft } from '../commit/draft.js'
+import type { KnownHead } from '../runtime.js'
+
+/** What is known of a loss. */
+export interface Loss {
+  /** The store has everything from before this time. */
+  since: number
+  /** The last entry of the lost history. It is the store's own head if nothing is known to be lost. */
+  through?: Pick<LedgerPosition, 'seq' | 'hash'>
+  /** A checkpoint of the lost history that a partner has shown. */
+  checkpoint?: string
+}
+
+/** It must be the first thing in its commit, because the entry begins a new tree. */
+export async function recordRestore(draft: Draft, { since, through, checkpoint }: Loss): Promise<void> {
+  const { shard } = draft
+  const peers = draft.knownPeers
+  const wasRecovering = peers.some((peer) => draft.peer(peer).isAwaited)
+  draft.append('restored', {
+    backup_at: isoTime(Math.min(since, draft.now)),
+    kept_through: shard.head.seq,
+    lost: through && { through_seq: through.seq, through_hash: through.hash },
+    checkpoint,
+  })
+  shard.restoredAt = draft.now
+  shard.recovery = { since: Math.min(since, wasRecovering ? (shard.recovery?.since ?? 0) : since), lost: through?.hash }
+  shard.runs = undefined
+  for (const id of peers) {
+    const isAwaited = draft.setup.peers.get(id)?.gateway || undefined
+    const { tail } = draft.peer(id)
+    if (isAwaited || tail > 0) Object.assign(draft.editPeer(id), { isAwaited, restoredThrough: tail })
+  }
+  await failOpenRequests(draft, peers)
+}
+
+/** When the store was last written. For a new store that is the epoch. */
+export function lastWriteOf({ aliveAt = 0, head }: ShardState): number {
+  return Math.max(aliveAt, head.at)
+}
+
+/** The loss that an earlier head shows, unless the ledger has that head or records a restore that accounts for it. */
+export async function lossShownByHead(
+  store: StoreReader,
+  state: ShardState,
+  known: KnownHead,
+): Promise<Loss | undefined> {
+  if (isAccountedFor(state, known) || (await hasEntry(store, state, known))) return undefined
+  return { since: await lastKeptTime(store, state, known), through: known.isCopy ? undefined : known }
+}
+
+export function isAccountedFor(state: ShardState, { hash, at, tree }: KnownHead): boolean {
+  const restore = lastRestoreOf(state)
+  if (!restore || restore.seed === tree) return false
+  return state.recovery?.lost === hash || (state.restoredAt ?? 0) >= at
+}
+
+/**
+ * The loss that one of our own checkpoints shows, if it is of the present tree. `cosignedSize` is how much of that tree
+ * the store knows the same witness to have cosigned, which both histories therefore share.
+ */
+export async function lossShownInTree(
+  store: StoreReader,
+  state: ShardState,
+  shown: Checkpoint,
+  cosignedSize: number,
+): Promise<Pick<Loss, 'since'> | undefined> {
+  const tree = state.trees.at(-1)
+  if (!tree || (shown.size <= tree.size && (await new Prover(store, tree).at(shown.size)).root === shown.root))
+    return undefined
+  const shared = await entryAt(store, state, lastIn({ first: tree.first, size: Math.max(cosignedSize, 1) }))
+  return { since: shared ? Date.parse(shared.at) : 0 }
+}
+
+/** A store that was written after the lost head has gone on without it, and then the two may have parted anywhere. */
+async function lastKeptTime(store: StoreReader, state: ShardState, known: KnownHead): Promise<number> {
+  if (lastWriteOf(state) <= known.at) return lastWriteOf(state)
+  let [kept, later] = [state.floor.seq, Math.min(state.head.seq, known.seq) + 1]
+  let time = 0
+  while (kept + 1 < later) {
+    const middle = Math.floor((kept + later) / 2)
+    const at = Date.parse((await entryAt(store, state, middle))?.at ?? '')
+    if (at < known.at) [kept, time] = [middle, at]
+    else later = middle
+  }
+  return time
+}

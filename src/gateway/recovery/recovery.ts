@@ -1,0 +1,233 @@
+// One shard's way back from lost history, whatever the cause: a restore, an old copy, a failover or a new store.
+//
+// 1. It records the loss as soon as it knows of it.
+// 2. It erases again what the journal lists, and parks what a partner may have had erased. Nothing is admitted or sent
+//    before that.
+// 3. Each partner tells it which erasures have passed between them, and it then releases what waited for that partner.
+import { sum } from '../../base/collections.js'
+import { reasonOf } from '../../base/refusal.js'
+import { readCheckpoint, signerOfCheckpoint } from '../../evidence/checkpoint.js'
+import type { LedgerPosition } from '../../evidence/entry.js'
+import { lastRestoreOf } from '../../store/state.js'
+import type { Store } from '../../store/store.js'
+import type { Draft } from '../commit/draft.js'
+import type { Writer } from '../commit/writer.js'
+import type { Journaled } from '../erasure/journal.js'
+import type { KnownHead, Runtime } from '../runtime.js'
+import type { Setup } from '../setup.js'
+import type { Gives, History } from '../witnessing/end.js'
+import { dropSpentPages, type ForgottenEnvelope, findForgotten, listForgotten } from './forgotten-envelopes.js'
+import { historyWith, relearn } from './history.js'
+import { isAccountedFor, type Loss, lossShownByHead, lossShownInTree, recordRestore } from './loss.js'
+import { awaitedPartners, parkRestored, release } from './parking.js'
+
+/** The note that lists our own lost trees which partners have shown, so that each is recorded only once. */
+const SHOWN = 'lost trees'
+
+/** While a partner is away, the parked items are gone through at most this often, and for a small share of the time. */
+const REST = { leastMs: 1000, timesAsLong: 20 }
+
+export interface RecoveryOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn' | 'wakeIn' | 'journal'> {
+  index: number
+  store: Store
+  writer: Pick<Writer, 'submit' | 'shard' | 'peer' | 'peers'>
+  journaled: Pick<Journaled, 'erase' | 'replay'>
+  setup(): Setup
+}
+
+/** What the gateway in front asks of a shard. Arguments and answers are plain data. */
+export type RecoveryCalls = Pick<Recovery, 'history' | 'takeHistory' | 'answered' | 'forgotten' | 'awaitedPartners'>
+
+export class Recovery {
+  /** A head that the ledger once had, until the store is seen to have it or to record its loss. */
+  #unchecked?: KnownHead
+  /** A loss to record in the next commit, unless a restore later than `after` is on record by then. */
+  #reported?: { loss: Loss; after?: string }
+  /** The tree that the last restore began, as of the last commit. */
+  #restore?: string
+  #noted?: KnownHead
+  #ready?: Promise<void>
+  readonly #releases = { isRunning: false, seen: '', awaited: '', restUntil: 0 }
+
+  constructor(private readonly options: RecoveryOptions) {
+    this.#unchecked = options.journal?.lastHead(options.index)
+    this.#restore = this.#lastRestore
+  }
+
+  /** Comes first in every commit. Returns whether it has recorded a restore. */
+  async begin(draft: Draft): Promise<boolean> {
+    const [known, reported] = [this.#unchecked, this.#reported]
+    const isNews = reported && reported.after === lastRestoreOf(draft.shard)?.seed
+    const loss = isNews ? reported.loss : known && (await lossShownByHead(this.options.store, draft.shard, known))
+    if (!isNews) this.#reported = undefined
+    if (loss) await recordRestore(draft, loss)
+    else if (known === this.#unchecked) this.#unchecked = undefined
+    return loss !== undefined
+  }
+
+  /** Follows every commit. `lost` is the head that the writer knew, if the store has gone back. Returns whether a restore is new. */
+  written(lost?: LedgerPosition): boolean {
+    const { writer, journal, index, log } = this.options
+    const { head, trees } = writer.shard
+    if (lost) this.#unchecked ??= { ...lost, tree: this.#noted?.tree }
+    const isRestored = this.#restore !== this.#lastRestore
+    this.#restore = this.#lastRestore
+    if (lost || isRestored) this.#ready = undefined
+    if (isRestored && this.#restore) log('warn', 'restored', { shard: index, waiting_for: this.#awaited })
+    if (!lost && this.#unchecked && (isRestored || isAccountedFor(writer.shard, this.#unchecked)))
+      this.#unchecked = undefined
+    if (!this.#unchecked && head.hash !== this.#noted?.hash) {
+      this.#noted = { ...head, tree: trees.at(-1)?.seed }
+      journal?.noteHead(index, this.#noted)
+    }
+    return isRestored
+  }
+
+  /** Records a loss that is known from outside the store. */
+  async report(loss: Loss): Promise<void> {
+    this.#reported = { loss, after: this.#lastRestore }
+    await this.options.writer.submit(() => undefined)
+  }
+
+  /** Resolves once the store may be used. Nothing may be admitted or sent before that. */
+  async ready(): Promise<void> {
+    for (let awaited: Promise<void> | undefined; awaited === undefined || awaited !== this.#ready; await awaited) {
+      this.#ready ??= this.#prepare().catch((error: unknown) => {
+        this.#ready = undefined
+        throw error
+      })
+      awaited = this.#ready
+    }
+  }
+
+  /** The partners that have yet to answer. */
+  async awaitedPartners(): Promise<string[]> {
+    await this.options.writer.submit(() => undefined)
+    return this.#awaited
+  }
+
+  /** What to ask this partner, if it has yet to answer. */
+  questionFor(partner: string): Gives<'offer'>['recovery'] {
+    const { writer } = this.options
+    const [restore, since] = [this.#lastRestore, writer.shard.recovery?.since ?? 0]
+    return restore && writer.peer(partner).isAwaited ? { restore, since } : undefined
+  }
+
+  /** A witness has shown the last of our checkpoints that it has cosigned. If the ledger lacks it, history is lost. */
+  async check(witness: string, note: string, cosignedSize: number): Promise<void> {
+    const { store, writer, setup, index } = this.options
+    const shown = readCheckpoint(note)
+    const signer = shown?.gateway === setup().id && shown.shard === index && signerOfCheckpoint(shown, setup().trust)
+    // Whoever has stolen a key could otherwise have restores recorded at will.
+    if (!shown || !signer || signer.key.revokedAt !== undefined) return
+    const state = writer.shard
+    const place = state.trees.findIndex(({ first, seed }) => first === shown.first && seed === shown.seed)
+    if (place >= 0) {
+      const loss = place === state.trees.length - 1 && (await lossShownInTree(store, state, shown, cosignedSize))
+      if (loss && state.trees.length === writer.shard.trees.length) await this.report({ ...loss, checkpoint: note })
+      return
+    }
+    if ((await store.note<string[]>(SHOWN))?.includes(shown.origin)) return
+    if (!writer.peer(witness).isAwaited) await this.report({ since: 0, checkpoint: note })
+    await writer.submit(async (draft) => {
+      const before = (await draft.note<string[]>(SHOWN)) ?? []
+      draft.change().notes.set(SHOWN, [...before, shown.origin].slice(-64))
+    })
+  }
+
+  /** A page of what has passed between us and a partner that has been restored. */
+  async history(partner: string, query: { after: number; since: number }): ReturnType<typeof historyWith> {
+    const { store, writer, setup, clock, nextTurn } = this.options
+    await this.ready()
+    await writer.submit(() => undefined)
+    return historyWith({ store, state: writer.shard, setup: setup(), now: clock.now(), nextTurn }, partner, query)
+  }
+
+  /** Takes the part of such a page that is about this shard's envelopes. */
+  async takeHistory(partner: string, { received, envelopes }: Omit<History, 'made'>): Promise<void> {
+    const { journaled, writer } = this.options
+    await this.ready()
+    const digests = [...received.map(({ request }) => request), ...envelopes].map(({ digest }) => digest)
+    if (!writer.peer(partner).isAwaited || digests.length === 0) return
+    await journaled.erase(digests, async (draft) => {
+      for (const shown of received) await relearn(draft, partner, shown)
+      await listForgotten(draft, envelopes)
+    })
+  }
+
+  /** The partner has told all that it can. `restore` names the restore that it was asked about. */
+  async answered(partner: string, restore: string): Promise<void> {
+    const { writer, log, index } = this.options
+    const isNews = await writer.submit((draft) => {
+      if (!draft.peer(partner).isAwaited || lastRestoreOf(draft.shard)?.seed !== restore) return false
+      draft.editPeer(partner).isAwaited = undefined
+      return true
+    })
+    if (isNews) log('info', 'recovered', { shard: index, peer: partner })
+  }
+
+  /** The envelopes with this digest or message id that partners have had from us, and that the store has lost. */
+  forgotten(name: string): Promise<ForgottenEnvelope[]> {
+    return this.#lastRestore ? findForgotten(this.options.store, name) : Promise.resolve([])
+  }
+
+  /** Follows every change. It releases the parked items that need wait no longer. */
+  kick(): void {
+    const { writer, clock, wakeIn } = this.options
+    const releases = this.#releases
+    if (!this.#restore || releases.isRunning) return
+    const counts = [...writer.peers].map(([id, peer]) => [id, sum(Object.values(peer.recovering ?? {}))] as const)
+    const parked = counts.filter(([, count]) => count > 0)
+    const [awaited, seen] = [String(this.#awaited), String([this.#restore, ...parked])]
+    const rest = awaited === releases.awaited && awaited !== '' ? releases.restUntil - clock.elapsed() : 0
+    if (parked.length === 0 || (awaited === releases.awaited && seen === releases.seen && awaited !== '')) return
+    if (rest > 0) wakeIn(rest)
+    else
+      void this.#release(
+        parked.map(([id]) => id),
+        { awaited, seen },
+      )
+  }
+
+  get #awaited(): string[] {
+    const { writer, setup } = this.options
+    return awaitedPartners({ setup: setup(), peer: (id) => writer.peer(id) })
+  }
+
+  get #lastRestore(): string | undefined {
+    return lastRestoreOf(this.options.writer.shard)?.seed
+  }
+
+  async #prepare(): Promise<void> {
+    const { writer, journaled } = this.options
+    if (this.#unchecked) await writer.submit(() => undefined)
+    const restore = this.#lastRestore
+    await journaled.replay()
+    if (!restore) return
+    if (writer.shard.recovery && !writer.shard.recovery.isParked) {
+      for (const [peer, { restoredThrough }] of [...writer.peers]) if (restoredThrough) await parkRestored(writer, peer)
+      await writer.submit((draft) => {
+        const { recovery } = draft.shard
+        if (recovery && lastRestoreOf(draft.shard)?.seed === restore)
+          draft.change().shard.recovery = { ...recovery, isParked: true }
+      })
+    }
+    await writer.submit(dropSpentPages).catch(() => undefined)
+  }
+
+  async #release(peers: string[], state: { awaited: string; seen: string }): Promise<void> {
+    const { writer, clock, log, wakeIn } = this.options
+    const [releases, startedAt] = [this.#releases, clock.elapsed()]
+    Object.assign(releases, state, { isRunning: true })
+    try {
+      await this.ready()
+      for (const peer of peers) await release(writer, peer)
+    } catch (error) {
+      releases.seen = ''
+      log('error', 'upkeep-failed', { error: reasonOf(error) })
+    }
+    releases.isRunning = false
+    releases.restUntil = clock.elapsed() + Math.max(REST.leastMs, REST.timesAsLong * (clock.elapsed() - startedAt))
+    wakeIn(REST.leastMs)
+  }
+}

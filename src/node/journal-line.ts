@@ -1,0 +1,67 @@
+// One line of the journal of erasures.
+import * as z from 'zod'
+import { parseJson } from '../base/json.js'
+import { attempt, Refusal } from '../base/refusal.js'
+import { hash } from '../chain/schema.js'
+import { erasureRequestSchema } from '../evidence/erasure.js'
+import type { JournalLine } from '../store/commons.js'
+import { REPEAT_WINDOW_MS, UNKNOWN_LIFE_MS } from '../store/records.js'
+
+/** Room for an envelope that went to thousands of peers. */
+export const MAX_LINE_BYTES = 4 * 1_048_576
+
+const name = z.string()
+
+/** No stricter than it must be, since a line that fails stops the gateway. Other members, such as the log's, are dropped. */
+const lineSchema = z.union([
+  z.object({
+    digest: hash,
+    message_id: name,
+    topic: name,
+    origin: name.optional(),
+    expires_at: z.number(),
+    passed_to: z.array(name),
+    by: name.optional(),
+    request: erasureRequestSchema.optional(),
+  }),
+  z.object(erasureRequestSchema.shape),
+])
+
+/** A string, which may break off at the end of the line. */
+const STRING = /"(?:[^"\\]|\\.)*(?:"|\\?$)/gs
+/** What is left of the start of a line without its strings: one object that is not closed, and perhaps one inside it. */
+const UNCLOSED = /^(\{[\d:,[\]]*(\{[\d:,[\]]*\}?[\d:,[\]]*)?)?$/
+
+export function readLine(text: string): JournalLine | undefined {
+  const parsed = attempt(() => parseJson(text))
+  return parsed instanceof Refusal ? undefined : lineSchema.safeParse(parsed.value).data
+}
+
+/** Some programs end a line at these characters, so they are escaped. */
+export function writeLine(line: JournalLine): string {
+  const escaped = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`
+  return `${JSON.stringify(line).replace(/[\u0085\u2028\u2029]/g, escaped)}\n`
+}
+
+/** Whether this is what a crash leaves of a line, perhaps with zeros behind it. Its erasure was then never committed. */
+export function isCutShort(text: string): boolean {
+  const zeros = text.indexOf('\0')
+  if (zeros >= 0 && /[^\0]/.test(text.slice(zeros))) return false
+  return UNCLOSED.test((zeros < 0 ? text : text.slice(0, zeros)).replace(STRING, ''))
+}
+
+/**
+ * A week after an envelope has expired, no store holds it and no gateway admits it. A partner's request does not say when
+ * that is. It can go sooner, because the partner repeats it to a restored store.
+ */
+export function isSpent(line: JournalLine, now: number): boolean {
+  const expiry = 'passed_to' in line ? line.expires_at : Date.parse(line.at) + UNKNOWN_LIFE_MS
+  return expiry <= now - REPEAT_WINDOW_MS
+}
+
+/** Lines with one key have the same effect. */
+export function keyOf(line: JournalLine): string {
+  return [line.digest, line.origin, ...('passed_to' in line ? line.passed_to : ['from', line.by, line.through])].join(
+    ' ',
+  )
+}
