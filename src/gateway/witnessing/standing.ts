@@ -55,7 +55,7 @@ const FINDINGS: Record<Finding, string> = {
 const UNEXPLAINED = 'It lacked envelopes that it had signed for, and no checkpoint has shown why. Ask its operator.'
 
 const OTHER_HISTORY =
-  'It has cosigned a history that this ledger lacks. If the store was put back, stop and run `stampgate restore --record`. If not, a second copy may be running.'
+  'It has cosigned a history that this ledger lacks. A second copy of this gateway may be running. If instead the store was put back, stop and run `stampgate restore --record`.'
 
 const SEND_KEYS = 'Give its operator what `stampgate ledger checkpoint --keys` prints.'
 
@@ -69,18 +69,14 @@ export function troubleIn({ status, body }: WitnessAnswer, isPublic: boolean, is
   const refused = (error: string): Trouble => ({ state: 'refused', error })
   if (status === 200)
     return refused('Its cosignature does not verify, or is dated ahead. Check its key, and the clocks.')
-  // A 409 that gives the witness's size has been answered with a second offer already, so this one means a fork.
-  if ((status === 400 && isShort) || status === 422 || (isPublic && status === 409))
+  // Some public witnesses answer a fork with an empty 409. One with a size only asks for another proof.
+  if ((status === 400 && isShort) || status === 422 || (isPublic && status === 409 && body.trim() === ''))
     return { ...refused(OTHER_HISTORY), disputesHistory: true }
   if (!isPublic) return status === 403 ? refused('It does not accept our key. Send it our card.') : undefined
   if (status === 403 || status === 404) return refused(`It does not know this ledger or its key. ${SEND_KEYS}`)
   if (status === 500)
     return refused(`It answers HTTP 500, as some witnesses do for a key that they do not know. ${SEND_KEYS}`)
-  if (status === NO_ANSWER) return { error: body }
-  const mayPass = status === 408 || status === 429 || status > 500
-  return mayPass
-    ? { error: `It answers HTTP ${status}.` }
-    : refused(`It answers HTTP ${status}. Check its URL, and ask its operator why.`)
+  return { error: status === NO_ANSWER ? body : `It answers HTTP ${status}.` }
 }
 
 /** `tooOld` are the partners that give no statement in a greeting, and so witness nothing either. */
