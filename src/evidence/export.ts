@@ -41,6 +41,8 @@ const openWorkSchema = z.strictObject({
   erasures: listOf(openErasureSchema),
   /** How many more were open at the start than the lists have room for. */
   unlisted: z.strictObject({ deliveries: count, erasures: count }),
+  /** How many envelopes from before the first entry had their content stored past its deadline during the period. */
+  overdue: count,
 })
 
 export const openingSchema = z.strictObject({

@@ -97,6 +97,19 @@ test('what was carried in is settled by the entries of the period', async () => 
   expect((await check({ since: later })).answers).toEqual(['yes', 'yes', 'yes'])
 })
 
+test('older content that is erased late in the period is no yes', async () => {
+  const gateway = await single()
+  await gateway.send('acme.hub', numbered(1, 0, { ttl_seconds: 60 }))
+  await gateway.receive('acme.reader', 1)
+  await gateway.expectPeer('acme.reader', { delivered: 1 })
+  const since = cut(gateway)
+  await gateway.stop()
+  gateway.clock.pass(3 * MINUTE)
+  await gateway.resume()
+  const erasedIn = async (period) => (await auditWith({}, [gateway.self], await exportOf(gateway, period))).answers[2]
+  expect([await erasedIn(), await erasedIn({ since })]).toEqual(['no', 'not-shown'])
+})
+
 test('a backlog that is too long to list is counted, and is no yes', async () => {
   const gateway = await single()
   await gateway.send('acme.hub', numbered(2500, 0, LASTING))

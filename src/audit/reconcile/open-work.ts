@@ -52,6 +52,13 @@ export function* doubtsOnOpenings({ ledgers }: Context): Generator<Doubt> {
       for (const witness of newest.opening.refused_by ?? []) yield witnessRefused(witness, gateway)
       for (const { first } of runs) {
         const { deliveries = 0, erasures = 0 } = first.opening.open?.unlisted ?? {}
+        const overdue = first.opening.open?.overdue ?? 0
+        if (overdue > 0)
+          yield doubt(
+            'erasure-unproven',
+            `${first.file} says that ${plural(overdue, 'older envelope was', 'older envelopes were')} stored past a deadline in its period. Ask ${gateway} for the export before it, which has the deadlines.`,
+            ['erased'],
+          )
         const lead = `${first.file} had no room to list`
         const advice = `open at its start. Ask ${gateway} for the export before it.`
         if (deliveries > 0)

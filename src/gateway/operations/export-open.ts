@@ -1,4 +1,5 @@
 // What an export's opening carries from outside its run of entries, so that an audit of one period misses nothing.
+import { GRACE_MS } from '../../audit/period.js'
 import { groupBy } from '../../base/collections.js'
 import { isoTime } from '../../base/time.js'
 import type { EntryOf } from '../../evidence/entry.js'
@@ -7,6 +8,7 @@ import { entryAt } from '../../store/entries.js'
 import {
   type DecisionRecord,
   type Erasure,
+  erasureOf,
   type FeedItem,
   isAccepted,
   isRelease,
@@ -21,12 +23,13 @@ import type { WitnessPart } from '../witnessing/standing.js'
 /** Each list stops at about this many characters, so that the opening stays a line that any checker reads. */
 const LIST_LENGTH = 262_144
 
-/** An export's entries, and its period in milliseconds. */
+/** An export's entries, and its period in milliseconds, with the retention that is in force. */
 export interface Span {
   first_seq: number
   last_seq: number
   since: number
   until: number
+  retentionMs: number
 }
 
 type Carried = Pick<Opening, 'open' | 'restored_later' | 'refused_by'>
@@ -50,7 +53,7 @@ export async function carriedMembers(
 
 /** It goes by the records and not by the ledger, because the record of anything open outlives a prune. */
 async function openWork(store: StoreReader, span: Span, nextTurn: () => Promise<void>): Promise<OpenWork> {
-  const open: OpenWork = { deliveries: [], erasures: [], unlisted: { deliveries: 0, erasures: 0 } }
+  const open: OpenWork = { deliveries: [], erasures: [], unlisted: { deliveries: 0, erasures: 0 }, overdue: 0 }
   const room = { deliveries: LIST_LENGTH, erasures: LIST_LENGTH }
   const fits = (list: keyof typeof room, item: object): boolean => {
     room[list] -= JSON.stringify(item).length
@@ -61,6 +64,7 @@ async function openWork(store: StoreReader, span: Span, nextTurn: () => Promise<
     const records = page.filter(
       (record) => record.id <= span.last_seq && (record.erasure || mayHaveWaited(record, span)),
     )
+    open.overdue += page.filter((record) => wasOverdue(record, span)).length
     const items = groupBy(await store.itemsOf(records.map(({ id }) => id)), ({ envelope }) => envelope)
     for (const record of records) {
       const own = items.get(record.id) ?? []
@@ -81,6 +85,12 @@ async function openWork(store: StoreReader, span: Span, nextTurn: () => Promise<
 /** A call's asker learns its outcome by its deadline, so calls are left out. */
 function mayHaveWaited(record: DecisionRecord, { first_seq, since }: Span): boolean {
   return isAccepted(record) && !record.call && record.id < first_seq && (record.doneAt ?? since) >= since
+}
+
+function wasOverdue(record: DecisionRecord, { first_seq, since, until, retentionMs }: Span): boolean {
+  if (!isAccepted(record) || record.id >= first_seq) return false
+  const heldUntil = Math.min(record.size > 0 ? until : (record.erasedAt ?? 0), until)
+  return heldUntil >= since && heldUntil > erasureOf(record, retentionMs) + GRACE_MS
 }
 
 function waitingAtStart(items: FeedItem[], { first_seq, since }: Span): string[] {

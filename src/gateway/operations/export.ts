@@ -60,7 +60,8 @@ export async function planExport(
   ]
   // After a prune, the first entries may be dated a millisecond before `since`.
   const firstAt = Date.parse((await entryAt(store, state, first_seq))?.at ?? range.until)
-  const span = { first_seq, last_seq, since: Math.min(since ?? 0, firstAt, until), until }
+  const retentionMs = setup.terms.retention_seconds * 1000
+  const span = { first_seq, last_seq, since: Math.min(since ?? 0, firstAt, until), until, retentionMs }
   const carried = await carriedMembers(store, state, span, () => writer.submit(() => undefined))
   const opening: Opening = {
     type: 'export',
