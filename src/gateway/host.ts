@@ -2,6 +2,7 @@
 import { Refusal, reasonOf } from '../base/refusal.js'
 import type { Signal } from '../store/commons.js'
 import type { Snapshot, Store } from '../store/store.js'
+import { AgreedClock } from './agreed-clock.js'
 import { stopping } from './commit/writer.js'
 import type { Gateway } from './gateway.js'
 import { Health, type Seen } from './health.js'
@@ -10,7 +11,7 @@ import { type Company, type Presence, Replica } from './replica.js'
 import type { Runtime } from './runtime.js'
 import type { Setup } from './setup.js'
 import { Shard } from './shard.js'
-import { ABSENCE_MS, Timekeeper } from './timekeeper.js'
+import { ABSENCE_MS, clockBehind, Timekeeper } from './timekeeper.js'
 
 const COMPACT_EVERY_MS = 86_400_000
 
@@ -53,7 +54,12 @@ export class Host {
     seen: Record<string, Seen>,
   ) {
     const { stores, reach, gateway, company } = options
-    const runtime: Runtime = { ...options.runtime, wakeIn: (ms) => this.#running && options.runtime.wakeIn(ms) }
+    const agreedClock = company && new AgreedClock(options.runtime.clock, company.clock)
+    const runtime: Runtime = {
+      ...options.runtime,
+      clock: agreedClock ?? options.runtime.clock,
+      wakeIn: (ms) => this.#running && options.runtime.wakeIn(ms),
+    }
     const { clock, log, hibernates } = runtime
     const timekeeper = new Timekeeper(setup.id, clock, log, !hibernates, lastKnownTime(snapshots, company))
     if (![...setup.peers.values()].some((peer) => peer.gateway)) timekeeper.takeGapAsStop()
@@ -62,6 +68,7 @@ export class Host {
       new Replica({
         ...company,
         log,
+        agreedClock,
         setup: () => this.setup,
         presence: () => this.#presence(),
         met: () => this.#met(),
@@ -122,6 +129,13 @@ export class Host {
     this.#compactJournal()
     await Promise.all(this.shards.map(({ upkeep }) => upkeep.tick()))
     for (const shard of this.shards) this.#changed(shard)
+  }
+
+  /** The date for an envelope that the gateway makes. Admission goes by the ledger's time, which may be ahead of the clock. */
+  async now(): Promise<number> {
+    const now = await this.timekeeper.now()
+    const ledgerTimes = this.shards.map(({ writer }) => writer.shard.head.at)
+    return Math.max(now, ...ledgerTimes.filter((time) => !clockBehind(time, now)))
   }
 
   /** A JWT was refused for its date. If it is a partner's, the clock at fault may be ours. */

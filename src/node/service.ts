@@ -117,7 +117,7 @@ export class Service {
       confirm: () => host.replica?.confirm(),
       backup: backup && (() => backup(journal)),
       sideOf: (env) => (env as { side?: Side } | undefined)?.side,
-      now: () => host.timekeeper.now(),
+      now: () => host.now(),
       reload: () => this.reload(),
       onUntimelyJwt: (signer, signedAt) => host.sawUntimelyJwt(signer, signedAt),
       onAuthenticated: (env, caller) =>

@@ -1,9 +1,11 @@
 // A store goes back to before an erasure on request.
+
+import { createHash } from 'node:crypto'
 import { appendFileSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { formsOfText, foundIn } from '../support/data-folder.js'
-import { eventually, scratch, stampgate } from '../support/environment.js'
+import { eventually, range, scratch, stampgate } from '../support/environment.js'
 import { erase, expectHolders, putBackWhileAsking, traceOf } from '../support/erasure.js'
 import { pair, single } from '../support/gateway.js'
 import { textOf, unsigned } from '../support/parties.js'
@@ -170,4 +172,35 @@ test('a request that was confirmed without its envelope holds for a store that h
   await putBack()
   await (await globex.resume()).admin('redrive', { method: 'POST' })
   expect(textOf((await globex.receive('globex.hub', 1))[0])).toBe('kept')
+})
+
+test('restore does not say that anything was erased again by an empty journal', async () => {
+  const { gateway, file, run } = await erasedSinceBackup()
+  writeFileSync(gateway.folder.journalFile, '\n')
+  expect((await run('restore', file, '--yes')).stdout).toContain('No erasures are listed.')
+})
+
+test('a running gateway compacts its journal', async () => {
+  const { gateway } = await erasedSinceBackup()
+  const { journalFile } = gateway.folder
+  const kept = readFileSync(journalFile, 'utf8').trim()
+  const spent = (index) =>
+    JSON.stringify({ ...JSON.parse(kept), digest: String(index).padStart(64, '0'), expires_at: 1 })
+  appendFileSync(journalFile, `${range(2000).map(spent).join('\n')}\n`)
+  await gateway.resume()
+  await eventually(() => expect(readFileSync(journalFile, 'utf8').trim()).toBe(kept))
+})
+
+test('a backup whose date is no time is refused, and changes nothing', async () => {
+  const { gateway, file, run } = await erasedSinceBackup()
+  const body = readFileSync(file, 'latin1')
+    .slice(0, -32)
+    .replace(/"at":"[^"]+"/, '"at":"yesterday"')
+  writeFileSync(
+    file,
+    Buffer.concat([Buffer.from(body, 'latin1'), createHash('sha256').update(body, 'latin1').digest()]),
+  )
+  const { code, stderr } = await run('restore', file, '--yes')
+  expect([code, stderr]).toEqual([1, expect.stringContaining("The backup's first line is damaged: at")])
+  expect((await auditClean(await gateway.resume())).shortfalls).toEqual([])
 })

@@ -24,7 +24,7 @@ export interface DispatcherOptions extends Pick<Runtime, 'clock' | 'log' | 'wake
   peer: string
   carrier: Carrier
   claims: Claims
-  outbox: Pick<Outbox, 'forCalls' | 'settleCalls' | 'forgetFailures'>
+  outbox: Pick<Outbox, 'callWindow' | 'forCalls' | 'settleCalls' | 'forgetFailures'>
   state(): Pick<PeerState, 'tail' | 'calls' | 'failures'>
 }
 
@@ -106,8 +106,8 @@ export class Dispatcher {
   }
 
   async #dispatchNew(): Promise<void> {
-    const { carrier, outbox, claims, peer, state } = this.options
-    const positions = state().calls?.filter((position) => !this.#taken.has(position)) ?? []
+    const { carrier, outbox, claims, peer } = this.options
+    const positions = (await outbox.callWindow(peer)).filter((position) => !this.#taken.has(position))
     if (positions.length === 0 || this.#stopping) return
     for (const position of positions) this.#taken.add(position)
     try {

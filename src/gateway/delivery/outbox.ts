@@ -15,6 +15,7 @@ import type { Replica } from '../replica.js'
 import { ITEMS_PER_STEP, type Runtime } from '../runtime.js'
 import type { Setup } from '../setup.js'
 import { clockBehind, type Timekeeper } from '../timekeeper.js'
+import { callsInWindow } from './call-window.js'
 import { type Chores, type FeedQuery, type Gate, type Outgoing, type Page, readFeed } from './feed.js'
 import { Holds } from './holds.js'
 import { Pace } from './pace.js'
@@ -98,6 +99,13 @@ export class Outbox {
       return hold ? { hold } : 'send'
     }
     return (await this.#read(peer, query, () => gate)).page
+  }
+
+  /** The positions of the queued calls that may be out at once. A hub settles a request only by answering, so it gets all. */
+  async callWindow(peer: string): Promise<number[]> {
+    const { store, writer, setup, clock } = this.options
+    const { calls = [] } = writer.peer(peer)
+    return setup().peers.get(peer)?.gateway ? callsInWindow(store, peer, calls, clock.now()) : calls
   }
 
   /** Those of these calls that may be sent now. */

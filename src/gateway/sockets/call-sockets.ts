@@ -20,7 +20,7 @@ import type { Session, Socket } from './session.js'
 export type CallSocketsOptions = AckOptions &
   Pick<PumpOptions, 'timekeeper' | 'replica'> & {
     claims: Claims
-    outbox: Pick<Outbox, 'forCalls' | 'settleCalls' | 'forgetFailures'>
+    outbox: Pick<Outbox, 'callWindow' | 'forCalls' | 'settleCalls' | 'forgetFailures'>
   }
 
 type Taker = [Socket, Session]
@@ -81,7 +81,8 @@ export class CallSockets {
 
   async #offerTo(id: string): Promise<void> {
     const { writer, outbox, setup, health } = this.options
-    const { calls = [], failures = [] } = writer.peer(id)
+    const calls = await outbox.callWindow(id)
+    const { failures = [] } = writer.peer(id)
     const offered = ensure(this.#offered, id, () => new Set())
     if (offered.size + calls.length + failures.length === 0) return
     const live = new Set([...calls, ...failures.map(({ digest }) => digest)])

@@ -19,6 +19,7 @@ import { storedPassage } from '../../terms/passage.js'
 import { destinations, releaseBarrier } from '../../terms/terms.js'
 import type { Draft } from '../commit/draft.js'
 import { changeItem } from '../commit/items.js'
+import { requireFeed } from '../delivery/feed.js'
 import { digestsOf } from '../delivery/settle.js'
 import { askAgain } from '../erasure/notices.js'
 import type { Setup } from '../setup.js'
@@ -46,6 +47,7 @@ export async function questionFor(
   now: number,
 ): Promise<Question> {
   const between = async (after: number, before: number): Promise<Question['envelopes']> => {
+    await requireFeed(store, peer, before - 1)
     const read = await store.feed(peer, after, before - after - 1)
     const items = read.filter((item) => item.position < before && isSignedFor(item))
     const records = await envelopesOf(store, items)

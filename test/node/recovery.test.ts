@@ -1,0 +1,377 @@
+// A gateway loses history, in each of the ways that it can, and erasures still hold.
+import { cpSync } from 'node:fs'
+import { join } from 'node:path'
+import { describe, expect, test } from 'vitest'
+import { signCheckpoint } from '../../src/evidence/checkpoint.js'
+import { writeRequest } from '../../src/evidence/witness-protocol.js'
+import { ledgerOf } from '../support/audit.js'
+import { eventually, range, scratch, sleep, stampgate } from '../support/environment.js'
+import { erase, expectHolders, request, traceOf } from '../support/erasure.js'
+import { pair, partner, route, single, TestGateway } from '../support/gateway.js'
+import { gatewayParty, hub, textOf, unsigned } from '../support/parties.js'
+import { auditClean, numbered, numbersIn } from '../support/scenario.js'
+import { copyStore, loseFilesBeside, loseStore, witnessed } from '../support/witnessing.js'
+
+const restoresOf = async (gateway) => (await ledgerOf(gateway)).filter(({ type }) => type === 'restored')
+const redrive = (gateway) => gateway.admin('redrive', { method: 'POST' })
+
+/** Backs the gateway up now. Returns how to restore that backup on a machine that has nothing else but the settings. */
+async function backUp(gateway) {
+  const file = join(scratch(), 'gateway.backup')
+  await stampgate(gateway.folder.dir, 'backup', '--out', file)
+  return async () => {
+    await gateway.stop()
+    await loseStore(gateway)
+    loseFilesBeside(gateway)
+    expect(await stampgate(gateway.folder.dir, 'restore', file)).toMatchObject({ code: 0 })
+    await gateway.resume()
+  }
+}
+
+/** acme.hub to acme, globex, initech and initech.hub. globex.hub gets everything too. */
+async function chain() {
+  const parties = ['acme', 'globex', 'initech'].map((name) => gatewayParty(name, 'EU'))
+  const others = (self) => parties.filter((each) => each !== self)
+  const [acme, globex, initech] = await Promise.all(parties.map((self) => TestGateway.make(self, {}, others(self))))
+  const pushTo = ({ self, url }) => partner(self, { push_to: url })
+  acme.config = { peers: { ...hub('acme.hub', 'DE'), ...pushTo(globex) }, routes: [route('acme.hub', globex.id)] }
+  globex.config = {
+    peers: { ...hub('globex.hub', 'FR'), ...partner(acme.self), ...pushTo(initech) },
+    routes: [route(acme.id, 'globex.hub'), route(acme.id, initech.id)],
+  }
+  initech.config = {
+    peers: { ...hub('initech.hub', 'FR'), ...partner(globex.self) },
+    routes: [route(globex.id, 'initech.hub', ['>'], ['acme.*'])],
+  }
+  for (const gateway of [initech, globex, acme]) await gateway.start()
+  return { acme, globex, initech }
+}
+
+/** Reads a subscription's backlog, and returns the payloads and the ids of the erasures that it was told of. */
+async function catchUp(gateway, who, options) {
+  const [texts, erased, stop] = [[], [], new AbortController()]
+  const handlers = { onErased: ({ message_id }) => void erased.push(message_id), onLive: () => stop.abort() }
+  for await (const { envelope } of gateway.client(who).subscribe({ ...options, ...handlers, signal: stop.signal }))
+    texts.push(textOf(envelope))
+  return { texts, erased }
+}
+
+describe('the restore is recorded', () => {
+  test('at the start, with its last entry, when an old data/ is put back or data/ is removed', async () => {
+    const gateway = await single()
+    const putBack = await copyStore(gateway)
+    await (await gateway.resume()).send('acme.hub', numbered(2))
+    const { seq, hash } = (await ledgerOf(gateway)).at(-2)
+    await gateway.stop()
+    await putBack()
+    const lost = { through_seq: seq, through_hash: hash }
+    expect(await restoresOf(await gateway.resume())).toMatchObject([{ seq: 2, kept_through: 1, lost }])
+
+    await gateway.stop()
+    await loseStore(gateway)
+    const anew = [{ seq: 1, kept_through: 0, backup_at: '1970-01-01T00:00:00.000Z' }]
+    expect(await restoresOf(await gateway.resume())).toMatchObject(anew)
+    await gateway.stop()
+    expect(await restoresOf(await gateway.resume())).toHaveLength(1)
+  })
+
+  describe.each(['push', 'pull'])('once, when a partner shows a lost checkpoint over %s,', (link) => {
+    test.each([
+      ['to an old store', (_, putBack) => putBack()],
+      ['to a new store', (globex) => loseStore(globex)],
+    ])('%s', async (_, lose) => {
+      const { acme, globex } = await pair({ link })
+      const round = () => witnessed(globex, acme, link === 'push' ? acme : globex)
+      const restart = async (change) => {
+        await globex.stop()
+        await change?.()
+        await globex.resume()
+        if (link === 'push') acme.clock.pass(21_000)
+      }
+      const putBack = await copyStore(globex)
+      await restart()
+      await acme.send('acme.hub', numbered(2))
+      await acme.expectPeer(globex.id, { delivered: 2 })
+      await round()
+      await restart(() => lose(globex, putBack).then(() => loseFilesBeside(globex)))
+      await eventually(async () => expect(await restoresOf(globex)).toHaveLength(1))
+      expect(numbersIn(await globex.receive('globex.hub', 2))).toEqual([0, 1])
+      await restart()
+      await round()
+      expect(await restoresOf(globex)).toMatchObject([{ checkpoint: expect.stringContaining(`${globex.id}/0/1-`) }])
+    })
+  })
+
+  test('as having lost nothing only where that is known', async () => {
+    const gateway = await single()
+    await gateway.send('acme.hub', numbered(1))
+    await gateway.stop()
+    const [file, copy] = [join(scratch(), 'acme.backup'), scratch()]
+    await stampgate(gateway.folder.dir, 'backup', '--out', file)
+    cpSync(gateway.folder.dir, copy, { recursive: true })
+    for (const dir of [gateway.folder.dir, copy]) await stampgate(dir, 'restore', file)
+    const entryIn = async (dir) =>
+      JSON.parse((await stampgate(dir, 'ledger', 'export')).stdout.match(/^.*"type":"restored".*$/m)[0])
+
+    const { kept_through, prev, lost } = await entryIn(gateway.folder.dir)
+    expect(lost).toEqual({ through_seq: kept_through, through_hash: prev })
+    // The original of a copied folder may have gone on for months.
+    expect((await entryIn(copy)).lost).toBeUndefined()
+  })
+})
+
+describe.each(['push', 'pull'])('a restored gateway whose partner is away, over %s,', (link) => {
+  async function restoredAlone() {
+    const { acme, globex } = await pair({ link })
+    await globex.change(({ peers, routes }) => {
+      Object.assign(peers, hub('globex.desk', 'FR'))
+      routes.push(route('globex.desk', 'globex.hub'))
+    })
+    const sent = numbered(3)
+    await acme.send('acme.hub', sent)
+    await acme.expectPeer(globex.id, { delivered: 3 })
+    const restore = await backUp(globex)
+    await erase(acme, sent[1])
+    await expectHolders(acme, sent[1], [{ peer: globex.id, state: 'confirmed' }])
+    await acme.stop()
+    await restore()
+    return { acme, globex }
+  }
+
+  test('holds back what that partner sent until it has answered, and then delivers the rest in order', async () => {
+    const { acme, globex } = await restoredAlone()
+    await globex.send('globex.desk', [unsigned('local')])
+    expect((await catchUp(globex, 'globex.hub', { name: 'books' })).texts).toEqual(['local'])
+    await globex.expectPeer('globex.hub', { parked_by_code: { recovering: 3 } })
+    await globex.expectPeer(acme.id, { awaited_after_restore: true })
+
+    await (await acme.resume()).send('acme.hub', numbered(2, 3))
+    expect(numbersIn(await globex.receive('globex.hub', 4, { name: 'books' }))).toEqual([0, 2, 3, 4])
+    await globex.expectPeer('globex.hub', { parked: 0, backlog: 0 })
+    await auditClean(acme, globex)
+  })
+
+  test('lets its operator release them, on the record', async () => {
+    const { globex } = await restoredAlone()
+    expect(await redrive(globex)).toEqual({ redriven: 3 })
+    expect(numbersIn(await globex.receive('globex.hub', 3))).toEqual([0, 1, 2])
+    expect((await ledgerOf(globex)).filter(({ type }) => type === 'redriven')).toMatchObject([{ to: 'globex.hub' }])
+  })
+})
+
+test('what was delivered before the backup cannot be read again until the partner has answered', async () => {
+  const { acme, globex } = await pair()
+  const sent = numbered(2)
+  await acme.send('acme.hub', sent)
+  await globex.receive('globex.hub', 2)
+  await globex.expectPeer('globex.hub', { delivered: 2 })
+  const restore = await backUp(globex)
+  await erase(acme, sent[0])
+  await acme.stop()
+  await restore()
+  const socket = await globex.socket('globex.hub')
+  await socket.next('hello')
+  await sleep(300)
+  expect(socket.of('envelope')).toEqual([])
+  await acme.resume()
+  await socket.next('live')
+  expect(socket.of('envelope').map(({ envelope }) => textOf(envelope))).toEqual(['1'])
+})
+
+test('a gateway learns its own erasure again from the partner that it had asked', async () => {
+  const { acme, globex } = await pair()
+  await acme.change(({ peers, routes }) => {
+    Object.assign(peers, hub('acme.reader', 'DE'))
+    routes.push(route('acme.hub', 'acme.reader'))
+  })
+  const sent = numbered(2)
+  await acme.send('acme.hub', sent)
+  await acme.expectPeer(globex.id, { delivered: 2 })
+  const restore = await backUp(acme)
+  await erase(acme, sent[0])
+  await expectHolders(acme, sent[0], [{ peer: globex.id, state: 'confirmed' }])
+  await globex.stop()
+  await restore()
+  await acme.send('acme.hub', numbered(1, 2))
+  await acme.expectPeer('acme.reader', { parked_by_code: { recovering: 3 } })
+  await globex.resume()
+  expect(numbersIn(await acme.receive('acme.reader', 2))).toEqual([1, 2])
+})
+
+test('a partner cannot have an envelope erased by saying that we had asked for it', async () => {
+  const globex = gatewayParty('globex', 'EU')
+  const acme = await single({ peers: partner(globex), routes: [route('acme.hub', globex.id)] }, [globex])
+  const { result } = await acme.post('acme.hub', unsigned('kept'))
+  await (await backUp(acme))()
+  const claim = { digest: result.digest, message_id: 'm', topic: 'trades.executed', to: globex.id, by: acme.id }
+  const signed = {
+    key_id: acme.self.keyId,
+    location: 'EU',
+    at: new Date().toISOString(),
+    signature: `${'A'.repeat(86)}==`,
+  }
+  const history = { made: [], envelopes: [], received: [{ request: { ...claim, ...signed }, expires_at: 9e12 }] }
+  const body = JSON.stringify({ history, answered: [] })
+  expect((await acme.call(globex, '/v1/witness/recall', { method: 'POST', body })).status).toBe(200)
+  await redrive(acme)
+  expect(textOf((await acme.receive('acme.reader', 1))[0])).toBe('kept')
+})
+
+describe('an envelope that a gateway in between has forgotten', () => {
+  async function forgotten() {
+    const gateways = await chain()
+    const { acme, globex, initech } = gateways
+    await catchUp(globex, 'globex.hub', { name: 'books' })
+    const restore = await backUp(globex)
+    const envelope = unsigned('withdrawn')
+    await acme.send('acme.hub', [envelope])
+    await globex.receive('globex.hub', 1, { name: 'books' })
+    const [relayed] = await initech.receive('initech.hub', 1)
+    await acme.stop()
+    await restore()
+    return { ...gateways, envelope, relayed }
+  }
+
+  test('is confirmed as erased only once the next gateway and the hubs have been told', async () => {
+    const { acme, globex, initech, envelope } = await forgotten()
+    await initech.stop()
+    await stampgate(acme.folder.dir, 'erase', envelope.meta.message_id)
+    await acme.resume()
+    await globex.expectPeer(initech.id, { erasures_pending: 1 })
+    expect((await catchUp(globex, 'globex.hub', { name: 'books' })).erased).toEqual([envelope.meta.message_id])
+    await sleep(1000)
+    await expectHolders(acme, envelope, [{ peer: globex.id, state: 'pending' }])
+
+    await initech.resume()
+    const confirmed = [
+      { peer: globex.id, state: 'confirmed' },
+      { peer: initech.id, state: 'confirmed', via: globex.id },
+    ]
+    await expectHolders(acme, envelope, confirmed)
+    expect((await catchUp(initech, 'initech.hub')).texts).toEqual([])
+    await auditClean(acme, globex, initech)
+  })
+
+  test('is not erased further on for a partner that it did not come from', async () => {
+    const { globex, initech, envelope, relayed } = await forgotten()
+    const umbrella = gatewayParty('umbrella', 'EU')
+    globex.parties.push(umbrella)
+    await globex.change(({ peers, routes }) => {
+      Object.assign(peers, partner(umbrella))
+      routes.push(route(umbrella.id, initech.id))
+    })
+    await request(globex, umbrella, relayed)
+    await globex.expectPeer(initech.id, { erasures_pending: 0, erasures_unconfirmed: 1 })
+    expect((await traceOf(initech, envelope)).erasure).toBeUndefined()
+  })
+})
+
+describe.each(['push', 'pull'])("a publisher's restored gateway withdraws what it has forgotten, over %s,", (link) => {
+  async function forgotten() {
+    const { acme, globex } = await pair({ link })
+    await acme.change(({ peers, routes }) => {
+      Object.assign(peers, hub('acme.other', 'DE'))
+      routes.push(route('acme.other', globex.id))
+    })
+    const restore = await backUp(acme)
+    const envelope = unsigned()
+    const { digest } = (await acme.post('acme.hub', envelope)).result
+    await acme.expectPeer(globex.id, { delivered: 1 })
+    const remove = (who) => acme.call(who, `/v1/envelopes/${digest}`, { method: 'DELETE' })
+    const isErased = () => eventually(async () => expect((await traceOf(globex, envelope)).erasure?.by).toBe(acme.id))
+    return { acme, globex, envelope, restore, remove, isErased }
+  }
+
+  test('by its message id', async () => {
+    const { acme, globex, envelope, restore, remove, isErased } = await forgotten()
+    await restore()
+    await eventually(async () => expect((await acme.peer(globex.id)).awaited_after_restore).toBeUndefined())
+    expect((await remove('acme.other')).status).toBe(404)
+    expect((await erase(acme, envelope)).erased).toMatchObject([{ forgotten: true, passed_to: [globex.id] }])
+    await isErased()
+    await expectHolders(acme, envelope, [{ peer: globex.id, state: 'confirmed' }])
+    expect((await stampgate(acme.folder.dir, 'trace', envelope.meta.message_id)).stdout).toContain(
+      'forgotten from acme.hub',
+    )
+    await auditClean(acme, globex)
+  })
+
+  test('by its digest while the partner is away, and only for its publisher', async () => {
+    const { acme, globex, envelope, restore, remove, isErased } = await forgotten()
+    await globex.stop()
+    await restore()
+    await remove('acme.other')
+    await globex.resume()
+    await acme.expectPeer(globex.id, { erasures_pending: 0 })
+    expect((await traceOf(globex, envelope)).erasure).toBeUndefined()
+    expect((await remove('acme.hub')).status).toBe(200)
+    await isErased()
+  })
+})
+
+test.each([
+  ['that the backup knew', true],
+  ['that began after the backup', false],
+])(
+  'a subscription %s is told of an erasure, though the backup shows the envelope as never sent',
+  async (_, isKnown) => {
+    const gateway = await single()
+    if (isKnown) await catchUp(gateway, 'acme.reader', { name: 'books' })
+    const envelope = unsigned()
+    await gateway.send('acme.hub', [envelope])
+    const file = join(scratch(), 'acme.backup')
+    await stampgate(gateway.folder.dir, 'backup', '--out', file)
+    await gateway.receive('acme.reader', 1, { name: 'books' })
+    await erase(gateway, envelope)
+    await gateway.stop()
+    await stampgate(gateway.folder.dir, 'restore', file, '--yes')
+    await gateway.resume()
+    // Another subscriber's acknowledgement must not settle it for this one.
+    await catchUp(gateway, 'acme.reader', { name: 'other' })
+    expect((await catchUp(gateway, 'acme.reader', { name: 'books' })).erased).toEqual([envelope.meta.message_id])
+  },
+)
+
+test('a backup carries the journal to a machine that has lost it', async () => {
+  const gateway = await single()
+  const envelope = unsigned()
+  await gateway.send('acme.hub', [envelope])
+  const putBack = await copyStore(gateway)
+  await erase(await gateway.resume(), envelope)
+  await (await backUp(gateway))()
+  await gateway.stop()
+  await putBack()
+  expect((await catchUp(await gateway.resume(), 'acme.reader')).texts).toEqual([])
+})
+
+test('a witness that is offered many made-up trees limits them, and does not forget the real one', async () => {
+  const globex = gatewayParty('globex', 'EU')
+  const acme = await single({ peers: partner(globex) }, [globex])
+  async function offer(seed, root) {
+    const name = { gateway: globex.id, shard: 0, first: 1, seed: String(seed).padStart(16, '0') }
+    const checkpoint = signCheckpoint(name, { size: 1, root: String(root).padStart(64, '0') }, globex)
+    const post = (old) =>
+      acme.call(globex, '/v1/witness/add-checkpoint', {
+        method: 'POST',
+        body: writeRequest({ old, proof: [], checkpoint }),
+      })
+    const { status, body } = await post(0)
+    return status === 409 ? (await post(Number(body))).status : status
+  }
+  expect(await offer(0, 1)).toBe(200)
+  for (const hour of range(2)) {
+    const statuses = []
+    for (const seed of range(16, 1 + 16 * hour)) statuses.push(await offer(seed, 1))
+    expect(new Set(statuses)).toEqual(new Set([200, 429]))
+    await acme.stop()
+    acme.clock.pass(3_700_000)
+    globex.jwt = (
+      (sign) => (audience) =>
+        sign(audience, undefined, acme.clock.now())
+    )(globex.jwt.bind(globex))
+    await acme.resume()
+  }
+  expect(await offer(0, 2)).toBe(422)
+  const findings = (await ledgerOf(acme)).flatMap(({ type, finding }) => (type === 'diverged' ? finding : []))
+  expect(findings.at(-1)).toBe('went-back')
+})
