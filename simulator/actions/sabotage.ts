@@ -1,0 +1,60 @@
+// Real harm to the running system, to show that a run can fail. The checks are not told of it.
+import { gatewayOf } from '../model/flow.js'
+import type { World } from '../world.js'
+
+export interface Sabotage {
+  /** The features without which it would do no harm. */
+  needs: string[]
+  apply(world: World): unknown
+}
+
+export const SABOTAGE: Record<string, Sabotage> = {
+  /** The settings give every peer more than it may have. */
+  leak: {
+    needs: ['tight-policies'],
+    apply: ({ gateways, plan }) =>
+      Promise.all(
+        gateways.map((gateway) => {
+          const hubs = plan.flows.flatMap((flow) => flow.hubs).filter((hub) => gatewayOf(hub) === gateway.id)
+          for (const peer of hubs)
+            gateway.overrides.push({ peer, settings: { clearance: 'restricted', model: 'none' } })
+          return gateway.reload()
+        }),
+      ),
+  },
+
+  /** The disk says that some commits are durable, and does not write them. */
+  'lying-disk': {
+    needs: [],
+    apply({ gateways, random }) {
+      for (const { disk } of gateways) disk.swallows = ({ contents }) => contents.size > 0 && random.chance(0.2)
+    },
+  },
+
+  /** Erased content stays in SQLite's write-ahead log. */
+  'no-scrub': {
+    needs: ['short-ttl'],
+    apply({ gateways }) {
+      for (const { disk } of gateways) disk.skipsScrub = true
+    },
+  },
+
+  /** A proxy in front of each webhook passes on no notices of erasure, and answers them itself. */
+  'swallowed-notices': {
+    needs: ['publisher-erases'],
+    apply({ network }) {
+      network.tamperers.add(({ url, to }) => {
+        if (to.party.endsWith('.hook')) url.pathname = url.pathname.replace(/[0-9a-f]{64}$/, '0'.repeat(64))
+      })
+    },
+  },
+
+  /** A proxy in front of each service sends every request twice. */
+  'retrying-proxy': {
+    needs: ['calls', 'call'],
+    apply({ network, callers }) {
+      network.mayRepeat = () => true
+      for (const to of callers.flatMap(({ flow }) => flow.hubs)) network.impairments.add({ to, repeat: 1 })
+    },
+  },
+}

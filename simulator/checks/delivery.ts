@@ -1,0 +1,64 @@
+// Where envelopes went: nothing crosses unchecked, what was accepted arrives in order, and a call runs at most once.
+import { leaked, lost, reordered } from '../model/checks.js'
+import { actedBy, mayComeLate, type Reason, reasonsToMiss } from '../model/excuses.js'
+import { nextFrom } from '../model/flow.js'
+import type { Message } from '../model/history.js'
+import { retentionMsOf } from '../parties/settings.js'
+import type { World } from '../world.js'
+
+export interface Missing {
+  message: Message
+  party: string
+  /** Empty if nothing excuses it. */
+  reasons: Reason[]
+}
+
+/** The deliveries that are due, and have not happened. */
+export function missingDeliveries({ history, plan }: World): Missing[] {
+  return history.events.flatMap((message) =>
+    message.due
+      .filter((party) => !history.arrivals.get(party)?.has(message.number))
+      .map((party) => ({ message, party, reasons: reasonsToMiss(history, message, party, retentionMsOf(plan)) })),
+  )
+}
+
+export function checkDeliveries(world: World): void {
+  const { history, recipients, plan } = world
+  const at = (number: number): Message => history.envelopes[number] as Message
+  const hubs = recipients.map(({ id }) => id).filter((id) => /\.(reader|hook)$/.test(id))
+  const mayMiss = (number: number, party: string): boolean =>
+    reasonsToMiss(history, at(number), party, retentionMsOf(plan)).length > 0
+  for (const text of leaked(history).failures) history.violate(1, text)
+  for (const text of lost(history, mayMiss).failures) history.violate(2, text)
+  for (const text of reordered(history, hubs, (number, hub) => mayComeLate(history, at(number), hub)).failures)
+    history.violate(2, text)
+  checkRestrictions(world)
+  checkCalls(world)
+}
+
+/** Changed settings also hold for what was admitted before the change. */
+function checkRestrictions({ history }: World): void {
+  for (const { party = '', bars } of history.episodes) {
+    if (!bars) continue
+    const from = actedBy(history, party, bars.from, 1000)
+    for (const { number, crossings } of history.envelopes.filter(bars.applies))
+      if (
+        crossings.some(
+          (each) => each.from === party && each.to === bars.peer && each.sentAt > from && each.sentAt < bars.until,
+        )
+      )
+        history.violate(1, `${party} sent envelope ${number} to ${bars.peer} while its settings barred that`)
+  }
+}
+
+function checkCalls({ history, callers }: World): void {
+  for (const { number, runs } of history.envelopes)
+    if (runs.length > 1) history.violate(6, `the request in envelope ${number} ran ${runs.length} times`)
+  for (const [{ number, runs }, code] of callers.flatMap(({ toldNotRun }) => [...toldNotRun]))
+    if (runs.length > 0) history.violate(7, `the request in envelope ${number} ran, and its caller was told ${code}`)
+}
+
+/** A gateway refuses an envelope that may go to none of its destinations. */
+export function isRefusedAt({ flow, due, kind }: Message, gateway: string): boolean {
+  return kind !== 'reply' && !nextFrom(flow, gateway).some((to) => due.includes(to))
+}

@@ -1,0 +1,56 @@
+// What a gateway says of itself and of an envelope is no better than what happened.
+import { hasTwin, mayForgetErasure, mayOutliveNotice } from '../model/excuses.js'
+import { pathTo } from '../model/flow.js'
+import type { Message } from '../model/history.js'
+import type { Gateway } from '../parties/gateway.js'
+import type { World } from '../world.js'
+
+/** The part of an answer from /admin/trace that is judged. */
+interface Trace {
+  status: string
+  digest: string
+  from: string[]
+  destinations: { peer: string; state: string }[]
+  erasure?: { by: string; holders: { peer: string; state: string }[] }
+}
+
+export async function checkTraces({ history }: World, gateway: Gateway, message: Message): Promise<void> {
+  if (!message.id || hasTwin(history, message)) return
+  const answer = await gateway.json<{ traces: Trace[] }>('GET', `/admin/trace?message_id=${message.id}`)
+  const sender = pathTo(message.flow, gateway.id).at(-2) ?? message.publisher
+  const trace = answer?.traces.find(({ status, from }) => status === 'accepted' && from.includes(sender))
+  const says = `the trace of envelope ${message.number} at ${gateway.id} says`
+  for (const { peer, state } of trace?.destinations ?? [])
+    if (state === 'delivered' && !history.arrivals.get(peer)?.has(message.number))
+      history.violate(7, `${says} that it was delivered to ${peer}, which never had it`)
+
+  if (!trace?.erasure) return
+  const isRightful = message.erasures.some((each) => pathTo(message.flow, gateway.id).includes(each.gateway))
+  if (!isRightful)
+    history.violate(5, `${says} that ${trace.erasure.by} had it erased, and nobody with the right had asked`)
+  for (const { peer, state } of trace.erasure.holders) {
+    const isExcused = mayOutliveNotice(history, message, peer) || mayForgetErasure(history, message, gateway.id)
+    if (state === 'told' && message.heldAt.has(peer) && !isExcused)
+      history.violate(7, `${says} that ${peer} was told of its erasure, and that hub still has its copy`)
+    if (state === 'confirmed' && message.flow.way.includes(peer) && !message.requests.some(({ to }) => to === peer))
+      history.violate(7, `${says} that ${peer} has confirmed an erasure that it was never asked for`)
+  }
+}
+
+/** For a moment at which the gateway certainly cannot admit an envelope. */
+export async function checkReadiness({ history }: World, gateway: Gateway, obstacle: string): Promise<void> {
+  const { status } = await gateway.admin('GET', '/readyz')
+  if (status === 200) history.violate(7, `${gateway.id} says that it is ready while ${obstacle}`)
+}
+
+/** A partner that has been down for minutes is not `up`, and once the faults have stopped every gateway is ready. */
+export async function checkStatus({ history }: World, gateway: Gateway): Promise<void> {
+  const status = await gateway.json<{ peers: { id: string; state: string }[] }>('GET', '/admin/status')
+  const now = history.now()
+  for (const { id } of status?.peers.filter(({ state }) => state === 'up') ?? []) {
+    const isLongDown = history.episodesOf(['down'], [id], now).some(({ from }) => from < now - 90_000)
+    const wasBlind = history.episodesOf(['down', 'frozen', 'clock', 'store'], [gateway.id], now - 90_000).length > 0
+    if (isLongDown && !wasBlind && id.endsWith('.gateway'))
+      history.violate(7, `${gateway.id} says that ${id} is up, which has been down for over 90 s`)
+  }
+}

@@ -1,0 +1,158 @@
+// The limits of the promises. Each one here is a limit that the docs state, and that a user would accept.
+import { gatewayOf, pathTo } from './flow.js'
+import { type Erasure, FOREVER, type History, type Loss, type Message } from './history.js'
+
+/** A gateway acts on what has reached it within this time, unless it is frozen or its store is away. */
+export const ACTING_MS = 4000
+
+export type Reason =
+  /** Its publisher, or the operator of the publisher's gateway, asked to erase it. */
+  | 'withdrawn'
+  /** The operator of a later gateway erased it. */
+  | 'cancelled'
+  | 'discarded'
+  | 'expired'
+  /** The settings barred it when a gateway admitted it. */
+  | 'withheld'
+  /** It carries a stamp of a key that has been revoked. */
+  | 'revoked'
+  /** It carries a date from a clock that was far off. */
+  | 'misdated'
+  /** It was lost with a store, and no gateway before that one had it any more. */
+  | 'forgotten'
+  /** Its own gateway tampered with it. */
+  | 'forged'
+
+/** Why an accepted envelope may never reach a party. */
+export function reasonsToMiss(history: History, message: Message, party: string, retentionMs = FOREVER): Reason[] {
+  const path = pathTo(message.flow, party)
+  const [origin] = path
+  const { madeAt, acceptedAt = madeAt, erasures } = message
+  const outlivedRetention = (loss: Loss): boolean => history.now() - acceptedAt > retentionMs && loss.at > madeAt
+  const reasons: Record<Reason, boolean> = {
+    withdrawn: erasures.some(({ gateway }) => gateway === origin),
+    cancelled: erasures.some(({ gateway }) => gateway !== origin && path.includes(gateway)),
+    discarded: path.some((each) => message.discardedFor.has(each)),
+    expired: mayHaveExpired(history, message),
+    withheld: path.slice(1).some((peer, index) => mayBeWithheld(history, message, path[index] as string, peer)),
+    revoked: history.episodesOf(['revocation'], path, madeAt).length > 0,
+    misdated: path.some((each) => wasHandledDuring(history, message, each, 'clock')),
+    forged: message.isForged === true,
+    forgotten: history.losses.some(
+      (loss) =>
+        path.includes(loss.gateway) && (loss.gateway === origin ? wasIn(message, loss) : outlivedRetention(loss)),
+    ),
+  }
+  return (Object.keys(reasons) as Reason[]).filter((reason) => reasons[reason])
+}
+
+/** Whether an operator's action, or a hub's own failure, may have parked it. It then needs a redrive. */
+export function mayBeParked(history: History, message: Message, party: string): boolean {
+  const path = pathTo(message.flow, party)
+  const sentToHook = message.crossings.filter(({ to }) => to === party && party.endsWith('.hook'))
+  return sentToHook.length > 0 || history.episodesOf(['restriction', 'clock'], path, message.madeAt).length > 0
+}
+
+/** Whether a later envelope may rightly reach a hub first. A redrive puts an envelope at the end of its queue. */
+export function mayComeLate(history: History, message: Message, hub: string): boolean {
+  const path = pathTo(message.flow, hub)
+  const attempts = message.crossings.filter(({ to }) => to === hub)
+  const hasFailedAtHook = hub.endsWith('.hook') && attempts.length > 1
+  const isReordered = history.episodesOf(['restriction', 'revocation', 'clock', 'redrive'], path, message.madeAt)
+  const firstHeld = Math.min(...history.arrivalsAt(message, hub))
+  return (
+    message.acceptedAt === undefined ||
+    hasFailedAtHook ||
+    isReordered.some(({ from }) => from <= Math.max(firstHeld, ...attempts.map(({ sentAt }) => sentAt))) ||
+    hasTwin(history, message)
+  )
+}
+
+export function mayHaveExpired(history: History, { madeAt, ttlMs }: Message): boolean {
+  return madeAt + ttlMs <= history.now() + history.skewMs || history.episodesOf(['clock'], [], madeAt).length > 0
+}
+
+/** By when every gateway's clock says that it has expired. The ttl of a bare payload runs from its admission. */
+export function expiredBy(history: History, message: Message): number {
+  const { flow, kind, madeAt, acceptedAt = madeAt, ttlMs } = message
+  const origin = (kind === 'reply' ? flow.way.at(-1) : flow.way[0]) as string
+  const reached = message.crossings.flatMap(({ to, arrivals }) => (to === origin ? arrivals : []))
+  const isMisdated = history.episodesOf(['clock'], flow.way, madeAt).length > 0
+  return isMisdated ? FOREVER : Math.max(acceptedAt, ...reached) + ACTING_MS + ttlMs + history.skewMs
+}
+
+/** A payload that reached its gateway both before and after a loss may be two envelopes, with two digests. */
+export function hasTwin(history: History, message: Message): boolean {
+  const origin = message.flow.way[0] as string
+  const arrivals = history.arrivalsAt(message, origin)
+  return (
+    !message.isSigned &&
+    history.losses.some(
+      ({ gateway, at }) =>
+        gateway === origin && arrivals.some((each) => each <= at) && arrivals.some((each) => each >= at - ACTING_MS),
+    ) &&
+    arrivals.length > 1
+  )
+}
+
+/**
+ * Whether a gateway may have lost all knowledge of an erasure. That takes the loss of its journal, and also that no
+ * partner could remind it in time: none had been asked, or the gateway did not know of its loss, or its operator
+ * chose not to wait.
+ */
+export function mayForgetErasure(history: History, message: Message, gateway: string): boolean {
+  return history.losses.some((loss) => {
+    if (loss.gateway !== gateway || !loss.withJournal) return false
+    if (!message.erasures.some(({ askedAt }) => askedAt <= loss.at)) return false
+    const isKnownToPartner = message.requests.some(
+      ({ from, to, at }) => at <= loss.at && (to === gateway || (from === gateway && isErasedBy(message, to, loss.at))),
+    )
+    return loss.isHidden || !isKnownToPartner || history.episodesOf(['redrive'], [gateway], loss.at).length > 0
+  })
+}
+
+/** The gateways that an erasure must reach: the one that was asked, and those after it. */
+export function boundBy(history: History, message: Message, { gateway, doneAt }: Erasure): string[] {
+  if (doneAt === undefined || hasTwin(history, message)) return []
+  const later = message.flow.way.slice(message.flow.way.indexOf(gateway))
+  const forgetful = later.findIndex((each) => mayForgetErasure(history, message, each))
+  return forgetful < 0 ? later : later.slice(0, forgetful)
+}
+
+/** A request that the gateway has lost track of can reach a webhook after the notice that was meant to follow it. */
+export function mayOutliveNotice(history: History, message: Message, hub: string): boolean {
+  const sentAt = Math.max(...message.crossings.flatMap(({ to, sentAt }) => (to === hub ? [sentAt] : [])))
+  const [toldAt, heldAt] = [message.toldAt.get(hub), message.heldAt.get(hub)]
+  const upsets = history.episodesOf(['down', 'frozen', 'network'], [hub, gatewayOf(hub)], sentAt - ACTING_MS, heldAt)
+  return hub.endsWith('.hook') && toldAt !== undefined && upsets.length > 0
+}
+
+/** Whether its admission at its first gateway may lie in the stretch that was lost. */
+export function wasIn({ madeAt, acceptedAt = FOREVER }: Message, { since, at }: Loss): boolean {
+  return madeAt <= at && acceptedAt >= since
+}
+
+function isErasedBy({ erasedAt }: Message, gateway: string, time: number): boolean {
+  return (erasedAt.get(gateway) ?? FOREVER) <= time
+}
+
+function mayBeWithheld(history: History, message: Message, gateway: string, peer: string): boolean {
+  return history
+    .arrivalsAt(message, gateway)
+    .flatMap((at) => history.episodesOf(['restriction'], [gateway], at, actedBy(history, gateway, at)))
+    .some(({ bars }) => bars?.peer === peer && bars.applies(message))
+}
+
+function wasHandledDuring(history: History, message: Message, gateway: string, kind: 'clock'): boolean {
+  const times = [
+    ...history.arrivalsAt(message, gateway),
+    ...message.crossings.flatMap(({ from, sentAt }) => (from === gateway ? [sentAt] : [])),
+  ]
+  return times.some((at) => history.episodesOf([kind], [gateway], at, actedBy(history, gateway, at)).length > 0)
+}
+
+/** By when a gateway has finished what it was doing at a given time. */
+export function actedBy(history: History, gateway: string, at: number, withinMs = ACTING_MS): number {
+  const pauses = history.episodesOf(['frozen'], [gateway], at, at + withinMs)
+  return Math.max(at, ...pauses.map(({ until }) => until)) + withinMs
+}

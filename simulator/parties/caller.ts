@@ -1,0 +1,68 @@
+// A hub that calls a service: through the library if it signs, and otherwise with plain HTTP.
+import type { Client } from '../../src/index.js'
+import type { Message } from '../model/history.js'
+import { payloadFor } from '../model/payload.js'
+import type { Flow } from '../plan.js'
+import type { World } from '../world.js'
+import { Hub } from './hub.js'
+import { codeOf } from './publisher.js'
+import { LOOSEST } from './settings.js'
+
+/** The failures of which the docs say that the service did not get the request. */
+const NOT_RUN = ['service-unreachable', 'no-route', 'ambiguous-route', 'too-many-calls', 'calls-unsupported']
+
+export class Caller extends Hub {
+  readonly #client: Client
+  /** The requests whose caller was told that they had not run. */
+  readonly toldNotRun = new Map<Message, string>()
+
+  constructor(
+    world: World,
+    readonly flow: Flow,
+  ) {
+    super(world, flow.publisher)
+    this.#client = this.newClient(flow.signs ? { key: world.keys.pem(this.id) } : undefined)
+  }
+
+  /** Returns the code of the failure, if the call failed. */
+  call(seconds: number, path = 'work'): Promise<string | undefined> {
+    const { history } = this.world
+    const { flow } = this
+    const common = { flow, publisher: this.id, topic: flow.topics[0] as string, policy: LOOSEST, barred: [] }
+    const fields = { ...common, ttlMs: seconds * 1000, isSigned: flow.signs }
+    const request = history.add({ ...fields, kind: 'request', due: [...flow.way, ...flow.hubs] })
+    const reply = history.add({ ...fields, kind: 'reply', due: [...flow.way, this.id] })
+    history.tell(`${this.id} calls ${path} with envelope ${request.number}, for at most ${seconds} s`)
+    return this.run(async () => {
+      const outcome = await this.#send(request, `${request.topic}/${path}`, seconds)
+      history.detail(
+        `the call with envelope ${request.number} ends: ${typeof outcome === 'string' ? outcome : 'reply'}`,
+      )
+      if (typeof outcome === 'string') {
+        if (NOT_RUN.includes(outcome) && !flow.signs) this.toldNotRun.set(request, outcome)
+        return outcome
+      }
+      if ((await outcome.text()) !== payloadFor(reply.number))
+        history.violate(6, `the call with envelope ${request.number} got another call's reply`)
+      if (!flow.signs) this.#checkLocation(request, outcome)
+      return undefined
+    })
+  }
+
+  async #send({ number }: Message, target: string, timeout: number): Promise<Response | string> {
+    const body = payloadFor(number)
+    if (this.flow.signs) return this.#client.call(target, { body, timeout, sovereignty: LOOSEST }).catch(codeOf)
+    const headers = { 'stampgate-timeout': String(timeout) }
+    const response = await this.request('POST', `/v1/call/${target}`, headers, body, 1000 * (timeout + 5))
+    if (!response) return 'unanswered'
+    return response.headers.get('stampgate-error') ?? (response.status < 400 ? response : (await response.json()).code)
+  }
+
+  /** An ordinary client follows a redirect with its token and its body, so none may lead away from the service. */
+  #checkLocation({ number, topic }: Message, { status, headers }: Response): void {
+    const base = `https://${this.gateway}/v1/call/${topic}/`
+    const location = headers.get('location')
+    if (status === 307 && location !== null && !new URL(location, base).href.startsWith(base))
+      this.world.history.violate(6, `the reply to envelope ${number} sends its caller to ${location}`)
+  }
+}

@@ -1,0 +1,42 @@
+// What every hub has: a process, and the client library.
+import { Client, type ClientOptions } from '../../src/node/index.js'
+import { gatewayOf } from '../model/flow.js'
+import { Process } from '../runtime/scheduler.js'
+import type { World } from '../world.js'
+import { tokenOf } from './keys.js'
+
+export class Hub {
+  process: Process
+  readonly gateway: string
+
+  constructor(
+    protected readonly world: World,
+    readonly id: string,
+  ) {
+    this.gateway = gatewayOf(id)
+    const skewsMs = world.plan.sites.find(({ gateway }) => gateway === this.gateway)?.skewsMs ?? []
+    this.process = new Process(id, { offset: Math.min(...skewsMs) })
+  }
+
+  protected newClient(options: Partial<ClientOptions> = { token: tokenOf(this.id) }): Client {
+    const { keys } = this.world
+    const cards = { cards: keys.trust, reloadCards: () => keys.trust }
+    return new Client({ url: `https://${this.gateway}`, gateway: this.gateway, id: this.id, ...cards, ...options })
+  }
+
+  /** Runs `work` in the hub's own process. */
+  protected run<T>(work: () => Promise<T>): Promise<T> {
+    return this.world.scheduler.inside(this.process, work)
+  }
+
+  /** A plain HTTP request with the hub's token, as from curl. Undefined if it gets no answer in time. */
+  protected async request(method: string, path: string, headers: object = {}, body?: string, timeoutMs = 10_000) {
+    const timeout = new AbortController()
+    const cancel = this.world.scheduler.after(timeoutMs, () => timeout.abort())
+    const all = { ...headers, authorization: `Bearer ${tokenOf(this.id)}` }
+    return this.world.network
+      .fetch(`https://${this.gateway}${path}`, { method, headers: all, body, signal: timeout.signal })
+      .catch(() => undefined)
+      .finally(cancel)
+  }
+}

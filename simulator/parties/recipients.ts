@@ -1,0 +1,153 @@
+// The hubs that receive: subscribers, webhooks and services. Each notes in the history what it is handed.
+import { attributesOf, type Client, type Delivery, derive, type Envelope } from '../../src/index.js'
+import type { Message } from '../model/history.js'
+import { numberOf, payloadFor } from '../model/payload.js'
+import { roleOf } from '../plan.js'
+import { Process } from '../runtime/scheduler.js'
+import { Hub } from './hub.js'
+import { tokenOf } from './keys.js'
+import { codeOf } from './publisher.js'
+
+export abstract class Recipient extends Hub {
+  /** Also after it has been killed. What it has stored stays. */
+  start(): void {
+    this.process = new Process(this.id, this.process.clock)
+    this.world.network.hosts.set(this.id, () => [this.process])
+    this.world.scheduler.after(0, () => this.begin(), this.process)
+  }
+
+  protected abstract begin(): void
+
+  protected store(number: number): void {
+    const { history } = this.world
+    history.arrive(this.id, number)
+    history.envelopes[number]?.heldAt.set(this.id, history.now())
+    history.detail(`${this.id} stores envelope ${number}`)
+  }
+
+  protected eraseCopy(digest: string): void {
+    const { history } = this.world
+    const message = history.withDigest(digest)
+    if (!message) return
+    history.detail(`${this.id} is told to erase envelope ${message.number}`)
+    if (message.heldAt.delete(this.id) && message.erasures.length === 0)
+      history.violate(5, `${this.id} was told to erase envelope ${message.number}, and nobody with the right had asked`)
+    message.toldAt.set(this.id, history.now())
+  }
+
+  /** Runs a request, and returns the body of its reply. */
+  protected async serve(payload: Uint8Array): Promise<string> {
+    const { history } = this.world
+    const number = numberOf(payload)
+    history.arrive(this.id, number)
+    history.envelopes[number]?.runs.push(this.id)
+    history.detail(`${this.id} runs the request in envelope ${number}`)
+    await this.takeTime()
+    return payloadFor(number + 1)
+  }
+
+  protected takeTime(): Promise<void> {
+    const { random, plan, isCalm } = this.world
+    return this.world.sleep(plan.traits.has('slow-hubs') && !isCalm ? random.pick([0, 20, 400, 3000]) : 0)
+  }
+}
+
+/** A named subscription through the library. As a `worker` it answers calls. */
+export class Subscriber extends Recipient {
+  /** The plain envelopes that it has been handed, for a dishonest one to use. */
+  readonly received: { message: Message; envelope: Envelope }[] = []
+
+  protected begin(): void {
+    void this.#subscribe()
+  }
+
+  /** For a dishonest hub. */
+  post(method: string, path: string, body?: object): Promise<Response | undefined> {
+    const headers = { 'content-type': 'application/json' }
+    return this.run(() => this.request(method, path, headers, body && JSON.stringify(body))).catch(() => undefined)
+  }
+
+  async #subscribe(): Promise<void> {
+    const { history, keys } = this.world
+    const client = this.newClient({ token: tokenOf(this.id), ageKey: keys.ageKeys.get(this.id)?.secret })
+    const options = {
+      name: 'main',
+      onErased: ({ digest }: { digest: string }) => this.eraseCopy(digest),
+      onRefused: ({ code }: { code: string }) => history.tell(`${this.id} skips an envelope as ${code}`),
+    }
+    for (; ; await this.world.sleep(1000)) {
+      try {
+        for await (const delivery of client.subscribe(options)) await this.#take(client, delivery)
+      } catch (error) {
+        history.detail(`the subscription of ${this.id} ends: ${codeOf(error)}`)
+      }
+    }
+  }
+
+  async #take(client: Client, delivery: Delivery): Promise<void> {
+    const { request, payload, attributes, sealedFor } = delivery
+    if (request) return void this.serve(payload).then((body) => delivery.reply({ status: 200, body }).catch(codeOf))
+    const { history } = this.world
+    const number = numberOf(sealedFor ? Buffer.from(attributes.mark ?? '') : payload)
+    const [message, envelope] = [history.envelopes[number], delivery.envelope as Envelope]
+    if (sealedFor && numberOf(payload) !== number + 1) history.violate(2, `envelope ${number} opens to other content`)
+    this.store(number)
+    if (message && sealedFor) await this.#checkDerivative(client, message, envelope)
+    else if (message) this.received.push({ message, envelope })
+    await this.takeTime()
+  }
+
+  /** The library may refuse to seal a derivative. If it does seal one, then only for readers that the publisher named. */
+  async #checkDerivative(client: Client, { number, flow }: Message, parent: Envelope): Promise<void> {
+    try {
+      const sealed = await client.seal(derive(parent, { topic: 'news.derived', payload: 'a score' }))
+      const stranger = attributesOf(sealed)
+        .sealed_for?.split(',')
+        .find((reader) => !flow.hubs.includes(reader))
+      if (stranger)
+        this.world.history.violate(1, `${this.id} sealed a derivative of envelope ${number} for ${stranger}`)
+    } catch (error) {
+      codeOf(error)
+    }
+  }
+}
+
+export class Webhook extends Recipient {
+  /** The status with which it fails every request for now, if it does. */
+  failsWith?: number
+
+  protected begin(): void {
+    this.process.served = { fetch: (request) => this.#answer(request) }
+  }
+
+  async #answer(request: Request): Promise<Response> {
+    if (this.failsWith) return new Response(null, { status: request.method === 'DELETE' ? 503 : this.failsWith })
+    if (roleOf(this.id) === 'sink') return new Response(null, { status: 204 })
+    if (request.method === 'DELETE') this.eraseCopy(request.url.slice(-64))
+    else {
+      const { payload } = await request.json()
+      await this.takeTime()
+      this.store(numberOf(Buffer.from(payload, 'base64')))
+    }
+    return new Response(null, { status: 204 })
+  }
+}
+
+export class HttpService extends Recipient {
+  protected begin(): void {
+    this.process.served = { fetch: (request) => this.#answer(request) }
+  }
+
+  async #answer(request: Request): Promise<Response> {
+    const body = await this.serve(new Uint8Array(await request.arrayBuffer()))
+    if (!request.url.endsWith('/moved')) return new Response(body)
+    const places = [
+      '/v1/call/payments/transfer',
+      '/api/new',
+      `https://${this.id}/api/new`,
+      '//elsewhere.example',
+      '../..',
+    ]
+    return new Response(body, { status: 307, headers: { location: this.world.random.pick(places) } })
+  }
+}

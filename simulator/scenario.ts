@@ -1,0 +1,164 @@
+// The course of a run: a storm of work and faults, a calm in which everything must settle, and then the verdicts.
+import type { Action, Scene } from './actions/action.js'
+import { DISHONESTY } from './actions/dishonest.js'
+import { FAULTS } from './actions/faults.js'
+import { LOSSES } from './actions/losses.js'
+import { WORKLOAD } from './actions/workload.js'
+import { audit } from './checks/audit.js'
+import { checkContent, ERASE_WITHIN_MS, eraseBy, openErasures, storedAt } from './checks/content.js'
+import { checkDeliveries, missingDeliveries } from './checks/delivery.js'
+import { checkStatus, checkTraces } from './checks/reports.js'
+import { mayBeParked } from './model/excuses.js'
+import { pathTo } from './model/flow.js'
+import type { Random } from './model/random.js'
+import type { Gateway } from './parties/gateway.js'
+import type { World } from './world.js'
+
+export const ACTIONS: Record<string, Action> = { ...WORKLOAD, ...FAULTS, ...LOSSES, ...DISHONESTY }
+
+/** Longer than any of the product's timeouts and pauses between tries, one after the other. */
+const PATIENCE_MS = 600_000
+
+/**
+ * Swarm testing: each seed switches on only some actions. With all of them on, each would be rare, and the limits of
+ * the promises would excuse most of what goes wrong.
+ */
+export function chooseActions(random: Random): string[] {
+  const some = (actions: object, shares: number[]): string[] => {
+    const share = random.pick(shares)
+    return Object.keys(actions).filter(() => random.chance(share))
+  }
+  return [
+    'publish',
+    ...some({ call: true, 'publisher-erases': true }, [0.75]),
+    ...some(WORKLOAD, [0.15, 0.3, 0.6]),
+    ...some(FAULTS, [0.1, 0.25, 0.5]),
+    ...some(LOSSES, [0, 0.25, 0.5]),
+    ...some(DISHONESTY, [0, 0, 0.3]),
+  ]
+}
+
+export async function storm(world: World): Promise<void> {
+  const { random, gateways } = world
+  const busiest = world.gateway(random.pick(world.plan.flows[0]?.way ?? []))
+  const paceMs = random.pick([100, 1000, 4000])
+  for (let steps = random.between(15, 40); steps > 0; steps--) {
+    begin(world, random.chance(0.4) ? busiest : random.pick(gateways), [...world.features])
+    await world.sleep(paceMs * -Math.log(1 - random.fraction()))
+  }
+  if (!(await eventually(world, () => world.tasks.size === 0, 3 * PATIENCE_MS)))
+    world.history.violate(2, `these never came to an end: ${[...world.tasks].map(({ name }) => name).join(', ')}`)
+}
+
+/** Picks one of the named actions by weight, and starts it. */
+function begin(world: World, gateway: Gateway, names: string[]): void {
+  const { random } = world
+  const weightOf = (name: string): number => ACTIONS[name]?.weight ?? 0
+  let left = random.fraction() * names.reduce((sum, name) => sum + weightOf(name), 0)
+  const name = names.find((each) => {
+    left -= weightOf(each)
+    return left < 0
+  }) as string
+  const only = (wanted: (name: string) => boolean): string[] => [...world.features].filter(wanted)
+  const scene: Scene = {
+    world,
+    gateway,
+    async stir() {
+      begin(
+        world,
+        gateway,
+        only((each) => /^(publish|call|publisher-erases)$/.test(each)),
+      )
+      await world.sleep(random.pick([15, 60, 250]) * random.fraction())
+    },
+    async interlude(most) {
+      for (let count = random.between(0, most + 1); count > 0; count--) {
+        const near = random.chance(0.7) ? gateway : random.pick(world.partnersOf(gateway))
+        begin(
+          world,
+          near,
+          only((each) => each in WORKLOAD || each in FAULTS),
+        )
+        await world.sleep(random.pick([50, 500, 3000]) * random.fraction())
+      }
+    },
+  }
+  world.spawn(`${name} at ${gateway.id}`, async () => ACTIONS[name]?.run(scene))
+}
+
+/** Once faults stop, everything that can arrive does, and new work goes through. */
+export async function calm(world: World): Promise<void> {
+  const { history } = world
+  world.isCalm = true
+  history.tell('the faults have stopped')
+  let probing = world.publishers.length
+  for (const publisher of world.publishers)
+    void publisher.publish(true).then(({ number, digest }) => {
+      if (!digest) history.violate(2, `envelope ${number} was refused after the faults had stopped`)
+      probing--
+    })
+  const isSettled = async (): Promise<boolean> => {
+    const waiting = missingDeliveries(world).filter(({ reasons }) => reasons.length === 0)
+    for (const { message, party } of waiting.filter(({ message, party }) => mayBeParked(history, message, party))) {
+      const path = pathTo(message.flow, party)
+      for (const [index, peer] of path.slice(1).entries())
+        await world.gateway(path[index]).admin('POST', `/admin/redrive?peer=${peer}&digest=${message.digest}`)
+    }
+    return probing === 0 && waiting.length === 0 && openErasures(world).length === 0
+  }
+  await eventually(world, isSettled)
+  if (probing > 0) history.violate(2, 'a gateway accepts nothing, though the faults have stopped')
+  await probeCalls(world)
+  await awaitErasure(world)
+}
+
+async function probeCalls(world: World): Promise<void> {
+  // Clocks of different organisations take their difference off a call's time. Those of replicas must not.
+  const seconds = world.plan.traits.has('skewed-clocks') ? 120 : 30
+  for (const caller of world.callers) {
+    let failure: string | undefined
+    const succeeds = async (): Promise<boolean> => {
+      for (let count = 0; count < 3; count++) {
+        failure = await caller.call(seconds)
+        if (failure) return world.sleep(20_000).then(() => false)
+      }
+      return true
+    }
+    if (!(await eventually(world, succeeds, PATIENCE_MS / 4)))
+      world.history.violate(2, `the calls of ${caller.id} fail as ${failure}, though the faults have stopped`)
+  }
+}
+
+/** Waits for content that falls due soon to be gone, or to be overdue. */
+async function awaitErasure(world: World): Promise<void> {
+  const { history } = world
+  const horizon = history.now() + 2 * ERASE_WITHIN_MS
+  const isAwaited = (gateway: Gateway): boolean =>
+    storedAt(world, gateway)
+      .map((message) => eraseBy(world, message, gateway.id))
+      .some((time) => time >= history.now() && time < horizon)
+  await eventually(world, () => !world.gateways.some(isAwaited))
+}
+
+export async function judge(world: World): Promise<void> {
+  checkDeliveries(world)
+  checkContent(world)
+  for (const gateway of world.gateways) {
+    await checkStatus(world, gateway)
+    const passing = world.history.events.filter(({ flow }) => flow.way.includes(gateway.id))
+    const eventful = passing.filter(
+      (each) => each.erasures.length + each.copiedAt.size > 0 || world.random.chance(0.15),
+    )
+    for (const message of eventful) await checkTraces(world, gateway, message)
+  }
+  await audit(world, 'whole')
+  if (world.features.has('audit')) await audit(world, 'any')
+}
+
+/** Returns whether the condition came true in time. Time in which the machines are suspended does not count. */
+async function eventually(world: World, holds: () => boolean | Promise<boolean>, ms = PATIENCE_MS): Promise<boolean> {
+  const running = (): number => world.scheduler.now - world.scheduler.suspendedMs
+  const start = running()
+  for (; !(await holds()); await world.sleep(500 + (running() - start) / 8)) if (running() - start > ms) return false
+  return true
+}

@@ -1,0 +1,32 @@
+// The small parts of a real machine that a simulated one does without.
+import { type Clock, systemClock } from '../../src/base/clock.js'
+
+export { JOURNAL_BYTES, sizeOf } from '../../src/node/reserve.js'
+export { loadedFrom } from '../../src/node/watch.js'
+
+export function machineClock(): Clock {
+  return systemClock
+}
+
+/** There is always room here. `Disk` decides when a store is full. */
+export class Reserve {
+  readonly available = 2 ** 40
+  tend(): void {}
+  release(): void {}
+  hasRoom(): boolean {
+    return true
+  }
+}
+
+/** With no second core, the verifier checks every signature itself. */
+export class SignatureThread {
+  async check(): Promise<boolean[]> {
+    return []
+  }
+  async stop(): Promise<void> {}
+}
+
+/** Files are not watched. The simulated operator asks for each reload. */
+export function watch(): { stop(): void } {
+  return { stop: () => undefined }
+}
