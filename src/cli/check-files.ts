@@ -114,7 +114,7 @@ function linesOf(finding: Finding): string[] {
   const mark = fault ? 'FAIL' : notice ? 'note' : 'ok  '
   const lines = [`${mark} ${fileAndLine(finding)}${about ? `  ${about.topic}  ${about.messageId}` : ''}`]
   if (about && !notice) lines.push(`    ${policyLine(about.policy)}`, ...trailLines(about.hops, fault?.stamp))
-  if (finding.keys && LISTED_KINDS.includes(finding.kind))
+  if (finding.keys && !fault && LISTED_KINDS.includes(finding.kind))
     lines.push(`    Keys: ${finding.keys.map(keyInWords).join(', ')}.`)
   if (confirms && !fault) {
     lines.push(
