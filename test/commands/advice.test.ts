@@ -93,3 +93,10 @@ test('a public witness that refuses in its own way raises the alert, and one tha
     Object.keys(answers).slice(0, 2),
   )
 })
+
+test.each(['', '?digest=', '?message_id='])('/admin/erase%s is told to name an envelope', async (query) => {
+  const { status, body } = await (await single()).call({ token: ADMIN_TOKEN }, `/admin/erase${query}`, {
+    method: 'POST',
+  })
+  expect([status, JSON.stringify(body)]).toEqual([400, expect.stringMatching(/invalid-field.*is missing/)])
+})

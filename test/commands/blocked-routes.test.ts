@@ -4,8 +4,8 @@ import { expect, test } from 'vitest'
 import { init } from '../../src/cli/commands/init.js'
 import { Folder } from '../../src/node/folder.js'
 import { scratch, stampgate } from '../support/environment.js'
-import { route, single } from '../support/gateway.js'
-import { hub } from '../support/parties.js'
+import { route, single, unstartedPair } from '../support/gateway.js'
+import { hub, unsigned } from '../support/parties.js'
 
 const label = (topics, more) => ({
   topics,
@@ -71,4 +71,19 @@ test('a route that carries some of its topics gets a note, and a call is checked
     expect.stringMatching(/^FAIL .* for calls .* The label of acme.hr for ask .*update acme.hr --model local/),
     expect.stringMatching(/^FAIL .* for calls .* The label of acme.tool for price .*update acme.erp --model local/),
   ])
+})
+
+test('a refusal names the command that fixes it, and tells a partner nothing about our peers', async () => {
+  const { acme, globex } = await unstartedPair()
+  Object.assign(globex.config.peers, hub('globex.hub', 'FR', { model: 'frontier' }), hub('globex.desk', 'FR'))
+  globex.config.routes.push(route('globex.desk', 'globex.hub'))
+  await globex.start()
+  const envelope = () => unsigned('x', { model_class: 'local-only' })
+  const refusalFor = (client) => client.publish(envelope()).catch((error) => error.message)
+  const fix = '`stampgate peer update globex.hub --model local`'
+  expect(await refusalFor(globex.client('globex.desk'))).toContain(fix)
+
+  const toPartner = await refusalFor(globex.client(acme.self))
+  expect(toPartner).not.toContain('globex.hub')
+  expect((await stampgate(globex.folder.dir, ...commandsIn(toPartner)[0])).stdout).toContain(fix)
 })
