@@ -218,6 +218,17 @@ describe('a restore', () => {
   })
 })
 
+test('a request that names a gateway outside the chain binds nobody', async () => {
+  const { world, acme, globex, parties } = twoOrganisations()
+  const digest = acme.publish()
+  const body = { digest, message_id: 'm-1', topic: 'trades.executed', to: globex.id, through: ['other.gateway'] }
+  erase(globex, digest, { by: acme.id, request: signStatement('erasure', body, acme.signer, acme.now) })
+  acme.push(globex)
+  globex.deliver(globex.hub)
+  world.pass(2 * MINUTE)
+  expect((await audit(parties, world.exports()[1])).notices).toEqual([])
+})
+
 describe('two envelopes with one digest', () => {
   /** globex.hub posts back what it received, as its own, for globex.desk. */
   function reposted() {

@@ -7,7 +7,16 @@ import { lastIn, readCheckpoint } from '../../src/evidence/checkpoint.js'
 import { cosignatureOn, verifierKeyOf } from '../../src/evidence/note.js'
 import { readRequest } from '../../src/evidence/witness-protocol.js'
 import { ledgerOf, rewritten, textOf } from '../support/audit.js'
-import { jsonLines, mockServer, range, scratch, sleep, stampgate, verifyChain } from '../support/environment.js'
+import {
+  eventually,
+  jsonLines,
+  mockServer,
+  range,
+  scratch,
+  sleep,
+  stampgate,
+  verifyChain,
+} from '../support/environment.js'
 import { pair, single } from '../support/gateway.js'
 import { unsigned } from '../support/parties.js'
 import { numbered } from '../support/scenario.js'
@@ -113,36 +122,40 @@ test('a public witness counts only with --witness', async () => {
   const ledger = await exportOf(acme)
   const verify = (...flags) => verifyChain('--keys', acme.folder.keysDir, ledger, ...flags)
   expect((await verify()).stdout).toMatch(/w1 is said to have witnessed.*--witness\.\nNobody is shown/)
-  expect((await verify('--witness', `${key} \r\n`)).stdout).toContain(`${name} has witnessed the ledger of acme.gateway up to`)
+  expect((await verify('--witness', `${key} \r\n`)).stdout).toContain(
+    `${name} has witnessed the ledger of acme.gateway up to`,
+  )
   expect(await verify('--witness', name)).toMatchObject({ code: 2, stderr: expect.stringContaining('NAME+ID+KEY') })
 })
 
-test('a split history is caught by its witness', async () => {
+test('a data folder that is put back audits as a restore, which an earlier export settles', async () => {
   const { acme, globex, relay, outcomeOf } = await linked()
   await relay(numbered(1))
   const putBack = await copyStore(acme)
   await acme.resume()
   await relay(numbered(2, 1))
+  const earlier = await exportOf(acme)
   await acme.stop()
   await putBack()
   await acme.resume()
-  await acme.send('acme.hub', numbered(20, 3))
-  await globex.expectPeer(acme.id, { ledger: { finding: expect.stringMatching(/went-back|forked/) } })
+  await relay(numbered(20, 3))
   const [ours, theirs] = [await exportOf(acme), await exportOf(globex)]
-  expect(await outcomeOf(ours, theirs)).toBe('1 ledger-rewritten')
-  expect(await outcomeOf(theirs)).toMatch(/^0 diverged$|^1 ledger-rewritten$/)
+  expect(await outcomeOf(ours, theirs)).toBe('3 restored')
+  expect(await outcomeOf(ours, theirs, earlier)).toBe('0 restored')
 })
 
-test('a store that was replaced is one failure, and the time since passes', async () => {
+test('a store that was replaced is one finding, a gap before it, and the time since passes', async () => {
   const { acme, globex, relay, outcomeOf } = await linked()
   await relay(numbered(10))
+  const until = ['--until', new Date().toISOString()]
   await globex.stop()
   await loseStore(globex)
   await globex.start()
   await relay(numbered(1, 10))
-  await acme.expectPeer(globex.id, { backlog: 0, ledger: { finding: 'replaced', resent: 10 } })
+  await acme.expectPeer(globex.id, { backlog: 0, ledger: { resent: 10 } })
   await relay(numbered(1, 11))
-  expect(await outcomeOf(await exportOf(acme), await exportOf(globex))).toBe('1 ledger-rewritten')
+  expect(await outcomeOf(await exportOf(acme), await exportOf(globex))).toBe('3 restored')
+  expect(await outcomeOf(await exportOf(globex, ...until), ...until)).toBe('3 ledger-gap')
   const since = ['--since', new Date().toISOString()]
   await relay(numbered(1, 12))
   expect(await outcomeOf(await exportOf(acme, ...since), await exportOf(globex, ...since))).toBe('0')
@@ -169,6 +182,32 @@ test.each([1, 2])('a restore of %i shards is one finding, which an earlier expor
   expect(await outcomeOf(ours, theirs, earlier)).toBe('0 restored')
   const { kept_through, lost } = jsonLines(readFileSync(theirs, 'utf8')).find(({ type }) => type === 'restored')
   expect((await verify(theirs)).stdout).toContain(`That lost entries ${kept_through + 1} to ${lost.through_seq}`)
+})
+
+test('a restore that loses nothing gives a clean audit', async () => {
+  const gateway = await single({ edge_residency: undefined })
+  await gateway.send('acme.hub', numbered(1))
+  await gateway.receive('acme.reader', 1)
+  await gateway.expectPeer('acme.reader', { delivered: 1 })
+  await gateway.stop()
+  const backup = join(scratch(), 'acme.backup')
+  await run(gateway, 'backup', '--out', backup)
+  await run(gateway, 'restore', backup, '--yes')
+  const ledger = await exportOf(await gateway.resume())
+  expect(await verifyChain('--keys', gateway.folder.keysDir, '--strict', ledger)).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining('Nothing shows that it lost an entry'),
+  })
+})
+
+test('--strict does not pass a ledger whose witness has cosigned another history', async () => {
+  const key = verifierKeyOf('witness.example/w1', 'cosignature', generateKey())
+  const url = await mockServer((_, __, response) => response.writeHead(422).end())
+  const acme = await single({ witnesses: [{ url, key }] })
+  await eventually(async () => {
+    const { code, stdout } = await verifyChain('--keys', acme.folder.keysDir, '--strict', await exportOf(acme))
+    expect([code, stdout]).toEqual([1, expect.stringContaining('witness.example/w1 refuses to cosign')])
+  })
 })
 
 test('exports of separate periods are tied, across pruning', async () => {

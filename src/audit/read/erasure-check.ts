@@ -14,7 +14,15 @@ export function checkAsk(entry: EntryOf<'erasure-asked'>, context: EntryContext)
   const { request, again, forgotten } = entry
   const checked = attempt(() => checkRequest(entry, context))
   const [fault, signing] = checked instanceof Refusal ? [checked] : [undefined, checked]
-  context.evidence.addFact({ ...askOf(entry, context), again, forgotten, hasRequest: Boolean(request), signing })
+  const through = request?.through
+  context.evidence.addFact({
+    ...askOf(entry, context),
+    again,
+    forgotten,
+    through,
+    hasRequest: Boolean(request),
+    signing,
+  })
   return { authentic: !fault, fault }
 }
 
@@ -57,16 +65,11 @@ export function fileConfirmation(
   evidence.addFact({ type: 'erasure-confirmed', ...recorded, digest, by, onward, from, erasedAt, signing })
 }
 
-function checkRequest(
-  { digest, by, request, again }: EntryOf<'erasure-asked'>,
-  context: EntryContext,
-): Signing | undefined {
+function checkRequest({ digest, by, request }: EntryOf<'erasure-asked'>, context: EntryContext): Signing | undefined {
   if (!request) return undefined
   const { gateway } = context.recorded
   const signing = signingOf('erasure', request, context.evidence)
-  // After a restore, a partner may hand the gateway's own request back to it.
-  const isOurs = !gateway || request.to === gateway || (again && by === gateway)
-  if (request.digest === digest && request.by === by && isOurs) return signing
+  if (request.digest === digest && request.by === by && (!gateway || request.to === gateway)) return signing
   throw new Refusal(
     'erasure-invalid',
     `The request is not that of ${by} to this gateway for this envelope. Ask how it came here.`,

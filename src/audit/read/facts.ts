@@ -120,6 +120,8 @@ export interface Ask extends Recorded {
   origin?: string
   by: string
   passedTo: string[]
+  /** Its request applies only to an envelope that has also passed through these gateways. */
+  through?: string[]
   /** It repeats a request from lost history. */
   again?: boolean
   /** The gateway had no record of the envelope, and so could not check the asker's right. */

@@ -20,10 +20,10 @@ export function isJustified(ask: Ask, history: History, ledgers: Ledgers): boole
 
 /** Anyone's request may overtake its envelope, and so be on record. It binds only for a chain that its asker was in. */
 export function isBinding(ask: Ask, history: History, ledgers: Ledgers): boolean {
-  const { gateway, by, hasRequest, isByGateway } = ask
+  const { gateway, by, hasRequest, isByGateway, through = [] } = ask
   const taken = takenAt(history, gateway)
   if (ask.isCarried || by === gateway || taken.length === 0 || !hasStart(ask, history, ledgers)) return true
-  if (hasRequest) return cameBy(taken, by)
+  if (hasRequest) return taken.some((arrival) => [by, ...through].every((holder) => cameBy([arrival], holder)))
   // Only the operator and the publisher need not sign.
   return taken.some(({ stamps, from }) => stamps[0]?.identity === by || (from === by && !isByGateway))
 }
