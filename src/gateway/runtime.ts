@@ -41,6 +41,8 @@ export interface Journal {
 }
 
 export interface KnownHead extends LedgerPosition {
+  /** How many commits the store had had. Some add no entry. */
+  version: number
   /** The seed of the tree that has it. */
   tree?: string
   /** The note is itself a copy, so the ledger may have gone further. */

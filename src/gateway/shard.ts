@@ -283,7 +283,7 @@ export class Shard implements ShardCalls {
   async #begin(draft: Draft, instance?: string): Promise<void> {
     const isRestored = await this.recovery.begin(draft)
     // A run that has worked on the lost history is replaced once the restore is on record.
-    this.sameStore.begin(draft, instance, this.options.isRunning() && !(isRestored && this.#hasCommitted))
+    await this.sameStore.begin(draft, instance, this.options.isRunning() && !(isRestored && this.#hasCommitted))
   }
 
   #written(outcome: Parameters<WriterOptions['written']>[0], known: LedgerPosition): void {

@@ -10,7 +10,14 @@ import type { KnownHead } from '../gateway/runtime.js'
 /** Each shard has a line of this length, which is written in place. */
 const LINE_BYTES = 256
 
-const lineSchema = z.object({ seq: count, at: z.number(), hash, tree: z.string().optional(), file: z.string() })
+const lineSchema = z.object({
+  seq: count,
+  at: z.number(),
+  hash,
+  version: count,
+  tree: z.string().optional(),
+  file: z.string(),
+})
 
 export class HeadFile {
   /** Null once it has proved that it cannot be written, as in a read-only folder. */
@@ -29,7 +36,7 @@ export class HeadFile {
     }
   }
 
-  write(shard: number, { seq, at, hash, tree }: KnownHead): void {
+  write(shard: number, { seq, at, hash, version, tree }: KnownHead): void {
     try {
       if (this.#open === undefined) {
         this.#open = null
@@ -37,7 +44,7 @@ export class HeadFile {
         this.#open = { descriptor, file: identityOf(fstatSync(descriptor)) }
       }
       if (!this.#open) return
-      const line = JSON.stringify({ seq, at, hash, tree, file: this.#open.file }).padEnd(LINE_BYTES - 1)
+      const line = JSON.stringify({ seq, at, hash, version, tree, file: this.#open.file }).padEnd(LINE_BYTES - 1)
       writeSync(this.#open.descriptor, `${line}\n`, shard * LINE_BYTES)
     } catch {
       // An earlier head is still one that the store must have.

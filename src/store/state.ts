@@ -93,6 +93,8 @@ export interface ShardState {
   }
   /** The latest processes that have worked on the store since it was last restored. */
   runs?: string[]
+  /** The database's instance at the last commit. */
+  instance?: string
   /** Counts the notices of erasure that have been made, for all peers. */
   notices?: number
   /** Once an envelope is barred, admission looks up digests too, since a request's message id is only the asker's word. */

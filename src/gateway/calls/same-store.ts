@@ -1,7 +1,9 @@
 // A request is sent again only to the store that it was first sent to, because any other may have forgotten that it ran.
 // A gateway gives its partners a token for its store, and admits a new request only if the token still stands.
+
 import { sha256 } from '#primitives'
 import type { Draft } from '../commit/draft.js'
+import { failQueuedRequests } from './restored.js'
 
 /** A request that was first sent to an earlier run than these fails, which is always safe. */
 const RUNS_KEPT = 32
@@ -32,10 +34,15 @@ export class SameStore {
   }
 
   /** For every commit. With `listsRun`, it puts this run on the store's list. */
-  begin(draft: Draft, instance: string | undefined, listsRun: boolean): void {
+  async begin(draft: Draft, instance: string | undefined, listsRun: boolean): Promise<void> {
     const { hibernates, run } = this.options
     const { runs = [] } = draft.shard
     this.#instance = instance
+    if (listsRun && instance !== draft.shard.instance) {
+      draft.change().shard.instance = instance
+      // A failover may have kept a request and lost its claim.
+      await failQueuedRequests(draft, ({ claimed }) => !claimed)
+    }
     // A Durable Object starts too often for a list of runs, and its platform loses no commits.
     if (listsRun && !hibernates && !runs.includes(run())) draft.change().shard.runs = [...runs, run()].slice(-RUNS_KEPT)
   }

@@ -75,6 +75,7 @@ function count(
   if (code === RECOVERING && state === 'parked') {
     peer.recovering ??= {}
     addTo(peer.recovering, orderingKeyOf(sender, record), by)
+    if (Object.keys(peer.recovering).length === 0) peer.recovering = undefined
   }
   addTo(peer.waitingBytes, sender, by * record.size)
   record[state] += by

@@ -157,6 +157,11 @@ export class Courier {
           await this.#greet()
           if (this.#isRewound) after = await this.#rewind(flying)
           const page = await outbox.forLink(peer, this.#queryAfter(after))
+          // A later batch must not go in this one's place.
+          if (outbox.isStale(peer, page.items)) {
+            after = await this.#rewind(flying)
+            continue
+          }
           const isTooLarge = !page.exhausted && page.items.length === 0 && page.position === after
           after = page.position
           if (page.items.length > 0) flying.push(this.#send(page.items, flying.length > 0))

@@ -43,7 +43,7 @@ export class Outbox {
   readonly #holds = new Map<string, Holds>()
 
   readonly #pace: Pace
-  /** For each envelope that has been read, what `#version` was just before. */
+  /** For the first envelope of each page, what `#version` was just before the page was read. */
   readonly #readAt = new WeakMap<Outgoing, string>()
 
   constructor(private readonly options: OutboxOptions) {
@@ -56,7 +56,7 @@ export class Outbox {
     return Number.POSITIVE_INFINITY
   }
 
-  /** Whether any of these may have been erased since it was read. Ask just before sending, with no await in between. */
+  /** Whether any envelope of a page may have been erased since it was read. Ask just before sending, with no await in between. */
   isStale(peer: string, items: Outgoing[]): boolean {
     const [first] = items
     return first !== undefined && this.#readAt.get(first) !== this.#version(peer)
@@ -214,7 +214,7 @@ export class Outbox {
       for (const position of restored) waiting.add(position)
       if (read.chosen.some(({ item }) => waiting.has(item.position))) continue
       const { gap, items, position } = read.page
-      for (const item of items) this.#readAt.set(item, version)
+      if (items[0]) this.#readAt.set(items[0], version)
       if (
         !query.calls &&
         (!timekeeper.mayErase || writer.shard.unproven) &&

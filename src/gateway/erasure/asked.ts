@@ -66,7 +66,7 @@ export async function takeRequests(
   const signer = draft.setup.signer(draft.now)
   const answerTo = async (request: ErasureRequest): Promise<ErasureAnswer | undefined> => {
     const { digest, origin } = request
-    const record = faultIn(draft, request, from, draft.setup.id) ?? (await eraseFor(draft, request, context))
+    const record = faultIn(draft, from, request) ?? (await eraseFor(draft, request, context))
     if (record instanceof Refusal) return { digest, origin, code: record.code, confirmations: [] }
     if (!record || (await mustWait(draft, record))) return undefined
     const erasure = erasureIn(draft, record)
@@ -124,9 +124,8 @@ export function wasErased(draft: Draft, message: Message): boolean {
   })
 }
 
-/** Why a request that `by` is said to have made of `to` does not count, if it does not. */
-export function faultIn({ setup }: Draft, request: ErasureRequest, by: string, to: string): Refusal | undefined {
-  if (request.by !== by || request.to !== to)
+function faultIn({ setup }: Draft, from: string, request: ErasureRequest): Refusal | undefined {
+  if (request.by !== from || request.to !== setup.id)
     return new Refusal('erasure-invalid', 'The request is not from its sender to this gateway.')
   const key = attempt(() => checkUnrevoked('erasure', request, setup.trust))
   return key instanceof Refusal ? key : undefined

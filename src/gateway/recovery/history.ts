@@ -1,14 +1,16 @@
 // What a gateway tells a restored partner of their shared history, and what that partner does with it.
+import { attempt, Refusal } from '../../base/refusal.js'
 import { SKEW_MS } from '../../base/time.js'
 import type { ErasureRequest } from '../../evidence/erasure.js'
 import { RECOVERY } from '../../evidence/greeting.js'
+import { checkStatement } from '../../evidence/statement.js'
 import { entryAt } from '../../store/entries.js'
 import { type ErasableRecord, isAccepted, isErasable, isRelease, REPEAT_WINDOW_MS } from '../../store/records.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Draft } from '../commit/draft.js'
 import { eraseAgain, type LostEnvelope } from '../erasure/again.js'
-import { cameThrough, envelopesWith, faultIn } from '../erasure/asked.js'
+import { cameThrough, envelopesWith } from '../erasure/asked.js'
 import { possibleRecipients } from '../erasure/forgotten.js'
 import { expiryOf } from '../erasure/notices.js'
 import { pendingErasures, requestsFor } from '../erasure/requests.js'
@@ -56,13 +58,16 @@ export async function historyWith(
  */
 export async function relearn(draft: Draft, partner: string, shown: History['received'][number]): Promise<void> {
   const { request, expires_at } = shown
-  if (faultIn(draft, request, draft.setup.id, partner)) return
+  const { id: self, trust } = draft.setup
+  const key = request.by === self && request.to === partner && attempt(() => checkStatement('erasure', request, trust))
+  if (!key || key instanceof Refusal || Date.parse(request.at) >= (key.revokedAt ?? Number.POSITIVE_INFINITY)) return
   const { digest, message_id, topic, through = [] } = request
   const held = envelopesWith(draft, digest, request.origin)
   const releases = (await draft.itemsOf(held.map(({ id }) => id))).filter(isRelease)
   const wasSent = (id: number): boolean => releases.some((item) => item.envelope === id && item.peer === partner)
-  // A request without an origin was for whatever the partner had been sent.
-  const meant = held.filter((record) => cameThrough(record, through) && (request.origin || wasSent(record.id)))
+  // A request without an origin was for whatever the partner had been sent. One under a revoked key is believed only that far.
+  const isExact = request.origin !== undefined && key.revokedAt === undefined
+  const meant = held.filter((record) => cameThrough(record, through) && (isExact || wasSent(record.id)))
   const line = { digest, message_id, topic, expires_at }
   for (const { origin } of meant) await eraseAgain(draft, { ...line, origin, passed_to: [partner] }, partner)
   // One with `through` was passed on for a partner whose right we could not check. That partner asks again by itself.

@@ -39,7 +39,7 @@ export async function recordRestore(draft: Draft, { since, through, checkpoint }
     const { tail } = draft.peer(id)
     if (isAwaited || tail > 0) Object.assign(draft.editPeer(id), { isAwaited, restoredThrough: tail })
   }
-  await failOpenRequests(draft, peers)
+  await failOpenRequests(draft)
 }
 
 /** When the store was last written. For a new store that is the epoch. */
@@ -53,7 +53,8 @@ export async function lossShownByHead(
   state: ShardState,
   known: KnownHead,
 ): Promise<Loss | undefined> {
-  if (isAccountedFor(state, known) || (await hasEntry(store, state, known))) return undefined
+  const isKept = state.version >= known.version && (await hasEntry(store, state, known))
+  if (isKept || isAccountedFor(state, known)) return undefined
   return { since: await lastKeptTime(store, state, known), through: known.isCopy ? undefined : known }
 }
 

@@ -68,16 +68,16 @@ export class Recovery {
   /** Follows every commit. `lost` is the head that the writer knew, if the store has gone back. Returns whether a restore is new. */
   written(lost?: LedgerPosition): boolean {
     const { writer, journal, index, log } = this.options
-    const { head, trees } = writer.shard
-    if (lost) this.#unchecked ??= { ...lost, tree: this.#noted?.tree }
+    const { head, trees, version } = writer.shard
+    if (lost) this.#unchecked ??= { version: 0, ...this.#noted, ...lost }
     const isRestored = this.#restore !== this.#lastRestore
     this.#restore = this.#lastRestore
     if (lost || isRestored) this.#ready = undefined
     if (isRestored && this.#restore) log('warn', 'restored', { shard: index, waiting_for: this.#awaited })
     if (!lost && this.#unchecked && (isRestored || isAccountedFor(writer.shard, this.#unchecked)))
       this.#unchecked = undefined
-    if (!this.#unchecked && head.hash !== this.#noted?.hash) {
-      this.#noted = { ...head, tree: trees.at(-1)?.seed }
+    if (!this.#unchecked && version !== this.#noted?.version) {
+      this.#noted = { ...head, version, tree: trees.at(-1)?.seed }
       journal?.noteHead(index, this.#noted)
     }
     return isRestored

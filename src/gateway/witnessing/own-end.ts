@@ -1,6 +1,7 @@
 // This gateway's `End` towards one partner or witness, across all its shards.
 
 import { groupBy } from '../../base/collections.js'
+import { Refusal } from '../../base/refusal.js'
 import { UNKNOWN_TOPIC } from '../erasure/forgotten.js'
 import type { Gateway } from '../gateway.js'
 import type { End } from './end.js'
@@ -30,7 +31,10 @@ export function ownEnd(gateway: Gateway, other: string): End {
       return { history, next: shard + 1 < gateway.setup.config.shards ? { shard: shard + 1, after: 0 } : undefined }
     },
     async recall({ history: { made, received, envelopes }, answered }) {
-      if (made.length > 0) await gateway.takeErasures(other, made, true)
+      const answers = made.length > 0 ? await gateway.takeErasures(other, made, true) : []
+      const { code } = answers.find(({ code }) => code && code !== 'not-a-holder') ?? {}
+      if (code)
+        throw new Refusal('erasure-invalid', `One of the requests does not verify (${code}). Exchange cards again.`)
       await gateway.each((shard) => {
         // One whose topic we had forgotten may be in any shard.
         const isHere = ({ topic }: { topic: string }): boolean =>
