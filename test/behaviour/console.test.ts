@@ -1,14 +1,16 @@
 // The console in Chromium, used as an operator would use it.
+
 import { createHash } from 'node:crypto'
 import { writeFileSync } from 'node:fs'
 import { describe, expect, inject, onTestFinished, test, vi } from 'vitest'
 import { Refusal } from '../../src/base/refusal.js'
+import { verifierKeyOf } from '../../src/evidence/note.js'
 import { Shard } from '../../src/gateway/shard.js'
 import { CHROMIUM, sharedBrowser, violationsOn } from '../support/browser.js'
 import { callers, echoService, serviceAt } from '../support/calls.js'
 import { eventually, freePort, mockServer, range } from '../support/environment.js'
 import { ADMIN_TOKEN, pair, partner, route, single, unstartedPair } from '../support/gateway.js'
-import { gatewayParty, hub, tokenOf, unsigned } from '../support/parties.js'
+import { gatewayParty, hub, party, tokenOf, unsigned } from '../support/parties.js'
 import { passOn, proxyTo } from '../support/proxy.js'
 import { replicaOf } from '../support/replicas.js'
 import { MINUTE, reload } from '../support/scenario.js'
@@ -495,7 +497,7 @@ describe.skipIf(!CHROMIUM || isOnPostgres)('the console', () => {
     expect(await textOf('[data-key=decisions]')).toContain('expired before acme.reader had taken it')
   })
 
-  test("it shows who witnesses the ledger, and a partner's lost history as trouble on both sides", async () => {
+  test("it shows who witnesses the ledger, and a partner's lost history and a witness's refusal as trouble", async () => {
     const { acme, globex } = await pair()
     await acme.send('acme.hub', orders(1))
     await acme.expectPeer(globex.id, { delivered: 1 })
@@ -517,8 +519,11 @@ describe.skipIf(!CHROMIUM || isOnPostgres)('the console', () => {
       /^globex.gateway has lost history .* Sent again: 2 envelopes. Could not be sent again: 0/,
     )
     expect(await violationsOn(page)).toEqual([])
+    const url = await mockServer((_, __, response) => response.writeHead(422).end())
+    const witnesses = [{ url, key: verifierKeyOf('w1', 'cosignature', party('any', 'EU')) }]
+    await globex.change((config) => Object.assign(config, { witnesses }))
     const theirs = await consoleAt(globex.url)
-    await theirs.comesToShow('article', /^acme.gateway refuses to witness our ledger .* stampgate restore --record/)
+    await theirs.comesToShow('article', /^w1 refuses to witness our ledger .* stampgate restore --record/)
   })
 
   test('it shows calls in flight, answered and failed, and offers no redrive of one', async () => {

@@ -23,7 +23,7 @@ import {
 import { pair, route, single } from '../support/gateway.js'
 import { hub, party, unsigned } from '../support/parties.js'
 import { eventsOf, numbered, numbersIn } from '../support/scenario.js'
-import { copyStore, witnessed } from '../support/witnessing.js'
+import { copyStore, loseFilesBeside, witnessed } from '../support/witnessing.js'
 
 const GOPATH = '/usr/share/gocode'
 const GO = needed("Go's sumdb packages", existsSync(join(GOPATH, 'src/golang.org/x/mod/sumdb'))) && program('go')
@@ -89,6 +89,7 @@ describe.skipIf(!GO)("Go's sumdb", () => {
 
     await acme.stop()
     await putBack()
+    loseFilesBeside(acme)
     await (await acme.resume()).send('acme.hub', numbered(20))
     await acme.admin('checkpoints')
     expect(await printedBy(acme, 'status')).toMatch(/Witness witness\.example\/w1: refused.*restore --record/)
