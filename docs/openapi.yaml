@@ -90,6 +90,10 @@ paths:
           in: header
           schema: { type: string }
           description: The id of a batch that must be committed first. If that one fails, this one gets 409 `out-of-order`.
+        - name: Stampgate-Store
+          in: header
+          schema: { type: string }
+          description: The store that the batch's requests were first sent to. Any other store does not run them.
         - name: Stampgate-Greets-Every
           in: header
           schema: { type: integer }
@@ -266,7 +270,9 @@ paths:
       tags: [Gateways]
       operationId: requestErasures
       summary: Ask the next gateway to erase envelopes
-      description: Asking again is safe, and is how the sender learns of later confirmations.
+      description: |
+        Asking again is safe, and is how the sender learns of later confirmations. Too many requests about envelopes that
+        the gateway does not know are answered with 429 `too-many-refusals`.
       requestBody:
         required: true
         content:
@@ -278,7 +284,7 @@ paths:
                 requests: { type: array, maxItems: 32, items: { $ref: "#/components/schemas/ErasureRequest" } }
       responses:
         "200":
-          description: An answer for each request.
+          description: The answers. A request that the gateway cannot confirm yet has none, so ask again later.
           content:
             application/json:
               schema:
@@ -292,6 +298,7 @@ paths:
                       required: [digest]
                       properties:
                         digest: { $ref: "#/components/schemas/Hash" }
+                        origin: { $ref: "#/components/schemas/Identity", description: "The request's, if it has one." }
                         code: { $ref: "#/components/schemas/Code", description: Why the gateway will not confirm. }
                         confirmations:
                           description: The gateway's own first, and then those of later gateways.
@@ -339,6 +346,8 @@ paths:
                 shard: { $ref: "#/components/schemas/Count" }
                 old: { $ref: "#/components/schemas/Count", description: The size that you last cosigned. }
                 again: { type: boolean, description: Offer a checkpoint even if you have cosigned it. }
+                recovers: { type: boolean, description: You have the feature `recovery`. }
+                held: { type: string, description: The last checkpoint of the gateway's that you have cosigned. }
       responses:
         "200":
           description: The request, unless there is nothing to cosign.
@@ -353,6 +362,13 @@ paths:
                     { type: boolean, description: Whether it has questions about envelopes that you may have lost. }
                   request: { type: string }
                   news: { type: boolean, description: Whether it wants your cosignature back. }
+                  recovery:
+                    description: The gateway has been restored, and is waiting for you to post your history to `recall`.
+                    type: object
+                    required: [restore, since]
+                    properties:
+                      restore: { type: string, description: Names the restore. }
+                      since: { type: number, description: "From when it wants envelopes listed, in milliseconds since 1970." }
         default: { $ref: "#/components/responses/Problem" }
 
   /v1/witness/cosignature:
@@ -490,6 +506,98 @@ paths:
                   positions: { $ref: "#/components/schemas/Positions" }
         default: { $ref: "#/components/responses/Problem" }
 
+  /v1/witness/held:
+    post:
+      tags: [Witnessing]
+      operationId: fetchHeldCheckpoint
+      summary: Fetch the last checkpoint of your ledger that the gateway has cosigned
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [shard]
+              properties:
+                shard: { $ref: "#/components/schemas/Count" }
+      responses:
+        "200":
+          description: If your store lacks this checkpoint, it has lost history. See recovery.md.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  checkpoint: { type: string, description: Absent if the gateway has cosigned none. }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /v1/witness/history:
+    post:
+      tags: [Witnessing]
+      operationId: fetchHistory
+      summary: After a restore, fetch a page of what has passed between you and the gateway
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [shard, after, since]
+              properties:
+                shard: { $ref: "#/components/schemas/Count", description: "The gateway's shard. Begin with 0." }
+                after: { $ref: "#/components/schemas/Count", description: "Begin with 0." }
+                since: { type: number, description: "Envelopes are listed from this time on, in milliseconds since 1970." }
+      responses:
+        "200":
+          description: Ask again with the members of `next`, until there is none.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [history]
+                properties:
+                  history: { $ref: "#/components/schemas/History" }
+                  next:
+                    type: object
+                    required: [shard, after]
+                    properties:
+                      shard: { $ref: "#/components/schemas/Count" }
+                      after: { $ref: "#/components/schemas/Count" }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /v1/witness/recall:
+    post:
+      tags: [Witnessing]
+      operationId: giveHistory
+      summary: Give a restored gateway a page of what has passed between you
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [history, answered]
+              properties:
+                history: { $ref: "#/components/schemas/History" }
+                answered:
+                  description: On the last page, the restores from `offer` that are now answered. Otherwise it is empty.
+                  type: array
+                  items:
+                    type: object
+                    required: [shard, restore]
+                    properties:
+                      shard: { $ref: "#/components/schemas/Count" }
+                      restore: { type: string }
+      responses:
+        "200":
+          description: The page has been recorded.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties: {}
+        default: { $ref: "#/components/responses/Problem" }
+
   /admin/status:
     get:
       tags: [Operators]
@@ -620,11 +728,14 @@ paths:
       tags: [Operators]
       operationId: erase
       summary: Erase an envelope, here and at every later gateway (`stampgate erase`)
-      description: Give either parameter. If several envelopes have the id, the answer is 409 `id-conflict` until you give both.
+      description: |
+        Give `message_id` or `digest`, or the answer is 400. If several envelopes match, the answer is 409 `id-conflict`
+        until `digest` and `origin` single one out.
       security: *admins
       parameters:
         - { name: message_id, in: query, schema: { type: string } }
         - { $ref: "#/components/parameters/digest" }
+        - { name: origin, in: query, schema: { $ref: "#/components/schemas/Identity" }, description: Who published it. }
       responses:
         "200":
           description: The content is erased here, and later holders will be asked.
@@ -976,6 +1087,13 @@ components:
           type: string
           maxLength: 64
           description: It changes whenever the gateway starts, and so whenever it may have another store.
+        features:
+          description: What the gateway can do beyond release 0.2.0.
+          type: array
+          items: { type: string, examples: [recovery] }
+        store:
+          type: string
+          description: Names the gateway's store. It changes whenever that store may have lost history, and may change at other times.
 
     CallFailure:
       type: object
@@ -986,6 +1104,40 @@ components:
         code: { $ref: "#/components/schemas/Code" }
         by: { $ref: "#/components/schemas/Identity", description: The gateway at which the call failed. }
         leg: { enum: [request, reply] }
+
+    History:
+      description: One page of what has passed between a restored gateway and a partner.
+      type: object
+      required: [made, received, envelopes]
+      properties:
+        made:
+          description: The erasure requests that the partner has made of the restored gateway, signed afresh.
+          type: array
+          maxItems: 200
+          items: { $ref: "#/components/schemas/ErasureRequest" }
+        received:
+          description: Those that the restored gateway has made of the partner, as it signed them.
+          type: array
+          maxItems: 200
+          items:
+            type: object
+            required: [request, expires_at]
+            properties:
+              request: { $ref: "#/components/schemas/ErasureRequest" }
+              expires_at: { type: number, description: "When the envelope expires, in milliseconds since 1970." }
+        envelopes:
+          description: The envelopes that the restored gateway may have forgotten sending.
+          type: array
+          maxItems: 200
+          items:
+            type: object
+            required: [digest, message_id, topic, origin, expires_at]
+            properties:
+              digest: { $ref: "#/components/schemas/Hash" }
+              message_id: { type: string }
+              topic: { $ref: "#/components/schemas/Topic" }
+              origin: { $ref: "#/components/schemas/Identity" }
+              expires_at: { type: number, description: In milliseconds since 1970. }
 
     ErasureRequest:
       description: ledger-format.md says how it is signed.
@@ -1001,6 +1153,10 @@ components:
         digest: { $ref: "#/components/schemas/Hash" }
         message_id: { type: string }
         topic: { $ref: "#/components/schemas/Topic" }
+        origin: { $ref: "#/components/schemas/Identity", description: "The request applies only to an envelope of this origin." }
+        through:
+          $ref: "#/components/schemas/Identities"
+          description: The request applies only to an envelope that has also passed through all of these gateways.
 
     Confirmation:
       description: A gateway's signed statement that it holds no content of an envelope.
@@ -1031,6 +1187,10 @@ components:
         already: { type: boolean, description: Whether it had been erased on request before. }
         cancelled: { $ref: "#/components/schemas/Identities", description: The peers that were still waiting for it. }
         passed_to: { $ref: "#/components/schemas/Identities", description: The peers that will be told to erase it. }
+        still_held_by:
+          $ref: "#/components/schemas/Identities"
+          description: The holders before this gateway. An erasure travels only forwards, so they keep their copies.
+        forgotten: { const: true, description: "The gateway lost the envelope in a restore, and passes the request on." }
 
     Erasure:
       description: Present if the envelope was erased on request. erasure.md explains the states.
@@ -1039,6 +1199,9 @@ components:
       properties:
         by: { type: string, description: Who asked. }
         at: { $ref: "#/components/schemas/Time" }
+        still_held_by:
+          $ref: "#/components/schemas/Identities"
+          description: The holders before this gateway. An erasure travels only forwards, so they keep their copies.
         holders:
           type: array
           items:
@@ -1074,9 +1237,11 @@ components:
 
     Trace:
       type: object
-      required: [status, message_id, digest, topic, policy, from, destinations, withheld]
+      required: [status, message_id, digest, topic, from, destinations, withheld]
       properties:
-        status: { enum: [accepted, refused] }
+        status:
+          enum: [accepted, refused, forgotten]
+          description: A `forgotten` envelope was lost in a restore. Only such an envelope has no `policy`.
         code: { $ref: "#/components/schemas/Code", description: Why it was refused. }
         message_id: { type: string }
         digest: { $ref: "#/components/schemas/Hash" }
@@ -1270,6 +1435,8 @@ components:
           description: "Those delivered in time, but acknowledged after they had expired."
         expired_undelivered: { $ref: "#/components/schemas/Count" }
         discarded: { $ref: "#/components/schemas/Count" }
+        awaited_after_restore:
+          { const: true, description: "The gateway has been restored, and is waiting for this partner's history." }
         ledger:
           description: Present if the peer's ledger has lost history in the last three days.
           type: object

@@ -135,6 +135,9 @@ test('the answers of running gateways are as docs/openapi.yaml describes them', 
   const stale = cosigned.request.replace(/^old \d+/, 'old 0')
   await ask(409, acme.self, 'POST /v1/witness/add-checkpoint', { body: stale }, globex)
   await ask(400, acme.self, 'POST /v1/witness/add-checkpoint', { body: 'no checkpoint' }, globex)
+  await witness('held', globex.self, { shard: 0 })
+  const { history } = await witness('history', acme.self, { shard: 0, after: 0, since: 0 }, globex)
+  await witness('recall', globex.self, { history, answered: [] })
   const { envelopes } = await witness('question', globex.self, { shard: 0, probe: true })
   const unknown = { position: 9, digest: '0'.repeat(64), topic: 'news' }
   expect(await witness('lacking', acme.self, { envelopes: [...envelopes, unknown] }, globex)).toEqual({

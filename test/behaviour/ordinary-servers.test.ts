@@ -3,7 +3,7 @@ import { once } from 'node:events'
 import { request } from 'node:http'
 import zlib from 'node:zlib'
 import { expect, inject, test } from 'vitest'
-import { callers, echoService, failureOf, serviceAt } from '../support/calls.js'
+import { callers, echoService, failureOf, serviceAt, unstartedCallers } from '../support/calls.js'
 import { eventually, range } from '../support/environment.js'
 import { route, single } from '../support/gateway.js'
 import { hub, tokenOf, unsigned } from '../support/parties.js'
@@ -184,4 +184,19 @@ test('replies that stall half way do not keep a large one from its caller', asyn
   expect((await ask('a', { method: 'DELETE', body: 'x'.repeat(500_000) })).body).toHaveLength(500_000)
   for (const response of stalled) response.end()
   expect((await Promise.all(waiting)).map(({ body }) => body.length)).toEqual(range(10).map(() => 1_000_000))
+})
+
+test('only a few large calls are out to a partner at once, and a small one passes them', async () => {
+  const { acme, globex, ask } = await unstartedCallers({}, { dials: 'globex' })
+  await acme.start()
+  const partner = await acme.socket(globex.self)
+  const call = (size) => ask('a', { method: 'POST', body: new Uint8Array(size) }).catch(() => undefined)
+  for (const _ of range(8)) void call(1_048_576)
+  await acme.expectPeer('acme.hub', { calls_in_flight: 8 })
+  void call(3)
+  await acme.expectPeer('acme.hub', { calls_in_flight: 9 })
+  partner.send({ type: 'calls' })
+  await eventually(() => expect(partner.of('call').at(-1).envelope.payload).toBe('AAAA'))
+  // Five of them fit into 8 MiB as base64.
+  expect(partner.of('call')).toHaveLength(5 + 1)
 })
