@@ -229,6 +229,12 @@ test('a request that names a gateway outside the chain binds nobody', async () =
   expect((await audit(parties, world.exports()[1])).notices).toEqual([])
 })
 
+test('a new ledger whose clock is ahead is no gap', async () => {
+  const { world, parties } = twoOrganisations()
+  world.gateway('initech', 'NL', { skew: MINUTE })
+  expect((await audit(parties, ...world.exports())).shortfalls).toEqual([])
+})
+
 describe('two envelopes with one digest', () => {
   /** globex.hub posts back what it received, as its own, for globex.desk. */
   function reposted() {

@@ -26,8 +26,8 @@ export interface Ledger {
   runs: Run[]
   /** Oldest first. */
   restores: Restore[]
-  /** The date of its first entry, if the exports begin there. It is infinite if they have no entry at all. */
-  beginsAt: number
+  /** Its first entry is later than the end of the period. */
+  beginsTooLate?: boolean
   /** When every shard is covered, in order, but for what restores have lost. */
   covered: Period[]
   /** Whether a failure explains what it lacks. */
@@ -66,7 +66,14 @@ export class Ledgers {
       until: asked.until ?? Math.min(...covered.map((periods) => (periods.at(-1) as Period).until)),
     }
     // A new store says nothing of the time before it, when the gateway may have had another.
-    for (const ledger of this.all) if (this.#beginsTooLate(ledger)) Object.assign(ledger, { covered: [], restores: [] })
+    // Unless the auditor named the period's end, that may be by another gateway's clock.
+    const end = asked.until ?? this.period.until + SKEW_MS
+    for (const ledger of this.all)
+      if (
+        Math.min(end, ledger.covered.at(-1)?.until ?? end) < Math.min(...ledger.runs.map(beginningOf)) &&
+        !ledger.isFaulty
+      )
+        Object.assign(ledger, { beginsTooLate: true, covered: [], restores: [] })
   }
 
   get all(): Ledger[] {
@@ -217,7 +224,7 @@ export class Ledgers {
   *shortfalls(): Generator<Doubt> {
     for (const ledger of this.all.filter(({ isFaulty }) => !isFaulty)) {
       const { gateway } = ledger
-      if (this.#beginsTooLate(ledger)) {
+      if (ledger.beginsTooLate) {
         yield shortfall(
           'ledger-gap',
           `The ledger of ${gateway} has no entry before ${timeInWords(this.period.until)}, when the period ends, so its store was made later. Ask for an export of the store that it had then. If it had none, leave its export out.`,
@@ -242,10 +249,6 @@ export class Ledgers {
         'ledger-gap',
         'There is no time in the period that every ledger covers. Ask for exports of one period.',
       )
-  }
-
-  #beginsTooLate({ beginsAt }: Ledger): boolean {
-    return Number.isFinite(this.period.until) && this.period.until < beginsAt
   }
 
   /** A gap between two exports counts even outside the period. */
@@ -281,13 +284,13 @@ export class Ledgers {
       shardCount,
       runs,
       restores: shards.flatMap(({ restores }) => restores).sort((a, b) => a.entry.at - b.entry.at),
-      beginsAt: Math.min(...runs.map(beginningOf)),
       covered: all.map((shard) => periodsOf(shard?.runs ?? [])).reduce(intersection, [ALL_TIME]),
       isFaulty: hasBroken || this.failures.length > failed,
     }
   }
 }
 
+/** The date of the ledger's first entry, if the run begins there. It is infinite if the run has no entry at all. */
 function beginningOf(run: Run): number {
   if (run.first.firstSeq > 1) return ALL_TIME.since
   const first = run.leafAt(1)
