@@ -1,4 +1,4 @@
-import { appendFileSync, existsSync } from 'node:fs'
+import { appendFileSync, existsSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
@@ -137,6 +137,8 @@ export async function init(folder: Folder, options: InitOptions): Promise<{ id: 
     })
   folder.checkListen(change.preview().config)
   await change.apply()
+  // An earlier gateway's ledger head would make the new, empty ledger look as if it had lost history.
+  rmSync(`${folder.journalFile}.head`, { force: true })
   ignoreInGit(folder, ['secrets/', 'data/', '/erased.jsonl', '/erased.jsonl.head', '/worker/', '.wrangler/'])
   return hub
 }
