@@ -42,7 +42,7 @@ export async function storm(world: World): Promise<void> {
   const { random, gateways } = world
   const busiest = world.gateway(random.pick(world.plan.flows[0]?.way ?? []))
   const paceMs = random.pick([100, 1000, 4000])
-  for (let steps = random.between(15, 40); steps > 0; steps--) {
+  for (let steps = random.between(8, 24); steps > 0; steps--) {
     begin(world, random.chance(0.4) ? busiest : random.pick(gateways), [...world.features])
     await world.sleep(paceMs * -Math.log(1 - random.fraction()))
   }

@@ -64,6 +64,9 @@ export class World {
     for (const hub of new Set([...hubs, ...hubs.filter((hub) => roleOf(hub) === 'reader').map(sinkOf)]))
       this.recipients.push(new RECIPIENTS[roleOf(hub) as keyof typeof RECIPIENTS](this, hub))
     await Promise.all(this.gateways.map((gateway) => gateway.start()))
+    // The clocks part only once every ledger has begun. Otherwise a short run would leave the ledgers no time in common.
+    await this.sleep(100)
+    for (const replica of this.gateways.flatMap(({ replicas }) => replicas)) replica.clock.offset = replica.skewMs
     for (const recipient of this.recipients) recipient.start()
   }
 

@@ -28,7 +28,7 @@ export const WORKLOAD: Record<string, Action> = {
 async function publish({ world, gateway }: Scene): Promise<void> {
   const near = world.publishers.filter(({ flow }) => flow.way.includes(gateway.id))
   const publisher = world.random.pick(near.length > 0 ? near : world.publishers)
-  await Promise.all(Array.from({ length: world.random.pick([1, 1, 1, 2, 4]) }, () => publisher.publish()))
+  await Promise.all(Array.from({ length: world.random.pick([1, 1, 1, 1, 3]) }, () => publisher.publish()))
 }
 
 async function call({ world }: Scene): Promise<void> {

@@ -111,7 +111,7 @@ function* groundsAgainstYes(world: World, scope: Scope): Generator<[keyof Audit[
 
     const omitted = passed.find((id) => !isGiven(id))
     if (omitted && isAfter(madeAt) && !isHidden(message))
-      yield ['stayed', `envelope ${number} passed ${omitted}, whose export was not given`]
+      yield [message.policy.residency === 'any' ? 'arrived' : 'stayed', `envelope ${number} passed ${omitted}, whose export was not given`]
 
     const loss = history.losses.find(
       (each) => each.gateway === flow.way[0] && each.since < madeAt && wasIn(message, each),

@@ -8,7 +8,7 @@ import { Hub } from './hub.js'
 import { codeOf } from './publisher.js'
 import { LOOSEST } from './settings.js'
 
-/** The failures of which the docs say that the service did not get the request. */
+/** The failures of which the docs say that the service did not get the request, unless `detail` says otherwise. */
 const NOT_RUN = ['service-unreachable', 'no-route', 'ambiguous-route', 'too-many-calls', 'calls-unsupported']
 
 export class Caller extends Hub {
@@ -39,7 +39,6 @@ export class Caller extends Hub {
         `the call with envelope ${request.number} ends: ${typeof outcome === 'string' ? outcome : 'reply'}`,
       )
       if (typeof outcome === 'string') {
-        if (NOT_RUN.includes(outcome) && !flow.signs) this.toldNotRun.set(request, outcome)
         return outcome
       }
       if ((await outcome.text()) !== payloadFor(reply.number))
@@ -49,13 +48,16 @@ export class Caller extends Hub {
     })
   }
 
-  async #send({ number }: Message, target: string, timeout: number): Promise<Response | string> {
-    const body = payloadFor(number)
+  async #send(request: Message, target: string, timeout: number): Promise<Response | string> {
+    const body = payloadFor(request.number)
     if (this.flow.signs) return this.#client.call(target, { body, timeout, sovereignty: LOOSEST }).catch(codeOf)
     const headers = { 'stampgate-timeout': String(timeout) }
     const response = await this.request('POST', `/v1/call/${target}`, headers, body, 1000 * (timeout + 5))
     if (!response) return 'unanswered'
-    return response.headers.get('stampgate-error') ?? (response.status < 400 ? response : (await response.json()).code)
+    if (response.status < 400) return response
+    const { code, detail } = await response.json()
+    if (NOT_RUN.includes(code) && !detail.includes('has answered')) this.toldNotRun.set(request, code)
+    return code
   }
 
   /** An ordinary client follows a redirect with its token and its body, so none may lead away from the service. */

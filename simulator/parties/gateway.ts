@@ -101,7 +101,7 @@ export class Gateway {
 
 export class Replica {
   readonly folder: Folder
-  readonly clock: { offset: number }
+  readonly clock = { offset: 0 }
   process: Process
   #service?: Service
   #down?: Episode
@@ -114,7 +114,6 @@ export class Replica {
     readonly skewMs: number,
   ) {
     this.folder = new Folder(join(world.dir, host))
-    this.clock = { offset: skewMs }
     this.process = new Process(gateway)
     world.network.hosts.set(host, () => [this.process])
   }
