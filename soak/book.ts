@@ -1,43 +1,9 @@
-// The run's own record of what was published, where it should go, and where it was seen.
+// The envelopes that a run publishes.
+import type { Planned } from '../simulator/model/book.js'
+import { destinations } from '../simulator/model/flow.js'
+import { mayBeIn, type Policy } from '../simulator/model/policy.js'
+import type { Random } from '../simulator/model/random.js'
 import { FLOWS, type Flow, gatewayOf, POLICIES, readerOf } from './federation.js'
-import { allows, mayBeIn, type Policy } from './policy.js'
-import type { Random } from './random.js'
-
-export interface Planned {
-  publisher: string
-  topic: string
-  policy: Policy
-  /** The hubs and further gateways that must get it. Nobody else may. */
-  due: string[]
-  /** Those that it is routed to, and that its policy keeps it from. */
-  barred: string[]
-}
-
-export class Book {
-  readonly accepted = new Set<number>()
-  /** For each hub what it was handed, and for each gateway what a link's wire carried to it, by first arrival. */
-  readonly arrivals = new Map<string, Set<number>>()
-  /** For each log, export and file of the database, the payloads in it. */
-  readonly copies = new Map<string, Set<number>>()
-  /** When something was last accepted, or arrived for the first time. */
-  advancedAt = performance.now()
-
-  /** An envelope's number is its index, and each publisher sends its own in that order. */
-  constructor(readonly envelopes: Planned[]) {}
-
-  accept(number: number): void {
-    this.accepted.add(number)
-    this.advancedAt = performance.now()
-  }
-
-  arrive(party: string, number: number): void {
-    if (note(this.arrivals, party, number)) this.advancedAt = performance.now()
-  }
-
-  findCopy(place: string, number: number): void {
-    note(this.copies, place, number)
-  }
-}
 
 export function planEnvelopes(random: Random, count: number): Planned[] {
   const flows = FLOWS.flatMap((flow) => Array<Planned[]>(flow.share).fill(variantsOf(flow)))
@@ -48,22 +14,7 @@ function variantsOf(flow: Flow): Planned[] {
   const { publisher, topics } = flow
   return POLICIES.flatMap(([weight, policy]) => Array<Policy>(weight).fill(policy))
     .filter((policy) => mayBeIn(policy, readerOf(gatewayOf(publisher))))
-    .flatMap((policy) => topics.map((topic) => ({ publisher, topic, policy, ...destinations(flow, policy) })))
+    .flatMap((policy) => topics.map((topic) => ({ publisher, topic, policy, ...destinations(flow, policy, readerOf) })))
 }
 
-export function destinations({ way, hubs }: Flow, policy: Policy): Pick<Planned, 'due' | 'barred'> {
-  const [due, barred]: [string[], string[]] = [[], []]
-  for (const [index, gateway] of way.entries()) {
-    if (index > 0 && !due.includes(gateway)) break
-    for (const to of [...hubs.filter((hub) => gatewayOf(hub) === gateway), ...way.slice(index + 1, index + 2)])
-      (allows(policy, readerOf(to)) ? due : barred).push(to)
-  }
-  return { due, barred }
-}
-
-/** Returns whether it is news. */
-function note(sets: Map<string, Set<number>>, name: string, number: number): boolean {
-  const set = sets.get(name) ?? new Set()
-  sets.set(name, set)
-  return set.size < set.add(number).size
-}
+export * from '../simulator/model/book.js'

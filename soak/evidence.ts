@@ -3,8 +3,8 @@ import { createReadStream, mkdirSync, readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { POSTGRES } from '../bench/postgres-server.js'
 import { bin } from '../bench/rig.js'
-import type { Check } from './checks.js'
-import { payloadFinder } from './payload.js'
+import type { Check } from '../simulator/model/checks.js'
+import { payloadFinder } from '../simulator/model/payload.js'
 import type { System } from './system.js'
 
 /** Exports each organisation's ledger, and audits the three together. */

@@ -1,7 +1,7 @@
 // A hub that publishes as a good client does: one batch at a time, sent again unchanged until it is answered.
-import type { Planned } from './book.js'
+import type { Planned } from '../simulator/model/book.js'
+import { payloadFor } from '../simulator/model/payload.js'
 import { tokenOf } from './federation.js'
-import { payloadFor } from './payload.js'
 import type { System } from './system.js'
 
 const BATCH = 500

@@ -5,10 +5,10 @@ import type { AddressInfo } from 'node:net'
 import { join } from 'node:path'
 import { json } from 'node:stream/consumers'
 import { Client, loadCards } from '../dist/node/index.js'
-import type { Book } from './book.js'
+import type { Book } from '../simulator/model/book.js'
+import { numberOf } from '../simulator/model/payload.js'
 import { tokenOf, WEBHOOK } from './federation.js'
 import type { Organisation } from './organisation.js'
-import { numberOf } from './payload.js'
 
 /** The library's own subscription, which verifies each envelope and reconnects unasked. It must never throw. */
 export async function subscribe(

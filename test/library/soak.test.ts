@@ -1,10 +1,12 @@
 // The soak run's checks find what they are there to find.
 import { expect, test } from 'vitest'
-import { Book, destinations, planEnvelopes } from '../../soak/book.js'
-import { copied, leaked, lost, reordered } from '../../soak/checks.js'
-import { FLOWS } from '../../soak/federation.js'
-import { numberOf, payloadFinder, payloadFor } from '../../soak/payload.js'
-import { Random } from '../../soak/random.js'
+import { Book } from '../../simulator/model/book.js'
+import { copied, leaked, lost, reordered } from '../../simulator/model/checks.js'
+import { destinations } from '../../simulator/model/flow.js'
+import { numberOf, payloadFinder, payloadFor } from '../../simulator/model/payload.js'
+import { Random } from '../../simulator/model/random.js'
+import { planEnvelopes } from '../../soak/book.js'
+import { FLOWS, readerOf } from '../../soak/federation.js'
 
 const policy = { classification: 'internal', residency: 'EU', model_class: 'none' }
 
@@ -62,7 +64,7 @@ test.each(['latin1', 'base64', 'hex'])(
 
 test('an envelope is due as far along its way as its policy allows', () => {
   const of = (classification, residency) =>
-    destinations(FLOWS[0], { classification, residency, model_class: 'frontier-ok' })
+    destinations(FLOWS[0], { classification, residency, model_class: 'frontier-ok' }, readerOf)
   expect(of('public', 'any')).toMatchObject({ due: expect.arrayContaining(['initech.reader']), barred: [] })
   expect(of('internal', 'EU')).toEqual({
     due: ['acme.reader', 'globex.gateway', 'globex.reader'],
