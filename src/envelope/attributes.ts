@@ -30,7 +30,17 @@ interface Field {
 
 /** A checked envelope's attributes. An entry that is no pair of texts is left out, and the last of a name holds. */
 export function attributesOf(envelope: Envelope | MyelinEnvelope): Attributes {
-  return 'meta' in envelope ? Object.fromEntries(pairsOf(envelope as Envelope)) : {}
+  if (!('meta' in envelope)) return {}
+  const attributes = Object.fromEntries(pairsOf(envelope as Envelope))
+  sources.set(attributes, envelope as Envelope)
+  return attributes
+}
+
+const sources = new WeakMap<object, Envelope>()
+
+/** The envelope that `attributesOf` read this very object from, if it did. */
+export function sourceOf(attributes?: Attributes): Envelope | undefined {
+  return attributes && sources.get(attributes)
 }
 
 /** One of them, which spares making an object of all. */

@@ -144,7 +144,7 @@ test('no slip sends plaintext', async () => {
     () => client.publish(draft('SECRET', { sealFor: RISK.id })),
     () => client.publish(draft('SECRET'), { sealfor: [RISK.id] }),
     () => client.publish(draft('SECRET', { payload_type: parent.payload_type, attributes: attributesOf(parent) })),
-    () => client.publish(draft('SECRET', { attributes: attributesOf(parent) })),
+    () => client.publish(draft('SECRET', { attributes: { ...attributesOf(parent) } })),
     () => sealing.publish(stamp(unsigned('SECRET'), DESK, GATEWAY)),
     () => sealing.publish(draft('SECRET', { sovereignty: undefined })),
     () => sealing.call('pricing', { sovereignty: HANDLING }),
@@ -154,7 +154,7 @@ test('no slip sends plaintext', async () => {
 
   for (const input of [
     child,
-    draft('SECRET', { attributes: attributesOf(parent), sealFor: [RISK.id] }),
+    draft('SECRET', { attributes: attributesOf(parent) }),
     createEnvelope(draft('SECRET', { sealFor: [RISK.id] })),
   ])
     expect(decoded((await openSealed(stamp(await client.seal(input), DESK, GATEWAY), RISK.secret)).payload)).toBe(

@@ -6,7 +6,7 @@ import { nanoseconds } from '../../base/time.js'
 import type { Signer } from '../../chain/signer.js'
 import { barrier, type Reader } from '../../sovereignty/decide.js'
 import { loosensParent, policyOf, type Sovereignty } from '../../sovereignty/policy.js'
-import type { Attributes } from '../attributes.js'
+import { type Attributes, sourceOf } from '../attributes.js'
 import type { MyelinEnvelope } from '../myelin/schema.js'
 import { authenticatedReadersOf, isSealed } from '../sealed.js'
 import { heldForSealing, refuseUnsealed } from '../unsealed.js'
@@ -37,7 +37,12 @@ export interface DerivativeDraft extends Omit<Draft, 'sovereignty'> {
 /** A new, unsigned envelope. */
 export function createEnvelope(draft: Draft): Envelope {
   const envelope = plainEnvelope(draft)
-  return draft.sealFor === undefined ? envelope : heldForSealing(envelope, { named: draft.sealFor })
+  // Attributes that are passed on from a sealed envelope most likely come with its plaintext.
+  const source = isSealed(envelope) ? undefined : sourceOf(draft.attributes)
+  const inherited = source && authenticatedReadersOf(source)
+  return inherited || draft.sealFor !== undefined
+    ? heldForSealing(envelope, { named: draft.sealFor, inherited })
+    : envelope
 }
 
 function plainEnvelope(draft: Draft): Envelope {

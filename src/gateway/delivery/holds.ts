@@ -78,13 +78,17 @@ export class Holds {
     return this.#round.after
   }
 
-  /** What the round does with the next waiting item. The batch ends before one that follows a cause on trial. */
-  choose(item: FeedItem, record: EnvelopeRecord, batch: Set<string>): 'send' | 'pass' | 'stop' {
+  /**
+   * What the round does with the next waiting item. The batch ends before one that follows a cause on trial. `batch` has
+   * the first position of each cause in it.
+   */
+  choose(item: FeedItem, record: EnvelopeRecord, batch: Map<string, number>): 'send' | 'pass' | 'stop' {
     const cause = causeOf(item.code ?? '', item, record)
     const standing = this.#holds.get(cause)?.standing ?? 'mended'
-    if (standing === 'untried' && batch.has(cause)) return 'stop'
+    const first = Math.min(batch.get(cause) ?? item.position, item.position)
+    if (standing === 'untried' && first < item.position) return 'stop'
     if (standing !== 'untried' && standing !== 'mended') return 'pass'
-    batch.add(cause)
+    batch.set(cause, first)
     return 'send'
   }
 

@@ -80,7 +80,7 @@ export class Outbox {
     const nothing: Page = { items: [], position: query.after, gap: 0, exhausted: true }
     for (let after = holds.roundFrom(); after !== undefined; after = holds.roundFrom()) {
       const gate = (): Gate => {
-        const batch = new Set<string>()
+        const batch = new Map<string, number>()
         return (item, record) => (item.retry ? holds.choose(item, record, batch) : 'pass')
       }
       const { page, chosen } = await this.#read(peer, { ...query, after, only: 'parked' }, gate)
