@@ -64,9 +64,11 @@ export async function callsMemory(): Promise<Figure[]> {
 async function memoryOfReplies(link: 'push' | 'pull'): Promise<Figure[]> {
   const { acme, globex, url } = await federation(link)
   const bytes = 1_048_576
-  const sizes = await Promise.all(
-    Array.from({ length: 200 }, async () => (await call(`${url}?bytes=${bytes}`, ASKER)).length),
-  )
+  // This measures memory, so a slow machine may take its time.
+  const headers = { authorization: `Bearer ${ASKER}`, 'stampgate-timeout': '240' }
+  const ask = async (): Promise<number> =>
+    (await (await fetch(`${url}?bytes=${bytes}`, { headers })).arrayBuffer()).byteLength
+  const sizes = await Promise.all(Array.from({ length: 200 }, ask))
   if (sizes.some((size) => size !== bytes)) throw new Error('An answer is wrong.')
   return Object.entries({ "service's": globex, "caller's": acme }).map(([whose, rig]) => [
     `The peak memory of the ${whose} gateway, with 200 calls at once that each get 1 MiB over a ${link} link`,
