@@ -3,6 +3,8 @@ import { createHmac } from 'node:crypto'
 import fs from 'node:fs'
 import { syncBuiltinESMExports } from 'node:module'
 import { Readable } from 'node:stream'
+// Loading this draws random bytes. That must not happen in the middle of whichever run first seals something.
+import 'age-encryption'
 import sodium from 'sodium-native'
 import type { Random } from '../model/random.js'
 import type { Disk } from './disk.js'
