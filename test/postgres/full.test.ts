@@ -7,6 +7,7 @@ import { NOBODY } from '../../bench/postgres-server.js'
 import { ledgerOf } from '../support/audit.js'
 import { eventually, launch, printed, range, scratch, sleep } from '../support/environment.js'
 import { erase } from '../support/erasure.js'
+import { route } from '../support/gateway.js'
 import { unsigned } from '../support/parties.js'
 import { newDatabase, ownPostgres, sql } from '../support/postgres.js'
 import { readiness, replicaOf } from '../support/replicas.js'
@@ -34,11 +35,11 @@ async function onSmallDisk() {
 test.skipIf(!CAN_MOUNT)('a full database makes every replica not ready, and content is still erased', async () => {
   const { store, filler } = await onSmallDisk()
   const { gateway } = await withWebhook('node', store)
+  gateway.config.routes = [route('acme.hub', 'acme.reader')]
   await gateway.start()
   const other = await (await replicaOf(gateway)).start()
   const [withdrawn, kept] = numbered(2)
   await gateway.send('acme.hub', [withdrawn, kept, ...numbered(300, 2, { ttl_seconds: 100 })])
-  await gateway.expectPeer('acme.erp', { delivered: 302 })
   const contents = () => Number(sql(store, 'SELECT count(*) FROM contents'))
 
   expect(() => appendFileSync(filler, Buffer.alloc(32 * 2 ** 20))).toThrow(/ENOSPC/)

@@ -3,7 +3,7 @@ import { expect, onTestFinished, test, vi } from 'vitest'
 import * as stores from '../../src/node/stores.js'
 import { eventually, range } from '../support/environment.js'
 import { single } from '../support/gateway.js'
-import { numbered, numbersIn } from '../support/scenario.js'
+import { eventsOf, numbered, numbersIn } from '../support/scenario.js'
 
 /** A subscriber that has had three envelopes, and the store that it reads from. */
 async function reading() {
@@ -25,10 +25,15 @@ test.each([
   ['contents', new Map()],
 ])('nothing is skipped or withheld when one read of %s lacks the last commit', async (method, nothing) => {
   const { gateway, store, socket } = await reading()
-  vi.spyOn(store, method).mockResolvedValueOnce(nothing)
+  const read = store[method].bind(store)
+  const lagging = vi.spyOn(store, method).mockImplementation(async (...args) => {
+    const answer = await read(...args)
+    if ([...answer].length > 0) lagging.mockRestore()
+    return nothing
+  })
   await gateway.send('acme.hub', numbered(1, 3))
   await gateway.expectPeer('acme.reader', { delivered: 4, parked: 0 }, 5000)
-  expect([seenBy(socket), socket.of('gap')]).toEqual([range(4), []])
+  expect([seenBy(socket), socket.of('gap'), eventsOf(gateway, 'withheld')]).toEqual([range(4), [], []])
 })
 
 test('while the store stays behind, a subscriber is told to come back, and then gets everything', async () => {

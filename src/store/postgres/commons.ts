@@ -158,11 +158,14 @@ export class PostgresCommons implements Commons {
   #report(session: Session, { id, presence, wantsLease }: Report<unknown>): Promise<unknown> {
     const { schema } = this.database
     return Promise.all([
-      session.query(
-        `WITH forgotten AS (DELETE FROM ${schema}.replicas WHERE heard < now() - ${LISTED} AND id <> $1)
+      session
+        .query(
+          `WITH forgotten AS (DELETE FROM ${schema}.replicas WHERE heard < now() - ${LISTED} AND id <> $1)
           INSERT INTO ${schema}.replicas VALUES ($1, now(), $2) ON CONFLICT (id) DO UPDATE SET heard = now(), presence = $2`,
-        [id, JSON.stringify(presence)],
-      ),
+          [id, JSON.stringify(presence)],
+        )
+        // On a full disk the lease must still be held, since its holder is the one that erases.
+        .catch(async (error: unknown) => (await this.room.noteFailure(error)) || Promise.reject(error)),
       wantsLease
         ? // A lease that ends later than any could is from before the server's clock was set back.
           session.query(

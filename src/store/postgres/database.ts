@@ -94,6 +94,7 @@ export class Database implements Session {
   readonly name: string
   readonly #config: pg.ClientConfig
   readonly #readers: pg.Pool
+  readonly #connecting = new Set<Promise<unknown>>()
   /** Apart from the readers, since whoever holds a lock must still be able to read. */
   readonly #writers: pg.Pool
   /** For each open connection, the start time of the server that last answered on it. */
@@ -127,7 +128,9 @@ export class Database implements Session {
 
   /** For a SELECT. Anything else goes through `write` or `begin`. */
   async query<Row>(text: string, values?: unknown[]): Promise<Row[]> {
-    const client = await this.#guarded(this.#readers.connect())
+    const connecting = this.#readers.connect()
+    this.#connecting.add(connecting)
+    const client = await this.#guarded(connecting).finally(() => this.#connecting.delete(connecting))
     let isSound = false
     try {
       const rows = await this.#select<Row>(client, text, values)
@@ -202,6 +205,8 @@ export class Database implements Session {
   }
 
   async close(): Promise<void> {
+    // A pool that is ending gives out no connection, not even for the signal of the last commit.
+    await Promise.allSettled(this.#connecting)
     await Promise.all([this.#readers.end(), this.#writers.end()])
   }
 

@@ -14,11 +14,10 @@ export class Room {
 
   constructor(private readonly database: Database) {}
 
-  /** Returns whether a commit failed for lack of space. If so, the other replicas learn of it at their next meeting. */
+  /** Returns whether a write failed for lack of space. If so, the other replicas learn of it at their next meeting. */
   async noteFailure(error: unknown): Promise<boolean> {
     if (!(error instanceof DatabaseFault && error.causeCode === DISK_FULL)) return false
     this.isFull = true
-    // The new row fits into the page of the old one, so this needs no space.
     await this.database.write(`UPDATE ${this.database.schema}.gateway SET is_full = true`).catch(() => undefined)
     return true
   }

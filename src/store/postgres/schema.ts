@@ -55,11 +55,15 @@ const MIGRATIONS = [
   CREATE INDEX ON items (shard, peer, position) WHERE state = 'queued';
   CREATE INDEX ON items (shard, peer, position) WHERE state = 'parked'`,
 
-  // Under a publication for logical replication, a table without a primary key cannot be updated.
+  // Under a publication for logical replication, a table without a primary key cannot be updated. The low
+  // fill factor keeps room in a page for the next version of its rows, so that a full disk does not stop their updates.
   `ALTER TABLE stampgate_schema ADD PRIMARY KEY (version);
   ALTER TABLE gateway ADD PRIMARY KEY (id),
     ADD is_full boolean NOT NULL DEFAULT false, ADD is_counted boolean NOT NULL DEFAULT false;
-  ALTER TABLE lease ADD id int PRIMARY KEY DEFAULT 1`,
+  ALTER TABLE lease ADD id int PRIMARY KEY DEFAULT 1;
+  ALTER TABLE gateway SET (fillfactor = 30);
+  ALTER TABLE replicas SET (fillfactor = 30);
+  ALTER TABLE shards SET (fillfactor = 30)`,
 ]
 
 /**

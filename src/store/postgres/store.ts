@@ -210,16 +210,20 @@ export class PostgresStore implements Store, Target {
 
   /** Deleting a row needs no space, so this works in a database that is full. */
   async #dropContents(where: string, values: unknown[]): Promise<void> {
-    const transaction = await this.database.begin()
-    await Promise.all([
+    const { database, schema, shard } = this
+    const transaction = await database.begin()
+    const [, [dropped]] = await Promise.all([
       transaction.query(`SELECT FROM ${this.#from('shards')} FOR UPDATE`),
-      transaction.query(
-        `WITH dropped AS (DELETE FROM ${this.#from('contents')} AND ${where} RETURNING octet_length(sealed) + ${BYTES.row} AS size)
-          UPDATE ${this.schema}.shards SET bytes = bytes - (SELECT coalesce(sum(size), 0) FROM dropped) WHERE shard = ${this.shard}`,
+      transaction.query<{ bytes: string | null }>(
+        `WITH dropped AS (DELETE FROM ${this.#from('contents')} AND ${where} RETURNING octet_length(sealed) AS size)
+          SELECT sum(size + ${BYTES.row}) AS bytes FROM dropped`,
         values,
       ),
       transaction.commit(),
     ]).finally(transaction.end)
+    // Apart from the deletion, because even an update may need space.
+    if (dropped?.bytes)
+      await database.write(`UPDATE ${schema}.shards SET bytes = bytes - $1 WHERE shard = ${shard}`, [dropped.bytes])
   }
 
   async #write(transaction: Transaction, before: ShardState, changes: Changes): Promise<void> {
@@ -235,10 +239,12 @@ export class PostgresStore implements Store, Target {
       transaction.query<{ bytes: number }>(statement.finish(changes), statement.values),
       transaction.commit(),
     ]).catch(async (error: unknown) => {
+      if (!(await this.commons.room.noteFailure(error))) throw error
       const erased = removedIn(changes.contents)
-      const isFull = await this.commons.room.noteFailure(error)
-      if (isFull && erased.length > 0) await this.#dropContents('id = ANY ($1::bigint[])', [`{${erased}}`])
-      throw error
+      if (erased.length > 0) await this.#dropContents('id = ANY ($1::bigint[])', [`{${erased}}`])
+      throw new Refusal('store-full', "The gateway's database has no disk space. Try again once space is freed.", {
+        retryAfter: 5,
+      })
     })
     this.commons.send({ type: 'committed', shard: this.shard, version: state.version })
     this.#bytes = head?.bytes ?? 0
