@@ -1,6 +1,7 @@
 // What can go wrong. Each fault mends itself before it resolves.
+
+import type { Random } from '../simulator/model/random.js'
 import { FLOWS, gatewayOf } from './federation.js'
-import type { Random } from './random.js'
 import type { Server } from './server.js'
 import type { System } from './system.js'
 

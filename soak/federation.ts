@@ -1,5 +1,5 @@
 // Who takes part in a run, how they are linked, and what flows between them.
-import type { Policy, Reader } from './policy.js'
+import type { Policy, Reader } from '../simulator/model/policy.js'
 
 export const [ACME, GLOBEX, INITECH] = ['acme.gateway', 'globex.gateway', 'initech.gateway']
 export const WEBHOOK = 'acme.erp'

@@ -1,5 +1,5 @@
 // A run from its first envelope to its verdicts.
-import { type Check, copied, leaked, lost, reordered } from './checks.js'
+import { type Check, copied, leaked, lost, reordered } from '../simulator/model/checks.js'
 import { searchForCopies, verifyChain } from './evidence.js'
 import { KINDS } from './faults.js'
 import { FLOWS, RECIPIENTS } from './federation.js'

@@ -1,6 +1,7 @@
 // When each fault strikes, and how much may have been published by then, so that none strikes an idle system.
+
+import { Random } from '../simulator/model/random.js'
 import { FAULTS, KINDS, type Kind, type Strike } from './faults.js'
-import { Random } from './random.js'
 import type { System } from './system.js'
 
 const GAP_MS = 1000

@@ -1,8 +1,8 @@
 // Starts everything that a run is made of.
 
 import { freePort } from '../bench/free-port.js'
+import type { Book } from '../simulator/model/book.js'
 import { startBalancer } from './balancer.js'
-import type { Book } from './book.js'
 import type { Cluster } from './cluster.js'
 import { ACME, GLOBEX, gatewayOf, INITECH, LINKS, RECIPIENTS, WEBHOOK } from './federation.js'
 import { Organisation } from './organisation.js'

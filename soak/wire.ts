@@ -1,8 +1,8 @@
 // The network under one link: a TCP relay on loopback that can be cut, and that notes every payload it carries.
 import { once } from 'node:events'
 import { type AddressInfo, connect, createServer, type Socket } from 'node:net'
-import type { Book } from './book.js'
-import { payloadFinder } from './payload.js'
+import type { Book } from '../simulator/model/book.js'
+import { payloadFinder } from '../simulator/model/payload.js'
 
 export class Wire {
   readonly name: string
