@@ -1,5 +1,6 @@
 // A reader whose store answers from an earlier state, as a standby would.
 import { expect, onTestFinished, test, vi } from 'vitest'
+import { readFeed } from '../../src/gateway/delivery/feed.js'
 import * as stores from '../../src/node/stores.js'
 import { eventually, range } from '../support/environment.js'
 import { single } from '../support/gateway.js'
@@ -44,4 +45,14 @@ test('while the store stays behind, a subscriber is told to come back, and then 
   await eventually(() => expect(socket.of('error')).toMatchObject([{ code: 'store-unavailable' }]), 5000)
   for (const spy of spies) spy.mockRestore()
   expect(numbersIn(await gateway.receive('acme.reader', 1, { name: 'n' }))).toEqual([3])
+})
+
+test('a read that is made again asks a link about each item only once', async () => {
+  const { gateway, store } = await reading()
+  const setup = gateway.folder.setup()
+  const gate = vi.fn(() => 'send')
+  const context = { setup, peer: setup.peer('acme.reader'), tail: 3, now: Date.now(), gate }
+  vi.spyOn(store, 'feed').mockResolvedValueOnce(await store.feed('acme.reader', 0, 1))
+  const { page } = await readFeed(store, context, { after: 0, count: 10, bytes: 100_000 })
+  expect([page.items.length, gate.mock.calls.length]).toEqual([3, 3])
 })

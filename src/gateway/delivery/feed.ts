@@ -80,46 +80,39 @@ export interface Reading {
   gate?: Gate
 }
 
-interface Read {
-  page: Page
-  chosen: Chosen[]
-  chores: Chores
-}
-
 /**
  * The page may be sent only if there are no chores. What a read lacks counts as pruned, settled or damaged only if the
  * store had the whole feed before that read. Otherwise a store that is behind would have its reader skip envelopes.
  */
-export async function readFeed(store: StoreReader, reading: Reading, query: FeedQuery): Promise<Read> {
-  const read = await readOnce(store, reading, query)
-  if (read.isComplete) return read
-  await requireFeed(store, reading.peer.id, reading.tail)
-  return readOnce(store, reading, query)
-}
-
-/** Throws if the store has not yet got, or has lost, a peer's feed up to this position. */
-export async function requireFeed(store: StoreReader, peer: string, position: number): Promise<void> {
-  if (position === 0 || (await store.itemsAt(peer, [position])).length > 0) return
-  if (((await store.snapshot()).peers.get(peer)?.tail ?? 0) >= position) return
-  throw new Refusal('store-unavailable', "The gateway's store lacks recent commits just now. Try again.", {
-    retryAfter: 1,
-  })
-}
-
-async function readOnce(
+export async function readFeed(
   store: StoreReader,
   reading: Reading,
   query: FeedQuery,
-): Promise<Read & { isComplete: boolean }> {
+): Promise<{ page: Page; chosen: Chosen[]; chores: Chores }> {
   const { peer, tail } = reading
-  const read = query.calls
-    ? store.itemsAt(peer.id, query.calls)
-    : store.feed(peer.id, query.after, query.count, query.only)
-  const items = (await read).filter(({ position }) => position <= tail)
-  const records = await envelopesOf(store, items)
+  const { calls, after, count, only } = query
+  const surely = async <T>(read: () => Promise<T>, isComplete: (found: T) => boolean): Promise<T> => {
+    const found = await read()
+    if (isComplete(found)) return found
+    await requireFeed(store, peer.id, tail)
+    return read()
+  }
+  const read = await surely(
+    () => (calls ? store.itemsAt(peer.id, calls) : store.feed(peer.id, after, count, only)),
+    (found) => found.length === (calls?.length ?? count) || (!calls && (found.at(-1)?.position ?? after) >= tail),
+  )
+  const items = read.filter(({ position }) => position <= tail)
+  const records = await surely(
+    () => envelopesOf(store, items),
+    (found) => items.every(({ envelope }) => found.has(envelope)),
+  )
   const { page, chosen, chores } = choose(items, records, reading, query)
 
-  const contents = await store.contents(chosen.map(({ record }) => record.id))
+  const ids = chosen.map(({ record }) => record.id)
+  const contents = await surely(
+    () => store.contents(ids),
+    (found) => ids.every((id) => found.has(id)),
+  )
   let skipped = 0
   for (const { item, record, gap: before } of chosen) {
     const content = contents.get(record.id)
@@ -151,14 +144,16 @@ async function readOnce(
     })
   }
   page.gap += skipped
-  const hasItems = query.calls
-    ? items.length === query.calls.length
-    : page.position <= (items.at(-1)?.position ?? query.after)
-  const isComplete =
-    hasItems &&
-    items.every(({ envelope }) => records.has(envelope)) &&
-    chosen.every(({ record }) => contents.has(record.id))
-  return { page, chosen, chores, isComplete }
+  return { page, chosen, chores }
+}
+
+/** Throws if the store has not yet got, or has lost, a peer's feed up to this position. */
+export async function requireFeed(store: StoreReader, peer: string, position: number): Promise<void> {
+  if (position === 0 || (await store.itemsAt(peer, [position])).length > 0) return
+  if (((await store.snapshot()).peers.get(peer)?.tail ?? 0) >= position) return
+  throw new Refusal('store-unavailable', "The gateway's store lacks recent commits just now. Try again.", {
+    retryAfter: 1,
+  })
 }
 
 function stampOf({ peer, keyId, toLocation, signature, stamp }: FeedItem, format: Format, identity: string): string {
