@@ -39,7 +39,7 @@ export function attributesOf(envelope: Envelope | MyelinEnvelope): Attributes {
 const sources = new WeakMap<object, Envelope>()
 
 /** The envelope that `attributesOf` read this very object from, if it did. */
-export function sourceOf(attributes?: Attributes): Envelope | undefined {
+export function sourceOf(attributes?: Partial<Attributes>): Envelope | undefined {
   return attributes && sources.get(attributes)
 }
 
