@@ -2,15 +2,24 @@
 import * as z from 'zod'
 import { count, exactTime, hash, identity, keyId, listOf, place, signature } from '../chain/schema.js'
 import { noteText } from './checkpoint.js'
-import { entrySchema, kept, termsEntrySchema } from './entry.js'
+import { type Entry, entrySchema, kept, termsEntrySchema } from './entry.js'
 import { type Confirmation, confirmationSchema, MAX_ERASURES } from './erasure.js'
 import { code, receiptSchema } from './receipt.js'
 
-/** Of a proof, and of an export that carries nothing from outside its entries. Release 0.2.0 can check those. */
+/** Of a proof, and of an export that has nothing of version 3. Release 0.2.0 can check those. */
 export const FORMAT_VERSION = 2
 
-/** Of an export whose opening has `open`, `restored_later` or `refused_by`. */
+/** Of an export whose opening has `open`, `restored_later` or `refused_by`, or with an entry that `needsVersion3`. */
 export const CARRYING_VERSION = 3
+
+/** Whether an entry has a member that release 0.2.0 does not know. Its audit would report that entry as forged. */
+export function needsVersion3(entry: Entry): boolean {
+  if (entry.type === 'erased') return entry.envelopes.some(({ origin }) => origin !== undefined)
+  if (entry.type === 'restored') return entry.checkpoint !== undefined
+  const added = ['origin', 'again', 'relearned_from', 'forgotten']
+  const parts = [entry, 'request' in entry && entry.request, 'confirmation' in entry && entry.confirmation]
+  return entry.type.startsWith('erasure-') && parts.some((part) => part && added.some((member) => member in part))
+}
 
 export const MAX_LATER_RESTORES = 4
 

@@ -4,14 +4,17 @@ import { canonical } from '../../base/json.js'
 import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import type { Entry } from '../../evidence/entry.js'
-import { CARRYING_VERSION, FORMAT_VERSION, type Head, type Opening } from '../../evidence/export.js'
+import { CARRYING_VERSION, FORMAT_VERSION, type Head, needsVersion3, type Opening } from '../../evidence/export.js'
 import { signStatement } from '../../evidence/statement.js'
 import { entryAt, hashAt } from '../../store/entries.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Writer } from '../commit/writer.js'
-import { carriedMembers } from './export-open.js'
+import { ITEMS_PER_STEP } from '../runtime.js'
+import { carriedMembers, type Span } from './export-open.js'
 import { rememberEnd, treeMembers } from './export-tree.js'
+
+const PAGE_BYTES = 1_048_576
 
 export interface ExportQuery extends Partial<Period> {
   /** The last entries of other exports that this one is to be tied to. */
@@ -62,10 +65,12 @@ export async function planExport(
   const firstAt = Date.parse((await entryAt(store, state, first_seq))?.at ?? range.until)
   const retentionMs = setup.terms.retention_seconds * 1000
   const span = { first_seq, last_seq, since: Math.min(since ?? 0, firstAt, until), until, retentionMs }
-  const carried = await carriedMembers(store, state, span, () => writer.submit(() => undefined))
+  const nextTurn = (): Promise<void> => writer.submit(() => undefined)
+  const carried = await carriedMembers(store, state, span, nextTurn)
+  const isVersion3 = Object.keys(carried).length > 0 || (await hasVersion3Entry(store, span, nextTurn))
   const opening: Opening = {
     type: 'export',
-    version: Object.keys(carried).length > 0 ? CARRYING_VERSION : FORMAT_VERSION,
+    version: isVersion3 ? CARRYING_VERSION : FORMAT_VERSION,
     gateway: setup.id,
     shards: setup.config.shards,
     ...range,
@@ -77,6 +82,16 @@ export async function planExport(
   const hash = await requireHash(store, state, last_seq)
   const head = { type: 'head' as const, opening: sha256(canonical(opening)), ...range, last_seq, hash }
   return { opening, head: signStatement('head', head, signer, now) }
+}
+
+async function hasVersion3Entry(store: StoreReader, span: Span, nextTurn: () => Promise<void>): Promise<boolean> {
+  for (let seq = span.first_seq; seq <= span.last_seq; await nextTurn()) {
+    const lines = await store.lines(seq, Math.min(span.last_seq, seq + ITEMS_PER_STEP - 1), PAGE_BYTES)
+    const aboutErasure = lines.filter((line) => /"type":"(eras|restored)/.test(line))
+    if (aboutErasure.some((line) => needsVersion3(JSON.parse(line) as Entry))) return true
+    seq += Math.max(lines.length, 1)
+  }
+  return false
 }
 
 async function requireHash(store: StoreReader, state: ShardState, seq: number): Promise<string> {
