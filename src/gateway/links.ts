@@ -178,7 +178,7 @@ export class Links {
       })
       if (carrier) dispatchers.push(new Dispatcher({ ...shared, carrier, outbox, claims, state }))
     }
-    const notify: Channel = (erasures) => this.#notify(link, underWay, erasures)
+    const notify: Channel = (erasures) => this.#witnessed(peer, this.#notify(link, underWay, erasures))
     const stopNotifying = connector.delivers ? shards.map(({ notifier }) => notifier.useLink(peer, notify)) : []
     return { ...planned, link, couriers, dispatchers, stopNotifying }
   }
@@ -192,6 +192,13 @@ export class Links {
     await Promise.all([this.#retiring, underWay.ended(notices.map(({ digest }) => digest))])
     const answers = await link.notify(notices, signal)
     return answers.map((answer, index) => ({ ...answer, origin: notices[index]?.origin }))
+  }
+
+  /** Has both ledgers cosigned soon after a confirmation. */
+  async #witnessed(peer: string, answering: Promise<ErasureAnswer[]>): Promise<ErasureAnswer[]> {
+    const answers = await answering
+    if (answers.some(({ confirmations }) => confirmations.length > 0)) this.rounds?.hurry(peer)
+    return answers
   }
 
   async #stop({ peer, link, couriers, dispatchers, stopNotifying }: Running, graceMs: number): Promise<void> {
@@ -209,7 +216,7 @@ export class Links {
     return {
       admit: (submissions, forStore) => this.options.gateway().admit({ id: peer }, submissions, forStore),
       fail: (notices) => this.options.gateway().failCalls(peer, notices),
-      erase: (requests) => this.options.gateway().takeErasures(peer, requests),
+      erase: (requests) => this.#witnessed(peer, this.options.gateway().takeErasures(peer, requests)),
       note: () => store.note(name),
       aliases: (aliases) => store.aliases(peer, aliases),
       keep: ({ note, aliases = [], dropped = 0, isInexact }) =>

@@ -2,7 +2,7 @@
 import { cpSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
-import { signCheckpoint } from '../../src/evidence/checkpoint.js'
+import { readCheckpoint, signCheckpoint } from '../../src/evidence/checkpoint.js'
 import { writeRequest } from '../../src/evidence/witness-protocol.js'
 import { ledgerOf } from '../support/audit.js'
 import { eventually, range, scratch, sleep, stampgate } from '../support/environment.js'
@@ -375,3 +375,28 @@ test('a witness that is offered many made-up trees limits them, and does not for
   const findings = (await ledgerOf(acme)).flatMap(({ type, finding }) => (type === 'diverged' ? finding : []))
   expect(findings.at(-1)).toBe('went-back')
 })
+
+test.each(['push', 'pull'])(
+  'an erasure over %s is cosigned at once, so its loss is found with nothing else to show it',
+  async (link) => {
+    const { acme, globex } = await pair({ link })
+    const envelope = unsigned()
+    await acme.send('acme.hub', [envelope])
+    await acme.expectPeer(globex.id, { delivered: 1 })
+    const putBack = await copyStore(acme)
+    await acme.resume()
+    await witnessed(acme, globex, link === 'push' ? acme : globex)
+    await erase(acme, envelope)
+    await expectHolders(acme, envelope, [{ peer: globex.id, state: 'confirmed' }])
+    await eventually(async () => {
+      const ledger = await ledgerOf(acme)
+      const { size } = readCheckpoint(ledger.findLast(({ type }) => type === 'witnessed').checkpoint)
+      expect(size).toBeGreaterThanOrEqual(ledger.find(({ type }) => type === 'erasure-asked').seq)
+    }, 10_000)
+    await acme.stop()
+    await putBack()
+    loseFilesBeside(acme)
+    await acme.resume()
+    await eventually(async () => expect((await traceOf(acme, envelope)).erased_at).toBeDefined())
+  },
+)

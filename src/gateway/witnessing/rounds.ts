@@ -3,6 +3,7 @@
 import { wait } from '../../base/clock.js'
 import { ensure } from '../../base/collections.js'
 import { decodeText } from '../../base/json.js'
+import { latest } from '../../base/latest.js'
 import { reasonOf } from '../../base/refusal.js'
 import { endpoint, exchange, withNetworkAdvice, withTimeout } from '../../client/http.js'
 import type { Network } from '../../client/network.js'
@@ -18,6 +19,8 @@ import { NO_ANSWER } from './standing.js'
 
 /** A partner's round follows a greeting, so this is a little less than the time between two. */
 const ROUND_MS = 0.75 * GREETING_MS
+/** Rounds for erasures are at least this far apart, which keeps them within what a witness accepts. */
+const HURRIED_MS = 2000
 const PATIENCE_MS = { witness: 10_000, operator: 3000 }
 
 export interface RoundsOptions extends Pick<Runtime, 'clock'> {
@@ -36,6 +39,7 @@ interface Round {
   /** By `Clock.elapsed`. */
   dueAt: number
   running?: Promise<void>
+  hurry?: () => Promise<void>
 }
 
 export class Rounds {
@@ -68,6 +72,22 @@ export class Rounds {
     if (!runs.has(run)) Object.assign(round, { starts: round.starts + 1, dueAt: 0 })
     runs.add(run)
     if (round.dueAt <= this.options.clock.elapsed()) void this.#start(peer, round)
+  }
+
+  /**
+   * An erasure has passed over this link. Once both ledgers are cosigned past it, a gateway that loses it is shown that it
+   * has, even if it has lost its journal too.
+   */
+  hurry(peer: string): void {
+    const round = this.#rounds.get(peer)
+    if (!round?.partner) return
+    round.hurry ??= latest(async () => {
+      await round.running
+      if (this.#rounds.get(peer) !== round) return
+      await this.#start(peer, round)
+      await wait(this.options.clock, HURRIED_MS)
+    })
+    void round.hurry()
   }
 
   tick(): void {
