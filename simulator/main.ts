@@ -1,11 +1,13 @@
 // `npm run simulate -- --seed 7`, or `npm run simulate -- --seeds 1-2000`
 import { randomInt } from 'node:crypto'
+import { mkdirSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { Command, InvalidArgumentError, Option } from 'commander'
 import { SABOTAGE } from './actions/sabotage.js'
 import { TRAITS } from './plan.js'
 import { details, summary, Totals } from './report.js'
 import { ACTIONS } from './scenario.js'
-import { type Options, simulate } from './simulate.js'
+import { type Options, type Outcome, simulate } from './simulate.js'
 
 function asSeed(text: string): number {
   if (/^\d{1,9}$/.test(text)) return Number(text)
@@ -28,6 +30,11 @@ function among(known: string[]): (text: string) => string[] {
   }
 }
 
+function save(dir: string, { seed, ledgers }: Outcome): void {
+  mkdirSync(dir, { recursive: true })
+  for (const [gateway, text] of Object.entries(ledgers)) writeFileSync(join(dir, `${seed}-${gateway}.jsonl`), text)
+}
+
 const actions = Object.keys(ACTIONS)
 const options = new Command('npm run simulate --')
   .description('Runs a federation on virtual time, under faults. Exits with 1 if a promise is broken.')
@@ -39,13 +46,15 @@ const options = new Command('npm run simulate --')
   .option('--without <names>', 'switch off these actions', among(actions.filter((name) => name !== 'publish')))
   .addOption(new Option('--sabotage <harm>', 'do harm that must fail the run').choices(Object.keys(SABOTAGE)))
   .option('--verbose', "print the whole history, with the gateways' logs")
+  .option('--exports <dir>', "save each gateway's ledger there, as SEED-GATEWAY.jsonl")
   .parse()
-  .opts<Options & { seed?: number; seeds?: number[]; verbose?: true }>()
+  .opts<Options & { seed?: number; seeds?: number[]; verbose?: true; exports?: string }>()
 
 const totals = new Totals()
 for (const seed of options.seeds ?? [options.seed ?? randomInt(1e9)]) {
   const outcome = await simulate(seed, options)
   totals.add(outcome)
+  if (options.exports) save(options.exports, outcome)
   if (!options.seeds || options.verbose) console.log(details(outcome, options.verbose ?? false).join('\n'))
   if (!options.seeds || totals.failed.includes(seed)) console.log(summary(outcome))
 }

@@ -1,5 +1,6 @@
 // What the command prints.
 import type { Violation } from './model/history.js'
+import { sha256 } from './parties/keys.js'
 import type { Outcome } from './simulate.js'
 
 const PROMISES = {
@@ -41,7 +42,7 @@ export function details({ setting, history, ledgers }: Outcome, isVerbose: boole
     ...setting,
     ...lines,
     ...violations.map(describe),
-    ...Object.entries(ledgers).map(([gateway, hash]) => `Ledger of ${gateway}: ${hash}`),
+    ...Object.entries(ledgers).map(([gateway, text]) => `Ledger of ${gateway}: ${sha256(text).toString('hex')}`),
   ]
 }
 

@@ -5,7 +5,6 @@ import { join } from 'node:path'
 import { SABOTAGE } from './actions/sabotage.js'
 import type { History } from './model/history.js'
 import { Random } from './model/random.js'
-import { sha256 } from './parties/keys.js'
 import { describePlan, makePlan } from './plan.js'
 import { ACTIONS, calm, chooseActions, judge, storm } from './scenario.js'
 import { World } from './world.js'
@@ -22,7 +21,7 @@ export interface Outcome {
   seed: number
   setting: string[]
   history: History
-  /** For each gateway, the SHA-256 of the export of its ledger. */
+  /** Each gateway's last export. */
   ledgers: Record<string, string>
   runningMs: number
   suspendedMs: number
@@ -56,7 +55,7 @@ export async function simulate(seed: number, options: Options): Promise<Outcome>
       await calm(world)
       await judge(world)
       for (const gateway of world.gateways)
-        ledgers[gateway.id] = sha256((await gateway.admin('GET', '/admin/ledger')).body.toString()).toString('hex')
+        ledgers[gateway.id] = (await gateway.admin('GET', '/admin/ledger')).body.toString()
     })
   } catch (error) {
     onError(error)

@@ -20,6 +20,7 @@ export class Disk {
   skipsScrub = false
   /** Where replicas share one. */
   database?: Database
+  readonly #nextErasures = new WeakMap<Store, { query: string; answer: Promise<unknown> }>()
 
   constructor(private readonly random: Random) {}
 
@@ -46,13 +47,23 @@ export class Disk {
     if (!(/Erasure$|^snapshot$/.test(method) ? process.isAlive : process.step())) return never()
     if (method === 'scrub' && this.skipsScrub) return undefined
     if (method === 'space' && this.isFull) return { ...((await run()) as object), hasRoom: false }
+    if (method === 'nextErasure') return this.#nextErasure(store, String(args), run)
     if (method !== 'commit') return run()
 
+    this.#nextErasures.delete(store)
     if (this.random.chance(this.commitFaults.fails)) throw new Error('The disk failed before the commit.')
     if (!this.swallows?.(args[0] as Changes)) await run()
     if (!process.step()) return never()
     if (this.random.chance(this.commitFaults.landsAndFails)) throw new Error('The disk failed after the commit.')
     return undefined
+  }
+
+  /** A gateway asks this every second, and only a commit changes the answer. Remembering it makes a run quicker. */
+  #nextErasure(store: Store, query: string, run: () => Promise<unknown>): Promise<unknown> {
+    const known = this.#nextErasures.get(store)
+    const answer = known?.query === query ? known.answer : run()
+    this.#nextErasures.set(store, { query, answer })
+    return answer
   }
 }
 

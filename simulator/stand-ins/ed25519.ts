@@ -1,5 +1,6 @@
-// The product's own checks. The slowest is remembered, because every run loads the same cards many times.
-import { isSoundKey as check } from '../../src/chain/ed25519.js'
+// The product's own checks. Their verdicts are remembered, because a run checks the same keys and stamps many times.
+import { sha256 } from '../../src/chain/primitives/sodium.js'
+import { isSoundKey as check, strictVerifier as verifierOf, type Verify } from '../../src/chain/ed25519.js'
 
 export * from '../../src/chain/ed25519.js'
 
@@ -9,4 +10,17 @@ export function isSoundKey(publicKey: Uint8Array): boolean {
   const name = Buffer.from(publicKey).toString('base64')
   if (!verdicts.has(name)) verdicts.set(name, check(publicKey))
   return verdicts.get(name) as boolean
+}
+
+const REMEMBERED = 5000
+const genuine = new Set<string>()
+
+export function strictVerifier(publicKey: Uint8Array): Verify {
+  const [verify, keyHash] = [verifierOf(publicKey), sha256(publicKey)]
+  return (message, signature) => {
+    const claim = keyHash + sha256(message) + signature
+    if (genuine.size > REMEMBERED) genuine.clear()
+    if (!genuine.has(claim) && verify(message, signature)) genuine.add(claim)
+    return genuine.has(claim)
+  }
 }
