@@ -7,7 +7,7 @@ import { WORKLOAD } from './actions/workload.js'
 import { audit } from './checks/audit.js'
 import { checkContent, ERASE_WITHIN_MS, eraseBy, openErasures, storedAt } from './checks/content.js'
 import { checkDeliveries, missingDeliveries } from './checks/delivery.js'
-import { checkStatus, checkTraces } from './checks/reports.js'
+import { checkTraces } from './checks/reports.js'
 import { mayBeParked } from './model/excuses.js'
 import { pathTo } from './model/flow.js'
 import type { Random } from './model/random.js'
@@ -144,7 +144,6 @@ export async function judge(world: World): Promise<void> {
   checkDeliveries(world)
   checkContent(world)
   for (const gateway of world.gateways) {
-    await checkStatus(world, gateway)
     const passing = world.history.events.filter(({ flow }) => flow.way.includes(gateway.id))
     const eventful = passing.filter(
       (each) => each.erasures.length + each.copiedAt.size > 0 || world.random.chance(0.15),

@@ -1,5 +1,5 @@
 // What goes wrong with networks, processes, stores and clocks. Most faults strike while work is in flight.
-import { checkReadiness } from '../checks/reports.js'
+import { checkReadiness, checkSeenAsDown } from '../checks/reports.js'
 import { Webhook } from '../parties/recipients.js'
 import type { Impairment } from '../runtime/network.js'
 import { type Action, type Scene, seconds, someTime } from './action.js'
@@ -65,7 +65,9 @@ function restart({ world, gateway, stir }: Scene): Promise<void> {
     await stir()
     world.inject('restart', `${replica.host} is stopped`)
     await replica.stop()
-    await world.sleep(someTime(world) / 2)
+    const [since, isLong] = [world.history.now(), world.random.chance(0.15)]
+    await world.sleep(isLong ? 90_000 : someTime(world) / 2)
+    if (isLong && gateway.replicas.length === 1) await checkSeenAsDown(world, gateway, since)
     await replica.start()
   })
 }

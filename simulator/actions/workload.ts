@@ -63,7 +63,7 @@ async function erase(
   gateway: string,
   ask: () => Promise<boolean>,
 ): Promise<void> {
-  const erasure: Erasure = { gateway, askedAt: history.now() }
+  const erasure: Erasure = { isByPublisher: asker === message.publisher, gateway, askedAt: history.now() }
   message.erasures.push(erasure)
   history.tell(`${asker} asks to erase envelope ${message.number}`)
   if (await ask()) {

@@ -1,6 +1,6 @@
 // Content is erased on time, refused content is never stored, and what has been erased stays erased.
 import { copied } from '../model/checks.js'
-import { actedBy, boundBy, expiredBy, hasTwin, mayForgetErasure, mayOutliveNotice } from '../model/excuses.js'
+import { actedBy, boundBy, expiredBy, hasTwin, mayForgetErasure, mayKeepCopy } from '../model/excuses.js'
 import { gatewayOf } from '../model/flow.js'
 import { FOREVER, type Message } from '../model/history.js'
 import { numbersIn } from '../model/payload.js'
@@ -49,9 +49,7 @@ export function openErasures(world: World): string[] {
     const keeping = [...bound].filter(
       (id) => !erasedAt.has(id) && !message.copiedAt.has(id) && storedAt(world, world.gateway(id)).includes(message),
     )
-    const untold = [...heldAt.keys()].filter(
-      (hub) => bound.has(gatewayOf(hub)) && !mayOutliveNotice(history, message, hub),
-    )
+    const untold = [...heldAt.keys()].filter((hub) => bound.has(gatewayOf(hub)) && !mayKeepCopy(history, message, hub))
     return [...keeping, ...untold].map((party) => `${party} still has envelope ${number}, which was erased on request`)
   })
 }

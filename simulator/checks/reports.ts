@@ -1,5 +1,5 @@
 // What a gateway says of itself and of an envelope is no better than what happened.
-import { hasTwin, mayForgetErasure, mayOutliveNotice } from '../model/excuses.js'
+import { hasTwin, mayForgetErasure, mayKeepCopy } from '../model/excuses.js'
 import { pathTo } from '../model/flow.js'
 import type { Message } from '../model/history.js'
 import type { Gateway } from '../parties/gateway.js'
@@ -29,7 +29,7 @@ export async function checkTraces({ history }: World, gateway: Gateway, message:
   if (!isRightful)
     history.violate(5, `${says} that ${trace.erasure.by} had it erased, and nobody with the right had asked`)
   for (const { peer, state } of trace.erasure.holders) {
-    const isExcused = mayOutliveNotice(history, message, peer) || mayForgetErasure(history, message, gateway.id)
+    const isExcused = mayKeepCopy(history, message, peer) || mayForgetErasure(history, message, gateway.id)
     if (state === 'told' && message.heldAt.has(peer) && !isExcused)
       history.violate(7, `${says} that ${peer} was told of its erasure, and that hub still has its copy`)
     if (state === 'confirmed' && message.flow.way.includes(peer) && !message.requests.some(({ to }) => to === peer))
@@ -43,14 +43,13 @@ export async function checkReadiness({ history }: World, gateway: Gateway, obsta
   if (status === 200) history.violate(7, `${gateway.id} says that it is ready while ${obstacle}`)
 }
 
-/** A partner that has been down for minutes is not `up`, and once the faults have stopped every gateway is ready. */
-export async function checkStatus({ history }: World, gateway: Gateway): Promise<void> {
-  const status = await gateway.json<{ peers: { id: string; state: string }[] }>('GET', '/admin/status')
-  const now = history.now()
-  for (const { id } of status?.peers.filter(({ state }) => state === 'up') ?? []) {
-    const isLongDown = history.episodesOf(['down'], [id], now).some(({ from }) => from < now - 90_000)
-    const wasBlind = history.episodesOf(['down', 'frozen', 'clock', 'store'], [gateway.id], now - 90_000).length > 0
-    if (isLongDown && !wasBlind && id.endsWith('.gateway'))
-      history.violate(7, `${gateway.id} says that ${id} is up, which has been down for over 90 s`)
+/** For a gateway that has been stopped since `since`, which is longer ago than any partner waits for a sign of life. */
+export async function checkSeenAsDown(world: World, stopped: Gateway, since: number): Promise<void> {
+  const { history } = world
+  for (const partner of world.partnersOf(stopped)) {
+    const status = await partner.json<{ peers: { id: string; state: string }[] }>('GET', '/admin/status')
+    const wasBlind = history.episodesOf(['down', 'frozen', 'clock', 'store'], [partner.id], since).length > 0
+    if (!wasBlind && status?.peers.find(({ id }) => id === stopped.id)?.state === 'up')
+      history.violate(7, `${partner.id} says that ${stopped.id} is up, which stopped long ago`)
   }
 }

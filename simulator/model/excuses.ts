@@ -69,7 +69,7 @@ export function mayComeLate(history: History, message: Message, hub: string): bo
 }
 
 export function mayHaveExpired(history: History, { madeAt, ttlMs }: Message): boolean {
-  return madeAt + ttlMs <= history.now() + history.skewMs || history.episodesOf(['clock'], [], madeAt).length > 0
+  return madeAt + ttlMs <= history.now() + history.skewMs
 }
 
 /** By when every gateway's clock says that it has expired. The ttl of a bare payload runs from its admission. */
@@ -119,8 +119,21 @@ export function boundBy(history: History, message: Message, { gateway, doneAt }:
   return forgetful < 0 ? later : later.slice(0, forgetful)
 }
 
+/** Whether a hub may rightly still have its copy of an envelope that its gateway has erased. */
+export function mayKeepCopy(history: History, message: Message, hub: string): boolean {
+  return mayOutliveNotice(history, message, hub) || mayNotBeTold(history, message, hub)
+}
+
+/** A gateway that has forgotten an envelope cannot check whose it is, so a publisher's word does not reach its hubs. */
+function mayNotBeTold({ losses }: History, message: Message, hub: string): boolean {
+  const origin = message.flow.way[0]
+  const first = message.erasures.find(({ gateway }) => gateway === origin)
+  const isForgotten = losses.some((loss) => loss.gateway === origin && wasIn(message, loss))
+  return gatewayOf(hub) === origin && isForgotten && first?.isByPublisher === true
+}
+
 /** A request that the gateway has lost track of can reach a webhook after the notice that was meant to follow it. */
-export function mayOutliveNotice(history: History, message: Message, hub: string): boolean {
+function mayOutliveNotice(history: History, message: Message, hub: string): boolean {
   const sentAt = Math.max(...message.crossings.flatMap(({ to, sentAt }) => (to === hub ? [sentAt] : [])))
   const [toldAt, heldAt] = [message.toldAt.get(hub), message.heldAt.get(hub)]
   const upsets = history.episodesOf(['down', 'frozen', 'network'], [hub, gatewayOf(hub)], sentAt - ACTING_MS, heldAt)

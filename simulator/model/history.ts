@@ -49,6 +49,8 @@ export interface Crossing {
 }
 
 export interface Erasure {
+  /** Its publisher, or else the operator of that gateway. */
+  isByPublisher: boolean
   gateway: string
   askedAt: number
   /** When the gateway answered that it had done it. */

@@ -1,6 +1,7 @@
 // The product's own checks. Their verdicts are remembered, because a run checks the same keys and stamps many times.
+
+import { isSoundKey as check, type Verify, strictVerifier as verifierOf } from '../../src/chain/ed25519.js'
 import { sha256 } from '../../src/chain/primitives/sodium.js'
-import { isSoundKey as check, strictVerifier as verifierOf, type Verify } from '../../src/chain/ed25519.js'
 
 export * from '../../src/chain/ed25519.js'
 

@@ -5,7 +5,7 @@ import { copied, leaked, lost, reordered } from '../../simulator/model/checks.js
 import { destinations } from '../../simulator/model/flow.js'
 import { numberOf, payloadFinder, payloadFor } from '../../simulator/model/payload.js'
 import { Random } from '../../simulator/model/random.js'
-import { planEnvelopes } from '../../soak/book.js'
+import { planEnvelopes } from '../../soak/envelopes.js'
 import { FLOWS, readerOf } from '../../soak/federation.js'
 
 const policy = { classification: 'internal', residency: 'EU', model_class: 'none' }

@@ -1,1 +1,0 @@
-export * from '../simulator/model/payload.js'

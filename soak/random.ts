@@ -1,1 +1,0 @@
-export * from '../simulator/model/random.js'
