@@ -296,6 +296,18 @@ describe.each(['push', 'pull'])("a publisher's restored gateway withdraws what i
     await auditClean(acme, globex)
   })
 
+  test('and tells its own hubs once the partner has said whose it is', async () => {
+    const { acme, globex, envelope, restore, remove } = await forgotten()
+    await acme.change(({ routes }) => routes.push(route('acme.hub', 'acme.other')))
+    await globex.stop()
+    await restore()
+    await remove('acme.hub')
+    expect((await catchUp(acme, 'acme.other', { name: 'books' })).erased).toEqual([])
+    await globex.resume()
+    await acme.expectPeer('acme.other', { erasures_pending: 1 })
+    expect((await catchUp(acme, 'acme.other', { name: 'books' })).erased).toEqual([envelope.meta.message_id])
+  })
+
   test('by its digest while the partner is away, and only for its publisher', async () => {
     const { acme, globex, envelope, restore, remove, isErased } = await forgotten()
     await globex.stop()

@@ -1,6 +1,6 @@
 // Erasing what the store has lost track of: an erasure that it has forgotten, or an envelope that it has forgotten.
 import type { ErasedLine } from '../../store/commons.js'
-import { REPEAT_WINDOW_MS, UNKNOWN_LIFE_MS } from '../../store/records.js'
+import { type BarredRecord, REPEAT_WINDOW_MS, UNKNOWN_LIFE_MS } from '../../store/records.js'
 import type { Draft } from '../commit/draft.js'
 import { envelopesWith, isLost } from './asked.js'
 import { type Asker, bar, type Erased, erase } from './erase.js'
@@ -33,7 +33,7 @@ export async function withdraw(
   const envelope = known ?? { digest, origin: publisher, ...unknown }
   const { origin, topic } = envelope
   const done = { digest, cancelled: [], forgotten: true as const }
-  const earlier = draft.withDigest(digest).find((record) => isLost(record, origin) && record.lost?.origin === origin)
+  const earlier = withdrawalsOf(draft, envelope).find(({ lost }) => !(known && lost?.isUnverified))
   if (earlier?.erasure)
     return { ...done, already: true, passed_to: [...earlier.erasure.gateways, ...earlier.erasure.hubs] }
 
@@ -43,6 +43,17 @@ export async function withdraw(
   const passed_to = isUnverified ? all.filter((peer) => draft.setup.peers.get(peer)?.gateway) : all
   await barLost(draft, envelope, { by: publisher ?? draft.setup.id }, passed_to)
   return { ...done, already: false, passed_to }
+}
+
+/** A partner has said whose an envelope is. If that publisher has withdrawn it on its own word, hubs can now be told too. */
+export async function completeWithdrawal(draft: Draft, known: LostEnvelope): Promise<void> {
+  if (withdrawalsOf(draft, known).some(({ lost }) => lost?.isUnverified))
+    await withdraw(draft, known.digest, known, known.origin)
+}
+
+function withdrawalsOf(draft: Draft, { digest, origin }: LostEnvelope): BarredRecord[] {
+  const lost = draft.withDigest(digest).filter((record) => isLost(record))
+  return lost.filter((record) => record.lost?.origin === origin)
 }
 
 function barLost(draft: Draft, envelope: LostEnvelope, asker: Asker, passedTo: string[]): Promise<unknown> {

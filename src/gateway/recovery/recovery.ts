@@ -4,14 +4,17 @@
 // 2. It erases again what the journal lists, and parks what a partner may have had erased. Nothing is admitted or sent
 //    before that.
 // 3. Each partner tells it which erasures have passed between them, and it then releases what waited for that partner.
+
 import { sum } from '../../base/collections.js'
 import { reasonOf } from '../../base/refusal.js'
+import { shardOf } from '../../envelope/shard.js'
 import { readCheckpoint, signerOfCheckpoint } from '../../evidence/checkpoint.js'
 import type { LedgerPosition } from '../../evidence/entry.js'
 import { lastRestoreOf } from '../../store/state.js'
 import type { Store } from '../../store/store.js'
 import type { Draft } from '../commit/draft.js'
 import type { Writer } from '../commit/writer.js'
+import { completeWithdrawal } from '../erasure/again.js'
 import type { Journaled } from '../erasure/journal.js'
 import type { KnownHead, Runtime } from '../runtime.js'
 import type { Setup } from '../setup.js'
@@ -143,15 +146,19 @@ export class Recovery {
     return historyWith({ store, state: writer.shard, setup: setup(), now: clock.now(), nextTurn }, partner, query)
   }
 
-  /** Takes the part of such a page that is about this shard's envelopes. */
+  /** Takes the part of such a page that may be about this shard's envelopes. */
   async takeHistory(partner: string, { received, envelopes }: Omit<History, 'made'>): Promise<void> {
-    const { journaled, writer } = this.options
+    const { journaled, writer, index, setup } = this.options
     await this.ready()
     const digests = [...received.map(({ request }) => request), ...envelopes].map(({ digest }) => digest)
     if (!writer.peer(partner).isAwaited || digests.length === 0) return
     await journaled.erase(digests, async (draft) => {
       for (const shown of received) await relearn(draft, partner, shown)
-      await listForgotten(draft, envelopes)
+      for (const envelope of envelopes) await completeWithdrawal(draft, envelope)
+      await listForgotten(
+        draft,
+        envelopes.filter(({ topic }) => shardOf(topic, setup().config.shards) === index),
+      )
     })
   }
 

@@ -36,12 +36,12 @@ export function ownEnd(gateway: Gateway, other: string): End {
       if (code)
         throw new Refusal('erasure-invalid', `One of the requests does not verify (${code}). Exchange cards again.`)
       await gateway.each((shard) => {
-        // One whose topic we had forgotten may be in any shard.
+        // A request without a topic may be for any shard, and the shard that made such requests needs every envelope.
         const isHere = ({ topic }: { topic: string }): boolean =>
           topic === UNKNOWN_TOPIC || gateway.shardFor(topic) === shard
         const part = {
           received: received.filter(({ request }) => isHere(request)),
-          envelopes: envelopes.filter(isHere),
+          envelopes: shard === gateway.shardFor(UNKNOWN_TOPIC) ? envelopes : envelopes.filter(isHere),
         }
         return shard.recovery.takeHistory(other, part)
       })
