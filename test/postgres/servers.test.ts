@@ -26,6 +26,7 @@ listen_addr = 127.0.0.1\nlisten_port = ${port}\nunix_socket_dir =\nauth_type = a
   writeFileSync(join(dir, 'pgbouncer.ini'), settings)
   launch(PGBOUNCER, [join(dir, 'pgbouncer.ini')], NOBODY)
   url.port = String(port)
+  await eventually(() => connected(url.href))
   return url.href
 }
 
