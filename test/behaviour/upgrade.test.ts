@@ -3,12 +3,13 @@
 import { describe, expect, inject, test } from 'vitest'
 import { readCheckpoint } from '../../src/evidence/checkpoint.js'
 import { grow, rootOf } from '../../src/evidence/merkle.js'
-import { createEnvelope, decodeProtobuf, stamp } from '../../src/index.js'
+import { createEnvelope, stamp } from '../../src/index.js'
 import { formsOfHash, formsOfText, foundInStore } from '../support/data-folder.js'
 import { eventually, jsonLines } from '../support/environment.js'
 import { partner, route, TestGateway } from '../support/gateway.js'
-import { broker, clientOf, NATS_SERVER } from '../support/nats.js'
+import { NATS_SERVER } from '../support/nats.js'
 import {
+  expectAliasesKept,
   expectSameCounts,
   expectSameLedger,
   expectSameTraces,
@@ -125,21 +126,7 @@ test('repeats are duplicates, other content is a conflict, and parents still bin
 })
 
 describe.skipIf(inject('runtime') !== 'node' || !NATS_SERVER)('on a bus', () => {
-  test('a reply finds the ids that left it before the upgrade', async () => {
-    const server = await broker()
-    const heard = await (await clientOf(server)).hear('federated.>')
-    const { gateway, expected, policy } = await started({ bus: server.url })
-    await gateway.expectPeer('acme.bus', { links: [{ state: 'up' }] })
-    const meta = { correlation_id: expected.aliases['conversation-17'], causation_id: expected.aliases['from-bus'] }
-    await gateway.send('acme.hub', [
-      createEnvelope({ topic: 'platform.book.event.order-updated', meta, sovereignty: policy }),
-    ])
-    await eventually(() => expect(heard).toHaveLength(1))
-    expect(decodeProtobuf(heard[0].data).meta).toMatchObject({
-      correlation_id: 'conversation-17',
-      causation_id: 'from-bus',
-    })
-  })
+  test('a reply finds the ids that left it before the upgrade', () => expectAliasesKept())
 })
 
 test('every queue is delivered in order, and the content is then erased without a trace', async () => {

@@ -5,13 +5,12 @@ import { stringify } from 'smol-toml'
 import { expect, inject, onTestFinished } from 'vitest'
 import WebSocket from 'ws'
 import { Folder } from '../../src/node/folder.js'
-import { Client } from '../../src/node/index.js'
 import { move } from '../../src/node/move.js'
 import { TestClock } from './clock.js'
 import { eventually, freePort, scratch } from './environment.js'
 import { gatewayParty, hub, tokenOf } from './parties.js'
 import { newDatabase, STORE_KEY } from './postgres.js'
-import { RUNTIMES } from './runtimes.js'
+import { RUNTIMES, THIS_RELEASE } from './runtimes.js'
 
 export const ADMIN_TOKEN = 'the-admin-token'
 
@@ -20,6 +19,9 @@ export class TestGateway {
   logs = []
   /** What the `node` runtime tells the time by. It lasts through restarts, and can be replaced before a start. */
   clock = new TestClock()
+  /** The code that it runs from its next start, and that its clients run. */
+  release = THIS_RELEASE
+  storeKey = STORE_KEY
 
   /** `parties` are those whose cards it has, beside its own. */
   static async make(self, config = {}, parties = [], runtime = inject('runtime')) {
@@ -46,7 +48,7 @@ export class TestGateway {
       writeFileSync(join(folder.keysDir, `${card.id}.json`), JSON.stringify(card))
     writeFileSync(join(folder.secretsDir, `${self.keyId}.pem`), self.pem())
     writeFileSync(folder.adminTokenFile, ADMIN_TOKEN)
-    writeFileSync(folder.storeKeyFile, STORE_KEY)
+    writeFileSync(folder.storeKeyFile, this.storeKey)
     writeFileSync(
       folder.configFile,
       stringify({
@@ -151,6 +153,7 @@ export class TestGateway {
 
   client(who, cards = [this.self, ...this.parties]) {
     const credential = typeof who === 'string' ? { token: tokenOf(who) } : { id: who.id, key: who.pem() }
+    const { Client } = this.release.library
     return new Client({ url: this.url, gateway: this.id, cards: cards.map(({ card }) => card), ...credential })
   }
 
@@ -198,10 +201,16 @@ export const route = (from, to, topics = ['>'], origins = undefined) => ({ from,
 export const partner = ({ id, location }, settings) => ({ [id]: { location, clearance: 'restricted', ...settings } })
 
 /** One gateway, with everything routed from acme.hub to acme.reader. */
-export function single({ peers, routes = [], ...config } = {}, parties = [], runtime = undefined) {
+export async function single(
+  { peers, routes = [], ...config } = {},
+  parties = [],
+  runtime = undefined,
+  release = THIS_RELEASE,
+) {
   const hubs = { ...hub('acme.hub', 'DE'), ...hub('acme.reader', 'DE') }
   const settings = { peers: { ...hubs, ...peers }, routes: [route('acme.hub', 'acme.reader'), ...routes], ...config }
-  return TestGateway.start(gatewayParty('acme', 'EU'), settings, parties, runtime)
+  const gateway = await TestGateway.make(gatewayParty('acme', 'EU'), settings, parties, runtime)
+  return Object.assign(gateway, { release }).start()
 }
 
 /** Two gateways, with everything routed from acme.hub to globex.hub. Neither is started. */

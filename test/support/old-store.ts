@@ -1,30 +1,50 @@
-// The stores that release 0.1.0 wrote, from test/fixtures/release-0.1.0.
+// The stores that releases 0.1.0 and 0.2.0 wrote, from test/fixtures.
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { brotliDecompressSync } from 'node:zlib'
+import { bech32 } from '@scure/base'
 import { expect, inject } from 'vitest'
 import { signJwt } from '../../src/chain/jwt.js'
-import { generateKey } from '../../src/index.js'
+import { createEnvelope, decodeProtobuf, generateKey } from '../../src/index.js'
 import { seedOf } from '../fixtures/release-0.1.0/seeds.js'
 import { audit } from './audit.js'
 import { eventually, jsonLines, mockServer, ROOT, range } from './environment.js'
 import { ADMIN_TOKEN, TestGateway } from './gateway.js'
+import { broker, clientOf } from './nats.js'
+import { postgresTool } from './postgres.js'
 
 export const GLOBEX = 'globex.gateway'
 
-function partyOf({ label, ...party }) {
+export const SEEDED_STORE_KEY = seedOf('the store key').toString('base64')
+
+export const ageKeyOf = (id) => bech32.encodeFromBytes('AGE-SECRET-KEY-', seedOf(`${id} age`)).toUpperCase()
+
+export function partyOf({ label, ...party }) {
   const signer = { ...generateKey(seedOf(label)), ...party }
   return { ...signer, jwt: (audience) => signJwt(signer, audience) }
+}
+
+/** Puts a fixture's store and journal in a gateway's folder, or in its database. */
+export function unpack({ files, journal, dump }, { folder, store }) {
+  for (const [path, bytes] of Object.entries(files)) {
+    const file = join(folder.dataDir, path)
+    mkdirSync(dirname(file), { recursive: true, mode: 0o700 })
+    writeFileSync(file, bytes, 'latin1')
+  }
+  if (journal) writeFileSync(folder.journalFile, journal)
+  const statements = dump?.replaceAll('THE_SCHEMA', new URL(store).searchParams.get('schema'))
+  if (statements) postgresTool('psql', store, ['-1q', '-v', 'ON_ERROR_STOP=1'], statements)
 }
 
 /**
  * A gateway with the old store in its folder, not yet started. Its webhook answers `webhook.status` and keeps what it
  * accepts, its partner is away, and its bus is the broker at `bus` if there is one.
  */
-export async function oldStore({ runtime = inject('runtime'), bus } = {}) {
-  const name = runtime === 'workerd' ? 'workerd' : 'node'
+export async function oldStore({ runtime = inject('runtime'), release = '0.1.0', bus } = {}) {
+  // 0.1.0 did not run on PostgreSQL, so there the gateway moves its SQLite store.
+  const name = runtime === 'workerd' ? 'workerd' : release === '0.1.0' ? 'node' : inject('store')
   const fixture = JSON.parse(
-    brotliDecompressSync(readFileSync(join(ROOT, `test/fixtures/release-0.1.0/${name}.json.br`))),
+    brotliDecompressSync(readFileSync(join(ROOT, `test/fixtures/release-${release}/${name}.json.br`))),
   )
   const parties = fixture.parties.map(partyOf)
   const { config } = fixture
@@ -38,11 +58,8 @@ export async function oldStore({ runtime = inject('runtime'), bus } = {}) {
   else delete config.peers['acme.bus']?.nats
 
   const gateway = await TestGateway.make(parties[0], config, parties.slice(1), runtime)
-  for (const [path, bytes] of Object.entries(fixture.files)) {
-    const file = join(gateway.folder.dataDir, path)
-    mkdirSync(dirname(file), { recursive: true, mode: 0o700 })
-    writeFileSync(file, bytes, 'latin1')
-  }
+  if (release !== '0.1.0') gateway.storeKey = SEEDED_STORE_KEY
+  unpack(fixture, gateway)
   return {
     ...fixture,
     parties,
@@ -61,9 +78,9 @@ export async function oldStore({ runtime = inject('runtime'), bus } = {}) {
     /** A party, or the name of a hub that has only a token. */
     who: (id) => parties.find((party) => party.id === id) ?? id,
     /** A gateway that finds its store long unwritten waits to be told that the clock is right. */
-    async start() {
-      await gateway.start()
-      await gateway.call({ token: ADMIN_TOKEN }, '/admin/clock/confirm', { method: 'POST' })
+    async start(which = gateway) {
+      await which.start()
+      await which.call({ token: ADMIN_TOKEN }, '/admin/clock/confirm', { method: 'POST' })
     },
   }
 }
@@ -90,7 +107,7 @@ export function entryLines(text) {
   return shards
 }
 
-/** What 0.1.0 exported is still the start of each shard's ledger, byte for byte. Returns the export of today. */
+/** What the old release exported is still the start of each shard's ledger, byte for byte. Returns the export of today. */
 export async function expectSameLedger(gateway, before) {
   const now = await gateway.admin('ledger')
   const old = entryLines(before)
@@ -111,8 +128,8 @@ export async function expectSameTraces(gateway, traces) {
         ? { ...trace, destinations: trace.destinations.map(({ peer, proof }) => ({ peer, proof })) }
         : trace
     // A proof is written in today's version, with the same members.
-    const traced = JSON.stringify((await gateway.admin(`trace?message_id=${id}`)).traces)
-    expect(JSON.parse(traced.replaceAll('"version":2', '"version":1')), id).toMatchObject(before.map(steady))
+    const expected = JSON.parse(JSON.stringify(before.map(steady)).replaceAll('"version":1', '"version":2'))
+    expect((await gateway.admin(`trace?message_id=${id}`)).traces, id).toMatchObject(expected)
   }
 }
 
@@ -128,4 +145,22 @@ export function expectSameCounts(gateway, status) {
     })),
   })
   return eventually(async () => expect(counts(await gateway.admin('status'))).toEqual(counts(status)), 5000)
+}
+
+/** A reply that names an old event by its aliases reaches the bus with the event's own ids. */
+export async function expectAliasesKept(options) {
+  const server = await broker()
+  const heard = await (await clientOf(server)).hear('federated.>')
+  const { gateway, expected, policy, start } = await oldStore({ ...options, bus: server.url })
+  await start()
+  await gateway.expectPeer('acme.bus', { links: [{ state: 'up' }] })
+  const meta = { correlation_id: expected.aliases['conversation-17'], causation_id: expected.aliases['from-bus'] }
+  await gateway.send('acme.hub', [
+    createEnvelope({ topic: 'platform.book.event.order-updated', meta, sovereignty: policy }),
+  ])
+  await eventually(() => expect(heard).toHaveLength(1))
+  expect(decodeProtobuf(heard[0].data).meta).toMatchObject({
+    correlation_id: 'conversation-17',
+    causation_id: 'from-bus',
+  })
 }

@@ -6,8 +6,9 @@ import { buildSync } from 'esbuild'
 import { expect, inject } from 'vitest'
 import { build } from '../../src/cli/commands/worker.js'
 import { readText } from '../../src/node/files.js'
+import * as library from '../../src/node/index.js'
 import { Service } from '../../src/node/service.js'
-import { bin, launch, printed, ROOT } from './environment.js'
+import { bin, launch, printed, ROOT, stampgate } from './environment.js'
 import { FOR_WORKERD } from './global-setup.js'
 
 export function bundleForWorkerd(contents) {
@@ -45,10 +46,22 @@ export function serve({ folder, env, nodeArgs = [], under = [] }) {
   return launch(file, args, { env })
 }
 
+/** The code in this checkout. `oldRelease` gives the same members for 0.2.0. */
+export const THIS_RELEASE = {
+  library,
+  stampgate,
+  openService: (...args) => Service.open(...args),
+  /** Returns the library that the folder's worker/index.js imports. */
+  buildWorker(folder) {
+    build(folder)
+    return readText(join(inject('bundles'), 'library.js'))
+  },
+}
+
 export const RUNTIMES = {
-  async node({ folder, logs, clock }) {
+  async node({ folder, logs, clock, release }) {
     const log = (level, event, fields) => logs.push({ level, event, ...fields })
-    const service = await Service.open(folder, log, clock)
+    const service = await release.openService(folder, log, clock)
     await service.start()
     return { stop: () => service.stop(), reload: () => service.reload() }
   },
@@ -72,14 +85,13 @@ export const RUNTIMES = {
     return { stop, run }
   },
 
-  async workerd({ folder, logs, port, env }) {
-    build(folder)
+  async workerd({ folder, logs, port, env, release }) {
     const imports = {
+      'library.js': await release.buildWorker(folder),
       'built.js': readText(join(folder.dir, 'worker/index.js')).replace(
         /"[^"]*dist\/worker\/index.js"/,
         '"./library.js"',
       ),
-      'library.js': readText(join(inject('bundles'), 'library.js')),
     }
     const options = {
       port,

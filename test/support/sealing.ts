@@ -19,14 +19,19 @@ export const draft = (payload, more) => ({ topic: 'deals.bid', payload, sovereig
 export const decoded = (bytes) => new TextDecoder().decode(bytes)
 
 /** acme.desk and acme.risk may send each other deals. The desk may call risk, and acme.hub may send it deals too. */
-export async function sealingHubs(runtime) {
+export async function sealingHubs(runtime, release) {
   const [desk, risk] = [await sealingParty('acme.desk'), await sealingParty('acme.risk', 'FR')]
   const routes = [
     ...[desk.id, 'acme.hub'].map((from) => route(from, risk.id, ['deals.>'])),
     route(risk.id, desk.id, ['deals.>']),
     callRoute(desk.id, risk.id, ['pricing']),
   ]
-  const gateway = await single({ peers: { ...partner(desk), ...partner(risk) }, routes }, [desk, risk], runtime)
+  const gateway = await single(
+    { peers: { ...partner(desk), ...partner(risk) }, routes },
+    [desk, risk],
+    runtime,
+    release,
+  )
   const cards = [gateway.self, desk, risk].map(({ card }) => card)
   const settingsOf = (who) => ({
     url: gateway.url,
