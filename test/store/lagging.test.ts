@@ -37,15 +37,18 @@ test.each([
   expect([seenBy(socket), socket.of('gap'), eventsOf(gateway, 'withheld')]).toEqual([range(4), [], []])
 })
 
-test('while the store stays behind, a subscriber is told to come back, and then gets everything', async () => {
-  const { gateway, store, socket } = await reading()
-  const behind = { feed: [], itemsAt: [], snapshot: await store.snapshot() }
-  const spies = Object.entries(behind).map(([method, answer]) => vi.spyOn(store, method).mockResolvedValue(answer))
-  await gateway.send('acme.hub', numbered(1, 3))
-  await eventually(() => expect(socket.of('error')).toMatchObject([{ code: 'store-unavailable' }]), 5000)
-  for (const spy of spies) spy.mockRestore()
-  expect(numbersIn(await gateway.receive('acme.reader', 1, { name: 'n' }))).toEqual([3])
-})
+test.each([[['feed', 'itemsAt', 'snapshot']], [['feed']]])(
+  'while reads of %j stay behind, a subscriber is told to come back, and then gets everything',
+  async (methods) => {
+    const { gateway, store, socket } = await reading()
+    const behind = { feed: [], itemsAt: [], snapshot: await store.snapshot() }
+    const spies = methods.map((method) => vi.spyOn(store, method).mockResolvedValue(behind[method]))
+    await gateway.send('acme.hub', numbered(1, 3))
+    await eventually(() => expect(socket.of('error')).toMatchObject([{ code: 'store-unavailable' }]), 5000)
+    for (const spy of spies) spy.mockRestore()
+    expect(numbersIn(await gateway.receive('acme.reader', 1, { name: 'n' }))).toEqual([3])
+  },
+)
 
 test('a read that is made again asks a link about each item only once', async () => {
   const { gateway, store } = await reading()

@@ -97,10 +97,17 @@ export async function readFeed(
     await requireFeed(store, peer.id, tail)
     return read()
   }
+  const hasAll = (found: FeedItem[]): boolean =>
+    found.length === (calls?.length ?? count) || (!calls && (found.at(-1)?.position ?? after) >= tail)
   const read = await surely(
     () => (calls ? store.itemsAt(peer.id, calls) : store.feed(peer.id, after, count, only)),
-    (found) => found.length === (calls?.length ?? count) || (!calls && (found.at(-1)?.position ?? after) >= tail),
+    hasAll,
   )
+  // Two reads need not reach the same server, so the second one may have been behind too.
+  if (!calls && only !== 'parked' && !hasAll(read)) {
+    const [last] = await store.itemsAt(peer.id, [tail])
+    if (last && (only ?? last.state) === last.state) throw storeBehind()
+  }
   const items = read.filter(({ position }) => position <= tail)
   const records = await surely(
     () => envelopesOf(store, items),
@@ -151,7 +158,11 @@ export async function readFeed(
 export async function requireFeed(store: StoreReader, peer: string, position: number): Promise<void> {
   if (position === 0 || (await store.itemsAt(peer, [position])).length > 0) return
   if (((await store.snapshot()).peers.get(peer)?.tail ?? 0) >= position) return
-  throw new Refusal('store-unavailable', "The gateway's store lacks recent commits just now. Try again.", {
+  throw storeBehind()
+}
+
+function storeBehind(): Refusal {
+  return new Refusal('store-unavailable', "The gateway's store lacks recent commits just now. Try again.", {
     retryAfter: 1,
   })
 }
