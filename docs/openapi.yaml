@@ -554,9 +554,14 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [history]
+                required: [history, depth]
                 properties:
                   history: { $ref: "#/components/schemas/History" }
+                  depth:
+                    $ref: "#/components/schemas/Count"
+                    description: >-
+                      With 8 the history is complete. Otherwise the gateway is waiting for partners of its own, and speaks for
+                      only this many gateways along any chain. Go by the first page's, and ask again later.
                   next:
                     type: object
                     required: [shard, after]
@@ -584,10 +589,11 @@ paths:
                   type: array
                   items:
                     type: object
-                    required: [shard, restore]
+                    required: [shard, restore, depth]
                     properties:
                       shard: { $ref: "#/components/schemas/Count" }
                       restore: { type: string }
+                      depth: { $ref: "#/components/schemas/Count", description: As `history` gives it. }
       responses:
         "200":
           description: The page has been recorded.

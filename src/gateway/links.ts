@@ -1,5 +1,6 @@
 // Keeps a link running for each connector that a peer's settings name, and on each shard a courier and a dispatcher for it.
 
+import { ensure } from '../base/collections.js'
 import { reasonOf } from '../base/refusal.js'
 import type { Network } from '../client/network.js'
 import type { ErasureAnswer } from '../evidence/erasure.js'
@@ -70,6 +71,8 @@ export function planLinks(setup: Setup, { connectors, readFile, tlsOf }: Reach):
 
 export class Links {
   readonly #running = new Map<string, Running>()
+  /** By peer, so that a link which replaces another knows what that one had out. */
+  readonly #underWay = new Map<string, UnderWay>()
   #couriers: Courier[] = []
   #dispatchers: Dispatcher[] = []
   #retiring: Promise<unknown> = Promise.resolve()
@@ -144,7 +147,7 @@ export class Links {
     const { runtime, networkFor, shards, setup } = this.options
     const health = this.options.health.of(peer)
     const [first] = shards
-    const underWay = new UnderWay()
+    const underWay = ensure(this.#underWay, peer, () => new UnderWay(runtime.clock))
     const shared = { ...runtime, peer, via: connector.via, health, inFlight: this.#inFlight, underWay }
     const couriers: Courier[] = []
     const link: Link = connector.open(plan, {
@@ -189,7 +192,7 @@ export class Links {
     if (link.askToErase) return link.askToErase(erasures, signal)
     if (!link.notify) return unable(erasures)
     const notices = erasures.map(noticeOf)
-    await Promise.all([this.#retiring, underWay.ended(notices.map(({ digest }) => digest))])
+    await underWay.ended(notices.map(({ digest }) => digest))
     const answers = await link.notify(notices, signal)
     return answers.map((answer, index) => ({ ...answer, origin: notices[index]?.origin }))
   }

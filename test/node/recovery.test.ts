@@ -412,3 +412,50 @@ test.each(['push', 'pull'])(
     await eventually(async () => expect((await traceOf(acme, envelope)).erased_at).toBeDefined())
   },
 )
+
+test('a restored gateway waits for a restored partner that is itself still waiting', async () => {
+  const { acme, globex, initech } = await chain()
+  const sent = numbered(2)
+  await acme.send('acme.hub', sent)
+  await initech.expectPeer('initech.hub', { backlog: 2 })
+  const restores = [await backUp(globex), await backUp(initech)]
+  await erase(acme, sent[0])
+  await eventually(async () => expect((await traceOf(initech, sent[0])).erasure).toBeDefined())
+  await Promise.all([acme.stop(), globex.stop()])
+  for (const restore of restores.reverse()) await restore()
+  await witnessed(initech, globex, globex)
+  await globex.admin('checkpoints')
+  expect((await catchUp(initech, 'initech.hub')).texts).toEqual([])
+  await acme.resume()
+  await eventually(async () => expect((await globex.peer(acme.id)).awaited_after_restore).toBeUndefined())
+  await globex.admin('checkpoints')
+  expect(numbersIn(await initech.receive('initech.hub', 1))).toEqual([1])
+})
+
+test("a publisher's retry that came while the partner was away is erased when the partner has answered", async () => {
+  const { acme, globex } = await pair()
+  const restore = await backUp(acme)
+  const envelope = unsigned()
+  await acme.send('acme.hub', [envelope])
+  await erase(acme, envelope)
+  await expectHolders(acme, envelope, [{ peer: globex.id, state: 'confirmed' }])
+  await globex.stop()
+  await restore()
+  await acme.send('acme.hub', [envelope])
+  await globex.resume()
+  await eventually(async () =>
+    expect(await traceOf(acme, envelope)).toMatchObject({ status: 'accepted', erasure: { by: acme.id } }),
+  )
+})
+
+test('a hub that has other senders is not told to erase on a word that it cannot check', async () => {
+  const umbrella = gatewayParty('umbrella', 'EU')
+  const routes = [route(umbrella.id, 'acme.reader'), route(umbrella.id, 'acme.hub')]
+  const acme = await single({ peers: partner(umbrella), routes }, [umbrella])
+  const restore = await backUp(acme)
+  await acme.send('acme.hub', [unsigned()])
+  const [received] = await acme.receive('acme.reader', 1)
+  await restore()
+  await request(acme, umbrella, received)
+  expect((await ledgerOf(acme)).find(({ forgotten }) => forgotten).passed_to).toEqual(['acme.hub'])
+})

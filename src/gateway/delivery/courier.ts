@@ -245,7 +245,7 @@ export class Courier {
     if (++this.#calls === CALLS_PER_TICK && this.#lanes) this.options.wakeIn(0)
     const signal = own ? AbortSignal.any([this.#abort.signal, own]) : this.#abort.signal
     const report = this.options.outlet.send(items, follows, signal)
-    this.options.underWay.add(items, report)
+    this.options.underWay.add(items, report, signal)
     this.options.inFlight.add(sum(items.map(({ size }) => size)), report)
     return { items, report: report.catch((failure: unknown) => ({ settlements: [], failure })) }
   }

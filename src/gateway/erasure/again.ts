@@ -1,6 +1,8 @@
 // Erasing what the store has lost track of: an erasure that it has forgotten, or an envelope that it has forgotten.
+
 import type { ErasedLine } from '../../store/commons.js'
-import { type BarredRecord, REPEAT_WINDOW_MS, UNKNOWN_LIFE_MS } from '../../store/records.js'
+import { type BarredRecord, isAccepted, REPEAT_WINDOW_MS, UNKNOWN_LIFE_MS } from '../../store/records.js'
+import { lastRestoreOf } from '../../store/state.js'
 import type { Draft } from '../commit/draft.js'
 import { envelopesWith, isLost } from './asked.js'
 import { type Asker, bar, type Erased, erase } from './erase.js'
@@ -33,7 +35,7 @@ export async function withdraw(
   const envelope = known ?? { digest, origin: publisher, ...unknown }
   const { origin, topic } = envelope
   const done = { digest, cancelled: [], forgotten: true as const }
-  const earlier = withdrawalsOf(draft, envelope).find(({ lost }) => !(known && lost?.isUnverified))
+  const earlier = withdrawalsOf(draft, envelope).find((record) => !known || record.topic !== UNKNOWN_TOPIC)
   if (earlier?.erasure)
     return { ...done, already: true, passed_to: [...earlier.erasure.gateways, ...earlier.erasure.hubs] }
 
@@ -45,10 +47,16 @@ export async function withdraw(
   return { ...done, already: false, passed_to }
 }
 
-/** A partner has said whose an envelope is. If that publisher has withdrawn it on its own word, hubs can now be told too. */
+/**
+ * A partner has said what an envelope is. If it has been withdrawn by its digest alone, hubs can now be told, and its
+ * publisher's retry can be refused.
+ */
 export async function completeWithdrawal(draft: Draft, known: LostEnvelope): Promise<void> {
-  if (withdrawalsOf(draft, known).some(({ lost }) => lost?.isUnverified))
-    await withdraw(draft, known.digest, known, known.origin)
+  const early = draft
+    .withDigest(known.digest)
+    .find((each) => isLost(each, known.origin) && each.topic === UNKNOWN_TOPIC)
+  const by = early?.erasure?.by
+  if (by) await withdraw(draft, known.digest, known, by === draft.setup.id ? undefined : by)
 }
 
 function withdrawalsOf(draft: Draft, { digest, origin }: LostEnvelope): BarredRecord[] {
@@ -56,8 +64,14 @@ function withdrawalsOf(draft: Draft, { digest, origin }: LostEnvelope): BarredRe
   return lost.filter((record) => record.lost?.origin === origin)
 }
 
-function barLost(draft: Draft, envelope: LostEnvelope, asker: Asker, passedTo: string[]): Promise<unknown> {
+async function barLost(draft: Draft, envelope: LostEnvelope, asker: Asker, passedTo: string[]): Promise<void> {
   const { digest, message_id: messageId, topic, origin, expires_at: expiresAt } = envelope
   const isUnverified = (topic === UNKNOWN_TOPIC && origin !== undefined) || undefined
-  return bar(draft, { digest, messageId, topic, lost: { origin, expiresAt, isUnverified } }, asker, passedTo)
+  await bar(draft, { digest, messageId, topic, lost: { origin, expiresAt, isUnverified } }, asker, passedTo)
+  // The publisher may have tried again since the restore, and an unsigned envelope then has a new digest.
+  await draft.lookUp([{ messageIds: [messageId] }])
+  const restoredAt = lastRestoreOf(draft.shard)?.first ?? Number.POSITIVE_INFINITY
+  for (const retry of draft.withMessageId(messageId).filter(isAccepted))
+    if (retry.origin === origin && retry.id > restoredAt && !retry.erasure)
+      await erase(draft, retry, { ...asker, request: undefined, by: asker.request ? draft.setup.id : asker.by })
 }

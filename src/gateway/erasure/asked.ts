@@ -101,7 +101,9 @@ export async function eraseFor(
   const passage = { from: [by], origin, topic, holders: [by, ...through] }
   const isForgotten = !known && mayHaveForgotten(draft) && isShardOf(topic) && through.length < MAX_ERASURES.through
   // The request may have overtaken its envelope, which must then not be let in.
-  const recipients = isForgotten ? await possibleRecipients(draft, passage) : undefined
+  const recipients = isForgotten
+    ? (await possibleRecipients(draft, passage)).filter((peer) => canCheck(draft, peer, request))
+    : undefined
   const record = await bar(draft, { digest, messageId, topic, request }, asker, recipients)
   return known ?? record
 }
@@ -147,6 +149,15 @@ export function cameThrough({ arrivals }: EnvelopeRecord, holders: string[]): bo
 export function isLost(record: DecisionRecord, origin?: string): record is BarredRecord {
   if (record.status !== 'barred' || !record.lost) return false
   return origin === undefined || (record.lost.origin ?? origin) === origin
+}
+
+/**
+ * Whether a peer can tell that a request for a forgotten envelope is about its own copy. A gateway checks the chain, and
+ * a hub compares the origin. Without an origin, it is only safe to tell a hub that gets envelopes from nobody else.
+ */
+function canCheck({ setup }: Draft, peer: string, { origin, by }: ErasureRequest): boolean {
+  if (origin !== undefined || setup.peers.get(peer)?.gateway) return true
+  return setup.terms.routes.every(({ from, to }) => to !== peer || from === by)
 }
 
 function wasHeld(record: ErasableRecord): boolean {

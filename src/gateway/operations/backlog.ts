@@ -58,7 +58,7 @@ export async function redrive(writer: Writer, peer: string, { digest, since, cau
 /** After a restore, the peer's delivered envelopes cannot be read again until partners have answered. This ends that. */
 function stopWaiting(draft: Draft, to: string, isOnRecord: boolean): void {
   const isWaiting = [...draft.setup.peers.keys()].some((id) => draft.peer(id).isAwaited)
-  if (!isWaiting || !draft.peer(to).restoredThrough) return
+  if (!isWaiting || draft.peer(to).restoredThrough === undefined) return
   draft.editPeer(to).restoredThrough = undefined
   if (!isOnRecord) draft.append('redriven', { to, digests: [] })
 }

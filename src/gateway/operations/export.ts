@@ -6,7 +6,7 @@ import { isoTime } from '../../base/time.js'
 import type { Entry } from '../../evidence/entry.js'
 import { CARRYING_VERSION, FORMAT_VERSION, type Head, needsVersion3, type Opening } from '../../evidence/export.js'
 import { signStatement } from '../../evidence/statement.js'
-import { entryAt, hashAt } from '../../store/entries.js'
+import { entryAt, hashAt, seqFrom, timeOf } from '../../store/entries.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Writer } from '../commit/writer.js'
@@ -103,22 +103,4 @@ export function unreadable(seq: number): Refusal {
     'store-damaged',
     `Entry ${seq} of the ledger cannot be read: it has just been pruned, or is damaged. Export again, or export the periods on either side of it.`,
   )
-}
-
-/** The first entry dated `at` or later, or one past the head. An entry that cannot be read counts as the next that can. */
-async function seqFrom(store: StoreReader, state: ShardState, at: number): Promise<number> {
-  let [low, high] = [state.floor.seq + 1, state.head.seq + 1]
-  while (low < high) {
-    const middle = Math.floor((low + high) / 2)
-    let entry: Entry | undefined
-    for (let seq = middle; !entry && seq < high; seq++) entry = await entryAt(store, state, seq)
-    if (!entry || timeOf(entry.seq, Date.parse(entry.at), state) >= at) high = middle
-    else low = entry.seq + 1
-  }
-  return low
-}
-
-/** An entry that is dated after a later reset of the clock counts as dated at that reset, so time never runs back. */
-function timeOf(seq: number, at: number, { clockResets }: ShardState): number {
-  return Math.min(at, ...clockResets.filter((reset) => reset.seq > seq).map((reset) => reset.at))
 }

@@ -4,7 +4,7 @@ import { SKEW_MS } from '../../base/time.js'
 import type { ErasureRequest } from '../../evidence/erasure.js'
 import { RECOVERY } from '../../evidence/greeting.js'
 import { checkStatement } from '../../evidence/statement.js'
-import { entryAt } from '../../store/entries.js'
+import { entryAt, seqFrom } from '../../store/entries.js'
 import { type ErasableRecord, isAccepted, isErasable, isRelease, REPEAT_WINDOW_MS } from '../../store/records.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
@@ -80,21 +80,23 @@ export async function relearn(draft: Draft, partner: string, shown: History['rec
 const NOTHING: History = { made: [], received: [], envelopes: [] }
 
 async function historyIn(
-  { store, setup, now }: HistorySource,
+  source: HistorySource,
   partner: string,
   records: ErasableRecord[],
   withEnvelopes: boolean,
 ): Promise<History> {
+  const { store, setup, now } = source
   const passedOn = records.filter(({ erasure }) => erasure?.gateways.includes(partner))
   const pending = passedOn.length > 0 ? await pendingErasures(store, passedOn) : []
-  const requestOf = ({ erasure }: ErasableRecord): ErasureRequest[] =>
-    erasure?.requests?.filter(({ by }) => by === partner) ?? []
+  const received: History['received'] = []
+  for (const record of records) {
+    const request = await requestBy(source, partner, record)
+    if (request) received.push({ request, expires_at: expiryOf(record) })
+  }
   const sent = records.filter(isAccepted).filter(({ arrivals }) => arrivals.some(({ from }) => from === partner))
   return {
     made: pending.length > 0 ? requestsFor(pending, { id: partner, features: [RECOVERY] }, setup, now).requests : [],
-    received: records.flatMap((record) =>
-      requestOf(record).map((request) => ({ request, expires_at: expiryOf(record) })),
-    ),
+    received,
     envelopes: (withEnvelopes ? sent : []).map(
       ({ digest, messageId, topic, origin, policy }): Required<LostEnvelope> => ({
         digest,
@@ -104,5 +106,20 @@ async function historyIn(
         expires_at: policy.expires_at,
       }),
     ),
+  }
+}
+
+/** Release 0.2.0 kept a partner's signed request only in the ledger, in an entry with the time of the erasure. */
+async function requestBy(
+  { store, state }: HistorySource,
+  partner: string,
+  { digest, erasure }: ErasableRecord,
+): Promise<ErasureRequest | undefined> {
+  const kept = erasure?.requests?.find(({ by }) => by === partner)
+  if (kept || erasure?.by !== partner) return kept
+  for (let seq = await seqFrom(store, state, erasure.at); ; seq++) {
+    const entry = await entryAt(store, state, seq)
+    if (!entry || Date.parse(entry.at) !== erasure.at) return undefined
+    if (entry.type === 'erasure-asked' && entry.digest === digest && entry.by === partner) return entry.request
   }
 }

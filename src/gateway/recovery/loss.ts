@@ -37,7 +37,8 @@ export async function recordRestore(draft: Draft, { since, through, checkpoint }
   for (const id of peers) {
     const isAwaited = draft.setup.peers.get(id)?.gateway || undefined
     const { tail } = draft.peer(id)
-    if (isAwaited || tail > 0) Object.assign(draft.editPeer(id), { isAwaited, restoredThrough: tail })
+    if (isAwaited || tail > 0)
+      Object.assign(draft.editPeer(id), { isAwaited, answeredDepth: undefined, restoredThrough: tail })
   }
   await failOpenRequests(draft)
 }

@@ -18,7 +18,7 @@ import { completeWithdrawal } from '../erasure/again.js'
 import type { Journaled } from '../erasure/journal.js'
 import type { KnownHead, Runtime } from '../runtime.js'
 import type { Setup } from '../setup.js'
-import type { Gives, History } from '../witnessing/end.js'
+import { COMPLETE, type Gives, type History } from '../witnessing/end.js'
 import { dropSpentPages, type ForgottenEnvelope, findForgotten, listForgotten } from './forgotten-envelopes.js'
 import { historyWith, relearn } from './history.js'
 import { isAccountedFor, type Loss, lossShownByHead, lossShownInTree, recordRestore } from './loss.js'
@@ -39,7 +39,10 @@ export interface RecoveryOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTu
 }
 
 /** What the gateway in front asks of a shard. Arguments and answers are plain data. */
-export type RecoveryCalls = Pick<Recovery, 'history' | 'takeHistory' | 'answered' | 'forgotten' | 'awaitedPartners'>
+export type RecoveryCalls = Pick<
+  Recovery,
+  'history' | 'depthFor' | 'takeHistory' | 'answered' | 'forgotten' | 'awaitedPartners'
+>
 
 export class Recovery {
   /** A head that the ledger once had, until the store is seen to have it or to record its loss. */
@@ -162,13 +165,23 @@ export class Recovery {
     })
   }
 
-  /** The partner has told all that it can. `restore` names the restore that it was asked about. */
-  async answered(partner: string, restore: string): Promise<void> {
+  /** How complete our history is for this partner, since we may be waiting for others ourselves. */
+  async depthFor(partner: string): Promise<number> {
+    const { writer } = this.options
+    const others = (await this.awaitedPartners()).filter((id) => id !== partner)
+    // The operator has ended the wait for this destination.
+    if (writer.peer(partner).restoredThrough === undefined) return COMPLETE
+    return Math.min(COMPLETE, ...others.map((id) => (writer.peer(id).answeredDepth ?? 0) + 1))
+  }
+
+  /** The partner has told all that it can for now. `restore` names the restore that it was asked about. */
+  async answered(partner: string, restore: string, depth: number = COMPLETE): Promise<void> {
     const { writer, log, index } = this.options
     const isNews = await writer.submit((draft) => {
       if (!draft.peer(partner).isAwaited || lastRestoreOf(draft.shard)?.seed !== restore) return false
-      draft.editPeer(partner).isAwaited = undefined
-      return true
+      const isAwaited = depth < COMPLETE || undefined
+      Object.assign(draft.editPeer(partner), { isAwaited, answeredDepth: isAwaited && depth })
+      return !isAwaited
     })
     if (isNews) log('info', 'recovered', { shard: index, peer: partner })
   }

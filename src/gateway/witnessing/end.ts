@@ -22,6 +22,12 @@ const envelopes = z.array(z.object({ position: count, digest: hash, topic: z.str
 const page = z.object({ after: count, before: count, urgent: z.boolean(), empty: z.boolean() }).optional()
 
 const name = z.string().min(1).max(255)
+/**
+ * How many gateways along any chain have told what they know. A gateway that is itself waiting for a partner cannot give a
+ * complete history. Restored gateways in a ring would wait for each other for ever, so this many count as all.
+ */
+export const COMPLETE = 8
+const depth = z.int().min(0).max(COMPLETE)
 const restore = z.string().max(64)
 const history = z.object({
   /** The erasure requests that the teller has made of the restored gateway, signed afresh. */
@@ -74,14 +80,14 @@ export const CALLS = {
   search: { takes: z.object({ shard }), gives: z.object({ urgent: z.boolean() }) },
   /** Which of these the callee lacks. */
   lacking: { takes: z.object({ envelopes }), gives: z.object({ positions }) },
-  /** A page of what has passed between the callee and the caller, which has been restored. */
+  /** A page of what has passed between the callee and the caller, which has been restored, and how complete that is. */
   history: {
     takes: z.object({ shard, after: count, since: z.number() }),
-    gives: z.object({ history, next: z.object({ shard, after: count }).optional() }),
+    gives: z.object({ history, depth, next: z.object({ shard, after: count }).optional() }),
   },
   /** Such a page for the callee, which has been restored. The last names the restores that are now answered. */
   recall: {
-    takes: z.object({ history, answered: z.array(z.object({ shard, restore })).max(MAX_SHARDS) }),
+    takes: z.object({ history, answered: z.array(z.object({ shard, restore, depth })).max(MAX_SHARDS) }),
     gives: z.object({}),
   },
 }

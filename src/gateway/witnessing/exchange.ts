@@ -1,7 +1,9 @@
 // What two linked gateways do with each other's ledgers. Each is an `End`, so it is all one which of them dials.
+
 import { type Clock, wait } from '../../base/clock.js'
 import { sizeIn, type WitnessAnswer } from '../../evidence/witness-protocol.js'
 import type { End, Gives, Takes, Witness } from './end.js'
+import { COMPLETE } from './end.js'
 
 /** A Worker's invocation has only so many calls. The next round goes on from there. */
 const PAGES_A_ROUND = 100
@@ -32,6 +34,9 @@ export interface Needs {
 export interface Progress {
   restores?: string
   next?: Pick<Takes<'history'>, 'shard' | 'after'>
+  /** That of the pass which is under way, as of its first page, and that of the last whole pass. */
+  depth?: number
+  told?: number
 }
 
 /**
@@ -68,12 +73,14 @@ export async function tellHistory(partner: End, restored: End, { restores }: Nee
   if (restores.length === 0) return
   // A page that was given before another restore may have been lost in it.
   if (progress.restores !== JSON.stringify(restores))
-    Object.assign(progress, { restores: JSON.stringify(restores), next: undefined })
+    Object.assign(progress, { restores: JSON.stringify(restores), next: undefined, told: undefined })
   const since = Math.min(...restores.map((each) => each.since))
   for (let pages = 0; pages < PAGES_A_ROUND; pages++) {
-    const { history, next } = await partner.history({ shard: 0, after: 0, ...progress.next, since })
-    await restored.recall({ history, answered: next ? [] : restores })
-    progress.next = next
+    const { history, next, depth: latest } = await partner.history({ shard: 0, after: 0, ...progress.next, since })
+    if (!progress.next && latest < COMPLETE && latest === progress.told) return
+    const depth = progress.next ? (progress.depth ?? 0) : latest
+    await restored.recall({ history, answered: next ? [] : restores.map((each) => ({ ...each, depth })) })
+    Object.assign(progress, { next, depth, told: next ? progress.told : depth })
     if (!next) return
   }
 }

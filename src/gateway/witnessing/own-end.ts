@@ -26,9 +26,14 @@ export function ownEnd(gateway: Gateway, other: string): End {
       return { status, body }
     },
     async history({ shard, ...query }) {
+      const depth = Math.min(...(await gateway.each((each) => each.recovery.depthFor(other))))
       const { history, next } = await gateway.shard(shard).recovery.history(other, query)
-      if (next !== undefined) return { history, next: { shard, after: next } }
-      return { history, next: shard + 1 < gateway.setup.config.shards ? { shard: shard + 1, after: 0 } : undefined }
+      if (next !== undefined) return { history, depth, next: { shard, after: next } }
+      return {
+        history,
+        depth,
+        next: shard + 1 < gateway.setup.config.shards ? { shard: shard + 1, after: 0 } : undefined,
+      }
     },
     async recall({ history: { made, received, envelopes }, answered }) {
       const answers = made.length > 0 ? await gateway.takeErasures(other, made, true) : []
@@ -45,7 +50,8 @@ export function ownEnd(gateway: Gateway, other: string): End {
         }
         return shard.recovery.takeHistory(other, part)
       })
-      for (const { shard, restore } of answered) await gateway.shard(shard).recovery.answered(other, restore)
+      for (const { shard, restore, depth } of answered)
+        await gateway.shard(shard).recovery.answered(other, restore, depth)
       return {}
     },
     async lacking({ envelopes }) {
