@@ -1205,6 +1205,7 @@ components:
       properties:
         by: { type: string, description: Who asked. }
         at: { $ref: "#/components/schemas/Time" }
+        again: { const: true, description: "The erasure was repeated at that time, after a restore." }
         still_held_by:
           $ref: "#/components/schemas/Identities"
           description: The holders before this gateway. An erasure travels only forwards, so they keep their copies.

@@ -85,7 +85,8 @@ function checkPairs(pairs: [string, unknown][]): asserts pairs is Pair[] {
       throw invalidField('attributes', 'must have Unicode text for each value. Write a number as a string.')
     bytes += utf8Length(name) + utf8Length(value)
   }
-  if (bytes > MAX_ATTRIBUTES.bytes) throw tooLarge(`The attributes are over ${MAX_ATTRIBUTES.bytes} bytes.`)
+  if (bytes > MAX_ATTRIBUTES.bytes)
+    throw tooLarge(`The attributes, which include a call's headers, are over ${MAX_ATTRIBUTES.bytes} bytes.`)
 }
 
 function tooLarge(problem: string): Refusal {

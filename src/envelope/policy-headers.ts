@@ -12,7 +12,7 @@ export const POLICY_HEADERS = {
 /** A misspelt header that was ignored would leave the policy looser than its sender meant. */
 export function refuseUnknownHeaders(headers: Headers, known: string[], advice: string): void {
   headers.forEach((_, name) => {
-    if (/^stampgate[-_]/.test(name) && !known.includes(name))
+    if (/^(x[-_])?stampgate[-_]/.test(name) && !known.includes(name))
       throw invalidField(clip(name, 64), `is not a header that can be used here. ${advice}`)
   })
 }
@@ -20,7 +20,11 @@ export function refuseUnknownHeaders(headers: Headers, known: string[], advice: 
 /** The fields that the headers give, not yet checked. It refuses any other `Stampgate-` header that is not in `others`. */
 export function policyInHeaders(headers: Headers, others: string[] = []): Partial<Sovereignty> {
   const names = Object.values(POLICY_HEADERS)
-  refuseUnknownHeaders(headers, [...names, ...others], `The policy headers are ${names.join(', ')}.`)
+  refuseUnknownHeaders(
+    headers,
+    [...names, ...others],
+    `The policy headers are ${names.join(', ')}. The last is the ttl.`,
+  )
   const given = Object.entries(POLICY_HEADERS).map(([field, name]) => [field, headers.get(name)])
   const policy = Object.fromEntries(given.filter(([, value]) => value !== null))
   if (policy.ttl_seconds === undefined) return policy

@@ -22,6 +22,7 @@ import type { Discard, Redrive } from './operations/backlog.js'
 import { type ExportQuery, unreadable } from './operations/export.js'
 import { mergeStatus, type Status } from './operations/status.js'
 import type { Trace, TraceQuery } from './operations/trace.js'
+import { traceListed } from './operations/trace.js'
 import type { Setup } from './setup.js'
 import type { ShardCalls } from './shard.js'
 import type { ShownCheckpoint } from './witnessing/own-log.js'
@@ -81,7 +82,7 @@ export class Gateway {
     if (query.isProven) await this.shard(0).witnessing.seekCosignatures()
     const traces = (await this.each((shard) => shard.trace(query))).flat()
     if (!('messageId' in query)) return traces
-    if (traces.length === 0) return this.#traceAsDigest(query)
+    if (traces.length === 0) return this.#traceOtherwise(query)
     const derived = (await this.each((shard) => shard.derivatives(traces.map(({ digest }) => digest)))).flat()
     return traces.map((trace) => {
       const derivatives = derived.filter(({ parent }) => parent === trace.digest).map(({ parent: _, ...rest }) => rest)
@@ -163,10 +164,11 @@ export class Gateway {
     return Promise.all(this.shards.map(call))
   }
 
-  /** Much that an operator has in hand names an envelope only by its digest. */
-  async #traceAsDigest({ messageId: text, isProven }: { messageId: string; isProven?: boolean }): Promise<Trace[]> {
+  /** Much that an operator has in hand names an envelope only by its digest. Or a restore may have lost its record. */
+  async #traceOtherwise({ messageId: text, isProven }: { messageId: string; isProven?: boolean }): Promise<Trace[]> {
     const [found] = HASH.test(text) ? await this.trace({ digest: text }) : []
-    return found && found.message_id !== text ? this.trace({ messageId: found.message_id, isProven }) : []
+    if (found && found.message_id !== text) return this.trace({ messageId: found.message_id, isProven })
+    return (await this.each((shard) => shard.recovery.forgotten(text))).flat().map(traceListed)
   }
 
   /** Deals a batch out by topic. What cannot be read goes to shard 0, which records the refusal. */

@@ -61,7 +61,9 @@ export function isSpent(line: JournalLine, now: number): boolean {
 
 /** Lines with one key have the same effect. */
 export function keyOf(line: JournalLine): string {
-  return [line.digest, line.origin, ...('passed_to' in line ? line.passed_to : ['from', line.by, line.through])].join(
-    ' ',
-  )
+  return [
+    line.digest,
+    line.origin,
+    ...('passed_to' in line ? line.passed_to.toSorted() : ['from', line.by, line.through]),
+  ].join(' ')
 }

@@ -18,6 +18,11 @@ export async function request(url: URL, asked: Asked, limit: number, connection:
   try {
     const response = await send(url, asked, connection)
     const head = { status: response.statusCode as number, headers: headersOf(response) }
+    // Node 20 would wait for the body that a 204 announces and cannot have.
+    if (head.status === 204 && Number(head.headers.get('content-length')) > 0) {
+      response.destroy()
+      return { ...head, body: new Uint8Array() }
+    }
     if (limit > 0) return { ...head, body: await collectAtMost(response, limit, asked.onBytes) }
     // The connection can be used again only if the whole answer has come with its head.
     setImmediate(() => response.resume().complete || response.destroy())

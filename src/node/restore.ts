@@ -16,6 +16,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { systemClock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
 import type { LedgerPosition } from '../evidence/entry.js'
+import { linesFor } from '../gateway/erasure/journal.js'
 import type { Log } from '../gateway/log.js'
 import { lastWriteOf } from '../gateway/recovery/loss.js'
 import type { Journal, KnownHead } from '../gateway/runtime.js'
@@ -78,7 +79,10 @@ export async function restore(
       try {
         const { heads, ...loss } = await compare(folder, present, staged.byShard)
         if (loss.entries > 0 || loss.unreadable.length > 0) await confirmLoss(loss)
-        await addMissing(journal, known, new JournalFile(stagedJournal(staging), log))
+        await addMissing(journal, known, (await new JournalFile(stagedJournal(staging), log).read()).lines)
+        // The journal may have been lost, and then the store that is being replaced has the only record.
+        for (const store of loss.entries > 0 ? present.values() : [])
+          if (store) await addMissing(journal, known, linesFor(store)).catch(() => undefined)
         for (const [shard, store] of staged.byShard) {
           const through = await lastEntryOf(store, journal.lastHead(shard), present.get(shard), heads.get(shard))
           // The head file describes the present store until the backup has taken its place.
@@ -142,10 +146,10 @@ async function keysIn(journal: JournalFile): Promise<Set<string>> {
   return keys
 }
 
-/** Adds the lines of the backup's journal that are not among `known`, to the folder's journal and to that set. */
-async function addMissing(journal: JournalFile, known: Set<string>, backup: JournalFile): Promise<void> {
+/** Adds those of the lines that are not among `known`, to the journal and to that set. */
+async function addMissing(journal: JournalFile, known: Set<string>, lines: AsyncIterable<JournalLine>): Promise<void> {
   const missing: JournalLine[] = []
-  for await (const line of (await backup.read()).lines)
+  for await (const line of lines)
     if (known.size < known.add(keyOf(line)).size && missing.push(line) === 10_000) journal.add(missing.splice(0))
   if (missing.length > 0) journal.add(missing)
 }

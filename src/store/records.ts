@@ -49,6 +49,8 @@ export interface Erasure {
   requests?: ErasureRequest[]
   /** The store has been restored, so a subscription that it does not know of may have had the envelope too. */
   unsure?: true
+  /** It repeats an erasure that a restore had undone, so `at` is not when it was first asked for. */
+  again?: true
 }
 
 /** A part of a hub that has not acknowledged the notice. A hub has been told once it has none. */

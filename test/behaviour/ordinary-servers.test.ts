@@ -28,6 +28,7 @@ test('answers without a body, and interim answers, reach the caller as the servi
   const { acme, ask } = await serving({
     304: rawResponse(304, { 'content-length': 500, etag: '"a"' }),
     204: rawResponse(204),
+    '204-long': rawResponse(204, { 'content-length': 5 }),
     head: rawResponse(200, { 'content-length': 5000 }),
     'head-gzip': rawResponse(200, { 'content-length': 50, 'content-encoding': 'gzip' }),
     100: CONTINUE + rawResponse(200, {}, 'done'),
@@ -35,6 +36,7 @@ test('answers without a body, and interim answers, reach the caller as the servi
   })
   const unchanged = await ask('a/304')
   expect([unchanged.status, unchanged.headers.get('etag'), (await ask('a/204')).status]).toEqual([304, '"a"', 204])
+  expect((await ask('a/204-long')).status).toBe(204)
   for (const path of ['a/100', 'a/103']) expect(await ask(path)).toMatchObject({ status: 200, body: 'done' })
   const head = { method: 'HEAD' }
   for (const answer of [

@@ -177,7 +177,15 @@ test('a request that was confirmed without its envelope holds for a store that h
 test('restore does not say that anything was erased again by an empty journal', async () => {
   const { gateway, file, run } = await erasedSinceBackup()
   writeFileSync(gateway.folder.journalFile, '\n')
-  expect((await run('restore', file, '--yes')).stdout).toContain('No erasures are listed.')
+  await loseStore(gateway)
+  expect((await run('restore', file)).stdout).toContain('No erasures are listed.')
+})
+
+test('restore keeps the erasures of the store that it replaces, though the journal has lost them', async () => {
+  const { gateway, file, run } = await erasedSinceBackup()
+  rmSync(gateway.folder.journalFile)
+  expect((await run('restore', file, '--yes')).stdout).toContain('has been erased again: 1 envelope')
+  expect(traces(gateway)).toEqual([])
 })
 
 test('a running gateway compacts its journal', async () => {

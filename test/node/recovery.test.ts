@@ -155,7 +155,7 @@ describe.each(['push', 'pull'])('a restored gateway whose partner is away, over 
     const { globex } = await restoredAlone()
     expect(await redrive(globex)).toEqual({ redriven: 3 })
     expect(numbersIn(await globex.receive('globex.hub', 3))).toEqual([0, 1, 2])
-    expect((await ledgerOf(globex)).filter(({ type }) => type === 'redriven')).toMatchObject([{ to: 'globex.hub' }])
+    expect((await ledgerOf(globex)).find(({ type }) => type === 'redriven').digests).toHaveLength(3)
   })
 })
 

@@ -112,7 +112,9 @@ async function show(response: CallResponse, { include }: CallFlags): Promise<voi
   if (include) print(status, ...marks, ...headers, '')
   const body = Buffer.from(await response.arrayBuffer())
   process.stdout.write(process.stdout.isTTY ? forTerminal(body.toString()) : body)
-  if (!response.ok && !include) printError(`The service answered ${status}.`)
+  const address = response.headers.get('location') ?? response.headers.get('outside-location')
+  if (!response.ok && !include)
+    printError(`The service answered ${status}${address ? `, with the address ${address}` : ''}.`)
 }
 
 /** Lines and tabs stay, and the last line ends. */

@@ -22,7 +22,7 @@ import { type ExplainFlags, explain } from '../explain.js'
 import { folderOf } from '../folder.js'
 import { asIdentity, withPolicyFlags } from '../options.js'
 import { columns, plural, print, withExample } from '../terminal.js'
-import { OUT_OF_REACH } from './status.js'
+import { awaitedNote, OUT_OF_REACH } from './status.js'
 
 const EXPIRY_NOTICE_MS = 14 * 86_400_000
 
@@ -154,6 +154,9 @@ async function askGateway(folder: Folder, setup: Setup): Promise<{ status?: Stat
     const faults = [
       ...status.problems.map(({ code, message }) => `FAIL  ${code}: ${message}`),
       ...status.peers.flatMap((peer) => stuckAt(peer, setup)),
+      ...status.peers.flatMap(({ id, awaited_after_restore }) =>
+        awaited_after_restore ? `note  ${awaitedNote(id)}` : [],
+      ),
     ]
     return { status, faults }
   } catch (error) {

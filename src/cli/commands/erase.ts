@@ -21,8 +21,9 @@ export function addErase(program: Command): void {
         admin.json<{ erased: Erased[] }>('POST', 'erase', { message_id, digest, origin }),
       )
       print(...erased.flatMap(linesOf))
-      if (message_id !== undefined && erased.some(({ passed_to }) => passed_to.length > 0))
-        print(`See who has confirmed with \`stampgate trace ${shellWord(message_id)}\`.`)
+      const [passedOn] = erased.filter(({ passed_to }) => passed_to.length > 0)
+      const name = (passedOn?.forgotten ? undefined : message_id) ?? passedOn?.digest ?? ''
+      if (passedOn) print(`See who has confirmed with \`stampgate trace ${shellWord(name)}\`.`)
     })
   withExample(command, 'stampgate erase 0b0e4f6c-5d1f-4d53-9c58-1f5f0d3b7a21')
 }
@@ -37,7 +38,11 @@ async function eraseAsPublisher(command: Command, digest?: string): Promise<void
 function linesOf({ digest, already, cancelled, passed_to, still_held_by = [], forgotten }: Erased): string[] {
   return [
     `${already ? 'Erased already' : 'Erased'}: ${digest}`,
-    ...(forgotten ? ['  it is not on record here, but a restore may have lost its record'] : []),
+    ...(forgotten
+      ? [
+          '  it is not on record here, so it is erased only at the peers that have it. A restore may have lost its record',
+        ]
+      : []),
     ...cancelled.map((peer) => `  cancelled for ${peer}`),
     ...passed_to.map((peer) => `  ${already ? 'passed' : 'passing it'} on to ${peer}`),
     ...(still_held_by.length > 0

@@ -101,8 +101,7 @@ function notesOn(peer: PeerStatus): string[] {
   return [
     ledger !== undefined &&
       `${id}: LEDGER ${ledger.finding} at ${ledger.at}. ${ledger.message} Of what it had signed for and lacked, ${ledger.resent} sent again and ${ledger.lost} could not be.`,
-    peer.awaited_after_restore === true &&
-      `${id}: the store has been restored, and envelopes that ${id} sent or was sent wait until it has said which of them were erased.`,
+    peer.awaited_after_restore === true && awaitedNote(id),
     ...links.flatMap(({ via, error }) => (error ? [`${id} ${via}: ${error}`] : [])),
     ...causesAt(peer).map(parkedNote),
     peer.backlog > 0 && isOutOfReach(peer) && `${id}: ${OUT_OF_REACH}`,
@@ -115,6 +114,10 @@ function notesOn(peer: PeerStatus): string[] {
       `${id}: ${plural(peer.erasures_unconfirmed, 'erasure')} that it, or a gateway after it, cannot confirm`,
     discarded > 0 && `${id}: ${plural(discarded, 'envelope')} discarded`,
   ].filter((note) => note !== false)
+}
+
+export function awaitedNote(id: string): string {
+  return `This gateway's store has been restored. Envelopes that ${id} sent or was sent wait until it has said which were erased.`
 }
 
 function parkedNote({ peer, code, retries, count }: Counted): string {

@@ -4,6 +4,7 @@ import { readTrail } from '../../envelope/decode.js'
 import { callInWords } from '../../evidence/call-outcome.js'
 import { type Proof, withConfirmations } from '../../evidence/export.js'
 import { readNote } from '../../evidence/note.js'
+import { UNKNOWN_TOPIC } from '../../gateway/erasure/forgotten.js'
 import type { Trace } from '../../gateway/operations/trace.js'
 import { aftermathOf, FORGOTTEN } from '../../gateway/operations/trace-words.js'
 import { writeWhole } from '../../node/files.js'
@@ -14,7 +15,7 @@ import { policyLine, print, printError, trailLines, withExample } from '../termi
 export function addTrace(program: Command): void {
   const command = withUrlFlag(program.command('trace'))
     .description('show what became of an envelope, or of a call')
-    .argument('<message-id>')
+    .argument('<message-id>', "or the envelope's digest")
     .option('--proof [file]', 'write a small proof for verify-chain, to standard output if no file is named')
     .option('--to <peer>', 'with --proof: only of the delivery to this peer', asIdentity)
     .option('--json', 'print JSON')
@@ -25,7 +26,7 @@ export function addTrace(program: Command): void {
       if (traces.length === 0)
         throw new Refusal(
           'not-found',
-          `No envelope with the message id ${message_id} is on record. One that was not authentic leaves no id.`,
+          `No envelope with the message id ${message_id} is on record. Envelopes with an invalid signature are recorded without their id.`,
         )
       const inform = flags.proof === true ? printError : print
       inform(...(flags.json ? [JSON.stringify(traces)] : traces.flatMap(traceLines)))
@@ -45,7 +46,7 @@ export function addTrace(program: Command): void {
 function traceLines(trace: Trace): string[] {
   const stamps = (proof?: Proof): string[] => (proof ? trailLines(readTrail(proof, proof.signed_by).hops) : [])
   return [
-    `${trace.message_id} on ${trace.topic}: ${trace.status} from ${trace.from.join(' and ') || 'an unknown origin'}${trace.code ? ` (${trace.code})` : ''}`,
+    `${trace.message_id}${trace.topic === UNKNOWN_TOPIC ? '' : ` on ${trace.topic}`}: ${trace.status} from ${trace.from.join(' and ') || 'an unknown origin'}${trace.code ? ` (${trace.code})` : ''}`,
     `  digest ${trace.digest}`,
     `  ${trace.policy ? policyLine(trace.policy) : FORGOTTEN}`,
     ...(trace.call ? [`  ${callInWords(trace.call)} Its deadline: ${trace.call.deadline}`] : []),

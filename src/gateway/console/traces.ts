@@ -25,7 +25,7 @@ export function tracesView(context: Context, messageId: string, found: Trace[]):
   const accepted = found.filter(({ status }) => status !== 'refused')
   const refused = found.filter(({ status }) => status === 'refused')
   const refusals = groupBy(refused, ({ from, topic, code }) => `${from} ${topic} ${code}`)
-  const nothing = html`<p>No envelope with this id is on record. One that was not authentic leaves no id. If it comes, it will appear here.</p>`
+  const nothing = html`<p>No envelope with this id is on record. Envelopes with an invalid signature are recorded without their id. If it comes, it will appear here.</p>`
   return html`<h2>Trace of ${name(messageId)}</h2>${found.length === 0 && nothing}
 ${accepted.map((trace) => acceptedCard(context, trace, found))}${[...refusals].map(([key, same]) => refusedCard(key, same))}`
 }

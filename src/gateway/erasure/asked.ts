@@ -117,7 +117,7 @@ export function wasErased(draft: Draft, message: Message): boolean {
   return [...draft.withMessageId(message.messageId), ...byDigest].some((record) => {
     if (record.status === 'refused' || !record.erasure) return false
     const isSame = record.digest === message.digest
-    if ((originOf(record) ?? origin) !== origin) return isSame && isNewCopy && wasHeld(record)
+    if ((originOf(record) ?? origin) !== origin) return isSame && isNewCopy && record.status === 'accepted'
     if (record.status === 'accepted') return isSame
     const { lost, request, erasure } = record
     // An unsigned envelope gets a new digest each time that its publisher tries, so its id counts too.
@@ -158,10 +158,6 @@ export function isLost(record: DecisionRecord, origin?: string): record is Barre
 function canCheck({ setup }: Draft, peer: string, { origin, by }: ErasureRequest): boolean {
   if (origin !== undefined || setup.peers.get(peer)?.gateway) return true
   return setup.terms.routes.every(({ from, to }) => to !== peer || from === by)
-}
-
-function wasHeld(record: ErasableRecord): boolean {
-  return record.status === 'accepted' || (record.lost !== undefined && !record.lost.isUnverified)
 }
 
 function isBarFor(record: DecisionRecord, { by, origin, through }: ErasureRequest): record is BarredRecord {

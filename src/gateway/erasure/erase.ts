@@ -108,7 +108,7 @@ export async function bar(
   return record
 }
 
-function erasureBy({ by, request }: Asker, at: number, unsure: boolean): Erasure {
+function erasureBy({ by, request, again }: Asker, at: number, unsure: boolean): Erasure {
   return {
     by,
     at,
@@ -117,6 +117,7 @@ function erasureBy({ by, request }: Asker, at: number, unsure: boolean): Erasure
     confirmations: [],
     requests: request && [request],
     unsure: unsure || undefined,
+    again,
   }
 }
 

@@ -2,8 +2,9 @@
 
 import { shardOf } from '../../envelope/shard.js'
 import type { JournalLine } from '../../store/commons.js'
-import { type ErasableRecord, isErasable, originOf } from '../../store/records.js'
+import { type DecisionRecord, type ErasableRecord, isErasable, originOf } from '../../store/records.js'
 import { lastRestoreOf } from '../../store/state.js'
+import type { StoreReader } from '../../store/store.js'
 import type { Draft } from '../commit/draft.js'
 import type { Decide, Writer } from '../commit/writer.js'
 import { ITEMS_PER_STEP, type Journal } from '../runtime.js'
@@ -97,6 +98,15 @@ async function noteApplied(draft: Draft, offset: string, tree?: string): Promise
 function erasedAmong(draft: Draft, digests: string[]): ErasableRecord[] {
   const records = [...new Set(digests)].flatMap((digest) => draft.withDigest(digest))
   return records.filter(isErasable).filter(({ erasure }) => erasure)
+}
+
+/** The journal's lines for all that a store has erased on request. */
+export async function* linesFor(store: Pick<StoreReader, 'recordsAfter'>): AsyncGenerator<JournalLine> {
+  for (let after: number | undefined = 0; after !== undefined; ) {
+    const records: DecisionRecord[] = await store.recordsAfter(after, ITEMS_PER_STEP)
+    for (const record of records.filter(isErasable)) if (record.erasure) yield* lineOf(record)
+    after = records.at(-1)?.id
+  }
 }
 
 function lineOf(record: ErasableRecord): JournalLine[] {

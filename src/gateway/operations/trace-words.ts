@@ -10,7 +10,7 @@ const STANDINGS: Record<Standing['state'], string> = {
   unable: 'cannot confirm',
 }
 
-export const FORGOTTEN = 'The store has no record of it, and may have lost one in a restore.'
+export const FORGOTTEN = 'The store has no record of its admission, which a restore may have lost.'
 
 /** Plain text, which holds other people's words. */
 export interface Listing {
@@ -29,13 +29,20 @@ export function aftermathOf({ erasure, derivatives = [] }: Trace): Listing[] {
   return [...(erasure ? [holdersOf(erasure)] : []), ...(derivatives.length > 0 ? [known] : [])]
 }
 
-function holdersOf({ by, at, holders, confirmations, still_held_by = [] }: NonNullable<Trace['erasure']>): Listing {
+function holdersOf({
+  by,
+  at,
+  again,
+  holders,
+  confirmations,
+  still_held_by = [],
+}: NonNullable<Trace['erasure']>): Listing {
   const items = holders.map((standing) => {
     const signed = confirmations.find((each) => each.by === standing.peer)
     return `${standing.peer}: ${signed ? `confirmed, with its signature, as of ${signed.erased_at}` : inWords(standing)}`
   })
   return {
-    title: `erasure asked by ${by} at ${at}`,
+    title: again ? `erasure asked by ${by}, and repeated after a restore at ${at}` : `erasure asked by ${by} at ${at}`,
     items: [
       ...(items.length > 0 ? items : ['no peer has had it from here']),
       ...still_held_by.map((holder) => `${holder}: not asked, because it had the envelope before this gateway`),
@@ -50,5 +57,6 @@ function inWords({ peer, state, code, via, subscriptions }: Standing): string {
     name ? `subscription ${JSON.stringify(name)}` : 'subscribers without a name',
   )
   const reason = code === 'subscription-deleted' ? 'It was deleted before it had been told' : code && reasonFor(code)
-  return `${STANDINGS[state]}${via ? `, says ${via}` : ''}${untold ? `, for ${untold.join(', ')}` : ''}${code ? `. ${reason} (${code})` : ''}`
+  const next = subscriptions?.includes('') ? '. Any subscriber that connects without a name is told' : ''
+  return `${STANDINGS[state]}${via ? `, says ${via}` : ''}${untold ? `, for ${untold.join(', ')}` : ''}${code ? `. ${reason} (${code})` : ''}${next}`
 }

@@ -26,6 +26,7 @@ import {
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import { type Standing, standingsOf, stillHolding } from '../erasure/standings.js'
+import type { ForgottenEnvelope } from '../recovery/forgotten-envelopes.js'
 import type { Setup } from '../setup.js'
 
 /** An id that is refused again and again is shown this many times. */
@@ -41,7 +42,7 @@ export interface Destination {
 }
 
 export interface Trace {
-  /** A `forgotten` envelope was lost in a restore, and all that is on record of it is its erasure. It has no `policy`. */
+  /** A `forgotten` envelope was lost in a restore, and is known only from a partner or from its erasure. It has no `policy`. */
   status: 'accepted' | 'refused' | 'forgotten'
   message_id: string
   digest: string
@@ -60,6 +61,8 @@ export interface Trace {
   erasure?: {
     by: string
     at: string
+    /** It was repeated at that time, after a restore. */
+    again?: true
     holders: Standing[]
     confirmations: Confirmation[]
     /** The holders before this gateway, which the erasure does not reach. */
@@ -110,6 +113,11 @@ export async function trace(tracing: Tracing, query: TraceQuery): Promise<Trace[
     if (entry?.type === 'refused') traces.push(await traceRefused(tracing, entry))
   }
   return traces
+}
+
+/** Of an envelope that only a partner has told us of. */
+export function traceListed({ digest, message_id, topic, origin }: ForgottenEnvelope): Trace {
+  return { status: 'forgotten', message_id, digest, topic, from: [origin], destinations: [], withheld: [] }
 }
 
 export async function derivativesOf(store: StoreReader, parents: string[]): Promise<Derivative[]> {
@@ -179,8 +187,8 @@ async function traceForgotten(store: StoreReader, record: BarredRecord): Promise
 }
 
 function erasureOf(erasure: Erasure, items: FeedItem[]): NonNullable<Trace['erasure']> {
-  const { by, at, confirmations } = erasure
-  return { by, at: isoTime(at), holders: standingsOf(erasure, items), confirmations }
+  const { by, at, again, confirmations } = erasure
+  return { by, at: isoTime(at), again, holders: standingsOf(erasure, items), confirmations }
 }
 
 async function destinationOf(tracing: Tracing, item: FeedItem): Promise<Destination> {
