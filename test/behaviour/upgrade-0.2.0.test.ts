@@ -142,7 +142,7 @@ describe.runIf(inject('store') === 'node')('its backup, which is older than thre
     const globex = await partnerOf(store)
     await Promise.all([store.start(), store.start(globex)])
     await gateway.expectPeer('acme.reader', { parked: 0 })
-    for (const id of ['from-globex-0'])
+    for (const id of ['receipted-0', 'from-globex-0'])
       await eventually(async () => expect((await traceOf(gateway, sent[id])).erased_at, id).toBeDefined())
     expect((await catchUp(gateway, 'acme.reader', 'behind')).texts).not.toContain('from-globex-0')
   })
