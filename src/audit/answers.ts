@@ -16,6 +16,8 @@ export interface AuditAnswer {
   answer: 'yes' | 'no' | 'not-shown'
   /** The answer in a word or two, which is `Not yet` where something still waits. */
   headline: 'Yes' | 'No' | 'Not yet' | 'Not shown'
+  /** A sentence that a reader must not miss, even after a yes. `text` begins with it. */
+  caveat?: string
   /** What the evidence shows, in sentences. */
   text: string
   /** What stands in the way of a yes, each with what would settle it. */
@@ -27,6 +29,7 @@ export type Answers = Record<Question, AuditAnswer>
 /** What the envelopes at hand say to one question, before any doubt. */
 interface Count {
   isNo: boolean
+  caveat?: string
   /** What time will show, if anything waits. */
   waiting?: string | false
   sentences: (string | false)[]
@@ -54,7 +57,7 @@ function noAnswer({ obstacle, altered }: Tally): AuditAnswer | undefined {
 
 function answer(
   question: Question,
-  { isNo, waiting, sentences }: Count,
+  { isNo, caveat, waiting, sentences }: Count,
   summary: Summary,
   { failed }: Tally,
 ): AuditAnswer {
@@ -75,10 +78,10 @@ function answer(
   const before =
     silent.length > 0 &&
     `This says nothing of what was still open when the exports of ${silent.join(', ')} begin, which releases before 0.3.0 do not record.`
-  const text = [...sentences, beyond, before].filter(Boolean).join(' ')
-  if (isNo) return { answer: 'no', headline: 'No', text, open }
-  if (open.length === 0) return { answer: 'yes', headline: 'Yes', text, open }
-  return { answer: 'not-shown', headline: waiting ? 'Not yet' : 'Not shown', text, open }
+  const text = [caveat, ...sentences, beyond, before].filter(Boolean).join(' ')
+  if (isNo) return { answer: 'no', headline: 'No', caveat, text, open }
+  if (open.length === 0) return { answer: 'yes', headline: 'Yes', caveat, text, open }
+  return { answer: 'not-shown', headline: waiting ? 'Not yet' : 'Not shown', caveat, text, open }
 }
 
 function stayed({ envelopes, abroad, departures, unselected, sealed }: Summary, { failed }: Tally): Count {
@@ -104,16 +107,21 @@ function stayed({ envelopes, abroad, departures, unselected, sealed }: Summary, 
   return { isNo: false, sentences: [text, seals] }
 }
 
-function arrived({ endings, onOwnWord, unselected, cancellers }: Summary): Count {
+function arrived({ endings, onOwnWord, unselected, cancellers, afterPeriod }: Summary): Count {
   const { lost = 0, waiting = 0, unconfirmed = 0, arrived: done = 0, stopped = 0, saved = 0 } = endings
   const { failed = 0, unknown = 0, cancelled = 0 } = endings
   const sent = lost + waiting + unconfirmed + done
   const parts = listed([lost, 'lost'], [waiting, 'still waiting'], [unconfirmed, 'unaccounted for'], [done, 'arrived'])
   return {
     isNo: lost > 0,
-    waiting: waiting > 0 && 'Later exports will show what became of those that wait. Parked ones may need a re-drive.',
+    waiting:
+      waiting > afterPeriod.envelopes
+        ? 'Later exports will show what became of those that wait. Parked ones may need a re-drive.'
+        : waiting > 0 && 'Those that waited have arrived since. Name a later --until to count them as arrived.',
     sentences: [
       sent > 0 && `Of ${plural(sent, 'envelope')}: ${parts}.`,
+      afterPeriod.envelopes > 0 &&
+        `Of those waiting, ${number(afterPeriod.envelopes)} arrived after the period had ended, with a delay of up to ${durationInWords(afterPeriod.longestDelayMs)}.`,
       ...cancellers.entries.map(
         ([[asker], count]) =>
           `${asker} cancelled ${plural(count, 'envelope')} by an erasure that the publisher did not ask for.`,
@@ -125,7 +133,8 @@ function arrived({ endings, onOwnWord, unselected, cancellers }: Summary): Count
         `This leaves out ${plural(cancelled, 'envelope')} erased on request before every recipient had it.`,
       stopped > 0 && `This leaves out ${plural(stopped, 'envelope')} refused at the door, and so never sent on.`,
       saved > 0 && `This leaves out ${plural(saved, 'saved envelope')} that no ledger records.`,
-      onOwnWord > 0 && `For ${number(onOwnWord)}, the last step is a gateway's own word, since hubs give no receipt.`,
+      onOwnWord > 0 &&
+        `For ${plural(onOwnWord, 'envelope')}, the last step is a gateway's own word, since hubs give no receipt.`,
       unselected.lost > 0 &&
         `Outside this selection, ${plural(unselected.lost, 'envelope was', 'envelopes were')} lost.`,
     ],
@@ -144,6 +153,7 @@ function erased({ copies, unjudgedErasures, unselected, erasures }: Summary): Co
   )
   return {
     isNo: late + broken > 0,
+    caveat: erasures.holders.size > 0 ? stillHold([...erasures.holders].sort()) : undefined,
     waiting:
       pending > 0 &&
       unable === 0 &&
@@ -153,10 +163,10 @@ function erased({ copies, unjudgedErasures, unselected, erasures }: Summary): Co
         ? 'No ledger shows a copy being stored in this selection.'
         : `Of ${plural(all, 'copy', 'copies')} that gateways stored: ${parts}.`,
       byState(erasures.counts, ERASURE_WORDS, (asked) => `${plural(asked, 'erasure')} on request`),
-      erasures.holders.size > 0 && stillHold([...erasures.holders].sort()),
       erasures.longestDelayMs > GRACE_MS &&
         `The slowest confirmation came ${durationInWords(erasures.longestDelayMs)} after the request.`,
-      erasures.untold > 0 && `For ${number(erasures.untold)}, a hub that may have had the envelope has not been told.`,
+      erasures.untold > 0 &&
+        `For ${plural(erasures.untold, 'erasure')}, a hub that may have had the envelope has not been told.`,
       unjudgedErasures > 0 &&
         `This leaves out ${plural(unjudgedErasures, 'erasure')} of older content, whose deadline only the export before would show.`,
       unselected.late > 0 &&

@@ -6,13 +6,14 @@ import { CallSummary } from './call-summary.js'
 import { Counts, Mentions } from './counts.js'
 import { ErasureSummary } from './erasure-summary.js'
 import type { Doubt } from './finding.js'
-import { ALL_TIME, isWithin, type Period, touches } from './period.js'
+import { ALL_TIME, GRACE_MS, isWithin, type Period, touches } from './period.js'
 import type { Arrival, Header, UnnamedRefusal } from './read/facts.js'
 import type { Copy } from './reconcile/copies.js'
 import { type Examined, stateInWords } from './reconcile/examine.js'
 import {
   arrivalsAt,
   type History,
+  hasArrived,
   hasEndedCall,
   headerFor,
   isAdmission,
@@ -60,6 +61,8 @@ export class Summary {
   readonly endings: Partial<Record<Ending, number>> = {}
   /** Of the envelopes that arrived, how many did so somewhere on the sender's word alone. */
   onOwnWord = 0
+  /** Those that count as waiting, because they arrived only after the period. */
+  readonly afterPeriod = { envelopes: 0, longestDelayMs: 0 }
   /** The sealed ones among the envelopes, and those of them that a gateway refused and never took. */
   readonly sealed = { envelopes: 0, refused: 0 }
   readonly erasures = new ErasureSummary()
@@ -196,7 +199,13 @@ export class Summary {
 
   #addEnding(history: History): void {
     const { digest, legs } = history
-    const ending = endingOf(history)
+    const delays = legs.filter(hasArrived).flatMap((leg) => this.#delayPastPeriod(leg, history) ?? [])
+    const isAfterPeriod = delays.length > 0 && endingOf(history) === 'arrived'
+    if (isAfterPeriod) {
+      this.afterPeriod.envelopes++
+      this.afterPeriod.longestDelayMs = Math.max(this.afterPeriod.longestDelayMs, ...delays)
+    }
+    const ending = isAfterPeriod ? 'waiting' : endingOf(history)
     this.endings[ending] = (this.endings[ending] ?? 0) + 1
     if (ending === 'arrived' && legs.some(({ outcome }) => outcome === 'delivered')) this.onOwnWord++
     this.waiting.addOnce(legs.filter(isWaiting).map((leg) => [leg.gateway, leg.to, stateInWords(leg), leg.code ?? '']))
@@ -205,6 +214,17 @@ export class Summary {
     this.cancellers.addOnce(lost.flatMap(({ cancelledBy }): [string][] => (cancelledBy ? [[cancelledBy]] : [])))
     const detail = lost.map((leg) => `From ${leg.gateway} to ${leg.to}: ${stateInWords(leg)}`).join('. ')
     this.losses.add({ at: lost[0].latest.at, digest, header: headerFor(history, lost[0].gateway), detail })
+  }
+
+  /** How long a release waited, if it arrived only well after the period. Exports of the period alone show it waiting. */
+  #delayPastPeriod({ first, latest, to }: Leg, history: History): number | undefined {
+    const records = [latest, ...arrivalsAt(history, to).filter(isAdmission)]
+    const [sentAt, arrivedAt] = [
+      this.ledgers.dateOf(first),
+      Math.min(...records.map((each) => this.ledgers.dateOf(each))),
+    ]
+    const { until } = this.#period
+    return sentAt < until && arrivedAt > until + GRACE_MS ? arrivedAt - sentAt : undefined
   }
 
   /** What got through in the end was not stopped. */

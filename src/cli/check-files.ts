@@ -202,9 +202,11 @@ function closingNotes({ counts, ledgers, witnessed, period, calls, keys }: Audit
 function answerLines({ answers }: Audit): string[] {
   const open = new Set(Object.values(answers).flatMap((answer) => answer.open))
   return [
-    ...EVERY_QUESTION.map(
-      (question) => `${QUESTIONS[question]} ${answers[question].headline}. ${answers[question].text}`,
-    ),
+    ...EVERY_QUESTION.map((question) => {
+      const { answer, headline, text } = answers[question]
+      const why = answer === 'not-shown' ? ' The lines marked "open" say why this is no yes.' : ''
+      return `${QUESTIONS[question]} ${headline}. ${text}${why}`
+    }),
     ...[...open].map((each) => `open ${each}`),
   ]
 }
@@ -220,5 +222,6 @@ function lastLine({ status, counts, answers }: Audit, isStrictFailure: boolean, 
   else if (given.includes('no')) verdict = `NO: ${records} checked, and the evidence is genuine.`
   else if (given.includes('not-shown')) verdict = `NOT SHOWN: ${records} checked, and the evidence is genuine.`
   const briefs = EVERY_QUESTION.map((question) => `${IN_BRIEF[question]}: ${answers[question].headline}.`)
-  return [verdict, ...(hasAnswers ? briefs : [])].join(' ')
+  const caveats = Object.values(answers).flatMap(({ caveat }) => caveat ?? [])
+  return [verdict, ...(hasAnswers ? [...briefs, ...caveats] : [])].join(' ')
 }

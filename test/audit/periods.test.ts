@@ -39,15 +39,20 @@ async function openAtTheEdge() {
 
 test('a confirmation that comes after the period gives one answer, which states the delay', async () => {
   const { acme, globex, withdrawn, check } = await openAtTheEdge()
+  await acme.send('acme.hub', numbered(1, 0, LASTING))
   const until = cut(acme)
   await acme.stop()
   acme.clock.pass(13 * MINUTE)
   await globex.resume()
   await acme.resume()
   await expectHolders(acme, withdrawn, [{ peer: globex.id, state: 'confirmed' }])
+  await acme.expectPeer(globex.id, { delivered: 2 })
+  await globex.socket('globex.hub', '', { acks: true })
+  await globex.expectPeer('globex.hub', { delivered: 2 })
   for (const period of [{}, { until }]) {
     const result = await check({ until }, await exportOf(acme, period), await exportOf(globex, period))
-    expect([result.status, result.answers[2]]).toEqual(['passed', 'yes'])
+    expect([result.status, result.answers]).toEqual(['passed', ['yes', 'not-shown', 'yes']])
+    expect(result.texts[1]).toContain(period.until ? '1 still waiting' : 'with a delay of up to 13 minutes')
     expect(result.texts[2]).toContain('The slowest confirmation came 13 minutes after the request.')
   }
 })

@@ -47,7 +47,7 @@ describe("an erasure that the origin's side did not ask for", () => {
       const { status, answers, texts } = await audit(parties, ...files)
       expect([status, answers[1]]).toEqual(['passed', 'no'])
       expect(texts[1]).toContain('globex.gateway cancelled 1 envelope')
-      expect(texts[2]).toContain('not shown to have erased the content: acme.gateway.')
+      expect(texts[2]).toMatch(/^But acme\.gateway was not asked to erase, and may still hold/)
       expect(texts[2]).not.toContain('every gateway')
     }
   })

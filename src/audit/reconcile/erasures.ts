@@ -63,7 +63,7 @@ export function erasureOnRequest(history: History, copies: Copy[], context: Cont
   const state = stateOf(remarks, doubts, outstanding, copies) ?? (holders.length > 0 ? 'partial' : 'done')
   const about = arrivals[0] && subjectOf(arrivals[0])
   if (earliest && holders.length > 0) {
-    const message = `${earliest.by} asked for its erasure, which reaches only later holders. ${stillHold(holders)}`
+    const message = `${earliest.by} asked for its erasure. ${stillHold(holders)}`
     remarks.push({ position: earliest, about, notice: { code: 'erasure-partial', message } })
   }
   for (const each of outstanding) {
@@ -77,7 +77,7 @@ export function erasureOnRequest(history: History, copies: Copy[], context: Cont
 }
 
 export function stillHold(holders: string[]): string {
-  return `Not asked, and not shown to have erased the content: ${holders.join(', ')}.`
+  return `But ${holders.join(', ')} ${holders.length === 1 ? 'was' : 'were'} not asked to erase, and may still hold the content.`
 }
 
 /** A request goes only down the chain, so it does not reach the gateways before its asker, or those on another branch. */

@@ -238,11 +238,14 @@ export class Ledgers {
           `An export of ${gateway} is signed with key ${revoked.id}, which has been revoked since, and nothing else vouches for its end. Ask for an export under its current key.`,
         )
       if (revoked && ledger.covered.length === 0) continue
-      for (const gap of this.#gapsOf(ledger))
-        yield shortfall(
-          'ledger-gap',
-          `The ledger of ${gateway} is missing ${periodInWords(gap)}. Ask for an export of that time.`,
-        )
+      const exportedAt = Math.max(...ledger.runs.map(({ last }) => Date.parse(last.head.at)))
+      for (const gap of this.#gapsOf(ledger)) {
+        const advice =
+          gap.since >= exportedAt
+            ? 'Its export was made before the period ended. Ask for a new one afterwards, or name an earlier --until.'
+            : 'Ask for an export of that time.'
+        yield shortfall('ledger-gap', `The ledger of ${gateway} is missing ${periodInWords(gap)}. ${advice}`)
+      }
     }
     if (isEmpty(this.period))
       yield shortfall(

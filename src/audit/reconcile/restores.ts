@@ -138,7 +138,7 @@ export function* reportRestores(restores: Restore[]): Generator<Finding | Doubt>
     if (open.length > 0)
       yield doubt(
         'restore-open-ended',
-        `${gateway} does not record where the entries that its restore lost ended, and no export covers its time from ${timeInWords(Math.min(...open.map(({ hole }) => hole.since)))} to ${timeInWords(entry.at)}. Ask it when it stopped.`,
+        `${gateway} does not record where the entries that its restore lost ended, and no export covers its time from ${timeInWords(Math.min(...open.map(({ hole }) => hole.since)))} to ${timeInWords(entry.at)}. Only an export that was made just before the restore can narrow that time. Exports that begin after the restore can be audited without it.`,
       )
   }
 }

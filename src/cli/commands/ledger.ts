@@ -43,6 +43,8 @@ export function addLedger(program: Command): void {
       for (const file of tie) ties.push(...(await soundHeads(file, folderOf(exporting).trust(), 'exported')))
       await withAdmin(exporting, (admin) => exportLedger(admin, { since, until, ties }, out))
       if (out) printError(`Wrote ${out}`)
+      if (until !== undefined && until > Date.now())
+        printError('The period has not ended, so this export stops at the present. Export again once it has ended.')
     })
   withExample(exporting, 'stampgate ledger export --since 2026-10-01 --until 2026-12-31 --out acme-q4.jsonl')
 
