@@ -1,6 +1,6 @@
 // What hubs and operators do in the ordinary course of things.
 import { audit } from '../checks/audit.js'
-import { checkFiles } from '../checks/content.js'
+import { checkFiles, mayNotKnow } from '../checks/content.js'
 import { checkTraces } from '../checks/reports.js'
 import { nextFrom } from '../model/flow.js'
 import { type Erasure, FOREVER, type Message } from '../model/history.js'
@@ -57,12 +57,13 @@ async function eraseAsOperator(scene: Scene): Promise<void> {
 }
 
 async function erase(
-  { history }: World,
+  world: World,
   message: Message,
   asker: string,
   gateway: string,
   ask: () => Promise<boolean>,
 ): Promise<void> {
+  const { history } = world
   const erasure: Erasure = { isByPublisher: asker === message.publisher, gateway, askedAt: history.now() }
   message.erasures.push(erasure)
   history.tell(`${asker} asks to erase envelope ${message.number}`)
@@ -72,9 +73,7 @@ async function erase(
     return history.detail(`${gateway} has erased envelope ${message.number}`)
   }
   history.detail(`${gateway} does not know envelope ${message.number}`)
-  // A gateway that cannot know of its loss cannot withdraw what it has forgotten.
-  const isUnaware = history.losses.some((loss) => loss.gateway === gateway && loss.isHidden)
-  if (gateway === message.flow.way[0] && !isUnaware)
+  if (gateway === message.flow.way[0] && !mayNotKnow(world, message, erasure))
     history.violate(5, `${gateway} answered not-found when ${asker} asked to erase envelope ${message.number}`)
 }
 

@@ -1,8 +1,8 @@
 // Content is erased on time, refused content is never stored, and what has been erased stays erased.
 import { copied } from '../model/checks.js'
-import { actedBy, boundBy, expiredBy, hasTwin, mayForgetErasure, mayKeepCopy } from '../model/excuses.js'
+import { actedBy, boundBy, expiredBy, hasTwin, mayForgetErasure, mayKeepCopy, wasIn } from '../model/excuses.js'
 import { gatewayOf } from '../model/flow.js'
-import { FOREVER, type Message } from '../model/history.js'
+import { type Erasure, FOREVER, type Message } from '../model/history.js'
 import { numbersIn } from '../model/payload.js'
 import type { Gateway } from '../parties/gateway.js'
 import { readFiles } from '../runtime/disk.js'
@@ -38,6 +38,18 @@ export function checkFiles(world: World, gateway: Gateway): void {
         `${holds} over a minute after ${message.erasedAt.has(gateway.id) ? 'its erasure' : 'it expired'}`,
       )
   }
+}
+
+/**
+ * Whether the first gateway of an envelope may answer that it does not know it. It must have lost the envelope. And
+ * either it cannot know of that loss, or a publisher asks and no partner has the envelope to say whose it is.
+ */
+export function mayNotKnow(world: World, message: Message, { gateway, isByPublisher }: Erasure): boolean {
+  const { history } = world
+  const losses = history.losses.filter((loss) => loss.gateway === gateway && wasIn(message, loss))
+  const partner = world.gateways.find(({ id }) => id === message.flow.way[1])
+  const isAtPartner = partner && !message.erasedAt.has(partner.id) && storedAt(world, partner).includes(message)
+  return losses.some(({ isHidden }) => isHidden || (isByPublisher && !isAtPartner))
 }
 
 /** What the erasures on request have yet to achieve. */
