@@ -124,12 +124,17 @@ export function mayKeepCopy(history: History, message: Message, hub: string): bo
   return mayOutliveNotice(history, message, hub) || mayNotBeTold(history, message, hub)
 }
 
-/** A gateway that has forgotten an envelope cannot check whose it is, so a publisher's word does not reach its hubs. */
+/**
+ * A gateway that has forgotten an envelope cannot check whose it is. So it tells its hubs of a publisher's erasure only
+ * if a partner still knows the envelope.
+ */
 function mayNotBeTold({ losses }: History, message: Message, hub: string): boolean {
-  const origin = message.flow.way[0]
+  const [origin, partner] = message.flow.way
   const first = message.erasures.find(({ gateway }) => gateway === origin)
   const isForgotten = losses.some((loss) => loss.gateway === origin && wasIn(message, loss))
-  return gatewayOf(hub) === origin && isForgotten && first?.isByPublisher === true
+  const isKnownToPartner =
+    message.crossings.some(({ from }) => from === partner) && !losses.some(({ gateway }) => gateway === partner)
+  return gatewayOf(hub) === origin && isForgotten && first?.isByPublisher === true && !isKnownToPartner
 }
 
 /** A request that the gateway has lost track of can reach a webhook after the notice that was meant to follow it. */
