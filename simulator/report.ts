@@ -33,7 +33,7 @@ export function details({ setting, history, ledgers }: Outcome, isVerbose: boole
     return named && subject ? named === subject : !isDetail
   }
   const end = story.findIndex(({ text }) => text.startsWith('BROKEN')) + 1
-  const shown = isVerbose ? story : story.slice(0, end).filter(isRelevant)
+  const shown = isVerbose ? story : withoutRepeats(story.slice(0, end).filter(isRelevant))
   const lines = shown.map(({ at, text }) => `${(at / 1000).toFixed(3).padStart(10)}  ${text}`)
   const skipped = isVerbose ? [] : lines.splice(LINES_SHOWN / 2, Math.max(lines.length - LINES_SHOWN, 0))
   if (skipped.length > 0)
@@ -69,6 +69,11 @@ export class Totals {
       `Faults: ${sum(faults.map(([, count]) => count))}, which lost or repeated ${mishaps} packets. ${faults.map(([kind, count]) => `${count} ${kind}`).join(', ')}.`,
     ]
   }
+}
+
+/** Of a run of equal lines, such as the retries of one request, it keeps the first and the last. */
+function withoutRepeats<Line extends { text: string }>(lines: Line[]): Line[] {
+  return lines.filter(({ text }, index) => text !== lines[index - 1]?.text || text !== lines[index + 1]?.text)
 }
 
 function describe({ promise, text }: Violation): string {

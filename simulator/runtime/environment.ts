@@ -1,5 +1,4 @@
 // What the product finds around it during a run. The globals and the stand-ins all lead here.
-import { createHmac } from 'node:crypto'
 import fs from 'node:fs'
 import { syncBuiltinESMExports } from 'node:module'
 import { Readable } from 'node:stream'
@@ -76,10 +75,9 @@ function randomUUID(): string {
   return hex.replace(/(.{8})(.{4})(.{3})(.{3})/, '$1-$2-4$3-8$4-')
 }
 
-/** WebCrypto answers from a thread pool, in real time. This is the part of it that sealing and webhooks use. */
+/** WebCrypto answers from a thread pool, in real time. This is the part of it that sealing uses. */
 const subtleOnThisThread = {
   importKey: async (format: string, key: Uint8Array) => Buffer.from(format === 'pkcs8' ? key.subarray(-32) : key),
-  sign: async (_: unknown, key: Buffer, data: Uint8Array) => createHmac('sha256', key).update(data).digest(),
   async deriveBits(algorithm: { public: Buffer }, secret: Buffer): Promise<Buffer> {
     const shared = Buffer.alloc(32)
     sodium.crypto_scalarmult(shared, secret, algorithm.public)

@@ -1,0 +1,59 @@
+// The simulator replaces Node's clock and randomness for good, so it runs in a process of its own.
+import { execFile, execSync } from 'node:child_process'
+import { beforeAll, expect, test } from 'vitest'
+import { ROOT } from '../support/environment.js'
+
+beforeAll(() => execSync('npm run --silent build:simulator', { cwd: ROOT }))
+
+function simulate(...args) {
+  return new Promise((resolve) =>
+    execFile(process.execPath, ['build/simulator.js', ...args], { cwd: ROOT, maxBuffer: 2 ** 26 }, (error, out, err) =>
+      resolve({ code: error?.code ?? 0, output: out + err }),
+    ),
+  )
+}
+
+const ledgersIn = (output) => output.match(/^Ledger of .*/gm)
+
+test('a fixed set of seeds keeps every promise', async () => {
+  const { code, output } = await simulate('--seeds', '1-16')
+  expect(output).toMatch(/^16 of 16 seeds passed/)
+  expect(code).toBe(0)
+})
+
+test('a seed gives the same ledgers in another process, and after another seed', async () => {
+  const features = ['--with', 'sealing,calls,call,replicas,crash,restore,failover,lossy-network', '--verbose']
+  const alone = ledgersIn((await simulate('--seeds', '21', ...features)).output)
+  const both = ledgersIn((await simulate('--seeds', '22,21', ...features)).output)
+  expect(alone.length).toBeGreaterThanOrEqual(3)
+  expect(both.slice(-alone.length)).toEqual(alone)
+  expect(both[0]).not.toEqual(alone[0])
+})
+
+test.each([
+  ['leak', 5, 'Nothing crosses unchecked'],
+  ['lying-disk', 5, 'Accepted means durable'],
+  ['no-scrub', 5, 'Content is erased on time'],
+  ['swallowed-notices', 5, 'Erased stays erased'],
+  ['retrying-proxy', 5, 'A call runs at most once'],
+])('it catches the sabotage %s', async (sabotage, seed, violation) => {
+  const { code, output } = await simulate('--seed', String(seed), '--sabotage', sabotage)
+  expect(output).toMatch(new RegExp(`^Seed ${seed} FAILED\\. ${violation}`, 'm'))
+  expect(output).toMatch(/^ +\d+\.\d{3} {2}.* envelope \d+/m)
+  expect(code).toBe(1)
+})
+
+test('a range of seeds goes on past a failure', async () => {
+  const { code, output } = await simulate('--seeds', '5-6', '--sabotage', 'retrying-proxy')
+  expect(output.match(/^Seed \d+ FAILED/gm)).toHaveLength(2)
+  expect(output).toMatch(/^0 of 2 seeds passed.*\nSimulated days: .*\nFaults: /m)
+  expect(code).toBe(1)
+})
+
+test.each([
+  ['--seed', 'seven', 'whole number'],
+  ['--seeds', '9-3', 'rising ranges'],
+  ['--with', 'earthquake', 'Choose from calls, '],
+])('%s %s is refused with advice', async (flag, value, advice) => {
+  expect(await simulate(flag, value)).toEqual({ code: 1, output: expect.stringContaining(advice) })
+})
