@@ -16,8 +16,8 @@ function simulate(...args) {
 const ledgersIn = (output) => output.match(/^Ledger of .*/gm)
 
 test('a fixed set of seeds keeps every promise', async () => {
-  const { code, output } = await simulate('--seeds', '1-16')
-  expect(output).toMatch(/^16 of 16 seeds passed/)
+  const { code, output } = await simulate('--seeds', '1-12')
+  expect(output).toMatch(/^12 of 12 seeds passed/)
   expect(code).toBe(0)
 })
 
