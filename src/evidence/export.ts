@@ -45,7 +45,14 @@ const openErasureSchema = z.strictObject({
 
 const openWorkSchema = z.strictObject({
   /** The envelopes that were queued or parked before the first entry, with the peers that they waited for. */
-  deliveries: listOf(z.strictObject({ digest: hash, origin: identity.optional(), to: listOf(identity) })),
+  deliveries: listOf(
+    z.strictObject({
+      digest: hash,
+      origin: identity.optional(),
+      to: listOf(identity),
+      call: z.literal(true).optional(),
+    }),
+  ),
   /** The erasures that a gateway had yet to confirm at the start of the period, or at its end. */
   erasures: listOf(openErasureSchema),
   /** How many more were open at the start than the lists have room for. */

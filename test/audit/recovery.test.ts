@@ -235,6 +235,21 @@ test('a new ledger whose clock is ahead is no gap', async () => {
   expect((await audit(parties, ...world.exports())).shortfalls).toEqual([])
 })
 
+test.each([
+  [true, 'yes'],
+  [undefined, 'no'],
+])('what was carried in with call %s and then expires is a %s', async (call, arrived) => {
+  const { world, acme, globex, parties } = twoOrganisations()
+  const digest = acme.publish({ ttl_seconds: 60 })
+  const since = world.now + SECOND
+  world.pass(HOUR)
+  const ours = rewritten(acme.export({ since }), acme.signer, (_, opening) => {
+    const [deliveries, unlisted] = [[{ digest, to: [globex.id], call }], { deliveries: 0, erasures: 0 }]
+    Object.assign(opening, { version: 3, open: { deliveries, erasures: [], unlisted, overdue: 0 } })
+  })
+  expect((await audit(parties, ours, globex.export({ since }))).answers[1]).toBe(arrived)
+})
+
 describe('two envelopes with one digest', () => {
   /** globex.hub posts back what it received, as its own, for globex.desk. */
   function reposted() {

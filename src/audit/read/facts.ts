@@ -91,6 +91,8 @@ export interface Settlement extends Recorded {
 /** A release that was still queued or parked when an export began. */
 export interface CarriedDelivery extends Recorded {
   type: 'carried'
+  /** It is a call's request or reply. */
+  call?: boolean
   digest: string
   origin?: string
   to: string

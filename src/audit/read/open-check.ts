@@ -6,8 +6,9 @@ import type { EntryContext } from './evidence.js'
 /** `context.recorded` is the start of the export, and `end` the number after its last entry. Throws for a forgery. */
 export function fileOpenWork({ deliveries, erasures }: OpenWork, context: EntryContext, end: number): void {
   const { evidence, recorded } = context
-  for (const { digest, origin, to } of deliveries)
-    for (const peer of to) evidence.addFact({ type: 'carried', ...recorded, digest, origin, to: peer, isCarried: true })
+  for (const { digest, origin, to, call } of deliveries)
+    for (const peer of to)
+      evidence.addFact({ type: 'carried', ...recorded, digest, origin, to: peer, call, isCarried: true })
   for (const erasure of erasures) fileErasure(erasure, context, end)
 }
 

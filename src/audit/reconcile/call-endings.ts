@@ -52,6 +52,12 @@ export function* concludeCall(history: History, note: CallNote, context: Context
   yield { position, about: arrival && subjectOf(arrival), notice }
 }
 
+/** The asker of a call from before the export has learned its outcome by the deadline, so that is no loss. */
+export function endCarriedCalls({ legs }: History): void {
+  for (const leg of legs)
+    if (leg.first.type === 'carried' && leg.first.call && (isWaiting(leg) || isGivenUp(leg))) leg.outcome = 'unknown'
+}
+
 function* faultsOf({ arrivals, legs }: History, { faults }: CallNote): Generator<Remark> {
   const byLine = groupBy(faults, positionKey)
   for (const arrival of arrivals)

@@ -17,7 +17,7 @@ import {
   receiptsAdmitted,
   stampsRecorded,
 } from './agreement.js'
-import { concludeCall, noteFor } from './call-endings.js'
+import { concludeCall, endCarriedCalls, noteFor } from './call-endings.js'
 import { cancellationsExcused } from './cancellations.js'
 import { type Check, type Context, legAsSubject } from './context.js'
 import { type Copy, copiesOf } from './copies.js'
@@ -100,6 +100,7 @@ function examine(history: History, context: Context, notes?: CallNote[]): Examin
       if (isDoubt(found)) doubts.push(found)
       else remarks.push(found)
     }
+  endCarriedCalls(history)
   for (const leg of history.legs) if (isWaiting(leg) || isGivenUp(leg)) remarks.push(undelivered(leg, history.digest))
 
   const copies = copiesOf(history, context.ledgers)

@@ -69,7 +69,8 @@ async function openWork(store: StoreReader, span: Span, nextTurn: () => Promise<
     for (const record of records) {
       const own = items.get(record.id) ?? []
       const to = mayHaveWaited(record, span) ? waitingAtStart(own, span) : []
-      const delivery = { digest: record.digest, origin: originOf(record), to }
+      const call = isAccepted(record) && record.call ? (true as const) : undefined
+      const delivery = { digest: record.digest, origin: originOf(record), to, call }
       if (to.length > 0 && fits('deliveries', delivery)) open.deliveries.push(delivery)
       else if (to.length > 0) open.unlisted.deliveries++
 
@@ -82,9 +83,8 @@ async function openWork(store: StoreReader, span: Span, nextTurn: () => Promise<
   return open
 }
 
-/** A call's asker learns its outcome by its deadline, so calls are left out. */
 function mayHaveWaited(record: DecisionRecord, { first_seq, since }: Span): boolean {
-  return isAccepted(record) && !record.call && record.id < first_seq && (record.doneAt ?? since) >= since
+  return isAccepted(record) && record.id < first_seq && (record.doneAt ?? since) >= since
 }
 
 function wasOverdue(record: DecisionRecord, { first_seq, since, until, retentionMs }: Span): boolean {
