@@ -1,9 +1,11 @@
 // The shards that live in one process or one Durable Object, with the clock, the links and the timers that they share.
+
 import { Refusal, reasonOf } from '../base/refusal.js'
 import type { Signal } from '../store/commons.js'
 import type { Snapshot, Store } from '../store/store.js'
 import { AgreedClock } from './agreed-clock.js'
 import { stopping } from './commit/writer.js'
+import { COMPACT_EVERY_MS } from './erasure/journal.js'
 import type { Gateway } from './gateway.js'
 import { Health, type Seen } from './health.js'
 import { type LinkPlan, Links, planLinks, type Reach } from './links.js'
@@ -12,8 +14,6 @@ import type { Runtime } from './runtime.js'
 import type { Setup } from './setup.js'
 import { Shard } from './shard.js'
 import { ABSENCE_MS, clockBehind, Timekeeper } from './timekeeper.js'
-
-const COMPACT_EVERY_MS = 86_400_000
 
 export interface HostOptions {
   /** By shard. */
@@ -189,7 +189,7 @@ export class Host {
     this.#compactAt = clock.elapsed() + COMPACT_EVERY_MS
     const compact = async (): Promise<void> => {
       await Promise.all(this.shards.map(({ recovery }) => recovery.ready()))
-      await journal.compact(clock.now())
+      await this.shards[0]?.journaled.compact()
       // The next start then has nothing to read.
       for (const { journaled } of this.shards) if (this.#running) await journaled.replay()
     }

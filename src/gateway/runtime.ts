@@ -25,6 +25,8 @@ export interface Runtime {
 
 /** Outlasts the store. */
 export interface Journal {
+  /** In bytes. */
+  readonly size: number
   /** Durable on return, if it can be. It never throws. */
   add(lines: JournalLine[]): void
   /**

@@ -1,11 +1,8 @@
 // One line of the journal of erasures.
 import * as z from 'zod'
-import { parseJson } from '../base/json.js'
-import { attempt, Refusal } from '../base/refusal.js'
 import { hash } from '../chain/schema.js'
 import { erasureRequestSchema } from '../evidence/erasure.js'
 import type { JournalLine } from '../store/commons.js'
-import { REPEAT_WINDOW_MS, UNKNOWN_LIFE_MS } from '../store/records.js'
 
 /** Room for an envelope that went to thousands of peers. */
 export const MAX_LINE_BYTES = 4 * 1_048_576
@@ -33,8 +30,11 @@ const STRING = /"(?:[^"\\]|\\.)*(?:"|\\?$)/gs
 const UNCLOSED = /^(\{[\d:,[\]]*(\{[\d:,[\]]*\}?[\d:,[\]]*)?)?$/
 
 export function readLine(text: string): JournalLine | undefined {
-  const parsed = attempt(() => parseJson(text))
-  return parsed instanceof Refusal ? undefined : lineSchema.safeParse(parsed.value).data
+  try {
+    return lineSchema.safeParse(JSON.parse(text)).data
+  } catch {
+    return undefined
+  }
 }
 
 /** Some programs end a line at these characters, so they are escaped. */
@@ -48,15 +48,6 @@ export function isCutShort(text: string): boolean {
   const zeros = text.indexOf('\0')
   if (zeros >= 0 && /[^\0]/.test(text.slice(zeros))) return false
   return UNCLOSED.test((zeros < 0 ? text : text.slice(0, zeros)).replace(STRING, ''))
-}
-
-/**
- * A week after an envelope has expired, no store holds it and no gateway admits it. A partner's request does not say when
- * that is. It can go sooner, because the partner repeats it to a restored store.
- */
-export function isSpent(line: JournalLine, now: number): boolean {
-  const expiry = 'passed_to' in line ? line.expires_at : Date.parse(line.at) + UNKNOWN_LIFE_MS
-  return expiry <= now - REPEAT_WINDOW_MS
 }
 
 /** Lines with one key have the same effect. */

@@ -1,15 +1,17 @@
 // What a gateway keeps outside data/, so that it outlasts the store: the journal of erasures on request, as a file of
 // JSON Lines, and the head of each shard's ledger.
+
 import { createHash } from 'node:crypto'
 import { appendFileSync, createReadStream, existsSync, realpathSync, renameSync, statSync } from 'node:fs'
 import { appendFile, rm, writeFile } from 'node:fs/promises'
 import { basename } from 'node:path'
 import { Refusal, reasonOf } from '../base/refusal.js'
+import { isSpent } from '../gateway/erasure/journal.js'
 import type { Log } from '../gateway/log.js'
 import type { Journal, KnownHead } from '../gateway/runtime.js'
 import type { JournalLine } from '../store/commons.js'
 import { HeadFile } from './head-file.js'
-import { isCutShort, isSpent, keyOf, MAX_LINE_BYTES, readLine, writeLine } from './journal-line.js'
+import { isCutShort, keyOf, MAX_LINE_BYTES, readLine, writeLine } from './journal-line.js'
 
 /** The file is written again only if at least this share of its lines can go. */
 const WORTH_COMPACTING = 1 / 4
@@ -38,7 +40,7 @@ export class JournalFile implements Journal {
 
   /** An offset is a length and the hash of that many bytes, so one from another or an edited journal fits nothing. */
   async read(offsets: string[] = []): Promise<{ lines: AsyncIterable<JournalLine>; offset?: string }> {
-    const size = this.#size
+    const size = this.size
     const lengths = offsets.map((offset) => Number.parseInt(offset, 10)).filter((length) => length < size)
     const hash = createHash('sha256')
     let [start, hashed, offset] = [0, 0, '']
@@ -51,7 +53,7 @@ export class JournalFile implements Journal {
   }
 
   async compact(now: number): Promise<void> {
-    const size = this.#size
+    const size = this.size
     const [seen, counts] = [new Set<string>(), { all: 0, kept: 0 }]
     const isKept = (line: JournalLine): boolean => !isSpent(line, now) && seen.size < seen.add(keyOf(line)).size
     for await (const line of this.#lines(0, size)) {
@@ -78,7 +80,7 @@ export class JournalFile implements Journal {
     this.#heads.close()
   }
 
-  get #size(): number {
+  get size(): number {
     if (!existsSync(this.file)) return 0
     const found = statSync(this.file)
     if (found.isFile()) return found.size
@@ -91,8 +93,8 @@ export class JournalFile implements Journal {
     const draft = `${target}.${process.pid}.tmp`
     try {
       await writeFile(draft, lines, { flush: true })
-      for (let copied = length; copied < this.#size; )
-        for await (const chunk of this.#bytes(copied, this.#size)) {
+      for (let copied = length; copied < this.size; )
+        for await (const chunk of this.#bytes(copied, this.size)) {
           await appendFile(draft, chunk, { flush: true })
           copied += chunk.length
         }

@@ -156,6 +156,7 @@ async function addMissing(journal: JournalFile, known: Set<string>, lines: Async
 
 function withoutHeads(journal: JournalFile): Journal {
   return {
+    size: journal.size,
     add: (lines) => journal.add(lines),
     read: (offsets) => journal.read(offsets),
     compact: (now) => journal.compact(now),

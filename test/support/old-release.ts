@@ -5,17 +5,13 @@ import { dirname, join } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { buildSync } from 'esbuild'
 import { inject } from 'vitest'
-import { execute, needed, ROOT } from './environment.js'
+import { execute, ROOT } from './environment.js'
 import { FOR_WORKERD } from './global-setup.js'
 
 const COMMIT = '7bc8580'
 
 /** False in a shallow clone and in an unpacked archive. */
-export const hasHistory = () =>
-  needed(
-    `Commit ${COMMIT} (run \`git fetch --unshallow\`)`,
-    spawnSync('git', ['cat-file', '-e', `${COMMIT}^{commit}`], { cwd: ROOT }).status === 0,
-  )
+export const hasHistory = () => spawnSync('git', ['cat-file', '-e', `${COMMIT}^{commit}`], { cwd: ROOT }).status === 0
 
 /** The folder of the built package. Vitest leaves the code under a node_modules for Node to load. */
 function built() {

@@ -1,8 +1,16 @@
 // Erasures on request are also noted outside the store, so that a store which goes back in time brings none back.
 
+import type { Clock } from '../../base/clock.js'
 import { shardOf } from '../../envelope/shard.js'
 import type { JournalLine } from '../../store/commons.js'
-import { type DecisionRecord, type ErasableRecord, isErasable, originOf } from '../../store/records.js'
+import {
+  type DecisionRecord,
+  type ErasableRecord,
+  isErasable,
+  originOf,
+  REPEAT_WINDOW_MS,
+  UNKNOWN_LIFE_MS,
+} from '../../store/records.js'
 import { lastRestoreOf } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Draft } from '../commit/draft.js'
@@ -18,7 +26,12 @@ const APPLIED = 'journal applied'
 /** Each replica has a journal of its own, and so an offset of its own. */
 const OFFSETS_KEPT = 16
 
+/** The note of when the journal was last compacted, and of how long it then was. */
+const COMPACTED = 'journal compacted'
+export const COMPACT_EVERY_MS = 86_400_000
+
 export interface JournaledOptions {
+  clock: Clock
   shard: number
   writer: Pick<Writer, 'submit'>
   journal?: Journal
@@ -48,7 +61,7 @@ export class Journaled {
 
   /** Resolves once the store holds nothing that the journal lists. It reads only the lines that are new to the store. */
   async replay(): Promise<void> {
-    const { journal, writer } = this.options
+    const { journal, writer, clock } = this.options
     if (!journal) return
     const [applied, tree] = await writer.submit(
       async (draft) => [await draft.note<string[]>(APPLIED), lastRestoreOf(draft.shard)?.seed] as const,
@@ -56,13 +69,24 @@ export class Journaled {
     const { lines, offset } = await journal.read(applied ?? [])
     const step: JournalLine[] = []
     // A request's topic is only the asker's word, so every shard takes a request.
+    const isOurs = (line: JournalLine): boolean => !('passed_to' in line) || this.#isShardOf(line.topic)
     for await (const line of lines)
-      if ((!('passed_to' in line) || this.#isShardOf(line.topic)) && step.push(line) === ITEMS_PER_STEP)
+      if (isOurs(line) && !isSpent(line, clock.now()) && step.push(line) === ITEMS_PER_STEP)
         await this.#replayStep(step.splice(0))
     if (step.length > 0) await this.#replayStep(step)
     if (offset === undefined || applied?.includes(offset)) return
     // If this cannot be written, as on a full disk, the next start only reads more than it needs to.
     await writer.submit((draft) => noteApplied(draft, offset, tree)).catch(() => undefined)
+  }
+
+  /** Compacts the journal, unless that was done in the last day and it has hardly grown since. */
+  async compact(): Promise<void> {
+    const { journal, writer, clock } = this.options
+    const last = await writer.submit((draft) => draft.note<{ at: number; size: number }>(COMPACTED))
+    const isRecent = last && Math.abs(clock.now() - last.at) < COMPACT_EVERY_MS
+    if (!journal || journal.size <= (isRecent ? 1.25 * last.size : 0)) return
+    await journal.compact(clock.now())
+    await writer.submit((draft) => draft.change().notes.set(COMPACTED, { at: draft.clockTime, size: journal.size }))
   }
 
   readonly #isShardOf = (topic: string): boolean =>
@@ -98,6 +122,15 @@ async function noteApplied(draft: Draft, offset: string, tree?: string): Promise
 function erasedAmong(draft: Draft, digests: string[]): ErasableRecord[] {
   const records = [...new Set(digests)].flatMap((digest) => draft.withDigest(digest))
   return records.filter(isErasable).filter(({ erasure }) => erasure)
+}
+
+/**
+ * A week after an envelope has expired, no store holds it and no gateway admits it. A partner's request does not say when
+ * that is. It can go sooner, because the partner repeats it to a restored store.
+ */
+export function isSpent(line: JournalLine, now: number): boolean {
+  const expiry = 'passed_to' in line ? line.expires_at : Date.parse(line.at) + UNKNOWN_LIFE_MS
+  return expiry <= now - REPEAT_WINDOW_MS
 }
 
 /** The journal's lines for all that a store has erased on request. */
