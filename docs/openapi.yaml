@@ -554,14 +554,10 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [history, depth]
+                required: [history, completeness]
                 properties:
                   history: { $ref: "#/components/schemas/History" }
-                  depth:
-                    $ref: "#/components/schemas/Count"
-                    description: >-
-                      With 8 the history is complete. Otherwise the gateway is waiting for partners of its own, and speaks for
-                      only this many gateways along any chain. Go by the first page's, and ask again later.
+                  completeness: { $ref: "#/components/schemas/Completeness" }
                   next:
                     type: object
                     required: [shard, after]
@@ -589,11 +585,11 @@ paths:
                   type: array
                   items:
                     type: object
-                    required: [shard, restore, depth]
+                    required: [shard, restore, completeness]
                     properties:
                       shard: { $ref: "#/components/schemas/Count" }
                       restore: { type: string }
-                      depth: { $ref: "#/components/schemas/Count", description: As `history` gives it. }
+                      completeness: { $ref: "#/components/schemas/Completeness" }
       responses:
         "200":
           description: The page has been recorded.
@@ -1110,6 +1106,20 @@ components:
         code: { $ref: "#/components/schemas/Code" }
         by: { $ref: "#/components/schemas/Identity", description: The gateway at which the call failed. }
         leg: { enum: [request, reply] }
+
+    Completeness:
+      description: How complete a history is. Go by that of its first page.
+      type: object
+      required: [depth]
+      properties:
+        depth:
+          $ref: "#/components/schemas/Count"
+          description: >-
+            With 8 the history is complete. Otherwise the gateway is waiting for partners of its own, and speaks for only
+            this many gateways along any chain. Ask again later.
+        doubts_before:
+          type: number
+          description: The history is complete for envelopes that were sent after this time, in milliseconds since 1970.
 
     History:
       description: One page of what has passed between a restored gateway and a partner.

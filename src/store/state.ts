@@ -57,8 +57,8 @@ export interface PeerState {
   search?: { before: number; urgent: boolean }
   /** The store has been restored, and this partner has yet to say which erasures have passed between us. */
   isAwaited?: true
-  /** If it has answered while it was waiting for others itself: how many gateways along any chain it could speak for. */
-  answeredDepth?: number
+  /** If it has answered while it was waiting for others itself: how complete that answer was. */
+  answer?: { depth: number; doubts_before?: number }
   /** The end of its feed at the last restore. Items up to here wait for the partners that have had their envelopes. */
   restoredThrough?: number
   /** How many items are parked as `recovering`, by their ordering key. */

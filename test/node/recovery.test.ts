@@ -427,8 +427,6 @@ test('a restored gateway waits for a restored partner that is itself still waiti
   await globex.admin('checkpoints')
   expect((await catchUp(initech, 'initech.hub')).texts).toEqual([])
   await acme.resume()
-  await eventually(async () => expect((await globex.peer(acme.id)).awaited_after_restore).toBeUndefined())
-  await globex.admin('checkpoints')
   expect(numbersIn(await initech.receive('initech.hub', 1))).toEqual([1])
 })
 

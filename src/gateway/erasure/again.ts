@@ -19,6 +19,12 @@ export async function eraseAgain(draft: Draft, line: ErasedLine, relearned_from?
   for (const record of held) await erase(draft, record, asker, passed_to)
   if (held.length > 0 || line.expires_at <= draft.clockTime - REPEAT_WINDOW_MS) return
   if (!draft.withDigest(digest).some((record) => isLost(record, origin))) await barLost(draft, line, asker, passed_to)
+  // The publisher may have tried again since the restore, and an unsigned envelope then has a new digest.
+  await draft.lookUp([{ messageIds: [line.message_id] }])
+  const restore = lastRestoreOf(draft.shard)?.first ?? Number.POSITIVE_INFINITY
+  for (const retry of draft.withMessageId(line.message_id).filter(isAccepted))
+    if (retry.origin === origin && retry.id > restore && !retry.erasure)
+      await erase(draft, retry, { by: request ? draft.setup.id : by, again: true, relearned_from })
 }
 
 /**
@@ -68,10 +74,4 @@ async function barLost(draft: Draft, envelope: LostEnvelope, asker: Asker, passe
   const { digest, message_id: messageId, topic, origin, expires_at: expiresAt } = envelope
   const isUnverified = (topic === UNKNOWN_TOPIC && origin !== undefined) || undefined
   await bar(draft, { digest, messageId, topic, lost: { origin, expiresAt, isUnverified } }, asker, passedTo)
-  // The publisher may have tried again since the restore, and an unsigned envelope then has a new digest.
-  await draft.lookUp([{ messageIds: [messageId] }])
-  const restoredAt = lastRestoreOf(draft.shard)?.first ?? Number.POSITIVE_INFINITY
-  for (const retry of draft.withMessageId(messageId).filter(isAccepted))
-    if (retry.origin === origin && retry.id > restoredAt && !retry.erasure)
-      await erase(draft, retry, { ...asker, request: undefined, by: asker.request ? draft.setup.id : asker.by })
 }

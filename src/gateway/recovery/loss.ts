@@ -38,7 +38,7 @@ export async function recordRestore(draft: Draft, { since, through, checkpoint }
     const isAwaited = draft.setup.peers.get(id)?.gateway || undefined
     const { tail } = draft.peer(id)
     if (isAwaited || tail > 0)
-      Object.assign(draft.editPeer(id), { isAwaited, answeredDepth: undefined, restoredThrough: tail })
+      Object.assign(draft.editPeer(id), { isAwaited, answer: undefined, restoredThrough: tail })
   }
   await failOpenRequests(draft)
 }

@@ -1,5 +1,7 @@
 // A restored store may hold envelopes that have been erased since. Those that a partner has had wait for that partner's
 // answer, parked as `recovering`. Later envelopes with the same ordering key wait behind them.
+import { groupBy } from '../../base/collections.js'
+import { SKEW_MS } from '../../base/time.js'
 import { type EnvelopeRecord, type FeedItem, isRelease } from '../../store/records.js'
 import type { PeerState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
@@ -33,9 +35,15 @@ export async function mustWait(source: Source, peer: string, all: Stored[]): Pro
   const awaited = new Set(restored.length > 0 ? awaitedPartners(source) : [])
   if (awaited.size === 0) return new Set()
   const releases = (await source.itemsOf(restored.map(({ record }) => record.id))).filter(isRelease)
-  const sentToAwaited = new Set(releases.flatMap((each) => (awaited.has(each.peer) ? each.envelope : [])))
-  const waits = ({ record }: Stored): boolean =>
-    sentToAwaited.has(record.id) || record.arrivals.some(({ from }) => awaited.has(from))
+  const byEnvelope = groupBy(releases, ({ envelope }) => envelope)
+  const waits = ({ item, record }: Stored): boolean => {
+    const partners = [
+      ...record.arrivals.map(({ from }) => from),
+      ...(byEnvelope.get(record.id) ?? []).map(({ peer }) => peer),
+    ]
+    const doubtsOf = (id: string): number => source.peer(id).answer?.doubts_before ?? Number.POSITIVE_INFINITY
+    return partners.some((id) => awaited.has(id) && (item.queuedAt <= doubtsOf(id) + 2 * SKEW_MS || record.mayBeResent))
+  }
   return new Set(restored.filter(waits).map(({ item }) => item.position))
 }
 

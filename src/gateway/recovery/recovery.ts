@@ -12,13 +12,14 @@ import { readCheckpoint, signerOfCheckpoint } from '../../evidence/checkpoint.js
 import type { LedgerPosition } from '../../evidence/entry.js'
 import { lastRestoreOf } from '../../store/state.js'
 import type { Store } from '../../store/store.js'
+import type { Terms } from '../../terms/terms.js'
 import type { Draft } from '../commit/draft.js'
 import type { Writer } from '../commit/writer.js'
 import { completeWithdrawal } from '../erasure/again.js'
 import type { Journaled } from '../erasure/journal.js'
 import type { KnownHead, Runtime } from '../runtime.js'
 import type { Setup } from '../setup.js'
-import { COMPLETE, type Gives, type History } from '../witnessing/end.js'
+import { COMPLETE, type Completeness, type Gives, type History } from '../witnessing/end.js'
 import { dropSpentPages, type ForgottenEnvelope, findForgotten, listForgotten } from './forgotten-envelopes.js'
 import { historyWith, relearn } from './history.js'
 import { isAccountedFor, type Loss, lossShownByHead, lossShownInTree, recordRestore } from './loss.js'
@@ -41,7 +42,7 @@ export interface RecoveryOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTu
 /** What the gateway in front asks of a shard. Arguments and answers are plain data. */
 export type RecoveryCalls = Pick<
   Recovery,
-  'history' | 'depthFor' | 'takeHistory' | 'answered' | 'forgotten' | 'awaitedPartners'
+  'history' | 'completenessFor' | 'takeHistory' | 'answered' | 'forgotten' | 'awaitedPartners'
 >
 
 export class Recovery {
@@ -166,21 +167,23 @@ export class Recovery {
   }
 
   /** How complete our history is for this partner, since we may be waiting for others ourselves. */
-  async depthFor(partner: string): Promise<number> {
-    const { writer } = this.options
-    const others = (await this.awaitedPartners()).filter((id) => id !== partner)
-    // The operator has ended the wait for this destination.
-    if (writer.peer(partner).restoredThrough === undefined) return COMPLETE
-    return Math.min(COMPLETE, ...others.map((id) => (writer.peer(id).answeredDepth ?? 0) + 1))
+  async completenessFor(partner: string): Promise<Completeness> {
+    const { writer, setup } = this.options
+    const others = (await this.awaitedPartners()).filter((id) => sharesEnvelopes(setup().terms, id, partner))
+    // Without `restoredThrough`, the operator has ended the wait for this destination.
+    if (others.length === 0 || writer.peer(partner).restoredThrough === undefined) return { depth: COMPLETE }
+    const depth = Math.min(...others.map((id) => (writer.peer(id).answer?.depth ?? 0) + 1))
+    const doubts = others.map((id) => writer.peer(id).answer?.doubts_before ?? 0)
+    return { depth, doubts_before: Math.max(writer.shard.restoredAt ?? 0, ...doubts) }
   }
 
   /** The partner has told all that it can for now. `restore` names the restore that it was asked about. */
-  async answered(partner: string, restore: string, depth: number = COMPLETE): Promise<void> {
+  async answered(partner: string, restore: string, answer: Completeness = { depth: COMPLETE }): Promise<void> {
     const { writer, log, index } = this.options
     const isNews = await writer.submit((draft) => {
       if (!draft.peer(partner).isAwaited || lastRestoreOf(draft.shard)?.seed !== restore) return false
-      const isAwaited = depth < COMPLETE || undefined
-      Object.assign(draft.editPeer(partner), { isAwaited, answeredDepth: isAwaited && depth })
+      const isAwaited = answer.depth < COMPLETE || undefined
+      Object.assign(draft.editPeer(partner), { isAwaited, answer: isAwaited && answer })
       return !isAwaited
     })
     if (isNews) log('info', 'recovered', { shard: index, peer: partner })
@@ -198,7 +201,10 @@ export class Recovery {
     if (!this.#restore || releases.isRunning) return
     const counts = [...writer.peers].map(([id, peer]) => [id, sum(Object.values(peer.recovering ?? {}))] as const)
     const parked = counts.filter(([, count]) => count > 0)
-    const [awaited, seen] = [String(this.#awaited), String([this.#restore, ...parked])]
+    const [awaited, seen] = [
+      JSON.stringify(this.#awaited.map((id) => [id, writer.peer(id).answer])).slice(1, -1),
+      String([this.#restore, ...parked]),
+    ]
     const rest = awaited === releases.awaited && awaited !== '' ? releases.restUntil - clock.elapsed() : 0
     if (parked.length === 0 || (awaited === releases.awaited && seen === releases.seen && awaited !== '')) return
     if (rest > 0) wakeIn(rest)
@@ -250,4 +256,11 @@ export class Recovery {
     releases.restUntil = clock.elapsed() + Math.max(REST.leastMs, REST.timesAsLong * (clock.elapsed() - startedAt))
     wakeIn(REST.leastMs)
   }
+}
+
+/** Whether an envelope that went to `partner` may have come from `other`, or gone to it too. */
+function sharesEnvelopes({ routes }: Terms, other: string, partner: string): boolean {
+  const senders = routes.flatMap(({ from, to }) => (to === partner ? from : []))
+  const isShared = senders.includes(other) || routes.some(({ from, to }) => to === other && senders.includes(from))
+  return isShared && other !== partner
 }

@@ -27,7 +27,11 @@ const name = z.string().min(1).max(255)
  * complete history. Restored gateways in a ring would wait for each other for ever, so this many count as all.
  */
 export const COMPLETE = 8
-const depth = z.int().min(0).max(COMPLETE)
+const completeness = z.object({
+  depth: z.int().min(0).max(COMPLETE),
+  /** Even an incomplete history is complete for the envelopes that were sent after this time. */
+  doubts_before: z.number().optional(),
+})
 const restore = z.string().max(64)
 const history = z.object({
   /** The erasure requests that the teller has made of the restored gateway, signed afresh. */
@@ -40,6 +44,7 @@ const history = z.object({
     .max(HISTORY_LENGTH),
 })
 
+export type Completeness = z.output<typeof completeness>
 export type History = z.output<typeof history>
 
 export const CALLS = {
@@ -83,11 +88,11 @@ export const CALLS = {
   /** A page of what has passed between the callee and the caller, which has been restored, and how complete that is. */
   history: {
     takes: z.object({ shard, after: count, since: z.number() }),
-    gives: z.object({ history, depth, next: z.object({ shard, after: count }).optional() }),
+    gives: z.object({ history, completeness, next: z.object({ shard, after: count }).optional() }),
   },
   /** Such a page for the callee, which has been restored. The last names the restores that are now answered. */
   recall: {
-    takes: z.object({ history, answered: z.array(z.object({ shard, restore, depth })).max(MAX_SHARDS) }),
+    takes: z.object({ history, answered: z.array(z.object({ shard, restore, completeness })).max(MAX_SHARDS) }),
     gives: z.object({}),
   },
 }

@@ -7,6 +7,8 @@ import { COMPLETE } from './end.js'
 
 /** A Worker's invocation has only so many calls. The next round goes on from there. */
 const PAGES_A_ROUND = 100
+/** A partner whose history is incomplete is asked again soon this often, and then once a round. */
+const QUICK_TRIES = 30
 const COMPARING = { tries: 3, pauseMs: 500 }
 
 /** The runs of a partner's that have been dealt with. Each replica has its own, and they may answer in turn. */
@@ -34,9 +36,11 @@ export interface Needs {
 export interface Progress {
   restores?: string
   next?: Pick<Takes<'history'>, 'shard' | 'after'>
-  /** That of the pass which is under way, as of its first page, and that of the last whole pass. */
-  depth?: number
+  /** That of the pass which is under way, as of its first page. */
+  completeness?: Completeness
+  /** The depth of the last whole pass, and how often the partner has been asked for a deeper one. */
   told?: number
+  tries?: number
 }
 
 /**
@@ -68,21 +72,38 @@ export async function haveWitnessed(
   return needs
 }
 
-/** Tells a restored gateway what has passed between it and its partner. The next round goes on from `progress`. */
-export async function tellHistory(partner: End, restored: End, { restores }: Needs, progress: Progress): Promise<void> {
-  if (restores.length === 0) return
+/**
+ * Tells a restored gateway what has passed between it and its partner. The next round goes on from `progress`. Returns
+ * whether that round is worth having soon.
+ */
+export async function tellHistory(
+  partner: End,
+  restored: End,
+  { restores }: Needs,
+  progress: Progress,
+): Promise<boolean> {
+  if (restores.length === 0) return false
   // A page that was given before another restore may have been lost in it.
   if (progress.restores !== JSON.stringify(restores))
-    Object.assign(progress, { restores: JSON.stringify(restores), next: undefined, told: undefined })
+    Object.assign(progress, { restores: JSON.stringify(restores), next: undefined, told: undefined, tries: 0 })
   const since = Math.min(...restores.map((each) => each.since))
   for (let pages = 0; pages < PAGES_A_ROUND; pages++) {
-    const { history, next, depth: latest } = await partner.history({ shard: 0, after: 0, ...progress.next, since })
-    if (!progress.next && latest < COMPLETE && latest === progress.told) return
-    const depth = progress.next ? (progress.depth ?? 0) : latest
-    await restored.recall({ history, answered: next ? [] : restores.map((each) => ({ ...each, depth })) })
-    Object.assign(progress, { next, depth, told: next ? progress.told : depth })
-    if (!next) return
+    const {
+      history,
+      next,
+      completeness: latest,
+    } = await partner.history({ shard: 0, after: 0, ...progress.next, since })
+    const completeness = (progress.next && progress.completeness) || latest
+    if (completeness.depth < COMPLETE && completeness.depth === progress.told) break
+    await restored.recall({ history, answered: next ? [] : restores.map((each) => ({ ...each, completeness })) })
+    Object.assign(progress, { next, completeness })
+    if (next) continue
+    progress.told = completeness.depth
+    if (completeness.depth === COMPLETE) return false
+    break
   }
+  progress.tries = (progress.tries ?? 0) + 1
+  return progress.next !== undefined || progress.tries <= QUICK_TRIES
 }
 
 /** Puts what a receiver that has just started has lost back in line, ahead of anything new. It throws if it cannot. */

@@ -26,12 +26,13 @@ export function ownEnd(gateway: Gateway, other: string): End {
       return { status, body }
     },
     async history({ shard, ...query }) {
-      const depth = Math.min(...(await gateway.each((each) => each.recovery.depthFor(other))))
+      const parts = await gateway.each((each) => each.recovery.completenessFor(other))
+      const completeness = parts.reduce((least, part) => (part.depth < least.depth ? part : least))
       const { history, next } = await gateway.shard(shard).recovery.history(other, query)
-      if (next !== undefined) return { history, depth, next: { shard, after: next } }
+      if (next !== undefined) return { history, completeness, next: { shard, after: next } }
       return {
         history,
-        depth,
+        completeness,
         next: shard + 1 < gateway.setup.config.shards ? { shard: shard + 1, after: 0 } : undefined,
       }
     },
@@ -50,8 +51,8 @@ export function ownEnd(gateway: Gateway, other: string): End {
         }
         return shard.recovery.takeHistory(other, part)
       })
-      for (const { shard, restore, depth } of answered)
-        await gateway.shard(shard).recovery.answered(other, restore, depth)
+      for (const { shard, restore, completeness } of answered)
+        await gateway.shard(shard).recovery.answered(other, restore, completeness)
       return {}
     },
     async lacking({ envelopes }) {

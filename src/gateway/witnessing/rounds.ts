@@ -19,7 +19,7 @@ import { NO_ANSWER } from './standing.js'
 
 /** A partner's round follows a greeting, so this is a little less than the time between two. */
 const ROUND_MS = 0.75 * GREETING_MS
-/** Rounds for erasures are at least this far apart, which keeps them within what a witness accepts. */
+/** Hurried rounds are at least this far apart, which keeps them within what a witness accepts. */
 const HURRIED_MS = 2000
 const PATIENCE_MS = { witness: 10_000, operator: 3000 }
 
@@ -75,8 +75,8 @@ export class Rounds {
   }
 
   /**
-   * An erasure has passed over this link. Once both ledgers are cosigned past it, a gateway that loses it is shown that it
-   * has, even if it has lost its journal too.
+   * Has another round soon, during a recovery or after an erasure. Once both ledgers are cosigned past an erasure, a gateway
+   * that loses it is shown that it has, even if it has lost its journal too.
    */
   hurry(peer: string): void {
     const round = this.#rounds.get(peer)
@@ -127,8 +127,8 @@ export class Rounds {
       await askOnce(own, partner, { shard, probe: true })
     const ours = await haveWitnessed(own, partner, { again, recovers })
     round.checkedStarts = starts
-    if (recovers) await tellHistory(partner, own, ours, round.progress.ours)
-    await tellHistory(own, partner, theirs, round.progress.theirs)
+    const areOursOpen = recovers && (await tellHistory(partner, own, ours, round.progress.ours))
+    if ((await tellHistory(own, partner, theirs, round.progress.theirs)) || areOursOpen) this.hurry(id)
     for (const shard of ours.searches) await goOnSearching(own, partner, shard)
     for (const shard of theirs.searches) await goOnSearching(partner, own, shard)
   }
