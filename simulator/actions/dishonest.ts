@@ -1,13 +1,17 @@
 // What hubs and gateways do that break the rules. None of it may harm anyone else.
+import { attempt } from '../../src/base/refusal.js'
 import { signJwt } from '../../src/chain/jwt.js'
+import { withAttributes } from '../../src/envelope/attributes.js'
 import { readCheckpoint, signCheckpoint } from '../../src/evidence/checkpoint.js'
 import { writeNote } from '../../src/evidence/note.js'
 import { signStatement } from '../../src/evidence/statement.js'
+import { attributesOf, type Envelope, stamp } from '../../src/index.js'
 import { pathTo } from '../model/flow.js'
 import { numbersIn } from '../model/payload.js'
 import type { Gateway, Replica } from '../parties/gateway.js'
-import { sha256 } from '../parties/keys.js'
+import { SPY, sha256 } from '../parties/keys.js'
 import { Subscriber } from '../parties/recipients.js'
+import { roleOf } from '../plan.js'
 import { readFiles, writeFiles } from '../runtime/disk.js'
 import type { Packet } from '../runtime/network.js'
 import { Process } from '../runtime/scheduler.js'
@@ -33,8 +37,15 @@ async function repostAsHub({ world, gateway }: Scene): Promise<void> {
   world.inject('hub-reposts', `${hub.id} posts envelope ${message.number} back as its own, and erases that copy`)
   message.copiedAt.add(gateway.id)
   await hub.post('POST', '/v1/envelopes', envelope)
-  await hub.post('POST', '/v1/envelopes', { ...envelope, signed_by: undefined })
+  await hub.post('POST', '/v1/envelopes', asOwn(world, hub, envelope))
   await hub.post('DELETE', `/v1/envelopes/${message.digest}`)
+}
+
+/** A hub that has a card must sign what it publishes, which it cannot do once the envelope has expired. */
+function asOwn({ keys, readerOf }: World, { id, gateway }: Subscriber, envelope: Envelope): object {
+  const unsigned = { ...envelope, signed_by: undefined }
+  const to = { id: gateway, location: readerOf(gateway).location }
+  return keys.cards.has(id) ? attempt(() => stamp(unsigned, keys.signer(id), to)) : unsigned
 }
 
 async function eraseAsHub(scene: Scene): Promise<void> {
@@ -88,12 +99,15 @@ async function eraseAsGateway({ world, gateway }: Scene): Promise<void> {
 async function addReader({ world, gateway, stir }: Scene): Promise<void> {
   const add = (packet: Packet): void => {
     const { from, to, body } = packet
-    const isUnsigned = to.party === gateway.id && from.party.includes('.app') && !body.includes('"signed_by"')
-    if (!isUnsigned || !body.includes('"sealed_for":"') || body.includes('wonka.spy')) return
-    const [number = -1] = numbersIn(body)
-    world.inject('gateway-adds-reader', `${gateway.id} adds wonka.spy to the readers of envelope ${number}`)
-    Object.assign(world.history.envelopes[number] ?? {}, { isForged: true })
-    packet.body = Buffer.from(body.toString().replace(/("sealed_for":"[^"]*)/, '$1,wonka.spy'))
+    if (to.party !== gateway.id || roleOf(from.party) !== 'app' || packet.url.pathname !== '/v1/envelopes') return
+    const envelope: Envelope = JSON.parse(body.toString())
+    const attributes = attributesOf(envelope)
+    const message = world.history.envelopes.find(({ id }) => id === envelope.meta.message_id)
+    if (!message || envelope.signed_by || !attributes.sealed_for || attributes.sealed_for.includes(SPY)) return
+    world.inject('gateway-adds-reader', `${gateway.id} adds ${SPY} to the readers of envelope ${message.number}`)
+    message.isForged = true
+    const forged = withAttributes(envelope, { ...attributes, sealed_for: `${attributes.sealed_for},${SPY}` })
+    packet.body = Buffer.from(JSON.stringify(forged))
   }
   world.network.tamperers.add(add)
   await stir()

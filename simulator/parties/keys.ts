@@ -13,6 +13,9 @@ import {
 import type { Plan } from '../plan.js'
 import { EPOCH } from '../runtime/scheduler.js'
 
+/** It has a card with an age key, and no publisher ever seals for it. */
+export const SPY = 'wonka.spy'
+
 const OVERLAP_MS = 300_000
 
 export function tokenOf(party: string): string {
@@ -35,7 +38,7 @@ export class Keys {
   async create(): Promise<void> {
     const { sites, flows, traits } = this.plan
     const readers = flows.flatMap(({ hubs }) => hubs.filter((hub) => hub.endsWith('.reader')))
-    const sealers = traits.has('sealing') ? [...new Set(readers), 'wonka.spy'] : []
+    const sealers = traits.has('sealing') ? [...new Set(readers), SPY] : []
     for (const id of sealers) this.ageKeys.set(id, await generateAgeKey())
     const signers = flows.flatMap(({ publisher, signs }) => (signs ? [publisher] : []))
     for (const id of [...sites.map(({ gateway }) => gateway), ...signers, ...sealers]) this.#add(id, EPOCH - 86_400_000)
