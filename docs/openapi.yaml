@@ -93,7 +93,7 @@ paths:
         - name: Stampgate-Store
           in: header
           schema: { type: string }
-          description: The store that the batch's requests were first sent to. Any other store does not run them.
+          description: The store that the batch is for. Any other store does not run its requests, and refuses other envelopes with 409 `out-of-order`.
         - name: Stampgate-Greets-Every
           in: header
           schema: { type: integer }

@@ -24,7 +24,7 @@ export const PONG = '{"type":"pong"}'
 /** With these a sender keeps several batches in flight, and the receiver still commits them in order. */
 export const PIPELINE = { depth: 'stampgate-pipeline', batch: 'stampgate-batch', after: 'stampgate-after' }
 
-/** Names the store that a batch's requests are for. Any other store refuses those of them that it does not have. */
+/** Names the store that a batch is for. Any other refuses its envelopes, and those of its requests that it does not have. */
 export const FOR_STORE = 'stampgate-store'
 
 export interface Result extends Partial<RefusalJson> {

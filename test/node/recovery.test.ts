@@ -8,7 +8,7 @@ import { ledgerOf } from '../support/audit.js'
 import { eventually, range, scratch, sleep, stampgate } from '../support/environment.js'
 import { erase, expectHolders, request, traceOf } from '../support/erasure.js'
 import { pair, partner, route, single, TestGateway } from '../support/gateway.js'
-import { gatewayParty, hub, textOf, unsigned } from '../support/parties.js'
+import { gatewayParty, hub, stamped, textOf, unsigned } from '../support/parties.js'
 import { auditClean, numbered, numbersIn } from '../support/scenario.js'
 import { copyStore, loseFilesBeside, loseStore, witnessed } from '../support/witnessing.js'
 
@@ -456,4 +456,23 @@ test('a hub that has other senders is not told to erase on a word that it cannot
   await restore()
   await request(acme, umbrella, received)
   expect((await ledgerOf(acme)).find(({ forgotten }) => forgotten).passed_to).toEqual(['acme.hub'])
+})
+
+test('a batch that was meant for the store before a restore is refused, so that nothing overtakes what was lost', async () => {
+  const globex = gatewayParty('globex', 'EU')
+  const acme = await single({ peers: partner(globex), routes: [route(globex.id, 'acme.reader')] }, [globex])
+  const restore = await backUp(acme)
+  const { store } = (await acme.post(globex, [])).body.statement
+  const headers = { 'content-type': 'application/x-ndjson', 'stampgate-store': store }
+  const post = () =>
+    acme.call(globex, '/v1/envelopes', {
+      method: 'POST',
+      headers,
+      body: JSON.stringify(stamped(unsigned(), globex, acme.self)),
+    })
+  await acme.stop()
+  await acme.resume()
+  expect((await post()).result.status).toBe('accepted')
+  await restore()
+  expect(await post()).toMatchObject({ status: 409, body: { code: 'out-of-order' } })
 })

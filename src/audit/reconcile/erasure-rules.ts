@@ -113,7 +113,8 @@ function* confirmationBorneOut(
       `${by} confirmed its erasure as of ${isoTime(erasedAt)}, and its own ledger ${problem}. Ask it why.`,
     )
 
-  if (history.sharesDigest && asksAt(history, by).length > 0) return
+  // A confirmation names only a digest, so it may be about the other envelope that has it.
+  if (history.sharesDigest && (taken.length === 0 || asksAt(history, by).length > 0)) return
   if (isConcerned && !wasUndone && copies.some(wasKept)) yield contradicted('has the content after that')
   else if (!asksAt(history, by).some((ask) => ask.at === erasedAt)) {
     if (ledgers.mustHold(by, erasedAt, at)) yield { ...contradicted('records no request then'), lackedBy: by }

@@ -24,6 +24,8 @@ export class PushOutlet implements Outlet {
   readonly capacity: Outlet['capacity']
   /** As of the last greeting. A partner that does not name its store may have another one after each start. */
   store?: PartnerStore
+  /** The store whose losses have been put back in line. Another must not be sent anything new before its own have. */
+  #comparedStore?: string
   #lastBatch = ''
   readonly #compared = new Runs()
   /** Both by `Clock.elapsed`: until when content may go unasked, and how far receipts can extend that. */
@@ -52,6 +54,7 @@ export class PushOutlet implements Outlet {
       const token = greeting?.store ?? greeting?.run
       this.store = token === undefined ? undefined : { token, isChecked: greeting?.store !== undefined }
       if (await this.#compare(greeting?.run)) continue
+      this.#comparedStore = greeting?.store
       this.#greetedUntil = askedAt + Math.min(holdsMs - MARGIN_MS, GREETING_MS / 2)
       // Asking one that gives no statement would tell us nothing new. Its receipts are the evidence.
       this.#freshUntil = greeting ? Math.min(clock.elapsed() + FRESH_MS, this.#greetedUntil) : this.#greetedUntil
@@ -60,7 +63,12 @@ export class PushOutlet implements Outlet {
     health.checkCard()
   }
 
-  async send(items: Outgoing[], follows: boolean, signal: AbortSignal, forStore?: string): Promise<Report> {
+  async send(
+    items: Outgoing[],
+    follows: boolean,
+    signal: AbortSignal,
+    forStore = this.#comparedStore,
+  ): Promise<Report> {
     const body = `${items.map(({ text }) => text).join('\n')}\n`
     try {
       return await this.#post(items, body, signal, {

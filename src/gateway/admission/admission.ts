@@ -45,7 +45,7 @@ export interface AdmissionOptions
 interface Batch {
   bearer: Bearer
   submissions: Submission[]
-  /** The token of the store that its requests are for, if a partner has given one. */
+  /** The token of the store that it is for, if a partner has given one. */
   forStore?: string
   inspectedFor: Context
   inspections: (Inspected | Refusal)[]
@@ -126,6 +126,9 @@ export class Admission {
     checkRoom(context, readable(inspections), space, [...writer.peers.keys()], draft)
 
     const isOtherStore = batch.forStore !== undefined && !sameStore.isNamedBy(draft, batch.forStore)
+    // Its sender has yet to learn what this store lacks, and must send that first.
+    if (isOtherStore && readable(inspections).some(({ message }) => !callRoleOf(message)))
+      throw new Refusal('out-of-order', "This gateway's store is not the one that the batch is for. Greet it again.")
     const decided: Decided[] = []
     let releases = 0
     for (const [index, inspected] of inspections.entries()) {
