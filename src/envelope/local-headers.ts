@@ -13,6 +13,7 @@ const LOCAL = [
   // What a proxy says about a user whom it has signed in. `X-Api-Key` and `X-Auth-Token` are keys, and match none of these.
   '(x-)?(redirect-)?(remote|webauth|authenticated|sso|proxy|impersonate)-.*|x-auth-request-.*',
   `x-(${PERSON})|(x-)?(auth|user|logon|current|token|jwt|oauth|oidc|saml)-(${PERSON}|id|claims?(-.*)?)`,
+  '(?!(x-)?api-).+-user(-?name)?',
   'remoteuser|x-remoteuser|x-userinfo-.*|x-jwt-(assertion|payload)|oidc-.*|oauth2-claim-.*|mellon-.*|shib-.*|eppn',
   'x-(authentik|authelia|pomerium|vouch|consumer|credential|teleport|sandstorm)-.*|x-anonymous-consumer',
   'tailscale-.*|teleport-.*|ngrok-auth-.*|sm-(user.*|universalid)|iv-(user.*|groups|creds)|oam-.*',
