@@ -106,6 +106,10 @@ export async function calm(world: World): Promise<void> {
     }
     return probing === 0 && waiting.length === 0 && openErasures(world).length === 0
   }
+  // A partner that lacked a new card is asked to erase again only hourly, or when the operator reloads the settings.
+  const hasNewCards = [...world.keys.secrets.values()].some((keys) => keys.length > 1)
+  if (hasNewCards && !(await eventually(world, isSettled, PATIENCE_MS / 4)) && openErasures(world).length > 0)
+    for (const gateway of world.gateways) await gateway.reload()
   await eventually(world, isSettled)
   if (probing > 0) history.violate(2, 'a gateway accepts nothing, though the faults have stopped')
   await probeCalls(world)

@@ -49,8 +49,10 @@ async function eraseAsOperator(scene: Scene): Promise<void> {
   const message = recentEvent(scene)
   if (!message) return
   await erase(world, message, `the operator of ${gateway.id}`, gateway.id, async () => {
-    for (; ; await world.sleep(1500)) {
-      const { status } = await gateway.admin('POST', `/admin/erase?digest=${message.digest}`)
+    for (let which = `digest=${message.digest}`; ; await world.sleep(1500)) {
+      const { status } = await gateway.admin('POST', `/admin/erase?${which}`)
+      // A dishonest hub's copy has the same digest, and the gateway asks which of the two is meant.
+      if (status === 409) which = `digest=${message.digest}&origin=${message.publisher}`
       if (status === 200 || status === 404) return status === 200
     }
   })
