@@ -57,7 +57,12 @@ export function mayBeParked(history: History, message: Message, party: string): 
 export function mayComeLate(history: History, message: Message, hub: string): boolean {
   const path = pathTo(message.flow, hub)
   const attempts = message.crossings.filter(({ to }) => to === hub)
-  const hasFailedAtHook = hub.endsWith('.hook') && attempts.length > 1
+  // A webhook may still finish a request that its gateway has given up, or that outlived the gateway's process.
+  const wasCutOff = attempts.some(
+    ({ sentAt, arrivals: [arrivedAt = sentAt] }) =>
+      history.episodesOf(['down'], [gatewayOf(hub)], sentAt, arrivedAt + ACTING_MS).length > 0,
+  )
+  const hasFailedAtHook = hub.endsWith('.hook') && (attempts.length > 1 || wasCutOff)
   const isReordered = history.episodesOf(['restriction', 'revocation', 'clock', 'redrive'], path, message.madeAt)
   const firstHeld = Math.min(...history.arrivalsAt(message, hub))
   return (
