@@ -1,10 +1,10 @@
 // The shards that live in one process or one Durable Object, with the clock, the links and the timers that they share.
 
-import { Refusal, reasonOf } from '../base/refusal.js'
+import { reasonOf } from '../base/refusal.js'
 import type { Signal } from '../store/commons.js'
 import type { Snapshot, Store } from '../store/store.js'
 import { AgreedClock } from './agreed-clock.js'
-import { stopping } from './commit/writer.js'
+import { stopping, wentBack } from './commit/writer.js'
 import { COMPACT_EVERY_MS } from './erasure/journal.js'
 import type { Gateway } from './gateway.js'
 import { Health, type Seen } from './health.js'
@@ -200,8 +200,7 @@ export class Host {
 
   #wentBack({ subscribers }: Shard): void {
     this.#run = crypto.randomUUID()
-    const advice = "The gateway's store has gone back to an earlier state. Connect again and resume."
-    subscribers.closeAll(new Refusal('store-unavailable', advice, { retryAfter: 1 }))
+    subscribers.closeAll(wentBack())
     if (!this.#running) return
     // Records the loss, and the new run in every shard.
     for (const { writer } of this.shards) writer.submit(() => undefined).catch(() => undefined)

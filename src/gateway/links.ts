@@ -172,14 +172,15 @@ export class Links {
     for (const each of shards) {
       const { index: shard, outbox, writer, claims } = each
       const outlet = link.outlet?.(shard)
+      const { losses } = writer
       const state = () => writer.peer(peer)
-      if (outlet) couriers.push(new Courier({ ...shared, shard, outlet, outbox, state }))
+      if (outlet) couriers.push(new Courier({ ...shared, shard, outlet, outbox, state, losses }))
       const carrier = link.carrier?.({
         index: shard,
         admit: (submissions) => each.admit({ id: peer }, submissions),
         fail: (notices) => each.failCalls(peer, notices),
       })
-      if (carrier) dispatchers.push(new Dispatcher({ ...shared, carrier, outbox, claims, state }))
+      if (carrier) dispatchers.push(new Dispatcher({ ...shared, carrier, outbox, claims, state, losses }))
     }
     const notify: Channel = (erasures) => this.#witnessed(peer, this.#notify(link, underWay, erasures))
     const stopNotifying = connector.delivers ? shards.map(({ notifier }) => notifier.useLink(peer, notify)) : []

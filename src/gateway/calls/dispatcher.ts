@@ -24,6 +24,8 @@ export interface DispatcherOptions extends Pick<Runtime, 'clock' | 'log' | 'wake
   peer: string
   carrier: Carrier
   claims: Claims
+  /** `Writer.losses` when the link started. */
+  losses: number
   outbox: Pick<Outbox, 'callWindow' | 'forCalls' | 'settleCalls' | 'forgetFailures'>
   state(): Pick<PeerState, 'tail' | 'calls' | 'failures'>
 }
@@ -130,7 +132,7 @@ export class Dispatcher {
     const { settlements, failure, cutOff } = await this.#abortable((signal) =>
       carrier.send(items, false, signal, store),
     )
-    await outbox.settleCalls(peer, settlements)
+    await outbox.settleCalls(peer, settlements, this.options.losses)
     if (failure) throw failure
     if (cutOff) this.#retry(positions, 0)
   }
@@ -147,7 +149,11 @@ export class Dispatcher {
 
   #refuse(positions: number[], code: string): Promise<void> {
     const { outbox, peer } = this.options
-    return outbox.settleCalls(peer, [{ delivered: [], refused: positions.map((position) => [position, code]) }])
+    return outbox.settleCalls(
+      peer,
+      [{ delivered: [], refused: positions.map((position) => [position, code]) }],
+      this.options.losses,
+    )
   }
 
   async #tell(failures: (FailureNotice & { until: number })[]): Promise<void> {

@@ -25,6 +25,8 @@ export type Decide<T> = (draft: Draft) => T | Promise<T>
 interface Job {
   decide: Decide<unknown>
   lookup?: Lookup
+  /** `Writer.losses` when it was made. */
+  losses: number
   resolve(value: unknown): void
   reject(error: unknown): void
 }
@@ -61,6 +63,8 @@ export class Writer {
   #closed = false
   /** Whether the last commit failed. */
   hasFailed = false
+  /** How often the store has gone back. Positions and ids from before that may now name other things. */
+  losses = 0
 
   /** Learns what other replicas have committed until now. */
   readonly catchUp = latest(async () => {
@@ -90,22 +94,25 @@ export class Writer {
     return this.snapshot.peers.get(id) ?? NEW_PEER
   }
 
-  /** Runs `decide` in the next commit, and resolves once that is durable. Jobs that change nothing make no commit. */
-  submit<T>(decide: Decide<T>, lookup?: Lookup): Promise<T> {
+  /**
+   * Runs `decide` in the next commit, and resolves once that is durable. Jobs that change nothing make no commit. A job is
+   * refused if the store has gone back since `losses`, which by default is now.
+   */
+  submit<T>(decide: Decide<T>, lookup?: Lookup, losses: number = this.losses): Promise<T> {
     if (this.#closed) return Promise.reject(stopping())
     return new Promise((resolve, reject) => {
-      this.#jobs.push({ decide, lookup, resolve: resolve as Job['resolve'], reject })
+      this.#jobs.push({ decide, lookup, losses, resolve: resolve as Job['resolve'], reject })
       this.#running ??= this.#run()
     })
   }
 
   /** The same for what nobody is waiting for. Such jobs gather for a moment, and so share their rows. */
-  async submitUnhurried<T>(decide: Decide<T>): Promise<T> {
+  async submitUnhurried<T>(decide: Decide<T>, losses: number = this.losses): Promise<T> {
     this.#gathering ??= wait(this.options.clock, UNHURRIED_MS).then(() => {
       this.#gathering = undefined
     })
     await this.#gathering
-    return this.submit(decide)
+    return this.submit(decide, undefined, losses)
   }
 
   /** From inside a job: promises that no later entry is dated before the draft's time. */
@@ -145,7 +152,7 @@ export class Writer {
       await this.options.begin?.(draft, hold?.instance)
       recordTerms(draft)
       await draft.lookUp(jobs.flatMap(({ lookup }) => lookup ?? []))
-      const answers = await decideAll(jobs, draft)
+      const answers = await decideAll(jobs, draft, this.losses)
       this.#jobs = [...jobs.slice(answers.length), ...this.#jobs]
       jobs = jobs.slice(0, answers.length)
 
@@ -200,6 +207,7 @@ export class Writer {
       const isKept = version >= known.version && (await hasEntry(store, snapshot.shard, known.head))
       if (known !== this.shard) continue
       this.snapshot = snapshot
+      if (!isKept) this.losses++
       if (!isKept) written('went-back', known.head)
       else if (version > known.version) written('landed', known.head)
       return
@@ -243,12 +251,13 @@ function recordTerms(draft: Draft): void {
 }
 
 /** Returns how to answer each job that fitted into the commit. */
-async function decideAll(jobs: Job[], draft: Draft): Promise<(() => void)[]> {
+async function decideAll(jobs: Job[], draft: Draft, current: number): Promise<(() => void)[]> {
   const answers: (() => void)[] = []
-  for (const { decide, resolve, reject } of jobs) {
+  for (const { decide, losses, resolve, reject } of jobs) {
     const { edits } = draft
     if (edits >= EDITS_PER_COMMIT) break
     try {
+      if (losses !== current) throw wentBack()
       const value = await decide(draft)
       answers.push(() => resolve(value))
     } catch (error) {
@@ -257,6 +266,11 @@ async function decideAll(jobs: Job[], draft: Draft): Promise<(() => void)[]> {
     }
   }
   return answers
+}
+
+export function wentBack(): Refusal {
+  const advice = "The gateway's store has gone back to an earlier state. Try again, and resume where you were."
+  return new Refusal('store-unavailable', advice, { retryAfter: 1 })
 }
 
 export function stopping(): Refusal {

@@ -25,6 +25,8 @@ export interface CourierOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wa
   peer: string
   via: string
   shard: number
+  /** `Writer.losses` when the link started. A link is replaced when that changes. */
+  losses: number
   outlet: Outlet
   inFlight: InFlight
   underWay: UnderWay
@@ -51,7 +53,7 @@ export class Courier {
   readonly #line: Line = {
     next: (after) => this.#next(after),
     send: (item, signal) => this.#send([item], false, signal).report,
-    settle: (settlements) => this.options.outbox.settle(this.options.peer, () => settlements),
+    settle: (settlements) => this.options.outbox.settle(this.options.peer, () => settlements, this.options.losses),
   }
   readonly #overtaking: Overtaking
   readonly #lanes?: Lanes
@@ -263,7 +265,7 @@ export class Courier {
     const { position } = items[0] as Outgoing
     const failingMs = clock.now() - (health.sighting(via, shard)?.suspectSince ?? clock.now())
     const { settlements, failure, suspect } = await this.#overtaking.judge(position, report, failingMs)
-    if (settlements.length > 0) await outbox.settle(peer, () => settlements)
+    if (settlements.length > 0) await this.#line.settle(settlements)
     this.#isSuspect = suspect !== undefined
     if (failure) throw failure
     const answered = sum(settlements.map(({ delivered, refused }) => delivered.length + refused.length))

@@ -116,30 +116,37 @@ export class Outbox {
   }
 
   /** A refusal fails its call, and is recorded at once. That a call has arrived can wait for others. */
-  async settleCalls(peer: string, settlements: Settlement[]): Promise<void> {
-    if (settlements.some(({ refused }) => refused.length > 0)) return this.settle(peer, () => settlements)
+  async settleCalls(peer: string, settlements: Settlement[], losses?: number): Promise<void> {
+    if (settlements.some(({ refused }) => refused.length > 0)) return this.settle(peer, () => settlements, losses)
     if (settlements.length === 0) return
     await this.options.writer.submitUnhurried(async (draft) => {
       for (const settlement of settlements) await settle(draft, peer, settlement)
-    })
+    }, losses)
   }
 
   forgetFailures(peer: string, told: FailureNotice[]): Promise<void> {
     return this.options.writer.submit((draft) => forgetFailures(draft, peer, told))
   }
 
-  /** Records what a peer answered. `also` runs in the same commit. */
-  async settle(peer: string, settlements: () => Settlement[], also?: Decide<void>): Promise<void> {
+  /**
+   * Records what a peer answered. `losses` is the writer's count from before the positions were read. `also` runs in the
+   * same commit.
+   */
+  async settle(peer: string, settlements: () => Settlement[], losses?: number, also?: Decide<void>): Promise<void> {
     const answered: number[] = []
-    const parked = await this.options.writer.submit(async (draft) => {
-      const all: Parked[] = []
-      for (const settlement of settlements()) {
-        all.push(...(await settle(draft, peer, settlement)))
-        answered.push(...settlement.delivered, ...settlement.refused.map(([position]) => position))
-      }
-      await also?.(draft)
-      return all
-    })
+    const parked = await this.options.writer.submit(
+      async (draft) => {
+        const all: Parked[] = []
+        for (const settlement of settlements()) {
+          all.push(...(await settle(draft, peer, settlement)))
+          answered.push(...settlement.delivered, ...settlement.refused.map(([position]) => position))
+        }
+        await also?.(draft)
+        return all
+      },
+      undefined,
+      losses,
+    )
     this.#noteParked(peer, 'parked', parked)
     this.#holds.get(peer)?.answered(answered)
     if (this.#holds.has(peer)) this.options.changed()

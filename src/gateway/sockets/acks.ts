@@ -4,7 +4,7 @@ import { matchesTopic } from '../../envelope/topic.js'
 import { checkReceipts, keysIn } from '../../evidence/receipt.js'
 import type { SentStretch } from '../../store/state.js'
 import { envelopesOf, type StoreReader } from '../../store/store.js'
-import type { Writer } from '../commit/writer.js'
+import { type Writer, wentBack } from '../commit/writer.js'
 import { positionsOf, unknownCursor } from '../delivery/cursor.js'
 import type { Outbox } from '../delivery/outbox.js'
 import { type Settlement, settle, settlementsOf } from '../delivery/settle.js'
@@ -16,7 +16,7 @@ import { atMost, stretchOf, wasSent } from './stretches.js'
 
 export interface AckOptions extends Pick<Runtime, 'clock'> {
   store: StoreReader
-  writer: Pick<Writer, 'submit' | 'peer'>
+  writer: Pick<Writer, 'submit' | 'peer' | 'losses'>
   outbox: Pick<Outbox, 'settle' | 'abandon'>
   health: Health
   replica?: { id: string }
@@ -46,6 +46,7 @@ export class Acks {
     others: () => Session[],
   ): Promise<{ committed?: Promise<unknown> }> {
     const { store, writer, clock } = this.options
+    const { losses } = writer
     const positionsIn = (cursors: string[]): Promise<number[]> =>
       positionsOf(store, peer.id, writer.peer(peer.id).tail, cursors)
     const [upTo = 0, since] = await positionsIn(
@@ -61,6 +62,7 @@ export class Acks {
 
     const given = ack.receipts ?? (ack.receipt === undefined ? undefined : [ack.receipt])
     const receipted = given && (await receiptsIn(this.options, peer, positions, given))
+    if (writer.losses !== losses) throw wentBack()
     session.positions.splice(0, positions.length)
     for (const size of session.sizes.splice(0, positions.length)) session.unackedBytes -= size
     session.progressAt = clock.now()
@@ -86,7 +88,7 @@ export class Acks {
       this.#pending.delete(session)
       return [...pending.receipted, pending.taken]
     }
-    const committed = this.options.outbox.settle(id, settlements, async (draft) => {
+    const committed = this.options.outbox.settle(id, settlements, undefined, async (draft) => {
       if (session.name === undefined || session.owesReceipt || this.#unrecorded.has(session)) return
       const saved = await draft.namePosition(id, session.name)
       // A link's retries are behind its place.

@@ -58,6 +58,7 @@ export class CallSockets {
   /** A gateway answers with its receipt. A hub says that it has the request, or with a code that it will not use it. */
   async taken(peer: Peer, { cursor, receipts, code }: Taken): Promise<void> {
     const { store, writer, outbox } = this.options
+    const { losses } = writer
     const positions = await positionsOf(store, peer.id, writer.peer(peer.id).tail, [cursor])
     const [item] = await store.itemsAt(peer.id, positions)
     if (!item?.call || !(peer.gateway || item.claimed)) return
@@ -65,7 +66,7 @@ export class CallSockets {
       ? { delivered: [], refused: [[item.position, code]] }
       : { proof: 'socket', delivered: positions, refused: [] }
     const settlements = peer.gateway ? await receiptsIn(this.options, peer, positions, receipts ?? []) : [said]
-    await outbox.settleCalls(peer.id, settlements)
+    await outbox.settleCalls(peer.id, settlements, losses)
   }
 
   async #offerNew(): Promise<void> {

@@ -44,16 +44,20 @@ export async function findStart(
   session.hearsErasures ||= erasures
   await readings.write()
   await writer.catchUp()
-  const { tail } = writer.peer(peer)
+  const [{ tail }, { losses }] = [writer.peer(peer), writer]
   const [given] = await positionsOf(store, peer, tail, after === 'start' || after === 'now' ? [] : [after])
-  await writer.submit(async (draft) => {
-    const { gateway } = draft.setup.peer(peer)
-    const remembered = name === undefined ? undefined : await draft.namePosition(peer, name)
-    const start = given ?? remembered ?? (after === 'now' ? tail : 0)
-    Object.assign(session, { topics, name, start, position: start })
-    if (name !== undefined && remembered === undefined) draft.putName(peer, name, start)
-    if (gateway) return
-    await adoptName(draft, peer, session, remembered !== undefined)
-    await beginReading(draft, peer, session, replica?.id)
-  })
+  await writer.submit(
+    async (draft) => {
+      const { gateway } = draft.setup.peer(peer)
+      const remembered = name === undefined ? undefined : await draft.namePosition(peer, name)
+      const start = given ?? remembered ?? (after === 'now' ? tail : 0)
+      Object.assign(session, { topics, name, start, position: start })
+      if (name !== undefined && remembered === undefined) draft.putName(peer, name, start)
+      if (gateway) return
+      await adoptName(draft, peer, session, remembered !== undefined)
+      await beginReading(draft, peer, session, replica?.id)
+    },
+    undefined,
+    losses,
+  )
 }
