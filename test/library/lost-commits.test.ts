@@ -1,7 +1,8 @@
 // What a writer does with work that was prepared for commits which the store has since lost.
 import { setImmediate as nextTurn } from 'node:timers/promises'
-import { expect, test } from 'vitest'
+import { expect, test, vi } from 'vitest'
 import { Writer } from '../../src/gateway/commit/writer.js'
+import { conflict } from '../../src/store/store.js'
 import { Model } from '../store/model.js'
 import { TestGateway } from '../support/gateway.js'
 import { gatewayParty } from '../support/parties.js'
@@ -18,6 +19,7 @@ test('a job from before the loss is refused, because its positions may name othe
 
   const { losses } = writer
   held = new Model()
+  vi.spyOn(held, 'commit').mockRejectedValueOnce(conflict())
   await expect(writer.submit((tx) => tx.change())).rejects.toMatchObject({ code: 'store-conflict' })
   await expect(acknowledge(losses)).rejects.toMatchObject({ code: 'store-unavailable' })
   expect(await store.namePosition('acme.reader', 'main')).toBeUndefined()
