@@ -54,7 +54,12 @@ paths:
         - { name: Stampgate-Classification, in: header, schema: { $ref: "#/components/schemas/Classification" } }
         - { name: Stampgate-Residency, in: header, schema: { $ref: "#/components/schemas/Residency" } }
         - { name: Stampgate-Model-Class, in: header, schema: { $ref: "#/components/schemas/ModelClass" } }
-        - { name: Stampgate-Timeout, in: header, schema: { type: integer, minimum: 1 }, description: The ttl in seconds. }
+        - {
+            name: Stampgate-Timeout,
+            in: header,
+            schema: { type: integer, minimum: 1 },
+            description: The ttl in seconds.,
+          }
         - name: Idempotency-Key
           in: header
           schema: { type: string }
@@ -368,7 +373,11 @@ paths:
                     required: [restore, since]
                     properties:
                       restore: { type: string, description: Names the restore. }
-                      since: { type: number, description: "From when it wants envelopes listed, in milliseconds since 1970." }
+                      since:
+                        {
+                          type: number,
+                          description: "From when it wants envelopes listed, in milliseconds since 1970.",
+                        }
         default: { $ref: "#/components/responses/Problem" }
 
   /v1/witness/cosignature:
@@ -546,7 +555,8 @@ paths:
               properties:
                 shard: { $ref: "#/components/schemas/Count", description: "The gateway's shard. Begin with 0." }
                 after: { $ref: "#/components/schemas/Count", description: "Begin with 0." }
-                since: { type: number, description: "Envelopes are listed from this time on, in milliseconds since 1970." }
+                since:
+                  { type: number, description: "Envelopes are listed from this time on, in milliseconds since 1970." }
       responses:
         "200":
           description: Ask again with the members of `next`, until there is none.
@@ -1169,7 +1179,11 @@ components:
         digest: { $ref: "#/components/schemas/Hash" }
         message_id: { type: string }
         topic: { $ref: "#/components/schemas/Topic" }
-        origin: { $ref: "#/components/schemas/Identity", description: "The request applies only to an envelope of this origin." }
+        origin:
+          {
+            $ref: "#/components/schemas/Identity",
+            description: "The request applies only to an envelope of this origin.",
+          }
         through:
           $ref: "#/components/schemas/Identities"
           description: The request applies only to an envelope that has also passed through all of these gateways.
@@ -1206,7 +1220,8 @@ components:
         still_held_by:
           $ref: "#/components/schemas/Identities"
           description: The holders before this gateway. An erasure travels only forwards, so they keep their copies.
-        forgotten: { const: true, description: "The gateway lost the envelope in a restore, and passes the request on." }
+        forgotten:
+          { const: true, description: "The gateway lost the envelope in a restore, and passes the request on." }
 
     Erasure:
       description: Present if the envelope was erased on request. erasure.md explains the states.

@@ -1,5 +1,5 @@
 import type { Clock } from '../../src/base/clock.js'
-import type { Config } from '../../src/gateway/config.js'
+import type { Config } from '../../src/config/schema.js'
 import type { Log } from '../../src/gateway/log.js'
 import type { Folder } from '../../src/node/folder.js'
 import { openFiles } from '../../src/node/sqlite-stores.js'

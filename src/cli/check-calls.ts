@@ -1,8 +1,9 @@
 // `check` for calls. A request and its reply go opposite ways, so a partner needs a link in each direction.
+
+import { hasOutlet, type Peer, type Setup } from '../config/setup.js'
 import { askLinks } from '../connectors/partner.js'
-import type { CallContext } from '../gateway/connector.js'
+import type { CallContext } from '../gateway/links/connector.js'
 import type { PeerStatus, Status } from '../gateway/operations/status.js'
-import { hasOutlet, type Peer, type Setup } from '../gateway/setup.js'
 
 /** Whether envelopes can go to a partner, and come from it. Undefined where that cannot be told. */
 interface Ways {

@@ -1,8 +1,8 @@
 // Compares labels with routes. A label is the loosest policy that a peer may use, so a release that the label bars is
 // barred for every envelope on those topics.
 import { shellWord } from '../base/text.js'
+import type { Setup } from '../config/setup.js'
 import { sampleTopics } from '../envelope/topic.js'
-import type { Setup } from '../gateway/setup.js'
 import { isInside } from '../sovereignty/places.js'
 import { tidyResidency } from '../sovereignty/residency.js'
 import { peerUpdateFor } from '../terms/advice.js'

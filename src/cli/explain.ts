@@ -1,9 +1,9 @@
 // `check --topic`: who would receive an envelope or a call, and why the others would not.
 import { attempt, invalidField, Refusal } from '../base/refusal.js'
 import { nanoseconds } from '../base/time.js'
+import type { Peer, Setup } from '../config/setup.js'
 import { CALL_SECONDS } from '../envelope/call.js'
 import { isTopic, matchesTopic } from '../envelope/topic.js'
-import type { Peer, Setup } from '../gateway/setup.js'
 import { outsideResidency } from '../sovereignty/decide.js'
 import { loosensLabel, policyOf, type Sovereignty, tightened } from '../sovereignty/policy.js'
 import { peerUpdateFor } from '../terms/advice.js'

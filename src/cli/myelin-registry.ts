@@ -5,7 +5,7 @@ import { isoTime, SKEW_MS } from '../base/time.js'
 import { type Card, type CardKey, type MyelinProfile, readCard } from '../chain/cards.js'
 import { parseWith } from '../chain/schema.js'
 import { signingKey } from '../chain/whereabouts.js'
-import type { Setup } from '../gateway/setup.js'
+import type { Setup } from '../config/setup.js'
 import { inFile } from '../node/files.js'
 import { ownBundle } from './partner.js'
 

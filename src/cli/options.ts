@@ -14,9 +14,9 @@ import {
   typedResidency,
   typedWord,
 } from '../chain/schema.js'
+import { NOT_AN_ADDRESS, parseAddress } from '../config/schema.js'
 import { CALL_SECONDS } from '../envelope/call.js'
 import { isPattern, NOT_A_PATTERN } from '../envelope/topic.js'
-import { NOT_AN_ADDRESS, parseAddress } from '../gateway/config.js'
 import { CLASSIFICATIONS, MODEL_CLASSES, readSovereignty, type Sovereignty } from '../sovereignty/policy.js'
 
 export const PACKAGE_ROOT = new URL('../../', import.meta.url)

@@ -1,7 +1,7 @@
 // From a command's flags to a peer's table in stampgate.toml, with its cards and its key or token.
 import type { Command } from 'commander'
 import { Refusal } from '../base/refusal.js'
-import type { Peer, Setup } from '../gateway/setup.js'
+import type { Peer, Setup } from '../config/setup.js'
 import type { Folder } from '../node/folder.js'
 import type { Tls } from '../node/network.js'
 import type { Change } from './change.js'

@@ -1,5 +1,5 @@
 import { type Scope, signJwt } from '../chain/jwt.js'
-import type { CallContext } from '../gateway/connector.js'
+import type { CallContext } from '../gateway/links/connector.js'
 
 /** What proves this gateway to the peer, for a call that is made now. */
 export function jwtFor({ peer, setup, clock }: CallContext, scope?: Scope): string {

@@ -6,7 +6,7 @@ import { isoTime, SKEW_MS } from '../base/time.js'
 import { endpoint, exchange, failureOf, linkFailureOf, objectIn, redacted, withTimeout } from '../client/http.js'
 import type { Answered } from '../client/network.js'
 import { checkGreeting, GREETING_MS, GREETS_EVERY, type Greeting, readGreeting } from '../evidence/greeting.js'
-import type { CallContext, LinkContext } from '../gateway/connector.js'
+import type { CallContext, LinkContext } from '../gateway/links/connector.js'
 import { isInside } from '../sovereignty/places.js'
 import { jwtFor } from './credential.js'
 

@@ -1,6 +1,6 @@
 // The connectors that run on every runtime. To add one, give it a folder here and a place in this list.
 
-import type { Connector } from '../gateway/connector.js'
+import type { Connector } from '../gateway/links/connector.js'
 import { pull } from './pull/connector.js'
 import { push } from './push/connector.js'
 import { service } from './service/connector.js'

@@ -1,6 +1,6 @@
 import { exchange, failureOf, isProxyFault, withTimeout } from '../client/http.js'
 import type { AnswerHead } from '../client/network.js'
-import type { CallContext } from '../gateway/connector.js'
+import type { CallContext } from '../gateway/links/connector.js'
 
 const PROBE_MS = 8000
 

@@ -1,7 +1,7 @@
 import { sha256 } from '#primitives'
 import { Refusal } from '../base/refusal.js'
 import { type Bearer, JWT_SHAPE, unauthenticated, verifyJwt } from '../chain/jwt.js'
-import type { Peer, Setup } from './setup.js'
+import type { Peer, Setup } from '../config/setup.js'
 
 const MAX_TOKEN_LENGTH = 4096
 

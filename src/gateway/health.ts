@@ -4,9 +4,9 @@ import { ensure } from '../base/collections.js'
 import { Refusal, reasonOf } from '../base/refusal.js'
 import { SKEW_MS } from '../base/time.js'
 import { withNetworkAdvice } from '../client/http.js'
+import type { Setup } from '../config/setup.js'
 import { GREETING_MS } from '../evidence/greeting.js'
 import type { Runtime } from './runtime.js'
-import type { Setup } from './setup.js'
 import type { Timekeeper } from './timekeeper.js'
 
 /** Where memory lasts, a contact that changes nothing else is stored only this often. */

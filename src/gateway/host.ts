@@ -1,17 +1,17 @@
 // The shards that live in one process or one Durable Object, with the clock, the links and the timers that they share.
 
 import { reasonOf } from '../base/refusal.js'
-import type { Signal } from '../store/commons.js'
+import type { Setup } from '../config/setup.js'
+import type { Signal } from '../store/cluster.js'
 import type { Snapshot, Store } from '../store/store.js'
 import { AgreedClock } from './agreed-clock.js'
 import { stopping, wentBack } from './commit/writer.js'
 import { COMPACT_EVERY_MS } from './erasure/journal.js'
 import type { Gateway } from './gateway.js'
 import { Health, type Seen } from './health.js'
-import { type LinkPlan, Links, planLinks, type Reach } from './links.js'
+import { type LinkPlan, Links, planLinks, type Reach } from './links/links.js'
 import { type Company, type Presence, Replica } from './replica.js'
 import type { Runtime } from './runtime.js'
-import type { Setup } from './setup.js'
 import { Shard } from './shard.js'
 import { ABSENCE_MS, clockBehind, Timekeeper } from './timekeeper.js'
 

@@ -3,11 +3,11 @@ import type { Clock } from '../base/clock.js'
 import { latest } from '../base/latest.js'
 import { Refusal } from '../base/refusal.js'
 import { revocationsOf } from '../chain/revocations.js'
-import { type Commons, LEASE_MS, type Report, type Signal, type View } from '../store/commons.js'
+import type { Setup } from '../config/setup.js'
+import { type Commons, LEASE_MS, type Report, type Signal, type View } from '../store/cluster.js'
 import type { AgreedClock } from './agreed-clock.js'
 import type { Seen } from './health.js'
 import type { Log } from './log.js'
-import type { Setup } from './setup.js'
 
 const MEET_EVERY_MS = 1000
 

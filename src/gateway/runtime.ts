@@ -3,7 +3,7 @@
 import type { Clock } from '../base/clock.js'
 import type { CheckSignatures } from '../chain/verify.js'
 import type { LedgerPosition } from '../evidence/entry.js'
-import type { JournalLine } from '../store/commons.js'
+import type { JournalLine } from '../store/cluster.js'
 import type { Log } from './log.js'
 
 export interface Runtime {

@@ -1,6 +1,6 @@
 import { createSecureContext } from 'node:tls'
 import { invalidField, reasonOf } from '../base/refusal.js'
-import type { Config } from '../gateway/config.js'
+import type { Config } from '../config/schema.js'
 import { readText } from './files.js'
 import type { Folder } from './folder.js'
 import type { Certificate } from './listener.js'

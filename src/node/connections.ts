@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net'
-import { MAX_CALLS } from '../gateway/http/intake.js'
+import { MAX_CALLS } from '../api/intake.js'
 
 const MAX_ANONYMOUS = 1024
 

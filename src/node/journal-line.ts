@@ -2,7 +2,7 @@
 import * as z from 'zod'
 import { hash } from '../chain/schema.js'
 import { erasureRequestSchema } from '../evidence/erasure.js'
-import type { JournalLine } from '../store/commons.js'
+import type { JournalLine } from '../store/cluster.js'
 
 /** Room for an envelope that went to thousands of peers. */
 export const MAX_LINE_BYTES = 4 * 1_048_576

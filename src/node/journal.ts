@@ -9,7 +9,7 @@ import { Refusal, reasonOf } from '../base/refusal.js'
 import { isSpent } from '../gateway/erasure/journal.js'
 import type { Log } from '../gateway/log.js'
 import type { Journal, KnownHead } from '../gateway/runtime.js'
-import type { JournalLine } from '../store/commons.js'
+import type { JournalLine } from '../store/cluster.js'
 import { HeadFile } from './head-file.js'
 import { isCutShort, keyOf, MAX_LINE_BYTES, readLine, writeLine } from './journal-line.js'
 

@@ -5,19 +5,20 @@ import { hostname } from 'node:os'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { HttpBindings } from '@hono/node-server'
 import type { Hono } from 'hono'
+import { createApp } from '../api/app.js'
+import type { AppOptions, Side } from '../api/options.js'
 import type { Clock } from '../base/clock.js'
 import { attempt, invalidField, Refusal, reasonOf } from '../base/refusal.js'
 import { withRevocations } from '../chain/revocations.js'
+import type { Setup } from '../config/setup.js'
+import { consoleRoutes } from '../console/routes.js'
 import { stopping } from '../gateway/commit/writer.js'
 import { Gateway } from '../gateway/gateway.js'
 import { Host } from '../gateway/host.js'
-import { createApp } from '../gateway/http/app.js'
-import type { Side } from '../gateway/http/options.js'
 import type { Log } from '../gateway/log.js'
 import type { Presence } from '../gateway/replica.js'
 import type { Runtime } from '../gateway/runtime.js'
-import type { Setup } from '../gateway/setup.js'
-import type { View } from '../store/commons.js'
+import type { View } from '../store/cluster.js'
 import type { Stores } from '../store/stores.js'
 import { Alarm } from './alarm.js'
 import { certificateOf } from './certificate.js'
@@ -110,7 +111,7 @@ export class Service {
     const { backup } = parts.stores
     this.gateway = new Gateway(() => host.setup, host.shards, clock)
     this.#listener = new Listener((...request) => void upgrade(host, { clock, log }, ...request))
-    this.app = createApp(this.gateway, {
+    const options: AppOptions = {
       log,
       memoryBudget: MEMORY_BUDGET / 2,
       pipelineDepth: host.replica ? 1 : 4,
@@ -122,7 +123,8 @@ export class Service {
       onUntimelyJwt: (signer, signedAt) => host.sawUntimelyJwt(signer, signedAt),
       onAuthenticated: (env, caller) =>
         env && this.#listener.connections.authenticated((env as HttpBindings).incoming.socket, caller),
-    })
+    }
+    this.app = createApp(this.gateway, options).route('/', consoleRoutes(this.gateway, options))
   }
 
   /** For a command that opens a stopped gateway: erases what has fallen due meanwhile. */

@@ -1,12 +1,12 @@
 // Recovers the store of a gateway that is not running, for the commands that replace or move that store.
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { systemClock } from '../base/clock.js'
+import type { Setup } from '../config/setup.js'
 import { Writer } from '../gateway/commit/writer.js'
 import { Journaled } from '../gateway/erasure/journal.js'
 import type { Loss } from '../gateway/recovery/loss.js'
 import { Recovery } from '../gateway/recovery/recovery.js'
 import type { Journal } from '../gateway/runtime.js'
-import type { Setup } from '../gateway/setup.js'
 import type { Store } from '../store/store.js'
 
 export const quiet = (): void => undefined

@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs'
 import type { Clock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
-import type { Config } from '../gateway/config.js'
+import type { Config } from '../config/schema.js'
 import type { Log } from '../gateway/log.js'
 import type { Stores } from '../store/stores.js'
 import type { Folder } from './folder.js'

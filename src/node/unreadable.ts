@@ -1,8 +1,8 @@
 // Answers to requests that Node's parser gives up on, and that therefore never reach the app.
 import type { Duplex } from 'node:stream'
+import { problemDocument } from '../api/problem.js'
 import { Refusal } from '../base/refusal.js'
 import { CALL_HEADERS } from '../client/protocol.js'
-import { problemDocument } from '../gateway/http/problem.js'
 
 /** Closing a socket while its request is still arriving resets it, and the sender would never see the answer. */
 const LINGER_MS = 1000

@@ -2,15 +2,15 @@
 import { type IncomingMessage, STATUS_CODES } from 'node:http'
 import type { Socket as NetSocket } from 'node:net'
 import { type WebSocket, WebSocketServer } from 'ws'
+import { asRefusal, problem } from '../api/problem.js'
 import type { Clock } from '../base/clock.js'
 import type { Bearer } from '../chain/jwt.js'
 import { optionalBearer } from '../gateway/auth.js'
+import type { Socket } from '../gateway/consumers/session.js'
 import type { Host } from '../gateway/host.js'
-import { asRefusal, problem } from '../gateway/http/problem.js'
 import type { Runtime } from '../gateway/runtime.js'
 import type { Shard } from '../gateway/shard.js'
 import { shardIn } from '../gateway/sockets/query.js'
-import type { Socket } from '../gateway/sockets/session.js'
 import { MAX_FRAME_BYTES, type Subscribers } from '../gateway/sockets/subscribers.js'
 
 const MAX_BYTES_BEFORE_AUTH = 16_384

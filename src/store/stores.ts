@@ -1,4 +1,4 @@
-import type { Commons, JournalLine } from './commons.js'
+import type { Commons, JournalLine } from './cluster.js'
 import type { Store } from './store.js'
 
 /** All of a gateway's stores, as one process has opened them. */

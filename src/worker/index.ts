@@ -1,11 +1,15 @@
 // The Worker in front: it authenticates, deals calls out to the objects, and merges their answers.
+
 import type { DurableObjectState } from '@cloudflare/workers-types'
 import type { Hono } from 'hono'
+import { createApp } from '../api/app.js'
+import type { AppOptions } from '../api/options.js'
+import { asRefusal, problem } from '../api/problem.js'
 import { type Clock, systemClock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
+import { consoleRoutes } from '../console/routes.js'
 import { optionalBearer } from '../gateway/auth.js'
-import { createApp } from '../gateway/http/app.js'
-import { asRefusal, problem } from '../gateway/http/problem.js'
+import type { Gateway } from '../gateway/gateway.js'
 import { shardIn } from '../gateway/sockets/query.js'
 import { checkLayout } from '../store/sqlite/owner.js'
 import { type Bundle, consoleLog, Deployment, type Env, outdated, rethrow } from './deployment.js'
@@ -35,7 +39,7 @@ export function createWorker(
       const { shards } = current.setup.config
       await checkLayout(shards, (shard) => current.stub(shard).layout().catch(rethrow))
       await Promise.all(Array.from({ length: shards }, (_, shard) => current.start(shard)))
-      app ??= createApp(current.gateway(), {
+      app ??= appFor(current.gateway(), {
         log,
         memoryBudget: MEMORY_BUDGET,
         pipelineDepth: 1,
@@ -89,4 +93,8 @@ function upgrade(deployment: Deployment, request: Request): Promise<Response> {
     if (response.headers.has(BUILT_AT)) throw outdated()
     return response
   })
+}
+
+function appFor(gateway: Gateway, options: AppOptions): Hono {
+  return createApp(gateway, options).route('/', consoleRoutes(gateway, options))
 }

@@ -1,6 +1,6 @@
 import type { DurableObjectState, WebSocket } from '@cloudflare/workers-types'
 import type { Clock } from '../base/clock.js'
-import type { Socket } from '../gateway/sockets/session.js'
+import type { Socket } from '../gateway/consumers/session.js'
 
 /** A hibernating WebSocket in the shape that a shard expects. */
 export function objectSocket(ws: WebSocket, state: DurableObjectState, clock: Clock): Socket {

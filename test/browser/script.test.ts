@@ -1,12 +1,12 @@
 import { readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
-import { patch } from '../../src/gateway/console/browser/patch.js'
+import { patch } from '../../src/console/browser/patch.js'
 import { CHROMIUM, openPage } from '../support/browser.js'
 import { dice, ROOT, range } from '../support/environment.js'
 
 test("each of the console's browser files is one function, since nothing around it would be sent", () => {
-  const folder = join(ROOT, 'src/gateway/console/browser')
+  const folder = join(ROOT, 'src/console/browser')
   for (const file of readdirSync(folder)) {
     const lines = readFileSync(join(folder, file), 'utf8').split('\n')
     const code = lines.filter((line) => /^\w/.test(line) && !/^(import type|interface) /.test(line))

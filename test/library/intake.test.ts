@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest'
+import { Intake } from '../../src/api/intake.js'
 import { tooLarge } from '../../src/envelope/decode.js'
-import { Intake } from '../../src/gateway/http/intake.js'
 import { TestClock } from '../support/clock.js'
 
 const DECLARED = 2_000_000

@@ -15,12 +15,18 @@ const ORDER = [
   'client',
   'index.ts',
   'store',
+  'config',
   'gateway',
+  'api',
+  'console',
   'connectors',
   'node',
   'worker',
   'cli',
 ]
+const GATEWAY_ORDER = `log.ts runtime.ts auth.ts allowance.ts timekeeper.ts agreed-clock.ts health.ts replica.ts
+  commit consumers erasure delivery calls recovery admission witnessing sockets maintenance.ts operations
+  shard.ts erase-requests.ts gateway.ts links host.ts`.split(/\s+/)
 const NODE_ONLY = /^(node:|ws$|libsql$|sodium-native$|commander$|@nats-io\/|@hono\/node-server)/
 
 const imports = readdirSync(join(ROOT, 'src'), { recursive: true })
@@ -47,6 +53,13 @@ test('each folder imports only from those above it, and neither runtime from the
   })
   expect(inner.length).toBeGreaterThan(300)
   expect(upward).toEqual([])
+})
+
+test('inside gateway/ too, each part imports only from those before it', () => {
+  const placeOf = (file) => GATEWAY_ORDER.indexOf(file.split(sep)[1])
+  const inside = inner.filter(({ file, to }) => folderOf(file) === 'gateway' && folderOf(to) === 'gateway')
+  expect(inside.length).toBeGreaterThan(300)
+  expect(inside.filter(({ file, to }) => placeOf(to) < 0 || placeOf(to) > placeOf(file))).toEqual([])
 })
 
 test('no file imports itself, through any number of others', () => {

@@ -2,8 +2,8 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { parseJson } from '../../src/base/json.js'
+import { readConfig } from '../../src/config/schema.js'
 import { CONNECTORS } from '../../src/connectors/all.js'
-import { readConfig } from '../../src/gateway/config.js'
 
 test.each([
   ['[1,2,]', 'near character 5. Remove the comma'],

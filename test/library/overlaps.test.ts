@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest'
 import { attempt } from '../../src/base/refusal.js'
 import { Trust } from '../../src/chain/trust.js'
+import { readConfig } from '../../src/config/schema.js'
+import { Setup } from '../../src/config/setup.js'
 import { CONNECTORS } from '../../src/connectors/all.js'
-import { readConfig } from '../../src/gateway/config.js'
-import { Setup } from '../../src/gateway/setup.js'
 import { party } from '../support/parties.js'
 
 const card = (id, vouches_for, myelin_principal) => party(id, 'DE', { vouches_for, myelin_principal }).card

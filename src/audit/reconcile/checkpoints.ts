@@ -6,10 +6,10 @@ import { type Doubt, type Finding, isDoubt, type Notice, shortfall } from '../fi
 import { ALL_TIME, timeInWords } from '../period.js'
 import type { TieClaim } from '../read/claims.js'
 import type { Evidence } from '../read/evidence.js'
+import { type Sighting, sightingOf } from './observed-checkpoints.js'
 import type { Rewrites } from './rewrites.js'
 import type { Run } from './run.js'
 import { type Shard, shardKey } from './shards.js'
-import { type Sighting, sightingOf } from './sightings.js'
 import { TreeWalk } from './trees.js'
 import { begunTwice, type Contradiction, judgeUnmet, ofUndeclaredShard } from './unmet-checkpoints.js'
 

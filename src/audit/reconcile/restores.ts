@@ -4,8 +4,8 @@ import { type Doubt, doubt, type Finding, shortfall } from '../finding.js'
 import { ALL_TIME, type Period, timeInWords } from '../period.js'
 import type { RestoredEntry } from '../read/export-check.js'
 import { byShard, entriesInWords } from '../words.js'
+import type { Sighting } from './observed-checkpoints.js'
 import type { Run } from './run.js'
-import type { Sighting } from './sightings.js'
 
 /** One shard's. */
 export class Restore {

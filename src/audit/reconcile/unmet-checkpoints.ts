@@ -2,10 +2,10 @@
 import { SKEW_MS } from '../../base/time.js'
 import { type Doubt, shortfall } from '../finding.js'
 import { timeInWords } from '../period.js'
+import type { Sighting } from './observed-checkpoints.js'
 import type { Ground } from './rewrites.js'
 import type { Run } from './run.js'
 import type { Shard } from './shards.js'
-import type { Sighting } from './sightings.js'
 import type { TreeWalk } from './trees.js'
 
 export interface Contradiction {

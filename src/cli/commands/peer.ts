@@ -1,7 +1,7 @@
 import { existsSync, rmSync } from 'node:fs'
 import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
-import type { Setup } from '../../gateway/setup.js'
+import type { Setup } from '../../config/setup.js'
 import { CLASSIFICATIONS, MODELS } from '../../sovereignty/policy.js'
 import { listeningAt, withAdmin, withUrlFlag } from '../admin.js'
 import { Change, peerNamed } from '../change.js'

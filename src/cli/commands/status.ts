@@ -11,7 +11,7 @@ import {
   type ReplicaStatus,
   type Status,
 } from '../../gateway/operations/status.js'
-import type { WitnessStatus } from '../../gateway/witnessing/standing.js'
+import type { WitnessStatus } from '../../gateway/witnessing/status.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
 import { columns, plural, print, withExample } from '../terminal.js'
 

@@ -11,7 +11,7 @@ import {
 import { utf8 } from '#primitives'
 import { Refusal } from '../../base/refusal.js'
 import { backoff, isLoopback } from '../../client/http.js'
-import type { ReadFile } from '../../gateway/connector.js'
+import type { ReadFile } from '../../gateway/links/connector.js'
 import { brokerReason } from './errors.js'
 import type { NatsConfig } from './settings.js'
 

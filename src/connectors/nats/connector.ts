@@ -1,5 +1,5 @@
 // `nats`: a hub's own broker, in both directions.
-import type { Connector } from '../../gateway/connector.js'
+import type { Connector } from '../../gateway/links/connector.js'
 import { Bus } from './bus.js'
 import { type BusPlan, planBus } from './plan.js'
 import { probeBroker } from './probe.js'

@@ -1,6 +1,6 @@
 // Tells a hub of an erasure on a subject of its own. It is a request, since only an answer shows that anyone has heard.
 import type { ErasureAnswer, ErasureNotice } from '../../evidence/erasure.js'
-import { type Mailbox, marked } from './outlet.js'
+import { type Mailbox, marked } from './sink.js'
 
 const SUBJECT = 'stampgate.erased'
 const TIMEOUT_MS = 2000

@@ -1,6 +1,6 @@
 import { sha256 } from '#primitives'
-import type { ReadFile } from '../../gateway/connector.js'
-import type { Setup } from '../../gateway/setup.js'
+import type { Setup } from '../../config/setup.js'
+import type { ReadFile } from '../../gateway/links/connector.js'
 import { type Access, accessFor } from './connection.js'
 import { DIALECTS, routedTopics } from './dialect.js'
 import type { NatsConfig } from './settings.js'

@@ -1,7 +1,7 @@
 // Tries what a NATS link does, without delivering, consuming or creating anything.
 import type { NatsConnection } from '@nats-io/transport-node'
 import { Refusal } from '../../base/refusal.js'
-import type { Setup } from '../../gateway/setup.js'
+import type { Setup } from '../../config/setup.js'
 import { connectTo, deniedAmong } from './connection.js'
 import { DIALECTS } from './dialect.js'
 import { brokerFailure, brokerReason, notAllowed } from './errors.js'

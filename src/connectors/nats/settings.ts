@@ -1,7 +1,7 @@
 import * as z from 'zod'
 import { settings, typedWord } from '../../chain/schema.js'
-import { text, topics } from '../../gateway/config.js'
-import type { Peer } from '../../gateway/setup.js'
+import { text, topics } from '../../config/schema.js'
+import type { Peer } from '../../config/setup.js'
 import { BUSES } from '../../terms/terms.js'
 
 const nats = settings({

@@ -1,10 +1,10 @@
 // `pull_from`: a named subscription to each shard of another gateway, acknowledged with our receipts.
 import { redacted } from '../../client/http.js'
-import { url } from '../../gateway/config.js'
-import type { Connector } from '../../gateway/connector.js'
+import { url } from '../../config/schema.js'
+import type { Connector } from '../../gateway/links/connector.js'
 import { probeGreeting } from '../partner.js'
-import { Puller } from './inlet.js'
 import { probeSocket } from './probe.js'
+import { Puller } from './puller.js'
 
 export const pull: Connector<{ pull_from: string }, { from: string; keys: string[] }> = {
   via: 'pull',

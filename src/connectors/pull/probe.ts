@@ -1,6 +1,6 @@
 import { Refusal } from '../../base/refusal.js'
 import { FeedSocket } from '../../client/feed-socket.js'
-import type { CallContext } from '../../gateway/connector.js'
+import type { CallContext } from '../../gateway/links/connector.js'
 import { jwtFor } from '../credential.js'
 
 const PATIENCE_MS = 8000

@@ -2,14 +2,14 @@
 
 import { Refusal } from '../../base/refusal.js'
 import { failureOf, linkFailureOf, redacted } from '../../client/http.js'
+import { url } from '../../config/schema.js'
 import { type ErasureAnswer, erasureAnswers } from '../../evidence/erasure.js'
-import { url } from '../../gateway/config.js'
-import type { CallContext, Connector } from '../../gateway/connector.js'
 import { type PendingErasure, requestsFor, unable } from '../../gateway/erasure/requests.js'
+import type { CallContext, Connector } from '../../gateway/links/connector.js'
 import { askFeatures, greet, postBatch, probeGreeting } from '../partner.js'
-import { partnerEnd } from '../partner-end.js'
-import { PushCarrier } from './carrier.js'
-import { PushOutlet } from './outlet.js'
+import { partnerEnd } from '../partner-ledger-api.js'
+import { PushOutlet } from './sink.js'
+import { PushCarrier } from './transport.js'
 
 /** The largest payload in base64, with room for the rest of its envelope. */
 const LARGEST_ENVELOPE_BYTES = 1_500_000

@@ -1,10 +1,10 @@
 // `service`: an HTTP server that answers calls, and need know nothing of envelopes.
 import { redacted } from '../../client/http.js'
-import { url } from '../../gateway/config.js'
-import type { Connector, LinkContext } from '../../gateway/connector.js'
+import { url } from '../../config/schema.js'
+import type { Connector, LinkContext } from '../../gateway/links/connector.js'
 import { probeHead } from '../probe-head.js'
-import { ServiceCarrier } from './carrier.js'
 import { ReplyMemory } from './reply-memory.js'
+import { ServiceCarrier } from './transport.js'
 
 /** The services of one process, or of one Durable Object, share its memory budget. */
 const memories = new WeakMap<LinkContext['memoryBudget'], ReplyMemory>()

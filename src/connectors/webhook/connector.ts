@@ -1,12 +1,12 @@
 // `webhook`: one POST for each envelope, to a hub that only speaks HTTP.
 
 import { failureOf } from '../../client/http.js'
-import type { Connector } from '../../gateway/connector.js'
+import type { Connector } from '../../gateway/links/connector.js'
 import { probeHead } from '../probe-head.js'
 import { notifyWebhook } from './notify.js'
-import { WebhookOutlet } from './outlet.js'
 import { type WebhookPlan, type WebhookSettings, webhookSettings } from './settings.js'
 import { readSecrets } from './signature.js'
+import { WebhookOutlet } from './sink.js'
 
 export const webhook: Connector<WebhookSettings, WebhookPlan> = {
   via: 'webhook',

@@ -1,6 +1,6 @@
 import { endpoint, exchange, linkFailureOf, withTimeout } from '../../client/http.js'
 import type { ErasureAnswer, ErasureNotice } from '../../evidence/erasure.js'
-import type { CallContext } from '../../gateway/connector.js'
+import type { CallContext } from '../../gateway/links/connector.js'
 import { jwtFor } from '../credential.js'
 import type { WebhookPlan } from './settings.js'
 import { signatureHeaders } from './signature.js'

@@ -2,7 +2,7 @@
 import { concatBytes } from '@noble/hashes/utils.js'
 import { fromBase64, toBase64, utf8 } from '#primitives'
 import { Refusal } from '../../base/refusal.js'
-import type { ReadFile } from '../../gateway/connector.js'
+import type { ReadFile } from '../../gateway/links/connector.js'
 
 const MIN_SECRET_BYTES = 16
 const HMAC = { name: 'HMAC', hash: 'SHA-256' }

@@ -129,3 +129,10 @@ function contentOf(envelope: Envelope): ReturnType<Message['content']> {
   const last = member('payload', payload)
   return { text: `${rest.slice(0, -1)}${last}}`, bytes: utf8Length(rest) + last.length }
 }
+
+/** The envelope with stamp 0 alone, signed by the gateway for a hub that has no key. */
+export function vouch(envelope: Envelope, hub: Vouched, signer: Signer, now: number): Message<Envelope> {
+  const bare = { ...envelope, signed_by: undefined }
+  const first = makeStamp(openStamped(bare), signer, { at: now, to: signer.id, toLocation: signer.location }, hub)
+  return openStamped({ ...bare, signed_by: [first] })
+}

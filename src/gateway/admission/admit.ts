@@ -2,18 +2,18 @@
 
 import type { Refusal } from '../../base/refusal.js'
 import { type Hop, holds, signerOf } from '../../chain/chain.js'
+import type { Peer } from '../../config/setup.js'
 import type { Message } from '../../envelope/message.js'
 import { isSealed } from '../../envelope/sealed.js'
 import { trailTexts, type Withheld } from '../../evidence/entry.js'
 import { type Arrival, type Bond, copyRecord, type EnvelopeRecord } from '../../store/records.js'
 import { withheldRefusal } from '../../terms/advice.js'
-import { passageOf } from '../../terms/passage.js'
+import { passageOf } from '../../terms/routing.js'
 import { answersIn, destinations, noRoute, type Passage, releaseBarrier } from '../../terms/terms.js'
-import type { Draft } from '../commit/draft.js'
 import { appendItem } from '../commit/items.js'
+import type { Draft } from '../commit/transaction.js'
+import { keepInOrder } from '../delivery/recovering.js'
 import { predatesRestore } from '../erasure/forgotten.js'
-import { keepInOrder } from '../recovery/parking.js'
-import type { Peer } from '../setup.js'
 import type { Context, Inspected } from './inspect.js'
 
 export type Outcome =

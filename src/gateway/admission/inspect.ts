@@ -7,6 +7,7 @@ import { attempt, invalidField, Refusal, type RefusalJson } from '../../base/ref
 import type { Turns } from '../../base/turns.js'
 import type { Signer } from '../../chain/signer.js'
 import { type CheckSignatures, countSigned, type Verdict, verifyChain } from '../../chain/verify.js'
+import type { Peer, Setup } from '../../config/setup.js'
 import { TRACE_CONTEXT, withAttributes } from '../../envelope/attributes.js'
 import { CALL_SECONDS, callRoleOf, underLabel } from '../../envelope/call.js'
 import { type AnyEnvelope, decode, type Encoding } from '../../envelope/decode.js'
@@ -14,14 +15,13 @@ import type { Message } from '../../envelope/message.js'
 import { falseSeal, isSealed } from '../../envelope/sealed.js'
 import { salted } from '../../envelope/stamped/compose.js'
 import { readEnvelope } from '../../envelope/stamped/rules.js'
-import { contentHash, makeStamp, openStamped, type Vouched } from '../../envelope/stamped/signing.js'
+import { contentHash, vouch } from '../../envelope/stamped/signing.js'
 import type { Envelope } from '../../envelope/stamped/types.js'
 import type { Sovereignty } from '../../sovereignty/policy.js'
 import type { Bond } from '../../store/records.js'
 import { mistypedTopic, queryInTopic } from '../../terms/slips.js'
 import { labelPolicyFor } from '../../terms/terms.js'
 import type { Runtime } from '../runtime.js'
-import type { Peer, Setup } from '../setup.js'
 
 /** One envelope as it was handed in. It is plain data, so that it can cross to another Durable Object. */
 export interface Submission {
@@ -161,13 +161,6 @@ function verify(
   const verdict = verifyChain(message, setup.trust, { receiver, alreadySigned: vouched ? 1 : signed })
   verdict.fault ??= mistypedTopic(peer.labels, message) ?? falseSeal(message.envelope)
   return { message, fingerprint, verdict }
-}
-
-/** The envelope with stamp 0 alone, signed by the gateway for a hub that has no key. */
-export function vouch(envelope: Envelope, hub: Vouched, signer: Signer, now: number): Message<Envelope> {
-  const bare = { ...envelope, signed_by: undefined }
-  const first = makeStamp(openStamped(bare), signer, { at: now, to: signer.id, toLocation: signer.location }, hub)
-  return openStamped({ ...bare, signed_by: [first] })
 }
 
 function labelled(envelope: Envelope, peer: Peer, now: number, asked?: Partial<Sovereignty>): Envelope {

@@ -2,15 +2,15 @@
 
 import type { Clock } from '../../base/clock.js'
 import { Refusal } from '../../base/refusal.js'
+import type { Peer } from '../../config/setup.js'
 import { falseSeal, isSealed } from '../../envelope/sealed.js'
 import { trailTexts } from '../../evidence/entry.js'
 import { isMendable } from '../../evidence/receipt.js'
 import { addTo } from '../../store/state.js'
-import type { Draft } from '../commit/draft.js'
+import { Allowances } from '../allowance.js'
+import type { Draft } from '../commit/transaction.js'
 import type { Log } from '../log.js'
-import type { Peer } from '../setup.js'
 import { bondOf, type Outcome } from './admit.js'
-import { Allowances } from './allowance.js'
 import type { Inspected, Submission } from './inspect.js'
 
 /** A link tries again only the first that each cause holds up, so a call's first refusals are those worth remembering. */

@@ -1,12 +1,12 @@
 // Whether the store, and the sender's share of it, can take a call. Delivery and erasure go on regardless.
 
 import { Refusal } from '../../base/refusal.js'
+import type { Setup } from '../../config/setup.js'
 import { callRoleOf } from '../../envelope/call.js'
 import type { Space } from '../../store/store.js'
-import { passageOf } from '../../terms/passage.js'
+import { passageOf } from '../../terms/routing.js'
 import { destinations } from '../../terms/terms.js'
-import type { Draft } from '../commit/draft.js'
-import type { Setup } from '../setup.js'
+import type { Draft } from '../commit/transaction.js'
 import type { Context, Inspected } from './inspect.js'
 
 /** Beyond a sender's share, so that its backlog does not shut its calls out. */

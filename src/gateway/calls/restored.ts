@@ -1,9 +1,9 @@
 // A store that has gone back in time cannot tell which of its open requests have run since. So none may run now.
 import type { FeedItem } from '../../store/records.js'
 import { isRequest } from '../../store/records.js'
-import type { Draft } from '../commit/draft.js'
+import type { Draft } from '../commit/transaction.js'
+import { failCall, openCallsOf } from '../delivery/call-state.js'
 import { settle } from '../delivery/settle.js'
-import { failCall, openCallsOf } from './outcome.js'
 
 const code = 'outcome-unknown'
 

@@ -2,7 +2,7 @@
 // A gateway gives its partners a token for its store, and admits a new request only if the token still stands.
 
 import { sha256 } from '#primitives'
-import type { Draft } from '../commit/draft.js'
+import type { Draft } from '../commit/transaction.js'
 import { failQueuedRequests } from './restored.js'
 
 /** A request that was first sent to an earlier run than these fails, which is always safe. */

@@ -2,7 +2,7 @@
 import { shardOf } from '../../envelope/shard.js'
 import { copyItem, type EnvelopeRecord, type FeedItem } from '../../store/records.js'
 import { addTo } from '../../store/state.js'
-import type { Draft } from './draft.js'
+import type { Draft } from './transaction.js'
 
 const STEP = { items: 2048, recordsAtOnce: 16 }
 

@@ -3,16 +3,16 @@
 import { wait } from '../../base/clock.js'
 import { latest } from '../../base/latest.js'
 import { Refusal, reasonOf } from '../../base/refusal.js'
+import type { Setup } from '../../config/setup.js'
 import type { LedgerPosition } from '../../evidence/entry.js'
 import { NEW_PEER, type PeerState, type ShardState } from '../../store/state.js'
 import type { Hold, Lookup, Snapshot, Store } from '../../store/store.js'
 import { hasEntry } from '../../store/tree.js'
-import { noteTraffic } from '../operations/traffic.js'
 import type { Replica } from '../replica.js'
 import type { Runtime } from '../runtime.js'
-import type { Setup } from '../setup.js'
 import { ABSENCE_MS, type Timekeeper } from '../timekeeper.js'
-import { Draft } from './draft.js'
+import { noteTraffic } from './traffic.js'
+import { Draft } from './transaction.js'
 
 /** Past this many edits a commit takes no further job, so that it does not hold up the process. */
 const EDITS_PER_COMMIT = 16_384

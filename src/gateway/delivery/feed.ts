@@ -3,6 +3,7 @@
 
 import { Refusal } from '../../base/refusal.js'
 import { vouchingProblem } from '../../chain/vouching.js'
+import type { Peer, Setup } from '../../config/setup.js'
 import type { CallRole } from '../../envelope/call.js'
 import { type Format, wireText } from '../../envelope/message.js'
 import { ownStampText } from '../../envelope/own-stamp.js'
@@ -10,9 +11,8 @@ import { matchesTopic } from '../../envelope/topic.js'
 import { outsideResidency } from '../../sovereignty/decide.js'
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
 import { envelopesOf, type StoreReader } from '../../store/store.js'
-import { storedPassage } from '../../terms/passage.js'
+import { storedPassage } from '../../terms/routing.js'
 import { releaseBarrier } from '../../terms/terms.js'
-import type { Peer, Setup } from '../setup.js'
 import { cursorOf } from './cursor.js'
 
 /** What an envelope takes beyond its content: its stamps, of which each is at most about this long, and its frame. */

@@ -2,25 +2,24 @@
 
 import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
+import type { Setup } from '../../config/setup.js'
 import type { FailureNotice } from '../../evidence/call-failure.js'
 import { isMendable } from '../../evidence/receipt.js'
 import type { EnvelopeRecord } from '../../store/records.js'
 import { envelopesOf, type StoreReader } from '../../store/store.js'
-import { forgetFailures } from '../calls/outcome.js'
 import { RECOVERING } from '../commit/items.js'
 import type { Decide, Writer } from '../commit/writer.js'
-import { mustWait } from '../recovery/parking.js'
-import type { Recovery } from '../recovery/recovery.js'
 import type { Replica } from '../replica.js'
 import { ITEMS_PER_STEP, type Runtime } from '../runtime.js'
-import type { Setup } from '../setup.js'
 import { clockBehind, type Timekeeper } from '../timekeeper.js'
+import { forgetFailures } from './call-state.js'
 import { callsInWindow } from './call-window.js'
 import { type Chores, type FeedQuery, type Gate, type Outgoing, type Page, readFeed } from './feed.js'
-import { Holds } from './holds.js'
 import { Pace } from './pace.js'
 import type { PassedOver } from './passed-over.js'
+import { mustWait } from './recovering.js'
 import { restamp } from './restamp.js'
+import { Holds } from './retry-groups.js'
 import { type Parked, park, type Settlement, settle } from './settle.js'
 
 /** A page that took longer to read was judged by a time, and perhaps by terms, that may have passed. */
@@ -31,7 +30,8 @@ export interface OutboxOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn
   writer: Pick<Writer, 'submit' | 'submitUnhurried' | 'peer' | 'shard'>
   timekeeper: Pick<Timekeeper, 'now' | 'mayErase'>
   passedOver: PassedOver
-  recovery: Pick<Recovery, 'ready'>
+  /** Nothing may be sent until a restored store has caught up with its journal. */
+  recovery: { ready(): Promise<void> }
   replica?: Pick<Replica, 'confirm'>
   setup(): Setup
   /** There may be something new to send, though nothing was committed. */

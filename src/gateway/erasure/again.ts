@@ -1,9 +1,9 @@
 // Erasing what the store has lost track of: an erasure that it has forgotten, or an envelope that it has forgotten.
 
-import type { ErasedLine } from '../../store/commons.js'
+import type { ErasedLine } from '../../store/cluster.js'
 import { type BarredRecord, isAccepted, REPEAT_WINDOW_MS, UNKNOWN_LIFE_MS } from '../../store/records.js'
 import { lastRestoreOf } from '../../store/state.js'
-import type { Draft } from '../commit/draft.js'
+import type { Draft } from '../commit/transaction.js'
 import { envelopesWith, isLost } from './asked.js'
 import { type Asker, bar, type Erased, erase } from './erase.js'
 import { possibleRecipients, UNKNOWN_TOPIC } from './forgotten.js'

@@ -1,6 +1,7 @@
 // Writing down what peers have answered to word of an erasure. An answer that says nothing new writes nothing.
 
 import { attempt, Refusal } from '../../base/refusal.js'
+import { hasOutlet } from '../../config/setup.js'
 import { type Confirmation, type ErasureAnswer, MAX_ERASURES } from '../../evidence/erasure.js'
 import { checkUnrevoked } from '../../evidence/statement.js'
 import {
@@ -11,10 +12,9 @@ import {
   peerOfNotice,
   type Untold,
 } from '../../store/records.js'
-import type { Draft } from '../commit/draft.js'
-import { hasOutlet } from '../setup.js'
+import type { Draft } from '../commit/transaction.js'
 import { changeNotice, erasureIn, reviseUntold } from './notices.js'
-import { standingsBeyond } from './standings.js'
+import { standingsBeyond } from './status.js'
 
 export interface Answer extends ErasureAnswer {
   /** The name of the hub's subscription that gives it, unless a link does. */

@@ -18,11 +18,11 @@ import {
   peerOfNotice,
   REPEAT_WINDOW_MS,
 } from '../../store/records.js'
-import type { Draft } from '../commit/draft.js'
+import type { Draft } from '../commit/transaction.js'
 import { type Asker, bar, type Erased, erase } from './erase.js'
 import { mayHaveForgotten, possibleRecipients } from './forgotten.js'
 import { erasureIn, isAwaited } from './notices.js'
-import { onwardOf, standingsOf } from './standings.js'
+import { onwardOf, standingsOf } from './status.js'
 
 /** Which envelope an operator or a publisher means. */
 export interface EraseQuery {

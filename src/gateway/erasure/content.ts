@@ -1,6 +1,6 @@
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
-import type { Draft } from '../commit/draft.js'
 import { changeItem, isWaiting } from '../commit/items.js'
+import type { Draft } from '../commit/transaction.js'
 
 /** Erases an envelope's content, and ends those of its items that wait. Returns the peers that now never get it. */
 export function eraseContent(

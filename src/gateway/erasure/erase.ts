@@ -1,5 +1,6 @@
 // The two ways to act on a request to erase: erase an envelope that the store has, or bar one that it does not have.
 
+import { hasOutlet } from '../../config/setup.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import {
   type BarredRecord,
@@ -9,14 +10,13 @@ import {
   isRelease,
   originOf,
 } from '../../store/records.js'
-import type { Draft } from '../commit/draft.js'
-import { hasOutlet } from '../setup.js'
-import { atMost, wasSent } from '../sockets/stretches.js'
+import type { Draft } from '../commit/transaction.js'
+import { mayHaveTaken, takersOf } from '../consumers/consumers.js'
+import { atMost, wasSent } from '../consumers/ranges.js'
 import { eraseContent } from './content.js'
 import { mayHaveLostDeliveries, possibleRecipients, subscriptionsOn } from './forgotten.js'
 import { addNotice, erasureIn } from './notices.js'
-import { stillHolding } from './standings.js'
-import { mayHaveTaken, takersOf } from './takers.js'
+import { stillHolding } from './status.js'
 
 /** Who asks for an erasure, as the ledger records it. */
 export type Asker = Pick<EntryOf<'erasure-asked'>, 'by' | 'request' | 'again' | 'relearned_from'>

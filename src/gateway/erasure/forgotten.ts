@@ -6,8 +6,8 @@ import { matchesTopic } from '../../envelope/topic.js'
 import type { EnvelopeRecord } from '../../store/records.js'
 import { lastRestoreOf, type ShardState } from '../../store/state.js'
 import type { Terms } from '../../terms/terms.js'
-import type { Draft } from '../commit/draft.js'
-import { type Taker, takersOf } from './takers.js'
+import type { Draft } from '../commit/transaction.js'
+import { type Taker, takersOf } from '../consumers/consumers.js'
 
 /** The topic of an envelope that is known only by its digest. No envelope has this topic. */
 export const UNKNOWN_TOPIC = '>'

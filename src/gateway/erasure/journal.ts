@@ -1,8 +1,9 @@
 // Erasures on request are also noted outside the store, so that a store which goes back in time brings none back.
 
 import type { Clock } from '../../base/clock.js'
+import type { Setup } from '../../config/setup.js'
 import { shardOf } from '../../envelope/shard.js'
-import type { JournalLine } from '../../store/commons.js'
+import type { JournalLine } from '../../store/cluster.js'
 import {
   type DecisionRecord,
   type ErasableRecord,
@@ -13,10 +14,9 @@ import {
 } from '../../store/records.js'
 import { lastRestoreOf } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
-import type { Draft } from '../commit/draft.js'
+import type { Draft } from '../commit/transaction.js'
 import type { Decide, Writer } from '../commit/writer.js'
 import { ITEMS_PER_STEP, type Journal } from '../runtime.js'
-import type { Setup } from '../setup.js'
 import { eraseAgain } from './again.js'
 import { eraseFor } from './asked.js'
 

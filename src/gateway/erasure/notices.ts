@@ -1,5 +1,6 @@
 // Who has yet to hear of an erasure. Each peer has a second feed for that, so any number can wait out an outage.
 
+import { hasOutlet } from '../../config/setup.js'
 import {
   byId,
   copyItem,
@@ -14,10 +15,9 @@ import {
   UNKNOWN_LIFE_MS,
   type Untold,
 } from '../../store/records.js'
-import type { Draft } from '../commit/draft.js'
-import { hasOutlet } from '../setup.js'
+import type { Draft } from '../commit/transaction.js'
+import { type Taker, untoldAt } from '../consumers/consumers.js'
 import { UNSUPPORTED } from './requests.js'
-import { type Taker, untoldAt } from './takers.js'
 
 /** A notice is `queued` while it is tried, `parked` once the peer cannot confirm, and `delivered` when all is said. */
 type NoticeState = 'queued' | 'parked' | 'delivered'

@@ -1,15 +1,15 @@
 // Passes erasures on, and asks again until each peer has answered for itself and for all after it.
 
 import { ensure } from '../../base/collections.js'
+import { hasOutlet, type Setup } from '../../config/setup.js'
 import { type ErasureAnswer, MAX_ERASURES } from '../../evidence/erasure.js'
 import { isErasable, noticeFeedOf } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Writer } from '../commit/writer.js'
+import { untoldAt } from '../consumers/consumers.js'
 import type { Runtime } from '../runtime.js'
-import { hasOutlet, type Setup } from '../setup.js'
 import { type Answer, takeAnswers } from './answers.js'
 import { type PendingErasure, pendingErasures, unable } from './requests.js'
-import { untoldAt } from './takers.js'
 
 /** A peer that cannot confirm is asked again rarely, in case it has been upgraded or been given a card. */
 const AGAIN_MS = { least: 500, most: 60_000, ifUnable: 3_600_000 }

@@ -1,10 +1,11 @@
 // What is sent to a peer about an erasure: a notice for a hub, and a signed request for a gateway.
+
+import type { Setup } from '../../config/setup.js'
 import type { ErasureAnswer, ErasureNotice, ErasureRequest } from '../../evidence/erasure.js'
 import { RECOVERY } from '../../evidence/greeting.js'
 import { signStatement } from '../../evidence/statement.js'
 import { type ErasableRecord, originOf } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
-import type { Setup } from '../setup.js'
 
 export const UNSUPPORTED = 'erasure-unsupported'
 

@@ -18,7 +18,7 @@ import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import { isWaiting } from '../commit/items.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
-import type { WitnessPart } from '../witnessing/standing.js'
+import type { WitnessPart } from '../witnessing/status.js'
 
 /** Each list stops at about this many characters, so that the opening stays a line that any checker reads. */
 const LIST_LENGTH = 262_144

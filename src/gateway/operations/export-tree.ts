@@ -6,7 +6,7 @@ import { writeNote } from '../../evidence/note.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import { Prover, treeOf } from '../../store/tree.js'
-import type { Draft } from '../commit/draft.js'
+import type { Draft } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 
 const REMEMBERED_EXPORTS = 32

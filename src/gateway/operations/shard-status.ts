@@ -1,21 +1,21 @@
 // What one shard adds to the status.
 
 import { attempt, Refusal } from '../../base/refusal.js'
+import type { Setup } from '../../config/setup.js'
 import type { Space, StoreReader } from '../../store/store.js'
 import { storeFull } from '../admission/room.js'
+import { growthOf } from '../commit/growth.js'
+import { trafficOf } from '../commit/traffic.js'
 import type { Writer } from '../commit/writer.js'
 import type { Health } from '../health.js'
+import type { Upkeep } from '../maintenance.js'
 import type { Recovery } from '../recovery/recovery.js'
 import type { Replica } from '../replica.js'
 import type { Runtime } from '../runtime.js'
-import type { Setup } from '../setup.js'
 import type { Subscribers } from '../sockets/subscribers.js'
 import { clockBehind, type Timekeeper } from '../timekeeper.js'
-import type { Upkeep } from '../upkeep.js'
 import type { Witnessing } from '../witnessing/witnessing.js'
-import { growthOf } from './growth.js'
 import type { ShardPeer, ShardStatus } from './status.js'
-import { trafficOf } from './traffic.js'
 
 interface Parts {
   store: StoreReader

@@ -3,16 +3,16 @@
 import { sum } from '../../base/collections.js'
 import { isoTime, isoTimeIfAny } from '../../base/time.js'
 import { signingKey } from '../../chain/whereabouts.js'
+import { hasOutlet, type Peer, type Setup } from '../../config/setup.js'
 import { GREETING_MS } from '../../evidence/greeting.js'
-import type { View } from '../../store/commons.js'
+import type { View } from '../../store/cluster.js'
 import { addTo, NEW_PEER, type PeerState } from '../../store/state.js'
+import { type Growth, secondsLeft } from '../commit/growth.js'
+import { mergeTraffic, type TrafficSlot } from '../commit/traffic.js'
 import { notOnCard, type Seen, type Sighting } from '../health.js'
 import type { Presence } from '../replica.js'
-import { hasOutlet, type Peer, type Setup } from '../setup.js'
-import { type LedgerLoss, lossIn, type WitnessPart, type WitnessStatus, witnessesOf } from '../witnessing/standing.js'
-import { type Growth, secondsLeft } from './growth.js'
+import { type LedgerLoss, lossIn, type WitnessPart, type WitnessStatus, witnessesOf } from '../witnessing/status.js'
 import { type Counted, causesOf } from './parked.js'
-import { mergeTraffic, type TrafficSlot } from './traffic.js'
 
 /** An outcome older than this says nothing of a link now. A link that is down is tried at least once a minute. */
 const FRESH_MS = { up: 3 * GREETING_MS, down: 90_000 }

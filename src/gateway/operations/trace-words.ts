@@ -1,6 +1,6 @@
 // What a trace says of an erasure on request and of derivatives, for a terminal and for the console alike.
 import { reasonFor } from '../../evidence/reasons.js'
-import { type Standing, UNVERIFIED } from '../erasure/standings.js'
+import { type Standing, UNVERIFIED } from '../erasure/status.js'
 import type { Trace } from './trace.js'
 
 const STANDINGS: Record<Standing['state'], string> = {

@@ -2,6 +2,7 @@
 
 import { isoTime, isoTimeIfAny } from '../../base/time.js'
 import { HASH } from '../../chain/schema.js'
+import type { Setup } from '../../config/setup.js'
 import { replyIdOf } from '../../envelope/call.js'
 import { readTrail } from '../../envelope/decode.js'
 import { type CallOutcome, outcomeOfFailure } from '../../evidence/call-outcome.js'
@@ -25,9 +26,8 @@ import {
 } from '../../store/records.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
-import { type Standing, standingsOf, stillHolding } from '../erasure/standings.js'
+import { type Standing, standingsOf, stillHolding } from '../erasure/status.js'
 import type { ForgottenEnvelope } from '../recovery/forgotten-envelopes.js'
-import type { Setup } from '../setup.js'
 
 /** An id that is refused again and again is shown this many times. */
 const REFUSALS_SHOWN = 20

@@ -2,9 +2,9 @@
 // publisher or the operator can still erase them.
 import { REPEAT_WINDOW_MS } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
-import type { Draft } from '../commit/draft.js'
+import type { Draft } from '../commit/transaction.js'
 import { envelopesWith } from '../erasure/asked.js'
-import type { History } from '../witnessing/end.js'
+import type { History } from './protocol.js'
 
 const INDEX = 'forgotten'
 

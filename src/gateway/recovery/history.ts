@@ -1,6 +1,7 @@
 // What a gateway tells a restored partner of their shared history, and what that partner does with it.
 import { attempt, Refusal } from '../../base/refusal.js'
 import { SKEW_MS } from '../../base/time.js'
+import type { Setup } from '../../config/setup.js'
 import type { ErasureRequest } from '../../evidence/erasure.js'
 import { RECOVERY } from '../../evidence/greeting.js'
 import { checkStatement } from '../../evidence/statement.js'
@@ -8,15 +9,14 @@ import { entryAt, seqFrom } from '../../store/entries.js'
 import { type ErasableRecord, isAccepted, isErasable, isRelease, REPEAT_WINDOW_MS } from '../../store/records.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
-import type { Draft } from '../commit/draft.js'
+import type { Draft } from '../commit/transaction.js'
 import { eraseAgain, type LostEnvelope } from '../erasure/again.js'
 import { cameThrough, envelopesWith } from '../erasure/asked.js'
 import { possibleRecipients } from '../erasure/forgotten.js'
 import { expiryOf } from '../erasure/notices.js'
 import { pendingErasures, requestsFor } from '../erasure/requests.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
-import type { Setup } from '../setup.js'
-import { HISTORY_LENGTH, type History } from '../witnessing/end.js'
+import { HISTORY_LENGTH, type History } from './protocol.js'
 
 /** How many records one page may go through that have nothing to say. */
 const RECORDS_PER_PAGE = 40 * ITEMS_PER_STEP

@@ -7,7 +7,7 @@ import { lastRestoreOf, type ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import { hasEntry, Prover } from '../../store/tree.js'
 import { failOpenRequests } from '../calls/restored.js'
-import type { Draft } from '../commit/draft.js'
+import type { Draft } from '../commit/transaction.js'
 import type { KnownHead } from '../runtime.js'
 
 /** What is known of a loss. */

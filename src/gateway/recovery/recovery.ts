@@ -7,23 +7,23 @@
 
 import { sum } from '../../base/collections.js'
 import { reasonOf } from '../../base/refusal.js'
+import type { Setup } from '../../config/setup.js'
 import { shardOf } from '../../envelope/shard.js'
 import { readCheckpoint, signerOfCheckpoint } from '../../evidence/checkpoint.js'
 import type { LedgerPosition } from '../../evidence/entry.js'
 import { lastRestoreOf } from '../../store/state.js'
 import type { Store } from '../../store/store.js'
 import type { Terms } from '../../terms/terms.js'
-import type { Draft } from '../commit/draft.js'
+import type { Draft } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
+import { awaitedPartners, parkRestored, release } from '../delivery/recovering.js'
 import { completeWithdrawal } from '../erasure/again.js'
 import type { Journaled } from '../erasure/journal.js'
 import type { KnownHead, Runtime } from '../runtime.js'
-import type { Setup } from '../setup.js'
-import { COMPLETE, type Completeness, type Gives, type History } from '../witnessing/end.js'
 import { dropSpentPages, type ForgottenEnvelope, findForgotten, listForgotten } from './forgotten-envelopes.js'
 import { historyWith, relearn } from './history.js'
 import { isAccountedFor, type Loss, lossShownByHead, lossShownInTree, recordRestore } from './loss.js'
-import { awaitedPartners, parkRestored, release } from './parking.js'
+import { COMPLETE, type Completeness, type History, type Question } from './protocol.js'
 
 /** The note that lists our own lost trees which partners have shown, so that each is recorded only once. */
 const SHOWN = 'lost trees'
@@ -114,7 +114,7 @@ export class Recovery {
   }
 
   /** What to ask this partner, if it has yet to answer. */
-  questionFor(partner: string): Gives<'offer'>['recovery'] {
+  questionFor(partner: string): Question | undefined {
     const { writer } = this.options
     const [restore, since] = [this.#lastRestore, writer.shard.recovery?.since ?? 0]
     return restore && writer.peer(partner).isAwaited ? { restore, since } : undefined

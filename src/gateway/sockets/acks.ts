@@ -1,18 +1,18 @@
 // What a subscriber's ack settles.
 import type { Ack } from '../../client/protocol.js'
+import type { Peer, Setup } from '../../config/setup.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { checkReceipts, keysIn } from '../../evidence/receipt.js'
 import type { SentStretch } from '../../store/state.js'
 import { envelopesOf, type StoreReader } from '../../store/store.js'
 import { type Writer, wentBack } from '../commit/writer.js'
+import { atMost, stretchOf, wasSent } from '../consumers/ranges.js'
+import type { Session } from '../consumers/session.js'
 import { positionsOf, unknownCursor } from '../delivery/cursor.js'
 import type { Outbox } from '../delivery/outbox.js'
 import { type Settlement, settle, settlementsOf } from '../delivery/settle.js'
 import type { Health } from '../health.js'
 import { ITEMS_PER_STEP, type Runtime } from '../runtime.js'
-import type { Peer, Setup } from '../setup.js'
-import type { Session } from './session.js'
-import { atMost, stretchOf, wasSent } from './stretches.js'
 
 export interface AckOptions extends Pick<Runtime, 'clock'> {
   store: StoreReader

@@ -1,4 +1,4 @@
-import type { Session, Socket } from './session.js'
+import type { Session, Socket } from '../consumers/session.js'
 
 /** The most that one socket is sent at a time. */
 export const PAGE = { count: 256, bytes: 1_048_576 }

@@ -2,15 +2,15 @@
 
 import { parseWith } from '../../chain/schema.js'
 import type { SubscriberFrame } from '../../client/protocol.js'
+import type { Peer, Setup } from '../../config/setup.js'
+import { hasOutlet } from '../../config/setup.js'
 import { erasureAnswers } from '../../evidence/erasure.js'
+import { UNNAMED, untoldAt } from '../consumers/consumers.js'
+import type { Session, Socket } from '../consumers/session.js'
 import type { Answer } from '../erasure/answers.js'
 import { mayBeOn } from '../erasure/forgotten.js'
 import type { SocketChannel } from '../erasure/notifier.js'
 import { noticeOf, type PendingErasure, requestsFor, UNSUPPORTED, unable } from '../erasure/requests.js'
-import { UNNAMED, untoldAt } from '../erasure/takers.js'
-import type { Peer, Setup } from '../setup.js'
-import { hasOutlet } from '../setup.js'
-import type { Session, Socket } from './session.js'
 
 /** A partner that knows these frames asks for calls as soon as it has our hello, and before it acknowledges anything. */
 const SPEAKS_WITHIN_MS = 15_000

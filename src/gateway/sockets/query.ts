@@ -1,7 +1,6 @@
+import { readParameters } from '../../base/parameters.js'
 import { invalidField, Refusal } from '../../base/refusal.js'
 import { isPattern, NOT_A_PATTERN } from '../../envelope/topic.js'
-
-import { readParameters } from '../http/parameters.js'
 
 export const MAX_QUERY_LENGTH = 2048
 

@@ -2,12 +2,12 @@
 import { Refusal } from '../../base/refusal.js'
 import type { Bearer } from '../../chain/jwt.js'
 import { stillEntitled } from '../auth.js'
+import type { Session } from '../consumers/session.js'
 import { positionsOf } from '../delivery/cursor.js'
 import type { AckOptions } from './acks.js'
-import type { PumpOptions } from './pump.js'
+import { adoptName, beginReading, type Readings } from './consumer-sessions.js'
 import { readSubscribeQuery } from './query.js'
-import { adoptName, beginReading, type Readings } from './readings.js'
-import type { Session } from './session.js'
+import type { PumpOptions } from './socket-sender.js'
 
 type StartOptions = AckOptions & PumpOptions
 

@@ -6,7 +6,7 @@ import type { EntryOf } from '../../evidence/entry.js'
 import { isConsistent, rootOf } from '../../evidence/merkle.js'
 import { cosignatureOn, writeNote } from '../../evidence/note.js'
 import { readRequest, type WitnessAnswer } from '../../evidence/witness-protocol.js'
-import type { Draft } from '../commit/draft.js'
+import type { Draft } from '../commit/transaction.js'
 
 /** Bounds what one shard of a partner's can make us write. A link offers three a minute. */
 const MOST_A_MINUTE = 60

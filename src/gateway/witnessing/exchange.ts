@@ -2,8 +2,8 @@
 
 import { type Clock, wait } from '../../base/clock.js'
 import { sizeIn, type WitnessAnswer } from '../../evidence/witness-protocol.js'
-import type { Completeness, End, Gives, Takes, Witness } from './end.js'
-import { COMPLETE } from './end.js'
+import { COMPLETE, type Completeness } from '../recovery/protocol.js'
+import type { End, Gives, Takes, Witness } from './ledger-api.js'
 
 /** A Worker's invocation has only so many calls. The next round goes on from there. */
 const PAGES_A_ROUND = 100

@@ -3,6 +3,7 @@
 import type { Clock } from '../../base/clock.js'
 import { SKEW_MS } from '../../base/time.js'
 import { isCurrent } from '../../chain/trust.js'
+import type { Setup } from '../../config/setup.js'
 import {
   type Checkpoint,
   cosignerOf,
@@ -19,12 +20,11 @@ import { type Cosignature, cosignatureBy, readNote, verifierKeyOf, writeNote } f
 import { readRequest, type WitnessAnswer, writeRequest } from '../../evidence/witness-protocol.js'
 import type { StoreReader } from '../../store/store.js'
 import { Prover, treeOf } from '../../store/tree.js'
-import type { Draft } from '../commit/draft.js'
+import type { Draft } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import type { Log } from '../log.js'
-import type { Setup } from '../setup.js'
-import type { Gives, Takes } from './end.js'
-import { type Trouble, troubleIn, type WitnessPart } from './standing.js'
+import type { Gives, Takes } from './ledger-api.js'
+import { type Trouble, troubleIn, type WitnessPart } from './status.js'
 
 /** A busy ledger is always past its last cosigned checkpoint, which is still the one to show for this long. */
 const RECENT_MS = 60_000

@@ -6,6 +6,7 @@
 
 import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
+import type { Setup } from '../../config/setup.js'
 import {
   type DecisionRecord,
   type EnvelopeRecord,
@@ -15,16 +16,15 @@ import {
 } from '../../store/records.js'
 import type { PeerState } from '../../store/state.js'
 import { envelopesOf, type StoreReader } from '../../store/store.js'
-import { storedPassage } from '../../terms/passage.js'
+import { storedPassage } from '../../terms/routing.js'
 import { destinations, releaseBarrier } from '../../terms/terms.js'
-import type { Draft } from '../commit/draft.js'
 import { changeItem } from '../commit/items.js'
+import type { Draft } from '../commit/transaction.js'
 import { requireFeed } from '../delivery/feed.js'
 import { digestsOf } from '../delivery/settle.js'
 import { askAgain } from '../erasure/notices.js'
-import type { Setup } from '../setup.js'
-import { type Gives, QUESTION_LENGTH, type Takes } from './end.js'
-import { ifRecent } from './standing.js'
+import { type Gives, QUESTION_LENGTH, type Takes } from './ledger-api.js'
+import { ifRecent } from './status.js'
 
 const PROBE_LENGTH = 32
 /** How many pages one question may pass over that have nothing to ask about. */

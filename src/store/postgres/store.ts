@@ -9,7 +9,7 @@ import type { PeerState, ShardState } from '../state.js'
 import { type Changes, conflict, type Hold, type Lookup, type Snapshot, type Space, type Store } from '../store.js'
 import type { StoreKey } from '../store-key.js'
 import { BYTES, removedIn, Statement, type Target } from './changes.js'
-import type { PostgresCommons } from './commons.js'
+import type { PostgresCommons } from './cluster.js'
 import type { Database, Transaction } from './database.js'
 import { instanceIn } from './schema.js'
 

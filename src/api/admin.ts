@@ -1,0 +1,130 @@
+// The operator's calls, under the admin token. Commands use these, so they work on both runtimes.
+
+import { type Context, Hono } from 'hono'
+import { utf8 } from '#primitives'
+import { decodeText, parseJson } from '../base/json.js'
+import { readParameters } from '../base/parameters.js'
+import { invalidField, Refusal } from '../base/refusal.js'
+import { isoTime, parseTime } from '../base/time.js'
+import { parseWith } from '../chain/schema.js'
+import { readAtMost } from '../client/http.js'
+import { headSchema } from '../evidence/export.js'
+import { authenticateAdmin } from '../gateway/auth.js'
+import type { Gateway } from '../gateway/gateway.js'
+import type { ExportQuery } from '../gateway/operations/export.js'
+import { metrics } from './metrics.js'
+import type { AppOptions } from './options.js'
+
+/** What the read-only token may call. */
+const TO_WATCH = ['/metrics', '/admin/status', '/admin/trace', '/admin/checkpoints']
+
+export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated }: AppOptions): Hono {
+  const app = new Hono()
+  for (const path of ['/admin/*', '/metrics']) {
+    app.use(path, (c, next) => {
+      authenticateAdmin(gateway.setup, c.req.header('authorization'), TO_WATCH.includes(c.req.path))
+      onAuthenticated?.(c.env, gateway.setup.id)
+      return next()
+    })
+  }
+
+  app.get('/metrics', async (c) =>
+    c.text(metrics(await gateway.status()), 200, { 'content-type': 'text/plain; version=0.0.4; charset=utf-8' }),
+  )
+  app.get('/admin/status', async (c) => c.json(await gateway.status()))
+
+  app.get('/admin/trace', async (c) => {
+    const { message_id, inclusion } = parameters(c, ['message_id', 'inclusion'])
+    if (!message_id) throw invalidField('message_id', 'is missing. Add it.')
+    return c.json({ traces: await gateway.trace({ messageId: message_id, isProven: inclusion === 'true' }) })
+  })
+
+  app.get('/admin/checkpoints', async (c) => c.json({ checkpoints: await gateway.checkpoints() }))
+
+  app.post('/admin/redrive', async (c) => {
+    const { peer, digest, since } = parameters(c, ['peer', 'digest', 'since'])
+    return c.json({ redriven: await gateway.redrive({ peer, digest, since: timeIn('since', since) }) })
+  })
+
+  app.post('/admin/discard', async (c) => {
+    const { peer, digest, state, as_of } = parameters(c, ['peer', 'digest', 'state', 'as_of'])
+    if (!peer) throw invalidField('peer', 'is missing. Say whose envelopes to discard.')
+    if (state !== undefined && state !== 'queued' && state !== 'parked')
+      throw invalidField('state', 'must be queued or parked. Without it, both are discarded.')
+    if (as_of !== undefined && !/^\d{1,15}(,\d{1,15})*$/.test(as_of))
+      throw invalidField('as_of', 'must be the ledger_heads of a status, such as 1200,1350.')
+    return c.json({ discarded: await gateway.discard({ peer, digest, state }, as_of?.split(',').map(Number)) })
+  })
+
+  app.post('/admin/erase', async (c) => {
+    const { message_id, digest, origin } = parameters(c, ['message_id', 'digest', 'origin'])
+    if (!message_id && !digest) throw invalidField('message_id', 'is missing. Name the envelope by that, or by digest.')
+    const query = { messageId: message_id || undefined, digest: digest?.toLowerCase() || undefined, origin }
+    return c.json({ erased: await gateway.eraseChosen(query) })
+  })
+
+  app.post('/admin/clock/confirm', async (c) => {
+    const [set_back_from] = (await gateway.each((shard) => shard.confirmClock())).filter(Boolean).sort().reverse()
+    return c.json({ time: isoTime(gateway.clock.now()), set_back_from })
+  })
+
+  app.get('/admin/ledger', async (c) => {
+    const { since, until, ties } = parameters(c, ['since', 'until', 'ties'])
+    const period = { since: timeIn('since', since), until: timeIn('until', until) }
+    if ((period.since ?? Number.NaN) >= (period.until ?? Number.NaN))
+      throw invalidField('until', 'is not after since. Swap them.')
+    return c.body(streamOf(await gateway.exportLedger({ ...period, ties: tiesIn(ties) })), 200, {
+      'content-type': 'application/x-ndjson',
+    })
+  })
+
+  app.get('/admin/backup', (c) => {
+    if (!backup)
+      throw new Refusal('not-found', 'Only a store in data/ is backed up this way. For PostgreSQL, use pg_dump.')
+    return c.body(streamOf(backup()), 200, { 'content-type': 'application/octet-stream' })
+  })
+
+  app.post('/admin/prune', async (c) => {
+    const body = (await readAtMost(c.req.raw.body, 16_384)) ?? new Uint8Array()
+    return c.json({ pruned: await gateway.prune(parseWith(headSchema, parseJson(decodeText(body)).value)) })
+  })
+
+  app.post('/admin/reload', async (c) => {
+    if (!reload) throw new Refusal('not-found', 'A Worker has no folder to read again. Build and deploy it.')
+    await reload()
+    return c.json({ reloaded: true })
+  })
+  return app
+}
+
+function streamOf(chunks: AsyncGenerator<string | Uint8Array>): ReadableStream<Uint8Array> {
+  return new ReadableStream({
+    async pull(controller) {
+      const { done, value } = await chunks.next().catch((error: unknown) => {
+        // The server prints what breaks an answer off, and a refusal's message says it all.
+        throw error instanceof Refusal ? Object.assign(error, { stack: error.message }) : error
+      })
+      if (done) controller.close()
+      else controller.enqueue(typeof value === 'string' ? utf8(value) : value)
+    },
+    cancel: async () => void (await chunks.return(undefined)),
+  })
+}
+
+function parameters<Name extends string>(c: Context, names: Name[]): Partial<Record<Name, string>> {
+  return readParameters(new URL(c.req.url).search, names)
+}
+
+function tiesIn(text?: string): ExportQuery['ties'] {
+  return text?.split(',').map((tie) => {
+    const [, shard, seq] = /^(\d{1,3}):(\d{1,15})$/.exec(tie) ?? []
+    if (seq === undefined) throw invalidField('ties', 'must be shards with entry numbers, such as 0:1200,1:1350.')
+    return { shard: Number(shard), seq: Number(seq) }
+  })
+}
+
+function timeIn(name: string, text: string | undefined): number | undefined {
+  if (text !== undefined && Number.isNaN(parseTime(text)))
+    throw invalidField(name, 'must be a time such as 2026-12-31T09:30:00Z.')
+  return text === undefined ? undefined : parseTime(text)
+}

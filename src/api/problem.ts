@@ -1,0 +1,59 @@
+import { type Status, statusOf } from '../base/codes.js'
+import { Refusal, reasonOf } from '../base/refusal.js'
+import type { Result } from '../client/protocol.js'
+import type { Log } from '../gateway/log.js'
+
+const TITLES: Record<Status, string> = {
+  400: 'Bad Request',
+  401: 'Unauthorized',
+  403: 'Forbidden',
+  404: 'Not Found',
+  405: 'Method Not Allowed',
+  408: 'Request Timeout',
+  409: 'Conflict',
+  413: 'Content Too Large',
+  415: 'Unsupported Media Type',
+  426: 'Upgrade Required',
+  429: 'Too Many Requests',
+  502: 'Bad Gateway',
+  503: 'Service Unavailable',
+  504: 'Gateway Timeout',
+}
+
+/** The status for a call that held one envelope. */
+export function statusFor(result: Result | undefined): number {
+  return result?.code === undefined ? 200 : statusOf(result.code)
+}
+
+interface ProblemDocument {
+  type: string
+  title: string
+  status: Status
+  code: string
+  detail: string
+  path?: string
+}
+
+/** The failure of a whole call, as RFC 9457 has it. */
+export function problemDocument({ code, message, path }: Refusal): ProblemDocument {
+  const status = statusOf(code)
+  return { type: 'about:blank', title: TITLES[status], status, code, detail: message, path }
+}
+
+export function problem(refusal: Refusal): Response {
+  const document = problemDocument(refusal)
+  const { status } = document
+  const headers: Record<string, string> = { 'content-type': 'application/problem+json' }
+  if (status === 429 || status === 503) headers['retry-after'] = String(Math.max(refusal.retryAfter ?? 30, 1))
+  // The rest of the body may never come.
+  if (status === 408) headers.connection = 'close'
+  if (status === 401) headers['www-authenticate'] = 'Bearer'
+  return new Response(JSON.stringify(document), { status, headers })
+}
+
+/** A fault of ours is logged, and answered as one that may pass, so that the sender keeps its envelopes. */
+export function asRefusal(error: unknown, log: Log): Refusal {
+  if (error instanceof Refusal) return error
+  log('error', 'fault', { error: reasonOf(error) })
+  return new Refusal('internal', 'The gateway failed, and its log says why. Try again.', { retryAfter: 5 })
+}

@@ -1,0 +1,197 @@
+import { sha256 } from '#primitives'
+import { canonical } from '../base/json.js'
+import { attempt, invalidField, Refusal } from '../base/refusal.js'
+import { didYouMean } from '../base/suggestion.js'
+import { currentSigner, encryptedKeyAdvice, type PrivateKey, type Signer } from '../chain/signer.js'
+import type { Trust } from '../chain/trust.js'
+import { type NoteKey, readWitnessKey } from '../evidence/note.js'
+import { isInside } from '../sovereignty/places.js'
+import { checkLabels } from '../terms/slips.js'
+import type { PeerTerms, Terms } from '../terms/terms.js'
+import { refuseOverlaps } from './overlaps.js'
+import type { Config, PeerConfig } from './schema.js'
+
+export interface Peer extends PeerConfig {
+  id: string
+  /** Whether delivery to it takes a receipt. */
+  gateway: boolean
+  /** Whether our own card vouches for it, which makes it one of ours. */
+  vouched: boolean
+  bus?: PeerTerms['bus']
+}
+
+/** Whether we deliver to it by a link of ours, and do not wait for its socket. */
+export function hasOutlet(peer: Peer | undefined): boolean {
+  return peer?.links.some(({ delivers }) => delivers) ?? false
+}
+
+export interface PublicWitness extends NoteKey {
+  url: string
+  verifierKey: string
+}
+
+export interface Limits {
+  store_bytes: number
+  peer_bytes: number
+  refusals_per_second: number
+  calls: number
+  sockets: number
+  subscription_names: number
+}
+
+/** A configuration with its cards and secrets, checked as a whole. A reload replaces it; it never changes. */
+export class Setup {
+  readonly id: string
+  readonly peers: Map<string, Peer>
+  /** By their keys' names. */
+  readonly witnesses = new Map<string, PublicWitness>()
+  readonly terms: Terms
+  readonly termsHash: string
+  readonly adminTokenHash?: string
+  readonly readOnlyTokenHash?: string
+  #hash?: string
+  readonly #tokenHolders = new Map<string, Peer>()
+  readonly #keys: PrivateKey[]
+  readonly #encryptedKeyFile?: string
+
+  /** `storeCeiling` is the most that the runtime can store, if it has a limit. */
+  constructor(
+    readonly config: Config,
+    readonly trust: Trust,
+    secrets: { keys: PrivateKey[]; adminToken?: string; readOnlyToken?: string; encryptedKeyFile?: string },
+    /** When it is read, which decides the keys that are still live. */
+    private readonly readAt: number,
+    private readonly storeCeiling: number = Number.POSITIVE_INFINITY,
+  ) {
+    this.id = config.id
+    if (!trust.card(this.id))
+      throw invalidField('id', `is ${this.id}, which has no card in keys/. Put its card back, or correct the id.`)
+    this.#keys = secrets.keys
+    this.#encryptedKeyFile = secrets.encryptedKeyFile
+    this.adminTokenHash = secrets.adminToken ? sha256(secrets.adminToken) : undefined
+    this.readOnlyTokenHash = secrets.readOnlyToken ? sha256(secrets.readOnlyToken) : undefined
+    this.peers = new Map(Object.entries(config.peers).map(([id, peer]) => [id, this.#readPeer(id, peer)]))
+    refuseOverlaps(this.id, trust, this.peers, config.allow_overlap)
+    for (const [index, witness] of config.witnesses.entries()) this.#addWitness(witness, index)
+    this.terms = {
+      peers: [...this.peers.values()].map(termsOf),
+      routes: config.routes.map((route, index) => this.#readRoute(route, index)),
+      retention_seconds: config.retention,
+      edge_residency: config.edge_residency,
+      cards_sha256: sha256(canonical(trust.cards.toSorted((a, b) => (a.id < b.id ? -1 : 1)))),
+    }
+    this.termsHash = sha256(canonical(this.terms))
+  }
+
+  /** Of all that replicas must agree on: the terms, and also tokens, URLs and limits. Where each listens is its own. */
+  get hash(): string {
+    if (this.#hash) return this.#hash
+    const { peers, limits, witnesses } = this.config
+    const settings = Object.entries(peers).map(([id, peer]) => ({ ...peer, id, links: undefined }))
+    this.#hash = sha256(canonical({ terms: this.termsHash, settings, limits, witnesses }))
+    return this.#hash
+  }
+
+  peer(id: string): Peer {
+    const peer = this.peers.get(id)
+    if (peer) return peer
+    throw new Refusal('peer-removed', `${id} is no longer a peer of this gateway. Ask its operator why.`)
+  }
+
+  /** Throws a passing refusal while no key of ours is current, so that senders keep their envelopes. */
+  signer(now: number): Signer {
+    const signer = attempt(() => currentSigner(this.id, this.#keys, this.trust, now))
+    if (!(signer instanceof Refusal)) return signer
+    const file = this.#encryptedKeyFile
+    throw new Refusal(signer.code, file ? encryptedKeyAdvice(file) : signer.message, { retryAfter: 30 })
+  }
+
+  /** Looking up the hash takes the same time however much of a guessed token is right. */
+  holderOf(token: string): Peer | undefined {
+    return this.#tokenHolders.get(sha256(token))
+  }
+
+  limits(peer?: Peer): Limits {
+    const { store_bytes = 64 * 2 ** 30, ...forEachPeer } = this.config.limits ?? {}
+    const store = Math.min(store_bytes, this.storeCeiling)
+    const defaults = {
+      peer_bytes: store / 2,
+      refusals_per_second: 100,
+      calls: 256,
+      sockets: 2048,
+      subscription_names: 2048,
+    }
+    return { store_bytes: store, ...defaults, ...forEachPeer, ...peer?.limits }
+  }
+
+  #readPeer(id: string, config: PeerConfig): Peer {
+    const bad = (setting: string, problem: string): Refusal => invalidField(`peers."${id}"${setting}`, problem)
+    if (id === this.id) throw bad('', 'is this gateway itself. Remove it.')
+    const card = this.trust.card(id)
+    const stray = this.trust.liveKeys(id, this.readAt).find((key) => !isInside(key.location, config.location))
+    if (stray)
+      throw bad(
+        '.location',
+        `is ${config.location}, but its key ${stray.id} is bound to ${stray.location}. Make them agree.`,
+      )
+    checkLabels(config.labels, `peers."${id}".labels`)
+
+    const { links } = config
+    const vouched = this.trust.vouches(this.id, id)
+    const link = links.find(({ reachesGateway }) => reachesGateway)
+    if (link && !card)
+      throw bad(`.${link.setting}`, `needs the card of ${id}, to check what it signs. Put that card in keys/.`)
+    const [way, second] = links.filter(({ delivers }) => delivers)
+    if (second) throw bad(`.${second.setting}`, `cannot be combined with ${way?.setting}. Keep one way of delivery.`)
+    for (const kind of links) {
+      const problem = kind.problem?.(config, { self: this.id, hasCard: card !== undefined, vouched })
+      if (problem) throw bad(`.${kind.setting}`, problem)
+    }
+
+    // Only a gateway's card vouches for others, apart from a Myelin hub's.
+    const vouchesForOthers =
+      Boolean(card?.vouches_for?.length) && !this.trust.keys(id).some((key) => key.myelinPrincipal)
+    const gateway = config.gateway ?? (link !== undefined || (vouchesForOthers && !vouched && !way))
+    const peer = { ...config, id, gateway, vouched, bus: way?.bus?.(config) }
+    if (config.token_sha256) {
+      const other = this.#tokenHolders.get(config.token_sha256)
+      if (other) throw bad('.token_sha256', `is also that of ${other.id}. Give each its own, with \`stampgate token\`.`)
+      this.#tokenHolders.set(config.token_sha256, peer)
+    }
+    return peer
+  }
+
+  #addWitness({ url, key: verifierKey }: Config['witnesses'][number], index: number): void {
+    const { name, ...key } = readWitnessKey(verifierKey) as NoteKey & { name: string }
+    if (this.witnesses.has(name) || this.trust.card(name) || this.peers.has(name))
+      throw invalidField(`witnesses.${index}.key`, `is named ${name}, as a peer or another witness is. Remove it.`)
+    this.witnesses.set(name, { ...key, url, verifierKey })
+  }
+
+  #readRoute(route: Config['routes'][number], index: number): Terms['routes'][number] {
+    for (const end of ['from', 'to'] as const) {
+      if (this.peers.has(route[end])) continue
+      const advice = didYouMean(route[end], [...this.peers.keys()]) ?? 'Add it first, with `stampgate peer add`.'
+      throw invalidField(`routes.${index}.${end}`, `is ${route[end]}, which is not a peer. ${advice}`)
+    }
+    if (route.from === route.to)
+      throw invalidField(
+        `routes.${index}.to`,
+        'is the same as from, and an envelope never returns to a holder. Name another peer.',
+      )
+    const { carries, setting } = this.peer(route.to).links.find(({ delivers }) => delivers) ?? {}
+    if (carries && (carries === 'calls') !== Boolean(route.calls))
+      throw invalidField(
+        `routes.${index}.to`,
+        route.calls
+          ? `is ${route.to}, whose ${setting} cannot answer a call. Give a peer with a service, or one that subscribes.`
+          : `is ${route.to}, a service, which takes only calls. Set calls = true; for \`route add\`, pass --calls.`,
+      )
+    const origins = route.origins ?? [route.from, ...(this.trust.card(route.from)?.vouches_for ?? [])]
+    return { ...route, origins, calls: route.calls || undefined }
+  }
+}
+
+function termsOf({ id, location, clearance, model, gateway, bus, labels }: Peer): PeerTerms {
+  return { id, location, clearance, model, gateway, bus, labels }
+}

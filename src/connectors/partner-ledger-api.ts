@@ -1,0 +1,42 @@
+// A partner's `End`, reached by the URL of a push or a pull link.
+import { decodeText } from '../base/json.js'
+import { parseWith } from '../chain/schema.js'
+import { linkFailureOf } from '../client/http.js'
+import type { CallContext } from '../gateway/links/connector.js'
+import { CALLS, type CallName, type End, type Gives } from '../gateway/witnessing/ledger-api.js'
+import { type Exchange, postBatch } from './partner.js'
+
+const TIMEOUT_MS = 10_000
+
+export function partnerEnd(context: CallContext & { signal: AbortSignal }, url: string): End {
+  const post = (name: string, type: string, body: string): Promise<Exchange> =>
+    postBatch(context, url, {
+      path: `/v1/witness/${name}`,
+      headers: { 'content-type': type },
+      body,
+      signal: context.signal,
+      timeoutMs: TIMEOUT_MS,
+    })
+  const call =
+    <Name extends CallName>(name: Name) =>
+    async (message: object): Promise<Gives<Name>> => {
+      const { response, answer } = await post(name, 'application/json', JSON.stringify(message))
+      if (response.status !== 200) throw linkFailureOf(response, answer)
+      return parseWith(CALLS[name].gives, answer) as Gives<Name>
+    }
+  return {
+    offer: call('offer'),
+    cosignature: call('cosignature'),
+    question: call('question'),
+    answer: call('answer'),
+    search: call('search'),
+    lacking: call('lacking'),
+    held: call('held'),
+    history: call('history'),
+    recall: call('recall'),
+    async addCheckpoint(request) {
+      const { response } = await post('add-checkpoint', 'text/plain', request)
+      return { status: response.status, body: decodeText(response.body ?? new Uint8Array()) }
+    },
+  }
+}

@@ -1,0 +1,101 @@
+// The buttons that redrive and discard, what they do, and what came of pressing one.
+import { html } from 'hono/html'
+import { number, plural } from '../base/text.js'
+import type { Gateway } from '../gateway/gateway.js'
+import type { Cause, Counted } from '../gateway/operations/parked.js'
+import type { PeerStatus } from '../gateway/operations/status.js'
+import { type Context, type Html, spelt } from './html.js'
+import { causeIn, countIn, type Query, queryFor } from './query.js'
+
+export const ONLY_WATCHES = html`<p class="dim">The read-only token cannot redrive or discard. For that, sign in with <code>secrets/admin.token</code>.</p>`
+
+export function actionsOnCause(context: Context, peer: PeerStatus, cause: Counted): Html | false {
+  if (peer.state === 'removed') return false
+  const { code, count } = cause
+  const question = `Discard ${plural(count, 'envelope')} parked for ${peer.id} as ${code}?`
+  return row(
+    context,
+    html`${redrive(peer, queryFor(cause), `Redrive${all(count)}`)}${discard({ ...queryFor(cause), as_of: asOf(context) }, `Discard${all(count)}…`, question)}<span class="dim">Redrive sends them again now. Discard gives them up for good.</span>`,
+  )
+}
+
+/** For all that waits for a peer that has been removed, parked or not. */
+export function actionsOnRemoved(context: Context, { id, parked, backlog }: PeerStatus): Html {
+  const question = `Discard all that waits for ${id}, ${plural(parked + backlog, 'envelope')}?`
+  return row(context, discard({ peer: id, as_of: asOf(context) }, `Discard${all(parked + backlog)}…`, question))
+}
+
+/** One that a link retries is not redriven alone: it would lose its place, and be held behind the others again. */
+export function actionsOnOne(
+  peer: PeerStatus,
+  { digest, messageId }: { digest: string; messageId: string },
+  retries: boolean,
+): Html {
+  const question = `Discard ${spelt(messageId)} for ${peer.id}?`
+  return html`${!retries && redrive(peer, { digest }, 'Redrive')}${discard({ peer: peer.id, digest }, 'Discard…', question)}`
+}
+
+/** A redrive only queues, so its outcome is what the peer has done since. `before` is how many it had taken then. */
+export function sinceRedrive({ status }: Context, id: string, before: number): string | undefined {
+  const peer = status.peers.find((each) => each.id === id)
+  if (!peer) return undefined
+  const taken = peer.delivered - before
+  const waiting = [
+    peer.parked > 0 && `${number(peer.parked)} parked`,
+    peer.backlog > 0 && `${number(peer.backlog)} queued`,
+  ]
+  return `Since then it has taken ${taken > 0 ? `${number(taken)}, counting any new ones` : 'none'}. It has ${waiting.filter(Boolean).join(' and ') || 'nothing waiting'}.`
+}
+
+/** What the browser says, and the query with which later views follow it up. */
+interface Outcome {
+  outcome: string
+  follow?: Query
+}
+
+export const ACTIONS: Record<string, (gateway: Gateway, peer: PeerStatus, query: Query) => Promise<Outcome>> = {
+  async redrive(gateway, { id, delivered }, query) {
+    const count = await gateway.redrive({ peer: id, ...chosenIn(query) })
+    if (count === 0) return { outcome: `Nothing was left to redrive for ${id}.` }
+    return {
+      outcome: `Redrove ${plural(count, 'envelope')} for ${id}.`,
+      follow: { follow: id, delivered: String(delivered) },
+    }
+  },
+
+  async discard(gateway, { id, state }, query) {
+    const which = { peer: id, state: state === 'removed' ? undefined : ('parked' as const), ...chosenIn(query) }
+    const count = await gateway.discard(which, query.as_of?.split(',').map(countIn))
+    if (count === 0) return { outcome: `Nothing was left to discard for ${id}.` }
+    return { outcome: `Discarded ${plural(count, 'envelope')} for ${id}. The ledger records it.` }
+  },
+}
+
+function chosenIn(query: Query): { digest?: string; cause?: Cause } {
+  return { digest: query.digest, cause: query.code === undefined ? undefined : causeIn(query) }
+}
+
+/** Where each shard's ledger stood when the counts were read. */
+function asOf({ status }: Context): string {
+  return status.ledger_heads.join()
+}
+
+function all(count: number): string {
+  return count === 1 ? '' : ` all ${number(count)}`
+}
+
+function row({ mayAct }: Context, buttons: Html): Html {
+  return mayAct ? html`<div class="row">${buttons}</div>` : ONLY_WATCHES
+}
+
+function redrive({ id, state }: PeerStatus, which: Record<string, string>, label: string): Html | false {
+  return state !== 'removed' && button('redrive', { peer: id, ...which }, label)
+}
+
+function discard(which: Record<string, string>, label: string, question: string): Html {
+  return button('discard', which, label, question)
+}
+
+function button(action: string, query: Record<string, string>, label: string, question = ''): Html {
+  return html`<button data-key="${action}" data-action="${action}" data-query="${String(new URLSearchParams(query))}" data-question="${question}">${label}</button>`
+}

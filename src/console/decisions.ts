@@ -1,0 +1,117 @@
+// The latest entries of the ledger that an operator would ask about.
+import { html } from 'hono/html'
+import { groupBy } from '../base/collections.js'
+import { plural } from '../base/text.js'
+import { callRoleOf } from '../envelope/call.js'
+import { readTrail } from '../envelope/decode.js'
+import { callInWords, outcomeOfFailure } from '../evidence/call-outcome.js'
+import type { Entry, EntryOf } from '../evidence/entry.js'
+import { type Activity, subjectOf } from '../gateway/operations/activity.js'
+import { type Html, mark, name, type Row, reason, type Tone, table, text, time, traceLink } from './html.js'
+
+const MAX_ROWS = 25
+
+/** Of one envelope, or of a number of them. */
+interface Decision {
+  subject: { messageId: string; topic: string } | number
+  outcome: Html
+}
+
+export function decisions(shards: Activity[]): Html {
+  const subjects: Activity['subjects'] = Object.assign({}, ...shards.map((shard) => shard.subjects))
+  const rows = shards
+    .flatMap(({ recent }) => recent)
+    .sort((a, b) => b.at.localeCompare(a.at))
+    .flatMap((entry) => decisionsIn(entry, subjects).map((decision) => rowOf(entry, decision)))
+  const body =
+    rows.length > 0
+      ? table(['Message', 'Topic', 'Time', 'Decision', ''], rows.slice(0, MAX_ROWS))
+      : html`<p class="dim">${shards.length > 0 ? 'None of late.' : 'The store cannot be read now.'}</p>`
+  return html`<section data-key="decisions" data-pauses><h2>Latest decisions</h2>${body}</section>`
+}
+
+function rowOf({ hash, at }: Entry, { subject, outcome }: Decision): Row {
+  const cells =
+    typeof subject === 'number'
+      ? [plural(subject, 'envelope'), '', time(at), outcome, '']
+      : [name(subject.messageId), name(subject.topic), time(at), outcome, traceLink(subject.messageId)]
+  return { key: hash, cells }
+}
+
+function decisionsIn(entry: Entry, subjects: Activity['subjects']): Decision[] {
+  const known = subjects[subjectOf(entry) ?? '']
+  switch (entry.type) {
+    case 'admitted':
+    case 'refused':
+      return [onArrival(entry, known?.messageId)]
+    case 'refused-many':
+      return Object.entries(entry.codes).map(([code, count]) => ({
+        subject: count,
+        outcome: refusal(entry.from, code),
+      }))
+    case 'call-failed':
+      return [{ subject: known ?? 1, outcome: line('bad', 'call failed', text(callInWords(outcomeOfFailure(entry)))) }]
+    case 'parked':
+    case 'withheld':
+      return [
+        {
+          subject: known ?? entry.digests.length,
+          outcome: line('warn', entry.type, html`for ${text(entry.to)}: ${reason(entry.code)}`),
+        },
+      ]
+    case 'redriven':
+    case 'discarded':
+      return [
+        { subject: known ?? entry.digests.length, outcome: line('idle', entry.type, html`for ${text(entry.to)}`) },
+      ]
+    case 'lost':
+      return [
+        {
+          subject: known ?? entry.digests.length,
+          outcome: line('bad', 'lost', html`by ${text(entry.to)}, and no longer held here`),
+        },
+      ]
+    case 'erased': {
+      const expired = entry.envelopes.filter(({ reason }) => reason === 'expiry' || reason === 'parked')
+      return [
+        ...groupBy(
+          expired.flatMap(({ undelivered }) => undelivered),
+          (peer) => peer,
+        ),
+      ].map(([peer, { length }]) => ({
+        subject: length,
+        outcome: line('bad', 'expired', html`before ${text(peer)} had taken ${length === 1 ? 'it' : 'them'}`),
+      }))
+    }
+    default:
+      return []
+  }
+}
+
+function onArrival(entry: EntryOf<'admitted' | 'refused'>, requestId?: string): Decision {
+  const { format, digest, header, from } = entry
+  const trail = format && digest ? readTrail({ format, digest, header }, []) : undefined
+  const kind = requestId
+    ? html`the reply to ${name(requestId)} `
+    : trail && callRoleOf(trail) === 'request' && 'a call '
+  const outcome =
+    entry.type === 'refused'
+      ? refusal(from, entry.code)
+      : line(
+          'good',
+          'accepted',
+          html`${kind}from ${text(from)} for ${text(entry.releases.map(({ to }) => to).join(', ') || 'nobody new')}`,
+        )
+  const withheld = entry.withheld?.map(({ peer, code }) =>
+    line('warn', 'withheld', html`from ${text(peer)}: ${reason(code)}`),
+  )
+  return { subject: trail ?? 1, outcome: html`${outcome}${withheld}` }
+}
+
+function refusal(from: string, code: string): Html {
+  return line('bad', 'refused', html`from ${text(from)}: ${reason(code)}`)
+}
+
+function line(tone: Tone, word: string, rest: unknown): Html {
+  return html`<div>${mark(tone, word)} ${rest}</div>`
+}

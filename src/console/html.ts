@@ -1,0 +1,124 @@
+// The views' building blocks. `html` escapes every value that is put into it, and no payload is ever passed in.
+import { html } from 'hono/html'
+import type { Html } from '../audit/report/html.js'
+import { number } from '../base/text.js'
+import { isoTime, roughly } from '../base/time.js'
+import type { Setup } from '../config/setup.js'
+import { reasonFor } from '../evidence/reasons.js'
+import type { ShardStatus, Status } from '../gateway/operations/status.js'
+
+export type { Html }
+
+/** What every view is drawn from. */
+export interface Context {
+  setup: Setup
+  status: Status
+  /** What `status` adds up. Limits apply to each of these alone. */
+  shards: ShardStatus[]
+  now: number
+  /** False under the read-only token. */
+  mayAct: boolean
+}
+
+export type Tone = 'good' | 'warn' | 'bad' | 'idle'
+
+/** A row is known by its key, so that a refresh leaves it where it is. */
+export interface Row {
+  key: string
+  cells: unknown[]
+}
+
+/** A head that begins with `#` is that of a column of numbers. */
+export type Heads = string[]
+
+/** Controls, blanks other than the space, and whatever else is drawn as nothing. */
+const UNSEEN = /((?! )[\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/gu
+
+function numberOf(character: string): string {
+  return `U+${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, '0')}`
+}
+
+/** A character that has no shape, or that would reorder others, is shown by its number. */
+function visible(words: string): unknown[] {
+  return words
+    .split(UNSEEN)
+    .map((part, index) => (index % 2 ? html`<span class="unseen">${numberOf(part)}</span>` : part))
+}
+
+/** The same where there can be no markup. */
+export function spelt(words: string): string {
+  return words.replace(UNSEEN, numberOf)
+}
+
+/** Other people's words. Even in a script that runs from right to left, they cannot reorder what is around them. */
+export function text(words: string): Html {
+  return html`<bdi dir="ltr">${visible(words)}</bdi>`
+}
+
+/** An id, a topic or a digest. */
+export function name(words: string): Html {
+  return html`<span class="name">${text(words)}</span>`
+}
+
+/** One of the gateway's own messages, which may quote others, and marks commands with backticks. */
+export function prose(message: string): Html {
+  return html`${message.split(/`([^`]+)`/).map((part, index) => (index % 2 ? html`<code>${text(part)}</code>` : text(part)))}`
+}
+
+export function reason(code: string): Html {
+  const words = reasonFor(code)
+  return words === code ? html`<code>${text(code)}</code>` : html`${words} <span class="dim code">(${code})</span>`
+}
+
+/** A state in a word, with a shape and a colour that say the same. */
+export function mark(tone: Tone, word: unknown): Html {
+  return html`<b class="mark ${tone}">${word}</b>`
+}
+
+export function time(at: number | string): Html {
+  const exact = typeof at === 'string' ? at : isoTime(at)
+  return html`<time datetime="${exact}">${exact.slice(0, 10)} ${exact.slice(11, 19)} UTC</time>`
+}
+
+export function span(ms: number): string {
+  const [count, unit] = roughly(ms / 1000)
+  return `${number(count)}\u00a0${unit}`
+}
+
+export function ago(at: string | undefined, now: number): Html | string {
+  return at ? html`<time datetime="${at}" title="${at}">${span(now - Date.parse(at))} ago</time>` : 'never'
+}
+
+export function size(bytes: number): string {
+  const [unit, each] = bytes < 1e9 ? ['MB', 1e6] : bytes < 1e12 ? ['GB', 1e9] : ['TB', 1e12]
+  return `${(bytes / each).toFixed(bytes / each < 100 ? 1 : 0)}\u00a0${unit}`
+}
+
+export function linkTo(view: 'traces' | 'parked', query: Record<string, string>): string {
+  return `#${view}?${new URLSearchParams(query)}`
+}
+
+/** Beside the id and not on it, since a link cannot be selected with the mouse. */
+export function traceLink(messageId: string): Html {
+  return html`<a href="${linkTo('traces', { message_id: messageId })}">Trace<span class="unshown"> ${text(messageId)}</span></a>`
+}
+
+export function section(title: string, body: unknown): Html {
+  return html`<section data-key="${title}"><h2>${title}</h2>${body}</section>`
+}
+
+/** On a phone each row becomes a block with the heads as labels, which leaves out cells that are empty or 0. */
+export function table(heads: Heads, rows: Row[]): Html {
+  const labels = heads.map((head) => head.replace('#', ''))
+  const kindOf = (column: number): string => (heads[column]?.startsWith('#') ? 'number' : '')
+  const cell = (value: unknown, column: number): Html =>
+    html`<td class="${kindOf(column)}${value ? '' : ' nothing'}" data-head="${labels[column]}">${typeof value === 'number' ? number(value) : value}</td>`
+  return html`<table><thead><tr>${labels.map((label, column) => html`<th scope="col" class="${kindOf(column)}">${label || html`<span class="unshown">Actions</span>`}</th>`)}</tr></thead>
+<tbody>${rows.map(({ key, cells }) => html`<tr data-key="${key}">${cells.map(cell)}</tr>`)}</tbody></table>`
+}
+
+/** Terms and what they stand for. Those with nothing to say are left out. */
+export function facts(pairs: Record<string, unknown>): Html {
+  const said = Object.entries(pairs).filter(([, value]) => value)
+  return html`<dl>${said.map(([term, value]) => html`<div data-key="${term}"><dt>${term}</dt><dd>${value}</dd></div>`)}</dl>`
+}

@@ -1,0 +1,116 @@
+// The first view: trouble, then figures, then who is there, then what was last decided.
+import { html } from 'hono/html'
+import { number, plural } from '../base/text.js'
+import type { Activity } from '../gateway/operations/activity.js'
+import { linkWords, type PeerStatus } from '../gateway/operations/status.js'
+import type { WitnessStatus } from '../gateway/witnessing/status.js'
+import { decisions } from './decisions.js'
+import { figures } from './figures.js'
+import { ago, type Context, type Html, mark, name, prose, section, span, type Tone, table } from './html.js'
+import { parkedFor } from './parked.js'
+import { peersInShort, type Trouble, troublesIn } from './trouble.js'
+
+const PEER_TONES: Record<PeerStatus['state'], Tone> = { down: 'bad', removed: 'warn', up: 'good', unknown: 'idle' }
+
+const WITNESS_TONES: Record<WitnessStatus['state'], Tone> = {
+  current: 'good',
+  behind: 'idle',
+  waiting: 'idle',
+  unsupported: 'idle',
+  refused: 'bad',
+}
+
+/** `shards` is empty if the store cannot be read. */
+export function overview(context: Context, shards: Activity[]): Html {
+  const troubles = troublesIn(context)
+  const cards = troubles.map((trouble) => card(context, trouble, shards))
+  return html`${cards.length > 0 && section('Needs attention', cards)}${figures(context.status)}
+${peers(context, troubles)}${witnesses(context)}${replicas(context)}${decisions(shards)}`
+}
+
+function card(context: Context, { tone, subject, state, ofMany, detail, holds }: Trouble, shards: Activity[]): Html {
+  return html`<article class="card ${tone}" data-key="${subject} ${ofMany}"><h3><span>${subject}</span> ${state}</h3>
+<div>${detail}</div>${holds && parkedFor(context, holds, shards)}</article>`
+}
+
+function peers({ status, now }: Context, troubles: Trouble[]): Html {
+  const troubled = [...new Set(troubles.map(({ subject }) => subject))]
+  const rankOf = ({ id }: PeerStatus): number => (troubled.includes(id) ? troubled.indexOf(id) : troubled.length)
+  const rows = status.peers
+    .toSorted((a, b) => rankOf(a) - rankOf(b) || a.id.localeCompare(b.id, 'en', { numeric: true }))
+    .map((peer) => ({
+      key: peer.id,
+      cells: [
+        html`${name(peer.id)} <span class="dim">${peer.location}</span>${notesOn(peer).map((note) => html`<div class="dim">${note}</div>`)}`,
+        mark(PEER_TONES[peer.state], peer.state),
+        linkWords(peer),
+        ago(peer.last_contact, now),
+        peer.received,
+        peer.delivered,
+        peer.backlog &&
+          html`${number(peer.backlog)} <span class="dim">for ${span(peer.oldest_age_seconds * 1000)}</span>`,
+        peer.parked,
+        peer.expired_undelivered,
+        peer.calls_in_flight,
+      ],
+    }))
+  const heads = [
+    'Peer',
+    'State',
+    'Links',
+    'Contact',
+    '#Received',
+    '#Delivered',
+    '#Queued',
+    '#Parked',
+    '#Expired',
+    '#Calls',
+  ]
+  const body = rows.length > 0 ? table(heads, rows) : html`<p>Add one with <code>stampgate peer add</code>.</p>`
+  return section('Peers', html`<p class="dim">${peersInShort(status)}</p>${body}`)
+}
+
+function notesOn({
+  dropped,
+  dropped_inexact,
+  discarded,
+  erasures_pending,
+  erasures_unconfirmed,
+}: PeerStatus): string[] {
+  return [
+    dropped > 0 && `${dropped_inexact ? 'about ' : ''}${plural(dropped, 'message')} lost at the broker`,
+    discarded > 0 && `${number(discarded)} discarded`,
+    erasures_pending > 0 && `${plural(erasures_pending, 'erasure')} not answered for`,
+    erasures_unconfirmed > 0 && `${plural(erasures_unconfirmed, 'erasure')} that it cannot confirm`,
+  ].filter((note) => note !== false)
+}
+
+function witnesses({ status, now }: Context): Html | false {
+  const rows = status.witnesses.map(({ id, state, cosigned_at, entries_behind, error }) => ({
+    key: id,
+    cells: [
+      html`${name(id)}${error && html`<div class="dim">${prose(error)}</div>`}`,
+      mark(WITNESS_TONES[state], state),
+      ago(cosigned_at, now),
+      entries_behind,
+    ],
+  }))
+  const about = html`<p class="dim">A witness cosigns this gateway's ledger, so that its history cannot be changed unseen.</p>`
+  return (
+    rows.length > 0 &&
+    section('Witnesses', html`${about}${table(['Witness', 'State', 'Cosigned', '#Entries behind'], rows)}`)
+  )
+}
+
+function replicas({ status }: Context): Html | undefined {
+  const rows = status.replicas?.map(({ id, state, leads, answering, sockets }) => ({
+    key: id,
+    cells: [
+      name(id),
+      mark(state === 'ready' ? 'good' : 'warn', state),
+      sockets,
+      [leads && 'runs the links', answering && 'gave this answer'].filter(Boolean).join(', '),
+    ],
+  }))
+  return rows && section('Replicas', table(['Replica', 'State', '#Sockets', 'Role'], rows))
+}

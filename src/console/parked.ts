@@ -1,0 +1,114 @@
+// Parked envelopes: what each cause means for the operator, and the list of those that it holds.
+import { html } from 'hono/html'
+import { number, plural } from '../base/text.js'
+import { remedyFor } from '../evidence/reasons.js'
+import type { Activity, PageQuery } from '../gateway/operations/activity.js'
+import { type Cause, type Counted, isSameCause, PAGE_ROWS, type ParkedEnvelope } from '../gateway/operations/parked.js'
+import { causesAt, type PeerStatus } from '../gateway/operations/status.js'
+import { NEVER } from '../sovereignty/policy.js'
+import { actionsOnCause, actionsOnOne, actionsOnRemoved } from './actions.js'
+import { type Context, facts, type Html, linkTo, name, prose, reason, span, table, time, traceLink } from './html.js'
+import { queryFor } from './query.js'
+
+const TOPICS_NAMED = 3
+
+type Placed = ParkedEnvelope & { shard: number }
+
+/** The body of a peer's card in the overview. */
+export function parkedFor(context: Context, peer: PeerStatus, shards: Activity[]): Html {
+  const causes = causesAt(peer).map((cause) => {
+    const list = html`<a href="${pageLink(cause, [])}">List ${cause.count === 1 ? 'it' : `all ${number(cause.count)}`}</a>`
+    return html`<div class="cause" data-key="${cause.code} ${String(cause.retries)}">${explained(context, cause, oldestFirst(shards, cause), list)}${actionsOnCause(context, peer, cause)}</div>`
+  })
+  return html`${causes}${peer.state === 'removed' && actionsOnRemoved(context, peer)}`
+}
+
+export function parkedView(context: Context, query: PageQuery, shards: Activity[]): Html {
+  const peer = context.status.peers.find(({ id }) => id === query.peer)
+  const cause = peer && causesAt(peer).find((each) => isSameCause(each, query))
+  const heading = html`<h2>Parked for ${name(query.peer)}</h2>`
+  if (!cause) return html`${heading}<p>Nothing is parked for this cause now: ${reason(query.code)}</p>`
+
+  const found = oldestFirst(shards, cause)
+  const shown = found.slice(0, PAGE_ROWS)
+  const rows = shown.map((envelope) => ({
+    key: `${envelope.shard} ${envelope.position}`,
+    cells: [
+      name(envelope.messageId),
+      name(envelope.topic),
+      time(envelope.queuedAt),
+      envelope.keptUntil < NEVER ? time(envelope.keptUntil) : 'no ttl',
+      html`<div class="row">${traceLink(envelope.messageId)}${context.mayAct && actionsOnOne(peer, envelope, cause.retries)}</div>`,
+    ],
+  }))
+  const after = shards.map(
+    (_, shard) => shown.findLast((each) => each.shard === shard)?.position ?? query.after[shard] ?? 0,
+  )
+  const isFirst = !query.after.some(Boolean)
+  return html`${heading}<div class="card warn">${explained(context, cause, isFirst ? found : shown, '', isFirst)}${actionsOnCause(context, peer, cause)}</div>
+${table(['Message', 'Topic', 'Queued', 'Expires', ''], rows)}
+<p class="row" data-key="pages"><span class="dim">${number(shown.length)} of ${number(cause.count)}, oldest first.</span>
+${!isFirst && html`<a data-key="first" href="${pageLink(cause, [])}">First page</a>`}
+${found.length > shown.length && html`<a data-key="next" href="${pageLink(cause, after)}">Next page</a>`}</p>`
+}
+
+/** Each shard's envelopes keep their order, so that a page ends at one position in each. */
+function oldestFirst(shards: Activity[], cause: Cause): Placed[] {
+  const placed = shards.flatMap(({ parked }, shard) => {
+    let rank = 0
+    return (parked.find((page) => isSameCause(page, cause))?.envelopes ?? []).map((envelope) => {
+      rank = Math.max(rank, envelope.queuedAt)
+      return { ...envelope, shard, rank }
+    })
+  })
+  return placed.sort((a, b) => a.rank - b.rank)
+}
+
+function pageLink(cause: Cause, after: number[]): string {
+  return linkTo('parked', { ...queryFor(cause), after: after.join() })
+}
+
+/** `seen` are those that have been read, which may be only some. */
+function explained({ now }: Context, cause: Counted, seen: Placed[], link: unknown, isOldest = true): Html {
+  const stoppers = new Set(seen.map(({ stoppedBy }) => stoppedBy))
+  const stoppedBy = stoppers.size === 1 ? seen[0]?.stoppedBy : undefined
+  return html`<p><b>${plural(cause.count, 'envelope')}:</b> ${reason(cause.code)} ${link}</p>${facts({
+    Topics: topicsOf(seen, cause.count),
+    'Stopped by': seen.length > 0 && stopper(cause, stoppedBy),
+    'What to do': prose(advice(cause, stoppedBy)),
+    Retries: cause.retries
+      ? 'Yes. The link tries again unasked, at least once a minute while it is up, and keeps their order.'
+      : 'No. They wait for a redrive.',
+    Until: until(cause, seen.slice(0, PAGE_ROWS), isOldest ? 'the oldest' : 'these', now),
+  })}`
+}
+
+function topicsOf(seen: Placed[], count: number): Html | false {
+  const topics = [...new Set(seen.map(({ topic }) => topic))]
+  const more = topics.length > TOPICS_NAMED ? ', and others' : seen.length < count && ', and perhaps others'
+  const named = topics.slice(0, TOPICS_NAMED).map((topic, index) => html`${index > 0 && ', '}${name(topic)}`)
+  return topics.length > 0 && html`${named}${more}`
+}
+
+function stopper({ peer, code }: Cause, stoppedBy: ParkedEnvelope['stoppedBy']): Html | string {
+  if (code === 'proxy-limit') return html`A proxy in front of ${name(peer)}`
+  if (stoppedBy === 'peer') return html`${name(peer)}, which refused`
+  if (stoppedBy === 'gateway') return 'This gateway, before sending'
+  return html`${name(peer)} or this gateway. The ledger's entries differ, or have been pruned.`
+}
+
+function advice({ code, retries }: Cause, stoppedBy: ParkedEnvelope['stoppedBy']): string {
+  if (code === 'content-damaged') return 'Discard each, have it published again under a new id, and check the disk.'
+  const general =
+    stoppedBy === 'gateway' ? "Mend this gateway's settings" : "Take the cause up with the peer's operator"
+  const remedy = (stoppedBy && remedyFor(code, stoppedBy)) ?? general
+  return retries ? `${remedy}.` : `${remedy}, then redrive. If it cannot be mended, discard.`
+}
+
+function until({ count }: Counted, seen: Placed[], which: string, now: number): Html | string | undefined {
+  if (seen.length === 0) return undefined
+  const first = Math.min(...seen.map(({ keptUntil }) => keptUntil))
+  const among = seen.length < count ? ` of ${which} ${seen.length}` : ''
+  if (first >= NEVER) return `None${among} has a ttl.`
+  return html`${count === 1 ? 'It' : `The first${among}`} expires at ${time(first)}, in ${span(first - now)}, and is then erased undelivered.`
+}

@@ -1,0 +1,16 @@
+// What a view's address, or a button, says to the gateway.
+import type { Cause } from '../gateway/operations/parked.js'
+
+export type Query = Record<string, string | undefined>
+
+export function queryFor({ peer, code, retries }: Cause): Record<string, string> {
+  return { peer, code, retries: String(retries) }
+}
+
+export function causeIn({ peer = '', code = '', retries }: Query): Cause {
+  return { peer, code, retries: retries === 'true' }
+}
+
+export function countIn(digits = ''): number {
+  return /^\d{1,15}$/.test(digits) ? Number(digits) : 0
+}

@@ -1,0 +1,96 @@
+// The console: a page that holds no data, and the views that it fetches with the admin or the read-only token.
+import { type Context as Call, Hono } from 'hono'
+import { html } from 'hono/html'
+import type { AppOptions } from '../api/options.js'
+import { asRefusal } from '../api/problem.js'
+import { authenticateAdmin } from '../gateway/auth.js'
+import type { Gateway } from '../gateway/gateway.js'
+import { mergeStatus } from '../gateway/operations/status.js'
+import { ACTIONS, sinceRedrive } from './actions.js'
+import { type Context, type Html, text, time } from './html.js'
+import { overview } from './overview.js'
+import { page, policyFor } from './page.js'
+import { parkedView } from './parked.js'
+import { causeIn, countIn, type Query } from './query.js'
+import { tracesView } from './traces.js'
+import { healthLine } from './trouble.js'
+
+const HEADERS = { 'cache-control': 'no-store', 'x-content-type-options': 'nosniff', 'referrer-policy': 'no-referrer' }
+const BACK = html`<p data-key="back"><a href="#">← Overview</a></p>`
+
+type View = (context: Context, query: Query) => Promise<Html>
+
+export function consoleRoutes(gateway: Gateway, { onAuthenticated, log }: AppOptions): Hono {
+  const views: Record<string, View> = {
+    async overview(context) {
+      // The status is given while the store is away too, and is then needed most.
+      const { problems } = context.status
+      if (problems.some(({ code }) => code === 'store-unavailable')) return overview(context, [])
+      const shards = await gateway
+        .each((shard) => shard.activity())
+        .catch((error: unknown) => {
+          problems.push(asRefusal(error, log))
+          return []
+        })
+      return overview(context, shards)
+    },
+
+    async parked(context, { after = '', ...cause }) {
+      const query = { ...causeIn(cause), after: after.split(',').map(countIn) }
+      return html`${BACK}${parkedView(context, query, await gateway.each((shard) => shard.activity(query)))}`
+    },
+
+    async traces(context, { message_id: typed = '' }) {
+      // An id may end in a space, but one that was pasted more often has picked it up.
+      let found = await gateway.trace({ messageId: typed })
+      if (found.length === 0 && typed !== typed.trim()) found = await gateway.trace({ messageId: typed.trim() })
+      return html`${BACK}${tracesView(context, typed, found)}`
+    },
+  }
+
+  async function contextOf(c: Call, toWatch: boolean): Promise<Context> {
+    const { setup } = gateway
+    const mayAct = authenticateAdmin(setup, c.req.header('authorization'), toWatch) === 'admin'
+    onAuthenticated?.(c.env, setup.id)
+    const shards = await gateway.each((shard) => shard.status())
+    const now = gateway.clock.now()
+    return { setup, mayAct, now, shards, status: mergeStatus(setup, shards, now) }
+  }
+
+  /** Each part goes into the page's element of the same id. The script knows an answer by how it begins. */
+  async function answer(c: Call, view: View): Promise<Response> {
+    const context = await contextOf(c, true)
+    const { gateway: id, location } = context.status
+    const query = c.req.query()
+    // Before the line of health, since it may come upon a problem.
+    const drawn = await view(context, query)
+    const parts = html`<div id="gateway">${text(id)}${location && ` in ${location}`}${!context.mayAct && html` <span class="tag">read-only</span>`}</div>
+<div id="health">${healthLine(context)}</div>
+<div id="as-of">As of ${time(context.now)}</div>
+<div id="since">${query.follow && sinceRedrive(context, query.follow, countIn(query.delivered))}</div>
+<div id="view">${drawn}</div>`
+    return c.html(parts, 200, { ...HEADERS, 'content-security-policy': "default-src 'none'" })
+  }
+
+  const app = new Hono()
+  app.get('/console', (c) => {
+    const nonce = crypto.randomUUID()
+    return c.html(page(nonce), 200, { ...HEADERS, 'content-security-policy': policyFor(nonce) })
+  })
+  // Relative, as all the console's addresses are, so that it works under a proxy's prefix.
+  app.get('/console/', (c) => c.redirect('../console'))
+  for (const [path, view] of Object.entries(views)) app.get(`/console/${path}`, (c) => answer(c, view))
+  for (const [path, action] of Object.entries(ACTIONS))
+    app.post(`/console/${path}`, async (c) => {
+      const { status } = await contextOf(c, false)
+      const peer = status.peers.find(({ id }) => id === c.req.query('peer'))
+      return c.json(
+        peer
+          ? await action(gateway, peer, c.req.query())
+          : { outcome: 'That peer has been removed, and nothing waits for it.' },
+        200,
+        HEADERS,
+      )
+    })
+  return app
+}

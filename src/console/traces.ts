@@ -1,0 +1,115 @@
+// What became of the envelopes that have one id.
+import { html } from 'hono/html'
+import { groupBy } from '../base/collections.js'
+import { readTrail } from '../envelope/decode.js'
+import { callInWords } from '../evidence/call-outcome.js'
+import type { Proof } from '../evidence/export.js'
+import type { Destination, Trace } from '../gateway/operations/trace.js'
+import { aftermathOf, FORGOTTEN } from '../gateway/operations/trace-words.js'
+import { NEVER } from '../sovereignty/policy.js'
+import type { FeedState } from '../store/records.js'
+import { actionsOnOne, ONLY_WATCHES } from './actions.js'
+import { type Context, facts, type Html, mark, name, reason, type Tone, text, time } from './html.js'
+
+const TONES: Record<FeedState, Tone> = {
+  delivered: 'good',
+  queued: 'idle',
+  moved: 'idle',
+  parked: 'warn',
+  expired: 'bad',
+  discarded: 'bad',
+  lost: 'bad',
+}
+
+export function tracesView(context: Context, messageId: string, found: Trace[]): Html {
+  const accepted = found.filter(({ status }) => status !== 'refused')
+  const refused = found.filter(({ status }) => status === 'refused')
+  const refusals = groupBy(refused, ({ from, topic, code }) => `${from} ${topic} ${code}`)
+  const nothing = html`<p>No envelope with this id is on record. Envelopes with an invalid signature are recorded without their id. If it comes, it will appear here.</p>`
+  return html`<h2>Trace of ${name(messageId)}</h2>${found.length === 0 && nothing}
+${accepted.map((trace) => acceptedCard(context, trace, found))}${[...refusals].map(([key, same]) => refusedCard(key, same))}`
+}
+
+function acceptedCard(context: Context, trace: Trace, all: Trace[]): Html {
+  const { digest, from, at, call, reply_to, erased_at, destinations, withheld } = trace
+  const request = all.find((each) => each.digest === reply_to)?.message_id ?? reply_to
+  const steps = [
+    trace.status === 'accepted' &&
+      step(
+        'accepted',
+        at,
+        mark('good', 'accepted'),
+        html`from ${name(from.join(' and '))}${destinations.length === 0 && stamps(trace.proof)}`,
+      ),
+    ...withheld.map(({ peer, code }) =>
+      step(`withheld ${peer}`, at, mark('warn', 'withheld'), html`from ${name(peer)}: ${reason(code)}`),
+    ),
+    ...destinations.map((each) =>
+      step(each.peer, each.at, mark(TONES[each.state], each.state), fate(context, trace, each)),
+    ),
+    erased_at && step('erased', erased_at, mark('idle', 'erased'), 'Its content is gone from this gateway.'),
+  ]
+  const aftermath = aftermathOf(trace).map(
+    ({ title, items }) => html`<h4>${text(title)}</h4><ul>${items.map((item) => html`<li>${text(item)}</li>`)}</ul>`,
+  )
+  return html`<article class="card" data-key="${digest}">${heading(trace)}${request && html`<p><b>Reply</b> to ${name(request)}</p>`}${facts(
+    {
+      Call: call && html`${text(callInWords(call))} Its deadline: ${time(call.deadline)}`,
+      ...policyOf(trace),
+    },
+  )}<ol class="steps">${steps}</ol>${aftermath}</article>`
+}
+
+/** `same` is newest first. A gateway records only some repeats, and a trace has only the latest of those. */
+function refusedCard(key: string, same: Trace[]): Html {
+  const [last, first] = [same[0], same.at(-1)] as [Trace, Trace]
+  const repeats = same.length > 1 && first.at && html` At least ${same.length} times since ${time(first.at)}.`
+  const why = html`from ${name(last.from.join())}: ${reason(last.code ?? '')}${repeats}${stamps(last.proof)}`
+  const withheld = last.withheld.map(({ peer, code }) =>
+    step(peer, last.at, mark('warn', 'withheld'), html`from ${name(peer)}: ${reason(code)}`),
+  )
+  return html`<article class="card" data-key="${key}">${heading(last)}${facts(policyOf(last))}
+<ol class="steps">${step('refused', last.at, mark('bad', 'refused'), why)}${withheld}</ol></article>`
+}
+
+function heading({ message_id, topic }: Trace): Html {
+  return html`<h3>${name(message_id)} on ${name(topic)}</h3>`
+}
+
+function policyOf({ policy, digest }: Trace): Record<string, unknown> {
+  if (!policy) return { Record: FORGOTTEN, Digest: name(digest) }
+  return {
+    Policy: `${policy.classification} · stays in ${policy.residency} · ${policy.model_class}`,
+    Expiry: policy.expires_at < NEVER ? time(policy.expires_at) : 'It has no ttl.',
+    Digest: name(digest),
+  }
+}
+
+function fate({ status, mayAct }: Context, trace: Trace, { peer: id, state, code, proof }: Destination): Html {
+  const peer = status.peers.find((each) => each.id === id)
+  const isCall = trace.call !== undefined || trace.reply_to !== undefined
+  const envelope = { digest: trace.digest, messageId: trace.message_id }
+  const retries = peer !== undefined && peer.retrying_by_code[code ?? ''] === peer.parked_by_code[code ?? '']
+  const actions =
+    peer &&
+    state === 'parked' &&
+    !isCall &&
+    (mayAct
+      ? html`<div class="row">${actionsOnOne(peer, envelope, retries)}${retries && html`<span class="dim">The link tries again unasked.</span>`}</div>`
+      : ONLY_WATCHES)
+  return html`${state === 'delivered' ? 'to' : 'for'} ${name(id)}${proof?.receipt && ', with its signed receipt'}${code && html`: ${reason(code)}`}${state === 'lost' && '. It took it, no longer has it, and it could not be sent again.'}${stamps(proof)}${actions}`
+}
+
+/** `at` is unknown once the ledger has been pruned. */
+function step(key: string, at: string | undefined, state: Html, what: unknown): Html {
+  return html`<li data-key="${key}"><span class="dim">${at ? time(at) : 'time pruned'}</span> ${state} <div>${what}</div></li>`
+}
+
+function stamps(proof: Proof | undefined): Html | undefined {
+  const hops = proof && readTrail(proof, proof.signed_by).hops
+  const items = hops?.map(({ identity, location, to, toLocation, at, stampedBy }) => {
+    const way = `${identity}${location ? ` in ${location}` : ''}${to ? ` → ${to} in ${toLocation}` : ''}`
+    return html`<li>${text(way)}, stamped ${time(at)}${stampedBy && html` by ${text(stampedBy)}`}</li>`
+  })
+  return items && html`<ol class="stamps dim" start="0">${items}</ol>`
+}

@@ -1,0 +1,246 @@
+// What needs an operator, worst first, and the one line that sums it up.
+import { html } from 'hono/html'
+import { groupBy, sum } from '../base/collections.js'
+import { number, plural } from '../base/text.js'
+import { secondsLeft } from '../gateway/commit/growth.js'
+import { isOutOfReach, type PeerStatus, type Status } from '../gateway/operations/status.js'
+import { type Context, type Html, mark, prose, size, span, time } from './html.js'
+
+// As in the ready-made alerts.
+const OLD_BACKLOG_SECONDS = 15 * 60
+const DRIFT_SECONDS = 60
+const REFUSALS_IN_A_SLOT = 30
+const FILLS_SOON_SECONDS = 86_400
+
+/** The health line names this many kinds of trouble, and counts the rest. */
+const KINDS_NAMED = 3
+
+export interface Trouble {
+  tone: 'bad' | 'warn'
+  /** With `state`, a sentence: "globex.gateway", "is down". */
+  subject: string
+  state: string
+  /** The same for a number of subjects: "peers are down". Troubles that share it are of one kind. */
+  ofMany: string
+  detail?: unknown
+  /** The peer whose waiting envelopes it is about. */
+  holds?: PeerStatus
+}
+
+export function troublesIn(context: Context): Trouble[] {
+  const { status, now } = context
+  const all = [
+    ...ofGateway(status),
+    ...ofStore(context),
+    ...ofShares(context),
+    ...ofLedgers(status),
+    ...ofReplicas(status),
+    ...status.peers.flatMap((peer) => ofPeer(peer, now)),
+  ]
+  return all.filter((each) => each !== undefined && each !== false).sort((a, b) => a.tone.localeCompare(b.tone))
+}
+
+export function healthLine(context: Context): Html {
+  const troubles = troublesIn(context)
+  const [worst] = troubles
+  if (!worst) {
+    const refused = sum(context.status.traffic.map((slot) => slot.refused))
+    // No time is kept of these, so as trouble they would never pass.
+    const dropped = sum(context.status.peers.map((peer) => peer.dropped))
+    return html`${mark('good', 'No trouble seen.')} <span>${peersInShort(context.status)}${refused > 0 && ` ${number(refused)} refused in the last hour.`}${dropped > 0 && ` ${plural(dropped, 'message')} lost at brokers since the store began.`}</span>`
+  }
+  const kinds = [...groupBy(troubles, ({ ofMany }) => ofMany).values()]
+  const named = kinds.slice(0, KINDS_NAMED).map((kind) => {
+    const { subject, state, ofMany } = kind[0] as Trouble
+    return kind.length === 1 ? `${subject} ${state}.` : `${number(kind.length)} ${ofMany}.`
+  })
+  const rest = kinds.slice(KINDS_NAMED).flat().length
+  return html`${mark(worst.tone, named[0])} <span>${named.slice(1).join(' ')}${rest > 0 && ` And ${rest} more.`}</span>`
+}
+
+export function peersInShort({ peers }: Status): string {
+  const words = { up: 'up', down: 'down', unknown: 'not heard from of late', removed: 'removed' }
+  const counts = Object.entries(words).flatMap(([state, word]) => {
+    const { length } = peers.filter((peer) => peer.state === state)
+    return length > 0 ? `${number(length)} ${word}` : []
+  })
+  return peers.length > 0 ? `${plural(peers.length, 'peer')}: ${counts.join(', ')}.` : 'There are no peers yet.'
+}
+
+/** The bytes until the store reaches its limit or fills its disk. */
+export function roomIn({ store_bytes, store_limit_bytes, store_free_bytes }: Status): number {
+  return Math.max(Math.min(store_limit_bytes - store_bytes, store_free_bytes ?? Number.POSITIVE_INFINITY), 0)
+}
+
+type Found = (Trouble | false | undefined)[]
+
+function ofGateway({ problems, traffic }: Status): Found {
+  const expired = sum(traffic.map((slot) => slot.expired))
+  const refused = traffic.slice(-2).map((slot) => slot.refused)
+  return [
+    ...problems.map(({ code, message }): Trouble => {
+      const state = `has a problem: ${code}`
+      return {
+        tone: 'bad',
+        subject: 'The gateway',
+        state,
+        ofMany: 'problems affect the gateway',
+        detail: prose(message),
+      }
+    }),
+    refused.some((count) => count > REFUSALS_IN_A_SLOT) && {
+      tone: 'warn',
+      subject: 'The gateway',
+      state: `has refused ${number(sum(refused))} envelopes in the last 10 minutes`,
+      ofMany: 'runs of refusals',
+      detail: 'The latest decisions, below, and the log say whose they were and why.',
+    },
+    expired > 0 && {
+      tone: 'warn',
+      subject: plural(expired, 'envelope'),
+      state: 'expired undelivered in the last hour',
+      ofMany: 'expiries',
+      detail:
+        'Their content is erased, so only their publishers can send them again. The table of peers shows whom they were for.',
+    },
+  ]
+}
+
+/** A topic keeps to one shard, which may fill while the whole has room. */
+function ofStore({ status, shards }: Context): Found {
+  const filling = (subject: string, used: number, room: number, left = Number.POSITIVE_INFINITY): Found[number] =>
+    // One burst into an empty store has a rate that says little.
+    (room < used / 9 || (left < FILLS_SOON_SECONDS && room < used * 3)) && {
+      tone: 'warn',
+      subject,
+      state: `has ${size(room)} left`,
+      ofMany: 'shards of the store are filling',
+      detail:
+        'When it is full, senders are turned away. Get the backlog moving, prune the ledger, or give it more room.',
+    }
+  if (status.problems.some(({ code }) => code === 'store-full')) return []
+  const whole = filling('The store', status.store_bytes, roomIn(status), status.store_seconds_left)
+  if (whole) return [whole]
+  return shards.map(({ growth: { free: _, ...growth } }, index) =>
+    filling(`Shard ${index} of the store`, growth.used, growth.limit - growth.used, secondsLeft([growth])),
+  )
+}
+
+/** By default a sender is turned away when the store is only half full, and the ledger has no entry for that. */
+function ofShares({ setup, shards }: Context): Found {
+  return [...setup.peers.values()].map((peer) => {
+    const used = Math.max(...shards.map(({ peers }) => peers.get(peer.id)?.storedBytes ?? 0))
+    const { peer_bytes: limit } = setup.limits(peer)
+    const [tone, how] = used >= limit ? (['bad', 'used up'] as const) : (['warn', 'nearly used'] as const)
+    return (
+      used > limit * 0.9 && {
+        tone,
+        subject: peer.id,
+        state: `has ${how} its share of the store`,
+        ofMany: `senders have ${how} their shares of the store`,
+        detail: html`What it sent takes ${size(used)}, and from ${size(limit)} on it is turned away. Get the backlog moving, shorten <code>retention</code>, or raise <code>peer_bytes</code>.`,
+      }
+    )
+  })
+}
+
+function ofPeer(peer: PeerStatus, now: number): Found {
+  const { id: subject, state, links, backlog, parked, oldest_age_seconds: age, last_contact } = peer
+  const drift = peer.clock_drift_seconds ?? 0
+  const waiting = backlog > 0 && `Queued for it: ${plural(backlog, 'envelope')}, the oldest for ${span(age * 1000)}.`
+  const contact = last_contact
+    ? html`Last contact: ${time(last_contact)}, ${span(now - Date.parse(last_contact))} ago.`
+    : 'No contact is on record.'
+  return [
+    state === 'down' && {
+      tone: 'bad',
+      subject,
+      state: 'is down',
+      ofMany: 'peers are down',
+      detail: html`${links.map(({ via, error }) => error && html`<p><b>${via}</b> ${prose(error)}</p>`)}<p class="dim" data-key="since">${contact} ${waiting}</p>`,
+    },
+    state === 'removed' && {
+      tone: 'warn',
+      subject,
+      state: 'is no longer a peer, and envelopes wait for it',
+      ofMany: 'removed peers have envelopes waiting',
+      detail: `Add it again, or discard them. ${waiting || ''}`,
+      holds: peer,
+    },
+    parked > 0 &&
+      state !== 'removed' && {
+        tone: 'warn',
+        subject,
+        state: `has ${plural(parked, 'envelope')} parked`,
+        ofMany: 'peers have envelopes parked',
+        holds: peer,
+      },
+    backlog > 0 &&
+      (state === 'up' || state === 'unknown') &&
+      (isOutOfReach(peer) || age > OLD_BACKLOG_SECONDS) && {
+        tone: 'warn',
+        subject,
+        state: 'is not taking its backlog',
+        ofMany: 'peers are not taking their backlogs',
+        detail: html`${waiting} ${isOutOfReach(peer) ? 'There is no link to it, so it must subscribe or pull.' : contact}`,
+      },
+    Math.abs(drift) > DRIFT_SECONDS && {
+      tone: 'warn',
+      subject,
+      state: 'has a clock that differs from ours',
+      ofMany: 'peers have clocks that differ from ours',
+      detail: `They are ${number(Math.abs(drift))} s apart, and at 300 s envelopes are refused. Set both right.`,
+    },
+  ]
+}
+
+function ofLedgers({ peers, witnesses }: Status): Found {
+  return [
+    ...peers.map(
+      ({ id, ledger }): Found[number] =>
+        ledger && {
+          tone: 'bad',
+          subject: id,
+          state: 'has lost history from its ledger',
+          ofMany: 'partners have lost history from their ledgers',
+          detail: html`<p>${prose(ledger.message)} <span class="dim code">(${ledger.finding})</span></p>
+<p>Sent again: ${plural(ledger.resent, 'envelope')}. Could not be sent again: ${number(ledger.lost)}.</p>
+<p class="dim">Found at ${time(ledger.at)}, and shown for three days.</p>`,
+        },
+    ),
+    ...witnesses.map(
+      ({ id, state, error }): Found[number] =>
+        state === 'refused' && {
+          tone: 'bad',
+          subject: id,
+          state: 'refuses to witness our ledger',
+          ofMany: 'witnesses refuse our ledger',
+          detail: error && prose(error),
+        },
+    ),
+    ...witnesses.map(
+      ({ id, state, error }): Found[number] =>
+        (state === 'waiting' || state === 'behind') &&
+        error !== undefined && {
+          tone: 'warn',
+          subject: id,
+          state: 'is failing as a witness',
+          ofMany: 'witnesses are failing',
+          detail: html`${prose(error)} Check its address under <code>witnesses</code>, or ask its operator.`,
+        },
+    ),
+  ]
+}
+
+function ofReplicas({ replicas = [] }: Status): Found {
+  return replicas.map(
+    ({ id, state, problem }) =>
+      state !== 'ready' && {
+        tone: 'warn',
+        subject: `Replica ${id}`,
+        state: state === 'lost' ? 'is lost' : 'is not ready',
+        ofMany: 'replicas are lost or not ready',
+        detail: prose(problem?.message ?? 'It has gone silent without taking leave. Look at its machine and its log.'),
+      },
+  )
+}

@@ -1,0 +1,226 @@
+// The next commit, while it is being decided: the store as the jobs so far have left it.
+import type { Refusal } from '../../base/refusal.js'
+import type { Setup } from '../../config/setup.js'
+import {
+  chainEntry,
+  type Entry,
+  type EntryFields,
+  type EntryTexts,
+  isWitnessing,
+  type LedgerPosition,
+} from '../../evidence/entry.js'
+import {
+  byId,
+  type Content,
+  copyRecord,
+  type DecisionRecord,
+  type EnvelopeRecord,
+  type ErasableRecord,
+  type FeedItem,
+  isAccepted,
+} from '../../store/records.js'
+import { addTo, NEW_PEER, type PeerState, type ShardState } from '../../store/state.js'
+import { Changes, type Lookup, type Snapshot, type StoreReader } from '../../store/store.js'
+import { addLeaf } from '../../store/tree.js'
+
+export class Draft {
+  readonly changes: Changes
+  /** Counts what has been changed, and so tells whether a job has. */
+  edits = 0
+  /** The ledger's time: the clock's, but never earlier than a time already recorded or signed. */
+  now: number
+  /** Each record that was looked up or added, under its message id and under its digest. */
+  readonly #found = new Map<string, number[]>()
+  readonly #stored = new Map<number, DecisionRecord>()
+  readonly #newItems = new Map<number, FeedItem[]>()
+
+  constructor(
+    private readonly store: StoreReader,
+    private readonly before: Snapshot,
+    readonly setup: Setup,
+    readonly clockTime: number,
+    notBefore: number,
+    /** Why nothing may be decided by `setup`, if another replica has put its own in force. */
+    readonly outdated?: Refusal,
+  ) {
+    const { shard } = before
+    this.now = Math.max(clockTime, shard.head.at, shard.sealedAt ?? 0, notBefore)
+    const next = { ...shard, version: shard.version + 1, aliveAt: clockTime, decisions: { ...shard.decisions } }
+    this.changes = new Changes(next, this.now)
+  }
+
+  get shard(): ShardState {
+    return this.changes.shard
+  }
+
+  /** The hash of the entry that records `setup`'s terms. */
+  get termsEntry(): string {
+    return this.shard.terms?.entry as string
+  }
+
+  /** For a change that has no method here. With none, it makes sure that there is a commit. */
+  change(): Changes {
+    this.edits++
+    return this.changes
+  }
+
+  append<Type extends Entry['type']>(type: Type, fields: EntryFields<Type>, texts?: EntryTexts): LedgerPosition {
+    const { shard, lines, termsLines } = this.change()
+    const { line, position } = chainEntry(shard.head, this.now, type, fields, texts)
+    lines.push(line)
+    if (type === 'terms') termsLines.set(position.seq, line)
+    addLeaf(this.changes, position, type === 'restored')
+    shard.news = isWitnessing(type) ? (shard.news ?? shard.head.seq) : undefined
+    shard.head = position
+    return position
+  }
+
+  countDecision(decision: string, count = 1): void {
+    addTo(this.change().shard.decisions, decision, count)
+  }
+
+  peer(id: string): Readonly<PeerState> {
+    return this.changes.peers.get(id) ?? this.before.peers.get(id) ?? NEW_PEER
+  }
+
+  /** Those in the settings, and those that the store still has counts for. */
+  get knownPeers(): string[] {
+    return [...new Set([...this.setup.peers.keys(), ...this.before.peers.keys()])]
+  }
+
+  editPeer(id: string): PeerState {
+    const { peers } = this.change()
+    let peer = peers.get(id)
+    if (!peer) {
+      const stored = this.peer(id)
+      const { parked, retrying, waitingBytes } = stored
+      peer = { ...stored, parked: { ...parked }, retrying: { ...retrying }, waitingBytes: { ...waitingBytes } }
+      peer.recovering &&= { ...peer.recovering }
+      peers.set(id, peer)
+    }
+    return peer
+  }
+
+  /** Reads in one query what `withMessageId` and `withDigest` will be asked. */
+  async lookUp(lookups: Lookup[]): Promise<void> {
+    const unasked = (kind: 'messageIds' | 'digests'): string[] =>
+      lookups.flatMap((lookup) => lookup[kind] ?? []).filter((name) => !this.#found.has(`${kind} ${name}`))
+    const [messageIds, digests] = [unasked('messageIds'), unasked('digests')]
+    const records = await this.store.find({ messageIds, digests })
+    for (const messageId of messageIds) this.#found.set(`messageIds ${messageId}`, [])
+    for (const digest of digests) this.#found.set(`digests ${digest}`, [])
+    for (const record of records) {
+      this.#stored.set(record.id, record)
+      this.#index(record)
+    }
+  }
+
+  withMessageId(messageId: string): DecisionRecord[] {
+    return this.#recordsUnder(`messageIds ${messageId}`)
+  }
+
+  withDigest(digest: string): DecisionRecord[] {
+    return this.#recordsUnder(`digests ${digest}`)
+  }
+
+  async records(ids: number[]): Promise<DecisionRecord[]> {
+    const { records } = this.changes
+    for (const record of await this.store.records(ids.filter((id) => !records.has(id))))
+      this.#stored.set(record.id, record)
+    return ids.flatMap((id) => this.#record(id) ?? [])
+  }
+
+  async envelopes(ids: number[]): Promise<Map<number, EnvelopeRecord>> {
+    return byId((await this.records(ids)).filter(isAccepted))
+  }
+
+  addRecord(record: DecisionRecord): void {
+    this.change().records.set(record.id, record)
+    this.#index(record)
+  }
+
+  /** The copy of a record that this commit will write. */
+  edit<Edited extends ErasableRecord>(record: Edited): Edited {
+    const { records } = this.change()
+    const copy = records.get(record.id) ?? (isAccepted(record) ? copyRecord(record) : { ...record })
+    records.set(record.id, copy)
+    return copy as Edited
+  }
+
+  async contents(ids: number[]): Promise<Map<number, Content | undefined>> {
+    const { contents } = this.changes
+    const stored = await this.store.contents(ids.filter((id) => !contents.has(id)))
+    return new Map(ids.map((id) => [id, contents.get(id) ?? stored.get(id)]))
+  }
+
+  async itemsAt(peer: string, positions: number[]): Promise<FeedItem[]> {
+    return this.#current(await this.store.itemsAt(peer, positions))
+  }
+
+  async itemsOf(envelopes: number[]): Promise<FeedItem[]> {
+    const added = envelopes.flatMap((id) => this.#newItems.get(id) ?? [])
+    return this.#current([...(await this.store.itemsOf(envelopes)), ...added])
+  }
+
+  /** Those of the stored items in a state that are still in it. `last` is where the reading stopped. */
+  async feed(
+    peer: string,
+    after: number,
+    most: number,
+    state: FeedItem['state'],
+  ): Promise<{ items: FeedItem[]; last?: number; isEnd: boolean }> {
+    const stored = await this.store.feed(
+      peer,
+      after,
+      most,
+      state === 'queued' || state === 'parked' ? state : undefined,
+    )
+    const items = this.#current(stored).filter((item) => item.state === state)
+    return { items, last: stored.at(-1)?.position, isEnd: stored.length < most }
+  }
+
+  /** Go through items.ts, which keeps the counts. */
+  putItem(item: FeedItem, isNew = false): void {
+    const { items } = this.change()
+    items.get(item.peer)?.set(item.position, item) ?? items.set(item.peer, new Map([[item.position, item]]))
+    if (isNew) this.#newItems.get(item.envelope)?.push(item) ?? this.#newItems.set(item.envelope, [item])
+  }
+
+  async namePosition(peer: string, name: string): Promise<number | undefined> {
+    const changed = this.changes.names.get(peer)
+    return changed?.has(name) ? changed.get(name) : await this.store.namePosition(peer, name)
+  }
+
+  putName(peer: string, name: string, position: number | undefined): void {
+    const { names } = this.change()
+    names.set(peer, (names.get(peer) ?? new Map()).set(name, position))
+  }
+
+  termsBefore(seq: number): ReturnType<StoreReader['termsBefore']> {
+    return this.store.termsBefore(seq)
+  }
+
+  async note<T>(name: string): Promise<T | undefined> {
+    const { notes } = this.changes
+    return notes.has(name) ? (notes.get(name) as T) : await this.store.note<T>(name)
+  }
+
+  #current(items: FeedItem[]): FeedItem[] {
+    return items.map((item) => this.changes.items.get(item.peer)?.get(item.position) ?? item)
+  }
+
+  #record(id: number): DecisionRecord | undefined {
+    const { records } = this.changes
+    return records.has(id) ? records.get(id) : this.#stored.get(id)
+  }
+
+  #recordsUnder(key: string): DecisionRecord[] {
+    return (this.#found.get(key) ?? []).flatMap((id) => this.#record(id) ?? [])
+  }
+
+  /** A name that nobody has asked for stays unknown, since the store may have more under it. */
+  #index({ id, messageId, digest }: DecisionRecord): void {
+    for (const ids of [this.#found.get(`messageIds ${messageId}`), this.#found.get(`digests ${digest}`)])
+      if (ids && !ids.includes(id)) ids.push(id)
+  }
+}

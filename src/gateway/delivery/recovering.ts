@@ -1,0 +1,127 @@
+// A restored store may hold envelopes that have been erased since. Those that a partner has had wait for that partner's
+// answer, parked as `recovering`. Later envelopes with the same ordering key wait behind them.
+import { groupBy } from '../../base/collections.js'
+import { SKEW_MS } from '../../base/time.js'
+import type { Setup } from '../../config/setup.js'
+import { type EnvelopeRecord, type FeedItem, isRelease } from '../../store/records.js'
+import type { PeerState } from '../../store/state.js'
+import type { StoreReader } from '../../store/store.js'
+import { orderingKeyOf, RECOVERING } from '../commit/items.js'
+import type { Draft } from '../commit/transaction.js'
+import type { Writer } from '../commit/writer.js'
+import { ITEMS_PER_STEP } from '../runtime.js'
+import { moveAllToEnd } from './backlog.js'
+import { park, writeParked } from './settle.js'
+
+interface Stored {
+  item: FeedItem
+  record: EnvelopeRecord
+}
+
+interface Source extends Pick<StoreReader, 'itemsOf'> {
+  setup: Setup
+  peer(id: string): Readonly<PeerState>
+}
+
+/** The partners that have yet to answer. One that has been removed from the settings is not waited for. */
+export function awaitedPartners({ setup, peer }: Omit<Source, 'itemsOf'>): string[] {
+  return [...setup.peers.keys()].filter((id) => peer(id).isAwaited)
+}
+
+/** The positions of those of one peer's items that must wait for a partner. */
+export async function mustWait(source: Source, peer: string, all: Stored[]): Promise<Set<number>> {
+  const { restoredThrough = 0 } = source.peer(peer)
+  const restored = all.filter(({ item }) => item.position <= restoredThrough && !item.call)
+  const awaited = new Set(restored.length > 0 ? awaitedPartners(source) : [])
+  if (awaited.size === 0) return new Set()
+  const releases = (await source.itemsOf(restored.map(({ record }) => record.id))).filter(isRelease)
+  const byEnvelope = groupBy(releases, ({ envelope }) => envelope)
+  const waits = ({ item, record }: Stored): boolean => {
+    const partners = [
+      ...record.arrivals.map(({ from }) => from),
+      ...(byEnvelope.get(record.id) ?? []).map(({ peer }) => peer),
+    ]
+    const doubtsOf = (id: string): number => source.peer(id).answer?.doubts_before ?? Number.POSITIVE_INFINITY
+    return partners.some((id) => awaited.has(id) && (item.queuedAt <= doubtsOf(id) + 2 * SKEW_MS || record.mayBeResent))
+  }
+  return new Set(restored.filter(waits).map(({ item }) => item.position))
+}
+
+/** Parks what must wait in a peer's feed. Items that a link was trying again stop being tried. */
+export async function parkRestored(writer: Pick<Writer, 'submit'>, peer: string): Promise<void> {
+  for (const state of ['parked', 'queued'] as const)
+    await inSteps(writer, peer, state, async (draft, all) => {
+      const moving = all.filter(({ item }) => !item.call && (item.state === 'queued' || item.retry))
+      const waiting = await mustWait(sourceOf(draft), peer, moving)
+      const keys = new Set(Object.keys(draft.peer(peer).recovering ?? {}))
+      const chosen = moving.filter((each) => waits(each, waiting, keys))
+      await park(
+        draft,
+        peer,
+        'parked',
+        chosen.map(({ item }) => [item.position, RECOVERING]),
+      )
+    })
+}
+
+/** Parks a new item if an earlier one with its ordering key is parked as `recovering`. */
+export function keepInOrder(draft: Draft, record: EnvelopeRecord, item: FeedItem): void {
+  const { recovering } = draft.peer(item.peer)
+  if (recovering?.[orderingKeyOf(item.sender, record)] && !item.call)
+    writeParked(draft, item.peer, 'parked', [{ item, record, code: RECOVERING, isNews: true }], false)
+}
+
+/** Queues again, in their order, the parked items that need wait no longer. */
+export async function release(writer: Pick<Writer, 'submit'>, peer: string): Promise<void> {
+  const keys = new Set<string>()
+  await inSteps(writer, peer, 'parked', async (draft, all) => {
+    const parked = all.filter(({ item }) => item.code === RECOVERING)
+    const waiting = await mustWait(sourceOf(draft), peer, parked)
+    const free = parked.filter((each) => !waits(each, waiting, keys))
+    const records = new Map(free.map(({ record }) => [record.id, record]))
+    moveAllToEnd(
+      draft,
+      peer,
+      free.map(({ item }) => item),
+      records,
+    )
+  })
+}
+
+/** Items must be asked about in their order. `keys` collects the ordering keys of those that wait. */
+function waits({ item, record }: Stored, waiting: Set<number>, keys: Set<string>): boolean {
+  const key = orderingKeyOf(item.sender, record)
+  if (waiting.has(item.position)) keys.add(key)
+  return keys.has(key)
+}
+
+function sourceOf(draft: Draft): Source {
+  return { setup: draft.setup, peer: (id) => draft.peer(id), itemsOf: (ids) => draft.itemsOf(ids) }
+}
+
+/** The last step also takes the items that its own commit has added, so that it catches up with a busy feed. */
+async function inSteps(
+  writer: Pick<Writer, 'submit'>,
+  peer: string,
+  state: 'queued' | 'parked',
+  visit: (draft: Draft, items: Stored[]) => Promise<void>,
+): Promise<void> {
+  for (let after: number | undefined = 0; after !== undefined; ) {
+    const from: number = after
+    after = await writer.submit(async (draft) => {
+      const { items, last = from, isEnd } = await draft.feed(peer, from, ITEMS_PER_STEP, state)
+      const changed = isEnd ? [...(draft.changes.items.get(peer)?.values() ?? [])] : []
+      const added = changed.filter((item) => item.position > last && item.state === state)
+      const all = [...items, ...added.sort((a, b) => a.position - b.position)]
+      const records = await draft.envelopes(all.map(({ envelope }) => envelope))
+      await visit(
+        draft,
+        all.flatMap((item) => {
+          const record = records.get(item.envelope)
+          return record ? { item, record } : []
+        }),
+      )
+      return isEnd ? undefined : last
+    })
+  }
+}

@@ -1,0 +1,76 @@
+// Release 0.2.0 could read a feed from a PostgreSQL standby that lagged. Its readers then passed over envelopes that the
+// standby lacked, or withheld them as damaged. This queues those envelopes again.
+
+import { hasOutlet, type Peer } from '../../config/setup.js'
+import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
+import { envelopesOf, type Store } from '../../store/store.js'
+import type { Writer } from '../commit/writer.js'
+import { atMost, wasSent } from '../consumers/ranges.js'
+import { ITEMS_PER_STEP } from '../runtime.js'
+import { redrive, requeue } from './backlog.js'
+
+/** Returns how many envelopes it queued again. */
+export async function requeueSkipped(store: Store, writer: Writer, peer: Peer, now: number): Promise<number> {
+  const { parked, queued } = writer.peer(peer.id)
+  let count = 0
+  // A link that pushes reads its queue from the start each time, so only a socket can have left anything behind.
+  if (queued > 0 && !hasOutlet(peer)) {
+    const { upTo, ids } = await leftBehind(store, writer, peer, now)
+    if (ids.size > 0) await requeue(writer, peer.id, upTo, ({ id }) => ids.has(id))
+    count += ids.size
+  }
+  for await (const [item, { id, digest }] of parked['content-damaged'] ? itemsIn(store, peer.id, 'parked') : [])
+    if (item.code === 'content-damaged' && (await store.contents([id])).has(id))
+      count += await redrive(writer, peer.id, { digest })
+  return count
+}
+
+/**
+ * The queued envelopes that a socket has read past and that no subscription will come back to. Either every name is past
+ * such an envelope, or some name is and a later envelope of the same topic was delivered.
+ */
+async function leftBehind(
+  store: Store,
+  writer: Writer,
+  { id, gateway }: Peer,
+  now: number,
+): Promise<{ upTo: number; ids: Set<number> }> {
+  const places = (await store.namePositions?.(id)) ?? []
+  const [first, upTo] = [Math.min(...places), Math.max(0, ...places)]
+  const state = writer.peer(id)
+  const stretches = [...state.sent, ...atMost(state, () => true)]
+  const ids = new Set<number>()
+  const unsure = new Map<string, number[]>()
+  let from = upTo
+  for await (const [{ position, call }, record] of itemsIn(store, id, 'queued', 0, upTo)) {
+    if (call || record.policy.expires_at <= now || !(gateway || wasSent(stretches, position, record.topic))) continue
+    if (position <= first) ids.add(record.id)
+    else from = Math.min(from, position - 1)
+  }
+  for await (const [{ position, state }, record] of itemsIn(store, id, undefined, from, upTo)) {
+    const earlier = unsure.get(record.topic) ?? []
+    unsure.set(record.topic, earlier)
+    if (state === 'delivered') for (const each of earlier.splice(0)) ids.add(each)
+    else if (state === 'queued' && !record.call && record.policy.expires_at > now)
+      if (wasSent(stretches, position, record.topic)) earlier.push(record.id)
+  }
+  return { upTo, ids }
+}
+
+async function* itemsIn(
+  store: Store,
+  peer: string,
+  only?: 'queued' | 'parked',
+  from = 0,
+  upTo = Number.POSITIVE_INFINITY,
+): AsyncGenerator<[FeedItem, EnvelopeRecord]> {
+  for (let after = from; after < upTo; ) {
+    const items = await store.feed(peer, after, ITEMS_PER_STEP, only)
+    const records = await envelopesOf(store, items)
+    for (const item of items) {
+      const record = records.get(item.envelope)
+      if (record && item.position <= upTo) yield [item, record]
+    }
+    after = items.at(-1)?.position ?? upTo
+  }
+}

@@ -1,0 +1,104 @@
+// Finding the envelope that an operator or a publisher wants erased, in whichever shard, and even if it is forgotten.
+import { type Clock, wait } from '../base/clock.js'
+import { Refusal } from '../base/refusal.js'
+import { HASH } from '../chain/schema.js'
+import type { EraseQuery } from './erasure/asked.js'
+import type { Erased } from './erasure/erase.js'
+import { UNKNOWN_TOPIC } from './erasure/forgotten.js'
+import type { ShardCalls } from './shard.js'
+
+/** How long an erasure by message id waits for partners to say what a restored store has forgotten. */
+const PATIENCE = { ms: 8000, everyMs: 100 }
+
+interface Shards {
+  clock: Clock
+  each<T>(call: (shard: ShardCalls) => Promise<T>): Promise<T[]>
+  shardFor(topic: string): ShardCalls
+}
+
+interface Candidate {
+  digest: string
+  origin: string
+}
+
+export interface OperatorQuery extends Partial<Candidate> {
+  messageId?: string
+}
+
+/** For a publisher, or for an operator who has chosen. It throws if there is no such envelope of theirs. */
+export async function eraseIn(gateway: Shards, query: EraseQuery): Promise<Erased[]> {
+  const { digest, publisher } = query
+  const erased = HASH.test(digest) ? (await gateway.each((shard) => shard.erase(query))).flat() : []
+  if (erased.length === 0 && HASH.test(digest)) erased.push(...(await withdrawIn(gateway, query)))
+  if (erased.length > 0) return erased
+  throw new Refusal(
+    'not-found',
+    `No envelope ${publisher ? 'of yours ' : ''}that was admitted has this digest. Use the one from the answer to its POST; a refused one was never stored.`,
+  )
+}
+
+/** An erasure cannot be undone, and different origins may use one id or one digest. So the query must fit just one. */
+export async function eraseChosen(gateway: Shards, query: OperatorQuery): Promise<Erased[]> {
+  const { messageId, digest, origin } = query
+  let candidates = await candidatesFor(gateway, query)
+  let awaited = await awaitedIn(gateway)
+  for (let waited = 0; candidates.length === 0 && awaited.length > 0 && !digest && waited < PATIENCE.ms; ) {
+    await wait(gateway.clock, PATIENCE.everyMs)
+    waited += PATIENCE.everyMs
+    awaited = await awaitedIn(gateway)
+    if (awaited.length === 0 || waited >= PATIENCE.ms) candidates = await candidatesFor(gateway, query)
+  }
+  const [chosen, ...others] = candidates
+  if (others.length > 0) throw tooMany(candidates)
+  if (chosen) return eraseIn(gateway, chosen)
+  if (digest && (messageId === undefined || awaited.length > 0)) return eraseIn(gateway, { digest, origin })
+  const advice =
+    awaited.length > 0
+      ? `The store has been restored, and ${awaited.join(' and ')} has yet to say what it was sent. Try again later, or give --digest.`
+      : 'Check the id with `stampgate trace`.'
+  throw new Refusal('not-found', `No such envelope was admitted here, so nothing was erased. ${advice}`)
+}
+
+/**
+ * The operator may withdraw any digest. A publisher may withdraw what a partner says is its own or, until all partners
+ * have spoken, ask them to erase the envelope if it is.
+ */
+async function withdrawIn(gateway: Shards, query: EraseQuery): Promise<Erased[]> {
+  const { digest, publisher, origin = publisher } = query
+  const awaited = await awaitedIn(gateway)
+  const forgotten = (await gateway.each((shard) => shard.recovery.forgotten(digest))).flat()
+  const known = forgotten.find((each) => each.digest === digest && each.origin === (origin ?? each.origin))
+  if (known) return gateway.shardFor(known.topic).withdraw(query, known)
+  const isSomeoneElses = forgotten.length > 0 || (await admittedIn(gateway, { digest })).length > 0
+  if (isSomeoneElses || (publisher && awaited.length === 0)) return []
+  return gateway.shardFor(UNKNOWN_TOPIC).withdraw(query)
+}
+
+async function candidatesFor(gateway: Shards, query: OperatorQuery): Promise<Candidate[]> {
+  const { messageId, digest = '', origin } = query
+  const forgotten = (await gateway.each((shard) => shard.recovery.forgotten(messageId ?? digest))).flat()
+  const all = [
+    ...(await admittedIn(gateway, query)),
+    ...forgotten.filter((each) => each.message_id === (messageId ?? each.message_id)),
+  ].filter((each) => each.digest === (digest || each.digest) && each.origin === (origin ?? each.origin))
+  return [...new Map(all.map(({ digest, origin }) => [`${digest} ${origin}`, { digest, origin }])).values()]
+}
+
+async function admittedIn(gateway: Shards, { messageId, digest = '' }: OperatorQuery): Promise<Candidate[]> {
+  const lookup = messageId === undefined ? { digests: HASH.test(digest) ? [digest] : [] } : { messageIds: [messageId] }
+  return (await gateway.each((shard) => shard.admitted(lookup))).flat()
+}
+
+async function awaitedIn(gateway: Shards): Promise<string[]> {
+  return [...new Set((await gateway.each((shard) => shard.recovery.awaitedPartners())).flat())]
+}
+
+function tooMany(candidates: Candidate[]): Refusal {
+  const digests = [...new Set(candidates.map(({ digest }) => digest))]
+  const [what, flag, choices] =
+    digests.length > 1 ? ['id', 'digest', digests] : ['digest', 'origin', candidates.map(({ origin }) => origin)]
+  return new Refusal(
+    'id-conflict',
+    `${choices.length} envelopes have this ${what}, and nothing was erased. Give one of these as --${flag}: ${choices.slice(0, 5).join(', ')}.`,
+  )
+}

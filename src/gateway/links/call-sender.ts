@@ -1,0 +1,173 @@
+// Sends one peer's requests, replies and failures over its link, each as soon as it is there. None waits for another.
+
+import { inRuns } from '../../base/collections.js'
+import { latest } from '../../base/latest.js'
+import { Refusal, reasonOf } from '../../base/refusal.js'
+import type { FailureNotice } from '../../evidence/call-failure.js'
+import type { PeerState } from '../../store/state.js'
+import type { Claims, Destination } from '../calls/claims.js'
+import type { Outgoing } from '../delivery/feed.js'
+import type { Outbox } from '../delivery/outbox.js'
+import type { Runtime } from '../runtime.js'
+import type { Carrier } from './connector.js'
+
+const RETRY_MS = 250
+
+/** While a call is out, a Durable Object is woken this often, so that it is not evicted. */
+const KEEP_AWAKE_MS = 5000
+
+/** Trying again within a call's time will not mend these. */
+const LASTING =
+  /^(unauthenticated|unknown-key|key-revoked|peer-removed|location-mismatch|clock-skew|greeting-invalid|calls-unsupported)$/
+
+export interface DispatcherOptions extends Pick<Runtime, 'clock' | 'log' | 'wakeIn'> {
+  peer: string
+  carrier: Carrier
+  claims: Claims
+  /** `Writer.losses` when the link started. */
+  losses: number
+  outbox: Pick<Outbox, 'callWindow' | 'forCalls' | 'settleCalls' | 'forgetFailures'>
+  state(): Pick<PeerState, 'tail' | 'calls' | 'failures'>
+}
+
+export class Dispatcher {
+  /** The positions, and the digests of failures, that are in hand or are resting after a failed try. */
+  readonly #taken = new Set<number | string>()
+  /** Positions that may have reached the peer. So may any up to `#inherited`, which an earlier run could have sent. */
+  readonly #sent = new Set<number>()
+  readonly #inherited: number
+  readonly #out = new Set<Promise<unknown>>()
+  readonly #aborts = new Set<AbortController>()
+  #isAborted = false
+  readonly #dispatch = latest(() => this.#dispatchNew())
+  readonly #endClaims: () => void
+  #stopping = false
+
+  constructor(private readonly options: DispatcherOptions) {
+    this.#inherited = options.state().tail
+    this.#endClaims = options.claims.claimOnArrival(options.peer, () => this.#destination)
+  }
+
+  get dueIn(): number {
+    return this.#out.size > 0 || this.#taken.size > 0 ? KEEP_AWAKE_MS : Number.POSITIVE_INFINITY
+  }
+
+  /** A partner's store is unknown until it has answered a greeting. */
+  get #destination(): Destination | undefined {
+    const { isFinal, store } = this.options.carrier
+    return isFinal ? 'hub' : store
+  }
+
+  kick(): void {
+    const { calls = [], failures = [] } = this.options.state()
+    if (this.#stopping || this.#taken.size + calls.length + failures.length === 0) return
+    const live = new Set([...calls, ...failures.map(({ digest }) => digest)])
+    for (const set of [this.#taken, this.#sent] as Set<number | string>[])
+      for (const each of set) if (!live.has(each)) set.delete(each)
+    if (calls.some((position) => !this.#taken.has(position))) this.#run([], this.#dispatch())
+    const untold = failures.filter(({ digest }) => !this.#taken.has(digest))
+    if (untold.length > 0)
+      this.#run(
+        untold.map(({ digest }) => digest),
+        this.#tell(untold),
+      )
+  }
+
+  /** Gives the calls that are out `graceMs` to come back. */
+  async stop(graceMs: number): Promise<void> {
+    this.#stopping = true
+    this.#endClaims()
+    const cancel = this.options.clock.after(graceMs, () => {
+      this.#isAborted = true
+      for (const each of this.#aborts) each.abort()
+    })
+    while (this.#out.size > 0) await Promise.all(this.#out)
+    cancel()
+  }
+
+  /** If the work fails, what it had in hand is tried again in a moment. */
+  #run(inHand: (number | string)[], work: Promise<unknown>): void {
+    for (const each of inHand) this.#taken.add(each)
+    const done = work.catch(() => this.#retry(inHand)).finally(() => this.#out.delete(done))
+    this.#out.add(done)
+  }
+
+  /** One signal for all would have hundreds of listeners. */
+  #abortable<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    const abort = new AbortController()
+    if (this.#isAborted) abort.abort()
+    this.#aborts.add(abort)
+    return work(abort.signal).finally(() => this.#aborts.delete(abort))
+  }
+
+  #retry(inHand: (number | string)[], afterMs = RETRY_MS): void {
+    this.options.clock.after(afterMs, () => {
+      for (const each of inHand) this.#taken.delete(each)
+      this.kick()
+    })
+  }
+
+  async #dispatchNew(): Promise<void> {
+    const { carrier, outbox, claims, peer } = this.options
+    const positions = (await outbox.callWindow(peer)).filter((position) => !this.#taken.has(position))
+    if (positions.length === 0 || this.#stopping) return
+    for (const position of positions) this.#taken.add(position)
+    try {
+      await this.#abortable(async (signal) => carrier.greet?.(signal))
+      const items = await outbox.forCalls(peer, positions)
+      const to = this.#destination ?? 'hub'
+      const { fresh, repeats, inDoubt } = await claims.take(peer, items, to)
+      if (inDoubt.length > 0) this.#run(positionsOf(inDoubt), this.#refuse(positionsOf(inDoubt), 'outcome-unknown'))
+      for (const [store, calls] of [[to === 'hub' ? undefined : to.token, fresh] as const, ...repeats])
+        for (const batch of batchesOf(calls, carrier.capacity)) this.#run(positionsOf(batch), this.#send(batch, store))
+    } catch (failure) {
+      this.#run(positions, this.#giveUp(positions, failure))
+    }
+  }
+
+  async #send(items: Outgoing[], store?: string): Promise<void> {
+    const { carrier, outbox, peer } = this.options
+    const positions = positionsOf(items)
+    for (const position of positions) this.#sent.add(position)
+    const { settlements, failure, cutOff } = await this.#abortable((signal) =>
+      carrier.send(items, false, signal, store),
+    )
+    await outbox.settleCalls(peer, settlements, this.options.losses)
+    if (failure) throw failure
+    if (cutOff) this.#retry(positions, 0)
+  }
+
+  /** Fails the calls that a lasting refusal has kept from ever leaving. It rejects if any are left to try again. */
+  async #giveUp(positions: number[], failure: unknown): Promise<void> {
+    const { peer, log } = this.options
+    if (!(failure instanceof Refusal && LASTING.test(failure.code))) throw failure
+    const unsent = positions.filter((position) => position > this.#inherited && !this.#sent.has(position))
+    if (unsent.length > 0) log('warn', 'call-not-sent', { peer, error: reasonOf(failure) })
+    await this.#refuse(unsent, failure.code)
+    if (unsent.length < positions.length) throw failure
+  }
+
+  #refuse(positions: number[], code: string): Promise<void> {
+    const { outbox, peer } = this.options
+    return outbox.settleCalls(
+      peer,
+      [{ delivered: [], refused: positions.map((position) => [position, code]) }],
+      this.options.losses,
+    )
+  }
+
+  async #tell(failures: (FailureNotice & { until: number })[]): Promise<void> {
+    const { carrier, outbox, peer, clock } = this.options
+    const awaited = failures.filter(({ until }) => until > clock.now()).map(({ until: _, ...notice }) => notice)
+    if (awaited.length > 0) await this.#abortable(async (signal) => carrier.tell?.(awaited, signal))
+    await outbox.forgetFailures(peer, failures)
+  }
+}
+
+function positionsOf(items: Outgoing[]): number[] {
+  return items.map(({ position }) => position)
+}
+
+function batchesOf(items: Outgoing[], { count, bytes }: Carrier['capacity']): Outgoing[][] {
+  return inRuns(items, bytes, ({ size }) => Math.max(size, bytes / count))
+}

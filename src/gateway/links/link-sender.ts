@@ -1,0 +1,289 @@
+// Drains one peer's queue into an outlet, in order, and tries again without end.
+
+import { sum } from '../../base/collections.js'
+import { CALL_TIMEOUT_MS } from '../../client/http.js'
+import { GREETING_MS } from '../../evidence/greeting.js'
+import type { PeerState } from '../../store/state.js'
+import type { FeedQuery, Outgoing, Page } from '../delivery/feed.js'
+import type { Outbox } from '../delivery/outbox.js'
+import type { PeerHealth } from '../health.js'
+import type { Runtime } from '../runtime.js'
+import type { Outlet, Report } from './connector.js'
+import { type InFlight, SMALL_CALL_BYTES } from './in-flight.js'
+import { Lanes } from './lanes.js'
+import { type Line, Overtaking } from './overtaking.js'
+import { backoffAfter, waitAskedIn } from './retry.js'
+import type { UnderWay } from './under-way.js'
+
+/** A Worker's invocation has only so many calls, so a long drain goes on at the next tick. */
+const CALLS_PER_TICK = 400
+
+/** A Durable Object that is idle for 10 s forgets what it has in memory. */
+const STAY_AWAKE_MS = 8000
+
+export interface CourierOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wakeIn'> {
+  peer: string
+  via: string
+  shard: number
+  /** `Writer.losses` when the link started. A link is replaced when that changes. */
+  losses: number
+  outlet: Outlet
+  inFlight: InFlight
+  underWay: UnderWay
+  outbox: Pick<Outbox, 'forLink' | 'settle' | 'abandon' | 'retryIn' | 'isStale'>
+  health: Pick<PeerHealth, 'sighting' | 'up' | 'down'>
+  state(): Pick<PeerState, 'tail' | 'queued' | 'lacked'>
+}
+
+interface Flight {
+  items: Outgoing[]
+  report: Promise<Report>
+}
+
+export class Courier {
+  #abort = new AbortController()
+  #running?: Promise<void>
+  #drainedTo = -1
+  /** What the peer had been found to lack when the queue was last read from its start. */
+  #lacked?: PeerState['lacked']
+  /** By `Clock.elapsed`. */
+  #retryAt = 0
+  #greetAt = 0
+  #calls = 0
+  readonly #line: Line = {
+    next: (after) => this.#next(after),
+    send: (item, signal) => this.#send([item], false, signal).report,
+    settle: (settlements) => this.options.outbox.settle(this.options.peer, () => settlements, this.options.losses),
+  }
+  readonly #overtaking: Overtaking
+  readonly #lanes?: Lanes
+  /** Whether the failure that ends this drain may be one envelope's doing. */
+  #isSuspect = false
+  #stopping = false
+
+  constructor(private readonly options: CourierOptions) {
+    this.#overtaking = new Overtaking(this.#line, options.clock)
+    this.#lanes = this.#makeLanes()
+    this.hurry()
+  }
+
+  /** Milliseconds until `kick` must be called again. While it runs, that guards against being evicted in mid-call. */
+  get dueIn(): number {
+    const { clock, outlet, shard } = this.options
+    if (this.#running) return CALL_TIMEOUT_MS
+    // An idle link is greeted from shard 0, so that its state stays true.
+    const greeting = outlet.greet && shard === 0 ? this.#greetAt - clock.elapsed() : Number.POSITIVE_INFINITY
+    const work = this.#sideBySide?.dueIn ?? this.#workIn(this.#drainedTo)
+    const due = Math.max(Math.min(work, greeting), this.#retryAt - clock.elapsed())
+    const mustRemember = this.#overtaking.hasFindings || this.#lanes?.hasTrouble
+    return mustRemember && Number.isFinite(due) ? Math.min(due, STAY_AWAKE_MS) : due
+  }
+
+  /** Cuts short our own backoff, but not a wait that the peer asked for. */
+  hurry(): void {
+    const { clock, health, via, shard, outlet } = this.options
+    const { holdUntil = 0, error } = health.sighting(via, shard) ?? {}
+    this.#retryAt = clock.elapsed() + Math.min(holdUntil - clock.now(), outlet.patienceMs)
+    if (error) this.#greetAt = 0
+    this.#lanes?.hurry()
+  }
+
+  tick(): void {
+    this.#calls = 0
+    this.kick()
+  }
+
+  kick(): void {
+    this.#lanes?.wake()
+    if (this.#running || this.#stopping || this.#calls >= CALLS_PER_TICK || this.dueIn > 0) return
+    this.#running = this.options
+      .nextTurn()
+      .then(() => this.#sideBySide?.drain() ?? this.#drain())
+      .catch((failure: unknown) => this.#fail(failure))
+      .finally(() => {
+        this.#running = undefined
+        this.kick()
+        if (!this.#stopping) this.options.wakeIn(this.dueIn)
+      })
+  }
+
+  /** Gives calls in flight `graceMs` to finish, so that their answers are not lost. */
+  async stop(graceMs: number): Promise<void> {
+    this.#stopping = true
+    const cancel = this.options.clock.after(graceMs, () => this.#abort.abort())
+    await this.#running
+    cancel()
+  }
+
+  /** What an earlier link of another kind has left waiting is released in the order of the whole queue. */
+  get #sideBySide(): Lanes | undefined {
+    const { outbox, peer } = this.options
+    return this.#lanes && !Number.isFinite(outbox.retryIn(peer)) ? this.#lanes : undefined
+  }
+
+  #makeLanes(): Lanes | undefined {
+    const { outlet, health, via, shard } = this.options
+    const { lanes: width = 1 } = outlet.capacity
+    if (width === 1) return undefined
+    return new Lanes({
+      ...this.options,
+      ...this.#line,
+      width,
+      patienceMs: outlet.patienceMs,
+      read: (after, count) => this.#read(after, count),
+      hasMore: (after) => this.#workIn(after) <= 0,
+      mayCall: () => !this.#stopping && this.#calls < CALLS_PER_TICK,
+      up: () => health.up(via, shard),
+      down: (failure) => health.down(via, failure, shard),
+    })
+  }
+
+  #workIn(after: number): number {
+    const { outbox, peer, state } = this.options
+    return state().queued > 0 && (after < state().tail || this.#isRewound) ? 0 : outbox.retryIn(peer)
+  }
+
+  get #isRewound(): boolean {
+    return JSON.stringify(this.options.state().lacked) !== JSON.stringify(this.#lacked)
+  }
+
+  async #drain(): Promise<void> {
+    const { outlet, outbox, peer, nextTurn } = this.options
+    const flying: Flight[] = []
+    let after = 0
+    try {
+      await this.#greet()
+      for (;;) {
+        const hasRoom = !this.#stopping && this.#calls < CALLS_PER_TICK && flying.length < outlet.capacity.depth
+        if (hasRoom && this.#workIn(after) <= 0) {
+          await this.#greet()
+          if (this.#isRewound) after = await this.#rewind(flying)
+          const page = await outbox.forLink(peer, this.#queryAfter(after))
+          // A later batch must not go in this one's place.
+          if (outbox.isStale(peer, page.items)) {
+            after = await this.#rewind(flying)
+            continue
+          }
+          const isTooLarge = !page.exhausted && page.items.length === 0 && page.position === after
+          after = page.position
+          if (page.items.length > 0) flying.push(this.#send(page.items, flying.length > 0))
+          if (!page.exhausted && !(isTooLarge && flying.length > 0)) {
+            await (isTooLarge ? this.#untilRoom() : nextTurn())
+            continue
+          }
+        }
+        const flight = flying.shift()
+        if (!flight) break
+        const report = await flight.report
+        if (report.failure || report.cutOff) await this.#callOff(flying)
+        await this.#land(flight, report)
+        // With nothing in flight, whatever is still queued is next.
+        if (flying.length === 0) after = 0
+      }
+      this.#drainedTo = after
+    } finally {
+      await this.#callOff(flying)
+      outbox.abandon(peer)
+    }
+  }
+
+  async #rewind(flying: Flight[]): Promise<number> {
+    this.#lacked = this.options.state().lacked
+    await this.#callOff(flying)
+    this.options.outbox.abandon(this.options.peer)
+    return 0
+  }
+
+  /** While all links together hold too much, only a small call may go. */
+  #queryAfter(after: number): FeedQuery {
+    const { outlet, inFlight } = this.options
+    const query: FeedQuery = { ...outlet.capacity, after, only: 'queued' }
+    return inFlight.isFull
+      ? { ...query, bytes: Math.min(query.bytes, SMALL_CALL_BYTES), maxBytes: SMALL_CALL_BYTES }
+      : query
+  }
+
+  async #untilRoom(): Promise<void> {
+    const { inFlight, nextTurn } = this.options
+    do {
+      if (inFlight.isFull) await inFlight.released()
+      await nextTurn()
+    } while (inFlight.isFull && !this.#stopping)
+  }
+
+  async #greet(): Promise<void> {
+    const { outlet, clock, health, via, shard } = this.options
+    if (!outlet.greet) return
+    await outlet.greet(this.#abort.signal)
+    this.#greetAt = clock.elapsed() + GREETING_MS
+    // A link that greets well and cannot deliver is still down.
+    const { error } = health.sighting(via, shard) ?? {}
+    if (!error || this.#workIn(0) > 0) health.up(via, shard)
+  }
+
+  /** Up to `count` envelopes. A large one comes alone, once there is room for it. */
+  async #read(after: number, count: number): Promise<Page> {
+    const { outbox, peer } = this.options
+    const size = { count, bytes: SMALL_CALL_BYTES }
+    const page = await outbox.forLink(peer, { ...this.#queryAfter(after), ...size })
+    if (page.items.length > 0 || page.exhausted) return page
+    await this.#untilRoom()
+    return outbox.forLink(peer, { after, only: 'queued', ...size })
+  }
+
+  async #next(from: number): Promise<Outgoing | undefined> {
+    for (let after = from; !this.#stopping; ) {
+      const page = await this.#read(after, 1)
+      if (page.items.length > 0 || page.exhausted) return page.items[0]
+      after = page.position
+    }
+    return undefined
+  }
+
+  #send(items: Outgoing[], follows: boolean, own?: AbortSignal): Flight {
+    if (this.options.outbox.isStale(this.options.peer, items))
+      return { items, report: Promise.resolve({ settlements: [], cutOff: true }) }
+    // The next tick must not wait for a call that hangs in another lane.
+    if (++this.#calls === CALLS_PER_TICK && this.#lanes) this.options.wakeIn(0)
+    const signal = own ? AbortSignal.any([this.#abort.signal, own]) : this.#abort.signal
+    const report = this.options.outlet.send(items, follows, signal)
+    this.options.underWay.add(items, report, signal)
+    this.options.inFlight.add(sum(items.map(({ size }) => size)), report)
+    return { items, report: report.catch((failure: unknown) => ({ settlements: [], failure })) }
+  }
+
+  /** Those behind a batch that did not land would only wait for it in vain. Any that landed come back as repeats. */
+  async #callOff(flying: Flight[]): Promise<void> {
+    if (flying.length === 0) return
+    this.#abort.abort()
+    await Promise.all(flying.splice(0).map(({ report }) => report))
+    this.#abort = new AbortController()
+  }
+
+  async #land({ items }: Flight, report: Report): Promise<void> {
+    const { outbox, peer, clock, health, via, shard } = this.options
+    const { position } = items[0] as Outgoing
+    const failingMs = clock.now() - (health.sighting(via, shard)?.suspectSince ?? clock.now())
+    const { settlements, failure, suspect } = await this.#overtaking.judge(position, report, failingMs)
+    if (settlements.length > 0) await this.#line.settle(settlements)
+    this.#isSuspect = suspect !== undefined
+    if (failure) throw failure
+    const answered = sum(settlements.map(({ delivered, refused }) => delivered.length + refused.length))
+    if (answered < items.length) outbox.abandon(peer)
+    if (answered > 0) health.up(via, shard)
+  }
+
+  #fail(failure: unknown): void {
+    if (this.#stopping) return
+    const { clock, health, outlet, via, shard } = this.options
+    const asked = Math.min(waitAskedIn({ failure }), outlet.patienceMs)
+    health.down(via, failure, shard, {
+      holdUntil: asked > 0 ? clock.now() + asked : undefined,
+      isSuspect: this.#isSuspect,
+    })
+    this.#isSuspect = false
+    const outage = clock.now() - (health.sighting(via, shard)?.since ?? 0)
+    this.#retryAt = clock.elapsed() + Math.max(asked, backoffAfter(outage))
+    this.#greetAt = 0
+  }
+}

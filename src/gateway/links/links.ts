@@ -1,0 +1,235 @@
+// Keeps a link running for each connector that a peer's settings name, and on each shard a courier and a dispatcher for it.
+
+import { ensure } from '../../base/collections.js'
+import { reasonOf } from '../../base/refusal.js'
+import type { Network } from '../../client/network.js'
+import type { Peer, Setup } from '../../config/setup.js'
+import type { ErasureAnswer } from '../../evidence/erasure.js'
+import { GREETING_MS } from '../../evidence/greeting.js'
+import type { Channel } from '../erasure/notifier.js'
+import { noticeOf, type PendingErasure, unable } from '../erasure/requests.js'
+import type { Gateway } from '../gateway.js'
+import type { Health } from '../health.js'
+import type { Runtime } from '../runtime.js'
+import type { Shard } from '../shard.js'
+import { Dispatcher } from './call-sender.js'
+import type { Connector, Inlet, Link, ReadFile } from './connector.js'
+import { InFlight } from './in-flight.js'
+import { Courier } from './link-sender.js'
+import { ownEnd } from './own-ledger-api.js'
+import { Rounds } from './rounds.js'
+import { UnderWay } from './under-way.js'
+
+type Tls = NonNullable<Peer['tls']>
+
+/** How a runtime reaches peers. */
+export interface Reach {
+  connectors: Connector[]
+  readFile: ReadFile
+  /** The certificates that a peer's `tls` names, as PEM. */
+  tlsOf(peer: Peer): Tls
+  networkFor(tls: Tls): Network
+}
+
+export interface LinkPlan {
+  peer: string
+  connector: Connector
+  plan: unknown
+  tls: Tls
+}
+
+export interface LinksOptions {
+  runtime: Runtime
+  networkFor: Reach['networkFor']
+  shards: Shard[]
+  health: Health
+  setup(): Setup
+  /** The whole gateway, since what an inlet brings may belong to any shard. */
+  gateway(): Gateway
+}
+
+interface Running extends LinkPlan {
+  link: Link
+  couriers: Courier[]
+  dispatchers: Dispatcher[]
+  stopNotifying: (() => void)[]
+}
+
+/** Reads the files that the settings name, which may throw. */
+export function planLinks(setup: Setup, { connectors, readFile, tlsOf }: Reach): LinkPlan[] {
+  return [...setup.peers.values()].flatMap((peer) =>
+    connectors
+      .filter((connector) => peer.links.includes(connector))
+      .map((connector) => ({
+        peer: peer.id,
+        connector,
+        plan: connector.plan(peer, setup, readFile),
+        tls: tlsOf(peer),
+      })),
+  )
+}
+
+export class Links {
+  readonly #running = new Map<string, Running>()
+  /** By peer, so that a link which replaces another knows what that one had out. */
+  readonly #underWay = new Map<string, UnderWay>()
+  #couriers: Courier[] = []
+  #dispatchers: Dispatcher[] = []
+  #retiring: Promise<unknown> = Promise.resolve()
+  readonly #stopping = new AbortController()
+  readonly #inFlight: InFlight
+  /** Only where shard 0 is, so that a gateway has one round with each witness. */
+  readonly rounds?: Rounds
+
+  constructor(private readonly options: LinksOptions) {
+    const { runtime, networkFor, shards } = options
+    this.#inFlight = new InFlight(runtime.clock)
+    if (shards[0]?.index === 0) this.rounds = new Rounds({ ...options, clock: runtime.clock, network: networkFor({}) })
+  }
+
+  /** An outgoing socket does not keep a Durable Object alive, so a link that holds one needs the alarm to. */
+  get dueIn(): number {
+    const holdsSocket = [...this.#running.values()].some(({ link }) => link.stop)
+    return [...this.#couriers, ...this.#dispatchers].reduce(
+      (due, { dueIn }) => Math.min(due, dueIn),
+      Math.min(holdsSocket ? GREETING_MS : Number.POSITIVE_INFINITY, this.rounds?.dueIn ?? Number.POSITIVE_INFINITY),
+    )
+  }
+
+  /** Starts and stops links to match. Those whose plans are unchanged run on. Without plans, witnessing stops too. */
+  run(plans?: LinkPlan[], graceMs = 0): void {
+    this.rounds?.keep(plans?.map(({ peer }) => peer))
+    const wanted = new Map(
+      plans?.map((each) => [JSON.stringify([each.peer, each.connector.via, each.plan, each.tls]), each]),
+    )
+    for (const [key, running] of this.#running) {
+      if (wanted.delete(key)) continue
+      this.#running.delete(key)
+      this.#retiring = Promise.all([this.#retiring, this.#stop(running, graceMs)])
+      this.options.health.of(running.peer).forget(running.connector.via)
+    }
+    // A new card may be what a link was waiting for.
+    this.#greetAll()
+    for (const [key, plan] of wanted) this.#running.set(key, this.#start(plan))
+    this.#couriers = [...this.#running.values()].flatMap(({ couriers }) => couriers)
+    this.#dispatchers = [...this.#running.values()].flatMap(({ dispatchers }) => dispatchers)
+    for (const courier of this.#couriers) courier.hurry()
+  }
+
+  kick(): void {
+    for (const dispatcher of this.#dispatchers) dispatcher.kick()
+    for (const courier of this.#couriers) courier.kick()
+  }
+
+  tick(): void {
+    for (const courier of this.#couriers) courier.tick()
+    this.rounds?.tick()
+  }
+
+  /** Our clock has stepped. Partners are asked for theirs, and links that failed by the old time are tried again. */
+  compareClocks(): void {
+    this.#greetAll()
+    for (const courier of this.#couriers) courier.hurry()
+  }
+
+  async stop(graceMs: number): Promise<void> {
+    this.#stopping.abort()
+    this.run(undefined, graceMs)
+    await this.#retiring
+  }
+
+  #greetAll(): void {
+    for (const { link } of this.#running.values()) link.greet?.(this.#stopping.signal).catch(() => undefined)
+  }
+
+  #start(planned: LinkPlan): Running {
+    const { peer, connector, plan, tls } = planned
+    const { runtime, networkFor, shards, setup } = this.options
+    const health = this.options.health.of(peer)
+    const [first] = shards
+    const underWay = ensure(this.#underWay, peer, () => new UnderWay(runtime.clock))
+    const shared = { ...runtime, peer, via: connector.via, health, inFlight: this.#inFlight, underWay }
+    const couriers: Courier[] = []
+    const link: Link = connector.open(plan, {
+      ...runtime,
+      peer,
+      setup,
+      health,
+      network: networkFor(tls),
+      predecessor: this.#retiring,
+      inlet: first?.index === 0 ? this.#inlet(planned, first) : undefined,
+      signal: this.#stopping.signal,
+      ownEnd: () => ownEnd(this.options.gateway(), peer),
+      greeted: (run, features) => link.end && this.rounds?.greeted(peer, link.end, run, features),
+      storeToken: () => (first?.index === 0 ? first.sameStore.token : undefined),
+      hurry: () => {
+        for (const courier of couriers) courier.hurry()
+        for (const { notifier } of shards) notifier.hurry(peer)
+        this.kick()
+      },
+    })
+    const dispatchers: Dispatcher[] = []
+    for (const each of shards) {
+      const { index: shard, outbox, writer, claims } = each
+      const outlet = link.outlet?.(shard)
+      const { losses } = writer
+      const state = () => writer.peer(peer)
+      if (outlet) couriers.push(new Courier({ ...shared, shard, outlet, outbox, state, losses }))
+      const carrier = link.carrier?.({
+        index: shard,
+        admit: (submissions) => each.admit({ id: peer }, submissions),
+        fail: (notices) => each.failCalls(peer, notices),
+      })
+      if (carrier) dispatchers.push(new Dispatcher({ ...shared, carrier, outbox, claims, state, losses }))
+    }
+    const notify: Channel = (erasures) => this.#witnessed(peer, this.#notify(link, underWay, erasures))
+    const stopNotifying = connector.delivers ? shards.map(({ notifier }) => notifier.useLink(peer, notify)) : []
+    return { ...planned, link, couriers, dispatchers, stopNotifying }
+  }
+
+  async #notify(link: Link, underWay: UnderWay, erasures: PendingErasure[]): Promise<ErasureAnswer[]> {
+    const { signal } = this.#stopping
+    // A gateway bars an envelope that its request has overtaken. A hub does not.
+    if (link.askToErase) return link.askToErase(erasures, signal)
+    if (!link.notify) return unable(erasures)
+    const notices = erasures.map(noticeOf)
+    await underWay.ended(notices.map(({ digest }) => digest))
+    const answers = await link.notify(notices, signal)
+    return answers.map((answer, index) => ({ ...answer, origin: notices[index]?.origin }))
+  }
+
+  /** Has both ledgers cosigned soon after a confirmation. */
+  async #witnessed(peer: string, answering: Promise<ErasureAnswer[]>): Promise<ErasureAnswer[]> {
+    const answers = await answering
+    if (answers.some(({ confirmations }) => confirmations.length > 0)) this.rounds?.hurry(peer)
+    return answers
+  }
+
+  async #stop({ peer, link, couriers, dispatchers, stopNotifying }: Running, graceMs: number): Promise<void> {
+    for (const stop of stopNotifying) stop()
+    try {
+      await Promise.all([...couriers, ...dispatchers].map((each) => each.stop(graceMs)))
+      await link.stop?.()
+    } catch (error) {
+      this.options.runtime.log('error', 'link-fault', { peer, error: reasonOf(error) })
+    }
+  }
+
+  #inlet({ peer, connector }: LinkPlan, { store, writer }: Shard): Inlet {
+    const name = `${connector.via} ${peer}`
+    return {
+      admit: (submissions, forStore) => this.options.gateway().admit({ id: peer }, submissions, forStore),
+      fail: (notices) => this.options.gateway().failCalls(peer, notices),
+      erase: (requests) => this.#witnessed(peer, this.options.gateway().takeErasures(peer, requests)),
+      note: () => store.note(name),
+      aliases: (aliases) => store.aliases(peer, aliases),
+      keep: ({ note, aliases = [], dropped = 0, isInexact }) =>
+        writer.submit((draft) => {
+          if (note !== undefined) draft.change().notes.set(name, note)
+          for (const [alias, id] of aliases) draft.change().aliases.push({ hub: peer, alias, id })
+          if (dropped > 0) draft.editPeer(peer).dropped += dropped
+          if (isInexact && !draft.peer(peer).isDroppedInexact) draft.editPeer(peer).isDroppedInexact = true
+        }),
+    }
+  }
+}

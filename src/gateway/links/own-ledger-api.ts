@@ -1,0 +1,72 @@
+// This gateway's `End` towards one partner or witness, across all its shards.
+
+import { groupBy } from '../../base/collections.js'
+import { Refusal } from '../../base/refusal.js'
+import { UNKNOWN_TOPIC } from '../erasure/forgotten.js'
+import type { Gateway } from '../gateway.js'
+import type { End } from '../witnessing/ledger-api.js'
+import type { WitnessingCalls } from '../witnessing/witnessing.js'
+
+export function ownEnd(gateway: Gateway, other: string): End {
+  const at = (shard: number): WitnessingCalls => gateway.shard(shard).witnessing
+  return {
+    held: async ({ shard }) => ({ checkpoint: await at(0).held(other, shard) }),
+    offer: ({ shard, ...query }) => at(shard).offer(other, query),
+    cosignature: async ({ shard, request, ...answer }) => {
+      await at(shard).takeCosignature(other, request, answer)
+      return {}
+    },
+    question: ({ shard, probe }) => at(shard).question(other, probe),
+    answer: async ({ shard, ...lacking }) => ({ urgent: await at(shard).takeLacking(other, lacking) }),
+    search: async ({ shard }) => ({ urgent: await at(shard).search(other) }),
+
+    async addCheckpoint(request) {
+      const { status, body, hasDiverged } = await at(0).cosign(other, request)
+      if (hasDiverged) await gateway.each(async (shard, index) => index > 0 && shard.witnessing.heal(other))
+      return { status, body }
+    },
+    async history({ shard, ...query }) {
+      const parts = await gateway.each((each) => each.recovery.completenessFor(other))
+      const completeness = parts.reduce((least, part) => (part.depth < least.depth ? part : least))
+      const { history, next } = await gateway.shard(shard).recovery.history(other, query)
+      if (next !== undefined) return { history, completeness, next: { shard, after: next } }
+      return {
+        history,
+        completeness,
+        next: shard + 1 < gateway.setup.config.shards ? { shard: shard + 1, after: 0 } : undefined,
+      }
+    },
+    async recall({ history: { made, received, envelopes }, answered }) {
+      const answers = made.length > 0 ? await gateway.takeErasures(other, made, true) : []
+      const { code } = answers.find(({ code }) => code && code !== 'not-a-holder') ?? {}
+      if (code)
+        throw new Refusal('erasure-invalid', `One of the requests does not verify (${code}). Exchange cards again.`)
+      await gateway.each((shard) => {
+        // A request without a topic may be for any shard, and the shard that made such requests needs every envelope.
+        const isHere = ({ topic }: { topic: string }): boolean =>
+          topic === UNKNOWN_TOPIC || gateway.shardFor(topic) === shard
+        const part = {
+          received: received.filter(({ request }) => isHere(request)),
+          envelopes: shard === gateway.shardFor(UNKNOWN_TOPIC) ? envelopes : envelopes.filter(isHere),
+        }
+        return shard.recovery.takeHistory(other, part)
+      })
+      for (const { shard, restore, completeness } of answered)
+        await gateway.shard(shard).recovery.answered(other, restore, completeness)
+      return {}
+    },
+    async lacking({ envelopes }) {
+      const positions: number[] = []
+      for (const [shard, asked] of groupBy(envelopes, ({ topic }) => gateway.shardFor(topic))) {
+        const known = new Set(
+          await shard.witnessing.holds(
+            other,
+            asked.map(({ digest }) => digest),
+          ),
+        )
+        positions.push(...asked.flatMap(({ digest, position }) => (known.has(digest) ? [] : position)))
+      }
+      return { positions }
+    },
+  }
+}

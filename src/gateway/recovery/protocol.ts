@@ -1,0 +1,39 @@
+// The messages by which a partner tells a restored gateway their shared history.
+import * as z from 'zod'
+import { hash, identity } from '../../chain/schema.js'
+import { erasureRequestSchema } from '../../evidence/erasure.js'
+
+/** How many records one page of history is made from. */
+export const HISTORY_LENGTH = 200
+
+/** Names one restore of one shard. */
+export const restore = z.string().max(64)
+
+/** What a restored shard asks of a partner. */
+export const question = z.object({ restore, since: z.number() })
+export type Question = z.output<typeof question>
+
+const name = z.string().min(1).max(255)
+/**
+ * How many gateways along any chain have told what they know. A gateway that is itself waiting for a partner cannot give a
+ * complete history. Restored gateways in a ring would wait for each other for ever, so this many count as all.
+ */
+export const COMPLETE = 8
+export const completeness = z.object({
+  depth: z.int().min(0).max(COMPLETE),
+  /** Even an incomplete history is complete for the envelopes that were sent after this time. */
+  doubts_before: z.number().optional(),
+})
+export const history = z.object({
+  /** The erasure requests that the teller has made of the restored gateway, signed afresh. */
+  made: z.array(erasureRequestSchema).max(HISTORY_LENGTH),
+  /** Those that the restored gateway has made of the teller, as it signed them. */
+  received: z.array(z.object({ request: erasureRequestSchema, expires_at: z.number() })).max(HISTORY_LENGTH),
+  /** The envelopes that the restored gateway may have forgotten sending. */
+  envelopes: z
+    .array(z.object({ digest: hash, message_id: name, topic: name, origin: identity, expires_at: z.number() }))
+    .max(HISTORY_LENGTH),
+})
+
+export type Completeness = z.output<typeof completeness>
+export type History = z.output<typeof history>

@@ -1,0 +1,200 @@
+// Moves envelopes from the feeds to the sockets, within each socket's window and one budget for all.
+
+import { Refusal } from '../../base/refusal.js'
+import { WINDOW } from '../../client/protocol.js'
+import { hasOutlet, type Peer, type Setup } from '../../config/setup.js'
+import { stillEntitled } from '../auth.js'
+import type { Writer } from '../commit/writer.js'
+import { isBegun } from '../consumers/ranges.js'
+import type { Session, Socket } from '../consumers/session.js'
+import type { FeedQuery, Page } from '../delivery/feed.js'
+import type { Outbox } from '../delivery/outbox.js'
+import type { Health } from '../health.js'
+import type { Replica } from '../replica.js'
+import type { Runtime } from '../runtime.js'
+import type { Timekeeper } from '../timekeeper.js'
+import { Budget, heldBy, PAGE } from './budget.js'
+import { beginReading } from './consumer-sessions.js'
+
+const FRAMES_PER_TURN = 8192
+
+/** When others are waiting for memory, a socket that has taken nothing for this long gives its share up. */
+const STALL_MS = 2000
+
+export interface PumpOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wakeIn' | 'memoryBudget'> {
+  writer: Pick<Writer, 'peer' | 'catchUp' | 'submit'>
+  outbox: Pick<Outbox, 'forSubscriber' | 'forLink' | 'retryIn' | 'abandon' | 'forgetHolds' | 'isStale'>
+  timekeeper: Pick<Timekeeper, 'doubt'>
+  health: Health
+  replica?: Pick<Replica, 'id' | 'trouble' | 'others' | 'send' | 'confirm'>
+  setup(): Setup
+}
+
+interface Read {
+  key: string
+  setup: Setup
+  page: Page
+  frames: string[]
+}
+
+/** What one pass over the sockets keeps track of. */
+interface Turn {
+  budget: Budget
+  /** Peers with a socket that is waiting for memory. */
+  starved: Set<string>
+  last?: Read
+  frames: number
+}
+
+export class Pump {
+  #wanted = false
+  #running = false
+
+  /** `close` ends a socket for a refusal, or for any fault. */
+  constructor(
+    private readonly options: PumpOptions,
+    private readonly sessions: Map<Socket, Session>,
+    private readonly close: (socket: Socket, reason: unknown) => void,
+  ) {}
+
+  /** Asks for a turn. Many requests share one. */
+  request(): void {
+    this.#wanted = this.sessions.size > 0
+    if (this.#wanted && !this.#running) void this.#run()
+  }
+
+  async #run(): Promise<void> {
+    this.#running = true
+    while (this.#wanted) {
+      await this.options.nextTurn()
+      this.#wanted = false
+      // Sockets stay open while the clock is in doubt or the database away, and are sent nothing.
+      if (!this.options.timekeeper.doubt && !this.options.replica?.trouble) await this.#turn()
+    }
+    this.#running = false
+  }
+
+  async #turn(): Promise<void> {
+    const turn: Turn = { budget: new Budget(this.options.memoryBudget(), this.sessions), starved: new Set(), frames: 0 }
+    for (const [socket, session] of [...this.sessions]) {
+      try {
+        if (this.sessions.has(socket)) await this.#serve(socket, session, turn)
+      } catch (error) {
+        this.close(socket, error)
+      }
+      if (turn.frames >= FRAMES_PER_TURN) break
+    }
+    if (turn.starved.size === 0) return
+    this.#evictStalled((peer) => turn.budget.isSpent || turn.starved.has(peer))
+    this.options.wakeIn(STALL_MS / 2)
+  }
+
+  async #serve(socket: Socket, session: Session, turn: Turn): Promise<void> {
+    const { setup, writer, outbox, clock, wakeIn } = this.options
+    const peer = stillEntitled(setup(), session.bearer ?? { id: '' }, clock.now())
+    if (peer.gateway) this.options.health.of(peer.id).checkCard()
+    const retryIn = isLink(peer) ? outbox.retryIn(peer.id) : Number.POSITIVE_INFINITY
+    if (retryIn > 0) wakeIn(retryIn)
+    const count = Math.min(WINDOW.envelopes - session.positions.length, PAGE.count)
+    if ((session.position < writer.peer(peer.id).tail || retryIn <= 0) && count > 0) {
+      const bytes = turn.budget.allowance(socket, session, peer.id)
+      if (bytes === 0 && heldBy(socket, session) === 0) turn.starved.add(peer.id)
+      if (bytes === 0) return
+      const maxBytes = Math.min(WINDOW.bytes - session.unackedBytes, 2 * PAGE.bytes)
+      const { position: after, topics } = session
+      turn.last = await this.#read(
+        peer,
+        { after, count, bytes: Math.min(bytes, maxBytes), maxBytes, topics },
+        turn.last,
+      )
+      const { page, frames } = turn.last
+      if (!peer.gateway) await this.#keepOnRecord(peer.id, session)
+      const isStale = outbox.isStale(peer.id, page.items)
+      if (isStale) this.request()
+      if (isStale || !this.sessions.has(socket)) return isLink(peer) ? outbox.abandon(peer.id) : undefined
+
+      if (page.position > after || (retryIn <= 0 && outbox.retryIn(peer.id) > 0)) this.request()
+      const before = heldBy(socket, session)
+      if (before === 0) session.progressAt = clock.now()
+      this.#send(socket, session, page, frames)
+      turn.budget.charge(peer.id, heldBy(socket, session) - before)
+      turn.frames += frames.length
+      // To the back of the line.
+      if (this.sessions.delete(socket)) this.sessions.set(socket, session)
+    }
+    this.#conclude(socket, session, writer.peer(peer.id).tail)
+  }
+
+  /** A replica that was taken for dead has had its stretches ended, and must begin them again before it sends more. */
+  async #keepOnRecord(peer: string, session: Session): Promise<void> {
+    const { writer, replica } = this.options
+    if (!replica) return
+    const begun = { topics: session.topics, from: session.start, replica: replica.id }
+    if (!isBegun(writer.peer(peer), begun))
+      await writer.submit((draft) => beginReading(draft, peer, session, replica.id))
+  }
+
+  /** Sockets in step stand next to each other in the line and share one read, so their number adds only the sending. */
+  async #read(peer: Peer, query: FeedQuery, last?: Read): Promise<Read> {
+    const { outbox, setup } = this.options
+    const key = `${peer.id} ${JSON.stringify(query)}`
+    if (last?.key === key && last.setup === setup()) return last
+    const page = await (isLink(peer) ? outbox.forLink(peer.id, query) : outbox.forSubscriber(peer.id, query))
+    const frames = page.items.map(({ cursor, text }) => `{"type":"envelope","cursor":"${cursor}","envelope":${text}}`)
+    return { key, setup: setup(), page, frames }
+  }
+
+  #send(socket: Socket, session: Session, { items, position, gap }: Page, frames: string[]): void {
+    let from = 0
+    for (const [index, item] of items.entries()) {
+      session.gap += item.gap
+      if (session.gap > 0) {
+        socket.send([...frames.slice(from, index), gapFrame(session)])
+        from = index
+      }
+      session.positions.push(item.position)
+      session.sizes.push(item.size)
+      session.unackedBytes += item.size
+    }
+    if (items.length > 0) socket.send(from === 0 ? frames : frames.slice(from))
+    session.position = position
+    session.gap += gap
+    socket.save?.(session)
+  }
+
+  /** Sends what is owed at the end of the backlog and at the end of the feed. */
+  #conclude(socket: Socket, session: Session, tail: number): void {
+    const nowLive = session.position >= (session.backlogEnd ?? Number.POSITIVE_INFINITY)
+    const frames = session.gap > 0 && (nowLive || session.position >= tail) ? [gapFrame(session)] : []
+    if (nowLive) {
+      session.backlogEnd = undefined
+      frames.push('{"type":"live"}')
+    }
+    if (frames.length === 0) return
+    socket.send(frames)
+    socket.save?.(session)
+  }
+
+  #evictStalled(isInTheWay: (peer: string) => boolean): void {
+    for (const [socket, session] of [...this.sessions]) {
+      const stalled = heldBy(socket, session) > 0 && Math.abs(this.options.clock.now() - session.progressAt) > STALL_MS
+      if (!stalled || !isInTheWay(session.bearer?.id ?? '')) continue
+      const advice =
+        'This socket stopped reading or acknowledging while others needed its memory. Connect again and resume.'
+      this.close(socket, new Refusal('slow-reader', advice, { retryAfter: 1 }))
+      socket.abort()
+      this.request()
+    }
+  }
+}
+
+/** Whether a peer's socket is how a partner's gateway pulls, and so has refusals tried again. */
+export function isLink(peer: Peer): boolean {
+  return peer.gateway && !hasOutlet(peer)
+}
+
+function gapFrame(session: Session): string {
+  const count = session.gap
+  session.gap = 0
+  return `{"type":"gap","count":${count}}`
+}

@@ -1,0 +1,119 @@
+// Where each witness stands with our ledger, and each partner's ledger with us, as the status tells it.
+import { sum } from '../../base/collections.js'
+import { isoTime } from '../../base/time.js'
+import type { Setup } from '../../config/setup.js'
+import type { WitnessAnswer } from '../../evidence/witness-protocol.js'
+import type { PeerState } from '../../store/state.js'
+
+/** A loss is shown for long enough to outlast a weekend. The ledger keeps it for good. */
+const SHOWN_MS = 3 * 86_400_000
+
+/** The status of an answer that never came. */
+export const NO_ANSWER = 0
+
+export interface WitnessStatus {
+  id: string
+  /** `waiting` until its first cosignature, and `behind` while the ledger has entries that it has not seen. */
+  state: 'current' | 'behind' | 'waiting' | 'unsupported' | 'refused'
+  cosigned_at?: string
+  entries_behind: number
+  error?: string
+}
+
+export interface Trouble {
+  state?: 'refused'
+  /** The witness has cosigned a history that this ledger lacks. An export then says so. */
+  disputesHistory?: true
+  error: string
+}
+
+/** One shard's. */
+export interface WitnessPart {
+  size: number
+  cosigned: { by: string; size: number; at: number }[]
+  troubles: (Trouble & { by: string })[]
+}
+
+type Finding = NonNullable<PeerState['diverged']>['finding']
+
+export interface LedgerLoss {
+  finding: Finding
+  at: string
+  message: string
+  /** Of the envelopes that it had signed for and then lacked, of late: those sent again, and those that could not be. */
+  resent: number
+  lost: number
+}
+
+const FINDINGS: Record<Finding, string> = {
+  restored: 'Its ledger was restored from a backup, and says so.',
+  replaced: 'Its ledger has begun anew, so its store was lost or replaced.',
+  'went-back': 'Its ledger lacks entries that it had signed for, and records no restore. Ask its operator why.',
+  forked: 'Its ledger has another history than the one that it signed before. Ask its operator why.',
+}
+
+const UNEXPLAINED = 'It lacked envelopes that it had signed for, and no checkpoint has shown why. Ask its operator.'
+
+const OTHER_HISTORY =
+  'It has cosigned a history that this ledger lacks. A second copy of this gateway may be running. If instead the store was put back, stop and run `stampgate restore --record`.'
+
+const SEND_KEYS = 'Give its operator what `stampgate ledger checkpoint --keys` prints.'
+
+const TOO_OLD = { state: 'unsupported', error: 'It witnesses no ledgers. Ask for it to be upgraded.' } as const
+
+/**
+ * In our own words, since it is logged. Undefined where the next round will settle it. `isShort` is whether the witness
+ * has claimed a larger size than ours: any other 400 may be a proxy's.
+ */
+export function troubleIn({ status, body }: WitnessAnswer, isPublic: boolean, isShort: boolean): Trouble | undefined {
+  const refused = (error: string): Trouble => ({ state: 'refused', error })
+  if (status === 200)
+    return refused('Its cosignature does not verify, or is dated ahead. Check its key, and the clocks.')
+  // Some public witnesses answer a fork with an empty 409. One with a size only asks for another proof.
+  if ((status === 400 && isShort) || status === 422 || (isPublic && status === 409 && body.trim() === ''))
+    return { ...refused(OTHER_HISTORY), disputesHistory: true }
+  if (!isPublic) return status === 403 ? refused('It does not accept our key. Send it our card.') : undefined
+  if (status === 403 || status === 404) return refused(`It does not know this ledger or its key. ${SEND_KEYS}`)
+  if (status === 500)
+    return refused(`It answers HTTP 500, as some witnesses do for a key that they do not know. ${SEND_KEYS}`)
+  return { error: status === NO_ANSWER ? body : `It answers HTTP ${status}.` }
+}
+
+/** `tooOld` are the partners that give no statement in a greeting, and so witness nothing either. */
+export function witnessesOf({ peers, witnesses }: Setup, parts: WitnessPart[], tooOld: string[]): WitnessStatus[] {
+  const partners = [...peers.values()].filter(({ gateway }) => gateway).map(({ id }) => id)
+  return [...partners, ...witnesses.keys()].map((id) => {
+    const cosigned = parts.map((part) => part.cosigned.find(({ by }) => by === id))
+    const times = cosigned.flatMap((each) => each?.at ?? [])
+    const behind = sum(parts.map(({ size }, shard) => Math.max(size - (cosigned[shard]?.size ?? 0), 0)))
+    const trouble = parts.flatMap(({ troubles }) => troubles).find(({ by }) => by === id)
+    const { state, error } = tooOld.includes(id) ? TOO_OLD : (trouble ?? {})
+    return {
+      id,
+      state: state ?? (times.length === 0 ? 'waiting' : behind > 0 ? 'behind' : 'current'),
+      cosigned_at: times.length > 0 ? isoTime(Math.max(...times)) : undefined,
+      entries_behind: behind,
+      error,
+    }
+  })
+}
+
+/** From a peer's state in each shard. */
+export function lossIn(parts: Pick<PeerState, 'diverged' | 'lacked'>[], now: number): LedgerLoss | undefined {
+  const [diverged] = parts.flatMap((part) => ifRecent(part.diverged, now))
+  const lacked = parts.flatMap((part) => ifRecent(part.lacked, now))
+  const times = [...ifRecent(diverged, now), ...lacked].map(({ at }) => at)
+  if (times.length === 0) return undefined
+  // Envelopes can be missed before any checkpoint shows why, and what is lost between two checkpoints shows in none.
+  return {
+    finding: diverged?.finding ?? 'went-back',
+    at: isoTime(Math.max(...times)),
+    message: diverged ? FINDINGS[diverged.finding] : UNEXPLAINED,
+    resent: sum(lacked.map(({ resent }) => resent)),
+    lost: sum(lacked.map(({ lost }) => lost)),
+  }
+}
+
+export function ifRecent<T extends { at: number }>(event: T | undefined, now: number): T[] {
+  return event && now - event.at < SHOWN_MS ? [event] : []
+}

@@ -1,0 +1,214 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Revocations } from '../../chain/revocations.js'
+import { type Commons, type InForce, LEASE_MS, type Report, type Signal, type View } from '../cluster.js'
+import type { Database, Listener, Session } from './database.js'
+import { Room } from './room.js'
+import { instanceIn } from './schema.js'
+
+const LEASE = `interval '${LEASE_MS} milliseconds'`
+
+/** How long a replica that went silent stays listed. */
+const LISTED = "interval '10 minutes'"
+
+/** How often a replica that hears no signals looks for the commits of others. */
+const POLL_MS = 40
+
+/** Has the statement's own transaction wait for the disk and for a synchronous standby, whatever the server's default. */
+const DURABLY = "FROM set_config('synchronous_commit', 'on', true)"
+
+/** The server's time in milliseconds. */
+const NOW = 'floor(extract(epoch FROM now()) * 1000)'
+
+/** `folder` is the hash of the folder that was put in force, and `changedAt` tells which of two values is the later. */
+type StoredInForce = InForce & { folder?: string; changedAt?: number }
+
+interface Look extends View<unknown> {
+  inForce?: StoredInForce
+  isFull: boolean
+}
+
+export class PostgresCommons implements Commons {
+  readonly room: Room
+  onSignal?: (signal: Signal) => void
+  /** Tells our own signals, which come back to us, from those of others. */
+  readonly #sender = crypto.randomUUID()
+  /** Meetings use the connection that listens, so one that has broken is found and replaced within a meeting. */
+  #session?: Listener
+  #lastLook?: Look
+  /** The folder's hash, by the setup's. */
+  readonly #allowedClaims = new Map<string, string>()
+
+  /** `deaf` is called for each connection on which signals cannot be heard. */
+  constructor(
+    private readonly database: Database,
+    private readonly deaf?: () => void,
+  ) {
+    this.room = new Room(database)
+  }
+
+  async meet<Presence>(report?: Report<Presence>): Promise<View<Presence>> {
+    const session = this.#session?.isClosed() === false ? this.#session : await this.#connect()
+    try {
+      const claim = report?.putInForce
+      const folder = claim && this.#allowedClaims.get(claim.hash)
+      const claiming = claim && folder !== undefined && this.#putInForce(session, { ...claim, folder })
+      let [, , look] = await Promise.all([claiming, report && this.#report(session, report), this.#look(session)])
+      if (claim && claiming) this.#allowedClaims.delete(claim.hash)
+      const lost = this.#lostInForce(look)
+      if (lost) [, look] = await Promise.all([this.#putInForce(session, lost), this.#look(session)])
+      this.#lastLook = look
+      this.room.review(look.isFull)
+      return look as View<unknown> as View<Presence>
+    } catch (error) {
+      this.close()
+      throw error
+    }
+  }
+
+  allowClaim(hash: string, folderHash: string): void {
+    this.#allowedClaims.set(hash, folderHash)
+  }
+
+  async replacedAt(folderHash: string): Promise<number | undefined> {
+    const { database } = this
+    const query = `SELECT replaced FROM ${database.schema}.folders WHERE hash = $1`
+    const [row] = await database.query<{ replaced: Date | null }>(query, [folderHash])
+    return row?.replaced?.getTime()
+  }
+
+  async revoke(revocations: Revocations): Promise<void> {
+    const { database } = this
+    await database.write(
+      `UPDATE ${database.schema}.gateway SET in_force = in_force || jsonb_build_object('changedAt', ${NOW},
+        'revocations', (in_force -> 'revocations') || $1::jsonb)`,
+      [JSON.stringify(revocations)],
+    )
+    await this.#sendIn(database, { type: 'look' })
+  }
+
+  async leave(id: string): Promise<void> {
+    const { schema } = this.database
+    if (!this.#session) return
+    await Promise.all([
+      this.#session.query(`DELETE FROM ${schema}.replicas WHERE id = $1`, [id]),
+      this.#giveUpLease(this.#session, id),
+      this.#sendIn(this.#session, { type: 'look' }),
+    ])
+  }
+
+  send(signal: Signal): void {
+    this.#sendIn(this.database, signal).catch(() => undefined)
+  }
+
+  close(): void {
+    this.#session?.close()
+    this.#session = undefined
+  }
+
+  /** Never in a transaction that writes, which would hold a lock of the whole server while it waits for the disk. */
+  #sendIn(session: Session, signal: Signal): Promise<unknown> {
+    return session.query('SELECT pg_notify($1, $2)', [this.database.name, JSON.stringify([this.#sender, signal])])
+  }
+
+  async #connect(): Promise<Listener> {
+    const session = await this.database.listen((payload) => this.#heard(payload))
+    this.#session = session
+    if (!session.hears) {
+      this.deaf?.()
+      // A failure is also met at the next meeting, which connects again.
+      this.#poll(session).catch(() => this.#session === session && this.close())
+    }
+    return session
+  }
+
+  /** Stands in for the signals of commits, which calls and subscribers wait for. */
+  async #poll(session: Listener): Promise<void> {
+    const query = `SELECT shard, version::float8 FROM ${this.database.schema}.shards`
+    const known = new Map<number, number>()
+    for (; this.#session === session; await sleep(POLL_MS)) {
+      for (const { shard, version } of await session.select<{ shard: number; version: number }>(query)) {
+        if (known.get(shard) !== version) this.onSignal?.({ type: 'committed', shard, version })
+        known.set(shard, version)
+      }
+    }
+  }
+
+  /** The settings and revocations that were in force, if a failover has lost them. */
+  #lostInForce({ instance, inForce }: Look): StoredInForce | undefined {
+    const known = this.#lastLook?.inForce
+    const isEarlier = (inForce?.changedAt ?? 0) < (known?.changedAt ?? 0)
+    return isEarlier && instance !== this.#lastLook?.instance ? known : undefined
+  }
+
+  #putInForce(session: Session, inForce: StoredInForce): Promise<unknown> {
+    const { schema } = this.database
+    return Promise.all([
+      session.query(
+        `WITH others AS (UPDATE ${schema}.folders SET replaced = now() WHERE replaced IS NULL AND hash <> $2),
+          own AS (INSERT INTO ${schema}.folders SELECT $2 WHERE $2 IS NOT NULL ON CONFLICT (hash) DO UPDATE SET replaced = NULL)
+        UPDATE ${schema}.gateway SET in_force = $1::jsonb || jsonb_build_object('changedAt', ${NOW}, 'revocations',
+          coalesce(in_force -> 'revocations', '{}') || ($1::jsonb -> 'revocations')) ${DURABLY}`,
+        [JSON.stringify(inForce), inForce.folder],
+      ),
+      this.#sendIn(session, { type: 'look' }),
+    ])
+  }
+
+  /** Each statement is a transaction of its own, so a replica that freezes here holds no lock. */
+  #report(session: Session, { id, presence, wantsLease }: Report<unknown>): Promise<unknown> {
+    const { schema } = this.database
+    return Promise.all([
+      session
+        .query(
+          `WITH forgotten AS (DELETE FROM ${schema}.replicas WHERE heard < now() - ${LISTED} AND id <> $1)
+          INSERT INTO ${schema}.replicas VALUES ($1, now(), $2) ON CONFLICT (id) DO UPDATE SET heard = now(), presence = $2`,
+          [id, JSON.stringify(presence)],
+        )
+        // On a full disk the lease must still be held, since its holder is the one that erases.
+        .catch(async (error: unknown) => (await this.room.noteFailure(error)) || Promise.reject(error)),
+      wantsLease
+        ? // A lease that ends later than any could is from before the server's clock was set back.
+          session.query(
+            `UPDATE ${schema}.lease SET holder = $1, ends = now() + ${LEASE}
+              WHERE holder = $1 OR ends NOT BETWEEN now() AND now() + 2 * ${LEASE}`,
+            [id],
+          )
+        : this.#giveUpLease(session, id),
+    ])
+  }
+
+  #giveUpLease(session: Session, id: string): Promise<unknown> {
+    return session.query(
+      `UPDATE ${this.database.schema}.lease SET holder = NULL, ends = '-infinity' WHERE holder = $1`,
+      [id],
+    )
+  }
+
+  async #look(session: Listener): Promise<Look> {
+    const { schema } = this.database
+    const [row] = await session.select<{ view: Look }>(`SELECT json_strip_nulls(json_build_object(
+      'time', ${NOW},
+      'isFull', (SELECT is_full FROM ${schema}.gateway),
+      'instance', ${instanceIn(schema)},
+      'inForce', (SELECT in_force FROM ${schema}.gateway),
+      'leader', (SELECT holder FROM ${schema}.lease WHERE ends > now()),
+      'versions', ARRAY(SELECT version FROM ${schema}.shards ORDER BY shard),
+      'replicas', ARRAY(
+        SELECT json_build_object('id', id, 'heardAt', heard, 'isAlive', heard BETWEEN now() - ${LEASE} AND now() + ${LEASE}, 'presence', presence)
+        FROM ${schema}.replicas ORDER BY id))) AS view`)
+    const view = row?.view as Look
+    return {
+      ...view,
+      replicas: view.replicas.map((each) => ({ ...each, presence: JSON.parse(each.presence as string) })),
+    }
+  }
+
+  #heard(payload: string): void {
+    try {
+      const [sender, signal] = JSON.parse(payload) as [string, Signal]
+      if (sender !== this.#sender) this.onSignal?.(signal)
+    } catch {
+      // Anyone in the database can notify a channel.
+    }
+  }
+}
