@@ -5,9 +5,16 @@ import { Refusal } from '../../src/base/refusal.js'
 import type { Config } from '../../src/config/schema.js'
 import { Folder } from '../../src/node/folder.js'
 import { openFiles } from '../../src/node/sqlite-stores.js'
-import { type Commons, type InForce, LEASE_MS, type Report, type Signal, type View } from '../../src/store/cluster.js'
+import {
+  type ClusterStore,
+  type InForce,
+  LEASE_MS,
+  type Report,
+  type Signal,
+  type View,
+} from '../../src/store/cluster.js'
 import type { ShardState } from '../../src/store/state.js'
-import type { Changes, Hold, Store } from '../../src/store/store.js'
+import type { Changes, ShardLock, Store } from '../../src/store/store.js'
 import type { Stores } from '../../src/store/stores.js'
 import type { Random } from '../model/random.js'
 import { type Disk, type Files, intercept, readFiles, writeFiles } from './disk.js'
@@ -19,7 +26,7 @@ const LISTED_MS = 600_000
 
 interface Connection {
   process: Process
-  commons: Commons
+  cluster: ClusterStore
 }
 
 export class Database {
@@ -50,7 +57,7 @@ export class Database {
   async connect(process: Process, config: Config): Promise<Stores> {
     this.#config = config
     this.#primary ??= await this.#open('primary')
-    const connection = { process, commons: this.#commonsFor(process) }
+    const connection = { process, cluster: this.#clusterFor(process) }
     this.#connections.add(connection)
     const byShard = [...this.#primary.byShard].map(([shard, store]): [number, Store] => {
       const call = async (method: string, args: unknown[]): Promise<unknown> => {
@@ -58,10 +65,10 @@ export class Database {
         const server = (method === 'feed' && this.#standby) || this.#primary
         return structuredClone(await this.disk.call(process, server?.byShard.get(shard) as Store, method, args))
       }
-      return [shard, { ...intercept(store, call), hold: (known) => this.#hold(process, shard, known) }]
+      return [shard, { ...intercept(store, call), lock: (known) => this.#lock(process, shard, known) }]
     })
     const close = (): void => void this.#connections.delete(connection)
-    return { byShard: new Map(byShard), commons: connection.commons, close }
+    return { byShard: new Map(byShard), cluster: connection.cluster, close }
   }
 
   /** What a standby has received so far. */
@@ -102,7 +109,7 @@ export class Database {
     if (this.isAway) throw unavailable()
   }
 
-  async #hold(process: Process, shard: number, known: ShardState): Promise<Hold> {
+  async #lock(process: Process, shard: number, known: ShardState): Promise<ShardLock> {
     const { scheduler } = this
     const isFree = (): boolean => {
       const held = this.#locks.get(shard)
@@ -110,27 +117,27 @@ export class Database {
     }
     for (await this.#roundTrip(); !isFree(); await this.#roundTrip()) await scheduler.sleep(5)
     if (!process.isAlive) return never()
-    const lock = { process, since: scheduler.now }
-    this.#locks.set(shard, lock)
+    const mine = { process, since: scheduler.now }
+    this.#locks.set(shard, mine)
     const store = this.#primary?.byShard.get(shard) as Store
     const snapshot = await store.snapshot()
-    const hold = {
+    const lock = {
       snapshot: JSON.stringify(snapshot.shard) === JSON.stringify(known) ? undefined : snapshot,
       inForce: this.#inForce?.hash,
       instance: String(this.#instance),
       commit: async (changes: Changes): Promise<void> => {
         await this.#roundTrip()
-        if (this.#locks.get(shard) !== lock) throw unavailable()
+        if (this.#locks.get(shard) !== mine) throw unavailable()
         await this.disk.call(process, store, 'commit', [changes])
         this.#signal(process, { type: 'committed', shard, version: changes.shard.version })
         await this.#roundTrip()
       },
-      release: () => void (this.#locks.get(shard) === lock && this.#locks.delete(shard)),
+      release: () => void (this.#locks.get(shard) === mine && this.#locks.delete(shard)),
     }
-    return hold
+    return lock
   }
 
-  #commonsFor(process: Process): Commons {
+  #clusterFor(process: Process): ClusterStore {
     const allowed = new Set<string>()
     return {
       meet: async <Presence>(report?: Report<Presence>) => {
@@ -184,9 +191,9 @@ export class Database {
   /** The interface allows a signal to be lost, so one in twenty is. */
   #signal(from: Process, signal: Signal): void {
     if (this.isAway || !from.isAlive) return
-    for (const { process, commons } of this.#connections)
+    for (const { process, cluster } of this.#connections)
       if (process !== from && this.random.chance(0.95))
-        this.scheduler.after(2, () => commons.onSignal?.(signal), process)
+        this.scheduler.after(2, () => cluster.onSignal?.(signal), process)
   }
 }
 

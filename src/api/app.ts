@@ -14,7 +14,7 @@ import { GREETS_EVERY } from '../evidence/greeting.js'
 import { authenticate, bearerToken, stillEntitled } from '../gateway/auth.js'
 import type { Gateway } from '../gateway/gateway.js'
 import type { Trace } from '../gateway/operations/trace.js'
-import type { Bond } from '../store/records.js'
+import type { InheritedPolicy } from '../store/records.js'
 import { adminRoutes } from './admin.js'
 import { callRoutes } from './calls.js'
 import { Intake } from './intake.js'
@@ -61,7 +61,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
     }
   }
 
-  async function policyOf(digest: string): Promise<Bond | undefined> {
+  async function policyOf(digest: string): Promise<InheritedPolicy | undefined> {
     const found = HASH.test(digest) ? await gateway.each((shard) => shard.policies([digest])) : []
     return found.find((policies) => policies.has(digest))?.get(digest)
   }

@@ -13,7 +13,7 @@ import { type Encoding, MAX_ENCODED_BYTES, tooLarge } from '../envelope/decode.j
 import { POLICY_HEADERS, policyInHeaders, refuseUnknownHeaders } from '../envelope/policy-headers.js'
 import { GREETS_EVERY } from '../evidence/greeting.js'
 import { EVENT_ID, type Submission } from '../gateway/admission/inspect.js'
-import type { Bond } from '../store/records.js'
+import type { InheritedPolicy } from '../store/records.js'
 import { queryInTopic } from '../terms/slips.js'
 import { labelPolicyFor } from '../terms/terms.js'
 
@@ -78,7 +78,7 @@ interface Publishing {
 /** The envelope that `POST /v1/publish/TOPIC` stands for. Admission checks it like any other. */
 export async function publication(
   publishing: Publishing,
-  policyOf: (digest: string) => Promise<Bond | undefined>,
+  policyOf: (digest: string) => Promise<InheritedPolicy | undefined>,
 ): Promise<Submission> {
   const read = attempt(() => readPublication(publishing))
   if (read instanceof Refusal) return { index: 0, body: publishing.payload, encoding: 'json', refusal: read.toJSON() }

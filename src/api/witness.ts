@@ -1,4 +1,4 @@
-// What a linked gateway calls about ledgers: C2SP's `add-checkpoint`, and the rest of an `End` as JSON.
+// What a linked gateway calls about ledgers: C2SP's `add-checkpoint`, and the rest of an `PartnerLedgerApi` as JSON.
 import { type Context, Hono } from 'hono'
 import type * as z from 'zod'
 import { decodeText } from '../base/json.js'
@@ -6,8 +6,8 @@ import { Refusal } from '../base/refusal.js'
 import type { Peer } from '../config/setup.js'
 import { tooLarge } from '../envelope/decode.js'
 import type { Gateway } from '../gateway/gateway.js'
-import { ownEnd } from '../gateway/links/own-ledger-api.js'
-import { CALLS, type CallName, MAX_REQUEST_LENGTH } from '../gateway/witnessing/ledger-api.js'
+import { ownLedgerApi } from '../gateway/links/own-ledger-api.js'
+import { MAX_REQUEST_LENGTH, OPERATIONS, type OperationName } from '../gateway/witnessing/ledger-api.js'
 import type { Intake } from './intake.js'
 
 export function witnessRoutes(gateway: Gateway, caller: (c: Context) => Promise<{ peer: Peer }>, intake: Intake): Hono {
@@ -22,16 +22,16 @@ export function witnessRoutes(gateway: Gateway, caller: (c: Context) => Promise<
     const peer = await partner(c)
     const rules = { peer, limit: MAX_REQUEST_LENGTH, tooLarge: () => tooLarge(MAX_REQUEST_LENGTH) }
     const { status, body } = await intake.with(c.req.raw, rules, (bytes) =>
-      ownEnd(gateway, peer).addCheckpoint(decodeText(bytes)),
+      ownLedgerApi(gateway, peer).addCheckpoint(decodeText(bytes)),
     )
     const type = status === 409 ? 'text/x.tlog.size' : 'text/plain; charset=utf-8'
     return new Response(body, { status, headers: { 'content-type': type } })
   })
-  for (const name of Object.keys(CALLS) as CallName[])
+  for (const name of Object.keys(OPERATIONS) as OperationName[])
     app.post(`/${name}`, async (c) => {
       const peer = await partner(c)
-      const message = await intake.json(c.req.raw, peer, CALLS[name].takes as z.ZodType)
-      return c.json(await ownEnd(gateway, peer)[name](message as never))
+      const message = await intake.json(c.req.raw, peer, OPERATIONS[name].takes as z.ZodType)
+      return c.json(await ownLedgerApi(gateway, peer)[name](message as never))
     })
   return app
 }

@@ -1,6 +1,6 @@
 // `check` for calls. A request and its reply go opposite ways, so a partner needs a link in each direction.
 
-import { hasOutlet, type Peer, type Setup } from '../config/setup.js'
+import { hasDeliveryLink, type Peer, type Setup } from '../config/setup.js'
 import { askLinks } from '../connectors/partner.js'
 import type { CallContext } from '../gateway/links/connector.js'
 import type { PeerStatus, Status } from '../gateway/operations/status.js'
@@ -93,7 +93,7 @@ function aboutPartner(self: string, id: string, ways: Ways, isAsked: boolean): F
 
 /** A service has a row of its own. Any other hub answers as a subscriber. */
 function aboutHub({ id: self, trust }: Setup, hub: Peer, seen?: PeerStatus): Finding[] {
-  if (hasOutlet(hub)) return []
+  if (hasDeliveryLink(hub)) return []
   const { id, vouched } = hub
   if (!vouched && !trust.card(id))
     return [['FAIL', `It has no key, so it cannot reply. Add it to vouches_for on the card of ${self}.`]]

@@ -8,7 +8,7 @@ import { outsideResidency } from '../sovereignty/decide.js'
 import { loosensLabel, policyOf, type Sovereignty, tightened } from '../sovereignty/policy.js'
 import { peerUpdateFor } from '../terms/advice.js'
 import { mistypedTopic } from '../terms/slips.js'
-import { destinations, isRouted, labelFor, noRoute, type Passage, releaseBarrier } from '../terms/terms.js'
+import { destinations, isRouted, labelFor, noRoute, type RoutingContext, releaseBarrier } from '../terms/terms.js'
 import { peerNamed } from './change.js'
 import { callPolicyFrom, needsPolicy, type PolicyFlags, policyFrom } from './options.js'
 import { columns, policyLine } from './terminal.js'
@@ -22,7 +22,7 @@ export interface ExplainFlags extends PolicyFlags {
 interface Sending {
   sender: Peer
   sovereignty: Sovereignty
-  passage: Passage
+  routing: RoutingContext
   now: number
 }
 
@@ -52,7 +52,7 @@ function explainEnvelope(setup: Setup, sender: Peer, topic: string, flags: Expla
   const sovereignty = policyFrom({ ...flags, ttl: flags.ttl ?? label?.ttl_seconds ?? 3600 }, label)
   if (!sovereignty) throw needsPolicy()
   const sent = sending(sender, topic, sovereignty, { origin: flags.origin })
-  const heading = `${topic} from ${sender.id}: ${policyLine(sent.passage.policy)}`
+  const heading = `${topic} from ${sender.id}: ${policyLine(sent.routing.policy)}`
   const refusal = onArrival(setup, sent)
   if (refusal) return [heading, refused(refusal)]
   const rows = [...setup.peers.keys()]
@@ -68,12 +68,12 @@ function explainCall(setup: Setup, asker: Peer, topic: string, flags: ExplainFla
   // A longer --ttl is meant for the envelopes on this topic.
   if (sovereignty.ttl_seconds > CALL_SECONDS.most) return explainCall(setup, asker, topic, { ...flags, ttl: undefined })
   const request = sending(asker, topic, sovereignty, { origin: flags.origin, call: { role: 'request' } })
-  const heading = `A call to ${topic} from ${asker.id}: ${policyLine(request.passage.policy)}`
-  const routed = destinations(setup.terms, request.passage)
+  const heading = `A call to ${topic} from ${asker.id}: ${policyLine(request.routing.policy)}`
+  const routed = destinations(setup.terms, request.routing)
   const refusal = onArrival(setup, request) ?? (routed.length > 1 ? ambiguous(routed) : undefined)
   const [to] = routed
-  if (refusal || !to) return [heading, refused(refusal ?? noRoute(request.passage))]
-  const barrier = releaseBarrier(setup.terms, request.passage, to, request.now)
+  if (refusal || !to) return [heading, refused(refusal ?? noRoute(request.routing))]
+  const barrier = releaseBarrier(setup.terms, request.routing, to, request.now)
   const asked = row(setup, request, to, 'would be asked')
   if (barrier) return [heading, ...columns([asked], '  ')]
   const next = setup.peer(to)
@@ -86,8 +86,8 @@ function explainCall(setup: Setup, asker: Peer, topic: string, flags: ExplainFla
   ]
 }
 
-function replyRow(setup: Setup, { sender: asker, sovereignty, passage }: Sending, answerer: Peer): string[] {
-  const label = labelFor(answerer, passage.topic)
+function replyRow(setup: Setup, { sender: asker, sovereignty, routing }: Sending, answerer: Peer): string[] {
+  const label = labelFor(answerer, routing.topic)
   const policy = label ? attempt(() => tightened(sovereignty, label)) : sovereignty
   const barred = (refusal: Refusal, fix = ''): string[] => [
     'no',
@@ -95,30 +95,30 @@ function replyRow(setup: Setup, { sender: asker, sovereignty, passage }: Sending
     `would not get the reply${label ? `, under the label of ${answerer.id}` : ''}. ${inShort(refusal)}${fix}`,
   ]
   if (policy instanceof Refusal) return barred(policy)
-  const reply = sending(answerer, passage.topic, policy, {
-    call: { role: 'reply', asker: asker.id, origin: passage.origin },
+  const reply = sending(answerer, routing.topic, policy, {
+    call: { role: 'reply', asker: asker.id, origin: routing.origin },
   })
-  const barrier = onArrival(setup, reply) ?? releaseBarrier(setup.terms, reply.passage, asker.id, reply.now)
+  const barrier = onArrival(setup, reply) ?? releaseBarrier(setup.terms, reply.routing, asker.id, reply.now)
   return barrier
     ? barred(barrier, fixFor(setup, reply, asker.id))
-    : ['yes', asker.id, `would get the reply: ${policyLine(reply.passage.policy)}`]
+    : ['yes', asker.id, `would get the reply: ${policyLine(reply.routing.policy)}`]
 }
 
 function sending(
   sender: Peer,
   topic: string,
   sovereignty: Sovereignty,
-  { origin = sender.id, call }: Partial<Passage>,
+  { origin = sender.id, call }: Partial<RoutingContext>,
 ): Sending {
   const now = Date.now()
   const format = sender.bus === 'myelin' && !call ? 'myelin' : 'stamped'
   const policy = policyOf(sovereignty, nanoseconds(now))
-  return { sender, sovereignty, now, passage: { from: sender.id, origin, format, topic, policy, call } }
+  return { sender, sovereignty, now, routing: { from: sender.id, origin, format, topic, policy, call } }
 }
 
 function onArrival(
   setup: Setup,
-  { sender, sovereignty, passage: { topic, policy }, now }: Sending,
+  { sender, sovereignty, routing: { topic, policy }, now }: Sending,
 ): Refusal | undefined {
   const label = labelFor(sender, topic)
   return (
@@ -141,13 +141,13 @@ function refused({ code, message }: Refusal): string {
 }
 
 function row(setup: Setup, sent: Sending, to: string, otherwise: string): string[] {
-  const barrier = releaseBarrier(setup.terms, sent.passage, to, sent.now)
+  const barrier = releaseBarrier(setup.terms, sent.routing, to, sent.now)
   if (!barrier) return ['yes', to, otherwise]
   return ['no', to, `${inShort(barrier)}${barrier.code === 'no-route' ? '' : fixFor(setup, sent, to)}`]
 }
 
-function fixFor(setup: Setup, { passage }: Sending, to: string): string {
-  const update = peerUpdateFor(passage.policy, setup.peer(to))
+function fixFor(setup: Setup, { routing }: Sending, to: string): string {
+  const update = peerUpdateFor(routing.policy, setup.peer(to))
   return update ? ` ${update.condition}, run \`${update.command}\`.` : ''
 }
 

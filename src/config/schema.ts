@@ -150,7 +150,7 @@ export interface LinkKind<Settings = unknown> {
   /** The kind of bus at the far end, which limits what may be released there. */
   bus?(settings: Settings): PeerTerms['bus']
   /** Why the settings do not suit this peer or this gateway, as the end of a sentence. */
-  problem?(settings: Settings, standing: { self: string; hasCard: boolean; vouched: boolean }): string | undefined
+  problem?(settings: Settings, status: { self: string; hasCard: boolean; vouched: boolean }): string | undefined
   /** For `peer list`. */
   describe(settings: Settings): string
 }

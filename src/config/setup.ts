@@ -21,7 +21,7 @@ export interface Peer extends PeerConfig {
 }
 
 /** Whether we deliver to it by a link of ours, and do not wait for its socket. */
-export function hasOutlet(peer: Peer | undefined): boolean {
+export function hasDeliveryLink(peer: Peer | undefined): boolean {
   return peer?.links.some(({ delivers }) => delivers) ?? false
 }
 

@@ -1,14 +1,14 @@
-// A partner's `End`, reached by the URL of a push or a pull link.
+// A partner's `PartnerLedgerApi`, reached by the URL of a push or a pull link.
 import { decodeText } from '../base/json.js'
 import { parseWith } from '../chain/schema.js'
 import { linkFailureOf } from '../client/http.js'
 import type { CallContext } from '../gateway/links/connector.js'
-import { CALLS, type CallName, type End, type Gives } from '../gateway/witnessing/ledger-api.js'
+import { type Gives, OPERATIONS, type OperationName, type PartnerLedgerApi } from '../gateway/witnessing/ledger-api.js'
 import { type Exchange, postBatch } from './partner.js'
 
 const TIMEOUT_MS = 10_000
 
-export function partnerEnd(context: CallContext & { signal: AbortSignal }, url: string): End {
+export function partnerLedgerApi(context: CallContext & { signal: AbortSignal }, url: string): PartnerLedgerApi {
   const post = (name: string, type: string, body: string): Promise<Exchange> =>
     postBatch(context, url, {
       path: `/v1/witness/${name}`,
@@ -18,11 +18,11 @@ export function partnerEnd(context: CallContext & { signal: AbortSignal }, url: 
       timeoutMs: TIMEOUT_MS,
     })
   const call =
-    <Name extends CallName>(name: Name) =>
+    <Name extends OperationName>(name: Name) =>
     async (message: object): Promise<Gives<Name>> => {
       const { response, answer } = await post(name, 'application/json', JSON.stringify(message))
       if (response.status !== 200) throw linkFailureOf(response, answer)
-      return parseWith(CALLS[name].gives, answer) as Gives<Name>
+      return parseWith(OPERATIONS[name].gives, answer) as Gives<Name>
     }
   return {
     offer: call('offer'),

@@ -13,8 +13,8 @@ import type { FailureNotice } from '../evidence/call-failure.js'
 import type { ErasureAnswer, ErasureRequest } from '../evidence/erasure.js'
 import type { Head } from '../evidence/export.js'
 import type { Greeting } from '../evidence/greeting.js'
-import type { Bond } from '../store/records.js'
-import { bondOf } from './admission/admit.js'
+import type { InheritedPolicy } from '../store/records.js'
+import { inheritedPolicyOf } from './admission/admit.js'
 import type { Submission } from './admission/inspect.js'
 import type { Discard, Redrive } from './delivery/backlog.js'
 import { eraseChosen, eraseIn, type OperatorQuery } from './erase-requests.js'
@@ -173,13 +173,13 @@ export class Gateway {
 
   /** Deals a batch out by topic. What cannot be read goes to shard 0, which records the refusal. */
   async #split(submissions: Submission[]): Promise<Submission[][]> {
-    const policies = new Map<string, Bond>()
+    const policies = new Map<string, InheritedPolicy>()
     const placed = submissions.map((submission) => {
       const decoded = attempt(() => decode(submission.body, submission.encoding, this.setup.trust))
       if (decoded instanceof Refusal) return { submission }
       if ('unsigned' in decoded)
         return { submission, topic: decoded.unsigned.meta.topic, parent: decoded.unsigned.derived_from }
-      policies.set(decoded.digest, bondOf(decoded))
+      policies.set(decoded.digest, inheritedPolicyOf(decoded))
       return { submission, topic: decoded.topic, parent: decoded.derivedFrom }
     })
 

@@ -13,7 +13,7 @@ import type { Timekeeper } from './timekeeper.js'
 const SAVE_MS = 600_000
 
 /** The last outcome on one side of a link. */
-export interface Sighting {
+export interface LinkObservation {
   via: string
   at: number
   /** Without one, the link is up. */
@@ -34,8 +34,8 @@ interface Outage {
 }
 
 export interface Seen {
-  /** Under a shard's number for an outlet, or `inlet`, and the link's `via`. */
-  links: Record<string, Sighting>
+  /** Under a shard's number for an outlet, or `ingress`, and the link's `via`. */
+  links: Record<string, LinkObservation>
   contactAt?: number
   /** When it last called us, and last had a socket. */
   calledAt?: number
@@ -98,8 +98,8 @@ export class Health {
     for (const seen of this.#seen.values()) {
       for (const time of ['contactAt', 'calledAt', 'subscribedAt', 'keySeenAt'] as const)
         seen[time] &&= Math.min(seen[time], now)
-      for (const [side, sighting] of Object.entries(seen.links))
-        if (sighting.at > now && !sighting.lasting) delete seen.links[side]
+      for (const [side, observation] of Object.entries(seen.links))
+        if (observation.at > now && !observation.lasting) delete seen.links[side]
     }
   }
 
@@ -130,26 +130,26 @@ export class PeerHealth {
     return this.seen.unconfirmed ?? false
   }
 
-  sighting(via: string, shard?: number): Sighting | undefined {
+  observation(via: string, shard?: number): LinkObservation | undefined {
     return this.seen.links[sideOf(via, shard)]
   }
 
   /** `shard` is for an outlet. Without it, this is about a connection that stays open. */
   up(via: string, shard?: number): void {
     this.seen.contactAt = this.options.clock.now()
-    this.#sight(via, shard, {})
+    this.#observe(via, shard, {})
   }
 
   /** `failure` must hold none of the peer's own text. */
   down(via: string, failure: unknown, shard?: number, outage: Outage = {}): void {
     const error = `${failure instanceof Refusal ? failure.code : 'unreachable'}: ${withNetworkAdvice(reasonOf(failure))}`
-    this.#sight(via, shard, { error, ...outage })
+    this.#observe(via, shard, { error, ...outage })
   }
 
   /** The link has been removed, or replaced by one to somewhere else. */
   forget(via: string): void {
-    for (const [side, sighting] of Object.entries(this.seen.links))
-      if (sighting.via === via) delete this.seen.links[side]
+    for (const [side, observation] of Object.entries(this.seen.links))
+      if (observation.via === via) delete this.seen.links[side]
   }
 
   /** It has made an authenticated call. A partner's JWT tells its time, and its link's greeting when the next is due. */
@@ -212,9 +212,9 @@ export class PeerHealth {
     return this.options.setup().peers.get(this.peer)?.gateway ?? false
   }
 
-  #sight(via: string, shard: number | undefined, { error, holdUntil, isSuspect }: Outage & { error?: string }): void {
+  #observe(via: string, shard: number | undefined, { error, holdUntil, isSuspect }: Outage & { error?: string }): void {
     const { clock, log } = this.options
-    const before = this.sighting(via, shard)
+    const before = this.observation(via, shard)
     const at = clock.now()
     const since = before && Boolean(before.error) === Boolean(error) ? Math.min(before.since, at) : at
     const suspectSince = isSuspect ? (before?.suspectSince ?? at) : undefined

@@ -9,8 +9,8 @@ import { stopping, wentBack } from './commit/writer.js'
 import { COMPACT_EVERY_MS } from './erasure/journal.js'
 import type { Gateway } from './gateway.js'
 import { Health, type Seen } from './health.js'
-import { type LinkPlan, Links, planLinks, type Reach } from './links/links.js'
-import { type Company, type Presence, Replica } from './replica.js'
+import { type LinkPlan, Links, type PeerTransports, planLinks } from './links/links.js'
+import { type Presence, Replica, type Replication } from './replica.js'
 import type { Runtime } from './runtime.js'
 import { Shard } from './shard.js'
 import { ABSENCE_MS, clockBehind, Timekeeper } from './timekeeper.js'
@@ -19,11 +19,11 @@ export interface HostOptions {
   /** By shard. */
   stores: Map<number, Store>
   runtime: Runtime
-  reach: Reach
+  reach: PeerTransports
   /** The whole gateway, wherever its other shards are. */
   gateway(): Gateway
   /** Where other processes share the stores. */
-  company?: Company
+  replication?: Replication
 }
 
 export class Host {
@@ -53,20 +53,20 @@ export class Host {
     snapshots: Snapshot[],
     seen: Record<string, Seen>,
   ) {
-    const { stores, reach, gateway, company } = options
-    const agreedClock = company && new AgreedClock(options.runtime.clock, company.clock)
+    const { stores, reach, gateway, replication } = options
+    const agreedClock = replication && new AgreedClock(options.runtime.clock, replication.clock)
     const runtime: Runtime = {
       ...options.runtime,
       clock: agreedClock ?? options.runtime.clock,
       wakeIn: (ms) => this.#running && options.runtime.wakeIn(ms),
     }
     const { clock, log, hibernates } = runtime
-    const timekeeper = new Timekeeper(setup.id, clock, log, !hibernates, lastKnownTime(snapshots, company))
+    const timekeeper = new Timekeeper(setup.id, clock, log, !hibernates, lastKnownTime(snapshots, replication))
     if (![...setup.peers.values()].some((peer) => peer.gateway)) timekeeper.takeGapAsStop()
     const replica =
-      company &&
+      replication &&
       new Replica({
-        ...company,
+        ...replication,
         log,
         agreedClock,
         setup: () => this.setup,
@@ -106,7 +106,7 @@ export class Host {
     for (const shard of this.shards) {
       // A commit begins with any new terms. If this one fails, the next that lands has them.
       shard.writer.submit(() => undefined).catch(() => undefined)
-      if (isFirst) shard.subscribers.endLostStretches()
+      if (isFirst) shard.subscribers.endLostRanges()
       shard.subscribers.review()
       shard.notifier.hurry()
       shard.outbox.retryNow()
@@ -127,7 +127,7 @@ export class Host {
       recovery.ready().catch(() => undefined)
     }
     this.#compactJournal()
-    await Promise.all(this.shards.map(({ upkeep }) => upkeep.tick()))
+    await Promise.all(this.shards.map(({ maintenance }) => maintenance.tick()))
     for (const shard of this.shards) this.#changed(shard)
   }
 
@@ -147,7 +147,9 @@ export class Host {
   async eraseDue(): Promise<void> {
     if (this.timekeeper.doubt || this.replica?.view.leader) return
     this.timekeeper.takeGapAsStop()
-    await Promise.all(this.shards.map(({ recovery, upkeep }) => recovery.ready().then(() => upkeep.eraseAll())))
+    await Promise.all(
+      this.shards.map(({ recovery, maintenance }) => recovery.ready().then(() => maintenance.eraseAll())),
+    )
   }
 
   /** Closes sockets and links. Calls that are in hand can still commit. */
@@ -157,7 +159,10 @@ export class Host {
     for (const { subscribers } of this.shards) subscribers.closeAll(stopping())
     this.#health.save()
     // Askers are answered before their connections are closed under them.
-    await Promise.all([this.#links.stop(graceMs), ...this.shards.map(({ askers }) => askers.stop(graceMs * 0.8))])
+    await Promise.all([
+      this.#links.stop(graceMs),
+      ...this.shards.map(({ replyWaiters }) => replyWaiters.stop(graceMs * 0.8)),
+    ])
     await this.replica?.leave()
   }
 
@@ -173,11 +178,11 @@ export class Host {
 
   #changed(shard: Shard): void {
     if (!this.#running) return
-    shard.subscribers.pump()
+    shard.subscribers.sendPending()
     this.#links.kick()
     shard.notifier.kick()
     shard.recovery.kick()
-    void shard.upkeep.schedule()
+    void shard.maintenance.schedule()
     this.options.runtime.wakeIn(Math.min(shard.subscribers.dueIn, shard.notifier.dueIn, this.#links.dueIn))
   }
 
@@ -209,7 +214,7 @@ export class Host {
   }
 
   #save(seen: Record<string, Seen>): void {
-    this.shards[0]?.writer.submit((draft) => draft.change().notes.set('health', seen)).catch(() => undefined)
+    this.shards[0]?.writer.submit((tx) => tx.change().notes.set('health', seen)).catch(() => undefined)
     if (this.#running) void this.replica?.meet()
   }
 
@@ -230,14 +235,14 @@ export class Host {
     if (!replica.isCutOff) this.#learn(replica)
     if (replica.leads !== this.#runsLinks) {
       this.options.runtime.log('info', replica.leads ? 'lease-taken' : 'lease-ended', { replica: replica.id })
-      for (const { outbox } of this.shards) outbox.forgetHolds()
+      for (const { outbox } of this.shards) outbox.forgetRetryGroups()
       this.#runLinks()
     }
     const { reasonToStepAside } = replica
     for (const shard of this.shards) {
       if (reasonToStepAside) shard.subscribers.closeAll(reasonToStepAside)
       if (replica.isCutOff) continue
-      if (replica.leads) shard.subscribers.endLostStretches()
+      if (replica.leads) shard.subscribers.endLostRanges()
       if (replica.view.versions[shard.index] !== shard.writer.shard.version) this.#catchUp(shard)
       this.#changed(shard)
     }
@@ -267,9 +272,9 @@ export class Host {
 }
 
 /** When the stores were last written. A database's own clock vouches for the time since, unless that is long. */
-function lastKnownTime(snapshots: Snapshot[], company?: Company): number | undefined {
+function lastKnownTime(snapshots: Snapshot[], replication?: Replication): number | undefined {
   const times = snapshots.flatMap(({ shard }) => shard.aliveAt ?? [])
   const written = times.length > 0 ? Math.max(...times) : undefined
-  const now = company?.view.time
+  const now = replication?.view.time
   return now !== undefined && now - (written ?? now) <= ABSENCE_MS ? Math.max(now, written ?? now) : written
 }

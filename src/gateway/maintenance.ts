@@ -4,7 +4,7 @@ import { Refusal, reasonOf } from '../base/refusal.js'
 import { isoTime, SKEW_MS } from '../base/time.js'
 import type { Setup } from '../config/setup.js'
 import type { Store } from '../store/store.js'
-import type { Draft } from './commit/transaction.js'
+import type { Transaction } from './commit/transaction.js'
 import type { Writer } from './commit/writer.js'
 import type { Outbox } from './delivery/outbox.js'
 import { requeueSkipped } from './delivery/skipped.js'
@@ -21,7 +21,7 @@ const AFTER_FAULT_MS = 5000
 /** An idle store is still written this often, so that a start can tell a long stop from a clock that has jumped. */
 const ALIVE_MS = 6 * 3_600_000
 
-export interface UpkeepOptions extends Pick<Runtime, 'clock' | 'log' | 'wakeIn' | 'hibernates'> {
+export interface MaintenanceOptions extends Pick<Runtime, 'clock' | 'log' | 'wakeIn' | 'hibernates'> {
   store: Store
   writer: Writer
   outbox: Pick<Outbox, 'recoverPassedOver'>
@@ -31,14 +31,14 @@ export interface UpkeepOptions extends Pick<Runtime, 'clock' | 'log' | 'wakeIn' 
   replica?: Pick<Replica, 'leads'>
 }
 
-export class Upkeep {
+export class Maintenance {
   #running?: Promise<void>
   /** By `Clock.elapsed`. The scrub is due at first, since a crash may have come between an erasure and its scrub. */
   #scrubAt = 0
   #restUntil = 0
   #hasRepaired = false
 
-  constructor(private readonly options: UpkeepOptions) {}
+  constructor(private readonly options: MaintenanceOptions) {}
 
   /** Does what has fallen due. It never rejects. */
   tick(): Promise<void> {
@@ -71,7 +71,7 @@ export class Upkeep {
   /** For a gateway that is opened only for a moment: all that is due, at once. */
   async eraseAll(): Promise<void> {
     const { store, writer, retentionMs } = this.options
-    while (await writer.submit((draft) => eraseDue(draft, store, retentionMs())));
+    while (await writer.submit((tx) => eraseDue(tx, store, retentionMs())));
     await store.scrub()
   }
 
@@ -94,14 +94,12 @@ export class Upkeep {
     const confirmedBy = timekeeper.confirmedBy
     const { unproven } = writer.shard
     if (unproven && (confirmedBy || clock.now() < unproven.at - SKEW_MS))
-      await writer.submit((draft) => Object.assign(draft.change().shard, { unproven: undefined }))
+      await writer.submit((tx) => Object.assign(tx.change().shard, { unproven: undefined }))
     const isAhead = (now: number, { id }: Setup): boolean =>
       // A partner's clock may itself be that far behind, and the ledger right.
       writer.shard.head.at > now + (confirmedBy === id ? SKEW_MS : 2 * SKEW_MS)
     if (!confirmedBy || !isAhead(clock.now(), this.options.setup())) return undefined
-    const from = await writer.submit(
-      (draft) => isAhead(draft.clockTime, draft.setup) && setBack(draft, writer, confirmedBy),
-    )
+    const from = await writer.submit((tx) => isAhead(tx.clockTime, tx.setup) && setBack(tx, writer, confirmedBy))
     if (from) log('warn', 'clock-reset', { from, confirmed_by: confirmedBy })
     return from || undefined
   }
@@ -119,13 +117,13 @@ export class Upkeep {
         this.#scrubAt = Number.POSITIVE_INFINITY
       }
       if (!timekeeper.mayErase || (await this.#nextErasure()) > clock.now()) break
-      more = await writer.submit((draft) => timekeeper.mayErase && eraseDue(draft, store, retentionMs()))
+      more = await writer.submit((tx) => timekeeper.mayErase && eraseDue(tx, store, retentionMs()))
       if (!hibernates) this.scrubSoon()
       this.#restUntil = clock.elapsed() + ERASE_EVERY_MS
     }
     await this.#repair()
     if (!hibernates && timekeeper.mayErase && clock.now() - (writer.shard.aliveAt ?? 0) > ALIVE_MS)
-      await writer.submit((draft) => draft.change())
+      await writer.submit((tx) => tx.change())
   }
 
   /** Content goes on time even where the store has no room for the entry that says so. That entry follows later. */
@@ -159,10 +157,10 @@ export class Upkeep {
   }
 }
 
-function setBack(draft: Draft, writer: Writer, confirmed_by: string): string {
-  const from = isoTime(draft.shard.head.at)
-  draft.now = draft.clockTime
-  writer.seal(draft)
-  draft.shard.clockResets = [...draft.shard.clockResets, draft.append('clock-reset', { confirmed_by })]
+function setBack(tx: Transaction, writer: Writer, confirmed_by: string): string {
+  const from = isoTime(tx.shard.head.at)
+  tx.now = tx.clockTime
+  writer.closePeriod(tx)
+  tx.shard.clockResets = [...tx.shard.clockResets, tx.append('clock-reset', { confirmed_by })]
   return from
 }

@@ -4,7 +4,7 @@ import { latest } from '../base/latest.js'
 import { Refusal } from '../base/refusal.js'
 import { revocationsOf } from '../chain/revocations.js'
 import type { Setup } from '../config/setup.js'
-import { type Commons, LEASE_MS, type Report, type Signal, type View } from '../store/cluster.js'
+import { type ClusterStore, LEASE_MS, type Report, type Signal, type View } from '../store/cluster.js'
 import type { AgreedClock } from './agreed-clock.js'
 import type { Seen } from './health.js'
 import type { Log } from './log.js'
@@ -32,8 +32,8 @@ export interface Presence {
 }
 
 /** What a runtime supplies to make a host a replica. */
-export interface Company {
-  commons: Commons
+export interface Replication {
+  cluster: ClusterStore
   /** As it was at the start. */
   view: View<Presence>
   id: string
@@ -43,7 +43,7 @@ export interface Company {
   reload(): void
 }
 
-export interface ReplicaOptions extends Company {
+export interface ReplicaOptions extends Replication {
   log: Log
   agreedClock?: AgreedClock
   setup(): Setup
@@ -78,7 +78,7 @@ export class Replica {
     this.view = options.view
     this.#metAt = options.clock.elapsed()
     this.#compareClocks(0)
-    options.commons.onSignal = (signal) => {
+    options.cluster.onSignal = (signal) => {
       if (!this.#isJoined) return
       if (signal.type === 'look') this.#lookAgain()
       else options.heard(signal)
@@ -147,7 +147,7 @@ export class Replica {
   }
 
   send(signal: Signal): void {
-    this.options.commons.send(signal)
+    this.options.cluster.send(signal)
   }
 
   /** Call it once the links have stopped, since another replica starts them at once. */
@@ -160,7 +160,7 @@ export class Replica {
     if (this.#failure) return
     // No report may be on its way behind the farewell.
     await this.meet()
-    await this.options.commons.leave(this.id).catch(() => undefined)
+    await this.options.cluster.leave(this.id).catch(() => undefined)
   }
 
   get #hasBeenUnfit(): boolean {
@@ -183,11 +183,11 @@ export class Replica {
   }
 
   async #meet(): Promise<void> {
-    const { commons, clock, log, met } = this.options
+    const { cluster, clock, log, met } = this.options
     const [startedAt, claim] = [clock.elapsed(), this.#claim]
     const report = this.#isJoined ? this.#report(claim) : undefined
     try {
-      this.view = await commons.meet(report)
+      this.view = await cluster.meet(report)
       if (this.#failure) log('info', 'database-back')
       this.#failure = undefined
       this.#metAt = startedAt

@@ -9,16 +9,16 @@ import type { LedgerPosition } from '../evidence/entry.js'
 import type { ErasureAnswer, ErasureRequest } from '../evidence/erasure.js'
 import type { Head } from '../evidence/export.js'
 import { type Greeting, signGreeting } from '../evidence/greeting.js'
-import type { Bond } from '../store/records.js'
+import type { InheritedPolicy } from '../store/records.js'
 import { isAccepted } from '../store/records.js'
 import type { Lookup, Snapshot, Store } from '../store/store.js'
 import { Admission } from './admission/admission.js'
 import type { Submission } from './admission/inspect.js'
 import { stillEntitled } from './auth.js'
 import { Claims } from './calls/claims.js'
-import { Askers } from './calls/reply-waiters.js'
+import { ReplyWaiters } from './calls/reply-waiters.js'
 import { SameStore } from './calls/same-store.js'
-import type { Draft } from './commit/transaction.js'
+import type { Transaction } from './commit/transaction.js'
 import { Writer, type WriterOptions } from './commit/writer.js'
 import { type Discard, discard, type Redrive, redrive } from './delivery/backlog.js'
 import { takeFailures } from './delivery/call-state.js'
@@ -28,10 +28,10 @@ import type { LostEnvelope } from './erasure/again.js'
 import type { EraseQuery } from './erasure/asked.js'
 import type { Erased } from './erasure/erase.js'
 import { Erasing } from './erasure/erasing.js'
-import { Journaled } from './erasure/journal.js'
+import { JournaledErasures } from './erasure/journal.js'
 import { Notifier } from './erasure/notifier.js'
 import type { Health } from './health.js'
-import { Upkeep } from './maintenance.js'
+import { Maintenance } from './maintenance.js'
 import { type Activity, activity, type PageQuery } from './operations/activity.js'
 import { type ExportPlan, type ExportQuery, planExport } from './operations/export.js'
 import { prune } from './operations/prune.js'
@@ -59,7 +59,7 @@ export interface ShardCalls {
   /** Waits for the reply to a request that this hub has had admitted. `hasGone` tells whether anyone still listens. */
   replyTo(bearer: Bearer, digest: string, hasGone?: () => boolean): Promise<string>
   failCalls(from: string, notices: FailureNotice[]): Promise<void>
-  policies(digests: string[]): Promise<Map<string, Bond>>
+  policies(digests: string[]): Promise<Map<string, InheritedPolicy>>
   trace(query: TraceQuery): Promise<Trace[]>
   derivatives(parents: string[]): Promise<Derivative[]>
   admitted(lookup: Lookup): Promise<{ digest: string; origin: string }[]>
@@ -102,12 +102,12 @@ export class Shard implements ShardCalls {
   readonly writer: Writer
   readonly outbox: Outbox
   readonly subscribers: Subscribers
-  readonly upkeep: Upkeep
-  readonly askers: Askers
+  readonly maintenance: Maintenance
+  readonly replyWaiters: ReplyWaiters
   readonly claims: Claims
   readonly notifier: Notifier
   readonly witnessing: Witnessing
-  readonly journaled: Journaled
+  readonly journaled: JournaledErasures
   readonly recovery: Recovery
   readonly sameStore: SameStore
   readonly #admission: Admission
@@ -123,17 +123,17 @@ export class Shard implements ShardCalls {
     this.store = options.store
     const writer = new Writer(snapshot, {
       ...options,
-      begin: (draft, instance) => this.#begin(draft, instance),
-      finish: (draft) => this.claims.claimNew(draft),
+      begin: (tx, instance) => this.#begin(tx, instance),
+      finish: (tx) => this.claims.claimNew(tx),
       written: (outcome, known) => this.#written(outcome, known),
     })
     this.writer = writer
     this.claims = new Claims({ ...options, writer })
-    const journaled = new Journaled({
+    const journaled = new JournaledErasures({
       ...options,
       shard: index,
       writer,
-      erased: () => this.upkeep.scrubSoon(),
+      erased: () => this.maintenance.scrubSoon(),
       noted: (line) => options.replica?.send({ type: 'erased', shard: index, line }),
     })
     this.journaled = journaled
@@ -152,8 +152,8 @@ export class Shard implements ShardCalls {
       outbox: this.outbox,
       claims: this.claims,
     })
-    this.upkeep = new Upkeep({ ...options, writer, outbox: this.outbox })
-    this.askers = new Askers({ ...options, writer, outbox: this.outbox })
+    this.maintenance = new Maintenance({ ...options, writer, outbox: this.outbox })
+    this.replyWaiters = new ReplyWaiters({ ...options, writer, outbox: this.outbox })
     const closeSocketOf = (peer: string): void => this.subscribers.releaseNameEverywhere(peer, peer, false)
     this.witnessing = new Witnessing({ ...options, index, writer, recovery, closeSocketOf })
     this.#admission = new Admission({ ...options, writer, recovery, sameStore: this.sameStore })
@@ -177,16 +177,16 @@ export class Shard implements ShardCalls {
   }
 
   replyTo(bearer: Bearer, digest: string, hasGone?: () => boolean): Promise<string> {
-    return this.askers.replyTo(bearer, digest, hasGone)
+    return this.replyWaiters.replyTo(bearer, digest, hasGone)
   }
 
   failCalls(from: string, notices: FailureNotice[]): Promise<void> {
-    return this.writer.submit((draft) => takeFailures(draft, from, notices), {
+    return this.writer.submit((tx) => takeFailures(tx, from, notices), {
       digests: notices.map(({ digest }) => digest),
     })
   }
 
-  async policies(digests: string[]): Promise<Map<string, Bond>> {
+  async policies(digests: string[]): Promise<Map<string, InheritedPolicy>> {
     return new Map(
       (await this.store.find({ digests })).flatMap(({ digest, policy }) => (policy ? [[digest, policy]] : [])),
     )
@@ -252,7 +252,7 @@ export class Shard implements ShardCalls {
 
   forgetName(peer: string, name: string): Promise<void> {
     this.subscribers.releaseNameEverywhere(peer, name, true)
-    return this.writer.submit((draft) => draft.putName(peer, name, undefined))
+    return this.writer.submit((tx) => tx.putName(peer, name, undefined))
   }
 
   planExport(query: ExportQuery): Promise<ExportPlan> {
@@ -271,7 +271,7 @@ export class Shard implements ShardCalls {
   async confirmClock(): Promise<string | undefined> {
     this.options.timekeeper.confirm(this.options.setup().id)
     // Puts the time on record, so that the next start is not in doubt.
-    const [from] = await Promise.all([this.upkeep.settleClock(), this.writer.submit((draft) => draft.change())])
+    const [from] = await Promise.all([this.maintenance.settleClock(), this.writer.submit((tx) => tx.change())])
     return from
   }
 
@@ -280,24 +280,24 @@ export class Shard implements ShardCalls {
     this.options.replica?.send({ type: 'retry', shard: this.index, peer })
   }
 
-  async #begin(draft: Draft, instance?: string): Promise<void> {
-    const isRestored = await this.recovery.begin(draft)
+  async #begin(tx: Transaction, instance?: string): Promise<void> {
+    const isRestored = await this.recovery.begin(tx)
     // A run that has worked on the lost history is replaced once the restore is on record.
-    await this.sameStore.begin(draft, instance, this.options.isRunning() && !(isRestored && this.#hasCommitted))
+    await this.sameStore.begin(tx, instance, this.options.isRunning() && !(isRestored && this.#hasCommitted))
   }
 
   #written(outcome: Parameters<WriterOptions['written']>[0], known: LedgerPosition): void {
     if (outcome !== 'landed') {
-      this.outbox.forgetHolds()
-      this.upkeep.scrubSoon()
+      this.outbox.forgetRetryGroups()
+      this.maintenance.scrubSoon()
     }
     if (outcome === 'went-back')
       this.options.log('error', 'store-went-back', { shard: this.index, entries: this.writer.shard.head.seq })
     const isRestored = this.recovery.written(outcome === 'went-back' ? known : undefined)
-    if (isRestored) this.outbox.forgetHolds()
+    if (isRestored) this.outbox.forgetRetryGroups()
     if (outcome === 'went-back' || (isRestored && this.#hasCommitted)) this.options.wentBack()
     this.#hasCommitted = true
-    this.askers.look()
+    this.replyWaiters.look()
     this.options.changed()
   }
 }

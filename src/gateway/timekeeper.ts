@@ -18,7 +18,7 @@ const BEFORE_ERASING_MS = GREETING_MS + 5000
 /** How long a confirmation stays good for setting a ledger's time back. */
 const CONFIRMED_MS = 60_000
 
-interface Reading {
+interface ClockSample {
   time: number
   elapsed: number
 }
@@ -32,13 +32,13 @@ interface Step {
 
 export class Timekeeper {
   /** The last reading that was believed. The time should now be that, plus what has elapsed. */
-  #believed: Reading
+  #believed: ClockSample
   #step?: Step
   /** The last reading of all, so that the monotonic clock is asked only when the other has moved. */
-  #seen: Reading
-  #confirmed?: Reading & { by: string }
+  #seen: ClockSample
+  #confirmed?: ClockSample & { by: string }
   /** What was believed before a step that nobody has borne out. A clock that returns to it has been put right. */
-  #beforeStep?: Reading
+  #beforeStep?: ClockSample
   #hasTurned = false
   /** The last step that nobody has borne out: what the clock read after it, and how long it was. */
   unproven?: { at: number; ms: number }
@@ -130,7 +130,7 @@ export class Timekeeper {
     const before = this.#seen
     const elapsed = this.clock.elapsed()
     this.#seen = { time, elapsed }
-    const gainOn = (then: Reading): number => time - then.time - (elapsed - then.elapsed)
+    const gainOn = (then: ClockSample): number => time - then.time - (elapsed - then.elapsed)
     const moved = gainOn(before)
     const hasReturned = this.#beforeStep && moved < -SKEW_MS && Math.abs(gainOn(this.#beforeStep)) <= SKEW_MS
     if (hasReturned) [this.#believed, this.#beforeStep] = [this.#seen, undefined]

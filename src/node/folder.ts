@@ -20,7 +20,7 @@ import { type Config, readConfig } from '../config/schema.js'
 import { Setup } from '../config/setup.js'
 import { CONNECTORS } from '../connectors/all.js'
 import { readAgeKeys } from '../envelope/age.js'
-import type { Reach } from '../gateway/links/links.js'
+import type { PeerTransports } from '../gateway/links/links.js'
 import { StoreKey } from '../store/store-key.js'
 import { loadCards } from './cards.js'
 import type { Tls } from './dial.js'
@@ -219,7 +219,7 @@ export class Folder {
   }
 
   /** How links reach peers from here. */
-  get reach(): Reach {
+  get reach(): PeerTransports {
     const readFile = (file: string): string => readText(this.path(file))
     return { connectors: CONNECTORS, readFile, tlsOf: (peer) => this.tlsOf(peer), networkFor }
   }

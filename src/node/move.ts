@@ -5,7 +5,7 @@ import { systemClock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
 import type { Config } from '../config/schema.js'
 import type { Log } from '../gateway/log.js'
-import { PostgresCommons } from '../store/postgres/cluster.js'
+import { PostgresClusterStore } from '../store/postgres/cluster.js'
 import type { Database } from '../store/postgres/database.js'
 import { type Loaded, load } from '../store/postgres/load.js'
 import { type Owner, prepare } from '../store/postgres/schema.js'
@@ -91,7 +91,7 @@ async function copy(
     if (wasMarked) for (const file of files.all) markMoved(file, undefined)
     for (const [shard, source] of await files.open(systemClock)) {
       await transaction.query(`UPDATE ${schema}.shards SET id = $1 WHERE shard = $2`, [source.id, shard])
-      const target = new PostgresStore(database, new PostgresCommons(database), key, shard, source.id)
+      const target = new PostgresStore(database, new PostgresClusterStore(database), key, shard, source.id)
       await load(transaction, target, source, files.at(shard), loaded)
     }
     if (wasMarked && loaded.unreadable > 0)

@@ -7,7 +7,7 @@ import type { Revocations } from '../chain/revocations.js'
 import type { Config } from '../config/schema.js'
 import type { Log } from '../gateway/log.js'
 import { type Address, readAddress } from '../store/postgres/address.js'
-import { PostgresCommons } from '../store/postgres/cluster.js'
+import { PostgresClusterStore } from '../store/postgres/cluster.js'
 import { Database, DatabaseFault } from '../store/postgres/database.js'
 import { recountIfNeeded } from '../store/postgres/recount.js'
 import { inspect, type Owner, prepare } from '../store/postgres/schema.js'
@@ -44,13 +44,13 @@ const ADVICE: [RegExp, string][] = [
 export async function openDatabase(folder: Folder, config: Config, log: Log): Promise<Stores> {
   const owner = ownerIn(folder, config)
   const database = connect(folder, config, log)
-  const commons = new PostgresCommons(database, () =>
+  const cluster = new PostgresClusterStore(database, () =>
     log('warn', 'listen-unavailable', {
       reason: 'LISTEN hears nothing, as behind a pooler in transaction mode. This replica polls. Pool by session.',
     }),
   )
   const close = (): Promise<void> => {
-    commons.close()
+    cluster.close()
     return database.close()
   }
   try {
@@ -63,12 +63,12 @@ export async function openDatabase(folder: Folder, config: Config, log: Log): Pr
     )
     if (isNew) log('warn', 'store-created', { database: config.store })
     markDatabaseMade(folder)
-    const stores = ids.map((id, shard) => new PostgresStore(database, commons, owner.key, shard, id))
+    const stores = ids.map((id, shard) => new PostgresStore(database, cluster, owner.key, shard, id))
     const corrected = await onceUp(() => recountIfNeeded(database, stores))
     if (corrected > 0) log('warn', 'counts-repaired', { rows: corrected })
     // Opens the other connections that a start needs.
-    await onceUp(() => commons.meet())
-    return { byShard: new Map(stores.entries()), commons, close }
+    await onceUp(() => cluster.meet())
+    return { byShard: new Map(stores.entries()), cluster, close }
   } catch (error) {
     await close()
     throw explained(error, config, folder)
@@ -112,7 +112,7 @@ export async function recordRevocations(folder: Folder, config: Config, revocati
   const database = connect(folder, config, () => undefined)
   try {
     if ((await inspect(database, database, ownerIn(folder, config))) > 0)
-      await new PostgresCommons(database).revoke(revocations)
+      await new PostgresClusterStore(database).revoke(revocations)
   } catch (error) {
     throw explained(error, config, folder)
   } finally {

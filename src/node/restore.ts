@@ -21,7 +21,7 @@ import type { Log } from '../gateway/log.js'
 import { lastWriteOf } from '../gateway/recovery/loss.js'
 import type { Journal, KnownHead } from '../gateway/runtime.js'
 import type { JournalLine } from '../store/cluster.js'
-import { type Commons, LEASE_MS } from '../store/cluster.js'
+import { type ClusterStore, LEASE_MS } from '../store/cluster.js'
 import { entriesNotIn } from '../store/divergence.js'
 import { otherGateway, otherShards } from '../store/owner.js'
 import type { Store } from '../store/store.js'
@@ -112,7 +112,7 @@ export async function recordEarlierRestore(folder: Folder, log: Log): Promise<Re
   const stores = await openStores(folder, setup.config, systemClock, log)
   const journal = new JournalFile(folder.journalFile, log)
   try {
-    if (stores.commons) await requireNoReplica(stores.commons)
+    if (stores.cluster) await requireNoReplica(stores.cluster)
     // It is read through first, so that a fault in it leaves no shard recorded.
     const { size: erasures } = await keysIn(journal)
     for (const [shard, store] of stores.byShard) {
@@ -128,9 +128,9 @@ export async function recordEarlierRestore(folder: Folder, log: Log): Promise<Re
 }
 
 /** A fresh dump lists the replicas that ran when it was made, so only one that is heard from again counts. */
-async function requireNoReplica(commons: Commons): Promise<void> {
+async function requireNoReplica(cluster: ClusterStore): Promise<void> {
   const heard = async (): Promise<string> =>
-    JSON.stringify((await commons.meet()).replicas.map(({ heardAt }) => heardAt))
+    JSON.stringify((await cluster.meet()).replicas.map(({ heardAt }) => heardAt))
   const before = await heard()
   if (before !== '[]') await sleep(LEASE_MS / 2)
   if ((await heard()) !== before)

@@ -74,21 +74,21 @@ export class Service {
       checkSignatures: (checks) => signatures.check(checks),
       journal,
     }
-    const openHost = async ({ byShard, commons }: Stores): Promise<Host> => {
-      const company = commons && {
-        commons,
-        view: await commons.meet<Presence>(),
+    const openHost = async ({ byShard, cluster }: Stores): Promise<Host> => {
+      const replication = cluster && {
+        cluster,
+        view: await cluster.meet<Presence>(),
         id: `${hostname()}-${process.pid}-${crypto.randomUUID().slice(0, 4)}`,
         clock: machineClock(),
         reload: () => service.reloadUnasked(),
       }
-      const setup = company ? readSetup(folder, clock, company.view) : own
+      const setup = replication ? readSetup(folder, clock, replication.view) : own
       return Host.open(setup, {
         stores: byShard,
         runtime,
         reach: folder.reach,
         gateway: () => service.gateway,
-        company,
+        replication,
       })
     }
     const host = await openHost(stores).catch(async (error: unknown) => {
@@ -188,7 +188,7 @@ export class Service {
       inFile(this.folder.configFile, () => checkSuccessor(before, setup, this.clock.now()))
       const certificate = certificateOf(this.folder, setup.config)
       if (claim === 'always' || own.hash !== this.folderHash)
-        this.parts.stores.commons?.allowClaim(setup.hash, own.hash)
+        this.parts.stores.cluster?.allowClaim(setup.hash, own.hash)
       this.parts.host.configure(setup)
       this.folderHash = own.hash
       if (certificate) this.#listener.renew(certificate)
@@ -227,9 +227,9 @@ export class Service {
 
   /** A restart must not bring back a peer or a route that was removed. Files that were put back since are meant. */
   async #claimUnlessOld({ hash }: Setup): Promise<void> {
-    const { commons } = this.parts.stores
-    const replacedAt = await commons?.replacedAt(this.folderHash)
-    if (replacedAt === undefined || replacedAt < this.folder.changedAt()) commons?.allowClaim(hash, this.folderHash)
+    const { cluster } = this.parts.stores
+    const replacedAt = await cluster?.replacedAt(this.folderHash)
+    if (replacedAt === undefined || replacedAt < this.folder.changedAt()) cluster?.allowClaim(hash, this.folderHash)
   }
 
   /** A replica's folder may be read-only. Commands then reach the store by themselves. */

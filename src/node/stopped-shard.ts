@@ -3,7 +3,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises'
 import { systemClock } from '../base/clock.js'
 import type { Setup } from '../config/setup.js'
 import { Writer } from '../gateway/commit/writer.js'
-import { Journaled } from '../gateway/erasure/journal.js'
+import { JournaledErasures } from '../gateway/erasure/journal.js'
 import type { Loss } from '../gateway/recovery/loss.js'
 import { Recovery } from '../gateway/recovery/recovery.js'
 import type { Journal } from '../gateway/runtime.js'
@@ -24,10 +24,10 @@ export async function recover({ store, shard, setup, journal }: StoppedShard, lo
   const writer: Writer = new Writer(await store.snapshot(), {
     ...shared,
     timekeeper: { now: async () => Date.now() },
-    begin: (draft) => recovery.begin(draft),
+    begin: (tx) => recovery.begin(tx),
     written: () => recovery.written(),
   })
-  const journaled = new Journaled({ ...shared, shard, writer, erased: quiet })
+  const journaled = new JournaledErasures({ ...shared, shard, writer, erased: quiet })
   const recovery = new Recovery({ ...shared, index: shard, writer, journaled, wakeIn: quiet })
   if (loss) await recovery.report(loss)
   await recovery.ready()

@@ -58,7 +58,7 @@ export type Signal =
   /** A subscription name was taken or deleted at this time. */
   | { type: 'name'; shard: number; peer: string; name: string; at: number; isDeleted: boolean }
 
-export interface Commons {
+export interface ClusterStore {
   /** Hands in the report, if there is one, and then looks. Calls must not overlap. */
   meet<Presence>(report?: Report<Presence>): Promise<View<Presence>>
   /**

@@ -63,7 +63,7 @@ export interface Untold {
 }
 
 /** What binds an envelope's derivatives. */
-export interface Bond extends Policy {
+export interface InheritedPolicy extends Policy {
   sealed?: true
 }
 
@@ -81,12 +81,12 @@ export interface BarredRecord extends Decided {
 /** An authentic envelope that was refused. It can be traced, and it binds its derivatives. */
 export interface RefusalRecord extends Decided {
   status: 'refused'
-  policy: Bond
+  policy: InheritedPolicy
 }
 
 export interface EnvelopeRecord extends Decided {
   status: 'accepted'
-  policy: Bond
+  policy: InheritedPolicy
   /** The digest of the envelope that it is derived from. */
   parent?: string
   /** Whose stamp 0 it has, and who signed that. */

@@ -5,13 +5,13 @@ import { type EntryOf, GENESIS, type LedgerPosition } from '../evidence/entry.js
 import type { FeedItem } from './records.js'
 
 /** The part of a feed after `from`, up to `to`, that a socket with these topic patterns was sent. */
-export interface SentStretch {
+export interface SentRange {
   topics?: string[]
   from: number
   to: number
 }
 
-export interface OpenStretch extends Omit<SentStretch, 'to'> {
+export interface OpenRange extends Omit<SentRange, 'to'> {
   /** Where the socket is, if the gateway has replicas. */
   replica?: string
 }
@@ -37,8 +37,8 @@ export interface PeerState {
   /** Whether its broker cannot tell which of the messages that it lost were for us. */
   isDroppedInexact?: boolean
   /** What closed sockets were sent, and where the open ones began. */
-  sent: SentStretch[]
-  reading: OpenStretch[]
+  sent: SentRange[]
+  reading: OpenRange[]
   /** Its feed of notices of erasure: the last position, and how many are in these states. */
   notices?: { tail: number; queued: number; parked: number }
   /** The positions of the calls that are queued for it, which `queued` does not count. */

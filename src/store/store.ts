@@ -104,11 +104,11 @@ export interface Store extends StoreReader {
   /** Only on PostgreSQL: the position of each of a peer's subscription names. */
   namePositions?(peer: string): Promise<number[]>
   /** Only where replicas share the store: waits until no other can commit. `known` is the state that the caller has. */
-  hold?(known: ShardState): Promise<Hold>
+  lock?(known: ShardState): Promise<ShardLock>
 }
 
 /** A shard that nobody else can write. It is taken away from a holder that is silent for some seconds. */
-export interface Hold extends Pick<Store, 'commit'> {
+export interface ShardLock extends Pick<Store, 'commit'> {
   /** Absent if the caller's state is still the last. */
   snapshot?: Snapshot
   /** The hash of the setup that is in force. */

@@ -1,11 +1,11 @@
-import type { Commons, JournalLine } from './cluster.js'
+import type { ClusterStore, JournalLine } from './cluster.js'
 import type { Store } from './store.js'
 
 /** All of a gateway's stores, as one process has opened them. */
 export interface Stores {
   byShard: Map<number, Store>
   /** Only on PostgreSQL. */
-  commons?: Commons
+  cluster?: ClusterStore
   /** Only in files: looks after the disk's reserve, and copies them together with the journal. */
   tend?(): void
   backup?(journal: { read(): Promise<{ lines: AsyncIterable<JournalLine> }> }): AsyncGenerator<Uint8Array>

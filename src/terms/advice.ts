@@ -3,7 +3,7 @@ import { Refusal } from '../base/refusal.js'
 import { shellWord } from '../base/text.js'
 import { isInside } from '../sovereignty/places.js'
 import { CLASSIFICATIONS, MODEL_CLASSES, MODELS, type Policy } from '../sovereignty/policy.js'
-import type { Passage, PeerTerms } from './terms.js'
+import type { PeerTerms, RoutingContext } from './terms.js'
 
 type Handling = Pick<Policy, 'classification' | 'residency' | 'model_class'>
 
@@ -35,19 +35,24 @@ export function peerUpdateFor(policy: Handling, reader: PeerTerms): { condition:
 }
 
 /** The refusal for an envelope that `barrier` keeps from `reader`. A sender from outside learns nothing about our peers. */
-export function withheldRefusal(passage: Passage, reader: PeerTerms, barrier: Refusal, isOurs: boolean): Refusal {
+export function withheldRefusal(
+  routing: RoutingContext,
+  reader: PeerTerms,
+  barrier: Refusal,
+  isOurs: boolean,
+): Refusal {
   const { code, message } = barrier
   if (!isOurs)
     return new Refusal(
       code,
-      `The envelope's policy bars every destination that it is routed to. The gateway's operator can see what to change with \`${checkCommandFor(passage)}\`.`,
+      `The envelope's policy bars every destination that it is routed to. The gateway's operator can see what to change with \`${checkCommandFor(routing)}\`.`,
     )
-  const update = peerUpdateFor(passage.policy, reader)
+  const update = peerUpdateFor(routing.policy, reader)
   const advice = update ? ` ${update.condition}, the gateway's operator can run \`${update.command}\`.` : ''
   return new Refusal(code, `Withheld from ${reader.id}. ${message}${advice}`)
 }
 
-function checkCommandFor({ topic, from, origin, policy }: Passage): string {
+function checkCommandFor({ topic, from, origin, policy }: RoutingContext): string {
   const sender = `--from ${from}${origin === from ? '' : ` --origin ${origin}`}`
   return `stampgate check --topic ${shellWord(topic)} ${sender} --classification ${policy.classification} --residency ${policy.residency} --model-class ${policy.model_class}`
 }

@@ -6,7 +6,7 @@ import type { Trust } from '../chain/trust.js'
 import type { Message } from '../envelope/message.js'
 import { type Addressee, addresseeOf } from '../envelope/myelin/task.js'
 import { readersOf } from '../envelope/sealed.js'
-import type { Passage, PeerTerms, Terms } from './terms.js'
+import type { PeerTerms, RoutingContext, Terms } from './terms.js'
 
 /** The gateway that decides. */
 export interface Decider {
@@ -33,7 +33,7 @@ const WHOLE_CLASSES = ['agent', 'stack', 'principal', 'hub'].map((name) => `did:
 
 const knownSpeakers = new WeakMap<Terms, Speaker[]>()
 
-export function passageOf(message: Message, from: string, decider: Decider): Passage {
+export function routingOf(message: Message, from: string, decider: Decider): RoutingContext {
   const { format, topic, policy, hops, onwardBarrier } = message
   const addressee = message.addressee?.(decider.trust)
   return {
@@ -49,12 +49,12 @@ export function passageOf(message: Message, from: string, decider: Decider): Pas
 }
 
 /** The same for one that is stored. Only its `body` tells whom a task is for: a record from release 0.1.0 names nobody. */
-export function storedPassage(
-  { origin, format, topic, policy, call, readers }: Omit<Passage, 'from' | 'addressee'>,
+export function storedRouting(
+  { origin, format, topic, policy, call, readers }: Omit<RoutingContext, 'from' | 'addressee'>,
   from: string,
   decider: Decider,
   body = '',
-): Passage {
+): RoutingContext {
   // Every task has one of these, and the store escapes neither, so other envelopes need not be parsed.
   const mayBeTask = format === 'myelin' && (body.includes('.tasks.') || body.includes('"target_assistant"'))
   const addressee = mayBeTask ? addresseeOf(JSON.parse(body), decider.trust) : undefined
@@ -70,7 +70,7 @@ export function storedPassage(
   }
 }
 
-function withSpeakers(addressee: Addressee, decider: Decider): Passage['addressee'] {
+function withSpeakers(addressee: Addressee, decider: Decider): RoutingContext['addressee'] {
   return { name: addressee.principal ?? (addressee.assistant as string), ...speakersFor(addressee, decider) }
 }
 

@@ -54,7 +54,7 @@ export type Label = z.output<typeof label>
 export type CallLeg = { role: 'request' } | { role: 'reply'; asker: string; origin: string }
 
 /** An envelope on its way through a gateway. `addressee`, `readers` and `onwardBarrier` need its content, and can only bar a release. */
-export interface Passage {
+export interface RoutingContext {
   from: string
   origin: string
   format: Format
@@ -105,7 +105,7 @@ export function labelPolicyFor(peer: PeerTerms, topic: string): Sovereignty | un
 }
 
 /** The peers that a route names for this passage, in the routes' order. A task takes a relay only if it must. */
-export function destinations(terms: Terms, { from, origin, topic, addressee, call }: Passage): string[] {
+export function destinations(terms: Terms, { from, origin, topic, addressee, call }: RoutingContext): string[] {
   if (call?.role === 'request') return [...indexOf(terms).callRoutes.destinations(from, origin, topic)]
   if (call) return indexOf(terms).callRoutes.destinations(call.asker, call.origin, topic).has(from) ? [call.asker] : []
   const found = [...indexOf(terms).routes.destinations(from, origin, topic)]
@@ -124,7 +124,7 @@ export function answersIn(call: CallLeg | undefined): { asker: string; origin: s
   return call?.role === 'reply' ? { asker: call.asker, origin: call.origin } : undefined
 }
 
-export function noRoute({ from, origin, topic, addressee, call }: Passage): Refusal {
+export function noRoute({ from, origin, topic, addressee, call }: RoutingContext): Refusal {
   const end = addressee ? ` to a peer that speaks for ${clip(addressee.name)}` : ''
   return new Refusal(
     'no-route',
@@ -133,24 +133,24 @@ export function noRoute({ from, origin, topic, addressee, call }: Passage): Refu
 }
 
 /** Why the terms forbid handing this passage to `to` at `now`, if they do. Every way out asks this. */
-export function releaseBarrier(terms: Terms, passage: Passage, to: string, now: number): Refusal | undefined {
+export function releaseBarrier(terms: Terms, routing: RoutingContext, to: string, now: number): Refusal | undefined {
   const reader = peerIn(terms, to)
-  if (!reader || !leadsTo(terms, passage, to)) return noRoute(passage)
+  if (!reader || !leadsTo(terms, routing, to)) return noRoute(routing)
   return (
-    barrier(passage.policy, reader, now) ??
-    unfitForBus(reader, passage) ??
-    (reader.gateway ? passage.onwardBarrier?.(to) : notAReader(to, passage))
+    barrier(routing.policy, reader, now) ??
+    unfitForBus(reader, routing) ??
+    (reader.gateway ? routing.onwardBarrier?.(to) : notAReader(to, routing))
   )
 }
 
-function leadsTo(terms: Terms, passage: Passage, to: string): boolean {
-  const { from, origin, topic, addressee } = passage
-  return addressee || passage.call
-    ? destinations(terms, passage).includes(to)
+function leadsTo(terms: Terms, routing: RoutingContext, to: string): boolean {
+  const { from, origin, topic, addressee } = routing
+  return addressee || routing.call
+    ? destinations(terms, routing).includes(to)
     : indexOf(terms).routes.destinations(from, origin, topic).has(to)
 }
 
-function notAReader(hub: string, { readers }: Passage): Refusal | undefined {
+function notAReader(hub: string, { readers }: RoutingContext): Refusal | undefined {
   if (!readers || readers.includes(hub)) return undefined
   return new Refusal('not-a-reader', `The envelope is sealed, and not for ${hub}. Name it among the readers.`)
 }
@@ -165,7 +165,7 @@ function notAnEvent(): Refusal {
   )
 }
 
-function unfitForBus({ bus }: PeerTerms, { format, topic, call }: Passage): Refusal | undefined {
+function unfitForBus({ bus }: PeerTerms, { format, topic, call }: RoutingContext): Refusal | undefined {
   // A call does not go by the bus.
   if (call) return undefined
   if (bus && (bus === 'myelin') !== (format === 'myelin'))

@@ -11,7 +11,7 @@ import { PING, PONG } from '../client/protocol.js'
 import { PORTABLE_CONNECTORS } from '../connectors/portable.js'
 import type { Session, Socket } from '../gateway/consumers/session.js'
 import { Host } from '../gateway/host.js'
-import type { Reach } from '../gateway/links/links.js'
+import type { PeerTransports } from '../gateway/links/links.js'
 import type { Log } from '../gateway/log.js'
 import type { Runtime } from '../gateway/runtime.js'
 import type { Shard } from '../gateway/shard.js'
@@ -36,7 +36,7 @@ const UPGRADE_STEPS = 40
 export const BEARER = 'stampgate-bearer'
 export const BUILT_AT = 'stampgate-built-at'
 
-const REACH: Omit<Reach, 'readFile'> = {
+const REACH: Omit<PeerTransports, 'readFile'> = {
   connectors: PORTABLE_CONNECTORS,
   tlsOf: () => ({}),
   networkFor: () => standardNetwork,

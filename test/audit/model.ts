@@ -192,13 +192,13 @@ class ModelGateway {
     if (hops.some(({ at }) => at > this.now + SKEW_MS)) return refuse('clock-skew', trailTexts(message))
     if (!isInside(this.signer.location, policy.residency)) return refuse('residency-violation', trailTexts(message))
 
-    const passage = { from, origin: hops[0].identity, format, topic, policy }
-    const routed = destinations(this.terms, passage).filter((to) => !hops.some(({ identity }) => identity === to))
-    const barriers = routed.map((peer) => ({ peer, code: releaseBarrier(this.terms, passage, peer, this.now)?.code }))
+    const routing = { from, origin: hops[0].identity, format, topic, policy }
+    const routed = destinations(this.terms, routing).filter((to) => !hops.some(({ identity }) => identity === to))
+    const barriers = routed.map((peer) => ({ peer, code: releaseBarrier(this.terms, routing, peer, this.now)?.code }))
     const withheld = barriers.filter(({ code }) => code)
     if (withheld.length === routed.length) return refuse(withheld[0]?.code ?? 'no-route', trailTexts(message), withheld)
 
-    const rows = barriers.flatMap(({ peer, code }) => (code ? [] : { to: peer, digest, passage, state: 'queued' }))
+    const rows = barriers.flatMap(({ peer, code }) => (code ? [] : { to: peer, digest, routing, state: 'queued' }))
     const releases = rows.map((row) => this.stamp(row, envelope))
     this.write('admitted', { terms: this.termsHash, from, withheld }, trailTexts(message, releases))
     this.queue.push(...rows)
@@ -218,14 +218,14 @@ class ModelGateway {
       const [origin, ours] = [row.envelope.signed_by[0], row.envelope.signed_by.at(-1)]
       const isRevoked = ({ key_id }) => this.secrets.some(({ keyId, key }) => keyId === key_id && key.revoked_at)
       const isStale = isRevoked(ours) || ours.to_location !== peerIn(this.terms, to).location
-      const cannotStamp = isStale && !isInside(this.signer.location, row.passage.policy.residency)
-      const code = releaseBarrier(this.terms, row.passage, to, this.now)?.code ?? (cannotStamp && 'residency-violation')
+      const cannotStamp = isStale && !isInside(this.signer.location, row.routing.policy.residency)
+      const code = releaseBarrier(this.terms, row.routing, to, this.now)?.code ?? (cannotStamp && 'residency-violation')
       if (code && code !== 'expired' && row.state === 'queued') this.settle(row, 'withheld', { code })
       if (code || !isStale) return !code
 
       const arrived = { ...row.envelope, signed_by: row.envelope.signed_by.slice(0, -1) }
       const again = isRevoked(origin) ? this.vouch(arrived, origin.location) : arrived
-      const fields = { terms: this.termsHash, from: row.passage.from, replaces: ours.signature }
+      const fields = { terms: this.termsHash, from: row.routing.from, replaces: ours.signature }
       this.write('restamped', fields, trailTexts(openStamped(again), [this.stamp(row, again)]))
       return true
     })

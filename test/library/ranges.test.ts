@@ -2,7 +2,7 @@
 import { expect, test } from 'vitest'
 import { matchesTopic } from '../../src/envelope/topic.js'
 import { Draft } from '../../src/gateway/commit/transaction.js'
-import { atMost, beginStretch, endStretch, stretchOf, wasSent } from '../../src/gateway/consumers/ranges.js'
+import { atMost, beginRange, endRange, rangeOf, wasSent } from '../../src/gateway/consumers/ranges.js'
 import { NEW_PEER, NEW_SHARD } from '../../src/store/state.js'
 import { dice, range } from '../support/environment.js'
 
@@ -30,13 +30,13 @@ function history(seed, { sockets, longest, crashes = false }) {
     if (action < 2 && left-- > 0) {
       const start = below(TAIL)
       open.push({ topics: pick(FILTERS), start, position: Math.min(start + below(longest), TAIL) })
-      beginStretch(draft, 'hub', { topics: open.at(-1).topics, from: start })
+      beginRange(draft, 'hub', { topics: open.at(-1).topics, from: start })
     } else if (action === 4) {
       ended.push(...open.splice(0))
-      for (const lost of atMost(draft.peer('hub'), () => true)) endStretch(draft, 'hub', lost, [])
+      for (const lost of atMost(draft.peer('hub'), () => true)) endRange(draft, 'hub', lost, [])
     } else if (open.length > 0) {
       ended.push(...open.splice(below(open.length), 1))
-      endStretch(draft, 'hub', stretchOf(ended.at(-1)), open)
+      endRange(draft, 'hub', rangeOf(ended.at(-1)), open)
     }
   }
   const { sent, reading } = draft.peer('hub')
@@ -78,8 +78,8 @@ test('a socket that closes leaves just what it was sent, and with nothing queued
     [0, []],
   ]) {
     const draft = newDraft(queued)
-    beginStretch(draft, 'hub', { from: session.start })
-    endStretch(draft, 'hub', stretchOf(session), [])
+    beginRange(draft, 'hub', { from: session.start })
+    endRange(draft, 'hub', rangeOf(session), [])
     expect(draft.peer('hub')).toMatchObject({ sent, reading: [] })
   }
 })

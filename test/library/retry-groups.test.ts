@@ -86,7 +86,7 @@ test.each([
         },
         () => broken.delete(pick([...broken])),
         () => clock.pass(pick([500, 3000, 61_000])),
-        () => pick([() => outbox.retryNow(), () => outbox.forgetHolds()])(),
+        () => pick([() => outbox.retryNow(), () => outbox.forgetRetryGroups()])(),
       ]
       for (const _ of range(50)) {
         await pick(steps)()

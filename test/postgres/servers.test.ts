@@ -7,7 +7,7 @@ import { expect, onTestFinished, test, vi } from 'vitest'
 import { NOBODY } from '../../bench/postgres-server.js'
 import { recordRevocations } from '../../src/node/postgres-stores.js'
 import { readAddress } from '../../src/store/postgres/address.js'
-import { PostgresCommons } from '../../src/store/postgres/cluster.js'
+import { PostgresClusterStore } from '../../src/store/postgres/cluster.js'
 import { Database } from '../../src/store/postgres/database.js'
 import { eventually, freePort, launch, program, range, scratch, sleep } from '../support/environment.js'
 import { newDatabase, ownPostgres, sql } from '../support/postgres.js'
@@ -46,11 +46,11 @@ test.skipIf(!PGBOUNCER).each([
   const [leader, other] = await leaderFirst(...replicas)
   const login = { address: readAddress(gateway.store), password: () => undefined, readFile: String }
   const database = new Database(login, () => undefined)
-  const commons = new PostgresCommons(database)
-  onTestFinished(() => database.close(commons.close()))
+  const cluster = new PostgresClusterStore(database)
+  onTestFinished(() => database.close(cluster.close()))
   const heard = []
-  commons.onSignal = ({ version }) => heard.push(version)
-  const { versions } = await commons.meet()
+  cluster.onSignal = ({ version }) => heard.push(version)
+  const { versions } = await cluster.meet()
 
   await Promise.all(range(20).map((number) => replicas[number % 2].send('acme.hub', numbered(1, number))))
   await other.expectPeer('acme.erp', { delivered: 20 })

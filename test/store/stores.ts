@@ -7,7 +7,7 @@ import WebSocket from 'ws'
 import { Reserve } from '../../src/node/reserve.js'
 import { StoreFile } from '../../src/node/store-file.js'
 import { readAddress } from '../../src/store/postgres/address.js'
-import { PostgresCommons } from '../../src/store/postgres/cluster.js'
+import { PostgresClusterStore } from '../../src/store/postgres/cluster.js'
 import { Database } from '../../src/store/postgres/database.js'
 import { prepare } from '../../src/store/postgres/schema.js'
 import { PostgresStore } from '../../src/store/postgres/store.js'
@@ -73,7 +73,7 @@ function inDatabase(): Place {
     failNext: withDatabaseFaults(database),
     async open() {
       const [id] = await prepare(database, { gateway: 'acme.gateway', shards: 1, key })
-      return new PostgresStore(database, new PostgresCommons(database), key, 0, id)
+      return new PostgresStore(database, new PostgresClusterStore(database), key, 0, id)
     },
   }
 }

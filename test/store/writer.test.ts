@@ -29,8 +29,8 @@ async function gatewayOn(place, faultFor) {
         },
       })
     }
-    const hold = store.hold?.bind(store)
-    if (hold) store.hold = async (known) => failing(await hold(known))
+    const lock = store.lock?.bind(store)
+    if (lock) store.lock = async (known) => failing(await lock(known))
     else failing(store)
     const { openStores } = stores
     const opening = vi

@@ -4,7 +4,7 @@ import type { Trail } from '../../envelope/message.js'
 import type { CallFailure } from '../../evidence/call-failure.js'
 import type { CallOutcome } from '../../evidence/call-outcome.js'
 import type { EntryOf } from '../../evidence/entry.js'
-import { type Passage, releaseBarrier, type Terms } from '../../terms/terms.js'
+import { type RoutingContext, releaseBarrier, type Terms } from '../../terms/terms.js'
 import type { Reason } from '../finding.js'
 import type { Position } from '../spill.js'
 import type { Arrival, Recorded } from './facts.js'
@@ -70,7 +70,7 @@ export function callEntryOf(
  */
 export function isTakenAsCall(
   entry: EntryOf<'admitted' | 'restamped'>,
-  ordinary: Passage,
+  ordinary: RoutingContext,
   terms: Terms | undefined,
 ): boolean {
   if (entry.answers) return true

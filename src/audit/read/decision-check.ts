@@ -5,7 +5,7 @@ import { callRoleOf } from '../../envelope/call.js'
 import type { Trail } from '../../envelope/message.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import { isInside } from '../../sovereignty/places.js'
-import type { Passage, Terms } from '../../terms/terms.js'
+import type { RoutingContext, Terms } from '../../terms/terms.js'
 import type { Notice, Reason, Verdict } from '../finding.js'
 import { callEntryOf, hasCallRoutes, isTakenAsCall, requestOf } from './call-facts.js'
 import { againstTerms, handedAbroad, heldAbroad, isStranded, misattributed, misdated } from './decision-rules.js'
@@ -23,9 +23,9 @@ export function checkAdmission(entry: Admission, context: EntryContext, ahead: R
   arrival.authentic = chains.every(({ authentic }) => authentic)
 
   const role = callRoleOf(first.trail)
-  const passage = passageOf(entry, first.trail)
-  if (role && isTakenAsCall(entry, passage, terms))
-    passage.call = role === 'reply' ? { role, asker: '', origin: '', ...entry.answers } : { role }
+  const routing = routingOf(entry, first.trail)
+  if (role && isTakenAsCall(entry, routing, terms))
+    routing.call = role === 'reply' ? { role, asker: '', origin: '', ...entry.answers } : { role }
   let failed: { fault: Reason; release?: Release } | undefined
   let notice: Notice | undefined
   for (const [index, { trail, stamps, fault: chainFault }] of chains.entries()) {
@@ -38,7 +38,7 @@ export function checkAdmission(entry: Admission, context: EntryContext, ahead: R
       misdated(arrival, release) ??
       heldAbroad(arrival, evidence.trust) ??
       misplaced ??
-      (terms && release && againstTerms(terms, passage, arrival, trail, release))
+      (terms && release && againstTerms(terms, routing, arrival, trail, release))
     if (fault) failed ??= { fault, release }
     if (placing) notice ??= stalePlace(placing, evidence.trust)
     if (!release) continue
@@ -46,11 +46,11 @@ export function checkAdmission(entry: Admission, context: EntryContext, ahead: R
     arrival.releases.push({ ...release, location, fault: fault?.code })
   }
   arrival.fault = failed?.fault.code
-  if (type !== 'restamped' && terms && isStranded(terms, passage, arrival, first.trail)) arrival.stranded = true
+  if (type !== 'restamped' && terms && isStranded(terms, routing, arrival, first.trail)) arrival.stranded = true
 
   evidence.addArrival(arrival, first.trail.derivedFrom)
   if (role) {
-    const call = { role, request: requestOf(role, first.trail), isCall: Boolean(passage.call), answers: entry.answers }
+    const call = { role, request: requestOf(role, first.trail), isCall: Boolean(routing.call), answers: entry.answers }
     evidence.addCallFact(callEntryOf(arrival, call))
   }
   const about = subjectOf(arrival, failed?.release ?? arrival.releases[0])
@@ -116,6 +116,6 @@ function releaseOf(to?: string, stamp?: Stamp, terms?: Terms): Release | undefin
   return to && stamp ? { to, stamp, location: stamp.toLocation ?? locationIn(terms, to) } : undefined
 }
 
-function passageOf({ from }: Admission, { format, topic, policy, hops }: Trail): Passage {
+function routingOf({ from }: Admission, { format, topic, policy, hops }: Trail): RoutingContext {
   return { from, origin: (hops[0] as Hop).identity, format, topic, policy, call: undefined }
 }

@@ -5,7 +5,7 @@ import type { Trust } from '../../chain/trust.js'
 import type { Trail } from '../../envelope/message.js'
 import { isInside, type Place } from '../../sovereignty/places.js'
 import { loosensLabel } from '../../sovereignty/policy.js'
-import { destinations, labelFor, type Passage, peerIn, releaseBarrier, type Terms } from '../../terms/terms.js'
+import { destinations, labelFor, peerIn, type RoutingContext, releaseBarrier, type Terms } from '../../terms/terms.js'
 import type { Reason } from '../finding.js'
 import type { Arrival, Release, Stamp } from './facts.js'
 import { locationIn } from './places.js'
@@ -70,7 +70,7 @@ export function handedAbroad({ stamps, header }: Arrival): Reason | undefined {
 /** Decides a release again, as the gateway should have. */
 export function againstTerms(
   terms: Terms,
-  passage: Passage,
+  routing: RoutingContext,
   arrival: Arrival,
   trail: Trail,
   release: Release,
@@ -81,7 +81,7 @@ export function againstTerms(
   const sender = arrival.type === 'restamped' ? undefined : peerIn(terms, arrival.from)
   const label = sender && labelFor(sender, trail.topic)
   const barrier =
-    releaseBarrier(terms, passage, to, Math.max(arrival.at, release.stamp.at)) ??
+    releaseBarrier(terms, routing, to, Math.max(arrival.at, release.stamp.at)) ??
     (label && loosensLabel(trail.policy, trail.ttlSeconds, label))
   if (barrier) {
     const message = `Released to ${to} against the terms of that day. ${barrier.message.split('. ')[0]}.`
@@ -103,8 +103,8 @@ function placedOtherwise(terms: Terms, peer: string, stated: Place | undefined, 
 }
 
 /** A gateway refuses what it can pass to nobody, unless all its destinations have had it. A Myelin task may have none. */
-export function isStranded(terms: Terms, passage: Passage, arrival: Arrival, trail: Trail): boolean {
+export function isStranded(terms: Terms, routing: RoutingContext, arrival: Arrival, trail: Trail): boolean {
   if (arrival.releases.length > 0 || arrival.stamps.length === 0 || trail.format === 'myelin') return false
-  const routed = destinations(terms, passage)
+  const routed = destinations(terms, routing)
   return routed.length === 0 || routed.some((peer) => !holds(trail, peer))
 }

@@ -6,7 +6,7 @@ import { type Doubt, type Finding, isDoubt, type Notice, shortfall } from '../fi
 import { ALL_TIME, timeInWords } from '../period.js'
 import type { TieClaim } from '../read/claims.js'
 import type { Evidence } from '../read/evidence.js'
-import { type Sighting, sightingOf } from './observed-checkpoints.js'
+import { type ObservedCheckpoint, observedOf } from './observed-checkpoints.js'
 import type { Rewrites } from './rewrites.js'
 import type { Run } from './run.js'
 import { type Shard, shardKey } from './shards.js'
@@ -28,7 +28,7 @@ export class CheckpointComparison {
   readonly shortfalls = new Map<string, Doubt>()
   readonly #shards: Map<string, Shard>
   /** For each shard, a checkpoint of a tree that begins at entry 1. A second such tree needs a restore. */
-  readonly #beginnings = new Map<string, Sighting>()
+  readonly #beginnings = new Map<string, ObservedCheckpoint>()
 
   constructor(
     shards: Shard[],
@@ -45,7 +45,7 @@ export class CheckpointComparison {
     const walks = shard?.allRuns.flatMap((run) => TreeWalk.of(origin, run) ?? []) ?? []
     /** For the checkpoints of openings, what consistency proofs have shown each to begin with. */
     const tied = new Map<string, Prefix[]>()
-    let previous: Sighting | undefined
+    let previous: ObservedCheckpoint | undefined
     for (const claim of evidence.claims.about(name)) {
       const holder = evidence.parts[claim.part]?.export
       if (holder && !holder.signed) continue
@@ -53,23 +53,23 @@ export class CheckpointComparison {
         ensure(tied, headKey(claim.to), () => []).push(...this.#checkTie(claim, origin, walks, shard))
         continue
       }
-      const sighting = sightingOf(claim, origin, evidence)
-      const fork = shard?.restores.find((restore) => restore.isForkedAt(sighting))
-      const held = this.#compareRoots(sighting, walks, fork !== undefined)
-      if (!fork && previous?.size === sighting.size && previous.root !== sighting.root)
-        this.#conflict(previous, sighting)
-      if (!sighting.isDisowned) previous = sighting
+      const observed = observedOf(claim, origin, evidence)
+      const fork = shard?.restores.find((restore) => restore.isForkedAt(observed))
+      const held = this.#compareRoots(observed, walks, fork !== undefined)
+      if (!fork && previous?.size === observed.size && previous.root !== observed.root)
+        this.#conflict(previous, observed)
+      if (!observed.isDisowned) previous = observed
 
-      const prefixes = [...(held ?? []), ...(tied.get(headKey(sighting)) ?? [])]
-      credit(prefixes, sighting)
+      const prefixes = [...(held ?? []), ...(tied.get(headKey(observed)) ?? [])]
+      credit(prefixes, observed)
       const isKept = walks.some(({ run }) => !run.lostAt)
-      const lostIn = held ? undefined : (fork ?? shard?.restores.find((each) => each.hasLost(sighting, isKept)))
-      lostIn?.noteMissing(sighting.last)
+      const lostIn = held ? undefined : (fork ?? shard?.restores.find((each) => each.hasLost(observed, isKept)))
+      lostIn?.noteMissing(observed.last)
       // A checkpoint of lost history says nothing against the ledger as it is now.
       if (fork || lostIn || (held && !isKept)) continue
-      if (sighting.first === 1 && !sighting.isDisowned) this.#noteBeginning(sighting)
-      if (shard) this.#judge(sighting, shard, walks, held !== undefined, prefixes.length > 0)
-      else this.#judgeShard(sighting)
+      if (observed.first === 1 && !observed.isDisowned) this.#noteBeginning(observed)
+      if (shard) this.#judge(observed, shard, walks, held !== undefined, prefixes.length > 0)
+      else this.#judgeShard(observed)
     }
   }
 
@@ -77,8 +77,8 @@ export class CheckpointComparison {
    * Returns the entries that it is the root of, or undefined if no export can say what the root was. With `isForked`, a
    * recorded restore explains an export that has another root.
    */
-  #compareRoots(sighting: Sighting, walks: TreeWalk[], isForked: boolean): Prefix[] | undefined {
-    const { gateway, size, root, last, leaf, words } = sighting
+  #compareRoots(observed: ObservedCheckpoint, walks: TreeWalk[], isForked: boolean): Prefix[] | undefined {
+    const { gateway, size, root, last, leaf, words } = observed
     let held: Prefix[] | undefined
     for (const walk of walks) {
       const { run, start, end } = walk
@@ -87,7 +87,7 @@ export class CheckpointComparison {
       if (hasOtherLeaf || (found && found !== root)) {
         if (isForked) continue
         const problem = `The ledger of ${gateway} differs, at or before entry ${hasOtherLeaf ? leaf.seq : last}, from ${words}`
-        this.#contradict(sighting, { file: run.last.file, problem: `${problem}: ${REWRITTEN}.`, ground: 'root' })
+        this.#contradict(observed, { file: run.last.file, problem: `${problem}: ${REWRITTEN}.`, ground: 'root' })
       }
       const binds = found === root && (last >= start || walk.followsRun)
       if (found) held = [...(held ?? []), ...(binds ? [{ run, seq: last }] : [])]
@@ -110,48 +110,48 @@ export class CheckpointComparison {
     })
   }
 
-  #conflict(one: Sighting, other: Sighting): void {
+  #conflict(one: ObservedCheckpoint, other: ObservedCheckpoint): void {
     const problem = `${one.gateway} signed for two histories through entry ${one.last}, in ${one.words} and in ${other.words}`
     this.#contradict(other, { file: this.evidence.fileOf(other), problem: `${problem}: ${REWRITTEN}.`, ground: 'root' })
   }
 
-  #noteBeginning(sighting: Sighting): void {
-    const known = ensure(this.#beginnings, shardKey(sighting), () => sighting)
-    if (known.seed !== sighting.seed) ensure(this.shortfalls, sighting.gateway, () => begunTwice(known.words, sighting))
+  #noteBeginning(observed: ObservedCheckpoint): void {
+    const known = ensure(this.#beginnings, shardKey(observed), () => observed)
+    if (known.seed !== observed.seed) ensure(this.shortfalls, observed.gateway, () => begunTwice(known.words, observed))
   }
 
-  #judge(sighting: Sighting, shard: Shard, walks: TreeWalk[], isHeld: boolean, isShown: boolean): void {
-    const { gateway, source, last } = sighting
-    const found = judgeUnmet(sighting, shard, walks, isHeld)
+  #judge(observed: ObservedCheckpoint, shard: Shard, walks: TreeWalk[], isHeld: boolean, isShown: boolean): void {
+    const { gateway, source, last } = observed
+    const found = judgeUnmet(observed, shard, walks, isHeld)
     for (const each of found)
       if (isDoubt(each)) ensure(this.shortfalls, gateway, () => each)
-      else this.#contradict(sighting, each)
+      else this.#contradict(observed, each)
     if (isShown || isHeld || found.length > 0 || (source !== 'file' && source !== 'proof')) return
-    this.#unmatched(sighting, `The exports of ${gateway} do not have entry ${last} of this checkpoint's tree`)
+    this.#unmatched(observed, `The exports of ${gateway} do not have entry ${last} of this checkpoint's tree`)
   }
 
   /** For a checkpoint of a shard that no export is of. */
-  #judgeShard(sighting: Sighting): void {
-    const { gateway, source } = sighting
+  #judgeShard(observed: ObservedCheckpoint): void {
+    const { gateway, source } = observed
     const firstShard = this.#shards.get(shardKey({ gateway, shard: 0 }))
-    const found = firstShard && ofUndeclaredShard(sighting, firstShard)
-    if (found) this.#contradict(sighting, found)
+    const found = firstShard && ofUndeclaredShard(observed, firstShard)
+    if (found) this.#contradict(observed, found)
     else if (source === 'file' && this.#shards.size > 0)
-      this.#unmatched(sighting, `No export has the ledger of ${gateway} that this checkpoint is of`)
+      this.#unmatched(observed, `No export has the ledger of ${gateway} that this checkpoint is of`)
   }
 
-  #unmatched(sighting: Sighting, why: string): void {
+  #unmatched(observed: ObservedCheckpoint, why: string): void {
     const notice: Notice = {
       code: 'checkpoint-unmatched',
       message: `${why}, so it was not compared. Ask for one that does.`,
     }
-    const [file, { line }] = [this.evidence.fileOf(sighting), sighting]
+    const [file, { line }] = [this.evidence.fileOf(observed), observed]
     this.notices.push({ kind: 'reconciliation', file, line, authentic: true, notice })
   }
 
   /** A gateway dates its own revocations, so it could disown any checkpoint. That leaves a doubt, and no acquittal. */
-  #contradict(sighting: Sighting, { file, problem, ground, needsDate }: Contradiction): void {
-    const { gateway, words, isDisowned, revokedAt = 0, datedBy } = sighting
+  #contradict(observed: ObservedCheckpoint, { file, problem, ground, needsDate }: Contradiction): void {
+    const { gateway, words, isDisowned, revokedAt = 0, datedBy } = observed
     if (isDisowned) {
       const message = `The ledger of ${gateway} disagrees with ${words}, whose key it has revoked from ${timeInWords(revokedAt)}. A thief may have signed that, or the ledger was rewritten and the revocation dated back. Ask its partners when they heard of the revocation.`
       ensure(this.shortfalls, gateway, () => shortfall('checkpoint-disowned', message))
@@ -160,7 +160,7 @@ export class CheckpointComparison {
 }
 
 /** All that one signed checkpoint begins with is one history, and its cosigners have witnessed that. */
-function credit(prefixes: Prefix[], { cosignings, origin, last }: Sighting): void {
+function credit(prefixes: Prefix[], { cosignings, origin, last }: ObservedCheckpoint): void {
   for (const { run, seq } of prefixes) {
     for (const cosigning of cosignings) run.witnessing.add({ ...cosigning, origin, seq, isEnd: seq === last })
     if (seq === run.last.lastSeq) for (const other of prefixes) run.tiedTo.add(other.run)

@@ -6,7 +6,7 @@ import { timeInWords } from '../period.js'
 import type { RootClaim } from '../read/claims.js'
 import type { Evidence } from '../read/evidence.js'
 
-export interface Sighting extends RootClaim, Origin {
+export interface ObservedCheckpoint extends RootClaim, Origin {
   /** The last entry that it covers. */
   last: number
   /** By its gateway's clock, it had been signed by this time, which is infinite if nothing dates it. */
@@ -21,7 +21,7 @@ export interface Sighting extends RootClaim, Origin {
   words: string
 }
 
-export function sightingOf(claim: RootClaim, origin: Origin, evidence: Evidence): Sighting {
+export function observedOf(claim: RootClaim, origin: Origin, evidence: Evidence): ObservedCheckpoint {
   const { source, cosignings, heldAt = Number.POSITIVE_INFINITY } = claim
   const holder = evidence.parts[claim.part]?.export?.signed
   const isOwn = holder?.head.by === origin.gateway

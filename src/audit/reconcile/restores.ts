@@ -4,7 +4,7 @@ import { type Doubt, doubt, type Finding, shortfall } from '../finding.js'
 import { ALL_TIME, type Period, timeInWords } from '../period.js'
 import type { RestoredEntry } from '../read/export-check.js'
 import { byShard, entriesInWords } from '../words.js'
-import type { Sighting } from './observed-checkpoints.js'
+import type { ObservedCheckpoint } from './observed-checkpoints.js'
 import type { Run } from './run.js'
 
 /** One shard's. */
@@ -80,13 +80,13 @@ export class Restore {
   }
 
   /** Whether the gateway had two histories through entry `last` of the tree from `first`, before it noticed the loss. */
-  isForkedAt({ first, last, signedBy }: Pick<Sighting, 'first' | 'last' | 'signedBy'>): boolean {
+  isForkedAt({ first, last, signedBy }: Pick<ObservedCheckpoint, 'first' | 'last' | 'signedBy'>): boolean {
     const { isLate, seq } = this.entry
     return isLate && first < seq && last >= this.#partedFrom && signedBy >= this.window.since
   }
 
   /** For a checkpoint whose entries no export has. `isKept` if the ledger still has its tree, as far as that goes. */
-  hasLost({ first, last, signedBy, currentAt }: Sighting, isKept: boolean): boolean {
+  hasLost({ first, last, signedBy, currentAt }: ObservedCheckpoint, isKept: boolean): boolean {
     const { entry, window } = this
     if (signedBy < window.since) return false
     const isInTime = currentAt !== undefined && currentAt < window.until

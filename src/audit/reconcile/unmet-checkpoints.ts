@@ -2,7 +2,7 @@
 import { SKEW_MS } from '../../base/time.js'
 import { type Doubt, shortfall } from '../finding.js'
 import { timeInWords } from '../period.js'
-import type { Sighting } from './observed-checkpoints.js'
+import type { ObservedCheckpoint } from './observed-checkpoints.js'
 import type { Ground } from './rewrites.js'
 import type { Run } from './run.js'
 import type { Shard } from './shards.js'
@@ -21,24 +21,24 @@ type Judgement = Contradiction | Doubt | undefined
 
 /** `isHeld` if some export has its entries, so that only those which cannot be set against it are left to judge. */
 export function judgeUnmet(
-  sighting: Sighting,
+  observed: ObservedCheckpoint,
   shard: Shard,
   walks: TreeWalk[],
   isHeld: boolean,
 ): (Contradiction | Doubt)[] {
   return shard.runs.flatMap((run) => {
     const walk = walks.find((each) => each.run === run)
-    if (!walk) return (showsTrees(run) ? ofOtherTree(sighting, run, isHeld) : unboundVersion(sighting, run)) ?? []
-    const { last, source } = sighting
+    if (!walk) return (showsTrees(run) ? ofOtherTree(observed, run, isHeld) : unboundVersion(observed, run)) ?? []
+    const { last, source } = observed
     if (last < walk.start - Number(walk.followsRun))
-      return last >= run.first.firstSeq && source !== 'frontier' ? unchecked(sighting, run) : []
-    return (!isHeld && last > walk.end && pastTheEnd(sighting, walk, shard)) || []
+      return last >= run.first.firstSeq && source !== 'frontier' ? unchecked(observed, run) : []
+    return (!isHeld && last > walk.end && pastTheEnd(observed, walk, shard)) || []
   })
 }
 
 /** A store keeps its number of shards, and only one that was replaced can have another. */
-export function ofUndeclaredShard(sighting: Sighting, { exports }: Shard): Contradiction | undefined {
-  const { gateway, shard, signedBy, currentAt = Number.NEGATIVE_INFINITY, words } = sighting
+export function ofUndeclaredShard(observed: ObservedCheckpoint, { exports }: Shard): Contradiction | undefined {
+  const { gateway, shard, signedBy, currentAt = Number.NEGATIVE_INFINITY, words } = observed
   const denial = exports.find(
     ({ opening, declared }) => opening.shards <= shard && declared.since <= signedBy && currentAt < declared.until,
   )
@@ -46,8 +46,8 @@ export function ofUndeclaredShard(sighting: Sighting, { exports }: Shard): Contr
   return denial && { file: denial.file, problem, ground: 'origin' }
 }
 
-function pastTheEnd(sighting: Sighting, { run, end }: TreeWalk, { allRuns }: Shard): Judgement {
-  const { gateway, last, signedBy, words, source } = sighting
+function pastTheEnd(observed: ObservedCheckpoint, { run, end }: TreeWalk, { allRuns }: Shard): Judgement {
+  const { gateway, last, signedBy, words, source } = observed
   if (end < run.last.lastSeq) {
     const problem = `${gateway} records a restore after entry ${end}, and by its date that does not explain ${words}, which has the old ledger go on to entry ${last}.`
     return { file: run.last.file, problem, ground: 'date', needsDate: true }
@@ -66,13 +66,13 @@ function pastTheEnd(sighting: Sighting, { run, end }: TreeWalk, { allRuns }: Sha
   )
 }
 
-function ofOtherTree(sighting: Sighting, run: Run, isHeld: boolean): Judgement {
-  const { gateway, first, last, signedBy, currentAt, words } = sighting
+function ofOtherTree(observed: ObservedCheckpoint, run: Run, isHeld: boolean): Judgement {
+  const { gateway, first, last, signedBy, currentAt, words } = observed
   const trees = run.exports.flatMap(({ check }) => check.trees)
   if (first === 1 && trees.some((tree) => tree.first === 1)) {
     // Either tree may begin with a `restored` entry, unless the export has entry 1 and the other tree is the older.
     const isLater = Number.isFinite(signedBy) && signedBy - SKEW_MS >= run.declared.until
-    if (isLater || run.first.firstSeq > 1) return begunTwice(run.last.file, sighting)
+    if (isLater || run.first.firstSeq > 1) return begunTwice(run.last.file, observed)
     const problem = `${gateway} has two ledgers with different first entries, in ${run.last.file} and in ${words}, and no recorded restore explains it: its store was replaced.`
     return { file: run.last.file, problem, ground: 'origin' }
   }
@@ -96,13 +96,13 @@ function ofOtherTree(sighting: Sighting, run: Run, isHeld: boolean): Judgement {
 }
 
 /** Version 1 does not say what tree came before it, so an export of it that begins midway cannot be set against one. */
-function unboundVersion(sighting: Sighting, run: Run): Judgement {
-  const { gateway, first, last, signedBy, words } = sighting
+function unboundVersion(observed: ObservedCheckpoint, run: Run): Judgement {
+  const { gateway, first, last, signedBy, words } = observed
   if (run.exports.some(({ head }) => signedBy < Date.parse(head.at))) {
     const problem = `This export of ${gateway} has version 1, which cannot be set against ${words}. A gateway that had signed that writes version 2, so it did not write this.`
     return { file: run.last.file, problem, ground: 'origin', needsDate: true }
   }
-  return first <= run.last.lastSeq && last >= run.first.firstSeq ? unchecked(sighting, run) : undefined
+  return first <= run.last.lastSeq && last >= run.first.firstSeq ? unchecked(observed, run) : undefined
 }
 
 function showsTrees({ exports }: Run): boolean {
@@ -111,14 +111,14 @@ function showsTrees({ exports }: Run): boolean {
   )
 }
 
-function unchecked({ gateway }: Sighting, { first }: Run): Doubt {
+function unchecked({ gateway }: ObservedCheckpoint, { first }: Run): Doubt {
   return shortfall(
     'checkpoint-unchecked',
     `${gateway} has signed a checkpoint over entries in ${first.file}, which does not say enough of its tree to be set against it. Ask for a new export of that time.`,
   )
 }
 
-export function begunTwice(other: string, { gateway, words }: Sighting): Doubt {
+export function begunTwice(other: string, { gateway, words }: ObservedCheckpoint): Doubt {
   return shortfall(
     'checkpoint-unchecked',
     `${gateway} has begun its ledger twice, as when a store is lost: compare ${other} with ${words}. Ask for a new export of its whole ledger.`,

@@ -10,18 +10,18 @@ import type { Setup } from '../../config/setup.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import type { ErasureAnswer, ErasureNotice } from '../../evidence/erasure.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
-import type { Inlet, Link, LinkContext, Outlet } from '../../gateway/links/connector.js'
+import type { EnvelopeSink, Ingress, Link, LinkContext } from '../../gateway/links/connector.js'
 import type { Bookmark } from './bookmark.js'
 import { beforeRetry, Connection } from './connection.js'
 import { CoreListener } from './core.js'
 import { type BusMessage, DIALECTS, type Heard } from './dialect.js'
 import { brokerReason } from './errors.js'
-import { consume, type Reading, type Stored } from './jetstream.js'
+import { type ConsumerCallbacks, consume, type Stored } from './jetstream.js'
 import type { Received } from './listening.js'
 import { notifyBus } from './notify.js'
 import type { BusPlan } from './plan.js'
 import type { Hub, NatsConfig } from './settings.js'
-import { IMPORTED_BY, type Mailbox, NatsOutlet } from './sink.js'
+import { IMPORTED_BY, type Mailbox, NatsSink } from './sink.js'
 import { inspectPublishing, SHARED_STREAM } from './stream.js'
 
 export class Bus implements Link, Mailbox {
@@ -38,7 +38,7 @@ export class Bus implements Link, Mailbox {
   constructor(
     private readonly plan: BusPlan,
     private readonly context: LinkContext,
-    private readonly inlet: Inlet,
+    private readonly ingress: Ingress,
   ) {
     const { peer, config, access, subjects } = plan
     this.gateway = context.setup().id
@@ -66,8 +66,8 @@ export class Bus implements Link, Mailbox {
     })
   }
 
-  outlet(): Outlet {
-    return new NatsOutlet(this)
+  sink(): EnvelopeSink {
+    return new NatsSink(this)
   }
 
   async notify(notices: ErasureNotice[]): Promise<ErasureAnswer[]> {
@@ -75,7 +75,7 @@ export class Bus implements Link, Mailbox {
   }
 
   say(item: Outgoing): BusMessage | Promise<BusMessage> {
-    return DIALECTS[this.config.kind].say(item, this.#peer, this.context.setup(), this.inlet.aliases)
+    return DIALECTS[this.config.kind].say(item, this.#peer, this.context.setup(), this.ingress.aliases)
   }
 
   async stop(): Promise<void> {
@@ -112,7 +112,7 @@ export class Bus implements Link, Mailbox {
     }
   }
 
-  #reading(up: () => void): Reading {
+  #reading(up: () => void): ConsumerCallbacks {
     const { peer, log } = this.context
     return {
       up,
@@ -120,11 +120,11 @@ export class Bus implements Link, Mailbox {
         if (this.#hasSaidShared) return
         this.#hasSaidShared = true
         log('warn', 'dropped-inexact', { peer, reason: SHARED_STREAM })
-        this.inlet.keep({ isInexact: true }).catch(() => undefined)
+        this.ingress.keep({ isInexact: true }).catch(() => undefined)
       },
-      bookmark: () => this.inlet.note<Bookmark>(),
+      bookmark: () => this.ingress.note<Bookmark>(),
       save: async (bookmark, losses) => {
-        await this.inlet.keep({ note: bookmark, dropped: sum(losses.map(({ count = 0 }) => count)) })
+        await this.ingress.keep({ note: bookmark, dropped: sum(losses.map(({ count = 0 }) => count)) })
         for (const loss of losses) log('warn', 'dropped', { peer, ...loss })
       },
       intake: () => {
@@ -163,7 +163,7 @@ export class Bus implements Link, Mailbox {
   async #submit(heard: Heard[]): Promise<Result[]> {
     const aliases = heard.flatMap((each) => each.aliases ?? [])
     // First, because a reply can come as soon as the envelope is out.
-    if (aliases.length > 0) await this.inlet.keep({ aliases })
+    if (aliases.length > 0) await this.ingress.keep({ aliases })
     const submissions = heard.map(({ body, encoding, heardAt, refusal }, index) => ({
       index,
       body,
@@ -173,7 +173,7 @@ export class Bus implements Link, Mailbox {
     }))
     for (;;) {
       try {
-        return (await this.inlet.admit(submissions)).results
+        return (await this.ingress.admit(submissions)).results
       } catch (error) {
         if (!(error instanceof Refusal) || error.code !== 'too-many-refusals') throw error
         await sleep(50)
@@ -205,7 +205,7 @@ export class Bus implements Link, Mailbox {
       const dropped = this.#dropped
       this.#dropped = 0
       log('warn', 'dropped', { peer, count: dropped })
-      await this.inlet.keep({ dropped }).catch(() => undefined)
+      await this.ingress.keep({ dropped }).catch(() => undefined)
     }
     this.#counting = undefined
   }

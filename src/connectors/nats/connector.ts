@@ -23,6 +23,6 @@ export const nats: Connector<NatsSettings, BusPlan> = {
     return undefined
   },
   plan: (peer, setup, readFile) => planBus(setup, peer.id, peer.nats, readFile),
-  open: (plan, context) => (context.inlet ? new Bus(plan, context, context.inlet) : {}),
+  open: (plan, context) => (context.ingress ? new Bus(plan, context, context.ingress) : {}),
   probe: (plan, { setup }) => probeBroker(plan, setup()),
 }

@@ -10,7 +10,7 @@ import { encodeProtobuf, protobufFields } from '../../envelope/stamped/protobuf.
 import type { Envelope } from '../../envelope/stamped/types.js'
 import type { Submission } from '../../gateway/admission/inspect.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
-import type { Inlet } from '../../gateway/links/connector.js'
+import type { Ingress } from '../../gateway/links/connector.js'
 import { isRouted } from '../../terms/terms.js'
 import { lacksCard, subjectOnHub } from './myelin.js'
 import type { Hub } from './settings.js'
@@ -34,7 +34,7 @@ export interface Dialect {
   publishedOn(topic: string, origins: string[]): string[]
   /** Undefined for the hub's own business, which is passed over without a record. */
   hear(message: BusMessage, peer: Hub, setup: Setup): Heard | undefined
-  say(item: Outgoing, peer: Hub, setup: Setup, aliases: Inlet['aliases']): BusMessage | Promise<BusMessage>
+  say(item: Outgoing, peer: Hub, setup: Setup, aliases: Ingress['aliases']): BusMessage | Promise<BusMessage>
 }
 
 export function routedTopics({ terms }: Setup, from: string): string[] {

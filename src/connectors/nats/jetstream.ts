@@ -31,7 +31,7 @@ export interface Intake {
 }
 
 /** What a stream's reader needs of its bus. */
-export interface Reading {
+export interface ConsumerCallbacks {
   intake(): Intake
   bookmark(): Promise<Bookmark | undefined>
   /** Durable on resolve. The losses are counted in the same commit, and so only once. */
@@ -45,7 +45,7 @@ export interface Reading {
 export async function consume(
   nats: NatsConnection,
   plan: BusPlan,
-  reading: Reading,
+  reading: ConsumerCallbacks,
   signal: AbortSignal,
 ): Promise<void> {
   const { manager, info, consumer } = await inspectStream(nats, plan)
@@ -68,7 +68,7 @@ class StreamReader {
   constructor(
     private readonly manager: JetStreamManager,
     private readonly plan: BusPlan,
-    private readonly reading: Reading,
+    private readonly reading: ConsumerCallbacks,
     private bookmark: Bookmark,
     private readonly isShared: boolean,
     /** The last number that the stream gave out while we were away. */

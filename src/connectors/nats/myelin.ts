@@ -41,6 +41,6 @@ export function lacksCard(message: Message, from: string, { trust, terms }: Setu
   const { fault } = verifyChain(message, trust)
   if (fault) return MENDED_BY_A_CARD.includes(fault.code) ? fault : undefined
   const { format, topic, policy, hops } = message
-  const passage = { from, origin: (hops[0] as Hop).identity, format, topic, policy }
-  return destinations(terms, passage).length === 0 ? noRoute(passage) : undefined
+  const routing = { from, origin: (hops[0] as Hop).identity, format, topic, policy }
+  return destinations(terms, routing).length === 0 ? noRoute(routing) : undefined
 }

@@ -3,7 +3,7 @@ import { JetStreamApiError, type JetStreamManager } from '@nats-io/jetstream'
 import { headers, InvalidArgumentError, type MsgHdrs, PermissionViolationError } from '@nats-io/transport-node'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
 import type { Settlement } from '../../gateway/delivery/settle.js'
-import type { Outlet, Report } from '../../gateway/links/connector.js'
+import type { EnvelopeSink, Report } from '../../gateway/links/connector.js'
 import { type Connection, deniedAmong } from './connection.js'
 import type { BusMessage } from './dialect.js'
 import { brokerFailure } from './errors.js'
@@ -26,7 +26,7 @@ export interface Mailbox {
   say(item: Outgoing): BusMessage | Promise<BusMessage>
 }
 
-export class NatsOutlet implements Outlet {
+export class NatsSink implements EnvelopeSink {
   readonly patienceMs = 0
   readonly capacity = { count: 256, bytes: 4 * 1_048_576, depth: 1 }
   /** Whether the broker may hold envelopes that were never settled here. */

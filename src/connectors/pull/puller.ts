@@ -4,11 +4,11 @@ import { FeedSocket, lost } from '../../client/feed-socket.js'
 import { type GatewayFrame, WINDOW } from '../../client/protocol.js'
 import { erasureRequests } from '../../evidence/erasure.js'
 import { FEATURES, GREETING_MS } from '../../evidence/greeting.js'
-import type { Inlet, Link, LinkContext } from '../../gateway/links/connector.js'
+import type { Ingress, Link, LinkContext } from '../../gateway/links/connector.js'
 import { compareNotes } from '../../gateway/witnessing/exchange.js'
-import type { End } from '../../gateway/witnessing/ledger-api.js'
+import type { PartnerLedgerApi } from '../../gateway/witnessing/ledger-api.js'
 import { greet } from '../partner.js'
-import { partnerEnd } from '../partner-ledger-api.js'
+import { partnerLedgerApi } from '../partner-ledger-api.js'
 
 /** A quarter of the window, so that the sender keeps sending while we commit. */
 const BATCH = WINDOW.envelopes / 4
@@ -31,7 +31,7 @@ interface Lane {
 }
 
 export class Puller implements Link {
-  readonly end: End
+  readonly ledgerApi: PartnerLedgerApi
   readonly #lanes: Lane[] = []
   readonly #stopping = new AbortController()
   #cancelRound: () => void
@@ -43,10 +43,10 @@ export class Puller implements Link {
 
   constructor(
     private readonly context: LinkContext,
-    private readonly inlet: Inlet,
+    private readonly ingress: Ingress,
     private readonly url: string,
   ) {
-    this.end = partnerEnd({ ...context, signal: this.#stopping.signal }, url)
+    this.ledgerApi = partnerLedgerApi({ ...context, signal: this.#stopping.signal }, url)
     this.#openLane(0)
     this.#cancelRound = context.clock.after(0, () => this.#round())
   }
@@ -131,7 +131,7 @@ export class Puller implements Link {
       lane.compared = this.#compare(lane, lane.compared)
     } else if (frame.type === 'call') void this.#admitCall(lane, frame, body)
     // Its asker learns of it by the timeout if this fails.
-    else if (frame.type === 'call-failed') this.inlet.fail([frame.failure]).catch(() => undefined)
+    else if (frame.type === 'call-failed') this.ingress.fail([frame.failure]).catch(() => undefined)
     else if (frame.type === 'erase') void this.#erase(lane, frame)
     else if (frame.type === 'live') this.#report(lane)
     else if (frame.type === 'gap') log('warn', 'gap', { peer, count: frame.count })
@@ -147,14 +147,14 @@ export class Puller implements Link {
   /** If we lack anything, the sender puts it back in line and closes the socket, whose inbox goes with it. */
   async #compare(lane: Lane, earlier?: Promise<boolean>): Promise<boolean> {
     if (await earlier) return true
-    const { ownEnd, clock } = this.context
-    const own = ownEnd()
-    const lacking: End['lacking'] = async (asked) => {
+    const { ownLedgerApi, clock } = this.context
+    const own = ownLedgerApi()
+    const lacking: PartnerLedgerApi['lacking'] = async (asked) => {
       const answer = await own.lacking(asked)
       lane.isLacking ||= answer.positions.length > 0
       return answer
     }
-    const isDone = await compareNotes(this.end, { ...own, lacking }, this.#lanes.indexOf(lane), clock).then(
+    const isDone = await compareNotes(this.ledgerApi, { ...own, lacking }, this.#lanes.indexOf(lane), clock).then(
       () => true,
       () => false,
     )
@@ -167,7 +167,7 @@ export class Puller implements Link {
   async #askForSearches(): Promise<void> {
     for (const [shard, lane] of this.#lanes.entries()) {
       if (!lane.owesSearch) continue
-      await this.end.search({ shard })
+      await this.ledgerApi.search({ shard })
       lane.owesSearch = false
     }
   }
@@ -176,7 +176,7 @@ export class Puller implements Link {
   async #admitCall(lane: Lane, { cursor, store }: { cursor: string; store?: string }, body: string): Promise<void> {
     const { inbox } = lane
     try {
-      const { receipts } = await this.inlet.admit([{ index: 0, body, encoding: 'json' }], store)
+      const { receipts } = await this.ingress.admit([{ index: 0, body, encoding: 'json' }], store)
       lane.socket.send({ type: 'taken', cursor, receipts })
     } catch (error) {
       this.#dropFor(lane, inbox, error)
@@ -186,7 +186,7 @@ export class Puller implements Link {
   /** The sender asks again if this fails. */
   async #erase({ socket }: Lane, frame: unknown): Promise<void> {
     const requests = erasureRequests.safeParse(frame).data?.requests
-    const answers = requests && (await this.inlet.erase(requests).catch(() => undefined))
+    const answers = requests && (await this.ingress.erase(requests).catch(() => undefined))
     if (answers) socket.send({ type: 'erasure-answers', answers })
   }
 
@@ -203,7 +203,7 @@ export class Puller implements Link {
       const batch = inbox.splice(0, BATCH)
       for (const { body } of batch) this.#bytes -= body.length
       try {
-        const { results, receipts } = await this.inlet.admit(
+        const { results, receipts } = await this.ingress.admit(
           batch.map(({ body }, index) => ({ index, body, encoding: 'json' })),
         )
         if (lane.inbox !== inbox) continue

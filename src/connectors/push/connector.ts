@@ -7,9 +7,9 @@ import { type ErasureAnswer, erasureAnswers } from '../../evidence/erasure.js'
 import { type PendingErasure, requestsFor, unable } from '../../gateway/erasure/requests.js'
 import type { CallContext, Connector } from '../../gateway/links/connector.js'
 import { askFeatures, greet, postBatch, probeGreeting } from '../partner.js'
-import { partnerEnd } from '../partner-ledger-api.js'
-import { PushOutlet } from './sink.js'
-import { PushCarrier } from './transport.js'
+import { partnerLedgerApi } from '../partner-ledger-api.js'
+import { PushSink } from './sink.js'
+import { PushTransport } from './transport.js'
 
 /** The largest payload in base64, with room for the rest of its envelope. */
 const LARGEST_ENVELOPE_BYTES = 1_500_000
@@ -23,11 +23,11 @@ export const push: Connector<{ push_to: string }, string> = {
   describe: ({ push_to }) => `push to ${redacted(push_to)}`,
   plan: ({ push_to }) => push_to,
   open(to, context) {
-    const partner = partnerEnd(context, to)
+    const partner = partnerLedgerApi(context, to)
     return {
-      end: partner,
-      outlet: (shard) => new PushOutlet(context, to, { shard, partner }),
-      carrier: () => new PushCarrier(context, to),
+      ledgerApi: partner,
+      sink: (shard) => new PushSink(context, to, { shard, partner }),
+      transport: () => new PushTransport(context, to),
       askToErase: (erasures, signal) => askToErase(context, to, erasures, signal),
       greet: (signal) => greet(context, to, signal),
     }

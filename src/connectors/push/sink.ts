@@ -6,9 +6,9 @@ import { checkReceipts, keysIn } from '../../evidence/receipt.js'
 import type { PartnerStore } from '../../gateway/calls/claims.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
 import { settlementsOf } from '../../gateway/delivery/settle.js'
-import { type LinkContext, type Outlet, type Report, refusedAs } from '../../gateway/links/connector.js'
+import { type EnvelopeSink, type LinkContext, type Report, refusedAs } from '../../gateway/links/connector.js'
 import { compareNotes, Runs } from '../../gateway/witnessing/exchange.js'
-import type { End } from '../../gateway/witnessing/ledger-api.js'
+import type { PartnerLedgerApi } from '../../gateway/witnessing/ledger-api.js'
 import { greet, postBatch } from '../partner.js'
 
 const MAX_DEPTH = 4
@@ -19,9 +19,9 @@ const FRESH_MS = 500
 /** A statement that ends sooner than this is waited out, since the partner is about to switch keys. */
 const MARGIN_MS = 1000
 
-export class PushOutlet implements Outlet {
+export class PushSink implements EnvelopeSink {
   readonly patienceMs = MAX_BACKOFF_MS
-  readonly capacity: Outlet['capacity']
+  readonly capacity: EnvelopeSink['capacity']
   /** As of the last greeting. A partner that does not name its store may have another one after each start. */
   store?: PartnerStore
   /** The store whose losses have been put back in line. Another must not be sent anything new before its own have. */
@@ -36,7 +36,7 @@ export class PushOutlet implements Outlet {
   constructor(
     protected readonly context: LinkContext,
     protected readonly url: string,
-    private readonly feed?: { shard: number; partner: End },
+    private readonly feed?: { shard: number; partner: PartnerLedgerApi },
   ) {
     this.capacity = { count: MAX_BATCH.envelopes, bytes: this.#maxBytes, depth: 1 }
   }
@@ -87,7 +87,7 @@ export class PushOutlet implements Outlet {
     const { context, feed } = this
     if (!feed || run === undefined || this.#compared.has(run)) return false
     const startedAt = context.clock.elapsed()
-    const [own, { shard, partner }] = [context.ownEnd(), feed]
+    const [own, { shard, partner }] = [context.ownLedgerApi(), feed]
     await compareNotes(own, partner, shard, context.clock).catch(async (error: unknown) => {
       // Only a loss that is known holds envelopes up. Any other is searched for later.
       if ((await own.search({ shard })).urgent) throw error

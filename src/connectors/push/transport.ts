@@ -2,11 +2,11 @@
 import { Refusal } from '../../base/refusal.js'
 import { linkFailureOf } from '../../client/http.js'
 import type { FailureNotice } from '../../evidence/call-failure.js'
-import type { Carrier } from '../../gateway/links/connector.js'
+import type { CallTransport } from '../../gateway/links/connector.js'
 import { postBatch } from '../partner.js'
-import { PushOutlet } from './sink.js'
+import { PushSink } from './sink.js'
 
-export class PushCarrier extends PushOutlet implements Carrier {
+export class PushTransport extends PushSink implements CallTransport {
   /** A gateway too old to give a statement would take a request for an ordinary envelope, and never answer. */
   override async greet(signal: AbortSignal): Promise<void> {
     const { peer, health } = this.context

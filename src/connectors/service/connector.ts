@@ -4,7 +4,7 @@ import { url } from '../../config/schema.js'
 import type { Connector, LinkContext } from '../../gateway/links/connector.js'
 import { probeHead } from '../probe-head.js'
 import { ReplyMemory } from './reply-memory.js'
-import { ServiceCarrier } from './transport.js'
+import { ServiceTransport } from './transport.js'
 
 /** The services of one process, or of one Durable Object, share its memory budget. */
 const memories = new WeakMap<LinkContext['memoryBudget'], ReplyMemory>()
@@ -32,6 +32,6 @@ export const service: Connector<{ service: string }, string> = {
       ? `is for a hub without a key, whose replies ${self} signs. Name one that its card vouches for.`
       : undefined,
   plan: (peer) => peer.service,
-  open: (to, context) => ({ carrier: (shard) => new ServiceCarrier(context, to, shard, memoryOf(context)) }),
+  open: (to, context) => ({ transport: (shard) => new ServiceTransport(context, to, shard, memoryOf(context)) }),
   probe: async (to, context) => `answers HEAD with ${(await probeHead(to, context)).status}`,
 }

@@ -10,7 +10,13 @@ import { type CallRequest, createReply, requestIn } from '../../envelope/call.js
 import { serviceUrl, withConfinedAddresses } from '../../envelope/reply-addresses.js'
 import { type Envelope, MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
-import { type Carrier, type LinkContext, type Report, refusedAs, type ShardEnd } from '../../gateway/links/connector.js'
+import {
+  type CallTransport,
+  type LinkContext,
+  type Report,
+  refusedAs,
+  type ShardIngress,
+} from '../../gateway/links/connector.js'
 import { policyOf, type Sovereignty } from '../../sovereignty/policy.js'
 import { jwtFor } from '../credential.js'
 import { canDecompress, decompressed } from '../decompress.js'
@@ -22,14 +28,14 @@ const NOT_CONNECTED =
 
 const BUSY_MS = 100
 
-export class ServiceCarrier implements Carrier {
+export class ServiceTransport implements CallTransport {
   readonly isFinal = true
   readonly capacity = { count: 1, bytes: 1 }
 
   constructor(
     private readonly context: LinkContext,
     private readonly url: string,
-    private readonly shard: ShardEnd,
+    private readonly shard: ShardIngress,
     private readonly memory: ReplyMemory,
   ) {}
 

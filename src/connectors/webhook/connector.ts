@@ -6,7 +6,7 @@ import { probeHead } from '../probe-head.js'
 import { notifyWebhook } from './notify.js'
 import { type WebhookPlan, type WebhookSettings, webhookSettings } from './settings.js'
 import { readSecrets } from './signature.js'
-import { WebhookOutlet } from './sink.js'
+import { WebhookSink } from './sink.js'
 
 export const webhook: Connector<WebhookSettings, WebhookPlan> = {
   via: 'webhook',
@@ -30,7 +30,7 @@ export const webhook: Connector<WebhookSettings, WebhookPlan> = {
     concurrency: peer.webhook_concurrency ?? 1,
   }),
   open: (plan, context) => ({
-    outlet: () => new WebhookOutlet(context, plan),
+    sink: () => new WebhookSink(context, plan),
     notify: (notices, signal) => notifyWebhook(context, plan, notices, signal),
   }),
 

@@ -3,7 +3,13 @@ import { exchange, isProxyFault, linkFailureOf, withTimeout } from '../../client
 import type { AnswerHead } from '../../client/network.js'
 import { decode, signed } from '../../envelope/decode.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
-import { type CallContext, type Outlet, type Report, refusedAs, type Suspicion } from '../../gateway/links/connector.js'
+import {
+  type CallContext,
+  type EnvelopeSink,
+  type Report,
+  refusedAs,
+  type Suspicion,
+} from '../../gateway/links/connector.js'
 import { jwtFor } from '../credential.js'
 import { cloudEvent } from './cloudevents.js'
 import type { WebhookPlan } from './settings.js'
@@ -16,9 +22,9 @@ const TOO_LARGE = new Set([413, 431])
 const LIKELY_THE_ENVELOPE: Suspicion = { code: 'webhook-failed', likely: 'envelope' }
 const LIKELY_THE_HUB: Suspicion = { code: 'webhook-failed', likely: 'peer' }
 
-export class WebhookOutlet implements Outlet {
+export class WebhookSink implements EnvelopeSink {
   readonly patienceMs = 3_600_000
-  readonly capacity: Outlet['capacity']
+  readonly capacity: EnvelopeSink['capacity']
 
   constructor(
     private readonly context: CallContext,

@@ -9,17 +9,17 @@ import type { Peer, Setup } from '../../config/setup.js'
 import { callRoleOf } from '../../envelope/call.js'
 import type { ReceiptEntry } from '../../evidence/receipt.js'
 import { signStatement } from '../../evidence/statement.js'
-import type { Bond } from '../../store/records.js'
+import type { InheritedPolicy } from '../../store/records.js'
 import type { Lookup, StoreReader } from '../../store/store.js'
 import { stillEntitled } from '../auth.js'
 import type { SameStore } from '../calls/same-store.js'
 import { noteSize } from '../commit/growth.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import type { Recovery } from '../recovery/recovery.js'
 import type { Runtime } from '../runtime.js'
 import { clockBehind, type Timekeeper } from '../timekeeper.js'
-import { bondOf } from './admit.js'
+import { inheritedPolicyOf } from './admit.js'
 import { type Context, type Inspected, inspect, inspectAll, type Submission } from './inspect.js'
 import { type Decided, RefusalLog } from './refusals.js'
 import { checkRoom } from './room.js'
@@ -50,7 +50,7 @@ interface Batch {
   inspectedFor: Context
   inspections: (Inspected | Refusal)[]
   /** A parent in this same batch may be on record only after its derivative is decided. */
-  policies: Map<string | undefined, Bond>
+  policies: Map<string | undefined, InheritedPolicy>
 }
 
 export class Admission {
@@ -88,7 +88,7 @@ export class Admission {
     const clockTime = await timekeeper.now()
     const inspectedFor = contextFor(setup(), bearer, Math.max(clockTime, writer.shard.head.at), clockTime)
     const inspections = await inspectAll(inspectedFor, submissions, this.#reading, this.options)
-    const policies = new Map(readable(inspections).map(({ message }) => [message.digest, bondOf(message)]))
+    const policies = new Map(readable(inspections).map(({ message }) => [message.digest, inheritedPolicyOf(message)]))
     return { bearer, submissions, inspectedFor, inspections, policies }
   }
 
@@ -97,11 +97,11 @@ export class Admission {
     while (answer.results.length < batch.submissions.length) {
       const from = answer.results.length
       const hadBars = this.options.writer.shard.hasBars
-      const { draft, context, decided } = await this.options.writer.submit(
+      const { tx, context, decided } = await this.options.writer.submit(
         (next) => this.#decide(next, batch, from, hadBars),
         lookupFor(batch.inspections.slice(from), hadBars),
       )
-      const receipt = { from: context.peer.id, ledger_head: draft.shard.head.hash, entries: decided.map(receiptEntry) }
+      const receipt = { from: context.peer.id, ledger_head: tx.shard.head.hash, entries: decided.map(receiptEntry) }
       answer.results.push(...decided.map((each) => resultFor(context.peer, each)))
       answer.receipts.push(signStatement('receipt', receipt, context.signer, context.now))
     }
@@ -109,23 +109,23 @@ export class Admission {
   }
 
   async #decide(
-    draft: Draft,
+    tx: Transaction,
     batch: Batch,
     from: number,
     hadBars: boolean,
-  ): Promise<{ draft: Draft; context: Context; decided: Decided[] }> {
+  ): Promise<{ tx: Transaction; context: Context; decided: Decided[] }> {
     const { store, writer, sameStore } = this.options
-    if (draft.outdated) throw draft.outdated
-    const context = contextFor(draft.setup, batch.bearer, draft.now, draft.clockTime)
+    if (tx.outdated) throw tx.outdated
+    const context = contextFor(tx.setup, batch.bearer, tx.now, tx.clockTime)
     const submissions = batch.submissions.slice(from)
     let inspections = batch.inspections.slice(from)
     const isStale = !isStillGood(batch.inspectedFor, context)
     if (isStale) inspections = submissions.map((submission) => inspect(context, submission))
-    if (isStale || draft.shard.hasBars !== hadBars) await draft.lookUp([lookupFor(inspections, draft.shard.hasBars)])
+    if (isStale || tx.shard.hasBars !== hadBars) await tx.lookUp([lookupFor(inspections, tx.shard.hasBars)])
     const space = await store.space(this.#bytesInHand)
-    checkRoom(context, readable(inspections), space, [...writer.peers.keys()], draft)
+    checkRoom(context, readable(inspections), space, [...writer.peers.keys()], tx)
 
-    const isOtherStore = batch.forStore !== undefined && !sameStore.isNamedBy(draft, batch.forStore)
+    const isOtherStore = batch.forStore !== undefined && !sameStore.isNamedBy(tx, batch.forStore)
     // Its sender has yet to learn what this store lacks, and must send that first.
     if (isOtherStore && readable(inspections).some(({ message }) => !callRoleOf(message)))
       throw new Refusal('out-of-order', "This gateway's store is not the one that the batch is for. Greet it again.")
@@ -139,13 +139,13 @@ export class Admission {
         continue
       }
       const parent = submission.parent ?? batch.policies.get(inspected.message.derivedFrom)
-      const outcome = await route(draft, context, inspected, { parent, isOtherStore })
+      const outcome = await route(tx, context, inspected, { parent, isOtherStore })
       if (outcome.status === 'accepted') releases += outcome.released.length
       decided.push({ submission, inspected, outcome })
     }
-    await this.#refusals.record(draft, context.peer, decided)
-    noteSize(draft, space)
-    return { draft, context, decided }
+    await this.#refusals.record(tx, context.peer, decided)
+    noteSize(tx, space)
+    return { tx, context, decided }
   }
 }
 

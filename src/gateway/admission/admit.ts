@@ -6,12 +6,12 @@ import type { Peer } from '../../config/setup.js'
 import type { Message } from '../../envelope/message.js'
 import { isSealed } from '../../envelope/sealed.js'
 import { trailTexts, type Withheld } from '../../evidence/entry.js'
-import { type Arrival, type Bond, copyRecord, type EnvelopeRecord } from '../../store/records.js'
+import { type Arrival, copyRecord, type EnvelopeRecord, type InheritedPolicy } from '../../store/records.js'
 import { withheldRefusal } from '../../terms/advice.js'
-import { passageOf } from '../../terms/routing.js'
-import { answersIn, destinations, noRoute, type Passage, releaseBarrier } from '../../terms/terms.js'
+import { routingOf } from '../../terms/routing.js'
+import { answersIn, destinations, noRoute, type RoutingContext, releaseBarrier } from '../../terms/terms.js'
 import { appendItem } from '../commit/items.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import { keepInOrder } from '../delivery/recovering.js'
 import { predatesRestore } from '../erasure/forgotten.js'
 import type { Context, Inspected } from './inspect.js'
@@ -34,22 +34,22 @@ export function planFor(
   { setup, peer, now }: Context,
   message: Message,
   served: string[],
-  passage: Passage = passageOf(message, peer.id, setup),
+  routing: RoutingContext = routingOf(message, peer.id, setup),
 ): Plan {
-  const routed = destinations(setup.terms, passage)
+  const routed = destinations(setup.terms, routing)
   const plan: Plan = {
     releaseTo: [],
     withheld: [],
-    addressee: passage.addressee?.name,
-    readers: passage.readers,
-    refusal: routed.length === 0 ? noRoute(passage) : undefined,
+    addressee: routing.addressee?.name,
+    readers: routing.readers,
+    refusal: routed.length === 0 ? noRoute(routing) : undefined,
   }
   for (const to of routed) {
     if (holds(message, to) || served.includes(to)) continue
-    const barrier = releaseBarrier(setup.terms, passage, to, now)
+    const barrier = releaseBarrier(setup.terms, routing, to, now)
     if (barrier) {
       plan.withheld.push({ peer: to, code: barrier.code })
-      plan.refusal ??= withheldRefusal(passage, setup.peer(to), barrier, peer.vouched)
+      plan.refusal ??= withheldRefusal(routing, setup.peer(to), barrier, peer.vouched)
     } else plan.releaseTo.push(setup.peers.get(to) as Peer)
   }
   if (plan.releaseTo.length > 0) plan.refusal = undefined
@@ -57,7 +57,7 @@ export function planFor(
 }
 
 export function admit(
-  draft: Draft,
+  tx: Transaction,
   { peer, signer, now }: Context,
   inspected: Inspected,
   plan: Plan,
@@ -70,34 +70,34 @@ export function admit(
     return { to, toLocation, stamp, signature }
   })
   const fields = {
-    terms: draft.termsEntry,
+    terms: tx.termsEntry,
     from: peer.id,
     withheld,
     repeat: earlier ? (true as const) : undefined,
     sealed: plan.readers && (true as const),
     answers: answersIn(call),
   }
-  const entry = draft.append('admitted', fields, trailTexts(message, releases))
+  const entry = tx.append('admitted', fields, trailTexts(message, releases))
 
   const arrival = { from: peer.id, path: pathOf(message), entry: entry.seq, withheld }
-  const record = earlier ? draft.edit(earlier) : recordOf(message, arrival)
+  const record = earlier ? tx.edit(earlier) : recordOf(message, arrival)
   record.call = call
   // A stamp that we have just made for a hub cannot have been here before.
-  if (!fingerprint && predatesRestore(draft.shard, message.hops[0] as Hop)) record.mayBeResent = true
+  if (!fingerprint && predatesRestore(tx.shard, message.hops[0] as Hop)) record.mayBeResent = true
   if (earlier) record.arrivals = [...earlier.arrivals, arrival]
-  else draft.addRecord(record)
-  draft.editPeer(peer.id).received++
+  else tx.addRecord(record)
+  tx.editPeer(peer.id).received++
 
   const chain = message.stampTexts.join(',')
   if (releases.length > 0 && record.size === 0) {
     const { text: body, bytes: size } = message.content()
     Object.assign(record, { size, erasedAt: undefined, addressee: plan.addressee, readers: plan.readers })
-    draft.change().contents.set(record.id, { body, chain, fingerprint })
-    draft.editPeer(record.arrivals[0].from).storedBytes += record.size
+    tx.change().contents.set(record.id, { body, chain, fingerprint })
+    tx.editPeer(record.arrivals[0].from).storedBytes += record.size
   }
   const stamp = { at: now, location: signer.location }
   for (const { to, toLocation, signature } of releases) {
-    const item = appendItem(draft, record, {
+    const item = appendItem(tx, record, {
       peer: to,
       tag: entry.hash.slice(0, 10),
       envelope: record.id,
@@ -111,14 +111,14 @@ export function admit(
       chain: earlier && chain,
       call: call?.role,
     })
-    keepInOrder(draft, record, item)
+    keepInOrder(tx, record, item)
   }
-  for (const { code } of withheld) draft.countDecision(`withheld ${code}`)
+  for (const { code } of withheld) tx.countDecision(`withheld ${code}`)
   return record
 }
 
 /** Without a spread, for the reason that `copyItem` gives. */
-export function bondOf({ policy, envelope }: Message): Bond {
+export function inheritedPolicyOf({ policy, envelope }: Message): InheritedPolicy {
   return isSealed(envelope) ? Object.assign({ sealed: true as const }, policy) : policy
 }
 
@@ -130,7 +130,7 @@ function recordOf(message: Message, arrival: Arrival): EnvelopeRecord {
     id: arrival.entry,
     messageId,
     digest,
-    policy: bondOf(message),
+    policy: inheritedPolicyOf(message),
     parent: derivedFrom,
     origin: first.identity,
     signer: signerOf(first),

@@ -18,7 +18,7 @@ import { readEnvelope } from '../../envelope/stamped/rules.js'
 import { contentHash, vouch } from '../../envelope/stamped/signing.js'
 import type { Envelope } from '../../envelope/stamped/types.js'
 import type { Sovereignty } from '../../sovereignty/policy.js'
-import type { Bond } from '../../store/records.js'
+import type { InheritedPolicy } from '../../store/records.js'
 import { mistypedTopic, queryInTopic } from '../../terms/slips.js'
 import { labelPolicyFor } from '../../terms/terms.js'
 import type { Runtime } from '../runtime.js'
@@ -38,7 +38,7 @@ export interface Submission {
   /** For an unsigned derivative whose publisher named no ttl: when its parent expires, in decimal nanoseconds. */
   endsByNs?: string
   /** The policy of its parent, where another shard holds that. */
-  parent?: Bond
+  parent?: InheritedPolicy
   /** Whoever took it in has refused it already, and wants that recorded. */
   refusal?: RefusalJson
 }

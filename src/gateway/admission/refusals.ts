@@ -8,9 +8,9 @@ import { trailTexts } from '../../evidence/entry.js'
 import { isMendable } from '../../evidence/receipt.js'
 import { addTo } from '../../store/state.js'
 import { Allowances } from '../allowance.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import type { Log } from '../log.js'
-import { bondOf, type Outcome } from './admit.js'
+import { inheritedPolicyOf, type Outcome } from './admit.js'
 import type { Inspected, Submission } from './inspect.js'
 
 /** A link tries again only the first that each cause holds up, so a call's first refusals are those worth remembering. */
@@ -37,11 +37,11 @@ export class RefusalLog {
   }
 
   /** Past its rate a peer's refusals share one entry, and a call with nothing else in it is turned away unrecorded. */
-  async record(draft: Draft, peer: Peer, decided: Decided[]): Promise<void> {
+  async record(tx: Transaction, peer: Peer, decided: Decided[]): Promise<void> {
     const refused = decided.filter((each): each is Refused => each.outcome.status === 'refused')
-    const known = refused.length > 0 ? ((await draft.note<string[]>(`refused ${peer.id}`)) ?? []) : []
-    const news = refused.filter((each) => !known.includes(markOf(each) ?? '') && !isStillUnrouted(draft, each))
-    const allowance = this.#allowances.of(peer.id, draft.setup.limits(peer).refusals_per_second)
+    const known = refused.length > 0 ? ((await tx.note<string[]>(`refused ${peer.id}`)) ?? []) : []
+    const news = refused.filter((each) => !known.includes(markOf(each) ?? '') && !isStillUnrouted(tx, each))
+    const allowance = this.#allowances.of(peer.id, tx.setup.limits(peer).refusals_per_second)
     if (allowance.left < 1 && news.length === decided.length && !news.some(({ outcome }) => outcome.endsCall))
       throw new Refusal(
         'too-many-refusals',
@@ -51,23 +51,23 @@ export class RefusalLog {
         },
       )
 
-    for (const { outcome } of decided) if (outcome.status !== 'refused') draft.countDecision(outcome.status)
+    for (const { outcome } of decided) if (outcome.status !== 'refused') tx.countDecision(outcome.status)
     if (news.length === 0) return
     const all: Record<string, number> = {}
     const folded: Record<string, number> = {}
     for (const each of news) {
       const { code } = each.outcome.refusal
-      draft.countDecision(`refused ${code}`)
+      tx.countDecision(`refused ${code}`)
       addTo(all, code, 1)
       if (allowance.left < 1) addTo(folded, code, 1)
       else {
         allowance.left--
-        appendRefusal(draft, peer, each)
+        appendRefusal(tx, peer, each)
       }
     }
-    if (Object.keys(folded).length > 0) draft.append('refused-many', { from: peer.id, codes: folded })
+    if (Object.keys(folded).length > 0) tx.append('refused-many', { from: peer.id, codes: folded })
     const marks = news.flatMap((each) => markOf(each) ?? []).slice(0, REMEMBERED.ofCall)
-    if (marks.length > 0) draft.change().notes.set(`refused ${peer.id}`, [...known, ...marks].slice(-REMEMBERED.inAll))
+    if (marks.length > 0) tx.change().notes.set(`refused ${peer.id}`, [...known, ...marks].slice(-REMEMBERED.inAll))
     this.log('warn', 'refused', { peer: peer.id, codes: all, fields: peer.gateway ? undefined : fieldsAtFault(news) })
   }
 }
@@ -85,13 +85,13 @@ function markOf({ inspected, outcome: { refusal } }: Refused): string | undefine
 }
 
 /** Each topic is a cause of its own, so a link may be retrying more of these than are remembered by their marks. */
-function isStillUnrouted(draft: Draft, { inspected, outcome }: Refused): boolean {
+function isStillUnrouted(tx: Transaction, { inspected, outcome }: Refused): boolean {
   if (!inspected || inspected.fingerprint || outcome.refusal.code !== 'no-route') return false
   const { messageId, digest } = inspected.message
-  return draft.withMessageId(messageId).some((record) => record.status === 'refused' && record.digest === digest)
+  return tx.withMessageId(messageId).some((record) => record.status === 'refused' && record.digest === digest)
 }
 
-function appendRefusal(draft: Draft, peer: Peer, { submission, inspected, outcome }: Refused): void {
+function appendRefusal(tx: Transaction, peer: Peer, { submission, inspected, outcome }: Refused): void {
   // What is not authentic is anyone's words, and stays out of the ledger.
   const trail = inspected?.verdict.authentic ? inspected.message : undefined
   const sealed = trail && isSealed(trail.envelope) && !falseSeal(trail.envelope) ? (true as const) : undefined
@@ -102,7 +102,13 @@ function appendRefusal(draft: Draft, peer: Peer, { submission, inspected, outcom
     size: submission.body.length,
     withheld: outcome.withheld,
   }
-  const { seq: id } = draft.append('refused', fields, trail && trailTexts(trail))
+  const { seq: id } = tx.append('refused', fields, trail && trailTexts(trail))
   if (trail)
-    draft.addRecord({ status: 'refused', id, messageId: trail.messageId, digest: trail.digest, policy: bondOf(trail) })
+    tx.addRecord({
+      status: 'refused',
+      id,
+      messageId: trail.messageId,
+      digest: trail.digest,
+      policy: inheritedPolicyOf(trail),
+    })
 }

@@ -4,9 +4,9 @@ import { Refusal } from '../../base/refusal.js'
 import type { Setup } from '../../config/setup.js'
 import { callRoleOf } from '../../envelope/call.js'
 import type { Space } from '../../store/store.js'
-import { passageOf } from '../../terms/routing.js'
+import { routingOf } from '../../terms/routing.js'
 import { destinations } from '../../terms/terms.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import type { Context, Inspected } from './inspect.js'
 
 /** Beyond a sender's share, so that its backlog does not shut its calls out. */
@@ -17,7 +17,7 @@ export function checkRoom(
   envelopes: Inspected[],
   space: Space,
   feeds: string[],
-  state: Pick<Draft, 'peer'>,
+  state: Pick<Transaction, 'peer'>,
 ): void {
   const { store_bytes, peer_bytes } = setup.limits(peer)
   const full = storeFull(setup, space)
@@ -30,7 +30,7 @@ export function checkRoom(
   const waitingFor = (to: string): number => state.peer(to).waitingBytes[peer.id] ?? 0
   const worst = feeds.reduce((one, other) => (waitingFor(other) > waitingFor(one) ? other : one), '')
   const routed = envelopes.flatMap(({ message, verdict }) =>
-    verdict.fault ? [] : destinations(setup.terms, passageOf(message, peer.id, setup)),
+    verdict.fault ? [] : destinations(setup.terms, routingOf(message, peer.id, setup)),
   )
   const keepsUp = (to: string): boolean => to !== worst && waitingFor(to) < peer_bytes / 2
   if (storedBytes - waitingFor(worst) < peer_bytes && routed.every(keepsUp) && space.used < store_bytes * 0.75) return

@@ -3,57 +3,57 @@ import { Refusal } from '../../base/refusal.js'
 import { CALL_SECONDS, replyIdOf } from '../../envelope/call.js'
 import type { Message } from '../../envelope/message.js'
 import { isRequest, type RequestRecord } from '../../store/records.js'
-import { passageOf } from '../../terms/routing.js'
+import { routingOf } from '../../terms/routing.js'
 import { destinations } from '../../terms/terms.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import { failCall, noteReply, openCall, openCallsOf } from '../delivery/call-state.js'
 import { settle } from '../delivery/settle.js'
 import { admit, type Outcome, outcomeOf, planFor } from './admit.js'
 import type { Context, Inspected } from './inspect.js'
 
 /** `fault` is what bars any envelope, if something does. */
-export function routeRequest(draft: Draft, context: Context, inspected: Inspected, fault?: Refusal): Outcome {
+export function routeRequest(tx: Transaction, context: Context, inspected: Inspected, fault?: Refusal): Outcome {
   const { setup, peer } = context
   const { message } = inspected
-  const passage = { ...passageOf(message, peer.id, setup), call: { role: 'request' as const } }
-  const early = fault ?? unfit(draft, context, message, destinations(setup.terms, passage))
+  const routing = { ...routingOf(message, peer.id, setup), call: { role: 'request' as const } }
+  const early = fault ?? unfit(tx, context, message, destinations(setup.terms, routing))
   if (early) return { status: 'refused', refusal: early }
-  const plan = planFor(context, message, [], passage)
+  const plan = planFor(context, message, [], routing)
   const [to] = plan.releaseTo
   if (!to) return { status: 'refused', refusal: plan.refusal ?? goesBack(), withheld: plan.withheld }
-  plan.call = { role: 'request', to: to.id, position: draft.peer(to.id).tail + 1 }
-  openCall(draft, admit(draft, context, inspected, plan))
+  plan.call = { role: 'request', to: to.id, position: tx.peer(to.id).tail + 1 }
+  openCall(tx, admit(tx, context, inspected, plan))
   return outcomeOf('accepted', message.digest, plan)
 }
 
 export async function routeReply(
-  draft: Draft,
+  tx: Transaction,
   context: Context,
   inspected: Inspected,
   fault?: Refusal,
 ): Promise<Outcome> {
   const { setup, peer } = context
   const { message, verdict } = inspected
-  const request = verdict.authentic ? requestFor(draft, peer.id, message) : undefined
+  const request = verdict.authentic ? requestFor(tx, peer.id, message) : undefined
   if (!request) return { status: 'refused', refusal: verdict.fault ?? unexpected() }
-  if (!peer.gateway) await settle(draft, peer.id, { proof: 'reply', delivered: [request.call.position], refused: [] })
+  if (!peer.gateway) await settle(tx, peer.id, { proof: 'reply', delivered: [request.call.position], refused: [] })
 
   const asker = request.arrivals[0].from
   const facts = { role: 'reply' as const, request: request.id, asker, origin: request.origin }
-  const plan = planFor(context, message, [], { ...passageOf(message, peer.id, setup), call: facts })
+  const plan = planFor(context, message, [], { ...routingOf(message, peer.id, setup), call: facts })
   const refusal = fault ?? (plan.releaseTo.length === 0 ? (plan.refusal ?? goesBack()) : undefined)
   if (refusal) {
     // A gateway learns of it from our receipt, and says so itself.
-    if (!peer.gateway) failCall(draft, request, { code: refusal.code, by: setup.id, leg: 'reply' })
+    if (!peer.gateway) failCall(tx, request, { code: refusal.code, by: setup.id, leg: 'reply' })
     return { status: 'refused', refusal, withheld: fault ? undefined : plan.withheld, endsCall: !peer.gateway }
   }
-  admit(draft, context, inspected, { ...plan, call: facts })
-  noteReply(draft, request, draft.peer(asker).tail)
+  admit(tx, context, inspected, { ...plan, call: facts })
+  noteReply(tx, request, tx.peer(asker).tail)
   return outcomeOf('accepted', message.digest, plan)
 }
 
 function unfit(
-  draft: Draft,
+  tx: Transaction,
   { setup, peer }: Context,
   { ttlSeconds = 0, topic, digest, policy }: Message,
   routed: string[],
@@ -61,19 +61,19 @@ function unfit(
   const most = setup.limits(peer).calls
   if (ttlSeconds > CALL_SECONDS.most)
     return new Refusal('invalid-field', `A call may take at most ${CALL_SECONDS.most} s. Give it a shorter timeout.`)
-  if (draft.withDigest(digest).some(isRequest))
+  if (tx.withDigest(digest).some(isRequest))
     return new Refusal(
       'id-conflict',
       'This request has come from another origin already, and runs once. Make a new one.',
     )
   // This catches a repeat from a sender that names no store, such as a hub.
-  if (policy.expires_at - ttlSeconds * 1000 < (draft.shard.restoredAt ?? 0)) return mayHaveRun()
+  if (policy.expires_at - ttlSeconds * 1000 < (tx.shard.restoredAt ?? 0)) return mayHaveRun()
   if (routed.length > 1)
     return new Refusal(
       'ambiguous-route',
       `Routes for calls take ${topic} from ${peer.id} to ${routed.length} peers, and a call goes to one. Ask the gateway's operator to narrow them.`,
     )
-  if (openCallsOf(draft, peer.id).length < most) return undefined
+  if (openCallsOf(tx, peer.id).length < most) return undefined
   return new Refusal('too-many-calls', `${peer.id} has its ${most} calls in flight. Wait for their replies.`, {
     retryAfter: 1,
   })
@@ -81,11 +81,11 @@ function unfit(
 
 /** The open request that `from` was handed and this replies to, if there is one. */
 function requestFor(
-  draft: Draft,
+  tx: Transaction,
   from: string,
   { derivedFrom = '', messageId, topic }: Message,
 ): RequestRecord | undefined {
-  const request = messageId === replyIdOf(derivedFrom) ? draft.withDigest(derivedFrom).find(isRequest) : undefined
+  const request = messageId === replyIdOf(derivedFrom) ? tx.withDigest(derivedFrom).find(isRequest) : undefined
   const isOpen = request?.call.to === from && request.call.reply === undefined && !request.call.failure
   return isOpen && request.topic === topic ? request : undefined
 }

@@ -7,10 +7,16 @@ import type { Message } from '../../envelope/message.js'
 import { isSealed } from '../../envelope/sealed.js'
 import type { Withheld } from '../../evidence/entry.js'
 import { loosensLabel, loosensParent } from '../../sovereignty/policy.js'
-import { type Bond, type EnvelopeRecord, type FeedItem, isRelease, REPEAT_WINDOW_MS } from '../../store/records.js'
-import { passageOf } from '../../terms/routing.js'
+import {
+  type EnvelopeRecord,
+  type FeedItem,
+  type InheritedPolicy,
+  isRelease,
+  REPEAT_WINDOW_MS,
+} from '../../store/records.js'
+import { routingOf } from '../../terms/routing.js'
 import { destinations, labelFor } from '../../terms/terms.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import { wasErased } from '../erasure/asked.js'
 import { admit, type Outcome, outcomeOf, pathOf, planFor } from './admit.js'
 import type { Context, Inspected } from './inspect.js'
@@ -18,54 +24,59 @@ import { mayHaveRun, routeReply, routeRequest } from './route-call.js'
 
 interface Circumstances {
   /** What binds a derivative, if its parent is in another shard or in the same batch. */
-  parent?: Bond
+  parent?: InheritedPolicy
   /** The sender first sent its requests to a store that may have had history which this one lacks. */
   isOtherStore: boolean
 }
 
 /** Writes an admission. A refusal writes nothing here. The draft must have looked up its id and its parent. */
 export function route(
-  draft: Draft,
+  tx: Transaction,
   context: Context,
   inspected: Inspected,
   { parent, isOtherStore }: Circumstances,
 ): Outcome | Promise<Outcome> {
   const { message, verdict } = inspected
-  const earlier = !verdict.fault || verdict.onlyLate ? repeated(draft, message) : undefined
-  if (earlier) return repeat(draft, context, inspected, earlier)
-  const refusal = verdict.fault ?? erasedBefore(draft, message) ?? loosened(draft, context, message, parent)
+  const earlier = !verdict.fault || verdict.onlyLate ? repeated(tx, message) : undefined
+  if (earlier) return repeat(tx, context, inspected, earlier)
+  const refusal = verdict.fault ?? erasedBefore(tx, message) ?? loosened(tx, context, message, parent)
   const role = callRoleOf(message)
   if (role === 'request')
-    return routeRequest(draft, context, inspected, refusal ?? (isOtherStore ? mayHaveRun() : undefined))
-  if (role) return routeReply(draft, context, inspected, refusal)
+    return routeRequest(tx, context, inspected, refusal ?? (isOtherStore ? mayHaveRun() : undefined))
+  if (role) return routeReply(tx, context, inspected, refusal)
   if (refusal) return { status: 'refused', refusal }
 
   const plan = planFor(context, message, [])
   if (plan.refusal) return { status: 'refused', refusal: plan.refusal, withheld: plan.withheld }
-  admit(draft, context, inspected, plan)
+  admit(tx, context, inspected, plan)
   return outcomeOf('accepted', message.digest, plan)
 }
 
 /** The envelope that this one repeats, by its origin, that stamp's signer and its id. */
-function repeated(draft: Draft, { messageId, hops }: Message): EnvelopeRecord | undefined {
+function repeated(tx: Transaction, { messageId, hops }: Message): EnvelopeRecord | undefined {
   const first = hops[0] as Hop
-  return draft
+  return tx
     .withMessageId(messageId)
     .find(
       (record): record is EnvelopeRecord =>
         record.status === 'accepted' &&
         record.origin === first.identity &&
         record.signer === signerOf(first) &&
-        record.policy.expires_at > draft.now - REPEAT_WINDOW_MS,
+        record.policy.expires_at > tx.now - REPEAT_WINDOW_MS,
     )
 }
 
-async function repeat(draft: Draft, context: Context, inspected: Inspected, earlier: EnvelopeRecord): Promise<Outcome> {
+async function repeat(
+  tx: Transaction,
+  context: Context,
+  inspected: Inspected,
+  earlier: EnvelopeRecord,
+): Promise<Outcome> {
   const { message, verdict } = inspected
-  const items = (await draft.itemsOf([earlier.id])).filter(isRelease)
+  const items = (await tx.itemsOf([earlier.id])).filter(isRelease)
   const served = [...new Set(items.map(({ peer }) => peer))]
   const conflict =
-    (await conflictOfContent(draft, inspected, earlier)) ??
+    (await conflictOfContent(tx, inspected, earlier)) ??
     (isReaddressed(context, message, served) &&
       'This offer has gone to another addressee. Give the offer to each its own id.')
   const path = message.format === 'myelin' ? 'id' : 'meta.message_id'
@@ -75,15 +86,15 @@ async function repeat(draft: Draft, context: Context, inspected: Inspected, earl
     (arrival) => arrival.from === context.peer.id && arrival.path === pathOf(message),
   )
   if (before || earlier.call || earlier.erasure || message.digest !== earlier.digest) {
-    const missed = served.flatMap((peer) => missedBy(peer, items, earlier, draft.now))
+    const missed = served.flatMap((peer) => missedBy(peer, items, earlier, tx.now))
     const released = served.filter((id) => !missed.some(({ peer }) => peer === id))
     return { status: 'duplicate', digest: earlier.digest, released, withheld: [...(before?.withheld ?? []), ...missed] }
   }
 
   // By another path it may reach destinations that the first could not, and its own chain is evidence too.
   const plan = planFor(context, message, served)
-  const barred = verdict.fault ?? loosened(draft, context, message)
-  if (!barred) admit(draft, context, inspected, plan, earlier)
+  const barred = verdict.fault ?? loosened(tx, context, message)
+  if (!barred) admit(tx, context, inspected, plan, earlier)
   // Its sender must not take it for delivered while someone is still waiting for it.
   else if (plan.releaseTo.length > 0) return { status: 'refused', refusal: barred }
   return outcomeOf('duplicate', earlier.digest, plan)
@@ -99,13 +110,13 @@ function missedBy(peer: string, items: FeedItem[], { erasure, policy }: Envelope
 
 /** An unsigned envelope gets a new digest each time. Once its content has gone, its id alone marks a repeat. */
 async function conflictOfContent(
-  draft: Draft,
+  tx: Transaction,
   { message, fingerprint }: Inspected,
   earlier: EnvelopeRecord,
 ): Promise<string | undefined> {
   const isSame = message.digest === earlier.digest
   if (isSame && earlier.parked === 0) return undefined
-  const content = (await draft.contents([earlier.id])).get(earlier.id)
+  const content = (await tx.contents([earlier.id])).get(earlier.id)
   if (!content && earlier.queued + earlier.parked > 0)
     return 'The copy that is stored under this message id is damaged, and cannot be delivered. Publish it under a new id.'
   // The fingerprint is erased with the content, since it would confirm a guess. The topic is in the header, which stays.
@@ -116,17 +127,22 @@ async function conflictOfContent(
 
 /** An offer's addressee is unsigned, so the same digest can come again for someone else. */
 function isReaddressed({ setup, peer }: Context, message: Message, served: string[]): boolean {
-  const passage = passageOf(message, peer.id, setup)
-  if (!passage.addressee || served.length === 0) return false
-  const { peers, relays } = passage.addressee
-  return destinations(setup.terms, passage).length > 0 && ![...peers, ...relays].some((id) => served.includes(id))
+  const routing = routingOf(message, peer.id, setup)
+  if (!routing.addressee || served.length === 0) return false
+  const { peers, relays } = routing.addressee
+  return destinations(setup.terms, routing).length > 0 && ![...peers, ...relays].some((id) => served.includes(id))
 }
 
 /** A parent that was refused binds its derivatives too. */
-function loosened(draft: Draft, { peer }: Context, message: Message, knownParent?: Bond): Refusal | undefined {
+function loosened(
+  tx: Transaction,
+  { peer }: Context,
+  message: Message,
+  knownParent?: InheritedPolicy,
+): Refusal | undefined {
   const label = labelFor(peer, message.topic)
   const parent = message.derivedFrom
-    ? (knownParent ?? draft.withDigest(message.derivedFrom).find(({ policy }) => policy)?.policy)
+    ? (knownParent ?? tx.withDigest(message.derivedFrom).find(({ policy }) => policy)?.policy)
     : undefined
   return (
     (label && loosensLabel(message.policy, message.ttlSeconds, label)) ??
@@ -140,7 +156,7 @@ function sealRequired(byLabel?: boolean): Refusal {
   return new Refusal('seal-required', `The envelope must be sealed. ${cause}. Seal it with sealFor, or --seal-for.`)
 }
 
-function erasedBefore(draft: Draft, message: Message): Refusal | undefined {
-  if (!wasErased(draft, message)) return undefined
+function erasedBefore(tx: Transaction, message: Message): Refusal | undefined {
+  if (!wasErased(tx, message)) return undefined
   return new Refusal('erased', 'This envelope has been erased on request. Erase your copy too.')
 }

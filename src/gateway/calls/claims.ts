@@ -4,7 +4,7 @@ import { groupBy } from '../../base/collections.js'
 import type { FeedItem } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
 import { changeItem } from '../commit/items.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import { cursorOf } from '../delivery/cursor.js'
 import type { Outgoing } from '../delivery/feed.js'
@@ -48,12 +48,12 @@ export class Claims {
   }
 
   /** For every commit, just before it is written. */
-  claimNew(draft: Draft): void {
+  claimNew(tx: Transaction): void {
     for (const [peer, { destination, unsent }] of this.#senders) {
-      const to = draft.peer(peer).calls?.length ? destination() : unsent.clear()
-      for (const item of to ? (draft.changes.items.get(peer)?.values() ?? []) : []) {
+      const to = tx.peer(peer).calls?.length ? destination() : unsent.clear()
+      for (const item of to ? (tx.changes.items.get(peer)?.values() ?? []) : []) {
         if (!to || item.call !== 'request' || item.state !== 'queued' || item.claimed) continue
-        changeItem(draft, undefined, item, { claimed: claimFor(to) })
+        changeItem(tx, undefined, item, { claimed: claimFor(to) })
         unsent.set(cursorOf(this.options.store.id, item), claimFor(to))
       }
     }
@@ -87,11 +87,11 @@ export class Claims {
     ours: Map<number, Claim | undefined>,
   ): Promise<Map<number, Claim>> {
     const positions = requests.map(({ position }) => position)
-    return this.options.writer.submit(async (draft) => {
+    return this.options.writer.submit(async (tx) => {
       const earlier = new Map(positions.map((position): [number, Claim] => [position, true]))
-      for (const item of await draft.itemsAt(peer, positions)) {
+      for (const item of await tx.itemsAt(peer, positions)) {
         const isFree = item.state === 'queued' && (!item.claimed || ours.get(item.position) === item.claimed)
-        if (isFree) changeItem(draft, undefined, item, { claimed })
+        if (isFree) changeItem(tx, undefined, item, { claimed })
         if (isFree) earlier.delete(item.position)
         else earlier.set(item.position, item.claimed ?? true)
       }

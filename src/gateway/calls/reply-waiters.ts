@@ -19,7 +19,7 @@ const TELLING_STATUSES = [400, 403, 409, 413, 429, 502, 504]
 
 const RETRY_MS = 200
 
-export interface AskersOptions {
+export interface ReplyWaitersOptions {
   clock: Clock
   store: StoreReader
   writer: Pick<Writer, 'peer'>
@@ -33,11 +33,11 @@ interface Waiter {
   wake(reason?: Refusal): void
 }
 
-export class Askers {
+export class ReplyWaiters {
   readonly #waiters = new Set<Waiter>()
   #isStopping = false
 
-  constructor(private readonly options: AskersOptions) {}
+  constructor(private readonly options: ReplyWaitersOptions) {}
 
   /**
    * The reply to a request that this hub has had admitted, as JSON. It throws why there is none.

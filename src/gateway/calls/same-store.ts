@@ -2,7 +2,7 @@
 // A gateway gives its partners a token for its store, and admits a new request only if the token still stands.
 
 import { sha256 } from '#primitives'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import { failQueuedRequests } from './restored.js'
 
 /** A request that was first sent to an earlier run than these fails, which is always safe. */
@@ -34,20 +34,20 @@ export class SameStore {
   }
 
   /** For every commit. With `listsRun`, it puts this run on the store's list. */
-  async begin(draft: Draft, instance: string | undefined, listsRun: boolean): Promise<void> {
+  async begin(tx: Transaction, instance: string | undefined, listsRun: boolean): Promise<void> {
     const { hibernates, run } = this.options
-    const { runs = [] } = draft.shard
+    const { runs = [] } = tx.shard
     this.#instance = instance
-    if (listsRun && instance !== draft.shard.instance) {
-      draft.change().shard.instance = instance
+    if (listsRun && instance !== tx.shard.instance) {
+      tx.change().shard.instance = instance
       // A failover may have kept a request and lost its claim.
-      await failQueuedRequests(draft, ({ claimed }) => !claimed)
+      await failQueuedRequests(tx, ({ claimed }) => !claimed)
     }
     // A Durable Object starts too often for a list of runs, and its platform loses no commits.
-    if (listsRun && !hibernates && !runs.includes(run())) draft.change().shard.runs = [...runs, run()].slice(-RUNS_KEPT)
+    if (listsRun && !hibernates && !runs.includes(run())) tx.change().shard.runs = [...runs, run()].slice(-RUNS_KEPT)
   }
 
-  isNamedBy({ shard }: Draft, token: string): boolean {
+  isNamedBy({ shard }: Transaction, token: string): boolean {
     const { hibernates, index, store } = this.options
     // Only shard 0 greets, and other objects do not know its id.
     if (hibernates) return index > 0 || token === store.id

@@ -2,7 +2,7 @@
 import { sum } from '../../base/collections.js'
 import type { ShardState } from '../../store/state.js'
 import type { Space } from '../../store/store.js'
-import type { Draft } from './transaction.js'
+import type { Transaction } from './transaction.js'
 
 /** The rate is that of the last one to two spans of this length, so that a burst and its erasure even out. */
 const SPAN_MS = 15 * 60_000
@@ -16,7 +16,7 @@ export interface Growth {
 }
 
 /** It rides along with an admission, and makes no commit of its own. */
-export function noteSize({ shard, clockTime: at }: Draft, { used }: Space): void {
+export function noteSize({ shard, clockTime: at }: Transaction, { used }: Space): void {
   const recent = recentOf(shard.sizes, at)
   if (at - (recent.at(-1)?.at ?? 0) >= SPAN_MS) shard.sizes = [...recent.slice(-1), { at, used }]
 }

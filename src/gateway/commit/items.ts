@@ -2,7 +2,7 @@
 import { shardOf } from '../../envelope/shard.js'
 import { copyItem, type EnvelopeRecord, type FeedItem } from '../../store/records.js'
 import { addTo } from '../../store/state.js'
-import type { Draft } from './transaction.js'
+import type { Transaction } from './transaction.js'
 
 const STEP = { items: 2048, recordsAtOnce: 16 }
 
@@ -15,38 +15,42 @@ export function orderingKeyOf(sender: string, { topic }: EnvelopeRecord): string
 }
 
 /** Queues an item at the end of its peer's feed. */
-export function appendItem(draft: Draft, record: EnvelopeRecord, item: Omit<FeedItem, 'position' | 'state'>): FeedItem {
+export function appendItem(
+  tx: Transaction,
+  record: EnvelopeRecord,
+  item: Omit<FeedItem, 'position' | 'state'>,
+): FeedItem {
   const added = copyItem(item as FeedItem)
-  added.position = ++draft.editPeer(item.peer).tail
+  added.position = ++tx.editPeer(item.peer).tail
   added.state = 'queued'
-  draft.putItem(added, true)
-  count(draft, added, 1, record)
+  tx.putItem(added, true)
+  count(tx, added, 1, record)
   return added
 }
 
 /** `record` is absent only where the store has lost it. */
 export function changeItem(
-  draft: Draft,
+  tx: Transaction,
   record: EnvelopeRecord | undefined,
   item: FeedItem,
   change: Partial<FeedItem>,
 ): void {
   const changed = Object.assign(copyItem(item), change)
-  draft.putItem(changed)
+  tx.putItem(changed)
   if (changed.state === item.state && changed.code === item.code && changed.retry === item.retry) return
-  count(draft, changed, 1, record)
-  count(draft, item, -1, record)
+  count(tx, changed, 1, record)
+  count(tx, item, -1, record)
 }
 
 /** As many of these records as one commit should touch, with their items. Each may have hundreds of destinations. */
 export async function stepOf<Each extends { id: number }>(
-  draft: Draft,
+  tx: Transaction,
   records: Each[],
 ): Promise<{ records: Each[]; items: FeedItem[] }> {
   const items: FeedItem[] = []
   let taken = 0
   for (; taken < records.length && items.length < STEP.items; taken += STEP.recordsAtOnce)
-    for (const item of await draft.itemsOf(records.slice(taken, taken + STEP.recordsAtOnce).map(({ id }) => id)))
+    for (const item of await tx.itemsOf(records.slice(taken, taken + STEP.recordsAtOnce).map(({ id }) => id)))
       items.push(item)
   return { records: records.slice(0, taken), items }
 }
@@ -56,15 +60,15 @@ export function isWaiting({ state }: FeedItem): boolean {
 }
 
 function count(
-  draft: Draft,
+  tx: Transaction,
   { peer: id, position, state, code = '', retry, sender, call }: FeedItem,
   by: 1 | -1,
   stored?: EnvelopeRecord,
 ): void {
-  const record = stored && draft.edit(stored)
+  const record = stored && tx.edit(stored)
   if (record && state === 'delivered') record.delivered = true
   if (state !== 'queued' && state !== 'parked') return
-  const peer = draft.editPeer(id)
+  const peer = tx.editPeer(id)
   if (state === 'queued' && call)
     peer.calls = by > 0 ? [...(peer.calls ?? []), position] : peer.calls?.filter((each) => each !== position)
   else if (state === 'queued') peer.queued += by
@@ -79,5 +83,5 @@ function count(
   }
   addTo(peer.waitingBytes, sender, by * record.size)
   record[state] += by
-  record.doneAt = record.queued + record.parked === 0 ? draft.now : undefined
+  record.doneAt = record.queued + record.parked === 0 ? tx.now : undefined
 }

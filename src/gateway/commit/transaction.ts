@@ -23,7 +23,7 @@ import { addTo, NEW_PEER, type PeerState, type ShardState } from '../../store/st
 import { Changes, type Lookup, type Snapshot, type StoreReader } from '../../store/store.js'
 import { addLeaf } from '../../store/tree.js'
 
-export class Draft {
+export class Transaction {
   readonly changes: Changes
   /** Counts what has been changed, and so tells whether a job has. */
   edits = 0

@@ -6,13 +6,13 @@ import { Refusal, reasonOf } from '../../base/refusal.js'
 import type { Setup } from '../../config/setup.js'
 import type { LedgerPosition } from '../../evidence/entry.js'
 import { NEW_PEER, type PeerState, type ShardState } from '../../store/state.js'
-import type { Hold, Lookup, Snapshot, Store } from '../../store/store.js'
+import type { Lookup, ShardLock, Snapshot, Store } from '../../store/store.js'
 import { hasEntry } from '../../store/tree.js'
 import type { Replica } from '../replica.js'
 import type { Runtime } from '../runtime.js'
 import { ABSENCE_MS, type Timekeeper } from '../timekeeper.js'
 import { noteTraffic } from './traffic.js'
-import { Draft } from './transaction.js'
+import { Transaction } from './transaction.js'
 
 /** Past this many edits a commit takes no further job, so that it does not hold up the process. */
 const EDITS_PER_COMMIT = 16_384
@@ -20,7 +20,7 @@ const EDITS_PER_COMMIT = 16_384
 const UNHURRIED_MS = 100
 
 /** It may refuse by throwing before it has changed anything, which leaves the rest of the commit alone. */
-export type Decide<T> = (draft: Draft) => T | Promise<T>
+export type Decide<T> = (tx: Transaction) => T | Promise<T>
 
 interface Job {
   decide: Decide<unknown>
@@ -40,9 +40,9 @@ export interface WriterOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn
    * May write what must come ahead of new terms. The commit waits for a promise that it returns.
    * `instance` is the hold's, where there is one.
    */
-  begin?(draft: Draft, instance?: string): unknown
+  begin?(tx: Transaction, instance?: string): unknown
   /** May add to a commit that is about to be written. */
-  finish?(draft: Draft): void
+  finish?(tx: Transaction): void
   /**
    * Follows every commit, another replica's too, and every failure after which one may have landed. `known` is the
    * ledger's head as the writer knew it before.
@@ -58,7 +58,7 @@ export class Writer {
   #running?: Promise<void>
   #gathering?: Promise<void>
   /** No entry is dated before this. */
-  #sealed = 0
+  #closedAt = 0
   #stale = false
   #closed = false
   /** Whether the last commit failed. */
@@ -116,9 +116,9 @@ export class Writer {
   }
 
   /** From inside a job: promises that no later entry is dated before the draft's time. */
-  seal(draft: Draft): void {
-    this.#sealed = draft.now
-    if (this.options.replica) draft.change().shard.sealedAt = draft.now
+  closePeriod(tx: Transaction): void {
+    this.#closedAt = tx.now
+    if (this.options.replica) tx.change().shard.sealedAt = tx.now
   }
 
   /** Commits what is waiting, and takes no more. */
@@ -139,33 +139,40 @@ export class Writer {
   async #commitNext(): Promise<void> {
     const { store, timekeeper, written } = this.options
     let jobs = this.#jobs.splice(0)
-    let hold: Hold | undefined
+    let lock: ShardLock | undefined
     let isSent = false
     try {
       if (this.#stale) await this.#reload()
       await timekeeper.now()
-      const held = await this.#hold()
-      hold = held.hold
+      const held = await this.#lock()
+      lock = held.lock
       jobs.push(...this.#jobs.splice(0))
-      const draft = new Draft(store, this.snapshot, held.setup, await timekeeper.now(), this.#sealed, held.outdated)
-      recordStep(draft, this.shard, timekeeper.unproven)
-      await this.options.begin?.(draft, hold?.instance)
-      recordTerms(draft)
-      await draft.lookUp(jobs.flatMap(({ lookup }) => lookup ?? []))
-      const answers = await decideAll(jobs, draft, this.losses)
+      const tx = new Transaction(
+        store,
+        this.snapshot,
+        held.setup,
+        await timekeeper.now(),
+        this.#closedAt,
+        held.outdated,
+      )
+      recordStep(tx, this.shard, timekeeper.unproven)
+      await this.options.begin?.(tx, lock?.instance)
+      recordTerms(tx)
+      await tx.lookUp(jobs.flatMap(({ lookup }) => lookup ?? []))
+      const answers = await decideAll(jobs, tx, this.losses)
       this.#jobs = [...jobs.slice(answers.length), ...this.#jobs]
       jobs = jobs.slice(0, answers.length)
 
-      if (draft.edits > 0) {
-        this.options.finish?.(draft)
-        noteTraffic(draft.shard, this.snapshot, draft.clockTime)
+      if (tx.edits > 0) {
+        this.options.finish?.(tx)
+        noteTraffic(tx.shard, this.snapshot, tx.clockTime)
         const known = this.shard.head
         this.#stale = isSent = true
-        await (hold ?? store).commit(draft.changes)
+        await (lock ?? store).commit(tx.changes)
         this.#stale = this.hasFailed = false
-        if (this.shard.version < draft.shard.version) {
-          this.snapshot.shard = draft.shard
-          for (const [id, peer] of draft.changes.peers) this.snapshot.peers.set(id, peer)
+        if (this.shard.version < tx.shard.version) {
+          this.snapshot.shard = tx.shard
+          for (const [id, peer] of tx.changes.peers) this.snapshot.peers.set(id, peer)
         }
         written('landed', known)
       }
@@ -176,25 +183,25 @@ export class Writer {
       const refusal = isSent ? new CommitInDoubt(cause.code, cause.message, cause) : cause
       for (const { reject } of jobs) reject(refusal)
     } finally {
-      hold?.release()
+      lock?.release()
     }
   }
 
   /** Among replicas, takes the shard's lock, and learns under it what is stored and whether our setup is in force. */
-  async #hold(): Promise<{ setup: Setup; hold?: Hold; outdated?: Refusal }> {
+  async #lock(): Promise<{ setup: Setup; lock?: ShardLock; outdated?: Refusal }> {
     const { store, replica } = this.options
     for (;;) {
       await replica?.settled()
       const setup = this.options.setup()
-      const hold = await store.hold?.(this.shard)
+      const lock = await store.lock?.(this.shard)
       try {
-        if (hold?.snapshot) await this.#take(hold.snapshot)
+        if (lock?.snapshot) await this.#take(lock.snapshot)
       } catch (error) {
-        hold?.release()
+        lock?.release()
         throw error
       }
-      if (setup === this.options.setup()) return { setup, hold, outdated: replica?.judge(hold?.inForce) }
-      hold?.release()
+      if (setup === this.options.setup()) return { setup, lock, outdated: replica?.judge(lock?.inForce) }
+      lock?.release()
     }
   }
 
@@ -237,31 +244,31 @@ export class Writer {
 }
 
 /** The first commit after a step of the clock notes it, so that what was stored before is not erased by it. */
-function recordStep(draft: Draft, { aliveAt, head, unproven }: ShardState, step: Timekeeper['unproven']): void {
+function recordStep(tx: Transaction, { aliveAt, head, unproven }: ShardState, step: Timekeeper['unproven']): void {
   if (!step || aliveAt === undefined || aliveAt >= step.at) return
   const lagMs = Math.min(step.ms + (unproven?.lagMs ?? 0), ABSENCE_MS)
-  draft.change().shard.unproven = { at: step.at, lagMs, through: head.seq }
+  tx.change().shard.unproven = { at: step.at, lagMs, through: head.seq }
 }
 
 /** The terms go on record ahead of anything that is decided by them. */
-function recordTerms(draft: Draft): void {
-  const { terms, termsHash } = draft.setup
-  if (draft.outdated || draft.shard.terms?.content === termsHash) return
-  draft.shard.terms = { entry: draft.append('terms', { terms }).hash, content: termsHash }
+function recordTerms(tx: Transaction): void {
+  const { terms, termsHash } = tx.setup
+  if (tx.outdated || tx.shard.terms?.content === termsHash) return
+  tx.shard.terms = { entry: tx.append('terms', { terms }).hash, content: termsHash }
 }
 
 /** Returns how to answer each job that fitted into the commit. */
-async function decideAll(jobs: Job[], draft: Draft, current: number): Promise<(() => void)[]> {
+async function decideAll(jobs: Job[], tx: Transaction, current: number): Promise<(() => void)[]> {
   const answers: (() => void)[] = []
   for (const { decide, losses, resolve, reject } of jobs) {
-    const { edits } = draft
+    const { edits } = tx
     if (edits >= EDITS_PER_COMMIT) break
     try {
       if (losses !== current) throw wentBack()
-      const value = await decide(draft)
+      const value = await decide(tx)
       answers.push(() => resolve(value))
     } catch (error) {
-      if (draft.edits > edits || !(error instanceof Refusal)) throw error
+      if (tx.edits > edits || !(error instanceof Refusal)) throw error
       answers.push(() => reject(error))
     }
   }

@@ -1,7 +1,7 @@
 // What each of a hub's subscriptions may have taken, and which of them have yet to be told of its erasure.
 import { matchesTopic } from '../../envelope/topic.js'
 import type { Erasure, FeedItem, Untold } from '../../store/records.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 
 /** The name that all of a hub's subscribers without one share. */
 export const UNNAMED = ''
@@ -13,7 +13,7 @@ const PER_NOTE = 64
 const MAX_PATTERNS = 32
 
 /** All sockets that one subscription has had, taken together. It errs towards more. */
-export interface Taker {
+export interface ConsumerState {
   name: string
   topics?: string[]
   /** Nothing up to `from` was sent, and unless a socket is open, nothing after `to`. */
@@ -29,27 +29,31 @@ export function untoldAt(erasure: Erasure | undefined, hub: string): Untold[] {
   return erasure?.untold?.filter((each) => each.hub === hub) ?? []
 }
 
-export async function takersOf(draft: Draft, hub: string): Promise<Taker[]> {
-  const takers: Taker[] = []
-  for (let page = 0; takers.length === page * PER_NOTE; page++)
-    takers.push(...((await draft.note<Taker[]>(noteOf(hub, page))) ?? []))
-  return takers
+export async function consumersOf(tx: Transaction, hub: string): Promise<ConsumerState[]> {
+  const consumers: ConsumerState[] = []
+  for (let page = 0; consumers.length === page * PER_NOTE; page++)
+    consumers.push(...((await tx.note<ConsumerState[]>(noteOf(hub, page))) ?? []))
+  return consumers
 }
 
 /** Writes only the notes that differ. */
-export async function reviseTakers(draft: Draft, hub: string, revise: (takers: Taker[]) => Taker[]): Promise<void> {
-  const before = await takersOf(draft, hub)
+export async function reviseConsumers(
+  tx: Transaction,
+  hub: string,
+  revise: (consumers: ConsumerState[]) => ConsumerState[],
+): Promise<void> {
+  const before = await consumersOf(tx, hub)
   const after = revise(before)
   for (let first = 0; first < Math.max(before.length, after.length); first += PER_NOTE) {
     const [was, is] = [before.slice(first, first + PER_NOTE), after.slice(first, first + PER_NOTE)]
     if (JSON.stringify(was) !== JSON.stringify(is))
-      draft.change().notes.set(noteOf(hub, first / PER_NOTE), is.length > 0 ? is : undefined)
+      tx.change().notes.set(noteOf(hub, first / PER_NOTE), is.length > 0 ? is : undefined)
   }
 }
 
-export function withOpened(takers: Taker[], opened: Taker): Taker[] {
-  const known = takers.find(({ name }) => name === opened.name)
-  if (!known) return [...takers, opened]
+export function withOpened(consumers: ConsumerState[], opened: ConsumerState): ConsumerState[] {
+  const known = consumers.find(({ name }) => name === opened.name)
+  if (!known) return [...consumers, opened]
   const patterns = known.topics && opened.topics && [...new Set([...known.topics, ...opened.topics])]
   const joined = {
     ...opened,
@@ -58,20 +62,24 @@ export function withOpened(takers: Taker[], opened: Taker): Taker[] {
     to: known.to,
     openAt: [...new Set([...known.openAt, ...opened.openAt])],
   }
-  return takers.map((each) => (each === known ? joined : each))
+  return consumers.map((each) => (each === known ? joined : each))
 }
 
 /** `tail` is the end of the hub's feed, which no socket can have got past. */
-export function withClosed(takers: Taker[], tail: number, isClosed: (name: string, at: string) => boolean): Taker[] {
-  return takers.map((taker) => {
-    const openAt = taker.openAt.filter((at) => !isClosed(taker.name, at))
-    return openAt.length < taker.openAt.length ? { ...taker, to: tail, openAt } : taker
+export function withClosed(
+  consumers: ConsumerState[],
+  tail: number,
+  isClosed: (name: string, at: string) => boolean,
+): ConsumerState[] {
+  return consumers.map((consumer) => {
+    const openAt = consumer.openAt.filter((at) => !isClosed(consumer.name, at))
+    return openAt.length < consumer.openAt.length ? { ...consumer, to: tail, openAt } : consumer
   })
 }
 
 /** A request is sent out of turn, wherever a socket began, and a reply never goes to a socket. */
 export function mayHaveTaken(
-  { topics, from, to, openAt }: Taker,
+  { topics, from, to, openAt }: ConsumerState,
   { position, call }: FeedItem,
   topic: string,
 ): boolean {

@@ -1,9 +1,9 @@
 // What an operator can do with a peer's feed: send envelopes again, or discard them.
 
-import { hasOutlet } from '../../config/setup.js'
+import { hasDeliveryLink } from '../../config/setup.js'
 import type { EnvelopeRecord, FeedItem, FeedState } from '../../store/records.js'
 import { appendItem, changeItem, RECOVERING } from '../commit/items.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import { type Cause, hasCause } from '../operations/parked.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
@@ -32,11 +32,11 @@ type Records = Map<number, EnvelopeRecord>
 /** Returns how many envelopes will be sent again. Those that a link retries keep their places, and are the caller's. */
 export async function redrive(writer: Writer, peer: string, { digest, since, cause }: Redrive): Promise<number> {
   const end = writer.peer(peer).tail
-  const sendAgain = (draft: Draft, items: FeedItem[], records: Records): void => {
-    const known = draft.setup.peer(peer)
-    const isRetried = digest === undefined && (known.gateway || hasOutlet(known))
+  const sendAgain = (tx: Transaction, items: FeedItem[], records: Records): void => {
+    const known = tx.setup.peer(peer)
+    const isRetried = digest === undefined && (known.gateway || hasDeliveryLink(known))
     const moving = items.filter(({ retry }) => !(retry && isRetried))
-    moveAllToEnd(draft, peer, moving, records)
+    moveAllToEnd(tx, peer, moving, records)
   }
   const isHeld = (item: FeedItem, record?: EnvelopeRecord): boolean =>
     record !== undefined &&
@@ -51,16 +51,16 @@ export async function redrive(writer: Writer, peer: string, { digest, since, cau
   const replayed = since === undefined ? 0 : await forEachStep(writer, peer, 'delivered', isReplayed, sendAgain)
   const count = replayed + (await forEachStep(writer, peer, 'parked', isHeld, sendAgain))
   if (digest === undefined && (cause?.code ?? RECOVERING) === RECOVERING)
-    await writer.submit((draft) => stopWaiting(draft, peer, count > 0))
+    await writer.submit((tx) => stopWaiting(tx, peer, count > 0))
   return count
 }
 
 /** After a restore, the peer's delivered envelopes cannot be read again until partners have answered. This ends that. */
-function stopWaiting(draft: Draft, to: string, isOnRecord: boolean): void {
-  const isWaiting = [...draft.setup.peers.keys()].some((id) => draft.peer(id).isAwaited)
-  if (!isWaiting || draft.peer(to).restoredThrough === undefined) return
-  draft.editPeer(to).restoredThrough = undefined
-  if (!isOnRecord) draft.append('redriven', { to, digests: [] })
+function stopWaiting(tx: Transaction, to: string, isOnRecord: boolean): void {
+  const isWaiting = [...tx.setup.peers.keys()].some((id) => tx.peer(id).isAwaited)
+  if (!isWaiting || tx.peer(to).restoredThrough === undefined) return
+  tx.editPeer(to).restoredThrough = undefined
+  if (!isOnRecord) tx.append('redriven', { to, digests: [] })
 }
 
 /** Moves the chosen of the queued items up to a position to the end of their feed. */
@@ -72,7 +72,7 @@ export async function requeue(
 ): Promise<void> {
   const isMeant = ({ position }: FeedItem, record?: EnvelopeRecord): boolean =>
     position <= upTo && record !== undefined && isChosen(record)
-  await forEachStep(writer, peer, 'queued', isMeant, (draft, ...chosen) => moveAllToEnd(draft, peer, ...chosen))
+  await forEachStep(writer, peer, 'queued', isMeant, (tx, ...chosen) => moveAllToEnd(tx, peer, ...chosen))
 }
 
 /** Returns how many envelopes the peer will now not get. */
@@ -84,11 +84,11 @@ export async function discard(
     (digest === undefined || digest === record?.digest) &&
     (!cause || hasCause(item, cause)) &&
     (item.evidence ?? item.entry) <= asOf
-  const drop = (draft: Draft, items: FeedItem[], records: Records): void => {
-    const { seq: evidence } = draft.append('discarded', { to: peer, digests: digestsOf(items, records) })
-    const change = { state: 'discarded' as const, retry: undefined, settledAt: draft.now, evidence }
-    for (const item of items) changeItem(draft, records.get(item.envelope), item, change)
-    draft.editPeer(peer).discarded += items.length
+  const drop = (tx: Transaction, items: FeedItem[], records: Records): void => {
+    const { seq: evidence } = tx.append('discarded', { to: peer, digests: digestsOf(items, records) })
+    const change = { state: 'discarded' as const, retry: undefined, settledAt: tx.now, evidence }
+    for (const item of items) changeItem(tx, records.get(item.envelope), item, change)
+    tx.editPeer(peer).discarded += items.length
   }
   let count = 0
   for (const each of state ? [state] : (['queued', 'parked'] as const))
@@ -96,19 +96,19 @@ export async function discard(
   return count
 }
 
-export function moveAllToEnd(draft: Draft, to: string, items: FeedItem[], records: Records): void {
-  for (const item of items) moveToEnd(draft, records.get(item.envelope) as EnvelopeRecord, item)
-  if (items.length > 0) draft.append('redriven', { to, digests: digestsOf(items, records) })
+export function moveAllToEnd(tx: Transaction, to: string, items: FeedItem[], records: Records): void {
+  for (const item of items) moveToEnd(tx, records.get(item.envelope) as EnvelopeRecord, item)
+  if (items.length > 0) tx.append('redriven', { to, digests: digestsOf(items, records) })
 }
 
 /**
  * At the end of its feed, a socket that has read past an item will reach it too. A waiting item moves there. A delivered
  * one stays as well, so that a subscriber who is behind still reads it in its place.
  */
-function moveToEnd(draft: Draft, record: EnvelopeRecord, item: FeedItem): void {
+function moveToEnd(tx: Transaction, record: EnvelopeRecord, item: FeedItem): void {
   const tag = crypto.randomUUID().replaceAll('-', '').slice(0, 10)
   const replay = item.replay || item.state === 'delivered' || undefined
-  appendItem(draft, record, {
+  appendItem(tx, record, {
     ...item,
     tag,
     replay,
@@ -118,7 +118,7 @@ function moveToEnd(draft: Draft, record: EnvelopeRecord, item: FeedItem): void {
     evidence: undefined,
   })
   if (item.state !== 'delivered')
-    changeItem(draft, record, item, { state: 'moved', retry: undefined, stamp: undefined, chain: undefined })
+    changeItem(tx, record, item, { state: 'moved', retry: undefined, stamp: undefined, chain: undefined })
 }
 
 /** Goes through the items that are in a state now, a commit at a time. Returns how many were chosen. */
@@ -127,16 +127,16 @@ async function forEachStep(
   peer: string,
   state: FeedState,
   isChosen: (item: FeedItem, record?: EnvelopeRecord) => boolean,
-  change: (draft: Draft, items: FeedItem[], records: Records) => void,
+  change: (tx: Transaction, items: FeedItem[], records: Records) => void,
 ): Promise<number> {
   const end = writer.peer(peer).tail
   let count = 0
   for (let after = 0; after < end; ) {
-    after = await writer.submit(async (draft) => {
-      const { items, last = end } = await draft.feed(peer, after, ITEMS_PER_STEP, state)
-      const records = await draft.envelopes(items.map(({ envelope }) => envelope))
+    after = await writer.submit(async (tx) => {
+      const { items, last = end } = await tx.feed(peer, after, ITEMS_PER_STEP, state)
+      const records = await tx.envelopes(items.map(({ envelope }) => envelope))
       const chosen = items.filter((item) => item.position <= end && isChosen(item, records.get(item.envelope)))
-      if (chosen.length > 0) change(draft, chosen, records)
+      if (chosen.length > 0) change(tx, chosen, records)
       count += chosen.length
       return last
     })

@@ -11,7 +11,7 @@ import { matchesTopic } from '../../envelope/topic.js'
 import { outsideResidency } from '../../sovereignty/decide.js'
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
 import { envelopesOf, type StoreReader } from '../../store/store.js'
-import { storedPassage } from '../../terms/routing.js'
+import { storedRouting } from '../../terms/routing.js'
 import { releaseBarrier } from '../../terms/terms.js'
 import { cursorOf } from './cursor.js'
 
@@ -60,7 +60,7 @@ export interface Chosen {
   record: EnvelopeRecord
 }
 
-export interface Chores {
+export interface PendingWrites {
   /** Items that our own terms bar, or whose content is damaged. */
   withhold: [position: number, code: string][]
   /** Items that must wait behind one that the peer has refused. */
@@ -71,7 +71,7 @@ export interface Chores {
 /** A link's say on each item. Anything else is the code under which the item must wait. */
 export type Gate = (item: FeedItem, record: EnvelopeRecord) => 'send' | 'pass' | 'stop' | { hold: string }
 
-export interface Reading {
+export interface ReadContext {
   setup: Setup
   peer: Peer
   /** The feed's last position. */
@@ -86,10 +86,10 @@ export interface Reading {
  */
 export async function readFeed(
   store: StoreReader,
-  reading: Reading,
+  context: ReadContext,
   query: FeedQuery,
-): Promise<{ page: Page; chosen: Chosen[]; chores: Chores }> {
-  const { peer, tail } = reading
+): Promise<{ page: Page; chosen: Chosen[]; writes: PendingWrites }> {
+  const { peer, tail } = context
   const { calls, after, count, only } = query
   const surely = async <T>(read: () => Promise<T>, isComplete: (found: T) => boolean): Promise<T> => {
     const found = await read()
@@ -113,7 +113,7 @@ export async function readFeed(
     () => envelopesOf(store, items),
     (found) => items.every(({ envelope }) => found.has(envelope)),
   )
-  const { page, chosen, chores } = choose(items, records, reading, query)
+  const { page, chosen, writes } = choose(items, records, context, query)
 
   const ids = chosen.map(({ record }) => record.id)
   const contents = await surely(
@@ -123,19 +123,19 @@ export async function readFeed(
   let skipped = 0
   for (const { item, record, gap: before } of chosen) {
     const content = contents.get(record.id)
-    const barrier = content && record.format === 'myelin' ? taskBarrier(item, record, content.body, reading) : undefined
+    const barrier = content && record.format === 'myelin' ? taskBarrier(item, record, content.body, context) : undefined
     if (!content || barrier) {
       if (item.state === 'queued' || item.retry)
-        chores.withhold.push([item.position, barrier?.code ?? 'content-damaged'])
+        writes.withhold.push([item.position, barrier?.code ?? 'content-damaged'])
       skipped += before + 1
       continue
     }
     const gap = before + skipped
     skipped = 0
-    if (needsNewStamp(item, reading)) chores.restamp.push(item.position)
+    if (needsNewStamp(item, context)) writes.restamp.push(item.position)
     const { position, signature, call } = item
     const { digest, format, topic } = record
-    const text = wireText(content.body, `${item.chain ?? content.chain},${stampOf(item, format, reading.setup.id)}`)
+    const text = wireText(content.body, `${item.chain ?? content.chain},${stampOf(item, format, context.setup.id)}`)
     const size = record.size + text.length - content.body.length + WRAPPING_BYTES
     page.items.push({
       position,
@@ -151,7 +151,7 @@ export async function readFeed(
     })
   }
   page.gap += skipped
-  return { page, chosen, chores }
+  return { page, chosen, writes }
 }
 
 /** Throws if the store has not yet got, or has lost, a peer's feed up to this position. */
@@ -175,18 +175,18 @@ function stampOf({ peer, keyId, toLocation, signature, stamp }: FeedItem, format
 function choose(
   items: FeedItem[],
   records: Map<number, EnvelopeRecord>,
-  reading: Reading,
+  context: ReadContext,
   { after, count, bytes, maxBytes = Number.POSITIVE_INFINITY, topics, calls }: FeedQuery,
-): { page: Page; chosen: (Chosen & { gap: number })[]; chores: Chores } {
+): { page: Page; chosen: (Chosen & { gap: number })[]; writes: PendingWrites } {
   const page: Page = { items: [], position: after, gap: 0, exhausted: items.length < count }
   const chosen: (Chosen & { gap: number })[] = []
-  const chores: Chores = { withhold: [], hold: [], restamp: [] }
+  const writes: PendingWrites = { withhold: [], hold: [], restamp: [] }
   let total = 0
   for (const item of items) {
     const record = records.get(item.envelope)
     const isMeant = calls ? item.state === 'queued' || item.state === 'delivered' : !item.call && item.state !== 'moved'
     const isWanted = isMeant && (!topics || !record || matchesTopic(topics, record.topic))
-    const verdict = isWanted ? judge(item, record, reading, chores) : 'pass'
+    const verdict = isWanted ? judge(item, record, context, writes) : 'pass'
     const size = record && verdict === 'send' ? sizeOf(item, record) : 0
     if (verdict === 'stop' || (size > 0 && total + size > (total > 0 ? bytes : maxBytes))) {
       page.exhausted = false
@@ -201,38 +201,38 @@ function choose(
     page.gap = 0
   }
   if (page.exhausted) {
-    page.gap += reading.tail - page.position
-    page.position = reading.tail
+    page.gap += context.tail - page.position
+    page.position = context.tail
   }
-  return { page, chosen, chores }
+  return { page, chosen, writes }
 }
 
 function judge(
   item: FeedItem,
   record: EnvelopeRecord | undefined,
-  reading: Reading,
-  chores: Chores,
+  context: ReadContext,
+  writes: PendingWrites,
 ): 'send' | 'pass' | 'stop' | 'gap' {
   if (item.stamp === undefined || item.state === 'discarded') return 'gap'
-  const barrier = record ? barrierFor(item, record, reading)?.code : 'content-damaged'
+  const barrier = record ? barrierFor(item, record, context)?.code : 'content-damaged'
   if (barrier || !record) {
     // An expired item is left for erasure, which records it.
     if (barrier && barrier !== 'expired' && (item.state === 'queued' || item.retry))
-      chores.withhold.push([item.position, barrier])
+      writes.withhold.push([item.position, barrier])
     return 'gap'
   }
-  const verdict = reading.gate?.(item, record) ?? 'send'
+  const verdict = context.gate?.(item, record) ?? 'send'
   if (typeof verdict === 'string') return verdict
-  chores.hold.push([item.position, verdict.hold])
+  writes.hold.push([item.position, verdict.hold])
   return 'pass'
 }
 
 /** The decision of admission, made again. */
-function barrierFor(item: FeedItem, record: EnvelopeRecord, reading: Reading): Refusal | undefined {
-  const { setup, peer, now } = reading
+function barrierFor(item: FeedItem, record: EnvelopeRecord, context: ReadContext): Refusal | undefined {
+  const { setup, peer, now } = context
   const { origin, signer, policy } = record
-  const barrier = releaseBarrier(setup.terms, storedPassage(record, item.sender, setup), peer.id, now)
-  if (barrier || !needsNewStamp(item, reading)) return barrier
+  const barrier = releaseBarrier(setup.terms, storedRouting(record, item.sender, setup), peer.id, now)
+  if (barrier || !needsNewStamp(item, context)) return barrier
   const { keyId, location } = setup.signer(now)
   const mustVouch = signer === setup.id && origin !== signer && setup.trust.isWithdrawn(setup.id, item.keyId)
   if (mustVouch && vouchingProblem({ identity: origin, keyId, at: now }, setup.id, setup.trust))
@@ -245,16 +245,16 @@ function taskBarrier(
   item: FeedItem,
   record: EnvelopeRecord,
   body: string,
-  { setup, now }: Reading,
+  { setup, now }: ReadContext,
 ): Refusal | undefined {
-  const passage = storedPassage(record, item.sender, setup, body)
-  return passage.addressee && releaseBarrier(setup.terms, passage, item.peer, now)
+  const routing = storedRouting(record, item.sender, setup, body)
+  return routing.addressee && releaseBarrier(setup.terms, routing, item.peer, now)
 }
 
 /** A queued stamp is no good once its key is revoked, and no longer true once its recipient has moved. */
 export function needsNewStamp(
   { toLocation, keyId }: FeedItem,
-  { setup, peer }: Pick<Reading, 'setup' | 'peer'>,
+  { setup, peer }: Pick<ReadContext, 'setup' | 'peer'>,
 ): boolean {
   return toLocation !== peer.location || setup.trust.isWithdrawn(setup.id, keyId)
 }

@@ -14,12 +14,12 @@ import { ITEMS_PER_STEP, type Runtime } from '../runtime.js'
 import { clockBehind, type Timekeeper } from '../timekeeper.js'
 import { forgetFailures } from './call-state.js'
 import { callsInWindow } from './call-window.js'
-import { type Chores, type FeedQuery, type Gate, type Outgoing, type Page, readFeed } from './feed.js'
+import { type FeedQuery, type Gate, type Outgoing, type Page, type PendingWrites, readFeed } from './feed.js'
 import { Pace } from './pace.js'
 import type { PassedOver } from './passed-over.js'
 import { mustWait } from './recovering.js'
 import { restamp } from './restamp.js'
-import { Holds } from './retry-groups.js'
+import { RetryGroups } from './retry-groups.js'
 import { type Parked, park, type Settlement, settle } from './settle.js'
 
 /** A page that took longer to read was judged by a time, and perhaps by terms, that may have passed. */
@@ -40,7 +40,7 @@ export interface OutboxOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn
 
 export class Outbox {
   /** Made from the parked items when a link first asks. */
-  readonly #holds = new Map<string, Holds>()
+  readonly #groups = new Map<string, RetryGroups>()
 
   readonly #pace: Pace
   /** For the first envelope of each page, what `#version` was just before the page was read. */
@@ -52,7 +52,7 @@ export class Outbox {
 
   /** Milliseconds until `forLink` has a retry to offer. */
   retryIn(peer: string): number {
-    if (this.#hasWaiting(peer)) return this.#holds.get(peer)?.dueIn ?? 0
+    if (this.#hasWaiting(peer)) return this.#groups.get(peer)?.dueIn ?? 0
     return Number.POSITIVE_INFINITY
   }
 
@@ -76,26 +76,26 @@ export class Outbox {
   /** The next page for a link: retries if they are due, and otherwise what follows `query.after` and need not wait. */
   async forLink(peer: string, wanted: FeedQuery): Promise<Page> {
     const query = await this.#pace.of(peer, wanted)
-    const holds = await this.#holdsOf(peer)
+    const groups = await this.#groupsOf(peer)
     const nothing: Page = { items: [], position: query.after, gap: 0, exhausted: true }
-    for (let after = holds.roundFrom(); after !== undefined; after = holds.roundFrom()) {
+    for (let after = groups.roundFrom(); after !== undefined; after = groups.roundFrom()) {
       const gate = (): Gate => {
         const batch = new Map<string, number>()
-        return (item, record) => (item.retry ? holds.choose(item, record, batch) : 'pass')
+        return (item, record) => (item.retry ? groups.choose(item, record, batch) : 'pass')
       }
       const { page, chosen } = await this.#read(peer, { ...query, after, only: 'parked' }, gate)
       // There is no room for the next one until something is acknowledged.
       if (page.position === after && !page.exhausted) return nothing
-      holds.sent(chosen, page.position, page.exhausted)
+      groups.sent(chosen, page.position, page.exhausted)
       for (const item of page.items) item.gap = 0
       if (page.items.length > 0) return { ...nothing, items: page.items }
       await this.options.nextTurn()
     }
-    if (holds.isTrying) return nothing
+    if (groups.isTrying) return nothing
 
     const gate: Gate = (item, record) => {
       if (item.retry) return 'pass'
-      const hold = item.state === 'queued' && holds.codeFor(item, record)
+      const hold = item.state === 'queued' && groups.codeFor(item, record)
       return hold ? { hold } : 'send'
     }
     return (await this.#read(peer, query, () => gate)).page
@@ -119,13 +119,13 @@ export class Outbox {
   async settleCalls(peer: string, settlements: Settlement[], losses?: number): Promise<void> {
     if (settlements.some(({ refused }) => refused.length > 0)) return this.settle(peer, () => settlements, losses)
     if (settlements.length === 0) return
-    await this.options.writer.submitUnhurried(async (draft) => {
-      for (const settlement of settlements) await settle(draft, peer, settlement)
+    await this.options.writer.submitUnhurried(async (tx) => {
+      for (const settlement of settlements) await settle(tx, peer, settlement)
     }, losses)
   }
 
   forgetFailures(peer: string, told: FailureNotice[]): Promise<void> {
-    return this.options.writer.submit((draft) => forgetFailures(draft, peer, told))
+    return this.options.writer.submit((tx) => forgetFailures(tx, peer, told))
   }
 
   /**
@@ -135,43 +135,43 @@ export class Outbox {
   async settle(peer: string, settlements: () => Settlement[], losses?: number, also?: Decide<void>): Promise<void> {
     const answered: number[] = []
     const parked = await this.options.writer.submit(
-      async (draft) => {
+      async (tx) => {
         const all: Parked[] = []
         for (const settlement of settlements()) {
-          all.push(...(await settle(draft, peer, settlement)))
+          all.push(...(await settle(tx, peer, settlement)))
           answered.push(...settlement.delivered, ...settlement.refused.map(([position]) => position))
         }
-        await also?.(draft)
+        await also?.(tx)
         return all
       },
       undefined,
       losses,
     )
     this.#noteParked(peer, 'parked', parked)
-    this.#holds.get(peer)?.answered(answered)
-    if (this.#holds.has(peer)) this.options.changed()
+    this.#groups.get(peer)?.answered(answered)
+    if (this.#groups.has(peer)) this.options.changed()
   }
 
   /** What a link has out will not be answered. */
   abandon(peer: string): void {
-    this.#holds.get(peer)?.abandon()
+    this.#groups.get(peer)?.abandon()
   }
 
   /** Tries what waits for a peer, or for any, at once. */
   retryNow(peer?: string): void {
-    for (const [id, holds] of this.#holds) if ((peer ?? id) === id) holds.hurry(true)
+    for (const [id, groups] of this.#groups) if ((peer ?? id) === id) groups.hurry(true)
     this.options.changed()
   }
 
   /** For when the clock is settled: sends what was passed over as expired, if it was not. */
   async recoverPassedOver(): Promise<void> {
-    if (await this.options.passedOver.recover()) this.forgetHolds()
+    if (await this.options.passedOver.recover()) this.forgetRetryGroups()
   }
 
   /** After a commit whose outcome is not known, and where another replica may have served the peer meanwhile. */
-  forgetHolds(peer?: string): void {
-    if (peer === undefined) this.#holds.clear()
-    else this.#holds.delete(peer)
+  forgetRetryGroups(peer?: string): void {
+    if (peer === undefined) this.#groups.clear()
+    else this.#groups.delete(peer)
   }
 
   /** It changes whenever an envelope that the peer may be sent is erased on request, and at a restore. */
@@ -230,25 +230,26 @@ export class Outbox {
         await this.options.passedOver.mark(id, position, now)
       await replica?.confirm()
       const isSlow = replica !== undefined && clock.elapsed() - startedAt > SLOWEST_READ_MS
-      if (Object.values(read.chores).some((positions) => positions.length > 0)) await this.#doChores(id, read.chores)
+      if (Object.values(read.writes).some((positions) => positions.length > 0))
+        await this.#writePending(id, read.writes)
       else if (setup === this.options.setup() && version === this.#version(id) && !isSlow) return read
     }
   }
 
-  async #doChores(peer: string, chores: Chores): Promise<void> {
-    const [withheld, held] = await this.options.writer.submit(async (draft) => {
-      if (draft.outdated) throw draft.outdated
-      await restamp(draft, peer, chores.restamp)
-      return [await park(draft, peer, 'withheld', chores.withhold), await park(draft, peer, 'parked', chores.hold)]
+  async #writePending(peer: string, writes: PendingWrites): Promise<void> {
+    const [withheld, held] = await this.options.writer.submit(async (tx) => {
+      if (tx.outdated) throw tx.outdated
+      await restamp(tx, peer, writes.restamp)
+      return [await park(tx, peer, 'withheld', writes.withhold), await park(tx, peer, 'parked', writes.hold)]
     })
     this.#noteParked(peer, 'withheld', withheld ?? [])
     this.#noteParked(peer, 'parked', held ?? [])
-    if (chores.hold.length > 0) this.#holds.get(peer)?.hurry()
+    if (writes.hold.length > 0) this.#groups.get(peer)?.hurry()
   }
 
   #noteParked(peer: string, event: 'parked' | 'withheld', parked: Parked[]): void {
     for (const { item, record, code } of event === 'parked' ? parked : [])
-      if (record && !item.call && isMendable(code)) this.#holds.get(peer)?.add(item, record, code)
+      if (record && !item.call && isMendable(code)) this.#groups.get(peer)?.add(item, record, code)
     const news = parked.filter(({ isNews }) => isNews)
     for (const [code, { length: count }] of groupBy(news, (each) => each.code))
       this.options.log(code === 'content-damaged' ? 'error' : 'warn', event, { peer, code, count })
@@ -258,22 +259,22 @@ export class Outbox {
     return Object.keys(this.options.writer.peer(peer).retrying).length > 0
   }
 
-  async #holdsOf(peer: string): Promise<Holds> {
+  async #groupsOf(peer: string): Promise<RetryGroups> {
     const { store, clock } = this.options
     const isNeeded = this.#hasWaiting(peer)
-    const known = this.#holds.get(peer)
+    const known = this.#groups.get(peer)
     if (known && isNeeded) return known
 
-    const holds = new Holds(clock)
+    const groups = new RetryGroups(clock)
     for (let after = isNeeded ? 0 : undefined; after !== undefined; ) {
       const items = await store.feed(peer, after, ITEMS_PER_STEP, 'parked')
       const records = await envelopesOf(store, items)
       for (const item of items.filter(({ retry, envelope }) => retry && records.has(envelope)))
-        holds.add(item, records.get(item.envelope) as EnvelopeRecord, item.code ?? '')
+        groups.add(item, records.get(item.envelope) as EnvelopeRecord, item.code ?? '')
       after = items.at(-1)?.position
     }
-    holds.hurry(true)
-    this.#holds.set(peer, holds)
-    return holds
+    groups.hurry(true)
+    this.#groups.set(peer, groups)
+    return groups
   }
 }

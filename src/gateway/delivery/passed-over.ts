@@ -17,11 +17,11 @@ export class PassedOver {
   constructor(private readonly options: { clock: Clock; store: StoreReader; writer: Writer }) {}
 
   mark(peer: string, position: number, time: number): Promise<void> {
-    return this.options.writer.submit(async (draft) => {
-      const marks = (await draft.note<Marks>(NOTE)) ?? {}
+    return this.options.writer.submit(async (tx) => {
+      const marks = (await tx.note<Marks>(NOTE)) ?? {}
       const { position: furthest = 0, time: latest = 0 } = marks[peer] ?? {}
       const mark = { position: Math.max(position, furthest), time: Math.max(time, latest) }
-      draft.change().notes.set(NOTE, { ...marks, [peer]: mark })
+      tx.change().notes.set(NOTE, { ...marks, [peer]: mark })
       this.#mayHaveMarks = true
     })
   }
@@ -35,7 +35,7 @@ export class PassedOver {
     const mistaken = marks.filter(([, { time }]) => time > now)
     for (const [peer, { position, time }] of mistaken)
       await requeue(writer, peer, position, ({ policy }) => now < policy.expires_at && policy.expires_at <= time)
-    if (marks.length > 0) await writer.submit((draft) => draft.change().notes.set(NOTE, {}))
+    if (marks.length > 0) await writer.submit((tx) => tx.change().notes.set(NOTE, {}))
     this.#mayHaveMarks = false
     return mistaken.length > 0
   }

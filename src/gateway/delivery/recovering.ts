@@ -7,7 +7,7 @@ import { type EnvelopeRecord, type FeedItem, isRelease } from '../../store/recor
 import type { PeerState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import { orderingKeyOf, RECOVERING } from '../commit/items.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { moveAllToEnd } from './backlog.js'
@@ -50,13 +50,13 @@ export async function mustWait(source: Source, peer: string, all: Stored[]): Pro
 /** Parks what must wait in a peer's feed. Items that a link was trying again stop being tried. */
 export async function parkRestored(writer: Pick<Writer, 'submit'>, peer: string): Promise<void> {
   for (const state of ['parked', 'queued'] as const)
-    await inSteps(writer, peer, state, async (draft, all) => {
+    await inSteps(writer, peer, state, async (tx, all) => {
       const moving = all.filter(({ item }) => !item.call && (item.state === 'queued' || item.retry))
-      const waiting = await mustWait(sourceOf(draft), peer, moving)
-      const keys = new Set(Object.keys(draft.peer(peer).recovering ?? {}))
+      const waiting = await mustWait(sourceOf(tx), peer, moving)
+      const keys = new Set(Object.keys(tx.peer(peer).recovering ?? {}))
       const chosen = moving.filter((each) => waits(each, waiting, keys))
       await park(
-        draft,
+        tx,
         peer,
         'parked',
         chosen.map(({ item }) => [item.position, RECOVERING]),
@@ -65,22 +65,22 @@ export async function parkRestored(writer: Pick<Writer, 'submit'>, peer: string)
 }
 
 /** Parks a new item if an earlier one with its ordering key is parked as `recovering`. */
-export function keepInOrder(draft: Draft, record: EnvelopeRecord, item: FeedItem): void {
-  const { recovering } = draft.peer(item.peer)
+export function keepInOrder(tx: Transaction, record: EnvelopeRecord, item: FeedItem): void {
+  const { recovering } = tx.peer(item.peer)
   if (recovering?.[orderingKeyOf(item.sender, record)] && !item.call)
-    writeParked(draft, item.peer, 'parked', [{ item, record, code: RECOVERING, isNews: true }], false)
+    writeParked(tx, item.peer, 'parked', [{ item, record, code: RECOVERING, isNews: true }], false)
 }
 
 /** Queues again, in their order, the parked items that need wait no longer. */
 export async function release(writer: Pick<Writer, 'submit'>, peer: string): Promise<void> {
   const keys = new Set<string>()
-  await inSteps(writer, peer, 'parked', async (draft, all) => {
+  await inSteps(writer, peer, 'parked', async (tx, all) => {
     const parked = all.filter(({ item }) => item.code === RECOVERING)
-    const waiting = await mustWait(sourceOf(draft), peer, parked)
+    const waiting = await mustWait(sourceOf(tx), peer, parked)
     const free = parked.filter((each) => !waits(each, waiting, keys))
     const records = new Map(free.map(({ record }) => [record.id, record]))
     moveAllToEnd(
-      draft,
+      tx,
       peer,
       free.map(({ item }) => item),
       records,
@@ -95,8 +95,8 @@ function waits({ item, record }: Stored, waiting: Set<number>, keys: Set<string>
   return keys.has(key)
 }
 
-function sourceOf(draft: Draft): Source {
-  return { setup: draft.setup, peer: (id) => draft.peer(id), itemsOf: (ids) => draft.itemsOf(ids) }
+function sourceOf(tx: Transaction): Source {
+  return { setup: tx.setup, peer: (id) => tx.peer(id), itemsOf: (ids) => tx.itemsOf(ids) }
 }
 
 /** The last step also takes the items that its own commit has added, so that it catches up with a busy feed. */
@@ -104,18 +104,18 @@ async function inSteps(
   writer: Pick<Writer, 'submit'>,
   peer: string,
   state: 'queued' | 'parked',
-  visit: (draft: Draft, items: Stored[]) => Promise<void>,
+  visit: (tx: Transaction, items: Stored[]) => Promise<void>,
 ): Promise<void> {
   for (let after: number | undefined = 0; after !== undefined; ) {
     const from: number = after
-    after = await writer.submit(async (draft) => {
-      const { items, last = from, isEnd } = await draft.feed(peer, from, ITEMS_PER_STEP, state)
-      const changed = isEnd ? [...(draft.changes.items.get(peer)?.values() ?? [])] : []
+    after = await writer.submit(async (tx) => {
+      const { items, last = from, isEnd } = await tx.feed(peer, from, ITEMS_PER_STEP, state)
+      const changed = isEnd ? [...(tx.changes.items.get(peer)?.values() ?? [])] : []
       const added = changed.filter((item) => item.position > last && item.state === state)
       const all = [...items, ...added.sort((a, b) => a.position - b.position)]
-      const records = await draft.envelopes(all.map(({ envelope }) => envelope))
+      const records = await tx.envelopes(all.map(({ envelope }) => envelope))
       await visit(
-        draft,
+        tx,
         all.flatMap((item) => {
           const record = records.get(item.envelope)
           return record ? { item, record } : []

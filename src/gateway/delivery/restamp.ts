@@ -5,31 +5,29 @@ import { wireText } from '../../envelope/message.js'
 import { vouch } from '../../envelope/stamped/signing.js'
 import type { Envelope } from '../../envelope/stamped/types.js'
 import { trailTexts } from '../../evidence/entry.js'
-import { storedPassage } from '../../terms/routing.js'
+import { storedRouting } from '../../terms/routing.js'
 import { answersIn, releaseBarrier } from '../../terms/terms.js'
 import { changeItem } from '../commit/items.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import { clockBehind } from '../timekeeper.js'
 import { needsNewStamp } from './feed.js'
 
-export async function restamp(draft: Draft, to: string, positions: number[]): Promise<void> {
-  const { setup, now } = draft
+export async function restamp(tx: Transaction, to: string, positions: number[]): Promise<void> {
+  const { setup, now } = tx
   const peer = setup.peers.get(to)
   if (!peer || positions.length === 0) return
-  const behind = clockBehind(now, draft.clockTime)
+  const behind = clockBehind(now, tx.clockTime)
   if (behind) throw behind
   const signer = setup.signer(now)
-  const items = (await draft.itemsAt(to, positions)).filter(
-    (item) => item.stamp && needsNewStamp(item, { setup, peer }),
-  )
+  const items = (await tx.itemsAt(to, positions)).filter((item) => item.stamp && needsNewStamp(item, { setup, peer }))
   const ids = items.map(({ envelope }) => envelope)
-  const [records, contents] = [await draft.envelopes(ids), await draft.contents(ids)]
+  const [records, contents] = [await tx.envelopes(ids), await tx.contents(ids)]
 
   for (const item of items) {
     const [record, content] = [records.get(item.envelope), contents.get(item.envelope)]
     if (!record || !content) continue
     // The terms and the time may have moved on since the reader asked for this.
-    if (releaseBarrier(setup.terms, storedPassage(record, item.sender, setup, content.body), to, now)) continue
+    if (releaseBarrier(setup.terms, storedRouting(record, item.sender, setup, content.body), to, now)) continue
     let message = signed(decode(wireText(content.body, item.chain ?? content.chain), 'json', setup.trust))
     const first = message.hops[0] as Hop
     if (signerOf(first) === setup.id && first.keyId && first.location && setup.trust.isWithdrawn(setup.id, first.keyId))
@@ -38,15 +36,15 @@ export async function restamp(draft: Draft, to: string, positions: number[]): Pr
     const toLocation = peer.location
     const { text: stamp, signature } = message.nextStamp(signer, { at: now, to, toLocation })
     const fields = {
-      terms: draft.termsEntry,
+      terms: tx.termsEntry,
       from: item.sender,
       replaces: item.signature,
       sealed: record.policy.sealed,
       answers: answersIn(record.call),
     }
-    const { seq: entry } = draft.append('restamped', fields, trailTexts(message, [{ to, stamp }]))
+    const { seq: entry } = tx.append('restamped', fields, trailTexts(message, [{ to, stamp }]))
     const chain = message.stampTexts.join(',')
     const made = { at: now, location: signer.location }
-    changeItem(draft, record, item, { entry, keyId: signer.keyId, toLocation, signature, stamp: made, chain })
+    changeItem(tx, record, item, { entry, keyId: signer.keyId, toLocation, signature, stamp: made, chain })
   }
 }

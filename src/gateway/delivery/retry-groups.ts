@@ -9,21 +9,21 @@ const RETRY_MS = { least: 2000, most: 60_000 }
 const OTHERS_PER_ROUND = 15
 
 /** In a round, a cause is `untried`, then `trying`, and then `mended` or `refused`. The rest are `resting`. */
-type Standing = 'resting' | 'untried' | 'trying' | 'mended' | 'refused'
+type RetryState = 'resting' | 'untried' | 'trying' | 'mended' | 'refused'
 
-interface Hold {
+interface RetryGroup {
   code: string
   /** No item that it holds is before this position. */
   first: number
-  standing: Standing
+  state: RetryState
 }
 
-export class Holds {
-  readonly #holds = new Map<string, Hold>()
+export class RetryGroups {
+  readonly #groups = new Map<string, RetryGroup>()
   /** The smallest envelope that a proxy has refused. */
   #tooLarge = Number.POSITIVE_INFINITY
   /** The round that is on: how far it has read, and what it has out. */
-  #round?: { after: number; inFlight: Map<number, Hold> }
+  #round?: { after: number; inFlight: Map<number, RetryGroup> }
   #turn = 0
   #triedAt: number
   #wait = RETRY_MS.least
@@ -35,7 +35,7 @@ export class Holds {
   /** Milliseconds until a round has something to send. */
   get dueIn(): number {
     if (this.#round) return this.#round.inFlight.size > 0 ? Number.POSITIVE_INFINITY : 0
-    return this.#holds.size > 0 ? this.#triedAt + this.#wait - this.clock.elapsed() : Number.POSITIVE_INFINITY
+    return this.#groups.size > 0 ? this.#triedAt + this.#wait - this.clock.elapsed() : Number.POSITIVE_INFINITY
   }
 
   /** While this is true, nothing else may be sent: it could overtake what the round is about to release. */
@@ -45,19 +45,19 @@ export class Holds {
 
   /** Notes an item that is parked for such a cause. */
   add(item: FeedItem, record: EnvelopeRecord, code: string): void {
-    if (this.#holds.size === 0) [this.#triedAt, this.#wait] = [this.clock.elapsed(), RETRY_MS.least]
+    if (this.#groups.size === 0) [this.#triedAt, this.#wait] = [this.clock.elapsed(), RETRY_MS.least]
     if (code === 'proxy-limit') this.#tooLarge = Math.min(this.#tooLarge, record.size)
     const cause = causeOf(code, item, record)
-    const first = Math.min(this.#holds.get(cause)?.first ?? item.position, item.position)
-    this.#holds.set(cause, Object.assign(this.#holds.get(cause) ?? { code }, { first, standing: 'refused' as const }))
+    const first = Math.min(this.#groups.get(cause)?.first ?? item.position, item.position)
+    this.#groups.set(cause, Object.assign(this.#groups.get(cause) ?? { code }, { first, state: 'refused' as const }))
   }
 
   /** The code under which an item must wait, if some cause that is not mended would refuse it. */
   codeFor(item: FeedItem, record: EnvelopeRecord): string | undefined {
-    if (this.#holds.size === 0) return undefined
+    if (this.#groups.size === 0) return undefined
     const codes = ['unknown-key', 'no-route', 'clock-skew', ...(record.size >= this.#tooLarge ? ['proxy-limit'] : [])]
-    const holds = codes.map((code) => this.#holds.get(causeOf(code, item, record)))
-    return holds.find((hold) => hold && hold.first < item.position && hold.standing !== 'mended')?.code
+    const groups = codes.map((code) => this.#groups.get(causeOf(code, item, record)))
+    return groups.find((group) => group && group.first < item.position && group.state !== 'mended')?.code
   }
 
   /** There is reason to try soon: new envelopes have had to wait, or someone has asked. */
@@ -69,10 +69,13 @@ export class Holds {
   roundFrom(): number | undefined {
     if (this.dueIn > 0) return undefined
     if (this.#round) return this.#round.after
-    const [oldest, ...others] = [...this.#holds.values()].sort((a, b) => a.first - b.first) as [Hold, ...Hold[]]
+    const [oldest, ...others] = [...this.#groups.values()].sort((a, b) => a.first - b.first) as [
+      RetryGroup,
+      ...RetryGroup[],
+    ]
     this.#turn = this.#turn < others.length ? this.#turn : 0
-    for (const hold of others) hold.standing = 'resting'
-    for (const hold of [oldest, ...others.slice(this.#turn, this.#turn + OTHERS_PER_ROUND)]) hold.standing = 'untried'
+    for (const group of others) group.state = 'resting'
+    for (const group of [oldest, ...others.slice(this.#turn, this.#turn + OTHERS_PER_ROUND)]) group.state = 'untried'
     this.#turn += OTHERS_PER_ROUND
     this.#round = { after: oldest.first - 1, inFlight: new Map() }
     return this.#round.after
@@ -84,10 +87,10 @@ export class Holds {
    */
   choose(item: FeedItem, record: EnvelopeRecord, batch: Map<string, number>): 'send' | 'pass' | 'stop' {
     const cause = causeOf(item.code ?? '', item, record)
-    const standing = this.#holds.get(cause)?.standing ?? 'mended'
+    const state = this.#groups.get(cause)?.state ?? 'mended'
     const first = Math.min(batch.get(cause) ?? item.position, item.position)
-    if (standing === 'untried' && first < item.position) return 'stop'
-    if (standing !== 'untried' && standing !== 'mended') return 'pass'
+    if (state === 'untried' && first < item.position) return 'stop'
+    if (state !== 'untried' && state !== 'mended') return 'pass'
     batch.set(cause, first)
     return 'send'
   }
@@ -99,13 +102,13 @@ export class Holds {
     for (const { item, record } of items) {
       const { code = '' } = item
       const cause = causeOf(code, item, record)
-      const hold: Hold = this.#holds.get(cause) ?? { code, first: item.position, standing: 'mended' }
-      if (hold.standing === 'untried') Object.assign(hold, { standing: 'trying', first: item.position })
-      this.#holds.set(cause, hold)
-      this.#round.inFlight.set(item.position, hold)
+      const group: RetryGroup = this.#groups.get(cause) ?? { code, first: item.position, state: 'mended' }
+      if (group.state === 'untried') Object.assign(group, { state: 'trying', first: item.position })
+      this.#groups.set(cause, group)
+      this.#round.inFlight.set(item.position, group)
     }
     if (exhausted && items.length === 0)
-      this.#endRound((hold) => hold.standing === 'untried' || hold.standing === 'mended')
+      this.#endRound((group) => group.state === 'untried' || group.state === 'mended')
   }
 
   /** These positions have been answered for. Call `add` first for those that were refused again. */
@@ -113,19 +116,19 @@ export class Holds {
     const round = this.#round
     if (!round) return
     for (const position of positions) {
-      const hold = round.inFlight.get(position)
+      const group = round.inFlight.get(position)
       round.inFlight.delete(position)
-      if (hold?.standing !== 'trying') continue
-      hold.standing = 'mended'
+      if (group?.state !== 'trying') continue
+      group.state = 'mended'
       // What mended one cause may have mended those that were to sit this round out.
-      for (const other of this.#holds.values()) {
-        if (other.standing !== 'resting') continue
-        other.standing = 'untried'
+      for (const other of this.#groups.values()) {
+        if (other.state !== 'resting') continue
+        other.state = 'untried'
         round.after = Math.min(round.after, other.first - 1)
       }
     }
-    const isOpen = ({ standing }: Hold): boolean => standing !== 'refused' && standing !== 'resting'
-    if (round.inFlight.size === 0 && ![...this.#holds.values()].some(isOpen)) this.#endRound(() => false)
+    const isOpen = ({ state }: RetryGroup): boolean => state !== 'refused' && state !== 'resting'
+    if (round.inFlight.size === 0 && ![...this.#groups.values()].some(isOpen)) this.#endRound(() => false)
   }
 
   /** What the round has out will not be answered. It starts over as soon as the link allows. */
@@ -135,12 +138,12 @@ export class Holds {
     this.#wait = 0
   }
 
-  #endRound(isOver: (hold: Hold) => boolean): void {
-    for (const [cause, hold] of this.#holds) {
-      if (isOver(hold)) this.#holds.delete(cause)
-      hold.standing = 'resting'
+  #endRound(isOver: (group: RetryGroup) => boolean): void {
+    for (const [cause, group] of this.#groups) {
+      if (isOver(group)) this.#groups.delete(cause)
+      group.state = 'resting'
     }
-    if (!this.#holds.has('proxy-limit')) this.#tooLarge = Number.POSITIVE_INFINITY
+    if (!this.#groups.has('proxy-limit')) this.#tooLarge = Number.POSITIVE_INFINITY
     this.#round = undefined
     this.#triedAt = this.clock.elapsed()
     this.#wait = Math.min(Math.max(this.#wait * 1.25, RETRY_MS.least), RETRY_MS.most)

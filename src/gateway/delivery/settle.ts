@@ -7,7 +7,7 @@ import { NEVER } from '../../sovereignty/policy.js'
 import { type EnvelopeRecord, type FeedItem, PARKED_BOUND_MS } from '../../store/records.js'
 import { noteSignedFor } from '../../store/state.js'
 import { changeItem } from '../commit/items.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import { addNotice } from '../erasure/notices.js'
 import { failParked } from './call-state.js'
 
@@ -43,54 +43,57 @@ export function settlementsOf(receipts: Receipt[], positions: number[]): Settlem
   })
 }
 
-export async function settle(draft: Draft, peer: string, { proof, delivered, refused }: Settlement): Promise<Parked[]> {
-  const arrived = (await draft.itemsAt(peer, [...new Set(delivered)])).filter(
+export async function settle(
+  tx: Transaction,
+  peer: string,
+  { proof, delivered, refused }: Settlement,
+): Promise<Parked[]> {
+  const arrived = (await tx.itemsAt(peer, [...new Set(delivered)])).filter(
     ({ state }) => state !== 'delivered' && state !== 'moved',
   )
-  const records = await draft.envelopes(arrived.map(({ envelope }) => envelope))
-  const parked = await toPark(draft, peer, refused)
+  const records = await tx.envelopes(arrived.map(({ envelope }) => envelope))
+  const parked = await toPark(tx, peer, refused)
 
   let evidence: LedgerPosition | undefined
   if (typeof proof === 'object') {
-    if (arrived.length > 0 || parked.some(({ isNews }) => isNews))
-      evidence = draft.append('receipt', { receipt: proof })
+    if (arrived.length > 0 || parked.some(({ isNews }) => isNews)) evidence = tx.append('receipt', { receipt: proof })
   } else if (proof && arrived.length > 0)
-    evidence = draft.append('delivered', { to: peer, via: proof, digests: digestsOf(arrived, records) })
+    evidence = tx.append('delivered', { to: peer, via: proof, digests: digestsOf(arrived, records) })
 
   const taken = {
     state: 'delivered' as const,
     code: undefined,
     retry: undefined,
-    settledAt: draft.now,
+    settledAt: tx.now,
     evidence: evidence?.seq,
   }
   for (const item of evidence ? arrived : []) {
-    const counts = draft.editPeer(peer)
+    const counts = tx.editPeer(peer)
     counts.delivered++
     noteSignedFor(counts, item)
     if (item.state === 'expired' && !item.replay) counts.late++
     const record = records.get(item.envelope)
-    changeItem(draft, record, item, taken)
+    changeItem(tx, record, item, taken)
     // It was on its way when it was erased.
-    if (record?.erasure) addNotice(draft, record, peer)
+    if (record?.erasure) addNotice(tx, record, peer)
   }
   // A hub's socket is no link, and nothing would try its refusals again.
-  writeParked(draft, peer, 'parked', parked, proof !== 'socket')
-  await failParked(draft, parked, typeof proof === 'object' ? peer : draft.setup.id)
+  writeParked(tx, peer, 'parked', parked, proof !== 'socket')
+  await failParked(tx, parked, typeof proof === 'object' ? peer : tx.setup.id)
   return parked
 }
 
 /** Sets items aside so that the queue moves on: `parked` for the peer's sake, and `withheld` for our own. */
 export async function park(
-  draft: Draft,
+  tx: Transaction,
   peer: string,
   type: 'parked' | 'withheld',
   refused: Refused,
 ): Promise<Parked[]> {
-  const parked = await toPark(draft, peer, refused)
+  const parked = await toPark(tx, peer, refused)
   for (const each of parked) each.isNews ||= type === 'withheld'
-  writeParked(draft, peer, type, parked, type === 'parked')
-  await failParked(draft, parked, draft.setup.id)
+  writeParked(tx, peer, type, parked, type === 'parked')
+  await failParked(tx, parked, tx.setup.id)
   return parked
 }
 
@@ -98,11 +101,11 @@ export function digestsOf(items: FeedItem[], records: Map<number, EnvelopeRecord
   return items.flatMap(({ envelope }) => records.get(envelope)?.digest ?? [])
 }
 
-async function toPark(draft: Draft, peer: string, refused: Refused): Promise<Parked[]> {
+async function toPark(tx: Transaction, peer: string, refused: Refused): Promise<Parked[]> {
   if (refused.length === 0) return []
   const codes = new Map(refused)
-  const items = (await draft.itemsAt(peer, [...codes.keys()])).filter(({ state, retry }) => state === 'queued' || retry)
-  const records = await draft.envelopes(items.map(({ envelope }) => envelope))
+  const items = (await tx.itemsAt(peer, [...codes.keys()])).filter(({ state, retry }) => state === 'queued' || retry)
+  const records = await tx.envelopes(items.map(({ envelope }) => envelope))
   return items.map((item) => {
     const code = codes.get(item.position) as string
     return { item, record: records.get(item.envelope), code, isNews: code !== item.code }
@@ -110,7 +113,7 @@ async function toPark(draft: Draft, peer: string, refused: Refused): Promise<Par
 }
 
 export function writeParked(
-  draft: Draft,
+  tx: Transaction,
   to: string,
   type: 'parked' | 'withheld',
   parked: Parked[],
@@ -119,21 +122,21 @@ export function writeParked(
   const news = parked.filter(({ isNews }) => isNews)
   for (const [code, group] of groupBy(news, (each) => each.code)) {
     const digests = group.flatMap(({ record }) => record?.digest ?? [])
-    const { seq: evidence } = draft.append(type, { to, code, digests })
+    const { seq: evidence } = tx.append(type, { to, code, digests })
     const retry = (retries && isMendable(code)) || undefined
     for (const { item, record } of group) {
-      changeItem(draft, record, item, {
+      changeItem(tx, record, item, {
         state: 'parked',
         code,
         retry: item.call ? undefined : retry,
-        settledAt: draft.now,
+        settledAt: tx.now,
         evidence,
       })
       if (record?.policy.expires_at !== NEVER) continue
-      const bound = FINAL.has(code) ? draft.setup.config.retention * 1000 : PARKED_BOUND_MS
-      const edited = draft.edit(record)
-      edited.parkedUntil = Math.max(edited.parkedUntil ?? 0, draft.now + bound)
+      const bound = FINAL.has(code) ? tx.setup.config.retention * 1000 : PARKED_BOUND_MS
+      const edited = tx.edit(record)
+      edited.parkedUntil = Math.max(edited.parkedUntil ?? 0, tx.now + bound)
     }
-    if (type === 'withheld') draft.countDecision(`withheld ${code}`, group.length)
+    if (type === 'withheld') tx.countDecision(`withheld ${code}`, group.length)
   }
 }

@@ -1,7 +1,7 @@
 // Release 0.2.0 could read a feed from a PostgreSQL standby that lagged. Its readers then passed over envelopes that the
 // standby lacked, or withheld them as damaged. This queues those envelopes again.
 
-import { hasOutlet, type Peer } from '../../config/setup.js'
+import { hasDeliveryLink, type Peer } from '../../config/setup.js'
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
 import { envelopesOf, type Store } from '../../store/store.js'
 import type { Writer } from '../commit/writer.js'
@@ -14,7 +14,7 @@ export async function requeueSkipped(store: Store, writer: Writer, peer: Peer, n
   const { parked, queued } = writer.peer(peer.id)
   let count = 0
   // A link that pushes reads its queue from the start each time, so only a socket can have left anything behind.
-  if (queued > 0 && !hasOutlet(peer)) {
+  if (queued > 0 && !hasDeliveryLink(peer)) {
     const { upTo, ids } = await leftBehind(store, writer, peer, now)
     if (ids.size > 0) await requeue(writer, peer.id, upTo, ({ id }) => ids.has(id))
     count += ids.size
@@ -38,12 +38,12 @@ async function leftBehind(
   const places = (await store.namePositions?.(id)) ?? []
   const [first, upTo] = [Math.min(...places), Math.max(0, ...places)]
   const state = writer.peer(id)
-  const stretches = [...state.sent, ...atMost(state, () => true)]
+  const ranges = [...state.sent, ...atMost(state, () => true)]
   const ids = new Set<number>()
   const unsure = new Map<string, number[]>()
   let from = upTo
   for await (const [{ position, call }, record] of itemsIn(store, id, 'queued', 0, upTo)) {
-    if (call || record.policy.expires_at <= now || !(gateway || wasSent(stretches, position, record.topic))) continue
+    if (call || record.policy.expires_at <= now || !(gateway || wasSent(ranges, position, record.topic))) continue
     if (position <= first) ids.add(record.id)
     else from = Math.min(from, position - 1)
   }
@@ -52,7 +52,7 @@ async function leftBehind(
     unsure.set(record.topic, earlier)
     if (state === 'delivered') for (const each of earlier.splice(0)) ids.add(each)
     else if (state === 'queued' && !record.call && record.policy.expires_at > now)
-      if (wasSent(stretches, position, record.topic)) earlier.push(record.id)
+      if (wasSent(ranges, position, record.topic)) earlier.push(record.id)
   }
   return { upTo, ids }
 }

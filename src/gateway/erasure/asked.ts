@@ -18,11 +18,11 @@ import {
   peerOfNotice,
   REPEAT_WINDOW_MS,
 } from '../../store/records.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import { type Asker, bar, type Erased, erase } from './erase.js'
 import { mayHaveForgotten, possibleRecipients } from './forgotten.js'
 import { erasureIn, isAwaited } from './notices.js'
-import { onwardOf, standingsOf } from './status.js'
+import { onwardOf, statusesOf } from './status.js'
 
 /** Which envelope an operator or a publisher means. */
 export interface EraseQuery {
@@ -42,14 +42,14 @@ export interface RequestContext {
 }
 
 /** The draft must have looked the digest up. */
-export async function eraseByDigest(draft: Draft, { digest, origin, publisher }: EraseQuery): Promise<Erased[]> {
+export async function eraseByDigest(tx: Transaction, { digest, origin, publisher }: EraseQuery): Promise<Erased[]> {
   const isTheirs = (record: EnvelopeRecord): boolean =>
     publisher === undefined ||
     record.origin === publisher ||
-    (!draft.setup.peers.get(publisher)?.gateway && record.arrivals[0].from === publisher)
+    (!tx.setup.peers.get(publisher)?.gateway && record.arrivals[0].from === publisher)
   const erased: Erased[] = []
-  for (const record of envelopesWith(draft, digest, origin).filter(isTheirs))
-    erased.push(await erase(draft, record, { by: publisher ?? draft.setup.id }))
+  for (const record of envelopesWith(tx, digest, origin).filter(isTheirs))
+    erased.push(await erase(tx, record, { by: publisher ?? tx.setup.id }))
   return erased
 }
 
@@ -58,20 +58,20 @@ export async function eraseByDigest(draft: Draft, { digest, origin, publisher }:
  * again. The draft must have looked up the digests.
  */
 export async function takeRequests(
-  draft: Draft,
+  tx: Transaction,
   from: string,
   requests: ErasureRequest[],
   context: RequestContext,
 ): Promise<(ErasureAnswer | undefined)[]> {
-  const signer = draft.setup.signer(draft.now)
+  const signer = tx.setup.signer(tx.now)
   const answerTo = async (request: ErasureRequest): Promise<ErasureAnswer | undefined> => {
     const { digest, origin } = request
-    const record = faultIn(draft, from, request) ?? (await eraseFor(draft, request, context))
+    const record = faultIn(tx, from, request) ?? (await eraseFor(tx, request, context))
     if (record instanceof Refusal) return { digest, origin, code: record.code, confirmations: [] }
-    if (!record || (await mustWait(draft, record))) return undefined
-    const erasure = erasureIn(draft, record)
-    const onward = onwardOf(erasure, standingsOf(erasure, await draft.itemsOf([record.id])))
-    const own = signStatement('confirmation', { digest, erased_at: isoTime(erasure.at), onward }, signer, draft.now)
+    if (!record || (await mustWait(tx, record))) return undefined
+    const erasure = erasureIn(tx, record)
+    const onward = onwardOf(erasure, statusesOf(erasure, await tx.itemsOf([record.id])))
+    const own = signStatement('confirmation', { digest, erased_at: isoTime(erasure.at), onward }, signer, tx.now)
     return { digest, origin, confirmations: [own, ...erasure.confirmations].slice(0, MAX_ERASURES.confirmations) }
   }
   const answers: (ErasureAnswer | undefined)[] = []
@@ -81,52 +81,52 @@ export async function takeRequests(
 
 /** For a request that has been verified. Returns the record that answers for it, or nothing if it was over the limit. */
 export async function eraseFor(
-  draft: Draft,
+  tx: Transaction,
   request: ErasureRequest,
   { isShardOf, mayBar, again }: RequestContext,
 ): Promise<ErasableRecord | Refusal | undefined> {
   const { digest, by, message_id: messageId, topic, origin, through = [] } = request
   const asker: Asker = { by, request, again }
-  const held = envelopesWith(draft, digest, origin)
+  const held = envelopesWith(tx, digest, origin)
   const theirs = held.filter((record) => cameThrough(record, [by, ...through]))
-  for (const record of theirs) await erase(draft, record, asker)
+  for (const record of theirs) await erase(tx, record, asker)
   if (theirs[0]) return theirs[0]
   if (held.some(({ erasure }) => !erasure)) return new Refusal('not-a-holder', 'It did not come by way of you.')
 
   // If the store has had it by another way, those that it went on to from here must confirm to this asker too.
-  const known = held[0] ?? draft.withDigest(digest).find((record) => isLost(record, origin))
-  const barred = draft.withDigest(digest).find((record) => isBarFor(record, request))
+  const known = held[0] ?? tx.withDigest(digest).find((record) => isLost(record, origin))
+  const barred = tx.withDigest(digest).find((record) => isBarFor(record, request))
   if (barred) return known ?? barred
   if (!mayBar()) return undefined
-  const passage = { from: [by], origin, topic, holders: [by, ...through] }
-  const isForgotten = !known && mayHaveForgotten(draft) && isShardOf(topic) && through.length < MAX_ERASURES.through
+  const routing = { from: [by], origin, topic, holders: [by, ...through] }
+  const isForgotten = !known && mayHaveForgotten(tx) && isShardOf(topic) && through.length < MAX_ERASURES.through
   // The request may have overtaken its envelope, which must then not be let in.
   const recipients = isForgotten
-    ? (await possibleRecipients(draft, passage)).filter((peer) => canCheck(draft, peer, request))
+    ? (await possibleRecipients(tx, routing)).filter((peer) => canCheck(tx, peer, request))
     : undefined
-  const record = await bar(draft, { digest, messageId, topic, request }, asker, recipients)
+  const record = await bar(tx, { digest, messageId, topic, request }, asker, recipients)
   return known ?? record
 }
 
 /** Whether this is an envelope that one of its holders has had erased here, before or after it first came. */
-export function wasErased(draft: Draft, message: Message): boolean {
+export function wasErased(tx: Transaction, message: Message): boolean {
   const origin = message.hops[0]?.identity
   // Erased content that is published here afresh is a copy. One that a partner relays may be the original.
   const isNewCopy = message.hops.length === 1
-  const byDigest = draft.shard.hasBars ? draft.withDigest(message.digest) : []
-  return [...draft.withMessageId(message.messageId), ...byDigest].some((record) => {
+  const byDigest = tx.shard.hasBars ? tx.withDigest(message.digest) : []
+  return [...tx.withMessageId(message.messageId), ...byDigest].some((record) => {
     if (record.status === 'refused' || !record.erasure) return false
     const isSame = record.digest === message.digest
     if ((originOf(record) ?? origin) !== origin) return isSame && isNewCopy && record.status === 'accepted'
     if (record.status === 'accepted') return isSame
     const { lost, request, erasure } = record
     // An unsigned envelope gets a new digest each time that its publisher tries, so its id counts too.
-    if (lost) return (isSame || lost.origin === origin) && lost.expiresAt > draft.now - REPEAT_WINDOW_MS
+    if (lost) return (isSame || lost.origin === origin) && lost.expiresAt > tx.now - REPEAT_WINDOW_MS
     return isSame && [erasure.by, ...(request?.through ?? [])].every((holder) => holds(message, holder))
   })
 }
 
-function faultIn({ setup }: Draft, from: string, request: ErasureRequest): Refusal | undefined {
+function faultIn({ setup }: Transaction, from: string, request: ErasureRequest): Refusal | undefined {
   if (request.by !== from || request.to !== setup.id)
     return new Refusal('erasure-invalid', 'The request is not from its sender to this gateway.')
   const key = attempt(() => checkUnrevoked('erasure', request, setup.trust))
@@ -134,8 +134,8 @@ function faultIn({ setup }: Draft, from: string, request: ErasureRequest): Refus
 }
 
 /** The admitted envelopes with this digest and, if one is given, this origin. */
-export function envelopesWith(draft: Draft, digest: string, origin?: string): EnvelopeRecord[] {
-  return draft
+export function envelopesWith(tx: Transaction, digest: string, origin?: string): EnvelopeRecord[] {
+  return tx
     .withDigest(digest)
     .filter(isAccepted)
     .filter((record) => record.origin === (origin ?? record.origin))
@@ -155,7 +155,7 @@ export function isLost(record: DecisionRecord, origin?: string): record is Barre
  * Whether a peer can tell that a request for a forgotten envelope is about its own copy. A gateway checks the chain, and
  * a hub compares the origin. Without an origin, it is only safe to tell a hub that gets envelopes from nobody else.
  */
-function canCheck({ setup }: Draft, peer: string, { origin, by }: ErasureRequest): boolean {
+function canCheck({ setup }: Transaction, peer: string, { origin, by }: ErasureRequest): boolean {
   if (origin !== undefined || setup.peers.get(peer)?.gateway) return true
   return setup.terms.routes.every(({ from, to }) => to !== peer || from === by)
 }
@@ -166,10 +166,10 @@ function isBarFor(record: DecisionRecord, { by, origin, through }: ErasureReques
 }
 
 /** The gateway cannot say who has had a forgotten envelope. So it confirms only when all who may have it have answered. */
-async function mustWait(draft: Draft, record: ErasableRecord): Promise<boolean> {
+async function mustWait(tx: Transaction, record: ErasableRecord): Promise<boolean> {
   if (record.status !== 'barred') return false
-  const erasure = erasureIn(draft, record)
+  const erasure = erasureIn(tx, record)
   const hasSigned = (peer?: string): boolean => erasure.confirmations.some(({ by }) => by === peer)
-  const notices = await draft.itemsOf([record.id])
-  return notices.some((notice) => isAwaited(draft, erasure, notice) && !hasSigned(peerOfNotice(notice)))
+  const notices = await tx.itemsOf([record.id])
+  return notices.some((notice) => isAwaited(tx, erasure, notice) && !hasSigned(peerOfNotice(notice)))
 }

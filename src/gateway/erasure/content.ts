@@ -1,28 +1,28 @@
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
 import { changeItem, isWaiting } from '../commit/items.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 
 /** Erases an envelope's content, and ends those of its items that wait. Returns the peers that now never get it. */
 export function eraseContent(
-  draft: Draft,
+  tx: Transaction,
   record: EnvelopeRecord,
   items: FeedItem[],
   ending: 'expired' | 'discarded',
 ): string[] {
   const missed = items.filter((item) => isWaiting(item) && !item.replay).map(({ peer }) => peer)
-  for (const peer of missed) draft.editPeer(peer)[ending]++
+  for (const peer of missed) tx.editPeer(peer)[ending]++
   for (const item of items) {
-    const end = isWaiting(item) && { state: ending, retry: undefined, settledAt: draft.now }
-    changeItem(draft, record, item, { ...end, stamp: undefined, chain: undefined })
+    const end = isWaiting(item) && { state: ending, retry: undefined, settledAt: tx.now }
+    changeItem(tx, record, item, { ...end, stamp: undefined, chain: undefined })
   }
-  draft.editPeer(record.arrivals[0].from).storedBytes -= record.size
-  Object.assign(draft.edit(record), {
+  tx.editPeer(record.arrivals[0].from).storedBytes -= record.size
+  Object.assign(tx.edit(record), {
     size: 0,
-    erasedAt: draft.now,
+    erasedAt: tx.now,
     parkedUntil: undefined,
     addressee: undefined,
     readers: undefined,
   })
-  draft.change().contents.set(record.id, undefined)
+  tx.change().contents.set(record.id, undefined)
   return missed
 }

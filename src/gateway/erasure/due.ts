@@ -4,7 +4,7 @@ import { type EnvelopeRecord, erasureOf } from '../../store/records.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import { stepOf } from '../commit/items.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { eraseContent } from './content.js'
 
@@ -20,18 +20,18 @@ export async function nextErasure(store: StoreReader, { unproven }: ShardState, 
 }
 
 /** Erases some of the content that is due by the clock, whatever the ledger's time. Returns whether more may be. */
-export async function eraseDue(draft: Draft, store: StoreReader, retentionMs: number): Promise<boolean> {
-  const { clockTime: now, shard } = draft
+export async function eraseDue(tx: Transaction, store: StoreReader, retentionMs: number): Promise<boolean> {
+  const { clockTime: now, shard } = tx
   if ((await nextErasure(store, shard, retentionMs)) > now) return false
   // Also where nothing turns out to be due, since a commit is what sets a damaged page right.
-  draft.change()
+  tx.change()
   const { lagMs = 0, through = 0 } = shard.unproven ?? {}
   const stored = await store.dueForErasure(now - lagMs, retentionMs, ITEMS_PER_STEP)
   if (lagMs > 0) stored.push(...(await store.dueForErasure(now, retentionMs, ITEMS_PER_STEP, through)))
   const isDue = (record: EnvelopeRecord): boolean =>
     record.size > 0 && erasureOf(record, retentionMs) <= (record.id > through ? now : now - lagMs)
-  const due = [...(await draft.envelopes(stored.map(({ id }) => id))).values()].filter(isDue)
-  const step = await stepOf(draft, inRuns(due, BYTES_PER_STEP, ({ size }) => size)[0] ?? [])
+  const due = [...(await tx.envelopes(stored.map(({ id }) => id))).values()].filter(isDue)
+  const step = await stepOf(tx, inRuns(due, BYTES_PER_STEP, ({ size }) => size)[0] ?? [])
   const feeds = groupBy(step.items, ({ envelope }) => envelope)
 
   const envelopes = step.records.map((record): Erased => {
@@ -39,10 +39,10 @@ export async function eraseDue(draft: Draft, store: StoreReader, retentionMs: nu
     return {
       digest: record.digest,
       reason,
-      undelivered: eraseContent(draft, record, feeds.get(record.id) ?? [], 'expired'),
+      undelivered: eraseContent(tx, record, feeds.get(record.id) ?? [], 'expired'),
     }
   })
-  if (envelopes.length > 0) draft.append('erased', { envelopes })
+  if (envelopes.length > 0) tx.append('erased', { envelopes })
   return envelopes.length < due.length || stored.length >= ITEMS_PER_STEP
 }
 

@@ -1,6 +1,6 @@
 // The two ways to act on a request to erase: erase an envelope that the store has, or bar one that it does not have.
 
-import { hasOutlet } from '../../config/setup.js'
+import { hasDeliveryLink } from '../../config/setup.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import {
   type BarredRecord,
@@ -10,8 +10,8 @@ import {
   isRelease,
   originOf,
 } from '../../store/records.js'
-import type { Draft } from '../commit/transaction.js'
-import { mayHaveTaken, takersOf } from '../consumers/consumers.js'
+import type { Transaction } from '../commit/transaction.js'
+import { consumersOf, mayHaveTaken } from '../consumers/consumers.js'
 import { atMost, wasSent } from '../consumers/ranges.js'
 import { eraseContent } from './content.js'
 import { mayHaveLostDeliveries, possibleRecipients, subscriptionsOn } from './forgotten.js'
@@ -37,48 +37,47 @@ export interface Erased {
 
 /** `alsoTo` are peers that are known to have had it, whatever the store says. */
 export async function erase(
-  draft: Draft,
+  tx: Transaction,
   record: EnvelopeRecord,
   asker: Asker,
   alsoTo: string[] = [],
 ): Promise<Erased> {
   const { digest, origin, topic, erasure: before } = record
   if (before) {
-    keepRequest(draft, record, asker)
+    keepRequest(tx, record, asker)
     const passed_to = [...before.gateways, ...before.hubs]
     return {
       digest,
       already: true,
       cancelled: [],
       passed_to,
-      still_held_by: stillHolding(draft.setup, record, erasureIn(draft, record)),
+      still_held_by: stillHolding(tx.setup, record, erasureIn(tx, record)),
     }
   }
-  const items = (await draft.itemsOf([record.id])).filter(isRelease)
-  const unsure = mayHaveLostDeliveries(draft, record)
-  const recipients = items.filter((item) => unsure || mayHave(draft, item, record)).map(({ peer }) => peer)
-  const earlier = record.mayBeResent ? await possibleRecipients(draft, passageOf(record)) : []
+  const items = (await tx.itemsOf([record.id])).filter(isRelease)
+  const unsure = mayHaveLostDeliveries(tx, record)
+  const recipients = items.filter((item) => unsure || mayHave(tx, item, record)).map(({ peer }) => peer)
+  const earlier = record.mayBeResent ? await possibleRecipients(tx, routingOf(record)) : []
   const passed_to = [...new Set([...recipients, ...earlier, ...alsoTo])]
 
-  draft.append('erasure-asked', { digest, origin, ...asker, passed_to })
+  tx.append('erasure-asked', { digest, origin, ...asker, passed_to })
   const holdsContent = record.size > 0
-  const cancelled = holdsContent ? eraseContent(draft, record, items, 'discarded') : []
-  if (holdsContent)
-    draft.append('erased', { envelopes: [{ digest, origin, reason: 'request', undelivered: cancelled }] })
-  draft.edit(record).erasure = erasureBy(asker, draft.now, unsure)
+  const cancelled = holdsContent ? eraseContent(tx, record, items, 'discarded') : []
+  if (holdsContent) tx.append('erased', { envelopes: [{ digest, origin, reason: 'request', undelivered: cancelled }] })
+  tx.edit(record).erasure = erasureBy(asker, tx.now, unsure)
   for (const peer of passed_to) {
     const own = items.filter((item) => item.peer === peer)
-    const takers = unsure
-      ? await subscriptionsOn(draft, peer, topic)
-      : (await takersOf(draft, peer)).filter((taker) => own.some((item) => mayHaveTaken(taker, item, topic)))
-    addNotice(draft, record, peer, takers)
+    const consumers = unsure
+      ? await subscriptionsOn(tx, peer, topic)
+      : (await consumersOf(tx, peer)).filter((consumer) => own.some((item) => mayHaveTaken(consumer, item, topic)))
+    addNotice(tx, record, peer, consumers)
   }
   return {
     digest,
     already: false,
     cancelled,
     passed_to,
-    still_held_by: stillHolding(draft.setup, record, erasureIn(draft, record)),
+    still_held_by: stillHolding(tx.setup, record, erasureIn(tx, record)),
   }
 }
 
@@ -87,24 +86,24 @@ export async function erase(
  * passed on to those peers.
  */
 export async function bar(
-  draft: Draft,
+  tx: Transaction,
   envelope: Omit<BarredRecord, 'status' | 'id'>,
   asker: Asker,
   forgottenTo?: string[],
 ): Promise<BarredRecord> {
   const { digest, topic } = envelope
-  const { seq: id } = draft.append('erasure-asked', {
+  const { seq: id } = tx.append('erasure-asked', {
     digest,
     origin: originOf(envelope),
     ...asker,
     forgotten: forgottenTo && true,
     passed_to: forgottenTo ?? [],
   })
-  const erasure = erasureBy(asker, draft.now, forgottenTo !== undefined)
+  const erasure = erasureBy(asker, tx.now, forgottenTo !== undefined)
   const record: BarredRecord = { status: 'barred', id, ...envelope, erasure }
-  draft.addRecord(record)
-  draft.shard.hasBars = true
-  for (const peer of forgottenTo ?? []) addNotice(draft, record, peer, await subscriptionsOn(draft, peer, topic))
+  tx.addRecord(record)
+  tx.shard.hasBars = true
+  for (const peer of forgottenTo ?? []) addNotice(tx, record, peer, await subscriptionsOn(tx, peer, topic))
   return record
 }
 
@@ -122,20 +121,20 @@ function erasureBy({ by, request, again }: Asker, at: number, unsure: boolean): 
 }
 
 /** A partner that loses its store is shown its own request, so each partner's first one is kept. */
-function keepRequest(draft: Draft, record: EnvelopeRecord, { request }: Asker): void {
-  const erasure = erasureIn(draft, record)
+function keepRequest(tx: Transaction, record: EnvelopeRecord, { request }: Asker): void {
+  const erasure = erasureIn(tx, record)
   const { requests = [] } = erasure
   if (request && !requests.some(({ by }) => by === request.by))
-    draft.edit(record).erasure = { ...erasure, requests: [...requests, request] }
+    tx.edit(record).erasure = { ...erasure, requests: [...requests, request] }
 }
 
-function passageOf({ arrivals, origin, topic }: EnvelopeRecord): Parameters<typeof possibleRecipients>[1] {
+function routingOf({ arrivals, origin, topic }: EnvelopeRecord): Parameters<typeof possibleRecipients>[1] {
   return { from: arrivals.map(({ from }) => from), holders: arrivals[0].path.split(' '), origin, topic }
 }
 
 /** Send status is tracked only while the envelope is queued for a subscriber. One that takes it late is told then. */
-function mayHave(draft: Draft, { peer, state, position, claimed }: FeedItem, { topic }: EnvelopeRecord): boolean {
-  const known = draft.setup.peers.get(peer)
-  if (state !== 'queued' || claimed || !known || known.gateway || hasOutlet(known)) return true
-  return wasSent([...draft.peer(peer).sent, ...atMost(draft.peer(peer), () => true)], position, topic)
+function mayHave(tx: Transaction, { peer, state, position, claimed }: FeedItem, { topic }: EnvelopeRecord): boolean {
+  const known = tx.setup.peers.get(peer)
+  if (state !== 'queued' || claimed || !known || known.gateway || hasDeliveryLink(known)) return true
+  return wasSent([...tx.peer(peer).sent, ...atMost(tx.peer(peer), () => true)], position, topic)
 }

@@ -4,57 +4,57 @@ import { Refusal } from '../../base/refusal.js'
 import { shardOf } from '../../envelope/shard.js'
 import type { ErasureAnswer, ErasureRequest } from '../../evidence/erasure.js'
 import { Allowances } from '../allowance.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import type { Runtime } from '../runtime.js'
 import { type LostEnvelope, withdraw } from './again.js'
 import { type EraseQuery, eraseByDigest, type RequestContext, takeRequests } from './asked.js'
 import type { Erased } from './erase.js'
 import { mayHaveForgotten } from './forgotten.js'
-import type { Journaled } from './journal.js'
+import type { JournaledErasures } from './journal.js'
 
 export class Erasing {
   readonly #allowances: Allowances
 
-  constructor(private readonly options: Pick<Runtime, 'clock'> & { index: number; journaled: Journaled }) {
+  constructor(private readonly options: Pick<Runtime, 'clock'> & { index: number; journaled: JournaledErasures }) {
     this.#allowances = new Allowances(options.clock)
   }
 
   erase(query: EraseQuery): Promise<Erased[]> {
-    return this.options.journaled.erase([query.digest], (draft) => eraseByDigest(draft, query))
+    return this.options.journaled.erase([query.digest], (tx) => eraseByDigest(tx, query))
   }
 
   /** For an envelope that no shard has. It does nothing unless the store has been restored. */
   withdraw({ digest, publisher }: EraseQuery, known?: LostEnvelope): Promise<Erased[]> {
-    return this.options.journaled.erase([digest], async (draft) => {
-      if (!mayHaveForgotten(draft)) return []
-      if (publisher && !known && !this.#mayBar(draft, publisher)) throw tooMany()
-      return [await withdraw(draft, digest, known, publisher)]
+    return this.options.journaled.erase([digest], async (tx) => {
+      if (!mayHaveForgotten(tx)) return []
+      if (publisher && !known && !this.#mayBar(tx, publisher)) throw tooMany()
+      return [await withdraw(tx, digest, known, publisher)]
     })
   }
 
   /** With `isRecalled`, a partner repeats its earlier requests for a restored store, and is not held to a rate. */
   takeRequests(from: string, requests: ErasureRequest[], isRecalled = false): Promise<(ErasureAnswer | undefined)[]> {
     const digests = requests.map(({ digest }) => digest)
-    return this.options.journaled.erase(digests, async (draft) => {
-      const { setup, edits } = draft
-      const again = (isRecalled && draft.peer(from).isAwaited) || undefined
+    return this.options.journaled.erase(digests, async (tx) => {
+      const { setup, edits } = tx
+      const again = (isRecalled && tx.peer(from).isAwaited) || undefined
       let overLimit = 0
       const context: RequestContext = {
         again,
         isShardOf: (topic) => shardOf(topic, setup.config.shards) === this.options.index,
         mayBar: () => {
-          if (!again && !this.#mayBar(draft, from)) overLimit++
+          if (!again && !this.#mayBar(tx, from)) overLimit++
           return overLimit === 0
         },
       }
-      const answers = await takeRequests(draft, from, requests, context)
-      if (overLimit === 0 || overLimit < requests.length || draft.edits > edits) return answers
+      const answers = await takeRequests(tx, from, requests, context)
+      if (overLimit === 0 || overLimit < requests.length || tx.edits > edits) return answers
       throw tooMany()
     })
   }
 
   /** Each erasure of an unknown envelope is kept for good, so they count against the peer's rate of refusals. */
-  #mayBar({ setup }: Draft, peer: string): boolean {
+  #mayBar({ setup }: Transaction, peer: string): boolean {
     const allowance = this.#allowances.of(peer, setup.limits(setup.peer(peer)).refusals_per_second)
     if (allowance.left < 1) return false
     allowance.left--

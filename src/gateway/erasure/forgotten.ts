@@ -6,14 +6,14 @@ import { matchesTopic } from '../../envelope/topic.js'
 import type { EnvelopeRecord } from '../../store/records.js'
 import { lastRestoreOf, type ShardState } from '../../store/state.js'
 import type { Terms } from '../../terms/terms.js'
-import type { Draft } from '../commit/transaction.js'
-import { type Taker, takersOf } from '../consumers/consumers.js'
+import type { Transaction } from '../commit/transaction.js'
+import { type ConsumerState, consumersOf } from '../consumers/consumers.js'
 
 /** The topic of an envelope that is known only by its digest. No envelope has this topic. */
 export const UNKNOWN_TOPIC = '>'
 
 /** What is known of how an envelope came. Whatever is left out may have been anything. */
-interface KnownPassage {
+interface KnownRouting {
   from?: string[]
   origin?: string
   topic: string
@@ -21,7 +21,7 @@ interface KnownPassage {
   holders?: string[]
 }
 
-export function mayHaveForgotten({ shard }: Draft): boolean {
+export function mayHaveForgotten({ shard }: Transaction): boolean {
   return shard.restoredAt !== undefined
 }
 
@@ -30,30 +30,30 @@ export function predatesRestore({ restoredAt }: ShardState, { at }: Hop): boolea
   return restoredAt !== undefined && at <= restoredAt + 2 * SKEW_MS
 }
 
-export function mayHaveLostDeliveries({ shard }: Draft, { id, mayBeResent }: EnvelopeRecord): boolean {
+export function mayHaveLostDeliveries({ shard }: Transaction, { id, mayBeResent }: EnvelopeRecord): boolean {
   return mayBeResent === true || id < (lastRestoreOf(shard)?.first ?? 0)
 }
 
 /** Every peer that the routes could have sent it to: today's routes, and those on either side of each restore. */
-export async function possibleRecipients(draft: Draft, passage: KnownPassage): Promise<string[]> {
-  const allTerms = [draft.setup.terms]
+export async function possibleRecipients(tx: Transaction, routing: KnownRouting): Promise<string[]> {
+  const allTerms = [tx.setup.terms]
   // New terms follow a `restored` entry at once.
-  for (const seq of draft.shard.trees.flatMap(({ first }) => (first > 1 ? [first, first + 2] : [])))
-    allTerms.push(...(await draft.termsBefore(seq).then((entry) => (entry ? [entry.terms] : []))))
-  const recipients = new Set(allTerms.flatMap((terms) => routedTo(terms, passage)))
-  return [...recipients].filter((peer) => !passage.holders?.includes(peer))
+  for (const seq of tx.shard.trees.flatMap(({ first }) => (first > 1 ? [first, first + 2] : [])))
+    allTerms.push(...(await tx.termsBefore(seq).then((entry) => (entry ? [entry.terms] : []))))
+  const recipients = new Set(allTerms.flatMap((terms) => routedTo(terms, routing)))
+  return [...recipients].filter((peer) => !routing.holders?.includes(peer))
 }
 
 /** All of a hub's subscriptions to a topic, however far each has read. */
-export async function subscriptionsOn(draft: Draft, hub: string, topic: string): Promise<Taker[]> {
-  return (await takersOf(draft, hub)).filter(({ topics = ['>'] }) => mayBeOn(topics, topic))
+export async function subscriptionsOn(tx: Transaction, hub: string, topic: string): Promise<ConsumerState[]> {
+  return (await consumersOf(tx, hub)).filter(({ topics = ['>'] }) => mayBeOn(topics, topic))
 }
 
 export function mayBeOn(patterns: string[], topic: string): boolean {
   return topic === UNKNOWN_TOPIC || matchesTopic(patterns, topic)
 }
 
-function routedTo({ routes }: Terms, { from: senders, origin, topic }: KnownPassage): string[] {
+function routedTo({ routes }: Terms, { from: senders, origin, topic }: KnownRouting): string[] {
   const isSender = (peer: string): boolean => senders?.includes(peer) ?? true
   return routes
     .filter(({ topics }) => mayBeOn(topics, topic))

@@ -14,7 +14,7 @@ import {
 } from '../../store/records.js'
 import { lastRestoreOf } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import type { Decide, Writer } from '../commit/writer.js'
 import { ITEMS_PER_STEP, type Journal } from '../runtime.js'
 import { eraseAgain } from './again.js'
@@ -30,7 +30,7 @@ const OFFSETS_KEPT = 16
 const COMPACTED = 'journal compacted'
 export const COMPACT_EVERY_MS = 86_400_000
 
-export interface JournaledOptions {
+export interface JournaledErasuresOptions {
   clock: Clock
   shard: number
   writer: Pick<Writer, 'submit'>
@@ -43,16 +43,16 @@ export interface JournaledOptions {
 }
 
 /** One shard's erasures on request. */
-export class Journaled {
-  constructor(private readonly options: JournaledOptions) {}
+export class JournaledErasures {
+  constructor(private readonly options: JournaledErasuresOptions) {}
 
   /** Commits what `decide` erases of these envelopes. The journal has it first, so that no crash can leave it out. */
   erase<T>(digests: string[], decide: Decide<T>): Promise<T> {
     const { journal, noted } = this.options
-    return this.#submit(digests, async (draft) => {
-      const before = new Set(erasedAmong(draft, digests).map(({ id }) => id))
-      const outcome = await decide(draft)
-      const lines = erasedAmong(draft, digests).flatMap((record) => (before.has(record.id) ? [] : lineOf(record)))
+    return this.#submit(digests, async (tx) => {
+      const before = new Set(erasedAmong(tx, digests).map(({ id }) => id))
+      const outcome = await decide(tx)
+      const lines = erasedAmong(tx, digests).flatMap((record) => (before.has(record.id) ? [] : lineOf(record)))
       if (lines.length > 0) journal?.add(lines)
       for (const line of lines) noted?.(line)
       return outcome
@@ -64,7 +64,7 @@ export class Journaled {
     const { journal, writer, clock } = this.options
     if (!journal) return
     const [applied, tree] = await writer.submit(
-      async (draft) => [await draft.note<string[]>(APPLIED), lastRestoreOf(draft.shard)?.seed] as const,
+      async (tx) => [await tx.note<string[]>(APPLIED), lastRestoreOf(tx.shard)?.seed] as const,
     )
     const { lines, offset } = await journal.read(applied ?? [])
     const step: JournalLine[] = []
@@ -76,17 +76,17 @@ export class Journaled {
     if (step.length > 0) await this.#replayStep(step)
     if (offset === undefined || applied?.includes(offset)) return
     // If this cannot be written, as on a full disk, the next start only reads more than it needs to.
-    await writer.submit((draft) => noteApplied(draft, offset, tree)).catch(() => undefined)
+    await writer.submit((tx) => noteApplied(tx, offset, tree)).catch(() => undefined)
   }
 
   /** Compacts the journal, unless that was done in the last day and it has hardly grown since. */
   async compact(): Promise<void> {
     const { journal, writer, clock } = this.options
-    const last = await writer.submit((draft) => draft.note<{ at: number; size: number }>(COMPACTED))
+    const last = await writer.submit((tx) => tx.note<{ at: number; size: number }>(COMPACTED))
     const isRecent = last && Math.abs(clock.now() - last.at) < COMPACT_EVERY_MS
     if (!journal || journal.size <= (isRecent ? 1.25 * last.size : 0)) return
     await journal.compact(clock.now())
-    await writer.submit((draft) => draft.change().notes.set(COMPACTED, { at: draft.clockTime, size: journal.size }))
+    await writer.submit((tx) => tx.change().notes.set(COMPACTED, { at: tx.clockTime, size: journal.size }))
   }
 
   readonly #isShardOf = (topic: string): boolean =>
@@ -96,31 +96,31 @@ export class Journaled {
     const context = { isShardOf: this.#isShardOf, mayBar: (): boolean => true, again: true as const }
     return this.#submit(
       lines.map(({ digest }) => digest),
-      async (draft) => {
-        for (const line of lines) await ('passed_to' in line ? eraseAgain(draft, line) : eraseFor(draft, line, context))
+      async (tx) => {
+        for (const line of lines) await ('passed_to' in line ? eraseAgain(tx, line) : eraseFor(tx, line, context))
       },
     )
   }
 
   #submit<T>(digests: string[], decide: Decide<T>): Promise<T> {
-    const erasing: Decide<T> = (draft) => {
-      if (draft.outdated) throw draft.outdated
+    const erasing: Decide<T> = (tx) => {
+      if (tx.outdated) throw tx.outdated
       this.options.erased()
-      return decide(draft)
+      return decide(tx)
     }
     return this.options.writer.submit(erasing, { digests })
   }
 }
 
 /** If the store has gone back since `tree` was read, it may have lost what the lines erased. */
-async function noteApplied(draft: Draft, offset: string, tree?: string): Promise<void> {
-  if (lastRestoreOf(draft.shard)?.seed !== tree) return
-  const before = (await draft.note<string[]>(APPLIED)) ?? []
-  draft.change().notes.set(APPLIED, [...before, offset].slice(-OFFSETS_KEPT))
+async function noteApplied(tx: Transaction, offset: string, tree?: string): Promise<void> {
+  if (lastRestoreOf(tx.shard)?.seed !== tree) return
+  const before = (await tx.note<string[]>(APPLIED)) ?? []
+  tx.change().notes.set(APPLIED, [...before, offset].slice(-OFFSETS_KEPT))
 }
 
-function erasedAmong(draft: Draft, digests: string[]): ErasableRecord[] {
-  const records = [...new Set(digests)].flatMap((digest) => draft.withDigest(digest))
+function erasedAmong(tx: Transaction, digests: string[]): ErasableRecord[] {
+  const records = [...new Set(digests)].flatMap((digest) => tx.withDigest(digest))
   return records.filter(isErasable).filter(({ erasure }) => erasure)
 }
 

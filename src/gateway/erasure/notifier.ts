@@ -1,7 +1,7 @@
 // Passes erasures on, and asks again until each peer has answered for itself and for all after it.
 
 import { ensure } from '../../base/collections.js'
-import { hasOutlet, type Setup } from '../../config/setup.js'
+import { hasDeliveryLink, type Setup } from '../../config/setup.js'
 import { type ErasureAnswer, MAX_ERASURES } from '../../evidence/erasure.js'
 import { isErasable, noticeFeedOf } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
@@ -105,7 +105,7 @@ export class Notifier {
 
   async take(peer: string, answers: Answer[]): Promise<void> {
     if (answers.length === 0) return
-    await this.options.writer.submit((draft) => takeAnswers(draft, peer, answers), {
+    await this.options.writer.submit((tx) => takeAnswers(tx, peer, answers), {
       digests: answers.map(({ digest }) => digest),
     })
   }
@@ -113,8 +113,8 @@ export class Notifier {
   #senderTo(id: string): Sender | undefined {
     const peer = this.options.setup().peers.get(id)
     if (!peer) return (erasures) => this.take(id, unable(erasures, 'peer-removed'))
-    const link = hasOutlet(peer) ? this.#links.get(id) : undefined
-    const sockets = peer.gateway && hasOutlet(peer) ? undefined : this.#overSockets(id)
+    const link = hasDeliveryLink(peer) ? this.#links.get(id) : undefined
+    const sockets = peer.gateway && hasDeliveryLink(peer) ? undefined : this.#overSockets(id)
     if (!link) return sockets
     const isForLink = ({ record: { erasure } }: PendingErasure): boolean =>
       !erasure?.hubs.includes(id) || untoldAt(erasure, id).some(({ name }) => name === undefined)

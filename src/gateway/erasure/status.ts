@@ -10,7 +10,7 @@ import { untoldAt } from '../consumers/consumers.js'
 export const UNVERIFIED = 'confirmation-unverified'
 
 /** Where one of the peers that an erasure was passed to stands. A hub is `told`, and signs nothing. */
-export interface Standing {
+export interface ErasureStatus {
   peer: string
   state: 'confirmed' | 'told' | 'pending' | 'unable'
   code?: string
@@ -21,22 +21,22 @@ export interface Standing {
 }
 
 /** Of every peer that was passed the erasure, and of the gateways that those have passed it to. */
-export function standingsOf(erasure: Erasure, items: FeedItem[]): Standing[] {
+export function statusesOf(erasure: Erasure, items: FeedItem[]): ErasureStatus[] {
   const direct = items.flatMap((item) => {
     const peer = peerOfNotice(item)
-    return peer === undefined ? [] : [standingOf(erasure, peer, item)]
+    return peer === undefined ? [] : [statusOf(erasure, peer, item)]
   })
-  const all = new Map(direct.map((standing) => [standing.peer, standing]))
-  for (const standing of direct.flatMap(({ peer }) => standingsBeyond(erasure, peer)))
-    if (!all.has(standing.peer)) all.set(standing.peer, standing)
+  const all = new Map(direct.map((status) => [status.peer, status]))
+  for (const status of direct.flatMap(({ peer }) => statusesBeyond(erasure, peer)))
+    if (!all.has(status.peer)) all.set(status.peer, status)
   return [...all.values()]
 }
 
 /** Of the gateways that a partner's confirmation names. Its word is enough for anything but `confirmed`. */
-export function standingsBeyond(erasure: Erasure, via: string): Standing[] {
+export function statusesBeyond(erasure: Erasure, via: string): ErasureStatus[] {
   const onward = erasure.confirmations.find(({ by }) => by === via)?.onward
   return (['confirmed', 'pending', 'unable'] as const).flatMap((state) =>
-    (onward?.[state] ?? []).map((peer): Standing => {
+    (onward?.[state] ?? []).map((peer): ErasureStatus => {
       if (hasSigned(erasure, peer)) return { peer, state: 'confirmed', via }
       return state === 'confirmed' ? { peer, state: 'unable', code: UNVERIFIED, via } : { peer, state, via }
     }),
@@ -46,10 +46,10 @@ export function standingsBeyond(erasure: Erasure, via: string): Standing[] {
 /** The gateways among them, as a confirmation lists them. */
 export function onwardOf(
   { hubs }: Erasure,
-  standings: Standing[],
+  statuses: ErasureStatus[],
 ): Record<'confirmed' | 'pending' | 'unable', string[]> {
-  const those = (wanted: Standing['state']): string[] =>
-    standings
+  const those = (wanted: ErasureStatus['state']): string[] =>
+    statuses
       .filter(({ peer, state }) => state === wanted && !hubs.includes(peer))
       .map(({ peer }) => peer)
       .slice(0, MAX_ERASURES.onward)
@@ -61,13 +61,13 @@ export function onwardOf(
  * none is named, because a request does not say how far back it began.
  */
 export function stillHolding({ peers }: Setup, { arrivals }: EnvelopeRecord, erasure: Erasure): string[] | undefined {
-  const askers = [erasure.by, ...(erasure.requests ?? []).map(({ by }) => by)]
+  const replyWaiters = [erasure.by, ...(erasure.requests ?? []).map(({ by }) => by)]
   const paths = arrivals.flatMap(({ from, path }) => ((peers.get(from)?.gateway ?? true) ? [path.split(' ')] : []))
-  const holders = new Set(paths.filter((path) => !path.some((holder) => askers.includes(holder))).flat())
+  const holders = new Set(paths.filter((path) => !path.some((holder) => replyWaiters.includes(holder))).flat())
   return holders.size > 0 ? [...holders] : undefined
 }
 
-function standingOf(erasure: Erasure, peer: string, { state, code }: FeedItem): Standing {
+function statusOf(erasure: Erasure, peer: string, { state, code }: FeedItem): ErasureStatus {
   if (hasSigned(erasure, peer)) return { peer, state: 'confirmed' }
   if (state === 'delivered' && erasure.hubs.includes(peer)) return { peer, state: 'told' }
   const names = untoldAt(erasure, peer).flatMap(({ name }) => name ?? [])

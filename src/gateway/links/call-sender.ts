@@ -9,7 +9,7 @@ import type { Claims, Destination } from '../calls/claims.js'
 import type { Outgoing } from '../delivery/feed.js'
 import type { Outbox } from '../delivery/outbox.js'
 import type { Runtime } from '../runtime.js'
-import type { Carrier } from './connector.js'
+import type { CallTransport } from './connector.js'
 
 const RETRY_MS = 250
 
@@ -20,9 +20,9 @@ const KEEP_AWAKE_MS = 5000
 const LASTING =
   /^(unauthenticated|unknown-key|key-revoked|peer-removed|location-mismatch|clock-skew|greeting-invalid|calls-unsupported)$/
 
-export interface DispatcherOptions extends Pick<Runtime, 'clock' | 'log' | 'wakeIn'> {
+export interface CallSenderOptions extends Pick<Runtime, 'clock' | 'log' | 'wakeIn'> {
   peer: string
-  carrier: Carrier
+  transport: CallTransport
   claims: Claims
   /** `Writer.losses` when the link started. */
   losses: number
@@ -30,7 +30,7 @@ export interface DispatcherOptions extends Pick<Runtime, 'clock' | 'log' | 'wake
   state(): Pick<PeerState, 'tail' | 'calls' | 'failures'>
 }
 
-export class Dispatcher {
+export class CallSender {
   /** The positions, and the digests of failures, that are in hand or are resting after a failed try. */
   readonly #taken = new Set<number | string>()
   /** Positions that may have reached the peer. So may any up to `#inherited`, which an earlier run could have sent. */
@@ -43,7 +43,7 @@ export class Dispatcher {
   readonly #endClaims: () => void
   #stopping = false
 
-  constructor(private readonly options: DispatcherOptions) {
+  constructor(private readonly options: CallSenderOptions) {
     this.#inherited = options.state().tail
     this.#endClaims = options.claims.claimOnArrival(options.peer, () => this.#destination)
   }
@@ -54,7 +54,7 @@ export class Dispatcher {
 
   /** A partner's store is unknown until it has answered a greeting. */
   get #destination(): Destination | undefined {
-    const { isFinal, store } = this.options.carrier
+    const { isFinal, store } = this.options.transport
     return isFinal ? 'hub' : store
   }
 
@@ -108,29 +108,30 @@ export class Dispatcher {
   }
 
   async #dispatchNew(): Promise<void> {
-    const { carrier, outbox, claims, peer } = this.options
+    const { transport, outbox, claims, peer } = this.options
     const positions = (await outbox.callWindow(peer)).filter((position) => !this.#taken.has(position))
     if (positions.length === 0 || this.#stopping) return
     for (const position of positions) this.#taken.add(position)
     try {
-      await this.#abortable(async (signal) => carrier.greet?.(signal))
+      await this.#abortable(async (signal) => transport.greet?.(signal))
       const items = await outbox.forCalls(peer, positions)
       const to = this.#destination ?? 'hub'
       const { fresh, repeats, inDoubt } = await claims.take(peer, items, to)
       if (inDoubt.length > 0) this.#run(positionsOf(inDoubt), this.#refuse(positionsOf(inDoubt), 'outcome-unknown'))
       for (const [store, calls] of [[to === 'hub' ? undefined : to.token, fresh] as const, ...repeats])
-        for (const batch of batchesOf(calls, carrier.capacity)) this.#run(positionsOf(batch), this.#send(batch, store))
+        for (const batch of batchesOf(calls, transport.capacity))
+          this.#run(positionsOf(batch), this.#send(batch, store))
     } catch (failure) {
       this.#run(positions, this.#giveUp(positions, failure))
     }
   }
 
   async #send(items: Outgoing[], store?: string): Promise<void> {
-    const { carrier, outbox, peer } = this.options
+    const { transport, outbox, peer } = this.options
     const positions = positionsOf(items)
     for (const position of positions) this.#sent.add(position)
     const { settlements, failure, cutOff } = await this.#abortable((signal) =>
-      carrier.send(items, false, signal, store),
+      transport.send(items, false, signal, store),
     )
     await outbox.settleCalls(peer, settlements, this.options.losses)
     if (failure) throw failure
@@ -157,9 +158,9 @@ export class Dispatcher {
   }
 
   async #tell(failures: (FailureNotice & { until: number })[]): Promise<void> {
-    const { carrier, outbox, peer, clock } = this.options
+    const { transport, outbox, peer, clock } = this.options
     const awaited = failures.filter(({ until }) => until > clock.now()).map(({ until: _, ...notice }) => notice)
-    if (awaited.length > 0) await this.#abortable(async (signal) => carrier.tell?.(awaited, signal))
+    if (awaited.length > 0) await this.#abortable(async (signal) => transport.tell?.(awaited, signal))
     await outbox.forgetFailures(peer, failures)
   }
 }
@@ -168,6 +169,6 @@ function positionsOf(items: Outgoing[]): number[] {
   return items.map(({ position }) => position)
 }
 
-function batchesOf(items: Outgoing[], { count, bytes }: Carrier['capacity']): Outgoing[][] {
+function batchesOf(items: Outgoing[], { count, bytes }: CallTransport['capacity']): Outgoing[][] {
   return inRuns(items, bytes, ({ size }) => Math.max(size, bytes / count))
 }

@@ -15,7 +15,7 @@ import type { Settlement } from '../delivery/settle.js'
 import type { PendingErasure } from '../erasure/requests.js'
 import type { PeerHealth } from '../health.js'
 import type { Log } from '../log.js'
-import type { End } from '../witnessing/ledger-api.js'
+import type { PartnerLedgerApi } from '../witnessing/ledger-api.js'
 
 /** Reads a file that a setting names. */
 export type ReadFile = (path: string) => string
@@ -31,9 +31,9 @@ export interface Connector<Settings = unknown, Plan = unknown> extends LinkKind<
 
 export interface Link {
   /** Asked once for each shard, if the connector delivers. */
-  outlet?(shard: number): Outlet
+  sink?(shard: number): EnvelopeSink
   /** The same, if it carries calls. */
-  carrier?(shard: ShardEnd): Carrier
+  transport?(shard: ShardIngress): CallTransport
   /** Tells a hub of erasures, if the connector delivers. Answers are in the order of the notices. It throws if the hub is away. */
   notify?(notices: ErasureNotice[], signal: AbortSignal): Promise<ErasureAnswer[]>
   /** Asks a partner's gateway to erase. It throws if the partner is away. */
@@ -41,7 +41,7 @@ export interface Link {
   /** Asks a partner's gateway out of turn, for its time. */
   greet?(signal: AbortSignal): Promise<unknown>
   /** A partner's gateway, as a log and as a witness. */
-  end?: End
+  ledgerApi?: PartnerLedgerApi
   stop?(): Promise<unknown>
 }
 
@@ -61,7 +61,7 @@ export interface LinkContext extends CallContext {
   /** Settles once the link that this one replaces has stopped. */
   predecessor: Promise<unknown>
   /** Only where shard 0 is, so that a gateway takes each peer's envelopes in once. */
-  inlet?: Inlet
+  ingress?: Ingress
   /** The peer is back, so outlets need not sit out their wait. */
   hurry(): void
   /** A partner's gateway has answered a greeting, and named its run. */
@@ -69,25 +69,25 @@ export interface LinkContext extends CallContext {
   /** The token of our own store. It is known only where shard 0 is. */
   storeToken(): string | undefined
   /** This gateway's, towards the peer. */
-  ownEnd(): End
+  ownLedgerApi(): PartnerLedgerApi
   /** Aborts when the gateway stops. */
   signal: AbortSignal
 }
 
 /** Where a link hands in what comes from its peer. */
-export interface Entrance {
+export interface AdmissionApi {
   /** Resolves once the peer's envelopes are committed or refused. */
   admit(submissions: Submission[], forStore?: string): Promise<{ results: Result[]; receipts: Receipt[] }>
   /** Requests that the peer was handed will get no reply. */
   fail(notices: FailureNotice[]): Promise<void>
 }
 
-export interface ShardEnd extends Entrance {
+export interface ShardIngress extends AdmissionApi {
   index: number
 }
 
 /** For whichever shards. */
-export interface Inlet extends Entrance {
+export interface Ingress extends AdmissionApi {
   /** Erases what the peer asks for, if it may, and returns the answers. */
   erase(requests: ErasureRequest[]): Promise<ErasureAnswer[]>
   /** The link's own note, as it was last kept. */
@@ -125,7 +125,7 @@ export interface Suspicion {
 }
 
 /** Hands envelopes to a peer. */
-export interface Outlet {
+export interface EnvelopeSink {
   /**
    * The largest batch, and how many may be in flight at once without losing their order. With `lanes` above 1, that
    * many topics go side by side, one envelope at a time.
@@ -140,7 +140,7 @@ export interface Outlet {
 }
 
 /** Hands calls to a peer. Any number of sends may be out at once. */
-export interface Carrier extends Pick<Outlet, 'greet'> {
+export interface CallTransport extends Pick<EnvelopeSink, 'greet'> {
   capacity: { count: number; bytes: number }
   /** Whether the peer acts on a request, and so must never be sent one twice. */
   isFinal?: boolean

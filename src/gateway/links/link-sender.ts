@@ -8,7 +8,7 @@ import type { FeedQuery, Outgoing, Page } from '../delivery/feed.js'
 import type { Outbox } from '../delivery/outbox.js'
 import type { PeerHealth } from '../health.js'
 import type { Runtime } from '../runtime.js'
-import type { Outlet, Report } from './connector.js'
+import type { EnvelopeSink, Report } from './connector.js'
 import { type InFlight, SMALL_CALL_BYTES } from './in-flight.js'
 import { Lanes } from './lanes.js'
 import { type Line, Overtaking } from './overtaking.js'
@@ -21,17 +21,17 @@ const CALLS_PER_TICK = 400
 /** A Durable Object that is idle for 10 s forgets what it has in memory. */
 const STAY_AWAKE_MS = 8000
 
-export interface CourierOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wakeIn'> {
+export interface LinkSenderOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wakeIn'> {
   peer: string
   via: string
   shard: number
   /** `Writer.losses` when the link started. A link is replaced when that changes. */
   losses: number
-  outlet: Outlet
+  sink: EnvelopeSink
   inFlight: InFlight
   underWay: UnderWay
   outbox: Pick<Outbox, 'forLink' | 'settle' | 'abandon' | 'retryIn' | 'isStale'>
-  health: Pick<PeerHealth, 'sighting' | 'up' | 'down'>
+  health: Pick<PeerHealth, 'observation' | 'up' | 'down'>
   state(): Pick<PeerState, 'tail' | 'queued' | 'lacked'>
 }
 
@@ -40,7 +40,7 @@ interface Flight {
   report: Promise<Report>
 }
 
-export class Courier {
+export class LinkSender {
   #abort = new AbortController()
   #running?: Promise<void>
   #drainedTo = -1
@@ -61,7 +61,7 @@ export class Courier {
   #isSuspect = false
   #stopping = false
 
-  constructor(private readonly options: CourierOptions) {
+  constructor(private readonly options: LinkSenderOptions) {
     this.#overtaking = new Overtaking(this.#line, options.clock)
     this.#lanes = this.#makeLanes()
     this.hurry()
@@ -69,10 +69,10 @@ export class Courier {
 
   /** Milliseconds until `kick` must be called again. While it runs, that guards against being evicted in mid-call. */
   get dueIn(): number {
-    const { clock, outlet, shard } = this.options
+    const { clock, sink, shard } = this.options
     if (this.#running) return CALL_TIMEOUT_MS
     // An idle link is greeted from shard 0, so that its state stays true.
-    const greeting = outlet.greet && shard === 0 ? this.#greetAt - clock.elapsed() : Number.POSITIVE_INFINITY
+    const greeting = sink.greet && shard === 0 ? this.#greetAt - clock.elapsed() : Number.POSITIVE_INFINITY
     const work = this.#sideBySide?.dueIn ?? this.#workIn(this.#drainedTo)
     const due = Math.max(Math.min(work, greeting), this.#retryAt - clock.elapsed())
     const mustRemember = this.#overtaking.hasFindings || this.#lanes?.hasTrouble
@@ -81,9 +81,9 @@ export class Courier {
 
   /** Cuts short our own backoff, but not a wait that the peer asked for. */
   hurry(): void {
-    const { clock, health, via, shard, outlet } = this.options
-    const { holdUntil = 0, error } = health.sighting(via, shard) ?? {}
-    this.#retryAt = clock.elapsed() + Math.min(holdUntil - clock.now(), outlet.patienceMs)
+    const { clock, health, via, shard, sink } = this.options
+    const { holdUntil = 0, error } = health.observation(via, shard) ?? {}
+    this.#retryAt = clock.elapsed() + Math.min(holdUntil - clock.now(), sink.patienceMs)
     if (error) this.#greetAt = 0
     this.#lanes?.hurry()
   }
@@ -122,14 +122,14 @@ export class Courier {
   }
 
   #makeLanes(): Lanes | undefined {
-    const { outlet, health, via, shard } = this.options
-    const { lanes: width = 1 } = outlet.capacity
+    const { sink, health, via, shard } = this.options
+    const { lanes: width = 1 } = sink.capacity
     if (width === 1) return undefined
     return new Lanes({
       ...this.options,
       ...this.#line,
       width,
-      patienceMs: outlet.patienceMs,
+      patienceMs: sink.patienceMs,
       read: (after, count) => this.#read(after, count),
       hasMore: (after) => this.#workIn(after) <= 0,
       mayCall: () => !this.#stopping && this.#calls < CALLS_PER_TICK,
@@ -148,13 +148,13 @@ export class Courier {
   }
 
   async #drain(): Promise<void> {
-    const { outlet, outbox, peer, nextTurn } = this.options
+    const { sink, outbox, peer, nextTurn } = this.options
     const flying: Flight[] = []
     let after = 0
     try {
       await this.#greet()
       for (;;) {
-        const hasRoom = !this.#stopping && this.#calls < CALLS_PER_TICK && flying.length < outlet.capacity.depth
+        const hasRoom = !this.#stopping && this.#calls < CALLS_PER_TICK && flying.length < sink.capacity.depth
         if (hasRoom && this.#workIn(after) <= 0) {
           await this.#greet()
           if (this.#isRewound) after = await this.#rewind(flying)
@@ -196,8 +196,8 @@ export class Courier {
 
   /** While all links together hold too much, only a small call may go. */
   #queryAfter(after: number): FeedQuery {
-    const { outlet, inFlight } = this.options
-    const query: FeedQuery = { ...outlet.capacity, after, only: 'queued' }
+    const { sink, inFlight } = this.options
+    const query: FeedQuery = { ...sink.capacity, after, only: 'queued' }
     return inFlight.isFull
       ? { ...query, bytes: Math.min(query.bytes, SMALL_CALL_BYTES), maxBytes: SMALL_CALL_BYTES }
       : query
@@ -212,12 +212,12 @@ export class Courier {
   }
 
   async #greet(): Promise<void> {
-    const { outlet, clock, health, via, shard } = this.options
-    if (!outlet.greet) return
-    await outlet.greet(this.#abort.signal)
+    const { sink, clock, health, via, shard } = this.options
+    if (!sink.greet) return
+    await sink.greet(this.#abort.signal)
     this.#greetAt = clock.elapsed() + GREETING_MS
     // A link that greets well and cannot deliver is still down.
-    const { error } = health.sighting(via, shard) ?? {}
+    const { error } = health.observation(via, shard) ?? {}
     if (!error || this.#workIn(0) > 0) health.up(via, shard)
   }
 
@@ -246,7 +246,7 @@ export class Courier {
     // The next tick must not wait for a call that hangs in another lane.
     if (++this.#calls === CALLS_PER_TICK && this.#lanes) this.options.wakeIn(0)
     const signal = own ? AbortSignal.any([this.#abort.signal, own]) : this.#abort.signal
-    const report = this.options.outlet.send(items, follows, signal)
+    const report = this.options.sink.send(items, follows, signal)
     this.options.underWay.add(items, report, signal)
     this.options.inFlight.add(sum(items.map(({ size }) => size)), report)
     return { items, report: report.catch((failure: unknown) => ({ settlements: [], failure })) }
@@ -263,7 +263,7 @@ export class Courier {
   async #land({ items }: Flight, report: Report): Promise<void> {
     const { outbox, peer, clock, health, via, shard } = this.options
     const { position } = items[0] as Outgoing
-    const failingMs = clock.now() - (health.sighting(via, shard)?.suspectSince ?? clock.now())
+    const failingMs = clock.now() - (health.observation(via, shard)?.suspectSince ?? clock.now())
     const { settlements, failure, suspect } = await this.#overtaking.judge(position, report, failingMs)
     if (settlements.length > 0) await this.#line.settle(settlements)
     this.#isSuspect = suspect !== undefined
@@ -275,14 +275,14 @@ export class Courier {
 
   #fail(failure: unknown): void {
     if (this.#stopping) return
-    const { clock, health, outlet, via, shard } = this.options
-    const asked = Math.min(waitAskedIn({ failure }), outlet.patienceMs)
+    const { clock, health, sink, via, shard } = this.options
+    const asked = Math.min(waitAskedIn({ failure }), sink.patienceMs)
     health.down(via, failure, shard, {
       holdUntil: asked > 0 ? clock.now() + asked : undefined,
       isSuspect: this.#isSuspect,
     })
     this.#isSuspect = false
-    const outage = clock.now() - (health.sighting(via, shard)?.since ?? 0)
+    const outage = clock.now() - (health.observation(via, shard)?.since ?? 0)
     this.#retryAt = clock.elapsed() + Math.max(asked, backoffAfter(outage))
     this.#greetAt = 0
   }

@@ -12,18 +12,18 @@ import type { Gateway } from '../gateway.js'
 import type { Health } from '../health.js'
 import type { Runtime } from '../runtime.js'
 import type { Shard } from '../shard.js'
-import { Dispatcher } from './call-sender.js'
-import type { Connector, Inlet, Link, ReadFile } from './connector.js'
+import { CallSender } from './call-sender.js'
+import type { Connector, Ingress, Link, ReadFile } from './connector.js'
 import { InFlight } from './in-flight.js'
-import { Courier } from './link-sender.js'
-import { ownEnd } from './own-ledger-api.js'
+import { LinkSender } from './link-sender.js'
+import { ownLedgerApi } from './own-ledger-api.js'
 import { Rounds } from './rounds.js'
 import { UnderWay } from './under-way.js'
 
 type Tls = NonNullable<Peer['tls']>
 
 /** How a runtime reaches peers. */
-export interface Reach {
+export interface PeerTransports {
   connectors: Connector[]
   readFile: ReadFile
   /** The certificates that a peer's `tls` names, as PEM. */
@@ -40,7 +40,7 @@ export interface LinkPlan {
 
 export interface LinksOptions {
   runtime: Runtime
-  networkFor: Reach['networkFor']
+  networkFor: PeerTransports['networkFor']
   shards: Shard[]
   health: Health
   setup(): Setup
@@ -50,13 +50,13 @@ export interface LinksOptions {
 
 interface Running extends LinkPlan {
   link: Link
-  couriers: Courier[]
-  dispatchers: Dispatcher[]
+  linkSenders: LinkSender[]
+  callSenders: CallSender[]
   stopNotifying: (() => void)[]
 }
 
 /** Reads the files that the settings name, which may throw. */
-export function planLinks(setup: Setup, { connectors, readFile, tlsOf }: Reach): LinkPlan[] {
+export function planLinks(setup: Setup, { connectors, readFile, tlsOf }: PeerTransports): LinkPlan[] {
   return [...setup.peers.values()].flatMap((peer) =>
     connectors
       .filter((connector) => peer.links.includes(connector))
@@ -73,8 +73,8 @@ export class Links {
   readonly #running = new Map<string, Running>()
   /** By peer, so that a link which replaces another knows what that one had out. */
   readonly #underWay = new Map<string, UnderWay>()
-  #couriers: Courier[] = []
-  #dispatchers: Dispatcher[] = []
+  #linkSenders: LinkSender[] = []
+  #callSenders: CallSender[] = []
   #retiring: Promise<unknown> = Promise.resolve()
   readonly #stopping = new AbortController()
   readonly #inFlight: InFlight
@@ -90,7 +90,7 @@ export class Links {
   /** An outgoing socket does not keep a Durable Object alive, so a link that holds one needs the alarm to. */
   get dueIn(): number {
     const holdsSocket = [...this.#running.values()].some(({ link }) => link.stop)
-    return [...this.#couriers, ...this.#dispatchers].reduce(
+    return [...this.#linkSenders, ...this.#callSenders].reduce(
       (due, { dueIn }) => Math.min(due, dueIn),
       Math.min(holdsSocket ? GREETING_MS : Number.POSITIVE_INFINITY, this.rounds?.dueIn ?? Number.POSITIVE_INFINITY),
     )
@@ -111,25 +111,25 @@ export class Links {
     // A new card may be what a link was waiting for.
     this.#greetAll()
     for (const [key, plan] of wanted) this.#running.set(key, this.#start(plan))
-    this.#couriers = [...this.#running.values()].flatMap(({ couriers }) => couriers)
-    this.#dispatchers = [...this.#running.values()].flatMap(({ dispatchers }) => dispatchers)
-    for (const courier of this.#couriers) courier.hurry()
+    this.#linkSenders = [...this.#running.values()].flatMap(({ linkSenders }) => linkSenders)
+    this.#callSenders = [...this.#running.values()].flatMap(({ callSenders }) => callSenders)
+    for (const linkSender of this.#linkSenders) linkSender.hurry()
   }
 
   kick(): void {
-    for (const dispatcher of this.#dispatchers) dispatcher.kick()
-    for (const courier of this.#couriers) courier.kick()
+    for (const callSender of this.#callSenders) callSender.kick()
+    for (const linkSender of this.#linkSenders) linkSender.kick()
   }
 
   tick(): void {
-    for (const courier of this.#couriers) courier.tick()
+    for (const linkSender of this.#linkSenders) linkSender.tick()
     this.rounds?.tick()
   }
 
   /** Our clock has stepped. Partners are asked for theirs, and links that failed by the old time are tried again. */
   compareClocks(): void {
     this.#greetAll()
-    for (const courier of this.#couriers) courier.hurry()
+    for (const linkSender of this.#linkSenders) linkSender.hurry()
   }
 
   async stop(graceMs: number): Promise<void> {
@@ -149,7 +149,7 @@ export class Links {
     const [first] = shards
     const underWay = ensure(this.#underWay, peer, () => new UnderWay(runtime.clock))
     const shared = { ...runtime, peer, via: connector.via, health, inFlight: this.#inFlight, underWay }
-    const couriers: Courier[] = []
+    const linkSenders: LinkSender[] = []
     const link: Link = connector.open(plan, {
       ...runtime,
       peer,
@@ -157,34 +157,34 @@ export class Links {
       health,
       network: networkFor(tls),
       predecessor: this.#retiring,
-      inlet: first?.index === 0 ? this.#inlet(planned, first) : undefined,
+      ingress: first?.index === 0 ? this.#ingress(planned, first) : undefined,
       signal: this.#stopping.signal,
-      ownEnd: () => ownEnd(this.options.gateway(), peer),
-      greeted: (run, features) => link.end && this.rounds?.greeted(peer, link.end, run, features),
+      ownLedgerApi: () => ownLedgerApi(this.options.gateway(), peer),
+      greeted: (run, features) => link.ledgerApi && this.rounds?.greeted(peer, link.ledgerApi, run, features),
       storeToken: () => (first?.index === 0 ? first.sameStore.token : undefined),
       hurry: () => {
-        for (const courier of couriers) courier.hurry()
+        for (const linkSender of linkSenders) linkSender.hurry()
         for (const { notifier } of shards) notifier.hurry(peer)
         this.kick()
       },
     })
-    const dispatchers: Dispatcher[] = []
+    const callSenders: CallSender[] = []
     for (const each of shards) {
       const { index: shard, outbox, writer, claims } = each
-      const outlet = link.outlet?.(shard)
+      const sink = link.sink?.(shard)
       const { losses } = writer
       const state = () => writer.peer(peer)
-      if (outlet) couriers.push(new Courier({ ...shared, shard, outlet, outbox, state, losses }))
-      const carrier = link.carrier?.({
+      if (sink) linkSenders.push(new LinkSender({ ...shared, shard, sink, outbox, state, losses }))
+      const transport = link.transport?.({
         index: shard,
         admit: (submissions) => each.admit({ id: peer }, submissions),
         fail: (notices) => each.failCalls(peer, notices),
       })
-      if (carrier) dispatchers.push(new Dispatcher({ ...shared, carrier, outbox, claims, state, losses }))
+      if (transport) callSenders.push(new CallSender({ ...shared, transport, outbox, claims, state, losses }))
     }
     const notify: Channel = (erasures) => this.#witnessed(peer, this.#notify(link, underWay, erasures))
     const stopNotifying = connector.delivers ? shards.map(({ notifier }) => notifier.useLink(peer, notify)) : []
-    return { ...planned, link, couriers, dispatchers, stopNotifying }
+    return { ...planned, link, linkSenders, callSenders, stopNotifying }
   }
 
   async #notify(link: Link, underWay: UnderWay, erasures: PendingErasure[]): Promise<ErasureAnswer[]> {
@@ -205,17 +205,17 @@ export class Links {
     return answers
   }
 
-  async #stop({ peer, link, couriers, dispatchers, stopNotifying }: Running, graceMs: number): Promise<void> {
+  async #stop({ peer, link, linkSenders, callSenders, stopNotifying }: Running, graceMs: number): Promise<void> {
     for (const stop of stopNotifying) stop()
     try {
-      await Promise.all([...couriers, ...dispatchers].map((each) => each.stop(graceMs)))
+      await Promise.all([...linkSenders, ...callSenders].map((each) => each.stop(graceMs)))
       await link.stop?.()
     } catch (error) {
       this.options.runtime.log('error', 'link-fault', { peer, error: reasonOf(error) })
     }
   }
 
-  #inlet({ peer, connector }: LinkPlan, { store, writer }: Shard): Inlet {
+  #ingress({ peer, connector }: LinkPlan, { store, writer }: Shard): Ingress {
     const name = `${connector.via} ${peer}`
     return {
       admit: (submissions, forStore) => this.options.gateway().admit({ id: peer }, submissions, forStore),
@@ -224,11 +224,11 @@ export class Links {
       note: () => store.note(name),
       aliases: (aliases) => store.aliases(peer, aliases),
       keep: ({ note, aliases = [], dropped = 0, isInexact }) =>
-        writer.submit((draft) => {
-          if (note !== undefined) draft.change().notes.set(name, note)
-          for (const [alias, id] of aliases) draft.change().aliases.push({ hub: peer, alias, id })
-          if (dropped > 0) draft.editPeer(peer).dropped += dropped
-          if (isInexact && !draft.peer(peer).isDroppedInexact) draft.editPeer(peer).isDroppedInexact = true
+        writer.submit((tx) => {
+          if (note !== undefined) tx.change().notes.set(name, note)
+          for (const [alias, id] of aliases) tx.change().aliases.push({ hub: peer, alias, id })
+          if (dropped > 0) tx.editPeer(peer).dropped += dropped
+          if (isInexact && !tx.peer(peer).isDroppedInexact) tx.editPeer(peer).isDroppedInexact = true
         }),
     }
   }

@@ -1,13 +1,13 @@
-// This gateway's `End` towards one partner or witness, across all its shards.
+// This gateway's `PartnerLedgerApi` towards one partner or witness, across all its shards.
 
 import { groupBy } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
 import { UNKNOWN_TOPIC } from '../erasure/forgotten.js'
 import type { Gateway } from '../gateway.js'
-import type { End } from '../witnessing/ledger-api.js'
+import type { PartnerLedgerApi } from '../witnessing/ledger-api.js'
 import type { WitnessingCalls } from '../witnessing/witnessing.js'
 
-export function ownEnd(gateway: Gateway, other: string): End {
+export function ownLedgerApi(gateway: Gateway, other: string): PartnerLedgerApi {
   const at = (shard: number): WitnessingCalls => gateway.shard(shard).witnessing
   return {
     held: async ({ shard }) => ({ checkpoint: await at(0).held(other, shard) }),

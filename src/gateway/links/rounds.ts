@@ -13,9 +13,9 @@ import { MAX_NOTE_LENGTH } from '../../evidence/note.js'
 import type { Gateway } from '../gateway.js'
 import type { Runtime } from '../runtime.js'
 import { askOnce, goOnSearching, haveWitnessed, type Progress, Runs, tellHistory } from '../witnessing/exchange.js'
-import type { End, Witness } from '../witnessing/ledger-api.js'
+import type { PartnerLedgerApi, Witness } from '../witnessing/ledger-api.js'
 import { NO_ANSWER } from '../witnessing/status.js'
-import { ownEnd } from './own-ledger-api.js'
+import { ownLedgerApi } from './own-ledger-api.js'
 
 /** A partner's round follows a greeting, so this is a little less than the time between two. */
 const ROUND_MS = 0.75 * GREETING_MS
@@ -30,7 +30,7 @@ export interface RoundsOptions extends Pick<Runtime, 'clock'> {
 }
 
 interface Round {
-  partner?: { end: End; runs: Runs; recovers: boolean }
+  partner?: { api: PartnerLedgerApi; runs: Runs; recovers: boolean }
   /** Of our recovery from a restore, and of the partner's. */
   progress: Record<'ours' | 'theirs', Progress>
   /** Counts a partner's starts, and those that a whole round has followed. */
@@ -65,10 +65,10 @@ export class Rounds {
   }
 
   /** A partner that has started anew may have another store, so that round is at once. */
-  greeted(peer: string, end: End, run: string, features: string[] = []): void {
+  greeted(peer: string, api: PartnerLedgerApi, run: string, features: string[] = []): void {
     const round = ensure(this.#rounds, peer, newRound)
     const runs = round.partner?.runs ?? new Runs()
-    round.partner = { end, runs, recovers: features.includes(RECOVERY) }
+    round.partner = { api, runs, recovers: features.includes(RECOVERY) }
     if (!runs.has(run)) Object.assign(round, { starts: round.starts + 1, dueAt: 0 })
     runs.add(run)
     if (round.dueAt <= this.options.clock.elapsed()) void this.#start(peer, round)
@@ -116,8 +116,8 @@ export class Rounds {
   }
 
   async #run(id: string, round: Round): Promise<void> {
-    const [partner, { starts }] = [round.partner?.end, round]
-    const own = ownEnd(this.options.gateway(), id)
+    const [partner, { starts }] = [round.partner?.api, round]
+    const own = ownLedgerApi(this.options.gateway(), id)
     if (!partner) return void (await haveWitnessed(own, this.#publicWitness(id), { again: false, recovers: false }))
     const [again, recovers] = [starts > round.checkedStarts, round.partner?.recovers ?? false]
     // Theirs first, since that is what shows a loss that we must make good.

@@ -6,7 +6,7 @@ import { writeNote } from '../../evidence/note.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import { Prover, treeOf } from '../../store/tree.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 
 const REMEMBERED_EXPORTS = 32
@@ -50,9 +50,9 @@ export async function treeMembers(
 /** Returns the ends of the latest exports. One that is made on a full disk is not remembered, and is none the worse. */
 export async function rememberEnd(writer: Writer, seq: number): Promise<number[]> {
   let ends: number[] = []
-  const remember = async (draft: Draft): Promise<void> => {
-    ends = (await draft.note<number[]>('exports')) ?? []
-    if (!ends.includes(seq)) draft.change().notes.set('exports', [...ends, seq].slice(-REMEMBERED_EXPORTS))
+  const remember = async (tx: Transaction): Promise<void> => {
+    ends = (await tx.note<number[]>('exports')) ?? []
+    if (!ends.includes(seq)) tx.change().notes.set('exports', [...ends, seq].slice(-REMEMBERED_EXPORTS))
   }
   await writer.submit(remember).catch(() => undefined)
   return ends

@@ -37,9 +37,9 @@ export async function planExport(
     setup,
     now,
     shard: state,
-  } = await writer.submit((draft) => {
-    writer.seal(draft)
-    return draft
+  } = await writer.submit((tx) => {
+    writer.closePeriod(tx)
+    return tx
   })
   const { floor, head: last } = state
   // Other entries of the same millisecond as the last pruned one may be gone with it.

@@ -6,7 +6,7 @@ import { entryAt } from '../../store/entries.js'
 import { type DecisionRecord, REPEAT_WINDOW_MS } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
 import { stepOf } from '../commit/items.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import { countNotice, isAwaited } from '../erasure/notices.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
@@ -16,22 +16,22 @@ const LINES_PER_STEP = 4096
 
 /** Drops the entries that an export holds, given its signed head. Returns how many. */
 export async function prune(store: StoreReader, writer: Writer, head: Head): Promise<number> {
-  const count = await writer.submit((draft) => raiseFloor(draft, store, head))
+  const count = await writer.submit((tx) => raiseFloor(tx, store, head))
   const floor = writer.shard.floor.seq
   for (let through = floor - count, isLast = false; !isLast; ) {
     through = Math.min(through + LINES_PER_STEP, floor)
     isLast = through === floor
-    await writer.submit((draft) => Object.assign(draft.change(), { dropLinesThrough: through }))
+    await writer.submit((tx) => Object.assign(tx.change(), { dropLinesThrough: through }))
   }
   for (let after: number | undefined = 0; after !== undefined && after < floor; ) {
     const from: number = after
-    after = await writer.submit((draft) => forgetSpent(draft, store, from))
+    after = await writer.submit((tx) => forgetSpent(tx, store, from))
   }
   return count
 }
 
-async function raiseFloor(draft: Draft, store: StoreReader, head: Head): Promise<number> {
-  const { setup, shard } = draft
+async function raiseFloor(tx: Transaction, store: StoreReader, head: Head): Promise<number> {
+  const { setup, shard } = tx
   checkStatement('head', head, setup.trust)
   const count = head.last_seq - shard.floor.seq
   const last = await entryAt(store, shard, head.last_seq)
@@ -46,30 +46,30 @@ async function raiseFloor(draft: Draft, store: StoreReader, head: Head): Promise
   if (!last) throw unreadable(head.last_seq)
   const { seq, at, hash } = last
   shard.floor = { seq, at: Date.parse(at), hash }
-  draft.append('pruned', { through_seq: seq, through_hash: hash })
+  tx.append('pruned', { through_seq: seq, through_hash: hash })
   return count
 }
 
 /** Of the next records below the floor, drops those that are past all use. Returns the last that it saw. */
-async function forgetSpent(draft: Draft, store: StoreReader, after: number): Promise<number | undefined> {
+async function forgetSpent(tx: Transaction, store: StoreReader, after: number): Promise<number | undefined> {
   const isSpent = (record: DecisionRecord): boolean =>
     record.status === 'refused' ||
     (record.status === 'accepted' &&
       record.size === 0 &&
       // The next export must be able to say what was still waiting at the floor.
-      (record.doneAt ?? 0) <= draft.shard.floor.at &&
-      record.policy.expires_at <= draft.clockTime - REPEAT_WINDOW_MS)
+      (record.doneAt ?? 0) <= tx.shard.floor.at &&
+      record.policy.expires_at <= tx.clockTime - REPEAT_WINDOW_MS)
   const records = await store.recordsAfter(after, ITEMS_PER_STEP)
   const spent = records.filter(
-    (record) => record.id <= draft.shard.floor.seq && isSpent(record) && !draft.changes.records.has(record.id),
+    (record) => record.id <= tx.shard.floor.seq && isSpent(record) && !tx.changes.records.has(record.id),
   )
-  const step = await stepOf(draft, spent)
+  const step = await stepOf(tx, spent)
   const itemsOf = groupBy(step.items, ({ envelope }) => envelope)
   for (const { id, erasure } of step.records) {
     const items = itemsOf.get(id) ?? []
-    if (erasure && items.some((item) => isAwaited(draft, erasure, item))) continue
-    for (const item of items) countNotice(draft, item, -1)
-    draft.change().records.set(id, undefined)
+    if (erasure && items.some((item) => isAwaited(tx, erasure, item))) continue
+    for (const item of items) countNotice(tx, item, -1)
+    tx.change().records.set(id, undefined)
   }
   return (step.records.length < spent.length ? step.records : records).at(-1)?.id
 }

@@ -8,7 +8,7 @@ import { growthOf } from '../commit/growth.js'
 import { trafficOf } from '../commit/traffic.js'
 import type { Writer } from '../commit/writer.js'
 import type { Health } from '../health.js'
-import type { Upkeep } from '../maintenance.js'
+import type { Maintenance } from '../maintenance.js'
 import type { Recovery } from '../recovery/recovery.js'
 import type { Replica } from '../replica.js'
 import type { Runtime } from '../runtime.js'
@@ -21,7 +21,7 @@ interface Parts {
   store: StoreReader
   writer: Writer
   subscribers: Subscribers
-  upkeep: Upkeep
+  maintenance: Maintenance
   witnessing: Witnessing
   recovery: Recovery
 }
@@ -35,7 +35,7 @@ interface Surroundings extends Pick<Runtime, 'clock'> {
 
 /** It answers while the store is away too, with what was last known. */
 export async function shardStatus(parts: Parts, surroundings: Surroundings): Promise<ShardStatus> {
-  const { store, writer, subscribers, upkeep, witnessing } = parts
+  const { store, writer, subscribers, maintenance, witnessing } = parts
   const { clock, timekeeper, health, setup, replica } = surroundings
   await replica?.meet()
   const ifReadable = async <T>(read: () => Promise<T>): Promise<T | undefined> =>
@@ -55,15 +55,15 @@ export async function shardStatus(parts: Parts, surroundings: Surroundings): Pro
   const problems = [
     ...(await obstaclesOf(parts, surroundings)),
     await store.trouble(),
-    timekeeper.mayErase && (await ifReadable(() => upkeep.spared())),
+    timekeeper.mayErase && (await ifReadable(() => maintenance.spared())),
   ].flatMap((each) => (each ? [{ code: each.code, message: each.message }] : []))
   return {
     ...{ problems, decisions, peers, store_bytes: space.used, ledger_entries: head.seq },
     seen: health.all,
     traffic: trafficOf(writer, clock.now()),
-    witnessed: await ifReadable(() => witnessing.log.standing()),
+    witnessed: await ifReadable(() => witnessing.log.status()),
     growth: { ...growthOf(sizes, space.used, clock.now()), limit: setup().limits().store_bytes, free: space.free },
-    company: replica && !replica.isCutOff ? { self: replica.id, view: replica.view } : undefined,
+    replication: replica && !replica.isCutOff ? { self: replica.id, view: replica.view } : undefined,
   }
 }
 
@@ -81,7 +81,7 @@ export async function obstaclesOf(
     await store.space(0).then((space) => storeFull(setup(), space), caught),
     await recovery.ready().catch(caught),
     // Only a commit shows that the store can be written again, and one who is not ready is sent none.
-    writer.hasFailed && (await writer.submit((draft) => void draft.change()).catch(caught)),
+    writer.hasFailed && (await writer.submit((tx) => void tx.change()).catch(caught)),
   ]
   return obstacles.filter((each) => each instanceof Refusal)
 }

@@ -3,13 +3,13 @@
 import { sum } from '../../base/collections.js'
 import { isoTime, isoTimeIfAny } from '../../base/time.js'
 import { signingKey } from '../../chain/whereabouts.js'
-import { hasOutlet, type Peer, type Setup } from '../../config/setup.js'
+import { hasDeliveryLink, type Peer, type Setup } from '../../config/setup.js'
 import { GREETING_MS } from '../../evidence/greeting.js'
 import type { View } from '../../store/cluster.js'
 import { addTo, NEW_PEER, type PeerState } from '../../store/state.js'
 import { type Growth, secondsLeft } from '../commit/growth.js'
 import { mergeTraffic, type TrafficSlot } from '../commit/traffic.js'
-import { notOnCard, type Seen, type Sighting } from '../health.js'
+import { type LinkObservation, notOnCard, type Seen } from '../health.js'
 import type { Presence } from '../replica.js'
 import { type LedgerLoss, lossIn, type WitnessPart, type WitnessStatus, witnessesOf } from '../witnessing/status.js'
 import { type Counted, causesOf } from './parked.js'
@@ -108,7 +108,7 @@ export interface ShardStatus extends Pick<Status, 'problems' | 'store_bytes' | '
   growth: Growth
   traffic: number[][]
   witnessed?: WitnessPart
-  company?: { self: string; view: View<Presence> }
+  replication?: { self: string; view: View<Presence> }
 }
 
 export interface ShardPeer extends Omit<PeerState, 'sent' | 'reading'> {
@@ -119,7 +119,7 @@ export interface ShardPeer extends Omit<PeerState, 'sent' | 'reading'> {
 export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): Status {
   const problems = new Map(shards.flatMap((shard) => shard.problems).map((problem) => [problem.code, problem]))
   const ids = new Set([...setup.peers.keys(), ...shards.flatMap(({ peers }) => [...peers.keys()])])
-  const { self, view } = shards[0]?.company ?? {}
+  const { self, view } = shards[0]?.replication ?? {}
   if (view && !view.replicas.some(({ isAlive, presence }) => isAlive && !presence.problem))
     problems.set('not-running', {
       code: 'not-running',
@@ -220,7 +220,7 @@ function linksOf({ terms, trust }: Setup, peer: Peer, seen: Seen, sockets: numbe
   const receives = terms.routes.some(
     ({ from, to, calls }) => to === peer.id || (calls && peer.gateway && from === peer.id),
   )
-  const needsSocket = receives && !hasOutlet(peer)
+  const needsSocket = receives && !hasDeliveryLink(peer)
   const theirs = theirLink(peer, needsSocket ? seen : { ...seen, subscribedAt: undefined }, sockets, now)
   if (needsSocket && seen.strangeKey !== undefined && !trust.key(peer.id, seen.strangeKey))
     return [...ours, { via: 'socket', state: 'down', error: `unknown-key: ${notOnCard(peer.id, seen.strangeKey)}` }]
@@ -244,11 +244,11 @@ function theirLink(peer: Peer, seen: Seen, sockets: number, now: number): LinkSt
 
 /** A link is as bad as its worst side. */
 function ourLink(via: string, { links, unconfirmed }: Seen, now: number): LinkStatus {
-  const isFresh = ({ lasting, error, at, holdUntil = at }: Sighting): boolean =>
+  const isFresh = ({ lasting, error, at, holdUntil = at }: LinkObservation): boolean =>
     lasting || now - Math.max(at, holdUntil) < (error ? FRESH_MS.down : FRESH_MS.up)
-  const sightings = Object.values(links).filter((sighting) => sighting.via === via && isFresh(sighting))
-  const { error } = sightings.find((sighting) => sighting.error) ?? {}
-  return { via, state: error ? 'down' : sightings.length > 0 ? 'up' : 'idle', error, unconfirmed }
+  const observations = Object.values(links).filter((observation) => observation.via === via && isFresh(observation))
+  const { error } = observations.find((observation) => observation.error) ?? {}
+  return { via, state: error ? 'down' : observations.length > 0 ? 'up' : 'idle', error, unconfirmed }
 }
 
 /** Each Durable Object, or replica, sees a part. The one that heard from the peer last has the last word on the rest. */

@@ -1,9 +1,9 @@
 // What a trace says of an erasure on request and of derivatives, for a terminal and for the console alike.
 import { reasonFor } from '../../evidence/reasons.js'
-import { type Standing, UNVERIFIED } from '../erasure/status.js'
+import { type ErasureStatus, UNVERIFIED } from '../erasure/status.js'
 import type { Trace } from './trace.js'
 
-const STANDINGS: Record<Standing['state'], string> = {
+const STATES: Record<ErasureStatus['state'], string> = {
   confirmed: 'confirmed',
   told: 'told, as a hub, which signs nothing',
   pending: 'pending',
@@ -37,9 +37,9 @@ function holdersOf({
   confirmations,
   still_held_by = [],
 }: NonNullable<Trace['erasure']>): Listing {
-  const items = holders.map((standing) => {
-    const signed = confirmations.find((each) => each.by === standing.peer)
-    return `${standing.peer}: ${signed ? `confirmed, with its signature, as of ${signed.erased_at}` : inWords(standing)}`
+  const items = holders.map((status) => {
+    const signed = confirmations.find((each) => each.by === status.peer)
+    return `${status.peer}: ${signed ? `confirmed, with its signature, as of ${signed.erased_at}` : inWords(status)}`
   })
   return {
     title: again ? `erasure asked by ${by}, and repeated after a restore at ${at}` : `erasure asked by ${by} at ${at}`,
@@ -50,7 +50,7 @@ function holdersOf({
   }
 }
 
-function inWords({ peer, state, code, via, subscriptions }: Standing): string {
+function inWords({ peer, state, code, via, subscriptions }: ErasureStatus): string {
   if (code === UNVERIFIED)
     return `${via} says that it has confirmed, but no signature of it verifies here. Put the card of ${peer} into keys/, and reload (${code})`
   const untold = subscriptions?.map((name) =>
@@ -58,5 +58,5 @@ function inWords({ peer, state, code, via, subscriptions }: Standing): string {
   )
   const reason = code === 'subscription-deleted' ? 'It was deleted before it had been told' : code && reasonFor(code)
   const next = subscriptions?.includes('') ? '. Any subscriber that connects without a name is told' : ''
-  return `${STANDINGS[state]}${via ? `, says ${via}` : ''}${untold ? `, for ${untold.join(', ')}` : ''}${code ? `. ${reason} (${code})` : ''}${next}`
+  return `${STATES[state]}${via ? `, says ${via}` : ''}${untold ? `, for ${untold.join(', ')}` : ''}${code ? `. ${reason} (${code})` : ''}${next}`
 }

@@ -26,7 +26,7 @@ import {
 } from '../../store/records.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
-import { type Standing, standingsOf, stillHolding } from '../erasure/status.js'
+import { type ErasureStatus, statusesOf, stillHolding } from '../erasure/status.js'
 import type { ForgottenEnvelope } from '../recovery/forgotten-envelopes.js'
 
 /** An id that is refused again and again is shown this many times. */
@@ -63,7 +63,7 @@ export interface Trace {
     at: string
     /** It was repeated at that time, after a restore. */
     again?: true
-    holders: Standing[]
+    holders: ErasureStatus[]
     confirmations: Confirmation[]
     /** The holders before this gateway, which the erasure does not reach. */
     still_held_by?: string[]
@@ -188,7 +188,7 @@ async function traceForgotten(store: StoreReader, record: BarredRecord): Promise
 
 function erasureOf(erasure: Erasure, items: FeedItem[]): NonNullable<Trace['erasure']> {
   const { by, at, again, confirmations } = erasure
-  return { by, at: isoTime(at), again, holders: standingsOf(erasure, items), confirmations }
+  return { by, at: isoTime(at), again, holders: statusesOf(erasure, items), confirmations }
 }
 
 async function destinationOf(tracing: Tracing, item: FeedItem): Promise<Destination> {

@@ -2,7 +2,7 @@
 // publisher or the operator can still erase them.
 import { REPEAT_WINDOW_MS } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import { envelopesWith } from '../erasure/asked.js'
 import type { History } from './protocol.js'
 
@@ -17,23 +17,23 @@ export type ForgottenEnvelope = History['envelopes'][number]
 type Index = [page: number, until: number][]
 
 /** Lists those of these envelopes that the store lacks. The draft must have looked up their digests. */
-export async function listForgotten(draft: Draft, envelopes: ForgottenEnvelope[]): Promise<void> {
-  const lacking = envelopes.filter(({ digest, origin }) => envelopesWith(draft, digest, origin).length === 0)
+export async function listForgotten(tx: Transaction, envelopes: ForgottenEnvelope[]): Promise<void> {
+  const lacking = envelopes.filter(({ digest, origin }) => envelopesWith(tx, digest, origin).length === 0)
   if (lacking.length === 0) return
-  const index = (await draft.note<Index>(INDEX)) ?? []
+  const index = (await tx.note<Index>(INDEX)) ?? []
   const page = (index.at(-1)?.[0] ?? 0) + 1
   const until = Math.max(...lacking.map(({ expires_at }) => expires_at)) + REPEAT_WINDOW_MS
-  draft.change().notes.set(nameOf(page), lacking)
-  draft.change().notes.set(INDEX, [...index, [page, until]])
-  await dropSpentPages(draft)
+  tx.change().notes.set(nameOf(page), lacking)
+  tx.change().notes.set(INDEX, [...index, [page, until]])
+  await dropSpentPages(tx)
 }
 
-export async function dropSpentPages(draft: Draft): Promise<void> {
-  const index = (await draft.note<Index>(INDEX)) ?? []
-  const kept = index.filter(([, until]) => until > draft.clockTime).slice(-MAX_PAGES)
+export async function dropSpentPages(tx: Transaction): Promise<void> {
+  const index = (await tx.note<Index>(INDEX)) ?? []
+  const kept = index.filter(([, until]) => until > tx.clockTime).slice(-MAX_PAGES)
   if (kept.length === index.length) return
-  for (const entry of index) if (!kept.includes(entry)) draft.change().notes.set(nameOf(entry[0]), undefined)
-  draft.change().notes.set(INDEX, kept)
+  for (const entry of index) if (!kept.includes(entry)) tx.change().notes.set(nameOf(entry[0]), undefined)
+  tx.change().notes.set(INDEX, kept)
 }
 
 /** Those with this digest or message id. Each is given once, though several partners may have had it. */

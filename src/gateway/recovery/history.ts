@@ -9,7 +9,7 @@ import { entryAt, seqFrom } from '../../store/entries.js'
 import { type ErasableRecord, isAccepted, isErasable, isRelease, REPEAT_WINDOW_MS } from '../../store/records.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import { eraseAgain, type LostEnvelope } from '../erasure/again.js'
 import { cameThrough, envelopesWith } from '../erasure/asked.js'
 import { possibleRecipients } from '../erasure/forgotten.js'
@@ -56,25 +56,25 @@ export async function historyWith(
  * Repeats one of our own requests, which the partner has shown. Only our signature on it counts, so that no partner can
  * have an envelope erased that nobody asked to erase. The draft must have looked the digest up.
  */
-export async function relearn(draft: Draft, partner: string, shown: History['received'][number]): Promise<void> {
+export async function relearn(tx: Transaction, partner: string, shown: History['received'][number]): Promise<void> {
   const { request, expires_at } = shown
-  const { id: self, trust } = draft.setup
+  const { id: self, trust } = tx.setup
   const key = request.by === self && request.to === partner && attempt(() => checkStatement('erasure', request, trust))
   if (!key || key instanceof Refusal || Date.parse(request.at) >= (key.revokedAt ?? Number.POSITIVE_INFINITY)) return
   const { digest, message_id, topic, through = [] } = request
-  const held = envelopesWith(draft, digest, request.origin)
-  const releases = (await draft.itemsOf(held.map(({ id }) => id))).filter(isRelease)
+  const held = envelopesWith(tx, digest, request.origin)
+  const releases = (await tx.itemsOf(held.map(({ id }) => id))).filter(isRelease)
   const wasSent = (id: number): boolean => releases.some((item) => item.envelope === id && item.peer === partner)
   // A request without an origin was for whatever the partner had been sent. One under a revoked key is believed only that far.
   const isExact = request.origin !== undefined && key.revokedAt === undefined
   const meant = held.filter((record) => cameThrough(record, through) && (isExact || wasSent(record.id)))
   const line = { digest, message_id, topic, expires_at }
-  for (const { origin } of meant) await eraseAgain(draft, { ...line, origin, passed_to: [partner] }, partner)
+  for (const { origin } of meant) await eraseAgain(tx, { ...line, origin, passed_to: [partner] }, partner)
   // One with `through` was passed on for a partner whose right we could not check. That partner asks again by itself.
   if (held.length > 0 || through.length > 0) return
   const { origin } = request
-  const passed_to = [...new Set([partner, ...(await possibleRecipients(draft, { origin, topic }))])]
-  await eraseAgain(draft, { ...line, origin, passed_to }, partner)
+  const passed_to = [...new Set([partner, ...(await possibleRecipients(tx, { origin, topic }))])]
+  await eraseAgain(tx, { ...line, origin, passed_to }, partner)
 }
 
 const NOTHING: History = { made: [], received: [], envelopes: [] }

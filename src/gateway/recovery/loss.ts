@@ -7,7 +7,7 @@ import { lastRestoreOf, type ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import { hasEntry, Prover } from '../../store/tree.js'
 import { failOpenRequests } from '../calls/restored.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import type { KnownHead } from '../runtime.js'
 
 /** What is known of a loss. */
@@ -21,26 +21,25 @@ export interface Loss {
 }
 
 /** It must be the first thing in its commit, because the entry begins a new tree. */
-export async function recordRestore(draft: Draft, { since, through, checkpoint }: Loss): Promise<void> {
-  const { shard } = draft
-  const peers = draft.knownPeers
-  const wasRecovering = peers.some((peer) => draft.peer(peer).isAwaited)
-  draft.append('restored', {
-    backup_at: isoTime(Math.min(since, draft.now)),
+export async function recordRestore(tx: Transaction, { since, through, checkpoint }: Loss): Promise<void> {
+  const { shard } = tx
+  const peers = tx.knownPeers
+  const wasRecovering = peers.some((peer) => tx.peer(peer).isAwaited)
+  tx.append('restored', {
+    backup_at: isoTime(Math.min(since, tx.now)),
     kept_through: shard.head.seq,
     lost: through && { through_seq: through.seq, through_hash: through.hash },
     checkpoint,
   })
-  shard.restoredAt = draft.now
+  shard.restoredAt = tx.now
   shard.recovery = { since: Math.min(since, wasRecovering ? (shard.recovery?.since ?? 0) : since), lost: through?.hash }
   shard.runs = undefined
   for (const id of peers) {
-    const isAwaited = draft.setup.peers.get(id)?.gateway || undefined
-    const { tail } = draft.peer(id)
-    if (isAwaited || tail > 0)
-      Object.assign(draft.editPeer(id), { isAwaited, answer: undefined, restoredThrough: tail })
+    const isAwaited = tx.setup.peers.get(id)?.gateway || undefined
+    const { tail } = tx.peer(id)
+    if (isAwaited || tail > 0) Object.assign(tx.editPeer(id), { isAwaited, answer: undefined, restoredThrough: tail })
   }
-  await failOpenRequests(draft)
+  await failOpenRequests(tx)
 }
 
 /** When the store was last written. For a new store that is the epoch. */

@@ -14,11 +14,11 @@ import type { LedgerPosition } from '../../evidence/entry.js'
 import { lastRestoreOf } from '../../store/state.js'
 import type { Store } from '../../store/store.js'
 import type { Terms } from '../../terms/terms.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import { awaitedPartners, parkRestored, release } from '../delivery/recovering.js'
 import { completeWithdrawal } from '../erasure/again.js'
-import type { Journaled } from '../erasure/journal.js'
+import type { JournaledErasures } from '../erasure/journal.js'
 import type { KnownHead, Runtime } from '../runtime.js'
 import { dropSpentPages, type ForgottenEnvelope, findForgotten, listForgotten } from './forgotten-envelopes.js'
 import { historyWith, relearn } from './history.js'
@@ -35,7 +35,7 @@ export interface RecoveryOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTu
   index: number
   store: Store
   writer: Pick<Writer, 'submit' | 'shard' | 'peer' | 'peers'>
-  journaled: Pick<Journaled, 'erase' | 'replay'>
+  journaled: Pick<JournaledErasures, 'erase' | 'replay'>
   setup(): Setup
 }
 
@@ -62,12 +62,12 @@ export class Recovery {
   }
 
   /** Comes first in every commit. Returns whether it has recorded a restore. */
-  async begin(draft: Draft): Promise<boolean> {
+  async begin(tx: Transaction): Promise<boolean> {
     const [known, reported] = [this.#unchecked, this.#reported]
-    const isNews = reported && reported.after === lastRestoreOf(draft.shard)?.seed
-    const loss = isNews ? reported.loss : known && (await lossShownByHead(this.options.store, draft.shard, known))
+    const isNews = reported && reported.after === lastRestoreOf(tx.shard)?.seed
+    const loss = isNews ? reported.loss : known && (await lossShownByHead(this.options.store, tx.shard, known))
     if (!isNews) this.#reported = undefined
-    if (loss) await recordRestore(draft, loss)
+    if (loss) await recordRestore(tx, loss)
     else if (known === this.#unchecked) this.#unchecked = undefined
     return loss !== undefined
   }
@@ -136,9 +136,9 @@ export class Recovery {
     }
     if ((await store.note<string[]>(SHOWN))?.includes(shown.origin)) return
     if (!writer.peer(witness).isAwaited) await this.report({ since: 0, checkpoint: note })
-    await writer.submit(async (draft) => {
-      const before = (await draft.note<string[]>(SHOWN)) ?? []
-      draft.change().notes.set(SHOWN, [...before, shown.origin].slice(-64))
+    await writer.submit(async (tx) => {
+      const before = (await tx.note<string[]>(SHOWN)) ?? []
+      tx.change().notes.set(SHOWN, [...before, shown.origin].slice(-64))
     })
   }
 
@@ -156,11 +156,11 @@ export class Recovery {
     await this.ready()
     const digests = [...received.map(({ request }) => request), ...envelopes].map(({ digest }) => digest)
     if (!writer.peer(partner).isAwaited || digests.length === 0) return
-    await journaled.erase(digests, async (draft) => {
-      for (const shown of received) await relearn(draft, partner, shown)
-      for (const envelope of envelopes) await completeWithdrawal(draft, envelope)
+    await journaled.erase(digests, async (tx) => {
+      for (const shown of received) await relearn(tx, partner, shown)
+      for (const envelope of envelopes) await completeWithdrawal(tx, envelope)
       await listForgotten(
-        draft,
+        tx,
         envelopes.filter(({ topic }) => shardOf(topic, setup().config.shards) === index),
       )
     })
@@ -180,10 +180,10 @@ export class Recovery {
   /** The partner has told all that it can for now. `restore` names the restore that it was asked about. */
   async answered(partner: string, restore: string, answer: Completeness = { depth: COMPLETE }): Promise<void> {
     const { writer, log, index } = this.options
-    const isNews = await writer.submit((draft) => {
-      if (!draft.peer(partner).isAwaited || lastRestoreOf(draft.shard)?.seed !== restore) return false
+    const isNews = await writer.submit((tx) => {
+      if (!tx.peer(partner).isAwaited || lastRestoreOf(tx.shard)?.seed !== restore) return false
       const isAwaited = answer.depth < COMPLETE || undefined
-      Object.assign(draft.editPeer(partner), { isAwaited, answer: isAwaited && answer })
+      Object.assign(tx.editPeer(partner), { isAwaited, answer: isAwaited && answer })
       return !isAwaited
     })
     if (isNews) log('info', 'recovered', { shard: index, peer: partner })
@@ -232,10 +232,10 @@ export class Recovery {
     if (!restore) return
     if (writer.shard.recovery && !writer.shard.recovery.isParked) {
       for (const [peer, { restoredThrough }] of [...writer.peers]) if (restoredThrough) await parkRestored(writer, peer)
-      await writer.submit((draft) => {
-        const { recovery } = draft.shard
-        if (recovery && lastRestoreOf(draft.shard)?.seed === restore)
-          draft.change().shard.recovery = { ...recovery, isParked: true }
+      await writer.submit((tx) => {
+        const { recovery } = tx.shard
+        if (recovery && lastRestoreOf(tx.shard)?.seed === restore)
+          tx.change().shard.recovery = { ...recovery, isParked: true }
       })
     }
     await writer.submit(dropSpentPages).catch(() => undefined)

@@ -3,10 +3,10 @@ import type { Ack } from '../../client/protocol.js'
 import type { Peer, Setup } from '../../config/setup.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { checkReceipts, keysIn } from '../../evidence/receipt.js'
-import type { SentStretch } from '../../store/state.js'
+import type { SentRange } from '../../store/state.js'
 import { envelopesOf, type StoreReader } from '../../store/store.js'
 import { type Writer, wentBack } from '../commit/writer.js'
-import { atMost, stretchOf, wasSent } from '../consumers/ranges.js'
+import { atMost, rangeOf, wasSent } from '../consumers/ranges.js'
 import type { Session } from '../consumers/session.js'
 import { positionsOf, unknownCursor } from '../delivery/cursor.js'
 import type { Outbox } from '../delivery/outbox.js'
@@ -88,12 +88,12 @@ export class Acks {
       this.#pending.delete(session)
       return [...pending.receipted, pending.taken]
     }
-    const committed = this.options.outbox.settle(id, settlements, undefined, async (draft) => {
+    const committed = this.options.outbox.settle(id, settlements, undefined, async (tx) => {
       if (session.name === undefined || session.owesReceipt || this.#unrecorded.has(session)) return
-      const saved = await draft.namePosition(id, session.name)
+      const saved = await tx.namePosition(id, session.name)
       // A link's retries are behind its place.
       const position = gateway ? Math.max(saved ?? 0, pending.upTo) : pending.upTo
-      if (position !== saved) draft.putName(id, session.name, position)
+      if (position !== saved) tx.putName(id, session.name, position)
     })
     committed.catch(() => this.#unrecorded.add(session))
     const pending: Pending = {
@@ -110,7 +110,7 @@ export class Acks {
   async #settleEarlier(
     { id }: Peer,
     session: Session,
-    claimed: SentStretch,
+    claimed: SentRange,
     refusals: Map<number, string>,
     others: () => Session[],
   ): Promise<void> {
@@ -118,20 +118,20 @@ export class Acks {
     session.caughtUpTo = Math.max(caughtUpTo, claimed.to)
     for (let after = Math.max(claimed.from, caughtUpTo); after < claimed.to; ) {
       // Taken ahead of the commit: a socket that closes meanwhile writes its stretch down behind this.
-      const open = others().map(stretchOf)
-      after = await this.options.writer.submit(async (draft) => {
-        const { items, last = claimed.to } = await draft.feed(id, after, ITEMS_PER_STEP, 'queued')
-        const records = await draft.envelopes(items.map(({ envelope }) => envelope))
-        const elsewhere = atMost(draft.peer(id), ({ replica }) => replica !== this.options.replica?.id)
-        const stretches = [...draft.peer(id).sent, ...open, ...elsewhere]
+      const open = others().map(rangeOf)
+      after = await this.options.writer.submit(async (tx) => {
+        const { items, last = claimed.to } = await tx.feed(id, after, ITEMS_PER_STEP, 'queued')
+        const records = await tx.envelopes(items.map(({ envelope }) => envelope))
+        const elsewhere = atMost(tx.peer(id), ({ replica }) => replica !== this.options.replica?.id)
+        const ranges = [...tx.peer(id).sent, ...open, ...elsewhere]
         const handled = items.filter(({ position, envelope }) => {
           const record = records.get(envelope)
-          if (!record || position > claimed.to || draft.now >= record.policy.expires_at) return false
-          return matchesTopic(topics, record.topic) && wasSent(stretches, position, record.topic)
+          if (!record || position > claimed.to || tx.now >= record.policy.expires_at) return false
+          return matchesTopic(topics, record.topic) && wasSent(ranges, position, record.topic)
         })
         const settlement: Settlement = { proof: 'socket', delivered: [], refused: [] }
         await settle(
-          draft,
+          tx,
           id,
           divide(
             handled.map(({ position }) => position),

@@ -4,7 +4,7 @@ import { ensure, groupBy } from '../../base/collections.js'
 import { latest } from '../../base/latest.js'
 import { attempt, Refusal } from '../../base/refusal.js'
 import { type Taken, WINDOW } from '../../client/protocol.js'
-import { hasOutlet, type Peer } from '../../config/setup.js'
+import { hasDeliveryLink, type Peer } from '../../config/setup.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { RECOVERY } from '../../evidence/greeting.js'
 import { stillEntitled } from '../auth.js'
@@ -15,19 +15,19 @@ import type { Outgoing } from '../delivery/feed.js'
 import type { Outbox } from '../delivery/outbox.js'
 import type { Settlement } from '../delivery/settle.js'
 import { type AckOptions, receiptsIn } from './acks.js'
-import { isLink, type PumpOptions } from './socket-sender.js'
+import { isLink, type SocketSenderOptions } from './socket-sender.js'
 
 export type CallSocketsOptions = AckOptions &
-  Pick<PumpOptions, 'timekeeper' | 'replica'> & {
+  Pick<SocketSenderOptions, 'timekeeper' | 'replica'> & {
     claims: Claims
     outbox: Pick<Outbox, 'callWindow' | 'forCalls' | 'settleCalls' | 'forgetFailures'>
   }
 
-type Taker = [Socket, Session]
+type CallSocket = [Socket, Session]
 
 export class CallSockets {
   /** The sockets that have asked for calls. One that is given a call goes to the end. */
-  readonly #takers = new Map<Socket, Session>()
+  readonly #sockets = new Map<Socket, Session>()
   /** By peer, the positions and failures that have been sent, or that none of its present sockets wants. */
   readonly #offered = new Map<string, Set<number | string>>()
   readonly #offerAll = latest(() => this.#offerNew())
@@ -38,21 +38,21 @@ export class CallSockets {
   ) {}
 
   add(socket: Socket, session: Session): void {
-    this.#takers.set(socket, session)
+    this.#sockets.set(socket, session)
     this.#offered.delete(session.bearer?.id ?? '')
     this.offer()
   }
 
   remove(socket: Socket): void {
-    const peer = this.#takers.get(socket)?.bearer?.id
+    const peer = this.#sockets.get(socket)?.bearer?.id
     if (peer === undefined) return
-    this.#takers.delete(socket)
+    this.#sockets.delete(socket)
     this.#offered.delete(peer)
   }
 
   offer(): void {
     const { timekeeper, replica } = this.options
-    if (this.#takers.size > 0 && !timekeeper.doubt && !replica?.trouble) void this.#offerAll()
+    if (this.#sockets.size > 0 && !timekeeper.doubt && !replica?.trouble) void this.#offerAll()
   }
 
   /** A gateway answers with its receipt. A hub says that it has the request, or with a code that it will not use it. */
@@ -70,11 +70,11 @@ export class CallSockets {
   }
 
   async #offerNew(): Promise<void> {
-    const byPeer = groupBy(this.#takers, ([, { bearer }]) => bearer?.id ?? '')
+    const byPeer = groupBy(this.#sockets, ([, { bearer }]) => bearer?.id ?? '')
     await Promise.all(
-      [...byPeer].map(([id, takers]) =>
+      [...byPeer].map(([id, sockets]) =>
         this.#offerTo(id).catch((error: unknown) => {
-          for (const [socket] of takers) this.close(socket, error)
+          for (const [socket] of sockets) this.close(socket, error)
         }),
       ),
     )
@@ -89,14 +89,14 @@ export class CallSockets {
     const live = new Set([...calls, ...failures.map(({ digest }) => digest)])
     for (const each of offered) if (!live.has(each)) offered.delete(each)
     const peer = setup().peer(id)
-    if (hasOutlet(peer) || !this.#takerFor(id)) return
+    if (hasDeliveryLink(peer) || !this.#socketFor(id)) return
     if (isLink(peer)) health.of(id).checkCard()
 
     const untold = failures.filter(({ digest }) => !offered.has(digest))
     const positions = calls.filter((position) => !offered.has(position))
     for (const each of live) offered.add(each)
     if (untold.length > 0) {
-      this.#takerFor(id)?.[0].send(
+      this.#socketFor(id)?.[0].send(
         untold.map(({ until: _, ...failure }) => JSON.stringify({ type: 'call-failed', failure })),
       )
       outbox.forgetFailures(id, untold).catch(() => undefined)
@@ -108,10 +108,10 @@ export class CallSockets {
     const { outbox, claims } = this.options
     // A hub's own replies go to whoever is waiting for them over HTTP.
     const meant = all.filter(({ call }) => gateway || call === 'request')
-    const wanted = meant.filter(({ topic }) => this.#takerFor(id, topic))
+    const wanted = meant.filter(({ topic }) => this.#socketFor(id, topic))
     for (const item of meant)
-      if (!wanted.includes(item) && this.#takerFor(id, item.topic, true)) offered.delete(item.position)
-    const to = gateway ? storeOf(this.#takerFor(id, undefined, true)?.[1]) : 'hub'
+      if (!wanted.includes(item) && this.#socketFor(id, item.topic, true)) offered.delete(item.position)
+    const to = gateway ? storeOf(this.#socketFor(id, undefined, true)?.[1]) : 'hub'
     if (!to) return
     const { fresh, repeats, inDoubt } = await claims.take(id, wanted, to)
     const unplaced: Settlement = { delivered: [], refused: [] }
@@ -119,20 +119,20 @@ export class CallSockets {
     if (gateway) unplaced.refused = inDoubt.map(({ position }) => [position, 'outcome-unknown'])
     for (const [store, calls] of [[undefined, fresh] as const, ...repeats])
       for (const { position, cursor, topic, text } of calls) {
-        const [socket, session] = this.#takerFor(id, topic) ?? this.#takerFor(id, topic, true) ?? []
+        const [socket, session] = this.#socketFor(id, topic) ?? this.#socketFor(id, topic, true) ?? []
         // A partner that has connected anew meanwhile is offered everything again.
         if (to !== 'hub' && session?.store !== to.token) continue
         if (socket && session) {
           socket.send([`{"type":"call","cursor":"${cursor}",${store ? `"store":"${store}",` : ''}"envelope":${text}}`])
-          if (this.#takers.delete(socket)) this.#takers.set(socket, session)
+          if (this.#sockets.delete(socket)) this.#sockets.set(socket, session)
         } else unplaced.refused.push([position, 'service-unreachable'])
       }
     if (unplaced.refused.length > 0) await outbox.settleCalls(id, [unplaced])
   }
 
-  #takerFor(peer: string, topic?: string, evenIfFull = false): Taker | undefined {
+  #socketFor(peer: string, topic?: string, evenIfFull = false): CallSocket | undefined {
     const { setup, clock } = this.options
-    for (const [socket, session] of this.#takers) {
+    for (const [socket, session] of this.#sockets) {
       const { bearer, topics } = session
       if (bearer?.id !== peer || (topic && topics && !matchesTopic(topics, topic))) continue
       if (!evenIfFull && (socket.buffered?.() ?? 0) > WINDOW.bytes) continue

@@ -3,17 +3,17 @@
 import type { Setup } from '../../config/setup.js'
 import type { Untold } from '../../store/records.js'
 import { type ErasableRecord, REPEAT_WINDOW_MS } from '../../store/records.js'
-import type { OpenStretch, SentStretch } from '../../store/state.js'
-import type { Draft } from '../commit/transaction.js'
+import type { OpenRange, SentRange } from '../../store/state.js'
+import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
-import { reviseTakers, takersOf, UNNAMED, withClosed, withOpened } from '../consumers/consumers.js'
-import { atMost, beginStretch, endStretch, isSameFilter, stretchOf } from '../consumers/ranges.js'
+import { consumersOf, reviseConsumers, UNNAMED, withClosed, withOpened } from '../consumers/consumers.js'
+import { atMost, beginRange, endRange, isSameFilter, rangeOf } from '../consumers/ranges.js'
 import type { Session } from '../consumers/session.js'
 import { mayBeOn, mayHaveForgotten } from '../erasure/forgotten.js'
 import { expiryOf, reviseAllUntold } from '../erasure/notices.js'
 import type { Replica } from '../replica.js'
 
-export interface ReadingsOptions {
+export interface ConsumerSessionsOptions {
   writer: Pick<Writer, 'peer' | 'submit'>
   replica?: Pick<Replica, 'id' | 'others'>
   setup(): Setup
@@ -22,14 +22,14 @@ export interface ReadingsOptions {
 interface Closed {
   hub: string
   name: string
-  stretch: SentStretch & OpenStretch
+  range: SentRange & OpenRange
 }
 
 /** Comes before a socket is sent anything. */
-export async function beginReading(draft: Draft, hub: string, session: Session, replica?: string): Promise<void> {
+export async function openConsumer(tx: Transaction, hub: string, session: Session, replica?: string): Promise<void> {
   const { name = UNNAMED, topics, start: from, hearsErasures: hears = false } = session
-  beginStretch(draft, hub, { topics, from, replica })
-  await reviseTakers(draft, hub, (all) =>
+  beginRange(tx, hub, { topics, from, replica })
+  await reviseConsumers(tx, hub, (all) =>
     withOpened(all, { name, topics, from, to: from, openAt: [replica ?? ''], hears }),
   )
 }
@@ -38,41 +38,41 @@ export async function beginReading(draft: Draft, hub: string, session: Session, 
  * A subscription that is not on record may still have taken envelopes, and has then heard of no erasure. Release 0.1.0
  * kept only a name's place, so with `hasPlace` it may have taken anything. Otherwise a restore may have lost its record.
  */
-export async function adoptName(draft: Draft, hub: string, session: Session, hasPlace: boolean): Promise<void> {
+export async function adoptName(tx: Transaction, hub: string, session: Session, hasPlace: boolean): Promise<void> {
   const { name = UNNAMED, topics = ['>'] } = session
-  if (!(hasPlace || mayHaveForgotten(draft)) || (await takersOf(draft, hub)).some((taker) => taker.name === name))
+  if (!(hasPlace || mayHaveForgotten(tx)) || (await consumersOf(tx, hub)).some((consumer) => consumer.name === name))
     return
-  if (hasPlace) await reviseTakers(draft, hub, (all) => [...all, { name, from: 0, to: 0, openAt: [], hears: false }])
+  if (hasPlace) await reviseConsumers(tx, hub, (all) => [...all, { name, from: 0, to: 0, openAt: [], hears: false }])
   const mayHaveTaken = (record: ErasableRecord): boolean =>
-    record.erasure?.unsure === true && mayBeOn(topics, record.topic) && expiryOf(record) > draft.now - REPEAT_WINDOW_MS
-  await reviseAllUntold(draft, hub, ['queued', 'parked', 'delivered'], (untold, record) =>
+    record.erasure?.unsure === true && mayBeOn(topics, record.topic) && expiryOf(record) > tx.now - REPEAT_WINDOW_MS
+  await reviseAllUntold(tx, hub, ['queued', 'parked', 'delivered'], (untold, record) =>
     hasPlace || mayHaveTaken(record) ? [...untold.filter((each) => each.name !== name), { hub, name }] : untold,
   )
 }
 
-export class Readings {
+export class ConsumerSessions {
   /** Until that has been committed. */
   readonly #closed = new Set<Closed>()
 
   /** `sessionsOf` gives a peer's sockets that are open here. */
   constructor(
-    private readonly options: ReadingsOptions,
+    private readonly options: ConsumerSessionsOptions,
     private readonly sessionsOf: (peer: string) => Session[],
   ) {}
 
   end(hub: string, session: Session): void {
-    const stretch = { ...stretchOf(session), replica: this.options.replica?.id }
-    this.#closed.add({ hub, name: session.name ?? UNNAMED, stretch })
+    const range = { ...rangeOf(session), replica: this.options.replica?.id }
+    this.#closed.add({ hub, name: session.name ?? UNNAMED, range })
     this.write().catch(() => undefined)
   }
 
   /** What a failed commit leaves is written when the next socket closes or starts, and so ahead of any ack for it. */
   async write(): Promise<void> {
     if (this.#closed.size === 0) return
-    const written = await this.options.writer.submit(async (draft) => {
+    const written = await this.options.writer.submit(async (tx) => {
       const closed = [...this.#closed]
-      for (const { hub, stretch } of closed) endStretch(draft, hub, stretch, this.sessionsOf(hub))
-      for (const hub of new Set(closed.map((each) => each.hub))) await this.#closeTakers(draft, hub, () => false)
+      for (const { hub, range } of closed) endRange(tx, hub, range, this.sessionsOf(hub))
+      for (const hub of new Set(closed.map((each) => each.hub))) await this.#closeConsumers(tx, hub, () => false)
       return closed
     })
     for (const closed of written) this.#closed.delete(closed)
@@ -81,16 +81,16 @@ export class Readings {
   /** Writes down what sockets may have been sent that went with a crash: ours before this start, or another replica's. */
   endLost(): void {
     const { setup, writer, replica } = this.options
-    const isLost = (peer: string, open: OpenStretch): boolean =>
+    const isLost = (peer: string, open: OpenRange): boolean =>
       open.replica === replica?.id
         ? !replica && !this.sessionsOf(peer).some((session) => isSameFilter(session, open))
         : !this.#isAlive(open.replica)
     for (const peer of setup().peers.keys()) {
       if (!writer.peer(peer).reading.some((open) => isLost(peer, open))) continue
       writer
-        .submit((draft) => {
-          for (const lost of atMost(draft.peer(peer), (open) => isLost(peer, open))) endStretch(draft, peer, lost, [])
-          return this.#closeTakers(draft, peer, (other) => !this.#isAlive(other))
+        .submit((tx) => {
+          for (const lost of atMost(tx.peer(peer), (open) => isLost(peer, open))) endRange(tx, peer, lost, [])
+          return this.#closeConsumers(tx, peer, (other) => !this.#isAlive(other))
         })
         .catch(() => undefined)
     }
@@ -100,18 +100,18 @@ export class Readings {
   forget(hub: string, name: string): void {
     const giveUp = (each: Untold): Untold => (each.name === name ? { ...each, code: 'subscription-deleted' } : each)
     this.options.writer
-      .submit(async (draft) => {
-        await reviseTakers(draft, hub, (all) => all.filter((taker) => taker.name !== name))
-        await reviseAllUntold(draft, hub, ['queued', 'parked'], (untold) => untold.map(giveUp))
+      .submit(async (tx) => {
+        await reviseConsumers(tx, hub, (all) => all.filter((consumer) => consumer.name !== name))
+        await reviseAllUntold(tx, hub, ['queued', 'parked'], (untold) => untold.map(giveUp))
       })
       .catch(() => undefined)
   }
 
-  #closeTakers(draft: Draft, hub: string, isGone: (replica: string) => boolean): Promise<void> {
+  #closeConsumers(tx: Transaction, hub: string, isGone: (replica: string) => boolean): Promise<void> {
     const here = this.options.replica?.id ?? ''
     const open = new Set(this.sessionsOf(hub).map(({ name = UNNAMED }) => name))
     const isClosed = (name: string, at: string): boolean => (at === here ? !open.has(name) : isGone(at))
-    return reviseTakers(draft, hub, (all) => withClosed(all, draft.peer(hub).tail, isClosed))
+    return reviseConsumers(tx, hub, (all) => withClosed(all, tx.peer(hub).tail, isClosed))
   }
 
   #isAlive(other?: string): boolean {

@@ -3,7 +3,7 @@
 import { parseWith } from '../../chain/schema.js'
 import type { SubscriberFrame } from '../../client/protocol.js'
 import type { Peer, Setup } from '../../config/setup.js'
-import { hasOutlet } from '../../config/setup.js'
+import { hasDeliveryLink } from '../../config/setup.js'
 import { erasureAnswers } from '../../evidence/erasure.js'
 import { UNNAMED, untoldAt } from '../consumers/consumers.js'
 import type { Session, Socket } from '../consumers/session.js'
@@ -55,7 +55,7 @@ function tell(sockets: Open[], hub: Peer, pending: PendingErasure): Answer[] {
   const { erasure } = pending.record
   const cursor = origin ? `${digest} ${origin}` : digest
   const names = new Set(untoldAt(erasure, hub.id).map(({ name }) => name))
-  const isForAny = names.has(undefined) && !hasOutlet(hub)
+  const isForAny = names.has(undefined) && !hasDeliveryLink(hub)
   // A name is the same subscriber whatever it asks for today. Of those without one, only the topics tell.
   const concerned = sockets.filter(
     ([, { name = UNNAMED, topics = ['>'] }]) =>

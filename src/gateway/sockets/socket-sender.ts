@@ -2,7 +2,7 @@
 
 import { Refusal } from '../../base/refusal.js'
 import { WINDOW } from '../../client/protocol.js'
-import { hasOutlet, type Peer, type Setup } from '../../config/setup.js'
+import { hasDeliveryLink, type Peer, type Setup } from '../../config/setup.js'
 import { stillEntitled } from '../auth.js'
 import type { Writer } from '../commit/writer.js'
 import { isBegun } from '../consumers/ranges.js'
@@ -14,16 +14,16 @@ import type { Replica } from '../replica.js'
 import type { Runtime } from '../runtime.js'
 import type { Timekeeper } from '../timekeeper.js'
 import { Budget, heldBy, PAGE } from './budget.js'
-import { beginReading } from './consumer-sessions.js'
+import { openConsumer } from './consumer-sessions.js'
 
 const FRAMES_PER_TURN = 8192
 
 /** When others are waiting for memory, a socket that has taken nothing for this long gives its share up. */
 const STALL_MS = 2000
 
-export interface PumpOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wakeIn' | 'memoryBudget'> {
+export interface SocketSenderOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wakeIn' | 'memoryBudget'> {
   writer: Pick<Writer, 'peer' | 'catchUp' | 'submit'>
-  outbox: Pick<Outbox, 'forSubscriber' | 'forLink' | 'retryIn' | 'abandon' | 'forgetHolds' | 'isStale'>
+  outbox: Pick<Outbox, 'forSubscriber' | 'forLink' | 'retryIn' | 'abandon' | 'forgetRetryGroups' | 'isStale'>
   timekeeper: Pick<Timekeeper, 'doubt'>
   health: Health
   replica?: Pick<Replica, 'id' | 'trouble' | 'others' | 'send' | 'confirm'>
@@ -46,13 +46,13 @@ interface Turn {
   frames: number
 }
 
-export class Pump {
+export class SocketSender {
   #wanted = false
   #running = false
 
   /** `close` ends a socket for a refusal, or for any fault. */
   constructor(
-    private readonly options: PumpOptions,
+    private readonly options: SocketSenderOptions,
     private readonly sessions: Map<Socket, Session>,
     private readonly close: (socket: Socket, reason: unknown) => void,
   ) {}
@@ -130,8 +130,7 @@ export class Pump {
     const { writer, replica } = this.options
     if (!replica) return
     const begun = { topics: session.topics, from: session.start, replica: replica.id }
-    if (!isBegun(writer.peer(peer), begun))
-      await writer.submit((draft) => beginReading(draft, peer, session, replica.id))
+    if (!isBegun(writer.peer(peer), begun)) await writer.submit((tx) => openConsumer(tx, peer, session, replica.id))
   }
 
   /** Sockets in step stand next to each other in the line and share one read, so their number adds only the sending. */
@@ -190,7 +189,7 @@ export class Pump {
 
 /** Whether a peer's socket is how a partner's gateway pulls, and so has refusals tried again. */
 export function isLink(peer: Peer): boolean {
-  return peer.gateway && !hasOutlet(peer)
+  return peer.gateway && !hasDeliveryLink(peer)
 }
 
 function gapFrame(session: Session): string {

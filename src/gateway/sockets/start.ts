@@ -5,11 +5,11 @@ import { stillEntitled } from '../auth.js'
 import type { Session } from '../consumers/session.js'
 import { positionsOf } from '../delivery/cursor.js'
 import type { AckOptions } from './acks.js'
-import { adoptName, beginReading, type Readings } from './consumer-sessions.js'
+import { adoptName, type ConsumerSessions, openConsumer } from './consumer-sessions.js'
 import { readSubscribeQuery } from './query.js'
-import type { PumpOptions } from './socket-sender.js'
+import type { SocketSenderOptions } from './socket-sender.js'
 
-type StartOptions = AckOptions & PumpOptions
+type StartOptions = AckOptions & SocketSenderOptions
 
 export async function checkLimits(
   { setup, store, clock, health }: StartOptions,
@@ -36,26 +36,26 @@ export async function checkLimits(
 /** Reads the session's query into it. It is a job, because acks under the same name may be waiting for their commit. */
 export async function findStart(
   { setup, store, writer, replica }: StartOptions,
-  readings: Readings,
+  consumerSessions: ConsumerSessions,
   peer: string,
   session: Session,
 ): Promise<void> {
   const { topics, after, name, erasures } = readSubscribeQuery(session.search, setup().config.shards)
   session.hearsErasures ||= erasures
-  await readings.write()
+  await consumerSessions.write()
   await writer.catchUp()
   const [{ tail }, { losses }] = [writer.peer(peer), writer]
   const [given] = await positionsOf(store, peer, tail, after === 'start' || after === 'now' ? [] : [after])
   await writer.submit(
-    async (draft) => {
-      const { gateway } = draft.setup.peer(peer)
-      const remembered = name === undefined ? undefined : await draft.namePosition(peer, name)
+    async (tx) => {
+      const { gateway } = tx.setup.peer(peer)
+      const remembered = name === undefined ? undefined : await tx.namePosition(peer, name)
       const start = given ?? remembered ?? (after === 'now' ? tail : 0)
       Object.assign(session, { topics, name, start, position: start })
-      if (name !== undefined && remembered === undefined) draft.putName(peer, name, start)
+      if (name !== undefined && remembered === undefined) tx.putName(peer, name, start)
       if (gateway) return
-      await adoptName(draft, peer, session, remembered !== undefined)
-      await beginReading(draft, peer, session, replica?.id)
+      await adoptName(tx, peer, session, remembered !== undefined)
+      await openConsumer(tx, peer, session, replica?.id)
     },
     undefined,
     losses,

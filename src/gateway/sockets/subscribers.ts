@@ -12,10 +12,10 @@ import type { Notifier, SocketChannel } from '../erasure/notifier.js'
 import type { Log } from '../log.js'
 import { type AckOptions, Acks } from './acks.js'
 import { CallSockets, type CallSocketsOptions } from './call-sockets.js'
-import { Readings } from './consumer-sessions.js'
+import { ConsumerSessions } from './consumer-sessions.js'
 import { channelOver, erasureAnswersIn } from './notice-frames.js'
 import { MAX_QUERY_LENGTH } from './query.js'
-import { isLink, Pump, type PumpOptions } from './socket-sender.js'
+import { isLink, SocketSender, type SocketSenderOptions } from './socket-sender.js'
 import { checkLimits, findStart } from './start.js'
 
 /** Room for an ack whose receipts answer a whole window. */
@@ -26,7 +26,7 @@ const MAX_UNAUTHENTICATED = 1024
 const SILENCE_MS = HEARTBEAT_ROUND_MS + 5000
 
 export type SubscribersOptions = AckOptions &
-  PumpOptions &
+  SocketSenderOptions &
   CallSocketsOptions & { shard: number; log: Log; notifier: Pick<Notifier, 'meet' | 'take'> }
 
 interface NameChange {
@@ -44,17 +44,17 @@ export class Subscribers {
   readonly #starting = new Map<Socket, Session>()
   /** A socket's frames are handled in turn. This is the end of its line. */
   readonly #busy = new WeakMap<Socket, Promise<void>>()
-  readonly #readings: Readings
-  readonly #pump: Pump
+  readonly #consumerSessions: ConsumerSessions
+  readonly #sender: SocketSender
   readonly #acks: Acks
   readonly #calls: CallSockets
   #round = 0
 
   constructor(private readonly options: SubscribersOptions) {
-    this.#pump = new Pump(options, this.#sessions, (socket, reason) => this.#fail(socket, reason))
+    this.#sender = new SocketSender(options, this.#sessions, (socket, reason) => this.#fail(socket, reason))
     this.#calls = new CallSockets(options, (socket, reason) => this.#fail(socket, reason))
     this.#acks = new Acks(options)
-    this.#readings = new Readings(options, (peer) => this.#sessionsOf(peer))
+    this.#consumerSessions = new ConsumerSessions(options, (peer) => this.#sessionsOf(peer))
   }
 
   /** Milliseconds until `tick` must be called. */
@@ -106,7 +106,7 @@ export class Subscribers {
   drained(socket: Socket): void {
     const session = this.#sessions.get(socket)
     if (session) session.progressAt = this.options.clock.now()
-    this.pump()
+    this.sendPending()
   }
 
   closed(socket: Socket): void {
@@ -117,9 +117,9 @@ export class Subscribers {
     const peer = session?.bearer && setup().peers.get(session.bearer.id)
     if (!session || !peer) return
     health.of(peer.id).subscribed()
-    this.#pump.request()
+    this.#sender.request()
     if (isLink(peer)) outbox.abandon(peer.id)
-    if (!peer.gateway) this.#readings.end(peer.id, session)
+    if (!peer.gateway) this.#consumerSessions.end(peer.id, session)
   }
 
   /** For word of erasures, if the peer has a socket here. */
@@ -129,13 +129,13 @@ export class Subscribers {
     return channelOver(sockets, setup().peer(peer), setup(), clock.now())
   }
 
-  pump(): void {
+  sendPending(): void {
     this.#calls.offer()
-    this.#pump.request()
+    this.#sender.request()
   }
 
-  endLostStretches(): void {
-    this.#readings.endLost()
+  endLostRanges(): void {
+    this.#consumerSessions.endLost()
   }
 
   /** Closes the sockets that had a name before it was deleted, or taken by a newer one. */
@@ -152,7 +152,7 @@ export class Subscribers {
   releaseNameEverywhere(peer: string, name: string, isDeleted: boolean): void {
     const { clock, replica, shard } = this.options
     this.releaseName({ peer, name, isDeleted, at: Number.POSITIVE_INFINITY })
-    if (isDeleted) this.#readings.forget(peer, name)
+    if (isDeleted) this.#consumerSessions.forget(peer, name)
     replica?.send({ type: 'name', shard, peer, name, isDeleted, at: clock.now() })
   }
 
@@ -223,7 +223,7 @@ export class Subscribers {
       const { committed } = await this.#acks.take(peer, session, frame, others)
       committed?.catch((error: unknown) => this.#fail(socket, error))
       if (this.#sessions.has(socket)) socket.save?.(session)
-      this.#pump.request()
+      this.#sender.request()
     }
   }
 
@@ -237,7 +237,9 @@ export class Subscribers {
     this.#starting.set(socket, session)
 
     const hello = { type: 'hello', gateway, peer: bearer.id, shard, shards: config.shards, time: isoTime(clock.now()) }
-    const failure = await findStart(this.options, this.#readings, bearer.id, session).catch((error: unknown) => error)
+    const failure = await findStart(this.options, this.#consumerSessions, bearer.id, session).catch(
+      (error: unknown) => error,
+    )
     // A hello without a cursor would leave the subscriber with no place to acknowledge from when it comes back.
     if (failure && !(failure instanceof Refusal && failure.retryAfter === undefined)) throw failure
     const cursor = failure ? undefined : await cursorAt(store, bearer.id, session.start)
@@ -246,7 +248,7 @@ export class Subscribers {
     if (failure) throw failure
 
     if (session.name !== undefined) this.releaseNameEverywhere(bearer.id, session.name, false)
-    if (replica && isLink(setup().peer(bearer.id))) outbox.forgetHolds(bearer.id)
+    if (replica && isLink(setup().peer(bearer.id))) outbox.forgetRetryGroups(bearer.id)
     const backlogEnd = writer.peer(bearer.id).tail
     this.#starting.delete(socket)
     this.#sessions.set(socket, session)
@@ -255,7 +257,7 @@ export class Subscribers {
     if (!this.#sessions.has(socket)) return
     Object.assign(session, { search: '', backlogEnd })
     socket.save?.(session)
-    this.#pump.request()
+    this.#sender.request()
     this.options.wakeIn(Math.min(this.dueIn, endOfKey(setup(), bearer) - clock.now()))
   }
 

@@ -6,7 +6,7 @@ import type { EntryOf } from '../../evidence/entry.js'
 import { isConsistent, rootOf } from '../../evidence/merkle.js'
 import { cosignatureOn, writeNote } from '../../evidence/note.js'
 import { readRequest, type WitnessAnswer } from '../../evidence/witness-protocol.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 
 /** Bounds what one shard of a partner's can make us write. A link offers three a minute. */
 const MOST_A_MINUTE = 60
@@ -36,8 +36,8 @@ interface Cosigning extends WitnessAnswer {
   diverged?: { finding: Finding; shard: number }
 }
 
-export async function cosign(draft: Draft, peer: string, body: string): Promise<Cosigning> {
-  const { setup, now } = draft
+export async function cosign(tx: Transaction, peer: string, body: string): Promise<Cosigning> {
+  const { setup, now } = tx
   const request = readRequest(body)
   if (!request) return refusal(400, 'This is no add-checkpoint request for the ledger of a gateway.')
   const { old, proof } = request
@@ -53,13 +53,13 @@ export async function cosign(draft: Draft, peer: string, body: string): Promise<
 
   const shown = { ...request.checkpoint, signatures: [signer.line] }
   const name = noteOf(peer, shown.shard)
-  const held = (await draft.note<Held>(name)) ?? { notes: [] }
+  const held = (await tx.note<Held>(name)) ?? { notes: [] }
   const trees = held.notes.map((note) => readCheckpoint(note) as Checkpoint)
-  const ended = readCheckpoint((await draft.note<string>(endedNoteOf(shown))) ?? '')
+  const ended = readCheckpoint((await tx.note<string>(endedNoteOf(shown))) ?? '')
   const [known, latest] = [trees.find(({ origin }) => origin === shown.origin) ?? ended, trees.at(-1)]
   const diverge = (finding: Finding, from: Checkpoint): Cosigning['diverged'] => {
-    draft.append('diverged', { peer, finding, held: writeNote(from), shown: writeNote(shown) })
-    draft.editPeer(peer).diverged = { finding, at: now }
+    tx.append('diverged', { peer, finding, held: writeNote(from), shown: writeNote(shown) })
+    tx.editPeer(peer).diverged = { finding, at: now }
     return { finding, shard: shown.shard }
   }
 
@@ -71,7 +71,7 @@ export async function cosign(draft: Draft, peer: string, body: string): Promise<
   if (hasEnded || !isConsistent({ size, root }, shown, proof)) {
     const answer = old > shown.size ? refusal(400, TOO_SHORT) : refusal(422, 'It does not follow from the last one.')
     if (!known || !latest || Math.abs(now - (held.disputedAt ?? 0)) < DISPUTE_MS) return answer
-    draft.change().notes.set(name, { ...held, disputedAt: now })
+    tx.change().notes.set(name, { ...held, disputedAt: now })
     return { ...answer, diverged: diverge(hasEnded || old > shown.size ? 'went-back' : 'forked', latest) }
   }
 
@@ -86,14 +86,14 @@ export async function cosign(draft: Draft, peer: string, body: string): Promise<
     return refusal(429, 'This ledger has begun anew too often in the last hour. Try again later.')
   const diverged = latest && !known ? diverge(shown.first > 1 ? 'restored' : 'replaced', latest) : undefined
   const checkpoint = writeNote({ text: shown.text, signatures: [signer.line, line] })
-  draft.append('cosigned', { log: peer, checkpoint })
-  for (const tree of trees) if (tree !== known) draft.change().notes.set(endedNoteOf(tree), writeNote(tree))
-  draft.change().notes.set(name, { notes: [checkpoint], begunAt, minute, count } satisfies Held)
+  tx.append('cosigned', { log: peer, checkpoint })
+  for (const tree of trees) if (tree !== known) tx.change().notes.set(endedNoteOf(tree), writeNote(tree))
+  tx.change().notes.set(name, { notes: [checkpoint], begunAt, minute, count } satisfies Held)
   return { status: 200, body: `${line}\n`, diverged }
 }
 
-export async function lastCosigned(draft: Draft, peer: string, shard: number): Promise<string | undefined> {
-  return (await draft.note<Held>(noteOf(peer, shard)))?.notes.at(-1)
+export async function lastCosigned(tx: Transaction, peer: string, shard: number): Promise<string | undefined> {
+  return (await tx.note<Held>(noteOf(peer, shard)))?.notes.at(-1)
 }
 
 function noteOf(peer: string, shard: number): string {

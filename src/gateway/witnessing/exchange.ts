@@ -1,9 +1,9 @@
-// What two linked gateways do with each other's ledgers. Each is an `End`, so it is all one which of them dials.
+// What two linked gateways do with each other's ledgers. Each is an `PartnerLedgerApi`, so it is all one which of them dials.
 
 import { type Clock, wait } from '../../base/clock.js'
 import { sizeIn, type WitnessAnswer } from '../../evidence/witness-protocol.js'
 import { COMPLETE, type Completeness } from '../recovery/protocol.js'
-import type { End, Gives, Takes, Witness } from './ledger-api.js'
+import type { Gives, PartnerLedgerApi, Takes, Witness } from './ledger-api.js'
 
 /** A Worker's invocation has only so many calls. The next round goes on from there. */
 const PAGES_A_ROUND = 100
@@ -48,8 +48,8 @@ export interface Progress {
  * that `recovers` then first shows what it has cosigned before, so that the log can tell.
  */
 export async function haveWitnessed(
-  log: End,
-  witness: Witness & Partial<Pick<End, 'held'>>,
+  log: PartnerLedgerApi,
+  witness: Witness & Partial<Pick<PartnerLedgerApi, 'held'>>,
   { again, recovers }: { again: boolean; recovers: boolean },
 ): Promise<Needs> {
   async function offer(query: Takes<'offer'>): Promise<Gives<'offer'> & { answer?: WitnessAnswer }> {
@@ -77,8 +77,8 @@ export async function haveWitnessed(
  * whether that round is worth having soon.
  */
 export async function tellHistory(
-  partner: End,
-  restored: End,
+  partner: PartnerLedgerApi,
+  restored: PartnerLedgerApi,
   { restores }: Needs,
   progress: Progress,
 ): Promise<boolean> {
@@ -107,7 +107,12 @@ export async function tellHistory(
 }
 
 /** Puts what a receiver that has just started has lost back in line, ahead of anything new. It throws if it cannot. */
-export async function compareNotes(sender: End, receiver: End, shard: number, clock: Clock): Promise<void> {
+export async function compareNotes(
+  sender: PartnerLedgerApi,
+  receiver: PartnerLedgerApi,
+  shard: number,
+  clock: Clock,
+): Promise<void> {
   for (let tries = 1; ; tries++) {
     try {
       for (let probe = true; await askOnce(sender, receiver, { shard, probe }); probe = false);
@@ -119,13 +124,21 @@ export async function compareNotes(sender: End, receiver: End, shard: number, cl
   }
 }
 
-export async function goOnSearching(sender: End, receiver: End, shard: number): Promise<void> {
+export async function goOnSearching(
+  sender: PartnerLedgerApi,
+  receiver: PartnerLedgerApi,
+  shard: number,
+): Promise<void> {
   for (let pages = 0; pages < PAGES_A_ROUND; pages++)
     if ((await askOnce(sender, receiver, { shard, probe: false })) === undefined) return
 }
 
 /** Returns whether the next question is urgent, or undefined if there is no search. */
-export async function askOnce(sender: End, receiver: End, which: Takes<'question'>): Promise<boolean | undefined> {
+export async function askOnce(
+  sender: PartnerLedgerApi,
+  receiver: PartnerLedgerApi,
+  which: Takes<'question'>,
+): Promise<boolean | undefined> {
   const { envelopes, page } = await sender.question(which)
   const { positions } = envelopes.length > 0 ? await receiver.lacking({ envelopes }) : { positions: [] }
   if (!page && positions.length === 0) return undefined

@@ -19,7 +19,7 @@ const envelopes = z.array(z.object({ position: count, digest: hash, topic: z.str
 /** For a search: the part of the feed that a question covers, and whether there was nothing in it to ask about. */
 const page = z.object({ after: count, before: count, urgent: z.boolean(), empty: z.boolean() }).optional()
 
-export const CALLS = {
+export const OPERATIONS = {
   /** The last checkpoint of this shard of the caller's that the callee has cosigned. */
   held: { takes: z.object({ shard }), gives: z.object({ checkpoint: noteText.optional() }) },
   /**
@@ -69,12 +69,12 @@ export const CALLS = {
   },
 }
 
-export type CallName = keyof typeof CALLS
-export type Takes<Name extends CallName> = z.output<(typeof CALLS)[Name]['takes']>
-export type Gives<Name extends CallName> = z.output<(typeof CALLS)[Name]['gives']>
+export type OperationName = keyof typeof OPERATIONS
+export type Takes<Name extends OperationName> = z.output<(typeof OPERATIONS)[Name]['takes']>
+export type Gives<Name extends OperationName> = z.output<(typeof OPERATIONS)[Name]['gives']>
 
 export interface Witness {
   addCheckpoint(request: string): Promise<WitnessAnswer>
 }
 
-export type End = Witness & { [Name in CallName]: (message: Takes<Name>) => Promise<Gives<Name>> }
+export type PartnerLedgerApi = Witness & { [Name in OperationName]: (message: Takes<Name>) => Promise<Gives<Name>> }

@@ -20,7 +20,7 @@ import { type Cosignature, cosignatureBy, readNote, verifierKeyOf, writeNote } f
 import { readRequest, type WitnessAnswer, writeRequest } from '../../evidence/witness-protocol.js'
 import type { StoreReader } from '../../store/store.js'
 import { Prover, treeOf } from '../../store/tree.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import type { Log } from '../log.js'
 import type { Gives, Takes } from './ledger-api.js'
@@ -89,11 +89,11 @@ export class OwnLog {
     const trouble = cosignature
       ? undefined
       : troubleIn(answer, setup().witnesses.has(witness), offer.old > checkpoint.size)
-    const isNewTrouble = await writer.submit((draft) => record(draft, witness, checkpoint, cosignature, trouble))
+    const isNewTrouble = await writer.submit((tx) => record(tx, witness, checkpoint, cosignature, trouble))
     if (isNewTrouble) log('warn', 'not-witnessed', { witness, shard: checkpoint.shard, error: trouble?.error })
   }
 
-  async standing(): Promise<WitnessPart> {
+  async status(): Promise<WitnessPart> {
     const { cosigned, troubles } = await this.#witnessed()
     const { prover, size } = this.#current()
     const current = cosigned.filter(({ first }) => first === prover?.tree.first)
@@ -178,22 +178,22 @@ export class OwnLog {
 
 /** Returns whether the trouble is news. */
 async function record(
-  draft: Draft,
+  tx: Transaction,
   by: string,
   checkpoint: Checkpoint,
   cosignature?: Cosignature,
   trouble?: Trouble,
 ): Promise<boolean> {
   const { first, size, root, text, signatures } = checkpoint
-  let { cosigned, troubles } = (await draft.note<Witnessed>('witnessed')) ?? NOTHING
+  let { cosigned, troubles } = (await tx.note<Witnessed>('witnessed')) ?? NOTHING
   const before = cosigned.find((each) => each.by === by && each.first === first)
   const isNewTrouble = troubles.find((each) => each.by === by)?.error !== trouble?.error
   // A cosignature of nothing but cosignatures would itself be one more to cosign, and so on without end.
-  const hasSeenAll = before && lastIn(before) >= (draft.shard.news ?? draft.shard.head.seq)
+  const hasSeenAll = before && lastIn(before) >= (tx.shard.news ?? tx.shard.head.seq)
   const isLarger = cosignature && size > (before?.size ?? 0) && !hasSeenAll
   if (isLarger) {
-    const key = draft.setup.witnesses.get(by)?.verifierKey
-    draft.append('witnessed', {
+    const key = tx.setup.witnesses.get(by)?.verifierKey
+    tx.append('witnessed', {
       by,
       key,
       checkpoint: writeNote({ text, signatures: [...signatures, cosignature.line] }),
@@ -201,6 +201,6 @@ async function record(
     cosigned = [...cosigned.filter((each) => each !== before), { by, first, size, root, ...cosignature }]
   }
   troubles = [...troubles.filter((each) => each.by !== by), ...(trouble ? [{ by, ...trouble }] : [])]
-  if (isLarger || isNewTrouble) draft.change().notes.set('witnessed', { cosigned, troubles })
+  if (isLarger || isNewTrouble) tx.change().notes.set('witnessed', { cosigned, troubles })
   return isNewTrouble && trouble !== undefined
 }

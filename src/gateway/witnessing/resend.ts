@@ -16,10 +16,10 @@ import {
 } from '../../store/records.js'
 import type { PeerState } from '../../store/state.js'
 import { envelopesOf, type StoreReader } from '../../store/store.js'
-import { storedPassage } from '../../terms/routing.js'
+import { storedRouting } from '../../terms/routing.js'
 import { destinations, releaseBarrier } from '../../terms/terms.js'
 import { changeItem } from '../commit/items.js'
-import type { Draft } from '../commit/transaction.js'
+import type { Transaction } from '../commit/transaction.js'
 import { requireFeed } from '../delivery/feed.js'
 import { digestsOf } from '../delivery/settle.js'
 import { askAgain } from '../erasure/notices.js'
@@ -70,58 +70,57 @@ export async function questionFor(
 }
 
 /** Begins at the end of the feed, unless an urgent search is under way. */
-export function beginSearch(draft: Draft, peer: string, urgent: boolean): void {
-  const { signedFor, search } = draft.peer(peer)
-  if (signedFor && !search?.urgent) draft.editPeer(peer).search = { before: signedFor + 1, urgent }
+export function beginSearch(tx: Transaction, peer: string, urgent: boolean): void {
+  const { signedFor, search } = tx.peer(peer)
+  if (signedFor && !search?.urgent) tx.editPeer(peer).search = { before: signedFor + 1, urgent }
 }
 
 /** A partner has lost history, so it may lack envelopes, and have forgotten erasures. */
-export async function heal(draft: Draft, peer: string): Promise<void> {
-  await askAgain(draft, peer)
-  beginSearch(draft, peer, true)
+export async function heal(tx: Transaction, peer: string): Promise<void> {
+  await askAgain(tx, peer)
+  beginSearch(tx, peer, true)
 }
 
-export async function takeLacking(draft: Draft, peer: string, { page, positions }: Lacking): Promise<Resent> {
-  if (!page && positions.length > 0) await heal(draft, peer)
+export async function takeLacking(tx: Transaction, peer: string, { page, positions }: Lacking): Promise<Resent> {
+  if (!page && positions.length > 0) await heal(tx, peer)
   // Both gateways may be asking, and the later answer to a page has nothing to add.
-  if (!page || page.before !== draft.peer(peer).search?.before || page.after >= page.before)
-    return { resent: 0, lost: 0 }
-  const counts = await queueAgain(draft, peer, positions)
+  if (!page || page.before !== tx.peer(peer).search?.before || page.after >= page.before) return { resent: 0, lost: 0 }
+  const counts = await queueAgain(tx, peer, positions)
   const urgent = page.urgent && (page.empty || positions.length > 0)
-  draft.editPeer(peer).search = page.after > 0 ? { before: page.after + 1, urgent } : undefined
+  tx.editPeer(peer).search = page.after > 0 ? { before: page.after + 1, urgent } : undefined
   return counts
 }
 
-async function queueAgain(draft: Draft, to: string, positions: number[]): Promise<Resent> {
-  const signed = (await draft.itemsAt(to, [...new Set(positions)])).filter(isSignedFor)
-  const records = await draft.envelopes(signed.map(({ envelope }) => envelope))
+async function queueAgain(tx: Transaction, to: string, positions: number[]): Promise<Resent> {
+  const signed = (await tx.itemsAt(to, [...new Set(positions)])).filter(isSignedFor)
+  const records = await tx.envelopes(signed.map(({ envelope }) => envelope))
   const recordOf = ({ envelope }: FeedItem): EnvelopeRecord => records.get(envelope) as EnvelopeRecord
-  const items = signed.filter((item) => records.has(item.envelope) && isRemembered(recordOf(item), draft.now))
+  const items = signed.filter((item) => records.has(item.envelope) && isRemembered(recordOf(item), tx.now))
   if (items.length === 0) return { resent: 0, lost: 0 }
 
-  const { seq: evidence } = draft.append('lost', { to, digests: digestsOf(items, records) })
-  const held = new Set(items.filter((item) => item.stamp && recordOf(item).policy.expires_at > draft.now))
+  const { seq: evidence } = tx.append('lost', { to, digests: digestsOf(items, records) })
+  const held = new Set(items.filter((item) => item.stamp && recordOf(item).policy.expires_at > tx.now))
   for (const item of items) {
     const again = { state: 'queued', settledAt: undefined, evidence: undefined } as const
-    changeItem(draft, recordOf(item), item, held.has(item) ? again : { state: 'lost', settledAt: draft.now, evidence })
+    changeItem(tx, recordOf(item), item, held.has(item) ? again : { state: 'lost', settledAt: tx.now, evidence })
   }
   if (held.size > 0) {
-    draft.append('redriven', { to, digests: digestsOf([...held], records) })
+    tx.append('redriven', { to, digests: digestsOf([...held], records) })
     // A partner that pulls subscribes under its own identity.
-    const [place, first] = [await draft.namePosition(to, to), Math.min(...[...held].map(({ position }) => position))]
-    if (place !== undefined && place >= first) draft.putName(to, to, first - 1)
+    const [place, first] = [await tx.namePosition(to, to), Math.min(...[...held].map(({ position }) => position))]
+    if (place !== undefined && place >= first) tx.putName(to, to, first - 1)
   }
   // What today's terms bar is queued only to be withheld, so that an operator can still release it.
-  const contents = await draft.contents(myelinIds(records.values()))
+  const contents = await tx.contents(myelinIds(records.values()))
   const mayGo = (item: FeedItem): boolean => {
-    const passage = storedPassage(recordOf(item), item.sender, draft.setup, contents.get(item.envelope)?.body)
-    return held.has(item) && !releaseBarrier(draft.setup.terms, passage, to, draft.now)
+    const routing = storedRouting(recordOf(item), item.sender, tx.setup, contents.get(item.envelope)?.body)
+    return held.has(item) && !releaseBarrier(tx.setup.terms, routing, to, tx.now)
   }
   const counted = items.filter(({ replay }) => !replay)
   const resent = counted.filter(mayGo).length
-  const [lost, [before]] = [counted.length - resent, ifRecent(draft.peer(to).lacked, draft.now)]
-  draft.editPeer(to).lacked = {
-    at: draft.now,
+  const [lost, [before]] = [counted.length - resent, ifRecent(tx.peer(to).lacked, tx.now)]
+  tx.editPeer(to).lacked = {
+    at: tx.now,
     resent: resent + (before?.resent ?? 0),
     lost: lost + (before?.lost ?? 0),
   }
@@ -145,9 +144,9 @@ export async function notNeeded(
   const [{ terms }, contents] = [setup, await store.contents(myelinIds(indirect))]
   const needed = new Set<DecisionRecord>(
     indirect.filter((record) => {
-      const passage = storedPassage(record, from, setup, contents.get(record.id)?.body)
+      const routing = storedRouting(record, from, setup, contents.get(record.id)?.body)
       const isServed = (to: string): boolean => items.get(record.id)?.some(({ peer }) => peer === to) ?? false
-      return destinations(terms, passage).some((to) => !isServed(to) && !releaseBarrier(terms, passage, to, now))
+      return destinations(terms, routing).some((to) => !isServed(to) && !releaseBarrier(terms, routing, to, now))
     }),
   )
   return records.flatMap((record) => (needed.has(record) ? [] : record.digest))

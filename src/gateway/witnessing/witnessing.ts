@@ -36,7 +36,7 @@ export class Witnessing {
     const { writer, setup, recovery } = this.options
     // It follows any commit that is under way, another replica's too.
     await writer.submit(() => undefined)
-    const cosigned = (await this.log.standing()).cosigned.find(({ by }) => by === witness)
+    const cosigned = (await this.log.status()).cosigned.find(({ by }) => by === witness)
     const question = recovery.questionFor(witness)
     // A partner without the feature repeats its erasure requests when it cosigns a restored ledger, and that was a round ago.
     if (question && cosigned && !query.recovers) await recovery.answered(witness, question.restore)
@@ -48,7 +48,7 @@ export class Witnessing {
 
   /** The last checkpoint of a partner's shard that we have cosigned. */
   held(peer: string, shard: number): Promise<string | undefined> {
-    return this.options.writer.submit((draft) => lastCosigned(draft, peer, shard))
+    return this.options.writer.submit((tx) => lastCosigned(tx, peer, shard))
   }
 
   takeCosignature(witness: string, request: string, answer: WitnessAnswer): Promise<void> {
@@ -57,9 +57,9 @@ export class Witnessing {
 
   /** This shard begins to heal in the commit that records a divergence. The others are for the caller to tell. */
   async cosign(peer: string, request: string): Promise<WitnessAnswer & { hasDiverged: boolean }> {
-    const { diverged, ...answer } = await this.options.writer.submit(async (draft) => {
-      const cosigning = await cosign(draft, peer, request)
-      if (cosigning.diverged) await heal(draft, peer)
+    const { diverged, ...answer } = await this.options.writer.submit(async (tx) => {
+      const cosigning = await cosign(tx, peer, request)
+      if (cosigning.diverged) await heal(tx, peer)
       return cosigning
     })
     if (diverged) this.options.log('error', 'ledger-diverged', { peer, ...diverged })
@@ -73,21 +73,21 @@ export class Witnessing {
   }
 
   heal(peer: string): Promise<void> {
-    return this.options.writer.submit((draft) => heal(draft, peer))
+    return this.options.writer.submit((tx) => heal(tx, peer))
   }
 
   /** Returns whether an urgent search was under way already. */
   search(peer: string): Promise<boolean> {
-    return this.options.writer.submit((draft) => {
-      beginSearch(draft, peer, false)
-      return draft.peer(peer).search?.urgent ?? false
+    return this.options.writer.submit((tx) => {
+      beginSearch(tx, peer, false)
+      return tx.peer(peer).search?.urgent ?? false
     })
   }
 
   async question(peer: string, isProbe: boolean): Promise<Gives<'question'>> {
     const { store, writer, clock } = this.options
     // As a job it comes after receipts that are waiting for their commit.
-    return questionFor(store, peer, await writer.submit((draft) => draft.peer(peer)), isProbe, clock.now())
+    return questionFor(store, peer, await writer.submit((tx) => tx.peer(peer)), isProbe, clock.now())
   }
 
   /** Returns whether the next question is urgent. */
@@ -95,7 +95,7 @@ export class Witnessing {
     const { writer, log, closeSocketOf, index: shard } = this.options
     // Before, so that no ack moves its place past what is queued again, and after, so that it reads from there.
     if (lacking.page && lacking.positions.length > 0) closeSocketOf(peer)
-    const { resent, lost } = await writer.submit((draft) => takeLacking(draft, peer, lacking))
+    const { resent, lost } = await writer.submit((tx) => takeLacking(tx, peer, lacking))
     if (resent + lost > 0) closeSocketOf(peer)
     if (resent + lost > 0) log(lost > 0 ? 'error' : 'warn', 'envelopes-lost', { peer, shard, resent, lost })
     return writer.peer(peer).search?.urgent ?? false

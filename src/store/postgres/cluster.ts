@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Revocations } from '../../chain/revocations.js'
-import { type Commons, type InForce, LEASE_MS, type Report, type Signal, type View } from '../cluster.js'
+import { type ClusterStore, type InForce, LEASE_MS, type Report, type Signal, type View } from '../cluster.js'
 import type { Database, Listener, Session } from './database.js'
 import { Room } from './room.js'
 import { instanceIn } from './schema.js'
@@ -27,7 +27,7 @@ interface Look extends View<unknown> {
   isFull: boolean
 }
 
-export class PostgresCommons implements Commons {
+export class PostgresClusterStore implements ClusterStore {
   readonly room: Room
   onSignal?: (signal: Signal) => void
   /** Tells our own signals, which come back to us, from those of others. */

@@ -41,7 +41,7 @@ export interface Session {
   query<Row>(text: string, values?: unknown[]): Promise<Row[]>
 }
 
-export interface Transaction extends Session {
+export interface SqlTransaction extends Session {
   commit(): Promise<void>
   /** Rolls back, unless it has been committed, and gives the connection up. */
   end(): void
@@ -147,7 +147,7 @@ export class Database implements Session {
     await Promise.all([transaction.query(text, values), transaction.commit()]).finally(transaction.end)
   }
 
-  async begin(): Promise<Transaction> {
+  async begin(): Promise<SqlTransaction> {
     const client = await this.#guarded(this.#writers.connect())
     // Several statements in one text have one result each.
     const results = client.query(BEGIN) as Promise<unknown> as Promise<pg.QueryResult<Server>[]>

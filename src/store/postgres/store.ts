@@ -6,11 +6,11 @@ import { keysOf, trueMatches } from '../lookup.js'
 import { unpack } from '../packing.js'
 import type { Content, DecisionRecord, EnvelopeRecord, FeedItem } from '../records.js'
 import type { PeerState, ShardState } from '../state.js'
-import { type Changes, conflict, type Hold, type Lookup, type Snapshot, type Space, type Store } from '../store.js'
+import { type Changes, conflict, type Lookup, type ShardLock, type Snapshot, type Space, type Store } from '../store.js'
 import type { StoreKey } from '../store-key.js'
 import { BYTES, removedIn, Statement, type Target } from './changes.js'
-import type { PostgresCommons } from './cluster.js'
-import type { Database, Transaction } from './database.js'
+import type { PostgresClusterStore } from './cluster.js'
+import type { Database, SqlTransaction } from './database.js'
 import { instanceIn } from './schema.js'
 
 /** How often one who waits for the shard's lock looks whether its holder has frozen. */
@@ -33,7 +33,7 @@ export class PostgresStore implements Store, Target {
 
   constructor(
     private readonly database: Database,
-    private readonly commons: PostgresCommons,
+    private readonly cluster: PostgresClusterStore,
     private readonly key: StoreKey,
     readonly shard: number,
     readonly id: string,
@@ -161,14 +161,14 @@ export class PostgresStore implements Store, Target {
   }
 
   async space(): Promise<Space> {
-    return { used: this.#bytes, hasRoom: !this.commons.room.isFull }
+    return { used: this.#bytes, hasRoom: !this.cluster.room.isFull }
   }
 
   async trouble(): Promise<Refusal | undefined> {
     return this.#damage
   }
 
-  async hold(known?: ShardState): Promise<Hold> {
+  async lock(known?: ShardState): Promise<ShardLock> {
     const transaction = await this.database.begin()
     const evicting = setInterval(() => this.database.endSilentTransactions().catch(() => undefined), EVICT_EVERY_MS)
     const knownText = JSON.stringify(known ?? '')
@@ -196,8 +196,8 @@ export class PostgresStore implements Store, Target {
   }
 
   async commit(changes: Changes): Promise<void> {
-    const hold = await this.hold()
-    await hold.commit(changes).finally(hold.release)
+    const lock = await this.lock()
+    await lock.commit(changes).finally(lock.release)
   }
 
   /** The server's log is beyond reach, which is why content is encrypted. */
@@ -226,7 +226,7 @@ export class PostgresStore implements Store, Target {
       await database.write(`UPDATE ${schema}.shards SET bytes = bytes - $1 WHERE shard = ${shard}`, [dropped.bytes])
   }
 
-  async #write(transaction: Transaction, before: ShardState, changes: Changes): Promise<void> {
+  async #write(transaction: SqlTransaction, before: ShardState, changes: Changes): Promise<void> {
     const { shard: state, dropLinesThrough: dropped } = changes
     if (before.version !== state.version - 1) throw conflict()
     const statement = new Statement(this).add(changes, before.head.seq)
@@ -239,14 +239,14 @@ export class PostgresStore implements Store, Target {
       transaction.query<{ bytes: number }>(statement.finish(changes), statement.values),
       transaction.commit(),
     ]).catch(async (error: unknown) => {
-      if (!(await this.commons.room.noteFailure(error))) throw error
+      if (!(await this.cluster.room.noteFailure(error))) throw error
       const erased = removedIn(changes.contents)
       if (erased.length > 0) await this.#dropContents('id = ANY ($1::bigint[])', [`{${erased}}`])
       throw new Refusal('store-full', "The gateway's database has no disk space. Try again once space is freed.", {
         retryAfter: 5,
       })
     })
-    this.commons.send({ type: 'committed', shard: this.shard, version: state.version })
+    this.cluster.send({ type: 'committed', shard: this.shard, version: state.version })
     this.#bytes = head?.bytes ?? 0
   }
 
