@@ -1,5 +1,5 @@
-// A request is claimed in the store before it is sent. The claim says where it went, and so decides whether it may be
-// sent again: never to a hub, and to a partner only if that still has the same store.
+// Before a call's request is sent, a claim is committed that records its destination. The claim decides whether the
+// request may be sent again: never to a hub, and to a partner only if the partner still has the same store.
 import { groupBy } from '../../base/collections.js'
 import type { FeedItem } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
@@ -11,7 +11,7 @@ import type { Outgoing } from '../delivery/feed.js'
 
 type Claim = NonNullable<FeedItem['claimed']>
 
-/** A partner's store. With `isChecked`, the partner itself refuses a request that was meant for another. */
+/** A partner's store. With `isChecked`, the partner itself refuses a request that was meant for another store. */
 export interface PartnerStore {
   token: string
   isChecked: boolean
@@ -40,14 +40,14 @@ export class Claims {
 
   constructor(private readonly options: { store: Pick<StoreReader, 'id'>; writer: Pick<Writer, 'submit'> }) {}
 
-  /** From now on, a request for the peer is claimed in the commit that admits it. The function returned ends that. */
+  /** Claims each new request for the peer in the commit that admits it, until the returned function is called. */
   claimOnArrival(peer: string, destination: Sender['destination']): () => void {
     const sender = { destination, unsent: new Map<string, Claim>() }
     this.#senders.set(peer, sender)
     return () => this.#senders.get(peer) === sender && this.#senders.delete(peer)
   }
 
-  /** For every commit, just before it is written. */
+  /** Runs in every commit, just before the write. */
   claimNew(tx: Transaction): void {
     for (const [peer, { destination, unsent }] of this.#senders) {
       const to = tx.peer(peer).calls?.length ? destination() : unsent.clear()
@@ -79,7 +79,10 @@ export class Claims {
     }
   }
 
-  /** Returns, by position, the claims of those that were sent before. One of `ours` was never sent, and is replaced. */
+  /**
+   * Claims the requests, and returns the earlier claims of those that were sent before, by position. A claim in `ours`
+   * belongs to a request that was never sent, so it is replaced.
+   */
   #claim(
     peer: string,
     requests: Outgoing[],

@@ -1,4 +1,4 @@
-// Hubs that are waiting for a reply. Each learns of it from the store, so any replica may have admitted it.
+// Holds the callers that wait for a reply. Each reads its reply from the store, so any replica may have admitted it.
 
 import { type Clock, wait } from '../../base/clock.js'
 import { type Code, foreignCode, statusOf } from '../../base/codes.js'
@@ -14,8 +14,8 @@ import { stillEntitled } from '../auth.js'
 import type { Writer } from '../commit/writer.js'
 import type { Outbox } from '../delivery/outbox.js'
 
-/** Any other would tell the caller something untrue of its own call, such as that its token is wrong. */
-const TELLING_STATUSES = [400, 403, 409, 413, 429, 502, 504]
+/** The statuses that are passed on to the caller. Others would mislead it, for example by implying a bad token. */
+const FORWARDED_STATUSES = [400, 403, 409, 413, 429, 502, 504]
 
 const RETRY_MS = 200
 
@@ -40,8 +40,8 @@ export class ReplyWaiters {
   constructor(private readonly options: ReplyWaitersOptions) {}
 
   /**
-   * The reply to a request that this hub has had admitted, as JSON. It throws why there is none.
-   * A fault that may pass is waited out, because "try again" would have the service act twice.
+   * Returns the reply to one of this hub's requests as JSON, or throws the reason why there is none. Transient errors
+   * are retried here, because a caller that is told to try again would make the service act twice.
    */
   async replyTo(bearer: Bearer, digest: string, hasGone?: () => boolean): Promise<string> {
     const { store, clock } = this.options
@@ -52,14 +52,14 @@ export class ReplyWaiters {
         if (asked?.arrivals[0].from !== bearer.id) throw new Refusal('not-found', 'No call of yours has this digest.')
         return await this.#collect(bearer, asked, hasGone)
       } catch (error) {
-        const mayPass = !(error instanceof Refusal) || statusOf(error.code) === 503
+        const isTransient = !(error instanceof Refusal) || statusOf(error.code) === 503
         const until = asked?.policy.expires_at ?? start + CALL_SECONDS.usual * 1000
-        if (!mayPass || this.#isStopping || hasGone?.() || clock.now() + RETRY_MS >= until) throw error
+        if (!isTransient || this.#isStopping || hasGone?.() || clock.now() + RETRY_MS >= until) throw error
       }
     }
   }
 
-  /** Something has been committed. */
+  /** Runs after every commit, and wakes the callers whose calls have closed. */
   look(): void {
     for (const waiter of this.#waiters) if (!this.#isOpen(waiter)) waiter.wake()
   }
@@ -80,7 +80,7 @@ export class ReplyWaiters {
 
     const { reply: position, failure } = await outcome()
     const [reply] = failure || position === undefined ? [] : await outbox.forCalls(bearer.id, [position])
-    // Reading it may have withheld it.
+    // The read itself may have withheld the reply, which records a new failure.
     if (!reply) throw refusalFor(failure ?? (await outcome()).failure, asked)
     const peer = attempt(() => stillEntitled(setup(), bearer, clock.now()))
     if (peer instanceof Refusal) throw refusalFor({ code: peer.code, by: setup().id, leg: 'reply' }, asked)
@@ -120,8 +120,8 @@ function refusalFor(failure: CallFailure | undefined, { call, messageId }: Reque
   const { code, by, leg } = failure
   const status = statusOf(foreignCode(code))
   // 429 invites a repeat, which is safe only if the service has not had the request.
-  const isTelling = TELLING_STATUSES.includes(status) && (status !== 429 || leg === 'request')
-  const shown: Code = isTelling ? foreignCode(code) : 'link-refused'
+  const isForwarded = FORWARDED_STATUSES.includes(status) && (status !== 429 || leg === 'request')
+  const shown: Code = isForwarded ? foreignCode(code) : 'link-refused'
   const what =
     leg === 'reply'
       ? `The service has answered, but its reply got no further than ${by}`

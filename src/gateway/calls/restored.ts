@@ -1,4 +1,4 @@
-// A store that has gone back in time cannot tell which of its open requests have run since. So none may run now.
+// A store that has rolled back cannot tell which of its open requests have run since. So all of them fail.
 import type { FeedItem } from '../../store/records.js'
 import { isRequest } from '../../store/records.js'
 import type { Transaction } from '../commit/transaction.js'
@@ -7,7 +7,7 @@ import { settle } from '../delivery/settle.js'
 
 const code = 'outcome-unknown'
 
-/** Fails the chosen of the requests that are queued for any peer. */
+/** Fails the queued requests, for any peer, that `isChosen` selects. */
 export async function failQueuedRequests(tx: Transaction, isChosen: (request: FeedItem) => boolean): Promise<void> {
   for (const peer of tx.knownPeers) {
     const queued = await tx.itemsAt(peer, tx.peer(peer).calls ?? [])

@@ -1,11 +1,11 @@
-// A request is sent again only to the store that it was first sent to, because any other may have forgotten that it ran.
-// A gateway gives its partners a token for its store, and admits a new request only if the token still stands.
+// A request is sent again only to the store that it was first sent to, because any other may have forgotten that it
+// ran. A gateway gives its partners a token for its store, and admits a new request only if that token is still valid.
 
 import { sha256 } from '#primitives'
 import type { Transaction } from '../commit/transaction.js'
 import { failQueuedRequests } from './restored.js'
 
-/** A request that was first sent to an earlier run than these fails, which is always safe. */
+/** A request that was first sent to an older run than these is failed, which is always safe. */
 const RUNS_KEPT = 32
 
 export interface SameStoreOptions {
@@ -18,9 +18,9 @@ export interface SameStoreOptions {
 }
 
 /**
- * The token names a run. The store lists the runs that have worked on it, so a restart keeps the token good, and an older
- * copy of the store does not know it. A restore empties the list. A database adds its own instance, which changes at a
- * failover even if no replica has yet noticed a loss.
+ * The token names a run. The store lists the runs that have used it, so the token survives a restart, but an older copy
+ * of the store does not know it. A restore empties the list. On PostgreSQL the token also names the database instance,
+ * which changes at a failover even if no replica has noticed a loss yet.
  */
 export class SameStore {
   /** As read under the lock of the commit that is being decided. */
@@ -33,7 +33,7 @@ export class SameStore {
     return hibernates ? store.id : tokenOf(run(), replica?.view.instance)
   }
 
-  /** For every commit. With `listsRun`, it puts this run on the store's list. */
+  /** Runs in every commit. With `listsRun`, it adds this run to the store's list. */
   async begin(tx: Transaction, instance: string | undefined, listsRun: boolean): Promise<void> {
     const { hibernates, run } = this.options
     const { runs = [] } = tx.shard
@@ -49,7 +49,7 @@ export class SameStore {
 
   isNamedBy({ shard }: Transaction, token: string): boolean {
     const { hibernates, index, store } = this.options
-    // Only shard 0 greets, and other objects do not know its id.
+    // Only shard 0 sends greetings, and the other Durable Objects do not know its store's id.
     if (hibernates) return index > 0 || token === store.id
     return shard.runs?.some((run) => tokenOf(run, this.#instance) === token) ?? false
   }

@@ -15,7 +15,7 @@ export interface Growth {
   free?: number
 }
 
-/** It rides along with an admission, and makes no commit of its own. */
+/** Samples the store's size as part of an admission's commit. It never causes a commit of its own. */
 export function noteSize({ shard, clockTime: at }: Transaction, { used }: Space): void {
   const recent = recentOf(shard.sizes, at)
   if (at - (recent.at(-1)?.at ?? 0) >= SPAN_MS) shard.sizes = [...recent.slice(-1), { at, used }]

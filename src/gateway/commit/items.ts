@@ -1,4 +1,4 @@
-// Adding feed items and changing their state, with every count that follows from them.
+// Adds feed items and changes their state, and keeps all the counts that depend on them up to date.
 import { shardOf } from '../../envelope/shard.js'
 import { copyItem, type EnvelopeRecord, type FeedItem } from '../../store/records.js'
 import { addTo } from '../../store/state.js'
@@ -72,7 +72,7 @@ function count(
   if (state === 'queued' && call)
     peer.calls = by > 0 ? [...(peer.calls ?? []), position] : peer.calls?.filter((each) => each !== position)
   else if (state === 'queued') peer.queued += by
-  // A call that has failed is over, and nothing for an operator to mend.
+  // A parked call has failed for good. An operator cannot fix it, so it is not counted.
   else if (!call) addTo(peer.parked, code, by)
   if (retry) addTo(peer.retrying, code, by)
   if (!record) return

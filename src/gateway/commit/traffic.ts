@@ -1,4 +1,4 @@
-// What has passed in the last hour, from a few readings of the counts that a shard keeps anyway.
+// Computes the last hour's traffic from periodic samples of the counters that a shard already keeps.
 import { sum } from '../../base/collections.js'
 import { isoTime } from '../../base/time.js'
 import type { ShardState } from '../../store/state.js'
@@ -8,7 +8,7 @@ const SLOT_MS = 300_000
 const SLOTS = 12
 
 export interface TrafficSlot {
-  /** It lasts five minutes. The last is still running. */
+  /** The start of the slot. A slot lasts five minutes, and the last slot is still running. */
   from: string
   accepted: number
   refused: number

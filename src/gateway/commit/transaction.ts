@@ -1,4 +1,4 @@
-// The next commit, while it is being decided: the store as the jobs so far have left it.
+// The next commit while it is being built: a view of the store with the changes of the jobs that have run so far.
 import type { Refusal } from '../../base/refusal.js'
 import type { Setup } from '../../config/setup.js'
 import {
@@ -25,7 +25,7 @@ import { addLeaf } from '../../store/tree.js'
 
 export class Transaction {
   readonly changes: Changes
-  /** Counts what has been changed, and so tells whether a job has. */
+  /** Counts the changes, so that the writer can tell whether a job made any. */
   edits = 0
   /** The ledger's time: the clock's, but never earlier than a time already recorded or signed. */
   now: number
@@ -40,7 +40,7 @@ export class Transaction {
     readonly setup: Setup,
     readonly clockTime: number,
     notBefore: number,
-    /** Why nothing may be decided by `setup`, if another replica has put its own in force. */
+    /** Set if another replica has put newer settings in force. A job that decides by `setup` must throw it. */
     readonly outdated?: Refusal,
   ) {
     const { shard } = before
@@ -58,7 +58,7 @@ export class Transaction {
     return this.shard.terms?.entry as string
   }
 
-  /** For a change that has no method here. With none, it makes sure that there is a commit. */
+  /** Gives direct access to the changes. Calling it forces a commit, even if nothing is then changed. */
   change(): Changes {
     this.edits++
     return this.changes
@@ -83,7 +83,7 @@ export class Transaction {
     return this.changes.peers.get(id) ?? this.before.peers.get(id) ?? NEW_PEER
   }
 
-  /** Those in the settings, and those that the store still has counts for. */
+  /** The peers in the settings, and removed peers that the store still has counts for. */
   get knownPeers(): string[] {
     return [...new Set([...this.setup.peers.keys(), ...this.before.peers.keys()])]
   }
@@ -101,7 +101,7 @@ export class Transaction {
     return peer
   }
 
-  /** Reads in one query what `withMessageId` and `withDigest` will be asked. */
+  /** Loads, in one query, the records that `withMessageId` and `withDigest` will be asked for. */
   async lookUp(lookups: Lookup[]): Promise<void> {
     const unasked = (kind: 'messageIds' | 'digests'): string[] =>
       lookups.flatMap((lookup) => lookup[kind] ?? []).filter((name) => !this.#found.has(`${kind} ${name}`))
@@ -162,7 +162,10 @@ export class Transaction {
     return this.#current([...(await this.store.itemsOf(envelopes)), ...added])
   }
 
-  /** Those of the stored items in a state that are still in it. `last` is where the reading stopped. */
+  /**
+   * Reads stored items in `state`, without those that this transaction moved out of it. `last` is the last position
+   * read.
+   */
   async feed(
     peer: string,
     after: number,
@@ -179,7 +182,7 @@ export class Transaction {
     return { items, last: stored.at(-1)?.position, isEnd: stored.length < most }
   }
 
-  /** Go through items.ts, which keeps the counts. */
+  /** Use the functions in items.ts instead, because they keep the counts up to date. */
   putItem(item: FeedItem, isNew = false): void {
     const { items } = this.change()
     items.get(item.peer)?.set(item.position, item) ?? items.set(item.peer, new Map([[item.position, item]]))
@@ -218,7 +221,7 @@ export class Transaction {
     return (this.#found.get(key) ?? []).flatMap((id) => this.#record(id) ?? [])
   }
 
-  /** A name that nobody has asked for stays unknown, since the store may have more under it. */
+  /** Indexes a record only under keys that were looked up. The store may have more records under any other key. */
   #index({ id, messageId, digest }: DecisionRecord): void {
     for (const ids of [this.#found.get(`messageIds ${messageId}`), this.#found.get(`digests ${digest}`)])
       if (ids && !ids.includes(id)) ids.push(id)

@@ -19,13 +19,13 @@ const EDITS_PER_COMMIT = 16_384
 
 const UNHURRIED_MS = 100
 
-/** It may refuse by throwing before it has changed anything, which leaves the rest of the commit alone. */
+/** A job. If it throws a `Refusal` before it has changed anything, the other jobs of the commit are not affected. */
 export type Decide<T> = (tx: Transaction) => T | Promise<T>
 
 interface Job {
   decide: Decide<unknown>
   lookup?: Lookup
-  /** `Writer.losses` when it was made. */
+  /** The value of `Writer.losses` when the job was created. */
   losses: number
   resolve(value: unknown): void
   reject(error: unknown): void
@@ -37,15 +37,15 @@ export interface WriterOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn
   setup(): Setup
   replica?: Pick<Replica, 'settled' | 'judge'>
   /**
-   * May write what must come ahead of new terms. The commit waits for a promise that it returns.
-   * `instance` is the hold's, where there is one.
+   * Runs first in each commit, before new terms are recorded. The commit waits for a promise that it returns.
+   * `instance` is the database instance that the shard lock reported, if there is a lock.
    */
   begin?(tx: Transaction, instance?: string): unknown
   /** May add to a commit that is about to be written. */
   finish?(tx: Transaction): void
   /**
-   * Follows every commit, another replica's too, and every failure after which one may have landed. `known` is the
-   * ledger's head as the writer knew it before.
+   * Runs after every commit, including another replica's, and after every failed commit that may have landed. `known`
+   * is the ledger's head as the writer knew it before.
    */
   written(outcome: 'landed' | 'unknown' | 'went-back', known: LedgerPosition): void
 }
@@ -63,7 +63,7 @@ export class Writer {
   #closed = false
   /** Whether the last commit failed. */
   hasFailed = false
-  /** How often the store has gone back. Positions and ids from before that may now name other things. */
+  /** How often the store has rolled back. After a rollback, earlier positions and ids may refer to other things. */
   losses = 0
 
   /** Learns what other replicas have committed until now. */
@@ -72,7 +72,7 @@ export class Writer {
     if (!replica) return
     const known = this.shard
     const read = await store.snapshot()
-    // A commit of ours may have overtaken the answer.
+    // One of this writer's commits may have landed after the snapshot was read.
     await this.#take(read, () => known === this.shard || read.shard.version > this.shard.version)
   })
 
@@ -95,8 +95,8 @@ export class Writer {
   }
 
   /**
-   * Runs `decide` in the next commit, and resolves once that is durable. Jobs that change nothing make no commit. A job is
-   * refused if the store has gone back since `losses`, which by default is now.
+   * Runs `decide` in the next commit, and resolves once that commit is durable. Jobs that change nothing make no
+   * commit. The job is refused if the store has rolled back since `losses` was read.
    */
   submit<T>(decide: Decide<T>, lookup?: Lookup, losses: number = this.losses): Promise<T> {
     if (this.#closed) return Promise.reject(stopping())
@@ -106,7 +106,7 @@ export class Writer {
     })
   }
 
-  /** The same for what nobody is waiting for. Such jobs gather for a moment, and so share their rows. */
+  /** Like `submit`, for work that nobody waits for. Such jobs are delayed briefly, so that they share a commit. */
   async submitUnhurried<T>(decide: Decide<T>, losses: number = this.losses): Promise<T> {
     this.#gathering ??= wait(this.options.clock, UNHURRIED_MS).then(() => {
       this.#gathering = undefined
@@ -115,13 +115,13 @@ export class Writer {
     return this.submit(decide, undefined, losses)
   }
 
-  /** From inside a job: promises that no later entry is dated before the draft's time. */
+  /** Call inside a job. Guarantees that no later entry is dated before the transaction's time. */
   closePeriod(tx: Transaction): void {
     this.#closedAt = tx.now
     if (this.options.replica) tx.change().shard.sealedAt = tx.now
   }
 
-  /** Commits what is waiting, and takes no more. */
+  /** Commits the waiting jobs, and then refuses new ones. */
   async close(): Promise<void> {
     await this.#gathering
     while (this.#running) await this.#running
@@ -144,16 +144,16 @@ export class Writer {
     try {
       if (this.#stale) await this.#reload()
       await timekeeper.now()
-      const held = await this.#lock()
-      lock = held.lock
+      const locked = await this.#lock()
+      lock = locked.lock
       jobs.push(...this.#jobs.splice(0))
       const tx = new Transaction(
         store,
         this.snapshot,
-        held.setup,
+        locked.setup,
         await timekeeper.now(),
         this.#closedAt,
-        held.outdated,
+        locked.outdated,
       )
       recordStep(tx, this.shard, timekeeper.unproven)
       await this.options.begin?.(tx, lock?.instance)
@@ -187,7 +187,10 @@ export class Writer {
     }
   }
 
-  /** Among replicas, takes the shard's lock, and learns under it what is stored and whether our setup is in force. */
+  /**
+   * On a replica, takes the shard lock. Under the lock it catches up with the store and checks that its setup is in
+   * force.
+   */
   async #lock(): Promise<{ setup: Setup; lock?: ShardLock; outdated?: Refusal }> {
     const { store, replica } = this.options
     for (;;) {
@@ -205,7 +208,10 @@ export class Writer {
     }
   }
 
-  /** A store that lost commits may have grown again since, so a later version alone does not show that all is kept. */
+  /**
+   * Adopts a snapshot, and detects a rollback. A store that lost commits may have grown again since, so a later version
+   * alone does not prove that nothing was lost.
+   */
   async #take(snapshot: Snapshot, isWanted = (): boolean => true): Promise<void> {
     const { store, written } = this.options
     const { version } = snapshot.shard
@@ -221,7 +227,9 @@ export class Writer {
     }
   }
 
-  /** The commit may have landed or not, so what memory holds is read again. If that fails, the next commit tries first. */
+  /**
+   * A failed commit may have landed, so the state is reloaded. If the reload fails, the next commit retries it first.
+   */
   async #recover(error: unknown): Promise<Refusal> {
     if (this.#stale || !(error instanceof Refusal))
       this.options.log('error', 'commit-failed', { error: reasonOf(error) })
@@ -243,14 +251,14 @@ export class Writer {
   }
 }
 
-/** The first commit after a step of the clock notes it, so that what was stored before is not erased by it. */
+/** The first commit after a clock jump records the jump, so that content stored before it is not erased early. */
 function recordStep(tx: Transaction, { aliveAt, head, unproven }: ShardState, step: Timekeeper['unproven']): void {
   if (!step || aliveAt === undefined || aliveAt >= step.at) return
   const lagMs = Math.min(step.ms + (unproven?.lagMs ?? 0), ABSENCE_MS)
   tx.change().shard.unproven = { at: step.at, lagMs, through: head.seq }
 }
 
-/** The terms go on record ahead of anything that is decided by them. */
+/** Records new terms in the ledger before any decision that uses them. */
 function recordTerms(tx: Transaction): void {
   const { terms, termsHash } = tx.setup
   if (tx.outdated || tx.shard.terms?.content === termsHash) return

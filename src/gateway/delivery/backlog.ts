@@ -23,13 +23,16 @@ export interface Discard {
   /** Default: both. */
   state?: 'queued' | 'parked'
   cause?: Cause
-  /** Spares what was queued or parked after this entry of the shard's ledger, which whoever confirmed had not seen. */
+  /** Spares items queued or parked after this ledger entry, because the operator who confirmed had not seen them. */
   asOf?: number
 }
 
 type Records = Map<number, EnvelopeRecord>
 
-/** Returns how many envelopes will be sent again. Those that a link retries keep their places, and are the caller's. */
+/**
+ * Returns how many envelopes will be sent again. Items that a link is already retrying are counted but keep their
+ * positions, so the calling code must trigger their retry.
+ */
 export async function redrive(writer: Writer, peer: string, { digest, since, cause }: Redrive): Promise<number> {
   const end = writer.peer(peer).tail
   const sendAgain = (tx: Transaction, items: FeedItem[], records: Records): void => {
@@ -38,24 +41,24 @@ export async function redrive(writer: Writer, peer: string, { digest, since, cau
     const moving = items.filter(({ retry }) => !(retry && isRetried))
     moveAllToEnd(tx, peer, moving, records)
   }
-  const isHeld = (item: FeedItem, record?: EnvelopeRecord): boolean =>
+  const isResendable = (item: FeedItem, record?: EnvelopeRecord): boolean =>
     record !== undefined &&
     item.position <= end &&
     item.stamp !== undefined &&
-    // Its asker has had its answer, and a request must not run twice.
+    // The caller has already been told the outcome, and a request must not run twice.
     !item.call &&
     (!cause || hasCause(item, cause)) &&
     (digest ?? record.digest) === record.digest
   const isReplayed = (item: FeedItem, record?: EnvelopeRecord): boolean =>
-    isHeld(item, record) && !item.replay && item.queuedAt >= (since as number)
+    isResendable(item, record) && !item.replay && item.queuedAt >= (since as number)
   const replayed = since === undefined ? 0 : await forEachStep(writer, peer, 'delivered', isReplayed, sendAgain)
-  const count = replayed + (await forEachStep(writer, peer, 'parked', isHeld, sendAgain))
+  const count = replayed + (await forEachStep(writer, peer, 'parked', isResendable, sendAgain))
   if (digest === undefined && (cause?.code ?? RECOVERING) === RECOVERING)
     await writer.submit((tx) => stopWaiting(tx, peer, count > 0))
   return count
 }
 
-/** After a restore, the peer's delivered envelopes cannot be read again until partners have answered. This ends that. */
+/** Ends the wait that follows a restore, during which the peer cannot read its delivered envelopes again. */
 function stopWaiting(tx: Transaction, to: string, isOnRecord: boolean): void {
   const isWaiting = [...tx.setup.peers.keys()].some((id) => tx.peer(id).isAwaited)
   if (!isWaiting || tx.peer(to).restoredThrough === undefined) return
@@ -63,7 +66,7 @@ function stopWaiting(tx: Transaction, to: string, isOnRecord: boolean): void {
   if (!isOnRecord) tx.append('redriven', { to, digests: [] })
 }
 
-/** Moves the chosen of the queued items up to a position to the end of their feed. */
+/** Moves the queued items that `isChosen` selects, up to position `upTo`, to the end of their feed. */
 export async function requeue(
   writer: Writer,
   peer: string,
@@ -102,8 +105,8 @@ export function moveAllToEnd(tx: Transaction, to: string, items: FeedItem[], rec
 }
 
 /**
- * At the end of its feed, a socket that has read past an item will reach it too. A waiting item moves there. A delivered
- * one stays as well, so that a subscriber who is behind still reads it in its place.
+ * Queues the item at the end of its feed, where a socket that has read past it will reach it again. A queued or parked
+ * item is moved. A delivered item is copied, so that a subscriber who is behind still reads the original in order.
  */
 function moveToEnd(tx: Transaction, record: EnvelopeRecord, item: FeedItem): void {
   const tag = crypto.randomUUID().replaceAll('-', '').slice(0, 10)
@@ -121,7 +124,7 @@ function moveToEnd(tx: Transaction, record: EnvelopeRecord, item: FeedItem): voi
     changeItem(tx, record, item, { state: 'moved', retry: undefined, stamp: undefined, chain: undefined })
 }
 
-/** Goes through the items that are in a state now, a commit at a time. Returns how many were chosen. */
+/** Applies `change` to the chosen items that are in `state`, one batch per commit. Returns how many were chosen. */
 async function forEachStep(
   writer: Writer,
   peer: string,

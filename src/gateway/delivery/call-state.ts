@@ -1,4 +1,4 @@
-// A call's life at one gateway, as its request's record has it: open, and then replied to or failed.
+// The state of a call at one gateway, kept in the record of its request: open, and then replied to or failed.
 import type { CallFailure, FailureNotice } from '../../evidence/call-failure.js'
 import { type EnvelopeRecord, isRequest, type RequestRecord } from '../../store/records.js'
 import type { Transaction } from '../commit/transaction.js'
@@ -12,12 +12,12 @@ export function openCall(tx: Transaction, { id, arrivals: [{ from }], policy }: 
   tx.editPeer(from).asking = Object.fromEntries([...openCallsOf(tx, from), [id, policy.expires_at]])
 }
 
-/** `position` is the reply's, in the feed of whoever the request came from. */
+/** `position` is the reply's position in the feed of the peer that sent the request. */
 export function noteReply(tx: Transaction, request: RequestRecord, position: number): void {
   close(tx, request, { reply: position })
 }
 
-/** Records the failure, and has it passed back if the request came from a gateway. Only the first counts. */
+/** Records a call's first failure, and queues a failure notice if the request came from a gateway. */
 export function failCall(tx: Transaction, request: RequestRecord, failure: CallFailure): void {
   const { digest, topic, policy, arrivals } = request
   if ((tx.edit(request) as RequestRecord).call.failure) return
@@ -29,7 +29,7 @@ export function failCall(tx: Transaction, request: RequestRecord, failure: CallF
   tx.editPeer(from).failures = [...pending, { ...failure, digest, topic, until: policy.expires_at }]
 }
 
-/** Nothing tries a parked request or reply again, so its call has failed. `by` is the gateway that turned it away. */
+/** Fails the calls of parked requests and replies, which are never retried. `by` is the gateway that refused them. */
 export async function failParked(
   tx: Transaction,
   parked: { record?: EnvelopeRecord; code: string }[],
@@ -46,7 +46,9 @@ export async function failParked(
   }
 }
 
-/** What `from` says of requests that it was handed. The draft must have looked up their digests. */
+/**
+ * Records the failures that `from` reports for requests sent to it. The transaction must have looked up the digests.
+ */
 export function takeFailures(tx: Transaction, from: string, notices: FailureNotice[]): void {
   for (const { digest, code, by, leg } of notices) {
     const request = tx.withDigest(digest).find(isRequest)
@@ -54,7 +56,7 @@ export function takeFailures(tx: Transaction, from: string, notices: FailureNoti
   }
 }
 
-/** These have been passed back. */
+/** Drops failure notices that have been sent to the peer. */
 export function forgetFailures(tx: Transaction, peer: string, told: FailureNotice[]): void {
   const digests = new Set(told.map(({ digest }) => digest))
   const left = tx.peer(peer).failures?.filter(({ digest }) => !digests.has(digest))

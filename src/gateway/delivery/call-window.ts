@@ -6,10 +6,10 @@ import { envelopesOf, type StoreReader } from '../../store/store.js'
 /** A call this small never waits. The limit on calls in flight bounds the sum of such calls. */
 const SMALL_BYTES = 65_536
 
-/** So few calls fit the window whatever their sizes, which therefore need not be read. */
+/** This many calls fit in the window whatever their sizes, so their sizes need not be read. */
 const FEW = Math.floor(WINDOW.bytes / (1.5 * MAX_PAYLOAD_BYTES))
 
-/** Of the calls that are queued for a partner, oldest first, those that may be out until one of them is settled. */
+/** Selects, oldest first, the calls queued for a partner that may be in flight at the same time. */
 export async function callsInWindow(
   store: StoreReader,
   peer: string,

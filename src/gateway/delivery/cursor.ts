@@ -14,7 +14,7 @@ export async function cursorAt(store: Feeds, peer: string, position: number): Pr
   return cursorOf(store.id, item)
 }
 
-/** `tail` is the feed's last position. Where an item has been pruned, any tag will do. */
+/** `tail` is the feed's last position. The tag is not checked if the item has been pruned. */
 export async function positionsOf(store: Feeds, peer: string, tail: number, cursors: string[]): Promise<number[]> {
   const named = cursors.map((cursor) => {
     const [, id, digits, tag] = /^(\w+)\.(\d{1,15})\.(\w+)$/.exec(cursor) ?? []

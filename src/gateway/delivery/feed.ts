@@ -1,5 +1,5 @@
-// Reads a feed, and decides again on each item by today's terms and clock. It writes nothing: what has to be written
-// before an item can go is handed back as a chore.
+// Reads a feed, and repeats the release decision for each item with the current terms and time. It never writes.
+// Anything that must be written before an item can be sent is returned as `PendingWrites`.
 
 import { Refusal } from '../../base/refusal.js'
 import { vouchingProblem } from '../../chain/vouching.js'
@@ -15,19 +15,19 @@ import { storedRouting } from '../../terms/routing.js'
 import { releaseBarrier } from '../../terms/terms.js'
 import { cursorOf } from './cursor.js'
 
-/** What an envelope takes beyond its content: its stamps, of which each is at most about this long, and its frame. */
+/** Estimates of an envelope's size beyond its content: the most that one stamp takes, and the frame around it. */
 const STAMP_BYTES = 320
 const WRAPPING_BYTES = 128
 
 export interface FeedQuery {
   after: number
   count: number
-  /** The page ends before it passes this, but always holds one envelope if that is within `maxBytes`. */
+  /** The page's size limit. A first envelope that is larger is still included, if it is within `maxBytes`. */
   bytes: number
   maxBytes?: number
   topics?: string[]
   only?: 'queued' | 'parked'
-  /** The calls at these positions, in place of the envelopes that follow `after`. */
+  /** Reads the calls at these positions, instead of the envelopes that follow `after`. */
   calls?: number[]
 }
 
@@ -48,7 +48,7 @@ export interface Outgoing {
 
 export interface Page {
   items: Outgoing[]
-  /** The last position read, and the gap that runs up to it. */
+  /** The last position read. `gap` counts the envelopes just before it that can no longer be sent. */
   position: number
   gap: number
   /** Whether there is nothing more to send for now. */
@@ -68,7 +68,7 @@ export interface PendingWrites {
   restamp: number[]
 }
 
-/** A link's say on each item. Anything else is the code under which the item must wait. */
+/** Lets the reader decide on each item: send it, skip it, end the page before it, or park it under the code `hold`. */
 export type Gate = (item: FeedItem, record: EnvelopeRecord) => 'send' | 'pass' | 'stop' | { hold: string }
 
 export interface ReadContext {
@@ -81,8 +81,9 @@ export interface ReadContext {
 }
 
 /**
- * The page may be sent only if there are no chores. What a read lacks counts as pruned, settled or damaged only if the
- * store had the whole feed before that read. Otherwise a store that is behind would have its reader skip envelopes.
+ * The page may be sent only if there are no pending writes. A missing item, record or content counts as pruned, settled
+ * or damaged only if the store had the whole feed before the read. Otherwise a store that lags would make its reader
+ * skip envelopes.
  */
 export async function readFeed(
   store: StoreReader,
@@ -91,7 +92,7 @@ export async function readFeed(
 ): Promise<{ page: Page; chosen: Chosen[]; writes: PendingWrites }> {
   const { peer, tail } = context
   const { calls, after, count, only } = query
-  const surely = async <T>(read: () => Promise<T>, isComplete: (found: T) => boolean): Promise<T> => {
+  const readChecked = async <T>(read: () => Promise<T>, isComplete: (found: T) => boolean): Promise<T> => {
     const found = await read()
     if (isComplete(found)) return found
     await requireFeed(store, peer.id, tail)
@@ -99,7 +100,7 @@ export async function readFeed(
   }
   const hasAll = (found: FeedItem[]): boolean =>
     found.length === (calls?.length ?? count) || (!calls && (found.at(-1)?.position ?? after) >= tail)
-  const read = await surely(
+  const read = await readChecked(
     () => (calls ? store.itemsAt(peer.id, calls) : store.feed(peer.id, after, count, only)),
     hasAll,
   )
@@ -109,14 +110,14 @@ export async function readFeed(
     if (last && (only ?? last.state) === last.state) throw storeBehind()
   }
   const items = read.filter(({ position }) => position <= tail)
-  const records = await surely(
+  const records = await readChecked(
     () => envelopesOf(store, items),
     (found) => items.every(({ envelope }) => found.has(envelope)),
   )
   const { page, chosen, writes } = choose(items, records, context, query)
 
   const ids = chosen.map(({ record }) => record.id)
-  const contents = await surely(
+  const contents = await readChecked(
     () => store.contents(ids),
     (found) => ids.every((id) => found.has(id)),
   )
@@ -154,7 +155,7 @@ export async function readFeed(
   return { page, chosen, writes }
 }
 
-/** Throws if the store has not yet got, or has lost, a peer's feed up to this position. */
+/** Throws unless the store has the peer's feed up to this position. The store may lag, or may have lost commits. */
 export async function requireFeed(store: StoreReader, peer: string, position: number): Promise<void> {
   if (position === 0 || (await store.itemsAt(peer, [position])).length > 0) return
   if (((await store.snapshot()).peers.get(peer)?.tail ?? 0) >= position) return
@@ -227,7 +228,7 @@ function judge(
   return 'pass'
 }
 
-/** The decision of admission, made again. */
+/** Repeats the release decision that was made at admission. */
 function barrierFor(item: FeedItem, record: EnvelopeRecord, context: ReadContext): Refusal | undefined {
   const { setup, peer, now } = context
   const { origin, signer, policy } = record
@@ -240,7 +241,7 @@ function barrierFor(item: FeedItem, record: EnvelopeRecord, context: ReadContext
   return outsideResidency(policy, location)
 }
 
-/** The part of that decision that needs the content: whether a task may go to this peer, for its addressee. */
+/** The part of the release decision that needs the content: whether a task's addressee allows it to go to this peer. */
 function taskBarrier(
   item: FeedItem,
   record: EnvelopeRecord,
@@ -251,7 +252,7 @@ function taskBarrier(
   return routing.addressee && releaseBarrier(setup.terms, routing, item.peer, now)
 }
 
-/** A queued stamp is no good once its key is revoked, and no longer true once its recipient has moved. */
+/** A queued stamp must be replaced if its key has been revoked, or if its recipient's location has changed. */
 export function needsNewStamp(
   { toLocation, keyId }: FeedItem,
   { setup, peer }: Pick<ReadContext, 'setup' | 'peer'>,

@@ -22,7 +22,7 @@ import { restamp } from './restamp.js'
 import { RetryGroups } from './retry-groups.js'
 import { type Parked, park, type Settlement, settle } from './settle.js'
 
-/** A page that took longer to read was judged by a time, and perhaps by terms, that may have passed. */
+/** On a replica, a page that took longer than this is read again, because the time and the terms may have changed. */
 const SLOWEST_READ_MS = 2000
 
 export interface OutboxOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn'> {
@@ -39,7 +39,7 @@ export interface OutboxOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn
 }
 
 export class Outbox {
-  /** Made from the parked items when a link first asks. */
+  /** By peer. Built from the parked items the first time that the peer's link reads. */
   readonly #groups = new Map<string, RetryGroups>()
 
   readonly #pace: Pace
@@ -56,7 +56,10 @@ export class Outbox {
     return Number.POSITIVE_INFINITY
   }
 
-  /** Whether any envelope of a page may have been erased since it was read. Ask just before sending, with no await in between. */
+  /**
+   * Whether any envelope of a page may have been erased since the read. Call it just before sending, with no await in
+   * between.
+   */
   isStale(peer: string, items: Outgoing[]): boolean {
     const [first] = items
     return first !== undefined && this.#readAt.get(first) !== this.#version(peer)
@@ -65,7 +68,8 @@ export class Outbox {
   /** The next page for a hub's socket. */
   async forSubscriber(peer: string, query: FeedQuery): Promise<Page> {
     const { head, clockResets } = this.options.writer.shard
-    // A stamp from before the ledger's time was set back may be dated ahead, and would stop a subscriber that verifies.
+    // A stamp made before the ledger's time was reset may be dated in the future. It would stop a subscriber that
+    // verifies stamps.
     const gate: Gate = ({ queuedAt, state }) => {
       if (queuedAt <= Math.max(head.at, this.options.clock.now()) + SKEW_MS) return 'send'
       return state === 'queued' ? { hold: 'clock-skew' } : 'pass'
@@ -73,7 +77,7 @@ export class Outbox {
     return (await this.#read(peer, query, clockResets.length > 0 ? () => gate : undefined, 'stop')).page
   }
 
-  /** The next page for a link: retries if they are due, and otherwise what follows `query.after` and need not wait. */
+  /** The next page for a link: retries if any are due, and otherwise the sendable items after `wanted.after`. */
   async forLink(peer: string, wanted: FeedQuery): Promise<Page> {
     const query = await this.#pace.of(peer, wanted)
     const groups = await this.#groupsOf(peer)
@@ -101,7 +105,10 @@ export class Outbox {
     return (await this.#read(peer, query, () => gate)).page
   }
 
-  /** The positions of the queued calls that may be out at once. A hub settles a request only by answering, so it gets all. */
+  /**
+   * The positions of the queued calls that may be in flight at once. A hub has no window, because it settles a request
+   * only by replying.
+   */
   async callWindow(peer: string): Promise<number[]> {
     const { store, writer, setup, clock } = this.options
     const { calls = [] } = writer.peer(peer)
@@ -115,7 +122,7 @@ export class Outbox {
     return (await this.#read(peer, { calls, after: 0, count: all, bytes: all })).page.items
   }
 
-  /** A refusal fails its call, and is recorded at once. That a call has arrived can wait for others. */
+  /** Records refusals at once, because they fail their calls. Deliveries wait briefly, to share a commit. */
   async settleCalls(peer: string, settlements: Settlement[], losses?: number): Promise<void> {
     if (settlements.some(({ refused }) => refused.length > 0)) return this.settle(peer, () => settlements, losses)
     if (settlements.length === 0) return
@@ -129,8 +136,8 @@ export class Outbox {
   }
 
   /**
-   * Records what a peer answered. `losses` is the writer's count from before the positions were read. `also` runs in the
-   * same commit.
+   * Records a peer's answers. `losses` is the value of `Writer.losses` from before the positions were read. `also` runs
+   * in the same commit.
    */
   async settle(peer: string, settlements: () => Settlement[], losses?: number, also?: Decide<void>): Promise<void> {
     const answered: number[] = []
@@ -152,23 +159,23 @@ export class Outbox {
     if (this.#groups.has(peer)) this.options.changed()
   }
 
-  /** What a link has out will not be answered. */
+  /** Call when the envelopes that a link has in flight will get no answer. */
   abandon(peer: string): void {
     this.#groups.get(peer)?.abandon()
   }
 
-  /** Tries what waits for a peer, or for any, at once. */
+  /** Retries the parked envelopes of one peer, or of all peers, at once. */
   retryNow(peer?: string): void {
     for (const [id, groups] of this.#groups) if ((peer ?? id) === id) groups.hurry(true)
     this.options.changed()
   }
 
-  /** For when the clock is settled: sends what was passed over as expired, if it was not. */
+  /** Call once the clock is trusted again. Requeues envelopes that readers wrongly skipped as expired. */
   async recoverPassedOver(): Promise<void> {
     if (await this.options.passedOver.recover()) this.forgetRetryGroups()
   }
 
-  /** After a commit whose outcome is not known, and where another replica may have served the peer meanwhile. */
+  /** Call after a commit with an unknown outcome, or when another replica may have served the peer in the meantime. */
   forgetRetryGroups(peer?: string): void {
     if (peer === undefined) this.#groups.clear()
     else this.#groups.delete(peer)
@@ -181,8 +188,8 @@ export class Outbox {
   }
 
   /**
-   * Reads until it has a page that needs nothing written first, under terms that are still in force. `atRestored` is what
-   * to do at an envelope that waits for a partner after a restore, and that cannot be parked because it is not queued.
+   * Reads until it has a page with no pending writes, under terms that are still in force. After a restore, an envelope
+   * may have to wait for a partner, but only a queued one can be parked. `atRestored` says what to do at the others.
    */
   async #read(
     id: string,

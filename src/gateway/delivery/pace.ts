@@ -1,5 +1,5 @@
-// A call goes out of turn, but both gateways would still keep it waiting while they work through a full batch. So while
-// a peer's calls are going, its backlog goes in small batches, with room between them.
+// A call bypasses the queue, but it would still wait while either gateway works through a full batch. So while a peer
+// has calls in progress, its backlog is sent in small batches with pauses between them.
 import { type Clock, wait } from '../../base/clock.js'
 import type { FeedQuery } from './feed.js'
 
@@ -9,7 +9,7 @@ const EXPECTED_MS = 250
 const BATCH = { count: 16, bytes: 65_536, everyMs: 16 }
 
 export class Pace {
-  /** Both by peer, and by `Clock.elapsed`. */
+  /** Both maps are keyed by peer, and hold times from `Clock.elapsed`. */
   readonly #calledAt = new Map<string, number>()
   readonly #readAt = new Map<string, number>()
 
@@ -19,7 +19,7 @@ export class Pace {
     this.#calledAt.set(peer, this.clock.elapsed())
   }
 
-  /** What may be read of the backlog, once it may. */
+  /** If the peer had a call recently, waits for the next batch's turn and shrinks the query. */
   async of(peer: string, query: FeedQuery): Promise<FeedQuery> {
     const { clock } = this
     if (clock.elapsed() - (this.#calledAt.get(peer) ?? Number.NEGATIVE_INFINITY) > EXPECTED_MS) return query

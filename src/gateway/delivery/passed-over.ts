@@ -1,5 +1,5 @@
-// Readers pass over what has expired by a clock that has stepped ahead. If the step proves false, those envelopes are
-// behind every reader's place, so they are queued again.
+// If the clock jumps ahead, readers skip the envelopes that seem to have expired. If the jump proves wrong, those
+// envelopes are behind every reader's offset, so they are queued again.
 import type { Clock } from '../../base/clock.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Writer } from '../commit/writer.js'
@@ -7,11 +7,11 @@ import { requeue } from './backlog.js'
 
 const NOTE = 'passed over'
 
-/** By peer: how far its feed was read, and the latest time by which it was. */
+/** For each peer: how far its feed was read, and the latest clock time that a read used. */
 type Marks = Record<string, { position: number; time: number }>
 
 export class PassedOver {
-  /** At first, since an earlier run may have left marks. */
+  /** Starts as true, because an earlier run may have left marks. */
   #mayHaveMarks = true
 
   constructor(private readonly options: { clock: Clock; store: StoreReader; writer: Writer }) {}
@@ -26,7 +26,7 @@ export class PassedOver {
     })
   }
 
-  /** For when the clock is settled. Returns whether it has gone back behind any mark. */
+  /** Call once the clock is trusted again. Returns whether the clock is now earlier than any mark. */
   async recover(): Promise<boolean> {
     const { clock, store, writer } = this.options
     if (!this.#mayHaveMarks) return false

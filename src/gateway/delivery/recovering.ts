@@ -28,7 +28,7 @@ export function awaitedPartners({ setup, peer }: Omit<Source, 'itemsOf'>): strin
   return [...setup.peers.keys()].filter((id) => peer(id).isAwaited)
 }
 
-/** The positions of those of one peer's items that must wait for a partner. */
+/** The positions of the peer's items that must wait for a partner's answer. */
 export async function mustWait(source: Source, peer: string, all: Stored[]): Promise<Set<number>> {
   const { restoredThrough = 0 } = source.peer(peer)
   const restored = all.filter(({ item }) => item.position <= restoredThrough && !item.call)
@@ -47,7 +47,7 @@ export async function mustWait(source: Source, peer: string, all: Stored[]): Pro
   return new Set(restored.filter(waits).map(({ item }) => item.position))
 }
 
-/** Parks what must wait in a peer's feed. Items that a link was trying again stop being tried. */
+/** Parks the items in a peer's feed that must wait. The link stops retrying any of them that it was retrying. */
 export async function parkRestored(writer: Pick<Writer, 'submit'>, peer: string): Promise<void> {
   for (const state of ['parked', 'queued'] as const)
     await inSteps(writer, peer, state, async (tx, all) => {
@@ -71,7 +71,7 @@ export function keepInOrder(tx: Transaction, record: EnvelopeRecord, item: FeedI
     writeParked(tx, item.peer, 'parked', [{ item, record, code: RECOVERING, isNews: true }], false)
 }
 
-/** Queues again, in their order, the parked items that need wait no longer. */
+/** Requeues, in order, the parked items that no longer need to wait. */
 export async function release(writer: Pick<Writer, 'submit'>, peer: string): Promise<void> {
   const keys = new Set<string>()
   await inSteps(writer, peer, 'parked', async (tx, all) => {
@@ -88,7 +88,7 @@ export async function release(writer: Pick<Writer, 'submit'>, peer: string): Pro
   })
 }
 
-/** Items must be asked about in their order. `keys` collects the ordering keys of those that wait. */
+/** Call it for the items in feed order. `keys` collects the ordering keys of the items that wait. */
 function waits({ item, record }: Stored, waiting: Set<number>, keys: Set<string>): boolean {
   const key = orderingKeyOf(item.sender, record)
   if (waiting.has(item.position)) keys.add(key)

@@ -1,4 +1,4 @@
-// Making our stamps on an item again, the one for a hub too.
+// Replaces this gateway's stamp on a feed item. If it signed for a hub with a revoked key, it replaces that stamp too.
 import { type Hop, signerOf } from '../../chain/chain.js'
 import { decode, signed } from '../../envelope/decode.js'
 import { wireText } from '../../envelope/message.js'

@@ -1,19 +1,20 @@
-// Envelopes that a peer has refused for a cause that it can mend. They wait in their places, along with those behind
-// them that the same cause would refuse, and only the first of each cause is tried again.
+// Retries envelopes that a peer has refused for a cause that can be fixed. They keep their positions in the feed, and
+// so do later envelopes that would be refused for the same cause. Each cause has one retry group, and only the first
+// envelope of a group is retried until that envelope is accepted.
 import type { Clock } from '../../base/clock.js'
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
 
 const RETRY_MS = { least: 2000, most: 60_000 }
 
-/** While nothing gets through, a round tries the oldest cause and this many others, which take turns. */
+/** While no retry succeeds, a round tries the oldest group and this many others, in rotation. */
 const OTHERS_PER_ROUND = 15
 
-/** In a round, a cause is `untried`, then `trying`, and then `mended` or `refused`. The rest are `resting`. */
-type RetryState = 'resting' | 'untried' | 'trying' | 'mended' | 'refused'
+/** In a round, a group goes from `untried` to `trying` to `fixed` or `refused`. Groups left out are `resting`. */
+type RetryState = 'resting' | 'untried' | 'trying' | 'fixed' | 'refused'
 
 interface RetryGroup {
   code: string
-  /** No item that it holds is before this position. */
+  /** No item of the group is before this position. */
   first: number
   state: RetryState
 }
@@ -22,7 +23,7 @@ export class RetryGroups {
   readonly #groups = new Map<string, RetryGroup>()
   /** The smallest envelope that a proxy has refused. */
   #tooLarge = Number.POSITIVE_INFINITY
-  /** The round that is on: how far it has read, and what it has out. */
+  /** The current round: how far it has read, and which items are in flight. */
   #round?: { after: number; inFlight: Map<number, RetryGroup> }
   #turn = 0
   #triedAt: number
@@ -38,12 +39,12 @@ export class RetryGroups {
     return this.#groups.size > 0 ? this.#triedAt + this.#wait - this.clock.elapsed() : Number.POSITIVE_INFINITY
   }
 
-  /** While this is true, nothing else may be sent: it could overtake what the round is about to release. */
+  /** While this is true, nothing else may be sent, because it could overtake the items that the round releases. */
   get isTrying(): boolean {
     return this.#round !== undefined
   }
 
-  /** Notes an item that is parked for such a cause. */
+  /** Adds a parked item to the group for its cause. */
   add(item: FeedItem, record: EnvelopeRecord, code: string): void {
     if (this.#groups.size === 0) [this.#triedAt, this.#wait] = [this.clock.elapsed(), RETRY_MS.least]
     if (code === 'proxy-limit') this.#tooLarge = Math.min(this.#tooLarge, record.size)
@@ -52,15 +53,15 @@ export class RetryGroups {
     this.#groups.set(cause, Object.assign(this.#groups.get(cause) ?? { code }, { first, state: 'refused' as const }))
   }
 
-  /** The code under which an item must wait, if some cause that is not mended would refuse it. */
+  /** The code to park an item under, if an earlier item waits for an unfixed cause that also applies to this item. */
   codeFor(item: FeedItem, record: EnvelopeRecord): string | undefined {
     if (this.#groups.size === 0) return undefined
     const codes = ['unknown-key', 'no-route', 'clock-skew', ...(record.size >= this.#tooLarge ? ['proxy-limit'] : [])]
     const groups = codes.map((code) => this.#groups.get(causeOf(code, item, record)))
-    return groups.find((group) => group && group.first < item.position && group.state !== 'mended')?.code
+    return groups.find((group) => group && group.first < item.position && group.state !== 'fixed')?.code
   }
 
-  /** There is reason to try soon: new envelopes have had to wait, or someone has asked. */
+  /** Shortens the backoff, because more envelopes have been parked or someone has asked for a retry. */
   hurry(atOnce = false): void {
     this.#wait = atOnce ? 0 : Math.min(this.#wait, RETRY_MS.least)
   }
@@ -82,15 +83,15 @@ export class RetryGroups {
   }
 
   /**
-   * What the round does with the next waiting item. The batch ends before one that follows a cause on trial. `batch` has
-   * the first position of each cause in it.
+   * Decides what the round does with the next parked item. The batch ends before the second item of an untried group.
+   * `batch` holds the first position of each cause in the batch.
    */
   choose(item: FeedItem, record: EnvelopeRecord, batch: Map<string, number>): 'send' | 'pass' | 'stop' {
     const cause = causeOf(item.code ?? '', item, record)
-    const state = this.#groups.get(cause)?.state ?? 'mended'
+    const state = this.#groups.get(cause)?.state ?? 'fixed'
     const first = Math.min(batch.get(cause) ?? item.position, item.position)
     if (state === 'untried' && first < item.position) return 'stop'
-    if (state !== 'untried' && state !== 'mended') return 'pass'
+    if (state !== 'untried' && state !== 'fixed') return 'pass'
     batch.set(cause, first)
     return 'send'
   }
@@ -102,16 +103,15 @@ export class RetryGroups {
     for (const { item, record } of items) {
       const { code = '' } = item
       const cause = causeOf(code, item, record)
-      const group: RetryGroup = this.#groups.get(cause) ?? { code, first: item.position, state: 'mended' }
+      const group: RetryGroup = this.#groups.get(cause) ?? { code, first: item.position, state: 'fixed' }
       if (group.state === 'untried') Object.assign(group, { state: 'trying', first: item.position })
       this.#groups.set(cause, group)
       this.#round.inFlight.set(item.position, group)
     }
-    if (exhausted && items.length === 0)
-      this.#endRound((group) => group.state === 'untried' || group.state === 'mended')
+    if (exhausted && items.length === 0) this.#endRound((group) => group.state === 'untried' || group.state === 'fixed')
   }
 
-  /** These positions have been answered for. Call `add` first for those that were refused again. */
+  /** Records the peer's answers for these positions. Call `add` first for the items that were refused again. */
   answered(positions: number[]): void {
     const round = this.#round
     if (!round) return
@@ -119,8 +119,8 @@ export class RetryGroups {
       const group = round.inFlight.get(position)
       round.inFlight.delete(position)
       if (group?.state !== 'trying') continue
-      group.state = 'mended'
-      // What mended one cause may have mended those that were to sit this round out.
+      group.state = 'fixed'
+      // The fix for one cause may also have fixed the groups that were left out of this round.
       for (const other of this.#groups.values()) {
         if (other.state !== 'resting') continue
         other.state = 'untried'
@@ -131,7 +131,7 @@ export class RetryGroups {
     if (round.inFlight.size === 0 && ![...this.#groups.values()].some(isOpen)) this.#endRound(() => false)
   }
 
-  /** What the round has out will not be answered. It starts over as soon as the link allows. */
+  /** Ends a round whose items in flight will get no answer. A new round starts as soon as the link allows. */
   abandon(): void {
     if (!this.#round) return
     this.#endRound(() => false)
@@ -150,7 +150,7 @@ export class RetryGroups {
   }
 }
 
-/** What the envelopes that one refusal would strike have in common. */
+/** The key of a retry group: what all envelopes that would get the same refusal have in common. */
 function causeOf(code: string, item: FeedItem, record: EnvelopeRecord): string {
   if (code === 'no-route') return `route ${record.origin} ${record.topic} ${record.addressee}`
   if (code === 'clock-skew') return `clock ${record.origin} ${Math.floor(item.queuedAt / 86_400_000)}`

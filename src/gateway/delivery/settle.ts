@@ -1,4 +1,4 @@
-// Writing down what became of envelopes that were sent. Only news is recorded, so a retry or a replay adds nothing.
+// Records the outcome of envelopes that were sent. Only changes are recorded, so a retry or a replay adds nothing.
 
 import { groupBy } from '../../base/collections.js'
 import type { EntryOf, LedgerPosition } from '../../evidence/entry.js'
@@ -11,13 +11,13 @@ import type { Transaction } from '../commit/transaction.js'
 import { addNotice } from '../erasure/notices.js'
 import { failParked } from './call-state.js'
 
-/** Refusals that follow from the chain itself, which nobody can mend. */
+/** Refusals that follow from the chain itself, and so can never be fixed. */
 const FINAL = new Set(['max-hop-exceeded', 'classification-local', 'chain-too-long', 'chain-loop'])
 
 type Refused = [position: number, code: string][]
 
 export interface Settlement {
-  /** A verified receipt, or the way by which a peer that gives none took the envelopes. Refusals need neither. */
+  /** A verified receipt or, for a peer that gives no receipts, the means of delivery. Refusals need no proof. */
   proof?: Receipt | EntryOf<'delivered'>['via']
   delivered: number[]
   refused: Refused
@@ -27,7 +27,7 @@ export interface Parked {
   item: FeedItem
   record?: EnvelopeRecord
   code: string
-  /** Whether it was not parked under this code already. */
+  /** False if the item was already parked under this code. */
   isNews: boolean
 }
 
@@ -74,16 +74,19 @@ export async function settle(
     if (item.state === 'expired' && !item.replay) counts.late++
     const record = records.get(item.envelope)
     changeItem(tx, record, item, taken)
-    // It was on its way when it was erased.
+    // The envelope was in flight when it was erased, so the peer needs a notice.
     if (record?.erasure) addNotice(tx, record, peer)
   }
-  // A hub's socket is no link, and nothing would try its refusals again.
+  // Only links retry, so a refusal from a hub's socket is not marked for retry.
   writeParked(tx, peer, 'parked', parked, proof !== 'socket')
   await failParked(tx, parked, typeof proof === 'object' ? peer : tx.setup.id)
   return parked
 }
 
-/** Sets items aside so that the queue moves on: `parked` for the peer's sake, and `withheld` for our own. */
+/**
+ * Parks items so that the queue can move on. `parked` means that the cause is at the peer, and `withheld` that it is
+ * here.
+ */
 export async function park(
   tx: Transaction,
   peer: string,

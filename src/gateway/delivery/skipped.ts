@@ -26,8 +26,8 @@ export async function requeueSkipped(store: Store, writer: Writer, peer: Peer, n
 }
 
 /**
- * The queued envelopes that a socket has read past and that no subscription will come back to. Either every name is past
- * such an envelope, or some name is and a later envelope of the same topic was delivered.
+ * Finds the queued envelopes that a socket has read past and that no subscription will return to. Either every named
+ * subscription is past the envelope, or some are and a later envelope of the same topic was delivered.
  */
 async function leftBehind(
   store: Store,

@@ -1,13 +1,16 @@
-// Which shards a partner's erasure requests go to.
+// Distributes a partner's erasure requests among the shards, and merges the shards' answers.
 import type { ErasureAnswer, ErasureRequest } from '../../evidence/erasure.js'
 
 interface ErasingShard {
   policies(digests: string[]): Promise<Map<string, unknown>>
-  /** One answer for each request, or none for one that the partner must make again later. */
+  /** Returns one answer for each request. The answer is undefined if the partner must repeat that request later. */
   takeErasures(from: string, requests: ErasureRequest[], isRecalled?: boolean): Promise<(ErasureAnswer | undefined)[]>
 }
 
-/** A request's topic is only the asker's word. So one for an envelope that no shard has yet bars it in all of them. */
+/**
+ * The topic in a request is unverified, so it cannot choose the shard. If no shard has the envelope yet, every shard
+ * gets the request and bars the envelope.
+ */
 export async function takeErasuresIn(
   shards: ErasingShard[],
   from: string,
@@ -23,11 +26,14 @@ export async function takeErasuresIn(
     for (const [place, request] of part.entries()) answers.get(request)?.push(given[place])
   }
   await Promise.all(shards.map(ask))
-  return [...answers.values()].flatMap((given) => given.reduce(leastReassuring) ?? [])
+  return [...answers.values()].flatMap((given) => given.reduce(weakerAnswer) ?? [])
 }
 
-/** The envelope may have come to one shard meanwhile. That one then refuses, has passed it on, or erased it later. */
-function leastReassuring(one?: ErasureAnswer, other?: ErasureAnswer): ErasureAnswer | undefined {
+/**
+ * Picks the answer that promises less. The envelope may have reached one shard in the meantime, and that shard then
+ * refuses the request, has passed the envelope on, or has erased it later.
+ */
+function weakerAnswer(one?: ErasureAnswer, other?: ErasureAnswer): ErasureAnswer | undefined {
   if (!one || !other) return undefined
   const [[ones], [others]] = [one.confirmations, other.confirmations]
   if (!ones || !others) return ones ? other : one

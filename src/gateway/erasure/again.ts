@@ -1,25 +1,25 @@
-// Erasing what the store has lost track of: an erasure that it has forgotten, or an envelope that it has forgotten.
+// Erasure after a restore: repeats an erasure that the store has lost, or erases an envelope whose record it has lost.
 
 import type { ErasedLine } from '../../store/cluster.js'
 import { type BarredRecord, isAccepted, REPEAT_WINDOW_MS, UNKNOWN_LIFE_MS } from '../../store/records.js'
 import { lastRestoreOf } from '../../store/state.js'
 import type { Transaction } from '../commit/transaction.js'
 import { envelopesWith, isLost } from './asked.js'
-import { type Asker, bar, type Erased, erase } from './erase.js'
+import { bar, type Erased, erase, type Requester } from './erase.js'
 import { possibleRecipients, UNKNOWN_TOPIC } from './forgotten.js'
 
-/** An envelope that the store has no record of, as far as it is known from elsewhere. */
+/** What the journal or a partner knows of an envelope that the store has no record of. */
 export type LostEnvelope = Pick<ErasedLine, 'digest' | 'message_id' | 'topic' | 'origin' | 'expires_at'>
 
-/** Repeats an erasure from a history that the store has lost. The draft must have looked the digest up. */
+/** Repeats an erasure from a history that the store has lost. The transaction must have looked up the digest. */
 export async function eraseAgain(tx: Transaction, line: ErasedLine, relearned_from?: string): Promise<void> {
   const { digest, origin, by = tx.setup.id, request, passed_to } = line
-  const asker: Asker = { by, request, again: true, relearned_from }
+  const requester: Requester = { by, request, again: true, relearned_from }
   const held = envelopesWith(tx, digest, origin)
-  for (const record of held) await erase(tx, record, asker, passed_to)
+  for (const record of held) await erase(tx, record, requester, passed_to)
   if (held.length > 0 || line.expires_at <= tx.clockTime - REPEAT_WINDOW_MS) return
-  if (!tx.withDigest(digest).some((record) => isLost(record, origin))) await barLost(tx, line, asker, passed_to)
-  // The publisher may have tried again since the restore, and an unsigned envelope then has a new digest.
+  if (!tx.withDigest(digest).some((record) => isLost(record, origin))) await barLost(tx, line, requester, passed_to)
+  // The publisher may have retried since the restore, and the retry of an unsigned envelope has a new digest.
   await tx.lookUp([{ messageIds: [line.message_id] }])
   const restore = lastRestoreOf(tx.shard)?.first ?? Number.POSITIVE_INFINITY
   for (const retry of tx.withMessageId(line.message_id).filter(isAccepted))
@@ -28,8 +28,8 @@ export async function eraseAgain(tx: Transaction, line: ErasedLine, relearned_fr
 }
 
 /**
- * Erases an envelope of this gateway's own that the store has forgotten, wherever it may have gone. `known` is what a
- * partner has said of it. The draft must have looked the digest up.
+ * Erases an envelope that this gateway sent and whose record the store has lost, at every peer that may have it.
+ * `known` is a partner's description of the envelope. The transaction must have looked up the digest.
  */
 export async function withdraw(
   tx: Transaction,
@@ -46,7 +46,8 @@ export async function withdraw(
     return { ...done, already: true, passed_to: [...earlier.erasure.gateways, ...earlier.erasure.hubs] }
 
   const all = await possibleRecipients(tx, { from: publisher ? [publisher] : undefined, origin, topic })
-  // A gateway checks the origin before it erases. A hub may not, so it is not told on a publisher's word alone.
+  // A gateway checks the origin before it erases, but a hub may not. So hubs get no notice while the publisher's claim
+  // is unverified.
   const isUnverified = publisher !== undefined && !known
   const passed_to = isUnverified ? all.filter((peer) => tx.setup.peers.get(peer)?.gateway) : all
   await barLost(tx, envelope, { by: publisher ?? tx.setup.id }, passed_to)
@@ -54,8 +55,8 @@ export async function withdraw(
 }
 
 /**
- * A partner has said what an envelope is. If it has been withdrawn by its digest alone, hubs can now be told, and its
- * publisher's retry can be refused.
+ * Runs when a partner has described a forgotten envelope. If the envelope was withdrawn by its digest alone, the
+ * gateway can now notify hubs and refuse the publisher's retry.
  */
 export async function completeWithdrawal(tx: Transaction, known: LostEnvelope): Promise<void> {
   const early = tx.withDigest(known.digest).find((each) => isLost(each, known.origin) && each.topic === UNKNOWN_TOPIC)
@@ -68,8 +69,13 @@ function withdrawalsOf(tx: Transaction, { digest, origin }: LostEnvelope): Barre
   return lost.filter((record) => record.lost?.origin === origin)
 }
 
-async function barLost(tx: Transaction, envelope: LostEnvelope, asker: Asker, passedTo: string[]): Promise<void> {
+async function barLost(
+  tx: Transaction,
+  envelope: LostEnvelope,
+  requester: Requester,
+  passedTo: string[],
+): Promise<void> {
   const { digest, message_id: messageId, topic, origin, expires_at: expiresAt } = envelope
   const isUnverified = (topic === UNKNOWN_TOPIC && origin !== undefined) || undefined
-  await bar(tx, { digest, messageId, topic, lost: { origin, expiresAt, isUnverified } }, asker, passedTo)
+  await bar(tx, { digest, messageId, topic, lost: { origin, expiresAt, isUnverified } }, requester, passedTo)
 }

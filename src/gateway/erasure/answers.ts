@@ -1,4 +1,4 @@
-// Writing down what peers have answered to word of an erasure. An answer that says nothing new writes nothing.
+// Records peers' answers to erasure notices. An answer that adds nothing new causes no write.
 
 import { attempt, Refusal } from '../../base/refusal.js'
 import { hasDeliveryLink } from '../../config/setup.js'
@@ -17,11 +17,11 @@ import { changeNotice, erasureIn, reviseUntold } from './notices.js'
 import { statusesBeyond } from './status.js'
 
 export interface Answer extends ErasureAnswer {
-  /** The name of the hub's subscription that gives it, unless a link does. */
+  /** The name of the hub's subscription that answered. Absent if the answer came over a link. */
   subscription?: string
 }
 
-/** From a hub, an answer without a code says that it has been told. The draft must have looked up the digests. */
+/** A hub's answer without a code acknowledges the notice. The transaction must have looked up the digests. */
 export async function takeAnswers(tx: Transaction, from: string, answers: Answer[]): Promise<void> {
   for (const answer of answers)
     for (const record of tx.withDigest(answer.digest).filter(isErasable)) {
@@ -53,13 +53,16 @@ function takeFromGateway(tx: Transaction, record: ErasableRecord, notice: FeedIt
     const isWhole = statusesBeyond(erasureIn(tx, record), to).every(({ state }) => state === 'confirmed')
     changeNotice(tx, record, notice, own.onward.pending.length > 0 ? 'queued' : isWhole ? 'delivered' : 'parked')
   } else if (code && changeNotice(tx, record, notice, 'parked', code)) {
-    // One that has confirmed is only being asked about those after it.
+    // A gateway that has already confirmed its own erasure is only being asked about the gateways downstream.
     if (!record.erasure?.confirmations.some(({ by }) => by === to))
       tx.append('erasure-unconfirmed', { digest, origin: originOf(record), to, code })
   }
 }
 
-/** A partner could say something new each time that it is asked, so only progress down the chain counts. */
+/**
+ * Stores a confirmation only if it shows progress downstream. Otherwise a partner could cause a write with every
+ * answer.
+ */
 function keep(tx: Transaction, record: ErasableRecord, from: string, confirmation: Confirmation): void {
   const erasure = erasureIn(tx, record)
   const earlier = erasure.confirmations.find(({ by }) => by === confirmation.by)

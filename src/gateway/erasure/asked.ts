@@ -1,4 +1,4 @@
-// Who may have an envelope erased: the operator, its publisher, or an earlier gateway in its chain.
+// Decides who may have an envelope erased: the operator, its publisher, or an earlier gateway in its chain.
 //
 // Anyone who has an envelope's content can publish it again under the same digest. So the right to erase always depends
 // on the envelope's origin and path, and never on its digest alone.
@@ -19,7 +19,7 @@ import {
   REPEAT_WINDOW_MS,
 } from '../../store/records.js'
 import type { Transaction } from '../commit/transaction.js'
-import { type Asker, bar, type Erased, erase } from './erase.js'
+import { bar, type Erased, erase, type Requester } from './erase.js'
 import { mayHaveForgotten, possibleRecipients } from './forgotten.js'
 import { erasureIn, isAwaited } from './notices.js'
 import { onwardOf, statusesOf } from './status.js'
@@ -28,12 +28,12 @@ import { onwardOf, statusesOf } from './status.js'
 export interface EraseQuery {
   digest: string
   origin?: string
-  /** Who asks, unless the operator does. */
+  /** The publisher that requests the erasure. Absent if the operator requests it. */
   publisher?: string
 }
 
 export interface RequestContext {
-  /** Whether this is the shard of the request's topic, which passes on the erasure of a forgotten envelope. */
+  /** Whether this shard owns the topic. Only that shard passes on the erasure of a forgotten envelope. */
   isShardOf(topic: string): boolean
   /** Uses up some of the partner's allowance for requests about unknown envelopes. Returns false if none is left. */
   mayBar(): boolean
@@ -41,7 +41,7 @@ export interface RequestContext {
   again?: true
 }
 
-/** The draft must have looked the digest up. */
+/** The transaction must have looked up the digest. */
 export async function eraseByDigest(tx: Transaction, { digest, origin, publisher }: EraseQuery): Promise<Erased[]> {
   const isTheirs = (record: EnvelopeRecord): boolean =>
     publisher === undefined ||
@@ -54,8 +54,8 @@ export async function eraseByDigest(tx: Transaction, { digest, origin, publisher
 }
 
 /**
- * Returns how to answer each request, once the commit is durable. One that is left without an answer will be made
- * again. The draft must have looked up the digests.
+ * Returns the answer to each request, to be sent once the commit is durable. The partner repeats a request that gets no
+ * answer. The transaction must have looked up the digests.
  */
 export async function takeRequests(
   tx: Transaction,
@@ -79,36 +79,40 @@ export async function takeRequests(
   return answers
 }
 
-/** For a request that has been verified. Returns the record that answers for it, or nothing if it was over the limit. */
+/**
+ * Carries out a verified request. Returns the record to confirm the erasure from, or a refusal, or undefined if the
+ * partner has used up its allowance.
+ */
 export async function eraseFor(
   tx: Transaction,
   request: ErasureRequest,
   { isShardOf, mayBar, again }: RequestContext,
 ): Promise<ErasableRecord | Refusal | undefined> {
   const { digest, by, message_id: messageId, topic, origin, through = [] } = request
-  const asker: Asker = { by, request, again }
+  const requester: Requester = { by, request, again }
   const held = envelopesWith(tx, digest, origin)
   const theirs = held.filter((record) => cameThrough(record, [by, ...through]))
-  for (const record of theirs) await erase(tx, record, asker)
+  for (const record of theirs) await erase(tx, record, requester)
   if (theirs[0]) return theirs[0]
   if (held.some(({ erasure }) => !erasure)) return new Refusal('not-a-holder', 'It did not come by way of you.')
 
-  // If the store has had it by another way, those that it went on to from here must confirm to this asker too.
+  // If the envelope arrived by another path, the confirmation to this requester must also cover the peers that it was
+  // sent to from here.
   const known = held[0] ?? tx.withDigest(digest).find((record) => isLost(record, origin))
   const barred = tx.withDigest(digest).find((record) => isBarFor(record, request))
   if (barred) return known ?? barred
   if (!mayBar()) return undefined
   const routing = { from: [by], origin, topic, holders: [by, ...through] }
   const isForgotten = !known && mayHaveForgotten(tx) && isShardOf(topic) && through.length < MAX_ERASURES.through
-  // The request may have overtaken its envelope, which must then not be let in.
+  // The request may have arrived before its envelope. The gateway remembers it, and refuses the envelope later.
   const recipients = isForgotten
     ? (await possibleRecipients(tx, routing)).filter((peer) => canCheck(tx, peer, request))
     : undefined
-  const record = await bar(tx, { digest, messageId, topic, request }, asker, recipients)
+  const record = await bar(tx, { digest, messageId, topic, request }, requester, recipients)
   return known ?? record
 }
 
-/** Whether this is an envelope that one of its holders has had erased here, before or after it first came. */
+/** Whether a holder of this envelope has had it erased here, either before or after the envelope first arrived. */
 export function wasErased(tx: Transaction, message: Message): boolean {
   const origin = message.hops[0]?.identity
   // Erased content that is published here afresh is a copy. One that a partner relays may be the original.
@@ -120,7 +124,7 @@ export function wasErased(tx: Transaction, message: Message): boolean {
     if ((originOf(record) ?? origin) !== origin) return isSame && isNewCopy && record.status === 'accepted'
     if (record.status === 'accepted') return isSame
     const { lost, request, erasure } = record
-    // An unsigned envelope gets a new digest each time that its publisher tries, so its id counts too.
+    // An unsigned envelope gets a new digest each time its publisher retries, so a matching message id counts too.
     if (lost) return (isSame || lost.origin === origin) && lost.expiresAt > tx.now - REPEAT_WINDOW_MS
     return isSame && [erasure.by, ...(request?.through ?? [])].every((holder) => holds(message, holder))
   })
@@ -145,15 +149,16 @@ export function cameThrough({ arrivals }: EnvelopeRecord, holders: string[]): bo
   return arrivals.some(({ path }) => holders.every((holder) => path.split(' ').includes(holder)))
 }
 
-/** Whether this stands for an envelope that was erased here, and whose own record the store has lost. */
+/** Whether the record stands in for an envelope that was erased here and whose own record the store has lost. */
 export function isLost(record: DecisionRecord, origin?: string): record is BarredRecord {
   if (record.status !== 'barred' || !record.lost) return false
   return origin === undefined || (record.lost.origin ?? origin) === origin
 }
 
 /**
- * Whether a peer can tell that a request for a forgotten envelope is about its own copy. A gateway checks the chain, and
- * a hub compares the origin. Without an origin, it is only safe to tell a hub that gets envelopes from nobody else.
+ * Whether a peer can verify that a request for a forgotten envelope is about its own copy. A gateway checks the chain,
+ * and a hub compares the origin. If the request names no origin, it is only safe to notify a hub that gets all its
+ * envelopes from the requester.
  */
 function canCheck({ setup }: Transaction, peer: string, { origin, by }: ErasureRequest): boolean {
   if (origin !== undefined || setup.peers.get(peer)?.gateway) return true
@@ -165,7 +170,10 @@ function isBarFor(record: DecisionRecord, { by, origin, through }: ErasureReques
   return known?.by === by && known.origin === origin && String(known.through) === String(through)
 }
 
-/** The gateway cannot say who has had a forgotten envelope. So it confirms only when all who may have it have answered. */
+/**
+ * The gateway does not know who received a forgotten envelope. So it confirms the erasure only after every possible
+ * recipient has answered.
+ */
 async function mustWait(tx: Transaction, record: ErasableRecord): Promise<boolean> {
   if (record.status !== 'barred') return false
   const erasure = erasureIn(tx, record)

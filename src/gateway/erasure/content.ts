@@ -2,7 +2,7 @@ import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
 import { changeItem, isWaiting } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 
-/** Erases an envelope's content, and ends those of its items that wait. Returns the peers that now never get it. */
+/** Erases an envelope's content, and ends its queued and parked items. Returns the peers that will now never get it. */
 export function eraseContent(
   tx: Transaction,
   record: EnvelopeRecord,

@@ -8,7 +8,7 @@ import type { Transaction } from '../commit/transaction.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { eraseContent } from './content.js'
 
-/** Erasing writes as much to the journal as it erases, and a step must fit into the reserve of a full disk. */
+/** Erasing writes as many bytes to the database's log as it erases, and one step must fit in a full disk's reserve. */
 const BYTES_PER_STEP = 1_048_576
 
 type Erased = EntryOf<'erased'>['envelopes'][number]
@@ -19,11 +19,13 @@ export async function nextErasure(store: StoreReader, { unproven }: ShardState, 
   return unproven ? Math.min(next + unproven.lagMs, await store.nextErasure(retentionMs, unproven.through)) : next
 }
 
-/** Erases some of the content that is due by the clock, whatever the ledger's time. Returns whether more may be. */
+/**
+ * Erases one batch of the content that is due by the clock (not by the ledger's time). Returns whether more may be due.
+ */
 export async function eraseDue(tx: Transaction, store: StoreReader, retentionMs: number): Promise<boolean> {
   const { clockTime: now, shard } = tx
   if ((await nextErasure(store, shard, retentionMs)) > now) return false
-  // Also where nothing turns out to be due, since a commit is what sets a damaged page right.
+  // Commit even if nothing turns out to be due, because a commit is what repairs a damaged page.
   tx.change()
   const { lagMs = 0, through = 0 } = shard.unproven ?? {}
   const stored = await store.dueForErasure(now - lagMs, retentionMs, ITEMS_PER_STEP)

@@ -18,15 +18,15 @@ import { mayHaveLostDeliveries, possibleRecipients, subscriptionsOn } from './fo
 import { addNotice, erasureIn } from './notices.js'
 import { stillHolding } from './status.js'
 
-/** Who asks for an erasure, as the ledger records it. */
-export type Asker = Pick<EntryOf<'erasure-asked'>, 'by' | 'request' | 'again' | 'relearned_from'>
+/** Who requested an erasure, as the ledger records it. */
+export type Requester = Pick<EntryOf<'erasure-asked'>, 'by' | 'request' | 'again' | 'relearned_from'>
 
 /** What an erasure did here. */
 export interface Erased {
   digest: string
   /** Whether it had been erased on request before. */
   already: boolean
-  /** The peers that were still waiting for it, and those that it is passed on to. */
+  /** The peers whose delivery was cancelled, and the peers that are sent a notice of the erasure. */
   cancelled: string[]
   passed_to: string[]
   /** The holders before this gateway. An erasure travels only forwards, so they keep their copies. */
@@ -35,16 +35,16 @@ export interface Erased {
   forgotten?: true
 }
 
-/** `alsoTo` are peers that are known to have had it, whatever the store says. */
+/** `alsoTo` lists peers that are known to have received the envelope, even if the store does not show it. */
 export async function erase(
   tx: Transaction,
   record: EnvelopeRecord,
-  asker: Asker,
+  requester: Requester,
   alsoTo: string[] = [],
 ): Promise<Erased> {
   const { digest, origin, topic, erasure: before } = record
   if (before) {
-    keepRequest(tx, record, asker)
+    keepRequest(tx, record, requester)
     const passed_to = [...before.gateways, ...before.hubs]
     return {
       digest,
@@ -60,11 +60,11 @@ export async function erase(
   const earlier = record.mayBeResent ? await possibleRecipients(tx, routingOf(record)) : []
   const passed_to = [...new Set([...recipients, ...earlier, ...alsoTo])]
 
-  tx.append('erasure-asked', { digest, origin, ...asker, passed_to })
+  tx.append('erasure-asked', { digest, origin, ...requester, passed_to })
   const holdsContent = record.size > 0
   const cancelled = holdsContent ? eraseContent(tx, record, items, 'discarded') : []
   if (holdsContent) tx.append('erased', { envelopes: [{ digest, origin, reason: 'request', undelivered: cancelled }] })
-  tx.edit(record).erasure = erasureBy(asker, tx.now, unsure)
+  tx.edit(record).erasure = erasureBy(requester, tx.now, unsure)
   for (const peer of passed_to) {
     const own = items.filter((item) => item.peer === peer)
     const consumers = unsure
@@ -82,24 +82,24 @@ export async function erase(
 }
 
 /**
- * Refuses the envelope from now on. With `forgottenTo`, the store may have had it and lost the record, so the erasure is
- * passed on to those peers.
+ * Makes the gateway refuse the envelope from now on. Pass `forgottenTo` if the store may have had the envelope and lost
+ * its record. Those peers are then sent a notice of the erasure.
  */
 export async function bar(
   tx: Transaction,
   envelope: Omit<BarredRecord, 'status' | 'id'>,
-  asker: Asker,
+  requester: Requester,
   forgottenTo?: string[],
 ): Promise<BarredRecord> {
   const { digest, topic } = envelope
   const { seq: id } = tx.append('erasure-asked', {
     digest,
     origin: originOf(envelope),
-    ...asker,
+    ...requester,
     forgotten: forgottenTo && true,
     passed_to: forgottenTo ?? [],
   })
-  const erasure = erasureBy(asker, tx.now, forgottenTo !== undefined)
+  const erasure = erasureBy(requester, tx.now, forgottenTo !== undefined)
   const record: BarredRecord = { status: 'barred', id, ...envelope, erasure }
   tx.addRecord(record)
   tx.shard.hasBars = true
@@ -107,7 +107,7 @@ export async function bar(
   return record
 }
 
-function erasureBy({ by, request, again }: Asker, at: number, unsure: boolean): Erasure {
+function erasureBy({ by, request, again }: Requester, at: number, unsure: boolean): Erasure {
   return {
     by,
     at,
@@ -120,8 +120,8 @@ function erasureBy({ by, request, again }: Asker, at: number, unsure: boolean): 
   }
 }
 
-/** A partner that loses its store is shown its own request, so each partner's first one is kept. */
-function keepRequest(tx: Transaction, record: EnvelopeRecord, { request }: Asker): void {
+/** Keeps each partner's first request, so that it can be shown to that partner if the partner loses its store. */
+function keepRequest(tx: Transaction, record: EnvelopeRecord, { request }: Requester): void {
   const erasure = erasureIn(tx, record)
   const { requests = [] } = erasure
   if (request && !requests.some(({ by }) => by === request.by))
@@ -132,7 +132,10 @@ function routingOf({ arrivals, origin, topic }: EnvelopeRecord): Parameters<type
   return { from: arrivals.map(({ from }) => from), holders: arrivals[0].path.split(' '), origin, topic }
 }
 
-/** Send status is tracked only while the envelope is queued for a subscriber. One that takes it late is told then. */
+/**
+ * Whether the peer may have received the envelope. Send status is tracked only while the envelope is queued for a
+ * subscriber. A subscriber that acknowledges the envelope after the erasure is notified then.
+ */
 function mayHave(tx: Transaction, { peer, state, position, claimed }: FeedItem, { topic }: EnvelopeRecord): boolean {
   const known = tx.setup.peers.get(peer)
   if (state !== 'queued' || claimed || !known || known.gateway || hasDeliveryLink(known)) return true

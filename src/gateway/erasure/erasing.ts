@@ -1,4 +1,4 @@
-// One shard's erasures on request, as the gateway in front calls for them.
+// One shard's API for erasure on request. `Gateway` calls it.
 
 import { Refusal } from '../../base/refusal.js'
 import { shardOf } from '../../envelope/shard.js'
@@ -23,7 +23,7 @@ export class Erasing {
     return this.options.journaled.erase([query.digest], (tx) => eraseByDigest(tx, query))
   }
 
-  /** For an envelope that no shard has. It does nothing unless the store has been restored. */
+  /** Erases an envelope that no shard has a record of. Does nothing unless the store has been restored. */
   withdraw({ digest, publisher }: EraseQuery, known?: LostEnvelope): Promise<Erased[]> {
     return this.options.journaled.erase([digest], async (tx) => {
       if (!mayHaveForgotten(tx)) return []
@@ -32,7 +32,7 @@ export class Erasing {
     })
   }
 
-  /** With `isRecalled`, a partner repeats its earlier requests for a restored store, and is not held to a rate. */
+  /** With `isRecalled`, a partner is repeating its earlier requests for a restored store, and no rate limit applies. */
   takeRequests(from: string, requests: ErasureRequest[], isRecalled = false): Promise<(ErasureAnswer | undefined)[]> {
     const digests = requests.map(({ digest }) => digest)
     return this.options.journaled.erase(digests, async (tx) => {
@@ -53,7 +53,7 @@ export class Erasing {
     })
   }
 
-  /** Each erasure of an unknown envelope is kept for good, so they count against the peer's rate of refusals. */
+  /** The record that bars an unknown envelope is kept for ever, so each counts against the peer's limit on refusals. */
   #mayBar({ setup }: Transaction, peer: string): boolean {
     const allowance = this.#allowances.of(peer, setup.limits(setup.peer(peer)).refusals_per_second)
     if (allowance.left < 1) return false

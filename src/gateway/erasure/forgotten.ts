@@ -1,4 +1,5 @@
-// After a restore, the store no longer shows everyone who has had an envelope. An erasure then goes to all who may have.
+// After a restore, the store no longer shows every recipient of an envelope. An erasure then goes to every peer that
+// may have received it.
 import { SKEW_MS } from '../../base/time.js'
 import type { Hop } from '../../chain/chain.js'
 import { matchesIdentity } from '../../chain/identity.js'
@@ -12,12 +13,12 @@ import { type ConsumerState, consumersOf } from '../consumers/consumers.js'
 /** The topic of an envelope that is known only by its digest. No envelope has this topic. */
 export const UNKNOWN_TOPIC = '>'
 
-/** What is known of how an envelope came. Whatever is left out may have been anything. */
+/** What is known of how an envelope arrived. A member that is absent may have had any value. */
 interface KnownRouting {
   from?: string[]
   origin?: string
   topic: string
-  /** It had passed through these already, so it cannot have gone to them from here. */
+  /** The envelope had already passed through these peers, so this gateway cannot have sent it to them. */
   holders?: string[]
 }
 
@@ -34,7 +35,9 @@ export function mayHaveLostDeliveries({ shard }: Transaction, { id, mayBeResent 
   return mayBeResent === true || id < (lastRestoreOf(shard)?.first ?? 0)
 }
 
-/** Every peer that the routes could have sent it to: today's routes, and those on either side of each restore. */
+/**
+ * Every peer that the envelope could have been routed to, by today's routes or those just before or after a restore.
+ */
 export async function possibleRecipients(tx: Transaction, routing: KnownRouting): Promise<string[]> {
   const allTerms = [tx.setup.terms]
   // New terms follow a `restored` entry at once.

@@ -1,4 +1,4 @@
-// Erasures on request are also noted outside the store, so that a store which goes back in time brings none back.
+// Erasures on request are also written to a journal outside the store, so that a restore cannot undo them.
 
 import type { Clock } from '../../base/clock.js'
 import type { Setup } from '../../config/setup.js'
@@ -20,13 +20,13 @@ import { ITEMS_PER_STEP, type Journal } from '../runtime.js'
 import { eraseAgain } from './again.js'
 import { eraseFor } from './asked.js'
 
-/** The note that says how much of the journal the store has been through. It goes back in time with the store. */
+/** The note that holds the journal offsets that the store has applied. A restore rolls it back with the store. */
 const APPLIED = 'journal applied'
 
 /** Each replica has a journal of its own, and so an offset of its own. */
 const OFFSETS_KEPT = 16
 
-/** The note of when the journal was last compacted, and of how long it then was. */
+/** The note that holds the time of the journal's last compaction, and its size afterwards. */
 const COMPACTED = 'journal compacted'
 export const COMPACT_EVERY_MS = 86_400_000
 
@@ -36,9 +36,9 @@ export interface JournaledErasuresOptions {
   writer: Pick<Writer, 'submit'>
   journal?: Journal
   setup(): Setup
-  /** Content has been erased, and may still be in the store's own log. */
+  /** Called when content is erased, because a copy may remain in the store's write-ahead log. */
   erased(): void
-  /** This line has been added to the journal. */
+  /** Called for each line that is added to the journal. */
   noted?(line: JournalLine): void
 }
 
@@ -46,7 +46,7 @@ export interface JournaledErasuresOptions {
 export class JournaledErasures {
   constructor(private readonly options: JournaledErasuresOptions) {}
 
-  /** Commits what `decide` erases of these envelopes. The journal has it first, so that no crash can leave it out. */
+  /** Runs `decide` in a commit. Its erasures of these digests are journaled first, so a crash cannot omit them. */
   erase<T>(digests: string[], decide: Decide<T>): Promise<T> {
     const { journal, noted } = this.options
     return this.#submit(digests, async (tx) => {
@@ -59,7 +59,7 @@ export class JournaledErasures {
     })
   }
 
-  /** Resolves once the store holds nothing that the journal lists. It reads only the lines that are new to the store. */
+  /** Applies the journal lines that are new to the store. Once it resolves, everything in the journal is erased. */
   async replay(): Promise<void> {
     const { journal, writer, clock } = this.options
     if (!journal) return
@@ -68,7 +68,7 @@ export class JournaledErasures {
     )
     const { lines, offset } = await journal.read(applied ?? [])
     const step: JournalLine[] = []
-    // A request's topic is only the asker's word, so every shard takes a request.
+    // The topic in a partner's request is unverified, so every shard applies such a request.
     const isOurs = (line: JournalLine): boolean => !('passed_to' in line) || this.#isShardOf(line.topic)
     for await (const line of lines)
       if (isOurs(line) && !isSpent(line, clock.now()) && step.push(line) === ITEMS_PER_STEP)
@@ -112,7 +112,7 @@ export class JournaledErasures {
   }
 }
 
-/** If the store has gone back since `tree` was read, it may have lost what the lines erased. */
+/** Saves the offset, unless the store was restored after `tree` was read. That restore may have undone the erasures. */
 async function noteApplied(tx: Transaction, offset: string, tree?: string): Promise<void> {
   if (lastRestoreOf(tx.shard)?.seed !== tree) return
   const before = (await tx.note<string[]>(APPLIED)) ?? []
@@ -125,8 +125,9 @@ function erasedAmong(tx: Transaction, digests: string[]): ErasableRecord[] {
 }
 
 /**
- * A week after an envelope has expired, no store holds it and no gateway admits it. A partner's request does not say when
- * that is. It can go sooner, because the partner repeats it to a restored store.
+ * Whether the journal can drop this line. A week after an envelope has expired, no store holds it and no gateway admits
+ * it. A partner's request does not give the expiry, so a guess is used. Dropping a request too early is safe, because
+ * the partner repeats it to a restored store.
  */
 export function isSpent(line: JournalLine, now: number): boolean {
   const expiry = 'passed_to' in line ? line.expires_at : Date.parse(line.at) + UNKNOWN_LIFE_MS

@@ -1,4 +1,5 @@
-// Who has yet to hear of an erasure. Each peer has a second feed for that, so any number can wait out an outage.
+// Tracks which peers still need a notice of an erasure. Each peer has a second feed for its notices, so any number of
+// them can wait out an outage.
 
 import { hasDeliveryLink } from '../../config/setup.js'
 import {
@@ -19,15 +20,17 @@ import type { Transaction } from '../commit/transaction.js'
 import { type ConsumerState, untoldAt } from '../consumers/consumers.js'
 import { UNSUPPORTED } from './requests.js'
 
-/** A notice is `queued` while it is tried, `parked` once the peer cannot confirm, and `delivered` when all is said. */
+/**
+ * A notice is `queued` while it is retried, `parked` if the peer cannot confirm, and `delivered` once fully answered.
+ */
 type NoticeState = 'queued' | 'parked' | 'delivered'
 
-/** As this commit has left it so far. Unlike `tx.edit`, it makes no commit. */
+/** The record's erasure, with this transaction's changes. Unlike `tx.edit`, it does not force a commit. */
 export function erasureIn({ changes }: Transaction, record: ErasableRecord): Erasure {
   return (changes.records.get(record.id) ?? record).erasure as Erasure
 }
 
-/** Does nothing if the peer has one already. `consumers` are those of a hub's subscriptions that may have the envelope. */
+/** Queues a notice, unless the peer has one. `consumers` are the hub's subscriptions that may have the envelope. */
 export function addNotice(
   tx: Transaction,
   record: ErasableRecord,
@@ -36,7 +39,7 @@ export function addNotice(
 ): void {
   const erasure = erasureIn(tx, record)
   if (erasure.gateways.includes(peer) || erasure.hubs.includes(peer)) return
-  // One that has been removed counts as a gateway, unless it has subscribed as a hub.
+  // A peer that was removed from the settings counts as a gateway, unless it has subscribed as a hub.
   const known = tx.setup.peers.get(peer)
   const kind = (known?.gateway ?? consumers.length === 0) ? 'gateways' : 'hubs'
   tx.edit(record).erasure = { ...erasure, [kind]: [...erasure[kind], peer] }
@@ -53,12 +56,12 @@ export function addNotice(
   reviseUntold(tx, record, notice, () => [...subscriptions, ...others])
 }
 
-/** It looks at the feeds only when this count has moved, whichever replica moved it. */
+/** The notifier of any replica reads the notice feeds again when this counter changes. */
 function wakeNotifier({ shard }: Transaction): void {
   shard.notices = (shard.notices ?? 0) + 1
 }
 
-/** Changes who at a hub is still untold, and with that the state of its notice. */
+/** Updates which of a hub's recipients have not acknowledged the notice, and sets the notice's state to match. */
 export function reviseUntold(
   tx: Transaction,
   record: ErasableRecord,
@@ -80,7 +83,7 @@ export function reviseUntold(
   else if (state === 'delivered') tx.append('erasure-told', { digest, origin, to })
 }
 
-/** The same for each of a hub's notices that is in one of these states. */
+/** Applies `reviseUntold` to each of a hub's notices that is in one of these states. */
 export async function reviseAllUntold(
   tx: Transaction,
   hub: string,
@@ -91,7 +94,7 @@ export async function reviseAllUntold(
     reviseUntold(tx, record, notice, (untold) => revise(untold, record))
 }
 
-/** A gateway that has lost history may hold again what it has confirmed as erased, until that expires. */
+/** Queues a restored gateway's notices again: it may once more hold unexpired envelopes that it confirmed as erased. */
 export async function askAgain(tx: Transaction, gateway: string): Promise<void> {
   for (const [record, notice] of await noticesOf(tx, gateway, ['delivered']))
     if (expiryOf(record) > tx.now && changeNotice(tx, record, notice, 'queued')) wakeNotifier(tx)
@@ -103,7 +106,7 @@ export function expiryOf(record: ErasableRecord): number {
   return record.lost?.expiresAt ?? (record.erasure?.at ?? 0) + UNKNOWN_LIFE_MS
 }
 
-/** Those in these states, and any that this commit has changed. */
+/** The peer's notices in these states, and any that this transaction has changed. */
 async function noticesOf(tx: Transaction, peer: string, states: NoticeState[]): Promise<[ErasableRecord, FeedItem][]> {
   const [feed, count] = [noticeFeedOf(peer), tx.peer(peer).notices?.tail ?? 0]
   const notices = new Map(tx.changes.items.get(feed))
@@ -116,7 +119,7 @@ async function noticesOf(tx: Transaction, peer: string, states: NoticeState[]): 
   })
 }
 
-/** Returns whether that is news. */
+/** Returns whether the notice changed. */
 export function changeNotice(
   tx: Transaction,
   record: ErasableRecord,
@@ -125,7 +128,7 @@ export function changeNotice(
   code?: string,
 ): boolean {
   if (notice.state === state && notice.code === code) return false
-  // A prune in the same commit then leaves the record and its items alone.
+  // Marking the record as edited stops a prune in the same commit from removing it and its items.
   tx.edit(record)
   const changed = Object.assign(copyItem(notice), { state, code, settledAt: tx.now })
   countNotice(tx, notice, -1)
@@ -134,7 +137,7 @@ export function changeNotice(
   return true
 }
 
-/** Does nothing for an item that is no open notice. */
+/** Updates the peer's counts of notices. Does nothing unless the item is a queued or parked notice. */
 export function countNotice(tx: Transaction, item: FeedItem, by: 1 | -1): void {
   const [peer, { state }] = [peerOfNotice(item), item]
   if (peer === undefined || (state !== 'queued' && state !== 'parked')) return
@@ -142,7 +145,10 @@ export function countNotice(tx: Transaction, item: FeedItem, by: 1 | -1): void {
   tx.editPeer(peer).notices = { ...counts, [state]: counts[state] + by }
 }
 
-/** Whether this is a notice that someone known is expected to answer. An operator can remove each such one. */
+/**
+ * Whether the item is a notice that a gateway, a link or a named subscription still has to answer. An operator can
+ * remove any of those, so the wait can always be ended.
+ */
 export function isAwaited({ setup }: Transaction, erasure: Erasure, item: FeedItem): boolean {
   const peer = peerOfNotice(item)
   if (peer === undefined || item.state !== 'queued') return false

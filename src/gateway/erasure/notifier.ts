@@ -1,4 +1,4 @@
-// Passes erasures on, and asks again until each peer has answered for itself and for all after it.
+// Sends erasure notices, and retries until each peer has answered for itself and for every gateway downstream.
 
 import { ensure } from '../../base/collections.js'
 import { hasDeliveryLink, type Setup } from '../../config/setup.js'
@@ -11,29 +11,29 @@ import type { Runtime } from '../runtime.js'
 import { type Answer, takeAnswers } from './answers.js'
 import { type PendingErasure, pendingErasures, unable } from './requests.js'
 
-/** A peer that cannot confirm is asked again rarely, in case it has been upgraded or been given a card. */
+/** A peer that cannot confirm is still retried now and then, in case it has been upgraded or been given a card. */
 const AGAIN_MS = { least: 500, most: 60_000, ifUnable: 3_600_000 }
 
-/** Sends notices to one peer. It resolves with the answers that it has by then, and throws if the peer is away. */
+/** Sends notices to one peer. Resolves with the answers received so far, and throws if the peer is unreachable. */
 export type Channel = (erasures: PendingErasure[]) => Promise<ErasureAnswer[]>
 
-/** The same over sockets, which need to know whom each notice is for. */
+/** Sends notices over a peer's sockets. Its answers also name the subscription that each is from. */
 export type SocketChannel = (erasures: PendingErasure[]) => Answer[]
 
 export interface NotifierOptions extends Pick<Runtime, 'clock' | 'wakeIn' | 'nextTurn'> {
   store: StoreReader
   writer: Pick<Writer, 'submit' | 'peers' | 'shard'>
   setup(): Setup
-  /** If the peer has a socket here. */
+  /** Returns undefined unless the peer has a socket on this host. */
   socketTo(peer: string): SocketChannel | undefined
 }
 
-/** All ways to one peer. */
+/** Sends notices to one peer by its link and its sockets, and records the answers. */
 type Sender = (erasures: PendingErasure[]) => Promise<void>
 
 /** Times are by `Clock.elapsed`. */
 interface Round {
-  /** The last notice that has been sent at all. */
+  /** The position of the last notice that has been sent at least once. */
   sentThrough: number
   againAt: number
   waitMs: number
@@ -44,7 +44,7 @@ interface Round {
 export class Notifier {
   readonly #links = new Map<string, Channel>()
   readonly #rounds = new Map<string, Round>()
-  /** Until there are more notices than this, or that time has come, there is nothing to look at. */
+  /** `kick` has nothing to do until the shard's notice counter differs from `#seen`, or `#dueAt` has come. */
   #seen = 0
   #dueAt = Number.POSITIVE_INFINITY
 
@@ -54,14 +54,14 @@ export class Notifier {
     return this.#dueAt - this.options.clock.elapsed()
   }
 
-  /** The function returned takes the link away again. */
+  /** Registers the peer's link. Returns a function that unregisters it. */
   useLink(peer: string, channel: Channel): () => void {
     this.#links.set(peer, channel)
     this.hurry(peer)
     return () => this.#links.get(peer) === channel && this.#links.delete(peer)
   }
 
-  /** The peer, or any, may have come back or changed. */
+  /** Resets the backoff for one peer or for all, because the peer may have come back or changed. */
   hurry(peer?: string): void {
     for (const [id, round] of this.#rounds)
       if ((peer ?? id) === id) Object.assign(round, { againAt: 0, waitMs: AGAIN_MS.least, unableAgainAt: 0 })
@@ -85,12 +85,12 @@ export class Notifier {
       )
       if (!round.isRunning && (notices.tail > round.sentThrough || dueAt <= clock.elapsed()))
         void this.#run(peer, sender, round, notices.tail)
-      // A Durable Object that is ended in mid-round comes back only for an alarm.
+      // If a Durable Object is evicted during a round, only an alarm wakes it again.
       this.#dueAt = Math.min(this.#dueAt, round.isRunning ? clock.elapsed() + AGAIN_MS.most : dueAt)
     }
   }
 
-  /** A socket of the peer's is ready for notices. A hub's has been sent all that wait once this resolves. */
+  /** Call when a socket of the peer is ready for notices. For a hub, it resolves once all pending notices are sent. */
   async meet(peer: string): Promise<void> {
     const { setup, writer, wakeIn } = this.options
     const { queued = 0, parked = 0 } = writer.peers.get(peer)?.notices ?? {}
@@ -143,11 +143,11 @@ export class Notifier {
     if (isWhole || withUnable) round.waitMs = Math.min(round.waitMs * 1.5, AGAIN_MS.most)
     if (withUnable) round.unableAgainAt = now + AGAIN_MS.ifUnable
     try {
-      // A subscriber that has not said it would answer is still sent each new notice.
+      // A subscriber that never offered to acknowledge notices is still sent each new one.
       await this.#send(peer, sender, 'parked', withUnable ? 0 : from)
       await this.#send(peer, sender, 'queued', isWhole ? 0 : from)
     } catch {
-      // The link's own state says why the peer is away.
+      // The link's own status reports why the peer is unreachable.
       if (withUnable) round.unableAgainAt = now + round.waitMs
     }
     round.isRunning = false

@@ -12,7 +12,7 @@ export const UNSUPPORTED = 'erasure-unsupported'
 /** An erasure that a peer is to be told of. */
 export interface PendingErasure {
   record: ErasableRecord
-  /** Whether its digest may also be that of another envelope, which is not to be erased. */
+  /** Whether another envelope, which must not be erased, may have the same digest. */
   isAmbiguous: boolean
 }
 
@@ -29,8 +29,9 @@ export function noticeOf({ record, isAmbiguous }: PendingErasure): ErasureNotice
 }
 
 /**
- * Requests are signed as they are sent, so that one which has waited is under a current key. A partner without the
- * feature would erase by digest alone, so it is not sent an ambiguous request, and `unsent` says that it cannot confirm.
+ * Requests are signed when they are sent, so a request that has waited still uses a current key. A partner without the
+ * recovery feature would erase by digest alone, so it is not sent an ambiguous request. `unsent` has an answer for each
+ * of those, which says that the partner cannot confirm.
  */
 export function requestsFor(
   erasures: PendingErasure[],
@@ -53,7 +54,7 @@ export function unable(erasures: PendingErasure[], code: string = UNSUPPORTED): 
   return erasures.map(({ record }) => ({ digest: record.digest, origin: originOf(record), code, confirmations: [] }))
 }
 
-/** For a forgotten envelope, only the next holder can check that the asker had the right. */
+/** For a forgotten envelope, only the next holder can check that the requester had the right to erase it. */
 function isUnverified(record: ErasableRecord): boolean {
   return record.status === 'barred' && (record.lost ? record.lost.isUnverified === true : true)
 }

@@ -1,4 +1,4 @@
-// How far an erasure has got, for a trace and for our own confirmation.
+// Computes the progress of an erasure, for a trace and for this gateway's own confirmation.
 
 import type { Setup } from '../../config/setup.js'
 import { MAX_ERASURES } from '../../evidence/erasure.js'
@@ -6,21 +6,21 @@ import type { EnvelopeRecord } from '../../store/records.js'
 import { type Erasure, type FeedItem, peerOfNotice } from '../../store/records.js'
 import { untoldAt } from '../consumers/consumers.js'
 
-/** A partner says that this gateway has confirmed, and we hold no signature of it that verifies. */
+/** The code for a gateway that a partner reports as confirmed, without a signature from that gateway that verifies. */
 export const UNVERIFIED = 'confirmation-unverified'
 
-/** Where one of the peers that an erasure was passed to stands. A hub is `told`, and signs nothing. */
+/** The status of an erasure at one peer. A hub signs nothing, so its final state is `told`. */
 export interface ErasureStatus {
   peer: string
   state: 'confirmed' | 'told' | 'pending' | 'unable'
   code?: string
-  /** For a gateway further down the chain, the partner that we know of it from. */
+  /** For a gateway further down the chain, the partner that reported its status. */
   via?: string
   /** For a hub, those of its subscriptions that have not been told. Those without a name are ''. */
   subscriptions?: string[]
 }
 
-/** Of every peer that was passed the erasure, and of the gateways that those have passed it to. */
+/** The status at every peer that was sent the erasure, and at the gateways that those peers passed it to. */
 export function statusesOf(erasure: Erasure, items: FeedItem[]): ErasureStatus[] {
   const direct = items.flatMap((item) => {
     const peer = peerOfNotice(item)
@@ -32,7 +32,7 @@ export function statusesOf(erasure: Erasure, items: FeedItem[]): ErasureStatus[]
   return [...all.values()]
 }
 
-/** Of the gateways that a partner's confirmation names. Its word is enough for anything but `confirmed`. */
+/** The status at each gateway that a partner's confirmation names. `confirmed` needs that gateway's own signature. */
 export function statusesBeyond(erasure: Erasure, via: string): ErasureStatus[] {
   const onward = erasure.confirmations.find(({ by }) => by === via)?.onward
   return (['confirmed', 'pending', 'unable'] as const).flatMap((state) =>
@@ -43,7 +43,7 @@ export function statusesBeyond(erasure: Erasure, via: string): ErasureStatus[] {
   )
 }
 
-/** The gateways among them, as a confirmation lists them. */
+/** Groups the gateways among these statuses by state, as a confirmation lists them. */
 export function onwardOf(
   { hubs }: Erasure,
   statuses: ErasureStatus[],
@@ -57,13 +57,13 @@ export function onwardOf(
 }
 
 /**
- * The holders before this gateway, where the envelope came from a partner. Once one of them has asked for the erasure,
- * none is named, because a request does not say how far back it began.
+ * The upstream holders of an envelope that came from a partner. A path is left out if any holder on it requested the
+ * erasure, because a request does not say how far upstream the erasure began.
  */
 export function stillHolding({ peers }: Setup, { arrivals }: EnvelopeRecord, erasure: Erasure): string[] | undefined {
-  const replyWaiters = [erasure.by, ...(erasure.requests ?? []).map(({ by }) => by)]
+  const requesters = [erasure.by, ...(erasure.requests ?? []).map(({ by }) => by)]
   const paths = arrivals.flatMap(({ from, path }) => ((peers.get(from)?.gateway ?? true) ? [path.split(' ')] : []))
-  const holders = new Set(paths.filter((path) => !path.some((holder) => replyWaiters.includes(holder))).flat())
+  const holders = new Set(paths.filter((path) => !path.some((holder) => requesters.includes(holder))).flat())
   return holders.size > 0 ? [...holders] : undefined
 }
 

@@ -1,5 +1,5 @@
-// The envelopes that partners have had from this gateway and that its store has lost. They are listed so that their
-// publisher or the operator can still erase them.
+// Lists the envelopes that partners received from this gateway and that its store has lost, so that their publisher or
+// the operator can still erase them.
 import { REPEAT_WINDOW_MS } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Transaction } from '../commit/transaction.js'
@@ -13,10 +13,10 @@ const MAX_PAGES = 4096
 
 export type ForgottenEnvelope = History['envelopes'][number]
 
-/** For each page of the list, its number and the time until which it is of use. */
+/** For each page of the list, its number and the time at which it can be dropped. */
 type Index = [page: number, until: number][]
 
-/** Lists those of these envelopes that the store lacks. The draft must have looked up their digests. */
+/** Adds the envelopes that the store lacks to the list. The transaction must have looked up their digests. */
 export async function listForgotten(tx: Transaction, envelopes: ForgottenEnvelope[]): Promise<void> {
   const lacking = envelopes.filter(({ digest, origin }) => envelopesWith(tx, digest, origin).length === 0)
   if (lacking.length === 0) return
@@ -36,7 +36,7 @@ export async function dropSpentPages(tx: Transaction): Promise<void> {
   tx.change().notes.set(INDEX, kept)
 }
 
-/** Those with this digest or message id. Each is given once, though several partners may have had it. */
+/** The forgotten envelopes with this digest or message id. Each appears once, even if several partners reported it. */
 export async function findForgotten(store: Pick<StoreReader, 'note'>, name: string): Promise<ForgottenEnvelope[]> {
   const found = new Map<string, ForgottenEnvelope>()
   for (const [page] of (await store.note<Index>(INDEX)) ?? [])

@@ -18,7 +18,7 @@ import { pendingErasures, requestsFor } from '../erasure/requests.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { HISTORY_LENGTH, type History } from './protocol.js'
 
-/** How many records one page may go through that have nothing to say. */
+/** How many records one page may scan without finding anything to report. */
 const RECORDS_PER_PAGE = 40 * ITEMS_PER_STEP
 
 export interface HistorySource {
@@ -29,7 +29,7 @@ export interface HistorySource {
   nextTurn(): Promise<void>
 }
 
-/** The page that follows record `after`, and where the next begins if there is one. */
+/** Returns the page of history after record `after`. `next` is where the following page begins, if there is one. */
 export async function historyWith(
   source: HistorySource,
   partner: string,
@@ -53,8 +53,8 @@ export async function historyWith(
 }
 
 /**
- * Repeats one of our own requests, which the partner has shown. Only our signature on it counts, so that no partner can
- * have an envelope erased that nobody asked to erase. The draft must have looked the digest up.
+ * Repeats one of this gateway's own erasure requests, which the partner has sent back. The request must bear this
+ * gateway's signature, so a partner cannot invent an erasure. The transaction must have looked up the digest.
  */
 export async function relearn(tx: Transaction, partner: string, shown: History['received'][number]): Promise<void> {
   const { request, expires_at } = shown
@@ -65,12 +65,13 @@ export async function relearn(tx: Transaction, partner: string, shown: History['
   const held = envelopesWith(tx, digest, request.origin)
   const releases = (await tx.itemsOf(held.map(({ id }) => id))).filter(isRelease)
   const wasSent = (id: number): boolean => releases.some((item) => item.envelope === id && item.peer === partner)
-  // A request without an origin was for whatever the partner had been sent. One under a revoked key is believed only that far.
+  // A request without an origin covered whatever the partner had been sent. A request signed with a key that has since
+  // been revoked is trusted only to that extent.
   const isExact = request.origin !== undefined && key.revokedAt === undefined
   const meant = held.filter((record) => cameThrough(record, through) && (isExact || wasSent(record.id)))
   const line = { digest, message_id, topic, expires_at }
   for (const { origin } of meant) await eraseAgain(tx, { ...line, origin, passed_to: [partner] }, partner)
-  // One with `through` was passed on for a partner whose right we could not check. That partner asks again by itself.
+  // A request with `through` was forwarded, unverified, for another partner. That partner repeats it by itself.
   if (held.length > 0 || through.length > 0) return
   const { origin } = request
   const passed_to = [...new Set([partner, ...(await possibleRecipients(tx, { origin, topic }))])]

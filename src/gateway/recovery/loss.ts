@@ -1,4 +1,4 @@
-// Noticing that the store has lost history, and recording that in the ledger.
+// Detects that the store has lost history, and records the loss in the ledger.
 import { isoTime } from '../../base/time.js'
 import { type Checkpoint, lastIn } from '../../evidence/checkpoint.js'
 import type { LedgerPosition } from '../../evidence/entry.js'
@@ -20,7 +20,7 @@ export interface Loss {
   checkpoint?: string
 }
 
-/** It must be the first thing in its commit, because the entry begins a new tree. */
+/** Must come first in its commit, because the `restored` entry begins a new Merkle tree. */
 export async function recordRestore(tx: Transaction, { since, through, checkpoint }: Loss): Promise<void> {
   const { shard } = tx
   const peers = tx.knownPeers
@@ -47,7 +47,10 @@ export function lastWriteOf({ aliveAt = 0, head }: ShardState): number {
   return Math.max(aliveAt, head.at)
 }
 
-/** The loss that an earlier head shows, unless the ledger has that head or records a restore that accounts for it. */
+/**
+ * Detects a loss from a head that the ledger once had. There is none if the ledger still has that head, or records a
+ * restore that accounts for it.
+ */
 export async function lossShownByHead(
   store: StoreReader,
   state: ShardState,
@@ -65,8 +68,8 @@ export function isAccountedFor(state: ShardState, { hash, at, tree }: KnownHead)
 }
 
 /**
- * The loss that one of our own checkpoints shows, if it is of the present tree. `cosignedSize` is how much of that tree
- * the store knows the same witness to have cosigned, which both histories therefore share.
+ * Detects a loss from one of this gateway's own checkpoints of the current tree. `cosignedSize` is how much of that
+ * tree the store knows the same witness to have cosigned. Both histories share at least that much.
  */
 export async function lossShownInTree(
   store: StoreReader,
@@ -81,7 +84,10 @@ export async function lossShownInTree(
   return { since: shared ? Date.parse(shared.at) : 0 }
 }
 
-/** A store that was written after the lost head has gone on without it, and then the two may have parted anywhere. */
+/**
+ * The time up to which the store is complete. If the store was written after the lost head, the two histories may have
+ * diverged anywhere, so this searches for the last entry that is older than that head.
+ */
 async function lastKeptTime(store: StoreReader, state: ShardState, known: KnownHead): Promise<number> {
   if (lastWriteOf(state) <= known.at) return lastWriteOf(state)
   let [kept, later] = [state.floor.seq, Math.min(state.head.seq, known.seq) + 1]

@@ -15,8 +15,9 @@ export type Question = z.output<typeof question>
 
 const name = z.string().min(1).max(255)
 /**
- * How many gateways along any chain have told what they know. A gateway that is itself waiting for a partner cannot give a
- * complete history. Restored gateways in a ring would wait for each other for ever, so this many count as all.
+ * The `depth` at which a history counts as complete. Depth is the number of gateways along any chain that have reported
+ * what they know. A gateway that is itself waiting for a partner cannot give a complete history, so without this limit
+ * restored gateways in a ring would wait for each other for ever.
  */
 export const COMPLETE = 8
 export const completeness = z.object({
@@ -25,9 +26,9 @@ export const completeness = z.object({
   doubts_before: z.number().optional(),
 })
 export const history = z.object({
-  /** The erasure requests that the teller has made of the restored gateway, signed afresh. */
+  /** The erasure requests that the partner has sent to the restored gateway, signed again. */
   made: z.array(erasureRequestSchema).max(HISTORY_LENGTH),
-  /** Those that the restored gateway has made of the teller, as it signed them. */
+  /** The erasure requests that the restored gateway has sent to the partner, with their original signatures. */
   received: z.array(z.object({ request: erasureRequestSchema, expires_at: z.number() })).max(HISTORY_LENGTH),
   /** The envelopes that the restored gateway may have forgotten sending. */
   envelopes: z

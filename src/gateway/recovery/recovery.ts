@@ -1,9 +1,10 @@
-// One shard's way back from lost history, whatever the cause: a restore, an old copy, a failover or a new store.
+// Recovers one shard from lost history, whatever the cause: a restore, an old copy, a failover or a new store.
 //
-// 1. It records the loss as soon as it knows of it.
-// 2. It erases again what the journal lists, and parks what a partner may have had erased. Nothing is admitted or sent
-//    before that.
-// 3. Each partner tells it which erasures have passed between them, and it then releases what waited for that partner.
+// 1. The shard records the loss as soon as it detects it.
+// 2. It repeats the erasures in the journal, and parks the envelopes that a partner may have had erased. It admits and
+// sends nothing until that is done.
+// 3. Each partner reports the erasures that the two have exchanged. The shard then releases the envelopes that waited
+// for that partner.
 
 import { sum } from '../../base/collections.js'
 import { reasonOf } from '../../base/refusal.js'
@@ -28,7 +29,7 @@ import { COMPLETE, type Completeness, type History, type Question } from './prot
 /** The note that lists our own lost trees which partners have shown, so that each is recorded only once. */
 const SHOWN = 'lost trees'
 
-/** While a partner is away, the parked items are gone through at most this often, and for a small share of the time. */
+/** While a partner has not answered, scans of the parked items pause for `leastMs`, or `timesAsLong` the last scan. */
 const REST = { leastMs: 1000, timesAsLong: 20 }
 
 export interface RecoveryOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn' | 'wakeIn' | 'journal'> {
@@ -39,14 +40,14 @@ export interface RecoveryOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTu
   setup(): Setup
 }
 
-/** What the gateway in front asks of a shard. Arguments and answers are plain data. */
+/** The methods that `Gateway` calls on a shard. Arguments and results are plain data. */
 export type RecoveryCalls = Pick<
   Recovery,
   'history' | 'completenessFor' | 'takeHistory' | 'answered' | 'forgotten' | 'awaitedPartners'
 >
 
 export class Recovery {
-  /** A head that the ledger once had, until the store is seen to have it or to record its loss. */
+  /** A head that the ledger once had. Cleared once the store is found to have that head, or has recorded its loss. */
   #unchecked?: KnownHead
   /** A loss to record in the next commit, unless a restore later than `after` is on record by then. */
   #reported?: { loss: Loss; after?: string }
@@ -61,7 +62,7 @@ export class Recovery {
     this.#restore = this.#lastRestore
   }
 
-  /** Comes first in every commit. Returns whether it has recorded a restore. */
+  /** Runs first in every commit. Returns whether it recorded a restore. */
   async begin(tx: Transaction): Promise<boolean> {
     const [known, reported] = [this.#unchecked, this.#reported]
     const isNews = reported && reported.after === lastRestoreOf(tx.shard)?.seed
@@ -72,7 +73,10 @@ export class Recovery {
     return loss !== undefined
   }
 
-  /** Follows every commit. `lost` is the head that the writer knew, if the store has gone back. Returns whether a restore is new. */
+  /**
+   * Runs after every commit. If the store has rolled back, `lost` is the head that the writer knew before. Returns
+   * whether a new restore has been recorded.
+   */
   written(lost?: LedgerPosition): boolean {
     const { writer, journal, index, log } = this.options
     const { head, trees, version } = writer.shard
@@ -120,7 +124,10 @@ export class Recovery {
     return restore && writer.peer(partner).isAwaited ? { restore, since } : undefined
   }
 
-  /** A witness has shown the last of our checkpoints that it has cosigned. If the ledger lacks it, history is lost. */
+  /**
+   * Checks the latest of this gateway's checkpoints that a witness has cosigned. If the ledger lacks it, this records a
+   * loss of history.
+   */
   async check(witness: string, note: string, cosignedSize: number): Promise<void> {
     const { store, writer, setup, index } = this.options
     const shown = readCheckpoint(note)
@@ -142,7 +149,7 @@ export class Recovery {
     })
   }
 
-  /** A page of what has passed between us and a partner that has been restored. */
+  /** Returns one page of the history that this gateway shares with a restored partner. */
   async history(partner: string, query: { after: number; since: number }): ReturnType<typeof historyWith> {
     const { store, writer, setup, clock, nextTurn } = this.options
     await this.ready()
@@ -150,7 +157,7 @@ export class Recovery {
     return historyWith({ store, state: writer.shard, setup: setup(), now: clock.now(), nextTurn }, partner, query)
   }
 
-  /** Takes the part of such a page that may be about this shard's envelopes. */
+  /** Applies the part of a partner's history page that may concern this shard's envelopes. */
   async takeHistory(partner: string, { received, envelopes }: Omit<History, 'made'>): Promise<void> {
     const { journaled, writer, index, setup } = this.options
     await this.ready()
@@ -166,7 +173,7 @@ export class Recovery {
     })
   }
 
-  /** How complete our history is for this partner, since we may be waiting for others ourselves. */
+  /** How complete this gateway's history is for the partner. This gateway may itself be waiting for other partners. */
   async completenessFor(partner: string): Promise<Completeness> {
     const { writer, setup } = this.options
     const others = (await this.awaitedPartners()).filter((id) => sharesEnvelopes(setup().terms, id, partner))
@@ -177,7 +184,7 @@ export class Recovery {
     return { depth, doubts_before: Math.max(writer.shard.restoredAt ?? 0, ...doubts) }
   }
 
-  /** The partner has told all that it can for now. `restore` names the restore that it was asked about. */
+  /** Records that the partner has sent all the history that it has for now. `restore` names the restore in question. */
   async answered(partner: string, restore: string, answer: Completeness = { depth: COMPLETE }): Promise<void> {
     const { writer, log, index } = this.options
     const isNews = await writer.submit((tx) => {
@@ -194,7 +201,7 @@ export class Recovery {
     return this.#lastRestore ? findForgotten(this.options.store, name) : Promise.resolve([])
   }
 
-  /** Follows every change. It releases the parked items that need wait no longer. */
+  /** Runs after every change, and releases the parked items that no longer need to wait. */
   kick(): void {
     const { writer, clock, wakeIn } = this.options
     const releases = this.#releases
