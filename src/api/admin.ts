@@ -1,4 +1,4 @@
-// The operator's calls, under the admin token. Commands use these, so they work on both runtimes.
+// The operator's routes, under the admin token. The commands use these routes, so they work on both runtimes.
 
 import { type Context, Hono } from 'hono'
 import { utf8 } from '#primitives'
@@ -15,14 +15,14 @@ import type { ExportQuery } from '../gateway/operations/export.js'
 import { metrics } from './metrics.js'
 import type { AppOptions } from './options.js'
 
-/** What the read-only token may call. */
-const TO_WATCH = ['/metrics', '/admin/status', '/admin/trace', '/admin/checkpoints']
+/** The paths that the read-only token may use. */
+const READ_ONLY_PATHS = ['/metrics', '/admin/status', '/admin/trace', '/admin/checkpoints']
 
 export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated }: AppOptions): Hono {
   const app = new Hono()
   for (const path of ['/admin/*', '/metrics']) {
     app.use(path, (c, next) => {
-      authenticateAdmin(gateway.setup, c.req.header('authorization'), TO_WATCH.includes(c.req.path))
+      authenticateAdmin(gateway.setup, c.req.header('authorization'), READ_ONLY_PATHS.includes(c.req.path))
       onAuthenticated?.(c.env, gateway.setup.id)
       return next()
     })
@@ -101,7 +101,7 @@ function streamOf(chunks: AsyncGenerator<string | Uint8Array>): ReadableStream<U
   return new ReadableStream({
     async pull(controller) {
       const { done, value } = await chunks.next().catch((error: unknown) => {
-        // The server prints what breaks an answer off, and a refusal's message says it all.
+        // The server prints an error that interrupts a response. For a refusal, the message is enough without a stack.
         throw error instanceof Refusal ? Object.assign(error, { stack: error.message }) : error
       })
       if (done) controller.close()

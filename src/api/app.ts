@@ -1,4 +1,4 @@
-// The HTTP calls of peers. It speaks Request and Response, so both runtimes serve it as it is.
+// The HTTP API for peers. It uses the standard Request and Response, so both runtimes serve it unchanged.
 
 import { type Context, Hono } from 'hono'
 import { cors } from 'hono/cors'
@@ -38,8 +38,8 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
   const intake = new Intake(options.memoryBudget, clock)
   const sequencer = options.pipelineDepth > 1 ? new Sequencer(clock) : undefined
 
-  async function caller(c: Context, publishes: boolean): Promise<{ bearer: Bearer; peer: Peer }> {
-    // By settings that are out of date, a new peer would be told for good that it is unknown.
+  async function senderOf(c: Context, publishes: boolean): Promise<{ bearer: Bearer; peer: Peer }> {
+    // A replica with outdated settings would give a new peer a permanent error, so it must not answer.
     await options.confirm?.()
     const { setup } = gateway
     const bearer = authenticate(setup, bearerToken(c.req.header('authorization')), clock.now())
@@ -50,7 +50,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
     return { bearer, peer }
   }
 
-  /** An empty batch asks who is there. */
+  /** An empty batch is a request for the gateway's signed greeting. */
   async function greeting(bearer: Bearer, every = ''): Promise<BatchAnswer> {
     const statement = await gateway.greet(bearer, /^\d{1,4}$/.test(every) ? Number(every) * 1000 : undefined)
     return {
@@ -66,7 +66,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
     return found.find((policies) => policies.has(digest))?.get(digest)
   }
 
-  /** Senders measure clock drift by an answer's date, which not every runtime adds. */
+  /** Senders measure clock drift from the Date header, which not every runtime adds. */
   const date = (): string => new Date(clock.now()).toUTCString()
 
   function answerWith(answer: BatchAnswer, batch: boolean): Response {
@@ -96,7 +96,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
   app.get('/readyz', async (c) => {
     const ignore = c.req.query('ignore')
     const obstacle = await gateway.obstacle()
-    // A balancer that also carries subscribers asks this way, because only they can empty a full store.
+    // A load balancer that also carries subscribers sets `ignore`, because only subscribers can drain a full store.
     const isIgnored = obstacle?.code === 'store-full' && ignore === 'store-full'
     if (obstacle && !isIgnored) throw obstacle
     return c.json({ status: 'ready' })
@@ -108,12 +108,12 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
       throw new Refusal('not-found', `This port is not for ${side}. Use the address in ${LISTEN_SETTINGS[side]}.`)
     })
 
-  // Credentials are never ambient, so a page from anywhere may call with those it was given.
+  // The API uses no cookies, so a page from any origin may send requests with a token that it was given.
   const anyOrigin = cors({ exposeHeaders: ['*'], maxAge: 86_400 })
   app.use('/v1/*', (c, next) => (c.req.header('origin') ? anyOrigin(c, next) : next()))
 
   app.post('/v1/envelopes', async (c) => {
-    const { bearer, peer } = await caller(c, true)
+    const { bearer, peer } = await senderOf(c, true)
     refuseEncoded(c.req.raw.headers)
     refusePolicyHeaders(c.req.raw.headers, peer)
     const kind = bodyKind(c.req.raw.headers)
@@ -132,7 +132,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
   })
 
   app.post('/v1/publish/:topic{.+}', async (c) => {
-    const { bearer, peer } = await caller(c, true)
+    const { bearer, peer } = await senderOf(c, true)
     refuseEncoded(c.req.raw.headers)
     const rules = { peer: peer.id, limit: MAX_PAYLOAD_BYTES, tooLarge: () => tooLarge(MAX_PAYLOAD_BYTES) }
     const answer = await intake.with(c.req.raw, rules, async (payload) => {
@@ -144,16 +144,16 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
 
   app.route(
     '/v1',
-    callRoutes(gateway, (c) => caller(c, true), intake, options),
+    callRoutes(gateway, (c) => senderOf(c, true), intake, options),
   )
 
   app.route(
     '/v1/witness',
-    witnessRoutes(gateway, (c) => caller(c, true), intake),
+    witnessRoutes(gateway, (c) => senderOf(c, true), intake),
   )
 
   app.get('/v1/envelopes/:digest', async (c) => {
-    const { peer } = await caller(c, true)
+    const { peer } = await senderOf(c, true)
     const digest = c.req.param('digest').toLowerCase()
     const traces = HASH.test(digest) ? await gateway.trace({ digest }) : []
     const found = traces.find(({ from }) => from.includes(peer.id))
@@ -166,27 +166,27 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
   })
 
   app.delete('/v1/envelopes/:digest', async (c) => {
-    const { peer } = await caller(c, true)
+    const { peer } = await senderOf(c, true)
     const [erased] = await gateway.erase(c.req.param('digest').toLowerCase(), peer.id)
     return c.json(peer.vouched ? erased : { digest: erased?.digest, already: erased?.already })
   })
 
   app.post('/v1/erasures', async (c) => {
-    const { peer } = await caller(c, true)
+    const { peer } = await senderOf(c, true)
     if (!peer.gateway) throw new Refusal('forbidden', 'This is for gateways. Use DELETE /v1/envelopes/DIGEST.')
     const { requests } = await intake.json(c.req.raw, peer.id, erasureRequests)
     return c.json({ answers: await gateway.takeErasures(peer.id, requests) })
   })
 
   app.delete('/v1/subscriptions/:name{.+}', async (c) => {
-    const { peer } = await caller(c, true)
+    const { peer } = await senderOf(c, true)
     await gateway.each((shard) => shard.forgetName(peer.id, c.req.param('name')))
     return c.body(null, 204)
   })
 
-  // Each runtime takes upgrades before they get here.
+  // Each runtime handles WebSocket upgrades before they reach this route.
   app.get('/v1/subscribe', async (c) => {
-    await caller(c, false)
+    await senderOf(c, false)
     throw new Refusal(
       'upgrade-required',
       'This is a WebSocket. Connect with a WebSocket client, or `stampgate subscribe`.',
@@ -196,7 +196,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
   return app.route('/', adminRoutes(gateway, options))
 }
 
-/** An outside sender learns how far its envelope got, and not to whom. */
+/** What a sender may see of its envelope's trace. Only a hub that this gateway signs for is told the destinations. */
 function fateFor(sender: Peer, { digest, status, code, destinations, withheld, erased_at, erasure }: Trace): object {
   const state = ['queued', 'parked', 'lost', 'expired', 'discarded', 'delivered'].find((worst) =>
     destinations.some((each) => each.state === worst),

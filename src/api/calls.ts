@@ -1,4 +1,4 @@
-// A hub's calls to a service, and a partner's word that one has failed.
+// The routes by which a hub calls a service, and by which a partner reports a failed call.
 
 import { type Context, Hono } from 'hono'
 import { statusOf } from '../base/codes.js'
@@ -20,21 +20,26 @@ import type { Intake } from './intake.js'
 import type { AppOptions } from './options.js'
 import { asRefusal, problem } from './problem.js'
 
-type Caller = (c: Context) => Promise<{ bearer: Bearer; peer: Peer }>
+type Authenticate = (c: Context) => Promise<{ bearer: Bearer; peer: Peer }>
 
-export function callRoutes(gateway: Gateway, caller: Caller, intake: Intake, { log, now }: AppOptions): Hono {
-  /** Answers with what `present` makes of the reply. The body's share of memory is given up before the wait. */
+export function callRoutes(
+  gateway: Gateway,
+  authenticate: Authenticate,
+  intake: Intake,
+  { log, now }: AppOptions,
+): Hono {
+  /** Makes a call, and responds with `present(reply)`. The body's memory reservation is released before the wait. */
   async function call(
     c: Context,
     limit: number,
-    read: (body: Uint8Array, asker: Peer) => Promise<{ topic: string; messageId: string; body: Submission['body'] }>,
+    read: (body: Uint8Array, caller: Peer) => Promise<{ topic: string; messageId: string; body: Submission['body'] }>,
     present: (reply: string) => Response,
     inDoubt: (cause: Refusal) => Refusal,
   ): Promise<Response> {
     const request = c.req.raw
     const marks: Record<string, string> = {}
     const answer = async (): Promise<Response> => {
-      const { bearer, peer } = await caller(c)
+      const { bearer, peer } = await authenticate(c)
       if (peer.gateway) throw new Refusal('forbidden', 'A gateway passes calls on in batches. Call as one of its hubs.')
       const rules = { peer: peer.id, limit, tooLarge: () => tooLarge(limit) }
       const { topic, digest } = await intake.with(request, rules, async (bytes) => {
@@ -68,8 +73,8 @@ export function callRoutes(gateway: Gateway, caller: Caller, intake: Intake, { l
 
   return new Hono()
     .all('/call/*', (c) => {
-      const read = async (payload: Uint8Array, asker: Peer) => {
-        const envelope = requestOf(c.req.raw, payload, asker, await now())
+      const read = async (payload: Uint8Array, caller: Peer) => {
+        const envelope = requestOf(c.req.raw, payload, caller, await now())
         return { topic: envelope.meta.topic, messageId: envelope.meta.message_id, body: JSON.stringify(envelope) }
       }
       const present = (reply: string) => responseOf(JSON.parse(reply) as Envelope, callIn(c.req.raw))
@@ -92,18 +97,18 @@ export function callRoutes(gateway: Gateway, caller: Caller, intake: Intake, { l
         return { topic: meta.topic, messageId: meta.message_id, body }
       }
       const present = (reply: string) => new Response(reply, { headers: { 'content-type': 'application/json' } })
-      // Sent again, this envelope is known for a repeat, so its caller may try again after any fault.
+      // A resent envelope is recognised as a duplicate, so the caller may retry after any error.
       return call(c, MAX_ENCODED_BYTES.json, read, present, (cause) => cause)
     })
     .post('/call-failures', async (c) => {
-      const { peer } = await caller(c)
+      const { peer } = await authenticate(c)
       if (!peer.gateway) throw new Refusal('forbidden', 'Only a gateway reports a failed call. Reply with a status.')
       await gateway.failCalls(peer.id, (await intake.json(c.req.raw, peer.id, failureNotices)).failures)
       return c.body(null, 204)
     })
 }
 
-/** A plain request that is sent again is a new call. So once it may have been admitted, no answer may read as "send it again". */
+/** Retrying a plain HTTP request makes a new call. So once it may have been admitted, no error may invite a retry. */
 function unknownAfter({ code }: Refusal): Refusal {
   return new Refusal(
     'outcome-unknown',
@@ -119,16 +124,16 @@ function callIn({ url, method, headers }: Request): CallRequest & CallTarget {
   return { method, topic: decoded(topic), path, query: search.slice(1), headers, prefix }
 }
 
-function requestOf(request: Request, payload: Uint8Array, asker: Peer, now: number): Envelope {
+function requestOf(request: Request, payload: Uint8Array, caller: Peer, now: number): Envelope {
   const { topic, method, path, query, headers } = callIn(request)
   if (method === 'GET' && headers.get('accept')?.trim() === 'text/event-stream')
     throw new Refusal('streaming-unsupported', 'A reply comes whole, so a stream that never ends cannot. Poll instead.')
-  // No runtime hands such a body over.
+  // Neither runtime passes on the body of a GET or HEAD request.
   if (payload.length === 0 && Number(headers.get('content-length')) > 0)
     throw invalidField('body', `cannot go with ${method}. Use POST.`)
   return createRequest(
     { method, path, query, headers },
-    { topic, payload, meta: { publisher_instance_id: asker.id, published_at_ns: nanoseconds(now) } },
+    { topic, payload, meta: { publisher_instance_id: caller.id, published_at_ns: nanoseconds(now) } },
   )
 }
 

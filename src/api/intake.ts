@@ -1,4 +1,4 @@
-// Reading request bodies, within a memory budget that no one peer can take for itself.
+// Reads request bodies within a memory budget, and keeps any one peer from using all of it.
 
 import type * as z from 'zod'
 import { type Clock, wait } from '../base/clock.js'
@@ -10,23 +10,23 @@ import { tooLarge } from '../envelope/decode.js'
 
 export const BODY_TIMEOUT_MS = 60_000
 
-/** How many calls one peer may have in hand. */
+/** How many HTTP requests one peer may have in progress. */
 export const MAX_CALLS = 2048
 
-/** A body this small is read at once. The limit on calls bounds their sum. */
+/** A body this small is read without a reservation. The limit on requests bounds their total size. */
 const SMALL_BYTES = 16_384
 const DOCUMENT_BYTES = 1_048_576
 const PATIENCE_MS = 20_000
 
-/** An upload that has taken this long gives its memory up to a peer that holds less and is waiting. */
+/** An upload that has taken this long loses its reservation to a waiting peer that holds less memory. */
 const SLOW_MS = 1000
 const POLL_MS = 20
 
-interface Lease {
+interface Reservation {
   peer: string
   bytes: number
   since: number
-  /** Since when its body has been coming in, until it has ended. */
+  /** When the body began to arrive. Cleared once it has been read. */
   readingSince?: number
 }
 
@@ -37,7 +37,7 @@ export interface BodyRules {
 }
 
 export class Intake {
-  readonly #leases = new Set<Lease>()
+  readonly #reservations = new Set<Reservation>()
 
   constructor(
     private readonly budget: number,
@@ -53,22 +53,22 @@ export class Intake {
     const length = request.headers.get('content-length')
     const bytes = length === null ? limit : Number(length)
     if (bytes > limit) throw tooLarge()
-    if (this.#leases.size >= MAX_CALLS && this.#survey(peer).calls >= MAX_CALLS)
+    if (this.#reservations.size >= MAX_CALLS && this.#survey(peer).requests >= MAX_CALLS)
       throw new Refusal(
         'too-many-calls',
         `${peer} has ${MAX_CALLS} calls in hand. Wait for their answers, or send batches.`,
         { retryAfter: 1 },
       )
-    const lease: Lease = { peer, bytes: 0, since: this.clock.elapsed() }
-    this.#leases.add(lease)
+    const reservation: Reservation = { peer, bytes: 0, since: this.clock.elapsed() }
+    this.#reservations.add(reservation)
     try {
       const readBody = (): Promise<Uint8Array | undefined> => read(request, bytes, length !== null)
-      const body = await (bytes > SMALL_BYTES ? this.#readLarge(lease, bytes, readBody) : readBody())
+      const body = await (bytes > SMALL_BYTES ? this.#readLarge(reservation, bytes, readBody) : readBody())
       if (!body) throw tooLarge()
-      if (bytes > SMALL_BYTES) lease.bytes = body.length
+      if (bytes > SMALL_BYTES) reservation.bytes = body.length
       return await use(body)
     } finally {
-      this.#leases.delete(lease)
+      this.#reservations.delete(reservation)
     }
   }
 
@@ -78,13 +78,13 @@ export class Intake {
     return this.with(request, rules, async (body) => parseWith(schema, parseJson(decodeText(body)).value))
   }
 
-  async #readLarge<T>(lease: Lease, bytes: number, readBody: () => Promise<T>): Promise<T> {
-    await this.#reserve(lease, bytes)
-    lease.readingSince = this.clock.elapsed()
+  async #readLarge<T>(reservation: Reservation, bytes: number, readBody: () => Promise<T>): Promise<T> {
+    await this.#reserve(reservation, bytes)
+    reservation.readingSince = this.clock.elapsed()
     let cancel = (): void => undefined
     const displaced = new Promise<never>((_, reject) => {
       const look = (): void => {
-        if (this.#leases.has(lease)) cancel = this.clock.after(SLOW_MS / 4, look)
+        if (this.#reservations.has(reservation)) cancel = this.clock.after(SLOW_MS / 4, look)
         else
           reject(
             new Refusal('timeout', 'The body came too slowly while others were waiting. Send it again.', {
@@ -98,17 +98,17 @@ export class Intake {
       return await Promise.race([readBody(), displaced])
     } finally {
       cancel()
-      lease.readingSince = undefined
+      reservation.readingSince = undefined
     }
   }
 
   /** It polls, because on Workers one request cannot count on being woken by another. */
-  async #reserve(lease: Lease, bytes: number): Promise<void> {
+  async #reserve(reservation: Reservation, bytes: number): Promise<void> {
     for (let waited = 0; waited < PATIENCE_MS; ) {
-      const { all, own } = this.#survey(lease.peer)
+      const { all, own } = this.#survey(reservation.peer)
       const isWithinShare = own === 0 || own + bytes <= this.budget / 2
       if (isWithinShare && all + bytes <= this.budget) {
-        lease.bytes = bytes
+        reservation.bytes = bytes
         return
       }
       if (isWithinShare && this.#displaceSlowest(own)) continue
@@ -118,34 +118,37 @@ export class Intake {
     throw new Refusal('busy', 'The gateway is reading too much at once. Try again in a moment.', { retryAfter: 1 })
   }
 
-  /** Only from a peer that holds over twice as much, so that equals do not take turns to displace each other. */
+  /** Displaces only a peer that holds over twice as much, so that two equal peers do not keep displacing each other. */
   #displaceSlowest(own: number): boolean {
-    const isSlow = ({ readingSince = Number.POSITIVE_INFINITY }: Lease): boolean =>
+    const isSlow = ({ readingSince = Number.POSITIVE_INFINITY }: Reservation): boolean =>
       this.clock.elapsed() - readingSince > SLOW_MS
-    const slowest = [...this.#leases].find((lease) => isSlow(lease) && this.#survey(lease.peer).own > 2 * own)
-    return slowest !== undefined && this.#leases.delete(slowest)
+    const slowest = [...this.#reservations].find(
+      (reservation) => isSlow(reservation) && this.#survey(reservation.peer).own > 2 * own,
+    )
+    return slowest !== undefined && this.#reservations.delete(slowest)
   }
 
-  #survey(peer: string): { all: number; own: number; calls: number } {
-    const found = { all: 0, own: 0, calls: 0 }
-    for (const lease of this.#leases) {
+  #survey(peer: string): { all: number; own: number; requests: number } {
+    const found = { all: 0, own: 0, requests: 0 }
+    for (const reservation of this.#reservations) {
       // Workers drop a cancelled request without running its `finally`.
-      if (this.clock.elapsed() - lease.since > PATIENCE_MS + BODY_TIMEOUT_MS) this.#leases.delete(lease)
-      found.all += lease.bytes
-      if (lease.peer !== peer) continue
-      found.own += lease.bytes
-      found.calls++
+      if (this.clock.elapsed() - reservation.since > PATIENCE_MS + BODY_TIMEOUT_MS)
+        this.#reservations.delete(reservation)
+      found.all += reservation.bytes
+      if (reservation.peer !== peer) continue
+      found.own += reservation.bytes
+      found.requests++
     }
     return found
   }
 }
 
-/** A declared length has been checked, and HTTP holds the sender to it. Any other body is counted as it streams in. */
+/** A declared length has been checked, and HTTP enforces it. Any other body is counted as it streams in. */
 async function read(request: Request, bytes: number, isDeclared: boolean): Promise<Uint8Array | undefined> {
   try {
     if (!isDeclared) return await readAtMost(request.body, bytes)
     if (bytes <= DOCUMENT_BYTES) return new Uint8Array(await request.arrayBuffer())
-    // `arrayBuffer` would hold it three times over.
+    // `arrayBuffer` would hold three copies of the body.
     const whole = new Uint8Array(bytes)
     let filled = 0
     for await (const chunk of request.body ?? []) {

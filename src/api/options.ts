@@ -4,11 +4,11 @@ export type Side = 'peers' | 'operators'
 
 export interface AppOptions {
   log: Log
-  /** For the bodies that are being read. */
+  /** The bytes that request bodies may take in total. */
   memoryBudget: number
-  /** How many batches a link may have in flight. Above 1 only where one process sees every call. */
+  /** How many batches a link may have in flight. Above 1 only where one process sees every request. */
   pipelineDepth: number
-  /** The time for a new envelope, once the clock can be believed. */
+  /** The time for a new envelope. Resolves once the clock can be trusted. */
   now(): Promise<number>
   /** Among replicas: throws unless this one may admit and send. */
   confirm?(): Promise<void> | undefined
@@ -18,9 +18,9 @@ export interface AppOptions {
   reload?(): Promise<void>
   /** Copies the store, where it is in files. */
   backup?(): AsyncGenerator<Uint8Array>
-  /** Whose calls the port of this call is for, if peers and operators have a port each. */
+  /** Which side the request's port serves, if peers and operators have separate ports. */
   sideOf?(env: unknown): Side | undefined
-  /** Told of each call that has proved who sent it. */
+  /** Called for each request that has authenticated. */
   onAuthenticated?(env: unknown, caller: string): void
   onUntimelyJwt?(signer: string, signedAt: number): void
 }

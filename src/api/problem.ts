@@ -20,7 +20,7 @@ const TITLES: Record<Status, string> = {
   504: 'Gateway Timeout',
 }
 
-/** The status for a call that held one envelope. */
+/** The HTTP status for a request with a single envelope. */
 export function statusFor(result: Result | undefined): number {
   return result?.code === undefined ? 200 : statusOf(result.code)
 }
@@ -34,7 +34,7 @@ interface ProblemDocument {
   path?: string
 }
 
-/** The failure of a whole call, as RFC 9457 has it. */
+/** The RFC 9457 problem document for a request that failed as a whole. */
 export function problemDocument({ code, message, path }: Refusal): ProblemDocument {
   const status = statusOf(code)
   return { type: 'about:blank', title: TITLES[status], status, code, detail: message, path }
@@ -51,7 +51,7 @@ export function problem(refusal: Refusal): Response {
   return new Response(JSON.stringify(document), { status, headers })
 }
 
-/** A fault of ours is logged, and answered as one that may pass, so that the sender keeps its envelopes. */
+/** Logs an unexpected error and reports it as temporary, so that the sender keeps its envelopes and retries. */
 export function asRefusal(error: unknown, log: Log): Refusal {
   if (error instanceof Refusal) return error
   log('error', 'fault', { error: reasonOf(error) })

@@ -9,7 +9,7 @@ interface Slot {
   settle(committed: boolean): void
 }
 
-/** Lets a link keep several batches in flight: each waits here for the one before it, and fails if that one did. */
+/** Lets a link keep several batches in flight. Each batch waits for its predecessor, and fails if that failed. */
 export class Sequencer {
   readonly #slots = new Map<string, Map<string, Slot>>()
 
@@ -34,7 +34,7 @@ export class Sequencer {
     }
   }
 
-  /** Made by whichever comes first: the batch, or the one that waits for it. */
+  /** A slot is created by whichever arrives first: the batch, or its successor. */
   #slot(peer: string, batch: string): Slot {
     const slots = this.#slots.get(peer) ?? new Map<string, Slot>()
     const id = batch.slice(0, 64)

@@ -1,4 +1,4 @@
-// From a request's body to submissions.
+// Turns the body of an HTTP request into submissions.
 import { sha256, toBase64 } from '#primitives'
 import { isSpace } from '../base/json.js'
 import { readParameters } from '../base/parameters.js'
@@ -35,7 +35,7 @@ const KINDS = new Map<string, BodyKind>([
   ['application/x-ndjson', { batch: true, limit: MAX_BATCH.bytes, tooLarge: batchTooLarge, submissions: splitLines }],
 ])
 
-/** A first line that opens an object or a list and leaves it open, and a second that goes on with it. */
+/** Matches JSON whose first line leaves an object or an array open, and whose second line continues it. */
 const PRETTY_PRINTED = /^\s*(\{([^\n]*[,{[])?\s*\n\s*"|\[\s*\n\s*\{)/
 
 const PUBLISH_PARAMETERS = [
@@ -60,7 +60,7 @@ export function refuseEncoded(headers: Headers): void {
     throw new Refusal('unsupported-media-type', 'Content-Encoding is not supported. Send the body uncompressed.')
 }
 
-/** A partner's gateway may run a later release, whose further headers are no mistake. */
+/** Partners are exempt, because a later release may send headers that this one does not know. */
 export function refusePolicyHeaders(headers: Headers, peer: Peer): void {
   if (peer.gateway) return
   const advice = 'Put the policy and the attributes in the envelope, or post the payload to /v1/publish/TOPIC.'
@@ -97,7 +97,7 @@ function readPublication({ request, topic, payload, peer, now }: Publishing): {
   const { payload_type, correlation_id, derived_from, ...inQuery } = query
   const policy = policyOfBoth(inQuery, request.headers)
   const attributes = attributesIn(request.headers)
-  // An empty one would be left out, and with it the check against the parent's policy.
+  // An empty value would be dropped, which would skip the check against the parent's policy.
   if (derived_from === '') throw invalidField('derived_from', "is empty. Give the parent's digest, or leave it out.")
   const key = request.headers.get('idempotency-key')
   const id = key === null ? cloudEventId(request.headers, topic, payload) : unquoted(key)
@@ -152,7 +152,7 @@ function cloudEventId(headers: Headers, topic: string, payload: Uint8Array): str
   return isEvent ? EVENT_ID + sha256(JSON.stringify([topic, isStructured, source, id])) : undefined
 }
 
-/** Trace context and CloudEvents headers are kept as they stand, so that a webhook can give them back so. */
+/** Trace context and CloudEvents headers are kept unchanged, so that a webhook can deliver them unchanged. */
 function attributesIn(headers: Headers): Attributes | undefined {
   const pairs: [string, string][] = []
   headers.forEach((value, name) => {
@@ -170,7 +170,7 @@ function unquoted(key: string): string {
   return /^"((?:[^"\\]|\\["\\])*)"$/.exec(key)?.[1]?.replace(/\\(.)/g, '$1') ?? key
 }
 
-/** Split as bytes, so that a line which is not UTF-8 fails alone. Blank lines have no place in the batch. */
+/** Splits the bytes before decoding, so that invalid UTF-8 fails only its own line. Blank lines are skipped. */
 function splitLines(body: Uint8Array): Submission[] {
   if (PRETTY_PRINTED.test(new TextDecoder().decode(body.subarray(0, 1024))))
     throw new Refusal(

@@ -1,4 +1,4 @@
-// What a linked gateway calls about ledgers: C2SP's `add-checkpoint`, and the rest of an `PartnerLedgerApi` as JSON.
+// The witnessing routes for partners: C2SP's `add-checkpoint`, and the other `PartnerLedgerApi` operations as JSON.
 import { type Context, Hono } from 'hono'
 import type * as z from 'zod'
 import { decodeText } from '../base/json.js'
@@ -10,9 +10,13 @@ import { ownLedgerApi } from '../gateway/links/own-ledger-api.js'
 import { MAX_REQUEST_LENGTH, OPERATIONS, type OperationName } from '../gateway/witnessing/ledger-api.js'
 import type { Intake } from './intake.js'
 
-export function witnessRoutes(gateway: Gateway, caller: (c: Context) => Promise<{ peer: Peer }>, intake: Intake): Hono {
+export function witnessRoutes(
+  gateway: Gateway,
+  senderOf: (c: Context) => Promise<{ peer: Peer }>,
+  intake: Intake,
+): Hono {
   async function partner(c: Context): Promise<string> {
-    const { peer } = await caller(c)
+    const { peer } = await senderOf(c)
     if (peer.gateway) return peer.id
     throw new Refusal('forbidden', 'Only gateways witness each other. Use `stampgate ledger checkpoint`.')
   }

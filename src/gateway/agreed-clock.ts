@@ -1,19 +1,19 @@
-// The time that the replicas of one gateway agree on. They share a ledger whose time never goes back, so one fast clock
-// would date it ahead for all, and every call with a shorter timeout would seem to have expired.
+// The time that the replicas of one gateway agree on. They share a ledger whose time never goes back. One fast clock
+// would move that time ahead for all of them, and calls with a short timeout would seem to have expired.
 import type { Clock } from '../base/clock.js'
 import { SKEW_MS } from '../base/time.js'
 
-/** Clocks that differ by less are left alone. So are those that differ by over `SKEW_MS`, which the timekeeper stops. */
+/** Smaller differences are not corrected. Nor are those over `SKEW_MS`, which the timekeeper handles. */
 const TOLERANCE_MS = 2000
 
 /**
- * This replica's clock, unless another replica's differs from it and is nearer to the database's. Then it is that one.
- * The database only breaks the tie, because its own clock may be the wrong one.
+ * Reads this replica's clock, unless another replica's clock differs from it and is closer to the database's. Then it
+ * follows that replica. The database only breaks the tie, because its own clock may be the wrong one.
  */
 export class AgreedClock implements Clock {
-  /** The database's time, less the machine's `elapsed`. */
+  /** The database's time minus the machine's `elapsed`. */
   #databaseOffset = 0
-  /** How far ahead of the database's the best of the other replicas' clocks is. */
+  /** The `aheadMs` of the other replica whose clock is closest to the database's. */
   #bestOther = Number.POSITIVE_INFINITY
 
   constructor(
@@ -34,7 +34,7 @@ export class AgreedClock implements Clock {
     return isWorse && difference > TOLERANCE_MS && difference <= SKEW_MS ? this.#bestOther - aheadMs : 0
   }
 
-  /** The database's clock has just read `time`. An answer that took long says too little about when that was. */
+  /** Records a sample of the database's clock. A slow answer is ignored, because its timing is too uncertain. */
   sawDatabase(time: number, tookMs: number): void {
     if (tookMs < TOLERANCE_MS / 2) this.#databaseOffset = time - this.machine.elapsed()
   }

@@ -1,7 +1,7 @@
 // Limits how fast a peer can make the gateway write entries that carry no envelope.
 import type { Clock } from '../base/clock.js'
 
-/** A peer may run this many seconds ahead of its rate. */
+/** The size of a peer's token bucket, in seconds of its rate. */
 const BURST_SECONDS = 10
 
 export class Allowances {
@@ -9,7 +9,7 @@ export class Allowances {
 
   constructor(private readonly clock: Clock) {}
 
-  /** What the peer has left now. The caller counts `left` down. */
+  /** The peer's remaining allowance. Decrement `left` to use some of it. */
   of(peer: string, perSecond: number): { left: number } {
     const most = Math.max(perSecond * BURST_SECONDS, 1)
     const now = this.clock.now()

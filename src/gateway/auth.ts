@@ -25,30 +25,30 @@ export function authenticate(setup: Setup, token: string, now: number): Bearer {
   throw unauthenticated(`${bearer.id} is not a peer of this gateway. Ask its operator to add you.`)
 }
 
-/** For an upgrade, which may instead authenticate in its first frame. */
+/** For a WebSocket upgrade, where the client may instead authenticate in its first frame. */
 export function optionalBearer(setup: Setup, authorization: string | undefined, now: number): Bearer | undefined {
   return authorization === undefined ? undefined : authenticate(setup, bearerToken(authorization), now)
 }
 
-/** With `toWatch`, the read-only token will do. Returns which of the two it is. */
+/** Checks an operator's token, and returns its kind. With `allowReadOnly`, the read-only token is accepted too. */
 export function authenticateAdmin(
   setup: Setup,
   authorization: string | undefined,
-  toWatch = false,
+  allowReadOnly = false,
 ): 'admin' | 'read-only' {
   const token = bearerToken(authorization)
   const hash = sha256(token)
   if (hash === setup.adminTokenHash) return 'admin'
   if (hash !== setup.readOnlyTokenHash) {
     const whose = setup.holderOf(token) ? "a peer's token, and " : ''
-    const other = toWatch ? ', or secrets/readonly.token to watch' : ''
+    const other = allowReadOnly ? ', or secrets/readonly.token to watch' : ''
     throw unauthenticated(`That is ${whose}not the admin token. Use the one in secrets/admin.token${other}.`)
   }
-  if (!toWatch) throw new Refusal('forbidden', 'This token can only watch. Use the one in secrets/admin.token.')
+  if (!allowReadOnly) throw new Refusal('forbidden', 'This token can only watch. Use the one in secrets/admin.token.')
   return 'read-only'
 }
 
-/** The peer behind a credential that was accepted earlier, if the credential still stands. */
+/** Returns the peer behind a credential that was accepted earlier. Throws if the credential is no longer valid. */
 export function stillEntitled(setup: Setup, { id, keyId, tokenHash }: Bearer, now: number): Peer {
   const peer = setup.peer(id)
   if (keyId !== undefined && setup.trust.isWithdrawn(id, keyId))

@@ -1,4 +1,4 @@
-// Finding the envelope that an operator or a publisher wants erased, in whichever shard, and even if it is forgotten.
+// Finds and erases the envelope that an operator or a publisher names, in any shard, even if a restore has lost it.
 import { type Clock, wait } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
 import { HASH } from '../chain/schema.js'
@@ -25,7 +25,7 @@ export interface OperatorQuery extends Partial<Candidate> {
   messageId?: string
 }
 
-/** For a publisher, or for an operator who has chosen. It throws if there is no such envelope of theirs. */
+/** Erases by digest, for a publisher or after `eraseChosen`. Throws if the requester has no such envelope. */
 export async function eraseIn(gateway: Shards, query: EraseQuery): Promise<Erased[]> {
   const { digest, publisher } = query
   const erased = HASH.test(digest) ? (await gateway.each((shard) => shard.erase(query))).flat() : []
@@ -37,7 +37,9 @@ export async function eraseIn(gateway: Shards, query: EraseQuery): Promise<Erase
   )
 }
 
-/** An erasure cannot be undone, and different origins may use one id or one digest. So the query must fit just one. */
+/**
+ * An erasure cannot be undone, and origins may share an id or a digest. So the query must match exactly one envelope.
+ */
 export async function eraseChosen(gateway: Shards, query: OperatorQuery): Promise<Erased[]> {
   const { messageId, digest, origin } = query
   let candidates = await candidatesFor(gateway, query)
@@ -60,8 +62,9 @@ export async function eraseChosen(gateway: Shards, query: OperatorQuery): Promis
 }
 
 /**
- * The operator may withdraw any digest. A publisher may withdraw what a partner says is its own or, until all partners
- * have spoken, ask them to erase the envelope if it is.
+ * Erases an envelope that the store has no record of. The operator may withdraw any digest. A publisher may withdraw an
+ * envelope that a partner reports as the publisher's own. Until all partners have reported, a publisher may also ask
+ * them to erase a digest, and each partner checks the origin itself.
  */
 async function withdrawIn(gateway: Shards, query: EraseQuery): Promise<Erased[]> {
   const { digest, publisher, origin = publisher } = query

@@ -1,4 +1,4 @@
-// A gateway as its callers see it: one thing, however many shards are behind it.
+// The gateway as the API sees it: one object that spreads each request over the shards and merges their answers.
 
 import type { Clock } from '../base/clock.js'
 import { groupBy, sum } from '../base/collections.js'
@@ -42,7 +42,7 @@ export class Gateway {
     return this.shard(0).greet(bearer, callsEvery)
   }
 
-  /** If one shard fails, the call does. Sending it all again is safe, since the others answer `duplicate`. */
+  /** If one shard fails, the whole request fails. A retry is safe, because the other shards answer `duplicate`. */
   async admit(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<BatchAnswer> {
     const parts = this.shards.length === 1 ? [submissions] : await this.#split(submissions)
     const answer: BatchAnswer = { results: [], receipts: [] }
@@ -90,17 +90,17 @@ export class Gateway {
     })
   }
 
-  /** `publisher` is who asks, unless the operator does. It throws if there is no such envelope of theirs. */
+  /** Without `publisher`, the operator is the requester. Throws if the requester has no such envelope. */
   erase(digest: string, publisher?: string): Promise<Erased[]> {
     return publisher === undefined ? eraseChosen(this, { digest }) : eraseIn(this, { digest, publisher })
   }
 
-  /** For the operator. It throws unless the query fits exactly one envelope. */
+  /** For the operator. Throws unless the query matches exactly one envelope. */
   eraseChosen(query: OperatorQuery): Promise<Erased[]> {
     return eraseChosen(this, query)
   }
 
-  /** With `isRecalled`, the partner is repeating them for a restored store. */
+  /** With `isRecalled`, the partner is repeating its earlier requests for a restored store. */
   takeErasures(from: string, requests: ErasureRequest[], isRecalled?: boolean): Promise<ErasureAnswer[]> {
     return takeErasuresIn(this.shards, from, requests, isRecalled)
   }
@@ -110,7 +110,7 @@ export class Gateway {
     return sum(await this.each((shard) => shard.redrive(which)))
   }
 
-  /** It also takes a peer that has been removed, while envelopes wait for it. `heads` has each shard's `asOf`. */
+  /** Also accepts a removed peer that still has envelopes waiting. `heads` holds each shard's `asOf`. */
   async discard(which: Discard, heads?: number[]): Promise<number> {
     const { peers } = await this.status()
     requireAmong(
@@ -144,7 +144,7 @@ export class Gateway {
     return shard.prune(head)
   }
 
-  /** One for each shard, after witnesses have had a moment to cosign them. */
+  /** One checkpoint for each shard, after witnesses have had a moment to cosign. */
   async checkpoints(): Promise<ShownCheckpoint[]> {
     await this.shard(0).witnessing.seekCosignatures()
     return (await this.each((shard) => shard.witnessing.checkpoint())).filter((each) => each !== undefined)
@@ -164,14 +164,16 @@ export class Gateway {
     return Promise.all(this.shards.map(call))
   }
 
-  /** Much that an operator has in hand names an envelope only by its digest. Or a restore may have lost its record. */
+  /** For a message id that matched nothing: tries the text as a digest, and then as an envelope lost in a restore. */
   async #traceOtherwise({ messageId: text, isProven }: { messageId: string; isProven?: boolean }): Promise<Trace[]> {
     const [found] = HASH.test(text) ? await this.trace({ digest: text }) : []
     if (found && found.message_id !== text) return this.trace({ messageId: found.message_id, isProven })
     return (await this.each((shard) => shard.recovery.forgotten(text))).flat().map(traceListed)
   }
 
-  /** Deals a batch out by topic. What cannot be read goes to shard 0, which records the refusal. */
+  /**
+   * Splits a batch into shards by topic. An envelope that cannot be decoded goes to shard 0, which records the refusal.
+   */
   async #split(submissions: Submission[]): Promise<Submission[][]> {
     const policies = new Map<string, InheritedPolicy>()
     const placed = submissions.map((submission) => {

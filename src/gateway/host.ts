@@ -33,14 +33,14 @@ export class Host {
   readonly #health: Health
   readonly #links: Links
   #plans: LinkPlan[] = []
-  /** Tells partners that the store may not be the one that they last spoke to. */
+  /** A random id for this run. A new id tells partners that the store may have changed since they last spoke to it. */
   #run = crypto.randomUUID()
   #running = false
   /** By `Clock.elapsed`. */
   #compactAt = 0
   #runsLinks = false
 
-  /** The shards answer calls at once. Links and timers start with `configure`. */
+  /** The shards serve requests at once. Links and timers start with `configure`. */
   static async open(setup: Setup, options: HostOptions): Promise<Host> {
     const stores = [...options.stores.values()]
     const snapshots = await Promise.all(stores.map((store) => store.snapshot()))
@@ -104,7 +104,7 @@ export class Host {
     this.replica?.putInForce(setup)
     this.#runLinks()
     for (const shard of this.shards) {
-      // A commit begins with any new terms. If this one fails, the next that lands has them.
+      // Every commit first records any new terms. If this commit fails, the next one records them.
       shard.writer.submit(() => undefined).catch(() => undefined)
       if (isFirst) shard.subscribers.endLostRanges()
       shard.subscribers.review()
@@ -113,7 +113,7 @@ export class Host {
     }
   }
 
-  /** Does what has fallen due, and asks the runtime for the next call. It never rejects. */
+  /** Does the work that is due, and asks the runtime for the next tick. It never rejects. */
   async tick(): Promise<void> {
     if (!this.#running) return
     if (this.timekeeper.takeTurn()) {
@@ -123,7 +123,7 @@ export class Host {
     this.#links.tick()
     for (const { subscribers, recovery } of this.shards) {
       subscribers.tick()
-      // Whoever would admit or send is told why this fails.
+      // The error is ignored here, because the next attempt to admit or send reports it.
       recovery.ready().catch(() => undefined)
     }
     this.#compactJournal()
@@ -131,19 +131,22 @@ export class Host {
     for (const shard of this.shards) this.#changed(shard)
   }
 
-  /** The date for an envelope that the gateway makes. Admission goes by the ledger's time, which may be ahead of the clock. */
+  /**
+   * The time for an envelope that the gateway creates. Admission uses the ledger's time, which may be ahead of the
+   * clock.
+   */
   async now(): Promise<number> {
     const now = await this.timekeeper.now()
     const ledgerTimes = this.shards.map(({ writer }) => writer.shard.head.at)
     return Math.max(now, ...ledgerTimes.filter((time) => !clockBehind(time, now)))
   }
 
-  /** A JWT was refused for its date. If it is a partner's, the clock at fault may be ours. */
+  /** A JWT was refused because of its date. If a partner signed it, this gateway's clock may be the wrong one. */
   sawUntimelyJwt(signer: string, signedAt: number): void {
     if (this.setup.peers.get(signer)?.gateway) this.timekeeper.compare(signer, signedAt, false)
   }
 
-  /** For a gateway that is opened only for a moment. It leaves content alone while the clock is in doubt. */
+  /** Erases due content in a gateway that a command has opened briefly. Does nothing while the clock is in doubt. */
   async eraseDue(): Promise<void> {
     if (this.timekeeper.doubt || this.replica?.view.leader) return
     this.timekeeper.takeGapAsStop()
@@ -152,13 +155,13 @@ export class Host {
     )
   }
 
-  /** Closes sockets and links. Calls that are in hand can still commit. */
+  /** Closes sockets and links. Requests in progress can still commit. */
   async stop(graceMs: number): Promise<void> {
     if (!this.#running) return
     this.#running = false
     for (const { subscribers } of this.shards) subscribers.closeAll(stopping())
     this.#health.save()
-    // Askers are answered before their connections are closed under them.
+    // Callers that wait for a reply get an answer before their connections are closed.
     await Promise.all([
       this.#links.stop(graceMs),
       ...this.shards.map(({ replyWaiters }) => replyWaiters.stop(graceMs * 0.8)),
@@ -186,7 +189,7 @@ export class Host {
     this.options.runtime.wakeIn(Math.min(shard.subscribers.dueIn, shard.notifier.dueIn, this.#links.dueIn))
   }
 
-  /** A line is dropped by its age, so this waits until the clock is believed. */
+  /** Journal lines are dropped by age, so compaction waits until the clock is trusted. */
   #compactJournal(): void {
     const { journal, clock, log } = this.options.runtime
     const isClockSure = this.timekeeper.mayErase && this.shards.every(({ writer }) => !writer.shard.unproven)
@@ -264,14 +267,14 @@ export class Host {
 
   #catchUp({ writer }: Shard): void {
     writer.catchUp().then(
-      // A replica commits only by a clock that it believes, so one confirmation does for all.
+      // A replica commits only when it trusts its clock, so another replica's recent commit confirms this one's clock.
       () => this.timekeeper.doubt && this.timekeeper.compare(this.setup.id, writer.shard.aliveAt ?? 0, true),
       () => undefined,
     )
   }
 }
 
-/** When the stores were last written. A database's own clock vouches for the time since, unless that is long. */
+/** The last time known to be right: the stores' last write, or the database's clock if that is under a week later. */
 function lastKnownTime(snapshots: Snapshot[], replication?: Replication): number | undefined {
   const times = snapshots.flatMap(({ shard }) => shard.aliveAt ?? [])
   const written = times.length > 0 ? Math.max(...times) : undefined

@@ -1,4 +1,5 @@
-// What a shard does unasked: erase content on time, clear it from the journal, and set a ledger's time back.
+// A shard's background work: erases content when it is due, scrubs it from the database's write-ahead log, and resets
+// the ledger's time after a clock error.
 
 import { Refusal, reasonOf } from '../base/refusal.js'
 import { isoTime, SKEW_MS } from '../base/time.js'
@@ -15,7 +16,7 @@ import type { Timekeeper } from './timekeeper.js'
 
 /** What falls due close together is erased in one commit. */
 const ERASE_EVERY_MS = 500
-/** The journal is cleared of erased content at most this often, and at least this soon. */
+/** The delay between an erasure and the scrub of the write-ahead log. Erasures within it share one scrub. */
 const SCRUB_MS = 2000
 const AFTER_FAULT_MS = 5000
 /** An idle store is still written this often, so that a start can tell a long stop from a clock that has jumped. */
@@ -33,7 +34,9 @@ export interface MaintenanceOptions extends Pick<Runtime, 'clock' | 'log' | 'wak
 
 export class Maintenance {
   #running?: Promise<void>
-  /** By `Clock.elapsed`. The scrub is due at first, since a crash may have come between an erasure and its scrub. */
+  /**
+   * By `Clock.elapsed`. A scrub is due at the start, because a crash may have come between an erasure and its scrub.
+   */
   #scrubAt = 0
   #restUntil = 0
   #hasRepaired = false
@@ -63,19 +66,19 @@ export class Maintenance {
     wakeIn(Math.max(Math.min(erasure, this.#scrubAt - clock.elapsed()), this.#restUntil - clock.elapsed()))
   }
 
-  /** For content in the journal that no timed erasure would come for: that of a failed commit, or one erased on request. */
+  /** Schedules a scrub. Erased content, and the content of a failed commit, may remain in the write-ahead log. */
   scrubSoon(): void {
     this.#scrubAt = Math.min(this.#scrubAt, this.options.clock.elapsed() + SCRUB_MS)
   }
 
-  /** For a gateway that is opened only for a moment: all that is due, at once. */
+  /** Erases everything that is due, for a gateway that a command has opened briefly. */
   async eraseAll(): Promise<void> {
     const { store, writer, retentionMs } = this.options
     while (await writer.submit((tx) => eraseDue(tx, store, retentionMs())));
     await store.scrub()
   }
 
-  /** Why content that is due by the clock is still there, if it is. */
+  /** Explains why content that is due by the clock has been kept, if any has. */
   async spared(): Promise<Refusal | undefined> {
     const { store, writer, clock, retentionMs } = this.options
     const { unproven } = writer.shard
@@ -88,7 +91,7 @@ export class Maintenance {
     )
   }
 
-  /** Acts on a clock that has just been borne out or put right. Returns the time that the ledger was set back from. */
+  /** Acts on a clock that was just confirmed or corrected. If it resets the ledger's time, it returns the old time. */
   async settleClock(): Promise<string | undefined> {
     const { writer, timekeeper, clock, log } = this.options
     const confirmedBy = timekeeper.confirmedBy
@@ -96,7 +99,7 @@ export class Maintenance {
     if (unproven && (confirmedBy || clock.now() < unproven.at - SKEW_MS))
       await writer.submit((tx) => Object.assign(tx.change().shard, { unproven: undefined }))
     const isAhead = (now: number, { id }: Setup): boolean =>
-      // A partner's clock may itself be that far behind, and the ledger right.
+      // A partner's clock may itself be `SKEW_MS` behind, so its confirmation needs twice the margin.
       writer.shard.head.at > now + (confirmedBy === id ? SKEW_MS : 2 * SKEW_MS)
     if (!confirmedBy || !isAhead(clock.now(), this.options.setup())) return undefined
     const from = await writer.submit((tx) => isAhead(tx.clockTime, tx.setup) && setBack(tx, writer, confirmedBy))
@@ -111,7 +114,7 @@ export class Maintenance {
     await this.settleClock()
     if (timekeeper.mayErase && !writer.shard.unproven) await this.options.outbox.recoverPassedOver()
     for (let more = true; more; ) {
-      // First, because on a full disk an empty journal may be the room that erasure needs.
+      // Scrub first, because on a full disk emptying the write-ahead log may free the space that erasure needs.
       if (this.#scrubAt <= clock.elapsed()) {
         await store.scrub()
         this.#scrubAt = Number.POSITIVE_INFINITY
@@ -126,7 +129,7 @@ export class Maintenance {
       await writer.submit((tx) => tx.change())
   }
 
-  /** Content goes on time even where the store has no room for the entry that says so. That entry follows later. */
+  /** Drops due content even if the store has no room for the ledger entry. The entry is written later. */
   async #dropIfFull(): Promise<void> {
     const { store, writer, clock, timekeeper, retentionMs, replica } = this.options
     if (!store.dropDueContents || !replica?.leads || !timekeeper.mayErase || (await store.space(0)).hasRoom) return
@@ -137,7 +140,7 @@ export class Maintenance {
     return !this.#hasRepaired && this.options.replica?.leads === true
   }
 
-  /** Once in each run, when this replica first leads. */
+  /** Runs once per process, when this replica first becomes the leader. */
   async #repair(): Promise<void> {
     const { store, writer, clock, log, setup } = this.options
     if (!this.#mustRepair) return

@@ -1,4 +1,5 @@
-// This process as one of several on one store. They meet there once a second, and know nothing else of each other.
+// This process as one of several replicas on one database. Once a second it "meets" the others: it writes its own
+// report to the cluster store and reads theirs. Replicas never connect to each other.
 import type { Clock } from '../base/clock.js'
 import { latest } from '../base/latest.js'
 import { Refusal } from '../base/refusal.js'
@@ -11,21 +12,23 @@ import type { Log } from './log.js'
 
 const MEET_EVERY_MS = 1000
 
-/** Nothing is admitted or sent by an older view than this, which is all that a replica has after a freeze. */
+/** Nothing is admitted or sent while the view is older than this, as it is after the process has been frozen. */
 const FRESH_MS = 3000
 
-/** A leader stops this long before its lease ends, so that it has stopped when another begins. */
+/** A leader stops this long before its lease ends, so that it has stopped before the next leader starts. */
 const MARGIN_MS = 1000
 
-/** Replicas take up one change of their folders a moment apart. One that differs for longer steps aside. */
+/**
+ * Replicas load changed settings a moment apart. A replica with a problem for longer gives up its sockets and lease.
+ */
 const PATIENCE_MS = 2000
 
-/** What a replica tells the others of itself. */
+/** What a replica reports about itself to the others. */
 export interface Presence {
   /** Open sockets, by peer. */
   sockets: Record<string, number>
   seen: Record<string, Seen>
-  /** Why it admits nothing, where the cause is its own. */
+  /** Why this replica admits nothing, if the cause is local to it. */
   problem?: { code: string; message: string }
   /** `AgreedClock.aheadMs`. */
   clockAheadMs?: number
@@ -34,12 +37,14 @@ export interface Presence {
 /** What a runtime supplies to make a host a replica. */
 export interface Replication {
   cluster: ClusterStore
-  /** As it was at the start. */
+  /** The view of the cluster at startup. */
   view: View<Presence>
   id: string
-  /** Leases run in the database's time, so this must be the machine's own. */
+  /** Must be the machine's real clock, because leases expire in the database's time. */
   clock: Clock
-  /** Keys have been revoked that the setup does not know of. It must be read again, with those in the view. */
+  /**
+   * Called when the view has revoked keys that the setup still trusts. It must reload the setup with those revocations.
+   */
   reload(): void
 }
 
@@ -48,7 +53,7 @@ export interface ReplicaOptions extends Replication {
   agreedClock?: AgreedClock
   setup(): Setup
   presence(): Presence
-  /** Follows every meeting, failed or not, and the end of the lease. */
+  /** Runs after every meeting, even a failed one, and when the lease ends. */
   met(): void
   heard(signal: Exclude<Signal, { type: 'look' }>): void
 }
@@ -85,7 +90,7 @@ export class Replica {
     }
   }
 
-  /** Whether it holds the lease, and so runs the links and the upkeep. */
+  /** Whether this replica holds the lease, and so runs the links and the maintenance. */
   get leads(): boolean {
     return this.options.clock.elapsed() < this.#leadsUntil
   }
@@ -103,7 +108,7 @@ export class Replica {
     return this.#failure !== undefined
   }
 
-  /** Why it may neither admit nor send, as far as it knows. */
+  /** Why this replica may neither admit nor send, as of its last meeting. */
   get trouble(): Refusal | undefined {
     return this.#failure ?? this.ownTrouble
   }
@@ -112,12 +117,12 @@ export class Replica {
     return this.#claim ? undefined : this.#differenceFrom(this.view.inForce?.hash)
   }
 
-  /** Its own trouble, once that has lasted. */
+  /** `ownTrouble`, once it has lasted longer than `PATIENCE_MS`. */
   get reasonToStepAside(): Refusal | undefined {
     return this.#hasBeenUnfit ? this.ownTrouble : undefined
   }
 
-  /** Joins the others, if it has not, and puts the setup in force. While the store is away, that waits for it. */
+  /** Joins the cluster if necessary, and puts the setup in force as soon as the database can be reached. */
   putInForce(setup: Setup): void {
     this.#isJoined = true
     this.#claim = setup
@@ -125,7 +130,7 @@ export class Replica {
     void this.meet()
   }
 
-  /** Resolves once `trouble` can be gone by. It throws if the store is away. */
+  /** Resolves once `trouble` is up to date. Throws if the database cannot be reached. */
   async settled(): Promise<void> {
     const { clock } = this.options
     const isStale = (): boolean => this.#metAt < Math.max(clock.elapsed() - FRESH_MS, this.#outdatedAt)
@@ -140,7 +145,7 @@ export class Replica {
     if (trouble) throw trouble
   }
 
-  /** For a commit, which has read under its lock which setup is in force. */
+  /** Checks this replica's setup against the hash of the setup in force, which a commit has read under its lock. */
   judge(inForce: string | undefined): Refusal | undefined {
     if (inForce !== this.view.inForce?.hash) this.#lookAgain()
     return this.#differenceFrom(inForce)
@@ -158,7 +163,7 @@ export class Replica {
     this.#cancelLease?.()
     this.#leadsUntil = Number.NEGATIVE_INFINITY
     if (this.#failure) return
-    // No report may be on its way behind the farewell.
+    // Waits for any report in flight, which would otherwise register this replica again after it has left.
     await this.meet()
     await this.options.cluster.leave(this.id).catch(() => undefined)
   }
@@ -207,7 +212,8 @@ export class Replica {
   #report(claim?: Setup): Report<Presence> {
     const presence = { ...this.options.presence(), clockAheadMs: this.options.agreedClock?.aheadMs }
     this.#unfitSince = presence.problem ? (this.#unfitSince ?? this.options.clock.elapsed()) : undefined
-    // With nobody fitter it keeps the lease: content must still be erased, and a partner may bear its clock out.
+    // If no other replica is healthy, this one keeps the lease. Content must still be erased, and a partner may confirm
+    // its clock.
     const isOtherFit = this.others.some(({ isAlive, presence }) => isAlive && !presence.problem)
     const wantsLease = !isOtherFit || (this.leads ? !this.#hasBeenUnfit : !presence.problem)
     if (!wantsLease && this.leads) {
@@ -241,7 +247,10 @@ export class Replica {
     if (this.leads) this.#cancelLease = clock.after(until - clock.elapsed() + 1, met)
   }
 
-  /** One whose folder differs anyway must not reload unasked, since that would put its folder in force. */
+  /**
+   * Reloads to pick up new revocations. A replica whose settings differ does not, because a reload would put them in
+   * force.
+   */
   #takeRevocations(): void {
     const { trust, hash } = this.options.setup()
     const { revocations = {}, hash: inForce } = this.view.inForce ?? {}

@@ -13,25 +13,25 @@ export interface Runtime {
   nextTurn(): Promise<void>
   /** Calls the host's `tick` after this many milliseconds, or sooner. */
   wakeIn(ms: number): void
-  /** The bytes that a shard's sockets may hold together, and as much again for calls that are being admitted or sent. */
+  /** The bytes that a shard's sockets may hold together. Requests being admitted or sent may use as much again. */
   memoryBudget(): number
-  /** Whether memory can vanish at any idle moment, so that even what is soon out of date is worth storing. */
+  /** Whether memory can be lost whenever the host is idle, so that even short-lived state is worth storing. */
   hibernates: boolean
-  /** On another core, if there is one. */
+  /** Checks signatures on another core, if there is one. */
   checkSignatures?: CheckSignatures
-  /** Where a store can be put back to an earlier state. */
+  /** Present where a store can be restored to an earlier state. */
   journal?: Journal
 }
 
-/** Outlasts the store. */
+/** Holds erasures and ledger heads outside the store, so that they survive a restore. */
 export interface Journal {
   /** In bytes. */
   readonly size: number
   /** Durable on return, if it can be. It never throws. */
   add(lines: JournalLine[]): void
   /**
-   * The lines after the furthest of these offsets, and the offset of their end, if there are lines at all. An offset
-   * counts only while the journal still begins as it did when that offset was given out.
+   * Returns the lines after the furthest of these offsets, and the offset of the journal's end unless it is empty. An
+   * offset is valid only while the journal still begins as it did when that offset was returned.
    */
   read(offsets: string[]): Promise<{ lines: AsyncIterable<JournalLine>; offset?: string }>
   /** Drops the lines that no store can need any more. */
@@ -43,11 +43,11 @@ export interface Journal {
 }
 
 export interface KnownHead extends LedgerPosition {
-  /** How many commits the store had had. Some add no entry. */
+  /** The store's number of commits at the time. Some commits add no entry. */
   version: number
-  /** The seed of the tree that has it. */
+  /** The seed of the Merkle tree that contains the head. */
   tree?: string
-  /** The note is itself a copy, so the ledger may have gone further. */
+  /** The file that held this head is itself a copy, so the ledger may have gone further. */
   isCopy?: boolean
 }
 

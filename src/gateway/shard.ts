@@ -45,18 +45,18 @@ import { Subscribers } from './sockets/subscribers.js'
 import type { Timekeeper } from './timekeeper.js'
 import { Witnessing, type WitnessingCalls } from './witnessing/witnessing.js'
 
-/** An export is read in pieces of about this size, so that other calls get their turns. */
+/** An export is read in pieces of about this size, so that other requests can run in between. */
 const EXPORT_BYTES = 262_144
 
-/** What the gateway in front asks of a shard. Arguments and answers are plain data. */
+/** The methods that `Gateway` calls on a shard. Arguments and results are plain data. */
 export interface ShardCalls {
   readonly witnessing: WitnessingCalls
   readonly recovery: RecoveryCalls
-  /** `forStore` is the token of the store that the requests among them are for. */
+  /** `forStore` is the token of the store that the sender meant these submissions for. */
   admit(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<BatchAnswer>
-  /** `callsEvery` is how soon the caller promises to greet again, in milliseconds. */
+  /** `callsEvery` is how soon the peer promises to greet again, in milliseconds. */
   greet(bearer: Bearer, callsEvery?: number): Promise<Greeting>
-  /** Waits for the reply to a request that this hub has had admitted. `hasGone` tells whether anyone still listens. */
+  /** Waits for the reply to one of this hub's requests. `hasGone` tells whether the caller has disconnected. */
   replyTo(bearer: Bearer, digest: string, hasGone?: () => boolean): Promise<string>
   failCalls(from: string, notices: FailureNotice[]): Promise<void>
   policies(digests: string[]): Promise<Map<string, InheritedPolicy>>
@@ -89,11 +89,11 @@ export interface ShardOptions extends Runtime {
   replica?: Replica
   /** Something may have been queued, or have become due. */
   changed(): void
-  /** The store has lost commits or has been restored, so every place in a feed that memory holds may be wrong. */
+  /** The store has lost commits or has been restored, so any feed position held in memory may be wrong. */
   wentBack(): void
   isRunning(): boolean
   seekCosignatures(): Promise<void>
-  /** What a greeting names. */
+  /** The id of the host's run, which greetings carry. */
   run(): string
 }
 
@@ -112,7 +112,10 @@ export class Shard implements ShardCalls {
   readonly sameStore: SameStore
   readonly #admission: Admission
   readonly #erasing: Erasing
-  /** Until then nothing has been admitted or sent, so a restore that is found at the start disturbs nothing. */
+  /**
+   * Nothing is admitted or sent before the first commit, so a restore found at startup needs no reset of sockets or
+   * links.
+   */
   #hasCommitted = false
 
   constructor(
@@ -160,7 +163,7 @@ export class Shard implements ShardCalls {
   }
 
   admit(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<BatchAnswer> {
-    // What our own links bring in has no credential, and is no call of the peer's.
+    // Envelopes that this gateway's own links fetch have no credential, and do not count as contact from the peer.
     if (bearer.keyId ?? bearer.tokenHash) this.options.health.of(bearer.id).called(bearer.signedAt)
     return this.#admission.admit(bearer, submissions, forStore)
   }
@@ -234,7 +237,7 @@ export class Shard implements ShardCalls {
 
   async redrive(which: Redrive): Promise<number> {
     await this.writer.catchUp()
-    // Otherwise a restored store could park them only afterwards.
+    // Wait for recovery, or a restored store could park the envelopes after the redrive.
     await this.recovery.ready()
     let count = 0
     for (const peer of which.peer === undefined ? this.options.setup().peers.keys() : [which.peer])
@@ -282,7 +285,7 @@ export class Shard implements ShardCalls {
 
   async #begin(tx: Transaction, instance?: string): Promise<void> {
     const isRestored = await this.recovery.begin(tx)
-    // A run that has worked on the lost history is replaced once the restore is on record.
+    // A run that has used the lost history is not listed. It gets a new id once the restore is recorded.
     await this.sameStore.begin(tx, instance, this.options.isRunning() && !(isRestored && this.#hasCommitted))
   }
 

@@ -1,21 +1,22 @@
-// Decides whether the clock can be believed. One that is wrongly ahead would expire the backlog and date the ledger.
+// Decides whether the clock can be trusted. A clock that is wrongly ahead would expire the backlog, and would put
+// future dates in the ledger. A "step" is a forward jump of the clock.
 import { type Clock, wait } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
 import { isoTime, SKEW_MS } from '../base/time.js'
 import { GREETING_MS } from '../evidence/greeting.js'
 import type { Log } from './log.js'
 
-/** A step up to this long may be a stop or a sleep. A longer one needs someone to bear it out. */
+/** A step up to this long may be downtime or sleep. A longer step must be confirmed by a partner or the operator. */
 export const ABSENCE_MS = 7 * 86_400_000
 
 /**
- * How long such a step must last before anything is dated by it, and before anything is erased by it. The first is
- * time for the partners that we call to answer, and the second for those that call us to greet.
+ * How long a shorter step must last before the new time is used for dates, and before it is used for erasure. The first
+ * delay lets the partners that this gateway dials answer. The second lets the partners that dial in greet.
  */
 const BEFORE_DATING_MS = 3000
 const BEFORE_ERASING_MS = GREETING_MS + 5000
 
-/** How long a confirmation stays good for setting a ledger's time back. */
+/** How long after a confirmation the ledger's time may still be reset. */
 const CONFIRMED_MS = 60_000
 
 interface ClockSample {
@@ -31,19 +32,22 @@ interface Step {
 }
 
 export class Timekeeper {
-  /** The last reading that was believed. The time should now be that, plus what has elapsed. */
-  #believed: ClockSample
+  /** The last trusted sample. The time should now be that sample plus the time elapsed since. */
+  #trusted: ClockSample
   #step?: Step
-  /** The last reading of all, so that the monotonic clock is asked only when the other has moved. */
+  /** The latest sample, trusted or not. The monotonic clock is read only when the wall clock has moved from it. */
   #seen: ClockSample
   #confirmed?: ClockSample & { by: string }
-  /** What was believed before a step that nobody has borne out. A clock that returns to it has been put right. */
+  /** The trusted sample from before an unconfirmed step. A clock that returns to it has been corrected. */
   #beforeStep?: ClockSample
   #hasTurned = false
-  /** The last step that nobody has borne out: what the clock read after it, and how long it was. */
+  /** The last unconfirmed step: the time just after it, and its length. */
   unproven?: { at: number; ms: number }
 
-  /** `aliveAt` is when the store was last written. Without `guarded` the clock is the platform's, and never doubted. */
+  /**
+   * `aliveAt` is when the store was last written. Without `guarded`, the platform owns the clock and it is always
+   * trusted.
+   */
   constructor(
     private readonly self: string,
     private readonly clock: Clock,
@@ -51,8 +55,8 @@ export class Timekeeper {
     private readonly guarded: boolean,
     aliveAt: number = clock.now(),
   ) {
-    this.#believed = this.#seen = { time: aliveAt, elapsed: clock.elapsed() }
-    // A stop cannot be told from a wrong clock by waiting a moment, so a start does not wait.
+    this.#trusted = this.#seen = { time: aliveAt, elapsed: clock.elapsed() }
+    // At startup, a short wait would not tell downtime from a wrong clock, so the new time is used for dates at once.
     const step = this.#look()
     if (step) step.datableAt = step.since
   }
@@ -62,7 +66,7 @@ export class Timekeeper {
     if (!this.#look()?.doubted) return undefined
     return new Refusal(
       'clock-ahead',
-      `The gateway's clock has jumped to ${isoTime(this.clock.now())}, from ${isoTime(this.#believed.time)}. Set it right, or if it is right run \`stampgate clock confirm\`.`,
+      `The gateway's clock has jumped to ${isoTime(this.clock.now())}, from ${isoTime(this.#trusted.time)}. Set it right, or if it is right run \`stampgate clock confirm\`.`,
       { retryAfter: 5 },
     )
   }
@@ -71,7 +75,7 @@ export class Timekeeper {
     return this.#look() === undefined
   }
 
-  /** Who has just borne out the clock, if anyone has. */
+  /** Who has recently confirmed the clock, if anyone has. */
   get confirmedBy(): string | undefined {
     if (!this.#confirmed) return undefined
     const { time, elapsed, by } = this.#confirmed
@@ -79,7 +83,7 @@ export class Timekeeper {
     return since < CONFIRMED_MS && Math.abs(this.clock.now() - time - since) < SKEW_MS ? by : undefined
   }
 
-  /** Whether a step has begun, been put right or been borne out since this was last asked. */
+  /** Whether a step has begun, been corrected or been confirmed since the last call of this method. */
   takeTurn(): boolean {
     this.#look()
     const hasTurned = this.#hasTurned
@@ -87,7 +91,7 @@ export class Timekeeper {
     return hasTurned
   }
 
-  /** The time, once it can be acted on. Throws while it is in doubt. */
+  /** Resolves with the time once it is safe to use. Throws while the clock is in doubt. */
   async now(): Promise<number> {
     for (let step = this.#look(); step; step = this.#look()) {
       if (step.doubted) throw this.doubt
@@ -97,22 +101,22 @@ export class Timekeeper {
     return this.#seen.time
   }
 
-  /** For a start at which no partner could bear the clock out. The time since the last run then counts as a stop. */
+  /** Treats the time since the last run as downtime. For a start at which no partner could confirm the clock. */
   takeGapAsStop(): void {
     this.unproven = undefined
   }
 
-  /** The operator's word, or a partner's signed time, says that the clock is right. */
+  /** Records that the operator, or a partner's signed time, has confirmed the clock. */
   confirm(by: string): void {
     const wasAhead = this.#look() !== undefined
-    this.#believed = { time: this.clock.now(), elapsed: this.clock.elapsed() }
-    this.#confirmed = { ...this.#believed, by }
+    this.#trusted = { time: this.clock.now(), elapsed: this.clock.elapsed() }
+    this.#confirmed = { ...this.#trusted, by }
     this.#step = this.#beforeStep = this.unproven = undefined
     this.#hasTurned ||= wasAhead
     if (wasAhead) this.log('info', 'clock-confirmed', { by })
   }
 
-  /** A partner's clock read `time` just now. Only a signed one bears ours out, but any can cast doubt on a step. */
+  /** Compares the clock with a partner's. Only a signed time can confirm it, but any time can put a step in doubt. */
   compare(partner: string, time: number, signed: boolean): void {
     const step = this.#look()
     const agrees = Math.abs(time - this.clock.now()) <= SKEW_MS
@@ -122,7 +126,7 @@ export class Timekeeper {
 
   #look(): Step | undefined {
     const time = this.clock.now()
-    const isCalm = !this.#step && Math.abs(time - this.#seen.time) < 1000 && time - this.#believed.time < 10_000
+    const isCalm = !this.#step && Math.abs(time - this.#seen.time) < 1000 && time - this.#trusted.time < 10_000
     if (!this.guarded || isCalm) {
       this.#seen = { ...this.#seen, time }
       return undefined
@@ -133,8 +137,8 @@ export class Timekeeper {
     const gainOn = (then: ClockSample): number => time - then.time - (elapsed - then.elapsed)
     const moved = gainOn(before)
     const hasReturned = this.#beforeStep && moved < -SKEW_MS && Math.abs(gainOn(this.#beforeStep)) <= SKEW_MS
-    if (hasReturned) [this.#believed, this.#beforeStep] = [this.#seen, undefined]
-    const ahead = gainOn(this.#believed)
+    if (hasReturned) [this.#trusted, this.#beforeStep] = [this.#seen, undefined]
+    const ahead = gainOn(this.#trusted)
     this.#hasTurned ||= Math.abs(moved) > SKEW_MS
 
     if (hasReturned || (this.#step && moved < -SKEW_MS)) {
@@ -144,8 +148,8 @@ export class Timekeeper {
     }
     if (ahead <= SKEW_MS) {
       this.#step = undefined
-      // A clock that has stepped back is not followed, or putting it right would look like a jump.
-      if (ahead >= -SKEW_MS) this.#believed = this.#seen
+      // A backward jump is not trusted, or correcting it would look like a step forward.
+      if (ahead >= -SKEW_MS) this.#trusted = this.#seen
       return undefined
     }
     if (!this.#step || moved > SKEW_MS) {
@@ -154,19 +158,19 @@ export class Timekeeper {
     }
     if (ahead > ABSENCE_MS && !this.#step.doubted) this.#doubt(this.#step)
     if (this.#step.doubted || elapsed - this.#step.since < BEFORE_ERASING_MS) return this.#step
-    this.#beforeStep = this.#believed
-    this.#believed = this.#seen
+    this.#beforeStep = this.#trusted
+    this.#trusted = this.#seen
     this.#step = undefined
     return undefined
   }
 
   #doubt(step: Step): void {
     step.doubted = true
-    this.log('error', 'clock-ahead', { reads: isoTime(this.#seen.time), was: isoTime(this.#believed.time) })
+    this.log('error', 'clock-ahead', { reads: isoTime(this.#seen.time), was: isoTime(this.#trusted.time) })
   }
 }
 
-/** Whether the ledger is dated so far ahead of the clock that a stamp made now would be refused. */
+/** Returns a refusal if the ledger's time is so far ahead of the clock that peers would refuse a stamp made now. */
 export function clockBehind(ledgerTime: number, clockTime: number): Refusal | undefined {
   if (ledgerTime <= clockTime + SKEW_MS) return undefined
   return new Refusal(

@@ -1,4 +1,4 @@
-// One call's way in: check the limits, inspect, decide in a commit, answer.
+// Admits one batch of envelopes: checks the limits, inspects each envelope, decides in a commit, and answers.
 
 import { sum } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
@@ -25,11 +25,11 @@ import { type Decided, RefusalLog } from './refusals.js'
 import { checkRoom } from './room.js'
 import { route } from './route.js'
 
-/** A call that makes more releases than this goes on in the next commit, so that others get a turn. */
+/** A batch that makes more releases than this continues in the next commit, so that other batches get a turn. */
 const RELEASES_PER_COMMIT = 2048
 
-/** Once read, envelopes take a few times their bytes. Calls larger than this are therefore read one at a time. */
-const LARGE_CALL_BYTES = 2 * 1_048_576
+/** Decoded envelopes take several times their size in memory, so larger batches are admitted one at a time. */
+const LARGE_BATCH_BYTES = 2 * 1_048_576
 
 export interface AdmissionOptions
   extends Pick<Runtime, 'clock' | 'log' | 'nextTurn' | 'memoryBudget' | 'checkSignatures'> {
@@ -41,30 +41,32 @@ export interface AdmissionOptions
   setup(): Setup
 }
 
-/** A call whose envelopes have been inspected. */
+/** A batch whose envelopes have been inspected. */
 interface Batch {
   bearer: Bearer
   submissions: Submission[]
-  /** The token of the store that it is for, if a partner has given one. */
+  /** The token of the store that the batch is meant for, if the partner sent one. */
   forStore?: string
   inspectedFor: Context
   inspections: (Inspected | Refusal)[]
-  /** A parent in this same batch may be on record only after its derivative is decided. */
+  /**
+   * The policies of the batch's own envelopes, by digest. A derivative may be decided before its parent is recorded.
+   */
   policies: Map<string | undefined, InheritedPolicy>
 }
 
 export class Admission {
   readonly #refusals: RefusalLog
-  #bytesInHand = 0
-  readonly #largeCalls = new Turns()
-  readonly #reading = new Turns()
+  #bytesInProgress = 0
+  readonly #largeBatches = new Turns()
+  readonly #decoding = new Turns()
 
   constructor(private readonly options: AdmissionOptions) {
     this.#refusals = new RefusalLog(options.clock, options.log)
   }
 
   get busy(): Refusal | undefined {
-    if (this.#bytesInHand <= this.options.memoryBudget()) return undefined
+    if (this.#bytesInProgress <= this.options.memoryBudget()) return undefined
     return new Refusal('busy', 'The gateway has too much in hand. Try again in a moment.', { retryAfter: 1 })
   }
 
@@ -72,13 +74,13 @@ export class Admission {
     const { busy } = this
     if (busy) throw busy
     const bytes = sum(submissions.map(({ body }) => body.length))
-    this.#bytesInHand += bytes
+    this.#bytesInProgress += bytes
     const run = async (): Promise<BatchAnswer> =>
       this.#decideAll({ ...(await this.#inspect(bearer, submissions)), forStore })
     try {
-      return await (bytes > LARGE_CALL_BYTES ? this.#largeCalls.take(run) : run())
+      return await (bytes > LARGE_BATCH_BYTES ? this.#largeBatches.take(run) : run())
     } finally {
-      this.#bytesInHand -= bytes
+      this.#bytesInProgress -= bytes
     }
   }
 
@@ -87,7 +89,7 @@ export class Admission {
     await recovery.ready()
     const clockTime = await timekeeper.now()
     const inspectedFor = contextFor(setup(), bearer, Math.max(clockTime, writer.shard.head.at), clockTime)
-    const inspections = await inspectAll(inspectedFor, submissions, this.#reading, this.options)
+    const inspections = await inspectAll(inspectedFor, submissions, this.#decoding, this.options)
     const policies = new Map(readable(inspections).map(({ message }) => [message.digest, inheritedPolicyOf(message)]))
     return { bearer, submissions, inspectedFor, inspections, policies }
   }
@@ -122,11 +124,11 @@ export class Admission {
     const isStale = !isStillGood(batch.inspectedFor, context)
     if (isStale) inspections = submissions.map((submission) => inspect(context, submission))
     if (isStale || tx.shard.hasBars !== hadBars) await tx.lookUp([lookupFor(inspections, tx.shard.hasBars)])
-    const space = await store.space(this.#bytesInHand)
+    const space = await store.space(this.#bytesInProgress)
     checkRoom(context, readable(inspections), space, [...writer.peers.keys()], tx)
 
     const isOtherStore = batch.forStore !== undefined && !sameStore.isNamedBy(tx, batch.forStore)
-    // Its sender has yet to learn what this store lacks, and must send that first.
+    // The sender must first learn what this store lacks and resend that, or envelopes would arrive out of order.
     if (isOtherStore && readable(inspections).some(({ message }) => !callRoleOf(message)))
       throw new Refusal('out-of-order', "This gateway's store is not the one that the batch is for. Greet it again.")
     const decided: Decided[] = []
@@ -149,7 +151,7 @@ export class Admission {
   }
 }
 
-/** Throws if the whole call must be turned away. */
+/** Throws if the whole batch must be refused. */
 function contextFor(setup: Setup, bearer: Bearer, now: number, clockTime: number): Context {
   const peer = stillEntitled(setup, bearer, clockTime)
   const behind = clockBehind(now, clockTime)
@@ -157,7 +159,7 @@ function contextFor(setup: Setup, bearer: Bearer, now: number, clockTime: number
   return { setup, peer, signer: setup.signer(now), now }
 }
 
-/** A reload, a switch of key or a step of the clock voids what was checked before it. */
+/** A reload, a new signing key or a clock jump invalidates an earlier inspection. */
 function isStillGood(then: Context, now: Context): boolean {
   return then.setup === now.setup && then.signer.keyId === now.signer.keyId && Math.abs(now.now - then.now) < 60_000
 }
@@ -184,11 +186,11 @@ function resultFor(sender: Peer, { inspected, outcome }: Decided): Result {
   return { status: 'refused', ...outcome.refusal.toJSON(), digest: inspected?.message.digest, withheld }
 }
 
-/** The members are in canonical order, which spares signing the sort. */
+/** The members are in canonical order, so signing does not have to sort them. */
 function receiptEntry({ submission, inspected, outcome }: Decided): ReceiptEntry {
   const { status } = outcome
   const digest = status === 'refused' ? inspected?.message.digest : outcome.digest
-  // An unsigned repeat was stamped afresh, and that stamp was then thrown away.
+  // An unsigned duplicate got a new stamp that was then discarded, so the receipt must not name that stamp.
   const last = digest === inspected?.message.digest ? inspected?.message.hops.at(-1) : undefined
   const code = status === 'refused' ? outcome.refusal.code : undefined
   return { code, digest, index: submission.index, last_signature: last?.signature, status }

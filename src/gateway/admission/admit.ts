@@ -1,4 +1,4 @@
-// Deciding whom an envelope is released to, and writing that down with a stamp for each.
+// Decides which peers an envelope is released to, and records that decision with a stamp for each peer.
 
 import type { Refusal } from '../../base/refusal.js'
 import { type Hop, holds, signerOf } from '../../chain/chain.js'
@@ -26,7 +26,7 @@ interface Plan {
   addressee?: string
   readers?: string[]
   call?: EnvelopeRecord['call']
-  /** Why it goes nowhere, if that is a refusal. */
+  /** Set if the envelope is released to nobody and must be refused. */
   refusal?: Refusal
 }
 
@@ -82,7 +82,7 @@ export function admit(
   const arrival = { from: peer.id, path: pathOf(message), entry: entry.seq, withheld }
   const record = earlier ? tx.edit(earlier) : recordOf(message, arrival)
   record.call = call
-  // A stamp that we have just made for a hub cannot have been here before.
+  // An envelope that this gateway has just signed for a hub cannot have been here before the restore.
   if (!fingerprint && predatesRestore(tx.shard, message.hops[0] as Hop)) record.mayBeResent = true
   if (earlier) record.arrivals = [...earlier.arrivals, arrival]
   else tx.addRecord(record)

@@ -23,34 +23,34 @@ import { mistypedTopic, queryInTopic } from '../../terms/slips.js'
 import { labelPolicyFor } from '../../terms/terms.js'
 import type { Runtime } from '../runtime.js'
 
-/** One envelope as it was handed in. It is plain data, so that it can cross to another Durable Object. */
+/** One envelope as it was submitted. It is plain data, so that it can be passed to another Durable Object. */
 export interface Submission {
-  /** Its place in the batch. */
+  /** Its index in the batch. */
   index: number
   body: Uint8Array | string
   encoding: Encoding
-  /** When a broker took it in. */
+  /** When a broker received it. */
   heardAt?: number
-  /** Its id is an idempotency key, so a retry has a later time, and perhaps another trace, and is still the same. */
+  /** Its id is an idempotency key. A retry counts as a duplicate even though its time and trace context differ. */
   timeless?: boolean
-  /** For a request without a policy: what its caller has asked for. The label has the rest. */
+  /** For a call's request without a policy: the fields that the caller set. The label supplies the rest. */
   policy?: Partial<Sovereignty>
   /** For an unsigned derivative whose publisher named no ttl: when its parent expires, in decimal nanoseconds. */
   endsByNs?: string
   /** The policy of its parent, where another shard holds that. */
   parent?: InheritedPolicy
-  /** Whoever took it in has refused it already, and wants that recorded. */
+  /** The API or a connector has already refused it, and admission only records that. */
   refusal?: RefusalJson
 }
 
 export interface Inspected {
   message: Message<AnyEnvelope>
   verdict: Verdict
-  /** Of an unsigned envelope, as it was sent. */
+  /** For an unsigned envelope, a hash of what was submitted. It identifies a retry. */
   fingerprint?: string
 }
 
-/** What all envelopes that are handed in together share. */
+/** What all envelopes of one batch share. */
 export interface Context {
   setup: Setup
   peer: Peer
@@ -60,18 +60,20 @@ export interface Context {
 
 interface Opened {
   message: Message<AnyEnvelope>
-  /** Whether we have just made its one stamp. */
+  /** Whether this gateway has just made its only stamp, on behalf of a hub. */
   vouched?: boolean
   fingerprint?: string
 }
 
-/** How the message id begins that the gateway makes from a CloudEvent's source and id. */
+/** The prefix of the message ids that the gateway derives from a CloudEvent's source and id. */
 export const EVENT_ID = 'cloudevent.'
 
-/** What is read before other calls get a turn. */
+/** How much is decoded before other requests get a turn. */
 const SLICE = { envelopes: 64, bytes: 262_144 }
 
-/** Fewer than this are checked sooner here than handed over, and larger ones would be copied for each stamp. */
+/**
+ * Fewer envelopes are quicker to verify on this thread. Larger ones would be copied to the other thread once per stamp.
+ */
 const WORTH_HANDING_OVER = { envelopes: 8, bytes: 65_536 }
 
 const NO_TRACE = Object.fromEntries(
@@ -82,11 +84,11 @@ export function inspect(context: Context, submission: Submission): Inspected | R
   return verify(context, submission, open(context, submission))
 }
 
-/** The same for a batch. One slice's signatures are checked on another core, if there is one, while the next is read. */
+/** Inspects a batch. Another core, if there is one, checks one slice's signatures while the next slice is decoded. */
 export async function inspectAll(
   context: Context,
   submissions: Submission[],
-  reading: Turns,
+  decoding: Turns,
   { nextTurn, checkSignatures }: Pick<Runtime, 'nextTurn' | 'checkSignatures'>,
 ): Promise<(Inspected | Refusal)[]> {
   const slices: Promise<(Inspected | Refusal)[]>[] = []
@@ -96,13 +98,14 @@ export async function inspectAll(
     for (const run of runs) {
       if (slices.length > 0) await nextTurn()
       const slice = inspectSlice(context, run, checkSignatures)
-      // A fault is thrown below, and must not count as unhandled until then.
+      // An error is thrown below, and must not count as an unhandled rejection until then.
       slice.catch(() => undefined)
       slices.push(slice)
     }
   }
-  // Batches that took turns slice by slice would end together, and leave the other core idle during their commit.
-  await (runs.length > 1 ? reading.take(read) : read())
+  // Batches are decoded one at a time. If they interleaved they would finish together, and the other core would be idle
+  // during their commit.
+  await (runs.length > 1 ? decoding.take(read) : read())
   return (await Promise.all(slices)).flat()
 }
 
@@ -166,7 +169,7 @@ function verify(
 function labelled(envelope: Envelope, peer: Peer, now: number, asked?: Partial<Sovereignty>): Envelope {
   const misplaced = !envelope.sovereignty && queryInTopic(envelope.meta.topic)
   if (misplaced) throw misplaced
-  // What is sealed names its policy and its time, so neither may be changed or filled in.
+  // A sealed payload is bound to its policy and its time, so neither may be changed or filled in.
   const label = isSealed(envelope) ? undefined : labelPolicyFor(peer, envelope.meta.topic)
   const role = callRoleOf({ format: 'stamped', messageId: envelope.meta.message_id })
   if (role === 'reply' && label && envelope.sovereignty) return readEnvelope(salted(underLabel(envelope, label, now)))
@@ -180,7 +183,7 @@ function labelled(envelope: Envelope, peer: Peer, now: number, asked?: Partial<S
   return readEnvelope(salted({ ...envelope, sovereignty }))
 }
 
-/** A parent with under a second left shortens nothing, so admission refuses the derivative for outliving it. */
+/** Shortens the ttl to end with the parent. If the parent has under a second left, admission refuses the derivative. */
 function endingBy(endNs: string | undefined, envelope: Envelope): Envelope {
   if (endNs === undefined) return envelope
   const own = envelope.sovereignty as Sovereignty
@@ -204,7 +207,7 @@ function fingerprintOf(envelope: Envelope, timeless?: boolean): string {
   return sha256(canonical({ content, sovereignty, derived_from }))
 }
 
-/** Without what differs from one try of a call to the next. */
+/** Removes the fields that differ between retries of the same publish request. */
 function withoutAttempt(envelope: Envelope): Envelope {
   // A CloudEvents SDK fills in the time whenever it builds the event.
   const varying = envelope.meta.message_id.startsWith(EVENT_ID) ? { ...NO_TRACE, 'ce-time': undefined } : NO_TRACE

@@ -1,4 +1,4 @@
-// Writes a call's decisions down: refusals within a rate, and no retry that changes nothing.
+// Records a batch's decisions. Refusals are rate limited, and a retry that is refused again is not recorded again.
 
 import type { Clock } from '../../base/clock.js'
 import { Refusal } from '../../base/refusal.js'
@@ -13,8 +13,8 @@ import type { Log } from '../log.js'
 import { inheritedPolicyOf, type Outcome } from './admit.js'
 import type { Inspected, Submission } from './inspect.js'
 
-/** A link tries again only the first that each cause holds up, so a call's first refusals are those worth remembering. */
-const REMEMBERED = { ofCall: 32, inAll: 512 }
+/** A link retries only the first envelope of each retry group, so a batch's first refusals are the ones to remember. */
+const REMEMBERED = { perBatch: 32, inAll: 512 }
 
 const FIELD = /^((meta|sovereignty)\.[a-z_]{1,24}|payload_type|derived_from)$/
 
@@ -36,7 +36,9 @@ export class RefusalLog {
     this.#allowances = new Allowances(clock)
   }
 
-  /** Past its rate a peer's refusals share one entry, and a call with nothing else in it is turned away unrecorded. */
+  /**
+   * Above a peer's rate limit, its refusals share one entry. A batch of only new refusals is then rejected unrecorded.
+   */
   async record(tx: Transaction, peer: Peer, decided: Decided[]): Promise<void> {
     const refused = decided.filter((each): each is Refused => each.outcome.status === 'refused')
     const known = refused.length > 0 ? ((await tx.note<string[]>(`refused ${peer.id}`)) ?? []) : []
@@ -66,25 +68,33 @@ export class RefusalLog {
       }
     }
     if (Object.keys(folded).length > 0) tx.append('refused-many', { from: peer.id, codes: folded })
-    const marks = news.flatMap((each) => markOf(each) ?? []).slice(0, REMEMBERED.ofCall)
+    const marks = news.flatMap((each) => markOf(each) ?? []).slice(0, REMEMBERED.perBatch)
     if (marks.length > 0) tx.change().notes.set(`refused ${peer.id}`, [...known, ...marks].slice(-REMEMBERED.inAll))
     this.log('warn', 'refused', { peer: peer.id, codes: all, fields: peer.gateway ? undefined : fieldsAtFault(news) })
   }
 }
 
-/** A hub on a bus gets no answer, so only the log can say what to mend. No other path goes there, since it may quote a payload. */
+/**
+ * A hub on a bus gets no answer, so the log names the fields to fix. Only known field names are logged, because any
+ * other path may quote a payload.
+ */
 function fieldsAtFault(refused: Refused[]): string[] | undefined {
   const paths = refused.flatMap(({ outcome }) => outcome.refusal.path?.match(FIELD)?.[0] ?? [])
   return paths.length > 0 ? [...new Set(paths)].slice(0, 8) : undefined
 }
 
-/** What a retry of this refusal is known by. A signature says nothing of the content. */
+/**
+ * The key by which a retry of this refusal is recognised. It uses the signature, which reveals nothing of the content.
+ */
 function markOf({ inspected, outcome: { refusal } }: Refused): string | undefined {
   const last = inspected?.fingerprint ? undefined : inspected?.message.hops.at(-1)
   return last && isMendable(refusal.code) ? `${refusal.code} ${last.signature.slice(0, 16)}` : undefined
 }
 
-/** Each topic is a cause of its own, so a link may be retrying more of these than are remembered by their marks. */
+/**
+ * Recognises a retried `no-route` by its record. Each topic has its own retry group, so there may be too many for
+ * marks.
+ */
 function isStillUnrouted(tx: Transaction, { inspected, outcome }: Refused): boolean {
   if (!inspected || inspected.fingerprint || outcome.refusal.code !== 'no-route') return false
   const { messageId, digest } = inspected.message
@@ -92,7 +102,7 @@ function isStillUnrouted(tx: Transaction, { inspected, outcome }: Refused): bool
 }
 
 function appendRefusal(tx: Transaction, peer: Peer, { submission, inspected, outcome }: Refused): void {
-  // What is not authentic is anyone's words, and stays out of the ledger.
+  // Anyone could have written an envelope that is not authentic, so its header stays out of the ledger.
   const trail = inspected?.verdict.authentic ? inspected.message : undefined
   const sealed = trail && isSealed(trail.envelope) && !falseSeal(trail.envelope) ? (true as const) : undefined
   const fields = {

@@ -1,4 +1,4 @@
-// Whether the store, and the sender's share of it, can take a call. Delivery and erasure go on regardless.
+// Checks that the store, and the sender's quota, have room for a batch. Delivery and erasure continue regardless.
 
 import { Refusal } from '../../base/refusal.js'
 import type { Setup } from '../../config/setup.js'
@@ -9,7 +9,7 @@ import { destinations } from '../../terms/terms.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Context, Inspected } from './inspect.js'
 
-/** Beyond a sender's share, so that its backlog does not shut its calls out. */
+/** Extra room for calls beyond a sender's quota, so that its backlog does not block its calls. */
 const CALLS_BYTES = 256 * 1_048_576
 
 export function checkRoom(
@@ -26,7 +26,7 @@ export function checkRoom(
   if (storedBytes < peer_bytes) return
   if (storedBytes < peer_bytes + CALLS_BYTES && envelopes.every(({ message }) => callRoleOf(message))) return
 
-  // The backlog for one destination must not shut the sender out of those that keep up, while the store can afford it.
+  // While the store has room, the backlog for one destination must not block envelopes for destinations that keep up.
   const waitingFor = (to: string): number => state.peer(to).waitingBytes[peer.id] ?? 0
   const worst = feeds.reduce((one, other) => (waitingFor(other) > waitingFor(one) ? other : one), '')
   const routed = envelopes.flatMap(({ message, verdict }) =>

@@ -1,4 +1,4 @@
-// Admitting a request, which goes to exactly one peer, and its one reply, which goes back to where that came from.
+// Admits a call's request, which goes to exactly one peer, and its one reply, which goes back to the request's sender.
 import { Refusal } from '../../base/refusal.js'
 import { CALL_SECONDS, replyIdOf } from '../../envelope/call.js'
 import type { Message } from '../../envelope/message.js'
@@ -11,7 +11,7 @@ import { settle } from '../delivery/settle.js'
 import { admit, type Outcome, outcomeOf, planFor } from './admit.js'
 import type { Context, Inspected } from './inspect.js'
 
-/** `fault` is what bars any envelope, if something does. */
+/** `fault` is the refusal from the checks that apply to every envelope, if there is one. */
 export function routeRequest(tx: Transaction, context: Context, inspected: Inspected, fault?: Refusal): Outcome {
   const { setup, peer } = context
   const { message } = inspected
@@ -43,7 +43,7 @@ export async function routeReply(
   const plan = planFor(context, message, [], { ...routingOf(message, peer.id, setup), call: facts })
   const refusal = fault ?? (plan.releaseTo.length === 0 ? (plan.refusal ?? goesBack()) : undefined)
   if (refusal) {
-    // A gateway learns of it from our receipt, and says so itself.
+    // A partner learns of the refusal from the receipt, and reports the failure itself.
     if (!peer.gateway) failCall(tx, request, { code: refusal.code, by: setup.id, leg: 'reply' })
     return { status: 'refused', refusal, withheld: fault ? undefined : plan.withheld, endsCall: !peer.gateway }
   }
@@ -79,7 +79,7 @@ function unfit(
   })
 }
 
-/** The open request that `from` was handed and this replies to, if there is one. */
+/** The open request that was sent to `from` and that this message replies to, if there is one. */
 function requestFor(
   tx: Transaction,
   from: string,

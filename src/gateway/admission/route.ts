@@ -22,19 +22,22 @@ import { admit, type Outcome, outcomeOf, pathOf, planFor } from './admit.js'
 import type { Context, Inspected } from './inspect.js'
 import { mayHaveRun, routeReply, routeRequest } from './route-call.js'
 
-interface Circumstances {
-  /** What binds a derivative, if its parent is in another shard or in the same batch. */
+interface RouteOptions {
+  /** The parent's policy, if the parent is in another shard or in the same batch. */
   parent?: InheritedPolicy
-  /** The sender first sent its requests to a store that may have had history which this one lacks. */
+  /** The sender first sent these requests to another store, which may have had history that this store lacks. */
   isOtherStore: boolean
 }
 
-/** Writes an admission. A refusal writes nothing here. The draft must have looked up its id and its parent. */
+/**
+ * Decides on one envelope and records its admission. The calling code records a refusal. The transaction must have
+ * looked up the envelope's id and its parent.
+ */
 export function route(
   tx: Transaction,
   context: Context,
   inspected: Inspected,
-  { parent, isOtherStore }: Circumstances,
+  { parent, isOtherStore }: RouteOptions,
 ): Outcome | Promise<Outcome> {
   const { message, verdict } = inspected
   const earlier = !verdict.fault || verdict.onlyLate ? repeated(tx, message) : undefined
@@ -52,7 +55,7 @@ export function route(
   return outcomeOf('accepted', message.digest, plan)
 }
 
-/** The envelope that this one repeats, by its origin, that stamp's signer and its id. */
+/** Finds an earlier envelope with the same origin, the same signer of the first stamp and the same message id. */
 function repeated(tx: Transaction, { messageId, hops }: Message): EnvelopeRecord | undefined {
   const first = hops[0] as Hop
   return tx
@@ -91,11 +94,12 @@ async function repeat(
     return { status: 'duplicate', digest: earlier.digest, released, withheld: [...(before?.withheld ?? []), ...missed] }
   }
 
-  // By another path it may reach destinations that the first could not, and its own chain is evidence too.
+  // A duplicate that came by another path may reach destinations that the first copy could not. Its chain is evidence
+  // too.
   const plan = planFor(context, message, served)
   const barred = verdict.fault ?? loosened(tx, context, message)
   if (!barred) admit(tx, context, inspected, plan, earlier)
-  // Its sender must not take it for delivered while someone is still waiting for it.
+  // The sender must not treat the envelope as delivered while a destination still lacks it.
   else if (plan.releaseTo.length > 0) return { status: 'refused', refusal: barred }
   return outcomeOf('duplicate', earlier.digest, plan)
 }
@@ -108,7 +112,10 @@ function missedBy(peer: string, items: FeedItem[], { erasure, policy }: Envelope
   return now >= policy.expires_at || states.includes('expired') ? [{ peer, code: 'expired' }] : []
 }
 
-/** An unsigned envelope gets a new digest each time. Once its content has gone, its id alone marks a repeat. */
+/**
+ * An unsigned envelope gets a new digest on each retry, so fingerprints are compared. Once the content is erased, only
+ * the id and the topic can be.
+ */
 async function conflictOfContent(
   tx: Transaction,
   { message, fingerprint }: Inspected,
@@ -133,7 +140,7 @@ function isReaddressed({ setup, peer }: Context, message: Message, served: strin
   return destinations(setup.terms, routing).length > 0 && ![...peers, ...relays].some((id) => served.includes(id))
 }
 
-/** A parent that was refused binds its derivatives too. */
+/** Refuses a policy that is looser than the label's or the parent's. A parent that was refused counts too. */
 function loosened(
   tx: Transaction,
   { peer }: Context,

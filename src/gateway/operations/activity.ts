@@ -7,7 +7,7 @@ import { type Cause, causesOf, isSameCause, type ParkedPage, parkedPage, type So
 
 const ENTRIES_READ = 60
 
-/** Asks for one page of one cause, and nothing else. */
+/** Selects one page of the envelopes parked for one cause. */
 export interface PageQuery extends Cause {
   /** For each shard, the position that the page follows. */
   after: number[]
@@ -32,7 +32,7 @@ export async function activity(
   return { parked, ...(only ? { recent: [], subjects: {} } : await latest(source)) }
 }
 
-/** The digest of the request that an entry answers or fails, or of the one envelope that it sets aside or takes up. */
+/** The digest that an entry is about: the request that it answers or fails, or the only envelope that it lists. */
 export function subjectOf(entry: Entry): string | undefined {
   if (entry.type === 'call-failed') return entry.digest
   if (entry.type === 'admitted') return entry.answers && readTrail(entry, []).derivedFrom

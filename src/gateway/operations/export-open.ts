@@ -1,4 +1,5 @@
-// What an export's opening carries from outside its run of entries, so that an audit of one period misses nothing.
+// Collects the facts from outside an export's entries that its opening carries, so an audit of one period misses
+// nothing.
 import { GRACE_MS } from '../../audit/period.js'
 import { groupBy } from '../../base/collections.js'
 import { isoTime } from '../../base/time.js'
@@ -34,7 +35,7 @@ export interface Span {
 
 type Carried = Pick<Opening, 'open' | 'restored_later' | 'refused_by'>
 
-/** Has no member where there is nothing to say, so that such an export still has version 2. `nextTurn` lets other work run. */
+/** Omits members that would be empty, so that such an export keeps version 2. `nextTurn` lets other work run. */
 export async function carriedMembers(
   store: StoreReader,
   state: ShardState,
@@ -51,7 +52,7 @@ export async function carriedMembers(
   }
 }
 
-/** It goes by the records and not by the ledger, because the record of anything open outlives a prune. */
+/** Reads the records instead of the ledger, because the record of anything unfinished survives a prune. */
 async function openWork(store: StoreReader, span: Span, nextTurn: () => Promise<void>): Promise<OpenWork> {
   const open: OpenWork = { deliveries: [], erasures: [], unlisted: { deliveries: 0, erasures: 0 }, overdue: 0 }
   const room = { deliveries: LIST_LENGTH, erasures: LIST_LENGTH }
@@ -111,7 +112,7 @@ function openErasure(record: DecisionRecord, erasure: Erasure, items: FeedItem[]
     const [to, { state, code, settledAt = 0 }] = [peerOfNotice(item), item]
     return to !== undefined && (state !== 'delivered' || settledAt >= edge) ? { to, code } : []
   })
-  // A hub that has gone for good would otherwise be in every export, and changes no answer.
+  // Only gateways count. A hub that has gone for good would be in every export, and changes no answer of an audit.
   const isOpen = awaited.some(({ to }) => gateways.includes(to))
   if (at >= span.until || !isOpen) return undefined
   return { digest: record.digest, origin: originOf(record), by, at: isoTime(at), awaited, confirmations }

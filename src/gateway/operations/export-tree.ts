@@ -1,4 +1,5 @@
-// What an export's opening says of the tree: where its entries go on from, and a checkpoint with ties to other exports.
+// The Merkle tree data in an export's opening: the tree's state before the first entry, a checkpoint, and ties
+// (consistency proofs) to other exports.
 import type { Signer } from '../../chain/signer.js'
 import { lastIn, signCheckpoint, type Tree, writeOrigin } from '../../evidence/checkpoint.js'
 import { MAX_TIES, type Opening } from '../../evidence/export.js'
@@ -17,7 +18,7 @@ interface Run {
   last_seq: number
 }
 
-/** `ends` are the last entries of other exports, of which the later count first. */
+/** `ends` are the last entries of other exports. If there are too many, those at the end of the list are kept. */
 export async function treeMembers(
   store: StoreReader,
   state: ShardState,
@@ -42,12 +43,14 @@ export async function treeMembers(
   }
   const others = [...new Set(ends)].filter((seq) => seq !== last_seq && ending.first <= seq && seq <= lastIn(ending))
   const ties = await tie(last_seq)
-  // A damaged hash that only a tie needs must not stand in the way of the entries.
+  // A damaged hash that only a tie needs must not fail the export.
   for (const seq of others.slice(-MAX_TIES)) ties.push(...(await tie(seq).catch(() => [])))
   return { ...members, checkpoint: writeNote(signCheckpoint(named(ending), head, signer)), ties }
 }
 
-/** Returns the ends of the latest exports. One that is made on a full disk is not remembered, and is none the worse. */
+/**
+ * Records where this export ends, and returns the ends of recent ones. On a full disk the export goes on unrecorded.
+ */
 export async function rememberEnd(writer: Writer, seq: number): Promise<number[]> {
   let ends: number[] = []
   const remember = async (tx: Transaction): Promise<void> => {

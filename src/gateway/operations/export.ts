@@ -26,7 +26,7 @@ export interface ExportPlan {
   head: Head
 }
 
-/** Fixes the run of entries that a period means at this moment, and signs for it. */
+/** Determines which entries a period covers at this moment, and signs the export's head. */
 export async function planExport(
   store: StoreReader,
   writer: Writer,

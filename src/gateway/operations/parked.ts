@@ -1,4 +1,4 @@
-// Parked envelopes by cause, a page at a time. Their counts are in the peer's state, so nothing here counts.
+// Lists parked envelopes by cause, a page at a time. The totals come from the peer's state.
 import type { Clock } from '../../base/clock.js'
 import { entryAt } from '../../store/entries.js'
 import { deadlineOf, type FeedItem } from '../../store/records.js'
@@ -8,13 +8,13 @@ import { ITEMS_PER_STEP } from '../runtime.js'
 
 export const PAGE_ROWS = 50
 
-/** A search that passed over many items is not made again for this long for each of them. */
+/** The result of a long search is cached for this long per item that it read. */
 const REST_MS_PER_ITEM = 1
 
 export interface Cause {
   peer: string
   code: string
-  /** Whether a link tries them again unasked. */
+  /** Whether a link retries them automatically. */
   retries: boolean
 }
 
@@ -46,12 +46,14 @@ export interface Source {
 
 interface Search {
   positions: number[]
-  /** How many the cause had. */
+  /** How many items had this cause at the time of the search. */
   count: number
-  standsUntil: number
+  validUntil: number
 }
 
-/** No index has the cause, and a console asks every few seconds for one that may lie behind 50,000 of another. */
+/**
+ * Caches long searches. The cause is not indexed, and the console polls for items that may lie behind 50,000 others.
+ */
 const longSearches = new WeakMap<StoreReader, Map<string, Search>>()
 
 export function causesOf(peer: string, { parked, retrying }: Pick<PeerState, 'parked' | 'retrying'>): Counted[] {
@@ -93,7 +95,7 @@ async function itemsOf(source: Source, cause: Counted, after: number): Promise<F
   const { store, clock } = source
   const searches = longSearches.get(store) ?? new Map<string, Search>()
   longSearches.set(store, searches)
-  for (const [key, { standsUntil }] of searches) if (standsUntil <= clock.elapsed()) searches.delete(key)
+  for (const [key, { validUntil }] of searches) if (validUntil <= clock.elapsed()) searches.delete(key)
 
   const key = `${cause.peer} ${cause.code} ${cause.retries} ${after}`
   const known = searches.get(key)
@@ -105,7 +107,7 @@ async function itemsOf(source: Source, cause: Counted, after: number): Promise<F
   const { items, read } = await search(source, cause, after, Math.min(cause.count, PAGE_ROWS + 1))
   const positions = items.map(({ position }) => position)
   if (read > ITEMS_PER_STEP)
-    searches.set(key, { positions, count: cause.count, standsUntil: clock.elapsed() + read * REST_MS_PER_ITEM })
+    searches.set(key, { positions, count: cause.count, validUntil: clock.elapsed() + read * REST_MS_PER_ITEM })
   return items
 }
 
@@ -126,7 +128,7 @@ async function search(
   }
 }
 
-/** Failed calls lie among what is parked until they expire, but are over. */
+/** Failed calls stay parked until they expire, but they are finished and so never match. */
 export function hasCause({ state, code, retry = false, call }: FeedItem, cause: Cause): boolean {
   return state === 'parked' && !call && code === cause.code && retry === cause.retries
 }

@@ -50,7 +50,7 @@ async function raiseFloor(tx: Transaction, store: StoreReader, head: Head): Prom
   return count
 }
 
-/** Of the next records below the floor, drops those that are past all use. Returns the last that it saw. */
+/** Drops the next batch of records below the floor that are no longer needed. Returns the id of the last one read. */
 async function forgetSpent(tx: Transaction, store: StoreReader, after: number): Promise<number | undefined> {
   const isSpent = (record: DecisionRecord): boolean =>
     record.status === 'refused' ||

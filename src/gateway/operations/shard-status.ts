@@ -26,17 +26,17 @@ interface Parts {
   recovery: Recovery
 }
 
-interface Surroundings extends Pick<Runtime, 'clock'> {
+interface Environment extends Pick<Runtime, 'clock'> {
   timekeeper: Timekeeper
   health: Health
   replica?: Replica
   setup(): Setup
 }
 
-/** It answers while the store is away too, with what was last known. */
-export async function shardStatus(parts: Parts, surroundings: Surroundings): Promise<ShardStatus> {
+/** Also works while the store is unreachable, using the last known state. */
+export async function shardStatus(parts: Parts, environment: Environment): Promise<ShardStatus> {
   const { store, writer, subscribers, maintenance, witnessing } = parts
-  const { clock, timekeeper, health, setup, replica } = surroundings
+  const { clock, timekeeper, health, setup, replica } = environment
   await replica?.meet()
   const ifReadable = async <T>(read: () => Promise<T>): Promise<T | undefined> =>
     replica?.isCutOff ? undefined : read().catch(() => undefined)
@@ -48,12 +48,12 @@ export async function shardStatus(parts: Parts, surroundings: Surroundings): Pro
   for (const id of new Set([...setup().peers.keys(), ...writer.peers.keys()])) {
     const { sent: _, reading: __, ...counts } = writer.peer(id)
     const oldest = counts.queued > 0 ? await ifReadable(() => store.feed(id, 0, 1, 'queued')) : []
-    // Where it cannot be read, it is at least as old as the last entry.
+    // If the oldest item cannot be read, it is at least as old as the last entry.
     const oldestQueuedAt = oldest ? oldest[0]?.queuedAt : head.at
     peers.set(id, { ...counts, sockets: sockets.get(id) ?? 0, oldestQueuedAt })
   }
   const problems = [
-    ...(await obstaclesOf(parts, surroundings)),
+    ...(await obstaclesOf(parts, environment)),
     await store.trouble(),
     timekeeper.mayErase && (await ifReadable(() => maintenance.spared())),
   ].flatMap((each) => (each ? [{ code: each.code, message: each.message }] : []))
@@ -67,10 +67,10 @@ export async function shardStatus(parts: Parts, surroundings: Surroundings): Pro
   }
 }
 
-/** What stops admission for everyone, and lasts. */
+/** The lasting problems that stop admission for all peers. */
 export async function obstaclesOf(
   { writer, store, recovery }: Parts,
-  { clock, timekeeper, setup, replica }: Surroundings,
+  { clock, timekeeper, setup, replica }: Environment,
 ): Promise<Refusal[]> {
   const caught = (error: unknown): unknown => error
   const obstacles = [
@@ -80,7 +80,7 @@ export async function obstaclesOf(
     attempt(() => setup().signer(clock.now())),
     await store.space(0).then((space) => storeFull(setup(), space), caught),
     await recovery.ready().catch(caught),
-    // Only a commit shows that the store can be written again, and one who is not ready is sent none.
+    // Only a commit shows that the store is writable again, and a gateway that is not ready gets no traffic to commit.
     writer.hasFailed && (await writer.submit((tx) => void tx.change()).catch(caught)),
   ]
   return obstacles.filter((each) => each instanceof Refusal)

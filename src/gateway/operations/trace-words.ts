@@ -12,7 +12,7 @@ const STATES: Record<ErasureStatus['state'], string> = {
 
 export const FORGOTTEN = 'The store has no record of its admission, which a restore may have lost.'
 
-/** Plain text, which holds other people's words. */
+/** Plain text that may quote peers, so it must be escaped for display. */
 export interface Listing {
   title: string
   items: string[]

@@ -29,7 +29,7 @@ import type { StoreReader } from '../../store/store.js'
 import { type ErasureStatus, statusesOf, stillHolding } from '../erasure/status.js'
 import type { ForgottenEnvelope } from '../recovery/forgotten-envelopes.js'
 
-/** An id that is refused again and again is shown this many times. */
+/** The most refusals that are shown for one id. */
 const REFUSALS_SHOWN = 20
 
 export interface Destination {
@@ -57,7 +57,7 @@ export interface Trace {
   proof?: Proof
   destinations: Destination[]
   withheld: Withheld[]
-  /** If it has been erased on request: who asked, where each later holder stands, and their signed confirmations. */
+  /** If it was erased on request: the requester, the status at each later holder, and their signed confirmations. */
   erasure?: {
     by: string
     at: string
@@ -68,7 +68,7 @@ export interface Trace {
     /** The holders before this gateway, which the erasure does not reach. */
     still_held_by?: string[]
   }
-  /** Those that this gateway has admitted. An erasure does not reach them. */
+  /** The derivatives that this gateway has admitted. An erasure does not reach them. */
   derivatives?: Omit<Derivative, 'parent'>[]
   /** For a request that was admitted. */
   call?: CallOutcome & { deadline: string; reply_digest?: string }
@@ -84,7 +84,7 @@ export interface Derivative {
   erased_at?: string
 }
 
-/** With `isProven`, each proof shows its entry under a checkpoint. */
+/** With `isProven`, each proof includes the entry's inclusion proof under a checkpoint. */
 export type TraceQuery = ({ messageId: string } | { digest: string }) & { isProven?: boolean }
 
 type Decision = EntryOf<'admitted' | 'restamped'>
@@ -97,7 +97,7 @@ export interface Tracing {
   inclusionOf?(entry: Entry): Promise<Proof['inclusion']>
 }
 
-/** A digest finds that envelope alone, since peers ask by it. The id of a request or a reply finds both, in that order. */
+/** A digest finds only that envelope, because peers query by digest. The id of a request or a reply finds both. */
 export async function trace(tracing: Tracing, query: TraceQuery): Promise<Trace[]> {
   const { store, state } = tracing
   const records = await ('digest' in query ? store.find({ digests: [query.digest] }) : withCall(store, query.messageId))
@@ -115,7 +115,7 @@ export async function trace(tracing: Tracing, query: TraceQuery): Promise<Trace[
   return traces
 }
 
-/** Of an envelope that only a partner has told us of. */
+/** The trace of a forgotten envelope that is known only from a partner's report. */
 export function traceListed({ digest, message_id, topic, origin }: ForgottenEnvelope): Trace {
   return { status: 'forgotten', message_id, digest, topic, from: [origin], destinations: [], withheld: [] }
 }
