@@ -1410,7 +1410,7 @@ components:
             required: [id, state, entries_behind]
             properties:
               id: { type: string }
-              state: { enum: [current, behind, waiting, unsupported, refused] }
+              state: { enum: [current, behind, waiting, refused] }
               cosigned_at: { $ref: "#/components/schemas/Time" }
               entries_behind: { $ref: "#/components/schemas/Count" }
               error: { type: string }
@@ -1446,7 +1446,6 @@ components:
               via: { type: string, examples: [push, pull, socket, inbound] }
               state: { enum: [up, down, idle] }
               error: { type: string }
-              unconfirmed: { type: boolean, description: The partner takes no part in the greeting. }
         sockets: { $ref: "#/components/schemas/Count", description: Its open subscriptions. }
         clock_drift_seconds: { type: integer, description: Its clock minus the gateway's. }
         received: { $ref: "#/components/schemas/Count", description: The envelopes admitted from it. }

@@ -9,7 +9,6 @@ import type { PeerStatus, Status } from '../gateway/operations/status.js'
 interface Ways {
   out?: boolean
   in?: boolean
-  isTooOld?: boolean
 }
 
 type Finding = [verdict: 'ok  ' | 'note' | 'FAIL', words: string]
@@ -37,10 +36,7 @@ async function waysOf(peer: Peer, context?: CallContext, seen?: PeerStatus): Pro
   const ours = { out: push_to ? true : undefined, in: pull_from ? true : undefined }
   if (!context) return ours
   return askLinks(context, url).then(
-    (theirs) =>
-      theirs
-        ? { out: ours.out ?? theirs.includes('pull'), in: ours.in ?? theirs.includes('push') }
-        : { isTooOld: true },
+    (theirs) => ({ out: ours.out ?? theirs.includes('pull'), in: ours.in ?? theirs.includes('push') }),
     // The link's own row says why.
     () => ours,
   )
@@ -49,16 +45,10 @@ async function waysOf(peer: Peer, context?: CallContext, seen?: PeerStatus): Pro
 /** A link that only pulls greets us too, so beside a socket only what has arrived shows that the partner pushes. */
 function waysSeen({ links, sockets, received }: PeerStatus): Ways {
   const isCalling = links.some(({ via, state }) => via === 'inbound' && state === 'up')
-  return {
-    out: sockets > 0,
-    in: isCalling || received > 0 || undefined,
-    isTooOld: links.some(({ unconfirmed }) => unconfirmed),
-  }
+  return { out: sockets > 0, in: isCalling || received > 0 || undefined }
 }
 
 function aboutPartner(self: string, id: string, ways: Ways, isAsked: boolean): Finding[] {
-  if (ways.isTooOld)
-    return [['FAIL', 'It runs a release that takes no calls, such as 0.1.0. Ask for it to be upgraded.']]
   if (ways.out && ways.in) return [['ok  ', 'requests have a way there, and replies a way back']]
   const directions = [
     {

@@ -52,7 +52,7 @@ export const gatewayFrame = z.discriminatedUnion('type', [
     /** Where this socket starts, so that a subscriber that asked for `now` can resume before it has read anything. */
     cursor: z.string().optional(),
     time: z.string().optional(),
-    /** Whether the socket may ask for calls. */
+    /** Always true. Release 0.2.0 asks for calls only if it is there. */
     calls: z.boolean().optional(),
   }),
   z.object({ type: z.literal('envelope'), cursor: z.string() }),
@@ -75,7 +75,7 @@ export const gatewayFrame = z.discriminatedUnion('type', [
 ])
 
 export const subscriberFrame = z.discriminatedUnion('type', [
-  /** With `erasures` it promises to answer `erased` frames. Release 0.1.0 would refuse that in the query. */
+  /** With `erasures`, the subscriber promises to answer `erased` frames. */
   z.object({ type: z.literal('auth'), token: z.string(), erasures: z.boolean().optional() }),
   z.object({
     type: z.literal('ack'),
@@ -84,6 +84,7 @@ export const subscriberFrame = z.discriminatedUnion('type', [
     since: z.string().optional(),
     /** Envelopes up to `cursor` that the subscriber did not hand to its user. With `since`, earlier ones are repeated. */
     refused: listOf(z.object({ cursor: z.string(), code })).optional(),
+    /** A puller on release 0.2.0 sends a single receipt here, in place of `receipts`. */
     receipt: z.unknown().optional(),
     receipts: z.array(z.unknown()).optional(),
   }),

@@ -46,8 +46,8 @@ export async function postBatch(
   return withTimeout(call, signal, clock, timeoutMs)
 }
 
-/** Asks who is there. Resolves with the partner's checked statement, if it gives one. It throws only our own words. */
-export async function greet(context: LinkContext, url: string, signal: AbortSignal): Promise<Greeting | undefined> {
+/** Asks who is there. Resolves with the partner's verified statement. Its errors never quote the partner. */
+export async function greet(context: LinkContext, url: string, signal: AbortSignal): Promise<Greeting> {
   const { health } = context
   const headers = { [GREETS_EVERY]: String(GREETING_MS / 1000) }
   const answered = await postBatch(context, url, { body: '', headers, signal, timeoutMs: GREETING_TIMEOUT_MS })
@@ -55,12 +55,12 @@ export async function greet(context: LinkContext, url: string, signal: AbortSign
   health.sawClock(theirTime, false, sentAt - 500)
   if (!Array.isArray(answer.results)) throw clocksApart(context, answered) ?? linkFailureOf(response, answer)
 
-  const greeting = answer.statement === undefined ? undefined : readGreeting(answer.statement)
-  if (greeting?.by === context.peer) health.signedWith(greeting.key_id)
-  if (greeting) health.sawClock(confirm(context, greeting), true, sentAt)
-  health.greeted(greeting !== undefined)
+  const greeting = statementIn(answer, context.peer)
+  if (greeting.by === context.peer) health.signedWith(greeting.key_id)
+  health.sawClock(confirm(context, greeting), true, sentAt)
+  health.greeted()
   health.checkCard()
-  if (greeting?.run) context.greeted(greeting.run, greeting.features)
+  if (greeting.run) context.greeted(greeting.run, greeting.features)
   return greeting
 }
 
@@ -68,7 +68,7 @@ export async function greet(context: LinkContext, url: string, signal: AbortSign
 export async function probeGreeting(context: CallContext, url: string): Promise<string> {
   const { setup, clock } = context
   const answered = await postBatch(context, url, { body: '', timeoutMs: GREETING_TIMEOUT_MS })
-  const { response, answer, sentAt, theirTime } = answered
+  const { response, answer, sentAt } = answered
   const elapsed = clock.now() - sentAt
   const apart = clocksApart(context, answered)
   if (apart) throw apart
@@ -76,26 +76,25 @@ export async function probeGreeting(context: CallContext, url: string): Promise<
     throw new Refusal('not-found', `No gateway answers at ${redacted(url)}. Give its URL without /v1 or any call.`)
   if (!Array.isArray(answer.results)) throw failureOf(response, answer)
 
-  const greeting = answer.statement === undefined ? undefined : readGreeting(answer.statement)
-  const drift = (greeting ? confirm(context, greeting) : theirTime) - (sentAt + elapsed / 2)
+  const greeting = statementIn(answer, context.peer)
+  const drift = confirm(context, greeting) - (sentAt + elapsed / 2)
   const unknown = setup()
     .trust.liveKeys(setup().id, sentAt)
-    .filter(({ id }) => greeting?.known_keys.includes(id) === false)
+    .filter(({ id }) => !greeting.known_keys.includes(id))
   return [
     `accepts our key, answers in ${elapsed} ms`,
-    Number.isNaN(drift) ? 'clock drift unknown' : `clock drift ${Math.trunc(drift / 1000) || 0} s`,
-    greeting ? `confirmed in ${greeting.location}` : 'unconfirmed: it gives no signed statement of its place',
+    `clock drift ${Math.trunc(drift / 1000) || 0} s`,
+    `confirmed in ${greeting.location}`,
     ...unknown.map(({ id }) => `lacks our key ${id}: send it our card`),
   ].join(', ')
 }
 
-/** The partner's own links to us, by their `via`. A release that takes no calls names none, not even an empty list. */
-export async function askLinks(context: CallContext, url: string): Promise<unknown[] | undefined> {
+/** The partner's own links to us, by their `via`. */
+export async function askLinks(context: CallContext, url: string): Promise<unknown[]> {
   const { response, answer } = await postBatch(context, url, { body: '', timeoutMs: GREETING_TIMEOUT_MS })
   if (!Array.isArray(answer.results)) throw failureOf(response, answer)
-  if (answer.statement === undefined) return undefined
-  confirm(context, readGreeting(answer.statement))
-  return Array.isArray(answer.links) ? answer.links : undefined
+  confirm(context, statementIn(answer, context.peer))
+  return Array.isArray(answer.links) ? answer.links : []
 }
 
 /** What the partner says that it can do. Unlike a greeting, this works while its card here is out of date. */
@@ -103,6 +102,14 @@ export async function askFeatures(context: CallContext, url: string, signal: Abo
   const { response, answer } = await postBatch(context, url, { body: '', signal, timeoutMs: GREETING_TIMEOUT_MS })
   if (!Array.isArray(answer.results)) throw linkFailureOf(response, answer)
   return (answer.statement !== undefined && readGreeting(answer.statement).features) || []
+}
+
+function statementIn({ statement }: JsonObject, peer: string): Greeting {
+  if (statement !== undefined) return readGreeting(statement)
+  throw new Refusal(
+    'greeting-invalid',
+    `${peer} gives no signed greeting, so its location is not confirmed and nothing is sent. Ask its operator to upgrade it to Stampgate 0.2.0 or later.`,
+  )
 }
 
 /** Returns the time that the statement gives. */

@@ -42,8 +42,6 @@ export interface Seen {
   subscribedAt?: number
   /** Within how many milliseconds it has promised to call again. */
   callsEvery?: number
-  /** Whether its last answer to a greeting had no statement. */
-  unconfirmed?: boolean
   /** A key that it has signed with, and that is not on its card here. */
   strangeKey?: string
   /** When it was last seen whether it has such a key. */
@@ -88,7 +86,7 @@ export class Health {
     for (const [peer, { links: _, strangeKey, keySeenAt = 0, ...contact }] of Object.entries(theirs)) {
       const ours = this.#seenOf(peer)
       if (keySeenAt > (ours.keySeenAt ?? 0)) Object.assign(ours, { strangeKey, keySeenAt })
-      if ((contact.contactAt ?? 0) > (ours.contactAt ?? 0)) Object.assign(ours, { unconfirmed: undefined }, contact)
+      if ((contact.contactAt ?? 0) > (ours.contactAt ?? 0)) Object.assign(ours, contact)
     }
   }
 
@@ -125,10 +123,6 @@ export class PeerHealth {
     private readonly options: HealthOptions,
     private readonly changed: (isNews: boolean) => void,
   ) {}
-
-  get isUnconfirmed(): boolean {
-    return this.seen.unconfirmed ?? false
-  }
 
   observation(via: string, shard?: number): LinkObservation | undefined {
     return this.seen.links[sideOf(via, shard)]
@@ -177,11 +171,10 @@ export class PeerHealth {
     if (this.#isPartner) this.options.timekeeper.compare(this.peer, theirs, signed)
   }
 
-  /** It has answered a greeting: with a statement by a key on its card, or with none. */
-  greeted(confirmed: boolean): void {
-    const isNews = Boolean(this.seen.unconfirmed) === confirmed || (confirmed && this.seen.strangeKey !== undefined)
-    this.seen.unconfirmed = !confirmed || undefined
-    if (confirmed) Object.assign(this.seen, { strangeKey: undefined, keySeenAt: this.options.clock.now() })
+  /** The partner has answered a greeting with a statement, signed by a key on its card. */
+  greeted(): void {
+    const isNews = this.seen.strangeKey !== undefined
+    Object.assign(this.seen, { strangeKey: undefined, keySeenAt: this.options.clock.now() })
     this.changed(isNews)
   }
 

@@ -1,4 +1,6 @@
 import { describe, expect, test } from 'vitest'
+import { Trust } from '../../src/chain/trust.js'
+import { signGreeting } from '../../src/evidence/greeting.js'
 import { eventually, mockServer, sleep } from '../support/environment.js'
 import { partner, route, single, unstartedPair } from '../support/gateway.js'
 import { gatewayParty, party, unsigned } from '../support/parties.js'
@@ -48,31 +50,49 @@ describe.each(['push', 'pull'])('over %s', (link) => {
   })
 })
 
-test('a partner that gives no statement is unconfirmed, and its first receipt by a strange key stops content', async () => {
+test('a partner that gives no signed greeting is sent nothing until it has been upgraded', async () => {
+  const { acme, globex } = await senderAndPartner('push')
+  let isOld = true
+  acme.config.peers[globex.id].push_to = await mockServer((request, body, response) =>
+    passOn(globex.url + request.url, request, body, response, (text, { ok }) =>
+      isOld && ok && request.url === '/v1/envelopes'
+        ? JSON.stringify({ ...JSON.parse(text), statement: undefined })
+        : text,
+    ),
+  )
+  await globex.start()
+  await (await acme.start()).send('acme.hub', numbered(1))
+  const error = expect.stringMatching(/^greeting-invalid.*upgrade/)
+  await acme.expectPeer(globex.id, { backlog: 1, links: [{ state: 'down', error }] })
+  expect(await decisionsOf(globex)).toEqual({})
+
+  isOld = false
+  await acme.expectPeer(globex.id, { delivered: 1, state: 'up' })
+  await auditClean(acme, globex)
+})
+
+test('a receipt by a key that is not on the card stops content, also after a restart', async () => {
   const { acme, globex } = await senderAndPartner('push')
   let batches = 0
-  acme.config.peers[globex.id].push_to = await mockServer((request, body, response) => {
-    if (body.length > 0) batches++
-    return passOn(globex.url + request.url, request, body, response, (text, { ok }) =>
-      ok && request.url === '/v1/envelopes' ? JSON.stringify({ ...JSON.parse(text), statement: undefined }) : text,
-    )
+  acme.config.peers[globex.id].push_to = await mockServer(async (request, body, response) => {
+    // The key changes between the greeting and the first batch.
+    if (request.url === '/v1/envelopes' && body.length > 0 && ++batches === 1) {
+      globex.self = rotated(globex.self, 'EU')
+      await reload(globex)
+    }
+    return passOn(globex.url + request.url, request, body, response)
   })
   await globex.start()
   await (await acme.start()).send('acme.hub', numbered(1))
-  await acme.expectPeer(globex.id, { delivered: 1, links: [{ state: 'up', unconfirmed: true }] })
-
-  globex.self = rotated(globex.self, 'EU')
-  await reload(globex)
-  await acme.send('acme.hub', numbered(1, 1))
   const stopped = { backlog: 1, links: [{ error: expect.stringMatching(/^unknown-key/) }] }
   await acme.expectPeer(globex.id, stopped)
   await acme.stop()
   await (await acme.resume()).expectPeer(globex.id, stopped)
-  expect(batches).toBe(2)
+  expect(batches).toBe(1)
 
   acme.parties = [globex.self]
   await reload(acme)
-  await acme.expectPeer(globex.id, { delivered: 2 })
+  await acme.expectPeer(globex.id, { delivered: 1 })
   await auditClean(acme, globex)
 })
 
@@ -94,10 +114,10 @@ test.each([
   ['a statement', 200, { results: [], statement: { by: 'SECRET', SECRET: 1 } }],
   ['a receipt', 200, { results: [], receipts: [{ by: 'globex.gateway', key_id: 'SECRET', SECRET: 1 }] }],
 ])("a partner's words in %s reach neither the log nor the status", async (_, status, answer) => {
-  const url = await mockServer((_request, _body, response) =>
-    response.writeHead(status, 'SECRET').end(JSON.stringify(answer)),
-  )
   const globex = gatewayParty('globex', 'EU')
+  const statement = signGreeting(globex, 'acme.gateway', new Trust([globex.card]), Date.now())
+  const body = JSON.stringify(answer.receipts ? { ...answer, statement } : answer)
+  const url = await mockServer((_request, _body, response) => response.writeHead(status, 'SECRET').end(body))
   const peers = partner(globex, { push_to: url, pull_from: url })
   const gateway = await single({ peers, routes: [route('acme.hub', globex.id)] }, [globex])
   await gateway.send('acme.hub', numbered(1))

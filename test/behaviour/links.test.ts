@@ -157,10 +157,11 @@ test('a push counts only on a verified receipt, follows no redirect, and fits it
   const { acme, globex } = await unstartedPair()
   const elsewhere = []
   const trap = await mockServer((request, _body, response) => response.end(String(elsewhere.push(request.url))))
-  let calls = 0
+  let batches = 0
   acme.config.peers[globex.id].push_to = await mockServer((request, body, response) => {
-    if (++calls === 1) return response.writeHead(307, { location: trap }).end()
-    if (calls === 2) return response.end(JSON.stringify({ results: [{ status: 'accepted' }], receipts: [] }))
+    const batch = request.url === '/v1/envelopes' && body.length > 0 && ++batches
+    if (batch === 1) return response.writeHead(307, { location: trap }).end()
+    if (batch === 2) return response.end(JSON.stringify({ results: [{ status: 'accepted' }], receipts: [] }))
     if (body.length > 20_000) return response.writeHead(413).end()
     return passOn(globex.url + request.url, request, body, response)
   })

@@ -130,13 +130,15 @@ test('a partner that pulls only its replies is down without its socket', async (
   await globex.expectPeer(acme.id, { links: [{ via: 'socket', state: 'down' }] }, 5000)
 })
 
-test('check fails calls to a partner that answers a greeting as 0.1.0 does, and to a hub that cannot reply', async () => {
+test('check fails a partner that gives no signed greeting, and calls to a hub that cannot reply', async () => {
   const push_to = await mockServer((_, __, response) => response.end('{"results":[],"receipts":[]}'))
   const { acme, globex } = await unstartedCallers(serviceAt(push_to))
   Object.assign(acme.config.peers[globex.id], { push_to })
   Object.assign(acme.config.peers, hub('other.hub', 'DE'))
   acme.config.routes.push(callRoute('acme.hub', 'other.hub', ['b']))
-  const stdout = expect.stringMatching(/FAIL .*takes no calls.*\nFAIL +other.hub .*cannot reply/)
+  const stdout = expect.stringMatching(
+    /FAIL +globex.gateway .*no signed greeting.*upgrade.*\nFAIL +other.hub .*cannot reply/s,
+  )
   expect(await check(acme.write())).toMatchObject({ code: 1, stdout })
 })
 

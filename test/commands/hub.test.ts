@@ -32,7 +32,7 @@ test('two hubs with folders of their own exchange sealed envelopes, across a rot
     await run(`acme peer add ${hub}/keys/acme.${hub}.json --clearance internal --yes`)
   }
   await run('acme route add --from acme.desk --to acme.risk --topics deals.>')
-  expect(await run('acme card --out acme.json')).toContain('--no-age-keys')
+  await run('acme card --out acme.json')
   const service = await Service.open(folder('acme'), () => undefined)
   onTestFinished(() => service.stop())
   const url = await service.start()
@@ -86,7 +86,7 @@ test("a known key's age key is never swapped or dropped, and no gateway comes by
   expect((await offer(other, 'update --yes')).stderr).toContain('changes the age key')
   expect((await offer(undefined, 'update --yes')).code).toBe(0)
   expect(readFileSync(join(cwd, 'acme/keys/acme.desk.json'), 'utf8')).toContain(own)
-  expect(await run('acme card --no-age-keys')).not.toContain('age_recipient')
+  expect(await run('acme card')).toContain(own)
 
   for (const line of [
     'acme key rotate --id acme.desk',

@@ -46,7 +46,6 @@ export function addRestore(program: Command): void {
           : `No erasures are listed. If you have erased anything on request since the backup, put its ${folder.journalFile} back before you start.`,
         'Start the gateway. Partners then tell it what they have had erased, and send again what it has lost.',
       )
-      if (at) print(`A partner on 0.1.0 must run \`stampgate redrive --peer ${folder.config().id} --since ${at}\`.`)
     })
   withExample(command, 'stampgate restore acme.backup')
 }

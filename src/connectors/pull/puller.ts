@@ -125,8 +125,6 @@ export class Puller implements Link {
       while (this.#lanes.length < frame.shards) this.#openLane(this.#lanes.length)
       // It may have started anew, and then knows nothing of us until it is greeted.
       if (lane.failure && lane === this.#lanes[0]) void this.greet(this.#stopping.signal)
-      // One that takes no calls is too old to compare notes.
-      if (!frame.calls) return
       lane.socket.send({ type: 'calls', features: FEATURES, store: this.context.storeToken() })
       lane.compared = this.#compare(lane, lane.compared)
     } else if (frame.type === 'call') void this.#admitCall(lane, frame, body)
@@ -208,7 +206,7 @@ export class Puller implements Link {
         )
         if (lane.inbox !== inbox) continue
         const cursor = batch.at(-1)?.cursor ?? ''
-        lane.socket.send({ type: 'ack', cursor, ...(receipts.length === 1 ? { receipt: receipts[0] } : { receipts }) })
+        lane.socket.send({ type: 'ack', cursor, receipts })
         this.#report(lane)
         // Who has signed with a key that we lack is for the greeting to say.
         if (!this.#staleCard && results.some(({ code }) => code === 'unknown-key'))

@@ -46,18 +46,17 @@ export class PushSink implements EnvelopeSink {
     while (clock.elapsed() >= this.#freshUntil) {
       const askedAt = clock.elapsed()
       const greeting = await greet(this.context, this.url, signal)
-      const holdsMs = greeting ? Date.parse(greeting.until) - Date.parse(greeting.at) : Number.POSITIVE_INFINITY
+      const holdsMs = Date.parse(greeting.until) - Date.parse(greeting.at)
       if (holdsMs < 2 * MARGIN_MS) {
         await wait(clock, Math.max(holdsMs, MARGIN_MS / 10))
         continue
       }
-      const token = greeting?.store ?? greeting?.run
-      this.store = token === undefined ? undefined : { token, isChecked: greeting?.store !== undefined }
-      if (await this.#compare(greeting?.run)) continue
-      this.#comparedStore = greeting?.store
+      const token = greeting.store ?? greeting.run
+      this.store = token === undefined ? undefined : { token, isChecked: greeting.store !== undefined }
+      if (await this.#compare(greeting.run)) continue
+      this.#comparedStore = greeting.store
       this.#greetedUntil = askedAt + Math.min(holdsMs - MARGIN_MS, GREETING_MS / 2)
-      // Asking one that gives no statement would tell us nothing new. Its receipts are the evidence.
-      this.#freshUntil = greeting ? Math.min(clock.elapsed() + FRESH_MS, this.#greetedUntil) : this.#greetedUntil
+      this.#freshUntil = Math.min(clock.elapsed() + FRESH_MS, this.#greetedUntil)
       return
     }
     health.checkCard()

@@ -1,5 +1,4 @@
 // Calls go to a partner as batches of their own, beside the backlog's.
-import { Refusal } from '../../base/refusal.js'
 import { linkFailureOf } from '../../client/http.js'
 import type { FailureNotice } from '../../evidence/call-failure.js'
 import type { CallTransport } from '../../gateway/links/connector.js'
@@ -7,14 +6,6 @@ import { postBatch } from '../partner.js'
 import { PushSink } from './sink.js'
 
 export class PushTransport extends PushSink implements CallTransport {
-  /** A gateway too old to give a statement would take a request for an ordinary envelope, and never answer. */
-  override async greet(signal: AbortSignal): Promise<void> {
-    const { peer, health } = this.context
-    await super.greet(signal)
-    if (health.isUnconfirmed)
-      throw new Refusal('calls-unsupported', `${peer} takes no calls. Ask for it to be upgraded.`)
-  }
-
   async tell(failures: FailureNotice[], signal: AbortSignal): Promise<void> {
     const posting = { path: '/v1/call-failures', headers: { 'content-type': 'application/json' }, signal }
     const { response, answer } = await postBatch(this.context, this.url, {

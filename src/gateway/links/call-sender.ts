@@ -17,8 +17,7 @@ const RETRY_MS = 250
 const KEEP_AWAKE_MS = 5000
 
 /** Trying again within a call's time will not mend these. */
-const LASTING =
-  /^(unauthenticated|unknown-key|key-revoked|peer-removed|location-mismatch|clock-skew|greeting-invalid|calls-unsupported)$/
+const LASTING = /^(unauthenticated|unknown-key|key-revoked|peer-removed|location-mismatch|clock-skew|greeting-invalid)$/
 
 export interface CallSenderOptions extends Pick<Runtime, 'clock' | 'log' | 'wakeIn'> {
   peer: string

@@ -23,8 +23,6 @@ export interface LinkStatus {
   /** `idle` when there has been nothing to try it with of late. */
   state: 'up' | 'down' | 'idle'
   error?: string
-  /** The partner gives no signed statement of where it is, so only its receipts show that. */
-  unconfirmed?: boolean
 }
 
 export interface PeerStatus {
@@ -128,7 +126,6 @@ export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): S
   const others = view?.replicas.filter(({ id, isAlive }) => isAlive && id !== self).map(({ presence }) => presence)
   const peers = [...ids].map((id) => peerStatus(id, setup, shards, others ?? [], now))
   const witnessed = shards.flatMap((shard) => shard.witnessed ?? [])
-  const tooOld = peers.filter(({ links }) => links.some(({ unconfirmed }) => unconfirmed)).map(({ id }) => id)
   return {
     gateway: setup.id,
     location: signingKey(setup.trust.keys(setup.id), now)?.location,
@@ -146,7 +143,7 @@ export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): S
       shards.map((shard) => shard.traffic),
       now,
     ),
-    witnesses: witnessed.length === shards.length ? witnessesOf(setup, witnessed, tooOld) : [],
+    witnesses: witnessed.length === shards.length ? witnessesOf(setup, witnessed) : [],
     replicas: view?.replicas.map(({ id, isAlive, presence: { sockets, problem } }) => ({
       id,
       state: !isAlive ? 'lost' : problem ? 'not-ready' : 'ready',
@@ -168,9 +165,9 @@ export function causesAt({ id, parked_by_code: parked, retrying_by_code: retryin
   return causesOf(id, { parked, retrying }).sort((a, b) => a.code.localeCompare(b.code))
 }
 
-/** Such as `push up (unconfirmed), pull down`. */
+/** Such as `push up, pull down`. */
 export function linkWords({ links }: PeerStatus): string {
-  return links.map(({ via, state, unconfirmed }) => `${via} ${state}${unconfirmed ? ' (unconfirmed)' : ''}`).join(', ')
+  return links.map(({ via, state }) => `${via} ${state}`).join(', ')
 }
 
 function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Presence[], now: number): PeerStatus {
@@ -230,8 +227,7 @@ function linksOf({ terms, trust }: Setup, peer: Peer, seen: Seen, sockets: numbe
 /** How the peer comes to us. */
 function theirLink(peer: Peer, seen: Seen, sockets: number, now: number): LinkStatus[] {
   const { subscribedAt, calledAt, callsEvery } = seen
-  const unconfirmed = (peer.gateway && callsEvery === undefined) || undefined
-  if (sockets > 0) return [{ via: 'socket', state: 'up', unconfirmed }]
+  if (sockets > 0) return [{ via: 'socket', state: 'up' }]
   const silence = now - (calledAt ?? 0)
   const isCalling = silence < (callsEvery === undefined ? FRESH_MS.up : 2 * callsEvery + 5000)
   // A hub may subscribe now and then, and publish in between. A partner that pulls is meant to stay.
@@ -243,12 +239,12 @@ function theirLink(peer: Peer, seen: Seen, sockets: number, now: number): LinkSt
 }
 
 /** A link is as bad as its worst side. */
-function ourLink(via: string, { links, unconfirmed }: Seen, now: number): LinkStatus {
+function ourLink(via: string, { links }: Seen, now: number): LinkStatus {
   const isFresh = ({ lasting, error, at, holdUntil = at }: LinkObservation): boolean =>
     lasting || now - Math.max(at, holdUntil) < (error ? FRESH_MS.down : FRESH_MS.up)
   const observations = Object.values(links).filter((observation) => observation.via === via && isFresh(observation))
   const { error } = observations.find((observation) => observation.error) ?? {}
-  return { via, state: error ? 'down' : observations.length > 0 ? 'up' : 'idle', error, unconfirmed }
+  return { via, state: error ? 'down' : observations.length > 0 ? 'up' : 'idle', error }
 }
 
 /** Each Durable Object, or replica, sees a part. The one that heard from the peer last has the last word on the rest. */

@@ -1,4 +1,4 @@
-// Word of erasures for peers that come to us by a socket. Release 0.1.0 ignores these frames.
+// Sends notices of erasures to peers that are connected by a socket, and reads their answers.
 
 import { parseWith } from '../../chain/schema.js'
 import type { SubscriberFrame } from '../../client/protocol.js'
@@ -27,7 +27,7 @@ export function channelOver(sockets: Open[], peer: Peer, setup: Setup, now: numb
     const [socket, session] = sockets.find(([, { takesCalls }]) => takesCalls) ?? []
     if (socket) {
       const { requests, unsent } = requestsFor(erasures, { id: peer.id, features: session?.features }, setup, now)
-      socket.send([frameOf({ type: 'erase', requests })])
+      socket.send([JSON.stringify({ type: 'erase', requests })])
       return unsent
     }
     // One that is only slow must not be called unable: those before us in the chain would then wait an hour to ask again.
@@ -63,15 +63,10 @@ function tell(sockets: Open[], hub: Peer, pending: PendingErasure): Answer[] {
   )
   for (const [socket] of concerned) {
     const heard = told.get(socket) ?? new Set()
-    if (!heard.has(cursor)) socket.send([frameOf({ type: 'erased', cursor, ...notice })])
+    if (!heard.has(cursor)) socket.send([JSON.stringify({ type: 'erased', cursor, ...notice })])
     told.set(socket, heard.add(cursor))
   }
   const silent = new Set(concerned.map(([, { name = UNNAMED }]) => name))
   for (const [, { name = UNNAMED, hearsErasures }] of concerned) if (hearsErasures) silent.delete(name)
   return [...silent].map((subscription) => ({ digest, origin, code: UNSUPPORTED, confirmations: [], subscription }))
-}
-
-/** A client drops its connection for an unknown frame with this word in it, and a topic or an id may be that word. */
-function frameOf(frame: object): string {
-  return JSON.stringify(frame).replaceAll('"envelope"', '"\\u0065nvelope"')
 }

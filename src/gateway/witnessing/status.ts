@@ -59,8 +59,6 @@ const OTHER_HISTORY =
 
 const SEND_KEYS = 'Give its operator what `stampgate ledger checkpoint --keys` prints.'
 
-const TOO_OLD = { state: 'unsupported', error: 'It witnesses no ledgers. Ask for it to be upgraded.' } as const
-
 /**
  * In our own words, since it is logged. Undefined where the next round will settle it. `isShort` is whether the witness
  * has claimed a larger size than ours: any other 400 may be a proxy's.
@@ -79,15 +77,14 @@ export function troubleIn({ status, body }: WitnessAnswer, isPublic: boolean, is
   return { error: status === NO_ANSWER ? body : `It answers HTTP ${status}.` }
 }
 
-/** `tooOld` are the partners that give no statement in a greeting, and so witness nothing either. */
-export function witnessesOf({ peers, witnesses }: Setup, parts: WitnessPart[], tooOld: string[]): WitnessStatus[] {
+export function witnessesOf({ peers, witnesses }: Setup, parts: WitnessPart[]): WitnessStatus[] {
   const partners = [...peers.values()].filter(({ gateway }) => gateway).map(({ id }) => id)
   return [...partners, ...witnesses.keys()].map((id) => {
     const cosigned = parts.map((part) => part.cosigned.find(({ by }) => by === id))
     const times = cosigned.flatMap((each) => each?.at ?? [])
     const behind = sum(parts.map(({ size }, shard) => Math.max(size - (cosigned[shard]?.size ?? 0), 0)))
     const trouble = parts.flatMap(({ troubles }) => troubles).find(({ by }) => by === id)
-    const { state, error } = tooOld.includes(id) ? TOO_OLD : (trouble ?? {})
+    const { state, error } = trouble ?? {}
     return {
       id,
       state: state ?? (times.length === 0 ? 'waiting' : behind > 0 ? 'behind' : 'current'),
