@@ -1,4 +1,4 @@
-// The buttons that redrive and discard, what they do, and what came of pressing one.
+// The redrive and discard buttons: their markup, their actions, and the message that reports the outcome.
 import { html } from 'hono/html'
 import { number, plural } from '../base/text.js'
 import type { Gateway } from '../gateway/gateway.js'
@@ -7,7 +7,7 @@ import type { PeerStatus } from '../gateway/operations/status.js'
 import { type Context, type Html, spelt } from './html.js'
 import { causeIn, countIn, type Query, queryFor } from './query.js'
 
-export const ONLY_WATCHES = html`<p class="dim">The read-only token cannot redrive or discard. For that, sign in with <code>secrets/admin.token</code>.</p>`
+export const READ_ONLY_NOTE = html`<p class="dim">The read-only token cannot redrive or discard. For that, sign in with <code>secrets/admin.token</code>.</p>`
 
 export function actionsOnCause(context: Context, peer: PeerStatus, cause: Counted): Html | false {
   if (peer.state === 'removed') return false
@@ -25,7 +25,9 @@ export function actionsOnRemoved(context: Context, { id, parked, backlog }: Peer
   return row(context, discard({ peer: id, as_of: asOf(context) }, `Discard${all(parked + backlog)}…`, question))
 }
 
-/** One that a link retries is not redriven alone: it would lose its place, and be held behind the others again. */
+/**
+ * Buttons for one envelope. If a link retries it, there is no Redrive: it would only be parked again behind the others.
+ */
 export function actionsOnOne(
   peer: PeerStatus,
   { digest, messageId }: { digest: string; messageId: string },
@@ -35,7 +37,9 @@ export function actionsOnOne(
   return html`${!retries && redrive(peer, { digest }, 'Redrive')}${discard({ peer: peer.id, digest }, 'Discard…', question)}`
 }
 
-/** A redrive only queues, so its outcome is what the peer has done since. `before` is how many it had taken then. */
+/**
+ * A redrive only queues, so this reports the deliveries since. `before` is the peer's delivered count at the redrive.
+ */
 export function sinceRedrive({ status }: Context, id: string, before: number): string | undefined {
   const peer = status.peers.find((each) => each.id === id)
   if (!peer) return undefined
@@ -47,7 +51,7 @@ export function sinceRedrive({ status }: Context, id: string, before: number): s
   return `Since then it has taken ${taken > 0 ? `${number(taken)}, counting any new ones` : 'none'}. It has ${waiting.filter(Boolean).join(' and ') || 'nothing waiting'}.`
 }
 
-/** What the browser says, and the query with which later views follow it up. */
+/** The message that the browser shows, and the query that later refreshes send to follow up on the action. */
 interface Outcome {
   outcome: string
   follow?: Query
@@ -75,7 +79,7 @@ function chosenIn(query: Query): { digest?: string; cause?: Cause } {
   return { digest: query.digest, cause: query.code === undefined ? undefined : causeIn(query) }
 }
 
-/** Where each shard's ledger stood when the counts were read. */
+/** The head of each shard's ledger when the counts were read. A discard spares anything newer. */
 function asOf({ status }: Context): string {
   return status.ledger_heads.join()
 }
@@ -85,7 +89,7 @@ function all(count: number): string {
 }
 
 function row({ mayAct }: Context, buttons: Html): Html {
-  return mayAct ? html`<div class="row">${buttons}</div>` : ONLY_WATCHES
+  return mayAct ? html`<div class="row">${buttons}</div>` : READ_ONLY_NOTE
 }
 
 function redrive({ id, state }: PeerStatus, which: Record<string, string>, label: string): Html | false {

@@ -1,4 +1,4 @@
-// The latest entries of the ledger that an operator would ask about.
+// The table of the latest ledger entries that matter to an operator.
 import { html } from 'hono/html'
 import { groupBy } from '../base/collections.js'
 import { plural } from '../base/text.js'
@@ -11,7 +11,7 @@ import { type Html, mark, name, type Row, reason, type Tone, table, text, time, 
 
 const MAX_ROWS = 25
 
-/** Of one envelope, or of a number of them. */
+/** A decision on one envelope, or on several, in which case `subject` is their number. */
 interface Decision {
   subject: { messageId: string; topic: string } | number
   outcome: Html

@@ -1,4 +1,4 @@
-// The last hour's traffic, the calls in flight and the room in the store, a tile each.
+// The tiles for the last hour's traffic, the calls in flight and the free space in the store.
 import { html } from 'hono/html'
 import { sum } from '../base/collections.js'
 import { number } from '../base/text.js'
@@ -15,7 +15,7 @@ export function figures(status: Status): Html {
 ${section('Now', html`<div class="tiles">${calls(status)}${store(status)}</div>`)}</div>`
 }
 
-/** Each has its own scale, since a few refusals would vanish beside all that is accepted. */
+/** Each chart has its own scale, because a few refusals would be invisible beside the accepted envelopes. */
 function chart({ traffic }: Status, series: keyof typeof SERIES, title: string): Html {
   const counts = traffic.map((slot) => slot[series])
   const peak = Math.max(...counts, 0)

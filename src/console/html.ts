@@ -13,7 +13,7 @@ export type { Html }
 export interface Context {
   setup: Setup
   status: Status
-  /** What `status` adds up. Limits apply to each of these alone. */
+  /** The status of each shard, which `status` sums up. Limits apply to each shard separately. */
   shards: ShardStatus[]
   now: number
   /** False under the read-only token. */
@@ -22,35 +22,35 @@ export interface Context {
 
 export type Tone = 'good' | 'warn' | 'bad' | 'idle'
 
-/** A row is known by its key, so that a refresh leaves it where it is. */
+/** The key identifies a row across refreshes, so that the row is updated in place. */
 export interface Row {
   key: string
   cells: unknown[]
 }
 
-/** A head that begins with `#` is that of a column of numbers. */
+/** Column headings. A heading that begins with `#` marks a column of numbers. */
 export type Heads = string[]
 
-/** Controls, blanks other than the space, and whatever else is drawn as nothing. */
+/** Control characters, whitespace other than the space, and other invisible characters. */
 const UNSEEN = /((?! )[\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/gu
 
 function numberOf(character: string): string {
   return `U+${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, '0')}`
 }
 
-/** A character that has no shape, or that would reorder others, is shown by its number. */
+/** Shows invisible and text-reordering characters as their code points. */
 function visible(words: string): unknown[] {
   return words
     .split(UNSEEN)
     .map((part, index) => (index % 2 ? html`<span class="unseen">${numberOf(part)}</span>` : part))
 }
 
-/** The same where there can be no markup. */
+/** Like `visible`, for places that cannot hold markup. */
 export function spelt(words: string): string {
   return words.replace(UNSEEN, numberOf)
 }
 
-/** Other people's words. Even in a script that runs from right to left, they cannot reorder what is around them. */
+/** Untrusted text. It is isolated, so that right-to-left text cannot reorder what is around it. */
 export function text(words: string): Html {
   return html`<bdi dir="ltr">${visible(words)}</bdi>`
 }
@@ -70,7 +70,7 @@ export function reason(code: string): Html {
   return words === code ? html`<code>${text(code)}</code>` : html`${words} <span class="dim code">(${code})</span>`
 }
 
-/** A state in a word, with a shape and a colour that say the same. */
+/** A status badge: a word, with a shape and a colour that carry the same meaning. */
 export function mark(tone: Tone, word: unknown): Html {
   return html`<b class="mark ${tone}">${word}</b>`
 }
@@ -98,7 +98,7 @@ export function linkTo(view: 'traces' | 'parked', query: Record<string, string>)
   return `#${view}?${new URLSearchParams(query)}`
 }
 
-/** Beside the id and not on it, since a link cannot be selected with the mouse. */
+/** The link goes beside the id, because the text of a link is hard to select with the mouse. */
 export function traceLink(messageId: string): Html {
   return html`<a href="${linkTo('traces', { message_id: messageId })}">Trace<span class="unshown"> ${text(messageId)}</span></a>`
 }
@@ -107,7 +107,7 @@ export function section(title: string, body: unknown): Html {
   return html`<section data-key="${title}"><h2>${title}</h2>${body}</section>`
 }
 
-/** On a phone each row becomes a block with the heads as labels, which leaves out cells that are empty or 0. */
+/** On a phone each row becomes a block with the headings as labels, and cells that are empty or 0 are hidden. */
 export function table(heads: Heads, rows: Row[]): Html {
   const labels = heads.map((head) => head.replace('#', ''))
   const kindOf = (column: number): string => (heads[column]?.startsWith('#') ? 'number' : '')
@@ -117,7 +117,7 @@ export function table(heads: Heads, rows: Row[]): Html {
 <tbody>${rows.map(({ key, cells }) => html`<tr data-key="${key}">${cells.map(cell)}</tr>`)}</tbody></table>`
 }
 
-/** Terms and what they stand for. Those with nothing to say are left out. */
+/** A definition list. Terms with an empty value are left out. */
 export function facts(pairs: Record<string, unknown>): Html {
   const said = Object.entries(pairs).filter(([, value]) => value)
   return html`<dl>${said.map(([term, value]) => html`<div data-key="${term}"><dt>${term}</dt><dd>${value}</dd></div>`)}</dl>`

@@ -1,4 +1,4 @@
-// The first view: trouble, then figures, then who is there, then what was last decided.
+// The main view: problems, figures, peers, witnesses, replicas and the latest decisions.
 import { html } from 'hono/html'
 import { number, plural } from '../base/text.js'
 import type { Activity } from '../gateway/operations/activity.js'
@@ -12,13 +12,7 @@ import { peersInShort, type Trouble, troublesIn } from './trouble.js'
 
 const PEER_TONES: Record<PeerStatus['state'], Tone> = { down: 'bad', removed: 'warn', up: 'good', unknown: 'idle' }
 
-const WITNESS_TONES: Record<WitnessStatus['state'], Tone> = {
-  current: 'good',
-  behind: 'idle',
-  waiting: 'idle',
-  unsupported: 'idle',
-  refused: 'bad',
-}
+const WITNESS_TONES: Partial<Record<WitnessStatus['state'], Tone>> = { current: 'good', refused: 'bad' }
 
 /** `shards` is empty if the store cannot be read. */
 export function overview(context: Context, shards: Activity[]): Html {
@@ -28,9 +22,13 @@ export function overview(context: Context, shards: Activity[]): Html {
 ${peers(context, troubles)}${witnesses(context)}${replicas(context)}${decisions(shards)}`
 }
 
-function card(context: Context, { tone, subject, state, ofMany, detail, holds }: Trouble, shards: Activity[]): Html {
+function card(
+  context: Context,
+  { tone, subject, state, ofMany, detail, waitingFor }: Trouble,
+  shards: Activity[],
+): Html {
   return html`<article class="card ${tone}" data-key="${subject} ${ofMany}"><h3><span>${subject}</span> ${state}</h3>
-<div>${detail}</div>${holds && parkedFor(context, holds, shards)}</article>`
+<div>${detail}</div>${waitingFor && parkedFor(context, waitingFor, shards)}</article>`
 }
 
 function peers({ status, now }: Context, troubles: Trouble[]): Html {
@@ -90,7 +88,7 @@ function witnesses({ status, now }: Context): Html | false {
     key: id,
     cells: [
       html`${name(id)}${error && html`<div class="dim">${prose(error)}</div>`}`,
-      mark(WITNESS_TONES[state], state),
+      mark(WITNESS_TONES[state] ?? 'idle', state),
       ago(cosigned_at, now),
       entries_behind,
     ],

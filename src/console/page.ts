@@ -6,7 +6,7 @@ import { flawIn } from './browser/token.js'
 import type { Html } from './html.js'
 import { STYLE } from './style.js'
 
-/** As the text of its functions, the script goes wherever this module does, and no bundler has to be told of it. */
+/** The script is built from the source text of its functions, so a bundler needs no extra file or setting for it. */
 const SCRIPT = `(${runConsole})({ patch: ${patch}, flawIn: ${flawIn} })`
 
 export function policyFor(nonce: string): string {

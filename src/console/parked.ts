@@ -1,4 +1,4 @@
-// Parked envelopes: what each cause means for the operator, and the list of those that it holds.
+// The views of parked envelopes: what each cause means for the operator, and the envelopes parked for that cause.
 import { html } from 'hono/html'
 import { number, plural } from '../base/text.js'
 import { remedyFor } from '../evidence/reasons.js'
@@ -68,7 +68,7 @@ function pageLink(cause: Cause, after: number[]): string {
   return linkTo('parked', { ...queryFor(cause), after: after.join() })
 }
 
-/** `seen` are those that have been read, which may be only some. */
+/** `seen` holds the envelopes that have been read, which may be only some of them. */
 function explained({ now }: Context, cause: Counted, seen: Placed[], link: unknown, isOldest = true): Html {
   const stoppers = new Set(seen.map(({ stoppedBy }) => stoppedBy))
   const stoppedBy = stoppers.size === 1 ? seen[0]?.stoppedBy : undefined

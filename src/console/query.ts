@@ -1,4 +1,4 @@
-// What a view's address, or a button, says to the gateway.
+// The query parameters that views and buttons send to the gateway.
 import type { Cause } from '../gateway/operations/parked.js'
 
 export type Query = Record<string, string | undefined>

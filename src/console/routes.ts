@@ -1,5 +1,5 @@
 // The console: a page that holds no data, and the views that it fetches with the admin or the read-only token.
-import { type Context as Call, Hono } from 'hono'
+import { Hono, type Context as HonoContext } from 'hono'
 import { html } from 'hono/html'
 import type { AppOptions } from '../api/options.js'
 import { asRefusal } from '../api/problem.js'
@@ -23,7 +23,7 @@ type View = (context: Context, query: Query) => Promise<Html>
 export function consoleRoutes(gateway: Gateway, { onAuthenticated, log }: AppOptions): Hono {
   const views: Record<string, View> = {
     async overview(context) {
-      // The status is given while the store is away too, and is then needed most.
+      // The status is available even while the store is unreachable, which is when it is needed most.
       const { problems } = context.status
       if (problems.some(({ code }) => code === 'store-unavailable')) return overview(context, [])
       const shards = await gateway
@@ -41,28 +41,28 @@ export function consoleRoutes(gateway: Gateway, { onAuthenticated, log }: AppOpt
     },
 
     async traces(context, { message_id: typed = '' }) {
-      // An id may end in a space, but one that was pasted more often has picked it up.
+      // An id may really end in a space, so try it as typed first. More often the space came from pasting.
       let found = await gateway.trace({ messageId: typed })
       if (found.length === 0 && typed !== typed.trim()) found = await gateway.trace({ messageId: typed.trim() })
       return html`${BACK}${tracesView(context, typed, found)}`
     },
   }
 
-  async function contextOf(c: Call, toWatch: boolean): Promise<Context> {
+  async function contextOf(c: HonoContext, allowReadOnly: boolean): Promise<Context> {
     const { setup } = gateway
-    const mayAct = authenticateAdmin(setup, c.req.header('authorization'), toWatch) === 'admin'
+    const mayAct = authenticateAdmin(setup, c.req.header('authorization'), allowReadOnly) === 'admin'
     onAuthenticated?.(c.env, setup.id)
     const shards = await gateway.each((shard) => shard.status())
     const now = gateway.clock.now()
     return { setup, mayAct, now, shards, status: mergeStatus(setup, shards, now) }
   }
 
-  /** Each part goes into the page's element of the same id. The script knows an answer by how it begins. */
-  async function answer(c: Call, view: View): Promise<Response> {
+  /** Each part replaces the page element with the same id. The script recognises the response by its first tag. */
+  async function answer(c: HonoContext, view: View): Promise<Response> {
     const context = await contextOf(c, true)
     const { gateway: id, location } = context.status
     const query = c.req.query()
-    // Before the line of health, since it may come upon a problem.
+    // Render the view before the health line, because rendering may add a problem.
     const drawn = await view(context, query)
     const parts = html`<div id="gateway">${text(id)}${location && ` in ${location}`}${!context.mayAct && html` <span class="tag">read-only</span>`}</div>
 <div id="health">${healthLine(context)}</div>

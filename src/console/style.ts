@@ -1,4 +1,4 @@
-// Colour is kept for states, and never says anything alone. Every pair of text and ground meets WCAG AA in both schemes.
+// Colour marks states only, and is never the only cue. All text meets WCAG AA contrast in both colour schemes.
 export const STYLE = `
 :root {
   color-scheme: light dark;

@@ -8,7 +8,7 @@ import type { Destination, Trace } from '../gateway/operations/trace.js'
 import { aftermathOf, FORGOTTEN } from '../gateway/operations/trace-words.js'
 import { NEVER } from '../sovereignty/policy.js'
 import type { FeedState } from '../store/records.js'
-import { actionsOnOne, ONLY_WATCHES } from './actions.js'
+import { actionsOnOne, READ_ONLY_NOTE } from './actions.js'
 import { type Context, facts, type Html, mark, name, reason, type Tone, text, time } from './html.js'
 
 const TONES: Record<FeedState, Tone> = {
@@ -60,7 +60,7 @@ function acceptedCard(context: Context, trace: Trace, all: Trace[]): Html {
   )}<ol class="steps">${steps}</ol>${aftermath}</article>`
 }
 
-/** `same` is newest first. A gateway records only some repeats, and a trace has only the latest of those. */
+/** `same` is newest first. Its length is a lower bound, because not every repeat is recorded or traced. */
 function refusedCard(key: string, same: Trace[]): Html {
   const [last, first] = [same[0], same.at(-1)] as [Trace, Trace]
   const repeats = same.length > 1 && first.at && html` At least ${same.length} times since ${time(first.at)}.`
@@ -96,7 +96,7 @@ function fate({ status, mayAct }: Context, trace: Trace, { peer: id, state, code
     !isCall &&
     (mayAct
       ? html`<div class="row">${actionsOnOne(peer, envelope, retries)}${retries && html`<span class="dim">The link tries again unasked.</span>`}</div>`
-      : ONLY_WATCHES)
+      : READ_ONLY_NOTE)
   return html`${state === 'delivered' ? 'to' : 'for'} ${name(id)}${proof?.receipt && ', with its signed receipt'}${code && html`: ${reason(code)}`}${state === 'lost' && '. It took it, no longer has it, and it could not be sent again.'}${stamps(proof)}${actions}`
 }
 

@@ -17,14 +17,14 @@ const KINDS_NAMED = 3
 
 export interface Trouble {
   tone: 'bad' | 'warn'
-  /** With `state`, a sentence: "globex.gateway", "is down". */
+  /** `subject` and `state` form a sentence: "globex.gateway", "is down". */
   subject: string
   state: string
-  /** The same for a number of subjects: "peers are down". Troubles that share it are of one kind. */
+  /** The plural form, to follow a count: "peers are down". Troubles with the same text are grouped together. */
   ofMany: string
   detail?: unknown
   /** The peer whose waiting envelopes it is about. */
-  holds?: PeerStatus
+  waitingFor?: PeerStatus
 }
 
 export function troublesIn(context: Context): Trouble[] {
@@ -45,7 +45,7 @@ export function healthLine(context: Context): Html {
   const [worst] = troubles
   if (!worst) {
     const refused = sum(context.status.traffic.map((slot) => slot.refused))
-    // No time is kept of these, so as trouble they would never pass.
+    // Drops have no timestamp. If they were listed as trouble, the warning would never clear.
     const dropped = sum(context.status.peers.map((peer) => peer.dropped))
     return html`${mark('good', 'No trouble seen.')} <span>${peersInShort(context.status)}${refused > 0 && ` ${number(refused)} refused in the last hour.`}${dropped > 0 && ` ${plural(dropped, 'message')} lost at brokers since the store began.`}</span>`
   }
@@ -106,10 +106,10 @@ function ofGateway({ problems, traffic }: Status): Found {
   ]
 }
 
-/** A topic keeps to one shard, which may fill while the whole has room. */
+/** Checks the whole store and then each shard. A topic stays in one shard, which can fill while others have room. */
 function ofStore({ status, shards }: Context): Found {
   const filling = (subject: string, used: number, room: number, left = Number.POSITIVE_INFINITY): Found[number] =>
-    // One burst into an empty store has a rate that says little.
+    // The forecast counts only once a quarter is used, because one burst into an empty store gives a misleading rate.
     (room < used / 9 || (left < FILLS_SOON_SECONDS && room < used * 3)) && {
       tone: 'warn',
       subject,
@@ -126,7 +126,9 @@ function ofStore({ status, shards }: Context): Found {
   )
 }
 
-/** By default a sender is turned away when the store is only half full, and the ledger has no entry for that. */
+/**
+ * Warns of senders near their quota. By default that is half of the store, and the ledger does not record the refusals.
+ */
 function ofShares({ setup, shards }: Context): Found {
   return [...setup.peers.values()].map((peer) => {
     const used = Math.max(...shards.map(({ peers }) => peers.get(peer.id)?.storedBytes ?? 0))
@@ -165,7 +167,7 @@ function ofPeer(peer: PeerStatus, now: number): Found {
       state: 'is no longer a peer, and envelopes wait for it',
       ofMany: 'removed peers have envelopes waiting',
       detail: `Add it again, or discard them. ${waiting || ''}`,
-      holds: peer,
+      waitingFor: peer,
     },
     parked > 0 &&
       state !== 'removed' && {
@@ -173,7 +175,7 @@ function ofPeer(peer: PeerStatus, now: number): Found {
         subject,
         state: `has ${plural(parked, 'envelope')} parked`,
         ofMany: 'peers have envelopes parked',
-        holds: peer,
+        waitingFor: peer,
       },
     backlog > 0 &&
       (state === 'up' || state === 'unknown') &&

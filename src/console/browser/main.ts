@@ -7,8 +7,8 @@ interface Helpers {
 }
 
 /**
- * Signs in, keeps the view that the address names up to date, and does what its buttons say. The gateway renders the
- * views. This is sent to the browser as source text, so it can use nothing outside itself but its helpers.
+ * The console's script. It signs in, refreshes the view that the URL names, and handles the buttons. The gateway
+ * renders the views. This function is sent to the browser as source text, so it can use nothing but its arguments.
  */
 export function runConsole({ patch, flawIn }: Helpers): void {
   const MS = { betweenRefreshes: 2000, untilStale: 7000, untilGivenUp: 20_000 }
@@ -21,7 +21,7 @@ export function runConsole({ patch, flawIn }: Helpers): void {
 
   let token = ''
   let refreshing = new AbortController()
-  /** When the view was last asked for with success, by this machine's clock, and why it has not been since. */
+  /** When the last successful refresh began, by the browser's clock. `failure` says why a later one failed. */
   let freshAt = Date.now()
   let failure = ''
   /** The peer that was last acted on, and its count of deliveries before that. */
@@ -29,7 +29,7 @@ export function runConsole({ patch, flawIn }: Helpers): void {
   let isPressed = false
   let isActing = false
 
-  /** A browser may be set to keep nothing, and then the token lasts until a reload. */
+  /** A browser may block storage. The token then lasts only until the page is reloaded. */
   function withStorage<T>(use: (storage: Storage) => T): T | undefined {
     try {
       return use(sessionStorage)
@@ -50,7 +50,7 @@ export function runConsole({ patch, flawIn }: Helpers): void {
       const { status, ok, headers } = response
       if (headers.get('content-type') === 'application/problem+json')
         return { status, text: ((await response.json()) as { detail: string }).detail }
-      // A proxy's own page, such as one to sign in on, must not pass for the gateway's answer.
+      // A proxy's own page, such as a login form, must not be mistaken for the gateway's response.
       const text = await response.text()
       if (ok && text.startsWith(method === 'POST' ? '{"outcome"' : '<div id="gateway">')) return { status, text }
       return { text: `Something in front of the gateway answered in its place, with the status ${status}.` }
@@ -68,7 +68,7 @@ export function runConsole({ patch, flawIn }: Helpers): void {
     const [, view = 'overview', search] = /^#(parked|traces)\?(.*)/.exec(location.hash) ?? []
     const query = new URLSearchParams([...new URLSearchParams(search), ...Object.entries(following)])
     const { status, text } = await ask(`${view}?${query}`, 'GET', signal)
-    // What is under a pressed button must stay there until the click.
+    // Delay the update while the pointer is down, so that the button under it does not move before the click.
     for (let turns = 0; isPressed && turns < 40; turns++) await new Promise((resolve) => setTimeout(resolve, 100))
     if (signal.aborted) return
 
@@ -86,7 +86,9 @@ export function runConsole({ patch, flawIn }: Helpers): void {
     setTimeout(() => signal.aborted || refresh(), MS.betweenRefreshes)
   }
 
-  /** The gateway has escaped every value in a view, and the page's policy would run no script from one. */
+  /**
+   * Safe because the gateway escapes every value in a view, and the Content-Security-Policy blocks injected scripts.
+   */
   function show(markup: string): void {
     const template = document.createElement('template')
     template.innerHTML = markup
@@ -103,7 +105,7 @@ export function runConsole({ patch, flawIn }: Helpers): void {
     const shown = asOf ? ` What is shown was last true at ${asOf}` : ''
     document.body.classList.toggle('stale', isStale)
     say('warning', isStale ? `${failure || 'No fresh answer has come from the gateway.'}${shown}` : '')
-    // Apart from the warning, which a screen reader would otherwise repeat every second.
+    // The age has its own element, or a screen reader would repeat the warning every second.
     say('age', isStale && asOf ? `, ${age} ago.` : '')
     document.title = [part('gateway').querySelector('bdi')?.textContent, 'Stampgate console']
       .filter(Boolean)
@@ -172,7 +174,7 @@ export function runConsole({ patch, flawIn }: Helpers): void {
     await refresh()
   }
 
-  /** The last view goes at once, so that it is never taken for the answer to a new question. */
+  /** Clears the old view at once, so that it is not mistaken for the new one. */
   async function navigate(): Promise<void> {
     part('view').replaceChildren()
     part('view').focus({ preventScroll: true })
@@ -206,14 +208,14 @@ export function runConsole({ patch, flawIn }: Helpers): void {
   })
   addEventListener('click', (event) => {
     const { target, detail } = event
-    // The browser cannot put the place back itself, since a view comes only after Back has been pressed.
+    // Save the scroll position. The browser cannot restore it, because a view is fetched only after Back is pressed.
     history.replaceState(scrollY, '')
     if (!(target instanceof HTMLButtonElement)) return
-    // By the second of a double click, the next row's button or the confirming one may be under the pointer.
+    // Ignore the second click of a double click. Another row's button, or the confirmation, may be under the pointer.
     if (detail > 1) event.preventDefault()
     else if (target.dataset.action) void act({ ...target.dataset })
   })
-  // A context menu swallows the release.
+  // A context menu swallows the pointerup event.
   for (const type of ['pointerdown', 'pointerup', 'pointercancel', 'contextmenu'])
     addEventListener(type, () => {
       isPressed = type === 'pointerdown'

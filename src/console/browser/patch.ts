@@ -1,8 +1,8 @@
 /**
- * Makes the children of `live` like those of `fresh`, and touches only what differs. So focus, a selection and a press
- * of the mouse all outlast a refresh. Children are paired by `data-key`, and otherwise by their order.
+ * Updates the children of `live` to match those of `fresh`, changing only what differs. Focus, a selection and a mouse
+ * press therefore survive a refresh. Children are paired by `data-key`, and otherwise by their order.
  *
- * It is sent to the browser as source text, so it can use nothing outside itself.
+ * This function is sent to the browser as source text, so it can use nothing outside itself.
  */
 export function patch(live: Element, fresh: Element): void {
   const selection = getSelection()
@@ -27,7 +27,7 @@ export function patch(live: Element, fresh: Element): void {
     let next = parent.firstChild
     for (const [key, node] of wanted) {
       const kept = present.get(key)
-      // To move a node is to take its focus, so those before it give way. Each is put back when its turn comes.
+      // Moving a node would lose its focus, so the nodes before it are removed instead. Each is reinserted in its turn.
       while (kept && next && next !== kept && isInUse(kept)) {
         const passed = next
         next = passed.nextSibling
@@ -45,7 +45,7 @@ export function patch(live: Element, fresh: Element): void {
       node.nodeValue = model.nodeValue
       return
     }
-    // A list whose rows keep scrolling away waits for whoever is using it, and its style says so.
+    // A fast-changing list is not updated while someone is using it. The attribute lets the style show the pause.
     if (node.hasAttribute('data-pauses') && (isInUse(node) || node.querySelector('a:hover'))) {
       node.setAttribute('data-pauses', 'now')
       return

@@ -1,7 +1,8 @@
 /**
- * What pasting has done to a token, if anything. A browser would refuse to send most of these in a header.
+ * Describes what is wrong with a pasted token, if anything. A browser would refuse to send most of these characters in
+ * a header.
  *
- * It is sent to the browser as source text, so it can use nothing outside itself.
+ * This function is sent to the browser as source text, so it can use nothing outside itself.
  */
 export function flawIn(token: string): string | undefined {
   if (token === '') return 'The field is empty. Paste the token into it.'
