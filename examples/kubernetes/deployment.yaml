@@ -33,7 +33,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: stampgate
-          image: stampgate:0.2.0 # Name the image that you have built and pushed.
+          image: stampgate:0.3.0 # Name the image that you have built and pushed.
           args: [serve, --listen, "0.0.0.0:8787", --admin-listen, "0.0.0.0:8788", --behind-proxy]
           env:
             - { name: STAMPGATE_JOURNAL, value: /var/lib/stampgate-journal/erased.jsonl }

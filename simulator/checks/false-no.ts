@@ -1,5 +1,5 @@
 // An honest history gets no failure from the audit, and a no only for something that did go wrong.
-import { expiredBy, mayHaveExpired } from '../model/excuses.js'
+import { mayHaveExpired } from '../model/excuses.js'
 import { type Episode, FOREVER, type Message } from '../model/history.js'
 import { retentionMsOf } from '../parties/settings.js'
 import type { World } from '../world.js'
@@ -70,7 +70,9 @@ function erasuresFromOrigins({ history }: World): number {
 
 function hasAnyFallenDue({ history, plan }: World): boolean {
   const latestClock = history.now() + 2 * history.skewMs
-  return retentionMsOf(plan) < latestClock || history.envelopes.some((each) => expiredBy(history, each) < latestClock)
+  return (
+    retentionMsOf(plan) < latestClock || history.envelopes.some(({ madeAt, ttlMs }) => madeAt + ttlMs < latestClock)
+  )
 }
 
 function hasLostHistory({ history }: World): boolean {
