@@ -1,4 +1,4 @@
-// The three answers. A no needs one proven case. A yes needs no failure and no doubt.
+// Answers the audit's three questions. One proven case is enough for a no. A yes needs no failure and no doubt.
 
 import { sum } from '../base/collections.js'
 import { number, plural } from '../base/text.js'
@@ -14,23 +14,23 @@ const WAYS_NAMED = 3
 
 export interface AuditAnswer {
   answer: 'yes' | 'no' | 'not-shown'
-  /** The answer in a word or two, which is `Not yet` where something still waits. */
+  /** The answer in a word or two. It is `Not yet` if a delivery or an erasure is still pending. */
   headline: 'Yes' | 'No' | 'Not yet' | 'Not shown'
   /** A sentence that a reader must not miss, even after a yes. `text` begins with it. */
   caveat?: string
   /** What the evidence shows, in sentences. */
   text: string
-  /** What stands in the way of a yes, each with what would settle it. */
+  /** Each reason why the answer is not yes, with what would settle it. */
   open: string[]
 }
 
 export type Answers = Record<Question, AuditAnswer>
 
-/** What the envelopes at hand say to one question, before any doubt. */
-interface Count {
+/** What the counted envelopes show about one question, before doubts are considered. */
+interface PreliminaryAnswer {
   isNo: boolean
   caveat?: string
-  /** What time will show, if anything waits. */
+  /** If anything is pending, a sentence that says how the reader can learn its outcome. */
   waiting?: string | false
   sentences: (string | false)[]
 }
@@ -57,7 +57,7 @@ function noAnswer({ obstacle, altered }: Tally): AuditAnswer | undefined {
 
 function answer(
   question: Question,
-  { isNo, caveat, waiting, sentences }: Count,
+  { isNo, caveat, waiting, sentences }: PreliminaryAnswer,
   summary: Summary,
   { failed }: Tally,
 ): AuditAnswer {
@@ -84,7 +84,7 @@ function answer(
   return { answer: 'not-shown', headline: waiting ? 'Not yet' : 'Not shown', caveat, text, open }
 }
 
-function stayed({ envelopes, abroad, departures, unselected, sealed }: Summary, { failed }: Tally): Count {
+function stayed({ envelopes, abroad, departures, unselected, sealed }: Summary, { failed }: Tally): PreliminaryAnswer {
   const seals =
     sealed.envelopes > 0 &&
     `${plural(sealed.envelopes, 'envelope was', 'envelopes were')} sealed${sealed.refused > 0 ? `, including ${number(sealed.refused)} refused` : ''}.`
@@ -107,7 +107,7 @@ function stayed({ envelopes, abroad, departures, unselected, sealed }: Summary, 
   return { isNo: false, sentences: [text, seals] }
 }
 
-function arrived({ endings, onOwnWord, unselected, cancellers, afterPeriod }: Summary): Count {
+function arrived({ endings, onOwnWord, unselected, cancellers, afterPeriod }: Summary): PreliminaryAnswer {
   const { lost = 0, waiting = 0, unconfirmed = 0, arrived: done = 0, stopped = 0, saved = 0 } = endings
   const { failed = 0, unknown = 0, cancelled = 0 } = endings
   const sent = lost + waiting + unconfirmed + done
@@ -123,8 +123,8 @@ function arrived({ endings, onOwnWord, unselected, cancellers, afterPeriod }: Su
       afterPeriod.envelopes > 0 &&
         `Of those waiting, ${number(afterPeriod.envelopes)} arrived after the period had ended, with a delay of up to ${durationInWords(afterPeriod.longestDelayMs)}.`,
       ...cancellers.entries.map(
-        ([[asker], count]) =>
-          `${asker} cancelled ${plural(count, 'envelope')} by an erasure that the publisher did not ask for.`,
+        ([[requester], count]) =>
+          `${requester} cancelled ${plural(count, 'envelope')} by an erasure that the publisher did not ask for.`,
       ),
       sent + failed + unknown + cancelled === 0 && 'No ledger shows anything sent in this selection.',
       failed + unknown > 0 &&
@@ -141,7 +141,7 @@ function arrived({ endings, onOwnWord, unselected, cancellers, afterPeriod }: Su
   }
 }
 
-function erased({ copies, unjudgedErasures, unselected, erasures }: Summary): Count {
+function erased({ copies, unjudgedErasures, unselected, erasures }: Summary): PreliminaryAnswer {
   const { broken, unable, pending } = erasures.counts
   const { late = 0, doubtful = 0, erased: done = 0, 'not-due': notDue = 0 } = copies
   const all = late + doubtful + done + notDue
@@ -179,7 +179,7 @@ export function callsInWords(counts: CallCounts): string | false {
   return byState(counts, CALL_WORDS, (all) => plural(all, 'call'))
 }
 
-/** A sentence, unless there are none. */
+/** Lists the counts by state in one sentence. Returns false if all counts are zero. */
 function byState<State extends string>(
   counts: Record<State, number>,
   words: Record<State, string>,

@@ -51,7 +51,7 @@ const NOTHING_SELECTED = doubt(
 
 /** What an audit needs of its runtime. */
 export interface Tools {
-  /** An empty database, which may grow to the size of the input. It is given no content. */
+  /** An empty database, which may grow to the size of the input. The audit writes no payload to it. */
   scratch: Sql
   checkSignatures: CheckSignatures
 }
@@ -59,7 +59,7 @@ export interface Tools {
 export interface Input {
   name: string
   isProtobuf: boolean
-  /** Hands its bytes to `consume`, and returns their SHA-256. What either throws names the input. */
+  /** Passes the input's bytes to `consume`, and returns their SHA-256. Any error that it throws names the input. */
   read(consume: (chunks: AsyncIterable<Buffer>) => Promise<void>): Promise<string>
 }
 
@@ -72,14 +72,16 @@ export interface AuditRequest extends Selection, SavedOptions {
 }
 
 export interface Conclusion {
-  /** `failed` is a forgery or a forbidden release. With `incomplete` nothing failed, but the evidence falls short. */
+  /**
+   * `failed` means a forgery or a forbidden release. `incomplete` means that no check failed, but evidence is missing.
+   */
   status: 'passed' | 'failed' | 'incomplete'
   answers: Answers
-  /** What the answers are about, in milliseconds. An open end is infinite. */
+  /** The period that the answers are about, in milliseconds. An open end is infinite. */
   period: Period
   /** The gateways whose ledgers were given. */
   ledgers: string[]
-  /** For each of those, who has witnessed it, and how far. */
+  /** For each of those ledgers, who has witnessed it, and how far. */
   witnessed: Witnessed[]
   /** Every key that signed anything in the files. */
   keys: (SigningKey & { location: string; revokedAt?: number })[]
@@ -169,7 +171,10 @@ async function readInputs(inputs: Input[], reader: Reader, tally: Tally): Promis
   return files
 }
 
-/** Checks what only several records can show. Returns the lines of derivatives that are looser than their parents. */
+/**
+ * Runs the checks that compare records with each other. Returns the input positions of the derivatives whose policy is
+ * looser than their parent's.
+ */
 function reconcile(
   context: Context,
   checkpoints: CheckpointComparison,
@@ -197,7 +202,7 @@ function reconcile(
     if (!ledgers.isCounted(refusal)) continue
     unnamedRefusals.add(refusal)
     summary.addUnnamedRefusal(refusal)
-    // Only the sender's ledger shows what was refused, and so whether it was allowed to be there.
+    // Only the sender's ledger shows what was refused, and so whether the sender was allowed to send it there.
     const { from } = refusal
     if (evidence.gateways.has(from) && !ledgers.isGiven(from)) summary.addDoubt(ledgerNotGiven(from, true))
   }
@@ -231,7 +236,7 @@ function reconcile(
 function addDoubtsOnLedgers(context: Context, summary: Summary): void {
   const { evidence, ledgers } = context
   for (const each of [...ledgers.shortfalls(), ...doubtsOnOpenings(context)]) summary.addDoubt(each)
-  // What such a sender released and nobody took is in no other ledger.
+  // If a sender released an envelope and nobody accepted it, only the sender's ledger shows that.
   for (const sender of evidence.senders)
     if (!ledgers.isGiven(sender)) summary.addDoubt({ ...ledgerNotGiven(sender, false), questions: ['arrived'] })
   if (ledgers.all.length === 0)
@@ -240,7 +245,7 @@ function addDoubtsOnLedgers(context: Context, summary: Summary): void {
     )
 }
 
-/** Counts each finding, passes it on, and keeps it unless it is of a sound record. */
+/** Counts each finding and passes it to `onFinding`. Keeps only the failures, shortfalls and notices. */
 class FindingLog {
   readonly tally = new Tally()
   readonly kept: InputOrder<Finding>

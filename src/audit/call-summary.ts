@@ -1,7 +1,7 @@
-// The calls added up. It keeps counts and a few examples.
+// Counts calls by outcome, and keeps a few examples for the report.
 import { replyIdOf } from '../envelope/call.js'
 import { type CallState, callInWords } from '../evidence/call-outcome.js'
-import { Counts, Mentions } from './counts.js'
+import { Counts, Examples } from './counts.js'
 import type { Call } from './read/call-facts.js'
 
 export type CallCounts = Record<CallState, number>
@@ -16,14 +16,14 @@ export const CALL_WORDS: Record<CallState, string> = {
 
 export class CallSummary {
   readonly counts: CallCounts = { answered: 0, failed: 0, 'timed-out': 0, uncollected: 0, waiting: 0 }
-  readonly byAsker = new Counts<[asker: string, state: CallState, code: string]>()
-  readonly answered = new Mentions(20)
-  readonly unanswered = new Mentions(50)
+  readonly byCaller = new Counts<[caller: string, state: CallState, code: string]>()
+  readonly answered = new Examples(20)
+  readonly unanswered = new Examples(50)
 
   add(call: Call): void {
-    const { request: digest, at, header, asker = '', state, failure } = call
+    const { request: digest, at, header, caller = '', state, failure } = call
     this.counts[state]++
-    this.byAsker.add([asker, state, state === 'failed' ? (failure?.code ?? '') : ''])
+    this.byCaller.add([caller, state, state === 'failed' ? (failure?.code ?? '') : ''])
     if (state === 'answered') this.answered.add({ at, digest, header, detail: replyIdOf(digest) })
     else this.unanswered.add({ at, digest, header, detail: callInWords(call) })
   }

@@ -1,4 +1,4 @@
-// Every code that a finding can have. Programs branch on these, so a code that is in the docs never changes.
+// Every code that a finding can have. Programs branch on these, so a documented code never changes.
 import type { Code } from '../base/codes.js'
 
 /** A forgery, a changed history or a forbidden release. The audit also passes on the codes of verification. */
@@ -23,7 +23,7 @@ export type FailureCode =
   | 'seal-misrecorded'
   | 'shard-missing'
 
-/** The evidence that was given falls short, which is exit 3. */
+/** Evidence is missing. The command exits with code 3. */
 export type ShortfallCode =
   | 'checkpoint-disowned'
   | 'checkpoint-unchecked'
@@ -37,7 +37,7 @@ export type ShortfallCode =
   | 'restored'
   | 'witness-missing'
 
-/** An answer is "not shown", and the exit code is unchanged. */
+/** A doubt makes an answer "not shown", and does not change the exit code. */
 export type DoubtCode =
   | 'admitted-for-nobody'
   | 'cancellation-untraced'
@@ -58,7 +58,7 @@ export type DoubtCode =
   | 'stored-while-moving'
   | 'witness-refused'
 
-/** Worth knowing, and no failure. */
+/** Information for the auditor. A notice is not a failure. */
 export type NoticeCode =
   | 'call-failed'
   | 'call-timed-out'

@@ -1,15 +1,15 @@
-// Ways to add envelopes up in little memory.
+// Counters that summarise many envelopes in little memory.
 import type { Header } from './read/facts.js'
 
 /** One envelope, as the report names it. */
-export interface Mention {
+export interface Example {
   at: number
   digest: string
   header?: Header
   detail: string
 }
 
-/** Counts under keys of several parts. */
+/** Counts by a composite key. */
 export class Counts<Key extends string[]> {
   readonly #counts = new Map<string, number>()
 
@@ -18,7 +18,7 @@ export class Counts<Key extends string[]> {
     this.#counts.set(name, (this.#counts.get(name) ?? 0) + count)
   }
 
-  /** Counts one envelope, once for each key however often it has that. */
+  /** Counts one envelope under each of its keys. A key that is repeated counts once. */
   addOnce(keys: Iterable<Key>): void {
     const names = new Set<string>()
     for (const key of keys) names.add(key.join('\n'))
@@ -29,7 +29,7 @@ export class Counts<Key extends string[]> {
     return this.#counts.get(key.join('\n')) ?? 0
   }
 
-  /** In the order of their keys. */
+  /** The counts above zero, sorted by key. */
   get entries(): [Key, number][] {
     return [...this.#counts]
       .filter(([, count]) => count > 0)
@@ -38,23 +38,23 @@ export class Counts<Key extends string[]> {
   }
 }
 
-/** Counts envelopes, and keeps the earliest to name. */
-export class Mentions {
+/** Counts envelopes, and keeps the earliest few as examples. */
+export class Examples {
   count = 0
-  #kept: Mention[] = []
+  #kept: Example[] = []
 
   constructor(private readonly most: number) {}
 
-  add(mention: Mention): void {
+  add(example: Example): void {
     this.count++
-    if (this.#kept.push(mention) > 2 * this.most) this.#kept = this.earliest
+    if (this.#kept.push(example) > 2 * this.most) this.#kept = this.earliest
   }
 
-  get earliest(): Mention[] {
+  get earliest(): Example[] {
     return this.#kept.toSorted((a, b) => a.at - b.at || nameOf(a).localeCompare(nameOf(b))).slice(0, this.most)
   }
 }
 
-function nameOf({ header, digest }: Mention): string {
+function nameOf({ header, digest }: Example): string {
   return header?.messageId ?? digest
 }

@@ -1,5 +1,5 @@
-// The erasures on request added up. It keeps counts and a few examples.
-import { Mentions } from './counts.js'
+// Counts erasures on request by state, and keeps a few examples for the report.
+import { Examples } from './counts.js'
 import { ERASURE_WORDS, type ErasureOnRequest, type ErasureState } from './reconcile/erasures.js'
 import { type History, headerFor } from './reconcile/history.js'
 
@@ -7,13 +7,13 @@ export type ErasureCounts = Record<ErasureState, number>
 
 export class ErasureSummary {
   readonly counts: ErasureCounts = { broken: 0, unable: 0, pending: 0, doubtful: 0, partial: 0, done: 0 }
-  /** Those of which a hub that had the envelope has not been told. */
+  /** How many erasures have not been reported to a hub that had the envelope. */
   untold = 0
   /** The gateways that an erasure did not reach, and that may still hold the content. */
   readonly holders = new Set<string>()
   /** The longest that a gateway took to confirm, from the first request. */
   longestDelayMs = 0
-  readonly open = new Mentions(50)
+  readonly open = new Examples(50)
 
   add({ state, first: at, holders, delayMs, remarks }: ErasureOnRequest, history: History): void {
     if (!state) return

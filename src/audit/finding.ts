@@ -22,27 +22,27 @@ export interface SigningKey {
   id: string
 }
 
-/** The verdict on one record, or on something that only several records show. */
+/** The verdict on one record, or on something that only a comparison of records shows. */
 export interface Finding {
   file?: string
   line?: number
   /** `envelope`, `proof`, `checkpoint`, a ledger line's type, or `reconciliation`. */
   kind: string
   authentic: boolean
-  /** A forgery or a forbidden release. Without one it is ok. */
+  /** A forgery or a forbidden release. A finding without a fault has passed. */
   fault?: Reason
-  /** Whether the fault leaves it unproved that the export is what its gateway signed. */
+  /** True if, because of the fault, the export cannot be shown to be what its gateway signed. */
   breaksExport?: boolean
-  /** Nothing failed, but the evidence falls short. */
+  /** No check failed, but evidence is missing. */
   shortfall?: Reason<ShortfallCode>
-  /** Worth knowing, and no failure. */
+  /** Information for the auditor. A notice is not a failure. */
   notice?: Notice
   about?: Subject
   /** The keys that signed the record, or anything in it. */
   keys?: SigningKey[]
   /** For a proof: what else it shows. */
   confirms?: { receipt_by?: string; content: boolean; confirmations?: Confirmation[] }
-  /** For a sound, sealed envelope. With an age key it tells of the plaintext, and never holds it. */
+  /** For a valid sealed envelope. If an age key opened it, this describes the plaintext but never contains it. */
   sealed?: { opened: false } | { opened: true; payload_type: string; bytes: number; sha256: string }
   /** For a checkpoint that was given as a file, or a proof that has one. */
   checkpoint?: CheckpointShown
@@ -56,7 +56,7 @@ export interface Remark {
   about?: Subject
   fault?: Reason
   notice?: Notice
-  /** The gateway whose ledger lacks what this record shows, as it would if it had been put back. */
+  /** The gateway whose ledger lacks what this record shows, as it would after a rollback to an older copy. */
   lackedBy?: string
 }
 
@@ -64,7 +64,10 @@ export interface Cosigning {
   /** A gateway, or the name of a public witness. */
   by: string
   at: number
-  /** Whether it is another party's, under a key that the auditor gave and that is not revoked. Otherwise nothing rests on it. */
+  /**
+   * True if the cosigner is another party, and the auditor supplied its key, and that key is not revoked. The audit
+   * relies on no other cosignature.
+   */
   isVouched: boolean
 }
 
@@ -72,7 +75,7 @@ export interface CheckpointShown {
   gateway: string
   shard: number
   origin: string
-  /** The last entry that it covers, and the one that a proof shows to be under it. */
+  /** The number of the last entry that the checkpoint covers. `entry` is the entry whose inclusion a proof shows. */
   through: number
   entry?: number
   isKeyRevoked: boolean
@@ -99,8 +102,8 @@ export type Question = keyof typeof QUESTIONS
 export const EVERY_QUESTION = Object.keys(QUESTIONS) as Question[]
 
 /**
- * Why some questions cannot be answered with a yes. The message says what would settle it. With `isShortfall` the
- * evidence that was given falls short, which is exit 3. Otherwise it only has its limits.
+ * A reason why some questions cannot be answered with a yes. The message says what would settle it. With `isShortfall`,
+ * evidence is missing and the command exits with code 3. Other doubts do not change the exit code.
  */
 export type Doubt = { questions: Question[] } & (
   | (Reason<ShortfallCode> & { isShortfall: true })
@@ -127,7 +130,7 @@ export function isMissingCard({ code }: Reason): boolean {
   return code === 'unknown-principal' || code === 'unknown-key'
 }
 
-/** As plain data, which a `Refusal` is not. */
+/** Copies a reason into a plain object. A `Refusal` is an Error, whose message JSON.stringify would drop. */
 export function plainReason<Code extends string>({ code, path, stamp, message }: Reason<Code>): Reason<Code> {
   return { code, path, stamp, message }
 }

@@ -1,12 +1,12 @@
 import { isoTime } from '../base/time.js'
 
-/** From `since`, and before `until`, in milliseconds. */
+/** A time range in milliseconds. It includes `since` and excludes `until`. */
 export interface Period {
   since: number
   until: number
 }
 
-/** How long after it is due content may still be there. */
+/** How long content may remain stored after its erasure is due. */
 export const GRACE_MS = 60_000
 
 export const ALL_TIME: Period = { since: Number.NEGATIVE_INFINITY, until: Number.POSITIVE_INFINITY }
@@ -32,7 +32,7 @@ export function intersection(left: Period[], right: Period[]): Period[] {
     .sort((a, b) => a.since - b.since)
 }
 
-/** The stretches of `period` that none of `covered` holds. */
+/** The parts of `period` that no member of `covered` includes. */
 export function gapsIn(period: Period, covered: Period[]): Period[] {
   const gaps: Period[] = []
   let since = period.since

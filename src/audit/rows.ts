@@ -34,7 +34,7 @@ export interface Row {
   code?: string
   count: number
   ok: boolean
-  /** The rest is absent where the evidence has no header. */
+  /** The members from here to `sealed` come from the envelope, and may be absent if the evidence does not have it. */
   message_id?: string
   topic?: string
   classification?: string
@@ -78,7 +78,7 @@ const COLUMNS: (keyof Row)[] = [
 /** One row's own cells. */
 type Decision = Pick<Row, 'to' | 'to_location' | 'outcome' | 'code'> & { fault?: string }
 
-/** `hasFailed` tells of lines that failed for what another envelope's history shows. */
+/** `hasFailed` says whether a line failed a check in another envelope's history, as a loosened derivative does. */
 export function collectRows(
   context: Context,
   selection: Selection,
@@ -131,7 +131,7 @@ function* rowsOf({ history, note, isUntrusted }: Examined): Generator<[Recorded,
     for (const decision of decisionsOf(arrival, history))
       yield [arrival, header, { ...rowFor(arrival, header, decision), gateway_location: place, from, from_location }]
   }
-  // Otherwise a loss across the edge of two periods would show in neither.
+  // Add the releases from before the exports. Otherwise a loss that spans two periods would appear in neither.
   for (const leg of history.legs.filter(
     (each) =>
       !each.release &&
@@ -151,7 +151,7 @@ function callCells({ role, digest, call: { request, reply, state, failure } }: C
   }
 }
 
-/** Leaves out a saved hop that a ledger or an earlier file has, and a refusal that only repeats one. */
+/** Omits a saved hop that a ledger or an earlier file already has, and a refusal that repeats an earlier refusal. */
 export function distinctArrivals({ arrivals, legs }: History): Arrival[] {
   if (arrivals.length === 1) return arrivals
   const seen = new Set(legs.map(({ release }) => release?.stamp.signature))
@@ -169,7 +169,7 @@ function decisionsOf(arrival: Arrival, { legs }: History): Decision[] {
     return [{ to, to_location: toLocation, outcome: 'saved', fault }]
   }
   const released = legs.filter((leg) => leg.arrival === arrival)
-  // A fault of one release is not that of the others.
+  // A fault in one release does not mark the other releases.
   const shared = arrival.releases.some((release) => release.fault) ? undefined : fault
   const decisions: Decision[] = [
     ...withheld.map(

@@ -5,7 +5,7 @@ import type { Sql } from '../base/sql.js'
 const BUFFERED_CHARACTERS = 4_000_000
 export const PAGE = 1024
 
-/** Items of plain JSON in numbered buckets. Many share one row, because a row costs far more than its bytes. */
+/** Stores JSON items in numbered buckets. Many items share one database row, because each row has a high fixed cost. */
 export class Spill<Item> {
   readonly #buffered = new Map<number, string[]>()
   readonly #buckets = new Set<number>()
@@ -49,7 +49,7 @@ export class Spill<Item> {
   }
 }
 
-/** One of 1,024 buckets, so that all that names one hash comes together. */
+/** Picks one of 1,024 buckets, so that all items about one hash are read together. */
 export function bucketOf(hash: string): number {
   return Number.parseInt(hash.slice(0, 3), 16) >> 2
 }
@@ -64,12 +64,12 @@ export function positionKey({ part, line }: Position): string {
   return `${part}:${line}`
 }
 
-/** The bucket for one of a part's lines or entries, so that neighbours come together. */
+/** The bucket for a part's line or entry number. Neighbouring numbers share a bucket. */
 export function pageOf(part: number, index: number): number {
   return part * 2 ** 24 + Math.floor(index / PAGE)
 }
 
-/** Takes items in any order, and gives them back in that of the input. */
+/** Accepts items in any order, and iterates over them in the order of their input positions. */
 export class InputOrder<Item> {
   readonly #spill: Spill<[line: number, item: Item]>
 

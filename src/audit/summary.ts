@@ -1,9 +1,9 @@
-// The envelopes added up, end to end, for the answers and the report. It keeps counts and a few examples.
+// Counts envelopes by their end-to-end outcome, and keeps a few examples, for the answers and the report.
 import { ensure, groupBy } from '../base/collections.js'
 import { isInside, type Place } from '../sovereignty/places.js'
 import type { Residency } from '../sovereignty/residency.js'
 import { CallSummary } from './call-summary.js'
-import { Counts, Mentions } from './counts.js'
+import { Counts, Examples } from './counts.js'
 import { ErasureSummary } from './erasure-summary.js'
 import type { Doubt } from './finding.js'
 import { ALL_TIME, GRACE_MS, isWithin, type Period, touches } from './period.js'
@@ -30,7 +30,7 @@ import { distinctArrivals } from './rows.js'
 import { type Selection, selectedPeriod, selectsHeader } from './selection.js'
 import { durationInWords } from './words.js'
 
-/** How an envelope ended, taking all its releases together: the first of these that any of them is in. */
+/** An envelope's overall outcome: the first in this list that applies to any of its releases. */
 export type Ending =
   'lost' | 'waiting' | 'unconfirmed' | 'unknown' | 'failed' | 'cancelled' | 'arrived' | 'stopped' | 'saved'
 
@@ -40,10 +40,10 @@ export interface Stop {
   action: 'refused' | 'withheld'
   gateway: string
   code: string
-  envelopes: Mentions
+  envelopes: Examples
 }
 
-/** One envelope's stop. `party` is whom it was refused from, or withheld from. */
+/** One refusal or withholding. `party` is the sender that was refused, or the peer that it was withheld from. */
 type StopAt = Omit<Stop, 'envelopes'> & { party: string; at: number; header: Header }
 
 export class Summary {
@@ -59,22 +59,22 @@ export class Summary {
   /** What the selection leaves out. */
   readonly unselected = { abroad: 0, lost: 0, late: 0 }
   readonly endings: Partial<Record<Ending, number>> = {}
-  /** Of the envelopes that arrived, how many did so somewhere on the sender's word alone. */
+  /** How many of the arrived envelopes have a delivery that only the sender attests. */
   onOwnWord = 0
-  /** Those that count as waiting, because they arrived only after the period. */
+  /** Envelopes that count as waiting because they arrived only after the period. */
   readonly afterPeriod = { envelopes: 0, longestDelayMs: 0 }
-  /** The sealed ones among the envelopes, and those of them that a gateway refused and never took. */
+  /** How many envelopes were sealed, and how many of those a gateway refused and never admitted. */
   readonly sealed = { envelopes: 0, refused: 0 }
   readonly erasures = new ErasureSummary()
   readonly calls = new CallSummary()
   /** Lost envelopes, by who asked for the erasure that cancelled them. */
-  readonly cancellers = new Counts<[asker: string]>()
-  readonly losses = new Mentions(100)
+  readonly cancellers = new Counts<[requester: string]>()
+  readonly losses = new Examples(100)
   readonly waiting = new Counts<[gateway: string, to: string, state: string, code: string]>()
   readonly copies: Partial<Record<Copy['state'], number>> = {}
-  /** Erasures of what was admitted before the evidence begins, and whose deadline it does not show. */
+  /** Erasures of envelopes that were admitted before the exports begin, so that their deadline is unknown. */
   unjudgedErasures = 0
-  readonly lateErasures = new Mentions(50)
+  readonly lateErasures = new Examples(50)
   readonly places = new Counts<[residency: Residency, place: Place]>()
   readonly flows = new Counts<[from: string, fromPlace: Place, to: string, toPlace: Place, FlowKind]>()
   readonly stops = new Map<string, Stop>()
@@ -115,7 +115,8 @@ export class Summary {
   addEnvelope({ history, copies, remarks, doubts, note, erasure }: Examined): void {
     const { arrivals, legs } = history
     this.unjudgedErasures += this.#unjudgedErasures(history, copies)
-    // With no header, nothing shows that it is of another kind. By any party's date, so that no party can date it away.
+    // An envelope with no header matches any selection. Every party's dates count, so no party can move an envelope out
+    // of the period by misdating it.
     const isOfKind = arrivals.length === 0 || arrivals.some(({ header }) => selectsHeader(this.selection, header))
     if (erasure && isOfKind && touches(erasure.first, erasure.last, this.#period)) {
       this.erasures.add(erasure, history)
@@ -161,7 +162,7 @@ export class Summary {
       this.sealed.refused++
   }
 
-  /** From the first that anyone recorded of it to the last that became of it, which is open while it waits. */
+  /** The dates of the envelope's first and last records. The end is infinite while a delivery is pending. */
   #timesOf({ arrivals, legs, answers }: History): [first: number, last: number] {
     return this.ledgers.spanOf([...arrivals, ...answers, ...legs.map(({ latest }) => latest)], legs.some(isWaiting))
   }
@@ -216,7 +217,9 @@ export class Summary {
     this.losses.add({ at: lost[0].latest.at, digest, header: headerFor(history, lost[0].gateway), detail })
   }
 
-  /** How long a release waited, if it arrived only well after the period. Exports of the period alone show it waiting. */
+  /**
+   * How long a release waited, if it arrived well after the period. Exports of just that period would show it waiting.
+   */
   #delayPastPeriod({ first, latest, to }: Leg, history: History): number | undefined {
     const records = [latest, ...arrivalsAt(history, to).filter(isAdmission)]
     const [sentAt, arrivedAt] = [
@@ -227,7 +230,7 @@ export class Summary {
     return sentAt < until && arrivedAt > until + GRACE_MS ? arrivedAt - sentAt : undefined
   }
 
-  /** What got through in the end was not stopped. */
+  /** Counts refusals and withholdings, except where the envelope got through later. */
   #addStops(history: History): void {
     const { digest, arrivals, legs, answers } = history
     const admitters = new Set([
@@ -237,10 +240,10 @@ export class Summary {
     const stops = arrivals.flatMap((arrival) => stopsAt(arrival, admitters, legs))
     for (const [key, same] of groupBy(stops, ({ action, gateway, code }) => [action, gateway, code].join(' '))) {
       const { action, gateway, code, at, header } = same[0] as StopAt
-      const { envelopes } = ensure(this.stops, key, () => ({ action, gateway, code, envelopes: new Mentions(50) }))
+      const { envelopes } = ensure(this.stops, key, () => ({ action, gateway, code, envelopes: new Examples(50) }))
       envelopes.add({ at, digest, header, detail: [...new Set(same.map(({ party }) => party))].join(', ') })
     }
-    // The sender's receipts name what the refuser could not.
+    // Uncount an unnamed refusal if the sender's receipt shows that it was of this envelope, which was admitted later.
     for (const { status, issuer, gateway, code = '' } of answers)
       if (status === 'refused' && admitters.has(issuer) && this.unnamedRefusals.get(issuer, gateway, code) > 0)
         this.unnamedRefusals.add([issuer, gateway, code], -1)
@@ -250,7 +253,7 @@ export class Summary {
     for (const { type, gateway, place = '', from, stamps, withheld, fault } of distinctArrivals(history)) {
       const last = stamps.at(-1)
       if (type === 'saved') yield [gateway, place, last?.to ?? '', last?.toLocation ?? '', fault ? 'failed' : 'arrived']
-      // A sender's own ledger tells its side.
+      // If the sender's ledger has this release, the loop over the legs below counts it.
       else if (
         !history.legs.some((leg) => leg.release && leg.gateway === from && leg.to === gateway) &&
         (type !== 'refused' || fault) &&

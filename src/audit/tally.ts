@@ -3,7 +3,7 @@ import { type Finding, isMissingCard } from './finding.js'
 
 const MAX_KEPT = 50
 
-/** The summary has these by envelope. */
+/** The summary counts these notices by envelope, so the report does not list them again. */
 const COUNTED_ELSEWHERE = new Set<NoticeCode>([
   'cancelled',
   'erasure-partial',

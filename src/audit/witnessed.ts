@@ -14,23 +14,29 @@ export interface Witnessed {
   shards: number
   witnesses: {
     by: string
-    /** False if it is of the same organisation, or its key is revoked or only the gateway's word. Nothing then rests on it. */
+    /**
+     * False if the witness is in the gateway's organisation, or its key is revoked or was not supplied by the auditor.
+     * The audit does not rely on such a witness.
+     */
     vouched: boolean
-    /** Its first cosignature here on the tree that it saw last, in the shard where that is latest. */
+    /** When the witness first cosigned the tree that it saw last. With several shards, the latest such time. */
     since: number
-    /** Whether entries are much older than that, and its own ledger of that time was not given. */
+    /** True if entries are much older than `since`, and the witness's own ledger of that time was not given. */
     late: boolean
-    /** Its last cosignature, or the first entry that it has not seen if that is earlier, in the shard where that is earliest. */
+    /**
+     * The date of its last cosignature, or of the first entry that it has not seen if that is earlier. With several
+     * shards, the earliest such time.
+     */
     until: number
-    /** For each shard of which it has seen anything: the last entry, and when it cosigned that. */
+    /** For each shard that the witness has seen: the last entry that it cosigned, and when. */
     through: { shard: number; seq: number; at: number }[]
   }[]
-  /** What no witness that is vouched for has seen. `since` is the date of entry `first`. */
+  /** The entries that no vouched witness has seen. `since` is the date of entry `first`. */
   unwitnessed: { shard: number; first: number; last: number; since: number }[]
 }
 
 type Witness = Witnessed['witnesses'][number]
-type Stretch = Witnessed['unwitnessed'][number]
+type EntryRange = Witnessed['unwitnessed'][number]
 type ShardReach = Reach & { shard: number; run: Run }
 
 export const NOT_VOUCHED =
@@ -51,7 +57,7 @@ export function witnessedOf({ gateway, shards, shardCount }: Ledger, ledgers: Le
     .sort(([a], [b]) => a.localeCompare(b))
     .map(([, own]) => witnessOf(own, shards, ledgers))
   const unwitnessed = shards.flatMap(({ shard, runs }) =>
-    unseenIn(runs, ({ isVouched }) => isVouched).map((stretch) => ({ shard, ...stretch })),
+    unseenIn(runs, ({ isVouched }) => isVouched).map((range) => ({ shard, ...range })),
   )
   return { gateway, shards: shardCount, witnesses, unwitnessed }
 }
@@ -59,7 +65,7 @@ export function witnessedOf({ gateway, shards, shardCount }: Ledger, ledgers: Le
 function witnessOf(reaches: ShardReach[], shards: Shard[], ledgers: Ledgers): Witness {
   const { by, isVouched } = reaches[0] as ShardReach
   const furthest = new Map(reaches.map((reach) => [reach.shard, reach]))
-  // What one shard's cosignature shows says nothing of another, whose end may have been cut off.
+  // A cosignature for one shard proves nothing about another shard, whose end may have been cut off.
   const ends = shards.flatMap(({ shard, runs }) => {
     const reach = furthest.get(shard)
     const end = reach ? Math.min(reach.at, reach.run.declared.until) : runs[0]?.declared.since
@@ -77,8 +83,11 @@ function witnessOf(reaches: ShardReach[], shards: Shard[], ledgers: Ledgers): Wi
   }
 }
 
-/** The entries of one shard that none of some witnesses has seen. A run that is tied to a later one is seen with it. */
-function unseenIn(runs: Run[], counts: (reach: Reach) => boolean): Omit<Stretch, 'shard'>[] {
+/**
+ * The entries of one shard that no witness selected by `counts` has seen. A run counts as seen if it is tied to a later
+ * run that was seen.
+ */
+function unseenIn(runs: Run[], counts: (reach: Reach) => boolean): Omit<EntryRange, 'shard'>[] {
   const seenIn = ({ witnessing }: Run): number =>
     Math.max(0, ...witnessing.reaches.filter(counts).map(({ seq }) => seq))
   return runs.flatMap((run, index) => {
@@ -97,7 +106,7 @@ function isLate(reach: ShardReach, ledgers: Ledgers): boolean {
   return since - written > PROMPT_MS && !ledgers.covers(by, written, since - 1)
 }
 
-/** A line for each witness, and one for what is left. */
+/** One line for each witness, and then the lines of `restInWords`. */
 export function witnessedInWords(ledger: Witnessed): string[] {
   const lines = ledger.witnesses.map((witness) => {
     const { by, vouched, since, until } = witness
@@ -116,7 +125,7 @@ export function reachInWords({ through }: Witness, shards: number): string {
   )
 }
 
-/** What the witnesses leave open. */
+/** Describes late witnesses and unwitnessed entries. */
 export function restInWords(ledger: Witnessed): string[] {
   const late = ledger.witnesses
     .filter(({ vouched, late }) => vouched && late)
@@ -130,10 +139,10 @@ export function restInWords(ledger: Witnessed): string[] {
 function unwitnessedInWords({ gateway, shards, witnesses, unwitnessed }: Witnessed): string[] {
   if (unwitnessed.length === 0) return []
   if (!witnesses.some(({ vouched }) => vouched)) return [`Nobody is shown to have witnessed the ledger of ${gateway}.`]
-  const stretches = byShard(
+  const ranges = byShard(
     unwitnessed.map((each) => ({ ...each, shards })),
     ({ first, last }) => entriesInWords(first, last),
   )
   const since = Math.min(...unwitnessed.map((each) => each.since))
-  return [`Unwitnessed in the ledger of ${gateway}: ${stretches}, from ${timeInWords(since)}.`]
+  return [`Unwitnessed in the ledger of ${gateway}: ${ranges}, from ${timeInWords(since)}.`]
 }

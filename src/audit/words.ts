@@ -1,4 +1,4 @@
-// Counts, durations and stretches of a ledger, in words.
+// Formats counts, durations and ranges of ledger entries.
 
 import { number } from '../base/text.js'
 
@@ -9,12 +9,12 @@ const UNITS: [ms: number, name: string][] = [
   [60_000, 'minutes'],
 ]
 
-/** Leaves out what there is none of. */
+/** Joins counts with their labels, and omits zeros. */
 export function listed(...counts: [count: number, words: string][]): string {
   return counts.flatMap(([count, words]) => (count > 0 ? [`${number(count)} ${words}`] : [])).join(', ')
 }
 
-/** What is said of each shard, with its number where there are several. */
+/** Joins a phrase for each shard. It adds the shard's number if the ledger has several shards. */
 export function byShard<Item extends { shard: number; shards: number }>(
   items: Item[],
   inWords: (item: Item) => string,

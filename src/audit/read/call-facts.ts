@@ -1,4 +1,4 @@
-// What entries say of calls. It is filed under the request's digest, so that a reply meets its request.
+// What ledger entries say about calls. Facts are filed by the request's digest, so a reply is read with its request.
 import type { CallRole } from '../../envelope/call.js'
 import type { Trail } from '../../envelope/message.js'
 import type { CallFailure } from '../../evidence/call-failure.js'
@@ -13,10 +13,10 @@ import type { Arrival, Recorded } from './facts.js'
 export interface CallEntry extends Recorded, Pick<Arrival, 'type' | 'digest' | 'header' | 'from' | 'code'> {
   role: CallRole
   request: string
-  /** False where the gateway took it for an ordinary envelope, as release 0.1.0 does. */
+  /** False if the gateway treated it as an ordinary envelope, as release 0.1.0 does. */
   isCall: boolean
   origin: string
-  /** How many stamps it came with. */
+  /** How many stamps the envelope had when it arrived. */
   distance: number
   to: string[]
   answers?: EntryOf<'admitted'>['answers']
@@ -30,26 +30,29 @@ export interface FailureEntry extends Recorded {
 
 export type CallFact = CallEntry | FailureEntry
 
-/** One call, as the ledger nearest to its asker has it. The request's own members are absent if no ledger has them. */
+/**
+ * One call, as recorded by the gateway nearest to its caller. `header` and `caller` are absent if no ledger has the
+ * request.
+ */
 export interface Call extends CallOutcome {
   request: string
   reply?: string
   gateway: string
   at: number
   header?: Arrival['header']
-  asker?: string
+  caller?: string
 }
 
-/** What the whole of a call shows about one of its envelopes, filed under that one's digest. */
+/** What a call's records show about its request or its reply. The note is filed under that envelope's digest. */
 export interface CallNote {
   digest: string
   role: CallRole
   call: Call
   /** Each call is counted with one envelope: its reply if it has one, and otherwise its request. */
   isCounted: boolean
-  /** The gateways that took it as part of a call. */
-  carriers: string[]
-  /** For a request: the gateways that got a sound reply to it. */
+  /** The gateways that handled the envelope as part of a call. */
+  handledBy: string[]
+  /** For a request: the gateways that received a valid reply to it. */
   answeredAt: string[]
   /** For a reply: the gateways whose exports begin too late to hold its request. */
   uncheckedAt: string[]
@@ -65,8 +68,9 @@ export function callEntryOf(
 }
 
 /**
- * Release 0.1.0 takes a call's ids for those of ordinary envelopes, and its terms have no route for calls. What it
- * admitted stays ordinary after an upgrade, when it is restamped or comes again.
+ * Whether the gateway treated the envelope as part of a call. Release 0.1.0 treats requests and replies as ordinary
+ * envelopes, and its terms have no route for calls. An envelope that it admitted stays ordinary after an upgrade, even
+ * if it is restamped or arrives again.
  */
 export function isTakenAsCall(
   entry: EntryOf<'admitted' | 'restamped'>,
@@ -83,7 +87,7 @@ export function hasCallRoutes(terms: Terms | undefined): boolean {
   return terms?.routes.some(({ calls }) => calls) ?? false
 }
 
-/** A reply that names no parent is filed alone. */
+/** The digest of the call's request. A reply that names no parent is filed under its own digest. */
 export function requestOf(role: CallRole, { digest, derivedFrom }: Trail): string {
   return role === 'reply' ? (derivedFrom ?? digest) : digest
 }

@@ -14,7 +14,7 @@ import type { Position } from '../spill.js'
 import type { RootClaim } from './claims.js'
 import type { EntryContext, Evidence } from './evidence.js'
 
-/** No gateway gathers more, and each costs a verification. */
+/** No gateway collects more cosignatures than this, and each costs a signature verification. */
 const MAX_COSIGNERS = 100
 
 const NOT_AS_PRINTED =
@@ -24,7 +24,7 @@ type Signed = Checkpoint & Pick<RootClaim, 'revokedAt' | 'cosignings'>
 
 export function checkCosigned({ log, checkpoint }: EntryOf<'cosigned'>, context: EntryContext): Verdict {
   const { evidence, recorded } = context
-  // Without that card its ledger cannot be checked either, so there is nothing to set this against.
+  // Without that gateway's card its ledger cannot be checked either, so there is nothing to compare this with.
   if (!evidence.trust.card(log)) return { authentic: true }
   const signed = readSigned(checkpoint, evidence, log)
   const { gateway } = recorded
@@ -41,7 +41,7 @@ export function checkWitnessed({ by, key, checkpoint }: EntryOf<'witnessed'>, co
     const stated = key === undefined ? undefined : readWitnessKey(key)
     const cosignature = stated?.name === by ? cosignatureBy(signed, by, stated) : undefined
     if (key !== undefined && !cosignature) throw invalid(`lacks the cosignature of ${by}.`)
-    // A key or a card that the auditor lacks is no fault of the ledger's. It only leaves the entry unwitnessed.
+    // If the auditor lacks a key or a card, the ledger is not at fault. The entry only counts as unwitnessed.
     if (!signed.cosignings.some((each) => each.by === by))
       signed.cosignings.push({ by, at: cosignature?.at ?? recorded.at, isVouched: false })
   }
@@ -49,7 +49,7 @@ export function checkWitnessed({ by, key, checkpoint }: EntryOf<'witnessed'>, co
   return { authentic: true }
 }
 
-/** The finding is its writer's word. The two checkpoints are judged like any others. */
+/** The entry's `finding` is only its writer's claim. Its two checkpoints are checked like any others. */
 export function checkDiverged(entry: EntryOf<'diverged'>, { evidence, recorded }: EntryContext): Verdict {
   const { peer, finding } = entry
   if (evidence.trust.card(peer)) {
@@ -62,7 +62,10 @@ export function checkDiverged(entry: EntryOf<'diverged'>, { evidence, recorded }
   return { authentic: true }
 }
 
-/** For an export that has been read to its end. `origin` is that of the tree which has its last entry, if it shows one. */
+/**
+ * Files the tree, checkpoint and consistency proofs of an opening line, once the export has been read to its end.
+ * `origin` names the tree that has the export's last entry, if the export shows that.
+ */
 export function fileOpening(
   { gateway, shard, tree, checkpoint, ties = [] }: Opening,
   head: Head,
@@ -83,7 +86,7 @@ export function fileOpening(
   file(signed, 'opening', { part, line }, evidence, { heldAt: Date.parse(head.at) })
 }
 
-/** One that `stampgate ledger checkpoint` printed. */
+/** Checks a checkpoint that `stampgate ledger checkpoint` printed. */
 export function checkNote(text: string, position: Position, evidence: Evidence): Verdict {
   if (!readCheckpoint(text)) return { authentic: false, fault: { code: 'malformed', message: NOT_AS_PRINTED } }
   const signed = attempt(() => readSigned(text, evidence))
@@ -111,7 +114,7 @@ function shownBy(signed: Signed): CheckpointShown {
   return { gateway, shard, origin, through: lastIn(signed), isKeyRevoked: revokedAt !== undefined, cosignings }
 }
 
-/** Throws unless a key on its gateway's card has signed it, and that gateway is `owner`. */
+/** Parses a checkpoint. Throws unless its gateway signed it with a key on its card, and is `owner` if that is given. */
 function readSigned(text: string, evidence: Evidence, owner?: string): Signed {
   const checkpoint = readCheckpoint(text)
   if (!checkpoint) throw invalid('is not a signed note of an origin, a size and a root.')
@@ -138,7 +141,7 @@ function file(
   evidence.claims.add({ source, part, line, origin, size, root, revokedAt, cosignings, ...more })
 }
 
-/** Those that verify under a card or a key of the auditor's. */
+/** The cosignatures that verify under a card or a witness key that the auditor supplied. */
 function cosigningsOn(checkpoint: Checkpoint, evidence: Evidence): Cosigning[] {
   const names = new Set(checkpoint.signatures.slice(0, MAX_COSIGNERS).map((line) => line.split(' ')[1] as string))
   names.delete(checkpoint.gateway)
@@ -160,7 +163,7 @@ function areOneParty(a: string, b: string, trust: Trust): boolean {
   return organisationName(a) === organisationName(b) || trust.vouches(a, b) || trust.vouches(b, a)
 }
 
-/** As with a stamp, a key that the card lacks may only be newer than the card. */
+/** As with a stamp, an unknown key is not treated as a forgery, because it may be newer than the card. */
 function notSigned(note: Checkpoint, type: 'signature' | 'cosignature', signer: string, { trust }: Evidence): Refusal {
   const name = type === 'signature' ? note.origin : signer
   return trust.keys(signer).some((key) => namesKey(note, name, type, key))

@@ -1,4 +1,4 @@
-// All that gateways have signed about their trees, from whichever file, kept on disk in the order of each tree's growth.
+// Everything that gateways have signed about their Merkle trees, from all files. It is kept on disk, by tree size.
 import type { Sql } from '../../base/sql.js'
 import type { TreeHead } from '../../evidence/merkle.js'
 import type { Cosigning } from '../finding.js'
@@ -18,13 +18,13 @@ export interface RootClaim extends AboutTree {
   /** When the key that signed it was revoked. */
   revokedAt?: number
   cosignings: Cosigning[]
-  /** The date of the entry or the export that holds it. */
+  /** The date of the entry or the export that contains the claim. */
   heldAt?: number
   /** For a proof: the entry that it shows to be under this root. */
   leaf?: { seq: number; hash: string }
 }
 
-/** An export's proof that the tree at `size` grew into its checkpoint. */
+/** An export's consistency proof that the tree at `size` is a prefix of the tree in its checkpoint. */
 export interface TieClaim extends AboutTree {
   source: 'tie'
   hashes: string[]
@@ -47,7 +47,7 @@ export class Claims {
     this.sql.run('INSERT INTO claims VALUES (?, ?, ?)', claim.origin, place, JSON.stringify(claim))
   }
 
-  /** By size, and at each size the ties first. */
+  /** The claims about one tree, by size. At each size the consistency proofs come first. */
   *about(origin: string): Generator<Claim> {
     const query = `SELECT rowid AS id, place, claim FROM claims WHERE origin = ? AND (place, rowid) > (?, ?)
       ORDER BY place, rowid LIMIT ${PAGE}`

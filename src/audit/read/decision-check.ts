@@ -57,7 +57,7 @@ export function checkAdmission(entry: Admission, context: EntryContext, ahead: R
   return { authentic: arrival.authentic, fault: failed?.fault, notice: failed ? undefined : notice, about }
 }
 
-/** A refusal is no breach, but the gateway has had the content all the same, and so has everyone in its chain. */
+/** A refusal is not a breach. But the gateway did receive the content, as did every party in the chain of stamps. */
 export function checkRefusal(entry: EntryOf<'refused'>, trail: Trail, context: EntryContext): Verdict {
   const { evidence } = context
   const chain = checkChain(trail, evidence, 0)

@@ -1,4 +1,4 @@
-// The rules that one admission or refusal must meet, by its stamps, the terms of its day and the auditor's cards.
+// The rules for one admission or refusal. They use its stamps, the terms then in force and the auditor's cards.
 import { isoTime, SKEW_MS } from '../../base/time.js'
 import { holds } from '../../chain/chain.js'
 import type { Trust } from '../../chain/trust.js'
@@ -10,7 +10,7 @@ import type { Reason } from '../finding.js'
 import type { Arrival, Release, Stamp } from './facts.js'
 import { locationIn } from './places.js'
 
-/** The stamps must tell the same story as the entry that holds them. */
+/** The stamps must name the same sender, gateway and recipient as the entry that contains them. */
 export function misattributed({ gateway, from, stamps }: Arrival, release?: Release): Reason | undefined {
   const [received, ours] = [stamps.at(-1), release?.stamp]
   if (!received || (received.to !== undefined && received.identity !== from))
@@ -28,7 +28,10 @@ export function misattributed({ gateway, from, stamps }: Arrival, release?: Rele
   }
 }
 
-/** An entry's date is its owner's word, but no gateway admits a stamp from the future or dates its own otherwise. */
+/**
+ * A gateway chooses its entries' dates. But it never admits a stamp from the future, and its own stamp has the same
+ * date as the entry, within the allowed clock skew.
+ */
 export function misdated({ type, at, stamps }: Arrival, release?: Release): Reason | undefined {
   const ahead = type === 'restamped' ? undefined : stamps.find((stamp) => stamp.at > at + SKEW_MS)
   const stamp = ahead ?? (release && Math.abs(release.stamp.at - at) > SKEW_MS ? release.stamp : undefined)
@@ -40,7 +43,7 @@ export function misdated({ type, at, stamps }: Arrival, release?: Release): Reas
   )
 }
 
-/** A ledger's owner held whatever that ledger admitted or refused, in the place of its key. */
+/** A gateway had the content of whatever it admitted or refused, at the location of its key. */
 export function heldAbroad({ gateway, from, place, at, header }: Arrival, trust: Trust): Reason | undefined {
   const { residency } = header.policy
   if (!place && trust.card(gateway))
@@ -67,7 +70,7 @@ export function handedAbroad({ stamps, header }: Arrival): Reason | undefined {
   return undefined
 }
 
-/** Decides a release again, as the gateway should have. */
+/** Repeats the gateway's decision on a release, and returns the reason if the terms forbade it. */
 export function againstTerms(
   terms: Terms,
   routing: RoutingContext,
@@ -77,7 +80,7 @@ export function againstTerms(
 ): Reason | undefined {
   const { to, location } = release
   const stamp = arrival.stamps.length
-  // A stamp that is made again follows the terms of its day, but what came in was judged by older ones.
+  // A restamp follows the current terms, but the envelope was admitted under older terms, so its label is not checked.
   const sender = arrival.type === 'restamped' ? undefined : peerIn(terms, arrival.from)
   const label = sender && labelFor(sender, trail.topic)
   const barrier =
@@ -102,7 +105,10 @@ function placedOtherwise(terms: Terms, peer: string, stated: Place | undefined, 
   return { code: 'location-mismatch', message, stamp }
 }
 
-/** A gateway refuses what it can pass to nobody, unless all its destinations have had it. A Myelin task may have none. */
+/**
+ * Whether the gateway admitted an envelope and wrongly released it to nobody. It must refuse what it can pass to
+ * nobody, unless every destination has already had it. A Myelin task may have no destination.
+ */
 export function isStranded(terms: Terms, routing: RoutingContext, arrival: Arrival, trail: Trail): boolean {
   if (arrival.releases.length > 0 || arrival.stamps.length === 0 || trail.format === 'myelin') return false
   const routed = destinations(terms, routing)

@@ -12,7 +12,7 @@ import { type Stamp, stampsOf } from './facts.js'
 /** The chain of an admission's first release, read early so that its signatures can be checked on another core. */
 export interface ReadAhead {
   trail?: Trail
-  /** How many of its stamps have been found to be signed. */
+  /** How many of the chain's stamps are already known to have valid signatures. */
   signed?: number
 }
 
@@ -25,7 +25,7 @@ export interface CheckedChain {
   fault?: Reason
 }
 
-/** `value` may be anything. */
+/** The chain of the first release, if `value` looks like an admission. `value` has not been validated yet. */
 export function firstChainIn(value: JsonObject): Trail | undefined {
   const { type, format, signed_by, releases } = value
   const stamp: unknown = Array.isArray(releases) ? releases[0]?.stamp : undefined
@@ -34,7 +34,7 @@ export function firstChainIn(value: JsonObject): Trail | undefined {
   return trail instanceof Refusal ? undefined : trail
 }
 
-/** One for each release, or the chain as it came if there is none. */
+/** Checks one chain for each release. If there is no release, checks the chain that the envelope arrived with. */
 export function checkChains(entry: Admission, evidence: Evidence, ahead: ReadAhead): CheckedChain[] {
   const { signed_by, releases } = entry
   const chainOf = (release?: Admission['releases'][number]): Trail =>
@@ -44,7 +44,7 @@ export function checkChains(entry: Admission, evidence: Evidence, ahead: ReadAhe
   return [first, ...releases.slice(1).map((release) => checkChain(chainOf(release), evidence, shared))]
 }
 
-/** The witness of a revoked key's stamp may be in any file, so that question waits for reconciliation. */
+/** A stamp by a revoked key needs a witness, which may be in any file. So reconciliation checks that later. */
 export function checkChain(trail: Trail, evidence: Evidence, alreadySigned: number): CheckedChain {
   const unwitnessed: [stamp: number, keyId: string][] = []
   const { authentic, fault, keys } = verifyChain(trail, evidence.trust, {

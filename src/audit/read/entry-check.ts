@@ -1,4 +1,4 @@
-// Judges what one ledger entry says, as far as the entry alone can show, and files its facts.
+// Runs the checks that need only one ledger entry, and files the entry's facts for reconciliation.
 import { attempt, Refusal } from '../../base/refusal.js'
 import { placeAt } from '../../chain/whereabouts.js'
 import { readTrail } from '../../envelope/decode.js'

@@ -1,4 +1,5 @@
-// The signed statements of an erasure on request. Who may ask, and what must follow, waits for reconciliation.
+// Verifies the signed requests and confirmations of an erasure. Reconciliation later checks who was entitled to ask,
+// and what each gateway then did.
 import { attempt, Refusal } from '../../base/refusal.js'
 import { organisationName } from '../../chain/vouching.js'
 import type { EntryOf } from '../../evidence/entry.js'
@@ -9,7 +10,10 @@ import type { Verdict } from '../finding.js'
 import type { EntryContext, Evidence } from './evidence.js'
 import type { Ask, Recorded, Signing } from './facts.js'
 
-/** The entry is filed even if its request fails, so that a missing card does not also make the erasure unasked. */
+/**
+ * The entry is filed even if its request is invalid. Otherwise a missing card would also be reported as an erasure that
+ * nobody asked for.
+ */
 export function checkAsk(entry: EntryOf<'erasure-asked'>, context: EntryContext): Verdict {
   const { request, again, forgotten } = entry
   const checked = attempt(() => checkRequest(entry, context))
@@ -45,14 +49,14 @@ export function askOf(
   }
 }
 
-/** A gateway that takes nothing from other gateways is the first to have had each of its envelopes. */
+/** Whether the envelope was published at this gateway. That is always so if no route comes from another gateway. */
 function isPublishedAt(gateway: string, terms: Terms, origin?: string): boolean | undefined {
   if (!terms.routes.some(({ from }) => peerIn(terms, from)?.gateway)) return true
   if (origin === undefined) return undefined
   return peerIn(terms, origin)?.gateway === false || organisationName(origin) === organisationName(gateway)
 }
 
-/** Throws unless it is genuine. */
+/** Throws unless the confirmation's signature is valid. */
 export function fileConfirmation(
   confirmation: Confirmation,
   from: string,

@@ -1,4 +1,4 @@
-// Everything that reading keeps for reconciliation. What grows with the input is in the scratch database.
+// Everything that the read phase keeps for reconciliation. Data that grows with the input is in the scratch database.
 import { ensure } from '../../base/collections.js'
 import type { Sql } from '../../base/sql.js'
 import type { Key, Trust } from '../../chain/trust.js'
@@ -22,7 +22,9 @@ export interface Part {
 /** An entry's place on its ledger's chain. */
 export type ChainLink = [hash: string, part: number, seq: number]
 
-/** An entry's surroundings. Its `gateway` is empty, and the terms are unknown, where the export has lost those lines. */
+/**
+ * The context of one entry. If a damaged export lacks those lines, `recorded.gateway` is empty and `terms` is absent.
+ */
 export interface EntryContext {
   evidence: Evidence
   recorded: Recorded
@@ -38,26 +40,30 @@ export class Evidence {
   readonly parts: Part[] = []
   /** By the envelope's digest. */
   readonly facts: Spill<Fact>
-  /** These two are by hash, so that a receipt meets the entry that it names. */
+  /**
+   * `links` and `receipts` are bucketed by entry hash, so a receipt is in the same bucket as the entry that it names.
+   */
   readonly links: Spill<ChainLink>
   readonly receipts: Spill<HeldReceipt>
-  /** By the request's digest, and then what each call shows, by the digest of the envelope that it concerns. */
+  /**
+   * `calls` is bucketed by the request's digest, and `callNotes` by the digest of the envelope that a note is about.
+   */
   readonly calls: Spill<CallFact>
   readonly callNotes: Spill<CallNote>
   readonly unnamedRefusals: InputOrder<UnnamedRefusal>
   readonly leaves: Leaves
   readonly claims: Claims
-  /** The last of each sort in each export. */
+  /** The last `diverged` entry for each export, peer and finding. */
   readonly divergences = new Map<string, Divergence>()
   /** The keys that signed anything. */
   readonly keysUsed = new Set<Key>()
   /** For each signer, the identities that it signed for. */
   readonly spokenFor = new Map<string, Set<string>>()
-  /** Those whom any terms call a gateway, or who gave a receipt. */
+  /** The identities that some terms call a gateway, or that issued a receipt. */
   readonly gateways = new Set<string>()
   /** The gateways that any terms take envelopes from. */
   readonly senders = new Set<string>()
-  /** Myelin entries, whose signatures cover a payload that no ledger holds. */
+  /** The number of Myelin entries. Their signatures cover a payload that no ledger contains. */
   uncheckable = 0
   readonly #keysOfRecord = new Set<Key>()
 
@@ -114,7 +120,7 @@ export class Evidence {
     }
   }
 
-  /** The keys that have been noted since the last call, which are those of the record that has just been checked. */
+  /** Returns and clears the keys noted since the last time, which are those of the record that was just checked. */
   takeKeys(): SigningKey[] | undefined {
     const keys = [...this.#keysOfRecord].map(({ owner, id }) => ({ owner, id }))
     this.#keysOfRecord.clear()

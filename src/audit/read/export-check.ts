@@ -1,4 +1,4 @@
-// Whether one shard's export is what its gateway signed, line by line. What its entries say is for entry-check.ts.
+// Checks, line by line, that one shard's export is what its gateway signed. entry-check.ts checks what entries say.
 import { sha256 } from '#primitives'
 import { canonical, type JsonObject } from '../../base/json.js'
 import { Refusal } from '../../base/refusal.js'
@@ -19,11 +19,11 @@ export interface TermsChange {
   hash: string
   retentionMs: number
   places: Map<string, Place>
-  /** Whether a Worker's front, which may run anywhere, sees its traffic. */
+  /** Whether the gateway's front Worker, which may run in any country, sees its traffic. */
   hasOpenEdge: boolean
 }
 
-/** The ledger's time was set back `from` the date of the entry before. */
+/** The ledger's time was set back. `from` is the date of the previous entry, and `to` is the new time. */
 export interface ClockReset {
   seq: number
   from: number
@@ -33,16 +33,19 @@ export interface ClockReset {
 export interface RestoredEntry extends Pick<EntryOf<'restored'>, 'seq' | 'prev' | 'hash' | 'lost'> {
   at: number
   backupAt: number
-  /** The gateway wrote on before it noticed, so the two histories parted at some earlier entry, from `backupAt` on. */
+  /**
+   * The gateway kept writing before it noticed the loss. So the two histories diverged at some earlier entry, dated
+   * `backupAt` or later.
+   */
   isLate: boolean
 }
 
-/** Each method throws a refusal for a line that is not what was signed. The caller then calls `markBroken`. */
+/** Each method throws a refusal for a line that is not what the gateway signed. Call `markBroken` after that. */
 export class ExportCheck {
   opening?: Opening
   /** Known once the export has been read to its end and found intact. */
   signed?: { head: Head; key: Key }
-  /** Whether every line so far is what was written, so that what the export lacks was never in it. */
+  /** Whether every line so far is unaltered. If so, an entry that the export lacks was never in it. */
   isIntact = true
   /** The terms in force, and the hash by which entries name them. */
   inForce?: { hash: string; terms?: Terms }
@@ -50,9 +53,11 @@ export class ExportCheck {
   readonly termsChanges: TermsChange[] = []
   readonly resets: ClockReset[] = []
   readonly restores: RestoredEntry[] = []
-  /** Those that the opening carries: they were written after the export's last entry, and reach back into its period. */
+  /** Restores that the opening line lists. They were recorded after the export's last entry, but affect its period. */
   readonly laterRestores: RestoredEntry[] = []
-  /** The trees that it shows its entries to be in, in order. Version 1 shows one only from that tree's beginning. */
+  /**
+   * The Merkle trees that the entries are in, in order. A version 1 export shows a tree only if it has its first entry.
+   */
   readonly trees: TreeName[] = []
   #openingHash?: string
   #last?: { seq: number; hash: string; at: string }
@@ -61,7 +66,7 @@ export class ExportCheck {
 
   constructor(private readonly trust: Trust) {}
 
-  /** The next entry is not blamed for the hole that a broken line leaves. */
+  /** Forgets the last entry, so that the next entry is not blamed for the gap that a broken line leaves. */
   markBroken(): void {
     this.isIntact = false
     this.#last = undefined
@@ -139,7 +144,9 @@ export class ExportCheck {
     if (this.isIntact) this.signed = { head, key }
   }
 
-  /** The gateway did sign this, so it is a false statement and no damage. */
+  /**
+   * Reports an entry dated outside the declared period. The gateway signed it, so it is a false statement, not damage.
+   */
   get falsePeriod(): Reason | undefined {
     const stray = this.signed && (this.#tooEarly ?? this.#tooLate)
     return (
@@ -150,7 +157,7 @@ export class ExportCheck {
     )
   }
 
-  /** That of the tree which has its last entry. */
+  /** The origin of the tree that has the export's last entry. */
   get lastOrigin(): string | undefined {
     const tree = this.trees.at(-1)
     return this.opening && tree && writeOrigin({ ...this.opening, ...tree })
@@ -204,13 +211,13 @@ export class ExportCheck {
     this.firstEntryAt = Math.min(at, this.firstEntryAt ?? at)
     if (entry.type === 'clock-reset') {
       this.resets.push({ seq: entry.seq, from: Date.parse(previous), to: at })
-      // Whatever was dated ahead counts as dated at the reset.
+      // Entries that were dated in the future count as dated at the reset.
       this.#tooLate = undefined
     }
     const { since, until = entry.at } = this.opening ?? {}
-    // After pruning, `since` is the millisecond after the last entry that has gone, and others may share that one's date.
+    // After pruning, `since` is one millisecond after the last pruned entry. Kept entries may share that entry's date.
     if (since !== undefined && entry.at < since && at < Date.parse(since) - 1) this.#tooEarly ??= entry
-    // A period that ends in the time which a restore lost may close with the entry that says so.
+    // If a period ends within the time that a restore lost, its last entry may be the later `restored` entry.
     if (entry.at > until && entry.type !== 'restored') this.#tooLate ??= entry
   }
 }

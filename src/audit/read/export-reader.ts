@@ -68,7 +68,9 @@ export class ExportReader {
     return { file: this.file, line, kind, authentic: false, fault, breaksExport: true }
   }
 
-  /** The gateway did sign this, so a bad checkpoint or confirmation is a false statement and no damage. */
+  /**
+   * The gateway signed the opening line, so a bad checkpoint or confirmation in it is a false statement, not damage.
+   */
   #fileOpening(head: Head): Refusal | undefined {
     const { opening, isIntact, lastOrigin, firstEntryAt } = this.#check
     if (!opening || !isIntact) return undefined
@@ -76,7 +78,7 @@ export class ExportReader {
     const { evidence } = this
     const { gateway, first_seq, since, open, terms } = opening
     const at = Math.min(since ? Date.parse(since) : 0, firstEntryAt ?? Number.POSITIVE_INFINITY)
-    // What is carried in sorts after the entries of the export before, and before this export's own.
+    // Facts from the opening line sort after the previous export's entries, and before this export's entries.
     const recorded = { ...position, gateway, seq: first_seq - 0.5, at }
     const fault = attempt(() => {
       if (open) fileOpenWork(open, { evidence, recorded, terms: terms?.terms }, head.last_seq + 0.5)
@@ -85,7 +87,9 @@ export class ExportReader {
     return fault instanceof Refusal ? fault : undefined
   }
 
-  /** Said once, and not again for each entry that follows under the same terms, nor where a broken line explains it. */
+  /**
+   * Reports missing terms once, and not for each entry that uses them. Reports nothing if a broken line explains it.
+   */
   #unknownTerms(entry: Entry): Reason | undefined {
     if ((entry.type !== 'admitted' && entry.type !== 'restamped') || entry.terms === this.#check.inForce?.hash)
       return undefined

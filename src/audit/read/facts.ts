@@ -1,4 +1,4 @@
-// What the records say about each envelope, as plain data that can wait on disk until all of it has been read.
+// What the records say about each envelope. Facts are plain data, so they can stay on disk until all input is read.
 import { type Hop, MAX_STAMPS } from '../../chain/chain.js'
 import type { Key } from '../../chain/trust.js'
 import type { Trail } from '../../envelope/message.js'
@@ -10,12 +10,12 @@ import type { Policy } from '../../sovereignty/policy.js'
 import type { Subject } from '../finding.js'
 import type { Position } from '../spill.js'
 
-/** Who says so, where, and when by their own clock. What was given as a file has `seq` 0. */
+/** Which gateway recorded a fact, where, and when by its own clock. A saved envelope or proof has `seq` 0. */
 export interface Recorded extends Position {
   gateway: string
   seq: number
   at: number
-  /** It is from an export's opening, which tells of something outside the export's entries. */
+  /** The fact is from an export's opening line, which lists work recorded outside the export's entries. */
   isCarried?: boolean
 }
 
@@ -24,25 +24,29 @@ export interface Header {
   topic: string
   policy: Policy
   publishedAt?: number
-  /** The whole header of a Myelin envelope, which its digest does not let anyone check. */
+  /** The whole header of a Myelin envelope. It is kept because it cannot be checked against the digest. */
   myelin?: string
 }
 
-/** A stamp, placed by its key if it states no location. */
+/** A stamp. If it states no location, `location` is that of its key. */
 export interface Stamp extends Omit<Hop, 'keyId'> {
-  /** The id of its key, if that is revoked and no later stamp of its chain is a witness. */
+  /** The id of the stamp's key, if that key is revoked and no later stamp in the chain witnesses this stamp. */
   revokedKey?: string
 }
 
 export interface Release {
   to: string
-  /** Where the stamp, or else the terms, place the recipient, unless its card has never had it there. */
+  /**
+   * The recipient's location by the stamp, or else by the terms. If its card never had it there, the card's location.
+   */
   location?: Place
   stamp: Stamp
   fault?: string
 }
 
-/** A gateway had the envelope in hand, or its last holder did, if it is `saved` as a file or a proof. */
+/**
+ * A gateway received the envelope. With the type `saved`, it is from a file or a proof, and `gateway` stamped it last.
+ */
 export interface Arrival extends Recorded {
   type: 'admitted' | 'repeat' | 'restamped' | 'refused' | 'saved'
   digest: string
@@ -50,7 +54,7 @@ export interface Arrival extends Recorded {
   from: string
   /** Where the gateway was. */
   place?: Place
-  /** The chain that it came with. */
+  /** The stamps that the envelope arrived with. */
   stamps: Stamp[]
   releases: Release[]
   withheld: { peer: string; code: string; location?: Place }[]
@@ -59,14 +63,14 @@ export interface Arrival extends Recorded {
   code?: string
   /** What the audit found wrong with the record. */
   fault?: string
-  /** It was admitted for nobody, though the terms route it somewhere. */
+  /** The gateway admitted it and wrongly released it to nobody. See `isStranded`. */
   stranded?: boolean
-  /** What its ledger says, or what a saved envelope shows. A proof shows neither. */
+  /** Whether it was sealed, according to the ledger or the saved envelope. A proof does not say. */
   sealed?: boolean
 }
 
 /** One entry of a receipt that `gateway` keeps. */
-export interface Answer extends Recorded {
+export interface ReceiptAnswer extends Recorded {
   type: 'answer'
   digest: string
   issuer: string
@@ -109,34 +113,34 @@ export interface Derivation extends Position {
   child: Subject
 }
 
-/** When, and with which key, a statement that has been verified was signed. */
+/** When a verified statement was signed, and with which key. */
 export interface Signing {
   keyId: string
   at: number
 }
 
-/** A gateway was asked `by` someone to erase it. */
+/** A gateway recorded that `by` asked it to erase the envelope. */
 export interface Ask extends Recorded {
   type: 'erasure-asked'
   digest: string
   origin?: string
   by: string
   passedTo: string[]
-  /** Its request applies only to an envelope that has also passed through these gateways. */
+  /** The request applies only to an envelope that has also passed through these gateways. */
   through?: string[]
-  /** It repeats a request from lost history. */
+  /** The entry repeats a request whose first record was lost in a restore. */
   again?: boolean
-  /** The gateway had no record of the envelope, and so could not check the asker's right. */
+  /** The gateway had no record of the envelope, so it could not check the requester's right to erase it. */
   forgotten?: boolean
   /** Whether the terms show that the envelope was published at this gateway, or that it was not. */
   isAtOrigin?: boolean
-  /** Whether the terms of that day call the asker a gateway. */
+  /** Whether the terms then in force call the requester a gateway. */
   isByGateway: boolean
   hasRequest: boolean
   signing?: Signing
 }
 
-/** A confirmation `by` some gateway, which `gateway` had `from` a partner. */
+/** An erasure confirmation that `by` signed, and that `gateway` received from its partner `from`. */
 export interface HeldConfirmation extends Recorded, Pick<Confirmation, 'digest' | 'by' | 'onward'> {
   type: 'erasure-confirmed'
   from: string
@@ -144,8 +148,8 @@ export interface HeldConfirmation extends Recorded, Pick<Confirmation, 'digest' 
   signing: Signing
 }
 
-/** A gateway's own word on how a peer took the news of an erasure. */
-export interface Telling extends Recorded {
+/** A gateway's own record of how a peer responded to the notice of an erasure. */
+export interface NoticeResult extends Recorded {
   type: 'erasure-told' | 'erasure-unconfirmed'
   digest: string
   origin?: string
@@ -153,9 +157,9 @@ export interface Telling extends Recorded {
   code?: string
 }
 
-export type RequestFact = Ask | HeldConfirmation | Telling
+export type RequestFact = Ask | HeldConfirmation | NoticeResult
 
-export type Fact = Arrival | Answer | Settlement | CarriedDelivery | Erasure | Derivation | RequestFact
+export type Fact = Arrival | ReceiptAnswer | Settlement | CarriedDelivery | Erasure | Derivation | RequestFact
 
 /** A receipt as a whole, filed under the ledger head that it names. */
 export interface HeldReceipt extends Recorded {
@@ -163,11 +167,11 @@ export interface HeldReceipt extends Recorded {
   issuer: string
   keyId: string
   issuedAt: number
-  /** Whether it accepts anything, so that its issuer wrote an entry at that time. */
+  /** Whether the receipt accepts any envelope. If so, its issuer wrote an entry at that time. */
   accepts: boolean
 }
 
-/** Refusals of what was not authentic, whose entries name no envelope. */
+/** Refusals of envelopes that could not be authenticated. Their entries name no envelope. */
 export interface UnnamedRefusal extends Recorded {
   from: string
   place?: Place
@@ -187,7 +191,7 @@ export function headerOf({ format, messageId, topic, policy, publishedAt, header
   return { messageId, topic, policy, publishedAt, myelin: format === 'myelin' ? headerText : undefined }
 }
 
-/** `keys` are those that the verifier found, by stamp. */
+/** `keys` has the key that the verifier found for each stamp. */
 export function stampsOf({ hops }: Trail, keys: (Key | undefined)[]): Stamp[] {
   return hops
     .slice(0, MAX_STAMPS + 1)

@@ -1,4 +1,4 @@
-// Each export's entries by number, as far as a tree needs them, so that a checkpoint from any file can be checked later.
+// The hash and date of each export's entries, by number. They are used later to rebuild trees and check checkpoints.
 import type { Sql } from '../../base/sql.js'
 import { PAGE, pageOf, Spill } from '../spill.js'
 
@@ -6,7 +6,7 @@ export interface Leaf {
   seq: number
   hash: string
   at: number
-  /** False for the entries about witnessing, which ask for no checkpoint. */
+  /** False for entries about witnessing, which do not themselves need to be witnessed. */
   needsWitness: boolean
 }
 

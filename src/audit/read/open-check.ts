@@ -1,9 +1,9 @@
-// Files what an export's opening says was open outside its entries, as facts like those of the entries themselves.
+// Files the unfinished deliveries and erasures that an export's opening line lists, as facts like those of entries.
 import type { OpenErasure, OpenWork } from '../../evidence/export.js'
 import { askOf, fileConfirmation } from './erasure-check.js'
 import type { EntryContext } from './evidence.js'
 
-/** `context.recorded` is the start of the export, and `end` the number after its last entry. Throws for a forgery. */
+/** `context.recorded` is the start of the export, and `end` sorts after its last entry. Throws for a forgery. */
 export function fileOpenWork({ deliveries, erasures }: OpenWork, context: EntryContext, end: number): void {
   const { evidence, recorded } = context
   for (const { digest, origin, to, call } of deliveries)

@@ -1,4 +1,4 @@
-// A place in terms or in a stamp is its writer's word about someone else. That someone's card has the last word.
+// Terms and stamps state where another party is. That is only their writer's claim, and the party's card overrides it.
 import type { Key, Trust } from '../../chain/trust.js'
 import { keysInUse, placeAt } from '../../chain/whereabouts.js'
 import { isInside, type Place } from '../../sovereignty/places.js'
@@ -6,17 +6,17 @@ import type { Residency } from '../../sovereignty/residency.js'
 import { peerIn, type Terms } from '../../terms/terms.js'
 import type { Notice, Reason } from '../finding.js'
 
-export interface Placing {
+export interface StatedPlace {
   peer: string
   stated: Place
   at: number
 }
 
 /**
- * The fault of placing a peer where it has never had a key. A place that it has left is none, since a partner may
- * learn of a move late. Nor is any place at a time of which its card says nothing.
+ * Reports a peer that is placed where it has never had a key. A former location is not a fault, because a partner may
+ * learn of a move late. Nor is any location at a time that the peer's card does not cover.
  */
-export function falsePlace({ peer, stated, at }: Placing, trust: Trust, residency = 'any'): Reason | undefined {
+export function falsePlace({ peer, stated, at }: StatedPlace, trust: Trust, residency = 'any'): Reason | undefined {
   const keys = trust.keys(peer)
   if (keys.some(({ location }) => isInside(location, stated))) return undefined
   const actual = placeAt(keys, at)
@@ -27,7 +27,7 @@ export function falsePlace({ peer, stated, at }: Placing, trust: Trust, residenc
     : { code: 'residency-violation', message: `${problem}, outside the residency ${residency}.` }
 }
 
-export function stalePlace({ peer, stated, at }: Placing, trust: Trust): Notice | undefined {
+export function stalePlace({ peer, stated, at }: StatedPlace, trust: Trust): Notice | undefined {
   const actual = placeAt(trust.keys(peer), at)
   if (!actual || isInside(actual, stated)) return undefined
   return {

@@ -15,8 +15,8 @@ import { ExportReader } from './export-reader.js'
 import { type RawRecord, records } from './records.js'
 import { SavedCheck, type SavedOptions } from './saved-check.js'
 
-/** With fewer entries than this, a batch's signatures are checked sooner here than on another core. */
-const WORTH_HANDING_OVER = 32
+/** With fewer entries than this, it is quicker to check a batch's signatures here than on another core. */
+const MIN_PARALLEL_BATCH = 32
 
 interface Parsed extends ReadAhead {
   line: number
@@ -26,7 +26,7 @@ interface Parsed extends ReadAhead {
   isNote?: boolean
 }
 
-/** Where the reading of one file stands. */
+/** The progress through one file. */
 interface Cursor extends Position {
   file: string
   /** The export that has been opened and not yet closed. */
@@ -86,14 +86,14 @@ export class Reader {
     for await (const batch of records(chunks)) {
       const due = ahead
       const parsed = batch.map(parse)
-      const isWorthIt = parsed.filter(({ record }) => 'seq' in record).length >= WORTH_HANDING_OVER
-      ahead = isWorthIt ? this.#withSignatures(parsed) : []
-      await this.#readBatch(cursor, [...(await due), ...(isWorthIt ? [] : parsed)])
+      const isParallel = parsed.filter(({ record }) => 'seq' in record).length >= MIN_PARALLEL_BATCH
+      ahead = isParallel ? this.#withSignatures(parsed) : []
+      await this.#readBatch(cursor, [...(await due), ...(isParallel ? [] : parsed)])
     }
     await this.#readBatch(cursor, await ahead)
   }
 
-  /** Only a sealed envelope that is being opened is waited for. */
+  /** Awaits only where a sealed envelope is being opened. All other records are checked synchronously. */
   async #readBatch(cursor: Cursor, batch: Parsed[]): Promise<void> {
     for (const each of batch) {
       const opening = this.#readRecord(cursor, each)

@@ -1,4 +1,4 @@
-// Cuts a saved file into records as it streams in: JSON Lines, or an array, or JSON spread over many lines, or signed notes.
+// Splits a streamed file into records. The file may be JSON Lines, a JSON array, multi-line JSON or signed notes.
 import { isSpace } from '../../base/json.js'
 import { Refusal } from '../../base/refusal.js'
 import { MAX_ENCODED_BYTES, tooLarge } from '../../envelope/decode.js'
@@ -14,11 +14,11 @@ export interface RawRecord {
   /** Where it starts, from 1. */
   line: number
   bytes: Buffer | Refusal
-  /** Whether it is a signed note, and no JSON. */
+  /** True for a signed note, which is not JSON. */
   isNote?: boolean
 }
 
-/** Yields the records that each chunk completes. Throws if the start of the file shows that it is no JSON at all. */
+/** Yields the records that each chunk completes. Throws if the file starts as neither JSON nor a signed note. */
 export async function* records(chunks: AsyncIterable<Buffer>): AsyncGenerator<RawRecord[]> {
   let start = Buffer.alloc(0)
   let splitter: Splitter | undefined
@@ -39,7 +39,7 @@ export async function* records(chunks: AsyncIterable<Buffer>): AsyncGenerator<Ra
   yield (splitter as Splitter | undefined)?.end() ?? []
 }
 
-/** One line that starts as a record does is enough, since the first may be the one that was damaged. */
+/** It is enough that any line starts like a record, because the first line may be damaged. */
 function isJsonText(start: Buffer): boolean {
   const text = start.toString('latin1')
   // UTF-16 and archives have a zero byte early on, and rich text starts with a brace and a backslash.
@@ -57,7 +57,7 @@ function notJson(): Refusal {
   )
 }
 
-/** A first line that is not whole is a damaged one if the second starts a record of its own. */
+/** Whether values span lines. If the second line starts a new record, an incomplete first line is taken as damaged. */
 function isSpreadOut(start: Buffer): boolean {
   const [first = '', second] = firstLines(start)
   return (
@@ -116,7 +116,9 @@ class Lines extends Splitter {
   }
 }
 
-/** A note is its text, an empty line and its signatures. So the next begins at the first other line after a signature. */
+/**
+ * A note is its text, an empty line and its signatures. The first other line after a signature starts the next note.
+ */
 class Notes extends Lines {
   #note?: { line: number; text: string; isSigned: boolean }
 
@@ -147,7 +149,7 @@ class Notes extends Lines {
   }
 }
 
-/** Each value at the top, or in an array at the top. It only finds their ends; the parser judges them. */
+/** Splits out each top-level value, or each member of a top-level array. It finds their ends, and validates nothing. */
 class Values extends Splitter {
   #startLine?: number
   #depth = 0

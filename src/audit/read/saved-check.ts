@@ -19,7 +19,7 @@ import type { Evidence } from './evidence.js'
 import { type Arrival, headerOf, stampsOf, subjectOf } from './facts.js'
 import { abroadAt, falsePlace, hasNoKeyInside } from './places.js'
 
-/** A Myelin proof can be checked only with its content, so this much of the Myelin envelopes given is kept for that. */
+/** A Myelin proof can be checked only with its content. So up to this much saved Myelin content is kept in memory. */
 const MYELIN_CONTENT_BYTES = 32 * 1_048_576
 
 export interface SavedOptions {
@@ -43,7 +43,7 @@ export class SavedCheck {
     evidence.sql.run('CREATE TABLE saved_replies (request PRIMARY KEY) WITHOUT ROWID')
   }
 
-  /** It is a promise only for an envelope that is being opened. */
+  /** Returns a promise only if it opens a sealed envelope. */
   envelope(position: Position, read: () => Decoded): Verdict | Promise<Verdict> {
     this.#hasEnvelopes = true
     const message = attempt(() => signed(read()))
@@ -73,7 +73,7 @@ export class SavedCheck {
     )
   }
 
-  /** To be asked once every envelope has been read. */
+  /** Call this only after every envelope has been read. */
   proof(position: Position, proof: Proof): Verdict {
     const content = this.#policyOf(proof.digest) !== undefined
     const trail = attempt(() => this.#trailOf(proof, content))
@@ -119,8 +119,8 @@ export class SavedCheck {
   }
 
   /**
-   * A call's proof holds both halves, and an asker has only the reply to save. That signs its request's digest. A saved
-   * request says nothing of its reply, whose proof therefore still needs its own envelope.
+   * A call's proof covers the request and the reply, but the caller has only the reply to save. The reply signs its
+   * request's digest, so it can stand in for the request. A saved request cannot stand in for the reply.
    */
   #isRequestOfSaved(trail: Trail): boolean {
     const query = 'SELECT 1 FROM saved_replies WHERE request = ?'
@@ -164,7 +164,7 @@ export class SavedCheck {
     return { authentic, fault, about: subjectOf(arrival) }
   }
 
-  /** Each earlier recipient has placed itself, with the stamp that follows. */
+  /** Checks only the last recipient's location. Each earlier recipient stated its own location in the next stamp. */
   #misplaced({ hops, policy }: Trail): Reason | undefined {
     const { identity, to, toLocation, at = 0 } = hops.at(-1) ?? {}
     if (!to || !toLocation) return undefined

@@ -1,15 +1,18 @@
-// Where one party's evidence shows that another's ledger is not the whole truth.
+// Checks that one gateway's ledger agrees with the other parties' evidence about an envelope.
 import { isoTime, SKEW_MS } from '../../base/time.js'
 import { signerOf } from '../../chain/chain.js'
 import { loosensParent } from '../../sovereignty/policy.js'
 import { type Doubt, doubt, type Reason, type Remark, shortfall } from '../finding.js'
 import { ALL_TIME, isWithin } from '../period.js'
-import { type Answer, type Arrival, type Stamp, subjectOf } from '../read/facts.js'
+import { type Arrival, type ReceiptAnswer, type Stamp, subjectOf } from '../read/facts.js'
 import { reachesAdmission } from './asks.js'
 import { type Context, failArrival, failLeg } from './context.js'
 import { arrivalsAt, type History, hasArrived, headerFor, isAdmission, isLost } from './history.js'
 
-/** One digest has one header. A stamped envelope's is the hash of it, but a Myelin entry's header is its gateway's word. */
+/**
+ * All records of one digest must have the same header. A stamped envelope's digest is the hash of its header, but the
+ * header in a Myelin entry is only its gateway's claim.
+ */
 export function* oneHeader({ arrivals, checkable }: History): Generator<Remark | Doubt> {
   const authentic = arrivals.filter((arrival) => arrival.authentic)
   if (!authentic.some(({ header }) => header.myelin)) return
@@ -21,8 +24,8 @@ export function* oneHeader({ arrivals, checkable }: History): Generator<Remark |
       : `${problem} ${reference.gateway} does. The saved envelope would show which is true.`
     yield failArrival(arrival, { code: 'header-conflict', message })
   }
-  const isOneWord = !checkable && authentic.every(({ gateway }) => gateway === reference.gateway)
-  if (isOneWord && authentic.some(({ releases }) => releases.length > 0))
+  const hasOneSource = !checkable && authentic.every(({ gateway }) => gateway === reference.gateway)
+  if (hasOneSource && authentic.some(({ releases }) => releases.length > 0))
     yield doubt(
       'myelin-unchecked',
       `Only ${reference.gateway} says what policy some Myelin envelopes had, since their stamps cannot be checked from a ledger. Add the saved envelopes, or another gateway's ledger of them.`,
@@ -30,7 +33,7 @@ export function* oneHeader({ arrivals, checkable }: History): Generator<Remark |
     )
 }
 
-/** Each stamp that a gateway made, wherever it is seen, is in that gateway's ledger. */
+/** Every stamp that a gateway made must be in that gateway's ledger, in whichever file the stamp was seen. */
 export function* stampsRecorded(history: History, { ledgers }: Context): Generator<Remark | Doubt> {
   const blamed = new Set<string>()
   for (const arrival of history.arrivals.filter(({ authentic }) => authentic))
@@ -59,7 +62,7 @@ export function* stampsRecorded(history: History, { ledgers }: Context): Generat
     }
 }
 
-/** A program may publish with a gateway's key, as with any other. That is no release, but no ledger follows it. */
+/** A program can publish directly with a gateway's key. That is not a release, but no ledger shows where it went. */
 function publishedOffLedger(gateway: string): Doubt {
   return doubt(
     'published-off-ledger',
@@ -72,7 +75,7 @@ function records({ stamps, releases }: Arrival, { stampedBy, signature }: Stamp,
   return releases.some((release) => release.stamp.signature === signature && release.to === (to ?? release.to))
 }
 
-/** What a gateway signed for is in its ledger, under the date of the receipt. */
+/** An envelope that a gateway gave a receipt for must be in its ledger, under the date of the receipt. */
 export function* receiptsAdmitted(history: History, context: Context): Generator<Remark | Doubt> {
   const { ledgers } = context
   for (const answer of history.answers) {
@@ -85,7 +88,7 @@ export function* receiptsAdmitted(history: History, context: Context): Generator
     const [admission] = admissions
     if (admission && status === 'accepted' && !admissions.some(({ at }) => at === issuedAt)) {
       const message = `The entry is dated ${isoTime(admission.at)}, and the receipt that ${issuer} gave for it ${isoTime(issuedAt)}. Ask it why.`
-      // What a restore has lost is sent again, and accepted a second time.
+      // An envelope that a restore lost is sent again, and accepted a second time.
       if (!ledgers.mayHaveLost(issuer, issuedAt, admission.header.topic))
         yield { ...failArrival(admission, { code: 'entry-misdated', message }), lackedBy: issuer }
     }
@@ -105,8 +108,10 @@ export function* receiptsAdmitted(history: History, context: Context): Generator
   }
 }
 
-/** A duplicate's first admission may be as old as the envelope. */
-function mustBeAdmitted(answer: Answer, history: History, { ledgers }: Context): boolean {
+/**
+ * Whether the issuer's exports must have the admission. A duplicate's first admission may be as old as the envelope.
+ */
+function mustBeAdmitted(answer: ReceiptAnswer, history: History, { ledgers }: Context): boolean {
   const { issuer, issuedAt, status } = answer
   const topic = headerFor(history)?.topic
   if (status === 'accepted') return ledgers.mustHold(issuer, issuedAt, answer.at, topic)
@@ -114,12 +119,12 @@ function mustBeAdmitted(answer: Answer, history: History, { ledgers }: Context):
   return ledgers.covers(issuer, Math.min((published ?? ALL_TIME.since) - SKEW_MS, answer.at), issuedAt, topic)
 }
 
-/** Whether any honest clock puts these times in the period. */
+/** Whether these times are in the period even with the greatest allowed clock skew. */
 function isWellInside(first: number, last: number, { ledgers: { period } }: Context): boolean {
   return isWithin(first - SKEW_MS, period) && isWithin(last + SKEW_MS, period)
 }
 
-/** A delivery needs a release, which the ledger must hold if it holds the first admission. */
+/** Every delivery needs a release. An export that has the envelope's first admission must also have that release. */
 export function* deliveriesReleased(history: History, { ledgers }: Context): Generator<Remark> {
   for (const leg of history.legs.filter((each) => !each.release && hasArrived(each))) {
     const message = `${leg.gateway} delivered ${history.digest} to ${leg.to}, and records no release to it. Ask it why.`
@@ -128,8 +133,8 @@ export function* deliveriesReleased(history: History, { ledgers }: Context): Gen
   }
 }
 
-/** A sender's own word does not count for a peer that keeps a ledger and has no such envelope in it. */
-export function* deliveriesBorneOut({ legs }: History, { ledgers }: Context): Generator<Doubt> {
+/** A sender's claim of delivery does not count if the recipient's ledger was given and lacks the envelope. */
+export function* deliveriesCorroborated({ legs }: History, { ledgers }: Context): Generator<Doubt> {
   for (const leg of legs.filter(({ outcome, to }) => outcome === 'delivered' && ledgers.isGiven(to))) {
     leg.outcome = 'unconfirmed'
     yield doubt(
@@ -139,7 +144,10 @@ export function* deliveriesBorneOut({ legs }: History, { ledgers }: Context): Ge
   }
 }
 
-/** A ledger records the discard of a replay like any other, so only its admission or an opening's word proves a loss. */
+/**
+ * A discarded replay is recorded like any other discard. So a discard proves a loss only if the export has the
+ * admission, or its opening line lists the delivery as unfinished.
+ */
 export function* discardsTraced(history: History, { ledgers }: Context): Generator<Doubt> {
   for (const leg of history.legs.filter(({ outcome }) => outcome === 'discarded')) {
     const isItsStart = (arrival: Arrival): boolean =>
@@ -156,7 +164,7 @@ export function* discardsTraced(history: History, { ledgers }: Context): Generat
   }
 }
 
-/** Most entries name only a digest. Where that fits two envelopes, they prove nothing of either. */
+/** Most entries name only a digest. If two envelopes share that digest, those entries prove nothing about either. */
 export function* digestUnambiguous({ isAmbiguous, legs }: History): Generator<Doubt> {
   if (!isAmbiguous) return
   for (const leg of legs.filter(isLost)) leg.mayHaveArrived = true
@@ -167,7 +175,10 @@ export function* digestUnambiguous({ isAmbiguous, legs }: History): Generator<Do
   )
 }
 
-/** A gateway that accepts an envelope passes it on. A repeat need not, if the first admission is there or may be older. */
+/**
+ * A gateway must pass on an envelope that it accepts. A repeat is exempt if the first admission is in the export, or
+ * may be older than the export.
+ */
 export function* admissionsPassedOn(history: History, { ledgers }: Context): Generator<Doubt> {
   for (const arrival of history.arrivals.filter(({ stranded }) => stranded)) {
     const { type, gateway, header, at } = arrival
@@ -196,7 +207,9 @@ export function* ledgersGiven(history: History, context: Context): Generator<Dou
       yield ledgerNotGiven(id, headerFor(history)?.policy.residency !== 'any')
 }
 
-/** Terms may call a gateway a hub, so its own card is asked too. Apart from a Myelin hub, only a gateway vouches. */
+/**
+ * Terms may wrongly call a gateway a hub, so this also reads its card. Only gateways and Myelin hubs vouch for others.
+ */
 export function isGateway(id: string, { evidence: { gateways, trust }, ledgers }: Context): boolean {
   if (gateways.has(id) || ledgers.isGiven(id)) return true
   return Boolean(trust.card(id)?.vouches_for?.length) && !trust.keys(id).some((key) => key.myelinPrincipal)

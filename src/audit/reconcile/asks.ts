@@ -1,4 +1,4 @@
-// Which requests for erasure bind the gateway that got them.
+// Decides which erasure requests a gateway was obliged to carry out.
 import { SKEW_MS } from '../../base/time.js'
 import { ALL_TIME } from '../period.js'
 import type { Arrival, Ask, Recorded } from '../read/facts.js'
@@ -13,12 +13,17 @@ export function bindingAsksAt(history: History, gateway: string, ledgers: Ledger
   return asksAt(history, gateway).filter((ask) => isBinding(ask, history, ledgers))
 }
 
-/** Whether its gateway was right to act on it. One that has forgotten the envelope cannot check the asker. */
+/**
+ * Whether the gateway was right to act on a request. If it has forgotten the envelope, it cannot check the requester.
+ */
 export function isJustified(ask: Ask, history: History, ledgers: Ledgers): boolean {
   return ask.forgotten === true || isBinding(ask, history, ledgers)
 }
 
-/** Anyone's request may overtake its envelope, and so be on record. It binds only for a chain that its asker was in. */
+/**
+ * A request can arrive before its envelope, so a gateway may record a request from anyone. The request is binding only
+ * if the requester was an earlier holder of the envelope, or is its publisher or the gateway's operator.
+ */
 export function isBinding(ask: Ask, history: History, ledgers: Ledgers): boolean {
   const { gateway, by, hasRequest, isByGateway, through = [] } = ask
   const taken = takenAt(history, gateway)
@@ -36,7 +41,7 @@ export function cameBy(arrivals: Arrival[], holder: string): boolean {
   return arrivals.some(({ from, stamps }) => from === holder || stamps.some(({ identity }) => identity === holder))
 }
 
-/** Whether the evidence has all that an entry's ledger wrote of the envelope before it. */
+/** Whether the exports have everything that the gateway recorded about the envelope before this entry. */
 export function hasStart(entry: Recorded, history: History, ledgers: Ledgers): boolean {
   return reachesAdmission(entry, history, ledgers) || ledgers.covers(entry.gateway, earliestOf(history), entry.at)
 }

@@ -1,37 +1,39 @@
-// A restore gives up the entries after `kept_through`, and their numbers are used again. So an export that was made before
-// it is cut in two: what was kept joins the ledger as it is now, and the rest is a branch of its own.
+// A restore discards the entries after `kept_through`, and their numbers are used again. So an export from before the
+// restore is split in two. The kept entries join the current ledger, and the rest form a separate branch.
 import { ensure } from '../../base/collections.js'
 import type { TreeName } from '../../evidence/checkpoint.js'
 import type { RestoredEntry } from '../read/export-check.js'
 import type { Leaves } from '../read/leaves.js'
 import type { Export } from './exports.js'
 
-/** Where a tree began that took another's place. */
-export interface Turn extends TreeName {
+/** The start of a Merkle tree that replaced another, as happens at a restore. */
+export interface TreeStart extends TreeName {
   at: number
-  /** The export that has its `restored` entry, or one that only opens in the middle of its tree. */
+  /** The export that has the tree's `restored` entry, or else an export that starts in the middle of the tree. */
   shownBy: Export
-  /** If the gateway noticed the loss late: the earliest time at which the two histories can have parted. */
+  /** If the gateway noticed the loss late: the earliest time at which the two histories can have diverged. */
   partedSince?: number
 }
 
 export interface Branch {
   exports: Export[]
-  /** The restore that gave it up. The ledger as it is now has none. */
-  lostAt?: Turn
+  /** The restore that discarded this branch. The current ledger has none. */
+  lostAt?: TreeStart
 }
 
-export function branchesOf(exports: Export[], leaves: Leaves, lostAt?: Turn): Branch[] {
-  const turns = turnsIn(exports).filter((turn) => !lostAt || (turn.at < lostAt.at && !isSameTree(turn, lostAt)))
-  // A restore that was itself undone undoes nothing, as when the wrong backup was tried first.
-  const standing: Turn[] = []
-  for (const turn of turns.toSorted((a, b) => b.at - a.at))
-    if (!standing.some((later) => undoes(later, turn))) standing.unshift(turn)
+export function branchesOf(exports: Export[], leaves: Leaves, lostAt?: TreeStart): Branch[] {
+  const starts = treeStartsIn(exports).filter(
+    (start) => !lostAt || (start.at < lostAt.at && !isSameTree(start, lostAt)),
+  )
+  // Ignore a restore that a later restore undid, as when an operator tried the wrong backup first.
+  const effective: TreeStart[] = []
+  for (const start of starts.toSorted((a, b) => b.at - a.at))
+    if (!effective.some((later) => undoes(later, start))) effective.unshift(start)
   const kept: Export[] = []
-  const lost = new Map<Turn, Export[]>()
+  const lost = new Map<TreeStart, Export[]>()
   for (const each of exports) {
-    const cuts = standing.flatMap(
-      (turn) => cutBy(turn, each, turns, () => partingOf(turn, each, exports, leaves)) ?? [],
+    const cuts = effective.flatMap(
+      (start) => cutBy(start, each, starts, () => partingOf(start, each, exports, leaves)) ?? [],
     )
     const [cut] = cuts.sort((a, b) => a.seq - b.seq)
     if (!cut) kept.push(each)
@@ -39,16 +41,16 @@ export function branchesOf(exports: Export[], leaves: Leaves, lostAt?: Turn): Br
       const firstSeq = Math.max(cut.seq, each.firstSeq)
       const hash = firstSeq === each.firstSeq ? each.prev : (leaves.at(each, firstSeq - 1)?.hash as string)
       const until = Math.min(each.declared.until, leaves.at(each, firstSeq)?.at ?? each.declared.until)
-      // Even with no entry left, it must have begun where the restore went on, unless that is a new store.
+      // Keep this part even if it has no entries, to check that the restore continued from it. A new store is exempt.
       if (each.firstSeq <= cut.seq && cut.seq > 1)
         kept.push({ ...each, lastSeq: firstSeq - 1, hash, declared: { ...each.declared, until } })
-      ensure(lost, cut.turn, () => []).push({ ...each, firstSeq, prev: hash })
+      ensure(lost, cut.start, () => []).push({ ...each, firstSeq, prev: hash })
     }
   }
-  return [{ exports: kept, lostAt }, ...[...lost].flatMap(([turn, tails]) => branchesOf(tails, leaves, turn))]
+  return [{ exports: kept, lostAt }, ...[...lost].flatMap(([start, tails]) => branchesOf(tails, leaves, start))]
 }
 
-function turnsIn(exports: Export[]): Turn[] {
+function treeStartsIn(exports: Export[]): TreeStart[] {
   const recorded = exports.flatMap((shownBy) =>
     recordedIn(shownBy).map(({ seq, hash, at, isLate, backupAt }) => ({
       first: seq,
@@ -64,37 +66,37 @@ function turnsIn(exports: Export[]): Turn[] {
     return tree && since && name ? { ...name, at: Date.parse(since) - 1, shownBy } : []
   })
   const all = [...recorded, ...implied.sort((a, b) => a.at - b.at)]
-  return all.filter((turn, index) => all.findIndex((other) => isSameTree(other, turn)) === index)
+  return all.filter((start, index) => all.findIndex((other) => isSameTree(other, start)) === index)
 }
 
-/** The first entry of an export that a restore gave up, if there is one. */
+/** The first entry of an export that the restore discarded, if there is one. */
 function cutBy(
-  turn: Turn,
+  start: TreeStart,
   each: Export,
-  turns: Turn[],
+  starts: TreeStart[],
   parting: () => number,
-): { turn: Turn; seq: number } | undefined {
-  if (Date.parse(each.head.at) > turn.at || isOn(each, turn) || each.part === turn.shownBy.part) return undefined
-  // A tree also begins where a pruned store was upgraded, and an export of version 1 does not say which it is on.
-  if (each.opening.version === 1 && !isRecorded(turn)) return undefined
-  const undone = turns.filter((earlier) => undoes(turn, earlier) && isOn(each, earlier))
-  const broughtBack = turns.filter(
-    (earlier) => isOn(turn.shownBy, earlier) && undone.some((own) => undoes(own, earlier)),
+): { start: TreeStart; seq: number } | undefined {
+  if (Date.parse(each.head.at) > start.at || isOn(each, start) || each.part === start.shownBy.part) return undefined
+  // A tree also starts where a pruned store was upgraded, and a version 1 export does not name its tree.
+  if (each.opening.version === 1 && !isRecorded(start)) return undefined
+  const undone = starts.filter((earlier) => undoes(start, earlier) && isOn(each, earlier))
+  const broughtBack = starts.filter(
+    (earlier) => isOn(start.shownBy, earlier) && undone.some((own) => undoes(own, earlier)),
   )
   const seq = Math.min(parting(), ...[...undone, ...broughtBack].map(({ first }) => first))
-  return seq <= each.lastSeq ? { turn, seq } : undefined
+  return seq <= each.lastSeq ? { start, seq } : undefined
 }
 
 /** The first entry of an earlier export that the ledger is not known to have kept through a restore. */
-function partingOf(turn: Turn, earlier: Export, all: Export[], leaves: Leaves): number {
-  if (turn.partedSince === undefined) return turn.first
-  const later = all.filter(({ head, part }) => part === turn.shownBy.part || Date.parse(head.at) >= turn.at)
+function partingOf(start: TreeStart, earlier: Export, all: Export[], leaves: Leaves): number {
+  if (start.partedSince === undefined) return start.first
+  const later = all.filter(({ head, part }) => part === start.shownBy.part || Date.parse(head.at) >= start.at)
   const shared = Math.max(0, ...later.map((each) => lastShared(earlier, each, leaves)))
-  for (const { seq, at } of leaves.read(earlier, shared + 1, turn.first - 1)) if (at >= turn.partedSince) return seq
-  return turn.first
+  for (const { seq, at } of leaves.read(earlier, shared + 1, start.first - 1)) if (at >= start.partedSince) return seq
+  return start.first
 }
 
-/** The last entry that two exports have in common, or 0. Each hash stands for all before it, so a bisection finds it. */
+/** The last entry that two exports share, or 0. Each hash covers all earlier entries, so a binary search finds it. */
 function lastShared(a: Export, b: Export, leaves: Leaves): number {
   const hashAt = (each: Export, seq: number): string | undefined =>
     seq < each.firstSeq ? each.prev : leaves.at(each, seq)?.hash
@@ -111,13 +113,13 @@ function recordedIn({ check }: Export): RestoredEntry[] {
   return [...check.restores, ...check.laterRestores]
 }
 
-function undoes(later: Turn, earlier: Turn): boolean {
+function undoes(later: TreeStart, earlier: TreeStart): boolean {
   const { shownBy } = later
   const wouldShow = shownBy.opening.first_seq <= earlier.first && earlier.first <= shownBy.head.last_seq
   return later.at > earlier.at && (later.first <= earlier.first || (wouldShow && !isOn(shownBy, earlier)))
 }
 
-export function isRecorded({ shownBy, first }: Turn): boolean {
+export function isRecorded({ shownBy, first }: TreeStart): boolean {
   return recordedIn(shownBy).some(({ seq }) => seq === first)
 }
 

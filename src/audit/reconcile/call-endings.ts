@@ -1,5 +1,5 @@
-// What a call's note means for one envelope's history. An asker waits, and learns by its deadline that no reply came. So
-// a request or a reply that got no further has ended its call, and is not lost without anyone knowing.
+// Applies a call's outcome to the history of its request or reply. The caller learns by its deadline that no reply
+// came. So an undelivered request or reply counts as a failed call, and not as a lost envelope.
 import { groupBy } from '../../base/collections.js'
 import { type CallRole, callRoleOf } from '../../envelope/call.js'
 import { callInWords } from '../../evidence/call-outcome.js'
@@ -20,25 +20,26 @@ import {
   type Leg,
 } from './history.js'
 
-/** A request is parked under these after it has gone out to its service. */
+/** A request that is parked with one of these codes had already been sent to its service. */
 const MAY_HAVE_ARRIVED = ['outcome-unknown', 'call-timeout']
 
-/** Any digest can be named as a request, so a note counts only if the envelope's own id agrees. */
+/** A reply can name any digest as its request, so a note counts only if the envelope's own message id has that role. */
 export function noteFor(history: History, notes: CallNote[]): CallNote | undefined {
   return notes.find(({ role }) => history.arrivals.length === 0 || role === callRoleIn(history))
 }
 
-/** By the envelope's own id. */
+/** The envelope's role in a call, according to its message id. */
 export function callRoleIn({ arrivals: [known] }: History): CallRole | undefined {
   return known && callRoleOf({ format: known.header.myelin ? 'myelin' : 'stamped', messageId: known.header.messageId })
 }
 
-/** For after the other checks, which must see a release that nobody took as one that may have been sent all the same. */
+/** Run this after the other checks. They must still treat an unconfirmed release as one that may have been sent. */
 export function* concludeCall(history: History, note: CallNote, context: Context): Generator<Remark | Doubt> {
   yield* faultsOf(history, note)
   for (const gateway of note.uncheckedAt) yield requestMissing(gateway)
   for (const leg of history.legs)
-    if (note.carriers.includes(leg.gateway) || arrivalsAt(history, leg.gateway).length === 0) endLeg(leg, note, context)
+    if (note.handledBy.includes(leg.gateway) || arrivalsAt(history, leg.gateway).length === 0)
+      endLeg(leg, note, context)
 
   const { call } = note
   const back = note.role === 'reply' ? history.legs.filter(({ gateway }) => gateway === call.gateway) : []
@@ -52,7 +53,7 @@ export function* concludeCall(history: History, note: CallNote, context: Context
   yield { position, about: arrival && subjectOf(arrival), notice }
 }
 
-/** The asker of a call from before the export has learned its outcome by the deadline, so that is no loss. */
+/** A call from before the export is not a loss either, because its caller learned the outcome by the deadline. */
 export function endCarriedCalls({ legs }: History): void {
   for (const leg of legs)
     if (leg.first.type === 'carried' && leg.first.call && (isWaiting(leg) || isGivenUp(leg))) leg.outcome = 'unknown'
@@ -74,19 +75,25 @@ function requestMissing(gateway: string): Doubt {
   )
 }
 
-/** Nothing tries a parked request or reply again. */
+/** A parked request or reply is never retried, so parking ends its leg. */
 function endLeg(leg: Leg, { answeredAt }: CallNote, context: Context): void {
   if (!isWaiting(leg) && !isGivenUp(leg)) return
   if (answeredAt.includes(leg.gateway)) leg.outcome = context.evidence.gateways.has(leg.to) ? 'confirmed' : 'delivered'
   else if (leg.outcome !== 'pending') {
     const wasGivenUp = leg.outcome
-    leg.outcome = isKnownUntaken(leg, context) ? 'failed' : 'unknown'
+    leg.outcome = isKnownUnaccepted(leg, context) ? 'failed' : 'unknown'
     leg.code ??= wasGivenUp
   }
 }
 
-/** No entry records that something was sent, so the lack of an answer shows nothing, unless the recipient keeps a ledger. */
-function isKnownUntaken({ to, code, parkedBy, first, latest, arrival }: Leg, { evidence, ledgers }: Context): boolean {
+/**
+ * Whether the recipient certainly did not accept it. No entry records a send, so a missing response proves nothing
+ * unless the recipient's ledger covers that time.
+ */
+function isKnownUnaccepted(
+  { to, code, parkedBy, first, latest, arrival }: Leg,
+  { evidence, ledgers }: Context,
+): boolean {
   const isBarredMidway = parkedBy === 'terms' && evidence.gateways.has(to)
   if (code !== undefined && !isBarredMidway) return !MAY_HAVE_ARRIVED.includes(code)
   return arrival !== undefined && ledgers.covers(to, first.at, Math.min(latest.at, arrival.header.policy.expires_at))

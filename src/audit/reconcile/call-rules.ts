@@ -1,4 +1,5 @@
-// The rules of a call, held against one gateway's own entries: one release of the request, and one reply, to its asker.
+// Checks one gateway's entries against the rules of a call. The gateway releases the request once, and releases at most
+// one reply, to the caller.
 import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
 import { CALL_SECONDS, replyIdOf } from '../../envelope/call.js'
@@ -6,7 +7,10 @@ import type { Reason } from '../finding.js'
 import type { CallEntry } from '../read/call-facts.js'
 import type { Ledgers } from './ledgers.js'
 
-/** A request is admitted at most this long before its reply: it may be dated ahead of a stamp that is itself ahead. */
+/**
+ * The longest time from a request's admission to its reply. The skew counts twice: the request may be dated ahead of
+ * its stamp, and the stamp ahead of the gateway's clock.
+ */
 export const LONGEST_CALL_MS = CALL_SECONDS.most * 1000 + 2 * SKEW_MS
 
 /** Failures of entries whose signatures are genuine. */
@@ -46,7 +50,7 @@ function* rulingsOnCall(requests: CallEntry[], replies: CallEntry[], ledgers: Le
   }
 }
 
-/** A restamp takes the place of a release, so it is another only if it names another peer. */
+/** A restamp replaces a release, so it counts as a second release only if it names another peer. */
 function* releasedOnce(entries: CallEntry[]): Generator<[CallEntry, Reason]> {
   let first: string | undefined
   for (const entry of entries)
@@ -63,7 +67,7 @@ function* releasedOnce(entries: CallEntry[]): Generator<[CallEntry, Reason]> {
     }
 }
 
-/** That a reply is no looser than its request is checked as it is for every derivative. */
+/** The reply's policy is not compared with the request's here. `derivativesNoLooser` does that for every derivative. */
 function againstRequest(reply: CallEntry, request: CallEntry): Reason | undefined {
   const { from, header, answers } = reply
   if (header.messageId !== replyIdOf(request.digest)) return unrequested(reply, 'its message id names another request')

@@ -1,4 +1,4 @@
-// Sets each request beside its replies, and leaves a note for each of those envelopes, which is read with its history.
+// Pairs each request with its replies, and files a note for each of those envelopes. examine.ts reads the notes.
 import { ensure, groupBy } from '../../base/collections.js'
 import { outcomeOfFailure } from '../../evidence/call-outcome.js'
 import type { Call, CallEntry, CallFact, CallNote, FailureEntry } from '../read/call-facts.js'
@@ -28,10 +28,10 @@ function notesOn(facts: CallFact[], ledgers: Ledgers): Iterable<CallNote> {
   const noteOn = ({ digest, role }: Pick<CallNote, 'digest' | 'role'>): CallNote =>
     ensure(notes, `${role} ${digest}`, () => {
       const isCounted = digest === counted
-      return { digest, role, call, isCounted, carriers: [], answeredAt: [], uncheckedAt: [], faults: [] }
+      return { digest, role, call, isCounted, handledBy: [], answeredAt: [], uncheckedAt: [], faults: [] }
     })
   const request = noteOn({ digest: call.request, role: 'request' })
-  for (const entry of carried) noteOn(entry).carriers.push(entry.gateway)
+  for (const entry of carried) noteOn(entry).handledBy.push(entry.gateway)
 
   const taken = entries.filter(({ type }) => type !== 'refused')
   for (const [gateway, own] of groupBy(taken, (entry) => entry.gateway)) {
@@ -45,7 +45,7 @@ function notesOn(facts: CallFact[], ledgers: Ledgers): Iterable<CallNote> {
   return notes.values()
 }
 
-/** What the asker got is for the gateway nearest to it to say. The others can only add why nothing came. */
+/** The gateway nearest to the caller decides the call's outcome. Other gateways can only add why no reply came. */
 function callOf(entries: CallEntry[], failures: FailureEntry[], ledgers: Ledgers): Call {
   const requests = entries.filter(isRequest).sort((a, b) => a.distance - b.distance)
   const replies = entries.filter((entry) => !isRequest(entry) && entry.type !== 'refused')
@@ -59,7 +59,7 @@ function callOf(entries: CallEntry[], failures: FailureEntry[], ledgers: Ledgers
     at,
     reply: replies.find(isHere)?.digest,
     header: asked?.header,
-    asker: asked?.origin,
+    caller: asked?.origin,
   }
 
   const refusal = asked?.code ? { code: asked.code, by: gateway, leg: 'request' as const } : undefined

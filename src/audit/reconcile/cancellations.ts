@@ -1,4 +1,4 @@
-// An erasure cancels the deliveries that still wait. They count as lost, unless the origin's side asked for the erasure.
+// An erasure cancels pending deliveries. They count as lost, unless the publisher's side asked for the erasure.
 import { signerOf } from '../../chain/chain.js'
 import { type Doubt, doubt } from '../finding.js'
 import type { Arrival, Ask } from '../read/facts.js'
@@ -32,11 +32,11 @@ function firstAskBehind(gateway: string, history: History, { ledgers }: Context)
   return path.at(-1)
 }
 
-/** Undefined where the evidence does not say. */
+/** Whether the request came from the publisher's side. Undefined if the evidence does not say. */
 export function isFromOrigin(ask: Ask, { arrivals }: History, context: Context): boolean | undefined {
   const known = arrivals.filter(({ authentic, type }) => authentic && type !== 'refused')
   const isOrigin = known.length > 0 ? known.some((each) => originSide(each, context).includes(ask.by)) : ask.isAtOrigin
-  // A gateway in between may only have passed on the origin's request, or repeated one whose asker it has forgotten.
+  // An intermediate gateway may only have forwarded the publisher's request, or repeated it after a restore.
   return !isOrigin && (ask.hasRequest || ask.again || ask.isCarried) ? undefined : isOrigin
 }
 

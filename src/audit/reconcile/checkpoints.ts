@@ -1,4 +1,4 @@
-// Sets every signed checkpoint against the exports of its ledger, and against the other checkpoints.
+// Compares every signed checkpoint with the exports of its ledger, and with the other checkpoints.
 import { ensure } from '../../base/collections.js'
 import { lastIn, type Origin, readOrigin } from '../../evidence/checkpoint.js'
 import { isConsistent, type TreeHead } from '../../evidence/merkle.js'
@@ -21,7 +21,10 @@ interface Prefix {
   seq: number
 }
 
-/** Tells each run who has witnessed it and what it is tied to, and each restore how far its loss went. */
+/**
+ * The constructor runs the comparison. It records on each run who witnessed it and which runs it is tied to. It records
+ * on each restore how many entries are known to be lost.
+ */
 export class CheckpointComparison {
   readonly notices: Finding[] = []
   /** At most one for each gateway. */
@@ -43,7 +46,7 @@ export class CheckpointComparison {
     const { evidence } = this
     const shard = this.#shards.get(shardKey(origin))
     const walks = shard?.allRuns.flatMap((run) => TreeWalk.of(origin, run) ?? []) ?? []
-    /** For the checkpoints of openings, what consistency proofs have shown each to begin with. */
+    /** For each checkpoint in an opening line, the prefixes that consistency proofs have shown it to extend. */
     const tied = new Map<string, Prefix[]>()
     let previous: ObservedCheckpoint | undefined
     for (const claim of evidence.claims.about(name)) {
@@ -65,7 +68,7 @@ export class CheckpointComparison {
       const isKept = walks.some(({ run }) => !run.lostAt)
       const lostIn = held ? undefined : (fork ?? shard?.restores.find((each) => each.hasLost(observed, isKept)))
       lostIn?.noteMissing(observed.last)
-      // A checkpoint of lost history says nothing against the ledger as it is now.
+      // A checkpoint of lost history does not contradict the current ledger.
       if (fork || lostIn || (held && !isKept)) continue
       if (observed.first === 1 && !observed.isDisowned) this.#noteBeginning(observed)
       if (shard) this.#judge(observed, shard, walks, held !== undefined, prefixes.length > 0)
@@ -74,8 +77,8 @@ export class CheckpointComparison {
   }
 
   /**
-   * Returns the entries that it is the root of, or undefined if no export can say what the root was. With `isForked`, a
-   * recorded restore explains an export that has another root.
+   * Returns the prefixes whose root is the checkpoint's, or undefined if no export can compute a root at that size.
+   * With `isForked`, a recorded restore explains why an export has a different root.
    */
   #compareRoots(observed: ObservedCheckpoint, walks: TreeWalk[], isForked: boolean): Prefix[] | undefined {
     const { gateway, size, root, last, leaf, words } = observed
@@ -130,7 +133,7 @@ export class CheckpointComparison {
     this.#unmatched(observed, `The exports of ${gateway} do not have entry ${last} of this checkpoint's tree`)
   }
 
-  /** For a checkpoint of a shard that no export is of. */
+  /** Judges a checkpoint of a shard for which no export was given. */
   #judgeShard(observed: ObservedCheckpoint): void {
     const { gateway, source } = observed
     const firstShard = this.#shards.get(shardKey({ gateway, shard: 0 }))
@@ -149,7 +152,10 @@ export class CheckpointComparison {
     this.notices.push({ kind: 'reconciliation', file, line, authentic: true, notice })
   }
 
-  /** A gateway dates its own revocations, so it could disown any checkpoint. That leaves a doubt, and no acquittal. */
+  /**
+   * Reports a contradiction. If the checkpoint's key is revoked, a thief may have signed it. But a gateway dates its
+   * own revocations and could disown any checkpoint, so that case is still reported, as a shortfall.
+   */
   #contradict(observed: ObservedCheckpoint, { file, problem, ground, needsDate }: Contradiction): void {
     const { gateway, words, isDisowned, revokedAt = 0, datedBy } = observed
     if (isDisowned) {
@@ -159,7 +165,7 @@ export class CheckpointComparison {
   }
 }
 
-/** All that one signed checkpoint begins with is one history, and its cosigners have witnessed that. */
+/** All prefixes of one signed checkpoint are one history, and the checkpoint's cosigners have witnessed them. */
 function credit(prefixes: Prefix[], { cosignings, origin, last }: ObservedCheckpoint): void {
   for (const { run, seq } of prefixes) {
     for (const cosigning of cosignings) run.witnessing.add({ ...cosigning, origin, seq, isEnd: seq === last })

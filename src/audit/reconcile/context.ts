@@ -16,13 +16,13 @@ export interface Context {
 
 export type Check = (history: History, context: Context) => Iterable<Remark | Doubt>
 
-/** Also marks the arrival, and so its rows. */
+/** Reports a fault, and marks the arrival so that its CSV rows show the fault. */
 export function failArrival(arrival: Arrival, fault: Reason, about: Subject = subjectOf(arrival)): Remark {
   arrival.fault ??= fault.code
   return { position: arrival, about, fault }
 }
 
-/** Also marks the leg, and so its row. */
+/** Reports a fault, and marks the leg so that its CSV row shows the fault. */
 export function failLeg(leg: Leg, fault: Reason): Remark {
   leg.fault ??= fault.code
   return { ...legAsSubject(leg), fault }

@@ -1,4 +1,5 @@
-// Whether each ledger is one unbroken history: its restores, the ties across its gaps, and what partners say of it.
+// Reports whether each ledger is one unbroken history: its restores, the consistency proofs across its gaps, and the
+// divergences that its partners recorded.
 import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
 import { type Doubt, doubt, type Finding, type Notice, shortfall } from '../finding.js'
@@ -67,7 +68,7 @@ function howToTie({ last }: Run, { first }: Run): string {
   return `Ask for the later one again, made with: stampgate ledger export --tie ${last.file}`
 }
 
-/** Said only where no other finding tells of it. */
+/** Reports the `diverged` entries that no rewrite or restore already explains. */
 function* reportDivergences({ evidence, ledgers, rewrites }: Context): Generator<Finding | Doubt> {
   const said = new Set<string>()
   for (const divergence of evidence.divergences.values()) {

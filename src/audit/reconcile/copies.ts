@@ -9,22 +9,25 @@ import type { Ledgers } from './ledgers.js'
 import { stateOfOverdue } from './lost-history.js'
 import type { Run } from './run.js'
 
-/** One gateway's copy of the content, from the release that made it keep one. */
+/** One gateway's copy of the content. A gateway stores a copy when it releases the envelope to a peer. */
 export interface Copy {
   arrival: Arrival
   dueAt: number
   erasedAt?: number
   erasure?: Erasure
-  /** Whether a request is what made it due. */
+  /** Whether an erasure request set `dueAt`. */
   isAsked: boolean
-  /** `doubtful` where a clock was set back across the deadline, the deadline lay in lost history, or the content was seen after its erasure. */
+  /**
+   * It is `doubtful` if a clock was set back across the deadline, if the deadline was in lost history, or if the
+   * content was seen after its erasure.
+   */
   state: 'erased' | 'not-due' | 'late' | 'doubtful'
 }
 
-interface Holding {
+interface StoredCopy {
   arrival: Arrival
   waitingFor: Set<string>
-  /** When nobody was waiting for it, so that its retention ran. */
+  /** The times when no delivery was pending, during which the retention period ran. */
   idle: Period[]
   erasure?: Erasure
 }
@@ -34,36 +37,36 @@ export function copiesOf(history: History, ledgers: Ledgers): Copy[] {
   // An erasure may lie in a gap between two runs, so each is judged alone.
   for (const facts of history.ledgers.values())
     for (const [run, inRun] of groupBy(facts, (fact) => ledgers.runOf(fact)))
-      if (run) for (const holding of holdingsOf(inRun, history)) copies.push(judge(holding, run, history, ledgers))
+      if (run) for (const stored of storedCopiesOf(inRun, history)) copies.push(judge(stored, run, history, ledgers))
   return copies
 }
 
-function holdingsOf(facts: LedgerFact[], { checkable }: History): Holding[] {
-  const holdings: Holding[] = []
+function storedCopiesOf(facts: LedgerFact[], { checkable }: History): StoredCopy[] {
+  const storedCopies: StoredCopy[] = []
   for (const fact of facts) {
-    const isHeld = holdings.length > 0 && !holdings.at(-1)?.erasure
+    const isHeld = storedCopies.length > 0 && !storedCopies.at(-1)?.erasure
     if (!isHeld && isArrival(fact) && fact.releases.length > 0)
-      holdings.push({ arrival: fact, waitingFor: new Set(), idle: [] })
-    // It was admitted before this run begins, and another record of its header gives its expiry.
-    if (fact.type === 'erased' && holdings.length === 0 && checkable) {
+      storedCopies.push({ arrival: fact, waitingFor: new Set(), idle: [] })
+    // The envelope was admitted before this run begins, so another record of its header supplies the expiry.
+    if (fact.type === 'erased' && storedCopies.length === 0 && checkable) {
       const { part, line, gateway, seq, at } = fact
       const arrival = { ...checkable, part, line, gateway, seq, at, releases: [] }
-      holdings.push({ arrival, waitingFor: new Set(), idle: [] })
+      storedCopies.push({ arrival, waitingFor: new Set(), idle: [] })
     }
-    const holding = holdings.at(-1)
-    if (!holding || holding.erasure || fact.type === 'lost' || fact.type === 'carried') continue
+    const stored = storedCopies.at(-1)
+    if (!stored || stored.erasure || fact.type === 'lost' || fact.type === 'carried') continue
 
-    if (fact.type === 'erased') holding.erasure = fact
+    if (fact.type === 'erased') stored.erasure = fact
     else if (isArrival(fact))
-      for (const { to } of isAdmission(fact) ? fact.releases : []) wait(holding, to, true, fact.at)
-    else if (fact.type !== 'answer') wait(holding, fact.to, !['delivered', 'discarded'].includes(fact.type), fact.at)
-    else if (fact.status !== 'refused') wait(holding, fact.issuer, false, fact.at)
+      for (const { to } of isAdmission(fact) ? fact.releases : []) wait(stored, to, true, fact.at)
+    else if (fact.type !== 'answer') wait(stored, fact.to, !['delivered', 'discarded'].includes(fact.type), fact.at)
+    else if (fact.status !== 'refused') wait(stored, fact.issuer, false, fact.at)
   }
-  return holdings
+  return storedCopies
 }
 
-/** Retention runs from the last settlement, and stops when anyone waits again. */
-function wait({ waitingFor, idle }: Holding, peer: string, isWaiting: boolean, at: number): void {
+/** Retention runs from when the last delivery was settled, and stops if a delivery becomes pending again. */
+function wait({ waitingFor, idle }: StoredCopy, peer: string, isWaiting: boolean, at: number): void {
   const current = idle.at(-1)
   if (current && waitingFor.size === 0) current.until = at
   if (isWaiting) waitingFor.add(peer)
@@ -71,28 +74,28 @@ function wait({ waitingFor, idle }: Holding, peer: string, isWaiting: boolean, a
   if (waitingFor.size === 0) idle.push({ since: at, until: Number.POSITIVE_INFINITY })
 }
 
-function judge(holding: Holding, run: Run, history: History, ledgers: Ledgers): Copy {
-  const { arrival, erasure } = holding
+function judge(stored: StoredCopy, run: Run, history: History, ledgers: Ledgers): Copy {
+  const { arrival, erasure } = stored
   const [ask] = bindingAsksAt(history, arrival.gateway, ledgers)
-  const dueAt = Math.min(dueTime(holding, run), ask?.at ?? Number.POSITIVE_INFINITY)
+  const dueAt = Math.min(dueTime(stored, run), ask?.at ?? Number.POSITIVE_INFINITY)
   const isAsked = dueAt === ask?.at
-  // A copy in lost history went with its store.
+  // A copy in lost history counts as erased when its store was replaced.
   const known = { arrival, dueAt, erasedAt: erasure?.at ?? run.lostAt?.at, erasure, isAsked }
   const copy = (state: Copy['state']): Copy => ({ ...known, state })
   const isOverdue = (at: number): boolean => at > dueAt + GRACE_MS
 
   const end = erasure ? run.dateOf(erasure) : run.period.until
   if (isOverdue(end)) return copy(history.isAmbiguous ? 'doubtful' : stateOfOverdue(known, end, history, ledgers))
-  // By one of the ledger's two times it was late, and only its owner says which is the true one.
+  // The erasure was late by the time before a clock reset, and only the gateway says that this time was wrong.
   const resetFrom = run.resetFrom(arrival.seq, erasure?.seq ?? Number.POSITIVE_INFINITY)
   if (isOverdue(Math.max(resetFrom, erasure?.at ?? resetFrom))) return copy('doubtful')
   if (!erasure) return copy(run.lostAt ? 'erased' : 'not-due')
   return copy(wasSentAfter(arrival, erasure, history) ? 'doubtful' : 'erased')
 }
 
-function dueTime({ arrival, idle }: Holding, run: Run): number {
+function dueTime({ arrival, idle }: StoredCopy, run: Run): number {
   let dueAt = arrival.header.policy.expires_at
-  // Without the first admission it is unknown who else was waiting.
+  // Without the first admission, the audit cannot know which other deliveries were pending.
   for (const { since, until } of arrival.type === 'admitted' ? idle : []) {
     const end = endOfRetention(since, run)
     if (end + GRACE_MS < until) dueAt = Math.min(dueAt, end)
@@ -109,7 +112,7 @@ function endOfRetention(since: number, { termsChanges }: Run): number {
   return Number.POSITIVE_INFINITY
 }
 
-/** Whether a recipient first took it later than its clock and the way there can explain. */
+/** Whether a recipient admitted the envelope later after its erasure than clock skew and transit time can explain. */
 function wasSentAfter({ releases }: Arrival, erasure: Erasure, history: History): boolean {
   return releases.some(({ to, stamp }) =>
     arrivalsAt(history, to).some(

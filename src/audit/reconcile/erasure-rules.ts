@@ -1,4 +1,4 @@
-// Where the records of an erasure on request break a rule, or cannot be set against each other.
+// Checks the records of an erasure on request against the rules, and against each other.
 import { isoTime, SKEW_MS } from '../../base/time.js'
 import type { Key } from '../../chain/trust.js'
 import { isBeforeRevocation } from '../../chain/witness.js'
@@ -21,13 +21,13 @@ export function* checkErasure(history: History, copies: Copy[], context: Context
     if (fact.type === 'erasure-asked') {
       yield* checkAsk(fact, history, context)
       yield* askerErased(fact, history, context)
-    } else if (fact.type === 'erasure-confirmed') yield* confirmationBorneOut(fact, history, copies, context)
+    } else if (fact.type === 'erasure-confirmed') yield* confirmationCorroborated(fact, history, copies, context)
     else continue
     yield* revokedKeyWitnessed(fact, history, context)
   }
 }
 
-/** Nothing is erased on request, and nobody is told of it, unless someone has asked. */
+/** A gateway may erase on request, or send the notice of an erasure, only after it has recorded a request. */
 function* erasuresAsked(history: History, { ledgers }: Context): Generator<Remark | Doubt> {
   const seen = new Set<string>()
   for (const fact of [...history.erasedOnRequest, ...history.requests.filter(({ type }) => type !== 'erasure-asked')]) {
@@ -60,7 +60,7 @@ function* checkAsk(ask: Ask, history: History, { ledgers }: Context): Generator<
   const { gateway, by, at, signing, again } = ask
   if (!isBinding(ask, history, ledgers)) return
   if (!ask.isCarried && !hasStart(ask, history, ledgers)) yield untraced(gateway)
-  // A request is signed as it is sent, but a restored gateway repeats the one that it had.
+  // A request is signed when it is sent. The exception is a restored gateway, which repeats an old request.
   if (signing && !again && ledgers.dateOf(ask) > signing.at + 2 * SKEW_MS + GRACE_MS)
     yield doubt(
       'erasure-unproven',
@@ -76,7 +76,7 @@ function* checkAsk(ask: Ask, history: History, { ledgers }: Context): Generator<
     else if (fact.type === 'redriven') yield failure(fact, history, 'released-after-erasure', message)
 }
 
-/** A gateway passes on only a request that it has had itself. */
+/** A gateway that signed a request must have recorded a request to erase its own copy. */
 function* askerErased(ask: Ask, history: History, { ledgers }: Context): Generator<Remark | Doubt> {
   const { by, signing, at } = ask
   // A request names only a digest, so its signer may have meant the other envelope.
@@ -89,7 +89,7 @@ function* askerErased(ask: Ask, history: History, { ledgers }: Context): Generat
     : untraced(by)
 }
 
-function* confirmationBorneOut(
+function* confirmationCorroborated(
   held: HeldConfirmation,
   history: History,
   copies: Copy[],
@@ -98,7 +98,7 @@ function* confirmationBorneOut(
   const { gateway, from, by, erasedAt, at } = held
   if (!ledgers.isGiven(by)) return
   const taken = takenAt(history, by)
-  // It speaks for what came by way of its asker. Another path's copy is for that path's holders to ask about.
+  // A confirmation covers only the copy that came through the requester, and not a copy that came by another path.
   const isConcerned = taken.length === 0 || cameBy(taken, from === by ? gateway : from)
   // Content that a restore has brought back is judged as a copy, and does not make the confirmation false.
   const wasUndone = ledgers.restoresOf(by).some(({ window }) => isWithin(erasedAt, window))
@@ -118,12 +118,15 @@ function* confirmationBorneOut(
   if (isConcerned && !wasUndone && copies.some(wasKept)) yield contradicted('has the content after that')
   else if (!asksAt(history, by).some((ask) => ask.at === erasedAt)) {
     if (ledgers.mustHold(by, erasedAt, at)) yield { ...contradicted('records no request then'), lackedBy: by }
-    // An opening carries the confirmations from outside the period, of which the signer's export has nothing.
+    // An opening line lists confirmations from outside the period, which the signer's export does not cover.
     else if (!held.isCarried) yield untraced(by)
   }
 }
 
-/** As with a receipt, it stands if its holder had it in time, or its signer's ledger bears it out. */
+/**
+ * A statement under a revoked key is valid if its holder had it before the revocation, or if its signer's ledger
+ * corroborates it. Receipts follow the same rule.
+ */
 function* revokedKeyWitnessed(
   fact: Ask | HeldConfirmation,
   history: History,

@@ -1,7 +1,7 @@
 // How far an erasure on request has got: who has confirmed it, who is awaited, and who cannot confirm.
 import { groupBy } from '../../base/collections.js'
 import { type Doubt, doubt, isDoubt, type Notice, type Remark } from '../finding.js'
-import { type Ask, type HeldConfirmation, subjectOf, type Telling } from '../read/facts.js'
+import { type Ask, type HeldConfirmation, type NoticeResult, subjectOf } from '../read/facts.js'
 import { isGateway } from './agreement.js'
 import { asksAt, bindingAsksAt } from './asks.js'
 import { isFromOrigin } from './cancellations.js'
@@ -10,7 +10,7 @@ import type { Copy } from './copies.js'
 import { checkErasure, OUTLIVED } from './erasure-rules.js'
 import { type History, hasArrived } from './history.js'
 
-/** Taking all gateways together, the first of these that holds. */
+/** The states of an erasure across all gateways. The first that applies is used. */
 export const ERASURE_WORDS = {
   broken: 'not honoured as required',
   unable: 'with a gateway that cannot confirm',
@@ -23,9 +23,9 @@ export const ERASURE_WORDS = {
 export type ErasureState = keyof typeof ERASURE_WORDS
 
 export interface ErasureOnRequest {
-  /** Absent where the evidence holds no request that binds anyone. */
+  /** Absent if the evidence has no binding request. */
   state?: ErasureState
-  /** From the first record of it to the last, which is open until it is done. */
+  /** The dates of the erasure's first and last records. `last` is infinite until the erasure is complete. */
   first: number
   last: number
   /** The gateways that were not asked, and may still hold the content. */
@@ -36,7 +36,7 @@ export interface ErasureOnRequest {
   doubts: Doubt[]
 }
 
-/** A peer that has not answered as it should. `code` is why it cannot, where that is known. */
+/** A peer that has not confirmed or been told of an erasure. `code` is the reason, if it is known. */
 interface Outstanding {
   ask: Ask
   peer: string
@@ -80,7 +80,9 @@ export function stillHold(holders: string[]): string {
   return `But ${holders.join(', ')} ${holders.length === 1 ? 'was' : 'were'} not asked to erase, and may still hold the content.`
 }
 
-/** A request goes only down the chain, so it does not reach the gateways before its asker, or those on another branch. */
+/**
+ * A request travels only downstream. It reaches neither the gateways before the requester nor those on other branches.
+ */
 function unaskedHolders(asks: Ask[], outstanding: Outstanding[], history: History, context: Context): string[] {
   const reached = new Set([
     ...asks.flatMap(({ gateway, by }) => [gateway, by]),
@@ -100,7 +102,7 @@ function unaskedHolders(asks: Ask[], outstanding: Outstanding[], history: Histor
   return known.length === 0 && unplaced ? [`the gateway of ${unplaced.origin}`] : known
 }
 
-/** A gateway signs its confirmation anew each time that it is asked, so its earliest counts. */
+/** A gateway signs a new confirmation each time that it is asked, so only its earliest confirmation counts. */
 function lastConfirmedAt({ requests }: History): number {
   const confirmations = requests.filter((fact) => fact.type === 'erasure-confirmed')
   const bySigner = [...groupBy(confirmations, ({ by }) => by).values()]
@@ -120,7 +122,10 @@ function stateOf(
   return remarks.length + doubts.length > 0 || asked.includes('doubtful') ? 'doubtful' : undefined
 }
 
-/** It goes by the releases, so that a gateway cannot leave a partner out by not passing the request on. */
+/**
+ * The peers that this gateway still awaits. They come from its releases as well as from `passedTo`, so a gateway cannot
+ * hide a partner by not forwarding the request.
+ */
 function outstandingAfter(ask: Ask, history: History, copies: Copy[], context: Context): Outstanding[] {
   const { gateway, passedTo } = ask
   const all = history.requests.filter((fact) => fact.type === 'erasure-confirmed')
@@ -133,13 +138,13 @@ function outstandingAfter(ask: Ask, history: History, copies: Copy[], context: C
   const direct = [...peers].flatMap((peer): Outstanding[] => {
     if (held.has(peer)) return []
     const word = history.requests.findLast(
-      (fact): fact is Telling => 'to' in fact && fact.gateway === gateway && fact.to === peer,
+      (fact): fact is NoticeResult => 'to' in fact && fact.gateway === gateway && fact.to === peer,
     )
     const code = word?.code
     if (isGateway(peer, context)) return [{ ask, peer, state: code ? 'unable' : 'pending', code }]
     return word?.type === 'erasure-told' ? [] : [{ ask, peer, state: 'untold', code }]
   })
-  // The ledger of a gateway that was asked tells of those after it.
+  // If a partner's own ledger records the request, that ledger accounts for the gateways after it.
   const onward = [...held.values()]
     .filter(({ by, from }) => by === from && asksAt(history, by).length === 0)
     .flatMap((confirmation) => unsignedOnward(ask, confirmation, all))
@@ -147,7 +152,7 @@ function outstandingAfter(ask: Ask, history: History, copies: Copy[], context: C
   return [...(isKept ? [{ ask, peer: gateway, state: 'pending' as const }] : []), ...direct, ...onward]
 }
 
-/** That another has confirmed is only its partner's word, until that one's signature is at hand. */
+/** A partner's claim that a later gateway has confirmed counts only with that gateway's signed confirmation. */
 function unsignedOnward(ask: Ask, { onward }: HeldConfirmation, all: HeldConfirmation[]): Outstanding[] {
   return [...onward.confirmed, ...onward.pending, ...onward.unable]
     .filter((peer) => !all.some(({ by }) => by === peer))

@@ -1,4 +1,4 @@
-// Takes the envelopes one at a time, and runs every check on all that the evidence says of each.
+// Builds each envelope's history from all the evidence, and runs every check on it.
 import { groupBy } from '../../base/collections.js'
 import type { NoticeCode } from '../codes.js'
 import { type Doubt, doubt, isDoubt, type Notice, type Remark } from '../finding.js'
@@ -7,7 +7,7 @@ import type { CallNote } from '../read/call-facts.js'
 import { type Fact, subjectOf } from '../read/facts.js'
 import {
   admissionsPassedOn,
-  deliveriesBorneOut,
+  deliveriesCorroborated,
   deliveriesReleased,
   derivativesNoLooser,
   digestUnambiguous,
@@ -42,7 +42,7 @@ const CHECKS: Check[] = [
   recipientsInside,
   holdersInside,
   edgeConfined,
-  deliveriesBorneOut,
+  deliveriesCorroborated,
   discardsTraced,
   openWorkCarried,
   cancellationsExcused,
@@ -57,10 +57,10 @@ export interface Examined {
   copies: Copy[]
   remarks: Remark[]
   doubts: Doubt[]
-  /** If it is a request or a reply. */
+  /** Present if the envelope is a call's request or reply. */
   note?: CallNote
   erasure?: ErasureOnRequest
-  /** Its facts are from broken exports. It has rows, and counts for nothing else. */
+  /** The facts are from broken exports. They appear in the CSV, but count towards no answer. */
   isUntrusted: boolean
 }
 

@@ -4,7 +4,7 @@ import { ALL_TIME, type Period } from '../period.js'
 import type { Evidence } from '../read/evidence.js'
 import type { ExportCheck } from '../read/export-check.js'
 
-/** An export that is intact, as its gateway signed it, or the part of one that lies on one side of a restore. */
+/** An intact export, or the part of one that lies on one side of a restore. */
 export interface Export {
   part: number
   file: string
@@ -12,7 +12,7 @@ export interface Export {
   head: Head
   key: Key
   check: ExportCheck
-  /** The rest is of that part. */
+  /** This member and those below describe that part, and not the whole file. */
   firstSeq: number
   lastSeq: number
   /** The hashes of the entry before the first, and of the last. */

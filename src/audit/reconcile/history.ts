@@ -2,7 +2,6 @@
 import { groupBy } from '../../base/collections.js'
 import { isInside, type Place } from '../../sovereignty/places.js'
 import {
-  type Answer,
   type Arrival,
   type CarriedDelivery,
   type Derivation,
@@ -10,6 +9,7 @@ import {
   type Header,
   isArrival,
   isRequestFact,
+  type ReceiptAnswer,
   type Recorded,
   type Release,
   type RequestFact,
@@ -18,11 +18,16 @@ import {
 import type { EnvelopeFacts } from './origins.js'
 
 /**
- * What became of a release. `confirmed` has the recipient's signature, and `delivered` only the sender's word, which is
- * `unconfirmed` if the recipient's own ledger does not bear it out. A stamp that gave way to a new one while it waited is
- * `replaced`. One that was made for a peer who has the envelope under another stamp is `restamped`. A request or a reply that
- * ended its call has `failed` if it was not taken, and is `unknown` if it may have been. An erasure on request
- * leaves what still waited `cancelled`. What a store lost, the recipient's or the sender's, is `lost` until it goes again.
+ * What became of a release. The less obvious outcomes are:
+ * - `confirmed`: the recipient signed for it, in a receipt or in its own ledger.
+ * - `delivered`: only the sender says that it arrived.
+ * - `unconfirmed`: the sender says that it arrived, but the recipient's ledger lacks it.
+ * - `lost`: the sender's or the recipient's store lost it, and it has not been sent again.
+ * - `cancelled`: an erasure on request removed it while it was pending.
+ * - `replaced`: a new stamp replaced this one while it was pending.
+ * - `restamped`: the recipient has the envelope under another stamp.
+ * - `failed`: it is a call's request or reply, and the recipient did not accept it.
+ * - `unknown`: it is the request or reply of a call that has ended, and the recipient may have accepted it.
  */
 export type Outcome =
   | 'confirmed'
@@ -43,10 +48,10 @@ export type Outcome =
 export interface Leg {
   gateway: string
   to: string
-  /** These two are absent where it was released before the evidence begins. */
+  /** `arrival` and `release` are absent if the release is older than the exports. */
   arrival?: Arrival
   release?: Release
-  /** The entry that first tells of it, and the one that decided its outcome. */
+  /** The first entry about this release, and the entry that decided its outcome. */
   first: LedgerFact
   latest: LedgerFact
   outcome: Outcome
@@ -58,29 +63,31 @@ export interface Leg {
   /** The best evidence of where the recipient was. */
   location?: Place
   delivery?: Settlement
-  /** It was given up, but may have been delivered at a time that the evidence lacks. */
+  /** The sender gave up, but the envelope may have been delivered at a time that the exports do not cover. */
   mayHaveArrived?: boolean
-  /** Who asked for the erasure that cancelled it, if that was not the origin's side. It then counts as lost. */
+  /**
+   * Who asked for the erasure that cancelled it, unless that was the publisher's side. If set, the leg counts as lost.
+   */
   cancelledBy?: string
   fault?: string
 }
 
-export type LedgerFact = Arrival | Answer | Settlement | CarriedDelivery | Erasure
+export type LedgerFact = Arrival | ReceiptAnswer | Settlement | CarriedDelivery | Erasure
 
 export interface History extends Omit<EnvelopeFacts, 'facts'> {
   digest: string
   arrivals: Arrival[]
-  /** Those in each gateway's ledger. */
+  /** The arrivals in each gateway's ledger, without saved envelopes and proofs. */
   arrivalsByGateway: Map<string, Arrival[]>
-  /** An authentic one whose header is more than a gateway's word. */
+  /** An authentic arrival whose header can be verified, and so is not just a gateway's claim. */
   checkable?: Arrival
-  answers: Answer[]
+  answers: ReceiptAnswer[]
   legs: Leg[]
   derivatives: Derivation[]
-  /** What anyone has on record of erasing it on request. */
+  /** Every gateway's records of an erasure on request. */
   requests: RequestFact[]
   erasedOnRequest: Erasure[]
-  /** What the exports' openings say of it. */
+  /** The facts that come from the exports' opening lines. */
   carried: (LedgerFact | RequestFact)[]
   /** Each gateway's own facts, in the order of its ledger. */
   ledgers: Map<string, LedgerFact[]>
@@ -115,7 +122,7 @@ export function historyOf(
   return history
 }
 
-/** An opening's word on a request counts only where no export has the entry itself. */
+/** A request listed in an opening line counts only if no export has the request's own entry. */
 function isSuperseded({ isCarried, type, gateway }: RequestFact, requests: RequestFact[]): boolean {
   return (
     isCarried === true &&
@@ -153,19 +160,19 @@ export function isAdmission({ type }: Arrival): boolean {
   return type === 'admitted' || type === 'repeat'
 }
 
-/** What a gateway's ledger says that it had in hand. */
+/** The arrivals that one gateway's ledger records. */
 export function arrivalsAt({ arrivalsByGateway }: History, gateway: string): Arrival[] {
   return arrivalsByGateway.get(gateway) ?? []
 }
 
-/** The header by which a gateway is judged: one that can be checked, or else its own, and only then another party's word. */
+/** The header to judge a gateway by: a verifiable header, or else the gateway's own record, or else another party's. */
 export function headerFor(history: History, gateway = ''): Header | undefined {
   const isAuthentic = ({ authentic }: Arrival): boolean => authentic
   return (history.checkable ?? arrivalsAt(history, gateway).find(isAuthentic) ?? history.arrivals.find(isAuthentic))
     ?.header
 }
 
-/** Replays one gateway's entries. They bear on its own releases, and on nobody else's. */
+/** Replays one gateway's entries to find the outcome of each of its releases. */
 function legsOf(facts: LedgerFact[]): Leg[] {
   const legs: Leg[] = []
   const begin = (first: LedgerFact, to: string, known?: Partial<Leg>): Leg => {
@@ -183,7 +190,7 @@ function legsOf(facts: LedgerFact[]): Leg[] {
       }
     else if (fact.type === 'erased') {
       for (const peer of fact.undelivered) if (!newestTo(peer)) begin(fact, peer)
-      // What has waited since its admission is lost with the content, whether or not the entry says so.
+      // A release pending since its admission ends with the content, even if the entry does not list it as undelivered.
       const isKnownWhole = (peer: string): boolean =>
         legs.some(({ to, arrival }) => to === peer && arrival?.part === fact.part && isAdmission(arrival))
       for (const leg of legs.filter(isWaiting))
@@ -202,7 +209,7 @@ function legsOf(facts: LedgerFact[]): Leg[] {
   return legs
 }
 
-/** What had already expired was lost, whoever then asked for its erasure. */
+/** An envelope that had already expired counts as expired, even if it was then erased on request. */
 function endingBy({ reason, at }: Erasure, { arrival }: Leg): Outcome {
   return reason === 'request' && !(arrival && arrival.header.policy.expires_at <= at) ? 'cancelled' : 'expired'
 }
@@ -214,7 +221,7 @@ function settle(leg: Leg, fact: Settlement): void {
   }
   if (hasArrived(leg)) return
   if (fact.type === 'delivered') {
-    // Even after its loss was recorded: it was handed over in time, and the ack came late.
+    // This overrides a recorded loss: the envelope was delivered in time, and the acknowledgement came late.
     conclude(leg, 'delivered', fact)
     leg.delivery = fact
   } else if (fact.type === 'redriven') {
@@ -250,7 +257,7 @@ function creditOtherStamps(leg: Leg, { legs }: History): void {
     leg.outcome = 'restamped'
 }
 
-/** What was stated stands unless the evidence has the recipient somewhere else. */
+/** Keeps the recipient's stated location, unless the evidence shows that it was somewhere else. */
 export function placeRecipient(leg: Leg, actual: Place | undefined): void {
   if (actual && !(leg.location && isInside(actual, leg.location))) leg.location = actual
 }

@@ -1,4 +1,5 @@
-// Joins the exports of one shard by `seq` and hash. Their declared times join nothing: those are only their signer's word.
+// Joins one shard's exports by `seq` and hash. Their declared periods are not used to join, being only a signer's
+// claim.
 import type { Finding } from '../finding.js'
 import { isEmpty } from '../period.js'
 import type { Evidence } from '../read/evidence.js'
@@ -30,7 +31,7 @@ export function joinExports(
   return { runs, failures }
 }
 
-/** Each hash stands for all before it, so it is enough to compare the last entry that both have. */
+/** Describes how two runs disagree, if they do. Each hash covers all earlier entries, so one comparison is enough. */
 function fork(run: Run, next: Run): string | undefined {
   const { opening, firstSeq, lastSeq } = next.first
   const shared = Math.min(run.last.lastSeq, lastSeq)
@@ -42,7 +43,7 @@ function fork(run: Run, next: Run): string | undefined {
   return `This export of ${opening.gateway} opens with other terms than ${run.last.file} has in force there.`
 }
 
-/** Only where a ledger of 0.1.0 gains its tree does one begin with an ordinary entry, and no tree came before that. */
+/** A tree may start at an ordinary entry only where a 0.1.0 ledger was upgraded. No other tree can come before it. */
 function beginsTreeWithin(run: Run, { check: { trees, restores }, opening }: Export): boolean {
   const first = opening.first_seq
   return (
@@ -52,10 +53,10 @@ function beginsTreeWithin(run: Run, { check: { trees, restores }, opening }: Exp
   )
 }
 
-/** Exports that leave no time between them must leave no entries between them. */
+/** If two exports' periods are adjacent, no entries may be missing between them. */
 function hiddenGap({ last }: Run, next: Export): Finding | undefined {
   const [before, after] = [last.declared, next.declared]
-  // After a reset, the same time comes twice.
+  // After a clock reset, the same time occurs twice.
   const wasReset = last.check.resets.length + next.check.resets.length > 0
   if (after.since > before.until || isEmpty(before) || isEmpty(after) || wasReset) return undefined
   const message = `Entries ${last.lastSeq + 1} to ${next.firstSeq - 1} of ${next.opening.gateway} are in neither ${last.file} nor this export, though their periods leave no time for them. Ask for one export of both periods.`

@@ -1,4 +1,4 @@
-// For which times each gateway's whole ledger is at hand. Only there does the lack of an entry prove anything.
+// Tracks which times each gateway's exports cover. A missing entry proves something only within those times.
 import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
 import type { Key } from '../../chain/trust.js'
@@ -19,29 +19,31 @@ import { unvouchedKey, vouchFor } from './vouching.js'
 
 export interface Ledger {
   gateway: string
-  /** Those that have an intact export, of `shardCount`. */
+  /** The shards that have an intact export. The ledger has `shardCount` in all. */
   shards: Shard[]
   shardCount: number
-  /** With those that restores have given up. */
+  /** All runs, including those that restores discarded. */
   runs: Run[]
   /** Oldest first. */
   restores: Restore[]
   /** Its first entry is later than the end of the period. */
   beginsTooLate?: boolean
-  /** When every shard is covered, in order, but for what restores have lost. */
+  /** The periods that the exports of every shard cover, in order. They may include time that a restore lost. */
   covered: Period[]
-  /** Whether a failure explains what it lacks. */
+  /** Whether a reported failure already explains any missing entries. */
   isFaulty: boolean
 }
 
 export class Ledgers {
   readonly failures: Finding[] = []
-  /** What the answers are about: the period that was asked for, and at an open end, what the ledgers share. */
+  /**
+   * The period that the answers are about. A bound that the auditor left open comes from the time all ledgers cover.
+   */
   readonly period: Period
   /** Whether any terms have `edge_residency = "storage-only"`. */
   readonly hasOpenEdge: boolean
   readonly #ledgers = new Map<string, Ledger>()
-  /** For each export, the run of its last entry, and then those of its earlier ones if a restore cut it. */
+  /** For each export, its runs, latest first. There is more than one only if a restore split the export. */
   readonly #runs: ({ from: number; run: Run }[] | undefined)[] = []
   readonly #hasLostRuns: boolean
 
@@ -65,8 +67,8 @@ export class Ledgers {
       since: asked.since ?? Math.max(...covered.map((periods) => (periods[0] as Period).since)),
       until: asked.until ?? Math.min(...covered.map((periods) => (periods.at(-1) as Period).until)),
     }
-    // A new store says nothing of the time before it, when the gateway may have had another.
-    // Unless the auditor named the period's end, that may be by another gateway's clock.
+    // A new store proves nothing about earlier times, when the gateway may have had another store. Unless the auditor
+    // named the period's end, that end may come from another gateway's clock, so allow for skew.
     const end = asked.until ?? this.period.until + SKEW_MS
     for (const ledger of this.all)
       if (
@@ -90,7 +92,9 @@ export class Ledgers {
     return (parts?.length === 1 ? parts[0] : (parts?.find(({ from }) => from <= seq) ?? parts?.at(-1)))?.run
   }
 
-  /** Sorts one gateway's entries as they were written. A restore uses numbers again, and then their dates decide. */
+  /**
+   * Sorts one gateway's entries in the order written. A restore reuses numbers, so after a restore dates come first.
+   */
   readonly order = (a: Recorded, b: Recorded): number =>
     (this.#hasLostRuns && this.dateOf(a) - this.dateOf(b)) || a.seq - b.seq
 
@@ -98,7 +102,7 @@ export class Ledgers {
     return this.#ledgers.get(gateway)?.restores ?? []
   }
 
-  /** Whether a restore gave this entry up. */
+  /** Whether a restore discarded this entry. */
   isLost(entry: Recorded): boolean {
     return this.runOf(entry)?.lostAt !== undefined
   }
@@ -108,7 +112,9 @@ export class Ledgers {
     return this.restoresOf(gateway).some(({ hole, state }) => state !== 'given' && touches(first, last, hole))
   }
 
-  /** Whether its exports lack that time, and anything shows a restore, though perhaps one that lies outside them. */
+  /**
+   * Whether the gateway's exports do not cover `at`, and there is any sign of a restore, even one outside the exports.
+   */
   mayHaveLost(gateway: string, at: number, topic?: string): boolean {
     if (this.covers(gateway, at, at, topic)) return false
     const trees = [...this.evidence.claims.origins]
@@ -118,7 +124,9 @@ export class Ledgers {
     return isReplaced || trees.some(({ first }) => first > 1) || this.restoresOf(gateway).length > 0
   }
 
-  /** Other evidence shows that a gateway wrote an entry then, which no export has. A restore may have lost it. */
+  /**
+   * Records that other evidence shows an entry at this time, which no export has. A restore may have lost the entry.
+   */
   noteMissingEntry(gateway: string, at: number, topic?: string): void {
     this.#restoreOver(gateway, at, at, topic)?.noteMissing()
   }
@@ -134,7 +142,10 @@ export class Ledgers {
     return this.#ledgers.get(gateway)?.runs ?? []
   }
 
-  /** A broken export may be anyone's work, so nothing in it is held against anyone, or for them. */
+  /**
+   * Whether the line is in a broken export. Anyone may have altered such an export, so it counts for and against
+   * nobody.
+   */
   isBroken(position: Position): boolean {
     return this.evidence.parts[position.part]?.export !== undefined && !this.runOf(position)
   }
@@ -161,7 +172,7 @@ export class Ledgers {
     return [first, last]
   }
 
-  /** Whether the gateway's ledger is at hand from `first` through `last`. */
+  /** Whether the gateway's exports cover all the time from `first` through `last`. */
   covers(gateway: string, first: number, last: number, topic?: string): boolean {
     const isCovered = this.#ledgers.get(gateway)?.covered.some(({ since, until }) => since <= first && last < until)
     return isCovered === true && !this.#restoreOver(gateway, first, last, topic)
@@ -183,21 +194,21 @@ export class Ledgers {
   }
 
   /**
-   * Whether what a gateway signed at `signedAt` must be in its ledger as given. If someone had it well before that, the
-   * signer's clock was ahead, and after a reset the entry belongs to the earlier time.
+   * Whether the exports must record what a gateway signed at `signedAt`. If another party saw the signature well before
+   * that, the signer's clock was ahead. After a clock reset, the entry then belongs to the earlier time.
    */
   mustHold(gateway: string, signedAt: number, seenAt: number, topic?: string): boolean {
     return this.covers(gateway, signedAt > seenAt + SKEW_MS ? seenAt - SKEW_MS : signedAt, signedAt, topic)
   }
 
-  /** Whether an entry rests on more than a revoked key. */
+  /** Whether anything other than a revoked key vouches for the entry. */
   isVouched(entry: Position & { seq: number }): boolean {
     return entry.seq <= (this.runOf(entry)?.vouchedThrough ?? -1)
   }
 
   /**
-   * Whether an entry from before a key's revocation lacks only a good head to stand for that key's signature. That is
-   * what an honest export becomes when its key is revoked later, so it is `head-unvouched` and no forgery.
+   * Whether an entry is dated before a key's revocation, but lacks an export head under a valid key. An honest export
+   * gets into that state when its key is revoked later. So it is reported as `head-unvouched`, and not as a forgery.
    */
   awaitsVouching(entry: Recorded, revoked: Key): boolean {
     return this.runOf(entry) !== undefined && !this.isVouched(entry) && isBeforeRevocation(entry.at, revoked)
@@ -208,12 +219,14 @@ export class Ledgers {
     return entry.seq <= (this.runOf(entry)?.witnessing.before(revoked)?.seq ?? -1)
   }
 
-  /** An entry as its owner's word that it had seen something by then. */
+  /** Treats an entry as its gateway's testimony that it had seen something by the entry's date. */
   witnessOf(entry: Recorded): Witness | undefined {
     return this.isVouched(entry) ? { key: { owner: entry.gateway }, at: entry.at } : undefined
   }
 
-  /** Whether the entry that holds a statement shows that it was signed before its key's revocation, or awaits only a head. */
+  /**
+   * Whether an entry shows that a statement in it was signed before its key's revocation, or would with a valid head.
+   */
   wasHeldInTime(entry: Recorded, revoked: Key): boolean {
     if (this.awaitsVouching(entry, revoked) || this.wasCosignedBefore(entry, revoked)) return true
     const holder = this.witnessOf(entry)
@@ -300,7 +313,10 @@ function beginningOf(run: Run): number {
   return first ? run.dateOf(first) : ALL_TIME.until
 }
 
-/** Every export has all shards. So one is missing if it has none, or has fewer than another and lacks one of its periods. */
+/**
+ * Every export file has all shards. So a shard is missing if it has no export, or if it has fewer exports than another
+ * shard and lacks one of that shard's periods.
+ */
 function missingShards(shards: Export[][]): number[] {
   const lacksOneOf = (own: Export[], others: Export[]): boolean =>
     own.length < others.length &&
@@ -316,7 +332,7 @@ function missingShards(shards: Export[][]): number[] {
   return shards.flatMap((own, shard) => (own.length === 0 || lacksOneOf(own, fullest) ? [shard] : []))
 }
 
-/** Entries lie between any two runs, so some time does too, whatever the exports declare. */
+/** Some entries are missing between any two runs. So their periods must not touch, whatever the exports declare. */
 function periodsOf(runs: Run[]): Period[] {
   let earliest = ALL_TIME.since
   return runs.map(({ period: { since, until } }) => {

@@ -1,5 +1,5 @@
-// What a recorded restore means for one envelope. The rule is always the same: a ledger's silence about the time that it
-// lost proves nothing. An earlier export may fill that time, and otherwise the audit says that it cannot tell.
+// What a recorded restore means for one envelope. A missing entry proves nothing about the time that the restore lost.
+// An earlier export may cover that time. Otherwise the audit says that it cannot tell.
 import { type Doubt, doubt } from '../finding.js'
 import { GRACE_MS, touches } from '../period.js'
 import type { Arrival, Erasure } from '../read/facts.js'
@@ -8,7 +8,7 @@ import type { Context } from './context.js'
 import { type History, isLost, isWaiting, type Leg } from './history.js'
 import type { Ledgers } from './ledgers.js'
 
-/** Ends the releases that a restore gave up, and counts a release as lost only if no lost entry can have delivered it. */
+/** Ends the releases that a restore discarded. A release counts as lost only if no lost entry can have delivered it. */
 export function* deliveriesAcrossRestores({ legs }: History, { ledgers }: Context): Generator<Doubt> {
   for (const leg of legs) {
     const { gateway, to, first, latest } = leg
@@ -34,8 +34,8 @@ function whoMayHaveForgotten({ gateway, to, first, latest }: Leg, end: number, l
 }
 
 /**
- * Judges a copy that outlasted its deadline, by `end`. If the deadline lay in lost history, the gateway may have erased
- * the content in time, and the backup brought it back. The gateway must then erase it again at once.
+ * Judges a copy that was still stored at `end`, past its deadline. If the deadline was in lost history, the gateway may
+ * have erased the content in time before the backup brought it back. The gateway must then erase it again at once.
  */
 export function stateOfOverdue(
   { arrival: { gateway }, dueAt, erasure }: { arrival: Arrival; dueAt: number; erasure?: Erasure },

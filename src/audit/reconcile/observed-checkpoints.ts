@@ -1,4 +1,4 @@
-// A checkpoint has no date. When it existed is shown only by those who cosigned or kept it.
+// A checkpoint has no date. This file bounds its date from the records of the parties that cosigned or stored it.
 import { SKEW_MS } from '../../base/time.js'
 import { isBeforeRevocation } from '../../chain/witness.js'
 import { lastIn, type Origin } from '../../evidence/checkpoint.js'
@@ -9,15 +9,15 @@ import type { Evidence } from '../read/evidence.js'
 export interface ObservedCheckpoint extends RootClaim, Origin {
   /** The last entry that it covers. */
   last: number
-  /** By its gateway's clock, it had been signed by this time, which is infinite if nothing dates it. */
+  /** The latest time at which it can have been signed, by its gateway's clock. Infinite if nothing dates it. */
   signedBy: number
-  /** By that clock, it was still being shown to witnesses at this time, if any has dated it. */
+  /** A time at which the gateway was still showing it to witnesses, by the same clock. Absent without a cosignature. */
   currentAt?: number
-  /** The other party on whose word those two times rest, unless its own gateway has put them on record. */
+  /** The other party that those two times come from. Absent if the gateway's own export has the checkpoint. */
   datedBy?: string
   /** Whether its key is revoked and nobody had it before that, so that a thief may have signed it. */
   isDisowned: boolean
-  /** Names it, and where it is. */
+  /** Describes the checkpoint and its place in the input, for messages. */
   words: string
 }
 

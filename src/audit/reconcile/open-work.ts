@@ -1,4 +1,4 @@
-// What the openings say of the work that was open when their exports began, and where that leaves the audit in doubt.
+// Checks the opening lines' lists of deliveries and erasures that were unfinished when each export began.
 import { plural } from '../../base/text.js'
 import { type Doubt, doubt, shortfall } from '../finding.js'
 import type { Recorded } from '../read/facts.js'
@@ -9,7 +9,7 @@ import { witnessRefused } from './continuity.js'
 import { type History, isWaiting } from './history.js'
 import type { Ledgers } from './ledgers.js'
 
-/** What an earlier export shows to be open still must be in the list of each later export that joins it. */
+/** Work that an earlier export leaves unfinished must be listed in the opening line of each later export in its run. */
 export function* openWorkCarried(history: History, context: Context): Generator<Doubt> {
   const { ledgers } = context
   if (history.sharesDigest) return
@@ -68,7 +68,7 @@ export function* doubtsOnOpenings({ ledgers }: Context): Generator<Doubt> {
     }
 }
 
-/** The gateways whose exports begin midway, and are too old to say what was open there. */
+/** The gateways whose exports start in mid-ledger, in a format too old to list the work that was unfinished then. */
 export function silentOnOpenWork(ledgers: Ledgers): string[] {
   return ledgers.all
     .filter(({ runs }) => runs.some(({ first, lostAt }) => !lostAt && first.firstSeq > 1 && !first.opening.open))

@@ -28,7 +28,7 @@ function originOf(fact: Fact): string | undefined {
   return 'origin' in fact ? fact.origin : undefined
 }
 
-/** The origins of the envelopes that a fact can be about, judged by what its own ledger admitted and was asked. */
+/** The origins of the envelopes that a fact may be about, going by the admissions and requests in the same ledger. */
 function candidatesFor(fact: Fact, origins: string[], facts: Fact[]): string[] {
   const stated = originOf(fact)
   if (stated) return [stated]
@@ -51,7 +51,10 @@ function candidatesFor(fact: Fact, origins: string[], facts: Fact[]): string[] {
   return candidates.length > 0 ? candidates : origins
 }
 
-/** A confirmation covers every envelope that was asked about, and as many deliveries as envelopes leave no doubt. */
+/**
+ * Whether a fact is true of all candidates. A confirmation covers every envelope that was asked about. Deliveries cover
+ * all candidates if there are at least as many deliveries as candidates.
+ */
 function holdsForAll(fact: Fact, candidates: string[], facts: Fact[]): boolean {
   if (fact.type !== 'delivered') return fact.type === 'erasure-confirmed'
   const same = facts.filter(

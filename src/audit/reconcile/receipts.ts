@@ -1,4 +1,4 @@
-// A receipt names its issuer's last entry. That pins the issuer's whole ledger up to there.
+// A receipt names the hash of its issuer's last entry, and so commits the issuer to its whole ledger up to there.
 import { groupBy } from '../../base/collections.js'
 import { isoTime } from '../../base/time.js'
 import type { Key } from '../../chain/trust.js'
@@ -20,22 +20,22 @@ export function* checkReceipts(context: Context): Generator<Remark | Doubt> {
       const { issuer, issuedAt } = receipt
       const named = (links.get(receipt.head) ?? []).flatMap(([, part, seq]) => ledgers.runOf({ part, seq }) ?? [])
       const isCovered = ledgers.mustHold(issuer, issuedAt, receipt.at)
-      const isBorneOut = isCovered && namesAnEntry(receipt, named, context)
+      const isCorroborated = isCovered && namesAnEntry(receipt, named, context)
       if (!named.some((run) => run.first.opening.gateway === issuer)) ledgers.noteMissingEntry(issuer, issuedAt)
-      if (isCovered && !isBorneOut) {
+      if (isCovered && !isCorroborated) {
         const problem = `On ${isoTime(issuedAt)} ${issuer} signed for a ledger head that its export does not hold: its ledger was rewritten since, or put back without a record.`
         rewrites.add(issuer, problem, { file: evidence.fileOf(receipt), line: receipt.line }, 'receipt')
         continue
       }
-      const fault = unwitnessed(receipt, isBorneOut, context)
+      const fault = unwitnessed(receipt, isCorroborated, context)
       if (fault) yield isDoubt(fault) ? fault : { position: receipt, fault }
     }
   }
 }
 
 /**
- * Only a hash on the unbroken chain of that time counts. An opening's `prev` is just its signer's word, so it serves only
- * for a receipt that need not have written anything.
+ * Whether the receipt's head is in the issuer's run for that time. An opening line's `prev` is only its signer's claim.
+ * So it counts only for a receipt that accepts nothing, for which the issuer need not have written an entry.
  */
 function namesAnEntry({ issuer, issuedAt, head, accepts }: HeldReceipt, named: Run[], { ledgers }: Context): boolean {
   return ledgers
@@ -44,15 +44,16 @@ function namesAnEntry({ issuer, issuedAt, head, accepts }: HeldReceipt, named: R
     .some((run) => named.includes(run) || (!accepts && run.first.prev === head))
 }
 
-/** A receipt by a revoked key stands if its holder had it in time, or its issuer's ledger bears it out. */
+/** A receipt under a revoked key is valid if its holder had it in time, or if its issuer's ledger corroborates it. */
 function unwitnessed(
   receipt: HeldReceipt,
-  isBorneOut: boolean,
+  isCorroborated: boolean,
   { evidence, ledgers }: Context,
 ): Reason | Doubt | undefined {
   const key = evidence.trust.key(receipt.issuer, receipt.keyId) as Key
   if (key.revokedAt === undefined) return undefined
-  if (ledgers.wasHeldInTime(receipt, key) || (isBorneOut && isBeforeRevocation(receipt.issuedAt, key))) return undefined
+  if (ledgers.wasHeldInTime(receipt, key) || (isCorroborated && isBeforeRevocation(receipt.issuedAt, key)))
+    return undefined
   const { issuer, issuedAt, at } = receipt
   if (isBeforeRevocation(issuedAt, key) && ledgers.isGiven(issuer) && !ledgers.mustHold(issuer, issuedAt, at))
     return witnessMissing(key, issuer)

@@ -1,4 +1,4 @@
-// Where an envelope was, by all the evidence. What a single entry shows has been judged as it was read.
+// Checks where an envelope was, using all the evidence. read/decision-rules.ts checks what a single entry shows.
 import { SKEW_MS } from '../../base/time.js'
 import { isInside, type Place } from '../../sovereignty/places.js'
 import type { Residency } from '../../sovereignty/residency.js'
@@ -11,7 +11,9 @@ import { arrivalsAt, type History, headerFor, isWaiting, type Leg, placeRecipien
 import type { Run } from './run.js'
 import { wasSealed } from './seals.js'
 
-/** A stamp says where its recipient was meant to be. The receipt says where it was, whatever it answered. */
+/**
+ * A stamp says where its recipient should be. A receipt says where the recipient was, even if it refused the envelope.
+ */
 export function* receiptsInside(history: History): Generator<Remark> {
   for (const answer of history.answers) {
     const { gateway, issuer, location } = answer
@@ -25,7 +27,7 @@ export function* receiptsInside(history: History): Generator<Remark> {
   }
 }
 
-/** A recipient that has signed nothing is where its card has it. */
+/** If a recipient signed no receipt, its card gives its location. */
 export function* recipientsInside(history: History, context: Context): Generator<Remark | Doubt> {
   for (const leg of history.legs) {
     const residency = residencyFor(history, leg.gateway)
@@ -41,7 +43,7 @@ function checkDelivered(leg: Leg, residency: Residency, { evidence }: Context): 
   const { gateway, to, first, latest, delivery } = leg
   const keys = evidence.trust.keys(to)
   const place = abroadAt(keys, latest.at, residency)
-  // If it moved in between, the ack may be all that came after the move.
+  // If the recipient moved between release and delivery, perhaps only the acknowledgement came after the move.
   if (place && ((leg.release && abroadAt(keys, first.at, residency)) || hasNoKeyInside(keys, latest.at, residency))) {
     placeRecipient(leg, place)
     return leg.fault ? undefined : failLeg(leg, sentAbroad(gateway, to, `took it in ${place}`, residency))
@@ -58,7 +60,7 @@ function checkUndelivered(
   history: History,
   context: Context,
 ): Remark | Doubt | undefined {
-  // Of a release from before the evidence, only a refusal shows that it was still being sent.
+  // For a release older than the exports, only a refusal shows that the gateway was still sending it.
   if (leg.fault || leg.outcome === 'restamped' || (!leg.release && leg.refusedAt === undefined)) return undefined
   const { evidence, ledgers, unnamedRefusals } = context
   const { gateway, to, first, refusedAt } = leg
@@ -80,7 +82,7 @@ function checkUndelivered(
   const isCovered = ledgers.covers(to, first.at, Math.max(first.at, Math.min(end, ledgers.period.until - 1)))
   const isDenied = isCovered && (!place || (held.length === 0 && refusedAt === undefined))
   if (!isDenied) return mayHaveBeenAbroad(leg, wasAbroad)
-  // A refusal that no receipt pins can be left out of a ledger, so the recipient's silence needs the sender's word too.
+  // A recipient could omit a refusal that no receipt covers. So the sender must also show that it stopped sending.
   if (leg.parkedBy === 'terms') return undefined
   return hasNoKeyInside(keys, first.at, residency) ? mayHaveBeenAbroad(leg, wasAbroad) : onlyDenied(leg, wasAbroad)
 }
@@ -93,7 +95,9 @@ function onlyDenied({ gateway, to }: Leg, place: Place): Doubt {
   )
 }
 
-/** A gateway tries until the release is settled or expired, or its terms have the recipient outside the residency. */
+/**
+ * A gateway retries until the release is settled or expires, or its terms place the recipient outside the residency.
+ */
 function endOfSending(leg: Leg, residency: Residency, { ledgers }: Context): number {
   const { to, first, latest, parkedBy, arrival } = leg
   const run = ledgers.runOf(first)
@@ -108,8 +112,9 @@ function endOfSending(leg: Leg, residency: Residency, { ledgers }: Context): num
 }
 
 /**
- * An entry is placed by its date or its own stamp, and its owner chooses both. So the place is in doubt if the card has
- * the gateway abroad at a later time that the entry may really be from, or since well before the entry.
+ * An entry's location comes from its date or its own stamp, and the gateway chooses both. So the location is in doubt
+ * if the card has the gateway outside the residency at a later time when the entry may really have been written. It is
+ * also in doubt if the card has had the gateway outside since well before the entry.
  */
 export function* holdersInside(history: History, { evidence, ledgers }: Context): Generator<Remark | Doubt> {
   for (const arrival of history.arrivals) {
@@ -133,7 +138,7 @@ export function* holdersInside(history: History, { evidence, ledgers }: Context)
   }
 }
 
-/** A gateway that moves takes its ledger along. Whether it took the content too, only an erasure before the move shows. */
+/** A gateway that moves takes its ledger along. Only an erasure before the move shows that the content did not move. */
 export function* copiesInside(copies: Copy[], { evidence, ledgers }: Context): Generator<Doubt> {
   for (const { arrival, erasedAt } of copies) {
     const { gateway, header, at } = arrival
@@ -149,10 +154,13 @@ export function* copiesInside(copies: Copy[], { evidence, ledgers }: Context): G
   }
 }
 
-/** With `storage-only`, a Worker reads each call wherever it arrives, whatever it then decides, and in both directions. */
+/**
+ * With `edge_residency = "storage-only"`, a Worker reads each HTTP request in the country where it arrives. That
+ * exposes content in both directions, even content that the gateway then refuses.
+ */
 export function* edgeConfined(history: History, context: Context): Generator<Doubt> {
   const { ledgers } = context
-  // What was admitted before the export begins has no header to show that it had no residency.
+  // An envelope admitted before the export has no header here, so it must be assumed to have a residency.
   if (!ledgers.hasOpenEdge || headerFor(history)?.policy.residency === 'any' || wasSealed(history)) return
   for (const [gateway, facts] of history.ledgers) {
     const isOpen = (fact: Recorded): boolean => ledgers.runOf(fact)?.termsAt(fact.seq)?.hasOpenEdge === true
@@ -177,7 +185,7 @@ function passedTheEdge(gateway: string): Doubt {
   )
 }
 
-/** Every place in which the evidence has the envelope, or to which it was released, with the residency that binds there. */
+/** Every place where the envelope was held or sent, each with the residency that applied. */
 export function* placesOf(history: History): Generator<[residency: Residency, place: Place]> {
   for (const { authentic, gateway, place, stamps } of history.arrivals) {
     if (!authentic) continue

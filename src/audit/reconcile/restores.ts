@@ -1,4 +1,4 @@
-// What a recorded restore has lost, and how much of that the exports from before it give back.
+// Works out what a recorded restore lost, and how much of that is in exports from before the restore.
 import { SKEW_MS } from '../../base/time.js'
 import { type Doubt, doubt, type Finding, shortfall } from '../finding.js'
 import { ALL_TIME, type Period, timeInWords } from '../period.js'
@@ -7,28 +7,28 @@ import { byShard, entriesInWords } from '../words.js'
 import type { ObservedCheckpoint } from './observed-checkpoints.js'
 import type { Run } from './run.js'
 
-/** One shard's. */
+/** One restore of one shard. */
 export class Restore {
   readonly gateway: string
   readonly shard: number
   readonly shards: number
   readonly file: string
-  /** When the lost entries were written. Before and after it, a restore excuses nothing. */
+  /** The time in which the lost entries were written. The restore explains no missing entry outside it. */
   readonly window: Period
-  /** The part of that which no export covers. */
+  /** The part of `window` that no export covers. */
   readonly hole: Period
-  /** The last entry before the restore that an export has, with all those before it. */
+  /** The exports have the history from before the restore without a gap up to this entry. */
   readonly givenThrough: number
   /** The highest number that a lost entry is known to have had. */
   reach: number
   /** Whether any evidence shows an entry of the window that no export has. */
   #goesFurther = false
-  /** The first number that may belong to one entry in the ledger, and to another in the lost history. */
+  /** The first number that may name one entry in the current ledger and a different entry in the lost history. */
   readonly #partedFrom: number
   readonly #hasEnd: boolean
   readonly #hasExport: boolean
 
-  /** `run` has the entry, and `runs` are all of its shard's. */
+  /** `run` has the `restored` entry. `runs` are all the runs of that shard. */
   constructor(
     readonly entry: RestoredEntry,
     run: Run,
@@ -53,20 +53,23 @@ export class Restore {
       ...run.exports.filter(({ head }) => head.last_seq === seq - 1),
       ...goesOn.flatMap(({ exports }) => exports),
     ].filter(({ head }) => Date.parse(head.at) <= entry.at)
-    // An export from just before a late entry may be of either history.
+    // If the gateway noticed the loss late, an export from just before the entry may be of either history.
     const coveredUntil = isLate ? ALL_TIME.since : Math.max(...before.map((each) => each.declared.until))
     this.hole = { since: Math.min(Math.max(since, coveredUntil), at), until: at + 1 }
     this.givenThrough = Math.max(seq - 1, ...before.map(({ lastSeq }) => lastSeq))
     this.reach = Math.max(this.givenThrough, lost?.through_seq ?? 0)
     this.#hasExport = coveredUntil >= since
-    // An export that goes on from the entry named as the last shows that the gateway did not know where its loss ended.
+    // If an export continues past the entry named as the last one, the gateway did not know where its loss ended.
     this.#hasEnd =
       lost?.through_hash === prev
         ? this.givenThrough < seq
         : runs.some(({ first, last }) => first.opening.first_seq <= seq && last.hash === lost?.through_hash)
   }
 
-  /** `open-ended` where exports have all that anything shows, but the entry does not say where the loss ended. */
+  /**
+   * `given` if exports have every lost entry, and `missing` if they do not. `open-ended` if they have every lost entry
+   * that is known, but the `restored` entry does not say where the loss ended.
+   */
   get state(): 'given' | 'open-ended' | 'missing' {
     if (this.#goesFurther) return 'missing'
     if (this.#hasEnd) return 'given'
@@ -85,7 +88,10 @@ export class Restore {
     return isLate && first < seq && last >= this.#partedFrom && signedBy >= this.window.since
   }
 
-  /** For a checkpoint whose entries no export has. `isKept` if the ledger still has its tree, as far as that goes. */
+  /**
+   * Whether this restore explains a checkpoint whose entries no export has. `isKept` is true if the current ledger
+   * still has the start of the checkpoint's tree.
+   */
   hasLost({ first, last, signedBy, currentAt }: ObservedCheckpoint, isKept: boolean): boolean {
     const { entry, window } = this
     if (signedBy < window.since) return false
@@ -93,13 +99,13 @@ export class Restore {
     // A witness can cosign an old checkpoint again at any time, so its date alone does not outweigh the entry.
     const mayBeInTime = isInTime || currentAt === undefined || last <= (entry.lost?.through_seq ?? 0)
     if (isKept) return first < entry.seq && last >= entry.seq && mayBeInTime
-    // Another tree may have come and gone in the time that was lost, as when a gateway starts without its store.
+    // A whole tree may have started and ended within the lost time, as when a gateway starts without its store.
     if (currentAt !== undefined) return isInTime
     return Number.isFinite(signedBy) ? signedBy < window.until + 2 * SKEW_MS : first === 1 || last >= entry.seq
   }
 }
 
-/** Zero if such an entry may lie before the run. */
+/** The number of the first entry dated `since` or later. Zero if that entry may lie before the run. */
 function firstDatedFrom(since: number, run: Run): number {
   for (const { seq, at } of run.leaves(0)) if (at >= since) return seq > run.first.firstSeq ? seq : 0
   return run.last.lastSeq + 1
@@ -118,7 +124,7 @@ export function restoresIn(runs: Run[]): Restore[] {
 
 /** One finding for each time that a gateway was restored, however many shards it has. `restores` are in order. */
 export function* reportRestores(restores: Restore[]): Generator<Finding | Doubt> {
-  for (const shards of occasionsIn(restores)) {
+  for (const shards of restoreEventsIn(restores)) {
     const [{ gateway, entry, file }] = shards
     const lead =
       entry.backupAt > 0
@@ -131,8 +137,8 @@ export function* reportRestores(restores: Restore[]): Generator<Finding | Doubt>
       continue
     }
     const given = shards.filter(({ givenThrough, entry }) => givenThrough >= entry.seq)
-    const stretches = byShard(given, ({ entry, givenThrough }) => entriesInWords(entry.seq, givenThrough))
-    const message = `${lead} ${given.length > 0 ? `It lost ${stretches}, which an earlier export has.` : 'Nothing shows that it lost an entry.'}`
+    const ranges = byShard(given, ({ entry, givenThrough }) => entriesInWords(entry.seq, givenThrough))
+    const message = `${lead} ${given.length > 0 ? `It lost ${ranges}, which an earlier export has.` : 'Nothing shows that it lost an entry.'}`
     yield { kind: 'reconciliation', file, authentic: true, notice: { code: 'restored', message } }
     const open = shards.filter(({ state }) => state === 'open-ended')
     if (open.length > 0)
@@ -143,24 +149,24 @@ export function* reportRestores(restores: Restore[]): Generator<Finding | Doubt>
   }
 }
 
-function occasionsIn(restores: Restore[]): [Restore, ...Restore[]][] {
-  const occasions: [Restore, ...Restore[]][] = []
+function restoreEventsIn(restores: Restore[]): [Restore, ...Restore[]][] {
+  const events: [Restore, ...Restore[]][] = []
   for (const restore of restores) {
-    const same = occasions.findLast(([{ gateway }]) => gateway === restore.gateway)
+    const same = events.findLast(([{ gateway }]) => gateway === restore.gateway)
     const isSame = same && restore.entry.at - same[0].entry.at <= SKEW_MS
     if (isSame && !same.some(({ shard }) => shard === restore.shard)) same.push(restore)
-    else occasions.push([restore])
+    else events.push([restore])
   }
-  return occasions
+  return events
 }
 
 function lacking(shards: Restore[]): string {
-  const stretches = byShard(shards, ({ givenThrough, reach, entry }) => {
+  const ranges = byShard(shards, ({ givenThrough, reach, entry }) => {
     if (entry.isLate) return `an unknown number of entries`
     if (reach <= givenThrough) return `any entries after ${givenThrough}`
     const known = entriesInWords(givenThrough + 1, reach)
     return reach === entry.lost?.through_seq ? known : `${known} or more`
   })
   const since = Math.min(...shards.map(({ hole }) => hole.since))
-  return `That lost ${stretches}, written ${since > 0 ? `from ${timeInWords(since)}` : 'before it'}, and no export has them`
+  return `That lost ${ranges}, written ${since > 0 ? `from ${timeInWords(since)}` : 'before it'}, and no export has them`
 }

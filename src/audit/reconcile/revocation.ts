@@ -1,4 +1,4 @@
-// Stamps of revoked keys that their own chain does not witness. The rule itself is in chain/witness.ts.
+// Checks stamps by revoked keys that no later stamp in their chain witnesses. The rule itself is in chain/witness.ts.
 import { SKEW_MS } from '../../base/time.js'
 import { signerOf } from '../../chain/chain.js'
 import type { Key } from '../../chain/trust.js'
@@ -30,9 +30,9 @@ function judge(stamp: Stamp, arrival: Arrival, history: History, context: Contex
   )
   if (witnesses.some((witness) => isWitness(witness, key))) return undefined
   if (holders.some((holder) => ledgers.wasCosignedBefore(holder, key))) return undefined
-  const lacksOnlyAHead = (holder: Arrival): boolean =>
+  const lacksOnlyValidHead = (holder: Arrival): boolean =>
     ledgers.awaitsVouching(holder, key) && (holder.gateway !== key.owner || !hasUnheardWitness(stamp, holder, context))
-  if (holders.some(lacksOnlyAHead)) return undefined
+  if (holders.some(lacksOnlyValidHead)) return undefined
 
   const index = arrival.stamps.includes(stamp) ? arrival.stamps.indexOf(stamp) : arrival.stamps.length
   const about = subjectOf(
@@ -42,13 +42,13 @@ function judge(stamp: Stamp, arrival: Arrival, history: History, context: Contex
   const problem = `Stamp ${index} uses revoked key ${key.id}, and no other party's receipt or ledger has it before the revocation.`
   const wasTaken =
     arrival.gateway !== key.owner || history.legs.some((leg) => leg.arrival === arrival && hasArrived(leg))
-  // A thief cannot put a stamp in a ledger that its owner goes on to sign with a good key.
-  const isOwnWord = holders.some(
+  // A thief cannot add a stamp to a ledger that its owner later signs with a valid key.
+  const isSelfAttested = holders.some(
     (each) => each.gateway === key.owner && ledgers.isVouched(each) && (isBeforeRevocation(each.at, key) || !wasTaken),
   )
-  const cut = isOwnWord ? undefined : cutOffWitness(stamp, key, arrival, history, context)
+  const cut = isSelfAttested ? undefined : cutOffWitness(stamp, key, arrival, history, context)
   if (cut) return witnessMissing(key, cut)
-  if (!isOwnWord)
+  if (!isSelfAttested)
     return failArrival(
       arrival,
       { code: 'key-revoked', message: `${problem} Add their export, or a new one from ${key.owner}.`, stamp: index },
@@ -79,7 +79,7 @@ function cutOffWitness(
   return path.find((gateway) => context.ledgers.isCutWithin(gateway, stamp.at - SKEW_MS, key.revokedAt as number))
 }
 
-/** Whether it was released to a gateway whose ledger was not given. */
+/** Whether the stamp was released to a gateway that could witness it, but whose ledger was not given. */
 function hasUnheardWitness(stamp: Stamp, arrival: Arrival, { evidence, ledgers }: Context): boolean {
   return releasesWith(stamp, arrival).some(({ to }) => evidence.gateways.has(to) && !ledgers.isGiven(to))
 }

@@ -1,12 +1,13 @@
-// A ledger that was rewritten, replaced or put back disagrees with every record of what it has lost. That is one finding.
+// A ledger that was rewritten, replaced or rolled back contradicts every other record of the entries that it lost. This
+// file merges those contradictions into one finding for each gateway.
 import { ensure } from '../../base/collections.js'
 import { plural } from '../../base/text.js'
 import type { Finding, Reason, Remark } from '../finding.js'
 
-/** What shows it, the most telling first. The first three are checkpoints. */
+/** The kinds of evidence for a rewrite, strongest first. The first three come from checkpoints. */
 const GROUNDS = ['origin', 'root', 'date', 'export', 'receipt'] as const
 
-/** So many of the records that it contradicts stay findings of their own, unless a checkpoint says it all. */
+/** Up to this many contradicted records are also reported singly, unless a checkpoint proves the rewrite. */
 const FEW = 3
 
 export type Ground = (typeof GROUNDS)[number]
@@ -16,7 +17,7 @@ interface Rewrite extends Pick<Finding, 'file' | 'line'> {
   rank: number
   lacking: number
   examples: Remark[]
-  /** The party whose date all that shows it rests on, if there is one. */
+  /** Set if all the evidence for the rewrite depends on a date that another party gave. It names that party. */
   datedBy?: string
 }
 
@@ -34,7 +35,7 @@ export class Rewrites {
     if (datedBy === undefined) known.datedBy = undefined
   }
 
-  /** Takes a remark over, if it only follows from a rewrite. */
+  /** Returns true, and counts the remark under the rewrite, if a known rewrite explains the remark. */
   absorb(remark: Remark): boolean {
     const rewrite = this.#byGateway.get(remark.lackedBy ?? '')
     if (rewrite && rewrite.lacking++ < FEW) rewrite.examples.push(remark)

@@ -2,35 +2,35 @@ import { ALL_TIME, type Period } from '../period.js'
 import type { Evidence } from '../read/evidence.js'
 import type { ClockReset, RestoredEntry, TermsChange } from '../read/export-check.js'
 import type { Leaf } from '../read/leaves.js'
-import type { Turn } from './branches.js'
+import type { TreeStart } from './branches.js'
 import type { Export } from './exports.js'
 import { Witnessing } from './witnessing.js'
 
-/** An unbroken stretch of one shard's chain. */
+/** An unbroken range of one shard's entries, joined from one or more exports. */
 export class Run {
   readonly exports: Export[] = []
   readonly termsChanges: TermsChange[] = []
   readonly resets: ClockReset[] = []
   readonly restores: RestoredEntry[] = []
   readonly witnessing: Witnessing
-  /** The runs that a signed checkpoint shows to go on from this one's end. */
+  /** The runs that a signed checkpoint shows to be in one history with the end of this run. */
   readonly tiedTo = new Set<Run>()
-  /** The entries up to here rest on more than a revoked key. */
+  /** Something other than a revoked key vouches for the entries up to this number. */
   vouchedThrough = -1
-  /** The times at which nothing can have been written that the run lacks. */
+  /** The period for which the run is shown to have every entry. */
   period: Period = { since: 0, until: 0 }
-  /** Those times by its exports' own word, whatever has become of their keys. */
+  /** The period that the run's exports declare, even if their keys have been revoked. */
   readonly declared: Period = { since: ALL_TIME.until, until: ALL_TIME.since }
-  /** For each export, how far the run had come without it. */
+  /** For each export, the last entry that the run already had when that export was added. */
   readonly #knownThrough = new Map<number, number>()
   /** The export that reaches furthest. */
   last: Export
 
-  /** `lostAt` is the restore that gave these entries up, if one did. */
+  /** `lostAt` is the restore that discarded these entries, if one did. */
   constructor(
     readonly first: Export,
     private readonly evidence: Evidence,
-    readonly lostAt?: Turn,
+    readonly lostAt?: TreeStart,
   ) {
     this.last = first
     this.witnessing = new Witnessing(evidence.revokedKeys)
@@ -51,12 +51,12 @@ export class Run {
     if (next.lastSeq > known) this.last = next
   }
 
-  /** Whether another export has this entry too, and counts for both. */
+  /** Whether an export that was added earlier also has this entry. Only that first copy is counted. */
   isRepeat(part: number, seq: number): boolean {
     return seq <= (this.#knownThrough.get(part) ?? -1)
   }
 
-  /** A run that a restore gave up also has the kept entries of the export that it was cut from. */
+  /** A discarded run also yields the kept entries of the export that it was split from. */
   *leaves(from: number): Generator<Leaf> {
     for (const each of this.exports) {
       const known = this.#knownThrough.get(each.part) as number
@@ -83,12 +83,12 @@ export class Run {
     return this.termsChanges.findLast((change) => change.seq <= seq)
   }
 
-  /** An entry that was dated ahead counts as dated at the reset that follows it. */
+  /** An entry that was dated in the future counts as dated at the clock reset that follows it. */
   dateOf({ seq, at }: { seq: number; at: number }): number {
     return this.resets.reduce((date, reset) => (reset.seq > seq ? Math.min(date, reset.to) : date), at)
   }
 
-  /** The latest time that the ledger has been set back from, between two entries. Only its owner says that it was wrong. */
+  /** The latest time from which the clock was set back between two entries. Only the gateway says that it was wrong. */
   resetFrom(afterSeq: number, beforeSeq: number): number {
     const between = this.resets.filter(({ seq }) => afterSeq < seq && seq < beforeSeq)
     return Math.max(...between.map(({ from }) => from))

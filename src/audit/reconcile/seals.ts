@@ -4,14 +4,14 @@ import { subjectOf } from '../read/facts.js'
 import { failArrival } from './context.js'
 import type { History } from './history.js'
 
-/** By the saved envelope, or else by every ledger that has it. */
+/** The saved envelope decides, if there is one. Otherwise every ledger that has the envelope must mark it as sealed. */
 export function wasSealed(history: History): boolean {
   if (!history.arrivals.some(({ sealed }) => sealed)) return false
   const entries = history.arrivals.filter(({ type }) => type !== 'saved')
   return shownBySaved(history) ?? (entries.length > 0 && entries.every(({ sealed }) => sealed))
 }
 
-/** Release 0.1.0 marks nothing as sealed, so a ledger without the mark leaves it open, and shows nobody to be wrong. */
+/** Release 0.1.0 never marks an envelope as sealed. So a missing mark leaves the question open, and is not a fault. */
 export function* sealsAgreed(history: History): Generator<Remark> {
   const marked = history.arrivals.filter(({ type, sealed }) => sealed && type !== 'saved')
   if (!marked[0] || wasSealed(history)) return

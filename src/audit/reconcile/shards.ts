@@ -1,4 +1,4 @@
-// Sorts the intact exports by gateway and shard, and joins each shard's.
+// Groups the intact exports by gateway and shard, and joins each shard's exports into runs.
 import { groupBy } from '../../base/collections.js'
 import type { Finding } from '../finding.js'
 import type { Evidence } from '../read/evidence.js'
@@ -13,9 +13,9 @@ export interface Shard {
   gateway: string
   shard: number
   exports: Export[]
-  /** Of the ledger as it is now, in order. */
+  /** The runs of the current ledger, in order. */
   runs: Run[]
-  /** Those, and then the runs that restores have given up. */
+  /** `runs`, followed by the runs that restores discarded. */
   allRuns: Run[]
   restores: Restore[]
   failures: Finding[]

@@ -1,4 +1,4 @@
-// Grows one tree again from a run's entries, to find its root at each size that somebody has a claim about.
+// Rebuilds a Merkle tree from a run's entries, to find its root at each size that a claim names.
 import { lastIn, type Origin, writeOrigin } from '../../evidence/checkpoint.js'
 import { type Frontier, grow, rootOf } from '../../evidence/merkle.js'
 import type { Leaf } from '../read/leaves.js'
@@ -6,10 +6,10 @@ import { isSameTree } from './branches.js'
 import type { Run } from './run.js'
 
 export class TreeWalk {
-  /** The first and the last of the run's entries that are its leaves. */
+  /** The first and the last of the run's entries that are leaves of this tree. */
   readonly start: number
   readonly end: number
-  /** Whether the tree that it starts from is shown to end with the run's entries before `start`. */
+  /** Whether the initial tree is shown to end with the run's entries before `start`. */
   readonly followsRun: boolean
   readonly #leaves: Iterator<Leaf>
   #root?: string
@@ -52,7 +52,10 @@ export class TreeWalk {
   }
 }
 
-/** Its smallest subtree is enough, since each entry's hash stands for all before it. */
+/**
+ * Whether the tree ends with the run's entries before `next`. Each entry's hash covers all earlier entries, so it is
+ * enough to compare the smallest subtree.
+ */
 function endsWith({ size, frontier }: Frontier, run: Run, next: number): boolean {
   const count = 2 ** (/0*$/.exec(size.toString(2))?.[0].length ?? 0)
   if (size === 0 || next - count < run.first.firstSeq) return false

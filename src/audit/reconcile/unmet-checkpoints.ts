@@ -1,4 +1,4 @@
-// What it means that an export lacks the entries under a checkpoint. Mostly they are only later, or earlier, than it.
+// Judges a checkpoint whose entries an export lacks. Usually the entries are just later or earlier than the export.
 import { SKEW_MS } from '../../base/time.js'
 import { type Doubt, shortfall } from '../finding.js'
 import { timeInWords } from '../period.js'
@@ -13,13 +13,13 @@ export interface Contradiction {
   file?: string
   problem: string
   ground: Ground
-  /** Whether it would be none if the checkpoint had another date. */
+  /** True if the contradiction depends on the checkpoint's date. */
   needsDate?: boolean
 }
 
 type Judgement = Contradiction | Doubt | undefined
 
-/** `isHeld` if some export has its entries, so that only those which cannot be set against it are left to judge. */
+/** `isHeld` is true if some export has the checkpoint's entries. Then only the other runs are left to judge. */
 export function judgeUnmet(
   observed: ObservedCheckpoint,
   shard: Shard,
@@ -36,7 +36,7 @@ export function judgeUnmet(
   })
 }
 
-/** A store keeps its number of shards, and only one that was replaced can have another. */
+/** A store never changes its number of shards, so an extra shard was left out or belongs to another store. */
 export function ofUndeclaredShard(observed: ObservedCheckpoint, { exports }: Shard): Contradiction | undefined {
   const { gateway, shard, signedBy, currentAt = Number.NEGATIVE_INFINITY, words } = observed
   const denial = exports.find(
@@ -53,7 +53,7 @@ function pastTheEnd(observed: ObservedCheckpoint, { run, end }: TreeWalk, { allR
     return { file: run.last.file, problem, ground: 'date', needsDate: true }
   }
   const { until } = run.declared
-  // After a reset, the same time comes twice.
+  // After a clock reset, the same time occurs twice.
   if (allRuns.some(({ resets }) => resets.some(({ seq }) => seq > end))) return undefined
   if (signedBy < until) {
     const problem = `The ledger of ${gateway} ends at entry ${end} and claims to be whole until ${timeInWords(until)}, but had reached entry ${last} by then in ${words}: it was cut short, or put back without a record.`
@@ -80,7 +80,7 @@ function ofOtherTree(observed: ObservedCheckpoint, run: Run, isHeld: boolean): J
   const { since, until } = run.declared
   const begins = Math.min(...trees.map((tree) => tree.first))
   const isInPeriod = currentAt !== undefined && currentAt >= since && (signedBy < until || first < begins)
-  // Only a restore ends a tree. One that begins with another entry says that its ledger had none before.
+  // Only a restore ends a tree. A tree that starts with any other entry claims that the ledger had no tree before.
   const isDenied = first < begins && begins >= run.first.firstSeq && !run.restores.some(({ seq }) => seq === begins)
   if (last >= begins && (isInPeriod || isDenied)) {
     const problem = `${gateway} kept another tree than its export has, from entry ${first}, which no recorded restore explains: ${words}. Its ledger was rewritten, or its store replaced.`
@@ -95,7 +95,7 @@ function ofOtherTree(observed: ObservedCheckpoint, run: Run, isHeld: boolean): J
   )
 }
 
-/** Version 1 does not say what tree came before it, so an export of it that begins midway cannot be set against one. */
+/** A version 1 export does not name its tree. If it starts in mid-ledger, it cannot be compared with a checkpoint. */
 function unboundVersion(observed: ObservedCheckpoint, run: Run): Judgement {
   const { gateway, first, last, signedBy, words } = observed
   if (run.exports.some(({ head }) => signedBy < Date.parse(head.at))) {

@@ -1,10 +1,10 @@
-// A gateway records no header for what it could not verify. It has had that content all the same.
+// A gateway records no header for an envelope that it could not verify, but it did receive the content.
 import { ensure } from '../../base/collections.js'
 import type { Place } from '../../sovereignty/places.js'
 import type { UnnamedRefusal } from '../read/facts.js'
 
 export class UnnamedRefusals {
-  /** For each gateway and sender: in which places, and at which times, in order. One time stands for its second. */
+  /** The times of refusals, by gateway and sender and then by place. At most one time is kept for each second. */
   readonly #times = new Map<string, Map<Place, number[]>>()
 
   add({ gateway, from, place, at }: UnnamedRefusal): void {

@@ -1,5 +1,6 @@
-// How far a run stands. A head vouches for every entry before it, unless its key has been revoked since. What such a head
-// declares counts for nothing, and its entries stand only as far as something else has their hash.
+// Works out how much of a run can be trusted. An export's signed head vouches for all its entries, unless the head's
+// key has been revoked. In that case the declared period is ignored, and the entries are trusted only as far as other
+// evidence has their hash.
 import type { Key } from '../../chain/trust.js'
 import { isWitness } from '../../chain/witness.js'
 import { ALL_TIME } from '../period.js'
@@ -9,7 +10,7 @@ import type { Export } from './exports.js'
 import type { Run } from './run.js'
 import type { Shard } from './shards.js'
 
-/** The entries through `seq` stand, and none before `until` is missing. */
+/** The entries through `seq` are trusted, and no entry dated before `until` is missing. */
 interface End {
   seq: number
   until: number
@@ -36,7 +37,9 @@ export function vouchFor({ allRuns }: Shard, evidence: Evidence): void {
   }
 }
 
-/** Entries about witnessing are never witnessed themselves, so it is no lack if only those are left at the end. */
+/**
+ * The revoked key that leaves a run's end unvouched. Final entries about witnessing are exempt: nobody witnesses them.
+ */
 export function unvouchedKey(run: Run): Key | undefined {
   const { last, vouchedThrough } = run
   if (vouchedThrough >= last.lastSeq) return undefined
@@ -60,7 +63,7 @@ function cosigned({ key }: Export, run: Run): End[] {
   return [{ seq: leaf.seq, until: Math.min(quietUntil, run.firstToWitnessAfter(leaf.seq)?.at ?? quietUntil) }]
 }
 
-/** A `restored` entry that stands names the last entry that it gave up. The runs that have one are settled first. */
+/** A trusted `restored` entry vouches for the last entry that it names as lost. Runs with such entries come first. */
 function namedAsLost(run: Run, runs: Run[]): End[] {
   return runs.flatMap(({ restores, vouchedThrough }) =>
     restores.flatMap(({ seq, at, lost }) =>

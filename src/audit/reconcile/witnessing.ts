@@ -7,7 +7,7 @@ import type { Cosigning } from '../finding.js'
 export interface Reach extends Cosigning {
   seq: number
   origin: string
-  /** Whether the checkpoint ends there, so that its gateway had written no more by then. */
+  /** Whether the checkpoint ends at `seq`, so that the gateway had written no more by then. */
   isEnd: boolean
 }
 
@@ -18,7 +18,7 @@ export class Witnessing {
 
   constructor(private readonly revokedKeys: Key[]) {}
 
-  /** The furthest of each witness. */
+  /** The furthest cosignature of each witness. */
   get reaches(): Reach[] {
     return [...this.#byWitness.values()]
   }
@@ -31,12 +31,12 @@ export class Witnessing {
       if (isWitness({ key: { owner: by }, at }, key)) keepFurther(this.#beforeRevocation, key, reach)
   }
 
-  /** When the same witness first cosigned the same tree. It holds a gateway to one history only within a tree. */
+  /** When the same witness first cosigned the same tree. A witness checks consistency only within one tree. */
   since(reach: Reach): number {
     return this.#earliest.get(treeKey(reach)) ?? reach.at
   }
 
-  /** The furthest that another party had come before a key was revoked. */
+  /** The furthest cosignature that another party made before the key was revoked. */
   before(revoked: Key): Reach | undefined {
     return this.#beforeRevocation.get(revoked)
   }

@@ -1,4 +1,4 @@
-// Where envelopes went: under each sender, a bar for each recipient. It is text, so it fits any width and any page.
+// A chart of where envelopes went, with one bar for each sender and recipient. It is plain HTML, so it fits any width.
 import { html } from 'hono/html'
 import { groupBy, sum } from '../../base/collections.js'
 import type { FlowKind, Summary } from '../summary.js'

@@ -16,14 +16,14 @@ const PLACE_NAMES = new Map([
   ['any', 'anywhere'],
 ])
 
-/** A place or a union in words. Some countries' names hold a comma or an "and", so neither can join them. */
+/** Names a place or a union of places. It joins with "+", because some country names contain a comma or an "and". */
 export function placeName(places = ''): string {
   return placesIn(places)
     .map((place) => PLACE_NAMES.get(place) ?? 'place unknown')
     .join(' + ')
 }
 
-/** On a phone each row becomes a block, with the heads as labels. A row that is a string heads those after it. */
+/** On a phone each row becomes a block, labelled by `heads`. A row that is a string is a heading for the rows below. */
 export function table(heads: string[], rows: (unknown[] | string)[]): Html {
   const row = (cells: unknown[] | string): Html =>
     typeof cells === 'string'

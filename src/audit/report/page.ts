@@ -5,7 +5,7 @@ import { reasonFor } from '../../evidence/reasons.js'
 import { isInside } from '../../sovereignty/places.js'
 import { type Answers, callsInWords } from '../answers.js'
 import { CALL_WORDS } from '../call-summary.js'
-import type { Mentions } from '../counts.js'
+import type { Examples } from '../counts.js'
 import { EVERY_QUESTION, type Finding, QUESTIONS, type Question, type Reason } from '../finding.js'
 import { isEmpty, periodInWords, timeInWords } from '../period.js'
 import type { Selection } from '../selection.js'
@@ -26,7 +26,7 @@ export interface Report extends Sources {
   witnessed: Witnessed[]
 }
 
-/** So many open points stand under an answer. */
+/** How many open points are listed under an answer. */
 const OPEN_SHOWN = 4
 
 const TONES = { yes: 'good', no: 'bad', 'not-shown': 'mixed' }
@@ -143,9 +143,9 @@ function details({ answers, summary, tally, witnessed }: Report): (Html | undefi
   ]
 }
 
-function calls({ calls: { counts, byAsker, answered, unanswered } }: Summary): Html | undefined {
-  const rows = byAsker.entries.map(([[asker, state, code], count]) => [
-    asker || 'asked before this evidence begins',
+function calls({ calls: { counts, byCaller, answered, unanswered } }: Summary): Html | undefined {
+  const rows = byCaller.entries.map(([[caller, state, code], count]) => [
+    caller || 'asked before this evidence begins',
     number(count),
     [CALL_WORDS[state], code && html`: ${because(code)}`],
   ])
@@ -172,7 +172,7 @@ function stopped({ stops, unnamedRefusals }: Summary): Html | undefined {
   ])
 }
 
-function envelopes({ earliest, count }: Mentions, timeHead: string, detailHead: string, flag = '--csv'): Html {
+function envelopes({ earliest, count }: Examples, timeHead: string, detailHead: string, flag = '--csv'): Html {
   const rows = earliest.map(({ header, digest, at, detail }) => [
     header ? html`<code>${printable(header.messageId)}</code>` : html`digest <code>${digest}</code>`,
     printable(header?.topic ?? 'sent before this evidence begins'),

@@ -1,4 +1,4 @@
-// What the report rests on, so that a second auditor can tell whether they were given the same.
+// Lists the files and cards that the report used, so that a second auditor can check that they have the same input.
 import { html } from 'hono/html'
 import { plural, printable } from '../../base/text.js'
 import { fingerprint } from '../../chain/fingerprint.js'

@@ -16,7 +16,7 @@ export function witnesses(ledgers: Witnessed[]): Html | undefined {
   ])
 }
 
-/** Three columns are as many as A4 has room for, if no date is to be broken. */
+/** An A4 page has room for only three columns without wrapping a date. */
 function rowsOf({ gateway, shards, witnesses: own }: Witnessed): (unknown[] | string)[] {
   const rows = own.map((witness) => [
     printable(witness.by),
