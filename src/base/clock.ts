@@ -1,8 +1,8 @@
-/** Where a gateway gets its time. Nothing in it asks the system, so a test can pass a clock of its own. */
+/** A gateway's only source of time. The gateway never reads the system clock, so a test can pass its own. */
 export interface Clock {
   /** Milliseconds since 1970. It can be wrong, and can step either way. */
   now(): number
-  /** Milliseconds since some fixed moment. It never steps, whatever is done to `now`. */
+  /** Milliseconds since some fixed moment. It is monotonic, even if `now` steps. */
   elapsed(): number
   /** Runs `step` after `ms`. The function returned cancels that. */
   after(ms: number, step: () => void): () => void

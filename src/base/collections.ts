@@ -15,7 +15,7 @@ export function groupBy<Item, Key>(items: Iterable<Item>, keyOf: (item: Item) =>
   return groups
 }
 
-/** Cuts a list into runs of at most `bytes`. A larger member has a run to itself. */
+/** Splits a list into batches of at most `bytes`. A member larger than that gets its own batch. */
 export function inRuns<T>(members: T[], bytes: number, sizeOf: (member: T) => number): T[][] {
   const runs: T[][] = []
   let size = Number.POSITIVE_INFINITY

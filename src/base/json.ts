@@ -1,4 +1,5 @@
-// Signed JSON must mean one thing to every reader. JSON.parse does the parsing; a scan finds what it would hide.
+// Signed JSON must mean the same to every reader. JSON.parse does the parsing, and a separate scan finds the duplicate
+// keys and rounded numbers that it would hide.
 import canonicalize from 'canonicalize'
 import { clip, Refusal } from './refusal.js'
 
@@ -12,7 +13,9 @@ export interface ParsedJson {
 
 export const MAX_DEPTH = 64
 
-/** More than fit in any valid envelope. Parsed, each takes many times its bytes. */
+/**
+ * More items than any valid envelope has. The limit bounds memory, since a parsed item is many times its text's size.
+ */
 const MAX_ITEMS = 524_288
 
 const NUMBER = /-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?/y
@@ -55,7 +58,9 @@ export function duplicateKey(path: string): Refusal {
   return new Refusal('duplicate-key', `${path} appears twice, so readers could disagree on it. Keep one.`, { path })
 }
 
-/** RFC 8785. A value whose members are in order already, as in a ledger's lines, needs only JSON.stringify. */
+/**
+ * Canonical JSON (RFC 8785). A value whose members are already sorted, as in ledger lines, needs only JSON.stringify.
+ */
 export function canonical(value: unknown): string {
   if (isInOrder(value)) return JSON.stringify(value)
   try {
@@ -73,7 +78,7 @@ export function joinCanonical(members: Record<string, string | undefined>): stri
   return `{${text}}`
 }
 
-/** The integer that a JSON number spells, exactly; undefined if it is no number, has a fraction or passes 10^400. */
+/** The exact integer that a JSON number spells. Undefined if it is not a number, has a fraction or exceeds 10^400. */
 export function exactInteger(literal: string): bigint | undefined {
   const [, sign, whole, fraction = '', exponent = '0'] =
     /^(-?)(\d+)(?:\.(\d+))?(?:[eE]([+-]?\d+))?$/.exec(literal) ?? []
@@ -120,7 +125,9 @@ function notJson(text: string, position: number): Refusal {
   return new Refusal('malformed', `The text is not valid JSON near ${where}. ${advice}`)
 }
 
-/** Where a value should begin and does not. JSON.parse gives a position for every other fault, but not for this one. */
+/**
+ * The position where a value should begin but does not. JSON.parse reports a position for every error except this one.
+ */
 function strayToken(text: string): number {
   for (let index = 0, previous = ':'; ; ) {
     TOKEN.lastIndex = index

@@ -1,6 +1,6 @@
 /**
- * Wraps work that is only worth doing once for all who are waiting. Each call resolves with a run that began after it,
- * and runs never overlap.
+ * Coalesces concurrent requests for the same work. Each invocation resolves with the result of a run that began after
+ * it. Runs never overlap.
  */
 export function latest<T>(work: () => Promise<T>): () => Promise<T> {
   let running: Promise<unknown> = Promise.resolve()

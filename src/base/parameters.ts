@@ -1,6 +1,6 @@
 import { clip, invalidField } from './refusal.js'
 
-/** A query's parameters. A misspelt or repeated one is refused, since ignoring it could widen what was asked for. */
+/** Parses a query. A misspelt or repeated parameter is refused, since ignoring it could widen the request. */
 export function readParameters<Name extends string>(
   search: string,
   names: readonly Name[],

@@ -1,4 +1,4 @@
-// Durations and sizes as people type them. Text that has two readings is refused, never guessed at.
+// Parses durations and sizes as people type them. Ambiguous text is refused.
 import { quote } from './refusal.js'
 
 const SECONDS = { s: 1, m: 60, min: 60, h: 3600, d: 86_400, w: 604_800 }

@@ -1,16 +1,16 @@
 import type { Code } from './codes.js'
 
-/** Where a refusal points, and when trying again may help. */
+/** What a refusal is about, and when a retry may succeed. */
 export interface RefusalDetail {
   /** The field at fault, such as `meta.topic`. */
   path?: string
   /** The index of the stamp at fault. */
   stamp?: number
-  /** Seconds to wait before trying again. */
+  /** Seconds to wait before a retry. */
   retryAfter?: number
 }
 
-/** A refusal as it travels in an answer. */
+/** A refusal as it is sent in a response. */
 export interface RefusalJson {
   code: Code
   message: string
@@ -50,7 +50,7 @@ export function invalidField(path: string, problem: string): Refusal {
   return new Refusal('invalid-field', `${path || 'The value'} ${problem}`, { path })
 }
 
-/** For objects that callers write by hand. A misspelt name that was ignored could loosen a policy or widen a filter. */
+/** Refuses unknown members of an options object. Ignoring a misspelt name could loosen a policy or widen a filter. */
 export function refuseUnknown(value: unknown, names: readonly string[], what: string): void {
   if (typeof value !== 'object' || value === null)
     throw invalidField(what, `must be an object, with some of: ${names.join(', ')}.`)
@@ -59,7 +59,7 @@ export function refuseUnknown(value: unknown, names: readonly string[], what: st
     throw invalidField(clip(unknown), `is not a member of ${what}, which takes ${names.join(', ')}.`)
 }
 
-/** Returns the refusal that `step` throws instead of throwing it. Any other error is a fault, and passes. */
+/** Runs `step`, and returns any refusal that it throws. Any other error is a bug, and is rethrown. */
 export function attempt<T>(step: () => T): T | Refusal {
   try {
     return step()

@@ -1,11 +1,13 @@
 export type SqlValue = string | number | null | Uint8Array
 
-/** All that the store and the audit ask of SQLite. A query has at most 100 parameters, and no text holds a NUL. */
+/** What the store and the audit need from SQLite. A query has at most 100 parameters, and no text contains a NUL. */
 export interface Sql {
   all<Row>(query: string, ...values: SqlValue[]): Row[]
   first<Row>(query: string, ...values: SqlValue[]): Row | undefined
   run(query: string, ...values: SqlValue[]): void
-  /** Durable once the caller can be heard from again. Writes nothing if `work` throws. */
+  /**
+   * The writes are durable before any later response or request leaves the process. Writes nothing if `work` throws.
+   */
   transaction<T>(work: () => T): T
 }
 

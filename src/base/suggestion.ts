@@ -1,7 +1,7 @@
 import { closest, distance } from 'fastest-levenshtein'
 import { clip } from './refusal.js'
 
-/** "Did you mean …?", if `typed` is a slip or two away from a choice, or is the beginning of only one. */
+/** "Did you mean …?", if `typed` is one or two edits away from a choice, or is a prefix of exactly one choice. */
 export function didYouMean(typed: string, choices: readonly string[]): string | undefined {
   if (choices.length === 0) return undefined
   const word = clip(typed)

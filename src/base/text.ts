@@ -1,4 +1,4 @@
-/** Control characters, and those that reorder text. The escapes are JSON's, so JSON stays JSON. */
+/** Escapes control characters and those that reorder text. It uses JSON's escapes, so valid JSON stays valid. */
 export function printable(text: string): string {
   return text.replace(
     /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu,

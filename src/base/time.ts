@@ -23,7 +23,7 @@ export function isExactTime(text: string): boolean {
 
 const latest = { ms: Number.NaN, text: '' }
 
-/** A commit writes one time into every stamp and entry, so the last is remembered. */
+/** A commit writes the same time into every stamp and entry, so the last result is cached. */
 export function isoTime(ms: number): string {
   if (ms !== latest.ms) Object.assign(latest, { text: new Date(ms).toISOString(), ms })
   return latest.text
@@ -38,7 +38,7 @@ export function nanoseconds(time: number): string {
   return `${time}000000`
 }
 
-/** A length of time in the largest unit of which it has at least two. A negative one counts as none. */
+/** A duration in the largest unit of which it has at least two. A negative duration counts as zero. */
 export function roughly(seconds: number): [count: number, unit: string] {
   const [unit, size] =
     seconds < 120 ? ['s', 1] : seconds < 7200 ? ['min', 60] : seconds < 172_800 ? ['h', 3600] : ['d', 86_400]

@@ -1,10 +1,10 @@
-/** Runs one piece of work at a time, in the order of asking. One that fails does not hold up the next. */
+/** A mutex. It runs tasks one at a time, in the order of their arrival. A task that fails does not block the next. */
 export class Turns {
   #last: Promise<unknown> = Promise.resolve()
 
   take<T>(work: () => Promise<T>): Promise<T> {
     const outcome = this.#last.then(work)
-    // Only that it is over is kept, so that what it returned can be collected.
+    // Keep only the fact that the task has ended, so that its result can be garbage collected.
     this.#last = outcome.then(Boolean, Boolean)
     return outcome
   }

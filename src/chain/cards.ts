@@ -8,7 +8,7 @@ import { parseWith, settings, typedIdentity, typedIdentityPattern, typedPlace, t
 export const MYELIN_PROFILES = ['v0.8', 'rfc-0004'] as const
 export type MyelinProfile = (typeof MYELIN_PROFILES)[number]
 
-/** On a key, or on the card for all its keys. */
+/** These can be set on one key, or on the card for all its keys. */
 interface MyelinMembers {
   myelin_profile?: MyelinProfile
   myelin_principal?: string
@@ -20,7 +20,7 @@ export interface CardKey extends MyelinMembers {
   not_before: string
   not_after?: string
   revoked_at?: string
-  /** What payloads are sealed for. It has this key's place and lifetime. */
+  /** The public age key that payloads are sealed for. It shares this key's location and lifetime. */
   age_recipient?: string
 }
 

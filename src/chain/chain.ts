@@ -20,7 +20,7 @@ export interface Hop {
   signature: string
 }
 
-/** Whoever takes an envelope in live traffic. */
+/** The party that receives an envelope in live traffic. */
 export interface Receiver {
   id: string
   location?: Place
@@ -30,7 +30,7 @@ export interface Receiver {
   senderIsGateway: boolean
   /** Whether the receiver will add a stamp of its own. */
   forwards: boolean
-  /** When a broker took the envelope in, if it then waited there. */
+  /** When a broker received the envelope, if it then waited in that broker. */
   heardAt?: number
 }
 
@@ -40,7 +40,7 @@ export interface Chain {
   policy: Policy
   /** The first whole millisecond at or after publication, in a format whose stamps name the next holder. */
   publishedAt?: number
-  /** The bytes that stamp `index` signs. Absent where they cover content that is no longer at hand. */
+  /** The bytes that stamp `index` signs. Absent if they cover content that is no longer available. */
   signedBytes?(index: number): Uint8Array
   /** The format's own rules, each returning its first breach. */
   rules?: {

@@ -1,4 +1,4 @@
-// Native verifiers differ on small-order points. These checks make all of them give one answer.
+// Native verifiers differ on small-order points. These checks make all of them give the same answer.
 import { etc, Point } from '@noble/ed25519'
 import { fromBase64, rawVerifier, sha256 } from '#primitives'
 
@@ -17,7 +17,9 @@ export function keyIdOf(publicKey: Uint8Array): string {
   return sha256(publicKey).slice(0, 16)
 }
 
-/** Whether a key is canonical, not of small order and torsion-free. Slow, so it is asked once, when a card loads. */
+/**
+ * Whether a key is canonical, not of small order and torsion-free. This is slow, so it runs once, when a card loads.
+ */
 export function isSoundKey(publicKey: Uint8Array): boolean {
   try {
     const point = Point.fromBytes(publicKey, false)

@@ -2,7 +2,7 @@ import { sha256 } from '#primitives'
 import { canonical } from '../base/json.js'
 import type { Card } from './cards.js'
 
-/** 128 bits over every card, in groups that can be read out. */
+/** A 128-bit hash of the cards, in groups that are easy to read aloud. */
 export function fingerprint(cards: Card[]): string {
   return sha256(canonical(cards))
     .slice(0, 32)

@@ -19,7 +19,7 @@ export interface Bearer {
   keyId?: string
   tokenHash?: string
   scope?: Scope
-  /** What the caller's clock read when it signed, in milliseconds. */
+  /** What the sender's clock read when it signed, in milliseconds. */
   signedAt?: number
 }
 
@@ -33,7 +33,7 @@ const claims = z.object({
   scope: z.literal('subscribe').optional(),
 })
 
-/** A token that proves `signer` to the gateway `audience` for five minutes. */
+/** A token that authenticates `signer` to the gateway `audience` for five minutes. */
 export function signJwt(signer: Signer, audience: string, scope?: Scope, now: number = Date.now()): string {
   const iat = Math.floor(now / 1000)
   const signed = [
@@ -57,7 +57,7 @@ export function verifyJwt(token: string, trust: Trust, audience: string, now: nu
     scope,
   } = readPart(claims, second, 'The JWT needs iss, aud, iat and exp, and no scope but "subscribe".')
   const key = trust.key(iss, kid)
-  // One answer for both, so that a stranger cannot list the cards.
+  // An unknown key and a bad signature get the same answer, so that a stranger cannot discover the cards.
   if (!key?.verify(utf8(`${first}.${second}`), `${signature.replaceAll('-', '+').replaceAll('_', '/')}==`))
     throw unauthenticated(
       `The JWT is not signed by a key that ${audience} knows. Check the URL, and send its operator your current card.`,
@@ -73,7 +73,7 @@ export function verifyJwt(token: string, trust: Trust, audience: string, now: nu
   return { id: iss, keyId: kid, scope, signedAt: iat * 1000 }
 }
 
-/** A JWT that is sound but for its date, and so tells what its signer's clock read. */
+/** The refusal of a JWT that is valid except for its date. It reveals what the signer's clock read. */
 export class UntimelyJwt extends Refusal {
   constructor(
     readonly signer: string,

@@ -1,4 +1,4 @@
-// Revocations apart from their cards, so that they can outlast a card that is replaced by an older one.
+// Keeps revocations separately from cards, so that they survive if a card is replaced by an older version.
 import { type Card, type CardKey, cardKeyId } from './cards.js'
 import { Trust } from './trust.js'
 
@@ -11,7 +11,7 @@ export function revocationsOf({ cards }: Trust): Revocations {
   )
 }
 
-/** A card's own date stands, since a revocation can be dated anew. */
+/** Adds revocations to the cards. A date already on a card wins, because an operator can change a revocation's date. */
 export function withRevocations(trust: Trust, revocations: Revocations): Trust {
   if (Object.keys(revocations).length === 0) return trust
   const revoked = (card: Card, key: CardKey): CardKey => {

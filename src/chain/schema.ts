@@ -58,7 +58,7 @@ export function foldNames(value: unknown, context: z.RefinementCtx): unknown {
   return Object.fromEntries(folded)
 }
 
-/** A typed object: its names may be in any letter case, and an unknown one is answered with a near one. */
+/** An object that a person wrote. Its names may be in any letter case, and an unknown name gets a suggestion. */
 export function settings<Shape extends z.ZodRawShape>(
   shape: Shape,
   advise?: (given: JsonObject, name: string) => string | undefined,
@@ -73,7 +73,9 @@ export function settings<Shape extends z.ZodRawShape>(
   return z.preprocess(foldNames, z.strictObject(shape, { error }))
 }
 
-/** An array that stops at its first bad item. zod's own would describe every one, at great cost for a hostile list. */
+/**
+ * An array that stops at its first bad item. `z.array` would describe every bad item, which a hostile list could abuse.
+ */
 export function listOf<Item extends z.ZodType>(item: Item): z.ZodType<z.output<Item>[]> {
   return z.array(z.unknown()).transform((values, context) => {
     const items: z.output<Item>[] = []

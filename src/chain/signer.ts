@@ -64,10 +64,10 @@ export function readPrivateKeys(pem: string): PrivateKey[] {
   return blocks.map((der) => generateKey(der.subarray(16, 48)))
 }
 
-/** Of the keys at hand, the one that `id` signs with at `now`: the newest whose time has come. */
+/** Of the private keys given, the one that `id` signs with at `now`: the newest that has become valid. */
 export function currentSigner(id: string, keys: readonly PrivateKey[], trust: Trust, now: number): Signer {
-  const atHand = trust.keys(id).filter((key) => keys.some(({ keyId }) => keyId === key.id))
-  const chosen = signingKey(atHand, now)
+  const available = trust.keys(id).filter((key) => keys.some(({ keyId }) => keyId === key.id))
+  const chosen = signingKey(available, now)
   const secret = keys.find(({ keyId }) => keyId === chosen?.id)
   if (chosen && secret) return { ...secret, id, location: chosen.location }
   throw new Refusal(

@@ -22,13 +22,13 @@ export interface Key {
   verify: Verify
 }
 
-/** The cards that a verifier believes. Nothing in an envelope adds to them. */
+/** The cards that a verifier trusts. Nothing in an envelope can add to them. */
 export class Trust {
   /** Set on cards that came from a folder: returns that folder's cards as they are now. */
   reload?: () => Trust
   readonly #holders = new Map<string, { card: Card; keys: Key[] }>()
 
-  /** Checks each card, and throws on the first that is not sound. */
+  /** Validates each card, and throws on the first that is invalid. */
   constructor(cards: Iterable<unknown> = []) {
     for (const card of cards) this.add(card)
   }

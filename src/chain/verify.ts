@@ -17,7 +17,7 @@ export interface VerifyOptions {
   receiver?: Receiver
   /** How many stamps at the start have signatures that the caller has just made or checked. */
   alreadySigned?: number
-  /** Asked of each stamp of a revoked key that no later stamp witnesses, for a caller with other evidence. */
+  /** Decides on a stamp by a revoked key that no later stamp witnesses. Supply it if you have other evidence. */
   isWitnessedElsewhere?(key: Key, stamp: number): boolean
 }
 
@@ -25,9 +25,9 @@ export interface Verdict {
   authentic: boolean
   /** The first check that failed. */
   fault?: Refusal
-  /** Whether it has faults and all come from time alone, so that a repeat can still be recognised as one. */
+  /** True if there are faults and all are about timing. A gateway can then still recognise a repeated envelope. */
   onlyLate: boolean
-  /** The key behind each stamp, where the cards have it. */
+  /** The key of each stamp, if the cards have it. */
   keys: (Key | undefined)[]
 }
 
@@ -49,7 +49,7 @@ export function verifyChain(chain: Chain, trust: Trust, options: VerifyOptions =
   }
 }
 
-/** Checking ends at the first fault that is not one of time, so each step may rely on the steps before it. */
+/** Checking stops at the first fault that is not about timing, so each step may rely on the steps before it. */
 function addFaults(earlier: Refusal[], step: Iterable<Refusal>): Refusal[] {
   if (!earlier.every(isTiming)) return earlier
   const faults = [...earlier]
@@ -69,7 +69,9 @@ export type SignatureCheck = [publicKey: string, message: Uint8Array, signature:
 
 export type CheckSignatures = (checks: SignatureCheck[]) => Promise<boolean[]>
 
-/** Each chain's `alreadySigned`, as `check` finds it. Whatever it does not confirm, the verifier checks again. */
+/**
+ * Computes each chain's `alreadySigned` with `check`. The verifier checks again any signature that was not confirmed.
+ */
 export async function countSigned(
   chains: (Chain | undefined)[],
   trust: Trust,
@@ -229,7 +231,8 @@ function* arrivalFaults(chain: Chain, keys: Key[], trust: Trust, receiver: Recei
   }
   if (receiver.forwards && hops.length === MAX_STAMPS) yield tooLong()
 
-  // A subscriber reads what its gateway took earlier. That gateway's stamp has been checked as the witness of when.
+  // Only a forwarder refuses every revoked key. A subscriber reads what its gateway admitted earlier, and that
+  // gateway's stamp has already been checked as the witness.
   const revoked = receiver.forwards ? keys.findIndex((key) => key.revokedAt !== undefined) : -1
   if (revoked >= 0) yield at(revoked, 'key-revoked', 'uses a revoked key. Sign with a current key.')
   yield* chain.rules?.arrival?.(receiver, trust) ?? []
@@ -237,7 +240,7 @@ function* arrivalFaults(chain: Chain, keys: Key[], trust: Trust, receiver: Recei
   const horizon = receiver.now + SKEW_MS
   const ahead = hops.findIndex((hop) => hop.at > horizon)
   if (ahead >= 0) yield at(ahead, 'clock-skew', `is dated ${aheadOf(receiver, (hops[ahead] as Hop).at)}`)
-  // Each gap may be within bounds while the forwarder's own stamp would fall too far before publication.
+  // Each gap between stamps may be within the skew, and yet the forwarder's own stamp be too far before publication.
   if (receiver.forwards && publishedAt !== undefined && publishedAt > horizon)
     yield new Refusal('clock-skew', `The envelope is published at ${aheadOf(receiver, publishedAt)}`, {
       path: 'meta.published_at_ns',

@@ -1,4 +1,5 @@
-// Who may sign for an identity that has no key. A card is its owner's own word, so one card alone cannot settle that.
+// Decides who may sign for an identity that has no key. A card is only its owner's claim, so other cards are checked
+// too.
 import { isoTime } from '../base/time.js'
 import type { Hop } from './chain.js'
 import type { Trust } from './trust.js'
@@ -18,7 +19,7 @@ export function vouchingProblem(
   if (hadKey(identity, at, trust))
     return `is signed by ${signer} for ${identity}, which had a key of its own at ${isoTime(at)}. Have it sign for itself.`
 
-  // Otherwise a stranger could void an organisation's own stamps by claiming its hubs.
+  // An organisation may always sign for its own hubs. Otherwise a stranger could void its stamps by claiming them.
   if (organisationName(signer) === organisationName(identity)) return undefined
   const rival = trust.cards.find(
     ({ id }) =>

@@ -1,8 +1,8 @@
-// The age library. It is loaded on first use, so that a program which seals nothing never pays for it.
+// Wraps the age library. It is loaded on first use, so a program that seals nothing never loads it.
 import type { Decrypter } from 'age-encryption'
 import { Refusal } from '../base/refusal.js'
 
-/** Each costs whoever opens the file one key exchange for each of their keys. */
+/** Each reader costs whoever opens the file one key exchange for each of their own keys. */
 export const MAX_READERS = 100
 
 const AGE_KEY = /^AGE-SECRET-KEY-(PQ-)?1[0-9A-Z]{58}$/
@@ -48,7 +48,7 @@ export async function checkAgeKeys(secrets: string[]): Promise<void> {
   await decrypterFor(secrets)
 }
 
-/** `recipients` are by identity. */
+/** `recipients` maps each reader's identity to its public age key. */
 export async function encrypt(plaintext: Uint8Array, recipients: Map<string, string>): Promise<Uint8Array> {
   const encrypter = new (await age()).Encrypter()
   const unsound = (whose: string): Refusal =>
@@ -65,7 +65,7 @@ export async function encrypt(plaintext: Uint8Array, recipients: Map<string, str
 export async function decrypt(file: Uint8Array, secrets: string[]): Promise<Uint8Array> {
   return (await decrypterFor(secrets)).decrypt(file).catch((error: unknown) => {
     if (error instanceof Refusal) throw error
-    // The library's own words may quote the file.
+    // Do not pass on the library's message, which may quote the file.
     throw unreadable(
       /no identity matched/.test(String(error))
         ? 'None of the age keys at hand opens the payload. Give the key that was on your card when it was sealed.'
@@ -74,23 +74,23 @@ export async function decrypt(file: Uint8Array, secrets: string[]): Promise<Uint
   })
 }
 
-/** The last one is kept, since taking up a key costs as much as opening a file. */
+/** Caches the last decrypter, because loading a key costs as much as opening a file. */
 async function decrypterFor(secrets: string[]): Promise<Decrypter> {
   if (lastUsed?.secrets === secrets.join()) return lastUsed.decrypter
   const decrypter = new (await age()).Decrypter()
-  decrypter.addIdentity({ unwrapFileKey: refuseCrowd })
+  decrypter.addIdentity({ unwrapFileKey: refuseTooManyReaders })
   try {
     for (const secret of secrets) decrypter.addIdentity(secret)
   } catch {
-    // The library's own words quote the key.
+    // Do not pass on the library's message, which quotes the key.
     throw new Refusal('invalid-key', 'An age key fails its checksum, so a character is wrong. Copy the key again.')
   }
   lastUsed = { secrets: secrets.join(), decrypter }
   return decrypter
 }
 
-/** Some implementations add a stanza of noise to those of the readers. */
-function refuseCrowd(stanzas: unknown[]): null {
+/** Refuses a file with too many readers. One extra stanza is allowed, because some implementations add a random one. */
+function refuseTooManyReaders(stanzas: unknown[]): null {
   if (stanzas.length <= MAX_READERS + 1) return null
   throw unreadable(`The payload is sealed for over ${MAX_READERS} keys. Ask its publisher to seal it for fewer.`)
 }

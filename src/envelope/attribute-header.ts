@@ -8,7 +8,7 @@ export function readAttributeHeader(header: string): [name: string, value: strin
     .split(',')
     .filter((pair) => pair.trim())
     .map((pair) => {
-      // Runtimes disagree on what a header's bytes beyond ASCII mean.
+      // Accept only ASCII, because runtimes decode other header bytes differently.
       const equals = /^[\t -~]*$/.test(pair) ? pair.indexOf('=') : -1
       if (equals < 0) throw misspelt()
       return [decoded(pair.slice(0, equals)), decoded(pair.slice(equals + 1))]

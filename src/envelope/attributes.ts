@@ -1,5 +1,5 @@
-// Text pairs that travel with an envelope, as the map in protobuf field 2004. Version 1 does not name that field, so it
-// is carried and signed among `unknown_fields`, and a gateway that only relays an envelope never looks at it.
+// Attributes are text pairs that travel with an envelope, as the map in protobuf field 2004. Version 1 does not name
+// that field, so it is carried and signed in `unknown_fields`. A gateway can relay it without reading it.
 import { BinaryReader, BinaryWriter, WireType } from '@bufbuild/protobuf/wire'
 import { fromBase64, toBase64, utf8Length } from '#primitives'
 import { isObject } from '../base/json.js'
@@ -10,7 +10,7 @@ import type { Envelope } from './stamped/types.js'
 export type Attributes = Record<string, string>
 
 /** `bytes` is for all names and values together. */
-export const MAX_ATTRIBUTES = { count: 128, nameBytes: 128, bytes: 16_384 }
+const MAX_ATTRIBUTES = { count: 128, nameBytes: 128, bytes: 16_384 }
 
 /** The W3C Trace Context headers, which are attributes under the same names. */
 export const TRACE_CONTEXT = ['traceparent', 'tracestate']
@@ -22,13 +22,15 @@ type Pair = [name: string, value: string]
 
 interface Field {
   number: number
-  /** With its tag. */
+  /** The field's bytes, including its tag. */
   whole: Uint8Array
-  /** Of a field that has a length. */
+  /** The value of a length-delimited field. */
   content?: Uint8Array
 }
 
-/** A checked envelope's attributes. An entry that is no pair of texts is left out, and the last of a name holds. */
+/**
+ * A checked envelope's attributes. An entry that is not a pair of strings is omitted. If a name repeats, the last wins.
+ */
 export function attributesOf(envelope: Envelope | MyelinEnvelope): Attributes {
   if (!('meta' in envelope)) return {}
   const attributes = Object.fromEntries(pairsOf(envelope as Envelope))
@@ -38,17 +40,17 @@ export function attributesOf(envelope: Envelope | MyelinEnvelope): Attributes {
 
 const sources = new WeakMap<object, Envelope>()
 
-/** The envelope that `attributesOf` read this very object from, if it did. */
+/** The envelope that `attributesOf` read this exact object from, if it did. */
 export function sourceOf(attributes?: Partial<Attributes>): Envelope | undefined {
   return attributes && sources.get(attributes)
 }
 
-/** One of them, which spares making an object of all. */
+/** Reads one attribute without building an object of them all. */
 export function attributeOf(envelope: Envelope, wanted: string): string | undefined {
   return pairsOf(envelope).findLast(([name]) => name === wanted)?.[1]
 }
 
-/** An unsigned envelope with these attributes beside those that it has. `undefined` removes one. */
+/** Returns an unsigned envelope with these attributes added to its own. The value `undefined` removes an attribute. */
 export function withAttributes(envelope: Envelope, attributes: Partial<Attributes>): Envelope {
   if (envelope.signed_by)
     throw invalidField('attributes', 'cannot be set on a signed envelope. Set them before signing, in unknown_fields.')
@@ -61,7 +63,7 @@ export function withAttributes(envelope: Envelope, attributes: Partial<Attribute
   const writer = new BinaryWriter()
   for (const { number, whole } of fieldsIn(fromBase64(unknown_fields)))
     if (number !== FIELD.attributes) writer.raw(whole)
-  // In one order, so that the same pairs are the same content.
+  // Sort the pairs, so that the same attributes always give the same content hash.
   for (const [name, value] of pairs.sort(([a], [b]) => (a < b ? -1 : 1))) {
     writer.tag(FIELD.attributes, WireType.LengthDelimited).fork()
     writer.tag(FIELD.name, WireType.LengthDelimited).string(name)
@@ -71,7 +73,7 @@ export function withAttributes(envelope: Envelope, attributes: Partial<Attribute
   return bytes.length > 0 ? { ...rest, unknown_fields: toBase64(bytes) } : rest
 }
 
-/** A refusal's code and path are recorded, so none of these quotes a name or a value. */
+/** A refusal's code and path go into the ledger, so these refusals never quote a name or a value. */
 function checkPairs(pairs: [string, unknown][]): asserts pairs is Pair[] {
   if (pairs.length > MAX_ATTRIBUTES.count) throw tooLarge(`There are over ${MAX_ATTRIBUTES.count} attributes.`)
   let bytes = 0

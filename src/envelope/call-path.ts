@@ -1,10 +1,12 @@
-/** Whether a path, added to a URL, stays below that URL on every server. It is empty, or begins with a slash. */
+/** Whether a path, appended to a URL, stays below that URL on every server. It must be empty or begin with a slash. */
 export function staysBelow(path: string): boolean {
-  return /^(\/[!-~]*)?$/.test(path) && !/[?#\\]/.test(path) && !climbs(path)
+  return /^(\/[!-~]*)?$/.test(path) && !/[?#\\]/.test(path) && !hasTraversal(path)
 }
 
-/** Servers differ in how often they decode a path, in what parts its segments, and in what they trim from one. */
-function climbs(path: string): boolean {
+/**
+ * Servers differ in how often they decode a path, what they treat as a separator, and what they trim from a segment.
+ */
+function hasTraversal(path: string): boolean {
   const decoded = path.replace(/%(?:25)*([0-9a-f]{2})/gi, (_, hex: string) =>
     String.fromCharCode(Number.parseInt(hex, 16)),
   )

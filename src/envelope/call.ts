@@ -1,5 +1,5 @@
-// A call is two envelopes: a request and its reply. The body is the payload, and the rest of HTTP is in attributes.
-// Their message ids say what they are, because an id is signed and stays in the ledger when the content has gone.
+// A call is two envelopes: a request and its reply. The HTTP body is the payload, and the rest is in attributes. The
+// message id marks each envelope's role, because the id is signed and stays in the ledger after the content is erased.
 import { fromBase64 } from '#primitives'
 import { invalidField, Refusal } from '../base/refusal.js'
 import { nanoseconds } from '../base/time.js'
@@ -23,7 +23,7 @@ const ID = { call: 'stampgate.', request: 'stampgate.request.', reply: 'stampgat
 const HEADER = 'http.header.'
 const LENGTH = `${HEADER}content-length`
 
-/** The headers of a call that are the gateways' own. Under `policy`, a caller gives them and a service is told them. */
+/** The headers that gateways use in a call. A caller sets those under `policy`, and the service receives them. */
 export const CALL_HEADERS = {
   error: 'stampgate-error',
   id: 'stampgate-message-id',
@@ -32,21 +32,23 @@ export const CALL_HEADERS = {
   policy: POLICY_HEADERS,
 }
 
-/** A service may echo its request's headers, or pass on the answer to a call of its own. These are then dropped. */
+/**
+ * A service may echo its request's headers, or pass on the response to its own call. These headers are then dropped.
+ */
 const ECHOED = [CALL_HEADERS.error, CALL_HEADERS.id, CALL_HEADERS.digest, CALL_HEADERS.origin, ATTRIBUTE_HEADER]
 
 const WITHOUT_BODY = [204, 205, 304]
 
 export interface CallRequest {
   method: string
-  /** Below the service's URL: empty, or from a slash. */
+  /** The path below the service's URL. It is empty or begins with a slash. */
   path: string
-  /** Without its question mark. */
+  /** The query, without its question mark. */
   query: string
   headers: Headers
 }
 
-/** A body is as a payload is: bytes go as they are, a string as UTF-8, and anything else as JSON. */
+/** `body` is encoded like a payload: bytes as they are, a string as UTF-8, and anything else as JSON. */
 export interface ReplyDraft {
   status?: number
   headers?: ConstructorParameters<typeof Headers>[0]
@@ -60,7 +62,7 @@ export function callRoleOf({ format, messageId }: Pick<Trail, 'format' | 'messag
   return messageId.startsWith(ID.request) ? 'request' : messageId.startsWith(ID.reply) ? 'reply' : undefined
 }
 
-/** The one message id that a reply to the request with this digest may have. */
+/** The only message id that a reply to the request with this digest may have. */
 export function replyIdOf(digest: string): string {
   return ID.reply + digest
 }
@@ -82,7 +84,9 @@ export function createRequest(request: CallRequest, { attributes, meta, ...draft
   return withBodyAllowed(envelope, method)
 }
 
-/** Throws if the request is one that no service may be sent, whoever made it. */
+/**
+ * Reads the HTTP request from an envelope. Throws if it is not safe to send to a service, whoever made the envelope.
+ */
 export function requestIn(envelope: Envelope): CallRequest {
   const attributes = attributesOf(envelope)
   const { 'http.method': method = '', 'http.path': path = '', 'http.query': query = '' } = attributes
@@ -90,7 +94,7 @@ export function requestIn(envelope: Envelope): CallRequest {
   return checked({ method, path, query, headers: headersIn(attributes) })
 }
 
-/** It is dated as its request is, so that both expire together however little time is left. */
+/** Creates a reply with its request's publication time, so that both expire together however little time is left. */
 export function createReply(
   request: Envelope,
   digest: string,
@@ -99,7 +103,7 @@ export function createReply(
   if (!isStatus(status)) throw invalidField('status', 'must be a whole number from 200 to 599.')
   const { message_id, correlation_id = message_id, topic, published_at_ns } = request.meta
   const headers = withContentType(new Headers(rest.headers), body)
-  // An answer to HEAD has no body, and states the length that GET would give.
+  // A response to HEAD has no body, and states the length that GET would give.
   const isEmpty = !body || (body as ArrayBuffer).byteLength === 0
   const length = isEmpty ? asLength(headers.get('content-length')) : undefined
   const reply = createEnvelope({
@@ -117,14 +121,14 @@ export function createReply(
   return { ...reply, derived_from: digest }
 }
 
-/** With the headers that it was told the policy by, a service can tighten the policy of one reply, but not its ttl. */
+/** A service can tighten one reply's policy, except for its ttl, by setting the policy headers on its response. */
 function tightenedBy(headers: Headers, own: Sovereignty): Sovereignty {
   const { ttl_seconds: _, ...asked } = policyInHeaders(headers, ECHOED)
   if (Object.keys(asked).length === 0) return own
   return tightened(readSovereignty(own, true), readSovereignty({ ...own, ...asked }, true))
 }
 
-/** A response that a subscriber has made, or has fetched, as its reply. */
+/** Turns a `Response` that a subscriber has made or fetched into a reply. */
 export async function draftOf(response: Response): Promise<ReplyDraft> {
   const { status, headers, url } = response
   const body = new Uint8Array(await response.arrayBuffer())
@@ -136,7 +140,7 @@ export async function draftOf(response: Response): Promise<ReplyDraft> {
   return { status, headers: url ? fetchedHeaders(headers, body) : headers, body }
 }
 
-/** An unsigned reply under the stricter of its own policy and a label. A shorter ttl runs from `now`. */
+/** Tightens an unsigned reply's policy to a label. If the label's ttl is shorter, it runs from `now`. */
 export function underLabel(reply: Envelope, label: Sovereignty, now: number): Envelope {
   const own = reply.sovereignty as Sovereignty
   const sovereignty = tightened(own, label)
@@ -145,7 +149,9 @@ export function underLabel(reply: Envelope, label: Sovereignty, now: number): En
   return { ...reply, sovereignty, meta: { ...reply.meta, published_at_ns } }
 }
 
-/** What the caller is given. Neither the service nor its gateway is trusted with the addresses in it. */
+/**
+ * The HTTP response for the caller. Its addresses are confined here, because the service and its gateway are untrusted.
+ */
 export function responseOf(reply: Envelope, call: CallTarget & { method: string }): Response {
   const attributes = attributesOf(reply)
   const status = Number(attributes['http.status'])
@@ -157,13 +163,13 @@ export function responseOf(reply: Envelope, call: CallTarget & { method: string 
   const headers = withConfinedAddresses(headersIn(attributes), call)
   const length = isHead && asLength(attributes[LENGTH])
   if (length) headers.set('content-length', length)
-  // What HTTP takes a body without a type for. Some servers would otherwise call it text.
+  // This is HTTP's default for a body without a type. Some servers would otherwise label the body as text.
   if (body?.length && !headers.has('content-type')) headers.set('content-type', 'application/octet-stream')
   // A Worker would otherwise take Content-Encoding as an order to compress the body again.
   return new Response(body, { status, headers, encodeBody: 'manual' } as ResponseInit)
 }
 
-/** Names the type of a body that is given as text or as a value, unless the headers do. */
+/** Sets Content-Type for a body that is a string or a JSON value, unless the headers already have one. */
 export function withContentType(headers: Headers, body: unknown): Headers {
   const isBytes = body === undefined || body instanceof ArrayBuffer || ArrayBuffer.isView(body)
   if (!isBytes && !headers.has('content-type'))
@@ -206,7 +212,7 @@ function headerAttributes(headers: Headers): Attributes {
   return attributes
 }
 
-/** The other side's gateway should have left the local ones out, and is not trusted to. */
+/** Drops local headers again. The other gateway should have removed them, but is not trusted to. */
 function headersIn(attributes: Attributes): Headers {
   const pairs = Object.entries(attributes).flatMap(([key, value]): [string, string][] => {
     const name = key.slice(HEADER.length).toLowerCase()

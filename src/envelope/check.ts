@@ -13,7 +13,9 @@ export interface Verification extends Partial<RefusalJson> {
   digest?: string
 }
 
-/** Verifies an envelope offline: an object, JSON text or protobuf bytes. Bad input is an answer, not an exception. */
+/**
+ * Verifies an envelope offline: an object, JSON text or protobuf bytes. Bad input gives `ok: false` and does not throw.
+ */
 export function verify(input: AnyEnvelope | string | Uint8Array, trust: Trust): Verification {
   const message = attempt(() =>
     input instanceof Uint8Array

@@ -17,7 +17,7 @@ export type AnyEnvelope = Envelope | MyelinEnvelope
 /** Room for the largest valid envelope, in JSON even when its writer escapes every slash of the base64. */
 export const MAX_ENCODED_BYTES: Record<Encoding, number> = { json: 4 * 1_048_576, protobuf: 1_179_648 }
 
-/** A signed envelope comes as a message. An unsigned one still lacks what a message needs. */
+/** A signed envelope decodes to a `Message`. An unsigned one cannot, because it may still lack its policy and salt. */
 export type Decoded = Message<AnyEnvelope> | { unsigned: Envelope }
 
 export function decode(input: Uint8Array | string, encoding: Encoding, trust: Trust): Decoded {
@@ -48,7 +48,7 @@ export function decodeProtobuf(bytes: Uint8Array): Envelope {
   return readEnvelope(protobufFields(bytes))
 }
 
-/** What a ledger or a proof keeps of an envelope. */
+/** Reads the header and stamps that a ledger or a proof keeps of an envelope. */
 export function readTrail(kept: { format: Format; digest: string; header: unknown }, stamps: unknown[]): Trail {
   if (kept.format === 'myelin') return readMyelinTrail(kept.header, stamps, kept.digest)
   const trail = readStampedTrail(kept.header, stamps)

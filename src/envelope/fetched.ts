@@ -1,7 +1,7 @@
 // `fetch` decompresses some bodies, and leaves the headers as they were. Which ones depends on the runtime.
 
-/** These describe the compressed bytes, and are untrue of the decompressed ones. */
-const OF_CODED_BYTES = [
+/** These headers describe the compressed bytes, and are wrong for the decompressed bytes. */
+const COMPRESSION_HEADERS = [
   'content-encoding',
   'content-length',
   'content-md5',
@@ -25,7 +25,7 @@ export function codingsOf(headers: Headers): string[] {
 
 export function withoutCoding(headers: Headers): Headers {
   const copy = new Headers(headers)
-  for (const name of OF_CODED_BYTES) copy.delete(name)
+  for (const name of COMPRESSION_HEADERS) copy.delete(name)
   return copy
 }
 
@@ -34,12 +34,12 @@ export function fetchedHeaders(headers: Headers, body: Uint8Array = new Uint8Arr
   return wasDecoded(headers, body) ? withoutCoding(headers) : headers
 }
 
-/** `fetch` undoes all of a body's codings, or none of them. */
+/** Whether `fetch` has decompressed the body. It undoes all of a body's codings, or none of them. */
 export function wasDecoded(headers: Headers, body: Uint8Array): boolean {
   if (globalThis.navigator?.userAgent === 'Cloudflare-Workers')
     return /^(gzip|br)$/.test(headers.get('content-encoding') ?? '')
   const codings = codingsOf(headers)
   if (codings.length === 0 || !codings.every((coding) => /^((x-)?gzip|deflate|br|zstd)$/.test(coding))) return false
-  // Node 24 knows zstd and Node 20 does not, so the body's first bytes have to tell.
+  // Node 24 decodes zstd and Node 20 does not, so check the body's first bytes.
   return !codings.includes('zstd') || !MAGIC[codings.at(-1) as string]?.every((byte, at) => body[at] === byte)
 }

@@ -10,7 +10,7 @@ const LOCAL = [
   // What a proxy says about a request's path and sender.
   'via|(x-)?forwarded(-.*)?|x-original-.*|x-rewrite-url|cdn-loop|cf-.*|mf-.*|x-envoy-.*|x-middleware-.*',
   '(x-)?(real|((true|cluster|fastly|fly)-)?client|originating)-ip|x-azure-(clientip|socketip|fdid)',
-  // What a proxy says about a user whom it has signed in. `X-Api-Key` and `X-Auth-Token` are keys, and match none of these.
+  // What a proxy says about a signed-in user. `X-Api-Key` and `X-Auth-Token` are keys, and match none of these.
   '(x-)?(redirect-)?(remote|webauth|authenticated|sso|proxy|impersonate)-.*|x-auth-request-.*',
   `x-(${PERSON})|(x-)?(auth|user|logon|current|token|jwt|oauth|oidc|saml)-(${PERSON}|id|claims?(-.*)?)`,
   '(?!(x-)?api-).+-user(-?name)?',
@@ -21,7 +21,7 @@ const LOCAL = [
   'x-appengine-.*|x-ms-(client-principal|token-).*|l5d-.*',
   // What a proxy says about a client's certificate.
   '(x-)?(ssl|tls)-.*|(x-)?client-(cert.*|dn|verify|subject.*)|x-arr-.*',
-  // Orders to a proxy, and settings for a whole site.
+  // Instructions to a proxy, and settings for a whole site.
   'x-accel-.*|x-sendfile.*|x-lighttpd-.*|x-litespeed-.*|x-reproxy-.*',
   'access-control-.*|strict-transport-security|alt-svc|clear-site-data',
   'nel|report-to|reporting-endpoints|service-worker-allowed|speculation-rules',
@@ -29,7 +29,9 @@ const LOCAL = [
 
 const PATTERN = new RegExp(`^(${LOCAL.join('|')})$`)
 
-/** `name` is in lower case. CGI and its heirs read `Remote_User`, and some read `Remote.User`, as `Remote-User`. */
+/**
+ * `name` must be in lower case. CGI-style servers read `Remote_User`, and some read `Remote.User`, as `Remote-User`.
+ */
 export function isLocalHeader(name: string): boolean {
   return PATTERN.test(name.replace(/[^a-z0-9]/g, '-'))
 }

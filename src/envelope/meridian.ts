@@ -1,4 +1,4 @@
-// What may cross the edge of a Meridian bus. Its stores believe every field, so nothing crosses as it is.
+// What may enter or leave a Meridian bus. Meridian's stores trust every field, so no envelope crosses unchanged.
 import { sha256 } from '#primitives'
 import { openStamped } from './stamped/signing.js'
 import type { Envelope, Stamp } from './stamped/types.js'
@@ -17,7 +17,7 @@ export function mayCrossBus(topic: string): boolean {
   return !topic.startsWith('platform.') || isMeridianEvent(topic)
 }
 
-/** An envelope off the bus without who acted, in which scope, and the fields that we do not know. */
+/** Strips an envelope from the bus of its actor, its account scope and all unknown fields. */
 export function withoutActor({ meta, unknown_fields: _, ...rest }: Envelope): Envelope {
   const { message_id, correlation_id, causation_id, publisher_instance_id, topic, schema_version, published_at_ns } =
     meta
@@ -27,19 +27,25 @@ export function withoutActor({ meta, unknown_fields: _, ...rest }: Envelope): En
   }
 }
 
-/** The id that an origin's `id` has on every other bus: a version 8 UUID, which no origin can aim at another's. */
+/**
+ * The id that an origin's message `id` has on other buses. It is a version 8 UUID that hashes the origin too, so no
+ * origin can produce another origin's ids.
+ */
 export function foreignId(origin: string, id: string): string {
   const hex = sha256(`stampgate-meridian-id-v1\0${origin}\0${id}`)
   const variant = '89ab'[Number.parseInt(hex.charAt(16), 16) % 4]
   return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-8${hex.slice(13, 16)}-${variant}${hex.slice(17, 20)}-${hex.slice(20, 32)}`
 }
 
-/** An identity as one token of a subject. It holds no ~, so two origins never share a token. */
+/** Encodes an identity as one subject token. Identities contain no ~, so two origins never share a token. */
 export function originToken(origin: string): string {
   return origin.replaceAll('_', '~').replaceAll('.', '_')
 }
 
-/** A foreign envelope rebuilt with no authority. `localId` gives the id on this bus of one that began here. */
+/**
+ * Rebuilds a partner's envelope for the local bus, with no actor and no access to any account. `localId` maps the id of
+ * a message that began on this bus back to its original id.
+ */
 export function forBus(foreign: Envelope, gateway: string, localId: (id: string) => string | undefined): Envelope {
   const { meta, payload_type, payload, sovereignty, signed_by = [] } = foreign
   const origin = (signed_by[0] as Stamp).identity
@@ -55,7 +61,7 @@ export function forBus(foreign: Envelope, gateway: string, localId: (id: string)
       topic: `federated.${originToken(origin)}.${meta.topic}`,
       schema_version: meta.schema_version,
       published_at_ns: meta.published_at_ns,
-      // True with no account listed means none. False would mean all of them.
+      // True with no account listed means no accounts. False would mean all accounts.
       account_scope_applies: true,
     },
     payload_type,

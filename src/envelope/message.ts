@@ -14,7 +14,7 @@ export interface Handover {
   toLocation: Place
 }
 
-/** An envelope of any format without its content: what a ledger keeps of it. Each `…Text` is RFC 8785. */
+/** An envelope of any format without its content, as a ledger keeps it. Each `…Text` is canonical JSON (RFC 8785). */
 export interface Trail extends Chain {
   format: Format
   digest: string
@@ -29,17 +29,17 @@ export interface Trail extends Chain {
 /** A whole envelope of any format, as the gateway and the client handle it. */
 export interface Message<Wire = unknown> extends Trail {
   envelope: Wire
-  /** The envelope as JSON without its stamps, written anew from what was read. */
+  /** The envelope as JSON without its stamps, serialised again from the parsed value. */
   content(): { text: string; bytes: number }
   /** The stamp that `signer` adds to hand the envelope on. */
   nextStamp(signer: Signer, handover: Handover): { text: string; signature: string }
-  /** Whom alone it is for, in a format that can say. */
+  /** The only party that the envelope is for, if its format can name one. */
   addressee?(trust: Trust): Addressee | undefined
-  /** Why these gateways could not each add a stamp in turn, in a format that limits that. */
+  /** Why these gateways could not each add a stamp in turn, if the format limits that. */
   onwardBarrier?(gateways: string[]): Refusal | undefined
 }
 
-/** The JSON to send, from the two parts that are stored apart. */
+/** The JSON to send, joined from the content and the stamps, which are stored separately. */
 export function wireText(contentText: string, stampTexts: string): string {
   return `${contentText.slice(0, -1)},"signed_by":[${stampTexts}]}`
 }

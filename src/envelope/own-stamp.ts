@@ -1,4 +1,4 @@
-// A gateway keeps only the facts of the stamp that it has added, and writes its text again whenever it is sent.
+// A gateway stores only the fields of the stamp that it added, and rebuilds the stamp's text for each send.
 import { canonical } from '../base/json.js'
 import { isoTime } from '../base/time.js'
 import type { Place } from '../sovereignty/places.js'
@@ -13,7 +13,7 @@ export interface OwnStamp extends Handover {
   signature: string
 }
 
-/** The very text that `Message.nextStamp` gave. */
+/** Exactly the text that `Message.nextStamp` returned. */
 export function ownStampText(format: Format, stamp: OwnStamp): string {
   const { identity, keyId, location, at, to, toLocation, signature } = stamp
   if (format === 'myelin') return canonical({ ...transitStamp(identity, at), signature })

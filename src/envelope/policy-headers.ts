@@ -17,7 +17,9 @@ export function refuseUnknownHeaders(headers: Headers, known: string[], advice: 
   })
 }
 
-/** The fields that the headers give, not yet checked. It refuses any other `Stampgate-` header that is not in `others`. */
+/**
+ * The policy fields in the headers, not yet validated. Throws for any other `Stampgate-` header not listed in `others`.
+ */
 export function policyInHeaders(headers: Headers, others: string[] = []): Partial<Sovereignty> {
   const names = Object.values(POLICY_HEADERS)
   refuseUnknownHeaders(

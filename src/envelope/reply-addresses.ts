@@ -1,5 +1,6 @@
-// The addresses in a reply's headers. A client may follow one with its token and its request's body, so each must lead
-// back to the same topic. Any other is moved to a header that no client acts on: `Location` becomes `Outside-Location`.
+// Rewrites the addresses in a reply's headers. A client may follow an address with its token and its request's body, so
+// each must lead back to the same topic. Any other address is moved to a header that no client acts on: `Location`
+// becomes `Outside-Location`.
 import { staysBelow } from './call-path.js'
 
 /** What was called. Only the service's own gateway knows `service`, the service's URL. */
@@ -12,7 +13,7 @@ export interface CallTarget {
   prefix?: string
 }
 
-/** Gives the rewritten text, or nothing if the text leads outside the call. */
+/** Returns the rewritten text, or undefined if the text leads outside the call's topic. */
 type Rewrite = (text: string) => string | undefined
 
 /** Headers whose whole value is one address. Python's urllib follows `URI` when there is no `Location`. */
@@ -54,7 +55,9 @@ export function serviceUrl(service: string, { path, query }: Pick<CallTarget, 'p
   return new URL(`${path ? service.replace(/\/+$/, '') : service}${path}${query && `?${query}`}`)
 }
 
-/** Clients disagree about odd addresses, so the result is always a plain path that is built here, and never the text itself. */
+/**
+ * Clients parse odd addresses differently. So the result is always a plain path built here, never the original text.
+ */
 function underTopic(text: string, target: CallTarget): string | undefined {
   const { topic, service, prefix = '' } = target
   const root = `/v1/call/${encodeURIComponent(topic)}`

@@ -1,4 +1,4 @@
-// What can be told of a sealed envelope without a key.
+// What can be learned about a sealed envelope without a key.
 import { invalidField, type Refusal } from '../base/refusal.js'
 import { IDENTITY } from '../chain/identity.js'
 import { attributeOf } from './attributes.js'
@@ -16,10 +16,10 @@ export function isSealed(envelope: unknown): boolean {
   return (envelope as Envelope).payload_type === SEALED_TYPE
 }
 
-/** A gateway asks twice for each envelope, and most in a batch have the same attributes. */
+/** Caches the last result. A gateway asks twice for each envelope, and most in a batch have the same attributes. */
 let latest: { fields?: string; readers: string[] } = { readers: [] }
 
-/** Undefined if it is not sealed. */
+/** The identities that an envelope is sealed for. Undefined if it is not sealed. */
 export function readersOf(envelope: unknown): string[] | undefined {
   if (!isSealed(envelope)) return undefined
   const { unknown_fields: fields } = envelope as Envelope
@@ -37,7 +37,7 @@ export function authenticatedReadersOf(envelope: Envelope): string[] | undefined
   return first && first.stamped_by === undefined ? readersOf(envelope) : undefined
 }
 
-/** Why an envelope that says it is sealed is not, if it is not. */
+/** The refusal for an envelope that claims to be sealed, but lacks an age file or a valid list of readers. */
 export function falseSeal(envelope: unknown): Refusal | undefined {
   const readers = readersOf(envelope)
   if (!readers) return undefined

@@ -10,15 +10,19 @@ import { isSealed, SEALED_FOR, SEALED_TYPE } from './sealed.js'
 import { payloadOf } from './stamped/signing.js'
 import { type Envelope, MAX_PAYLOAD_BYTES } from './stamped/types.js'
 
-/** What was sealed. It is no envelope, so that it cannot be forwarded in place of one. */
+/**
+ * The plaintext of a sealed envelope. It is deliberately not an envelope, so that it cannot be forwarded by mistake.
+ */
 export interface Opened {
   payload: Uint8Array
   payload_type: string
-  /** Of a call: the attributes that hold its method, path, query, headers or status. */
+  /** For a call: the attributes that hold its method, path, query, headers or status. */
   http?: Attributes
 }
 
-/** An unsigned envelope with its policy, sealed as from `origin`. `recipients` are the readers' age keys, by identity. */
+/**
+ * Seals an unsigned envelope that has its policy and that `origin` will publish. `recipients` maps readers to age keys.
+ */
 export async function seal(plain: Envelope, origin: string, recipients: Map<string, string>): Promise<Envelope> {
   const http = isCall(plain) ? Object.entries(attributesOf(plain)).filter(([name]) => isHttp(name)) : undefined
   const lines = [firstLine(plain, origin, plain.payload_type), ...(http ? [canonical(Object.fromEntries(http))] : [])]
@@ -40,8 +44,8 @@ export async function seal(plain: Envelope, origin: string, recipients: Map<stri
 }
 
 /**
- * Opens a signed, sealed envelope with the age keys in `ageKeys`, and checks that it was sealed for this very envelope.
- * It does not check the stamps: verify first. Throws `seal-unreadable`, `seal-mismatch` or `invalid-key`.
+ * Opens a signed, sealed envelope with the age keys in `ageKeys`, and checks that it was sealed for this exact
+ * envelope. It does not check the stamps, so verify first. Throws `seal-unreadable`, `seal-mismatch` or `invalid-key`.
  */
 export async function openSealed(envelope: Envelope, ageKeys: string | string[]): Promise<Opened> {
   if (!isSealed(envelope))
@@ -60,7 +64,7 @@ export async function openSealed(envelope: Envelope, ageKeys: string | string[])
   return { payload: second.rest, payload_type, http: second.members as Attributes }
 }
 
-/** An opened request or reply in the form of a plain one, to read its HTTP from. */
+/** Rebuilds an opened request or reply as an unsealed envelope, so that the functions in call.ts can read it. */
 export function plainCall({ meta }: Envelope, { payload, payload_type, http = {} }: Opened): Envelope {
   return withAttributes({ meta, payload_type, payload: toBase64(payload) }, http)
 }

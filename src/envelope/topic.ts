@@ -13,7 +13,7 @@ export function isPattern(text: string): boolean {
   )
 }
 
-/** Whether any pattern matches `topic`. Given a pattern for `topic`, whether one matches all that it does. */
+/** Whether any pattern matches `topic`. If `topic` is itself a pattern, whether one pattern covers all its topics. */
 export function matchesTopic(patterns: readonly string[], topic: string): boolean {
   const tokens = topic.split('.')
   return patterns.some((pattern) => {

@@ -1,11 +1,11 @@
-// An envelope that is to be sealed holds its payload apart until then, so that no encoder can write the plaintext.
+// An envelope that awaits sealing keeps its payload in a private field, so that no encoder can write the plaintext.
 import { Refusal } from '../base/refusal.js'
 import type { Envelope } from './stamped/types.js'
 
 export class Unsealed {
   readonly #payload?: string
 
-  /** `named` are the readers that the draft gave, and `inherited` those that its parent's publisher has signed for. */
+  /** `named` are the readers that the author listed. `inherited` are those that the parent's publisher signed. */
   constructor(
     payload: string | undefined,
     readonly readers: { named?: string[]; inherited?: string[] },
@@ -28,7 +28,7 @@ export function heldForSealing({ payload, ...envelope }: Envelope, readers: Unse
   return { ...envelope, unsealed: new Unsealed(payload, readers) } as Held
 }
 
-/** The envelope with its plaintext back in place, and whom it is to be sealed for, if it was held. */
+/** Undoes `heldForSealing`: returns the envelope with its plaintext, and its readers if it awaits sealing. */
 export function released(held: Held): { envelope: Envelope; readers?: Unsealed['readers'] } {
   if (!(held.unsealed instanceof Unsealed)) return { envelope: held }
   const { unsealed, ...envelope } = held

@@ -1,18 +1,18 @@
-// Word that a call will get no reply. It holds no content, and goes back hop by hop over the links that the call took.
+// The notice that a call will get no reply. It has no content, and returns hop by hop along the request's path.
 import * as z from 'zod'
 import { hash, identity, listOf } from '../chain/schema.js'
 import { code } from './receipt.js'
 
 export const callFailure = {
-  /** Of the request. */
+  /** The digest of the request. */
   digest: hash,
   code,
-  /** The gateway at which it failed, and on which half of its way. */
+  /** The gateway at which the call failed. `leg` says whether the request or the reply failed there. */
   by: identity,
   leg: z.enum(['request', 'reply']),
 }
 
-/** With the topic, which says what shard has the request. */
+/** The notice adds the topic, so that its receiver can find the shard that has the request. */
 export const failureNotice = z.object({ ...callFailure, topic: z.string().max(255) })
 export const failureNotices = z.object({ failures: listOf(failureNotice) })
 

@@ -1,8 +1,8 @@
-// How a call ended, as a trace and an audit both tell it.
+// How a call ended. Traces and audits share these states and their wording.
 import type { CallFailure } from './call-failure.js'
 import { reasonFor } from './reasons.js'
 
-/** With `uncollected`, the reply was released, and is not on record as taken before it expired. */
+/** `uncollected` means that the reply was released, but no record shows that it was delivered before it expired. */
 export type CallState = 'answered' | 'failed' | 'timed-out' | 'uncollected' | 'waiting'
 
 export interface CallOutcome {

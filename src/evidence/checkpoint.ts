@@ -1,4 +1,4 @@
-// A checkpoint is a gateway's signed note of one tree's size and root, as c2sp.org/tlog-checkpoint has it.
+// A checkpoint is a gateway's signed note of one Merkle tree's size and root, as defined by c2sp.org/tlog-checkpoint.
 import { etc } from '@noble/ed25519'
 import * as z from 'zod'
 import { fromBase64, toBase64 } from '#primitives'
@@ -21,12 +21,12 @@ export const BASE64_HASH = '[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]='
 const ORIGIN = /^([a-z0-9._:-]{1,255})\/(0|[1-9]\d{0,3})\/([1-9]\d{0,14})-([0-9a-f]{16})$/
 const TEXT = new RegExp(`^(.+)\n(0|[1-9]\\d{0,14})\n(${BASE64_HASH})\n$`)
 
-/** A signed note in a document. `readCheckpoint` says whether it is one. */
+/** A signed note inside a JSON document. This checks only its length, and `readCheckpoint` checks its form. */
 export const noteText = z.string().max(MAX_NOTE_LENGTH)
 
-/** Which tree: one begins with a shard's ledger, and another with each restore. */
+/** Identifies one of a shard's trees. A tree starts with the shard's ledger, and a new tree starts at each restore. */
 export interface TreeName {
-  /** The entry that is its first leaf, and the first 16 digits of that entry's hash. */
+  /** The number of the entry that is the first leaf. `seed` is the first 16 hex digits of that entry's hash. */
   first: number
   seed: string
 }
@@ -46,7 +46,7 @@ export function newTree({ seq, hash }: { seq: number; hash: string }): Tree {
   return { first: seq, seed: hash.slice(0, 16), size: 0, frontier: [] }
 }
 
-/** The last entry that it covers. */
+/** The number of the last entry that a tree or checkpoint covers. */
 export function lastIn({ first, size }: { first: number; size: number }): number {
   return first + size - 1
 }
@@ -67,7 +67,7 @@ export function signCheckpoint(name: Origin, { size, root }: TreeHead, key: Priv
   return { gateway, shard, first, seed, origin, size, root, text, signatures: [signatureOn(text, origin, key)] }
 }
 
-/** Checks its form, and no signature. */
+/** Parses a checkpoint without verifying any signature. */
 export function readCheckpoint(text: string): Checkpoint | undefined {
   const note = readNote(text)
   const [, origin = '', size, root = ''] = TEXT.exec(note?.text ?? '') ?? []
@@ -75,7 +75,10 @@ export function readCheckpoint(text: string): Checkpoint | undefined {
   return note && name && { ...note, ...name, origin, size: Number(size), root: hashFromBase64(root) }
 }
 
-/** The key on its gateway's card that has signed it. A checkpoint has no date, so the key's life is the caller's to judge. */
+/**
+ * Finds the key on the gateway's card that signed the checkpoint. A checkpoint has no date, so this does not check
+ * whether the key was valid or revoked.
+ */
 export function signerOfCheckpoint(checkpoint: Checkpoint, trust: Trust): { key: Key; line: string } | undefined {
   for (const key of trust.keys(checkpoint.gateway)) {
     const line = signatureBy(checkpoint, checkpoint.origin, key)
@@ -84,7 +87,7 @@ export function signerOfCheckpoint(checkpoint: Checkpoint, trust: Trust): { key:
   return undefined
 }
 
-/** The same for a gateway that has cosigned it. */
+/** Finds the cosignature of the gateway `witness`, and the key on its card that made it. */
 export function cosignerOf(note: Note, witness: string, trust: Trust): (Cosignature & { key: Key }) | undefined {
   for (const key of trust.keys(witness)) {
     const cosignature = cosignatureBy(note, witness, key)

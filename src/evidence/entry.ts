@@ -15,7 +15,7 @@ import { code, receiptSchema } from './receipt.js'
 /** The `prev` of a ledger's first entry. */
 export const GENESIS = '0'.repeat(64)
 
-/** What is kept of an envelope. Its format's own reader checks the header and the stamps. */
+/** What a ledger keeps of an envelope. The reader for its format checks the header and the stamps. */
 export const kept = {
   format: z.enum(['stamped', 'myelin']),
   digest: hash,
@@ -23,11 +23,14 @@ export const kept = {
   signed_by: z.array(z.unknown()),
 }
 
-/** `discard` follows an operator's word. `parked` ends an envelope that has no ttl and has been parked too long. */
-export const ERASURE_REASONS = ['expiry', 'retention', 'discard', 'parked', 'request'] as const
+/** `discard` follows an operator's discard. `parked` is for an envelope that has no ttl and was parked for too long. */
+const ERASURE_REASONS = ['expiry', 'retention', 'discard', 'parked', 'request'] as const
 
-/** What a witness makes of a checkpoint that does not follow from the last: two have a new origin, and two the same. */
-export const DIVERGENCES = ['restored', 'replaced', 'went-back', 'forked'] as const
+/**
+ * How a witness classifies a checkpoint that does not extend the last one it saw. `restored` and `replaced` have a new
+ * origin. `went-back` and `forked` have the same origin.
+ */
+const DIVERGENCES = ['restored', 'replaced', 'went-back', 'forked'] as const
 
 const withheld = listOf(z.strictObject({ peer: identity, code }))
 const digests = listOf(hash)
@@ -38,7 +41,7 @@ const decision = {
   terms: hash,
   from: identity,
   sealed: z.literal(true).optional(),
-  /** For a reply: whom its request came from, and whose that was. */
+  /** For a reply: the peer that its request came from, and the request's origin. */
   answers: z.strictObject({ asker: identity, origin: identity }).optional(),
   releases: listOf(z.strictObject({ to: identity, stamp: z.unknown() })),
 }
@@ -75,7 +78,9 @@ export const entrySchema = z.discriminatedUnion('type', [
     kept_through: count,
     /** The last entry of the lost history, if it is known. It is entry `kept_through` itself if nothing was lost. */
     lost: z.strictObject({ through_seq: count, through_hash: hash }).optional(),
-    /** A checkpoint of the lost history, if the gateway learned of the loss from a partner that showed it. */
+    /**
+     * A checkpoint of the lost history, if the gateway learned of the loss when a partner showed it that checkpoint.
+     */
     checkpoint: noteText.optional(),
   }),
   entryOf('erased', {
@@ -83,9 +88,9 @@ export const entrySchema = z.discriminatedUnion('type', [
   }),
   entryOf('erasure-asked', {
     ...erasable,
-    /** It repeats a request from a history that the store has lost. */
+    /** The entry repeats a request from history that the store has lost. */
     again: z.literal(true).optional(),
-    /** That partner has shown the gateway its own earlier request. Who first asked for the erasure is not known. */
+    /** The partner that showed the gateway its own earlier request. Who first asked for the erasure is unknown. */
     relearned_from: identity.optional(),
     /** The store has no record of the envelope, but may have lost one. */
     forgotten: z.literal(true).optional(),
@@ -97,7 +102,7 @@ export const entrySchema = z.discriminatedUnion('type', [
   entryOf('erasure-told', { ...erasable, to: identity }),
   entryOf('erasure-unconfirmed', { ...erasable, to: identity, code }),
   entryOf('cosigned', { log: identity, checkpoint: noteText }),
-  /** `key` is a public witness's verifier key. A partner's is on its card. */
+  /** `key` is a public witness's verifier key. A partner's key is on its card instead. */
   entryOf('witnessed', { by: z.string().max(255), key: z.string().max(320).optional(), checkpoint: noteText }),
   entryOf('diverged', { peer: identity, finding: z.enum(DIVERGENCES), held: noteText, shown: noteText }),
   entryOf('lost', { to: identity, digests }),
@@ -108,7 +113,7 @@ export type Entry = z.output<typeof entrySchema>
 export type EntryOf<Type extends Entry['type']> = Extract<Entry, { type: Type }>
 export type Withheld = z.output<typeof withheld>[number]
 
-/** These two ask for no new checkpoint. If they did, two idle gateways would keep each other writing. */
+/** These entries do not trigger a new checkpoint. If they did, two idle gateways would keep each other writing. */
 export function isWitnessing(type: Entry['type']): boolean {
   return type === 'cosigned' || type === 'witnessed'
 }
@@ -133,7 +138,7 @@ export interface LedgerPosition {
   hash: string
 }
 
-/** The next entry after `previous`, as the line that an export holds. It adds to `members`. */
+/** Builds the entry that follows `previous`, as a line of an export. It modifies `members`. */
 export function chainEntry(
   previous: LedgerPosition,
   at: number,

@@ -3,7 +3,9 @@ import * as z from 'zod'
 import { exactTime, hash, identity, keyId, listOf, place, signature } from '../chain/schema.js'
 import { code } from './receipt.js'
 
-/** How many requests go in one exchange, and how many confirmations come back for each. All fit into one frame. */
+/**
+ * Limits that make an exchange fit into one frame: requests per exchange, confirmations per request, and list lengths.
+ */
 export const MAX_ERASURES = { requests: 32, confirmations: 16, onward: 16, through: 16 }
 
 const statement = { by: identity, key_id: keyId, location: place, at: exactTime, signature }
@@ -14,7 +16,7 @@ export const erasureRequestSchema = z.strictObject({
   digest: hash,
   message_id: name,
   topic: name,
-  /** With these it applies only to an envelope of that origin, which has also passed through those gateways. */
+  /** These narrow the request to an envelope that has this origin, and that has passed through these gateways. */
   origin: identity.optional(),
   through: z.array(identity).max(MAX_ERASURES.through).optional(),
   to: identity,
@@ -23,14 +25,17 @@ export const erasureRequestSchema = z.strictObject({
 
 export const confirmationSchema = z.strictObject({
   digest: hash,
-  /** Since when it has held no content of it, and takes none. */
+  /** From this time the signer has stored none of the envelope's content, and refuses the envelope if it arrives. */
   erased_at: exactTime,
-  /** The gateways after it in the chain, however far, by how they have answered so far. */
+  /** All gateways downstream of the signer, grouped by their answer so far. */
   onward: z.strictObject({ confirmed: gateways, pending: gateways, unable: gateways }),
   ...statement,
 })
 
-/** With `code` it will not confirm. Otherwise its own confirmation comes first, and then those that it has been given. */
+/**
+ * The answer to one request. `code` means that the gateway will not confirm. Otherwise its own confirmation comes
+ * first, followed by those that it received from downstream.
+ */
 const answer = z.object({
   digest: hash,
   origin: identity.optional(),
@@ -47,5 +52,7 @@ export type ErasureRequest = z.output<typeof erasureRequestSchema>
 export type Confirmation = z.output<typeof confirmationSchema>
 export type ErasureAnswer = z.output<typeof answer>
 
-/** What a hub is told. It has `origin` only where the digest may also be that of another publisher's envelope. */
+/**
+ * What a hub is told of an erasure. `origin` is present only if another publisher's envelope may have the same digest.
+ */
 export type ErasureNotice = Pick<ErasureRequest, 'digest' | 'message_id' | 'topic' | 'origin'>

@@ -1,4 +1,4 @@
-// The two lines that enclose a shard's entries in an export, and the file that proves one envelope.
+// The opening line and the signed head that enclose a shard's entries in an export, and the proof of one envelope.
 import * as z from 'zod'
 import { count, exactTime, hash, identity, keyId, listOf, place, signature } from '../chain/schema.js'
 import { noteText } from './checkpoint.js'
@@ -6,10 +6,13 @@ import { type Entry, entrySchema, kept, termsEntrySchema } from './entry.js'
 import { type Confirmation, confirmationSchema, MAX_ERASURES } from './erasure.js'
 import { code, receiptSchema } from './receipt.js'
 
-/** Of a proof, and of an export that has nothing of version 3. Release 0.2.0 can check those. */
+/** The version of a proof, and of an export that uses nothing from version 3. Release 0.2.0 can check both. */
 export const FORMAT_VERSION = 2
 
-/** Of an export whose opening has `open`, `restored_later` or `refused_by`, or with an entry that `needsVersion3`. */
+/**
+ * The version of an export whose opening line has `open`, `restored_later` or `refused_by`, or that has an entry for
+ * which `needsVersion3` is true.
+ */
 export const CARRYING_VERSION = 3
 
 /** Whether an entry has a member that release 0.2.0 does not know. Its audit would report that entry as forged. */
@@ -23,7 +26,7 @@ export function needsVersion3(entry: Entry): boolean {
 
 export const MAX_LATER_RESTORES = 4
 
-/** How many earlier exports one can be tied to. */
+/** How many earlier exports one export can be tied to by consistency proofs. */
 export const MAX_TIES = 64
 
 const version = z.literal(
@@ -39,7 +42,7 @@ const openErasureSchema = z.strictObject({
   at: exactTime,
   /** The peers that had not answered. `code` says why a peer cannot. */
   awaited: listOf(z.strictObject({ to: identity, code: code.optional() })),
-  /** All that the gateway held when it made the export, so also those that came after the period. */
+  /** Every confirmation that the gateway had when it made the export, including those that came after the period. */
   confirmations: listOf(confirmationSchema),
 })
 
@@ -74,11 +77,11 @@ export const openingSchema = z.strictObject({
   prev: hash,
   /** The terms in force before the first entry. */
   terms: termsEntrySchema.optional(),
-  /** The tree as it stood before the first entry, unless that begins one. */
+  /** The tree just before the first entry. Absent if that entry starts a new tree. */
   tree: z.strictObject({ origin: z.string().max(320), size: count, frontier: hashes }).optional(),
-  /** Of the tree that has the last entry, as it stood when the export was made. */
+  /** A checkpoint of the tree that has the last entry, at its size when the export was made. */
   checkpoint: noteText.optional(),
-  /** Proofs that the checkpoint goes on from that tree's sizes at the end of this export, and of others. */
+  /** Consistency proofs to `checkpoint`, from the tree's size at the end of this export and of earlier exports. */
   ties: z
     .array(z.strictObject({ size: count, hashes }))
     .max(1 + MAX_TIES)
@@ -112,12 +115,12 @@ export const proofSchema = z.strictObject({
   version,
   ...kept,
   receipt: receiptSchema.optional(),
-  /** Of an erasure on request: the recipient's own, and then those of the gateways that it names. */
+  /** For an erasure on request: the recipient's confirmation, and then those of the gateways that it names. */
   confirmations: z
     .array(confirmationSchema)
     .max(1 + MAX_ERASURES.onward)
     .optional(),
-  /** That the entry which made this chain's last stamp, or took the envelope in, is a leaf under a checkpoint. */
+  /** Proves that a checkpoint covers the entry that admitted the envelope or made this chain's last stamp. */
   inclusion: z.strictObject({ entry: entrySchema, index: count, hashes, checkpoint: noteText }).optional(),
 })
 
@@ -127,7 +130,7 @@ export type OpenErasure = z.output<typeof openErasureSchema>
 export type Head = z.output<typeof headSchema>
 export type Proof = z.output<typeof proofSchema>
 
-/** The proof of a release to `peer`, with those of the confirmations that follow from that release. */
+/** Adds to the proof of a release to `peer` that peer's confirmation, and those of the gateways downstream of it. */
 export function withConfirmations(proof: Proof, peer: string, all: Confirmation[]): Proof {
   const own = all.find(({ by }) => by === peer)
   if (!own) return proof

@@ -1,4 +1,4 @@
-// The greeting: a gateway's signed word on who and where it is, given in answer to an empty batch.
+// A greeting is a gateway's signed statement of its identity and location. It is the response to an empty batch.
 import * as z from 'zod'
 import { attempt, Refusal } from '../base/refusal.js'
 import { isoTime, SKEW_MS } from '../base/time.js'
@@ -7,10 +7,10 @@ import type { Signer } from '../chain/signer.js'
 import { isCurrent, type Key, type Trust } from '../chain/trust.js'
 import { checkStatement, type Statement, signStatement } from './statement.js'
 
-/** How often a link asks. */
+/** How often a link asks its partner for a greeting. */
 export const GREETING_MS = 20_000
 
-/** A link sends this header with its greeting, and so promises another within that many seconds. */
+/** A link sends this header when it asks for a greeting. It promises to ask again within that many seconds. */
 export const GREETS_EVERY = 'stampgate-greets-every'
 
 /** The feature of a gateway that helps a partner to recover from a restore, and reads an erasure request's `origin`. */
@@ -21,12 +21,12 @@ export const FEATURES = [RECOVERY]
 
 export const features = z.array(z.string().max(64)).max(64)
 
-/** Names a gateway's store. It changes whenever that store may have lost history, and may also change at other times. */
+/** Identifies a gateway's store. It changes whenever the store may have lost history, and may change at other times. */
 export const storeToken = z.string().regex(/^[\w.-]{1,128}$/)
 
-const HOLDS_MS = 60_000
+const VALID_FOR_MS = 60_000
 
-/** Loose, so that a later release can add members, which are signed too. */
+/** Unknown members are allowed, so that a later release can add some. The signature covers them too. */
 const greetingSchema = z.looseObject({
   by: identity,
   key_id: keyId,
@@ -35,7 +35,7 @@ const greetingSchema = z.looseObject({
   until: exactTime,
   to: identity,
   known_keys: listOf(keyId),
-  /** It changes whenever the gateway starts, and so whenever it may have another store. */
+  /** Changes whenever the gateway starts, and so whenever it may have a different store. */
   run: z.string().max(64).optional(),
   features: features.optional(),
   store: storeToken.optional(),
@@ -51,7 +51,7 @@ interface Instance {
 
 export function signGreeting(signer: Signer, to: string, trust: Trust, now: number, instance?: Instance): Greeting {
   const changes = trust.liveKeys(signer.id, now).map((key) => (key.id === signer.keyId ? key.notAfter : key.notBefore))
-  const until = isoTime(Math.min(now + HOLDS_MS, ...changes.filter((time) => time > now)))
+  const until = isoTime(Math.min(now + VALID_FOR_MS, ...changes.filter((time) => time > now)))
   const known_keys = trust.liveKeys(to, now).map(({ id }) => id)
   return signStatement('greeting', { to, until, known_keys, features: FEATURES, ...instance }, signer, now)
 }
@@ -67,7 +67,8 @@ export function checkGreeting(greeting: Greeting, by: string, to: string, trust:
   if (greeting.by !== by || greeting.to !== to) throw invalid(`is not by ${by} for ${to}. Check the URL.`)
   const key = checkStatement('greeting', greeting, trust)
   const at = Date.parse(greeting.at)
-  // One from ahead is no replay, and a sender whose clock has stepped back can still deliver what it had stamped.
+  // Allow more skew ahead. A greeting from the future cannot be a replay, and a sender whose clock has stepped back
+  // must still be able to deliver what it had stamped.
   if (at < now - SKEW_MS || at > now + 2 * SKEW_MS)
     throw new Refusal(
       'clock-skew',

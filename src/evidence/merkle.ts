@@ -1,7 +1,7 @@
 // The Merkle tree of RFC 6962 over a ledger's entries. A leaf is the 32 bytes of an entry's hash. All hashes are hex.
 import { sha256 } from '#primitives'
 
-/** All that it takes to go on adding leaves. */
+/** The state needed to keep adding leaves. */
 export interface Frontier {
   size: number
   /** The roots of its complete subtrees, largest first. */
@@ -13,7 +13,7 @@ export interface TreeHead {
   root: string
 }
 
-/** The leaves from `start` and before `end`. */
+/** A range of leaves. It includes `start` and excludes `end`. */
 export type Span = [start: number, end: number]
 
 const LEAF = new Uint8Array(33)
@@ -35,7 +35,7 @@ export function rootOf(frontier: string[]): string {
   return frontier.length > 0 ? frontier.reduceRight((right, left) => nodeHash(left, right)) : sha256('')
 }
 
-/** Where the roots of a span's complete subtrees are, among all the hashes that `grow` has returned. */
+/** The indexes of the roots of a span's complete subtrees, in the list of all hashes that `grow` has returned. */
 export function placesOf([start, end]: Span): number[] {
   if (start === end) return []
   const height = heightWithin(end - start)
@@ -53,7 +53,7 @@ export function inclusionSpans(index: number, size: number): Span[] {
   return descend(index, size, ([start, end]) => end - start === 1).siblings
 }
 
-/** The spans whose roots are the proof that a tree begins with a smaller one. */
+/** The spans whose roots prove that the tree of size `old` is a prefix of the tree of size `size`. */
 export function consistencySpans(old: number, size: number): Span[] {
   if (old === 0) return []
   const { reached, siblings } = descend(old - 1, size, ([, end]) => end === old)
@@ -94,7 +94,7 @@ function climb(from: string, leaf: number, siblings: Span[], hashes: string[]): 
   return hashes.reduce((hash, other, step) => (isLeft(step) ? nodeHash(other, hash) : nodeHash(hash, other)), from)
 }
 
-/** Of the largest complete tree that has at most this many leaves. Bit operators would stop at 2 ** 32. */
+/** The height of the largest complete tree with at most this many leaves. Bit operators would fail at 2 ** 32. */
 function heightWithin(leaves: number): number {
   return leaves.toString(2).length - 1
 }
@@ -107,7 +107,7 @@ function nodeHash(left: string, right: string): string {
   return sha256(putHex(putHex(NODE, 1, left), 33, right))
 }
 
-/** Twice for each entry of every commit, so it allocates nothing. */
+/** Writes a hex hash into `bytes`. This runs for every entry of every commit, so it allocates nothing. */
 function putHex(bytes: Uint8Array, offset: number, hex: string): Uint8Array {
   for (let i = 0; i < 32; i++) bytes[offset + i] = 16 * digit(hex.charCodeAt(2 * i)) + digit(hex.charCodeAt(2 * i + 1))
   return bytes

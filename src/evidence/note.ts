@@ -1,4 +1,4 @@
-// Signed notes, their timestamped cosignatures and their verifier keys, as c2sp.org/signed-note and /tlog-cosignature have them.
+// Signed notes, cosignatures and verifier keys, as defined by c2sp.org/signed-note and c2sp.org/tlog-cosignature.
 import { etc } from '@noble/ed25519'
 import { fromBase64, sha256, toBase64, utf8 } from '#primitives'
 import { isSoundKey, strictVerifier } from '../chain/ed25519.js'
@@ -10,22 +10,22 @@ export const MAX_NOTE_LENGTH = 98_304
 
 const TYPES = { signature: 0x01, cosignature: 0x04 }
 const SIGNATURE_LINE = /^— ([^\s+]+) ([A-Za-z0-9+/]{6,}={0,2})$/
-/** Times are refused past this, where a `Date` would fail. */
+/** Later times are refused, so that every cosignature's time is a valid `Date`. */
 const LATEST_SECONDS = 2 ** 37
 
 export interface Note {
-  /** With its last line break. */
+  /** The signed text, including its final line break. */
   text: string
-  /** Each without its line break. None has been checked. */
+  /** The signature lines, without line breaks. They have not been verified. */
   signatures: string[]
 }
 
-/** A card's key will do. */
+/** A key that can verify a note. A card's key fits this type. */
 export type NoteKey = Pick<Key, 'publicKey' | 'verify'>
 
 export interface Cosignature {
   line: string
-  /** In milliseconds, though it counts whole seconds. */
+  /** In milliseconds, with a precision of whole seconds. */
   at: number
 }
 
@@ -68,17 +68,17 @@ export function cosignatureBy(note: Note, name: string, key: NoteKey): Cosignatu
   return isGood ? { line, at: seconds * 1000 } : undefined
 }
 
-/** Whether any line claims to be by this key, truly or not. */
+/** Whether any signature line claims to be by this key. The signature is not verified. */
 export function namesKey(note: Note, name: string, type: keyof typeof TYPES, key: NoteKey): boolean {
   return lineBy(note, name, keyIdOf(name, type, key), type === 'signature' ? 64 : 72) !== undefined
 }
 
-/** The text by which other programs know a key. */
+/** A key in the standard text form that other programs use. */
 export function verifierKeyOf(name: string, type: keyof typeof TYPES, key: Pick<NoteKey, 'publicKey'>): string {
   return `${name}+${keyIdOf(name, type, key)}+${toBase64(typed(type, key))}`
 }
 
-/** Undefined unless it is a witness's Ed25519 key, whole. */
+/** Parses a witness's verifier key. Returns undefined unless it is a complete and valid Ed25519 cosigning key. */
 export function readWitnessKey(verifierKey: string): (NoteKey & { name: string }) | undefined {
   const [, name, material] = /^([!-*,-~]{1,255})\+[0-9a-f]{8}\+([A-Za-z0-9+/]{44})$/.exec(verifierKey) ?? []
   if (!name || !material) return undefined
@@ -104,7 +104,7 @@ function lineOf(name: string, keyId: string, ...signature: Uint8Array[]): string
   return `— ${name} ${toBase64(etc.concatBytes(etc.hexToBytes(keyId), ...signature))}`
 }
 
-/** Only the first that claims a key counts, so that a note cannot ask for many verifications. */
+/** Returns only the first line that claims the key, so that a note cannot force many verifications. */
 function lineBy({ signatures }: Note, name: string, keyId: string, length: number): [string, Uint8Array] | undefined {
   for (const line of signatures) {
     const [, signer, encoded = ''] = SIGNATURE_LINE.exec(line) ?? []

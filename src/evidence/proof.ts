@@ -15,7 +15,10 @@ import { isIncluded } from './merkle.js'
 import type { Receipt } from './receipt.js'
 import { checkUnrevoked } from './statement.js'
 
-/** An entry's hash is of the entry as it was written, so that is checked before a schema has seen it. */
+/**
+ * Parses a proof. An entry's hash covers the entry as written, so it is checked on the raw value and not the parsed
+ * one.
+ */
 export function readProof(record: JsonObject): Proof {
   const proof = parseWith(proofSchema, record)
   const { entry } = (record.inclusion ?? {}) as { entry?: JsonObject }
@@ -24,8 +27,8 @@ export function readProof(record: JsonObject): Proof {
 }
 
 /**
- * Verifies a proof's chain, and that its receipt, if it has one, is the next holder's for this very chain. `cosigners`
- * have seen a checkpoint that has the chain.
+ * Verifies a proof's chain. If there is a receipt, the next holder must have signed it for this exact chain.
+ * `cosigners` are the witnesses that cosigned a checkpoint covering the chain.
  */
 export function verifyProof(
   trail: Trail,
@@ -42,7 +45,7 @@ export function verifyProof(
   return { authentic, keys, fault: fault ?? (receipt && outsideResidency(trail.policy, receipt.location)) }
 }
 
-/** Throws unless the entry is a leaf under the checkpoint, and is its gateway's record of this very chain. */
+/** Throws unless the entry is a leaf under the checkpoint, and is that gateway's record of this exact chain. */
 export function checkInclusion(proof: Proof, { hops }: Trail, checkpoint: Checkpoint): void {
   const { entry, index, hashes } = proof.inclusion as NonNullable<Proof['inclusion']>
   if (entry.type !== 'admitted' && entry.type !== 'restamped' && entry.type !== 'refused')
@@ -68,7 +71,9 @@ function notIncluded(problem: string): Refusal {
   return new Refusal('inclusion-invalid', `The ledger entry in the proof ${problem}. Get the proof again.`)
 }
 
-/** Throws unless each is genuine, is for this envelope, and is by its recipient or by a gateway which that one names. */
+/**
+ * Throws unless each confirmation is genuine, is for this envelope, and is by the recipient or a gateway that it names.
+ */
 export function checkConfirmations({ digest, hops }: Trail, confirmations: Confirmation[], trust: Trust): void {
   const [own] = confirmations
   for (const each of confirmations) {

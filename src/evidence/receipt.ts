@@ -6,7 +6,7 @@ import { checkStatement } from './statement.js'
 
 export const code = z.string().regex(/^[a-z0-9_-]{1,64}$/)
 
-/** Refusals that the receiver, or time, may mend, so that a link tries again unasked. */
+/** Whether time or a change at the receiver can fix this refusal. If so, the link retries automatically. */
 export function isMendable(refusal: string): boolean {
   return ['unknown-principal', 'unknown-key', 'no-route', 'clock-skew', 'proxy-limit'].includes(refusal)
 }
@@ -37,7 +37,7 @@ const signerSchema = z.object({ by: identity, key_id: keyId })
 export type Receipt = z.output<typeof receiptSchema>
 export type ReceiptEntry = z.output<typeof entry>
 
-/** One envelope of a batch, as its sender knows it. An unsigned one has neither member yet. */
+/** One envelope of a batch, as its sender knows it. An unsigned envelope has neither member yet. */
 export interface Sent {
   digest?: string
   signature?: string
@@ -68,7 +68,7 @@ export function checkReceipts(values: unknown, sent: Sent[], by: string, from: s
   return { receipts, entries }
 }
 
-/** The keys that unchecked receipts say `by` signed them with. */
+/** The ids of the keys with which `by` claims to have signed these receipts. Nothing is verified. */
 export function keysIn(values: unknown, by: string): string[] {
   const signers = Array.isArray(values) ? values.map((value) => signerSchema.safeParse(value).data) : []
   return signers.flatMap((signer) => (signer?.by === by ? [signer.key_id] : []))
@@ -76,7 +76,7 @@ export function keysIn(values: unknown, by: string): string[] {
 
 function answers({ status, digest, last_signature }: ReceiptEntry, sent: Sent | undefined): boolean {
   if (sent?.digest === undefined) return sent !== undefined
-  // A refuser may not have been able to read the envelope, or may lack the card that a Myelin digest depends on.
+  // A gateway that refuses may have been unable to read the envelope, or may lack the card that a Myelin digest needs.
   if (status === 'refused') return (last_signature ?? sent.signature) === sent.signature
   return digest === sent.digest && last_signature === sent.signature
 }

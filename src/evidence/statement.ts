@@ -1,4 +1,5 @@
-// What receipts, greetings, ledger heads and word of erasures share: a gateway signs the object, without its signature, under a domain of its own.
+// Signs and verifies receipts, greetings, export heads, and erasure requests and confirmations. A gateway signs the
+// object without its `signature`, under a different domain prefix for each kind.
 import { utf8 } from '#primitives'
 import { canonical } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
@@ -26,7 +27,7 @@ export function signStatement<Body extends object>(
   return { ...unsigned, signature: signer.sign(bytesToSign(kind, unsigned)) }
 }
 
-/** Returns the key that signed. Whether its revocation matters is for the caller to judge. */
+/** Verifies a statement, and returns the key that signed it. It does not check whether that key is revoked. */
 export function checkStatement(kind: Kind, statement: Statement, trust: Trust): Key {
   const { by, key_id, location, at, signature } = statement
   const key = trust.key(by, key_id)
@@ -52,7 +53,7 @@ export function checkStatement(kind: Kind, statement: Statement, trust: Trust): 
   return key
 }
 
-/** The same, where nothing can witness that it was signed before its key was revoked. */
+/** Like `checkStatement`, but refuses a revoked key. Use it where no witness can show when the statement was signed. */
 export function checkUnrevoked(kind: Kind, statement: Statement, trust: Trust): Key {
   const key = checkStatement(kind, statement, trust)
   if (key.revokedAt === undefined) return key
@@ -63,7 +64,7 @@ export function checkUnrevoked(kind: Kind, statement: Statement, trust: Trust): 
 }
 
 function bytesToSign(kind: Kind, unsigned: object): Uint8Array {
-  // With its own members in order, a receipt's long list of entries needs no sorting.
+  // If the top-level members are already sorted, `canonical` need not sort a receipt's long list of entries.
   const ordered = Object.fromEntries(Object.entries(unsigned).sort(([a], [b]) => (a < b ? -1 : 1)))
   return utf8(`stampgate-${kind}-v1\0${canonical(ordered)}`)
 }

@@ -1,17 +1,19 @@
-// The call `add-checkpoint` of c2sp.org/tlog-witness.
+// The `add-checkpoint` request of c2sp.org/tlog-witness.
 import { BASE64_HASH, type Checkpoint, hashFromBase64, hashToBase64, readCheckpoint } from './checkpoint.js'
 import { writeNote } from './note.js'
 
 const HEAD = new RegExp(`^old (0|[1-9]\\d{0,14})\n((?:${BASE64_HASH}\n){0,63})\n`)
 
 export interface AddCheckpoint {
-  /** The size of the last checkpoint that the witness is thought to have cosigned, and the proof from there. */
+  /** The size of the last checkpoint that the witness is believed to have cosigned. `proof` starts from that size. */
   old: number
   proof: string[]
   checkpoint: Checkpoint
 }
 
-/** With 200 the body is cosignatures, and with 409 the size that the witness holds. */
+/**
+ * With status 200 the body is cosignatures. With 409 it is the size of the last checkpoint that the witness cosigned.
+ */
 export interface WitnessAnswer {
   status: number
   body: string
@@ -27,7 +29,7 @@ export function readRequest(body: string): AddCheckpoint | undefined {
   return checkpoint && { old: Number(old), proof: hashes.split('\n').filter(Boolean).map(hashFromBase64), checkpoint }
 }
 
-/** The size that a witness holds, if that is why it has refused. */
+/** The tree size that the witness last cosigned, if it refused the request for naming another size. */
 export function sizeIn({ status, body }: WitnessAnswer): number | undefined {
   return status === 409 && /^\d{1,15}\n?$/.test(body) ? Number(body) : undefined
 }

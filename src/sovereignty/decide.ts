@@ -67,7 +67,7 @@ export function decide(
   }
 }
 
-/** The one policy function: why `reader` may not be handed an envelope now, if it may not. */
+/** The one policy function. Returns why `reader` may not receive an envelope now, or undefined if it may. */
 export function barrier(policy: Policy, reader: Required<Reader>, now: number): Refusal | undefined {
   return (
     overClearance(policy, reader) ??

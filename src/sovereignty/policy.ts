@@ -27,15 +27,18 @@ export interface Sovereignty extends Handling {
   ttl_seconds: number
 }
 
-/** What every format's block comes down to, with the ttl turned into a moment. */
+/** The policy in a form common to all formats, with the ttl turned into an expiry time. */
 export interface Policy extends Handling {
   /** The first whole millisecond at which the envelope is expired. */
   expires_at: number
-  /** The exact moment, in decimal nanoseconds. */
+  /** The exact expiry, in decimal nanoseconds. */
   expires_ns?: string
 }
 
-/** Checks a block. With `tidy`, for one that nobody has signed, letter case, spaces and a union's order are forgiven. */
+/**
+ * Validates a sovereignty block. `tidy` is for unsigned blocks, and accepts any letter case, spacing and order of
+ * places.
+ */
 export function readSovereignty(block: { [Field in keyof Sovereignty]?: unknown }, tidy: boolean): Sovereignty {
   const classification = onScale(CLASSIFICATIONS, block.classification, 'sovereignty.classification', tidy)
   const written = textOf(block.residency)
@@ -77,7 +80,9 @@ export function loosensParent(policy: Policy, parent: Policy): Refusal | undefin
   )
 }
 
-/** The refusal for a policy that is looser than its label. A format without a ttl is held to the rest. */
+/**
+ * The refusal for a policy that is looser than its label. If the format has no ttl, only the other fields are compared.
+ */
 export function loosensLabel(policy: Policy, ttlSeconds: number | undefined, label: Sovereignty): Refusal | undefined {
   const source = "the topic's label"
   const outlives = ttlSeconds !== undefined && ttlSeconds > label.ttl_seconds

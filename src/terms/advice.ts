@@ -34,7 +34,7 @@ export function peerUpdateFor(policy: Handling, reader: PeerTerms): { condition:
   }
 }
 
-/** The refusal for an envelope that `barrier` keeps from `reader`. A sender from outside learns nothing about our peers. */
+/** The refusal for an envelope that `barrier` keeps from `reader`. An outside sender learns nothing about our peers. */
 export function withheldRefusal(
   routing: RoutingContext,
   reader: PeerTerms,

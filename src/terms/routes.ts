@@ -1,8 +1,8 @@
-// Finds the routes that a topic takes, in a time that does not grow with those that it does not.
+// A trie that finds the routes for a topic. Lookup time does not grow with the number of routes that do not match.
 import { matchesIdentity } from '../chain/identity.js'
 
-/** How many answers are remembered, since each envelope asks once more for each of its destinations. */
-const REMEMBERED = 4096
+/** How many lookups are cached. Each envelope repeats its lookup for each of its destinations. */
+const MAX_CACHED = 4096
 
 export interface Route {
   from: string
@@ -11,7 +11,7 @@ export interface Route {
   origins: string[]
 }
 
-/** A step into the patterns. `*` and `>` are steps like any other token. */
+/** A node of the trie. `*` and `>` are edges like any other token. */
 interface Node {
   next: Map<string, Node>
   /** The indexes of the routes with a pattern that ends here. */
@@ -19,16 +19,16 @@ interface Node {
 }
 
 export class RouteTable {
-  /** Its first step is the sender. */
+  /** The first edge from the root is the sender's identity. */
   readonly #root: Node = { next: new Map(), routes: [] }
-  readonly #answers = new Map<string, ReadonlySet<string>>()
+  readonly #cache = new Map<string, ReadonlySet<string>>()
 
   constructor(private readonly routes: Route[]) {
     for (const [index, { from, topics }] of routes.entries())
       for (const pattern of topics) [from, ...pattern.split('.')].reduce(stepOrAdd, this.#root).routes.push(index)
   }
 
-  /** In their order, whatever their origins. */
+  /** The routes that match, in their configured order, ignoring `origins`. */
   routesFor(from: string, topic: string): Route[] {
     const found: number[][] = []
     let nodes = [this.#root.next.get(from) ?? []].flat()
@@ -40,15 +40,15 @@ export class RouteTable {
     return [...indexes].sort((a, b) => a - b).map((index) => this.routes[index] as Route)
   }
 
-  /** The peers that those routes lead to, for this origin. */
+  /** The peers that the matching routes lead to, for this origin. */
   destinations(from: string, origin: string, topic: string): ReadonlySet<string> {
-    const question = `${from} ${origin} ${topic}`
-    let answer = this.#answers.get(question)
+    const cacheKey = `${from} ${origin} ${topic}`
+    let answer = this.#cache.get(cacheKey)
     if (answer) return answer
     const routes = this.routesFor(from, topic).filter(({ origins }) => matchesIdentity(origins, origin))
     answer = new Set(routes.map(({ to }) => to))
-    if (this.#answers.size >= REMEMBERED) this.#answers.clear()
-    this.#answers.set(question, answer)
+    if (this.#cache.size >= MAX_CACHED) this.#cache.clear()
+    this.#cache.set(cacheKey, answer)
     return answer
   }
 }

@@ -1,4 +1,4 @@
-// What the terms need to know of an envelope that is at hand, and which peers speak for a task's addressee.
+// Builds an envelope's routing context, and finds the peers that represent a Myelin task's addressee.
 
 import type { Hop } from '../chain/chain.js'
 import { matchesIdentity } from '../chain/identity.js'
@@ -16,16 +16,16 @@ export interface Decider {
 }
 
 /** Identity patterns, and the Myelin principals behind them. */
-interface Reach {
+interface Coverage {
   patterns: string[]
   principals: Set<string>
 }
 
 interface Speaker {
   id: string
-  own: Reach
-  /** For a gateway, those whose envelopes it passes on to us. */
-  relayed?: Reach
+  own: Coverage
+  /** For a gateway: the origins whose envelopes it relays to us. */
+  relayed?: Coverage
 }
 
 const NAMED_PRINCIPAL = /^(?:did:mf:(?:agent|stack|principal|hub)\.([^.*]+)(?:\.|$)|([^.:*]+)\.)/
@@ -48,14 +48,16 @@ export function routingOf(message: Message, from: string, decider: Decider): Rou
   }
 }
 
-/** The same for one that is stored. Only its `body` tells whom a task is for: a record from release 0.1.0 names nobody. */
+/**
+ * The routing context of a stored envelope. A task's addressee is read from `body`, because 0.1.0 records name none.
+ */
 export function storedRouting(
   { origin, format, topic, policy, call, readers }: Omit<RoutingContext, 'from' | 'addressee'>,
   from: string,
   decider: Decider,
   body = '',
 ): RoutingContext {
-  // Every task has one of these, and the store escapes neither, so other envelopes need not be parsed.
+  // Every task contains one of these strings, and the store escapes neither. So other envelopes need not be parsed.
   const mayBeTask = format === 'myelin' && (body.includes('.tasks.') || body.includes('"target_assistant"'))
   const addressee = mayBeTask ? addresseeOf(JSON.parse(body), decider.trust) : undefined
   return {
@@ -81,8 +83,9 @@ export function speakersFor(
 ): { peers: string[]; relays: string[] } {
   const speakers = knownSpeakers.get(decider.terms) ?? speakersOf(decider)
   knownSpeakers.set(decider.terms, speakers)
-  const covers = (reach?: Reach): boolean =>
-    reach !== undefined && (principal ? reach.principals.has(principal) : matchesIdentity(reach.patterns, assistant))
+  const covers = (coverage?: Coverage): boolean =>
+    coverage !== undefined &&
+    (principal ? coverage.principals.has(principal) : matchesIdentity(coverage.patterns, assistant))
   return {
     peers: speakers.filter(({ own }) => covers(own)).map(({ id }) => id),
     relays: speakers.filter(({ relayed }) => covers(relayed)).map(({ id }) => id),
@@ -96,18 +99,18 @@ function speakersOf({ id: self, terms, trust }: Decider): Speaker[] {
   const ours = terms.peers.filter(({ id, gateway, bus }) => !gateway && (bus || trust.vouches(self, id)))
   return terms.peers.map((peer) => {
     const { id } = peer
-    if (peer.gateway) return { id, own: reachOf(granted(id), trust), relayed: reachOf(origins(id), trust) }
-    // A hub of ours whose cards name no principal belongs to the same ones as the rest of this organisation.
+    if (peer.gateway) return { id, own: coverageOf(granted(id), trust), relayed: coverageOf(origins(id), trust) }
+    // If one of our hubs has no principal on its cards, it gets the principals of the rest of this organisation.
     const inherits = ours.includes(peer) && principalsOnCards(signers(peer), trust).length === 0
     return {
       id,
-      own: reachOf([...signers(peer), ...(inherits ? [...granted(self), ...ours.flatMap(signers)] : [])], trust),
+      own: coverageOf([...signers(peer), ...(inherits ? [...granted(self), ...ours.flatMap(signers)] : [])], trust),
     }
   })
 }
 
-function reachOf(claims: string[], trust: Trust): Reach {
-  const patterns = claims.filter(isParticular)
+function coverageOf(claims: string[], trust: Trust): Coverage {
+  const patterns = claims.filter(isSpecific)
   const named = patterns
     .filter((pattern) => !trust.keys(pattern).some((key) => key.myelinPrincipal))
     .flatMap((pattern) => NAMED_PRINCIPAL.exec(pattern)?.slice(1).find(Boolean) ?? [])
@@ -115,13 +118,13 @@ function reachOf(claims: string[], trust: Trust): Reach {
 }
 
 function principalsOnCards(claims: string[], trust: Trust): string[] {
-  const patterns = claims.filter(isParticular)
+  const patterns = claims.filter(isSpecific)
   return trust.cards
     .filter(({ id }) => matchesIdentity(patterns, id))
     .flatMap(({ id }) => trust.keys(id).flatMap((key) => key.myelinPrincipal ?? []))
 }
 
-/** A pattern such as `*` or `did:mf:agent.*` takes everybody's envelopes, and says nothing of whose a peer is. */
-function isParticular(pattern: string): boolean {
+/** False for a pattern such as `*` or `did:mf:agent.*`, which matches everybody and so identifies no principal. */
+function isSpecific(pattern: string): boolean {
   return !WHOLE_CLASSES.some((prefix) => matchesIdentity([pattern], prefix))
 }

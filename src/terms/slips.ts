@@ -1,5 +1,5 @@
-// A slip in typing a topic, or a label, must not select a looser policy. These rules only ever refuse: which label
-// applies is still `labelFor`, so that a stored ledger is judged as it was written.
+// A typo in a topic or a label must not select a looser policy. These rules only refuse. `labelFor` alone decides which
+// label applies, so an audit judges a stored ledger by the rules under which it was written.
 import homoglyphs from 'unhomoglyph'
 import { invalidField, quote, type Refusal } from '../base/refusal.js'
 import type { Message } from '../envelope/message.js'
@@ -11,7 +11,7 @@ import type { Label } from './terms.js'
 interface Rule {
   pattern: string
   label: Label
-  readings: string[]
+  variants: string[]
 }
 
 const unhomoglyph = homoglyphs as unknown as (text: string) => string
@@ -19,7 +19,7 @@ const unhomoglyph = homoglyphs as unknown as (text: string) => string
 const PARAMETER = /(classification|residency|model.?class|ttl(.?seconds)?|payload.?type)=/
 const STRAY =
   /(?:^|\.)[/\\;:&#\p{Quotation_Mark}`]|[/\\;:&\p{Quotation_Mark}`](?:\.|$)|(?<=^|\.)\+(?=\.|$)|\/\/|[,?]|%[0-9a-f]{2}|(?![\u200c\u200d])\p{Cf}/iu
-const REMEMBERED_TOPICS = 4096
+const MAX_CACHED_TOPICS = 4096
 
 const indexes = new WeakMap<readonly Label[], { rules: Rule[]; resembled: Map<string, Rule[]> }>()
 
@@ -37,9 +37,9 @@ export function mistypedTopic(
   )
 }
 
-/** The refusal for a topic that has swallowed a policy, which a label would then silently stand in for. */
+/** The refusal for a topic that contains a policy parameter. The label would otherwise silently replace that policy. */
 export function queryInTopic(topic: string): Refusal | undefined {
-  // A longer topic is refused anyway, and undoing escapes within escapes takes the square of the length.
+  // A longer topic is refused anyway, and decoding nested escapes takes quadratic time.
   const name = /[=%]/.test(topic) && PARAMETER.exec(unescaped(topic.slice(0, 1024)).toLowerCase())?.[0]
   if (!name) return undefined
   return invalidField(
@@ -67,11 +67,11 @@ export function checkLabels(labels: readonly Label[], path: string): void {
     }
 }
 
-/** The patterns that `topic` does not match, and would but for a slip. */
+/** The patterns that `topic` does not match, but would match if a typo were corrected. */
 function resembled(labels: readonly Label[], topic: string): Rule[] {
   const index = indexes.get(labels) ?? {
     rules: labels.flatMap((label) =>
-      label.topics.map((pattern) => ({ pattern, label, readings: readingsOf(pattern) })),
+      label.topics.map((pattern) => ({ pattern, label, variants: variantsOf(pattern) })),
     ),
     resembled: new Map<string, Rule[]>(),
   }
@@ -79,32 +79,32 @@ function resembled(labels: readonly Label[], topic: string): Rule[] {
   const known = index.resembled.get(topic)
   if (known) return known
 
-  const readings = readingsOf(topic, true)
-  const covers = (rule: Rule, texts: string[]): boolean => texts.some((text) => matchesTopic(rule.readings, text))
+  const variants = variantsOf(topic, true)
+  const covers = (rule: Rule, texts: string[]): boolean => texts.some((text) => matchesTopic(rule.variants, text))
   const applied = index.rules.find(({ pattern }) => matchesTopic([pattern], topic))
   // A label that is at least as narrow shows that the operator meant this spelling.
   const found = index.rules.filter(
     (rule) =>
-      !matchesTopic([rule.pattern], topic) && covers(rule, readings) && !(applied && covers(rule, applied.readings)),
+      !matchesTopic([rule.pattern], topic) && covers(rule, variants) && !(applied && covers(rule, applied.variants)),
   )
-  if (index.resembled.size >= REMEMBERED_TOPICS) index.resembled.clear()
+  if (index.resembled.size >= MAX_CACHED_TOPICS) index.resembled.clear()
   index.resembled.set(topic, found)
   return found
 }
 
-/** What a topic or a pattern may have been meant as, each as plain tokens joined by dots. */
-function readingsOf(text: string, mayHaveTail = false): string[] {
+/** The spellings that a topic or pattern may have been meant as, each normalised to plain tokens joined by dots. */
+function variantsOf(text: string, mayHaveTail = false): string[] {
   const plain = unescaped(text).replace(/[\p{M}\p{Default_Ignorable_Code_Point}]/gu, '')
-  // A capital I is an i by its case and an l by its shape.
+  // A capital I could be meant as an i, or mistaken for an l, so try both.
   const spellings = [plain, plain.toLowerCase()].map((each) => shapeOf(shapeOf(each)))
   const heads = mayHaveTail ? spellings.flatMap((each) => each.match(/[\p{L}\p{N}][^/\\?&#;,:=]*/u) ?? []) : []
-  const readings = [...spellings, ...heads].flatMap((each) => [
+  const variants = [...spellings, ...heads].flatMap((each) => [
     joined(each.split('.')),
     joined(each.split(/[^\p{L}\p{N}*>_-]/u)),
-    // With no dots at all, so that hr_salary meets hr.salary. No token holds a space, so only its like can match it.
+    // Also drop all dots, so that hr_salary matches hr.salary. The leading space keeps this form apart from the others.
     ...(/[*>]/.test(each) ? [] : [` ${joined([each])}`]),
   ])
-  return [...new Set(readings)]
+  return [...new Set(variants)]
 }
 
 function joined(tokens: string[]): string {
@@ -114,18 +114,18 @@ function joined(tokens: string[]): string {
     .join('.')
 }
 
-/** Letters and digits as Unicode's table of confusables has them, in lower case. */
+/** Maps letters and digits through Unicode's table of confusables, and then to lower case. */
 function shapeOf(text: string): string {
   return text.replace(/[\p{L}\p{N}]+/gu, unhomoglyph).toLowerCase()
 }
 
-/** Without percent-escapes, however often they were applied, and with wide and accented letters taken apart. */
+/** Decodes percent-escapes, however deeply nested, and decomposes wide and accented letters. */
 function unescaped(text: string): string {
   const decoded = text.replace(/(%[0-9a-f]{2})+/gi, (run) => new URLSearchParams(`x=${run}`).get('x') ?? '')
   return decoded === text ? text.normalize('NFKD') : unescaped(decoded)
 }
 
-/** With everything beyond ASCII spelt out, since the fault may be a character that cannot be seen. */
+/** Quotes text with everything beyond ASCII escaped, since the mistake may be an invisible character. */
 function shown(text: string): string {
   return quote(text).replace(/[^ -~…]/g, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`)
 }

@@ -1,4 +1,5 @@
-// The part of a configuration that decides releases. A gateway decides by it, and an auditor judges by the ledger's copy.
+// Terms are the part of a configuration that decides releases. The ledger records them, so an auditor can check each
+// one.
 import * as z from 'zod'
 import { clip, Refusal } from '../base/refusal.js'
 import { count, identity, listOf, place, residency } from '../chain/schema.js'
@@ -50,23 +51,26 @@ export type Terms = z.output<typeof termsSchema>
 export type PeerTerms = z.output<typeof peer>
 export type Label = z.output<typeof label>
 
-/** A reply is allowed by the route that its request took: from `asker`, with that `origin`. */
+/** A reply is allowed by the route that its request took. `asker` sent that request, and `origin` published it. */
 export type CallLeg = { role: 'request' } | { role: 'reply'; asker: string; origin: string }
 
-/** An envelope on its way through a gateway. `addressee`, `readers` and `onwardBarrier` need its content, and can only bar a release. */
+/**
+ * What the terms need to know to route an envelope. `addressee`, `readers` and `onwardBarrier` come from its content,
+ * which an audit lacks. They can only forbid a release, and never allow one.
+ */
 export interface RoutingContext {
   from: string
   origin: string
   format: Format
   topic: string
   policy: Policy
-  /** Only routes for calls take a call, and they take nothing else. */
+  /** Set for a call's request or reply. Calls use only routes marked `calls`, and nothing else uses those routes. */
   call?: CallLeg
-  /** Whom alone a task is for: the peers that are its own, and the gateways that lead to it. */
+  /** The addressee of a Myelin task: its own peers, and the gateways that relay to it. */
   addressee?: { name: string; peers: string[]; relays: string[] }
   /** If it is sealed: the only hubs that it may go to. */
   readers?: string[]
-  /** Why this gateway could not add its stamp after ours. */
+  /** Why the next gateway could not add its stamp after ours. */
   onwardBarrier?(gateway: string): Refusal | undefined
 }
 
@@ -76,11 +80,11 @@ interface Index {
   callRoutes: RouteTable
 }
 
-/** Terms never change, so what is worked out from them is kept for as long as they are. */
+/** A `Terms` object never changes, so its index is cached for as long as the object lives. */
 const indexes = new WeakMap<Terms, Index>()
 
 function indexOf(terms: Terms): Index {
-  // Of two peers with one id, which only a forged ledger has, the first counts.
+  // Only a forged ledger has two peers with one id. The first of them counts.
   const index = indexes.get(terms) ?? {
     peers: new Map(terms.peers.toReversed().map((each) => [each.id, each])),
     routes: new RouteTable(terms.routes.filter(({ calls }) => !calls)),
@@ -98,13 +102,15 @@ export function labelFor({ labels }: PeerTerms, topic: string): Label | undefine
   return labels.find(({ topics }) => matchesTopic(topics, topic))
 }
 
-/** The block that a label gives to an envelope without one. */
+/** The sovereignty block that the topic's label gives to an envelope that has none. */
 export function labelPolicyFor(peer: PeerTerms, topic: string): Sovereignty | undefined {
   const { topics, sealed: _, ...sovereignty } = labelFor(peer, topic) ?? {}
   return topics && (sovereignty as Sovereignty)
 }
 
-/** The peers that a route names for this passage, in the routes' order. A task takes a relay only if it must. */
+/**
+ * The peers that the routes name for this envelope, in order. A task goes to a relay only if no direct peer matches.
+ */
 export function destinations(terms: Terms, { from, origin, topic, addressee, call }: RoutingContext): string[] {
   if (call?.role === 'request') return [...indexOf(terms).callRoutes.destinations(from, origin, topic)]
   if (call) return indexOf(terms).callRoutes.destinations(call.asker, call.origin, topic).has(from) ? [call.asker] : []
@@ -119,7 +125,7 @@ export function isRouted(terms: Terms, from: string, topic: string): boolean {
   return indexOf(terms).routes.routesFor(from, topic).length > 0
 }
 
-/** What a ledger keeps of a reply's leg, so that its release can be decided again from that entry alone. */
+/** What a ledger entry keeps of a reply's request, so that an audit can check the release from that entry alone. */
 export function answersIn(call: CallLeg | undefined): { asker: string; origin: string } | undefined {
   return call?.role === 'reply' ? { asker: call.asker, origin: call.origin } : undefined
 }
@@ -132,7 +138,7 @@ export function noRoute({ from, origin, topic, addressee, call }: RoutingContext
   )
 }
 
-/** Why the terms forbid handing this passage to `to` at `now`, if they do. Every way out asks this. */
+/** Why the terms forbid releasing this envelope to `to` at `now`, if they do. Every outbound path must check this. */
 export function releaseBarrier(terms: Terms, routing: RoutingContext, to: string, now: number): Refusal | undefined {
   const reader = peerIn(terms, to)
   if (!reader || !leadsTo(terms, routing, to)) return noRoute(routing)
@@ -166,7 +172,7 @@ function notAnEvent(): Refusal {
 }
 
 function unfitForBus({ bus }: PeerTerms, { format, topic, call }: RoutingContext): Refusal | undefined {
-  // A call does not go by the bus.
+  // A call does not travel over the bus.
   if (call) return undefined
   if (bus && (bus === 'myelin') !== (format === 'myelin'))
     return new Refusal('wrong-format', `A ${bus} hub cannot read a ${format} envelope. Route it to a peer that can.`)

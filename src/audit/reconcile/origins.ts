@@ -1,4 +1,5 @@
-// Two publishers can sign the same header, so one digest can name two envelopes. This sorts a digest's facts by envelope.
+// Two publishers can sign the same header, so one digest can name two envelopes. This splits a digest's facts by
+// envelope.
 import { type Arrival, type Ask, type Fact, isArrival } from '../read/facts.js'
 
 export interface EnvelopeFacts {

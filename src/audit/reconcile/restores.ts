@@ -82,7 +82,7 @@ export class Restore {
     this.reach = Math.max(this.reach, seq)
   }
 
-  /** Whether the gateway had two histories through entry `last` of the tree from `first`, before it noticed the loss. */
+  /** Whether the tree from `first` had two histories through entry `last`, before the gateway noticed the loss. */
   isForkedAt({ first, last, signedBy }: Pick<ObservedCheckpoint, 'first' | 'last' | 'signedBy'>): boolean {
     const { isLate, seq } = this.entry
     return isLate && first < seq && last >= this.#partedFrom && signedBy >= this.window.since

@@ -1,4 +1,4 @@
-// The rules on a chain that are Myelin's own. The shared verifier calls them.
+// Myelin's own rules for a chain. The shared verifier in chain/verify.ts applies them.
 
 import { Refusal } from '../../base/refusal.js'
 import { parseTime, SKEW_MS } from '../../base/time.js'
@@ -73,7 +73,7 @@ export function* arrivalFaults(
   receiver: Receiver,
   trust: Trust,
 ): Generator<Refusal> {
-  // Myelin leaves `source` unbound, and routes go by it.
+  // Myelin does not bind `source` to the signer, but routes depend on it. So check it against the card.
   const origin = (stamps[0] as MyelinStamp).identity
   const principal = principalOf(header)
   if (!trust.keys(origin).some((key) => key.myelinPrincipal === principal))

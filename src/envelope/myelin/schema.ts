@@ -51,7 +51,7 @@ const KEYED = `(?:principal|hub)\\.${segments(1)}|stack\\.${segments(2)}|${AGENT
 const did = (body: string): RegExp => new RegExp(`^did:mf:(?:${body})$`)
 const LOOSE_DID = did('[a-z](?:[a-z0-9._]|-(?!-)){0,247}')
 
-/** Any DID of the RFC, those that hold no key included. */
+/** Any DID that the RFC allows, including those that have no key. */
 export const RFC_DID = did(`${KEYED}|(?:surface|system)\\.${segments(1)}`)
 
 /** The DIDs that may stamp. */
@@ -133,7 +133,7 @@ function envelopeSchema(profile: MyelinProfile): z.ZodType {
         .optional(),
       originator: z
         .strictObject({
-          // Under the RFC a malformed one is a breach of the binding, which the chain's rules report.
+          // Under the RFC a malformed identity violates the originator binding, which `unboundOriginator` reports.
           identity: rfc ? z.string() : z.string().regex(LOOSE_DID, 'must be a did:mf: identity.'),
           attribution: z.enum(['adapter-resolved', 'federated', 'delegated']),
         })
@@ -160,13 +160,13 @@ const SCHEMAS: Record<MyelinProfile, z.ZodType> = {
 /** Checks an envelope, and returns it with its stamps as an array. Its other values stay exactly as parsed. */
 export function readMyelin(value: JsonObject, profile: MyelinProfile): MyelinEnvelope {
   const envelope = profile === 'v0.8' && isObject(value.signed_by) ? { ...value, signed_by: [value.signed_by] } : value
-  // zod passes over this name, which JSON.parse makes an ordinary member.
+  // zod ignores this name, but JSON.parse makes it an ordinary member.
   if (Object.hasOwn(envelope, '__proto__')) throw invalidField('__proto__', 'is not allowed here. Remove it.')
   parseWith(SCHEMAS[profile], envelope)
   return envelope as MyelinEnvelope
 }
 
-/** The payload is signed as parsed, so a number that parsing changes would be signed as another. */
+/** The payload is signed as parsed. So this refuses a number that parsing would change. */
 export function checkNumbers(longNumbers: string[]): void {
   for (const literal of longNumbers) {
     const value = Number(literal)

@@ -23,7 +23,7 @@ import {
 } from './schema.js'
 import { addresseeOf, askedSubject } from './task.js'
 
-/** The signed members. Under `rfc-0004` each is keyed by its place here, counted from 1. */
+/** The signed members. Under `rfc-0004` each is keyed by its position in this list, counted from 1. */
 const SIGNED = `id source type timestamp sovereignty payload signed_by requirements sovereignty_required deadline
   distribution_mode target_assistant originator spec_version`.split(/\s+/)
 
@@ -31,7 +31,10 @@ type SignedMessage = Message<MyelinEnvelope> & Required<Pick<Trail, 'signedBytes
 
 const storedTrail = z.object({ header: headerSchema, signed_by: listOf(stampSchema('v0.8')) })
 
-/** The profile of the origin's key holds for the whole chain. If its keys differ, the signature decides. */
+/**
+ * Reads an envelope under the profile of its origin's key, which applies to the whole chain. If the origin's keys have
+ * different profiles, the key that verifies the first stamp decides.
+ */
 export function openMyelin(value: JsonObject, trust: Trust): Message<MyelinEnvelope> {
   const [first] = [value.signed_by].flat()
   const origin = isObject(first) ? first : {}
@@ -46,10 +49,10 @@ export function openMyelin(value: JsonObject, trust: Trust): Message<MyelinEnvel
   return openUnder(value, (valid[0] ?? all[0])?.myelinProfile ?? 'v0.8')
 }
 
-/** Parsed, a payload can take thirty times its bytes, so a message keeps only its text. */
+/** A parsed payload can take thirty times its size in memory, so the message keeps only the payload's text. */
 export function openUnder(value: JsonObject, profile: MyelinProfile): SignedMessage {
   const envelope = readMyelin(value, profile)
-  // A reply subject means nothing beyond the hub that it was made on.
+  // A reply subject is meaningful only on the hub where it was made.
   const extensions = envelope.extensions && { ...envelope.extensions, reply_to: undefined }
   const content = JSON.stringify({ ...envelope, extensions, signed_by: undefined })
   const outline = { ...envelope, payload: {}, economics: undefined, extensions: { subject: askedSubject(envelope) } }
@@ -108,12 +111,12 @@ function messageOf(
   }
 }
 
-/** The digest alone, with no rule checked. */
+/** Computes the digest without validating the envelope. */
 export function myelinDigest(envelope: MyelinEnvelope, profile: MyelinProfile): string {
   return sha256(signingBytes(signedMembers(envelope, profile), profile)())
 }
 
-/** A gateway's stamp, as it signs it. */
+/** A gateway's stamp, without its signature. */
 export function transitStamp(identity: string, at: number): JsonObject {
   return { method: 'ed25519', identity, at: isoTime(at), role: 'transit' }
 }
@@ -156,7 +159,7 @@ function signedMembers(envelope: MyelinEnvelope, profile: MyelinProfile): Record
   return Object.fromEntries(present.map((name) => [keyOf(name, profile), canonical(envelope[name])]))
 }
 
-/** The bytes to sign, with any list of stamps. */
+/** Returns a function that gives the bytes to sign for any list of stamps. */
 function signingBytes(members: Record<string, string>, profile: MyelinProfile): (stampTexts?: string[]) => Uint8Array {
   return (stampTexts) => {
     const text = joinCanonical({ ...members, [keyOf('signed_by', profile)]: stampTexts && `[${stampTexts.join(',')}]` })

@@ -1,4 +1,5 @@
-// Whom a Myelin task is for. Its subject names the receiver's principal, where any other subject names the sender's.
+// Works out whom a Myelin task is for. A task's subject names the receiver's principal. Other subjects name the
+// sender's.
 import type { Trust } from '../../chain/trust.js'
 import { isTopic } from '../topic.js'
 import type { MyelinEnvelope } from './schema.js'
@@ -23,7 +24,7 @@ const TASK_SUBJECT =
   /^federated\.(?<principal>[^.]+)(?:\.(?<stack>[^.]+))??\.tasks(?:\.(?<address>@[^.]+|dead-letter))?\.(?<capability>.+)$/
 const CLASSED_DID = /^did:mf:(?:agent|stack|principal)\.([^.]+)(?:\.([^.]+))?/
 
-/** Undefined for what is no task, and for an offer that names nobody. What is signed outranks the subject. */
+/** Undefined if the envelope is not a task, or is an offer that names nobody. Signed members override the subject. */
 export function addresseeOf(envelope: MyelinEnvelope, trust: Trust): Addressee | undefined {
   const { type, distribution_mode = 'offer', target_assistant: assistant } = envelope
   const asked = askedTaskSubject(envelope)
@@ -32,14 +33,14 @@ export function addresseeOf(envelope: MyelinEnvelope, trust: Trust): Addressee |
   return { principal: signed ?? asked?.principal, assistant }
 }
 
-/** The subject that the sender used, if it could be one for this envelope. Nobody has signed it. */
+/** The subject that the sender used, if it is plausible for this envelope. It is not signed. */
 export function askedSubject({ extensions, sovereignty }: MyelinEnvelope): string | undefined {
   const asked = extensions?.subject
   const isSound = typeof asked === 'string' && asked.length <= 1024 && isTopic(asked)
   return isSound && asked.startsWith(`${sovereignty.classification}.`) ? asked : undefined
 }
 
-/** Whether the sender's subject is that of a task for this addressee (`fits`), for someone else, or of no task. */
+/** Whether the sender's subject is a task subject for this addressee, a task subject for someone else, or neither. */
 export function subjectFit(envelope: MyelinEnvelope, addressee: Addressee): 'fits' | 'misaddressed' | 'no-task' {
   const asked = askedTaskSubject(envelope)
   if (!asked) return 'no-task'
@@ -51,7 +52,7 @@ export function subjectFit(envelope: MyelinEnvelope, addressee: Addressee): 'fit
   return fits ? 'fits' : 'misaddressed'
 }
 
-/** The task's subject in its addressee's tree: the sender's own, with whatever contradicts a signed member put right. */
+/** The subject to deliver a task on. It is the sender's subject, corrected wherever it contradicts a signed member. */
 export function taskSubject(envelope: MyelinEnvelope, addressee: Addressee): string | undefined {
   const { type, sovereignty } = envelope
   const { principal } = addressee
@@ -61,7 +62,7 @@ export function taskSubject(envelope: MyelinEnvelope, addressee: Addressee): str
   const { stack, address } = asked && subjectFit(envelope, addressee) === 'fits' ? asked : signed
   const capability = type.slice('tasks.'.length)
   const narrower = asked?.capability.startsWith(`${capability}.`) ? asked.capability : capability
-  // A dead letter must not come back to life by being put right.
+  // Correcting the subject must not turn a dead letter back into a live task.
   const slot = asked?.address === 'dead-letter' && !capability.startsWith('dead-letter.') ? asked.address : address
   const tail = capability.startsWith('dead-letter.') ? [capability] : [slot, narrower]
   return ['federated', principal, stack, 'tasks', ...tail].filter(Boolean).join('.')

@@ -1,5 +1,6 @@
-// RFC 8785 for the fixed shapes that every hop writes, several times faster than the general algorithm. It relies on
-// the field rules: where a value goes in without escaping, they allow it only characters that need none.
+// Canonical JSON (RFC 8785) for the fixed shapes that every hop writes, several times faster than the general
+// algorithm. Some values are inserted without escaping. The field rules allow those only characters that need no
+// escaping.
 import { MessageMetaSchema } from '../generated/meridian/v1/envelope_pb.js'
 import type { Envelope, Header, MessageMeta, Stamp } from './types.js'
 
@@ -8,7 +9,7 @@ const META_FIELDS = [
   'unknown_fields',
 ].sort() as (keyof MessageMeta)[]
 
-/** With `signature` empty, as the stamp itself signs it. */
+/** With an empty `signature`, this is the text that the stamp itself signs. */
 export function stampText(stamp: Omit<Stamp, 'signature'>, signature: string): string {
   const { at, identity, key_id, location, stamped_by, to, to_location } = stamp
   const optional = member('signature', signature) + member('stamped_by', stamped_by)
@@ -40,7 +41,9 @@ export function member(name: string, text: string | undefined): string {
   return text ? `,"${name}":"${text}"` : ''
 }
 
-/** One piece of memory. Texts joined with `+` stay a tree of their parts, which each later use would walk again. */
+/**
+ * Joins into one flat string. A string built with `+` stays a tree of its parts, which each later use would walk again.
+ */
 function flat(...parts: string[]): string {
   return parts.join('')
 }

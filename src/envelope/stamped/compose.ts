@@ -25,7 +25,9 @@ export interface Draft {
   attributes?: Partial<Attributes>
   /** Any other `meta` field. The id, the time and the publisher are filled in where absent. */
   meta?: Partial<MessageMeta>
-  /** The identities that alone can read the payload. The client seals it, and until then it cannot be signed or saved. */
+  /**
+   * The only identities that can read the payload. Until the client seals the envelope, it cannot be signed or saved.
+   */
   sealFor?: string[]
 }
 
@@ -65,8 +67,10 @@ function plainEnvelope(draft: Draft): Envelope {
 }
 
 /**
- * An unsigned derivative of a signed envelope: its policy is the parent's or tighter, and it expires no later. That of a
- * sealed one is held for sealing, and inherits the parent's readers only if the parent's publisher signed it itself.
+ * An unsigned derivative of a signed envelope. Its policy is the parent's or tighter, and it expires no later.
+ *
+ * A derivative of a sealed envelope must itself be sealed before it is signed. It inherits the parent's readers only if
+ * the parent's publisher signed with its own key.
  */
 export function derive(parent: Envelope | MyelinEnvelope, draft: DerivativeDraft): Envelope {
   if (isObject(parent) && 'source' in parent && !('meta' in parent))

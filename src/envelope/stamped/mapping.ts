@@ -10,7 +10,9 @@ import { areUnknownFields } from './protobuf.js'
 const UNKNOWN = 'unknown_fields'
 const BASE64 = /^[A-Za-z0-9+/_-]*={0,2}$/
 
-/** For each message, its fields under both spellings. Those that later contracts may extend take `unknown_fields`. */
+/**
+ * Each message type's fields under both spellings. Types that later contracts may extend also accept `unknown_fields`.
+ */
 const SPELLINGS = new Map<DescMessage, Map<string, DescField | typeof UNKNOWN>>()
 for (const message of [StampedEnvelopeSchema, MessageMetaSchema, SovereigntySchema, StampSchema]) {
   const names = new Map<string, DescField | typeof UNKNOWN>()

@@ -42,7 +42,7 @@ export function areUnknownFields(message: DescMessage, bytes: Uint8Array): boole
   }
 }
 
-/** As protobuf has it, a message that occurs in several parts is their merge, and the last scalar wins. */
+/** Follows protobuf's rules: a message that occurs in several parts is merged, and the last value of a scalar wins. */
 function readMessage(message: DescMessage, parts: Uint8Array[]): JsonObject {
   const fields: JsonObject = {}
   const nested = new Map<DescField, Uint8Array[]>()

@@ -17,7 +17,7 @@ import { writerForm } from './mapping.js'
 import { encodeProtobuf } from './protobuf.js'
 import { type Envelope, MAX_METADATA_BYTES, MAX_PAYLOAD_BYTES, type MessageMeta, type Stamp } from './types.js'
 
-/** Checks an envelope in any JSON spelling, and returns it as a writer produces it. An unsigned one may have `attributes`. */
+/** Validates an envelope in any proto3 JSON spelling, and normalises it. An unsigned envelope may have `attributes`. */
 export function readEnvelope(value: unknown, longNumbers?: string[]): Envelope {
   if (!isObject(value)) throw new Refusal('malformed', 'An envelope is one JSON object. Send several as JSON Lines.')
   const stamps = value.signed_by ?? value.signedBy

@@ -15,7 +15,7 @@ import type { Envelope, Header, Stamp } from './types.js'
 
 type UnsignedStamp = Omit<Stamp, 'signature'>
 
-/** A hub without a key, that the signer stamps for. */
+/** A hub that has no key, and for which the signer stamps. */
 export interface Vouched {
   id: string
   location: Place
@@ -122,7 +122,9 @@ function bytesToSign(header: string, earlier: string[], stamp: UnsignedStamp): U
   return utf8(`stampgate-stamp-v1\0{"header":${header},"signed_by":[${stamps}]}`)
 }
 
-/** The payload is most of the text, and is ASCII that needs no escaping. So it is neither copied nor counted here. */
+/**
+ * The payload is most of the text, and is ASCII that needs no escaping. So it skips JSON.stringify and `utf8Length`.
+ */
 function contentOf(envelope: Envelope): ReturnType<Message['content']> {
   const { meta, payload_type, payload, sovereignty, salt, derived_from, unknown_fields } = envelope
   const rest = JSON.stringify({ meta, payload_type, sovereignty, salt, derived_from, unknown_fields })
