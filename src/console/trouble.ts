@@ -1,4 +1,4 @@
-// What needs an operator, worst first, and the one line that sums it up.
+// Lists the problems that need an operator, worst first, and sums them up in one line.
 import { html } from 'hono/html'
 import { groupBy, sum } from '../base/collections.js'
 import { number, plural } from '../base/text.js'
@@ -6,7 +6,7 @@ import { secondsLeft } from '../gateway/commit/growth.js'
 import { isOutOfReach, type PeerStatus, type Status } from '../gateway/operations/status.js'
 import { type Context, type Html, mark, prose, size, span, time } from './html.js'
 
-// As in the ready-made alerts.
+// These thresholds match those of the ready-made alerts.
 const OLD_BACKLOG_SECONDS = 15 * 60
 const DRIFT_SECONDS = 60
 const REFUSALS_IN_A_SLOT = 30

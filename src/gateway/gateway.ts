@@ -90,9 +90,9 @@ export class Gateway {
     })
   }
 
-  /** Without `publisher`, the operator is the requester. Throws if the requester has no such envelope. */
-  erase(digest: string, publisher?: string): Promise<Erased[]> {
-    return publisher === undefined ? eraseChosen(this, { digest }) : eraseIn(this, { digest, publisher })
+  /** For a publisher. Throws if the publisher has no such envelope. */
+  erase(digest: string, publisher: string): Promise<Erased[]> {
+    return eraseIn(this, { digest, publisher })
   }
 
   /** For the operator. Throws unless the query matches exactly one envelope. */

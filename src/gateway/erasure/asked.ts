@@ -22,7 +22,7 @@ import type { Transaction } from '../commit/transaction.js'
 import { bar, type Erased, erase, type Requester } from './erase.js'
 import { mayHaveForgotten, possibleRecipients } from './forgotten.js'
 import { erasureIn, isAwaited } from './notices.js'
-import { onwardOf, statusesOf } from './status.js'
+import { hasSigned, onwardOf, statusesOf } from './status.js'
 
 /** Which envelope an operator or a publisher means. */
 export interface EraseQuery {
@@ -177,7 +177,6 @@ function isBarFor(record: DecisionRecord, { by, origin, through }: ErasureReques
 async function mustWait(tx: Transaction, record: ErasableRecord): Promise<boolean> {
   if (record.status !== 'barred') return false
   const erasure = erasureIn(tx, record)
-  const hasSigned = (peer?: string): boolean => erasure.confirmations.some(({ by }) => by === peer)
   const notices = await tx.itemsOf([record.id])
-  return notices.some((notice) => isAwaited(tx, erasure, notice) && !hasSigned(peerOfNotice(notice)))
+  return notices.some((notice) => isAwaited(tx, erasure, notice) && !hasSigned(erasure, peerOfNotice(notice)))
 }

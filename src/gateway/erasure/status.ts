@@ -75,6 +75,6 @@ function statusOf(erasure: Erasure, peer: string, { state, code }: FeedItem): Er
   return state === 'parked' ? { peer, state: 'unable', code, subscriptions } : { peer, state: 'pending', subscriptions }
 }
 
-function hasSigned({ confirmations }: Erasure, peer: string): boolean {
+export function hasSigned({ confirmations }: Erasure, peer: string | undefined): boolean {
   return confirmations.some(({ by }) => by === peer)
 }
