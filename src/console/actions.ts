@@ -1,8 +1,9 @@
 // The redrive and discard buttons: their markup, their actions, and the message that reports the outcome.
 import { html } from 'hono/html'
 import { number, plural } from '../base/text.js'
+import type { Cause } from '../gateway/delivery/backlog.js'
 import type { Gateway } from '../gateway/gateway.js'
-import type { Cause, Counted } from '../gateway/operations/parked.js'
+import type { Counted } from '../gateway/operations/parked.js'
 import type { PeerStatus } from '../gateway/operations/status.js'
 import { type Context, type Html, spelt } from './html.js'
 import { causeIn, countIn, type Query, queryFor } from './query.js'

@@ -1,5 +1,5 @@
 // The query parameters that views and buttons send to the gateway.
-import type { Cause } from '../gateway/operations/parked.js'
+import type { Cause } from '../gateway/delivery/backlog.js'
 
 export type Query = Record<string, string | undefined>
 

@@ -5,9 +5,16 @@ import type { EnvelopeRecord, FeedItem, FeedState } from '../../store/records.js
 import { appendItem, changeItem, RECOVERING } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
-import { type Cause, hasCause } from '../operations/parked.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { digestsOf } from './settle.js'
+
+/** Selects the envelopes that are parked for one peer under one code. */
+export interface Cause {
+  peer: string
+  code: string
+  /** Whether a link retries them automatically. */
+  retries: boolean
+}
 
 export interface Redrive {
   peer?: string
@@ -145,4 +152,9 @@ async function forEachStep(
     })
   }
   return count
+}
+
+/** Failed calls stay parked until they expire, but they are finished and so never match. */
+export function hasCause({ state, code, retry = false, call }: FeedItem, cause: Cause): boolean {
+  return state === 'parked' && !call && code === cause.code && retry === cause.retries
 }

@@ -3,7 +3,8 @@ import { readTrail } from '../../envelope/decode.js'
 import type { Entry } from '../../evidence/entry.js'
 import { isAccepted } from '../../store/records.js'
 import type { PeerState } from '../../store/state.js'
-import { type Cause, causesOf, isSameCause, type ParkedPage, parkedPage, type Source } from './parked.js'
+import type { Cause } from '../delivery/backlog.js'
+import { causesOf, isSameCause, type ParkedPage, parkedPage, type Source } from './parked.js'
 
 const ENTRIES_READ = 60
 

@@ -4,19 +4,13 @@ import { entryAt } from '../../store/entries.js'
 import { deadlineOf, type FeedItem } from '../../store/records.js'
 import type { PeerState, ShardState } from '../../store/state.js'
 import { envelopesOf, type StoreReader } from '../../store/store.js'
+import { type Cause, hasCause } from '../delivery/backlog.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 
 export const PAGE_ROWS = 50
 
 /** The result of a long search is cached for this long per item that it read. */
 const REST_MS_PER_ITEM = 1
-
-export interface Cause {
-  peer: string
-  code: string
-  /** Whether a link retries them automatically. */
-  retries: boolean
-}
 
 export type Counted = Cause & { count: number }
 
@@ -126,9 +120,4 @@ async function search(
     from = (step.at(-1) as FeedItem).position
     await nextTurn()
   }
-}
-
-/** Failed calls stay parked until they expire, but they are finished and so never match. */
-export function hasCause({ state, code, retry = false, call }: FeedItem, cause: Cause): boolean {
-  return state === 'parked' && !call && code === cause.code && retry === cause.retries
 }
