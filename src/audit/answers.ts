@@ -128,7 +128,7 @@ function arrived({ endings, onOwnWord, unselected, cancellers, afterPeriod }: Su
       ),
       sent + failed + unknown + cancelled === 0 && 'No ledger shows anything sent in this selection.',
       failed + unknown > 0 &&
-        `This leaves out ${plural(failed + unknown, 'envelope')} of calls that failed or timed out, which an asker learns by its deadline: ${listed([failed, 'not taken'], [unknown, 'that may have arrived'])}.`,
+        `This leaves out ${plural(failed + unknown, 'envelope')} of calls that failed or timed out: ${listed([failed, 'not taken'], [unknown, 'that may have arrived'])}. Each caller was told by its deadline.`,
       cancelled > 0 &&
         `This leaves out ${plural(cancelled, 'envelope')} erased on request before every recipient had it.`,
       stopped > 0 && `This leaves out ${plural(stopped, 'envelope')} refused at the door, and so never sent on.`,

@@ -19,7 +19,7 @@ export const CARRYING_VERSION = 3
 export function needsVersion3(entry: Entry): boolean {
   if (entry.type === 'erased') return entry.envelopes.some(({ origin }) => origin !== undefined)
   if (entry.type === 'restored') return entry.checkpoint !== undefined
-  const added = ['origin', 'again', 'relearned_from', 'forgotten']
+  const added = ['origin', 'through', 'again', 'relearned_from', 'forgotten']
   const parts = [entry, 'request' in entry && entry.request, 'confirmation' in entry && entry.confirmation]
   return entry.type.startsWith('erasure-') && parts.some((part) => part && added.some((member) => member in part))
 }
