@@ -10,6 +10,7 @@ import { parseWith } from '../chain/schema.js'
 import { readAtMost } from '../client/http.js'
 import { headSchema } from '../evidence/export.js'
 import { authenticateAdmin } from '../gateway/auth.js'
+import type { Discard } from '../gateway/delivery/backlog.js'
 import type { Gateway } from '../gateway/gateway.js'
 import type { ExportQuery } from '../gateway/operations/export.js'
 import { metrics } from './metrics.js'
@@ -43,7 +44,9 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
 
   app.post('/admin/redrive', async (c) => {
     const { peer, digest, since } = parameters(c, ['peer', 'digest', 'since'])
-    return c.json({ redriven: await gateway.redrive({ peer, digest, since: timeIn('since', since) }) })
+    return c.json({
+      redriven: await gateway.redrive({ peer, digest: digest?.toLowerCase(), since: timeIn('since', since) }),
+    })
   })
 
   app.post('/admin/discard', async (c) => {
@@ -53,7 +56,8 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
       throw invalidField('state', 'must be queued or parked. Without it, both are discarded.')
     if (as_of !== undefined && !/^\d{1,15}(,\d{1,15})*$/.test(as_of))
       throw invalidField('as_of', 'must be the ledger_heads of a status, such as 1200,1350.')
-    return c.json({ discarded: await gateway.discard({ peer, digest, state }, as_of?.split(',').map(Number)) })
+    const which: Discard = { peer, digest: digest?.toLowerCase(), state }
+    return c.json({ discarded: await gateway.discard(which, as_of?.split(',').map(Number)) })
   })
 
   app.post('/admin/erase', async (c) => {

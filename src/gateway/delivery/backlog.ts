@@ -107,15 +107,16 @@ export async function discard(
 }
 
 export function moveAllToEnd(tx: Transaction, to: string, items: FeedItem[], records: Records): void {
-  for (const item of items) moveToEnd(tx, records.get(item.envelope) as EnvelopeRecord, item)
-  if (items.length > 0) tx.append('redriven', { to, digests: digestsOf(items, records) })
+  if (items.length === 0) return
+  const { seq } = tx.append('redriven', { to, digests: digestsOf(items, records) })
+  for (const item of items) moveToEnd(tx, records.get(item.envelope) as EnvelopeRecord, item, seq)
 }
 
 /**
  * Queues the item at the end of its feed, where a socket that has read past it will reach it again. A queued or parked
  * item is moved. A delivered item is copied, so that a subscriber who is behind still reads the original in order.
  */
-function moveToEnd(tx: Transaction, record: EnvelopeRecord, item: FeedItem): void {
+function moveToEnd(tx: Transaction, record: EnvelopeRecord, item: FeedItem, evidence: number): void {
   const tag = crypto.randomUUID().replaceAll('-', '').slice(0, 10)
   const replay = item.replay || item.state === 'delivered' || undefined
   appendItem(tx, record, {
@@ -125,7 +126,8 @@ function moveToEnd(tx: Transaction, record: EnvelopeRecord, item: FeedItem): voi
     code: undefined,
     retry: undefined,
     settledAt: undefined,
-    evidence: undefined,
+    // The `redriven` entry, so that a discard which was confirmed before it spares the item.
+    evidence,
   })
   if (item.state !== 'delivered')
     changeItem(tx, record, item, { state: 'moved', retry: undefined, stamp: undefined, chain: undefined })

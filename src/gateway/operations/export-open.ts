@@ -8,11 +8,14 @@ import { MAX_LATER_RESTORES, type OpenErasure, type Opening, type OpenWork } fro
 import { entryAt } from '../../store/entries.js'
 import {
   type DecisionRecord,
+  type ErasableRecord,
   type Erasure,
   erasureOf,
   type FeedItem,
   isAccepted,
+  isErasable,
   isRelease,
+  originOf,
   peerOfNotice,
 } from '../../store/records.js'
 import type { ShardState } from '../../store/state.js'
@@ -62,9 +65,9 @@ async function openWork(store: StoreReader, span: Span, nextTurn: () => Promise<
   }
   for (let after = 0; after < span.last_seq; await nextTurn()) {
     const page = await store.recordsAfter(after, ITEMS_PER_STEP)
-    const records = page.filter(
-      (record) => record.id <= span.last_seq && (record.erasure || mayHaveWaited(record, span)),
-    )
+    const records = page
+      .filter(isErasable)
+      .filter((record) => record.id <= span.last_seq && (record.erasure || mayHaveWaited(record, span)))
     open.overdue += page.filter((record) => wasOverdue(record, span)).length
     const items = groupBy(await store.itemsOf(records.map(({ id }) => id)), ({ envelope }) => envelope)
     for (const record of records) {
@@ -105,7 +108,7 @@ function waitingAtStart(items: FeedItem[], { first_seq, since }: Span): string[]
 }
 
 /** An erasure is carried if a peer had yet to answer when the period began, or when it ended. */
-function openErasure(record: DecisionRecord, erasure: Erasure, items: FeedItem[], span: Span): OpenErasure | undefined {
+function openErasure(record: ErasableRecord, erasure: Erasure, items: FeedItem[], span: Span): OpenErasure | undefined {
   const { by, at, gateways, confirmations } = erasure
   const edge = at < span.since ? span.since : span.until
   const awaited = items.flatMap((item) => {
@@ -116,10 +119,6 @@ function openErasure(record: DecisionRecord, erasure: Erasure, items: FeedItem[]
   const isOpen = awaited.some(({ to }) => gateways.includes(to))
   if (at >= span.until || !isOpen) return undefined
   return { digest: record.digest, origin: originOf(record), by, at: isoTime(at), awaited, confirmations }
-}
-
-function originOf(record: DecisionRecord): string | undefined {
-  return isAccepted(record) ? record.origin : undefined
 }
 
 /** Each `restored` entry begins a tree, so the trees say where they are. */
