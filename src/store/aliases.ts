@@ -1,38 +1,94 @@
-// Maps the ids that other hubs know our messages by back to a hub's own. A correlation id is content and must not
-// outlive its envelope, so each id is sealed under its alias: only whoever presents the alias can read it.
-import { fromBase64, sha256, toBase64, utf8 } from '#primitives'
+// An alias is the id by which other hubs know one of a hub's messages. These rows map it back to the hub's own id.
+// A correlation id is content and must not outlive its envelope. So each id is encrypted with a key derived from its
+// alias, and the store does not keep the alias: only a reply that carries the alias can decrypt the id.
+import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto'
+import { fromBase64, sha256 } from '#primitives'
 import type { Changes } from './store.js'
 
 export const ALIAS_KEPT_MS = 30 * 86_400_000
 
+const [NONCE_BYTES, TAG_BYTES] = [12, 16]
+
 export interface AliasRow {
   name: string
+  /** The nonce, the AES-256-GCM ciphertext of the id and the tag, in base64. */
   sealed: string
   seen_at: number
 }
 
 export function aliasRows({ aliases, at }: Changes): AliasRow[] {
   return aliases.map(({ hub, alias, id }) => ({
-    name: aliasName(hub, alias),
-    sealed: toBase64(mask(utf8(id), alias)),
+    name: rowName(hub, alias),
+    sealed: encrypt(id, keyFor(hub, alias)),
     seen_at: at,
   }))
 }
 
-export function aliasName(hub: string, alias: string): string {
+/** The names of the rows that `decryptAliases` may ask for. */
+export function aliasRowNames(hub: string, aliases: string[]): string[] {
+  return aliases.flatMap((alias) => [rowName(hub, alias), legacyRowName(hub, alias)])
+}
+
+/**
+ * The hub's own id for each alias that has a row. `read` returns the value of the row with a given name.
+ * A row that fails authentication counts as missing, so that one damaged row cannot block the hub's queue.
+ */
+export function decryptAliases(
+  hub: string,
+  aliases: string[],
+  read: (name: string) => string | undefined,
+): Map<string, string> {
+  const ids = new Map<string, string>()
+  for (const alias of aliases) {
+    const value = read(rowName(hub, alias))
+    const id =
+      value === undefined ? legacyId(read(legacyRowName(hub, alias)), alias) : decrypt(value, keyFor(hub, alias))
+    if (id !== undefined) ids.set(alias, id)
+  }
+  return ids
+}
+
+function rowName(hub: string, alias: string): string {
+  return sha256(`aes-gcm name\0${hub}\0${alias}`).slice(0, 32)
+}
+
+function keyFor(hub: string, alias: string): Buffer {
+  return Buffer.from(sha256(`aes-gcm key\0${hub}\0${alias}`), 'hex')
+}
+
+function encrypt(id: string, key: Buffer): string {
+  const nonce = randomBytes(NONCE_BYTES)
+  const cipher = createCipheriv('aes-256-gcm', key, nonce)
+  return Buffer.concat([nonce, cipher.update(Buffer.from(id)), cipher.final(), cipher.getAuthTag()]).toString('base64')
+}
+
+function decrypt(value: string, key: Buffer): string | undefined {
+  const bytes = Buffer.from(value, 'base64')
+  try {
+    const cipher = createDecipheriv('aes-256-gcm', key, bytes.subarray(0, NONCE_BYTES), { authTagLength: TAG_BYTES })
+    cipher.setAuthTag(bytes.subarray(-TAG_BYTES))
+    return Buffer.concat([cipher.update(bytes.subarray(NONCE_BYTES, -TAG_BYTES)), cipher.final()]).toString()
+  } catch {
+    return undefined
+  }
+}
+
+// Releases 0.1.0 and 0.2.0 wrote rows without authentication. An upgrade cannot encrypt those rows again, because it
+// does not have their aliases. They stay readable until they expire, or until the hub uses the id again.
+// The row's name selects the cipher, so no change to a value can make an AES-GCM row pass for a legacy row.
+
+function legacyRowName(hub: string, alias: string): string {
   return sha256(`name\0${hub}\0${alias}`).slice(0, 32)
 }
 
-export function openAlias(sealed: string, alias: string): string {
-  return Buffer.from(mask(fromBase64(sealed), alias)).toString()
-}
-
-/** XOR with SHA-256 in counter mode. An alias only ever seals one id, so the stream is never reused. */
-function mask(bytes: Uint8Array, alias: string): Uint8Array {
+/** A legacy value is the id, XORed with SHA-256 in counter mode. */
+function legacyId(value: string | undefined, alias: string): string | undefined {
+  if (value === undefined) return undefined
   let block = ''
-  return bytes.map((byte, index) => {
+  const bytes = fromBase64(value).map((byte, index) => {
     const offset = (index % 32) * 2
     if (offset === 0) block = sha256(`mask\0${index}\0${alias}`)
     return byte ^ Number.parseInt(block.slice(offset, offset + 2), 16)
   })
+  return Buffer.from(bytes).toString()
 }

@@ -13,6 +13,7 @@ export class StoreObject extends DurableObject {
     let store
     const controls = {
       failNext: withFaults(driver),
+      sql: (query) => driver.all(query),
       open() {
         store = new SqliteStore(driver, () => undefined)
         return store.id

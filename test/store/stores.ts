@@ -27,6 +27,8 @@ export interface Place {
   open(): Promise<Store>
   /** The next commit fails: part of the way through, or after it has landed. */
   failNext(fault: { afterWrites: number } | { landed: true }): unknown
+  /** Runs a statement behind the store's back, and returns its rows. `query` is given the prefix of table names. */
+  sql(query: (schema: string) => string): Promise<object[]>
   /** Where its files are, if erasure must leave nothing in them. */
   dir?: string
 }
@@ -53,6 +55,7 @@ function inFile(limits = {}): Place {
   onTestFinished(() => file?.close())
   const place = {
     dir,
+    sql: async (query) => file.all(query('')),
     async open() {
       file?.close()
       file = Object.assign(new StoreFile(join(dir, 'store.db'), 8_000_000, new Reserve(dir), quiet), limits)
@@ -71,6 +74,11 @@ function inDatabase(): Place {
   const key = new StoreKey(STORE_KEY)
   return {
     failNext: withDatabaseFaults(database),
+    async sql(query) {
+      const transaction = await database.begin()
+      const done = Promise.all([transaction.query(query(`${database.schema}.`)), transaction.commit()])
+      return (await done.finally(transaction.end))[0]
+    },
     async open() {
       const [id] = await prepare(database, { gateway: 'acme.gateway', shards: 1, key })
       return new PostgresStore(database, new PostgresClusterStore(database), key, 0, id)
@@ -98,5 +106,6 @@ async function inObject(): Promise<Place> {
   return {
     open: async () => ({ ...Object.fromEntries(methods), id: await call('open') }),
     failNext: (fault) => call('failNext', fault),
+    sql: (query) => call('sql', query('')),
   }
 }

@@ -1,7 +1,7 @@
 // One shard on PostgreSQL. It keeps nothing in memory, so that any number of replicas can share it.
 import { Refusal } from '../../base/refusal.js'
 import type { EntryOf } from '../../evidence/entry.js'
-import { aliasName, openAlias } from '../aliases.js'
+import { aliasRowNames, decryptAliases } from '../aliases.js'
 import { keysOf, trueMatches } from '../lookup.js'
 import { unpack } from '../packing.js'
 import type { Content, DecisionRecord, EnvelopeRecord, FeedItem } from '../records.js'
@@ -148,12 +148,10 @@ export class PostgresStore implements Store, Target {
 
   async aliases(hub: string, aliases: string[]): Promise<Map<string, string>> {
     if (aliases.length === 0) return new Map()
-    const named = new Map(aliases.map((alias) => [aliasName(hub, alias), alias]))
     const query = `SELECT name, sealed FROM ${this.#from('aliases')} AND name = ANY ($1)`
-    const rows = await this.database.query<{ name: string; sealed: string }>(query, [[...named.keys()]])
-    return new Map(
-      rows.map(({ name, sealed }) => [named.get(name) as string, openAlias(sealed, named.get(name) as string)]),
-    )
+    const rows = await this.database.query<{ name: string; sealed: string }>(query, [aliasRowNames(hub, aliases)])
+    const values = new Map(rows.map(({ name, sealed }) => [name, sealed]))
+    return decryptAliases(hub, aliases, (name) => values.get(name))
   }
 
   async note<T>(name: string): Promise<T | undefined> {

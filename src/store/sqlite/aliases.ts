@@ -1,5 +1,5 @@
 import type { Sql } from '../../base/sql.js'
-import { ALIAS_KEPT_MS, aliasName, aliasRows, openAlias } from '../aliases.js'
+import { ALIAS_KEPT_MS, aliasRows, decryptAliases } from '../aliases.js'
 import type { Changes } from '../store.js'
 
 export function writeAliases(sql: Sql, changes: Changes): void {
@@ -12,10 +12,6 @@ export function writeAliases(sql: Sql, changes: Changes): void {
 }
 
 export function readAliases(sql: Sql, hub: string, aliases: string[]): Map<string, string> {
-  const found = new Map<string, string>()
-  for (const alias of aliases) {
-    const row = sql.first<{ sealed: string }>('SELECT sealed FROM aliases WHERE name = ?', aliasName(hub, alias))
-    if (row) found.set(alias, openAlias(row.sealed, alias))
-  }
-  return found
+  const query = 'SELECT sealed FROM aliases WHERE name = ?'
+  return decryptAliases(hub, aliases, (name) => sql.first<{ sealed: string }>(query, name)?.sealed)
 }
