@@ -1,7 +1,7 @@
 // `check --topic`: who would receive an envelope or a call, and why the others would not.
 import { attempt, invalidField, Refusal } from '../base/refusal.js'
 import { nanoseconds } from '../base/time.js'
-import type { Peer, Setup } from '../config/setup.js'
+import { type Peer, peerNamed, type Setup } from '../config/setup.js'
 import { CALL_SECONDS } from '../envelope/call.js'
 import { isTopic, matchesTopic } from '../envelope/topic.js'
 import { outsideResidency } from '../sovereignty/decide.js'
@@ -9,7 +9,6 @@ import { loosensLabel, policyOf, type Sovereignty, tightened } from '../sovereig
 import { peerUpdateFor } from '../terms/advice.js'
 import { mistypedTopic } from '../terms/slips.js'
 import { destinations, isRouted, labelFor, noRoute, type RoutingContext, releaseBarrier } from '../terms/terms.js'
-import { peerNamed } from './change.js'
 import { callPolicyFrom, needsPolicy, type PolicyFlags, policyFrom } from './options.js'
 import { columns, policyLine } from './terminal.js'
 

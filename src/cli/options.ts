@@ -160,3 +160,10 @@ export function needsPolicy(): Refusal {
     'No label in this folder gives the rest of the policy. Give all of --classification, --residency, --model-class and --ttl.',
   )
 }
+
+export function withWebhookFlags(command: Command): Command {
+  return command
+    .option('--webhook-format <format>', 'envelope (the default), or cloudevents for the payload itself')
+    .option('--webhook-secret-file <file>', 'sign each post by Standard Webhooks, with the whsec_ secret in this file')
+    .option('--webhook-concurrency <count>', 'how many topics may be sent side by side; default: 1', asCount)
+}

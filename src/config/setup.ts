@@ -195,3 +195,12 @@ export class Setup {
 function termsOf({ id, location, clearance, model, gateway, bus, labels }: Peer): PeerTerms {
   return { id, location, clearance, model, gateway, bus, labels }
 }
+
+export function peerNamed({ peers }: Setup, id: string): Peer {
+  const peer = peers.get(id.trim().toLowerCase())
+  if (peer) return peer
+  throw new Refusal(
+    'invalid-field',
+    `${id} is not a peer. ${peers.size > 0 ? `The peers are ${[...peers.keys()].join(', ')}.` : 'Add it first.'}`,
+  )
+}

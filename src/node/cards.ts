@@ -1,6 +1,9 @@
 import { resolve } from 'node:path'
 import { parseJson } from '../base/json.js'
+import { Refusal } from '../base/refusal.js'
+import { readCard } from '../chain/cards.js'
 import { Trust } from '../chain/trust.js'
+import type { Bundle } from '../config/partner-cards.js'
 import { inFile, listFiles, readText } from './files.js'
 import { loadedFrom } from './watch.js'
 
@@ -23,4 +26,17 @@ function readCards(folder: string): Trust {
 export function cardsIn(file: string): unknown[] {
   const text = readText(file)
   return inFile(file, () => [parseJson(text).value].flat())
+}
+
+export function readBundle(file: string): Bundle {
+  const values = cardsIn(file)
+  return inFile(file, () => {
+    const [first, ...rest] = values.map(readCard)
+    if (!first || new Set([first, ...rest].map(({ id }) => id)).size <= rest.length)
+      throw new Refusal(
+        'invalid-field',
+        'It must list each card once. Ask your partner for the output of `stampgate card`.',
+      )
+    return [first, ...rest]
+  })
 }

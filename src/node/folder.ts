@@ -18,6 +18,7 @@ import type { Trust } from '../chain/trust.js'
 import { isLoopback } from '../client/http.js'
 import { type Config, readConfig } from '../config/schema.js'
 import { Setup } from '../config/setup.js'
+import { readToml } from '../config/toml.js'
 import { CONNECTORS } from '../connectors/all.js'
 import { readAgeKeys } from '../envelope/age.js'
 import type { PeerTransports } from '../gateway/links/links.js'
@@ -26,7 +27,6 @@ import { loadCards } from './cards.js'
 import type { Tls } from './dial.js'
 import { fileError, inFile, listFiles, readText, writeWhole } from './files.js'
 import { networkFor } from './network.js'
-import { readToml } from './toml.js'
 
 const KEY_FILES = /\.(pem|key)$/i
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { cardsFromRegistry, updatedCard } from '../../src/cli/myelin-registry.js'
+import { cardsFromRegistry, updatedCard } from '../../src/config/myelin-registry.js'
 import { Trust, verify } from '../../src/index.js'
 import { myelin, party } from '../support/parties.js'
 

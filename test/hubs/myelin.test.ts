@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
-import { cardsFromRegistry } from '../../src/cli/myelin-registry.js'
+import { cardsFromRegistry } from '../../src/config/myelin-registry.js'
 import { Trust, verify } from '../../src/index.js'
 import { Folder } from '../../src/node/folder.js'
 import { bin, eventually, freePort, launch, scratch, stampgate } from '../support/environment.js'

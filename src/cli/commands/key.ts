@@ -2,26 +2,21 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { type Command, Option } from 'commander'
 import { describeDuration } from '../../base/quantities.js'
 import { Refusal } from '../../base/refusal.js'
-import { isoTime, SKEW_MS } from '../../base/time.js'
-import { type Card, type CardKey, cardKeyId } from '../../chain/cards.js'
-import { isCurrent, type Key } from '../../chain/trust.js'
-import { isPostQuantum } from '../../envelope/age.js'
+import { isoTime } from '../../base/time.js'
+import type { Card } from '../../chain/cards.js'
 import type { Folder } from '../../node/folder.js'
-import { keyChangeIn, peerNamed } from '../change.js'
+import { cardToRotate, type RotateOptions, revokeKey, rotateKey } from '../../node/key-rotation.js'
+import { dateByDeployment, isBuiltAsWorker, redate, SETTLE_MS } from '../../node/revocation.js'
+import { keyChangeIn } from '../change.js'
+import { describeCards } from '../describe-cards.js'
 import { folderOf } from '../folder.js'
-import type { KeyChange, NewKey } from '../key-change.js'
 import { asIdentity, asPlace, asSeconds, asTime } from '../options.js'
-import { describeCards, hasAgeKey } from '../partner.js'
-import { dateByDeployment, isBuiltAsWorker, redate, SETTLE_MS } from '../revocation.js'
 import { print, withExample } from '../terminal.js'
 
-interface RotateFlags {
+interface RotateFlags extends RotateOptions {
   in: number
   at?: number
   now?: boolean
-  location?: string
-  id?: string
-  postQuantum?: boolean
 }
 
 export function addKey(program: Command): void {
@@ -55,13 +50,7 @@ export function addKey(program: Command): void {
           'invalid-field',
           '--at is in the past, which would void stamps made since. Give a later time.',
         )
-      const fresh = await successor(change, card, flags.location ?? (card.keys.at(-1) as CardKey).location, at, flags)
-      // The old key lasts a little longer: a gateway learns of the switch after a moment, and a partner's clock may be ahead.
-      const end = at + SKEW_MS
-      const retired = card.keys.map((old) =>
-        old.not_after && Date.parse(old.not_after) <= end ? old : { ...old, not_after: isoTime(end) },
-      )
-      change.putCard({ ...card, keys: [...retired, fresh.entry] })
+      const fresh = await rotateKey(change, card, at, flags)
       await change.apply()
       print(
         `${card.id} switches to key ${fresh.keyId} (${fresh.file}) at ${isoTime(at)}${flags.at || flags.now ? '' : `, in ${describeDuration(flags.in)}`}.`,
@@ -94,19 +83,7 @@ export function addKey(program: Command): void {
       const isOpenDated = flags.at === undefined && owners.every((card) => !trust.isWithdrawn(card.id, keyId))
       const at = Math.min(flags.at ?? Number.POSITIVE_INFINITY, now + 2 * SETTLE_MS)
       const revokeOn = async (card: Card): Promise<string> => {
-        const key = trust.key(card.id, keyId) as Key
-        const revoked_at = isoTime(Math.min(at, key.revokedAt ?? at))
-        const keys = card.keys.map((each) => (cardKeyId(each) === keyId ? { ...each, revoked_at } : each))
-        // A key with an end is no successor. The new one takes over when the revoked one would have.
-        const others = trust.liveKeys(id, now).filter((other) => other.id !== keyId)
-        const isCovered =
-          others.some((other) => isCurrent(other, now)) &&
-          others.some((other) => other.notAfter === Number.POSITIVE_INFINITY)
-        const fresh =
-          card.id === id && !isCovered
-            ? await successor(change, card, key.location, Math.max(now, key.notBefore))
-            : undefined
-        change.putCard({ ...card, keys: fresh ? [...keys, fresh.entry] : keys })
+        const fresh = await revokeKey(change, { id, trust }, card, keyId, { at, now })
         return `Revoked key ${keyId} of ${card.id}.${fresh ? ` Key ${fresh.keyId} replaces it.` : ''}${card.id === id ? ` ${sendCard(change.folder)}.` : ''}`
       }
       const lines = await Promise.all(owners.map(revokeOn))
@@ -123,33 +100,6 @@ export function addKey(program: Command): void {
   withExample(revoke, 'stampgate key revoke 1d5c3c9c16d1443a')
 }
 
-function cardToRotate(folder: Folder, flags: RotateFlags): Card {
-  const setup = folder.isHub() ? undefined : folder.setup()
-  const { id } = setup ?? folder.hub()
-  const isOurs = !flags.id || flags.id === id || (setup && peerNamed(setup, flags.id).vouched)
-  const card = isOurs ? folder.trust().card(flags.id ?? id) : undefined
-  if (!card)
-    throw new Refusal('invalid-field', `${flags.id} is not a signing hub of ours. Only its owner can rotate its key.`)
-  if (setup && (hasAgeKey(card) || flags.postQuantum))
-    throw new Refusal(
-      'invalid-field',
-      "No gateway may hold the keys of a hub that reads sealed envelopes. Run this in the hub's own folder.",
-    )
-  return card
-}
-
-/** In a hub's folder it comes with an age key. */
-async function successor(
-  change: KeyChange,
-  { id, keys }: Card,
-  location: string,
-  from: number,
-  { postQuantum = isPostQuantum(keys.at(-1)?.age_recipient ?? '') } = {},
-): Promise<NewKey> {
-  const key = change.newKey(id, location, from)
-  return change.folder.isHub() ? change.withAgeKey(key, postQuantum) : key
-}
-
 function sendCard(folder: Folder): string {
   return folder.isHub()
     ? 'Run `stampgate card`, and have gateways take the file with `stampgate peer update FILE`, and hubs with `stampgate hub trust FILE`'
@@ -159,6 +109,6 @@ function sendCard(folder: Folder): string {
 /** Moves the date on if the gateway was slow to stop, and returns only once it has passed. */
 async function settle(folder: Folder, keyId: string, planned: number): Promise<void> {
   const at = Math.max(planned, Date.now() + SETTLE_MS)
-  if (at > planned) await redate(folder, [keyId], at)
+  if (at > planned) await redate(keyChangeIn(folder), [keyId], at)
   await sleep(at - Date.now())
 }

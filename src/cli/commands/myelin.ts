@@ -1,12 +1,18 @@
 import type { Command } from 'commander'
 import { parseJson } from '../../base/json.js'
 import { MYELIN_PROFILES } from '../../chain/cards.js'
+import {
+  cardsFromRegistry,
+  type ImportFlags,
+  isForeign,
+  registryFor,
+  updatedCard,
+} from '../../config/myelin-registry.js'
 import { inFile, readText } from '../../node/files.js'
 import { Change } from '../change.js'
+import { describeCards } from '../describe-cards.js'
 import { folderOf } from '../folder.js'
-import { cardsFromRegistry, type ImportFlags, isForeign, registryFor, updatedCard } from '../myelin-registry.js'
 import { asPlace, asTime, asWord } from '../options.js'
-import { describeCards } from '../partner.js'
 import { plural, print, printError, withExample } from '../terminal.js'
 
 export function addMyelin(program: Command): void {

@@ -1,14 +1,10 @@
 import { existsSync, rmSync } from 'node:fs'
 import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
-import type { Setup } from '../../config/setup.js'
-import { CLASSIFICATIONS, MODELS } from '../../sovereignty/policy.js'
-import { listeningAt, withAdmin, withUrlFlag } from '../admin.js'
-import { Change, peerNamed } from '../change.js'
-import { confirmFingerprint, withFingerprintFlags } from '../confirm-fingerprint.js'
-import { folderOf } from '../folder.js'
-import { asIdentity, asIdentityPatterns, asPlace, asWord } from '../options.js'
-import { type Bundle, describeCards, isOwnHub, readBundle, toTrust } from '../partner.js'
+import { isoTime } from '../../base/time.js'
+import { type Bundle, isOwnHub, toTrust } from '../../config/partner-cards.js'
+import { peerNamed, type Setup } from '../../config/setup.js'
+import { readBundle } from '../../node/cards.js'
 import {
   addHub,
   addPartner,
@@ -16,12 +12,18 @@ import {
   type PeerFlags,
   refuseKnown,
   settingsFrom,
-  withWebhookFlags,
-} from '../peer-settings.js'
+} from '../../node/peer-settings.js'
+import { isBuiltAsWorker } from '../../node/revocation.js'
+import { keepingHistory, vouchedInLedger } from '../../node/vouched-history.js'
+import { CLASSIFICATIONS, MODELS } from '../../sovereignty/policy.js'
+import { listeningAt, withAdmin, withUrlFlag } from '../admin.js'
+import { Change } from '../change.js'
+import { confirmFingerprint, withFingerprintFlags } from '../confirm-fingerprint.js'
+import { describeCards } from '../describe-cards.js'
+import { folderOf } from '../folder.js'
+import { asIdentity, asIdentityPatterns, asPlace, asWord, withWebhookFlags } from '../options.js'
 import { agrees } from '../prompt.js'
-import { isBuiltAsWorker } from '../revocation.js'
 import { columns, plural, print, withExample } from '../terminal.js'
-import { keepingHistory, vouchedInLedger } from '../vouched-history.js'
 import { discard, waitingFor } from './discard.js'
 
 interface RemoveFlags {
@@ -143,7 +145,11 @@ async function canAskStore(command: Command): Promise<boolean> {
 /** After the confirmation, so that it also keeps what was admitted while the operator was asked. */
 async function keepHistory(command: Command, change: Change, offered: Bundle): Promise<void> {
   const { cards, notes } = await keepingHistory(change.folder.trust(), offered, async (since) =>
-    (await canAskStore(command)) ? withAdmin(command, (admin) => vouchedInLedger(admin, since)) : undefined,
+    (await canAskStore(command))
+      ? withAdmin(command, async (admin) =>
+          vouchedInLedger(await admin.call('GET', 'ledger', { since: isoTime(since) }), since),
+        )
+      : undefined,
   )
   for (const card of cards) change.putCard(card)
   if (notes.length > 0) print(...notes)

@@ -1,7 +1,8 @@
 import type { Command } from 'commander'
 import { signJwt } from '../../chain/jwt.js'
 import { currentSigner } from '../../chain/signer.js'
-import { Change, peerNamed } from '../change.js'
+import { peerNamed } from '../../config/setup.js'
+import { Change } from '../change.js'
 import { folderOf } from '../folder.js'
 import { print, printError, withExample } from '../terminal.js'
 

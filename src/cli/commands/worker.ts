@@ -11,19 +11,19 @@ import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import { jurisdictionOf } from '../../config/edge.js'
 import type { Setup } from '../../config/setup.js'
+import { parseToml } from '../../config/toml.js'
+import { TomlText } from '../../config/toml-edit.js'
 import { planLinks } from '../../gateway/links/links.js'
 import { inFile, readText, writeWhole } from '../../node/files.js'
 import { Folder } from '../../node/folder.js'
-import { parseToml } from '../../node/toml.js'
+import { addHub } from '../../node/peer-settings.js'
+import { dateDeployed, undeployed } from '../../node/revocation.js'
 import { listeningAt } from '../admin.js'
-import { Change, ensureStoreKey } from '../change.js'
+import { Change, ensureStoreKey, keyChangeIn } from '../change.js'
 import { putInForce } from '../deployed.js'
 import { folderOf } from '../folder.js'
 import { asCount, PACKAGE_ROOT } from '../options.js'
-import { addHub } from '../peer-settings.js'
-import { dateDeployed, undeployed } from '../revocation.js'
 import { interrupted, print, printError, shellWord, withExample } from '../terminal.js'
-import { TomlText } from '../toml-edit.js'
 import { init } from './init.js'
 
 const SECRETS_FILE = join('secrets', 'worker.env')
@@ -74,7 +74,7 @@ export function addWorker(program: Command): void {
       printError(await putInForce(report, builtAt))
       if (revoked.length === 0) return
       print(
-        `The revocation of key ${revoked.join(', ')} is in force, and dated ${isoTime(await dateDeployed(folder, revoked))}.`,
+        `The revocation of key ${revoked.join(', ')} is in force, and dated ${isoTime(await dateDeployed(keyChangeIn(folder), revoked))}.`,
         'If the key was yours, run `stampgate card` now and send partners the file.',
       )
     })

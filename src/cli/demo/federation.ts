@@ -3,14 +3,14 @@ import { once } from 'node:events'
 import { createServer, type Server } from 'node:http'
 import type { AddressInfo } from 'node:net'
 import { join } from 'node:path'
+import { ownBundle } from '../../config/partner-cards.js'
 import { Folder } from '../../node/folder.js'
+import { KeyChange } from '../../node/key-change.js'
+import { addHub, addPartner, type PeerFlags } from '../../node/peer-settings.js'
 import { Service } from '../../node/service.js'
 import { Change } from '../change.js'
 import { initHub, setGateway } from '../commands/hub.js'
 import { init } from '../commands/init.js'
-import { KeyChange } from '../key-change.js'
-import { ownBundle } from '../partner.js'
-import { addHub, addPartner, type PeerFlags } from '../peer-settings.js'
 
 export interface Organisation {
   name: string

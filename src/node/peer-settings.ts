@@ -1,13 +1,11 @@
 // From a command's flags to a peer's table in stampgate.toml, with its cards and its key or token.
-import type { Command } from 'commander'
 import { Refusal } from '../base/refusal.js'
+import { type Bundle, type Grant, toTrust } from '../config/partner-cards.js'
 import type { Peer, Setup } from '../config/setup.js'
-import type { Folder } from '../node/folder.js'
-import type { Tls } from '../node/network.js'
-import type { Change } from './change.js'
-import { asCount } from './options.js'
-import { type Bundle, type Grant, toTrust } from './partner.js'
-import type { Values } from './toml-edit.js'
+import type { Values } from '../config/toml-edit.js'
+import type { ConfigChange } from './config-change.js'
+import type { Folder } from './folder.js'
+import type { Tls } from './network.js'
 
 export interface PeerFlags extends Grant {
   clearance?: string
@@ -29,15 +27,8 @@ export interface PeerFlags extends Grant {
   signs?: boolean
 }
 
-export function withWebhookFlags(command: Command): Command {
-  return command
-    .option('--webhook-format <format>', 'envelope (the default), or cloudevents for the payload itself')
-    .option('--webhook-secret-file <file>', 'sign each post by Standard Webhooks, with the whsec_ secret in this file')
-    .option('--webhook-concurrency <count>', 'how many topics may be sent side by side; default: 1', asCount)
-}
-
 /** Returns the cards as they will be trusted. */
-export function addPartner(change: Change, bundle: Bundle, flags: PeerFlags): Bundle {
+export function addPartner(change: ConfigChange, bundle: Bundle, flags: PeerFlags): Bundle {
   const setup = change.folder.setup()
   const [{ id, keys, vouches_for }] = bundle
   refuseKnown(setup, id)
@@ -53,7 +44,7 @@ export function addPartner(change: Change, bundle: Bundle, flags: PeerFlags): Bu
   return cards
 }
 
-export async function addHub(change: Change, id: string, flags: PeerFlags): Promise<string[]> {
+export async function addHub(change: ConfigChange, id: string, flags: PeerFlags): Promise<string[]> {
   const setup = change.folder.setup()
   refuseKnown(setup, id)
   if (setup.trust.card(id) && flags.signs)
@@ -85,7 +76,7 @@ export async function addHub(change: Change, id: string, flags: PeerFlags): Prom
 }
 
 /** `present` is the peer's `tls` so far, which the flags change member by member. */
-export function settingsFrom({ folder }: Change, id: string, flags: PeerFlags, present?: Tls): Values {
+export function settingsFrom({ folder }: ConfigChange, id: string, flags: PeerFlags, present?: Tls): Values {
   const { location, clearance, model, pushTo, pullFrom, service, tlsCa, tlsCert, tlsKey } = flags
   const settings = {
     location,
@@ -126,7 +117,7 @@ function webhookFrom(folder: Folder, id: string, flags: PeerFlags): Values {
 }
 
 /** The allowance is a top-level setting because it must last as long as the card, which outlives the peer. */
-export function allowOverlap({ toml, folder }: Change, id: string, flags: Grant): void {
+export function allowOverlap({ toml, folder }: ConfigChange, id: string, flags: Grant): void {
   if (flags.allowOverlap) toml.setAtTop({ allow_overlap: [...new Set([...folder.config().allow_overlap, id])] })
 }
 

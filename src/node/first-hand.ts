@@ -5,9 +5,9 @@ import { join } from 'node:path'
 import { quote, Refusal } from '../base/refusal.js'
 import type { Card } from '../chain/cards.js'
 import type { Trust } from '../chain/trust.js'
-import { inFile, readText, writeWhole } from '../node/files.js'
-import type { Folder } from '../node/folder.js'
-import { type Bundle, hasAgeKey } from './partner.js'
+import { type Bundle, hasAgeKey } from '../config/partner-cards.js'
+import { inFile, readText, writeWhole } from './files.js'
+import type { Folder } from './folder.js'
 
 export class FirstHand {
   readonly #file: string

@@ -4,9 +4,9 @@ import { existsSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { isoTime } from '../base/time.js'
 import { cardKeyId } from '../chain/cards.js'
-import { readText, writeWhole } from '../node/files.js'
-import type { Folder } from '../node/folder.js'
-import { keyChangeIn } from './change.js'
+import { readText, writeWhole } from './files.js'
+import type { Folder } from './folder.js'
+import type { KeyChange } from './key-change.js'
 
 /** Time for envelopes on their way to be stamped by the partner, whose stamp is the witness that keeps them valid. */
 export const SETTLE_MS = 1000
@@ -14,9 +14,8 @@ export const SETTLE_MS = 1000
 /** The same, after a deployment, which also takes some seconds to reach every one of Cloudflare's sites. */
 const DEPLOYMENT_SETTLE_MS = 30_000
 
-export async function redate(folder: Folder, keyIds: string[], at: number): Promise<void> {
-  const change = keyChangeIn(folder)
-  for (const card of folder.trust().cards) {
+export async function redate(change: KeyChange, keyIds: string[], at: number): Promise<void> {
+  for (const card of change.folder.trust().cards) {
     const keys = card.keys.map((key) =>
       key.revoked_at && keyIds.includes(cardKeyId(key)) ? { ...key, revoked_at: isoTime(at) } : key,
     )
@@ -42,10 +41,10 @@ export function undeployed(folder: Folder): string[] {
 }
 
 /** Dates the revocations that a deployment has just put in force, and returns that date. */
-export async function dateDeployed(folder: Folder, keyIds: string[]): Promise<number> {
+export async function dateDeployed(change: KeyChange, keyIds: string[]): Promise<number> {
   const at = Date.now() + DEPLOYMENT_SETTLE_MS
-  await redate(folder, keyIds, at)
-  for (const keyId of keyIds) dateByDeployment(folder, keyId, false)
+  await redate(change, keyIds, at)
+  for (const keyId of keyIds) dateByDeployment(change.folder, keyId, false)
   return at
 }
 

@@ -2,7 +2,7 @@
 import { stringify } from 'smol-toml'
 import { isObject } from '../base/json.js'
 import { attempt, Refusal } from '../base/refusal.js'
-import { parseToml } from '../node/toml.js'
+import { parseToml } from './toml.js'
 
 type Inline = Record<string, string | undefined>
 export type Values = Record<string, string | number | boolean | string[] | Inline | undefined>

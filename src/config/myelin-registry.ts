@@ -1,13 +1,12 @@
 // Between a Myelin hub's registry file, which has one key for each identity, and cards.
 import * as z from 'zod'
-import { clip, invalidField, Refusal } from '../base/refusal.js'
+import { attempt, clip, invalidField, Refusal } from '../base/refusal.js'
 import { isoTime, SKEW_MS } from '../base/time.js'
 import { type Card, type CardKey, type MyelinProfile, readCard } from '../chain/cards.js'
 import { parseWith } from '../chain/schema.js'
 import { signingKey } from '../chain/whereabouts.js'
-import type { Setup } from '../config/setup.js'
-import { inFile } from '../node/files.js'
-import { ownBundle } from './partner.js'
+import { ownBundle } from './partner-cards.js'
+import type { Setup } from './setup.js'
 
 const entries = z.array(
   z.object({ id: z.string(), public_key: z.string(), network: z.string().optional(), is_hub: z.boolean().optional() }),
@@ -57,7 +56,9 @@ export function cardsFromRegistry(
     // The RFC's verifier goes by the list alone.
     const isTrusted = trusted_hubs.includes(id) || (is_hub && key.myelin_profile === 'v0.8')
     const vouching = isTrusted && { vouches_for: chosen.map((each) => each.id) }
-    return inFile(id, () => readCard({ id, keys: [key], ...vouching }))
+    const card = attempt(() => readCard({ id, keys: [key], ...vouching }))
+    if (card instanceof Refusal) throw new Refusal(card.code, `${id}: ${card.message}`, card)
+    return card
   })
   return cards.sort((a, b) => Number(!a.vouches_for) - Number(!b.vouches_for))
 }

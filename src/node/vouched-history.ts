@@ -6,7 +6,6 @@ import { isoTime, parseTime, SKEW_MS } from '../base/time.js'
 import { type Card, type CardKey, cardKeyId } from '../chain/cards.js'
 import type { Trust } from '../chain/trust.js'
 import { hadKey } from '../chain/vouching.js'
-import type { Admin } from './admin.js'
 
 /** What a ledger shows of stamps that were made on another's behalf. */
 export interface Vouched {
@@ -52,8 +51,7 @@ export async function keepingHistory(
 }
 
 /** Undefined if the export breaks off. */
-export async function vouchedInLedger(admin: Admin, since: number): Promise<Vouched | undefined> {
-  const { body } = await admin.call('GET', 'ledger', { since: isoTime(since) })
+export async function vouchedInLedger({ body }: Response, since: number): Promise<Vouched | undefined> {
   const vouched: Vouched = { since, lastAt: new Map() }
   let [heads, shards] = [0, 1]
   for await (const line of linesIn(body ?? [])) {

@@ -6,9 +6,9 @@ import { type Card, type CardKey, readCard } from '../chain/cards.js'
 import { generateKey } from '../chain/signer.js'
 import { Trust } from '../chain/trust.js'
 import { generateAgeKey } from '../envelope/age.js'
-import { CARD_FILES, cardsIn } from '../node/cards.js'
-import { listFiles, writeWhole } from '../node/files.js'
-import { type Folder, fileName } from '../node/folder.js'
+import { CARD_FILES, cardsIn } from './cards.js'
+import { listFiles, writeWhole } from './files.js'
+import { type Folder, fileName } from './folder.js'
 
 export interface NewKey {
   entry: CardKey
