@@ -351,6 +351,11 @@ paths:
                 shard: { $ref: "#/components/schemas/Count" }
                 old: { $ref: "#/components/schemas/Count", description: The size that you last cosigned. }
                 again: { type: boolean, description: Offer a checkpoint even if you have cosigned it. }
+                routine:
+                  type: boolean
+                  description: |
+                    This is a scheduled round. The gateway may then offer nothing if you have cosigned in the last ten
+                    minutes and have had no traffic with it since.
                 recovers: { type: boolean, description: You have the feature `recovery`. }
                 held: { type: string, description: The last checkpoint of the gateway's that you have cosigned. }
       responses:

@@ -36,6 +36,8 @@ interface Round {
   /** Counts a partner's starts, and those that a whole round has followed. */
   starts: number
   checkedStarts: number
+  /** Whether the next round must cosign all that is new, even if there has been no traffic with this partner. */
+  isUrgent?: boolean
   /** By `Clock.elapsed`. */
   dueAt: number
   running?: Promise<void>
@@ -81,6 +83,7 @@ export class Rounds {
   hurry(peer: string): void {
     const round = this.#rounds.get(peer)
     if (!round?.partner) return
+    round.isUrgent = true
     round.hurry ??= latest(async () => {
       await round.running
       if (this.#rounds.get(peer) !== round) return
@@ -98,6 +101,7 @@ export class Rounds {
   /** For an operator who wants a cosigned checkpoint, and will wait a moment for it. */
   async now(): Promise<void> {
     const all = [...this.#rounds].map(async ([id, round]) => {
+      round.isUrgent = true
       await round.running
       await this.#start(id, round)
     })
@@ -107,25 +111,31 @@ export class Rounds {
   /** It never rejects: a partner that is away is its link's to report, and a witness's trouble is in the status. */
   #start(id: string, round: Round): Promise<void> {
     round.dueAt = this.options.clock.elapsed() + ROUND_MS
-    round.running ??= this.#run(id, round)
-      .catch(() => undefined)
+    if (round.running) return round.running
+    const { isUrgent = false } = round
+    round.isUrgent = false
+    round.running = this.#run(id, round, isUrgent)
+      .catch(() => {
+        round.isUrgent ||= isUrgent
+      })
       .finally(() => {
         round.running = undefined
       })
     return round.running
   }
 
-  async #run(id: string, round: Round): Promise<void> {
+  async #run(id: string, round: Round, isUrgent: boolean): Promise<void> {
     const [partner, { starts }] = [round.partner?.api, round]
     const own = ownLedgerApi(this.options.gateway(), id)
-    if (!partner) return void (await haveWitnessed(own, this.#publicWitness(id), { again: false, recovers: false }))
+    if (!partner) return void (await haveWitnessed(own, this.#publicWitness(id), {}))
     const [again, recovers] = [starts > round.checkedStarts, round.partner?.recovers ?? false]
+    const routine = !again && !isUrgent
     // Theirs first, since that is what shows a loss that we must make good.
-    const theirs = await haveWitnessed(partner, own, { again, recovers: true })
+    const theirs = await haveWitnessed(partner, own, { again, routine, recovers: true })
     // A shard with nothing to send has no other cause to compare notes.
     for (let shard = 0; again && shard < this.options.setup().config.shards; shard++)
       await askOnce(own, partner, { shard, probe: true })
-    const ours = await haveWitnessed(own, partner, { again, recovers })
+    const ours = await haveWitnessed(own, partner, { again, routine, recovers })
     round.checkedStarts = starts
     const areOursOpen = recovers && (await tellHistory(partner, own, ours, round.progress.ours))
     if ((await tellHistory(own, partner, theirs, round.progress.theirs)) || areOursOpen) this.hurry(id)

@@ -50,7 +50,7 @@ export interface Progress {
 export async function haveWitnessed(
   log: PartnerLedgerApi,
   witness: Witness & Partial<Pick<PartnerLedgerApi, 'held'>>,
-  { again, recovers }: { again: boolean; recovers: boolean },
+  { again, routine, recovers }: Pick<Takes<'offer'>, 'again' | 'routine' | 'recovers'>,
 ): Promise<Needs> {
   async function offer(query: Takes<'offer'>): Promise<Gives<'offer'> & { answer?: WitnessAnswer }> {
     const offered = await log.offer({ ...query, recovers })
@@ -60,7 +60,7 @@ export async function haveWitnessed(
   const needs: Needs = { searches: [], restores: [] }
   for (let shard = 0, count = 1; shard < count; shard++) {
     const held = again && recovers ? (await witness.held?.({ shard }))?.checkpoint : undefined
-    const first = await offer({ shard, again, held })
+    const first = await offer({ shard, again, routine, held })
     const old = first.answer && sizeIn(first.answer)
     const { shards, searching, recovery, request, news, answer } =
       old === undefined ? first : await offer({ shard, old })

@@ -26,13 +26,15 @@ export const OPERATIONS = {
    * The `add-checkpoint` that the callee would make of the caller. `old` is the size that the caller holds, and `again`
    * asks for one that has been cosigned already. Without `news`, a cosignature would tell the callee nothing.
    * `recovers` says that the caller has the feature `recovery`, and `held` is its answer to that call. With `recovery`,
-   * the callee has been restored and is waiting for the caller's history.
+   * the callee has been restored and is waiting for the caller's history. `routine` marks a scheduled round, in which
+   * the callee may offer nothing if it has had no traffic with the caller since the caller last cosigned.
    */
   offer: {
     takes: z.object({
       shard,
       old: count.optional(),
       again: z.boolean().optional(),
+      routine: z.boolean().optional(),
       recovers: z.boolean().optional(),
       held: noteText.optional(),
     }),

@@ -1,5 +1,6 @@
 // One shard's ledger as a transparency log: the checkpoints that it offers, and the cosignatures that it has been given.
 
+import { sha256 } from '#primitives'
 import type { Clock } from '../../base/clock.js'
 import { SKEW_MS } from '../../base/time.js'
 import { isCurrent } from '../../chain/trust.js'
@@ -29,6 +30,9 @@ import { type Trouble, troubleIn, type WitnessPart } from './status.js'
 /** A busy ledger is always past its last cosigned checkpoint, which is still the one to show for this long. */
 const RECENT_MS = 60_000
 
+/** In routine rounds, a partner that has had no traffic with this shard is asked to cosign only this often. */
+const QUIET_PARTNER_MS = 600_000
+
 /** What each witness last said. */
 interface Witnessed {
   /** One for each witness and tree. */
@@ -41,6 +45,8 @@ const NOTHING: Witnessed = { cosigned: [], troubles: [] }
 interface Cosigned extends TreeHead, Cosignature {
   by: string
   first: number
+  /** The result of `#trafficWith` when this checkpoint was offered, if that is known. */
+  traffic?: string
 }
 
 export type OfferQuery = Omit<Takes<'offer'>, 'shard'>
@@ -63,15 +69,21 @@ export interface OwnLogOptions {
 }
 
 export class OwnLog {
+  /** The latest offer to each witness. If it is forgotten, the only cost is one more cosignature. */
+  readonly #offered = new Map<string, { size: number; traffic: string }>()
+
   constructor(private readonly options: OwnLogOptions) {}
 
-  async offer(witness: string, { old, again }: OfferQuery): Promise<Pick<Gives<'offer'>, 'request' | 'news'>> {
+  async offer(witness: string, { old, again, routine }: OfferQuery): Promise<Pick<Gives<'offer'>, 'request' | 'news'>> {
     const { cosigned, troubles } = await this.#witnessed()
     const { prover, size } = this.#current()
     if (!prover) return {}
-    const known = cosigned.find(({ by, first }) => by === witness && first === prover.tree.first)?.size ?? 0
-    const news = known < size || troubles.some(({ by }) => by === witness)
+    const last = cosigned.find(({ by, first }) => by === witness && first === prover.tree.first)
+    const [known, traffic] = [last?.size ?? 0, this.#trafficWith(witness)]
+    const isQuiet = last?.traffic === traffic && Math.abs(this.options.clock.now() - last.at) < QUIET_PARTNER_MS
+    const news = (known < size && !(routine && isQuiet)) || troubles.some(({ by }) => by === witness)
     if (!news && !again && old === undefined) return {}
+    this.#offered.set(witness, { size, traffic })
     const from = old ?? known
     const head = await prover.at(Math.max(size, Math.min(from, prover.tree.size)))
     // A ledger that is shorter than the witness remembers has no proof, and the request says as much.
@@ -89,7 +101,11 @@ export class OwnLog {
     const trouble = cosignature
       ? undefined
       : troubleIn(answer, setup().witnesses.has(witness), offer.old > checkpoint.size)
-    const isNewTrouble = await writer.submit((tx) => record(tx, witness, checkpoint, cosignature, trouble))
+    const offered = this.#offered.get(witness)
+    const traffic = offered?.size === checkpoint.size ? offered.traffic : undefined
+    const isNewTrouble = await writer.submit((tx) =>
+      record(tx, witness, checkpoint, cosignature && { ...cosignature, traffic }, trouble),
+    )
     if (isNewTrouble) log('warn', 'not-witnessed', { witness, shard: checkpoint.shard, error: trouble?.error })
   }
 
@@ -126,6 +142,11 @@ export class OwnLog {
     const { checkpoint } = await this.#best(prover, covering, tree.size)
     const hashes = await prover.inclusion(entry, checkpoint)
     return { entry, index: entry.seq - tree.first, hashes, checkpoint: writeNote(checkpoint) }
+  }
+
+  /** A value that changes whenever an envelope, a call or an erasure passes between this shard and the partner. */
+  #trafficWith(partner: string): string {
+    return sha256(JSON.stringify(this.options.writer.peer(partner)))
   }
 
   /** The tree that grows, and how much of it witnesses should see. */
@@ -181,7 +202,7 @@ async function record(
   tx: Transaction,
   by: string,
   checkpoint: Checkpoint,
-  cosignature?: Cosignature,
+  cosignature?: Cosignature & Pick<Cosigned, 'traffic'>,
   trouble?: Trouble,
 ): Promise<boolean> {
   const { first, size, root, text, signatures } = checkpoint
