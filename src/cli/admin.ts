@@ -1,4 +1,5 @@
-// How commands reach a gateway's admin API: where it runs, at --url, or in this process if it is stopped.
+// How commands reach a gateway's admin API: at its local address, at --url, or in this process if the gateway is
+// stopped.
 import { once } from 'node:events'
 import { connect } from 'node:net'
 import type { Command } from 'commander'
@@ -62,12 +63,14 @@ export async function withAdmin<T>(command: Command, work: (admin: Admin) => Pro
       new Admin((target, init) => service.app.request(target.href, init), 'http://localhost', adminToken(folder)),
     )
   } finally {
-    // The command itself may have made more due.
+    // The command itself may have made more content due for erasure.
     await service.eraseDue().finally(() => service.stop())
   }
 }
 
-/** The URL of the folder's running gateway. After a crash its pid may be another process's, so the port is tried too. */
+/**
+ * The URL of the folder's running gateway. After a crash another process may have its pid, so this tries the port too.
+ */
 export async function listeningAt(folder: Folder): Promise<string | undefined> {
   const url = folder.runningAt()
   if (!url) return undefined

@@ -33,19 +33,19 @@ export class Change extends ConfigChange {
   }
 }
 
-/** For cards and keys alone, in a gateway's folder or a hub's. */
+/** A change to cards and keys only. It works in a gateway's folder and in a hub's folder. */
 export function keyChangeIn(folder: Folder): KeyChange {
   return folder.isHub() ? new KeyChange(folder) : new Change(folder)
 }
 
-/** For a folder that was made before there were store keys. */
+/** Creates the store key if the folder has none, as in a folder from an earlier release. */
 export function ensureStoreKey({ storeKeyFile }: Folder, key: string = StoreKey.generate()): void {
   if (existsSync(storeKeyFile)) return
   writeWhole(storeKeyFile, `${key}\n`, 0o600)
   printError(`Made ${storeKeyFile}. Keep a copy: the stored content cannot be read without it.`)
 }
 
-/** A gateway that has gone or is going, or a Worker, has nothing to reload. */
+/** A stopped or stopping gateway has nothing to reload, and neither has a Worker. */
 function unlessAbsent(error: Refusal): void {
   if (!['unreachable', 'stopping', 'not-found'].includes(error.code)) throw error
 }

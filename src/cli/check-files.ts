@@ -98,7 +98,7 @@ async function writeOutputs(result: Audit, { report, csv }: CheckOptions): Promi
   printError(`Wrote ${report}`)
 }
 
-/** A ledger has too many sound lines to list, and shortfalls are printed with the answers. */
+/** A ledger has too many valid lines to list. Shortfalls are printed with the answers instead. */
 function textLines(quiet = false): (finding: Finding) => string[] {
   let notices = 0
   return (finding) => {
@@ -198,7 +198,7 @@ function closingNotes({ counts, ledgers, witnessed, period, calls, keys }: Audit
   ].filter((line) => line !== false)
 }
 
-/** What is open for several questions is printed once. */
+/** An open point that affects several questions is printed once. */
 function answerLines({ answers }: Audit): string[] {
   const open = new Set(Object.values(answers).flatMap((answer) => answer.open))
   return [
@@ -211,7 +211,7 @@ function answerLines({ answers }: Audit): string[] {
   ]
 }
 
-/** It says OK only if nothing failed and no answer falls short of a yes. */
+/** The last line says OK only if no check failed and every answer is yes. */
 function lastLine({ status, counts, answers }: Audit, isStrictFailure: boolean, hasAnswers: boolean): string {
   const records = plural(counts.records, 'record')
   const given = hasAnswers ? EVERY_QUESTION.map((question) => answers[question].answer) : []

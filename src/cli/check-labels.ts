@@ -17,12 +17,12 @@ interface Leg {
 }
 
 export interface BlockedRoute {
-  /** If not, some of its topics flow, and the operator may well mean to hold the others back. */
+  /** Whether the whole route is blocked. If some of its topics flow, the operator may intend to block the others. */
   isWhole: boolean
   message: string
 }
 
-/** What keeps envelopes off a route, with one entry for each label that does. */
+/** The reasons why envelopes cannot take a route, with one entry for each label that blocks them. */
 export function blockedOn(setup: Setup, route: Route): BlockedRoute[] {
   const [from, to] = [setup.peer(route.from), setup.peer(route.to)]
   // A reply is at least as strict as its request, so the caller's own label must allow the caller too.

@@ -41,7 +41,9 @@ export function withAgeKeyFlag(command: Command): Command {
   return command.option('--age-key <file>', "your age keys, to open what is sealed; default: those of a hub's folder")
 }
 
-/** So that a mistyped key stops the command, and is not taken for a fault of each envelope. */
+/**
+ * Checks the age keys first, so that a mistyped key stops the command and does not look like a fault in each envelope.
+ */
 export async function checkOwnAgeKeys(folder: Folder, { ageKey }: ConnectFlags): Promise<void> {
   if (!ageKey && !folder.isHub()) return
   await checkAgeKeys(ageKey ? ageKeysIn(ageKey) : folder.ageKeys()).catch((error: unknown) =>
@@ -75,7 +77,7 @@ export function connect(
     gateway === setup?.id
       ? (setup.peers.get(credential.id ?? '') ?? ('token' in credential ? setup.holderOf(credential.token) : undefined))
       : undefined
-  // A gateway's cards are taken up only once its whole folder is sound, as the gateway itself would.
+  // Like the gateway itself, the client takes new cards from a gateway's folder only once the whole folder is valid.
   const reloadCards = cards === setup?.trust ? loadedFrom([folder.keysDir], () => folder.setup().trust) : undefined
   const client = new Client({
     url,
@@ -102,7 +104,7 @@ function ageKeysOf(folder: Folder, { ageKey: file }: ConnectFlags): (() => strin
   return folder.isHub() && read() ? read : undefined
 }
 
-/** All of them, since the client signs only with one that is on its own card, and a rotation adds one. */
+/** Returns all private keys. The client picks a key that is on its own card, and a rotation adds a new key. */
 function signingKeys(folder: Folder): () => string {
   return loadedFrom([folder.secretsDir], () =>
     folder

@@ -27,7 +27,7 @@ export function withSealFlag(command: Command): Command {
   )
 }
 
-/** The gateway would refuse it too, but only once it had read it. */
+/** The gateway would refuse the plaintext too, but only after it had seen it. */
 export function refusePlaintext(label: Label | undefined, sealFor?: string[]): void {
   if (label?.sealed && !sealFor)
     throw new Refusal(

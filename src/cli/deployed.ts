@@ -1,4 +1,5 @@
-// After a deployment a busy object keeps its old terms until a call reaches the new Worker, so one is made at once.
+// After a deployment, a busy object keeps its old terms until a request reaches the new Worker. This sends that
+// request.
 
 import { existsSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'

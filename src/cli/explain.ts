@@ -17,7 +17,7 @@ export interface ExplainFlags extends PolicyFlags {
   origin?: string
 }
 
-/** An envelope that `sender` hands in now. */
+/** An envelope that `sender` would submit now. */
 interface Sending {
   sender: Peer
   sovereignty: Sovereignty
@@ -47,7 +47,7 @@ export function explain(setup: Setup, topic: string, flags: ExplainFlags): strin
 
 function explainEnvelope(setup: Setup, sender: Peer, topic: string, flags: ExplainFlags): string[] {
   const label = labelFor(sender, topic)
-  // The ttl bars nobody at the moment of publishing, so it need not be given.
+  // The ttl blocks no recipient at the moment of publishing, so it need not be given.
   const sovereignty = policyFrom({ ...flags, ttl: flags.ttl ?? label?.ttl_seconds ?? 3600 }, label)
   if (!sovereignty) throw needsPolicy()
   const sent = sending(sender, topic, sovereignty, { origin: flags.origin })
@@ -60,14 +60,15 @@ function explainEnvelope(setup: Setup, sender: Peer, topic: string, flags: Expla
   return [heading, ...columns(rows, '  ')]
 }
 
-function explainCall(setup: Setup, asker: Peer, topic: string, flags: ExplainFlags): string[] {
-  const sovereignty = callPolicyFrom(flags, labelFor(asker, topic))
-  if (sovereignty.ttl_seconds > CALL_SECONDS.most && !isRouted(setup.terms, asker.id, topic))
+function explainCall(setup: Setup, caller: Peer, topic: string, flags: ExplainFlags): string[] {
+  const sovereignty = callPolicyFrom(flags, labelFor(caller, topic))
+  if (sovereignty.ttl_seconds > CALL_SECONDS.most && !isRouted(setup.terms, caller.id, topic))
     throw invalidField('--ttl', `is a call's timeout, which is at most ${CALL_SECONDS.most} s. Leave it out.`)
   // A longer --ttl is meant for the envelopes on this topic.
-  if (sovereignty.ttl_seconds > CALL_SECONDS.most) return explainCall(setup, asker, topic, { ...flags, ttl: undefined })
-  const request = sending(asker, topic, sovereignty, { origin: flags.origin, call: { role: 'request' } })
-  const heading = `A call to ${topic} from ${asker.id}: ${policyLine(request.routing.policy)}`
+  if (sovereignty.ttl_seconds > CALL_SECONDS.most)
+    return explainCall(setup, caller, topic, { ...flags, ttl: undefined })
+  const request = sending(caller, topic, sovereignty, { origin: flags.origin, call: { role: 'request' } })
+  const heading = `A call to ${topic} from ${caller.id}: ${policyLine(request.routing.policy)}`
   const routed = destinations(setup.terms, request.routing)
   const refusal = onArrival(setup, request) ?? (routed.length > 1 ? ambiguous(routed) : undefined)
   const [to] = routed
@@ -85,22 +86,22 @@ function explainCall(setup: Setup, asker: Peer, topic: string, flags: ExplainFla
   ]
 }
 
-function replyRow(setup: Setup, { sender: asker, sovereignty, routing }: Sending, answerer: Peer): string[] {
+function replyRow(setup: Setup, { sender: caller, sovereignty, routing }: Sending, answerer: Peer): string[] {
   const label = labelFor(answerer, routing.topic)
   const policy = label ? attempt(() => tightened(sovereignty, label)) : sovereignty
   const barred = (refusal: Refusal, fix = ''): string[] => [
     'no',
-    asker.id,
+    caller.id,
     `would not get the reply${label ? `, under the label of ${answerer.id}` : ''}. ${inShort(refusal)}${fix}`,
   ]
   if (policy instanceof Refusal) return barred(policy)
   const reply = sending(answerer, routing.topic, policy, {
-    call: { role: 'reply', asker: asker.id, origin: routing.origin },
+    call: { role: 'reply', asker: caller.id, origin: routing.origin },
   })
-  const barrier = onArrival(setup, reply) ?? releaseBarrier(setup.terms, reply.routing, asker.id, reply.now)
+  const barrier = onArrival(setup, reply) ?? releaseBarrier(setup.terms, reply.routing, caller.id, reply.now)
   return barrier
-    ? barred(barrier, fixFor(setup, reply, asker.id))
-    : ['yes', asker.id, `would get the reply: ${policyLine(reply.routing.policy)}`]
+    ? barred(barrier, fixFor(setup, reply, caller.id))
+    : ['yes', caller.id, `would get the reply: ${policyLine(reply.routing.policy)}`]
 }
 
 function sending(

@@ -7,7 +7,7 @@ export function folderOf(command: Command): Folder {
   return new Folder(command.optsWithGlobals<{ dir: string }>().dir)
 }
 
-/** How a command for this folder begins. */
+/** The start of a command line for this folder, for use in hints. */
 export function commandFor({ dir }: Folder): string {
   return dir === '.' ? 'stampgate' : `stampgate --dir ${shellWord(dir)}`
 }

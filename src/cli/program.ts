@@ -27,7 +27,7 @@ import { addWorker } from './commands/worker.js'
 import { VERSION } from './options.js'
 import { withExample } from './terminal.js'
 
-// Every start loads all of these, so each imports the gateway or the audit only once it runs.
+// Every start loads all of these modules, so each command imports the gateway or the audit only when it runs.
 const GROUPS: Record<string, ((program: Command) => void)[]> = {
   'Start:': [addDemo, addInit, addServe, addCheck],
   'Connect:': [addCard, addPeer, addRoute, addLabel, addToken, addKey, addHub, addMyelin],

@@ -1,4 +1,4 @@
-// Results go to standard output and everything else to standard error. Other people's text is made safe for both.
+// Results go to standard output and everything else to standard error. Control characters in either are made printable.
 import { type Command, CommanderError } from 'commander'
 import { Refusal, reasonOf } from '../base/refusal.js'
 import { plural, printable, shellWord } from '../base/text.js'
@@ -27,7 +27,7 @@ export function policyLine({ classification, residency, model_class, expires_at 
   return `${classification}, residency ${residency}, models ${model_class}, ${expires_at === NEVER ? 'no ttl' : `expires ${isoTime(expires_at)}`}`
 }
 
-/** Who held it, where, when, and to whom they handed it. */
+/** One line for each hop: who held the envelope, where, when, and to whom they passed it. */
 export function trailLines(hops: Omit<Hop, 'signature'>[], faulty?: number): string[] {
   return columns(
     hops.map((hop, index) => [
@@ -72,7 +72,7 @@ function hideX25519Warning(): void {
   })
 }
 
-/** Resolves on Ctrl-C or a polite kill. */
+/** Resolves on SIGINT (Ctrl-C) or SIGTERM. */
 export function interrupted(): Promise<void> {
   return new Promise((resolve) => {
     for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => resolve())

@@ -49,7 +49,7 @@ const program = new Command('verify-chain')
   .option('--residency <places>', 'count only envelopes that must stay inside these, as in EU or CH,EU', asResidency)
   .option('--topic <patterns>', 'count only these topics', asTopicPatterns)
   .action(async (named: string[], { csv, witness, ...options }: Flags) => {
-    // Whatever follows --csv or --report may be evidence, which must never be written over.
+    // The argument after --csv or --report may be an evidence file, which must never be overwritten.
     const isInput = typeof csv === 'string' && !/\.csv$/i.test(csv) && (csv !== '-' || named.length === 0)
     const files = isInput ? [csv, ...named] : named
     if (options.report && existsSync(options.report) && !/\.html?$/i.test(options.report))

@@ -2,12 +2,13 @@ import { invalidField } from '../base/refusal.js'
 import type { Setup } from './setup.js'
 
 /**
- * The Cloudflare jurisdiction that makes the gateway's stamps true, or undefined for location `any`. Throws if there is
- * none, or if the setup asks for what a Worker cannot do. Both the build and the Worker itself ask.
+ * The Cloudflare jurisdiction that matches the location in the gateway's stamps, or undefined for location `any`.
+ * Throws if there is none, or if the setup needs something that a Worker cannot do. Both the build and the Worker run
+ * this check.
  */
 export function jurisdictionOf({ id, trust, config, peers }: Setup, now: number): 'eu' | 'us' | undefined {
   const live = trust.liveKeys(id, now)
-  // A key that a newer one has taken over from signs no more, so its place does not count.
+  // A key that has been superseded no longer signs, so its location does not count.
   const since = Math.max(0, ...live.map(({ notBefore }) => notBefore).filter((time) => time <= now))
   const locations = [...new Set(live.filter(({ notBefore }) => notBefore >= since).map(({ location }) => location))]
   const [location = 'any'] = locations

@@ -1,4 +1,4 @@
-// Between a Myelin hub's registry file, which has one key for each identity, and cards.
+// Converts between cards and a Myelin hub's registry file, which has one key for each identity.
 import * as z from 'zod'
 import { attempt, clip, invalidField, Refusal } from '../base/refusal.js'
 import { isoTime, SKEW_MS } from '../base/time.js'
@@ -53,7 +53,7 @@ export function cardsFromRegistry(
       myelin_profile: flags.profile ?? 'v0.8',
       myelin_principal: flags.principal,
     }
-    // The RFC's verifier goes by the list alone.
+    // The RFC's verifier uses only `trusted_hubs`, and ignores `is_hub`.
     const isTrusted = trusted_hubs.includes(id) || (is_hub && key.myelin_profile === 'v0.8')
     const vouching = isTrusted && { vouches_for: chosen.map((each) => each.id) }
     const card = attempt(() => readCard({ id, keys: [key], ...vouching }))
@@ -78,7 +78,7 @@ function inNetworks(all: z.output<typeof entries>, { network, principal }: Impor
   return all.filter((entry) => wanted.includes(entry.network ?? ''))
 }
 
-/** A new key retires the ones before it. Nothing that earlier stamps rest on is dropped or changed. */
+/** A new key retires the older keys. Nothing that earlier stamps depend on is dropped or changed. */
 export function updatedCard(known: Card | undefined, listed: Card, now: number): Card {
   if (!known) return listed
   const key = listed.keys[0] as CardKey
@@ -98,7 +98,9 @@ export function updatedCard(known: Card | undefined, listed: Card, now: number):
   return { ...known, keys: same ? known.keys : [...retired, key], ...(vouched.length > 0 && { vouches_for: vouched }) }
 }
 
-/** A gateway, or a partner's signer. A hub's registry lists those too, once it has taken our export. */
+/**
+ * Whether an identity is a gateway or a partner's signer. A hub's registry lists those too after importing our export.
+ */
 export function isForeign({ id, peers, trust }: Setup, identity: string): boolean {
   return (
     identity === id ||
@@ -106,7 +108,7 @@ export function isForeign({ id, peers, trust }: Setup, identity: string): boolea
   )
 }
 
-/** Everyone whose stamp the hub may find on what we deliver, apart from its own signers. */
+/** A registry of every identity whose stamp the hub may find on what we deliver, apart from the hub's own signers. */
 export function registryFor(setup: Setup, at: number): { version: 2; identities: object[]; trusted_hubs: string[] } {
   const { trust } = setup
   if (!setup.id.startsWith('did:mf:'))

@@ -4,7 +4,7 @@ import type { Card } from '../chain/cards.js'
 import { matchesIdentity, organisationOf, overlaps } from '../chain/identity.js'
 import type { Trust } from '../chain/trust.js'
 
-/** How a peer stands to us. */
+/** A peer's relation to this gateway. */
 export interface Relation {
   gateway: boolean
   vouched: boolean
@@ -13,7 +13,7 @@ export interface Relation {
 
 interface Holder {
   id: string
-  /** The identity that answers for this card: a gateway for its hubs, and a Myelin hub for its agents. */
+  /** The identity that is responsible for this card: a gateway for its hubs, and a Myelin hub for its agents. */
   party: string
   vouchesFor: string[]
   principals: string[]
@@ -37,7 +37,7 @@ export function refuseOverlaps(self: string, trust: Trust, peers: Map<string, Re
 }
 
 function sharedName(self: string, one: Holder, other: Holder): string | undefined {
-  // Not even a hub of ours signs for the gateway.
+  // Not even one of our own hubs may sign for the gateway.
   if (other.id === self && matchesIdentity(one.vouchesFor, self)) return self
   if (one.party === other.party) return undefined
   return (
@@ -62,7 +62,8 @@ function holdersOf(self: string, trust: Trust, peers: Map<string, Relation>): Ho
   const partyOf = (id: string): string => {
     if (isOurs(id)) return self
     const peer = peers.get(id)
-    // A peer answers for itself, unless it is a hub of a partner's own organisation, or an agent of a Myelin hub.
+    // A peer is responsible for itself, unless it is a hub of a partner's own organisation, or an agent of a Myelin
+    // hub.
     const mayAnswer = (voucher: Card): boolean => {
       if (!peer || peer.gateway) return !peer
       if (matchesIdentity([organisationOf(voucher.id) ?? ''], id)) return true

@@ -1,4 +1,4 @@
-// The file of cards that partners exchange, and how much of it to believe.
+// The file of cards that partners exchange, and the rules for how much of it to trust.
 import { Refusal } from '../base/refusal.js'
 import { shellWord } from '../base/text.js'
 import { isoTime } from '../base/time.js'
@@ -22,14 +22,14 @@ export function ownBundle({ id, trust, peers }: Setup): Bundle {
   return [trust.card(id) as Card, ...trust.cards.filter((card) => card.id !== id && isOurs(card))]
 }
 
-/** The cards as we will hold them: vouching cut down to what is granted, and no known key forgotten. */
+/** The cards as we will store them. Their vouching is limited to what the operator granted, and known keys are kept. */
 export function toTrust(setup: Setup, bundle: Bundle, grant: Grant): Bundle {
   const cards = asGranted(setup.trust, bundle, setup.peers.has(bundle[0].id), grant)
   refuseOverlap(setup, cards, grant.allowOverlap ?? false)
   return cards.map((card) => merged(setup.trust.card(card.id), card)) as Bundle
 }
 
-/** The same for a hub, whose own card changes only by its own commands. */
+/** Like `toTrust`, for a hub. It leaves out the hub's own card, which only the hub's own commands may change. */
 export function toTrustAtHub(self: string, trust: Trust, bundle: Bundle, grant: Grant): Card[] {
   const isKnown = Boolean(trust.card(bundle[0].id)?.vouches_for)
   return asGranted(trust, bundle, isKnown, grant).flatMap((card) =>
@@ -71,7 +71,7 @@ function vouching(card: Card, patterns: string[]): Card {
   return { ...card, vouches_for: patterns.length > 0 ? patterns : undefined }
 }
 
-/** What is both asked for and allowed. Of two patterns that overlap, one lies inside the other. */
+/** The intersection of two lists of patterns. When two patterns overlap, one always contains the other. */
 function within(asked: string[] | undefined, allowed: string[]): string[] {
   const narrower = (a: string, b: string): string =>
     matchesIdentity([b], a) && (a.length >= b.length || !a.endsWith('*')) ? a : b
@@ -95,7 +95,7 @@ function refuseOverlap(setup: Setup, cards: Bundle, allowed: boolean): void {
   const others = [...setup.peers.keys(), ...trust.cards.map((card) => card.id)].filter(
     (other) => isAnotherPeer(other) || !matchesIdentity(reachOf(id), other),
   )
-  // What a peer was granted before is not in question again.
+  // Names that a peer was granted earlier are not checked again.
   const granted = setup.peers.has(id) ? reachOf(id) : []
   const claims = cards
     .flatMap((card) => [card.id, ...(card.vouches_for ?? [])])
@@ -116,7 +116,7 @@ function refuseOverlap(setup: Setup, cards: Bundle, allowed: boolean): void {
   }
 }
 
-/** An older or forgetful file must not bring a revoked or retired key back, nor void what a key has signed. */
+/** An older or incomplete file must not bring back a revoked or retired key, or invalidate what a key has signed. */
 function merged(old: Card | undefined, card: Card): Card {
   const kept = (old?.keys ?? []).map((key) => {
     const update = card.keys.find(({ public_key }) => public_key === key.public_key) ?? key
@@ -139,7 +139,7 @@ function merged(old: Card | undefined, card: Card): Card {
   }
 }
 
-/** A known key keeps its start. Its end may come forward, but not into the past: only a revocation reaches back. */
+/** A known key keeps its start. Its end may move earlier, but not into the past. Only a revocation can be backdated. */
 function withEnds(key: CardKey, update: CardKey): CardKey {
   const earliest = (a?: string, b?: string): string | undefined =>
     a && b ? (Date.parse(a) < Date.parse(b) ? a : b) : (a ?? b)

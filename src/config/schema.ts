@@ -1,4 +1,4 @@
-// The settings of stampgate.toml, each on its own. setup.ts checks how they fit together.
+// Validates each setting of stampgate.toml separately. setup.ts checks how the settings fit together.
 
 import * as z from 'zod'
 import { isObject, type JsonObject } from '../base/json.js'
@@ -133,18 +133,18 @@ const config = {
   witnesses: z.array(witness).max(MAX_WITNESSES).default([]),
 }
 
-/** What a way to reach a peer adds to the settings. connector.ts has the rest of it. */
+/** The settings of one kind of link. connector.ts has the rest of a connector's interface. */
 export interface LinkKind<Settings = unknown> {
   /** Its name in the status, the log and the metrics. */
   via: string
-  /** The settings that it adds to a peer's table, and the one of them that makes a link. */
+  /** The settings that it adds to a peer's table, and the setting among them whose presence creates a link. */
   settings: z.ZodRawShape
   setting: string
-  /** Whether envelopes go out by it. A peer has at most one such link. */
+  /** Whether the gateway delivers through this link. A peer has at most one such link. */
   delivers: boolean
-  /** For one that delivers, if it cannot take both kinds. */
+  /** Set if the link delivers only calls or only envelopes. */
   carries?: 'calls' | 'envelopes'
-  /** Whether the far end is a gateway, which signs for what it takes. */
+  /** Whether the far end is a gateway, which signs a receipt for what it accepts. */
   reachesGateway: boolean
   needsNode?: boolean
   /** The kind of bus at the far end, which limits what may be released there. */

@@ -13,14 +13,14 @@ import type { Config, PeerConfig } from './schema.js'
 
 export interface Peer extends PeerConfig {
   id: string
-  /** Whether delivery to it takes a receipt. */
+  /** Whether the peer is a gateway, so that a delivery to it needs a receipt. */
   gateway: boolean
-  /** Whether our own card vouches for it, which makes it one of ours. */
+  /** Whether our own card vouches for the peer, which makes it one of our own hubs. */
   vouched: boolean
   bus?: PeerTerms['bus']
 }
 
-/** Whether we deliver to it by a link of ours, and do not wait for its socket. */
+/** Whether the gateway delivers to the peer through a link, and does not wait for the peer to open a socket. */
 export function hasDeliveryLink(peer: Peer | undefined): boolean {
   return peer?.links.some(({ delivers }) => delivers) ?? false
 }
@@ -43,7 +43,7 @@ export interface Limits {
 export class Setup {
   readonly id: string
   readonly peers: Map<string, Peer>
-  /** By their keys' names. */
+  /** The public witnesses, by the names of their keys. */
   readonly witnesses = new Map<string, PublicWitness>()
   readonly terms: Terms
   readonly termsHash: string
@@ -59,7 +59,7 @@ export class Setup {
     readonly config: Config,
     readonly trust: Trust,
     secrets: { keys: PrivateKey[]; adminToken?: string; readOnlyToken?: string; encryptedKeyFile?: string },
-    /** When it is read, which decides the keys that are still live. */
+    /** When the setup was read. This time decides which keys are still live. */
     private readonly readAt: number,
     private readonly storeCeiling: number = Number.POSITIVE_INFINITY,
   ) {
@@ -83,7 +83,9 @@ export class Setup {
     this.termsHash = sha256(canonical(this.terms))
   }
 
-  /** Of all that replicas must agree on: the terms, and also tokens, URLs and limits. Where each listens is its own. */
+  /**
+   * A hash of everything that replicas must agree on: the terms, tokens, URLs and limits. Listen addresses may differ.
+   */
   get hash(): string {
     if (this.#hash) return this.#hash
     const { peers, limits, witnesses } = this.config
@@ -98,7 +100,7 @@ export class Setup {
     throw new Refusal('peer-removed', `${id} is no longer a peer of this gateway. Ask its operator why.`)
   }
 
-  /** Throws a passing refusal while no key of ours is current, so that senders keep their envelopes. */
+  /** Throws a retryable refusal while none of our keys is current, so that senders keep their envelopes. */
   signer(now: number): Signer {
     const signer = attempt(() => currentSigner(this.id, this.#keys, this.trust, now))
     if (!(signer instanceof Refusal)) return signer

@@ -30,7 +30,9 @@ export class TomlText {
     return [...this.#tables.flatMap(({ lines }) => lines), ''].join(this.#newline)
   }
 
-  /** Adds a table at the end, or ahead of the one at index `before` among those with the same header. */
+  /**
+   * Adds a table at the end. With `before`, inserts it before the table at that index among those with the same header.
+   */
   append(header: string, values: Values, before = -1): this {
     const path = pathOf(parseToml(header))
     const lines = [
@@ -64,7 +66,7 @@ export class TomlText {
     return this
   }
 
-  /** Gives a route or a label, the one at `index` under `path`, other topics. With none left, it is removed. */
+  /** Sets the topics of the route or label at `index` under `path`. An empty list removes that route or label. */
   setTopics(path: string[], index: number, topics: string[]): this {
     const table = this.#tablesAt(path)[index]
     if (!table)
@@ -117,7 +119,7 @@ function lengthOfStatement(lines: string[]): number {
   return lines.findIndex((_, index) => isWhole(index + 1)) + 1
 }
 
-/** Lines that are only comments stay. */
+/** Removes a table's statements. Lines that are only comments stay. */
 function empty(table: Table): void {
   table.lines = table.lines.some((line) => /^\s*#/.test(line)) ? table.lines.filter((line) => !isStatement(line)) : []
 }

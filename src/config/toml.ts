@@ -1,4 +1,4 @@
-// Reading TOML, with errors that name what an editor does not show.
+// Parses TOML. Its errors name invisible characters that an editor does not show.
 import { parse, TomlError } from 'smol-toml'
 import { Refusal } from '../base/refusal.js'
 
@@ -43,7 +43,7 @@ function adviceOn(line: string, cause: string): string {
   return 'Write each setting as name = value, with text in straight quotes.'
 }
 
-/** Comments may have any. */
+/** Describes the first odd space on a line. Comments may contain any character. */
 function oddSpaceIn(line: string, index: number): string | undefined {
   const settings = /^(?:[^"'#]|"[^"]*"?|'[^']*'?)*/.exec(line)?.[0] ?? ''
   const found = ODD_SPACE.exec(settings)

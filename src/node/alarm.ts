@@ -1,9 +1,9 @@
 import type { Clock } from '../base/clock.js'
 
-/** Timers do not follow the wall clock, so a step in it is noticed by never sleeping longer than this. */
+/** Timers do not follow the wall clock. Waking at least this often lets the alarm notice when that clock jumps. */
 const LONGEST_SLEEP_MS = 1000
 
-/** One timer that rings at the earliest time asked for. */
+/** One timer that fires at the earliest time requested. */
 export class Alarm {
   #cancel?: () => void
   #due = Number.POSITIVE_INFINITY

@@ -1,4 +1,4 @@
-// A file or a stream as an audit reads it: hashed as it is, and unpacked if it is gzipped.
+// Reads a file or a stream for an audit. It hashes the raw bytes, and decompresses them if they are gzipped.
 import { createHash } from 'node:crypto'
 import { createReadStream } from 'node:fs'
 import { pipeline } from 'node:stream'
@@ -7,7 +7,7 @@ import type { Input } from '../audit/audit.js'
 import { Refusal } from '../base/refusal.js'
 import { fileError } from './files.js'
 
-/** A path, or a stream with the name by which findings call it. */
+/** A path, or a stream with the name that findings use for it. */
 export type AuditFile = string | { name: string; stream: AsyncIterable<Uint8Array | string> }
 
 const CHUNK_BYTES = 131_072

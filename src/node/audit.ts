@@ -39,14 +39,14 @@ export interface AuditOptions {
   witnesses?: string[]
   /** Reads protobuf, whatever a file is called. */
   protobuf?: boolean
-  /** Gets each finding as it is made, those on sound records too. */
+  /** Called with each finding as it is made, including findings on valid records. */
   onFinding?(finding: Finding): void
-  /** Gets the length of each chunk that has been read. */
+  /** Called with the length of each chunk that has been read. */
   onBytes?(count: number): void
 }
 
 export interface Audit extends Conclusion {
-  /** Frees the temporary disk, from which `findings` and `rows` read. */
+  /** Deletes the temporary database, from which `findings` and `rows` read. */
   close(): void
 }
 
@@ -91,7 +91,7 @@ export class AuditTools implements Tools {
 
   constructor() {
     this.scratch.run('BEGIN')
-    // Where an open file can be removed, not even a kill leaves it behind.
+    // Except on Windows, an open file can be removed at once. Then even a killed process leaves nothing behind.
     if (process.platform !== 'win32') rmSync(this.#folder, { recursive: true })
   }
 

@@ -33,7 +33,7 @@ export interface Unpacker {
   journal(bytes: Buffer): void
 }
 
-/** What changes while a shard is copied is copied again, until so little is left that it can be read in one go. */
+/** Pages that change during the copy are copied again in rounds, until few enough are left to read in one step. */
 const LAST_ROUND = { pages: 4096, atLatest: 16 }
 
 export interface BackupHeader {
@@ -51,13 +51,13 @@ export async function* writeBackup(
   const hashed = (bytes: Buffer): Buffer => hash.update(bytes) && bytes
   yield hashed(Buffer.from(`${JSON.stringify({ ...FORMAT, ...header })}\n`))
   for (const [shard, file] of files.entries()) for await (const run of copy(file, shard)) yield hashed(run)
-  // It comes last, so that it has every erasure that was made while the store was being copied.
+  // The journal comes last, so that it has every erasure that was made while the store was being copied.
   for await (const run of journalRuns((await journal.read()).lines)) yield hashed(run)
   yield hashed(Buffer.alloc(RUN.headBytes))
   yield hash.digest()
 }
 
-/** The gateway goes on writing and erasing meanwhile. The copy is of the moment of its last round. */
+/** The gateway keeps writing and erasing during the copy. The copy shows the store as of the last round. */
 async function* copy(file: StoreFile, shard: number): AsyncGenerator<Buffer> {
   const changes = file.follow()
   const read = ([first, count]: Run): Buffer => {
@@ -115,7 +115,7 @@ export function isBackup(file: string): boolean {
   return reading(file, (read) => read(OPENING.length).toString() === OPENING)
 }
 
-/** Throws unless the backup is whole, by when `unpacker` may have been called. */
+/** Throws if the backup is incomplete or damaged. `unpacker` may already have been called by then. */
 export function readBackup(file: string, unpacker?: Unpacker): BackupHeader {
   return reading(file, (read) => {
     const hash = createHash('sha256')

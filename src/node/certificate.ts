@@ -5,7 +5,7 @@ import { readText } from './files.js'
 import type { Folder } from './folder.js'
 import type { Certificate } from './listener.js'
 
-/** What the gateway serves TLS with, if it does. */
+/** The certificate and key that the gateway serves TLS with. Undefined if TLS is off. */
 export function certificateOf(folder: Folder, { tls }: Config): Certificate | undefined {
   if (!tls) return undefined
   const certificate = { cert: readText(folder.path(tls.cert)), key: readText(folder.path(tls.key)) }

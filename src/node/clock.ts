@@ -10,7 +10,7 @@ export function machineClock(): Clock {
     ...systemClock,
     elapsed() {
       const running = performance.now()
-      // Reading the uptime is slow, so it is asked only once the two other clocks have parted.
+      // Reading the uptime is slow, so it is read only when the wall clock and the monotonic clock have drifted apart.
       if (Math.abs(Date.now() - running - offset) > 1000) {
         offset = Date.now() - running
         slept = Math.max(slept, sleptAt() - start)

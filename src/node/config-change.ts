@@ -26,7 +26,7 @@ export class ConfigChange extends KeyChange {
     return { token, token_sha256: sha256(token) }
   }
 
-  /** The setup as it would be. Throws if that is not sound. */
+  /** The setup as it would be after the change. Throws if that setup is invalid. */
   preview(): Setup {
     return this.folder.setup(String(this.toml), this.trust())
   }

@@ -10,11 +10,12 @@ interface Held {
 }
 
 /**
- * Keeps any one party from holding every connection. A connection belongs to its address until a call on it
- * authenticates, and then to that caller. Whoever holds the most loses its oldest, so a flood displaces only itself.
+ * Keeps any one party from holding every connection. A connection belongs to its remote address until a request on it
+ * authenticates, and then to that identity. The party with the most connections loses its oldest, so a flood displaces
+ * only its own connections.
  */
 export class Connections {
-  /** By its addresses, which a TLS socket shares with the socket under it. */
+  /** Keyed by the socket's addresses, which a TLS socket shares with the socket under it. */
   readonly #all = new Map<string, Held>()
   readonly #byAddress = new Map<string, Set<Held>>()
   readonly #byCaller = new Map<string, Set<Held>>()

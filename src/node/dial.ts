@@ -33,7 +33,9 @@ export function dial(url: string, tls: Tls = {}): SocketLike {
   return socket as SocketLike
 }
 
-/** A gateway takes every upgrade and authenticates afterwards, so its 401 or 426 means that it saw a plain GET. */
+/**
+ * A gateway accepts every upgrade and authenticates afterwards. So a 401 or 426 from it means that it saw a plain GET.
+ */
 function causeOf(status: number, proxied: boolean): string {
   const dropped =
     'A proxy on the way drops the upgrade. Have it pass the Upgrade and Connection headers, over HTTP/1.1.'

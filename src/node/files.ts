@@ -20,7 +20,7 @@ const CAUSES: Record<string, string> = {
   ENOTDIR: 'It is not a folder. Check the path.',
 }
 
-/** Runs `step`, and puts the file's name in front of whatever it refuses or the system reports. */
+/** Runs `step`, and puts the file's name in front of the message of any refusal or system error. */
 export function inFile<T>(file: string, step: () => T): T {
   try {
     return step()
@@ -39,21 +39,26 @@ export function readText(file: string): string {
   return inFile(file, () => decodeText(readFileSync(file)))
 }
 
-/** The files in a folder with one of these endings, in order. Hidden ones are an editor's or the system's. */
+/**
+ * The files in a folder whose names match `ending`, sorted. Hidden files belong to an editor or the system, and are
+ * skipped.
+ */
 export function listFiles(folder: string, ending: RegExp): string[] {
   const names = inFile(folder, () => readdirSync(folder)).filter((name) => ending.test(name) && !name.startsWith('.'))
   return names.sort().map((name) => join(folder, name))
 }
 
-/** Replaces a file in one step, so that a running gateway never reads half of it. A symbolic link stays one. */
+/**
+ * Replaces a file atomically, so that a running gateway never reads half of it. A symbolic link is followed, and stays.
+ */
 export function writeWhole(file: string, text: string, mode = 0o644): void {
   inFile(file, () => {
     const target = existsSync(file) ? realpathSync(file) : file
-    const draft = `${target}.${process.pid}.tmp`
-    const descriptor = openSync(draft, 'w', mode)
+    const temporary = `${target}.${process.pid}.tmp`
+    const descriptor = openSync(temporary, 'w', mode)
     writeFileSync(descriptor, text)
     fsyncSync(descriptor)
     closeSync(descriptor)
-    renameSync(draft, target)
+    renameSync(temporary, target)
   })
 }

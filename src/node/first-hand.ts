@@ -1,5 +1,5 @@
-// The cards that a hub has taken from their owners' own files. A gateway's file may end their keys, and adds none:
-// its operator could otherwise put in a key of their own, and read what is sealed for it.
+// Tracks the cards that a hub has taken from their owners' own files. A gateway's file may end the keys on those cards,
+// but may not add any. The gateway's operator could otherwise add a key of their own, and read what is sealed for it.
 import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { quote, Refusal } from '../base/refusal.js'
@@ -13,7 +13,7 @@ export class FirstHand {
   readonly #file: string
   readonly #text: string
   readonly #ids: string[]
-  /** The card of the file's owner, if it is what a hub's folder makes. */
+  /** The card in the imported file, if that file has the form that a hub's own folder produces. */
   readonly #own?: Card
 
   constructor(folder: Folder, [card, ...others]: Bundle) {
@@ -25,8 +25,8 @@ export class FirstHand {
     this.#text = text ?? ''
   }
 
-  /** A card that is about to be trusted, without what only others have said of it. */
-  sift(card: Card, trust: Trust): Card {
+  /** Takes a card that is about to be trusted, and removes the keys and age keys that did not come from its owner. */
+  withOwnersKeysOnly(card: Card, trust: Trust): Card {
     const [isOwn, isListed] = [card.id === this.#own?.id, this.#ids.includes(card.id)]
     const source = isOwn ? !isListed && this.#own : isListed && trust.card(card.id)
     if (!source) return card
@@ -44,8 +44,8 @@ export class FirstHand {
 }
 
 /**
- * The identities in the file, which people also edit. An entry that protects nobody is an error, because the reader that
- * it was meant for would otherwise lose its protection unnoticed.
+ * Reads the identities in the file, which people also edit by hand. An entry that names no known card is an error.
+ * Otherwise a typing mistake would silently remove a hub's protection.
  */
 function readIds(text: string, isKnown: (id: string) => boolean): string[] {
   const ids = text.split(/\r\n?|\n/).flatMap((line, index) => {

@@ -57,11 +57,11 @@ export class Folder {
   readonly readOnlyTokenFile: string
   readonly storeKeyFile: string
   readonly addressFile: string
-  /** Outside data/, so that it is still there when that has been lost or put back. */
+  /** The erasure journal. It is outside data/, so that it survives when data/ is lost or replaced by an older copy. */
   readonly journalFile: string
-  /** There once the store in data/ has gone to PostgreSQL. */
+  /** This file exists once the store in data/ has been moved to PostgreSQL. */
   readonly movedFile: string
-  /** There once this folder's gateway has had tables in a database. */
+  /** This file exists once this folder's gateway has had tables in a database. */
   readonly databaseMarker: string
   /** Where a backup is unpacked before it takes the store's place. */
   readonly restoringDir: string
@@ -99,7 +99,10 @@ export class Folder {
     return resolve(this.dir, setting)
   }
 
-  /** A typed path as a setting. One inside the folder stays relative, so that a copy of the folder works anywhere. */
+  /**
+   * Turns a typed path into a setting. A path inside the folder stays relative, so that a copy of the folder works
+   * anywhere.
+   */
   settingFor(typed: string): string {
     const inside = relative(this.dir, typed)
     return inside.split(sep)[0] === '..' || isAbsolute(inside) ? resolve(typed) : inside.replaceAll(sep, '/')
@@ -124,7 +127,7 @@ export class Folder {
     )
   }
 
-  /** When its settings or cards were last written or moved here, whatever dates a copy has kept. */
+  /** When the settings or cards were last written or moved here, even if a copy preserved older modification times. */
   changedAt(): number {
     const paths = [this.configFile, this.keysDir, ...listFiles(this.keysDir, /./)]
     return Math.max(...paths.map((path) => statSync(path, { throwIfNoEntry: false })?.ctimeMs ?? 0))
@@ -147,7 +150,7 @@ export class Folder {
     throw fileError(this.hubFile, invalidField('id', problem))
   }
 
-  /** Retired ones too, since what was sealed for them may still arrive. */
+  /** The hub's age keys. Retired keys are included, because envelopes that were sealed for them may still arrive. */
   ageKeys(): string[] {
     return this.#secretFiles(AGE_KEY_FILES).flatMap(ageKeysIn)
   }
@@ -156,7 +159,7 @@ export class Folder {
     return loadCards(this.keysDir)
   }
 
-  /** The Ed25519 keys among the PEM files, where a TLS key may lie too. */
+  /** The Ed25519 keys among the PEM files. Those files may also include a TLS key. */
   privateKeys(): PrivateKey[] {
     return this.#secretFiles(KEY_FILES).flatMap((file) => {
       const text = readText(file)
@@ -165,7 +168,7 @@ export class Folder {
     })
   }
 
-  /** Throws if `id` has no key here to sign with, and an encrypted key file may be why. */
+  /** Throws if `id` has no signing key here and an encrypted key file may be the reason. */
   refuseEncryptedKey(id: string, trust: Trust): void {
     const file = this.#encryptedKeyFile()
     if (file && attempt(() => currentSigner(id, this.privateKeys(), trust, Date.now())) instanceof Refusal)
@@ -198,7 +201,7 @@ export class Folder {
     )
   }
 
-  /** Whether there is a store to open without making one. */
+  /** Whether a store exists already, so that opening it would not create one. */
   hasStore(): boolean {
     return this.config().store !== undefined || existsSync(this.storeFile(0))
   }
@@ -212,7 +215,7 @@ export class Folder {
       keys: this.privateKeys(),
       adminToken: this.adminToken(),
       readOnlyToken: this.readOnlyToken(),
-      // Senders are told why the gateway cannot sign, so this leaves out the path.
+      // Senders see the reason why the gateway cannot sign, so this leaves out the path.
       encryptedKeyFile: encrypted && basename(encrypted),
     }
     return inFile(this.configFile, () => new Setup(config, cards, secrets, now))
@@ -224,7 +227,7 @@ export class Folder {
     return { connectors: CONNECTORS, readFile, tlsOf: (peer) => this.tlsOf(peer), networkFor }
   }
 
-  /** What a peer's `tls` names, as `networkFor` takes it. Throws if the files are not what they should be. */
+  /** Reads the files that a peer's `tls` names, for `networkFor`. Throws if a file is invalid. */
   tlsOf({ id, tls = {} }: { id: string; tls?: Tls }): Tls {
     const read = (file?: string): string | undefined => file && readText(this.path(file))
     const pem = { ca: read(tls.ca), cert: read(tls.cert), key: read(tls.key) }
@@ -277,7 +280,9 @@ function tokenIn(file: string): string | undefined {
   return existsSync(file) ? readText(file).trim() : undefined
 }
 
-/** What tells a process from a later one with its pid: on Linux, the boot and the tick at which it started. */
+/**
+ * A value that distinguishes a process from a later one with the same pid. On Linux, it is the boot and the start tick.
+ */
 function startOf(pid: number): string | undefined {
   if (!existsSync('/proc/self/stat')) return undefined
   const fields = readFileSync(`/proc/${pid}/stat`, 'utf8')

@@ -1,7 +1,6 @@
-// The head of each shard's ledger, in a small file outside data/. A store that lacks its head has lost history.
-//
-// It is written after each commit and never synced. So it is never ahead of the store, a crash of the process leaves it
-// exact, and after a power cut it is at worst behind, which raises no false alarm.
+// Records the head of each shard's ledger in a small file outside data/. A store that lacks the recorded head has lost
+// history. The file is written after each commit and never synced, so it is never ahead of the store. It is exact after
+// a crash of the process. After a power cut it may be behind, which raises no false alarm.
 import { closeSync, constants, fstatSync, openSync, readFileSync, type Stats, statSync, writeSync } from 'node:fs'
 import * as z from 'zod'
 import { count, hash } from '../chain/schema.js'
@@ -20,12 +19,12 @@ const lineSchema = z.object({
 })
 
 export class HeadFile {
-  /** Null once it has proved that it cannot be written, as in a read-only folder. */
+  /** Null after `close`, or if the file could not be opened for writing, as in a read-only folder. */
   #open?: { descriptor: number; file: string } | null
 
   constructor(private readonly path: string) {}
 
-  /** Undefined if there is none that can be read. Partners then still notice a loss. */
+  /** Undefined if no head can be read. Partners can still detect lost history in that case. */
   read(shard: number): KnownHead | undefined {
     try {
       const text = readFileSync(this.path).toString('utf8', shard * LINE_BYTES, (shard + 1) * LINE_BYTES)
@@ -47,7 +46,7 @@ export class HeadFile {
       const line = JSON.stringify({ seq, at, hash, version, tree, file: this.#open.file }).padEnd(LINE_BYTES - 1)
       writeSync(this.#open.descriptor, `${line}\n`, shard * LINE_BYTES)
     } catch {
-      // An earlier head is still one that the store must have.
+      // The file keeps an earlier head, which the store must also have.
     }
   }
 
@@ -57,7 +56,7 @@ export class HeadFile {
   }
 }
 
-/** Tells the file from a copy of it, which may have been made long before the ledger ended. */
+/** Distinguishes the file from a copy of it. A copy may have been made long before the ledger's last entry. */
 function identityOf({ ino, birthtimeMs }: Stats): string {
   return `${ino} ${birthtimeMs}`
 }

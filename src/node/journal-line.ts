@@ -9,7 +9,10 @@ export const MAX_LINE_BYTES = 4 * 1_048_576
 
 const name = z.string()
 
-/** No stricter than it must be, since a line that fails stops the gateway. Other members, such as the log's, are dropped. */
+/**
+ * This is as lenient as possible, because an invalid line stops the gateway. Unknown members, such as the log's, are
+ * dropped.
+ */
 const lineSchema = z.union([
   z.object({
     digest: hash,
@@ -26,7 +29,9 @@ const lineSchema = z.union([
 
 /** A string, which may break off at the end of the line. */
 const STRING = /"(?:[^"\\]|\\.)*(?:"|\\?$)/gs
-/** What is left of the start of a line without its strings: one object that is not closed, and perhaps one inside it. */
+/**
+ * Matches the start of a line once its strings are removed: one unclosed object, perhaps with another object inside.
+ */
 const UNCLOSED = /^(\{[\d:,[\]]*(\{[\d:,[\]]*\}?[\d:,[\]]*)?)?$/
 
 export function readLine(text: string): JournalLine | undefined {
@@ -43,14 +48,16 @@ export function writeLine(line: JournalLine): string {
   return `${JSON.stringify(line).replace(/[\u0085\u2028\u2029]/g, escaped)}\n`
 }
 
-/** Whether this is what a crash leaves of a line, perhaps with zeros behind it. Its erasure was then never committed. */
+/**
+ * Whether the text is a line that a crash cut short, perhaps followed by zeros. Such an erasure was never committed.
+ */
 export function isCutShort(text: string): boolean {
   const zeros = text.indexOf('\0')
   if (zeros >= 0 && /[^\0]/.test(text.slice(zeros))) return false
   return UNCLOSED.test((zeros < 0 ? text : text.slice(0, zeros)).replace(STRING, ''))
 }
 
-/** Lines with one key have the same effect. */
+/** Lines with the same key have the same effect. */
 export function keyOf(line: JournalLine): string {
   return [
     line.digest,

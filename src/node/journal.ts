@@ -13,12 +13,12 @@ import type { JournalLine } from '../store/cluster.js'
 import { HeadFile } from './head-file.js'
 import { isCutShort, keyOf, MAX_LINE_BYTES, readLine, writeLine } from './journal-line.js'
 
-/** The file is written again only if at least this share of its lines can go. */
+/** Compaction rewrites the file only if it can drop more than this share of the lines. */
 const WORTH_COMPACTING = 1 / 4
 
 export class JournalFile implements Journal {
   readonly #heads: HeadFile
-  /** The lines that have been warned of, since each shard reads them all. */
+  /** The truncated lines that have been logged already. Each shard reads all lines, and one warning is enough. */
   readonly #cut = new Set<number>()
 
   constructor(
@@ -28,7 +28,9 @@ export class JournalFile implements Journal {
     this.#heads = new HeadFile(`${file}.head`)
   }
 
-  /** A full disk or a read-only folder must not stand in the way of an erasure, so then the log has the lines. */
+  /**
+   * A full disk or a read-only folder must not block an erasure. If the append fails, the lines go to the log instead.
+   */
   add(lines: JournalLine[]): void {
     try {
       // The first line break ends any line that a crash has cut short.
@@ -38,7 +40,10 @@ export class JournalFile implements Journal {
     }
   }
 
-  /** An offset is a length and the hash of that many bytes, so one from another or an edited journal fits nothing. */
+  /**
+   * Reads the lines after the furthest valid offset. An offset is a length and the hash of that many bytes, so an
+   * offset from another journal, or from before an edit, is ignored.
+   */
   async read(offsets: string[] = []): Promise<{ lines: AsyncIterable<JournalLine>; offset?: string }> {
     const size = this.size
     const lengths = offsets.map((offset) => Number.parseInt(offset, 10)).filter((length) => length < size)
@@ -87,20 +92,22 @@ export class JournalFile implements Journal {
     throw this.#unusable('cannot be read, because it is not a regular file', 'Put the journal in its place.')
   }
 
-  /** Lines that are added meanwhile are kept. Nothing is awaited between the last look at the file and the rename. */
+  /**
+   * Keeps lines that are appended meanwhile. Nothing may be awaited between the last check of the size and the rename.
+   */
   async #replaceStart(length: number, lines: AsyncIterable<string>): Promise<void> {
     const target = realpathSync(this.file)
-    const draft = `${target}.${process.pid}.tmp`
+    const temporary = `${target}.${process.pid}.tmp`
     try {
-      await writeFile(draft, lines, { flush: true })
+      await writeFile(temporary, lines, { flush: true })
       for (let copied = length; copied < this.size; )
         for await (const chunk of this.#bytes(copied, this.size)) {
-          await appendFile(draft, chunk, { flush: true })
+          await appendFile(temporary, chunk, { flush: true })
           copied += chunk.length
         }
-      renameSync(draft, target)
+      renameSync(temporary, target)
     } finally {
-      await rm(draft, { force: true })
+      await rm(temporary, { force: true })
     }
   }
 

@@ -1,4 +1,4 @@
-// Changing the cards and secrets of a folder, which is all that a hub's has.
+// Changes the cards and secrets of a folder. This works in a hub's folder too, which has no stampgate.toml.
 import { existsSync, mkdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { isoTime } from '../base/time.js'
@@ -45,7 +45,7 @@ export class KeyChange {
     return { ...key, entry: { ...key.entry, age_recipient: recipient } }
   }
 
-  /** The cards as they would be. Throws if one is not sound. */
+  /** The cards as they would be after the change. Throws if a card is invalid. */
   trust(): Trust {
     const { folder, cards } = this
     const kept = existsSync(folder.keysDir) ? folder.trust().cards.filter(({ id }) => !cards.has(id)) : []
@@ -57,7 +57,7 @@ export class KeyChange {
     this.writeKeys()
   }
 
-  /** Secrets first, so that no card names a key that is not there. */
+  /** Writes secrets first, so that no card names a key that is missing. */
   protected writeKeys(): void {
     const { folder } = this
     mkdirSync(folder.keysDir, { recursive: true })

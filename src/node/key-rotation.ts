@@ -38,7 +38,7 @@ export async function revokeKey(
   const key = trust.key(card.id, keyId) as Key
   const revoked_at = isoTime(Math.min(at, key.revokedAt ?? at))
   const keys = card.keys.map((each) => (cardKeyId(each) === keyId ? { ...each, revoked_at } : each))
-  // A key with an end is no successor. The new one takes over when the revoked one would have.
+  // A key with an end date cannot be the successor. The new key starts no earlier than the revoked key would have.
   const others = trust.liveKeys(id, now).filter((other) => other.id !== keyId)
   const isCovered =
     others.some((other) => isCurrent(other, now)) && others.some((other) => other.notAfter === Number.POSITIVE_INFINITY)
@@ -63,7 +63,7 @@ export function cardToRotate(folder: Folder, flags: RotateOptions): Card {
   return card
 }
 
-/** In a hub's folder it comes with an age key. */
+/** Makes the card's next key. In a hub's folder, it also makes an age key. */
 async function successor(
   change: KeyChange,
   { id, keys }: Card,

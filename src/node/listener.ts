@@ -15,7 +15,7 @@ import { Connections } from './connections.js'
 import { MAX_HEADER_BYTES } from './request.js'
 import { answerUnreadable } from './unreadable.js'
 
-/** Java and curl offer an upgrade to HTTP/2 on ordinary calls. Node would send those to the upgrade handler too. */
+/** Java and curl offer an upgrade to HTTP/2 on ordinary requests. Node would send those to the upgrade handler too. */
 class Incoming extends IncomingMessage {
   declare offersUpgrade: boolean
 
@@ -53,8 +53,9 @@ export class Listener {
   constructor(private readonly upgrade: (request: IncomingMessage, socket: Socket, head: Buffer) => void) {}
 
   /**
-   * Returns where peers and operators connect, and where commands on this machine do. That is a plain port of its own
-   * on loopback if the first will not do: a certificate is for a public name, and commands make both kinds of call.
+   * Returns the URLs for peers, for operators and for commands on this machine. Commands get their own plain port on
+   * loopback if the main port does not suit them: its certificate is for a public name, and commands send both peer and
+   * admin requests.
    */
   async start(
     app: Hono,
@@ -69,7 +70,7 @@ export class Listener {
       // Node would otherwise drop the headers after the first thousand, and one of those may be a policy.
       server.maxHeadersCount = 0
       server.on('clientError', answerUnreadable)
-      // With nobody to take an upgrade, it is answered as an ordinary call.
+      // A server without an upgrade handler answers an upgrade as an ordinary request.
       return side === 'operators' ? server : server.on('upgrade', (...upgrade) => this.#upgraded(server, ...upgrade))
     }
     const url = await this.#listen(serverFor(admin_listen && 'peers', certificate), listen)
@@ -86,7 +87,7 @@ export class Listener {
     for (const server of this.#servers) if (server instanceof TlsServer) server.setSecureContext(certificate)
   }
 
-  /** Takes no more connections, and gives calls in hand `graceMs` to be answered. */
+  /** Stops accepting connections, and gives requests in progress `graceMs` to finish. */
   async stop(graceMs: number): Promise<void> {
     const sweep = setInterval(() => {
       for (const server of this.#servers) server.closeIdleConnections()

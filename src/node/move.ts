@@ -1,5 +1,5 @@
-// Takes a stopped gateway's store from its files to PostgreSQL. Cut short anywhere, it can be run again, and at no
-// moment can both stores be started.
+// Moves a stopped gateway's store from its files to PostgreSQL. An interrupted move can be run again. At no moment can
+// a gateway start on both stores.
 import { existsSync } from 'node:fs'
 import { systemClock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
@@ -21,8 +21,8 @@ import { StoreFiles } from './sqlite-stores.js'
 import { recover } from './stopped-shard.js'
 
 /**
- * `config` names the database. `switchOver` must write that into the folder's settings. Returns what was copied, or
- * nothing if an earlier run had got that far.
+ * `config` names the database, and `switchOver` must write it into the folder's settings. Returns what was copied, or
+ * nothing if an earlier run had finished the copy.
  */
 export async function move(
   folder: Folder,
@@ -57,7 +57,10 @@ export async function move(
   }
 }
 
-/** The files may be older than an erasure, and a database's history cannot be wiped. */
+/**
+ * Applies the erasure journal before the copy. The files may predate an erasure, and a database's history cannot be
+ * wiped.
+ */
 async function eraseJournaled(folder: Folder, files: StoreFiles, log: Log): Promise<void> {
   if (!existsSync(folder.journalFile)) return
   const [setup, journal] = [folder.setup(), new JournalFile(folder.journalFile, log)]
@@ -68,7 +71,7 @@ async function eraseJournaled(folder: Folder, files: StoreFiles, log: Log): Prom
   }
 }
 
-/** In one transaction, so that the database holds all of it or nothing. */
+/** Copies in one transaction, so that the database gets the whole store or nothing. */
 async function copy(
   files: StoreFiles,
   database: Database,

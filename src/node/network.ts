@@ -1,4 +1,4 @@
-// Calls from Node: through the environment's proxy, and with a peer's own certificates.
+// Outbound requests on Node. They go through the environment's proxy, and use a peer's own certificates.
 import { Agent as HttpAgent } from 'node:http'
 import { Agent as HttpsAgent } from 'node:https'
 import { HttpsProxyAgent } from 'https-proxy-agent'
@@ -16,7 +16,7 @@ export type { Tls }
 /** How long an idle connection is kept. Node's own servers close one after 5 s. */
 const IDLE_MS = 4000
 
-/** Keep the result for as long as `tls` holds: it has pools of connections, which close when idle. */
+/** Reuse the result until `tls` changes, because it holds connection pools. Idle connections close by themselves. */
 export function networkFor(tls: Tls = {}): Network {
   const dispatchers = new Map<string | undefined, Dispatcher>()
   const agents = new Map<string, HttpAgent>()

@@ -75,7 +75,7 @@ export async function addHub(change: ConfigChange, id: string, flags: PeerFlags)
   ]
 }
 
-/** `present` is the peer's `tls` so far, which the flags change member by member. */
+/** `present` is the peer's current `tls`, which the flags change member by member. */
 export function settingsFrom({ folder }: ConfigChange, id: string, flags: PeerFlags, present?: Tls): Values {
   const { location, clearance, model, pushTo, pullFrom, service, tlsCa, tlsCert, tlsKey } = flags
   const settings = {
@@ -96,7 +96,7 @@ export function settingsFrom({ folder }: ConfigChange, id: string, flags: PeerFl
   return { ...settings, tls: tls.ca || tls.cert ? tls : present && '' }
 }
 
-/** A webhook that is removed takes its other settings with it. */
+/** Removing a webhook also removes its other settings. */
 function webhookFrom(folder: Folder, id: string, flags: PeerFlags): Values {
   const { webhook, webhookFormat, webhookSecretFile, webhookConcurrency } = flags
   const isTuned = (webhookFormat ?? webhookSecretFile ?? webhookConcurrency) !== undefined
@@ -110,7 +110,7 @@ function webhookFrom(folder: Folder, id: string, flags: PeerFlags): Values {
     webhook_secret_file: file,
     webhook_concurrency: webhookConcurrency,
   }
-  // Planning reads the secret, and with a bad one the gateway would not start.
+  // `plan` reads the secret, so a bad secret fails here and not when the gateway starts.
   const { connectors, readFile } = folder.reach
   if (file) connectors.find(({ via }) => via === 'webhook')?.plan(settings as unknown as Peer, folder.setup(), readFile)
   return settings

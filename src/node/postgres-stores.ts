@@ -1,4 +1,4 @@
-// A folder's way to its database.
+// Opens the PostgreSQL stores that a folder's settings name.
 
 import { existsSync, mkdirSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
@@ -19,7 +19,9 @@ import type { Folder } from './folder.js'
 /** A database that is started at the same moment as the gateway has this long to come up. */
 const PATIENCE_MS = 10_000
 
-/** Waiting may mend a failure of DNS or the network, or a server that is starting, busy, deadlocked or not yet promoted. */
+/**
+ * Errors that may pass: DNS or network failures, and a server that is starting, busy, deadlocked or not yet promoted.
+ */
 const PASSING_CODES = /^(E(CONN|NOTFOUND|AI_|NOENT|HOST|NET|TIMEDOUT|PIPE)|08|40|53|57P|25006)/
 const PASSING_REASONS = /terminated|timeout|read-only/
 
@@ -75,7 +77,7 @@ export async function openDatabase(folder: Folder, config: Config, log: Log): Pr
   }
 }
 
-/** The marker tells a database that has been lost from one that never was. A read-only folder goes without. */
+/** The marker distinguishes a lost database from one that never existed. A read-only folder gets no marker. */
 function markDatabaseMade({ dataDir, databaseMarker }: Folder): void {
   if (existsSync(databaseMarker)) return
   attempt(() => {
@@ -92,7 +94,7 @@ function requireFirstStart({ dataDir, databaseMarker, movedFile }: Folder, { sto
   )
 }
 
-/** For `stampgate check`. It writes nothing, and says what it found. */
+/** Tests the database for `stampgate check`, and returns what it found. It writes nothing. */
 export async function probeDatabase(folder: Folder, config: Config): Promise<string> {
   const owner = ownerIn(folder, config)
   const database = connect(folder, config, () => undefined)
@@ -107,7 +109,10 @@ export async function probeDatabase(folder: Folder, config: Config): Promise<str
   }
 }
 
-/** Replicas elsewhere then stop using those keys at once, and not only when their folders have the cards. */
+/**
+ * Records revocations in the database, so that other replicas stop using those keys before their folders have the
+ * cards.
+ */
 export async function recordRevocations(folder: Folder, config: Config, revocations: Revocations): Promise<void> {
   const database = connect(folder, config, () => undefined)
   try {
@@ -132,7 +137,7 @@ export function connect(folder: Folder, config: Config, log: Log): Database {
   const { store = '' } = config
   const readFile = (file: string): string => readText(folder.path(file))
   const password = (): string | undefined => passwordOf(folder, config)
-  // So that a file which is missing is named, also where the server asks for no password.
+  // Read the password now, so that a missing file is reported even if the server asks for no password.
   password()
   const loggedAt = new Map<string, number>()
   return new Database({ address: readAddress(store) as Address, password, readFile }, (error) => {
@@ -144,7 +149,7 @@ export function connect(folder: Folder, config: Config, log: Log): Database {
   })
 }
 
-/** A database's fault in the words that its operator needs. */
+/** Turns a database fault into a message for the operator. */
 export function explained(error: unknown, config: Config, folder?: Folder): unknown {
   if (!(error instanceof DatabaseFault)) return error
   const reason = reasonOf(error.cause).replace(/^SASL.*password must be.*/, 'it asks for a password')

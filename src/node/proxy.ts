@@ -11,7 +11,7 @@ export function proxyFor(target: URL, env: Record<string, string | undefined> = 
   if (exceptions.some((entry) => entry && exempts(entry, target))) return undefined
   const url = setting.includes('://') ? setting : `http://${setting}`
   if (/^https?:/i.test(url) && URL.canParse(url)) return new URL(url)
-  // The value is not repeated, since it may hold a password.
+  // The error does not quote the value, because it may contain a password.
   throw invalidField(
     'HTTPS_PROXY',
     'must be an http or https URL, such as http://proxy.example:3128. Percent-encode any punctuation in its password.',

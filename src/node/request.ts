@@ -8,12 +8,15 @@ import { collectAtMost } from '../client/http.js'
 import { headersTooLarge, notHttp } from '../client/interim.js'
 import type { Answered, Asked } from '../client/network.js'
 
-/** Well above what a call may carry, so that headers which never cross, such as cookies, do not fail it. */
+/**
+ * Well above a call's limit for headers, so that headers that are never forwarded, such as cookies, do not fail the
+ * call.
+ */
 export const MAX_HEADER_BYTES = 65_536
 
 const CONNECT_TIMEOUT_MS = 10_000
 
-/** The body comes as it was sent. Only `asked.signal` limits the time, once there is a connection. */
+/** Returns the body as it was sent. Once there is a connection, only `asked.signal` limits the time. */
 export async function request(url: URL, asked: Asked, limit: number, connection: RequestOptions): Promise<Answered> {
   try {
     const response = await send(url, asked, connection)
@@ -24,7 +27,7 @@ export async function request(url: URL, asked: Asked, limit: number, connection:
       return { ...head, body: new Uint8Array() }
     }
     if (limit > 0) return { ...head, body: await collectAtMost(response, limit, asked.onBytes) }
-    // The connection can be used again only if the whole answer has come with its head.
+    // The connection can be reused only if the whole response arrived together with its headers.
     setImmediate(() => response.resume().complete || response.destroy())
     return head
   } catch (error) {
@@ -40,7 +43,7 @@ function send(
 ): Promise<IncomingMessage> {
   // Without a length, Node would send the body of a DELETE with nothing to mark its end.
   const length = body?.length && { 'content-length': Buffer.byteLength(body) }
-  // A firewall may turn away a request that does not say what made it.
+  // A firewall may reject a request that has no User-Agent.
   const headers = { 'user-agent': 'stampgate', ...given, ...length }
   const options = { ...connection, method, headers, signal, maxHeaderSize: MAX_HEADER_BYTES }
   return new Promise((resolve, reject) => {
@@ -78,7 +81,7 @@ function watchConnecting(outgoing: ClientRequest, url: URL, fail: (error: Error)
 function headersOf(response: IncomingMessage): Headers {
   const headers = new Headers()
   for (const [name, values = []] of Object.entries(response.headersDistinct)) headers.set(name, values.join(', '))
-  // No other transfer coding was offered, and its bytes would pass for the content.
+  // The request offered no other transfer coding, and encoded bytes would be mistaken for the content.
   if (/^(chunked|identity)$/i.test(headers.get('transfer-encoding') ?? 'identity')) return headers
   response.destroy()
   throw notHttp()

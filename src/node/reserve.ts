@@ -1,15 +1,15 @@
-// Room on the disk that admission may not have, so that delivery, erasure and a restart work on a full one.
+// Reserves disk space that admission may not use, so that delivery, erasure and a restart still work on a full disk.
 import { rmSync, statfsSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 
 const MIB = 1_048_576
 
-/** What the file holds back from other programs: little while the disk is roomy, and more once it is not. */
+/** The size of the reserve file. It is small while the disk has plenty of space, and larger once space is short. */
 const HELD = { roomy: 2 * MIB, tight: 16 * MIB }
 const ROOMY_BYTES = 4096 * MIB
 
-/** What a journal grows to between two checkpoints. */
-export const JOURNAL_BYTES = 4 * MIB
+/** The size that SQLite's write-ahead log (WAL) reaches between two checkpoints. */
+export const WAL_BYTES = 4 * MIB
 
 export class Reserve {
   readonly #file: string
@@ -18,13 +18,13 @@ export class Reserve {
     this.#file = join(dir, 'reserve')
   }
 
-  /** Gives the file up when the disk is full, and takes it back when there is room. It never throws. */
+  /** Deletes the reserve file when the disk is full, and creates it again when there is room. It never throws. */
   tend(): void {
     try {
       const [available, held] = [this.available, sizeOf(this.#file)]
       const wanted = available > ROOMY_BYTES ? HELD.roomy : HELD.tight
       if (available < MIB) this.release()
-      else if (held < wanted && available > wanted + 2 * JOURNAL_BYTES) writeFileSync(this.#file, Buffer.alloc(wanted))
+      else if (held < wanted && available > wanted + 2 * WAL_BYTES) writeFileSync(this.#file, Buffer.alloc(wanted))
     } catch {
       this.release()
     }
@@ -34,10 +34,13 @@ export class Reserve {
     rmSync(this.#file, { force: true })
   }
 
-  /** `journal` is the size of the store's journal, and `reusable` of the pages in its file that erasure has freed. */
-  hasRoom(bytes: number, journal: number, reusable: number): boolean {
-    const free = this.available + sizeOf(this.#file) + journal - JOURNAL_BYTES
-    // With its ledger entry, an envelope takes up to twice its size: once in the journal, and once in the file.
+  /**
+   * `wal` is the size of the store's WAL. `reusable` is the size of the pages that erasure has freed in the store's
+   * file.
+   */
+  hasRoom(bytes: number, wal: number, reusable: number): boolean {
+    const free = this.available + sizeOf(this.#file) + wal - WAL_BYTES
+    // With its ledger entry, an envelope takes up to twice its size: once in the WAL, and once in the file.
     const needed = 2 * bytes
     return (
       free >= needed &&

@@ -1,4 +1,4 @@
-// Puts a backup in the place of a stopped gateway's store, and says so in the ledger.
+// Replaces a stopped gateway's store with a backup, and records the restore in the ledger.
 
 import {
   appendFileSync,
@@ -36,10 +36,10 @@ import { quiet, recover } from './stopped-shard.js'
 import { openStores } from './stores.js'
 import { withTemporary } from './temporary.js'
 
-/** What stops a store from opening, and is no reason to restore it. */
+/** Errors that keep a store from opening but do not mean that it is damaged. */
 const NO_DAMAGE = ['store-locked', 'store-moved', 'store-too-new', 'wrong-store', 'shards-changed']
 
-/** What a restore would give up of the present store. */
+/** What a restore would lose from the current store. */
 export interface Loss {
   /** The ledger entries that the backup lacks. */
   entries: number
@@ -50,11 +50,11 @@ export interface Loss {
 export interface Restored {
   /** When the backup was made. */
   at?: string
-  /** How many erasures the journal lists. All of them have been made again. */
+  /** How many erasures the journal lists. The restore has applied all of them again. */
   erasures: number
 }
 
-/** `confirmLoss` is asked unless the backup is known to have all of the present store. */
+/** Calls `confirmLoss` unless the backup is known to contain everything in the current store. */
 export async function restore(
   folder: Folder,
   file: string,
@@ -67,7 +67,7 @@ export async function restore(
   if (gateway !== setup.id) throw otherGateway(gateway, setup.id)
   if (shards !== setup.config.shards) throw otherShards(shards, setup.config.shards)
 
-  // Holding them open keeps a gateway from starting meanwhile.
+  // Holding the files open keeps a gateway from starting during the restore.
   const files = new StoreFiles(folder, setup.config, quiet)
   const staging = new Folder(folder.restoringDir)
   try {
@@ -93,7 +93,7 @@ export async function restore(
       }
       files.close()
       for (let shard = 0; shard < shards; shard++) {
-        // A journal of the old file would be played into the new one.
+        // SQLite would replay the old file's WAL or rollback journal into the new file.
         for (const ending of ['-wal', '-journal']) rmSync(folder.storeFile(shard) + ending, { force: true })
         renameSync(staging.storeFile(shard), folder.storeFile(shard))
         writeWhole(`${folder.storeFile(shard)}.made`, '')
@@ -106,14 +106,14 @@ export async function restore(
   }
 }
 
-/** For a store that has been restored by other means. */
+/** Records a restore that was done by other means than this command. */
 export async function recordEarlierRestore(folder: Folder, log: Log): Promise<Restored> {
   const setup = folder.setup()
   const stores = await openStores(folder, setup.config, systemClock, log)
   const journal = new JournalFile(folder.journalFile, log)
   try {
     if (stores.cluster) await requireNoReplica(stores.cluster)
-    // It is read through first, so that a fault in it leaves no shard recorded.
+    // Read the whole journal first, so that a bad line stops the command before any shard has recorded the restore.
     const { size: erasures } = await keysIn(journal)
     for (const [shard, store] of stores.byShard) {
       const since = lastWriteOf((await store.snapshot()).shard)
@@ -127,7 +127,9 @@ export async function recordEarlierRestore(folder: Folder, log: Log): Promise<Re
   }
 }
 
-/** A fresh dump lists the replicas that ran when it was made, so only one that is heard from again counts. */
+/**
+ * A fresh dump lists the replicas that ran when it was made. So a replica counts only if it sends another heartbeat.
+ */
 async function requireNoReplica(cluster: ClusterStore): Promise<void> {
   const heard = async (): Promise<string> =>
     JSON.stringify((await cluster.meet()).replicas.map(({ heardAt }) => heardAt))
@@ -146,7 +148,7 @@ async function keysIn(journal: JournalFile): Promise<Set<string>> {
   return keys
 }
 
-/** Adds those of the lines that are not among `known`, to the journal and to that set. */
+/** Adds each line that is not in `known` to the journal and to `known`. */
 async function addMissing(journal: JournalFile, known: Set<string>, lines: AsyncIterable<JournalLine>): Promise<void> {
   const missing: JournalLine[] = []
   for await (const line of lines)
@@ -181,7 +183,8 @@ async function lastEntryOf(
   const last = isPresentLater ? presentHead : noted
   if (!last || noted?.isCopy) return undefined
   if (!(await has(restored, last))) return last
-  // Nothing is lost if the history ended where the restored store does. If that goes further, the history is not known.
+  // If the old history ended where the restored store ends, nothing is lost. If the restored store goes further, the
+  // end of the old history is not known.
   return last.hash === (await restored.snapshot()).shard.head.hash ? last : undefined
 }
 
@@ -189,7 +192,7 @@ function stagedJournal(staging: Folder): string {
   return join(staging.dir, 'erased.jsonl')
 }
 
-/** The shards that have a file, each by itself. One that is past opening is undefined. */
+/** Opens each shard that has a file, independently of the others. A shard that is too damaged to open is undefined. */
 async function openPresent(folder: Folder, files: StoreFiles, shards: number): Promise<Map<number, Store | undefined>> {
   const present = new Map<number, Store | undefined>()
   for (let shard = 0; shard < shards; shard++) {

@@ -1,5 +1,6 @@
-// When a revocation is dated. A key is out of use as soon as a gateway has a card that revokes it, whatever the date.
-// The date says which stamps still count, so it must come after the last one that the gateway made or took.
+// Chooses the date of a revocation. A gateway stops using a key as soon as it has a card that revokes the key, whatever
+// the date. The date decides which stamps stay valid, so it must be later than the last stamp that the gateway made or
+// accepted with that key.
 import { existsSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { isoTime } from '../base/time.js'
@@ -8,7 +9,7 @@ import { readText, writeWhole } from './files.js'
 import type { Folder } from './folder.js'
 import type { KeyChange } from './key-change.js'
 
-/** Time for envelopes on their way to be stamped by the partner, whose stamp is the witness that keeps them valid. */
+/** Time for the partner to stamp envelopes in flight. The partner's stamp shows that they predate the revocation. */
 export const SETTLE_MS = 1000
 
 /** The same, after a deployment, which also takes some seconds to reach every one of Cloudflare's sites. */
@@ -28,14 +29,14 @@ export function isBuiltAsWorker(folder: Folder): boolean {
   return existsSync(join(folder.dir, 'worker', 'index.js'))
 }
 
-/** Notes whether a key's revocation is to be dated by the next deployment, since a Worker uses the key until then. */
+/** Records whether the next deployment should date a key's revocation. A Worker uses the key until that deployment. */
 export function dateByDeployment(folder: Folder, keyId: string, wanted: boolean): void {
   const keyIds = [...undeployed(folder).filter((each) => each !== keyId), ...(wanted ? [keyId] : [])]
   if (keyIds.length > 0) writeWhole(noteFile(folder), `${keyIds.join('\n')}\n`)
   else rmSync(noteFile(folder), { force: true })
 }
 
-/** The keys whose revocation no deployment has carried yet. */
+/** The keys whose revocation has not been deployed yet. */
 export function undeployed(folder: Folder): string[] {
   return (existsSync(noteFile(folder)) && readText(noteFile(folder)).match(/\S+/g)) || []
 }

@@ -37,7 +37,7 @@ const GRACE_MS = 3000
 
 type Claim = 'always' | 'if-changed'
 
-/** What a service has to shut down again. */
+/** The parts that a service must shut down when it stops. */
 interface Parts {
   host: Host
   stores: Stores
@@ -80,7 +80,7 @@ export class Service {
         view: await cluster.meet<Presence>(),
         id: `${hostname()}-${process.pid}-${crypto.randomUUID().slice(0, 4)}`,
         clock: machineClock(),
-        reload: () => service.reloadUnasked(),
+        reload: () => service.reloadInBackground(),
       }
       const setup = replication ? readSetup(folder, clock, replication.view) : own
       return Host.open(setup, {
@@ -102,7 +102,7 @@ export class Service {
   private constructor(
     private readonly folder: Folder,
     private readonly parts: Parts,
-    /** Of the folder's own setup as last read, without the revocations that other replicas have recorded. */
+    /** The hash of the folder's own setup as last read, without the revocations that other replicas have recorded. */
     private folderHash: string,
     private readonly clock: Clock,
     private readonly log: Log,
@@ -156,7 +156,7 @@ export class Service {
       this.#watcher = watch(
         [folder.keysDir, folder.secretsDir],
         () => [folder.configFile, ...tlsFiles()],
-        () => this.reloadUnasked('if-changed'),
+        () => this.reloadInBackground('if-changed'),
       )
       this.log('info', 'listening', {
         gateway: setup.id,
@@ -176,10 +176,11 @@ export class Service {
 
   /**
    * Reads the folder again. If anything in it is wrong, this throws and the old setup stays in force. `claim` says when
-   * it is put in force for other replicas too: a new password in an old folder must not bring old settings back.
+   * the new setup is put in force for other replicas too. With `if-changed`, a new password in an outdated folder does
+   * not bring old settings back.
    */
   async reload(claim: Claim = 'always'): Promise<void> {
-    // It would join the other replicas again, and hold the lease for ever with its stores closed.
+    // A stopped replica would rejoin the others, and hold the lease for ever with its stores closed.
     if (this.#stopped) throw stopping()
     const { setup: before, replica } = this.parts.host
     try {
@@ -204,12 +205,12 @@ export class Service {
     await replica?.meet()
   }
 
-  /** For when nobody is waiting for the outcome, which is in the log. */
-  reloadUnasked(claim?: Claim): void {
+  /** Reloads without waiting for the outcome, which goes to the log. */
+  reloadInBackground(claim?: Claim): void {
     this.reload(claim).catch(() => undefined)
   }
 
-  /** Answers the calls in hand, then closes everything. */
+  /** Finishes the requests in progress, then closes everything. */
   stop(): Promise<void> {
     this.#stopped ??= (async () => {
       const { host, stores, alarm, signatures, journal } = this.parts
@@ -225,14 +226,17 @@ export class Service {
     return this.#stopped
   }
 
-  /** A restart must not bring back a peer or a route that was removed. Files that were put back since are meant. */
+  /**
+   * A restart with an outdated folder must not bring back a removed peer or route. If the files were written after
+   * those settings were replaced, the operator meant to put them back.
+   */
   async #claimUnlessOld({ hash }: Setup): Promise<void> {
     const { cluster } = this.parts.stores
     const replacedAt = await cluster?.replacedAt(this.folderHash)
     if (replacedAt === undefined || replacedAt < this.folder.changedAt()) cluster?.allowClaim(hash, this.folderHash)
   }
 
-  /** A replica's folder may be read-only. Commands then reach the store by themselves. */
+  /** A replica's folder may be read-only. Commands then open the store directly. */
   #announce(url: string): void {
     const failure = attempt(() => this.folder.announce(url))
     if (failure && !this.parts.host.replica) throw failure
@@ -250,6 +254,6 @@ function checkSuccessor(before: Setup, after: Setup, now: number): void {
     if (after.config[setting] !== before.config[setting])
       throw invalidField(setting, 'cannot change while the gateway runs. Put it back.')
   const inUse = attempt(() => before.signer(now))
-  // A missing key is a mistake, unless the one in use has been revoked: then not signing is what was asked for.
+  // A missing signing key is an error, unless the key in use has been revoked. Then the operator wants signing to stop.
   if (!(inUse instanceof Refusal) && after.trust.key(after.id, inUse.keyId)?.revokedAt === undefined) after.signer(now)
 }

@@ -7,11 +7,11 @@ import type { SignatureCheck } from '../chain/verify.js'
 
 const ROLE = 'stampgate-signatures'
 
-/** The messages go as one buffer, since each on its own would take its whole memory pool along. */
+/** The messages are sent in one buffer, because sending each separately would copy its whole memory pool. */
 interface Job {
   checks: [publicKey: string, length: number, signature: string][]
   messages: Uint8Array
-  /** Shared. Whichever thread sets it first does the job. */
+  /** A flag in shared memory. The thread that sets it first does the job. */
   taken: Int32Array
 }
 
@@ -47,7 +47,10 @@ export class SignatureThread {
     await this.#worker?.terminate()
   }
 
-  /** After a whole turn without a new job, this thread would only wait. It takes the newest job back instead. */
+  /**
+   * After a whole event loop turn without a new job, the main thread would only wait. It takes the newest job back
+   * instead.
+   */
   #helpWhenIdle(): void {
     clearImmediate(this.#idle)
     this.#idle = setImmediate(() => {
@@ -79,8 +82,8 @@ function take(taken: Int32Array): boolean {
 }
 
 if (!isMainThread && workerData === ROLE) {
-  // This thread has time to spare and the main one has none, so the collector's helpers should take theirs from here.
-  // Only Linux sets that for a thread alone.
+  // The main thread is the bottleneck, so the garbage collector's threads should take CPU time from this thread
+  // instead. Only Linux can lower the priority of a single thread.
   if (process.platform === 'linux') setPriority(Math.min(getPriority() + 5, 19))
   const verifiers = new Map<string, Verify>()
   parentPort?.on('message', ({ checks, messages, taken }: Job) => {

@@ -1,4 +1,4 @@
-// A folder's stores in data/: checks whose they are, and brings them up to this release.
+// Opens a folder's stores in data/, checks their owner, and upgrades them to this release.
 import { mkdirSync, rmSync } from 'node:fs'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { Clock } from '../base/clock.js'
@@ -24,7 +24,7 @@ const CACHE_BYTES = 8 * 1_048_576
 export async function openFiles(folder: Folder, config: Config, clock: Clock, log: Log): Promise<Stores> {
   const files = new StoreFiles(folder, config, log)
   try {
-    // By the time that a fault is reported, damage has been mended and the reserve given up.
+    // By the time of such an error, the damage has been repaired or the reserve released, so one retry can work.
     const byShard = await files
       .open(clock)
       .catch((error: unknown) =>
@@ -47,7 +47,7 @@ export async function openFiles(folder: Folder, config: Config, clock: Clock, lo
   }
 }
 
-/** Each file is opened, and so locked, when it is first asked for. */
+/** Opens each file, and so locks it, on first use. */
 export class StoreFiles {
   readonly reserve: Reserve
   readonly #files: (StoreFile | undefined)[] = []
@@ -70,7 +70,7 @@ export class StoreFiles {
     const { folder, config, reserve, log } = this
     if (this.#files[shard]) return this.#files[shard]
     this.#files[shard] = new StoreFile(folder.storeFile(shard), CACHE_BYTES / config.shards, reserve, log)
-    // Whoever has this lock knows that no restore is under way. One that was killed has left content there.
+    // While we hold this lock, no restore is running. A restore that was killed may have left content in its folder.
     if (shard === 0) inFile(folder.restoringDir, () => rmSync(folder.restoringDir, { recursive: true, force: true }))
     return this.#files[shard]
   }

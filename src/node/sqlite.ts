@@ -63,16 +63,18 @@ export class Sqlite implements Sql {
     }
   }
 
-  /** Moves the journal into the file, and empties it. */
+  /** Moves the WAL into the database file, and empties the WAL. */
   checkpoint(): void {
     this.#database.exec('PRAGMA wal_checkpoint(TRUNCATE)')
   }
 
-  checkpointUnasked(isOn: boolean): void {
+  setAutoCheckpoint(isOn: boolean): void {
     this.#database.exec(`PRAGMA wal_autocheckpoint = ${isOn ? CHECKPOINT_PAGES : 0}`)
   }
 
-  /** libsql keeps the file open until its statements are collected, so the journal and the lock are given up first. */
+  /**
+   * libsql keeps the file open until its statements are garbage collected, so this releases the WAL and the lock first.
+   */
   close(): void {
     try {
       const release = 'PRAGMA journal_mode = DELETE; PRAGMA locking_mode = NORMAL; PRAGMA schema_version'
@@ -83,7 +85,9 @@ export class Sqlite implements Sql {
     }
   }
 
-  /** libsql leaves a statement unfit for another kind of call, and after an error for any. */
+  /**
+   * libsql cannot reuse a statement with another method, or with any method after an error. Then it is prepared again.
+   */
   #with<T>(kind: keyof Sql, query: string, use: (statement: Database.Statement) => T): T {
     let prepared = this.#statements.get(query)
     if (prepared?.kind !== kind) {

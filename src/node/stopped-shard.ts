@@ -18,7 +18,7 @@ export interface StoppedShard {
   journal: Journal
 }
 
-/** Does what a gateway does when it starts. With `loss`, it first records a restore. */
+/** Runs the recovery that a gateway runs at its start. With `loss`, it first records a restore. */
 export async function recover({ store, shard, setup, journal }: StoppedShard, loss?: Loss): Promise<void> {
   const shared = { store, journal, setup: () => setup, clock: systemClock, nextTurn, log: quiet }
   const writer: Writer = new Writer(await store.snapshot(), {

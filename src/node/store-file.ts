@@ -1,4 +1,4 @@
-// One shard's SQLite file, and what can befall a file: being removed, emptied, damaged, or left without room.
+// One shard's SQLite file. It handles a file that is removed, emptied or damaged, and a disk that is full.
 import { closeSync, existsSync, openSync, readFileSync, readSync, renameSync, rmSync, statSync } from 'node:fs'
 import { dirname } from 'node:path'
 import { Refusal, reasonOf } from '../base/refusal.js'
@@ -8,16 +8,16 @@ import type { Driver } from '../store/sqlite/driver.js'
 import { salvage } from '../store/sqlite/salvage.js'
 import type { Space } from '../store/store.js'
 import { writeWhole } from './files.js'
-import { JOURNAL_BYTES, type Reserve, sizeOf } from './reserve.js'
+import { type Reserve, sizeOf, WAL_BYTES } from './reserve.js'
 import { isDiskFull, Sqlite } from './sqlite.js'
 
-/** A rebuild that has failed, for want of room perhaps, is not tried again sooner than this. */
+/** The least time before a failed rebuild is retried. It may have failed for lack of space. */
 const REBUILD_EVERY_MS = 600_000
 
 export const PAGE_BYTES = 4096
 
-/** In the journal, a header comes first, and then each page behind a header that begins with its number. */
-const JOURNAL = { headBytes: 32, frameBytes: 24 + PAGE_BYTES }
+/** The WAL has a header, and then frames. Each frame is a page after a header that begins with the page's number. */
+const WAL = { headBytes: 32, frameBytes: 24 + PAGE_BYTES }
 
 /** For reading the file while it is in use. Pages count from 0. */
 export interface Follower {
@@ -30,7 +30,7 @@ export interface Follower {
 
 export class StoreFile implements Driver {
   readonly keysInMemory = 2048
-  /** When it was last written before this process opened it. */
+  /** When the file was last written before this process opened it. */
   readonly modifiedAt?: number
   #sqlite: Sqlite
   #inode: number
@@ -38,7 +38,9 @@ export class StoreFile implements Driver {
   #rebuildAt = 0
   #damage?: Refusal
   readonly #changedPages = new Set<Set<number>>()
-  /** Closing any descriptor of the file would give up SQLite's lock on it, so this one stays until the end. */
+  /**
+   * Closing any descriptor of the file would release SQLite's lock on it, so this descriptor stays open until `close`.
+   */
   #descriptor?: number
 
   constructor(
@@ -47,7 +49,7 @@ export class StoreFile implements Driver {
     private readonly reserve: Reserve,
     private readonly log: Log,
   ) {
-    // The marker outlasts the file, and so tells a store that has been lost from one that never was.
+    // The marker outlasts the file, and so distinguishes a lost store from one that never existed.
     const marker = `${file}.made`
     const found = statSync(file, { throwIfNoEntry: false })
     if (found ? found.size === 0 : existsSync(marker))
@@ -84,9 +86,9 @@ export class StoreFile implements Driver {
         this.#inTransaction = false
       }
     })
-    // What went into a file that has lost its name will not be there at the next start.
+    // Data that was written to a deleted or renamed file would be missing at the next start.
     this.#requirePresent()
-    if (this.#changedPages.size > 0 && sizeOf(`${this.file}-wal`) > JOURNAL_BYTES) this.scrub()
+    if (this.#changedPages.size > 0 && sizeOf(`${this.file}-wal`) > WAL_BYTES) this.scrub()
     return value
   }
 
@@ -103,16 +105,16 @@ export class StoreFile implements Driver {
   }
 
   scrub(): void {
-    const journal = this.#changedPages.size > 0 ? readFileSync(`${this.file}-wal`) : Buffer.alloc(0)
-    for (let at = JOURNAL.headBytes; at + JOURNAL.frameBytes <= journal.length; at += JOURNAL.frameBytes)
-      for (const changed of this.#changedPages) changed.add(journal.readUInt32BE(at) - 1)
+    const wal = this.#changedPages.size > 0 ? readFileSync(`${this.file}-wal`) : Buffer.alloc(0)
+    for (let at = WAL.headBytes; at + WAL.frameBytes <= wal.length; at += WAL.frameBytes)
+      for (const changed of this.#changedPages) changed.add(wal.readUInt32BE(at) - 1)
     this.#guarded(() => this.#sqlite.checkpoint())
   }
 
-  /** Until the follower stops, the journal goes into the file only through `scrub`, which notes its pages. */
+  /** Until the follower stops, only `scrub` checkpoints the WAL, and it records which pages changed. */
   follow(): Follower {
     const [changed, sqlite] = [new Set<number>(), this.#sqlite]
-    sqlite.checkpointUnasked(false)
+    sqlite.setAutoCheckpoint(false)
     this.scrub()
     this.#changedPages.add(changed)
     this.#descriptor ??= openSync(this.file, 'r')
@@ -137,7 +139,7 @@ export class StoreFile implements Driver {
       },
       stop: () => {
         this.#changedPages.delete(changed)
-        if (isOpen() && this.#changedPages.size === 0) sqlite.checkpointUnasked(true)
+        if (isOpen() && this.#changedPages.size === 0) sqlite.setAutoCheckpoint(true)
       },
     }
   }
@@ -150,7 +152,7 @@ export class StoreFile implements Driver {
     try {
       this.#sqlite.close()
     } catch (error) {
-      // The journal stays, and the next start takes it up.
+      // The WAL stays on disk, and SQLite recovers it at the next start.
       this.log('warn', 'close-failed', { file: this.file, error: reasonOf(error) })
     }
     if (this.#descriptor !== undefined) closeSync(this.#descriptor)
@@ -173,7 +175,10 @@ export class StoreFile implements Driver {
     if (missing) throw missing
   }
 
-  /** The step still fails. Whoever tries again finds the reserve given up, or the file rebuilt. */
+  /**
+   * Runs `step`. If it fails, this may release the reserve or rebuild the file so that a retry can work, and still
+   * throws.
+   */
   #guarded<T>(step: () => T): T {
     try {
       return step()

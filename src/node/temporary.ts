@@ -4,11 +4,11 @@ import { pipeline } from 'node:stream/promises'
 
 const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
 
-/** For a command: runs `work`, and removes the file or folder at `path` afterwards, also if the process is ended. */
+/** For commands: runs `work`, and then removes the file or folder at `path`, even if the process is interrupted. */
 export async function withTemporary<T>(path: string, work: () => Promise<T>): Promise<T> {
   const remove = (): void => rmSync(path, { recursive: true, force: true })
   const exit = (signal: NodeJS.Signals): void => process.exit(128 + constants.signals[signal])
-  // Ctrl-C at a question is no signal: the process just runs out of work.
+  // Ctrl-C at a prompt raises no signal. The process just exits because it has nothing left to do.
   process.on('exit', remove)
   for (const signal of SIGNALS) process.on(signal, exit)
   try {
@@ -24,13 +24,13 @@ export async function withTemporary<T>(path: string, work: () => Promise<T>): Pr
 export function writeChecked(
   file: string,
   chunks: AsyncIterable<Uint8Array> | Uint8Array[],
-  check: (draft: string) => unknown,
+  check: (temporary: string) => unknown,
   mode?: number,
 ): Promise<void> {
-  const draft = `${file}.${process.pid}.tmp`
-  return withTemporary(draft, async () => {
-    await pipeline(chunks, createWriteStream(draft, { flush: true, mode }))
-    await check(draft)
-    renameSync(draft, file)
+  const temporary = `${file}.${process.pid}.tmp`
+  return withTemporary(temporary, async () => {
+    await pipeline(chunks, createWriteStream(temporary, { flush: true, mode }))
+    await check(temporary)
+    renameSync(temporary, file)
   })
 }

@@ -1,4 +1,4 @@
-// Answers to requests that Node's parser gives up on, and that therefore never reach the app.
+// Answers requests that Node's HTTP parser rejects, and that therefore never reach the app.
 import type { Duplex } from 'node:stream'
 import { problemDocument } from '../api/problem.js'
 import { Refusal } from '../base/refusal.js'

@@ -16,7 +16,7 @@ import { MAX_FRAME_BYTES, type Subscribers } from '../gateway/sockets/subscriber
 const MAX_BYTES_BEFORE_AUTH = 16_384
 const CLOSE_WITHIN_MS = 5000
 
-// Left to itself, `ws` agrees to whatever subprotocol is offered first, and some callers put a credential there.
+// By default `ws` echoes the first subprotocol that is offered, and some clients put a credential there.
 const server = new WebSocketServer({
   noServer: true,
   clientTracking: false,

@@ -1,4 +1,5 @@
-// A gateway may not sign for a hub that has a key. So a hub's new key, dated back, would void the stamps made for it.
+// A gateway may not sign for a hub that has its own key. So a backdated new key would invalidate the stamps that the
+// gateway made for that hub. This file moves the start of such a key forward.
 import { Readable } from 'node:stream'
 import { records } from '../audit/read/records.js'
 import { Refusal } from '../base/refusal.js'
@@ -9,9 +10,9 @@ import { hadKey } from '../chain/vouching.js'
 
 /** What a ledger shows of stamps that were made on another's behalf. */
 export interface Vouched {
-  /** It is whole from this time on. */
+  /** The ledger is complete from this time on. */
   since: number
-  /** For each identity, when the last one was made. */
+  /** For each identity, when the last stamp was made on its behalf. */
   lastAt: Map<string, number>
 }
 
@@ -25,8 +26,8 @@ interface Line {
 }
 
 /**
- * The cards, where each new key that could void a stamp starts now. One that the ledger shows to void none keeps its
- * date, because what it has signed since may be waiting to reach us.
+ * Returns the cards, with each new key that could invalidate a stamp changed to start now. A key keeps its date if the
+ * ledger shows that it invalidates no stamp, because envelopes that it has signed may still be on their way to us.
  */
 export async function keepingHistory(
   trust: Trust,
@@ -50,7 +51,7 @@ export async function keepingHistory(
   return { cards: cards.map((card) => ({ ...card, keys: card.keys.map((key) => dated(card.id, key)) })), notes }
 }
 
-/** Undefined if the export breaks off. */
+/** Reads the response to a request for a ledger export. Returns undefined if the export is incomplete. */
 export async function vouchedInLedger({ body }: Response, since: number): Promise<Vouched | undefined> {
   const vouched: Vouched = { since, lastAt: new Map() }
   let [heads, shards] = [0, 1]
@@ -77,7 +78,7 @@ async function* linesIn(body: AsyncIterable<Uint8Array> | Uint8Array[]): AsyncGe
     }
 }
 
-/** Whether a key is new, and dated back into a time when its owner had none and another could sign for it. */
+/** Whether a key is new, and is backdated into a time when its owner had no key and another party could sign for it. */
 function reachesIntoVouchedTime(trust: Trust, id: string, key: CardKey): boolean {
   if (trust.key(id, cardKeyId(key)) || !trust.cards.some((card) => card.id !== id && trust.vouches(card.id, id)))
     return false
@@ -85,7 +86,10 @@ function reachesIntoVouchedTime(trust: Trust, id: string, key: CardKey): boolean
   return [startOf(key), ...ends].some((at) => startOf(key) <= at && at <= Date.now() && !hadKey(id, at, trust))
 }
 
-/** From when the ledger must be whole, to show all stamps that a key could void. No ledger begins before 1970. */
+/**
+ * The time from which the ledger must be complete to show every stamp that a key could invalidate. It is never before
+ * 1970.
+ */
 function lookBackFor(key: CardKey): number {
   return Math.max(startOf(key) - SKEW_MS, 0)
 }

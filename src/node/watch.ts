@@ -3,7 +3,7 @@ import { listFiles } from './files.js'
 
 const POLL_MS = 250
 
-/** Returns a function that gives what `load` makes of some folders, and calls it again only once they have changed. */
+/** Returns a function that caches the result of `load`, and runs `load` again only after the folders have changed. */
 export function loadedFrom<T>(folders: string[], load: () => T): () => T {
   let last: { state: string; value: T } | undefined
   return () => {

@@ -1,29 +1,29 @@
-// What the replicas of one gateway share beside its shards: the settings in force, the lease, and word of each other.
+// The state that a gateway's replicas share apart from its shards: the settings in force, the lease and heartbeats.
 import type { Revocations } from '../chain/revocations.js'
 import type { ErasureNotice, ErasureRequest } from '../evidence/erasure.js'
 
-/** A replica counts as alive, and keeps the lease, for this long after it was last heard from. */
+/** A replica counts as alive, and keeps the lease, for this long after its last heartbeat. */
 export const LEASE_MS = 6000
 
-/** What one replica has put in force for all. */
+/** The settings that one replica has put in force for all replicas. */
 export interface InForce {
   /** `Setup.hash`. */
   hash: string
   retentionMs: number
-  /** Those that a later replica does not list stay. */
+  /** Revocations accumulate. One stays in force even if a later replica does not list it. */
   revocations: Revocations
 }
 
 export interface Report<Presence> {
   id: string
   presence: Presence
-  /** Whether to take or renew the lease. Otherwise it is given up. */
+  /** True takes or renews the lease. False gives it up. */
   wantsLease: boolean
   putInForce?: InForce
 }
 
 export interface View<Presence> {
-  /** By the database's clock. */
+  /** The current time on the database's clock. */
   time: number
   /** The same for all replicas. It changes whenever the database may have lost commits, as at a restart or a failover. */
   instance: string
@@ -32,7 +32,7 @@ export interface View<Presence> {
   leader?: string
   /** Each shard's `ShardState.version`. */
   versions: number[]
-  /** One that has left in good order is not listed. One that went silent is, for some minutes. */
+  /** A replica that shut down cleanly is not listed. A replica that went silent stays listed for some minutes. */
   replicas: { id: string; heardAt: string; isAlive: boolean; presence: Presence }[]
 }
 
@@ -40,18 +40,18 @@ export interface View<Presence> {
 export interface ErasedLine extends ErasureNotice {
   expires_at: number
   passed_to: string[]
-  /** Who asked, and a partner's signed request. Lines from release 0.2.0 have neither. */
+  /** Who asked for the erasure, and a partner's signed request. Lines from release 0.2.0 have neither. */
   by?: string
   request?: ErasureRequest
 }
 
-/** For an envelope that had not come, the request stands in. */
+/** If the envelope had not arrived yet, the journal records the erasure request instead. */
 export type JournalLine = ErasedLine | ErasureRequest
 
-/** A signal may be lost, so each only hastens what would happen anyway or can be done without. */
+/** A message between replicas. It may be lost, so it only speeds up work that happens anyway or is optional. */
 export type Signal =
   | { type: 'committed'; shard: number; version: number }
-  /** The view has changed. */
+  /** The view has changed, so the receiver should read it again. */
   | { type: 'look' }
   | { type: 'retry'; shard: number; peer?: string }
   | { type: 'erased'; shard: number; line: JournalLine }
@@ -59,19 +59,19 @@ export type Signal =
   | { type: 'name'; shard: number; peer: string; name: string; at: number; isDeleted: boolean }
 
 export interface ClusterStore {
-  /** Hands in the report, if there is one, and then looks. Calls must not overlap. */
+  /** A heartbeat: stores the report, if there is one, and then reads the view. Heartbeats must not overlap. */
   meet<Presence>(report?: Report<Presence>): Promise<View<Presence>>
   /**
-   * A report puts a setup in force only after this, and once. So a replica can read its folder without imposing it.
-   * `folderHash` is that of the same setup without the revocations that others have recorded.
+   * Lets one later report put this setup in force. Without this step, a replica can read its folder and not impose it
+   * on the others. `folderHash` is the hash of the same setup without the revocations that other replicas recorded.
    */
   allowClaim(hash: string, folderHash: string): void
-  /** When a folder that was in force gave way to another, if it has. */
+  /** When another folder's settings replaced those with this hash. Undefined if they were never replaced. */
   replacedAt(folderHash: string): Promise<number | undefined>
   /** Adds to the revocations in force, and changes nothing else. */
   revoke(revocations: Revocations): Promise<void>
   leave(id: string): Promise<void>
-  /** To the other replicas. It never fails. */
+  /** Sends a signal to the other replicas. It never fails. */
   send(signal: Signal): void
   onSignal?: (signal: Signal) => void
 }

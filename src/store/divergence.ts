@@ -1,7 +1,7 @@
 import { hashAt } from './entries.js'
 import type { StoreReader } from './store.js'
 
-/** How many of the last entries of `store` are not in `other`. What cannot be shown to be there counts as missing. */
+/** Counts the entries at the end of `store` that `other` lacks. An entry that cannot be compared counts as missing. */
 export async function entriesNotIn(other: StoreReader, store: StoreReader): Promise<number> {
   const [{ shard: ours }, { shard: theirs }] = [await store.snapshot(), await other.snapshot()]
   const agreeAt = async (seq: number): Promise<boolean> => {
@@ -10,7 +10,7 @@ export async function entriesNotIn(other: StoreReader, store: StoreReader): Prom
   }
   let [shared, most] = [Math.max(ours.floor.seq, theirs.floor.seq), Math.min(ours.head.seq, theirs.head.seq)]
   if (shared > most || !(await agreeAt(shared))) return ours.head.seq
-  // A hash covers all before it, so the two agree up to some entry and never after.
+  // Each hash covers all earlier entries, so the two ledgers agree up to some entry and never after it.
   while (shared < most) {
     const middle = Math.ceil((shared + most) / 2)
     if (await agreeAt(middle)) shared = middle

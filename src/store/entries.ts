@@ -1,4 +1,4 @@
-// Single entries of a ledger. One that has been pruned, or is damaged, is undefined.
+// Reads single entries of a ledger. A pruned or damaged entry reads as undefined.
 
 import type { Entry } from '../evidence/entry.js'
 import type { ShardState } from './state.js'
@@ -9,13 +9,16 @@ export async function entryAt(store: StoreReader, { floor }: ShardState, seq: nu
   return line === undefined ? undefined : (JSON.parse(line) as Entry)
 }
 
-/** That of the last entry to be pruned is still known. */
+/** The hash of an entry. The shard's state still has the hash of the last pruned entry. */
 export async function hashAt(store: StoreReader, state: ShardState, seq: number): Promise<string | undefined> {
   const known = [state.floor, state.head].find((position) => position.seq === seq)
   return (known ?? (await entryAt(store, state, seq)))?.hash
 }
 
-/** The first entry dated `at` or later, or one past the head. An entry that cannot be read counts as the next that can. */
+/**
+ * The number of the first entry dated `at` or later, or the head's number plus one if there is none. An unreadable
+ * entry is taken to have the date of the next readable entry.
+ */
 export async function seqFrom(store: StoreReader, state: ShardState, at: number): Promise<number> {
   let [low, high] = [state.floor.seq + 1, state.head.seq + 1]
   while (low < high) {
@@ -28,7 +31,7 @@ export async function seqFrom(store: StoreReader, state: ShardState, at: number)
   return low
 }
 
-/** An entry that is dated after a later reset of the clock counts as dated at that reset, so time never runs back. */
+/** An entry's time, capped at the time of each later clock reset. These times never decrease along the ledger. */
 export function timeOf(seq: number, at: number, { clockResets }: ShardState): number {
   return Math.min(at, ...clockResets.filter((reset) => reset.seq > seq).map((reset) => reset.at))
 }

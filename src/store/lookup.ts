@@ -1,4 +1,5 @@
-// Records are found by 48 bits of the hash of their message id, of their digest and of their parent's. Such keys can collide.
+// The keys by which a store finds records. Each key is 48 bits derived from the record's message id, its digest or its
+// parent's digest. Keys can collide.
 import { sha256 } from '#primitives'
 import type { DecisionRecord } from './records.js'
 import type { Lookup } from './store.js'

@@ -1,4 +1,4 @@
-// Whose store this is, and the refusals to open one that is not ours.
+// Says which gateway a store belongs to, and has the errors for a store that this gateway must not open.
 import { Refusal } from '../base/refusal.js'
 
 export function newStoreId(): string {

@@ -17,14 +17,16 @@ export function pack(text: string): Uint8Array {
   return packed
 }
 
-/** Undefined if a byte has changed. */
+/** Returns undefined if the row is damaged. */
 export function unpack(packed: Buffer): string | undefined {
   const compressed = packed.subarray(4)
   const isWhole = compressed.length > 0 && packed.readUInt32BE() === crc32(compressed)
   return isWhole ? brotliDecompressSync(compressed).toString() : undefined
 }
 
-/** A tree's hashes cannot be compressed. They need no checksum, since each use checks them against the root. */
+/**
+ * Splits a tree's hashes into rows, uncompressed. They need no checksum, because each use checks them against the root.
+ */
 export function hashRows({ first, list }: { first: number; list: string[] }): { first: number; bytes: Buffer }[] {
   return Array.from({ length: Math.ceil(list.length / HASHES_PER_ROW) }, (_, row) => {
     const from = row * HASHES_PER_ROW

@@ -1,4 +1,4 @@
-// What a store keeps of each envelope. Everything here is plain data, and what a store hands out must not be changed.
+// The records that a store keeps for each envelope. They are plain data. Callers must not change what a store returns.
 
 import type { CallRole } from '../envelope/call.js'
 import type { Format } from '../envelope/message.js'
@@ -13,10 +13,10 @@ export const REPEAT_WINDOW_MS = 7 * 86_400_000
 /** How long an envelope without a ttl may stay parked. */
 export const PARKED_BOUND_MS = 30 * 86_400_000
 
-/** How long an erased envelope is taken to live, where its expiry is not known. */
+/** The lifetime that is assumed for an erased envelope whose expiry is not known. */
 export const UNKNOWN_LIFE_MS = 30 * 86_400_000
 
-/** One way by which an envelope came. */
+/** One path by which an envelope arrived. */
 export interface Arrival {
   from: string
   /** The identities of its stamps, joined by spaces. */
@@ -27,58 +27,63 @@ export interface Arrival {
 }
 
 interface Decided {
-  /** The ledger entry that first decided on it. */
+  /** The number of the ledger entry that first decided on the envelope. */
   id: number
   messageId: string
   digest: string
-  /** If it has been erased on request. */
+  /** Present if the envelope has been erased on request. */
   erasure?: Erasure
 }
 
 export interface Erasure {
-  /** The publisher, the gateway before us, or this gateway for its operator. */
+  /** Who asked: the publisher, the previous gateway in the chain, or this gateway on behalf of its operator. */
   by: string
   at: number
-  /** Those that it is passed on to. */
+  /** The gateways and hubs that the erasure is passed on to. */
   gateways: string[]
   hubs: string[]
-  /** The latest of each gateway further down the chain. */
+  /** The latest confirmation from each gateway further down the chain. */
   confirmations: Confirmation[]
   untold?: Untold[]
   /** The first signed request of each partner that has asked. */
   requests?: ErasureRequest[]
-  /** The store has been restored, so a subscription that it does not know of may have had the envelope too. */
+  /** The store has been restored, so the envelope may also have gone to a subscription that the store has forgotten. */
   unsure?: true
-  /** It repeats an erasure that a restore had undone, so `at` is not when it was first asked for. */
+  /** This repeats an erasure that a restore had undone, so `at` is not the time of the first request. */
   again?: true
 }
 
-/** A part of a hub that has not acknowledged the notice. A hub has been told once it has none. */
+/** A consumer that has not acknowledged the erasure notice. A hub counts as told once it has no such consumer. */
 export interface Untold {
   hub: string
-  /** A subscription. Without one it is the hub's link, or if there is none, whichever socket answers first. */
+  /**
+   * The subscription's name. If absent, the consumer is the hub's link or, without a link, the first socket to answer.
+   */
   name?: string
-  /** Why it cannot, if it cannot. */
+  /** The reason why the consumer cannot acknowledge the notice, if there is one. */
   code?: string
 }
 
-/** What binds an envelope's derivatives. */
+/** The policy that applies to every envelope derived from this one. */
 export interface InheritedPolicy extends Policy {
   sealed?: true
 }
 
-/** An envelope that was to be erased, and that the store does not have. It is refused if it comes. */
+/** An envelope that must be erased but is not in the store. The gateway refuses the envelope if it arrives later. */
 export interface BarredRecord extends Decided {
   status: 'barred'
   topic: string
   policy?: undefined
-  /** A partner's, which has overtaken it. */
+  /** A partner's erasure request that arrived before the envelope. */
   request?: ErasureRequest
-  /** Otherwise the store has lost the envelope's record. With `isUnverified`, `origin` is only the asker's word. */
+  /**
+   * Present instead of `request` if the store has lost the envelope's record. With `isUnverified`, `origin` is only
+   * what the requester claimed.
+   */
   lost?: { origin?: string; expiresAt: number; isUnverified?: true }
 }
 
-/** An authentic envelope that was refused. It can be traced, and it binds its derivatives. */
+/** An authentic envelope that was refused. It can be traced, and its policy applies to envelopes derived from it. */
 export interface RefusalRecord extends Decided {
   status: 'refused'
   policy: InheritedPolicy
@@ -89,29 +94,29 @@ export interface EnvelopeRecord extends Decided {
   policy: InheritedPolicy
   /** The digest of the envelope that it is derived from. */
   parent?: string
-  /** Whose stamp 0 it has, and who signed that. */
+  /** `origin` is the identity on stamp 0, and `signer` is the identity that signed that stamp. */
   origin: string
   signer: string
   format: Format
   topic: string
-  /** For a task, whom it is routed by, for as long as its content is held. */
+  /** The addressee that a task is routed by. It is erased with the content. */
   addressee?: string
-  /** For a sealed envelope, and for as long. */
+  /** The readers of a sealed envelope. They are erased with the content. */
   readers?: string[]
   arrivals: [Arrival, ...Arrival[]]
-  /** The bytes of content held, which count against the sender of the first arrival. 0 once it is erased. */
+  /** The size of the stored content, or 0 after erasure. It counts against the sender of the first arrival. */
   size: number
   /** How many of its feed items are in each of these states. */
   queued: number
   parked: number
-  /** Whether any destination has taken it. */
+  /** Whether it has been delivered to any destination. */
   delivered?: boolean
-  /** Since when nobody has been waiting for it. Retention runs from here. */
+  /** When the last destination stopped waiting for it. Retention starts at this time. */
   doneAt?: number
-  /** For an envelope without a ttl: when its parked items are given up. */
+  /** For an envelope without a ttl: when the gateway gives up on its parked items. */
   parkedUntil?: number
   erasedAt?: number
-  /** It came after a restore, and is old enough to have been admitted and delivered in the history that was lost. */
+  /** It arrived after a restore, and is old enough to have been admitted and delivered in the history that was lost. */
   mayBeResent?: true
   call?: RequestRecord['call'] | { role: 'reply'; request: number; asker: string; origin: string }
 }
@@ -119,10 +124,10 @@ export interface EnvelopeRecord extends Decided {
 export interface RequestRecord extends EnvelopeRecord {
   call: {
     role: 'request'
-    /** Its one feed item. */
+    /** The peer and the position of the request's only feed item. */
     to: string
     position: number
-    /** Its reply's position in the feed of whoever it came from. */
+    /** The position of the reply in the feed of the peer that sent the request. */
     reply?: number
     failure?: CallFailure
   }
@@ -130,10 +135,10 @@ export interface RequestRecord extends EnvelopeRecord {
 
 export type DecisionRecord = EnvelopeRecord | RefusalRecord | BarredRecord
 
-/** One whose erasure can be passed on. */
+/** A record whose erasure can be passed on to other peers. */
 export type ErasableRecord = EnvelopeRecord | BarredRecord
 
-/** All that goes at erasure. */
+/** The parts of an envelope that erasure deletes. */
 export interface Content {
   /** The envelope as JSON, without its stamps. */
   body: string
@@ -144,7 +149,7 @@ export interface Content {
 }
 
 /**
- * A `moved` item was sent again from the end of the feed, where a later one carries on for it. A `lost` one was
+ * `moved` means that the envelope was queued again, as a new item at the end of the feed. `lost` means that it was
  * delivered to a partner that no longer has it, and could not be sent again.
  */
 export type FeedState = 'queued' | 'delivered' | 'parked' | 'expired' | 'discarded' | 'moved' | 'lost'
@@ -153,7 +158,7 @@ export type FeedState = 'queued' | 'delivered' | 'parked' | 'expired' | 'discard
 export interface FeedItem {
   peer: string
   position: number
-  /** Makes a cursor name this item, and not just its place. */
+  /** Lets a cursor identify this very item, and not only its position. */
   tag: string
   envelope: number
   sender: string
@@ -163,27 +168,32 @@ export interface FeedItem {
   state: FeedState
   queuedAt: number
   settledAt?: number
-  /** Why it is parked, and whether it is tried again unasked. */
+  /** Why the item is parked, and whether it is retried automatically. */
   code?: string
   retry?: boolean
   /** Whether it repeats an item that was delivered. */
   replay?: boolean
-  /** Of our stamp for this peer. `stamp` is when and where it was made, and is gone once the item cannot be sent. */
+  /**
+   * The key of our stamp for this peer. `stamp` has its time and location, and is removed once the item cannot be sent.
+   */
   keyId: string
   toLocation: string
   signature: string
   stamp?: { at: number; location: string }
-  /** The stamps before ours, where they are not those of the content. */
+  /** The stamps before ours, if they differ from the stamps stored with the content. */
   chain?: string
-  /** A call's item is sent out of turn, and passed over by whoever reads the feed in order. */
+  /** A call's item is sent out of order. Consumers that read the feed in order skip it. */
   call?: CallRole
-  /** A request may have been sent: to a hub, which must never get it again, or to the partner's store with this token. */
+  /**
+   * Set once a request may have been sent. `true` means to a hub, which must never get it twice. A string is the token
+   * of the partner's store that it was sent to.
+   */
   claimed?: true | string
 }
 
 /**
- * A copy with every member in one fixed order. V8 gives each result of a spread a hidden class of its own, and making
- * and collecting those took a tenth of a relay's time.
+ * Copies an item with its members in one fixed order. With a spread, V8 gives each copy its own hidden class, and
+ * creating and collecting those classes costs a tenth of a relay's time.
  */
 export function copyItem(item: FeedItem): FeedItem {
   const { peer, position, tag, envelope, sender, entry, evidence, state, queuedAt, settledAt, code, retry } = item
@@ -206,7 +216,10 @@ export function copyRecord(record: EnvelopeRecord): EnvelopeRecord {
   } satisfies Record<keyof EnvelopeRecord, unknown>
 }
 
-/** When an envelope's content must go, retention aside. One that was only ever discarded has nobody to be kept for. */
+/**
+ * When an envelope's content must be erased, apart from retention. If all its items were discarded and none was
+ * delivered, the content is due at once.
+ */
 export function deadlineOf({ policy, queued, parked, delivered, doneAt, parkedUntil }: EnvelopeRecord): number {
   const givenUp = queued > 0 ? undefined : parked > 0 ? parkedUntil : delivered ? undefined : doneAt
   return Math.min(policy.expires_at, givenUp ?? NEVER)
@@ -218,12 +231,12 @@ export function erasureOf(record: EnvelopeRecord, retentionMs: number): number {
 
 const NOTICES = ' notices'
 
-/** The name of the feed that holds a peer's notices of erasure. No identity has a space. */
+/** The name of the feed that holds a peer's erasure notices. It cannot clash with an identity, which has no spaces. */
 export function noticeFeedOf(peer: string): string {
   return peer + NOTICES
 }
 
-/** Undefined for an item that is a release. */
+/** The peer that an erasure notice is for. Undefined if the item is a released envelope. */
 export function peerOfNotice({ peer }: FeedItem): string | undefined {
   return peer.endsWith(NOTICES) ? peer.slice(0, -NOTICES.length) : undefined
 }
@@ -232,7 +245,7 @@ export function isRelease(item: FeedItem): boolean {
   return peerOfNotice(item) === undefined
 }
 
-/** Unknown for an envelope that the store does not have, unless whoever asked to erase it named its origin. */
+/** An envelope's origin. If the store lacks the envelope, the origin is known only if the erasure request named it. */
 export function originOf(record: EnvelopeRecord | Pick<BarredRecord, 'lost' | 'request'>): string | undefined {
   return 'origin' in record ? record.origin : (record.lost ?? record.request)?.origin
 }

@@ -1,10 +1,11 @@
-// What a store keeps of each peer and of the shard as a whole. It is plain data, which the writer holds in memory.
+// The state that a store keeps for each peer and for the whole shard. It is plain data, which the writer holds in
+// memory.
 import type { FailureNotice } from '../evidence/call-failure.js'
 import type { Tree } from '../evidence/checkpoint.js'
 import { type EntryOf, GENESIS, type LedgerPosition } from '../evidence/entry.js'
 import type { FeedItem } from './records.js'
 
-/** The part of a feed after `from`, up to `to`, that a socket with these topic patterns was sent. */
+/** A range of a feed that was sent to a socket with these topic patterns. It excludes `from` and includes `to`. */
 export interface SentRange {
   topics?: string[]
   from: number
@@ -12,20 +13,20 @@ export interface SentRange {
 }
 
 export interface OpenRange extends Omit<SentRange, 'to'> {
-  /** Where the socket is, if the gateway has replicas. */
+  /** The replica that has the socket, if the gateway has replicas. */
   replica?: string
 }
 
 export interface PeerState {
-  /** The last position in its feed. */
+  /** The last position in the peer's feed. */
   tail: number
   queued: number
-  /** Counts by code: of all that are parked, and of those among them that a link tries again unasked. */
+  /** `parked` counts all parked items by code. `retrying` counts those among them that a link retries automatically. */
   parked: Record<string, number>
   retrying: Record<string, number>
   /** The bytes that are queued or parked for it, by sender. */
   waitingBytes: Record<string, number>
-  /** The bytes held that came from it. */
+  /** The size of the stored content that came from this peer. */
   storedBytes: number
   received: number
   delivered: number
@@ -34,52 +35,63 @@ export interface PeerState {
   late: number
   discarded: number
   dropped: number
-  /** Whether its broker cannot tell which of the messages that it lost were for us. */
+  /** True if the peer's broker cannot tell which of the messages that it dropped were for us. */
   isDroppedInexact?: boolean
-  /** What closed sockets were sent, and where the open ones began. */
+  /**
+   * `sent` has the ranges that were sent to closed sockets. `reading` has the position where each open socket began.
+   */
   sent: SentRange[]
   reading: OpenRange[]
-  /** Its feed of notices of erasure: the last position, and how many are in these states. */
+  /** The peer's feed of erasure notices: its last position, and how many notices are queued and parked. */
   notices?: { tail: number; queued: number; parked: number }
   /** The positions of the calls that are queued for it, which `queued` does not count. */
   calls?: number[]
-  /** Its own calls in flight: when each expires, by the request's id. */
+  /** The peer's own calls in flight: the expiry of each, by the id of the request's record. */
   asking?: Record<number, number>
-  /** What it has yet to be told of its calls. */
+  /** The failures of the peer's calls that it has not been told of yet. */
   failures?: (FailureNotice & { until: number })[]
   /** The furthest position in its feed that it has signed for. */
   signedFor?: number
   /** The latest sign that its ledger has lost history. */
   diverged?: { finding: EntryOf<'diverged'>['finding']; at: number }
-  /** When it last lacked envelopes that it had signed for, and how many of late were sent again, or could not be. */
+  /**
+   * When the partner last lacked envelopes that it had signed for. `resent` and `lost` count the recent ones that were
+   * sent again, and those that could not be.
+   */
   lacked?: { at: number; resent: number; lost: number }
-  /** While its feed is searched backwards for those: the position that the search has come down to. */
+  /**
+   * Present while the feed is searched backwards for envelopes that the partner lacks. `before` is the position
+   * reached.
+   */
   search?: { before: number; urgent: boolean }
   /** The store has been restored, and this partner has yet to say which erasures have passed between us. */
   isAwaited?: true
-  /** If it has answered while it was waiting for others itself: how complete that answer was. */
+  /** How complete the partner's answer was, if it answered while it was still waiting for its own partners. */
   answer?: { depth: number; doubts_before?: number }
-  /** The end of its feed at the last restore. Items up to here wait for the partners that have had their envelopes. */
+  /**
+   * The end of the peer's feed at the last restore. Each item up to here waits for an answer from the partners that
+   * have had its envelope.
+   */
   restoredThrough?: number
   /** How many items are parked as `recovering`, by their ordering key. */
   recovering?: Record<string, number>
 }
 
 export interface ShardState {
-  /** Counts commits. */
+  /** The number of commits so far. */
   version: number
   head: LedgerPosition
   /** The last entry that was pruned. */
   floor: LedgerPosition
-  /** Oldest first. Only the last still grows. */
+  /** The Merkle trees of the ledger, oldest first. Only the last tree still grows. */
   trees: Tree[]
-  /** The last entry that witnesses should see. Without it, that is the head. */
+  /** The last entry that witnesses need to see. If absent, that entry is the head. */
   news?: number
   /** The entries that set the ledger's time back. */
   clockResets: LedgerPosition[]
   /** The hashes of the last terms entry, and of the terms in it. */
   terms?: { entry: string; content: string }
-  /** What the clock read at the last commit. */
+  /** The clock's time at the last commit. */
   aliveAt?: number
   /** An export has been signed up to this time, so no entry may be dated earlier. Only replicas need it stored. */
   sealedAt?: number
@@ -93,19 +105,24 @@ export interface ShardState {
     /** Whether the envelopes that must wait for a partner have been parked. */
     isParked?: boolean
   }
-  /** The latest processes that have worked on the store since it was last restored. */
+  /** The most recent processes that have used the store since it was last restored. */
   runs?: string[]
-  /** The database's instance at the last commit. */
+  /** The database's `View.instance` at the last commit. */
   instance?: string
-  /** Counts the notices of erasure that have been made, for all peers. */
+  /** The number of erasure notices created so far, for all peers. */
   notices?: number
-  /** Once an envelope is barred, admission looks up digests too, since a request's message id is only the asker's word. */
+  /**
+   * Whether any envelope has been barred. Admission then looks up digests too, because the message id in an erasure
+   * request is only the requester's claim.
+   */
   hasBars: boolean
   /** The store's size at two recent times, oldest first. */
   sizes?: { at: number; used: number }[]
   /** For recent five-minute slots: the slot's number, and some counts at its start. */
   traffic?: number[][]
-  /** A step of the clock that nobody has borne out. Records up to `through` are erased `lagMs` later for it. */
+  /**
+   * A clock jump that nothing has confirmed. Because of it, records up to the id `through` are erased `lagMs` later.
+   */
   unproven?: { at: number; lagMs: number; through: number }
   /** Counts by `accepted`, `duplicate`, `refused CODE` and `withheld CODE`. */
   decisions: Record<string, number>
@@ -153,7 +170,7 @@ export function hasDecided({ decisions }: ShardState): boolean {
   return Object.keys(decisions).length > 0
 }
 
-/** Adds to a count, and drops one that comes to nothing. */
+/** Adds to a count, and removes the count if it reaches zero. */
 export function addTo(counts: Record<string, number>, name: string, amount: number): void {
   const sum = (Object.hasOwn(counts, name) ? (counts[name] as number) : 0) + amount
   if (sum === 0) delete counts[name]

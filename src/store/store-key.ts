@@ -3,20 +3,23 @@ import { createCipheriv, createDecipheriv, createHmac, randomBytes } from 'node:
 import { ensure } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
 
-/** A sealed value is a zero byte, a salt, a nonce, the AES-256-GCM ciphertext and its tag. */
+/** An encrypted value is a zero byte, a salt, a nonce, the AES-256-GCM ciphertext and its tag. */
 const [SALT_AT, NONCE_AT, TEXT_AT, TAG_BYTES] = [1, 17, 29, 16]
 
-/** Random nonces are safe for 2^32 values under one key, which a busy gateway seals in ten days. So the salt changes. */
-const SEALS_PER_SALT = 2 ** 24
+/**
+ * Random nonces are safe for 2^32 values under one key, and a busy gateway encrypts that many in ten days. So the salt,
+ * from which that key is derived, changes regularly.
+ */
+const VALUES_PER_SALT = 2 ** 24
 const SALTS_REMEMBERED = 64
 
 export class StoreKey {
-  /** Tells this key from another, and says nothing else of it. */
+  /** A fingerprint of the key, which reveals nothing else about it. */
   readonly check: string
   readonly #secret: Buffer
   readonly #derived = new Map<string, Buffer>()
   #salt: Buffer = Buffer.alloc(0)
-  #sealsLeft = 0
+  #valuesLeft = 0
 
   static generate(): string {
     return randomBytes(32).toString('base64')
@@ -45,21 +48,21 @@ export class StoreKey {
     )
   }
 
-  /** `place` names where the value is kept. It opens nowhere else. */
-  seal(plain: Buffer, place: string): Buffer {
-    if (this.#sealsLeft-- === 0) [this.#salt, this.#sealsLeft] = [randomBytes(NONCE_AT - SALT_AT), SEALS_PER_SALT]
+  /** `place` names where the value is stored. The value decrypts only with the same `place`. */
+  encrypt(plain: Buffer, place: string): Buffer {
+    if (this.#valuesLeft-- === 0) [this.#salt, this.#valuesLeft] = [randomBytes(NONCE_AT - SALT_AT), VALUES_PER_SALT]
     const nonce = randomBytes(TEXT_AT - NONCE_AT)
     const cipher = createCipheriv('aes-256-gcm', this.#keyFor(this.#salt), nonce).setAAD(Buffer.from(place))
     return Buffer.concat([Buffer.of(0), this.#salt, nonce, cipher.update(plain), cipher.final(), cipher.getAuthTag()])
   }
 
-  /** Undefined if a byte has changed. */
-  open(sealed: Buffer, place: string): Buffer | undefined {
+  /** Returns undefined if the value fails authentication. */
+  decrypt(encrypted: Buffer, place: string): Buffer | undefined {
     try {
-      const key = this.#keyFor(sealed.subarray(SALT_AT, NONCE_AT))
-      const cipher = createDecipheriv('aes-256-gcm', key, sealed.subarray(NONCE_AT, TEXT_AT))
-      cipher.setAAD(Buffer.from(place)).setAuthTag(sealed.subarray(-TAG_BYTES))
-      const plain = cipher.update(sealed.subarray(TEXT_AT, -TAG_BYTES))
+      const key = this.#keyFor(encrypted.subarray(SALT_AT, NONCE_AT))
+      const cipher = createDecipheriv('aes-256-gcm', key, encrypted.subarray(NONCE_AT, TEXT_AT))
+      cipher.setAAD(Buffer.from(place)).setAuthTag(encrypted.subarray(-TAG_BYTES))
+      const plain = cipher.update(encrypted.subarray(TEXT_AT, -TAG_BYTES))
       cipher.final()
       return plain
     } catch {

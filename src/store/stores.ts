@@ -6,7 +6,9 @@ export interface Stores {
   byShard: Map<number, Store>
   /** Only on PostgreSQL. */
   cluster?: ClusterStore
-  /** Only in files: looks after the disk's reserve, and copies them together with the journal. */
+  /**
+   * Only on SQLite files: `tend` maintains the disk reserve, and `backup` copies the stores with the erasure journal.
+   */
   tend?(): void
   backup?(journal: { read(): Promise<{ lines: AsyncIterable<JournalLine> }> }): AsyncGenerator<Uint8Array>
   close(): void | Promise<void>

@@ -1,4 +1,4 @@
-// A shard's trees as a store keeps them: every hash that a proof can need, in one list that pruning never touches.
+// Stores a shard's Merkle trees. Every hash that a proof can need is in one list, which pruning never touches.
 import { Refusal } from '../base/refusal.js'
 import { lastIn, newTree, type Tree } from '../evidence/checkpoint.js'
 import type { LedgerPosition } from '../evidence/entry.js'
@@ -18,7 +18,7 @@ import {
 import type { ShardState } from './state.js'
 import type { Changes, StoreReader } from './store.js'
 
-/** Makes an entry the next leaf. One that `begins` a tree must be the first in its commit. */
+/** Appends an entry as the next leaf. An entry that `begins` a tree must be the first in its commit. */
 export function addLeaf({ shard, hashes }: Changes, entry: Omit<LedgerPosition, 'at'>, begins = false): void {
   if (hashes.list.length === 0) {
     const last = begins ? undefined : shard.trees.at(-1)
@@ -34,7 +34,7 @@ export function treeOf({ trees }: ShardState, seq: number): Tree | undefined {
   return trees.find((tree) => tree.first <= seq && seq <= lastIn(tree))
 }
 
-/** Whether the ledger of `state` has this entry. Its leaf tells, even after the entry was pruned. */
+/** Whether the ledger of `state` has this entry. It compares the leaf hash, so it works for pruned entries too. */
 export async function hasEntry(
   store: Pick<StoreReader, 'hashes'>,
   state: ShardState,
@@ -49,12 +49,14 @@ export async function hasEntry(
   return (await store.hashes([place])).get(place) === leaf
 }
 
-/** Where a tree's hashes are in the list. A tree has fewer than two for each leaf, so none reaches the next. */
+/** Where a tree's hashes start in the list. A tree has fewer than two hashes per leaf, so trees never overlap. */
 export function offsetOf({ first }: Tree): number {
   return 2 * (first - 1)
 }
 
-/** Reads earlier states of a tree, and proofs. Each is checked against the root, so damage is never signed or shown. */
+/**
+ * Reads proofs and earlier states of a tree. It checks each against the root, so damaged data is never signed or shown.
+ */
 export class Prover {
   constructor(
     private readonly store: Pick<StoreReader, 'hashes'>,

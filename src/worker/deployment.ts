@@ -18,15 +18,15 @@ import { StoreKey } from '../store/store-key.js'
 /** Below the platform's 10 GB, so that erasure and delivery still have room to write. */
 const STORE_CEILING = 9e9
 
-/** The public half of a gateway's folder, which goes into the bundle. */
+/** The public files of a gateway's folder, which go into the bundle. */
 export interface Bundle {
   config?: unknown
   cards?: unknown[]
-  /** When it was built, which tells the newer of two deployments. */
+  /** The build time, which decides which of two deployments is newer. */
   builtAt?: number
 }
 
-/** A deployment as the Worker in front hands it to an object that is still running an earlier one. */
+/** A deployment in the form that the front Worker sends to an object that still runs an earlier deployment. */
 export interface Release extends Bundle {
   keys?: string
   files?: string
@@ -45,15 +45,15 @@ export interface Env {
   STAMPGATE_LOCAL?: string
 }
 
-/** What an object offers to the Worker in front and to other objects. */
+/** The methods that an object offers to the front Worker and to other objects. */
 export interface ShardStub extends Pick<DurableObjectStub, 'fetch'> {
   layout(): Promise<Layout>
   start(shard: number, release: Release): Promise<void>
-  /** It refuses as `outdated` if the object's deployment is older than the caller's. */
+  /** Refuses with `outdated` if the object's deployment is older than the sender's. */
   call(method: string, args: unknown[], builtAt: number, part?: Part): Promise<unknown>
 }
 
-/** A group of a shard's calls. */
+/** A group of a shard's methods. */
 export type Part = 'witnessing' | 'recovery'
 
 export function consoleLog(clock: Clock): Log {
@@ -70,7 +70,7 @@ export class Deployment {
   readonly storeKey: StoreKey
   readonly #jurisdiction?: 'eu' | 'us'
 
-  /** Throws a refusal that says why, if this cannot run. */
+  /** Throws a refusal with the reason if this deployment cannot run. */
   constructor(
     private readonly release: Release,
     private readonly env: Env,
@@ -104,13 +104,13 @@ export class Deployment {
     return files[path] as string
   }
 
-  /** A stub belongs to one request, so each use makes its own. */
+  /** A stub is valid for one request only, so each use creates a new stub. */
   stub(shard: number): ShardStub {
     const objects = this.#objects()
     return objects.get(objects.idFromName(`${this.setup.id}/${shard}`)) as unknown as ShardStub
   }
 
-  /** The gateway over every object. `own` stands in for the one that is asking. */
+  /** A gateway whose shards are the objects. An object passes `own` to reach its own shard directly. */
   gateway(own?: [shard: number, calls: ShardCalls]): Gateway {
     const shards = Array.from({ length: this.setup.config.shards }, (_, shard) =>
       shard === own?.[0] ? own[1] : this.#remote(shard),
@@ -122,7 +122,7 @@ export class Deployment {
     return this.stub(shard).start(shard, this.release).catch(rethrow)
   }
 
-  /** Makes a call of an object, and brings the object up to this deployment first if it says that it is behind. */
+  /** Sends a request to an object. If the object answers that it is outdated, sends it this deployment and retries. */
   async upToDate<T>(shard: number, call: (stub: ShardStub) => Promise<T>): Promise<T> {
     try {
       return await call(this.stub(shard)).catch(rethrow)
@@ -163,7 +163,7 @@ function unset(secret: string): Refusal {
   return new Refusal('misconfigured', `The secret ${secret} is not set. Deploy with --secrets-file secrets/worker.env.`)
 }
 
-/** An error keeps its members on the way from an object, but not its class. */
+/** An error from an object keeps its members but loses its class. */
 export function rethrow(error: Error & Partial<Refusal>): never {
   throw typeof error.code === 'string' ? new Refusal(error.code, error.message.replace(/^Refusal: /, ''), error) : error
 }
@@ -172,7 +172,10 @@ function isData(value: unknown): boolean {
   return typeof value !== 'function'
 }
 
-/** A line of a batch is a view of the whole body, all of which would be copied to each shard. */
+/**
+ * Each line of a batch is a view of the whole body. Without a copy of the line, each shard would be sent the whole
+ * body.
+ */
 function detached(args: unknown[]): Parameters<ShardCalls['admit']> {
   const [bearer, submissions, forStore] = args as Parameters<ShardCalls['admit']>
   return [bearer, submissions.map((each) => ({ ...each, body: each.body.slice() })), forStore]

@@ -1,4 +1,4 @@
-// The Worker in front: it authenticates, deals calls out to the objects, and merges their answers.
+// The front Worker. It authenticates requests, distributes them to the objects, and merges their answers.
 
 import type { DurableObjectState } from '@cloudflare/workers-types'
 import type { Hono } from 'hono'
@@ -32,7 +32,7 @@ export function createWorker(
     (deployment ??= new Deployment({ ...bundle, keys: env.STAMPGATE_KEYS, files: env.STAMPGATE_FILES }, env, clock))
   const log = consoleLog(clock)
 
-  /** Nothing else starts an object that only pulls, or one whose alarm was lost. */
+  /** Starts every object. Nothing else would start an object that only pulls, or an object whose alarm was lost. */
   async function startShards(env: Env): Promise<Hono> {
     try {
       const current = deployed(env)

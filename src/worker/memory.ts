@@ -1,12 +1,12 @@
-// Objects of one class may share an isolate, and so its 128 MB. This module is what they have in common.
+// Objects of one class may share an isolate, and so its 128 MB. They divide a memory budget through this module.
 
-/** A small part of that, since bytes are held as several copies on their way through. */
+/** A small part of the 128 MB, because the gateway holds several copies of the bytes that pass through it. */
 export const MEMORY_BUDGET = 16 * 1_048_576
 
 /** Room for the largest envelope on its way in, and for another on its way out. */
 const LEAST_BUDGET = 4 * 1_048_576
 
-/** Nothing tells of an object's eviction. One that is idle for this long holds nothing. */
+/** The platform does not report evictions. An object that is idle for this long is taken to hold no memory. */
 const IDLE_MS = 60_000
 
 const lastBusy = new Map<string, number>()

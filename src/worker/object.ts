@@ -25,14 +25,17 @@ import { budgetOf } from './memory.js'
 import { objectSocket } from './socket.js'
 import { objectDriver } from './sql.js'
 
-/** Each alarm is a billed write, so those that are due close together ring as one. */
+/** Each alarm is a billed write, so alarms that are due close together are merged. */
 const ALARM_GRAIN_MS = 250
 const AFTER_FAULT_MS = 30_000
 
-/** An invocation has only so much CPU, so a long upgrade of the store goes on at the next alarm. */
+/** An invocation has limited CPU time, so a long upgrade of the store continues at the next alarm. */
 const UPGRADE_STEPS = 40
 
-/** How the Worker in front says who is upgrading, and which deployment it is of. Only it can reach an object. */
+/**
+ * In these headers, the front Worker passes the identity behind a WebSocket upgrade and its own deployment. Objects can
+ * trust them, because only that Worker can reach an object.
+ */
 export const BEARER = 'stampgate-bearer'
 export const BUILT_AT = 'stampgate-built-at'
 
@@ -111,7 +114,7 @@ export abstract class ShardObject extends DurableObject<Env> {
     const session = ws.deserializeAttachment() as Session | null
     const wasAsleep = this.#host === undefined
     const { subscribers } = await this.#shard()
-    // A socket that has closed may not be among those that waking takes back.
+    // A closed socket may be missing from the sockets that the object restores when it wakes.
     if (wasAsleep && session) subscribers.restore(socket, session)
     subscribers.closed(socket)
     this.#sockets.delete(ws)
@@ -187,7 +190,7 @@ export abstract class ShardObject extends DurableObject<Env> {
       const session = ws.deserializeAttachment() as Session | null
       if (session) shard.subscribers.restore(this.#wrap(ws), session)
     }
-    // This closes the sockets of peers that a new deployment has taken rights from.
+    // This closes the sockets of peers that have lost rights in the new deployment.
     host.configure(this.#current.setup)
     return host
   }

@@ -10,9 +10,9 @@ export function objectSocket(ws: WebSocket, state: DurableObjectState, clock: Cl
       if (isOpen()) for (const frame of frames) ws.send(frame)
     },
     close(code, reason) {
-      // Without its session, a socket that lingers is not taken back on waking.
+      // Without its session, a socket that is slow to close is not restored when the object wakes.
       ws.serializeAttachment(null)
-      // One that the subscriber has begun to close waits for our half.
+      // If the subscriber has begun the closing handshake, the socket waits for our close frame.
       if (ws.readyState < 3) ws.close(code, reason)
     },
     abort: () => socket.close(1013, 'aborted'),

@@ -14,9 +14,9 @@ export function objectDriver(storage: DurableObjectStorage, memoryBudget: () => 
     get cacheBytes() {
       return memoryBudget() / 8
     },
-    // Keys that waited in memory would have to be worked out again after every sleep.
+    // Keys that waited in memory would have to be computed again after every hibernation.
     keysInMemory: 0,
-    // The disk and the journal are the platform's own.
+    // The platform manages the disk and the write-ahead log.
     space: () => ({ used: storage.sql.databaseSize, hasRoom: true }),
     scrub: () => undefined,
   }

@@ -20,7 +20,7 @@ function rowsIn(file, key) {
   const tables = all("SELECT name FROM sqlite_master WHERE type = 'table'")
   const values = tables.flatMap((table) => all(`SELECT * FROM "${table}"`))
   const contents = tables.includes('content_rows') ? database.prepare('SELECT first, body FROM content_rows').all() : []
-  values.push(...contents.map(({ first, body }) => key.open(Buffer.from(body), `content ${first}`)))
+  values.push(...contents.map(({ first, body }) => key.decrypt(Buffer.from(body), `content ${first}`)))
   database.close()
   return Buffer.concat(values.map((value) => Buffer.from(value && typeof value === 'object' ? value : String(value))))
 }

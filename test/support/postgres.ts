@@ -56,6 +56,6 @@ export function readableIn(store) {
     store,
     "SELECT shards.id, contents.id, encode(sealed, 'hex') FROM contents JOIN shards USING (shard)",
   )
-  const opened = rows.map(([shard, id, sealed]) => key.open(Buffer.from(sealed, 'hex'), `${shard} ${id}`))
+  const opened = rows.map(([shard, id, sealed]) => key.decrypt(Buffer.from(sealed, 'hex'), `${shard} ${id}`))
   return Buffer.concat([dumpOf(store), ...opened])
 }

@@ -52,7 +52,7 @@ export function addCall(program: Command): void {
       const { client, peer, signs } = connect(folderOf(command), flags)
       const label = peer && labelFor(peer, target.split(/[/?]/)[0] as string)
       refusePlaintext(label, flags.sealFor)
-      // Elsewhere, only the gateway knows the label.
+      // A command that neither signs, seals nor has the peer's settings leaves the label to the gateway.
       const policy =
         signs || peer || flags.sealFor ? callPolicyFrom({ ...flags, ttl: flags.timeout }, label) : undefined
       const sovereignty = {
@@ -117,7 +117,7 @@ async function show(response: CallResponse, { include }: CallFlags): Promise<voi
     printError(`The service answered ${status}${address ? `, with the address ${address}` : ''}.`)
 }
 
-/** Lines and tabs stay, and the last line ends. */
+/** Keeps line breaks and tabs, and ends the text with a line break. */
 function forTerminal(text: string): string {
   return text
     .replaceAll('\r\n', '\n')

@@ -97,7 +97,9 @@ function hiddenLabels({ id, labels }: Peer): string[] {
   })
 }
 
-/** Ours, and those that we present to peers. Whoever we show an expired one to will turn us away. */
+/**
+ * Checks the server certificate and the client certificates that we present to peers. A peer rejects an expired one.
+ */
 function checkCertificates(folder: Folder, { config }: Setup, plans: LinkPlan[]): string[] {
   const certificates = new Map(plans.map(({ peer, tls }) => [`Our certificate for ${peer}`, tls.cert]))
   return [['Our certificate', certificateOf(folder, config)?.cert], ...certificates].flatMap(([name, pem]) => {
@@ -145,7 +147,7 @@ function probeStore(folder: Folder, { config }: Setup): Promise<string[]>[] {
   ]
 }
 
-/** A folder can be sound while the gateway that runs in it admits nothing, or delivers nothing. */
+/** A folder can be valid while the gateway that runs in it admits nothing, or delivers nothing. */
 async function askGateway(folder: Folder, setup: Setup): Promise<{ status?: Status; faults: string[] }> {
   const url = await listeningAt(folder)
   if (!url) return { faults: [] }
@@ -164,7 +166,7 @@ async function askGateway(folder: Folder, setup: Setup): Promise<{ status?: Stat
   }
 }
 
-/** A partner's greeting shows all that a delivery would. Nothing but a delivery shows that a hub takes envelopes. */
+/** A partner's greeting shows whether a delivery would work. For a hub, only a real delivery shows that. */
 function stuckAt(peer: PeerStatus, setup: Setup): string[] {
   const { id, links, backlog } = peer
   if (setup.peers.get(id)?.gateway) return isOutOfReach(peer) ? [`note  ${id}: ${OUT_OF_REACH}`] : []

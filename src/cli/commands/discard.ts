@@ -30,7 +30,7 @@ export function addDiscard(program: Command): void {
         const asks = !yes && !digest && count > 0 && process.stdin.isTTY
         if (asks && !(await agrees(`Discard ${plural(count, 'envelope')} for ${peer}? This cannot be undone.`)))
           throw new Refusal('not-confirmed', 'Nothing was changed.')
-        // More may have come while the question stood.
+        // More envelopes may have arrived while the operator was being asked.
         const as_of = asks ? waiting.asOf : undefined
         print(await discard(admin, { peer, digest: digest?.toLowerCase(), state, as_of }))
       }),

@@ -31,7 +31,7 @@ export function addErase(program: Command): void {
 async function eraseAsPublisher(command: Command, digest?: string): Promise<void> {
   if (!digest) throw new Refusal('invalid-field', 'A hub erases by digest. Give --digest, as `publish` printed it.')
   const answer: Partial<Erased> = await connect(folderOf(command), command.opts()).client.erase(digest)
-  // Only a hub that the gateway vouches for is told of its peers.
+  // The answer names peers only to a hub that the gateway vouches for.
   print(...linesOf({ already: false, cancelled: [], passed_to: [], ...answer, digest }))
 }
 

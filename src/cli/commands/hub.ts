@@ -68,7 +68,7 @@ export function addHub(program: Command): void {
       if (bundle[0].id === id) throw new Refusal('overlap', `That is the card of ${id} itself. Give another's file.`)
       const firstHand = new FirstHand(change.folder, bundle)
       const offered = toTrustAtHub(id, change.trust(), bundle, flags)
-      const cards = offered.map((card) => firstHand.sift(card, change.trust()))
+      const cards = offered.map((card) => firstHand.withOwnersKeysOnly(card, change.trust()))
       for (const card of cards) change.putCard(card)
       print('About to trust:', ...describeCards(cards))
       for (const card of cards.filter(({ keys }, index) => keys.length !== offered[index]?.keys.length))

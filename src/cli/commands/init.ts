@@ -80,7 +80,7 @@ export function addInit(program: Command): void {
   withExample(command, 'stampgate init --id acme.gateway --location DE')
 }
 
-/** Returns the first hub, unless the gateway vouches for no name to give one. */
+/** Returns the first hub. There is none if the gateway vouches for no name that a hub could have. */
 export async function init(folder: Folder, options: InitOptions): Promise<{ id: string; token: string } | undefined> {
   const { id, location, listen = '127.0.0.1:8787', behindProxy, tlsCert, tlsKey, edgeResidency, shards } = options
   if (

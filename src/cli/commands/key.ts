@@ -106,7 +106,7 @@ function sendCard(folder: Folder): string {
     : 'Run `stampgate card`, and have each partner take the file with `stampgate peer update FILE`'
 }
 
-/** Moves the date on if the gateway was slow to stop, and returns only once it has passed. */
+/** Moves the revocation's date forward if the gateway was slow to stop using the key, and waits until that date. */
 async function settle(folder: Folder, keyId: string, planned: number): Promise<void> {
   const at = Math.max(planned, Date.now() + SETTLE_MS)
   if (at > planned) await redate(keyChangeIn(folder), [keyId], at)

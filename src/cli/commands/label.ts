@@ -45,7 +45,10 @@ export function addLabel(program: Command): void {
   addRemove(label)
 }
 
-/** The first match applies. Only a narrower label is an exception that is meant, and may stay ahead though it is looser. */
+/**
+ * The first matching label applies. An earlier label that is looser may stay ahead only if its topics are narrower,
+ * because then it is a deliberate exception.
+ */
 function wouldHide(earlier: Label, added: Label): boolean {
   if (added.topics.some((pattern) => matchesTopic(earlier.topics, pattern))) return true
   const crosses = (pattern: string): boolean =>
@@ -65,7 +68,7 @@ function addRemove(label: Command): void {
     .action(async (name: string, { topics }: { topics: string[] }) => {
       const change = new Change(folderOf(command))
       const id = name.trim().toLowerCase()
-      // Not from the whole setup, which a faulty label keeps from loading.
+      // Read only the configuration, because a faulty label keeps the whole setup from loading.
       const { labels } = change.folder.config().peers[id] ?? peerNamed(change.folder.setup(), name)
       const present = labels.flatMap((each) => each.topics)
       if (topics.length === 0 || topics.some((pattern) => !present.includes(pattern)))

@@ -82,7 +82,7 @@ export async function exportLedger(
     until: isoTimeIfAny(until),
     ties: ties.map(({ shard, last_seq }) => `${shard}:${last_seq}`).join() || undefined,
   }
-  // This has witnesses cosign the latest entries. An export is worth having without that, too.
+  // Ask witnesses to cosign the latest entries. The export goes ahead even if that fails.
   if ((until ?? Number.POSITIVE_INFINITY) > Date.now()) await admin.json('GET', 'checkpoints').catch(() => undefined)
   const response = await admin.call('GET', 'ledger', query)
   const progress = new Progress('Exporting', ledger_entries)
@@ -101,7 +101,7 @@ export async function exportLedger(
   }
   try {
     if (!out) return await pipeline(checked(), process.stdout, { end: false })
-    await writeChecked(out, checked(), (draft) => refuseToLose(out, draft))
+    await writeChecked(out, checked(), (temporary) => refuseToLose(out, temporary))
   } catch (error) {
     throw fileError(out ?? 'standard output', error)
   } finally {
@@ -120,7 +120,7 @@ async function refuseToLose(existing: string, replacement: string): Promise<void
     )
 }
 
-/** Undefined for a file that is no export. */
+/** Undefined if the file is not an export. */
 async function openingOf(file: string): Promise<Opening | undefined> {
   let opening: Opening | undefined
   try {
@@ -138,7 +138,7 @@ async function openingOf(file: string): Promise<Opening | undefined> {
   return opening
 }
 
-/** What matters here is that the copy is whole. What its entries say is for an auditor to judge. */
+/** This checks only that the copy is complete. An auditor judges what its entries say. */
 async function soundHeads(file: string, trust: Trust, undone: string): Promise<Head[]> {
   const { Evidence } = await import('../../audit/read/evidence.js')
   const { Reader } = await import('../../audit/read/reader.js')

@@ -73,7 +73,7 @@ export function addPeer(program: Command): void {
     .argument('<id-or-file>')
     .action(async (target: string, flags: PeerFlags) => {
       const change = new Change(folderOf(update))
-      // With the allowance in place first, this also mends a folder that does not load for want of it.
+      // Write the allowance first, so that this also fixes a folder that fails to load without it.
       if (flags.allowOverlap && change.folder.config().peers[target.toLowerCase()])
         allowOverlap(change, target.toLowerCase(), flags)
       const setup = change.preview()
@@ -127,7 +127,7 @@ export function addPeer(program: Command): void {
       await change.apply()
       rmSync(change.folder.tokenFile(id), { force: true })
       print(`Removed ${id} and ${plural(routes.length, 'route')}.`)
-      // Afterwards, so that nothing more is queued for it.
+      // Discard after the removal, so that nothing more is queued for the peer.
       if (!hasStore) return
       await withAdmin(remove, async (admin) => {
         const { queued, parked } = await waitingFor(admin, id)
@@ -142,7 +142,9 @@ async function canAskStore(command: Command): Promise<boolean> {
   return Boolean(command.opts<{ url?: string }>().url ?? (await listeningAt(folder))) || folder.hasStore()
 }
 
-/** After the confirmation, so that it also keeps what was admitted while the operator was asked. */
+/**
+ * Run this after the confirmation, so that it also covers envelopes that were admitted while the operator was asked.
+ */
 async function keepHistory(command: Command, change: Change, offered: Bundle): Promise<void> {
   const { cards, notes } = await keepingHistory(change.folder.trust(), offered, async (since) =>
     (await canAskStore(command))
@@ -155,7 +157,10 @@ async function keepHistory(command: Command, change: Change, offered: Bundle): P
   if (notes.length > 0) print(...notes)
 }
 
-/** Throws unless the operator accepts losing what waits for a peer. Returns whether there is a store to ask. */
+/**
+ * Throws unless the operator accepts losing the envelopes that wait for a peer. Returns whether there is a store to
+ * query.
+ */
 async function confirmLoss(command: Command, id: string, flags: RemoveFlags): Promise<boolean> {
   const folder = folderOf(command)
   if (!(await canAskStore(command))) {

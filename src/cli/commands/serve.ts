@@ -18,13 +18,13 @@ export function addServe(program: Command): void {
     .action(async (flags: { listen?: string; adminListen?: string; behindProxy?: boolean }) => {
       const given = { listen: flags.listen, admin_listen: flags.adminListen, behind_proxy: flags.behindProxy }
       const overrides = Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined))
-      // Whoever reads the log may go away, and relaying must not.
+      // The gateway must keep relaying if the program that reads its log goes away.
       process.stdout.removeAllListeners('error').on('error', () => undefined)
       keepHeapSmall()
       const stopRequested = interrupted()
       const { Service } = await import('../../node/service.js')
       const service = await Service.open(new Folder(folderOf(command).dir, overrides), log)
-      process.on('SIGHUP', () => service.reloadUnasked())
+      process.on('SIGHUP', () => service.reloadInBackground())
       await service.start()
       await stopRequested
       await service.stop()

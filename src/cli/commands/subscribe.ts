@@ -49,7 +49,7 @@ export function addSubscribe(program: Command): void {
       let isInterrupted = false
       void interrupted().then(() => {
         isInterrupted = true
-        // A command that is running gets its acknowledgement first, or its work would be done again.
+        // Let a running command finish and acknowledge its envelope first, or its work would be done again.
         if (!isExecuting) stop.abort()
       })
       let lastDrop = ''
@@ -90,7 +90,7 @@ export function addSubscribe(program: Command): void {
           owesHint = false
         }
         isExecuting = flags.exec !== undefined
-        // Acknowledged only once it is handled or written, so that a failure or a broken pipe loses nothing.
+        // Acknowledge an envelope only once it is handled or written, so that a failure or a broken pipe loses nothing.
         await (flags.exec ? execute(flags.exec, delivery, flags) : write(output(delivery, flags)))
         delivery.ack()
         isExecuting = false
@@ -135,7 +135,7 @@ async function* withSkipHint(deliveries: AsyncIterable<Delivery>): AsyncGenerato
   try {
     yield* deliveries
   } catch (error) {
-    // Only a fault of one envelope points at a stamp or a field.
+    // Only an error about a single envelope names a stamp or a field.
     if (!(error instanceof Refusal) || (error.stamp ?? error.path) === undefined) throw error
     throw new Refusal(error.code, `${error.message} To pass over this envelope, use --skip-refused.`)
   }

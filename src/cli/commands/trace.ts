@@ -62,7 +62,7 @@ function traceLines(trace: Trace): string[] {
   ]
 }
 
-/** An inclusion proof holds the whole entry, and a proof for one peer must not tell of the others. */
+/** An inclusion proof holds the whole entry, and a proof for one peer must not reveal the other peers. */
 function namesOthers({ inclusion }: Proof, to?: string): boolean {
   if (!to || inclusion?.entry.type !== 'admitted') return false
   return inclusion.entry.withheld.length > 0 || inclusion.entry.releases.some((release) => release.to !== to)
@@ -77,7 +77,10 @@ function caveatOf({ inclusion }: Proof, to?: string): string[] {
   return ['No witness has cosigned its checkpoint. If a partner is linked, make the proof again in a minute.']
 }
 
-/** Two origins may use one id, and a proof must hold no other envelope's header, except a request's with its reply's. */
+/**
+ * Two origins may use the same id. A proof must hold no other envelope's header, except that a request goes with its
+ * reply.
+ */
 function proofsIn(traces: Trace[], to?: string): Proof[] {
   const accepted = traces.filter(
     ({ status, destinations }) => status === 'accepted' && (!to || destinations.some(({ peer }) => peer === to)),

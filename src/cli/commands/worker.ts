@@ -27,7 +27,7 @@ import { interrupted, print, printError, shellWord, withExample } from '../termi
 import { init } from './init.js'
 
 const SECRETS_FILE = join('secrets', 'worker.env')
-/** Without it, a call to a partner's Worker in the same zone fails with error 1042. */
+/** Without this flag, a request to a partner's Worker in the same zone fails with error 1042. */
 const PUBLIC_FETCH = 'global_fetch_strictly_public'
 const OFFLINE = {
   WRANGLER_SEND_METRICS: 'false',
@@ -118,7 +118,7 @@ export function build(folder: Folder): void {
   const files = secretFiles(folder, setup)
   writeEntry(folder, { config: parseToml(folder.configText()), cards: setup.trust.cards, builtAt })
 
-  // Retired keys stay behind, which also keeps the secret under the platform's 5 KB.
+  // Retired keys are not deployed, which also keeps the secret under the platform's 5 KB.
   const live = setup.trust.liveKeys(setup.id, Date.now()).map(({ id }) => id)
   const keys = folder.privateKeys().flatMap((key) => (live.includes(key.keyId) ? [key.pem().replaceAll('\n', '')] : []))
   const secretsFile = join(folder.dir, SECRETS_FILE)
@@ -150,7 +150,7 @@ function secretFiles({ reach }: Folder, setup: Setup): Record<string, string> {
 function writeSettings(settings: string, setup: Setup): void {
   const { build: _, ...template } = parseToml(readText(fileURLToPath(new URL('wrangler.toml', PACKAGE_ROOT))))
   const name = `stampgate-${setup.id.replace(/[^a-z0-9]+/g, '-')}`.slice(0, 54).replace(/-$/, '')
-  // Regional Services hold for a domain of your own, so the public addresses would be a way around them.
+  // Regional Services apply only to your own domain, so Cloudflare's public addresses would bypass them.
   const closed = setup.config.edge_residency === 'regional-services' && { workers_dev: false, preview_urls: false }
   writeWhole(
     settings,
@@ -158,7 +158,7 @@ function writeSettings(settings: string, setup: Setup): void {
   )
 }
 
-/** Adds what a gateway needs to a wrangler.toml that says nothing on the matter, and leaves every choice alone. */
+/** Adds the settings that a gateway needs and wrangler.toml lacks. It changes no existing setting. */
 function addMissingSettings(file: string): void {
   const text = readText(file)
   const { compatibility_flags = [], observability } = inFile(file, () => parseToml(text))
@@ -195,7 +195,7 @@ function writeEntry(folder: Folder, bundle: object): void {
   writeWhole(join(dir, 'index.js'), `${lines.join('\n')}\n`)
 }
 
-/** Returns whether it ran to a good end. */
+/** Runs Wrangler, and returns whether it succeeded. */
 async function wrangler(folder: Folder, args: string[], env: object = {}): Promise<boolean> {
   const child = spawn(process.execPath, [findWrangler(folder), ...args], {
     cwd: folder.dir,
@@ -224,7 +224,7 @@ function findWrangler(folder: Folder): string {
   }
 }
 
-/** Two hubs and a route between them, made once. */
+/** A sample folder with two hubs and a route between them. It is created on first use. */
 async function sampleIn(folder: Folder): Promise<Folder> {
   if (existsSync(folder.configFile)) return folder
   await init(folder, { id: 'acme.gateway', location: 'EU', edgeResidency: 'storage-only' })

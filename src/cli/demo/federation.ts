@@ -77,16 +77,16 @@ export async function startPricing(): Promise<Server> {
   return server
 }
 
-/** Lets the asker's hub call the owner's server, and gives the replies a link back. */
-export async function offerPricing(asker: Organisation, owner: Organisation, server: Server): Promise<void> {
+/** Lets the caller's hub call the owner's server, and gives the replies a link back. */
+export async function offerPricing(caller: Organisation, owner: Organisation, server: Server): Promise<void> {
   const [service, calls] = [`${owner.name}.pricing`, { topics: ['pricing'], calls: true }]
   const theirs = new Change(owner.folder)
-  theirs.toml.setInPeer(`${asker.name}.gateway`, { push_to: asker.url })
-  theirs.toml.append('[[routes]]', { from: `${asker.name}.gateway`, to: service, ...calls })
+  theirs.toml.setInPeer(`${caller.name}.gateway`, { push_to: caller.url })
+  theirs.toml.append('[[routes]]', { from: `${caller.name}.gateway`, to: service, ...calls })
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`
   await addHub(theirs, service, { clearance: 'confidential', service: url })
-  const ours = new Change(asker.folder)
-  ours.toml.append('[[routes]]', { from: `${asker.name}.hub`, to: `${owner.name}.gateway`, ...calls })
+  const ours = new Change(caller.folder)
+  ours.toml.append('[[routes]]', { from: `${caller.name}.hub`, to: `${owner.name}.gateway`, ...calls })
   await ours.apply()
 }
 

@@ -1,4 +1,4 @@
-// The URL of a PostgreSQL store, read strictly: a misspelt parameter that was ignored could switch TLS off.
+// Parses the URL of a PostgreSQL store strictly, because ignoring a misspelt parameter could switch TLS off.
 import { quote } from '../../base/refusal.js'
 import { isLoopback } from '../../client/http.js'
 
@@ -9,7 +9,7 @@ export interface Address {
   user?: string
   database?: string
   schema: string
-  /** The certificate is always verified. The others name PEM files. */
+  /** The server's certificate is always verified. `ca`, `cert` and `key` name PEM files. */
   tls?: { checksName: boolean; ca?: string; cert?: string; key?: string }
 }
 
@@ -17,7 +17,7 @@ const PARAMETERS = ['host', 'schema', 'sslmode', 'sslrootcert', 'sslcert', 'sslk
 const WITH_TLS = ['require', 'verify-ca', 'verify-full']
 const WITHOUT_TLS = ['disable', 'allow', 'prefer']
 
-/** Returns what is wrong with it instead, as the end of a sentence that quotes no password. */
+/** For a bad URL, returns the problem as the end of a sentence. That text never quotes a password. */
 export function readAddress(text: string): Address | string {
   const url = URL.parse(text)
   if (!url || !/^postgres(ql)?:$/.test(url.protocol) || /%(?![0-9a-f]{2})/i.test(text))

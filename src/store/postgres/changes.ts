@@ -1,4 +1,4 @@
-// One commit as one statement, so that it costs one round trip however much it holds.
+// Builds one SQL statement for a whole commit, so that the commit costs one round trip however large it is.
 import { inRuns } from '../../base/collections.js'
 import { ALIAS_KEPT_MS, type AliasRow, aliasRows } from '../aliases.js'
 import { pairsOf } from '../lookup.js'
@@ -6,13 +6,13 @@ import { hashRows, LEDGER_ROW_BYTES, pack } from '../packing.js'
 import { type Content, deadlineOf, holdsContent } from '../records.js'
 import type { Changes } from '../store.js'
 
-/** About what a row takes with its indexes, beside any content or ledger lines in it. */
+/** The approximate size of a row with its indexes, without any content or ledger lines in it. */
 export const BYTES = { record: 800, item: 550, row: 80 }
 
 export interface Target {
   schema: string
   shard: number
-  seal(id: number, content: Content): Buffer
+  encrypt(id: number, content: Content): Buffer
 }
 
 export class Statement {
@@ -22,7 +22,7 @@ export class Statement {
 
   constructor(private readonly target: Target) {}
 
-  /** It answers with the shard's size. */
+  /** Completes the statement, which returns the shard's size. */
   finish({ shard: state }: Changes): string {
     const { schema, shard } = this.target
     return `${this.#steps.length > 0 ? `WITH ${this.#steps.join(', ')}` : ''}
@@ -65,7 +65,9 @@ export class Statement {
     )
   }
 
-  /** Drops every row that begins by `seq`. What such a row holds past it is for the caller to add again. */
+  /**
+   * Deletes every ledger row that begins at or before `seq`. The caller must add again any later lines in those rows.
+   */
   dropLines(seq: number): void {
     this.#delete('ledger', `first <= ${seq}`, `octet_length(lines) + ${BYTES.row}`)
   }
@@ -95,7 +97,7 @@ export class Statement {
     const { schema, shard } = this.target
     const records = [...all.values()].filter((record) => record !== undefined)
     const held = records.map((record) => (holdsContent(record) ? record : undefined))
-    // Only a new row takes its keys.
+    // Only a new row needs its lookup keys.
     const pairs = records.map((record) => (record.id > known ? pairsOf(record) : []))
     if (records.length > 0) {
       const columns = {
@@ -133,9 +135,9 @@ export class Statement {
 
   #contents({ contents }: Changes): void {
     const stored = [...contents].filter((entry): entry is [number, Content] => entry[1] !== undefined)
-    const sealed = stored.map(([id, content]) => this.target.seal(id, content))
+    const encrypted = stored.map(([id, content]) => this.target.encrypt(id, content))
     const onConflict = 'ON CONFLICT (shard, id) DO UPDATE SET sealed = excluded.sealed'
-    this.#insertBlobs('contents', sealed, { id: stored.map(([id]) => id) }, onConflict)
+    this.#insertBlobs('contents', encrypted, { id: stored.map(([id]) => id) }, onConflict)
     const erased = removedIn(contents)
     if (erased.length > 0)
       this.#delete('contents', `id = ANY (${this.#numbers(erased)})`, `octet_length(sealed) + ${BYTES.row}`)
@@ -190,7 +192,7 @@ export class Statement {
       this.#delete('names', `(peer, name) IN (SELECT * FROM unnest(${Object.values(keyOf(forgotten))}))`)
   }
 
-  /** `columns` are arrays of one length. A row that is there already has the `changing` ones set. */
+  /** `columns` are arrays of equal length. If a row exists already, only the `changing` columns are updated. */
   #upsert(
     table: string,
     key: string,
@@ -208,7 +210,10 @@ export class Statement {
     )
   }
 
-  /** The blob is a row's last column. They go as one parameter, since an array of them would go as hexadecimal. */
+  /**
+   * The blob is a row's last column. All blobs are sent as one parameter, because an array would be sent as
+   * hexadecimal.
+   */
   #insertBlobs(table: string, blobs: Uint8Array[], columns: Record<string, number[]>, onConflict = ''): void {
     if (blobs.length === 0) return
     const { schema, shard } = this.target
@@ -248,7 +253,7 @@ export class Statement {
     return this.#value(`{${numbers.map((number) => number ?? 'NULL')}}`, `${type}[]`)
   }
 
-  /** None may be empty, or hold a line break. Joining them is quicker than quoting each for an array. */
+  /** No text may be empty or contain a line break. Joining the texts is quicker than quoting each for an array. */
   #texts(texts: string[]): string {
     return `string_to_array(${this.#value(texts.join('\n'))}, chr(10))`
   }

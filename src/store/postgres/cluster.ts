@@ -10,10 +10,10 @@ const LEASE = `interval '${LEASE_MS} milliseconds'`
 /** How long a replica that went silent stays listed. */
 const LISTED = "interval '10 minutes'"
 
-/** How often a replica that hears no signals looks for the commits of others. */
+/** How often a replica that cannot receive signals polls for the commits of other replicas. */
 const POLL_MS = 40
 
-/** Has the statement's own transaction wait for the disk and for a synchronous standby, whatever the server's default. */
+/** Makes the statement's transaction wait for the disk and for a synchronous standby, whatever the server's default. */
 const DURABLY = "FROM set_config('synchronous_commit', 'on', true)"
 
 /** The server's time in milliseconds. */
@@ -30,18 +30,18 @@ interface Look extends View<unknown> {
 export class PostgresClusterStore implements ClusterStore {
   readonly room: Room
   onSignal?: (signal: Signal) => void
-  /** Tells our own signals, which come back to us, from those of others. */
+  /** Identifies our own signals, which PostgreSQL also sends back to us. */
   readonly #sender = crypto.randomUUID()
-  /** Meetings use the connection that listens, so one that has broken is found and replaced within a meeting. */
+  /** Heartbeats use the listening connection, so a broken connection is noticed and replaced by the next heartbeats. */
   #session?: Listener
   #lastLook?: Look
-  /** The folder's hash, by the setup's. */
+  /** Maps the hash of a setup to the hash of its folder. */
   readonly #allowedClaims = new Map<string, string>()
 
-  /** `deaf` is called for each connection on which signals cannot be heard. */
+  /** `onNoSignals` is called for each connection that cannot receive signals. */
   constructor(
     private readonly database: Database,
-    private readonly deaf?: () => void,
+    private readonly onNoSignals?: () => void,
   ) {
     this.room = new Room(database)
   }
@@ -105,7 +105,10 @@ export class PostgresClusterStore implements ClusterStore {
     this.#session = undefined
   }
 
-  /** Never in a transaction that writes, which would hold a lock of the whole server while it waits for the disk. */
+  /**
+   * Never use this in a transaction that writes. NOTIFY would hold a server-wide lock while the commit waits for the
+   * disk.
+   */
   #sendIn(session: Session, signal: Signal): Promise<unknown> {
     return session.query('SELECT pg_notify($1, $2)', [this.database.name, JSON.stringify([this.#sender, signal])])
   }
@@ -114,14 +117,14 @@ export class PostgresClusterStore implements ClusterStore {
     const session = await this.database.listen((payload) => this.#heard(payload))
     this.#session = session
     if (!session.hears) {
-      this.deaf?.()
-      // A failure is also met at the next meeting, which connects again.
+      this.onNoSignals?.()
+      // After a failure, the next heartbeat connects again.
       this.#poll(session).catch(() => this.#session === session && this.close())
     }
     return session
   }
 
-  /** Stands in for the signals of commits, which calls and subscribers wait for. */
+  /** Polls in place of the `committed` signals, which calls and subscribers wait for. */
   async #poll(session: Listener): Promise<void> {
     const query = `SELECT shard, version::float8 FROM ${this.database.schema}.shards`
     const known = new Map<number, number>()
@@ -164,7 +167,7 @@ export class PostgresClusterStore implements ClusterStore {
           INSERT INTO ${schema}.replicas VALUES ($1, now(), $2) ON CONFLICT (id) DO UPDATE SET heard = now(), presence = $2`,
           [id, JSON.stringify(presence)],
         )
-        // On a full disk the lease must still be held, since its holder is the one that erases.
+        // A replica must keep the lease on a full disk too, because only the lease holder erases.
         .catch(async (error: unknown) => (await this.room.noteFailure(error)) || Promise.reject(error)),
       wantsLease
         ? // A lease that ends later than any could is from before the server's clock was set back.
@@ -208,7 +211,7 @@ export class PostgresClusterStore implements ClusterStore {
       const [sender, signal] = JSON.parse(payload) as [string, Signal]
       if (sender !== this.#sender) this.onSignal?.(signal)
     } catch {
-      // Anyone in the database can notify a channel.
+      // Any user of the database can notify a channel, so the payload may not be a signal.
     }
   }
 }

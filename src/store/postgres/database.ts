@@ -1,22 +1,22 @@
-// Connections to PostgreSQL. Whatever goes wrong with one is a `DatabaseFault`, and the next call tries afresh.
-// No answer is taken from a standby, which may lack what was just committed.
+// Connections to PostgreSQL. Every failure is a `DatabaseFault`, and the next query tries again. Answers from a standby
+// are refused, because a standby may lack the latest commits.
 import { once } from 'node:events'
 import { checkServerIdentity } from 'node:tls'
 import pg from 'pg'
 import { Refusal, reasonOf } from '../../base/refusal.js'
 import type { Address } from './address.js'
 
-/** A transaction that has said nothing for this long is a frozen replica's, and is ended so that its lock is free. */
+/** A transaction that is idle for this long belongs to a frozen replica. It is ended, to free its lock. */
 export const SILENT_MS = 5000
 
 const CONNECT_MS = 4000
-/** Longer than a wait for the lock of a frozen replica. */
+/** This must be longer than the wait for a frozen replica's lock. */
 const QUERY_MS = 15_000
 const POOL_SIZE = 4
 /** How long a test notification may take to arrive, once the server has confirmed it. */
 const NOTIFY_MS = 500
 
-/** Every read and every transaction asks for this, because a pooler can lead one connection to different servers. */
+/** Every read and every transaction selects this, because a pooler can route one connection to different servers. */
 const SERVER = `current_setting('transaction_read_only') = 'on' AS is_read_only,
   extract(epoch FROM pg_postmaster_start_time())::text AS started_at`
 
@@ -25,25 +25,25 @@ interface Server {
   started_at: string
 }
 
-/** Each is set for the transaction alone, so that neither the server's defaults nor a pooler can change it. */
+/** Each setting is local to the transaction, so that neither the server's defaults nor a pooler can change it. */
 const BEGIN = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on;
   SET LOCAL idle_in_transaction_session_timeout = ${SILENT_MS}; SELECT ${SERVER}`
 
 export interface Login {
   address: Address
-  /** Asked for each connection, so that a password can be changed under a running gateway. */
+  /** Called for each new connection, so that the password can change while the gateway runs. */
   password(): string | undefined
   readFile(path: string): string
 }
 
 export interface Session {
-  /** Calls that do not wait for each other share a round trip, and run in order. */
+  /** Queries that are sent without waiting for each other share a round trip, and run in order. */
   query<Row>(text: string, values?: unknown[]): Promise<Row[]>
 }
 
 export interface SqlTransaction extends Session {
   commit(): Promise<void>
-  /** Rolls back, unless it has been committed, and gives the connection up. */
+  /** Rolls back unless the transaction was committed, and releases the connection. */
   end(): void
 }
 
@@ -56,7 +56,9 @@ export interface Listener extends Session {
   close(): void
 }
 
-/** Its message is for any caller. Its cause may name the server and the user, and is for the operator. */
+/**
+ * The message is safe to show to any client. The cause may name the server and the user, and is for the operator only.
+ */
 export class DatabaseFault extends Refusal {
   constructor(override readonly cause: unknown) {
     super('store-unavailable', "The gateway's database cannot be used just now. Try again.", { retryAfter: 1 })
@@ -68,7 +70,7 @@ export class DatabaseFault extends Refusal {
   }
 }
 
-/** The driver leaves the socket open where it has given up on a login itself, which would keep the process alive. */
+/** The driver leaves the socket open when it abandons a login, and that socket would keep the process alive. */
 class Client extends pg.Client {
   constructor(config?: pg.ClientConfig) {
     super(config)
@@ -88,14 +90,14 @@ class Client extends pg.Client {
 }
 
 export class Database implements Session {
-  /** Quoted, to stand before a table's name. */
+  /** The schema's name, quoted for use before a table's name. */
   readonly schema: string
-  /** The channel of this gateway's signals, and the name that its connections go by. */
+  /** The name of the channel for this gateway's signals, and of its connections. */
   readonly name: string
   readonly #config: pg.ClientConfig
   readonly #readers: pg.Pool
   readonly #connecting = new Set<Promise<unknown>>()
-  /** Apart from the readers, since whoever holds a lock must still be able to read. */
+  /** A separate pool from the readers, because the holder of a lock must still be able to read. */
   readonly #writers: pg.Pool
   /** For each open connection, the start time of the server that last answered on it. */
   readonly #servers = new Map<pg.Client, string>()
@@ -175,7 +177,7 @@ export class Database implements Session {
     }
   }
 
-  /** A connection of its own that hears this gateway's signals. It gives up on a query sooner than the others. */
+  /** Opens a dedicated connection that receives this gateway's signals. Its queries time out sooner than others. */
   async listen(heard: (payload: string) => void): Promise<Listener> {
     const client = new Client({ ...this.#config, query_timeout: CONNECT_MS })
     client.on('notification', ({ channel, payload = '' }) => channel === this.name && heard(payload))
@@ -194,7 +196,10 @@ export class Database implements Session {
     }
   }
 
-  /** The server's own timer does not run while it waits for the rest of a statement. */
+  /**
+   * Ends the transactions of frozen replicas. The server's own timeout does not run while it waits for the rest of a
+   * statement.
+   */
   async endSilentTransactions(): Promise<void> {
     await this.query(
       `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -205,7 +210,7 @@ export class Database implements Session {
   }
 
   async close(): Promise<void> {
-    // A pool that is ending gives out no connection, not even for the signal of the last commit.
+    // A pool that is ending gives out no connections. Wait first, so that the last commit's signal still gets one.
     await Promise.allSettled(this.#connecting)
     await Promise.all([this.#readers.end(), this.#writers.end()])
   }
@@ -221,7 +226,7 @@ export class Database implements Session {
     return pool.on('error', () => undefined)
   }
 
-  /** Tries a channel of its own, so that a pooler's connection is not left listening to the real one. */
+  /** Tests LISTEN on a separate channel, so that a pooler's connection is not left listening to the real channel. */
   async #hears(client: Client): Promise<boolean> {
     const channel = crypto.randomUUID()
     await this.#rows(client.query(`LISTEN "${channel}"`))
@@ -232,7 +237,7 @@ export class Database implements Session {
     return heard.finally(() => clearTimeout(timer))
   }
 
-  /** The join gives one row even where the query finds none, since an empty answer from a standby is as wrong as any. */
+  /** The join returns one row even if the query finds none, so that an empty answer from a standby is refused too. */
   #select<Row>(client: pg.Client, text: string, values?: unknown[]): Promise<Row[]> {
     const joined = `SELECT * FROM (SELECT ${SERVER}) AS server
       LEFT JOIN (SELECT true AS is_found, * FROM (${text}) AS asked) AS found ON true`
@@ -243,7 +248,9 @@ export class Database implements Session {
     return this.#guarded(checked)
   }
 
-  /** Throws for a standby. Once a new primary answers, it closes the connections to the old one, which may still run. */
+  /**
+   * Throws for a standby. Once a new primary answers, closes the connections to the old primary, which may still run.
+   */
   #checkServer(client: pg.Client, server?: Server): void {
     if (!server || server.is_read_only) throw new Error('the server is a standby, or read-only')
     if (!this.#servers.has(client)) client.once('end', () => this.#servers.delete(client))

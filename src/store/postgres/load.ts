@@ -1,4 +1,4 @@
-// Fills an empty shard with all that a SQLite store holds.
+// Copies a whole SQLite store into an empty shard.
 
 import { inRuns } from '../../base/collections.js'
 import type { Sql } from '../../base/sql.js'

@@ -1,5 +1,5 @@
-// Sets a shard's counts right from its rows. Release 0.2.0 could read from a standby that lagged, and then counted some
-// changes twice and others never. A count that is too low stops a link, and one that is too high delays an erasure.
+// Corrects a shard's counts from its rows. Release 0.2.0 could read from a lagging standby, and then counted some
+// changes twice and others never. A count that is too low stops a link, and a count that is too high delays an erasure.
 import { groupBy } from '../../base/collections.js'
 import { type EnvelopeRecord, type FeedItem, isRelease, peerOfNotice } from '../records.js'
 import { addTo, NEW_PEER, type PeerState, type ShardState } from '../state.js'
@@ -12,8 +12,8 @@ const RECORDS_PER_STEP = 2000
 type Peers = Map<string, PeerState>
 
 /**
- * Reads every stored envelope, so it does this only once after the migration from release 0.2.0, and whenever a quick
- * check finds a wrong count. Returns how many rows it corrected.
+ * A recount reads every stored envelope. So it runs only once after the migration from release 0.2.0, and whenever a
+ * quick check finds a wrong count. Returns how many rows it corrected.
  */
 export async function recountIfNeeded(database: Database, targets: Target[]): Promise<number> {
   const { schema } = database
@@ -80,7 +80,7 @@ async function recount(session: Session, target: Target): Promise<number> {
   return corrected
 }
 
-/** `waiting` are its queued and parked items. */
+/** `waiting` has the envelope's queued and parked items. */
 function countEnvelope(changes: Changes, peers: Peers, record: EnvelopeRecord, waiting: FeedItem[]): void {
   const counts = { queued: 0, parked: 0 }
   for (const item of waiting) {
@@ -88,7 +88,7 @@ function countEnvelope(changes: Changes, peers: Peers, record: EnvelopeRecord, w
       counts[item.state as keyof typeof counts]++
       countItem(peers, item, record.size)
     } else {
-      // The erasure of its content did not see this item, which nothing else would ever end.
+      // The erasure of the content missed this item, and nothing else would ever end it.
       const ended = { ...item, state: 'expired', retry: undefined, stamp: undefined, chain: undefined }
       changes.items.set(item.peer, (changes.items.get(item.peer) ?? new Map()).set(item.position, ended))
     }

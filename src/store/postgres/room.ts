@@ -1,4 +1,5 @@
-// Whether the database server has disk space. The server does not say, so a write that fails is the first sign.
+// Tracks whether the database server has disk space. The server does not report it, so a failed write is the first
+// sign.
 import { randomBytes } from 'node:crypto'
 import { type Database, DatabaseFault } from './database.js'
 
@@ -14,7 +15,9 @@ export class Room {
 
   constructor(private readonly database: Database) {}
 
-  /** Returns whether a write failed for lack of space. If so, the other replicas learn of it at their next meeting. */
+  /**
+   * Returns whether a write failed for lack of space. If so, the other replicas learn of it at their next heartbeat.
+   */
   async noteFailure(error: unknown): Promise<boolean> {
     if (!(error instanceof DatabaseFault && error.causeCode === DISK_FULL)) return false
     this.isFull = true
@@ -22,7 +25,7 @@ export class Room {
     return true
   }
 
-  /** Follows each meeting. `isMarkedFull` says whether some replica has found the database full. */
+  /** Call this after each heartbeat. `isMarkedFull` says whether some replica has found the database full. */
   review(isMarkedFull: boolean): void {
     this.isFull ||= isMarkedFull
     if (!this.isFull || performance.now() < this.#probeAt) return
@@ -34,7 +37,9 @@ export class Room {
       })
   }
 
-  /** Writes to a new file, as the ledger's growth does, and stores a content, whose table may be on another disk. */
+  /**
+   * Writes to a new file, as a growing ledger does. Also writes to the table `contents`, which may be on another disk.
+   */
   async #probe(): Promise<void> {
     const { schema } = this.database
     const transaction = await this.database.begin()

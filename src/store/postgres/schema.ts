@@ -19,7 +19,9 @@ export function instanceIn(schema: string): string {
   return `md5(extract(epoch FROM pg_postmaster_start_time()) || ' ' || pg_relation_filepath('${schema}.shards'))`
 }
 
-/** Each takes the schema from the version of its index to the next. One that has been released never changes. */
+/**
+ * The migration at index N takes the schema from version N to N + 1. Never change a migration that has been released.
+ */
 const MIGRATIONS = [
   `CREATE TABLE gateway (id text NOT NULL, shards int NOT NULL, key_check text, in_force jsonb);
   CREATE TABLE folders (hash text PRIMARY KEY, replaced timestamptz);
@@ -67,8 +69,8 @@ const MIGRATIONS = [
 ]
 
 /**
- * Makes or migrates the tables, and returns each shard's id. Replicas that start together take turns. `beforeMaking` is
- * called if there are no tables, and may throw to keep it so.
+ * Creates or migrates the tables, and returns each shard's id. Replicas that start together take turns. `beforeMaking`
+ * is called if there are no tables, and may throw to prevent their creation.
  */
 export async function prepare(database: Database, owner: Owner, beforeMaking?: () => void): Promise<string[]> {
   const transaction = await database.begin()
@@ -130,7 +132,7 @@ export async function inspect(session: Session, { schema }: Database, owner: Own
   return version
 }
 
-/** Whether it has decided on an envelope, or a replica is running that could. */
+/** Whether the gateway has decided on an envelope, or has a running replica that could do so. */
 async function isUsed(session: Session, schema: string): Promise<boolean> {
   const states = await session.query<{ state: string }>(`SELECT state FROM ${schema}.shards`)
   const running = await session.query(`SELECT FROM ${schema}.lease WHERE ends > now()`)
@@ -138,7 +140,7 @@ async function isUsed(session: Session, schema: string): Promise<boolean> {
 }
 
 async function migrate(session: Session, schema: string, from: number): Promise<void> {
-  // Even with IF NOT EXISTS, making a schema takes a right that one who was given a schema may lack.
+  // Even with IF NOT EXISTS, CREATE SCHEMA needs a privilege that a user who was given a schema may lack.
   const [found] = await session.query(`SELECT FROM pg_namespace WHERE '"' || nspname || '"' = $1`, [schema])
   if (!found) await session.query(`CREATE SCHEMA ${schema}`)
   await session.query(`SET LOCAL search_path = ${schema}`)

@@ -13,10 +13,10 @@ import type { PostgresClusterStore } from './cluster.js'
 import type { Database, SqlTransaction } from './database.js'
 import { instanceIn } from './schema.js'
 
-/** How often one who waits for the shard's lock looks whether its holder has frozen. */
+/** How often a replica that waits for the shard's lock checks whether the holder has frozen. */
 const EVICT_EVERY_MS = 1000
 
-/** The most ledger rows that one call reads. */
+/** The most ledger rows that one query reads. */
 const LEDGER_ROWS = 1024
 
 interface HeadRow {
@@ -27,7 +27,7 @@ interface HeadRow {
 
 export class PostgresStore implements Store, Target {
   readonly schema: string
-  /** As it was at the last commit that this replica knows of. */
+  /** The shard's size at the last commit that this replica knows of. */
   #bytes = 0
   #damage?: Refusal
 
@@ -67,15 +67,15 @@ export class PostgresStore implements Store, Target {
     if (ids.length === 0) return found
     const query = `SELECT id::float8, sealed FROM ${this.#from('contents')} AND id = ANY ($1::bigint[]) ORDER BY id`
     for (const { id, sealed } of await this.database.query<{ id: number; sealed: Buffer }>(query, [`{${ids}}`])) {
-      const [fingerprint, chain = '', body] = this.key.open(sealed, `${this.id} ${id}`)?.toString().split('\t') ?? []
+      const [fingerprint, chain = '', body] = this.key.decrypt(sealed, `${this.id} ${id}`)?.toString().split('\t') ?? []
       if (body) found.set(id, { body, chain, fingerprint: fingerprint || undefined })
     }
     return found
   }
 
-  /** JSON as it is written here holds no tab. */
-  seal(id: number, { body, chain, fingerprint = '' }: Content): Buffer {
-    return this.key.seal(Buffer.from(`${fingerprint}\t${chain}\t${body}`), `${this.id} ${id}`)
+  /** A tab can be the separator, because the JSON written here contains none. */
+  encrypt(id: number, { body, chain, fingerprint = '' }: Content): Buffer {
+    return this.key.encrypt(Buffer.from(`${fingerprint}\t${chain}\t${body}`), `${this.id} ${id}`)
   }
 
   dueForErasure(now: number, retentionMs: number, most: number, after = 0): Promise<EnvelopeRecord[]> {
@@ -171,7 +171,8 @@ export class PostgresStore implements Store, Target {
     const evicting = setInterval(() => this.database.endSilentTransactions().catch(() => undefined), EVICT_EVERY_MS)
     const knownText = JSON.stringify(known ?? '')
     try {
-      // Two statements, because one sees nothing else of a commit that it has waited for.
+      // This takes two statements. A statement that waits for the lock does not see the other rows of the commit it
+      // waited for.
       const [, rows] = await Promise.all([
         transaction.query(`SELECT FROM ${this.#from('shards')} FOR UPDATE`),
         transaction.query<HeadRow & { in_force: string | null; instance: string }>(this.#headQuery, [knownText]),
@@ -198,7 +199,7 @@ export class PostgresStore implements Store, Target {
     await lock.commit(changes).finally(lock.release)
   }
 
-  /** The server's log is beyond reach, which is why content is encrypted. */
+  /** The gateway cannot wipe the server's write-ahead log. That is why content is encrypted. */
   async scrub(): Promise<void> {}
 
   dropDueContents(now: number, retentionMs: number): Promise<void> {
@@ -219,7 +220,7 @@ export class PostgresStore implements Store, Target {
       ),
       transaction.commit(),
     ]).finally(transaction.end)
-    // Apart from the deletion, because even an update may need space.
+    // This is separate from the deletion, because even an update may need space.
     if (dropped?.bytes)
       await database.write(`UPDATE ${schema}.shards SET bytes = bytes - $1 WHERE shard = ${shard}`, [dropped.bytes])
   }
@@ -248,7 +249,7 @@ export class PostgresStore implements Store, Target {
     this.#bytes = head?.bytes ?? 0
   }
 
-  /** The peers are left out if the state is that given as $1. */
+  /** The query leaves out the peers if the stored state equals $1. */
   get #headQuery(): string {
     const peers = `SELECT json_agg(ARRAY[peer, state]) FROM ${this.#from('peers')}`
     return `SELECT state, bytes::float8, CASE WHEN state <> $1 THEN (${peers}) END AS peers,
@@ -264,7 +265,7 @@ export class PostgresStore implements Store, Target {
     }
   }
 
-  /** From the row that holds `first`, about `bytes` of lines. Packing takes lines to about a third. */
+  /** Reads about `bytes` of lines, starting at the row that holds `first`. Packing shrinks lines to about a third. */
   async #ledgerRows(first: number, last: number, bytes: number): Promise<{ first: number; lines: string[] }[]> {
     const start = `SELECT max(first) FROM ${this.#from('ledger')} AND first <= $1`
     const query = `SELECT first::float8, lines FROM (
@@ -291,7 +292,7 @@ export class PostgresStore implements Store, Target {
     return this.#all(query, `{${places}}`, ...(peer === undefined ? [] : [peer]))
   }
 
-  /** The one column of a query, each value of which is JSON. They come as one text, which is parsed once. */
+  /** Runs a query with one column of JSON values. The values arrive as one text, which is parsed once. */
   async #all<T>(query: string, ...values: unknown[]): Promise<T[]> {
     const joined = `SELECT array_to_string(ARRAY(${query}), ',') AS list`
     return JSON.parse(`[${(await this.database.query<{ list: string }>(joined, values))[0]?.list}]`) as T[]

@@ -1,4 +1,4 @@
-/** Keeps what was used last, up to a total size. */
+/** A least-recently-used cache with a limit on its total size. */
 export class Cache {
   readonly #entries = new Map<string, { value: unknown; size: number }>()
   #size = 0

@@ -1,4 +1,4 @@
-// Content, kept so that erasing it leaves no trace in the file.
+// Stores envelope content so that erasing it leaves no trace in the file.
 
 import { crc32 } from 'node:zlib'
 import { inRuns } from '../../base/collections.js'
@@ -17,7 +17,7 @@ const OVERFLOW_BYTES = 4092
 
 const CHECKSUM_BYTES = 8
 
-/** The lines of one row, by envelope. A row holds ids from `first` to `last`, and no other row's lie between. */
+/** The lines of one row, by envelope id. A row covers the ids from `first` to `last`, and rows do not overlap. */
 interface Row {
   first: number
   last: number
@@ -74,7 +74,7 @@ export class Contents {
     const { body } = this.sql.first<{ body: Blob }>('SELECT body FROM content_rows WHERE first = ?', first) ?? {}
     const stored = bytesOf(body ?? new Uint8Array())
     // An encrypted row begins with a zero, and a line never does.
-    const bytes = stored[0] === 0 ? (this.key?.open(stored, `content ${first}`) ?? stored) : stored
+    const bytes = stored[0] === 0 ? (this.key?.decrypt(stored, `content ${first}`) ?? stored) : stored
     return this.cache.set(`content ${first}`, { first, last, lines: soundLines(bytes) }, bytes.length)
   }
 
@@ -91,7 +91,7 @@ export class Contents {
   #insert(run: [id: number, line: Buffer][]): void {
     const [first = 0, last = 0] = [run[0]?.[0], run.at(-1)?.[0]]
     const plain = Buffer.concat(run.map(([, line]) => line))
-    const body = this.key?.seal(plain, `content ${first}`) ?? plain
+    const body = this.key?.encrypt(plain, `content ${first}`) ?? plain
     const padding = LOCAL_BYTES + Math.ceil((body.length + 32) / OVERFLOW_BYTES) * OVERFLOW_BYTES - body.length - 24
     this.sql.run('INSERT INTO content_rows VALUES (?, ?, zeroblob(?), ?)', first, last, padding, body)
     this.cache.set(`content ${first}`, { first, last, lines: new Map(run) }, body.length)
@@ -102,7 +102,7 @@ function covers(row: Row | undefined, id: number): row is Row {
   return row !== undefined && row.first <= id && id <= row.last
 }
 
-/** JSON as it is written here holds no tab and no line break. */
+/** Tabs and line breaks can be separators, because the JSON written here contains neither. */
 function lineOf(id: number, { body, chain, fingerprint = '' }: Content): Buffer {
   const line = Buffer.from(`${' '.repeat(CHECKSUM_BYTES)}${id}\t${fingerprint}\t${chain}\t${body}\t\n`)
   line.write(checksumOf(line))

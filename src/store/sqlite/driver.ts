@@ -9,16 +9,16 @@ export interface Driver extends Sql {
   cacheBytes: number
   /** How many lookup keys of one range may wait in memory before they are written. See keys.ts. */
   keysInMemory: number
-  /** What content is encrypted under, where erasing a row does not destroy it. */
+  /** The key that encrypts content, on runtimes where deleting a row does not destroy it. */
   key?: StoreKey
   space(moreBytes: number): Space
   /** Why the file can no longer be written, if that is known. */
   trouble?(): Refusal | undefined
-  /** Removes deleted content from any journal. */
+  /** Removes deleted content from the write-ahead log, where the runtime can reach it. */
   scrub(): void
 }
 
-/** Drivers differ in how they hand over a blob. */
+/** Drivers return a blob as either of these types. */
 export type Blob = ArrayBuffer | Uint8Array
 
 export function bytesOf(blob: Blob): Buffer {

@@ -14,7 +14,7 @@ export function readFacts<T>(sql: Sql, kind: string): Map<string, T> {
   return new Map(rows.map(({ name, value }) => [name.slice(kind.length + 1), parse(value)]))
 }
 
-/** Undefined removes it. */
+/** Stores a fact, or deletes it if the value is undefined. */
 export function writeFact(sql: Sql, name: string, value: unknown): void {
   if (value === undefined) sql.run('DELETE FROM facts WHERE name = ?', name)
   else sql.run('INSERT INTO facts VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2', name, JSON.stringify(value))

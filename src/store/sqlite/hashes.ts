@@ -1,4 +1,4 @@
-// The hashes of the ledger's trees. Those of one commit share rows.
+// Stores the hashes of the ledger's trees. The hashes of one commit share rows.
 import type { Sql } from '../../base/sql.js'
 import { hashRows } from '../packing.js'
 import type { Changes } from '../store.js'
@@ -14,7 +14,7 @@ export function writeHashes(sql: Sql, { hashes }: Changes): void {
   for (const { first, bytes } of hashRows(hashes)) sql.run('INSERT INTO tree_rows VALUES (?, ?)', first, bytes)
 }
 
-/** Rows as they are, for moving a store. */
+/** The raw rows, for moving a store. */
 export function hashRowsAfter(sql: Sql, first: number, most: number): Changes['hashes'][] {
   const query = 'SELECT first, lower(hex(hashes)) AS hex FROM tree_rows WHERE first > ? ORDER BY first LIMIT ?'
   const rows = sql.all<{ first: number; hex: string }>(query, first, most)

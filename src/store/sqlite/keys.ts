@@ -16,8 +16,9 @@ interface Range {
 }
 
 /**
- * Keys are random, so writing each commit's own would dirty one page of a large index for every key. New ones wait in
- * memory instead, and go in together, one range of keys at a time. They follow from the records, so a crash loses none.
+ * Keys are random, so writing them in each commit would dirty one page of a large index per key. New keys wait in
+ * memory instead, and are written in batches, one range of keys at a time. They can be derived from the records, so a
+ * crash loses none.
  */
 export class Keys {
   #ranges?: Range[]
@@ -27,11 +28,11 @@ export class Keys {
     private readonly recordsAfter: (after: number, most: number) => DecisionRecord[],
   ) {}
 
-  /** The ids of records that may match, in order. The caller tells a true match from a chance one. */
+  /** The ids of the records that may match, in order. Keys can collide, so the caller must check each record. */
   find(lookup: Lookup): number[] {
     const keys = keysOf(lookup)
     if (keys.length === 0) return []
-    // As one value, since a driver takes longer over a list of rows than SQLite does to find them.
+    // The ids come as one JSON value, because a driver takes longer to return rows than SQLite takes to find them.
     const query = `SELECT json_group_array(id) AS ids FROM record_keys WHERE key ${IN_LIST}`
     const written: number[] = JSON.parse(this.driver.first<{ ids: string }>(query, `[${keys}]`)?.ids ?? '[]')
     const waiting = keys.flatMap((key) => this.#rangeOf(key).waiting.get(key) ?? [])
@@ -45,7 +46,7 @@ export class Keys {
     const { keysInMemory } = this.driver
     const full = ranges.filter(({ waiting }) => waiting.size >= keysInMemory)
     if (records.length === 0 || full.length === 0) return
-    // One range a commit spreads the work, as long as that keeps up.
+    // Each commit writes one range, to spread the work. It also writes any range that has grown to twice the limit.
     const due = full.filter(({ waiting }, index) => index === 0 || waiting.size >= 2 * keysInMemory)
     this.insert(due.flatMap(({ waiting }) => [...waiting].flatMap(([key, ids]) => ids.map((id): KeyPair => [key, id]))))
     for (const range of due) Object.assign(range, { through: head, waiting: new Map() })
@@ -71,7 +72,7 @@ export class Keys {
     }
   }
 
-  /** After a commit that may not have landed. */
+  /** Drops what is in memory. Call this after a commit whose outcome is unknown. */
   forget(): void {
     this.#ranges = undefined
   }

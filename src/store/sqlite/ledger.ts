@@ -1,4 +1,4 @@
-// The ledger's lines. Those of one commit share rows.
+// Stores the ledger's lines. The lines of one commit share rows.
 
 import { inRuns } from '../../base/collections.js'
 import type { Sql } from '../../base/sql.js'
@@ -40,7 +40,7 @@ export class LedgerLines {
     }
   }
 
-  /** Pruning does not touch these copies. */
+  /** Keeps a copy of a terms entry, which pruning does not touch. */
   keepTerms(seq: number, line: string): void {
     this.sql.run('INSERT INTO terms VALUES (?, ?)', seq, line)
   }
@@ -51,7 +51,7 @@ export class LedgerLines {
     if (row) this.append(seq + 1, row.lines.slice(seq + 1 - row.first))
   }
 
-  /** Only a lookup of one line is worth keeping its row for. An export would push everything else out. */
+  /** Only a lookup of a single line caches its row. An export would evict everything else from the cache. */
   #rowFor(seq: number, keep = false): { first: number; lines: string[] } | undefined {
     const query = 'SELECT first, last, lines FROM ledger_rows WHERE first <= ? ORDER BY first DESC LIMIT 1'
     const row = this.sql.first<{ first: number; last: number; lines: Blob }>(query, seq)

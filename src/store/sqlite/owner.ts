@@ -1,4 +1,4 @@
-// Whose store this is, and which of how many shards.
+// Records which gateway and which shard a store belongs to, and how many shards the gateway has.
 
 import type { Sql } from '../../base/sql.js'
 import { newStoreId, otherGateway, otherShards } from '../owner.js'
@@ -47,7 +47,7 @@ export function claim(sql: Sql, owner: Owner): void {
   sql.transaction(() => writeFact(sql, 'owner', { id: newStoreId(), ...known, ...owner }))
 }
 
-/** Throws if the store was written under another key. One that has had none takes this one. */
+/** Throws if the store was written under another key. A store that has no key yet adopts this key. */
 export function claimKey(sql: Sql, key: StoreKey): void {
   const kept = readFact<string>(sql, 'key_check')
   if (kept === undefined) sql.transaction(() => writeFact(sql, 'key_check', key.check))

@@ -1,4 +1,4 @@
-// Rows cost time on Node and money on Cloudflare, so 32 neighbours share one: a page.
+// Each row costs time on Node and money on Cloudflare, so 32 neighbouring values share one row, called a page.
 import type { Sql } from '../../base/sql.js'
 import { pack, unpack } from '../packing.js'
 import type { Cache } from './cache.js'
@@ -18,7 +18,7 @@ export function pageOf(place: number): number {
   return Math.floor(place / PAGE_LENGTH)
 }
 
-/** One table of pages. `owner` parts the feeds of different peers, and is empty elsewhere. */
+/** One table of pages. In the table of feeds, `owner` is the peer. In other tables it is empty. */
 export class Pages<Member> {
   readonly #upsert: string
 
@@ -58,7 +58,7 @@ export class Pages<Member> {
     return found
   }
 
-  /** Up to `most` members after a place, of those that are `wanted`. `where` passes over pages that have none. */
+  /** Up to `most` members after a place, of those that are `wanted`. `where` is SQL that skips pages without any. */
   after(owner: string, after: number, most: number, wanted: (member: Member) => boolean, where = '1'): Member[] {
     const query = `SELECT page FROM ${this.table.name} WHERE owner = ? AND page >= ? AND ${where} ORDER BY page LIMIT ?`
     const found: Member[] = []
@@ -75,7 +75,7 @@ export class Pages<Member> {
     return found.slice(0, most)
   }
 
-  /** Puts each member in its place, or with undefined empties the place. */
+  /** Writes each member to its place. Undefined empties the place. */
   write(owner: string, changes: Iterable<[place: number, member: Member | undefined]>): void {
     const pages = new Map<number, (Member | undefined)[]>()
     for (const [place, member] of changes) {

@@ -1,5 +1,5 @@
-// SQLite can neither read nor delete a row behind a damaged page, so content there could never be erased. The way out
-// is to copy what can be read into a new file.
+// SQLite can neither read nor delete a row behind a damaged page, so content there could never be erased. Salvaging
+// copies everything that is readable into a new file.
 import { Refusal } from '../../base/refusal.js'
 import { insert, type Sql, type SqlValue } from '../../base/sql.js'
 import { bytesOf } from './driver.js'
@@ -22,7 +22,7 @@ export function salvage(from: Sql, to: Sql): string[] {
   }
   if (lost.includes('facts') || lost.includes('terms'))
     throw new Refusal('store-damaged', "The store's own bookkeeping is damaged. Check the disk, and restore a backup.")
-  // An empty page reads as a damaged one, and the content that it would have owned is then erased.
+  // Adds an empty row for each lost page of records. It reads as damaged, so the store erases that page's content.
   to.run(`WITH RECURSIVE covered (page, last) AS (
       SELECT first / ${PAGE_LENGTH}, last / ${PAGE_LENGTH} FROM content_rows
       UNION ALL SELECT page + 1, last FROM covered WHERE page < last)
@@ -30,12 +30,16 @@ export function salvage(from: Sql, to: Sql): string[] {
   return lost
 }
 
-/** Reads upwards as far as it can. After a failure it finds a row further on, and reads back from that to the damage. */
+/**
+ * Copies rows in ascending order. After a failure it finds a later row, and reads backwards from there to the damage.
+ */
 function copyTable(from: Sql, to: Sql, table: string): boolean {
   const order = (ORDER[table] ?? 'rowid').split(', ')
   const keys = order.map((_, index) => `key_${index}`)
   const select = `SELECT ${order.map((column, index) => `${column} AS ${keys[index]}`)}, * FROM ${table}`
-  /** The row next to `key`, or with an empty key the first in that direction. Null where damage is in the way. */
+  /**
+   * The row next to `key`, or the first row in that direction if the key is empty. Null if damage prevents the read.
+   */
   const next = (key: SqlValue[], direction: 'ASC' | 'DESC'): Row | undefined | null => {
     const where = key.length > 0 ? `(${order}) ${direction === 'ASC' ? '>' : '<'} (${key.map(() => '?')})` : '1'
     try {
@@ -73,7 +77,9 @@ function copyTable(from: Sql, to: Sql, table: string): boolean {
   }
 }
 
-/** Some readable row after `reached`: by ever longer leaps where keys are numbers, and otherwise the last. */
+/**
+ * Finds a readable row after `reached`. With numeric keys it takes ever longer steps. Otherwise it tries the last row.
+ */
 function beyondDamage(
   [reached = 0]: SqlValue[],
   columns: number,

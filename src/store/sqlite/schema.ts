@@ -5,7 +5,7 @@ import { readFact, writeFact } from './facts.js'
 
 export const SCHEMA_VERSION = 2
 
-/** The version of a store that has been moved, so that earlier releases refuse it too. */
+/** The schema version that marks a moved store. It is so high that earlier releases refuse the store too. */
 const MOVED = 1_000_000
 
 const pages = (name: string, ...columns: string[]): string[] => [
@@ -39,7 +39,7 @@ const TABLES = [
   ...pages('release_pages'),
 ]
 
-/** Makes this release's tables. What a store of version 1 holds is then moved into them by upgrade.ts. */
+/** Creates this release's tables. upgrade.ts then moves the data of a version 1 store into them. */
 export function prepareSchema(sql: Sql): void {
   sql.run('CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID')
   const version = readFact<number>(sql, 'schema_version') ?? 0
@@ -61,7 +61,7 @@ export function movedTo(sql: Sql): string | undefined {
   return sql.first("SELECT 1 FROM sqlite_master WHERE name = 'facts'") ? readFact(sql, 'moved_to') : undefined
 }
 
-/** Undefined takes the mark back. */
+/** Marks the store as moved to `url`. Undefined removes the mark. */
 export function markMoved(sql: Sql, url: string | undefined): void {
   sql.transaction(() => {
     writeFact(sql, 'moved_to', url)

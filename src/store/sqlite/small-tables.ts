@@ -1,4 +1,4 @@
-// What a store holds beside envelopes and ledger lines, which its interface gives out only by name.
+// Reads whole tables for a move to PostgreSQL. The `Store` interface returns their rows only by name.
 import type { Sql } from '../../base/sql.js'
 import type { AliasRow } from '../aliases.js'
 import type { Changes } from '../store.js'
@@ -19,7 +19,7 @@ export function aliasesAfter(sql: Sql, name: string, most: number): AliasRow[] {
   return sql.all('SELECT name, sealed, seen_at FROM aliases WHERE name > ? ORDER BY name LIMIT ?', name, most)
 }
 
-/** For a store that has been moved. Nothing would erase its content on time any more. */
+/** Deletes the content of a store that has been moved, because no gateway would erase it on time any more. */
 export function dropContent(sql: Sql): void {
   const step = 'DELETE FROM content_rows WHERE first IN (SELECT first FROM content_rows LIMIT 64)'
   while (sql.first('SELECT 1 FROM content_rows')) sql.transaction(() => sql.run(step))

@@ -1,4 +1,4 @@
-// The store on SQLite, for Node and for Durable Objects. Every call has done its work by the time it returns.
+// The store on SQLite, for Node and for Durable Objects. Every method does its work synchronously.
 
 import { Refusal } from '../../base/refusal.js'
 import type { EntryOf } from '../../evidence/entry.js'
@@ -26,7 +26,7 @@ export class SqliteStore implements Store {
   readonly #tables: Tables
   readonly #damaged = new Set<string>()
 
-  /** The store must have been claimed and upgraded. `damaged` is told once of each table with a damaged row. */
+  /** The store must have been claimed and upgraded. `damaged` is called once for each table that has a damaged row. */
   constructor(
     private readonly driver: Driver,
     damaged: (table: string) => void,

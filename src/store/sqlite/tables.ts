@@ -43,10 +43,10 @@ export class Tables {
   readonly keys: Keys
   readonly #releases: Pages<Releases>
   readonly #cache: Cache
-  /** Pages of records that were found damaged. Nothing would ever erase their content, so the next commit does. */
+  /** The pages of records that were found damaged. The next commit erases their content, because nothing else would. */
   readonly #lost = new Set<number>()
 
-  /** `damaged` is told of each row that fails its checksum. Such a row reads as empty. */
+  /** `damaged` is called for each row that fails its checksum. Such a row reads as empty. */
   constructor(
     private readonly driver: Driver,
     damaged: (table: string) => void,
@@ -67,7 +67,7 @@ export class Tables {
     return [...this.#positionsOf(envelopes)].flatMap(([peer, positions]) => this.feeds.at(peer, positions))
   }
 
-  /** Runs `write` as one transaction. If that fails, memory may be ahead of the file, and is dropped. */
+  /** Runs `write` as one transaction. If it fails, the caches are dropped, because they may be ahead of the file. */
   transaction(write: () => void): void {
     try {
       this.driver.transaction(write)
@@ -91,7 +91,7 @@ export class Tables {
     })
   }
 
-  /** All but the ledger's lines and the records' keys. */
+  /** Writes everything except the ledger's lines and the records' keys. */
   write(changes: Changes): void {
     const { driver } = this
     this.#writeItems(changes.items)

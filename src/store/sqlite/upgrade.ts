@@ -1,5 +1,5 @@
-// Moves what a store of version 1 holds into the present tables. Each step is one transaction that also deletes what it
-// moved, so it can be cut short anywhere, needs little room, and leaves no second copy of content.
+// Moves the data of a version 1 store into the current tables. Each step is one transaction that also deletes what it
+// moved. So the upgrade can be interrupted anywhere, needs little space, and leaves no second copy of content.
 
 import { sha256 } from '#primitives'
 import { inRuns } from '../../base/collections.js'
@@ -49,7 +49,9 @@ interface OldItem
   stamps: string | null
 }
 
-/** Yields after each step, with how many rows have been moved of those that were left. `aliveAt` is its last use. */
+/**
+ * Yields after each step, with the rows moved so far and the total to move. `aliveAt` is when the store was last used.
+ */
 export function* upgrade(driver: Driver, now: number, aliveAt?: number): Generator<{ done: number; total: number }> {
   if (!needsUpgrade(driver)) return
   const tables = new Tables(driver, () => undefined)
@@ -121,7 +123,9 @@ function moveEnvelopes(driver: Driver, _tables: Tables, changes: Changes): numbe
   return run.length
 }
 
-/** Version 1 has no checksums. What a changed byte has spoilt is left out, and its items are parked when they are read. */
+/**
+ * Version 1 has no checksums. A value that cannot be parsed is left out, and its items are parked when they are read.
+ */
 function unlessDamaged<T>(read: () => T): T | undefined {
   try {
     return read()
@@ -209,7 +213,7 @@ function recordOf(old: OldEnvelope): EnvelopeRecord {
   }
 }
 
-/** Version 1 kept the whole chain with each item. Ours is its last stamp, and no stamp holds a brace. */
+/** Version 1 kept the whole chain with each item. Our stamp is the last in the chain, and no stamp contains a brace. */
 function itemOf(old: OldItem): FeedItem {
   const { peer, position, tag, envelope, sender, entry, state, signature, stamps } = old
   const ours = stamps?.lastIndexOf('{') ?? 0
