@@ -68,9 +68,20 @@ export function mayComeLate(history: History, message: Message, hub: string): bo
   return (
     message.acceptedAt === undefined ||
     hasFailedAtHook ||
+    mayBeResentLate(history, message, path) ||
     isReordered.some(({ from }) => from <= Math.max(firstHeld, ...attempts.map(({ sentAt }) => sentAt))) ||
     hasTwin(history, message)
   )
+}
+
+/** If a sender cannot ask a restored partner what it lacks, newer envelopes go on, and the lost ones follow later. */
+function mayBeResentLate(history: History, { madeAt, crossings }: Message, path: string[]): boolean {
+  return history.losses.some(({ gateway, at }) => {
+    const sender = path[path.indexOf(gateway) - 1]
+    const resentAt = crossings.find(({ to, sentAt }) => to === gateway && sentAt > at)?.sentAt
+    if (!sender || madeAt > at || resentAt === undefined) return false
+    return history.episodesOf(['network', 'store'], [sender, gateway], at, resentAt).length > 0
+  })
 }
 
 export function mayHaveExpired(history: History, { madeAt, ttlMs }: Message): boolean {
