@@ -14,7 +14,7 @@ export const NO_ANSWER = 0
 export interface WitnessStatus {
   id: string
   /** `waiting` until its first cosignature, and `behind` while the ledger has entries that it has not seen. */
-  state: 'current' | 'behind' | 'waiting' | 'unsupported' | 'refused'
+  state: 'current' | 'behind' | 'waiting' | 'refused'
   cosigned_at?: string
   entries_behind: number
   error?: string
