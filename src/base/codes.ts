@@ -1,8 +1,8 @@
 // Every code that a `Refusal` can have. Programs branch on these, so one that is in the docs never changes.
 
-/** The codes that a gateway answers with, each with the HTTP status of a call that it ends. */
+/** The codes that a gateway answers with, each with the HTTP status of the response. */
 const STATUSES = {
-  // The call, or an envelope's form.
+  // The request, or an envelope's form.
   malformed: 400,
   'duplicate-key': 400,
   'invalid-field': 400,
@@ -70,14 +70,14 @@ const STATUSES = {
   'service-unreachable': 502,
   'call-timeout': 504,
 
-  // A peer has had its share.
+  // A peer has reached a limit.
   'peer-store-full': 429,
   'too-many-calls': 429,
   'too-many-names': 429,
   'too-many-refusals': 429,
   'too-many-sockets': 429,
 
-  // The gateway itself, for now.
+  // A temporary condition of the gateway itself.
   busy: 503,
   'clock-ahead': 503,
   'clock-behind': 503,
@@ -131,7 +131,7 @@ type EvidenceCode =
   | 'checkpoint-invalid'
   | 'inclusion-invalid'
 
-/** Why a command, or a start, went no further. */
+/** Why a command, or a gateway's start, failed. */
 type CommandCode =
   | 'backup-failed'
   | 'cannot-edit'
@@ -161,7 +161,7 @@ type CommandCode =
 export type Code = keyof typeof STATUSES | SocketCode | LinkCode | SealCode | EvidenceCode | CommandCode
 export type Status = (typeof STATUSES)[keyof typeof STATUSES]
 
-/** A code without a status is no answer to a call. If it ends one all the same, the fault is the gateway's. */
+/** A code without a status is not meant for a response. If it ends a request anyway, that is the gateway's fault. */
 export function statusOf(code: Code): Status {
   return Object.hasOwn(STATUSES, code) ? STATUSES[code as keyof typeof STATUSES] : 503
 }

@@ -1,4 +1,4 @@
-// What a subscriber owes one shard by way of acknowledgement, across reconnections.
+// Tracks the acks that a subscriber owes one shard, across reconnections.
 import { type Ack, WINDOW } from './protocol.js'
 
 type Refused = NonNullable<Ack['refused']>[number]
@@ -13,7 +13,7 @@ export class Acks {
   readonly #refused: Refused[] = []
   /** How many of the last refusals no ack has carried yet. */
   #unsent = 0
-  /** Whether an ack on this connection has yet to answer for earlier ones, whose last acks may have been lost. */
+  /** Whether this connection's next ack must also cover earlier connections, whose last acks may have been lost. */
   #resumed = false
   #hasBegun = false
 
@@ -21,19 +21,19 @@ export class Acks {
     return this.#hasBegun
   }
 
-  /** A socket that could not start has no cursor, and `since` must be one. */
+  /** `cursor` is absent if the socket could not start. `since` then stays unset. */
   begin(cursor?: string): void {
     this.#hasBegun = true
     this.#since ??= cursor
   }
 
-  /** The envelope at `cursor` is done with. With a `code`, the user never had it. */
+  /** Marks the envelope at `cursor` as handled. A `code` means that it was refused, and never reached the user. */
   finish(cursor: string, code?: string): void {
     this.#finished = cursor
     if (code === undefined) return
     this.#refused.push({ cursor, code })
     this.#unsent++
-    // `since` must never reach back over a refusal that is no longer repeated, or that would count as delivered.
+    // `since` must move past a refusal that we forget. The gateway would otherwise count that envelope as delivered.
     if (this.#refused.length > REMEMBERED_REFUSALS) this.#since = this.#refused.shift()?.cursor
   }
 
@@ -42,7 +42,10 @@ export class Acks {
     this.#sent = undefined
   }
 
-  /** Offers the ack that is due to `send`, which says whether it went. `read` is the cursor of the envelope in hand. */
+  /**
+   * Passes any due ack to `send`, which returns whether it was sent. `read` is the cursor of the envelope being
+   * handled.
+   */
   flush(read: string | undefined, send: (ack: Omit<Ack, 'type'>) => boolean): void {
     const cursor = this.#finished
     if (!cursor || cursor === this.#sent) return
@@ -51,7 +54,7 @@ export class Acks {
       return
     this.#sent = cursor
     this.#unsent = 0
-    // The envelope in hand may have come on the earlier connection, and then its ack needs `since` too.
+    // The envelope being handled may have come on the earlier connection, and then its ack needs `since` too.
     this.#resumed &&= cursor !== read
   }
 }

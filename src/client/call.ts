@@ -1,4 +1,4 @@
-// What the client makes of a call: its request, and the check of its reply.
+// Builds a call's request, and verifies its reply.
 import { invalidField, Refusal, refuseUnknown } from '../base/refusal.js'
 import type { Trust } from '../chain/trust.js'
 import { verifyChain } from '../chain/verify.js'
@@ -35,7 +35,7 @@ export interface CallOptions extends Omit<ReplyDraft, 'status'> {
 /** The service's own status, headers and body, and the verified envelope that they came in. */
 export type CallResponse = Response & { envelope: Envelope }
 
-export interface Asking {
+export interface PreparedRequest {
   request: Envelope
   /** The policy that the gateway is asked to complete from its label, for a request that has none. */
   headers: Record<string, string>
@@ -43,8 +43,8 @@ export interface Asking {
 
 const OPTIONS = ['method', 'headers', 'body', 'sovereignty', 'timeout', 'attributes', 'sealFor', 'signal']
 
-/** `target` is `TOPIC/PATH?QUERY`. One who signs or seals must give the whole policy. */
-export function asking(target: string, options: CallOptions, isWhole: boolean): Asking {
+/** `target` is `TOPIC/PATH?QUERY`. A caller that signs or seals must give the whole policy. */
+export function prepareRequest(target: string, options: CallOptions, isWhole: boolean): PreparedRequest {
   if (typeof target !== 'string')
     throw invalidField('target', "must be a topic and a path, such as 'pricing/quote?sku=1'.")
   refuseUnknown(options, OPTIONS, 'the options')

@@ -1,4 +1,4 @@
-// The cards that a running client believes. They change only by what its own user's source returns.
+// The cards that a running client trusts. They come only from the source that its user gave.
 import { attempt, invalidField, Refusal } from '../base/refusal.js'
 import type { Card } from '../chain/cards.js'
 import { Trust } from '../chain/trust.js'
@@ -8,7 +8,7 @@ export type ReloadCards = () => Cards | Promise<Cards>
 
 const FRESH_MS = 10_000
 
-/** Faults that a newer card can mend. */
+/** Faults that a newer card can fix. */
 const STALE = new Set(['unknown-key', 'unknown-principal', 'untrusted-hub', 'key-not-valid', 'no-age-key'])
 
 export function isForStaleCards({ code }: Refusal): boolean {
@@ -20,7 +20,9 @@ export class CardSource {
   /** Why the last reload failed, if it did. The cards from before it still hold. */
   failure?: unknown
   readonly #reload?: ReloadCards
-  /** Times by public key. Kept apart from the cards, since a key may leave them and come back. */
+  /**
+   * Revocation times, by public key. They are kept apart from the cards, since a key may leave a card and come back.
+   */
   readonly #revoked = new Map<string, string>()
   #read: Cards
   #readAt = Date.now()
@@ -50,7 +52,7 @@ export class CardSource {
     return this.#reading
   }
 
-  /** Runs `step`, and once more with the cards read anew if it failed for want of a newer one. */
+  /** Runs `step`. If it fails in a way that a newer card could fix, reloads the cards and runs it once more. */
   async withNewest<T>(step: (trust: Trust) => T): Promise<T> {
     if (this.isDue) await this.reload()
     const outcome = attempt(() => step(this.trust))

@@ -14,7 +14,7 @@ import type { Withheld } from '../evidence/entry.js'
 import { checkReceipts, type Receipt, type ReceiptEntry, type Sent } from '../evidence/receipt.js'
 import { outsideResidency } from '../sovereignty/decide.js'
 import { tidyResidency } from '../sovereignty/residency.js'
-import { asking, type CallOptions, type CallResponse, responseTo, verifiedReply } from './call.js'
+import { type CallOptions, type CallResponse, prepareRequest, responseTo, verifiedReply } from './call.js'
 import { CardSource, type Cards, type ReloadCards } from './card-source.js'
 import { backoff, endpoint, failureOf, isProxyFault, readAnswer, unreachable, unsafeUrl, withTimeout } from './http.js'
 import { type Network, standardNetwork } from './network.js'
@@ -98,8 +98,9 @@ export class Client {
   }
 
   /**
-   * Publishes a draft or forwards an envelope, stamping it if we have a key. Resolves once the gateway has committed
-   * it. A passing fault is retried, which is safe because the gateway drops repeats. A refusal is thrown.
+   * Publishes a draft or forwards an envelope, and stamps it if we have a key. Resolves once the gateway has committed
+   * it, and throws if the gateway refuses it. Temporary failures are retried, which is safe because the gateway drops
+   * duplicates.
    */
   async publish(input: Draft | Envelope, options?: PublishOptions): Promise<Published> {
     const { gateway, id } = this.#options
@@ -107,7 +108,7 @@ export class Client {
     const { results, receipts } = await this.#send('/v1/envelopes', { envelope }, async (response) => {
       const answer = await readAnswer(response)
       if (Array.isArray(answer.results)) return answer as unknown as BatchAnswer
-      throw passing(response, failureOf(response, answer))
+      throw retryableIfProxy(response, failureOf(response, answer))
     })
     const [result] = results
     if (result?.status === 'refused') throw Refusal.from({ code: 'refused', message: '', ...result })
@@ -143,15 +144,15 @@ export class Client {
     throw invalidField('sealFor', "is missing. Name the readers, such as ['globex.risk'].")
   }
 
-  /** Erases an envelope that we published, at our gateway and at those that it went on to. Returns the gateway's answer. */
+  /** Erases an envelope that we published, at our gateway and at every later one. Returns our gateway's answer. */
   async erase(digest: string): Promise<JsonObject> {
     if (typeof digest !== 'string' || !/^[0-9a-f]{64}$/i.test(digest))
       throw invalidField('digest', 'must be the 64 hex digits that `publish` returned.')
     return this.#send(`/v1/envelopes/${digest.toLowerCase()}`, { method: 'DELETE' }, async (response) => {
       const answer = await readAnswer(response)
-      // A page from something that is no gateway must not pass for an erasure.
+      // A 200 from a server that is not a gateway must not count as an erasure.
       if (response.status === 200 && Object.keys(answer).length > 0) return answer
-      throw passing(response, failureOf(response, answer))
+      throw retryableIfProxy(response, failureOf(response, answer))
     })
   }
 
@@ -169,7 +170,7 @@ export class Client {
   async call(target: string, options: CallOptions = {}): Promise<CallResponse> {
     const { gateway, id, key } = this.#options
     const seals = this.#sealer.sealsAll || options?.sealFor !== undefined || Boolean(options?.attributes?.[SEALED_FOR])
-    const { request: plain, headers } = asking(target, options, Boolean(key) || seals)
+    const { request: plain, headers } = prepareRequest(target, options, Boolean(key) || seals)
     if (seals) await this.#sealer.expectReply(plain)
     const prepared = seals ? await this.#sealer.prepare(plain, options.sealFor) : plain
     const request = await this.#stamped(prepared, options.sovereignty?.residency)
@@ -178,7 +179,7 @@ export class Client {
     const { text, told } = await this.#send('/v1/calls', sending, async (response) => {
       if (response.ok) return { text: await response.text(), told: response.headers.get(CALL_HEADERS.digest) ?? '' }
       const failure = failureOf(response, await readAnswer(response))
-      throw response.headers.has(CALL_HEADERS.error) ? failure : passing(response, failure)
+      throw response.headers.has(CALL_HEADERS.error) ? failure : retryableIfProxy(response, failure)
     })
     const digest = request.signed_by ? openStamped(request).digest : told
     const reply = await this.#cards.withNewest((trust) =>
@@ -201,7 +202,7 @@ export class Client {
     return this.#sealer.prepare(envelope, options?.sealFor)
   }
 
-  /** With our stamp, if we have a key and it is not there yet. */
+  /** Adds our stamp, if we have a key and the last stamp is not ours already. */
   async #stamped(plain: Envelope, residency = plain.sovereignty?.residency): Promise<Envelope> {
     const location = await this.#cards.withNewest(() => this.#gatewayLocation(residency && tidyResidency(residency)))
     const signer = this.#signer()
@@ -222,7 +223,7 @@ export class Client {
     return (keys.at(-1) as Key).location
   }
 
-  /** Tries again after a lost connection, and after what `read` throws with a short `retryAfter`. */
+  /** Retries after a lost connection, and when `read` throws a refusal with a short `retryAfter`. */
   async #send<T>(path: string, sending: Sending, read: (response: Response) => Promise<T>): Promise<T> {
     const { method = 'POST', envelope } = sending
     const [url, body] = [endpoint(this.#options.url, path), envelope && JSON.stringify(envelope)]
@@ -265,8 +266,8 @@ export class Client {
   }
 }
 
-/** What a proxy answers while the gateway is away is worth trying again. */
-function passing({ status }: Response, failure: Refusal): Refusal {
+/** Makes the failure retryable if a proxy answered because the gateway is down. */
+function retryableIfProxy({ status }: Response, failure: Refusal): Refusal {
   return isProxyFault(status)
     ? new Refusal(failure.code, failure.message, { retryAfter: failure.retryAfter ?? 1 })
     : failure

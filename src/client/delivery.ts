@@ -33,23 +33,23 @@ export type Delivery = ({ format: 'stamped'; envelope: Envelope } | { format: 'm
   reply(answer: ReplyDraft | Response): Promise<void>
 }
 
-export interface Answering {
+export interface ReplyContext {
   sealer: Sealer
   publish(envelope: Envelope, options: { sealFor?: string[] }): Promise<unknown>
 }
 
 type Verified = Message<AnyEnvelope>
 
-/** All of a delivery but its place in the feed, or why the envelope cannot be handed over. */
+/** A delivery without its cursor and `ack`, or the reason why the envelope cannot be delivered. */
 export async function contentOf(
   message: Verified,
   isCall: boolean,
-  answering: Answering,
+  context: ReplyContext,
 ): Promise<Omit<Delivery, 'cursor' | 'ack'> | Refusal> {
   const { format, topic, digest } = message
   const envelope = message.envelope as Envelope
   const isStamped = format === 'stamped'
-  const opened = isStamped && isSealed(envelope) ? await open(envelope, answering.sealer) : undefined
+  const opened = isStamped && isSealed(envelope) ? await open(envelope, context.sealer) : undefined
   if (opened instanceof Refusal) return opened
   const request = isCall ? attempt(() => requestIn(opened ? plainCall(envelope, opened) : envelope)) : undefined
   if (request instanceof Refusal) return request
@@ -63,18 +63,22 @@ export async function contentOf(
     attributes: attributesOf(envelope),
     ...(opened && { sealedFor: readersOf(envelope) }),
     ...(request && { request }),
-    reply: (answer) => reply(message, answer, answering),
+    reply: (answer) => reply(message, answer, context),
   }
 }
 
-/** A source of keys that fails is no fault of the envelope, so that is thrown, and nothing is skipped for it. */
+/** If the keys cannot be read, this throws. That is not the envelope's fault, so the envelope must not be skipped. */
 function open(envelope: Envelope, sealer: Sealer): Promise<Opened | Refusal> {
   return sealer
     .open(envelope, sealer.ageKeys())
     .catch((error: unknown) => (error instanceof Refusal ? error : Promise.reject(error)))
 }
 
-async function reply(request: Verified, answer: ReplyDraft | Response, { sealer, publish }: Answering): Promise<void> {
+async function reply(
+  request: Verified,
+  answer: ReplyDraft | Response,
+  { sealer, publish }: ReplyContext,
+): Promise<void> {
   if (callRoleOf(request) !== 'request')
     throw new Refusal('unexpected-reply', 'This envelope is no request. Reply only where `delivery.request` is set.')
   const draft = 'arrayBuffer' in Object(answer) ? await draftOf(answer as Response) : (answer as ReplyDraft)

@@ -12,9 +12,9 @@ import { type GatewayFrame, gatewayFrame, PING, type SubscriberFrame } from './p
 const HEARTBEAT_MS = 15_000
 const SILENCE_MS = 40_000
 
-/** A handler that throws costs the connection, which is then made again. */
+/** If a handler throws, the socket disconnects and reconnects. */
 export interface FeedHandlers {
-  /** Lets the gateway's own text into `onDrop`. A link, which logs its drops, leaves this out. */
+  /** Allows the gateway's own error text in `onDrop`. A link leaves this unset, because it logs those errors. */
   quotesGateway?: boolean
   /** Whether `erased` frames will be answered. */
   erasures?: boolean
@@ -23,7 +23,7 @@ export interface FeedHandlers {
   token(): string | Promise<string>
   /** `envelope` is the untouched text of the frame's envelope. */
   onFrame(frame: Exclude<GatewayFrame, { type: 'error' }>, envelope: string): void
-  /** The connection is gone. A refusal without `retryAfter` will not mend by itself. Return false to stay closed. */
+  /** The connection was lost. A refusal without `retryAfter` is permanent. Return false to stay disconnected. */
   onDrop(reason: Refusal): boolean
 }
 
@@ -161,7 +161,7 @@ function asDrop(error: unknown): Refusal {
   return error instanceof Refusal ? error : lost(reasonOf(error))
 }
 
-/** For steps whose failure shows in another way: a dying socket reports itself through its `close` event. */
+/** Ignores errors that show in another way. For example, a broken socket also fires its `close` event. */
 function quietly<T>(step: () => T): T | undefined {
   try {
     return step()

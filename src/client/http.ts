@@ -1,4 +1,4 @@
-// The rules for calling another party over HTTP, shared by the client, links and webhooks.
+// The rules for HTTP requests to another party, shared by the client, links and webhooks.
 
 import { type Clock, systemClock } from '../base/clock.js'
 import { foreignCode } from '../base/codes.js'
@@ -18,7 +18,7 @@ export function isLoopback(host: string): boolean {
   return /^(localhost|127(\.\d{1,3}){3}|\[?::1\]?)$/i.test(host)
 }
 
-/** Why a URL may not be sent credentials and content, as the end of a sentence, if it may not. */
+/** If credentials and content must not be sent to this URL, returns why, as the end of a sentence. */
 export function unsafeUrl(text: string): string | undefined {
   if (!URL.canParse(text) || !/^https?:/i.test(text)) return 'must be a URL such as https://gateway.example.com.'
   const url = new URL(text)
@@ -34,7 +34,7 @@ export function endpoint(base: string, path: string): URL {
   return url
 }
 
-/** Runs `call` with a signal that aborts after the call timeout, or with `outer`. */
+/** Runs `call` with a signal that aborts after `timeoutMs`, or when `outer` aborts. */
 export async function withTimeout<T>(
   call: (signal: AbortSignal) => Promise<T>,
   outer?: AbortSignal,
@@ -64,7 +64,9 @@ export function readAtMost(stream: ReadableStream<Uint8Array> | null, limit: num
   return collectAtMost(chunksOf(stream), limit)
 }
 
-/** Not every browser can iterate over a stream. This leaves the stream open, so that a request can still be answered. */
+/**
+ * Not every browser can iterate over a stream. This leaves the stream open, so that a request can still be answered.
+ */
 async function* chunksOf(stream: ReadableStream<Uint8Array> | null): AsyncGenerator<Uint8Array> {
   const reader = stream?.getReader()
   try {
@@ -102,7 +104,7 @@ export async function readAnswer(response: Response): Promise<JsonObject> {
   return objectIn(await readAtMost(response.body, MAX_ANSWER_BYTES))
 }
 
-/** One whole exchange, which follows no redirect, since content must reach the agreed place or none. */
+/** Makes one request and reads its response. It follows no redirect, because content must go only to the agreed URL. */
 export async function exchange(network: Network, url: URL, asked: Asked, limit = MAX_ANSWER_BYTES): Promise<Answered> {
   if (network.request) return network.request(url, asked, limit)
   const { isRelayed, onBytes, ...init } = asked
@@ -134,7 +136,9 @@ export function objectIn(bytes: Uint8Array = new Uint8Array()): JsonObject {
   }
 }
 
-/** The failure of a whole call, from its status, its problem document and `Retry-After`. It quotes the other side. */
+/**
+ * The failure of a request, from its status, its problem document and `Retry-After`. The message quotes the other side.
+ */
 export function failureOf({ status, headers }: AnswerHead, problem: JsonObject = {}): Refusal {
   const code = typeof problem.code === 'string' ? foreignCode(clip(problem.code, 64)) : (`http-${status}` as const)
   const message =
@@ -145,18 +149,18 @@ export function failureOf({ status, headers }: AnswerHead, problem: JsonObject =
   return new Refusal(code, message, { retryAfter: Number.isNaN(seconds) ? undefined : Math.max(seconds, 0) })
 }
 
-/** The same for a link, whose failures are logged: it holds only our own words. */
+/** Like `failureOf`, but never quotes the other side, because a link's failures are logged. */
 export function linkFailureOf(response: AnswerHead, { code }: JsonObject = {}): Refusal {
   const failure = failureOf(response)
   return typeof code === 'string' ? inOwnWords(code, failure.retryAfter) : failure
 }
 
-/** Whether a status is what a proxy answers while the gateway behind it is away. */
+/** Whether a proxy gives this status when the gateway behind it is down. */
 export function isProxyFault(status: number): boolean {
   return status === 502 || status === 503 || status === 504
 }
 
-/** For an answer without a problem document, which therefore is not a gateway's. */
+/** Advice for a response without a problem document. Such a response does not come from a gateway. */
 function adviceOn(status: number): string {
   if (status === 413)
     return " A proxy on the way limits the size of a request's body. Raise that to 8 MiB: in nginx, client_max_body_size 8m."
@@ -166,7 +170,7 @@ function adviceOn(status: number): string {
   return status < 400 && status !== 200 ? ' Redirects are not followed: give the final URL.' : ' Check the URL.'
 }
 
-/** The network's own words for a link's failure, with the next step where they are well known. */
+/** Adds the next step to the message of a well-known network error. */
 export function withNetworkAdvice(reason: string): string {
   const advice = /ECONNREFUSED|ENOTFOUND|EAI_AGAIN/.test(reason)
     ? 'Check the URL, and that the other side is running.'
@@ -187,7 +191,7 @@ export function unreachable(url: string, error: unknown): Refusal {
   )
 }
 
-/** The wait after `failures` in a row, with jitter so that peers do not return in step. */
+/** The wait after `failures` in a row. Jitter keeps clients from all retrying at the same moment. */
 export function backoff(failures: number): number {
   return Math.min(MAX_BACKOFF_MS, 100 * 1.6 ** failures) * (0.5 + Math.random() / 2)
 }

@@ -1,4 +1,4 @@
-// How calls leave this process. Node has its own, with proxies and certificates, in node/network.ts.
+// How requests leave this process. Node has its own implementation, with proxies and certificates, in node/network.ts.
 
 /** The part of the standard WebSocket that is used, which `ws` has too. */
 export interface SocketLike {
@@ -37,7 +37,7 @@ export interface Answered extends AnswerHead {
 export interface Network {
   fetch: typeof fetch
   dial: Dial
-  /** One whole exchange, with no redirect followed, where a runtime has a better way to do that than `fetch`. */
+  /** Makes one request without following redirects. A runtime provides this if it has a better way than `fetch`. */
   request?(url: URL, asked: Asked, limit: number): Promise<Answered>
 }
 

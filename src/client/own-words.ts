@@ -1,4 +1,4 @@
-// A partner's error text may quote content, or say anything at all. What a link logs or shows is made here instead.
+// A partner's error text may quote content, or say anything at all. So links log and show these fixed messages instead.
 import { foreignCode } from '../base/codes.js'
 import { Refusal } from '../base/refusal.js'
 
@@ -38,7 +38,7 @@ const MEANINGS = new Map([
   ['stopping', 'It is stopping.'],
 ])
 
-/** A partner's refusal, with nothing of the partner's in it but a code that is a few plain words. */
+/** Describes a partner's refusal. Only its code is kept, and only if that is a few plain words. */
 export function inOwnWords(code: string, retryAfter?: number): Refusal {
   const meaning = MEANINGS.get(code) ?? 'Run `stampgate check` to see its reason.'
   return new Refusal(CODE.test(code) ? foreignCode(code) : 'refused', `The partner turned the call away. ${meaning}`, {

@@ -1,4 +1,4 @@
-// What travels between a gateway and its callers, apart from envelopes.
+// The messages between a gateway and its clients and partners, apart from envelopes.
 
 import * as z from 'zod'
 import type { RefusalJson } from '../base/refusal.js'
@@ -24,7 +24,10 @@ export const PONG = '{"type":"pong"}'
 /** With these a sender keeps several batches in flight, and the receiver still commits them in order. */
 export const PIPELINE = { depth: 'stampgate-pipeline', batch: 'stampgate-batch', after: 'stampgate-after' }
 
-/** Names the store that a batch is for. Any other refuses its envelopes, and those of its requests that it does not have. */
+/**
+ * Names the store that a batch is meant for. Any other store refuses the batch's envelopes, and any call requests in it
+ * that the store does not already have.
+ */
 export const FOR_STORE = 'stampgate-store'
 
 export interface Result extends Partial<RefusalJson> {
@@ -39,7 +42,7 @@ export interface BatchAnswer {
   receipts: Receipt[]
   /** In the answer to an empty batch. */
   statement?: Greeting
-  /** Beside it, the links that the gateway has to the caller, by their `via`. */
+  /** With the statement: the links that the gateway has to the requester, by their `via`. */
   links?: string[]
 }
 
@@ -82,13 +85,13 @@ export const subscriberFrame = z.discriminatedUnion('type', [
     cursor: z.string(),
     /** Also acknowledges what earlier sockets were sent after this cursor, since their last acks may have been lost. */
     since: z.string().optional(),
-    /** Envelopes up to `cursor` that the subscriber did not hand to its user. With `since`, earlier ones are repeated. */
+    /** Envelopes up to `cursor` that never reached the user. With `since`, earlier refusals are repeated. */
     refused: listOf(z.object({ cursor: z.string(), code })).optional(),
     /** A puller on release 0.2.0 sends a single receipt here, in place of `receipts`. */
     receipt: z.unknown().optional(),
     receipts: z.array(z.unknown()).optional(),
   }),
-  /** A partner that pulls also says what its greeting would. */
+  /** Asks for calls. A partner that pulls also gives its features and its store, as in a greeting. */
   z.object({ type: z.literal('calls'), features: features.optional(), store: storeToken.optional() }),
   z.object({
     type: z.literal('taken'),

@@ -15,7 +15,7 @@ export interface SubscribeOptions {
   onLive?(): void
   /** Envelopes expired, were erased or were barred before they could be read. */
   onGap?(count: number): void
-  /** An envelope failed verification or cannot be opened, and is skipped. Without this handler the iterator throws instead. */
+  /** An envelope failed verification or cannot be opened, and is skipped. Without this handler, the iterator throws. */
   onRefused?(refusal: Refusal): void
   /** An envelope has a key that the cards lack, and the subscription waits until they have it. Throw to end it. */
   onUnknownKey?(refusal: Refusal): void

@@ -4,13 +4,13 @@ import { type AnyEnvelope, decode, signed } from '../envelope/decode.js'
 import type { Message } from '../envelope/message.js'
 import type { ErasureNotice } from '../evidence/erasure.js'
 import { type CardSource, isForStaleCards } from './card-source.js'
-import { type Answering, contentOf, type Delivery } from './delivery.js'
+import { contentOf, type Delivery, type ReplyContext } from './delivery.js'
 import { type Address, Inbox, type Waiting } from './inbox.js'
 import { checkOptions, type SubscribeOptions } from './subscribe-options.js'
 
 export type { ErasureNotice, SubscribeOptions }
 
-export interface Connection extends Answering, Address {
+export interface Connection extends ReplyContext, Address {
   id?: string
   cards: CardSource
 }
@@ -55,16 +55,16 @@ export class Subscription implements AsyncIterable<Delivery> {
     return this.#inbox.close()
   }
 
-  /** Deals with the first thing in the buffer. It stays there for as long as it is waiting for cards. */
+  /** Handles the first frame in the buffer. The frame stays in the buffer while it waits for new cards. */
   async #take(next: Waiting): Promise<Delivery | undefined> {
-    const { lane, frame } = next
+    const { feed, frame } = next
     if (frame.type === 'call') return this.#takeCall(next, frame.cursor)
     if (frame.type === 'erased') return this.#takeNotice(next, frame)
     if (frame.type !== 'envelope') {
       this.#inbox.remove(next)
       if (frame.type === 'gap') this.#notify(() => this.options.onGap?.(frame.count))
-      else if (!lane.live) {
-        lane.live = true
+      else if (!feed.live) {
+        feed.live = true
         if (this.#inbox.isLive) this.#notify(() => this.options.onLive?.())
       }
       return undefined
@@ -75,11 +75,11 @@ export class Subscription implements AsyncIterable<Delivery> {
 
     this.#inbox.remove(next)
     const content = message instanceof Refusal ? message : await contentOf(message, false, this.connection)
-    if (!(content instanceof Refusal)) return this.#deliver(content, () => this.#inbox.finish(lane, frame.cursor))
+    if (!(content instanceof Refusal)) return this.#deliver(content, () => this.#inbox.finish(feed, frame.cursor))
     if (content.code === 'expired' && content.stamp === undefined) this.#notify(() => this.options.onGap?.(1))
     else if (this.options.onRefused) await this.options.onRefused(content)
     else throw content
-    this.#inbox.finish(lane, frame.cursor, content.code)
+    this.#inbox.finish(feed, frame.cursor, content.code)
     return undefined
   }
 
@@ -90,7 +90,7 @@ export class Subscription implements AsyncIterable<Delivery> {
     this.#inbox.remove(next)
     if (!this.options.onErased) return undefined
     await this.options.onErased({ digest, message_id, topic, ...(origin && { origin }) })
-    next.lane.socket.send({ type: 'told', cursor })
+    next.feed.socket.send({ type: 'told', cursor })
     return undefined
   }
 
@@ -103,13 +103,16 @@ export class Subscription implements AsyncIterable<Delivery> {
     const fault = content instanceof Refusal ? content : undefined
     if (fault && next.reloads++ === 0 && cards.canReload && isForStaleCards(fault)) return this.#reloadCards()
     this.#inbox.remove(next)
-    next.lane.socket.send({ type: 'taken', cursor, code: fault?.code })
+    next.feed.socket.send({ type: 'taken', cursor, code: fault?.code })
     if (!(content instanceof Refusal)) return this.#deliver(content, () => undefined)
     await this.options.onRefused?.(content)
     return undefined
   }
 
-  /** Any fault that a card could mend earns one reload. A rotation is waited for, unless the user would rather skip. */
+  /**
+   * Any fault that a newer card could fix causes one reload. For an unknown key we keep waiting, unless the user has
+   * set `onRefused`.
+   */
   #waitsForCards({ reloads }: Waiting, fault: Refusal): boolean {
     if (!this.connection.cards.canReload || !isForStaleCards(fault)) return false
     return reloads === 0 || (fault.code === 'unknown-key' && !this.options.onRefused)
@@ -157,7 +160,7 @@ export class Subscription implements AsyncIterable<Delivery> {
     return message
   }
 
-  /** What a user's handler throws, at once or later, is thrown by the iteration. */
+  /** Runs a user's handler. If it throws or rejects, the iterator throws that error. */
   #notify(handler: () => unknown): void {
     try {
       Promise.resolve(handler()).catch((error: unknown) => this.#fail(error))

@@ -1,4 +1,4 @@
-// Undoing an answer's Content-Encoding, in the same way on every runtime.
+// Decodes a response's Content-Encoding, in the same way on every runtime.
 import { brotliDecompress, gunzip, inflate, inflateRaw } from 'node:zlib'
 import { Refusal } from '../base/refusal.js'
 import type { Answered } from '../client/network.js'
@@ -20,14 +20,17 @@ const DECODERS = new Map<string, Decoder>([
 
 const MAX_CODINGS = 4
 
-/** A part of a compressed file cannot be decompressed alone. It keeps its bytes and its header, as an unknown coding does. */
+/**
+ * A partial response cannot be decompressed. It keeps its bytes and its header, as a response in an unknown coding
+ * does.
+ */
 export function canDecompress({ status, headers }: Answered): boolean {
   const codings = codingsOf(headers)
   const isKnown = codings.length > 0 && codings.length <= MAX_CODINGS && codings.every((name) => DECODERS.has(name))
   return isKnown && status !== 206
 }
 
-/** The result has no body if that would be over `limit`. */
+/** The result has no body if the decompressed body would be over `limit`. */
 export async function decompressed(answer: Answered, limit: number): Promise<Answered> {
   if (!canDecompress(answer)) return answer
   let { body } = answer

@@ -17,7 +17,7 @@ export function partnerLedgerApi(context: CallContext & { signal: AbortSignal },
       signal: context.signal,
       timeoutMs: TIMEOUT_MS,
     })
-  const call =
+  const operation =
     <Name extends OperationName>(name: Name) =>
     async (message: object): Promise<Gives<Name>> => {
       const { response, answer } = await post(name, 'application/json', JSON.stringify(message))
@@ -25,15 +25,15 @@ export function partnerLedgerApi(context: CallContext & { signal: AbortSignal },
       return parseWith(OPERATIONS[name].gives, answer) as Gives<Name>
     }
   return {
-    offer: call('offer'),
-    cosignature: call('cosignature'),
-    question: call('question'),
-    answer: call('answer'),
-    search: call('search'),
-    lacking: call('lacking'),
-    held: call('held'),
-    history: call('history'),
-    recall: call('recall'),
+    offer: operation('offer'),
+    cosignature: operation('cosignature'),
+    question: operation('question'),
+    answer: operation('answer'),
+    search: operation('search'),
+    lacking: operation('lacking'),
+    held: operation('held'),
+    history: operation('history'),
+    recall: operation('recall'),
     async addCheckpoint(request) {
       const { response } = await post('add-checkpoint', 'text/plain', request)
       return { status: response.status, body: decodeText(response.body ?? new Uint8Array()) }

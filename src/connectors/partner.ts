@@ -1,4 +1,4 @@
-// Calling a partner's gateway, which push and pull links share: posting a batch, and the greeting.
+// Requests to a partner's gateway that push and pull links share: posting a batch, and the greeting.
 
 import type { JsonObject } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
@@ -10,7 +10,7 @@ import type { CallContext, LinkContext } from '../gateway/links/connector.js'
 import { isInside } from '../sovereignty/places.js'
 import { jwtFor } from './credential.js'
 
-/** A partner that answers at all answers an empty batch sooner than this. */
+/** A partner that is up answers an empty batch within this time. */
 const GREETING_TIMEOUT_MS = 10_000
 
 export interface Exchange {
@@ -46,7 +46,7 @@ export async function postBatch(
   return withTimeout(call, signal, clock, timeoutMs)
 }
 
-/** Asks who is there. Resolves with the partner's verified statement. Its errors never quote the partner. */
+/** Greets the partner, and resolves with its verified statement. The errors never quote the partner. */
 export async function greet(context: LinkContext, url: string, signal: AbortSignal): Promise<Greeting> {
   const { health } = context
   const headers = { [GREETS_EVERY]: String(GREETING_MS / 1000) }
@@ -64,7 +64,7 @@ export async function greet(context: LinkContext, url: string, signal: AbortSign
   return greeting
 }
 
-/** The same for `stampgate check`, which may quote the partner. Says what it found. */
+/** Greets the partner for `stampgate check`, and describes the result. These errors may quote the partner. */
 export async function probeGreeting(context: CallContext, url: string): Promise<string> {
   const { setup, clock } = context
   const answered = await postBatch(context, url, { body: '', timeoutMs: GREETING_TIMEOUT_MS })
@@ -97,7 +97,10 @@ export async function askLinks(context: CallContext, url: string): Promise<unkno
   return Array.isArray(answer.links) ? answer.links : []
 }
 
-/** What the partner says that it can do. Unlike a greeting, this works while its card here is out of date. */
+/**
+ * The features that the partner claims. They are not verified, so this works while our copy of its card is out of date.
+ * A partner without a signed greeting has none, and is still asked to erase what it was sent earlier.
+ */
 export async function askFeatures(context: CallContext, url: string, signal: AbortSignal): Promise<string[]> {
   const { response, answer } = await postBatch(context, url, { body: '', signal, timeoutMs: GREETING_TIMEOUT_MS })
   if (!Array.isArray(answer.results)) throw linkFailureOf(response, answer)
@@ -112,7 +115,7 @@ function statementIn({ statement }: JsonObject, peer: string): Greeting {
   )
 }
 
-/** Returns the time that the statement gives. */
+/** Verifies the statement and the partner's location. Returns the time in the statement. */
 function confirm({ peer, setup, clock }: CallContext, greeting: Greeting): number {
   const { location } = checkGreeting(greeting, peer, setup().id, setup().trust, clock.now())
   const agreed = setup().peer(peer).location

@@ -4,7 +4,10 @@ import type { CallContext } from '../gateway/links/connector.js'
 
 const PROBE_MS = 8000
 
-/** Any other method could be acted on. A server need not take HEAD, but a proxy's fault would meet every call. */
+/**
+ * Probes with HEAD, because a server could act on any other method. A server may refuse HEAD, so only a proxy's error
+ * fails the probe.
+ */
 export async function probeHead(url: string, { network, clock }: CallContext): Promise<AnswerHead> {
   const head = (signal: AbortSignal): Promise<AnswerHead> =>
     exchange(network, new URL(url), { method: 'HEAD', headers: {}, signal }, 0)

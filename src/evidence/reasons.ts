@@ -63,7 +63,7 @@ export function reasonFor(code: string): string {
   return REASONS.get(code) ?? code
 }
 
-/** What mends a refusal, for the gateway that has parked the envelope: if its peer refused, or if it did itself. */
+/** How to fix the refusal of a parked envelope. The remedy depends on whether the peer or this gateway refused. */
 const REMEDIES = {
   peer: new Map(
     Object.entries({

@@ -1,4 +1,4 @@
-// What has been seen of each peer: how its links fared, when it was last heard from, and what its clock read.
+// Tracks each peer's health: the state of its links, its last contact, and the drift of its clock.
 
 import { ensure } from '../base/collections.js'
 import { Refusal, reasonOf } from '../base/refusal.js'
@@ -9,22 +9,22 @@ import { GREETING_MS } from '../evidence/greeting.js'
 import type { Runtime } from './runtime.js'
 import type { Timekeeper } from './timekeeper.js'
 
-/** Where memory lasts, a contact that changes nothing else is stored only this often. */
+/** Unless the runtime hibernates, a contact that changes nothing else is stored only this often. */
 const SAVE_MS = 600_000
 
-/** The last outcome on one side of a link. */
+/** The last outcome of a link's sink on one shard, or of its connection. */
 export interface LinkObservation {
   via: string
   at: number
-  /** Without one, the link is up. */
+  /** Absent while the link is up. */
   error?: string
   /** Since when it has been up, or down. */
   since: number
-  /** Whether it is about a connection, and so holds until the next sighting. */
+  /** Whether this is about an open connection. Such an observation holds until the next one, and never goes stale. */
   lasting?: boolean
   /** Nothing is sent before this time, as the peer asked. */
   holdUntil?: number
-  /** Since when each failure may have been the doing of the envelope that was sent. */
+  /** Since when every failure may have been caused by the envelope that was sent. */
   suspectSince?: number
 }
 
@@ -34,19 +34,19 @@ interface Outage {
 }
 
 export interface Seen {
-  /** Under a shard's number for an outlet, or `ingress`, and the link's `via`. */
+  /** Keyed by `sideOf`: the shard's number for a sink, or `inlet` for a connection, and then the link's `via`. */
   links: Record<string, LinkObservation>
   contactAt?: number
-  /** When it last called us, and last had a socket. */
+  /** When the peer last made a request, and when it last had a socket. */
   calledAt?: number
   subscribedAt?: number
-  /** Within how many milliseconds it has promised to call again. */
+  /** The peer has promised its next greeting within this many milliseconds. */
   callsEvery?: number
   /** A key that it has signed with, and that is not on its card here. */
   strangeKey?: string
-  /** When it was last seen whether it has such a key. */
+  /** When `strangeKey` was last set or cleared. */
   keySeenAt?: number
-  /** Its clock less ours, in milliseconds. */
+  /** The peer's clock minus ours, in milliseconds. */
   drift?: number
 }
 
@@ -67,7 +67,8 @@ export class Health {
   ) {
     this.#seen = new Map(Object.entries(structuredClone(stored)))
     this.#savedAt = Math.max(0, ...[...this.#seen.values()].map(({ contactAt = 0 }) => contactAt))
-    // What an earlier run saw of a link says nothing of it now, unless that run is this one, asleep.
+    // An earlier process's observations are out of date, except for a `Retry-After`. After hibernation, only those
+    // about connections are.
     for (const { links } of this.#seen.values())
       for (const [side, { lasting, holdUntil }] of Object.entries(links))
         if (lasting || !(options.hibernates || holdUntil)) delete links[side]
@@ -81,7 +82,7 @@ export class Health {
     return new PeerHealth(peer, this.#seenOf(peer), this.options, (isNews) => this.#changed(isNews))
   }
 
-  /** Takes over what another replica has seen later than we have. How its links fare stays its own. */
+  /** Merges in what another replica has seen more recently. Observations of links are not shared between replicas. */
   learn(theirs: Record<string, Seen>): void {
     for (const [peer, { links: _, strangeKey, keySeenAt = 0, ...contact }] of Object.entries(theirs)) {
       const ours = this.#seenOf(peer)
@@ -90,7 +91,10 @@ export class Health {
     }
   }
 
-  /** What was noted while the clock was ahead would otherwise count as recent until that day came. */
+  /**
+   * Moves future times back to now. A time that was noted while the clock was ahead would otherwise count as recent for
+   * too long.
+   */
   dateNoLaterThanNow(): void {
     const now = this.options.clock.now()
     for (const seen of this.#seen.values()) {
@@ -128,7 +132,7 @@ export class PeerHealth {
     return this.seen.links[sideOf(via, shard)]
   }
 
-  /** `shard` is for an outlet. Without it, this is about a connection that stays open. */
+  /** Give `shard` for a sink. Without it, this is about a connection that stays open. */
   up(via: string, shard?: number): void {
     this.seen.contactAt = this.options.clock.now()
     this.#observe(via, shard, {})
@@ -146,7 +150,10 @@ export class PeerHealth {
       if (observation.via === via) delete this.seen.links[side]
   }
 
-  /** It has made an authenticated call. A partner's JWT tells its time, and its link's greeting when the next is due. */
+  /**
+   * The peer has made an authenticated request. `signedAt` is the time in its JWT, and `callsEvery` is how soon it
+   * promises to greet again.
+   */
   called(signedAt?: number, callsEvery?: number): void {
     const { seen } = this
     const isNews = seen.calledAt === undefined || (callsEvery ?? seen.callsEvery) !== seen.callsEvery
@@ -156,7 +163,7 @@ export class PeerHealth {
     this.changed(isNews)
   }
 
-  /** It has opened a socket, or closed one. */
+  /** The peer has opened a socket, or closed one. */
   subscribed(signedAt?: number): void {
     this.#sawJwt(signedAt)
     const isNews = this.seen.subscribedAt === undefined
@@ -164,7 +171,7 @@ export class PeerHealth {
     this.changed(isNews)
   }
 
-  /** Its clock read `theirs` at some moment between our `from` and now. */
+  /** The peer's clock read `theirs` at some moment between `from` and now, by our clock. */
   sawClock(theirs: number, signed: boolean, from: number = this.options.clock.now()): void {
     if (Number.isNaN(theirs)) return
     this.seen.drift = theirs - Math.min(Math.max(theirs, from), this.options.clock.now())
@@ -187,14 +194,14 @@ export class PeerHealth {
     this.checkCard()
   }
 
-  /** Throws while it has signed with a key that its card lacks, since nobody here knows where that key is. */
+  /** Throws if the peer has signed with a key that is not on its card, since that key's location is unknown. */
   checkCard(): void {
     const { strangeKey } = this.seen
     if (strangeKey === undefined || this.options.setup().trust.key(this.peer, strangeKey)) return
     throw new Refusal('unknown-key', notOnCard(this.peer, strangeKey), { retryAfter: 0 })
   }
 
-  /** A JWT may be minutes old, so it can bear the clock out but does not measure it. */
+  /** A JWT may be minutes old, so it can confirm that our clock is roughly right, but cannot measure drift. */
   #sawJwt(signedAt?: number): void {
     const { clock, timekeeper } = this.options
     if (signedAt !== undefined && this.#isPartner && Math.abs(signedAt - clock.now()) <= SKEW_MS)
@@ -220,7 +227,7 @@ export class PeerHealth {
       holdUntil,
       suspectSince,
     }
-    // Some errors give the time, and are no more news for that.
+    // Some errors contain a time. A change in the digits alone does not make an error new.
     const isNews = !before || before.error?.replace(/\d/g, '') !== error?.replace(/\d/g, '')
     if (isNews) log(error ? 'warn' : 'info', error ? 'link-down' : 'link-up', { peer: this.peer, via, error })
     this.changed(isNews || holdUntil !== undefined || suspectSince !== before?.suspectSince)

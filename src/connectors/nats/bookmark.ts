@@ -1,7 +1,9 @@
 // How far a stream has been read, what it removed unread, and which of its messages wait for their signer's card.
 import type { ConsumerInfo, StreamInfo } from '@nats-io/jetstream'
 
-/** Beyond this, the two nearest runs are joined. Reading the messages between them again yields only repeats. */
+/**
+ * Beyond this many runs, the two nearest are merged. Reading the messages between them again yields only duplicates.
+ */
 const MAX_RUNS = 256
 
 /** `count` of the messages numbered `first` to `last`. */
@@ -13,10 +15,10 @@ export interface Bookmark {
   stream: string
   /** Every message up to this number has been dealt with. */
   read: number
-  /** How many of the numbers after that had been removed before our first visit, and so are no loss. */
+  /** How many messages after `read` were already removed when we first read the stream. They do not count as lost. */
   neverSeen?: number
   setAside: Run[]
-  /** The cards and routes under which those were last tried. */
+  /** A hash of the cards and routes with which the messages in `setAside` were last tried. */
   triedUnder?: string
 }
 
@@ -26,7 +28,10 @@ export interface Loss {
   reason: string
 }
 
-/** Where to go on reading, and what was lost since `saved`. What a stream removed before our first visit is no loss. */
+/**
+ * Where to resume, and what was lost since `saved`. Messages removed before we first read the stream do not count as
+ * lost.
+ */
 export function resume(
   saved: Bookmark | undefined,
   { config, created, state }: StreamInfo,
@@ -50,7 +55,7 @@ export function resume(
   return { bookmark: { ...bookmark, neverSeen, read: Math.max(bookmark.read, removed) }, losses: [...losses, ...loss] }
 }
 
-/** `removed` is undefined if it is not known. `isShared` says that the stream also takes subjects that we do not read. */
+/** `removed` is undefined if it is not known. `isShared` says that the stream also has subjects that we skip. */
 export function removedUnread(
   removed: number | undefined,
   { neverSeen = 0 }: Bookmark,

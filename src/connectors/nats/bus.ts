@@ -1,4 +1,4 @@
-// One NATS peer: what it hears goes through admission, and what it is sent comes from the feed reader.
+// The link to one NATS hub. It submits the hub's messages for admission, and publishes the hub's feed.
 
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { NatsConnection } from '@nats-io/transport-node'
@@ -14,17 +14,17 @@ import type { EnvelopeSink, Ingress, Link, LinkContext } from '../../gateway/lin
 import type { Bookmark } from './bookmark.js'
 import { beforeRetry, Connection } from './connection.js'
 import { CoreListener } from './core.js'
-import { type BusMessage, DIALECTS, type Heard } from './dialect.js'
+import { type BusMessage, DIALECTS, type InboundMessage } from './dialect.js'
 import { brokerReason } from './errors.js'
 import { type ConsumerCallbacks, consume, type Stored } from './jetstream.js'
 import type { Received } from './listening.js'
 import { notifyBus } from './notify.js'
 import type { BusPlan } from './plan.js'
 import type { Hub, NatsConfig } from './settings.js'
-import { IMPORTED_BY, type Mailbox, NatsSink } from './sink.js'
+import { type BusHandle, IMPORTED_BY, NatsSink } from './sink.js'
 import { inspectPublishing, SHARED_STREAM } from './stream.js'
 
-export class Bus implements Link, Mailbox {
+export class Bus implements Link, BusHandle {
   readonly connection: Connection
   readonly gateway: string
   readonly config: NatsConfig
@@ -51,7 +51,7 @@ export class Bus implements Link, Mailbox {
       })
     this.#listener = new CoreListener({
       subjects,
-      admit: async (messages) => void (await this.#submit(messages.flatMap((message) => this.#hear(message) ?? []))),
+      admit: async (messages) => void (await this.#submit(messages.flatMap((message) => this.#fromBus(message) ?? []))),
       up: () => this.#up(),
       down: (reason) => this.#down(reason),
       dropped: (count) => this.#countDropped(count),
@@ -74,8 +74,8 @@ export class Bus implements Link, Mailbox {
     return notifyBus(this, notices)
   }
 
-  say(item: Outgoing): BusMessage | Promise<BusMessage> {
-    return DIALECTS[this.config.kind].say(item, this.#peer, this.context.setup(), this.ingress.aliases)
+  toBus(item: Outgoing): BusMessage | Promise<BusMessage> {
+    return DIALECTS[this.config.kind].toBus(item, this.#peer, this.context.setup(), this.ingress.aliases)
   }
 
   async stop(): Promise<void> {
@@ -104,7 +104,7 @@ export class Bus implements Link, Mailbox {
       }
       try {
         if (this.plan.subjects.length === 0) return await inspectPublishing(nats, this.plan).then(up)
-        await consume(nats, this.plan, this.#reading(up), signal)
+        await consume(nats, this.plan, this.#callbacks(up), signal)
       } catch (error) {
         if (!signal.aborted) this.#down(`Stream ${this.config.stream}: ${brokerReason(error)}`)
       }
@@ -112,7 +112,7 @@ export class Bus implements Link, Mailbox {
     }
   }
 
-  #reading(up: () => void): ConsumerCallbacks {
+  #callbacks(up: () => void): ConsumerCallbacks {
     const { peer, log } = this.context
     return {
       up,
@@ -137,11 +137,12 @@ export class Bus implements Link, Mailbox {
     }
   }
 
-  /** Returns those that wait for a card. Each is recorded as refused once, and not again when it is tried again. */
+  /** Returns the messages that must wait for a card. Each is recorded as refused only once, and not on retries. */
   async #admitStored(messages: Stored[], { read, setAside }: Bookmark, setup: Setup): Promise<Stored[]> {
     const items = messages.flatMap((message) => {
-      const heard = this.#hear(message)
-      // While some wait, `setup` decides, and not a reload that lands during this admission and would let these overtake.
+      const heard = this.#fromBus(message)
+      // While messages wait for a card, decide by `setup`. A reload during this admission would otherwise let these
+      // overtake them.
       return heard ? [{ message, heard, lack: setAside.length > 0 ? heard.lacksCard?.(setup) : undefined }] : []
     })
     const submitted = items.filter(({ message, lack }) => !lack || message.seq > read)
@@ -160,9 +161,9 @@ export class Bus implements Link, Mailbox {
     return items.filter(({ lack }) => lack).map(({ message }) => message)
   }
 
-  async #submit(heard: Heard[]): Promise<Result[]> {
+  async #submit(heard: InboundMessage[]): Promise<Result[]> {
     const aliases = heard.flatMap((each) => each.aliases ?? [])
-    // First, because a reply can come as soon as the envelope is out.
+    // Store the aliases first, because a reply can arrive as soon as the envelope has been sent on.
     if (aliases.length > 0) await this.ingress.keep({ aliases })
     const submissions = heard.map(({ body, encoding, heardAt, refusal }, index) => ({
       index,
@@ -181,14 +182,14 @@ export class Bus implements Link, Mailbox {
     }
   }
 
-  #hear(message: Received): Heard | undefined {
+  #fromBus(message: Received): InboundMessage | undefined {
     const { config, subjects } = this.plan
     const { subject } = message
     const isPlumbing = ['$', '_INBOX.', `${config.inbox_prefix ?? '_INBOX'}.`].some((prefix) =>
       subject.startsWith(prefix),
     )
     if (isPlumbing || !matchesTopic(subjects, subject) || importedBy(message) === this.gateway) return undefined
-    const heard = DIALECTS[config.kind].hear(message, this.#peer, this.context.setup())
+    const heard = DIALECTS[config.kind].fromBus(message, this.#peer, this.context.setup())
     return heard && { ...heard, heardAt: message.storedAt }
   }
 

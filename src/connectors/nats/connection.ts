@@ -1,4 +1,4 @@
-// One peer's connection to its broker, made again without end.
+// One hub's connection to its broker. It reconnects for ever.
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
 import {
   type ConnectionOptions,
@@ -22,7 +22,7 @@ export interface Access {
   seed?: string
 }
 
-/** The subjects that each connection was refused. The broker reports those apart from the publish. */
+/** The subjects that the broker denied to each connection. The broker reports a denial asynchronously. */
 const denials = new WeakMap<NatsConnection, Set<string>>()
 
 export function accessFor(config: NatsConfig, readFile: ReadFile): Access {
@@ -80,7 +80,7 @@ export async function deniedAmong(nats: NatsConnection, subjects: string[]): Pro
   await nats.flush()
   await nextTurn()
   const denied = denials.get(nats)
-  // A broker takes its own domain out of a subject before it checks the right.
+  // A broker removes its own domain from a subject before it checks permissions.
   const forms = (subject: string): string[] => [subject, subject.replace(/^\$JS\.[^.]+\.API\./, '$JS.API.')]
   return [...new Set(subjects)].filter((subject) => forms(subject).some((form) => denied?.delete(form)))
 }
@@ -103,7 +103,7 @@ export function beforeRetry(failures: number, signal: AbortSignal): Promise<void
 }
 
 export interface ConnectionEvents {
-  /** A stretch of unbroken connection begins. `signal` aborts when it ends. */
+  /** The connection is up, for the first time or again. `signal` aborts when it is lost. */
   up(nats: NatsConnection, signal: AbortSignal): void
   down(reason: string): void
 }
@@ -111,7 +111,7 @@ export interface ConnectionEvents {
 export class Connection {
   readonly #stopping = new AbortController()
   #nats?: NatsConnection
-  #stretch?: AbortController
+  #session?: AbortController
 
   constructor(
     private readonly access: Access,
@@ -122,14 +122,14 @@ export class Connection {
 
   /** Throws while there is no connection, so that nothing waits unseen in the client's buffer. */
   get live(): NatsConnection {
-    if (this.#nats && this.#stretch) return this.#nats
+    if (this.#nats && this.#session) return this.#nats
     throw new Refusal('broker-down', 'There is no connection to the broker. Check it, and the nats settings.')
   }
 
   async stop(): Promise<void> {
     this.#stopping.abort()
-    const nats = this.#stretch && this.#nats
-    this.#endStretch()
+    const nats = this.#session && this.#nats
+    this.#endSession()
     // Acks are still on their way out.
     await Promise.race([nats?.flush().catch(() => undefined), sleep(1000, undefined, { ref: false })])
     await this.#nats?.close()
@@ -148,11 +148,11 @@ export class Connection {
         if (signal.aborted) return await nats.close()
         failures = 1
         this.#nats = nats
-        this.#beginStretch(nats)
+        this.#beginSession(nats)
         void this.#follow(nats)
         throw (await nats.closed()) ?? new Refusal('broker-down', 'The connection closed.')
       } catch (error) {
-        this.#endStretch()
+        this.#endSession()
         if (!signal.aborted) this.events.down(brokerReason(error))
       }
       await beforeRetry(failures, signal)
@@ -162,22 +162,22 @@ export class Connection {
   async #follow(nats: NatsConnection): Promise<void> {
     for await (const status of nats.status()) {
       if (this.#stopping.signal.aborted) return
-      if (status.type === 'reconnect') this.#beginStretch(nats)
+      if (status.type === 'reconnect') this.#beginSession(nats)
       else if (status.type === 'disconnect') {
-        this.#endStretch()
+        this.#endSession()
         this.events.down('The broker went away.')
       }
     }
   }
 
-  #beginStretch(nats: NatsConnection): void {
-    this.#endStretch()
-    this.#stretch = new AbortController()
-    this.events.up(nats, this.#stretch.signal)
+  #beginSession(nats: NatsConnection): void {
+    this.#endSession()
+    this.#session = new AbortController()
+    this.events.up(nats, this.#session.signal)
   }
 
-  #endStretch(): void {
-    this.#stretch?.abort()
-    this.#stretch = undefined
+  #endSession(): void {
+    this.#session?.abort()
+    this.#session = undefined
   }
 }

@@ -3,7 +3,7 @@ import type { Msg, NatsConnection, Subscription } from '@nats-io/transport-node'
 import { matchesTopic } from '../../envelope/topic.js'
 import { beforeRetry } from './connection.js'
 import { notAllowed } from './errors.js'
-import { BATCH, type Listening } from './listening.js'
+import { BATCH, type ListenerCallbacks } from './listening.js'
 
 /** What waits in memory on core NATS, where the broker keeps nothing. */
 const MAX_WAITING = { messages: 100_000, bytes: 64 * 1_048_576 }
@@ -15,11 +15,11 @@ export class CoreListener {
   #draining?: Promise<void>
   #stopping = false
 
-  constructor(private readonly listening: Listening) {}
+  constructor(private readonly callbacks: ListenerCallbacks) {}
 
-  /** Subscribes until `signal` aborts. The link is down while a subject is denied, and that one is asked for again. */
+  /** Subscribes until `signal` aborts. While a subject is denied, the link is down and that subscription is retried. */
   listen(nats: NatsConnection, signal: AbortSignal): void {
-    const subjects = [...new Set(this.listening.subjects)]
+    const subjects = [...new Set(this.callbacks.subjects)]
     const active = new Map<string, Subscription>()
     const lacking = (): string[] => subjects.filter((subject) => active.get(subject)?.isClosed() ?? true)
     signal.addEventListener('abort', () => {
@@ -32,22 +32,22 @@ export class CoreListener {
           const isTaken = ({ subject: heard }: Msg): boolean =>
             subjects.find((each) => matchesTopic([each], heard) && !active.get(each)?.isClosed()) !== subject
           const callback = (error: Error | null, message: Msg): void =>
-            void (error || isTaken(message) || this.#hear(message))
+            void (error || isTaken(message) || this.#enqueue(message))
           active.set(subject, nats.subscribe(subject, { callback }))
         }
         await nats.flush()
         if (signal.aborted) return
-        if (lacking().length > 0) this.listening.down(notAllowed('subscribe', lacking()).message)
+        if (lacking().length > 0) this.callbacks.down(notAllowed('subscribe', lacking()).message)
         else {
           failures = 0
-          this.listening.up()
-          // A broker can withdraw a right later.
+          this.callbacks.up()
+          // A broker can withdraw a permission later.
           await Promise.race([...active.values()].map(({ closed }) => closed))
         }
         await beforeRetry(failures, signal)
       }
     }
-    // Only a broken connection throws, and that is reported and mended elsewhere.
+    // Only a broken connection throws. `Connection` reports that and reconnects.
     subscribe().catch(() => undefined)
   }
 
@@ -56,9 +56,9 @@ export class CoreListener {
     await this.#draining
   }
 
-  #hear(message: Msg): void {
+  #enqueue(message: Msg): void {
     if (this.#waiting.length >= MAX_WAITING.messages || this.#bytes > MAX_WAITING.bytes) {
-      this.listening.dropped(1)
+      this.callbacks.dropped(1)
       return
     }
     this.#waiting.push(message)
@@ -71,13 +71,13 @@ export class CoreListener {
     while (this.#waiting.length > 0) {
       const batch = this.#waiting.slice(0, BATCH)
       try {
-        await this.listening.admit(batch)
+        await this.callbacks.admit(batch)
       } catch {
         if (!this.#stopping) {
           await sleep(1000)
           continue
         }
-        this.listening.dropped(batch.length)
+        this.callbacks.dropped(batch.length)
       }
       for (const { data } of this.#waiting.splice(0, batch.length)) this.#bytes -= data.length
     }

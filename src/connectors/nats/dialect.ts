@@ -20,10 +20,10 @@ export interface BusMessage {
   data: Uint8Array
 }
 
-export interface Heard extends Omit<Submission, 'index'> {
+export interface InboundMessage extends Omit<Submission, 'index'> {
   /** Ids of this hub, each under a name that a reply may know it by. */
   aliases?: [alias: string, id: string][]
-  /** Why it cannot pass under this setup, if importing its signer would mend that. */
+  /** Why this message is refused under `setup`, if importing its signer's card would fix that. */
   lacksCard?(setup: Setup): Refusal | undefined
 }
 
@@ -32,9 +32,9 @@ export interface Dialect {
   subjects(topics: string[]): string[]
   /** The subjects that a route to this hub publishes on, for one of its topics. */
   publishedOn(topic: string, origins: string[]): string[]
-  /** Undefined for the hub's own business, which is passed over without a record. */
-  hear(message: BusMessage, peer: Hub, setup: Setup): Heard | undefined
-  say(item: Outgoing, peer: Hub, setup: Setup, aliases: Ingress['aliases']): BusMessage | Promise<BusMessage>
+  /** Returns undefined for the hub's internal traffic, which is skipped without a record. */
+  fromBus(message: BusMessage, peer: Hub, setup: Setup): InboundMessage | undefined
+  toBus(item: Outgoing, peer: Hub, setup: Setup, aliases: Ingress['aliases']): BusMessage | Promise<BusMessage>
 }
 
 export function routedTopics({ terms }: Setup, from: string): string[] {
@@ -47,7 +47,7 @@ const meridian: Dialect = {
   publishedOn: (topic, origins) =>
     origins.map((origin) => `federated.${origin.endsWith('*') ? '*' : originToken(origin)}.${topic}`),
 
-  hear({ subject, data }, peer, setup) {
+  fromBus({ subject, data }, peer, setup) {
     if (subject.startsWith('federated.') || !mayCrossBus(subject) || !isRouted(setup.terms, peer.id, subject))
       return undefined
     const envelope = attempt(() => protobufFields(data) as unknown as Envelope)
@@ -72,7 +72,7 @@ const meridian: Dialect = {
     }
   },
 
-  async say({ text }, _peer, setup, aliases) {
+  async toBus({ text }, _peer, setup, aliases) {
     const foreign = JSON.parse(text) as Envelope
     const local = await aliases([foreign.meta.correlation_id, foreign.meta.causation_id].flatMap((id) => id ?? []))
     const envelope = forBus(foreign, setup.id, (id) => local.get(id))
@@ -87,7 +87,7 @@ const myelin: Dialect = {
   publishedOn: (topic) =>
     myelinRoots(topic).map((root) => (topic === '>' ? `${root}.>` : topic.replace(/^[^.]+/, root))),
 
-  hear({ subject, data }, peer, setup) {
+  fromBus({ subject, data }, peer, setup) {
     const message = attempt(() => decode(data, 'json', setup.trust))
     if (message instanceof Refusal) return refused(data, message)
     if ('unsigned' in message || message.format !== 'myelin')
@@ -102,7 +102,7 @@ const myelin: Dialect = {
     }
   },
 
-  say: ({ text, topic }, peer, setup) => ({
+  toBus: ({ text, topic }, peer, setup) => ({
     subject: subjectOnHub(JSON.parse(text) as MyelinEnvelope, topic, peer, setup),
     data: utf8(text),
   }),
@@ -114,6 +114,6 @@ function myelinRoots(topic: string): string[] {
 
 export const DIALECTS: Record<'meridian' | 'myelin', Dialect> = { meridian, myelin }
 
-function refused(data: Uint8Array, refusal: Refusal): Heard {
+function refused(data: Uint8Array, refusal: Refusal): InboundMessage {
   return { body: data, encoding: 'json', refusal: refusal.toJSON() }
 }

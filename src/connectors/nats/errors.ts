@@ -1,4 +1,4 @@
-// A broker's failures in our own words. Its text can quote a message, so none of it is repeated.
+// Describes a broker's failures. The broker's own text can quote a message, so it is never repeated.
 import { JetStreamApiCodes, JetStreamApiError } from '@nats-io/jetstream'
 import { PermissionViolationError } from '@nats-io/transport-node'
 import { Refusal } from '../../base/refusal.js'

@@ -45,16 +45,16 @@ export interface ConsumerCallbacks {
 export async function consume(
   nats: NatsConnection,
   plan: BusPlan,
-  reading: ConsumerCallbacks,
+  callbacks: ConsumerCallbacks,
   signal: AbortSignal,
 ): Promise<void> {
   const { manager, info, consumer } = await inspectStream(nats, plan)
   const isShared = isSharedStream(info, plan)
-  if (isShared) reading.shared()
-  const { bookmark, losses } = resume(await reading.bookmark(), info, consumer, isShared)
-  await reading.save(bookmark, losses)
+  if (isShared) callbacks.shared()
+  const { bookmark, losses } = resume(await callbacks.bookmark(), info, consumer, isShared)
+  await callbacks.save(bookmark, losses)
   const deliveries = await rewind(manager, plan, consumer, bookmark.read)
-  await new StreamReader(manager, plan, reading, bookmark, isShared, info.state.last_seq).run(deliveries, signal)
+  await new StreamReader(manager, plan, callbacks, bookmark, isShared, info.state.last_seq).run(deliveries, signal)
 }
 
 class StreamReader {
@@ -62,16 +62,19 @@ class StreamReader {
   readonly #removals: Removals
   /** Batches and ticks take turns. */
   #turn: Promise<unknown> = Promise.resolve()
-  /** Whether the broker had more for us after the last message. Until then, what it skips is on other subjects. */
+  /**
+   * Whether the broker had more messages for us after the last one. If not, the numbers that it skips are on other
+   * subjects.
+   */
   #isBehind = false
 
   constructor(
     private readonly manager: JetStreamManager,
     private readonly plan: BusPlan,
-    private readonly reading: ConsumerCallbacks,
+    private readonly callbacks: ConsumerCallbacks,
     private bookmark: Bookmark,
     private readonly isShared: boolean,
-    /** The last number that the stream gave out while we were away. */
+    /** The stream's last sequence number when this reader started. */
     private readonly awayThrough: number,
   ) {
     this.#stream = plan.config.stream as string
@@ -84,17 +87,17 @@ class StreamReader {
     const stop = (): void => messages.stop()
     let ticks = 0
     const tick = async (): Promise<void> => {
-      await this.#retrySetAside(this.reading.intake(), signal)
+      await this.#retrySetAside(this.callbacks.intake(), signal)
       if (++ticks % TICKS_PER_CATCH_UP === 0 || this.bookmark.read < this.awayThrough) await this.#catchUp()
     }
     const timer = setInterval(() => this.#inTurn(tick).catch(stop), TICK_MS)
     signal.addEventListener('abort', stop)
-    this.reading.up()
+    this.callbacks.up()
     try {
       const batch: JsMsg[] = []
       let expected = deliveries + 1
       for await (const message of signal.aborted ? [] : messages) {
-        // One was lost on the way. The broker would send it again after those behind it, so start over.
+        // A delivery was lost in transit. The broker would redeliver it after later messages, so start over.
         if (message.info.deliverySequence !== expected++) return
         if (batch.push(message) < BATCH && messages.getReceived() > messages.getProcessed()) continue
         await this.#inTurn(() => this.#take(batch, signal))
@@ -115,7 +118,7 @@ class StreamReader {
   }
 
   async #take(batch: JsMsg[], signal: AbortSignal): Promise<void> {
-    const intake = this.reading.intake()
+    const intake = this.callbacks.intake()
     await this.#retrySetAside(intake, signal)
     const fresh: Stored[] = []
     const gaps: Gap[] = []
@@ -134,7 +137,7 @@ class StreamReader {
     await this.#save({ read, neverSeen, setAside, triedUnder: intake.version }, loss)
   }
 
-  /** The part of a gap in which messages of ours may have been. */
+  /** The part of a gap that may have held messages for us. */
   #unwatched(after: number, before: number): Gap {
     return [after, this.#isBehind || !this.isShared ? before : Math.min(before, this.awayThrough + 1)]
   }
@@ -188,7 +191,7 @@ class StreamReader {
 
   async #save(change: Partial<Bookmark>, losses: Loss[]): Promise<void> {
     this.bookmark = { ...this.bookmark, ...change }
-    await this.reading.save(this.bookmark, losses)
+    await this.callbacks.save(this.bookmark, losses)
   }
 }
 
@@ -210,8 +213,8 @@ function storedFrom({ seq, subject, data }: Stored, headers: () => Stored['heade
 }
 
 /**
- * Leaves the consumer just after `read` with nothing outstanding, and returns how many deliveries it has made. Making
- * it anew is the only way to have outstanding messages again before newer ones.
+ * Positions the consumer just after `read` with no acks outstanding, and returns its count of deliveries. Recreating
+ * the consumer is the only way to get unacknowledged messages again before newer ones.
  */
 async function rewind(
   manager: JetStreamManager,

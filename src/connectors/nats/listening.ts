@@ -7,12 +7,12 @@ export interface Received {
   subject: string
   data: Uint8Array
   headers?: MsgHdrs
-  /** When a stream took it in. */
+  /** When the stream stored it. */
   storedAt?: number
 }
 
-/** What either way of listening needs of its bus. */
-export interface Listening {
+/** What the core NATS listener needs of its bus. */
+export interface ListenerCallbacks {
   subjects: string[]
   /** Resolves once the messages are committed or refused. Rejects if they could not be decided on. */
   admit(messages: Received[]): Promise<void>

@@ -1,4 +1,4 @@
-// A Myelin hub's bus: which subject an envelope may take there, and which refusals an import can mend.
+// For a Myelin hub: which subject an envelope is published on, and which refusals importing a card can fix.
 import type { Refusal } from '../../base/refusal.js'
 import type { Hop } from '../../chain/chain.js'
 import { verifyChain } from '../../chain/verify.js'
@@ -11,8 +11,8 @@ import { speakersFor } from '../../terms/routing.js'
 import { destinations, noRoute } from '../../terms/terms.js'
 import type { Hub } from './settings.js'
 
-/** A stamp names no key, so that of a re-keyed signer shows as a wrong signature. */
-const MENDED_BY_A_CARD = [
+/** A Myelin stamp names no key, so a signer that has changed its key shows as a wrong signature. */
+const FIXED_BY_A_CARD = [
   'unknown-principal',
   'untrusted-hub',
   'key-not-valid',
@@ -20,7 +20,10 @@ const MENDED_BY_A_CARD = [
   'stamp-signature-invalid',
 ]
 
-/** Nobody has signed the subject, so it is used only where the hub's `import` agrees. Otherwise the topic is. */
+/**
+ * The subject that the sender asks for is unsigned, so it is used only if the hub's `import` allows it. The default is
+ * the topic.
+ */
 export function subjectOnHub(envelope: MyelinEnvelope, topic: string, hub: Hub, setup: Setup): string {
   const isImported = (subject?: string): subject is string => matchesTopic(hub.import ?? [], subject ?? '') && !!subject
   const asked = askedSubject(envelope)
@@ -29,7 +32,8 @@ export function subjectOnHub(envelope: MyelinEnvelope, topic: string, hub: Hub, 
 
   const fit = subjectFit(envelope, addressee)
   if (fit === 'fits' && isImported(asked)) return asked
-  // A hub that imports a sender's subjects takes that sender's tasks, in the tasks of its own principal alone.
+  // A hub that imports a sender's subjects also gets that sender's tasks, but only on its own principal's task
+  // subjects.
   const own = speakersFor(addressee, setup).peers.includes(hub.id) ? taskSubject(envelope, addressee) : undefined
   const [principal, stack] = envelope.source.replace('did:mf:agent.', '').split('.')
   if (own && [own, topic, `federated.${principal}.${stack}.${envelope.type}`].some(isImported)) return own
@@ -39,7 +43,7 @@ export function subjectOnHub(envelope: MyelinEnvelope, topic: string, hub: Hub, 
 /** Why this message cannot pass until its signer is imported, or is named as an origin. */
 export function lacksCard(message: Message, from: string, { trust, terms }: Setup): Refusal | undefined {
   const { fault } = verifyChain(message, trust)
-  if (fault) return MENDED_BY_A_CARD.includes(fault.code) ? fault : undefined
+  if (fault) return FIXED_BY_A_CARD.includes(fault.code) ? fault : undefined
   const { format, topic, policy, hops } = message
   const routing = { from, origin: (hops[0] as Hop).identity, format, topic, policy }
   return destinations(terms, routing).length === 0 ? noRoute(routing) : undefined

@@ -42,7 +42,10 @@ async function trySubscribing(nats: NatsConnection, subjects: string[]): Promise
   if (denied.length > 0) throw notAllowed('subscribe', denied)
 }
 
-/** Each of `outgoing` lists the subjects that one routed topic may be published on. Returns whether we read a shared stream. */
+/**
+ * Each of `outgoing` lists the subjects that one routed topic may be published on. Returns whether we read a shared
+ * stream.
+ */
 async function tryJetStream(nats: NatsConnection, plan: BusPlan, outgoing: string[][]): Promise<boolean> {
   const { stream, domain } = plan.config
   const inStream = (error: unknown): never => {

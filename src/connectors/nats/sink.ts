@@ -10,20 +10,20 @@ import { brokerFailure } from './errors.js'
 import type { NatsConfig } from './settings.js'
 import { managerOf } from './stream.js'
 
-/** Marks what a gateway put on the bus, so that it does not take it off again. */
+/** Marks the messages that a gateway published, so that it does not import them again. */
 export const IMPORTED_BY = 'Stampgate-Imported-By'
 
 const MESSAGE_ID = 'Nats-Msg-Id'
 const TOO_LARGE = 10_054
 
-type Letter = Outgoing & BusMessage
+type OutboundMessage = Outgoing & BusMessage
 
-/** What an outlet needs of its bus. */
-export interface Mailbox {
+/** What the sink needs of its bus. */
+export interface BusHandle {
   gateway: string
   connection: Connection
   config: NatsConfig
-  say(item: Outgoing): BusMessage | Promise<BusMessage>
+  toBus(item: Outgoing): BusMessage | Promise<BusMessage>
 }
 
 export class NatsSink implements EnvelopeSink {
@@ -32,16 +32,16 @@ export class NatsSink implements EnvelopeSink {
   /** Whether the broker may hold envelopes that were never settled here. */
   #inDoubt = true
 
-  constructor(private readonly mailbox: Mailbox) {}
+  constructor(private readonly bus: BusHandle) {}
 
   async send(items: Outgoing[], _follows: boolean, signal: AbortSignal): Promise<Report> {
-    const { mailbox } = this
-    const letters = await Promise.all(items.map(async (item) => ({ ...item, ...(await mailbox.say(item)) })))
+    const { bus } = this
+    const messages = await Promise.all(items.map(async (item) => ({ ...item, ...(await bus.toBus(item)) })))
     const settlement: Settlement = { proof: 'nats', delivered: [], refused: [] }
     try {
-      await (mailbox.config.stream
-        ? this.#persist(mailbox, letters, settlement, signal)
-        : broadcast(mailbox, letters, settlement))
+      await (bus.config.stream
+        ? this.#persist(bus, messages, settlement, signal)
+        : broadcast(bus, messages, settlement))
       return { settlements: [settlement] }
     } catch (failure) {
       this.#inDoubt = true
@@ -51,28 +51,28 @@ export class NatsSink implements EnvelopeSink {
 
   /** One at a time, because a later publish could overtake one that a change of leader loses. */
   async #persist(
-    { connection, gateway, config }: Mailbox,
-    letters: Letter[],
+    { connection, gateway, config }: BusHandle,
+    messages: OutboundMessage[],
     settlement: Settlement,
     signal: AbortSignal,
   ): Promise<void> {
     const manager = await managerOf(connection.live, config.domain)
     const streams = new Map<string, string | undefined>()
-    for (const { subject } of letters)
+    for (const { subject } of messages)
       if (!streams.has(subject)) streams.set(subject, await streamFor(manager, subject))
-    const stored = this.#inDoubt ? await alreadyStored(manager, streams, letters) : new Set()
+    const stored = this.#inDoubt ? await alreadyStored(manager, streams, messages) : new Set()
     this.#inDoubt = false
 
     const client = manager.jetstream()
-    for (const letter of letters) {
-      const { subject, data, position } = letter
+    for (const message of messages) {
+      const { subject, data, position } = message
       signal.throwIfAborted()
       try {
         if (!streams.get(subject)) settlement.refused.push([position, 'no-route'])
         else {
-          if (!stored.has(letter))
+          if (!stored.has(message))
             await client.publish(subject, data, {
-              msgID: idOf(letter),
+              msgID: idOf(message),
               headers: marked(gateway),
               timeout: 2000,
               retries: 1,
@@ -81,7 +81,8 @@ export class NatsSink implements EnvelopeSink {
         }
       } catch (error) {
         settlement.refused.push([position, refusalCode(error)])
-        // The batch ends here. Otherwise, after a crash, this one would pass for stored because a later one is.
+        // End the batch here. After a crash, `alreadyStored` would otherwise count this envelope as stored because a
+        // later one is.
         return
       }
     }
@@ -89,9 +90,13 @@ export class NatsSink implements EnvelopeSink {
 }
 
 /** Core NATS acknowledges nothing. The answer to a flush shows only that the broker has read what came before. */
-async function broadcast({ connection, gateway }: Mailbox, letters: Letter[], settlement: Settlement): Promise<void> {
+async function broadcast(
+  { connection, gateway }: BusHandle,
+  messages: OutboundMessage[],
+  settlement: Settlement,
+): Promise<void> {
   const nats = connection.live
-  const sent = letters.filter(({ subject, data, position }) => {
+  const sent = messages.filter(({ subject, data, position }) => {
     try {
       nats.publish(subject, data, { headers: marked(gateway) })
       return true
@@ -110,7 +115,7 @@ async function broadcast({ connection, gateway }: Mailbox, letters: Letter[], se
   }
 }
 
-/** The code to park an envelope under. An error that may pass is thrown on. */
+/** The code to park an envelope with. Rethrows an error that may be temporary. */
 function refusalCode(error: unknown): string {
   if (error instanceof InvalidArgumentError && error.message.includes('max_payload')) return 'envelope-too-large'
   if (error instanceof JetStreamApiError && error.status === 400)
@@ -131,20 +136,20 @@ async function streamFor(manager: JetStreamManager, subject: string): Promise<st
 async function alreadyStored(
   manager: JetStreamManager,
   streams: Map<string, string | undefined>,
-  letters: Letter[],
-): Promise<Set<Letter>> {
-  const stored = new Set<Letter>()
+  messages: OutboundMessage[],
+): Promise<Set<OutboundMessage>> {
+  const stored = new Set<OutboundMessage>()
   for (const [subject, stream] of streams) {
     const last = stream && (await manager.streams.getMessage(stream, { last_by_subj: subject }))
-    const onSubject = letters.filter((letter) => letter.subject === subject)
-    const reached = last ? onSubject.findIndex((letter) => idOf(letter) === last.header?.get(MESSAGE_ID)) : -1
-    for (const letter of onSubject.slice(0, reached + 1)) stored.add(letter)
+    const onSubject = messages.filter((message) => message.subject === subject)
+    const reached = last ? onSubject.findIndex((message) => idOf(message) === last.header?.get(MESSAGE_ID)) : -1
+    for (const message of onSubject.slice(0, reached + 1)) stored.add(message)
   }
   return stored
 }
 
-/** It names the place in the feed too, so that a replay is not taken for the delivery that it repeats. */
-function idOf({ digest, cursor }: Letter): string {
+/** The id includes the cursor, so that the broker does not drop a replay as a duplicate of the first delivery. */
+function idOf({ digest, cursor }: OutboundMessage): string {
   return `${digest}.${cursor}`
 }
 

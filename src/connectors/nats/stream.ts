@@ -15,7 +15,7 @@ import { deniedAmong } from './connection.js'
 import { notAllowed } from './errors.js'
 import type { BusPlan } from './plan.js'
 
-/** Every call of the API turns this down, so sending it tries the right and does nothing. */
+/** The JetStream API rejects this body, so sending it tests the permission and has no effect. */
 const NOT_A_REQUEST = '{'
 
 export function managerOf(nats: NatsConnection, domain?: string): Promise<JetStreamManager> {

@@ -13,7 +13,7 @@ export const pull: Connector<{ pull_from: string }, { from: string; keys: string
   delivers: false,
   reachesGateway: true,
   describe: ({ pull_from }) => `pull from ${redacted(pull_from)}`,
-  // A socket is what tells the sender where we are, so a change to our keys ends it at once.
+  // The socket's key proves our location to the sender, so a change to our keys replaces the link at once.
   plan: ({ pull_from }, { id, trust }) => ({
     from: pull_from,
     keys: trust.keys(id).map((key) => `${key.id} ${key.revokedAt}`),

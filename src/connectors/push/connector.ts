@@ -1,4 +1,4 @@
-// `push_to`: batches posted to another gateway, delivered only on its verified receipt.
+// `push_to`: posts batches to another gateway. An envelope counts as delivered only with a verified receipt.
 
 import { Refusal } from '../../base/refusal.js'
 import { failureOf, linkFailureOf, redacted } from '../../client/http.js'
@@ -50,7 +50,7 @@ async function askToErase(
   const body = JSON.stringify({ requests })
   const headers = { 'content-type': 'application/json' }
   const { response, answer } = await postBatch(context, to, { path: '/v1/erasures', headers, body, signal })
-  // A gateway's own "no such call", and not a proxy's.
+  // The gateway itself, and not a proxy, says that it has no such route.
   if (answer.code === 'not-found') return unable(erasures)
   if (response.status !== 200) throw linkFailureOf(response, answer)
   const answers = erasureAnswers.safeParse(answer).data?.answers

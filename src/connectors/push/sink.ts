@@ -7,32 +7,43 @@ import type { PartnerStore } from '../../gateway/calls/claims.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
 import { settlementsOf } from '../../gateway/delivery/settle.js'
 import { type EnvelopeSink, type LinkContext, type Report, refusedAs } from '../../gateway/links/connector.js'
-import { compareNotes, Runs } from '../../gateway/witnessing/exchange.js'
+import { Runs, requeueLost } from '../../gateway/witnessing/exchange.js'
 import type { PartnerLedgerApi } from '../../gateway/witnessing/ledger-api.js'
 import { greet, postBatch } from '../partner.js'
 
 const MAX_DEPTH = 4
 
-/** Content goes only this soon after the partner has last signed for where it is, in a statement or a receipt. */
+/** Content is sent only within this time after the partner last proved its location, by a statement or a receipt. */
 const FRESH_MS = 500
 
-/** A statement that ends sooner than this is waited out, since the partner is about to switch keys. */
+/** If a statement expires this soon, the partner is about to switch keys, and the sink waits for the switch. */
 const MARGIN_MS = 1000
 
 export class PushSink implements EnvelopeSink {
   readonly patienceMs = MAX_BACKOFF_MS
   readonly capacity: EnvelopeSink['capacity']
-  /** As of the last greeting. A partner that does not name its store may have another one after each start. */
+  /**
+   * The partner's store, as of the last greeting. If the partner does not name its store, each start counts as a new
+   * one.
+   */
   store?: PartnerStore
-  /** The store whose losses have been put back in line. Another must not be sent anything new before its own have. */
+  /**
+   * The store whose lost envelopes have been queued again. Any other store must be checked before it gets new
+   * envelopes.
+   */
   #comparedStore?: string
   #lastBatch = ''
   readonly #compared = new Runs()
-  /** Both by `Clock.elapsed`: until when content may go unasked, and how far receipts can extend that. */
+  /**
+   * Both by `Clock.elapsed`: until when content may be sent without a new greeting, and how far receipts can extend
+   * that.
+   */
   #freshUntil = 0
   #greetedUntil = 0
 
-  /** `feed` is given for the envelopes of a shard, which wait for any that the partner has lost. */
+  /**
+   * `feed` is given for a shard's envelopes, which must wait behind any that the partner has lost. Calls do not wait.
+   */
   constructor(
     protected readonly context: LinkContext,
     protected readonly url: string,
@@ -53,7 +64,7 @@ export class PushSink implements EnvelopeSink {
       }
       const token = greeting.store ?? greeting.run
       this.store = token === undefined ? undefined : { token, isChecked: greeting.store !== undefined }
-      if (await this.#compare(greeting.run)) continue
+      if (await this.#requeueLost(greeting.run)) continue
       this.#comparedStore = greeting.store
       this.#greetedUntil = askedAt + Math.min(holdsMs - MARGIN_MS, GREETING_MS / 2)
       this.#freshUntil = Math.min(clock.elapsed() + FRESH_MS, this.#greetedUntil)
@@ -75,20 +86,20 @@ export class PushSink implements EnvelopeSink {
         ...(forStore && { [FOR_STORE]: forStore }),
       })
     } catch (error) {
-      // Whoever answers next may be someone else.
+      // Greet again before the next batch, because another server may answer at this URL.
       this.#freshUntil = this.#greetedUntil = 0
       throw error
     }
   }
 
-  /** Returns whether that took so long that the greeting is no longer fresh. */
-  async #compare(run?: string): Promise<boolean> {
+  /** Queues again what a restarted partner has lost. Returns whether that took so long that the greeting is stale. */
+  async #requeueLost(run?: string): Promise<boolean> {
     const { context, feed } = this
     if (!feed || run === undefined || this.#compared.has(run)) return false
     const startedAt = context.clock.elapsed()
     const [own, { shard, partner }] = [context.ownLedgerApi(), feed]
-    await compareNotes(own, partner, shard, context.clock).catch(async (error: unknown) => {
-      // Only a loss that is known holds envelopes up. Any other is searched for later.
+    await requeueLost(own, partner, shard, context.clock).catch(async (error: unknown) => {
+      // Only a known loss blocks new envelopes. Otherwise the search runs later.
       if ((await own.search({ shard })).urgent) throw error
     })
     this.#compared.add(run)
@@ -106,7 +117,7 @@ export class PushSink implements EnvelopeSink {
     this.#lastBatch = batch
     const { response, answer, sentAt } = await postBatch(this.context, this.url, { body, headers, signal }).catch(
       (error: unknown) => {
-        // A line too slow for a full batch must still make progress, and so must one whose proxy hangs up on it.
+        // Send smaller batches, in case the connection is too slow for a full batch, or a proxy hangs up on one.
         if (!signal.aborted) this.#shrink(body.length)
         throw error
       },
@@ -129,7 +140,10 @@ export class PushSink implements EnvelopeSink {
     }
   }
 
-  /** A proxy on the way may have a lower limit than the gateway behind it, and may have it raised. */
+  /**
+   * A proxy may have a lower limit than the gateway behind it. That has its own code, because an operator can raise the
+   * limit.
+   */
   #tooLarge([first, second]: Outgoing[], bytes: number, byProxy: boolean): Report {
     this.#shrink(bytes)
     if (!first || second) return { settlements: [], cutOff: true }

@@ -1,4 +1,4 @@
-// Calls go to a partner as batches of their own, beside the backlog's.
+// Sends calls to a partner in batches of their own, so that they never wait for the backlog.
 import { linkFailureOf } from '../../client/http.js'
 import type { FailureNotice } from '../../evidence/call-failure.js'
 import type { CallTransport } from '../../gateway/links/connector.js'

@@ -1,4 +1,4 @@
-// `service`: an HTTP server that answers calls, and need know nothing of envelopes.
+// `service`: an HTTP server that answers calls. It does not have to know about envelopes.
 import { redacted } from '../../client/http.js'
 import { url } from '../../config/schema.js'
 import type { Connector, LinkContext } from '../../gateway/links/connector.js'

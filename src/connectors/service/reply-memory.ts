@@ -21,8 +21,8 @@ export interface ReplyShare {
 }
 
 /**
- * Replies are read side by side while they fit the budget. Past it they finish one at a time, and the rest of each
- * waits in its connection. Only bytes that have arrived count, so a service that is silent holds nothing.
+ * Replies are read concurrently while they fit the budget. Over the budget they finish one at a time, and the unread
+ * bytes wait in their connections. Only bytes that have arrived count, so a silent service holds no memory.
  */
 export class ReplyMemory {
   #held = 0

@@ -1,4 +1,4 @@
-// Makes a request of a service, and hands its response in as the reply.
+// Sends a call's request to a service over HTTP, and submits the response as the reply.
 
 import { fromBase64 } from '#primitives'
 import { wait } from '../../base/clock.js'
@@ -107,7 +107,7 @@ export class ServiceTransport implements CallTransport {
       MAX_PAYLOAD_BYTES,
     )
     share.complete()
-    // A small compressed body may hold the largest one.
+    // A small compressed body may expand to the largest payload.
     if (sent.body?.length && canDecompress(sent)) await share.add(MAX_PAYLOAD_BYTES)
     const answer = await decompressed(sent, MAX_PAYLOAD_BYTES)
     const target = { topic: envelope.meta.topic, path, query, service: this.url }
@@ -120,7 +120,7 @@ export class ServiceTransport implements CallTransport {
     const reply = answer.body && attempt(() => createReply(request, item.digest, answer))
     let code: string | undefined =
       reply instanceof Refusal && reply.code !== 'envelope-too-large' ? 'reply-invalid' : 'reply-too-large'
-    // The service has acted, so its answer is worth keeping while the store is away.
+    // The service has already acted, so keep its response and retry while the store is unavailable.
     for (; reply && !(reply instanceof Refusal); await wait(clock, BUSY_MS)) {
       const admitted = await this.shard
         .admit([{ index: 0, body: JSON.stringify(reply), encoding: 'json' }])

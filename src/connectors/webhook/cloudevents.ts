@@ -9,7 +9,9 @@ import { payloadOf } from '../../envelope/stamped/signing.js'
 import type { Envelope } from '../../envelope/stamped/types.js'
 import { NEVER } from '../../sovereignty/policy.js'
 
-/** What CloudEvents itself names, which a plain attribute of the same name must not be taken for. */
+/**
+ * The attribute names that CloudEvents defines. A publisher's plain attribute must not be mistaken for one of these.
+ */
 const CONTEXT = new Set([
   'id',
   'source',
@@ -54,7 +56,9 @@ export function cloudEvent(message: Message<AnyEnvelope>): { headers: Record<str
 
 type Values = Record<string, string | undefined>
 
-/** For what the publisher did not give. One that gave an event without a time meant it to have none. */
+/**
+ * Defaults for the attributes that the publisher did not give. If it gave an event without a time, no time is added.
+ */
 function contextOf({ messageId, topic, hops, publishedAt }: Message, attributes: Attributes): Values {
   const time = 'ce-id' in attributes || publishedAt === undefined ? undefined : isoTime(publishedAt)
   return { specversion: '1.0', id: messageId, source: hops[0]?.identity, type: topic, time }
@@ -74,7 +78,10 @@ function factsOf({ topic, hops, digest, derivedFrom, policy }: Message): Values 
   }
 }
 
-/** An attribute is a `ce-` header where it can be, and never one of the `reserved`. The rest share one header. */
+/**
+ * Each attribute becomes a `ce-` header if it can and its name is not `reserved`. The other attributes share one
+ * header.
+ */
 function attributeHeaders(attributes: Attributes, reserved: string[]): Record<string, string> {
   const headers: Record<string, string> = {}
   const rest: [string, string][] = []
@@ -94,7 +101,7 @@ function ceHeaders(values: Values): Record<string, string> {
   )
 }
 
-/** Some SDKs percent-encode and some do not, so only a header that is left alone reads the same to each. */
+/** Some SDKs percent-encode and some do not, so only a value that is sent unchanged reads the same in all of them. */
 function asItStands(value: string): string {
   return HEADER_TEXT.test(value) ? value : percentEncoded(value)
 }

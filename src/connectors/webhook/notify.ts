@@ -34,7 +34,7 @@ async function notifyOf(
   const [{ clock, network }, { digest, origin }] = [context, notice]
   const body = JSON.stringify({ type: 'erased', ...notice })
   const headers = {
-    // Under an id of its own, or a receiver would drop it as a repeat of the envelope.
+    // The notice needs its own id. Otherwise a receiver would drop it as a duplicate of the envelope.
     ...(await signatureHeaders(secrets, `erased-${digest}${origin ? `-${origin}` : ''}`, clock.now(), body)),
     authorization: `Bearer ${jwtFor(context)}`,
     'content-type': NOTICE_TYPE,
@@ -44,6 +44,6 @@ async function notifyOf(
   const answer = await withTimeout(ask, outer, clock)
   const { status } = answer
   if (status === 408 || status === 429 || (status > 501 && status < 505)) throw linkFailureOf(answer)
-  // A handler that fails on it is asked again rarely, and keeps no other notice waiting.
+  // Any other failure counts as unsupported. That notice is then retried rarely, and blocks no other notice.
   return { digest, confirmations: [], code: status >= 200 && status < 300 ? undefined : 'erasure-unsupported' }
 }

@@ -17,7 +17,7 @@ export type WebhookSettings = z.output<z.ZodObject<typeof webhookSettings>> & { 
 export interface WebhookPlan {
   url: string
   format: (typeof WEBHOOK_FORMATS)[number]
-  /** In base64. Each signs every call. */
+  /** In base64. Every request is signed with each secret. */
   secrets: string[]
   concurrency: number
 }

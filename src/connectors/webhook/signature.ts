@@ -1,4 +1,4 @@
-// Signing by Standard Webhooks: HMAC-SHA256 over a call's id, time and body.
+// Signs requests as Standard Webhooks specifies: HMAC-SHA256 over the request's id, time and body.
 import { concatBytes } from '@noble/hashes/utils.js'
 import { fromBase64, toBase64, utf8 } from '#primitives'
 import { Refusal } from '../../base/refusal.js'

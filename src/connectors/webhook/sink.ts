@@ -63,7 +63,7 @@ export class WebhookSink implements EnvelopeSink {
     if (REFUSES.has(status)) return refusedAs('webhook-refused', item)
     if (TOO_LARGE.has(status)) return refusedAs('envelope-too-large', item)
     const failure = linkFailureOf(response)
-    // With a proxy's status, or a time to come back at, a hub says that the trouble is its own.
+    // A proxy's status or a `Retry-After` points to trouble at the hub, and not in this envelope.
     const isCrash = status >= 500 && !isProxyFault(status) && failure.retryAfter === undefined
     return { settlements: [], failure, suspect: isCrash ? LIKELY_THE_ENVELOPE : LIKELY_THE_HUB }
   }
@@ -74,10 +74,12 @@ export class WebhookSink implements EnvelopeSink {
   }
 }
 
-/** For a call without an answer. One that never reached the hub cannot have failed for what it held. */
+/**
+ * The likely cause of a request that got no response. If it never reached the hub, the envelope cannot be the cause.
+ */
 function suspicionOf(error: unknown): Suspicion | undefined {
   if (!(error instanceof Error)) return undefined
-  // The hub took the call and then dropped it, as one does whose handler crashes.
+  // The hub accepted the connection and then dropped it, as happens when its handler crashes.
   if (['ECONNRESET', 'EPIPE'].includes((error as { code?: string }).code ?? '')) return LIKELY_THE_ENVELOPE
   // Workers have one message for a connection that was dropped and one that was refused.
   const isSilence = error instanceof Refusal ? error.code === 'timeout' : /connection lost/i.test(error.message)

@@ -1,4 +1,4 @@
-// What each of a hub's subscriptions may have taken, and which of them have yet to be told of its erasure.
+// Records what each of a hub's subscriptions may have received, and which of them still need the notice of an erasure.
 import { matchesTopic } from '../../envelope/topic.js'
 import type { Erasure, FeedItem, Untold } from '../../store/records.js'
 import type { Transaction } from '../commit/transaction.js'
@@ -6,13 +6,15 @@ import type { Transaction } from '../commit/transaction.js'
 /** The name that all of a hub's subscribers without one share. */
 export const UNNAMED = ''
 
-/** A hub may have thousands of names, which must not make one large row. */
+/** Consumers are stored in pages of this size, because a hub may have thousands of names. */
 const PER_NOTE = 64
 
 /** A subscription that has had more patterns than this counts as taking all topics. */
 const MAX_PATTERNS = 32
 
-/** All sockets that one subscription has had, taken together. It errs towards more. */
+/**
+ * The union of all the sockets that one subscription has had. It may overstate what was sent, but never understates it.
+ */
 export interface ConsumerState {
   name: string
   topics?: string[]
@@ -77,7 +79,9 @@ export function withClosed(
   })
 }
 
-/** A request is sent out of turn, wherever a socket began, and a reply never goes to a socket. */
+/**
+ * A call's request bypasses the feed, so it may reach a socket that started after it. A reply never goes to a socket.
+ */
 export function mayHaveTaken(
   { topics, from, to, openAt }: ConsumerState,
   { position, call }: FeedItem,

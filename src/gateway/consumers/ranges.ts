@@ -1,10 +1,10 @@
-// Which parts of a feed a hub's sockets were really sent. An ack for earlier sockets counts only within those.
+// Records which ranges of a feed a hub's sockets were sent. An ack for earlier sockets counts only within those ranges.
 import { matchesTopic } from '../../envelope/topic.js'
 import type { OpenRange, PeerState, SentRange } from '../../store/state.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Session } from './session.js'
 
-/** A subscriber asks soon after its socket has closed, so only the latest are kept. */
+/** A subscriber acknowledges soon after it reconnects, so only this many of the latest ranges are kept. */
 const KEPT = 16
 
 export function wasSent(ranges: SentRange[], position: number, topic: string): boolean {
@@ -17,12 +17,15 @@ export function rangeOf({ start, position, topics }: Session): SentRange {
   return { topics, from: start, to: position }
 }
 
-/** Whether a socket that began so is written down as open. A full list may have had to let it go. */
+/** Whether this range is recorded as open. A full list counts as yes, since the range may have been evicted from it. */
 export function isBegun({ reading }: PeerState, begun: OpenRange): boolean {
   return reading.length >= KEPT || reading.some((open) => isSameReader(open, begun) && open.from <= begun.from)
 }
 
-/** A crash leaves no word of how far a socket got, so where it began is written down before it is sent anything. */
+/**
+ * Records where a socket starts, before it is sent anything. After a crash, nothing else shows what it may have
+ * received.
+ */
 export function beginRange(tx: Transaction, peer: string, begun: OpenRange): void {
   const { reading } = tx.peer(peer)
   if (reading.some((open) => isSameReader(open, begun) && open.from <= begun.from)) return
@@ -40,7 +43,9 @@ export function endRange(tx: Transaction, peer: string, ended: SentRange & OpenR
     Object.assign(tx.editPeer(peer), { reading, sent })
 }
 
-/** The chosen of the open stretches, for whose sockets all that can be said is that they got no further than the feed. */
+/**
+ * The chosen open ranges, each extended to the end of the feed. That is the most that their sockets can have been sent.
+ */
 export function atMost(
   { reading, tail }: PeerState,
   isChosen: (open: OpenRange) => boolean,

@@ -8,13 +8,15 @@ export interface Socket {
   /** Sockets that are sent the same page get the same array, so a runtime may encode it once. */
   send(frames: readonly string[]): void
   close(code: number, reason: string): void
-  /** Ends it without waiting for what it has not read. */
+  /** Ends the connection at once, without flushing what the subscriber has not read. */
   abort(): void
   /** The bytes waiting in our memory. Where that cannot be known, all unacknowledged bytes count. */
   buffered?(): number
-  /** Asks for a sign of life. */
+  /** Sends a heartbeat. */
   probe(): void
-  /** Milliseconds since the last came, or 0 if this socket cannot be expected to give any. */
+  /**
+   * Milliseconds since the subscriber was last heard from, or 0 if this socket cannot be expected to answer heartbeats.
+   */
   silentFor(): number
   /** Keeps the session for after hibernation. */
   save?(session: Session): void
@@ -28,7 +30,7 @@ export interface Session {
   bearer?: Bearer
   topics?: string[]
   name?: string
-  /** The position that it began after, and the last that was read for it. */
+  /** The socket started after `start`. `position` is the last position that was read for it. */
   start: number
   position: number
   /** Where the backlog ends, until the `live` frame has been sent. */
@@ -39,7 +41,10 @@ export interface Session {
   positions: number[]
   sizes: number[]
   unackedBytes: number
-  /** When it last took something off our hands, or was last given something with none waiting. */
+  /**
+   * When the subscriber last read or acknowledged something, or was last sent something while it had nothing
+   * outstanding.
+   */
   progressAt: number
   takesCalls?: boolean
   /** For a partner that pulls: what it can do, and the token of its store. */
@@ -51,7 +56,7 @@ export interface Session {
   proven?: boolean
   /** Whether it is a gateway that has acknowledged something without a receipt. */
   owesReceipt?: boolean
-  /** How far it has acknowledged for earlier sockets. */
+  /** How far it has acknowledged envelopes that earlier sockets were sent. */
   caughtUpTo?: number
 }
 

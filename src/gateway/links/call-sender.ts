@@ -1,4 +1,5 @@
-// Sends one peer's requests, replies and failures over its link, each as soon as it is there. None waits for another.
+// Sends one peer's call requests, replies and failure notices over its link. Each goes as soon as it is queued, and
+// none waits for another.
 
 import { inRuns } from '../../base/collections.js'
 import { latest } from '../../base/latest.js'
@@ -13,11 +14,12 @@ import type { CallTransport } from './connector.js'
 
 const RETRY_MS = 250
 
-/** While a call is out, a Durable Object is woken this often, so that it is not evicted. */
+/** While a call is in flight, a Durable Object is woken this often, so that it is not evicted. */
 const KEEP_AWAKE_MS = 5000
 
-/** Trying again within a call's time will not mend these. */
-const LASTING = /^(unauthenticated|unknown-key|key-revoked|peer-removed|location-mismatch|clock-skew|greeting-invalid)$/
+/** Failures that a retry before the call's timeout will not fix. */
+const PERMANENT_FAILURES =
+  /^(unauthenticated|unknown-key|key-revoked|peer-removed|location-mismatch|clock-skew|greeting-invalid)$/
 
 export interface CallSenderOptions extends Pick<Runtime, 'clock' | 'log' | 'wakeIn'> {
   peer: string
@@ -30,12 +32,14 @@ export interface CallSenderOptions extends Pick<Runtime, 'clock' | 'log' | 'wake
 }
 
 export class CallSender {
-  /** The positions, and the digests of failures, that are in hand or are resting after a failed try. */
-  readonly #taken = new Set<number | string>()
-  /** Positions that may have reached the peer. So may any up to `#inherited`, which an earlier run could have sent. */
+  /** Feed positions, and digests of failure notices, that are being sent or are waiting for a retry. */
+  readonly #inProgress = new Set<number | string>()
+  /**
+   * Positions that may have reached the peer. An earlier process may also have sent any position up to `#inherited`.
+   */
   readonly #sent = new Set<number>()
   readonly #inherited: number
-  readonly #out = new Set<Promise<unknown>>()
+  readonly #inFlight = new Set<Promise<unknown>>()
   readonly #aborts = new Set<AbortController>()
   #isAborted = false
   readonly #dispatch = latest(() => this.#dispatchNew())
@@ -48,7 +52,7 @@ export class CallSender {
   }
 
   get dueIn(): number {
-    return this.#out.size > 0 || this.#taken.size > 0 ? KEEP_AWAKE_MS : Number.POSITIVE_INFINITY
+    return this.#inFlight.size > 0 || this.#inProgress.size > 0 ? KEEP_AWAKE_MS : Number.POSITIVE_INFINITY
   }
 
   /** A partner's store is unknown until it has answered a greeting. */
@@ -59,12 +63,12 @@ export class CallSender {
 
   kick(): void {
     const { calls = [], failures = [] } = this.options.state()
-    if (this.#stopping || this.#taken.size + calls.length + failures.length === 0) return
+    if (this.#stopping || this.#inProgress.size + calls.length + failures.length === 0) return
     const live = new Set([...calls, ...failures.map(({ digest }) => digest)])
-    for (const set of [this.#taken, this.#sent] as Set<number | string>[])
+    for (const set of [this.#inProgress, this.#sent] as Set<number | string>[])
       for (const each of set) if (!live.has(each)) set.delete(each)
-    if (calls.some((position) => !this.#taken.has(position))) this.#run([], this.#dispatch())
-    const untold = failures.filter(({ digest }) => !this.#taken.has(digest))
+    if (calls.some((position) => !this.#inProgress.has(position))) this.#run([], this.#dispatch())
+    const untold = failures.filter(({ digest }) => !this.#inProgress.has(digest))
     if (untold.length > 0)
       this.#run(
         untold.map(({ digest }) => digest),
@@ -72,7 +76,7 @@ export class CallSender {
       )
   }
 
-  /** Gives the calls that are out `graceMs` to come back. */
+  /** Gives the sends in flight `graceMs` to finish, and then aborts them. */
   async stop(graceMs: number): Promise<void> {
     this.#stopping = true
     this.#endClaims()
@@ -80,18 +84,18 @@ export class CallSender {
       this.#isAborted = true
       for (const each of this.#aborts) each.abort()
     })
-    while (this.#out.size > 0) await Promise.all(this.#out)
+    while (this.#inFlight.size > 0) await Promise.all(this.#inFlight)
     cancel()
   }
 
-  /** If the work fails, what it had in hand is tried again in a moment. */
-  #run(inHand: (number | string)[], work: Promise<unknown>): void {
-    for (const each of inHand) this.#taken.add(each)
-    const done = work.catch(() => this.#retry(inHand)).finally(() => this.#out.delete(done))
-    this.#out.add(done)
+  /** Marks `keys` as in progress. If `work` fails, they are retried after a short wait. */
+  #run(keys: (number | string)[], work: Promise<unknown>): void {
+    for (const each of keys) this.#inProgress.add(each)
+    const done = work.catch(() => this.#retry(keys)).finally(() => this.#inFlight.delete(done))
+    this.#inFlight.add(done)
   }
 
-  /** One signal for all would have hundreds of listeners. */
+  /** Gives each send its own signal, because a shared signal would have hundreds of listeners. */
   #abortable<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
     const abort = new AbortController()
     if (this.#isAborted) abort.abort()
@@ -99,18 +103,18 @@ export class CallSender {
     return work(abort.signal).finally(() => this.#aborts.delete(abort))
   }
 
-  #retry(inHand: (number | string)[], afterMs = RETRY_MS): void {
+  #retry(keys: (number | string)[], afterMs = RETRY_MS): void {
     this.options.clock.after(afterMs, () => {
-      for (const each of inHand) this.#taken.delete(each)
+      for (const each of keys) this.#inProgress.delete(each)
       this.kick()
     })
   }
 
   async #dispatchNew(): Promise<void> {
     const { transport, outbox, claims, peer } = this.options
-    const positions = (await outbox.callWindow(peer)).filter((position) => !this.#taken.has(position))
+    const positions = (await outbox.callWindow(peer)).filter((position) => !this.#inProgress.has(position))
     if (positions.length === 0 || this.#stopping) return
-    for (const position of positions) this.#taken.add(position)
+    for (const position of positions) this.#inProgress.add(position)
     try {
       await this.#abortable(async (signal) => transport.greet?.(signal))
       const items = await outbox.forCalls(peer, positions)
@@ -137,10 +141,10 @@ export class CallSender {
     if (cutOff) this.#retry(positions, 0)
   }
 
-  /** Fails the calls that a lasting refusal has kept from ever leaving. It rejects if any are left to try again. */
+  /** After a permanent failure, fails the calls that were never sent. Rejects if any calls are left to retry. */
   async #giveUp(positions: number[], failure: unknown): Promise<void> {
     const { peer, log } = this.options
-    if (!(failure instanceof Refusal && LASTING.test(failure.code))) throw failure
+    if (!(failure instanceof Refusal && PERMANENT_FAILURES.test(failure.code))) throw failure
     const unsent = positions.filter((position) => position > this.#inherited && !this.#sent.has(position))
     if (unsent.length > 0) log('warn', 'call-not-sent', { peer, error: reasonOf(failure) })
     await this.#refuse(unsent, failure.code)

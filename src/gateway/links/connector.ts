@@ -1,4 +1,4 @@
-// A connector is one way to reach a peer: its settings, its outlet, its inlet and its probe.
+// A connector is one way to reach a peer. It defines its settings, how to send and receive, and a probe for `check`.
 
 import type { Clock } from '../../base/clock.js'
 import type { Network } from '../../client/network.js'
@@ -21,31 +21,33 @@ import type { PartnerLedgerApi } from '../witnessing/ledger-api.js'
 export type ReadFile = (path: string) => string
 
 export interface Connector<Settings = unknown, Plan = unknown> extends LinkKind<Settings> {
-  /** All that a link is made from, as plain data. It may throw. A link is replaced when its plan changes. */
+  /** Returns everything that a link depends on, as plain data, or throws. A link is replaced when its plan changes. */
   plan(peer: Peer & Settings, setup: Setup, readFile: ReadFile): Plan
-  /** No fault in a link may escape it: each is reported to `health`, and tried again. */
+  /** A link must catch its own failures, report each to `health`, and retry. */
   open(plan: Plan, context: LinkContext): Link
-  /** For `stampgate check`: tries what the link would do, and delivers nothing. It says what it found, or throws why not. */
+  /**
+   * For `stampgate check`: tests the link without delivering anything. Returns what it found, or throws the failure.
+   */
   probe(plan: Plan, context: CallContext): Promise<string>
 }
 
 export interface Link {
-  /** Asked once for each shard, if the connector delivers. */
+  /** Called once for each shard, if the connector delivers envelopes. */
   sink?(shard: number): EnvelopeSink
-  /** The same, if it carries calls. */
+  /** Called once for each shard, if the connector carries calls. */
   transport?(shard: ShardIngress): CallTransport
-  /** Tells a hub of erasures, if the connector delivers. Answers are in the order of the notices. It throws if the hub is away. */
+  /** Sends notices of erasures to a hub. Answers are in the order of the notices. Throws if the hub is unreachable. */
   notify?(notices: ErasureNotice[], signal: AbortSignal): Promise<ErasureAnswer[]>
-  /** Asks a partner's gateway to erase. It throws if the partner is away. */
+  /** Asks a partner's gateway to erase envelopes. Throws if the partner is unreachable. */
   askToErase?(erasures: PendingErasure[], signal: AbortSignal): Promise<ErasureAnswer[]>
-  /** Asks a partner's gateway out of turn, for its time. */
+  /** Greets a partner's gateway now, outside the schedule, to learn its time. */
   greet?(signal: AbortSignal): Promise<unknown>
-  /** A partner's gateway, as a log and as a witness. */
+  /** The partner's API for witnessing and recovery. */
   ledgerApi?: PartnerLedgerApi
   stop?(): Promise<unknown>
 }
 
-/** What it takes to call a peer. */
+/** What a link needs to make an HTTP request to a peer. */
 export interface CallContext {
   peer: string
   setup(): Setup
@@ -60,25 +62,25 @@ export interface LinkContext extends CallContext {
   nextTurn(): Promise<void>
   /** Settles once the link that this one replaces has stopped. */
   predecessor: Promise<unknown>
-  /** Only where shard 0 is, so that a gateway takes each peer's envelopes in once. */
+  /** Present only in the process that runs shard 0, so that the gateway receives each peer's envelopes once. */
   ingress?: Ingress
-  /** The peer is back, so outlets need not sit out their wait. */
+  /** Reports that the peer is reachable again, so that senders cut their backoff short. */
   hurry(): void
-  /** A partner's gateway has answered a greeting, and named its run. */
+  /** Reports that a partner has answered a greeting. `run` changes whenever the partner restarts. */
   greeted(run: string, features?: string[]): void
-  /** The token of our own store. It is known only where shard 0 is. */
+  /** The token of our own store. Only the process that runs shard 0 knows it. */
   storeToken(): string | undefined
-  /** This gateway's, towards the peer. */
+  /** This gateway's ledger API, as this peer may use it. */
   ownLedgerApi(): PartnerLedgerApi
   /** Aborts when the gateway stops. */
   signal: AbortSignal
 }
 
-/** Where a link hands in what comes from its peer. */
+/** How a link submits what it receives from its peer. */
 export interface AdmissionApi {
   /** Resolves once the peer's envelopes are committed or refused. */
   admit(submissions: Submission[], forStore?: string): Promise<{ results: Result[]; receipts: Receipt[] }>
-  /** Requests that the peer was handed will get no reply. */
+  /** Reports that these call requests, which were sent to the peer, will get no reply. */
   fail(notices: FailureNotice[]): Promise<void>
 }
 
@@ -86,15 +88,18 @@ export interface ShardIngress extends AdmissionApi {
   index: number
 }
 
-/** For whichever shards. */
+/** Routes each submission to its shard. */
 export interface Ingress extends AdmissionApi {
-  /** Erases what the peer asks for, if it may, and returns the answers. */
+  /** Carries out the erasure requests that the peer is entitled to make, and returns an answer to each. */
   erase(requests: ErasureRequest[]): Promise<ErasureAnswer[]>
-  /** The link's own note, as it was last kept. */
+  /** The link's own state, as `keep` last stored it. */
   note<T>(): Promise<T | undefined>
   /** The hub's own ids for these aliases. */
   aliases(aliases: string[]): Promise<Map<string, string>>
-  /** Stores these in one commit. `dropped` counts messages that were lost before they could be admitted, exactly or not. */
+  /**
+   * Stores these in one commit. `dropped` counts messages that were lost before admission, and `isInexact` says that
+   * this count may be wrong.
+   */
   keep(what: {
     note?: unknown
     aliases?: [alias: string, id: string][]
@@ -103,13 +108,16 @@ export interface Ingress extends AdmissionApi {
   }): Promise<void>
 }
 
-/** What a batch came to. Whatever no settlement covers is sent again: at once, or with `failure` after a wait. */
+/**
+ * The outcome of a batch. Envelopes that no settlement covers are sent again: after a backoff if there is a `failure`,
+ * and otherwise at once.
+ */
 export interface Report {
   settlements: Settlement[]
   failure?: unknown
-  /** The failure may be this envelope's alone. */
+  /** Set if this envelope, and not an outage, may have caused the failure. */
   suspect?: Suspicion
-  /** The batch never reached the peer, so those in flight behind it cannot land. */
+  /** The batch never reached the peer, so the peer cannot commit the later batches that are in flight. */
   cutOff?: boolean
 }
 
@@ -118,35 +126,38 @@ export function refusedAs(code: string, { position }: Outgoing): Report {
 }
 
 export interface Suspicion {
-  /** The envelope is parked under this if others pass. */
+  /** The envelope is parked with this code if the peer accepts a later envelope. */
   code: string
-  /** Whose doing such a failure usually is. Where that is the peer's, others are tried much later and more rarely. */
+  /** The usual cause of such a failure. If it is the peer, later envelopes are tried much later and more rarely. */
   likely: 'envelope' | 'peer'
 }
 
 /** Hands envelopes to a peer. */
 export interface EnvelopeSink {
   /**
-   * The largest batch, and how many may be in flight at once without losing their order. With `lanes` above 1, that
-   * many topics go side by side, one envelope at a time.
+   * `count` and `bytes` limit a batch. `depth` is how many batches may be in flight without losing their order. With
+   * `lanes` above 1, that many topics are sent concurrently, each one envelope at a time.
    */
   capacity: { count: number; bytes: number; depth: number; lanes?: number }
   /** The longest `Retry-After` that is honoured. */
   patienceMs: number
-  /** Resolves once the far end is known to be where it should. Asked before content is read, and now and then. */
+  /** Resolves once the peer's location is confirmed. Called before content is read, and periodically when idle. */
   greet?(signal: AbortSignal): Promise<void>
-  /** `follows` says that the previous batch is still unsettled, and must land first. A throw settles nothing. */
+  /**
+   * `follows` says that the previous batch is still in flight, and the peer must commit that batch first. If this
+   * throws, no envelope is settled.
+   */
   send(items: Outgoing[], follows: boolean, signal: AbortSignal): Promise<Report>
 }
 
-/** Hands calls to a peer. Any number of sends may be out at once. */
+/** Sends calls to a peer. Any number of sends may be in flight at once. */
 export interface CallTransport extends Pick<EnvelopeSink, 'greet'> {
   capacity: { count: number; bytes: number }
-  /** Whether the peer acts on a request, and so must never be sent one twice. */
+  /** Whether the peer executes requests itself. Such a peer must never be sent a request twice. */
   isFinal?: boolean
-  /** Otherwise the partner's store, as of its last greeting. */
+  /** For a partner's gateway: its store, as of its last greeting. */
   readonly store?: PartnerStore
-  /** As an outlet's. `forStore` is the token of the partner's store that the requests are for. */
+  /** Like `EnvelopeSink.send`. `forStore` is the token of the partner's store that the requests are meant for. */
   send(items: Outgoing[], follows: boolean, signal: AbortSignal, forStore?: string): Promise<Report>
   tell?(notices: FailureNotice[], signal: AbortSignal): Promise<void>
 }

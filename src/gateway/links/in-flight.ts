@@ -1,12 +1,13 @@
-// The memory that all links' calls hold, which a large envelope for many destinations would otherwise multiply.
+// Limits the memory that the requests of all links hold together. Without a limit, a large envelope would be in memory
+// once for each of its destinations.
 import type { Clock } from '../../base/clock.js'
 
 const BUDGET_BYTES = 16 * 1_048_576
 
-/** A call of up to this size is not counted, and never waits. */
-export const SMALL_CALL_BYTES = 65_536
+/** A request of up to this size is not counted, and never waits. */
+export const SMALL_REQUEST_BYTES = 65_536
 
-/** A call counts for no longer than this, so that destinations which hang cannot keep the room from the others. */
+/** A request is counted for at most this long, so that destinations which hang cannot block the others. */
 const COUNTS_FOR_MS = 2000
 
 export class InFlight {
@@ -19,9 +20,9 @@ export class InFlight {
     return this.#bytes >= BUDGET_BYTES
   }
 
-  /** Counts `bytes` until the call ends. */
-  add(bytes: number, call: Promise<unknown>): void {
-    if (bytes <= SMALL_CALL_BYTES) return
+  /** Counts `bytes` against the budget until the request ends. */
+  add(bytes: number, request: Promise<unknown>): void {
+    if (bytes <= SMALL_REQUEST_BYTES) return
     let counted = bytes
     this.#bytes += counted
     const release = (): void => {
@@ -31,10 +32,10 @@ export class InFlight {
       for (const wake of this.#waiting.splice(0)) wake()
     }
     const cancel = this.clock.after(COUNTS_FOR_MS, release)
-    call.then(release, release)
+    request.then(release, release)
   }
 
-  /** Resolves when a call has stopped counting. Another may have taken its room by then. */
+  /** Resolves when a request is no longer counted. Another request may have used the freed memory by then. */
   released(): Promise<void> {
     return new Promise((resolve) => this.#waiting.push(resolve))
   }

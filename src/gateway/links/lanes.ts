@@ -1,5 +1,5 @@
-// Sends different topics side by side, each in its own order. A topic that fails waits by itself, and only a later
-// envelope of that same topic can show that its first should be parked.
+// Sends different topics concurrently, and keeps the order within each. A failing topic holds up no other topic. Its
+// first envelope is parked only if the peer accepts a later envelope of the same topic.
 
 import type { Outgoing, Page } from '../delivery/feed.js'
 import type { Runtime } from '../runtime.js'
@@ -10,33 +10,38 @@ import { backoffAfter, waitAskedIn } from './retry.js'
 /** The queue is read no further while this many topics are waiting. */
 const MAX_LANES = 10_000
 
-/** After a retry that fails, so that a peer which is down is not called once for each of thousands of topics. */
+/**
+ * The pause after a failed retry, so that a peer which is down does not get a request for each of thousands of topics.
+ */
 const BETWEEN_RETRIES_MS = 250
 
 export interface LanesOptions extends Pick<Runtime, 'clock' | 'nextTurn'>, Pick<Line, 'send' | 'settle'> {
-  /** How many topics may have a call out. */
+  /** How many topics may have a request in flight. */
   width: number
   patienceMs: number
   /** A page of up to `count` queued envelopes. */
   read(after: number, count: number): Promise<Page>
   hasMore(after: number): boolean
-  mayCall(): boolean
+  maySend(): boolean
   up(): void
   down(failure: unknown): void
 }
 
-/** One topic's queue. It holds only positions, since each envelope is decided on again just before it goes. */
+/** One topic's queue. It holds only positions, because policy is checked again just before each envelope is sent. */
 interface Lane {
   topic: string
   positions: number[]
   overtaking?: Overtaking
-  /** While its first envelope fails. Times are by `Clock.elapsed`, and `answers` is the peer's count at the last try. */
+  /**
+   * Set while the lane's first envelope fails. Times are by `Clock.elapsed`. `answers` is the value of `#answers` at
+   * the last attempt.
+   */
   trouble?: { since: number; retryAt: number; holdUntil: number; answers: number }
 }
 
 export class Lanes {
   readonly #lanes = new Map<string, Lane>()
-  /** A lane is in one of these three. The first two take turns in order. */
+  /** Each lane is in exactly one of these three sets. Ready and failing lanes are served in the order of insertion. */
   readonly #ready = new Set<Lane>()
   readonly #failing = new Set<Lane>()
   readonly #busy = new Set<Lane>()
@@ -44,7 +49,7 @@ export class Lanes {
   #retryAt = 0
   /** How many envelopes the peer has taken or refused. */
   #answers = 0
-  /** One that concerns every topic. It ends the drain. */
+  /** A failure that concerns every topic. It ends the drain. */
   #failure?: { failure: unknown }
   #wake?: () => void
 
@@ -59,7 +64,7 @@ export class Lanes {
     return this.#failing.size > 0
   }
 
-  /** There may be more to send than when the drain last looked. */
+  /** Makes a paused drain look for new work. */
   wake(): void {
     this.#wake?.()
   }
@@ -69,13 +74,13 @@ export class Lanes {
     for (const { trouble } of this.#failing) if (trouble) trouble.retryAt = trouble.holdUntil
   }
 
-  /** Resolves, or throws, only when no call is out. */
+  /** Resolves, or throws, only when no request is in flight. */
   async drain(): Promise<void> {
-    const { width, mayCall } = this.options
+    const { width, maySend } = this.options
     if (this.#lanes.size === 0) this.#readTo = 0
     this.#failure = undefined
     for (;;) {
-      const hasRoom = !this.#failure && this.#busy.size < width && mayCall()
+      const hasRoom = !this.#failure && this.#busy.size < width && maySend()
       const lane = hasRoom && this.#nextLane()
       if (lane) void this.#run(lane)
       else if (hasRoom && this.#canRead) await this.#readOn().catch((failure: unknown) => this.#failAll(failure))
@@ -89,7 +94,7 @@ export class Lanes {
     return this.#lanes.size < MAX_LANES && this.options.hasMore(this.#readTo)
   }
 
-  /** Retries may hang, so they leave one call for the topics that work. */
+  /** Retries may hang, so one slot is always left for the topics that work. */
   get #mayRetry(): boolean {
     return this.hasTrouble && [...this.#busy].filter(({ trouble }) => trouble).length < this.options.width - 1
   }
@@ -162,7 +167,10 @@ export class Lanes {
     up()
   }
 
-  /** Forgets, on the way, those that have been delivered out of turn, have expired, or are otherwise gone. */
+  /**
+   * The lane's first envelope after `after`. Drops positions that are no longer queued, such as those already delivered
+   * or expired.
+   */
   async #next({ positions }: Lane, after: number): Promise<Outgoing | undefined> {
     for (;;) {
       const index = positions.findIndex((each) => each > after)
@@ -176,7 +184,10 @@ export class Lanes {
     }
   }
 
-  /** The failure counts as the peer's too, unless other topics have been answered since this one last failed. */
+  /**
+   * Schedules the lane's retry. The link is also reported as down, unless the peer has answered for another topic since
+   * this lane last failed.
+   */
   #holdBack(lane: Lane, report: Report): void {
     const { clock, patienceMs, down } = this.options
     const now = clock.elapsed()
@@ -190,7 +201,7 @@ export class Lanes {
     else down(report.failure)
   }
 
-  /** Of several, the one that asks for the longest wait stands. */
+  /** Of several failures, keeps the one with the longest `Retry-After`. */
   #failAll(failure: unknown): void {
     if (!this.#failure || waitAskedIn({ failure }) > waitAskedIn(this.#failure)) this.#failure = { failure }
   }

@@ -1,4 +1,4 @@
-// Drains one peer's queue into an outlet, in order, and tries again without end.
+// Sends one peer's queue to a sink, in order, and retries for ever.
 
 import { sum } from '../../base/collections.js'
 import { CALL_TIMEOUT_MS } from '../../client/http.js'
@@ -9,14 +9,14 @@ import type { Outbox } from '../delivery/outbox.js'
 import type { PeerHealth } from '../health.js'
 import type { Runtime } from '../runtime.js'
 import type { EnvelopeSink, Report } from './connector.js'
-import { type InFlight, SMALL_CALL_BYTES } from './in-flight.js'
+import { type InFlight, SMALL_REQUEST_BYTES } from './in-flight.js'
 import { Lanes } from './lanes.js'
 import { type Line, Overtaking } from './overtaking.js'
 import { backoffAfter, waitAskedIn } from './retry.js'
 import type { UnderWay } from './under-way.js'
 
-/** A Worker's invocation has only so many calls, so a long drain goes on at the next tick. */
-const CALLS_PER_TICK = 400
+/** A Worker's invocation may make only so many requests, so a long drain continues at the next tick. */
+const REQUESTS_PER_TICK = 400
 
 /** A Durable Object that is idle for 10 s forgets what it has in memory. */
 const STAY_AWAKE_MS = 8000
@@ -35,7 +35,7 @@ export interface LinkSenderOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 
   state(): Pick<PeerState, 'tail' | 'queued' | 'lacked'>
 }
 
-interface Flight {
+interface SentBatch {
   items: Outgoing[]
   report: Promise<Report>
 }
@@ -44,12 +44,15 @@ export class LinkSender {
   #abort = new AbortController()
   #running?: Promise<void>
   #drainedTo = -1
-  /** What the peer had been found to lack when the queue was last read from its start. */
+  /**
+   * The value of `PeerState.lacked` when the queue was last read from its start. A change means that lost envelopes
+   * were queued again.
+   */
   #lacked?: PeerState['lacked']
   /** By `Clock.elapsed`. */
   #retryAt = 0
   #greetAt = 0
-  #calls = 0
+  #requests = 0
   readonly #line: Line = {
     next: (after) => this.#next(after),
     send: (item, signal) => this.#send([item], false, signal).report,
@@ -57,7 +60,7 @@ export class LinkSender {
   }
   readonly #overtaking: Overtaking
   readonly #lanes?: Lanes
-  /** Whether the failure that ends this drain may be one envelope's doing. */
+  /** Whether a single envelope may have caused the failure that ends this drain. */
   #isSuspect = false
   #stopping = false
 
@@ -67,13 +70,16 @@ export class LinkSender {
     this.hurry()
   }
 
-  /** Milliseconds until `kick` must be called again. While it runs, that guards against being evicted in mid-call. */
+  /**
+   * Milliseconds until `kick` must be called again. During a drain, this timer keeps a Durable Object from being
+   * evicted.
+   */
   get dueIn(): number {
     const { clock, sink, shard } = this.options
     if (this.#running) return CALL_TIMEOUT_MS
-    // An idle link is greeted from shard 0, so that its state stays true.
+    // Shard 0 greets on an idle link too, so that the link's status stays up to date.
     const greeting = sink.greet && shard === 0 ? this.#greetAt - clock.elapsed() : Number.POSITIVE_INFINITY
-    const work = this.#sideBySide?.dueIn ?? this.#workIn(this.#drainedTo)
+    const work = this.#usableLanes?.dueIn ?? this.#workIn(this.#drainedTo)
     const due = Math.max(Math.min(work, greeting), this.#retryAt - clock.elapsed())
     const mustRemember = this.#overtaking.hasFindings || this.#lanes?.hasTrouble
     return mustRemember && Number.isFinite(due) ? Math.min(due, STAY_AWAKE_MS) : due
@@ -89,16 +95,16 @@ export class LinkSender {
   }
 
   tick(): void {
-    this.#calls = 0
+    this.#requests = 0
     this.kick()
   }
 
   kick(): void {
     this.#lanes?.wake()
-    if (this.#running || this.#stopping || this.#calls >= CALLS_PER_TICK || this.dueIn > 0) return
+    if (this.#running || this.#stopping || this.#requests >= REQUESTS_PER_TICK || this.dueIn > 0) return
     this.#running = this.options
       .nextTurn()
-      .then(() => this.#sideBySide?.drain() ?? this.#drain())
+      .then(() => this.#usableLanes?.drain() ?? this.#drain())
       .catch((failure: unknown) => this.#fail(failure))
       .finally(() => {
         this.#running = undefined
@@ -107,7 +113,7 @@ export class LinkSender {
       })
   }
 
-  /** Gives calls in flight `graceMs` to finish, so that their answers are not lost. */
+  /** Gives requests in flight `graceMs` to finish, so that their answers are not lost. */
   async stop(graceMs: number): Promise<void> {
     this.#stopping = true
     const cancel = this.options.clock.after(graceMs, () => this.#abort.abort())
@@ -115,8 +121,11 @@ export class LinkSender {
     cancel()
   }
 
-  /** What an earlier link of another kind has left waiting is released in the order of the whole queue. */
-  get #sideBySide(): Lanes | undefined {
+  /**
+   * The lanes, if they can be used now. While retries that an earlier kind of link left are pending, the whole queue is
+   * sent in order instead.
+   */
+  get #usableLanes(): Lanes | undefined {
     const { outbox, peer } = this.options
     return this.#lanes && !Number.isFinite(outbox.retryIn(peer)) ? this.#lanes : undefined
   }
@@ -132,7 +141,7 @@ export class LinkSender {
       patienceMs: sink.patienceMs,
       read: (after, count) => this.#read(after, count),
       hasMore: (after) => this.#workIn(after) <= 0,
-      mayCall: () => !this.#stopping && this.#calls < CALLS_PER_TICK,
+      maySend: () => !this.#stopping && this.#requests < REQUESTS_PER_TICK,
       up: () => health.up(via, shard),
       down: (failure) => health.down(via, failure, shard),
     })
@@ -149,57 +158,57 @@ export class LinkSender {
 
   async #drain(): Promise<void> {
     const { sink, outbox, peer, nextTurn } = this.options
-    const flying: Flight[] = []
+    const unsettled: SentBatch[] = []
     let after = 0
     try {
       await this.#greet()
       for (;;) {
-        const hasRoom = !this.#stopping && this.#calls < CALLS_PER_TICK && flying.length < sink.capacity.depth
+        const hasRoom = !this.#stopping && this.#requests < REQUESTS_PER_TICK && unsettled.length < sink.capacity.depth
         if (hasRoom && this.#workIn(after) <= 0) {
           await this.#greet()
-          if (this.#isRewound) after = await this.#rewind(flying)
+          if (this.#isRewound) after = await this.#rewind(unsettled)
           const page = await outbox.forLink(peer, this.#queryAfter(after))
-          // A later batch must not go in this one's place.
+          // This page is out of date. Start again, so that a later batch does not overtake it.
           if (outbox.isStale(peer, page.items)) {
-            after = await this.#rewind(flying)
+            after = await this.#rewind(unsettled)
             continue
           }
           const isTooLarge = !page.exhausted && page.items.length === 0 && page.position === after
           after = page.position
-          if (page.items.length > 0) flying.push(this.#send(page.items, flying.length > 0))
-          if (!page.exhausted && !(isTooLarge && flying.length > 0)) {
+          if (page.items.length > 0) unsettled.push(this.#send(page.items, unsettled.length > 0))
+          if (!page.exhausted && !(isTooLarge && unsettled.length > 0)) {
             await (isTooLarge ? this.#untilRoom() : nextTurn())
             continue
           }
         }
-        const flight = flying.shift()
-        if (!flight) break
-        const report = await flight.report
-        if (report.failure || report.cutOff) await this.#callOff(flying)
-        await this.#land(flight, report)
-        // With nothing in flight, whatever is still queued is next.
-        if (flying.length === 0) after = 0
+        const oldest = unsettled.shift()
+        if (!oldest) break
+        const report = await oldest.report
+        if (report.failure || report.cutOff) await this.#abortAll(unsettled)
+        await this.#settleBatch(oldest, report)
+        // With nothing in flight, read from the start, to pick up whatever is still queued.
+        if (unsettled.length === 0) after = 0
       }
       this.#drainedTo = after
     } finally {
-      await this.#callOff(flying)
+      await this.#abortAll(unsettled)
       outbox.abandon(peer)
     }
   }
 
-  async #rewind(flying: Flight[]): Promise<number> {
+  async #rewind(unsettled: SentBatch[]): Promise<number> {
     this.#lacked = this.options.state().lacked
-    await this.#callOff(flying)
+    await this.#abortAll(unsettled)
     this.options.outbox.abandon(this.options.peer)
     return 0
   }
 
-  /** While all links together hold too much, only a small call may go. */
+  /** While the memory budget of all links is used up, only a small batch may be read. */
   #queryAfter(after: number): FeedQuery {
     const { sink, inFlight } = this.options
     const query: FeedQuery = { ...sink.capacity, after, only: 'queued' }
     return inFlight.isFull
-      ? { ...query, bytes: Math.min(query.bytes, SMALL_CALL_BYTES), maxBytes: SMALL_CALL_BYTES }
+      ? { ...query, bytes: Math.min(query.bytes, SMALL_REQUEST_BYTES), maxBytes: SMALL_REQUEST_BYTES }
       : query
   }
 
@@ -216,15 +225,15 @@ export class LinkSender {
     if (!sink.greet) return
     await sink.greet(this.#abort.signal)
     this.#greetAt = clock.elapsed() + GREETING_MS
-    // A link that greets well and cannot deliver is still down.
+    // A successful greeting does not clear an error while envelopes are waiting. Only a delivery does.
     const { error } = health.observation(via, shard) ?? {}
     if (!error || this.#workIn(0) > 0) health.up(via, shard)
   }
 
-  /** Up to `count` envelopes. A large one comes alone, once there is room for it. */
+  /** Reads up to `count` envelopes. A large envelope is read alone, once the memory budget has room for it. */
   async #read(after: number, count: number): Promise<Page> {
     const { outbox, peer } = this.options
-    const size = { count, bytes: SMALL_CALL_BYTES }
+    const size = { count, bytes: SMALL_REQUEST_BYTES }
     const page = await outbox.forLink(peer, { ...this.#queryAfter(after), ...size })
     if (page.items.length > 0 || page.exhausted) return page
     await this.#untilRoom()
@@ -240,11 +249,11 @@ export class LinkSender {
     return undefined
   }
 
-  #send(items: Outgoing[], follows: boolean, own?: AbortSignal): Flight {
+  #send(items: Outgoing[], follows: boolean, own?: AbortSignal): SentBatch {
     if (this.options.outbox.isStale(this.options.peer, items))
       return { items, report: Promise.resolve({ settlements: [], cutOff: true }) }
-    // The next tick must not wait for a call that hangs in another lane.
-    if (++this.#calls === CALLS_PER_TICK && this.#lanes) this.options.wakeIn(0)
+    // The next tick must not wait for a request that hangs in another lane.
+    if (++this.#requests === REQUESTS_PER_TICK && this.#lanes) this.options.wakeIn(0)
     const signal = own ? AbortSignal.any([this.#abort.signal, own]) : this.#abort.signal
     const report = this.options.sink.send(items, follows, signal)
     this.options.underWay.add(items, report, signal)
@@ -252,15 +261,18 @@ export class LinkSender {
     return { items, report: report.catch((failure: unknown) => ({ settlements: [], failure })) }
   }
 
-  /** Those behind a batch that did not land would only wait for it in vain. Any that landed come back as repeats. */
-  async #callOff(flying: Flight[]): Promise<void> {
-    if (flying.length === 0) return
+  /**
+   * Aborts the batches in flight, since the peer would wait in vain for the failed batch before them. They are sent
+   * again, and the peer treats any that it did commit as duplicates.
+   */
+  async #abortAll(unsettled: SentBatch[]): Promise<void> {
+    if (unsettled.length === 0) return
     this.#abort.abort()
-    await Promise.all(flying.splice(0).map(({ report }) => report))
+    await Promise.all(unsettled.splice(0).map(({ report }) => report))
     this.#abort = new AbortController()
   }
 
-  async #land({ items }: Flight, report: Report): Promise<void> {
+  async #settleBatch({ items }: SentBatch, report: Report): Promise<void> {
     const { outbox, peer, clock, health, via, shard } = this.options
     const { position } = items[0] as Outgoing
     const failingMs = clock.now() - (health.observation(via, shard)?.suspectSince ?? clock.now())

@@ -1,4 +1,5 @@
-// Keeps a link running for each connector that a peer's settings name, and on each shard a courier and a dispatcher for it.
+// Runs a link for each connector that a peer's settings name. Each link has a link sender and a call sender on each
+// shard.
 
 import { ensure } from '../../base/collections.js'
 import { reasonOf } from '../../base/refusal.js'
@@ -44,7 +45,7 @@ export interface LinksOptions {
   shards: Shard[]
   health: Health
   setup(): Setup
-  /** The whole gateway, since what an inlet brings may belong to any shard. */
+  /** The whole gateway, since an incoming envelope may belong to any shard. */
   gateway(): Gateway
 }
 
@@ -71,14 +72,14 @@ export function planLinks(setup: Setup, { connectors, readFile, tlsOf }: PeerTra
 
 export class Links {
   readonly #running = new Map<string, Running>()
-  /** By peer, so that a link which replaces another knows what that one had out. */
+  /** Kept by peer, so that a replacement link knows what the old link still has in flight. */
   readonly #underWay = new Map<string, UnderWay>()
   #linkSenders: LinkSender[] = []
   #callSenders: CallSender[] = []
   #retiring: Promise<unknown> = Promise.resolve()
   readonly #stopping = new AbortController()
   readonly #inFlight: InFlight
-  /** Only where shard 0 is, so that a gateway has one round with each witness. */
+  /** Present only in the process that runs shard 0, so that the gateway has one round with each witness. */
   readonly rounds?: Rounds
 
   constructor(private readonly options: LinksOptions) {
@@ -87,7 +88,7 @@ export class Links {
     if (shards[0]?.index === 0) this.rounds = new Rounds({ ...options, clock: runtime.clock, network: networkFor({}) })
   }
 
-  /** An outgoing socket does not keep a Durable Object alive, so a link that holds one needs the alarm to. */
+  /** An outgoing socket does not keep a Durable Object alive, so a link with a socket needs a periodic alarm. */
   get dueIn(): number {
     const holdsSocket = [...this.#running.values()].some(({ link }) => link.stop)
     return [...this.#linkSenders, ...this.#callSenders].reduce(
@@ -96,7 +97,10 @@ export class Links {
     )
   }
 
-  /** Starts and stops links to match. Those whose plans are unchanged run on. Without plans, witnessing stops too. */
+  /**
+   * Starts and stops links to match `plans`. A link with an unchanged plan keeps running. Without `plans`, all links
+   * and witnessing stop.
+   */
   run(plans?: LinkPlan[], graceMs = 0): void {
     this.rounds?.keep(plans?.map(({ peer }) => peer))
     const wanted = new Map(
@@ -126,7 +130,10 @@ export class Links {
     this.rounds?.tick()
   }
 
-  /** Our clock has stepped. Partners are asked for theirs, and links that failed by the old time are tried again. */
+  /**
+   * Call this when our clock has jumped. It asks partners for their time, and retries links that failed under the old
+   * time.
+   */
   compareClocks(): void {
     this.#greetAll()
     for (const linkSender of this.#linkSenders) linkSender.hurry()
@@ -189,7 +196,8 @@ export class Links {
 
   async #notify(link: Link, underWay: UnderWay, erasures: PendingErasure[]): Promise<ErasureAnswer[]> {
     const { signal } = this.#stopping
-    // A gateway bars an envelope that its request has overtaken. A hub does not.
+    // If an erasure request arrives before its envelope, a gateway refuses the envelope later. A hub does not, so its
+    // notice must wait until the envelope is no longer in flight.
     if (link.askToErase) return link.askToErase(erasures, signal)
     if (!link.notify) return unable(erasures)
     const notices = erasures.map(noticeOf)
@@ -198,7 +206,7 @@ export class Links {
     return answers.map((answer, index) => ({ ...answer, origin: notices[index]?.origin }))
   }
 
-  /** Has both ledgers cosigned soon after a confirmation. */
+  /** Passes the answers on. If any confirms an erasure, it has both ledgers cosigned soon. */
   async #witnessed(peer: string, answering: Promise<ErasureAnswer[]>): Promise<ErasureAnswer[]> {
     const answers = await answering
     if (answers.some(({ confirmations }) => confirmations.length > 0)) this.rounds?.hurry(peer)

@@ -1,5 +1,6 @@
-// Tells an envelope that a peer cannot take from a peer that is down, by offering it a later one. A peer that comes
-// back between the two would get them out of order, so that gap is kept short, and rare.
+// When the first envelope in a queue keeps failing, either that envelope is bad or the peer is down. This finds out
+// which, by offering the peer a later envelope. A peer that recovers between the two attempts gets them out of order,
+// so the gap between the attempts is kept short, and offers are rare.
 import type { Clock } from '../../base/clock.js'
 import { Refusal } from '../../base/refusal.js'
 import type { Outgoing } from '../delivery/feed.js'
@@ -19,17 +20,20 @@ const PATIENCE: Record<Suspicion['likely'], { afterMs: number; everyMs: number; 
 /** One failure is followed by offers for no longer than this. */
 const ROUND_MS = 250
 
-/** A first envelope that hangs gets this lead. To wait out its timeout would leave the gap open for all of that. */
+/**
+ * How long a hanging first envelope is waited for before a later one is offered. Waiting for its timeout would make the
+ * gap that long.
+ */
 const HEAD_START_MS = 1000
 
-/** A peer that asks for a wait on a later envelope too is left alone for this many such waits. */
+/** If the peer answers a later envelope with `Retry-After` too, the next offer waits this many times as long. */
 const WAITS_AFTER_OFFER = 4
 
 const TRY_AGAIN: Report = { settlements: [] }
 
 /** Envelopes that must keep their order. */
 export interface Line {
-  /** The first that may be sent after this position. */
+  /** The first envelope after this position that may be sent. */
   next(after: number): Promise<Outgoing | undefined>
   send(item: Outgoing, signal?: AbortSignal): Promise<Report>
   settle(settlements: Settlement[]): Promise<void>
@@ -42,11 +46,14 @@ interface Offer {
 }
 
 export class Overtaking {
-  /** The envelope at this position has been taken, so a suspect one before it is parked. */
+  /** The peer has accepted the envelope at this position, so an earlier envelope that still fails is parked. */
   #overtakenBy = 0
-  /** How far the offers have got, so that a run of failing envelopes is got past too. */
+  /** The last position offered. The next offer goes beyond it, to get past several bad envelopes in a row. */
   #offeredTo = 0
-  /** How much of the time of failing has been used up by offers. */
+  /**
+   * The waiting time that earlier offers have used up. The next offer is due once the failure has lasted that much
+   * longer.
+   */
   #spentMs = 0
   #hasHung = false
 
@@ -55,12 +62,15 @@ export class Overtaking {
     private readonly clock: Clock,
   ) {}
 
-  /** Whether it knows something that one round after a restart would not find out again. */
+  /** Whether this holds state that a single round could not rebuild after a restart. */
   get hasFindings(): boolean {
     return this.#overtakenBy > 0 || this.#hasHung
   }
 
-  /** What to make of a report on the first in line, which has been suspect for `failingMs`. */
+  /**
+   * Decides what follows from a report on the first envelope, which has been failing for `failingMs`. Returns the
+   * report to act on.
+   */
   async judge(position: number, report: Report, failingMs: number): Promise<Report> {
     const { suspect } = report
     if (!suspect || position > this.#overtakenBy) this.#overtakenBy = 0
@@ -76,13 +86,13 @@ export class Overtaking {
     while (failingMs >= afterMs + this.#spentMs && this.clock.elapsed() < end) {
       const item = await this.#nextToOffer(position)
       if (!item) break
-      // A first envelope that was told to wait is not sent again, so its last try is the one just before.
+      // After a `Retry-After` the first envelope is not sent again. The attempt that has just failed stands for it.
       const { first, later, gapMs } = waitAskedIn(report)
         ? { first: report, later: await this.line.send(item), gapMs: 0 }
         : await this.#offerBehind(position, item)
       if (later?.settlements.length) await this.line.settle(later.settlements)
       if (!first.suspect || !later) return this.judge(position, first, 0)
-      // A refusal shows nothing: a proxy may give one while the peer is down.
+      // Only a delivery shows that the peer is up. A proxy may refuse an envelope while the peer is down.
       if (later.settlements.some(({ delivered }) => delivered.length > 0)) {
         this.#startOver()
         this.#overtakenBy = item.position
@@ -103,7 +113,7 @@ export class Overtaking {
     return further ?? this.line.next(position)
   }
 
-  /** Sends the first again, and `item` as soon as that has failed or used up its lead. */
+  /** Sends the first envelope again, and sends `item` as soon as that attempt has failed or used up its head start. */
   async #offerBehind(position: number, item: Outgoing): Promise<Offer> {
     const { line, clock } = this
     const again = await line.next(position - 1)
@@ -118,7 +128,8 @@ export class Overtaking {
     if (early && !early.suspect) return { first: early, gapMs: 0 }
     const gapMs = clock.elapsed() - sentAt
     const later = await line.send(item)
-    // It may have been lost while the peer was down. Only a try after this one can tell.
+    // The first request may have been lost while the peer was down. Only a new attempt can show that its envelope is
+    // bad.
     if (!later.failure) abort.abort(new Refusal('timeout', 'A later envelope was answered first.'))
     return { first: await pending, later, gapMs }
   }

@@ -42,7 +42,8 @@ export function ownLedgerApi(gateway: Gateway, other: string): PartnerLedgerApi 
       if (code)
         throw new Refusal('erasure-invalid', `One of the requests does not verify (${code}). Exchange cards again.`)
       await gateway.each((shard) => {
-        // A request without a topic may be for any shard, and the shard that made such requests needs every envelope.
+        // A request without a topic may be for any shard. The shard that makes such requests needs to hear of every
+        // envelope.
         const isHere = ({ topic }: { topic: string }): boolean =>
           topic === UNKNOWN_TOPIC || gateway.shardFor(topic) === shard
         const part = {

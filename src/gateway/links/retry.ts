@@ -8,7 +8,7 @@ export function waitAskedIn({ failure }: Pick<Report, 'failure'>): number {
   return failure instanceof Refusal ? (failure.retryAfter ?? 0) * 1000 : 0
 }
 
-/** The wait grows with the length of the outage, with jitter so that peers do not return in step. */
+/** The wait grows with the length of the outage. Jitter keeps senders from all retrying at the same moment. */
 export function backoffAfter(outageMs: number): number {
   return Math.min(Math.max(outageMs * 0.6, 160), MAX_BACKOFF_MS) * (0.5 + Math.random() / 2)
 }

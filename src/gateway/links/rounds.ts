@@ -1,4 +1,5 @@
-// Has our checkpoints cosigned by partners and public witnesses, and cosigns the partners'. Relaying never waits for it.
+// Schedules rounds of witnessing. In a round, a witness cosigns our checkpoints, and we cosign a partner's. Relaying
+// never waits for a round.
 
 import { wait } from '../../base/clock.js'
 import { ensure } from '../../base/collections.js'
@@ -12,12 +13,12 @@ import { GREETING_MS, RECOVERY } from '../../evidence/greeting.js'
 import { MAX_NOTE_LENGTH } from '../../evidence/note.js'
 import type { Gateway } from '../gateway.js'
 import type { Runtime } from '../runtime.js'
-import { askOnce, goOnSearching, haveWitnessed, type Progress, Runs, tellHistory } from '../witnessing/exchange.js'
+import { askOnce, continueSearch, haveWitnessed, type Progress, Runs, tellHistory } from '../witnessing/exchange.js'
 import type { PartnerLedgerApi, Witness } from '../witnessing/ledger-api.js'
 import { NO_ANSWER } from '../witnessing/status.js'
 import { ownLedgerApi } from './own-ledger-api.js'
 
-/** A partner's round follows a greeting, so this is a little less than the time between two. */
+/** A round with a partner starts after a greeting, so this is a little less than the time between two greetings. */
 const ROUND_MS = 0.75 * GREETING_MS
 /** Hurried rounds are at least this far apart, which keeps them within what a witness accepts. */
 const HURRIED_MS = 2000
@@ -31,9 +32,9 @@ export interface RoundsOptions extends Pick<Runtime, 'clock'> {
 
 interface Round {
   partner?: { api: PartnerLedgerApi; runs: Runs; recovers: boolean }
-  /** Of our recovery from a restore, and of the partner's. */
+  /** How far the history has been sent for our recovery from a restore, and for the partner's. */
   progress: Record<'ours' | 'theirs', Progress>
-  /** Counts a partner's starts, and those that a whole round has followed. */
+  /** How many starts of the partner we have seen, and how many of them a complete round has followed. */
   starts: number
   checkedStarts: number
   /** Whether the next round must cosign all that is new, even if there has been no traffic with this partner. */
@@ -56,7 +57,7 @@ export class Rounds {
     return Math.min(...times) - this.options.clock.elapsed()
   }
 
-  /** Goes on with these partners and the public witnesses or, without the list, with nobody. */
+  /** Keeps the rounds with these partners and with the public witnesses. Without `partners`, it stops all rounds. */
   keep(partners?: string[]): void {
     const witnesses = partners ? [...this.options.setup().witnesses.keys()] : []
     for (const id of this.#rounds.keys()) if (!partners?.includes(id)) this.#rounds.delete(id)
@@ -66,7 +67,7 @@ export class Rounds {
     this.#stopping = new AbortController()
   }
 
-  /** A partner that has started anew may have another store, so that round is at once. */
+  /** Starts a round if one is due. A partner that has restarted may have another store, so its round starts at once. */
   greeted(peer: string, api: PartnerLedgerApi, run: string, features: string[] = []): void {
     const round = ensure(this.#rounds, peer, newRound)
     const runs = round.partner?.runs ?? new Runs()
@@ -77,8 +78,8 @@ export class Rounds {
   }
 
   /**
-   * Has another round soon, during a recovery or after an erasure. Once both ledgers are cosigned past an erasure, a gateway
-   * that loses it is shown that it has, even if it has lost its journal too.
+   * Starts another round soon, during a recovery or after an erasure. Once both ledgers are cosigned past an erasure,
+   * the checkpoint shows a gateway that it has lost the erasure, even if it has lost its journal too.
    */
   hurry(peer: string): void {
     const round = this.#rounds.get(peer)
@@ -98,7 +99,9 @@ export class Rounds {
       if (!round.partner && round.dueAt <= this.options.clock.elapsed()) void this.#start(id, round)
   }
 
-  /** For an operator who wants a cosigned checkpoint, and will wait a moment for it. */
+  /**
+   * Has a round with every witness now, for an operator who wants a cosigned checkpoint. Waits only briefly for them.
+   */
   async now(): Promise<void> {
     const all = [...this.#rounds].map(async ([id, round]) => {
       round.isUrgent = true
@@ -108,7 +111,7 @@ export class Rounds {
     if (all.length > 0) await Promise.race([Promise.all(all), wait(this.options.clock, PATIENCE_MS.operator)])
   }
 
-  /** It never rejects: a partner that is away is its link's to report, and a witness's trouble is in the status. */
+  /** Never rejects. The link reports an unreachable partner, and the status shows a witness's refusal. */
   #start(id: string, round: Round): Promise<void> {
     round.dueAt = this.options.clock.elapsed() + ROUND_MS
     if (round.running) return round.running
@@ -130,17 +133,17 @@ export class Rounds {
     if (!partner) return void (await haveWitnessed(own, this.#publicWitness(id), {}))
     const [again, recovers] = [starts > round.checkedStarts, round.partner?.recovers ?? false]
     const routine = !again && !isUrgent
-    // Theirs first, since that is what shows a loss that we must make good.
+    // The partner's ledger goes first, because its checkpoint shows whether we must send anything again.
     const theirs = await haveWitnessed(partner, own, { again, routine, recovers: true })
-    // A shard with nothing to send has no other cause to compare notes.
+    // Probe each shard for lost envelopes. A shard with nothing to send would otherwise never ask.
     for (let shard = 0; again && shard < this.options.setup().config.shards; shard++)
       await askOnce(own, partner, { shard, probe: true })
     const ours = await haveWitnessed(own, partner, { again, routine, recovers })
     round.checkedStarts = starts
     const areOursOpen = recovers && (await tellHistory(partner, own, ours, round.progress.ours))
     if ((await tellHistory(own, partner, theirs, round.progress.theirs)) || areOursOpen) this.hurry(id)
-    for (const shard of ours.searches) await goOnSearching(own, partner, shard)
-    for (const shard of theirs.searches) await goOnSearching(partner, own, shard)
+    for (const shard of ours.searches) await continueSearch(own, partner, shard)
+    for (const shard of theirs.searches) await continueSearch(partner, own, shard)
   }
 
   #publicWitness(id: string): Witness {

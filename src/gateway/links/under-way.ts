@@ -1,4 +1,5 @@
-// Keeps word of an erasure from overtaking the envelope itself. A hub that is told first would keep its copy.
+// Keeps the notice of an erasure from overtaking the envelope itself. A hub that got the notice first would keep its
+// copy.
 import type { Clock } from '../../base/clock.js'
 import { Refusal } from '../../base/refusal.js'
 import { CALL_TIMEOUT_MS } from '../../client/http.js'
@@ -6,7 +7,9 @@ import { CALL_TIMEOUT_MS } from '../../client/http.js'
 interface Delivery {
   envelopes: { digest: string }[]
   ended: Promise<unknown>
-  /** By `Clock.elapsed`. The peer may be working on a request that we broke off, for as long as we would have waited. */
+  /**
+   * By `Clock.elapsed`. If we aborted the request, the peer may be working on it until its timeout would have ended.
+   */
   brokenOffUntil?: number
 }
 
@@ -28,7 +31,10 @@ export class UnderWay {
     this.#deliveries.add(delivery)
   }
 
-  /** Resolves once none of these is under way any more. It throws if that cannot be known yet. */
+  /**
+   * Resolves once no envelope with these digests is in flight. Throws if the peer may still be handling an aborted
+   * request for one.
+   */
   async ended(digests: string[]): Promise<void> {
     const wanted = new Set(digests)
     const deliveries = [...this.#deliveries].filter(({ envelopes }) =>

@@ -18,9 +18,9 @@ import { type Counted, causesOf } from './parked.js'
 const FRESH_MS = { up: 3 * GREETING_MS, down: 90_000 }
 
 export interface LinkStatus {
-  /** One of ours, or how the peer reaches us: `socket` or `inbound`. */
+  /** The kind of our link, or how the peer reaches us: `socket` or `inbound`. */
   via: string
-  /** `idle` when there has been nothing to try it with of late. */
+  /** `idle` if there has been no recent traffic to judge the link by. */
   state: 'up' | 'down' | 'idle'
   error?: string
 }
@@ -38,7 +38,7 @@ export interface PeerStatus {
   oldest_age_seconds: number
   parked: number
   parked_by_code: Record<string, number>
-  /** Those of them that the peer refused for a cause that it can mend, and that a link tries again unasked. */
+  /** The parked envelopes that the peer refused for a cause that it can fix. A link retries these by itself. */
   retrying_by_code: Record<string, number>
   delivered: number
   expired_undelivered: number
@@ -48,7 +48,7 @@ export interface PeerStatus {
   dropped: number
   /** Its stream takes other subjects too, so `dropped` may be too high or too low. */
   dropped_inexact?: true
-  /** Erasures that it has yet to answer for, and those that it, or a gateway after it, cannot confirm. */
+  /** Erasures that the peer has not answered yet, and those that it or a later gateway cannot confirm. */
   erasures_pending: number
   erasures_unconfirmed: number
   /** Its own calls that are waiting for their replies. */
@@ -90,9 +90,9 @@ export interface Status {
 
 export interface ReplicaStatus {
   id: string
-  /** A `lost` one has gone silent without taking leave. */
+  /** A `lost` replica has gone silent without shutting down. */
   state: 'ready' | 'not-ready' | 'lost'
-  /** Whether it runs the links and the upkeep. */
+  /** Whether it runs the links and the maintenance. */
   leads: boolean
   /** Whether it is the one that gives this status. */
   answering: boolean
@@ -155,7 +155,7 @@ export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): S
   }
 }
 
-/** It has never come to us, and we have no link to it. */
+/** Whether the peer has never contacted us, and we have no link to it. */
 export function isOutOfReach({ state, links, last_contact }: PeerStatus): boolean {
   return state === 'unknown' && links.length === 0 && last_contact === undefined
 }
@@ -213,7 +213,7 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
 
 function linksOf({ terms, trust }: Setup, peer: Peer, seen: Seen, sockets: number, now: number): LinkStatus[] {
   const ours = peer.links.map(({ via }) => ourLink(via, seen, now))
-  // A socket that has gone is missed only if envelopes have no other way to the peer. A hub gets its replies by HTTP.
+  // A closed socket counts as down only if envelopes have no other way to the peer. A hub gets its replies by HTTP.
   const receives = terms.routes.some(
     ({ from, to, calls }) => to === peer.id || (calls && peer.gateway && from === peer.id),
   )
@@ -224,13 +224,13 @@ function linksOf({ terms, trust }: Setup, peer: Peer, seen: Seen, sockets: numbe
   return [...ours, ...theirs.filter(({ via }) => ours.length === 0 || (needsSocket && via === 'socket'))]
 }
 
-/** How the peer comes to us. */
+/** The status of the peer's own connection to us. */
 function theirLink(peer: Peer, seen: Seen, sockets: number, now: number): LinkStatus[] {
   const { subscribedAt, calledAt, callsEvery } = seen
   if (sockets > 0) return [{ via: 'socket', state: 'up' }]
   const silence = now - (calledAt ?? 0)
   const isCalling = silence < (callsEvery === undefined ? FRESH_MS.up : 2 * callsEvery + 5000)
-  // A hub may subscribe now and then, and publish in between. A partner that pulls is meant to stay.
+  // A hub may subscribe now and then, and publish in between. A partner that pulls should stay connected.
   if (subscribedAt !== undefined && (peer.gateway || !isCalling || subscribedAt >= (calledAt ?? 0)))
     return [{ via: 'socket', state: 'down', error: `It has had no socket since ${isoTime(subscribedAt)}.` }]
   if (calledAt === undefined) return []
@@ -238,7 +238,7 @@ function theirLink(peer: Peer, seen: Seen, sockets: number, now: number): LinkSt
   return [{ via: 'inbound', state: 'down', error: `It has not called since ${isoTime(calledAt)}.` }]
 }
 
-/** A link is as bad as its worst side. */
+/** A link is down if any of its sinks, or its connection, is down. */
 function ourLink(via: string, { links }: Seen, now: number): LinkStatus {
   const isFresh = ({ lasting, error, at, holdUntil = at }: LinkObservation): boolean =>
     lasting || now - Math.max(at, holdUntil) < (error ? FRESH_MS.down : FRESH_MS.up)
@@ -247,7 +247,9 @@ function ourLink(via: string, { links }: Seen, now: number): LinkStatus {
   return { via, state: error ? 'down' : observations.length > 0 ? 'up' : 'idle', error }
 }
 
-/** Each Durable Object, or replica, sees a part. The one that heard from the peer last has the last word on the rest. */
+/**
+ * Each Durable Object or replica sees only part of a peer. Links are merged, and for the rest the latest contact wins.
+ */
 function mergeSeen(parts: Seen[]): Seen {
   const merged: Seen = { links: {} }
   for (const part of parts.toSorted((a, b) => (a.contactAt ?? 0) - (b.contactAt ?? 0))) {

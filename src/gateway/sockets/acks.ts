@@ -1,4 +1,4 @@
-// What a subscriber's ack settles.
+// Turns a subscriber's acks into recorded deliveries and refusals.
 import type { Ack } from '../../client/protocol.js'
 import type { Peer, Setup } from '../../config/setup.js'
 import { matchesTopic } from '../../envelope/topic.js'
@@ -33,7 +33,7 @@ interface Pending {
 
 export class Acks {
   readonly #pending = new WeakMap<Session, Pending>()
-  /** Sockets with an ack that may not be on record. A later one must not move their name past what it covered. */
+  /** Sessions with an ack whose commit may have failed. A later ack must not move their offset past those envelopes. */
   readonly #unrecorded = new WeakSet<Session>()
 
   constructor(private readonly options: AckOptions) {}
@@ -52,7 +52,7 @@ export class Acks {
     const [upTo = 0, since] = await positionsIn(
       ack.since === undefined || peer.gateway ? [ack.cursor] : [ack.cursor, ack.since],
     )
-    // A link's retries can lie beyond where a new socket has read to.
+    // A puller may acknowledge a retried envelope beyond the position that its new socket has read to.
     const readTo = session.position
     if (upTo > readTo && !session.positions.includes(upTo)) throw unknownCursor()
     const passedOver = await positionsIn(ack.refused?.map(({ cursor }) => cursor) ?? [])
@@ -68,7 +68,7 @@ export class Acks {
     session.progressAt = clock.now()
     session.proven = true
     if (peer.gateway && !receipted) {
-      // A gateway's place moves only with its receipts, so that what it did not answer for is sent again.
+      // A gateway's offset moves only with its receipts, so that envelopes without a receipt are sent again.
       session.owesReceipt = true
       this.options.outbox.abandon(peer.id)
       return {}
@@ -91,7 +91,7 @@ export class Acks {
     const committed = this.options.outbox.settle(id, settlements, undefined, async (tx) => {
       if (session.name === undefined || session.owesReceipt || this.#unrecorded.has(session)) return
       const saved = await tx.namePosition(id, session.name)
-      // A link's retries are behind its place.
+      // A puller's retried envelopes lie behind its offset, which must not move back.
       const position = gateway ? Math.max(saved ?? 0, pending.upTo) : pending.upTo
       if (position !== saved) tx.putName(id, session.name, position)
     })
@@ -106,7 +106,10 @@ export class Acks {
     return pending
   }
 
-  /** Items that an earlier socket was sent and that are still queued. A socket goes over each stretch once, in steps. */
+  /**
+   * Settles envelopes that an earlier socket was sent and that are still queued. A socket covers each range once, in
+   * steps.
+   */
   async #settleEarlier(
     { id }: Peer,
     session: Session,
@@ -117,7 +120,7 @@ export class Acks {
     const { topics = ['>'], caughtUpTo = 0 } = session
     session.caughtUpTo = Math.max(caughtUpTo, claimed.to)
     for (let after = Math.max(claimed.from, caughtUpTo); after < claimed.to; ) {
-      // Taken ahead of the commit: a socket that closes meanwhile writes its stretch down behind this.
+      // Read before the commit is queued. A socket that closes meanwhile records its range in a later job.
       const open = others().map(rangeOf)
       after = await this.options.writer.submit(async (tx) => {
         const { items, last = claimed.to } = await tx.feed(id, after, ITEMS_PER_STEP, 'queued')
@@ -145,7 +148,10 @@ export class Acks {
   }
 }
 
-/** What a gateway's receipts for these positions settle. It throws unless they answer each, and verify. */
+/**
+ * The settlements in a gateway's receipts for these positions. Throws unless the receipts verify and cover every
+ * position.
+ */
 export async function receiptsIn(
   options: AckOptions,
   { id }: Peer,
@@ -166,7 +172,10 @@ export async function receiptsIn(
   )
 }
 
-/** How many of the unacknowledged an ack covers. A link's retries come out of order, so its very envelope goes first. */
+/**
+ * How many unacknowledged envelopes an ack covers. A puller's retries are out of order, so an exact match takes
+ * priority.
+ */
 function coveredBy(upTo: number, positions: number[]): number {
   const place = positions.indexOf(upTo)
   if (place >= 0) return place + 1
@@ -174,7 +183,10 @@ function coveredBy(upTo: number, positions: number[]): number {
   return beyond < 0 ? positions.length : beyond
 }
 
-/** What expired before the subscriber's user saw it is left for erasure, which records it as undelivered. */
+/**
+ * Sorts positions into delivered and refused. An envelope that expired at the subscriber is neither: it is recorded as
+ * undelivered when it is erased.
+ */
 function divide(positions: number[], refusals: Map<number, string>, into: Settlement): Settlement {
   for (const position of positions) {
     const code = refusals.get(position)

@@ -4,8 +4,9 @@ import type { Session, Socket } from '../consumers/session.js'
 export const PAGE = { count: 256, bytes: 1_048_576 }
 
 /**
- * The memory that sockets hold. Below half of it, anyone reads at full speed. Above, each gets an equal share, and the
- * last quarter is kept for sockets that have shown they acknowledge. One peer counts as if it had half the memory.
+ * The memory budget of all sockets. While less than half is used, every socket reads at full speed. Above that, each
+ * gets an equal share, and the last quarter is reserved for sockets that have acknowledged before. The same thresholds
+ * apply to each peer, on half of the budget.
  */
 export class Budget {
   readonly #byPeer = new Map<string, number>()

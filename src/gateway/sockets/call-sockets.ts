@@ -1,4 +1,5 @@
-// Calls for peers that come to us by a socket. They go out beside the feed and its window, and are answered one by one.
+// Sends calls to peers that are connected by a socket. Calls bypass the feed and its window, and each is acknowledged
+// separately.
 
 import { ensure, groupBy } from '../../base/collections.js'
 import { latest } from '../../base/latest.js'
@@ -26,7 +27,7 @@ export type CallSocketsOptions = AckOptions &
 type CallSocket = [Socket, Session]
 
 export class CallSockets {
-  /** The sockets that have asked for calls. One that is given a call goes to the end. */
+  /** The sockets that have asked for calls, in round-robin order. */
   readonly #sockets = new Map<Socket, Session>()
   /** By peer, the positions and failures that have been sent, or that none of its present sockets wants. */
   readonly #offered = new Map<string, Set<number | string>>()
@@ -55,7 +56,7 @@ export class CallSockets {
     if (this.#sockets.size > 0 && !timekeeper.doubt && !replica?.trouble) void this.#offerAll()
   }
 
-  /** A gateway answers with its receipt. A hub says that it has the request, or with a code that it will not use it. */
+  /** Handles a `taken` frame. A gateway sends its receipt. A hub confirms the request, or refuses it with a code. */
   async taken(peer: Peer, { cursor, receipts, code }: Taken): Promise<void> {
     const { store, writer, outbox } = this.options
     const { losses } = writer
@@ -106,7 +107,7 @@ export class CallSockets {
 
   async #send({ id, gateway }: Peer, all: Outgoing[], offered: Set<number | string>): Promise<void> {
     const { outbox, claims } = this.options
-    // A hub's own replies go to whoever is waiting for them over HTTP.
+    // Replies for a hub do not go by socket. They go to the HTTP request that is waiting for them.
     const meant = all.filter(({ call }) => gateway || call === 'request')
     const wanted = meant.filter(({ topic }) => this.#socketFor(id, topic))
     for (const item of meant)
@@ -120,7 +121,7 @@ export class CallSockets {
     for (const [store, calls] of [[undefined, fresh] as const, ...repeats])
       for (const { position, cursor, topic, text } of calls) {
         const [socket, session] = this.#socketFor(id, topic) ?? this.#socketFor(id, topic, true) ?? []
-        // A partner that has connected anew meanwhile is offered everything again.
+        // The partner has reconnected meanwhile, and its new socket is offered everything again.
         if (to !== 'hub' && session?.store !== to.token) continue
         if (socket && session) {
           socket.send([`{"type":"call","cursor":"${cursor}",${store ? `"store":"${store}",` : ''}"envelope":${text}}`])

@@ -1,4 +1,4 @@
-// Keeps on record what a hub's sockets read, from their start to their close or the crash that takes them.
+// Records what a hub's sockets read, from their start until they close or are lost in a crash.
 
 import type { Setup } from '../../config/setup.js'
 import type { Untold } from '../../store/records.js'
@@ -25,7 +25,7 @@ interface Closed {
   range: SentRange & OpenRange
 }
 
-/** Comes before a socket is sent anything. */
+/** Call this before the socket is sent anything. */
 export async function openConsumer(tx: Transaction, hub: string, session: Session, replica?: string): Promise<void> {
   const { name = UNNAMED, topics, start: from, hearsErasures: hears = false } = session
   beginRange(tx, hub, { topics, from, replica })
@@ -35,23 +35,24 @@ export async function openConsumer(tx: Transaction, hub: string, session: Sessio
 }
 
 /**
- * A subscription that is not on record may still have taken envelopes, and has then heard of no erasure. Release 0.1.0
- * kept only a name's place, so with `hasPlace` it may have taken anything. Otherwise a restore may have lost its record.
+ * Handles a subscription that has no consumer record. It may have received envelopes, and has had no notices of their
+ * erasure. With `hasOffset`, release 0.1.0 stored only its offset, so it may have received anything. Otherwise a
+ * restore may have lost its record.
  */
-export async function adoptName(tx: Transaction, hub: string, session: Session, hasPlace: boolean): Promise<void> {
+export async function adoptName(tx: Transaction, hub: string, session: Session, hasOffset: boolean): Promise<void> {
   const { name = UNNAMED, topics = ['>'] } = session
-  if (!(hasPlace || mayHaveForgotten(tx)) || (await consumersOf(tx, hub)).some((consumer) => consumer.name === name))
+  if (!(hasOffset || mayHaveForgotten(tx)) || (await consumersOf(tx, hub)).some((consumer) => consumer.name === name))
     return
-  if (hasPlace) await reviseConsumers(tx, hub, (all) => [...all, { name, from: 0, to: 0, openAt: [], hears: false }])
+  if (hasOffset) await reviseConsumers(tx, hub, (all) => [...all, { name, from: 0, to: 0, openAt: [], hears: false }])
   const mayHaveTaken = (record: ErasableRecord): boolean =>
     record.erasure?.unsure === true && mayBeOn(topics, record.topic) && expiryOf(record) > tx.now - REPEAT_WINDOW_MS
   await reviseAllUntold(tx, hub, ['queued', 'parked', 'delivered'], (untold, record) =>
-    hasPlace || mayHaveTaken(record) ? [...untold.filter((each) => each.name !== name), { hub, name }] : untold,
+    hasOffset || mayHaveTaken(record) ? [...untold.filter((each) => each.name !== name), { hub, name }] : untold,
   )
 }
 
 export class ConsumerSessions {
-  /** Until that has been committed. */
+  /** Closed sockets whose end has not been committed yet. */
   readonly #closed = new Set<Closed>()
 
   /** `sessionsOf` gives a peer's sockets that are open here. */
@@ -66,7 +67,10 @@ export class ConsumerSessions {
     this.write().catch(() => undefined)
   }
 
-  /** What a failed commit leaves is written when the next socket closes or starts, and so ahead of any ack for it. */
+  /**
+   * Commits the ends of closed sockets. After a failure, this is retried when the next socket closes or starts, and so
+   * before any ack that depends on it.
+   */
   async write(): Promise<void> {
     if (this.#closed.size === 0) return
     const written = await this.options.writer.submit(async (tx) => {
@@ -78,7 +82,7 @@ export class ConsumerSessions {
     for (const closed of written) this.#closed.delete(closed)
   }
 
-  /** Writes down what sockets may have been sent that went with a crash: ours before this start, or another replica's. */
+  /** Ends the ranges of sockets that were lost in a crash: those of our previous process, or of a dead replica. */
   endLost(): void {
     const { setup, writer, replica } = this.options
     const isLost = (peer: string, open: OpenRange): boolean =>
@@ -96,7 +100,7 @@ export class ConsumerSessions {
     }
   }
 
-  /** No erasure waits for a name that has been deleted. */
+  /** Removes a deleted subscription, so that no erasure waits for its acknowledgement. */
   forget(hub: string, name: string): void {
     const giveUp = (each: Untold): Untold => (each.name === name ? { ...each, code: 'subscription-deleted' } : each)
     this.options.writer

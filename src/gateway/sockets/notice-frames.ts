@@ -12,7 +12,7 @@ import { mayBeOn } from '../erasure/forgotten.js'
 import type { SocketChannel } from '../erasure/notifier.js'
 import { noticeOf, type PendingErasure, requestsFor, UNSUPPORTED, unable } from '../erasure/requests.js'
 
-/** A partner that knows these frames asks for calls as soon as it has our hello, and before it acknowledges anything. */
+/** A partner that takes erasure requests sends `calls` right after our hello, before it acknowledges anything. */
 const SPEAKS_WITHIN_MS = 15_000
 
 /** The notices that each socket has been sent, so that it hears of each once. */
@@ -30,13 +30,14 @@ export function channelOver(sockets: Open[], peer: Peer, setup: Setup, now: numb
       socket.send([JSON.stringify({ type: 'erase', requests })])
       return unsent
     }
-    // One that is only slow must not be called unable: those before us in the chain would then wait an hour to ask again.
+    // A partner that is only slow must not be reported as unable. Earlier gateways in the chain would wait an hour to
+    // retry.
     const isSilent = ([, { proven, openedAt }]: Open): boolean => proven || now - openedAt > SPEAKS_WITHIN_MS
     return sockets.every(isSilent) ? unable(erasures) : []
   }
 }
 
-/** Only a hub can be told, and only a gateway can confirm. */
+/** The answers in a frame. Only a hub may send `told`, and only a gateway may send `erasure-answers`. */
 export function erasureAnswersIn(
   frame: Extract<SubscriberFrame, { type: 'told' | 'erasure-answers' }>,
   { gateway }: Peer,
@@ -48,7 +49,10 @@ export function erasureAnswersIn(
   return answers.map((answer) => ({ ...answer, subscription }))
 }
 
-/** Returns the answers of the subscriptions that will give none. */
+/**
+ * Sends the notice to the sockets concerned. Returns an `erasure-unsupported` answer for each subscription that will
+ * not reply.
+ */
 function tell(sockets: Open[], hub: Peer, pending: PendingErasure): Answer[] {
   const notice = noticeOf(pending)
   const { digest, origin, topic } = notice
@@ -56,7 +60,7 @@ function tell(sockets: Open[], hub: Peer, pending: PendingErasure): Answer[] {
   const cursor = origin ? `${digest} ${origin}` : digest
   const names = new Set(untoldAt(erasure, hub.id).map(({ name }) => name))
   const isForAny = names.has(undefined) && !hasDeliveryLink(hub)
-  // A name is the same subscriber whatever it asks for today. Of those without one, only the topics tell.
+  // A named subscriber is matched by name, whatever its topics are now. An unnamed subscriber is matched by its topics.
   const concerned = sockets.filter(
     ([, { name = UNNAMED, topics = ['>'] }]) =>
       (name !== UNNAMED && names.has(name)) || ((isForAny || names.has(name)) && mayBeOn(topics, topic)),

@@ -18,7 +18,7 @@ import { openConsumer } from './consumer-sessions.js'
 
 const FRAMES_PER_TURN = 8192
 
-/** When others are waiting for memory, a socket that has taken nothing for this long gives its share up. */
+/** When other sockets are waiting for memory, a socket that has made no progress for this long is closed. */
 const STALL_MS = 2000
 
 export interface SocketSenderOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wakeIn' | 'memoryBudget'> {
@@ -57,7 +57,7 @@ export class SocketSender {
     private readonly close: (socket: Socket, reason: unknown) => void,
   ) {}
 
-  /** Asks for a turn. Many requests share one. */
+  /** Schedules a pass over the sockets. Requests that arrive before the pass starts share it. */
   request(): void {
     this.#wanted = this.sessions.size > 0
     if (this.#wanted && !this.#running) void this.#run()
@@ -68,7 +68,7 @@ export class SocketSender {
     while (this.#wanted) {
       await this.options.nextTurn()
       this.#wanted = false
-      // Sockets stay open while the clock is in doubt or the database away, and are sent nothing.
+      // While the clock is in doubt or the database is unreachable, sockets stay open and are sent nothing.
       if (!this.options.timekeeper.doubt && !this.options.replica?.trouble) await this.#turn()
     }
     this.#running = false
@@ -119,13 +119,13 @@ export class SocketSender {
       this.#send(socket, session, page, frames)
       turn.budget.charge(peer.id, heldBy(socket, session) - before)
       turn.frames += frames.length
-      // To the back of the line.
+      // Move the socket to the end of the round-robin order.
       if (this.sessions.delete(socket)) this.sessions.set(socket, session)
     }
     this.#conclude(socket, session, writer.peer(peer.id).tail)
   }
 
-  /** A replica that was taken for dead has had its stretches ended, and must begin them again before it sends more. */
+  /** If other replicas took this one for dead, they ended its ranges. It must open them again before it sends more. */
   async #keepOnRecord(peer: string, session: Session): Promise<void> {
     const { writer, replica } = this.options
     if (!replica) return
@@ -133,7 +133,10 @@ export class SocketSender {
     if (!isBegun(writer.peer(peer), begun)) await writer.submit((tx) => openConsumer(tx, peer, session, replica.id))
   }
 
-  /** Sockets in step stand next to each other in the line and share one read, so their number adds only the sending. */
+  /**
+   * Reuses the last read if the query is the same. Sockets at the same position are adjacent in the order, so they
+   * share one read.
+   */
   async #read(peer: Peer, query: FeedQuery, last?: Read): Promise<Read> {
     const { outbox, setup } = this.options
     const key = `${peer.id} ${JSON.stringify(query)}`
@@ -161,7 +164,7 @@ export class SocketSender {
     socket.save?.(session)
   }
 
-  /** Sends what is owed at the end of the backlog and at the end of the feed. */
+  /** Sends the `gap` and `live` frames that are due at the end of the backlog or of the feed. */
   #conclude(socket: Socket, session: Session, tail: number): void {
     const nowLive = session.position >= (session.backlogEnd ?? Number.POSITIVE_INFINITY)
     const frames = session.gap > 0 && (nowLive || session.position >= tail) ? [gapFrame(session)] : []
@@ -187,7 +190,7 @@ export class SocketSender {
   }
 }
 
-/** Whether a peer's socket is how a partner's gateway pulls, and so has refusals tried again. */
+/** Whether this peer is a partner that pulls. The gateway retries the envelopes that such a peer refuses. */
 export function isLink(peer: Peer): boolean {
   return peer.gateway && !hasDeliveryLink(peer)
 }

@@ -33,7 +33,10 @@ export async function checkLimits(
     })
 }
 
-/** Reads the session's query into it. It is a job, because acks under the same name may be waiting for their commit. */
+/**
+ * Reads the query into the session, and finds its start. This goes through the writer, because acks under the same name
+ * may be waiting for their commit.
+ */
 export async function findStart(
   { setup, store, writer, replica }: StartOptions,
   consumerSessions: ConsumerSessions,

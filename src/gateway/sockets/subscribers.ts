@@ -1,4 +1,4 @@
-// The life of a subscriber's socket: opened, authenticated, heard from, closed.
+// Manages subscribers' sockets: opening, authentication, incoming frames and closing.
 
 import { attempt, Refusal, reasonOf } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
@@ -38,11 +38,11 @@ interface NameChange {
 
 export class Subscribers {
   readonly #sessions = new Map<Socket, Session>()
-  /** Those that have yet to authenticate, oldest first. */
-  readonly #strangers = new Map<Socket, Session>()
-  /** Those that have, and wait for their start to be committed. */
+  /** Sockets that have yet to authenticate, oldest first. */
+  readonly #unauthenticated = new Map<Socket, Session>()
+  /** Authenticated sockets whose start has not been committed yet. */
   readonly #starting = new Map<Socket, Session>()
-  /** A socket's frames are handled in turn. This is the end of its line. */
+  /** Each socket's frames are handled one at a time. This is the promise of its last frame. */
   readonly #busy = new WeakMap<Socket, Promise<void>>()
   readonly #consumerSessions: ConsumerSessions
   readonly #sender: SocketSender
@@ -60,7 +60,7 @@ export class Subscribers {
   /** Milliseconds until `tick` must be called. */
   get dueIn(): number {
     const now = this.options.clock.now()
-    const [oldest] = this.#strangers.values()
+    const [oldest] = this.#unauthenticated.values()
     const nextRound =
       this.#sessions.size > 0 ? HEARTBEAT_ROUND_MS - (now % HEARTBEAT_ROUND_MS) : Number.POSITIVE_INFINITY
     return Math.min((oldest?.openedAt ?? Number.POSITIVE_INFINITY) + AUTH_WITHIN_MS - now, nextRound)
@@ -73,7 +73,7 @@ export class Subscribers {
     return counts
   }
 
-  /** Throws if the peer may not have this socket. A runtime asks before it upgrades, so that the answer can be a 429. */
+  /** Throws if the peer may not have this socket. A runtime asks before the upgrade, so that it can answer 429. */
   checkLimits(bearer: Bearer, search: string): Promise<void> {
     return checkLimits(this.options, bearer, search, () => this.#sessionsOf(bearer.id))
   }
@@ -81,10 +81,10 @@ export class Subscribers {
   /** Without `bearer` the first frame must authenticate. */
   open(socket: Socket, search: string, bearer?: Bearer): Promise<void> {
     const session = newSession(search.slice(0, MAX_QUERY_LENGTH + 1), this.options.clock.now())
-    const [oldest] = this.#strangers.keys()
-    // The oldest has had longest to speak, so a flood cannot keep newcomers out.
-    if (oldest && this.#strangers.size >= MAX_UNAUTHENTICATED) this.#close(oldest, tooSlow())
-    this.#strangers.set(socket, session)
+    const [oldest] = this.#unauthenticated.keys()
+    // Evict the oldest, which has had the most time to authenticate. A flood then cannot keep new sockets out.
+    if (oldest && this.#unauthenticated.size >= MAX_UNAUTHENTICATED) this.#close(oldest, tooSlow())
+    this.#unauthenticated.set(socket, session)
     socket.save?.(session)
     this.options.wakeIn(this.dueIn)
     return this.#inTurn(socket, async () => bearer && (await this.#start(socket, session, bearer)))
@@ -92,11 +92,11 @@ export class Subscribers {
 
   /** Takes back a socket that outlasted hibernation. Call `review` once all are back. */
   restore(socket: Socket, session: Session): void {
-    ;(session.bearer ? this.#sessions : this.#strangers).set(socket, session)
+    ;(session.bearer ? this.#sessions : this.#unauthenticated).set(socket, session)
     if (session.takesCalls) this.#calls.add(socket, session)
   }
 
-  /** It never rejects. A frame counts though its socket closes right behind it. */
+  /** Never rejects. A frame is handled even if its socket closes right after it. */
   receive(socket: Socket, data: unknown): Promise<void> {
     const session = this.#sessionOf(socket)
     return session ? this.#inTurn(socket, () => this.#handle(socket, session, readFrame(data))) : Promise.resolve()
@@ -112,7 +112,7 @@ export class Subscribers {
   closed(socket: Socket): void {
     const { setup, outbox, health } = this.options
     const session = this.#sessions.get(socket) ?? this.#starting.get(socket)
-    for (const sockets of [this.#strangers, this.#starting, this.#sessions]) sockets.delete(socket)
+    for (const sockets of [this.#unauthenticated, this.#starting, this.#sessions]) sockets.delete(socket)
     this.#calls.remove(socket)
     const peer = session?.bearer && setup().peers.get(session.bearer.id)
     if (!session || !peer) return
@@ -122,7 +122,7 @@ export class Subscribers {
     if (!peer.gateway) this.#consumerSessions.end(peer.id, session)
   }
 
-  /** For word of erasures, if the peer has a socket here. */
+  /** A channel for notices of erasures, if the peer has a socket here. */
   channelTo(peer: string): SocketChannel | undefined {
     const { setup, clock, replica } = this.options
     const sockets = replica?.trouble ? [] : [...this.#sessions].filter(([, { bearer }]) => bearer?.id === peer)
@@ -138,7 +138,7 @@ export class Subscribers {
     this.#consumerSessions.endLost()
   }
 
-  /** Closes the sockets that had a name before it was deleted, or taken by a newer one. */
+  /** Closes the sockets that used a name before it was deleted, or taken over by a newer socket. */
   releaseName({ peer, name, at, isDeleted }: NameChange): void {
     const advice = isDeleted
       ? 'This subscription name was deleted. Subscribe again if that was not meant.'
@@ -148,7 +148,7 @@ export class Subscribers {
         this.#close(socket, new Refusal('replaced', advice))
   }
 
-  /** The same on every replica. */
+  /** Runs `releaseName` on every replica. */
   releaseNameEverywhere(peer: string, name: string, isDeleted: boolean): void {
     const { clock, replica, shard } = this.options
     this.releaseName({ peer, name, isDeleted, at: Number.POSITIVE_INFINITY })
@@ -167,10 +167,10 @@ export class Subscribers {
     }
   }
 
-  /** Closes sockets that have not authenticated in time, and once a round those that are dead. */
+  /** Closes sockets that have not authenticated in time. Once in each heartbeat round, it also closes dead sockets. */
   tick(): void {
     const now = this.options.clock.now()
-    for (const [socket, { openedAt }] of [...this.#strangers])
+    for (const [socket, { openedAt }] of [...this.#unauthenticated])
       if (Math.abs(now - openedAt) >= AUTH_WITHIN_MS) this.#close(socket, tooSlow())
     this.review()
     const round = Math.floor(now / HEARTBEAT_ROUND_MS)
@@ -189,7 +189,7 @@ export class Subscribers {
   }
 
   closeAll(reason: Refusal): void {
-    for (const [socket] of [...this.#sessions, ...this.#starting, ...this.#strangers]) this.#close(socket, reason)
+    for (const [socket] of [...this.#sessions, ...this.#starting, ...this.#unauthenticated]) this.#close(socket, reason)
   }
 
   async #handle(socket: Socket, session: Session, frame: SubscriberFrame | undefined): Promise<void> {
@@ -204,7 +204,7 @@ export class Subscribers {
       throw new Refusal('malformed', 'The frame is not understood. Send {"type":"ack","cursor":"…"} as text.')
     else if (frame.type === 'ping' && !socket.buffered?.()) socket.send([PONG])
     else if (frame.type === 'calls' && this.#sessions.has(socket) && !session.bearer.scope) {
-      // A partner that does not name its store may have another one behind each socket.
+      // A partner that does not name its store may have a different store behind each socket.
       Object.assign(session, { takesCalls: true, features: frame.features, store: frame.store ?? crypto.randomUUID() })
       socket.save?.(session)
       this.#calls.add(socket, session)
@@ -231,7 +231,7 @@ export class Subscribers {
     const { setup, store, writer, health, shard, clock, replica, outbox } = this.options
     const { id: gateway, config } = setup()
     await this.checkLimits(bearer, session.search)
-    if (!this.#strangers.delete(socket)) return
+    if (!this.#unauthenticated.delete(socket)) return
     health.of(bearer.id).subscribed(bearer.signedAt)
     session.bearer = bearer
     this.#starting.set(socket, session)
@@ -240,7 +240,8 @@ export class Subscribers {
     const failure = await findStart(this.options, this.#consumerSessions, bearer.id, session).catch(
       (error: unknown) => error,
     )
-    // A hello without a cursor would leave the subscriber with no place to acknowledge from when it comes back.
+    // After a temporary failure, send no hello. Without a cursor in it, the subscriber could not acknowledge earlier
+    // envelopes when it reconnects.
     if (failure && !(failure instanceof Refusal && failure.retryAfter === undefined)) throw failure
     const cursor = failure ? undefined : await cursorAt(store, bearer.id, session.start)
     if (!this.#starting.has(socket)) return
@@ -252,7 +253,7 @@ export class Subscribers {
     const backlogEnd = writer.peer(bearer.id).tail
     this.#starting.delete(socket)
     this.#sessions.set(socket, session)
-    // Ahead of `live`, at which a subscriber may leave.
+    // Notices of erasures go before `live`, because a subscriber may disconnect at that frame.
     await this.options.notifier.meet(bearer.id)
     if (!this.#sessions.has(socket)) return
     Object.assign(session, { search: '', backlogEnd })
@@ -272,7 +273,7 @@ export class Subscribers {
   }
 
   #sessionOf(socket: Socket): Session | undefined {
-    return this.#sessions.get(socket) ?? this.#starting.get(socket) ?? this.#strangers.get(socket)
+    return this.#sessions.get(socket) ?? this.#starting.get(socket) ?? this.#unauthenticated.get(socket)
   }
 
   #sessionsOf(peer: string): Session[] {

@@ -1,4 +1,5 @@
-// This gateway as a partner's witness: it cosigns a checkpoint that follows from the last, and keeps one that does not.
+// This gateway as a partner's witness. It cosigns a checkpoint that extends the last one, and records any other as
+// evidence.
 import { isCurrent } from '../../chain/trust.js'
 import { MAX_SHARDS } from '../../client/protocol.js'
 import { type Checkpoint, readCheckpoint, signerOfCheckpoint } from '../../evidence/checkpoint.js'
@@ -10,9 +11,12 @@ import type { Transaction } from '../commit/transaction.js'
 
 /** Bounds what one shard of a partner's can make us write. A link offers three a minute. */
 const MOST_A_MINUTE = 60
-/** A witness never forgets a tree, or a partner could have a second history cosigned under its name. So new ones are limited. */
+/**
+ * Limits how many new trees a partner may start. We remember every tree, since otherwise a partner could have a second
+ * history cosigned under the same name.
+ */
 const NEW_TREES = { most: 12, perMs: 3_600_000 }
-/** A dispute that lasts goes on record again this often. */
+/** A divergence that continues is recorded again this often. */
 const DISPUTE_MS = 86_400_000
 
 const TOO_SHORT = 'The checkpoint is smaller than the old size.'
@@ -21,8 +25,8 @@ const EMPTY_TREE = { size: 0, root: rootOf([]) }
 type Finding = EntryOf<'diverged'>['finding']
 
 /** What we remember of one shard of a partner's. */
-interface Held {
-  /** The last that we cosigned of its latest tree. Release 0.2.0 kept those of earlier trees here too, ahead of it. */
+interface CosignedShard {
+  /** The last checkpoint that we cosigned of the latest tree. Release 0.2.0 stored those of earlier trees before it. */
   notes: string[]
   /** When its latest trees began. */
   begunAt?: number[]
@@ -32,7 +36,7 @@ interface Held {
 }
 
 interface Cosigning extends WitnessAnswer {
-  /** If a divergence has just gone on record. */
+  /** Set if this request caused a divergence to be recorded. */
   diverged?: { finding: Finding; shard: number }
 }
 
@@ -53,7 +57,7 @@ export async function cosign(tx: Transaction, peer: string, body: string): Promi
 
   const shown = { ...request.checkpoint, signatures: [signer.line] }
   const name = noteOf(peer, shown.shard)
-  const held = (await tx.note<Held>(name)) ?? { notes: [] }
+  const held = (await tx.note<CosignedShard>(name)) ?? { notes: [] }
   const trees = held.notes.map((note) => readCheckpoint(note) as Checkpoint)
   const ended = readCheckpoint((await tx.note<string>(endedNoteOf(shown))) ?? '')
   const [known, latest] = [trees.find(({ origin }) => origin === shown.origin) ?? ended, trees.at(-1)]
@@ -63,10 +67,10 @@ export async function cosign(tx: Transaction, peer: string, body: string): Promi
     return { finding, shard: shown.shard }
   }
 
-  // Only a request that names our size was made after it. Any other may simply have been overtaken.
+  // Only a request whose old size is the size that we hold can prove a divergence. Any other may just be out of date.
   const { size, root } = known ?? EMPTY_TREE
   if (old !== size) return old > shown.size ? refusal(400, TOO_SHORT) : { status: 409, body: `${size}\n` }
-  // A tree ends where another begins. If it could go on, a partner could have two histories cosigned in turn.
+  // A tree ends when a newer one begins. If it could still grow, a partner could have two histories cosigned in turn.
   const hasEnded = known && known !== latest
   if (hasEnded || !isConsistent({ size, root }, shown, proof)) {
     const answer = old > shown.size ? refusal(400, TOO_SHORT) : refusal(422, 'It does not follow from the last one.')
@@ -88,12 +92,12 @@ export async function cosign(tx: Transaction, peer: string, body: string): Promi
   const checkpoint = writeNote({ text: shown.text, signatures: [signer.line, line] })
   tx.append('cosigned', { log: peer, checkpoint })
   for (const tree of trees) if (tree !== known) tx.change().notes.set(endedNoteOf(tree), writeNote(tree))
-  tx.change().notes.set(name, { notes: [checkpoint], begunAt, minute, count } satisfies Held)
+  tx.change().notes.set(name, { notes: [checkpoint], begunAt, minute, count } satisfies CosignedShard)
   return { status: 200, body: `${line}\n`, diverged }
 }
 
 export async function lastCosigned(tx: Transaction, peer: string, shard: number): Promise<string | undefined> {
-  return (await tx.note<Held>(noteOf(peer, shard)))?.notes.at(-1)
+  return (await tx.note<CosignedShard>(noteOf(peer, shard)))?.notes.at(-1)
 }
 
 function noteOf(peer: string, shard: number): string {

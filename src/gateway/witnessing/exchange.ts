@@ -1,17 +1,21 @@
-// What two linked gateways do with each other's ledgers. Each is an `PartnerLedgerApi`, so it is all one which of them dials.
+// The steps of witnessing and recovery between two gateways. Both sides are a `PartnerLedgerApi`, so these steps work
+// whichever side makes the connection.
 
 import { type Clock, wait } from '../../base/clock.js'
 import { sizeIn, type WitnessAnswer } from '../../evidence/witness-protocol.js'
 import { COMPLETE, type Completeness } from '../recovery/protocol.js'
 import type { Gives, PartnerLedgerApi, Takes, Witness } from './ledger-api.js'
 
-/** A Worker's invocation has only so many calls. The next round goes on from there. */
+/** A Worker's invocation may make only so many requests. The next round continues where this one stopped. */
 const PAGES_A_ROUND = 100
-/** A partner whose history is incomplete is asked again soon this often, and then once a round. */
+/** A partner whose history is incomplete gets this many quick retries, and is then asked once a round. */
 const QUICK_TRIES = 30
-const COMPARING = { tries: 3, pauseMs: 500 }
+const REQUEUE_RETRY = { tries: 3, pauseMs: 500 }
 
-/** The runs of a partner's that have been dealt with. Each replica has its own, and they may answer in turn. */
+/**
+ * The ids of a partner's processes that we have already handled. Each replica has its own id, and they may answer in
+ * turn.
+ */
 export class Runs {
   #latest: string[] = []
 
@@ -26,9 +30,9 @@ export class Runs {
 
 /** What the shards of a log still need of their witness. */
 export interface Needs {
-  /** Those that are searching for what the witness has lost. */
+  /** The shards that are searching for envelopes that the witness has lost. */
   searches: number[]
-  /** Those that have been restored, and wait for the witness's history. */
+  /** The shards that have been restored, and are waiting for the witness's history. */
   restores: { shard: number; restore: string; since: number }[]
 }
 
@@ -36,16 +40,20 @@ export interface Needs {
 export interface Progress {
   restores?: string
   next?: Pick<Takes<'history'>, 'shard' | 'after'>
-  /** That of the pass which is under way, as of its first page. */
+  /** The completeness that the first page of the current pass reported. */
   completeness?: Completeness
-  /** The depth of the last whole pass, and how often the partner has been asked for a deeper one. */
+  /**
+   * `told` is the depth of the last complete pass. `tries` counts how often the partner has been asked for a deeper
+   * one.
+   */
   told?: number
   tries?: number
 }
 
 /**
- * Has each shard's checkpoint cosigned. `again` follows a start, after which the log may have another store. A partner
- * that `recovers` then first shows what it has cosigned before, so that the log can tell.
+ * Has the witness cosign each shard's checkpoint. `again` is set after a restart, when the log may have another store.
+ * A witness that `recovers` then first shows the last checkpoint that it cosigned, so that the log can detect a loss.
+ * With `routine`, a shard may skip a witness that it has had no traffic with.
  */
 export async function haveWitnessed(
   log: PartnerLedgerApi,
@@ -73,8 +81,8 @@ export async function haveWitnessed(
 }
 
 /**
- * Tells a restored gateway what has passed between it and its partner. The next round goes on from `progress`. Returns
- * whether that round is worth having soon.
+ * Tells a restored gateway what has passed between it and its partner. The next round continues from `progress`.
+ * Returns whether that round should start soon.
  */
 export async function tellHistory(
   partner: PartnerLedgerApi,
@@ -83,7 +91,7 @@ export async function tellHistory(
   progress: Progress,
 ): Promise<boolean> {
   if (restores.length === 0) return false
-  // A page that was given before another restore may have been lost in it.
+  // After another restore, start over: the pages that were already sent may have been lost.
   if (progress.restores !== JSON.stringify(restores))
     Object.assign(progress, { restores: JSON.stringify(restores), next: undefined, told: undefined, tries: 0 })
   const since = Math.min(...restores.map((each) => each.since))
@@ -106,8 +114,10 @@ export async function tellHistory(
   return progress.next !== undefined || progress.tries <= QUICK_TRIES
 }
 
-/** Puts what a receiver that has just started has lost back in line, ahead of anything new. It throws if it cannot. */
-export async function compareNotes(
+/**
+ * After a receiver has restarted, queues the envelopes that it has lost again, ahead of new ones. Throws if that fails.
+ */
+export async function requeueLost(
   sender: PartnerLedgerApi,
   receiver: PartnerLedgerApi,
   shard: number,
@@ -118,13 +128,13 @@ export async function compareNotes(
       for (let probe = true; await askOnce(sender, receiver, { shard, probe }); probe = false);
       return
     } catch (error) {
-      if (tries === COMPARING.tries) throw error
-      await wait(clock, COMPARING.pauseMs)
+      if (tries === REQUEUE_RETRY.tries) throw error
+      await wait(clock, REQUEUE_RETRY.pauseMs)
     }
   }
 }
 
-export async function goOnSearching(
+export async function continueSearch(
   sender: PartnerLedgerApi,
   receiver: PartnerLedgerApi,
   shard: number,
@@ -133,7 +143,10 @@ export async function goOnSearching(
     if ((await askOnce(sender, receiver, { shard, probe: false })) === undefined) return
 }
 
-/** Returns whether the next question is urgent, or undefined if there is no search. */
+/**
+ * Asks the receiver about one page of envelopes. Returns whether the next page is urgent, or undefined if there is no
+ * search.
+ */
 export async function askOnce(
   sender: PartnerLedgerApi,
   receiver: PartnerLedgerApi,

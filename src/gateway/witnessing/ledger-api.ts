@@ -1,4 +1,5 @@
-// What one gateway offers a linked one about ledgers. It is the same in this process and over HTTP, under /v1/witness.
+// The API for witnessing and recovery that a gateway offers its partners. It is the same in this process and over HTTP,
+// under /v1/witness.
 
 import * as z from 'zod'
 import { count, hash } from '../../chain/schema.js'
@@ -8,7 +9,7 @@ import { MAX_NOTE_LENGTH } from '../../evidence/note.js'
 import type { WitnessAnswer } from '../../evidence/witness-protocol.js'
 import { completeness, history, question, restore } from '../recovery/protocol.js'
 
-/** A note, and 63 hashes before it. */
+/** Room for a signed note and a consistency proof of 63 hashes. */
 export const MAX_REQUEST_LENGTH = MAX_NOTE_LENGTH + 4096
 export const QUESTION_LENGTH = 1000
 
@@ -20,14 +21,17 @@ const envelopes = z.array(z.object({ position: count, digest: hash, topic: z.str
 const page = z.object({ after: count, before: count, urgent: z.boolean(), empty: z.boolean() }).optional()
 
 export const OPERATIONS = {
-  /** The last checkpoint of this shard of the caller's that the callee has cosigned. */
+  /** Returns the last checkpoint of the requester's shard that this gateway has cosigned. */
   held: { takes: z.object({ shard }), gives: z.object({ checkpoint: noteText.optional() }) },
   /**
-   * The `add-checkpoint` that the callee would make of the caller. `old` is the size that the caller holds, and `again`
-   * asks for one that has been cosigned already. Without `news`, a cosignature would tell the callee nothing.
-   * `recovers` says that the caller has the feature `recovery`, and `held` is its answer to that call. With `recovery`,
-   * the callee has been restored and is waiting for the caller's history. `routine` marks a scheduled round, in which
-   * the callee may offer nothing if it has had no traffic with the caller since the caller last cosigned.
+   * Returns the `add-checkpoint` request that this gateway would send to the requester.
+   *
+   * `old` is the size that the requester last cosigned. `again` asks for a checkpoint even if it is already cosigned.
+   * `routine` marks a scheduled round, in which this gateway may offer nothing to a requester that it has had no
+   * traffic with. `recovers` says that the requester has the feature `recovery`, and `held` is its result of `held`.
+   *
+   * `news` says that this gateway wants the cosignature back. `recovery` says that it has been restored and is waiting
+   * for the requester's history.
    */
   offer: {
     takes: z.object({
@@ -46,25 +50,35 @@ export const OPERATIONS = {
       recovery: question.optional(),
     }),
   },
-  /** The caller's answer to that request. */
+  /** Delivers the requester's answer to an offered `add-checkpoint` request. */
   cosignature: {
     takes: z.object({ shard, request, status: z.int().min(200).max(599), body: z.string().max(MAX_NOTE_LENGTH) }),
     gives: z.object({}),
   },
-  /** Some envelopes that the caller has signed for. Without `page` or envelopes, there is nothing to ask. */
+  /**
+   * Returns some envelopes that the requester has signed for. With no `page` and no envelopes, there is nothing to ask.
+   */
   question: { takes: z.object({ shard, probe: z.boolean() }), gives: z.object({ envelopes, page }) },
-  /** Those of them that the caller lacks. If the next question is `urgent`, new envelopes should wait for it. */
+  /**
+   * Reports which of those envelopes the requester lacks. If the next question is `urgent`, new envelopes should wait.
+   */
   answer: { takes: z.object({ shard, page, positions }), gives: z.object({ urgent: z.boolean() }) },
-  /** Questions went unanswered and new envelopes have gone since, so all are to be asked about. */
+  /** Starts a search of the whole feed, because questions went unanswered and new envelopes have been sent since. */
   search: { takes: z.object({ shard }), gives: z.object({ urgent: z.boolean() }) },
-  /** Which of these the callee lacks. */
+  /** Returns the positions of those envelopes that this gateway lacks. */
   lacking: { takes: z.object({ envelopes }), gives: z.object({ positions }) },
-  /** A page of what has passed between the callee and the caller, which has been restored, and how complete that is. */
+  /**
+   * For a restored requester: returns a page of what has passed between the two gateways, and how complete that history
+   * is.
+   */
   history: {
     takes: z.object({ shard, after: count, since: z.number() }),
     gives: z.object({ history, completeness, next: z.object({ shard, after: count }).optional() }),
   },
-  /** Such a page for the callee, which has been restored. The last names the restores that are now answered. */
+  /**
+   * Delivers such a page to this gateway, after its own restore. The last page names the restores that are now
+   * answered.
+   */
   recall: {
     takes: z.object({ history, answered: z.array(z.object({ shard, restore, completeness })).max(MAX_SHARDS) }),
     gives: z.object({}),

@@ -1,4 +1,4 @@
-// One shard's ledger as a transparency log: the checkpoints that it offers, and the cosignatures that it has been given.
+// One shard's ledger as a transparency log: the checkpoints that it offers, and the cosignatures that it has received.
 
 import { sha256 } from '#primitives'
 import type { Clock } from '../../base/clock.js'
@@ -27,7 +27,10 @@ import type { Log } from '../log.js'
 import type { Gives, Takes } from './ledger-api.js'
 import { type Trouble, troubleIn, type WitnessPart } from './status.js'
 
-/** A busy ledger is always past its last cosigned checkpoint, which is still the one to show for this long. */
+/**
+ * A busy ledger is always ahead of its last cosigned checkpoint. Operators are still shown that checkpoint for this
+ * long.
+ */
 const RECENT_MS = 60_000
 
 /** In routine rounds, a partner that has had no traffic with this shard is asked to cosign only this often. */
@@ -55,7 +58,7 @@ export interface ShownCheckpoint {
   note: string
   verifier_key: string
   cosigned_by: string[]
-  /** Entries that witnesses have yet to see, and that it does not cover. */
+  /** How many entries that need a witness come after this checkpoint. */
   later_entries: number
 }
 
@@ -86,12 +89,12 @@ export class OwnLog {
     this.#offered.set(witness, { size, traffic })
     const from = old ?? known
     const head = await prover.at(Math.max(size, Math.min(from, prover.tree.size)))
-    // A ledger that is shorter than the witness remembers has no proof, and the request says as much.
+    // A ledger that is shorter than the witness remembers has no proof. The request's old size shows the witness why.
     const proof = from <= head.size ? await prover.consistency(from, head) : []
     return { news, request: writeRequest({ old: from, proof, checkpoint: this.#sign(prover.tree, head) }) }
   }
 
-  /** Records a witness's answer to an offer, if it is news. */
+  /** Records a witness's answer to an offer, unless the answer changes nothing. */
   async take(witness: string, request: string, answer: WitnessAnswer): Promise<void> {
     const { writer, setup, log } = this.options
     const offer = readRequest(request)
@@ -132,7 +135,10 @@ export class OwnLog {
     }
   }
 
-  /** Under a cosigned checkpoint if one has the entry, and otherwise under one of our own. */
+  /**
+   * An inclusion proof for the entry. It uses a cosigned checkpoint if one covers the entry, and otherwise one that
+   * only we sign.
+   */
   async inclusion(entry: Entry): Promise<Proof['inclusion']> {
     const { store, writer } = this.options
     const tree = treeOf(writer.shard, entry.seq)
@@ -149,7 +155,7 @@ export class OwnLog {
     return sha256(JSON.stringify(this.options.writer.peer(partner)))
   }
 
-  /** The tree that grows, and how much of it witnesses should see. */
+  /** The current tree, and its size without the witnessing entries at its end. */
   #current(): { prover?: Prover; size: number } {
     const { store, writer } = this.options
     const { trees, news, head } = writer.shard
@@ -157,7 +163,9 @@ export class OwnLog {
     return tree ? { prover: new Prover(store, tree), size: (news ?? head.seq) - tree.first + 1 } : { size: 0 }
   }
 
-  /** The largest of these that is of this tree, with all its cosignatures, or else a fresh one of this size. */
+  /**
+   * The largest checkpoint of this tree in `among`, with all its cosignatures. Without one, a new checkpoint of `size`.
+   */
   async #best(prover: Prover, among: Cosigned[], size: number): Promise<{ checkpoint: Checkpoint; by: string[] }> {
     const ours = among.filter(({ first, size }) => first === prover.tree.first && size <= prover.tree.size)
     const largest = ours.filter((each) => ours.every((other) => other.size <= each.size))
@@ -171,7 +179,10 @@ export class OwnLog {
     return signCheckpoint({ ...tree, gateway: setup().id, shard }, head, setup().signer(clock.now()))
   }
 
-  /** A partner hands the offer back, so it must be shown to be ours, and of the tree as this store has it. */
+  /**
+   * A partner sends our offer back with its answer. Check that we signed the checkpoint, and that it matches the stored
+   * tree.
+   */
   async #ifOurs(checkpoint: Checkpoint): Promise<Checkpoint | undefined> {
     const { writer, setup, index: shard } = this.options
     await writer.catchUp()
@@ -197,7 +208,7 @@ export class OwnLog {
   }
 }
 
-/** Returns whether the trouble is news. */
+/** Returns whether the witness's trouble is new. */
 async function record(
   tx: Transaction,
   by: string,
@@ -209,7 +220,7 @@ async function record(
   let { cosigned, troubles } = (await tx.note<Witnessed>('witnessed')) ?? NOTHING
   const before = cosigned.find((each) => each.by === by && each.first === first)
   const isNewTrouble = troubles.find((each) => each.by === by)?.error !== trouble?.error
-  // A cosignature of nothing but cosignatures would itself be one more to cosign, and so on without end.
+  // Recording a cosignature adds an entry. If that entry needed cosigning too, the ledger would grow for ever.
   const hasSeenAll = before && lastIn(before) >= (tx.shard.news ?? tx.shard.head.seq)
   const isLarger = cosignature && size > (before?.size ?? 0) && !hasSeenAll
   if (isLarger) {

@@ -1,8 +1,9 @@
-// Finding what a partner has signed for and no longer has, and queueing that again in its old places.
+// Finds envelopes that a partner has signed for and then lost, and queues them again at their old positions.
 //
-// A probe asks about the last few envelopes. If one is missing, a search goes back through the feed a page at a time. It
-// is urgent until a page has nothing missing, and new envelopes wait for that. It then goes on through all the
-// rest, since an envelope that was parked, or is in another shard of the partner's, may have been delivered out of line.
+// A probe asks about the last few envelopes. If one is missing, a search goes backwards through the feed, a page at a
+// time. The search is urgent until a page has nothing missing, and new envelopes wait while it is urgent. It then
+// covers the rest of the feed, because an envelope that was parked, or that is in another of the partner's shards, may
+// have been delivered out of order.
 
 import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
@@ -27,7 +28,7 @@ import { type Gives, QUESTION_LENGTH, type Takes } from './ledger-api.js'
 import { ifRecent } from './status.js'
 
 const PROBE_LENGTH = 32
-/** How many pages one question may pass over that have nothing to ask about. */
+/** One question skips at most this many pages that have nothing to ask about. */
 const EMPTY_PAGES = 20
 
 type Question = Gives<'question'>
@@ -38,7 +39,10 @@ interface Resent {
   lost: number
 }
 
-/** With `isProbe` it is a probe, unless an urgent search is under way. Otherwise it is the next page of any search. */
+/**
+ * Returns a probe if `isProbe` is set and no urgent search is running. Otherwise returns the next page of the search,
+ * if any.
+ */
 export async function questionFor(
   store: StoreReader,
   peer: string,
@@ -69,13 +73,13 @@ export async function questionFor(
   return { envelopes, page: { ...search, after, empty: envelopes.length === 0 } }
 }
 
-/** Begins at the end of the feed, unless an urgent search is under way. */
+/** Starts a search at the last envelope that the partner signed for, unless an urgent search is running. */
 export function beginSearch(tx: Transaction, peer: string, urgent: boolean): void {
   const { signedFor, search } = tx.peer(peer)
   if (signedFor && !search?.urgent) tx.editPeer(peer).search = { before: signedFor + 1, urgent }
 }
 
-/** A partner has lost history, so it may lack envelopes, and have forgotten erasures. */
+/** For a partner that has lost history: repeats our erasure requests, and searches for the envelopes that it lacks. */
 export async function heal(tx: Transaction, peer: string): Promise<void> {
   await askAgain(tx, peer)
   beginSearch(tx, peer, true)
@@ -83,7 +87,7 @@ export async function heal(tx: Transaction, peer: string): Promise<void> {
 
 export async function takeLacking(tx: Transaction, peer: string, { page, positions }: Lacking): Promise<Resent> {
   if (!page && positions.length > 0) await heal(tx, peer)
-  // Both gateways may be asking, and the later answer to a page has nothing to add.
+  // Both gateways may be driving the search. A second answer to the same page is ignored.
   if (!page || page.before !== tx.peer(peer).search?.before || page.after >= page.before) return { resent: 0, lost: 0 }
   const counts = await queueAgain(tx, peer, positions)
   const urgent = page.urgent && (page.empty || positions.length > 0)
@@ -110,7 +114,7 @@ async function queueAgain(tx: Transaction, to: string, positions: number[]): Pro
     const [place, first] = [await tx.namePosition(to, to), Math.min(...[...held].map(({ position }) => position))]
     if (place !== undefined && place >= first) tx.putName(to, to, first - 1)
   }
-  // What today's terms bar is queued only to be withheld, so that an operator can still release it.
+  // An envelope that the current terms forbid is queued too. It is then withheld, and an operator can still release it.
   const contents = await tx.contents(myelinIds(records.values()))
   const mayGo = (item: FeedItem): boolean => {
     const routing = storedRouting(recordOf(item), item.sender, tx.setup, contents.get(item.envelope)?.body)
@@ -127,7 +131,7 @@ async function queueAgain(tx: Transaction, to: string, positions: number[]): Pro
   return { resent, lost }
 }
 
-/** Those of these digests that a partner need not send again. */
+/** The digests among these that the partner need not send again. */
 export async function notNeeded(
   store: StoreReader,
   setup: Setup,
@@ -136,7 +140,7 @@ export async function notNeeded(
   now: number,
 ): Promise<string[]> {
   const records = (await store.find({ digests })).filter(({ status }) => status !== 'refused')
-  // One that has come again only by another path has yet to take the routes that this partner has.
+  // An envelope that has arrived only from other peers is still needed if this partner's routes lead somewhere new.
   const indirect = records
     .filter(isAccepted)
     .filter(({ arrivals, erasure }) => !erasure && !arrivals.some((each) => each.from === from))
@@ -152,17 +156,19 @@ export async function notNeeded(
   return records.flatMap((record) => (needed.has(record) ? [] : record.digest))
 }
 
-/** Those of Myelin envelopes, which may be tasks. */
+/** The ids of the Myelin envelopes. They may be tasks, whose routing depends on their content. */
 function myelinIds(records: Iterable<EnvelopeRecord>): number[] {
   return [...records].flatMap(({ id, format }) => (format === 'myelin' ? id : []))
 }
 
-/** A call is over, and its request must not run twice. */
+/** Calls are left out: the call has ended, and its request must not run twice. */
 function isSignedFor({ state, call }: FeedItem): boolean {
   return state === 'delivered' && !call
 }
 
-/** Whether a partner that has lost nothing is sure to have a record of it, and we would want it to. */
+/**
+ * Whether a partner that has lost nothing must still have a record of this envelope. An erased envelope never counts.
+ */
 function isRemembered({ policy, erasure }: EnvelopeRecord, now: number): boolean {
   return !erasure && policy.expires_at > now - REPEAT_WINDOW_MS + 2 * SKEW_MS
 }

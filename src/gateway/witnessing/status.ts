@@ -1,4 +1,4 @@
-// Where each witness stands with our ledger, and each partner's ledger with us, as the status tells it.
+// The status of each witness of our ledger, and of each partner's ledger that has lost history.
 import { sum } from '../../base/collections.js'
 import { isoTime } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
@@ -8,7 +8,7 @@ import type { PeerState } from '../../store/state.js'
 /** A loss is shown for long enough to outlast a weekend. The ledger keeps it for good. */
 const SHOWN_MS = 3 * 86_400_000
 
-/** The status of an answer that never came. */
+/** Stands in for the HTTP status when no response came. */
 export const NO_ANSWER = 0
 
 export interface WitnessStatus {
@@ -27,7 +27,7 @@ export interface Trouble {
   error: string
 }
 
-/** One shard's. */
+/** One shard's part of the witnesses' status. */
 export interface WitnessPart {
   size: number
   cosigned: { by: string; size: number; at: number }[]
@@ -40,7 +40,7 @@ export interface LedgerLoss {
   finding: Finding
   at: string
   message: string
-  /** Of the envelopes that it had signed for and then lacked, of late: those sent again, and those that could not be. */
+  /** Of the envelopes that the partner recently lost: how many were sent again, and how many could not be. */
   resent: number
   lost: number
 }
@@ -60,8 +60,9 @@ const OTHER_HISTORY =
 const SEND_KEYS = 'Give its operator what `stampgate ledger checkpoint --keys` prints.'
 
 /**
- * In our own words, since it is logged. Undefined where the next round will settle it. `isShort` is whether the witness
- * has claimed a larger size than ours: any other 400 may be a proxy's.
+ * Describes a witness's failure without quoting the witness, since the text is logged. Returns undefined if the next
+ * round will fix it. `isShort` says that the witness has claimed a larger size than ours. Without that, a 400 may come
+ * from a proxy.
  */
 export function troubleIn({ status, body }: WitnessAnswer, isPublic: boolean, isShort: boolean): Trouble | undefined {
   const refused = (error: string): Trouble => ({ state: 'refused', error })
@@ -101,7 +102,7 @@ export function lossIn(parts: Pick<PeerState, 'diverged' | 'lacked'>[], now: num
   const lacked = parts.flatMap((part) => ifRecent(part.lacked, now))
   const times = [...ifRecent(diverged, now), ...lacked].map(({ at }) => at)
   if (times.length === 0) return undefined
-  // Envelopes can be missed before any checkpoint shows why, and what is lost between two checkpoints shows in none.
+  // Envelopes can be found missing before a checkpoint shows why. A loss between two checkpoints shows in neither.
   return {
     finding: diverged?.finding ?? 'went-back',
     at: isoTime(Math.max(...times)),

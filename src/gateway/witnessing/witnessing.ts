@@ -1,4 +1,5 @@
-// One shard's part in witnessing, as the gateway in front calls it. Arguments and answers are plain data.
+// One shard's part in witnessing. Arguments and results are plain data, because the shard may be in another Durable
+// Object.
 
 import type { WitnessAnswer } from '../../evidence/witness-protocol.js'
 import type { Recovery } from '../recovery/recovery.js'
@@ -34,11 +35,12 @@ export class Witnessing {
 
   async offer(witness: string, query: OfferQuery): Promise<Gives<'offer'>> {
     const { writer, setup, recovery } = this.options
-    // It follows any commit that is under way, another replica's too.
+    // Waits for any commit in progress, including another replica's.
     await writer.submit(() => undefined)
     const cosigned = (await this.log.status()).cosigned.find(({ by }) => by === witness)
     const question = recovery.questionFor(witness)
-    // A partner without the feature repeats its erasure requests when it cosigns a restored ledger, and that was a round ago.
+    // A partner without the feature `recovery` repeats its erasure requests when it cosigns a restored ledger. It
+    // cosigned in an earlier round, so its answer is complete.
     if (question && cosigned && !query.recovers) await recovery.answered(witness, question.restore)
     if (query.held !== undefined) await recovery.check(witness, query.held, cosigned?.size ?? 0)
     const offer = await this.log.offer(witness, query)
@@ -55,7 +57,10 @@ export class Witnessing {
     return this.log.take(witness, request, answer)
   }
 
-  /** This shard begins to heal in the commit that records a divergence. The others are for the caller to tell. */
+  /**
+   * This shard starts to resend in the commit that records a divergence. With `hasDiverged`, call `heal` on the other
+   * shards.
+   */
   async cosign(peer: string, request: string): Promise<WitnessAnswer & { hasDiverged: boolean }> {
     const { diverged, ...answer } = await this.options.writer.submit(async (tx) => {
       const cosigning = await cosign(tx, peer, request)
@@ -86,14 +91,15 @@ export class Witnessing {
 
   async question(peer: string, isProbe: boolean): Promise<Gives<'question'>> {
     const { store, writer, clock } = this.options
-    // As a job it comes after receipts that are waiting for their commit.
+    // Reads the state through the writer, so that it includes receipts that are waiting for their commit.
     return questionFor(store, peer, await writer.submit((tx) => tx.peer(peer)), isProbe, clock.now())
   }
 
   /** Returns whether the next question is urgent. */
   async takeLacking(peer: string, lacking: Lacking): Promise<boolean> {
     const { writer, log, closeSocketOf, index: shard } = this.options
-    // Before, so that no ack moves its place past what is queued again, and after, so that it reads from there.
+    // Close the puller's socket before the commit, so that no ack moves its offset past the requeued envelopes. Close
+    // it again afterwards, so that the puller reads from the new offset.
     if (lacking.page && lacking.positions.length > 0) closeSocketOf(peer)
     const { resent, lost } = await writer.submit((tx) => takeLacking(tx, peer, lacking))
     if (resent + lost > 0) closeSocketOf(peer)
