@@ -1,7 +1,7 @@
 openapi: 3.1.0
 info:
   title: Stampgate
-  version: 0.2.0
+  version: 0.3.0
   summary: The HTTP API of a gateway, on Node and on Cloudflare Workers.
   description: |
     api.md has examples, the error codes and the WebSocket frames, and concepts.md explains the words.

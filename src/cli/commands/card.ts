@@ -1,9 +1,9 @@
 import type { Command } from 'commander'
 import type { Card } from '../../chain/cards.js'
 import { fingerprint } from '../../chain/fingerprint.js'
+import { ownBundle } from '../../config/partner-cards.js'
 import { writeWhole } from '../../node/files.js'
 import { folderOf } from '../folder.js'
-import { ownBundle } from '../partner.js'
 import { print, printError, withExample } from '../terminal.js'
 
 export function addCard(program: Command): void {
