@@ -1,1 +1,0 @@
-export { hasAgeKey, ownBundle } from '../config/partner-cards.js'
