@@ -1,7 +1,7 @@
 // The small parts of a real machine that a simulated one does without.
 import { type Clock, systemClock } from '../../src/base/clock.js'
 
-export { JOURNAL_BYTES, sizeOf } from '../../src/node/reserve.js'
+export { sizeOf, WAL_BYTES } from '../../src/node/reserve.js'
 export { loadedFrom } from '../../src/node/watch.js'
 
 export function machineClock(): Clock {

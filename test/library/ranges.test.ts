@@ -1,7 +1,7 @@
 // Sockets open, read, close and are lost in a crash. What is written down is held against what they were really sent.
 import { expect, test } from 'vitest'
 import { matchesTopic } from '../../src/envelope/topic.js'
-import { Draft } from '../../src/gateway/commit/transaction.js'
+import { Transaction } from '../../src/gateway/commit/transaction.js'
 import { atMost, beginRange, endRange, rangeOf, wasSent } from '../../src/gateway/consumers/ranges.js'
 import { NEW_PEER, NEW_SHARD } from '../../src/store/state.js'
 import { dice, range } from '../support/environment.js'
@@ -11,9 +11,9 @@ const FILTERS = [undefined, ['a.>'], ['a.x', 'b.x'], ['*.y']]
 const TOPICS = ['a.x', 'a.y', 'b.x', 'b.y', 'c']
 const CELLS = range(TAIL + 2).flatMap((position) => TOPICS.map((topic) => ({ position, topic })))
 
-function newDraft(queued = 1) {
+function newTransaction(queued = 1) {
   const peers = new Map([['hub', { ...NEW_PEER, tail: TAIL, queued }]])
-  return new Draft(undefined, { shard: NEW_SHARD, peers }, undefined, 0, 0)
+  return new Transaction(undefined, { shard: NEW_SHARD, peers }, undefined, 0, 0)
 }
 
 const got = ({ start, position: end, topics = ['>'] }, { position, topic }) =>
@@ -22,7 +22,7 @@ const got = ({ start, position: end, topics = ['>'] }, { position, topic }) =>
 /** Returns the sockets that have ended, and the cells that count as sent. */
 function history(seed, { sockets, longest, crashes = false }) {
   const { below, pick } = dice(seed)
-  const draft = newDraft()
+  const tx = newTransaction()
   const ended = []
   const open = []
   for (let left = sockets; left > 0 || open.length > 0; ) {
@@ -30,16 +30,16 @@ function history(seed, { sockets, longest, crashes = false }) {
     if (action < 2 && left-- > 0) {
       const start = below(TAIL)
       open.push({ topics: pick(FILTERS), start, position: Math.min(start + below(longest), TAIL) })
-      beginRange(draft, 'hub', { topics: open.at(-1).topics, from: start })
+      beginRange(tx, 'hub', { topics: open.at(-1).topics, from: start })
     } else if (action === 4) {
       ended.push(...open.splice(0))
-      for (const lost of atMost(draft.peer('hub'), () => true)) endRange(draft, 'hub', lost, [])
+      for (const lost of atMost(tx.peer('hub'), () => true)) endRange(tx, 'hub', lost, [])
     } else if (open.length > 0) {
       ended.push(...open.splice(below(open.length), 1))
-      endRange(draft, 'hub', rangeOf(ended.at(-1)), open)
+      endRange(tx, 'hub', rangeOf(ended.at(-1)), open)
     }
   }
-  const { sent, reading } = draft.peer('hub')
+  const { sent, reading } = tx.peer('hub')
   expect([reading, sent.length <= 16], `seed ${seed}`).toEqual([[], true])
   return { ended, counted: CELLS.filter(({ position, topic }) => wasSent(sent, position, topic)) }
 }
@@ -77,9 +77,9 @@ test('a socket that closes leaves just what it was sent, and with nothing queued
     [1, [{ from: 5, to: 9 }]],
     [0, []],
   ]) {
-    const draft = newDraft(queued)
-    beginRange(draft, 'hub', { from: session.start })
-    endRange(draft, 'hub', rangeOf(session), [])
-    expect(draft.peer('hub')).toMatchObject({ sent, reading: [] })
+    const tx = newTransaction(queued)
+    beginRange(tx, 'hub', { from: session.start })
+    endRange(tx, 'hub', rangeOf(session), [])
+    expect(tx.peer('hub')).toMatchObject({ sent, reading: [] })
   }
 })
