@@ -6,7 +6,7 @@ import { readCheckpoint, signCheckpoint } from '../../src/evidence/checkpoint.js
 import { writeNote } from '../../src/evidence/note.js'
 import { signStatement } from '../../src/evidence/statement.js'
 import { attributesOf, type Envelope, stamp } from '../../src/index.js'
-import { pathTo } from '../model/flow.js'
+import type { Way } from '../model/flow.js'
 import { numbersIn } from '../model/payload.js'
 import type { Gateway, Replica } from '../parties/gateway.js'
 import { SPY, sha256 } from '../parties/keys.js'
@@ -81,7 +81,9 @@ async function repostAsGateway({ world, gateway, stir }: Scene): Promise<void> {
 async function eraseAsGateway({ world, gateway }: Scene): Promise<void> {
   const { random, history, keys } = world
   const partner = random.pick(world.partnersOf(gateway)).id
-  const victims = history.events.filter(({ flow }) => !pathTo(flow, partner).includes(gateway.id))
+  const victims = history.events.filter(
+    ({ flow }) => !flow.way.includes(gateway.id) || isAfter(flow, gateway.id, partner),
+  )
   const victim = random.chance(0.7) ? victims.at(-1) : undefined
   const request = {
     digest: victim?.digest ?? sha256(String(random.fraction())).toString('hex'),
@@ -147,6 +149,10 @@ async function rollBack(scene: Scene, replica: Replica): Promise<void> {
   writeFiles(replica.folder.dir, files)
   gateway.writeFolders()
   await comeBack(scene, replica)
+}
+
+function isAfter({ way }: Way, gateway: string, partner: string): boolean {
+  return way.includes(partner) && way.indexOf(gateway) > way.indexOf(partner)
 }
 
 function readerAt({ recipients }: World, { id }: Gateway): Subscriber | undefined {

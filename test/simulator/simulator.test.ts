@@ -21,6 +21,14 @@ test('a fixed set of seeds keeps every promise', async () => {
   expect(code).toBe(0)
 })
 
+test.each([
+  [10281, 'a gateway with a new store is shown its old checkpoint before the partner cosigns the new one'],
+  [10325, 'an erasure that was confirmed before a restore was noticed is passed on afterwards'],
+  [10342, 'a notice is repeated to a subscriber that reconnects and does not acknowledge it'],
+])('seed %i: %s', async (seed) => {
+  expect((await simulate('--seed', String(seed))).output).toMatch(new RegExp(`^Seed ${seed} passed`, 'm'))
+})
+
 test('a seed gives the same ledgers in another process, and after another seed', async () => {
   const features = ['--with', 'sealing,calls,call,replicas,crash,restore,failover,lossy-network', '--verbose']
   const alone = ledgersIn((await simulate('--seeds', '21', ...features)).output)

@@ -99,11 +99,12 @@ export async function eraseFor(
   // If the envelope arrived by another path, the confirmation to this requester must also cover the peers that it was
   // sent to from here.
   const known = held[0] ?? tx.withDigest(digest).find((record) => isLost(record, origin))
-  const barred = tx.withDigest(digest).find((record) => isBarFor(record, request))
-  if (barred) return known ?? barred
+  const isForgotten = !known && mayHaveForgotten(tx) && isShardOf(topic) && through.length < MAX_ERASURES.through
+  const barred = tx.withDigest(digest).findLast((record) => isBarFor(record, request))
+  // A request that was answered before the gateway learned of a restore has not been passed on yet.
+  if (barred && (!isForgotten || barred.erasure?.unsure)) return known ?? barred
   if (!mayBar()) return undefined
   const routing = { from: [by], origin, topic, holders: [by, ...through] }
-  const isForgotten = !known && mayHaveForgotten(tx) && isShardOf(topic) && through.length < MAX_ERASURES.through
   // The request may have arrived before its envelope. The gateway remembers it, and refuses the envelope later.
   const recipients = isForgotten
     ? (await possibleRecipients(tx, routing)).filter((peer) => canCheck(tx, peer, request))

@@ -92,7 +92,7 @@ export class Notifier {
 
   /** Call when a socket of the peer is ready for notices. For a hub, it resolves once all pending notices are sent. */
   async meet(peer: string): Promise<void> {
-    const { setup, writer, wakeIn } = this.options
+    const { setup, writer, clock, wakeIn } = this.options
     const { queued = 0, parked = 0 } = writer.peers.get(peer)?.notices ?? {}
     if (queued + parked === 0) return
     if (setup().peer(peer).gateway) {
@@ -101,6 +101,10 @@ export class Notifier {
     }
     const sender = this.#overSockets(peer)
     if (sender) for (const state of ['parked', 'queued'] as const) await this.#send(peer, sender, state, 0)
+    // No round is scheduled while a hub is away. Schedule one now, to repeat whatever the hub does not acknowledge.
+    if (!writer.peers.get(peer)?.notices?.queued) return
+    this.#dueAt = Math.min(this.#dueAt, clock.elapsed() + AGAIN_MS.least)
+    wakeIn(AGAIN_MS.least)
   }
 
   async take(peer: string, answers: Answer[]): Promise<void> {

@@ -2,7 +2,7 @@
 // whichever side makes the connection.
 
 import { type Clock, wait } from '../../base/clock.js'
-import { sizeIn, type WitnessAnswer } from '../../evidence/witness-protocol.js'
+import { readRequest, sizeIn, type WitnessAnswer } from '../../evidence/witness-protocol.js'
 import { COMPLETE, type Completeness } from '../recovery/protocol.js'
 import type { Gives, PartnerLedgerApi, Takes, Witness } from './ledger-api.js'
 
@@ -50,34 +50,46 @@ export interface Progress {
   tries?: number
 }
 
+type HeldWitness = Witness & Partial<Pick<PartnerLedgerApi, 'held'>>
+type Round = Pick<Takes<'offer'>, 'again' | 'routine' | 'recovers'>
+
 /**
  * Has the witness cosign each shard's checkpoint. `again` is set after a restart, when the log may have another store.
- * A witness that `recovers` then first shows the last checkpoint that it cosigned, so that the log can detect a loss.
  * With `routine`, a shard may skip a witness that it has had no traffic with.
  */
-export async function haveWitnessed(
-  log: PartnerLedgerApi,
-  witness: Witness & Partial<Pick<PartnerLedgerApi, 'held'>>,
-  { again, routine, recovers }: Pick<Takes<'offer'>, 'again' | 'routine' | 'recovers'>,
-): Promise<Needs> {
-  async function offer(query: Takes<'offer'>): Promise<Gives<'offer'> & { answer?: WitnessAnswer }> {
-    const offered = await log.offer({ ...query, recovers })
-    return offered.request ? { ...offered, answer: await witness.addCheckpoint(offered.request) } : offered
-  }
-
+export async function haveWitnessed(log: PartnerLedgerApi, witness: HeldWitness, round: Round): Promise<Needs> {
   const needs: Needs = { searches: [], restores: [] }
   for (let shard = 0, count = 1; shard < count; shard++) {
-    const held = again && recovers ? (await witness.held?.({ shard }))?.checkpoint : undefined
-    const first = await offer({ shard, again, routine, held })
-    const old = first.answer && sizeIn(first.answer)
-    const { shards, searching, recovery, request, news, answer } =
-      old === undefined ? first : await offer({ shard, old })
+    const { shards, searching, recovery, request, news, answer } = await offerShard(log, witness, shard, round)
     if (request && answer && (news || answer.status !== 200)) await log.cosignature({ shard, request, ...answer })
     if (searching) needs.searches.push(shard)
     if (recovery) needs.restores.push({ shard, ...recovery })
     count = shards
   }
   return needs
+}
+
+/**
+ * A log detects a loss from the last checkpoint that the witness has cosigned, and a new cosignature replaces that
+ * checkpoint. So the log is shown it first: after a restart, and whenever the log does not remember it.
+ */
+async function offerShard(
+  log: PartnerLedgerApi,
+  witness: HeldWitness,
+  shard: number,
+  { again, routine, recovers }: Round,
+): Promise<Gives<'offer'> & { answer?: WitnessAnswer }> {
+  const submit = async (offered: Gives<'offer'>): Promise<Gives<'offer'> & { answer?: WitnessAnswer }> =>
+    offered.request ? { ...offered, answer: await witness.addCheckpoint(offered.request) } : offered
+  const showHeld = recovers && !again ? () => offerShard(log, witness, shard, { again: true, recovers }) : undefined
+
+  const held = again && recovers ? (await witness.held?.({ shard }))?.checkpoint : undefined
+  const offered = await log.offer({ shard, again, routine, held, recovers })
+  if (showHeld && offered.request && readRequest(offered.request)?.old === 0) return showHeld()
+  const first = await submit(offered)
+  const old = first.answer && sizeIn(first.answer)
+  if (old === undefined) return first
+  return showHeld ? showHeld() : submit(await log.offer({ shard, old, recovers }))
 }
 
 /**
