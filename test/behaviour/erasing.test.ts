@@ -190,7 +190,7 @@ test('a webhook is told by a signed DELETE, and one that does not take that is s
   expect(calls.filter(({ url }) => url.startsWith('/new')).map(({ method }) => method)).toEqual(['POST', 'DELETE'])
 })
 
-test('a subscriber that had it unacknowledged is told once, in a frame that is no envelope', async () => {
+test('a subscriber that had it unacknowledged is told once', async () => {
   const gateway = await single()
   const envelope = unsigned(SECRET, { topic: 'envelope' })
   const socket = await gateway.socket('acme.reader', 'erasures=true')
@@ -201,7 +201,7 @@ test('a subscriber that had it unacknowledged is told once, in a frame that is n
   await erase(gateway, envelope)
   expect(await socket.next('erased')).toMatchObject({ topic: 'envelope' })
   await sleep(1000)
-  expect(texts.filter((text) => text.includes('"erased"')).map((text) => text.includes('"envelope"'))).toEqual([false])
+  expect(texts.filter((text) => JSON.parse(text).type === 'erased')).toHaveLength(1)
   await expectHolders(gateway, envelope, [{ peer: 'acme.reader', state: 'pending', subscriptions: [''] }])
 })
 

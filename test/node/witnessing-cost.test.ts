@@ -1,5 +1,5 @@
 // Witnessing writes entries in proportion to the traffic, and not to the number of partners.
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test } from 'vitest'
 import { ledgerOf } from '../support/audit.js'
 import { eventually, range } from '../support/environment.js'
 import { partner, route, TestGateway } from '../support/gateway.js'
@@ -9,10 +9,10 @@ const PARTNERS = 4
 const ENVELOPES = 3
 
 /** acme has a route to each partner, under the partner's id as the topic. One clock drives all the gateways. */
-async function star(link) {
+async function star(link, partners = PARTNERS) {
   const self = gatewayParty('acme', 'EU')
   const others = await Promise.all(
-    range(PARTNERS).map((n) => TestGateway.make(gatewayParty(`org${n}`, 'EU'), {}, [self])),
+    range(partners).map((n) => TestGateway.make(gatewayParty(`org${n}`, 'EU'), {}, [self])),
   )
   const acme = await TestGateway.make(
     self,
@@ -69,4 +69,16 @@ test.each(['push', 'pull'])('over %s, a partner without traffic cosigns only eve
   await deliver(ENVELOPES)
   for (const dialler of link === 'push' ? [acme] : quiet) await dialler.admin('checkpoints')
   await eventually(allCurrent)
+})
+
+test('a dozen partners that are greeted at once cause no warning from Node', async () => {
+  const warnings = []
+  const record = ({ name }) => warnings.push(name)
+  process.on('warning', record)
+  onTestFinished(() => process.off('warning', record))
+  const { acme, others } = await star('push', 12)
+  await acme.stop()
+  await acme.resume()
+  for (const { id } of others) await acme.expectPeer(id, { state: 'up' })
+  expect(warnings).toEqual([])
 })

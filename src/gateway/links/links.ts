@@ -51,6 +51,8 @@ export interface LinksOptions {
 
 interface Running extends LinkPlan {
   link: Link
+  /** Aborts when the gateway stops. */
+  signal: AbortSignal
   linkSenders: LinkSender[]
   callSenders: CallSender[]
   stopNotifying: (() => void)[]
@@ -146,7 +148,7 @@ export class Links {
   }
 
   #greetAll(): void {
-    for (const { link } of this.#running.values()) link.greet?.(this.#stopping.signal).catch(() => undefined)
+    for (const { link, signal } of this.#running.values()) link.greet?.(signal).catch(() => undefined)
   }
 
   #start(planned: LinkPlan): Running {
@@ -156,6 +158,8 @@ export class Links {
     const [first] = shards
     const underWay = ensure(this.#underWay, peer, () => new UnderWay(runtime.clock))
     const shared = { ...runtime, peer, via: connector.via, health, inFlight: this.#inFlight, underWay }
+    // Each link has its own signal, because Node warns about more than ten listeners on one.
+    const signal = AbortSignal.any([this.#stopping.signal])
     const linkSenders: LinkSender[] = []
     const link: Link = connector.open(plan, {
       ...runtime,
@@ -165,7 +169,7 @@ export class Links {
       network: networkFor(tls),
       predecessor: this.#retiring,
       ingress: first?.index === 0 ? this.#ingress(planned, first) : undefined,
-      signal: this.#stopping.signal,
+      signal,
       ownLedgerApi: () => ownLedgerApi(this.options.gateway(), peer),
       greeted: (run, features) => link.ledgerApi && this.rounds?.greeted(peer, link.ledgerApi, run, features),
       storeToken: () => (first?.index === 0 ? first.sameStore.token : undefined),
@@ -189,13 +193,16 @@ export class Links {
       })
       if (transport) callSenders.push(new CallSender({ ...shared, transport, outbox, claims, state, losses }))
     }
-    const notify: Channel = (erasures) => this.#witnessed(peer, this.#notify(link, underWay, erasures))
+    const notify: Channel = (erasures) => this.#witnessed(peer, this.#notify({ link, signal }, underWay, erasures))
     const stopNotifying = connector.delivers ? shards.map(({ notifier }) => notifier.useLink(peer, notify)) : []
-    return { ...planned, link, linkSenders, callSenders, stopNotifying }
+    return { ...planned, link, signal, linkSenders, callSenders, stopNotifying }
   }
 
-  async #notify(link: Link, underWay: UnderWay, erasures: PendingErasure[]): Promise<ErasureAnswer[]> {
-    const { signal } = this.#stopping
+  async #notify(
+    { link, signal }: Pick<Running, 'link' | 'signal'>,
+    underWay: UnderWay,
+    erasures: PendingErasure[],
+  ): Promise<ErasureAnswer[]> {
     // If an erasure request arrives before its envelope, a gateway refuses the envelope later. A hub does not, so its
     // notice must wait until the envelope is no longer in flight.
     if (link.askToErase) return link.askToErase(erasures, signal)
