@@ -12,14 +12,14 @@ test('in workerd a webhook signs its call, and a timeout may be the fault of the
       import { systemClock } from './dist/base/clock.js'
       import { generateKey } from './dist/chain/signer.js'
       import { standardNetwork as network } from './dist/client/network.js'
-      import { WebhookOutlet } from './dist/connectors/webhook/outlet.js'
+      import { WebhookSink } from './dist/connectors/webhook/sink.js'
       const clock = { ...systemClock, after: (ms, step) => systemClock.after(ms / 30, step) }
       const setup = () => ({ signer: () => ({ ...generateKey(), id: 'acme.gateway' }) })
       const plan = { url: '${url}', format: 'envelope', secrets: ['${secret}'], concurrency: 1 }
       export default {
         async fetch() {
-          const outlet = new WebhookOutlet({ peer: 'acme.erp', setup, clock, network }, plan)
-          return Response.json(await outlet.send([{ text: '{"city":"Köln"}', digest: 'abc', position: 1 }], false))
+          const sink = new WebhookSink({ peer: 'acme.erp', setup, clock, network }, plan)
+          return Response.json(await sink.send([{ text: '{"city":"Köln"}', digest: 'abc', position: 1 }], false))
         },
       }`),
   )
