@@ -4,7 +4,7 @@ import { describe, expect, test } from 'vitest'
 import { checkReceipts } from '../../src/evidence/receipt.js'
 import { derive, digestOf, encodeProtobuf, Trust } from '../../src/index.js'
 import { ledgerOf } from '../support/audit.js'
-import { range, sleep } from '../support/environment.js'
+import { eventually, range, sleep } from '../support/environment.js'
 import { partner, route, single } from '../support/gateway.js'
 import { gatewayParty, hub, POLICY, party, stamped, textOf, tokenOf, unsigned } from '../support/parties.js'
 
@@ -291,7 +291,9 @@ test('a 1 MiB payload arrives whole, with the largest meta beside it', async () 
 
 test('failures of a whole call are problem documents, and write nothing', async () => {
   const gateway = await withGlobex()
-  const before = (await gateway.admin('status')).ledger_entries
+  const entries = async () => (await gateway.admin('status')).ledger_entries
+  // The ledger's only entry records the terms.
+  await eventually(async () => expect(await entries()).toBe(1))
   const post = (who, headers) => gateway.call(who, '/v1/envelopes', { method: 'POST', body: '{}', headers })
   const answers = [
     [401, 'unauthenticated', await post(undefined)],
@@ -310,7 +312,7 @@ test('failures of a whole call are problem documents, and write nothing', async 
     expect([answer.status, answer.body]).toMatchObject([status, { status, code }])
     expect(answer.headers.get('content-type')).toBe('application/problem+json')
   }
-  expect((await gateway.admin('status')).ledger_entries).toBe(before)
+  expect(await entries()).toBe(1)
 })
 
 test('an oversized body is refused before it has ended', async () => {

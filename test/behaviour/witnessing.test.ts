@@ -104,7 +104,9 @@ describe.each(['push', 'pull'])('over %s', (link) => {
     else await acme.admin('checkpoints')
 
     expect(numbersIn(await globex.receive('globex.hub', 4))).toEqual(range(4))
-    await acme.expectPeer(globex.id, { backlog: 0, ledger: { finding: 'replaced', resent: 4, lost: 1 } })
+    // A Worker has no head file. It has begun a ledger before acme shows it the loss, and then restores that ledger.
+    const finding = globex.runtime === 'node' ? 'replaced' : 'restored'
+    await acme.expectPeer(globex.id, { backlog: 0, ledger: { finding, resent: 4, lost: 1 } })
     expect((await traced()).destinations).toMatchObject([{ state: 'lost' }])
     await bothWitnessed()
     expect((await globex.peer(acme.id)).ledger).toBeUndefined()
