@@ -127,11 +127,27 @@ export function mayForgetErasure(history: History, message: Message, gateway: st
   })
 }
 
+/**
+ * If a whole folder goes back by no more than what no witness has cosigned yet, nothing shows the loss. The gateway then
+ * does not know that it has had the envelope, or whom it gave it to.
+ */
+function mayForgetRecipients(history: History, message: Message, gateway: string): boolean {
+  return history.losses.some(
+    ({ isHidden, isNoticed, ...loss }) =>
+      loss.gateway === gateway &&
+      isHidden &&
+      !isNoticed &&
+      message.crossings.some(({ from, sentAt }) => from === gateway && sentAt >= loss.since && sentAt <= loss.at),
+  )
+}
+
 /** The gateways that an erasure must reach: the one that was asked, and those after it. */
 export function boundBy(history: History, message: Message, { gateway, doneAt }: Erasure): string[] {
   if (doneAt === undefined || hasTwin(history, message)) return []
   const later = message.flow.way.slice(message.flow.way.indexOf(gateway))
-  const forgetful = later.findIndex((each) => mayForgetErasure(history, message, each))
+  const forgetful = later.findIndex(
+    (each) => mayForgetErasure(history, message, each) || mayForgetRecipients(history, message, each),
+  )
   return forgetful < 0 ? later : later.slice(0, forgetful)
 }
 

@@ -77,6 +77,8 @@ export interface Loss {
   withJournal: boolean
   /** Nothing at the gateway shows it, so it can learn of the loss only from a partner. */
   isHidden: boolean
+  /** The gateway or one of its witnesses has logged a loss since. */
+  isNoticed?: true
   /** A backup of a stopped gateway was restored before the gateway ran again. */
   isHarmless: boolean
 }
@@ -126,6 +128,10 @@ export class History extends Book<Message> {
   /** The events that a gateway has accepted. */
   get events(): Message[] {
     return this.envelopes.filter(({ acceptedAt }) => acceptedAt !== undefined)
+  }
+
+  noticeLosses(gateway: string): void {
+    for (const loss of this.losses) if (loss.gateway === gateway) loss.isNoticed = true
   }
 
   withDigest(digest: string): Message | undefined {

@@ -173,6 +173,8 @@ export class Replica {
     const line = `${this.host} logs ${level} ${event} ${JSON.stringify(fields ?? {})}`
     history.detail(line.replaceAll(this.world.dir, ''))
     for (const number of numbersIn(Buffer.from(line))) history.findCopy(`The log of ${this.gateway}`, number)
+    if (event === 'restored') history.noticeLosses(this.gateway)
+    if (event === 'ledger-diverged') history.noticeLosses((fields as { peer: string }).peer)
     if (event === 'fault') history.violate(2, line)
   }
 }

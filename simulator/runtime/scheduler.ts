@@ -93,6 +93,8 @@ export class Scheduler {
 
   /** Suspends every machine, as a laptop's lid does: clocks go on, and timers do not. */
   suspend(ms: number): void {
+    for (const process of new Set(this.#events.map((event) => event.process)))
+      if (process.frozenUntil > this.now) process.frozenUntil += ms
     this.now += ms
     this.suspendedMs += ms
     for (const event of this.#events) event.at += ms

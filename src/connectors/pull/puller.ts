@@ -2,8 +2,10 @@ import { attempt, Refusal, reasonOf } from '../../base/refusal.js'
 import { signJwt } from '../../chain/jwt.js'
 import { FeedSocket, lost } from '../../client/feed-socket.js'
 import { type GatewayFrame, WINDOW } from '../../client/protocol.js'
+import type { Setup } from '../../config/setup.js'
 import { erasureRequests } from '../../evidence/erasure.js'
 import { FEATURES, GREETING_MS } from '../../evidence/greeting.js'
+import { isMendable } from '../../evidence/receipt.js'
 import type { Ingress, Link, LinkContext } from '../../gateway/links/connector.js'
 import { requeueLost } from '../../gateway/witnessing/exchange.js'
 import type { PartnerLedgerApi } from '../../gateway/witnessing/ledger-api.js'
@@ -27,6 +29,8 @@ interface Feed {
   isLacking?: boolean
   /** New envelopes were admitted without a check for lost ones, and the sender has yet to be asked for a search. */
   owesSearch?: boolean
+  /** The settings under which this connection first refused an envelope that the sender will retry. */
+  refusedUnder?: Setup
   failure?: Refusal
 }
 
@@ -100,7 +104,7 @@ export class Puller implements Link {
       onFrame: (frame, body) => this.#receive(feed, frame, body),
       onDrop: (reason) => {
         for (const { body } of feed.inbox) this.#bytes -= body.length
-        Object.assign(feed, { inbox: [], keyId: undefined })
+        Object.assign(feed, { inbox: [], keyId: undefined, refusedUnder: undefined })
         this.#report(feed, reason)
         return !this.#stopped
       },
@@ -204,10 +208,15 @@ export class Puller implements Link {
       const batch = inbox.splice(0, BATCH)
       for (const { body } of batch) this.#bytes -= body.length
       try {
+        const setup = this.context.setup()
+        // The sender may not have seen that refusal yet. A later envelope could then overtake the refused one.
+        if ((feed.refusedUnder ?? setup) !== setup)
+          throw lost('Our settings have changed, so the socket is made again.')
         const { results, receipts } = await this.ingress.admit(
           batch.map(({ body }, index) => ({ index, body, encoding: 'json' })),
         )
         if (feed.inbox !== inbox) continue
+        if (results.some(({ code }) => code && isMendable(code))) feed.refusedUnder ??= setup
         const cursor = batch.at(-1)?.cursor ?? ''
         feed.socket.send({ type: 'ack', cursor, receipts })
         this.#report(feed)

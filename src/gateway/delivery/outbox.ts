@@ -17,7 +17,7 @@ import { callsInWindow } from './call-window.js'
 import { type FeedQuery, type Gate, type Outgoing, type Page, type PendingWrites, readFeed } from './feed.js'
 import { Pace } from './pace.js'
 import type { PassedOver } from './passed-over.js'
-import { mustWait } from './recovering.js'
+import { mustWait, parkBehind } from './recovering.js'
 import { restamp } from './restamp.js'
 import { RetryGroups } from './retry-groups.js'
 import { type Parked, park, type Settlement, settle } from './settle.js'
@@ -251,6 +251,9 @@ export class Outbox {
     })
     this.#noteParked(peer, 'withheld', withheld ?? [])
     this.#noteParked(peer, 'parked', held ?? [])
+    // An envelope that is queued again for a partner that has lost it may already have newer ones behind it.
+    const recovering = held?.filter(({ code }) => code === RECOVERING) ?? []
+    if (recovering.length > 0) await parkBehind(this.options.writer, peer, recovering)
     if (writes.hold.length > 0) this.#groups.get(peer)?.hurry()
   }
 

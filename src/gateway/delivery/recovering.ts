@@ -11,7 +11,7 @@ import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { moveAllToEnd } from './backlog.js'
-import { park, writeParked } from './settle.js'
+import { type Parked, park, writeParked } from './settle.js'
 
 interface Stored {
   item: FeedItem
@@ -55,13 +55,18 @@ export async function parkRestored(writer: Pick<Writer, 'submit'>, peer: string)
       const waiting = await mustWait(sourceOf(tx), peer, moving)
       const keys = new Set(Object.keys(tx.peer(peer).recovering ?? {}))
       const chosen = moving.filter((each) => waits(each, waiting, keys))
-      await park(
-        tx,
-        peer,
-        'parked',
-        chosen.map(({ item }) => [item.position, RECOVERING]),
-      )
+      await parkAll(tx, peer, chosen)
     })
+}
+
+/** Parks the queued items that follow these parked ones and have one of their ordering keys. */
+export async function parkBehind(writer: Pick<Writer, 'submit'>, peer: string, parked: Parked[]): Promise<void> {
+  const first = new Map<string, number>()
+  for (const { item, record } of parked.toReversed())
+    if (record) first.set(orderingKeyOf(item.sender, record), item.position)
+  const follows = ({ item, record }: Stored): boolean =>
+    !item.call && item.position > (first.get(orderingKeyOf(item.sender, record)) ?? Number.POSITIVE_INFINITY)
+  await inSteps(writer, peer, 'queued', (tx, all) => parkAll(tx, peer, all.filter(follows)))
 }
 
 /** Parks a new item if an earlier one with its ordering key is parked as `recovering`. */
@@ -93,6 +98,11 @@ function waits({ item, record }: Stored, waiting: Set<number>, keys: Set<string>
   const key = orderingKeyOf(item.sender, record)
   if (waiting.has(item.position)) keys.add(key)
   return keys.has(key)
+}
+
+async function parkAll(tx: Transaction, peer: string, all: Stored[]): Promise<void> {
+  const refused = all.map(({ item }): [number, string] => [item.position, RECOVERING])
+  await park(tx, peer, 'parked', refused)
 }
 
 function sourceOf(tx: Transaction): Source {

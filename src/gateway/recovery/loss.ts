@@ -1,5 +1,5 @@
 // Detects that the store has lost history, and records the loss in the ledger.
-import { isoTime } from '../../base/time.js'
+import { isoTime, SKEW_MS } from '../../base/time.js'
 import { type Checkpoint, lastIn } from '../../evidence/checkpoint.js'
 import type { LedgerPosition } from '../../evidence/entry.js'
 import { entryAt } from '../../store/entries.js'
@@ -15,7 +15,7 @@ export interface Loss {
   /** The store has everything from before this time. */
   since: number
   /** The last entry of the lost history. It is the store's own head if nothing is known to be lost. */
-  through?: Pick<LedgerPosition, 'seq' | 'hash'>
+  through?: Pick<LedgerPosition, 'seq' | 'hash'> & { at?: number }
   /** A checkpoint of the lost history that a partner has shown. */
   checkpoint?: string
 }
@@ -23,6 +23,8 @@ export interface Loss {
 /** Must come first in its commit, because the `restored` entry begins a new Merkle tree. */
 export async function recordRestore(tx: Transaction, { since, through, checkpoint }: Loss): Promise<void> {
   const { shard } = tx
+  // The entry explains only what is dated before it, and the clock may have been set back a little since.
+  tx.now = Math.max(tx.now, Math.min(through?.at ?? 0, tx.clockTime + SKEW_MS))
   const peers = tx.knownPeers
   const wasRecovering = peers.some((peer) => tx.peer(peer).isAwaited)
   tx.append('restored', {

@@ -66,7 +66,7 @@ export class Recovery {
   async begin(tx: Transaction): Promise<boolean> {
     const [known, reported] = [this.#unchecked, this.#reported]
     const isNews = reported && reported.after === lastRestoreOf(tx.shard)?.seed
-    const loss = isNews ? reported.loss : known && (await lossShownByHead(this.options.store, tx.shard, known))
+    const loss = isNews ? reported.loss : known && (await this.#lossShownBy(tx, known))
     if (!isNews) this.#reported = undefined
     if (loss) await recordRestore(tx, loss)
     else if (known === this.#unchecked) this.#unchecked = undefined
@@ -92,6 +92,11 @@ export class Recovery {
       journal?.noteHead(index, this.#noted)
     }
     return isRestored
+  }
+
+  #lossShownBy(tx: Transaction, known: KnownHead): Promise<Loss | undefined> {
+    // The transaction has set `aliveAt` to now, which says nothing about how far the store is complete.
+    return lossShownByHead(this.options.store, { ...tx.shard, aliveAt: undefined }, known)
   }
 
   /** Records a loss that is known from outside the store. */
