@@ -90,6 +90,9 @@ function checkEvidence({ history }: World, { deliveries }: Verdict): void {
 /** Whether the erasures of a period are done must not depend on how much of each ledger was exported. */
 async function compareWithWholeExports(world: World, scope: Scope, { answers }: Verdict): Promise<void> {
   if (answers.erased.headline !== 'Not yet' || world.history.skewMs > 0) return
+  // A later gateway's whole export has its confirmation at once. The gateway that asked has it only after a retry.
+  for (const gateway of scope.gateways)
+    if (/"erasures_pending":[1-9]/.test((await gateway.admin('GET', '/admin/status')).body.toString())) return
   const other = await exportAndAudit(world, scope, { ...scope, until: FOREVER })
   if (other?.answers.erased.answer === 'yes')
     world.history.violate(7, `${describe(world, scope)} says "Not yet" of an erasure, and yes from whole exports`)

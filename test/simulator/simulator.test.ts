@@ -21,12 +21,19 @@ test('a fixed set of seeds keeps every promise', async () => {
   expect(code).toBe(0)
 })
 
-test.each([
-  [10281, 'a gateway with a new store is shown its old checkpoint before the partner cosigns the new one'],
-  [10325, 'an erasure that was confirmed before a restore was noticed is passed on afterwards'],
-  [10342, 'a notice is repeated to a subscriber that reconnects and does not acknowledge it'],
-])('seed %i: %s', async (seed) => {
-  expect((await simulate('--seed', String(seed))).output).toMatch(new RegExp(`^Seed ${seed} passed`, 'm'))
+test('seeds that lead into rare cases keep every promise', async () => {
+  const seeds = [
+    10281, // A gateway with a new store must see its old checkpoint before the partner cosigns the new one.
+    10325, // An erasure is confirmed before a restore is noticed, and must be passed on afterwards.
+    10342, // A subscriber reconnects during a stale read, and must still get its notice.
+    20331, // A route is removed while a request is at its service.
+    21059, // A puller's refusal is lost, and its cause is fixed before the next envelope comes.
+    21094, // A restored sender queues envelopes again for a restored receiver, behind a newer one.
+    21154, // A gateway starts with a new store just after its clock was set back.
+    21253, // A restored gateway has forgotten two erased envelopes with one digest.
+  ]
+  const { output } = await simulate('--seeds', seeds.join(','))
+  expect(output).toMatch(new RegExp(`^${seeds.length} of ${seeds.length} seeds passed`))
 })
 
 test('a seed gives the same ledgers in another process, and after another seed', async () => {

@@ -36,7 +36,7 @@ function candidatesFor(fact: Fact, origins: string[], facts: Fact[]): string[] {
   if (fact.type === 'derivative' || isArrival(fact)) return origins.slice(0, 1)
   const own = facts.filter((other) => 'gateway' in other && other.gateway === fact.gateway)
   const taken = own.filter(isArrival).filter(({ type, at }) => type !== 'refused' && at <= fact.at)
-  const asks = own.filter((other): other is Ask => other.type === 'erasure-asked')
+  const asks = own.filter((other): other is Ask => other.type === 'erasure-asked' && other.at <= fact.at)
   const releasing = (isIt: (release: Arrival['releases'][number]) => boolean): Arrival[] =>
     taken.filter(({ releases }) => releases.some(isIt))
 

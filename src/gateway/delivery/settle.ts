@@ -96,7 +96,9 @@ export async function park(
   const parked = await toPark(tx, peer, refused)
   for (const each of parked) each.isNews ||= type === 'withheld'
   writeParked(tx, peer, type, parked, type === 'parked')
-  await failParked(tx, parked, tx.setup.id)
+  // A request that is withheld after it was claimed may have been sent, and so may have run.
+  const failures = parked.map((each) => (each.item.claimed ? { ...each, code: 'outcome-unknown' } : each))
+  await failParked(tx, failures, tx.setup.id)
   return parked
 }
 
