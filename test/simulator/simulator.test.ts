@@ -27,6 +27,8 @@ test('seeds that lead into rare cases keep every promise', async () => {
     10325, // An erasure is confirmed before a restore is noticed, and must be passed on afterwards.
     10342, // A subscriber reconnects during a stale read, and must still get its notice.
     20331, // A route is removed while a request is at its service.
+    20619, // A gateway has a new store, and loses a route before it is asked to erase.
+    20732, // Two shards record one request at different entry numbers.
     21059, // A puller's refusal is lost, and its cause is fixed before the next envelope comes.
     21094, // A restored sender queues envelopes again for a restored receiver, behind a newer one.
     21154, // A gateway starts with a new store just after its clock was set back.

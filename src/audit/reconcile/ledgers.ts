@@ -94,9 +94,13 @@ export class Ledgers {
 
   /**
    * Sorts one gateway's entries in the order written. A restore reuses numbers, so after a restore dates come first.
+   * Each shard has its own numbers, so only dates can order the entries of two shards.
    */
-  readonly order = (a: Recorded, b: Recorded): number =>
-    (this.#hasLostRuns && this.dateOf(a) - this.dateOf(b)) || a.seq - b.seq
+  readonly order = (a: Recorded, b: Recorded): number => {
+    const shardOfEntry = (entry: Recorded): number | undefined => this.runOf(entry)?.first.opening.shard
+    if (shardOfEntry(a) !== shardOfEntry(b)) return this.dateOf(a) - this.dateOf(b)
+    return (this.#hasLostRuns && this.dateOf(a) - this.dateOf(b)) || a.seq - b.seq
+  }
 
   restoresOf(gateway: string): Restore[] {
     return this.#ledgers.get(gateway)?.restores ?? []

@@ -40,8 +40,10 @@ export function mayHaveLostDeliveries({ shard }: Transaction, { id, mayBeResent 
  */
 export async function possibleRecipients(tx: Transaction, routing: KnownRouting): Promise<string[]> {
   const allTerms = [tx.setup.terms]
-  // New terms follow a `restored` entry at once.
-  for (const seq of tx.shard.trees.flatMap(({ first }) => (first > 1 ? [first, first + 2] : [])))
+  // New terms follow a `restored` entry at once. If a ledger does not begin with terms, it begins with that entry.
+  const restores = tx.shard.trees.map(({ first }) => first).filter((first) => first > 1)
+  if (!(await tx.termsBefore(2))) restores.push(1)
+  for (const seq of restores.flatMap((first) => [first, first + 2]))
     allTerms.push(...(await tx.termsBefore(seq).then((entry) => (entry ? [entry.terms] : []))))
   const recipients = new Set(allTerms.flatMap((terms) => routedTo(terms, routing)))
   return [...recipients].filter((peer) => !routing.holders?.includes(peer))
