@@ -74,7 +74,9 @@ async function withdrawIn(gateway: Shards, query: EraseQuery): Promise<Erased[]>
   if (known) return gateway.shardFor(known.topic).withdraw(query, known)
   const isSomeoneElses = forgotten.length > 0 || (await admittedIn(gateway, { digest })).length > 0
   if (isSomeoneElses || (publisher && awaited.length === 0)) return []
-  return gateway.shardFor(UNKNOWN_TOPIC).withdraw(query)
+  const withdrawn = await gateway.shardFor(UNKNOWN_TOPIC).withdraw(query)
+  if (withdrawn.length > 0) await gateway.each((shard) => shard.keepOut(query))
+  return withdrawn
 }
 
 async function candidatesFor(gateway: Shards, query: OperatorQuery): Promise<Candidate[]> {

@@ -65,6 +65,7 @@ export interface ShardCalls {
   admitted(lookup: Lookup): Promise<{ digest: string; origin: string }[]>
   erase: Erasing['erase']
   withdraw: Erasing['withdraw']
+  keepOut: Erasing['keepOut']
   takeErasures: Erasing['takeRequests']
   status(): Promise<ShardStatus>
   /** Why admission would answer 503 now, if it would. */
@@ -216,6 +217,10 @@ export class Shard implements ShardCalls {
 
   withdraw(query: EraseQuery, known?: LostEnvelope): Promise<Erased[]> {
     return this.#erasing.withdraw(query, known)
+  }
+
+  keepOut(query: EraseQuery): Promise<void> {
+    return this.#erasing.keepOut(query)
   }
 
   takeErasures(from: string, requests: ErasureRequest[], isRecalled?: boolean): Promise<(ErasureAnswer | undefined)[]> {

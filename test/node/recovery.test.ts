@@ -476,3 +476,22 @@ test('a batch that was meant for the store before a restore is refused, so that 
   await restore()
   expect(await post()).toMatchObject({ status: 409, body: { code: 'out-of-order' } })
 })
+
+test('what the operator erases by its digest alone stays out of every shard when the partner sends it again', async () => {
+  const { acme, globex } = await pair({ globex: { shards: 4 } })
+  const restore = await backUp(globex)
+  const envelopes = range(6).map((n) => unsigned(String(n), { topic: `topic.${n}` }))
+  const digests = []
+  for (const envelope of envelopes) digests.push((await acme.post('acme.hub', envelope)).result.digest)
+  await acme.expectPeer(globex.id, { delivered: 6 })
+  await acme.stop()
+  await restore()
+  for (const digest of digests)
+    expect(await stampgate(globex.folder.dir, 'erase', '--digest', digest)).toMatchObject({ code: 0 })
+
+  await acme.resume()
+  // Whatever is sent again goes ahead of this one.
+  await acme.send('acme.hub', [unsigned('later')])
+  await acme.expectPeer(globex.id, { ledger: { finding: 'restored', resent: 0 }, backlog: 0 })
+  expect((await ledgerOf(globex)).filter(({ type }) => type === 'admitted')).toHaveLength(1)
+})

@@ -37,8 +37,7 @@ export async function withdraw(
   known?: LostEnvelope,
   publisher?: string,
 ): Promise<Erased> {
-  const unknown = { message_id: digest, topic: UNKNOWN_TOPIC, expires_at: tx.now + UNKNOWN_LIFE_MS }
-  const envelope = known ?? { digest, origin: publisher, ...unknown }
+  const envelope = known ?? unknownEnvelope(tx, digest, publisher)
   const { origin, topic } = envelope
   const done = { digest, cancelled: [], forgotten: true as const }
   const earlier = withdrawalsOf(tx, envelope).find((record) => !known || record.topic !== UNKNOWN_TOPIC)
@@ -54,14 +53,24 @@ export async function withdraw(
   return { ...done, already: false, passed_to }
 }
 
+/** Makes a shard refuse an envelope that another shard has withdrawn by its digest alone. It notifies nobody. */
+export async function keepOut(tx: Transaction, digest: string, publisher?: string): Promise<void> {
+  const envelope = unknownEnvelope(tx, digest, publisher)
+  if (withdrawalsOf(tx, envelope).length === 0) await barLost(tx, envelope, { by: publisher ?? tx.setup.id })
+}
+
 /**
  * Runs when a partner has described a forgotten envelope. If the envelope was withdrawn by its digest alone, the
  * gateway can now notify hubs and refuse the publisher's retry.
  */
 export async function completeWithdrawal(tx: Transaction, known: LostEnvelope): Promise<void> {
   const early = tx.withDigest(known.digest).find((each) => isLost(each, known.origin) && each.topic === UNKNOWN_TOPIC)
-  const by = early?.erasure?.by
+  const by = early?.erasure?.unsure && early.erasure.by
   if (by) await withdraw(tx, known.digest, known, by === tx.setup.id ? undefined : by)
+}
+
+function unknownEnvelope({ now }: Transaction, digest: string, origin?: string): LostEnvelope {
+  return { digest, origin, message_id: digest, topic: UNKNOWN_TOPIC, expires_at: now + UNKNOWN_LIFE_MS }
 }
 
 function withdrawalsOf(tx: Transaction, { digest, origin }: LostEnvelope): BarredRecord[] {
@@ -73,7 +82,7 @@ async function barLost(
   tx: Transaction,
   envelope: LostEnvelope,
   requester: Requester,
-  passedTo: string[],
+  passedTo?: string[],
 ): Promise<void> {
   const { digest, message_id: messageId, topic, origin, expires_at: expiresAt } = envelope
   const isUnverified = (topic === UNKNOWN_TOPIC && origin !== undefined) || undefined

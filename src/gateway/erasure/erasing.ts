@@ -6,7 +6,7 @@ import type { ErasureAnswer, ErasureRequest } from '../../evidence/erasure.js'
 import { Allowances } from '../allowance.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Runtime } from '../runtime.js'
-import { type LostEnvelope, withdraw } from './again.js'
+import { keepOut, type LostEnvelope, withdraw } from './again.js'
 import { type EraseQuery, eraseByDigest, type RequestContext, takeRequests } from './asked.js'
 import type { Erased } from './erase.js'
 import { mayHaveForgotten } from './forgotten.js'
@@ -30,6 +30,11 @@ export class Erasing {
       if (publisher && !known && !this.#mayBar(tx, publisher)) throw tooMany()
       return [await withdraw(tx, digest, known, publisher)]
     })
+  }
+
+  /** Refuses from now on an envelope whose topic is unknown, and that may therefore arrive at any shard. */
+  keepOut({ digest, publisher }: EraseQuery): Promise<void> {
+    return this.options.journaled.erase([digest], (tx) => keepOut(tx, digest, publisher))
   }
 
   /** With `isRecalled`, a partner is repeating its earlier requests for a restored store, and no rate limit applies. */

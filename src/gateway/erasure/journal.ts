@@ -19,6 +19,7 @@ import type { Decide, Writer } from '../commit/writer.js'
 import { ITEMS_PER_STEP, type Journal } from '../runtime.js'
 import { eraseAgain } from './again.js'
 import { eraseFor } from './asked.js'
+import { UNKNOWN_TOPIC } from './forgotten.js'
 
 /** The note that holds the journal offsets that the store has applied. A restore rolls it back with the store. */
 const APPLIED = 'journal applied'
@@ -68,8 +69,9 @@ export class JournaledErasures {
     )
     const { lines, offset } = await journal.read(applied ?? [])
     const step: JournalLine[] = []
-    // The topic in a partner's request is unverified, so every shard applies such a request.
-    const isOurs = (line: JournalLine): boolean => !('passed_to' in line) || this.#isShardOf(line.topic)
+    // The topic in a partner's request is unverified, so every shard applies such a request, and any without a topic.
+    const isOurs = (line: JournalLine): boolean =>
+      !('passed_to' in line) || line.topic === UNKNOWN_TOPIC || this.#isShardOf(line.topic)
     for await (const line of lines)
       if (isOurs(line) && !isSpent(line, clock.now()) && step.push(line) === ITEMS_PER_STEP)
         await this.#replayStep(step.splice(0))
