@@ -32,7 +32,8 @@ export async function checkTraces({ history }: World, gateway: Gateway, message:
     const isExcused = mayKeepCopy(history, message, peer) || mayForgetErasure(history, message, gateway.id)
     if (state === 'told' && message.heldAt.has(peer) && !isExcused)
       history.violate(7, `${says} that ${peer} was told of its erasure, and that hub still has its copy`)
-    if (state === 'confirmed' && message.flow.way.includes(peer) && !message.requests.some(({ to }) => to === peer))
+    const wasAsked = message.requests.some(({ to }) => to === peer) || message.erasedAt.has(peer)
+    if (state === 'confirmed' && message.flow.way.includes(peer) && !wasAsked)
       history.violate(7, `${says} that ${peer} has confirmed an erasure that it was never asked for`)
   }
 }
