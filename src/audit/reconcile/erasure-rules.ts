@@ -69,7 +69,7 @@ function* checkAsk(ask: Ask, history: History, { ledgers }: Context): Generator<
     )
   const message = `${gateway} was asked to erase it on ${isoTime(at)}, and released it afterwards. Ask it why.`
   const knewOfIt = (fact: Recorded): boolean =>
-    ledgers.order(fact, ask) > 0 && (!ledgers.isLost(ask) || ledgers.runOf(fact) === ledgers.runOf(ask))
+    ledgers.isAfter(fact, ask) && (!ledgers.isLost(ask) || ledgers.runOf(fact) === ledgers.runOf(ask))
   for (const fact of history.ledgers.get(gateway)?.filter(knewOfIt) ?? [])
     if (isArrival(fact) && fact.releases.length > 0)
       yield failArrival(fact, { code: 'released-after-erasure', message })

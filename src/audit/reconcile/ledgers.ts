@@ -94,12 +94,14 @@ export class Ledgers {
 
   /**
    * Sorts one gateway's entries in the order written. A restore reuses numbers, so after a restore dates come first.
-   * Each shard has its own numbers, so only dates can order the entries of two shards.
    */
-  readonly order = (a: Recorded, b: Recorded): number => {
-    const shardOfEntry = (entry: Recorded): number | undefined => this.runOf(entry)?.first.opening.shard
-    if (shardOfEntry(a) !== shardOfEntry(b)) return this.dateOf(a) - this.dateOf(b)
-    return (this.#hasLostRuns && this.dateOf(a) - this.dateOf(b)) || a.seq - b.seq
+  readonly order = (a: Recorded, b: Recorded): number =>
+    (this.#hasLostRuns && this.dateOf(a) - this.dateOf(b)) || a.seq - b.seq
+
+  /** Whether a gateway wrote `a` after `b`. Each shard has its own numbers, so only dates can compare two shards. */
+  isAfter(a: Recorded, b: Recorded): boolean {
+    const isSameShard = this.runOf(a)?.first.opening.shard === this.runOf(b)?.first.opening.shard
+    return isSameShard ? this.order(a, b) > 0 : this.dateOf(a) > this.dateOf(b)
   }
 
   restoresOf(gateway: string): Restore[] {
