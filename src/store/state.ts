@@ -62,8 +62,9 @@ export interface PeerState {
   /**
    * Present while the feed is searched backwards for envelopes that the partner lacks. `before` is the position
    * reached.
+   * `beganAt` is what `signedFor` was when the search began.
    */
-  search?: { before: number; urgent: boolean }
+  search?: { before: number; urgent: boolean; beganAt?: number }
   /** The store has been restored, and this partner has yet to say which erasures have passed between us. */
   isAwaited?: true
   /** How complete the partner's answer was, if it answered while it was still waiting for its own partners. */

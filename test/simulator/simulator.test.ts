@@ -33,6 +33,7 @@ test('seeds that lead into rare cases keep every promise', async () => {
     21094, // A restored sender queues envelopes again for a restored receiver, behind a newer one.
     21154, // A gateway starts with a new store just after its clock was set back.
     21253, // A restored gateway has forgotten two erased envelopes with one digest.
+    41497, // A puller loses its store again while the search for its first loss is still open.
   ]
   const { output } = await simulate('--seeds', seeds.join(','))
   expect(output).toMatch(new RegExp(`^${seeds.length} of ${seeds.length} seeds passed`))

@@ -70,13 +70,14 @@ export async function questionFor(
     after = Math.max(after - QUESTION_LENGTH, 0)
     envelopes = await between(after, before)
   }
-  return { envelopes, page: { ...search, after, empty: envelopes.length === 0 } }
+  return { envelopes, page: { before: search.before, urgent: search.urgent, after, empty: envelopes.length === 0 } }
 }
 
-/** Starts a search at the last envelope that the partner signed for, unless an urgent search is running. */
+/** Starts a search at the last envelope that the partner signed for, unless an urgent search has begun there. */
 export function beginSearch(tx: Transaction, peer: string, urgent: boolean): void {
   const { signedFor, search } = tx.peer(peer)
-  if (signedFor && !search?.urgent) tx.editPeer(peer).search = { before: signedFor + 1, urgent }
+  if (!signedFor || (search?.urgent && search.beganAt === signedFor)) return
+  tx.editPeer(peer).search = { before: signedFor + 1, urgent: urgent || search?.urgent === true, beganAt: signedFor }
 }
 
 /** For a partner that has lost history: repeats our erasure requests, and searches for the envelopes that it lacks. */
@@ -91,7 +92,7 @@ export async function takeLacking(tx: Transaction, peer: string, { page, positio
   if (!page || page.before !== tx.peer(peer).search?.before || page.after >= page.before) return { resent: 0, lost: 0 }
   const counts = await queueAgain(tx, peer, positions)
   const urgent = page.urgent && (page.empty || positions.length > 0)
-  tx.editPeer(peer).search = page.after > 0 ? { before: page.after + 1, urgent } : undefined
+  tx.editPeer(peer).search = page.after > 0 ? { ...tx.peer(peer).search, before: page.after + 1, urgent } : undefined
   return counts
 }
 

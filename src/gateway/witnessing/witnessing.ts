@@ -92,7 +92,12 @@ export class Witnessing {
   async question(peer: string, isProbe: boolean): Promise<Gives<'question'>> {
     const { store, writer, clock } = this.options
     // Reads the state through the writer, so that it includes receipts that are waiting for their commit.
-    return questionFor(store, peer, await writer.submit((tx) => tx.peer(peer)), isProbe, clock.now())
+    const state = await writer.submit((tx) => {
+      // An urgent search takes the place of the probe, so it must also cover what was signed for since it began.
+      if (isProbe && tx.peer(peer).search?.urgent) beginSearch(tx, peer, true)
+      return tx.peer(peer)
+    })
+    return questionFor(store, peer, state, isProbe, clock.now())
   }
 
   /** Returns whether the next question is urgent. */
