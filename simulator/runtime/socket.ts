@@ -84,8 +84,10 @@ export class SocketEnd extends EventEmitter {
     const [other, { scheduler }] = [this.#other, this.network]
     if (!other || this.#isClosed || this.#isMute) return
     const { delayMs, loss } = this.network.fateOf({ from: this.process, to: other.process })
-    this.#lastArrival = Math.max(this.#lastArrival, scheduler.now + delayMs)
-    const wait = this.#lastArrival - scheduler.now
+    // A suspension delays the frames that are on their way, so it must not count here.
+    const now = scheduler.now - scheduler.suspendedMs
+    this.#lastArrival = Math.max(this.#lastArrival, now + delayMs)
+    const wait = this.#lastArrival - now
     if (loss) this.#isMute = true
     if (loss === 'reset') for (const end of [this, other]) scheduler.after(wait, () => end.#closed(), end.process)
     else if (!loss) scheduler.after(wait, () => other.#isClosed || arrive(other), other.process)
