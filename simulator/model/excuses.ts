@@ -62,9 +62,11 @@ export function mayComeLate(history: History, message: Message, hub: string): bo
     ({ sentAt, arrivals: [arrivedAt = sentAt] }) =>
       history.episodesOf(['down'], [gatewayOf(hub)], sentAt, arrivedAt + ACTING_MS).length > 0,
   )
-  const hasFailedAtHook = hub.endsWith('.hook') && (attempts.length > 1 || wasCutOff)
-  const isReordered = history.episodesOf(['restriction', 'revocation', 'clock', 'redrive'], path, message.madeAt)
   const firstHeld = Math.min(...history.arrivalsAt(message, hub))
+  // An erasure gives the request up too. Its notice follows, so the hub does not keep the late envelope.
+  const wasCancelled = isErasedBy(message, gatewayOf(hub), message.heldAt.get(hub) ?? history.now())
+  const hasFailedAtHook = hub.endsWith('.hook') && (attempts.length > 1 || wasCutOff || wasCancelled)
+  const isReordered = history.episodesOf(['restriction', 'revocation', 'clock', 'redrive'], path, message.madeAt)
   return (
     message.acceptedAt === undefined ||
     hasFailedAtHook ||
