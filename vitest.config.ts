@@ -5,16 +5,21 @@ import { BaseSequencer } from 'vitest/node'
 const primitives = fileURLToPath(new URL('src/chain/primitives/sodium.ts', import.meta.url))
 const shared = { testTimeout: 150_000, hookTimeout: 60_000, isolate: false, alias: { '#primitives': primitives } }
 
-/** Gateways in the test's own process, with no long waits and no other program. */
-const QUICK = [
-  'test/library/*.test.ts',
-  'test/behaviour/{admission,ledger,limits,myelin,shards,upgrade}.test.ts',
-  'test/audit/{library,rules}.test.ts',
-  'test/store/{contract,histories}.test.ts',
+/** The files that `npm test` leaves to `npm run test:all`. They start many processes, or move much data. */
+const SLOW = [
+  'test/{browser,compatibility,hubs}/*.test.ts',
+  'test/audit/properties.test.ts',
+  'test/behaviour/console.test.ts',
+  'test/commands/{guides,package}.test.ts',
+  'test/node/{call-crashes,damage,erasure,faults,full-disk,migration,running}.test.ts',
 ]
 
+/** The files that `npm test` also runs on PostgreSQL and in workerd. */
+const SMOKE = ['test/store/contract.test.ts', 'test/behaviour/{ledger,shards,unions}.test.ts']
+
 /** One of these that began last would leave the cores idle while it waits. */
-const LONG = /\/(silence|limits|platform|faults|meridian|guides|migration|running|links|replicas|outages|soak)\.test/
+const LONG =
+  /\/(silence|limits|platform|faults|meridian|guides|migration|running|links|replicas|outages|simulator)\.test/
 
 class LongestFirst extends BaseSequencer {
   async sort(files) {
@@ -25,24 +30,33 @@ class LongestFirst extends BaseSequencer {
   }
 }
 
-function project(name: string, runtime: string, include: string[], exclude: string[] = []) {
-  return { test: { ...shared, name, provide: { runtime, store: name }, include, exclude } }
+/** `npm test` is the mode `core`. The mode `rest` runs exactly the other files, and any other mode runs both sets. */
+function projects(mode: string) {
+  const project = (name: string, runtime: string, include: string[], exclude: string[]) => ({
+    test: { ...shared, name, provide: { runtime, store: name }, include, exclude },
+  })
+  // test/behaviour and test/store are written once, and run against each runtime and each store.
+  const matrix = (name: string, runtime: string, folder: string) =>
+    project(
+      name,
+      runtime,
+      mode === 'core' ? SMOKE : [`test/{behaviour,store,${folder}}/*.test.ts`],
+      mode === 'rest' ? SMOKE : [],
+    )
+  const notOnNode = ['test/worker', 'test/postgres', ...(mode === 'core' ? SLOW : [])]
+  return [
+    project('node', 'node', mode === 'rest' ? SLOW : ['test/**/*.test.ts'], notOnNode),
+    matrix('postgres', 'node', 'postgres'),
+    matrix('workerd', 'workerd', 'worker'),
+  ]
 }
 
-// test/behaviour and test/store are written once, and run against each runtime and each store.
 export default defineConfig(({ mode }) => ({
   test: {
     globalSetup: 'test/support/global-setup.ts',
     sequence: { sequencer: LongestFirst },
-    // More workers than cores, since much of the whole suite's time is waiting: for elections, alarms and timeouts.
-    maxWorkers: mode === 'quick' ? 2 : 4,
-    projects:
-      mode === 'quick'
-        ? [project('node', 'node', QUICK)]
-        : [
-            project('node', 'node', ['test/**/*.test.ts'], ['test/worker', 'test/postgres']),
-            project('postgres', 'node', ['test/{behaviour,store,postgres}/*.test.ts']),
-            project('workerd', 'workerd', ['test/{behaviour,store,worker}/*.test.ts']),
-          ],
+    // Tests on real time spend much of it waiting for elections, alarms and timeouts, so they get more workers than cores.
+    maxWorkers: mode === 'core' ? 2 : 4,
+    projects: projects(mode),
   },
 }))
