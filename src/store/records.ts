@@ -156,6 +156,8 @@ export type FeedState = 'queued' | 'delivered' | 'parked' | 'expired' | 'discard
 
 /** One envelope in one peer's feed. Positions count from 1. */
 export interface FeedItem {
+  /** Envelopes are the default type of item, so they do not carry the member. */
+  type?: undefined
   peer: string
   position: number
   /** Lets a cursor identify this very item, and not only its position. */
@@ -191,6 +193,22 @@ export interface FeedItem {
   claimed?: true | string
 }
 
+/** Tells one peer that an envelope has been erased. A peer's notices have their own positions, which count from 1. */
+export interface Notice extends Pick<FeedItem, 'peer' | 'position' | 'envelope' | 'queuedAt' | 'settledAt' | 'code'> {
+  type: 'notice'
+  /** It is `queued` while it is retried, `parked` if the peer cannot confirm, and `delivered` once fully answered. */
+  state: 'queued' | 'parked' | 'delivered'
+}
+
+/** The types of item in a peer's queue. */
+export interface ItemsByType {
+  envelope: FeedItem
+  notice: Notice
+}
+
+export type ItemType = keyof ItemsByType
+export type QueueItem = ItemsByType[ItemType]
+
 /**
  * Copies an item with its members in one fixed order. With a spread, V8 gives each copy its own hidden class, and
  * creating and collecting those classes costs a tenth of a relay's time.
@@ -202,7 +220,7 @@ export function copyItem(item: FeedItem): FeedItem {
   return {
     peer, position, tag, envelope, sender, entry, evidence, state, queuedAt, settledAt, code, retry,
     replay, keyId, toLocation, signature, stamp, chain, call, claimed,
-  } satisfies Record<keyof FeedItem, unknown>
+  } satisfies Record<Exclude<keyof FeedItem, 'type'>, unknown>
 }
 
 export function copyRecord(record: EnvelopeRecord): EnvelopeRecord {
@@ -227,22 +245,6 @@ export function deadlineOf({ policy, queued, parked, delivered, doneAt, parkedUn
 
 export function erasureOf(record: EnvelopeRecord, retentionMs: number): number {
   return Math.min(deadlineOf(record), (record.doneAt ?? Number.POSITIVE_INFINITY) + retentionMs)
-}
-
-const NOTICES = ' notices'
-
-/** The name of the feed that holds a peer's erasure notices. It cannot clash with an identity, which has no spaces. */
-export function noticeFeedOf(peer: string): string {
-  return peer + NOTICES
-}
-
-/** The peer that an erasure notice is for. Undefined if the item is a released envelope. */
-export function peerOfNotice({ peer }: FeedItem): string | undefined {
-  return peer.endsWith(NOTICES) ? peer.slice(0, -NOTICES.length) : undefined
-}
-
-export function isRelease(item: FeedItem): boolean {
-  return peerOfNotice(item) === undefined
 }
 
 /** An envelope's origin. If the store lacks the envelope, the origin is known only if the erasure request named it. */

@@ -1,7 +1,19 @@
 // The interface between a gateway and its storage. One store holds one shard.
+import { ensure } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
 import type { EntryOf } from '../evidence/entry.js'
-import { byId, type Content, type DecisionRecord, type EnvelopeRecord, type FeedItem, isAccepted } from './records.js'
+import {
+  byId,
+  type Content,
+  type DecisionRecord,
+  type EnvelopeRecord,
+  type FeedItem,
+  type ItemsByType,
+  type ItemType,
+  isAccepted,
+  type Notice,
+  type QueueItem,
+} from './records.js'
 import type { PeerState, ShardState } from './state.js'
 
 export interface Snapshot {
@@ -38,6 +50,7 @@ export class Changes {
   readonly contents = new Map<number, Content | undefined>()
   /** By peer, then by position. Items are deleted together with their envelope's record. */
   readonly items = new Map<string, Map<number, FeedItem>>()
+  readonly notices = new Map<string, Map<number, Notice>>()
   /** By peer, then by subscription name. */
   readonly names = new Map<string, Map<string, number | undefined>>()
   readonly aliases: { hub: string; alias: string; id: string }[] = []
@@ -49,6 +62,11 @@ export class Changes {
     readonly shard: ShardState,
     readonly at: number,
   ) {}
+
+  putItem(item: QueueItem): void {
+    const feeds: Map<string, Map<number, QueueItem>> = item.type === 'notice' ? this.notices : this.items
+    ensure(feeds, item.peer, () => new Map()).set(item.position, item)
+  }
 }
 
 /** Reads see only committed data, and never write. A result leaves out whatever is missing or damaged. */
@@ -66,10 +84,19 @@ export interface StoreReader {
   dueForErasure(now: number, retentionMs: number, most: number, after?: number): Promise<EnvelopeRecord[]>
   nextErasure(retentionMs: number, after?: number): Promise<number>
 
-  /** A peer's items in order of position. A result with fewer than `most` items means that there are no more. */
-  feed(peer: string, after: number, most: number, only?: 'queued' | 'parked'): Promise<FeedItem[]>
+  /**
+   * A peer's items of one type, in order of position. A result with fewer than `most` items means that there are no
+   * more.
+   */
+  feed<Type extends ItemType = 'envelope'>(
+    peer: string,
+    after: number,
+    most: number,
+    only?: 'queued' | 'parked',
+    type?: Type,
+  ): Promise<ItemsByType[Type][]>
   itemsAt(peer: string, positions: number[]): Promise<FeedItem[]>
-  itemsOf(envelopes: number[]): Promise<FeedItem[]>
+  itemsOf<Type extends ItemType = 'envelope'>(envelopes: number[], type?: Type): Promise<ItemsByType[Type][]>
 
   /**
    * The ledger lines from `first` to `last`, limited to about `bytes`. The result ends before the first missing line.

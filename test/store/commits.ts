@@ -72,7 +72,7 @@ export class Commit extends Changes {
   }
 
   item(item) {
-    this.items.set(item.peer, (this.items.get(item.peer) ?? new Map()).set(item.position, item))
+    this.putItem(item)
     return item
   }
 

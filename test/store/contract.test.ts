@@ -241,6 +241,25 @@ describeEachStore((make) => {
     expect(ids(await store.find({ messageIds: ['m-1', 'm-2'], digests: [digestOf(2)] }))).toEqual([1])
   })
 
+  test("notices are read by type, apart from the peer's envelopes, and go with their record", async () => {
+    const place = await make()
+    const store = await place.open()
+    await write(store, (commit) => range(2).map(() => commit.admit({ to: ['a'] })))
+    const notices = [
+      { type: 'notice', peer: 'a', position: 1, envelope: 2, state: 'queued', queuedAt: 5 },
+      { type: 'notice', peer: 'a', position: 2, envelope: 1, state: 'parked', queuedAt: 6, settledAt: 7, code: 'no' },
+    ]
+    await write(store, (commit) => notices.map((notice) => commit.item(notice)))
+    const reopened = await place.open()
+    expect(await reopened.feed('a', 0, 9, undefined, 'notice')).toEqual(notices)
+    expect(await reopened.feed('a', 0, 9, 'parked', 'notice')).toEqual([notices[1]])
+    expect(await reopened.itemsOf([2], 'notice')).toEqual([notices[0]])
+    expect(await reopened.itemsOf([2])).toMatchObject([{ peer: 'a', position: 2, tag: 'tag 2' }])
+    expect(await reopened.feed('a', 0, 9)).toMatchObject([{ tag: 'tag 1' }, { tag: 'tag 2' }])
+    await write(reopened, (commit) => commit.records.set(2, undefined))
+    expect(await reopened.feed('a', 0, 9, undefined, 'notice')).toEqual([notices[1]])
+  })
+
   test('ledger lines are read from any place, in pieces of about a size', async () => {
     const store = await opened()
     const all = []

@@ -7,13 +7,7 @@ import type { Message } from '../../envelope/message.js'
 import { isSealed } from '../../envelope/sealed.js'
 import type { Withheld } from '../../evidence/entry.js'
 import { loosensLabel, loosensParent } from '../../sovereignty/policy.js'
-import {
-  type EnvelopeRecord,
-  type FeedItem,
-  type InheritedPolicy,
-  isRelease,
-  REPEAT_WINDOW_MS,
-} from '../../store/records.js'
+import { type EnvelopeRecord, type FeedItem, type InheritedPolicy, REPEAT_WINDOW_MS } from '../../store/records.js'
 import { routingOf } from '../../terms/routing.js'
 import { destinations, labelFor } from '../../terms/terms.js'
 import type { Transaction } from '../commit/transaction.js'
@@ -76,7 +70,7 @@ async function repeat(
   earlier: EnvelopeRecord,
 ): Promise<Outcome> {
   const { message, verdict } = inspected
-  const items = (await tx.itemsOf([earlier.id])).filter(isRelease)
+  const items = await tx.itemsOf([earlier.id])
   const served = [...new Set(items.map(({ peer }) => peer))]
   const conflict =
     (await conflictOfContent(tx, inspected, earlier)) ??

@@ -17,7 +17,10 @@ import {
   type EnvelopeRecord,
   type ErasableRecord,
   type FeedItem,
+  type ItemsByType,
+  type ItemType,
   isAccepted,
+  type QueueItem,
 } from '../../store/records.js'
 import { addTo, NEW_PEER, type PeerState, type ShardState } from '../../store/state.js'
 import { Changes, type Lookup, type Snapshot, type StoreReader } from '../../store/store.js'
@@ -32,7 +35,7 @@ export class Transaction {
   /** Each record that was looked up or added, under its message id and under its digest. */
   readonly #found = new Map<string, number[]>()
   readonly #stored = new Map<number, DecisionRecord>()
-  readonly #newItems = new Map<number, FeedItem[]>()
+  readonly #newItems = new Map<number, QueueItem[]>()
 
   constructor(
     private readonly store: StoreReader,
@@ -157,35 +160,32 @@ export class Transaction {
     return this.#current(await this.store.itemsAt(peer, positions))
   }
 
-  async itemsOf(envelopes: number[]): Promise<FeedItem[]> {
+  async itemsOf<Type extends ItemType = 'envelope'>(envelopes: number[], type?: Type): Promise<ItemsByType[Type][]> {
     const added = envelopes.flatMap((id) => this.#newItems.get(id) ?? [])
-    return this.#current([...(await this.store.itemsOf(envelopes)), ...added])
+    const wanted = added.filter((item) => (item.type ?? 'envelope') === (type ?? 'envelope')) as ItemsByType[Type][]
+    return this.#current([...(await this.store.itemsOf(envelopes, type)), ...wanted])
   }
 
   /**
    * Reads stored items in `state`, without those that this transaction moved out of it. `last` is the last position
    * read.
    */
-  async feed(
+  async feed<Type extends ItemType = 'envelope'>(
     peer: string,
     after: number,
     most: number,
     state: FeedItem['state'],
-  ): Promise<{ items: FeedItem[]; last?: number; isEnd: boolean }> {
-    const stored = await this.store.feed(
-      peer,
-      after,
-      most,
-      state === 'queued' || state === 'parked' ? state : undefined,
-    )
+    type?: Type,
+  ): Promise<{ items: ItemsByType[Type][]; last?: number; isEnd: boolean }> {
+    const only = state === 'queued' || state === 'parked' ? state : undefined
+    const stored = await this.store.feed(peer, after, most, only, type)
     const items = this.#current(stored).filter((item) => item.state === state)
     return { items, last: stored.at(-1)?.position, isEnd: stored.length < most }
   }
 
-  /** Use the functions in items.ts instead, because they keep the counts up to date. */
-  putItem(item: FeedItem, isNew = false): void {
-    const { items } = this.change()
-    items.get(item.peer)?.set(item.position, item) ?? items.set(item.peer, new Map([[item.position, item]]))
+  /** Use the functions in items.ts and erasure/notices.ts instead, because they keep the counts up to date. */
+  putItem(item: QueueItem, isNew = false): void {
+    this.change().putItem(item)
     if (isNew) this.#newItems.get(item.envelope)?.push(item) ?? this.#newItems.set(item.envelope, [item])
   }
 
@@ -208,8 +208,9 @@ export class Transaction {
     return notes.has(name) ? (notes.get(name) as T) : await this.store.note<T>(name)
   }
 
-  #current(items: FeedItem[]): FeedItem[] {
-    return items.map((item) => this.changes.items.get(item.peer)?.get(item.position) ?? item)
+  #current<Item extends QueueItem>(stored: Item[]): Item[] {
+    const { items, notices } = this.changes
+    return stored.map((item) => ((item.type ? notices : items).get(item.peer)?.get(item.position) as Item) ?? item)
   }
 
   #record(id: number): DecisionRecord | undefined {

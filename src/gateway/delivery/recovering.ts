@@ -3,9 +3,8 @@
 import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
-import { type EnvelopeRecord, type FeedItem, isRelease } from '../../store/records.js'
+import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
 import type { PeerState } from '../../store/state.js'
-import type { StoreReader } from '../../store/store.js'
 import { orderingKeyOf, RECOVERING } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
@@ -18,7 +17,8 @@ interface Stored {
   record: EnvelopeRecord
 }
 
-interface Source extends Pick<StoreReader, 'itemsOf'> {
+interface Source {
+  itemsOf(envelopes: number[]): Promise<FeedItem[]>
   setup: Setup
   peer(id: string): Readonly<PeerState>
 }
@@ -34,7 +34,7 @@ export async function mustWait(source: Source, peer: string, all: Stored[]): Pro
   const restored = all.filter(({ item }) => item.position <= restoredThrough && !item.call)
   const awaited = new Set(restored.length > 0 ? awaitedPartners(source) : [])
   if (awaited.size === 0) return new Set()
-  const releases = (await source.itemsOf(restored.map(({ record }) => record.id))).filter(isRelease)
+  const releases = await source.itemsOf(restored.map(({ record }) => record.id))
   const byEnvelope = groupBy(releases, ({ envelope }) => envelope)
   const waits = ({ item, record }: Stored): boolean => {
     const partners = [

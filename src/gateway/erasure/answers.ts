@@ -4,14 +4,7 @@ import { attempt, Refusal } from '../../base/refusal.js'
 import { hasDeliveryLink } from '../../config/setup.js'
 import { type Confirmation, type ErasureAnswer, MAX_ERASURES } from '../../evidence/erasure.js'
 import { checkUnrevoked } from '../../evidence/statement.js'
-import {
-  type ErasableRecord,
-  type FeedItem,
-  isErasable,
-  originOf,
-  peerOfNotice,
-  type Untold,
-} from '../../store/records.js'
+import { type ErasableRecord, isErasable, type Notice, originOf, type Untold } from '../../store/records.js'
 import type { Transaction } from '../commit/transaction.js'
 import { changeNotice, erasureIn, reviseUntold } from './notices.js'
 import { statusesBeyond } from './status.js'
@@ -26,14 +19,14 @@ export async function takeAnswers(tx: Transaction, from: string, answers: Answer
   for (const answer of answers)
     for (const record of tx.withDigest(answer.digest).filter(isErasable)) {
       if ((answer.origin ?? originOf(record)) !== originOf(record)) continue
-      const notice = record.erasure && (await tx.itemsOf([record.id])).find((item) => peerOfNotice(item) === from)
+      const notice = record.erasure && (await tx.itemsOf([record.id], 'notice')).find(({ peer }) => peer === from)
       if (!notice || notice.state === 'delivered') continue
       const take = record.erasure?.hubs.includes(from) ? takeFromHub : takeFromGateway
       take(tx, record, notice, from, answer)
     }
 }
 
-function takeFromHub(tx: Transaction, record: ErasableRecord, notice: FeedItem, hub: string, answer: Answer): void {
+function takeFromHub(tx: Transaction, record: ErasableRecord, notice: Notice, hub: string, answer: Answer): void {
   const { code, subscription } = answer
   const peer = tx.setup.peers.get(hub)
   const isMeant = ({ name }: Untold): boolean =>
@@ -43,7 +36,7 @@ function takeFromHub(tx: Transaction, record: ErasableRecord, notice: FeedItem, 
   )
 }
 
-function takeFromGateway(tx: Transaction, record: ErasableRecord, notice: FeedItem, to: string, answer: Answer): void {
+function takeFromGateway(tx: Transaction, record: ErasableRecord, notice: Notice, to: string, answer: Answer): void {
   const { digest } = record
   const [own, ...relayed] = answer.confirmations
   const code = answer.code ?? (own?.by === to ? faultIn(tx, own, digest) : 'confirmation-invalid')

@@ -15,7 +15,6 @@ import {
   type ErasableRecord,
   isAccepted,
   originOf,
-  peerOfNotice,
   REPEAT_WINDOW_MS,
 } from '../../store/records.js'
 import type { Transaction } from '../commit/transaction.js'
@@ -70,7 +69,7 @@ export async function takeRequests(
     if (record instanceof Refusal) return { digest, origin, code: record.code, confirmations: [] }
     if (!record || (await mustWait(tx, record))) return undefined
     const erasure = erasureIn(tx, record)
-    const onward = onwardOf(erasure, statusesOf(erasure, await tx.itemsOf([record.id])))
+    const onward = onwardOf(erasure, statusesOf(erasure, await tx.itemsOf([record.id], 'notice')))
     const own = signStatement('confirmation', { digest, erased_at: isoTime(erasure.at), onward }, signer, tx.now)
     return { digest, origin, confirmations: [own, ...erasure.confirmations].slice(0, MAX_ERASURES.confirmations) }
   }
@@ -178,6 +177,6 @@ function isBarFor(record: DecisionRecord, { by, origin, through }: ErasureReques
 async function mustWait(tx: Transaction, record: ErasableRecord): Promise<boolean> {
   if (record.status !== 'barred') return false
   const erasure = erasureIn(tx, record)
-  const notices = await tx.itemsOf([record.id])
-  return notices.some((notice) => isAwaited(tx, erasure, notice) && !hasSigned(erasure, peerOfNotice(notice)))
+  const notices = await tx.itemsOf([record.id], 'notice')
+  return notices.some((notice) => isAwaited(tx, erasure, notice) && !hasSigned(erasure, notice.peer))
 }

@@ -2,14 +2,7 @@
 
 import { hasDeliveryLink } from '../../config/setup.js'
 import type { EntryOf } from '../../evidence/entry.js'
-import {
-  type BarredRecord,
-  type EnvelopeRecord,
-  type Erasure,
-  type FeedItem,
-  isRelease,
-  originOf,
-} from '../../store/records.js'
+import { type BarredRecord, type EnvelopeRecord, type Erasure, type FeedItem, originOf } from '../../store/records.js'
 import type { Transaction } from '../commit/transaction.js'
 import { consumersOf, mayHaveTaken } from '../consumers/consumers.js'
 import { atMost, wasSent } from '../consumers/ranges.js'
@@ -54,7 +47,7 @@ export async function erase(
       still_held_by: stillHolding(tx.setup, record, erasureIn(tx, record)),
     }
   }
-  const items = (await tx.itemsOf([record.id])).filter(isRelease)
+  const items = await tx.itemsOf([record.id])
   const unsure = mayHaveLostDeliveries(tx, record)
   const recipients = items.filter((item) => unsure || mayHave(tx, item, record)).map(({ peer }) => peer)
   const earlier = record.mayBeResent ? await possibleRecipients(tx, routingOf(record)) : []

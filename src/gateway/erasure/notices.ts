@@ -1,18 +1,15 @@
-// Tracks which peers still need a notice of an erasure. Each peer has a second feed for its notices, so any number of
+// Tracks which peers still need a notice of an erasure. Notices are items of the peer's queue, so any number of
 // them can wait out an outage.
 
 import { hasDeliveryLink } from '../../config/setup.js'
 import {
   byId,
-  copyItem,
   type ErasableRecord,
   type Erasure,
-  type FeedItem,
   isAccepted,
   isErasable,
-  noticeFeedOf,
+  type Notice,
   originOf,
-  peerOfNotice,
   UNKNOWN_LIFE_MS,
   type Untold,
 } from '../../store/records.js'
@@ -20,10 +17,7 @@ import type { Transaction } from '../commit/transaction.js'
 import { type ConsumerState, untoldAt } from '../consumers/consumers.js'
 import { UNSUPPORTED } from './requests.js'
 
-/**
- * A notice is `queued` while it is retried, `parked` if the peer cannot confirm, and `delivered` once fully answered.
- */
-type NoticeState = 'queued' | 'parked' | 'delivered'
+type NoticeState = Notice['state']
 
 /** The record's erasure, with this transaction's changes. Unlike `tx.edit`, it does not force a commit. */
 export function erasureIn({ changes }: Transaction, record: ErasableRecord): Erasure {
@@ -46,9 +40,14 @@ export function addNotice(
   const { tail = 0, queued = 0, parked = 0 } = tx.peer(peer).notices ?? {}
   tx.editPeer(peer).notices = { tail: tail + 1, queued: queued + 1, parked }
   wakeNotifier(tx)
-  const unstamped = { tag: '', sender: '', keyId: '', toLocation: '', signature: '', entry: record.id }
-  const place = { peer: noticeFeedOf(peer), position: tail + 1, envelope: record.id }
-  const notice = copyItem({ ...unstamped, ...place, state: 'queued', queuedAt: tx.now })
+  const notice: Notice = {
+    type: 'notice',
+    peer,
+    position: tail + 1,
+    envelope: record.id,
+    state: 'queued',
+    queuedAt: tx.now,
+  }
   tx.putItem(notice, true)
   if (kind === 'gateways') return
   const subscriptions = consumers.map(({ name, hears }) => ({ hub: peer, name, code: hears ? undefined : UNSUPPORTED }))
@@ -65,10 +64,10 @@ function wakeNotifier({ shard }: Transaction): void {
 export function reviseUntold(
   tx: Transaction,
   record: ErasableRecord,
-  notice: FeedItem,
+  notice: Notice,
   revise: (untold: Untold[]) => Untold[],
 ): void {
-  const [{ digest }, origin, to] = [record, originOf(record), peerOfNotice(notice) as string]
+  const [{ digest }, origin, to] = [record, originOf(record), notice.peer]
   const erasure = erasureIn(tx, record)
   const untold = revise(untoldAt(erasure, to))
   if (JSON.stringify(untold) === JSON.stringify(untoldAt(erasure, to))) return
@@ -107,11 +106,11 @@ export function expiryOf(record: ErasableRecord): number {
 }
 
 /** The peer's notices in these states, and any that this transaction has changed. */
-async function noticesOf(tx: Transaction, peer: string, states: NoticeState[]): Promise<[ErasableRecord, FeedItem][]> {
-  const [feed, count] = [noticeFeedOf(peer), tx.peer(peer).notices?.tail ?? 0]
-  const notices = new Map(tx.changes.items.get(feed))
+async function noticesOf(tx: Transaction, peer: string, states: NoticeState[]): Promise<[ErasableRecord, Notice][]> {
+  const count = tx.peer(peer).notices?.tail ?? 0
+  const notices = new Map(tx.changes.notices.get(peer))
   for (const state of count > 0 ? states : [])
-    for (const notice of (await tx.feed(feed, 0, count, state)).items) notices.set(notice.position, notice)
+    for (const notice of (await tx.feed(peer, 0, count, state, 'notice')).items) notices.set(notice.position, notice)
   const records = byId((await tx.records([...notices.values()].map(({ envelope }) => envelope))).filter(isErasable))
   return [...notices.values()].flatMap((notice) => {
     const record = records.get(notice.envelope)
@@ -123,35 +122,33 @@ async function noticesOf(tx: Transaction, peer: string, states: NoticeState[]): 
 export function changeNotice(
   tx: Transaction,
   record: ErasableRecord,
-  notice: FeedItem,
+  notice: Notice,
   state: NoticeState,
   code?: string,
 ): boolean {
   if (notice.state === state && notice.code === code) return false
   // Marking the record as edited stops a prune in the same commit from removing it and its items.
   tx.edit(record)
-  const changed = Object.assign(copyItem(notice), { state, code, settledAt: tx.now })
+  const changed = { ...notice, state, code, settledAt: tx.now }
   countNotice(tx, notice, -1)
   countNotice(tx, changed, 1)
   tx.putItem(changed)
   return true
 }
 
-/** Updates the peer's counts of notices. Does nothing unless the item is a queued or parked notice. */
-export function countNotice(tx: Transaction, item: FeedItem, by: 1 | -1): void {
-  const [peer, { state }] = [peerOfNotice(item), item]
-  if (peer === undefined || (state !== 'queued' && state !== 'parked')) return
+/** Updates the peer's counts of queued and parked notices. */
+export function countNotice(tx: Transaction, { peer, state }: Notice, by: 1 | -1): void {
+  if (state === 'delivered') return
   const counts = { tail: 0, queued: 0, parked: 0, ...tx.peer(peer).notices }
   tx.editPeer(peer).notices = { ...counts, [state]: counts[state] + by }
 }
 
 /**
- * Whether the item is a notice that a gateway, a link or a named subscription still has to answer. An operator can
- * remove any of those, so the wait can always be ended.
+ * Whether a gateway, a link or a named subscription still has to answer the notice. An operator can remove any
+ * of those, so the wait can always be ended.
  */
-export function isAwaited({ setup }: Transaction, erasure: Erasure, item: FeedItem): boolean {
-  const peer = peerOfNotice(item)
-  if (peer === undefined || item.state !== 'queued') return false
+export function isAwaited({ setup }: Transaction, erasure: Erasure, { peer, state }: Notice): boolean {
+  if (state !== 'queued') return false
   const isKnown = (name?: string): boolean =>
     name === undefined ? hasDeliveryLink(setup.peers.get(peer)) : name.length > 0
   return !erasure.hubs.includes(peer) || untoldAt(erasure, peer).some(({ name, code }) => !code && isKnown(name))

@@ -3,7 +3,7 @@
 import { ensure } from '../../base/collections.js'
 import { hasDeliveryLink, type Setup } from '../../config/setup.js'
 import { type ErasureAnswer, MAX_ERASURES } from '../../evidence/erasure.js'
-import { isErasable, noticeFeedOf } from '../../store/records.js'
+import { isErasable } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Writer } from '../commit/writer.js'
 import { untoldAt } from '../consumers/consumers.js'
@@ -163,7 +163,7 @@ export class Notifier {
     const { store, writer, nextTurn } = this.options
     if (!writer.peers.get(peer)?.notices?.[state]) return
     for (let after = from; ; await nextTurn()) {
-      const items = await store.feed(noticeFeedOf(peer), after, MAX_ERASURES.requests, state)
+      const items = await store.feed(peer, after, MAX_ERASURES.requests, state, 'notice')
       if (items.length === 0) return
       const records = (await store.records(items.map(({ envelope }) => envelope))).filter(isErasable)
       await sender(await pendingErasures(store, records))

@@ -2,8 +2,7 @@
 
 import type { Setup } from '../../config/setup.js'
 import { MAX_ERASURES } from '../../evidence/erasure.js'
-import type { EnvelopeRecord } from '../../store/records.js'
-import { type Erasure, type FeedItem, peerOfNotice } from '../../store/records.js'
+import type { EnvelopeRecord, Erasure, Notice } from '../../store/records.js'
 import { untoldAt } from '../consumers/consumers.js'
 
 /** The code for a gateway that a partner reports as confirmed, without a signature from that gateway that verifies. */
@@ -21,11 +20,8 @@ export interface ErasureStatus {
 }
 
 /** The status at every peer that was sent the erasure, and at the gateways that those peers passed it to. */
-export function statusesOf(erasure: Erasure, items: FeedItem[]): ErasureStatus[] {
-  const direct = items.flatMap((item) => {
-    const peer = peerOfNotice(item)
-    return peer === undefined ? [] : [statusOf(erasure, peer, item)]
-  })
+export function statusesOf(erasure: Erasure, notices: Notice[]): ErasureStatus[] {
+  const direct = notices.map((notice) => statusOf(erasure, notice))
   const all = new Map(direct.map((status) => [status.peer, status]))
   for (const status of direct.flatMap(({ peer }) => statusesBeyond(erasure, peer)))
     if (!all.has(status.peer)) all.set(status.peer, status)
@@ -67,7 +63,7 @@ export function stillHolding({ peers }: Setup, { arrivals }: EnvelopeRecord, era
   return holders.size > 0 ? [...holders] : undefined
 }
 
-function statusOf(erasure: Erasure, peer: string, { state, code }: FeedItem): ErasureStatus {
+function statusOf(erasure: Erasure, { peer, state, code }: Notice): ErasureStatus {
   if (hasSigned(erasure, peer)) return { peer, state: 'confirmed' }
   if (state === 'delivered' && erasure.hubs.includes(peer)) return { peer, state: 'told' }
   const names = untoldAt(erasure, peer).flatMap(({ name }) => name ?? [])
@@ -75,6 +71,6 @@ function statusOf(erasure: Erasure, peer: string, { state, code }: FeedItem): Er
   return state === 'parked' ? { peer, state: 'unable', code, subscriptions } : { peer, state: 'pending', subscriptions }
 }
 
-export function hasSigned({ confirmations }: Erasure, peer: string | undefined): boolean {
+export function hasSigned({ confirmations }: Erasure, peer: string): boolean {
   return confirmations.some(({ by }) => by === peer)
 }

@@ -14,9 +14,8 @@ import {
   type FeedItem,
   isAccepted,
   isErasable,
-  isRelease,
+  type Notice,
   originOf,
-  peerOfNotice,
 } from '../../store/records.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
@@ -70,15 +69,16 @@ async function openWork(store: StoreReader, span: Span, nextTurn: () => Promise<
       .filter((record) => record.id <= span.last_seq && (record.erasure || mayHaveWaited(record, span)))
     open.overdue += page.filter((record) => wasOverdue(record, span)).length
     const items = groupBy(await store.itemsOf(records.map(({ id }) => id)), ({ envelope }) => envelope)
+    const erased = records.flatMap(({ id, erasure }) => (erasure ? id : []))
+    const notices = groupBy(await store.itemsOf(erased, 'notice'), ({ envelope }) => envelope)
     for (const record of records) {
-      const own = items.get(record.id) ?? []
-      const to = mayHaveWaited(record, span) ? waitingAtStart(own, span) : []
+      const to = mayHaveWaited(record, span) ? waitingAtStart(items.get(record.id) ?? [], span) : []
       const call = isAccepted(record) && record.call ? (true as const) : undefined
       const delivery = { digest: record.digest, origin: originOf(record), to, call }
       if (to.length > 0 && fits('deliveries', delivery)) open.deliveries.push(delivery)
       else if (to.length > 0) open.unlisted.deliveries++
 
-      const erasure = record.erasure && openErasure(record, record.erasure, own, span)
+      const erasure = record.erasure && openErasure(record, record.erasure, notices.get(record.id) ?? [], span)
       if (erasure && fits('erasures', erasure)) open.erasures.push(erasure)
       else if (erasure && Date.parse(erasure.at) < span.since) open.unlisted.erasures++
     }
@@ -103,18 +103,17 @@ function waitingAtStart(items: FeedItem[], { first_seq, since }: Span): string[]
     if (state === 'delivered' && evidence !== undefined) return evidence >= first_seq
     return isWaiting(item) || (state !== 'moved' && state !== 'lost' && settledAt >= since)
   }
-  const waiting = items.filter((item) => isRelease(item) && !item.replay && wasWaiting(item))
+  const waiting = items.filter((item) => !item.replay && wasWaiting(item))
   return [...new Set(waiting.map(({ peer }) => peer))]
 }
 
 /** An erasure is carried if a peer had yet to answer when the period began, or when it ended. */
-function openErasure(record: ErasableRecord, erasure: Erasure, items: FeedItem[], span: Span): OpenErasure | undefined {
+function openErasure(record: ErasableRecord, erasure: Erasure, notices: Notice[], span: Span): OpenErasure | undefined {
   const { by, at, gateways, confirmations } = erasure
   const edge = at < span.since ? span.since : span.until
-  const awaited = items.flatMap((item) => {
-    const [to, { state, code, settledAt = 0 }] = [peerOfNotice(item), item]
-    return to !== undefined && (state !== 'delivered' || settledAt >= edge) ? { to, code } : []
-  })
+  const awaited = notices.flatMap(({ peer: to, state, code, settledAt = 0 }) =>
+    state !== 'delivered' || settledAt >= edge ? { to, code } : [],
+  )
   // Only gateways count. A hub that has gone for good would be in every export, and changes no answer of an audit.
   const isOpen = awaited.some(({ to }) => gateways.includes(to))
   if (at >= span.until || !isOpen) return undefined

@@ -64,11 +64,12 @@ async function forgetSpent(tx: Transaction, store: StoreReader, after: number): 
     (record) => record.id <= tx.shard.floor.seq && isSpent(record) && !tx.changes.records.has(record.id),
   )
   const step = await stepOf(tx, spent)
-  const itemsOf = groupBy(step.items, ({ envelope }) => envelope)
+  const erased = step.records.flatMap(({ id, erasure }) => (erasure ? id : []))
+  const noticesOf = groupBy(await tx.itemsOf(erased, 'notice'), ({ envelope }) => envelope)
   for (const { id, erasure } of step.records) {
-    const items = itemsOf.get(id) ?? []
-    if (erasure && items.some((item) => isAwaited(tx, erasure, item))) continue
-    for (const item of items) countNotice(tx, item, -1)
+    const notices = noticesOf.get(id) ?? []
+    if (erasure && notices.some((notice) => isAwaited(tx, erasure, notice))) continue
+    for (const notice of notices) countNotice(tx, notice, -1)
     tx.change().records.set(id, undefined)
   }
   return (step.records.length < spent.length ? step.records : records).at(-1)?.id

@@ -19,8 +19,8 @@ import {
   type FeedItem,
   type FeedState,
   isAccepted,
-  isRelease,
   isRequest,
+  type Notice,
   originOf,
   type RequestRecord,
 } from '../../store/records.js'
@@ -157,8 +157,8 @@ async function traceAdmitted(tracing: Tracing, record: EnvelopeRecord): Promise<
   const { store, state, now } = tracing
   const { messageId, digest, topic, policy, arrivals, erasedAt, erasure } = record
   const entry = (await entryAt(store, state, record.id)) as Decision | undefined
-  const all = await store.itemsOf([record.id])
-  const items = all.filter((item) => isRelease(item) && item.state !== 'moved')
+  const items = (await store.itemsOf([record.id])).filter(({ state }) => state !== 'moved')
+  const notices = erasure ? await store.itemsOf([record.id], 'notice') : []
   const rankOf = (item: FeedItem): number => entry?.releases.findIndex(({ to }) => to === item.peer) ?? 0
   items.sort((a, b) => a.entry - b.entry || rankOf(a) - rankOf(b))
   return {
@@ -173,7 +173,7 @@ async function traceAdmitted(tracing: Tracing, record: EnvelopeRecord): Promise<
     proof: entry && (await proofOf(tracing, entry)),
     destinations: await Promise.all(items.map((item) => destinationOf(tracing, item))),
     withheld: arrivals.flatMap(({ withheld }) => withheld),
-    erasure: erasure && { ...erasureOf(erasure, all), still_held_by: stillHolding(tracing.setup, record, erasure) },
+    erasure: erasure && { ...erasureOf(erasure, notices), still_held_by: stillHolding(tracing.setup, record, erasure) },
     call: isRequest(record) ? await callOf(store, record, now) : undefined,
     reply_to: record.call?.role === 'reply' ? messageId.slice(-64) : undefined,
   }
@@ -181,14 +181,14 @@ async function traceAdmitted(tracing: Tracing, record: EnvelopeRecord): Promise<
 
 async function traceForgotten(store: StoreReader, record: BarredRecord): Promise<Trace> {
   const { id, messageId, digest, topic, erasure } = record
-  const [from, notices] = [originOf(record), await store.itemsOf([id])]
+  const [from, notices] = [originOf(record), await store.itemsOf([id], 'notice')]
   const known = { message_id: messageId, digest, topic, from: from ? [from] : [], destinations: [], withheld: [] }
   return { status: 'forgotten', ...known, erasure: erasure && erasureOf(erasure, notices) }
 }
 
-function erasureOf(erasure: Erasure, items: FeedItem[]): NonNullable<Trace['erasure']> {
+function erasureOf(erasure: Erasure, notices: Notice[]): NonNullable<Trace['erasure']> {
   const { by, at, again, confirmations } = erasure
-  return { by, at: isoTime(at), again, holders: statusesOf(erasure, items), confirmations }
+  return { by, at: isoTime(at), again, holders: statusesOf(erasure, notices), confirmations }
 }
 
 async function destinationOf(tracing: Tracing, item: FeedItem): Promise<Destination> {

@@ -6,7 +6,7 @@ import type { ErasureRequest } from '../../evidence/erasure.js'
 import { RECOVERY } from '../../evidence/greeting.js'
 import { checkStatement } from '../../evidence/statement.js'
 import { entryAt, seqFrom } from '../../store/entries.js'
-import { type ErasableRecord, isAccepted, isErasable, isRelease, REPEAT_WINDOW_MS } from '../../store/records.js'
+import { type ErasableRecord, isAccepted, isErasable, REPEAT_WINDOW_MS } from '../../store/records.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Transaction } from '../commit/transaction.js'
@@ -63,7 +63,7 @@ export async function relearn(tx: Transaction, partner: string, shown: History['
   if (!key || key instanceof Refusal || Date.parse(request.at) >= (key.revokedAt ?? Number.POSITIVE_INFINITY)) return
   const { digest, message_id, topic, through = [] } = request
   const held = envelopesWith(tx, digest, request.origin)
-  const releases = (await tx.itemsOf(held.map(({ id }) => id))).filter(isRelease)
+  const releases = await tx.itemsOf(held.map(({ id }) => id))
   const wasSent = (id: number): boolean => releases.some((item) => item.envelope === id && item.peer === partner)
   // A request without an origin covered whatever the partner had been sent. A request signed with a key that has since
   // been revoked is trusted only to that extent.

@@ -1,6 +1,7 @@
 // Builds one SQL statement for a whole commit, so that the commit costs one round trip however large it is.
 import { inRuns } from '../../base/collections.js'
 import { ALIAS_KEPT_MS, type AliasRow, aliasRows } from '../aliases.js'
+import { storedFeeds } from '../feeds.js'
 import { pairsOf } from '../lookup.js'
 import { hashRows, LEDGER_ROW_BYTES, pack } from '../packing.js'
 import { type Content, deadlineOf, holdsContent } from '../records.js'
@@ -143,9 +144,9 @@ export class Statement {
       this.#delete('contents', `id = ANY (${this.#numbers(erased)})`, `octet_length(sealed) + ${BYTES.row}`)
   }
 
-  #items({ items: feeds, records }: Changes): void {
-    const removed = new Set(removedIn(records))
-    const items = [...feeds.values()]
+  #items(changes: Changes): void {
+    const removed = new Set(removedIn(changes.records))
+    const items = [...storedFeeds(changes).values()]
       .flatMap((feed) => [...feed.values()])
       .filter((item) => !removed.has(item.envelope))
     if (items.length === 0) return

@@ -36,12 +36,12 @@ export async function load(
   for (let all = await source.recordsAfter(0, STEP.rows); all.length > 0; ) {
     for (const records of inRuns(all, STEP.bytes, (record) => (holdsContent(record) ? record.size : 0))) {
       const held = records.filter(holdsContent).map(({ id }) => id)
-      const [contents, items] = [await source.contents(held), await source.itemsOf(records.map(({ id }) => id))]
+      const [contents, ids] = [await source.contents(held), records.map(({ id }) => id)]
+      const items = [...(await source.itemsOf(ids)), ...(await source.itemsOf(ids, 'notice'))]
       await write((changes) => {
         for (const record of records) changes.records.set(record.id, record)
         for (const [id, content] of contents) changes.contents.set(id, content)
-        for (const item of items)
-          changes.items.set(item.peer, (changes.items.get(item.peer) ?? new Map()).set(item.position, item))
+        for (const item of items) changes.putItem(item)
       })
       loaded.envelopes += contents.size
       loaded.unreadable += held.length - contents.size

@@ -1,7 +1,8 @@
 // Corrects a shard's counts from its rows. Release 0.2.0 could read from a lagging standby, and then counted some
 // changes twice and others never. A count that is too low stops a link, and a count that is too high delays an erasure.
 import { groupBy } from '../../base/collections.js'
-import { type EnvelopeRecord, type FeedItem, isRelease, peerOfNotice } from '../records.js'
+import { ofType, type StoredItem } from '../feeds.js'
+import type { EnvelopeRecord, FeedItem } from '../records.js'
 import { addTo, NEW_PEER, type PeerState, type ShardState } from '../state.js'
 import { Changes } from '../store.js'
 import { Statement, type Target } from './changes.js'
@@ -63,13 +64,17 @@ async function recount(session: Session, target: Target): Promise<number> {
     const parsed = async <T>(query: string): Promise<T[]> =>
       (await session.query<{ text: string }>(query, [step])).map(({ text }) => JSON.parse(text))
     const records = await parsed<EnvelopeRecord>(`SELECT record AS text FROM ${from('records')} AND id = ANY ($1)`)
-    const items = await parsed<FeedItem>(`SELECT item AS text FROM ${waiting} AND envelope = ANY ($1)`)
-    const itemsOf = groupBy(items.filter(isRelease), ({ envelope }) => envelope)
+    const items = await parsed<StoredItem>(`SELECT item AS text FROM ${waiting} AND envelope = ANY ($1)`)
+    const itemsOf = groupBy(ofType(items, 'envelope'), ({ envelope }) => envelope)
     for (const record of records) {
       countEnvelope(changes, peers, record, itemsOf.get(record.id) ?? [])
       itemsOf.delete(record.id)
     }
-    for (const item of [...itemsOf.values(), items.filter((each) => !isRelease(each))].flat()) countItem(peers, item, 0)
+    for (const item of [...itemsOf.values()].flat()) countItem(peers, item, 0)
+    for (const { peer, state } of ofType(items, 'notice')) {
+      const { notices } = peerIn(peers, peer)
+      if (notices) notices[state as 'queued' | 'parked']++
+    }
   }
 
   const texts = new Map(stored.map(({ peer, state }) => [peer, countsOf(JSON.parse(state))]))
@@ -89,8 +94,7 @@ function countEnvelope(changes: Changes, peers: Peers, record: EnvelopeRecord, w
       countItem(peers, item, record.size)
     } else {
       // The erasure of the content missed this item, and nothing else would ever end it.
-      const ended = { ...item, state: 'expired', retry: undefined, stamp: undefined, chain: undefined }
-      changes.items.set(item.peer, (changes.items.get(item.peer) ?? new Map()).set(item.position, ended))
+      changes.putItem({ ...item, state: 'expired', retry: undefined, stamp: undefined, chain: undefined })
     }
   }
   if (record.size > 0) peerIn(peers, record.arrivals[0].from).storedBytes += record.size
@@ -100,14 +104,8 @@ function countEnvelope(changes: Changes, peers: Peers, record: EnvelopeRecord, w
 }
 
 function countItem(peers: Peers, item: FeedItem, size: number): void {
-  const { position, code = '', retry, sender, call } = item
-  const state = item.state as 'queued' | 'parked'
-  const notified = peerOfNotice(item)
-  const peer = peerIn(peers, notified ?? item.peer)
-  if (notified) {
-    if (peer.notices) peer.notices[state]++
-    return
-  }
+  const { position, state, code = '', retry, sender, call } = item
+  const peer = peerIn(peers, item.peer)
   if (state === 'queued' && call) peer.calls = [...(peer.calls ?? []), position].sort((a, b) => a - b)
   else if (state === 'queued') peer.queued++
   else if (!call) addTo(peer.parked, code, 1)

@@ -2,9 +2,10 @@
 import { Refusal } from '../../base/refusal.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import { aliasRowNames, decryptAliases } from '../aliases.js'
+import { feedName, ofType } from '../feeds.js'
 import { keysOf, trueMatches } from '../lookup.js'
 import { unpack } from '../packing.js'
-import type { Content, DecisionRecord, EnvelopeRecord, FeedItem } from '../records.js'
+import type { Content, DecisionRecord, EnvelopeRecord, FeedItem, ItemsByType, ItemType } from '../records.js'
 import type { PeerState, ShardState } from '../state.js'
 import { type Changes, conflict, type Lookup, type ShardLock, type Snapshot, type Space, type Store } from '../store.js'
 import type { StoreKey } from '../store-key.js'
@@ -92,19 +93,25 @@ export class PostgresStore implements Store, Target {
     return (await this.database.query<{ next: number }>(query, [after, retentionMs]))[0]?.next as number
   }
 
-  feed(peer: string, after: number, most: number, only?: 'queued' | 'parked'): Promise<FeedItem[]> {
+  async feed<Type extends ItemType = 'envelope'>(
+    peer: string,
+    after: number,
+    most: number,
+    only?: 'queued' | 'parked',
+    type?: Type,
+  ): Promise<ItemsByType[Type][]> {
     const state = only ? `AND state = '${only}'` : ''
     const query = `SELECT item FROM ${this.#from('items')} AND peer = $1 AND position > $2 ${state} ORDER BY position LIMIT $3`
-    return this.#all(query, peer, after, most)
+    return ofType(await this.#all(query, feedName(peer, type), after, most), type)
   }
 
   itemsAt(peer: string, positions: number[]): Promise<FeedItem[]> {
     return this.#inOrderOf(positions, 'item', 'items', 'position', peer)
   }
 
-  async itemsOf(envelopes: number[]): Promise<FeedItem[]> {
+  async itemsOf<Type extends ItemType = 'envelope'>(envelopes: number[], type?: Type): Promise<ItemsByType[Type][]> {
     const query = `SELECT item FROM ${this.#from('items')} AND envelope = ANY ($1::bigint[]) ORDER BY peer, position`
-    return envelopes.length > 0 ? this.#all(query, `{${envelopes}}`) : []
+    return envelopes.length > 0 ? ofType(await this.#all(query, `{${envelopes}}`), type) : []
   }
 
   async lines(first: number, last: number, bytes: number): Promise<string[]> {

@@ -2,6 +2,7 @@
 
 import { Refusal } from '../../base/refusal.js'
 import type { EntryOf } from '../../evidence/entry.js'
+import { feedName, ofType, type StoredItem } from '../feeds.js'
 import { trueMatches } from '../lookup.js'
 import {
   type Content,
@@ -10,6 +11,8 @@ import {
   erasureOf,
   type FeedItem,
   holdsContent,
+  type ItemsByType,
+  type ItemType,
 } from '../records.js'
 import { NEW_SHARD, type PeerState } from '../state.js'
 import type { Changes, Lookup, Snapshot, Space, Store } from '../store.js'
@@ -84,16 +87,23 @@ export class SqliteStore implements Store {
     )
   }
 
-  async feed(peer: string, after: number, most: number, only?: 'queued' | 'parked'): Promise<FeedItem[]> {
-    return this.#tables.feeds.after(peer, after, most, ({ state }) => state === (only ?? state), only && `${only} = 1`)
+  async feed<Type extends ItemType = 'envelope'>(
+    peer: string,
+    after: number,
+    most: number,
+    only?: 'queued' | 'parked',
+    type?: Type,
+  ): Promise<ItemsByType[Type][]> {
+    const isWanted = ({ state }: StoredItem): boolean => state === (only ?? state)
+    return ofType(this.#tables.feeds.after(feedName(peer, type), after, most, isWanted, only && `${only} = 1`), type)
   }
 
   async itemsAt(peer: string, positions: number[]): Promise<FeedItem[]> {
-    return this.#tables.feeds.at(peer, positions)
+    return this.#tables.feeds.at(peer, positions) as FeedItem[]
   }
 
-  async itemsOf(envelopes: number[]): Promise<FeedItem[]> {
-    return this.#tables.itemsOf(envelopes)
+  async itemsOf<Type extends ItemType = 'envelope'>(envelopes: number[], type?: Type): Promise<ItemsByType[Type][]> {
+    return ofType(this.#tables.itemsOf(envelopes), type)
   }
 
   async lines(first: number, last: number, bytes: number): Promise<string[]> {

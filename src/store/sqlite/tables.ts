@@ -1,7 +1,8 @@
 // A shard's tables, and how a set of changes goes into them.
 
 import { ensure } from '../../base/collections.js'
-import { type DecisionRecord, deadlineOf, type FeedItem, holdsContent } from '../records.js'
+import { type StoredItem, storedFeeds } from '../feeds.js'
+import { type DecisionRecord, deadlineOf, holdsContent } from '../records.js'
 import type { ShardState } from '../state.js'
 import { type Changes, conflict } from '../store.js'
 import { writeAliases } from './aliases.js'
@@ -18,7 +19,7 @@ import { PAGE_LENGTH, Pages, type PageTable } from './pages.js'
 type Releases = [envelope: number, places: [peer: string, position: number][]]
 
 const earliest = (times: number[]): number | null => (times.length > 0 ? Math.min(...times) : null)
-const hasState = (wanted: string) => (items: FeedItem[]) => Number(items.some(({ state }) => state === wanted))
+const hasState = (wanted: string) => (items: StoredItem[]) => Number(items.some(({ state }) => state === wanted))
 
 const RECORDS: PageTable<DecisionRecord> = {
   name: 'record_pages',
@@ -28,7 +29,7 @@ const RECORDS: PageTable<DecisionRecord> = {
     done_at: (records) => earliest(records.filter(holdsContent).flatMap(({ doneAt }) => doneAt ?? [])),
   },
 }
-const FEEDS: PageTable<FeedItem> = {
+const FEEDS: PageTable<StoredItem> = {
   name: 'feed_pages',
   placeOf: ({ position }) => position,
   columns: { queued: hasState('queued'), parked: hasState('parked') },
@@ -37,7 +38,7 @@ const RELEASES: PageTable<Releases> = { name: 'release_pages', placeOf: ([envelo
 
 export class Tables {
   readonly records: Pages<DecisionRecord>
-  readonly feeds: Pages<FeedItem>
+  readonly feeds: Pages<StoredItem>
   readonly contents: Contents
   readonly ledger: LedgerLines
   readonly keys: Keys
@@ -63,7 +64,7 @@ export class Tables {
     this.keys = new Keys(driver, (after, most) => this.records.after('', after, most, () => true))
   }
 
-  itemsOf(envelopes: number[]): FeedItem[] {
+  itemsOf(envelopes: number[]): StoredItem[] {
     return [...this.#positionsOf(envelopes)].flatMap(([peer, positions]) => this.feeds.at(peer, positions))
   }
 
@@ -94,7 +95,7 @@ export class Tables {
   /** Writes everything except the ledger's lines and the records' keys. */
   write(changes: Changes): void {
     const { driver } = this
-    this.#writeItems(changes.items)
+    this.#writeItems(storedFeeds(changes))
     this.#forget([...changes.records].flatMap(([id, record]) => (record ? [] : [id])))
     this.records.write('', changes.records)
     if (changes.contents.size > 0) this.contents.write(changes.contents)
@@ -114,7 +115,7 @@ export class Tables {
     writeFact(driver, 'shard', changes.shard)
   }
 
-  #writeItems(feeds: Changes['items']): void {
+  #writeItems(feeds: Map<string, Map<number, StoredItem>>): void {
     const releases = new Map<number, Releases>()
     for (const [peer, items] of feeds) {
       const known = new Set(this.feeds.at(peer, [...items.keys()]).map(({ position }) => position))

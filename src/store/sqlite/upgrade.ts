@@ -144,7 +144,7 @@ function matchesDigest(body: string, { format, digest }: EnvelopeRecord): boolea
 function addItem(driver: Driver, changes: Changes, item: FeedItem): void {
   const { peer, state, code = '' } = item
   const record = changes.records.get(item.envelope) as EnvelopeRecord | undefined
-  changes.items.set(peer, (changes.items.get(peer) ?? new Map()).set(item.position, item))
+  changes.putItem(item)
   if (record && state === 'delivered') record.delivered = true
   if (state === 'delivered') noteSignedFor(peerIn(driver, changes, peer), item)
   if (state !== 'queued' && state !== 'parked') return
