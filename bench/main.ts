@@ -5,6 +5,7 @@ import { calls, callsBehindBacklog, callsMemory } from './calls.js'
 import { longChain, overhead, pipeline } from './in-process.js'
 import { distance, latency } from './links.js'
 import type { Figure } from './measure.js'
+import { posts } from './posts.js'
 import { refusedMemory } from './refused.js'
 import { disk, relay, sockets, worker } from './relay.js'
 import { failover, postgres } from './replicas.js'
@@ -20,6 +21,7 @@ import { workerRows } from './worker-rows.js'
 const PARTS: Record<string, () => Promise<Figure[]>> = {
   pipeline,
   relay,
+  posts,
   sealed,
   witnessing,
   proofs,
