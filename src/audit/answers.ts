@@ -2,11 +2,11 @@
 
 import { sum } from '../base/collections.js'
 import { number, plural } from '../base/text.js'
-import { CALL_WORDS, type CallCounts } from './call-summary.js'
 import { EVERY_QUESTION, fileAndLine, type Question } from './finding.js'
 import { GRACE_MS } from './period.js'
 import { ERASURE_WORDS, stillHold } from './reconcile/erasures.js'
-import type { Summary } from './summary.js'
+import { CALL_WORDS, type CallCounts } from './summary/calls.js'
+import type { Summary } from './summary/summary.js'
 import type { Tally } from './tally.js'
 import { durationInWords, listed } from './words.js'
 
@@ -107,7 +107,8 @@ function stayed({ envelopes, abroad, departures, unselected, sealed }: Summary, 
   return { isNo: false, sentences: [text, seals] }
 }
 
-function arrived({ endings, onOwnWord, unselected, cancellers, afterPeriod }: Summary): PreliminaryAnswer {
+function arrived({ deliveries, unselected }: Summary): PreliminaryAnswer {
+  const { endings, onOwnWord, cancellers, afterPeriod } = deliveries
   const { lost = 0, waiting = 0, unconfirmed = 0, arrived: done = 0, stopped = 0, saved = 0 } = endings
   const { failed = 0, unknown = 0, cancelled = 0 } = endings
   const sent = lost + waiting + unconfirmed + done
@@ -141,9 +142,10 @@ function arrived({ endings, onOwnWord, unselected, cancellers, afterPeriod }: Su
   }
 }
 
-function erased({ copies, unjudgedErasures, unselected, erasures }: Summary): PreliminaryAnswer {
+function erased({ copies, erasures }: Summary): PreliminaryAnswer {
+  const { unjudgedErasures, unselectedLate } = copies
   const { broken, unable, pending } = erasures.counts
-  const { late = 0, doubtful = 0, erased: done = 0, 'not-due': notDue = 0 } = copies
+  const { late = 0, doubtful = 0, erased: done = 0, 'not-due': notDue = 0 } = copies.counts
   const all = late + doubtful + done + notDue
   const parts = listed(
     [late, 'kept too long'],
@@ -169,8 +171,8 @@ function erased({ copies, unjudgedErasures, unselected, erasures }: Summary): Pr
         `For ${plural(erasures.untold, 'erasure')}, a hub that may have had the envelope has not been told.`,
       unjudgedErasures > 0 &&
         `This leaves out ${plural(unjudgedErasures, 'erasure')} of older content, whose deadline only the export before would show.`,
-      unselected.late > 0 &&
-        `Outside this selection, ${plural(unselected.late, 'copy was', 'copies were')} kept too long.`,
+      unselectedLate > 0 &&
+        `Outside this selection, ${plural(unselectedLate, 'copy was', 'copies were')} kept too long.`,
     ],
   }
 }

@@ -1,12 +1,11 @@
 // An audit from start to end: read every input, join the exports, examine each envelope, and answer.
+
 import { Refusal } from '../base/refusal.js'
 import type { Sql } from '../base/sql.js'
 import type { Trust } from '../chain/trust.js'
 import type { CheckSignatures } from '../chain/verify.js'
 import { type Answers, answersOf } from './answers.js'
-import type { CallCounts } from './call-summary.js'
 import type { FailureCode } from './codes.js'
-import type { ErasureCounts } from './erasure-summary.js'
 import { doubt, type Finding, isDoubt, plainReason, type Remark, type SigningKey } from './finding.js'
 import type { Period } from './period.js'
 import { Evidence, type WitnessKey } from './read/evidence.js'
@@ -20,6 +19,7 @@ import type { Context } from './reconcile/context.js'
 import { reportContinuity } from './reconcile/continuity.js'
 import { OUTLIVED } from './reconcile/erasure-rules.js'
 import { examineEnvelopes } from './reconcile/examine.js'
+import { shortfallsOf } from './reconcile/ledger.js'
 import { Ledgers } from './reconcile/ledgers.js'
 import { doubtsOnOpenings } from './reconcile/open-work.js'
 import { checkReceipts } from './reconcile/receipts.js'
@@ -28,10 +28,13 @@ import { joinShards } from './reconcile/shards.js'
 import { UnnamedRefusals } from './reconcile/unnamed-refusals.js'
 import { reportPage } from './report/page.js'
 import type { CardFile, InputFile } from './report/sources.js'
+import { Restores } from './restores/restores.js'
 import { collectRows, type Row } from './rows.js'
 import type { Selection } from './selection.js'
 import { InputOrder, positionKey } from './spill.js'
-import { Summary } from './summary.js'
+import type { CallCounts } from './summary/calls.js'
+import type { ErasureCounts } from './summary/erasures.js'
+import { Summary } from './summary/summary.js'
 import { Tally } from './tally.js'
 import { type Witnessed, witnessedOf } from './witnessed.js'
 
@@ -107,9 +110,10 @@ export async function runAudit(request: AuditRequest, { scratch, checkSignatures
   const files = await readInputs(request.inputs, reader, log.tally)
 
   const rewrites = new Rewrites()
-  const shards = joinShards(evidence, rewrites)
-  const checkpoints = new CheckpointComparison(shards, evidence, rewrites)
-  const ledgers = new Ledgers(evidence, shards, rewrites, request)
+  const restores = new Restores(evidence)
+  const shards = joinShards(evidence, rewrites, restores)
+  const checkpoints = new CheckpointComparison(shards, evidence, rewrites, restores)
+  const ledgers = new Ledgers(evidence, shards, rewrites, restores, request)
   const context = { evidence, ledgers, rewrites, unnamedRefusals: new UnnamedRefusals() }
   const summary = new Summary(request, ledgers)
   const loosened = reconcile(context, checkpoints, summary, log)
@@ -220,7 +224,7 @@ function reconcile(
 
   for (const each of [
     ...rewrites.conclude(),
-    ...ledgers.failures,
+    ...ledgers.all.flatMap(({ failures }) => failures),
     ...reportContinuity(context),
     ...checkpoints.notices,
   ])
@@ -235,7 +239,8 @@ function reconcile(
 
 function addDoubtsOnLedgers(context: Context, summary: Summary): void {
   const { evidence, ledgers } = context
-  for (const each of [...ledgers.shortfalls(), ...doubtsOnOpenings(context)]) summary.addDoubt(each)
+  for (const each of [...shortfallsOf(ledgers.all, ledgers.period), ...doubtsOnOpenings(context)])
+    summary.addDoubt(each)
   // If a sender released an envelope and nobody accepted it, only the sender's ledger shows that.
   for (const sender of evidence.senders)
     if (!ledgers.isGiven(sender)) summary.addDoubt({ ...ledgerNotGiven(sender, false), questions: ['arrived'] })

@@ -2,7 +2,8 @@
 import { groupBy } from '../base/collections.js'
 import { SKEW_MS } from '../base/time.js'
 import { timeInWords } from './period.js'
-import type { Ledger, Ledgers } from './reconcile/ledgers.js'
+import type { Ledger } from './reconcile/ledger.js'
+import type { Ledgers } from './reconcile/ledgers.js'
 import type { Run } from './reconcile/run.js'
 import type { Shard } from './reconcile/shards.js'
 import type { Reach } from './reconcile/witnessing.js'
@@ -93,7 +94,7 @@ function unseenIn(runs: Run[], counts: (reach: Reach) => boolean): Omit<EntryRan
   return runs.flatMap((run, index) => {
     const isSeenLater = runs
       .slice(index + 1)
-      .some((later) => run.tiedTo.has(later) && later.restores.length === 0 && seenIn(later) > 0)
+      .some((later) => run.tiedTo.has(later) && later.treeChanges.length === 0 && seenIn(later) > 0)
     const first = isSeenLater ? undefined : run.firstToWitnessAfter(seenIn(run))
     return first ? { first: first.seq, last: run.last.lastSeq, since: first.at } : []
   })

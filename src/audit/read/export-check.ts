@@ -1,4 +1,5 @@
 // Checks, line by line, that one shard's export is what its gateway signed. entry-check.ts checks what entries say.
+
 import { sha256 } from '#primitives'
 import { canonical, type JsonObject } from '../../base/json.js'
 import { Refusal } from '../../base/refusal.js'
@@ -12,6 +13,7 @@ import { checkStatement } from '../../evidence/statement.js'
 import type { Place } from '../../sovereignty/places.js'
 import type { Terms } from '../../terms/terms.js'
 import type { Reason } from '../finding.js'
+import { type RestoredEntry, restoredOf } from '../restores/entry.js'
 
 export interface TermsChange {
   seq: number
@@ -30,16 +32,6 @@ export interface ClockReset {
   to: number
 }
 
-export interface RestoredEntry extends Pick<EntryOf<'restored'>, 'seq' | 'prev' | 'hash' | 'lost'> {
-  at: number
-  backupAt: number
-  /**
-   * The gateway kept writing before it noticed the loss. So the two histories diverged at some earlier entry, dated
-   * `backupAt` or later.
-   */
-  isLate: boolean
-}
-
 /** Each method throws a refusal for a line that is not what the gateway signed. Call `markBroken` after that. */
 export class ExportCheck {
   opening?: Opening
@@ -52,13 +44,12 @@ export class ExportCheck {
   firstEntryAt?: number
   readonly termsChanges: TermsChange[] = []
   readonly resets: ClockReset[] = []
+  /** The `restored` entries in the export, and the later ones that its opening line lists. */
   readonly restores: RestoredEntry[] = []
-  /** Restores that the opening line lists. They were recorded after the export's last entry, but affect its period. */
-  readonly laterRestores: RestoredEntry[] = []
   /**
    * The Merkle trees that the entries are in, in order. A version 1 export shows a tree only if it has its first entry.
    */
-  readonly trees: TreeName[] = []
+  readonly trees: (TreeName & { replacesAnother?: boolean })[] = []
   #openingHash?: string
   #last?: { seq: number; hash: string; at: string }
   #tooEarly?: Entry
@@ -106,7 +97,7 @@ export class ExportCheck {
     if (last && entry.at < last.at && entry.type !== 'clock-reset')
       throw broken(`Entry ${entry.seq} is dated before the entry that it follows.`)
     this.#noteDate(entry, last?.at || entry.at)
-    if (entry.type === 'restored') this.restores.push(restoredOf(entry, entry.backup_at < (last?.at ?? '')))
+    if (entry.type === 'restored') this.restores.push(restoredOf(entry, last?.at ?? ''))
     this.#noteTree(entry)
     this.#last = entry
     return entry
@@ -182,14 +173,14 @@ export class ExportCheck {
     for (const entry of restored_later ?? []) {
       if (entry.type !== 'restored') throw broken('The opening line gives another kind of entry as a restore.')
       if (hashOfEntry(entry as JsonObject) !== entry.hash) throw altered()
-      this.laterRestores.push(restoredOf(entry, true))
+      this.restores.push(restoredOf(entry))
     }
   }
 
   #noteTree(entry: Entry): void {
     const { type, seq } = entry
-    if (type === 'restored' || (this.trees.length === 0 && (seq === 1 || this.opening?.version !== 1)))
-      this.trees.push(newTree(entry))
+    if (type === 'restored') this.trees.push({ ...newTree(entry), replacesAnother: true })
+    else if (this.trees.length === 0 && (seq === 1 || this.opening?.version !== 1)) this.trees.push(newTree(entry))
   }
 
   #adopt(entry: EntryOf<'terms'>): void {
@@ -220,12 +211,6 @@ export class ExportCheck {
     // If a period ends within the time that a restore lost, its last entry may be the later `restored` entry.
     if (entry.at > until && entry.type !== 'restored') this.#tooLate ??= entry
   }
-}
-
-function restoredOf(entry: EntryOf<'restored'>, followsBackup: boolean): RestoredEntry {
-  const { seq, prev, hash, lost, checkpoint } = entry
-  const [at, backupAt] = [Date.parse(entry.at), Date.parse(entry.backup_at)]
-  return { seq, prev, hash, lost, at, backupAt, isLate: followsBackup || checkpoint !== undefined }
 }
 
 export function broken(problem: string): Refusal {

@@ -44,7 +44,7 @@ export function* stampsRecorded(history: History, { ledgers }: Context): Generat
       const to = isLastHop ? arrival.gateway : undefined
       if (blamed.has(stamp.signature) || arrivalsAt(history, signer).some((own) => records(own, stamp, to))) continue
       const { topic } = arrival.header
-      ledgers.noteMissingEntry(signer, stamp.at, topic)
+      ledgers.restores.noteMissingEntry(signer, stamp.at, topic)
       if (!ledgers.mustHold(signer, stamp.at, arrival.type === 'saved' ? stamp.at : arrival.at, topic)) continue
       // A stamp for a hub is made before the entry that records it, and an export may end between the two.
       const recordedBy = arrival.stamps[index + 1]?.at ?? stamp.at + SKEW_MS
@@ -88,8 +88,8 @@ export function* receiptsAdmitted(history: History, context: Context): Generator
     const [admission] = admissions
     if (admission && status === 'accepted' && !admissions.some(({ at }) => at === issuedAt)) {
       const message = `The entry is dated ${isoTime(admission.at)}, and the receipt that ${issuer} gave for it ${isoTime(issuedAt)}. Ask it why.`
-      // An envelope that a restore lost is sent again, and accepted a second time.
-      if (!ledgers.mayHaveLost(issuer, issuedAt, admission.header.topic))
+      // An envelope that the gateway lost is sent again, and accepted a second time.
+      if (ledgers.covers(issuer, issuedAt, issuedAt, admission.header.topic) || !ledgers.restores.areSuspected(issuer))
         yield { ...failArrival(admission, { code: 'entry-misdated', message }), lackedBy: issuer }
     }
     if (admission) continue

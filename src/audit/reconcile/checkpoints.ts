@@ -1,4 +1,5 @@
 // Compares every signed checkpoint with the exports of its ledger, and with the other checkpoints.
+
 import { ensure } from '../../base/collections.js'
 import { lastIn, type Origin, readOrigin } from '../../evidence/checkpoint.js'
 import { isConsistent, type TreeHead } from '../../evidence/merkle.js'
@@ -6,6 +7,7 @@ import { type Doubt, type Finding, isDoubt, type Notice, shortfall } from '../fi
 import { ALL_TIME, timeInWords } from '../period.js'
 import type { TieClaim } from '../read/claims.js'
 import type { Evidence } from '../read/evidence.js'
+import type { Restores } from '../restores/restores.js'
 import { type ObservedCheckpoint, observedOf } from './observed-checkpoints.js'
 import type { Rewrites } from './rewrites.js'
 import type { Run } from './run.js'
@@ -22,8 +24,7 @@ interface Prefix {
 }
 
 /**
- * The constructor runs the comparison. It records on each run who witnessed it and which runs it is tied to. It records
- * on each restore how many entries are known to be lost.
+ * The constructor runs the comparison. It records on each run who witnessed it and which runs it is tied to.
  */
 export class CheckpointComparison {
   readonly notices: Finding[] = []
@@ -37,6 +38,7 @@ export class CheckpointComparison {
     shards: Shard[],
     private readonly evidence: Evidence,
     private readonly rewrites: Rewrites,
+    private readonly restores: Restores,
   ) {
     this.#shards = new Map(shards.map((shard) => [shardKey(shard), shard]))
     for (const name of evidence.claims.origins) this.#compareTree(name, readOrigin(name) as Origin)
@@ -53,23 +55,22 @@ export class CheckpointComparison {
       const holder = evidence.parts[claim.part]?.export
       if (holder && !holder.signed) continue
       if (claim.source === 'tie') {
-        ensure(tied, headKey(claim.to), () => []).push(...this.#checkTie(claim, origin, walks, shard))
+        ensure(tied, headKey(claim.to), () => []).push(...this.#checkTie(claim, origin, walks))
         continue
       }
       const observed = observedOf(claim, origin, evidence)
-      const fork = shard?.restores.find((restore) => restore.isForkedAt(observed))
-      const held = this.#compareRoots(observed, walks, fork !== undefined)
-      if (!fork && previous?.size === observed.size && previous.root !== observed.root)
+      const isForked = this.restores.explainFork(observed)
+      const held = this.#compareRoots(observed, walks, isForked)
+      if (!isForked && previous?.size === observed.size && previous.root !== observed.root)
         this.#conflict(previous, observed)
       if (!observed.isDisowned) previous = observed
 
       const prefixes = [...(held ?? []), ...(tied.get(headKey(observed)) ?? [])]
       credit(prefixes, observed)
-      const isKept = walks.some(({ run }) => !run.lostAt)
-      const lostIn = held ? undefined : (fork ?? shard?.restores.find((each) => each.hasLost(observed, isKept)))
-      lostIn?.noteMissing(observed.last)
+      const isKept = walks.some(({ run }) => run.isCurrent)
+      const isLost = held ? isForked || !isKept : this.restores.absorb(observed, isKept)
       // A checkpoint of lost history does not contradict the current ledger.
-      if (fork || lostIn || (held && !isKept)) continue
+      if (isLost) continue
       if (observed.first === 1 && !observed.isDisowned) this.#noteBeginning(observed)
       if (shard) this.#judge(observed, shard, walks, held !== undefined, prefixes.length > 0)
       else this.#judgeShard(observed)
@@ -98,14 +99,14 @@ export class CheckpointComparison {
     return held
   }
 
-  #checkTie(tie: TieClaim, { gateway, first }: Origin, walks: TreeWalk[], shard?: Shard): Prefix[] {
+  #checkTie(tie: TieClaim, origin: Origin, walks: TreeWalk[]): Prefix[] {
+    const { gateway, first } = origin
     const seq = lastIn({ first, size: tie.size })
     return walks.flatMap((walk) => {
       const root = seq >= walk.start ? walk.rootAt(tie.size) : undefined
       if (!root) return []
       if (isConsistent({ size: tie.size, root }, tie.to, tie.hashes)) return { run: walk.run, seq }
-      if (shard?.restores.some((restore) => restore.isForkedAt({ first, last: seq, signedBy: ALL_TIME.until })))
-        return []
+      if (this.restores.explainFork({ ...origin, last: seq, signedBy: ALL_TIME.until })) return []
       const [file, other] = [this.evidence.fileOf(tie), walk.run.last.file]
       const problem = `The consistency proof in ${file} does not lead from entry ${seq} in ${other} to the checkpoint of ${gateway}`
       this.rewrites.add(gateway, `${problem}: ${REWRITTEN}.`, { file }, 'root')

@@ -1,13 +1,11 @@
 // Reports whether each ledger is one unbroken history: its restores, the consistency proofs across its gaps, and the
 // divergences that its partners recorded.
 import { groupBy } from '../../base/collections.js'
-import { SKEW_MS } from '../../base/time.js'
-import { type Doubt, doubt, type Finding, type Notice, shortfall } from '../finding.js'
+import { type Doubt, doubt, type Finding, type Notice } from '../finding.js'
 import { timeInWords } from '../period.js'
 import type { Divergence } from '../read/evidence.js'
-import { isRecorded, isSameTree } from './branches.js'
 import type { Context } from './context.js'
-import { reportRestores } from './restores.js'
+import { isSameTree } from './exports.js'
 import type { Run } from './run.js'
 import type { Shard } from './shards.js'
 
@@ -20,13 +18,8 @@ const DIVERGENCE_WORDS: Record<Divergence['finding'], string> = {
 
 export function* reportContinuity(context: Context): Generator<Finding | Doubt> {
   const { ledgers, rewrites } = context
-  for (const { gateway, shards, restores } of ledgers.all) {
-    yield* reportRestores(restores)
-    if (shards.some(({ allRuns }) => allRuns.some(({ lostAt }) => lostAt && !isRecorded(lostAt))))
-      yield shortfall(
-        'restored',
-        `${gateway} began a new tree between two of its exports, as a restore does, and neither has the entry that says so. Ask for an export of the time between.`,
-      )
+  for (const { gateway, shards } of ledgers.all) {
+    yield* ledgers.restores.report(gateway)
     if (!rewrites.has(gateway)) yield* reportTies(gateway, shards)
   }
   yield* reportDivergences(context)
@@ -74,8 +67,7 @@ function* reportDivergences({ evidence, ledgers, rewrites }: Context): Generator
   for (const divergence of evidence.divergences.values()) {
     const { gateway, peer, finding, at, line } = divergence
     const isNewTree = finding === 'restored' || finding === 'replaced'
-    const isRestored = ledgers.restoresOf(peer).some(({ entry }) => isNewTree || entry.at >= at - SKEW_MS)
-    const isExplained = rewrites.has(peer) || isRestored
+    const isExplained = rewrites.has(peer) || ledgers.restores.explainDivergence(divergence)
     const key = [gateway, peer, finding].join(' ')
     if (isExplained || ledgers.isBroken(divergence)) continue
     const hasCosignedSince = ledgers

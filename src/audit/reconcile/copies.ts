@@ -3,10 +3,10 @@ import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
 import { GRACE_MS, type Period } from '../period.js'
 import { type Arrival, type Erasure, isArrival } from '../read/facts.js'
+import { stateOfOverdue } from '../restores/envelopes.js'
 import { bindingAsksAt } from './asks.js'
 import { arrivalsAt, type History, isAdmission, type LedgerFact } from './history.js'
 import type { Ledgers } from './ledgers.js'
-import { stateOfOverdue } from './lost-history.js'
 import type { Run } from './run.js'
 
 /** One gateway's copy of the content. A gateway stores a copy when it releases the envelope to a peer. */
@@ -80,7 +80,7 @@ function judge(stored: StoredCopy, run: Run, history: History, ledgers: Ledgers)
   const dueAt = Math.min(dueTime(stored, run), ask?.at ?? Number.POSITIVE_INFINITY)
   const isAsked = dueAt === ask?.at
   // A copy in lost history counts as erased when its store was replaced.
-  const known = { arrival, dueAt, erasedAt: erasure?.at ?? run.lostAt?.at, erasure, isAsked }
+  const known = { arrival, dueAt, erasedAt: erasure?.at ?? run.discardedAt, erasure, isAsked }
   const copy = (state: Copy['state']): Copy => ({ ...known, state })
   const isOverdue = (at: number): boolean => at > dueAt + GRACE_MS
 
@@ -89,7 +89,7 @@ function judge(stored: StoredCopy, run: Run, history: History, ledgers: Ledgers)
   // The erasure was late by the time before a clock reset, and only the gateway says that this time was wrong.
   const resetFrom = run.resetFrom(arrival.seq, erasure?.seq ?? Number.POSITIVE_INFINITY)
   if (isOverdue(Math.max(resetFrom, erasure?.at ?? resetFrom))) return copy('doubtful')
-  if (!erasure) return copy(run.lostAt ? 'erased' : 'not-due')
+  if (!erasure) return copy(run.isCurrent ? 'not-due' : 'erased')
   return copy(wasSentAfter(arrival, erasure, history) ? 'doubtful' : 'erased')
 }
 

@@ -1,15 +1,17 @@
 // Checks the records of an erasure on request against the rules, and against each other.
+
 import { isoTime, SKEW_MS } from '../../base/time.js'
 import type { Key } from '../../chain/trust.js'
 import { isBeforeRevocation } from '../../chain/witness.js'
 import type { FailureCode } from '../codes.js'
 import { type Doubt, doubt, type Remark } from '../finding.js'
-import { GRACE_MS, isWithin } from '../period.js'
+import { GRACE_MS } from '../period.js'
 import { type Ask, type HeldConfirmation, isArrival, type Recorded, subjectOf } from '../read/facts.js'
 import { asksAt, cameBy, earliestOf, hasStart, isBinding, isJustified, takenAt } from './asks.js'
 import { type Context, failArrival } from './context.js'
 import type { Copy } from './copies.js'
 import type { History } from './history.js'
+import { isVouched, wasHeldInTime } from './revocation.js'
 
 /** The failures that show content to have outlived its erasure. */
 export const OUTLIVED: FailureCode[] = ['released-after-erasure', 'confirmation-contradicted']
@@ -68,9 +70,7 @@ function* checkAsk(ask: Ask, history: History, { ledgers }: Context): Generator<
       ['erased'],
     )
   const message = `${gateway} was asked to erase it on ${isoTime(at)}, and released it afterwards. Ask it why.`
-  const knewOfIt = (fact: Recorded): boolean =>
-    ledgers.isAfter(fact, ask) && (!ledgers.isLost(ask) || ledgers.runOf(fact) === ledgers.runOf(ask))
-  for (const fact of history.ledgers.get(gateway)?.filter(knewOfIt) ?? [])
+  for (const fact of history.ledgers.get(gateway)?.filter((each) => ledgers.follows(each, ask)) ?? [])
     if (isArrival(fact) && fact.releases.length > 0)
       yield failArrival(fact, { code: 'released-after-erasure', message })
     else if (fact.type === 'redriven') yield failure(fact, history, 'released-after-erasure', message)
@@ -101,7 +101,7 @@ function* confirmationCorroborated(
   // A confirmation covers only the copy that came through the requester, and not a copy that came by another path.
   const isConcerned = taken.length === 0 || cameBy(taken, from === by ? gateway : from)
   // Content that a restore has brought back is judged as a copy, and does not make the confirmation false.
-  const wasUndone = ledgers.restoresOf(by).some(({ window }) => isWithin(erasedAt, window))
+  const wasUndone = ledgers.restores.undoing(by, erasedAt, erasedAt)
   const wasKept = ({ arrival, erasure }: Copy): boolean =>
     arrival.gateway === by &&
     (erasure ? ledgers.dateOf(erasure) : (ledgers.runOf(arrival)?.period.until ?? erasedAt)) > erasedAt
@@ -135,8 +135,8 @@ function* revokedKeyWitnessed(
   const { by, signing } = fact
   if (!signing) return
   const key = evidence.trust.key(by, signing.keyId) as Key
-  if (key.revokedAt === undefined || ledgers.wasHeldInTime(fact, key)) return
-  if (isBeforeRevocation(signing.at, key) && asksAt(history, by).some((own) => ledgers.isVouched(own))) return
+  if (key.revokedAt === undefined || wasHeldInTime(fact, key, ledgers)) return
+  if (isBeforeRevocation(signing.at, key) && asksAt(history, by).some((own) => isVouched(own, ledgers))) return
   yield failure(
     fact,
     history,

@@ -5,6 +5,7 @@ import { type Doubt, doubt, isDoubt, type Notice, type Remark } from '../finding
 import { timeInWords } from '../period.js'
 import type { CallNote } from '../read/call-facts.js'
 import { type Fact, subjectOf } from '../read/facts.js'
+import { deliveriesAcrossRestores } from '../restores/envelopes.js'
 import {
   admissionsPassedOn,
   deliveriesCorroborated,
@@ -23,7 +24,6 @@ import { type Check, type Context, legAsSubject } from './context.js'
 import { type Copy, copiesOf } from './copies.js'
 import { type ErasureOnRequest, erasureOnRequest } from './erasures.js'
 import { type History, historyOf, isGivenUp, isWaiting, type Leg, type Outcome } from './history.js'
-import { deliveriesAcrossRestores } from './lost-history.js'
 import { openWorkCarried } from './open-work.js'
 import { splitByOrigin } from './origins.js'
 import { copiesInside, edgeConfined, holdersInside, receiptsInside, recipientsInside } from './residency.js'

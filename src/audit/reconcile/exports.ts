@@ -1,4 +1,5 @@
 import type { Key } from '../../chain/trust.js'
+import type { TreeName } from '../../evidence/checkpoint.js'
 import type { Head, Opening } from '../../evidence/export.js'
 import { ALL_TIME, type Period } from '../period.js'
 import type { Evidence } from '../read/evidence.js'
@@ -30,4 +31,8 @@ export function intactExports({ parts }: Evidence): Export[] {
     const declared = { since: since === undefined ? ALL_TIME.since : Date.parse(since), until: Date.parse(until) }
     return { part, file, check, opening, ...signed, firstSeq, lastSeq, prev, hash, declared }
   })
+}
+
+export function isSameTree(a: TreeName, b: TreeName): boolean {
+  return a.first === b.first && a.seed === b.seed
 }

@@ -156,6 +156,10 @@ export function isLost(leg: Leg): boolean {
   return isGivenUp(leg) && !leg.mayHaveArrived
 }
 
+export function isUnaccountedFor({ outcome, mayHaveArrived }: Leg): boolean {
+  return outcome === 'unconfirmed' || mayHaveArrived === true
+}
+
 export function isAdmission({ type }: Arrival): boolean {
   return type === 'admitted' || type === 'repeat'
 }

@@ -3,32 +3,30 @@
 import type { Finding } from '../finding.js'
 import { isEmpty } from '../period.js'
 import type { Evidence } from '../read/evidence.js'
-import type { Branch } from './branches.js'
 import type { Export } from './exports.js'
 import type { Rewrites } from './rewrites.js'
 import { Run } from './run.js'
 
-/** Returns the runs, and the gaps that should not be there. */
+/** Returns the runs. Adds the gaps that should not be there to `failures`. */
 export function joinExports(
-  { exports, lostAt }: Branch,
-  evidence: Evidence,
-  rewrites: Rewrites,
-): { runs: Run[]; failures: Finding[] } {
+  exports: Export[],
+  discardedAt: number | undefined,
+  { evidence, rewrites, failures }: { evidence: Evidence; rewrites: Rewrites; failures: Finding[] },
+): Run[] {
   const runs: Run[] = []
-  const failures: Finding[] = []
   for (const next of exports.toSorted((a, b) => a.firstSeq - b.firstSeq)) {
     const run = runs.at(-1)
-    const alone = new Run(next, evidence, lostAt)
+    const alone = new Run(next, evidence, discardedAt)
     const meets = run !== undefined && next.firstSeq <= run.last.lastSeq + 1
     const forked = meets && fork(run, alone)
-    // What a restore gave up may be pieces of several branches.
-    const gap = run && !meets && !lostAt && hiddenGap(run, next)
+    // Discarded entries may be pieces of several branches.
+    const gap = run && !meets && run.isCurrent && hiddenGap(run, next)
     if (forked) rewrites.add(next.opening.gateway, forked, { file: next.file }, 'export')
     if (gap) failures.push(gap)
     if (meets && !forked) run.add(next)
     else runs.push(alone)
   }
-  return { runs, failures }
+  return runs
 }
 
 /** Describes how two runs disagree, if they do. Each hash covers all earlier entries, so one comparison is enough. */
@@ -44,11 +42,11 @@ function fork(run: Run, next: Run): string | undefined {
 }
 
 /** A tree may start at an ordinary entry only where a 0.1.0 ledger was upgraded. No other tree can come before it. */
-function beginsTreeWithin(run: Run, { check: { trees, restores }, opening }: Export): boolean {
+function beginsTreeWithin(run: Run, { check: { trees }, opening }: Export): boolean {
   const first = opening.first_seq
   return (
     trees[0]?.first === first &&
-    restores[0]?.seq !== first &&
+    !trees.some((tree) => tree.first === first && tree.replacesAnother) &&
     run.exports.some((each) => each.opening.version > 1 && each.check.trees.some((tree) => tree.first < first))
   )
 }

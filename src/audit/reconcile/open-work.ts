@@ -71,6 +71,6 @@ export function* doubtsOnOpenings({ ledgers }: Context): Generator<Doubt> {
 /** The gateways whose exports start in mid-ledger, in a format too old to list the work that was unfinished then. */
 export function silentOnOpenWork(ledgers: Ledgers): string[] {
   return ledgers.all
-    .filter(({ runs }) => runs.some(({ first, lostAt }) => !lostAt && first.firstSeq > 1 && !first.opening.open))
+    .filter(({ runs }) => runs.some(({ first, isCurrent }) => isCurrent && first.firstSeq > 1 && !first.opening.open))
     .map(({ gateway }) => gateway)
 }

@@ -7,7 +7,7 @@ import { type Doubt, isDoubt, type Reason, type Remark } from '../finding.js'
 import { isWithin } from '../period.js'
 import type { HeldReceipt } from '../read/facts.js'
 import type { Context } from './context.js'
-import { witnessMissing } from './revocation.js'
+import { wasHeldInTime, witnessMissing } from './revocation.js'
 import type { Run } from './run.js'
 
 export function* checkReceipts(context: Context): Generator<Remark | Doubt> {
@@ -21,7 +21,8 @@ export function* checkReceipts(context: Context): Generator<Remark | Doubt> {
       const named = (links.get(receipt.head) ?? []).flatMap(([, part, seq]) => ledgers.runOf({ part, seq }) ?? [])
       const isCovered = ledgers.mustHold(issuer, issuedAt, receipt.at)
       const isCorroborated = isCovered && namesAnEntry(receipt, named, context)
-      if (!named.some((run) => run.first.opening.gateway === issuer)) ledgers.noteMissingEntry(issuer, issuedAt)
+      if (!named.some((run) => run.first.opening.gateway === issuer))
+        ledgers.restores.noteMissingEntry(issuer, issuedAt)
       if (isCovered && !isCorroborated) {
         const problem = `On ${isoTime(issuedAt)} ${issuer} signed for a ledger head that its export does not hold: its ledger was rewritten since, or put back without a record.`
         rewrites.add(issuer, problem, { file: evidence.fileOf(receipt), line: receipt.line }, 'receipt')
@@ -40,7 +41,7 @@ export function* checkReceipts(context: Context): Generator<Remark | Doubt> {
 function namesAnEntry({ issuer, issuedAt, head, accepts }: HeldReceipt, named: Run[], { ledgers }: Context): boolean {
   return ledgers
     .runsOf(issuer)
-    .filter(({ period, declared, lostAt }) => isWithin(issuedAt, lostAt ? declared : period))
+    .filter(({ period, declared, isCurrent }) => isWithin(issuedAt, isCurrent ? period : declared))
     .some((run) => named.includes(run) || (!accepts && run.first.prev === head))
 }
 
@@ -52,7 +53,7 @@ function unwitnessed(
 ): Reason | Doubt | undefined {
   const key = evidence.trust.key(receipt.issuer, receipt.keyId) as Key
   if (key.revokedAt === undefined) return undefined
-  if (ledgers.wasHeldInTime(receipt, key) || (isCorroborated && isBeforeRevocation(receipt.issuedAt, key)))
+  if (wasHeldInTime(receipt, key, ledgers) || (isCorroborated && isBeforeRevocation(receipt.issuedAt, key)))
     return undefined
   const { issuer, issuedAt, at } = receipt
   if (isBeforeRevocation(issuedAt, key) && ledgers.isGiven(issuer) && !ledgers.mustHold(issuer, issuedAt, at))

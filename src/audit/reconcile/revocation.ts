@@ -1,13 +1,16 @@
-// Checks stamps by revoked keys that no later stamp in their chain witnesses. The rule itself is in chain/witness.ts.
+// Looks in the ledgers for witnesses of signatures by revoked keys. The rule itself is in chain/witness.ts.
+
 import { SKEW_MS } from '../../base/time.js'
 import { signerOf } from '../../chain/chain.js'
 import type { Key } from '../../chain/trust.js'
 import { isBeforeRevocation, isWitness, type Witness } from '../../chain/witness.js'
 import { type Doubt, type Notice, type Remark, shortfall } from '../finding.js'
-import { type Arrival, type Release, type Stamp, subjectOf } from '../read/facts.js'
+import { type Arrival, type Recorded, type Release, type Stamp, subjectOf } from '../read/facts.js'
 import { type Context, failArrival } from './context.js'
 import { arrivalsAt, type History, hasArrived, isAdmission } from './history.js'
+import type { Ledgers } from './ledgers.js'
 
+/** Checks the stamps by revoked keys that no later stamp in their chain witnesses. */
 export function* revokedStampsWitnessed(history: History, context: Context): Generator<Remark | Doubt> {
   for (const arrival of history.arrivals) {
     if (arrival.type === 'refused') continue
@@ -26,12 +29,12 @@ function judge(stamp: Stamp, arrival: Arrival, history: History, context: Contex
     stampsIn(each).some(({ signature }) => signature === stamp.signature),
   )
   const witnesses = holders.flatMap((each) =>
-    [ledgers.witnessOf(each) ?? [], receiptsFor(stamp, each, history, context)].flat(),
+    [witnessOf(each, ledgers) ?? [], receiptsFor(stamp, each, history, context)].flat(),
   )
   if (witnesses.some((witness) => isWitness(witness, key))) return undefined
-  if (holders.some((holder) => ledgers.wasCosignedBefore(holder, key))) return undefined
+  if (holders.some((holder) => wasCosignedBefore(holder, key, ledgers))) return undefined
   const lacksOnlyValidHead = (holder: Arrival): boolean =>
-    ledgers.awaitsVouching(holder, key) && (holder.gateway !== key.owner || !hasUnheardWitness(stamp, holder, context))
+    awaitsVouching(holder, key, ledgers) && (holder.gateway !== key.owner || !hasUnheardWitness(stamp, holder, context))
   if (holders.some(lacksOnlyValidHead)) return undefined
 
   const index = arrival.stamps.includes(stamp) ? arrival.stamps.indexOf(stamp) : arrival.stamps.length
@@ -44,7 +47,7 @@ function judge(stamp: Stamp, arrival: Arrival, history: History, context: Contex
     arrival.gateway !== key.owner || history.legs.some((leg) => leg.arrival === arrival && hasArrived(leg))
   // A thief cannot add a stamp to a ledger that its owner later signs with a valid key.
   const isSelfAttested = holders.some(
-    (each) => each.gateway === key.owner && ledgers.isVouched(each) && (isBeforeRevocation(each.at, key) || !wasTaken),
+    (each) => each.gateway === key.owner && isVouched(each, ledgers) && (isBeforeRevocation(each.at, key) || !wasTaken),
   )
   const cut = isSelfAttested ? undefined : cutOffWitness(stamp, key, arrival, history, context)
   if (cut) return witnessMissing(key, cut)
@@ -56,6 +59,36 @@ function judge(stamp: Stamp, arrival: Arrival, history: History, context: Contex
     )
   const notice: Notice = { code: 'own-word', message: `${problem} It stands on the word of ${key.owner}.` }
   return wasTaken ? { position: arrival, about, notice } : undefined
+}
+
+/** Whether an entry shows that a statement in it was signed before its key's revocation, or would with a valid head. */
+export function wasHeldInTime(entry: Recorded, revoked: Key, ledgers: Ledgers): boolean {
+  if (awaitsVouching(entry, revoked, ledgers) || wasCosignedBefore(entry, revoked, ledgers)) return true
+  const holder = witnessOf(entry, ledgers)
+  return holder !== undefined && isWitness(holder, revoked)
+}
+
+/** Whether anything other than a revoked key vouches for the entry. */
+export function isVouched(entry: Recorded, ledgers: Ledgers): boolean {
+  return entry.seq <= (ledgers.runOf(entry)?.vouchedThrough ?? -1)
+}
+
+/**
+ * Whether an entry is dated before a key's revocation, but lacks an export head under a valid key. An honest export
+ * gets into that state when its key is revoked later. So it is reported as `head-unvouched`, and not as a forgery.
+ */
+function awaitsVouching(entry: Recorded, revoked: Key, ledgers: Ledgers): boolean {
+  return ledgers.runOf(entry) !== undefined && !isVouched(entry, ledgers) && isBeforeRevocation(entry.at, revoked)
+}
+
+/** Whether another party had cosigned a checkpoint over an entry before a key was revoked. */
+function wasCosignedBefore(entry: Recorded, revoked: Key, ledgers: Ledgers): boolean {
+  return entry.seq <= (ledgers.runOf(entry)?.witnessing.before(revoked)?.seq ?? -1)
+}
+
+/** Treats an entry as its gateway's testimony that it had seen something by the entry's date. */
+function witnessOf(entry: Recorded, ledgers: Ledgers): Witness | undefined {
+  return isVouched(entry, ledgers) ? { key: { owner: entry.gateway }, at: entry.at } : undefined
 }
 
 export function witnessMissing({ id, owner }: Key, gateway: string): Doubt {

@@ -1,8 +1,7 @@
 import { ALL_TIME, type Period } from '../period.js'
 import type { Evidence } from '../read/evidence.js'
-import type { ClockReset, RestoredEntry, TermsChange } from '../read/export-check.js'
+import type { ClockReset, TermsChange } from '../read/export-check.js'
 import type { Leaf } from '../read/leaves.js'
-import type { TreeStart } from './branches.js'
 import type { Export } from './exports.js'
 import { Witnessing } from './witnessing.js'
 
@@ -11,7 +10,8 @@ export class Run {
   readonly exports: Export[] = []
   readonly termsChanges: TermsChange[] = []
   readonly resets: ClockReset[] = []
-  readonly restores: RestoredEntry[] = []
+  /** The entries at which a Merkle tree replaces the one before. */
+  readonly treeChanges: number[] = []
   readonly witnessing: Witnessing
   /** The runs that a signed checkpoint shows to be in one history with the end of this run. */
   readonly tiedTo = new Set<Run>()
@@ -26,11 +26,11 @@ export class Run {
   /** The export that reaches furthest. */
   last: Export
 
-  /** `lostAt` is the restore that discarded these entries, if one did. */
+  /** `discardedAt` is when the gateway's store lost these entries. The runs of the current ledger have none. */
   constructor(
     readonly first: Export,
     private readonly evidence: Evidence,
-    readonly lostAt?: TreeStart,
+    readonly discardedAt?: number,
   ) {
     this.last = first
     this.witnessing = new Witnessing(evidence.revokedKeys)
@@ -44,11 +44,16 @@ export class Run {
     this.exports.push(next)
     this.termsChanges.push(...next.check.termsChanges.filter(isNew))
     this.resets.push(...next.check.resets.filter(isNew))
-    this.restores.push(...next.check.restores.filter(isNew))
+    for (const { first, replacesAnother } of next.check.trees)
+      if (replacesAnother && isNew({ seq: first })) this.treeChanges.push(first)
     const { since, until } = next.declared
     if (next.firstSeq === this.first.firstSeq) this.declared.since = Math.min(this.declared.since, since)
     if (next.lastSeq >= known) this.declared.until = next.lastSeq > known ? until : Math.max(this.declared.until, until)
     if (next.lastSeq > known) this.last = next
+  }
+
+  get isCurrent(): boolean {
+    return this.discardedAt === undefined
   }
 
   /** Whether an export that was added earlier also has this entry. Only that first copy is counted. */

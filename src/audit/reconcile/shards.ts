@@ -2,10 +2,9 @@
 import { groupBy } from '../../base/collections.js'
 import type { Finding } from '../finding.js'
 import type { Evidence } from '../read/evidence.js'
-import { branchesOf } from './branches.js'
+import type { Restores } from '../restores/restores.js'
 import { type Export, intactExports } from './exports.js'
 import { joinExports } from './join.js'
-import { type Restore, restoresIn } from './restores.js'
 import type { Rewrites } from './rewrites.js'
 import type { Run } from './run.js'
 
@@ -17,18 +16,17 @@ export interface Shard {
   runs: Run[]
   /** `runs`, followed by the runs that restores discarded. */
   allRuns: Run[]
-  restores: Restore[]
   failures: Finding[]
 }
 
-export function joinShards(evidence: Evidence, rewrites: Rewrites): Shard[] {
+export function joinShards(evidence: Evidence, rewrites: Rewrites, restores: Restores): Shard[] {
   return [...groupBy(intactExports(evidence), ({ opening }) => shardKey(opening)).values()].map((exports) => {
     const { gateway, shard } = (exports[0] as Export).opening
-    const joined = branchesOf(exports, evidence.leaves).map((branch) => joinExports(branch, evidence, rewrites))
-    const allRuns = joined.flatMap(({ runs }) => runs)
-    const runs = allRuns.filter(({ lostAt }) => !lostAt)
-    const failures = joined.flatMap((each) => each.failures)
-    return { gateway, shard, exports, runs, allRuns, restores: restoresIn(allRuns), failures }
+    const failures: Finding[] = []
+    const allRuns = restores.split(exports, (branch, discardedAt) =>
+      joinExports(branch, discardedAt, { evidence, rewrites, failures }),
+    )
+    return { gateway, shard, exports, runs: allRuns.filter(({ isCurrent }) => isCurrent), allRuns, failures }
   })
 }
 

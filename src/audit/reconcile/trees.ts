@@ -2,7 +2,7 @@
 import { lastIn, type Origin, writeOrigin } from '../../evidence/checkpoint.js'
 import { type Frontier, grow, rootOf } from '../../evidence/merkle.js'
 import type { Leaf } from '../read/leaves.js'
-import { isSameTree } from './branches.js'
+import { isSameTree } from './exports.js'
 import type { Run } from './run.js'
 
 export class TreeWalk {
@@ -20,7 +20,7 @@ export class TreeWalk {
     private readonly tree: Frontier,
   ) {
     this.start = first + tree.size
-    this.end = (run.restores.find(({ seq }) => seq > first)?.seq ?? run.last.lastSeq + 1) - 1
+    this.end = (run.treeChanges.find((seq) => seq > first) ?? run.last.lastSeq + 1) - 1
     this.followsRun = endsWith(tree, run, this.start)
     this.#leaves = run.leaves(this.start)
   }

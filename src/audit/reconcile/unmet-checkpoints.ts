@@ -81,7 +81,7 @@ function ofOtherTree(observed: ObservedCheckpoint, run: Run, isHeld: boolean): J
   const begins = Math.min(...trees.map((tree) => tree.first))
   const isInPeriod = currentAt !== undefined && currentAt >= since && (signedBy < until || first < begins)
   // Only a restore ends a tree. A tree that starts with any other entry claims that the ledger had no tree before.
-  const isDenied = first < begins && begins >= run.first.firstSeq && !run.restores.some(({ seq }) => seq === begins)
+  const isDenied = first < begins && begins >= run.first.firstSeq && !run.treeChanges.includes(begins)
   if (last >= begins && (isInPeriod || isDenied)) {
     const problem = `${gateway} kept another tree than its export has, from entry ${first}, which no recorded restore explains: ${words}. Its ledger was rewritten, or its store replaced.`
     return { file: run.last.file, problem, ground: 'origin', needsDate: !isDenied }

@@ -1,10 +1,12 @@
 // Works out how much of a run can be trusted. An export's signed head vouches for all its entries, unless the head's
 // key has been revoked. In that case the declared period is ignored, and the entries are trusted only as far as other
 // evidence has their hash.
+
 import type { Key } from '../../chain/trust.js'
 import { isWitness } from '../../chain/witness.js'
 import { ALL_TIME } from '../period.js'
 import type { Evidence } from '../read/evidence.js'
+import type { Restores } from '../restores/restores.js'
 import { bucketOf } from '../spill.js'
 import type { Export } from './exports.js'
 import type { Run } from './run.js'
@@ -16,13 +18,13 @@ interface End {
   until: number
 }
 
-/** Works out each run's `vouchedThrough` and `period`. */
-export function vouchFor({ allRuns }: Shard, evidence: Evidence): void {
+/** Works out each run's `vouchedThrough` and `period`. The current runs come first, and may vouch for the others. */
+export function vouchFor({ allRuns }: Shard, evidence: Evidence, restores: Restores): void {
   for (const run of allRuns) {
     const ends = run.exports.flatMap((each): End[] => {
       const { key, lastSeq, declared } = each
       if (key.revokedAt === undefined) return [{ seq: lastSeq, until: declared.until }]
-      const found = [...receipted(each, evidence), ...cosigned(each, run), ...namedAsLost(run, allRuns)]
+      const found = [...receipted(each, evidence), ...cosigned(each, run), ...restores.vouchFor(run)]
       return found.map(({ seq, until }) => ({ seq: Math.min(seq, lastSeq), until: Math.min(until, declared.until) }))
     })
     const [end] = ends.sort((a, b) => b.seq - a.seq || b.until - a.until)
@@ -61,15 +63,4 @@ function cosigned({ key }: Export, run: Run): End[] {
   if (!reach || !leaf) return []
   const quietUntil = Math.max(leaf.at, reach.isEnd ? reach.at : leaf.at) + 1
   return [{ seq: leaf.seq, until: Math.min(quietUntil, run.firstToWitnessAfter(leaf.seq)?.at ?? quietUntil) }]
-}
-
-/** A trusted `restored` entry vouches for the last entry that it names as lost. Runs with such entries come first. */
-function namedAsLost(run: Run, runs: Run[]): End[] {
-  return runs.flatMap(({ restores, vouchedThrough }) =>
-    restores.flatMap(({ seq, at, lost }) =>
-      lost && seq <= vouchedThrough && run.hashAt(lost.through_seq) === lost.through_hash
-        ? { seq: lost.through_seq, until: at }
-        : [],
-    ),
-  )
 }

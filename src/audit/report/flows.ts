@@ -1,7 +1,8 @@
 // A chart of where envelopes went, with one bar for each sender and recipient. It is plain HTML, so it fits any width.
 import { html } from 'hono/html'
 import { groupBy, sum } from '../../base/collections.js'
-import type { FlowKind, Summary } from '../summary.js'
+import type { FlowKind } from '../summary/flows.js'
+import type { Summary } from '../summary/summary.js'
 import { listed } from '../words.js'
 import { type Html, placeName } from './html.js'
 

@@ -4,12 +4,12 @@ import { number, plural, printable } from '../../base/text.js'
 import { reasonFor } from '../../evidence/reasons.js'
 import { isInside } from '../../sovereignty/places.js'
 import { type Answers, callsInWords } from '../answers.js'
-import { CALL_WORDS } from '../call-summary.js'
-import type { Examples } from '../counts.js'
 import { EVERY_QUESTION, type Finding, QUESTIONS, type Question, type Reason } from '../finding.js'
 import { isEmpty, periodInWords, timeInWords } from '../period.js'
 import type { Selection } from '../selection.js'
-import type { Summary } from '../summary.js'
+import { CALL_WORDS } from '../summary/calls.js'
+import type { Examples } from '../summary/counts.js'
+import type { Summary } from '../summary/summary.js'
 import type { Tally } from '../tally.js'
 import type { Witnessed } from '../witnessed.js'
 import { flowChart } from './flows.js'
@@ -99,12 +99,12 @@ function scope({ ledgers, selection: { residency, topic }, tally, files }: Repor
 }
 
 function details({ answers, summary, tally, witnessed }: Report): (Html | undefined)[] {
-  const { losses, lateErasures, erasures } = summary
+  const { deliveries, copies, erasures } = summary
   const open = [...new Set(Object.values(answers).flatMap((answer) => answer.open))]
-  const [waiting, places, flows] = [summary.waiting.entries, summary.places.entries, flowChart(summary)]
+  const [waiting, places, flows] = [deliveries.waiting.entries, summary.places.entries, flowChart(summary)]
   return [
-    section('What was lost', losses.count, () => envelopes(losses, 'Lost on', 'What happened')),
-    section('What was kept too long', lateErasures.count, () => envelopes(lateErasures, 'Due on', 'Where', '--json')),
+    section('What was lost', deliveries.losses.count, () => envelopes(deliveries.losses, 'Lost on', 'What happened')),
+    section('What was kept too long', copies.late.count, () => envelopes(copies.late, 'Due on', 'Where', '--json')),
     section('Erasures on request that are not complete', erasures.open.count, () =>
       envelopes(erasures.open, 'Asked on', 'What is open', '--json'),
     ),
@@ -156,9 +156,9 @@ function calls({ calls: { counts, byCaller, answered, unanswered } }: Summary): 
   ])
 }
 
-function stopped({ stops, unnamedRefusals }: Summary): Html | undefined {
-  const named = [...stops].sort(([a], [b]) => a.localeCompare(b, 'en', { numeric: true })).map(([, stop]) => stop)
-  const unnamed = unnamedRefusals.entries
+function stopped({ stops }: Summary): Html | undefined {
+  const named = [...stops.named].sort(([a], [b]) => a.localeCompare(b, 'en', { numeric: true })).map(([, stop]) => stop)
+  const unnamed = stops.unnamed.entries
   return section('What was stopped, and why', named.length + unnamed.length, () => [
     named.map(
       ({ action, gateway, code, envelopes: own }) =>

@@ -6,7 +6,8 @@ import type { Key } from '../../chain/trust.js'
 import { verifierKeyOf } from '../../evidence/note.js'
 import { periodInWords, timeInWords } from '../period.js'
 import type { Evidence } from '../read/evidence.js'
-import type { Ledger, Ledgers } from '../reconcile/ledgers.js'
+import type { Ledger } from '../reconcile/ledger.js'
+import type { Ledgers } from '../reconcile/ledgers.js'
 import { type Html, placeName, section, table } from './html.js'
 
 const MAX_NAMES = 100
@@ -36,7 +37,7 @@ ${table(
   ['File', 'SHA-256'],
   files.map(({ name, sha256 }) => [printable(name), html`<code>${sha256}</code>`]),
 )}
-${ledgers.all.map((ledger) => html`<p>The ledger of ${ledger.gateway} ${extentOf(ledger)}.</p>`)}
+${ledgers.all.map((ledger) => html`<p>The ledger of ${ledger.gateway} ${extentOf(ledger, ledgers)}.</p>`)}
 <h2>The cards that it rests on</h2><p class="dim">A card lists a party's keys and their places. Compare each with its owner.</p>
 ${table(
   ['Card', 'Keys'],
@@ -55,9 +56,9 @@ ${section('Who spoke for whom', spokenFor.size, () =>
 )}`
 }
 
-function extentOf({ covered, isFaulty, restores }: Ledger): string {
+function extentOf({ gateway, covered, isFaulty }: Ledger, { restores }: Ledgers): string {
   if (isFaulty) return 'was given, and did not pass the checks'
-  const lost = restores.some(({ state }) => state !== 'given') ? ', but for what a restore lost' : ''
+  const lost = restores.hasUnknownEntries(gateway) ? ', but for what a restore lost' : ''
   return covered.length > 0
     ? `is whole ${covered.map(periodInWords).join(', and ')}${lost}`
     : 'is not shown to be whole for any time'

@@ -1,5 +1,5 @@
 // Counters that summarise many envelopes in little memory.
-import type { Header } from './read/facts.js'
+import type { Header } from '../read/facts.js'
 
 /** One envelope, as the report names it. */
 export interface Example {

@@ -1,8 +1,8 @@
 // Counts calls by outcome, and keeps a few examples for the report.
-import { replyIdOf } from '../envelope/call.js'
-import { type CallState, callInWords } from '../evidence/call-outcome.js'
+import { replyIdOf } from '../../envelope/call.js'
+import { type CallState, callInWords } from '../../evidence/call-outcome.js'
+import type { Call } from '../read/call-facts.js'
 import { Counts, Examples } from './counts.js'
-import type { Call } from './read/call-facts.js'
 
 export type CallCounts = Record<CallState, number>
 

@@ -1,23 +1,22 @@
 // What a recorded restore means for one envelope. A missing entry proves nothing about the time that the restore lost.
 // An earlier export may cover that time. Otherwise the audit says that it cannot tell.
 import { type Doubt, doubt } from '../finding.js'
-import { GRACE_MS, touches } from '../period.js'
+import { GRACE_MS } from '../period.js'
 import type { Arrival, Erasure } from '../read/facts.js'
-import type { Context } from './context.js'
-
-import { type History, isLost, isWaiting, type Leg } from './history.js'
-import type { Ledgers } from './ledgers.js'
+import type { Context } from '../reconcile/context.js'
+import { type History, isLost, isWaiting, type Leg } from '../reconcile/history.js'
+import type { Ledgers } from '../reconcile/ledgers.js'
 
 /** Ends the releases that a restore discarded. A release counts as lost only if no lost entry can have delivered it. */
 export function* deliveriesAcrossRestores({ legs }: History, { ledgers }: Context): Generator<Doubt> {
   for (const leg of legs) {
     const { gateway, to, first, latest } = leg
-    const lostAt = ledgers.runOf(first)?.lostAt
-    if (lostAt && isWaiting(leg) && leg.release && ledgers.runOf(latest)?.lostAt) {
+    const lostAt = ledgers.runOf(first)?.discardedAt
+    if (lostAt !== undefined && isWaiting(leg) && leg.release && ledgers.runOf(latest)?.isCurrent === false) {
       const isAgain = legs.some((other) => other.gateway === gateway && other.to === to && other.first.at > first.at)
       leg.outcome = isAgain ? 'replaced' : 'lost'
     }
-    const forgetful = isLost(leg) && whoMayHaveForgotten(leg, Math.max(latest.at, lostAt?.at ?? 0), ledgers)
+    const forgetful = isLost(leg) && whoMayHaveForgotten(leg, Math.max(latest.at, lostAt ?? 0), ledgers)
     if (!forgetful) continue
     leg.mayHaveArrived = true
     yield doubt(
@@ -29,8 +28,10 @@ export function* deliveriesAcrossRestores({ legs }: History, { ledgers }: Contex
 }
 
 function whoMayHaveForgotten({ gateway, to, first, latest }: Leg, end: number, ledgers: Ledgers): string | undefined {
-  if (latest.type === 'lost' || ledgers.hasHole(to, first.at, end)) return to
-  return ledgers.hasHole(gateway, first.at, end) && !ledgers.covers(to, first.at, end) ? gateway : undefined
+  if (latest.type === 'lost' || ledgers.restores.hasUnknownEntries(to, first.at, end)) return to
+  return ledgers.restores.hasUnknownEntries(gateway, first.at, end) && !ledgers.covers(to, first.at, end)
+    ? gateway
+    : undefined
 }
 
 /**
@@ -43,7 +44,7 @@ export function stateOfOverdue(
   history: History,
   ledgers: Ledgers,
 ): 'erased' | 'late' | 'doubtful' {
-  const restore = ledgers.restoresOf(gateway).findLast(({ window }) => touches(dueAt, dueAt + GRACE_MS, window))
+  const restore = ledgers.restores.undoing(gateway, dueAt, dueAt + GRACE_MS)
   if (!restore) return 'late'
   if (end > restore.window.until + GRACE_MS) {
     const wasRelearned = history.requests.some(
@@ -53,7 +54,10 @@ export function stateOfOverdue(
   }
   const wasErasedInTime = history.ledgers
     .get(gateway)
-    ?.some((fact) => fact.type === 'erased' && ledgers.isLost(fact) && ledgers.dateOf(fact) <= dueAt + GRACE_MS)
+    ?.some(
+      (fact) =>
+        fact.type === 'erased' && ledgers.runOf(fact)?.isCurrent === false && ledgers.dateOf(fact) <= dueAt + GRACE_MS,
+    )
   if (wasErasedInTime) return erasure ? 'erased' : 'doubtful'
   return restore.state === 'given' ? 'late' : 'doubtful'
 }

@@ -1,7 +1,8 @@
 // Counts erasures on request by state, and keeps a few examples for the report.
+
+import { ERASURE_WORDS, type ErasureOnRequest, type ErasureState } from '../reconcile/erasures.js'
+import { type History, headerFor } from '../reconcile/history.js'
 import { Examples } from './counts.js'
-import { ERASURE_WORDS, type ErasureOnRequest, type ErasureState } from './reconcile/erasures.js'
-import { type History, headerFor } from './reconcile/history.js'
 
 export type ErasureCounts = Record<ErasureState, number>
 

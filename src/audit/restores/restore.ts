@@ -1,18 +1,17 @@
 // Works out what a recorded restore lost, and how much of that is in exports from before the restore.
 import { SKEW_MS } from '../../base/time.js'
-import { type Doubt, doubt, type Finding, shortfall } from '../finding.js'
-import { ALL_TIME, type Period, timeInWords } from '../period.js'
-import type { RestoredEntry } from '../read/export-check.js'
-import { byShard, entriesInWords } from '../words.js'
-import type { ObservedCheckpoint } from './observed-checkpoints.js'
-import type { Run } from './run.js'
+import { ALL_TIME, type Period } from '../period.js'
+import type { ObservedCheckpoint } from '../reconcile/observed-checkpoints.js'
+import type { Run } from '../reconcile/run.js'
+import type { RestoredEntry } from './entry.js'
+
+export type SignedTree = Pick<ObservedCheckpoint, 'gateway' | 'shard' | 'first' | 'last' | 'signedBy'>
 
 /** One restore of one shard. */
 export class Restore {
   readonly gateway: string
   readonly shard: number
   readonly shards: number
-  readonly file: string
   /** The time in which the lost entries were written. The restore explains no missing entry outside it. */
   readonly window: Period
   /** The part of `window` that no export covers. */
@@ -28,27 +27,27 @@ export class Restore {
   readonly #hasEnd: boolean
   readonly #hasExport: boolean
 
-  /** `run` has the `restored` entry. `runs` are all the runs of that shard. */
+  /** `run` has the `restored` entry. `runs` are all the runs of that shard, and `discarded` those that it cut off. */
   constructor(
     readonly entry: RestoredEntry,
-    run: Run,
+    readonly run: Run,
     runs: Run[],
+    discarded: Run[],
   ) {
     const { seq, prev, lost, backupAt, isLate } = entry
     const { gateway, shard, shards } = run.first.opening
     this.gateway = gateway
     this.shard = shard
     this.shards = shards
-    this.file = run.last.file
     const at = run.dateOf(entry)
     // After a reset of the clock, the backup may be dated later than the restore.
     const since = backupAt <= at ? backupAt : Math.min(run.leafAt(seq - 1)?.at ?? ALL_TIME.since, at)
     this.#partedFrom = isLate ? firstDatedFrom(since, run) : seq
     this.window = { since, until: at + 1 }
 
-    const goesOn = runs.filter((other) =>
-      isLate ? other.lostAt?.first === seq : other.hashAt(seq - 1) === prev && other.hashAt(seq) !== entry.hash,
-    )
+    const goesOn = isLate
+      ? discarded
+      : runs.filter((other) => other.hashAt(seq - 1) === prev && other.hashAt(seq) !== entry.hash)
     const before = [
       ...run.exports.filter(({ head }) => head.last_seq === seq - 1),
       ...goesOn.flatMap(({ exports }) => exports),
@@ -83,7 +82,7 @@ export class Restore {
   }
 
   /** Whether the tree from `first` had two histories through entry `last`, before the gateway noticed the loss. */
-  isForkedAt({ first, last, signedBy }: Pick<ObservedCheckpoint, 'first' | 'last' | 'signedBy'>): boolean {
+  isForkedAt({ first, last, signedBy }: SignedTree): boolean {
     const { isLate, seq } = this.entry
     return isLate && first < seq && last >= this.#partedFrom && signedBy >= this.window.since
   }
@@ -109,64 +108,4 @@ export class Restore {
 function firstDatedFrom(since: number, run: Run): number {
   for (const { seq, at } of run.leaves(0)) if (at >= since) return seq > run.first.firstSeq ? seq : 0
   return run.last.lastSeq + 1
-}
-
-/** Each restore once, from the run that has its entry, or else from one whose opening carries it. */
-export function restoresIn(runs: Run[]): Restore[] {
-  const found = [
-    ...runs.flatMap((run) => run.restores.flatMap((entry) => (entry.seq >= run.first.firstSeq ? { entry, run } : []))),
-    ...runs.flatMap((run) => run.exports.flatMap(({ check }) => check.laterRestores.map((entry) => ({ entry, run })))),
-  ]
-  return found
-    .filter(({ entry }, index) => found.findIndex((other) => other.entry.hash === entry.hash) === index)
-    .map(({ entry, run }) => new Restore(entry, run, runs))
-}
-
-/** One finding for each time that a gateway was restored, however many shards it has. `restores` are in order. */
-export function* reportRestores(restores: Restore[]): Generator<Finding | Doubt> {
-  for (const shards of restoreEventsIn(restores)) {
-    const [{ gateway, entry, file }] = shards
-    const lead =
-      entry.backupAt > 0
-        ? `${gateway} was restored on ${timeInWords(entry.at)} from a backup of ${timeInWords(entry.backupAt)}.`
-        : `${gateway} recorded on ${timeInWords(entry.at)} that it had lost history, and could not tell since when.`
-    const missing = shards.filter(({ state }) => state === 'missing')
-    if (missing.length > 0) {
-      const advice = 'Ask for an export that was made before the restore, as late as possible.'
-      yield shortfall('restored', `${lead} ${lacking(missing)}, so what it did then is unknown. ${advice}`)
-      continue
-    }
-    const given = shards.filter(({ givenThrough, entry }) => givenThrough >= entry.seq)
-    const ranges = byShard(given, ({ entry, givenThrough }) => entriesInWords(entry.seq, givenThrough))
-    const message = `${lead} ${given.length > 0 ? `It lost ${ranges}, which an earlier export has.` : 'Nothing shows that it lost an entry.'}`
-    yield { kind: 'reconciliation', file, authentic: true, notice: { code: 'restored', message } }
-    const open = shards.filter(({ state }) => state === 'open-ended')
-    if (open.length > 0)
-      yield doubt(
-        'restore-open-ended',
-        `${gateway} does not record where the entries that its restore lost ended, and no export covers its time from ${timeInWords(Math.min(...open.map(({ hole }) => hole.since)))} to ${timeInWords(entry.at)}. Only an export that was made just before the restore can narrow that time. Exports that begin after the restore can be audited without it.`,
-      )
-  }
-}
-
-function restoreEventsIn(restores: Restore[]): [Restore, ...Restore[]][] {
-  const events: [Restore, ...Restore[]][] = []
-  for (const restore of restores) {
-    const same = events.findLast(([{ gateway }]) => gateway === restore.gateway)
-    const isSame = same && restore.entry.at - same[0].entry.at <= SKEW_MS
-    if (isSame && !same.some(({ shard }) => shard === restore.shard)) same.push(restore)
-    else events.push([restore])
-  }
-  return events
-}
-
-function lacking(shards: Restore[]): string {
-  const ranges = byShard(shards, ({ givenThrough, reach, entry }) => {
-    if (entry.isLate) return `an unknown number of entries`
-    if (reach <= givenThrough) return `any entries after ${givenThrough}`
-    const known = entriesInWords(givenThrough + 1, reach)
-    return reach === entry.lost?.through_seq ? known : `${known} or more`
-  })
-  const since = Math.min(...shards.map(({ hole }) => hole.since))
-  return `That lost ${ranges}, written ${since > 0 ? `from ${timeInWords(since)}` : 'before it'}, and no export has them`
 }

@@ -2,9 +2,8 @@
 // restore is split in two. The kept entries join the current ledger, and the rest form a separate branch.
 import { ensure } from '../../base/collections.js'
 import type { TreeName } from '../../evidence/checkpoint.js'
-import type { RestoredEntry } from '../read/export-check.js'
 import type { Leaves } from '../read/leaves.js'
-import type { Export } from './exports.js'
+import { type Export, isSameTree } from '../reconcile/exports.js'
 
 /** The start of a Merkle tree that replaced another, as happens at a restore. */
 export interface TreeStart extends TreeName {
@@ -52,7 +51,7 @@ export function branchesOf(exports: Export[], leaves: Leaves, lostAt?: TreeStart
 
 function treeStartsIn(exports: Export[]): TreeStart[] {
   const recorded = exports.flatMap((shownBy) =>
-    recordedIn(shownBy).map(({ seq, hash, at, isLate, backupAt }) => ({
+    shownBy.check.restores.map(({ seq, hash, at, isLate, backupAt }) => ({
       first: seq,
       seed: hash.slice(0, 16),
       at,
@@ -109,10 +108,6 @@ function lastShared(a: Export, b: Export, leaves: Leaves): number {
   return shared
 }
 
-function recordedIn({ check }: Export): RestoredEntry[] {
-  return [...check.restores, ...check.laterRestores]
-}
-
 function undoes(later: TreeStart, earlier: TreeStart): boolean {
   const { shownBy } = later
   const wouldShow = shownBy.opening.first_seq <= earlier.first && earlier.first <= shownBy.head.last_seq
@@ -120,13 +115,9 @@ function undoes(later: TreeStart, earlier: TreeStart): boolean {
 }
 
 export function isRecorded({ shownBy, first }: TreeStart): boolean {
-  return recordedIn(shownBy).some(({ seq }) => seq === first)
+  return shownBy.check.restores.some(({ seq }) => seq === first)
 }
 
 function isOn({ check }: Export, tree: TreeName): boolean {
   return check.trees.some((each) => isSameTree(each, tree))
-}
-
-export function isSameTree(a: TreeName, b: TreeName): boolean {
-  return a.first === b.first && a.seed === b.seed
 }
