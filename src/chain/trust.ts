@@ -71,6 +71,11 @@ export class Trust {
     return this.keys(identity).filter((key) => key.revokedAt === undefined && now < key.notAfter)
   }
 
+  /** Whether the card is a gateway's. Only gateways vouch for others, apart from Myelin hubs. */
+  isGatewayCard(identity: string): boolean {
+    return Boolean(this.card(identity)?.vouches_for?.length) && !this.keys(identity).some((key) => key.myelinPrincipal)
+  }
+
   vouches(signer: string, identity: string): boolean {
     return matchesIdentity(this.card(signer)?.vouches_for ?? [], identity)
   }

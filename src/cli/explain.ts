@@ -1,8 +1,10 @@
 // `check --topic`: who would receive an envelope or a call, and why the others would not.
+
 import { attempt, invalidField, Refusal } from '../base/refusal.js'
 import { nanoseconds } from '../base/time.js'
 import { type Peer, peerNamed, type Setup } from '../config/setup.js'
 import { CALL_SECONDS } from '../envelope/call.js'
+import { formatOn } from '../envelope/formats.js'
 import { isTopic, matchesTopic } from '../envelope/topic.js'
 import { outsideResidency } from '../sovereignty/decide.js'
 import { loosensLabel, policyOf, type Sovereignty, tightened } from '../sovereignty/policy.js'
@@ -111,7 +113,7 @@ function sending(
   { origin = sender.id, call }: Partial<RoutingContext>,
 ): Sending {
   const now = Date.now()
-  const format = sender.bus === 'myelin' && !call ? 'myelin' : 'stamped'
+  const format = formatOn(call ? undefined : sender.bus)
   const policy = policyOf(sovereignty, nanoseconds(now))
   return { sender, sovereignty, now, routing: { from: sender.id, origin, format, topic, policy, call } }
 }

@@ -1,19 +1,18 @@
 // What a subscriber is handed for a verified envelope, and how it answers a call.
-import { utf8 } from '#primitives'
+
 import { attempt, Refusal, refuseUnknown } from '../base/refusal.js'
 import { type Attributes, attributesOf } from '../envelope/attributes.js'
 import { type CallRequest, callRoleOf, createReply, draftOf, type ReplyDraft, requestIn } from '../envelope/call.js'
 import type { AnyEnvelope } from '../envelope/decode.js'
+import { FORMATS, type TaggedEnvelope } from '../envelope/formats.js'
 import type { Message } from '../envelope/message.js'
-import type { MyelinEnvelope } from '../envelope/myelin/schema.js'
 import { isSealed, readersOf } from '../envelope/sealed.js'
 import { type Opened, plainCall } from '../envelope/sealing.js'
-import { payloadOf } from '../envelope/stamped/signing.js'
 import type { Envelope } from '../envelope/stamped/types.js'
 import type { Sealer } from './sealer.js'
 
 /** A verified envelope. A sealed one stays sealed in `envelope`, so that forwarding it gives nothing away. */
-export type Delivery = ({ format: 'stamped'; envelope: Envelope } | { format: 'myelin'; envelope: MyelinEnvelope }) & {
+export type Delivery = TaggedEnvelope & {
   topic: string
   digest: string
   /** Opened, if it was sealed. A Myelin payload comes as the bytes of its JSON. */
@@ -48,18 +47,18 @@ export async function contentOf(
 ): Promise<Omit<Delivery, 'cursor' | 'ack'> | Refusal> {
   const { format, topic, digest } = message
   const envelope = message.envelope as Envelope
-  const isStamped = format === 'stamped'
-  const opened = isStamped && isSealed(envelope) ? await open(envelope, context.sealer) : undefined
+  const opened = FORMATS[format].maySeal && isSealed(envelope) ? await open(envelope, context.sealer) : undefined
   if (opened instanceof Refusal) return opened
   const request = isCall ? attempt(() => requestIn(opened ? plainCall(envelope, opened) : envelope)) : undefined
   if (request instanceof Refusal) return request
+  const { payload, payload_type } = opened ?? FORMATS[format].payloadOf(envelope)
   return {
     format,
     envelope,
     topic,
     digest,
-    payload: opened?.payload ?? (isStamped ? payloadOf(envelope) : utf8(JSON.stringify(envelope.payload))),
-    payloadType: isStamped ? (opened ?? envelope).payload_type : 'application/json',
+    payload,
+    payloadType: payload_type,
     attributes: attributesOf(envelope),
     ...(opened && { sealedFor: readersOf(envelope) }),
     ...(request && { request }),

@@ -150,10 +150,7 @@ export class Setup {
       if (problem) throw bad(`.${kind.setting}`, problem)
     }
 
-    // Only a gateway's card vouches for others, apart from a Myelin hub's.
-    const vouchesForOthers =
-      Boolean(card?.vouches_for?.length) && !this.trust.keys(id).some((key) => key.myelinPrincipal)
-    const gateway = config.gateway ?? (link !== undefined || (vouchesForOthers && !vouched && !way))
+    const gateway = config.gateway ?? (link !== undefined || (this.trust.isGatewayCard(id) && !vouched && !way))
     const peer = { ...config, id, gateway, vouched, bus: way?.bus?.(config) }
     if (config.token_sha256) {
       const other = this.#tokenHolders.get(config.token_sha256)

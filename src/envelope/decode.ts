@@ -1,14 +1,16 @@
 // From bytes to a checked envelope of either format.
+
 import { utf8Length } from '#primitives'
 import { decodeText, isObject, parseJson } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
 import type { Trust } from '../chain/trust.js'
+import { FORMATS } from './formats.js'
 import type { Format, Message, Trail } from './message.js'
 import { checkNumbers, MAX_MYELIN_BYTES, type MyelinEnvelope } from './myelin/schema.js'
-import { myelinTooLarge, openMyelin, readMyelinTrail } from './myelin/signing.js'
+import { myelinTooLarge, openMyelin } from './myelin/signing.js'
 import { protobufFields } from './stamped/protobuf.js'
 import { readEnvelope } from './stamped/rules.js'
-import { openStamped, readStampedTrail } from './stamped/signing.js'
+import { openStamped } from './stamped/signing.js'
 import type { Envelope } from './stamped/types.js'
 
 export type Encoding = 'json' | 'protobuf'
@@ -50,10 +52,7 @@ export function decodeProtobuf(bytes: Uint8Array): Envelope {
 
 /** Reads the header and stamps that a ledger or a proof keeps of an envelope. */
 export function readTrail(kept: { format: Format; digest: string; header: unknown }, stamps: unknown[]): Trail {
-  if (kept.format === 'myelin') return readMyelinTrail(kept.header, stamps, kept.digest)
-  const trail = readStampedTrail(kept.header, stamps)
-  if (trail.digest === kept.digest) return trail
-  throw new Refusal('digest-mismatch', 'The header does not hash to the digest beside it. Get the original record.')
+  return FORMATS[kept.format].readTrail(kept.header, stamps, kept.digest)
 }
 
 export function tooLarge(limit: number): Refusal {

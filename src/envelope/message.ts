@@ -3,9 +3,16 @@ import type { Chain } from '../chain/chain.js'
 import type { Signer } from '../chain/signer.js'
 import type { Trust } from '../chain/trust.js'
 import type { Place } from '../sovereignty/places.js'
-import type { Addressee } from './myelin/task.js'
 
-export type Format = 'stamped' | 'myelin'
+export const FORMAT_NAMES = ['stamped', 'myelin'] as const
+export type Format = (typeof FORMAT_NAMES)[number]
+
+/** The party that a task is for. At least one member is known. */
+export interface Addressee {
+  principal?: string
+  /** The signed `target_assistant`. */
+  assistant?: string
+}
 
 /** The hop that a new stamp describes. */
 export interface Handover {

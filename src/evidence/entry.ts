@@ -5,7 +5,7 @@ import { sha256 } from '#primitives'
 import { canonical, type JsonObject, joinCanonical } from '../base/json.js'
 import { isoTime } from '../base/time.js'
 import { count, exactTime, hash, identity, listOf, signature } from '../chain/schema.js'
-import type { Trail } from '../envelope/message.js'
+import { FORMAT_NAMES, type Trail } from '../envelope/message.js'
 import { termsSchema } from '../terms/terms.js'
 import { callFailure } from './call-failure.js'
 import { noteText } from './checkpoint.js'
@@ -17,7 +17,7 @@ export const GENESIS = '0'.repeat(64)
 
 /** What a ledger keeps of an envelope. The reader for its format checks the header and the stamps. */
 export const kept = {
-  format: z.enum(['stamped', 'myelin']),
+  format: z.enum(FORMAT_NAMES),
   digest: hash,
   header: z.unknown(),
   signed_by: z.array(z.unknown()),

@@ -58,7 +58,7 @@ export function checkInclusion(proof: Proof, { hops }: Trail, checkpoint: Checkp
   const { signed_by = [] } = entry
   const releases = entry.type === 'refused' ? [] : entry.releases
   const last: Partial<Hop> = hops.at(-1) ?? {}
-  // A Myelin stamp names no recipient.
+  // Not every format's stamp names its recipient.
   const isOwn = hasChain(signed_by)
     ? checkpoint.gateway === (last.to ?? checkpoint.gateway) || entry.type === 'refused'
     : checkpoint.gateway === last.identity && releases.some(({ stamp }) => hasChain([...signed_by, stamp]))

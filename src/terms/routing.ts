@@ -1,10 +1,11 @@
-// Builds an envelope's routing context, and finds the peers that represent a Myelin task's addressee.
+// Builds an envelope's routing context, and finds the peers that represent a task's addressee.
 
 import type { Hop } from '../chain/chain.js'
 import { matchesIdentity } from '../chain/identity.js'
+import { type Coverage, coverageOf, principalsOnCards } from '../chain/principals.js'
 import type { Trust } from '../chain/trust.js'
-import type { Message } from '../envelope/message.js'
-import { type Addressee, addresseeOf } from '../envelope/myelin/task.js'
+import { FORMATS } from '../envelope/formats.js'
+import type { Addressee, Message } from '../envelope/message.js'
 import { readersOf } from '../envelope/sealed.js'
 import type { PeerTerms, RoutingContext, Terms } from './terms.js'
 
@@ -15,21 +16,12 @@ export interface Decider {
   trust: Trust
 }
 
-/** Identity patterns, and the Myelin principals behind them. */
-interface Coverage {
-  patterns: string[]
-  principals: Set<string>
-}
-
 interface Speaker {
   id: string
   own: Coverage
   /** For a gateway: the origins whose envelopes it relays to us. */
   relayed?: Coverage
 }
-
-const NAMED_PRINCIPAL = /^(?:did:mf:(?:agent|stack|principal|hub)\.([^.*]+)(?:\.|$)|([^.:*]+)\.)/
-const WHOLE_CLASSES = ['agent', 'stack', 'principal', 'hub'].map((name) => `did:mf:${name}.`)
 
 const knownSpeakers = new WeakMap<Terms, Speaker[]>()
 
@@ -57,9 +49,7 @@ export function storedRouting(
   decider: Decider,
   body = '',
 ): RoutingContext {
-  // Every task contains one of these strings, and the store escapes neither. So other envelopes need not be parsed.
-  const mayBeTask = format === 'myelin' && (body.includes('.tasks.') || body.includes('"target_assistant"'))
-  const addressee = mayBeTask ? addresseeOf(JSON.parse(body), decider.trust) : undefined
+  const addressee = FORMATS[format].addresseeIn?.(body, decider.trust)
   return {
     from,
     origin,
@@ -107,24 +97,4 @@ function speakersOf({ id: self, terms, trust }: Decider): Speaker[] {
       own: coverageOf([...signers(peer), ...(inherits ? [...granted(self), ...ours.flatMap(signers)] : [])], trust),
     }
   })
-}
-
-function coverageOf(claims: string[], trust: Trust): Coverage {
-  const patterns = claims.filter(isSpecific)
-  const named = patterns
-    .filter((pattern) => !trust.keys(pattern).some((key) => key.myelinPrincipal))
-    .flatMap((pattern) => NAMED_PRINCIPAL.exec(pattern)?.slice(1).find(Boolean) ?? [])
-  return { patterns, principals: new Set([...principalsOnCards(patterns, trust), ...named]) }
-}
-
-function principalsOnCards(claims: string[], trust: Trust): string[] {
-  const patterns = claims.filter(isSpecific)
-  return trust.cards
-    .filter(({ id }) => matchesIdentity(patterns, id))
-    .flatMap(({ id }) => trust.keys(id).flatMap((key) => key.myelinPrincipal ?? []))
-}
-
-/** False for a pattern such as `*` or `did:mf:agent.*`, which matches everybody and so identifies no principal. */
-function isSpecific(pattern: string): boolean {
-  return !WHOLE_CLASSES.some((prefix) => matchesIdentity([pattern], prefix))
 }

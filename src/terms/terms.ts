@@ -1,16 +1,16 @@
 // Terms are the part of a configuration that decides releases. The ledger records them, so an auditor can check each
 // one.
+
 import * as z from 'zod'
 import { clip, Refusal } from '../base/refusal.js'
 import { count, identity, listOf, place, residency } from '../chain/schema.js'
+import { BUSES, formatOn } from '../envelope/formats.js'
 import { mayCrossBus } from '../envelope/meridian.js'
 import type { Format } from '../envelope/message.js'
 import { matchesTopic } from '../envelope/topic.js'
 import { barrier } from '../sovereignty/decide.js'
 import { CLASSIFICATIONS, MODEL_CLASSES, MODELS, type Policy, type Sovereignty } from '../sovereignty/policy.js'
 import { RouteTable } from './routes.js'
-
-export const BUSES = ['meridian', 'myelin'] as const
 
 const patterns = listOf(z.string())
 const label = z.strictObject({
@@ -66,7 +66,7 @@ export interface RoutingContext {
   policy: Policy
   /** Set for a call's request or reply. Calls use only routes marked `calls`, and nothing else uses those routes. */
   call?: CallLeg
-  /** The addressee of a Myelin task: its own peers, and the gateways that relay to it. */
+  /** The addressee of a task: its own peers, and the gateways that relay to it. */
   addressee?: { name: string; peers: string[]; relays: string[] }
   /** If it is sealed: the only hubs that it may go to. */
   readers?: string[]
@@ -174,7 +174,7 @@ function notAnEvent(): Refusal {
 function unfitForBus({ bus }: PeerTerms, { format, topic, call }: RoutingContext): Refusal | undefined {
   // A call does not travel over the bus.
   if (call) return undefined
-  if (bus && (bus === 'myelin') !== (format === 'myelin'))
+  if (bus && format !== formatOn(bus))
     return new Refusal('wrong-format', `A ${bus} hub cannot read a ${format} envelope. Route it to a peer that can.`)
   return bus === 'meridian' && !mayCrossBus(topic) ? notAnEvent() : undefined
 }

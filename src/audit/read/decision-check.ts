@@ -1,7 +1,9 @@
 // Turns one admission or refusal into a verdict, and into the facts that reconciliation needs.
+
 import type { Hop } from '../../chain/chain.js'
 import { placeAt } from '../../chain/whereabouts.js'
 import { callRoleOf } from '../../envelope/call.js'
+import { FORMATS } from '../../envelope/formats.js'
 import type { Trail } from '../../envelope/message.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import { isInside } from '../../sovereignty/places.js'
@@ -92,7 +94,8 @@ function arrivalOf(
   const { part, line, gateway, seq, at } = recorded
   const cameWith = entry.signed_by?.length ?? 0
   const withheld = entry.type === 'restamped' ? [] : (entry.withheld ?? [])
-  if (trail.format === 'myelin') evidence.uncheckable++
+  const { signsContent, maySeal } = FORMATS[trail.format]
+  if (signsContent) evidence.uncheckable++
   return {
     type,
     part,
@@ -108,7 +111,7 @@ function arrivalOf(
     releases: [],
     withheld: withheld.map((each) => ({ ...each, location: locationIn(terms, each.peer) })),
     authentic,
-    sealed: trail.format === 'stamped' ? entry.sealed : undefined,
+    sealed: maySeal ? entry.sealed : undefined,
   }
 }
 

@@ -1,7 +1,9 @@
 // The rules for one admission or refusal. They use its stamps, the terms then in force and the auditor's cards.
+
 import { isoTime, SKEW_MS } from '../../base/time.js'
 import { holds } from '../../chain/chain.js'
 import type { Trust } from '../../chain/trust.js'
+import { FORMATS } from '../../envelope/formats.js'
 import type { Trail } from '../../envelope/message.js'
 import { isInside, type Place } from '../../sovereignty/places.js'
 import { loosensLabel } from '../../sovereignty/policy.js'
@@ -107,10 +109,10 @@ function placedOtherwise(terms: Terms, peer: string, stated: Place | undefined, 
 
 /**
  * Whether the gateway admitted an envelope and wrongly released it to nobody. It must refuse what it can pass to
- * nobody, unless every destination has already had it. A Myelin task may have no destination.
+ * nobody, unless every destination has already had it. An envelope for one addressee may have no destination.
  */
 export function isStranded(terms: Terms, routing: RoutingContext, arrival: Arrival, trail: Trail): boolean {
-  if (arrival.releases.length > 0 || arrival.stamps.length === 0 || trail.format === 'myelin') return false
+  if (arrival.releases.length > 0 || arrival.stamps.length === 0 || FORMATS[trail.format].addresseeIn) return false
   const routed = destinations(terms, routing)
   return routed.length === 0 || routed.some((peer) => !holds(trail, peer))
 }

@@ -1,9 +1,11 @@
 // Verifies the chains of stamps in an admission or a refusal.
+
 import type { JsonObject } from '../../base/json.js'
 import { attempt, Refusal } from '../../base/refusal.js'
 import { verifyChain } from '../../chain/verify.js'
 import { readTrail } from '../../envelope/decode.js'
-import type { Trail } from '../../envelope/message.js'
+import { FORMATS } from '../../envelope/formats.js'
+import { FORMAT_NAMES, type Trail } from '../../envelope/message.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import type { Reason } from '../finding.js'
 import type { Evidence } from './evidence.js'
@@ -27,9 +29,10 @@ export interface CheckedChain {
 
 /** The chain of the first release, if `value` looks like an admission. `value` has not been validated yet. */
 export function firstChainIn(value: JsonObject): Trail | undefined {
-  const { type, format, signed_by, releases } = value
+  const { type, signed_by, releases } = value
   const stamp: unknown = Array.isArray(releases) ? releases[0]?.stamp : undefined
-  if (type !== 'admitted' || format !== 'stamped' || !Array.isArray(signed_by) || !stamp) return undefined
+  const isCheckable = FORMAT_NAMES.some((name) => name === value.format && !FORMATS[name].signsContent)
+  if (type !== 'admitted' || !isCheckable || !Array.isArray(signed_by) || !stamp) return undefined
   const trail = attempt(() => readTrail(value as EntryOf<'admitted'>, [...signed_by, stamp]))
   return trail instanceof Refusal ? undefined : trail
 }

@@ -63,7 +63,7 @@ export class Evidence {
   readonly gateways = new Set<string>()
   /** The gateways that any terms take envelopes from. */
   readonly senders = new Set<string>()
-  /** The number of Myelin entries. Their signatures cover a payload that no ledger contains. */
+  /** The number of entries whose stamps sign the content itself, which no ledger contains. */
   uncheckable = 0
   readonly #keysOfRecord = new Set<Key>()
 

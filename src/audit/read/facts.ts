@@ -1,6 +1,9 @@
 // What the records say about each envelope. Facts are plain data, so they can stay on disk until all input is read.
+
 import { type Hop, MAX_STAMPS } from '../../chain/chain.js'
 import type { Key } from '../../chain/trust.js'
+import { type CallRole, callRoleOf } from '../../envelope/call.js'
+import { FORMATS } from '../../envelope/formats.js'
 import type { Trail } from '../../envelope/message.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import type { Confirmation } from '../../evidence/erasure.js'
@@ -24,8 +27,9 @@ export interface Header {
   topic: string
   policy: Policy
   publishedAt?: number
-  /** The whole header of a Myelin envelope. It is kept because it cannot be checked against the digest. */
-  myelin?: string
+  callRole?: CallRole
+  /** The whole header, if it cannot be checked against the digest. It is then only its gateway's claim. */
+  claimed?: string
 }
 
 /** A stamp. If it states no location, `location` is that of its key. */
@@ -188,7 +192,8 @@ export function isRequestFact(fact: Fact): fact is RequestFact {
 }
 
 export function headerOf({ format, messageId, topic, policy, publishedAt, headerText }: Trail): Header {
-  return { messageId, topic, policy, publishedAt, myelin: format === 'myelin' ? headerText : undefined }
+  const claimed = FORMATS[format].signsContent ? headerText : undefined
+  return { messageId, topic, policy, publishedAt, callRole: callRoleOf({ format, messageId }), claimed }
 }
 
 /** `keys` has the key that the verifier found for each stamp. */

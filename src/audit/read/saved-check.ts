@@ -1,9 +1,11 @@
 // Envelopes and proofs that were given as files.
+
 import { sha256 } from '#primitives'
 import { attempt, Refusal } from '../../base/refusal.js'
 import { type Verdict as ChainVerdict, verifyChain } from '../../chain/verify.js'
 import { callRoleOf } from '../../envelope/call.js'
 import { type Decoded, decode, readTrail, signed } from '../../envelope/decode.js'
+import { FORMATS } from '../../envelope/formats.js'
 import { type Trail, wireText } from '../../envelope/message.js'
 import { falseSeal, isSealed } from '../../envelope/sealed.js'
 import type { Opened } from '../../envelope/sealing.js'
@@ -19,8 +21,8 @@ import type { Evidence } from './evidence.js'
 import { type Arrival, headerOf, stampsOf, subjectOf } from './facts.js'
 import { abroadAt, falsePlace, hasNoKeyInside } from './places.js'
 
-/** A Myelin proof can be checked only with its content. So up to this much saved Myelin content is kept in memory. */
-const MYELIN_CONTENT_BYTES = 32 * 1_048_576
+/** A proof whose stamps sign the content can be checked only with it. So up to this much is kept in memory. */
+const KEPT_CONTENT_BYTES = 32 * 1_048_576
 
 export interface SavedOptions {
   /** Each last stamp must be addressed to this identity. */
@@ -31,8 +33,8 @@ export interface SavedOptions {
 
 export class SavedCheck {
   /** In memory, since no content may reach the disk. */
-  readonly #myelinContents = new Map<string, string>()
-  #myelinBytes = 0
+  readonly #contents = new Map<string, string>()
+  #contentBytes = 0
   #hasEnvelopes = false
 
   constructor(
@@ -52,13 +54,14 @@ export class SavedCheck {
     this.evidence.sql.run('INSERT OR IGNORE INTO saved VALUES (?, ?)', message.digest, JSON.stringify(message.policy))
     if (message.derivedFrom && callRoleOf(message) === 'reply')
       this.evidence.sql.run('INSERT OR IGNORE INTO saved_replies VALUES (?)', message.derivedFrom)
-    if (message.format === 'myelin' && verdict.authentic && this.#myelinBytes < MYELIN_CONTENT_BYTES) {
+    const { signsContent, maySeal } = FORMATS[message.format]
+    if (signsContent && verdict.authentic && this.#contentBytes < KEPT_CONTENT_BYTES) {
       const content = message.content().text
-      this.#myelinContents.set(message.digest, content)
-      this.#myelinBytes += content.length
+      this.#contents.set(message.digest, content)
+      this.#contentBytes += content.length
     }
     const { envelope } = message
-    const saysSealed = message.format === 'stamped' && isSealed(envelope)
+    const saysSealed = maySeal && isSealed(envelope)
     const sealed = saysSealed && !falseSeal(envelope)
     const conclude = (state: Verdict['sealed'], fault?: Reason): Verdict => {
       const found = this.#conclude(position, message, { ...verdict, fault: verdict.fault ?? fault }, { sealed })
@@ -106,12 +109,13 @@ export class SavedCheck {
         'content-mismatch',
         `None of the envelopes given is the one that this proves (${proof.digest}). Give the matching pair.`,
       )
-    if (proof.format !== 'myelin') return stated
-    const content = this.#myelinContents.get(proof.digest)
+    const { signsContent, title } = FORMATS[proof.format]
+    if (!signsContent) return stated
+    const content = this.#contents.get(proof.digest)
     if (!content)
       throw new Refusal(
         'content-needed',
-        'Myelin stamps sign the payload itself. Give the saved envelope together with its proof.',
+        `${title} stamps sign the payload itself. Give the saved envelope together with its proof.`,
       )
     const whole = signed(decode(wireText(content, stated.stampTexts.join(',')), 'json', this.evidence.trust))
     if (whole.headerText === stated.headerText) return whole

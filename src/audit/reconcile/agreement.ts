@@ -10,14 +10,13 @@ import { type Context, failArrival, failLeg } from './context.js'
 import { arrivalsAt, type History, hasArrived, headerFor, isAdmission, isLost } from './history.js'
 
 /**
- * All records of one digest must have the same header. A stamped envelope's digest is the hash of its header, but the
- * header in a Myelin entry is only its gateway's claim.
+ * All records of one digest must have the same header. This needs a check only if the digest is not the header's hash.
  */
 export function* oneHeader({ arrivals, checkable }: History): Generator<Remark | Doubt> {
   const authentic = arrivals.filter((arrival) => arrival.authentic)
-  if (!authentic.some(({ header }) => header.myelin)) return
+  if (!authentic.some(({ header }) => header.claimed)) return
   const reference = checkable ?? authentic.reduce((a, b) => (b.stamps.length < a.stamps.length ? b : a))
-  for (const arrival of authentic.filter(({ header }) => header.myelin !== reference.header.myelin)) {
+  for (const arrival of authentic.filter(({ header }) => header.claimed !== reference.header.claimed)) {
     const problem = `${arrival.gateway} records another header for this digest than`
     const message = checkable
       ? `${problem} the one that was signed. Ask it why.`
@@ -39,7 +38,7 @@ export function* stampsRecorded(history: History, { ledgers }: Context): Generat
   for (const arrival of history.arrivals.filter(({ authentic }) => authentic))
     for (const [index, stamp] of arrival.stamps.entries()) {
       const signer = signerOf(stamp)
-      // A Myelin stamp names no recipient, so the release must.
+      // Not every format's stamp names its recipient, but the release does.
       const isLastHop = arrival.type !== 'saved' && index === arrival.stamps.length - 1 && arrival.from === signer
       const to = isLastHop ? arrival.gateway : undefined
       if (blamed.has(stamp.signature) || arrivalsAt(history, signer).some((own) => records(own, stamp, to))) continue
@@ -55,7 +54,7 @@ export function* stampsRecorded(history: History, { ledgers }: Context): Generat
       }
       blamed.add(stamp.signature)
       const message =
-        arrival.header.myelin && arrival.type !== 'saved'
+        arrival.header.claimed && arrival.type !== 'saved'
           ? `${arrival.gateway} records a hop by ${signer}, whose ledger does not. The saved envelope would show which is true.`
           : `${signer} signed this hop, and its ledger does not record it. Ask it why.`
       yield { ...failArrival(arrival, { code: 'release-unrecorded', message, stamp: index }), lackedBy: signer }
@@ -207,12 +206,9 @@ export function* ledgersGiven(history: History, context: Context): Generator<Dou
       yield ledgerNotGiven(id, headerFor(history)?.policy.residency !== 'any')
 }
 
-/**
- * Terms may wrongly call a gateway a hub, so this also reads its card. Only gateways and Myelin hubs vouch for others.
- */
+/** Terms may wrongly call a gateway a hub, so this also reads its card. */
 export function isGateway(id: string, { evidence: { gateways, trust }, ledgers }: Context): boolean {
-  if (gateways.has(id) || ledgers.isGiven(id)) return true
-  return Boolean(trust.card(id)?.vouches_for?.length) && !trust.keys(id).some((key) => key.myelinPrincipal)
+  return gateways.has(id) || ledgers.isGiven(id) || trust.isGatewayCard(id)
 }
 
 export function ledgerNotGiven(gateway: string, bearsOnResidency: boolean): Doubt {

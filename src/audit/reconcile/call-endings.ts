@@ -1,7 +1,7 @@
 // Applies a call's outcome to the history of its request or reply. The caller learns by its deadline that no reply
 // came. So an undelivered request or reply counts as a failed call, and not as a lost envelope.
 import { groupBy } from '../../base/collections.js'
-import { type CallRole, callRoleOf } from '../../envelope/call.js'
+import type { CallRole } from '../../envelope/call.js'
 import { callInWords } from '../../evidence/call-outcome.js'
 import { type Doubt, type Notice, type Remark, shortfall } from '../finding.js'
 import type { CallNote } from '../read/call-facts.js'
@@ -30,7 +30,7 @@ export function noteFor(history: History, notes: CallNote[]): CallNote | undefin
 
 /** The envelope's role in a call, according to its message id. */
 export function callRoleIn({ arrivals: [known] }: History): CallRole | undefined {
-  return known && callRoleOf({ format: known.header.myelin ? 'myelin' : 'stamped', messageId: known.header.messageId })
+  return known?.header.callRole
 }
 
 /** Run this after the other checks. They must still treat an unconfirmed release as one that may have been sent. */

@@ -107,7 +107,7 @@ export function historyOf(
     digest,
     arrivals,
     arrivalsByGateway: groupBy(inLedgers.filter(isArrival), ({ gateway }) => gateway),
-    checkable: arrivals.find(({ authentic, type, header }) => authentic && (type === 'saved' || !header.myelin)),
+    checkable: arrivals.find(({ authentic, type, header }) => authentic && (type === 'saved' || !header.claimed)),
     answers: recorded.filter((fact) => fact.type === 'answer'),
     legs: [],
     derivatives: facts.filter((fact) => fact.type === 'derivative'),

@@ -2,7 +2,7 @@ import * as z from 'zod'
 import { settings, typedWord } from '../../chain/schema.js'
 import { text, topics } from '../../config/schema.js'
 import type { Peer } from '../../config/setup.js'
-import { BUSES } from '../../terms/terms.js'
+import { BUSES } from '../../envelope/formats.js'
 
 const nats = settings({
   kind: typedWord(BUSES),

@@ -1,11 +1,11 @@
 // An envelope as a CloudEvent over HTTP: the payload is the body, and the rest is in headers.
-import { utf8 } from '#primitives'
+
 import { isoTime } from '../../base/time.js'
 import { ATTRIBUTE_HEADER, writeAttributeHeader } from '../../envelope/attribute-header.js'
 import { type Attributes, attributesOf, TRACE_CONTEXT } from '../../envelope/attributes.js'
 import type { AnyEnvelope } from '../../envelope/decode.js'
+import { FORMATS } from '../../envelope/formats.js'
 import type { Message } from '../../envelope/message.js'
-import { payloadOf } from '../../envelope/stamped/signing.js'
 import type { Envelope } from '../../envelope/stamped/types.js'
 import { NEVER } from '../../sovereignty/policy.js'
 
@@ -32,15 +32,14 @@ const MEDIA_TYPE = /^[\w!#$&^.+-]+\/[\w!#$&^.+-]+( *;[ -~]*)?$/
 const HEADER_TEXT = /^(?! )[ -~\x80-\xff]*(?<! )$/
 
 export function cloudEvent(message: Message<AnyEnvelope>): { headers: Record<string, string>; body: Uint8Array } {
-  const stamped = message.format === 'stamped' ? (message.envelope as Envelope) : undefined
-  const type = stamped?.payload_type ?? 'application/json'
+  const { payload, payload_type: type } = FORMATS[message.format].payloadOf(message.envelope)
   const attributes = attributesOf(message.envelope)
   const isMediaType = MEDIA_TYPE.test(type)
   // In structured mode the body is the whole event, and headers of our making would contradict it.
   const context = /^application\/cloudevents/i.test(type) ? {} : contextOf(message, attributes)
   const facts = {
     ...factsOf(message),
-    sgcorrelationid: stamped?.meta.correlation_id,
+    sgcorrelationid: (message.envelope as Partial<Envelope>).meta?.correlation_id,
     sgpayloadtype: isMediaType ? undefined : type,
   }
   return {
@@ -50,7 +49,7 @@ export function cloudEvent(message: Message<AnyEnvelope>): { headers: Record<str
       ...ceHeaders(facts),
       'content-type': isMediaType ? type : 'application/octet-stream',
     },
-    body: stamped ? payloadOf(stamped) : utf8(JSON.stringify(message.envelope.payload)),
+    body: payload,
   }
 }
 

@@ -1,15 +1,9 @@
 // Works out whom a Myelin task is for. A task's subject names the receiver's principal. Other subjects name the
 // sender's.
 import type { Trust } from '../../chain/trust.js'
+import type { Addressee } from '../message.js'
 import { isTopic } from '../topic.js'
 import type { MyelinEnvelope } from './schema.js'
-
-/** At least one of these is known. */
-export interface Addressee {
-  principal?: string
-  /** The signed `target_assistant`. */
-  assistant?: string
-}
 
 /** `federated.<principal>[.<stack>].tasks[.<address>].<capability>` */
 interface TaskSubject {

@@ -3,6 +3,7 @@
 import { Refusal } from '../../base/refusal.js'
 import { type Hop, signerOf } from '../../chain/chain.js'
 import { callRoleOf } from '../../envelope/call.js'
+import { FORMATS } from '../../envelope/formats.js'
 import type { Message } from '../../envelope/message.js'
 import { isSealed } from '../../envelope/sealed.js'
 import type { Withheld } from '../../evidence/entry.js'
@@ -76,7 +77,7 @@ async function repeat(
     (await conflictOfContent(tx, inspected, earlier)) ??
     (isReaddressed(context, message, served) &&
       'This offer has gone to another addressee. Give the offer to each its own id.')
-  const path = message.format === 'myelin' ? 'id' : 'meta.message_id'
+  const path = FORMATS[message.format].idPath
   if (conflict) return { status: 'refused', refusal: new Refusal('id-conflict', conflict, { path }) }
 
   const before = earlier.arrivals.find(

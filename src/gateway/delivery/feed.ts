@@ -5,8 +5,8 @@ import { Refusal } from '../../base/refusal.js'
 import { vouchingProblem } from '../../chain/vouching.js'
 import type { Peer, Setup } from '../../config/setup.js'
 import type { CallRole } from '../../envelope/call.js'
+import { FORMATS } from '../../envelope/formats.js'
 import { type Format, wireText } from '../../envelope/message.js'
-import { ownStampText } from '../../envelope/own-stamp.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { outsideResidency } from '../../sovereignty/decide.js'
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
@@ -124,7 +124,7 @@ export async function readFeed(
   let skipped = 0
   for (const { item, record, gap: before } of chosen) {
     const content = contents.get(record.id)
-    const barrier = content && record.format === 'myelin' ? taskBarrier(item, record, content.body, context) : undefined
+    const barrier = content && taskBarrier(item, record, content.body, context)
     if (!content || barrier) {
       if (item.state === 'queued' || item.retry)
         writes.withhold.push([item.position, barrier?.code ?? 'content-damaged'])
@@ -170,7 +170,7 @@ function storeBehind(): Refusal {
 
 function stampOf({ peer, keyId, toLocation, signature, stamp }: FeedItem, format: Format, identity: string): string {
   const { at, location } = stamp as NonNullable<typeof stamp>
-  return ownStampText(format, { identity, keyId, location, at, to: peer, toLocation, signature })
+  return FORMATS[format].ownStampText({ identity, keyId, location, at, to: peer, toLocation, signature })
 }
 
 function choose(
@@ -248,6 +248,7 @@ function taskBarrier(
   body: string,
   { setup, now }: ReadContext,
 ): Refusal | undefined {
+  if (!FORMATS[record.format].addresseeIn) return undefined
   const routing = storedRouting(record, item.sender, setup, body)
   return routing.addressee && releaseBarrier(setup.terms, routing, item.peer, now)
 }
