@@ -153,6 +153,16 @@ describe('a restore', () => {
     expect(await audit(parties, ...world.exports(), earlier)).toMatchObject({ status: 'passed', answers: YES })
   })
 
+  test('does not count the erasure of an envelope that no export shows', async () => {
+    const { world, acme, globex, relay, parties } = twoOrganisations()
+    const digest = relay({ ttl_seconds: 86_400 })
+    acme.restore(acme.backup())
+    acme.write('erasure-asked', { digest, by: 'acme.desk', origin: 'acme.desk', forgotten: true, passed_to: [] })
+    expect(globex.held.get(digest).erased).toBeFalsy()
+    const { answers, texts } = await audit(parties, ...world.exports())
+    expect([answers, texts[2]]).toEqual([YES, expect.not.stringContaining('on request')])
+  })
+
   test('onto an empty store is a gap, and no rewrite of the earlier exports', async () => {
     const { world, acme, globex, relay, parties } = twoOrganisations()
     relay()

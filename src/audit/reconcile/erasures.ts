@@ -23,7 +23,7 @@ export const ERASURE_WORDS = {
 export type ErasureState = keyof typeof ERASURE_WORDS
 
 export interface ErasureOnRequest {
-  /** Absent if the evidence has no binding request. */
+  /** Absent if the evidence has no binding request, or only the request says that the envelope existed. */
   state?: ErasureState
   /** The dates of the erasure's first and last records. `last` is infinite until the erasure is complete. */
   first: number
@@ -73,7 +73,10 @@ export function erasureOnRequest(history: History, copies: Copy[], context: Cont
 
   const [first, last] = ledgers.spanOf([...requests, ...erasedOnRequest], state !== 'done' && state !== 'partial')
   const delayMs = earliest ? lastConfirmedAt(history) - earliest.at : 0
-  return { state: earliest || state === 'broken' ? state : undefined, first, last, holders, delayMs, remarks, doubts }
+  // A gateway that has no record of a digest takes the requester's word that there was such an envelope.
+  const isHearsay = state === 'done' && earliest?.forgotten && arrivals.length + history.ledgers.size === 0
+  const isCounted = state === 'broken' || (earliest && !isHearsay)
+  return { state: isCounted ? state : undefined, first, last, holders, delayMs, remarks, doubts }
 }
 
 export function stillHold(holders: string[]): string {
