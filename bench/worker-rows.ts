@@ -72,20 +72,20 @@ export async function workerRows(): Promise<Figure[]> {
   const [batched, single, lone] = [
     await perEnvelope(10, 100, true),
     await perEnvelope(200, 1, false),
-    await perEnvelope(10, 1, true),
+    // The store defers some rows for up to 64 commits. These posts make 66, so those rows are counted too.
+    await perEnvelope(22, 1, true),
   ]
   ws.terminate()
   await worker.dispose()
-  const shown = ({ rows, alarms }: Written): string =>
-    `${(rows + alarms).toFixed(2)}, of which alarms ${alarms.toFixed(2)}`
+  const figure = (measure: string, { rows, alarms }: Written, most: number): Figure => [
+    measure,
+    `${(rows + alarms).toFixed(2)}, of which alarms ${alarms.toFixed(2)}`,
+    `at most ${most}`,
+    rows + alarms <= most,
+  ]
   return [
-    [
-      'Rows written on a Worker to admit, deliver and erase an envelope, in batches of 100',
-      shown(batched),
-      'at most 4',
-      batched.rows + batched.alarms <= 4,
-    ],
-    ['The same in single posts, one after another', shown(single)],
-    ['The same in single posts so far apart that they share no commit', shown(lone)],
+    figure('Rows written on a Worker to admit, deliver and erase an envelope, in batches of 100', batched, 4),
+    figure('The same in single posts, one after another', single, 12),
+    figure('The same in single posts so far apart that they share no commit', lone, 12),
   ]
 }

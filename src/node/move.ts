@@ -95,6 +95,7 @@ async function copy(
     for (const [shard, source] of await files.open(systemClock)) {
       await transaction.query(`UPDATE ${schema}.shards SET id = $1 WHERE shard = $2`, [source.id, shard])
       const target = new PostgresStore(database, new PostgresClusterStore(database), key, shard, source.id)
+      source.compact()
       await load(transaction, target, source, files.at(shard), loaded)
     }
     if (wasMarked && loaded.unreadable > 0)

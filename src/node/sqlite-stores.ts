@@ -2,14 +2,13 @@
 import { mkdirSync, rmSync } from 'node:fs'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { Clock } from '../base/clock.js'
-import { Refusal } from '../base/refusal.js'
+import { Refusal, reasonOf } from '../base/refusal.js'
 import { isoTime } from '../base/time.js'
 import type { Config } from '../config/schema.js'
 import type { Log } from '../gateway/log.js'
 import { checkLayout, claim, layoutOf } from '../store/sqlite/owner.js'
 import { SqliteStore } from '../store/sqlite/store.js'
 import { upgrade } from '../store/sqlite/upgrade.js'
-import type { Store } from '../store/store.js'
 import type { Stores } from '../store/stores.js'
 import { writeBackup } from './backup.js'
 import { inFile } from './files.js'
@@ -51,6 +50,8 @@ export async function openFiles(folder: Folder, config: Config, clock: Clock, lo
 export class StoreFiles {
   readonly reserve: Reserve
   readonly #files: (StoreFile | undefined)[] = []
+  /** By shard, the store that was opened last. */
+  readonly #stores = new Map<number, SqliteStore>()
 
   constructor(
     private readonly folder: Folder,
@@ -75,18 +76,27 @@ export class StoreFiles {
     return this.#files[shard]
   }
 
-  async open(clock: Clock): Promise<Map<number, Store>> {
+  async open(clock: Clock): Promise<Map<number, SqliteStore>> {
     const { shards } = this.config
-    const byShard = new Map<number, Store>()
+    const byShard = new Map<number, SqliteStore>()
     for (let shard = 0; shard < shards; shard++) byShard.set(shard, await this.openShard(shard, clock))
     return byShard
   }
 
   close(): void {
+    for (const [shard, store] of this.#stores) {
+      try {
+        store.compact()
+      } catch (error) {
+        // Nothing is lost, because the next start reads the recent commits.
+        this.log('warn', 'close-failed', { file: this.folder.storeFile(shard), error: reasonOf(error) })
+      }
+    }
+    this.#stores.clear()
     for (const file of this.#files.splice(0)) file?.close()
   }
 
-  async openShard(shard: number, clock: Clock): Promise<Store> {
+  async openShard(shard: number, clock: Clock): Promise<SqliteStore> {
     const { config, log } = this
     if (shard === 0) await checkLayout(config.shards, (each) => layoutOf(this.at(each)))
     const file = this.at(shard)
@@ -95,6 +105,8 @@ export class StoreFiles {
       log('info', 'migrating', { shard, ...progress })
       await nextTurn()
     }
-    return new SqliteStore(file, (table) => log('error', 'store-damaged', { shard, table }))
+    const store = new SqliteStore(file, (table) => log('error', 'store-damaged', { shard, table }))
+    this.#stores.set(shard, store)
+    return store
   }
 }

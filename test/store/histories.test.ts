@@ -12,7 +12,8 @@ const NAMES = ['one', 'two', 'three']
 const STATES = ['queued', 'delivered', 'parked', 'expired', 'discarded', 'moved']
 const ALL = 1e6
 
-function randomCommit(model, { below, pick, some }) {
+/** With `isSmall`, most commits change little, as those of single posts do. */
+function randomCommit(model, { below, pick, some }, isSmall = false) {
   const commit = new Commit(model.snapshot(), 1000 + model.shard.version)
   const stored = model.recordsAfter(0, ALL)
   const held = stored.filter(holdsContent)
@@ -24,7 +25,7 @@ function randomCommit(model, { below, pick, some }) {
   })
   const steps = {
     admit() {
-      for (const _ of range(pick([1, 3, 31, 33, 70]))) {
+      for (const _ of range(pick(isSmall ? [1, 3] : [1, 3, 31, 33, 70]))) {
         const decided = {
           messageId: `m-${below(300)}`,
           digest: digestOf(below(900)),
@@ -36,7 +37,9 @@ function randomCommit(model, { below, pick, some }) {
       }
     },
     lines: () =>
-      range(pick([1, 40])).map(() => commit.entry(below(20) ? 'delivered' : 'terms', 'é'.repeat(below(4000)))),
+      range(pick([1, isSmall ? 4 : 40])).map(() =>
+        commit.entry(below(20) ? 'delivered' : 'terms', 'é'.repeat(below(4000))),
+      ),
     settle() {
       const peer = pick(PEERS)
       const run = model.feed(peer, below(model.peers.get(peer)?.tail ?? 0), pick([5, 100]))
@@ -52,7 +55,8 @@ function randomCommit(model, { below, pick, some }) {
     note: () => commit.notes.set(pick(NAMES), pick([{ count: below(100) }, undefined])),
     alias: (alias = `alias ${below(9)}`) => commit.aliases.push({ hub: pick(PEERS), alias, id: `own ${alias}` }),
   }
-  for (const step of some(Object.values(steps), 0.4)) step()
+  const { forget, prune, ...others } = steps
+  for (const step of some(Object.values(isSmall && below(30) ? others : steps), 0.4)) step()
   return commit
 }
 
@@ -97,12 +101,13 @@ async function expectSame(store, model, { below, pick, some }) {
 }
 
 describeEachStore((make) => {
-  test.each(range(3, 1))('history %i', async (seed) => {
+  test.each(range(4, 1))('history %i', async (seed) => {
+    const isSmall = seed === 4
     const random = dice(seed)
     const [place, model] = [await make(), new Model()]
     let store = await place.open()
-    for (const _ of range(40)) {
-      const commit = randomCommit(model, random)
+    for (const _ of range(isSmall ? 200 : 40)) {
+      const commit = randomCommit(model, random, isSmall)
       const fault = random.pick([{ afterWrites: random.below(30) }, { landed: true }, ...Array(5)])
       if (fault) {
         await place.failNext(fault)

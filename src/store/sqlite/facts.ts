@@ -20,10 +20,14 @@ export function writeFact(sql: Sql, name: string, value: unknown): void {
   else sql.run('INSERT INTO facts VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2', name, JSON.stringify(value))
 }
 
+export function damagedBookkeeping(): Refusal {
+  return new Refusal('store-damaged', "The store's own bookkeeping is damaged. Check the disk, and restore a backup.")
+}
+
 function parse<T>(text: string): T {
   try {
     return JSON.parse(text) as T
   } catch {
-    throw new Refusal('store-damaged', "The store's own bookkeeping is damaged. Check the disk, and restore a backup.")
+    throw damagedBookkeeping()
   }
 }

@@ -39,14 +39,19 @@ export class Keys {
     return [...new Set([...written, ...waiting])].sort((a, b) => a - b)
   }
 
-  /** Call it before the records themselves are written. `head` is the ledger's last entry. */
-  add(records: DecisionRecord[], head: number): void {
-    const ranges = this.#load()
+  /** Call it before the records themselves are added. */
+  add(records: DecisionRecord[]): void {
+    this.#load()
     for (const record of records) this.#remember(record)
+  }
+
+  /** Writes the keys that should wait no longer. The records must be in their table. `head` is the last entry. */
+  flush(head: number): void {
     const { keysInMemory } = this.driver
+    const ranges = this.#ranges ?? []
     const full = ranges.filter(({ waiting }) => waiting.size >= keysInMemory)
-    if (records.length === 0 || full.length === 0) return
-    // Each commit writes one range, to spread the work. It also writes any range that has grown to twice the limit.
+    if (full.every(({ waiting }) => waiting.size === 0)) return
+    // Each flush writes one range, to spread the work. It also writes any range that has grown to twice the limit.
     const due = full.filter(({ waiting }, index) => index === 0 || waiting.size >= 2 * keysInMemory)
     this.insert(due.flatMap(({ waiting }) => [...waiting].flatMap(([key, ids]) => ids.map((id): KeyPair => [key, id]))))
     for (const range of due) Object.assign(range, { through: head, waiting: new Map() })
@@ -72,11 +77,6 @@ export class Keys {
     }
   }
 
-  /** Drops what is in memory. Call this after a commit whose outcome is unknown. */
-  forget(): void {
-    this.#ranges = undefined
-  }
-
   #remember(record: DecisionRecord): void {
     for (const [key, id] of pairsOf(record)) {
       const { through, waiting } = this.#rangeOf(key)
@@ -100,7 +100,7 @@ export class Keys {
         after = records.at(-1)?.id
       }
     } catch (error) {
-      this.forget()
+      this.#ranges = undefined
       throw error
     }
     return ranges

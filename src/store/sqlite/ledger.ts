@@ -1,4 +1,4 @@
-// Stores the ledger's lines. The lines of one commit share rows.
+// Stores the ledger's lines. The lines that are written together share rows.
 
 import { inRuns } from '../../base/collections.js'
 import type { Sql } from '../../base/sql.js'
@@ -7,7 +7,15 @@ import { LEDGER_ROW_BYTES, pack, unpack } from '../packing.js'
 import type { Cache } from './cache.js'
 import { type Blob, bytesOf } from './driver.js'
 
+interface Row {
+  first: number
+  lines: string[]
+}
+
 export class LedgerLines {
+  /** The last lines of the ledger, which the next `flush` writes. */
+  #waiting?: Row
+
   constructor(
     private readonly sql: Sql,
     private readonly cache: Cache,
@@ -32,7 +40,17 @@ export class LedgerLines {
     return row && (JSON.parse(row.line) as EntryOf<'terms'>)
   }
 
-  append(first: number, lines: string[]): void {
+  /** Appends lines in memory. */
+  add(first: number, lines: string[]): void {
+    this.#waiting = { first: this.#waiting?.first ?? first, lines: this.#waiting?.lines.concat(lines) ?? lines }
+  }
+
+  flush(): void {
+    if (this.#waiting) this.write(this.#waiting.first, this.#waiting.lines)
+    this.#waiting = undefined
+  }
+
+  write(first: number, lines: string[]): void {
     let next = first
     for (const run of inRuns(lines, LEDGER_ROW_BYTES, (line) => line.length)) {
       this.sql.run('INSERT INTO ledger_rows VALUES (?, ?, ?)', next, next + run.length - 1, pack(run.join('\n')))
@@ -45,14 +63,16 @@ export class LedgerLines {
     this.sql.run('INSERT INTO terms VALUES (?, ?)', seq, line)
   }
 
+  /** Call it after a `flush`. */
   dropThrough(seq: number): void {
     const row = this.#rowFor(seq)
     this.sql.run('DELETE FROM ledger_rows WHERE first <= ?', seq)
-    if (row) this.append(seq + 1, row.lines.slice(seq + 1 - row.first))
+    if (row) this.write(seq + 1, row.lines.slice(seq + 1 - row.first))
   }
 
   /** Only a lookup of a single line caches its row. An export would evict everything else from the cache. */
-  #rowFor(seq: number, keep = false): { first: number; lines: string[] } | undefined {
+  #rowFor(seq: number, keep = false): Row | undefined {
+    if (this.#waiting && seq >= this.#waiting.first) return this.#waiting
     const query = 'SELECT first, last, lines FROM ledger_rows WHERE first <= ? ORDER BY first DESC LIMIT 1'
     const row = this.sql.first<{ first: number; last: number; lines: Blob }>(query, seq)
     if (!row || row.last < seq) return undefined

@@ -2,9 +2,10 @@
 
 import type { Sql } from '../../base/sql.js'
 import { newStoreId, otherGateway, otherShards } from '../owner.js'
-import { hasDecided, NEW_SHARD } from '../state.js'
+import { hasDecided } from '../state.js'
 import type { StoreKey } from '../store-key.js'
 import { readFact, writeFact } from './facts.js'
+import { latestShard } from './recent.js'
 import { needsUpgrade, prepareSchema } from './schema.js'
 
 export interface Owner {
@@ -23,7 +24,7 @@ export function layoutOf(sql: Sql): Layout {
   prepareSchema(sql)
   const used = needsUpgrade(sql)
     ? sql.first("SELECT 1 FROM counters WHERE name LIKE 'decision %'") !== undefined
-    : hasDecided(readFact(sql, 'shard') ?? NEW_SHARD)
+    : hasDecided(latestShard(sql))
   return { shards: readFact<Owner>(sql, 'owner')?.shards, used }
 }
 

@@ -1,4 +1,5 @@
 // Each row costs time on Node and money on Cloudflare, so 32 neighbouring values share one row, called a page.
+import { ensure } from '../../base/collections.js'
 import type { Sql } from '../../base/sql.js'
 import { pack, unpack } from '../packing.js'
 import type { Cache } from './cache.js'
@@ -21,6 +22,8 @@ export function pageOf(place: number): number {
 /** One table of pages. In the table of feeds, `owner` is the peer. In other tables it is empty. */
 export class Pages<Member> {
   readonly #upsert: string
+  /** The pages that have changed since the last `flush`, by owner and then by page. */
+  readonly #changed = new Map<string, Map<number, Member[]>>()
 
   constructor(
     private readonly sql: Sql,
@@ -35,6 +38,8 @@ export class Pages<Member> {
 
   /** In order of place. */
   read(owner: string, page: number): Member[] {
+    const changed = this.#changed.get(owner)?.get(page)
+    if (changed) return changed
     const key = `${this.table.name} ${owner} ${page}`
     const cached = this.cache.get<Member[]>(key)
     if (cached) return cached
@@ -46,16 +51,22 @@ export class Pages<Member> {
   }
 
   at(owner: string, places: number[]): Member[] {
+    const { placeOf } = this.table
     const found: Member[] = []
     let page = -1
-    let slots: (Member | undefined)[] = []
+    let members: Member[] = []
     for (const place of places) {
-      if (pageOf(place) !== page) slots = this.#slots(owner, pageOf(place))
+      if (pageOf(place) !== page) members = this.read(owner, pageOf(place))
       page = pageOf(place)
-      const member = slots[place % PAGE_LENGTH]
-      if (member) found.push(member)
+      const member = members[indexFor(members, place, placeOf)]
+      if (member && placeOf(member) === place) found.push(member)
     }
     return found
+  }
+
+  /** The pages whose rows, and so whose indexed columns, are out of date. */
+  changed(owner: string): number[] {
+    return [...(this.#changed.get(owner)?.keys() ?? [])]
   }
 
   /** Up to `most` members after a place, of those that are `wanted`. `where` is SQL that skips pages without any. */
@@ -64,40 +75,51 @@ export class Pages<Member> {
     const found: Member[] = []
     for (let next = pageOf(after + 1), more = true; more && found.length < most; ) {
       const count = pageOf(most - found.length) + 2
-      const rows = this.sql.all<{ page: number }>(query, owner, next, count)
-      for (const { page } of rows) {
+      const stored = this.sql.all<{ page: number }>(query, owner, next, count).map(({ page }) => page)
+      more = stored.length === count
+      const last = more ? Math.max(...stored) : Number.POSITIVE_INFINITY
+      const changed = this.changed(owner).filter((page) => page >= next && page <= last)
+      for (const page of [...new Set([...stored, ...changed])].sort((a, b) => a - b)) {
         for (const member of found.length < most ? this.read(owner, page) : [])
           if (this.table.placeOf(member) > after && wanted(member)) found.push(member)
         next = page + 1
       }
-      more = rows.length === count
     }
     return found.slice(0, most)
   }
 
-  /** Writes each member to its place. Undefined empties the place. */
-  write(owner: string, changes: Iterable<[place: number, member: Member | undefined]>): void {
-    const pages = new Map<number, (Member | undefined)[]>()
-    for (const [place, member] of changes) {
-      const slots = pages.get(pageOf(place)) ?? this.#slots(owner, pageOf(place))
-      pages.set(pageOf(place), slots)
-      slots[place % PAGE_LENGTH] = member
-    }
-    for (const [page, slots] of pages) this.#replace(owner, page, slots)
+  /** Puts a member in its place, in memory. Undefined empties the place. Returns whether it had a member. */
+  set(owner: string, place: number, member: Member | undefined): boolean {
+    const { placeOf } = this.table
+    const pages = ensure(this.#changed, owner, () => new Map<number, Member[]>())
+    const members = ensure(pages, pageOf(place), () => [...this.read(owner, pageOf(place))])
+    const index = indexFor(members, place, placeOf)
+    const present = members[index]
+    const wasTaken = present !== undefined && placeOf(present) === place
+    if (!member) members.splice(index, Number(wasTaken))
+    else if (wasTaken || !present) members[index] = member
+    else members.splice(index, 0, member)
+    return wasTaken
   }
 
-  #slots(owner: string, page: number): (Member | undefined)[] {
-    const slots = new Array<Member | undefined>(PAGE_LENGTH)
-    for (const member of this.read(owner, page)) slots[this.table.placeOf(member) % PAGE_LENGTH] = member
-    return slots
+  /** Writes the pages that have changed. */
+  flush(): void {
+    for (const [owner, pages] of this.#changed) for (const [page, members] of pages) this.#write(owner, page, members)
+    this.#changed.clear()
   }
 
-  #replace(owner: string, page: number, slots: (Member | undefined)[]): void {
-    const members = slots.filter((member) => member !== undefined)
+  #write(owner: string, page: number, members: Member[]): void {
     const { name, columns } = this.table
     const text = JSON.stringify(members)
     if (members.length === 0) this.sql.run(`DELETE FROM ${name} WHERE owner = ? AND page = ?`, owner, page)
     else this.sql.run(this.#upsert, owner, page, ...Object.values(columns).map((column) => column(members)), pack(text))
     this.cache.set(`${name} ${owner} ${page}`, members, text.length)
   }
+}
+
+/** The index of the first member at or after this place. A page without gaps has it at the place's own offset. */
+function indexFor<Member>(members: Member[], place: number, placeOf: (member: Member) => number): number {
+  let index = Math.min(place % PAGE_LENGTH, members.length)
+  while (index > 0 && placeOf(members[index - 1] as Member) >= place) index--
+  return index
 }

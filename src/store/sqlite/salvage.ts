@@ -1,8 +1,8 @@
 // SQLite can neither read nor delete a row behind a damaged page, so content there could never be erased. Salvaging
 // copies everything that is readable into a new file.
-import { Refusal } from '../../base/refusal.js'
 import { insert, type Sql, type SqlValue } from '../../base/sql.js'
 import { bytesOf } from './driver.js'
+import { damagedBookkeeping } from './facts.js'
 import { PAGE_LENGTH } from './pages.js'
 
 type Row = Record<string, SqlValue>
@@ -20,8 +20,7 @@ export function salvage(from: Sql, to: Sql): string[] {
     to.run(sql)
     if (type === 'table' && !copyTable(from, to, name)) lost.push(name)
   }
-  if (lost.includes('facts') || lost.includes('terms'))
-    throw new Refusal('store-damaged', "The store's own bookkeeping is damaged. Check the disk, and restore a backup.")
+  if (['facts', 'terms', 'recent_commits'].some((table) => lost.includes(table))) throw damagedBookkeeping()
   // Adds an empty row for each lost page of records. It reads as damaged, so the store erases that page's content.
   to.run(`WITH RECURSIVE covered (page, last) AS (
       SELECT first / ${PAGE_LENGTH}, last / ${PAGE_LENGTH} FROM content_rows

@@ -3,7 +3,7 @@ import type { Sql } from '../../base/sql.js'
 import { tooNew } from '../owner.js'
 import { readFact, writeFact } from './facts.js'
 
-export const SCHEMA_VERSION = 2
+export const SCHEMA_VERSION = 3
 
 /** The schema version that marks a moved store. It is so high that earlier releases refuse the store too. */
 const MOVED = 1_000_000
@@ -13,8 +13,8 @@ const pages = (name: string, ...columns: string[]): string[] => [
   `CREATE UNIQUE INDEX ${name}_by_page ON ${name} (owner, page)`,
 ]
 
-/** A store of version 1 has the first four already. */
-const TABLES = [
+/** The tables of version 2. A store of version 1 has the first four already. */
+const VERSION_2 = [
   'CREATE TABLE IF NOT EXISTS terms (seq INTEGER PRIMARY KEY, line TEXT NOT NULL)',
   'CREATE TABLE IF NOT EXISTS names (peer TEXT, name TEXT, position INTEGER NOT NULL, PRIMARY KEY (peer, name)) WITHOUT ROWID',
   'CREATE TABLE IF NOT EXISTS aliases (name TEXT PRIMARY KEY, sealed TEXT NOT NULL, seen_at INTEGER NOT NULL) WITHOUT ROWID',
@@ -39,6 +39,8 @@ const TABLES = [
   ...pages('release_pages'),
 ]
 
+const VERSION_3 = ['CREATE TABLE IF NOT EXISTS recent_commits (slot INTEGER PRIMARY KEY, changes BLOB NOT NULL)']
+
 /** Creates this release's tables. upgrade.ts then moves the data of a version 1 store into them. */
 export function prepareSchema(sql: Sql): void {
   sql.run('CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID')
@@ -51,7 +53,7 @@ export function prepareSchema(sql: Sql): void {
   if (version > SCHEMA_VERSION) throw tooNew(version, SCHEMA_VERSION)
   if (version === SCHEMA_VERSION) return
   sql.transaction(() => {
-    for (const statement of TABLES) sql.run(statement)
+    for (const statement of [...(version < 2 ? VERSION_2 : []), ...VERSION_3]) sql.run(statement)
     writeFact(sql, 'schema_version', SCHEMA_VERSION)
   })
 }
@@ -65,7 +67,8 @@ export function movedTo(sql: Sql): string | undefined {
 export function markMoved(sql: Sql, url: string | undefined): void {
   sql.transaction(() => {
     writeFact(sql, 'moved_to', url)
-    writeFact(sql, 'schema_version', url ? MOVED : SCHEMA_VERSION)
+    // An earlier release may have moved the store, so the next opening must add what version 2 lacks.
+    writeFact(sql, 'schema_version', url ? MOVED : 2)
   })
 }
 

@@ -14,35 +14,29 @@ import {
   type ItemsByType,
   type ItemType,
 } from '../records.js'
-import { NEW_SHARD, type PeerState } from '../state.js'
 import type { Changes, Lookup, Snapshot, Space, Store } from '../store.js'
 import { readAliases } from './aliases.js'
 import type { Driver } from './driver.js'
-import { readFact, readFacts } from './facts.js'
-import { readHashes } from './hashes.js'
+import { readFact } from './facts.js'
 import { ownerOf } from './owner.js'
 import { pageOf } from './pages.js'
 import { Tables } from './tables.js'
 
 export class SqliteStore implements Store {
   readonly id: string
-  readonly #tables: Tables
+  #loaded?: Tables
   readonly #damaged = new Set<string>()
 
   /** The store must have been claimed and upgraded. `damaged` is called once for each table that has a damaged row. */
   constructor(
     private readonly driver: Driver,
-    damaged: (table: string) => void,
+    private readonly damaged: (table: string) => void,
   ) {
     this.id = ownerOf(driver).id
-    this.#tables = new Tables(driver, (table) => {
-      if (!this.#damaged.has(table)) damaged(table)
-      this.#damaged.add(table)
-    })
   }
 
   async snapshot(): Promise<Snapshot> {
-    return { shard: readFact(this.driver, 'shard') ?? NEW_SHARD, peers: readFacts<PeerState>(this.driver, 'peer') }
+    return this.#tables.snapshot()
   }
 
   async records(ids: number[]): Promise<DecisionRecord[]> {
@@ -64,10 +58,12 @@ export class SqliteStore implements Store {
   async dueForErasure(now: number, retentionMs: number, most: number, after = 0): Promise<EnvelopeRecord[]> {
     const query = `SELECT page FROM record_pages WHERE deadline <= ?1 AND page >= ?3
       UNION ALL SELECT page FROM record_pages WHERE done_at <= ?2 AND page >= ?3 LIMIT ?4`
-    // A page can be listed twice.
-    const rows = this.driver.all<{ page: number }>(query, now, now - retentionMs, pageOf(after), 2 * most + 2)
+    const changed = this.#tables.records.changed('').filter((page) => page >= pageOf(after))
+    // A page can be listed twice, and a page that has changed may no longer be due.
+    const count = 2 * (most + 1 + changed.length)
+    const rows = this.driver.all<{ page: number }>(query, now, now - retentionMs, pageOf(after), count)
     const due: EnvelopeRecord[] = []
-    for (const page of new Set(rows.map((row) => row.page))) {
+    for (const page of new Set([...rows.map((row) => row.page), ...changed])) {
       if (due.length >= most) break
       due.push(...this.#heldIn(page, after).filter((record) => erasureOf(record, retentionMs) <= now))
     }
@@ -75,16 +71,22 @@ export class SqliteStore implements Store {
   }
 
   async nextErasure(retentionMs: number, after = 0): Promise<number> {
+    // The index answers for the other pages.
+    const pages = [...this.#tables.records.changed(''), ...(after ? [pageOf(after)] : [])]
+    const others = 'FROM record_pages WHERE page >= ?1 AND page NOT IN (SELECT value FROM json_each(?2))'
     const first = this.driver.first<{ deadline: number | null; done: number | null }>(
-      `SELECT (SELECT min(deadline) FROM record_pages WHERE deadline IS NOT NULL AND page >= ?1) AS deadline,
-              (SELECT min(done_at) FROM record_pages WHERE done_at IS NOT NULL AND page >= ?1) AS done`,
-      after && pageOf(after) + 1,
+      `SELECT (SELECT min(deadline) ${others} AND deadline IS NOT NULL) AS deadline,
+              (SELECT min(done_at) ${others} AND done_at IS NOT NULL) AS done`,
+      pageOf(after),
+      `[${pages}]`,
     )
-    return Math.min(
+    let next = Math.min(
       first?.deadline ?? Number.POSITIVE_INFINITY,
       (first?.done ?? Number.POSITIVE_INFINITY) + retentionMs,
-      ...(after ? this.#heldIn(pageOf(after), after).map((record) => erasureOf(record, retentionMs)) : []),
     )
+    for (const page of pages)
+      for (const record of this.#heldIn(page, after)) next = Math.min(next, erasureOf(record, retentionMs))
+    return next
   }
 
   async feed<Type extends ItemType = 'envelope'>(
@@ -115,7 +117,7 @@ export class SqliteStore implements Store {
   }
 
   async hashes(places: number[]): Promise<Map<number, string>> {
-    return readHashes(this.driver, places)
+    return this.#tables.hashes.read(places)
   }
 
   async namePosition(peer: string, name: string): Promise<number | undefined> {
@@ -146,11 +148,34 @@ export class SqliteStore implements Store {
   }
 
   async commit(changes: Changes): Promise<void> {
-    this.#tables.commit(changes)
+    this.#write((tables) => tables.commit(changes))
   }
 
   async scrub(): Promise<void> {
     this.driver.scrub()
+  }
+
+  /** Moves the recent commits into the tables, where a damaged row costs less and other code can read them. */
+  compact(): void {
+    this.#write((tables) => tables.compact())
+  }
+
+  get #tables(): Tables {
+    this.#loaded ??= new Tables(this.driver, (table) => {
+      if (!this.#damaged.has(table)) this.damaged(table)
+      this.#damaged.add(table)
+    })
+    return this.#loaded
+  }
+
+  #write(work: (tables: Tables) => void): void {
+    const tables = this.#tables
+    try {
+      this.driver.transaction(() => work(tables))
+    } catch (error) {
+      this.#loaded = undefined
+      throw error
+    }
   }
 
   #heldIn(page: number, after: number): EnvelopeRecord[] {

@@ -55,13 +55,13 @@ interface OldItem
 export function* upgrade(driver: Driver, now: number, aliveAt?: number): Generator<{ done: number; total: number }> {
   if (!needsUpgrade(driver)) return
   const tables = new Tables(driver, () => undefined)
-  if (!readFact(driver, 'shard')) tables.transaction(() => tables.write(startingState(driver, tables, now, aliveAt)))
+  if (!readFact(driver, 'shard')) driver.transaction(() => tables.write(startingState(driver, tables, now, aliveAt)))
   const count = 'SELECT (SELECT count(*) FROM envelopes) + (SELECT count(*) FROM ledger) AS total'
   const total = driver.first<{ total: number }>(count)?.total ?? 0
   let done = 0
   for (const move of [moveEnvelopes, moveLedger]) {
     for (let moved = 1; moved > 0; done += moved) {
-      tables.transaction(() => {
+      driver.transaction(() => {
         const changes = new Changes(readFact(driver, 'shard') as ShardState, now)
         moved = move(driver, tables, changes)
         tables.keys.insert([...changes.records.values()].flatMap((record) => pairsOf(record as DecisionRecord)))
@@ -70,7 +70,7 @@ export function* upgrade(driver: Driver, now: number, aliveAt?: number): Generat
       if (moved > 0) yield { done: done + moved, total }
     }
   }
-  tables.transaction(() => {
+  driver.transaction(() => {
     for (const table of ['contents', 'feeds', 'envelopes', 'refusals', 'ledger', 'counters'])
       driver.run(`DROP TABLE ${table}`)
     for (const fact of ['links', 'pruned']) writeFact(driver, fact, undefined)
@@ -178,7 +178,7 @@ function moveLedger(driver: Driver, tables: Tables, changes: Changes): number {
   // A line that has lost its hash to damage must still take its place in the tree.
   for (const { seq, line } of rows)
     addLeaf(changes, { seq, hash: /^"([0-9a-f]{64})"}$/.exec(line.slice(-67))?.[1] ?? sha256(line) })
-  tables.ledger.append(
+  tables.ledger.write(
     rows[0]?.seq ?? 0,
     rows.map(({ line }) => line),
   )
