@@ -34,12 +34,10 @@ export class Reserve {
     rmSync(this.#file, { force: true })
   }
 
-  /**
-   * `wal` is the size of the store's WAL. `reusable` is the size of the pages that erasure has freed in the store's
-   * file.
-   */
-  hasRoom(bytes: number, wal: number, reusable: number): boolean {
-    const free = this.available + sizeOf(this.#file) + wal - WAL_BYTES
+  /** `reusable` is the size of the pages that erasure has freed in the store's file. `wal` is the path of its WAL. */
+  hasRoom(bytes: number, { available, reusable, wal }: { available: number; reusable: number; wal: string }): boolean {
+    if (available > ROOMY_BYTES + 4 * bytes) return true
+    const free = available + sizeOf(this.#file) + sizeOf(wal) - WAL_BYTES
     // With its ledger entry, an envelope takes up to twice its size: once in the WAL, and once in the file.
     const needed = 2 * bytes
     return (

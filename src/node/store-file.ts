@@ -97,10 +97,11 @@ export class StoreFile implements Driver {
     const pages = (name: string): number =>
       (this.first<Record<string, number>>(`PRAGMA ${name}`)?.[name] ?? 0) * PAGE_BYTES
     const reusable = pages('freelist_count')
+    const { available } = this.reserve
     return {
       used: pages('page_count') - reusable,
-      hasRoom: this.reserve.hasRoom(moreBytes, sizeOf(`${this.file}-wal`), reusable),
-      free: this.reserve.available + reusable,
+      hasRoom: this.reserve.hasRoom(moreBytes, { available, reusable, wal: `${this.file}-wal` }),
+      free: available + reusable,
     }
   }
 
