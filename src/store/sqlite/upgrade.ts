@@ -4,10 +4,8 @@
 import { sha256 } from '#primitives'
 import { inRuns } from '../../base/collections.js'
 import { canonical } from '../../base/json.js'
-import { MYELIN_PROFILES } from '../../chain/cards.js'
 import { readTrail } from '../../envelope/decode.js'
-import { myelinDigest } from '../../envelope/myelin/signing.js'
-import { openStamped } from '../../envelope/stamped/signing.js'
+import { FORMATS } from '../../envelope/formats.js'
 import type { Entry, LedgerPosition } from '../../evidence/entry.js'
 import { NEVER } from '../../sovereignty/policy.js'
 import { pairsOf } from '../lookup.js'
@@ -135,10 +133,7 @@ function unlessDamaged<T>(read: () => T): T | undefined {
 }
 
 function matchesDigest(body: string, { format, digest }: EnvelopeRecord): boolean {
-  const envelope = JSON.parse(body)
-  return format === 'myelin'
-    ? MYELIN_PROFILES.some((profile) => myelinDigest(envelope, profile) === digest)
-    : openStamped(envelope).digest === digest
+  return FORMATS[format].hasDigest(JSON.parse(body), digest)
 }
 
 function addItem(driver: Driver, changes: Changes, item: FeedItem): void {
