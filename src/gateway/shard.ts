@@ -259,8 +259,7 @@ export class Shard implements ShardCalls {
   }
 
   forgetName(peer: string, name: string): Promise<void> {
-    this.subscribers.releaseNameEverywhere(peer, name, true)
-    return this.writer.submit((tx) => tx.putName(peer, name, undefined))
+    return this.subscribers.deleteName(peer, name)
   }
 
   planExport(query: ExportQuery): Promise<ExportPlan> {

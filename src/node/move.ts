@@ -85,8 +85,8 @@ async function copy(
   let mark = wasMarked
   try {
     await transaction.query('SET LOCAL idle_in_transaction_session_timeout = 0')
-    const shards = await transaction.query<{ version: string }>(`SELECT version FROM ${schema}.shards FOR UPDATE`)
-    if (shards.some(({ version }) => version !== '0'))
+    const shards = await transaction.query<{ commits: string }>(`SELECT commits FROM ${schema}.shards FOR UPDATE`)
+    if (shards.some(({ commits }) => commits !== '0'))
       throw new Refusal(
         'wrong-store',
         `A gateway has already run on ${url}, and nothing was changed. Name an empty database, or another ?schema=.`,

@@ -64,6 +64,34 @@ export interface Untold {
   code?: string
 }
 
+/** A part of a feed that sockets with these topic patterns were sent. It excludes `from` and includes `to`. */
+export interface SentRange {
+  topics?: string[]
+  from: number
+  /** Absent while a socket is open. `openAt` then names the host that has the socket. */
+  to?: number
+  openAt?: string
+  /** The range also covers envelopes that were not sent, as when several ranges have been merged into it. */
+  isWidened?: boolean
+}
+
+/** What one of a peer's subscriptions has been sent, and what it has acknowledged. */
+export interface Consumer {
+  name: string
+  /** The position that it has acknowledged. Only a named subscription has one. */
+  offset?: number
+  /** Whether its latest socket said that it answers erasure notices. */
+  answersNotices?: boolean
+  /** Empty for a partner that pulls, because a partner is told of every erasure in its feed. */
+  sent: SentRange[]
+}
+
+/**
+ * The consumer that inherits the ranges of deleted subscriptions, and the ranges that release 0.2.0 stored without a
+ * name. It cannot clash with a subscription's name, which has no control characters.
+ */
+export const DELETED = '\x7f'
+
 /** The policy that applies to every envelope derived from this one. */
 export interface InheritedPolicy extends Policy {
   sealed?: true

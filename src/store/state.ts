@@ -5,18 +5,6 @@ import type { Tree } from '../evidence/checkpoint.js'
 import { type EntryOf, GENESIS, type LedgerPosition } from '../evidence/entry.js'
 import type { FeedItem } from './records.js'
 
-/** A range of a feed that was sent to a socket with these topic patterns. It excludes `from` and includes `to`. */
-export interface SentRange {
-  topics?: string[]
-  from: number
-  to: number
-}
-
-export interface OpenRange extends Omit<SentRange, 'to'> {
-  /** The replica that has the socket, if the gateway has replicas. */
-  replica?: string
-}
-
 export interface PeerState {
   /** The last position in the peer's feed. */
   tail: number
@@ -37,11 +25,13 @@ export interface PeerState {
   dropped: number
   /** True if the peer's broker cannot tell which of the messages that it dropped were for us. */
   isDroppedInexact?: boolean
+  /** How many of its consumers have an offset. */
+  names?: number
   /**
-   * `sent` has the ranges that were sent to closed sockets. `reading` has the position where each open socket began.
+   * By host, how many ranges of its consumers are open there. `epoch` changes when another host closes them, so that a
+   * socket can check its own range without reading the store.
    */
-  sent: SentRange[]
-  reading: OpenRange[]
+  openRanges?: Record<string, { count: number; epoch: number }>
   /** The peer's feed of erasure notices: its last position, and how many notices are queued and parked. */
   notices?: { tail: number; queued: number; parked: number }
   /** The positions of the calls that are queued for it, which `queued` does not count. */
@@ -142,8 +132,6 @@ export const NEW_PEER: PeerState = {
   late: 0,
   discarded: 0,
   dropped: 0,
-  sent: [],
-  reading: [],
 }
 
 const BEFORE_FIRST_ENTRY: LedgerPosition = { seq: 0, at: 0, hash: GENESIS }

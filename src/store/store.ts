@@ -4,6 +4,7 @@ import { Refusal } from '../base/refusal.js'
 import type { EntryOf } from '../evidence/entry.js'
 import {
   byId,
+  type Consumer,
   type Content,
   type DecisionRecord,
   type EnvelopeRecord,
@@ -51,8 +52,8 @@ export class Changes {
   /** By peer, then by position. Items are deleted together with their envelope's record. */
   readonly items = new Map<string, Map<number, FeedItem>>()
   readonly notices = new Map<string, Map<number, Notice>>()
-  /** By peer, then by subscription name. */
-  readonly names = new Map<string, Map<string, number | undefined>>()
+  /** By peer, then by name. */
+  readonly consumers = new Map<string, Map<string, Consumer | undefined>>()
   readonly aliases: { hub: string; alias: string; id: string }[] = []
   readonly notes = new Map<string, unknown>()
   /** The store may delete ledger lines up to this entry. It is never past the floor. */
@@ -62,6 +63,10 @@ export class Changes {
     readonly shard: ShardState,
     readonly at: number,
   ) {}
+
+  putConsumer(peer: string, name: string, consumer: Consumer | undefined): void {
+    ensure(this.consumers, peer, () => new Map()).set(name, consumer)
+  }
 
   putItem(item: QueueItem): void {
     const feeds: Map<string, Map<number, QueueItem>> = item.type === 'notice' ? this.notices : this.items
@@ -108,9 +113,8 @@ export interface StoreReader {
   /** Tree hashes by their indexes in the list. They outlive pruning too. */
   hashes(places: number[]): Promise<Map<number, string>>
 
-  /** The position that a named subscription has acknowledged. */
-  namePosition(peer: string, name: string): Promise<number | undefined>
-  nameCount(peer: string): Promise<number>
+  /** All of a peer's consumers in any order, or only the one with this name. */
+  consumers(peer: string, name?: string): Promise<Consumer[]>
   /** A hub's own ids for those of these aliases that were committed in the last 30 days. */
   aliases(hub: string, aliases: string[]): Promise<Map<string, string>>
   /** A small value that some part of the gateway keeps for itself. It holds no content. */
@@ -133,8 +137,6 @@ export interface Store extends StoreReader {
   scrub(): Promise<void>
   /** For stores that cannot commit an erasure when full: deletes the content that is due, and leaves its records. */
   dropDueContents?(now: number, retentionMs: number): Promise<void>
-  /** Only on PostgreSQL: the position of each of a peer's subscription names. */
-  namePositions?(peer: string): Promise<number[]>
   /** For stores that replicas share: waits until no other replica can commit. `known` is the caller's current state. */
   lock?(known: ShardState): Promise<ShardLock>
 }

@@ -52,6 +52,20 @@ test('an ack with since settles what an earlier socket was sent, and nothing els
   expect((await auditClean(gateway)).outcomes).toEqual({ delivered: 3, pending: 3 })
 })
 
+test('an ack with since does not settle what only another subscription was sent', async () => {
+  const gateway = await single()
+  const other = await gateway.socket('acme.reader', 'name=other')
+  const { cursor: since } = await other.next('hello')
+  await gateway.send('acme.hub', numbered(2))
+  await other.next('envelope', 2)
+  const own = await gateway.socket('acme.reader', 'name=own&after=now')
+  await own.next('live')
+  await gateway.send('acme.hub', numbered(1, 2))
+  own.ack(await own.next('envelope'), { since })
+  await gateway.expectPeer('acme.reader', { delivered: 1, backlog: 2 })
+  expect((await auditClean(gateway)).outcomes).toEqual({ delivered: 1, pending: 2 })
+})
+
 test('a retry of what expired undelivered, or was discarded, is not told that it was released', async () => {
   const gateway = await single()
   const [brief, lasting] = [unsigned('brief', { ttl_seconds: 1 }), unsigned('lasting')]

@@ -36,10 +36,10 @@ test('each subscription that may have taken it is told when it comes back, throu
   await comeBack(gateway, { name: 'other-topics', topics: ['trades.>'] })
   await comeBack(gateway, { name: 'came-after', after: 'now' })
   await erase(gateway, envelope)
-  await expectHolders(gateway, envelope, pending('billing', 'archive', ''))
+  await expectHolders(gateway, envelope, pending('', 'archive', 'billing'))
 
   expect(await comeBack(gateway, { name: 'billing' })).toEqual([id])
-  await expectHolders(gateway, envelope, pending('archive', ''))
+  await expectHolders(gateway, envelope, pending('', 'archive'))
   await gateway.stop()
   await gateway.resume()
   for (const name of ['billing', 'left-before', 'came-after']) expect(await comeBack(gateway, { name })).toEqual([])
@@ -56,9 +56,9 @@ test('a subscriber that does not answer notices is shown as unable, until it com
   await comeBack(gateway, { name: 'old', onErased: undefined })
   await comeBack(gateway, { name: 'downgraded' })
   await erase(gateway, envelope)
-  await expectHolders(gateway, envelope, pending('old', 'downgraded'))
+  await expectHolders(gateway, envelope, pending('downgraded', 'old'))
   await comeBack(gateway, { name: 'downgraded', onErased: undefined })
-  await expectHolders(gateway, envelope, [{ ...UNABLE, subscriptions: ['old', 'downgraded'] }])
+  await expectHolders(gateway, envelope, [{ ...UNABLE, subscriptions: ['downgraded', 'old'] }])
   await gateway.expectPeer(READER, { erasures_pending: 0, erasures_unconfirmed: 1 })
 
   for (const name of ['old', 'downgraded']) expect(await comeBack(gateway, { name })).toEqual([id])
@@ -87,7 +87,17 @@ test('a name that is deleted is waited for no longer, and does not count as told
   await expectHolders(gateway, envelope, [{ ...UNABLE, code: 'subscription-deleted', subscriptions: ['gone'] }])
 })
 
-test('more names than one note holds are all waited for', async () => {
+test('a hub is told of a queued envelope that only a deleted name was sent', async () => {
+  const gateway = await single()
+  const [envelope, id] = await published(gateway)
+  await (await gateway.socket(READER, 'name=gone')).next('envelope')
+  await gateway.call(READER, '/v1/subscriptions/gone', { method: 'DELETE' })
+  await erase(gateway, envelope)
+  await expectHolders(gateway, envelope, [{ peer: READER, state: 'pending' }])
+  expect(await comeBack(gateway, { name: 'new' })).toEqual([id])
+})
+
+test('each of many names is waited for', async () => {
   const gateway = await single()
   const names = range(70).map((index) => `name-${index}`)
   const sockets = await Promise.all(names.map((name) => gateway.socket(READER, `name=${name}&erasures=true`)))

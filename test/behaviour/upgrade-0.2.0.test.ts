@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { describe, expect, inject, test } from 'vitest'
 import { Client } from '../../src/node/index.js'
 import { eventually, jsonLines, scratch, stampgate } from '../support/environment.js'
-import { expectHolders, traceOf } from '../support/erasure.js'
+import { erase, expectHolders, traceOf } from '../support/erasure.js'
 import { TestGateway } from '../support/gateway.js'
 import { NATS_SERVER } from '../support/nats.js'
 import {
@@ -64,6 +64,18 @@ test('status, traces, subscriptions and the ledger are as they were, and its exp
   expect(proofs.filter(({ receipt }) => receipt?.by === GLOBEX)).toHaveLength(8)
   for (const own of [expected.ledger, ledger])
     expect(await faultsIn(expected.archive, own, expected.partnerLedger, proofs)).toEqual([])
+})
+
+test('its subscriptions are waited for after an erasure, and count against the limit of names', async () => {
+  const { gateway, expected, sent } = await started()
+  const names = Object.keys(expected.names)
+  await erase(gateway, sent['both-1'])
+  const { holders } = (await traceOf(gateway, sent['both-1'])).erasure
+  expect(holders.find(({ peer }) => peer === 'acme.reader').subscriptions).toEqual(expect.arrayContaining(names))
+  await gateway.change((config) =>
+    Object.assign(config, { limits: { ...config.limits, subscription_names: names.length } }),
+  )
+  await expect(gateway.socket('acme.reader', 'shard=0&name=another')).rejects.toThrow(/429/)
 })
 
 test('queues drain, pending erasures are confirmed, and the partners cosign the trees that they knew', async () => {

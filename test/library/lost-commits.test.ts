@@ -14,7 +14,12 @@ test('a job from before the loss is refused, because its positions may name othe
   const store = new Proxy({}, { get: (_, name) => held[name]?.bind?.(held) })
   const options = { store, clock, nextTurn, timekeeper: { now: async () => clock.now() }, setup: () => setup }
   const writer = new Writer(await store.snapshot(), { ...options, log() {}, written() {} })
-  const acknowledge = (losses) => writer.submit((tx) => tx.putName('acme.reader', 'main', 1), undefined, losses)
+  const acknowledge = (losses) =>
+    writer.submit(
+      (tx) => tx.change().putConsumer('acme.reader', 'main', { name: 'main', offset: 1, sent: [] }),
+      undefined,
+      losses,
+    )
   await writer.submit(() => undefined)
 
   const { losses } = writer
@@ -22,7 +27,7 @@ test('a job from before the loss is refused, because its positions may name othe
   vi.spyOn(held, 'commit').mockRejectedValueOnce(conflict())
   await expect(writer.submit((tx) => tx.change())).rejects.toMatchObject({ code: 'store-conflict' })
   await expect(acknowledge(losses)).rejects.toMatchObject({ code: 'store-unavailable' })
-  expect(await store.namePosition('acme.reader', 'main')).toBeUndefined()
+  expect(await store.consumers('acme.reader', 'main')).toEqual([])
   await acknowledge()
-  expect(await store.namePosition('acme.reader', 'main')).toBe(1)
+  expect(await store.consumers('acme.reader', 'main')).toMatchObject([{ offset: 1 }])
 })

@@ -30,7 +30,7 @@ test('an ack counts for what a replica sent after it had been taken for dead', a
   const earlier = await one.socket('acme.reader')
   await earlier.next('live')
   const thaw = freeze(one)
-  await eventually(() => expect(sql(one.store, "SELECT state::json->'reading' FROM peers")).toEqual([['[]']]))
+  await eventually(() => expect(sql(one.store, "SELECT state::json->'openRanges' FROM peers")).toEqual([['{}']]))
   thaw()
   await other.send('acme.hub', numbered(3))
   const last = await earlier.next('envelope', 3)

@@ -245,7 +245,7 @@ test('content is erased on time whichever replica admitted it, and idle replicas
   const [leader, follower] = await leaderFirst(...(await twoReplicas()))
   await follower.send('acme.hub', [unsigned('brief', { ttl_seconds: 1 }), unsigned('lasting')])
   await follower.expectPeer('acme.reader', { expired_undelivered: 1 })
-  const state = () => sql(leader.store, 'SELECT version, (SELECT count(*) FROM contents) FROM shards')
+  const state = () => sql(leader.store, 'SELECT commits, (SELECT count(*) FROM contents) FROM shards')
   const before = state()
   await sleep(2500)
   expect([state(), before[0][1], eventsOf(follower, 'lease-taken')]).toEqual([before, '1', []])

@@ -117,7 +117,7 @@ test('content is in no dump, and a wrong or missing key stops a start and erases
   const forms = formsOfText(SECRET).flatMap((text) => [text, Buffer.from(text).toString('hex')])
   expect(forms.filter((form) => dump.includes(form))).toEqual([])
 
-  const rows = () => sql(gateway.store, 'SELECT version, (SELECT count(*) FROM contents) FROM shards')
+  const rows = () => sql(gateway.store, 'SELECT commits, (SELECT count(*) FROM contents) FROM shards')
   const [before, { storeKeyFile }] = [rows(), gateway.folder]
   gateway.clock.pass(120_000)
   for (const [text, failure] of [

@@ -38,7 +38,7 @@ test('a sound store is migrated whole, even under a publication, and nothing in 
   const gateway = await gatewayOn('sound', newDatabase(postgres.url))
   await postgres.query('CREATE PUBLICATION p FOR ALL TABLES')
   await gateway.resume()
-  expect(sql(gateway.store, 'SELECT version FROM stampgate_schema')).toEqual([['2']])
+  expect(sql(gateway.store, 'SELECT version FROM stampgate_schema')).toEqual([['4']])
   await gateway.expectPeer('acme.reader', { delivered: 8, backlog: 2 })
   expect([await drain(gateway), repairsBy(gateway)]).toEqual([[8, 9], []])
   await auditClean(gateway)

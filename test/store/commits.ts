@@ -76,8 +76,8 @@ export class Commit extends Changes {
     return item
   }
 
-  name(peer, name, position) {
-    this.names.set(peer, (this.names.get(peer) ?? new Map()).set(name, position))
+  name(peer, name, offset) {
+    this.putConsumer(peer, name, offset === undefined ? undefined : { name, offset, sent: [{ from: 0, to: offset }] })
   }
 
   pruneThrough(seq) {

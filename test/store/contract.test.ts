@@ -1,6 +1,7 @@
 // What src/store/store.ts promises, method by method.
 import { expect, test } from 'vitest'
 import { NEVER } from '../../src/sovereignty/policy.js'
+import { DELETED } from '../../src/store/records.js'
 import { NEW_PEER, NEW_SHARD } from '../../src/store/state.js'
 import { foundIn } from '../support/data-folder.js'
 import { range } from '../support/environment.js'
@@ -31,7 +32,7 @@ async function answers(store) {
     lines: [await store.lines(1, 100, 1e6), await store.lines(50, 100, 1e6)],
     terms: await store.termsBefore(100),
     hashes: await store.hashes(range(200)),
-    names: [await store.namePosition('a', 'n'), await store.nameCount('a')],
+    consumers: [await store.consumers('a', 'n'), (await store.consumers('a')).length],
     aliases: await store.aliases('hub', ['alias 1', 'alias 2']),
     note: await store.note('note'),
   }
@@ -65,7 +66,7 @@ describeEachStore((make) => {
       contents: new Map(),
       next: Number.POSITIVE_INFINITY,
       lines: [[], []],
-      names: [undefined, 0],
+      consumers: [[], 0],
       aliases: new Map(),
       hashes: new Map(),
     })
@@ -87,7 +88,7 @@ describeEachStore((make) => {
     const store = await opened()
     const names = ['a', 'a.b', 'did:mf:hub.c', '__proto__']
     await write(store, ({ peers }) => names.map((name) => peers.set(name, { ...NEW_PEER, received: 1 })))
-    const changed = { ...NEW_PEER, parked: { 'no-route': 2 }, sent: [{ topics: ['a.>'], from: 1, to: 2 }] }
+    const changed = { ...NEW_PEER, parked: { 'no-route': 2 }, openRanges: { '': { count: 1, epoch: 2 } } }
     await write(store, ({ peers }) => peers.set('a', changed))
     expect((await store.snapshot()).peers).toEqual(
       new Map(names.map((name) => [name, name === 'a' ? changed : { ...NEW_PEER, received: 1 }])),
@@ -309,17 +310,22 @@ describeEachStore((make) => {
     expect(await store.hashes(range(2100).reverse())).toEqual(written)
   })
 
-  test('names are kept for each peer, moved and forgotten', async () => {
+  test('consumers are kept for each peer, changed and deleted', async () => {
     const store = await opened()
-    await write(store, (commit) => ['n', 'N', '007', '7'].map((name, position) => commit.name('a', name, position)))
+    await write(store, (commit) =>
+      ['n', 'N', '007', '7', '', DELETED].map((name, position) => commit.name('a', name, position)),
+    )
     await write(store, (commit) => [commit.name('a', 'N', 50), commit.name('a', '7'), commit.name('b', 'n', 9)])
     await write(store, (commit) => commit.name('b', 'never'))
-    const read = (peer) => Promise.all(['n', 'N', '007', '7'].map((name) => store.namePosition(peer, name)))
+    const offsetOf = async (peer, name) => (await store.consumers(peer, name))[0]?.offset
+    const read = (peer) => Promise.all(['n', 'N', '007', '7'].map((name) => offsetOf(peer, name)))
     expect([await read('a'), await read('b')]).toEqual([
       [0, 50, 2, undefined],
       [9, undefined, undefined, undefined],
     ])
-    expect(await Promise.all(['a', 'b', 'c'].map((peer) => store.nameCount(peer)))).toEqual([3, 1, 0])
+    expect([await offsetOf('a', ''), await offsetOf('a', DELETED)]).toEqual([4, 5])
+    const all = await Promise.all(['a', 'b', 'c'].map((peer) => store.consumers(peer)))
+    expect([all[0].length, all[1], all[2]]).toEqual([5, [{ name: 'n', offset: 9, sent: [{ from: 0, to: 9 }] }], []])
   })
 
   test("aliases give a hub its own ids back for 30 days, and the ids are not in the store's files", async () => {

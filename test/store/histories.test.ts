@@ -81,8 +81,7 @@ async function expectSame(store, model, { below, pick, some }) {
     ['itemsAt', peer, some(range(tail + 40), 0.2)],
     ['lines', first, first + below(80), ALL],
     ['termsBefore', below(head.seq + 2)],
-    ['namePosition', peer, pick(NAMES)],
-    ['nameCount', peer],
+    ['consumers', peer, pick(NAMES)],
     ['aliases', peer, range(9).map((index) => `alias ${index}`)],
     ['note', pick(NAMES)],
   ]
@@ -90,7 +89,8 @@ async function expectSame(store, model, { below, pick, some }) {
   for (const [index, [method, ...args]] of questions.entries())
     expect(given[index], `${method} at version ${model.shard.version}`).toEqual(model[method](...args))
 
-  // These two answers have no order.
+  // These answers have no order.
+  expect(new Set(await store.consumers(peer))).toEqual(new Set(model.consumers(peer)))
   const byPlace = (items) => items.toSorted((a, b) => a.position - b.position || a.peer.localeCompare(b.peer))
   expect(byPlace(await store.itemsOf(ids))).toEqual(byPlace(model.itemsOf(ids)))
   const most = pick([1, 3, 40, ALL])

@@ -17,7 +17,7 @@ export class Model {
   #feeds = new Map()
   #lines = []
   #terms = new Map()
-  #names = new Map()
+  #consumers = new Map()
   #aliases = new Map()
   #notes = new Map()
 
@@ -32,7 +32,7 @@ export class Model {
       [this.#terms, changes.termsLines],
       [this.#notes, changes.notes],
       ...[...changes.items].map(([peer, items]) => [within(this.#feeds, peer), items]),
-      ...[...changes.names].map(([peer, names]) => [within(this.#names, peer), names]),
+      ...[...changes.consumers].map(([peer, own]) => [within(this.#consumers, peer), own]),
       ...changes.aliases.map(({ hub, alias, id }) => [within(this.#aliases, hub), [[alias, id]]]),
     ]
     for (const [map, entries] of pairs) for (const [key, value] of entries) put(map, key, value)
@@ -95,12 +95,8 @@ export class Model {
       .findLast((entry) => entry.seq < seq)
   }
 
-  namePosition(peer, name) {
-    return this.#names.get(peer)?.get(name)
-  }
-
-  nameCount(peer) {
-    return this.#names.get(peer)?.size ?? 0
+  consumers(peer, name) {
+    return [...within(this.#consumers, peer).values()].filter((each) => each.name === (name ?? each.name))
   }
 
   aliases(hub, aliases) {

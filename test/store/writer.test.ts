@@ -96,8 +96,9 @@ describeEachStore((make) => {
   })
 
   test('an ack that follows one whose commit fails does not move its name past what stays queued', async () => {
-    const { gateway } = await gatewayOn(await make(), async ({ names }) => {
-      if (names.get('acme.reader')?.get('n') !== 1 || socket.ws.readyState !== socket.ws.OPEN) return undefined
+    const { gateway } = await gatewayOn(await make(), async ({ consumers }) => {
+      if (consumers.get('acme.reader')?.get('n')?.offset !== 1 || socket.ws.readyState !== socket.ws.OPEN)
+        return undefined
       socket.ack(await socket.next('envelope', 2))
       await sleep(100)
       return { afterWrites: 0 }

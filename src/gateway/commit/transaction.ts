@@ -11,6 +11,7 @@ import {
 } from '../../evidence/entry.js'
 import {
   byId,
+  type Consumer,
   type Content,
   copyRecord,
   type DecisionRecord,
@@ -35,6 +36,8 @@ export class Transaction {
   /** Each record that was looked up or added, under its message id and under its digest. */
   readonly #found = new Map<string, number[]>()
   readonly #stored = new Map<number, DecisionRecord>()
+  /** The stored consumers of each peer whose whole list has been read, by name. */
+  readonly #consumers = new Map<string, Map<string, Consumer>>()
   readonly #newItems = new Map<number, QueueItem[]>()
 
   constructor(
@@ -189,14 +192,20 @@ export class Transaction {
     if (isNew) this.#newItems.get(item.envelope)?.push(item) ?? this.#newItems.set(item.envelope, [item])
   }
 
-  async namePosition(peer: string, name: string): Promise<number | undefined> {
-    const changed = this.changes.names.get(peer)
-    return changed?.has(name) ? changed.get(name) : await this.store.namePosition(peer, name)
+  /** To change a consumer, use `reviseConsumer`, which keeps the counts up to date. */
+  async consumer(peer: string, name: string): Promise<Consumer | undefined> {
+    const [changed, stored] = [this.changes.consumers.get(peer), this.#consumers.get(peer)]
+    if (changed?.has(name)) return changed.get(name)
+    return stored ? stored.get(name) : (await this.store.consumers(peer, name))[0]
   }
 
-  putName(peer: string, name: string, position: number | undefined): void {
-    const { names } = this.change()
-    names.set(peer, (names.get(peer) ?? new Map()).set(name, position))
+  /** In order of name. */
+  async consumers(peer: string): Promise<Consumer[]> {
+    const stored =
+      this.#consumers.get(peer) ?? new Map((await this.store.consumers(peer)).map((each) => [each.name, each]))
+    this.#consumers.set(peer, stored)
+    const all = [...new Map([...stored, ...(this.changes.consumers.get(peer) ?? [])]).values()]
+    return all.filter((each) => each !== undefined).sort((a, b) => (a.name < b.name ? -1 : 1))
   }
 
   termsBefore(seq: number): ReturnType<StoreReader['termsBefore']> {

@@ -1,75 +1,89 @@
-// Records which ranges of a feed a hub's sockets were sent. An ack for earlier sockets counts only within those ranges.
+// Keeps a consumer's list of sent ranges short. The list may overstate what was sent, but never understates it.
 import { matchesTopic } from '../../envelope/topic.js'
-import type { OpenRange, PeerState, SentRange } from '../../store/state.js'
-import type { Transaction } from '../commit/transaction.js'
-import type { Session } from './session.js'
+import type { FeedItem, SentRange } from '../../store/records.js'
 
-/** A subscriber acknowledges soon after it reconnects, so only this many of the latest ranges are kept. */
+/** The most open ranges, and the most exact closed ranges. A subscriber acknowledges soon after it reconnects. */
 const KEPT = 16
 
-export function wasSent(ranges: SentRange[], position: number, topic: string): boolean {
+/** A widened range with more patterns than this covers all topics. */
+const MAX_PATTERNS = 32
+
+type Filter = Pick<SentRange, 'topics'>
+
+/** A call's request bypasses the feed, so it may reach a socket that started after it. A reply never goes to a socket. */
+export function mayHaveBeenSent(
+  ranges: SentRange[],
+  { position, call }: Pick<FeedItem, 'position' | 'call'>,
+  topic: string,
+): boolean {
   return ranges.some(
-    ({ from, to, topics }) => from < position && position <= to && matchesTopic(topics ?? ['>'], topic),
+    ({ topics = ['>'], from, to = position }) =>
+      (call ? call === 'request' : from < position) && position <= to && matchesTopic(topics, topic),
   )
 }
 
-export function rangeOf({ start, position, topics }: Session): SentRange {
-  return { topics, from: start, to: position }
+/** A widened range must not make an envelope count as delivered, because it covers envelopes that no socket had. */
+export function isExact({ isWidened }: SentRange): boolean {
+  return !isWidened
 }
 
-/** Whether this range is recorded as open. A full list counts as yes, since the range may have been evicted from it. */
-export function isBegun({ reading }: PeerState, begun: OpenRange): boolean {
-  return reading.length >= KEPT || reading.some((open) => isSameReader(open, begun) && open.from <= begun.from)
+/** Whether an open range stands for a socket with this filter. */
+export function covers(range: SentRange, filter: Filter): boolean {
+  return range.isWidened || isSameFilter(range, filter)
 }
 
-/**
- * Records where a socket starts, before it is sent anything. After a crash, nothing else shows what it may have
- * received.
- */
-export function beginRange(tx: Transaction, peer: string, begun: OpenRange): void {
-  const { reading } = tx.peer(peer)
-  if (reading.some((open) => isSameReader(open, begun) && open.from <= begun.from)) return
-  tx.editPeer(peer).reading = [...reading.filter((open) => !isSameReader(open, begun)), begun].slice(-KEPT)
-}
-
-/** `others` are the peer's sockets that are still open on the same replica. */
-export function endRange(tx: Transaction, peer: string, ended: SentRange & OpenRange, others: Session[]): void {
-  const before = tx.peer(peer)
-  const reading = others.some((other) => isSameFilter(other, ended))
-    ? before.reading
-    : before.reading.filter((open) => !isSameReader(open, ended))
-  const sent = before.queued > 0 ? joined(before.sent, ended) : []
-  if (JSON.stringify([reading, sent]) !== JSON.stringify([before.reading, before.sent]))
-    Object.assign(tx.editPeer(peer), { reading, sent })
+export function withOpened(ranges: SentRange[], opened: SentRange): SentRange[] {
+  const open = ranges.filter(({ openAt }) => openAt === opened.openAt)
+  const same = open.find((range) => isExact(range) && isSameFilter(range, opened))
+  if (same) return ranges.map((range) => (range === same ? { ...same, from: Math.min(same.from, opened.from) } : range))
+  if (open.length < KEPT) return [...ranges, opened]
+  const merged = open.filter(({ isWidened }) => isWidened)
+  const others = ranges.filter((range) => !merged.includes(range))
+  return [...others, { ...widen([...merged, opened]), to: undefined, openAt: opened.openAt }]
 }
 
 /**
- * The chosen open ranges, each extended to the end of the feed. That is the most that their sockets can have been sent.
+ * Adds a closed range, and merges the oldest closed ranges into one widened range. Exact ranges matter only for queued
+ * envelopes, so all are merged if nothing is queued.
  */
-export function atMost(
-  { reading, tail }: PeerState,
-  isChosen: (open: OpenRange) => boolean,
-): (SentRange & OpenRange)[] {
-  return reading.filter(isChosen).map((open) => ({ ...open, to: tail }))
+export function withClosed(ranges: SentRange[], added: SentRange, isAnyQueued: boolean): SentRange[] {
+  const closed = ranges.filter(({ openAt }) => openAt === undefined)
+  const touching = closed.filter((range) => touches(range, added))
+  const { from, to } = widen([added, ...touching])
+  const all = [...closed.filter((range) => !touching.includes(range)), { ...added, from, to }]
+  const recent = isAnyQueued ? all.filter(isExact).slice(-KEPT) : []
+  const old = all.filter((range) => !recent.includes(range))
+  return [...(old.length > 0 ? [widen(old)] : []), ...recent, ...ranges.filter(({ openAt }) => openAt !== undefined)]
 }
 
-function joined(ranges: SentRange[], added: SentRange): SentRange[] {
-  if (added.to <= added.from) return ranges
-  const touches = (other: SentRange): boolean =>
-    isSameFilter(other, added) && other.from <= added.to && added.from <= other.to
-  const parts = [added, ...ranges.filter(touches)]
-  const whole = {
-    topics: added.topics,
-    from: Math.min(...parts.map(({ from }) => from)),
-    to: Math.max(...parts.map(({ to }) => to)),
+/** Closes the chosen open ranges at the end of the feed. That is the most that their sockets can have been sent. */
+export function withLost(
+  ranges: SentRange[],
+  isLost: (open: SentRange) => boolean,
+  { tail, queued }: { tail: number; queued: number },
+): SentRange[] {
+  const lost = ranges.filter((range) => range.openAt !== undefined && isLost(range))
+  return lost.reduce(
+    (rest, { openAt: _, ...range }) => withClosed(rest, { ...range, to: tail }, queued > 0),
+    ranges.filter((range) => !lost.includes(range)),
+  )
+}
+
+function touches(one: SentRange, other: SentRange): boolean {
+  const isAdjacent = one.from <= (other.to as number) && other.from <= (one.to as number)
+  return isAdjacent && isExact(one) && isExact(other) && isSameFilter(one, other)
+}
+
+function widen(ranges: SentRange[]): SentRange {
+  const patterns = [...new Set(ranges.flatMap(({ topics = ['>'] }) => topics))]
+  return {
+    topics: patterns.includes('>') || patterns.length > MAX_PATTERNS ? undefined : patterns,
+    from: Math.min(...ranges.map(({ from }) => from)),
+    to: Math.max(...ranges.map(({ to = 0 }) => to)),
+    isWidened: true,
   }
-  return [...ranges.filter((other) => !touches(other)), whole].slice(-KEPT)
 }
 
-function isSameReader(one: OpenRange, other: OpenRange): boolean {
-  return one.replica === other.replica && isSameFilter(one, other)
-}
-
-export function isSameFilter(one: { topics?: string[] }, other: { topics?: string[] }): boolean {
+function isSameFilter(one: Filter, other: Filter): boolean {
   return String(one.topics) === String(other.topics)
 }

@@ -33,6 +33,8 @@ export interface Session {
   /** The socket started after `start`. `position` is the last position that was read for it. */
   start: number
   position: number
+  /** Set once a hub's socket has opened its range: the epoch of this host's open ranges at that time. */
+  epoch?: number
   /** Where the backlog ends, until the `live` frame has been sent. */
   backlogEnd?: number
   /** Envelopes skipped since the last frame. */

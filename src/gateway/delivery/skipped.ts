@@ -5,7 +5,7 @@ import { hasDeliveryLink, type Peer } from '../../config/setup.js'
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
 import { envelopesOf, type Store } from '../../store/store.js'
 import type { Writer } from '../commit/writer.js'
-import { atMost, wasSent } from '../consumers/ranges.js'
+import { isExact, mayHaveBeenSent } from '../consumers/ranges.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { redrive, requeue } from './backlog.js'
 
@@ -15,7 +15,7 @@ export async function requeueSkipped(store: Store, writer: Writer, peer: Peer, n
   let count = 0
   // A link that pushes reads its queue from the start each time, so only a socket can have left anything behind.
   if (queued > 0 && !hasDeliveryLink(peer)) {
-    const { upTo, ids } = await leftBehind(store, writer, peer, now)
+    const { upTo, ids } = await leftBehind(store, peer, now)
     if (ids.size > 0) await requeue(writer, peer.id, upTo, ({ id }) => ids.has(id))
     count += ids.size
   }
@@ -31,19 +31,19 @@ export async function requeueSkipped(store: Store, writer: Writer, peer: Peer, n
  */
 async function leftBehind(
   store: Store,
-  writer: Writer,
   { id, gateway }: Peer,
   now: number,
 ): Promise<{ upTo: number; ids: Set<number> }> {
-  const places = (await store.namePositions?.(id)) ?? []
+  const consumers = await store.consumers(id)
+  const places = consumers.flatMap(({ offset }) => offset ?? [])
   const [first, upTo] = [Math.min(...places), Math.max(0, ...places)]
-  const state = writer.peer(id)
-  const ranges = [...state.sent, ...atMost(state, () => true)]
+  const ranges = consumers.flatMap(({ sent }) => sent.filter(isExact))
+  const wasSent = (position: number, topic: string): boolean => mayHaveBeenSent(ranges, { position }, topic)
   const ids = new Set<number>()
   const unsure = new Map<string, number[]>()
   let from = upTo
   for await (const [{ position, call }, record] of itemsIn(store, id, 'queued', 0, upTo)) {
-    if (call || record.policy.expires_at <= now || !(gateway || wasSent(ranges, position, record.topic))) continue
+    if (call || record.policy.expires_at <= now || !(gateway || wasSent(position, record.topic))) continue
     if (position <= first) ids.add(record.id)
     else from = Math.min(from, position - 1)
   }
@@ -52,7 +52,7 @@ async function leftBehind(
     unsure.set(record.topic, earlier)
     if (state === 'delivered') for (const each of earlier.splice(0)) ids.add(each)
     else if (state === 'queued' && !record.call && record.policy.expires_at > now)
-      if (wasSent(ranges, position, record.topic)) earlier.push(record.id)
+      if (wasSent(position, record.topic)) earlier.push(record.id)
   }
   return { upTo, ids }
 }

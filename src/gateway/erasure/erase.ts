@@ -4,8 +4,8 @@ import { hasDeliveryLink } from '../../config/setup.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import { type BarredRecord, type EnvelopeRecord, type Erasure, type FeedItem, originOf } from '../../store/records.js'
 import type { Transaction } from '../commit/transaction.js'
-import { consumersOf, mayHaveTaken } from '../consumers/consumers.js'
-import { atMost, wasSent } from '../consumers/ranges.js'
+import { subscriptionsOf } from '../consumers/consumers.js'
+import { mayHaveBeenSent } from '../consumers/ranges.js'
 import { eraseContent } from './content.js'
 import { mayHaveLostDeliveries, possibleRecipients, subscriptionsOn } from './forgotten.js'
 import { addNotice, erasureIn } from './notices.js'
@@ -49,7 +49,8 @@ export async function erase(
   }
   const items = await tx.itemsOf([record.id])
   const unsure = mayHaveLostDeliveries(tx, record)
-  const recipients = items.filter((item) => unsure || mayHave(tx, item, record)).map(({ peer }) => peer)
+  const recipients: string[] = []
+  for (const item of items) if (unsure || (await mayHave(tx, item, record))) recipients.push(item.peer)
   const earlier = record.mayBeResent ? await possibleRecipients(tx, routingOf(record)) : []
   const passed_to = [...new Set([...recipients, ...earlier, ...alsoTo])]
 
@@ -62,7 +63,7 @@ export async function erase(
     const own = items.filter((item) => item.peer === peer)
     const consumers = unsure
       ? await subscriptionsOn(tx, peer, topic)
-      : (await consumersOf(tx, peer)).filter((consumer) => own.some((item) => mayHaveTaken(consumer, item, topic)))
+      : (await subscriptionsOf(tx, peer)).filter(({ sent }) => own.some((item) => mayHaveBeenSent(sent, item, topic)))
     addNotice(tx, record, peer, consumers)
   }
   return {
@@ -129,8 +130,9 @@ function routingOf({ arrivals, origin, topic }: EnvelopeRecord): Parameters<type
  * Whether the peer may have received the envelope. Send status is tracked only while the envelope is queued for a
  * subscriber. A subscriber that acknowledges the envelope after the erasure is notified then.
  */
-function mayHave(tx: Transaction, { peer, state, position, claimed }: FeedItem, { topic }: EnvelopeRecord): boolean {
+async function mayHave(tx: Transaction, item: FeedItem, { topic }: EnvelopeRecord): Promise<boolean> {
+  const { peer, state, claimed } = item
   const known = tx.setup.peers.get(peer)
   if (state !== 'queued' || claimed || !known || known.gateway || hasDeliveryLink(known)) return true
-  return wasSent([...tx.peer(peer).sent, ...atMost(tx.peer(peer), () => true)], position, topic)
+  return (await tx.consumers(peer)).some(({ sent }) => mayHaveBeenSent(sent, item, topic))
 }

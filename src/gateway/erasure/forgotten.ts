@@ -4,11 +4,11 @@ import { SKEW_MS } from '../../base/time.js'
 import type { Hop } from '../../chain/chain.js'
 import { matchesIdentity } from '../../chain/identity.js'
 import { matchesTopic } from '../../envelope/topic.js'
-import type { EnvelopeRecord } from '../../store/records.js'
+import type { Consumer, EnvelopeRecord } from '../../store/records.js'
 import { lastRestoreOf, type ShardState } from '../../store/state.js'
 import type { Terms } from '../../terms/terms.js'
 import type { Transaction } from '../commit/transaction.js'
-import { type ConsumerState, consumersOf } from '../consumers/consumers.js'
+import { subscriptionsOf } from '../consumers/consumers.js'
 
 /** The topic of an envelope that is known only by its digest. No envelope has this topic. */
 export const UNKNOWN_TOPIC = '>'
@@ -50,8 +50,10 @@ export async function possibleRecipients(tx: Transaction, routing: KnownRouting)
 }
 
 /** All of a hub's subscriptions to a topic, however far each has read. */
-export async function subscriptionsOn(tx: Transaction, hub: string, topic: string): Promise<ConsumerState[]> {
-  return (await consumersOf(tx, hub)).filter(({ topics = ['>'] }) => mayBeOn(topics, topic))
+export async function subscriptionsOn(tx: Transaction, hub: string, topic: string): Promise<Consumer[]> {
+  return (await subscriptionsOf(tx, hub)).filter(({ sent }) =>
+    sent.some(({ topics = ['>'] }) => mayBeOn(topics, topic)),
+  )
 }
 
 export function mayBeOn(patterns: string[], topic: string): boolean {

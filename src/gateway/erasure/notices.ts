@@ -4,6 +4,7 @@
 import { hasDeliveryLink } from '../../config/setup.js'
 import {
   byId,
+  type Consumer,
   type ErasableRecord,
   type Erasure,
   isAccepted,
@@ -14,7 +15,7 @@ import {
   type Untold,
 } from '../../store/records.js'
 import type { Transaction } from '../commit/transaction.js'
-import { type ConsumerState, untoldAt } from '../consumers/consumers.js'
+import { untoldAt } from '../consumers/consumers.js'
 import { UNSUPPORTED } from './requests.js'
 
 type NoticeState = Notice['state']
@@ -25,12 +26,7 @@ export function erasureIn({ changes }: Transaction, record: ErasableRecord): Era
 }
 
 /** Queues a notice, unless the peer has one. `consumers` are the hub's subscriptions that may have the envelope. */
-export function addNotice(
-  tx: Transaction,
-  record: ErasableRecord,
-  peer: string,
-  consumers: ConsumerState[] = [],
-): void {
+export function addNotice(tx: Transaction, record: ErasableRecord, peer: string, consumers: Consumer[] = []): void {
   const erasure = erasureIn(tx, record)
   if (erasure.gateways.includes(peer) || erasure.hubs.includes(peer)) return
   // A peer that was removed from the settings counts as a gateway, unless it has subscribed as a hub.
@@ -50,7 +46,11 @@ export function addNotice(
   }
   tx.putItem(notice, true)
   if (kind === 'gateways') return
-  const subscriptions = consumers.map(({ name, hears }) => ({ hub: peer, name, code: hears ? undefined : UNSUPPORTED }))
+  const subscriptions = consumers.map(({ name, answersNotices }) => ({
+    hub: peer,
+    name,
+    code: answersNotices ? undefined : UNSUPPORTED,
+  }))
   const others = consumers.length === 0 || hasDeliveryLink(known) ? [{ hub: peer }] : []
   reviseUntold(tx, record, notice, () => [...subscriptions, ...others])
 }

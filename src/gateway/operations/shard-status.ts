@@ -46,7 +46,7 @@ export async function shardStatus(parts: Parts, environment: Environment): Promi
   const sockets = new Map(Object.entries(subscribers.countInto({})))
   const peers = new Map<string, ShardPeer>()
   for (const id of new Set([...setup().peers.keys(), ...writer.peers.keys()])) {
-    const { sent: _, reading: __, ...counts } = writer.peer(id)
+    const counts = writer.peer(id)
     const oldest = counts.queued > 0 ? await ifReadable(() => store.feed(id, 0, 1, 'queued')) : []
     // If the oldest item cannot be read, it is at least as old as the last entry.
     const oldestQueuedAt = oldest ? oldest[0]?.queuedAt : head.at

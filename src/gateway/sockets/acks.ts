@@ -3,23 +3,23 @@ import type { Ack } from '../../client/protocol.js'
 import type { Peer, Setup } from '../../config/setup.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { checkReceipts, keysIn } from '../../evidence/receipt.js'
-import type { SentRange } from '../../store/state.js'
 import { envelopesOf, type StoreReader } from '../../store/store.js'
 import { type Writer, wentBack } from '../commit/writer.js'
-import { atMost, rangeOf, wasSent } from '../consumers/ranges.js'
+import { reviseConsumer } from '../consumers/consumers.js'
+import { mayHaveBeenSent } from '../consumers/ranges.js'
 import type { Session } from '../consumers/session.js'
 import { positionsOf, unknownCursor } from '../delivery/cursor.js'
 import type { Outbox } from '../delivery/outbox.js'
 import { type Settlement, settle, settlementsOf } from '../delivery/settle.js'
 import type { Health } from '../health.js'
 import { ITEMS_PER_STEP, type Runtime } from '../runtime.js'
+import type { ConsumerSessions } from './consumer-sessions.js'
 
 export interface AckOptions extends Pick<Runtime, 'clock'> {
   store: StoreReader
   writer: Pick<Writer, 'submit' | 'peer' | 'losses'>
   outbox: Pick<Outbox, 'settle' | 'abandon'>
   health: Health
-  replica?: { id: string }
   setup(): Setup
 }
 
@@ -36,15 +36,13 @@ export class Acks {
   /** Sessions with an ack whose commit may have failed. A later ack must not move their offset past those envelopes. */
   readonly #unrecorded = new WeakSet<Session>()
 
-  constructor(private readonly options: AckOptions) {}
+  constructor(
+    private readonly options: AckOptions,
+    private readonly consumerSessions: Pick<ConsumerSessions, 'sentEarlier'>,
+  ) {}
 
   /** Resolves once the session's window is open again. `committed` follows when the ack is durable. */
-  async take(
-    peer: Peer,
-    session: Session,
-    ack: Ack,
-    others: () => Session[],
-  ): Promise<{ committed?: Promise<unknown> }> {
+  async take(peer: Peer, session: Session, ack: Ack): Promise<{ committed?: Promise<unknown> }> {
     const { store, writer, clock } = this.options
     const { losses } = writer
     const positionsIn = (cursors: string[]): Promise<number[]> =>
@@ -79,7 +77,7 @@ export class Acks {
     else divide(positions, refusals, pending.taken)
     pending.upTo = Math.max(pending.upTo, Math.min(upTo, readTo))
     if (since === undefined) return pending
-    const earlier = this.#settleEarlier(peer, session, { from: since, to: upTo }, refusals, others)
+    const earlier = this.#settleEarlier(peer, session, { from: since, to: upTo }, refusals)
     return { committed: Promise.all([pending.committed, earlier]) }
   }
 
@@ -90,10 +88,11 @@ export class Acks {
     }
     const committed = this.options.outbox.settle(id, settlements, undefined, async (tx) => {
       if (session.name === undefined || session.owesReceipt || this.#unrecorded.has(session)) return
-      const saved = await tx.namePosition(id, session.name)
-      // A puller's retried envelopes lie behind its offset, which must not move back.
-      const position = gateway ? Math.max(saved ?? 0, pending.upTo) : pending.upTo
-      if (position !== saved) tx.putName(id, session.name, position)
+      await reviseConsumer(tx, id, session.name, (consumer) => ({
+        ...consumer,
+        // A puller's retried envelopes lie behind its offset, which must not move back.
+        offset: gateway ? Math.max(consumer.offset ?? 0, pending.upTo) : pending.upTo,
+      }))
     })
     committed.catch(() => this.#unrecorded.add(session))
     const pending: Pending = {
@@ -113,24 +112,20 @@ export class Acks {
   async #settleEarlier(
     { id }: Peer,
     session: Session,
-    claimed: SentRange,
+    claimed: { from: number; to: number },
     refusals: Map<number, string>,
-    others: () => Session[],
   ): Promise<void> {
     const { topics = ['>'], caughtUpTo = 0 } = session
     session.caughtUpTo = Math.max(caughtUpTo, claimed.to)
     for (let after = Math.max(claimed.from, caughtUpTo); after < claimed.to; ) {
-      // Read before the commit is queued. A socket that closes meanwhile records its range in a later job.
-      const open = others().map(rangeOf)
       after = await this.options.writer.submit(async (tx) => {
         const { items, last = claimed.to } = await tx.feed(id, after, ITEMS_PER_STEP, 'queued')
         const records = await tx.envelopes(items.map(({ envelope }) => envelope))
-        const elsewhere = atMost(tx.peer(id), ({ replica }) => replica !== this.options.replica?.id)
-        const ranges = [...tx.peer(id).sent, ...open, ...elsewhere]
-        const handled = items.filter(({ position, envelope }) => {
+        const ranges = await this.consumerSessions.sentEarlier(tx, id, session)
+        const handled = items.filter(({ position, envelope, call }) => {
           const record = records.get(envelope)
-          if (!record || position > claimed.to || tx.now >= record.policy.expires_at) return false
-          return matchesTopic(topics, record.topic) && wasSent(ranges, position, record.topic)
+          if (!record || call || position > claimed.to || tx.now >= record.policy.expires_at) return false
+          return matchesTopic(topics, record.topic) && mayHaveBeenSent(ranges, { position }, record.topic)
         })
         const settlement: Settlement = { proof: 'socket', delivered: [], refused: [] }
         await settle(

@@ -1,13 +1,12 @@
-// Records what a hub's sockets read, from their start until they close or are lost in a crash.
+// Records what a hub's sockets are sent, from their start until they close or are lost in a crash.
 
+import { groupBy } from '../../base/collections.js'
 import type { Setup } from '../../config/setup.js'
-import type { Untold } from '../../store/records.js'
-import { type ErasableRecord, REPEAT_WINDOW_MS } from '../../store/records.js'
-import type { OpenRange, SentRange } from '../../store/state.js'
+import { DELETED, type ErasableRecord, REPEAT_WINDOW_MS, type SentRange, type Untold } from '../../store/records.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
-import { consumersOf, reviseConsumers, UNNAMED, withClosed, withOpened } from '../consumers/consumers.js'
-import { atMost, beginRange, endRange, isSameFilter, rangeOf } from '../consumers/ranges.js'
+import { reviseConsumer, UNNAMED } from '../consumers/consumers.js'
+import { covers, isExact, withClosed, withLost, withOpened } from '../consumers/ranges.js'
 import type { Session } from '../consumers/session.js'
 import { mayBeOn, mayHaveForgotten } from '../erasure/forgotten.js'
 import { expiryOf, reviseAllUntold } from '../erasure/notices.js'
@@ -19,41 +18,41 @@ export interface ConsumerSessionsOptions {
   setup(): Setup
 }
 
-interface Closed {
-  hub: string
-  name: string
-  range: SentRange & OpenRange
+type Options = Omit<ConsumerSessionsOptions, 'setup'>
+
+/** Sessions whose socket has closed. A job that was already waiting must not open a range for one of them. */
+const ended = new WeakSet<Session>()
+
+/** The name under which this host's open ranges are recorded, and the names of the other hosts that are alive. */
+function hostsOf({ replica }: Options): { here: string; isAlive(host: string): boolean } {
+  return {
+    here: replica?.id ?? '',
+    isAlive: (host) => replica?.others.some(({ id, isAlive }) => isAlive && id === host) ?? false,
+  }
 }
 
-/** Call this before the socket is sent anything. */
-export async function openConsumer(tx: Transaction, hub: string, session: Session, replica?: string): Promise<void> {
-  const { name = UNNAMED, topics, start: from, hearsErasures: hears = false } = session
-  beginRange(tx, hub, { topics, from, replica })
-  await reviseConsumers(tx, hub, (all) =>
-    withOpened(all, { name, topics, from, to: from, openAt: [replica ?? ''], hears }),
-  )
+/** Call this before each send. If other hosts took this one for dead, they closed its ranges, and it opens them again. */
+export async function keepRangeOpen(options: Options, hub: string, session: Session): Promise<void> {
+  const epoch = options.writer.peer(hub).openRanges?.[hostsOf(options).here]?.epoch
+  if (epoch === undefined || epoch !== session.epoch)
+    await options.writer.submit((tx) => openRange(options, tx, hub, session))
 }
 
-/**
- * Handles a subscription that has no consumer record. It may have received envelopes, and has had no notices of their
- * erasure. With `hasOffset`, release 0.1.0 stored only its offset, so it may have received anything. Otherwise a
- * restore may have lost its record.
- */
-export async function adoptName(tx: Transaction, hub: string, session: Session, hasOffset: boolean): Promise<void> {
-  const { name = UNNAMED, topics = ['>'] } = session
-  if (!(hasOffset || mayHaveForgotten(tx)) || (await consumersOf(tx, hub)).some((consumer) => consumer.name === name))
-    return
-  if (hasOffset) await reviseConsumers(tx, hub, (all) => [...all, { name, from: 0, to: 0, openAt: [], hears: false }])
-  const mayHaveTaken = (record: ErasableRecord): boolean =>
-    record.erasure?.unsure === true && mayBeOn(topics, record.topic) && expiryOf(record) > tx.now - REPEAT_WINDOW_MS
-  await reviseAllUntold(tx, hub, ['queued', 'parked', 'delivered'], (untold, record) =>
-    hasOffset || mayHaveTaken(record) ? [...untold.filter((each) => each.name !== name), { hub, name }] : untold,
-  )
+async function openRange(options: Options, tx: Transaction, hub: string, session: Session): Promise<void> {
+  const { topics, start: from, hearsErasures: answersNotices } = session
+  const { here: openAt } = hostsOf(options)
+  await reviseConsumer(tx, hub, nameOf(session), (consumer) => {
+    if (ended.has(session)) return consumer
+    session.epoch = tx.peer(hub).openRanges?.[openAt]?.epoch ?? tx.shard.version
+    return { ...consumer, answersNotices, sent: withOpened(consumer.sent, { topics, from, openAt }) }
+  })
 }
 
 export class ConsumerSessions {
-  /** Closed sockets whose end has not been committed yet. */
-  readonly #closed = new Set<Closed>()
+  /** Closed sockets whose end has not been committed yet, each with its hub. */
+  readonly #closed = new Map<Session, string>()
+  /** The job that will commit those ends, until it begins. */
+  #next?: Promise<void>
 
   /** `sessionsOf` gives a peer's sockets that are open here. */
   constructor(
@@ -61,64 +60,144 @@ export class ConsumerSessions {
     private readonly sessionsOf: (peer: string) => Session[],
   ) {}
 
+  /** Call this before the socket is sent anything. `hasOffset` says whether its name had an offset before this socket. */
+  async start(tx: Transaction, hub: string, session: Session, hasOffset: boolean): Promise<void> {
+    if (!(await tx.consumer(hub, nameOf(session)))?.sent.length) await adopt(tx, hub, session, hasOffset)
+    await openRange(this.options, tx, hub, session)
+  }
+
   end(hub: string, session: Session): void {
-    const range = { ...rangeOf(session), replica: this.options.replica?.id }
-    this.#closed.add({ hub, name: session.name ?? UNNAMED, range })
+    ended.add(session)
+    if (session.epoch === undefined) return
+    this.#closed.set(session, hub)
     this.write().catch(() => undefined)
   }
 
-  /**
-   * Commits the ends of closed sockets. After a failure, this is retried when the next socket closes or starts, and so
-   * before any ack that depends on it.
-   */
+  /** Commits the ends of closed sockets. After a failure, this is retried when the next socket closes or starts. */
   async write(): Promise<void> {
     if (this.#closed.size === 0) return
-    const written = await this.options.writer.submit(async (tx) => {
-      const closed = [...this.#closed]
-      for (const { hub, range } of closed) endRange(tx, hub, range, this.sessionsOf(hub))
-      for (const hub of new Set(closed.map((each) => each.hub))) await this.#closeConsumers(tx, hub, () => false)
-      return closed
-    })
-    for (const closed of written) this.#closed.delete(closed)
+    this.#next ??= this.#commitClosed()
+    await this.#next
   }
 
-  /** Ends the ranges of sockets that were lost in a crash: those of our previous process, or of a dead replica. */
+  /**
+   * What the subscription's other sockets were sent, for an ack that covers earlier sockets. A socket on another host
+   * counts up to the end of the feed.
+   */
+  async sentEarlier(tx: Transaction, hub: string, session: Session): Promise<SentRange[]> {
+    const { here } = hostsOf(this.options)
+    const others = this.#unrecorded(hub).filter((other) => other !== session && other.name === session.name)
+    const consumers = [await tx.consumer(hub, nameOf(session)), await tx.consumer(hub, DELETED)]
+    const stored = consumers.flatMap((consumer) => consumer?.sent ?? [])
+    return [...stored.filter((range) => isExact(range) && range.openAt !== here), ...others.map(rangeOf)]
+  }
+
+  /** Closes the ranges of sockets that were lost in a crash: those of our previous process, or of a dead host. */
   endLost(): void {
-    const { setup, writer, replica } = this.options
-    const isLost = (peer: string, open: OpenRange): boolean =>
-      open.replica === replica?.id
-        ? !replica && !this.sessionsOf(peer).some((session) => isSameFilter(session, open))
-        : !this.#isAlive(open.replica)
-    for (const peer of setup().peers.keys()) {
-      if (!writer.peer(peer).reading.some((open) => isLost(peer, open))) continue
+    const { setup, writer } = this.options
+    const { here, isAlive } = hostsOf(this.options)
+    for (const hub of setup().peers.keys()) {
+      const inUse = (): number => new Set(this.#unrecorded(hub).map(({ name, topics }) => `${topics} ${name}`)).size
+      const counts = Object.entries(writer.peer(hub).openRanges ?? {})
+      if (!counts.some(([host, { count }]) => (host === here ? count > inUse() : !isAlive(host)))) continue
       writer
-        .submit((tx) => {
-          for (const lost of atMost(tx.peer(peer), (open) => isLost(peer, open))) endRange(tx, peer, lost, [])
-          return this.#closeConsumers(tx, peer, (other) => !this.#isAlive(other))
+        .submit(async (tx) => {
+          const sessions = groupBy(this.#unrecorded(hub), nameOf)
+          const dead = Object.keys(tx.peer(hub).openRanges ?? {}).filter((host) => host !== here && !isAlive(host))
+          for (const { name, sent } of await tx.consumers(hub)) {
+            const isLost = (range: SentRange): boolean =>
+              range.openAt === here ? !isInUse(range, sessions.get(name)) : dead.includes(range.openAt as string)
+            await reviseConsumer(tx, hub, name, (each) => ({ ...each, sent: withLost(sent, isLost, tx.peer(hub)) }))
+          }
         })
         .catch(() => undefined)
     }
   }
 
-  /** Removes a deleted subscription, so that no erasure waits for its acknowledgement. */
-  forget(hub: string, name: string): void {
+  /** Deletes a subscription, so that no erasure waits for its acknowledgement. */
+  delete(hub: string, name: string): Promise<void> {
     const giveUp = (each: Untold): Untold => (each.name === name ? { ...each, code: 'subscription-deleted' } : each)
-    this.options.writer
-      .submit(async (tx) => {
-        await reviseConsumers(tx, hub, (all) => all.filter((consumer) => consumer.name !== name))
-        await reviseAllUntold(tx, hub, ['queued', 'parked'], (untold) => untold.map(giveUp))
-      })
-      .catch(() => undefined)
+    return this.options.writer.submit(async (tx) => {
+      const { sent = [] } = (await tx.consumer(hub, name)) ?? {}
+      await reviseConsumer(tx, hub, name, () => undefined)
+      // Another host may not have closed its socket yet. A new epoch makes that socket open a range before it sends.
+      for (const [host, { count }] of Object.entries(tx.peer(hub).openRanges ?? {}))
+        if (sent.some(({ openAt }) => openAt === host))
+          tx.editPeer(hub).openRanges = { ...tx.peer(hub).openRanges, [host]: { count, epoch: tx.shard.version } }
+      // The hub must still be told if an envelope that this subscription was sent is erased while it is queued.
+      for (const range of tx.peer(hub).queued > 0 ? withLost(sent, () => true, tx.peer(hub)) : [])
+        await reviseConsumer(tx, hub, DELETED, (all) => ({ ...all, sent: withClosed(all.sent, range, true) }))
+      await reviseAllUntold(tx, hub, ['queued', 'parked'], (untold) => untold.map(giveUp))
+    })
   }
 
-  #closeConsumers(tx: Transaction, hub: string, isGone: (replica: string) => boolean): Promise<void> {
-    const here = this.options.replica?.id ?? ''
-    const open = new Set(this.sessionsOf(hub).map(({ name = UNNAMED }) => name))
-    const isClosed = (name: string, at: string): boolean => (at === here ? !open.has(name) : isGone(at))
-    return reviseConsumers(tx, hub, (all) => withClosed(all, tx.peer(hub).tail, isClosed))
+  async #commitClosed(): Promise<void> {
+    const committed = this.options.writer.submit(async (tx) => {
+      this.#next = undefined
+      const closed = [...this.#closed]
+      for (const [hub, own] of groupBy(closed, ([, id]) => id)) {
+        const ending = new Set(own.map(([session]) => session))
+        const staying = this.#unrecorded(hub).filter((session) => !ending.has(session))
+        for (const session of ending) await this.#closeRange(tx, hub, session, staying)
+      }
+      return closed
+    })
+    committed.catch(() => {
+      this.#next = undefined
+    })
+    for (const [session] of await committed) this.#closed.delete(session)
   }
 
-  #isAlive(other?: string): boolean {
-    return this.options.replica?.others.some(({ id, isAlive }) => isAlive && id === other) ?? false
+  #closeRange(tx: Transaction, hub: string, session: Session, staying: Session[]): Promise<void> {
+    const [{ here }, { tail, queued }] = [hostsOf(this.options), tx.peer(hub)]
+    // The feed is shorter than the socket's position if the store has gone back.
+    const [from, to] = [Math.min(session.start, tail), Math.min(session.position, tail)]
+    const added: SentRange[] = [{ topics: session.topics, from, to }]
+    // A call's request is sent ahead of the socket's position.
+    if (session.takesCalls && to < tail) added.push({ topics: session.topics, from: to, to: tail, isWidened: true })
+    const others = staying.filter(({ name }) => name === session.name)
+    return reviseConsumer(tx, hub, nameOf(session), (consumer) => {
+      // The subscription has been deleted.
+      if (consumer.sent.length === 0) return consumer
+      const kept = consumer.sent.filter(
+        (range) => range.openAt !== here || !covers(range, session) || isInUse(range, others),
+      )
+      return { ...consumer, sent: added.reduce((ranges, range) => withClosed(ranges, range, queued > 0), kept) }
+    })
   }
+
+  /** The sockets here that have opened a range, and whose end has not been committed. */
+  #unrecorded(hub: string): Session[] {
+    const closed = [...this.#closed].flatMap(([session, id]) => (id === hub ? session : []))
+    return [...this.sessionsOf(hub).filter(({ epoch }) => epoch !== undefined), ...closed]
+  }
+}
+
+/**
+ * Handles a subscription that has no ranges on record. It may have received envelopes, and has had no notices of their
+ * erasure. With `hasOffset`, release 0.1.0 stored only its offset, so it may have received anything. Otherwise a
+ * restore may have lost its record.
+ */
+async function adopt(tx: Transaction, hub: string, session: Session, hasOffset: boolean): Promise<void> {
+  const { name = UNNAMED, topics = ['>'] } = session
+  if (!hasOffset && !mayHaveForgotten(tx)) return
+  const everything: SentRange = { from: 0, to: tx.peer(hub).tail, isWidened: true }
+  if (hasOffset) await reviseConsumer(tx, hub, name, (consumer) => ({ ...consumer, sent: [everything] }))
+  const mayHaveTaken = (record: ErasableRecord): boolean =>
+    record.erasure?.unsure === true && mayBeOn(topics, record.topic) && expiryOf(record) > tx.now - REPEAT_WINDOW_MS
+  await reviseAllUntold(tx, hub, ['queued', 'parked', 'delivered'], (untold, record) =>
+    hasOffset || mayHaveTaken(record) ? [...untold.filter((each) => each.name !== name), { hub, name }] : untold,
+  )
+}
+
+function nameOf({ name = UNNAMED }: Session): string {
+  return name
+}
+
+function rangeOf({ topics, start, position }: Session): SentRange {
+  return { topics, from: start, to: position }
+}
+
+function isInUse(range: SentRange, sessions: Session[] = []): boolean {
+  return sessions.some((session) => covers(range, session))
 }

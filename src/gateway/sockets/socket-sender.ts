@@ -5,7 +5,6 @@ import { WINDOW } from '../../client/protocol.js'
 import { hasDeliveryLink, type Peer, type Setup } from '../../config/setup.js'
 import { stillEntitled } from '../auth.js'
 import type { Writer } from '../commit/writer.js'
-import { isBegun } from '../consumers/ranges.js'
 import type { Session, Socket } from '../consumers/session.js'
 import type { FeedQuery, Page } from '../delivery/feed.js'
 import type { Outbox } from '../delivery/outbox.js'
@@ -14,7 +13,7 @@ import type { Replica } from '../replica.js'
 import type { Runtime } from '../runtime.js'
 import type { Timekeeper } from '../timekeeper.js'
 import { Budget, heldBy, PAGE } from './budget.js'
-import { openConsumer } from './consumer-sessions.js'
+import { keepRangeOpen } from './consumer-sessions.js'
 
 const FRAMES_PER_TURN = 8192
 
@@ -108,7 +107,7 @@ export class SocketSender {
         turn.last,
       )
       const { page, frames } = turn.last
-      if (!peer.gateway) await this.#keepOnRecord(peer.id, session)
+      if (!peer.gateway) await keepRangeOpen(this.options, peer.id, session)
       const isStale = outbox.isStale(peer.id, page.items)
       if (isStale) this.request()
       if (isStale || !this.sessions.has(socket)) return isLink(peer) ? outbox.abandon(peer.id) : undefined
@@ -123,14 +122,6 @@ export class SocketSender {
       if (this.sessions.delete(socket)) this.sessions.set(socket, session)
     }
     this.#conclude(socket, session, writer.peer(peer.id).tail)
-  }
-
-  /** If other replicas took this one for dead, they ended its ranges. It must open them again before it sends more. */
-  async #keepOnRecord(peer: string, session: Session): Promise<void> {
-    const { writer, replica } = this.options
-    if (!replica) return
-    const begun = { topics: session.topics, from: session.start, replica: replica.id }
-    if (!isBegun(writer.peer(peer), begun)) await writer.submit((tx) => openConsumer(tx, peer, session, replica.id))
   }
 
   /**

@@ -2,17 +2,18 @@
 import { Refusal } from '../../base/refusal.js'
 import type { Bearer } from '../../chain/jwt.js'
 import { stillEntitled } from '../auth.js'
+import { reviseConsumer } from '../consumers/consumers.js'
 import type { Session } from '../consumers/session.js'
 import { positionsOf } from '../delivery/cursor.js'
 import type { AckOptions } from './acks.js'
-import { adoptName, type ConsumerSessions, openConsumer } from './consumer-sessions.js'
+import type { ConsumerSessions } from './consumer-sessions.js'
 import { readSubscribeQuery } from './query.js'
 import type { SocketSenderOptions } from './socket-sender.js'
 
 type StartOptions = AckOptions & SocketSenderOptions
 
 export async function checkLimits(
-  { setup, store, clock, health }: StartOptions,
+  { setup, store, writer, clock, health }: StartOptions,
   bearer: Bearer,
   search: string,
   sessions: () => Session[],
@@ -21,8 +22,9 @@ export async function checkLimits(
   const { sockets, subscription_names } = setup().limits(peer)
   const name = new URLSearchParams(search).get('name') ?? undefined
   if (peer.gateway) health.of(peer.id).checkCard()
-  const isNewName = name !== undefined && (await store.namePosition(peer.id, name)) === undefined
-  if (isNewName && (await store.nameCount(peer.id)) >= subscription_names)
+  const isNewName = name !== undefined && (await store.consumers(peer.id, name))[0]?.offset === undefined
+  if (isNewName) await writer.catchUp()
+  if (isNewName && (writer.peer(peer.id).names ?? 0) >= subscription_names)
     throw new Refusal(
       'too-many-names',
       `${peer.id} has its ${subscription_names} subscription names. Free one with DELETE /v1/subscriptions/NAME.`,
@@ -38,7 +40,7 @@ export async function checkLimits(
  * may be waiting for their commit.
  */
 export async function findStart(
-  { setup, store, writer, replica }: StartOptions,
+  { setup, store, writer }: StartOptions,
   consumerSessions: ConsumerSessions,
   peer: string,
   session: Session,
@@ -52,13 +54,12 @@ export async function findStart(
   await writer.submit(
     async (tx) => {
       const { gateway } = tx.setup.peer(peer)
-      const remembered = name === undefined ? undefined : await tx.namePosition(peer, name)
+      const remembered = name === undefined ? undefined : (await tx.consumer(peer, name))?.offset
       const start = given ?? remembered ?? (after === 'now' ? tail : 0)
       Object.assign(session, { topics, name, start, position: start })
-      if (name !== undefined && remembered === undefined) tx.putName(peer, name, start)
-      if (gateway) return
-      await adoptName(tx, peer, session, remembered !== undefined)
-      await openConsumer(tx, peer, session, replica?.id)
+      if (!gateway) await consumerSessions.start(tx, peer, session, remembered !== undefined)
+      if (name !== undefined && remembered === undefined)
+        await reviseConsumer(tx, peer, name, (consumer) => ({ ...consumer, offset: start }))
     },
     undefined,
     losses,

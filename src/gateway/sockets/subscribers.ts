@@ -53,8 +53,8 @@ export class Subscribers {
   constructor(private readonly options: SubscribersOptions) {
     this.#sender = new SocketSender(options, this.#sessions, (socket, reason) => this.#fail(socket, reason))
     this.#calls = new CallSockets(options, (socket, reason) => this.#fail(socket, reason))
-    this.#acks = new Acks(options)
     this.#consumerSessions = new ConsumerSessions(options, (peer) => this.#sessionsOf(peer))
+    this.#acks = new Acks(options, this.#consumerSessions)
   }
 
   /** Milliseconds until `tick` must be called. */
@@ -152,8 +152,12 @@ export class Subscribers {
   releaseNameEverywhere(peer: string, name: string, isDeleted: boolean): void {
     const { clock, replica, shard } = this.options
     this.releaseName({ peer, name, isDeleted, at: Number.POSITIVE_INFINITY })
-    if (isDeleted) this.#consumerSessions.forget(peer, name)
     replica?.send({ type: 'name', shard, peer, name, isDeleted, at: clock.now() })
+  }
+
+  deleteName(peer: string, name: string): Promise<void> {
+    this.releaseNameEverywhere(peer, name, true)
+    return this.#consumerSessions.delete(peer, name)
   }
 
   /** Closes the sockets of peers that have lost their rights, and asks to be woken when the next key is retired. */
@@ -219,8 +223,7 @@ export class Subscribers {
       this.#calls.taken(peer, frame).catch((error: unknown) => this.#fail(socket, error))
     } else if (frame.type === 'ack') {
       const peer = stillEntitled(setup(), session.bearer, clock.now())
-      const others = (): Session[] => this.#sessionsOf(peer.id).filter((other) => other !== session)
-      const { committed } = await this.#acks.take(peer, session, frame, others)
+      const { committed } = await this.#acks.take(peer, session, frame)
       committed?.catch((error: unknown) => this.#fail(socket, error))
       if (this.#sessions.has(socket)) socket.save?.(session)
       this.#sender.request()

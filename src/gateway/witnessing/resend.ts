@@ -21,6 +21,7 @@ import { storedRouting } from '../../terms/routing.js'
 import { destinations, releaseBarrier } from '../../terms/terms.js'
 import { changeItem } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
+import { reviseConsumer } from '../consumers/consumers.js'
 import { requireFeed } from '../delivery/feed.js'
 import { digestsOf } from '../delivery/settle.js'
 import { askAgain } from '../erasure/notices.js'
@@ -112,8 +113,10 @@ async function queueAgain(tx: Transaction, to: string, positions: number[]): Pro
   if (held.size > 0) {
     tx.append('redriven', { to, digests: digestsOf([...held], records) })
     // A partner that pulls subscribes under its own identity.
-    const [place, first] = [await tx.namePosition(to, to), Math.min(...[...held].map(({ position }) => position))]
-    if (place !== undefined && place >= first) tx.putName(to, to, first - 1)
+    const before = Math.min(...[...held].map(({ position }) => position)) - 1
+    await reviseConsumer(tx, to, to, (consumer) =>
+      (consumer.offset ?? 0) > before ? { ...consumer, offset: before } : consumer,
+    )
   }
   // An envelope that the current terms forbid is queued too. It is then withheld, and an operator can still release it.
   const contents = await tx.contents(myelinIds(records.values()))

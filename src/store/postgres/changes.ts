@@ -27,7 +27,7 @@ export class Statement {
   finish({ shard: state }: Changes): string {
     const { schema, shard } = this.target
     return `${this.#steps.length > 0 ? `WITH ${this.#steps.join(', ')}` : ''}
-      UPDATE ${schema}.shards SET version = ${state.version}, state = ${this.#value(JSON.stringify(state))},
+      UPDATE ${schema}.shards SET commits = ${state.version}, state = ${this.#value(JSON.stringify(state))},
         bytes = bytes ${this.#growth.join(' ')}
       WHERE shard = ${shard} RETURNING bytes::float8`
   }
@@ -160,7 +160,7 @@ export class Statement {
     this.#upsert('items', 'peer, position', columns, ['state', 'item'], BYTES.item)
   }
 
-  #facts({ peers, notes, names, termsLines }: Changes): void {
+  #facts({ peers, notes, consumers, termsLines }: Changes): void {
     if (peers.size > 0)
       this.#upsert('peers', 'peer', { peer: this.#texts([...peers.keys()]), state: this.#json([...peers.values()]) })
     if (termsLines.size > 0)
@@ -177,20 +177,19 @@ export class Statement {
       })
     if (kept.length < notes.size) this.#delete('notes', `name = ANY (${this.#json(removedIn(notes))})`)
 
-    const named = [...names].flatMap(([peer, own]) => [...own].map(([name, position]) => ({ peer, name, position })))
+    const named = [...consumers].flatMap(([peer, own]) => [...own].map(([name, record]) => ({ peer, name, record })))
     const keyOf = (list: typeof named): Record<string, string> => ({
       peer: this.#texts(list.map(({ peer }) => peer)),
       name: this.#json(list.map(({ name }) => name)),
     })
-    const moved = named.filter(({ position }) => position !== undefined)
-    const forgotten = named.filter(({ position }) => position === undefined)
-    if (moved.length > 0)
-      this.#upsert('names', 'peer, name', {
-        ...keyOf(moved),
-        position: this.#numbers(moved.map((each) => each.position)),
+    const [changed, deleted] = [named.filter(({ record }) => record), named.filter(({ record }) => !record)]
+    if (changed.length > 0)
+      this.#upsert('consumers', 'peer, name', {
+        ...keyOf(changed),
+        record: this.#json(changed.map((each) => each.record)),
       })
-    if (forgotten.length > 0)
-      this.#delete('names', `(peer, name) IN (SELECT * FROM unnest(${Object.values(keyOf(forgotten))}))`)
+    if (deleted.length > 0)
+      this.#delete('consumers', `(peer, name) IN (SELECT * FROM unnest(${Object.values(keyOf(deleted))}))`)
   }
 
   /** `columns` are arrays of equal length. If a row exists already, only the `changing` columns are updated. */

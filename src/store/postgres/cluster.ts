@@ -126,7 +126,7 @@ export class PostgresClusterStore implements ClusterStore {
 
   /** Polls in place of the `committed` signals, which calls and subscribers wait for. */
   async #poll(session: Listener): Promise<void> {
-    const query = `SELECT shard, version::float8 FROM ${this.database.schema}.shards`
+    const query = `SELECT shard, commits::float8 AS version FROM ${this.database.schema}.shards`
     const known = new Map<number, number>()
     for (; this.#session === session; await sleep(POLL_MS)) {
       for (const { shard, version } of await session.select<{ shard: number; version: number }>(query)) {
@@ -195,7 +195,7 @@ export class PostgresClusterStore implements ClusterStore {
       'instance', ${instanceIn(schema)},
       'inForce', (SELECT in_force FROM ${schema}.gateway),
       'leader', (SELECT holder FROM ${schema}.lease WHERE ends > now()),
-      'versions', ARRAY(SELECT version FROM ${schema}.shards ORDER BY shard),
+      'versions', ARRAY(SELECT commits FROM ${schema}.shards ORDER BY shard),
       'replicas', ARRAY(
         SELECT json_build_object('id', id, 'heardAt', heard, 'isAlive', heard BETWEEN now() - ${LEASE} AND now() + ${LEASE}, 'presence', presence)
         FROM ${schema}.replicas ORDER BY id))) AS view`)

@@ -4,6 +4,7 @@ import { newStoreId, otherGateway, otherShards, tooNew } from '../owner.js'
 import { hasDecided, NEW_SHARD } from '../state.js'
 import type { StoreKey } from '../store-key.js'
 import type { Database, Session } from './database.js'
+import { migrateConsumers } from './old-consumers.js'
 
 export interface Owner {
   gateway: string
@@ -22,7 +23,7 @@ export function instanceIn(schema: string): string {
 /**
  * The migration at index N takes the schema from version N to N + 1. Never change a migration that has been released.
  */
-const MIGRATIONS = [
+const MIGRATIONS: (string | ((session: Session) => Promise<void>))[] = [
   `CREATE TABLE gateway (id text NOT NULL, shards int NOT NULL, key_check text, in_force jsonb);
   CREATE TABLE folders (hash text PRIMARY KEY, replaced timestamptz);
   CREATE TABLE lease (holder text, ends timestamptz NOT NULL);
@@ -66,6 +67,13 @@ const MIGRATIONS = [
   ALTER TABLE gateway SET (fillfactor = 30);
   ALTER TABLE replicas SET (fillfactor = 30);
   ALTER TABLE shards SET (fillfactor = 30)`,
+
+  // The renamed column cuts off any replica of 0.2.0 that is still running. Such a replica cannot read consumer records,
+  // so it would not tell subscriptions of an erasure.
+  `ALTER TABLE shards RENAME version TO commits;
+  CREATE TABLE consumers (shard int, peer text COLLATE "C", name text COLLATE "C", record text NOT NULL,
+    PRIMARY KEY (shard, peer, name))`,
+  migrateConsumers,
 ]
 
 /**
@@ -145,6 +153,7 @@ async function migrate(session: Session, schema: string, from: number): Promise<
   if (!found) await session.query(`CREATE SCHEMA ${schema}`)
   await session.query(`SET LOCAL search_path = ${schema}`)
   if (from === 0) await session.query('CREATE TABLE stampgate_schema AS SELECT 0 AS version')
-  for (const migration of MIGRATIONS.slice(from)) await session.query(migration)
+  for (const migration of MIGRATIONS.slice(from))
+    await (typeof migration === 'string' ? session.query(migration) : migration(session))
   await session.query('UPDATE stampgate_schema SET version = $1', [MIGRATIONS.length])
 }

@@ -5,7 +5,7 @@ import { aliasRowNames, decryptAliases } from '../aliases.js'
 import { feedName, ofType } from '../feeds.js'
 import { keysOf, trueMatches } from '../lookup.js'
 import { unpack } from '../packing.js'
-import type { Content, DecisionRecord, EnvelopeRecord, FeedItem, ItemsByType, ItemType } from '../records.js'
+import type { Consumer, Content, DecisionRecord, EnvelopeRecord, FeedItem, ItemsByType, ItemType } from '../records.js'
 import type { PeerState, ShardState } from '../state.js'
 import { type Changes, conflict, type Lookup, type ShardLock, type Snapshot, type Space, type Store } from '../store.js'
 import type { StoreKey } from '../store-key.js'
@@ -140,17 +140,9 @@ export class PostgresStore implements Store, Target {
     return new Map(rows.map(({ place, hash }) => [place, hash]))
   }
 
-  async namePosition(peer: string, name: string): Promise<number | undefined> {
-    const query = `SELECT position FROM ${this.#from('names')} AND peer = $1 AND name = $2`
-    return (await this.#all<number>(query, peer, JSON.stringify(name)))[0]
-  }
-
-  namePositions(peer: string): Promise<number[]> {
-    return this.#all(`SELECT position FROM ${this.#from('names')} AND peer = $1`, peer)
-  }
-
-  async nameCount(peer: string): Promise<number> {
-    return (await this.#all<number>(`SELECT count(*) FROM ${this.#from('names')} AND peer = $1`, peer))[0] as number
+  consumers(peer: string, name?: string): Promise<Consumer[]> {
+    const query = `SELECT record FROM ${this.#from('consumers')} AND peer = $1`
+    return name === undefined ? this.#all(query, peer) : this.#all(`${query} AND name = $2`, peer, JSON.stringify(name))
   }
 
   async aliases(hub: string, aliases: string[]): Promise<Map<string, string>> {

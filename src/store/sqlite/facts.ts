@@ -4,14 +4,14 @@ import type { Sql } from '../../base/sql.js'
 
 export function readFact<T>(sql: Sql, name: string): T | undefined {
   const row = sql.first<{ value: string }>('SELECT value FROM facts WHERE name = ?', name)
-  return row && parse(row.value)
+  return row && parseValue(row.value)
 }
 
 /** The facts named `KIND SUBJECT`, by subject. */
 export function readFacts<T>(sql: Sql, kind: string): Map<string, T> {
   const query = 'SELECT name, value FROM facts WHERE name > ? AND name < ?'
   const rows = sql.all<{ name: string; value: string }>(query, `${kind} `, `${kind}!`)
-  return new Map(rows.map(({ name, value }) => [name.slice(kind.length + 1), parse(value)]))
+  return new Map(rows.map(({ name, value }) => [name.slice(kind.length + 1), parseValue(value)]))
 }
 
 /** Stores a fact, or deletes it if the value is undefined. */
@@ -24,7 +24,7 @@ export function damagedBookkeeping(): Refusal {
   return new Refusal('store-damaged', "The store's own bookkeeping is damaged. Check the disk, and restore a backup.")
 }
 
-function parse<T>(text: string): T {
+export function parseValue<T>(text: string): T {
   try {
     return JSON.parse(text) as T
   } catch {

@@ -8,7 +8,13 @@ import { PAGE_LENGTH } from './pages.js'
 type Row = Record<string, SqlValue>
 
 /** The columns that order each table without a rowid. */
-const ORDER: Record<string, string> = { facts: 'name', names: 'peer, name', aliases: 'name', record_keys: 'key, id' }
+const ORDER: Record<string, string> = {
+  facts: 'name',
+  names: 'peer, name',
+  consumers: 'peer, name',
+  aliases: 'name',
+  record_keys: 'key, id',
+}
 
 /** Returns the tables that lost rows. Throws if the store's own bookkeeping is among them. */
 export function salvage(from: Sql, to: Sql): string[] {

@@ -1,6 +1,7 @@
 import { Refusal } from '../../base/refusal.js'
 import type { Sql } from '../../base/sql.js'
 import { tooNew } from '../owner.js'
+import { migrateConsumers } from './consumers.js'
 import { readFact, writeFact } from './facts.js'
 
 export const SCHEMA_VERSION = 3
@@ -39,7 +40,10 @@ const VERSION_2 = [
   ...pages('release_pages'),
 ]
 
-const VERSION_3 = ['CREATE TABLE IF NOT EXISTS recent_commits (slot INTEGER PRIMARY KEY, changes BLOB NOT NULL)']
+const VERSION_3 = [
+  'CREATE TABLE IF NOT EXISTS recent_commits (slot INTEGER PRIMARY KEY, changes BLOB NOT NULL)',
+  'CREATE TABLE IF NOT EXISTS consumers (peer TEXT, name TEXT, record TEXT NOT NULL, PRIMARY KEY (peer, name)) WITHOUT ROWID',
+]
 
 /** Creates this release's tables. upgrade.ts then moves the data of a version 1 store into them. */
 export function prepareSchema(sql: Sql): void {
@@ -54,13 +58,14 @@ export function prepareSchema(sql: Sql): void {
   if (version === SCHEMA_VERSION) return
   sql.transaction(() => {
     for (const statement of [...(version < 2 ? VERSION_2 : []), ...VERSION_3]) sql.run(statement)
+    if (hasTable(sql, 'names')) migrateConsumers(sql)
     writeFact(sql, 'schema_version', SCHEMA_VERSION)
   })
 }
 
 /** The URL that the store has been moved to, or is being moved to. */
 export function movedTo(sql: Sql): string | undefined {
-  return sql.first("SELECT 1 FROM sqlite_master WHERE name = 'facts'") ? readFact(sql, 'moved_to') : undefined
+  return hasTable(sql, 'facts') ? readFact(sql, 'moved_to') : undefined
 }
 
 /** Marks the store as moved to `url`. Undefined removes the mark. */
@@ -74,5 +79,9 @@ export function markMoved(sql: Sql, url: string | undefined): void {
 
 /** Whether tables of version 1 are still there. */
 export function needsUpgrade(sql: Sql): boolean {
-  return sql.first("SELECT 1 FROM sqlite_master WHERE name = 'counters'") !== undefined
+  return hasTable(sql, 'counters')
+}
+
+function hasTable(sql: Sql, name: string): boolean {
+  return sql.first('SELECT 1 FROM sqlite_master WHERE name = ?', name) !== undefined
 }

@@ -2,17 +2,17 @@
 import type { Sql } from '../../base/sql.js'
 import type { AliasRow } from '../aliases.js'
 import type { Changes } from '../store.js'
+import { readConsumers } from './consumers.js'
 import { readFacts } from './facts.js'
 
-/** Adds the notes, the subscription names and the terms to `changes`. */
-export function copySmallTables(sql: Sql, { notes, names, termsLines }: Changes): void {
+/** Adds the notes, the consumers and the terms to `changes`. */
+export function copySmallTables(sql: Sql, changes: Changes): void {
+  const { notes, termsLines } = changes
   for (const [name, value] of readFacts(sql, 'note')) notes.set(name, value)
   for (const { seq, line } of sql.all<{ seq: number; line: string }>('SELECT seq, line FROM terms'))
     termsLines.set(seq, line)
-  for (const { peer, name, position } of sql.all<{ peer: string; name: string; position: number }>(
-    'SELECT * FROM names',
-  ))
-    names.set(peer, (names.get(peer) ?? new Map()).set(name, position))
+  for (const { peer } of sql.all<{ peer: string }>('SELECT DISTINCT peer FROM consumers'))
+    for (const consumer of readConsumers(sql, peer)) changes.putConsumer(peer, consumer.name, consumer)
 }
 
 export function aliasesAfter(sql: Sql, name: string, most: number): AliasRow[] {

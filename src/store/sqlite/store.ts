@@ -5,6 +5,7 @@ import type { EntryOf } from '../../evidence/entry.js'
 import { feedName, ofType, type StoredItem } from '../feeds.js'
 import { trueMatches } from '../lookup.js'
 import {
+  type Consumer,
   type Content,
   type DecisionRecord,
   type EnvelopeRecord,
@@ -16,6 +17,7 @@ import {
 } from '../records.js'
 import type { Changes, Lookup, Snapshot, Space, Store } from '../store.js'
 import { readAliases } from './aliases.js'
+import { readConsumers } from './consumers.js'
 import type { Driver } from './driver.js'
 import { readFact } from './facts.js'
 import { ownerOf } from './owner.js'
@@ -120,13 +122,8 @@ export class SqliteStore implements Store {
     return this.#tables.hashes.read(places)
   }
 
-  async namePosition(peer: string, name: string): Promise<number | undefined> {
-    const query = 'SELECT position FROM names WHERE peer = ? AND name = ?'
-    return this.driver.first<{ position: number }>(query, peer, name)?.position
-  }
-
-  async nameCount(peer: string): Promise<number> {
-    return this.driver.first<{ count: number }>('SELECT count(*) AS count FROM names WHERE peer = ?', peer)?.count ?? 0
+  async consumers(peer: string, name?: string): Promise<Consumer[]> {
+    return readConsumers(this.driver, peer, name)
   }
 
   async aliases(hub: string, aliases: string[]): Promise<Map<string, string>> {

@@ -6,6 +6,7 @@ import { NEW_SHARD, type PeerState, type ShardState } from '../state.js'
 import { type Changes, conflict, type Snapshot } from '../store.js'
 import { writeAliases } from './aliases.js'
 import { Cache } from './cache.js'
+import { writeConsumers } from './consumers.js'
 import { Contents } from './contents.js'
 import type { Driver } from './driver.js'
 import { readFact, readFacts, writeFact } from './facts.js'
@@ -127,12 +128,7 @@ export class Tables {
     const { driver } = this
     if (changes.contents.size > 0) this.contents.write(changes.contents)
     for (const [seq, line] of changes.termsLines) this.ledger.keepTerms(seq, line)
-    for (const [peer, names] of changes.names) {
-      for (const [name, position] of names) {
-        if (position === undefined) driver.run('DELETE FROM names WHERE peer = ? AND name = ?', peer, name)
-        else driver.run('INSERT OR REPLACE INTO names VALUES (?, ?, ?)', peer, name, position)
-      }
-    }
+    writeConsumers(driver, changes)
     writeAliases(driver, changes)
     for (const [name, value] of changes.notes) writeFact(driver, `note ${name}`, value)
   }
