@@ -18,8 +18,8 @@ const DIVERGENCE_WORDS: Record<Divergence['finding'], string> = {
 
 export function* reportContinuity(context: Context): Generator<Finding | Doubt> {
   const { ledgers, rewrites } = context
-  for (const { gateway, shards } of ledgers.all) {
-    yield* ledgers.restores.report(gateway)
+  for (const { gateway, shards, beginsTooLate } of ledgers.all) {
+    if (!beginsTooLate) yield* ledgers.restores.report(gateway)
     if (!rewrites.has(gateway)) yield* reportTies(gateway, shards)
   }
   yield* reportDivergences(context)
