@@ -93,7 +93,7 @@ function readPublication({ request, topic, payload, peer, now }: Publishing): {
 } {
   const misplaced = queryInTopic(topic)
   if (misplaced) throw misplaced
-  const query = readParameters(new URL(request.url).search, PUBLISH_PARAMETERS)
+  const query = readParameters(request.url.includes('?') ? new URL(request.url).search : '', PUBLISH_PARAMETERS)
   const { payload_type, correlation_id, derived_from, ...inQuery } = query
   const policy = policyOfBoth(inQuery, request.headers)
   const attributes = attributesIn(request.headers)
@@ -110,13 +110,14 @@ function readPublication({ request, topic, payload, peer, now }: Publishing): {
       published_at_ns: nanoseconds(now),
     },
     payload_type: payload_type ?? request.headers.get('content-type') ?? 'application/octet-stream',
-    payload: toBase64(payload),
     derived_from: derived_from?.toLowerCase(),
     attributes,
     sovereignty: Object.keys(policy).length > 0 ? { ...labelPolicyFor(peer, topic), ...policy } : undefined,
   }
+  // Base64 needs no escaping, and JSON.stringify would look at each of its characters.
+  const body = `${JSON.stringify(envelope).slice(0, -1)},"payload":"${toBase64(payload)}"}`
   return {
-    submission: { index: 0, body: JSON.stringify(envelope), encoding: 'json', timeless: id !== undefined },
+    submission: { index: 0, body, encoding: 'json', timeless: id !== undefined },
     ttlFrom: policy.ttl_seconds === undefined ? envelope.derived_from : undefined,
   }
 }

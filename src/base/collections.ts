@@ -35,3 +35,11 @@ export function sum(numbers: Iterable<number>): number {
   for (const number of numbers) total += number
   return total
 }
+
+/**
+ * The same as `{ ...base, ...more }`, for code that runs for every envelope. If a spread adds a member, Node 20 makes a
+ * new hidden class each time, and every function that reads the object takes its slow path.
+ */
+export function merged<Base extends object, More extends object>(base: Base, more: More): Base & More {
+  return Object.assign({}, base, more)
+}

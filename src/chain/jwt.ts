@@ -1,12 +1,12 @@
 // EdDSA JWTs over our own strict Ed25519. JOSE libraries verify through WebCrypto, which accepts small-order points.
 import * as z from 'zod'
-import { fromBase64, toBase64, utf8 } from '#primitives'
+import { fromBase64, sha256, toBase64, utf8 } from '#primitives'
 import { decodeText, parseJson } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
 import { isoTime, SKEW_MS } from '../base/time.js'
 import { identity } from './schema.js'
 import type { Signer } from './signer.js'
-import { isCurrent, type Trust } from './trust.js'
+import { isCurrent, type Key, type Trust } from './trust.js'
 
 export const JWT_SHAPE = /^ey[\w-]+\.[\w-]+\.[\w-]*$/
 const LIFETIME_SECONDS = 300
@@ -33,6 +33,12 @@ const claims = z.object({
   scope: z.literal('subscribe').optional(),
 })
 
+type SignedClaims = z.output<typeof claims> & { key: Key }
+
+/** By the token's hash. New cards make a new `Trust`, under which every token is checked again. */
+const verified = new WeakMap<Trust, Map<string, SignedClaims>>()
+const REMEMBERED = 256
+
 /** A token that authenticates `signer` to the gateway `audience` for five minutes. */
 export function signJwt(signer: Signer, audience: string, scope?: Scope, now: number = Date.now()): string {
   const iat = Math.floor(now / 1000)
@@ -46,22 +52,7 @@ export function signJwt(signer: Signer, audience: string, scope?: Scope, now: nu
 }
 
 export function verifyJwt(token: string, trust: Trust, audience: string, now: number): Bearer {
-  const [first = '', second = '', signature = ''] = token.split('.')
-  const { kid } = readPart(header, first, 'The JWT header needs alg EdDSA and a kid.')
-  const {
-    iss,
-    aud,
-    iat,
-    exp,
-    nbf = iat,
-    scope,
-  } = readPart(claims, second, 'The JWT needs iss, aud, iat and exp, and no scope but "subscribe".')
-  const key = trust.key(iss, kid)
-  // An unknown key and a bad signature get the same answer, so that a stranger cannot discover the cards.
-  if (!key?.verify(utf8(`${first}.${second}`), `${signature.replaceAll('-', '+').replaceAll('_', '/')}==`))
-    throw unauthenticated(
-      `The JWT is not signed by a key that ${audience} knows. Check the URL, and send its operator your current card.`,
-    )
+  const { key, iss, aud, iat, exp, nbf = iat, scope } = signedClaims(token, trust, audience)
   if (!isCurrent(key, now))
     throw unauthenticated('The JWT is signed by a key that is not current. Use your current key.')
   if (![aud].flat().includes(audience))
@@ -70,7 +61,30 @@ export function verifyJwt(token: string, trust: Trust, audience: string, now: nu
     throw unauthenticated(`Set the JWT's exp at most ${LIFETIME_SECONDS} s after its iat.`)
   if (Math.max(iat, nbf) * 1000 > now + SKEW_MS || exp * 1000 <= now - SKEW_MS)
     throw new UntimelyJwt(iss, iat * 1000, now)
-  return { id: iss, keyId: kid, scope, signedAt: iat * 1000 }
+  return { id: iss, keyId: key.id, scope, signedAt: iat * 1000 }
+}
+
+/** Checks a JWT's form and signature. A sender repeats its JWT for a while, so recent results are remembered. */
+function signedClaims(token: string, trust: Trust, audience: string): SignedClaims {
+  const known = verified.get(trust) ?? new Map<string, SignedClaims>()
+  // Looking up the hash takes the same time however much of a guessed token is right.
+  const hash = sha256(token)
+  const found = known.get(hash)
+  if (found) return found
+
+  const [first = '', second = '', signature = ''] = token.split('.')
+  const { kid } = readPart(header, first, 'The JWT header needs alg EdDSA and a kid.')
+  const read = readPart(claims, second, 'The JWT needs iss, aud, iat and exp, and no scope but "subscribe".')
+  const key = trust.key(read.iss, kid)
+  // An unknown key and a bad signature get the same answer, so that a stranger cannot discover the cards.
+  if (!key?.verify(utf8(`${first}.${second}`), `${signature.replaceAll('-', '+').replaceAll('_', '/')}==`))
+    throw unauthenticated(
+      `The JWT is not signed by a key that ${audience} knows. Check the URL, and send its operator your current card.`,
+    )
+  const signed = Object.assign(read, { key })
+  if (known.size >= REMEMBERED) known.clear()
+  verified.set(trust, known.set(hash, signed))
+  return signed
 }
 
 /** The refusal of a JWT that is valid except for its date. It reveals what the signer's clock read. */

@@ -21,9 +21,10 @@ const KINDS: Record<string, string> = {
 
 /** Parses, or throws the first problem as `invalid-field`. */
 export function parseWith<Schema extends z.ZodType>(schema: Schema, value: unknown): z.output<Schema> {
-  const result = schema.safeParse(value, { error: describe })
+  // Parsing with options is slower, so a value is parsed with them only to describe its problem.
+  const result = schema.safeParse(value)
   if (result.success) return result.data
-  const { path, message } = firstIssue(result.error)
+  const { path, message } = firstIssue(schema.safeParse(value, { error: describe }).error ?? result.error)
   throw invalidField(path.map((step) => clip(String(step))).join('.'), message)
 }
 

@@ -1,6 +1,7 @@
 import { etc, getPublicKey, hashes } from '@noble/ed25519'
 import { sha512 } from '@noble/hashes/sha2.js'
 import { fromBase64, rawSigner, toBase64 } from '#primitives'
+import { merged } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
 import type { Place } from '../sovereignty/places.js'
 import { keyIdOf } from './ed25519.js'
@@ -69,7 +70,7 @@ export function currentSigner(id: string, keys: readonly PrivateKey[], trust: Tr
   const available = trust.keys(id).filter((key) => keys.some(({ keyId }) => keyId === key.id))
   const chosen = signingKey(available, now)
   const secret = keys.find(({ keyId }) => keyId === chosen?.id)
-  if (chosen && secret) return { ...secret, id, location: chosen.location }
+  if (chosen && secret) return merged(secret, { id, location: chosen.location })
   throw new Refusal(
     'no-signing-key',
     `No private key at hand is current on the card of ${id}. Check the clock, or run \`stampgate key rotate --now\`.`,

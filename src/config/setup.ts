@@ -1,4 +1,5 @@
 import { sha256 } from '#primitives'
+import { ensure } from '../base/collections.js'
 import { canonical } from '../base/json.js'
 import { attempt, invalidField, Refusal } from '../base/refusal.js'
 import { didYouMean } from '../base/suggestion.js'
@@ -49,6 +50,7 @@ export class Setup {
   readonly termsHash: string
   readonly adminTokenHash?: string
   readonly readOnlyTokenHash?: string
+  readonly #limits = new Map<Peer | undefined, Limits>()
   #hash?: string
   readonly #tokenHolders = new Map<string, Peer>()
   readonly #keys: PrivateKey[]
@@ -114,16 +116,18 @@ export class Setup {
   }
 
   limits(peer?: Peer): Limits {
-    const { store_bytes = 64 * 2 ** 30, ...forEachPeer } = this.config.limits ?? {}
-    const store = Math.min(store_bytes, this.storeCeiling)
-    const defaults = {
-      peer_bytes: store / 2,
-      refusals_per_second: 100,
-      calls: 256,
-      sockets: 2048,
-      subscription_names: 2048,
-    }
-    return { store_bytes: store, ...defaults, ...forEachPeer, ...peer?.limits }
+    return ensure(this.#limits, peer, () => {
+      const { store_bytes = 64 * 2 ** 30, ...forEachPeer } = this.config.limits ?? {}
+      const store = Math.min(store_bytes, this.storeCeiling)
+      const defaults = {
+        peer_bytes: store / 2,
+        refusals_per_second: 100,
+        calls: 256,
+        sockets: 2048,
+        subscription_names: 2048,
+      }
+      return { store_bytes: store, ...defaults, ...forEachPeer, ...peer?.limits }
+    })
   }
 
   #readPeer(id: string, config: PeerConfig): Peer {

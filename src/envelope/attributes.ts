@@ -1,7 +1,9 @@
 // Attributes are text pairs that travel with an envelope, as the map in protobuf field 2004. Version 1 does not name
 // that field, so it is carried and signed in `unknown_fields`. A gateway can relay it without reading it.
+
 import { BinaryReader, BinaryWriter, WireType } from '@bufbuild/protobuf/wire'
 import { fromBase64, toBase64, utf8Length } from '#primitives'
+import { merged } from '../base/collections.js'
 import { isObject } from '../base/json.js'
 import { invalidField, Refusal } from '../base/refusal.js'
 import type { MyelinEnvelope } from './myelin/schema.js'
@@ -70,7 +72,7 @@ export function withAttributes(envelope: Envelope, attributes: Partial<Attribute
     writer.tag(FIELD.value, WireType.LengthDelimited).string(value).join()
   }
   const bytes = writer.finish()
-  return bytes.length > 0 ? { ...rest, unknown_fields: toBase64(bytes) } : rest
+  return bytes.length > 0 ? merged(rest, { unknown_fields: toBase64(bytes) }) : rest
 }
 
 /** A refusal's code and path go into the ledger, so these refusals never quote a name or a value. */

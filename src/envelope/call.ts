@@ -1,6 +1,8 @@
 // A call is two envelopes: a request and its reply. The HTTP body is the payload, and the rest is in attributes. The
 // message id marks each envelope's role, because the id is signed and stays in the ledger after the content is erased.
+
 import { fromBase64 } from '#primitives'
+import { merged } from '../base/collections.js'
 import { invalidField, Refusal } from '../base/refusal.js'
 import { nanoseconds } from '../base/time.js'
 import { readSovereignty, type Sovereignty, tightened } from '../sovereignty/policy.js'
@@ -69,18 +71,14 @@ export function replyIdOf(digest: string): string {
 
 export function createRequest(request: CallRequest, { attributes, meta, ...draft }: Draft): Envelope {
   const { method, path, query, headers } = checked(request)
-  const envelope = createEnvelope({
-    ...draft,
-    payload_type: headers.get('content-type') || undefined,
-    meta: { ...meta, message_id: ID.request + crypto.randomUUID() },
-    attributes: {
-      ...attributes,
-      ...headerAttributes(headers),
-      'http.method': method,
-      'http.path': path,
-      'http.query': query,
-    },
-  })
+  const http = { 'http.method': method, 'http.path': path, 'http.query': query }
+  const envelope = createEnvelope(
+    merged(draft, {
+      payload_type: headers.get('content-type') || undefined,
+      meta: merged(meta ?? {}, { message_id: ID.request + crypto.randomUUID() }),
+      attributes: merged(attributes ?? {}, merged(headerAttributes(headers), http)),
+    }),
+  )
   return withBodyAllowed(envelope, method)
 }
 
@@ -112,13 +110,9 @@ export function createReply(
     payload_type: headers.get('content-type') || undefined,
     sovereignty: tightenedBy(headers, { ...(request.sovereignty as Sovereignty), ...sovereignty }),
     meta: { message_id: replyIdOf(digest), correlation_id, causation_id: message_id, published_at_ns },
-    attributes: {
-      ...headerAttributes(headers),
-      [LENGTH]: length,
-      'http.status': String(status),
-    },
+    attributes: merged(headerAttributes(headers), { [LENGTH]: length, 'http.status': String(status) }),
   })
-  return { ...reply, derived_from: digest }
+  return merged(reply, { derived_from: digest })
 }
 
 /** A service can tighten one reply's policy, except for its ttl, by setting the policy headers on its response. */

@@ -9,6 +9,10 @@ export const POLICY_HEADERS = {
   ttl_seconds: 'stampgate-timeout',
 }
 
+const FIELDS = Object.entries(POLICY_HEADERS)
+const NAMES = Object.values(POLICY_HEADERS)
+const ADVICE = `The policy headers are ${NAMES.join(', ')}. The last is the ttl.`
+
 /** A misspelt header that was ignored would leave the policy looser than its sender meant. */
 export function refuseUnknownHeaders(headers: Headers, known: string[], advice: string): void {
   headers.forEach((_, name) => {
@@ -21,14 +25,12 @@ export function refuseUnknownHeaders(headers: Headers, known: string[], advice: 
  * The policy fields in the headers, not yet validated. Throws for any other `Stampgate-` header not listed in `others`.
  */
 export function policyInHeaders(headers: Headers, others: string[] = []): Partial<Sovereignty> {
-  const names = Object.values(POLICY_HEADERS)
-  refuseUnknownHeaders(
-    headers,
-    [...names, ...others],
-    `The policy headers are ${names.join(', ')}. The last is the ttl.`,
-  )
-  const given = Object.entries(POLICY_HEADERS).map(([field, name]) => [field, headers.get(name)])
-  const policy = Object.fromEntries(given.filter(([, value]) => value !== null))
+  refuseUnknownHeaders(headers, [...NAMES, ...others], ADVICE)
+  const policy: Record<string, string> = {}
+  for (const [field, name] of FIELDS) {
+    const value = headers.get(name)
+    if (value !== null) policy[field] = value
+  }
   if (policy.ttl_seconds === undefined) return policy
   if (!/^0*[1-9]\d{0,8}$/.test(policy.ttl_seconds))
     throw invalidField('Stampgate-Timeout', 'must be a whole number of seconds, from 1.')

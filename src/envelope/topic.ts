@@ -15,6 +15,7 @@ export function isPattern(text: string): boolean {
 
 /** Whether any pattern matches `topic`. If `topic` is itself a pattern, whether one pattern covers all its topics. */
 export function matchesTopic(patterns: readonly string[], topic: string): boolean {
+  if (patterns.includes('>') || patterns.includes(topic)) return true
   const tokens = topic.split('.')
   return patterns.some((pattern) => {
     const wanted = pattern.split('.')

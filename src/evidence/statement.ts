@@ -1,7 +1,9 @@
 // Signs and verifies receipts, greetings, export heads, and erasure requests and confirmations. A gateway signs the
 // object without its `signature`, under a different domain prefix for each kind.
+
 import { utf8 } from '#primitives'
-import { canonical } from '../base/json.js'
+import { merged } from '../base/collections.js'
+import { canonical, type JsonObject } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
 import { isoTime } from '../base/time.js'
 import type { Signer } from '../chain/signer.js'
@@ -23,8 +25,8 @@ export function signStatement<Body extends object>(
   signer: Signer,
   now: number,
 ): Body & Statement {
-  const unsigned = { ...body, by: signer.id, key_id: signer.keyId, location: signer.location, at: isoTime(now) }
-  return { ...unsigned, signature: signer.sign(bytesToSign(kind, unsigned)) }
+  const unsigned = merged(body, { by: signer.id, key_id: signer.keyId, location: signer.location, at: isoTime(now) })
+  return Object.assign(unsigned, { signature: signer.sign(bytesToSign(kind, unsigned)) })
 }
 
 /** Verifies a statement, and returns the key that signed it. It does not check whether that key is revoked. */
@@ -41,7 +43,7 @@ export function checkStatement(kind: Kind, statement: Statement, trust: Trust): 
       'unknown-key',
       `The ${kind} uses key ${key_id}, which is not on the card of ${by}. Get its newest card.`,
     )
-  if (!key.verify(bytesToSign(kind, { ...statement, signature: undefined }), signature))
+  if (!key.verify(bytesToSign(kind, statement), signature))
     throw new Refusal(`${kind}-invalid`, `The ${kind} does not match the signature of ${by}. Get the original.`)
   if (!isValidAt(key, Date.parse(at)))
     throw new Refusal('key-not-valid', `The ${kind} is dated ${at}, outside the life of key ${key_id}. Ask ${by} why.`)
@@ -63,8 +65,9 @@ export function checkUnrevoked(kind: Kind, statement: Statement, trust: Trust): 
   )
 }
 
-function bytesToSign(kind: Kind, unsigned: object): Uint8Array {
+function bytesToSign(kind: Kind, statement: object): Uint8Array {
   // If the top-level members are already sorted, `canonical` need not sort a receipt's long list of entries.
-  const ordered = Object.fromEntries(Object.entries(unsigned).sort(([a], [b]) => (a < b ? -1 : 1)))
+  const names = Object.keys(statement).filter((name) => name !== 'signature')
+  const ordered = Object.fromEntries(names.sort().map((name) => [name, (statement as JsonObject)[name]]))
   return utf8(`stampgate-${kind}-v1\0${canonical(ordered)}`)
 }

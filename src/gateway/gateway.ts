@@ -44,7 +44,8 @@ export class Gateway {
 
   /** If one shard fails, the whole request fails. A retry is safe, because the other shards answer `duplicate`. */
   async admit(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<BatchAnswer> {
-    const parts = this.shards.length === 1 ? [submissions] : await this.#split(submissions)
+    if (this.shards.length === 1 && submissions.length > 0) return this.shard(0).admit(bearer, submissions, forStore)
+    const parts = await this.#split(submissions)
     const answer: BatchAnswer = { results: [], receipts: [] }
     const outcomes = await Promise.allSettled(
       parts.map((part, shard) => part.length > 0 && this.shards[shard]?.admit(bearer, part, forStore)),

@@ -128,7 +128,7 @@ export class Timekeeper {
     const time = this.clock.now()
     const isCalm = !this.#step && Math.abs(time - this.#seen.time) < 1000 && time - this.#trusted.time < 10_000
     if (!this.guarded || isCalm) {
-      this.#seen = { ...this.#seen, time }
+      this.#seen = { time, elapsed: this.#seen.elapsed }
       return undefined
     }
     const before = this.#seen

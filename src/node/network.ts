@@ -3,7 +3,7 @@ import { Agent as HttpAgent } from 'node:http'
 import { Agent as HttpsAgent } from 'node:https'
 import { HttpsProxyAgent } from 'https-proxy-agent'
 import type { Dispatcher } from 'undici'
-import { ensure } from '../base/collections.js'
+import { ensure, merged } from '../base/collections.js'
 import { Refusal, reasonOf } from '../base/refusal.js'
 import type { Network } from '../client/network.js'
 import { decompressed } from '../connectors/decompress.js'
@@ -44,7 +44,7 @@ export function networkFor(tls: Tls = {}): Network {
     },
     async request(url, asked, limit) {
       const proxy = proxyFor(url)
-      const connection = { ...tls, agent: agentFor(url, proxy, !asked.isRelayed) }
+      const connection = merged(tls, { agent: agentFor(url, proxy, !asked.isRelayed) })
       const answer = await namingProxy(proxy, asked.signal, request(url, asked, limit, connection))
       return asked.isRelayed ? answer : decompressed(answer, limit)
     },

@@ -1,8 +1,10 @@
 // One HTTP exchange. It uses node:http, because undici fails on two answers that ordinary servers give: a 100 Continue
 // that was not asked for, and a 304 with a Content-Length.
+
 import { type ClientRequest, request as httpRequest, type IncomingMessage } from 'node:http'
 import { request as httpsRequest, type RequestOptions } from 'node:https'
 import type { Socket } from 'node:net'
+import { merged } from '../base/collections.js'
 import type { Refusal } from '../base/refusal.js'
 import { collectAtMost } from '../client/http.js'
 import { headersTooLarge, notHttp } from '../client/interim.js'
@@ -20,16 +22,16 @@ const CONNECT_TIMEOUT_MS = 10_000
 export async function request(url: URL, asked: Asked, limit: number, connection: RequestOptions): Promise<Answered> {
   try {
     const response = await send(url, asked, connection)
-    const head = { status: response.statusCode as number, headers: headersOf(response) }
+    const [status, headers] = [response.statusCode as number, headersOf(response)]
     // Node 20 would wait for the body that a 204 announces and cannot have.
-    if (head.status === 204 && Number(head.headers.get('content-length')) > 0) {
+    if (status === 204 && Number(headers.get('content-length')) > 0) {
       response.destroy()
-      return { ...head, body: new Uint8Array() }
+      return { status, headers, body: new Uint8Array() }
     }
-    if (limit > 0) return { ...head, body: await collectAtMost(response, limit, asked.onBytes) }
+    if (limit > 0) return { status, headers, body: await bodyOf(response, limit, asked) }
     // The connection can be reused only if the whole response arrived together with its headers.
     setImmediate(() => response.resume().complete || response.destroy())
-    return head
+    return { status, headers }
   } catch (error) {
     asked.signal.throwIfAborted()
     throw refusalFor(error as NodeJS.ErrnoException) ?? error
@@ -45,12 +47,17 @@ function send(
   const length = body?.length && { 'content-length': Buffer.byteLength(body) }
   // A firewall may reject a request that has no User-Agent.
   const headers = { 'user-agent': 'stampgate', ...given, ...length }
-  const options = { ...connection, method, headers, signal, maxHeaderSize: MAX_HEADER_BYTES }
+  const options = merged(connection, { method, headers, maxHeaderSize: MAX_HEADER_BYTES })
   return new Promise((resolve, reject) => {
+    signal.throwIfAborted()
     const outgoing = (url.protocol === 'https:' ? httpsRequest : httpRequest)(url, options, resolve)
     // Node would otherwise drop the headers after the first thousand, and one of those may be a policy.
     outgoing.maxHeadersCount = 0
     outgoing.on('error', reject)
+    // Node's own `signal` option does the same with a dozen listeners.
+    const abort = (): void => void outgoing.destroy(new Error('The request was aborted.'))
+    signal.addEventListener('abort', abort)
+    outgoing.on('close', () => signal.removeEventListener('abort', abort))
     outgoing.on('upgrade', (_, socket) => {
       socket.destroy()
       reject(notHttp())
@@ -62,6 +69,14 @@ function send(
     // With a string as the body, Node would write the headers as UTF-8 too.
     outgoing.end(typeof body === 'string' ? Buffer.from(body) : body)
   })
+}
+
+/** A small body has usually arrived with the headers, and then needs no iterator. */
+async function bodyOf(response: IncomingMessage, limit: number, { onBytes }: Asked): Promise<Uint8Array | undefined> {
+  if (!response.complete || response.readableLength > limit) return collectAtMost(response, limit, onBytes)
+  const body: Uint8Array = response.read() ?? new Uint8Array()
+  await onBytes?.(body.length)
+  return body
 }
 
 /** Fails a request that gets no connection in time, or whose proxy refuses the tunnel. */

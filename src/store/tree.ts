@@ -1,4 +1,5 @@
 // Stores a shard's Merkle trees. Every hash that a proof can need is in one list, which pruning never touches.
+import { merged } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
 import { lastIn, newTree, type Tree } from '../evidence/checkpoint.js'
 import type { LedgerPosition } from '../evidence/entry.js'
@@ -22,7 +23,7 @@ import type { Changes, StoreReader } from './store.js'
 export function addLeaf({ shard, hashes }: Changes, entry: Omit<LedgerPosition, 'at'>, begins = false): void {
   if (hashes.list.length === 0) {
     const last = begins ? undefined : shard.trees.at(-1)
-    const tree = last ? { ...last, frontier: [...last.frontier] } : newTree(entry)
+    const tree = last ? merged(last, { frontier: [...last.frontier] }) : newTree(entry)
     shard.trees = [...(last ? shard.trees.slice(0, -1) : shard.trees), tree]
     hashes.first = offsetOf(tree) + hashCount(tree.size)
   }

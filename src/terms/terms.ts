@@ -104,8 +104,10 @@ export function labelFor({ labels }: PeerTerms, topic: string): Label | undefine
 
 /** The sovereignty block that the topic's label gives to an envelope that has none. */
 export function labelPolicyFor(peer: PeerTerms, topic: string): Sovereignty | undefined {
-  const { topics, sealed: _, ...sovereignty } = labelFor(peer, topic) ?? {}
-  return topics && (sovereignty as Sovereignty)
+  const label = labelFor(peer, topic)
+  if (!label) return undefined
+  const { classification, residency, model_class, ttl_seconds } = label
+  return { classification, residency, model_class, ttl_seconds }
 }
 
 /**

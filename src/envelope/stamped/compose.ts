@@ -1,5 +1,7 @@
 // Making envelopes: new ones, derivatives, and the next stamp.
+
 import { toBase64, utf8 } from '#primitives'
+import { merged } from '../../base/collections.js'
 import { isObject } from '../../base/json.js'
 import { invalidField, Refusal, refuseUnknown } from '../../base/refusal.js'
 import { nanoseconds } from '../../base/time.js'
@@ -52,13 +54,12 @@ function plainEnvelope(draft: Draft): Envelope {
   const { topic, payload, payload_type, sovereignty, attributes, meta } = draft
   const [bytes, type] = encodePayload(payload)
   return readEnvelope({
-    meta: {
-      ...meta,
+    meta: merged(meta ?? {}, {
       message_id: meta?.message_id ?? crypto.randomUUID(),
       publisher_instance_id: meta?.publisher_instance_id ?? 'stampgate',
       published_at_ns: meta?.published_at_ns ?? nanoseconds(Date.now()),
       topic,
-    },
+    }),
     payload_type: payload_type ?? type,
     payload: toBase64(bytes),
     sovereignty,
@@ -127,8 +128,11 @@ export function stamp(
   return { ...message.envelope, signed_by: readStamps(stamps) }
 }
 
+/** Filled anew for each salt, because allocating it costs more than filling it. */
+const saltBytes = new Uint8Array(16)
+
 export function salted(envelope: Envelope): Envelope {
-  return envelope.salt ? envelope : { ...envelope, salt: toBase64(crypto.getRandomValues(new Uint8Array(16))) }
+  return envelope.salt ? envelope : merged(envelope, { salt: toBase64(crypto.getRandomValues(saltBytes)) })
 }
 
 function encodePayload(payload: unknown): [Uint8Array, string] {

@@ -1,5 +1,7 @@
 // The field rules of version 1.
+
 import { utf8Length } from '#primitives'
+import { merged } from '../../base/collections.js'
 import { isObject } from '../../base/json.js'
 import { invalidField, Refusal } from '../../base/refusal.js'
 import { isExactTime } from '../../base/time.js'
@@ -9,7 +11,7 @@ import { IDENTITY, NOT_AN_IDENTITY } from '../../chain/identity.js'
 import { HASH } from '../../chain/schema.js'
 import { tooLong } from '../../chain/verify.js'
 import { isPlace, notAPlace } from '../../sovereignty/places.js'
-import { readSovereignty } from '../../sovereignty/policy.js'
+import { readSovereignty, type Sovereignty } from '../../sovereignty/policy.js'
 import { type Attributes, withAttributes } from '../attributes.js'
 import { StampedEnvelopeSchema, StampSchema } from '../generated/stampgate/v1/envelope_pb.js'
 import { isTopic } from '../topic.js'
@@ -39,6 +41,13 @@ export function readEnvelope(value: unknown, longNumbers?: string[]): Envelope {
   envelope.signed_by?.forEach(checkStamp)
   checkSize(envelope)
   return envelope
+}
+
+/** Gives a checked, unsigned envelope this policy. It checks the policy, and the size again. */
+export function withPolicy(envelope: Envelope, sovereignty: Sovereignty): Envelope {
+  const result = merged(envelope, { sovereignty: readSovereignty(sovereignty, true) })
+  checkSize(result)
+  return result
 }
 
 /** Checks stamps that come without their envelope, as in a ledger. */

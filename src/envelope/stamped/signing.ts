@@ -1,6 +1,8 @@
 // What a stamp signs. The header is made canonical once, however long the chain is.
+
 import * as z from 'zod'
 import { fromBase64, sha256, utf8, utf8Length } from '#primitives'
+import { merged } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import type { Hop } from '../../chain/chain.js'
@@ -41,19 +43,19 @@ export function contentHash(envelope: Envelope): string {
 
 /** A checked envelope as a message. It must have its policy and salt, as every signed one does. */
 export function openStamped(envelope: Envelope): Message<Envelope> {
-  const { meta, sovereignty, derived_from, signed_by = [], salt } = envelope
+  return messageOf(envelope, headerOf(envelope))
+}
+
+function headerOf(envelope: Envelope): Header {
+  const { meta, sovereignty, derived_from, salt } = envelope
   if (!sovereignty || !salt)
     throw new Refusal('chain-empty', 'The envelope has no stamp. Sign it with a key that has a card here.')
   const { message_id, topic, published_at_ns } = meta
-  const header = {
-    message_id,
-    topic,
-    published_at_ns,
-    sovereignty,
-    content_sha256: contentHash(envelope),
-    derived_from,
-  }
-  const trail = trailOf(header, signed_by)
+  return { message_id, topic, published_at_ns, sovereignty, content_sha256: contentHash(envelope), derived_from }
+}
+
+function messageOf(envelope: Envelope, header: Header): Message<Envelope> {
+  const trail = trailOf(header, envelope.signed_by ?? [])
   return Object.assign(trail, {
     envelope,
     content: () => contentOf(envelope),
@@ -70,7 +72,12 @@ export function readStampedTrail(header: unknown, stamps: unknown[]): Trail {
   return trailOf({ ...read, sovereignty: readSovereignty(read.sovereignty, false) }, readStamps(stamps))
 }
 
-export function makeStamp(trail: Trail, signer: Signer, { at, to, toLocation }: Handover, vouched?: Vouched): Stamp {
+export function makeStamp(
+  trail: Pick<Trail, 'headerText' | 'stampTexts'>,
+  signer: Signer,
+  { at, to, toLocation }: Handover,
+  vouched?: Vouched,
+): Stamp {
   const stamp: UnsignedStamp = {
     identity: (vouched ?? signer).id,
     key_id: signer.keyId,
@@ -134,7 +141,8 @@ function contentOf(envelope: Envelope): ReturnType<Message['content']> {
 
 /** The envelope with stamp 0 alone, signed by the gateway for a hub that has no key. */
 export function vouch(envelope: Envelope, hub: Vouched, signer: Signer, now: number): Message<Envelope> {
-  const bare = { ...envelope, signed_by: undefined }
-  const first = makeStamp(openStamped(bare), signer, { at: now, to: signer.id, toLocation: signer.location }, hub)
-  return openStamped({ ...bare, signed_by: [first] })
+  const header = headerOf(envelope)
+  const handover = { at: now, to: signer.id, toLocation: signer.location }
+  const first = makeStamp({ headerText: headerText(header), stampTexts: [] }, signer, handover, hub)
+  return messageOf(merged(envelope, { signed_by: [first] }), header)
 }

@@ -10,7 +10,7 @@ import { callRoleOf } from '../../envelope/call.js'
 import type { ReceiptEntry } from '../../evidence/receipt.js'
 import { signStatement } from '../../evidence/statement.js'
 import type { InheritedPolicy } from '../../store/records.js'
-import type { Lookup, StoreReader } from '../../store/store.js'
+import type { Lookup, Space, StoreReader } from '../../store/store.js'
 import { stillEntitled } from '../auth.js'
 import type { SameStore } from '../calls/same-store.js'
 import { noteSize } from '../commit/growth.js'
@@ -58,6 +58,9 @@ interface Batch {
 export class Admission {
   readonly #refusals: RefusalLog
   #bytesInProgress = 0
+  #turn?: Promise<void>
+  /** The store's space is read once for each commit, with the bytes of all batches that were in progress then. */
+  readonly #spaces = new WeakMap<Transaction, Space>()
   readonly #largeBatches = new Turns()
   readonly #decoding = new Turns()
 
@@ -75,23 +78,31 @@ export class Admission {
     if (busy) throw busy
     const bytes = sum(submissions.map(({ body }) => body.length))
     this.#bytesInProgress += bytes
-    const run = async (): Promise<BatchAnswer> =>
-      this.#decideAll({ ...(await this.#inspect(bearer, submissions)), forStore })
+    const run = async (): Promise<BatchAnswer> => this.#decideAll(await this.#inspect(bearer, submissions, forStore))
     try {
+      // Under load, the single envelopes of one turn are inspected together, while that code is in the CPU's caches.
+      if (submissions.length === 1 && this.#bytesInProgress > bytes) await this.#endOfTurn()
       return await (bytes > LARGE_BATCH_BYTES ? this.#largeBatches.take(run) : run())
     } finally {
       this.#bytesInProgress -= bytes
     }
   }
 
-  async #inspect(bearer: Bearer, submissions: Submission[]): Promise<Batch> {
+  #endOfTurn(): Promise<void> {
+    this.#turn ??= this.options.nextTurn().then(() => {
+      this.#turn = undefined
+    })
+    return this.#turn
+  }
+
+  async #inspect(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<Batch> {
     const { setup, timekeeper, writer, recovery } = this.options
     await recovery.ready()
     const clockTime = await timekeeper.now()
     const inspectedFor = contextFor(setup(), bearer, Math.max(clockTime, writer.shard.head.at), clockTime)
     const inspections = await inspectAll(inspectedFor, submissions, this.#decoding, this.options)
     const policies = new Map(readable(inspections).map(({ message }) => [message.digest, inheritedPolicyOf(message)]))
-    return { bearer, submissions, inspectedFor, inspections, policies }
+    return { bearer, submissions, forStore, inspectedFor, inspections, policies }
   }
 
   async #decideAll(batch: Batch): Promise<BatchAnswer> {
@@ -124,7 +135,8 @@ export class Admission {
     const isStale = !isStillGood(batch.inspectedFor, context)
     if (isStale) inspections = submissions.map((submission) => inspect(context, submission))
     if (isStale || tx.shard.hasBars !== hadBars) await tx.lookUp([lookupFor(inspections, tx.shard.hasBars)])
-    const space = await store.space(this.#bytesInProgress)
+    const space = this.#spaces.get(tx) ?? (await store.space(this.#bytesInProgress))
+    this.#spaces.set(tx, space)
     checkRoom(context, readable(inspections), space, [...writer.peers.keys()], tx)
 
     const isOtherStore = batch.forStore !== undefined && !sameStore.isNamedBy(tx, batch.forStore)

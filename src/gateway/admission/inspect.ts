@@ -14,7 +14,7 @@ import { type AnyEnvelope, decode, type Encoding } from '../../envelope/decode.j
 import type { Message } from '../../envelope/message.js'
 import { falseSeal, isSealed } from '../../envelope/sealed.js'
 import { salted } from '../../envelope/stamped/compose.js'
-import { readEnvelope } from '../../envelope/stamped/rules.js'
+import { readEnvelope, withPolicy } from '../../envelope/stamped/rules.js'
 import { contentHash, vouch } from '../../envelope/stamped/signing.js'
 import type { Envelope } from '../../envelope/stamped/types.js'
 import type { Sovereignty } from '../../sovereignty/policy.js'
@@ -91,6 +91,7 @@ export async function inspectAll(
   decoding: Turns,
   { nextTurn, checkSignatures }: Pick<Runtime, 'nextTurn' | 'checkSignatures'>,
 ): Promise<(Inspected | Refusal)[]> {
+  if (submissions.length === 1) return submissions.map((each) => inspect(context, each))
   const slices: Promise<(Inspected | Refusal)[]>[] = []
   const weightOf = ({ body }: Submission): number => Math.max(body.length, SLICE.bytes / SLICE.envelopes)
   const runs = inRuns(submissions, SLICE.bytes, weightOf)
@@ -179,8 +180,8 @@ function labelled(envelope: Envelope, peer: Peer, now: number, asked?: Partial<S
       'sovereignty',
       'is missing, and no label matches the topic. Give classification, residency, model_class and ttl_seconds, or have a label added.',
     )
-  // Read again, because the label and the salt count towards the size limit.
-  return readEnvelope(salted({ ...envelope, sovereignty }))
+  // The salt comes first, because it counts towards the size limit.
+  return withPolicy(salted(envelope), sovereignty)
 }
 
 /** Shortens the ttl to end with the parent. If the parent has under a second left, admission refuses the derivative. */

@@ -1,4 +1,5 @@
 // Admits a call's request, which goes to exactly one peer, and its one reply, which goes back to the request's sender.
+import { merged } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
 import { CALL_SECONDS, replyIdOf } from '../../envelope/call.js'
 import type { Message } from '../../envelope/message.js'
@@ -15,7 +16,7 @@ import type { Context, Inspected } from './inspect.js'
 export function routeRequest(tx: Transaction, context: Context, inspected: Inspected, fault?: Refusal): Outcome {
   const { setup, peer } = context
   const { message } = inspected
-  const routing = { ...routingOf(message, peer.id, setup), call: { role: 'request' as const } }
+  const routing = merged(routingOf(message, peer.id, setup), { call: { role: 'request' as const } })
   const early = fault ?? unfit(tx, context, message, destinations(setup.terms, routing))
   if (early) return { status: 'refused', refusal: early }
   const plan = planFor(context, message, [], routing)
@@ -40,14 +41,14 @@ export async function routeReply(
 
   const asker = request.arrivals[0].from
   const facts = { role: 'reply' as const, request: request.id, asker, origin: request.origin }
-  const plan = planFor(context, message, [], { ...routingOf(message, peer.id, setup), call: facts })
+  const plan = planFor(context, message, [], merged(routingOf(message, peer.id, setup), { call: facts }))
   const refusal = fault ?? (plan.releaseTo.length === 0 ? (plan.refusal ?? goesBack()) : undefined)
   if (refusal) {
     // A partner learns of the refusal from the receipt, and reports the failure itself.
     if (!peer.gateway) failCall(tx, request, { code: refusal.code, by: setup.id, leg: 'reply' })
     return { status: 'refused', refusal, withheld: fault ? undefined : plan.withheld, endsCall: !peer.gateway }
   }
-  admit(tx, context, inspected, { ...plan, call: facts })
+  admit(tx, context, inspected, merged(plan, { call: facts }))
   noteReply(tx, request, tx.peer(asker).tail)
   return outcomeOf('accepted', message.digest, plan)
 }
