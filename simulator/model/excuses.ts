@@ -71,8 +71,17 @@ export function mayComeLate(history: History, message: Message, hub: string): bo
     message.acceptedAt === undefined ||
     hasFailedAtHook ||
     mayBeResentLate(history, message, path) ||
+    mayForgetDiscard(history, message, path) ||
     isReordered.some(({ from }) => from <= Math.max(firstHeld, ...attempts.map(({ sentAt }) => sentAt))) ||
     hasTwin(history, message)
+  )
+}
+
+/** A gateway that loses the record of a discard delivers the envelope after all, and later ones may have gone ahead. */
+function mayForgetDiscard({ losses }: History, { discardedFor, madeAt }: Message, path: string[]): boolean {
+  return losses.some(
+    ({ gateway, at, isHarmless }) =>
+      !isHarmless && at >= madeAt && path.includes(gateway) && discardedFor.has(path[path.indexOf(gateway) + 1] ?? ''),
   )
 }
 

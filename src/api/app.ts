@@ -9,7 +9,6 @@ import { type BatchAnswer, FOR_STORE, PIPELINE } from '../client/protocol.js'
 import type { Peer } from '../config/setup.js'
 import { tooLarge } from '../envelope/decode.js'
 import { MAX_PAYLOAD_BYTES } from '../envelope/stamped/types.js'
-import { erasureRequests } from '../evidence/erasure.js'
 import { GREETS_EVERY } from '../evidence/greeting.js'
 import { authenticate, bearerToken, stillEntitled } from '../gateway/auth.js'
 import type { Gateway } from '../gateway/gateway.js'
@@ -19,10 +18,10 @@ import { adminRoutes } from './admin.js'
 import { callRoutes } from './calls.js'
 import { Intake } from './intake.js'
 import type { AppOptions, Side } from './options.js'
+import { partnerRoutes } from './partners.js'
 import { asRefusal, problem, statusFor } from './problem.js'
 import { Sequencer } from './sequencer.js'
 import { bodyKind, publication, refuseEncoded, refusePolicyHeaders } from './submissions.js'
-import { witnessRoutes } from './witness.js'
 
 const SIDES: Record<string, Side> = {
   '/v1/*': 'peers',
@@ -148,8 +147,8 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
   )
 
   app.route(
-    '/v1/witness',
-    witnessRoutes(gateway, (c) => senderOf(c, true), intake),
+    '/',
+    partnerRoutes(gateway, (c) => senderOf(c, true), intake),
   )
 
   app.get('/v1/envelopes/:digest', async (c) => {
@@ -169,13 +168,6 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
     const { peer } = await senderOf(c, true)
     const [erased] = await gateway.erase(c.req.param('digest').toLowerCase(), peer.id)
     return c.json(peer.vouched ? erased : { digest: erased?.digest, already: erased?.already })
-  })
-
-  app.post('/v1/erasures', async (c) => {
-    const { peer } = await senderOf(c, true)
-    if (!peer.gateway) throw new Refusal('forbidden', 'This is for gateways. Use DELETE /v1/envelopes/DIGEST.')
-    const { requests } = await intake.json(c.req.raw, peer.id, erasureRequests)
-    return c.json({ answers: await gateway.takeErasures(peer.id, requests) })
   })
 
   app.delete('/v1/subscriptions/:name{.+}', async (c) => {

@@ -1,4 +1,4 @@
-// The routes by which a hub calls a service, and by which a partner reports a failed call.
+// The routes by which a hub calls a service.
 
 import { type Context, Hono } from 'hono'
 import { statusOf } from '../base/codes.js'
@@ -12,7 +12,6 @@ import { decode, MAX_ENCODED_BYTES, tooLarge } from '../envelope/decode.js'
 import { policyInHeaders, refuseUnknownHeaders } from '../envelope/policy-headers.js'
 import type { CallTarget } from '../envelope/reply-addresses.js'
 import { type Envelope, MAX_PAYLOAD_BYTES } from '../envelope/stamped/types.js'
-import { failureNotices } from '../evidence/call-failure.js'
 import type { Submission } from '../gateway/admission/inspect.js'
 import { CommitInDoubt } from '../gateway/commit/writer.js'
 import type { Gateway } from '../gateway/gateway.js'
@@ -99,12 +98,6 @@ export function callRoutes(
       const present = (reply: string) => new Response(reply, { headers: { 'content-type': 'application/json' } })
       // A resent envelope is recognised as a duplicate, so the caller may retry after any error.
       return call(c, MAX_ENCODED_BYTES.json, read, present, (cause) => cause)
-    })
-    .post('/call-failures', async (c) => {
-      const { peer } = await authenticate(c)
-      if (!peer.gateway) throw new Refusal('forbidden', 'Only a gateway reports a failed call. Reply with a status.')
-      await gateway.failCalls(peer.id, (await intake.json(c.req.raw, peer.id, failureNotices)).failures)
-      return c.body(null, 204)
     })
 }
 

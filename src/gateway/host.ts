@@ -108,7 +108,7 @@ export class Host {
       shard.writer.submit(() => undefined).catch(() => undefined)
       if (isFirst) shard.subscribers.endLostRanges()
       shard.subscribers.review()
-      shard.notifier.hurry()
+      shard.subscribers.hurry()
       shard.outbox.retryNow()
     }
   }
@@ -121,8 +121,9 @@ export class Host {
       this.#links.compareClocks()
     }
     this.#links.tick()
-    for (const { subscribers, recovery } of this.shards) {
+    for (const { subscribers, scheduler, recovery } of this.shards) {
       subscribers.tick()
+      scheduler.wake()
       // The error is ignored here, because the next attempt to admit or send reports it.
       recovery.ready().catch(() => undefined)
     }
@@ -181,12 +182,10 @@ export class Host {
 
   #changed(shard: Shard): void {
     if (!this.#running) return
-    shard.subscribers.sendPending()
-    this.#links.kick()
-    shard.notifier.kick()
+    shard.scheduler.wake()
     shard.recovery.kick()
     void shard.maintenance.schedule()
-    this.options.runtime.wakeIn(Math.min(shard.subscribers.dueIn, shard.notifier.dueIn, this.#links.dueIn))
+    this.options.runtime.wakeIn(Math.min(shard.subscribers.dueIn, this.#links.dueIn))
   }
 
   /** Journal lines are dropped by age, so compaction waits until the clock is trusted. */

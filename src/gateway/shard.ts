@@ -22,14 +22,15 @@ import type { Transaction } from './commit/transaction.js'
 import { Writer, type WriterOptions } from './commit/writer.js'
 import { type Discard, discard, type Redrive, redrive } from './delivery/backlog.js'
 import { takeFailures } from './delivery/call-state.js'
+import { removedPeersSender } from './delivery/notice-sender.js'
 import { Outbox } from './delivery/outbox.js'
 import { PassedOver } from './delivery/passed-over.js'
+import { Scheduler } from './delivery/scheduler.js'
 import type { LostEnvelope } from './erasure/again.js'
 import type { EraseQuery } from './erasure/asked.js'
 import type { Erased } from './erasure/erase.js'
 import { Erasing } from './erasure/erasing.js'
 import { JournaledErasures } from './erasure/journal.js'
-import { Notifier } from './erasure/notifier.js'
 import type { Health } from './health.js'
 import { Maintenance } from './maintenance.js'
 import { type Activity, activity, type PageQuery } from './operations/activity.js'
@@ -106,7 +107,7 @@ export class Shard implements ShardCalls {
   readonly maintenance: Maintenance
   readonly replyWaiters: ReplyWaiters
   readonly claims: Claims
-  readonly notifier: Notifier
+  readonly scheduler: Scheduler
   readonly witnessing: Witnessing
   readonly journaled: JournaledErasures
   readonly recovery: Recovery
@@ -146,11 +147,12 @@ export class Shard implements ShardCalls {
     this.sameStore = new SameStore({ ...options, index })
     this.#erasing = new Erasing({ ...options, index, journaled })
     this.outbox = new Outbox({ ...options, writer, recovery, passedOver: new PassedOver({ ...options, writer }) })
-    const notifier = new Notifier({ ...options, writer, socketTo: (peer) => this.subscribers.channelTo(peer) })
-    this.notifier = notifier
+    this.scheduler = new Scheduler(options)
+    this.scheduler.add(removedPeersSender({ ...options, writer }))
     this.subscribers = new Subscribers({
       ...options,
-      notifier,
+      scheduler: this.scheduler,
+      maySend: () => !options.timekeeper.doubt && !options.replica?.trouble,
       shard: index,
       writer,
       outbox: this.outbox,

@@ -100,8 +100,6 @@ export interface ShardState {
   runs?: string[]
   /** The database's `View.instance` at the last commit. */
   instance?: string
-  /** The number of erasure notices created so far, for all peers. */
-  notices?: number
   /**
    * Whether any envelope has been barred. Admission then looks up digests too, because the message id in an erasure
    * request is only the requester's claim.

@@ -18,7 +18,7 @@ export const pull: Connector<{ pull_from: string }, { from: string; keys: string
     from: pull_from,
     keys: trust.keys(id).map((key) => `${key.id} ${key.revokedAt}`),
   }),
-  open: ({ from }, context) => (context.ingress ? new Puller(context, context.ingress, from) : {}),
+  open: ({ from }, context) => (context.ingress ? new Puller(context, from) : {}),
   async probe({ from }, context) {
     const found = await probeGreeting(context, from)
     await probeSocket(context, from)

@@ -3,14 +3,14 @@ import { signJwt } from '../../chain/jwt.js'
 import { FeedSocket, lost } from '../../client/feed-socket.js'
 import { type GatewayFrame, WINDOW } from '../../client/protocol.js'
 import type { Setup } from '../../config/setup.js'
-import { erasureRequests } from '../../evidence/erasure.js'
 import { FEATURES, GREETING_MS } from '../../evidence/greeting.js'
 import { isMendable } from '../../evidence/receipt.js'
-import type { Ingress, Link, LinkContext } from '../../gateway/links/connector.js'
+import type { Link, LinkContext } from '../../gateway/links/connector.js'
+import type { PartnerApi } from '../../gateway/partner/api.js'
+import { answerFrame, isOperation, type OperationFrame } from '../../gateway/partner/socket-transport.js'
 import { requeueLost } from '../../gateway/witnessing/exchange.js'
-import type { PartnerLedgerApi } from '../../gateway/witnessing/ledger-api.js'
 import { greet } from '../partner.js'
-import { partnerLedgerApi } from '../partner-ledger-api.js'
+import { partnerOverHttp } from '../partner-api.js'
 
 /** A quarter of the window, so that the sender keeps sending while we commit. */
 const BATCH = WINDOW.envelopes / 4
@@ -35,7 +35,7 @@ interface Feed {
 }
 
 export class Puller implements Link {
-  readonly ledgerApi: PartnerLedgerApi
+  readonly partner: PartnerApi
   readonly #feeds: Feed[] = []
   readonly #stopping = new AbortController()
   #cancelRound: () => void
@@ -47,10 +47,9 @@ export class Puller implements Link {
 
   constructor(
     private readonly context: LinkContext,
-    private readonly ingress: Ingress,
     private readonly url: string,
   ) {
-    this.ledgerApi = partnerLedgerApi({ ...context, signal: this.#stopping.signal }, url)
+    this.partner = partnerOverHttp({ ...context, signal: this.#stopping.signal }, url)
     this.#openFeed(0)
     this.#cancelRound = context.clock.after(0, () => this.#round())
   }
@@ -131,10 +130,7 @@ export class Puller implements Link {
       if (feed.failure && feed === this.#feeds[0]) void this.greet(this.#stopping.signal)
       feed.socket.send({ type: 'calls', features: FEATURES, store: this.context.storeToken() })
       feed.compared = this.#requeueLost(feed, feed.compared)
-    } else if (frame.type === 'call') void this.#admitCall(feed, frame, body)
-    // If this fails, the caller learns of the failure by its timeout.
-    else if (frame.type === 'call-failed') this.ingress.fail([frame.failure]).catch(() => undefined)
-    else if (frame.type === 'erase') void this.#erase(feed, frame)
+    } else if (isOperation(frame)) void this.#answer(feed, frame, body)
     else if (frame.type === 'live') this.#report(feed)
     else if (frame.type === 'gap') log('warn', 'gap', { peer, count: frame.count })
     else if (frame.type === 'envelope') {
@@ -152,14 +148,14 @@ export class Puller implements Link {
    */
   async #requeueLost(feed: Feed, earlier?: Promise<boolean>): Promise<boolean> {
     if (await earlier) return true
-    const { ownLedgerApi, clock } = this.context
-    const own = ownLedgerApi()
-    const lacking: PartnerLedgerApi['lacking'] = async (asked) => {
+    const { ownApi, clock } = this.context
+    const own = ownApi()
+    const lacking: PartnerApi['lacking'] = async (asked) => {
       const answer = await own.lacking(asked)
       feed.isLacking ||= answer.positions.length > 0
       return answer
     }
-    const isDone = await requeueLost(this.ledgerApi, { ...own, lacking }, this.#feeds.indexOf(feed), clock).then(
+    const isDone = await requeueLost(this.partner, { ...own, lacking }, this.#feeds.indexOf(feed), clock).then(
       () => true,
       () => false,
     )
@@ -172,27 +168,20 @@ export class Puller implements Link {
   async #askForSearches(): Promise<void> {
     for (const [shard, feed] of this.#feeds.entries()) {
       if (!feed.owesSearch) continue
-      await this.ledgerApi.search({ shard })
+      await this.partner.search({ shard })
       feed.owesSearch = false
     }
   }
 
-  /** A call bypasses the inbox, so that it never waits for the backlog. */
-  async #admitCall(feed: Feed, { cursor, store }: { cursor: string; store?: string }, body: string): Promise<void> {
+  /** These frames bypass the inbox, so that they never wait for the backlog. */
+  async #answer(feed: Feed, frame: OperationFrame, body: string): Promise<void> {
     const { inbox } = feed
     try {
-      const { receipts } = await this.ingress.admit([{ index: 0, body, encoding: 'json' }], store)
-      feed.socket.send({ type: 'taken', cursor, receipts })
+      const answer = await answerFrame(this.context.ownApi(), frame, body)
+      if (answer) feed.socket.send(answer)
     } catch (error) {
       this.#dropFor(feed, inbox, error)
     }
-  }
-
-  /** The sender asks again if this fails. */
-  async #erase({ socket }: Feed, frame: unknown): Promise<void> {
-    const requests = erasureRequests.safeParse(frame).data?.requests
-    const answers = requests && (await this.ingress.erase(requests).catch(() => undefined))
-    if (answers) socket.send({ type: 'erasure-answers', answers })
   }
 
   /** What was not acknowledged comes again on the next connection. */
@@ -212,9 +201,9 @@ export class Puller implements Link {
         // The sender may not have seen that refusal yet. A later envelope could then overtake the refused one.
         if ((feed.refusedUnder ?? setup) !== setup)
           throw lost('Our settings have changed, so the socket is made again.')
-        const { results, receipts } = await this.ingress.admit(
-          batch.map(({ body }, index) => ({ index, body, encoding: 'json' })),
-        )
+        const { results, receipts } = await this.context
+          .ownApi()
+          .admit(batch.map(({ body }, index) => ({ index, body, encoding: 'json' })))
         if (feed.inbox !== inbox) continue
         if (results.some(({ code }) => code && isMendable(code))) feed.refusedUnder ??= setup
         const cursor = batch.at(-1)?.cursor ?? ''

@@ -3,12 +3,14 @@ import { linkFailureOf, MAX_BACKOFF_MS } from '../../client/http.js'
 import { FOR_STORE, MAX_BATCH, PIPELINE } from '../../client/protocol.js'
 import { GREETING_MS } from '../../evidence/greeting.js'
 import { checkReceipts, keysIn } from '../../evidence/receipt.js'
+import type { CallTarget, CallTransport } from '../../gateway/calls/call-sender.js'
 import type { PartnerStore } from '../../gateway/calls/claims.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
 import { settlementsOf } from '../../gateway/delivery/settle.js'
-import { type EnvelopeSink, type LinkContext, type Report, refusedAs } from '../../gateway/links/connector.js'
+import { type EnvelopeSink, type Report, refusedAs } from '../../gateway/delivery/transport.js'
+import type { LinkContext } from '../../gateway/links/connector.js'
+import type { PartnerApi } from '../../gateway/partner/api.js'
 import { Runs, requeueLost } from '../../gateway/witnessing/exchange.js'
-import type { PartnerLedgerApi } from '../../gateway/witnessing/ledger-api.js'
 import { greet, postBatch } from '../partner.js'
 
 const MAX_DEPTH = 4
@@ -19,14 +21,15 @@ const FRESH_MS = 500
 /** If a statement expires this soon, the partner is about to switch keys, and the sink waits for the switch. */
 const MARGIN_MS = 1000
 
-export class PushSink implements EnvelopeSink {
+/** Calls have a sink of their own, so that they never wait for the backlog. */
+export class PushSink implements EnvelopeSink, CallTransport {
   readonly patienceMs = MAX_BACKOFF_MS
   readonly capacity: EnvelopeSink['capacity']
   /**
    * The partner's store, as of the last greeting. If the partner does not name its store, each start counts as a new
    * one.
    */
-  store?: PartnerStore
+  destination?: PartnerStore
   /**
    * The store whose lost envelopes have been queued again. Any other store must be checked before it gets new
    * envelopes.
@@ -45,9 +48,9 @@ export class PushSink implements EnvelopeSink {
    * `feed` is given for a shard's envelopes, which must wait behind any that the partner has lost. Calls do not wait.
    */
   constructor(
-    protected readonly context: LinkContext,
-    protected readonly url: string,
-    private readonly feed?: { shard: number; partner: PartnerLedgerApi },
+    private readonly context: LinkContext,
+    private readonly url: string,
+    private readonly feed?: { shard: number; partner: PartnerApi },
   ) {
     this.capacity = { count: MAX_BATCH.envelopes, bytes: this.#maxBytes, depth: 1 }
   }
@@ -63,7 +66,7 @@ export class PushSink implements EnvelopeSink {
         continue
       }
       const token = greeting.store ?? greeting.run
-      this.store = token === undefined ? undefined : { token, isChecked: greeting.store !== undefined }
+      this.destination = token === undefined ? undefined : { token, isChecked: greeting.store !== undefined }
       if (await this.#requeueLost(greeting.run)) continue
       this.#comparedStore = greeting.store
       this.#greetedUntil = askedAt + Math.min(holdsMs - MARGIN_MS, GREETING_MS / 2)
@@ -92,12 +95,16 @@ export class PushSink implements EnvelopeSink {
     }
   }
 
+  sendCalls(calls: Outgoing[], signal: AbortSignal, { store }: CallTarget): Promise<Report> {
+    return this.send(calls, false, signal, store)
+  }
+
   /** Queues again what a restarted partner has lost. Returns whether that took so long that the greeting is stale. */
   async #requeueLost(run?: string): Promise<boolean> {
     const { context, feed } = this
     if (!feed || run === undefined || this.#compared.has(run)) return false
     const startedAt = context.clock.elapsed()
-    const [own, { shard, partner }] = [context.ownLedgerApi(), feed]
+    const [own, { shard, partner }] = [context.ownApi(), feed]
     await requeueLost(own, partner, shard, context.clock).catch(async (error: unknown) => {
       // Only a known loss blocks new envelopes. Otherwise the search runs later.
       if ((await own.search({ shard })).urgent) throw error

@@ -9,14 +9,10 @@ import { CALL_HEADERS } from '../../client/protocol.js'
 import { type CallRequest, createReply, requestIn } from '../../envelope/call.js'
 import { serviceUrl, withConfinedAddresses } from '../../envelope/reply-addresses.js'
 import { type Envelope, MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
+import type { CallTransport } from '../../gateway/calls/call-sender.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
-import {
-  type CallTransport,
-  type LinkContext,
-  type Report,
-  refusedAs,
-  type ShardIngress,
-} from '../../gateway/links/connector.js'
+import { type Report, refusedAs } from '../../gateway/delivery/transport.js'
+import type { LinkContext, ShardIngress } from '../../gateway/links/connector.js'
 import { policyOf, type Sovereignty } from '../../sovereignty/policy.js'
 import { jwtFor } from '../credential.js'
 import { canDecompress, decompressed } from '../decompress.js'
@@ -29,7 +25,7 @@ const NOT_CONNECTED =
 const BUSY_MS = 100
 
 export class ServiceTransport implements CallTransport {
-  readonly isFinal = true
+  readonly destination = 'hub'
   readonly capacity = { count: 1, bytes: 1 }
 
   constructor(
@@ -39,7 +35,7 @@ export class ServiceTransport implements CallTransport {
     private readonly memory: ReplyMemory,
   ) {}
 
-  async send(items: Outgoing[], _follows: boolean, signal: AbortSignal): Promise<Report> {
+  async sendCalls(items: Outgoing[], signal: AbortSignal): Promise<Report> {
     const share = this.memory.share()
     try {
       return await this.#call(items[0] as Outgoing, share, signal)

@@ -3,13 +3,8 @@ import { exchange, isProxyFault, linkFailureOf, withTimeout } from '../../client
 import type { AnswerHead } from '../../client/network.js'
 import { decode, signed } from '../../envelope/decode.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
-import {
-  type CallContext,
-  type EnvelopeSink,
-  type Report,
-  refusedAs,
-  type Suspicion,
-} from '../../gateway/links/connector.js'
+import { type EnvelopeSink, type Report, refusedAs, type Suspicion } from '../../gateway/delivery/transport.js'
+import type { CallContext } from '../../gateway/links/connector.js'
 import { jwtFor } from '../credential.js'
 import { cloudEvent } from './cloudevents.js'
 import type { WebhookPlan } from './settings.js'

@@ -3,7 +3,6 @@
 import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
-import type { FailureNotice } from '../../evidence/call-failure.js'
 import { isMendable } from '../../evidence/receipt.js'
 import type { EnvelopeRecord } from '../../store/records.js'
 import { envelopesOf, type StoreReader } from '../../store/store.js'
@@ -12,15 +11,13 @@ import type { Decide, Writer } from '../commit/writer.js'
 import type { Replica } from '../replica.js'
 import { ITEMS_PER_STEP, type Runtime } from '../runtime.js'
 import { clockBehind, type Timekeeper } from '../timekeeper.js'
-import { forgetFailures } from './call-state.js'
-import { callsInWindow } from './call-window.js'
 import { type FeedQuery, type Gate, type Outgoing, type Page, type PendingWrites, readFeed } from './feed.js'
-import { Pace } from './pace.js'
 import type { PassedOver } from './passed-over.js'
 import { mustWait, parkBehind } from './recovering.js'
 import { restamp } from './restamp.js'
 import { RetryGroups } from './retry-groups.js'
 import { type Parked, park, type Settlement, settle } from './settle.js'
+import { BacklogWindows, callsInWindow } from './windows.js'
 
 /** On a replica, a page that took longer than this is read again, because the time and the terms may have changed. */
 const SLOWEST_READ_MS = 2000
@@ -41,19 +38,23 @@ export interface OutboxOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn
 export class Outbox {
   /** By peer. Built from the parked items the first time that the peer's link reads. */
   readonly #groups = new Map<string, RetryGroups>()
-
-  readonly #pace: Pace
+  readonly #windows: BacklogWindows
   /** For the first envelope of each page, what `#version` was just before the page was read. */
   readonly #readAt = new WeakMap<Outgoing, string>()
 
   constructor(private readonly options: OutboxOptions) {
-    this.#pace = new Pace(options.clock)
+    this.#windows = new BacklogWindows(options.clock)
   }
 
   /** Milliseconds until `forLink` has a retry to offer. */
   retryIn(peer: string): number {
     if (this.#hasWaiting(peer)) return this.#groups.get(peer)?.dueIn ?? 0
     return Number.POSITIVE_INFINITY
+  }
+
+  /** How many envelopes a link may have in flight to the peer now. */
+  windowFor(peer: string): number {
+    return this.#windows.of(peer)
   }
 
   /**
@@ -77,9 +78,8 @@ export class Outbox {
     return (await this.#read(peer, query, clockResets.length > 0 ? () => gate : undefined, 'stop')).page
   }
 
-  /** The next page for a link: retries if any are due, and otherwise the sendable items after `wanted.after`. */
-  async forLink(peer: string, wanted: FeedQuery): Promise<Page> {
-    const query = await this.#pace.of(peer, wanted)
+  /** The next page for a link: retries if any are due, and otherwise the sendable items after `query.after`. */
+  async forLink(peer: string, query: FeedQuery): Promise<Page> {
     const groups = await this.#groupsOf(peer)
     const nothing: Page = { items: [], position: query.after, gap: 0, exhausted: true }
     for (let after = groups.roundFrom(); after !== undefined; after = groups.roundFrom()) {
@@ -117,22 +117,22 @@ export class Outbox {
 
   /** Those of these calls that may be sent now. */
   async forCalls(peer: string, calls: number[]): Promise<Outgoing[]> {
-    this.#pace.sawCall(peer)
+    this.#windows.sent(peer, calls)
     const all = Number.POSITIVE_INFINITY
     return (await this.#read(peer, { calls, after: 0, count: all, bytes: all })).page.items
   }
 
   /** Records refusals at once, because they fail their calls. Deliveries wait briefly, to share a commit. */
   async settleCalls(peer: string, settlements: Settlement[], losses?: number): Promise<void> {
+    this.#windows.answered(
+      peer,
+      settlements.flatMap(({ delivered }) => delivered),
+    )
     if (settlements.some(({ refused }) => refused.length > 0)) return this.settle(peer, () => settlements, losses)
     if (settlements.length === 0) return
     await this.options.writer.submitUnhurried(async (tx) => {
       for (const settlement of settlements) await settle(tx, peer, settlement)
     }, losses)
-  }
-
-  forgetFailures(peer: string, told: FailureNotice[]): Promise<void> {
-    return this.options.writer.submit((tx) => forgetFailures(tx, peer, told))
   }
 
   /**

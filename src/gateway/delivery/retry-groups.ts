@@ -3,8 +3,7 @@
 // envelope of a group is retried until that envelope is accepted.
 import type { Clock } from '../../base/clock.js'
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
-
-const RETRY_MS = { least: 2000, most: 60_000 }
+import { retryDelay } from './retry.js'
 
 /** While no retry succeeds, a round tries the oldest group and this many others, in rotation. */
 const OTHERS_PER_ROUND = 15
@@ -26,17 +25,17 @@ export class RetryGroups {
   /** The current round: how far it has read, and which items are in flight. */
   #round?: { after: number; inFlight: Map<number, RetryGroup> }
   #turn = 0
-  #triedAt: number
-  #wait = RETRY_MS.least
+  /** By `Clock.elapsed`: when the last round ended, when the next is due, and since when the backoff has grown. */
+  #triedAt = 0
+  #retryAt = 0
+  #failingSince = 0
 
-  constructor(private readonly clock: Clock) {
-    this.#triedAt = clock.elapsed()
-  }
+  constructor(private readonly clock: Clock) {}
 
   /** Milliseconds until a round has something to send. */
   get dueIn(): number {
     if (this.#round) return this.#round.inFlight.size > 0 ? Number.POSITIVE_INFINITY : 0
-    return this.#groups.size > 0 ? this.#triedAt + this.#wait - this.clock.elapsed() : Number.POSITIVE_INFINITY
+    return this.#groups.size > 0 ? this.#retryAt - this.clock.elapsed() : Number.POSITIVE_INFINITY
   }
 
   /** While this is true, nothing else may be sent, because it could overtake the items that the round releases. */
@@ -46,7 +45,10 @@ export class RetryGroups {
 
   /** Adds a parked item to the group for its cause. */
   add(item: FeedItem, record: EnvelopeRecord, code: string): void {
-    if (this.#groups.size === 0) [this.#triedAt, this.#wait] = [this.clock.elapsed(), RETRY_MS.least]
+    if (this.#groups.size === 0) {
+      this.#failingSince = this.clock.elapsed()
+      this.#backOff()
+    }
     if (code === 'proxy-limit') this.#tooLarge = Math.min(this.#tooLarge, record.size)
     const cause = causeOf(code, item, record)
     const first = Math.min(this.#groups.get(cause)?.first ?? item.position, item.position)
@@ -63,7 +65,8 @@ export class RetryGroups {
 
   /** Shortens the backoff, because more envelopes have been parked or someone has asked for a retry. */
   hurry(atOnce = false): void {
-    this.#wait = atOnce ? 0 : Math.min(this.#wait, RETRY_MS.least)
+    this.#failingSince = this.clock.elapsed()
+    this.#retryAt = atOnce ? 0 : Math.min(this.#retryAt, this.#triedAt + retryDelay('parked'))
   }
 
   /** Begins a round if one is due. Returns the position after which it reads, if it has something to send. */
@@ -135,7 +138,7 @@ export class RetryGroups {
   abandon(): void {
     if (!this.#round) return
     this.#endRound(() => false)
-    this.#wait = 0
+    this.#retryAt = 0
   }
 
   #endRound(isOver: (group: RetryGroup) => boolean): void {
@@ -145,8 +148,12 @@ export class RetryGroups {
     }
     if (!this.#groups.has('proxy-limit')) this.#tooLarge = Number.POSITIVE_INFINITY
     this.#round = undefined
+    this.#backOff()
+  }
+
+  #backOff(): void {
     this.#triedAt = this.clock.elapsed()
-    this.#wait = Math.min(Math.max(this.#wait * 1.25, RETRY_MS.least), RETRY_MS.most)
+    this.#retryAt = this.#triedAt + retryDelay('parked', this.#triedAt - this.#failingSince)
   }
 }
 

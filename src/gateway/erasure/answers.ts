@@ -6,6 +6,7 @@ import { type Confirmation, type ErasureAnswer, MAX_ERASURES } from '../../evide
 import { checkUnrevoked } from '../../evidence/statement.js'
 import { type ErasableRecord, isErasable, type Notice, originOf, type Untold } from '../../store/records.js'
 import type { Transaction } from '../commit/transaction.js'
+import type { Writer } from '../commit/writer.js'
 import { changeNotice, erasureIn, reviseUntold } from './notices.js'
 import { statusesBeyond } from './status.js'
 
@@ -14,8 +15,13 @@ export interface Answer extends ErasureAnswer {
   subscription?: string
 }
 
-/** A hub's answer without a code acknowledges the notice. The transaction must have looked up the digests. */
-export async function takeAnswers(tx: Transaction, from: string, answers: Answer[]): Promise<void> {
+/** A hub's answer without a code acknowledges the notice. */
+export async function recordAnswers(writer: Pick<Writer, 'submit'>, from: string, answers: Answer[]): Promise<void> {
+  if (answers.length === 0) return
+  await writer.submit((tx) => takeAnswers(tx, from, answers), { digests: answers.map(({ digest }) => digest) })
+}
+
+async function takeAnswers(tx: Transaction, from: string, answers: Answer[]): Promise<void> {
   for (const answer of answers)
     for (const record of tx.withDigest(answer.digest).filter(isErasable)) {
       if ((answer.origin ?? originOf(record)) !== originOf(record)) continue

@@ -35,7 +35,6 @@ export function addNotice(tx: Transaction, record: ErasableRecord, peer: string,
   tx.edit(record).erasure = { ...erasure, [kind]: [...erasure[kind], peer] }
   const { tail = 0, queued = 0, parked = 0 } = tx.peer(peer).notices ?? {}
   tx.editPeer(peer).notices = { tail: tail + 1, queued: queued + 1, parked }
-  wakeNotifier(tx)
   const notice: Notice = {
     type: 'notice',
     peer,
@@ -53,11 +52,6 @@ export function addNotice(tx: Transaction, record: ErasableRecord, peer: string,
   }))
   const others = consumers.length === 0 || hasDeliveryLink(known) ? [{ hub: peer }] : []
   reviseUntold(tx, record, notice, () => [...subscriptions, ...others])
-}
-
-/** The notifier of any replica reads the notice feeds again when this counter changes. */
-function wakeNotifier({ shard }: Transaction): void {
-  shard.notices = (shard.notices ?? 0) + 1
 }
 
 /** Updates which of a hub's recipients have not acknowledged the notice, and sets the notice's state to match. */
@@ -96,7 +90,7 @@ export async function reviseAllUntold(
 /** Queues a restored gateway's notices again: it may once more hold unexpired envelopes that it confirmed as erased. */
 export async function askAgain(tx: Transaction, gateway: string): Promise<void> {
   for (const [record, notice] of await noticesOf(tx, gateway, ['delivered']))
-    if (expiryOf(record) > tx.now && changeNotice(tx, record, notice, 'queued')) wakeNotifier(tx)
+    if (expiryOf(record) > tx.now) changeNotice(tx, record, notice, 'queued')
 }
 
 /** For an envelope that has never been seen, this is a generous guess. */

@@ -1,5 +1,4 @@
-// Runs a link for each connector that a peer's settings name. Each link has a link sender and a call sender on each
-// shard.
+// Runs a link for each connector that a peer's settings name, and gives each shard's scheduler the link's senders.
 
 import { ensure } from '../../base/collections.js'
 import { reasonOf } from '../../base/refusal.js'
@@ -7,17 +6,21 @@ import type { Network } from '../../client/network.js'
 import type { Peer, Setup } from '../../config/setup.js'
 import type { ErasureAnswer } from '../../evidence/erasure.js'
 import { GREETING_MS } from '../../evidence/greeting.js'
-import type { Channel } from '../erasure/notifier.js'
-import { noticeOf, type PendingErasure, unable } from '../erasure/requests.js'
+import { CallSender, failureSender } from '../calls/call-sender.js'
+import { NoticeSender } from '../delivery/notice-sender.js'
+import type { Schedule, Sender } from '../delivery/scheduler.js'
 import type { Gateway } from '../gateway.js'
 import type { Health } from '../health.js'
+import type { OwnApi } from '../partner/api.js'
 import type { Runtime } from '../runtime.js'
 import type { Shard } from '../shard.js'
-import { CallSender } from './call-sender.js'
 import type { Connector, Ingress, Link, ReadFile } from './connector.js'
 import { InFlight } from './in-flight.js'
+import { LaneSender } from './lane-sender.js'
+import { LinkFeed } from './link-feed.js'
+import { sendNoticesOver } from './link-notices.js'
 import { LinkSender } from './link-sender.js'
-import { ownLedgerApi } from './own-ledger-api.js'
+import { ownApi } from './own-api.js'
 import { Rounds } from './rounds.js'
 import { UnderWay } from './under-way.js'
 
@@ -53,9 +56,10 @@ interface Running extends LinkPlan {
   link: Link
   /** Aborts when the gateway stops. */
   signal: AbortSignal
-  linkSenders: LinkSender[]
-  callSenders: CallSender[]
-  stopNotifying: (() => void)[]
+  feeds: LinkFeed[]
+  schedules: Schedule[]
+  /** Run when the link stops. */
+  cleanUps: (() => void)[]
 }
 
 /** Reads the files that the settings name, which may throw. */
@@ -76,8 +80,6 @@ export class Links {
   readonly #running = new Map<string, Running>()
   /** Kept by peer, so that a replacement link knows what the old link still has in flight. */
   readonly #underWay = new Map<string, UnderWay>()
-  #linkSenders: LinkSender[] = []
-  #callSenders: CallSender[] = []
   #retiring: Promise<unknown> = Promise.resolve()
   readonly #stopping = new AbortController()
   readonly #inFlight: InFlight
@@ -93,9 +95,9 @@ export class Links {
   /** An outgoing socket does not keep a Durable Object alive, so a link with a socket needs a periodic alarm. */
   get dueIn(): number {
     const holdsSocket = [...this.#running.values()].some(({ link }) => link.stop)
-    return [...this.#linkSenders, ...this.#callSenders].reduce(
-      (due, { dueIn }) => Math.min(due, dueIn),
-      Math.min(holdsSocket ? GREETING_MS : Number.POSITIVE_INFINITY, this.rounds?.dueIn ?? Number.POSITIVE_INFINITY),
+    return Math.min(
+      holdsSocket ? GREETING_MS : Number.POSITIVE_INFINITY,
+      this.rounds?.dueIn ?? Number.POSITIVE_INFINITY,
     )
   }
 
@@ -117,18 +119,11 @@ export class Links {
     // A new card may be what a link was waiting for.
     this.#greetAll()
     for (const [key, plan] of wanted) this.#running.set(key, this.#start(plan))
-    this.#linkSenders = [...this.#running.values()].flatMap(({ linkSenders }) => linkSenders)
-    this.#callSenders = [...this.#running.values()].flatMap(({ callSenders }) => callSenders)
-    for (const linkSender of this.#linkSenders) linkSender.hurry()
-  }
-
-  kick(): void {
-    for (const callSender of this.#callSenders) callSender.kick()
-    for (const linkSender of this.#linkSenders) linkSender.kick()
+    this.#hurry()
   }
 
   tick(): void {
-    for (const linkSender of this.#linkSenders) linkSender.tick()
+    for (const { feeds } of this.#running.values()) for (const feed of feeds) feed.tick()
     this.rounds?.tick()
   }
 
@@ -138,7 +133,7 @@ export class Links {
    */
   compareClocks(): void {
     this.#greetAll()
-    for (const linkSender of this.#linkSenders) linkSender.hurry()
+    this.#hurry()
   }
 
   async stop(graceMs: number): Promise<void> {
@@ -151,79 +146,98 @@ export class Links {
     for (const { link, signal } of this.#running.values()) link.greet?.(signal).catch(() => undefined)
   }
 
+  #hurry(): void {
+    for (const { schedules } of this.#running.values()) for (const schedule of schedules) schedule.hurry()
+  }
+
   #start(planned: LinkPlan): Running {
     const { peer, connector, plan, tls } = planned
-    const { runtime, networkFor, shards, setup } = this.options
-    const health = this.options.health.of(peer)
-    const [first] = shards
-    const underWay = ensure(this.#underWay, peer, () => new UnderWay(runtime.clock))
-    const shared = { ...runtime, peer, via: connector.via, health, inFlight: this.#inFlight, underWay }
+    const { runtime, networkFor, shards, setup, health } = this.options
+    const first = shards[0]?.index === 0 ? shards[0] : undefined
     // Each link has its own signal, because Node warns about more than ten listeners on one.
     const signal = AbortSignal.any([this.#stopping.signal])
-    const linkSenders: LinkSender[] = []
+    const schedules: Schedule[] = []
     const link: Link = connector.open(plan, {
       ...runtime,
       peer,
       setup,
-      health,
+      health: health.of(peer),
       network: networkFor(tls),
       predecessor: this.#retiring,
-      ingress: first?.index === 0 ? this.#ingress(planned, first) : undefined,
+      ingress: first && this.#ingress(planned, first),
       signal,
-      ownLedgerApi: () => ownLedgerApi(this.options.gateway(), peer),
-      greeted: (run, features) => link.ledgerApi && this.rounds?.greeted(peer, link.ledgerApi, run, features),
-      storeToken: () => (first?.index === 0 ? first.sameStore.token : undefined),
+      ownApi: () => this.#ownApi(peer),
+      greeted: (run, features) => link.partner && this.rounds?.greeted(peer, link.partner, run, features),
+      storeToken: () => first?.sameStore.token,
       hurry: () => {
-        for (const linkSender of linkSenders) linkSender.hurry()
-        for (const { notifier } of shards) notifier.hurry(peer)
-        this.kick()
+        for (const schedule of schedules) schedule.hurry()
       },
     })
-    const callSenders: CallSender[] = []
-    for (const each of shards) {
-      const { index: shard, outbox, writer, claims } = each
-      const sink = link.sink?.(shard)
-      const { losses } = writer
-      const state = () => writer.peer(peer)
-      if (sink) linkSenders.push(new LinkSender({ ...shared, shard, sink, outbox, state, losses }))
-      const transport = link.transport?.({
-        index: shard,
-        admit: (submissions) => each.admit({ id: peer }, submissions),
-        fail: (notices) => each.failCalls(peer, notices),
-      })
-      if (transport) callSenders.push(new CallSender({ ...shared, transport, outbox, claims, state, losses }))
-    }
-    const notify: Channel = (erasures) => this.#witnessed(peer, this.#notify({ link, signal }, underWay, erasures))
-    const stopNotifying = connector.delivers ? shards.map(({ notifier }) => notifier.useLink(peer, notify)) : []
-    return { ...planned, link, signal, linkSenders, callSenders, stopNotifying }
+    const running: Running = { ...planned, link, signal, feeds: [], schedules, cleanUps: [] }
+    for (const shard of connector.delivers ? shards : [])
+      for (const sender of this.#sendersOf(running, shard)) schedules.push(shard.scheduler.add(sender))
+    return running
   }
 
-  async #notify(
-    { link, signal }: Pick<Running, 'link' | 'signal'>,
-    underWay: UnderWay,
-    erasures: PendingErasure[],
-  ): Promise<ErasureAnswer[]> {
-    // If an erasure request arrives before its envelope, a gateway refuses the envelope later. A hub does not, so its
-    // notice must wait until the envelope is no longer in flight.
-    if (link.askToErase) return link.askToErase(erasures, signal)
-    if (!link.notify) return unable(erasures)
-    const notices = erasures.map(noticeOf)
-    await underWay.ended(notices.map(({ digest }) => digest))
-    const answers = await link.notify(notices, signal)
-    return answers.map((answer, index) => ({ ...answer, origin: notices[index]?.origin }))
+  /** One sender for each type of item that the link can carry. */
+  *#sendersOf(running: Running, shard: Shard): Iterable<Sender> {
+    const { peer, connector, link } = running
+    const { runtime, setup, health } = this.options
+    const { index, store, outbox, writer, claims } = shard
+    const options = { ...runtime, store, outbox, writer, claims }
+    const underWay = ensure(this.#underWay, peer, () => new UnderWay(runtime.clock))
+
+    const transport = link.transport?.({
+      index,
+      admit: (submissions) => shard.admit({ id: peer }, submissions),
+      fail: (notices) => shard.failCalls(peer, notices),
+    })
+    if (transport) {
+      running.cleanUps.push(claims.claimOnArrival(peer, () => transport.destination))
+      yield new CallSender(options, peer, transport)
+      yield failureSender(options, peer, () => link.partner)
+    }
+
+    const route = { peer, link, underWay, setup, clock: runtime.clock }
+    yield new NoticeSender(options, peer, {
+      sendNotices: async (erasures, signal) => this.#witnessed(peer, await sendNoticesOver(route, erasures, signal)),
+    })
+
+    const sink = link.sink?.(index)
+    if (!sink) return
+    const feed = new LinkFeed({
+      ...options,
+      peer,
+      via: connector.via,
+      shard: index,
+      losses: writer.losses,
+      sink,
+      inFlight: this.#inFlight,
+      underWay,
+      health: health.of(peer),
+      state: () => writer.peer(peer),
+    })
+    running.feeds.push(feed)
+    const inOrder = new LinkSender(feed)
+    yield inOrder
+    if ((sink.capacity.lanes ?? 1) > 1) yield new LaneSender(feed, inOrder)
+  }
+
+  #ownApi(peer: string): OwnApi {
+    const own = ownApi(this.options.gateway(), peer)
+    return { ...own, erase: async (asked) => ({ answers: this.#witnessed(peer, (await own.erase(asked)).answers) }) }
   }
 
   /** Passes the answers on. If any confirms an erasure, it has both ledgers cosigned soon. */
-  async #witnessed(peer: string, answering: Promise<ErasureAnswer[]>): Promise<ErasureAnswer[]> {
-    const answers = await answering
+  #witnessed(peer: string, answers: ErasureAnswer[]): ErasureAnswer[] {
     if (answers.some(({ confirmations }) => confirmations.length > 0)) this.rounds?.hurry(peer)
     return answers
   }
 
-  async #stop({ peer, link, linkSenders, callSenders, stopNotifying }: Running, graceMs: number): Promise<void> {
-    for (const stop of stopNotifying) stop()
+  async #stop({ peer, link, schedules, cleanUps }: Running, graceMs: number): Promise<void> {
+    for (const cleanUp of cleanUps) cleanUp()
     try {
-      await Promise.all([...linkSenders, ...callSenders].map((each) => each.stop(graceMs)))
+      await Promise.all(schedules.map((schedule) => schedule.stop(graceMs)))
       await link.stop?.()
     } catch (error) {
       this.options.runtime.log('error', 'link-fault', { peer, error: reasonOf(error) })
@@ -233,9 +247,7 @@ export class Links {
   #ingress({ peer, connector }: LinkPlan, { store, writer }: Shard): Ingress {
     const name = `${connector.via} ${peer}`
     return {
-      admit: (submissions, forStore) => this.options.gateway().admit({ id: peer }, submissions, forStore),
-      fail: (notices) => this.options.gateway().failCalls(peer, notices),
-      erase: (requests) => this.#witnessed(peer, this.options.gateway().takeErasures(peer, requests)),
+      admit: (submissions) => this.options.gateway().admit({ id: peer }, submissions),
       note: () => store.note(name),
       aliases: (aliases) => store.aliases(peer, aliases),
       keep: ({ note, aliases = [], dropped = 0, isInexact }) =>

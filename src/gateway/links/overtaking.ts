@@ -4,9 +4,10 @@
 import type { Clock } from '../../base/clock.js'
 import { Refusal } from '../../base/refusal.js'
 import type { Outgoing } from '../delivery/feed.js'
-import type { Settlement } from '../delivery/settle.js'
-import type { Report, Suspicion } from './connector.js'
-import { waitAskedIn } from './retry.js'
+import { retryAfterOf } from '../delivery/retry.js'
+import type { Attempt } from '../delivery/scheduler.js'
+import type { Report, Suspicion } from '../delivery/transport.js'
+import type { LinkFeed } from './link-feed.js'
 
 /**
  * Later envelopes are offered once the first has failed for `afterMs`. On average there is at most one offer in
@@ -33,10 +34,10 @@ const TRY_AGAIN: Report = { settlements: [] }
 
 /** Envelopes that must keep their order. */
 export interface Line {
+  feed: Pick<LinkFeed, 'send' | 'settle'>
+  attempt: Attempt
   /** The first envelope after this position that may be sent. */
   next(after: number): Promise<Outgoing | undefined>
-  send(item: Outgoing, signal?: AbortSignal): Promise<Report>
-  settle(settlements: Settlement[]): Promise<void>
 }
 
 interface Offer {
@@ -57,10 +58,7 @@ export class Overtaking {
   #spentMs = 0
   #hasHung = false
 
-  constructor(
-    private readonly line: Line,
-    private readonly clock: Clock,
-  ) {}
+  constructor(private readonly clock: Clock) {}
 
   /** Whether this holds state that a single round could not rebuild after a restart. */
   get hasFindings(): boolean {
@@ -71,63 +69,69 @@ export class Overtaking {
    * Decides what follows from a report on the first envelope, which has been failing for `failingMs`. Returns the
    * report to act on.
    */
-  async judge(position: number, report: Report, failingMs: number): Promise<Report> {
+  async judge(line: Line, position: number, report: Report, failingMs = 0): Promise<Report> {
     const { suspect } = report
     if (!suspect || position > this.#overtakenBy) this.#overtakenBy = 0
     if (!suspect) this.#startOver()
     else if (this.#overtakenBy > 0) return { settlements: [{ delivered: [], refused: [[position, suspect.code]] }] }
-    return suspect ? this.#round(position, report, suspect, failingMs) : report
+    return suspect ? this.#round(line, position, report, suspect, failingMs) : report
   }
 
-  async #round(position: number, failed: Report, { likely }: Suspicion, failingMs: number): Promise<Report> {
+  async #round(
+    line: Line,
+    position: number,
+    failed: Report,
+    { likely }: Suspicion,
+    failingMs: number,
+  ): Promise<Report> {
     const { afterMs, everyMs, share } = PATIENCE[likely]
     const end = this.clock.elapsed() + ROUND_MS
     let report = failed
     while (failingMs >= afterMs + this.#spentMs && this.clock.elapsed() < end) {
-      const item = await this.#nextToOffer(position)
+      const item = await this.#nextToOffer(line, position)
       if (!item) break
       // After a `Retry-After` the first envelope is not sent again. The attempt that has just failed stands for it.
-      const { first, later, gapMs } = waitAskedIn(report)
-        ? { first: report, later: await this.line.send(item), gapMs: 0 }
-        : await this.#offerBehind(position, item)
-      if (later?.settlements.length) await this.line.settle(later.settlements)
-      if (!first.suspect || !later) return this.judge(position, first, 0)
+      const { first, later, gapMs } = retryAfterOf(report.failure)
+        ? { first: report, later: await line.feed.send([item], false, line.attempt.signal), gapMs: 0 }
+        : await this.#offerBehind(line, position, item)
+      if (later?.settlements.length) await line.feed.settle(later.settlements)
+      if (!first.suspect || !later) return this.judge(line, position, first)
       // Only a delivery shows that the peer is up. A proxy may refuse an envelope while the peer is down.
       if (later.settlements.some(({ delivered }) => delivered.length > 0)) {
         this.#startOver()
         this.#overtakenBy = item.position
-        return waitAskedIn(first) ? first : TRY_AGAIN
+        return retryAfterOf(first.failure) ? first : TRY_AGAIN
       }
-      if (later.failure && !later.suspect) return this.judge(position, later, 0)
+      if (later.failure && !later.suspect) return this.judge(line, position, later)
       this.#offeredTo = item.position
-      this.#spentMs += Math.max(everyMs, gapMs / share, waitAskedIn(later) * WAITS_AFTER_OFFER)
+      this.#spentMs += Math.max(everyMs, gapMs / share, retryAfterOf(later.failure) * WAITS_AFTER_OFFER)
       this.#hasHung ||= gapMs > ROUND_MS
-      report = waitAskedIn(later) > waitAskedIn(first) ? later : first
-      if (waitAskedIn(report)) break
+      report = retryAfterOf(later.failure) > retryAfterOf(first.failure) ? later : first
+      if (retryAfterOf(report.failure)) break
     }
     return report
   }
 
-  async #nextToOffer(position: number): Promise<Outgoing | undefined> {
-    const further = this.#offeredTo > position ? await this.line.next(this.#offeredTo) : undefined
-    return further ?? this.line.next(position)
+  async #nextToOffer(line: Line, position: number): Promise<Outgoing | undefined> {
+    const further = this.#offeredTo > position ? await line.next(this.#offeredTo) : undefined
+    return further ?? line.next(position)
   }
 
   /** Sends the first envelope again, and sends `item` as soon as that attempt has failed or used up its head start. */
-  async #offerBehind(position: number, item: Outgoing): Promise<Offer> {
-    const { line, clock } = this
+  async #offerBehind(line: Line, position: number, item: Outgoing): Promise<Offer> {
+    const [{ clock }, { feed, attempt }] = [this, line]
     const again = await line.next(position - 1)
     if (again?.position !== position) return { first: TRY_AGAIN, gapMs: 0 }
     const abort = new AbortController()
     const sentAt = clock.elapsed()
-    const pending = line.send(again, abort.signal)
+    const pending = feed.send([again], false, AbortSignal.any([attempt.signal, abort.signal]))
     const early = await new Promise<Report | undefined>((resolve) => {
       const cancel = clock.after(HEAD_START_MS, () => resolve(undefined))
       void pending.then(resolve).finally(cancel)
     })
     if (early && !early.suspect) return { first: early, gapMs: 0 }
     const gapMs = clock.elapsed() - sentAt
-    const later = await line.send(item)
+    const later = await feed.send([item], false, attempt.signal)
     // The first request may have been lost while the peer was down. Only a new attempt can show that its envelope is
     // bad.
     if (!later.failure) abort.abort(new Refusal('timeout', 'A later envelope was answered first.'))

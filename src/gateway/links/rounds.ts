@@ -12,11 +12,11 @@ import type { Setup } from '../../config/setup.js'
 import { GREETING_MS, RECOVERY } from '../../evidence/greeting.js'
 import { MAX_NOTE_LENGTH } from '../../evidence/note.js'
 import type { Gateway } from '../gateway.js'
+import type { PartnerApi, Witness } from '../partner/api.js'
 import type { Runtime } from '../runtime.js'
 import { askOnce, continueSearch, haveWitnessed, type Progress, Runs, tellHistory } from '../witnessing/exchange.js'
-import type { PartnerLedgerApi, Witness } from '../witnessing/ledger-api.js'
 import { NO_ANSWER } from '../witnessing/status.js'
-import { ownLedgerApi } from './own-ledger-api.js'
+import { ownApi } from './own-api.js'
 
 /** A round with a partner starts after a greeting, so this is a little less than the time between two greetings. */
 const ROUND_MS = 0.75 * GREETING_MS
@@ -31,7 +31,7 @@ export interface RoundsOptions extends Pick<Runtime, 'clock'> {
 }
 
 interface Round {
-  partner?: { api: PartnerLedgerApi; runs: Runs; recovers: boolean }
+  partner?: { api: PartnerApi; runs: Runs; recovers: boolean }
   /** How far the history has been sent for our recovery from a restore, and for the partner's. */
   progress: Record<'ours' | 'theirs', Progress>
   /** How many starts of the partner we have seen, and how many of them a complete round has followed. */
@@ -68,7 +68,7 @@ export class Rounds {
   }
 
   /** Starts a round if one is due. A partner that has restarted may have another store, so its round starts at once. */
-  greeted(peer: string, api: PartnerLedgerApi, run: string, features: string[] = []): void {
+  greeted(peer: string, api: PartnerApi, run: string, features: string[] = []): void {
     const round = ensure(this.#rounds, peer, newRound)
     const runs = round.partner?.runs ?? new Runs()
     round.partner = { api, runs, recovers: features.includes(RECOVERY) }
@@ -129,7 +129,7 @@ export class Rounds {
 
   async #run(id: string, round: Round, isUrgent: boolean): Promise<void> {
     const [partner, { starts }] = [round.partner?.api, round]
-    const own = ownLedgerApi(this.options.gateway(), id)
+    const own = ownApi(this.options.gateway(), id)
     if (!partner) return void (await haveWitnessed(own, this.#publicWitness(id), {}))
     const [again, recovers] = [starts > round.checkedStarts, round.partner?.recovers ?? false]
     const routine = !again && !isUrgent

@@ -4,7 +4,7 @@ import { REPEAT_WINDOW_MS } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Transaction } from '../commit/transaction.js'
 import { envelopesWith } from '../erasure/asked.js'
-import type { History } from './protocol.js'
+import type { History } from '../partner/history.js'
 
 const INDEX = 'forgotten'
 

@@ -15,8 +15,8 @@ import { cameThrough, envelopesWith } from '../erasure/asked.js'
 import { possibleRecipients } from '../erasure/forgotten.js'
 import { expiryOf } from '../erasure/notices.js'
 import { pendingErasures, requestsFor } from '../erasure/requests.js'
+import { HISTORY_LENGTH, type History } from '../partner/history.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
-import { HISTORY_LENGTH, type History } from './protocol.js'
 
 /** How many records one page may scan without finding anything to report. */
 const RECORDS_PER_PAGE = 40 * ITEMS_PER_STEP

@@ -20,11 +20,11 @@ import type { Writer } from '../commit/writer.js'
 import { awaitedPartners, parkRestored, release } from '../delivery/recovering.js'
 import { completeWithdrawal } from '../erasure/again.js'
 import type { JournaledErasures } from '../erasure/journal.js'
+import { COMPLETE, type Completeness, type History, type Question } from '../partner/history.js'
 import type { KnownHead, Runtime } from '../runtime.js'
 import { dropSpentPages, type ForgottenEnvelope, findForgotten, listForgotten } from './forgotten-envelopes.js'
 import { historyWith, relearn } from './history.js'
 import { isAccountedFor, type Loss, lossShownByHead, lossShownInTree, recordRestore } from './loss.js'
-import { COMPLETE, type Completeness, type History, type Question } from './protocol.js'
 
 /** The note that lists our own lost trees which partners have shown, so that each is recorded only once. */
 const SHOWN = 'lost trees'

@@ -1,41 +1,17 @@
-// Sends notices of erasures to peers that are connected by a socket, and reads their answers.
+// Sends notices of erasures to a hub's sockets, and reads the frames that answer notices.
 
 import { parseWith } from '../../chain/schema.js'
 import type { SubscriberFrame } from '../../client/protocol.js'
-import type { Peer, Setup } from '../../config/setup.js'
-import { hasDeliveryLink } from '../../config/setup.js'
+import { hasDeliveryLink, type Peer } from '../../config/setup.js'
 import { erasureAnswers } from '../../evidence/erasure.js'
 import { UNNAMED, untoldAt } from '../consumers/consumers.js'
 import type { Session, Socket } from '../consumers/session.js'
 import type { Answer } from '../erasure/answers.js'
 import { mayBeOn } from '../erasure/forgotten.js'
-import type { SocketChannel } from '../erasure/notifier.js'
-import { noticeOf, type PendingErasure, requestsFor, UNSUPPORTED, unable } from '../erasure/requests.js'
-
-/** A partner that takes erasure requests sends `calls` right after our hello, before it acknowledges anything. */
-const SPEAKS_WITHIN_MS = 15_000
+import { noticeOf, type PendingErasure, UNSUPPORTED } from '../erasure/requests.js'
 
 /** The notices that each socket has been sent, so that it hears of each once. */
 const told = new WeakMap<Socket, Set<string>>()
-
-type Open = [Socket, Session]
-
-export function channelOver(sockets: Open[], peer: Peer, setup: Setup, now: number): SocketChannel | undefined {
-  if (sockets.length === 0) return undefined
-  if (!peer.gateway) return (erasures) => erasures.flatMap((erasure) => tell(sockets, peer, erasure))
-  return (erasures) => {
-    const [socket, session] = sockets.find(([, { takesCalls }]) => takesCalls) ?? []
-    if (socket) {
-      const { requests, unsent } = requestsFor(erasures, { id: peer.id, features: session?.features }, setup, now)
-      socket.send([JSON.stringify({ type: 'erase', requests })])
-      return unsent
-    }
-    // A partner that is only slow must not be reported as unable. Earlier gateways in the chain would wait an hour to
-    // retry.
-    const isSilent = ([, { proven, openedAt }]: Open): boolean => proven || now - openedAt > SPEAKS_WITHIN_MS
-    return sockets.every(isSilent) ? unable(erasures) : []
-  }
-}
 
 /** The answers in a frame. Only a hub may send `told`, and only a gateway may send `erasure-answers`. */
 export function erasureAnswersIn(
@@ -53,7 +29,7 @@ export function erasureAnswersIn(
  * Sends the notice to the sockets concerned. Returns an `erasure-unsupported` answer for each subscription that will
  * not reply.
  */
-function tell(sockets: Open[], hub: Peer, pending: PendingErasure): Answer[] {
+export function tellSubscribers(sockets: [Socket, Session][], hub: Peer, pending: PendingErasure): Answer[] {
   const notice = noticeOf(pending)
   const { digest, origin, topic } = notice
   const { erasure } = pending.record

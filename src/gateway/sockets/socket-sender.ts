@@ -8,10 +8,10 @@ import type { Writer } from '../commit/writer.js'
 import type { Session, Socket } from '../consumers/session.js'
 import type { FeedQuery, Page } from '../delivery/feed.js'
 import type { Outbox } from '../delivery/outbox.js'
+import type { Outcome, Sender } from '../delivery/scheduler.js'
 import type { Health } from '../health.js'
 import type { Replica } from '../replica.js'
 import type { Runtime } from '../runtime.js'
-import type { Timekeeper } from '../timekeeper.js'
 import { Budget, heldBy, PAGE } from './budget.js'
 import { keepRangeOpen } from './consumer-sessions.js'
 
@@ -20,10 +20,14 @@ const FRAMES_PER_TURN = 8192
 /** When other sockets are waiting for memory, a socket that has made no progress for this long is closed. */
 const STALL_MS = 2000
 
-export interface SocketSenderOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wakeIn' | 'memoryBudget'> {
+export interface SocketSenderOptions extends Pick<Runtime, 'clock' | 'wakeIn' | 'memoryBudget'> {
   writer: Pick<Writer, 'peer' | 'catchUp' | 'submit'>
-  outbox: Pick<Outbox, 'forSubscriber' | 'forLink' | 'retryIn' | 'abandon' | 'forgetRetryGroups' | 'isStale'>
-  timekeeper: Pick<Timekeeper, 'doubt'>
+  outbox: Pick<
+    Outbox,
+    'forSubscriber' | 'forLink' | 'retryIn' | 'abandon' | 'forgetRetryGroups' | 'isStale' | 'windowFor'
+  >
+  /** While the clock is in doubt or the database is unreachable, sockets stay open and are sent nothing. */
+  maySend(): boolean
   health: Health
   replica?: Pick<Replica, 'id' | 'trouble' | 'others' | 'send' | 'confirm'>
   setup(): Setup
@@ -45,9 +49,10 @@ interface Turn {
   frames: number
 }
 
-export class SocketSender {
-  #wanted = false
-  #running = false
+export class SocketSender implements Sender<string> {
+  readonly type = 'envelope'
+  /** Whether the current pass has left something to send. */
+  #hasMore = false
 
   /** `close` ends a socket for a refusal, or for any fault. */
   constructor(
@@ -56,21 +61,15 @@ export class SocketSender {
     private readonly close: (socket: Socket, reason: unknown) => void,
   ) {}
 
-  /** Schedules a pass over the sockets. Requests that arrive before the pass starts share it. */
-  request(): void {
-    this.#wanted = this.sessions.size > 0
-    if (this.#wanted && !this.#running) void this.#run()
+  /** One pass serves all sockets, so that they share reads and the memory budget. */
+  keys(): string[] {
+    return this.sessions.size > 0 && this.options.maySend() ? ['all'] : []
   }
 
-  async #run(): Promise<void> {
-    this.#running = true
-    while (this.#wanted) {
-      await this.options.nextTurn()
-      this.#wanted = false
-      // While the clock is in doubt or the database is unreachable, sockets stay open and are sent nothing.
-      if (!this.options.timekeeper.doubt && !this.options.replica?.trouble) await this.#turn()
-    }
-    this.#running = false
+  async send(): Promise<Outcome> {
+    this.#hasMore = false
+    await this.#turn()
+    return this.#hasMore ? 'done' : 'idle'
   }
 
   async #turn(): Promise<void> {
@@ -94,7 +93,8 @@ export class SocketSender {
     if (peer.gateway) this.options.health.of(peer.id).checkCard()
     const retryIn = isLink(peer) ? outbox.retryIn(peer.id) : Number.POSITIVE_INFINITY
     if (retryIn > 0) wakeIn(retryIn)
-    const count = Math.min(WINDOW.envelopes - session.positions.length, PAGE.count)
+    const window = Math.min(WINDOW.envelopes, isLink(peer) ? outbox.windowFor(peer.id) : Number.POSITIVE_INFINITY)
+    const count = Math.min(window - session.positions.length, PAGE.count)
     if ((session.position < writer.peer(peer.id).tail || retryIn <= 0) && count > 0) {
       const bytes = turn.budget.allowance(socket, session, peer.id)
       if (bytes === 0 && heldBy(socket, session) === 0) turn.starved.add(peer.id)
@@ -109,10 +109,10 @@ export class SocketSender {
       const { page, frames } = turn.last
       if (!peer.gateway) await keepRangeOpen(this.options, peer.id, session)
       const isStale = outbox.isStale(peer.id, page.items)
-      if (isStale) this.request()
+      if (isStale) this.#hasMore = true
       if (isStale || !this.sessions.has(socket)) return isLink(peer) ? outbox.abandon(peer.id) : undefined
 
-      if (page.position > after || (retryIn <= 0 && outbox.retryIn(peer.id) > 0)) this.request()
+      if (page.position > after || (retryIn <= 0 && outbox.retryIn(peer.id) > 0)) this.#hasMore = true
       const before = heldBy(socket, session)
       if (before === 0) session.progressAt = clock.now()
       this.#send(socket, session, page, frames)
@@ -176,7 +176,7 @@ export class SocketSender {
         'This socket stopped reading or acknowledging while others needed its memory. Connect again and resume.'
       this.close(socket, new Refusal('slow-reader', advice, { retryAfter: 1 }))
       socket.abort()
-      this.request()
+      this.#hasMore = true
     }
   }
 }

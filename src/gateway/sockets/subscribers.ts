@@ -1,5 +1,6 @@
 // Manages subscribers' sockets: opening, authentication, incoming frames and closing.
 
+import { ensure } from '../../base/collections.js'
 import { attempt, Refusal, reasonOf } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import { type Bearer, unauthenticated } from '../../chain/jwt.js'
@@ -8,12 +9,13 @@ import { addTo } from '../../store/state.js'
 import { authenticate, endOfKey, stillEntitled } from '../auth.js'
 import { HEARTBEAT_ROUND_MS, newSession, type Session, type Socket } from '../consumers/session.js'
 import { cursorAt } from '../delivery/cursor.js'
-import type { Notifier, SocketChannel } from '../erasure/notifier.js'
-import type { Log } from '../log.js'
+import type { Schedule } from '../delivery/scheduler.js'
+import { recordAnswers } from '../erasure/answers.js'
+import type { Timekeeper } from '../timekeeper.js'
 import { type AckOptions, Acks } from './acks.js'
-import { CallSockets, type CallSocketsOptions } from './call-sockets.js'
 import { ConsumerSessions } from './consumer-sessions.js'
-import { channelOver, erasureAnswersIn } from './notice-frames.js'
+import { erasureAnswersIn } from './notice-frames.js'
+import { callTaken, PeerSockets, type PeerSocketsOptions } from './peer-sockets.js'
 import { MAX_QUERY_LENGTH } from './query.js'
 import { isLink, SocketSender, type SocketSenderOptions } from './socket-sender.js'
 import { checkLimits, findStart } from './start.js'
@@ -27,7 +29,7 @@ const SILENCE_MS = HEARTBEAT_ROUND_MS + 5000
 
 export type SubscribersOptions = AckOptions &
   SocketSenderOptions &
-  CallSocketsOptions & { shard: number; log: Log; notifier: Pick<Notifier, 'meet' | 'take'> }
+  PeerSocketsOptions & { shard: number; timekeeper: Pick<Timekeeper, 'doubt'> }
 
 interface NameChange {
   peer: string
@@ -45,14 +47,15 @@ export class Subscribers {
   /** Each socket's frames are handled one at a time. This is the promise of its last frame. */
   readonly #busy = new WeakMap<Socket, Promise<void>>()
   readonly #consumerSessions: ConsumerSessions
-  readonly #sender: SocketSender
+  readonly #envelopes: Schedule
   readonly #acks: Acks
-  readonly #calls: CallSockets
+  readonly #byPeer = new Map<string, PeerSockets>()
   #round = 0
 
   constructor(private readonly options: SubscribersOptions) {
-    this.#sender = new SocketSender(options, this.#sessions, (socket, reason) => this.#fail(socket, reason))
-    this.#calls = new CallSockets(options, (socket, reason) => this.#fail(socket, reason))
+    this.#envelopes = options.scheduler.add(
+      new SocketSender(options, this.#sessions, (socket, reason) => this.#fail(socket, reason)),
+    )
     this.#consumerSessions = new ConsumerSessions(options, (peer) => this.#sessionsOf(peer))
     this.#acks = new Acks(options, this.#consumerSessions)
   }
@@ -92,8 +95,8 @@ export class Subscribers {
 
   /** Takes back a socket that outlasted hibernation. Call `review` once all are back. */
   restore(socket: Socket, session: Session): void {
-    ;(session.bearer ? this.#sessions : this.#unauthenticated).set(socket, session)
-    if (session.takesCalls) this.#calls.add(socket, session)
+    if (session.bearer) this.#add(socket, session, session.bearer.id)
+    else this.#unauthenticated.set(socket, session)
   }
 
   /** Never rejects. A frame is handled even if its socket closes right after it. */
@@ -106,32 +109,26 @@ export class Subscribers {
   drained(socket: Socket): void {
     const session = this.#sessions.get(socket)
     if (session) session.progressAt = this.options.clock.now()
-    this.sendPending()
+    this.options.scheduler.wake()
   }
 
   closed(socket: Socket): void {
     const { setup, outbox, health } = this.options
     const session = this.#sessions.get(socket) ?? this.#starting.get(socket)
     for (const sockets of [this.#unauthenticated, this.#starting, this.#sessions]) sockets.delete(socket)
-    this.#calls.remove(socket)
+    if (session?.bearer && this.#byPeer.get(session.bearer.id)?.remove(socket) === 0)
+      this.#byPeer.delete(session.bearer.id)
     const peer = session?.bearer && setup().peers.get(session.bearer.id)
     if (!session || !peer) return
     health.of(peer.id).subscribed()
-    this.#sender.request()
+    this.#envelopes.wake()
     if (isLink(peer)) outbox.abandon(peer.id)
     if (!peer.gateway) this.#consumerSessions.end(peer.id, session)
   }
 
-  /** A channel for notices of erasures, if the peer has a socket here. */
-  channelTo(peer: string): SocketChannel | undefined {
-    const { setup, clock, replica } = this.options
-    const sockets = replica?.trouble ? [] : [...this.#sessions].filter(([, { bearer }]) => bearer?.id === peer)
-    return channelOver(sockets, setup().peer(peer), setup(), clock.now())
-  }
-
-  sendPending(): void {
-    this.#calls.offer()
-    this.#sender.request()
+  /** Call when the settings have changed. */
+  hurry(): void {
+    for (const sockets of this.#byPeer.values()) sockets.hurry()
   }
 
   endLostRanges(): void {
@@ -211,22 +208,21 @@ export class Subscribers {
       // A partner that does not name its store may have a different store behind each socket.
       Object.assign(session, { takesCalls: true, features: frame.features, store: frame.store ?? crypto.randomUUID() })
       socket.save?.(session)
-      this.#calls.add(socket, session)
-      if (setup().peer(session.bearer.id).gateway) await this.options.notifier.meet(session.bearer.id)
+      this.#byPeer.get(session.bearer.id)?.hurry()
     } else if (frame.type === 'told' || frame.type === 'erasure-answers') {
       const peer = stillEntitled(setup(), session.bearer, clock.now())
-      this.options.notifier
-        .take(peer.id, erasureAnswersIn(frame, peer, session))
-        .catch((error: unknown) => this.#fail(socket, error))
+      recordAnswers(this.options.writer, peer.id, erasureAnswersIn(frame, peer, session)).catch((error: unknown) =>
+        this.#fail(socket, error),
+      )
     } else if (frame.type === 'taken') {
       const peer = stillEntitled(setup(), session.bearer, clock.now())
-      this.#calls.taken(peer, frame).catch((error: unknown) => this.#fail(socket, error))
+      callTaken(this.options, peer, frame).catch((error: unknown) => this.#fail(socket, error))
     } else if (frame.type === 'ack') {
       const peer = stillEntitled(setup(), session.bearer, clock.now())
       const { committed } = await this.#acks.take(peer, session, frame)
       committed?.catch((error: unknown) => this.#fail(socket, error))
       if (this.#sessions.has(socket)) socket.save?.(session)
-      this.#sender.request()
+      this.#envelopes.wake()
     }
   }
 
@@ -255,14 +251,21 @@ export class Subscribers {
     if (replica && isLink(setup().peer(bearer.id))) outbox.forgetRetryGroups(bearer.id)
     const backlogEnd = writer.peer(bearer.id).tail
     this.#starting.delete(socket)
-    this.#sessions.set(socket, session)
+    const sockets = this.#add(socket, session, bearer.id)
     // Notices of erasures go before `live`, because a subscriber may disconnect at that frame.
-    await this.options.notifier.meet(bearer.id)
+    if (!setup().peer(bearer.id).gateway) await sockets.flushNotices()
     if (!this.#sessions.has(socket)) return
     Object.assign(session, { search: '', backlogEnd })
     socket.save?.(session)
-    this.#sender.request()
+    this.#envelopes.wake()
     this.options.wakeIn(Math.min(this.dueIn, endOfKey(setup(), bearer) - clock.now()))
+  }
+
+  #add(socket: Socket, session: Session, peer: string): PeerSockets {
+    const sockets = ensure(this.#byPeer, peer, () => new PeerSockets(this.options, peer))
+    sockets.add(socket, session)
+    this.#sessions.set(socket, session)
+    return sockets
   }
 
   #inTurn(socket: Socket, step: () => Promise<unknown>): Promise<void> {

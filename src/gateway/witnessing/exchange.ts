@@ -1,10 +1,10 @@
-// The steps of witnessing and recovery between two gateways. Both sides are a `PartnerLedgerApi`, so these steps work
+// The steps of witnessing and recovery between two gateways. Both sides are a `PartnerApi`, so these steps work
 // whichever side makes the connection.
 
 import { type Clock, wait } from '../../base/clock.js'
 import { readRequest, sizeIn, type WitnessAnswer } from '../../evidence/witness-protocol.js'
-import { COMPLETE, type Completeness } from '../recovery/protocol.js'
-import type { Gives, PartnerLedgerApi, Takes, Witness } from './ledger-api.js'
+import type { Gives, PartnerApi, Takes, Witness } from '../partner/api.js'
+import { COMPLETE, type Completeness } from '../partner/history.js'
 
 /** A Worker's invocation may make only so many requests. The next round continues where this one stopped. */
 const PAGES_A_ROUND = 100
@@ -50,14 +50,14 @@ export interface Progress {
   tries?: number
 }
 
-type HeldWitness = Witness & Partial<Pick<PartnerLedgerApi, 'held'>>
+type HeldWitness = Witness & Partial<Pick<PartnerApi, 'held'>>
 type Round = Pick<Takes<'offer'>, 'again' | 'routine' | 'recovers'>
 
 /**
  * Has the witness cosign each shard's checkpoint. `again` is set after a restart, when the log may have another store.
  * With `routine`, a shard may skip a witness that it has had no traffic with.
  */
-export async function haveWitnessed(log: PartnerLedgerApi, witness: HeldWitness, round: Round): Promise<Needs> {
+export async function haveWitnessed(log: PartnerApi, witness: HeldWitness, round: Round): Promise<Needs> {
   const needs: Needs = { searches: [], restores: [] }
   for (let shard = 0, count = 1; shard < count; shard++) {
     const { shards, searching, recovery, request, news, answer } = await offerShard(log, witness, shard, round)
@@ -74,7 +74,7 @@ export async function haveWitnessed(log: PartnerLedgerApi, witness: HeldWitness,
  * checkpoint. So the log is shown it first: after a restart, and whenever the log does not remember it.
  */
 async function offerShard(
-  log: PartnerLedgerApi,
+  log: PartnerApi,
   witness: HeldWitness,
   shard: number,
   { again, routine, recovers }: Round,
@@ -97,8 +97,8 @@ async function offerShard(
  * Returns whether that round should start soon.
  */
 export async function tellHistory(
-  partner: PartnerLedgerApi,
-  restored: PartnerLedgerApi,
+  partner: PartnerApi,
+  restored: PartnerApi,
   { restores }: Needs,
   progress: Progress,
 ): Promise<boolean> {
@@ -130,8 +130,8 @@ export async function tellHistory(
  * After a receiver has restarted, queues the envelopes that it has lost again, ahead of new ones. Throws if that fails.
  */
 export async function requeueLost(
-  sender: PartnerLedgerApi,
-  receiver: PartnerLedgerApi,
+  sender: PartnerApi,
+  receiver: PartnerApi,
   shard: number,
   clock: Clock,
 ): Promise<void> {
@@ -146,11 +146,7 @@ export async function requeueLost(
   }
 }
 
-export async function continueSearch(
-  sender: PartnerLedgerApi,
-  receiver: PartnerLedgerApi,
-  shard: number,
-): Promise<void> {
+export async function continueSearch(sender: PartnerApi, receiver: PartnerApi, shard: number): Promise<void> {
   for (let pages = 0; pages < PAGES_A_ROUND; pages++)
     if ((await askOnce(sender, receiver, { shard, probe: false })) === undefined) return
 }
@@ -160,8 +156,8 @@ export async function continueSearch(
  * search.
  */
 export async function askOnce(
-  sender: PartnerLedgerApi,
-  receiver: PartnerLedgerApi,
+  sender: PartnerApi,
+  receiver: PartnerApi,
   which: Takes<'question'>,
 ): Promise<boolean | undefined> {
   const { envelopes, page } = await sender.question(which)

@@ -24,7 +24,7 @@ import { Prover, treeOf } from '../../store/tree.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import type { Log } from '../log.js'
-import type { Gives, Takes } from './ledger-api.js'
+import type { Gives, Takes } from '../partner/api.js'
 import { type Trouble, troubleIn, type WitnessPart } from './status.js'
 
 /**

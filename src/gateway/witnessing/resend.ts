@@ -25,7 +25,7 @@ import { reviseConsumer } from '../consumers/consumers.js'
 import { requireFeed } from '../delivery/feed.js'
 import { digestsOf } from '../delivery/settle.js'
 import { askAgain } from '../erasure/notices.js'
-import { type Gives, QUESTION_LENGTH, type Takes } from './ledger-api.js'
+import { type Gives, QUESTION_LENGTH, type Takes } from '../partner/api.js'
 import { ifRecent } from './status.js'
 
 const PROBE_LENGTH = 32

@@ -2,9 +2,9 @@
 // Object.
 
 import type { WitnessAnswer } from '../../evidence/witness-protocol.js'
+import type { Gives } from '../partner/api.js'
 import type { Recovery } from '../recovery/recovery.js'
 import { cosign, lastCosigned } from './cosign.js'
-import type { Gives } from './ledger-api.js'
 import { type OfferQuery, OwnLog, type OwnLogOptions, type ShownCheckpoint } from './own-log.js'
 import { beginSearch, heal, type Lacking, notNeeded, questionFor, takeLacking } from './resend.js'
 

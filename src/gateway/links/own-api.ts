@@ -1,15 +1,18 @@
-// This gateway's `PartnerLedgerApi` towards one partner or witness, across all its shards.
+// This gateway's `PartnerApi` towards one partner or witness, across all its shards.
 
 import { groupBy } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
 import { UNKNOWN_TOPIC } from '../erasure/forgotten.js'
 import type { Gateway } from '../gateway.js'
-import type { PartnerLedgerApi } from '../witnessing/ledger-api.js'
+import type { OwnApi } from '../partner/api.js'
 import type { WitnessingCalls } from '../witnessing/witnessing.js'
 
-export function ownLedgerApi(gateway: Gateway, other: string): PartnerLedgerApi {
+export function ownApi(gateway: Gateway, other: string): OwnApi {
   const at = (shard: number): WitnessingCalls => gateway.shard(shard).witnessing
   return {
+    admit: (envelopes, forStore) => gateway.admit({ id: other }, envelopes, forStore),
+    erase: async ({ requests }) => ({ answers: await gateway.takeErasures(other, requests) }),
+    fail: ({ failures }) => gateway.failCalls(other, failures).then(() => undefined),
     held: async ({ shard }) => ({ checkpoint: await at(0).held(other, shard) }),
     offer: ({ shard, ...query }) => at(shard).offer(other, query),
     cosignature: async ({ shard, request, ...answer }) => {

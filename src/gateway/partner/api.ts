@@ -1,13 +1,15 @@
-// The API for witnessing and recovery that a gateway offers its partners. It is the same in this process and over HTTP,
-// under /v1/witness.
+// What two gateways ask of each other, apart from admitting envelopes. The same interface is implemented by this gateway
+// for its partners, by an HTTP transport, and in part by a WebSocket transport.
 
 import * as z from 'zod'
 import { count, hash } from '../../chain/schema.js'
-import { MAX_SHARDS } from '../../client/protocol.js'
+import { type BatchAnswer, MAX_SHARDS } from '../../client/protocol.js'
+import { failureNotices } from '../../evidence/call-failure.js'
 import { noteText } from '../../evidence/checkpoint.js'
+import { erasureAnswers, erasureRequests } from '../../evidence/erasure.js'
 import { MAX_NOTE_LENGTH } from '../../evidence/note.js'
 import type { WitnessAnswer } from '../../evidence/witness-protocol.js'
-import { completeness, history, question, restore } from '../recovery/protocol.js'
+import { completeness, history, question, restore } from './history.js'
 
 /** Room for a signed note and a consistency proof of 63 hashes. */
 export const MAX_REQUEST_LENGTH = MAX_NOTE_LENGTH + 4096
@@ -21,6 +23,10 @@ const envelopes = z.array(z.object({ position: count, digest: hash, topic: z.str
 const page = z.object({ after: count, before: count, urgent: z.boolean(), empty: z.boolean() }).optional()
 
 export const OPERATIONS = {
+  /** Carries out the erasure requests that the requester is entitled to make, and returns an answer to each. */
+  erase: { path: '/v1/erasures', takes: erasureRequests, gives: erasureAnswers },
+  /** Reports that these call requests, which this gateway sent to the requester, will get no reply. */
+  fail: { path: '/v1/call-failures', takes: failureNotices, gives: z.undefined() },
   /** Returns the last checkpoint of the requester's shard that this gateway has cosigned. */
   held: { takes: z.object({ shard }), gives: z.object({ checkpoint: noteText.optional() }) },
   /**
@@ -89,8 +95,22 @@ export type OperationName = keyof typeof OPERATIONS
 export type Takes<Name extends OperationName> = z.output<(typeof OPERATIONS)[Name]['takes']>
 export type Gives<Name extends OperationName> = z.output<(typeof OPERATIONS)[Name]['gives']>
 
+export const OPERATION_NAMES = Object.keys(OPERATIONS) as OperationName[]
+
+/** The operations without a path of their own are those of witnessing and recovery. */
+export function pathOf(name: OperationName): string {
+  const operation = OPERATIONS[name]
+  return 'path' in operation ? operation.path : `/v1/witness/${name}`
+}
+
 export interface Witness {
   addCheckpoint(request: string): Promise<WitnessAnswer>
 }
 
-export type PartnerLedgerApi = Witness & { [Name in OperationName]: (message: Takes<Name>) => Promise<Gives<Name>> }
+export type PartnerApi = Witness & { [Name in OperationName]: (message: Takes<Name>) => Promise<Gives<Name>> }
+
+/** This gateway, as one partner may use it. */
+export interface OwnApi extends PartnerApi {
+  /** Resolves once the envelopes are committed or refused. `forStore` is the store that the sender meant them for. */
+  admit(envelopes: { index: number; body: string; encoding: 'json' }[], forStore?: string): Promise<BatchAnswer>
+}

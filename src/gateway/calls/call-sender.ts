@@ -1,0 +1,174 @@
+// Sends one peer's call requests and replies, over a link or over its sockets. Each call is its own ordering key, so
+// none waits for another.
+
+import { inRuns } from '../../base/collections.js'
+import { latest } from '../../base/latest.js'
+import { Refusal, reasonOf } from '../../base/refusal.js'
+import type { Writer } from '../commit/writer.js'
+import { forgetFailures } from '../delivery/call-state.js'
+import type { Outgoing } from '../delivery/feed.js'
+import type { Outbox } from '../delivery/outbox.js'
+import type { Attempt, Outcome, Sender } from '../delivery/scheduler.js'
+import type { Report } from '../delivery/transport.js'
+import type { PartnerApi } from '../partner/api.js'
+import type { Runtime } from '../runtime.js'
+import type { Claims, Destination } from './claims.js'
+
+/** Failures that a retry before the call's timeout will not fix. */
+const PERMANENT_FAILURES =
+  /^(unauthenticated|unknown-key|key-revoked|peer-removed|location-mismatch|clock-skew|greeting-invalid)$/
+
+export interface CallTarget {
+  /** The token of the partner's store that the requests are meant for. */
+  store?: string
+  /** Whether they have been sent to that store before. */
+  isRepeat?: boolean
+}
+
+/** Hands calls to a peer. Any number of sends may be in flight at once. */
+export interface CallTransport {
+  capacity: { count: number; bytes: number }
+  /** A partner's store is unknown until it has answered a greeting. A hub must never be sent a request twice. */
+  readonly destination?: Destination
+  /** While this is false, nothing is sent. */
+  readonly takesCalls?: boolean
+  /** Whether another process may be sending the same calls. This sender then cannot know that a call was never sent. */
+  isShared?: boolean
+  /** Resolves once the peer's location is confirmed. Called before content is read. */
+  greet?(signal: AbortSignal): Promise<void>
+  /** Returns an outcome for a call that this transport cannot take now. Such a call is not claimed. */
+  decline?(call: Outgoing): Outcome | undefined
+  sendCalls(calls: Outgoing[], signal: AbortSignal, target: CallTarget): Promise<Report>
+}
+
+export interface CallSenderOptions extends Pick<Runtime, 'clock' | 'log'> {
+  claims: Claims
+  outbox: Pick<Outbox, 'callWindow' | 'forCalls' | 'settleCalls'>
+  writer: Pick<Writer, 'peer' | 'losses' | 'submit'>
+}
+
+type Outcomes = Map<number, Outcome | Promise<Outcome>>
+
+export class CallSender implements Sender<number> {
+  readonly type = 'call'
+  /** The calls that are due together are read, claimed and sent together. */
+  readonly #due = new Map<number, AbortSignal>()
+  readonly #dispatch = latest(() => this.#dispatchDue())
+  /** Positions that may have reached the peer. An earlier process may have sent any position up to `#inherited`. */
+  readonly #sent = new Set<number>()
+  readonly #inherited: number
+  /** A sender is replaced when the store rolls back, and must not settle positions of the new history. */
+  readonly #losses: number
+
+  constructor(
+    private readonly options: CallSenderOptions,
+    private readonly peer: string,
+    private readonly transport: CallTransport,
+  ) {
+    this.#inherited = options.writer.peer(peer).tail
+    this.#losses = options.writer.losses
+  }
+
+  keys(): number[] {
+    const { calls = [] } = this.options.writer.peer(this.peer)
+    return calls.length > 0 && this.transport.takesCalls !== false ? calls : []
+  }
+
+  async send(position: number, { signal }: Attempt): Promise<Outcome> {
+    this.#due.set(position, signal)
+    // A call that is left out can no longer be sent, and leaves the queue when it expires.
+    return (await this.#dispatch()).get(position) ?? 'sent'
+  }
+
+  async #dispatchDue(): Promise<Outcomes> {
+    const [due, [signal]] = [[...this.#due.keys()], this.#due.values()]
+    this.#due.clear()
+    const queued = new Set(this.keys())
+    for (const position of this.#sent) if (!queued.has(position)) this.#sent.delete(position)
+    const window = new Set(await this.options.outbox.callWindow(this.peer))
+    const outcomes: Outcomes = new Map(due.flatMap((each) => (window.has(each) ? [] : [[each, 'idle']])))
+    const positions = due.filter((each) => window.has(each))
+    try {
+      if (signal && positions.length > 0) await this.#start(positions, signal, outcomes)
+    } catch (failure) {
+      await this.#giveUp(positions, failure)
+      for (const position of positions) outcomes.set(position, 'retry')
+    }
+    return outcomes
+  }
+
+  async #start(positions: number[], signal: AbortSignal, outcomes: Outcomes): Promise<void> {
+    const { peer, transport } = this
+    const { outbox, claims } = this.options
+    await transport.greet?.(signal)
+    const calls = (await outbox.forCalls(peer, positions)).filter((call) => {
+      const declined = transport.decline?.(call)
+      if (declined) outcomes.set(call.position, declined)
+      return !declined
+    })
+    const to = transport.destination ?? 'hub'
+    const { fresh, repeats, inDoubt } = await claims.take(peer, calls, to)
+    const follow = (batch: Outgoing[], outcome: Promise<Outcome>): void => {
+      const caught = outcome.catch((): Outcome => 'retry')
+      for (const { position } of batch) outcomes.set(position, caught)
+    }
+    // A hub's request is in doubt while another process has sent it, and that process will record the outcome.
+    if (inDoubt.length > 0 && !(transport.isShared && to === 'hub'))
+      follow(inDoubt, this.#refuse(positionsOf(inDoubt), 'outcome-unknown'))
+    const transmit = (group: Outgoing[], target: CallTarget): void => {
+      for (const batch of batchesOf(group, transport.capacity)) follow(batch, this.#transmit(batch, signal, target))
+    }
+    transmit(fresh, { store: to === 'hub' ? undefined : to.token })
+    for (const [store, group] of repeats) transmit(group, { store, isRepeat: true })
+  }
+
+  async #transmit(calls: Outgoing[], signal: AbortSignal, target: CallTarget): Promise<Outcome> {
+    for (const { position } of calls) this.#sent.add(position)
+    const { settlements, failure, cutOff } = await this.transport.sendCalls(calls, signal, target)
+    await this.options.outbox.settleCalls(this.peer, settlements, this.#losses)
+    return failure ? 'retry' : cutOff ? 'done' : 'sent'
+  }
+
+  /** After a permanent failure, fails the calls that were never sent. */
+  async #giveUp(positions: number[], failure: unknown): Promise<void> {
+    if (this.transport.isShared || !(failure instanceof Refusal && PERMANENT_FAILURES.test(failure.code))) return
+    const unsent = positions.filter((position) => position > this.#inherited && !this.#sent.has(position))
+    if (unsent.length === 0) return
+    this.options.log('warn', 'call-not-sent', { peer: this.peer, error: reasonOf(failure) })
+    await this.#refuse(unsent, failure.code)
+  }
+
+  async #refuse(positions: number[], code: string): Promise<Outcome> {
+    const refused = positions.map((position): [number, string] => [position, code])
+    await this.options.outbox.settleCalls(this.peer, [{ delivered: [], refused }], this.#losses)
+    return 'sent'
+  }
+}
+
+/** Tells a partner which of its calls will get no reply. */
+export function failureSender(
+  { writer, clock }: CallSenderOptions,
+  peer: string,
+  partner: () => Pick<PartnerApi, 'fail'> | undefined,
+): Sender<string> {
+  return {
+    type: 'call',
+    keys: () => (writer.peer(peer).failures?.length && partner() ? [peer] : []),
+    async send() {
+      const [{ failures = [] }, to] = [writer.peer(peer), partner()]
+      if (!to) return 'done'
+      const awaited = failures.filter(({ until }) => until > clock.now()).map(({ until: _, ...notice }) => notice)
+      if (awaited.length > 0) await to.fail({ failures: awaited })
+      await writer.submit((tx) => forgetFailures(tx, peer, failures))
+      return 'done'
+    },
+  }
+}
+
+function positionsOf(calls: Outgoing[]): number[] {
+  return calls.map(({ position }) => position)
+}
+
+function batchesOf(calls: Outgoing[], { count, bytes }: CallTransport['capacity']): Outgoing[][] {
+  return inRuns(calls, bytes, ({ size }) => Math.max(size, bytes / count))
+}

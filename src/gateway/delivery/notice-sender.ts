@@ -1,0 +1,95 @@
+// Sends erasure notices, and repeats each until the peer has answered for itself and for every gateway downstream.
+
+import type { Setup } from '../../config/setup.js'
+import { MAX_ERASURES } from '../../evidence/erasure.js'
+import { isErasable } from '../../store/records.js'
+import type { StoreReader } from '../../store/store.js'
+import type { Writer } from '../commit/writer.js'
+import { type Answer, recordAnswers } from '../erasure/answers.js'
+import { type PendingErasure, pendingErasures, unable } from '../erasure/requests.js'
+import type { Runtime } from '../runtime.js'
+import { RETRY_MS } from './retry.js'
+import type { Attempt, Outcome, Sender } from './scheduler.js'
+
+export interface NoticeTransport {
+  /** While this is false, nothing is sent. */
+  readonly isReady?: boolean
+  /** Resolves with the answers that the peer has given so far, and throws if the peer is unreachable. */
+  sendNotices(erasures: PendingErasure[], signal: AbortSignal): Promise<Answer[]>
+}
+
+export interface NoticeSenderOptions extends Pick<Runtime, 'clock' | 'nextTurn'> {
+  store: StoreReader
+  writer: Pick<Writer, 'submit' | 'peer' | 'peers'>
+}
+
+export class NoticeSender implements Sender<string> {
+  readonly type = 'notice'
+  readonly width = 1
+  /** The position of the last notice that has been sent at least once. */
+  #sentThrough = 0
+  /** By `Clock.elapsed`, when the queued and the parked notices that were sent before may be repeated. */
+  #repeatAt = { queued: 0, parked: 0 }
+
+  constructor(
+    private readonly options: NoticeSenderOptions,
+    private readonly peer: string,
+    private readonly transport: NoticeTransport,
+  ) {}
+
+  /** All notices share one key. It changes when a notice is added or queued again, which starts a new backoff. */
+  keys(): string[] {
+    const { tail, queued = 0, parked = 0 } = this.options.writer.peer(this.peer).notices ?? {}
+    return queued + parked > 0 && this.transport.isReady !== false ? [`${tail} ${queued > 0}`] : []
+  }
+
+  hurry(): void {
+    this.#repeatAt = { queued: 0, parked: 0 }
+  }
+
+  /** A parked notice is one that the peer cannot confirm. It is repeated rarely, in case the peer has been upgraded. */
+  async send(_: string, attempt: Attempt): Promise<Outcome> {
+    const { options, peer, transport } = this
+    const [now, repeatAt] = [options.clock.elapsed(), this.#repeatAt]
+    const { tail = 0 } = options.writer.peer(peer).notices ?? {}
+    for (const [state, kind] of [['parked', 'unanswerable'] as const, ['queued', 'notice'] as const]) {
+      const isRepeated = repeatAt[state] <= now
+      await sendNotices(options, peer, transport, { state, after: isRepeated ? 0 : this.#sentThrough }, attempt)
+      if (isRepeated) repeatAt[state] = now + RETRY_MS[kind].least
+    }
+    this.#sentThrough = tail
+    return options.writer.peer(peer).notices?.queued ? 'retry' : 'sent'
+  }
+}
+
+/** Parks the notices of peers that have been removed from the settings, so that no erasure waits for those peers. */
+export function removedPeersSender(options: NoticeSenderOptions & { setup(): Setup }): Sender<string> {
+  const nobody: NoticeTransport = { sendNotices: async (erasures) => unable(erasures, 'peer-removed') }
+  return {
+    type: 'notice',
+    *keys() {
+      for (const [id, { notices }] of options.writer.peers)
+        if (notices?.queued && !options.setup().peers.has(id)) yield id
+    },
+    send: (peer, attempt) =>
+      sendNotices(options, peer, nobody, { state: 'queued', after: 0 }, attempt).then(() => 'retry'),
+  }
+}
+
+/** Sends the peer's notices that are in this state and follow this position, and records the answers. */
+async function sendNotices(
+  { store, writer, nextTurn }: NoticeSenderOptions,
+  peer: string,
+  transport: NoticeTransport,
+  { state, after: from }: { state: 'queued' | 'parked'; after: number },
+  attempt: Attempt,
+): Promise<void> {
+  for (let after = from; writer.peer(peer).notices?.[state] && !attempt.isStopping; await nextTurn()) {
+    const notices = await store.feed(peer, after, MAX_ERASURES.requests, state, 'notice')
+    if (notices.length === 0) return
+    const records = (await store.records(notices.map(({ envelope }) => envelope))).filter(isErasable)
+    const erasures = await pendingErasures(store, records)
+    await recordAnswers(writer, peer, await transport.sendNotices(erasures, attempt.signal))
+    after = notices.at(-1)?.position as number
+  }
+}

@@ -1,0 +1,135 @@
+// One peer's feed on one shard, as a link reads, sends and settles it. It also keeps the link's status.
+
+import { sum } from '../../base/collections.js'
+import type { PeerState } from '../../store/state.js'
+import type { FeedQuery, Outgoing, Page } from '../delivery/feed.js'
+import type { Outbox } from '../delivery/outbox.js'
+import { retryAfterOf } from '../delivery/retry.js'
+import type { Attempt, Outcome } from '../delivery/scheduler.js'
+import type { Settlement } from '../delivery/settle.js'
+import type { EnvelopeSink, Report } from '../delivery/transport.js'
+import type { LinkObservation, PeerHealth } from '../health.js'
+import type { Runtime } from '../runtime.js'
+import { type InFlight, SMALL_REQUEST_BYTES } from './in-flight.js'
+import type { UnderWay } from './under-way.js'
+
+/** A Worker's invocation may make only so many requests, so a long backlog continues at the next tick. */
+const REQUESTS_PER_TICK = 400
+
+/** A Durable Object that is idle for 10 s forgets what it has in memory. */
+export const STAY_AWAKE_MS = 8000
+
+export interface LinkFeedOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wakeIn'> {
+  peer: string
+  via: string
+  shard: number
+  /** `Writer.losses` when the link started. A link is replaced when that changes. */
+  losses: number
+  sink: EnvelopeSink
+  inFlight: InFlight
+  underWay: UnderWay
+  outbox: Pick<Outbox, 'forLink' | 'settle' | 'abandon' | 'retryIn' | 'isStale' | 'windowFor'>
+  health: Pick<PeerHealth, 'observation' | 'up' | 'down'>
+  state(): Pick<PeerState, 'tail' | 'queued' | 'lacked'>
+}
+
+export class LinkFeed {
+  #requests = 0
+  /** By `Clock.elapsed`, the end of the peer's `Retry-After`. The link's status keeps it through a restart. */
+  #holdUntil: number
+
+  constructor(readonly options: LinkFeedOptions) {
+    const { clock, sink } = options
+    this.#holdUntil = clock.elapsed() + Math.min((this.status?.holdUntil ?? 0) - clock.now(), sink.patienceMs)
+  }
+
+  get status(): LinkObservation | undefined {
+    const { health, via, shard } = this.options
+    return health.observation(via, shard)
+  }
+
+  get holdMs(): number {
+    return this.#holdUntil - this.options.clock.elapsed()
+  }
+
+  get maySend(): boolean {
+    return this.#requests < REQUESTS_PER_TICK
+  }
+
+  /** Milliseconds until parked envelopes are retried, or Infinity if there are none to retry. */
+  get retryIn(): number {
+    return this.options.outbox.retryIn(this.options.peer)
+  }
+
+  /** Lanes are not used while parked envelopes are retried, because those must be sent in the order of the feed. */
+  get usesLanes(): boolean {
+    return (this.options.sink.capacity.lanes ?? 1) > 1 && !Number.isFinite(this.retryIn)
+  }
+
+  tick(): void {
+    this.#requests = 0
+  }
+
+  hasQueued(after: number): boolean {
+    const { queued, tail } = this.options.state()
+    return queued > 0 && after < tail
+  }
+
+  /** While the memory budget of all links is used up, only a small batch is read. */
+  read(query: Pick<FeedQuery, 'after' | 'count' | 'bytes'>): Promise<Page> {
+    const { outbox, peer, inFlight } = this.options
+    const small = inFlight.isFull && {
+      bytes: Math.min(query.bytes, SMALL_REQUEST_BYTES),
+      maxBytes: SMALL_REQUEST_BYTES,
+    }
+    return outbox.forLink(peer, { ...query, ...small, only: 'queued' })
+  }
+
+  /** Reads up to `count` envelopes. A large envelope is read alone, once the memory budget has room for it. */
+  async readSmall(after: number, count: number, attempt: Attempt): Promise<Page> {
+    const query = { after, count, bytes: SMALL_REQUEST_BYTES }
+    const page = await this.read(query)
+    if (page.items.length > 0 || page.exhausted) return page
+    await this.untilRoom(attempt)
+    return this.options.outbox.forLink(this.options.peer, { ...query, only: 'queued' })
+  }
+
+  async untilRoom(attempt: Attempt): Promise<void> {
+    const { inFlight, nextTurn } = this.options
+    do {
+      if (inFlight.isFull) await inFlight.released()
+      await nextTurn()
+    } while (inFlight.isFull && !attempt.isStopping)
+  }
+
+  /** Never rejects. */
+  async send(items: Outgoing[], follows: boolean, signal: AbortSignal): Promise<Report> {
+    const { outbox, peer, sink, underWay, inFlight, wakeIn } = this.options
+    if (outbox.isStale(peer, items)) return { settlements: [], cutOff: true }
+    if (++this.#requests === REQUESTS_PER_TICK) wakeIn(0)
+    const report = sink.send(items, follows, signal)
+    underWay.add(items, report, signal)
+    inFlight.add(sum(items.map(({ size }) => size)), report)
+    return report.catch((failure: unknown) => ({ settlements: [], failure }))
+  }
+
+  settle(settlements: Settlement[]): Promise<void> {
+    const { outbox, peer, losses } = this.options
+    return outbox.settle(peer, () => settlements, losses)
+  }
+
+  /** The answer to a request that was already in flight does not end a `Retry-After`. */
+  up(): void {
+    const { health, via, shard } = this.options
+    if (this.holdMs <= 0) health.up(via, shard)
+  }
+
+  /** `isSuspect` says that the envelope which was sent may have caused the failure. */
+  down(failure: unknown, isSuspect = false): Outcome {
+    const { clock, health, sink, via, shard } = this.options
+    const holdMs = Math.max(Math.min(retryAfterOf(failure), sink.patienceMs), this.holdMs)
+    this.#holdUntil = clock.elapsed() + holdMs
+    health.down(via, failure, shard, { holdUntil: holdMs > 0 ? clock.now() + holdMs : undefined, isSuspect })
+    return { downForMs: clock.now() - (this.status?.since ?? 0) }
+  }
+}

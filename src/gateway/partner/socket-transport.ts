@@ -1,0 +1,51 @@
+// The operations of `PartnerApi` as WebSocket frames. A gateway uses them to reach a partner that pulls. The answer is a
+// frame of its own, which the gateway handles whenever it comes, so no state has to outlast hibernation.
+import type { GatewayFrame, SubscriberFrame } from '../../client/protocol.js'
+import type { Socket } from '../consumers/session.js'
+import { OPERATIONS, type OwnApi, type PartnerApi } from './api.js'
+
+export type OperationFrame = Extract<GatewayFrame, { type: 'call' | 'call-failed' | 'erase' }>
+
+export function isOperation(frame: GatewayFrame): frame is OperationFrame {
+  return frame.type === 'call' || frame.type === 'call-failed' || frame.type === 'erase'
+}
+
+export function partnerOverSocket(socket: Socket): Pick<PartnerApi, 'erase' | 'fail'> {
+  return {
+    async erase({ requests }) {
+      socket.send([JSON.stringify({ type: 'erase', requests })])
+      return { answers: [] }
+    },
+    async fail({ failures }) {
+      socket.send(failures.map((failure) => JSON.stringify({ type: 'call-failed', failure })))
+      return undefined
+    },
+  }
+}
+
+/** A call's request or reply. With `forStore`, the partner admits a request only if its store is still that one. */
+export function callFrame(cursor: string, envelope: string, forStore?: string): string {
+  return `{"type":"call","cursor":"${cursor}",${forStore ? `"store":"${forStore}",` : ''}"envelope":${envelope}}`
+}
+
+/**
+ * The puller's side: carries out the operation in a frame, and returns the frame that answers it. `body` is the text
+ * of the frame's envelope. If an erasure fails the sender asks again, and if a failure notice is lost the call times
+ * out. So only a call rejects.
+ */
+export async function answerFrame(
+  own: OwnApi,
+  frame: OperationFrame,
+  body: string,
+): Promise<SubscriberFrame | undefined> {
+  if (frame.type === 'call') {
+    const { receipts } = await own.admit([{ index: 0, body, encoding: 'json' }], frame.store)
+    return { type: 'taken', cursor: frame.cursor, receipts }
+  }
+  try {
+    if (frame.type === 'erase')
+      return { type: 'erasure-answers', ...(await own.erase(OPERATIONS.erase.takes.parse(frame))) }
+    await own.fail({ failures: [frame.failure] })
+  } catch {}
+  return undefined
+}
