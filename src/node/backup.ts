@@ -1,23 +1,27 @@
-// A backup: one line of JSON, then runs of SQLite pages, then the SHA-256 of all before it. A run begins with three
-// 32-bit numbers: its shard, its first page and its count of pages. A later run replaces an earlier one.
-// From version 2 on, the journal of erasures follows, in runs of the shard `JOURNAL` that count bytes instead of pages.
+// A backup: one line of JSON, then runs, then the SHA-256 of all before it. A run begins with three 32-bit numbers: its
+// shard, zero, and its length in bytes. It holds one batch of a dump, or lines of the erasure journal if its shard is
+// `JOURNAL`. Before version 3 a shard's runs hold SQLite pages, and the numbers are the shard, the first page and the
+// count of pages. A later page replaces an earlier one.
 
 import { createHash } from 'node:crypto'
 import { closeSync, openSync, readSync, statSync } from 'node:fs'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import * as z from 'zod'
 import { attempt, Refusal } from '../base/refusal.js'
+import type { Sql } from '../base/sql.js'
 import { exactTime, identity, parseWith } from '../chain/schema.js'
 import { MAX_SHARDS } from '../client/protocol.js'
 import type { JournalLine } from '../store/cluster.js'
+import { type Batch, dump } from '../store/sqlite/dump.js'
 import type { Stores } from '../store/stores.js'
 import { inFile } from './files.js'
-import { MAX_LINE_BYTES, writeLine } from './journal-line.js'
-import { PAGE_BYTES, type StoreFile } from './store-file.js'
+import { writeLine } from './journal-line.js'
+import { PAGE_BYTES } from './store-file.js'
 
-const FORMAT = { format: 'stampgate-backup', version: 2 }
+const FORMAT = { format: 'stampgate-backup', version: 3 }
 const OPENING = `{"format":"${FORMAT.format}"`
-const RUN = { headBytes: 12, pages: 256 }
+const RUN = { headBytes: 12, maxBytes: 64 * 1_048_576 }
+const CHUNK_BYTES = 1_048_576
 const JOURNAL = 0xffff_ffff
 
 const headerSchema = z.object({
@@ -29,12 +33,10 @@ const headerSchema = z.object({
 
 /** Where the parts of a backup go as it is read. */
 export interface Unpacker {
+  batch(shard: number, batch: Batch): void
   pages(shard: number, offset: number, bytes: Buffer): void
   journal(bytes: Buffer): void
 }
-
-/** Pages that change during the copy are copied again in rounds, until few enough are left to read in one step. */
-const LAST_ROUND = { pages: 4096, atLatest: 16 }
 
 export interface BackupHeader {
   gateway: string
@@ -44,71 +46,70 @@ export interface BackupHeader {
 
 export async function* writeBackup(
   header: BackupHeader,
-  files: StoreFile[],
+  files: Sql[],
   journal: Parameters<NonNullable<Stores['backup']>>[0],
 ): AsyncGenerator<Uint8Array> {
   const hash = createHash('sha256')
   const hashed = (bytes: Buffer): Buffer => hash.update(bytes) && bytes
   yield hashed(Buffer.from(`${JSON.stringify({ ...FORMAT, ...header })}\n`))
-  for (const [shard, file] of files.entries()) for await (const run of copy(file, shard)) yield hashed(run)
+  for (const [shard, file] of files.entries()) for await (const runs of copy(file, shard)) yield hashed(runs)
   // The journal comes last, so that it has every erasure that was made while the store was being copied.
   for await (const run of journalRuns((await journal.read()).lines)) yield hashed(run)
   yield hashed(Buffer.alloc(RUN.headBytes))
   yield hash.digest()
 }
 
-/** The gateway keeps writing and erasing during the copy. The copy shows the store as of the last round. */
-async function* copy(file: StoreFile, shard: number): AsyncGenerator<Buffer> {
-  const changes = file.follow()
-  const read = ([first, count]: Run): Buffer => {
-    const run = Buffer.alloc(RUN.headBytes + count * PAGE_BYTES)
-    for (const [index, number] of [shard, first, count].entries()) run.writeUInt32BE(number, 4 * index)
-    changes.read(first, run.subarray(RUN.headBytes))
-    return run
+/** Lets the gateway work after each chunk of runs. */
+async function* copy(file: Sql, shard: number): AsyncGenerator<Buffer> {
+  const runs: Buffer[] = []
+  let bytes = 0
+  for (const batch of dump(file)) {
+    const run = runOf(shard, encode(batch))
+    runs.push(run)
+    bytes += run.length
+    if (bytes < CHUNK_BYTES) continue
+    yield Buffer.concat(runs.splice(0))
+    bytes = 0
+    await nextTurn()
   }
-  try {
-    let pages = Array.from({ length: changes.pageCount }, (_, page) => page)
-    for (let round = 0; pages.length > LAST_ROUND.pages; round++, pages = changes.take()) {
-      if (round === LAST_ROUND.atLatest)
-        throw new Refusal('backup-failed', 'The store changes faster than the backup is read. Try at a quieter time.')
-      for (const run of runsOf(pages)) {
-        yield read(run)
-        await nextTurn()
-      }
-    }
-    yield* runsOf(pages).map(read)
-  } finally {
-    changes.stop()
+  if (runs.length > 0) yield Buffer.concat(runs)
+}
+
+function runOf(shard: number, parts: Uint8Array[]): Buffer {
+  const run = Buffer.concat([Buffer.alloc(RUN.headBytes), ...parts])
+  run.writeUInt32BE(shard, 0)
+  run.writeUInt32BE(run.length - RUN.headBytes, 8)
+  return run
+}
+
+/** A batch is one line of JSON, followed by the bytes of its blobs. In the JSON, a blob is `[length]`. */
+function encode({ statement, rows }: Batch): Uint8Array[] {
+  const blobs: Uint8Array[] = []
+  const plain = rows.map((row) =>
+    row.map((value) => (value instanceof Uint8Array ? blobs.push(value) && [value.length] : value)),
+  )
+  return [Buffer.from(`${JSON.stringify({ statement, rows: plain })}\n`), ...blobs]
+}
+
+function decode(bytes: Buffer): Batch {
+  let end = bytes.indexOf('\n') + 1
+  const { statement, rows } = JSON.parse(bytes.toString('utf8', 0, end)) as Batch
+  const nextBlob = (length: number): Buffer => {
+    end += length
+    return bytes.subarray(end - length, end)
   }
+  return { statement, rows: rows.map((row) => row.map((value) => (Array.isArray(value) ? nextBlob(value[0]) : value))) }
 }
 
 async function* journalRuns(lines: AsyncIterable<JournalLine>): AsyncGenerator<Buffer> {
-  const runOf = (text: string): Buffer => {
-    const run = Buffer.concat([Buffer.alloc(RUN.headBytes), Buffer.from(text)])
-    run.writeUInt32BE(JOURNAL, 0)
-    run.writeUInt32BE(run.length - RUN.headBytes, 8)
-    return run
-  }
   let text = ''
   for await (const line of lines) {
     text += writeLine(line)
     if (text.length < 65_536) continue
-    yield runOf(text)
+    yield runOf(JOURNAL, [Buffer.from(text)])
     text = ''
   }
-  if (text) yield runOf(text)
-}
-
-type Run = [first: number, count: number]
-
-function runsOf(pages: number[]): Run[] {
-  const runs: Run[] = []
-  for (const page of pages) {
-    const last = runs.at(-1)
-    if (last && last[0] + last[1] === page && last[1] < RUN.pages) last[1]++
-    else runs.push([page, 1])
-  }
-  return runs
+  if (text) yield runOf(JOURNAL, [Buffer.from(text)])
 }
 
 export function isBackup(file: string): boolean {
@@ -130,17 +131,20 @@ export function readBackup(file: string, unpacker?: Unpacker): BackupHeader {
       const head = take(RUN.headBytes)
       const [shard, first, count] = [head.readUInt32BE(0), head.readUInt32BE(4), head.readUInt32BE(8)]
       if (count === 0) break
-      if (shard === JOURNAL ? count > 4 * MAX_LINE_BYTES : count > RUN.pages || shard >= header.shards) throw notWhole()
-      const bytes = take(shard === JOURNAL ? count : count * PAGE_BYTES)
+      const isPages = shard !== JOURNAL && header.version < 3
+      const length = isPages ? count * PAGE_BYTES : count
+      if (length > RUN.maxBytes || (shard !== JOURNAL && shard >= header.shards)) throw notWhole()
+      const bytes = take(length)
       if (shard === JOURNAL) unpacker?.journal(bytes)
-      else unpacker?.pages(shard, first * PAGE_BYTES, bytes)
+      else if (isPages) unpacker?.pages(shard, first * PAGE_BYTES, bytes)
+      else unpacker?.batch(shard, decode(bytes))
     }
     if (!hash.digest().equals(read(33))) throw notWhole()
     return header
   })
 }
 
-function readHeader(read: (length: number) => Buffer): BackupHeader & { line: string } {
+function readHeader(read: (length: number) => Buffer): BackupHeader & { version: number; line: string } {
   let line = read(OPENING.length).toString()
   if (line !== OPENING)
     throw new Refusal(

@@ -14,6 +14,7 @@ import {
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { systemClock } from '../base/clock.js'
+import { ensure } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
 import type { LedgerPosition } from '../evidence/entry.js'
 import { linesFor } from '../gateway/erasure/journal.js'
@@ -24,6 +25,7 @@ import type { JournalLine } from '../store/cluster.js'
 import { type ClusterStore, LEASE_MS } from '../store/cluster.js'
 import { entriesNotIn } from '../store/divergence.js'
 import { otherGateway, otherShards } from '../store/owner.js'
+import { applyBatch } from '../store/sqlite/dump.js'
 import type { Store } from '../store/store.js'
 import { hasEntry } from '../store/tree.js'
 import { readBackup } from './backup.js'
@@ -31,6 +33,7 @@ import { inFile, writeWhole } from './files.js'
 import { Folder } from './folder.js'
 import { JournalFile } from './journal.js'
 import { keyOf } from './journal-line.js'
+import { Sqlite } from './sqlite.js'
 import { StoreFiles } from './sqlite-stores.js'
 import { quiet, recover } from './stopped-shard.js'
 import { openStores } from './stores.js'
@@ -227,8 +230,19 @@ function unpack(file: string, staging: Folder, shards: number): void {
     mkdirSync(staging.dataDir, { recursive: true, mode: 0o700 })
     return Array.from({ length: shards }, (_, shard) => openSync(staging.storeFile(shard), 'w', 0o600))
   })
+  const databases = new Map<number, Sqlite>()
+  const begin = (shard: number): Sqlite => {
+    const database = new Sqlite(staging.storeFile(shard), 'copy')
+    database.run('BEGIN')
+    return database
+  }
   try {
     readBackup(file, {
+      batch: (shard, batch) =>
+        applyBatch(
+          ensure(databases, shard, () => begin(shard)),
+          batch,
+        ),
       pages(shard, offset, bytes) {
         for (let done = 0; done < bytes.length; )
           done += writeSync(descriptors[shard] as number, bytes, done, bytes.length - done, offset + done)
@@ -237,6 +251,8 @@ function unpack(file: string, staging: Folder, shards: number): void {
     })
     for (const descriptor of descriptors) fsyncSync(descriptor)
   } finally {
+    // Closing a database commits it.
+    for (const database of databases.values()) database.close()
     for (const descriptor of descriptors) closeSync(descriptor)
   }
 }

@@ -2,13 +2,11 @@ import Database from 'libsql'
 import { Refusal } from '../base/refusal.js'
 import type { Sql, SqlValue } from '../base/sql.js'
 
-const CHECKPOINT_PAGES = 1000
-
 const SETTINGS = {
   // The exclusive lock keeps a second process out, and dies with this one. Erasure relies on the page size, on
   // secure_delete, and on nothing spilling into temporary files.
   store: `PRAGMA locking_mode = EXCLUSIVE; PRAGMA page_size = 4096; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-    PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = ${CHECKPOINT_PAGES};
+    PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 1000;
     BEGIN IMMEDIATE; COMMIT`,
   copy: 'PRAGMA page_size = 4096; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY',
   scratch: 'PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -16000',
@@ -66,10 +64,6 @@ export class Sqlite implements Sql {
   /** Moves the WAL into the database file, and empties the WAL. */
   checkpoint(): void {
     this.#database.exec('PRAGMA wal_checkpoint(TRUNCATE)')
-  }
-
-  setAutoCheckpoint(isOn: boolean): void {
-    this.#database.exec(`PRAGMA wal_autocheckpoint = ${isOn ? CHECKPOINT_PAGES : 0}`)
   }
 
   /**

@@ -1,5 +1,5 @@
 // One shard's SQLite file. It handles a file that is removed, emptied or damaged, and a disk that is full.
-import { closeSync, existsSync, openSync, readFileSync, readSync, renameSync, rmSync, statSync } from 'node:fs'
+import { existsSync, renameSync, rmSync, statSync } from 'node:fs'
 import { dirname } from 'node:path'
 import { Refusal, reasonOf } from '../base/refusal.js'
 import type { SqlValue } from '../base/sql.js'
@@ -8,25 +8,13 @@ import type { Driver } from '../store/sqlite/driver.js'
 import { salvage } from '../store/sqlite/salvage.js'
 import type { Space } from '../store/store.js'
 import { writeWhole } from './files.js'
-import { type Reserve, sizeOf, WAL_BYTES } from './reserve.js'
+import type { Reserve } from './reserve.js'
 import { isDiskFull, Sqlite } from './sqlite.js'
 
 /** The least time before a failed rebuild is retried. It may have failed for lack of space. */
 const REBUILD_EVERY_MS = 600_000
 
 export const PAGE_BYTES = 4096
-
-/** The WAL has a header, and then frames. Each frame is a page after a header that begins with the page's number. */
-const WAL = { headBytes: 32, frameBytes: 24 + PAGE_BYTES }
-
-/** For reading the file while it is in use. Pages count from 0. */
-export interface Follower {
-  pageCount: number
-  read(page: number, into: Buffer): void
-  /** Brings the file up to the last commit, and returns the pages that have changed since the last call, in order. */
-  take(): number[]
-  stop(): void
-}
 
 export class StoreFile implements Driver {
   readonly keysInMemory = 2048
@@ -37,11 +25,6 @@ export class StoreFile implements Driver {
   #inTransaction = false
   #rebuildAt = 0
   #damage?: Refusal
-  readonly #changedPages = new Set<Set<number>>()
-  /**
-   * Closing any descriptor of the file would release SQLite's lock on it, so this descriptor stays open until `close`.
-   */
-  #descriptor?: number
 
   constructor(
     private readonly file: string,
@@ -88,7 +71,6 @@ export class StoreFile implements Driver {
     })
     // Data that was written to a deleted or renamed file would be missing at the next start.
     this.#requirePresent()
-    if (this.#changedPages.size > 0 && sizeOf(`${this.file}-wal`) > WAL_BYTES) this.scrub()
     return value
   }
 
@@ -106,43 +88,7 @@ export class StoreFile implements Driver {
   }
 
   scrub(): void {
-    const wal = this.#changedPages.size > 0 ? readFileSync(`${this.file}-wal`) : Buffer.alloc(0)
-    for (let at = WAL.headBytes; at + WAL.frameBytes <= wal.length; at += WAL.frameBytes)
-      for (const changed of this.#changedPages) changed.add(wal.readUInt32BE(at) - 1)
     this.#guarded(() => this.#sqlite.checkpoint())
-  }
-
-  /** Until the follower stops, only `scrub` checkpoints the WAL, and it records which pages changed. */
-  follow(): Follower {
-    const [changed, sqlite] = [new Set<number>(), this.#sqlite]
-    sqlite.setAutoCheckpoint(false)
-    this.scrub()
-    this.#changedPages.add(changed)
-    this.#descriptor ??= openSync(this.file, 'r')
-    const isOpen = (): boolean => sqlite === this.#sqlite && this.#descriptor !== undefined
-    const requireOpen = (): void => {
-      if (!isOpen()) throw new Refusal('backup-failed', 'The store was closed or rebuilt meanwhile. Try again.')
-    }
-    return {
-      pageCount: sizeOf(this.file) / PAGE_BYTES,
-      read: (page, into) => {
-        requireOpen()
-        readSync(this.#descriptor as number, into, { position: page * PAGE_BYTES })
-      },
-      take: () => {
-        requireOpen()
-        this.scrub()
-        // A transaction that was rolled back may have written pages past the end.
-        const count = sizeOf(this.file) / PAGE_BYTES
-        const pages = [...changed].filter((page) => page < count).sort((a, b) => a - b)
-        changed.clear()
-        return pages
-      },
-      stop: () => {
-        this.#changedPages.delete(changed)
-        if (isOpen() && this.#changedPages.size === 0) sqlite.setAutoCheckpoint(true)
-      },
-    }
   }
 
   trouble(): Refusal | undefined {
@@ -156,8 +102,6 @@ export class StoreFile implements Driver {
       // The WAL stays on disk, and SQLite recovers it at the next start.
       this.log('warn', 'close-failed', { file: this.file, error: reasonOf(error) })
     }
-    if (this.#descriptor !== undefined) closeSync(this.#descriptor)
-    this.#descriptor = undefined
   }
 
   get #rebuilt(): string {
