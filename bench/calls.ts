@@ -9,6 +9,10 @@ import { ACME, copies, GLOBEX, POLICY } from './work.js'
 const [ASKER, SERVICE] = ['acme.asker', 'globex.service']
 const BODY = randomBytes(1024)
 const BACKLOG = 100_000
+const TARGETS = [
+  { name: 'median', share: 0.5, most: 4 },
+  { name: 'p99', share: 0.99, most: 8 },
+]
 
 async function timesOf(url: string, count: number): Promise<number[]> {
   const times: number[] = []
@@ -46,13 +50,13 @@ export async function calls(): Promise<Figure[]> {
   const rounds: [number[], number[]][] = []
   for (let round = 0; round <= 3; round++) rounds.push([await timesOf(url, 1000), await timesOf(bare, 1000)])
   rounds.shift()
-  return Object.entries({ median: 0.5, p99: 0.99 }).map(([name, share]) => {
+  return TARGETS.map(({ name, share, most }) => {
     const result = medians(rounds.map(([times, bareTimes]) => [percentile(times, share), percentile(bareTimes, share)]))
     return [
       `The ${name} of a call over two gateways, against two bare proxies`,
       durations(result),
-      'at most 8',
-      result.ratio <= 8,
+      `at most ${most}`,
+      result.ratio <= most,
     ]
   })
 }

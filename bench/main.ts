@@ -3,6 +3,7 @@
 import { cpus } from 'node:os'
 import { calls, callsBehindBacklog, callsMemory } from './calls.js'
 import { longChain, overhead, pipeline } from './in-process.js'
+import { jetStream } from './jetstream.js'
 import { distance, latency } from './links.js'
 import type { Figure } from './measure.js'
 import { posts } from './posts.js'
@@ -21,6 +22,7 @@ import { workerRows } from './worker-rows.js'
 const PARTS: Record<string, () => Promise<Figure[]>> = {
   pipeline,
   relay,
+  jetstream: jetStream,
   posts,
   sealed,
   witnessing,

@@ -25,8 +25,8 @@ export async function relay(): Promise<Figure[]> {
     [
       'One gateway, from batched POSTs to a subscriber, against the floor',
       rates(result),
-      'at least 1.1',
-      result.ratio >= 1.1,
+      'at least 1.2',
+      result.ratio >= 1.2,
     ],
   ]
 }

@@ -45,12 +45,12 @@ export function script(name: string): string {
   return fileURLToPath(new URL(`${name}.js`, import.meta.url))
 }
 
-function scratch(): string {
+export function scratch(): string {
   return mkdtempSync(join(ROOT, 'run-'))
 }
 
-export function launch(args: string[]): ChildProcess {
-  const child = spawn(process.execPath, args, { stdio: ['ignore', 'ignore', 'inherit'] })
+export function launch(args: string[], program: string = process.execPath): ChildProcess {
+  const child = spawn(program, args, { stdio: ['ignore', 'ignore', 'inherit'] })
   children.add(child.on('exit', () => children.delete(child)))
   return child
 }
