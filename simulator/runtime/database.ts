@@ -62,7 +62,7 @@ export class Database {
     const byShard = [...this.#primary.byShard].map(([shard, store]): [number, Store] => {
       const call = async (method: string, args: unknown[]): Promise<unknown> => {
         await this.#roundTrip()
-        const server = (method === 'feed' && this.#standby) || this.#primary
+        const server = (method === 'items' && !Array.isArray(args[1]) && this.#standby) || this.#primary
         return structuredClone(await this.disk.call(process, server?.byShard.get(shard) as Store, method, args))
       }
       return [shard, { ...intercept(store, call), lock: (known) => this.#lock(process, shard, known) }]

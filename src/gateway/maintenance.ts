@@ -110,15 +110,11 @@ export class Maintenance {
   async #work(): Promise<void> {
     const { clock, store, writer, timekeeper, retentionMs, hibernates } = this.options
     if (clock.elapsed() < this.#restUntil) return
-    await this.#dropIfFull()
+    await this.#scrubIfDue()
     await this.settleClock()
     if (timekeeper.mayErase && !writer.shard.unproven) await this.options.outbox.recoverPassedOver()
     for (let more = true; more; ) {
-      // Scrub first, because on a full disk emptying the write-ahead log may free the space that erasure needs.
-      if (this.#scrubAt <= clock.elapsed()) {
-        await store.scrub()
-        this.#scrubAt = Number.POSITIVE_INFINITY
-      }
+      await this.#scrubIfDue()
       if (!timekeeper.mayErase || (await this.#nextErasure()) > clock.now()) break
       more = await writer.submit((tx) => timekeeper.mayErase && eraseDue(tx, store, retentionMs()))
       if (!hibernates) this.scrubSoon()
@@ -129,11 +125,16 @@ export class Maintenance {
       await writer.submit((tx) => tx.change())
   }
 
-  /** Drops due content even if the store has no room for the ledger entry. The entry is written later. */
-  async #dropIfFull(): Promise<void> {
-    const { store, writer, clock, timekeeper, retentionMs, replica } = this.options
-    if (!store.dropDueContents || !replica?.leads || !timekeeper.mayErase || (await store.space(0)).hasRoom) return
-    await store.dropDueContents(clock.now() - (writer.shard.unproven?.lagMs ?? 0), retentionMs())
+  /**
+   * Call this before any commit. On a full disk a scrub may free the space that erasure needs, and it deletes the
+   * content that is due even if no commit succeeds.
+   */
+  async #scrubIfDue(): Promise<void> {
+    const { store, writer, clock, timekeeper, retentionMs } = this.options
+    if (this.#scrubAt > clock.elapsed()) return
+    const due = { now: clock.now() - (writer.shard.unproven?.lagMs ?? 0), retentionMs: retentionMs() }
+    await store.scrub(timekeeper.mayErase ? due : undefined)
+    this.#scrubAt = Number.POSITIVE_INFINITY
   }
 
   get #mustRepair(): boolean {

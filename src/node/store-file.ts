@@ -84,15 +84,12 @@ export class StoreFile implements Driver {
       used: pages('page_count') - reusable,
       hasRoom: this.reserve.hasRoom(moreBytes, { available, reusable, wal: `${this.file}-wal` }),
       free: available + reusable,
+      damage: this.#damage,
     }
   }
 
   scrub(): void {
     this.#guarded(() => this.#sqlite.checkpoint())
-  }
-
-  trouble(): Refusal | undefined {
-    return this.#missing ?? this.#damage
   }
 
   close(): void {
@@ -108,16 +105,11 @@ export class StoreFile implements Driver {
     return `${this.file}.rebuilt`
   }
 
-  get #missing(): Refusal | undefined {
-    const found = statSync(this.file, { throwIfNoEntry: false })
-    if (found?.ino === this.#inode && found.size > 0 && existsSync(`${this.file}-wal`)) return undefined
-    const message = "The store's file has been removed or replaced while the gateway runs. Stop it, and restore data/."
-    return new Refusal('store-missing', message, { retryAfter: 30 })
-  }
-
   #requirePresent(): void {
-    const missing = this.#missing
-    if (missing) throw missing
+    const found = statSync(this.file, { throwIfNoEntry: false })
+    if (found?.ino === this.#inode && found.size > 0 && existsSync(`${this.file}-wal`)) return
+    const message = "The store's file has been removed or replaced while the gateway runs. Stop it, and restore data/."
+    throw new Refusal('store-missing', message, { retryAfter: 30 })
   }
 
   /**

@@ -28,6 +28,18 @@ export interface Space {
   hasRoom: boolean
   /** What the disk has left, where that can be known. */
   free?: number
+  /** Damage that has been found, and needs an operator. */
+  damage?: Refusal
+}
+
+/** Up to `most` values in order, from the first id or position past `after`. Fewer than `most` means no more follow. */
+export interface Run {
+  after: number
+  most: number
+}
+
+export interface ItemRun extends Run {
+  state?: 'queued' | 'parked'
 }
 
 export interface Lookup {
@@ -80,27 +92,22 @@ export interface StoreReader {
   readonly id: string
   snapshot(): Promise<Snapshot>
 
-  records(ids: number[]): Promise<DecisionRecord[]>
+  /** The records with these ids, in the order given, or a run of records. */
+  records(which: number[] | Run): Promise<DecisionRecord[]>
   /** The records that match any part of the lookup, oldest first. */
   find(lookup: Lookup): Promise<DecisionRecord[]>
-  recordsAfter(after: number, most: number): Promise<DecisionRecord[]>
   contents(ids: number[]): Promise<Map<number, Content>>
   /** The envelopes whose deadline or retention has passed. This method and `nextErasure` skip ids up to `after`. */
   dueForErasure(now: number, retentionMs: number, most: number, after?: number): Promise<EnvelopeRecord[]>
   nextErasure(retentionMs: number, after?: number): Promise<number>
 
-  /**
-   * A peer's items of one type, in order of position. A result with fewer than `most` items means that there are no
-   * more.
-   */
-  feed<Type extends ItemType = 'envelope'>(
+  /** A peer's items of one type: those at these positions, in the order given, or a run of them. */
+  items<Type extends ItemType = 'envelope'>(
     peer: string,
-    after: number,
-    most: number,
-    only?: 'queued' | 'parked',
+    which: number[] | ItemRun,
     type?: Type,
   ): Promise<ItemsByType[Type][]>
-  itemsAt(peer: string, positions: number[]): Promise<FeedItem[]>
+  /** The items of these envelopes, for all peers, in any order. */
   itemsOf<Type extends ItemType = 'envelope'>(envelopes: number[], type?: Type): Promise<ItemsByType[Type][]>
 
   /**
@@ -121,8 +128,6 @@ export interface StoreReader {
   note<T>(name: string): Promise<T | undefined>
 
   space(moreBytes: number): Promise<Space>
-  /** Damage that has been found, or whatever else is wrong with the store and needs an operator. */
-  trouble(): Promise<Refusal | undefined>
 }
 
 export interface Store extends StoreReader {
@@ -133,10 +138,11 @@ export interface Store extends StoreReader {
    * that the commit erases.
    */
   commit(changes: Changes): Promise<void>
-  /** Removes erased content from the write-ahead log, where the store can reach it. */
-  scrub(): Promise<void>
-  /** For stores that cannot commit an erasure when full: deletes the content that is due, and leaves its records. */
-  dropDueContents?(now: number, retentionMs: number): Promise<void>
+  /**
+   * Removes content that commits have left behind, as far as the store can. That is erased content in a write-ahead log
+   * or, in a store that is too full to commit an erasure, the content that is `due`. Its records stay as they are.
+   */
+  scrub(due?: { now: number; retentionMs: number }): Promise<void>
   /** For stores that replicas share: waits until no other replica can commit. `known` is the caller's current state. */
   lock?(known: ShardState): Promise<ShardLock>
 }

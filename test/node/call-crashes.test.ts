@@ -20,7 +20,7 @@ async function startDoomed(gateway, step, lands) {
       if (seen < step && (!isOfCall(changes) || ++seen < step)) return commit(changes)
       if (seen++ === step && lands) await commit(changes)
       // Nor can it be read, so nothing that this process learns from now on gets out.
-      for (const name of ['snapshot', 'itemsAt', 'records']) store[name] = () => Promise.reject(new Error('Dead.'))
+      for (const name of ['snapshot', 'items', 'records']) store[name] = () => Promise.reject(new Error('Dead.'))
       died()
       throw new Error('Dead.')
     }

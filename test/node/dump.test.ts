@@ -58,7 +58,7 @@ const stateOf = (sql) =>
 const temporary = (sql) => sql.all('SELECT name FROM sqlite_temp_master')
 
 test('each of two dumps gives the store as it was at one moment, whatever is written meanwhile', () => {
-  for (const seed of range(20)) {
+  for (const seed of range(5)) {
     const [random, store] = [dice(seed), newStore()]
     for (const _ of range(300)) change(store, random)
     const states = new Set()

@@ -21,13 +21,13 @@ async function answers(store) {
     records: await store.records(all),
     byId: await store.find({ messageIds: all.map((id) => `m-${id}`) }),
     byDigest: await store.find({ digests: all.map(digestOf) }),
-    after: await store.recordsAfter(0, 100),
+    after: await store.records({ after: 0, most: 100 }),
     contents: await store.contents(all),
     due: ids(await store.dueForErasure(NEVER, 0, 100)).sort(),
     next: await store.nextErasure(0),
-    feed: await store.feed('a', 0, 100),
-    queued: await store.feed('a', 0, 100, 'queued'),
-    itemsAt: await store.itemsAt('a', all),
+    feed: await store.items('a', { after: 0, most: 100 }),
+    queued: await store.items('a', { after: 0, most: 100, state: 'queued' }),
+    itemsAt: await store.items('a', all),
     itemsOf: places(await store.itemsOf(all)),
     lines: [await store.lines(1, 100, 1e6), await store.lines(50, 100, 1e6)],
     terms: await store.termsBefore(100),
@@ -70,7 +70,7 @@ describeEachStore((make) => {
       aliases: new Map(),
       hashes: new Map(),
     })
-    expect(await store.trouble()).toBeUndefined()
+    expect((await store.space(0)).damage).toBeUndefined()
     expect((await place.open()).id).toBe(store.id)
     expect((await opened()).id).not.toBe(store.id)
   })
@@ -103,7 +103,7 @@ describeEachStore((make) => {
     expect(await store.records([272, 32, 0, 31, 100, 999, 33])).toEqual([all[71], all[31], all[30], all[32]])
     for (const after of [0, 30, 31, 32, 63, 64, 69, 70, 271, 273])
       for (const most of [1, 32, 33, 500])
-        expect(await store.recordsAfter(after, most)).toEqual(all.filter(({ id }) => id > after).slice(0, most))
+        expect(await store.records({ after, most })).toEqual(all.filter(({ id }) => id > after).slice(0, most))
   })
 
   test('find gives each match once, oldest first, and no near miss', async () => {
@@ -212,30 +212,36 @@ describeEachStore((make) => {
     const store = await opened()
     await write(store, (commit) => range(300).map((n) => commit.admit({ to: n % 2 ? ['a', 'a.b'] : ['a'] })))
     const stateAt = (at) => ([1, 31, 32, 64, 299].includes(at) ? 'parked' : at % 97 === 0 ? 'queued' : 'delivered')
-    const all = (await store.feed('a', 0, 1000)).map((item) => ({ ...item, state: stateAt(item.position) }))
+    const all = (await store.items('a', { after: 0, most: 1000 })).map((item) => ({
+      ...item,
+      state: stateAt(item.position),
+    }))
     expect(positions(all)).toEqual(range(300, 1))
     await write(store, (commit) => all.map((item) => commit.item(item)))
     for (const only of [undefined, 'queued', 'parked'])
       for (const after of [0, 30, 31, 32, 64, 299, 300, 999])
         for (const most of [1, 2, 33])
-          expect(await store.feed('a', after, most, only)).toEqual(
+          expect(await store.items('a', { after, most, state: only })).toEqual(
             all.filter(({ position, state }) => position > after && state === (only ?? state)).slice(0, most),
           )
-    expect(await store.itemsAt('a', [300, 0, 32, 301, 31])).toEqual([all[299], all[31], all[30]])
-    expect(positions(await store.feed('a.b', 0, 1000, 'queued'))).toEqual(range(150, 1))
-    expect(await store.feed('nobody', 0, 10)).toEqual([])
+    expect(await store.items('a', [300, 0, 32, 301, 31])).toEqual([all[299], all[31], all[30]])
+    expect(positions(await store.items('a.b', { after: 0, most: 1000, state: 'queued' }))).toEqual(range(150, 1))
+    expect(await store.items('nobody', { after: 0, most: 10 })).toEqual([])
   })
 
   test("an envelope's items are found in every feed, and go with its record", async () => {
     const store = await opened()
     await write(store, (commit) => range(3).map(() => commit.admit({ to: ['a', 'b'] })))
-    const [item] = await store.itemsAt('a', [2])
+    const [item] = await store.items('a', [2])
     await write(store, (commit) => [commit.item({ ...item, state: 'moved' }), commit.queue('a', 2)])
     expect(places(await store.itemsOf([2, 9]))).toEqual(['a 2', 'a 4', 'b 2'])
 
     await write(store, (commit) => [commit.item({ ...item, state: 'delivered' }), commit.records.set(2, undefined)])
     expect(places(await store.itemsOf([1, 2]))).toEqual(['a 1', 'b 1'])
-    expect([positions(await store.feed('a', 0, 9)), positions(await store.feed('b', 0, 9))]).toEqual([
+    expect([
+      positions(await store.items('a', { after: 0, most: 9 })),
+      positions(await store.items('b', { after: 0, most: 9 })),
+    ]).toEqual([
       [1, 3],
       [1, 3],
     ])
@@ -252,13 +258,13 @@ describeEachStore((make) => {
     ]
     await write(store, (commit) => notices.map((notice) => commit.item(notice)))
     const reopened = await place.open()
-    expect(await reopened.feed('a', 0, 9, undefined, 'notice')).toEqual(notices)
-    expect(await reopened.feed('a', 0, 9, 'parked', 'notice')).toEqual([notices[1]])
+    expect(await reopened.items('a', { after: 0, most: 9 }, 'notice')).toEqual(notices)
+    expect(await reopened.items('a', { after: 0, most: 9, state: 'parked' }, 'notice')).toEqual([notices[1]])
     expect(await reopened.itemsOf([2], 'notice')).toEqual([notices[0]])
     expect(await reopened.itemsOf([2])).toMatchObject([{ peer: 'a', position: 2, tag: 'tag 2' }])
-    expect(await reopened.feed('a', 0, 9)).toMatchObject([{ tag: 'tag 1' }, { tag: 'tag 2' }])
+    expect(await reopened.items('a', { after: 0, most: 9 })).toMatchObject([{ tag: 'tag 1' }, { tag: 'tag 2' }])
     await write(reopened, (commit) => commit.records.set(2, undefined))
-    expect(await reopened.feed('a', 0, 9, undefined, 'notice')).toEqual([notices[1]])
+    expect(await reopened.items('a', { after: 0, most: 9 }, 'notice')).toEqual([notices[1]])
   })
 
   test('ledger lines are read from any place, in pieces of about a size', async () => {

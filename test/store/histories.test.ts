@@ -15,7 +15,7 @@ const ALL = 1e6
 /** With `isSmall`, most commits change little, as those of single posts do. */
 function randomCommit(model, { below, pick, some }, isSmall = false) {
   const commit = new Commit(model.snapshot(), 1000 + model.shard.version)
-  const stored = model.recordsAfter(0, ALL)
+  const stored = model.records({ after: 0, most: ALL })
   const held = stored.filter(holdsContent)
   const times = () => ({
     queued: below(2),
@@ -42,7 +42,7 @@ function randomCommit(model, { below, pick, some }, isSmall = false) {
       ),
     settle() {
       const peer = pick(PEERS)
-      const run = model.feed(peer, below(model.peers.get(peer)?.tail ?? 0), pick([5, 100]))
+      const run = model.items(peer, { after: below(model.peers.get(peer)?.tail ?? 0), most: pick([5, 100]) })
       for (const item of some(run, pick([0.3, 1]))) commit.item({ ...item, state: pick(STATES.slice(0, pick([2, 6]))) })
     },
     redrive: () => some(held, 0.03).map(({ id }) => commit.queue(pick(PEERS), id)),
@@ -74,11 +74,15 @@ async function expectSame(store, model, { below, pick, some }) {
       'find',
       { messageIds: range(20).map(() => `m-${below(300)}`), digests: range(40).map(() => digestOf(below(900))) },
     ],
-    ['recordsAfter', below(head.seq), pick([1, 32, 70])],
+    ['records', { after: below(head.seq), most: pick([1, 32, 70]) }],
     ['contents', ids],
     ['nextErasure', retention],
-    ...[undefined, 'queued', 'parked'].map((only) => ['feed', peer, below(tail), pick([1, 33, 70]), only]),
-    ['itemsAt', peer, some(range(tail + 40), 0.2)],
+    ...[undefined, 'queued', 'parked'].map((state) => [
+      'items',
+      peer,
+      { after: below(tail), most: pick([1, 33, 70]), state },
+    ]),
+    ['items', peer, some(range(tail + 40), 0.2)],
     ['lines', first, first + below(80), ALL],
     ['termsBefore', below(head.seq + 2)],
     ['consumers', peer, pick(NAMES)],
@@ -118,8 +122,9 @@ describeEachStore((make) => {
       if (random.below(6) === 0) store = await place.open()
       await expectSame(store, model, random)
     }
-    expect(await store.recordsAfter(0, ALL)).toEqual(model.recordsAfter(0, ALL))
-    for (const peer of PEERS) expect(await store.feed(peer, 0, ALL)).toEqual(model.feed(peer, 0, ALL))
-    expect([model.shard.head.seq > 200, await store.trouble()]).toEqual([true, undefined])
+    expect(await store.records({ after: 0, most: ALL })).toEqual(model.records({ after: 0, most: ALL }))
+    for (const peer of PEERS)
+      expect(await store.items(peer, { after: 0, most: ALL })).toEqual(model.items(peer, { after: 0, most: ALL }))
+    expect([model.shard.head.seq > 200, (await store.space(0)).damage]).toEqual([true, undefined])
   })
 })

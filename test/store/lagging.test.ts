@@ -21,7 +21,7 @@ async function reading() {
 const seenBy = (socket) => numbersIn(socket.of('envelope').map(({ envelope }) => envelope))
 
 test.each([
-  ['feed', []],
+  ['items', []],
   ['records', []],
   ['contents', new Map()],
 ])('nothing is skipped or withheld when one read of %s lacks the last commit', async (method, nothing) => {
@@ -29,6 +29,7 @@ test.each([
   const read = store[method].bind(store)
   const lagging = vi.spyOn(store, method).mockImplementation(async (...args) => {
     const answer = await read(...args)
+    if (method === 'items' && Array.isArray(args[1])) return answer
     if ([...answer].length > 0) lagging.mockRestore()
     return nothing
   })
@@ -37,12 +38,16 @@ test.each([
   expect([seenBy(socket), socket.of('gap'), eventsOf(gateway, 'withheld')]).toEqual([range(4), [], []])
 })
 
-test.each([[['feed', 'itemsAt', 'snapshot']], [['feed']]])(
+test.each([[['runs', 'positions', 'snapshot']], [['runs']]])(
   'while reads of %j stay behind, a subscriber is told to come back, and then gets everything',
   async (methods) => {
     const { gateway, store, socket } = await reading()
-    const behind = { feed: [], itemsAt: [], snapshot: await store.snapshot() }
-    const spies = methods.map((method) => vi.spyOn(store, method).mockResolvedValue(behind[method]))
+    const [items, snapshot] = [store.items.bind(store), await store.snapshot()]
+    const lags = (which) => methods.includes(Array.isArray(which) ? 'positions' : 'runs')
+    const spies = [
+      vi.spyOn(store, 'items').mockImplementation(async (peer, which) => (lags(which) ? [] : items(peer, which))),
+    ]
+    if (methods.includes('snapshot')) spies.push(vi.spyOn(store, 'snapshot').mockResolvedValue(snapshot))
     await gateway.send('acme.hub', numbered(1, 3))
     await eventually(() => expect(socket.of('error')).toMatchObject([{ code: 'store-unavailable' }]), 5000)
     for (const spy of spies) spy.mockRestore()
@@ -55,7 +60,7 @@ test('a read that is made again asks a link about each item only once', async ()
   const setup = gateway.folder.setup()
   const gate = vi.fn(() => 'send')
   const context = { setup, peer: setup.peer('acme.reader'), tail: 3, now: Date.now(), gate }
-  vi.spyOn(store, 'feed').mockResolvedValueOnce(await store.feed('acme.reader', 0, 1))
+  vi.spyOn(store, 'items').mockResolvedValueOnce(await store.items('acme.reader', { after: 0, most: 1 }))
   const { page } = await readFeed(store, context, { after: 0, count: 10, bytes: 100_000 })
   expect([page.items.length, gate.mock.calls.length]).toEqual([3, 3])
 })

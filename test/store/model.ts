@@ -44,18 +44,15 @@ export class Model {
     return { shard: this.shard, peers: this.peers }
   }
 
-  records(ids) {
-    return [...among(this.#records, ids).values()]
+  records(which) {
+    if (Array.isArray(which)) return [...among(this.#records, which).values()]
+    return inOrder(this.#records)
+      .filter(({ id }) => id > which.after)
+      .slice(0, which.most)
   }
 
   find({ messageIds = [], digests = [] }) {
     return inOrder(this.#records).filter((each) => messageIds.includes(each.messageId) || digests.includes(each.digest))
-  }
-
-  recordsAfter(after, most) {
-    return inOrder(this.#records)
-      .filter(({ id }) => id > after)
-      .slice(0, most)
   }
 
   contents(ids) {
@@ -70,14 +67,11 @@ export class Model {
     return Math.min(...[...this.#records.values()].filter(holdsContent).map((record) => dueAt(record, retentionMs)))
   }
 
-  feed(peer, after, most, only) {
+  items(peer, which) {
+    if (Array.isArray(which)) return [...among(this.#feeds.get(peer), which).values()]
     return inOrder(within(this.#feeds, peer))
-      .filter(({ position, state }) => position > after && (!only || state === only))
-      .slice(0, most)
-  }
-
-  itemsAt(peer, positions) {
-    return [...among(this.#feeds.get(peer), positions).values()]
+      .filter(({ position, state }) => position > which.after && state === (which.state ?? state))
+      .slice(0, which.most)
   }
 
   itemsOf(envelopes) {

@@ -39,7 +39,7 @@ test('a restart finds every commit, also after the rows have been reused', async
   }
   const next = restarted()
   expect(await next.find({ digests: records.map(({ digest }) => digest) })).toEqual(records)
-  expect(await next.feed('a', 0, 200, 'queued')).toHaveLength(140)
+  expect(await next.items('a', { after: 0, most: 200, state: 'queued' })).toHaveLength(140)
   expect(await next.lines(1, 140, 1e6)).toHaveLength(140)
   expect(await next.hashes(range(280))).toEqual(await store.hashes(range(280)))
   expect((await next.hashes(range(280))).size).toBe(277)

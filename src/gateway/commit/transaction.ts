@@ -160,7 +160,7 @@ export class Transaction {
   }
 
   async itemsAt(peer: string, positions: number[]): Promise<FeedItem[]> {
-    return this.#current(await this.store.itemsAt(peer, positions))
+    return this.#current(await this.store.items(peer, positions))
   }
 
   async itemsOf<Type extends ItemType = 'envelope'>(envelopes: number[], type?: Type): Promise<ItemsByType[Type][]> {
@@ -181,7 +181,7 @@ export class Transaction {
     type?: Type,
   ): Promise<{ items: ItemsByType[Type][]; last?: number; isEnd: boolean }> {
     const only = state === 'queued' || state === 'parked' ? state : undefined
-    const stored = await this.store.feed(peer, after, most, only, type)
+    const stored = await this.store.items(peer, { after, most, state: only }, type)
     const items = this.#current(stored).filter((item) => item.state === state)
     return { items, last: stored.at(-1)?.position, isEnd: stored.length < most }
   }

@@ -3,14 +3,14 @@ import { Refusal } from '../../base/refusal.js'
 import type { FeedItem } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
 
-type Feeds = Pick<StoreReader, 'id' | 'itemsAt'>
+type Feeds = Pick<StoreReader, 'id' | 'items'>
 
 export function cursorOf(storeId: string, { position, tag }: Pick<FeedItem, 'position' | 'tag'>): string {
   return `${storeId}.${position}.${tag}`
 }
 
 export async function cursorAt(store: Feeds, peer: string, position: number): Promise<string> {
-  const [item = { position, tag: '0' }] = await store.itemsAt(peer, [position])
+  const [item = { position, tag: '0' }] = await store.items(peer, [position])
   return cursorOf(store.id, item)
 }
 
@@ -22,7 +22,7 @@ export async function positionsOf(store: Feeds, peer: string, tail: number, curs
     return { position: Number(digits), tag }
   })
   const positions = named.map(({ position }) => position)
-  const tags = new Map((await store.itemsAt(peer, positions)).map(({ position, tag }) => [position, tag]))
+  const tags = new Map((await store.items(peer, positions)).map(({ position, tag }) => [position, tag]))
   if (named.some(({ position, tag }) => (tags.get(position) ?? tag) !== tag)) throw unknownCursor()
   return positions
 }

@@ -101,12 +101,12 @@ export async function readFeed(
   const hasAll = (found: FeedItem[]): boolean =>
     found.length === (calls?.length ?? count) || (!calls && (found.at(-1)?.position ?? after) >= tail)
   const read = await readChecked(
-    () => (calls ? store.itemsAt(peer.id, calls) : store.feed(peer.id, after, count, only)),
+    () => (calls ? store.items(peer.id, calls) : store.items(peer.id, { after, most: count, state: only })),
     hasAll,
   )
   // Two reads need not reach the same server, so the second one may have been behind too.
   if (!calls && only !== 'parked' && !hasAll(read)) {
-    const [last] = await store.itemsAt(peer.id, [tail])
+    const [last] = await store.items(peer.id, [tail])
     if (last && (only ?? last.state) === last.state) throw storeBehind()
   }
   const items = read.filter(({ position }) => position <= tail)
@@ -157,7 +157,7 @@ export async function readFeed(
 
 /** Throws unless the store has the peer's feed up to this position. The store may lag, or may have lost commits. */
 export async function requireFeed(store: StoreReader, peer: string, position: number): Promise<void> {
-  if (position === 0 || (await store.itemsAt(peer, [position])).length > 0) return
+  if (position === 0 || (await store.items(peer, [position])).length > 0) return
   if (((await store.snapshot()).peers.get(peer)?.tail ?? 0) >= position) return
   throw storeBehind()
 }

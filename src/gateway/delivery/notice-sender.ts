@@ -85,7 +85,7 @@ async function sendNotices(
   attempt: Attempt,
 ): Promise<void> {
   for (let after = from; writer.peer(peer).notices?.[state] && !attempt.isStopping; await nextTurn()) {
-    const notices = await store.feed(peer, after, MAX_ERASURES.requests, state, 'notice')
+    const notices = await store.items(peer, { after, most: MAX_ERASURES.requests, state }, 'notice')
     if (notices.length === 0) return
     const records = (await store.records(notices.map(({ envelope }) => envelope))).filter(isErasable)
     const erasures = await pendingErasures(store, records)

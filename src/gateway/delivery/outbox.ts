@@ -277,7 +277,7 @@ export class Outbox {
 
     const groups = new RetryGroups(clock)
     for (let after = isNeeded ? 0 : undefined; after !== undefined; ) {
-      const items = await store.feed(peer, after, ITEMS_PER_STEP, 'parked')
+      const items = await store.items(peer, { after, most: ITEMS_PER_STEP, state: 'parked' })
       const records = await envelopesOf(store, items)
       for (const item of items.filter(({ retry, envelope }) => retry && records.has(envelope)))
         groups.add(item, records.get(item.envelope) as EnvelopeRecord, item.code ?? '')

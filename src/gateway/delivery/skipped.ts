@@ -65,7 +65,7 @@ async function* itemsIn(
   upTo = Number.POSITIVE_INFINITY,
 ): AsyncGenerator<[FeedItem, EnvelopeRecord]> {
   for (let after = from; after < upTo; ) {
-    const items = await store.feed(peer, after, ITEMS_PER_STEP, only)
+    const items = await store.items(peer, { after, most: ITEMS_PER_STEP, state: only })
     const records = await envelopesOf(store, items)
     for (const item of items) {
       const record = records.get(item.envelope)

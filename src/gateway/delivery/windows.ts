@@ -52,7 +52,7 @@ export async function callsInWindow(
   now: number,
 ): Promise<number[]> {
   if (queued.length <= FEW) return queued
-  const items = await store.itemsAt(peer, queued)
+  const items = await store.items(peer, queued)
   const records = await envelopesOf(store, items)
   const envelopeAt = new Map(items.map(({ position, envelope }) => [position, envelope]))
   let bytes = 0

@@ -137,9 +137,9 @@ export function isSpent(line: JournalLine, now: number): boolean {
 }
 
 /** The journal's lines for all that a store has erased on request. */
-export async function* linesFor(store: Pick<StoreReader, 'recordsAfter'>): AsyncGenerator<JournalLine> {
+export async function* linesFor(store: Pick<StoreReader, 'records'>): AsyncGenerator<JournalLine> {
   for (let after: number | undefined = 0; after !== undefined; ) {
-    const records: DecisionRecord[] = await store.recordsAfter(after, ITEMS_PER_STEP)
+    const records: DecisionRecord[] = await store.records({ after, most: ITEMS_PER_STEP })
     for (const record of records.filter(isErasable)) if (record.erasure) yield* lineOf(record)
     after = records.at(-1)?.id
   }

@@ -63,7 +63,7 @@ async function openWork(store: StoreReader, span: Span, nextTurn: () => Promise<
     return room[list] >= 0
   }
   for (let after = 0; after < span.last_seq; await nextTurn()) {
-    const page = await store.recordsAfter(after, ITEMS_PER_STEP)
+    const page = await store.records({ after, most: ITEMS_PER_STEP })
     const records = page
       .filter(isErasable)
       .filter((record) => record.id <= span.last_seq && (record.erasure || mayHaveWaited(record, span)))

@@ -94,7 +94,7 @@ async function itemsOf(source: Source, cause: Counted, after: number): Promise<F
   const key = `${cause.peer} ${cause.code} ${cause.retries} ${after}`
   const known = searches.get(key)
   if (known && (known.count === cause.count || known.positions.length > PAGE_ROWS)) {
-    const items = (await store.itemsAt(cause.peer, known.positions)).filter((item) => hasCause(item, cause))
+    const items = (await store.items(cause.peer, known.positions)).filter((item) => hasCause(item, cause))
     if (items.length === known.positions.length) return items
   }
 
@@ -113,7 +113,7 @@ async function search(
 ): Promise<{ items: FeedItem[]; read: number }> {
   const items: FeedItem[] = []
   for (let read = 0, from = after, most = wanted; ; most = ITEMS_PER_STEP) {
-    const step = await store.feed(cause.peer, from, most, 'parked')
+    const step = await store.items(cause.peer, { after: from, most, state: 'parked' })
     items.push(...step.filter((item) => hasCause(item, cause)))
     read += step.length
     if (items.length >= wanted || step.length < most) return { items: items.slice(0, wanted), read }

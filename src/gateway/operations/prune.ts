@@ -59,7 +59,7 @@ async function forgetSpent(tx: Transaction, store: StoreReader, after: number): 
       // The next export must be able to say what was still waiting at the floor.
       (record.doneAt ?? 0) <= tx.shard.floor.at &&
       record.policy.expires_at <= tx.clockTime - REPEAT_WINDOW_MS)
-  const records = await store.recordsAfter(after, ITEMS_PER_STEP)
+  const records = await store.records({ after, most: ITEMS_PER_STEP })
   const spent = records.filter(
     (record) => record.id <= tx.shard.floor.seq && isSpent(record) && !tx.changes.records.has(record.id),
   )

@@ -47,14 +47,15 @@ export async function shardStatus(parts: Parts, environment: Environment): Promi
   const peers = new Map<string, ShardPeer>()
   for (const id of new Set([...setup().peers.keys(), ...writer.peers.keys()])) {
     const counts = writer.peer(id)
-    const oldest = counts.queued > 0 ? await ifReadable(() => store.feed(id, 0, 1, 'queued')) : []
+    const oldest =
+      counts.queued > 0 ? await ifReadable(() => store.items(id, { after: 0, most: 1, state: 'queued' })) : []
     // If the oldest item cannot be read, it is at least as old as the last entry.
     const oldestQueuedAt = oldest ? oldest[0]?.queuedAt : head.at
     peers.set(id, { ...counts, sockets: sockets.get(id) ?? 0, oldestQueuedAt })
   }
   const problems = [
     ...(await obstaclesOf(parts, environment)),
-    await store.trouble(),
+    space.damage,
     timekeeper.mayErase && (await ifReadable(() => maintenance.spared())),
   ].flatMap((each) => (each ? [{ code: each.code, message: each.message }] : []))
   return {

@@ -143,7 +143,7 @@ async function withCall(store: StoreReader, messageId: string): Promise<Decision
 
 async function callOf(store: StoreReader, request: RequestRecord, now: number): Promise<Trace['call']> {
   const { call, policy, arrivals } = request
-  const [item] = call.reply === undefined ? [] : await store.itemsAt(arrivals[0].from, [call.reply])
+  const [item] = call.reply === undefined ? [] : await store.items(arrivals[0].from, [call.reply])
   const [reply] = item ? await store.records([item.envelope]) : []
   const known = { deadline: isoTime(policy.expires_at), reply_digest: reply?.digest }
   if (call.failure) return { ...outcomeOfFailure(call.failure), ...known }

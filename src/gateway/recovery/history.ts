@@ -38,7 +38,7 @@ export async function historyWith(
   const { store, state, now } = source
   let position = after
   for (let read = 0; read < RECORDS_PER_PAGE; read += HISTORY_LENGTH) {
-    const all = await store.recordsAfter(position, HISTORY_LENGTH)
+    const all = await store.records({ after: position, most: HISTORY_LENGTH })
     const last = all.at(-1)
     if (!last) return { history: NOTHING }
     position = last.id

@@ -156,7 +156,7 @@ export async function receiptsIn(
   const { store, setup } = options
   const health = options.health.of(id)
   for (const keyId of keysIn(given, id)) health.signedWith(keyId)
-  const items = await store.itemsAt(id, positions)
+  const items = await store.items(id, positions)
   const records = await envelopesOf(store, items)
   const sent = items.map(({ envelope, signature }) => ({ digest: records.get(envelope)?.digest, signature }))
   const { receipts } = checkReceipts(given, sent, id, setup().id, setup().trust)

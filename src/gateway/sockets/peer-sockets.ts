@@ -162,7 +162,7 @@ export async function callTaken(
   const { store, writer, outbox } = options
   const { losses } = writer
   const positions = await positionsOf(store, peer.id, writer.peer(peer.id).tail, [cursor])
-  const [item] = await store.itemsAt(peer.id, positions)
+  const [item] = await store.items(peer.id, positions)
   if (!item?.call || !(peer.gateway || item.claimed)) return
   const said: Settlement = code
     ? { delivered: [], refused: [[item.position, code]] }

@@ -53,7 +53,7 @@ export async function questionFor(
 ): Promise<Question> {
   const between = async (after: number, before: number): Promise<Question['envelopes']> => {
     await requireFeed(store, peer, before - 1)
-    const read = await store.feed(peer, after, before - after - 1)
+    const read = await store.items(peer, { after, most: before - after - 1 })
     const items = read.filter((item) => item.position < before && isSignedFor(item))
     const records = await envelopesOf(store, items)
     return items.flatMap(({ position, envelope }) => {

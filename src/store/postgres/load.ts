@@ -33,7 +33,7 @@ export async function load(
     await session.query(statement.add(changes, 0).finish(changes), statement.values)
   }
 
-  for (let all = await source.recordsAfter(0, STEP.rows); all.length > 0; ) {
+  for (let all = await source.records({ after: 0, most: STEP.rows }); all.length > 0; ) {
     for (const records of inRuns(all, STEP.bytes, (record) => (holdsContent(record) ? record.size : 0))) {
       const held = records.filter(holdsContent).map(({ id }) => id)
       const [contents, ids] = [await source.contents(held), records.map(({ id }) => id)]
@@ -46,7 +46,7 @@ export async function load(
       loaded.envelopes += contents.size
       loaded.unreadable += held.length - contents.size
     }
-    all = await source.recordsAfter(all.at(-1)?.id ?? 0, STEP.rows)
+    all = await source.records({ after: all.at(-1)?.id ?? 0, most: STEP.rows })
   }
 
   for (let seq = shard.floor.seq + 1; seq <= shard.head.seq; ) {

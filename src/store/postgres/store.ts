@@ -5,9 +5,19 @@ import { aliasRowNames, decryptAliases } from '../aliases.js'
 import { feedName, ofType } from '../feeds.js'
 import { keysOf, trueMatches } from '../lookup.js'
 import { unpack } from '../packing.js'
-import type { Consumer, Content, DecisionRecord, EnvelopeRecord, FeedItem, ItemsByType, ItemType } from '../records.js'
+import type { Consumer, Content, DecisionRecord, EnvelopeRecord, ItemsByType, ItemType } from '../records.js'
 import type { PeerState, ShardState } from '../state.js'
-import { type Changes, conflict, type Lookup, type ShardLock, type Snapshot, type Space, type Store } from '../store.js'
+import {
+  type Changes,
+  conflict,
+  type ItemRun,
+  type Lookup,
+  type Run,
+  type ShardLock,
+  type Snapshot,
+  type Space,
+  type Store,
+} from '../store.js'
 import type { StoreKey } from '../store-key.js'
 import { BYTES, removedIn, Statement, type Target } from './changes.js'
 import type { PostgresClusterStore } from './cluster.js'
@@ -47,8 +57,8 @@ export class PostgresStore implements Store, Target {
     return this.#snapshotOf(head as HeadRow)
   }
 
-  async records(ids: number[]): Promise<DecisionRecord[]> {
-    return this.#inOrderOf(ids, 'record', 'records', 'id')
+  records(which: number[] | Run): Promise<DecisionRecord[]> {
+    return this.#select(`SELECT record FROM ${this.#from('records')}`, [], 'id', which)
   }
 
   async find(lookup: Lookup): Promise<DecisionRecord[]> {
@@ -57,10 +67,6 @@ export class PostgresStore implements Store, Target {
     const ids = `SELECT id FROM ${this.#from('record_keys')} AND key = ANY ($1::bigint[])`
     const query = `SELECT record FROM ${this.#from('records')} AND id = ANY (ARRAY(${ids})) ORDER BY id`
     return trueMatches(await this.#all(query, `{${keys}}`), lookup)
-  }
-
-  recordsAfter(after: number, most: number): Promise<DecisionRecord[]> {
-    return this.#all(`SELECT record FROM ${this.#from('records')} AND id > $1 ORDER BY id LIMIT $2`, after, most)
   }
 
   async contents(ids: number[]): Promise<Map<number, Content>> {
@@ -93,20 +99,14 @@ export class PostgresStore implements Store, Target {
     return (await this.database.query<{ next: number }>(query, [after, retentionMs]))[0]?.next as number
   }
 
-  async feed<Type extends ItemType = 'envelope'>(
+  async items<Type extends ItemType = 'envelope'>(
     peer: string,
-    after: number,
-    most: number,
-    only?: 'queued' | 'parked',
+    which: number[] | ItemRun,
     type?: Type,
   ): Promise<ItemsByType[Type][]> {
-    const state = only ? `AND state = '${only}'` : ''
-    const query = `SELECT item FROM ${this.#from('items')} AND peer = $1 AND position > $2 ${state} ORDER BY position LIMIT $3`
-    return ofType(await this.#all(query, feedName(peer, type), after, most), type)
-  }
-
-  itemsAt(peer: string, positions: number[]): Promise<FeedItem[]> {
-    return this.#inOrderOf(positions, 'item', 'items', 'position', peer)
+    const state = !Array.isArray(which) && which.state ? `AND state = '${which.state}'` : ''
+    const query = `SELECT item FROM ${this.#from('items')} AND peer = $1 ${state}`
+    return ofType(await this.#select(query, [feedName(peer, type)], 'position', which), type)
   }
 
   async itemsOf<Type extends ItemType = 'envelope'>(envelopes: number[], type?: Type): Promise<ItemsByType[Type][]> {
@@ -158,11 +158,7 @@ export class PostgresStore implements Store, Target {
   }
 
   async space(): Promise<Space> {
-    return { used: this.#bytes, hasRoom: !this.cluster.room.isFull }
-  }
-
-  async trouble(): Promise<Refusal | undefined> {
-    return this.#damage
+    return { used: this.#bytes, hasRoom: !this.cluster.room.isFull, damage: this.#damage }
   }
 
   async lock(known?: ShardState): Promise<ShardLock> {
@@ -199,11 +195,10 @@ export class PostgresStore implements Store, Target {
   }
 
   /** The gateway cannot wipe the server's write-ahead log. That is why content is encrypted. */
-  async scrub(): Promise<void> {}
-
-  dropDueContents(now: number, retentionMs: number): Promise<void> {
-    const due = `SELECT id FROM ${this.#from('records')} AND (deadline <= $1 OR done_at <= $2)`
-    return this.#dropContents(`id IN (${due})`, [now, now - retentionMs])
+  async scrub(due?: { now: number; retentionMs: number }): Promise<void> {
+    if (!due || !this.cluster.room.isFull) return
+    const ids = `SELECT id FROM ${this.#from('records')} AND (deadline <= $1 OR done_at <= $2)`
+    await this.#dropContents(`id IN (${ids})`, [due.now, due.now - due.retentionMs])
   }
 
   /** Deleting a row needs no space, so this works in a database that is full. */
@@ -284,11 +279,18 @@ export class PostgresStore implements Store, Target {
     return `${this.schema}.${table} WHERE shard = ${this.shard}`
   }
 
-  async #inOrderOf<T>(places: number[], column: string, table: string, key: string, peer?: string): Promise<T[]> {
-    if (places.length === 0) return []
-    const row = `SELECT ${column} FROM ${this.#from(table)} AND ${key} = wanted ${peer === undefined ? '' : 'AND peer = $2'}`
-    const query = `SELECT (${row}) FROM unnest($1::bigint[]) AS wanted`
-    return this.#all(query, `{${places}}`, ...(peer === undefined ? [] : [peer]))
+  /** Narrows a query, whose parameters are `values`, to some values of the column `key`. */
+  async #select<T>(query: string, values: unknown[], key: string, which: number[] | Run): Promise<T[]> {
+    const next = values.length + 1
+    if (!Array.isArray(which))
+      return this.#all(
+        `${query} AND ${key} > $${next} ORDER BY ${key} LIMIT $${next + 1}`,
+        ...values,
+        which.after,
+        which.most,
+      )
+    const each = `SELECT (${query} AND ${key} = wanted) FROM unnest($${next}::bigint[]) AS wanted`
+    return which.length > 0 ? this.#all(each, ...values, `{${which}}`) : []
   }
 
   /** Runs a query with one column of JSON values. The values arrive as one text, which is parsed once. */

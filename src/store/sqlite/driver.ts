@@ -1,4 +1,3 @@
-import type { Refusal } from '../../base/refusal.js'
 import type { Sql } from '../../base/sql.js'
 import type { Space } from '../store.js'
 import type { StoreKey } from '../store-key.js'
@@ -12,8 +11,6 @@ export interface Driver extends Sql {
   /** The key that encrypts content, on runtimes where deleting a row does not destroy it. */
   key?: StoreKey
   space(moreBytes: number): Space
-  /** Why the file can no longer be written, if that is known. */
-  trouble?(): Refusal | undefined
   /** Removes deleted content from the write-ahead log, where the runtime can reach it. */
   scrub(): void
 }

@@ -10,12 +10,11 @@ import {
   type DecisionRecord,
   type EnvelopeRecord,
   erasureOf,
-  type FeedItem,
   holdsContent,
   type ItemsByType,
   type ItemType,
 } from '../records.js'
-import type { Changes, Lookup, Snapshot, Space, Store } from '../store.js'
+import type { Changes, ItemRun, Lookup, Run, Snapshot, Space, Store } from '../store.js'
 import { readAliases } from './aliases.js'
 import { readConsumers } from './consumers.js'
 import type { Driver } from './driver.js'
@@ -41,16 +40,13 @@ export class SqliteStore implements Store {
     return this.#tables.snapshot()
   }
 
-  async records(ids: number[]): Promise<DecisionRecord[]> {
-    return this.#tables.records.at('', ids)
+  async records(which: number[] | Run): Promise<DecisionRecord[]> {
+    const { records } = this.#tables
+    return Array.isArray(which) ? records.at('', which) : records.after('', which.after, which.most, () => true)
   }
 
   async find(lookup: Lookup): Promise<DecisionRecord[]> {
     return trueMatches(this.#tables.records.at('', this.#tables.keys.find(lookup)), lookup)
-  }
-
-  async recordsAfter(after: number, most: number): Promise<DecisionRecord[]> {
-    return this.#tables.records.after('', after, most, () => true)
   }
 
   async contents(ids: number[]): Promise<Map<number, Content>> {
@@ -91,19 +87,16 @@ export class SqliteStore implements Store {
     return next
   }
 
-  async feed<Type extends ItemType = 'envelope'>(
+  async items<Type extends ItemType = 'envelope'>(
     peer: string,
-    after: number,
-    most: number,
-    only?: 'queued' | 'parked',
+    which: number[] | ItemRun,
     type?: Type,
   ): Promise<ItemsByType[Type][]> {
-    const isWanted = ({ state }: StoredItem): boolean => state === (only ?? state)
-    return ofType(this.#tables.feeds.after(feedName(peer, type), after, most, isWanted, only && `${only} = 1`), type)
-  }
-
-  async itemsAt(peer: string, positions: number[]): Promise<FeedItem[]> {
-    return this.#tables.feeds.at(peer, positions) as FeedItem[]
+    const [{ feeds }, feed] = [this.#tables, feedName(peer, type)]
+    if (Array.isArray(which)) return ofType(feeds.at(feed, which), type)
+    const { after, most, state } = which
+    const isWanted = (item: StoredItem): boolean => item.state === (state ?? item.state)
+    return ofType(feeds.after(feed, after, most, isWanted, state && `${state} = 1`), type)
   }
 
   async itemsOf<Type extends ItemType = 'envelope'>(envelopes: number[], type?: Type): Promise<ItemsByType[Type][]> {
@@ -135,13 +128,10 @@ export class SqliteStore implements Store {
   }
 
   async space(moreBytes: number): Promise<Space> {
-    return this.driver.space(moreBytes)
-  }
-
-  async trouble(): Promise<Refusal | undefined> {
-    if (this.#damaged.size === 0) return this.driver.trouble?.()
+    const space = this.driver.space(moreBytes)
+    if (space.damage || this.#damaged.size === 0) return space
     const message = `Damaged rows were found in ${[...this.#damaged].join(', ')}, and what they held is lost. Check the disk.`
-    return this.driver.trouble?.() ?? new Refusal('store-damaged', message)
+    return { ...space, damage: new Refusal('store-damaged', message) }
   }
 
   async commit(changes: Changes): Promise<void> {
