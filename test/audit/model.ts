@@ -59,6 +59,19 @@ export function twoOrganisations({ acme: first, globex: second } = {}) {
   return { world, acme, globex, relay, parties: world.gateways }
 }
 
+/** One envelope has gone from acme through globex to initech, and no hub has had it. */
+export function sentThroughThree() {
+  const { world, acme, globex, parties } = twoOrganisations()
+  const initech = world.gateway('initech', 'NL')
+  globex.link(initech)
+  initech.learn(acme)
+  globex.route(acme.id, initech.id)
+  const digest = acme.publish()
+  acme.push(globex)
+  globex.push(initech)
+  return { world, acme, globex, initech, parties, digest }
+}
+
 class ModelGateway {
   entries = []
   pruned = 0

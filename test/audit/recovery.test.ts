@@ -5,7 +5,7 @@ import { writeNote } from '../../src/evidence/note.js'
 import { signStatement } from '../../src/evidence/statement.js'
 import { audit, auditWith, rewritten } from '../support/audit.js'
 import { dice, range } from '../support/environment.js'
-import { DAY, HOUR, MINUTE, SECOND, twoOrganisations } from './model.js'
+import { DAY, HOUR, MINUTE, SECOND, sentThroughThree, twoOrganisations } from './model.js'
 
 const YES = ['yes', 'yes', 'yes']
 const NOT_SHOWN = Array(3).fill('not-shown')
@@ -53,14 +53,7 @@ describe("an erasure that the origin's side did not ask for", () => {
   })
 
   test('is a loss further down the chain too, which only the ledger in between can show', async () => {
-    const { world, acme, globex, parties } = twoOrganisations()
-    const initech = world.gateway('initech', 'NL')
-    globex.link(initech)
-    initech.learn(acme)
-    globex.route(acme.id, initech.id)
-    const digest = acme.publish()
-    acme.push(globex)
-    globex.push(initech)
+    const { world, globex, initech, parties, digest } = sentThroughThree()
     globex.deliver(globex.hub)
     erase(globex, digest, { passed_to: [initech.id] })
     passOn(globex, initech, digest)

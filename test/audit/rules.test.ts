@@ -6,7 +6,7 @@ import { hashOfEntry, trailTexts } from '../../src/evidence/entry.js'
 import { signStatement } from '../../src/evidence/statement.js'
 import { audit, auditWith, rewritten } from '../support/audit.js'
 import { myelin, party, stamped, unsigned } from '../support/parties.js'
-import { DAY, HOUR, MINUTE, SECOND, twoOrganisations, World } from './model.js'
+import { DAY, HOUR, MINUTE, SECOND, sentThroughThree, twoOrganisations, World } from './model.js'
 
 const YES = ['yes', 'yes', 'yes']
 const NOT_SHOWN = ['not-shown', 'not-shown', 'not-shown']
@@ -487,14 +487,7 @@ describe('arrival', () => {
   })
 
   test('a stamp that a gateway made off its ledger is caught at any hop', async () => {
-    const { world, acme, globex, parties } = twoOrganisations()
-    const initech = world.gateway('initech', 'NL')
-    globex.link(initech)
-    initech.learn(acme)
-    globex.route(acme.id, initech.id)
-    const digest = acme.publish()
-    acme.push(globex)
-    globex.push(initech)
+    const { world, acme, parties, digest } = sentThroughThree()
     const [a, , c] = world.exports()
     expect((await audit(parties, rewritten(a, acme.signer, without(mentioning(digest))), c)).faults).toEqual([
       'release-unrecorded',

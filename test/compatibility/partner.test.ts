@@ -1,15 +1,14 @@
 // Today's gateway and a partner that runs the real code of 0.2.0.
-import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
 import { ledgerOf } from '../support/audit.js'
 import { echoService, serviceAt, unstartedCallers } from '../support/calls.js'
-import { eventually, scratch, verifyChain } from '../support/environment.js'
+import { eventually, verifyChain } from '../support/environment.js'
 import { erase, expectHolders, traceOf } from '../support/erasure.js'
-import { route, unstartedPair } from '../support/gateway.js'
+import { unstartedPair } from '../support/gateway.js'
 import { hasHistory, oldRelease } from '../support/old-release.js'
-import { hub } from '../support/parties.js'
+import { backUpSender, eraseAfterBackup } from '../support/recovery.js'
 import { auditClean, numbered, numbersIn } from '../support/scenario.js'
-import { loseFilesBeside, loseStore, witnessed } from '../support/witnessing.js'
+import { witnessed } from '../support/witnessing.js'
 
 /** Starts both gateways on one clock. The one that `old` names runs 0.2.0. */
 async function start({ acme, globex }, old) {
@@ -18,21 +17,6 @@ async function start({ acme, globex }, old) {
   globex.clock = acme.clock
   await Promise.all([acme.start(), globex.start()])
   return gateways
-}
-
-/** Backs the gateway up with its own release. Returns how to restore that backup without the journal, and start. */
-async function backUp(gateway) {
-  const file = join(scratch(), 'gateway.backup')
-  const run = async (...args) =>
-    expect(await gateway.release.stampgate(gateway.folder.dir, ...args)).toMatchObject({ code: 0 })
-  await run('backup', '--out', file)
-  return async () => {
-    await gateway.stop()
-    await loseStore(gateway)
-    loseFilesBeside(gateway)
-    await run('restore', file)
-    await gateway.resume()
-  }
 }
 
 /** Moves the clock on until the partner has cosigned the restored ledger. The steps are small, so that no request times out. */
@@ -54,17 +38,6 @@ describe.skipIf(!hasHistory()).each(['push', 'pull'])('acme sends to globex over
     const dialler = link === 'push' ? acme : globex
     await witnessed(acme, globex, dialler)
     await witnessed(globex, acme, dialler)
-  }
-
-  /** Sends three envelopes, backs `restored` up, and then has the second envelope erased. */
-  async function eraseAfterBackup({ acme, globex }, restored) {
-    const sent = numbered(3)
-    await acme.send('acme.hub', sent)
-    await acme.expectPeer(globex.id, { delivered: 3 })
-    const restore = await backUp(restored)
-    await erase(acme, sent[1])
-    await expectHolders(acme, sent[1], [{ peer: globex.id, state: 'confirmed' }])
-    return { sent, restore }
   }
 
   describe.each(['acme', 'globex'])('%s runs 0.2.0,', (old) => {
@@ -117,14 +90,7 @@ describe.skipIf(!hasHistory()).each(['push', 'pull'])('acme sends to globex over
 
     test('and a restored acme stops waiting, sends again, and is cosigned', async () => {
       const { acme, globex } = await mixedPair(old)
-      await acme.change(({ peers, routes }) => {
-        Object.assign(peers, hub('acme.reader', 'DE'))
-        routes.push(route('acme.hub', 'acme.reader'))
-      })
-      const sent = numbered(2)
-      await acme.send('acme.hub', sent)
-      await acme.expectPeer(globex.id, { delivered: 2 })
-      const restore = await backUp(acme)
+      const { sent, restore } = await backUpSender({ acme, globex })
       await acme.send('acme.hub', numbered(1, 2))
       await acme.expectPeer(globex.id, { delivered: 3 })
       await witnessEachOther({ acme, globex })

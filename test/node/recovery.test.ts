@@ -9,24 +9,12 @@ import { eventually, range, scratch, sleep, stampgate } from '../support/environ
 import { erase, expectHolders, request, traceOf } from '../support/erasure.js'
 import { pair, partner, route, single, TestGateway } from '../support/gateway.js'
 import { gatewayParty, hub, stamped, textOf, unsigned } from '../support/parties.js'
+import { backUp, backUpSender, eraseAfterBackup } from '../support/recovery.js'
 import { auditClean, numbered, numbersIn } from '../support/scenario.js'
 import { copyStore, loseFilesBeside, loseStore, witnessed } from '../support/witnessing.js'
 
 const restoresOf = async (gateway) => (await ledgerOf(gateway)).filter(({ type }) => type === 'restored')
 const redrive = (gateway) => gateway.admin('redrive', { method: 'POST' })
-
-/** Backs the gateway up now. Returns how to restore that backup on a machine that has nothing else but the settings. */
-async function backUp(gateway) {
-  const file = join(scratch(), 'gateway.backup')
-  await stampgate(gateway.folder.dir, 'backup', '--out', file)
-  return async () => {
-    await gateway.stop()
-    await loseStore(gateway)
-    loseFilesBeside(gateway)
-    expect(await stampgate(gateway.folder.dir, 'restore', file)).toMatchObject({ code: 0 })
-    await gateway.resume()
-  }
-}
 
 /** acme.hub to acme, globex, initech and initech.hub. globex.hub gets everything too. */
 async function chain() {
@@ -127,12 +115,7 @@ describe.each(['push', 'pull'])('a restored gateway whose partner is away, over 
       Object.assign(peers, hub('globex.desk', 'FR'))
       routes.push(route('globex.desk', 'globex.hub'))
     })
-    const sent = numbered(3)
-    await acme.send('acme.hub', sent)
-    await acme.expectPeer(globex.id, { delivered: 3 })
-    const restore = await backUp(globex)
-    await erase(acme, sent[1])
-    await expectHolders(acme, sent[1], [{ peer: globex.id, state: 'confirmed' }])
+    const { restore } = await eraseAfterBackup({ acme, globex }, globex)
     await acme.stop()
     await restore()
     return { acme, globex }
@@ -180,14 +163,7 @@ test('what was delivered before the backup cannot be read again until the partne
 
 test('a gateway learns its own erasure again from the partner that it had asked', async () => {
   const { acme, globex } = await pair()
-  await acme.change(({ peers, routes }) => {
-    Object.assign(peers, hub('acme.reader', 'DE'))
-    routes.push(route('acme.hub', 'acme.reader'))
-  })
-  const sent = numbered(2)
-  await acme.send('acme.hub', sent)
-  await acme.expectPeer(globex.id, { delivered: 2 })
-  const restore = await backUp(acme)
+  const { sent, restore } = await backUpSender({ acme, globex })
   await erase(acme, sent[0])
   await expectHolders(acme, sent[0], [{ peer: globex.id, state: 'confirmed' }])
   await globex.stop()

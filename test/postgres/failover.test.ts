@@ -12,6 +12,15 @@ const seenBy = (socket) => numbersIn(socket.of('envelope').map(({ envelope }) =>
 /** Makes the gateway open as many connections as it can. */
 const keepBusy = (gateway) => Promise.all(range(8).map(() => gateway.admin('trace?message_id=x').catch(() => {})))
 
+async function afterOneDelivery() {
+  const servers = await withStandby()
+  const made = await withWebhook('node', servers.store)
+  const gateway = await made.gateway.start()
+  await gateway.send('acme.hub', numbered(1))
+  await gateway.expectPeer('acme.erp', { delivered: 1 })
+  return { ...servers, made, gateway }
+}
+
 async function expectAllWell({ gateway, taken }, from, count) {
   await expectReady(gateway)
   const socket = await gateway.socket('acme.reader', 'name=n', { acks: true })
@@ -43,11 +52,7 @@ test('after a switchover, nothing is read from the old primary, which lags as a 
 })
 
 test('an address that leads to a standby for a moment leaves no connection there', async () => {
-  const { primary, standby, address, store } = await withStandby()
-  const made = await withWebhook('node', store)
-  const gateway = await made.gateway.start()
-  await gateway.send('acme.hub', numbered(1))
-  await gateway.expectPeer('acme.erp', { delivered: 1 })
+  const { primary, standby, address, made, gateway } = await afterOneDelivery()
   await caughtUp(standby, primary)
   address.port = standby.port
   // All but the connection that meets, so that the replica does not know itself cut off.
@@ -60,11 +65,7 @@ test('an address that leads to a standby for a moment leaves no connection there
 })
 
 test('once the new primary has answered, the connections to an old one that still runs are closed', async () => {
-  const { primary, standby, address, store } = await withStandby()
-  const made = await withWebhook('node', store)
-  const gateway = await made.gateway.start()
-  await gateway.send('acme.hub', numbered(1))
-  await gateway.expectPeer('acme.erp', { delivered: 1 })
+  const { primary, standby, address, made, gateway } = await afterOneDelivery()
   await keepBusy(gateway)
   await caughtUp(standby, primary)
   await standby.promote()
