@@ -3,12 +3,18 @@ import { defineConfig } from 'vitest/config'
 import { BaseSequencer } from 'vitest/node'
 
 const primitives = fileURLToPath(new URL('src/chain/primitives/sodium.ts', import.meta.url))
-const shared = { testTimeout: 150_000, hookTimeout: 60_000, isolate: false, alias: { '#primitives': primitives } }
+const shared = {
+  testTimeout: 150_000,
+  hookTimeout: 60_000,
+  isolate: false,
+  setupFiles: 'test/support/setup.ts',
+  alias: { '#primitives': primitives },
+}
 
 /** The files that `npm test` leaves to `npm run test:all`. They start many processes, or move much data. */
 const SLOW = [
   'test/{browser,compatibility,hubs}/*.test.ts',
-  'test/audit/properties.test.ts',
+  'test/audit/{properties,report,restores}.test.ts',
   'test/behaviour/console.test.ts',
   'test/commands/{guides,package}.test.ts',
   'test/node/{call-crashes,damage,erasure,faults,full-disk,migration,running}.test.ts',

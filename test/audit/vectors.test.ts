@@ -1,7 +1,7 @@
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
-import { bin, execute, hasVectors, scratch, vectors } from '../support/environment.js'
+import { hasVectors, scratch, vectors, verifyChainWith } from '../support/environment.js'
 
 test.skipIf(!hasVectors())('each outside audit gives its exit status', async () => {
   const { cases } = vectors('audits.json')
@@ -11,7 +11,7 @@ test.skipIf(!hasVectors())('each outside audit gives its exit status', async () 
     mkdirSync(join(cwd, 'keys'))
     writeFileSync(join(cwd, 'keys/cards.json'), JSON.stringify(cards))
     for (const [name, text] of Object.entries(files)) writeFileSync(join(cwd, name), text)
-    const { code } = await execute(process.execPath, [bin('verify-chain'), ...args, ...Object.keys(files)], { cwd })
+    const { code } = await verifyChainWith({ cwd }, ...args, ...Object.keys(files))
     statuses.push([id, code])
   }
   expect(statuses).toEqual(cases.map(({ id, exit }) => [id, exit]))

@@ -7,7 +7,7 @@ import { generateAgeKey } from '../../src/envelope/age.js'
 import { Folder } from '../../src/node/folder.js'
 import { Service } from '../../src/node/service.js'
 import { foundIn } from '../support/data-folder.js'
-import { bin, execute, jsonLines, mockServer, scratch, verifyChain } from '../support/environment.js'
+import { jsonLines, mockServer, scratch, stampgateWith, verifyChain } from '../support/environment.js'
 
 const POLICY = '--classification internal --residency EU --model-class frontier-ok --ttl 1h'
 
@@ -16,7 +16,7 @@ async function organisation() {
   const cwd = scratch()
   const folder = (name) => new Folder(join(cwd, name))
   await init(folder('acme'), { id: 'acme.gateway', location: 'DE', listen: '127.0.0.1:0' })
-  const attempt = (line) => execute(process.execPath, [bin('stampgate'), '--dir', ...line.split(' ')], { cwd })
+  const attempt = (line) => stampgateWith({ cwd }, ...line.split(' '))
   const run = async (line) => {
     const { code, stdout, stderr } = await attempt(line)
     expect(code, stderr).toBe(0)

@@ -8,7 +8,7 @@ import { describe, expect, onTestFinished, test } from 'vitest'
 import { withNumbers } from '../../src/connectors/nats/bookmark.js'
 import { probeBroker } from '../../src/connectors/nats/probe.js'
 import { planLinks } from '../../src/gateway/links/links.js'
-import { eventually, freePort, range, scratch } from '../support/environment.js'
+import { eventually, freePort, range, scratch, sleep } from '../support/environment.js'
 import { partner, route, single, TestGateway } from '../support/gateway.js'
 import { broker, clientOf, NATS_SERVER } from '../support/nats.js'
 import { hub, myelin, party } from '../support/parties.js'
@@ -78,7 +78,8 @@ describe.skipIf(!NATS_SERVER)('the connection to a broker', () => {
     await isUp(gateway)
     await listed.kill()
     await isDown(gateway, 'went away')
-    await expect(gateway.expectPeer(HUB, { links: [{ state: 'up' }] }, 1000)).rejects.toThrow()
+    for (const _ of range(10))
+      expect(await sleep(100).then(() => gateway.peer(HUB))).not.toMatchObject({ links: [{ state: 'up' }] })
     await listed.start()
     await isUp(gateway)
   })

@@ -28,6 +28,7 @@ import {
   mockServer,
   program,
   range,
+  requireProgram,
   scratch,
   stampgate,
 } from '../support/environment.js'
@@ -192,7 +193,7 @@ test.each(['backup', 'ledger export'])('%s leaves no draft when it is interrupte
 test('a pipe or a link is not replaced by a backup, and a pipe is not called a damaged one', async () => {
   const { gateway, file, run } = await backedUp()
   const [pipe, link] = [`${file}.pipe`, `${file}.link`]
-  execFileSync('mkfifo', [pipe])
+  execFileSync(requireProgram('mkfifo'), [pipe])
   symlinkSync(file, link)
   for (const out of [pipe, link]) {
     expect((await run('backup', '--out', out)).stderr).toContain('not a regular file')

@@ -3,7 +3,17 @@ import { cpSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
 import { audit, ledgerOf } from '../support/audit.js'
-import { eventually, execute, ROOT, range, scratch, seeded, sleep, stampgate } from '../support/environment.js'
+import {
+  eventually,
+  execute,
+  ROOT,
+  range,
+  requireProgram,
+  scratch,
+  seeded,
+  sleep,
+  stampgate,
+} from '../support/environment.js'
 import { single, unstartedPair } from '../support/gateway.js'
 import { hub, textOf, unsigned } from '../support/parties.js'
 import { proxyTo } from '../support/proxy.js'
@@ -108,7 +118,7 @@ test('a full store answers 503, holds the link back, and recovers', async () => 
 test('a disk that takes no more answers 503, and loses nothing that it accepted', async () => {
   const gateway = await single({}, [], 'process')
   const limitFileSize = (soft) =>
-    execute('prlimit', [`--pid=${gateway.running.run.child.pid}`, `--fsize=${soft}:unlimited`])
+    execute(requireProgram('prlimit'), [`--pid=${gateway.running.run.child.pid}`, `--fsize=${soft}:unlimited`])
   await limitFileSize(2_000_000)
   const envelopes = numbered(10, 0, 'x'.repeat(300_000))
   let answer = { status: 200 }

@@ -9,7 +9,7 @@ import { Client } from '../../src/node/index.js'
 import { networkFor } from '../../src/node/network.js'
 import { proxyFor } from '../../src/node/proxy.js'
 import { certificate } from '../support/certificate.js'
-import { bin, eventually, execute, freePort, launch, program, scratch } from '../support/environment.js'
+import { bin, eventually, execute, freePort, launch, program, requireProgram, scratch } from '../support/environment.js'
 import { ADMIN_TOKEN, single } from '../support/gateway.js'
 import { exampleNginxTo, NGINX, nginxTo, untilListening } from '../support/nginx.js'
 import { POLICY, tokenOf } from '../support/parties.js'
@@ -57,7 +57,7 @@ async function behindProxy() {
   const dir = scratch()
   const [cert, key, settings] = ['cert.pem', 'key.pem', 'tinyproxy.conf'].map((name) => join(dir, name))
   const request = 'req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=DNS:gateway.test'
-  execFileSync('openssl', [...request.split(' '), '-out', cert, '-keyout', key], { stdio: 'ignore' })
+  execFileSync(requireProgram('openssl'), [...request.split(' '), '-out', cert, '-keyout', key], { stdio: 'ignore' })
   const gateway = await single({ tls: { cert, key } })
   const relay = createServer().on('connect', (_, near) => {
     const far = connect(gateway.port, '127.0.0.1', () => near.write('HTTP/1.1 200 OK\r\n\r\n'))

@@ -8,7 +8,7 @@ import { Sqlite } from '../../src/node/sqlite.js'
 import { writeFact } from '../../src/store/sqlite/facts.js'
 import { audit, ledgerOf } from '../support/audit.js'
 import { certificate } from '../support/certificate.js'
-import { eventually, execute, jsonLines, range, stampgate } from '../support/environment.js'
+import { eventually, execute, jsonLines, range, requireProgram, stampgate } from '../support/environment.js'
 import { single, TestGateway, unstartedPair } from '../support/gateway.js'
 import { gatewayParty, textOf, tokenOf, unsigned } from '../support/parties.js'
 
@@ -78,7 +78,7 @@ test('a call that offers an upgrade to HTTP/2 is served as an ordinary one', asy
   const headers = ['Content-Type: application/json', `Authorization: Bearer ${tokenOf('acme.hub')}`].flatMap(
     (header) => ['-H', header],
   )
-  const { stdout } = await execute('curl', [
+  const { stdout } = await execute(requireProgram('curl'), [
     '-s',
     '--http2',
     ...headers,

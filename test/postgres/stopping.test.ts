@@ -1,7 +1,7 @@
 import { once } from 'node:events'
 import { connect } from 'node:net'
 import { expect, test } from 'vitest'
-import { eventually, sleep } from '../support/environment.js'
+import { eventually } from '../support/environment.js'
 import { single } from '../support/gateway.js'
 import { sql } from '../support/postgres.js'
 
@@ -17,8 +17,7 @@ test('a replica that is told to reload while it stops still exits, and leaves th
   await eventually(() => expect(sql(gateway.store, 'SELECT id FROM replicas')).toEqual([]))
   run.child.kill('SIGHUP')
   await eventually(() => expect(run.stdout).toContain('"stopped"'))
-  const exit = await Promise.race([run.exited, sleep(8000).then(() => 'still running')])
+  const exit = await run.exited
   const holders = sql(gateway.store, 'SELECT holder FROM lease WHERE ends > now()')
-  run.child.kill('SIGKILL')
   expect([exit, holders]).toEqual([0, []])
 })

@@ -2,6 +2,7 @@ import { createRequire } from 'node:module'
 import { chromium } from 'playwright-core'
 import { afterAll, onTestFinished } from 'vitest'
 import { program } from './environment.js'
+import { useRealTime } from './time.js'
 
 export const CHROMIUM = process.env.CHROMIUM ?? program('chromium')
 
@@ -18,6 +19,7 @@ async function pageIn(browser, options) {
 
 /** A page, with the URLs that it has asked for, and the errors that it has raised or its policy has caught. */
 export async function openPage() {
+  useRealTime()
   const browser = await launch()
   onTestFinished(() => browser.close())
   return pageIn(browser)
@@ -28,6 +30,7 @@ export function sharedBrowser() {
   let launched: ReturnType<typeof launch> | undefined
   afterAll(async () => (await launched)?.close())
   return async (options) => {
+    useRealTime()
     launched ??= launch()
     const opened = await pageIn(await launched, options)
     onTestFinished(() => opened.page.close())

@@ -1,14 +1,17 @@
 import { execFileSync } from 'node:child_process'
 import { join } from 'node:path'
-import { scratch } from './environment.js'
+import { requireProgram, scratch } from './environment.js'
+import { useRealTime } from './time.js'
 
 /** A self-signed certificate for 127.0.0.1, as two files. */
 export function certificate() {
+  // OpenSSL dates it by the system's time.
+  useRealTime()
   const dir = scratch()
   const [cert, key] = [join(dir, 'cert.pem'), join(dir, 'key.pem')]
   const subject = ['-subj', '/CN=test', '-addext', 'subjectAltName=IP:127.0.0.1,DNS:localhost']
   execFileSync(
-    'openssl',
+    requireProgram('openssl'),
     [
       'req',
       '-x509',

@@ -1,4 +1,5 @@
 import type { Clock } from '../../src/base/clock.js'
+import { elapsed } from './time.js'
 
 interface Timer {
   /** By `elapsed`. */
@@ -7,21 +8,21 @@ interface Timer {
   handle?: ReturnType<typeof setTimeout>
 }
 
-/** Keeps the system's time until a test moves it. Several gateways can share one. */
+/** A gateway's clock. It shows the test's time (see time.ts), and a test can move it apart from that. Gateways can share one. */
 export class TestClock implements Clock {
   readonly #timers = new Set<Timer>()
   #stepped = 0
   #speed = 1
-  /** How far it had run ahead of real time at the moment `since`. */
-  #gain = { ms: 0, since: performance.now() }
+  /** How far it had run ahead of the test's time at the moment `since`. */
+  #gain = { ms: 0, since: elapsed() }
 
   now(): number {
     return Date.now() + Math.round(this.#gained() + this.#stepped)
   }
 
   elapsed(): number {
-    const real = performance.now()
-    return real + this.#gained(real)
+    const base = elapsed()
+    return base + this.#gained(base)
   }
 
   after(ms: number, step: () => void): () => void {
@@ -44,17 +45,17 @@ export class TestClock implements Clock {
     for (const timer of due) if (this.#timers.has(timer)) this.#fire(timer)
   }
 
-  /** From now on it runs `times` as fast as real time, and so do its timers. At 0 only `pass` moves them. */
+  /** From now on it runs `times` as fast as the test's time, and so do its timers. At 0 only `pass` moves them. */
   speed(times: number): void {
     this.#change(0, times)
   }
 
-  #gained(real = performance.now()): number {
-    return this.#gain.ms + (real - this.#gain.since) * (this.#speed - 1)
+  #gained(base = elapsed()): number {
+    return this.#gain.ms + (base - this.#gain.since) * (this.#speed - 1)
   }
 
   #change(passed: number, speed: number): void {
-    const since = performance.now()
+    const since = elapsed()
     this.#gain = { ms: this.#gained(since) + passed, since }
     this.#speed = speed
     for (const timer of this.#timers) this.#arm(timer, timer.dueAt - this.elapsed())

@@ -4,11 +4,12 @@ import { existsSync, mkdtempSync, readFileSync, rmSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { tmpdir } from 'node:os'
 import { delimiter, join } from 'node:path'
-import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
-import { inject, onTestFinished } from 'vitest'
+import { inject, onTestFinished, TestRunner } from 'vitest'
+import { runInProcess, type Surroundings } from './commands.js'
+import { elapsed, isVirtual, useRealTime } from './time.js'
 
-export { sleep }
+export const sleep = (ms, value = undefined) => new Promise((resolve) => setTimeout(resolve, ms, value))
 
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url))
 export const OFFLINE = {
@@ -34,20 +35,31 @@ export function program(name) {
   return needed(name, folders.map((folder) => join(folder, name)).find(existsSync))
 }
 
+/** The path of a program. If it is missing, the test that is running skips. */
+export function requireProgram(name) {
+  return program(name) ?? TestRunner.getCurrentTest().context.skip(`${name} is not installed`)
+}
+
 export function scratch() {
   const dir = mkdtempSync(join(tmpdir(), 'stampgate-test-'))
   onTestFinished(() => rmSync(dir, { recursive: true, force: true }))
   return dir
 }
 
-/** Retries until `check` stops throwing. Where asking costs, `longestPause` lets it ask more rarely as time goes by. */
+/** Real time depends on the machine's load, so a wait on it gives up only when the test has clearly hung. */
+const HUNG_MS = 60_000
+
+/**
+ * Retries until `check` stops throwing. On virtual time `timeout` is an exact deadline. Where asking costs, `longestPause`
+ * lets it ask more rarely as time goes by.
+ */
 export async function eventually(check, timeout = 30_000, longestPause = 25) {
-  for (const start = performance.now(); ; ) {
+  for (const start = elapsed(); ; ) {
     try {
       return await check()
     } catch (error) {
-      const waited = performance.now() - start
-      if (waited > timeout) throw error
+      const waited = elapsed() - start
+      if (waited > (isVirtual() ? timeout : Math.max(timeout, HUNG_MS))) throw error
       await sleep(Math.min(25 + waited / 10, longestPause))
     }
   }
@@ -78,6 +90,7 @@ export async function mockServer(handle) {
 
 /** Starts a process, and ends it when the test does. */
 export function launch(file, args, options = {}) {
+  useRealTime()
   const child = spawn(file, args, { ...options, env: { ...process.env, ...OFFLINE, ...options.env } })
   const run = { child, stdout: '', stderr: '', exited: once(child, 'close').then(([code]) => code) }
   for (const stream of ['stdout', 'stderr'])
@@ -109,8 +122,26 @@ export async function execute(file, args, options) {
 /** A command as it is shipped, and the same code bundled for a quick start. */
 export const shippedBin = (name) => join(ROOT, `dist/cli/${name}.js`)
 export const bin = (name) => join(inject('bundles'), `${name}.js`)
-export const stampgate = (dir, ...args) => execute(process.execPath, [bin('stampgate'), '--dir', dir, ...args])
-export const verifyChain = (...args) => execute(process.execPath, [bin('verify-chain'), ...args])
+
+/** These handle the signals of their process, or share its output with a child. */
+const NEED_A_PROCESS = ['demo', 'serve', 'worker', '--exec']
+
+export async function stampgateWith(around: Surroundings, dir, ...args) {
+  const line = ['--dir', dir, ...args].map(String)
+  // With PostgreSQL, only a real process shows that a command leaves no connection open to keep it alive.
+  if (inject('store') === 'postgres' || args.some((arg) => NEED_A_PROCESS.includes(arg)))
+    return execute(process.execPath, [bin('stampgate'), ...line], around)
+  const { createProgram } = await import('../../src/cli/program.js')
+  return runInProcess(createProgram(), 1, line, around)
+}
+
+export async function verifyChainWith(around: Surroundings, ...args) {
+  const { createVerifyProgram } = await import('../../src/cli/verify-program.js')
+  return runInProcess(createVerifyProgram(), 2, args.map(String), around)
+}
+
+export const stampgate = (dir, ...args) => stampgateWith({}, dir, ...args)
+export const verifyChain = (...args) => verifyChainWith({}, ...args)
 export const jsonLines = (text) =>
   text
     .split('\n')

@@ -11,6 +11,7 @@ import { eventually, freePort, scratch } from './environment.js'
 import { gatewayParty, hub, tokenOf } from './parties.js'
 import { newDatabase, STORE_KEY } from './postgres.js'
 import { RUNTIMES, THIS_RELEASE } from './runtimes.js'
+import { advance } from './time.js'
 
 export const ADMIN_TOKEN = 'the-admin-token'
 
@@ -101,6 +102,7 @@ export class TestGateway {
   }
 
   async call(who, path, { headers, ...init } = {}) {
+    advance(1)
     const authorization = who && { authorization: `Bearer ${this.credential(who)}` }
     // A kept connection would be stale after a restart.
     const response = await fetch(this.url + path, {
@@ -108,6 +110,7 @@ export class TestGateway {
       headers: { connection: 'close', ...authorization, ...headers },
     })
     const text = await response.text()
+    advance(1)
     const body = /[/+]json/.test(response.headers.get('content-type')) ? JSON.parse(text) : text
     return { status: response.status, headers: response.headers, body, result: body.results?.[0] }
   }

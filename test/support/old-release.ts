@@ -7,6 +7,7 @@ import { buildSync } from 'esbuild'
 import { inject } from 'vitest'
 import { execute, ROOT } from './environment.js'
 import { FOR_WORKERD } from './global-setup.js'
+import { useRealTime } from './time.js'
 
 const COMMIT = '7bc8580'
 
@@ -33,6 +34,8 @@ function built() {
 
 /** Set a `TestGateway`'s `release` to this, and it runs 0.2.0 from its next start. */
 export async function oldRelease() {
+  // Time cannot be held for that release's own threads.
+  useRealTime()
   const file = (path) => join(built(), 'dist', path)
   const load = (path) => import(pathToFileURL(file(path)).href)
   const run = (name, ...args) => execute(process.execPath, [file(`cli/${name}.js`), ...args])

@@ -6,12 +6,14 @@ import { inject, onTestFinished, TestRunner } from 'vitest'
 import { POSTGRES, Postgres } from '../../bench/postgres-server.js'
 import { StoreKey } from '../../src/store/store-key.js'
 import { needed } from './environment.js'
+import { useRealTime } from './time.js'
 
 export const STORE_KEY = StoreKey.generate()
 
 /** Skips the test that is running, if there is no server. */
 function requirePostgres() {
   if (!needed('PostgreSQL', POSTGRES)) TestRunner.getCurrentTest().context.skip('PostgreSQL is not installed')
+  useRealTime()
 }
 
 export function newDatabase(url = inject('database')) {

@@ -9,8 +9,8 @@ import { onTestFinished } from 'vitest'
 export async function proxyTo(port) {
   const sockets = new Set()
   const proxy = { passes: () => true, connections: 0, port }
-  const server = createServer((near) => {
-    const far = connect(proxy.port, '127.0.0.1')
+  const server = createServer({ noDelay: true }, (near) => {
+    const far = connect(proxy.port, '127.0.0.1').setNoDelay()
     const number = ++proxy.connections
     const cut = () => [near, far].map((socket) => socket.destroy())
     const isSilenced = () => number <= (proxy.silencedThrough ?? 0)

@@ -8,8 +8,12 @@ import { build } from '../../src/cli/commands/worker.js'
 import { readText } from '../../src/node/files.js'
 import * as library from '../../src/node/index.js'
 import { Service } from '../../src/node/service.js'
-import { bin, launch, printed, ROOT, stampgate } from './environment.js'
+import { SignatureThread } from '../../src/node/signature-thread.js'
+import { bin, launch, printed, ROOT, sleep, stampgate } from './environment.js'
 import { FOR_WORKERD } from './global-setup.js'
+import { holdTimeDuring, useRealTime } from './time.js'
+
+holdTimeDuring(SignatureThread.prototype, 'check')
 
 export function bundleForWorkerd(contents) {
   return buildSync({ ...FOR_WORKERD, write: false, stdin: { contents, resolveDir: ROOT } }).outputFiles[0].text
@@ -17,6 +21,7 @@ export function bundleForWorkerd(contents) {
 
 /** `imports` are further modules, by name. */
 export function miniflare(script, options = {}, imports = {}) {
+  useRealTime()
   // It is slow to load, and most tests on Node do without it.
   const { Miniflare } = createRequire(import.meta.url)('miniflare')
   const modules = Object.entries({ 'index.js': script, ...imports }).map(([path, contents]) => ({
@@ -63,7 +68,12 @@ export const RUNTIMES = {
     const log = (level, event, fields) => logs.push({ level, event, ...fields })
     const service = await release.openService(folder, log, clock)
     await service.start()
-    return { stop: () => service.stop(), reload: () => service.reload() }
+    const stop = async () => {
+      await service.stop()
+      // Clients in this process must see their kept connections close before they send another request.
+      await sleep(1)
+    }
+    return { stop, reload: () => service.reload() }
   },
 
   async process(gateway) {
