@@ -7,7 +7,6 @@ import { withNetworkAdvice } from '../client/http.js'
 import type { Setup } from '../config/setup.js'
 import { GREETING_MS } from '../evidence/greeting.js'
 import type { Runtime } from './runtime.js'
-import type { Timekeeper } from './timekeeper.js'
 
 /** Unless the runtime hibernates, a contact that changes nothing else is stored only this often. */
 const SAVE_MS = 600_000
@@ -51,7 +50,8 @@ export interface Seen {
 }
 
 export interface HealthOptions extends Pick<Runtime, 'clock' | 'log' | 'hibernates'> {
-  timekeeper: Pick<Timekeeper, 'compare'>
+  /** A partner's clock has been seen to read `time`. */
+  sawTime(partner: string, time: number, signed: boolean): void
   setup(): Setup
   /** A store that cannot be written must not stop a link, so this never fails. */
   save(seen: Record<string, Seen>): void
@@ -175,7 +175,7 @@ export class PeerHealth {
   sawClock(theirs: number, signed: boolean, from: number = this.options.clock.now()): void {
     if (Number.isNaN(theirs)) return
     this.seen.drift = theirs - Math.min(Math.max(theirs, from), this.options.clock.now())
-    if (this.#isPartner) this.options.timekeeper.compare(this.peer, theirs, signed)
+    if (this.#isPartner) this.options.sawTime(this.peer, theirs, signed)
   }
 
   /** The partner has answered a greeting with a statement, signed by a key on its card. */
@@ -203,9 +203,9 @@ export class PeerHealth {
 
   /** A JWT may be minutes old, so it can confirm that our clock is roughly right, but cannot measure drift. */
   #sawJwt(signedAt?: number): void {
-    const { clock, timekeeper } = this.options
+    const { clock, sawTime } = this.options
     if (signedAt !== undefined && this.#isPartner && Math.abs(signedAt - clock.now()) <= SKEW_MS)
-      timekeeper.compare(this.peer, signedAt, true)
+      sawTime(this.peer, signedAt, true)
   }
 
   get #isPartner(): boolean {

@@ -4,16 +4,17 @@ import { reasonOf } from '../base/refusal.js'
 import type { Setup } from '../config/setup.js'
 import type { Signal } from '../store/cluster.js'
 import type { Snapshot, Store } from '../store/store.js'
-import { AgreedClock } from './agreed-clock.js'
+import { AgreedClock } from './clock/agreed-clock.js'
+import { lastKnownTime, Timekeeper } from './clock/timekeeper.js'
+import { ALONE, type Presence } from './cluster.js'
 import { stopping, wentBack } from './commit/writer.js'
 import { COMPACT_EVERY_MS } from './erasure/journal.js'
 import type { Gateway } from './gateway.js'
 import { Health, type Seen } from './health.js'
 import { type LinkPlan, Links, type PeerTransports, planLinks } from './links/links.js'
-import { type Presence, Replica, type Replication } from './replica.js'
+import { Replica, type Replication } from './replica/replica.js'
 import type { Runtime } from './runtime.js'
 import { Shard } from './shard.js'
-import { ABSENCE_MS, clockBehind, Timekeeper } from './timekeeper.js'
 
 export interface HostOptions {
   /** By shard. */
@@ -61,7 +62,13 @@ export class Host {
       wakeIn: (ms) => this.#running && options.runtime.wakeIn(ms),
     }
     const { clock, log, hibernates } = runtime
-    const timekeeper = new Timekeeper(setup.id, clock, log, !hibernates, lastKnownTime(snapshots, replication))
+    const timekeeper = new Timekeeper(
+      setup.id,
+      clock,
+      log,
+      !hibernates,
+      lastKnownTime(snapshots, replication?.view.time),
+    )
     if (![...setup.peers.values()].some((peer) => peer.gateway)) timekeeper.takeGapAsStop()
     const replica =
       replication &&
@@ -75,8 +82,12 @@ export class Host {
         heard: (signal) => this.#heard(signal),
       })
     const retentionMs = (): number => replica?.view.inForce?.retentionMs ?? this.setup.config.retention * 1000
-    const shared = { ...runtime, timekeeper, replica, retentionMs, setup: () => this.setup }
-    const health = new Health(seen, { ...shared, save: (all) => this.#save(all) })
+    const shared = { ...runtime, timekeeper, cluster: replica ?? ALONE, retentionMs, setup: () => this.setup }
+    const health = new Health(seen, {
+      ...shared,
+      sawTime: (...sighting) => timekeeper.compare(...sighting),
+      save: (all) => this.#save(all),
+    })
     this.timekeeper = timekeeper
     this.replica = replica
     this.#health = health
@@ -138,8 +149,7 @@ export class Host {
    */
   async now(): Promise<number> {
     const now = await this.timekeeper.now()
-    const ledgerTimes = this.shards.map(({ writer }) => writer.shard.head.at)
-    return Math.max(now, ...ledgerTimes.filter((time) => !clockBehind(time, now)))
+    return Math.max(now, ...this.shards.map(({ time }) => time.ledgerTime(now)))
   }
 
   /** A JWT was refused because of its date. If a partner signed it, this gateway's clock may be the wrong one. */
@@ -191,7 +201,7 @@ export class Host {
   /** Journal lines are dropped by age, so compaction waits until the clock is trusted. */
   #compactJournal(): void {
     const { journal, clock, log } = this.options.runtime
-    const isClockSure = this.timekeeper.mayErase && this.shards.every(({ writer }) => !writer.shard.unproven)
+    const isClockSure = this.shards.every(({ time }) => time.isSure)
     if (!journal || !isClockSure || clock.elapsed() < this.#compactAt) return
     this.#compactAt = clock.elapsed() + COMPACT_EVERY_MS
     const compact = async (): Promise<void> => {
@@ -271,12 +281,4 @@ export class Host {
       () => undefined,
     )
   }
-}
-
-/** The last time known to be right: the stores' last write, or the database's clock if that is under a week later. */
-function lastKnownTime(snapshots: Snapshot[], replication?: Replication): number | undefined {
-  const times = snapshots.flatMap(({ shard }) => shard.aliveAt ?? [])
-  const written = times.length > 0 ? Math.max(...times) : undefined
-  const now = replication?.view.time
-  return now !== undefined && now - (written ?? now) <= ABSENCE_MS ? Math.max(now, written ?? now) : written
 }

@@ -1,18 +1,16 @@
-// A shard's background work: erases content when it is due, scrubs it from the database's write-ahead log, and resets
-// the ledger's time after a clock error.
+// A shard's background work: erases content when it is due, and scrubs it from the database's write-ahead log.
 
-import { Refusal, reasonOf } from '../base/refusal.js'
-import { isoTime, SKEW_MS } from '../base/time.js'
+import { reasonOf } from '../base/refusal.js'
 import type { Setup } from '../config/setup.js'
 import type { Store } from '../store/store.js'
+import type { ShardTime } from './clock/shard-time.js'
+import type { Cluster } from './cluster.js'
 import type { Transaction } from './commit/transaction.js'
 import type { Writer } from './commit/writer.js'
 import type { Outbox } from './delivery/outbox.js'
 import { requeueSkipped } from './delivery/skipped.js'
-import { eraseDue, nextErasure } from './erasure/due.js'
-import type { Replica } from './replica.js'
+import { eraseDue } from './erasure/due.js'
 import type { Runtime } from './runtime.js'
-import type { Timekeeper } from './timekeeper.js'
 
 /** What falls due close together is erased in one commit. */
 const ERASE_EVERY_MS = 500
@@ -25,11 +23,11 @@ const ALIVE_MS = 6 * 3_600_000
 export interface MaintenanceOptions extends Pick<Runtime, 'clock' | 'log' | 'wakeIn' | 'hibernates'> {
   store: Store
   writer: Writer
-  outbox: Pick<Outbox, 'recoverPassedOver'>
-  timekeeper: Pick<Timekeeper, 'mayErase' | 'doubt' | 'confirmedBy'>
+  outbox: Pick<Outbox, 'forgetRetryGroups'>
+  time: ShardTime
   setup(): Setup
   retentionMs(): number
-  replica?: Pick<Replica, 'leads'>
+  cluster: Cluster
 }
 
 export class Maintenance {
@@ -59,10 +57,10 @@ export class Maintenance {
 
   /** Asks for the next tick. Any commit may have set a deadline. */
   async schedule(): Promise<void> {
-    const { clock, wakeIn, timekeeper } = this.options
+    const { clock, wakeIn, time } = this.options
     const next = await this.#nextErasure().catch(() => clock.now() + ERASE_EVERY_MS)
     const due = this.#mustRepair ? 0 : next - clock.now()
-    const erasure = Math.max(due, timekeeper.mayErase ? 0 : ERASE_EVERY_MS)
+    const erasure = Math.max(due, time.mayErase ? 0 : ERASE_EVERY_MS)
     wakeIn(Math.max(Math.min(erasure, this.#scrubAt - clock.elapsed()), this.#restUntil - clock.elapsed()))
   }
 
@@ -73,55 +71,25 @@ export class Maintenance {
 
   /** Erases everything that is due, for a gateway that a command has opened briefly. */
   async eraseAll(): Promise<void> {
-    const { store, writer, retentionMs } = this.options
-    while (await writer.submit((tx) => eraseDue(tx, store, retentionMs())));
+    const { store, writer } = this.options
+    while (await writer.submit((tx) => this.#eraseBatch(tx)));
     await store.scrub()
   }
 
-  /** Explains why content that is due by the clock has been kept, if any has. */
-  async spared(): Promise<Refusal | undefined> {
-    const { store, writer, clock, retentionMs } = this.options
-    const { unproven } = writer.shard
-    if (!unproven) return undefined
-    const byEarlierTime = await nextErasure(store, writer.shard, retentionMs())
-    if ((await store.nextErasure(retentionMs())) >= Math.min(clock.now(), byEarlierTime)) return undefined
-    return new Refusal(
-      'clock-unconfirmed',
-      `The clock stepped from ${isoTime(unproven.at - unproven.lagMs)} to ${isoTime(unproven.at)}, and no partner has borne that out, so earlier content is kept by the earlier time. If the clock is right, run \`stampgate clock confirm\`.`,
-    )
-  }
-
-  /** Acts on a clock that was just confirmed or corrected. If it resets the ledger's time, it returns the old time. */
-  async settleClock(): Promise<string | undefined> {
-    const { writer, timekeeper, clock, log } = this.options
-    const confirmedBy = timekeeper.confirmedBy
-    const { unproven } = writer.shard
-    if (unproven && (confirmedBy || clock.now() < unproven.at - SKEW_MS))
-      await writer.submit((tx) => Object.assign(tx.change().shard, { unproven: undefined }))
-    const isAhead = (now: number, { id }: Setup): boolean =>
-      // A partner's clock may itself be `SKEW_MS` behind, so its confirmation needs twice the margin.
-      writer.shard.head.at > now + (confirmedBy === id ? SKEW_MS : 2 * SKEW_MS)
-    if (!confirmedBy || !isAhead(clock.now(), this.options.setup())) return undefined
-    const from = await writer.submit((tx) => isAhead(tx.clockTime, tx.setup) && setBack(tx, writer, confirmedBy))
-    if (from) log('warn', 'clock-reset', { from, confirmed_by: confirmedBy })
-    return from || undefined
-  }
-
   async #work(): Promise<void> {
-    const { clock, store, writer, timekeeper, retentionMs, hibernates } = this.options
+    const { clock, store, writer, time, outbox, hibernates } = this.options
     if (clock.elapsed() < this.#restUntil) return
     await this.#scrubIfDue()
-    await this.settleClock()
-    if (timekeeper.mayErase && !writer.shard.unproven) await this.options.outbox.recoverPassedOver()
+    if (await time.recover()) outbox.forgetRetryGroups()
     for (let more = true; more; ) {
       await this.#scrubIfDue()
-      if (!timekeeper.mayErase || (await this.#nextErasure()) > clock.now()) break
-      more = await writer.submit((tx) => timekeeper.mayErase && eraseDue(tx, store, retentionMs()))
+      if (!time.mayErase || (await this.#nextErasure()) > clock.now()) break
+      more = await writer.submit((tx) => time.mayErase && this.#eraseBatch(tx))
       if (!hibernates) this.scrubSoon()
       this.#restUntil = clock.elapsed() + ERASE_EVERY_MS
     }
     await this.#repair()
-    if (!hibernates && timekeeper.mayErase && clock.now() - (writer.shard.aliveAt ?? 0) > ALIVE_MS)
+    if (!hibernates && time.mayErase && clock.now() - (writer.shard.aliveAt ?? 0) > ALIVE_MS)
       await writer.submit((tx) => tx.change())
   }
 
@@ -130,18 +98,19 @@ export class Maintenance {
    * content that is due even if no commit succeeds.
    */
   async #scrubIfDue(): Promise<void> {
-    const { store, writer, clock, timekeeper, retentionMs } = this.options
+    const { store, clock, time, retentionMs } = this.options
     if (this.#scrubAt > clock.elapsed()) return
-    const due = { now: clock.now() - (writer.shard.unproven?.lagMs ?? 0), retentionMs: retentionMs() }
-    await store.scrub(timekeeper.mayErase ? due : undefined)
+    const due = { now: time.deadlines.passedThrough, retentionMs: retentionMs() }
+    await store.scrub(time.mayErase ? due : undefined)
     this.#scrubAt = Number.POSITIVE_INFINITY
   }
 
   get #mustRepair(): boolean {
-    return !this.#hasRepaired && this.options.replica?.leads === true
+    const { isShared, leads } = this.options.cluster
+    return !this.#hasRepaired && isShared && leads
   }
 
-  /** Runs once per process, when this replica first becomes the leader. */
+  /** Runs once per process, when it first leads a cluster. */
   async #repair(): Promise<void> {
     const { store, writer, clock, log, setup } = this.options
     if (!this.#mustRepair) return
@@ -153,18 +122,14 @@ export class Maintenance {
     this.#hasRepaired = true
   }
 
-  /** Among replicas, only the leader erases. */
   async #nextErasure(): Promise<number> {
-    const { store, writer, retentionMs, replica } = this.options
-    if (replica?.leads === false) return Number.POSITIVE_INFINITY
-    return nextErasure(store, writer.shard, retentionMs())
+    const { time, cluster } = this.options
+    return cluster.leads ? time.deadlines.next() : Number.POSITIVE_INFINITY
   }
-}
 
-function setBack(tx: Transaction, writer: Writer, confirmed_by: string): string {
-  const from = isoTime(tx.shard.head.at)
-  tx.now = tx.clockTime
-  writer.closePeriod(tx)
-  tx.shard.clockResets = [...tx.shard.clockResets, tx.append('clock-reset', { confirmed_by })]
-  return from
+  /** Returns whether more may be due. */
+  async #eraseBatch(tx: Transaction): Promise<boolean> {
+    const due = await this.options.time.deadlines.due(tx)
+    return due !== undefined && ((await eraseDue(tx, due.records)) || due.mayBeMore)
+  }
 }

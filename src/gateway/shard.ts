@@ -18,13 +18,15 @@ import { stillEntitled } from './auth.js'
 import { Claims } from './calls/claims.js'
 import { ReplyWaiters } from './calls/reply-waiters.js'
 import { SameStore } from './calls/same-store.js'
+import { ShardTime } from './clock/shard-time.js'
+import type { Timekeeper } from './clock/timekeeper.js'
+import type { Cluster } from './cluster.js'
 import type { Transaction } from './commit/transaction.js'
 import { Writer, type WriterOptions } from './commit/writer.js'
 import { type Discard, discard, type Redrive, redrive } from './delivery/backlog.js'
 import { takeFailures } from './delivery/call-state.js'
 import { removedPeersSender } from './delivery/notice-sender.js'
 import { Outbox } from './delivery/outbox.js'
-import { PassedOver } from './delivery/passed-over.js'
 import { Scheduler } from './delivery/scheduler.js'
 import type { LostEnvelope } from './erasure/again.js'
 import type { EraseQuery } from './erasure/asked.js'
@@ -40,10 +42,8 @@ import { obstaclesOf, shardStatus } from './operations/shard-status.js'
 import type { ShardStatus } from './operations/status.js'
 import { type Derivative, derivativesOf, type Trace, type TraceQuery, trace } from './operations/trace.js'
 import { Recovery, type RecoveryCalls } from './recovery/recovery.js'
-import type { Replica } from './replica.js'
 import type { Runtime } from './runtime.js'
 import { Subscribers } from './sockets/subscribers.js'
-import type { Timekeeper } from './timekeeper.js'
 import { Witnessing, type WitnessingCalls } from './witnessing/witnessing.js'
 
 /** An export is read in pieces of about this size, so that other requests can run in between. */
@@ -88,7 +88,7 @@ export interface ShardOptions extends Runtime {
   health: Health
   setup(): Setup
   retentionMs(): number
-  replica?: Replica
+  cluster: Cluster
   /** Something may have been queued, or have become due. */
   changed(): void
   /** The store has lost commits or has been restored, so any feed position held in memory may be wrong. */
@@ -102,6 +102,7 @@ export interface ShardOptions extends Runtime {
 export class Shard implements ShardCalls {
   readonly store: Store
   readonly writer: Writer
+  readonly time: ShardTime
   readonly outbox: Outbox
   readonly subscribers: Subscribers
   readonly maintenance: Maintenance
@@ -128,41 +129,42 @@ export class Shard implements ShardCalls {
     this.store = options.store
     const writer = new Writer(snapshot, {
       ...options,
+      time: options.timekeeper,
       begin: (tx, instance) => this.#begin(tx, instance),
       finish: (tx) => this.claims.claimNew(tx),
       written: (outcome, known) => this.#written(outcome, known),
     })
     this.writer = writer
-    this.claims = new Claims({ ...options, writer })
+    this.time = new ShardTime({ ...options, writer })
+    const common = { ...options, writer, time: this.time }
+    this.claims = new Claims(common)
     const journaled = new JournaledErasures({
-      ...options,
+      ...common,
       shard: index,
-      writer,
       erased: () => this.maintenance.scrubSoon(),
-      noted: (line) => options.replica?.send({ type: 'erased', shard: index, line }),
+      noted: (line) => options.cluster.send({ type: 'erased', shard: index, line }),
     })
     this.journaled = journaled
-    const recovery = new Recovery({ ...options, index, writer, journaled })
+    const recovery = new Recovery({ ...common, index, journaled })
     this.recovery = recovery
-    this.sameStore = new SameStore({ ...options, index })
-    this.#erasing = new Erasing({ ...options, index, journaled })
-    this.outbox = new Outbox({ ...options, writer, recovery, passedOver: new PassedOver({ ...options, writer }) })
+    this.sameStore = new SameStore({ ...common, index })
+    this.#erasing = new Erasing({ ...common, index, journaled })
+    this.outbox = new Outbox({ ...common, recovery })
     this.scheduler = new Scheduler(options)
-    this.scheduler.add(removedPeersSender({ ...options, writer }))
+    this.scheduler.add(removedPeersSender(common))
     this.subscribers = new Subscribers({
-      ...options,
+      ...common,
       scheduler: this.scheduler,
-      maySend: () => !options.timekeeper.doubt && !options.replica?.trouble,
+      maySend: () => !this.time.doubt && !options.cluster.trouble,
       shard: index,
-      writer,
       outbox: this.outbox,
       claims: this.claims,
     })
-    this.maintenance = new Maintenance({ ...options, writer, outbox: this.outbox })
-    this.replyWaiters = new ReplyWaiters({ ...options, writer, outbox: this.outbox })
+    this.maintenance = new Maintenance({ ...common, outbox: this.outbox })
+    this.replyWaiters = new ReplyWaiters({ ...common, outbox: this.outbox })
     const closeSocketOf = (peer: string): void => this.subscribers.releaseNameEverywhere(peer, peer, false)
-    this.witnessing = new Witnessing({ ...options, index, writer, recovery, closeSocketOf })
-    this.#admission = new Admission({ ...options, writer, recovery, sameStore: this.sameStore })
+    this.witnessing = new Witnessing({ ...common, index, recovery, closeSocketOf })
+    this.#admission = new Admission({ ...common, recovery, sameStore: this.sameStore })
   }
 
   admit(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<BatchAnswer> {
@@ -172,9 +174,9 @@ export class Shard implements ShardCalls {
   }
 
   async greet(bearer: Bearer, callsEvery?: number): Promise<Greeting> {
-    const { health, timekeeper, setup } = this.options
+    const { health, setup } = this.options
     health.of(bearer.id).called(bearer.signedAt, callsEvery)
-    const now = await timekeeper.now()
+    const now = await this.time.now()
     const { id } = stillEntitled(setup(), bearer, now)
     return signGreeting(setup().signer(now), id, setup().trust, now, {
       run: this.options.run(),
@@ -277,19 +279,17 @@ export class Shard implements ShardCalls {
     return prune(this.store, this.writer, head)
   }
 
-  async confirmClock(): Promise<string | undefined> {
-    this.options.timekeeper.confirm(this.options.setup().id)
-    // Puts the time on record, so that the next start is not in doubt.
-    const [from] = await Promise.all([this.maintenance.settleClock(), this.writer.submit((tx) => tx.change())])
-    return from
+  confirmClock(): Promise<string | undefined> {
+    return this.time.confirm()
   }
 
   #retryNow(peer?: string): void {
     this.outbox.retryNow(peer)
-    this.options.replica?.send({ type: 'retry', shard: this.index, peer })
+    this.options.cluster.send({ type: 'retry', shard: this.index, peer })
   }
 
   async #begin(tx: Transaction, instance?: string): Promise<void> {
+    this.time.begin(tx)
     const isRestored = await this.recovery.begin(tx)
     // A run that has used the lost history is not listed. It gets a new id once the restore is recorded.
     await this.sameStore.begin(tx, instance, this.options.isRunning() && !(isRestored && this.#hasCommitted))

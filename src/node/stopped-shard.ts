@@ -1,7 +1,9 @@
 // Recovers the store of a gateway that is not running, for the commands that replace or move that store.
+
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { systemClock } from '../base/clock.js'
 import type { Setup } from '../config/setup.js'
+import { ALONE } from '../gateway/cluster.js'
 import { Writer } from '../gateway/commit/writer.js'
 import { JournaledErasures } from '../gateway/erasure/journal.js'
 import type { Loss } from '../gateway/recovery/loss.js'
@@ -23,7 +25,8 @@ export async function recover({ store, shard, setup, journal }: StoppedShard, lo
   const shared = { store, journal, setup: () => setup, clock: systemClock, nextTurn, log: quiet }
   const writer: Writer = new Writer(await store.snapshot(), {
     ...shared,
-    timekeeper: { now: async () => Date.now() },
+    cluster: ALONE,
+    time: { now: async () => Date.now() },
     begin: (tx) => recovery.begin(tx),
     written: () => recovery.written(),
   })

@@ -1,6 +1,6 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { AgreedClock } from '../../src/gateway/agreed-clock.js'
+import { AgreedClock } from '../../src/gateway/clock/agreed-clock.js'
 
 const TIME = 1_800_000_000_000
 

@@ -24,18 +24,17 @@ const ORDER = [
   'worker',
   'cli',
 ]
-const GATEWAY_ORDER = `log.ts runtime.ts auth.ts allowance.ts timekeeper.ts agreed-clock.ts health.ts replica.ts
-  commit consumers erasure partner delivery calls recovery admission witnessing sockets maintenance.ts operations
+const GATEWAY_ORDER = `log.ts runtime.ts auth.ts allowance.ts time.ts health.ts cluster.ts
+  commit consumers erasure partner delivery calls recovery admission witnessing sockets clock replica maintenance.ts operations
   shard.ts erase-requests.ts gateway.ts links host.ts`.split(/\s+/)
 const NODE_ONLY = /^(node:|ws$|libsql$|sodium-native$|commander$|@nats-io\/|@hono\/node-server)/
 
-const imports = readdirSync(join(ROOT, 'src'), { recursive: true })
-  .filter((file) => file.endsWith('.ts'))
-  .flatMap((file) =>
-    [...readFileSync(join(ROOT, 'src', file), 'utf8').matchAll(/(?:from|import)[ (]['"]([\w.#@][^'" ]*)['"]/g)].map(
-      ([, target]) => ({ file, target }),
-    ),
-  )
+const sources = readdirSync(join(ROOT, 'src'), { recursive: true }).filter((file) => file.endsWith('.ts'))
+const imports = sources.flatMap((file) =>
+  [...readFileSync(join(ROOT, 'src', file), 'utf8').matchAll(/(?:from|import)[ (]['"]([\w.#@][^'" ]*)['"]/g)].map(
+    ([, target]) => ({ file, target }),
+  ),
+)
 const inner = imports
   .filter(({ target }) => target.startsWith('.'))
   .map(({ file, target }) => ({ file, to: join(dirname(file), target).replace(/\.js$/, '.ts') }))
@@ -96,6 +95,40 @@ test('a connector is known only to its own folder and the lists', () => {
   expect([...new Set(outsiders.map(({ file }) => file))].sort()).toEqual(
     ['connectors/all.ts', 'connectors/portable.ts'].map(normalize),
   )
+})
+
+/** Each concern, the code that shows knowledge of it, and the only places that may have such code. */
+const CONFINED = {
+  'what a restore means to the audit': {
+    within: 'audit/',
+    pattern:
+      /restores\/(?!restores|envelopes)|\b(RestoredEntry|backupAt|lostAt)\b|check\.restores|(type [!=]==|case) 'restored'/,
+    places: 'audit/restores/ audit/read/entry-check.ts audit/read/export-check.ts',
+  },
+  'the name of an envelope format': {
+    pattern: /'myelin'|[!=]== 'stamped'|\/myelin[/.-]|[a-z]Myelin|[mM]yelin[A-Z_]|MYELIN/,
+    places: `envelope/ chain/ index.ts config/myelin-registry.ts config/overlaps.ts config/partner-cards.ts connectors/nats/
+      cli/program.ts cli/commands/myelin.ts node/vouched-history.ts`,
+  },
+  'recovery from a wrong clock': {
+    pattern: /[tT]imekeeper|(?<!-)\bunproven\b|clockResets|[aA]greedClock|PassedOver/,
+    places: 'gateway/clock/ gateway/replica/ gateway/shard.ts gateway/host.ts store/state.ts store/entries.ts',
+  },
+  replicas: {
+    within: 'gateway/',
+    pattern: /[rR]eplica/,
+    places: 'gateway/replica/ gateway/cluster.ts gateway/host.ts gateway/operations/status.ts',
+  },
+}
+
+test.each(Object.entries(CONFINED))('only a few places know of %s', (_, { within = '', pattern, places }) => {
+  const codeOf = (file) => readFileSync(join(ROOT, 'src', file), 'utf8').replace(/^\s*(\/\/|\/?\*).*/gm, '')
+  const users = sources
+    .map((file) => file.replaceAll(sep, '/'))
+    .filter((file) => file.startsWith(within) && pattern.test(codeOf(file)))
+  const allowed = places.split(/\s+/)
+  const placesInUse = new Set(users.map((file) => allowed.find((place) => file.startsWith(place)) ?? file))
+  expect([...placesInUse].sort()).toEqual(allowed.sort())
 })
 
 test('the package bundles for a browser with nothing of Node in it', () => {

@@ -1,6 +1,7 @@
 // What a writer does with work that was prepared for commits which the store has since lost.
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { expect, test, vi } from 'vitest'
+import { ALONE } from '../../src/gateway/cluster.js'
 import { Writer } from '../../src/gateway/commit/writer.js'
 import { conflict } from '../../src/store/store.js'
 import { Model } from '../store/model.js'
@@ -12,7 +13,7 @@ test('a job from before the loss is refused, because its positions may name othe
   const setup = folder.setup()
   let held = new Model()
   const store = new Proxy({}, { get: (_, name) => held[name]?.bind?.(held) })
-  const options = { store, clock, nextTurn, timekeeper: { now: async () => clock.now() }, setup: () => setup }
+  const options = { store, clock, nextTurn, cluster: ALONE, time: { now: async () => clock.now() }, setup: () => setup }
   const writer = new Writer(await store.snapshot(), { ...options, log() {}, written() {} })
   const acknowledge = (losses) =>
     writer.submit(

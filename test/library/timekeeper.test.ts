@@ -1,6 +1,6 @@
 // Seeded lives of a clock: it runs true, it is stepped, and partners and the operator say what they make of it.
 import { expect, test } from 'vitest'
-import { Timekeeper } from '../../src/gateway/timekeeper.js'
+import { Timekeeper } from '../../src/gateway/clock/timekeeper.js'
 import { TestClock } from '../support/clock.js'
 import { dice, range } from '../support/environment.js'
 

@@ -1,16 +1,10 @@
 import type { Command } from 'commander'
 import { roughly } from '../../base/time.js'
 import { reasonFor, remedyFor } from '../../evidence/reasons.js'
+import type { ReplicaStatus } from '../../gateway/cluster.js'
 import { RECOVERING } from '../../gateway/commit/items.js'
 import type { Counted } from '../../gateway/operations/parked.js'
-import {
-  causesAt,
-  isOutOfReach,
-  linkWords,
-  type PeerStatus,
-  type ReplicaStatus,
-  type Status,
-} from '../../gateway/operations/status.js'
+import { causesAt, isOutOfReach, linkWords, type PeerStatus, type Status } from '../../gateway/operations/status.js'
 import type { WitnessStatus } from '../../gateway/witnessing/status.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
 import { columns, plural, print, withExample } from '../terminal.js'

@@ -18,7 +18,7 @@ import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import type { Recovery } from '../recovery/recovery.js'
 import type { Runtime } from '../runtime.js'
-import { clockBehind, type Timekeeper } from '../timekeeper.js'
+import { checkStampTime, type TrustedTime } from '../time.js'
 import { inheritedPolicyOf } from './admit.js'
 import { type Context, type Inspected, inspect, inspectAll, type Submission } from './inspect.js'
 import { type Decided, RefusalLog } from './refusals.js'
@@ -35,7 +35,7 @@ export interface AdmissionOptions
   extends Pick<Runtime, 'clock' | 'log' | 'nextTurn' | 'memoryBudget' | 'checkSignatures'> {
   store: Pick<StoreReader, 'space'>
   writer: Pick<Writer, 'submit' | 'peers' | 'shard'>
-  timekeeper: Pick<Timekeeper, 'now'>
+  time: TrustedTime
   recovery: Pick<Recovery, 'ready'>
   sameStore: Pick<SameStore, 'isNamedBy'>
   setup(): Setup
@@ -96,9 +96,9 @@ export class Admission {
   }
 
   async #inspect(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<Batch> {
-    const { setup, timekeeper, writer, recovery } = this.options
+    const { setup, time, writer, recovery } = this.options
     await recovery.ready()
-    const clockTime = await timekeeper.now()
+    const clockTime = await time.now()
     const inspectedFor = contextFor(setup(), bearer, Math.max(clockTime, writer.shard.head.at), clockTime)
     const inspections = await inspectAll(inspectedFor, submissions, this.#decoding, this.options)
     const policies = new Map(readable(inspections).map(({ message }) => [message.digest, inheritedPolicyOf(message)]))
@@ -166,8 +166,7 @@ export class Admission {
 /** Throws if the whole batch must be refused. */
 function contextFor(setup: Setup, bearer: Bearer, now: number, clockTime: number): Context {
   const peer = stillEntitled(setup, bearer, clockTime)
-  const behind = clockBehind(now, clockTime)
-  if (behind) throw behind
+  checkStampTime(now, clockTime)
   return { setup, peer, signer: setup.signer(now), now }
 }
 

@@ -2,6 +2,7 @@
 // ran. A gateway gives its partners a token for its store, and admits a new request only if that token is still valid.
 
 import { sha256 } from '#primitives'
+import type { Cluster } from '../cluster.js'
 import type { Transaction } from '../commit/transaction.js'
 import { failQueuedRequests } from './restored.js'
 
@@ -12,7 +13,7 @@ export interface SameStoreOptions {
   index: number
   store: { id: string }
   hibernates: boolean
-  replica?: { view: { instance: string } }
+  cluster: Pick<Cluster, 'instance'>
   /** Random. It changes at each start, and whenever the store is found to have lost history. */
   run(): string
 }
@@ -20,7 +21,7 @@ export interface SameStoreOptions {
 /**
  * The token names a run. The store lists the runs that have used it, so the token survives a restart, but an older copy
  * of the store does not know it. A restore empties the list. On PostgreSQL the token also names the database instance,
- * which changes at a failover even if no replica has noticed a loss yet.
+ * which changes at a failover even if no process has noticed a loss yet.
  */
 export class SameStore {
   /** As read under the lock of the commit that is being decided. */
@@ -29,8 +30,8 @@ export class SameStore {
   constructor(private readonly options: SameStoreOptions) {}
 
   get token(): string {
-    const { hibernates, store, run, replica } = this.options
-    return hibernates ? store.id : tokenOf(run(), replica?.view.instance)
+    const { hibernates, store, run, cluster } = this.options
+    return hibernates ? store.id : tokenOf(run(), cluster.instance)
   }
 
   /** Runs in every commit. With `listsRun`, it adds this run to the store's list. */

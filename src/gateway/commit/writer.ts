@@ -8,9 +8,9 @@ import type { LedgerPosition } from '../../evidence/entry.js'
 import { NEW_PEER, type PeerState, type ShardState } from '../../store/state.js'
 import type { Lookup, ShardLock, Snapshot, Store } from '../../store/store.js'
 import { hasEntry } from '../../store/tree.js'
-import type { Replica } from '../replica.js'
+import type { Cluster } from '../cluster.js'
 import type { Runtime } from '../runtime.js'
-import { ABSENCE_MS, type Timekeeper } from '../timekeeper.js'
+import type { TrustedTime } from '../time.js'
 import { noteTraffic } from './traffic.js'
 import { Transaction } from './transaction.js'
 
@@ -33,9 +33,9 @@ interface Job {
 
 export interface WriterOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn'> {
   store: Store
-  timekeeper: Pick<Timekeeper, 'now' | 'unproven'>
+  time: Pick<TrustedTime, 'now'>
   setup(): Setup
-  replica?: Pick<Replica, 'settled' | 'judge'>
+  cluster: Cluster
   /**
    * Runs first in each commit, before new terms are recorded. The commit waits for a promise that it returns.
    * `instance` is the database instance that the shard lock reported, if there is a lock.
@@ -44,7 +44,7 @@ export interface WriterOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn
   /** May add to a commit that is about to be written. */
   finish?(tx: Transaction): void
   /**
-   * Runs after every commit, including another replica's, and after every failed commit that may have landed. `known`
+   * Runs after every commit, including another process's, and after every failed commit that may have landed. `known`
    * is the ledger's head as the writer knew it before.
    */
   written(outcome: 'landed' | 'unknown' | 'went-back', known: LedgerPosition): void
@@ -66,10 +66,10 @@ export class Writer {
   /** How often the store has rolled back. After a rollback, earlier positions and ids may refer to other things. */
   losses = 0
 
-  /** Learns what other replicas have committed until now. */
+  /** Learns what other processes have committed until now. */
   readonly catchUp = latest(async () => {
-    const { store, replica } = this.options
-    if (!replica) return
+    const { store, cluster } = this.options
+    if (!cluster.isShared) return
     const known = this.shard
     const read = await store.snapshot()
     // One of this writer's commits may have landed after the snapshot was read.
@@ -118,7 +118,7 @@ export class Writer {
   /** Call inside a job. Guarantees that no later entry is dated before the transaction's time. */
   closePeriod(tx: Transaction): void {
     this.#closedAt = tx.now
-    if (this.options.replica) tx.change().shard.sealedAt = tx.now
+    if (this.options.cluster.isShared) tx.change().shard.sealedAt = tx.now
   }
 
   /** Commits the waiting jobs, and then refuses new ones. */
@@ -137,25 +137,17 @@ export class Writer {
   }
 
   async #commitNext(): Promise<void> {
-    const { store, timekeeper, written } = this.options
+    const { store, time, written } = this.options
     let jobs = this.#jobs.splice(0)
     let lock: ShardLock | undefined
     let isSent = false
     try {
       if (this.#stale) await this.#reload()
-      await timekeeper.now()
+      await time.now()
       const locked = await this.#lock()
       lock = locked.lock
       jobs.push(...this.#jobs.splice(0))
-      const tx = new Transaction(
-        store,
-        this.snapshot,
-        locked.setup,
-        await timekeeper.now(),
-        this.#closedAt,
-        locked.outdated,
-      )
-      recordStep(tx, this.shard, timekeeper.unproven)
+      const tx = new Transaction(store, this.snapshot, locked.setup, await time.now(), this.#closedAt, locked.outdated)
       await this.options.begin?.(tx, lock?.instance)
       recordTerms(tx)
       await tx.lookUp(jobs.flatMap(({ lookup }) => lookup ?? []))
@@ -188,13 +180,13 @@ export class Writer {
   }
 
   /**
-   * On a replica, takes the shard lock. Under the lock it catches up with the store and checks that its setup is in
+   * Takes the shard lock, if the store has one. Under the lock it catches up with the store and checks that its setup is in
    * force.
    */
   async #lock(): Promise<{ setup: Setup; lock?: ShardLock; outdated?: Refusal }> {
-    const { store, replica } = this.options
+    const { store, cluster } = this.options
     for (;;) {
-      await replica?.settled()
+      await cluster.settled()
       const setup = this.options.setup()
       const lock = await store.lock?.(this.shard)
       try {
@@ -203,7 +195,7 @@ export class Writer {
         lock?.release()
         throw error
       }
-      if (setup === this.options.setup()) return { setup, lock, outdated: replica?.judge(lock?.inForce) }
+      if (setup === this.options.setup()) return { setup, lock, outdated: cluster.judge(lock?.inForce) }
       lock?.release()
     }
   }
@@ -249,13 +241,6 @@ export class Writer {
     await this.#take(await this.options.store.snapshot())
     this.#stale = false
   }
-}
-
-/** The first commit after a clock jump records the jump, so that content stored before it is not erased early. */
-function recordStep(tx: Transaction, { aliveAt, head, unproven }: ShardState, step: Timekeeper['unproven']): void {
-  if (!step || aliveAt === undefined || aliveAt >= step.at) return
-  const lagMs = Math.min(step.ms + (unproven?.lagMs ?? 0), ABSENCE_MS)
-  tx.change().shard.unproven = { at: step.at, lagMs, through: head.seq }
 }
 
 /** Records new terms in the ledger before any decision that uses them. */

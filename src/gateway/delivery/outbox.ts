@@ -1,35 +1,32 @@
 // The one way out of a shard. Sockets and links of every kind get their envelopes here, and report back here.
 
 import { groupBy } from '../../base/collections.js'
-import { SKEW_MS } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
 import { isMendable } from '../../evidence/receipt.js'
 import type { EnvelopeRecord } from '../../store/records.js'
 import { envelopesOf, type StoreReader } from '../../store/store.js'
+import type { Cluster } from '../cluster.js'
 import { RECOVERING } from '../commit/items.js'
 import type { Decide, Writer } from '../commit/writer.js'
-import type { Replica } from '../replica.js'
 import { ITEMS_PER_STEP, type Runtime } from '../runtime.js'
-import { clockBehind, type Timekeeper } from '../timekeeper.js'
+import type { TrustedTime } from '../time.js'
 import { type FeedQuery, type Gate, type Outgoing, type Page, type PendingWrites, readFeed } from './feed.js'
-import type { PassedOver } from './passed-over.js'
 import { mustWait, parkBehind } from './recovering.js'
 import { restamp } from './restamp.js'
 import { RetryGroups } from './retry-groups.js'
 import { type Parked, park, type Settlement, settle } from './settle.js'
 import { BacklogWindows, callsInWindow } from './windows.js'
 
-/** On a replica, a page that took longer than this is read again, because the time and the terms may have changed. */
+/** In a cluster, a page that took longer than this is read again, because the time and the terms may have changed. */
 const SLOWEST_READ_MS = 2000
 
 export interface OutboxOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn'> {
   store: StoreReader
   writer: Pick<Writer, 'submit' | 'submitUnhurried' | 'peer' | 'shard'>
-  timekeeper: Pick<Timekeeper, 'now' | 'mayErase'>
-  passedOver: PassedOver
+  time: TrustedTime
   /** Nothing may be sent until a restored store has caught up with its journal. */
   recovery: { ready(): Promise<void> }
-  replica?: Pick<Replica, 'confirm'>
+  cluster: Cluster
   setup(): Setup
   /** There may be something new to send, though nothing was committed. */
   changed(): void
@@ -68,14 +65,13 @@ export class Outbox {
 
   /** The next page for a hub's socket. */
   async forSubscriber(peer: string, query: FeedQuery): Promise<Page> {
-    const { head, clockResets } = this.options.writer.shard
     // A stamp made before the ledger's time was reset may be dated in the future. It would stop a subscriber that
     // verifies stamps.
     const gate: Gate = ({ queuedAt, state }) => {
-      if (queuedAt <= Math.max(head.at, this.options.clock.now()) + SKEW_MS) return 'send'
+      if (!this.options.time.isPostdated(queuedAt)) return 'send'
       return state === 'queued' ? { hold: 'clock-skew' } : 'pass'
     }
-    return (await this.#read(peer, query, clockResets.length > 0 ? () => gate : undefined, 'stop')).page
+    return (await this.#read(peer, query, () => gate, 'stop')).page
   }
 
   /** The next page for a link: retries if any are due, and otherwise the sendable items after `query.after`. */
@@ -170,12 +166,7 @@ export class Outbox {
     this.options.changed()
   }
 
-  /** Call once the clock is trusted again. Requeues envelopes that readers wrongly skipped as expired. */
-  async recoverPassedOver(): Promise<void> {
-    if (await this.options.passedOver.recover()) this.forgetRetryGroups()
-  }
-
-  /** Call after a commit with an unknown outcome, or when another replica may have served the peer in the meantime. */
+  /** Call after a commit with an unknown outcome, or when another process may have served the peer in the meantime. */
   forgetRetryGroups(peer?: string): void {
     if (peer === undefined) this.#groups.clear()
     else this.#groups.delete(peer)
@@ -197,7 +188,7 @@ export class Outbox {
     gate?: () => Gate,
     atRestored: 'pass' | 'stop' = 'pass',
   ): ReturnType<typeof readFeed> {
-    const { store, writer, timekeeper, replica, clock } = this.options
+    const { store, writer, time, cluster, clock } = this.options
     const waiting = new Set<number>()
     const gateFor =
       (inner?: Gate): Gate =>
@@ -207,12 +198,10 @@ export class Outbox {
         return item.state === 'queued' ? { hold: RECOVERING } : atRestored
       }
     for (;;) {
-      await replica?.confirm()
+      await cluster.confirm()
       await this.options.recovery.ready()
       const version = this.#version(id)
-      const clockTime = await timekeeper.now()
-      const ledgerTime = Math.max(clockTime, writer.shard.head.at)
-      const now = clockBehind(ledgerTime, clockTime) ? clockTime : ledgerTime
+      const now = time.ledgerTime(await time.now())
       const [setup, startedAt] = [this.options.setup(), clock.elapsed()]
       const read = await readFeed(
         store,
@@ -229,14 +218,9 @@ export class Outbox {
       if (read.chosen.some(({ item }) => waiting.has(item.position))) continue
       const { gap, items, position } = read.page
       if (items[0]) this.#readAt.set(items[0], version)
-      if (
-        !query.calls &&
-        (!timekeeper.mayErase || writer.shard.unproven) &&
-        [{ gap }, ...items].some((each) => each.gap > 0)
-      )
-        await this.options.passedOver.mark(id, position, now)
-      await replica?.confirm()
-      const isSlow = replica !== undefined && clock.elapsed() - startedAt > SLOWEST_READ_MS
+      if (!query.calls && [{ gap }, ...items].some((each) => each.gap > 0)) await time.noteSkipped(id, position, now)
+      await cluster.confirm()
+      const isSlow = cluster.isShared && clock.elapsed() - startedAt > SLOWEST_READ_MS
       if (Object.values(read.writes).some((positions) => positions.length > 0))
         await this.#writePending(id, read.writes)
       else if (setup === this.options.setup() && version === this.#version(id) && !isSlow) return read

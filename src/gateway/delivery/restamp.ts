@@ -9,15 +9,14 @@ import { storedRouting } from '../../terms/routing.js'
 import { answersIn, releaseBarrier } from '../../terms/terms.js'
 import { changeItem } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
-import { clockBehind } from '../timekeeper.js'
+import { checkStampTime } from '../time.js'
 import { needsNewStamp } from './feed.js'
 
 export async function restamp(tx: Transaction, to: string, positions: number[]): Promise<void> {
   const { setup, now } = tx
   const peer = setup.peers.get(to)
   if (!peer || positions.length === 0) return
-  const behind = clockBehind(now, tx.clockTime)
-  if (behind) throw behind
+  checkStampTime(now, tx.clockTime)
   const signer = setup.signer(now)
   const items = (await tx.itemsAt(to, positions)).filter((item) => item.stamp && needsNewStamp(item, { setup, peer }))
   const ids = items.map(({ envelope }) => envelope)

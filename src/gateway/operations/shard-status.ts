@@ -4,16 +4,16 @@ import { attempt, Refusal } from '../../base/refusal.js'
 import type { Setup } from '../../config/setup.js'
 import type { Space, StoreReader } from '../../store/store.js'
 import { storeFull } from '../admission/room.js'
+import type { ShardTime } from '../clock/shard-time.js'
+import type { Cluster } from '../cluster.js'
 import { growthOf } from '../commit/growth.js'
 import { trafficOf } from '../commit/traffic.js'
 import type { Writer } from '../commit/writer.js'
 import type { Health } from '../health.js'
-import type { Maintenance } from '../maintenance.js'
 import type { Recovery } from '../recovery/recovery.js'
-import type { Replica } from '../replica.js'
 import type { Runtime } from '../runtime.js'
 import type { Subscribers } from '../sockets/subscribers.js'
-import { clockBehind, type Timekeeper } from '../timekeeper.js'
+import { checkStampTime } from '../time.js'
 import type { Witnessing } from '../witnessing/witnessing.js'
 import type { ShardPeer, ShardStatus } from './status.js'
 
@@ -21,25 +21,24 @@ interface Parts {
   store: StoreReader
   writer: Writer
   subscribers: Subscribers
-  maintenance: Maintenance
+  time: ShardTime
   witnessing: Witnessing
   recovery: Recovery
 }
 
 interface Environment extends Pick<Runtime, 'clock'> {
-  timekeeper: Timekeeper
   health: Health
-  replica?: Replica
+  cluster: Cluster
   setup(): Setup
 }
 
 /** Also works while the store is unreachable, using the last known state. */
 export async function shardStatus(parts: Parts, environment: Environment): Promise<ShardStatus> {
-  const { store, writer, subscribers, maintenance, witnessing } = parts
-  const { clock, timekeeper, health, setup, replica } = environment
-  await replica?.meet()
+  const { store, writer, subscribers, time, witnessing } = parts
+  const { clock, health, setup } = environment
+  const cluster = await environment.cluster.status()
   const ifReadable = async <T>(read: () => Promise<T>): Promise<T | undefined> =>
-    replica?.isCutOff ? undefined : read().catch(() => undefined)
+    cluster.isCutOff ? undefined : read().catch(() => undefined)
   await ifReadable(writer.catchUp)
   const { head, decisions, sizes } = writer.shard
   const space = await store.space(0).catch((): Space => ({ used: 0, hasRoom: true }))
@@ -56,7 +55,7 @@ export async function shardStatus(parts: Parts, environment: Environment): Promi
   const problems = [
     ...(await obstaclesOf(parts, environment)),
     space.damage,
-    timekeeper.mayErase && (await ifReadable(() => maintenance.spared())),
+    time.mayErase && (await ifReadable(() => time.deadlines.spared())),
   ].flatMap((each) => (each ? [{ code: each.code, message: each.message }] : []))
   return {
     ...{ problems, decisions, peers, store_bytes: space.used, ledger_entries: head.seq },
@@ -64,20 +63,20 @@ export async function shardStatus(parts: Parts, environment: Environment): Promi
     traffic: trafficOf(writer, clock.now()),
     witnessed: await ifReadable(() => witnessing.log.status()),
     growth: { ...growthOf(sizes, space.used, clock.now()), limit: setup().limits().store_bytes, free: space.free },
-    replication: replica && !replica.isCutOff ? { self: replica.id, view: replica.view } : undefined,
+    cluster,
   }
 }
 
 /** The lasting problems that stop admission for all peers. */
 export async function obstaclesOf(
-  { writer, store, recovery }: Parts,
-  { clock, timekeeper, setup, replica }: Environment,
+  { writer, store, recovery, time }: Parts,
+  { clock, setup, cluster }: Environment,
 ): Promise<Refusal[]> {
   const caught = (error: unknown): unknown => error
   const obstacles = [
-    await replica?.confirm().catch(caught),
-    timekeeper.doubt,
-    clockBehind(writer.shard.head.at, clock.now()),
+    await cluster.confirm()?.catch(caught),
+    time.doubt,
+    attempt(() => checkStampTime(writer.shard.head.at, clock.now())),
     attempt(() => setup().signer(clock.now())),
     await store.space(0).then((space) => storeFull(setup(), space), caught),
     await recovery.ready().catch(caught),

@@ -5,12 +5,11 @@ import { isoTime, isoTimeIfAny } from '../../base/time.js'
 import { signingKey } from '../../chain/whereabouts.js'
 import { hasDeliveryLink, type Peer, type Setup } from '../../config/setup.js'
 import { GREETING_MS } from '../../evidence/greeting.js'
-import type { View } from '../../store/cluster.js'
 import { addTo, NEW_PEER, type PeerState } from '../../store/state.js'
+import type { ClusterStatus, Presence, ReplicaStatus } from '../cluster.js'
 import { type Growth, secondsLeft } from '../commit/growth.js'
 import { mergeTraffic, type TrafficSlot } from '../commit/traffic.js'
 import { type LinkObservation, notOnCard, type Seen } from '../health.js'
-import type { Presence } from '../replica.js'
 import { type LedgerLoss, lossIn, type WitnessPart, type WitnessStatus, witnessesOf } from '../witnessing/status.js'
 import { type Counted, causesOf } from './parked.js'
 
@@ -88,25 +87,13 @@ export interface Status {
   replicas?: ReplicaStatus[]
 }
 
-export interface ReplicaStatus {
-  id: string
-  /** A `lost` replica has gone silent without shutting down. */
-  state: 'ready' | 'not-ready' | 'lost'
-  /** Whether it runs the links and the maintenance. */
-  leads: boolean
-  /** Whether it is the one that gives this status. */
-  answering: boolean
-  sockets: number
-  problem?: { code: string; message: string }
-}
-
 export interface ShardStatus extends Pick<Status, 'problems' | 'store_bytes' | 'ledger_entries' | 'decisions'> {
   peers: Map<string, ShardPeer>
   seen: Record<string, Seen>
   growth: Growth
   traffic: number[][]
   witnessed?: WitnessPart
-  replication?: { self: string; view: View<Presence> }
+  cluster: ClusterStatus
 }
 
 export interface ShardPeer extends Omit<PeerState, 'sent' | 'reading'> {
@@ -117,14 +104,9 @@ export interface ShardPeer extends Omit<PeerState, 'sent' | 'reading'> {
 export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): Status {
   const problems = new Map(shards.flatMap((shard) => shard.problems).map((problem) => [problem.code, problem]))
   const ids = new Set([...setup.peers.keys(), ...shards.flatMap(({ peers }) => [...peers.keys()])])
-  const { self, view } = shards[0]?.replication ?? {}
-  if (view && !view.replicas.some(({ isAlive, presence }) => isAlive && !presence.problem))
-    problems.set('not-running', {
-      code: 'not-running',
-      message: 'No replica is ready. Start one, or reload one that runs.',
-    })
-  const others = view?.replicas.filter(({ id, isAlive }) => isAlive && id !== self).map(({ presence }) => presence)
-  const peers = [...ids].map((id) => peerStatus(id, setup, shards, others ?? [], now))
+  const { problem, others = [], replicas } = shards[0]?.cluster ?? {}
+  if (problem) problems.set(problem.code, problem)
+  const peers = [...ids].map((id) => peerStatus(id, setup, shards, others, now))
   const witnessed = shards.flatMap((shard) => shard.witnessed ?? [])
   return {
     gateway: setup.id,
@@ -144,14 +126,7 @@ export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): S
       now,
     ),
     witnesses: witnessed.length === shards.length ? witnessesOf(setup, witnessed) : [],
-    replicas: view?.replicas.map(({ id, isAlive, presence: { sockets, problem } }) => ({
-      id,
-      state: !isAlive ? 'lost' : problem ? 'not-ready' : 'ready',
-      leads: id === view.leader,
-      answering: id === self,
-      sockets: isAlive ? sum(Object.values(sockets)) : 0,
-      problem: isAlive ? problem : undefined,
-    })),
+    replicas,
   }
 }
 

@@ -3,6 +3,7 @@
 import { groupBy } from '../../base/collections.js'
 import type { Setup } from '../../config/setup.js'
 import { DELETED, type ErasableRecord, REPEAT_WINDOW_MS, type SentRange, type Untold } from '../../store/records.js'
+import type { Cluster } from '../cluster.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import { reviseConsumer, UNNAMED } from '../consumers/consumers.js'
@@ -10,11 +11,10 @@ import { covers, isExact, withClosed, withLost, withOpened } from '../consumers/
 import type { Session } from '../consumers/session.js'
 import { mayBeOn, mayHaveForgotten } from '../erasure/forgotten.js'
 import { expiryOf, reviseAllUntold } from '../erasure/notices.js'
-import type { Replica } from '../replica.js'
 
 export interface ConsumerSessionsOptions {
   writer: Pick<Writer, 'peer' | 'submit'>
-  replica?: Pick<Replica, 'id' | 'others'>
+  cluster: Cluster
   setup(): Setup
 }
 
@@ -23,24 +23,16 @@ type Options = Omit<ConsumerSessionsOptions, 'setup'>
 /** Sessions whose socket has closed. A job that was already waiting must not open a range for one of them. */
 const ended = new WeakSet<Session>()
 
-/** The name under which this host's open ranges are recorded, and the names of the other hosts that are alive. */
-function hostsOf({ replica }: Options): { here: string; isAlive(host: string): boolean } {
-  return {
-    here: replica?.id ?? '',
-    isAlive: (host) => replica?.others.some(({ id, isAlive }) => isAlive && id === host) ?? false,
-  }
-}
-
 /** Call this before each send. If other hosts took this one for dead, they closed its ranges, and it opens them again. */
 export async function keepRangeOpen(options: Options, hub: string, session: Session): Promise<void> {
-  const epoch = options.writer.peer(hub).openRanges?.[hostsOf(options).here]?.epoch
+  const epoch = options.writer.peer(hub).openRanges?.[options.cluster.id]?.epoch
   if (epoch === undefined || epoch !== session.epoch)
     await options.writer.submit((tx) => openRange(options, tx, hub, session))
 }
 
 async function openRange(options: Options, tx: Transaction, hub: string, session: Session): Promise<void> {
   const { topics, start: from, hearsErasures: answersNotices } = session
-  const { here: openAt } = hostsOf(options)
+  const openAt = options.cluster.id
   await reviseConsumer(tx, hub, nameOf(session), (consumer) => {
     if (ended.has(session)) return consumer
     session.epoch = tx.peer(hub).openRanges?.[openAt]?.epoch ?? tx.shard.version
@@ -85,7 +77,7 @@ export class ConsumerSessions {
    * counts up to the end of the feed.
    */
   async sentEarlier(tx: Transaction, hub: string, session: Session): Promise<SentRange[]> {
-    const { here } = hostsOf(this.options)
+    const here = this.options.cluster.id
     const others = this.#unrecorded(hub).filter((other) => other !== session && other.name === session.name)
     const consumers = [await tx.consumer(hub, nameOf(session)), await tx.consumer(hub, DELETED)]
     const stored = consumers.flatMap((consumer) => consumer?.sent ?? [])
@@ -94,16 +86,18 @@ export class ConsumerSessions {
 
   /** Closes the ranges of sockets that were lost in a crash: those of our previous process, or of a dead host. */
   endLost(): void {
-    const { setup, writer } = this.options
-    const { here, isAlive } = hostsOf(this.options)
+    const { setup, writer, cluster } = this.options
+    const here = cluster.id
     for (const hub of setup().peers.keys()) {
       const inUse = (): number => new Set(this.#unrecorded(hub).map(({ name, topics }) => `${topics} ${name}`)).size
       const counts = Object.entries(writer.peer(hub).openRanges ?? {})
-      if (!counts.some(([host, { count }]) => (host === here ? count > inUse() : !isAlive(host)))) continue
+      if (!counts.some(([host, { count }]) => (host === here ? count > inUse() : !cluster.isAlive(host)))) continue
       writer
         .submit(async (tx) => {
           const sessions = groupBy(this.#unrecorded(hub), nameOf)
-          const dead = Object.keys(tx.peer(hub).openRanges ?? {}).filter((host) => host !== here && !isAlive(host))
+          const dead = Object.keys(tx.peer(hub).openRanges ?? {}).filter(
+            (host) => host !== here && !cluster.isAlive(host),
+          )
           for (const { name, sent } of await tx.consumers(hub)) {
             const isLost = (range: SentRange): boolean =>
               range.openAt === here ? !isInUse(range, sessions.get(name)) : dead.includes(range.openAt as string)
@@ -149,7 +143,7 @@ export class ConsumerSessions {
   }
 
   #closeRange(tx: Transaction, hub: string, session: Session, staying: Session[]): Promise<void> {
-    const [{ here }, { tail, queued }] = [hostsOf(this.options), tx.peer(hub)]
+    const [here, { tail, queued }] = [this.options.cluster.id, tx.peer(hub)]
     // The feed is shorter than the socket's position if the store has gone back.
     const [from, to] = [Math.min(session.start, tail), Math.min(session.position, tail)]
     const added: SentRange[] = [{ topics: session.topics, from, to }]

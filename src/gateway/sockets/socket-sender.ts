@@ -4,13 +4,13 @@ import { Refusal } from '../../base/refusal.js'
 import { WINDOW } from '../../client/protocol.js'
 import { hasDeliveryLink, type Peer, type Setup } from '../../config/setup.js'
 import { stillEntitled } from '../auth.js'
+import type { Cluster } from '../cluster.js'
 import type { Writer } from '../commit/writer.js'
 import type { Session, Socket } from '../consumers/session.js'
 import type { FeedQuery, Page } from '../delivery/feed.js'
 import type { Outbox } from '../delivery/outbox.js'
 import type { Outcome, Sender } from '../delivery/scheduler.js'
 import type { Health } from '../health.js'
-import type { Replica } from '../replica.js'
 import type { Runtime } from '../runtime.js'
 import { Budget, heldBy, PAGE } from './budget.js'
 import { keepRangeOpen } from './consumer-sessions.js'
@@ -29,7 +29,7 @@ export interface SocketSenderOptions extends Pick<Runtime, 'clock' | 'wakeIn' | 
   /** While the clock is in doubt or the database is unreachable, sockets stay open and are sent nothing. */
   maySend(): boolean
   health: Health
-  replica?: Pick<Replica, 'id' | 'trouble' | 'others' | 'send' | 'confirm'>
+  cluster: Cluster
   setup(): Setup
 }
 

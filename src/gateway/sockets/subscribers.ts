@@ -11,7 +11,7 @@ import { HEARTBEAT_ROUND_MS, newSession, type Session, type Socket } from '../co
 import { cursorAt } from '../delivery/cursor.js'
 import type { Schedule } from '../delivery/scheduler.js'
 import { recordAnswers } from '../erasure/answers.js'
-import type { Timekeeper } from '../timekeeper.js'
+import type { TrustedTime } from '../time.js'
 import { type AckOptions, Acks } from './acks.js'
 import { ConsumerSessions } from './consumer-sessions.js'
 import { erasureAnswersIn } from './notice-frames.js'
@@ -29,7 +29,7 @@ const SILENCE_MS = HEARTBEAT_ROUND_MS + 5000
 
 export type SubscribersOptions = AckOptions &
   SocketSenderOptions &
-  PeerSocketsOptions & { shard: number; timekeeper: Pick<Timekeeper, 'doubt'> }
+  PeerSocketsOptions & { shard: number; time: TrustedTime }
 
 interface NameChange {
   peer: string
@@ -145,11 +145,11 @@ export class Subscribers {
         this.#close(socket, new Refusal('replaced', advice))
   }
 
-  /** Runs `releaseName` on every replica. */
+  /** Runs `releaseName` in every process of the cluster. */
   releaseNameEverywhere(peer: string, name: string, isDeleted: boolean): void {
-    const { clock, replica, shard } = this.options
+    const { clock, cluster, shard } = this.options
     this.releaseName({ peer, name, isDeleted, at: Number.POSITIVE_INFINITY })
-    replica?.send({ type: 'name', shard, peer, name, isDeleted, at: clock.now() })
+    cluster.send({ type: 'name', shard, peer, name, isDeleted, at: clock.now() })
   }
 
   deleteName(peer: string, name: string): Promise<void> {
@@ -159,8 +159,8 @@ export class Subscribers {
 
   /** Closes the sockets of peers that have lost their rights, and asks to be woken when the next key is retired. */
   review(): void {
-    const { setup, clock, wakeIn, timekeeper } = this.options
-    if (timekeeper.doubt) return
+    const { setup, clock, wakeIn, time } = this.options
+    if (time.doubt) return
     for (const [socket, { bearer }] of [...this.#sessions]) {
       const peer = attempt(() => stillEntitled(setup(), bearer as Bearer, clock.now()))
       if (peer instanceof Refusal) this.#close(socket, peer)
@@ -199,7 +199,7 @@ export class Subscribers {
       if (frame?.type !== 'auth')
         throw unauthenticated('The first frame must be {"type":"auth","token":"…"}. Send that.')
       session.hearsErasures = frame.erasures === true
-      await this.options.replica?.confirm()
+      await this.options.cluster.confirm()
       await this.#start(socket, session, authenticate(setup(), frame.token, clock.now()))
     } else if (!frame)
       throw new Refusal('malformed', 'The frame is not understood. Send {"type":"ack","cursor":"…"} as text.')
@@ -227,7 +227,7 @@ export class Subscribers {
   }
 
   async #start(socket: Socket, session: Session, bearer: Bearer): Promise<void> {
-    const { setup, store, writer, health, shard, clock, replica, outbox } = this.options
+    const { setup, store, writer, health, shard, clock, cluster, outbox } = this.options
     const { id: gateway, config } = setup()
     await this.checkLimits(bearer, session.search)
     if (!this.#unauthenticated.delete(socket)) return
@@ -248,7 +248,7 @@ export class Subscribers {
     if (failure) throw failure
 
     if (session.name !== undefined) this.releaseNameEverywhere(bearer.id, session.name, false)
-    if (replica && isLink(setup().peer(bearer.id))) outbox.forgetRetryGroups(bearer.id)
+    if (cluster.isShared && isLink(setup().peer(bearer.id))) outbox.forgetRetryGroups(bearer.id)
     const backlogEnd = writer.peer(bearer.id).tail
     this.#starting.delete(socket)
     const sockets = this.#add(socket, session, bearer.id)

@@ -8,6 +8,7 @@
 import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
+import { FORMATS } from '../../envelope/formats.js'
 import {
   type DecisionRecord,
   type EnvelopeRecord,
@@ -119,7 +120,7 @@ async function queueAgain(tx: Transaction, to: string, positions: number[]): Pro
     )
   }
   // An envelope that the current terms forbid is queued too. It is then withheld, and an operator can still release it.
-  const contents = await tx.contents(myelinIds(records.values()))
+  const contents = await tx.contents(routedByContent(records.values()))
   const mayGo = (item: FeedItem): boolean => {
     const routing = storedRouting(recordOf(item), item.sender, tx.setup, contents.get(item.envelope)?.body)
     return held.has(item) && !releaseBarrier(tx.setup.terms, routing, to, tx.now)
@@ -149,7 +150,7 @@ export async function notNeeded(
     .filter(isAccepted)
     .filter(({ arrivals, erasure }) => !erasure && !arrivals.some((each) => each.from === from))
   const items = groupBy(await store.itemsOf(indirect.map(({ id }) => id)), ({ envelope }) => envelope)
-  const [{ terms }, contents] = [setup, await store.contents(myelinIds(indirect))]
+  const [{ terms }, contents] = [setup, await store.contents(routedByContent(indirect))]
   const needed = new Set<DecisionRecord>(
     indirect.filter((record) => {
       const routing = storedRouting(record, from, setup, contents.get(record.id)?.body)
@@ -160,9 +161,9 @@ export async function notNeeded(
   return records.flatMap((record) => (needed.has(record) ? [] : record.digest))
 }
 
-/** The ids of the Myelin envelopes. They may be tasks, whose routing depends on their content. */
-function myelinIds(records: Iterable<EnvelopeRecord>): number[] {
-  return [...records].flatMap(({ id, format }) => (format === 'myelin' ? id : []))
+/** The ids of the envelopes whose content may name an addressee. */
+function routedByContent(records: Iterable<EnvelopeRecord>): number[] {
+  return [...records].flatMap(({ id, format }) => (FORMATS[format].addresseeIn ? id : []))
 }
 
 /** Calls are left out: the call has ended, and its request must not run twice. */

@@ -1,10 +1,12 @@
 // Decides whether the clock can be trusted. A clock that is wrongly ahead would expire the backlog, and would put
 // future dates in the ledger. A "step" is a forward jump of the clock.
-import { type Clock, wait } from '../base/clock.js'
-import { Refusal } from '../base/refusal.js'
-import { isoTime, SKEW_MS } from '../base/time.js'
-import { GREETING_MS } from '../evidence/greeting.js'
-import type { Log } from './log.js'
+
+import { type Clock, wait } from '../../base/clock.js'
+import { Refusal } from '../../base/refusal.js'
+import { isoTime, SKEW_MS } from '../../base/time.js'
+import { GREETING_MS } from '../../evidence/greeting.js'
+import type { Snapshot } from '../../store/store.js'
+import type { Log } from '../log.js'
 
 /** A step up to this long may be downtime or sleep. A longer step must be confirmed by a partner or the operator. */
 export const ABSENCE_MS = 7 * 86_400_000
@@ -170,12 +172,10 @@ export class Timekeeper {
   }
 }
 
-/** Returns a refusal if the ledger's time is so far ahead of the clock that peers would refuse a stamp made now. */
-export function clockBehind(ledgerTime: number, clockTime: number): Refusal | undefined {
-  if (ledgerTime <= clockTime + SKEW_MS) return undefined
-  return new Refusal(
-    'clock-behind',
-    `The gateway's clock reads ${isoTime(clockTime)}, over 300 s behind its ledger at ${isoTime(ledgerTime)}. Set it right, or if it is right run \`stampgate clock confirm\`.`,
-    { retryAfter: 5 },
-  )
+/** The last time known to be right: the stores' last write, or the database's clock if that is under a week later. */
+export function lastKnownTime(snapshots: Snapshot[], database?: number): number | undefined {
+  const times = snapshots.flatMap(({ shard }) => shard.aliveAt ?? [])
+  const written = times.length > 0 ? Math.max(...times) : undefined
+  if (database === undefined || written === undefined) return database ?? written
+  return database - written <= ABSENCE_MS ? Math.max(database, written) : written
 }

@@ -1,14 +1,16 @@
 // This process as one of several replicas on one database. Once a second it "meets" the others: it writes its own
 // report to the cluster store and reads theirs. Replicas never connect to each other.
-import type { Clock } from '../base/clock.js'
-import { latest } from '../base/latest.js'
-import { Refusal } from '../base/refusal.js'
-import { revocationsOf } from '../chain/revocations.js'
-import type { Setup } from '../config/setup.js'
-import { type ClusterStore, LEASE_MS, type Report, type Signal, type View } from '../store/cluster.js'
-import type { AgreedClock } from './agreed-clock.js'
-import type { Seen } from './health.js'
-import type { Log } from './log.js'
+
+import type { Clock } from '../../base/clock.js'
+import { latest } from '../../base/latest.js'
+import { Refusal } from '../../base/refusal.js'
+import { revocationsOf } from '../../chain/revocations.js'
+import type { Setup } from '../../config/setup.js'
+import { type ClusterStore, LEASE_MS, type Report, type Signal, type View } from '../../store/cluster.js'
+import type { AgreedClock } from '../clock/agreed-clock.js'
+import type { Cluster, ClusterStatus, Presence } from '../cluster.js'
+import type { Log } from '../log.js'
+import { statusOf } from './status.js'
 
 const MEET_EVERY_MS = 1000
 
@@ -22,17 +24,6 @@ const MARGIN_MS = 1000
  * Replicas load changed settings a moment apart. A replica with a problem for longer gives up its sockets and lease.
  */
 const PATIENCE_MS = 2000
-
-/** What a replica reports about itself to the others. */
-export interface Presence {
-  /** Open sockets, by peer. */
-  sockets: Record<string, number>
-  seen: Record<string, Seen>
-  /** Why this replica admits nothing, if the cause is local to it. */
-  problem?: { code: string; message: string }
-  /** `AgreedClock.aheadMs`. */
-  clockAheadMs?: number
-}
 
 /** What a runtime supplies to make a host a replica. */
 export interface Replication {
@@ -58,7 +49,8 @@ export interface ReplicaOptions extends Replication {
   heard(signal: Exclude<Signal, { type: 'look' }>): void
 }
 
-export class Replica {
+export class Replica implements Cluster {
+  readonly isShared = true
   readonly id: string
   view: View<Presence>
   /** Meets the others now. It never rejects. */
@@ -90,7 +82,7 @@ export class Replica {
     }
   }
 
-  /** Whether this replica holds the lease, and so runs the links and the maintenance. */
+  /** Whether this replica holds the lease. */
   get leads(): boolean {
     return this.options.clock.elapsed() < this.#leadsUntil
   }
@@ -104,11 +96,14 @@ export class Replica {
     return this.view.replicas.filter(({ id }) => id !== this.id)
   }
 
+  get instance(): string {
+    return this.view.instance
+  }
+
   get isCutOff(): boolean {
     return this.#failure !== undefined
   }
 
-  /** Why this replica may neither admit nor send, as of its last meeting. */
   get trouble(): Refusal | undefined {
     return this.#failure ?? this.ownTrouble
   }
@@ -130,7 +125,6 @@ export class Replica {
     void this.meet()
   }
 
-  /** Resolves once `trouble` is up to date. Throws if the database cannot be reached. */
   async settled(): Promise<void> {
     const { clock } = this.options
     const isStale = (): boolean => this.#metAt < Math.max(clock.elapsed() - FRESH_MS, this.#outdatedAt)
@@ -138,17 +132,24 @@ export class Replica {
     if (this.#failure) throw this.#failure
   }
 
-  /** Throws unless it may admit and send now. */
   async confirm(): Promise<void> {
     await this.settled()
     const { trouble } = this
     if (trouble) throw trouble
   }
 
-  /** Checks this replica's setup against the hash of the setup in force, which a commit has read under its lock. */
   judge(inForce: string | undefined): Refusal | undefined {
     if (inForce !== this.view.inForce?.hash) this.#lookAgain()
     return this.#differenceFrom(inForce)
+  }
+
+  isAlive(id: string): boolean {
+    return this.others.some((other) => other.isAlive && other.id === id)
+  }
+
+  async status(): Promise<ClusterStatus> {
+    await this.meet()
+    return this.isCutOff ? { isCutOff: true, others: [] } : statusOf(this.id, this.view)
   }
 
   send(signal: Signal): void {

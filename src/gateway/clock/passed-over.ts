@@ -3,7 +3,7 @@
 import type { Clock } from '../../base/clock.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Writer } from '../commit/writer.js'
-import { requeue } from './backlog.js'
+import { requeue } from '../delivery/backlog.js'
 
 const NOTE = 'passed over'
 

@@ -1,7 +1,7 @@
 // The time that the replicas of one gateway agree on. They share a ledger whose time never goes back. One fast clock
 // would move that time ahead for all of them, and calls with a short timeout would seem to have expired.
-import type { Clock } from '../base/clock.js'
-import { SKEW_MS } from '../base/time.js'
+import type { Clock } from '../../base/clock.js'
+import { SKEW_MS } from '../../base/time.js'
 
 /** Smaller differences are not corrected. Nor are those over `SKEW_MS`, which the timekeeper handles. */
 const TOLERANCE_MS = 2000

@@ -1,0 +1,22 @@
+import { sum } from '../../base/collections.js'
+import type { View } from '../../store/cluster.js'
+import type { ClusterStatus, Presence } from '../cluster.js'
+
+const NOT_RUNNING = { code: 'not-running', message: 'No replica is ready. Start one, or reload one that runs.' }
+
+/** The replicas, as the one named `self` sees them. */
+export function statusOf(self: string, { replicas, leader }: View<Presence>): ClusterStatus {
+  const alive = replicas.filter(({ isAlive }) => isAlive)
+  return {
+    problem: alive.some(({ presence }) => !presence.problem) ? undefined : NOT_RUNNING,
+    others: alive.filter(({ id }) => id !== self).map(({ presence }) => presence),
+    replicas: replicas.map(({ id, isAlive, presence: { sockets, problem } }) => ({
+      id,
+      state: !isAlive ? 'lost' : problem ? 'not-ready' : 'ready',
+      leads: id === leader,
+      answering: id === self,
+      sockets: isAlive ? sum(Object.values(sockets)) : 0,
+      problem: isAlive ? problem : undefined,
+    })),
+  }
+}
