@@ -77,7 +77,7 @@ export class Maintenance {
   }
 
   async #work(): Promise<void> {
-    const { clock, store, writer, time, outbox, hibernates } = this.options
+    const { clock, writer, time, outbox, hibernates } = this.options
     if (clock.elapsed() < this.#restUntil) return
     await this.#scrubIfDue()
     if (await time.recover()) outbox.forgetRetryGroups()
