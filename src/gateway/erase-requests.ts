@@ -28,7 +28,7 @@ export interface OperatorQuery extends Partial<Candidate> {
 /** Erases by digest, for a publisher or after `eraseChosen`. Throws if the requester has no such envelope. */
 export async function eraseIn(gateway: Shards, query: EraseQuery): Promise<Erased[]> {
   const { digest, publisher } = query
-  const erased = HASH.test(digest) ? (await gateway.each((shard) => shard.erase(query))).flat() : []
+  const erased = HASH.test(digest) ? (await gateway.each((shard) => shard.erasing.erase(query))).flat() : []
   if (erased.length === 0 && HASH.test(digest)) erased.push(...(await withdrawIn(gateway, query)))
   if (erased.length > 0) return erased
   throw new Refusal(
@@ -71,11 +71,11 @@ async function withdrawIn(gateway: Shards, query: EraseQuery): Promise<Erased[]>
   const awaited = await awaitedIn(gateway)
   const forgotten = (await gateway.each((shard) => shard.recovery.forgotten(digest))).flat()
   const known = forgotten.find((each) => each.digest === digest && each.origin === (origin ?? each.origin))
-  if (known) return gateway.shardFor(known.topic).withdraw(query, known)
+  if (known) return gateway.shardFor(known.topic).erasing.withdraw(query, known)
   const isSomeoneElses = forgotten.length > 0 || (await admittedIn(gateway, { digest })).length > 0
   if (isSomeoneElses || (publisher && awaited.length === 0)) return []
-  const withdrawn = await gateway.shardFor(UNKNOWN_TOPIC).withdraw(query)
-  if (withdrawn.length > 0) await gateway.each((shard) => shard.keepOut(query))
+  const withdrawn = await gateway.shardFor(UNKNOWN_TOPIC).erasing.withdraw(query)
+  if (withdrawn.length > 0) await gateway.each((shard) => shard.erasing.keepOut(query))
   return withdrawn
 }
 

@@ -1,16 +1,11 @@
 // A shard's background work: erases content when it is due, and scrubs it from the database's write-ahead log.
 
 import { reasonOf } from '../base/refusal.js'
-import type { Setup } from '../config/setup.js'
-import type { Store } from '../store/store.js'
 import type { ShardTime } from './clock/shard-time.js'
-import type { Cluster } from './cluster.js'
 import type { Transaction } from './commit/transaction.js'
-import type { Writer } from './commit/writer.js'
-import type { Outbox } from './delivery/outbox.js'
+import type { OutboxContext } from './delivery/outbox.js'
 import { requeueSkipped } from './delivery/skipped.js'
 import { eraseDue } from './erasure/due.js'
-import type { Runtime } from './runtime.js'
 
 /** What falls due close together is erased in one commit. */
 const ERASE_EVERY_MS = 500
@@ -19,16 +14,6 @@ const SCRUB_MS = 2000
 const AFTER_FAULT_MS = 5000
 /** An idle store is still written this often, so that a start can tell a long stop from a clock that has jumped. */
 const ALIVE_MS = 6 * 3_600_000
-
-export interface MaintenanceOptions extends Pick<Runtime, 'clock' | 'log' | 'wakeIn' | 'hibernates'> {
-  store: Store
-  writer: Writer
-  outbox: Pick<Outbox, 'forgetRetryGroups'>
-  time: ShardTime
-  setup(): Setup
-  retentionMs(): number
-  cluster: Cluster
-}
 
 export class Maintenance {
   #running?: Promise<void>
@@ -39,7 +24,7 @@ export class Maintenance {
   #restUntil = 0
   #hasRepaired = false
 
-  constructor(private readonly options: MaintenanceOptions) {}
+  constructor(private readonly options: OutboxContext & { time: ShardTime }) {}
 
   /** Does what has fallen due. It never rejects. */
   tick(): Promise<void> {

@@ -3,10 +3,8 @@
 import type { RefusalJson } from '../base/refusal.js'
 import type { Bearer } from '../chain/jwt.js'
 import type { BatchAnswer } from '../client/protocol.js'
-import type { Setup } from '../config/setup.js'
 import type { FailureNotice } from '../evidence/call-failure.js'
 import type { LedgerPosition } from '../evidence/entry.js'
-import type { ErasureAnswer, ErasureRequest } from '../evidence/erasure.js'
 import type { Head } from '../evidence/export.js'
 import { type Greeting, signGreeting } from '../evidence/greeting.js'
 import type { InheritedPolicy } from '../store/records.js'
@@ -15,25 +13,22 @@ import type { Lookup, Snapshot, Store } from '../store/store.js'
 import { Admission } from './admission/admission.js'
 import type { Submission } from './admission/inspect.js'
 import { stillEntitled } from './auth.js'
+import type { CallsContext } from './calls/call-sender.js'
 import { Claims } from './calls/claims.js'
 import { ReplyWaiters } from './calls/reply-waiters.js'
 import { SameStore } from './calls/same-store.js'
 import { ShardTime } from './clock/shard-time.js'
 import type { Timekeeper } from './clock/timekeeper.js'
-import type { Cluster } from './cluster.js'
 import type { Transaction } from './commit/transaction.js'
 import { Writer, type WriterOptions } from './commit/writer.js'
+import type { ShardContext } from './context.js'
 import { type Discard, discard, type Redrive, redrive } from './delivery/backlog.js'
 import { takeFailures } from './delivery/call-state.js'
 import { removedPeersSender } from './delivery/notice-sender.js'
 import { Outbox } from './delivery/outbox.js'
 import { Scheduler } from './delivery/scheduler.js'
-import type { LostEnvelope } from './erasure/again.js'
-import type { EraseQuery } from './erasure/asked.js'
-import type { Erased } from './erasure/erase.js'
 import { Erasing } from './erasure/erasing.js'
 import { JournaledErasures } from './erasure/journal.js'
-import type { Health } from './health.js'
 import { Maintenance } from './maintenance.js'
 import { type Activity, activity, type PageQuery } from './operations/activity.js'
 import { type ExportPlan, type ExportQuery, planExport } from './operations/export.js'
@@ -42,55 +37,23 @@ import { obstaclesOf, shardStatus } from './operations/shard-status.js'
 import type { ShardStatus } from './operations/status.js'
 import { type Derivative, derivativesOf, type Trace, type TraceQuery, trace } from './operations/trace.js'
 import { Recovery, type RecoveryCalls } from './recovery/recovery.js'
-import type { Runtime } from './runtime.js'
 import { Subscribers } from './sockets/subscribers.js'
 import { Witnessing, type WitnessingCalls } from './witnessing/witnessing.js'
 
 /** An export is read in pieces of about this size, so that other requests can run in between. */
 const EXPORT_BYTES = 262_144
 
-/** The methods that `Gateway` calls on a shard. Arguments and results are plain data. */
-export interface ShardCalls {
-  readonly witnessing: WitnessingCalls
-  readonly recovery: RecoveryCalls
-  /** `forStore` is the token of the store that the sender meant these submissions for. */
-  admit(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<BatchAnswer>
-  /** `callsEvery` is how soon the peer promises to greet again, in milliseconds. */
-  greet(bearer: Bearer, callsEvery?: number): Promise<Greeting>
-  /** Waits for the reply to one of this hub's requests. `hasGone` tells whether the caller has disconnected. */
-  replyTo(bearer: Bearer, digest: string, hasGone?: () => boolean): Promise<string>
-  failCalls(from: string, notices: FailureNotice[]): Promise<void>
-  policies(digests: string[]): Promise<Map<string, InheritedPolicy>>
-  trace(query: TraceQuery): Promise<Trace[]>
-  derivatives(parents: string[]): Promise<Derivative[]>
-  admitted(lookup: Lookup): Promise<{ digest: string; origin: string }[]>
-  erase: Erasing['erase']
-  withdraw: Erasing['withdraw']
-  keepOut: Erasing['keepOut']
-  takeErasures: Erasing['takeRequests']
-  status(): Promise<ShardStatus>
-  /** Why admission would answer 503 now, if it would. */
-  obstacle(): Promise<RefusalJson | undefined>
-  activity(only?: PageQuery): Promise<Activity>
-  redrive(which: Redrive): Promise<number>
-  discard(which: Discard): Promise<number>
-  forgetName(peer: string, name: string): Promise<void>
-  planExport(query: ExportQuery): Promise<ExportPlan>
-  ledgerLines(first: number, last: number): Promise<string[]>
-  prune(head: Head): Promise<number>
-  /** Returns the time that the ledger was set back from, if it was. */
-  confirmClock(): Promise<string | undefined>
+/** What `Gateway` may call on a shard. Arguments and results are plain data, because they may pass between objects. */
+export type ShardCalls = Pick<Shard, MethodsOf<Shard> | 'erasing'> & {
+  witnessing: WitnessingCalls
+  recovery: RecoveryCalls
 }
 
-export interface ShardOptions extends Runtime {
+type MethodsOf<T> = { [Name in keyof T]: T[Name] extends (...args: never) => unknown ? Name : never }[keyof T]
+
+export interface ShardOptions extends Omit<ShardContext, 'index' | 'writer' | 'time'> {
   store: Store
   timekeeper: Timekeeper
-  health: Health
-  setup(): Setup
-  retentionMs(): number
-  cluster: Cluster
-  /** Something may have been queued, or have become due. */
-  changed(): void
   /** The store has lost commits or has been restored, so any feed position held in memory may be wrong. */
   wentBack(): void
   isRunning(): boolean
@@ -99,7 +62,8 @@ export interface ShardOptions extends Runtime {
   run(): string
 }
 
-export class Shard implements ShardCalls {
+export class Shard {
+  readonly context: CallsContext
   readonly store: Store
   readonly writer: Writer
   readonly time: ShardTime
@@ -107,14 +71,13 @@ export class Shard implements ShardCalls {
   readonly subscribers: Subscribers
   readonly maintenance: Maintenance
   readonly replyWaiters: ReplyWaiters
-  readonly claims: Claims
   readonly scheduler: Scheduler
   readonly witnessing: Witnessing
   readonly journaled: JournaledErasures
   readonly recovery: Recovery
   readonly sameStore: SameStore
+  readonly erasing: Erasing
   readonly #admission: Admission
-  readonly #erasing: Erasing
   /**
    * Nothing is admitted or sent before the first commit, so a restore found at startup needs no reset of sockets or
    * links.
@@ -131,48 +94,41 @@ export class Shard implements ShardCalls {
       ...options,
       time: options.timekeeper,
       begin: (tx, instance) => this.#begin(tx, instance),
-      finish: (tx) => this.claims.claimNew(tx),
+      finish: (tx) => this.context.claims.claimNew(tx),
       written: (outcome, known) => this.#written(outcome, known),
     })
     this.writer = writer
-    this.time = new ShardTime({ ...options, writer })
-    const common = { ...options, writer, time: this.time }
-    this.claims = new Claims(common)
-    const journaled = new JournaledErasures({
-      ...common,
-      shard: index,
-      erased: () => this.maintenance.scrubSoon(),
-      noted: (line) => options.cluster.send({ type: 'erased', shard: index, line }),
-    })
-    this.journaled = journaled
-    const recovery = new Recovery({ ...common, index, journaled })
-    this.recovery = recovery
-    this.sameStore = new SameStore({ ...common, index })
-    this.#erasing = new Erasing({ ...common, index, journaled })
-    this.outbox = new Outbox({ ...common, recovery })
-    this.scheduler = new Scheduler(options)
-    this.scheduler.add(removedPeersSender(common))
-    this.subscribers = new Subscribers({
-      ...common,
-      scheduler: this.scheduler,
-      maySend: () => !this.time.doubt && !options.cluster.trouble,
-      shard: index,
-      outbox: this.outbox,
-      claims: this.claims,
-    })
-    this.maintenance = new Maintenance({ ...common, outbox: this.outbox })
-    this.replyWaiters = new ReplyWaiters({ ...common, outbox: this.outbox })
+    this.time = new ShardTime({ ...options, index, writer })
+    const base = { ...options, index, writer, time: this.time }
+    const journaled = new JournaledErasures({ ...base, erased: () => this.maintenance.scrubSoon() })
+    const recovery = new Recovery({ ...base, journaled })
+    const context = { ...base, outbox: new Outbox({ ...base, recovery }), claims: new Claims(base) }
+    const scheduler = new Scheduler(base)
+    const maySend = (): boolean => !this.time.doubt && !options.cluster.trouble
     const closeSocketOf = (peer: string): void => this.subscribers.releaseNameEverywhere(peer, peer, false)
-    this.witnessing = new Witnessing({ ...common, index, recovery, closeSocketOf })
-    this.#admission = new Admission({ ...common, recovery, sameStore: this.sameStore })
+    scheduler.add(removedPeersSender(base))
+    this.context = context
+    this.outbox = context.outbox
+    this.scheduler = scheduler
+    this.journaled = journaled
+    this.recovery = recovery
+    this.sameStore = new SameStore(base)
+    this.erasing = new Erasing({ ...base, journaled })
+    this.subscribers = new Subscribers({ ...context, scheduler, maySend })
+    this.maintenance = new Maintenance(context)
+    this.replyWaiters = new ReplyWaiters(context)
+    this.witnessing = new Witnessing({ ...base, recovery, closeSocketOf })
+    this.#admission = new Admission({ ...base, recovery, sameStore: this.sameStore })
   }
 
+  /** `forStore` is the token of the store that the sender meant these submissions for. */
   admit(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<BatchAnswer> {
     // Envelopes that this gateway's own links fetch have no credential, and do not count as contact from the peer.
     if (bearer.keyId ?? bearer.tokenHash) this.options.health.of(bearer.id).called(bearer.signedAt)
     return this.#admission.admit(bearer, submissions, forStore)
   }
 
+  /** `callsEvery` is how soon the peer promises to greet again, in milliseconds. */
   async greet(bearer: Bearer, callsEvery?: number): Promise<Greeting> {
     const { health, setup } = this.options
     health.of(bearer.id).called(bearer.signedAt, callsEvery)
@@ -184,6 +140,7 @@ export class Shard implements ShardCalls {
     })
   }
 
+  /** Waits for the reply to one of this hub's requests. `hasGone` tells whether the caller has disconnected. */
   replyTo(bearer: Bearer, digest: string, hasGone?: () => boolean): Promise<string> {
     return this.replyWaiters.replyTo(bearer, digest, hasGone)
   }
@@ -215,28 +172,13 @@ export class Shard implements ShardCalls {
     return (await this.store.find(lookup)).filter(isAccepted).map(({ digest, origin }) => ({ digest, origin }))
   }
 
-  erase(query: EraseQuery): Promise<Erased[]> {
-    return this.#erasing.erase(query)
-  }
-
-  withdraw(query: EraseQuery, known?: LostEnvelope): Promise<Erased[]> {
-    return this.#erasing.withdraw(query, known)
-  }
-
-  keepOut(query: EraseQuery): Promise<void> {
-    return this.#erasing.keepOut(query)
-  }
-
-  takeErasures(from: string, requests: ErasureRequest[], isRecalled?: boolean): Promise<(ErasureAnswer | undefined)[]> {
-    return this.#erasing.takeRequests(from, requests, isRecalled)
-  }
-
   status(): Promise<ShardStatus> {
-    return shardStatus(this, this.options)
+    return shardStatus(this, this.context)
   }
 
+  /** Why admission would answer 503 now, if it would. */
   async obstacle(): Promise<RefusalJson | undefined> {
-    return ((await obstaclesOf(this, this.options))[0] ?? this.#admission.busy)?.toJSON()
+    return ((await obstaclesOf(this, this.context))[0] ?? this.#admission.busy)?.toJSON()
   }
 
   async activity(only?: PageQuery): Promise<Activity> {
@@ -279,6 +221,7 @@ export class Shard implements ShardCalls {
     return prune(this.store, this.writer, head)
   }
 
+  /** Returns the time that the ledger was set back from, if it was. */
   confirmClock(): Promise<string | undefined> {
     return this.time.confirm()
   }

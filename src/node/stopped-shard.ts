@@ -22,16 +22,24 @@ export interface StoppedShard {
 
 /** Runs the recovery that a gateway runs at its start. With `loss`, it first records a restore. */
 export async function recover({ store, shard, setup, journal }: StoppedShard, loss?: Loss): Promise<void> {
-  const shared = { store, journal, setup: () => setup, clock: systemClock, nextTurn, log: quiet }
+  const shared = {
+    store,
+    index: shard,
+    cluster: ALONE,
+    journal,
+    setup: () => setup,
+    clock: systemClock,
+    nextTurn,
+    log: quiet,
+  }
   const writer: Writer = new Writer(await store.snapshot(), {
     ...shared,
-    cluster: ALONE,
     time: { now: async () => Date.now() },
     begin: (tx) => recovery.begin(tx),
     written: () => recovery.written(),
   })
-  const journaled = new JournaledErasures({ ...shared, shard, writer, erased: quiet })
-  const recovery = new Recovery({ ...shared, index: shard, writer, journaled, wakeIn: quiet })
+  const journaled = new JournaledErasures({ ...shared, writer, erased: quiet })
+  const recovery = new Recovery({ ...shared, writer, journaled, wakeIn: quiet })
   if (loss) await recovery.report(loss)
   await recovery.ready()
 }

@@ -219,6 +219,8 @@ export interface FeedItem {
    * of the partner's store that it was sent to.
    */
   claimed?: true | string
+  /** A partner has sent the envelope again after a restore, and the item may have to wait for another partner. */
+  wasLost?: true
 }
 
 /** Tells one peer that an envelope has been erased. A peer's notices have their own positions, which count from 1. */
@@ -243,11 +245,11 @@ export type QueueItem = ItemsByType[ItemType]
  */
 export function copyItem(item: FeedItem): FeedItem {
   const { peer, position, tag, envelope, sender, entry, evidence, state, queuedAt, settledAt, code, retry } = item
-  const { replay, keyId, toLocation, signature, stamp, chain, call, claimed } = item
+  const { replay, keyId, toLocation, signature, stamp, chain, call, claimed, wasLost } = item
   // biome-ignore format: a list of names
   return {
     peer, position, tag, envelope, sender, entry, evidence, state, queuedAt, settledAt, code, retry,
-    replay, keyId, toLocation, signature, stamp, chain, call, claimed,
+    replay, keyId, toLocation, signature, stamp, chain, call, claimed, wasLost,
   } satisfies Record<Exclude<keyof FeedItem, 'type'>, unknown>
 }
 

@@ -54,7 +54,8 @@ export interface ShardStub extends Pick<DurableObjectStub, 'fetch'> {
 }
 
 /** A group of a shard's methods. */
-export type Part = 'witnessing' | 'recovery'
+const PARTS = ['witnessing', 'recovery', 'erasing'] as const
+export type Part = (typeof PARTS)[number]
 
 export function consoleLog(clock: Clock): Log {
   return (level, ...rest) => console[level](logLine(clock.now(), level, ...rest))
@@ -135,8 +136,8 @@ export class Deployment {
 
   #remote(shard: number, part?: Part): ShardCalls {
     const get = (_: object, method: string): unknown =>
-      method === 'witnessing' || method === 'recovery'
-        ? this.#remote(shard, method)
+      PARTS.includes(method as Part)
+        ? this.#remote(shard, method as Part)
         : (...args: unknown[]) =>
             this.upToDate(shard, (stub) =>
               stub.call(method, method === 'admit' ? detached(args) : args.filter(isData), this.builtAt, part),

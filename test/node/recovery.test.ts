@@ -389,6 +389,24 @@ test.each(['push', 'pull'])(
   },
 )
 
+test('an envelope that is sent again to a restored gateway waits for the partner that it was passed to', async () => {
+  const { acme, globex, initech } = await chain()
+  const restore = await backUp(globex)
+  const sent = numbered(2)
+  await acme.send('acme.hub', sent)
+  await initech.expectPeer('initech.hub', { backlog: 2 })
+  await acme.expectPeer(globex.id, { delivered: 2 })
+  await erase(globex, sent[0])
+  await eventually(async () => expect((await traceOf(initech, sent[0])).erasure).toBeDefined())
+  await initech.stop()
+  await restore()
+  await acme.send('acme.hub', [unsigned('new', { topic: 'other.topic' })])
+  await globex.expectPeer(acme.id, { received: 3 })
+  expect((await catchUp(globex, 'globex.hub')).texts).toEqual(['new'])
+  await initech.resume()
+  await eventually(async () => expect((await catchUp(globex, 'globex.hub')).texts).toEqual(['new', '1']))
+})
+
 test('a restored gateway waits for a restored partner that is itself still waiting', async () => {
   const { acme, globex, initech } = await chain()
   const sent = numbered(2)

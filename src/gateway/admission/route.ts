@@ -13,6 +13,7 @@ import { routingOf } from '../../terms/routing.js'
 import { destinations, labelFor } from '../../terms/terms.js'
 import type { Transaction } from '../commit/transaction.js'
 import { wasErased } from '../erasure/asked.js'
+import { markIfLost } from '../recovery/lost-envelopes.js'
 import { admit, type Outcome, outcomeOf, pathOf, planFor } from './admit.js'
 import type { Context, Inspected } from './inspect.js'
 import { mayHaveRun, routeReply, routeRequest } from './route-call.js'
@@ -46,8 +47,9 @@ export function route(
 
   const plan = planFor(context, message, [])
   if (plan.refusal) return { status: 'refused', refusal: plan.refusal, withheld: plan.withheld }
-  admit(tx, context, inspected, plan)
-  return outcomeOf('accepted', message.digest, plan)
+  const record = admit(tx, context, inspected, plan)
+  const outcome = outcomeOf('accepted', message.digest, plan)
+  return record.mayBeResent ? markIfLost(tx, record).then(() => outcome) : outcome
 }
 
 /** Finds an earlier envelope with the same origin, the same signer of the first stamp and the same message id. */

@@ -4,14 +4,12 @@
 import { inRuns } from '../../base/collections.js'
 import { latest } from '../../base/latest.js'
 import { Refusal, reasonOf } from '../../base/refusal.js'
-import type { Writer } from '../commit/writer.js'
 import { forgetFailures } from '../delivery/call-state.js'
 import type { Outgoing } from '../delivery/feed.js'
-import type { Outbox } from '../delivery/outbox.js'
+import type { OutboxContext } from '../delivery/outbox.js'
 import type { Attempt, Outcome, Sender } from '../delivery/scheduler.js'
 import type { Report } from '../delivery/transport.js'
 import type { PartnerApi } from '../partner/api.js'
-import type { Runtime } from '../runtime.js'
 import type { Claims, Destination } from './claims.js'
 
 /** Failures that a retry before the call's timeout will not fix. */
@@ -41,11 +39,7 @@ export interface CallTransport {
   sendCalls(calls: Outgoing[], signal: AbortSignal, target: CallTarget): Promise<Report>
 }
 
-export interface CallSenderOptions extends Pick<Runtime, 'clock' | 'log'> {
-  claims: Claims
-  outbox: Pick<Outbox, 'callWindow' | 'forCalls' | 'settleCalls'>
-  writer: Pick<Writer, 'peer' | 'losses' | 'submit'>
-}
+export type CallsContext = OutboxContext & { claims: Claims }
 
 type Outcomes = Map<number, Outcome | Promise<Outcome>>
 
@@ -61,7 +55,7 @@ export class CallSender implements Sender<number> {
   readonly #losses: number
 
   constructor(
-    private readonly options: CallSenderOptions,
+    private readonly options: CallsContext,
     private readonly peer: string,
     private readonly transport: CallTransport,
   ) {
@@ -147,7 +141,7 @@ export class CallSender implements Sender<number> {
 
 /** Tells a partner which of its calls will get no reply. */
 export function failureSender(
-  { writer, clock }: CallSenderOptions,
+  { writer, clock }: CallsContext,
   peer: string,
   partner: () => Pick<PartnerApi, 'fail'> | undefined,
 ): Sender<string> {

@@ -1,11 +1,11 @@
 // Before a call's request is sent, a claim is committed that records its destination. The claim decides whether the
 // request may be sent again: never to a hub, and to a partner only if the partner still has the same store.
+
 import { groupBy } from '../../base/collections.js'
 import type { FeedItem } from '../../store/records.js'
-import type { StoreReader } from '../../store/store.js'
 import { changeItem } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
-import type { Writer } from '../commit/writer.js'
+import type { ShardContext } from '../context.js'
 import { cursorOf } from '../delivery/cursor.js'
 import type { Outgoing } from '../delivery/feed.js'
 
@@ -38,7 +38,7 @@ interface Sender {
 export class Claims {
   readonly #senders = new Map<string, Sender>()
 
-  constructor(private readonly options: { store: Pick<StoreReader, 'id'>; writer: Pick<Writer, 'submit'> }) {}
+  constructor(private readonly options: ShardContext) {}
 
   /** Claims each new request for the peer in the commit that admits it, until the returned function is called. */
   claimOnArrival(peer: string, destination: Sender['destination']): () => void {

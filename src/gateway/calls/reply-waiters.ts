@@ -1,31 +1,20 @@
 // Holds the callers that wait for a reply. Each reads its reply from the store, so any replica may have admitted it.
 
-import { type Clock, wait } from '../../base/clock.js'
+import { wait } from '../../base/clock.js'
 import { type Code, foreignCode, statusOf } from '../../base/codes.js'
 import { attempt, Refusal } from '../../base/refusal.js'
 import type { Bearer } from '../../chain/jwt.js'
-import type { Setup } from '../../config/setup.js'
 import { CALL_SECONDS } from '../../envelope/call.js'
 import type { CallFailure } from '../../evidence/call-failure.js'
 import { reasonFor } from '../../evidence/reasons.js'
 import { isRequest, type RequestRecord } from '../../store/records.js'
-import type { StoreReader } from '../../store/store.js'
 import { stillEntitled } from '../auth.js'
-import type { Writer } from '../commit/writer.js'
-import type { Outbox } from '../delivery/outbox.js'
+import type { OutboxContext } from '../delivery/outbox.js'
 
 /** The statuses that are passed on to the caller. Others would mislead it, for example by implying a bad token. */
 const FORWARDED_STATUSES = [400, 403, 409, 413, 429, 502, 504]
 
 const RETRY_MS = 200
-
-export interface ReplyWaitersOptions {
-  clock: Clock
-  store: StoreReader
-  writer: Pick<Writer, 'peer'>
-  outbox: Pick<Outbox, 'forCalls' | 'settleCalls'>
-  setup(): Setup
-}
 
 interface Waiter {
   peer: string
@@ -37,7 +26,7 @@ export class ReplyWaiters {
   readonly #waiters = new Set<Waiter>()
   #isStopping = false
 
-  constructor(private readonly options: ReplyWaitersOptions) {}
+  constructor(private readonly options: OutboxContext) {}
 
   /**
    * Returns the reply to one of this hub's requests as JSON, or throws the reason why there is none. Transient errors

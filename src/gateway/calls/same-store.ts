@@ -2,18 +2,14 @@
 // ran. A gateway gives its partners a token for its store, and admits a new request only if that token is still valid.
 
 import { sha256 } from '#primitives'
-import type { Cluster } from '../cluster.js'
 import type { Transaction } from '../commit/transaction.js'
+import type { ShardContext } from '../context.js'
 import { failQueuedRequests } from './restored.js'
 
 /** A request that was first sent to an older run than these is failed, which is always safe. */
 const RUNS_KEPT = 32
 
-export interface SameStoreOptions {
-  index: number
-  store: { id: string }
-  hibernates: boolean
-  cluster: Pick<Cluster, 'instance'>
+interface SameStoreOptions extends ShardContext {
   /** Random. It changes at each start, and whenever the store is found to have lost history. */
   run(): string
 }

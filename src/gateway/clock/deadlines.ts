@@ -1,21 +1,15 @@
 // When content is due for erasure. After a jump of the clock that nobody has confirmed, content that was stored before
 // the jump is judged by the earlier time.
+
 import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import { type EnvelopeRecord, erasureOf } from '../../store/records.js'
-import type { StoreReader } from '../../store/store.js'
 import type { Transaction } from '../commit/transaction.js'
-import type { Writer } from '../commit/writer.js'
-import { ITEMS_PER_STEP, type Runtime } from '../runtime.js'
-
-export interface DeadlinesOptions extends Pick<Runtime, 'clock'> {
-  store: StoreReader
-  writer: Writer
-  retentionMs(): number
-}
+import type { ShardContext } from '../context.js'
+import { ITEMS_PER_STEP } from '../runtime.js'
 
 export class Deadlines {
-  constructor(private readonly options: DeadlinesOptions) {}
+  constructor(private readonly options: Omit<ShardContext, 'time'>) {}
 
   /** A deadline up to this time has passed for every envelope. */
   get passedThrough(): number {

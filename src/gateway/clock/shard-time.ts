@@ -1,24 +1,20 @@
 // Keeps one shard safe while the clock may be wrong, and repairs the shard once the clock is confirmed or corrected.
+
 import type { Refusal } from '../../base/refusal.js'
 import { isoTime, SKEW_MS } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
 import type { Transaction } from '../commit/transaction.js'
-import type { Runtime } from '../runtime.js'
+import type { ShardContext } from '../context.js'
 import type { TrustedTime } from '../time.js'
-import { Deadlines, type DeadlinesOptions } from './deadlines.js'
+import { Deadlines } from './deadlines.js'
 import { PassedOver } from './passed-over.js'
 import { ABSENCE_MS, type Timekeeper } from './timekeeper.js'
-
-export interface ShardTimeOptions extends DeadlinesOptions, Pick<Runtime, 'log'> {
-  timekeeper: Timekeeper
-  setup(): Setup
-}
 
 export class ShardTime implements TrustedTime {
   readonly deadlines: Deadlines
   readonly #passedOver: PassedOver
 
-  constructor(private readonly options: ShardTimeOptions) {
+  constructor(private readonly options: Omit<ShardContext, 'time'> & { timekeeper: Timekeeper }) {
     this.deadlines = new Deadlines(options)
     this.#passedOver = new PassedOver(options)
   }

@@ -125,6 +125,7 @@ function moveToEnd(tx: Transaction, record: EnvelopeRecord, item: FeedItem, evid
     replay,
     code: undefined,
     retry: undefined,
+    wasLost: undefined,
     settledAt: undefined,
     // The `redriven` entry, so that a discard which was confirmed before it spares the item.
     evidence,

@@ -1,13 +1,10 @@
 // Sends erasure notices, and repeats each until the peer has answered for itself and for every gateway downstream.
 
-import type { Setup } from '../../config/setup.js'
 import { MAX_ERASURES } from '../../evidence/erasure.js'
 import { isErasable } from '../../store/records.js'
-import type { StoreReader } from '../../store/store.js'
-import type { Writer } from '../commit/writer.js'
+import type { ShardContext } from '../context.js'
 import { type Answer, recordAnswers } from '../erasure/answers.js'
 import { type PendingErasure, pendingErasures, unable } from '../erasure/requests.js'
-import type { Runtime } from '../runtime.js'
 import { RETRY_MS } from './retry.js'
 import type { Attempt, Outcome, Sender } from './scheduler.js'
 
@@ -16,11 +13,6 @@ export interface NoticeTransport {
   readonly isReady?: boolean
   /** Resolves with the answers that the peer has given so far, and throws if the peer is unreachable. */
   sendNotices(erasures: PendingErasure[], signal: AbortSignal): Promise<Answer[]>
-}
-
-export interface NoticeSenderOptions extends Pick<Runtime, 'clock' | 'nextTurn'> {
-  store: StoreReader
-  writer: Pick<Writer, 'submit' | 'peer' | 'peers'>
 }
 
 export class NoticeSender implements Sender<string> {
@@ -32,7 +24,7 @@ export class NoticeSender implements Sender<string> {
   #repeatAt = { queued: 0, parked: 0 }
 
   constructor(
-    private readonly options: NoticeSenderOptions,
+    private readonly options: ShardContext,
     private readonly peer: string,
     private readonly transport: NoticeTransport,
   ) {}
@@ -63,7 +55,7 @@ export class NoticeSender implements Sender<string> {
 }
 
 /** Parks the notices of peers that have been removed from the settings, so that no erasure waits for those peers. */
-export function removedPeersSender(options: NoticeSenderOptions & { setup(): Setup }): Sender<string> {
+export function removedPeersSender(options: ShardContext): Sender<string> {
   const nobody: NoticeTransport = { sendNotices: async (erasures) => unable(erasures, 'peer-removed') }
   return {
     type: 'notice',
@@ -78,7 +70,7 @@ export function removedPeersSender(options: NoticeSenderOptions & { setup(): Set
 
 /** Sends the peer's notices that are in this state and follow this position, and records the answers. */
 async function sendNotices(
-  { store, writer, nextTurn }: NoticeSenderOptions,
+  { store, writer, nextTurn }: ShardContext,
   peer: string,
   transport: NoticeTransport,
   { state, after: from }: { state: 'queued' | 'parked'; after: number },

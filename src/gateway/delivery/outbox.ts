@@ -1,15 +1,13 @@
 // The one way out of a shard. Sockets and links of every kind get their envelopes here, and report back here.
 
 import { groupBy } from '../../base/collections.js'
-import type { Setup } from '../../config/setup.js'
 import { isMendable } from '../../evidence/receipt.js'
 import type { EnvelopeRecord } from '../../store/records.js'
-import { envelopesOf, type StoreReader } from '../../store/store.js'
-import type { Cluster } from '../cluster.js'
+import { envelopesOf } from '../../store/store.js'
 import { RECOVERING } from '../commit/items.js'
-import type { Decide, Writer } from '../commit/writer.js'
-import { ITEMS_PER_STEP, type Runtime } from '../runtime.js'
-import type { TrustedTime } from '../time.js'
+import type { Decide } from '../commit/writer.js'
+import type { ShardContext } from '../context.js'
+import { ITEMS_PER_STEP } from '../runtime.js'
 import { type FeedQuery, type Gate, type Outgoing, type Page, type PendingWrites, readFeed } from './feed.js'
 import { mustWait, parkBehind } from './recovering.js'
 import { restamp } from './restamp.js'
@@ -20,17 +18,12 @@ import { BacklogWindows, callsInWindow } from './windows.js'
 /** In a cluster, a page that took longer than this is read again, because the time and the terms may have changed. */
 const SLOWEST_READ_MS = 2000
 
-export interface OutboxOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn'> {
-  store: StoreReader
-  writer: Pick<Writer, 'submit' | 'submitUnhurried' | 'peer' | 'shard'>
-  time: TrustedTime
+interface OutboxOptions extends ShardContext {
   /** Nothing may be sent until a restored store has caught up with its journal. */
   recovery: { ready(): Promise<void> }
-  cluster: Cluster
-  setup(): Setup
-  /** There may be something new to send, though nothing was committed. */
-  changed(): void
 }
+
+export type OutboxContext = ShardContext & { outbox: Outbox }
 
 export class Outbox {
   /** By peer. Built from the parked items the first time that the peer's link reads. */
@@ -213,8 +206,7 @@ export class Outbox {
         peer: (each: string) => writer.peer(each),
         itemsOf: (ids: number[]) => store.itemsOf(ids),
       }
-      const restored = writer.peer(id).restoredThrough ? await mustWait(source, id, read.chosen) : []
-      for (const position of restored) waiting.add(position)
+      for (const position of await mustWait(source, id, read.chosen)) waiting.add(position)
       if (read.chosen.some(({ item }) => waiting.has(item.position))) continue
       const { gap, items, position } = read.page
       if (items[0]) this.#readAt.set(items[0], version)

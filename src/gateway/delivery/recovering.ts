@@ -31,14 +31,15 @@ export function awaitedPartners({ setup, peer }: Omit<Source, 'itemsOf'>): strin
 /** The positions of the peer's items that must wait for a partner's answer. */
 export async function mustWait(source: Source, peer: string, all: Stored[]): Promise<Set<number>> {
   const { restoredThrough = 0 } = source.peer(peer)
-  const restored = all.filter(({ item }) => item.position <= restoredThrough && !item.call)
+  const restored = all.filter(({ item }) => (item.position <= restoredThrough || item.wasLost) && !item.call)
   const awaited = new Set(restored.length > 0 ? awaitedPartners(source) : [])
   if (awaited.size === 0) return new Set()
   const releases = await source.itemsOf(restored.map(({ record }) => record.id))
   const byEnvelope = groupBy(releases, ({ envelope }) => envelope)
   const waits = ({ item, record }: Stored): boolean => {
     const partners = [
-      ...record.arrivals.map(({ from }) => from),
+      // The partner that has just sent it again has not had it erased.
+      ...(item.position > restoredThrough ? [] : record.arrivals.map(({ from }) => from)),
       ...(byEnvelope.get(record.id) ?? []).map(({ peer }) => peer),
     ]
     const doubtsOf = (id: string): number => source.peer(id).answer?.doubts_before ?? Number.POSITIVE_INFINITY

@@ -1,10 +1,10 @@
 // Distributes a partner's erasure requests among the shards, and merges the shards' answers.
 import type { ErasureAnswer, ErasureRequest } from '../../evidence/erasure.js'
+import type { Erasing } from './erasing.js'
 
 interface ErasingShard {
   policies(digests: string[]): Promise<Map<string, unknown>>
-  /** Returns one answer for each request. The answer is undefined if the partner must repeat that request later. */
-  takeErasures(from: string, requests: ErasureRequest[], isRecalled?: boolean): Promise<(ErasureAnswer | undefined)[]>
+  erasing: Erasing
 }
 
 /**
@@ -22,7 +22,7 @@ export async function takeErasuresIn(
   const answers = new Map(requests.map((request) => [request, [] as (ErasureAnswer | undefined)[]]))
   const ask = async (shard: ErasingShard, index: number): Promise<void> => {
     const part = requests.filter(({ digest }) => known[index]?.has(digest) || !known.some((each) => each.has(digest)))
-    const given = part.length > 0 ? await shard.takeErasures(from, part, isRecalled) : []
+    const given = part.length > 0 ? await shard.erasing.takeRequests(from, part, isRecalled) : []
     for (const [place, request] of part.entries()) answers.get(request)?.push(given[place])
   }
   await Promise.all(shards.map(ask))

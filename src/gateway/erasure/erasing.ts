@@ -5,7 +5,7 @@ import { shardOf } from '../../envelope/shard.js'
 import type { ErasureAnswer, ErasureRequest } from '../../evidence/erasure.js'
 import { Allowances } from '../allowance.js'
 import type { Transaction } from '../commit/transaction.js'
-import type { Runtime } from '../runtime.js'
+import type { ShardContext } from '../context.js'
 import { keepOut, type LostEnvelope, withdraw } from './again.js'
 import { type EraseQuery, eraseByDigest, type RequestContext, takeRequests } from './asked.js'
 import type { Erased } from './erase.js'
@@ -15,7 +15,7 @@ import type { JournaledErasures } from './journal.js'
 export class Erasing {
   readonly #allowances: Allowances
 
-  constructor(private readonly options: Pick<Runtime, 'clock'> & { index: number; journaled: JournaledErasures }) {
+  constructor(private readonly options: ShardContext & { journaled: JournaledErasures }) {
     this.#allowances = new Allowances(options.clock)
   }
 
@@ -37,7 +37,10 @@ export class Erasing {
     return this.options.journaled.erase([digest], (tx) => keepOut(tx, digest, publisher))
   }
 
-  /** With `isRecalled`, a partner is repeating its earlier requests for a restored store, and no rate limit applies. */
+  /**
+   * Returns one answer for each request, which is undefined if the partner must repeat that request later. With
+   * `isRecalled`, the partner is repeating its earlier requests for a restored store, and no rate limit applies.
+   */
   takeRequests(from: string, requests: ErasureRequest[], isRecalled = false): Promise<(ErasureAnswer | undefined)[]> {
     const digests = requests.map(({ digest }) => digest)
     return this.options.journaled.erase(digests, async (tx) => {

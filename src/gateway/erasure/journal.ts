@@ -1,7 +1,5 @@
 // Erasures on request are also written to a journal outside the store, so that a restore cannot undo them.
 
-import type { Clock } from '../../base/clock.js'
-import type { Setup } from '../../config/setup.js'
 import { shardOf } from '../../envelope/shard.js'
 import type { JournalLine } from '../../store/cluster.js'
 import {
@@ -15,8 +13,9 @@ import {
 import { lastRestoreOf } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Transaction } from '../commit/transaction.js'
-import type { Decide, Writer } from '../commit/writer.js'
-import { ITEMS_PER_STEP, type Journal } from '../runtime.js'
+import type { Decide } from '../commit/writer.js'
+import type { ShardContext } from '../context.js'
+import { ITEMS_PER_STEP } from '../runtime.js'
 import { eraseAgain } from './again.js'
 import { eraseFor } from './asked.js'
 import { UNKNOWN_TOPIC } from './forgotten.js'
@@ -31,16 +30,10 @@ const OFFSETS_KEPT = 16
 const COMPACTED = 'journal compacted'
 export const COMPACT_EVERY_MS = 86_400_000
 
-export interface JournaledErasuresOptions {
-  clock: Clock
-  shard: number
-  writer: Pick<Writer, 'submit'>
-  journal?: Journal
-  setup(): Setup
+interface JournaledErasuresOptions
+  extends Pick<ShardContext, 'index' | 'writer' | 'clock' | 'journal' | 'cluster' | 'setup'> {
   /** Called when content is erased, because a copy may remain in the store's write-ahead log. */
   erased(): void
-  /** Called for each line that is added to the journal. */
-  noted?(line: JournalLine): void
 }
 
 /** One shard's erasures on request. */
@@ -49,13 +42,13 @@ export class JournaledErasures {
 
   /** Runs `decide` in a commit. Its erasures of these digests are journaled first, so a crash cannot omit them. */
   erase<T>(digests: string[], decide: Decide<T>): Promise<T> {
-    const { journal, noted } = this.options
+    const { journal, cluster, index: shard } = this.options
     return this.#submit(digests, async (tx) => {
       const before = new Set(erasedAmong(tx, digests).map(({ id }) => id))
       const outcome = await decide(tx)
       const lines = erasedAmong(tx, digests).flatMap((record) => (before.has(record.id) ? [] : lineOf(record)))
       if (lines.length > 0) journal?.add(lines)
-      for (const line of lines) noted?.(line)
+      for (const line of lines) cluster.send({ type: 'erased', shard, line })
       return outcome
     })
   }
@@ -92,7 +85,7 @@ export class JournaledErasures {
   }
 
   readonly #isShardOf = (topic: string): boolean =>
-    shardOf(topic, this.options.setup().config.shards) === this.options.shard
+    shardOf(topic, this.options.setup().config.shards) === this.options.index
 
   #replayStep(lines: JournalLine[]): Promise<void> {
     const context = { isShardOf: this.#isShardOf, mayBar: (): boolean => true, again: true as const }

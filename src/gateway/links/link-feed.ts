@@ -3,13 +3,12 @@
 import { sum } from '../../base/collections.js'
 import type { PeerState } from '../../store/state.js'
 import type { FeedQuery, Outgoing, Page } from '../delivery/feed.js'
-import type { Outbox } from '../delivery/outbox.js'
+import type { OutboxContext } from '../delivery/outbox.js'
 import { retryAfterOf } from '../delivery/retry.js'
 import type { Attempt, Outcome } from '../delivery/scheduler.js'
 import type { Settlement } from '../delivery/settle.js'
 import type { EnvelopeSink, Report } from '../delivery/transport.js'
 import type { LinkObservation, PeerHealth } from '../health.js'
-import type { Runtime } from '../runtime.js'
 import { type InFlight, SMALL_REQUEST_BYTES } from './in-flight.js'
 import type { UnderWay } from './under-way.js'
 
@@ -19,33 +18,35 @@ const REQUESTS_PER_TICK = 400
 /** A Durable Object that is idle for 10 s forgets what it has in memory. */
 export const STAY_AWAKE_MS = 8000
 
-export interface LinkFeedOptions extends Pick<Runtime, 'clock' | 'nextTurn' | 'wakeIn'> {
+export interface LinkFeedOptions extends OutboxContext {
   peer: string
   via: string
-  shard: number
-  /** `Writer.losses` when the link started. A link is replaced when that changes. */
-  losses: number
   sink: EnvelopeSink
   inFlight: InFlight
   underWay: UnderWay
-  outbox: Pick<Outbox, 'forLink' | 'settle' | 'abandon' | 'retryIn' | 'isStale' | 'windowFor'>
-  health: Pick<PeerHealth, 'observation' | 'up' | 'down'>
-  state(): Pick<PeerState, 'tail' | 'queued' | 'lacked'>
 }
 
 export class LinkFeed {
   #requests = 0
   /** By `Clock.elapsed`, the end of the peer's `Retry-After`. The link's status keeps it through a restart. */
   #holdUntil: number
+  readonly #health: PeerHealth
+  /** A link is replaced when the store rolls back, and must not settle positions of the new history. */
+  readonly #losses: number
 
   constructor(readonly options: LinkFeedOptions) {
-    const { clock, sink } = options
+    const { clock, sink, health, peer, writer } = options
+    this.#health = health.of(peer)
+    this.#losses = writer.losses
     this.#holdUntil = clock.elapsed() + Math.min((this.status?.holdUntil ?? 0) - clock.now(), sink.patienceMs)
   }
 
+  get state(): PeerState {
+    return this.options.writer.peer(this.options.peer)
+  }
+
   get status(): LinkObservation | undefined {
-    const { health, via, shard } = this.options
-    return health.observation(via, shard)
+    return this.#health.observation(this.options.via, this.options.index)
   }
 
   get holdMs(): number {
@@ -71,7 +72,7 @@ export class LinkFeed {
   }
 
   hasQueued(after: number): boolean {
-    const { queued, tail } = this.options.state()
+    const { queued, tail } = this.state
     return queued > 0 && after < tail
   }
 
@@ -114,22 +115,20 @@ export class LinkFeed {
   }
 
   settle(settlements: Settlement[]): Promise<void> {
-    const { outbox, peer, losses } = this.options
-    return outbox.settle(peer, () => settlements, losses)
+    return this.options.outbox.settle(this.options.peer, () => settlements, this.#losses)
   }
 
   /** The answer to a request that was already in flight does not end a `Retry-After`. */
   up(): void {
-    const { health, via, shard } = this.options
-    if (this.holdMs <= 0) health.up(via, shard)
+    if (this.holdMs <= 0) this.#health.up(this.options.via, this.options.index)
   }
 
   /** `isSuspect` says that the envelope which was sent may have caused the failure. */
   down(failure: unknown, isSuspect = false): Outcome {
-    const { clock, health, sink, via, shard } = this.options
+    const { clock, sink, via, index } = this.options
     const holdMs = Math.max(Math.min(retryAfterOf(failure), sink.patienceMs), this.holdMs)
     this.#holdUntil = clock.elapsed() + holdMs
-    health.down(via, failure, shard, { holdUntil: holdMs > 0 ? clock.now() + holdMs : undefined, isSuspect })
+    this.#health.down(via, failure, index, { holdUntil: holdMs > 0 ? clock.now() + holdMs : undefined, isSuspect })
     return { downForMs: clock.now() - (this.status?.since ?? 0) }
   }
 }

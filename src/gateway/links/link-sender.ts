@@ -65,8 +65,8 @@ export class LinkSender implements Sender<string> {
 
   /** Shard 0 greets on an idle link too, so that the link's status stays up to date. */
   get #greetIn(): number {
-    const { sink, shard, clock } = this.feed.options
-    return sink.greet && shard === 0 ? this.#greetAt - clock.elapsed() : Number.POSITIVE_INFINITY
+    const { sink, index, clock } = this.feed.options
+    return sink.greet && index === 0 ? this.#greetAt - clock.elapsed() : Number.POSITIVE_INFINITY
   }
 
   #hasWork(after: number): boolean {
@@ -74,7 +74,7 @@ export class LinkSender implements Sender<string> {
   }
 
   get #isRewound(): boolean {
-    return JSON.stringify(this.feed.options.state().lacked) !== this.#lacked
+    return JSON.stringify(this.feed.state.lacked) !== this.#lacked
   }
 
   /** Returns the report of a batch that has failed, if any has. */
@@ -100,14 +100,14 @@ export class LinkSender implements Sender<string> {
   /** Sends batches until no more may be in flight. Returns the last position that was read. */
   async #fillPipeline(unsettled: SentBatch[], from: number, attempt: Attempt): Promise<number> {
     const { feed } = this
-    const { sink, outbox, peer, state, nextTurn } = feed.options
+    const { sink, outbox, peer, nextTurn } = feed.options
     const room = (): number => outbox.windowFor(peer) - sum(unsettled.map(({ items }) => items.length))
     let after = from
     while (!attempt.isStopping && feed.maySend && unsettled.length < sink.capacity.depth) {
       if (room() <= 0 || !this.#hasWork(after)) break
       await this.#greet(attempt)
       if (this.#isRewound) {
-        this.#lacked = JSON.stringify(state().lacked)
+        this.#lacked = JSON.stringify(feed.state.lacked)
         after = await this.#abandon(unsettled)
       }
       const count = Math.max(Math.min(sink.capacity.count, room()), 1)

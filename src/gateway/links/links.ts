@@ -182,10 +182,9 @@ export class Links {
   /** One sender for each type of item that the link can carry. */
   *#sendersOf(running: Running, shard: Shard): Iterable<Sender> {
     const { peer, connector, link } = running
-    const { runtime, setup, health } = this.options
-    const { index, store, outbox, writer, claims } = shard
-    const options = { ...runtime, store, outbox, writer, claims }
-    const underWay = ensure(this.#underWay, peer, () => new UnderWay(runtime.clock))
+    const { context } = shard
+    const { index, claims, clock } = context
+    const underWay = ensure(this.#underWay, peer, () => new UnderWay(clock))
 
     const transport = link.transport?.({
       index,
@@ -194,29 +193,18 @@ export class Links {
     })
     if (transport) {
       running.cleanUps.push(claims.claimOnArrival(peer, () => transport.destination))
-      yield new CallSender(options, peer, transport)
-      yield failureSender(options, peer, () => link.partner)
+      yield new CallSender(context, peer, transport)
+      yield failureSender(context, peer, () => link.partner)
     }
 
-    const route = { peer, link, underWay, setup, clock: runtime.clock }
-    yield new NoticeSender(options, peer, {
+    const route = { ...context, peer, link, underWay }
+    yield new NoticeSender(context, peer, {
       sendNotices: async (erasures, signal) => this.#witnessed(peer, await sendNoticesOver(route, erasures, signal)),
     })
 
     const sink = link.sink?.(index)
     if (!sink) return
-    const feed = new LinkFeed({
-      ...options,
-      peer,
-      via: connector.via,
-      shard: index,
-      losses: writer.losses,
-      sink,
-      inFlight: this.#inFlight,
-      underWay,
-      health: health.of(peer),
-      state: () => writer.peer(peer),
-    })
+    const feed = new LinkFeed({ ...context, peer, via: connector.via, sink, inFlight: this.#inFlight, underWay })
     running.feeds.push(feed)
     const inOrder = new LinkSender(feed)
     yield inOrder

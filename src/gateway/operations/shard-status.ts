@@ -1,42 +1,30 @@
 // What one shard adds to the status.
 
 import { attempt, Refusal } from '../../base/refusal.js'
-import type { Setup } from '../../config/setup.js'
-import type { Space, StoreReader } from '../../store/store.js'
+import type { Space } from '../../store/store.js'
 import { storeFull } from '../admission/room.js'
 import type { ShardTime } from '../clock/shard-time.js'
-import type { Cluster } from '../cluster.js'
 import { growthOf } from '../commit/growth.js'
 import { trafficOf } from '../commit/traffic.js'
-import type { Writer } from '../commit/writer.js'
-import type { Health } from '../health.js'
+import type { ShardContext } from '../context.js'
 import type { Recovery } from '../recovery/recovery.js'
-import type { Runtime } from '../runtime.js'
 import type { Subscribers } from '../sockets/subscribers.js'
 import { checkStampTime } from '../time.js'
 import type { Witnessing } from '../witnessing/witnessing.js'
 import type { ShardPeer, ShardStatus } from './status.js'
 
 interface Parts {
-  store: StoreReader
-  writer: Writer
   subscribers: Subscribers
   time: ShardTime
   witnessing: Witnessing
   recovery: Recovery
 }
 
-interface Environment extends Pick<Runtime, 'clock'> {
-  health: Health
-  cluster: Cluster
-  setup(): Setup
-}
-
 /** Also works while the store is unreachable, using the last known state. */
-export async function shardStatus(parts: Parts, environment: Environment): Promise<ShardStatus> {
-  const { store, writer, subscribers, time, witnessing } = parts
-  const { clock, health, setup } = environment
-  const cluster = await environment.cluster.status()
+export async function shardStatus(parts: Parts, context: ShardContext): Promise<ShardStatus> {
+  const { subscribers, time, witnessing } = parts
+  const { store, writer, clock, health, setup } = context
+  const cluster = await context.cluster.status()
   const ifReadable = async <T>(read: () => Promise<T>): Promise<T | undefined> =>
     cluster.isCutOff ? undefined : read().catch(() => undefined)
   await ifReadable(writer.catchUp)
@@ -53,7 +41,7 @@ export async function shardStatus(parts: Parts, environment: Environment): Promi
     peers.set(id, { ...counts, sockets: sockets.get(id) ?? 0, oldestQueuedAt })
   }
   const problems = [
-    ...(await obstaclesOf(parts, environment)),
+    ...(await obstaclesOf(parts, context)),
     space.damage,
     time.mayErase && (await ifReadable(() => time.deadlines.spared())),
   ].flatMap((each) => (each ? [{ code: each.code, message: each.message }] : []))
@@ -69,8 +57,8 @@ export async function shardStatus(parts: Parts, environment: Environment): Promi
 
 /** The lasting problems that stop admission for all peers. */
 export async function obstaclesOf(
-  { writer, store, recovery, time }: Parts,
-  { clock, setup, cluster }: Environment,
+  { recovery, time }: Parts,
+  { store, writer, clock, setup, cluster }: ShardContext,
 ): Promise<Refusal[]> {
   const caught = (error: unknown): unknown => error
   const obstacles = [

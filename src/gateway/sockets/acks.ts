@@ -1,27 +1,19 @@
 // Turns a subscriber's acks into recorded deliveries and refusals.
+
 import type { Ack } from '../../client/protocol.js'
-import type { Peer, Setup } from '../../config/setup.js'
+import type { Peer } from '../../config/setup.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { checkReceipts, keysIn } from '../../evidence/receipt.js'
-import { envelopesOf, type StoreReader } from '../../store/store.js'
-import { type Writer, wentBack } from '../commit/writer.js'
+import { envelopesOf } from '../../store/store.js'
+import { wentBack } from '../commit/writer.js'
 import { reviseConsumer } from '../consumers/consumers.js'
 import { mayHaveBeenSent } from '../consumers/ranges.js'
 import type { Session } from '../consumers/session.js'
 import { positionsOf, unknownCursor } from '../delivery/cursor.js'
-import type { Outbox } from '../delivery/outbox.js'
+import type { OutboxContext } from '../delivery/outbox.js'
 import { type Settlement, settle, settlementsOf } from '../delivery/settle.js'
-import type { Health } from '../health.js'
-import { ITEMS_PER_STEP, type Runtime } from '../runtime.js'
+import { ITEMS_PER_STEP } from '../runtime.js'
 import type { ConsumerSessions } from './consumer-sessions.js'
-
-export interface AckOptions extends Pick<Runtime, 'clock'> {
-  store: StoreReader
-  writer: Pick<Writer, 'submit' | 'peer' | 'losses'>
-  outbox: Pick<Outbox, 'settle' | 'abandon'>
-  health: Health
-  setup(): Setup
-}
 
 /** The acks of one socket that wait for the same commit. They share one ledger entry, however many they are. */
 interface Pending {
@@ -37,7 +29,7 @@ export class Acks {
   readonly #unrecorded = new WeakSet<Session>()
 
   constructor(
-    private readonly options: AckOptions,
+    private readonly options: OutboxContext,
     private readonly consumerSessions: Pick<ConsumerSessions, 'sentEarlier'>,
   ) {}
 
@@ -148,7 +140,7 @@ export class Acks {
  * position.
  */
 export async function receiptsIn(
-  options: AckOptions,
+  options: OutboxContext,
   { id }: Peer,
   positions: number[],
   given: unknown[],

@@ -1,36 +1,26 @@
 // Records what a hub's sockets are sent, from their start until they close or are lost in a crash.
 
 import { groupBy } from '../../base/collections.js'
-import type { Setup } from '../../config/setup.js'
 import { DELETED, type ErasableRecord, REPEAT_WINDOW_MS, type SentRange, type Untold } from '../../store/records.js'
-import type { Cluster } from '../cluster.js'
 import type { Transaction } from '../commit/transaction.js'
-import type { Writer } from '../commit/writer.js'
 import { reviseConsumer, UNNAMED } from '../consumers/consumers.js'
 import { covers, isExact, withClosed, withLost, withOpened } from '../consumers/ranges.js'
 import type { Session } from '../consumers/session.js'
+import type { ShardContext } from '../context.js'
 import { mayBeOn, mayHaveForgotten } from '../erasure/forgotten.js'
 import { expiryOf, reviseAllUntold } from '../erasure/notices.js'
-
-export interface ConsumerSessionsOptions {
-  writer: Pick<Writer, 'peer' | 'submit'>
-  cluster: Cluster
-  setup(): Setup
-}
-
-type Options = Omit<ConsumerSessionsOptions, 'setup'>
 
 /** Sessions whose socket has closed. A job that was already waiting must not open a range for one of them. */
 const ended = new WeakSet<Session>()
 
 /** Call this before each send. If other hosts took this one for dead, they closed its ranges, and it opens them again. */
-export async function keepRangeOpen(options: Options, hub: string, session: Session): Promise<void> {
+export async function keepRangeOpen(options: ShardContext, hub: string, session: Session): Promise<void> {
   const epoch = options.writer.peer(hub).openRanges?.[options.cluster.id]?.epoch
   if (epoch === undefined || epoch !== session.epoch)
     await options.writer.submit((tx) => openRange(options, tx, hub, session))
 }
 
-async function openRange(options: Options, tx: Transaction, hub: string, session: Session): Promise<void> {
+async function openRange(options: ShardContext, tx: Transaction, hub: string, session: Session): Promise<void> {
   const { topics, start: from, hearsErasures: answersNotices } = session
   const openAt = options.cluster.id
   await reviseConsumer(tx, hub, nameOf(session), (consumer) => {
@@ -48,7 +38,7 @@ export class ConsumerSessions {
 
   /** `sessionsOf` gives a peer's sockets that are open here. */
   constructor(
-    private readonly options: ConsumerSessionsOptions,
+    private readonly options: ShardContext,
     private readonly sessionsOf: (peer: string) => Session[],
   ) {}
 

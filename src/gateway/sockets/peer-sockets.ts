@@ -7,34 +7,25 @@ import { hasDeliveryLink, type Peer } from '../../config/setup.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { RECOVERY } from '../../evidence/greeting.js'
 import { stillEntitled } from '../auth.js'
-import {
-  CallSender,
-  type CallSenderOptions,
-  type CallTarget,
-  type CallTransport,
-  failureSender,
-} from '../calls/call-sender.js'
+import { CallSender, type CallTarget, type CallTransport, failureSender } from '../calls/call-sender.js'
 import type { Destination } from '../calls/claims.js'
 import type { Session, Socket } from '../consumers/session.js'
 import { positionsOf } from '../delivery/cursor.js'
 import type { Outgoing } from '../delivery/feed.js'
-import { NoticeSender, type NoticeSenderOptions, type NoticeTransport } from '../delivery/notice-sender.js'
-import type { Outcome, Schedule, Scheduler } from '../delivery/scheduler.js'
+import { NoticeSender, type NoticeTransport } from '../delivery/notice-sender.js'
+import type { Outcome, Schedule } from '../delivery/scheduler.js'
 import type { Settlement } from '../delivery/settle.js'
 import type { Report } from '../delivery/transport.js'
 import type { Answer } from '../erasure/answers.js'
 import { type PendingErasure, unable } from '../erasure/requests.js'
 import { askToErase } from '../partner/erase.js'
 import { callFrame, partnerOverSocket } from '../partner/socket-transport.js'
-import { type AckOptions, receiptsIn } from './acks.js'
+import { receiptsIn } from './acks.js'
 import { tellSubscribers } from './notice-frames.js'
+import type { SocketsContext } from './socket-sender.js'
 
 /** A partner that takes erasure requests sends `calls` right after our hello, before it acknowledges anything. */
 const SPEAKS_WITHIN_MS = 15_000
-
-export type PeerSocketsOptions = AckOptions &
-  CallSenderOptions &
-  NoticeSenderOptions & { scheduler: Scheduler; maySend(): boolean }
 
 export class PeerSockets implements CallTransport, NoticeTransport {
   readonly isShared = true
@@ -45,7 +36,7 @@ export class PeerSockets implements CallTransport, NoticeTransport {
   readonly #notices: Schedule
 
   constructor(
-    private readonly options: PeerSocketsOptions,
+    private readonly options: SocketsContext,
     private readonly id: string,
   ) {
     const { scheduler } = options
@@ -154,11 +145,7 @@ export class PeerSockets implements CallTransport, NoticeTransport {
 }
 
 /** Handles a `taken` frame. A gateway sends its receipt. A hub confirms the request, or refuses it with a code. */
-export async function callTaken(
-  options: PeerSocketsOptions,
-  peer: Peer,
-  { cursor, receipts, code }: Taken,
-): Promise<void> {
+export async function callTaken(options: SocketsContext, peer: Peer, { cursor, receipts, code }: Taken): Promise<void> {
   const { store, writer, outbox } = options
   const { losses } = writer
   const positions = await positionsOf(store, peer.id, writer.peer(peer.id).tail, [cursor])

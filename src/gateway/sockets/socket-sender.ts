@@ -4,14 +4,10 @@ import { Refusal } from '../../base/refusal.js'
 import { WINDOW } from '../../client/protocol.js'
 import { hasDeliveryLink, type Peer, type Setup } from '../../config/setup.js'
 import { stillEntitled } from '../auth.js'
-import type { Cluster } from '../cluster.js'
-import type { Writer } from '../commit/writer.js'
+import type { CallsContext } from '../calls/call-sender.js'
 import type { Session, Socket } from '../consumers/session.js'
 import type { FeedQuery, Page } from '../delivery/feed.js'
-import type { Outbox } from '../delivery/outbox.js'
-import type { Outcome, Sender } from '../delivery/scheduler.js'
-import type { Health } from '../health.js'
-import type { Runtime } from '../runtime.js'
+import type { Outcome, Scheduler, Sender } from '../delivery/scheduler.js'
 import { Budget, heldBy, PAGE } from './budget.js'
 import { keepRangeOpen } from './consumer-sessions.js'
 
@@ -20,17 +16,10 @@ const FRAMES_PER_TURN = 8192
 /** When other sockets are waiting for memory, a socket that has made no progress for this long is closed. */
 const STALL_MS = 2000
 
-export interface SocketSenderOptions extends Pick<Runtime, 'clock' | 'wakeIn' | 'memoryBudget'> {
-  writer: Pick<Writer, 'peer' | 'catchUp' | 'submit'>
-  outbox: Pick<
-    Outbox,
-    'forSubscriber' | 'forLink' | 'retryIn' | 'abandon' | 'forgetRetryGroups' | 'isStale' | 'windowFor'
-  >
+export interface SocketsContext extends CallsContext {
+  scheduler: Scheduler
   /** While the clock is in doubt or the database is unreachable, sockets stay open and are sent nothing. */
   maySend(): boolean
-  health: Health
-  cluster: Cluster
-  setup(): Setup
 }
 
 interface Read {
@@ -56,7 +45,7 @@ export class SocketSender implements Sender<string> {
 
   /** `close` ends a socket for a refusal, or for any fault. */
   constructor(
-    private readonly options: SocketSenderOptions,
+    private readonly options: SocketsContext,
     private readonly sessions: Map<Socket, Session>,
     private readonly close: (socket: Socket, reason: unknown) => void,
   ) {}

@@ -1,19 +1,17 @@
 // Whether a peer may have another socket, and where in its feed that one starts.
+
 import { Refusal } from '../../base/refusal.js'
 import type { Bearer } from '../../chain/jwt.js'
 import { stillEntitled } from '../auth.js'
 import { reviseConsumer } from '../consumers/consumers.js'
 import type { Session } from '../consumers/session.js'
+import type { ShardContext } from '../context.js'
 import { positionsOf } from '../delivery/cursor.js'
-import type { AckOptions } from './acks.js'
 import type { ConsumerSessions } from './consumer-sessions.js'
 import { readSubscribeQuery } from './query.js'
-import type { SocketSenderOptions } from './socket-sender.js'
-
-type StartOptions = AckOptions & SocketSenderOptions
 
 export async function checkLimits(
-  { setup, store, writer, clock, health }: StartOptions,
+  { setup, store, writer, clock, health }: ShardContext,
   bearer: Bearer,
   search: string,
   sessions: () => Session[],
@@ -40,7 +38,7 @@ export async function checkLimits(
  * may be waiting for their commit.
  */
 export async function findStart(
-  { setup, store, writer }: StartOptions,
+  { setup, store, writer }: ShardContext,
   consumerSessions: ConsumerSessions,
   peer: string,
   session: Session,

@@ -11,13 +11,12 @@ import { HEARTBEAT_ROUND_MS, newSession, type Session, type Socket } from '../co
 import { cursorAt } from '../delivery/cursor.js'
 import type { Schedule } from '../delivery/scheduler.js'
 import { recordAnswers } from '../erasure/answers.js'
-import type { TrustedTime } from '../time.js'
-import { type AckOptions, Acks } from './acks.js'
+import { Acks } from './acks.js'
 import { ConsumerSessions } from './consumer-sessions.js'
 import { erasureAnswersIn } from './notice-frames.js'
-import { callTaken, PeerSockets, type PeerSocketsOptions } from './peer-sockets.js'
+import { callTaken, PeerSockets } from './peer-sockets.js'
 import { MAX_QUERY_LENGTH } from './query.js'
-import { isLink, SocketSender, type SocketSenderOptions } from './socket-sender.js'
+import { isLink, SocketSender, type SocketsContext } from './socket-sender.js'
 import { checkLimits, findStart } from './start.js'
 
 /** Room for an ack whose receipts answer a whole window. */
@@ -26,10 +25,6 @@ export const MAX_FRAME_BYTES = 524_288
 const AUTH_WITHIN_MS = 5000
 const MAX_UNAUTHENTICATED = 1024
 const SILENCE_MS = HEARTBEAT_ROUND_MS + 5000
-
-export type SubscribersOptions = AckOptions &
-  SocketSenderOptions &
-  PeerSocketsOptions & { shard: number; time: TrustedTime }
 
 interface NameChange {
   peer: string
@@ -52,7 +47,7 @@ export class Subscribers {
   readonly #byPeer = new Map<string, PeerSockets>()
   #round = 0
 
-  constructor(private readonly options: SubscribersOptions) {
+  constructor(private readonly options: SocketsContext) {
     this.#envelopes = options.scheduler.add(
       new SocketSender(options, this.#sessions, (socket, reason) => this.#fail(socket, reason)),
     )
@@ -147,7 +142,7 @@ export class Subscribers {
 
   /** Runs `releaseName` in every process of the cluster. */
   releaseNameEverywhere(peer: string, name: string, isDeleted: boolean): void {
-    const { clock, cluster, shard } = this.options
+    const { clock, cluster, index: shard } = this.options
     this.releaseName({ peer, name, isDeleted, at: Number.POSITIVE_INFINITY })
     cluster.send({ type: 'name', shard, peer, name, isDeleted, at: clock.now() })
   }
@@ -227,7 +222,7 @@ export class Subscribers {
   }
 
   async #start(socket: Socket, session: Session, bearer: Bearer): Promise<void> {
-    const { setup, store, writer, health, shard, clock, cluster, outbox } = this.options
+    const { setup, store, writer, health, index: shard, clock, cluster, outbox } = this.options
     const { id: gateway, config } = setup()
     await this.checkLimits(bearer, session.search)
     if (!this.#unauthenticated.delete(socket)) return

@@ -1,10 +1,8 @@
 // One shard's ledger as a transparency log: the checkpoints that it offers, and the cosignatures that it has received.
 
 import { sha256 } from '#primitives'
-import type { Clock } from '../../base/clock.js'
 import { SKEW_MS } from '../../base/time.js'
 import { isCurrent } from '../../chain/trust.js'
-import type { Setup } from '../../config/setup.js'
 import {
   type Checkpoint,
   cosignerOf,
@@ -19,11 +17,9 @@ import type { Proof } from '../../evidence/export.js'
 import type { TreeHead } from '../../evidence/merkle.js'
 import { type Cosignature, cosignatureBy, readNote, verifierKeyOf, writeNote } from '../../evidence/note.js'
 import { readRequest, type WitnessAnswer, writeRequest } from '../../evidence/witness-protocol.js'
-import type { StoreReader } from '../../store/store.js'
 import { Prover, treeOf } from '../../store/tree.js'
 import type { Transaction } from '../commit/transaction.js'
-import type { Writer } from '../commit/writer.js'
-import type { Log } from '../log.js'
+import type { ShardContext } from '../context.js'
 import type { Gives, Takes } from '../partner/api.js'
 import { type Trouble, troubleIn, type WitnessPart } from './status.js'
 
@@ -62,20 +58,11 @@ export interface ShownCheckpoint {
   later_entries: number
 }
 
-export interface OwnLogOptions {
-  index: number
-  store: StoreReader
-  writer: Pick<Writer, 'submit' | 'shard' | 'peer' | 'catchUp'>
-  clock: Clock
-  log: Log
-  setup(): Setup
-}
-
 export class OwnLog {
   /** The latest offer to each witness. If it is forgotten, the only cost is one more cosignature. */
   readonly #offered = new Map<string, { size: number; traffic: string }>()
 
-  constructor(private readonly options: OwnLogOptions) {}
+  constructor(private readonly options: ShardContext) {}
 
   async offer(witness: string, { old, again, routine }: OfferQuery): Promise<Pick<Gives<'offer'>, 'request' | 'news'>> {
     const { cosigned, troubles } = await this.#witnessed()

@@ -2,14 +2,16 @@
 // Object.
 
 import type { WitnessAnswer } from '../../evidence/witness-protocol.js'
+import type { ShardContext } from '../context.js'
 import type { Gives } from '../partner/api.js'
+import { expectLost } from '../recovery/lost-envelopes.js'
 import type { Recovery } from '../recovery/recovery.js'
 import { cosign, lastCosigned } from './cosign.js'
-import { type OfferQuery, OwnLog, type OwnLogOptions, type ShownCheckpoint } from './own-log.js'
+import { type OfferQuery, OwnLog, type ShownCheckpoint } from './own-log.js'
 import { beginSearch, heal, type Lacking, notNeeded, questionFor, takeLacking } from './resend.js'
 
-export interface WitnessingOptions extends OwnLogOptions {
-  recovery: Pick<Recovery, 'ready' | 'check' | 'questionFor' | 'answered'>
+export interface WitnessingOptions extends ShardContext {
+  recovery: Recovery
   /** Closes the socket by which a partner pulls. */
   closeSocketOf(peer: string): void
   /** Gives witnesses a moment to cosign what is new, in any shard. */
@@ -72,9 +74,12 @@ export class Witnessing {
   }
 
   async holds(peer: string, digests: string[]): Promise<string[]> {
-    const { store, setup, clock, recovery } = this.options
+    const { store, writer, setup, clock, recovery } = this.options
     await recovery.ready()
-    return notNeeded(store, setup(), peer, digests, clock.now())
+    const held = new Set(await notNeeded(store, setup(), peer, digests, clock.now()))
+    const lost = digests.filter((digest) => !held.has(digest))
+    if (lost.length > 0) await writer.submit((tx) => expectLost(tx, lost))
+    return [...held]
   }
 
   heal(peer: string): Promise<void> {
