@@ -2,6 +2,7 @@
 
 import { type Context, Hono } from 'hono'
 import { cors } from 'hono/cors'
+import { merged } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
 import { type Bearer, UntimelyJwt } from '../chain/jwt.js'
 import { HASH } from '../chain/schema.js'
@@ -119,7 +120,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
     if (!sequencer && c.req.header(PIPELINE.after) !== undefined)
       throw new Refusal('out-of-order', 'This gateway takes one batch at a time. Send it once the last is answered.')
     const admit = (turn?: () => Promise<void>): Promise<BatchAnswer> =>
-      intake.with(c.req.raw, { ...kind, peer: peer.id }, async (body) => {
+      intake.with(c.req.raw, merged(kind, { peer: peer.id }), async (body) => {
         const submissions = kind.submissions(body)
         if (submissions.length === 0) return greeting(bearer, c.req.header(GREETS_EVERY))
         await turn?.()

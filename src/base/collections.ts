@@ -40,6 +40,6 @@ export function sum(numbers: Iterable<number>): number {
  * The same as `{ ...base, ...more }`, for code that runs for every envelope. If a spread adds a member, Node 20 makes a
  * new hidden class each time, and every function that reads the object takes its slow path.
  */
-export function merged<Base extends object, More extends object>(base: Base, more: More): Base & More {
-  return Object.assign({}, base, more)
+export function merged<Base extends object, More extends object = object>(base: Base, more?: More): Base & More {
+  return Object.assign({}, base, more as More)
 }

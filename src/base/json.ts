@@ -70,10 +70,16 @@ export function canonical(value: unknown): string {
   }
 }
 
+const order = { given: [] as string[], sorted: [] as string[] }
+
 /** RFC 8785 of an object whose names are plain ASCII and whose values are canonical text already. */
 export function joinCanonical(members: Record<string, string | undefined>): string {
+  const given = Object.keys(members)
+  // The entries of a batch have the same names, so the last order is reused.
+  if (given.length !== order.given.length || given.some((name, index) => name !== order.given[index]))
+    Object.assign(order, { given, sorted: given.toSorted() })
   let text = ''
-  for (const name of Object.keys(members).sort())
+  for (const name of order.sorted)
     if (members[name] !== undefined) text += `${text ? ',"' : '"'}${name}":${members[name]}`
   return `{${text}}`
 }

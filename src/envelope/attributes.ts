@@ -58,7 +58,9 @@ export function withAttributes(envelope: Envelope, attributes: Partial<Attribute
     throw invalidField('attributes', 'cannot be set on a signed envelope. Set them before signing, in unknown_fields.')
   if (!isObject(attributes) || Symbol.iterator in attributes)
     throw invalidField('attributes', 'must be a plain object, such as {"tenant": "acme"}.')
-  const pairs = Object.entries({ ...attributesOf(envelope), ...attributes }).filter(([, value]) => value !== undefined)
+  const pairs = Object.entries(
+    envelope.unknown_fields ? { ...attributesOf(envelope), ...attributes } : attributes,
+  ).filter(([, value]) => value !== undefined)
   checkPairs(pairs)
 
   const { unknown_fields = '', ...rest } = envelope

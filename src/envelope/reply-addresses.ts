@@ -30,7 +30,11 @@ const ADDRESS_HEADERS = [
 /** A gateway does not know the names that its callers reach it by, so no real host counts as its own. */
 const GATEWAY = 'http://gateway.invalid'
 
+const REWRITTEN = new Set([...ADDRESS_HEADERS, 'link', 'refresh', 'www-authenticate'])
+
+/** Returns `given` itself if it has no address. */
 export function withConfinedAddresses(given: Headers, target: CallTarget): Headers {
+  if (![...given.keys()].some((name) => REWRITTEN.has(name))) return given
   const headers = new Headers(given)
   const address: Rewrite = (text) => underTopic(text, target)
   const confine = (name: string, rewrite: Rewrite, separator?: RegExp): void => {

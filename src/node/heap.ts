@@ -7,3 +7,8 @@ import { setFlagsFromString } from 'node:v8'
 export function keepHeapSmall(): void {
   setFlagsFromString('--heap-growing-percent=150')
 }
+
+/** Relaying one envelope uses up Node's default pool of 8 KiB, and each new pool costs an allocation and a sweep. */
+export function enlargeBufferPool(): void {
+  Buffer.poolSize = 65_536
+}

@@ -4,6 +4,7 @@ import type { Socket as NetSocket } from 'node:net'
 import { type WebSocket, WebSocketServer } from 'ws'
 import { asRefusal, problem } from '../api/problem.js'
 import type { Clock } from '../base/clock.js'
+import { sum } from '../base/collections.js'
 import type { Bearer } from '../chain/jwt.js'
 import { optionalBearer } from '../gateway/auth.js'
 import type { Socket } from '../gateway/consumers/session.js'
@@ -47,6 +48,17 @@ export async function upgrade(
   }
 }
 
+/** Frames may wait long for a slow reader, so they do not use Node's buffer pool, which they would keep alive. */
+function bytesOf(frames: readonly string[]): Buffer[] {
+  const all = Buffer.allocUnsafeSlow(sum(frames.map((frame) => Buffer.byteLength(frame))))
+  let end = 0
+  return frames.map((frame) => {
+    const start = end
+    end += all.write(frame, start)
+    return all.subarray(start, end)
+  })
+}
+
 function attach(
   subscribers: Subscribers,
   ws: WebSocket,
@@ -59,7 +71,7 @@ function attach(
   const socket: Socket = {
     send(frames) {
       greeted = true
-      const buffers = encoded.get(frames) ?? frames.map((frame) => Buffer.from(frame))
+      const buffers = encoded.get(frames) ?? bytesOf(frames)
       encoded.set(frames, buffers)
       raw.cork()
       for (const buffer of buffers) ws.send(buffer, { binary: false })

@@ -2,6 +2,7 @@
 
 import { fromBase64 } from '#primitives'
 import { wait } from '../../base/clock.js'
+import { merged } from '../../base/collections.js'
 import { attempt, Refusal, reasonOf } from '../../base/refusal.js'
 import { exchange, withTimeout } from '../../client/http.js'
 import type { Answered } from '../../client/network.js'
@@ -94,7 +95,7 @@ export class ServiceTransport implements CallTransport {
       serviceUrl(this.url, { path, query }),
       {
         method,
-        headers: { ...Object.fromEntries(headers), ...ours },
+        headers: merged(Object.fromEntries(headers), ours),
         body,
         signal,
         isRelayed: true,
@@ -107,7 +108,7 @@ export class ServiceTransport implements CallTransport {
     if (sent.body?.length && canDecompress(sent)) await share.add(MAX_PAYLOAD_BYTES)
     const answer = await decompressed(sent, MAX_PAYLOAD_BYTES)
     const target = { topic: envelope.meta.topic, path, query, service: this.url }
-    return { ...answer, headers: withConfinedAddresses(answer.headers, target) }
+    return merged(answer, { headers: withConfinedAddresses(answer.headers, target) })
   }
 
   /** Admitting a reply, or refusing it, also records that its request arrived. */

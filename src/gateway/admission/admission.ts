@@ -114,6 +114,8 @@ export class Admission {
         (next) => this.#decide(next, batch, from, hadBars),
         lookupFor(batch.inspections.slice(from), hadBars),
       )
+      // A caller waits for its call to be passed on, and nobody waits for the receipt, so the call goes first.
+      if (decided.some(({ inspected }) => inspected && callRoleOf(inspected.message))) await this.options.nextTurn()
       const receipt = { from: context.peer.id, ledger_head: tx.shard.head.hash, entries: decided.map(receiptEntry) }
       answer.results.push(...decided.map((each) => resultFor(context.peer, each)))
       answer.receipts.push(signStatement('receipt', receipt, context.signer, context.now))

@@ -2,6 +2,7 @@
 // future dates in the ledger. A "step" is a forward jump of the clock.
 
 import { type Clock, wait } from '../../base/clock.js'
+import { merged } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
 import { isoTime, SKEW_MS } from '../../base/time.js'
 import { GREETING_MS } from '../../evidence/greeting.js'
@@ -112,7 +113,7 @@ export class Timekeeper {
   confirm(by: string): void {
     const wasAhead = this.#look() !== undefined
     this.#trusted = { time: this.clock.now(), elapsed: this.clock.elapsed() }
-    this.#confirmed = { ...this.#trusted, by }
+    this.#confirmed = merged(this.#trusted, { by })
     this.#step = this.#beforeStep = this.unproven = undefined
     this.#hasTurned ||= wasAhead
     if (wasAhead) this.log('info', 'clock-confirmed', { by })

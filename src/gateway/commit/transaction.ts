@@ -1,4 +1,5 @@
 // The next commit while it is being built: a view of the store with the changes of the jobs that have run so far.
+import { merged } from '../../base/collections.js'
 import type { Refusal } from '../../base/refusal.js'
 import type { Setup } from '../../config/setup.js'
 import {
@@ -51,7 +52,7 @@ export class Transaction {
   ) {
     const { shard } = before
     this.now = Math.max(clockTime, shard.head.at, shard.sealedAt ?? 0, notBefore)
-    const next = { ...shard, version: shard.version + 1, aliveAt: clockTime, decisions: { ...shard.decisions } }
+    const next = merged(shard, { version: shard.version + 1, aliveAt: clockTime, decisions: merged(shard.decisions) })
     this.changes = new Changes(next, this.now)
   }
 
@@ -100,7 +101,7 @@ export class Transaction {
     if (!peer) {
       const stored = this.peer(id)
       const { parked, retrying, waitingBytes } = stored
-      peer = { ...stored, parked: { ...parked }, retrying: { ...retrying }, waitingBytes: { ...waitingBytes } }
+      peer = merged(stored, { parked: merged(parked), retrying: merged(retrying), waitingBytes: merged(waitingBytes) })
       peer.recovering &&= { ...peer.recovering }
       peers.set(id, peer)
     }

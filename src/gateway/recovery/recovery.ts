@@ -6,7 +6,7 @@
 // 3. Each partner reports the erasures that the two have exchanged. The shard then releases the envelopes that waited
 // for that partner.
 
-import { sum } from '../../base/collections.js'
+import { merged, sum } from '../../base/collections.js'
 import { reasonOf } from '../../base/refusal.js'
 import type { Setup } from '../../config/setup.js'
 import { shardOf } from '../../envelope/shard.js'
@@ -88,7 +88,7 @@ export class Recovery {
     if (!lost && this.#unchecked && (isRestored || isAccountedFor(writer.shard, this.#unchecked)))
       this.#unchecked = undefined
     if (!this.#unchecked && version !== this.#noted?.version) {
-      this.#noted = { ...head, version, tree: trees.at(-1)?.seed }
+      this.#noted = merged(head, { version, tree: trees.at(-1)?.seed })
       journal?.noteHead(index, this.#noted)
     }
     return isRestored

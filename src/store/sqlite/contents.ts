@@ -1,7 +1,7 @@
 // Stores envelope content so that erasing it leaves no trace in the file.
 
 import { crc32 } from 'node:zlib'
-import { inRuns } from '../../base/collections.js'
+import { inRuns, sum } from '../../base/collections.js'
 import type { Sql } from '../../base/sql.js'
 import type { Content } from '../records.js'
 import type { StoreKey } from '../store-key.js'
@@ -26,6 +26,11 @@ interface Row {
 
 /** Each content is a line with a checksum of its own, so a changed byte costs one envelope and not its neighbours. */
 export class Contents {
+  /** The row that was written last, which is usually the next to be read. */
+  #newest?: Row
+  /** No row covers a later id. */
+  #lastId?: number
+
   constructor(
     private readonly sql: Sql,
     private readonly cache: Cache,
@@ -34,7 +39,7 @@ export class Contents {
 
   read(ids: number[]): Map<number, Content> {
     const found = new Map<number, Content>()
-    let row: Row | undefined
+    let row = this.#newest
     for (const id of ids) {
       row = covers(row, id) ? row : this.#rowFor(id)
       const [, fingerprint, chain = '', body] = row?.lines.get(id)?.toString().split('\t') ?? []
@@ -45,8 +50,9 @@ export class Contents {
 
   write(changes: Map<number, Content | undefined>): void {
     const sorted = [...changes].sort((a, b) => a[0] - b[0])
-    const last =
-      this.sql.first<{ last: number }>('SELECT last FROM content_rows ORDER BY first DESC LIMIT 1')?.last ?? 0
+    const query = 'SELECT last FROM content_rows ORDER BY first DESC LIMIT 1'
+    const last = this.#lastId ?? this.sql.first<{ last: number }>(query)?.last ?? 0
+    this.#lastId = Math.max(last, sorted.findLast(([, content]) => content)?.[0] ?? 0)
     for (let index = 0; index < sorted.length; ) {
       const [start] = sorted[index] as [number, unknown]
       const row = start <= last ? this.#rowFor(start) : undefined
@@ -81,6 +87,7 @@ export class Contents {
   #remove({ first }: Row): void {
     this.sql.run('DELETE FROM content_rows WHERE first = ?', first)
     this.cache.delete(`content ${first}`)
+    this.#newest = undefined
   }
 
   /**
@@ -90,11 +97,19 @@ export class Contents {
    */
   #insert(run: [id: number, line: Buffer][]): void {
     const [first = 0, last = 0] = [run[0]?.[0], run.at(-1)?.[0]]
-    const plain = Buffer.concat(run.map(([, line]) => line))
+    // The row is cached, so it gets memory of its own. A slice of Node's buffer pool would keep the whole pool alive.
+    const plain = Buffer.allocUnsafeSlow(sum(run.map(([, line]) => line.length)))
+    const lines = new Map<number, Buffer>()
+    let end = 0
+    for (const [id, line] of run) {
+      plain.set(line, end)
+      lines.set(id, plain.subarray(end, end + line.length))
+      end += line.length
+    }
     const body = this.key?.encrypt(plain, `content ${first}`) ?? plain
     const padding = LOCAL_BYTES + Math.ceil((body.length + 32) / OVERFLOW_BYTES) * OVERFLOW_BYTES - body.length - 24
     this.sql.run('INSERT INTO content_rows VALUES (?, ?, zeroblob(?), ?)', first, last, padding, body)
-    this.cache.set(`content ${first}`, { first, last, lines: new Map(run) }, body.length)
+    this.#newest = this.cache.set(`content ${first}`, { first, last, lines }, body.length)
   }
 }
 

@@ -1,6 +1,6 @@
 // Each row costs time on Node and money on Cloudflare, so 32 neighbouring values share one row, called a page.
 import { ensure } from '../../base/collections.js'
-import type { Sql } from '../../base/sql.js'
+import type { Sql, SqlValue } from '../../base/sql.js'
 import { pack, unpack } from '../packing.js'
 import type { Cache } from './cache.js'
 import { type Blob, bytesOf } from './driver.js'
@@ -24,6 +24,7 @@ export class Pages<Member> {
   readonly #upsert: string
   /** The pages that have changed since the last `flush`, by owner and then by page. */
   readonly #changed = new Map<string, Map<number, Member[]>>()
+  #asked?: { key: string; row: unknown }
 
   constructor(
     private readonly sql: Sql,
@@ -69,6 +70,13 @@ export class Pages<Member> {
     return [...(this.#changed.get(owner)?.keys() ?? [])]
   }
 
+  /** The first row of a query that reads only this table. The answer is reused until the table is written. */
+  ask<Row>(query: string, ...values: SqlValue[]): Row | undefined {
+    const key = `${query} ${values}`
+    if (this.#asked?.key !== key) this.#asked = { key, row: this.sql.first(query, ...values) }
+    return this.#asked.row as Row | undefined
+  }
+
   /** Up to `most` members after a place, of those that are `wanted`. `where` is SQL that skips pages without any. */
   after(owner: string, after: number, most: number, wanted: (member: Member) => boolean, where = '1'): Member[] {
     const query = `SELECT page FROM ${this.table.name} WHERE owner = ? AND page >= ? AND ${where} ORDER BY page LIMIT ?`
@@ -106,6 +114,7 @@ export class Pages<Member> {
   flush(): void {
     for (const [owner, pages] of this.#changed) for (const [page, members] of pages) this.#write(owner, page, members)
     this.#changed.clear()
+    this.#asked = undefined
   }
 
   #write(owner: string, page: number, members: Member[]): void {

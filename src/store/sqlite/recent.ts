@@ -89,8 +89,8 @@ export function latestShard(sql: Sql): ShardState {
 /** A checksum, the ledger's lines as they are, and a last line of JSON with the rest. */
 function encode({ lines, shard, hashes, peers, records, items }: Deferred): Buffer {
   const text = [...lines, JSON.stringify({ shard, hashes, peers, records, items })].join('\n')
-  const row = Buffer.alloc(Math.ceil((CHECKSUM_BYTES + Buffer.byteLength(text)) / PADDED_BYTES) * PADDED_BYTES, ' ')
-  row.write(text, CHECKSUM_BYTES)
+  const row = Buffer.allocUnsafe(Math.ceil((CHECKSUM_BYTES + Buffer.byteLength(text)) / PADDED_BYTES) * PADDED_BYTES)
+  row.fill(0x20, CHECKSUM_BYTES + row.write(text, CHECKSUM_BYTES))
   row.writeUInt32BE(crc32(row.subarray(CHECKSUM_BYTES)))
   return row
 }

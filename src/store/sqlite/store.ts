@@ -72,7 +72,7 @@ export class SqliteStore implements Store {
     // The index answers for the other pages.
     const pages = [...this.#tables.records.changed(''), ...(after ? [pageOf(after)] : [])]
     const others = 'FROM record_pages WHERE page >= ?1 AND page NOT IN (SELECT value FROM json_each(?2))'
-    const first = this.driver.first<{ deadline: number | null; done: number | null }>(
+    const first = this.#tables.records.ask<{ deadline: number | null; done: number | null }>(
       `SELECT (SELECT min(deadline) ${others} AND deadline IS NOT NULL) AS deadline,
               (SELECT min(done_at) ${others} AND done_at IS NOT NULL) AS done`,
       pageOf(after),
