@@ -1,9 +1,10 @@
 import { once } from 'node:events'
 import { expect, test } from 'vitest'
 import WebSocket from 'ws'
-import { sleep } from '../support/environment.js'
-import { single } from '../support/gateway.js'
-import { tokenOf, unsigned } from '../support/parties.js'
+import { callRoute, label } from '../support/calls.js'
+import { eventually, sleep } from '../support/environment.js'
+import { route, single } from '../support/gateway.js'
+import { hub, tokenOf, unsigned } from '../support/parties.js'
 import { auditClean, numbered } from '../support/scenario.js'
 
 const POLICY = 'classification=public&residency=EU&model_class=frontier-ok&ttl_seconds=60'
@@ -64,6 +65,25 @@ test('an ack with since does not settle what only another subscription was sent'
   own.ack(await own.next('envelope'), { since })
   await gateway.expectPeer('acme.reader', { delivered: 1, backlog: 2 })
   expect((await auditClean(gateway)).outcomes).toEqual({ delivered: 1, pending: 2 })
+})
+
+test('an ack with since does not settle a call that waits for a socket that takes calls', async () => {
+  const gateway = await single({
+    peers: { ...hub('acme.hub', 'DE', { labels: [label(['>'])] }), ...hub('acme.reader', 'DE', { model: 'none' }) },
+    routes: [route('acme.hub', 'acme.reader'), callRoute('acme.hub', 'acme.reader')],
+  })
+  const first = await gateway.socket('acme.reader')
+  const { cursor: since } = await first.next('hello')
+  const answer = gateway.call('acme.hub', '/v1/call/a', { method: 'POST', headers: { 'stampgate-timeout': '60' } })
+  await eventually(async () => expect((await gateway.admin('status')).decisions.accepted).toBe(1))
+  await gateway.send('acme.hub', numbered(1))
+  const last = await first.next('envelope')
+  const second = await gateway.socket('acme.reader', `after=${last.cursor}`)
+  second.ack(last, { since })
+  await gateway.expectPeer('acme.reader', { delivered: 1, backlog: 0 })
+  second.send({ type: 'calls' })
+  second.send({ type: 'taken', cursor: (await second.next('call')).cursor, code: 'service-unreachable' })
+  expect((await answer).status).toBeGreaterThanOrEqual(500)
 })
 
 test('a retry of what expired undelivered, or was discarded, is not told that it was released', async () => {

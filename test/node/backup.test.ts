@@ -261,6 +261,7 @@ test('a large store is written and erased while it is copied, and the copy is wh
   const file = join(scratch(), 'acme.backup')
   writeFileSync(file, Buffer.concat(chunks))
   expect(await stampgate(gateway.folder.dir, 'restore', file)).toMatchObject({ code: 0 })
+  expect(foundIn(gateway.folder.dataDir, formsOfText('BRIEF-TEXT-NOW-'))).toEqual([])
   const database = new Database(gateway.folder.storeFile(0))
   expect(database.prepare('PRAGMA integrity_check').raw().all()).toEqual([['ok']])
   database.close()

@@ -9,7 +9,7 @@ import { ledgerOf } from '../support/audit.js'
 import { certificate } from '../support/certificate.js'
 import { formsOfText, foundIn } from '../support/data-folder.js'
 import { eventually, range, sleep, stampgate } from '../support/environment.js'
-import { erase } from '../support/erasure.js'
+import { erase, expectHolders } from '../support/erasure.js'
 import { single, TestGateway } from '../support/gateway.js'
 import { textOf, unsigned } from '../support/parties.js'
 import { dumpOf, newDatabase, ownPostgres, postgresTool, STORE_KEY, sql } from '../support/postgres.js'
@@ -204,6 +204,15 @@ describe('`store move`', () => {
     expect((await move(newDatabase())).stdout).toContain('1,499 stored envelopes')
     await resume()
     expect((await gateway.post('acme.hub', lost)).result.code).toBe('erased')
+  })
+
+  test('takes what each subscription was sent, so an erasure still waits for it', async () => {
+    const { gateway, move, resume } = await onSqlite()
+    const { envelope } = await (await gateway.socket('acme.reader', 'name=n&shard=1&erasures=true')).next('envelope')
+    await gateway.stop()
+    await move(newDatabase())
+    await erase(await resume(), envelope)
+    await expectHolders(gateway, envelope, [{ peer: 'acme.reader', state: 'pending', subscriptions: ['n'] }])
   })
 
   test('takes all of it, and the old store neither starts nor keeps content', async () => {

@@ -1,11 +1,13 @@
 // Stores that release 0.2.0 wrote, in version 1 of the schema.
-import { readFileSync } from 'node:fs'
+import { readFileSync, rmSync } from 'node:fs'
 import { brotliDecompressSync } from 'node:zlib'
 import { expect, test } from 'vitest'
-import { range } from '../support/environment.js'
+import { eventually, range } from '../support/environment.js'
 import { single } from '../support/gateway.js'
+import { hasHistory, oldRelease } from '../support/old-release.js'
 import { newDatabase, ownPostgres, postgresTool, sql } from '../support/postgres.js'
 import { releasedGateway } from '../support/postgres-release.js'
+import { readiness, replicaOf } from '../support/replicas.js'
 import { auditClean, numbered, numbersIn } from '../support/scenario.js'
 
 const STORES = JSON.parse(
@@ -54,6 +56,27 @@ test('a store that was read from a lagging standby gets its counts right, and de
   expect(repairsBy(gateway)).toEqual(['counts-repaired', 'skipped-requeued'])
   await auditClean(gateway)
 })
+
+test.skipIf(!hasHistory())(
+  'a running replica of 0.2.0 is cut off, and an ack counts for what its socket was sent',
+  async () => {
+    const old = await single()
+    await old.stop()
+    Object.assign(old, { release: await oldRelease(), store: newDatabase() })
+    rmSync(old.folder.dataDir, { recursive: true })
+    await old.start()
+    await old.send('acme.hub', numbered(3))
+    const earlier = await old.socket('acme.reader', 'name=n')
+    const last = await earlier.next('envelope', 3)
+
+    const upgraded = await (await replicaOf(old)).start()
+    await eventually(async () => expect(await readiness(old)).toBe('503 store-unavailable'))
+    const later = await upgraded.socket('acme.reader', `name=n&after=${last.cursor}`)
+    await later.next('live')
+    later.ack(last, { since: (await earlier.next('hello')).cursor })
+    await upgraded.expectPeer('acme.reader', { delivered: 3, backlog: 0 })
+  },
+)
 
 test('each start corrects a wrong count, and sends what was withheld as damaged and is not', async () => {
   const gateway = await single()
