@@ -165,5 +165,10 @@ export function withWebhookFlags(command: Command): Command {
   return command
     .option('--webhook-format <format>', 'envelope (the default), or cloudevents for the payload itself')
     .option('--webhook-secret-file <file>', 'sign each post by Standard Webhooks, with the whsec_ secret in this file')
-    .option('--webhook-concurrency <count>', 'how many topics may be sent side by side; default: 1', asCount)
+    .option('--webhook-concurrency <count>', 'how many keys or topics may be sent side by side; default: 1', asCount)
+    .option(
+      '--webhook-max-attempts <count>',
+      'park an envelope after this many failed attempts; default: 0, for no limit',
+      (text) => (text === '0' ? 0 : asCount(text)),
+    )
 }

@@ -18,6 +18,8 @@ export interface PeerFlags extends Grant {
   webhookFormat?: string
   webhookSecretFile?: string
   webhookConcurrency?: number
+  /** 0 removes the limit. */
+  webhookMaxAttempts?: number
   tlsCa?: string
   tlsCert?: string
   tlsKey?: string
@@ -98,17 +100,19 @@ export function settingsFrom({ folder }: ConfigChange, id: string, flags: PeerFl
 
 /** Removing a webhook also removes its other settings. */
 function webhookFrom(folder: Folder, id: string, flags: PeerFlags): Values {
-  const { webhook, webhookFormat, webhookSecretFile, webhookConcurrency } = flags
-  const isTuned = (webhookFormat ?? webhookSecretFile ?? webhookConcurrency) !== undefined
+  const { webhook, webhookFormat, webhookSecretFile, webhookConcurrency, webhookMaxAttempts } = flags
+  const isTuned = (webhookFormat ?? webhookSecretFile ?? webhookConcurrency ?? webhookMaxAttempts) !== undefined
   if (isTuned && !(webhook ?? folder.config().peers[id]?.links.some(({ via }) => via === 'webhook')))
     throw new Refusal('invalid-field', `${id} has no webhook for those settings. Give its URL with --webhook.`)
-  if (webhook === '') return { webhook, webhook_format: '', webhook_secret_file: '', webhook_concurrency: '' }
+  if (webhook === '')
+    return { webhook, webhook_format: '', webhook_secret_file: '', webhook_concurrency: '', webhook_max_attempts: '' }
   const file = webhookSecretFile && folder.settingFor(webhookSecretFile)
   const settings = {
     webhook,
     webhook_format: webhookFormat,
     webhook_secret_file: file,
     webhook_concurrency: webhookConcurrency,
+    webhook_max_attempts: webhookMaxAttempts === 0 ? '' : webhookMaxAttempts,
   }
   // `plan` reads the secret, so a bad secret fails here and not when the gateway starts.
   const { connectors, readFile } = folder.reach

@@ -201,6 +201,8 @@ export interface FeedItem {
   /** Why the item is parked, and whether it is retried automatically. */
   code?: string
   retry?: boolean
+  /** How many attempts of the peer's link have failed. They are counted only if the link has a limit on them. */
+  failures?: number
   /** Whether it repeats an item that was delivered. */
   replay?: boolean
   /**
@@ -245,11 +247,11 @@ export type QueueItem = ItemsByType[ItemType]
  */
 export function copyItem(item: FeedItem): FeedItem {
   const { peer, position, tag, envelope, sender, entry, evidence, state, queuedAt, settledAt, code, retry } = item
-  const { replay, keyId, toLocation, signature, stamp, chain, call, claimed, wasLost } = item
+  const { replay, keyId, toLocation, signature, stamp, chain, call, claimed, wasLost, failures } = item
   // biome-ignore format: a list of names
   return {
     peer, position, tag, envelope, sender, entry, evidence, state, queuedAt, settledAt, code, retry,
-    replay, keyId, toLocation, signature, stamp, chain, call, claimed, wasLost,
+    replay, keyId, toLocation, signature, stamp, chain, call, claimed, wasLost, failures,
   } satisfies Record<Exclude<keyof FeedItem, 'type'>, unknown>
 }
 

@@ -15,11 +15,12 @@ export const webhook: Connector<WebhookSettings, WebhookPlan> = {
   delivers: true,
   carries: 'envelopes',
   reachesGateway: false,
-  describe({ webhook_format, webhook_secret_file, webhook_concurrency = 1 }) {
+  describe({ webhook_format, webhook_secret_file, webhook_concurrency = 1, webhook_max_attempts }) {
     const traits = [
       webhook_format === 'cloudevents' && webhook_format,
       webhook_secret_file && 'signed',
-      webhook_concurrency > 1 && `${webhook_concurrency} topics at once`,
+      webhook_concurrency > 1 && `${webhook_concurrency} requests at once`,
+      webhook_max_attempts && `parks at failure ${webhook_max_attempts}`,
     ].filter(Boolean)
     return traits.length > 0 ? `webhook (${traits.join(', ')})` : 'webhook'
   },
@@ -28,6 +29,7 @@ export const webhook: Connector<WebhookSettings, WebhookPlan> = {
     format: peer.webhook_format ?? 'envelope',
     secrets: peer.webhook_secret_file ? readSecrets(peer.webhook_secret_file, readFile) : [],
     concurrency: peer.webhook_concurrency ?? 1,
+    maxAttempts: peer.webhook_max_attempts,
   }),
   open: (plan, context) => ({
     sink: () => new WebhookSink(context, plan),

@@ -4,12 +4,14 @@ import { text, url } from '../../config/schema.js'
 
 const WEBHOOK_FORMATS = ['envelope', 'cloudevents'] as const
 const MAX_WEBHOOK_CONCURRENCY = 64
+const MAX_WEBHOOK_ATTEMPTS = 1000
 
 export const webhookSettings = {
   webhook: url.optional(),
   webhook_format: typedWord(WEBHOOK_FORMATS).optional(),
   webhook_secret_file: text.optional(),
   webhook_concurrency: z.int().min(1).max(MAX_WEBHOOK_CONCURRENCY).optional(),
+  webhook_max_attempts: z.int().min(1).max(MAX_WEBHOOK_ATTEMPTS).optional(),
 }
 
 export type WebhookSettings = z.output<z.ZodObject<typeof webhookSettings>> & { webhook: string }
@@ -20,4 +22,5 @@ export interface WebhookPlan {
   /** In base64. Every request is signed with each secret. */
   secrets: string[]
   concurrency: number
+  maxAttempts?: number
 }

@@ -13,6 +13,8 @@ import { signatureHeaders } from './signature.js'
 /** Statuses that refuse this envelope. After any other failure it is tried again. */
 const REFUSES = new Set([400, 403, 409, 422])
 const TOO_LARGE = new Set([413, 431])
+/** Cloudflare answers with these in the hub's place when it gets no connection to the hub. */
+const NOT_REACHED = new Set([521, 522, 523, 525, 526, 530])
 
 const LIKELY_THE_ENVELOPE: Suspicion = { code: 'webhook-failed', likely: 'envelope' }
 const LIKELY_THE_HUB: Suspicion = { code: 'webhook-failed', likely: 'peer' }
@@ -20,12 +22,14 @@ const LIKELY_THE_HUB: Suspicion = { code: 'webhook-failed', likely: 'peer' }
 export class WebhookSink implements EnvelopeSink {
   readonly patienceMs = 3_600_000
   readonly capacity: EnvelopeSink['capacity']
+  readonly maxAttempts?: number
 
   constructor(
     private readonly context: CallContext,
     private readonly plan: WebhookPlan,
   ) {
     this.capacity = { count: 1, bytes: 0, depth: 1, lanes: plan.concurrency }
+    this.maxAttempts = plan.maxAttempts
   }
 
   async send(items: Outgoing[], _follows: boolean, outer: AbortSignal): Promise<Report> {
@@ -50,7 +54,7 @@ export class WebhookSink implements EnvelopeSink {
         clock,
       )
     } catch (failure) {
-      return { settlements: [], failure, suspect: suspicionOf(failure) }
+      return { settlements: [], failure, ...causeOf(failure) }
     }
     const { status } = response
     if (status >= 200 && status < 300)
@@ -60,7 +64,8 @@ export class WebhookSink implements EnvelopeSink {
     const failure = linkFailureOf(response)
     // A proxy's status or a `Retry-After` points to trouble at the hub, and not in this envelope.
     const isCrash = status >= 500 && !isProxyFault(status) && failure.retryAfter === undefined
-    return { settlements: [], failure, suspect: isCrash ? LIKELY_THE_ENVELOPE : LIKELY_THE_HUB }
+    const isFailedAttempt = failure.retryAfter === undefined && !NOT_REACHED.has(status)
+    return { settlements: [], failure, suspect: isCrash ? LIKELY_THE_ENVELOPE : LIKELY_THE_HUB, isFailedAttempt }
   }
 
   #contentOf(text: string): { headers: Record<string, string>; body: Uint8Array | string } {
@@ -72,11 +77,12 @@ export class WebhookSink implements EnvelopeSink {
 /**
  * The likely cause of a request that got no response. If it never reached the hub, the envelope cannot be the cause.
  */
-function suspicionOf(error: unknown): Suspicion | undefined {
-  if (!(error instanceof Error)) return undefined
+function causeOf(error: unknown): Pick<Report, 'suspect' | 'isFailedAttempt'> {
+  if (!(error instanceof Error)) return {}
   // The hub accepted the connection and then dropped it, as happens when its handler crashes.
-  if (['ECONNRESET', 'EPIPE'].includes((error as { code?: string }).code ?? '')) return LIKELY_THE_ENVELOPE
+  if (['ECONNRESET', 'EPIPE'].includes((error as { code?: string }).code ?? ''))
+    return { suspect: LIKELY_THE_ENVELOPE, isFailedAttempt: true }
+  if (error instanceof Refusal && error.code === 'timeout') return { suspect: LIKELY_THE_HUB, isFailedAttempt: true }
   // Workers have one message for a connection that was dropped and one that was refused.
-  const isSilence = error instanceof Refusal ? error.code === 'timeout' : /connection lost/i.test(error.message)
-  return isSilence ? LIKELY_THE_HUB : suspicionOf(error.cause)
+  return /connection lost/i.test(error.message) ? { suspect: LIKELY_THE_HUB } : causeOf(error.cause)
 }

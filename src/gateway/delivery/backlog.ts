@@ -126,6 +126,7 @@ function moveToEnd(tx: Transaction, record: EnvelopeRecord, item: FeedItem, evid
     code: undefined,
     retry: undefined,
     wasLost: undefined,
+    failures: undefined,
     settledAt: undefined,
     // The `redriven` entry, so that a discard which was confirmed before it spares the item.
     evidence,

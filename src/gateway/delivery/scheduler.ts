@@ -45,6 +45,8 @@ export interface Sender<Key = unknown> {
   readonly type: keyof typeof TYPES
   /** How many keys may be in flight. By default there is no limit. */
   readonly width?: number
+  /** How many of those may be retries. A retry may hang, so by default one slot is left for the keys that work. */
+  readonly retryWidth?: number
   /** Milliseconds until `keys` may change without a commit. */
   readonly dueIn?: number
   /** Milliseconds during which the peer has asked to be sent nothing. */
@@ -172,9 +174,8 @@ export class Schedule<Key = unknown> {
     if (!state || (state.wakes ?? this.#wakes) < this.#wakes) return pausedMs
     const retryAt = state.hurries < this.#hurries ? (state.holdUntil ?? 0) : state.retryAt
     if (state.failingSince === undefined || !this.#sharesSlots) return Math.max(pausedMs, retryAt - now)
-    // A retry may hang, so one slot is always left for the keys that work.
     const retries = [...this.#inFlight.values()].filter(({ attempt }) => attempt.failingMs !== undefined)
-    if (retries.length >= width - 1) return Number.POSITIVE_INFINITY
+    if (retries.length >= (this.sender.retryWidth ?? width - 1)) return Number.POSITIVE_INFINITY
     return Math.max(pausedMs, retryAt - now, this.#retriesPausedUntil - now)
   }
 
@@ -208,7 +209,7 @@ export class Schedule<Key = unknown> {
     if (outcome === 'sent') return { retryAt: now + retryDelay('unanswerable'), hurries }
     if (outcome !== 'retry' && 'downForMs' in outcome) {
       this.#pausedUntil = now + retryDelay(sender.type, outcome.downForMs)
-      return undefined
+      return since === undefined ? undefined : { retryAt: now, failingSince: since, hurries }
     }
     if (since !== undefined) this.#retriesPausedUntil = now + BETWEEN_RETRIES_MS
     const holdUntil = now + (outcome === 'retry' ? 0 : outcome.retryAfterMs)

@@ -11,6 +11,10 @@ export interface Report {
   failure?: unknown
   /** Set if this envelope, and not an outage, may have caused the failure. */
   suspect?: Suspicion
+  /** The peer got the envelope, failed, and did not ask for a wait. Such a failure counts towards `maxAttempts`. */
+  isFailedAttempt?: boolean
+  /** Set once the failure has been counted: how long the envelope waits for its next attempt. */
+  pauseMs?: number
   /** The batch never reached the peer, so the peer cannot commit the later batches that are in flight. */
   cutOff?: boolean
 }
@@ -30,11 +34,13 @@ export interface Suspicion {
 export interface EnvelopeSink {
   /**
    * `count` and `bytes` limit a batch. `depth` is how many batches may be in flight without losing their order. With
-   * `lanes` above 1, that many topics are sent concurrently, each one envelope at a time.
+   * `lanes` above 1, that many partition keys or topics are sent concurrently, each one envelope at a time.
    */
   capacity: { count: number; bytes: number; depth: number; lanes?: number }
   /** The longest `Retry-After` that is honoured. */
   patienceMs: number
+  /** An envelope is parked after this many failed attempts. Only for a sink whose batches have one envelope. */
+  maxAttempts?: number
   /** Resolves once the peer's location is confirmed. Called before content is read, and periodically when idle. */
   greet?(signal: AbortSignal): Promise<void>
   /**

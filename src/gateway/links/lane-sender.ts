@@ -1,9 +1,13 @@
-// Sends one peer's envelopes over a link with each topic as its own ordering key, so that a failing topic holds up no
-// other. A lane is the part of the feed that has one key.
+// Sends one peer's envelopes over a link in lanes, so that a failing lane holds up no other. A lane is the part of the
+// feed that has one partition key. Envelopes without a key share the lane of their topic.
 
+import { sha256 } from '#primitives'
+import { ensure } from '../../base/collections.js'
+import { partitionKeyIn } from '../../envelope/stored-attributes.js'
 import type { Outgoing } from '../delivery/feed.js'
 import { retryAfterOf } from '../delivery/retry.js'
 import type { Attempt, Outcome, Sender } from '../delivery/scheduler.js'
+import type { Report } from '../delivery/transport.js'
 import { type LinkFeed, STAY_AWAKE_MS } from './link-feed.js'
 import { Overtaking } from './overtaking.js'
 
@@ -15,7 +19,7 @@ const READ = 'read'
 
 /** It holds only positions, because the policy is checked again just before each envelope is sent. */
 interface Lane {
-  topic: string
+  name: string
   positions: number[]
   overtaking?: Overtaking
   /** The value of `#answers` when the lane last failed. */
@@ -25,7 +29,8 @@ interface Lane {
 export class LaneSender implements Sender<Lane | typeof READ> {
   readonly type = 'envelope'
   readonly width: number
-  /** By topic. A lane moves to the end after each attempt, so that the lanes take turns. */
+  readonly retryWidth?: number
+  /** By name. A lane moves to the end after each attempt, so that the lanes take turns. */
   readonly #lanes = new Map<string, Lane>()
   #readTo = 0
   /** How many envelopes the peer has taken or refused. */
@@ -36,7 +41,10 @@ export class LaneSender implements Sender<Lane | typeof READ> {
     private readonly feed: LinkFeed,
     private readonly ordered: { isDraining: boolean },
   ) {
-    this.width = feed.options.sink.capacity.lanes ?? 1
+    const { capacity, maxAttempts } = feed.options.sink
+    this.width = capacity.lanes ?? 1
+    // An envelope that crashes the peer fails the others in flight too. Retried together, all would run out of attempts.
+    if (maxAttempts !== undefined) this.retryWidth = 1
   }
 
   get holdMs(): number {
@@ -59,22 +67,21 @@ export class LaneSender implements Sender<Lane | typeof READ> {
     } catch (failure) {
       return attempt.isStopping ? 'done' : this.feed.down(failure)
     } finally {
-      if (key !== READ && this.#lanes.delete(key.topic) && key.positions.length > 0) this.#lanes.set(key.topic, key)
+      if (key !== READ && this.#lanes.delete(key.name) && key.positions.length > 0) this.#lanes.set(key.name, key)
     }
   }
 
   async #read(attempt: Attempt): Promise<Outcome> {
     const page = await this.feed.readSmall(this.#readTo, 64, attempt)
     this.#readTo = page.position
-    for (const { topic, position } of page.items) {
-      const lane = this.#lanes.get(topic) ?? { topic, positions: [] }
-      this.#lanes.set(topic, lane)
-      lane.positions.push(position)
+    for (const item of page.items) {
+      const name = laneOf(item)
+      ensure(this.#lanes, name, (): Lane => ({ name, positions: [] })).positions.push(item.position)
     }
     return 'done'
   }
 
-  /** The first envelope is parked only if the peer accepts a later envelope of the same lane. */
+  /** Only a later envelope of the same lane may show that the first envelope is bad. */
   async #sendFirst(lane: Lane, attempt: Attempt): Promise<Outcome> {
     const { feed } = this
     const next = (after: number): Promise<Outgoing | undefined> => this.#next(lane, after, attempt)
@@ -84,7 +91,7 @@ export class LaneSender implements Sender<Lane | typeof READ> {
     if (first.suspect) lane.overtaking ??= new Overtaking(feed.options.clock)
     const report =
       (await lane.overtaking?.judge({ feed, attempt, next }, item.position, first, attempt.failingMs)) ?? first
-    if (report.suspect && !attempt.isStopping) return this.#failed(lane, report.failure)
+    if (report.suspect && !attempt.isStopping) return this.#failed(lane, report)
     lane.answers = undefined
     if (report.failure) throw report.failure
     if (report.settlements.length === 0) return 'done'
@@ -113,9 +120,15 @@ export class LaneSender implements Sender<Lane | typeof READ> {
    * Unless the peer has answered for another lane since this one last failed, the link counts as down, and a
    * `Retry-After` holds for all lanes.
    */
-  #failed(lane: Lane, failure: unknown): Outcome {
+  #failed(lane: Lane, { failure, pauseMs }: Report): Outcome {
     if ((lane.answers ?? this.#answers) === this.#answers) this.feed.down(failure)
     lane.answers = this.#answers
-    return { retryAfterMs: Math.min(retryAfterOf(failure), this.feed.options.sink.patienceMs) }
+    return { retryAfterMs: pauseMs ?? Math.min(retryAfterOf(failure), this.feed.options.sink.patienceMs) }
   }
+}
+
+/** A key is content and may be long, so only its hash is kept. No topic has a space, so the two cannot clash. */
+function laneOf({ topic, text }: Outgoing): string {
+  const key = partitionKeyIn(text)
+  return key === undefined ? topic : `key ${sha256(key)}`
 }

@@ -2,12 +2,14 @@
 
 import { sum } from '../../base/collections.js'
 import type { PeerState } from '../../store/state.js'
+import { changeItem, isWaiting } from '../commit/items.js'
+import type { Transaction } from '../commit/transaction.js'
 import type { FeedQuery, Outgoing, Page } from '../delivery/feed.js'
 import type { OutboxContext } from '../delivery/outbox.js'
-import { retryAfterOf } from '../delivery/retry.js'
+import { RETRY_MS, retryAfterOf } from '../delivery/retry.js'
 import type { Attempt, Outcome } from '../delivery/scheduler.js'
 import type { Settlement } from '../delivery/settle.js'
-import type { EnvelopeSink, Report } from '../delivery/transport.js'
+import { type EnvelopeSink, type Report, refusedAs } from '../delivery/transport.js'
 import type { LinkObservation, PeerHealth } from '../health.js'
 import { type InFlight, SMALL_REQUEST_BYTES } from './in-flight.js'
 import type { UnderWay } from './under-way.js'
@@ -17,6 +19,9 @@ const REQUESTS_PER_TICK = 400
 
 /** A Durable Object that is idle for 10 s forgets what it has in memory. */
 export const STAY_AWAKE_MS = 8000
+
+/** The pause after the first counted failure. It then doubles, so that a brief outage does not use up all attempts. */
+const FIRST_PAUSE_MS = 1000
 
 export interface LinkFeedOptions extends OutboxContext {
   peer: string
@@ -111,7 +116,24 @@ export class LinkFeed {
     const report = sink.send(items, follows, signal)
     underWay.add(items, report, signal)
     inFlight.add(sum(items.map(({ size }) => size)), report)
-    return report.catch((failure: unknown) => ({ settlements: [], failure }))
+    return report
+      .then((sent) => (sent.isFailedAttempt && !signal.aborted ? this.#countFailure(items[0] as Outgoing, sent) : sent))
+      .catch((failure: unknown) => ({ settlements: [], failure }))
+  }
+
+  /** The count is stored on the feed's item, so that a restart does not reset it. */
+  async #countFailure(sent: Outgoing, report: Report): Promise<Report> {
+    const { peer, sink, writer } = this.options
+    if (sink.maxAttempts === undefined) return report
+    const count = async (tx: Transaction): Promise<number> => {
+      const [item] = await tx.itemsAt(peer, [sent.position])
+      const failures = (item?.failures ?? 0) + 1
+      if (item && isWaiting(item)) changeItem(tx, undefined, item, { failures })
+      return failures
+    }
+    const failures = await writer.submit(count, undefined, this.#losses)
+    if (failures >= sink.maxAttempts) return refusedAs('attempts-exhausted', sent)
+    return { ...report, pauseMs: Math.min(FIRST_PAUSE_MS * 2 ** (failures - 1), RETRY_MS.envelope.most) }
   }
 
   settle(settlements: Settlement[]): Promise<void> {

@@ -23,6 +23,7 @@ export class LinkSender implements Sender<string> {
   #lacked?: string
   /** By `Clock.elapsed`. */
   #greetAt = 0
+  #pausedUntil = 0
   readonly #overtaking: Overtaking
 
   constructor(private readonly feed: LinkFeed) {
@@ -30,7 +31,7 @@ export class LinkSender implements Sender<string> {
   }
 
   get holdMs(): number {
-    return this.feed.holdMs
+    return Math.max(this.feed.holdMs, this.#pausedUntil - this.feed.options.clock.elapsed())
   }
 
   get dueIn(): number {
@@ -55,11 +56,12 @@ export class LinkSender implements Sender<string> {
     }
     attempt.signal.addEventListener('abort', abortAll)
     this.isDraining = true
-    const failed = await this.#drain(unsettled, attempt).catch((failure: unknown) => ({ failure, suspect: undefined }))
+    const failed = await this.#drain(unsettled, attempt).catch((failure): Report => ({ settlements: [], failure }))
     await this.#abandon(unsettled)
     this.isDraining = false
     if (!failed || attempt.isStopping) return 'done'
     this.#greetAt = 0
+    this.#pausedUntil = this.feed.options.clock.elapsed() + (failed.pauseMs ?? 0)
     return this.feed.down(failed.failure, failed.suspect !== undefined)
   }
 

@@ -70,6 +70,8 @@ export class Overtaking {
    * report to act on.
    */
   async judge(line: Line, position: number, report: Report, failingMs = 0): Promise<Report> {
+    // A counted failure needs no test, because the envelope is parked when its attempts run out.
+    if (report.pauseMs) return report
     const { suspect } = report
     if (!suspect || position > this.#overtakenBy) this.#overtakenBy = 0
     if (!suspect) this.#startOver()
@@ -129,7 +131,7 @@ export class Overtaking {
       const cancel = clock.after(HEAD_START_MS, () => resolve(undefined))
       void pending.then(resolve).finally(cancel)
     })
-    if (early && !early.suspect) return { first: early, gapMs: 0 }
+    if (early && (!early.suspect || early.pauseMs)) return { first: early, gapMs: 0 }
     const gapMs = clock.elapsed() - sentAt
     const later = await feed.send([item], false, attempt.signal)
     // The first request may have been lost while the peer was down. Only a new attempt can show that its envelope is
