@@ -182,6 +182,10 @@ paths:
           in: query
           schema: { type: boolean, default: false }
           description: The subscriber will answer each `erased` frame with a `told` frame.
+        - name: peek
+          in: query
+          schema: { type: boolean, default: false }
+          description: Only look. Acks record no delivery, and `name` only says where to start.
       responses:
         "101": { description: "The connection is now a WebSocket, with no subprotocol." }
         default: { $ref: "#/components/responses/Problem" }

@@ -62,3 +62,13 @@ test('a publication names its correlation and its parent, whose policy binds it'
   const [, envelope] = await gateway.receive('acme.reader', 2)
   expect(envelope).toMatchObject({ derived_from: digest, meta: { correlation_id: 'order-17' } })
 })
+
+test('a frame has readable attributes if its envelope has any, whatever they are called', async () => {
+  const gateway = await single()
+  const attributes = { envelope: '"}{\\', ['__proto__']: 'Köln\0' }
+  await gateway.send('acme.hub', [{ ...unsigned(), attributes }, unsigned()])
+  const socket = await gateway.socket('acme.reader')
+  expect(Object.keys(await socket.next('envelope', 2))).toEqual(['type', 'cursor', 'envelope'])
+  expect(Object.entries(socket.of('envelope')[0].attributes).sort()).toEqual(Object.entries(attributes).sort())
+  expect(attributesOf((await gateway.receive('acme.reader', 1))[0]).envelope).toBe(attributes.envelope)
+})

@@ -48,6 +48,8 @@ export interface Session {
    * outstanding.
    */
   progressAt: number
+  /** Whether it only looks. Its acks open its window and record nothing, and it gets no calls and no notices. */
+  peeks?: boolean
   takesCalls?: boolean
   /** For a partner that pulls: what it can do, and the token of its store. */
   features?: string[]

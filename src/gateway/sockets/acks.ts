@@ -57,6 +57,7 @@ export class Acks {
     for (const size of session.sizes.splice(0, positions.length)) session.unackedBytes -= size
     session.progressAt = clock.now()
     session.proven = true
+    if (session.peeks) return {}
     if (peer.gateway && !receipted) {
       // A gateway's offset moves only with its receipts, so that envelopes without a receipt are sent again.
       session.owesReceipt = true

@@ -21,6 +21,7 @@ import { type PendingErasure, unable } from '../erasure/requests.js'
 import { askToErase } from '../partner/erase.js'
 import { callFrame, partnerOverSocket } from '../partner/socket-transport.js'
 import { receiptsIn } from './acks.js'
+import { withReadableAttributes } from './frames.js'
 import { tellSubscribers } from './notice-frames.js'
 import type { SocketsContext } from './socket-sender.js'
 
@@ -107,14 +108,15 @@ export class PeerSockets implements CallTransport, NoticeTransport {
     if (store !== undefined && session?.store !== store && !(isRepeat && session && isChecked(session)))
       return { settlements: [] }
     if (!socket || !session) return { settlements: [{ delivered: [], refused: [[position, 'service-unreachable']] }] }
-    socket.send([callFrame(cursor, text, isRepeat ? store : undefined)])
+    const frame = callFrame(cursor, text, isRepeat ? store : undefined)
+    socket.send([this.#peer.gateway ? frame : withReadableAttributes(frame, text)])
     if (this.#sockets.delete(socket)) this.#sockets.set(socket, session)
     return { settlements: [] }
   }
 
   async sendNotices(erasures: PendingErasure[]): Promise<Answer[]> {
     const { setup, clock } = this.options
-    const sockets = [...this.#sockets]
+    const sockets = [...this.#sockets].filter(([, { peeks }]) => !peeks)
     if (!this.#peer.gateway) return erasures.flatMap((erasure) => tellSubscribers(sockets, this.#peer, erasure))
     const [socket, session] = sockets.find(([, { takesCalls }]) => takesCalls) ?? []
     if (socket) {

@@ -9,22 +9,19 @@ export interface SubscribeQuery {
   after: string
   name?: string
   erasures: boolean
+  peek: boolean
 }
 
 export function readSubscribeQuery(search: string, shards: number): SubscribeQuery {
   if (search.length > MAX_QUERY_LENGTH)
     throw invalidField('topics', `makes the query longer than ${MAX_QUERY_LENGTH} characters. Use wildcards.`)
-  const {
-    topics,
-    after,
-    name,
-    erasures = 'false',
-  } = readParameters(search, ['topics', 'after', 'name', 'shard', 'erasures'])
+  const given = readParameters(search, ['topics', 'after', 'name', 'shard', 'erasures', 'peek'])
+  const { topics, after, name } = given
   const patterns = topics?.split(',').map((pattern) => pattern.trim())
   if (patterns && !patterns.every(isPattern)) throw invalidField('topics', NOT_A_PATTERN)
   if (name !== undefined && !/^[^\p{Cc}]{1,255}$/u.test(name))
     throw invalidField('name', 'must be 1 to 255 characters, none of them a control character.')
-  if (erasures !== 'true' && erasures !== 'false') throw invalidField('erasures', 'must be true or false.')
+  const [erasures, peek] = [readFlag('erasures', given.erasures), readFlag('peek', given.peek)]
   if (shardIn(search, shards) === undefined)
     throw new Refusal(
       'shard-required',
@@ -33,7 +30,12 @@ export function readSubscribeQuery(search: string, shards: number): SubscribeQue
         path: 'shard',
       },
     )
-  return { topics: patterns, after: after ?? 'start', name, erasures: erasures === 'true' }
+  return { topics: patterns, after: after ?? 'start', name, erasures, peek }
+}
+
+function readFlag(name: string, text = 'false'): boolean {
+  if (text !== 'true' && text !== 'false') throw invalidField(name, 'must be true or false.')
+  return text === 'true'
 }
 
 /** The shard that a query names, or undefined if it must name one and does not. */

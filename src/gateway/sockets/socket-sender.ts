@@ -10,6 +10,7 @@ import type { FeedQuery, Page } from '../delivery/feed.js'
 import type { Outcome, Scheduler, Sender } from '../delivery/scheduler.js'
 import { Budget, heldBy, PAGE } from './budget.js'
 import { keepRangeOpen } from './consumer-sessions.js'
+import { withReadableAttributes } from './frames.js'
 
 const FRAMES_PER_TURN = 8192
 
@@ -122,7 +123,10 @@ export class SocketSender implements Sender<string> {
     const key = `${peer.id} ${JSON.stringify(query)}`
     if (last?.key === key && last.setup === setup()) return last
     const page = await (isLink(peer) ? outbox.forLink(peer.id, query) : outbox.forSubscriber(peer.id, query))
-    const frames = page.items.map(({ cursor, text }) => `{"type":"envelope","cursor":"${cursor}","envelope":${text}}`)
+    const frames = page.items.map(({ cursor, text }) => {
+      const frame = `{"type":"envelope","cursor":"${cursor}","envelope":${text}}`
+      return peer.gateway ? frame : withReadableAttributes(frame, text)
+    })
     return { key, setup: setup(), page, frames }
   }
 

@@ -1,6 +1,6 @@
 // Whether a peer may have another socket, and where in its feed that one starts.
 
-import { Refusal } from '../../base/refusal.js'
+import { invalidField, Refusal } from '../../base/refusal.js'
 import type { Bearer } from '../../chain/jwt.js'
 import { stillEntitled } from '../auth.js'
 import { reviseConsumer } from '../consumers/consumers.js'
@@ -18,7 +18,10 @@ export async function checkLimits(
 ): Promise<void> {
   const peer = stillEntitled(setup(), bearer, clock.now())
   const { sockets, subscription_names } = setup().limits(peer)
-  const name = new URLSearchParams(search).get('name') ?? undefined
+  const query = new URLSearchParams(search)
+  const peeks = query.get('peek') === 'true'
+  const name = peeks ? undefined : (query.get('name') ?? undefined)
+  if (peeks && peer.gateway) throw invalidField('peek', 'is only for hubs. A gateway must sign for what it is sent.')
   if (peer.gateway) health.of(peer.id).checkCard()
   const isNewName = name !== undefined && (await store.consumers(peer.id, name))[0]?.offset === undefined
   if (isNewName) await writer.catchUp()
@@ -43,7 +46,7 @@ export async function findStart(
   peer: string,
   session: Session,
 ): Promise<void> {
-  const { topics, after, name, erasures } = readSubscribeQuery(session.search, setup().config.shards)
+  const { topics, after, name, erasures, peek } = readSubscribeQuery(session.search, setup().config.shards)
   session.hearsErasures ||= erasures
   await consumerSessions.write()
   await writer.catchUp()
@@ -54,7 +57,9 @@ export async function findStart(
       const { gateway } = tx.setup.peer(peer)
       const remembered = name === undefined ? undefined : (await tx.consumer(peer, name))?.offset
       const start = given ?? remembered ?? (after === 'now' ? tail : 0)
-      Object.assign(session, { topics, name, start, position: start })
+      Object.assign(session, { topics, start, position: start }, peek ? { peeks: true } : { name })
+      // A peek only borrows the name's offset. It is recorded as a subscriber without a name, because it gets content.
+      if (peek) return consumerSessions.start(tx, peer, session, false)
       if (!gateway) await consumerSessions.start(tx, peer, session, remembered !== undefined)
       if (name !== undefined && remembered === undefined)
         await reviseConsumer(tx, peer, name, (consumer) => ({ ...consumer, offset: start }))

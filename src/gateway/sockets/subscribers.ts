@@ -199,6 +199,7 @@ export class Subscribers {
     } else if (!frame)
       throw new Refusal('malformed', 'The frame is not understood. Send {"type":"ack","cursor":"…"} as text.')
     else if (frame.type === 'ping' && !socket.buffered?.()) socket.send([PONG])
+    else if (session.peeks && frame.type !== 'ack') return
     else if (frame.type === 'calls' && this.#sessions.has(socket) && !session.bearer.scope) {
       // A partner that does not name its store may have a different store behind each socket.
       Object.assign(session, { takesCalls: true, features: frame.features, store: frame.store ?? crypto.randomUUID() })
