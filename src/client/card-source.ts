@@ -1,5 +1,5 @@
 // The cards that a running client trusts. They come only from the source that its user gave.
-import { attempt, invalidField, Refusal } from '../base/refusal.js'
+import { attempt, invalidField, Refusal, reasonOf } from '../base/refusal.js'
 import type { Card } from '../chain/cards.js'
 import { Trust } from '../chain/trust.js'
 
@@ -7,6 +7,9 @@ export type Cards = Card[] | Trust
 export type ReloadCards = () => Cards | Promise<Cards>
 
 const FRESH_MS = 10_000
+
+/** How often the cards are read while an envelope waits for an unknown key. */
+export const CARD_POLL_MS = 1000
 
 /** Faults that a newer card can fix. */
 const STALE = new Set(['unknown-key', 'unknown-principal', 'untrusted-hub', 'key-not-valid', 'no-age-key'])
@@ -60,6 +63,12 @@ export class CardSource {
     if (!isForStaleCards(outcome)) throw outcome
     await this.reload()
     return step(this.trust)
+  }
+
+  /** Adds to a fault that the cards could not be read, if that is so. */
+  explain(fault: Refusal): Refusal {
+    const cause = this.failure === undefined ? '' : ` The cards cannot be read: ${reasonOf(this.failure)}`
+    return new Refusal(fault.code, fault.message + cause, fault)
   }
 
   async #readAgain(): Promise<void> {

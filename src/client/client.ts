@@ -21,6 +21,8 @@ import { type Network, standardNetwork } from './network.js'
 import { type BatchAnswer, CALL_HEADERS } from './protocol.js'
 import { Sealer, type SealingOptions } from './sealer.js'
 import { type SubscribeOptions, Subscription } from './subscription.js'
+import type { JobHandler, WorkOptions } from './work-options.js'
+import { QueueWorker } from './worker.js'
 
 export interface ClientOptions extends SealingOptions {
   /** The gateway's URL. */
@@ -161,6 +163,16 @@ export class Client {
     const parts = { cards: this.#cards, sealer: this.#sealer, network: this.network }
     const calls = { token: () => this.#token(), publish: this.publish.bind(this) }
     return new Subscription({ url, gateway, id, ...parts, ...calls }, options)
+  }
+
+  /**
+   * Runs `handler` on the envelopes of a work queue, which any number of workers may share. An envelope is acknowledged
+   * when the handler returns, and is retried later if the handler throws.
+   */
+  work(queue: string, handler: JobHandler, options: WorkOptions = {}): QueueWorker {
+    const { url, gateway, id } = this.#options
+    const parts = { cards: this.#cards, sealer: this.#sealer, network: this.network, token: () => this.#token() }
+    return new QueueWorker({ url, gateway, id, ...parts }, queue, handler, options)
   }
 
   /**

@@ -1,20 +1,28 @@
-// What a subscriber is handed for a verified envelope, and how it answers a call.
+// How subscribers and workers verify an envelope, what they are handed for it, and how a subscriber answers a call.
 
 import { attempt, Refusal, refuseUnknown } from '../base/refusal.js'
+import type { Trust } from '../chain/trust.js'
+import { verifyChain } from '../chain/verify.js'
 import { type Attributes, attributesOf } from '../envelope/attributes.js'
 import { type CallRequest, callRoleOf, createReply, draftOf, type ReplyDraft, requestIn } from '../envelope/call.js'
-import type { AnyEnvelope } from '../envelope/decode.js'
+import { type AnyEnvelope, decode, signed } from '../envelope/decode.js'
 import { FORMATS, type TaggedEnvelope } from '../envelope/formats.js'
 import type { Message } from '../envelope/message.js'
 import { isSealed, readersOf } from '../envelope/sealed.js'
 import { type Opened, plainCall } from '../envelope/sealing.js'
 import type { Envelope } from '../envelope/stamped/types.js'
+import type { Policy } from '../sovereignty/policy.js'
 import type { Sealer } from './sealer.js'
 
 /** A verified envelope. A sealed one stays sealed in `envelope`, so that forwarding it gives nothing away. */
-export type Delivery = TaggedEnvelope & {
+export type Received = TaggedEnvelope & {
   topic: string
   digest: string
+  messageId: string
+  /** The identity of the first stamp. */
+  origin: string
+  /** `expires_at` is in milliseconds since 1970. In a format without a ttl, it is `Number.MAX_SAFE_INTEGER`. */
+  policy: Policy
   /** Opened, if it was sealed. A Myelin payload comes as the bytes of its JSON. */
   payload: Uint8Array
   /** The type of `payload`. */
@@ -22,6 +30,9 @@ export type Delivery = TaggedEnvelope & {
   /** Its readers, if it was sealed. If the first stamp has `stamped_by`, only that gateway has signed for this list. */
   sealedFor?: string[]
   attributes: Attributes
+}
+
+export type Delivery = Received & {
   /** Pass it as `after` to resume behind this envelope. */
   cursor: string
   /** Asking for the next delivery does this too. Call it before leaving the loop, or this one comes again. */
@@ -37,17 +48,40 @@ export interface ReplyContext {
   publish(envelope: Envelope, options: { sealFor?: string[] }): Promise<unknown>
 }
 
-type Verified = Message<AnyEnvelope>
+export type Verified = Message<AnyEnvelope>
 
-/** A delivery without its cursor and `ack`, or the reason why the envelope cannot be delivered. */
+/**
+ * Verifies an envelope that our gateway has handed over, or returns its fault. A client that does not know its own `id`
+ * takes it from the gateway's stamp.
+ */
+export function verifyReceived(text: string, trust: Trust, gateway: string, id?: string): Verified | Refusal {
+  return attempt(() => {
+    const message = signed(decode(text, 'json', trust))
+    const receiver = {
+      id: id ?? message.hops.at(-1)?.to ?? '',
+      now: Date.now(),
+      sender: gateway,
+      senderIsGateway: true,
+      forwards: false,
+    }
+    return verifyChain(message, trust, { receiver }).fault ?? message
+  })
+}
+
+/** Whether the envelope has merely outlived its ttl on the way to us. */
+export function isLate({ code, stamp }: Refusal): boolean {
+  return code === 'expired' && stamp === undefined
+}
+
+/** What a verified envelope holds, or the reason why it cannot be handed over. */
 export async function contentOf(
   message: Verified,
   isCall: boolean,
-  context: ReplyContext,
-): Promise<Omit<Delivery, 'cursor' | 'ack'> | Refusal> {
-  const { format, topic, digest } = message
+  sealer: Sealer,
+): Promise<(Received & Pick<Delivery, 'request'>) | Refusal> {
+  const { format, topic, digest, messageId, policy, hops } = message
   const envelope = message.envelope as Envelope
-  const opened = FORMATS[format].maySeal && isSealed(envelope) ? await open(envelope, context.sealer) : undefined
+  const opened = FORMATS[format].maySeal && isSealed(envelope) ? await open(envelope, sealer) : undefined
   if (opened instanceof Refusal) return opened
   const request = isCall ? attempt(() => requestIn(opened ? plainCall(envelope, opened) : envelope)) : undefined
   if (request instanceof Refusal) return request
@@ -57,13 +91,15 @@ export async function contentOf(
     envelope,
     topic,
     digest,
+    messageId,
+    origin: hops[0]?.identity ?? '',
+    policy,
     payload,
     payloadType: payload_type,
     attributes: attributesOf(envelope),
     ...(opened && { sealedFor: readersOf(envelope) }),
     ...(request && { request }),
-    reply: (answer) => reply(message, answer, context),
-  }
+  } as Received
 }
 
 /** If the keys cannot be read, this throws. That is not the envelope's fault, so the envelope must not be skipped. */
@@ -73,7 +109,7 @@ function open(envelope: Envelope, sealer: Sealer): Promise<Opened | Refusal> {
     .catch((error: unknown) => (error instanceof Refusal ? error : Promise.reject(error)))
 }
 
-async function reply(
+export async function reply(
   request: Verified,
   answer: ReplyDraft | Response,
   { sealer, publish }: ReplyContext,

@@ -112,7 +112,7 @@ export class Inbox {
 
   #openFeed(shard: number): void {
     const { url, network, token } = this.address
-    const { topics, name } = this.options
+    const { topics, name, peek } = this.options
     const feed: Feed = {
       acks: new Acks(),
       live: false,
@@ -120,7 +120,12 @@ export class Inbox {
         quotesGateway: true,
         erasures: this.options.onErased && true,
         token,
-        query: () => ({ topics: topics?.join(','), name, after: feed.read ?? this.#starts[shard] ?? this.#starts[0] }),
+        query: () => ({
+          topics: topics?.join(','),
+          name,
+          peek: peek ? 'true' : undefined,
+          after: feed.read ?? this.#starts[shard] ?? this.#starts[0],
+        }),
         onFrame: (frame, envelope) => {
           if (frame.type === 'hello') this.#greet(feed, frame)
           else if (frame.type !== 'call-failed' && frame.type !== 'erase')

@@ -10,6 +10,11 @@ export interface SubscribeOptions {
   name?: string
   /** Whether to take requests from routes for calls. Each goes to one subscriber, once. Default: true. */
   calls?: boolean
+  /**
+   * Only looks: the gateway records no delivery, and sends no calls and no erasure notices. With `name`, it starts at
+   * that name's position and leaves the name as it is.
+   */
+  peek?: boolean
   signal?: AbortSignal
   /** The backlog of every shard has been handed over. */
   onLive?(): void
@@ -28,8 +33,18 @@ export interface SubscribeOptions {
 const HANDLERS = ['onLive', 'onGap', 'onRefused', 'onUnknownKey', 'onDrop', 'onErased'] as const
 
 export function checkOptions(options: SubscribeOptions): void {
-  refuseUnknown(options, ['topics', 'after', 'name', 'calls', 'signal', ...HANDLERS], 'the options')
-  for (const name of HANDLERS)
+  checkCommonOptions(options, ['after', 'name', 'calls', 'peek'], HANDLERS)
+  if (typeof (options.peek ?? false) !== 'boolean') throw invalidField('peek', 'must be true or false.')
+}
+
+/** The checks that `subscribe` and `work` share. `others` are the further options that the caller checks itself. */
+export function checkCommonOptions<Options extends { topics?: string[] }>(
+  options: Options,
+  others: readonly (keyof Options & string)[],
+  handlers: readonly (keyof Options & string)[],
+): void {
+  refuseUnknown(options, ['topics', ...others, 'signal', ...handlers], 'the options')
+  for (const name of handlers)
     if (options[name] && typeof options[name] !== 'function') throw invalidField(name, 'must be a function.')
   if (!Array.isArray(options.topics ?? []))
     throw invalidField('topics', "must be a list of patterns, such as ['trades.>'].")

@@ -1,10 +1,16 @@
-import { attempt, Refusal, reasonOf } from '../base/refusal.js'
-import { verifyChain } from '../chain/verify.js'
-import { type AnyEnvelope, decode, signed } from '../envelope/decode.js'
-import type { Message } from '../envelope/message.js'
+import { Refusal } from '../base/refusal.js'
 import type { ErasureNotice } from '../evidence/erasure.js'
-import { type CardSource, isForStaleCards } from './card-source.js'
-import { contentOf, type Delivery, type ReplyContext } from './delivery.js'
+import { CARD_POLL_MS, type CardSource, isForStaleCards } from './card-source.js'
+import {
+  contentOf,
+  type Delivery,
+  isLate,
+  type Received,
+  type ReplyContext,
+  reply,
+  type Verified,
+  verifyReceived,
+} from './delivery.js'
 import { type Address, Inbox, type Waiting } from './inbox.js'
 import { checkOptions, type SubscribeOptions } from './subscribe-options.js'
 
@@ -14,8 +20,6 @@ export interface Connection extends ReplyContext, Address {
   id?: string
   cards: CardSource
 }
-
-const CARD_POLL_MS = 1000
 
 /** Verified envelopes, in order within each topic, across every shard and every reconnection. */
 export class Subscription implements AsyncIterable<Delivery> {
@@ -70,13 +74,14 @@ export class Subscription implements AsyncIterable<Delivery> {
       return undefined
     }
     if (this.connection.cards.isDue) return this.#reloadCards()
-    const message = attempt(() => this.#verify(next.envelope))
+    const message = this.#verify(next.envelope)
     if (message instanceof Refusal && this.#waitsForCards(next, message)) return this.#awaitCards(next, message)
 
     this.#inbox.remove(next)
-    const content = message instanceof Refusal ? message : await contentOf(message, false, this.connection)
-    if (!(content instanceof Refusal)) return this.#deliver(content, () => this.#inbox.finish(feed, frame.cursor))
-    if (content.code === 'expired' && content.stamp === undefined) this.#notify(() => this.options.onGap?.(1))
+    const content = message instanceof Refusal ? message : await contentOf(message, false, this.connection.sealer)
+    if (!(content instanceof Refusal))
+      return this.#deliver(message as Verified, content, () => this.#inbox.finish(feed, frame.cursor))
+    if (isLate(content)) this.#notify(() => this.options.onGap?.(1))
     else if (this.options.onRefused) await this.options.onRefused(content)
     else throw content
     this.#inbox.finish(feed, frame.cursor, content.code)
@@ -98,13 +103,13 @@ export class Subscription implements AsyncIterable<Delivery> {
   async #takeCall(next: Waiting, cursor: string): Promise<Delivery | undefined> {
     const { cards } = this.connection
     if (cards.isDue) return this.#reloadCards()
-    const message = attempt(() => this.#verify(next.envelope))
-    const content = message instanceof Refusal ? message : await contentOf(message, true, this.connection)
+    const message = this.#verify(next.envelope)
+    const content = message instanceof Refusal ? message : await contentOf(message, true, this.connection.sealer)
     const fault = content instanceof Refusal ? content : undefined
     if (fault && next.reloads++ === 0 && cards.canReload && isForStaleCards(fault)) return this.#reloadCards()
     this.#inbox.remove(next)
     next.feed.socket.send({ type: 'taken', cursor, code: fault?.code })
-    if (!(content instanceof Refusal)) return this.#deliver(content, () => undefined)
+    if (!(content instanceof Refusal)) return this.#deliver(message as Verified, content, () => undefined)
     await this.options.onRefused?.(content)
     return undefined
   }
@@ -119,11 +124,7 @@ export class Subscription implements AsyncIterable<Delivery> {
   }
 
   async #awaitCards(next: Waiting, fault: Refusal): Promise<undefined> {
-    const { failure } = this.connection.cards
-    if (next.reloads === 1) {
-      const cause = failure === undefined ? '' : ` The cards cannot be read: ${reasonOf(failure)}`
-      this.#notify(() => this.options.onUnknownKey?.(new Refusal(fault.code, fault.message + cause, fault)))
-    }
+    if (next.reloads === 1) this.#notify(() => this.options.onUnknownKey?.(this.connection.cards.explain(fault)))
     const until = Date.now() + (next.reloads++ > 0 ? CARD_POLL_MS : 0)
     while (!this.#inbox.isClosed && Date.now() < until) await this.#inbox.pause(CARD_POLL_MS / 4)
     return this.#reloadCards()
@@ -140,24 +141,13 @@ export class Subscription implements AsyncIterable<Delivery> {
     return undefined
   }
 
-  #deliver(content: Omit<Delivery, 'cursor' | 'ack'>, ack: () => void): Delivery {
-    return { ...content, cursor: this.#inbox.cursor, ack } as Delivery
+  #deliver(message: Verified, content: Received, ack: () => void): Delivery {
+    return { ...content, cursor: this.#inbox.cursor, ack, reply: (answer) => reply(message, answer, this.connection) }
   }
 
-  #verify(text: string): Message<AnyEnvelope> {
-    const { gateway, id } = this.connection
-    const { trust } = this.connection.cards
-    const message = signed(decode(text, 'json', trust))
-    const receiver = {
-      id: id ?? this.#inbox.peer ?? '',
-      now: Date.now(),
-      sender: gateway,
-      senderIsGateway: true,
-      forwards: false,
-    }
-    const { fault } = verifyChain(message, trust, { receiver })
-    if (fault) throw fault
-    return message
+  #verify(text: string): Verified | Refusal {
+    const { cards, gateway, id } = this.connection
+    return verifyReceived(text, cards.trust, gateway, id ?? this.#inbox.peer ?? '')
   }
 
   /** Runs a user's handler. If it throws or rejects, the iterator throws that error. */

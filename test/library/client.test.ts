@@ -12,6 +12,7 @@ import { networkFor } from '../../src/node/network.js'
 import { eventually, mockServer, range, scratch } from '../support/environment.js'
 import { single } from '../support/gateway.js'
 import { gatewayParty, myelin, POLICY, party, stamped, textOf, unsigned } from '../support/parties.js'
+import { firstOf } from '../support/sealing.js'
 
 const gateway = gatewayParty('acme', 'EU')
 const successor = gatewayParty('acme', 'EU')
@@ -196,4 +197,9 @@ test('a Myelin delivery is refused as a parent, by name', () => {
   expect(() => derive(myelin(party('did:mf:agent.a', 'DE')), { topic: 'a' })).toThrow(
     'Myelin envelope cannot be a parent',
   )
+})
+
+test("a delivery has the attributes that were signed, and never the frame's readable ones", async () => {
+  const { client } = await feed([{ ...frame('c1'), attributes: { role: 'admin' } }])
+  expect((await firstOf(client())).attributes).toEqual({})
 })

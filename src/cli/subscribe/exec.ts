@@ -1,0 +1,88 @@
+// Runs the command of `--exec` on one envelope. Nothing of the envelope goes into the command's text, where a shell
+// would read it.
+import { type ChildProcess, spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { isoTime } from '../../base/time.js'
+import type { Received } from '../../client/delivery.js'
+import type { Attributes } from '../../envelope/attributes.js'
+import { NEVER } from '../../sovereignty/policy.js'
+
+export type Handed = Received & { cursor?: string; attempt?: number }
+
+type Variables = Record<string, string | undefined>
+
+/** Linux cannot start a program with a variable over 128 KiB, nor Windows with one over 32,767 characters. */
+const MAX_VALUE_BYTES = process.platform === 'win32' ? 32_000 : 128_000
+const ATTRIBUTE_PREFIX = 'STAMPGATE_ATTRIBUTE_'
+
+/**
+ * Returns how the command failed, if it did. With `kill`, the command gets a process group of its own. A terminal's
+ * Ctrl-C then does not reach it, and only that signal ends it early.
+ */
+export async function execute(
+  command: string,
+  handed: Handed,
+  input: string | Uint8Array,
+  kill?: AbortSignal,
+): Promise<string | undefined> {
+  const detached = kill !== undefined && process.platform !== 'win32'
+  const env = environmentFor(handed)
+  const child = spawn(command, { shell: true, env, detached, stdio: ['pipe', 'inherit', 'inherit'] })
+  const end = (): void => terminate(child, detached)
+  kill?.addEventListener('abort', end)
+  // A command need not read its input.
+  child.stdin?.on('error', () => undefined).end(input)
+  try {
+    const [code, signal] = (await once(child, 'exit')) as [number | null, string | null]
+    return code === 0 ? undefined : signal ? `was ended by ${signal}` : `exited with ${code}`
+  } finally {
+    kill?.removeEventListener('abort', end)
+    child.stdin?.destroy()
+  }
+}
+
+function terminate(child: ChildProcess, isGroup: boolean): void {
+  child.unref()
+  try {
+    if (isGroup && child.pid) process.kill(-child.pid)
+    else child.kill()
+  } catch {
+    // The command has just ended by itself.
+  }
+}
+
+/** A value that no environment can hold is left unset, and is never cut short. Nor is it inherited from our own. */
+function environmentFor(handed: Handed): Variables {
+  const { policy } = handed
+  const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith(ATTRIBUTE_PREFIX))
+  const own = Object.entries({
+    STAMPGATE_TOPIC: handed.topic,
+    STAMPGATE_DIGEST: handed.digest,
+    STAMPGATE_MESSAGE_ID: handed.messageId,
+    STAMPGATE_ORIGIN: handed.origin,
+    STAMPGATE_PAYLOAD_TYPE: handed.payloadType,
+    STAMPGATE_CLASSIFICATION: policy.classification,
+    STAMPGATE_RESIDENCY: policy.residency,
+    STAMPGATE_MODEL_CLASS: policy.model_class,
+    STAMPGATE_EXPIRES_AT: policy.expires_at === NEVER ? undefined : isoTime(policy.expires_at),
+    STAMPGATE_CURSOR: handed.cursor,
+    STAMPGATE_ATTEMPT: handed.attempt?.toString(),
+    STAMPGATE_ATTRIBUTES: JSON.stringify(handed.attributes),
+    ...attributeVariables(handed.attributes),
+  }).map(([name, value]) => [name, value !== undefined && fits(name + value) ? value : undefined])
+  return Object.fromEntries([...inherited, ...own])
+}
+
+/** Attributes whose names give the same variable get none, so that one cannot pass for another. */
+function attributeVariables(attributes: Attributes): Variables {
+  const variables: Variables = {}
+  for (const [name, value] of Object.entries(attributes)) {
+    const variable = ATTRIBUTE_PREFIX + name.replace(/\W/g, '_').toUpperCase()
+    variables[variable] = variable in variables ? undefined : value
+  }
+  return variables
+}
+
+function fits(text: string): boolean {
+  return !text.includes('\0') && Buffer.byteLength(text) <= MAX_VALUE_BYTES
+}
