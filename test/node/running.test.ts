@@ -91,6 +91,7 @@ test('a call that offers an upgrade to HTTP/2 is served as an ordinary one', asy
 
 test('an immediate rotation under load leaves no stamp outside its key', async () => {
   const gateway = await single({}, [], 'process')
+  await gateway.send('acme.hub', [unsigned()])
   let rotated = false
   void stampgate(gateway.folder.dir, 'key', 'rotate', '--now').then(() => (rotated = true))
   while (!rotated) await gateway.send('acme.hub', [unsigned()])
