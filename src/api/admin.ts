@@ -60,6 +60,11 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
     return c.json({ discarded: await gateway.discard(which, as_of?.split(',').map(Number)) })
   })
 
+  app.delete('/admin/queues/:peer/:name', async (c) => {
+    await gateway.queue({ id: c.req.param('peer') }, c.req.param('name')).delete()
+    return c.body(null, 204)
+  })
+
   app.post('/admin/erase', async (c) => {
     const { message_id, digest, origin } = parameters(c, ['message_id', 'digest', 'origin'])
     if (!message_id && !digest) throw invalidField('message_id', 'is missing. Name the envelope by that, or by digest.')

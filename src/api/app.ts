@@ -21,6 +21,7 @@ import { Intake } from './intake.js'
 import type { AppOptions, Side } from './options.js'
 import { partnerRoutes } from './partners.js'
 import { asRefusal, problem, statusFor } from './problem.js'
+import { queueRoutes } from './queues.js'
 import { Sequencer } from './sequencer.js'
 import { bodyKind, publication, refuseEncoded, refusePolicyHeaders } from './submissions.js'
 
@@ -151,6 +152,8 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
     '/',
     partnerRoutes(gateway, (c) => senderOf(c, true), intake),
   )
+
+  app.route('/v1/queues', queueRoutes(gateway, senderOf, intake))
 
   app.get('/v1/envelopes/:digest', async (c) => {
     const { peer } = await senderOf(c, true)

@@ -16,6 +16,7 @@ const STATUSES = {
   'streaming-unsupported': 405,
   timeout: 408,
   'id-conflict': 409,
+  'queue-conflict': 409,
   'export-mismatch': 409,
   'out-of-order': 409,
   'reload-refused': 409,
@@ -73,7 +74,10 @@ const STATUSES = {
   // A peer has reached a limit.
   'peer-store-full': 429,
   'too-many-calls': 429,
+  'too-many-leases': 429,
   'too-many-names': 429,
+  'too-many-pulls': 429,
+  'too-many-queues': 429,
   'too-many-refusals': 429,
   'too-many-sockets': 429,
 

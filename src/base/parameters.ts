@@ -8,7 +8,8 @@ export function readParameters<Name extends string>(
   const found: Partial<Record<Name, string>> = {}
   for (const [given, value] of new URLSearchParams(search)) {
     const name = names.find((each) => each === given)
-    if (!name) throw invalidField(clip(given), `is not a parameter of this call. It takes ${names.join(', ')}.`)
+    if (!name)
+      throw invalidField(clip(given), `is not a parameter of this call. It takes ${names.join(', ') || 'none'}.`)
     if (name in found) throw invalidField(name, 'is given twice. Keep one.')
     found[name] = value
   }

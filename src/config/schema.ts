@@ -67,6 +67,9 @@ const peerLimits = {
   calls: z.int().min(1).optional(),
   sockets: z.int().min(1).optional(),
   subscription_names: z.int().min(1).optional(),
+  queues: z.int().min(1).optional(),
+  waiting_pulls: z.int().min(1).optional(),
+  leases: z.int().min(1).optional(),
 }
 
 const label = settings({

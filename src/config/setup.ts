@@ -38,6 +38,9 @@ export interface Limits {
   calls: number
   sockets: number
   subscription_names: number
+  queues: number
+  waiting_pulls: number
+  leases: number
 }
 
 /** A configuration with its cards and secrets, checked as a whole. A reload replaces it; it never changes. */
@@ -125,6 +128,9 @@ export class Setup {
         calls: 256,
         sockets: 2048,
         subscription_names: 2048,
+        queues: 64,
+        waiting_pulls: 1024,
+        leases: 10_000,
       }
       return { store_bytes: store, ...defaults, ...forEachPeer, ...peer?.limits }
     })

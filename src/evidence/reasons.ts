@@ -1,5 +1,6 @@
 const REASONS = new Map(
   Object.entries({
+    'attempts-exhausted': 'The hub failed on it at every attempt that it was given',
     'ambiguous-route': 'Routes take it to several peers, and a call goes to one',
     'at-outside-freshness': 'A stamp was too old or too new',
     'broker-refused': "The hub's broker would not take it",
@@ -52,6 +53,7 @@ const REASONS = new Map(
     'untrusted-hub': 'It was signed for someone by a party not trusted to',
     'webhook-failed': "The hub's webhook failed on it, and took later ones",
     'webhook-refused': "The hub's webhook would not take it",
+    'worker-parked': "One of the hub's workers would not take it",
     'wrong-format': 'The recipient cannot read its format',
     'wrong-recipient': 'It was addressed to someone else',
     'wrong-sender': 'It came from someone other than its stamps say',
@@ -67,6 +69,7 @@ export function reasonFor(code: string): string {
 const REMEDIES = {
   peer: new Map(
     Object.entries({
+      'attempts-exhausted': "Find out from the hub's log why it failed, and mend that",
       'broker-refused': "Check the broker's rights for the gateway, and its limit on a message's size",
       'clearance-exceeded': 'Ask the partner to raise the clearance of its recipient',
       'clock-skew': 'Set both clocks right',
@@ -77,6 +80,7 @@ const REMEDIES = {
       'unknown-principal': 'Send the partner your newest card',
       'webhook-failed': "Find out from the webhook's log why it failed, and mend that",
       'webhook-refused': "Find out from the webhook's log why it refused, and mend that",
+      'worker-parked': "Find out from the worker's log why it refused, and mend that",
     }),
   ),
   gateway: new Map(

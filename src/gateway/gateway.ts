@@ -24,6 +24,7 @@ import { type ExportQuery, unreadable } from './operations/export.js'
 import { mergeStatus, type Status } from './operations/status.js'
 import type { Trace, TraceQuery } from './operations/trace.js'
 import { traceListed } from './operations/trace.js'
+import { QueueRequests } from './queue-requests.js'
 import type { ShardCalls } from './shard.js'
 import type { ShownCheckpoint } from './witnessing/own-log.js'
 
@@ -67,6 +68,16 @@ export class Gateway {
   async failCalls(from: string, notices: FailureNotice[]): Promise<void> {
     const byShard = groupBy(notices, ({ topic }) => this.shardFor(topic))
     await Promise.all([...byShard].map(([shard, part]) => shard.failCalls(from, part)))
+  }
+
+  /** One of the hub's work queues. */
+  queue(hub: Bearer, name: string): QueueRequests {
+    return new QueueRequests(
+      this.shards.map(({ queues }) => queues),
+      this.clock,
+      hub,
+      name,
+    )
   }
 
   async status(): Promise<Status> {

@@ -170,7 +170,10 @@ export class Host {
   async stop(graceMs: number): Promise<void> {
     if (!this.#running) return
     this.#running = false
-    for (const { subscribers } of this.shards) subscribers.closeAll(stopping())
+    for (const { subscribers, queues } of this.shards) {
+      subscribers.closeAll(stopping())
+      queues.waiters.stop()
+    }
     this.#health.save()
     // Callers that wait for a reply get an answer before their connections are closed.
     await Promise.all([

@@ -36,6 +36,9 @@ import { prune } from './operations/prune.js'
 import { obstaclesOf, shardStatus } from './operations/shard-status.js'
 import type { ShardStatus } from './operations/status.js'
 import { type Derivative, derivativesOf, type Trace, type TraceQuery, trace } from './operations/trace.js'
+import { fillWithNew } from './queues/fill.js'
+import { discardWork, redriveWork } from './queues/manage.js'
+import { type QueueCalls, Queues } from './queues/queues.js'
 import { Recovery, type RecoveryCalls } from './recovery/recovery.js'
 import { Subscribers } from './sockets/subscribers.js'
 import { Witnessing, type WitnessingCalls } from './witnessing/witnessing.js'
@@ -47,6 +50,7 @@ const EXPORT_BYTES = 262_144
 export type ShardCalls = Pick<Shard, MethodsOf<Shard> | 'erasing'> & {
   witnessing: WitnessingCalls
   recovery: RecoveryCalls
+  queues: QueueCalls
 }
 
 type MethodsOf<T> = { [Name in keyof T]: T[Name] extends (...args: never) => unknown ? Name : never }[keyof T]
@@ -77,6 +81,7 @@ export class Shard {
   readonly recovery: Recovery
   readonly sameStore: SameStore
   readonly erasing: Erasing
+  readonly queues: Queues
   readonly #admission: Admission
   /**
    * Nothing is admitted or sent before the first commit, so a restore found at startup needs no reset of sockets or
@@ -94,7 +99,7 @@ export class Shard {
       ...options,
       time: options.timekeeper,
       begin: (tx, instance) => this.#begin(tx, instance),
-      finish: (tx) => this.context.claims.claimNew(tx),
+      finish: (tx) => this.#finish(tx),
       written: (outcome, known) => this.#written(outcome, known),
     })
     this.writer = writer
@@ -115,6 +120,8 @@ export class Shard {
     this.sameStore = new SameStore(base)
     this.erasing = new Erasing({ ...base, journaled })
     this.subscribers = new Subscribers({ ...context, scheduler, maySend })
+    this.queues = new Queues({ ...context, recovery })
+    scheduler.add(this.queues.upkeep)
     this.maintenance = new Maintenance(context)
     this.replyWaiters = new ReplyWaiters(context)
     this.witnessing = new Witnessing({ ...base, recovery, closeSocketOf })
@@ -161,7 +168,10 @@ export class Shard {
     await this.writer.catchUp()
     const inclusionOf = query.isProven ? this.witnessing.log.inclusion.bind(this.witnessing.log) : undefined
     const { store, setup, clock } = this.options
-    return trace({ store, setup: setup(), state: this.writer.shard, now: clock.now(), inclusionOf }, query)
+    return trace(
+      { store, setup: setup(), state: this.writer.shard, peers: this.writer.peers, now: clock.now(), inclusionOf },
+      query,
+    )
   }
 
   derivatives(parents: string[]): Promise<Derivative[]> {
@@ -192,14 +202,14 @@ export class Shard {
     await this.recovery.ready()
     let count = 0
     for (const peer of which.peer === undefined ? this.options.setup().peers.keys() : [which.peer])
-      count += await redrive(this.writer, peer, which)
+      count += (await redrive(this.writer, peer, which)) + (await redriveWork(this.writer, peer, which))
     this.#retryNow(which.peer)
     return count
   }
 
   async discard(which: Discard): Promise<number> {
     await this.writer.catchUp()
-    const count = await discard(this.writer, which)
+    const count = (await discard(this.writer, which)) + (await discardWork(this.writer, which))
     this.#retryNow(which.peer)
     return count
   }
@@ -238,6 +248,11 @@ export class Shard {
     await this.sameStore.begin(tx, instance, this.options.isRunning() && !(isRestored && this.#hasCommitted))
   }
 
+  #finish(tx: Transaction): Promise<void> {
+    this.context.claims.claimNew(tx)
+    return fillWithNew(tx, this.context)
+  }
+
   #written(outcome: Parameters<WriterOptions['written']>[0], known: LedgerPosition): void {
     if (outcome !== 'landed') {
       this.outbox.forgetRetryGroups()
@@ -250,6 +265,7 @@ export class Shard {
     if (outcome === 'went-back' || (isRestored && this.#hasCommitted)) this.options.wentBack()
     this.#hasCommitted = true
     this.replyWaiters.look()
+    this.queues.waiters.look()
     this.options.changed()
   }
 }

@@ -6,6 +6,7 @@ import type { CallFailure } from '../evidence/call-failure.js'
 import type { Withheld } from '../evidence/entry.js'
 import type { Confirmation, ErasureRequest } from '../evidence/erasure.js'
 import { NEVER, type Policy } from '../sovereignty/policy.js'
+import type { Progress, WorkItem } from './work.js'
 
 /** How long after its expiry an envelope is still recognised as a repeat. */
 export const REPEAT_WINDOW_MS = 7 * 86_400_000
@@ -75,7 +76,7 @@ export interface SentRange {
   isWidened?: boolean
 }
 
-/** What one of a peer's subscriptions has been sent, and what it has acknowledged. */
+/** What one of a peer's subscriptions or work queues has been sent, and what it has acknowledged. */
 export interface Consumer {
   name: string
   /** The position that it has acknowledged. Only a named subscription has one. */
@@ -84,6 +85,8 @@ export interface Consumer {
   answersNotices?: boolean
   /** Empty for a partner that pulls, because a partner is told of every erasure in its feed. */
   sent: SentRange[]
+  /** Only a work queue has this. */
+  progress?: Progress
 }
 
 /**
@@ -236,9 +239,12 @@ export interface Notice extends Pick<FeedItem, 'peer' | 'position' | 'envelope' 
 export interface ItemsByType {
   envelope: FeedItem
   notice: Notice
+  work: WorkItem
 }
 
-export type ItemType = keyof ItemsByType
+export const ITEM_TYPES = ['envelope', 'notice', 'work'] as const
+
+export type ItemType = (typeof ITEM_TYPES)[number]
 export type QueueItem = ItemsByType[ItemType]
 
 /**

@@ -4,6 +4,7 @@ import type { FailureNotice } from '../evidence/call-failure.js'
 import type { Tree } from '../evidence/checkpoint.js'
 import { type EntryOf, GENESIS, type LedgerPosition } from '../evidence/entry.js'
 import type { FeedItem } from './records.js'
+import type { QueueState } from './work.js'
 
 export interface PeerState {
   /** The last position in the peer's feed. */
@@ -34,6 +35,8 @@ export interface PeerState {
   openRanges?: Record<string, { count: number; epoch: number }>
   /** The peer's feed of erasure notices: its last position, and how many notices are queued and parked. */
   notices?: { tail: number; queued: number; parked: number }
+  /** A hub's work queues. */
+  queues?: QueueState[]
   /** The positions of the calls that are queued for it, which `queued` does not count. */
   calls?: number[]
   /** The peer's own calls in flight: the expiry of each, by the id of the request's record. */

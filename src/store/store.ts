@@ -1,7 +1,9 @@
 // The interface between a gateway and its storage. One store holds one shard.
+
 import { ensure } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
 import type { EntryOf } from '../evidence/entry.js'
+import { feedName } from './feeds.js'
 import {
   byId,
   type Consumer,
@@ -16,6 +18,7 @@ import {
   type QueueItem,
 } from './records.js'
 import type { PeerState, ShardState } from './state.js'
+import type { WorkItem } from './work.js'
 
 export interface Snapshot {
   shard: ShardState
@@ -64,6 +67,8 @@ export class Changes {
   /** By peer, then by position. Items are deleted together with their envelope's record. */
   readonly items = new Map<string, Map<number, FeedItem>>()
   readonly notices = new Map<string, Map<number, Notice>>()
+  /** By the name of the queue's feed, then by position. */
+  readonly work = new Map<string, Map<number, WorkItem>>()
   /** By peer, then by name. */
   readonly consumers = new Map<string, Map<string, Consumer | undefined>>()
   readonly aliases: { hub: string; alias: string; id: string }[] = []
@@ -81,9 +86,22 @@ export class Changes {
   }
 
   putItem(item: QueueItem): void {
-    const feeds: Map<string, Map<number, QueueItem>> = item.type === 'notice' ? this.notices : this.items
-    ensure(feeds, item.peer, () => new Map()).set(item.position, item)
+    ensure(this.#feedsOf(item), keyOf(item), () => new Map()).set(item.position, item)
   }
+
+  /** The item that this commit writes in place of this one, if there is one. */
+  replacementOf<Item extends QueueItem>(item: Item): Item | undefined {
+    const feeds = this.#feedsOf(item)
+    return feeds.size > 0 ? (feeds.get(keyOf(item))?.get(item.position) as Item | undefined) : undefined
+  }
+
+  #feedsOf({ type }: QueueItem): Map<string, Map<number, QueueItem>> {
+    return type === 'notice' ? this.notices : type === 'work' ? this.work : this.items
+  }
+}
+
+function keyOf(item: QueueItem): string {
+  return item.type === 'work' ? feedName(item.peer, item.type, item.queue) : item.peer
 }
 
 /** Reads see only committed data, and never write. A result leaves out whatever is missing or damaged. */
@@ -101,11 +119,12 @@ export interface StoreReader {
   dueForErasure(now: number, retentionMs: number, most: number, after?: number): Promise<EnvelopeRecord[]>
   nextErasure(retentionMs: number, after?: number): Promise<number>
 
-  /** A peer's items of one type: those at these positions, in the order given, or a run of them. */
+  /** A peer's items of one type: those at these positions, in the order given, or a run of them. `queue` is the id of a work queue. */
   items<Type extends ItemType = 'envelope'>(
     peer: string,
     which: number[] | ItemRun,
     type?: Type,
+    queue?: string,
   ): Promise<ItemsByType[Type][]>
   /** The items of these envelopes, for all peers, in any order. */
   itemsOf<Type extends ItemType = 'envelope'>(envelopes: number[], type?: Type): Promise<ItemsByType[Type][]>

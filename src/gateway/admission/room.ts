@@ -27,7 +27,10 @@ export function checkRoom(
   if (storedBytes < peer_bytes + CALLS_BYTES && envelopes.every(({ message }) => callRoleOf(message))) return
 
   // While the store has room, the backlog for one destination must not block envelopes for destinations that keep up.
-  const waitingFor = (to: string): number => state.peer(to).waitingBytes[peer.id] ?? 0
+  const waitingFor = (to: string): number =>
+    Math.max(
+      ...[state.peer(to), ...(state.peer(to).queues ?? [])].map(({ waitingBytes }) => waitingBytes[peer.id] ?? 0),
+    )
   const worst = feeds.reduce((one, other) => (waitingFor(other) > waitingFor(one) ? other : one), '')
   const routed = envelopes.flatMap(({ message, verdict }) =>
     verdict.fault ? [] : destinations(setup.terms, routingOf(message, peer.id, setup)),

@@ -55,7 +55,7 @@ export async function stepOf<Each extends { id: number }>(
   return { records: records.slice(0, taken), items }
 }
 
-export function isWaiting({ state }: FeedItem): boolean {
+export function isWaiting({ state }: { state: string }): boolean {
   return state === 'queued' || state === 'parked'
 }
 

@@ -103,6 +103,11 @@ export class Transaction {
       const { parked, retrying, waitingBytes } = stored
       peer = merged(stored, { parked: merged(parked), retrying: merged(retrying), waitingBytes: merged(waitingBytes) })
       peer.recovering &&= { ...peer.recovering }
+      peer.queues &&= peer.queues.map((queue) => ({
+        ...queue,
+        parked: { ...queue.parked },
+        waitingBytes: { ...queue.waitingBytes },
+      }))
       peers.set(id, peer)
     }
     return peer
@@ -160,14 +165,24 @@ export class Transaction {
     return new Map(ids.map((id) => [id, contents.get(id) ?? stored.get(id)]))
   }
 
-  async itemsAt(peer: string, positions: number[]): Promise<FeedItem[]> {
-    return this.#current(await this.store.items(peer, positions))
+  /** These items as this transaction has left them. */
+  current<Item extends QueueItem>(stored: Item[]): Item[] {
+    return stored.map((item) => this.changes.replacementOf(item) ?? item)
+  }
+
+  async itemsAt<Type extends ItemType = 'envelope'>(
+    peer: string,
+    positions: number[],
+    type?: Type,
+    queue?: string,
+  ): Promise<ItemsByType[Type][]> {
+    return this.current(await this.store.items(peer, positions, type, queue))
   }
 
   async itemsOf<Type extends ItemType = 'envelope'>(envelopes: number[], type?: Type): Promise<ItemsByType[Type][]> {
     const added = envelopes.flatMap((id) => this.#newItems.get(id) ?? [])
     const wanted = added.filter((item) => (item.type ?? 'envelope') === (type ?? 'envelope')) as ItemsByType[Type][]
-    return this.#current([...(await this.store.itemsOf(envelopes, type)), ...wanted])
+    return this.current([...(await this.store.itemsOf(envelopes, type)), ...wanted])
   }
 
   /**
@@ -180,14 +195,15 @@ export class Transaction {
     most: number,
     state: FeedItem['state'],
     type?: Type,
+    queue?: string,
   ): Promise<{ items: ItemsByType[Type][]; last?: number; isEnd: boolean }> {
     const only = state === 'queued' || state === 'parked' ? state : undefined
-    const stored = await this.store.items(peer, { after, most, state: only }, type)
-    const items = this.#current(stored).filter((item) => item.state === state)
+    const stored = await this.store.items(peer, { after, most, state: only }, type, queue)
+    const items = this.current(stored).filter((item) => item.state === state)
     return { items, last: stored.at(-1)?.position, isEnd: stored.length < most }
   }
 
-  /** Use the functions in items.ts and erasure/notices.ts instead, because they keep the counts up to date. */
+  /** Use the functions in items.ts, work-items.ts and erasure/notices.ts instead, because they keep the counts up to date. */
   putItem(item: QueueItem, isNew = false): void {
     this.change().putItem(item)
     if (isNew) this.#newItems.get(item.envelope)?.push(item) ?? this.#newItems.set(item.envelope, [item])
@@ -216,11 +232,6 @@ export class Transaction {
   async note<T>(name: string): Promise<T | undefined> {
     const { notes } = this.changes
     return notes.has(name) ? (notes.get(name) as T) : await this.store.note<T>(name)
-  }
-
-  #current<Item extends QueueItem>(stored: Item[]): Item[] {
-    const { items, notices } = this.changes
-    return stored.map((item) => ((item.type ? notices : items).get(item.peer)?.get(item.position) as Item) ?? item)
   }
 
   #record(id: number): DecisionRecord | undefined {

@@ -42,7 +42,7 @@ export interface WriterOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn
    */
   begin?(tx: Transaction, instance?: string): unknown
   /** May add to a commit that is about to be written. */
-  finish?(tx: Transaction): void
+  finish?(tx: Transaction): Promise<void>
   /**
    * Runs after every commit, including another process's, and after every failed commit that may have landed. `known`
    * is the ledger's head as the writer knew it before.
@@ -156,7 +156,7 @@ export class Writer {
       jobs = jobs.slice(0, answers.length)
 
       if (tx.edits > 0) {
-        this.options.finish?.(tx)
+        await this.options.finish?.(tx)
         noteTraffic(tx.shard, this.snapshot, tx.clockTime)
         const known = this.shard.head
         this.#stale = isSent = true

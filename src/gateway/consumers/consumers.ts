@@ -5,6 +5,18 @@ import type { Transaction } from '../commit/transaction.js'
 /** The name that all of a hub's subscribers without one share. */
 export const UNNAMED = ''
 
+/** A queue's consumer name cannot clash with a subscription's, which has no control characters. */
+const QUEUE = '\x01'
+
+export function consumerOfQueue(name: string): string {
+  return QUEUE + name
+}
+
+/** The queue's name, if the consumer is a work queue. */
+export function queueOfConsumer(name: string): string | undefined {
+  return name.startsWith(QUEUE) ? name.slice(QUEUE.length) : undefined
+}
+
 export function untoldAt(erasure: Erasure | undefined, hub: string): Untold[] {
   return erasure?.untold?.filter((each) => each.hub === hub) ?? []
 }

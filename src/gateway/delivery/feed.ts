@@ -27,8 +27,8 @@ export interface FeedQuery {
   maxBytes?: number
   topics?: string[]
   only?: 'queued' | 'parked'
-  /** Reads the calls at these positions, instead of the envelopes that follow `after`. */
-  calls?: number[]
+  /** Reads the envelopes or calls at these positions, instead of the envelopes that follow `after`. */
+  positions?: number[]
 }
 
 /** An envelope that may be sent now. */
@@ -60,6 +60,14 @@ export interface Chosen {
   record: EnvelopeRecord
 }
 
+export interface Read {
+  page: Page
+  chosen: Chosen[]
+  /** By position, the code for each item that may not be sent. */
+  barred: Map<number, string>
+  writes: PendingWrites
+}
+
 export interface PendingWrites {
   /** Items that our own terms bar, or whose content is damaged. */
   withhold: [position: number, code: string][]
@@ -85,13 +93,9 @@ export interface ReadContext {
  * or damaged only if the store had the whole feed before the read. Otherwise a store that lags would make its reader
  * skip envelopes.
  */
-export async function readFeed(
-  store: StoreReader,
-  context: ReadContext,
-  query: FeedQuery,
-): Promise<{ page: Page; chosen: Chosen[]; writes: PendingWrites }> {
+export async function readFeed(store: StoreReader, context: ReadContext, query: FeedQuery): Promise<Read> {
   const { peer, tail } = context
-  const { calls, after, count, only } = query
+  const { positions, after, count, only } = query
   const readChecked = async <T>(read: () => Promise<T>, isComplete: (found: T) => boolean): Promise<T> => {
     const found = await read()
     if (isComplete(found)) return found
@@ -99,13 +103,13 @@ export async function readFeed(
     return read()
   }
   const hasAll = (found: FeedItem[]): boolean =>
-    found.length === (calls?.length ?? count) || (!calls && (found.at(-1)?.position ?? after) >= tail)
+    found.length === (positions?.length ?? count) || (!positions && (found.at(-1)?.position ?? after) >= tail)
   const read = await readChecked(
-    () => (calls ? store.items(peer.id, calls) : store.items(peer.id, { after, most: count, state: only })),
+    () => (positions ? store.items(peer.id, positions) : store.items(peer.id, { after, most: count, state: only })),
     hasAll,
   )
   // Two reads need not reach the same server, so the second one may have been behind too.
-  if (!calls && only !== 'parked' && !hasAll(read)) {
+  if (!positions && only !== 'parked' && !hasAll(read)) {
     const [last] = await store.items(peer.id, [tail])
     if (last && (only ?? last.state) === last.state) throw storeBehind()
   }
@@ -114,7 +118,7 @@ export async function readFeed(
     () => envelopesOf(store, items),
     (found) => items.every(({ envelope }) => found.has(envelope)),
   )
-  const { page, chosen, writes } = choose(items, records, context, query)
+  const { page, chosen, barred, writes } = choose(items, records, context, query)
 
   const ids = chosen.map(({ record }) => record.id)
   const contents = await readChecked(
@@ -126,8 +130,7 @@ export async function readFeed(
     const content = contents.get(record.id)
     const barrier = content && taskBarrier(item, record, content.body, context)
     if (!content || barrier) {
-      if (item.state === 'queued' || item.retry)
-        writes.withhold.push([item.position, barrier?.code ?? 'content-damaged'])
+      bar({ barred, writes }, item, barrier?.code ?? 'content-damaged')
       skipped += before + 1
       continue
     }
@@ -152,7 +155,7 @@ export async function readFeed(
     })
   }
   page.gap += skipped
-  return { page, chosen, writes }
+  return { page, chosen, barred, writes }
 }
 
 /** Throws unless the store has the peer's feed up to this position. The store may lag, or may have lost commits. */
@@ -177,17 +180,20 @@ function choose(
   items: FeedItem[],
   records: Map<number, EnvelopeRecord>,
   context: ReadContext,
-  { after, count, bytes, maxBytes = Number.POSITIVE_INFINITY, topics, calls }: FeedQuery,
-): { page: Page; chosen: (Chosen & { gap: number })[]; writes: PendingWrites } {
+  { after, count, bytes, maxBytes = Number.POSITIVE_INFINITY, topics, positions }: FeedQuery,
+): Omit<Read, 'chosen'> & { chosen: (Chosen & { gap: number })[] } {
   const page: Page = { items: [], position: after, gap: 0, exhausted: items.length < count }
   const chosen: (Chosen & { gap: number })[] = []
   const writes: PendingWrites = { withhold: [], hold: [], restamp: [] }
+  const barred = new Map<number, string>()
   let total = 0
   for (const item of items) {
     const record = records.get(item.envelope)
-    const isMeant = calls ? item.state === 'queued' || item.state === 'delivered' : !item.call && item.state !== 'moved'
+    const isMeant = item.call
+      ? positions !== undefined && (item.state === 'queued' || item.state === 'delivered')
+      : item.state !== 'moved'
     const isWanted = isMeant && (!topics || !record || matchesTopic(topics, record.topic))
-    const verdict = isWanted ? judge(item, record, context, writes) : 'pass'
+    const verdict = isWanted ? judge(item, record, context, { barred, writes }) : 'pass'
     const size = record && verdict === 'send' ? sizeOf(item, record) : 0
     if (verdict === 'stop' || (size > 0 && total + size > (total > 0 ? bytes : maxBytes))) {
       page.exhausted = false
@@ -205,27 +211,31 @@ function choose(
     page.gap += context.tail - page.position
     page.position = context.tail
   }
-  return { page, chosen, writes }
+  return { page, chosen, barred, writes }
 }
 
 function judge(
   item: FeedItem,
   record: EnvelopeRecord | undefined,
   context: ReadContext,
-  writes: PendingWrites,
+  read: Pick<Read, 'barred' | 'writes'>,
 ): 'send' | 'pass' | 'stop' | 'gap' {
-  if (item.stamp === undefined || item.state === 'discarded') return 'gap'
-  const barrier = record ? barrierFor(item, record, context)?.code : 'content-damaged'
-  if (barrier || !record) {
-    // An expired item is left for erasure, which records it.
-    if (barrier && barrier !== 'expired' && (item.state === 'queued' || item.retry))
-      writes.withhold.push([item.position, barrier])
-    return 'gap'
-  }
+  if (item.state === 'discarded') return bar(read, item, 'discarded')
+  if (item.stamp === undefined) return 'gap'
+  if (!record) return bar(read, item, 'content-damaged')
+  const barrier = barrierFor(item, record, context)
+  if (barrier) return bar(read, item, barrier.code)
   const verdict = context.gate?.(item, record) ?? 'send'
   if (typeof verdict === 'string') return verdict
-  writes.hold.push([item.position, verdict.hold])
+  read.writes.hold.push([item.position, verdict.hold])
   return 'pass'
+}
+
+/** An item that still waits is withheld. An expired item is left for erasure, which records it. */
+function bar({ barred, writes }: Pick<Read, 'barred' | 'writes'>, item: FeedItem, code: string): 'gap' {
+  barred.set(item.position, code)
+  if (code !== 'expired' && (item.state === 'queued' || item.retry)) writes.withhold.push([item.position, code])
+  return 'gap'
 }
 
 /** Repeats the release decision that was made at admission. */

@@ -8,7 +8,7 @@ import { RECOVERING } from '../commit/items.js'
 import type { Decide } from '../commit/writer.js'
 import type { ShardContext } from '../context.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
-import { type FeedQuery, type Gate, type Outgoing, type Page, type PendingWrites, readFeed } from './feed.js'
+import { type FeedQuery, type Gate, type Outgoing, type Page, type PendingWrites, type Read, readFeed } from './feed.js'
 import { mustWait, parkBehind } from './recovering.js'
 import { restamp } from './restamp.js'
 import { RetryGroups } from './retry-groups.js'
@@ -58,13 +58,12 @@ export class Outbox {
 
   /** The next page for a hub's socket. */
   async forSubscriber(peer: string, query: FeedQuery): Promise<Page> {
-    // A stamp made before the ledger's time was reset may be dated in the future. It would stop a subscriber that
-    // verifies stamps.
-    const gate: Gate = ({ queuedAt, state }) => {
-      if (!this.options.time.isPostdated(queuedAt)) return 'send'
-      return state === 'queued' ? { hold: 'clock-skew' } : 'pass'
-    }
-    return (await this.#read(peer, query, () => gate, 'stop')).page
+    return (await this.#read(peer, query, () => this.#forHubs, 'stop')).page
+  }
+
+  /** The envelopes at these positions, for a hub's work queue. One that is neither sent nor barred may be sent later. */
+  forQueue(peer: string, positions: number[]): Promise<Read> {
+    return this.#read(peer, allAt(positions), () => this.#forHubs)
   }
 
   /** The next page for a link: retries if any are due, and otherwise the sendable items after `query.after`. */
@@ -107,8 +106,7 @@ export class Outbox {
   /** Those of these calls that may be sent now. */
   async forCalls(peer: string, calls: number[]): Promise<Outgoing[]> {
     this.#windows.sent(peer, calls)
-    const all = Number.POSITIVE_INFINITY
-    return (await this.#read(peer, { calls, after: 0, count: all, bytes: all })).page.items
+    return (await this.#read(peer, allAt(calls))).page.items
   }
 
   /** Records refusals at once, because they fail their calls. Deliveries wait briefly, to share a commit. */
@@ -165,6 +163,12 @@ export class Outbox {
     else this.#groups.delete(peer)
   }
 
+  /** A stamp made before the ledger's time was reset may be dated in the future. It would stop a hub that verifies stamps. */
+  readonly #forHubs: Gate = ({ queuedAt, state }) => {
+    if (!this.options.time.isPostdated(queuedAt)) return 'send'
+    return state === 'queued' ? { hold: 'clock-skew' } : 'pass'
+  }
+
   /** It changes whenever an envelope that the peer may be sent is erased on request, and at a restore. */
   #version(peer: string): string {
     const { writer } = this.options
@@ -175,12 +179,7 @@ export class Outbox {
    * Reads until it has a page with no pending writes, under terms that are still in force. After a restore, an envelope
    * may have to wait for a partner, but only a queued one can be parked. `atRestored` says what to do at the others.
    */
-  async #read(
-    id: string,
-    query: FeedQuery,
-    gate?: () => Gate,
-    atRestored: 'pass' | 'stop' = 'pass',
-  ): ReturnType<typeof readFeed> {
+  async #read(id: string, query: FeedQuery, gate?: () => Gate, atRestored: 'pass' | 'stop' = 'pass'): Promise<Read> {
     const { store, writer, time, cluster, clock } = this.options
     const waiting = new Set<number>()
     const gateFor =
@@ -210,7 +209,8 @@ export class Outbox {
       if (read.chosen.some(({ item }) => waiting.has(item.position))) continue
       const { gap, items, position } = read.page
       if (items[0]) this.#readAt.set(items[0], version)
-      if (!query.calls && [{ gap }, ...items].some((each) => each.gap > 0)) await time.noteSkipped(id, position, now)
+      if (!query.positions && [{ gap }, ...items].some((each) => each.gap > 0))
+        await time.noteSkipped(id, position, now)
       await cluster.confirm()
       const isSlow = cluster.isShared && clock.elapsed() - startedAt > SLOWEST_READ_MS
       if (Object.values(read.writes).some((positions) => positions.length > 0))
@@ -263,4 +263,8 @@ export class Outbox {
     this.#groups.set(peer, groups)
     return groups
   }
+}
+
+function allAt(positions: number[]): FeedQuery {
+  return { positions, after: 0, count: Number.POSITIVE_INFINITY, bytes: Number.POSITIVE_INFINITY }
 }

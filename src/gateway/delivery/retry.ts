@@ -7,6 +7,8 @@ export const RETRY_MS = {
   call: { least: 250, most: 250 },
   notice: { least: 500, most: 60_000 },
   envelope: { least: 100, most: MAX_BACKOFF_MS },
+  /** An envelope that a queue's worker has failed on. */
+  work: { least: 1000, most: 300_000 },
   /** Envelopes that the peer has refused for a cause that can be fixed. */
   parked: { least: 2000, most: 60_000 },
   /** Items that wait for a change at the peer, such as an upgrade, which the gateway may not hear of. */
@@ -17,6 +19,12 @@ export const RETRY_MS = {
 export function retryDelay(kind: keyof typeof RETRY_MS, failingMs = 0): number {
   const { least, most } = RETRY_MS[kind]
   return Math.min(Math.max(failingMs * (0.4 + Math.random() / 10), least), most)
+}
+
+/** A work queue counts attempts, so its delay doubles with each. */
+export function delayAfterAttempts(attempts: number): number {
+  const { least, most } = RETRY_MS.work
+  return Math.min(least * 2 ** (attempts - 1), most)
 }
 
 /** The milliseconds that a failure's `Retry-After` asks for. */

@@ -77,8 +77,8 @@ export async function settle(
     // The envelope was in flight when it was erased, so the peer needs a notice.
     if (record?.erasure) addNotice(tx, record, peer)
   }
-  // Only links retry, so a refusal from a hub's socket is not marked for retry.
-  writeParked(tx, peer, 'parked', parked, proof !== 'socket')
+  // Only links retry, so a refusal from a hub's socket or worker is not marked for retry.
+  writeParked(tx, peer, 'parked', parked, proof !== 'socket' && proof !== 'queue')
   await failParked(tx, parked, typeof proof === 'object' ? peer : tx.setup.id)
   return parked
 }
@@ -102,7 +102,7 @@ export async function park(
   return parked
 }
 
-export function digestsOf(items: FeedItem[], records: Map<number, EnvelopeRecord>): string[] {
+export function digestsOf(items: { envelope: number }[], records: Map<number, EnvelopeRecord>): string[] {
   return items.flatMap(({ envelope }) => records.get(envelope)?.digest ?? [])
 }
 
@@ -137,11 +137,16 @@ export function writeParked(
         settledAt: tx.now,
         evidence,
       })
-      if (record?.policy.expires_at !== NEVER) continue
-      const bound = FINAL.has(code) ? tx.setup.config.retention * 1000 : PARKED_BOUND_MS
-      const edited = tx.edit(record)
-      edited.parkedUntil = Math.max(edited.parkedUntil ?? 0, tx.now + bound)
+      if (record) keepParked(tx, record, code)
     }
     if (type === 'withheld') tx.countDecision(`withheld ${code}`, group.length)
   }
+}
+
+/** An envelope without a ttl stays parked only for a limited time. */
+export function keepParked(tx: Transaction, record: EnvelopeRecord, code: string): void {
+  if (record.policy.expires_at !== NEVER) return
+  const bound = FINAL.has(code) ? tx.setup.config.retention * 1000 : PARKED_BOUND_MS
+  const edited = tx.edit(record)
+  edited.parkedUntil = Math.max(edited.parkedUntil ?? 0, tx.now + bound)
 }

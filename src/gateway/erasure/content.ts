@@ -1,12 +1,15 @@
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
+import type { WorkItem } from '../../store/work.js'
 import { changeItem, isWaiting } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
+import { endWork } from '../commit/work-items.js'
 
 /** Erases an envelope's content, and ends its queued and parked items. Returns the peers that will now never get it. */
 export function eraseContent(
   tx: Transaction,
   record: EnvelopeRecord,
   items: FeedItem[],
+  work: WorkItem[],
   ending: 'expired' | 'discarded',
 ): string[] {
   const missed = items.filter((item) => isWaiting(item) && !item.replay).map(({ peer }) => peer)
@@ -15,6 +18,7 @@ export function eraseContent(
     const end = isWaiting(item) && { state: ending, retry: undefined, settledAt: tx.now }
     changeItem(tx, record, item, { ...end, stamp: undefined, chain: undefined })
   }
+  for (const item of work) if (isWaiting(item)) endWork(tx, record, item, ending)
   tx.editPeer(record.arrivals[0].from).storedBytes -= record.size
   Object.assign(tx.edit(record), {
     size: 0,

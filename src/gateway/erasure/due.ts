@@ -3,6 +3,7 @@ import type { EntryOf } from '../../evidence/entry.js'
 import type { EnvelopeRecord } from '../../store/records.js'
 import { stepOf } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
+import { workOf } from '../commit/work-items.js'
 import { eraseContent } from './content.js'
 
 /** Erasing writes as many bytes to the database's log as it erases, and one step must fit in a full disk's reserve. */
@@ -16,13 +17,14 @@ export async function eraseDue(tx: Transaction, due: EnvelopeRecord[]): Promise<
   tx.change()
   const step = await stepOf(tx, inRuns(due, BYTES_PER_STEP, ({ size }) => size)[0] ?? [])
   const feeds = groupBy(step.items, ({ envelope }) => envelope)
+  const work = groupBy(await workOf(tx, step.items), ({ envelope }) => envelope)
 
   const envelopes = step.records.map((record): Erased => {
     const reason = reasonFor(record, tx.clockTime)
     return {
       digest: record.digest,
       reason,
-      undelivered: eraseContent(tx, record, feeds.get(record.id) ?? [], 'expired'),
+      undelivered: eraseContent(tx, record, feeds.get(record.id) ?? [], work.get(record.id) ?? [], 'expired'),
     }
   })
   if (envelopes.length > 0) tx.append('erased', { envelopes })

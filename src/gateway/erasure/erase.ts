@@ -4,6 +4,7 @@ import { hasDeliveryLink } from '../../config/setup.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import { type BarredRecord, type EnvelopeRecord, type Erasure, type FeedItem, originOf } from '../../store/records.js'
 import type { Transaction } from '../commit/transaction.js'
+import { workOf } from '../commit/work-items.js'
 import { subscriptionsOf } from '../consumers/consumers.js'
 import { mayHaveBeenSent } from '../consumers/ranges.js'
 import { eraseContent } from './content.js'
@@ -56,7 +57,7 @@ export async function erase(
 
   tx.append('erasure-asked', { digest, origin, ...requester, passed_to })
   const holdsContent = record.size > 0
-  const cancelled = holdsContent ? eraseContent(tx, record, items, 'discarded') : []
+  const cancelled = holdsContent ? eraseContent(tx, record, items, await workOf(tx, items), 'discarded') : []
   if (holdsContent) tx.append('erased', { envelopes: [{ digest, origin, reason: 'request', undelivered: cancelled }] })
   tx.edit(record).erasure = erasureBy(requester, tx.now, unsure)
   for (const peer of passed_to) {

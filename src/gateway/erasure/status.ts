@@ -3,7 +3,7 @@
 import type { Setup } from '../../config/setup.js'
 import { MAX_ERASURES } from '../../evidence/erasure.js'
 import type { EnvelopeRecord, Erasure, Notice } from '../../store/records.js'
-import { untoldAt } from '../consumers/consumers.js'
+import { queueOfConsumer, untoldAt } from '../consumers/consumers.js'
 
 /** The code for a gateway that a partner reports as confirmed, without a signature from that gateway that verifies. */
 export const UNVERIFIED = 'confirmation-unverified'
@@ -17,6 +17,8 @@ export interface ErasureStatus {
   via?: string
   /** For a hub, those of its subscriptions that have not been told. Those without a name are ''. */
   subscriptions?: string[]
+  /** For a hub, those of its work queues that have not been told. */
+  queues?: string[]
 }
 
 /** The status at every peer that was sent the erasure, and at the gateways that those peers passed it to. */
@@ -67,8 +69,10 @@ function statusOf(erasure: Erasure, { peer, state, code }: Notice): ErasureStatu
   if (hasSigned(erasure, peer)) return { peer, state: 'confirmed' }
   if (state === 'delivered' && erasure.hubs.includes(peer)) return { peer, state: 'told' }
   const names = untoldAt(erasure, peer).flatMap(({ name }) => name ?? [])
-  const subscriptions = names.length > 0 ? names : undefined
-  return state === 'parked' ? { peer, state: 'unable', code, subscriptions } : { peer, state: 'pending', subscriptions }
+  const ifAny = (some: string[]): string[] | undefined => (some.length > 0 ? some : undefined)
+  const subscriptions = ifAny(names.filter((name) => queueOfConsumer(name) === undefined))
+  const untold = { subscriptions, queues: ifAny(names.flatMap((name) => queueOfConsumer(name) ?? [])) }
+  return state === 'parked' ? { peer, state: 'unable', code, ...untold } : { peer, state: 'pending', ...untold }
 }
 
 export function hasSigned({ confirmations }: Erasure, peer: string): boolean {

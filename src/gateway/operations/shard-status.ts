@@ -31,14 +31,26 @@ export async function shardStatus(parts: Parts, context: ShardContext): Promise<
   const { head, decisions, sizes } = writer.shard
   const space = await store.space(0).catch((): Space => ({ used: 0, hasRoom: true }))
   const sockets = new Map(Object.entries(subscribers.countInto({})))
+  const oldestIn = async (
+    peer: string,
+    { queued }: { queued: number },
+    queue?: string,
+  ): Promise<number | undefined> => {
+    const first = { after: 0, most: 1, state: 'queued' } as const
+    const oldest =
+      queued > 0 ? await ifReadable(() => store.items(peer, first, queue ? 'work' : 'envelope', queue)) : []
+    // If the oldest item cannot be read, it is at least as old as the last entry.
+    return oldest ? oldest[0]?.queuedAt : head.at
+  }
   const peers = new Map<string, ShardPeer>()
   for (const id of new Set([...setup().peers.keys(), ...writer.peers.keys()])) {
     const counts = writer.peer(id)
-    const oldest =
-      counts.queued > 0 ? await ifReadable(() => store.items(id, { after: 0, most: 1, state: 'queued' })) : []
-    // If the oldest item cannot be read, it is at least as old as the last entry.
-    const oldestQueuedAt = oldest ? oldest[0]?.queuedAt : head.at
-    peers.set(id, { ...counts, sockets: sockets.get(id) ?? 0, oldestQueuedAt })
+    const queues =
+      counts.queues &&
+      (await Promise.all(
+        counts.queues.map(async (queue) => ({ ...queue, oldestQueuedAt: await oldestIn(id, queue, queue.id) })),
+      ))
+    peers.set(id, { ...counts, queues, sockets: sockets.get(id) ?? 0, oldestQueuedAt: await oldestIn(id, counts) })
   }
   const problems = [
     ...(await obstaclesOf(parts, context)),

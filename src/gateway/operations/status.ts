@@ -10,6 +10,7 @@ import type { ClusterStatus, Presence, ReplicaStatus } from '../cluster.js'
 import { type Growth, secondsLeft } from '../commit/growth.js'
 import { mergeTraffic, type TrafficSlot } from '../commit/traffic.js'
 import { type LinkObservation, notOnCard, type Seen } from '../health.js'
+import { type QueueStatus, queueStatuses, type ShardQueue } from '../queues/status.js'
 import { type LedgerLoss, lossIn, type WitnessPart, type WitnessStatus, witnessesOf } from '../witnessing/status.js'
 import { type Counted, causesOf } from './parked.js'
 
@@ -53,6 +54,8 @@ export interface PeerStatus {
   /** Its own calls that are waiting for their replies. */
   calls_in_flight: number
   stored_bytes: number
+  /** Present if the hub has work queues. */
+  queues?: QueueStatus[]
   clock_drift_seconds?: number
   /** If its ledger has lost history in the last three days. */
   ledger?: LedgerLoss
@@ -99,6 +102,7 @@ export interface ShardStatus extends Pick<Status, 'problems' | 'store_bytes' | '
 export interface ShardPeer extends Omit<PeerState, 'sent' | 'reading'> {
   sockets: number
   oldestQueuedAt?: number
+  queues?: ShardQueue[]
 }
 
 export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): Status {
@@ -120,7 +124,7 @@ export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): S
     ledger_entries: sum(shards.map((shard) => shard.ledger_entries)),
     ledger_heads: shards.map((shard) => shard.ledger_entries),
     decisions: addUp(shards.map((shard) => shard.decisions)),
-    peers: peers.filter(({ state, backlog, parked }) => state !== 'removed' || backlog + parked > 0),
+    peers: peers.filter(({ state, backlog, parked, queues }) => state !== 'removed' || backlog + parked > 0 || queues),
     traffic: mergeTraffic(
       shards.map((shard) => shard.traffic),
       now,
@@ -157,6 +161,10 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
   const isHeard = sockets > 0 || now - (seen.calledAt ?? 0) < FRESH_MS.up
   const contactAt = sockets > 0 ? now : seen.contactAt
   const parked = addUp(parts.map((part) => part.parked))
+  const queues = queueStatuses(
+    parts.flatMap((part) => part.queues ?? []),
+    now,
+  )
   return {
     id,
     location: peer?.location,
@@ -180,6 +188,7 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
     erasures_unconfirmed: total(({ notices }) => notices?.parked ?? 0),
     calls_in_flight: total(({ asking = {} }) => Object.values(asking).filter((until) => until > now).length),
     stored_bytes: total((part) => part.storedBytes),
+    queues: queues.length > 0 ? queues : undefined,
     clock_drift_seconds: seen.drift === undefined ? undefined : Math.round(seen.drift / 1000) || 0,
     ledger: lossIn(parts, now),
     awaited_after_restore: (peer && parts.some(({ isAwaited }) => isAwaited)) || undefined,

@@ -50,13 +50,14 @@ function holdersOf({
   }
 }
 
-function inWords({ peer, state, code, via, subscriptions }: ErasureStatus): string {
+function inWords({ peer, state, code, via, subscriptions = [], queues = [] }: ErasureStatus): string {
   if (code === UNVERIFIED)
     return `${via} says that it has confirmed, but no signature of it verifies here. Put the card of ${peer} into keys/, and reload (${code})`
-  const untold = subscriptions?.map((name) =>
-    name ? `subscription ${JSON.stringify(name)}` : 'subscribers without a name',
-  )
+  const untold = [
+    ...subscriptions.map((name) => (name ? `subscription ${JSON.stringify(name)}` : 'subscribers without a name')),
+    ...queues.map((name) => `queue ${name}`),
+  ]
   const reason = code === 'subscription-deleted' ? 'It was deleted before it had been told' : code && reasonFor(code)
-  const next = subscriptions?.includes('') ? '. Any subscriber that connects without a name is told' : ''
-  return `${STATES[state]}${via ? `, says ${via}` : ''}${untold ? `, for ${untold.join(', ')}` : ''}${code ? `. ${reason} (${code})` : ''}${next}`
+  const next = subscriptions.includes('') ? '. Any subscriber that connects without a name is told' : ''
+  return `${STATES[state]}${via ? `, says ${via}` : ''}${untold.length > 0 ? `, for ${untold.join(', ')}` : ''}${code ? `. ${reason} (${code})` : ''}${next}`
 }

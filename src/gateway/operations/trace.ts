@@ -24,16 +24,20 @@ import {
   originOf,
   type RequestRecord,
 } from '../../store/records.js'
-import type { ShardState } from '../../store/state.js'
+import type { PeerState, ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import { type ErasureStatus, statusesOf, stillHolding } from '../erasure/status.js'
 import type { ForgottenEnvelope } from '../recovery/forgotten-envelopes.js'
+import { queuesWith } from './trace-queues.js'
 
 /** The most refusals that are shown for one id. */
 const REFUSALS_SHOWN = 20
 
 export interface Destination {
   peer: string
+  /** For one of the hub's work queues: its name, and how often the envelope has been leased there. */
+  queue?: string
+  attempts?: number
   state: FeedState
   code?: string
   at: string
@@ -92,6 +96,7 @@ type Decision = EntryOf<'admitted' | 'restamped'>
 export interface Tracing {
   store: StoreReader
   state: ShardState
+  peers: ReadonlyMap<string, PeerState>
   setup: Setup
   now: number
   inclusionOf?(entry: Entry): Promise<Proof['inclusion']>
@@ -171,7 +176,10 @@ async function traceAdmitted(tracing: Tracing, record: EnvelopeRecord): Promise<
     at: entry?.at,
     erased_at: isoTimeIfAny(erasedAt),
     proof: entry && (await proofOf(tracing, entry)),
-    destinations: await Promise.all(items.map((item) => destinationOf(tracing, item))),
+    destinations: [
+      ...(await Promise.all(items.map((item) => destinationOf(tracing, item)))),
+      ...(await queuesWith(tracing, record, items)),
+    ],
     withheld: arrivals.flatMap(({ withheld }) => withheld),
     erasure: erasure && { ...erasureOf(erasure, notices), still_held_by: stillHolding(tracing.setup, record, erasure) },
     call: isRequest(record) ? await callOf(store, record, now) : undefined,

@@ -1,7 +1,7 @@
 // Builds one SQL statement for a whole commit, so that the commit costs one round trip however large it is.
 import { inRuns } from '../../base/collections.js'
 import { ALIAS_KEPT_MS, type AliasRow, aliasRows } from '../aliases.js'
-import { storedFeeds } from '../feeds.js'
+import { storedItems } from '../feeds.js'
 import { pairsOf } from '../lookup.js'
 import { hashRows, LEDGER_ROW_BYTES, pack } from '../packing.js'
 import { type Content, deadlineOf, holdsContent } from '../records.js'
@@ -146,9 +146,7 @@ export class Statement {
 
   #items(changes: Changes): void {
     const removed = new Set(removedIn(changes.records))
-    const items = [...storedFeeds(changes).values()]
-      .flatMap((feed) => [...feed.values()])
-      .filter((item) => !removed.has(item.envelope))
+    const items = storedItems(changes).filter((item) => !removed.has(item.envelope))
     if (items.length === 0) return
     const columns = {
       peer: this.#texts(items.map(({ peer }) => peer)),

@@ -2,7 +2,7 @@
 
 import { inRuns } from '../../base/collections.js'
 import type { Sql } from '../../base/sql.js'
-import { holdsContent } from '../records.js'
+import { holdsContent, ITEM_TYPES } from '../records.js'
 import { hashRowsAfter } from '../sqlite/hashes.js'
 import { aliasesAfter, copySmallTables } from '../sqlite/small-tables.js'
 import { Changes, type StoreReader } from '../store.js'
@@ -37,7 +37,7 @@ export async function load(
     for (const records of inRuns(all, STEP.bytes, (record) => (holdsContent(record) ? record.size : 0))) {
       const held = records.filter(holdsContent).map(({ id }) => id)
       const [contents, ids] = [await source.contents(held), records.map(({ id }) => id)]
-      const items = [...(await source.itemsOf(ids)), ...(await source.itemsOf(ids, 'notice'))]
+      const items = (await Promise.all(ITEM_TYPES.map((type) => source.itemsOf(ids, type)))).flat()
       await write((changes) => {
         for (const record of records) changes.records.set(record.id, record)
         for (const [id, content] of contents) changes.contents.set(id, content)

@@ -1,10 +1,12 @@
 // Corrects a shard's counts from its rows. Release 0.2.0 could read from a lagging standby, and then counted some
 // changes twice and others never. A count that is too low stops a link, and a count that is too high delays an erasure.
+
 import { groupBy } from '../../base/collections.js'
 import { ofType, type StoredItem } from '../feeds.js'
 import type { EnvelopeRecord, FeedItem } from '../records.js'
 import { addTo, NEW_PEER, type PeerState, type ShardState } from '../state.js'
 import { Changes } from '../store.js'
+import type { WorkItem } from '../work.js'
 import { Statement, type Target } from './changes.js'
 import type { Database, Session } from './database.js'
 
@@ -66,8 +68,9 @@ async function recount(session: Session, target: Target): Promise<number> {
     const records = await parsed<EnvelopeRecord>(`SELECT record AS text FROM ${from('records')} AND id = ANY ($1)`)
     const items = await parsed<StoredItem>(`SELECT item AS text FROM ${waiting} AND envelope = ANY ($1)`)
     const itemsOf = groupBy(ofType(items, 'envelope'), ({ envelope }) => envelope)
+    const workOf = groupBy(ofType(items, 'work'), ({ envelope }) => envelope)
     for (const record of records) {
-      countEnvelope(changes, peers, record, itemsOf.get(record.id) ?? [])
+      countEnvelope(changes, peers, record, itemsOf.get(record.id) ?? [], workOf.get(record.id) ?? [])
       itemsOf.delete(record.id)
     }
     for (const item of [...itemsOf.values()].flat()) countItem(peers, item, 0)
@@ -85,9 +88,16 @@ async function recount(session: Session, target: Target): Promise<number> {
   return corrected
 }
 
-/** `waiting` has the envelope's queued and parked items. */
-function countEnvelope(changes: Changes, peers: Peers, record: EnvelopeRecord, waiting: FeedItem[]): void {
+/** `waiting` and `work` have the envelope's queued and parked items, in feeds and in work queues. */
+function countEnvelope(
+  changes: Changes,
+  peers: Peers,
+  record: EnvelopeRecord,
+  waiting: FeedItem[],
+  work: WorkItem[],
+): void {
   const counts = { queued: 0, parked: 0 }
+  for (const { state } of work) counts[state as keyof typeof counts]++
   for (const item of waiting) {
     if (record.size > 0) {
       counts[item.state as keyof typeof counts]++

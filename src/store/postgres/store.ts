@@ -103,10 +103,11 @@ export class PostgresStore implements Store, Target {
     peer: string,
     which: number[] | ItemRun,
     type?: Type,
+    queue?: string,
   ): Promise<ItemsByType[Type][]> {
     const state = !Array.isArray(which) && which.state ? `AND state = '${which.state}'` : ''
     const query = `SELECT item FROM ${this.#from('items')} AND peer = $1 ${state}`
-    return ofType(await this.#select(query, [feedName(peer, type)], 'position', which), type)
+    return ofType(await this.#select(query, [feedName(peer, type, queue)], 'position', which), type)
   }
 
   async itemsOf<Type extends ItemType = 'envelope'>(envelopes: number[], type?: Type): Promise<ItemsByType[Type][]> {

@@ -91,8 +91,9 @@ export class SqliteStore implements Store {
     peer: string,
     which: number[] | ItemRun,
     type?: Type,
+    queue?: string,
   ): Promise<ItemsByType[Type][]> {
-    const [{ feeds }, feed] = [this.#tables, feedName(peer, type)]
+    const [{ feeds }, feed] = [this.#tables, feedName(peer, type, queue)]
     if (Array.isArray(which)) return ofType(feeds.at(feed, which), type)
     const { after, most, state } = which
     const isWanted = (item: StoredItem): boolean => item.state === (state ?? item.state)

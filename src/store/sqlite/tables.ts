@@ -1,6 +1,6 @@
 // A shard's tables, and how a set of changes goes into them.
 
-import { type StoredItem, storedFeeds } from '../feeds.js'
+import { type StoredItem, storedItems } from '../feeds.js'
 import { type DecisionRecord, deadlineOf, holdsContent } from '../records.js'
 import { NEW_SHARD, type PeerState, type ShardState } from '../state.js'
 import { type Changes, conflict, type Snapshot } from '../store.js'
@@ -174,7 +174,6 @@ export class Tables {
 function deferredIn(changes: Changes): Deferred {
   const { shard, lines, hashes } = changes
   const records = [...changes.records.values()].filter((record) => record !== undefined)
-  const items: StoredItem[] = []
-  for (const feed of storedFeeds(changes).values()) for (const item of feed.values()) items.push(item)
+  const items = storedItems(changes)
   return { shard, lines, hashes, peers: [...changes.peers], records, items }
 }

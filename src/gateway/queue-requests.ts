@@ -1,0 +1,116 @@
+// A worker's requests to a work queue. Each shard has its own part of the queue, and one request covers them all.
+import type { Clock } from '../base/clock.js'
+import { groupBy, sum } from '../base/collections.js'
+import type { Bearer } from '../chain/jwt.js'
+import type { LeaseResults, Pulled } from '../client/queue-protocol.js'
+import { PULL_BYTES } from './queues/lease.js'
+import { type LeaseId, readLeaseId } from './queues/lease-ids.js'
+import { type Definition, noSuchQueue } from './queues/manage.js'
+import type { Answer, Ignored } from './queues/outcomes.js'
+import type { QueueCalls, ShardPull } from './queues/queues.js'
+
+export interface Pull extends Definition {
+  max: number
+  seconds: number
+  waitMs: number
+}
+
+/** A queue of one hub, in every shard. */
+export class QueueRequests {
+  constructor(
+    private readonly shards: QueueCalls[],
+    private readonly clock: Clock,
+    private readonly bearer: Bearer,
+    private readonly name: string,
+  ) {}
+
+  /** Waits until some shard has something. `gone` gives a signal that aborts when the worker disconnects. */
+  async pull({ waitMs, ...query }: Pull, gone: () => AbortSignal): Promise<Pulled<string>> {
+    const { shards, clock, bearer, name } = this
+    const deadline = clock.elapsed() + waitMs
+    if (shards.length > 1) {
+      const definition = await (shards[0] as QueueCalls).define(bearer, name, query)
+      await Promise.all(shards.slice(1).map((shard) => shard.define(bearer, name, definition)))
+    }
+    for (let mayCreate = shards.length === 1; ; mayCreate = false) {
+      const parts = await this.#pullEach({ ...query, mayCreate })
+      const all = [...parts.values()]
+      const pulled = {
+        messages: all.flatMap(({ messages }) => messages),
+        erasures: all.flatMap(({ erasures }) => erasures),
+      }
+      if (pulled.messages.length + pulled.erasures.length > 0) return pulled
+      const leftMs = deadline - clock.elapsed()
+      const mayGoOn = all.some(({ hasMore }) => hasMore) || (leftMs > 0 && (await this.#wait(parts, leftMs, gone())))
+      if (!mayGoOn || gone().aborted) return pulled
+    }
+  }
+
+  async answer(texts: string[], answer: Answer): Promise<LeaseResults> {
+    const leases = new Map(texts.map((text) => [text, readLeaseId(text)]))
+    const ignored = new Map<string, Ignored>(texts.map((text) => [text, 'unknown-lease']))
+    const known = [...leases].filter(
+      (pair): pair is [string, LeaseId] => this.shards[pair[1]?.shard ?? -1] !== undefined,
+    )
+    const byShard = groupBy(known, ([, { shard }]) => shard)
+    // Some shard must be asked, so that a queue which does not exist is reported.
+    if (byShard.size === 0) byShard.set(0, [])
+    await Promise.all(
+      [...byShard].map(async ([shard, part]) => {
+        const results = await this.shards[shard]?.answer(
+          this.bearer,
+          this.name,
+          part.map(([, lease]) => lease),
+          answer,
+        )
+        for (const [index, [text]] of part.entries()) ignored.set(text, results?.[index])
+      }),
+    )
+    const listed = [...ignored].flatMap(([lease, code]) => (code ? { lease, code } : []))
+    return { done: ignored.size - listed.length, ignored: listed }
+  }
+
+  async delete(): Promise<void> {
+    const found = await Promise.all(this.shards.map((shard) => shard.delete(this.bearer.id, this.name)))
+    if (!found.includes(true)) throw noSuchQueue(this.name)
+  }
+
+  /** Asks the shards in turn until the pull is full. It starts at a random one, so that none starves the others. */
+  async #pullEach(query: Parameters<QueueCalls['pull']>[2]): Promise<Map<QueueCalls, ShardPull>> {
+    const first = Math.floor(Math.random() * this.shards.length)
+    const parts = new Map<QueueCalls, ShardPull>()
+    let [count, bytes] = [0, 0]
+    for (const shard of [...this.shards.slice(first), ...this.shards.slice(0, first)]) {
+      try {
+        const part = await shard.pull(this.bearer, this.name, { ...query, max: query.max - count })
+        parts.set(shard, part)
+        count += part.messages.length + part.erasures.length
+        bytes += sum(part.messages.map(({ envelope }) => envelope.length))
+      } catch (error) {
+        // What has been leased already must reach the worker.
+        if (count === 0) throw error
+      }
+      if (count >= query.max || bytes >= PULL_BYTES) break
+    }
+    return parts
+  }
+
+  /** Returns false if the gateway is stopping. */
+  async #wait(parts: Map<QueueCalls, ShardPull>, ms: number, gone: AbortSignal): Promise<boolean> {
+    if (gone.aborted) return false
+    const id = crypto.randomUUID()
+    const stop = (): void => {
+      for (const shard of parts.keys()) shard.stopWaiting(id).catch(() => undefined)
+    }
+    const waits = [...parts].map(([shard, { mark, dueInMs }]) =>
+      shard.wait(id, this.bearer.id, this.name, mark, Math.min(ms, dueInMs)),
+    )
+    gone.addEventListener('abort', stop)
+    try {
+      return await Promise.race(waits)
+    } finally {
+      gone.removeEventListener('abort', stop)
+      if (parts.size > 1) stop()
+    }
+  }
+}

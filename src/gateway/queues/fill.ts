@@ -1,0 +1,79 @@
+// Copies the envelopes in a hub's feed into its work queues. A queue that has caught up gets each new envelope in the
+// commit that releases it. A new queue first works through the feed in steps.
+
+import { groupBy } from '../../base/collections.js'
+import { partitionKeyIn } from '../../envelope/stored-attributes.js'
+import { matchesTopic } from '../../envelope/topic.js'
+import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
+import type { QueueState, WorkItem } from '../../store/work.js'
+import { isWaiting } from '../commit/items.js'
+import type { Transaction } from '../commit/transaction.js'
+import { appendWork, changeWork, editQueue } from '../commit/work-items.js'
+import type { ShardContext } from '../context.js'
+import { ITEMS_PER_STEP } from '../runtime.js'
+
+/** Runs at the end of every commit. */
+export async function fillWithNew(tx: Transaction, { writer }: ShardContext): Promise<void> {
+  for (const [hub, items] of tx.changes.items) {
+    const [{ queues = [], tail }, committed] = [tx.peer(hub), writer.peer(hub).tail]
+    const current = queues.filter(({ name, filledTo }) => name !== undefined && filledTo >= committed)
+    if (current.length === 0 || tail === committed) continue
+    const added = [...items.values()].filter(({ position }) => position > committed)
+    await fill(tx, hub, current, added, tail)
+  }
+}
+
+/** Takes the next step through the committed part of the feed. */
+export async function fillWithStored(
+  tx: Transaction,
+  context: ShardContext,
+  hub: string,
+  queue: QueueState,
+): Promise<void> {
+  const { tail } = context.writer.peer(hub)
+  if (queue.filledTo >= tail) return
+  const stored = await context.store.items(hub, { after: queue.filledTo, most: ITEMS_PER_STEP })
+  const last = stored.length < ITEMS_PER_STEP ? tail : (stored.at(-1) as FeedItem).position
+  await fill(tx, hub, [queue], tx.current(stored), last)
+}
+
+/** Moves a parked item to the end of its queue, where its attempts start again. */
+export function requeueWork(tx: Transaction, record: EnvelopeRecord, item: WorkItem): void {
+  appendWork(tx, record, item)
+  changeWork(tx, record, item, { state: 'moved' })
+}
+
+async function fill(
+  tx: Transaction,
+  hub: string,
+  queues: QueueState[],
+  all: FeedItem[],
+  through: number,
+): Promise<void> {
+  const sendable = all.filter(({ call, stamp, state }) => !call && stamp && state !== 'discarded')
+  const records = await tx.envelopes(sendable.map(({ envelope }) => envelope))
+  const isFor = ({ topics = ['>'] }: QueueState, { envelope }: FeedItem): boolean => {
+    const record = records.get(envelope)
+    return record !== undefined && record.size > 0 && matchesTopic(topics, record.topic)
+  }
+  const items = sendable.filter((item) => queues.some((queue) => isFor(queue, item)))
+  const contents = await tx.contents(items.map(({ envelope }) => envelope))
+  // Only an item that was moved or replayed can be for an envelope that a queue already has, and it has evidence.
+  const repeated = items.flatMap(({ envelope, evidence }) => (evidence === undefined ? [] : envelope))
+  const known = groupBy(repeated.length > 0 ? await tx.itemsOf(repeated, 'work') : [], ({ envelope }) => envelope)
+
+  for (const item of items) {
+    const { envelope, position: release, tag, replay } = item
+    const record = records.get(envelope) as EnvelopeRecord
+    const isKeyed = partitionKeyIn(contents.get(envelope)?.body ?? '') !== undefined || undefined
+    for (const { id: queue } of queues.filter((each) => isFor(each, item))) {
+      const earlier = tx.current(known.get(envelope)?.filter((each) => each.queue === queue) ?? [])
+      const waiting = earlier.find(isWaiting)
+      if (waiting?.state === 'queued') changeWork(tx, record, waiting, { release })
+      else if (waiting) requeueWork(tx, record, { ...waiting, release })
+      else if (earlier.length === 0 || replay)
+        appendWork(tx, record, { peer: hub, queue, release, tag, isKeyed }, item.queuedAt)
+    }
+  }
+  for (const { id } of queues) editQueue(tx, hub, id).filledTo = through
+}

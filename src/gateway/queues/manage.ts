@@ -1,0 +1,138 @@
+// Creates and deletes work queues, and applies an operator's redrive or discard to them.
+
+import { Refusal } from '../../base/refusal.js'
+import { PULL } from '../../client/queue-protocol.js'
+import type { EnvelopeRecord } from '../../store/records.js'
+import type { PeerState } from '../../store/state.js'
+import type { QueueState, WorkItem } from '../../store/work.js'
+import type { Transaction } from '../commit/transaction.js'
+import { editQueue, endWork } from '../commit/work-items.js'
+import type { Writer } from '../commit/writer.js'
+import { consumerOfQueue } from '../consumers/consumers.js'
+import type { Discard, Redrive } from '../delivery/backlog.js'
+import { digestsOf } from '../delivery/settle.js'
+import { adoptAfterRestore, deleteConsumer } from '../erasure/consumers.js'
+import { ITEMS_PER_STEP } from '../runtime.js'
+import { requeueWork } from './fill.js'
+
+/** What the first pull fixes. A later pull may leave either out. */
+export interface Definition {
+  topics?: string[]
+  maxAttempts?: number
+}
+
+type Records = Map<number, EnvelopeRecord>
+
+export function queueNamed({ queues }: Readonly<PeerState>, name: string): QueueState | undefined {
+  return queues?.find((queue) => queue.name === name)
+}
+
+export function noSuchQueue(name: string): Refusal {
+  return new Refusal('not-found', `There is no queue ${name}, or it has been deleted. A pull creates it.`)
+}
+
+/** Returns the queue, and creates it if it is new. Throws if it exists with another definition. */
+export async function define(tx: Transaction, hub: string, name: string, wanted: Definition): Promise<QueueState> {
+  const known = queueNamed(tx.peer(hub), name)
+  if (known) return checked(known, wanted)
+  const { queues = [] } = tx.peer(hub)
+  const most = tx.setup.limits(tx.setup.peer(hub)).queues
+  if (queues.filter((queue) => queue.name !== undefined).length >= most)
+    throw new Refusal('too-many-queues', `${hub} has its ${most} queues. Free one with DELETE /v1/queues/NAME.`)
+  const { topics = ['>'], maxAttempts = PULL.max_attempts.usual } = wanted
+  const id = crypto.randomUUID().replaceAll('-', '').slice(-12)
+  const counts = { filledTo: 0, tail: 0, queued: 0, parked: {}, waitingBytes: {}, leases: 0, ended: 0, version: 0 }
+  const queue: QueueState = { id, name, topics, maxAttempts, pulledAt: tx.clockTime, ...counts }
+  const peer = tx.editPeer(hub)
+  peer.queues = [...(peer.queues ?? []), queue]
+  await adoptAfterRestore(tx, hub, consumerOfQueue(name), topics)
+  return queue
+}
+
+function checked(queue: QueueState, { topics, maxAttempts }: Definition): QueueState {
+  const conflict = (path: string, value: unknown): Refusal =>
+    new Refusal(
+      'queue-conflict',
+      `The queue ${queue.name} was created with ${path}=${value}. Give that or leave ${path} out, or use another queue.`,
+      { path },
+    )
+  const sorted = (patterns: string[]): string => String([...new Set(patterns)].sort())
+  if (topics && sorted(topics) !== sorted(queue.topics)) throw conflict('topics', queue.topics)
+  if ((maxAttempts ?? queue.maxAttempts) !== queue.maxAttempts) throw conflict('max_attempts', queue.maxAttempts)
+  return queue
+}
+
+/** Frees the name at once. `clearDeleted` then ends the queue's items. Returns whether there was such a queue. */
+export async function deleteQueue(tx: Transaction, hub: string, name: string): Promise<boolean> {
+  const queue = queueNamed(tx.peer(hub), name)
+  if (!queue) return false
+  Object.assign(editQueue(tx, hub, queue.id), { name: undefined, leases: 0, dueAt: undefined })
+  await deleteConsumer(tx, hub, consumerOfQueue(name))
+  return true
+}
+
+/** Takes one step. An envelope that no consumer has taken stays in the hub's feed. */
+export async function clearDeleted(tx: Transaction, hub: string, { id }: QueueState): Promise<void> {
+  let isEmpty = true
+  for (const state of ['queued', 'parked'] as const) {
+    const { items, last } = await tx.feed(hub, 0, ITEMS_PER_STEP, state, 'work', id)
+    const records = await tx.envelopes(items.map(({ envelope }) => envelope))
+    for (const item of items) endWork(tx, records.get(item.envelope), item, 'discarded')
+    isEmpty &&= last === undefined
+  }
+  if (!isEmpty) return
+  const others = tx.peer(hub).queues?.filter((queue) => queue.id !== id)
+  tx.editPeer(hub).queues = others?.length ? others : undefined
+}
+
+/** Call this after the hub's feed has been redriven, which also requeues the items whose envelopes were parked there. */
+export function redriveWork(writer: Writer, hub: string, { digest, cause }: Redrive): Promise<number> {
+  return forEachStep(writer, hub, ['parked'], (tx, all, records) => {
+    const items = all.filter((item) => isMeant(item, records, { digest, cause }) && records.has(item.envelope))
+    if (items.length > 0) tx.append('redriven', { to: hub, digests: digestsOf(items, records) })
+    for (const item of items) requeueWork(tx, records.get(item.envelope) as EnvelopeRecord, item)
+    return items.length
+  })
+}
+
+/** Call this after the discard in the hub's feed. It counts only the envelopes that were not discarded there. */
+export function discardWork(writer: Writer, which: Discard): Promise<number> {
+  const { peer: hub, state, asOf = Number.POSITIVE_INFINITY } = which
+  return forEachStep(writer, hub, state ? [state] : ['queued', 'parked'], async (tx, all, records) => {
+    const items = all.filter((item) => isMeant(item, records, which) && (item.evidence ?? item.envelope) <= asOf)
+    const releases = await tx.itemsAt(
+      hub,
+      items.map(({ release }) => release),
+    )
+    const unrecorded = releases.filter((release) => release.state !== 'discarded')
+    if (unrecorded.length > 0) tx.append('discarded', { to: hub, digests: digestsOf(unrecorded, records) })
+    for (const item of items) endWork(tx, records.get(item.envelope), item, 'discarded')
+    return unrecorded.length
+  })
+}
+
+function isMeant(item: WorkItem, records: Records, { digest, cause }: Pick<Redrive, 'digest' | 'cause'>): boolean {
+  const hasCause = !cause || (item.state === 'parked' && item.code === cause.code && !cause.retries)
+  return hasCause && (digest === undefined || digest === records.get(item.envelope)?.digest)
+}
+
+/** Visits the items of all the hub's queues that are in these states, one step per commit, and adds up the results. */
+async function forEachStep(
+  writer: Writer,
+  hub: string,
+  states: ('queued' | 'parked')[],
+  visit: (tx: Transaction, items: WorkItem[], records: Records) => number | Promise<number>,
+): Promise<number> {
+  let count = 0
+  for (const { id, tail } of writer.peer(hub).queues ?? [])
+    for (const state of states)
+      for (let after = 0; after < tail; )
+        after = await writer.submit(async (tx) => {
+          if (!tx.peer(hub).queues?.some((queue) => queue.id === id && queue.name !== undefined)) return tail
+          const { items, last = tail } = await tx.feed(hub, after, ITEMS_PER_STEP, state, 'work', id)
+          const chosen = items.filter(({ position }) => position <= tail)
+          count += await visit(tx, chosen, await tx.envelopes(chosen.map(({ envelope }) => envelope)))
+          return last
+        })
+  return count
+}

@@ -1,0 +1,135 @@
+// Leases a hub's erasure notices to the workers of one queue. A notice is offered until a worker answers it.
+
+import { type LeasedErasure, PULL } from '../../client/queue-protocol.js'
+import { hasDeliveryLink } from '../../config/setup.js'
+import { byId, type ErasableRecord, isErasable, type Notice, type Untold } from '../../store/records.js'
+import type { NoticeLease } from '../../store/work.js'
+import { untoldAt } from '../consumers/consumers.js'
+import type { ShardContext } from '../context.js'
+import { delayAfterAttempts } from '../delivery/retry.js'
+import { reviseUntold } from '../erasure/notices.js'
+import { noticeOf, pendingErasures, UNSUPPORTED } from '../erasure/requests.js'
+import { ITEMS_PER_STEP } from '../runtime.js'
+import { type LeaseId, NOTICE, writeLeaseId } from './lease-ids.js'
+import type { Answer, Ignored } from './outcomes.js'
+import type { WorkQueue } from './work-queue.js'
+
+/** While this many notices are unanswered, no further one is offered. */
+const MAX_UNANSWERED = 1000
+
+interface Stored {
+  notice: Notice
+  record: ErasableRecord
+}
+
+/** `hasMore` says that there are further notices to look at, for which this commit had no time. */
+export async function leaseNotices(
+  queue: WorkQueue,
+  { store, index: shard }: ShardContext,
+  { max, seconds }: { max: number; seconds: number },
+): Promise<{ erasures: LeasedErasure[]; hasMore: boolean }> {
+  const hasMore = await takeNewNotices(queue)
+  const isDue = ({ until }: NoticeLease): boolean => until <= queue.now || until > queue.now + PULL.lease.most * 1000
+  const due = queue.progress.notices.filter(isDue).slice(0, max)
+  if (due.length === 0) return { erasures: [], hasMore }
+
+  const open = (await noticesAt(queue, due)).filter(({ record }) => isUntold(queue, record))
+  const rounds = new Map(due.map(({ position, round }) => [position, round]))
+  const until = queue.now + seconds * 1000
+  const leases = open.map(({ notice: { position } }) => ({
+    position,
+    round: rounds.get(position) as number,
+    until,
+    seconds,
+  }))
+  queue.update({ notices: [...queue.progress.notices.filter(({ position }) => !rounds.has(position)), ...leases] })
+  const pending = await pendingErasures(
+    store,
+    open.map(({ record }) => record),
+  )
+  const erasures = pending.map((erasure, index) => {
+    const { position, round: attempt } = leases[index] as NoticeLease
+    return { lease: writeLeaseId({ shard, queue: queue.id, position, tag: NOTICE, attempt }), ...noticeOf(erasure) }
+  })
+  return { erasures, hasMore: hasMore || open.length < due.length }
+}
+
+/** `park` means that the worker cannot act on notices. */
+export async function answerNotices(queue: WorkQueue, ids: LeaseId[], { type, seconds }: Answer): Promise<Ignored[]> {
+  if (ids.length === 0) return []
+  const leases = new Map(queue.progress.notices.map((lease) => [lease.position, lease]))
+  const answered: NoticeLease[] = []
+  const ignored = ids.map(({ position, attempt }): Ignored => {
+    const lease = leases.get(position)
+    if (position > queue.progress.noticeCursor) return 'unknown-lease'
+    const isLive = lease?.seconds !== undefined && lease.until > queue.now
+    if (lease?.round !== attempt || !(isLive || type === 'ack')) return type === 'ack' ? undefined : 'lease-ended'
+    if (type === 'extend')
+      leases.set(position, { ...lease, until: queue.now + (seconds ?? (lease.seconds as number)) * 1000 })
+    else if (type === 'retry')
+      leases.set(position, { position, round: attempt, until: queue.now + delayAfterAttempts(1) })
+    else leases.delete(position) && answered.push(lease)
+    return undefined
+  })
+  queue.update({ notices: [...leases.values()] })
+  for (const { notice, record } of await noticesAt(queue, answered))
+    reviseUntold(queue.tx, record, notice, (untold) =>
+      untold.flatMap((each) => (!isFor(queue, each) ? each : type === 'ack' ? [] : { ...each, code: UNSUPPORTED })),
+    )
+  return ignored
+}
+
+/**
+ * One worker may act on a notice while another is still storing the envelope. So a notice that has already been offered
+ * is offered once more when a worker has finished with its envelope.
+ */
+export async function repeatOvertakenNotices(queue: WorkQueue): Promise<void> {
+  const { tx, hub, progress, consumer: name } = queue
+  if (progress.noticeCursor === 0 || queue.finishedWith.size === 0) return
+  const erased = byId((await tx.records([...queue.finishedWith])).filter(isErasable).filter(({ erasure }) => erasure))
+  for (const notice of erased.size > 0 ? await tx.itemsOf([...erased.keys()], 'notice') : []) {
+    const { peer, position, envelope } = notice
+    if (peer !== hub || position > progress.noticeCursor) continue
+    reviseUntold(tx, erased.get(envelope) as ErasableRecord, notice, (untold) => [
+      ...untold.filter((each) => each.name !== name),
+      { hub, name },
+    ])
+    const others = progress.notices.filter((lease) => lease.position !== position)
+    queue.update({ notices: [...others, { position, round: tx.shard.version, until: 0 }] })
+  }
+}
+
+/** Moves the notice cursor by one step. Returns whether it could move further. */
+async function takeNewNotices(queue: WorkQueue): Promise<boolean> {
+  const { tx, hub, progress } = queue
+  const room = Math.min(MAX_UNANSWERED - progress.notices.length, ITEMS_PER_STEP)
+  if (room <= 0 || progress.noticeCursor >= (tx.peer(hub).notices?.tail ?? 0)) return false
+  const { items, last, isEnd } = await tx.feed(hub, progress.noticeCursor, room, 'queued', 'notice')
+  if (last === undefined) return false
+  const ours = (await withRecords(queue, items)).filter(({ record }) => isUntold(queue, record))
+  const added = ours.map(({ notice: { position } }) => ({ position, round: 1, until: 0 }))
+  queue.update({ noticeCursor: last, notices: [...progress.notices, ...added] })
+  return !isEnd
+}
+
+async function noticesAt(queue: WorkQueue, leases: NoticeLease[]): Promise<Stored[]> {
+  const positions = leases.map(({ position }) => position)
+  return positions.length > 0 ? withRecords(queue, await queue.tx.itemsAt(queue.hub, positions, 'notice')) : []
+}
+
+async function withRecords({ tx }: WorkQueue, notices: Notice[]): Promise<Stored[]> {
+  const records = byId((await tx.records(notices.map(({ envelope }) => envelope))).filter(isErasable))
+  return notices.flatMap((notice) => {
+    const record = records.get(notice.envelope)
+    return record ? { notice, record } : []
+  })
+}
+
+function isUntold(queue: WorkQueue, { erasure }: ErasableRecord): boolean {
+  return untoldAt(erasure, queue.hub).some((each) => isFor(queue, each))
+}
+
+/** If it is not known which consumer of a hub without a link has had an envelope, any consumer may answer. */
+function isFor({ tx, hub, consumer }: WorkQueue, { name }: Untold): boolean {
+  return name === undefined ? !hasDeliveryLink(tx.setup.peers.get(hub)) : name === consumer
+}

@@ -1,0 +1,68 @@
+// Holds the pulls that wait for a queue to change. A change may come from any process that uses the store.
+import { Refusal } from '../../base/refusal.js'
+import type { PeerState } from '../../store/state.js'
+import type { ShardContext } from '../context.js'
+import { queueNamed } from './manage.js'
+
+interface Waiter {
+  hub: string
+  name: string
+  mark: string
+  end(): void
+}
+
+/** A value that changes whenever a pull that found nothing might now find something. */
+export function markOf(peer: Readonly<PeerState>, name: string): string {
+  const { id, tail, version, ended } = queueNamed(peer, name) ?? {}
+  return `${id} ${tail} ${version} ${ended} ${peer.notices?.tail}`
+}
+
+export class PullWaiters {
+  readonly #waiters = new Map<string, Waiter>()
+  #isStopping = false
+
+  constructor(private readonly context: ShardContext) {}
+
+  /**
+   * Resolves when the queue no longer has this mark, after `ms`, or when `end` is called with this id. The result is
+   * false if the gateway is stopping.
+   */
+  async wait(id: string, hub: string, name: string, mark: string, ms: number): Promise<boolean> {
+    const { writer, clock, setup } = this.context
+    if (this.#isStopping || markOf(writer.peer(hub), name) !== mark) return !this.#isStopping
+    const most = setup().limits(setup().peer(hub)).waiting_pulls
+    if (this.#waiters.size >= most && [...this.#waiters.values()].filter((each) => each.hub === hub).length >= most)
+      throw new Refusal(
+        'too-many-pulls',
+        `${hub} has its ${most} pulls waiting. Use fewer workers, with a larger max.`,
+        {
+          retryAfter: 1,
+        },
+      )
+    await new Promise<void>((resolve) => {
+      const cancel = clock.after(ms, () => this.end(id))
+      const end = (): void => {
+        cancel()
+        resolve()
+      }
+      this.#waiters.set(id, { hub, name, mark, end })
+    })
+    return !this.#isStopping
+  }
+
+  end(id: string): void {
+    this.#waiters.get(id)?.end()
+    this.#waiters.delete(id)
+  }
+
+  /** Runs after every commit. */
+  look(): void {
+    for (const [id, { hub, name, mark }] of this.#waiters)
+      if (markOf(this.context.writer.peer(hub), name) !== mark) this.end(id)
+  }
+
+  stop(): void {
+    this.#isStopping = true
+    for (const id of this.#waiters.keys()) this.end(id)
+  }
+}
