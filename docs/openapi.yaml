@@ -17,6 +17,7 @@ security:
   - peer: []
 tags:
   - { name: Envelopes, description: "Publish, follow, erase and receive envelopes." }
+  - { name: Queues, description: "Share a hub's envelopes among workers. queues.md explains leases, attempts and order." }
   - { name: Calls, description: Make an HTTP request to a service in another organisation. }
   - { name: Gateways, description: What one gateway's link asks of another. Hubs get 403. }
   - { name: Witnessing, description: "How linked gateways cosign each other's ledgers, and find lost envelopes." }
@@ -199,6 +200,143 @@ paths:
         - { name: name, in: path, required: true, schema: { type: string } }
       responses:
         "204": { description: The name is no longer known. }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /v1/queues/{name}/pull:
+    post:
+      tags: [Queues]
+      operationId: pull
+      summary: Lease envelopes and erasure notices from a work queue
+      description: |
+        The first pull creates the queue, and fixes `topics` and `max_attempts`. A later pull may leave them out, and is
+        refused as `queue-conflict` if it gives other values.
+      parameters:
+        - { $ref: "#/components/parameters/queue" }
+        - name: topics
+          in: query
+          schema: { type: string }
+          description: "Patterns, joined by commas. For a new queue, all topics by default."
+        - name: max
+          in: query
+          schema: { type: integer, minimum: 1, maximum: 1000, default: 1 }
+          description: The most messages and notices to return. An answer also ends at about 1 MiB.
+        - name: wait
+          in: query
+          schema: { type: number, minimum: 0, maximum: 60, default: 20 }
+          description: How many seconds to wait if nothing is ready.
+        - name: lease
+          in: query
+          schema: { $ref: "#/components/schemas/LeaseSeconds", default: 30 }
+          description: How many seconds each lease lasts.
+        - name: max_attempts
+          in: query
+          schema: { type: integer, minimum: 1, maximum: 1000 }
+          description: "How often an envelope is leased before it is parked. For a new queue, 5 by default."
+      responses:
+        "200":
+          description: The leases have been committed to the store. Both lists are empty if the wait has ended.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Pulled" } } }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /v1/queues/{name}/ack:
+    post:
+      tags: [Queues]
+      operationId: ackLeases
+      summary: Acknowledge envelopes and notices as handled
+      description: An ack counts even after its lease has run out.
+      parameters:
+        - { $ref: "#/components/parameters/queue" }
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [leases]
+              properties:
+                leases: { $ref: "#/components/schemas/Leases" }
+      responses:
+        "200": { $ref: "#/components/responses/LeaseResults" }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /v1/queues/{name}/retry:
+    post:
+      tags: [Queues]
+      operationId: retryLeases
+      summary: Have envelopes and notices offered again later
+      description: An envelope that has had the queue's `max_attempts` is parked as `attempts-exhausted`.
+      parameters:
+        - { $ref: "#/components/parameters/queue" }
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [leases]
+              properties:
+                leases: { $ref: "#/components/schemas/Leases" }
+      responses:
+        "200": { $ref: "#/components/responses/LeaseResults" }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /v1/queues/{name}/park:
+    post:
+      tags: [Queues]
+      operationId: parkLeases
+      summary: Give up on envelopes
+      description: For an erasure notice, this says that the worker cannot act on notices.
+      parameters:
+        - { $ref: "#/components/parameters/queue" }
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [leases]
+              properties:
+                leases: { $ref: "#/components/schemas/Leases" }
+                code: { $ref: "#/components/schemas/Code", default: worker-parked }
+      responses:
+        "200": { $ref: "#/components/responses/LeaseResults" }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /v1/queues/{name}/extend:
+    post:
+      tags: [Queues]
+      operationId: extendLeases
+      summary: Make leases last longer
+      description: Each lease then lasts for `lease` seconds from now, by default as many as in its pull.
+      parameters:
+        - { $ref: "#/components/parameters/queue" }
+        - name: lease
+          in: query
+          schema: { $ref: "#/components/schemas/LeaseSeconds" }
+          description: Used if the body has no `lease`.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [leases]
+              properties:
+                leases: { $ref: "#/components/schemas/Leases" }
+                lease: { $ref: "#/components/schemas/LeaseSeconds" }
+      responses:
+        "200": { $ref: "#/components/responses/LeaseResults" }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /v1/queues/{name}:
+    delete:
+      tags: [Queues]
+      operationId: deleteQueue
+      summary: Delete a work queue
+      parameters:
+        - { $ref: "#/components/parameters/queue" }
+      responses:
+        "204": { description: "The queue is gone, and a pull would create a new one." }
         default: { $ref: "#/components/responses/Problem" }
 
   /v1/call/{topic}/{path}:
@@ -744,6 +882,19 @@ paths:
                 properties: { discarded: { $ref: "#/components/schemas/Count" } }
         default: { $ref: "#/components/responses/Problem" }
 
+  /admin/queues/{peer}/{name}:
+    delete:
+      tags: [Operators]
+      operationId: deleteQueueOfPeer
+      summary: Delete a hub's work queue
+      security: *admins
+      parameters:
+        - { name: peer, in: path, required: true, schema: { $ref: "#/components/schemas/Identity" } }
+        - { $ref: "#/components/parameters/queue" }
+      responses:
+        "204": { description: "The queue is gone, and a pull would create a new one." }
+        default: { $ref: "#/components/responses/Problem" }
+
   /admin/erase:
     post:
       tags: [Operators]
@@ -900,6 +1051,7 @@ components:
 
   parameters:
     topic: { name: topic, in: path, required: true, schema: { $ref: "#/components/schemas/Topic" } }
+    queue: { name: name, in: path, required: true, schema: { $ref: "#/components/schemas/QueueName" } }
     digest: { name: digest, in: query, schema: { $ref: "#/components/schemas/Hash" }, description: Only this envelope. }
 
   headers:
@@ -923,6 +1075,23 @@ components:
       description: The request failed.
       headers: { Retry-After: { $ref: "#/components/headers/Retry-After" } }
       content: { application/problem+json: { schema: { $ref: "#/components/schemas/Problem" } } }
+    LeaseResults:
+      description: The answers have been committed to the store.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [done, ignored]
+            properties:
+              done: { $ref: "#/components/schemas/Count" }
+              ignored:
+                type: array
+                items:
+                  type: object
+                  required: [lease, code]
+                  properties:
+                    lease: { $ref: "#/components/schemas/Lease" }
+                    code: { enum: [lease-ended, unknown-lease] }
     FromService:
       description: |
         The service's own status, headers and body. If `Stampgate-Error` is set, a gateway failed the call instead, and the
@@ -950,6 +1119,10 @@ components:
     Classification: { enum: [public, internal, confidential, restricted] }
     ModelClass: { enum: [frontier-ok, local-only, none] }
     Ttl: { type: integer, minimum: 1, maximum: 4294967295 }
+    QueueName: { type: string, pattern: "^[A-Za-z0-9._-]{1,128}$", examples: [billing] }
+    Lease: { type: string, maxLength: 256, description: An opaque name for one attempt at an envelope or a notice. }
+    Leases: { type: array, maxItems: 1000, items: { $ref: "#/components/schemas/Lease" } }
+    LeaseSeconds: { type: number, minimum: 1, maximum: 43200 }
     DeliveryState: { enum: [queued, parked, lost, expired, discarded, delivered] }
 
     Problem:
@@ -1018,6 +1191,37 @@ components:
           { $ref: "#/components/schemas/Identity", description: The gateway that signed for a hub without a key. }
         key_id: { $ref: "#/components/schemas/KeyId" }
         signature: { $ref: "#/components/schemas/Signature" }
+
+    Pulled:
+      type: object
+      required: [messages, erasures]
+      properties:
+        messages:
+          type: array
+          items:
+            type: object
+            required: [lease, attempt, digest, origin, attributes, envelope]
+            properties:
+              lease: { $ref: "#/components/schemas/Lease" }
+              attempt: { type: integer, minimum: 1 }
+              digest: { $ref: "#/components/schemas/Hash" }
+              origin: { $ref: "#/components/schemas/Identity", description: The identity of the first stamp. }
+              attributes: { type: object, additionalProperties: { type: string } }
+              envelope: { $ref: "#/components/schemas/AnyEnvelope" }
+        erasures:
+          description: Envelopes that the queue may have been given, and that have been erased since.
+          type: array
+          items:
+            type: object
+            required: [lease, digest, message_id, topic]
+            properties:
+              lease: { $ref: "#/components/schemas/Lease" }
+              digest: { $ref: "#/components/schemas/Hash" }
+              message_id: { type: string }
+              topic: { type: string }
+              origin:
+                $ref: "#/components/schemas/Identity"
+                description: Present if another publisher's envelope may have the same digest.
 
     Answer:
       type: object
@@ -1259,6 +1463,10 @@ components:
                 description: For a hub, its subscriptions that have not been told. Those without a name are one empty string.
                 type: array
                 items: { type: string }
+              queues:
+                description: For a hub, its work queues that have not been told.
+                type: array
+                items: { $ref: "#/components/schemas/QueueName" }
         confirmations:
           { type: array, items: { $ref: "#/components/schemas/Confirmation" }, description: Only in a trace. }
 
@@ -1272,6 +1480,8 @@ components:
       properties:
         peer: { $ref: "#/components/schemas/Identity" }
         state: { $ref: "#/components/schemas/DeliveryState" }
+        queue: { $ref: "#/components/schemas/QueueName", description: Present if this row is about one of the peer's queues. }
+        attempts: { $ref: "#/components/schemas/Count", description: How often that queue has leased it. }
         code: { $ref: "#/components/schemas/Code", description: Why it was parked. }
         at: { $ref: "#/components/schemas/Time" }
         proof: { $ref: "#/components/schemas/Proof" }
@@ -1475,6 +1685,23 @@ components:
           description: "Those delivered in time, but acknowledged after they had expired."
         expired_undelivered: { $ref: "#/components/schemas/Count" }
         discarded: { $ref: "#/components/schemas/Count" }
+        queues:
+          description: A hub's work queues.
+          type: array
+          items:
+            type: object
+            required: [name, topics, max_attempts, depth, oldest_age_seconds, leases, parked, parked_by_code, last_pull]
+            properties:
+              name: { $ref: "#/components/schemas/QueueName" }
+              topics: { type: array, items: { type: string } }
+              max_attempts: { type: integer, minimum: 1 }
+              depth: { $ref: "#/components/schemas/Count", description: The envelopes that are waiting or leased. }
+              oldest_age_seconds: { type: number, description: How long the first of those has waited. }
+              leases: { $ref: "#/components/schemas/Count" }
+              parked: { $ref: "#/components/schemas/Count" }
+              parked_by_code: { $ref: "#/components/schemas/Counts" }
+              last_pull: { $ref: "#/components/schemas/Time" }
+              abandoned: { const: true, description: No worker has pulled for an hour. }
         awaited_after_restore:
           { const: true, description: "The gateway has been restored, and is waiting for this partner's history." }
         ledger:

@@ -27,6 +27,8 @@ const example = ({ name }) => name.replace(/\{\w+\}/g, 'x').split(' ')
 test('docs/openapi.yaml has every route of this release, and no other', () => {
   const routes = inspectRoutes(createApp({}, {}))
     .filter(({ isMiddleware, path }) => !isMiddleware && !path.startsWith('/console'))
+    // This route only says that there is no such operation.
+    .filter(({ path }) => path !== '/v1/queues/*')
     .flatMap(({ method, path }) => {
       const template = path.replace(/:(\w+)(\{.*?\})?/g, '{$1}').replace('/call/*', '/call/{topic}/{path}')
       return (method === 'ALL' ? METHODS : [method]).map((each) => `${each.toUpperCase()} ${template}`)
@@ -97,6 +99,22 @@ test('the answers of running gateways are as docs/openapi.yaml describes them', 
   await ask(426, 'acme.hub', 'GET /v1/subscribe')
   await ask(204, 'globex.hub', 'DELETE /v1/subscriptions/risk', {}, globex)
 
+  // Work queues. The first one stays, for the notice of the erasure below and for the operator's calls.
+  const queue = (status, request, body) =>
+    ask(status, 'globex.hub', request.replace(' ', ' /v1/queues/'), body && json(body), globex)
+  const { messages } = (await queue(200, 'POST billing/pull?topics=trades.>&max=3&lease=60&max_attempts=3')).body
+  const [first, second, third] = messages.map(({ lease }) => lease)
+  await queue(200, 'POST billing/extend', { leases: [first, 'nonsense'], lease: 90 })
+  await queue(200, 'POST billing/ack', { leases: [first] })
+  await queue(200, 'POST billing/park', { leases: [second], code: 'bad-order' })
+  await queue(200, 'POST billing/retry', { leases: [second, third] })
+  await queue(409, 'POST billing/pull?max_attempts=4')
+  await queue(200, 'POST spare/pull?topics=none&wait=0')
+  await queue(204, 'DELETE spare')
+  await queue(404, 'POST spare/ack', { leases: [] })
+  for (const path of ['status', `trace?message_id=${messages[1].envelope.meta.message_id}`])
+    await ask(200, ADMIN, `GET /admin/${path}`, {}, globex)
+
   // Calls.
   for (const method of METHODS) await ask(200, 'acme.hub', `${method.toUpperCase()} /v1/call/pricing/quote`)
   const failed = await ask(403, 'acme.hub', 'GET /v1/call/pricing/quote', { headers: { 'stampgate-residency': 'DE' } })
@@ -122,6 +140,10 @@ test('the answers of running gateways are as docs/openapi.yaml describes them', 
     const { erasure } = (await ask(200, 'acme.hub', `GET /v1/envelopes/${digest}`)).body
     expect(erasure.holders).toMatchObject([{ state: 'confirmed' }])
   })
+
+  await ask(200, ADMIN, 'GET /admin/trace?message_id=order-17', {}, globex)
+  expect((await queue(200, 'POST billing/pull?max=9')).body.erasures).toMatchObject([{ digest }])
+  await ask(204, ADMIN, 'DELETE /admin/queues/globex.hub/billing', {}, globex)
 
   // Witnessing, with the test in the place of acme's link.
   const witness = async (name, who, message, gateway) =>

@@ -108,6 +108,18 @@ test('--peek prints the backlog of a name, and leaves it to the next subscriber'
   expect(await run()).toBe('1\n2\n')
 })
 
+test('after a peek, a subscriber that starts now confirms an erasure and takes no backlog', async () => {
+  const gateway = await single()
+  const { digest } = (await gateway.post('acme.hub', numbered(2))).result
+  const run = (...more) =>
+    stampgate(gateway.folder.dir, 'subscribe', '--token', tokenOf('acme.reader'), '--until-live', ...more)
+  await run('--peek')
+  await gateway.client('acme.hub').erase(digest)
+  await gateway.expectPeer('acme.reader', { erasures_unconfirmed: 1 })
+  expect(await run('--after', 'now')).toMatchObject({ stdout: '', stderr: expect.stringContaining(digest) })
+  await gateway.expectPeer('acme.reader', { erasures_unconfirmed: 0, erasures_pending: 0, backlog: 1 })
+})
+
 test.each([
   ['--concurrency 2 --exec cat', 'Add --queue NAME'],
   ['--max-attempts 2', 'Add --queue NAME'],

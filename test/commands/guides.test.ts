@@ -26,6 +26,7 @@ test.each([
   ['api, witnessing and erasure', [['api'], ['witnessing'], ['erasure']]],
   ['calls', [['calls']]],
   ['operations', [['operations', '## Watch']]],
+  ['queues', [['queues']]],
   ['sealing', [['sealing', '', '## What a gateway still sees']]],
   ['webhooks', [['webhooks', '', '## Publish from any language']]],
 ])('after onboarding, the commands for %s print what the manual shows', async (_, parts) => {

@@ -21,7 +21,7 @@ describe.skipIf(!hasHistory()).each([
 
   test('and plain and sealed envelopes arrive, and the receiver is told when one is erased', async () => {
     const { gateway, desk, risk } = await mixedHubs()
-    const plain = await desk.publish(draft('plain'))
+    const plain = await desk.publish(draft('plain', { attributes: { envelope: '{"}' } }))
     const sealed = await desk.publish(draft('sealed', { sealFor: ['acme.risk'] }))
     expect(await desk.publish(sealed.envelope)).toMatchObject({ status: 'duplicate', digest: sealed.digest })
 

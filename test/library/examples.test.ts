@@ -5,6 +5,7 @@ import { execute, ROOT, scratch } from '../support/environment.js'
 
 test.each([
   ['library', 'derive(delivery.envelope'],
+  ['queues', 'client.work('],
   ['sealing', 'sealFor'],
   ['calls', 'await reply('],
 ])('the examples of docs/%s.md pass strict tsc', async (page, sample) => {
