@@ -1,4 +1,5 @@
 // Reaching the database, its key, and moving a store there.
+
 import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import fc from 'fast-check'
@@ -14,6 +15,7 @@ import { single, TestGateway } from '../support/gateway.js'
 import { textOf, unsigned } from '../support/parties.js'
 import { dumpOf, newDatabase, ownPostgres, postgresTool, STORE_KEY, sql } from '../support/postgres.js'
 import { proxyTo } from '../support/proxy.js'
+import { queueAt } from '../support/queue.js'
 import { replicaOf } from '../support/replicas.js'
 import { auditClean, eventsOf, numbered, numbersIn } from '../support/scenario.js'
 import { copyStore } from '../support/witnessing.js'
@@ -213,6 +215,19 @@ describe('`store move`', () => {
     await move(newDatabase())
     await erase(await resume(), envelope)
     await expectHolders(gateway, envelope, [{ peer: 'acme.reader', state: 'pending', subscriptions: ['n'] }])
+  })
+
+  test('takes a work queue with its leases', async () => {
+    const { gateway, move, resume } = await onSqlite()
+    const queue = queueAt(gateway)
+    const leased = await queue.take({ lease: 600 })
+    await queue.expectStatus({ depth: 1500 })
+    await gateway.stop()
+    await move(newDatabase())
+    await resume()
+    expect(await queue.extend(leased)).toEqual({ done: 100, ignored: [] })
+    await queue.ack([...leased, ...(await queue.take())])
+    expect(await queue.status()).toMatchObject({ depth: 1300, leases: 0 })
   })
 
   test('takes all of it, and the old store neither starts nor keeps content', async () => {

@@ -1,14 +1,13 @@
 // Records what a hub's sockets are sent, from their start until they close or are lost in a crash.
 
 import { groupBy } from '../../base/collections.js'
-import { DELETED, type ErasableRecord, REPEAT_WINDOW_MS, type SentRange, type Untold } from '../../store/records.js'
+import { DELETED, type SentRange } from '../../store/records.js'
 import type { Transaction } from '../commit/transaction.js'
 import { reviseConsumer, UNNAMED } from '../consumers/consumers.js'
 import { covers, isExact, withClosed, withLost, withOpened } from '../consumers/ranges.js'
 import type { Session } from '../consumers/session.js'
 import type { ShardContext } from '../context.js'
-import { mayBeOn, mayHaveForgotten } from '../erasure/forgotten.js'
-import { expiryOf, reviseAllUntold } from '../erasure/notices.js'
+import { addToNotices, adoptAfterRestore, deleteConsumer } from '../erasure/consumers.js'
 
 /** Sessions whose socket has closed. A job that was already waiting must not open a range for one of them. */
 const ended = new WeakSet<Session>()
@@ -101,19 +100,7 @@ export class ConsumerSessions {
 
   /** Deletes a subscription, so that no erasure waits for its acknowledgement. */
   delete(hub: string, name: string): Promise<void> {
-    const giveUp = (each: Untold): Untold => (each.name === name ? { ...each, code: 'subscription-deleted' } : each)
-    return this.options.writer.submit(async (tx) => {
-      const { sent = [] } = (await tx.consumer(hub, name)) ?? {}
-      await reviseConsumer(tx, hub, name, () => undefined)
-      // Another host may not have closed its socket yet. A new epoch makes that socket open a range before it sends.
-      for (const [host, { count }] of Object.entries(tx.peer(hub).openRanges ?? {}))
-        if (sent.some(({ openAt }) => openAt === host))
-          tx.editPeer(hub).openRanges = { ...tx.peer(hub).openRanges, [host]: { count, epoch: tx.shard.version } }
-      // The hub must still be told if an envelope that this subscription was sent is erased while it is queued.
-      for (const range of tx.peer(hub).queued > 0 ? withLost(sent, () => true, tx.peer(hub)) : [])
-        await reviseConsumer(tx, hub, DELETED, (all) => ({ ...all, sent: withClosed(all.sent, range, true) }))
-      await reviseAllUntold(tx, hub, ['queued', 'parked'], (untold) => untold.map(giveUp))
-    })
+    return this.options.writer.submit((tx) => deleteConsumer(tx, hub, name))
   }
 
   async #commitClosed(): Promise<void> {
@@ -165,14 +152,10 @@ export class ConsumerSessions {
  */
 async function adopt(tx: Transaction, hub: string, session: Session, hasOffset: boolean): Promise<void> {
   const { name = UNNAMED, topics = ['>'] } = session
-  if (!hasOffset && !mayHaveForgotten(tx)) return
+  if (!hasOffset) return adoptAfterRestore(tx, hub, name, topics)
   const everything: SentRange = { from: 0, to: tx.peer(hub).tail, isWidened: true }
-  if (hasOffset) await reviseConsumer(tx, hub, name, (consumer) => ({ ...consumer, sent: [everything] }))
-  const mayHaveTaken = (record: ErasableRecord): boolean =>
-    record.erasure?.unsure === true && mayBeOn(topics, record.topic) && expiryOf(record) > tx.now - REPEAT_WINDOW_MS
-  await reviseAllUntold(tx, hub, ['queued', 'parked', 'delivered'], (untold, record) =>
-    hasOffset || mayHaveTaken(record) ? [...untold.filter((each) => each.name !== name), { hub, name }] : untold,
-  )
+  await reviseConsumer(tx, hub, name, (consumer) => ({ ...consumer, sent: [everything] }))
+  await addToNotices(tx, hub, name, () => true)
 }
 
 function nameOf({ name = UNNAMED }: Session): string {
