@@ -131,6 +131,58 @@ tests:
             exp_annotations:
               summary: "Envelopes parked for globex.gateway: 3. stampgate status says why."
 
+  - name: a queue's parked envelopes count once
+    interval: 1m
+    input_series:
+      - {
+          series: 'stampgate_queue_parked{job="stampgate", instance="a", peer="acme.hub", queue="orders"}',
+          values: 0x14 3x15,
+        }
+      - {
+          series: 'stampgate_queue_parked{job="stampgate", instance="b", peer="acme.hub", queue="orders"}',
+          values: 0x14 3x15,
+        }
+    alert_rule_test:
+      - { eval_time: 24m, alertname: StampgateQueueParked, exp_alerts: [] }
+      - eval_time: 26m
+        alertname: StampgateQueueParked
+        exp_alerts:
+          - exp_labels: { job: stampgate, severity: warning, peer: acme.hub, queue: orders }
+            exp_annotations:
+              summary: "Envelopes parked in queue orders of acme.hub: 3. stampgate status says why."
+
+  - name: a queue that nobody pulls is first old, and then abandoned instead
+    interval: 1m
+    input_series:
+      - {
+          series: 'stampgate_queue_oldest_age_seconds{job="stampgate", instance="a", peer="acme.hub", queue="orders"}',
+          values: 0+60x70,
+        }
+      - {
+          series: 'stampgate_queue_abandoned{job="stampgate", instance="a", peer="acme.hub", queue="orders"}',
+          values: 0x60 1x10,
+        }
+      - {
+          series: 'stampgate_queue_abandoned{job="stampgate", instance="b", peer="acme.hub", queue="orders"}',
+          values: 0x60 1x10,
+        }
+    alert_rule_test:
+      - { eval_time: 15m, alertname: StampgateQueueOld, exp_alerts: [] }
+      - eval_time: 16m
+        alertname: StampgateQueueOld
+        exp_alerts:
+          - exp_labels: { job: stampgate, severity: warning, peer: acme.hub, queue: orders }
+            exp_annotations:
+              summary: "An envelope has waited 16m 0s in queue orders of acme.hub."
+      - { eval_time: 60m, alertname: StampgateQueueAbandoned, exp_alerts: [] }
+      - { eval_time: 62m, alertname: StampgateQueueOld, exp_alerts: [] }
+      - eval_time: 62m
+        alertname: StampgateQueueAbandoned
+        exp_alerts:
+          - exp_labels: { job: stampgate, severity: warning, peer: acme.hub, queue: orders }
+            exp_annotations:
+              summary: "Nobody pulls this queue. Start its workers, or run stampgate queue delete orders --peer acme.hub."
+
   - name: an old loss, a new pod and a late ack are no news, and a new loss is
     interval: 1m
     input_series:

@@ -60,6 +60,28 @@ groups:
         annotations:
           summary: "Envelopes parked for {{ $labels.peer }}: {{ $value }}. stampgate status says why."
 
+      # A queue's envelopes are not in its hub's counts once another of the hub's consumers has taken them.
+      - alert: StampgateQueueOld
+        expr: >-
+          max by (job, peer, queue) (stampgate_queue_oldest_age_seconds) > 15 * 60
+          unless max by (job, peer, queue) (stampgate_queue_abandoned) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "An envelope has waited {{ $value | humanizeDuration }} in queue {{ $labels.queue }} of {{ $labels.peer }}."
+
+      - alert: StampgateQueueParked
+        expr: max by (job, peer, queue) (stampgate_queue_parked) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Envelopes parked in queue {{ $labels.queue }} of {{ $labels.peer }}: {{ $value }}. stampgate status says why."
+
+      - alert: StampgateQueueAbandoned
+        expr: max by (job, peer, queue) (stampgate_queue_abandoned) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "Nobody pulls this queue. Start its workers, or run stampgate queue delete {{ $labels.queue }} --peer {{ $labels.peer }}."
+
       # One that was handed over in time and acknowledged late is no loss.
       - alert: StampgateEnvelopesExpired
         expr: >

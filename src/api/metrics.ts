@@ -1,4 +1,5 @@
 import type { PeerStatus, Status } from '../gateway/operations/status.js'
+import type { QueueStatus } from '../gateway/queues/status.js'
 import type { WitnessStatus } from '../gateway/witnessing/status.js'
 
 type Sample = [labels: Record<string, string>, value: number | undefined]
@@ -43,6 +44,14 @@ const BY_PEER: [name: string, help: string, read: (peer: PeerStatus) => number |
   ['clock_drift_seconds', "The peer's clock less ours.", (peer) => peer.clock_drift_seconds],
 ]
 
+const BY_QUEUE: [name: string, help: string, read: (queue: QueueStatus) => number][] = [
+  ['depth', 'Envelopes in the work queue that are neither acknowledged nor parked.', (queue) => queue.depth],
+  ['oldest_age_seconds', 'Age of the first of those.', (queue) => queue.oldest_age_seconds],
+  ['leases', 'Envelopes that are leased to its workers.', (queue) => queue.leases],
+  ['parked', 'Envelopes that it has parked.', (queue) => queue.parked],
+  ['abandoned', '1 if it has no lease and nobody has pulled it for an hour.', ({ abandoned }) => (abandoned ? 1 : 0)],
+]
+
 const BY_WITNESS: [name: string, help: string, read: (witness: WitnessStatus) => number | undefined][] = [
   ['entries_behind', 'Entries of our ledger that it has yet to cosign.', (witness) => witness.entries_behind],
   [
@@ -63,6 +72,7 @@ export function metrics(status: Status): string {
   const links = peers.flatMap(({ id, links }) =>
     links.map(({ via, state }): Sample => [{ peer: id, via }, upOrDown(state)]),
   )
+  const queues = peers.flatMap(({ id, queues = [] }) => queues.map((queue) => ({ peer: id, queue })))
   return [
     family('decisions_total', 'Decisions on envelopes.', decided),
     ...BY_PEER.map(([name, help, read]) =>
@@ -70,6 +80,13 @@ export function metrics(status: Status): string {
         `peer_${name}`,
         help,
         peers.map((peer) => [{ peer: peer.id }, read(peer)]),
+      ),
+    ),
+    ...(queues.length > 0 ? BY_QUEUE : []).map(([name, help, read]) =>
+      family(
+        `queue_${name}`,
+        help,
+        queues.map(({ peer, queue }) => [{ peer, queue: queue.name }, read(queue)]),
       ),
     ),
     family('link_up', '1 if the link is up, 0 if it is down, and absent while it is idle.', links),

@@ -15,6 +15,7 @@ import { addLedger } from './commands/ledger.js'
 import { addMyelin } from './commands/myelin.js'
 import { addPeer } from './commands/peer.js'
 import { addPublish } from './commands/publish.js'
+import { addQueue } from './commands/queue.js'
 import { addRedrive } from './commands/redrive.js'
 import { addRoute } from './commands/route.js'
 import { addServe } from './commands/serve.js'
@@ -37,6 +38,7 @@ const GROUPS: Record<string, ((program: Command) => void)[]> = {
     addTrace,
     addRedrive,
     addDiscard,
+    addQueue,
     addErase,
     addLedger,
     addClock,

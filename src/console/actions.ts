@@ -3,17 +3,17 @@ import { html } from 'hono/html'
 import { number, plural } from '../base/text.js'
 import type { Cause } from '../gateway/delivery/backlog.js'
 import type { Gateway } from '../gateway/gateway.js'
-import type { Counted } from '../gateway/operations/parked.js'
 import type { PeerStatus } from '../gateway/operations/status.js'
+import { waitingFor } from '../gateway/operations/waiting.js'
 import { type Context, type Html, spelt } from './html.js'
 import { causeIn, countIn, type Query, queryFor } from './query.js'
 
 export const READ_ONLY_NOTE = html`<p class="dim">The read-only token cannot redrive or discard. For that, sign in with <code>secrets/admin.token</code>.</p>`
 
-export function actionsOnCause(context: Context, peer: PeerStatus, cause: Counted): Html | false {
+export function actionsOnCause(context: Context, peer: PeerStatus, cause: Cause): Html | false {
   if (peer.state === 'removed') return false
-  const { code, count } = cause
-  const question = `Discard ${plural(count, 'envelope')} parked for ${peer.id} as ${code}?`
+  const { count, words } = waitingFor(peer, { cause })
+  const question = `Discard ${words} parked for ${peer.id} as ${cause.code}?`
   return row(
     context,
     html`${redrive(peer, queryFor(cause), `Redrive${all(count)}`)}${discard({ ...queryFor(cause), as_of: asOf(context) }, `Discard${all(count)}…`, question)}<span class="dim">Redrive sends them again now. Discard gives them up for good.</span>`,
@@ -21,9 +21,10 @@ export function actionsOnCause(context: Context, peer: PeerStatus, cause: Counte
 }
 
 /** For all that waits for a peer that has been removed, parked or not. */
-export function actionsOnRemoved(context: Context, { id, parked, backlog }: PeerStatus): Html {
-  const question = `Discard all that waits for ${id}, ${plural(parked + backlog, 'envelope')}?`
-  return row(context, discard({ peer: id, as_of: asOf(context) }, `Discard${all(parked + backlog)}…`, question))
+export function actionsOnRemoved(context: Context, peer: PeerStatus): Html {
+  const { count, words } = waitingFor(peer)
+  const question = `Discard all that waits for ${peer.id}, ${words}?`
+  return row(context, discard({ peer: peer.id, as_of: asOf(context) }, `Discard${all(count)}…`, question))
 }
 
 /**
@@ -45,11 +46,14 @@ export function sinceRedrive({ status }: Context, id: string, before: number): s
   const peer = status.peers.find((each) => each.id === id)
   if (!peer) return undefined
   const taken = peer.delivered - before
-  const waiting = [
-    peer.parked > 0 && `${number(peer.parked)} parked`,
-    peer.backlog > 0 && `${number(peer.backlog)} queued`,
-  ]
-  return `Since then it has taken ${taken > 0 ? `${number(taken)}, counting any new ones` : 'none'}. It has ${waiting.filter(Boolean).join(' and ') || 'nothing waiting'}.`
+  const waiting = (['parked', 'queued'] as const).flatMap((state) => {
+    const { count, words } = waitingFor(peer, { state })
+    return count > 0 ? `${peer.queues ? words : number(count)} ${state}` : []
+  })
+  const left = `It has ${waiting.join(' and ') || 'nothing waiting'}.`
+  // A hub's count of deliveries does not rise when a queue takes an envelope that another consumer has had.
+  if (peer.queues) return left
+  return `Since then it has taken ${taken > 0 ? `${number(taken)}, counting any new ones` : 'none'}. ${left}`
 }
 
 /** The message that the browser shows, and the query that later refreshes send to follow up on the action. */

@@ -1,4 +1,4 @@
-// The main view: problems, figures, peers, witnesses, replicas and the latest decisions.
+// The main view: problems, figures, peers, queues, witnesses, replicas and the latest decisions.
 import { html } from 'hono/html'
 import { number, plural } from '../base/text.js'
 import type { Activity } from '../gateway/operations/activity.js'
@@ -8,6 +8,7 @@ import { decisions } from './decisions.js'
 import { figures } from './figures.js'
 import { ago, type Context, type Html, mark, name, prose, section, span, type Tone, table } from './html.js'
 import { parkedFor } from './parked.js'
+import { queues } from './queues.js'
 import { peersInShort, type Trouble, troublesIn } from './trouble.js'
 
 const PEER_TONES: Record<PeerStatus['state'], Tone> = { down: 'bad', removed: 'warn', up: 'good', unknown: 'idle' }
@@ -19,7 +20,7 @@ export function overview(context: Context, shards: Activity[]): Html {
   const troubles = troublesIn(context)
   const cards = troubles.map((trouble) => card(context, trouble, shards))
   return html`${cards.length > 0 && section('Needs attention', cards)}${figures(context.status)}
-${peers(context, troubles)}${witnesses(context)}${replicas(context)}${decisions(shards)}`
+${peers(context, troubles)}${queues(context)}${witnesses(context)}${replicas(context)}${decisions(shards)}`
 }
 
 function card(

@@ -1,6 +1,7 @@
 // What became of the envelopes that have one id.
 import { html } from 'hono/html'
 import { groupBy } from '../base/collections.js'
+import { plural } from '../base/text.js'
 import { readTrail } from '../envelope/decode.js'
 import { callInWords } from '../evidence/call-outcome.js'
 import type { Proof } from '../evidence/export.js'
@@ -45,7 +46,12 @@ function acceptedCard(context: Context, trace: Trace, all: Trace[]): Html {
       step(`withheld ${peer}`, at, mark('warn', 'withheld'), html`from ${name(peer)}: ${reason(code)}`),
     ),
     ...destinations.map((each) =>
-      step(each.peer, each.at, mark(TONES[each.state], each.state), fate(context, trace, each)),
+      step(
+        `${each.peer} ${each.queue ?? ''}`,
+        each.at,
+        mark(TONES[each.state], each.state),
+        fate(context, trace, each),
+      ),
     ),
     erased_at && step('erased', erased_at, mark('idle', 'erased'), 'Its content is gone from this gateway.'),
   ]
@@ -85,11 +91,12 @@ function policyOf({ policy, digest }: Trace): Record<string, unknown> {
   }
 }
 
-function fate({ status, mayAct }: Context, trace: Trace, { peer: id, state, code, proof }: Destination): Html {
+function fate({ status, mayAct }: Context, trace: Trace, destination: Destination): Html {
+  const { peer: id, queue, attempts, state, code, proof } = destination
   const peer = status.peers.find((each) => each.id === id)
   const isCall = trace.call !== undefined || trace.reply_to !== undefined
   const envelope = { digest: trace.digest, messageId: trace.message_id }
-  const retries = peer !== undefined && peer.retrying_by_code[code ?? ''] === peer.parked_by_code[code ?? '']
+  const retries = !queue && peer !== undefined && peer.retrying_by_code[code ?? ''] === peer.parked_by_code[code ?? '']
   const actions =
     peer &&
     state === 'parked' &&
@@ -97,7 +104,7 @@ function fate({ status, mayAct }: Context, trace: Trace, { peer: id, state, code
     (mayAct
       ? html`<div class="row">${actionsOnOne(peer, envelope, retries)}${retries && html`<span class="dim">The link tries again unasked.</span>`}</div>`
       : READ_ONLY_NOTE)
-  return html`${state === 'delivered' ? 'to' : 'for'} ${name(id)}${proof?.receipt && ', with its signed receipt'}${code && html`: ${reason(code)}`}${state === 'lost' && '. It took it, no longer has it, and it could not be sent again.'}${stamps(proof)}${actions}`
+  return html`${state === 'delivered' ? 'to' : 'for'} ${queue && html`queue ${name(queue)} of `}${name(id)}${attempts ? `, ${plural(attempts, 'attempt')}` : ''}${proof?.receipt && ', with its signed receipt'}${code && html`: ${reason(code)}`}${state === 'lost' && '. It took it, no longer has it, and it could not be sent again.'}${stamps(proof)}${actions}`
 }
 
 /** `at` is unknown once the ledger has been pruned. */

@@ -4,7 +4,10 @@ import { groupBy, sum } from '../base/collections.js'
 import { number, plural } from '../base/text.js'
 import { secondsLeft } from '../gateway/commit/growth.js'
 import { isOutOfReach, type PeerStatus, type Status } from '../gateway/operations/status.js'
+import { commandToDelete, waitingFor } from '../gateway/operations/waiting.js'
+import type { QueueStatus } from '../gateway/queues/status.js'
 import { type Context, type Html, mark, prose, size, span, time } from './html.js'
+import { parkedIn } from './queues.js'
 
 // These thresholds match those of the ready-made alerts.
 const OLD_BACKLOG_SECONDS = 15 * 60
@@ -36,6 +39,7 @@ export function troublesIn(context: Context): Trouble[] {
     ...ofLedgers(status),
     ...ofReplicas(status),
     ...status.peers.flatMap((peer) => ofPeer(peer, now)),
+    ...status.peers.flatMap((hub) => (hub.queues ?? []).flatMap((queue) => ofQueue(context, hub, queue))),
   ]
   return all.filter((each) => each !== undefined && each !== false).sort((a, b) => a.tone.localeCompare(b.tone))
 }
@@ -161,14 +165,15 @@ function ofPeer(peer: PeerStatus, now: number): Found {
       ofMany: 'peers are down',
       detail: html`${links.map(({ via, error }) => error && html`<p><b>${via}</b> ${prose(error)}</p>`)}<p class="dim" data-key="since">${contact} ${waiting}</p>`,
     },
-    state === 'removed' && {
-      tone: 'warn',
-      subject,
-      state: 'is no longer a peer, and envelopes wait for it',
-      ofMany: 'removed peers have envelopes waiting',
-      detail: `Add it again, or discard them. ${waiting || ''}`,
-      waitingFor: peer,
-    },
+    state === 'removed' &&
+      waitingFor(peer).count > 0 && {
+        tone: 'warn',
+        subject,
+        state: 'is no longer a peer, and envelopes wait for it',
+        ofMany: 'removed peers have envelopes waiting',
+        detail: `Add it again, or discard them. ${waiting || ''}`,
+        waitingFor: peer,
+      },
     parked > 0 &&
       state !== 'removed' && {
         tone: 'warn',
@@ -193,6 +198,39 @@ function ofPeer(peer: PeerStatus, now: number): Found {
       ofMany: 'peers have clocks that differ from ours',
       detail: `They are ${number(Math.abs(drift))} s apart, and at 300 s envelopes are refused. Set both right.`,
     },
+  ]
+}
+
+/** A queue has its own counts, because its envelopes leave the hub's counts once another consumer has taken them. */
+function ofQueue(context: Context, hub: PeerStatus, queue: QueueStatus): Found {
+  const { name, depth, parked, oldest_age_seconds: age, last_pull } = queue
+  const subject = `Queue ${name} of ${hub.id}`
+  const isAbandoned = queue.abandoned || hub.state === 'removed'
+  const waiting = depth > 0 && `It holds ${plural(depth, 'envelope')}, the oldest for ${span(age * 1000)}.`
+  const remedy = hub.state === 'removed' ? 'Add its hub again' : 'Start its workers'
+  return [
+    parked > 0 && {
+      tone: 'warn',
+      subject,
+      state: `has ${plural(parked, 'envelope')} parked`,
+      ofMany: 'queues have envelopes parked',
+      detail: parkedIn(context, hub, queue),
+    },
+    isAbandoned && {
+      tone: 'warn',
+      subject,
+      state: 'is abandoned',
+      ofMany: 'queues are abandoned',
+      detail: html`Last pull: ${time(last_pull)}. ${waiting} ${remedy}, or run <code>${commandToDelete(hub.id, name)}</code>.`,
+    },
+    !isAbandoned &&
+      age > OLD_BACKLOG_SECONDS && {
+        tone: 'warn',
+        subject,
+        state: 'is falling behind',
+        ofMany: 'queues are falling behind',
+        detail: html`${waiting} Last pull: ${time(last_pull)}.`,
+      },
   ]
 }
 

@@ -12,6 +12,7 @@ import { eventually, freePort, mockServer, range } from '../support/environment.
 import { ADMIN_TOKEN, pair, partner, route, single, unstartedPair } from '../support/gateway.js'
 import { gatewayParty, hub, party, tokenOf, unsigned } from '../support/parties.js'
 import { passOn, proxyTo } from '../support/proxy.js'
+import { queueAt } from '../support/queue.js'
 import { replicaOf } from '../support/replicas.js'
 import { MINUTE, reload } from '../support/scenario.js'
 import { copyStore, witnessed } from '../support/witnessing.js'
@@ -564,6 +565,27 @@ describe.skipIf(isOnPostgres)("the console's line of health", () => {
     await gateway.send('acme.hub', [large()])
     expect((await gateway.post('acme.hub', large())).body.code).toBe('peer-store-full')
     await comesToSay(gateway, /bad">acme.hub has used up its share of the store/)
+  })
+
+  test('shows what a queue has parked although a subscriber has taken it, and redrives it', async () => {
+    const gateway = await single()
+    await gateway.send('acme.hub', orders(1))
+    await gateway.socket('acme.reader', '', { acks: true })
+    await gateway.expectPeer('acme.reader', { delivered: 1 })
+    const ui = await consoleAt(gateway.url)
+    expect(await ui.textOf('#view')).not.toContain('Queues')
+    const queue = queueAt(gateway)
+    await queue.park(await queue.take())
+    await ui.comesToShow('#health', 'Queue orders of acme.reader has 1 envelope parked.')
+    expect(await ui.textOf('[data-key="Queues"] tbody')).toMatch(/orders of acme.reader .* ago 0 0 1/)
+    expect(await ui.page.getAttribute('[data-action="discard"]', 'data-question')).toContain('(1 in queue orders)')
+
+    await ui.page.goto(`${gateway.url}/console#traces?message_id=order-0`)
+    await ui.shows('.steps', /delivered to acme.reader.* parked for queue orders of acme.reader, 1 attempt: One of/)
+    await ui.press('Redrive')
+    await ui.shows('#since', 'It has 1 envelope (1 in queue orders) queued.')
+    await queue.ack(await queue.take())
+    await ui.comesToShow('#health', 'No trouble seen.')
   })
 
   test('names one shard that is nearly full while the others are empty', async () => {

@@ -5,17 +5,19 @@ import { describe, expect, test } from 'vitest'
 import { parse, parseAllDocuments } from 'yaml'
 import { execute, program, ROOT } from '../support/environment.js'
 import { ADMIN_TOKEN, pair } from '../support/gateway.js'
+import { queueAt } from '../support/queue.js'
 import { numbered } from '../support/scenario.js'
 
 const PROMTOOL = program('promtool')
 const read = (file) => readFileSync(join(ROOT, file), 'utf8')
 const namesIn = (text, pattern) => [...new Set(text.match(pattern))]
 
-/** Of a gateway that has delivered to a partner, and refused an envelope. */
+/** Of a gateway that has delivered to a partner, refused an envelope, and has a work queue. */
 async function realMetrics() {
   const { acme, globex } = await pair()
   await acme.send('acme.hub', numbered(2))
   await acme.post('acme.hub', {})
+  await queueAt(acme, 'orders', 'acme.hub').pull()
   await acme.expectPeer(globex.id, { delivered: 2 })
   return (await acme.call({ token: ADMIN_TOKEN }, '/metrics')).body
 }

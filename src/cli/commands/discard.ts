@@ -1,6 +1,7 @@
 import { type Command, Option } from 'commander'
 import { Refusal } from '../../base/refusal.js'
 import type { Status } from '../../gateway/operations/status.js'
+import { waitingFor } from '../../gateway/operations/waiting.js'
 import { type Admin, withAdmin, withUrlFlag } from '../admin.js'
 import { asIdentity } from '../options.js'
 import { agrees } from '../prompt.js'
@@ -25,26 +26,18 @@ export function addDiscard(program: Command): void {
     .action(({ peer, digest, queued, parked, yes }: DiscardFlags) =>
       withAdmin(command, async (admin) => {
         const state = queued ? 'queued' : parked ? 'parked' : undefined
-        const waiting = await waitingFor(admin, peer)
-        const count = state ? waiting[state] : waiting.queued + waiting.parked
+        const { peers, ledger_heads } = await admin.json<Status>('GET', 'status')
+        const found = peers.find(({ id }) => id === peer)
+        const { count = 0, words } = found ? waitingFor(found, { state }) : {}
         const asks = !yes && !digest && count > 0 && process.stdin.isTTY
-        if (asks && !(await agrees(`Discard ${plural(count, 'envelope')} for ${peer}? This cannot be undone.`)))
+        if (asks && !(await agrees(`Discard ${words} for ${peer}? This cannot be undone.`)))
           throw new Refusal('not-confirmed', 'Nothing was changed.')
         // More envelopes may have arrived while the operator was being asked.
-        const as_of = asks ? waiting.asOf : undefined
+        const as_of = asks ? ledger_heads.join() : undefined
         print(await discard(admin, { peer, digest: digest?.toLowerCase(), state, as_of }))
       }),
     )
   withExample(command, 'stampgate discard --peer globex.gateway --parked')
-}
-
-export async function waitingFor(
-  admin: Admin,
-  peer: string,
-): Promise<{ queued: number; parked: number; asOf: string }> {
-  const { peers, ledger_heads } = await admin.json<Status>('GET', 'status')
-  const found = peers.find(({ id }) => id === peer)
-  return { queued: found?.backlog ?? 0, parked: found?.parked ?? 0, asOf: ledger_heads.join() }
 }
 
 /** Returns what to tell the operator. */

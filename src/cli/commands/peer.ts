@@ -4,6 +4,8 @@ import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import { type Bundle, isOwnHub, toTrust } from '../../config/partner-cards.js'
 import { peerNamed, type Setup } from '../../config/setup.js'
+import type { PeerStatus, Status } from '../../gateway/operations/status.js'
+import { waitingFor } from '../../gateway/operations/waiting.js'
 import { readBundle } from '../../node/cards.js'
 import {
   addHub,
@@ -16,7 +18,7 @@ import {
 import { isBuiltAsWorker } from '../../node/revocation.js'
 import { keepingHistory, vouchedInLedger } from '../../node/vouched-history.js'
 import { CLASSIFICATIONS, MODELS } from '../../sovereignty/policy.js'
-import { listeningAt, withAdmin, withUrlFlag } from '../admin.js'
+import { type Admin, listeningAt, withAdmin, withUrlFlag } from '../admin.js'
 import { Change } from '../change.js'
 import { confirmFingerprint, withFingerprintFlags } from '../confirm-fingerprint.js'
 import { describeCards } from '../describe-cards.js'
@@ -24,7 +26,8 @@ import { folderOf } from '../folder.js'
 import { asIdentity, asIdentityPatterns, asPlace, asWord, withWebhookFlags } from '../options.js'
 import { agrees } from '../prompt.js'
 import { columns, plural, print, withExample } from '../terminal.js'
-import { discard, waitingFor } from './discard.js'
+import { discard } from './discard.js'
+import { deleteQueue } from './queue.js'
 
 interface RemoveFlags {
   discard?: boolean
@@ -130,11 +133,16 @@ export function addPeer(program: Command): void {
       // Discard after the removal, so that nothing more is queued for the peer.
       if (!hasStore) return
       await withAdmin(remove, async (admin) => {
-        const { queued, parked } = await waitingFor(admin, id)
-        if (queued + parked > 0) print(await discard(admin, { peer: id }))
+        const left = await statusOf(admin, id)
+        if (left && waitingFor(left).count > 0) print(await discard(admin, { peer: id }))
+        for (const queue of left?.queues ?? []) print(await deleteQueue(admin, id, queue.name))
       })
     })
   withExample(remove, 'stampgate peer remove globex.gateway')
+}
+
+async function statusOf(admin: Admin, id: string): Promise<PeerStatus | undefined> {
+  return (await admin.json<Status>('GET', 'status')).peers.find((peer) => peer.id === id)
 }
 
 async function canAskStore(command: Command): Promise<boolean> {
@@ -170,9 +178,11 @@ async function confirmLoss(command: Command, id: string, flags: RemoveFlags): Pr
       `Only the Worker knows what waits for ${id}, and nothing was changed. Pass its --url.`,
     )
   }
-  const { queued, parked } = await withAdmin(command, (admin) => waitingFor(admin, id))
-  const loss = `${plural(queued + parked, 'envelope')} for ${id} (${queued} queued, ${parked} parked)`
-  if (queued + parked === 0 || flags.discard || (process.stdin.isTTY && (await agrees(`Discard ${loss}?`)))) return true
+  const peer = await withAdmin(command, (admin) => statusOf(admin, id))
+  if (!peer) return true
+  const { count, words } = waitingFor(peer)
+  const loss = `${words} for ${id}${peer.queues ? '' : ` (${peer.backlog} queued, ${peer.parked} parked)`}`
+  if (count === 0 || flags.discard || (process.stdin.isTTY && (await agrees(`Discard ${loss}?`)))) return true
   throw new Refusal(
     'not-confirmed',
     `That would lose ${loss}, so nothing was changed. Let them be delivered, or pass --discard.`,

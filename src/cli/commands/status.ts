@@ -3,8 +3,10 @@ import { roughly } from '../../base/time.js'
 import { reasonFor, remedyFor } from '../../evidence/reasons.js'
 import type { ReplicaStatus } from '../../gateway/cluster.js'
 import { RECOVERING } from '../../gateway/commit/items.js'
-import type { Counted } from '../../gateway/operations/parked.js'
+import { type Counted, causesOf } from '../../gateway/operations/parked.js'
 import { causesAt, isOutOfReach, linkWords, type PeerStatus, type Status } from '../../gateway/operations/status.js'
+import { commandToDelete } from '../../gateway/operations/waiting.js'
+import type { QueueStatus } from '../../gateway/queues/status.js'
 import type { WitnessStatus } from '../../gateway/witnessing/status.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
 import { columns, plural, print, withExample } from '../terminal.js'
@@ -25,12 +27,14 @@ const HEADS = [
   'LINKS',
 ]
 
+const QUEUE_HEADS = ['HUB', 'QUEUE', 'DEPTH', 'OLDEST', 'LEASES', 'PARKED', 'PULLED', 'TOPICS']
+
 export const OUT_OF_REACH =
   'it has never connected, and there is no link to it. It must subscribe or pull, or give it a --push-to or a --webhook with `stampgate peer update`.'
 
 export function addStatus(program: Command): void {
   const command = withUrlFlag(program.command('status'))
-    .description("show each peer's state, backlog, parked envelopes and links")
+    .description("show each peer's state, backlog, parked envelopes, links and work queues")
     .option('--json', 'print JSON')
     .action(async ({ json }: { json?: boolean }) => {
       const status = await withAdmin(command, (admin) => admin.json<Status>('GET', 'status'), true)
@@ -52,7 +56,32 @@ function statusLines(status: Status): string[] {
     ...columns([HEADS, ...peers.map(rowOf)]),
     ...peers.flatMap(notesOn),
     ...status.witnesses.map(witnessLine),
+    ...queueLines(peers),
   ]
+}
+
+function queueLines(peers: PeerStatus[]): string[] {
+  const queues = peers.flatMap((hub) => (hub.queues ?? []).map((queue) => [hub, queue] as const))
+  if (queues.length === 0) return []
+  const rows = queues.map(([{ id }, { name, depth, oldest_age_seconds, leases, parked, last_pull, topics }]) => [
+    id,
+    name,
+    depth,
+    depth > 0 ? spanOf(oldest_age_seconds) : '-',
+    leases,
+    parked,
+    ago(last_pull),
+    topics.join(','),
+  ])
+  return ['', ...columns([QUEUE_HEADS, ...rows]), ...queues.flatMap((pair) => notesOnQueue(...pair))]
+}
+
+function notesOnQueue({ id, state }: PeerStatus, { name, parked_by_code: parked, abandoned }: QueueStatus): string[] {
+  const subject = `${id}, queue ${name}`
+  const notes = causesOf(id, { parked, retrying: {} }).map((cause) => parkedNote(subject, cause))
+  if (!abandoned && state !== 'removed') return notes
+  const advice = state === 'removed' ? 'its hub is no longer a peer. Run' : 'abandoned. Start its workers, or run'
+  return [...notes, `${subject}: ${advice} \`${commandToDelete(id, name)}\`.`]
 }
 
 function replicaLines(replicas: ReplicaStatus[]): string[] {
@@ -66,7 +95,7 @@ function replicaLines(replicas: ReplicaStatus[]): string[] {
 function witnessLine({ id, state, cosigned_at, entries_behind, error }: WitnessStatus): string {
   const parts = [
     `Witness ${id}: ${state}`,
-    cosigned_at && `cosigned ${spanOf((Date.now() - Date.parse(cosigned_at)) / 1000)} ago`,
+    cosigned_at && `cosigned ${ago(cosigned_at)}`,
     cosigned_at && entries_behind > 0 && `${plural(entries_behind, 'entry', 'entries')} since`,
   ]
   return parts.filter(Boolean).join(', ') + (error ? `. ${error}` : '')
@@ -77,7 +106,7 @@ function rowOf(peer: PeerStatus): (string | number)[] {
     peer.id,
     peer.location ?? '-',
     peer.state,
-    peer.last_contact ? `${spanOf((Date.now() - Date.parse(peer.last_contact)) / 1000)} ago` : 'never',
+    peer.last_contact ? ago(peer.last_contact) : 'never',
     peer.received,
     peer.backlog,
     peer.backlog > 0 ? spanOf(peer.oldest_age_seconds) : '-',
@@ -97,7 +126,7 @@ function notesOn(peer: PeerStatus): string[] {
       `${id}: LEDGER ${ledger.finding} at ${ledger.at}. ${ledger.message} Of what it had signed for and lacked, ${ledger.resent} sent again and ${ledger.lost} could not be.`,
     peer.awaited_after_restore === true && awaitedNote(id),
     ...links.flatMap(({ via, error }) => (error ? [`${id} ${via}: ${error}`] : [])),
-    ...causesAt(peer).map(parkedNote),
+    ...causesAt(peer).map((cause) => parkedNote(id, cause)),
     peer.backlog > 0 && isOutOfReach(peer) && `${id}: ${OUT_OF_REACH}`,
     state === 'removed' && `${id} is no longer a peer. Add it again, or run \`stampgate discard --peer ${id}\`.`,
     dropped > 0 && `${id}: ${plural(dropped, 'message')} dropped: lost at the broker before being read`,
@@ -114,7 +143,7 @@ export function awaitedNote(id: string): string {
   return `This gateway's store has been restored. Envelopes that ${id} sent or was sent wait until it has said which were erased.`
 }
 
-function parkedNote({ peer, code, retries, count }: Counted): string {
+function parkedNote(subject: string, { code, retries, count }: Counted): string {
   const reason = reasonFor(code) === code ? '' : ` ${reasonFor(code)}.`
   const remedy =
     code === RECOVERING
@@ -124,7 +153,11 @@ function parkedNote({ peer, code, retries, count }: Counted): string {
         : code === 'content-damaged'
           ? 'Run `stampgate discard`, and have it published again under a new id.'
           : 'Once that is mended, run `stampgate redrive`. Or run `stampgate discard`.'
-  return `${peer}: ${count} parked as ${code}.${reason} ${remedy}`
+  return `${subject}: ${count} parked as ${code}.${reason} ${remedy}`
+}
+
+function ago(time: string): string {
+  return `${spanOf((Date.now() - Date.parse(time)) / 1000)} ago`
 }
 
 function spanOf(seconds: number): string {

@@ -10,7 +10,7 @@ import { aftermathOf, FORGOTTEN } from '../../gateway/operations/trace-words.js'
 import { writeWhole } from '../../node/files.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
 import { asIdentity } from '../options.js'
-import { policyLine, print, printError, trailLines, withExample } from '../terminal.js'
+import { plural, policyLine, print, printError, trailLines, withExample } from '../terminal.js'
 
 export function addTrace(program: Command): void {
   const command = withUrlFlag(program.command('trace'))
@@ -52,8 +52,8 @@ function traceLines(trace: Trace): string[] {
     ...(trace.call ? [`  ${callInWords(trace.call)} Its deadline: ${trace.call.deadline}`] : []),
     ...(trace.reply_to ? [`  the reply to ${trace.reply_to}`] : []),
     ...(trace.destinations.length === 0 ? stamps(trace.proof) : []),
-    ...trace.destinations.flatMap(({ peer, state, code, at, proof }) => [
-      `  ${peer}: ${state}${code ? ` (${code})` : ''} at ${at}${proof?.receipt ? ', with its signed receipt' : ''}`,
+    ...trace.destinations.flatMap(({ peer, queue, state, code, at, attempts, proof }) => [
+      `  ${peer}${queue ? `, queue ${queue}` : ''}: ${state}${code ? ` (${code})` : ''} at ${at}${attempts ? `, ${plural(attempts, 'attempt')}` : ''}${proof?.receipt ? ', with its signed receipt' : ''}`,
       ...stamps(proof),
     ]),
     ...trace.withheld.map(({ peer, code }) => `  ${peer}: withheld (${code})`),
