@@ -53,11 +53,11 @@ test('a slow handler keeps its lease, and those that were fetched ahead of it', 
   expect(await gateway.peer('acme.reader')).toMatchObject({ delivered: 30, queues: [{ depth: 0, leases: 0 }] })
 })
 
-test('a drain finishes what is running, and its waiting pull takes nothing more', async () => {
+test('a drain finishes what is running, and leaves later envelopes to the next worker', async () => {
   const gateway = await single()
   const [{ handler, started, open, jobs }, stop] = [gate(), new AbortController()]
   await gateway.send('acme.hub', numbered(2))
-  const worker = work(gateway, handler, { concurrency: 3, signal: stop.signal })
+  const worker = work(gateway, handler, { concurrency: 3, lease: 3, signal: stop.signal })
   await started(2)
   await expectQueue(gateway, { leases: 2 })
   stop.abort()
@@ -66,8 +66,10 @@ test('a drain finishes what is running, and its waiting pull takes nothing more'
   expect([(await gateway.peer('acme.reader')).delivered, jobs[0].signal.aborted]).toEqual([2, false])
 
   await gateway.send('acme.hub', numbered(1, 2))
-  await work(gateway, handler, { count: 1, lease: 5 }).closed
+  await work(gateway, handler, { count: 1 }).closed
   expect(jobs.map(numberOf)).toEqual([0, 1, 2])
+  // A Worker does not learn that a pull's connection has closed, so there that pull may use up an attempt.
+  expect(jobs[2].attempt).toBeLessThanOrEqual(gateway.runtime === 'workerd' ? 2 : 1)
 })
 
 test('a worker outlasts a restart, and acknowledges what it finished meanwhile', async () => {
