@@ -9,6 +9,9 @@ import { type Definition, noSuchQueue } from './queues/manage.js'
 import type { Answer, Ignored } from './queues/outcomes.js'
 import type { QueueCalls, ShardPull } from './queues/queues.js'
 
+/** A pull that has more to look through goes on for this long after its wait is over. */
+const OVERTIME_MS = 2000
+
 export interface Pull extends Definition {
   max: number
   seconds: number
@@ -41,7 +44,9 @@ export class QueueRequests {
       }
       if (pulled.messages.length + pulled.erasures.length > 0) return pulled
       const leftMs = deadline - clock.elapsed()
-      const mayGoOn = all.some(({ hasMore }) => hasMore) || (leftMs > 0 && (await this.#wait(parts, leftMs, gone())))
+      const mayGoOn =
+        (all.some(({ hasMore }) => hasMore) && leftMs > -OVERTIME_MS) ||
+        (leftMs > 0 && (await this.#wait(parts, leftMs, gone())))
       if (!mayGoOn || gone().aborted) return pulled
     }
   }
@@ -79,6 +84,7 @@ export class QueueRequests {
   async #pullEach(query: Parameters<QueueCalls['pull']>[2]): Promise<Map<QueueCalls, ShardPull>> {
     const first = Math.floor(Math.random() * this.shards.length)
     const parts = new Map<QueueCalls, ShardPull>()
+    const failures: unknown[] = []
     let [count, bytes] = [0, 0]
     for (const shard of [...this.shards.slice(first), ...this.shards.slice(0, first)]) {
       try {
@@ -87,11 +93,12 @@ export class QueueRequests {
         count += part.messages.length + part.erasures.length
         bytes += sum(part.messages.map(({ envelope }) => envelope.length))
       } catch (error) {
-        // What has been leased already must reach the worker.
-        if (count === 0) throw error
+        failures.push(error)
       }
       if (count >= query.max || bytes >= PULL_BYTES) break
     }
+    // One shard's failure must not keep another's envelopes from the worker.
+    if (count === 0 && failures.length > 0) throw failures[0]
     return parts
   }
 
@@ -102,8 +109,8 @@ export class QueueRequests {
     const stop = (): void => {
       for (const shard of parts.keys()) shard.stopWaiting(id).catch(() => undefined)
     }
-    const waits = [...parts].map(([shard, { mark, dueInMs }]) =>
-      shard.wait(id, this.bearer.id, this.name, mark, Math.min(ms, dueInMs)),
+    const waits = [...parts].map(([shard, { changeToken, dueInMs }]) =>
+      shard.wait(id, this.bearer.id, this.name, changeToken, Math.min(ms, dueInMs)),
     )
     gone.addEventListener('abort', stop)
     try {

@@ -45,8 +45,8 @@ export interface QueueState {
   /** How many envelopes are leased, and when the first lease runs out. */
   leases: number
   dueAt?: number
-  /** How many items have been ended by expiry, erasure or a discard. */
-  ended: number
+  /** Counts the changes to items that their heads must follow: an expiry, an erasure, a discard or a move in the feed. */
+  alerts: number
   /** Counts the changes of the queue's progress. */
   version: number
   pulledAt: number
@@ -57,8 +57,8 @@ export interface Progress {
   /** Each queued item up to this position is a head, or is linked behind one. */
   cursor: number
   heads: Head[]
-  /** `QueueState.ended` when the heads were last compared with their items. */
-  ended: number
+  /** `QueueState.alerts` when the heads were last compared with their items. */
+  alerts: number
   /** Each of the hub's erasure notices up to this position that the queue must answer is in `notices`. */
   noticeCursor: number
   notices: NoticeLease[]
@@ -71,14 +71,17 @@ export interface Head {
   /** While it is leased, `seconds` is the length of the lease and `until` is its deadline. */
   until: number
   seconds?: number
-  /** For an item with a partition key: a name for the chain of items with that key, and the chain's last position. */
-  chain?: string
+  /** For an item with a partition key: a name for the group of items with that key, and the group's last position. */
+  group?: string
   last?: number
+  /** The position in the hub's feed at which the envelope could not be sent. It is tried again at once if that changes. */
+  heldAt?: number
   /** The envelope has been erased or discarded, but its worker has yet to answer. */
-  isOver?: true
+  isCancelled?: true
 }
 
 export interface NoticeLease extends Pick<Head, 'position' | 'until' | 'seconds'> {
-  /** It changes when the notice must be acted on once more. An ack for an earlier round does not count. */
-  round: number
+  /** The number of its latest lease. An ack counts only from `first` on, because a notice may have to be acted on twice. */
+  attempt: number
+  first: number
 }

@@ -205,13 +205,27 @@ describe('policy and erasure', () => {
     await auditClean(gateway)
   })
 
+  test('a notice counts towards max, and a late answer to it does not end the next lease', async () => {
+    const sent = numbered(2)
+    const { gateway, queue } = await started(sent)
+    await queue.ack(await queue.take({ max: 1 }))
+    await erase(gateway, sent[0])
+    const { messages, erasures } = await queue.pull({ lease: 1 })
+    expect([messages.length, erasures.length]).toEqual([0, 1])
+    await queue.ack(await queue.take({ lease: 600 }))
+    const [[first], [second]] = [erasures, (await queue.pull({ wait: 30, lease: 600 })).erasures]
+    for (const type of ['retry', 'park']) expect(await queue[type](first)).toEqual(ended(first))
+    expect(await queue.ack(second)).toEqual(DONE)
+    await expectHolders(gateway, sent[0], [{ peer: READER, state: 'told' }])
+  })
+
   test('a notice that overtakes the worker with its envelope is offered again when that worker answers', async () => {
     const sent = numbered(1)
     const { gateway, queue } = await started(sent)
     const [message] = await queue.take({ lease: 600 })
     await erase(gateway, sent[0])
+    await queue.expectStatus({ depth: 0, leases: 0 })
     await queue.ack((await queue.pull()).erasures)
-    expect(await queue.status()).toMatchObject({ depth: 0, leases: 0 })
     await queue.ack(message)
     const { erasures } = await queue.pull()
     expect(erasures).toMatchObject([{ digest: message.digest }])

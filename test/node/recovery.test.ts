@@ -1,4 +1,5 @@
 // A gateway loses history, in each of the ways that it can, and erasures still hold.
+
 import { cpSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
@@ -9,6 +10,7 @@ import { eventually, range, scratch, sleep, stampgate } from '../support/environ
 import { erase, expectHolders, request, traceOf } from '../support/erasure.js'
 import { pair, partner, route, single, TestGateway } from '../support/gateway.js'
 import { gatewayParty, hub, stamped, textOf, unsigned } from '../support/parties.js'
+import { keyed, queueAt, textsIn } from '../support/queue.js'
 import { backUp, backUpSender, eraseAfterBackup } from '../support/recovery.js'
 import { auditClean, numbered, numbersIn } from '../support/scenario.js'
 import { copyStore, loseFilesBeside, loseStore, witnessed } from '../support/witnessing.js'
@@ -405,6 +407,32 @@ test('an envelope that is sent again to a restored gateway waits for the partner
   expect((await catchUp(globex, 'globex.hub')).texts).toEqual(['new'])
   await initech.resume()
   await eventually(async () => expect((await catchUp(globex, 'globex.hub')).texts).toEqual(['new', '1']))
+})
+
+test('a work queue passes over what waits for a partner, and gets it in order as soon as the partner has answered', async () => {
+  const { acme, globex } = await pair()
+  const sent = range(30).map((n) => keyed(String(n), `k${n % 20}`))
+  await acme.send('acme.hub', sent)
+  await acme.expectPeer(globex.id, { delivered: 30 })
+  globex.config.routes.push(route('globex.app', 'globex.hub'))
+  await globex.change(({ peers }) => Object.assign(peers, hub('globex.app', 'FR')))
+  const restore = await backUp(globex)
+  await erase(acme, sent[0])
+  await expectHolders(acme, sent[0], [{ peer: globex.id, state: 'confirmed' }])
+  await acme.stop()
+  await restore()
+  await globex.send('globex.app', [unsigned('local')])
+  const queue = queueAt(globex, 'orders', 'globex.hub')
+  expect(textsIn(await queue.take({ max: 1, lease: 600 }))).toEqual(['local'])
+  await acme.resume()
+  await globex.expectPeer('globex.hub', { parked: 0 })
+  const messages = await queue.take()
+  expect(
+    textsIn(messages)
+      .map(Number)
+      .sort((a, b) => a - b),
+  ).toEqual(range(20).map((n) => n + 1))
+  expect(messages.filter(({ attempt }) => attempt > 1)).toEqual([])
 })
 
 test('a restored gateway waits for a restored partner that is itself still waiting', async () => {

@@ -100,6 +100,8 @@ export class CallSender implements Sender<number> {
       if (declined) outcomes.set(call.position, declined)
       return !declined
     })
+    // A request that is claimed and then not sent would count as one that may have run.
+    signal.throwIfAborted()
     const to = transport.destination ?? 'hub'
     const { fresh, repeats, inDoubt } = await claims.take(peer, calls, to)
     const follow = (batch: Outgoing[], outcome: Promise<Outcome>): void => {

@@ -29,19 +29,19 @@ export interface Claimed {
   inDoubt: Outgoing[]
 }
 
-interface Sender {
+interface Claimant {
   destination(): Destination | undefined
   /** By cursor, the requests that this process has claimed and not yet sent. */
   unsent: Map<string, Claim>
 }
 
 export class Claims {
-  readonly #senders = new Map<string, Sender>()
+  readonly #senders = new Map<string, Claimant>()
 
   constructor(private readonly options: ShardContext) {}
 
   /** Claims each new request for the peer in the commit that admits it, until the returned function is called. */
-  claimOnArrival(peer: string, destination: Sender['destination']): () => void {
+  claimOnArrival(peer: string, destination: Claimant['destination']): () => void {
     const sender = { destination, unsent: new Map<string, Claim>() }
     this.#senders.set(peer, sender)
     return () => this.#senders.get(peer) === sender && this.#senders.delete(peer)

@@ -1,13 +1,17 @@
 // Adds the items of work queues and changes their state, and keeps the counts that depend on them up to date.
 
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
-import { addTo } from '../../store/state.js'
+import { addTo, type PeerState } from '../../store/state.js'
 import type { QueueState, WorkItem } from '../../store/work.js'
 import type { Transaction } from './transaction.js'
 
+export function queueWithId({ queues }: Readonly<PeerState>, id: string): QueueState | undefined {
+  return queues?.find((queue) => queue.id === id)
+}
+
 /** The copy of a queue's state that this commit will write. */
 export function editQueue(tx: Transaction, hub: string, id: string): QueueState {
-  return tx.editPeer(hub).queues?.find((queue) => queue.id === id) as QueueState
+  return queueWithId(tx.editPeer(hub), id) as QueueState
 }
 
 /** The work items of the envelopes that these feed items are for. It reads nothing unless their peers have queues. */
@@ -56,7 +60,7 @@ export function changeWork(
   count(tx, item, -1, record)
 }
 
-/** Ends a queued or parked item that no worker has answered for, and has its queue look at its leases again. */
+/** Ends a queued or parked item that no worker has answered for. */
 export function endWork(
   tx: Transaction,
   record: EnvelopeRecord | undefined,
@@ -64,7 +68,14 @@ export function endWork(
   state: 'expired' | 'discarded',
 ): void {
   changeWork(tx, record, item, { state, settledAt: tx.now })
-  editQueue(tx, item.peer, item.queue).ended++
+  alertHeads(tx, item)
+}
+
+/** Has the item's queue compare its heads with their items. If it has leases, that happens even if no worker pulls. */
+export function alertHeads(tx: Transaction, { peer, queue: id }: WorkItem): void {
+  const queue = editQueue(tx, peer, id)
+  queue.alerts++
+  if (queue.leases > 0) queue.dueAt = 0
 }
 
 /** A waiting item counts at its envelope too, so the content is kept even if another consumer has taken it. */

@@ -29,7 +29,7 @@ export class NoticeSender implements Sender<string> {
     private readonly transport: NoticeTransport,
   ) {}
 
-  /** All notices share one key. It changes when a notice is added or queued again, which starts a new backoff. */
+  /** All notices share one key. A new notice changes it, and so does the first to be queued again. That starts a new backoff. */
   keys(): string[] {
     const { tail, queued = 0, parked = 0 } = this.options.writer.peer(this.peer).notices ?? {}
     return queued + parked > 0 && this.transport.isReady !== false ? [`${tail} ${queued > 0}`] : []
@@ -44,7 +44,7 @@ export class NoticeSender implements Sender<string> {
     const { options, peer, transport } = this
     const [now, repeatAt] = [options.clock.elapsed(), this.#repeatAt]
     const { tail = 0 } = options.writer.peer(peer).notices ?? {}
-    for (const [state, kind] of [['parked', 'unanswerable'] as const, ['queued', 'notice'] as const]) {
+    for (const [state, kind] of [['parked', 'awaitingPeer'] as const, ['queued', 'notice'] as const]) {
       const isRepeated = repeatAt[state] <= now
       await sendNotices(options, peer, transport, { state, after: isRepeated ? 0 : this.#sentThrough }, attempt)
       if (isRepeated) repeatAt[state] = now + RETRY_MS[kind].least

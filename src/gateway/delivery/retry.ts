@@ -7,12 +7,13 @@ export const RETRY_MS = {
   call: { least: 250, most: 250 },
   notice: { least: 500, most: 60_000 },
   envelope: { least: 100, most: MAX_BACKOFF_MS },
+  upkeep: { least: 1000, most: 60_000 },
   /** An envelope that a queue's worker has failed on. */
   work: { least: 1000, most: 300_000 },
   /** Envelopes that the peer has refused for a cause that can be fixed. */
   parked: { least: 2000, most: 60_000 },
   /** Items that wait for a change at the peer, such as an upgrade, which the gateway may not hear of. */
-  unanswerable: { least: 3_600_000, most: 3_600_000 },
+  awaitingPeer: { least: 3_600_000, most: 3_600_000 },
 }
 
 /** The delay grows with the length of the failure. Jitter keeps senders from all retrying at the same moment. */

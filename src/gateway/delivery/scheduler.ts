@@ -1,16 +1,18 @@
 // Decides when the items in a peer's queue are sent and retried. A sender transmits one type of item to one peer, and
 // reports the outcome. It has no timer of its own.
 import type { Runtime } from '../runtime.js'
-import { retryDelay } from './retry.js'
+import { RETRY_MS, retryAfterOf, retryDelay } from './retry.js'
 
 /**
- * The types of item, in order of priority. An `urgent` item is sent at once, and the others first let ready work run.
+ * The types of item. An `urgent` item is sent at once, and the others first let ready work run.
  * While an attempt is in flight, the host is woken every `awakeMs`, so that a Durable Object is not evicted.
  */
 const TYPES = {
   call: { urgent: true, awakeMs: 5000 },
   notice: { urgent: true, awakeMs: 30_000 },
   envelope: { urgent: false, awakeMs: 30_000 },
+  /** Work on a queue that sends nothing, such as ending its leases. */
+  upkeep: { urgent: false, awakeMs: 30_000 },
 }
 
 /** The pause after a failed retry, so that a peer which is down does not get a request for each of many keys. */
@@ -24,9 +26,9 @@ export type Outcome =
   | 'idle'
   /** After `hurry`, because the peer has the item and may answer later. */
   | 'sent'
-  /** After a backoff. An attempt that throws has this outcome too. */
+  /** After a backoff. */
   | 'retry'
-  /** After a backoff, and no sooner than the peer has asked. */
+  /** After a backoff, and no sooner than the peer has asked. An attempt that throws has this outcome. */
   | { retryAfterMs: number }
   /** After a backoff that holds for all keys, because the peer has been down for this long. */
   | { downForMs: number }
@@ -202,11 +204,11 @@ export class Schedule<Key = unknown> {
     const { sender } = this
     await (TYPES[sender.type].urgent ? undefined : this.options.nextTurn())
     const [wakes, hurries] = [this.#wakes, this.#hurries]
-    const outcome = attempt.isStopping ? 'done' : await sender.send(key, attempt).catch((): Outcome => 'retry')
+    const outcome = attempt.isStopping ? 'done' : await sender.send(key, attempt).catch(afterFailure)
     const now = this.options.clock.elapsed()
     if (outcome === 'done') return undefined
     if (outcome === 'idle') return { retryAt: Number.POSITIVE_INFINITY, wakes, hurries }
-    if (outcome === 'sent') return { retryAt: now + retryDelay('unanswerable'), hurries }
+    if (outcome === 'sent') return { retryAt: now + retryDelay('awaitingPeer'), hurries }
     if (outcome !== 'retry' && 'downForMs' in outcome) {
       this.#pausedUntil = now + retryDelay(sender.type, outcome.downForMs)
       return since === undefined ? undefined : { retryAt: now, failingSince: since, hurries }
@@ -216,4 +218,8 @@ export class Schedule<Key = unknown> {
     const retryAt = Math.max(holdUntil, now + retryDelay(sender.type, now - (since ?? now)))
     return { retryAt, holdUntil, failingSince: since ?? now, hurries }
   }
+}
+
+function afterFailure(failure: unknown): Outcome {
+  return { retryAfterMs: Math.min(retryAfterOf(failure), RETRY_MS.envelope.most) }
 }

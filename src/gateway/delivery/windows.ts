@@ -13,7 +13,7 @@ const FEW = Math.floor(WINDOW.bytes / (1.5 * MAX_PAYLOAD_BYTES))
 /** For how long after a call another is expected. */
 const EXPECTED_MS = 250
 
-/** The window for envelopes while there are calls: for each millisecond of a call's round trip, and at least. */
+/** While there are calls, `perMs` envelopes may be in flight for each millisecond of a call's round trip, and always `least`. */
 const BESIDE_CALLS = { perMs: 1, least: 8 }
 
 /**

@@ -8,7 +8,7 @@ import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
 import type { QueueState, WorkItem } from '../../store/work.js'
 import { isWaiting } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
-import { appendWork, changeWork, editQueue } from '../commit/work-items.js'
+import { alertHeads, appendWork, changeWork, editQueue } from '../commit/work-items.js'
 import type { ShardContext } from '../context.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 
@@ -58,7 +58,7 @@ async function fill(
   }
   const items = sendable.filter((item) => queues.some((queue) => isFor(queue, item)))
   const contents = await tx.contents(items.map(({ envelope }) => envelope))
-  // Only an item that was moved or replayed can be for an envelope that a queue already has, and it has evidence.
+  // Only moved or replayed items can already be in a queue. They have `evidence` set.
   const repeated = items.flatMap(({ envelope, evidence }) => (evidence === undefined ? [] : envelope))
   const known = groupBy(repeated.length > 0 ? await tx.itemsOf(repeated, 'work') : [], ({ envelope }) => envelope)
 
@@ -69,8 +69,10 @@ async function fill(
     for (const { id: queue } of queues.filter((each) => isFor(each, item))) {
       const earlier = tx.current(known.get(envelope)?.filter((each) => each.queue === queue) ?? [])
       const waiting = earlier.find(isWaiting)
-      if (waiting?.state === 'queued') changeWork(tx, record, waiting, { release })
-      else if (waiting) requeueWork(tx, record, { ...waiting, release })
+      if (waiting?.state === 'queued') {
+        changeWork(tx, record, waiting, { release })
+        alertHeads(tx, waiting)
+      } else if (waiting) requeueWork(tx, record, { ...waiting, release })
       else if (earlier.length === 0 || replay)
         appendWork(tx, record, { peer: hub, queue, release, tag, isKeyed }, item.queuedAt)
     }

@@ -21,7 +21,7 @@ const ITEMS_PER_COMMIT = 4 * ITEMS_PER_STEP
 const MAX_ENDED_IN_A_ROW = 16
 
 /**
- * The partition key of each of a queue's chains, as far as this process knows. A key is content, so it is stored only in
+ * The hash of the partition key of each of a queue's groups, as far as this process knows. A key is content, so it is stored only in
  * its envelopes, and is read from there when it is not known.
  */
 export type KnownKeys = Map<string, string>
@@ -106,7 +106,7 @@ export class Leasing {
     }
   }
 
-  /** Leases the item, or adds it to the chain of its key. `links` collects the positions that must point to a next one. */
+  /** Leases the item, or adds it to its key's group. `links` maps a position to the next position with the same key. */
   #pass(item: WorkItem, key: string | undefined, links: Map<number, number>): void {
     const { position, tag } = item
     const head = key === undefined ? undefined : this.queue.heads.get(this.#heads?.get(key) ?? 0)
@@ -117,14 +117,14 @@ export class Leasing {
     else {
       this.keys.set(tag, key)
       this.#heads?.set(key, position)
-      this.#lease({ position, attempts: 0, until: 0, chain: tag, last: position }, item)
+      this.#lease({ position, attempts: 0, until: 0, group: tag, last: position }, item)
     }
   }
 
-  #lease({ position, attempts, chain, last }: Head, item: WorkItem): void {
+  #lease({ position, attempts, group, last }: Head, item: WorkItem): void {
     const { queue } = this
     const { seconds } = this.wanted
-    queue.put({ position, attempts: attempts + 1, until: queue.now + seconds * 1000, seconds, chain, last })
+    queue.put({ position, attempts: attempts + 1, until: queue.now + seconds * 1000, seconds, group, last })
     queue.sentTo = Math.max(queue.sentTo, item.release)
     this.leased.push({ item, attempt: attempts + 1 })
     this.#bytes += item.size
@@ -134,9 +134,9 @@ export class Leasing {
   async #indexHeads(): Promise<boolean> {
     if (this.#heads) return true
     const { queue, keys } = this
-    const keyed = [...queue.heads.values()].filter(({ chain }) => chain)
-    const unknown = keyed.filter(({ chain }) => !keys.has(chain as string))
-    // The content of a chain's head may have been erased, so its last item is read too.
+    const keyed = [...queue.heads.values()].filter(({ group }) => group)
+    const unknown = keyed.filter(({ group }) => !keys.has(group as string))
+    // The content of a group's head may have been erased, so its last item is read too.
     const items = await queue.itemsAt([
       ...new Set(unknown.flatMap(({ position, last = position }) => [position, last])),
     ])
@@ -145,25 +145,25 @@ export class Leasing {
     keys.clear()
     this.#heads = new Map()
     let isBroken = false
-    for (const { position, last = position, chain = '' } of keyed) {
-      const key = known.get(chain) ?? read.get(position) ?? read.get(last)
+    for (const { position, last = position, group = '' } of keyed) {
+      const key = known.get(group) ?? read.get(position) ?? read.get(last)
       isBroken ||= key === undefined && last !== position
       if (key === undefined) continue
-      keys.set(chain, key)
+      keys.set(group, key)
       this.#heads.set(key, position)
     }
     if (isBroken) queue.relink()
     return !isBroken
   }
 
-  /** By position. A long key is replaced by its hash, which bounds the memory for keys. */
+  /** The hash of each item's key, by position. */
   async #keysOf(items: WorkItem[]): Promise<Map<number, string>> {
     const keys = new Map<number, string>()
     for (const run of inRuns(items, 4 * PULL_BYTES, ({ size }) => size)) {
       const contents = await this.queue.tx.contents(run.map(({ envelope }) => envelope))
       for (const { position, envelope } of run) {
         const key = partitionKeyIn(contents.get(envelope)?.body ?? '')
-        if (key !== undefined) keys.set(position, key.length < 64 ? key : sha256(key))
+        if (key !== undefined) keys.set(position, sha256(key))
       }
     }
     return keys

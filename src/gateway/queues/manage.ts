@@ -6,7 +6,7 @@ import type { EnvelopeRecord } from '../../store/records.js'
 import type { PeerState } from '../../store/state.js'
 import type { QueueState, WorkItem } from '../../store/work.js'
 import type { Transaction } from '../commit/transaction.js'
-import { editQueue, endWork } from '../commit/work-items.js'
+import { editQueue, endWork, queueWithId } from '../commit/work-items.js'
 import type { Writer } from '../commit/writer.js'
 import { consumerOfQueue } from '../consumers/consumers.js'
 import type { Discard, Redrive } from '../delivery/backlog.js'
@@ -41,7 +41,7 @@ export async function define(tx: Transaction, hub: string, name: string, wanted:
     throw new Refusal('too-many-queues', `${hub} has its ${most} queues. Free one with DELETE /v1/queues/NAME.`)
   const { topics = ['>'], maxAttempts = PULL.max_attempts.usual } = wanted
   const id = crypto.randomUUID().replaceAll('-', '').slice(-12)
-  const counts = { filledTo: 0, tail: 0, queued: 0, parked: {}, waitingBytes: {}, leases: 0, ended: 0, version: 0 }
+  const counts = { filledTo: 0, tail: 0, queued: 0, parked: {}, waitingBytes: {}, leases: 0, alerts: 0, version: 0 }
   const queue: QueueState = { id, name, topics, maxAttempts, pulledAt: tx.clockTime, ...counts }
   const peer = tx.editPeer(hub)
   peer.queues = [...(peer.queues ?? []), queue]
@@ -98,13 +98,15 @@ export function redriveWork(writer: Writer, hub: string, { digest, cause }: Redr
 /** Call this after the discard in the hub's feed. It counts only the envelopes that were not discarded there. */
 export function discardWork(writer: Writer, which: Discard): Promise<number> {
   const { peer: hub, state, asOf = Number.POSITIVE_INFINITY } = which
+  const counted = new Set<number>()
   return forEachStep(writer, hub, state ? [state] : ['queued', 'parked'], async (tx, all, records) => {
     const items = all.filter((item) => isMeant(item, records, which) && (item.evidence ?? item.envelope) <= asOf)
     const releases = await tx.itemsAt(
       hub,
       items.map(({ release }) => release),
     )
-    const unrecorded = releases.filter((release) => release.state !== 'discarded')
+    const unrecorded = releases.filter((release) => release.state !== 'discarded' && !counted.has(release.position))
+    for (const { position } of unrecorded) counted.add(position)
     if (unrecorded.length > 0) tx.append('discarded', { to: hub, digests: digestsOf(unrecorded, records) })
     for (const item of items) endWork(tx, records.get(item.envelope), item, 'discarded')
     return unrecorded.length
@@ -128,7 +130,7 @@ async function forEachStep(
     for (const state of states)
       for (let after = 0; after < tail; )
         after = await writer.submit(async (tx) => {
-          if (!tx.peer(hub).queues?.some((queue) => queue.id === id && queue.name !== undefined)) return tail
+          if (queueWithId(tx.peer(hub), id)?.name === undefined) return tail
           const { items, last = tail } = await tx.feed(hub, after, ITEMS_PER_STEP, state, 'work', id)
           const chosen = items.filter(({ position }) => position <= tail)
           count += await visit(tx, chosen, await tx.envelopes(chosen.map(({ envelope }) => envelope)))

@@ -1,6 +1,6 @@
 // Leases a hub's erasure notices to the workers of one queue. A notice is offered until a worker answers it.
 
-import { type LeasedErasure, PULL } from '../../client/queue-protocol.js'
+import type { LeasedErasure } from '../../client/queue-protocol.js'
 import { hasDeliveryLink } from '../../config/setup.js'
 import { byId, type ErasableRecord, isErasable, type Notice, type Untold } from '../../store/records.js'
 import type { NoticeLease } from '../../store/work.js'
@@ -29,26 +29,22 @@ export async function leaseNotices(
   { max, seconds }: { max: number; seconds: number },
 ): Promise<{ erasures: LeasedErasure[]; hasMore: boolean }> {
   const hasMore = await takeNewNotices(queue)
-  const isDue = ({ until }: NoticeLease): boolean => until <= queue.now || until > queue.now + PULL.lease.most * 1000
-  const due = queue.progress.notices.filter(isDue).slice(0, max)
+  const due = queue.progress.notices.filter((lease) => queue.isDue(lease)).slice(0, max)
   if (due.length === 0) return { erasures: [], hasMore }
 
   const open = (await noticesAt(queue, due)).filter(({ record }) => isUntold(queue, record))
-  const rounds = new Map(due.map(({ position, round }) => [position, round]))
-  const until = queue.now + seconds * 1000
-  const leases = open.map(({ notice: { position } }) => ({
-    position,
-    round: rounds.get(position) as number,
-    until,
-    seconds,
-  }))
-  queue.update({ notices: [...queue.progress.notices.filter(({ position }) => !rounds.has(position)), ...leases] })
+  const before = new Map(due.map((lease) => [lease.position, lease]))
+  const leases = open.map(({ notice: { position } }): NoticeLease => {
+    const { first, attempt } = before.get(position) as NoticeLease
+    return { position, first, attempt: attempt + 1, until: queue.now + seconds * 1000, seconds }
+  })
+  queue.update({ notices: [...queue.progress.notices.filter(({ position }) => !before.has(position)), ...leases] })
   const pending = await pendingErasures(
     store,
     open.map(({ record }) => record),
   )
   const erasures = pending.map((erasure, index) => {
-    const { position, round: attempt } = leases[index] as NoticeLease
+    const { position, attempt } = leases[index] as NoticeLease
     return { lease: writeLeaseId({ shard, queue: queue.id, position, tag: NOTICE, attempt }), ...noticeOf(erasure) }
   })
   return { erasures, hasMore: hasMore || open.length < due.length }
@@ -62,13 +58,18 @@ export async function answerNotices(queue: WorkQueue, ids: LeaseId[], { type, se
   const ignored = ids.map(({ position, attempt }): Ignored => {
     const lease = leases.get(position)
     if (position > queue.progress.noticeCursor) return 'unknown-lease'
-    const isLive = lease?.seconds !== undefined && lease.until > queue.now
-    if (lease?.round !== attempt || !(isLive || type === 'ack')) return type === 'ack' ? undefined : 'lease-ended'
+    if (!lease || attempt < lease.first) return type === 'ack' ? undefined : 'lease-ended'
+    const isLive = attempt === lease.attempt && lease.seconds !== undefined && lease.until > queue.now
+    if (!isLive && type !== 'ack') return 'lease-ended'
     if (type === 'extend')
       leases.set(position, { ...lease, until: queue.now + (seconds ?? (lease.seconds as number)) * 1000 })
     else if (type === 'retry')
-      leases.set(position, { position, round: attempt, until: queue.now + delayAfterAttempts(1) })
-    else leases.delete(position) && answered.push(lease)
+      leases.set(position, {
+        ...lease,
+        seconds: undefined,
+        until: queue.now + delayAfterAttempts(attempt - lease.first + 1),
+      })
+    else if (leases.delete(position)) answered.push(lease)
     return undefined
   })
   queue.update({ notices: [...leases.values()] })
@@ -94,8 +95,11 @@ export async function repeatOvertakenNotices(queue: WorkQueue): Promise<void> {
       ...untold.filter((each) => each.name !== name),
       { hub, name },
     ])
+    // Each attempt takes a commit, so no earlier attempt has a number as high as the store's version.
     const others = progress.notices.filter((lease) => lease.position !== position)
-    queue.update({ notices: [...others, { position, round: tx.shard.version, until: 0 }] })
+    queue.update({
+      notices: [...others, { position, first: tx.shard.version + 1, attempt: tx.shard.version, until: 0 }],
+    })
   }
 }
 
@@ -107,7 +111,7 @@ async function takeNewNotices(queue: WorkQueue): Promise<boolean> {
   const { items, last, isEnd } = await tx.feed(hub, progress.noticeCursor, room, 'queued', 'notice')
   if (last === undefined) return false
   const ours = (await withRecords(queue, items)).filter(({ record }) => isUntold(queue, record))
-  const added = ours.map(({ notice: { position } }) => ({ position, round: 1, until: 0 }))
+  const added = ours.map(({ notice: { position } }) => ({ position, first: 1, attempt: 0, until: 0 }))
   queue.update({ noticeCursor: last, notices: [...progress.notices, ...added] })
   return !isEnd
 }

@@ -1,7 +1,7 @@
 // How a lease ends: by a worker's answer, at its deadline, or with its envelope.
 
 import { groupBy } from '../../base/collections.js'
-import { type LeaseAnswer, type LeaseResults, PULL } from '../../client/queue-protocol.js'
+import type { LeaseAnswer, LeaseResults } from '../../client/queue-protocol.js'
 import type { Head, WorkItem } from '../../store/work.js'
 import { isWaiting } from '../commit/items.js'
 import { changeWork, endWork } from '../commit/work-items.js'
@@ -11,8 +11,8 @@ import type { Leased } from './lease.js'
 import type { LeaseId } from './lease-ids.js'
 import type { WorkQueue } from './work-queue.js'
 
-/** An envelope that may not be sent just now is tried again after this long, without using up an attempt. */
-const NOT_NOW_MS = 5000
+/** An envelope that may not be sent just now is tried again after this long, or as soon as it moves in the hub's feed. */
+const HELD_MS = 60_000
 
 export interface Answer {
   type: LeaseAnswer
@@ -30,24 +30,24 @@ type Parking = { item: WorkItem; attempts: number; code: string }[]
 /** Ends the leases that have run out, and those whose envelopes have expired, been erased or been discarded. */
 export async function endOldLeases(queue: WorkQueue): Promise<void> {
   const { now, state, progress } = queue
-  // A deadline that no lease could have was set by a clock that was far ahead.
-  const isDue = ({ until }: Head): boolean => until <= now || until > now + PULL.lease.most * 1000
-  const hasEnded = state.ended !== progress.ended
-  if (hasEnded) queue.update({ ended: state.ended })
+  const isDue = (head: Head): boolean => queue.isDue(head)
+  const isAlerted = state.alerts !== progress.alerts
+  if (isAlerted) queue.update({ alerts: state.alerts })
   const heads = [...queue.heads.values()].filter(
-    (head) => hasEnded || (isDue(head) && (head.seconds || head.until > now)),
+    (head) => isAlerted || (isDue(head) && (head.seconds || head.until > now)),
   )
   const items = await queue.itemsAt(heads.map(({ position }) => position))
   const parking: Parking = []
   for (const { position } of heads) {
     const [head, item] = [queue.heads.get(position) as Head, items.get(position)]
     if (head.seconds && isDue(head)) fail(queue, head, item, Math.min(head.until, now), parking)
-    else if (item?.state === 'queued') isDue(head) && queue.put({ ...head, until: 0 })
-    else if (!head.seconds) queue.finish(head, item)
-    else if (item?.state !== 'delivered' && !head.isOver) {
+    else if (item?.state === 'queued') {
+      if (isDue(head) || (head.heldAt ?? item.release) !== item.release) queue.put({ ...head, until: 0 })
+    } else if (!head.seconds) queue.finish(head, item)
+    else if (item?.state !== 'delivered' && !head.isCancelled) {
       // The key is free at once. The lease is remembered, because its worker may still be storing the envelope.
       queue.finish(head, item)
-      queue.put({ position, attempts: head.attempts, until: head.until, seconds: head.seconds, isOver: true })
+      queue.put({ position, attempts: head.attempts, until: head.until, seconds: head.seconds, isCancelled: true })
     }
   }
   await park(queue, parking)
@@ -61,7 +61,7 @@ export async function answerLeases(queue: WorkQueue, leases: LeaseId[], answer: 
     const [head, item] = [queue.heads.get(position), items.get(position)]
     if (item?.tag !== tag) return 'unknown-lease'
     const held = head?.seconds && head.attempts === attempt ? head : undefined
-    const isLive = held !== undefined && !held.isOver && item.state === 'queued'
+    const isLive = held !== undefined && !held.isCancelled && item.state === 'queued'
     if (answer.type === 'extend') {
       if (held) queue.put({ ...held, until: queue.now + (answer.seconds ?? (held.seconds as number)) * 1000 })
       return isLive ? undefined : 'lease-ended'
@@ -86,33 +86,37 @@ export async function answerLeases(queue: WorkQueue, leases: LeaseId[], answer: 
 
 /**
  * Takes back leases whose envelopes were not sent, so that they do not count as attempts. `barred` has the code for each
- * position in the hub's feed that the release decision has refused.
+ * position in the hub's feed that the release decision has refused. It is absent if the read failed.
  */
-export async function takeBack(queue: WorkQueue, unsent: Leased[], barred: Map<number, string>): Promise<void> {
+export async function takeBack(queue: WorkQueue, unsent: Leased[], barred?: Map<number, string>): Promise<void> {
+  const holdMs = barred ? HELD_MS : 0
   const items = await queue.itemsAt(unsent.map(({ item }) => item.position))
   const records = await queue.tx.envelopes([...items.values()].map(({ envelope }) => envelope))
   const parking: Parking = []
   for (const { item: leased, attempt } of unsent) {
     const [head, item] = [queue.heads.get(leased.position), items.get(leased.position)]
     if (!head?.seconds || head.attempts !== attempt) continue
-    const code = item?.release === leased.release ? barred.get(leased.release) : undefined
-    const { position, chain, last } = head
-    if (item?.state === 'queued' && (code === undefined || code === 'expired'))
-      queue.put({ position, attempts: attempt - 1, until: queue.now + NOT_NOW_MS, chain, last })
-    else queue.finish(head, item)
-    if (item?.state !== 'queued' || code === undefined || code === 'expired') continue
-    if (code === 'discarded') endWork(queue.tx, records.get(item.envelope), item, code)
-    else parking.push({ item, attempts: attempt - 1, code })
+    const code = barred?.get(leased.release)
+    const { position, group, last } = head
+    if (item?.state !== 'queued') queue.finish(head, item)
+    else if (code === undefined || code === 'expired' || item.release !== leased.release) {
+      const until = item.release === leased.release ? queue.now + holdMs : 0
+      queue.put({ position, attempts: attempt - 1, until, group, last, heldAt: item.release })
+    } else {
+      queue.finish(head, item)
+      if (code === 'discarded') endWork(queue.tx, records.get(item.envelope), item, code)
+      else parking.push({ item, attempts: attempt - 1, code })
+    }
   }
   await park(queue, parking)
 }
 
 /** Ends an attempt that did not succeed. The item is tried again later, unless it has had all its attempts. */
 function fail(queue: WorkQueue, head: Head, item: WorkItem | undefined, at: number, parking: Parking): void {
-  const { position, attempts, chain, last } = head
+  const { position, attempts, group, last } = head
   if (item) queue.finishedWith.add(item.envelope)
   if (item?.state === 'queued' && attempts < queue.state.maxAttempts) {
-    queue.put({ position, attempts, until: at + delayAfterAttempts(attempts), chain, last })
+    queue.put({ position, attempts, until: at + delayAfterAttempts(attempts), group, last })
     return
   }
   queue.finish(head, item)

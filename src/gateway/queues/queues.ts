@@ -1,6 +1,6 @@
 // One shard's work queues, as `Gateway` calls them. Arguments and results are plain data.
 
-import { ensure, sum } from '../../base/collections.js'
+import { sum } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
 import type { Bearer } from '../../chain/jwt.js'
 import type { LeasedErasure, LeasedMessage } from '../../client/queue-protocol.js'
@@ -9,7 +9,7 @@ import { attributesIn } from '../../envelope/stored-attributes.js'
 import type { QueueState } from '../../store/work.js'
 import { stillEntitled } from '../auth.js'
 import type { Transaction } from '../commit/transaction.js'
-import { editQueue } from '../commit/work-items.js'
+import { editQueue, queueWithId } from '../commit/work-items.js'
 import type { OutboxContext } from '../delivery/outbox.js'
 import type { Sender } from '../delivery/scheduler.js'
 import type { Recovery } from '../recovery/recovery.js'
@@ -19,7 +19,7 @@ import { type LeaseId, NOTICE, writeLeaseId } from './lease-ids.js'
 import { clearDeleted, type Definition, define, deleteQueue, noSuchQueue, queueNamed } from './manage.js'
 import { answerNotices, leaseNotices, repeatOvertakenNotices } from './notices.js'
 import { type Answer, answerLeases, endOldLeases, type Ignored, takeBack } from './outcomes.js'
-import { markOf, PullWaiters } from './waiters.js'
+import { changeTokenOf, PullWaiters } from './waiters.js'
 import { earliest, WorkQueue } from './work-queue.js'
 
 /** A pull that changes nothing else is recorded only this often. */
@@ -39,7 +39,7 @@ export interface ShardPull {
   /** Whether another pull should follow at once if this one is empty. */
   hasMore: boolean
   /** What to give to `wait`: the queue's state as this pull found it, and the time until a retry is due. */
-  mark: string
+  changeToken: string
   dueInMs: number
 }
 
@@ -62,8 +62,8 @@ export class Queues {
 
   /** Never waits. The leases are durable before the envelopes are read, so the release decision is the last step. */
   async pull(bearer: Bearer, name: string, query: PullQuery): Promise<ShardPull> {
-    const { leased, isFull, id, ...rest } = await this.#submit(bearer, (tx, hub) => this.#lease(tx, hub, name, query))
-    if (isFull && rest.erasures.length === 0) throw isFull
+    const { leased, refusal, id, ...rest } = await this.#submit(bearer, (tx, hub) => this.#lease(tx, hub, name, query))
+    if (refusal && rest.erasures.length === 0) throw refusal
     const messages = leased.length > 0 ? await this.#read(bearer, id, leased) : []
     return { ...rest, messages, hasMore: rest.hasMore || messages.length < leased.length }
   }
@@ -110,7 +110,7 @@ export class Queues {
         queues.map((queue): [string, number] => [`${hub} ${queue.id}`, dueIn(tail, queue)]),
       )
     return {
-      type: 'envelope',
+      type: 'upkeep',
       get dueIn() {
         return Math.min(...times().flatMap(([, ms]) => (ms > 0 ? ms : [])))
       },
@@ -121,12 +121,9 @@ export class Queues {
   }
 
   async #keepUp(tx: Transaction, hub: string, id: string): Promise<void> {
-    const state = tx.peer(hub).queues?.find((queue) => queue.id === id)
+    const state = queueWithId(tx.peer(hub), id)
     if (!state) return
-    if (state.name === undefined) {
-      this.#keys.delete(id)
-      return clearDeleted(tx, hub, state)
-    }
+    if (state.name === undefined) return clearDeleted(tx, hub, state)
     await fillWithStored(tx, this.context, hub, state)
     await withQueue(tx, hub, state, async () => undefined)
   }
@@ -146,45 +143,56 @@ export class Queues {
     peer: Peer,
     name: string,
     query: PullQuery,
-  ): Promise<Omit<ShardPull, 'messages'> & { id: string; leased: Leased[]; isFull?: Refusal }> {
+  ): Promise<Omit<ShardPull, 'messages'> & { id: string; leased: Leased[]; refusal?: Refusal }> {
     const [hub, { context }] = [peer.id, this]
     if (!query.mayCreate && !queueNamed(tx.peer(hub), name)) throw noSuchQueue(name)
-    const mark = markOf(context.writer.peer(hub), name)
+    const changeToken = changeTokenOf(context.writer.peer(hub), name)
     const state = await define(tx, hub, name, query)
     const { id } = state
     const isBehind = state.filledTo < context.writer.peer(hub).tail
     await fillWithStored(tx, context, hub, state)
     if (Math.abs(tx.clockTime - state.pulledAt) > PULLED_AT_MS) editQueue(tx, hub, id).pulledAt = tx.clockTime
     return withQueue(tx, hub, state, async (queue) => {
+      // This brings the count of leases up to date.
       queue.save()
       const most = tx.setup.limits(peer).leases
       const room = most - sum(tx.peer(hub).queues?.map(({ leases }) => leases) ?? [])
       const notices = await leaseNotices(queue, context, query)
-      const keys = ensure(this.#keys, id, (): KnownKeys => new Map())
-      const { leased, hasMore } = await new Leasing(queue, keys, { ...query, max: Math.min(query.max, room) }).run()
+      const max = Math.min(query.max - notices.erasures.length, room)
+      const { leased, hasMore } = await new Leasing(queue, this.#keysOf(id), { max, seconds: query.seconds }).run()
       if (leased.length > 0) editQueue(tx, hub, id).pulledAt = tx.clockTime
       const retries = [...queue.heads.values()].filter(({ seconds }) => seconds === undefined)
       const dueInMs = earliest([...retries, ...queue.progress.notices]) - queue.now
-      const isFull = room > 0 ? undefined : tooManyLeases(hub, most)
+      const refusal = room > 0 ? undefined : tooManyLeases(hub, most)
       return {
         id,
         leased,
-        isFull,
+        refusal,
         erasures: notices.erasures,
         hasMore: hasMore || notices.hasMore || isBehind,
-        mark,
+        changeToken,
         dueInMs,
       }
     })
   }
 
+  /** When it first sees a queue, it forgets the keys of queues that have been deleted. */
+  #keysOf(id: string): KnownKeys {
+    if (!this.#keys.has(id)) {
+      const ids = [...this.context.writer.peers.values()].flatMap(({ queues = [] }) => queues.map((queue) => queue.id))
+      for (const known of this.#keys.keys()) if (!ids.includes(known)) this.#keys.delete(known)
+      this.#keys.set(id, new Map())
+    }
+    return this.#keys.get(id) as KnownKeys
+  }
+
   /** Reads the envelopes through the outbox, and takes back the leases of those that may not be sent. */
   async #read(bearer: Bearer, id: string, leased: Leased[]): Promise<ShardPull['messages']> {
     const { outbox, writer, setup, clock, index: shard } = this.context
-    const giveBack = (unsent: Leased[], barred = new Map<number, string>()): Promise<void> =>
+    const takeBackLeases = (unsent: Leased[], barred?: Map<number, string>): Promise<void> =>
       writer.submit(async (tx) => {
-        const state = tx.peer(bearer.id).queues?.find((queue) => queue.id === id && queue.name !== undefined)
-        if (state) await withQueue(tx, bearer.id, state, (queue) => takeBack(queue, unsent, barred))
+        const state = queueWithId(tx.peer(bearer.id), id)
+        if (state?.name !== undefined) await withQueue(tx, bearer.id, state, (queue) => takeBack(queue, unsent, barred))
       })
     try {
       const { page, chosen, barred } = await outbox.forQueue(
@@ -196,7 +204,7 @@ export class Queues {
       const origins = new Map(chosen.map(({ record }) => [record.id, record.origin]))
       // Nothing is awaited from here on, or an envelope could be erased between the read and the answer.
       const unsent = leased.filter(({ item }) => !sent.has(item.release))
-      if (unsent.length > 0) giveBack(unsent, barred).catch(() => undefined)
+      if (unsent.length > 0) takeBackLeases(unsent, barred).catch(() => undefined)
       return leased.flatMap(({ item: { position, tag, release, envelope }, attempt }) => {
         const { digest, text } = sent.get(release) ?? {}
         if (!digest || !text) return []
@@ -211,7 +219,7 @@ export class Queues {
         }
       })
     } catch (error) {
-      giveBack(leased).catch(() => undefined)
+      takeBackLeases(leased).catch(() => undefined)
       throw error
     }
   }

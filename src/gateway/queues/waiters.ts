@@ -7,14 +7,14 @@ import { queueNamed } from './manage.js'
 interface Waiter {
   hub: string
   name: string
-  mark: string
+  changeToken: string
   end(): void
 }
 
 /** A value that changes whenever a pull that found nothing might now find something. */
-export function markOf(peer: Readonly<PeerState>, name: string): string {
-  const { id, tail, version, ended } = queueNamed(peer, name) ?? {}
-  return `${id} ${tail} ${version} ${ended} ${peer.notices?.tail}`
+export function changeTokenOf(peer: Readonly<PeerState>, name: string): string {
+  const { id, tail, version, alerts } = queueNamed(peer, name) ?? {}
+  return `${id} ${tail} ${version} ${alerts} ${peer.notices?.tail}`
 }
 
 export class PullWaiters {
@@ -24,12 +24,12 @@ export class PullWaiters {
   constructor(private readonly context: ShardContext) {}
 
   /**
-   * Resolves when the queue no longer has this mark, after `ms`, or when `end` is called with this id. The result is
+   * Resolves when the queue no longer has this change token, after `ms`, or when `end` is called with this id. The result is
    * false if the gateway is stopping.
    */
-  async wait(id: string, hub: string, name: string, mark: string, ms: number): Promise<boolean> {
+  async wait(id: string, hub: string, name: string, changeToken: string, ms: number): Promise<boolean> {
     const { writer, clock, setup } = this.context
-    if (this.#isStopping || markOf(writer.peer(hub), name) !== mark) return !this.#isStopping
+    if (this.#isStopping || changeTokenOf(writer.peer(hub), name) !== changeToken) return !this.#isStopping
     const most = setup().limits(setup().peer(hub)).waiting_pulls
     if (this.#waiters.size >= most && [...this.#waiters.values()].filter((each) => each.hub === hub).length >= most)
       throw new Refusal(
@@ -45,7 +45,7 @@ export class PullWaiters {
         cancel()
         resolve()
       }
-      this.#waiters.set(id, { hub, name, mark, end })
+      this.#waiters.set(id, { hub, name, changeToken, end })
     })
     return !this.#isStopping
   }
@@ -57,8 +57,8 @@ export class PullWaiters {
 
   /** Runs after every commit. */
   look(): void {
-    for (const [id, { hub, name, mark }] of this.#waiters)
-      if (markOf(this.context.writer.peer(hub), name) !== mark) this.end(id)
+    for (const [id, { hub, name, changeToken }] of this.#waiters)
+      if (changeTokenOf(this.context.writer.peer(hub), name) !== changeToken) this.end(id)
   }
 
   stop(): void {

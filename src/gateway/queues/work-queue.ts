@@ -4,9 +4,10 @@
 // A cursor moves through the items once. An item that it passes becomes a head, which is leased, retried and finally
 // ended. If a head already has the item's partition key, the item is linked behind that head instead, and becomes a head
 // in its turn. So the record stays small however many items wait behind a key, and no pull reads them twice.
+import { PULL } from '../../client/queue-protocol.js'
 import type { Head, Progress, QueueState, WorkItem } from '../../store/work.js'
 import type { Transaction } from '../commit/transaction.js'
-import { editQueue } from '../commit/work-items.js'
+import { editQueue, queueWithId } from '../commit/work-items.js'
 import { consumerOfQueue } from '../consumers/consumers.js'
 
 export class WorkQueue {
@@ -28,7 +29,7 @@ export class WorkQueue {
     readonly tx: Transaction,
     readonly hub: string,
     readonly id: string,
-    { heads, ...rest }: Progress = { cursor: 0, ended: 0, heads: [], noticeCursor: 0, notices: [] },
+    { heads, ...rest }: Progress = { cursor: 0, alerts: 0, heads: [], noticeCursor: 0, notices: [] },
     sentTo = 0,
   ) {
     this.heads = new Map(heads.map((head) => [head.position, head]))
@@ -37,7 +38,7 @@ export class WorkQueue {
   }
 
   get state(): QueueState {
-    return this.tx.peer(this.hub).queues?.find(({ id }) => id === this.id) as QueueState
+    return queueWithId(this.tx.peer(this.hub), this.id) as QueueState
   }
 
   get consumer(): string {
@@ -47,6 +48,11 @@ export class WorkQueue {
   /** Leases follow the clock, and not the ledger's time, which may be ahead of it. */
   get now(): number {
     return this.tx.clockTime
+  }
+
+  /** Whether a lease has run out or a retry is due. A time that no lease could reach came from a clock that was far ahead. */
+  isDue({ until }: { until: number }): boolean {
+    return until <= this.now || until > this.now + PULL.lease.most * 1000
   }
 
   /** By position. An item that is missing has been pruned. */
@@ -67,28 +73,29 @@ export class WorkQueue {
   }
 
   /** Removes a head. The next item with its key, if there is one, becomes a head. */
-  finish({ position, chain, last = position }: Head, item?: WorkItem): void {
+  finish({ position, group, last = position }: Head, item?: WorkItem): void {
     this.heads.delete(position)
     this.#isChanged = true
     if (last === position) return
-    if (item?.next) this.put({ position: item.next, attempts: 0, until: 0, chain, last })
+    if (item?.next) this.put({ position: item.next, attempts: 0, until: 0, group, last })
     else this.relink()
   }
 
-  /** Forgets all links, and starts the cursor again. That is how a chain gets past items that have been pruned. */
+  /** Forgets all links, and starts the cursor again. That is how a key gets past items that have been pruned. */
   relink(): void {
-    for (const head of this.heads.values()) if (head.chain) this.put({ ...head, last: head.position })
+    for (const head of this.heads.values()) if (head.group) this.put({ ...head, last: head.position })
     this.update({ cursor: 0 })
   }
 
   /** Writes nothing if nothing has changed. */
   save(): void {
     if (!this.#isChanged) return
+    this.#isChanged = false
     const heads = [...this.heads.values()]
     const leased = heads.filter(({ seconds }) => seconds !== undefined)
     const state = editQueue(this.tx, this.hub, this.id)
     state.version++
-    state.leases = leased.filter(({ isOver }) => !isOver).length
+    state.leases = leased.filter(({ isCancelled }) => !isCancelled).length
     state.dueAt = leased.length > 0 ? earliest(leased) : undefined
     this.tx.changes.putConsumer(this.hub, this.consumer, {
       name: this.consumer,
