@@ -54,6 +54,8 @@ export class Setup {
   readonly adminTokenHash?: string
   readonly readOnlyTokenHash?: string
   readonly #limits = new Map<Peer | undefined, Limits>()
+  /** Every request in a commit asks for the signer at the same time. */
+  #latest?: { now: number; signer: Signer }
   #hash?: string
   readonly #tokenHolders = new Map<string, Peer>()
   readonly #keys: PrivateKey[]
@@ -107,8 +109,12 @@ export class Setup {
 
   /** Throws a retryable refusal while none of our keys is current, so that senders keep their envelopes. */
   signer(now: number): Signer {
+    if (this.#latest?.now === now) return this.#latest.signer
     const signer = attempt(() => currentSigner(this.id, this.#keys, this.trust, now))
-    if (!(signer instanceof Refusal)) return signer
+    if (!(signer instanceof Refusal)) {
+      this.#latest = { now, signer }
+      return signer
+    }
     const file = this.#encryptedKeyFile
     throw new Refusal(signer.code, file ? encryptedKeyAdvice(file) : signer.message, { retryAfter: 30 })
   }

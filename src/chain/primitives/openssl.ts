@@ -15,7 +15,8 @@ export function sha256(data: Uint8Array | string): string {
 }
 
 export function toBase64(bytes: Uint8Array): string {
-  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString('base64')
+  const buffer = Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)
+  return buffer.toString('base64')
 }
 
 export function fromBase64(text: string): Uint8Array {
