@@ -22,7 +22,7 @@ export function retryDelay(kind: keyof typeof RETRY_MS, failingMs = 0): number {
   return Math.min(Math.max(failingMs * (0.4 + Math.random() / 10), least), most)
 }
 
-/** A work queue counts attempts, so its delay doubles with each. */
+/** Where attempts are counted, the delay doubles with each, so that a brief outage does not use them all up. */
 export function delayAfterAttempts(attempts: number): number {
   const { least, most } = RETRY_MS.work
   return Math.min(least * 2 ** (attempts - 1), most)

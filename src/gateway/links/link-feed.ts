@@ -6,7 +6,7 @@ import { changeItem, isWaiting } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { FeedQuery, Outgoing, Page } from '../delivery/feed.js'
 import type { OutboxContext } from '../delivery/outbox.js'
-import { RETRY_MS, retryAfterOf } from '../delivery/retry.js'
+import { delayAfterAttempts, RETRY_MS, retryAfterOf } from '../delivery/retry.js'
 import type { Attempt, Outcome } from '../delivery/scheduler.js'
 import type { Settlement } from '../delivery/settle.js'
 import { type EnvelopeSink, type Report, refusedAs } from '../delivery/transport.js'
@@ -19,9 +19,6 @@ const REQUESTS_PER_TICK = 400
 
 /** A Durable Object that is idle for 10 s forgets what it has in memory. */
 export const STAY_AWAKE_MS = 8000
-
-/** The pause after the first counted failure. It then doubles, so that a brief outage does not use up all attempts. */
-const FIRST_PAUSE_MS = 1000
 
 export interface LinkFeedOptions extends OutboxContext {
   peer: string
@@ -133,7 +130,7 @@ export class LinkFeed {
     }
     const failures = await writer.submit(count, undefined, this.#losses)
     if (failures >= sink.maxAttempts) return refusedAs('attempts-exhausted', sent)
-    return { ...report, pauseMs: Math.min(FIRST_PAUSE_MS * 2 ** (failures - 1), RETRY_MS.envelope.most) }
+    return { ...report, pauseMs: Math.min(delayAfterAttempts(failures), RETRY_MS.envelope.most) }
   }
 
   settle(settlements: Settlement[]): Promise<void> {
