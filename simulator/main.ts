@@ -35,15 +35,19 @@ function save(dir: string, { seed, ledgers }: Outcome): void {
   for (const [gateway, text] of Object.entries(ledgers)) writeFileSync(join(dir, `${seed}-${gateway}.jsonl`), text)
 }
 
-const actions = Object.keys(ACTIONS)
+const features = Object.keys({ ...TRAITS, ...ACTIONS })
 const options = new Command('npm run simulate --')
   .description('Runs a federation on virtual time, under faults. Exits with 1 if a promise is broken.')
   .addOption(
     new Option('--seed <number>', 'run one seed; by default a random one').argParser(asSeed).conflicts('seeds'),
   )
   .option('--seeds <list>', 'run many, as in 1-2000, and print a line for each that fails', asSeeds)
-  .option('--with <names>', 'also switch on these traits and actions', among([...Object.keys(TRAITS), ...actions]))
-  .option('--without <names>', 'switch off these actions', among(actions.filter((name) => name !== 'publish')))
+  .option('--with <names>', 'also switch on these traits and actions', among(features))
+  .option(
+    '--without <names>',
+    'switch off these traits and actions',
+    among(features.filter((name) => name !== 'publish')),
+  )
   .addOption(new Option('--sabotage <harm>', 'do harm that must fail the run').choices(Object.keys(SABOTAGE)))
   .option('--verbose', "print the whole history, with the gateways' logs")
   .option('--exports <dir>', "save each gateway's ledger there, as SEED-GATEWAY.jsonl")

@@ -1,10 +1,11 @@
 // What a seed decides before the run starts: the organisations, their links and flows, and which features are on.
 import { gatewayOf, type Way } from './model/flow.js'
 import type { Reader } from './model/policy.js'
-import type { Random } from './model/random.js'
+import { Random } from './model/random.js'
+import { addPool, describePool, type Pool } from './pools.js'
 
 /** Features that shape the federation or its traffic, with the share of seeds that has each. */
-export const TRAITS = {
+const FIRST_TRAITS = {
   calls: 0.5,
   sealing: 0.3,
   'tight-policies': 0.6,
@@ -19,6 +20,11 @@ export const TRAITS = {
   'fast-replica': 0.4,
   'skewed-clocks': 0.35,
 }
+
+/** Each of these has a random sequence of its own. So a seed without the trait runs as if the trait did not exist. */
+export const SEPARATE_TRAITS = { queues: 0.33, 'webhook-keys': 0.12, 'webhook-attempts': 0.12 }
+
+export const TRAITS = { ...FIRST_TRAITS, ...SEPARATE_TRAITS }
 
 export type Trait = keyof typeof TRAITS
 
@@ -43,6 +49,9 @@ export interface Plan {
   readers: Map<string, Reader>
   links: { from: string; to: string; by: 'push' | 'pull' }[]
   flows: Flow[]
+  pool?: Pool
+  /** The settings of every webhook. */
+  webhooks: { concurrency?: number; maxAttempts?: number }
 }
 
 const NAMES = ['acme', 'globex', 'initech', 'hooli', 'wonka']
@@ -52,9 +61,16 @@ export function roleOf(party: string): string {
   return party.replace(/^.*\.|\d+$/g, '')
 }
 
-export function makePlan(random: Random, wanted: string[]): Plan {
+export function hasOneShard({ sites }: Plan, id: string): boolean {
+  return sites.some(({ gateway, shards }) => gateway === id && shards === 1)
+}
+
+export function makePlan(seed: number, wanted: string[], unwanted: string[]): Plan {
+  const random = new Random(seed, 'plan')
+  const isDrawn = (trait: Trait): boolean =>
+    (trait in SEPARATE_TRAITS ? new Random(seed, `trait ${trait}`) : random).chance(TRAITS[trait])
   const all = Object.keys(TRAITS) as Trait[]
-  const traits = new Set(all.filter((trait) => random.chance(TRAITS[trait]) || wanted.includes(trait)))
+  const traits = new Set(all.filter((trait) => (isDrawn(trait) || wanted.includes(trait)) && !unwanted.includes(trait)))
   const gateways = NAMES.slice(0, random.pick([3, 3, 3, 3, 4, 4, 5])).map((name) => `${name}.gateway`)
   const replicated = traits.has('replicas') ? random.pick(gateways) : undefined
   const sites = gateways.map((gateway): Site => {
@@ -64,7 +80,13 @@ export function makePlan(random: Random, wanted: string[]): Plan {
     return { gateway, shards, skewsMs: gateway === replicated ? random.shuffled([0, second]) : [skew] }
   })
   const flows = makeFlows(random, gateways, traits)
-  return { traits, sites, flows, links: makeLinks(random, flows), readers: makeReaders(random, flows) }
+  const [links, readers] = [makeLinks(random, flows), makeReaders(random, flows)]
+  const pool = traits.has('queues') ? addPool(new Random(seed, 'pool'), { flows, readers }) : undefined
+  const webhooks = {
+    concurrency: traits.has('webhook-keys') ? new Random(seed, 'webhook keys').pick([2, 8]) : undefined,
+    maxAttempts: traits.has('webhook-attempts') ? new Random(seed, 'webhook attempts').pick([1, 2, 4]) : undefined,
+  }
+  return { traits, sites, flows, links, readers, pool, webhooks }
 }
 
 /** The first flow crosses a gateway in between. Further ones are added until every gateway takes part. */
@@ -126,7 +148,7 @@ function makeReaders(random: Random, flows: Flow[]): Plan['readers'] {
   return readers
 }
 
-export function describePlan({ traits, sites, links, flows }: Plan): string[] {
+export function describePlan({ traits, sites, links, flows, pool, webhooks }: Plan): string[] {
   const notes = ({ shards, skewsMs }: Site): string =>
     `${shards} shard(s), ${skewsMs.length} replica(s), clocks off by ${skewsMs.join(' and ')} ms`
   return [
@@ -137,5 +159,8 @@ export function describePlan({ traits, sites, links, flows }: Plan): string[] {
       ({ publisher, signs, kind, way, hubs }) =>
         `${publisher} (${signs ? 'key' : 'token'}) sends ${kind} via ${way.join(', ')} to ${hubs.join(', ')}`,
     ),
+    ...(pool ? describePool(pool) : []),
+    ...(webhooks.concurrency ? [`Webhooks take ${webhooks.concurrency} requests at once`] : []),
+    ...(webhooks.maxAttempts ? [`Webhooks have ${webhooks.maxAttempts} attempt(s)`] : []),
   ]
 }

@@ -3,18 +3,22 @@ import type { Action, Scene } from './actions/action.js'
 import { DISHONESTY } from './actions/dishonest.js'
 import { FAULTS } from './actions/faults.js'
 import { LOSSES } from './actions/losses.js'
+import { QUEUE_WORKLOAD } from './actions/queues.js'
 import { WORKLOAD } from './actions/workload.js'
+import { checkAttempts, stillTrying } from './checks/attempts.js'
 import { audit } from './checks/audit.js'
 import { checkContent, ERASE_WITHIN_MS, eraseBy, openErasures, storedAt } from './checks/content.js'
-import { checkDeliveries, missingDeliveries } from './checks/delivery.js'
+import { checkDeliveries, type Missing, missingAtConsumers, missingDeliveries } from './checks/delivery.js'
+import { checkQueues } from './checks/queues.js'
 import { checkTraces } from './checks/reports.js'
 import { mayBeParked } from './model/excuses.js'
 import { pathTo } from './model/flow.js'
 import type { Random } from './model/random.js'
 import type { Gateway } from './parties/gateway.js'
+import { type Plan, roleOf } from './plan.js'
 import type { World } from './world.js'
 
-export const ACTIONS: Record<string, Action> = { ...WORKLOAD, ...FAULTS, ...LOSSES, ...DISHONESTY }
+export const ACTIONS: Record<string, Action> = { ...WORKLOAD, ...QUEUE_WORKLOAD, ...FAULTS, ...LOSSES, ...DISHONESTY }
 
 /** Longer than any of the product's timeouts and pauses between tries, one after the other. */
 const PATIENCE_MS = 600_000
@@ -23,7 +27,7 @@ const PATIENCE_MS = 600_000
  * Swarm testing: each seed switches on only some actions. With all of them on, each would be rare, and the limits of
  * the promises would excuse most of what goes wrong.
  */
-export function chooseActions(random: Random): string[] {
+export function chooseActions(random: Random, { pool, webhooks }: Plan): string[] {
   const some = (actions: object, shares: number[]): string[] => {
     const share = random.pick(shares)
     return Object.keys(actions).filter(() => random.chance(share))
@@ -35,6 +39,8 @@ export function chooseActions(random: Random): string[] {
     ...some(FAULTS, [0.1, 0.25, 0.5]),
     ...some(LOSSES, [0, 0.25, 0.5]),
     ...some(DISHONESTY, [0, 0, 0.3]),
+    ...(pool || webhooks.concurrency ? ['burst'] : []),
+    ...(pool && random.chance(0.3) ? ['delete-queue'] : []),
   ]
 }
 
@@ -77,7 +83,7 @@ function begin(world: World, gateway: Gateway, names: string[]): void {
         begin(
           world,
           near,
-          only((each) => each in WORKLOAD || each in FAULTS),
+          only((each) => each in WORKLOAD || each in QUEUE_WORKLOAD || each in FAULTS),
         )
         await world.sleep(random.pick([50, 500, 3000]) * random.fraction())
       }
@@ -98,22 +104,51 @@ export async function calm(world: World): Promise<void> {
       probing--
     })
   const isSettled = async (): Promise<boolean> => {
-    const waiting = missingDeliveries(world).filter(({ reasons }) => reasons.length === 0)
-    for (const { message, party } of waiting.filter(({ message, party }) => mayBeParked(history, message, party))) {
-      const path = pathTo(message.flow, party)
-      for (const [index, peer] of path.slice(1).entries())
-        await world.gateway(path[index]).admin('POST', `/admin/redrive?peer=${peer}&digest=${message.digest}`)
-    }
+    const missing = [...missingDeliveries(world), ...missingAtConsumers(world)]
+    const waiting = missing.filter((each) => each.reasons.length === 0 && !isPoisonous(world, each))
+    for (const each of waiting.filter(({ message, party }) => mayBeParked(history, message, party)))
+      await redrive(world, each)
     return probing === 0 && waiting.length === 0 && openErasures(world).length === 0
   }
   // A partner that lacked a new card is asked to erase again only hourly, or when the operator reloads the settings.
   const hasNewCards = [...world.keys.secrets.values()].some((keys) => keys.length > 1)
   if (hasNewCards && !(await eventually(world, isSettled, PATIENCE_MS / 4)) && openErasures(world).length > 0)
     for (const gateway of world.gateways) await gateway.reload()
-  await eventually(world, isSettled)
+  if ((await eventually(world, isSettled)) && (world.plan.pool || world.plan.webhooks.maxAttempts)) {
+    await awaitLastAttempts(world)
+    history.tell('the hubs no longer fail on poison')
+    for (const message of history.envelopes) message.isPoison = false
+    await eventually(world, isSettled)
+  }
   if (probing > 0) history.violate(2, 'a gateway accepts nothing, though the faults have stopped')
   await probeCalls(world)
   await awaitErasure(world)
+}
+
+function isPoisonous({ plan }: World, { message, party }: Missing): boolean {
+  const mayFail = roleOf(party) === 'pool' || (roleOf(party) === 'hook' && plan.webhooks.maxAttempts !== undefined)
+  return message.isPoison === true && mayFail
+}
+
+/** Redrives one envelope at each gateway on its way. */
+async function redrive(world: World, { message, party }: Missing): Promise<void> {
+  const path = pathTo(message.flow, party)
+  for (const [index, peer] of path.slice(1).entries()) {
+    const from = world.history.now()
+    const answer = await world
+      .gateway(path[index])
+      .json<{ redriven: number }>('POST', `/admin/redrive?peer=${peer}&digest=${message.digest}`)
+    if (answer?.redriven === 0) continue
+    message.redrives.push({ peer, from, until: world.history.now() })
+    world.history.detail(`${path[index]} redrives envelope ${message.number} for ${peer}`)
+  }
+}
+
+/** Everything else has arrived by now, so only poison can be left, and its attempts must end. */
+async function awaitLastAttempts(world: World): Promise<void> {
+  if (await eventually(world, async () => (await stillTrying(world)).length === 0)) return
+  for (const consumer of await stillTrying(world))
+    world.history.violate(2, `the attempts for ${consumer} do not end, though the faults have stopped`)
 }
 
 async function probeCalls(world: World): Promise<void> {
@@ -146,6 +181,8 @@ async function awaitErasure(world: World): Promise<void> {
 
 export async function judge(world: World): Promise<void> {
   checkDeliveries(world)
+  checkQueues(world)
+  checkAttempts(world)
   checkContent(world)
   for (const gateway of world.gateways) {
     const passing = world.history.events.filter(({ flow }) => flow.way.includes(gateway.id))

@@ -12,7 +12,7 @@ import { World } from './world.js'
 export interface Options {
   /** Traits and actions to switch on, beside those that the seed chooses. */
   with?: string[]
-  /** Actions to switch off. */
+  /** Traits and actions to switch off. */
   without?: string[]
   sabotage?: string
 }
@@ -36,8 +36,8 @@ const SCRATCH = existsSync('/dev/shm') ? '/dev/shm' : tmpdir()
 export async function simulate(seed: number, options: Options): Promise<Outcome> {
   const sabotage = SABOTAGE[options.sabotage ?? '']
   const wanted = [...(options.with ?? []), ...(sabotage?.needs ?? [])]
-  const plan = makePlan(new Random(seed, 'plan'), wanted)
-  const chosen = [...chooseActions(new Random(seed, 'actions')), ...wanted]
+  const plan = makePlan(seed, wanted, options.without ?? [])
+  const chosen = [...chooseActions(new Random(seed, 'actions'), plan), ...wanted]
   const actions = chosen.filter((name) => name in ACTIONS && !options.without?.includes(name))
   const world = new World(seed, plan, new Set(actions), mkdtempSync(join(SCRATCH, 'stampgate-simulator-')))
   const { history, scheduler } = world

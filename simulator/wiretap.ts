@@ -3,6 +3,7 @@ import { pathTo } from './model/flow.js'
 import type { History } from './model/history.js'
 import { numbersIn } from './model/payload.js'
 import { roleOf } from './plan.js'
+import { tapQueues } from './queue-tap.js'
 import type { Packet } from './runtime/network.js'
 
 interface ErasureTalk {
@@ -11,10 +12,11 @@ interface ErasureTalk {
 }
 
 /** Returns what to do when the packet arrives. */
-export function tap(history: History, packet: Packet): (() => void) | undefined {
+export function tap(history: History, packet: Packet): () => void {
   const [from, to] = [packet.from.party, packet.to.party]
-  if (from === 'director' || to === 'director' || from === 'rogue' || roleOf(to) === 'sink') return undefined
-  const onArrival = [...tapPayloads(history, from, to, packet.body), ...tapErasures(history, from, to, packet.body)]
+  const onArrival = tapQueues(history, packet)
+  if (from !== 'director' && to !== 'director' && from !== 'rogue' && roleOf(to) !== 'sink')
+    onArrival.push(...tapPayloads(history, from, to, packet.body), ...tapErasures(history, from, to, packet.body))
   return () => {
     for (const note of onArrival) note()
   }

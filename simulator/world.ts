@@ -1,6 +1,7 @@
 // One simulated federation: its machines, its parties and its history.
 import { History } from './model/history.js'
 import type { Reader } from './model/policy.js'
+import { Queue } from './model/queue.js'
 import { Random } from './model/random.js'
 import { Caller } from './parties/caller.js'
 import { Gateway } from './parties/gateway.js'
@@ -8,6 +9,7 @@ import { Keys } from './parties/keys.js'
 import { Publisher } from './parties/publisher.js'
 import { HttpService, type Recipient, Subscriber, Webhook } from './parties/recipients.js'
 import { sinkOf } from './parties/settings.js'
+import { HttpWorker, LibraryWorker } from './parties/workers.js'
 import { type Plan, roleOf } from './plan.js'
 import type { Disk } from './runtime/disk.js'
 import { enter } from './runtime/environment.js'
@@ -15,7 +17,15 @@ import { Network } from './runtime/network.js'
 import { Scheduler } from './runtime/scheduler.js'
 import { tap } from './wiretap.js'
 
-const RECIPIENTS = { reader: Subscriber, worker: Subscriber, hook: Webhook, sink: Webhook, service: HttpService }
+const RECIPIENTS = {
+  reader: Subscriber,
+  worker: Subscriber,
+  pool: Subscriber,
+  hook: Webhook,
+  sink: Webhook,
+  service: HttpService,
+}
+const WORKERS = { http: HttpWorker, library: LibraryWorker }
 
 export class World {
   readonly scheduler = new Scheduler()
@@ -54,20 +64,26 @@ export class World {
   }
 
   async start(): Promise<void> {
-    const { sites, flows } = this.plan
+    const { sites, flows, pool } = this.plan
     await this.keys.create()
     this.gateways.push(...sites.map((site) => new Gateway(this, site)))
     for (const flow of flows)
       if (flow.kind === 'calls') this.callers.push(new Caller(this, flow))
       else this.publishers.push(new Publisher(this, flow))
-    const hubs = flows.flatMap((flow) => flow.hubs)
+    const hubs = flows.flatMap((flow) => flow.hubs).filter((hub) => hub !== pool?.hub || pool.subscribes)
     for (const hub of new Set([...hubs, ...hubs.filter((hub) => roleOf(hub) === 'reader').map(sinkOf)]))
       this.recipients.push(new RECIPIENTS[roleOf(hub) as keyof typeof RECIPIENTS](this, hub))
+    for (const queue of pool?.queues ?? []) {
+      this.history.queues.push(new Queue(this.history, queue))
+      this.recipients.push(...queue.workers.map((kind) => new WORKERS[kind](this, queue)))
+    }
     await Promise.all(this.gateways.map((gateway) => gateway.start()))
     // The clocks part only once every ledger has begun. Otherwise a short run would leave the ledgers no time in common.
     await this.sleep(100)
     for (const replica of this.gateways.flatMap(({ replicas }) => replicas)) replica.clock.offset = replica.skewMs
     for (const recipient of this.recipients) recipient.start()
+    // The first pulls create the queues.
+    if (pool) await this.sleep(200)
   }
 
   /** Closes every store's files. */

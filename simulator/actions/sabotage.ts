@@ -57,4 +57,33 @@ export const SABOTAGE: Record<string, Sabotage> = {
       for (const to of callers.flatMap(({ flow }) => flow.hubs)) network.impairments.add({ to, repeat: 1 })
     },
   },
+
+  /** A proxy in front of the gateway turns each worker's retry into an ack. */
+  'acking-proxy': {
+    needs: ['queues'],
+    apply({ network }) {
+      network.tamperers.add(({ url }) => {
+        url.pathname = url.pathname.replace(/\/retry$/, '/ack')
+      })
+    },
+  },
+
+  /** Leases are shorter than their workers have asked for, so a key moves on while a worker still has it. */
+  'short-leases': { needs: ['queues', 'slow-hubs'], apply: (world) => changePulls(world, 'lease', '1') },
+
+  /** Each queue is created again with more attempts than its workers have asked for. */
+  'endless-attempts': {
+    needs: ['queues'],
+    async apply(world) {
+      changePulls(world, 'max_attempts', '1000')
+      for (const { gateway, consumer } of world.history.queues)
+        await world.gateway(gateway).admin('DELETE', `/admin/queues/${consumer}`)
+    },
+  },
+}
+
+function changePulls({ network }: World, parameter: string, value: string): void {
+  network.tamperers.add(({ url }) => {
+    if (url.pathname.endsWith('/pull')) url.searchParams.set(parameter, value)
+  })
 }

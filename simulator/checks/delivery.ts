@@ -1,9 +1,10 @@
 // Where envelopes went: nothing crosses unchecked, what was accepted arrives in order, and a call runs at most once.
-import { leaked, lost, reordered } from '../model/checks.js'
+import { leaked, lost, reordered, streamOfTopic } from '../model/checks.js'
 import { actedBy, mayComeLate, type Reason, reasonsToMiss } from '../model/excuses.js'
-import { nextFrom } from '../model/flow.js'
+import { gatewayOf, nextFrom } from '../model/flow.js'
 import type { Message } from '../model/history.js'
 import { retentionMsOf } from '../parties/settings.js'
+import { hasOneShard, roleOf } from '../plan.js'
 import type { World } from '../world.js'
 
 export interface Missing {
@@ -22,18 +23,56 @@ export function missingDeliveries({ history, plan }: World): Missing[] {
   )
 }
 
+/**
+ * What a hub's queues and its subscriber lack. Each must get every envelope for itself. But a subscriber, or a queue that
+ * is created again, is too late for an envelope once another consumer has taken it and the retention has passed.
+ */
+export function missingAtConsumers({ history, plan }: World): (Missing & { consumer: string })[] {
+  const { hub: party = '', subscribes } = plan.pool ?? {}
+  const retentionMs = retentionMsOf(plan)
+  return history.events.flatMap((message) => {
+    const { number, due, madeAt } = message
+    const mayBeGone = history.now() - madeAt > retentionMs && history.arrivals.get(party)?.has(number)
+    const queues = history.queues.filter((queue) => queue.isFor(message) && !(mayBeGone && queue.mayHaveForgotten(0)))
+    return [
+      ...queues.map(({ consumer }) => consumer),
+      ...(subscribes && due.includes(party) && !mayBeGone ? [party] : []),
+    ]
+      .filter((consumer) => !history.stored.get(consumer)?.has(number))
+      .map((consumer) => ({ message, party, consumer, reasons: reasonsToMiss(history, message, party, retentionMs) }))
+  })
+}
+
 export function checkDeliveries(world: World): void {
   const { history, recipients, plan } = world
   const at = (number: number): Message => history.envelopes[number] as Message
-  const hubs = recipients.map(({ id }) => id).filter((id) => /\.(reader|hook)$/.test(id))
+  const hubs = recipients.map(({ consumer }) => consumer).filter((id) => /\.(reader|hook|pool)$/.test(id))
   const mayMiss = (number: number, party: string): boolean =>
     reasonsToMiss(history, at(number), party, retentionMsOf(plan)).length > 0
   for (const text of leaked(history).failures) history.violate(1, text)
   for (const text of lost(history, mayMiss).failures) history.violate(2, text)
-  for (const text of reordered(history, hubs, (number, hub) => mayComeLate(history, at(number), hub)).failures)
+  for (const { message, consumer, reasons } of missingAtConsumers(world))
+    if (reasons.length === 0) history.violate(2, `${consumer} never got envelope ${message.number}`)
+  const streamOf = (message: Message, hub: string): string =>
+    message.key && plan.webhooks.concurrency && roleOf(hub) === 'hook'
+      ? streamOfKey(world, message, hub)
+      : streamOfTopic(message)
+  const book = { envelopes: history.envelopes, arrivals: history.stored }
+  for (const text of reordered(book, hubs, (number, hub) => mayComeLate(history, at(number), hub), streamOf).failures)
     history.violate(2, text)
   checkRestrictions(world)
   checkCalls(world)
+}
+
+/**
+ * Names the envelopes that reach a hub in order because they have this one's key. A key keeps its order across topics
+ * only within one shard of one gateway. A link and a restore keep the order of each topic.
+ */
+export function streamOfKey({ plan, history }: World, { key, topic, publisher, flow }: Message, hub: string): string {
+  const gateway = gatewayOf(hub)
+  const spansTopics =
+    flow.way[0] === gateway && hasOneShard(plan, gateway) && !history.losses.some((loss) => loss.gateway === gateway)
+  return `the key ${key}${spansTopics ? '' : ` of ${topic}`} from ${publisher}`
 }
 
 /** Changed settings also hold for what was admitted before the change. */

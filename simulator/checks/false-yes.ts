@@ -1,5 +1,6 @@
 // The facts that would make a yes from the audit false.
 import { boundBy, mayHaveExpired, wasIn } from '../model/excuses.js'
+import { pathTo } from '../model/flow.js'
 import { FOREVER, type Message } from '../model/history.js'
 import type { World } from '../world.js'
 import type { Scope, Verdict } from './audit.js'
@@ -66,8 +67,11 @@ export function* groundsAgainstYes(world: World, scope: Scope): Generator<Ground
 function* undelivered(world: World, sight: Sight): Generator<Ground> {
   for (const { message, party, reasons } of missingDeliveries(world)) {
     if (reasons.includes('withdrawn') || reasons.includes('withheld') || sight.mayBeDeceivedAbout(message)) continue
-    // What was sent before the period counts if it was still open when the period began.
-    if (!sight.covers(message) || (!sight.isAfterStart(message.madeAt) && reasons.length > 0)) continue
+    if (!sight.covers(message)) continue
+    // What was sent before the period counts if it was still open when the period began. Only the export of the gateway
+    // where it waits can show that.
+    const waitsAt = pathTo(message.flow, party).findLast((id) => world.history.arrivals.get(id)?.has(message.number))
+    if (!sight.isAfterStart(message.madeAt) && (reasons.length > 0 || !sight.hasExportOf(waitsAt))) continue
     const why = reasons.length > 0 ? ` (${reasons.join(', ')})` : ''
     yield { question: 'arrived', fact: `${party} has not got envelope ${message.number}${why}` }
   }

@@ -10,7 +10,7 @@ interface Trace {
   status: string
   digest: string
   from: string[]
-  destinations: { peer: string; state: string }[]
+  destinations: { peer: string; queue?: string; state: string }[]
   erasure?: { by: string; holders: { peer: string; state: string }[] }
 }
 
@@ -20,9 +20,11 @@ export async function checkTraces({ history }: World, gateway: Gateway, message:
   const sender = pathTo(message.flow, gateway.id).at(-2) ?? message.publisher
   const trace = answer?.traces.find(({ status, from }) => status === 'accepted' && from.includes(sender))
   const says = `the trace of envelope ${message.number} at ${gateway.id} says`
-  for (const { peer, state } of trace?.destinations ?? [])
-    if (state === 'delivered' && !history.arrivals.get(peer)?.has(message.number))
-      history.violate(7, `${says} that it was delivered to ${peer}, which never had it`)
+  for (const { peer, queue, state } of trace?.destinations ?? []) {
+    const [party, had] = queue ? [`${peer}/${queue}`, history.stored] : [peer, history.arrivals]
+    if (state === 'delivered' && !had.get(party)?.has(message.number))
+      history.violate(7, `${says} that it was delivered to ${party}, which never had it`)
+  }
 
   if (!trace?.erasure) return
   const isRightful = message.erasures.some((each) => pathTo(message.flow, gateway.id).includes(each.gateway))
@@ -32,6 +34,15 @@ export async function checkTraces({ history }: World, gateway: Gateway, message:
     const isExcused = mayKeepCopy(history, message, peer) || mayForgetErasure(history, message, gateway.id)
     if (state === 'told' && message.heldAt.has(peer) && !isExcused)
       history.violate(7, `${says} that ${peer} was told of its erasure, and that hub still has its copy`)
+    // A worker may still be storing the envelope when another acknowledges the notice. The notice is then repeated.
+    for (const { consumer } of history.queues.filter(({ terms }) => state === 'told' && terms.hub === peer))
+      if (
+        message.heldAt.has(consumer) &&
+        !message.toldAt.has(consumer) &&
+        !isExcused &&
+        !mayKeepCopy(history, message, consumer)
+      )
+        history.violate(7, `${says} that ${peer} was told of its erasure, and ${consumer} was not`)
     const wasAsked = message.requests.some(({ to }) => to === peer) || message.erasedAt.has(peer)
     if (state === 'confirmed' && message.flow.way.includes(peer) && !wasAsked)
       history.violate(7, `${says} that ${peer} has confirmed an erasure that it was never asked for`)

@@ -1,5 +1,5 @@
 // The verdicts, from the book alone.
-import type { Book } from './book.js'
+import type { Book, Planned } from './book.js'
 
 export interface Check {
   name: string
@@ -25,8 +25,17 @@ export function lost({ envelopes, accepted, arrivals }: Book, isExcused?: Excuse
   return { name: 'lost', among: `${count} arrivals due at hubs and over links`, failures }
 }
 
+export function streamOfTopic({ topic, publisher }: Planned): string {
+  return `${topic} from ${publisher}`
+}
+
 /** Only hubs are judged, since a link has several batches on the wire at once. */
-export function reordered({ envelopes, arrivals }: Book, hubs: string[], isExcused?: Excuse): Check {
+export function reordered<Envelope extends Planned>(
+  { envelopes, arrivals }: Pick<Book<Envelope>, 'envelopes' | 'arrivals'>,
+  hubs: string[],
+  isExcused?: Excuse,
+  streamOf: (envelope: Envelope, hub: string) => string = streamOfTopic,
+): Check {
   const failures: string[] = []
   let count = 0
   for (const hub of hubs) {
@@ -35,7 +44,7 @@ export function reordered({ envelopes, arrivals }: Book, hubs: string[], isExcus
       const envelope = envelopes[number]
       if (!envelope) continue
       count++
-      const stream = `${envelope.topic} from ${envelope.publisher}`
+      const stream = streamOf(envelope, hub)
       const before = newest.get(stream) ?? -1
       if (number > before) newest.set(stream, number)
       else if (!isExcused?.(number, hub)) failures.push(`${hub} got envelope ${number} after ${before}, on ${stream}`)

@@ -50,7 +50,10 @@ export function reasonsToMiss(history: History, message: Message, party: string,
 export function mayBeParked(history: History, message: Message, party: string): boolean {
   const path = pathTo(message.flow, party)
   const sentToHook = message.crossings.filter(({ to }) => to === party && party.endsWith('.hook'))
-  return sentToHook.length > 0 || history.episodesOf(['restriction', 'clock'], path, message.madeAt).length > 0
+  const isInQueue = history.queues.some((queue) => queue.terms.hub === party && queue.mayHaveParked(message))
+  return (
+    sentToHook.length > 0 || isInQueue || history.episodesOf(['restriction', 'clock'], path, message.madeAt).length > 0
+  )
 }
 
 /** Whether a later envelope may rightly reach a hub first. A redrive puts an envelope at the end of its queue. */
@@ -162,9 +165,13 @@ export function boundBy(history: History, message: Message, { gateway, doneAt }:
   return forgetful < 0 ? later : later.slice(0, forgetful)
 }
 
-/** Whether a hub may rightly still have its copy of an envelope that its gateway has erased. */
-export function mayKeepCopy(history: History, message: Message, hub: string): boolean {
-  return mayOutliveNotice(history, message, hub) || mayNotBeTold(history, message, hub)
+/** Whether a consumer may rightly still have its copy of an envelope that its gateway has erased. */
+export function mayKeepCopy(history: History, message: Message, consumer: string): boolean {
+  return (
+    mayOutliveNotice(history, message, consumer) ||
+    mayNotBeTold(history, message, consumer) ||
+    history.queues.some((queue) => queue.consumer === consumer && queue.mayKeepCopy(message))
+  )
 }
 
 /**
@@ -210,6 +217,12 @@ function wasHandledDuring(history: History, message: Message, gateway: string, k
     ...message.crossings.flatMap(({ from, sentAt }) => (from === gateway ? [sentAt] : [])),
   ]
   return times.some((at) => history.episodesOf([kind], [gateway], at, actedBy(history, gateway, at)).length > 0)
+}
+
+/** By when a gateway has carried out a request that reached it at a given time. A request waits for the store. */
+export function settledBy(history: History, gateway: string, at: number): number {
+  const pauses = history.episodesOf(['frozen', 'store'], [gateway], at, at + ACTING_MS)
+  return Math.max(at, ...pauses.map(({ until }) => until)) + ACTING_MS
 }
 
 /** By when a gateway has finished what it was doing at a given time. */

@@ -1,6 +1,7 @@
 // What really happened in a simulated run, as seen from outside the gateways. Times are milliseconds since its start.
 import { Book, type Planned } from './book.js'
 import { pathTo, type Way } from './flow.js'
+import type { Queue } from './queue.js'
 
 export const FOREVER = Number.POSITIVE_INFINITY
 
@@ -21,10 +22,18 @@ export interface Message extends Planned {
   isSigned: boolean
   /** Whether its own gateway changed it before signing, so that its readers should refuse it. */
   isForged?: boolean
+  /** Its partition key. */
+  key?: string
+  /** Workers, and webhooks with a limit of attempts, fail on it until their code is fixed near the end of the run. */
+  isPoison?: boolean
+  /** Each time that a webhook failed on it because it was poison. */
+  failures: { hub: string; at: number }[]
+  /** The redrives of this envelope alone that may have found it parked. */
+  redrives: { peer: string; from: number; until: number }[]
   crossings: Crossing[]
-  /** When each hub that still has a copy last stored it. A notice of erasure removes the copy. */
+  /** When each consumer that still has a copy last stored it. A notice of erasure removes the copy. */
   heldAt: Map<string, number>
-  /** When each hub was last told to erase it. */
+  /** When each consumer was last told to erase it. */
   toldAt: Map<string, number>
   /** Only those that someone with the right has asked for. */
   erasures: Erasure[]
@@ -90,6 +99,9 @@ export interface Violation {
 }
 
 export class History extends Book<Message> {
+  /** What each consumer has stored, by first arrival. A consumer is a queue, named HUB/QUEUE, or else its hub. */
+  readonly stored = new Map<string, Set<number>>()
+  readonly queues: Queue[] = []
   readonly episodes: Episode[] = []
   readonly losses: Loss[] = []
   readonly violations: Violation[] = []
@@ -106,11 +118,13 @@ export class History extends Book<Message> {
     super([])
   }
 
-  add(fields: Planned & Pick<Message, 'kind' | 'flow' | 'ttlMs' | 'isSigned'>): Message {
+  add(fields: Planned & Pick<Message, 'kind' | 'flow' | 'ttlMs' | 'isSigned' | 'key' | 'isPoison'>): Message {
     const message: Message = {
       ...fields,
       number: this.envelopes.length,
       madeAt: this.now(),
+      failures: [],
+      redrives: [],
       crossings: [],
       heldAt: new Map(),
       toldAt: new Map(),
@@ -128,6 +142,13 @@ export class History extends Book<Message> {
   /** The events that a gateway has accepted. */
   get events(): Message[] {
     return this.envelopes.filter(({ acceptedAt }) => acceptedAt !== undefined)
+  }
+
+  store(hub: string, consumer: string, number: number): void {
+    this.arrive(hub, number)
+    this.stored.set(consumer, (this.stored.get(consumer) ?? new Set<number>()).add(number))
+    this.envelopes[number]?.heldAt.set(consumer, this.now())
+    this.detail(`${consumer} stores envelope ${number}`)
   }
 
   noticeLosses(gateway: string): void {

@@ -13,6 +13,9 @@ import { LONG_TTL_MS, LOOSEST } from './settings.js'
 const FINAL =
   /^(clearance-exceeded|(residency|model-class)-violation|not-a-reader|no-route|expired|erased|id-conflict)$/
 
+/** They are few, so that envelopes often wait behind their key. */
+const KEYS = ['ann', 'ann', 'ann', 'bob', 'bob', undefined]
+
 /** The digest if it was accepted, and otherwise the reason. */
 type Outcome = { digest: string; code?: undefined } | { digest?: undefined; code: string }
 
@@ -81,6 +84,8 @@ export class Publisher extends Hub {
     const hubs = flow.hubs.filter((hub) => !seals || roleOf(hub) === 'reader')
     const { due, barred } = destinations({ ...flow, hubs }, policy, readerOf)
     const isShort = !isProbe && plan.traits.has('short-ttl') && random.chance(0.4)
+    const hasKeys = plan.pool || plan.webhooks.concurrency
+    const hasPoison = !isProbe && (plan.pool || plan.webhooks.maxAttempts)
     return history.add({
       kind: 'event',
       flow,
@@ -91,6 +96,8 @@ export class Publisher extends Hub {
       barred,
       ttlMs: isShort ? 1000 * random.between(3, 60) : LONG_TTL_MS,
       isSigned: flow.signs,
+      key: hasKeys ? random.pick(KEYS) : undefined,
+      isPoison: hasPoison ? random.chance(0.08) : false,
     })
   }
 
@@ -106,7 +113,8 @@ export class Publisher extends Hub {
 
   /** Through the library. A sealed envelope shows its number in an attribute, since no gateway can read its payload. */
   async #asEnvelope(message: Message, seals: boolean): Promise<() => Promise<Outcome>> {
-    const { number, topic, policy, ttlMs } = message
+    const { number, topic, policy, ttlMs, key } = message
+    const attributes = key ? { partitionkey: key } : undefined
     message.id = `envelope-${number}`
     const draft = { topic, meta: { message_id: message.id }, sovereignty: { ...policy, ttl_seconds: ttlMs / 1000 } }
     const secret = seals && this.world.history.add({ ...message, kind: 'secret', due: [], barred: [] })
@@ -114,10 +122,10 @@ export class Publisher extends Hub {
       ? await this.#client.seal({
           ...draft,
           payload: payloadFor(secret.number),
-          attributes: { mark: payloadFor(number) },
+          attributes: { ...attributes, mark: payloadFor(number) },
           sealFor: this.flow.hubs.filter((hub) => roleOf(hub) === 'reader'),
         })
-      : createEnvelope({ ...draft, payload: payloadFor(number) })
+      : createEnvelope({ ...draft, attributes, payload: payloadFor(number) })
     const salt = this.flow.signs ? btoa(crypto.randomUUID().slice(0, 16)) : undefined
     return () =>
       this.#client.publish({ salt, ...unsigned }).then(
@@ -129,7 +137,7 @@ export class Publisher extends Hub {
   /** As one plain POST, with the policy in the query or in headers, and with either way to name a repeat. */
   #asPayload(message: Message): () => Promise<Outcome> {
     const { random, plan } = this.world
-    const { number, topic, policy, ttlMs } = message
+    const { number, topic, policy, ttlMs, key } = message
     const inHeaders = plan.traits.has('policy-headers') && random.chance(0.5)
     const isCloudEvent = plan.traits.has('cloudevents') && random.chance(0.5)
     message.id = isCloudEvent ? undefined : `envelope-${number}`
@@ -139,6 +147,7 @@ export class Publisher extends Hub {
       ...(isCloudEvent
         ? { 'ce-specversion': '1.0', 'ce-type': topic, 'ce-source': `/${this.id}`, 'ce-id': String(number) }
         : { 'idempotency-key': message.id }),
+      ...(key && (isCloudEvent ? { 'ce-partitionkey': key } : { 'stampgate-attribute': `partitionkey=${key}` })),
       ...(inHeaders && {
         'stampgate-classification': policy.classification,
         'stampgate-residency': policy.residency,
@@ -159,6 +168,7 @@ export function codeOf(error: unknown): string {
   throw error
 }
 
-function describe({ topic, policy, ttlMs }: Message): string {
-  return [topic, ...Object.values(policy), ...(ttlMs < LONG_TTL_MS ? [`ttl ${ttlMs / 1000} s`] : [])].join(', ')
+function describe({ topic, policy, ttlMs, key, isPoison }: Message): string {
+  const notes = [ttlMs < LONG_TTL_MS && `ttl ${ttlMs / 1000} s`, key && `key ${key}`, isPoison && 'poison']
+  return [topic, ...Object.values(policy), ...notes.filter(Boolean)].join(', ')
 }

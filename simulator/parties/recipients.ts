@@ -4,11 +4,21 @@ import type { Message } from '../model/history.js'
 import { numberOf, payloadFor } from '../model/payload.js'
 import { roleOf } from '../plan.js'
 import { Process } from '../runtime/scheduler.js'
+import type { World } from '../world.js'
 import { Hub } from './hub.js'
 import { tokenOf } from './keys.js'
 import { codeOf } from './publisher.js'
 
 export abstract class Recipient extends Hub {
+  constructor(
+    world: World,
+    id: string,
+    /** The name under which the history has its copies. */
+    readonly consumer: string = id,
+  ) {
+    super(world, id)
+  }
+
   /** Also after it has been killed. What it has stored stays. */
   start(): void {
     this.process = new Process(this.id, this.process.clock)
@@ -19,20 +29,20 @@ export abstract class Recipient extends Hub {
   protected abstract begin(): void
 
   protected store(number: number): void {
-    const { history } = this.world
-    history.arrive(this.id, number)
-    history.envelopes[number]?.heldAt.set(this.id, history.now())
-    history.detail(`${this.id} stores envelope ${number}`)
+    this.world.history.store(this.id, this.consumer, number)
   }
 
   protected eraseCopy(digest: string): void {
     const { history } = this.world
     const message = history.withDigest(digest)
     if (!message) return
-    history.detail(`${this.id} is told to erase envelope ${message.number}`)
-    if (message.heldAt.delete(this.id) && message.erasures.length === 0)
-      history.violate(5, `${this.id} was told to erase envelope ${message.number}, and nobody with the right had asked`)
-    message.toldAt.set(this.id, history.now())
+    history.detail(`${this.consumer} is told to erase envelope ${message.number}`)
+    if (message.heldAt.delete(this.consumer) && message.erasures.length === 0)
+      history.violate(
+        5,
+        `${this.consumer} was told to erase envelope ${message.number}, and nobody with the right had asked`,
+      )
+    message.toldAt.set(this.consumer, history.now())
   }
 
   /** Runs a request, and returns the body of its reply. */
@@ -123,13 +133,20 @@ export class Webhook extends Recipient {
   async #answer(request: Request): Promise<Response> {
     if (this.failsWith) return new Response(null, { status: request.method === 'DELETE' ? 503 : this.failsWith })
     if (roleOf(this.id) === 'sink') return new Response(null, { status: 204 })
-    if (request.method === 'DELETE') this.eraseCopy(request.url.slice(-64))
-    else {
-      const { payload } = await request.json()
-      await this.takeTime()
-      this.store(numberOf(Buffer.from(payload, 'base64')))
-    }
+    if (request.method !== 'DELETE') return this.#take(await request.json())
+    this.eraseCopy(request.url.slice(-64))
     return new Response(null, { status: 204 })
+  }
+
+  async #take({ payload }: { payload: string }): Promise<Response> {
+    const { history, plan } = this.world
+    const number = numberOf(Buffer.from(payload, 'base64'))
+    const message = history.envelopes[number]
+    await this.takeTime()
+    const fails = message?.isPoison && plan.webhooks.maxAttempts !== undefined
+    if (fails) message.failures.push({ hub: this.id, at: history.now() })
+    else this.store(number)
+    return new Response(null, { status: fails ? 500 : 204 })
   }
 }
 

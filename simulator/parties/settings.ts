@@ -51,10 +51,15 @@ export function settingsOf(plan: Plan, { gateway, shards }: Site, overrides: Ove
   return { id: gateway, shards, retention: `${retentionMsOf(plan) / 1000}s`, peers, routes }
 }
 
-function hubSettings({ flows }: Plan, hub: string): object {
+function hubSettings({ flows, webhooks }: Plan, hub: string): object {
   const labels = [{ topics: ['>'], ...LOOSEST, ttl_seconds: LONG_TTL_MS / 1000 }]
   if (roleOf(hub) === 'service') return { service: `https://${hub}/api` }
-  if (roleOf(hub) === 'hook') return { webhook: `https://${hub}` }
+  if (roleOf(hub) === 'hook')
+    return {
+      webhook: `https://${hub}`,
+      webhook_concurrency: webhooks.concurrency,
+      webhook_max_attempts: webhooks.maxAttempts,
+    }
   if (flows.some(({ publisher, signs }) => publisher === hub && signs)) return { labels }
   return { labels, token_sha256: sha256(tokenOf(hub)).toString('hex') }
 }

@@ -78,7 +78,7 @@ export class Network {
       signal?.throwIfAborted()
       const to = this.resolve(url)
       if (!to) return void scheduler.after(2, () => reject(failure('ECONNREFUSED', 'connect')))
-      const hangUp = url.pathname.startsWith('/v1/call') ? new AbortController() : undefined
+      const hangUp = /^\/v1\/(call|queues)/.test(url.pathname) ? new AbortController() : undefined
       const finish = (settle: () => void): void => {
         cancelTimeout()
         signal?.removeEventListener('abort', abort)

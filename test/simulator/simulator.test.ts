@@ -35,12 +35,12 @@ test('seeds that lead into rare cases keep every promise', async () => {
     21253, // A restored gateway has forgotten two erased envelopes with one digest.
     41497, // A puller loses its store again while the search for its first loss is still open.
   ]
-  const { output } = await simulate('--seeds', seeds.join(','))
+  const { output } = await simulate('--seeds', seeds.join(','), '--without', 'queues,webhook-keys,webhook-attempts')
   expect(output).toMatch(new RegExp(`^${seeds.length} of ${seeds.length} seeds passed`))
 })
 
 test('a seed gives the same ledgers in another process, and after another seed', async () => {
-  const features = ['--with', 'sealing,calls,call,replicas,crash,restore,failover,lossy-network', '--verbose']
+  const features = ['--with', 'queues,sealing,calls,call,replicas,crash,restore,failover,lossy-network', '--verbose']
   const alone = ledgersIn((await simulate('--seeds', '21', ...features)).output)
   const both = ledgersIn((await simulate('--seeds', '22,21', ...features)).output)
   expect(alone.length).toBeGreaterThanOrEqual(3)
@@ -54,6 +54,9 @@ test.each([
   ['no-scrub', 5, 'Content is erased on time'],
   ['swallowed-notices', 5, 'Erased stays erased'],
   ['retrying-proxy', 5, 'A call runs at most once'],
+  ['acking-proxy', 4, 'Accepted means durable: .* never got'],
+  ['short-leases', 5, 'Accepted means durable: .* while its lease of envelope \\d+ was live'],
+  ['endless-attempts', 3, 'Accepted means durable: the attempts for .* do not end'],
 ])('it catches the sabotage %s', async (sabotage, seed, violation) => {
   const { code, output } = await simulate('--seed', String(seed), '--sabotage', sabotage)
   expect(output).toMatch(new RegExp(`^Seed ${seed} FAILED\\. ${violation}`, 'm'))
