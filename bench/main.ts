@@ -7,6 +7,8 @@ import { jetStream } from './jetstream.js'
 import { distance, latency } from './links.js'
 import type { Figure } from './measure.js'
 import { posts } from './posts.js'
+import { queueJetStream } from './queue-jetstream.js'
+import { queue, queueDepth, queueLatency, queueStuckKey } from './queues.js'
 import { refusedMemory } from './refused.js'
 import { disk, relay, sockets, worker } from './relay.js'
 import { failover, postgres } from './replicas.js'
@@ -24,6 +26,11 @@ const PARTS: Record<string, () => Promise<Figure[]>> = {
   relay,
   jetstream: jetStream,
   posts,
+  queue,
+  'queue-jetstream': queueJetStream,
+  'queue-stuck': queueStuckKey,
+  'queue-depth': queueDepth,
+  'queue-latency': queueLatency,
   sealed,
   witnessing,
   proofs,
