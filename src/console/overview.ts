@@ -25,11 +25,11 @@ ${peers(context, troubles)}${queues(context)}${witnesses(context)}${replicas(con
 
 function card(
   context: Context,
-  { tone, subject, state, ofMany, detail, waitingFor }: Trouble,
+  { tone, subject, state, ofMany, detail, waitingFor, queue }: Trouble,
   shards: Activity[],
 ): Html {
   return html`<article class="card ${tone}" data-key="${subject} ${ofMany}"><h3><span>${subject}</span> ${state}</h3>
-<div>${detail}</div>${waitingFor && parkedFor(context, waitingFor, shards)}</article>`
+<div>${detail}</div>${waitingFor && parkedFor(context, waitingFor, shards, queue)}</article>`
 }
 
 function peers({ status, now }: Context, troubles: Trouble[]): Html {

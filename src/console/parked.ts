@@ -2,10 +2,17 @@
 import { html } from 'hono/html'
 import { number, plural } from '../base/text.js'
 import { remedyFor } from '../evidence/reasons.js'
-import type { Cause } from '../gateway/delivery/backlog.js'
 import type { Activity, PageQuery } from '../gateway/operations/activity.js'
-import { type Counted, isSameCause, PAGE_ROWS, type ParkedEnvelope } from '../gateway/operations/parked.js'
+import {
+  type Counted,
+  causesInQueue,
+  isSameCause,
+  type Listed,
+  PAGE_ROWS,
+  type ParkedEnvelope,
+} from '../gateway/operations/parked.js'
 import { causesAt, type PeerStatus } from '../gateway/operations/status.js'
+import type { QueueStatus } from '../gateway/queues/status.js'
 import { NEVER } from '../sovereignty/policy.js'
 import { actionsOnCause, actionsOnOne, actionsOnRemoved } from './actions.js'
 import { type Context, facts, type Html, linkTo, name, prose, reason, span, table, time, traceLink } from './html.js'
@@ -15,19 +22,24 @@ const TOPICS_NAMED = 3
 
 type Placed = ParkedEnvelope & { shard: number }
 
-/** The body of a peer's card in the overview. */
-export function parkedFor(context: Context, peer: PeerStatus, shards: Activity[]): Html {
-  const causes = causesAt(peer).map((cause) => {
+function causesIn(peer: PeerStatus, queue?: QueueStatus): Counted[] {
+  return queue ? causesInQueue(peer.id, queue.name, queue.parked_by_code) : causesAt(peer)
+}
+
+/** The body of the card of a peer, or of one of its queues, in the overview. */
+export function parkedFor(context: Context, peer: PeerStatus, shards: Activity[], queue?: QueueStatus): Html {
+  const causes = causesIn(peer, queue).map((cause) => {
     const list = html`<a href="${pageLink(cause, [])}">List ${cause.count === 1 ? 'it' : `all ${number(cause.count)}`}</a>`
     return html`<div class="cause" data-key="${cause.code} ${String(cause.retries)}">${explained(context, cause, oldestFirst(shards, cause), list)}${actionsOnCause(context, peer, cause)}</div>`
   })
-  return html`${causes}${peer.state === 'removed' && actionsOnRemoved(context, peer)}`
+  return html`${causes}${peer.state === 'removed' && !queue && actionsOnRemoved(context, peer)}`
 }
 
 export function parkedView(context: Context, query: PageQuery, shards: Activity[]): Html {
   const peer = context.status.peers.find(({ id }) => id === query.peer)
-  const cause = peer && causesAt(peer).find((each) => isSameCause(each, query))
-  const heading = html`<h2>Parked for ${name(query.peer)}</h2>`
+  const queue = peer?.queues?.find((each) => each.name === query.queue)
+  const cause = peer && causesIn(peer, queue).find((each) => isSameCause(each, query))
+  const heading = html`<h2>Parked for ${query.queue && html`queue ${name(query.queue)} of `}${name(query.peer)}</h2>`
   if (!cause) return html`${heading}<p>Nothing is parked for this cause now: ${reason(query.code)}</p>`
 
   const found = oldestFirst(shards, cause)
@@ -54,7 +66,7 @@ ${found.length > shown.length && html`<a data-key="next" href="${pageLink(cause,
 }
 
 /** Each shard's envelopes keep their order, so that a page ends at one position in each. */
-function oldestFirst(shards: Activity[], cause: Cause): Placed[] {
+function oldestFirst(shards: Activity[], cause: Listed): Placed[] {
   const placed = shards.flatMap(({ parked }, shard) => {
     let rank = 0
     return (parked.find((page) => isSameCause(page, cause))?.envelopes ?? []).map((envelope) => {
@@ -65,7 +77,7 @@ function oldestFirst(shards: Activity[], cause: Cause): Placed[] {
   return placed.sort((a, b) => a.rank - b.rank)
 }
 
-function pageLink(cause: Cause, after: number[]): string {
+function pageLink(cause: Listed, after: number[]): string {
   return linkTo('parked', { ...queryFor(cause), after: after.join() })
 }
 
@@ -75,7 +87,7 @@ function explained({ now }: Context, cause: Counted, seen: Placed[], link: unkno
   const stoppedBy = stoppers.size === 1 ? seen[0]?.stoppedBy : undefined
   return html`<p><b>${plural(cause.count, 'envelope')}:</b> ${reason(cause.code)} ${link}</p>${facts({
     Topics: topicsOf(seen, cause.count),
-    'Stopped by': seen.length > 0 && stopper(cause, stoppedBy),
+    'Stopped by': seen.length > 0 && !cause.queue && stopper(cause, stoppedBy),
     'What to do': prose(advice(cause, stoppedBy)),
     Retries: cause.retries
       ? 'Yes. The link tries again unasked, at least once a minute while it is up, and keeps their order.'
@@ -91,18 +103,22 @@ function topicsOf(seen: Placed[], count: number): Html | false {
   return topics.length > 0 && html`${named}${more}`
 }
 
-function stopper({ peer, code }: Cause, stoppedBy: ParkedEnvelope['stoppedBy']): Html | string {
+function stopper({ peer, code }: Listed, stoppedBy: ParkedEnvelope['stoppedBy']): Html | string {
   if (code === 'proxy-limit') return html`A proxy in front of ${name(peer)}`
   if (stoppedBy === 'peer') return html`${name(peer)}, which refused`
   if (stoppedBy === 'gateway') return 'This gateway, before sending'
   return html`${name(peer)} or this gateway. The ledger's entries differ, or have been pruned.`
 }
 
-function advice({ code, retries }: Cause, stoppedBy: ParkedEnvelope['stoppedBy']): string {
+function advice({ code, retries, queue }: Listed, stoppedBy: ParkedEnvelope['stoppedBy']): string {
   if (code === 'content-damaged') return 'Discard each, have it published again under a new id, and check the disk.'
   const general =
     stoppedBy === 'gateway' ? "Mend this gateway's settings" : "Take the cause up with the peer's operator"
-  const remedy = (stoppedBy && remedyFor(code, stoppedBy)) ?? general
+  const remedy = queue
+    ? (remedyFor(code, 'gateway') ??
+      remedyFor(code, 'peer') ??
+      "Look for the cause in the workers' logs, and mend that")
+    : ((stoppedBy && remedyFor(code, stoppedBy)) ?? general)
   return retries ? `${remedy}.` : `${remedy}, then redrive. If it cannot be mended, discard.`
 }
 

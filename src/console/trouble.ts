@@ -7,7 +7,6 @@ import { isOutOfReach, type PeerStatus, type Status } from '../gateway/operation
 import { commandToDelete, waitingFor } from '../gateway/operations/waiting.js'
 import type { QueueStatus } from '../gateway/queues/status.js'
 import { type Context, type Html, mark, prose, size, span, time } from './html.js'
-import { parkedIn } from './queues.js'
 
 // These thresholds match those of the ready-made alerts.
 const OLD_BACKLOG_SECONDS = 15 * 60
@@ -28,6 +27,8 @@ export interface Trouble {
   detail?: unknown
   /** The peer whose waiting envelopes it is about. */
   waitingFor?: PeerStatus
+  /** Set if it is about those in one of that peer's work queues. */
+  queue?: QueueStatus
 }
 
 export function troublesIn(context: Context): Trouble[] {
@@ -39,7 +40,7 @@ export function troublesIn(context: Context): Trouble[] {
     ...ofLedgers(status),
     ...ofReplicas(status),
     ...status.peers.flatMap((peer) => ofPeer(peer, now)),
-    ...status.peers.flatMap((hub) => (hub.queues ?? []).flatMap((queue) => ofQueue(context, hub, queue))),
+    ...status.peers.flatMap((hub) => (hub.queues ?? []).flatMap((queue) => ofQueue(hub, queue))),
   ]
   return all.filter((each) => each !== undefined && each !== false).sort((a, b) => a.tone.localeCompare(b.tone))
 }
@@ -202,7 +203,7 @@ function ofPeer(peer: PeerStatus, now: number): Found {
 }
 
 /** A queue has its own counts, because its envelopes leave the hub's counts once another consumer has taken them. */
-function ofQueue(context: Context, hub: PeerStatus, queue: QueueStatus): Found {
+function ofQueue(hub: PeerStatus, queue: QueueStatus): Found {
   const { name, depth, parked, oldest_age_seconds: age, last_pull } = queue
   const subject = `Queue ${name} of ${hub.id}`
   const isAbandoned = queue.abandoned || hub.state === 'removed'
@@ -214,7 +215,8 @@ function ofQueue(context: Context, hub: PeerStatus, queue: QueueStatus): Found {
       subject,
       state: `has ${plural(parked, 'envelope')} parked`,
       ofMany: 'queues have envelopes parked',
-      detail: parkedIn(context, hub, queue),
+      waitingFor: hub,
+      queue,
     },
     isAbandoned && {
       tone: 'warn',

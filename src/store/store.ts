@@ -183,7 +183,10 @@ export function conflict(): Refusal {
 }
 
 /** The envelope records of these items, by id. */
-export async function envelopesOf(store: StoreReader, items: FeedItem[]): Promise<Map<number, EnvelopeRecord>> {
+export async function envelopesOf(
+  store: StoreReader,
+  items: { envelope: number }[],
+): Promise<Map<number, EnvelopeRecord>> {
   const records = await store.records(items.map(({ envelope }) => envelope))
   return byId(records.filter(isAccepted))
 }

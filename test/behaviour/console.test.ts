@@ -580,7 +580,11 @@ describe.skipIf(isOnPostgres)("the console's line of health", () => {
     expect(await ui.textOf('[data-key="Queues"] tbody')).toMatch(/orders of acme.reader .* ago 0 0 1/)
     expect(await ui.page.getAttribute('[data-action="discard"]', 'data-question')).toContain('(1 in queue orders)')
 
-    await ui.page.goto(`${gateway.url}/console#traces?message_id=order-0`)
+    expect(await ui.textOf('.cause')).toContain("Find out from the worker's log")
+
+    await ui.press('List it', 'link')
+    await ui.shows('#view', /Parked for queue orders of acme.reader.* order-0 trades.executed/)
+    await ui.press('Trace order-0', 'link')
     await ui.shows('.steps', /delivered to acme.reader.* parked for queue orders of acme.reader, 1 attempt: One of/)
     await ui.press('Redrive')
     await ui.shows('#since', 'It has 1 envelope (1 in queue orders) queued.')

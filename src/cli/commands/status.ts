@@ -3,7 +3,7 @@ import { roughly } from '../../base/time.js'
 import { reasonFor, remedyFor } from '../../evidence/reasons.js'
 import type { ReplicaStatus } from '../../gateway/cluster.js'
 import { RECOVERING } from '../../gateway/commit/items.js'
-import { type Counted, causesOf } from '../../gateway/operations/parked.js'
+import { type Counted, causesInQueue } from '../../gateway/operations/parked.js'
 import { causesAt, isOutOfReach, linkWords, type PeerStatus, type Status } from '../../gateway/operations/status.js'
 import { commandToDelete } from '../../gateway/operations/waiting.js'
 import type { QueueStatus } from '../../gateway/queues/status.js'
@@ -78,7 +78,7 @@ function queueLines(peers: PeerStatus[]): string[] {
 
 function notesOnQueue({ id, state }: PeerStatus, { name, parked_by_code: parked, abandoned }: QueueStatus): string[] {
   const subject = `${id}, queue ${name}`
-  const notes = causesOf(id, { parked, retrying: {} }).map((cause) => parkedNote(subject, cause))
+  const notes = causesInQueue(id, name, parked).map((cause) => parkedNote(subject, cause))
   if (!abandoned && state !== 'removed') return notes
   const advice = state === 'removed' ? 'its hub is no longer a peer. Run' : 'abandoned. Start its workers, or run'
   return [...notes, `${subject}: ${advice} \`${commandToDelete(id, name)}\`.`]

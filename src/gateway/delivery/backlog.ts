@@ -159,6 +159,9 @@ async function forEachStep(
 }
 
 /** Failed calls stay parked until they expire, but they are finished and so never match. */
-export function hasCause({ state, code, retry = false, call }: FeedItem, cause: Cause): boolean {
+export function hasCause(
+  { state, code, retry = false, call }: Pick<FeedItem, 'state' | 'code' | 'retry' | 'call'>,
+  cause: Cause,
+): boolean {
   return state === 'parked' && !call && code === cause.code && retry === cause.retries
 }

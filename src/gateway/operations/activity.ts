@@ -3,13 +3,20 @@ import { readTrail } from '../../envelope/decode.js'
 import type { Entry } from '../../evidence/entry.js'
 import { isAccepted } from '../../store/records.js'
 import type { PeerState } from '../../store/state.js'
-import type { Cause } from '../delivery/backlog.js'
-import { causesOf, isSameCause, type ParkedPage, parkedPage, type Source } from './parked.js'
+import {
+  causesInQueue,
+  causesOf,
+  isSameCause,
+  type Listed,
+  type ParkedPage,
+  parkedPage,
+  type Source,
+} from './parked.js'
 
 const ENTRIES_READ = 60
 
 /** Selects one page of the envelopes parked for one cause. */
-export interface PageQuery extends Cause {
+export interface PageQuery extends Listed {
   /** For each shard, the position that the page follows. */
   after: number[]
 }
@@ -28,7 +35,13 @@ export async function activity(
   only?: PageQuery,
 ): Promise<Activity> {
   const parked: ParkedPage[] = []
-  for (const cause of [...source.peers].flatMap(([id, state]) => causesOf(id, state)))
+  const causes = [...source.peers].flatMap(([peer, state]) => [
+    ...causesOf(peer, state),
+    ...(state.queues ?? []).flatMap(({ id: queueId, name, parked }) =>
+      name === undefined ? [] : causesInQueue(peer, name, parked).map((cause) => ({ ...cause, queueId })),
+    ),
+  ])
+  for (const cause of causes)
     if (isSameCause(cause, only ?? cause)) parked.push(await parkedPage(source, cause, only?.after[source.shard] ?? 0))
   return { parked, ...(only ? { recent: [], subjects: {} } : await latest(source)) }
 }

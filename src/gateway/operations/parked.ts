@@ -3,7 +3,8 @@ import type { Clock } from '../../base/clock.js'
 import { entryAt } from '../../store/entries.js'
 import { deadlineOf, type FeedItem } from '../../store/records.js'
 import type { PeerState, ShardState } from '../../store/state.js'
-import { envelopesOf, type StoreReader } from '../../store/store.js'
+import { envelopesOf, type ItemRun, type StoreReader } from '../../store/store.js'
+import type { WorkItem } from '../../store/work.js'
 import { type Cause, hasCause } from '../delivery/backlog.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 
@@ -12,7 +13,15 @@ export const PAGE_ROWS = 50
 /** The result of a long search is cached for this long per item that it read. */
 const REST_MS_PER_ITEM = 1
 
-export type Counted = Cause & { count: number }
+/** A cause in the peer's feed or, with `queue`, in the work queue of that name. */
+export type Listed = Cause & { queue?: string }
+
+export type Counted = Listed & { count: number }
+
+/** `queueId` is the id that the queue has in this shard. */
+type Sought = Counted & { queueId?: string }
+
+type Item = FeedItem | WorkItem
 
 export interface ParkedEnvelope {
   position: number
@@ -22,11 +31,11 @@ export interface ParkedEnvelope {
   queuedAt: number
   /** When it is erased, if it is still parked. */
   keptUntil: number
-  /** Unknown once the ledger has been pruned. */
+  /** Unknown once the ledger has been pruned, and in a work queue. */
   stoppedBy?: 'peer' | 'gateway'
 }
 
-export interface ParkedPage extends Cause {
+export interface ParkedPage extends Listed {
   /** Oldest first. One beyond `PAGE_ROWS` shows that there are more. */
   envelopes: ParkedEnvelope[]
 }
@@ -62,16 +71,22 @@ export function causesOf(peer: string, { parked, retrying }: Pick<PeerState, 'pa
     .filter(({ count }) => count > 0)
 }
 
-export function isSameCause(one: Cause, other: Cause): boolean {
-  return one.peer === other.peer && one.code === other.code && one.retries === other.retries
+export function causesInQueue(hub: string, queue: string, parked: Record<string, number>): Counted[] {
+  return causesOf(hub, { parked, retrying: {} }).map((cause) => ({ ...cause, queue }))
 }
 
-export async function parkedPage(source: Source, cause: Counted, after: number): Promise<ParkedPage> {
+export function isSameCause(one: Listed, other: Listed): boolean {
+  return (
+    one.peer === other.peer && one.queue === other.queue && one.code === other.code && one.retries === other.retries
+  )
+}
+
+export async function parkedPage(source: Source, cause: Sought, after: number): Promise<ParkedPage> {
   const { store, state } = source
   const items = await itemsOf(source, cause, after)
   const records = await envelopesOf(store, items)
   const stoppers = new Map<number | undefined, ParkedEnvelope['stoppedBy']>()
-  for (const seq of new Set(cause.retries ? [] : items.map(({ evidence = 0 }) => evidence))) {
+  for (const seq of new Set(cause.retries || cause.queue ? [] : items.map(({ evidence = 0 }) => evidence))) {
     const entry = await entryAt(store, state, seq)
     stoppers.set(seq, entry && (entry.type === 'withheld' ? 'gateway' : 'peer'))
   }
@@ -85,16 +100,16 @@ export async function parkedPage(source: Source, cause: Counted, after: number):
   return { ...cause, envelopes }
 }
 
-async function itemsOf(source: Source, cause: Counted, after: number): Promise<FeedItem[]> {
+async function itemsOf(source: Source, cause: Sought, after: number): Promise<Item[]> {
   const { store, clock } = source
   const searches = longSearches.get(store) ?? new Map<string, Search>()
   longSearches.set(store, searches)
   for (const [key, { validUntil }] of searches) if (validUntil <= clock.elapsed()) searches.delete(key)
 
-  const key = `${cause.peer} ${cause.code} ${cause.retries} ${after}`
+  const key = `${cause.peer} ${cause.queueId} ${cause.code} ${cause.retries} ${after}`
   const known = searches.get(key)
   if (known && (known.count === cause.count || known.positions.length > PAGE_ROWS)) {
-    const items = (await store.items(cause.peer, known.positions)).filter((item) => hasCause(item, cause))
+    const items = (await readItems(store, cause, known.positions)).filter((item) => hasCause(item, cause))
     if (items.length === known.positions.length) return items
   }
 
@@ -107,17 +122,21 @@ async function itemsOf(source: Source, cause: Counted, after: number): Promise<F
 
 async function search(
   { store, nextTurn }: Source,
-  cause: Cause,
+  cause: Sought,
   after: number,
   wanted: number,
-): Promise<{ items: FeedItem[]; read: number }> {
-  const items: FeedItem[] = []
+): Promise<{ items: Item[]; read: number }> {
+  const items: Item[] = []
   for (let read = 0, from = after, most = wanted; ; most = ITEMS_PER_STEP) {
-    const step = await store.items(cause.peer, { after: from, most, state: 'parked' })
+    const step = await readItems(store, cause, { after: from, most, state: 'parked' })
     items.push(...step.filter((item) => hasCause(item, cause)))
     read += step.length
     if (items.length >= wanted || step.length < most) return { items: items.slice(0, wanted), read }
-    from = (step.at(-1) as FeedItem).position
+    from = (step.at(-1) as Item).position
     await nextTurn()
   }
+}
+
+function readItems(store: StoreReader, { peer, queueId }: Sought, which: number[] | ItemRun): Promise<Item[]> {
+  return store.items(peer, which, queueId ? 'work' : 'envelope', queueId)
 }

@@ -1,7 +1,7 @@
 // Counts what waits for a peer, in its feed and in its work queues.
 import { number, plural } from '../../base/text.js'
 import type { Discard } from '../delivery/backlog.js'
-import { causesOf, isSameCause } from './parked.js'
+import { causesOf } from './parked.js'
 import type { PeerStatus } from './status.js'
 
 export interface Waiting {
@@ -18,7 +18,9 @@ export function waitingFor(peer: PeerStatus, { state, cause }: Pick<Discard, 'st
   const places = [feed, ...queues].flatMap(({ place, depth, parked, parked_by_code, retrying_by_code }) => {
     const causes = causesOf(peer.id, { parked: parked_by_code, retrying: retrying_by_code })
     const byState = { queued: depth, parked, both: depth + parked }
-    const count = cause ? causes.find((each) => isSameCause(each, cause))?.count : byState[state ?? 'both']
+    const count = cause
+      ? causes.find(({ code, retries }) => code === cause.code && retries === cause.retries)?.count
+      : byState[state ?? 'both']
     return count ? { place, count } : []
   })
   const count = Math.max(0, ...places.map((each) => each.count))
