@@ -409,6 +409,22 @@ test('an envelope that is sent again to a restored gateway waits for the partner
   await eventually(async () => expect((await catchUp(globex, 'globex.hub')).texts).toEqual(['new', '1']))
 })
 
+test('an envelope that a work queue has parked stays parked when the partner answers', async () => {
+  const { acme, globex } = await pair()
+  const queue = queueAt(globex, 'orders', 'globex.hub')
+  await acme.send('acme.hub', numbered(1))
+  const leased = await queue.take({ wait: 20, lease: 600 })
+  const restore = await backUp(globex)
+  await acme.stop()
+  await restore()
+  await queue.park(leased)
+  await acme.resume()
+  await globex.expectPeer('globex.hub', { backlog: 0, parked_by_code: { 'worker-parked': 1 } })
+  expect(await queue.take()).toEqual([])
+  await redrive(globex)
+  expect(textsIn(await queue.take())).toEqual(['0'])
+})
+
 test('a work queue passes over what waits for a partner, and gets it in order as soon as the partner has answered', async () => {
   const { acme, globex } = await pair()
   const sent = range(30).map((n) => keyed(String(n), `k${n % 20}`))

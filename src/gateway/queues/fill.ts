@@ -6,10 +6,11 @@ import { partitionKeyIn } from '../../envelope/stored-attributes.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
 import type { QueueState, WorkItem } from '../../store/work.js'
-import { isWaiting } from '../commit/items.js'
+import { isWaiting, RECOVERING } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import { alertHeads, appendWork, changeWork, editQueue } from '../commit/work-items.js'
 import type { ShardContext } from '../context.js'
+import { writeParked } from '../delivery/settle.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 
 /** Runs at the end of every commit. */
@@ -66,16 +67,34 @@ async function fill(
     const { envelope, position: release, tag, replay } = item
     const record = records.get(envelope) as EnvelopeRecord
     const isKeyed = partitionKeyIn(contents.get(envelope)?.body ?? '') !== undefined || undefined
+    let parkedAs: string | undefined
     for (const { id: queue } of queues.filter((each) => isFor(each, item))) {
       const earlier = tx.current(known.get(envelope)?.filter((each) => each.queue === queue) ?? [])
       const waiting = earlier.find(isWaiting)
       if (waiting?.state === 'queued') {
         changeWork(tx, record, waiting, { release })
         alertHeads(tx, waiting)
+      } else if (waiting && (await wasRecovering(tx, waiting))) {
+        changeWork(tx, record, waiting, { release })
+        parkedAs = waiting.code
       } else if (waiting) requeueWork(tx, record, { ...waiting, release })
       else if (earlier.length === 0 || replay)
         appendWork(tx, record, { peer: hub, queue, release, tag, isKeyed }, item.queuedAt)
     }
+    if (parkedAs) await parkUnlessAwaited(tx, record, item, parkedAs)
   }
   for (const { id } of queues) editQueue(tx, hub, id).filledTo = through
+}
+
+/** When the wait after a restore ends, an envelope moves in the feed as it does in a redrive. That must unpark nothing. */
+async function wasRecovering(tx: Transaction, { peer, release }: WorkItem): Promise<boolean> {
+  const [before] = await tx.itemsAt(peer, [release])
+  return before?.code === RECOVERING
+}
+
+/** Parks a moved envelope in the hub's feed, as the queue would have done if the envelope had not been waiting. */
+async function parkUnlessAwaited(tx: Transaction, record: EnvelopeRecord, item: FeedItem, code: string): Promise<void> {
+  const work = await tx.itemsOf([record.id], 'work')
+  if (item.state === 'queued' && !work.some(({ peer, state }) => peer === item.peer && state === 'queued'))
+    writeParked(tx, item.peer, 'parked', [{ item, record, code, isNews: true }], false)
 }
