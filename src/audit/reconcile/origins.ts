@@ -29,7 +29,7 @@ function originOf(fact: Fact): string | undefined {
   return 'origin' in fact ? fact.origin : undefined
 }
 
-/** The origins of the envelopes that a fact may be about, going by the admissions and requests in the same ledger. */
+/** The origins of the envelopes that a fact may be about, going by the admissions and requests around it. */
 function candidatesFor(fact: Fact, origins: string[], facts: Fact[]): string[] {
   const stated = originOf(fact)
   if (stated) return [stated]
@@ -41,7 +41,14 @@ function candidatesFor(fact: Fact, origins: string[], facts: Fact[]): string[] {
     taken.filter(({ releases }) => releases.some(isIt))
 
   let clues: Fact[] = taken
-  if (fact.type === 'answer') clues = releasing(({ stamp }) => stamp.signature === fact.signature)
+  // The release may be older than the sender's export. The issuer's own admission then shows what its receipt is for.
+  if (fact.type === 'answer')
+    clues = [
+      ...releasing(({ stamp }) => stamp.signature === fact.signature),
+      ...facts
+        .filter(isArrival)
+        .filter(({ gateway, stamps }) => gateway === fact.issuer && stamps.at(-1)?.signature === fact.signature),
+    ]
   else if (fact.type === 'erasure-asked')
     clues = taken.filter(
       ({ stamps }) => fact.by === fact.gateway || stamps.some(({ identity }) => identity === fact.by),
