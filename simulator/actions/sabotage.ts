@@ -71,10 +71,14 @@ export const SABOTAGE: Record<string, Sabotage> = {
   /** Leases are shorter than their workers have asked for, so a key moves on while a worker still has it. */
   'short-leases': { needs: ['queues', 'slow-hubs'], apply: (world) => changePulls(world, 'lease', '1') },
 
-  /** Each queue is created again with more attempts than its workers have asked for. */
+  /** Queues and webhooks get more attempts than their hubs have asked for. A queue must be created again for that. */
   'endless-attempts': {
-    needs: ['queues'],
+    needs: ['queues', 'webhook-attempts'],
     async apply(world) {
+      for (const { id: peer, gateway } of world.recipients.filter(({ id }) => id.endsWith('.hook'))) {
+        world.gateway(gateway).overrides.push({ peer, settings: { webhook_max_attempts: 1000 } })
+        await world.gateway(gateway).reload()
+      }
       changePulls(world, 'max_attempts', '1000')
       for (const { gateway, consumer } of world.history.queues)
         await world.gateway(gateway).admin('DELETE', `/admin/queues/${consumer}`)

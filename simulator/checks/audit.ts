@@ -2,7 +2,7 @@
 import { type Audit, audit as runAudit } from '../../src/node/index.js'
 import { gatewayOf } from '../model/flow.js'
 import { FOREVER } from '../model/history.js'
-import { numbersIn } from '../model/payload.js'
+import { KEY_MARK, numbersIn } from '../model/payload.js'
 import type { Gateway } from '../parties/gateway.js'
 import { EPOCH } from '../runtime/scheduler.js'
 import type { World } from '../world.js'
@@ -63,6 +63,7 @@ async function exportAndAudit(world: World, scope: Scope, exported = scope): Pro
     const { status, body } = await gateway.admin('GET', `/admin/ledger?${query.join('&')}`)
     if (status !== 200) return undefined
     for (const number of numbersIn(body)) world.history.findCopy(`An export of ${gateway.id}`, number)
+    if (body.includes(KEY_MARK)) world.history.violate(4, `an export of ${gateway.id} holds a partition key`)
     for (const [index, bytes] of [...gateway.archives, body].entries())
       files.push({ name: `${gateway.id}-${index}`, stream: streamOf(bytes) })
   }

@@ -48,6 +48,7 @@ function checkOrder(world: World, queue: Queue, earlier: Lease, lease: Lease): v
 function checkAcknowledged({ history }: World, queue: Queue, earlier: Lease, lease: Lease): void {
   const { message, digest, grantedFrom, sentAt } = lease
   if (digest !== earlier.digest || queue.mayHaveRequeued(message, earlier.grantedFrom, sentAt)) return
-  if (queue.answersTo(earlier, 'ack').some(({ doneAt }) => doneAt !== undefined && doneAt < grantedFrom))
+  // A restored gateway may use a lease's id again, so an ack from before the lease was sent is for another lease.
+  if (queue.answersTo(earlier, 'ack').some(({ doneAt = 0 }) => doneAt > earlier.sentAt && doneAt < grantedFrom))
     history.violate(2, `${queue.consumer} was leased envelope ${message.number} again after its ack had counted`)
 }

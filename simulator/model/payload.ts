@@ -5,6 +5,9 @@ const MARK = Buffer.from('SOAK-PAYLOAD')
 const DIGITS = 9
 const TAG_BYTES = MARK.length + DIGITS
 
+/** Begins every partition key. A key is content, so no log or export may hold it. */
+export const KEY_MARK = 'SOAK-KEY-'
+
 const FORMS = (['latin1', 'base64', 'hex'] as const).map((encoding) => ({
   encoding,
   mark: Buffer.from(MARK.toString(encoding)),

@@ -6,7 +6,7 @@ import type { Card } from '../../src/index.js'
 import { Folder } from '../../src/node/folder.js'
 import { Service } from '../../src/node/service.js'
 import type { Episode } from '../model/history.js'
-import { numbersIn } from '../model/payload.js'
+import { KEY_MARK, numbersIn } from '../model/payload.js'
 import type { Site } from '../plan.js'
 import { Database } from '../runtime/database.js'
 import { Disk } from '../runtime/disk.js'
@@ -173,6 +173,7 @@ export class Replica {
     const line = `${this.host} logs ${level} ${event} ${JSON.stringify(fields ?? {})}`
     history.detail(line.replaceAll(this.world.dir, ''))
     for (const number of numbersIn(Buffer.from(line))) history.findCopy(`The log of ${this.gateway}`, number)
+    if (line.includes(KEY_MARK)) history.violate(4, `the log of ${this.gateway} holds a partition key`)
     if (event === 'restored') history.noticeLosses(this.gateway)
     if (event === 'ledger-diverged') history.noticeLosses((fields as { peer: string }).peer)
     if (event === 'fault') history.violate(2, line)

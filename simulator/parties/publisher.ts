@@ -2,7 +2,7 @@
 import { type Client, createEnvelope, type Envelope, Refusal } from '../../src/index.js'
 import { destinations } from '../model/flow.js'
 import type { Message } from '../model/history.js'
-import { payloadFor } from '../model/payload.js'
+import { KEY_MARK, payloadFor } from '../model/payload.js'
 import { mayBeIn, type Policy } from '../model/policy.js'
 import { type Flow, roleOf } from '../plan.js'
 import type { World } from '../world.js'
@@ -14,7 +14,7 @@ const FINAL =
   /^(clearance-exceeded|(residency|model-class)-violation|not-a-reader|no-route|expired|erased|id-conflict)$/
 
 /** They are few, so that envelopes often wait behind their key. */
-const KEYS = ['ann', 'ann', 'ann', 'bob', 'bob', undefined]
+const KEYS = [...[1, 1, 1, 2, 2].map((number) => KEY_MARK + number), undefined]
 
 /** The digest if it was accepted, and otherwise the reason. */
 type Outcome = { digest: string; code?: undefined } | { digest?: undefined; code: string }

@@ -56,11 +56,17 @@ test.each([
   ['retrying-proxy', 5, 'A call runs at most once'],
   ['acking-proxy', 4, 'Accepted means durable: .* never got'],
   ['short-leases', 5, 'Accepted means durable: .* while its lease of envelope \\d+ was live'],
-  ['endless-attempts', 3, 'Accepted means durable: the attempts for .* do not end'],
 ])('it catches the sabotage %s', async (sabotage, seed, violation) => {
   const { code, output } = await simulate('--seed', String(seed), '--sabotage', sabotage)
   expect(output).toMatch(new RegExp(`^Seed ${seed} FAILED\\. ${violation}`, 'm'))
   expect(output).toMatch(/^ +\d+\.\d{3} {2}.* envelope \d+/m)
+  expect(code).toBe(1)
+})
+
+test('it catches a queue and a webhook that have more attempts than their limit', async () => {
+  const { code, output } = await simulate('--seed', '4', '--sabotage', 'endless-attempts')
+  expect(output).toMatch(/pool\/jobs was leased envelope \d+ more than \d time/)
+  expect(output).toMatch(/hook was sent envelope \d+ again after \d failed attempt/)
   expect(code).toBe(1)
 })
 
