@@ -17,7 +17,7 @@ def erase(notice):  # Delete your copies of this envelope here.
     print("erased", notice["digest"], flush=True)
 
 def post(action, body=None):
-    request = urllib.request.Request(f"{url}/v1/queues/{queue}/{action}", body and json.dumps(body).encode(), HEADERS, method="POST")
+    request = urllib.request.Request(f"{url.rstrip('/')}/v1/queues/{queue}/{action}", body and json.dumps(body).encode(), HEADERS, method="POST")
     while True:
         try:
             with urllib.request.urlopen(request, timeout=60) as answer:

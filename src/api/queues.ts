@@ -31,6 +31,12 @@ export function queueRoutes(gateway: Gateway, authenticate: Authenticate, intake
   const app = new Hono()
   app.post('/:name/pull', async (c) => {
     const { queue } = await queueOf(c)
+    // Some clients cannot post without a body, and send {} or null.
+    if (Number(c.req.header('content-length')) > 'null'.length)
+      throw invalidField(
+        'body',
+        'is not read by a pull. Put the parameters into the URL, as in pull?topics=orders.>&max=10.',
+      )
     const pulled = await queue.pull(readPull(new URL(c.req.url).search), () => c.req.raw.signal)
     return new Response(textOf(pulled), { headers: { 'content-type': 'application/json' } })
   })

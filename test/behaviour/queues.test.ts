@@ -258,6 +258,8 @@ describe('refusals', () => {
     ])
       expect(await queue.request(`/pull?${query}`), query).toMatchObject({ status, body: { path } })
     expect(await queue.request('/ack', { lease: 'x' })).toMatchObject({ status: 400, body: { path: 'lease' } })
+    expect(await queue.request('/pull', { max: 10 })).toMatchObject({ status: 400, body: { path: 'body' } })
+    expect((await queue.request('/pull?wait=0', {})).status).toBe(200)
     expect(await queue.request('%20x/pull')).toMatchObject({ status: 400, body: { path: 'queue' } })
     expect(await queue.request('-new/ack', { leases: [] })).toMatchObject({ status: 404 })
   })

@@ -18,7 +18,9 @@ export function addQueue(program: Command): void {
     .action((name: string, { peer, yes }: { peer: string; yes?: boolean }) =>
       withAdmin(command, async (admin) => {
         const { peers } = await admin.json<Status>('GET', 'status')
-        const queues = peers.find(({ id }) => id === peer)?.queues ?? []
+        const hub = peers.find(({ id }) => id === peer)
+        if (!hub) throw new Refusal('not-found', `There is no peer ${peer}. \`stampgate status\` lists the peers.`)
+        const { queues = [] } = hub
         const queue = queues.find((each) => each.name === name)
         if (!queue) {
           const others = queues.map((each) => each.name).join(', ')
