@@ -34,6 +34,7 @@ test('seeds that lead into rare cases keep every promise', async () => {
     21154, // A gateway starts with a new store just after its clock was set back.
     21253, // A restored gateway has forgotten two erased envelopes with one digest.
     41497, // A puller loses its store again while the search for its first loss is still open.
+    50671, // A hub asks a restored gateway to erase a digest that belongs to another publisher.
   ]
   const { output } = await simulate('--seeds', seeds.join(','), '--without', 'queues,webhook-keys,webhook-attempts')
   expect(output).toMatch(new RegExp(`^${seeds.length} of ${seeds.length} seeds passed`))
