@@ -16,11 +16,14 @@ export const PULL = {
 
 const leases = z.array(z.string().max(256)).max(PULL.max.most)
 
+/** The gateway parks envelopes as `recovering` after a restore, and holds later ones back behind them. */
+const parkCode = code.refine((text) => text !== 'recovering', 'is reserved for the gateway. Choose another code.')
+
 /** What a worker can say about its leases, and the body of each request. */
 export const LEASE_ANSWERS = {
   ack: z.strictObject({ leases }),
   retry: z.strictObject({ leases }),
-  park: z.strictObject({ leases, code: code.optional() }),
+  park: z.strictObject({ leases, code: parkCode.optional() }),
   extend: z.strictObject({ leases, lease: z.number().min(PULL.lease.least).max(PULL.lease.most).optional() }),
 }
 

@@ -34,6 +34,8 @@ const DIVERGENCES = ['restored', 'replaced', 'went-back', 'forked'] as const
 
 const withheld = listOf(z.strictObject({ peer: identity, code }))
 const digests = listOf(hash)
+/** The entry is about one of a hub's work queues, and does not change what the hub as a whole has had or awaits. */
+const in_queue = z.literal(true).optional()
 /** Two publishers can sign the same header, so a digest names one envelope only together with its origin. */
 const erasable = { digest: hash, origin: identity.optional() }
 const decision = {
@@ -67,10 +69,12 @@ export const entrySchema = z.discriminatedUnion('type', [
   entryOf('refused-many', { from: identity, codes: z.record(code, count) }),
   entryOf('receipt', { receipt: receiptSchema }),
   entryOf('delivered', { to: identity, via: code, digests }),
-  entryOf('parked', { to: identity, code, digests }),
+  entryOf('parked', { to: identity, code, digests, in_queue }),
   entryOf('withheld', { to: identity, code, digests }),
-  entryOf('redriven', { to: identity, digests }),
-  entryOf('discarded', { to: identity, digests }),
+  entryOf('redriven', { to: identity, digests, in_queue }),
+  entryOf('discarded', { to: identity, digests, in_queue }),
+  /** Only work queues still need these envelopes. Retention does not run until a later entry says that this has `ended`. */
+  entryOf('kept', { digests, ended: z.literal(true).optional() }),
   entryOf('call-failed', callFailure),
   entryOf('clock-reset', { confirmed_by: identity }),
   entryOf('restored', {

@@ -37,6 +37,7 @@ import { obstaclesOf, shardStatus } from './operations/shard-status.js'
 import type { ShardStatus } from './operations/status.js'
 import { type Derivative, derivativesOf, type Trace, type TraceQuery, trace } from './operations/trace.js'
 import { fillWithNew } from './queues/fill.js'
+import { recordKept } from './queues/kept.js'
 import { discardWork, redriveWork } from './queues/manage.js'
 import { type QueueCalls, Queues } from './queues/queues.js'
 import { Recovery, type RecoveryCalls } from './recovery/recovery.js'
@@ -209,7 +210,8 @@ export class Shard {
 
   async discard(which: Discard): Promise<number> {
     await this.writer.catchUp()
-    const count = (await discard(this.writer, which)) + (await discardWork(this.writer, which))
+    const since = this.writer.shard.head.seq
+    const count = (await discard(this.writer, which)) + (await discardWork(this.writer, which, since))
     this.#retryNow(which.peer)
     return count
   }
@@ -248,9 +250,10 @@ export class Shard {
     await this.sameStore.begin(tx, instance, this.options.isRunning() && !(isRestored && this.#hasCommitted))
   }
 
-  #finish(tx: Transaction): Promise<void> {
+  async #finish(tx: Transaction): Promise<void> {
     this.context.claims.claimNew(tx)
-    return fillWithNew(tx, this.context)
+    await fillWithNew(tx, this.context)
+    recordKept(tx)
   }
 
   #written(outcome: Parameters<WriterOptions['written']>[0], known: LedgerPosition): void {

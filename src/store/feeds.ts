@@ -69,12 +69,13 @@ function copyWork(item: WorkItem, peer: string, type?: 'work', queue?: string): 
     evidence,
     attempts,
     isKeyed,
+    isReplay,
     next,
   } = item
   // biome-ignore format: a list of names
   const copy = {
     type, peer, queue, position, envelope, size, release, tag, state,
-    queuedAt, settledAt, code, evidence, attempts, isKeyed, next,
+    queuedAt, settledAt, code, evidence, attempts, isKeyed, isReplay, next,
   } satisfies Record<keyof WorkItem, unknown>
   return copy
 }

@@ -137,9 +137,12 @@ export interface EnvelopeRecord extends Decided {
   arrivals: [Arrival, ...Arrival[]]
   /** The size of the stored content, or 0 after erasure. It counts against the sender of the first arrival. */
   size: number
-  /** How many of its feed items are in each of these states. */
+  /** How many of its items are in each of these states, in feeds and in work queues. */
   queued: number
   parked: number
+  /** How many of those items are in work queues, and whether the ledger says that work queues keep the content. */
+  inQueues?: number
+  isKept?: true
   /** Whether it has been delivered to any destination. */
   delivered?: boolean
   /** When the last destination stopped waiting for it. Retention starts at this time. */
@@ -264,11 +267,12 @@ export function copyItem(item: FeedItem): FeedItem {
 export function copyRecord(record: EnvelopeRecord): EnvelopeRecord {
   const { status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals } = record
   const { size, queued, parked, delivered, doneAt, parkedUntil, erasedAt, call, parent, readers, erasure } = record
-  const { mayBeResent } = record
+  const { mayBeResent, inQueues, isKept } = record
   // biome-ignore format: a list of names
   return {
     status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals,
     size, queued, parked, delivered, doneAt, parkedUntil, erasedAt, call, parent, readers, erasure, mayBeResent,
+    inQueues, isKept,
   } satisfies Record<keyof EnvelopeRecord, unknown>
 }
 

@@ -23,6 +23,8 @@ export interface WorkItem {
   attempts?: number
   /** Whether the envelope has a partition key. The key itself is content, and is not copied. */
   isKeyed?: true
+  /** Whether an operator has replayed the envelope. The item then stands for every replay that waits in the hub's feed. */
+  isReplay?: boolean
   /** The position of the next item with the same key. */
   next?: number
 }
@@ -62,6 +64,8 @@ export interface Progress {
   /** Each of the hub's erasure notices up to this position that the queue must answer is in `notices`. */
   noticeCursor: number
   notices: NoticeLease[]
+  /** The clock's time when this was written. */
+  savedAt?: number
 }
 
 /** An item that is leased, or that may be leased from the time `until`. */

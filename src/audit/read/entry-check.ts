@@ -42,6 +42,10 @@ function checkByType(entry: Entry, context: EntryContext, ahead: ReadAhead): Ver
     case 'erased':
       for (const each of entry.envelopes) evidence.addFact({ type: 'erased', ...recorded, ...each })
       return SOUND
+    case 'kept':
+      for (const digest of entry.digests)
+        evidence.addFact({ type: 'kept', ...recorded, digest, hasEnded: entry.ended === true })
+      return SOUND
     case 'clock-reset': {
       const by =
         entry.confirmed_by === recorded.gateway ? 'its operator or its own clock' : `the time at ${entry.confirmed_by}`
@@ -116,7 +120,8 @@ function checkReceipt({ receipt }: EntryOf<'receipt'>, { evidence, recorded }: E
   return SOUND
 }
 
-function checkSettlement(entry: Extract<Entry, { digests: string[] }>, context: EntryContext): Verdict {
+function checkSettlement(entry: Extract<Entry, { to: string; digests: string[] }>, context: EntryContext): Verdict {
+  if ('in_queue' in entry) return SOUND
   const { evidence, recorded, terms } = context
   const { type, to } = entry
   const [code, location] = ['code' in entry ? entry.code : undefined, locationIn(terms, to)]

@@ -96,6 +96,13 @@ export interface Settlement extends Recorded {
   location?: Place
 }
 
+/** Work queues have begun to keep the content, or have stopped. */
+export interface Keeping extends Recorded {
+  type: 'kept'
+  digest: string
+  hasEnded: boolean
+}
+
 /** A release that was still queued or parked when an export began. */
 export interface CarriedDelivery extends Recorded {
   type: 'carried'
@@ -163,7 +170,7 @@ export interface NoticeResult extends Recorded {
 
 export type RequestFact = Ask | HeldConfirmation | NoticeResult
 
-export type Fact = Arrival | ReceiptAnswer | Settlement | CarriedDelivery | Erasure | Derivation | RequestFact
+export type Fact = Arrival | ReceiptAnswer | Settlement | Keeping | CarriedDelivery | Erasure | Derivation | RequestFact
 
 /** A receipt as a whole, filed under the ledger head that it names. */
 export interface HeldReceipt extends Recorded {

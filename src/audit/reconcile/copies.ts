@@ -24,6 +24,9 @@ export interface Copy {
   state: 'erased' | 'not-due' | 'late' | 'doubtful'
 }
 
+/** Stands for all work queues in `waitingFor`. No peer has this name. */
+const WORK_QUEUES = 'work queues'
+
 interface StoredCopy {
   arrival: Arrival
   waitingFor: Set<string>
@@ -57,6 +60,7 @@ function storedCopiesOf(facts: LedgerFact[], { checkable }: History): StoredCopy
     if (!stored || stored.erasure || fact.type === 'lost' || fact.type === 'carried') continue
 
     if (fact.type === 'erased') stored.erasure = fact
+    else if (fact.type === 'kept') wait(stored, WORK_QUEUES, !fact.hasEnded, fact.at)
     else if (isArrival(fact))
       for (const { to } of isAdmission(fact) ? fact.releases : []) wait(stored, to, true, fact.at)
     else if (fact.type !== 'answer') wait(stored, fact.to, !['delivered', 'discarded'].includes(fact.type), fact.at)

@@ -9,6 +9,7 @@ import {
   type Header,
   isArrival,
   isRequestFact,
+  type Keeping,
   type ReceiptAnswer,
   type Recorded,
   type Release,
@@ -72,7 +73,7 @@ export interface Leg {
   fault?: string
 }
 
-export type LedgerFact = Arrival | ReceiptAnswer | Settlement | CarriedDelivery | Erasure
+export type LedgerFact = Arrival | ReceiptAnswer | Settlement | Keeping | CarriedDelivery | Erasure
 
 export interface History extends Omit<EnvelopeFacts, 'facts'> {
   digest: string
@@ -186,6 +187,7 @@ function legsOf(facts: LedgerFact[]): Leg[] {
   const newestTo = (peer: string): Leg | undefined => legs.findLast(({ to }) => to === peer)
 
   for (const fact of facts) {
+    if (fact.type === 'kept') continue
     if (isArrival(fact))
       for (const release of fact.releases) {
         const old = fact.type === 'restamped' ? newestTo(release.to) : undefined

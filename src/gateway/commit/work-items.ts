@@ -5,6 +5,8 @@ import { addTo, type PeerState } from '../../store/state.js'
 import type { QueueState, WorkItem } from '../../store/work.js'
 import type { Transaction } from './transaction.js'
 
+type NewWork = Pick<WorkItem, 'peer' | 'queue' | 'release' | 'tag' | 'isKeyed' | 'isReplay'>
+
 export function queueWithId({ queues }: Readonly<PeerState>, id: string): QueueState | undefined {
   return queues?.find((queue) => queue.id === id)
 }
@@ -24,7 +26,7 @@ export async function workOf(tx: Transaction, items: FeedItem[]): Promise<WorkIt
 export function appendWork(
   tx: Transaction,
   record: EnvelopeRecord,
-  { peer, queue, release, tag, isKeyed }: Pick<WorkItem, 'peer' | 'queue' | 'release' | 'tag' | 'isKeyed'>,
+  { peer, queue, release, tag, isKeyed, isReplay }: NewWork,
   queuedAt: number = tx.now,
 ): void {
   const position = ++editQueue(tx, peer, queue).tail
@@ -39,6 +41,7 @@ export function appendWork(
     tag,
     size,
     isKeyed,
+    isReplay,
     state: 'queued',
     queuedAt,
   }
@@ -89,5 +92,6 @@ function count(tx: Transaction, item: WorkItem, by: 1 | -1, stored?: EnvelopeRec
   const record = tx.edit(stored)
   addTo(queue.waitingBytes, record.arrivals[0].from, by * item.size)
   record[state] += by
+  record.inQueues = (record.inQueues ?? 0) + by || undefined
   record.doneAt = record.queued + record.parked === 0 ? tx.now : undefined
 }

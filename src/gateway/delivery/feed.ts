@@ -29,6 +29,8 @@ export interface FeedQuery {
   only?: 'queued' | 'parked'
   /** Reads the envelopes or calls at these positions, instead of the envelopes that follow `after`. */
   positions?: number[]
+  /** For a work queue, whose own items say what has been discarded there. */
+  withDiscarded?: boolean
 }
 
 /** An envelope that may be sent now. */
@@ -180,7 +182,7 @@ function choose(
   items: FeedItem[],
   records: Map<number, EnvelopeRecord>,
   context: ReadContext,
-  { after, count, bytes, maxBytes = Number.POSITIVE_INFINITY, topics, positions }: FeedQuery,
+  { after, count, bytes, maxBytes = Number.POSITIVE_INFINITY, topics, positions, withDiscarded }: FeedQuery,
 ): Omit<Read, 'chosen'> & { chosen: (Chosen & { gap: number })[] } {
   const page: Page = { items: [], position: after, gap: 0, exhausted: items.length < count }
   const chosen: (Chosen & { gap: number })[] = []
@@ -193,7 +195,8 @@ function choose(
       ? positions !== undefined && (item.state === 'queued' || item.state === 'delivered')
       : item.state !== 'moved'
     const isWanted = isMeant && (!topics || !record || matchesTopic(topics, record.topic))
-    const verdict = isWanted ? judge(item, record, context, { barred, writes }) : 'pass'
+    const isGivenUp = item.state === 'discarded' && !withDiscarded
+    const verdict = !isWanted ? 'pass' : isGivenUp ? 'gap' : judge(item, record, context, { barred, writes })
     const size = record && verdict === 'send' ? sizeOf(item, record) : 0
     if (verdict === 'stop' || (size > 0 && total + size > (total > 0 ? bytes : maxBytes))) {
       page.exhausted = false
@@ -220,7 +223,6 @@ function judge(
   context: ReadContext,
   read: Pick<Read, 'barred' | 'writes'>,
 ): 'send' | 'pass' | 'stop' | 'gap' {
-  if (item.state === 'discarded') return bar(read, item, 'discarded')
   if (item.stamp === undefined) return 'gap'
   if (!record) return bar(read, item, 'content-damaged')
   const barrier = barrierFor(item, record, context)

@@ -63,7 +63,7 @@ export class Outbox {
 
   /** The envelopes at these positions, for a hub's work queue. One that is neither sent nor barred may be sent later. */
   forQueue(peer: string, positions: number[]): Promise<Read> {
-    return this.#read(peer, allAt(positions), () => this.#forHubs)
+    return this.#read(peer, { ...allAt(positions), withDiscarded: true }, () => this.#forHubs)
   }
 
   /** The next page for a link: retries if any are due, and otherwise the sendable items after `query.after`. */

@@ -6,7 +6,7 @@ import { isMendable, type Receipt } from '../../evidence/receipt.js'
 import { NEVER } from '../../sovereignty/policy.js'
 import { type EnvelopeRecord, type FeedItem, PARKED_BOUND_MS } from '../../store/records.js'
 import { noteSignedFor } from '../../store/state.js'
-import { changeItem } from '../commit/items.js'
+import { changeItem, RECOVERING } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import { addNotice } from '../erasure/notices.js'
 import { failParked } from './call-state.js'
@@ -52,7 +52,13 @@ export async function settle(
     ({ state }) => state !== 'delivered' && state !== 'moved',
   )
   const records = await tx.envelopes(arrived.map(({ envelope }) => envelope))
-  const parked = await toPark(tx, peer, refused)
+  // Later envelopes wait behind one that is parked as `recovering`, so a subscriber must not be able to choose that code.
+  const codeOf = (code: string): string => (proof === 'socket' && code === RECOVERING ? 'refused' : code)
+  const parked = await toPark(
+    tx,
+    peer,
+    refused.map(([position, code]) => [position, codeOf(code)]),
+  )
 
   let evidence: LedgerPosition | undefined
   if (typeof proof === 'object') {

@@ -57,14 +57,16 @@ async function fill(
     const record = records.get(envelope)
     return record !== undefined && record.size > 0 && matchesTopic(topics, record.topic)
   }
-  const items = sendable.filter((item) => queues.some((queue) => isFor(queue, item)))
+  const matching = sendable.filter((item) => queues.some((queue) => isFor(queue, item)))
+  // An envelope and its replays become one item, in the place of the first and with the release of the last.
+  const items = [...new Map(matching.map((item) => [item.envelope, item])).values()]
   const contents = await tx.contents(items.map(({ envelope }) => envelope))
   // Only moved or replayed items can already be in a queue. They have `evidence` set.
   const repeated = items.flatMap(({ envelope, evidence }) => (evidence === undefined ? [] : envelope))
   const known = groupBy(repeated.length > 0 ? await tx.itemsOf(repeated, 'work') : [], ({ envelope }) => envelope)
 
   for (const item of items) {
-    const { envelope, position: release, tag, replay } = item
+    const { envelope, position: release, tag, replay: isReplay } = item
     const record = records.get(envelope) as EnvelopeRecord
     const isKeyed = partitionKeyIn(contents.get(envelope)?.body ?? '') !== undefined || undefined
     let parkedAs: string | undefined
@@ -72,14 +74,14 @@ async function fill(
       const earlier = tx.current(known.get(envelope)?.filter((each) => each.queue === queue) ?? [])
       const waiting = earlier.find(isWaiting)
       if (waiting?.state === 'queued') {
-        changeWork(tx, record, waiting, { release })
+        changeWork(tx, record, waiting, { release, isReplay })
         alertHeads(tx, waiting)
       } else if (waiting && (await wasRecovering(tx, waiting))) {
-        changeWork(tx, record, waiting, { release })
+        changeWork(tx, record, waiting, { release, isReplay })
         parkedAs = waiting.code
-      } else if (waiting) requeueWork(tx, record, { ...waiting, release })
-      else if (earlier.length === 0 || replay)
-        appendWork(tx, record, { peer: hub, queue, release, tag, isKeyed }, item.queuedAt)
+      } else if (waiting) requeueWork(tx, record, { ...waiting, release, isReplay })
+      else if (earlier.length === 0 || isReplay)
+        appendWork(tx, record, { peer: hub, queue, release, tag, isKeyed, isReplay }, item.queuedAt)
     }
     if (parkedAs) await parkUnlessAwaited(tx, record, item, parkedAs)
   }

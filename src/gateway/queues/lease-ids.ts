@@ -5,12 +5,21 @@ export interface LeaseId {
   shard: number
   queue: string
   position: number
-  /** The item's tag, which tells it from an item that took its place after a restore. `NOTICE` for an erasure notice. */
+  /** Tells the item from one that took its place after a restore. */
   tag: string
   attempt: number
 }
 
-export const NOTICE = 'erasure'
+const NOTICE = 'erasure'
+
+/** The tag of an erasure notice. An envelope's tag is hexadecimal, so the two cannot be confused. */
+export function noticeTag({ digest }: { digest: string }): string {
+  return NOTICE + digest.slice(0, 10)
+}
+
+export function isForNotice({ tag }: LeaseId): boolean {
+  return tag.startsWith(NOTICE)
+}
 
 export function writeLeaseId({ shard, queue, position, tag, attempt }: LeaseId): string {
   return `${shard}.${queue}.${position}.${tag}.${attempt}`

@@ -14,6 +14,7 @@ import { digestsOf } from '../delivery/settle.js'
 import { adoptAfterRestore, deleteConsumer } from '../erasure/consumers.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { requeueWork } from './fill.js'
+import { WorkQueue } from './work-queue.js'
 
 /** What the first pull fixes. A later pull may leave either out. */
 export interface Definition {
@@ -45,6 +46,10 @@ export async function define(tx: Transaction, hub: string, name: string, wanted:
   const queue: QueueState = { id, name, topics, maxAttempts, pulledAt: tx.clockTime, ...counts }
   const peer = tx.editPeer(hub)
   peer.queues = [...(peer.queues ?? []), queue]
+  // After a restore, only a queue with a consumer record is told of erasures. So it has one before its first lease.
+  const opened = await WorkQueue.open(tx, hub, queue)
+  opened.update({})
+  opened.save()
   await adoptAfterRestore(tx, hub, consumerOfQueue(name), topics)
   return queue
 }
@@ -89,14 +94,14 @@ export async function clearDeleted(tx: Transaction, hub: string, { id }: QueueSt
 export function redriveWork(writer: Writer, hub: string, { digest, cause }: Redrive): Promise<number> {
   return forEachStep(writer, hub, ['parked'], (tx, all, records) => {
     const items = all.filter((item) => isMeant(item, records, { digest, cause }) && records.has(item.envelope))
-    if (items.length > 0) tx.append('redriven', { to: hub, digests: digestsOf(items, records) })
+    if (items.length > 0) tx.append('redriven', { to: hub, digests: digestsOf(items, records), in_queue: true })
     for (const item of items) requeueWork(tx, records.get(item.envelope) as EnvelopeRecord, item)
     return items.length
   })
 }
 
-/** Call this after the discard in the hub's feed. It counts only the envelopes that were not discarded there. */
-export function discardWork(writer: Writer, which: Discard): Promise<number> {
+/** Call this after the discard in the hub's feed, which began after the entry `since`. It does not count those again. */
+export function discardWork(writer: Writer, which: Discard, since: number): Promise<number> {
   const { peer: hub, state, asOf = Number.POSITIVE_INFINITY } = which
   const counted = new Set<number>()
   return forEachStep(writer, hub, state ? [state] : ['queued', 'parked'], async (tx, all, records) => {
@@ -105,9 +110,12 @@ export function discardWork(writer: Writer, which: Discard): Promise<number> {
       hub,
       items.map(({ release }) => release),
     )
-    const unrecorded = releases.filter((release) => release.state !== 'discarded' && !counted.has(release.position))
+    const unrecorded = releases.filter(
+      ({ state, evidence = 0, position }) => (state !== 'discarded' || evidence <= since) && !counted.has(position),
+    )
     for (const { position } of unrecorded) counted.add(position)
-    if (unrecorded.length > 0) tx.append('discarded', { to: hub, digests: digestsOf(unrecorded, records) })
+    if (unrecorded.length > 0)
+      tx.append('discarded', { to: hub, digests: digestsOf(unrecorded, records), in_queue: true })
     for (const item of items) endWork(tx, records.get(item.envelope), item, 'discarded')
     return unrecorded.length
   })

@@ -10,7 +10,7 @@ import { delayAfterAttempts } from '../delivery/retry.js'
 import { reviseUntold } from '../erasure/notices.js'
 import { noticeOf, pendingErasures, UNSUPPORTED } from '../erasure/requests.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
-import { type LeaseId, NOTICE, writeLeaseId } from './lease-ids.js'
+import { type LeaseId, noticeTag, writeLeaseId } from './lease-ids.js'
 import type { Answer, Ignored } from './outcomes.js'
 import type { WorkQueue } from './work-queue.js'
 
@@ -45,7 +45,16 @@ export async function leaseNotices(
   )
   const erasures = pending.map((erasure, index) => {
     const { position, attempt } = leases[index] as NoticeLease
-    return { lease: writeLeaseId({ shard, queue: queue.id, position, tag: NOTICE, attempt }), ...noticeOf(erasure) }
+    return {
+      lease: writeLeaseId({
+        shard,
+        queue: queue.id,
+        position,
+        tag: noticeTag((open[index] as Stored).record),
+        attempt,
+      }),
+      ...noticeOf(erasure),
+    }
   })
   return { erasures, hasMore: hasMore || open.length < due.length }
 }
@@ -54,10 +63,11 @@ export async function leaseNotices(
 export async function answerNotices(queue: WorkQueue, ids: LeaseId[], { type, seconds }: Answer): Promise<Ignored[]> {
   if (ids.length === 0) return []
   const leases = new Map(queue.progress.notices.map((lease) => [lease.position, lease]))
-  const answered: NoticeLease[] = []
-  const ignored = ids.map(({ position, attempt }): Ignored => {
-    const lease = leases.get(position)
-    if (position > queue.progress.noticeCursor) return 'unknown-lease'
+  const stored = new Map((await noticesAt(queue, ids)).map((each) => [each.notice.position, each]))
+  const answered: Stored[] = []
+  const ignored = ids.map(({ position, tag, attempt }): Ignored => {
+    const [lease, known] = [leases.get(position), stored.get(position)]
+    if (position > queue.progress.noticeCursor || (known && noticeTag(known.record) !== tag)) return 'unknown-lease'
     if (!lease || attempt < lease.first) return type === 'ack' ? undefined : 'lease-ended'
     const isLive = attempt === lease.attempt && lease.seconds !== undefined && lease.until > queue.now
     if (!isLive && type !== 'ack') return 'lease-ended'
@@ -69,11 +79,11 @@ export async function answerNotices(queue: WorkQueue, ids: LeaseId[], { type, se
         seconds: undefined,
         until: queue.now + delayAfterAttempts(attempt - lease.first + 1),
       })
-    else if (leases.delete(position)) answered.push(lease)
+    else if (leases.delete(position) && known) answered.push(known)
     return undefined
   })
   queue.update({ notices: [...leases.values()] })
-  for (const { notice, record } of await noticesAt(queue, answered))
+  for (const { notice, record } of answered)
     reviseUntold(queue.tx, record, notice, (untold) =>
       untold.flatMap((each) => (!isFor(queue, each) ? each : type === 'ack' ? [] : { ...each, code: UNSUPPORTED })),
     )
@@ -116,7 +126,7 @@ async function takeNewNotices(queue: WorkQueue): Promise<boolean> {
   return !isEnd
 }
 
-async function noticesAt(queue: WorkQueue, leases: NoticeLease[]): Promise<Stored[]> {
+async function noticesAt(queue: WorkQueue, leases: { position: number }[]): Promise<Stored[]> {
   const positions = leases.map(({ position }) => position)
   return positions.length > 0 ? withRecords(queue, await queue.tx.itemsAt(queue.hub, positions, 'notice')) : []
 }

@@ -4,7 +4,7 @@ import { groupBy } from '../../base/collections.js'
 import type { LeaseAnswer, LeaseResults } from '../../client/queue-protocol.js'
 import type { Head, WorkItem } from '../../store/work.js'
 import { isWaiting } from '../commit/items.js'
-import { changeWork, endWork } from '../commit/work-items.js'
+import { changeWork } from '../commit/work-items.js'
 import { delayAfterAttempts } from '../delivery/retry.js'
 import { digestsOf, keepParked, settle } from '../delivery/settle.js'
 import type { Leased } from './lease.js'
@@ -29,18 +29,16 @@ type Parking = { item: WorkItem; attempts: number; code: string }[]
 
 /** Ends the leases that have run out, and those whose envelopes have expired, been erased or been discarded. */
 export async function endOldLeases(queue: WorkQueue): Promise<void> {
-  const { now, state, progress } = queue
+  const { state, progress } = queue
   const isDue = (head: Head): boolean => queue.isDue(head)
   const isAlerted = state.alerts !== progress.alerts
   if (isAlerted) queue.update({ alerts: state.alerts })
-  const heads = [...queue.heads.values()].filter(
-    (head) => isAlerted || (isDue(head) && (head.seconds || head.until > now)),
-  )
+  const heads = [...queue.heads.values()].filter((head) => isAlerted || (head.seconds && isDue(head)))
   const items = await queue.itemsAt(heads.map(({ position }) => position))
   const parking: Parking = []
   for (const { position } of heads) {
     const [head, item] = [queue.heads.get(position) as Head, items.get(position)]
-    if (head.seconds && isDue(head)) fail(queue, head, item, Math.min(head.until, now), parking)
+    if (head.seconds && isDue(head)) fail(queue, head, item, head.until, parking)
     else if (item?.state === 'queued') {
       if (isDue(head) || (head.heldAt ?? item.release) !== item.release) queue.put({ ...head, until: 0 })
     } else if (!head.seconds) queue.finish(head, item)
@@ -91,7 +89,6 @@ export async function answerLeases(queue: WorkQueue, leases: LeaseId[], answer: 
 export async function takeBack(queue: WorkQueue, unsent: Leased[], barred?: Map<number, string>): Promise<void> {
   const holdMs = barred ? HELD_MS : 0
   const items = await queue.itemsAt(unsent.map(({ item }) => item.position))
-  const records = await queue.tx.envelopes([...items.values()].map(({ envelope }) => envelope))
   const parking: Parking = []
   for (const { item: leased, attempt } of unsent) {
     const [head, item] = [queue.heads.get(leased.position), items.get(leased.position)]
@@ -104,8 +101,7 @@ export async function takeBack(queue: WorkQueue, unsent: Leased[], barred?: Map<
       queue.put({ position, attempts: attempt - 1, until, group, last, heldAt: item.release })
     } else {
       queue.finish(head, item)
-      if (code === 'discarded') endWork(queue.tx, records.get(item.envelope), item, code)
-      else parking.push({ item, attempts: attempt - 1, code })
+      parking.push({ item, attempts: attempt - 1, code })
     }
   }
   await park(queue, parking)
@@ -138,7 +134,13 @@ async function deliver({ tx, hub, id }: WorkQueue, acknowledged: WorkItem[]): Pr
   const records = await tx.envelopes(items.map(({ envelope }) => envelope))
   for (const item of items)
     changeWork(tx, records.get(item.envelope), item, { state: 'delivered', code: undefined, settledAt: tx.now })
-  await settle(tx, hub, { proof: 'queue', delivered: items.map(({ release }) => release), refused: [] })
+  const replayed = items.flatMap(({ isReplay, envelope }) => (isReplay ? envelope : []))
+  const replays = replayed.length > 0 ? await tx.itemsOf(replayed) : []
+  const delivered = [
+    ...items.map(({ release }) => release),
+    ...replays.flatMap((item) => (item.peer === hub && isWaiting(item) ? item.position : [])),
+  ]
+  await settle(tx, hub, { proof: 'queue', delivered, refused: [] })
 }
 
 /** The envelope is also parked in the hub's feed, unless another consumer has taken it or another queue awaits it. */
@@ -174,6 +176,7 @@ async function park({ tx, hub }: WorkQueue, parking: Parking): Promise<void> {
     tx.append('parked', {
       to: hub,
       code,
+      in_queue: true,
       digests: digestsOf(
         group.map(({ item }) => item),
         records,

@@ -15,7 +15,7 @@ import type { Sender } from '../delivery/scheduler.js'
 import type { Recovery } from '../recovery/recovery.js'
 import { fillWithStored } from './fill.js'
 import { type KnownKeys, type Leased, Leasing } from './lease.js'
-import { type LeaseId, NOTICE, writeLeaseId } from './lease-ids.js'
+import { isForNotice, type LeaseId, writeLeaseId } from './lease-ids.js'
 import { clearDeleted, type Definition, define, deleteQueue, noSuchQueue, queueNamed } from './manage.js'
 import { answerNotices, leaseNotices, repeatOvertakenNotices } from './notices.js'
 import { type Answer, answerLeases, endOldLeases, type Ignored, takeBack } from './outcomes.js'
@@ -75,7 +75,7 @@ export class Queues {
       if (!state) throw noSuchQueue(name)
       return withQueue(tx, hub, state, async (queue) => {
         const own = leases.filter((lease) => lease.queue === state.id)
-        const [notices, envelopes] = [own.filter(({ tag }) => tag === NOTICE), own.filter(({ tag }) => tag !== NOTICE)]
+        const [notices, envelopes] = [own.filter(isForNotice), own.filter((lease) => !isForNotice(lease))]
         const ignored = [
           ...(await answerNotices(queue, notices, answer)),
           ...(await answerLeases(queue, envelopes, answer)),

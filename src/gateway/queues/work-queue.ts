@@ -4,7 +4,7 @@
 // A cursor moves through the items once. An item that it passes becomes a head, which is leased, retried and finally
 // ended. If a head already has the item's partition key, the item is linked behind that head instead, and becomes a head
 // in its turn. So the record stays small however many items wait behind a key, and no pull reads them twice.
-import { PULL } from '../../client/queue-protocol.js'
+import { SKEW_MS } from '../../base/time.js'
 import type { Head, Progress, QueueState, WorkItem } from '../../store/work.js'
 import type { Transaction } from '../commit/transaction.js'
 import { editQueue, queueWithId } from '../commit/work-items.js'
@@ -35,6 +35,8 @@ export class WorkQueue {
     this.heads = new Map(heads.map((head) => [head.position, head]))
     this.progress = rest
     this.sentTo = sentTo
+    const setBackMs = (rest.savedAt ?? 0) - this.now
+    if (setBackMs > SKEW_MS) this.#bringForward(setBackMs)
   }
 
   get state(): QueueState {
@@ -50,9 +52,9 @@ export class WorkQueue {
     return this.tx.clockTime
   }
 
-  /** Whether a lease has run out or a retry is due. A time that no lease could reach came from a clock that was far ahead. */
+  /** Whether a lease has run out or a retry is due. */
   isDue({ until }: { until: number }): boolean {
-    return until <= this.now || until > this.now + PULL.lease.most * 1000
+    return until <= this.now
   }
 
   /** By position. An item that is missing has been pruned. */
@@ -101,8 +103,18 @@ export class WorkQueue {
       name: this.consumer,
       answersNotices: true,
       sent: [{ topics: state.topics, from: 0, to: this.sentTo, isWidened: true }],
-      progress: Object.assign({ heads }, this.progress),
+      progress: Object.assign({ heads }, this.progress, { savedAt: this.now }),
     })
+  }
+
+  /** When the clock has been set back, leases and retries keep the time that they had left. */
+  #bringForward(ms: number): void {
+    const earlier = <Timed extends { until: number }>(each: Timed): Timed => ({
+      ...each,
+      until: Math.max(each.until - ms, 0),
+    })
+    for (const head of this.heads.values()) this.put(earlier(head))
+    this.update({ notices: this.progress.notices.map(earlier) })
   }
 }
 

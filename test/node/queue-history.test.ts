@@ -1,0 +1,178 @@
+// Work queues where they meet the audit, replays, restores and a clock that jumps.
+import { describe, expect, test } from 'vitest'
+import { audit, ledgerOf } from '../support/audit.js'
+import { sleep } from '../support/environment.js'
+import { erase, expectHolders, traceOf } from '../support/erasure.js'
+import { single } from '../support/gateway.js'
+import { unsigned } from '../support/parties.js'
+import { keyed, queueAt, textsIn } from '../support/queue.js'
+import { backUp } from '../support/recovery.js'
+import { HOUR, MINUTE, numbered } from '../support/scenario.js'
+
+const READER = 'acme.reader'
+const post = (gateway, path) => gateway.admin(path, { method: 'POST' })
+const now = (gateway) => new Date(gateway.clock.now()).toISOString()
+
+async function twoQueues(sent, config) {
+  const gateway = await single(config)
+  const [orders, archive] = [queueAt(gateway), queueAt(gateway, 'archive')]
+  await Promise.all([orders.pull(), archive.pull()])
+  await gateway.send('acme.hub', sent)
+  return { gateway, orders, archive }
+}
+
+async function pass(gateway, ms) {
+  gateway.clock.pass(ms)
+  await sleep(3000)
+}
+
+async function expectYes(gateway, query) {
+  const { answers, faults, shortfalls } = await audit([gateway.self], await ledgerOf(gateway, query))
+  expect({ answers, faults, shortfalls }).toEqual({ answers: ['yes', 'yes', 'yes'], faults: [], shortfalls: [] })
+}
+
+describe('the audit', () => {
+  test.each(['an old', 'a new'])('content that %s queue keeps beyond retention is not late', async (age) => {
+    const gateway = await single({ retention: '1m' })
+    const queue = queueAt(gateway)
+    if (age === 'an old') await queue.pull({ topics: '>' })
+    await gateway.send('acme.hub', numbered(1))
+    await gateway.receive(READER, 1)
+    const messages = await queue.take({ lease: 3600 })
+    await pass(gateway, 20 * MINUTE)
+    await expectYes(gateway)
+    const since = now(gateway)
+    await queue.ack(messages)
+    await expectYes(gateway, `?since=${since}`)
+    await pass(gateway, 70_000)
+    await expectYes(gateway)
+    expect((await ledgerOf(gateway))[0].version).toBe(3)
+  })
+
+  test('content is late if it outlasts retention after the last queue has finished with it', async () => {
+    const { gateway, orders, archive } = await twoQueues(numbered(1), { retention: '1m' })
+    await archive.ack(await archive.take())
+    await orders.park(await orders.take())
+    await post(gateway, 'redrive')
+    await orders.ack(await orders.take())
+    await pass(gateway, 20 * MINUTE)
+    expect((await audit([gateway.self], await ledgerOf(gateway))).answers[2]).toBe('no')
+  })
+
+  test.each(['redrive', `discard?peer=${READER}`])(
+    'what a queue parks in the period after another has taken it still counts as arrived (%s)',
+    async (action) => {
+      const { gateway, orders, archive } = await twoQueues(numbered(1))
+      await archive.ack(await archive.take())
+      await sleep(5000)
+      const since = now(gateway)
+      await sleep(5000)
+      await orders.park(await orders.take())
+      await post(gateway, action)
+      await orders.ack(await orders.take())
+      await expectYes(gateway, `?since=${since}`)
+    },
+  )
+
+  test('an envelope that one queue still awaits is not lost when the other queue’s copy is discarded', async () => {
+    const { gateway, orders } = await twoQueues(numbered(1))
+    await orders.park(await orders.take())
+    expect(await post(gateway, `discard?peer=${READER}&state=parked`)).toEqual({ discarded: 1 })
+    expect((await audit([gateway.self], await ledgerOf(gateway))).outcomes).toEqual({ pending: 1 })
+  })
+})
+
+test('a discard spares a queue in which the envelope has the other state', async () => {
+  const { gateway, orders, archive } = await twoQueues(numbered(2))
+  await orders.park(await orders.take())
+  expect(await post(gateway, `discard?peer=${READER}&state=queued`)).toEqual({ discarded: 2 })
+  expect(await post(gateway, 'redrive')).toEqual({ redriven: 2 })
+  const messages = await orders.take()
+  expect([textsIn(messages), await archive.take()]).toEqual([['0', '1'], []])
+  await orders.ack(messages[0])
+  expect(await post(gateway, `discard?peer=${READER}`)).toEqual({ discarded: 1 })
+  expect((await audit([gateway.self], await ledgerOf(gateway))).outcomes).toEqual({ delivered: 1, discarded: 1 })
+})
+
+describe('replays', () => {
+  test('a new queue gets a replayed envelope once, and its ack empties the backlog', async () => {
+    const gateway = await single()
+    const since = now(gateway)
+    await gateway.send('acme.hub', numbered(1))
+    await gateway.receive(READER, 1)
+    await post(gateway, `redrive?peer=${READER}&since=${since}`)
+    const queue = queueAt(gateway)
+    const messages = await queue.take()
+    expect(textsIn(messages)).toEqual(['0'])
+    await queue.ack(messages)
+    expect(await gateway.peer(READER)).toMatchObject({ backlog: 0, queues: [{ depth: 0 }] })
+  })
+
+  test('two replays in a row leave no backlog behind', async () => {
+    const gateway = await single()
+    const [queue, since] = [queueAt(gateway), now(gateway)]
+    await gateway.send('acme.hub', numbered(1))
+    await queue.ack(await queue.take())
+    for (const _ of [1, 2]) await post(gateway, `redrive?peer=${READER}&since=${since}`)
+    await queue.ack(await queue.take())
+    expect(await gateway.peer(READER)).toMatchObject({ backlog: 0, queues: [{ depth: 0 }] })
+  })
+})
+
+describe('restores', () => {
+  test('a queue that first leased an envelope after the backup is told of its erasure', async () => {
+    const sent = numbered(1)
+    const { gateway, orders, archive } = await twoQueues(sent)
+    await archive.ack(await archive.take())
+    const restore = await backUp(gateway)
+    await orders.ack(await orders.take())
+    await restore()
+    await erase(gateway, sent[0])
+    await expectHolders(gateway, sent[0], [{ peer: READER, state: 'pending', queues: ['archive', 'orders'] }])
+  })
+
+  test('an ack for a notice from before the restore does not count for another notice', async () => {
+    const sent = numbered(2)
+    const { gateway, orders, archive } = await twoQueues(sent)
+    await archive.request('', undefined, 'DELETE')
+    await orders.ack(await orders.take())
+    const restore = await backUp(gateway)
+    await erase(gateway, sent[0])
+    const { erasures } = await orders.pull()
+    await restore()
+    await erase(gateway, sent[1])
+    await orders.pull()
+    expect(await orders.ack(erasures)).toMatchObject({ done: 0, ignored: [{ code: 'unknown-lease' }] })
+    expect((await traceOf(gateway, sent[1])).erasure.holders).toMatchObject([{ state: 'pending' }])
+  })
+})
+
+describe('the clock', () => {
+  test('a clock that is set back does not lengthen a lease or the wait for a retry', async () => {
+    const gateway = await single()
+    const queue = queueAt(gateway)
+    await gateway.send('acme.hub', numbered(2, 0, { ttl_seconds: 86_400 }))
+    gateway.clock.step(2 * HOUR)
+    await sleep(4000)
+    const [failed] = await queue.take({ lease: 5 })
+    await queue.retry(failed)
+    gateway.clock.step(-2 * HOUR)
+    const messages = [...(await queue.take({ wait: 30, lease: 600 })), ...(await queue.take({ wait: 30 }))]
+    expect(textsIn(messages).sort()).toEqual(['0', '1'])
+  })
+})
+
+test('a hub cannot park under the code that a restore uses', async () => {
+  const gateway = await single()
+  const queue = queueAt(gateway)
+  await gateway.send('acme.hub', [keyed('first', 'a')])
+  const [{ lease }] = await queue.take()
+  const { status, body } = await queue.request('/park', { leases: [lease], code: 'recovering' })
+  await gateway.send('acme.hub', [unsigned('second')])
+  expect(textsIn(await queue.take())).toEqual(['second'])
+  expect([status, body.path]).toEqual([400, 'code'])
+  const socket = await gateway.socket(READER)
+  const frame = await socket.next('envelope')
+  socket.ack(frame, { refused: [{ cursor: frame.cursor, code: 'recovering' }] })
+  await gateway.expectPeer(READER, { parked_by_code: { refused: 1 } })
+})
