@@ -17,12 +17,17 @@ export const PULL = {
 const leases = z.array(z.string().max(256)).max(PULL.max.most)
 
 /** The gateway parks envelopes as `recovering` after a restore, and holds later ones back behind them. */
-const parkCode = code.refine((text) => text !== 'recovering', 'is reserved for the gateway. Choose another code.')
+const parkCode = z
+  .string()
+  .refine((text) => code.safeParse(text).success, 'must be 1 to 64 lower-case letters, digits, hyphens or underscores.')
+  .refine((text) => text !== 'recovering', 'is reserved for the gateway. Choose another code.')
+
+const onlyLeases = { error: 'is not understood. Send {"leases":["…"]}.' }
 
 /** What a worker can say about its leases, and the body of each request. */
 export const LEASE_ANSWERS = {
-  ack: z.strictObject({ leases }),
-  retry: z.strictObject({ leases }),
+  ack: z.strictObject({ leases }, onlyLeases),
+  retry: z.strictObject({ leases }, onlyLeases),
   park: z.strictObject({ leases, code: parkCode.optional() }),
   extend: z.strictObject({ leases, lease: z.number().min(PULL.lease.least).max(PULL.lease.most).optional() }),
 }

@@ -68,7 +68,7 @@ export const entrySchema = z.discriminatedUnion('type', [
   }),
   entryOf('refused-many', { from: identity, codes: z.record(code, count) }),
   entryOf('receipt', { receipt: receiptSchema }),
-  entryOf('delivered', { to: identity, via: code, digests }),
+  entryOf('delivered', { to: identity, via: code, digests, in_queue }),
   entryOf('parked', { to: identity, code, digests, in_queue }),
   entryOf('withheld', { to: identity, code, digests }),
   entryOf('redriven', { to: identity, digests, in_queue }),

@@ -1,6 +1,6 @@
 // Work queues over plain HTTP: leases, attempts, order, erasure and limits.
 import { describe, expect, test } from 'vitest'
-import { eventually, range, sleep } from '../support/environment.js'
+import { eventually, mockServer, range, sleep } from '../support/environment.js'
 import { erase, expectHolders, traceOf } from '../support/erasure.js'
 import { route, single } from '../support/gateway.js'
 import { hub, unsigned } from '../support/parties.js'
@@ -127,6 +127,19 @@ describe('leases', () => {
     expect((await queue.request('', undefined, 'DELETE')).status).toBe(204)
     await eventually(async () => expect((await traceOf(gateway, sent[0])).erased_at).toBeDefined())
     expect([await queue.status(), (await queue.request('', undefined, 'DELETE')).status]).toEqual([undefined, 404])
+  })
+
+  test("a hub's webhook still gets what a queue has acknowledged or parked", async () => {
+    let status = 503
+    const webhook = await mockServer((_request, _body, response) => response.writeHead(status).end())
+    const { gateway, queue } = await started(numbered(2), { peers: hub(READER, 'DE', { webhook }) })
+    const [taken, refused] = await queue.take()
+    await queue.ack(taken)
+    await queue.park(refused)
+    expect(await gateway.peer(READER)).toMatchObject({ backlog: 2, queues: [{ depth: 0, parked: 1 }] })
+    status = 204
+    await gateway.expectPeer(READER, { backlog: 0, delivered: 2 }, 60_000)
+    await auditClean(gateway)
   })
 
   test('one pull covers all shards', async () => {
@@ -257,7 +270,10 @@ describe('refusals', () => {
       ['max_attempts=4', 409, 'max_attempts'],
     ])
       expect(await queue.request(`/pull?${query}`), query).toMatchObject({ status, body: { path } })
-    expect(await queue.request('/ack', { lease: 'x' })).toMatchObject({ status: 400, body: { path: 'lease' } })
+    expect(await queue.request('/ack', { lease: 'x' })).toMatchObject({
+      status: 400,
+      body: { detail: expect.stringContaining('leases') },
+    })
     expect(await queue.request('/pull', { max: 10 })).toMatchObject({ status: 400, body: { path: 'body' } })
     expect((await queue.request('/pull?wait=0', {})).status).toBe(200)
     expect(await queue.request('%20x/pull')).toMatchObject({ status: 400, body: { path: 'queue' } })

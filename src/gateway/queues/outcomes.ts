@@ -2,8 +2,10 @@
 
 import { groupBy } from '../../base/collections.js'
 import type { LeaseAnswer, LeaseResults } from '../../client/queue-protocol.js'
+import { hasDeliveryLink } from '../../config/setup.js'
 import type { Head, WorkItem } from '../../store/work.js'
 import { isWaiting } from '../commit/items.js'
+import type { Transaction } from '../commit/transaction.js'
 import { changeWork } from '../commit/work-items.js'
 import { delayAfterAttempts } from '../delivery/retry.js'
 import { digestsOf, keepParked, settle } from '../delivery/settle.js'
@@ -140,10 +142,13 @@ async function deliver({ tx, hub, id }: WorkQueue, acknowledged: WorkItem[]): Pr
     ...items.map(({ release }) => release),
     ...replays.flatMap((item) => (item.peer === hub && isWaiting(item) ? item.position : [])),
   ]
-  await settle(tx, hub, { proof: 'queue', delivered, refused: [] })
+  if (!hasLink(tx, hub)) return void (await settle(tx, hub, { proof: 'queue', delivered, refused: [] }))
+  const first = (await tx.itemsAt(hub, delivered)).filter(({ state }) => state !== 'delivered')
+  if (first.length > 0)
+    tx.append('delivered', { to: hub, via: 'queue', digests: digestsOf(first, records), in_queue: true })
 }
 
-/** The envelope is also parked in the hub's feed, unless another consumer has taken it or another queue awaits it. */
+/** The envelope is also parked in the hub's feed, unless another consumer has taken it or still awaits it. */
 async function park({ tx, hub }: WorkQueue, parking: Parking): Promise<void> {
   if (parking.length === 0) return
   const ids = parking.map(({ item }) => item.envelope)
@@ -164,7 +169,7 @@ async function park({ tx, hub }: WorkQueue, parking: Parking): Promise<void> {
   const refused = parking.flatMap(({ item, code }): [number, string][] =>
     awaited.has(item.release) ? [] : [[item.release, code]],
   )
-  await settle(tx, hub, { proof: 'queue', delivered: [], refused })
+  if (!hasLink(tx, hub)) await settle(tx, hub, { proof: 'queue', delivered: [], refused })
 
   const releases = await tx.itemsAt(
     hub,
@@ -182,4 +187,9 @@ async function park({ tx, hub }: WorkQueue, parking: Parking): Promise<void> {
         records,
       ),
     })
+}
+
+/** A link, such as a webhook, sends only what is still queued in the hub's feed. So a queue must leave the feed to it. */
+function hasLink({ setup }: Transaction, hub: string): boolean {
+  return hasDeliveryLink(setup.peers.get(hub))
 }
