@@ -4,6 +4,7 @@ import { readFeed } from '../../src/gateway/delivery/feed.js'
 import * as stores from '../../src/node/stores.js'
 import { eventually, range } from '../support/environment.js'
 import { single } from '../support/gateway.js'
+import { queueAt, textsIn } from '../support/queue.js'
 import { eventsOf, numbered, numbersIn } from '../support/scenario.js'
 
 /** A subscriber that has had three envelopes, and the store that it reads from. */
@@ -54,6 +55,17 @@ test.each([[['runs', 'positions', 'snapshot']], [['runs']]])(
     expect(numbersIn(await gateway.receive('acme.reader', 1, { name: 'n' }))).toEqual([3])
   },
 )
+
+test('a new work queue skips nothing when its first read of the feed is behind', async () => {
+  const { gateway, store } = await reading()
+  const [queue, items] = [queueAt(gateway), store.items.bind(store)]
+  const lagging = vi
+    .spyOn(store, 'items')
+    .mockImplementation(async (peer, which, ...rest) => (Array.isArray(which) ? items(peer, which, ...rest) : []))
+  await queue.request('/pull?wait=0')
+  lagging.mockRestore()
+  expect(textsIn(await queue.take())).toEqual(['0', '1', '2'])
+})
 
 test('a read that is made again asks a link about each item only once', async () => {
   const { gateway, store } = await reading()

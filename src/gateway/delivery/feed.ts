@@ -167,7 +167,7 @@ export async function requireFeed(store: StoreReader, peer: string, position: nu
   throw storeBehind()
 }
 
-function storeBehind(): Refusal {
+export function storeBehind(): Refusal {
   return new Refusal('store-unavailable', "The gateway's store lacks recent commits just now. Try again.", {
     retryAfter: 1,
   })

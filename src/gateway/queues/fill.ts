@@ -10,6 +10,7 @@ import { isWaiting, RECOVERING } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import { alertHeads, appendWork, changeWork, editQueue } from '../commit/work-items.js'
 import type { ShardContext } from '../context.js'
+import { requireFeed, storeBehind } from '../delivery/feed.js'
 import { writeParked } from '../delivery/settle.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 
@@ -35,6 +36,11 @@ export async function fillWithStored(
   if (queue.filledTo >= tail) return
   const stored = await context.store.items(hub, { after: queue.filledTo, most: ITEMS_PER_STEP })
   const last = stored.length < ITEMS_PER_STEP ? tail : (stored.at(-1) as FeedItem).position
+  // Items that are missing at the end count as pruned only if the read did not reach a store that lags.
+  if ((stored.at(-1)?.position ?? 0) < last) {
+    await requireFeed(context.store, hub, tail)
+    if ((await context.store.items(hub, [tail])).length > 0) throw storeBehind()
+  }
   await fill(tx, hub, [queue], tx.current(stored), last)
 }
 
