@@ -106,8 +106,7 @@ export async function calm(world: World): Promise<void> {
   const isSettled = async (): Promise<boolean> => {
     const missing = [...missingDeliveries(world), ...missingAtConsumers(world)]
     const waiting = missing.filter((each) => each.reasons.length === 0 && !isPoisonous(world, each))
-    for (const each of waiting.filter(({ message, party }) => mayBeParked(history, message, party)))
-      await redrive(world, each)
+    for (const each of waiting) await redrive(world, each)
     return probing === 0 && waiting.length === 0 && openErasures(world).length === 0
   }
   // A partner that lacked a new card is asked to erase again only hourly, or when the operator reloads the settings.
@@ -130,9 +129,11 @@ function isPoisonous({ plan }: World, { message, party }: Missing): boolean {
   return message.isPoison === true && mayFail
 }
 
-/** Redrives one envelope at each gateway on its way. */
+/** Redrives one envelope at each gateway where it may be parked. A queue parks it only at the last gateway of its way. */
 async function redrive(world: World, { message, party }: Missing): Promise<void> {
-  const path = pathTo(message.flow, party)
+  const isInQueue = world.history.queues.some((queue) => queue.terms.hub === party && queue.mayHaveParked(message))
+  const whole = pathTo(message.flow, party)
+  const path = mayBeParked(world.history, message, party) ? whole : isInQueue ? whole.slice(-2) : []
   for (const [index, peer] of path.slice(1).entries()) {
     const from = world.history.now()
     const answer = await world

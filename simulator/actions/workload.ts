@@ -120,7 +120,7 @@ async function restrict({ world, gateway, stir }: Scene): Promise<void> {
     `${gateway.id} ${override.settings ? 'lowers the clearance of' : `drops the route of ${flow.publisher} to`} ${peer}`,
   )
   await history.during('restriction', gateway.id, async (episode) => {
-    const bars = { peer, applies, from: FOREVER, until: FOREVER }
+    const bars = { peer, dropsRoute: !override.settings, applies, from: FOREVER, until: FOREVER }
     episode.bars = bars
     gateway.overrides.push(override)
     await gateway.reload()

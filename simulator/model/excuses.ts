@@ -50,10 +50,7 @@ export function reasonsToMiss(history: History, message: Message, party: string,
 export function mayBeParked(history: History, message: Message, party: string): boolean {
   const path = pathTo(message.flow, party)
   const sentToHook = message.crossings.filter(({ to }) => to === party && party.endsWith('.hook'))
-  const isInQueue = history.queues.some((queue) => queue.terms.hub === party && queue.mayHaveParked(message))
-  return (
-    sentToHook.length > 0 || isInQueue || history.episodesOf(['restriction', 'clock'], path, message.madeAt).length > 0
-  )
+  return sentToHook.length > 0 || history.episodesOf(['restriction', 'clock'], path, message.madeAt).length > 0
 }
 
 /** Whether a later envelope may rightly reach a hub first. A redrive puts an envelope at the end of its queue. */
@@ -159,12 +156,33 @@ function mayForgetRecipients(history: History, message: Message, gateway: string
   )
 }
 
+/** A new store knows only the routes that the gateway had when the store was made, and those that it has now. */
+function mayForgetRoute(history: History, message: Message, gateway: string): boolean {
+  const askedAt = Math.min(...message.erasures.map((erasure) => erasure.askedAt))
+  return history.losses.some(
+    (loss) =>
+      loss.gateway === gateway &&
+      loss.since === 0 &&
+      message.madeAt <= loss.at &&
+      history
+        .episodesOf(['restriction'], [gateway], Math.max(askedAt, loss.at))
+        .some(({ from, bars }) => bars?.dropsRoute && bars.applies(message) && from <= startAfter(history, loss)),
+  )
+}
+
+function startAfter(history: History, { gateway, at }: Loss): number {
+  return Math.max(at, ...history.episodesOf(['down'], [gateway], at, at).map(({ until }) => until))
+}
+
 /** The gateways that an erasure must reach: the one that was asked, and those after it. */
 export function boundBy(history: History, message: Message, { gateway, doneAt }: Erasure): string[] {
   if (doneAt === undefined || hasTwin(history, message)) return []
   const later = message.flow.way.slice(message.flow.way.indexOf(gateway))
   const forgetful = later.findIndex(
-    (each) => mayForgetErasure(history, message, each) || mayForgetRecipients(history, message, each),
+    (each) =>
+      mayForgetErasure(history, message, each) ||
+      mayForgetRecipients(history, message, each) ||
+      mayForgetRoute(history, message, each),
   )
   return forgetful < 0 ? later : later.slice(0, forgetful)
 }

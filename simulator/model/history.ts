@@ -74,7 +74,7 @@ export interface Episode {
   from: number
   until: number
   /** For a restriction: what the settings kept from which peer, and when they were certainly in force. */
-  bars?: { peer: string; applies(message: Message): boolean; from: number; until: number }
+  bars?: { peer: string; dropsRoute: boolean; applies(message: Message): boolean; from: number; until: number }
 }
 
 /** A gateway went back to the state that it had at `since`. */
