@@ -1,4 +1,5 @@
 // One simulated federation: its machines, its parties and its history.
+import { gatewayOf } from './model/flow.js'
 import { History } from './model/history.js'
 import type { Reader } from './model/policy.js'
 import { Queue } from './model/queue.js'
@@ -74,7 +75,8 @@ export class World {
     for (const hub of new Set([...hubs, ...hubs.filter((hub) => roleOf(hub) === 'reader').map(sinkOf)]))
       this.recipients.push(new RECIPIENTS[roleOf(hub) as keyof typeof RECIPIENTS](this, hub))
     for (const queue of pool?.queues ?? []) {
-      this.history.queues.push(new Queue(this.history, queue))
+      const skews = this.gateway(gatewayOf(queue.hub)).replicas.map(({ skewMs }) => skewMs)
+      this.history.queues.push(new Queue(this.history, queue, Math.max(...skews) - Math.min(...skews)))
       this.recipients.push(...queue.workers.map((kind) => new WORKERS[kind](this, queue)))
     }
     await Promise.all(this.gateways.map((gateway) => gateway.start()))

@@ -46,6 +46,8 @@ export class Queue {
   constructor(
     private readonly history: History,
     readonly terms: QueueTerms,
+    /** How much the clocks of its gateway's replicas differ. */
+    private readonly replicaSkewMs: number,
   ) {
     this.consumer = consumerOf(terms)
     this.gateway = gatewayOf(terms.hub)
@@ -63,13 +65,15 @@ export class Queue {
     return this.answers.filter(({ lease, type }) => lease === id && types.includes(type))
   }
 
-  /** Until when a lease was certainly live. Replicas agree on the time only to within 2 s. */
+  /** Until when a lease was certainly live. A replica that cannot see the others goes back to its own clock. */
   liveUntil(lease: Lease): number {
     const { history, terms } = this
     const { message, grantedFrom } = lease
     const extensions = this.answersTo(lease, 'extend').filter(({ doneAt }) => doneAt !== undefined)
+    const deadline = Math.max(grantedFrom, ...extensions.map(({ arrivedAt }) => arrivedAt)) + terms.leaseMs
+    const mayBeAlone = history.episodesOf(['down', 'frozen', 'store'], [this.gateway], grantedFrom, deadline).length > 0
     return Math.min(
-      Math.max(grantedFrom, ...extensions.map(({ arrivedAt }) => arrivedAt)) + terms.leaseMs,
+      deadline - (mayBeAlone ? this.replicaSkewMs : 0),
       ...this.answersTo(lease, 'ack', 'retry', 'park').map(({ arrivedAt }) => arrivedAt),
       ...message.erasures.map(({ askedAt }) => askedAt),
       message.madeAt + message.ttlMs - history.skewMs,
