@@ -1,5 +1,5 @@
 // A work queue as seen on the wire: the leases that its gateway has sent, and the answers that have reached the gateway.
-import { ACTING_MS, settledBy } from './excuses.js'
+import { settledBy } from './excuses.js'
 import { gatewayOf } from './flow.js'
 import { FOREVER, type History, type Message } from './history.js'
 
@@ -32,6 +32,9 @@ export interface Answer {
 
 /** A running gateway sends a lease within this time of granting it. */
 export const SENDING_MS = 500
+
+/** A pull that the network has repeated may still be waiting this much later. No worker gets what it leases. */
+const STRAY_PULL_MS = 25_000
 
 export class Queue {
   /** Names the queue's own copies of envelopes in the history. */
@@ -102,7 +105,7 @@ export class Queue {
     const upsets = this.history.episodesOf(
       ['down', 'frozen', 'store', 'network'],
       [this.gateway],
-      message.madeAt - ACTING_MS,
+      message.madeAt - STRAY_PULL_MS,
     )
     return (
       upsets.length > 0 ||
