@@ -1,6 +1,6 @@
 import { gzipSync } from 'node:zlib'
 import { decodeJwt } from 'jose'
-import { expect, test } from 'vitest'
+import { expect, test, vi } from 'vitest'
 import { createReply, createRequest } from '../../src/envelope/call.js'
 import { salted } from '../../src/envelope/stamped/compose.js'
 import { ledgerOf } from '../support/audit.js'
@@ -20,7 +20,10 @@ test.each(['both', 'acme', 'globex'])('a hundred askers each get their own answe
     if (waiting.unshift(() => response.end(`to ${body}`)) === 100) for (const answer of waiting) answer()
   })
   const { acme, globex, ask } = await callers(serviceAt(service.url), { dials, shards: 2 })
+  const warn = vi.spyOn(process, 'emitWarning')
   const answers = await Promise.all(range(100).map((index) => ask(`t${index % 4}`, post(String(index)))))
+  expect(warn.mock.calls.filter(([warning]) => /listeners/i.test(String(warning)))).toEqual([])
+  warn.mockRestore()
   expect(answers.map(({ body }) => body)).toEqual(range(100).map((index) => `to ${index}`))
   await acme.expectPeer('acme.hub', { delivered: 100, calls_in_flight: 0, backlog: 0 })
   await acme.expectPeer(globex.id, { delivered: 100 })

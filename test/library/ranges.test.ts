@@ -1,6 +1,8 @@
 // Sockets open, read, close and are lost in a crash. What is written down is held against what they were really sent.
+
 import { expect, test } from 'vitest'
 import { matchesTopic } from '../../src/envelope/topic.js'
+import { ALONE } from '../../src/gateway/cluster.js'
 import { Transaction } from '../../src/gateway/commit/transaction.js'
 import { isExact, mayHaveBeenSent } from '../../src/gateway/consumers/ranges.js'
 import { ConsumerSessions, keepRangeOpen } from '../../src/gateway/sockets/consumer-sessions.js'
@@ -29,8 +31,8 @@ function newHub(queued = 1) {
     return last
   }
   const writer = { peer: (id) => tx.peer(id), submit }
-  const host = (replica) => {
-    const [open, options] = [[], { writer, replica, setup: () => ({ peers }) }]
+  const host = (id = '') => {
+    const [open, options] = [[], { writer, cluster: { ...ALONE, id }, setup: () => ({ peers }) }]
     const sessions = new ConsumerSessions(options, () => open)
     return {
       open,
@@ -144,7 +146,7 @@ test('any number of open sockets with their own topics keep the record short, an
 
 test('every socket of a replica that was taken for dead opens its range again', async () => {
   const hub = newHub()
-  const [one, leader] = ['one', 'leader'].map((id) => hub.host({ id, others: [] }))
+  const [one, leader] = ['one', 'leader'].map((id) => hub.host(id))
   for (const name of ['a', 'b']) await one.start({ name, start: 5, position: 9 })
   await leader.endLost()
   expect(await hub.sentTo('b')).toEqual([{ from: 5, to: TAIL }])
@@ -154,7 +156,7 @@ test('every socket of a replica that was taken for dead opens its range again', 
 
 test('what a deleted subscription was sent stays on record, as does what its socket on another replica is sent', async () => {
   const hub = newHub()
-  const [one, other] = ['one', 'other'].map((id) => hub.host({ id, others: [] }))
+  const [one, other] = ['one', 'other'].map((id) => hub.host(id))
   for (const name of ['gone', 'kept']) await one.start({ name, start: 5, position: 9 })
   await other.delete('gone')
   expect([await hub.sentTo('gone'), await hub.sentTo(DELETED)]).toEqual([undefined, [{ from: 5, to: TAIL }]])

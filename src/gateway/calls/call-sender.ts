@@ -75,7 +75,8 @@ export class CallSender implements Sender<number> {
   }
 
   async #dispatchDue(): Promise<Outcomes> {
-    const [due, [signal]] = [[...this.#due.keys()], this.#due.values()]
+    const signals = new Map(this.#due)
+    const due = [...signals.keys()]
     this.#due.clear()
     const queued = new Set(this.keys())
     for (const position of this.#sent) if (!queued.has(position)) this.#sent.delete(position)
@@ -83,7 +84,7 @@ export class CallSender implements Sender<number> {
     const outcomes: Outcomes = new Map(due.flatMap((each) => (window.has(each) ? [] : [[each, 'idle']])))
     const positions = due.filter((each) => window.has(each))
     try {
-      if (signal && positions.length > 0) await this.#start(positions, signal, outcomes)
+      if (positions.length > 0) await this.#start(positions, signals, outcomes)
     } catch (failure) {
       await this.#giveUp(positions, failure)
       for (const position of positions) outcomes.set(position, 'retry')
@@ -91,17 +92,19 @@ export class CallSender implements Sender<number> {
     return outcomes
   }
 
-  async #start(positions: number[], signal: AbortSignal, outcomes: Outcomes): Promise<void> {
+  /** A batch uses the signal of its first call. One signal for all batches would have hundreds of listeners. */
+  async #start(positions: number[], signals: Map<number, AbortSignal>, outcomes: Outcomes): Promise<void> {
     const { peer, transport } = this
     const { outbox, claims } = this.options
-    await transport.greet?.(signal)
+    const signalOf = ([first = 0]: number[]): AbortSignal => signals.get(first) as AbortSignal
+    await transport.greet?.(signalOf(positions))
     const calls = (await outbox.forCalls(peer, positions)).filter((call) => {
       const declined = transport.decline?.(call)
       if (declined) outcomes.set(call.position, declined)
       return !declined
     })
     // A request that is claimed and then not sent would count as one that may have run.
-    signal.throwIfAborted()
+    signalOf(positions).throwIfAborted()
     const to = transport.destination ?? 'hub'
     const { fresh, repeats, inDoubt } = await claims.take(peer, calls, to)
     const follow = (batch: Outgoing[], outcome: Promise<Outcome>): void => {
@@ -112,7 +115,8 @@ export class CallSender implements Sender<number> {
     if (inDoubt.length > 0 && !(transport.isShared && to === 'hub'))
       follow(inDoubt, this.#refuse(positionsOf(inDoubt), 'outcome-unknown'))
     const transmit = (group: Outgoing[], target: CallTarget): void => {
-      for (const batch of batchesOf(group, transport.capacity)) follow(batch, this.#transmit(batch, signal, target))
+      for (const batch of batchesOf(group, transport.capacity))
+        follow(batch, this.#transmit(batch, signalOf(positionsOf(batch)), target))
     }
     transmit(fresh, { store: to === 'hub' ? undefined : to.token })
     for (const [store, group] of repeats) transmit(group, { store, isRepeat: true })
