@@ -105,6 +105,22 @@ describe('a restore', () => {
     expect([faults, answers[2]]).toEqual([[], erased])
   })
 
+  test('that lies before an export begins does not make an earlier confirmation false', async () => {
+    const { world, acme, globex, digest, parties } = atGlobex()
+    const backup = globex.backup()
+    world.pass(SECOND)
+    erase(acme, digest, { passed_to: [globex.id] })
+    const asked = passOn(acme, globex, digest)
+    world.pass(SECOND)
+    globex.restore(backup)
+    world.pass(SECOND)
+    const since = world.now
+    world.pass(SECOND)
+    erase(globex, digest, { ...asked, again: true })
+    const { faults, answers } = await audit(parties, acme.export(), globex.export({ since }))
+    expect([faults, answers[2]]).toEqual([[], 'not-shown'])
+  })
+
   test('that brings back expired content is not late, if it erases that at once', async () => {
     const { world, globex, parties } = atGlobex({ ttl_seconds: 600 })
     globex.deliver(globex.hub)

@@ -101,7 +101,10 @@ function* confirmationCorroborated(
   // A confirmation covers only the copy that came through the requester, and not a copy that came by another path.
   const isConcerned = taken.length === 0 || cameBy(taken, from === by ? gateway : from)
   // Content that a restore has brought back is judged as a copy, and does not make the confirmation false.
-  const wasUndone = ledgers.restores.undoing(by, erasedAt, erasedAt)
+  // The restore may also lie before the signer's export begins.
+  const wasUndone =
+    ledgers.restores.undoing(by, erasedAt, erasedAt) ||
+    (!ledgers.covers(by, erasedAt, erasedAt) && ledgers.restores.areSuspected(by))
   const wasKept = ({ arrival, erasure }: Copy): boolean =>
     arrival.gateway === by &&
     (erasure ? ledgers.dateOf(erasure) : (ledgers.runOf(arrival)?.period.until ?? erasedAt)) > erasedAt
