@@ -128,18 +128,25 @@ export function hasTwin(history: History, message: Message): boolean {
 
 /**
  * Whether a gateway may have lost all knowledge of an erasure. That takes the loss of its journal, and also that no
- * partner could remind it in time: none had been asked, or the gateway did not know of its loss, or its operator
- * chose not to wait.
+ * partner could remind it in time: none had been asked, or those that had been asked lost their journals too, or the
+ * gateway did not know of its loss, or its operator chose not to wait.
  */
 export function mayForgetErasure(history: History, message: Message, gateway: string): boolean {
   return history.losses.some((loss) => {
     if (loss.gateway !== gateway || !loss.withJournal) return false
     if (!message.erasures.some(({ askedAt }) => askedAt <= loss.at)) return false
-    const isKnownToPartner = message.requests.some(
-      ({ from, to, at }) => at <= loss.at && (to === gateway || (from === gateway && isErasedBy(message, to, loss.at))),
-    )
+    const isKnownToPartner = message.requests.some(({ from, to, at }) => {
+      if (at > loss.at) return false
+      if (to === gateway) return !hasLostJournal(history, from, at)
+      return from === gateway && isErasedBy(message, to, loss.at) && !hasLostJournal(history, to, at)
+    })
     return loss.isHidden || !isKnownToPartner || history.episodesOf(['redrive'], [gateway], loss.at).length > 0
   })
+}
+
+/** Whether a gateway has lost both its journal and what it stored at this time. */
+function hasLostJournal({ losses }: History, gateway: string, time: number): boolean {
+  return losses.some((loss) => loss.gateway === gateway && loss.withJournal && loss.since <= time && time <= loss.at)
 }
 
 /**
