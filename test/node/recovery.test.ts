@@ -533,3 +533,18 @@ test('what the operator erases by its digest alone stays out of every shard when
   await acme.expectPeer(globex.id, { ledger: { finding: 'restored', resent: 0 }, backlog: 0 })
   expect((await ledgerOf(globex)).filter(({ type }) => type === 'admitted')).toHaveLength(1)
 })
+
+test('a subscriber that is behind a work queue keeps its order when restored envelopes move', async () => {
+  const { acme, globex } = await pair()
+  const queue = queueAt(globex, 'orders', 'globex.hub')
+  await acme.send('acme.hub', numbered(4))
+  await acme.expectPeer(globex.id, { delivered: 4 })
+  const messages = await queue.take({ lease: 1 })
+  await queue.ack([messages[1], messages[3]])
+  await (await backUp(globex))()
+  await acme.send('acme.hub', numbered(1, 4))
+  expect(numbersIn(await globex.receive('globex.hub', 5))).toEqual([0, 1, 2, 3, 4])
+  await sleep(3000)
+  expect(textsIn(await queue.take({ wait: 30 }))).toEqual(['0', '2', '4'])
+  await auditClean(acme, globex)
+})

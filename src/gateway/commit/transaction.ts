@@ -193,13 +193,13 @@ export class Transaction {
     peer: string,
     after: number,
     most: number,
-    state: FeedItem['state'],
+    state: FeedItem['state'] | 'any',
     type?: Type,
     queue?: string,
   ): Promise<{ items: ItemsByType[Type][]; last?: number; isEnd: boolean }> {
     const only = state === 'queued' || state === 'parked' ? state : undefined
     const stored = await this.store.items(peer, { after, most, state: only }, type, queue)
-    const items = this.current(stored).filter((item) => item.state === state)
+    const items = this.current(stored).filter((item) => state === 'any' || item.state === state)
     return { items, last: stored.at(-1)?.position, isEnd: stored.length < most }
   }
 

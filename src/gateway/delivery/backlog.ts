@@ -36,6 +36,8 @@ export interface Discard {
 
 type Records = Map<number, EnvelopeRecord>
 
+const MOVED: Partial<FeedItem> = { state: 'moved', retry: undefined, stamp: undefined, chain: undefined }
+
 /**
  * Returns how many envelopes will be sent again. Items that a link is already retrying are counted but keep their
  * positions, so the calling code must trigger their retry.
@@ -106,22 +108,33 @@ export async function discard(
   return count
 }
 
-export function moveAllToEnd(tx: Transaction, to: string, items: FeedItem[], records: Records): void {
-  if (items.length === 0) return
-  const { seq } = tx.append('redriven', { to, digests: digestsOf(items, records) })
-  for (const item of items) moveToEnd(tx, records.get(item.envelope) as EnvelopeRecord, item, seq)
+/** `delivered` says whether a delivered item is replayed, or only changes its place and stays delivered. */
+export function moveAllToEnd(
+  tx: Transaction,
+  to: string,
+  items: FeedItem[],
+  records: Records,
+  delivered: 'replay' | 'move' = 'replay',
+): void {
+  const isResent = ({ state }: FeedItem): boolean => state !== 'delivered' || delivered === 'replay'
+  const digests = digestsOf(items.filter(isResent), records)
+  const seq = digests.length > 0 ? tx.append('redriven', { to, digests }).seq : undefined
+  for (const item of items) {
+    const record = records.get(item.envelope) as EnvelopeRecord
+    if (isResent(item)) moveToEnd(tx, record, item, seq)
+    else moveDelivered(tx, record, item)
+  }
 }
 
 /**
  * Queues the item at the end of its feed, where a socket that has read past it will reach it again. A queued or parked
  * item is moved. A delivered item is copied, so that a subscriber who is behind still reads the original in order.
  */
-function moveToEnd(tx: Transaction, record: EnvelopeRecord, item: FeedItem, evidence: number): void {
-  const tag = crypto.randomUUID().replaceAll('-', '').slice(0, 10)
+function moveToEnd(tx: Transaction, record: EnvelopeRecord, item: FeedItem, evidence?: number): void {
   const replay = item.replay || item.state === 'delivered' || undefined
   appendItem(tx, record, {
     ...item,
-    tag,
+    tag: newTag(),
     replay,
     code: undefined,
     retry: undefined,
@@ -131,8 +144,17 @@ function moveToEnd(tx: Transaction, record: EnvelopeRecord, item: FeedItem, evid
     // The `redriven` entry, so that a discard which was confirmed before it spares the item.
     evidence,
   })
-  if (item.state !== 'delivered')
-    changeItem(tx, record, item, { state: 'moved', retry: undefined, stamp: undefined, chain: undefined })
+  if (item.state !== 'delivered') changeItem(tx, record, item, MOVED)
+}
+
+/** The code on the old item tells the work queues that this is no redrive. */
+function moveDelivered(tx: Transaction, record: EnvelopeRecord, item: FeedItem): void {
+  changeItem(tx, record, appendItem(tx, record, { ...item, tag: newTag() }), { state: 'delivered' })
+  changeItem(tx, record, item, { ...MOVED, code: RECOVERING })
+}
+
+function newTag(): string {
+  return crypto.randomUUID().replaceAll('-', '').slice(0, 10)
 }
 
 /** Applies `change` to the chosen items that are in `state`, one batch per commit. Returns how many were chosen. */

@@ -9,7 +9,7 @@ import type { Decide } from '../commit/writer.js'
 import type { ShardContext } from '../context.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { type FeedQuery, type Gate, type Outgoing, type Page, type PendingWrites, type Read, readFeed } from './feed.js'
-import { mustWait, parkBehind } from './recovering.js'
+import { mayMove, mustWait, parkBehind } from './recovering.js'
 import { restamp } from './restamp.js'
 import { RetryGroups } from './retry-groups.js'
 import { type Parked, park, type Settlement, settle } from './settle.js'
@@ -58,7 +58,9 @@ export class Outbox {
 
   /** The next page for a hub's socket. */
   async forSubscriber(peer: string, query: FeedQuery): Promise<Page> {
-    return (await this.#read(peer, query, () => this.#forHubs, 'stop')).page
+    const gate: Gate = (item, record) =>
+      mayMove(this.options.writer.peer(peer), { item, record }) ? 'stop' : this.#forHubs(item, record)
+    return (await this.#read(peer, query, () => gate, 'stop')).page
   }
 
   /** The envelopes at these positions, for a hub's work queue. One that is neither sent nor barred may be sent later. */

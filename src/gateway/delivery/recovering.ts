@@ -77,21 +77,33 @@ export function keepInOrder(tx: Transaction, record: EnvelopeRecord, item: FeedI
     writeParked(tx, item.peer, 'parked', [{ item, record, code: RECOVERING, isNews: true }], false)
 }
 
-/** Requeues, in order, the parked items that no longer need to wait. */
-export async function release(writer: Pick<Writer, 'submit'>, peer: string): Promise<void> {
-  const keys = new Set<string>()
-  await inSteps(writer, peer, 'parked', async (tx, all) => {
-    const parked = all.filter(({ item }) => item.code === RECOVERING)
-    const waiting = await mustWait(sourceOf(tx), peer, parked)
-    const free = parked.filter((each) => !waits(each, waiting, keys))
+/**
+ * Requeues, in order, the parked items that no longer need to wait. A work queue acknowledges in any order, so delivered
+ * items may lie between them. Those move along, because a subscriber that is behind would otherwise read them first.
+ */
+export async function release(writer: Pick<Writer, 'submit' | 'peer'>, peer: string): Promise<void> {
+  const { queues, recovering, tail } = writer.peer(peer)
+  const [keys, moved] = [new Set<string>(), new Set<string>()]
+  const mustMove = ({ item, record }: Stored): boolean => {
+    const key = orderingKeyOf(item.sender, record)
+    if (item.state === 'delivered') return moved.has(key) && item.position <= tail && !item.call && !item.replay
+    if (item.state !== 'parked' || item.code !== RECOVERING) return false
+    moved.add(key)
+    return true
+  }
+  await inSteps(writer, peer, queues?.length && recovering ? 'any' : 'parked', async (tx, all) => {
+    const chosen = all.filter(mustMove)
+    const waiting = await mustWait(sourceOf(tx), peer, chosen)
+    const free = chosen.filter((each) => !waits(each, waiting, keys))
     const records = new Map(free.map(({ record }) => [record.id, record]))
-    moveAllToEnd(
-      tx,
-      peer,
-      free.map(({ item }) => item),
-      records,
-    )
+    const items = free.map(({ item }) => item)
+    moveAllToEnd(tx, peer, items, records, 'move')
   })
+}
+
+/** Whether a subscriber must not read this item yet, because `release` may move it. */
+export function mayMove({ queues, recovering }: Readonly<PeerState>, { item, record }: Stored): boolean {
+  return Boolean(item.state === 'delivered' && queues?.length && recovering?.[orderingKeyOf(item.sender, record)])
 }
 
 /** Call it for the items in feed order. `keys` collects the ordering keys of the items that wait. */
@@ -110,19 +122,23 @@ function sourceOf(tx: Transaction): Source {
   return { setup: tx.setup, peer: (id) => tx.peer(id), itemsOf: (ids) => tx.itemsOf(ids) }
 }
 
-/** The last step also takes the items that its own commit has added, so that it catches up with a busy feed. */
+/**
+ * The last step also takes the items that its own commit has added, so that it catches up with a busy feed. With `any`,
+ * the steps begin at the first parked item.
+ */
 async function inSteps(
   writer: Pick<Writer, 'submit'>,
   peer: string,
-  state: 'queued' | 'parked',
+  state: 'queued' | 'parked' | 'any',
   visit: (tx: Transaction, items: Stored[]) => Promise<void>,
 ): Promise<void> {
-  for (let after: number | undefined = 0; after !== undefined; ) {
+  const { last: first = 1 } = state === 'any' ? await writer.submit((tx) => tx.feed(peer, 0, 1, 'parked')) : {}
+  for (let after: number | undefined = first - 1; after !== undefined; ) {
     const from: number = after
     after = await writer.submit(async (tx) => {
       const { items, last = from, isEnd } = await tx.feed(peer, from, ITEMS_PER_STEP, state)
       const changed = isEnd ? [...(tx.changes.items.get(peer)?.values() ?? [])] : []
-      const added = changed.filter((item) => item.position > last && item.state === state)
+      const added = changed.filter((item) => item.position > last && [item.state, 'any'].includes(state))
       const all = [...items, ...added.sort((a, b) => a.position - b.position)]
       const records = await tx.envelopes(all.map(({ envelope }) => envelope))
       await visit(
