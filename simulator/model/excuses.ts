@@ -74,6 +74,8 @@ export function mayComeLate(history: History, message: Message, hub: string): bo
   return (
     message.acceptedAt === undefined ||
     hasFailedAtHook ||
+    // A work queue has parked it, and the hub's subscriber had not read that far before the redrive.
+    message.redrives.some(({ peer, from }) => peer === hub && from <= (message.heldAt.get(hub) ?? 0)) ||
     mayBeResentLate(history, message, path) ||
     mayForgetDiscard(history, message, path) ||
     isReordered.some(({ from }) => from <= Math.max(firstHeld, ...attempts.map(({ sentAt }) => sentAt))) ||
