@@ -14,7 +14,7 @@ const FEW = Math.floor(WINDOW.bytes / (1.5 * MAX_PAYLOAD_BYTES))
 const EXPECTED_MS = 250
 
 /** While there are calls, `perMs` envelopes may be in flight for each millisecond of a call's round trip, and always `least`. */
-const BESIDE_CALLS = { perMs: 1, least: 8 }
+const BESIDE_CALLS = { perMs: 0.5, least: 8 }
 
 /**
  * A call bypasses the queue, but it would still wait while the peer works through full batches. So while a peer has
