@@ -17,7 +17,10 @@ security:
   - peer: []
 tags:
   - { name: Envelopes, description: "Publish, follow, erase and receive envelopes." }
-  - { name: Queues, description: "Share a hub's envelopes among workers. queues.md explains leases, attempts and order." }
+  - {
+      name: Queues,
+      description: "Share a hub's envelopes among workers. queues.md explains leases, attempts and order.",
+    }
   - { name: Calls, description: Make an HTTP request to a service in another organisation. }
   - { name: Gateways, description: What one gateway's link asks of another. Hubs get 403. }
   - { name: Witnessing, description: "How linked gateways cosign each other's ledgers, and find lost envelopes." }
@@ -1480,7 +1483,11 @@ components:
       properties:
         peer: { $ref: "#/components/schemas/Identity" }
         state: { $ref: "#/components/schemas/DeliveryState" }
-        queue: { $ref: "#/components/schemas/QueueName", description: Present if this row is about one of the peer's queues. }
+        queue:
+          {
+            $ref: "#/components/schemas/QueueName",
+            description: Present if this row is about one of the peer's queues.,
+          }
         attempts: { $ref: "#/components/schemas/Count", description: How often that queue has leased it. }
         code: { $ref: "#/components/schemas/Code", description: Why it was parked. }
         at: { $ref: "#/components/schemas/Time" }
