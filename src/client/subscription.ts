@@ -1,5 +1,6 @@
 import { Refusal } from '../base/refusal.js'
 import type { ErasureNotice } from '../evidence/erasure.js'
+import { runCallback } from './callbacks.js'
 import { CARD_POLL_MS, type CardSource, isForStaleCards } from './card-source.js'
 import {
   contentOf,
@@ -152,11 +153,7 @@ export class Subscription implements AsyncIterable<Delivery> {
 
   /** Runs a user's handler. If it throws or rejects, the iterator throws that error. */
   #notify(handler: () => unknown): void {
-    try {
-      Promise.resolve(handler()).catch((error: unknown) => this.#fail(error))
-    } catch (error) {
-      this.#fail(error)
-    }
+    runCallback(handler, (error) => this.#fail(error))
   }
 
   #fail(error: unknown): void {

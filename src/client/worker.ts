@@ -1,6 +1,7 @@
 // Pulls from a work queue, and runs a handler on each verified envelope.
 import { systemClock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
+import { runCallback } from './callbacks.js'
 import { CARD_POLL_MS, isForStaleCards } from './card-source.js'
 import { contentOf, isLate, type Verified, verifyReceived } from './delivery.js'
 import { backoff, MAX_BACKOFF_MS } from './http.js'
@@ -266,11 +267,7 @@ export class QueueWorker {
 
   /** Runs one of the user's callbacks. If it throws or rejects, the worker ends with that error. */
   #notify(callback: () => unknown): void {
-    try {
-      Promise.resolve(callback()).catch((error: unknown) => this.#fail(error))
-    } catch (error) {
-      this.#fail(error)
-    }
+    runCallback(callback, (error) => this.#fail(error))
   }
 
   /** Running handlers may finish, but no other starts. */
