@@ -75,13 +75,18 @@ describe("an erasure that the origin's side did not ask for", () => {
 })
 
 describe('a restore', () => {
-  function erasedSinceBackup(delay, again) {
+  function confirmedAfterBackup() {
     const { world, acme, globex, digest, parties } = atGlobex()
     const backup = globex.backup()
     world.pass(SECOND)
     erase(acme, digest, { passed_to: [globex.id] })
     const asked = passOn(acme, globex, digest)
     world.pass(SECOND)
+    return { world, acme, globex, digest, parties, backup, asked }
+  }
+
+  function erasedSinceBackup(delay, again) {
+    const { world, globex, digest, parties, backup, asked } = confirmedAfterBackup()
     const earlier = globex.export()
     world.pass(HOUR)
     globex.restore(backup)
@@ -106,12 +111,7 @@ describe('a restore', () => {
   })
 
   test('that lies before an export begins does not make an earlier confirmation false', async () => {
-    const { world, acme, globex, digest, parties } = atGlobex()
-    const backup = globex.backup()
-    world.pass(SECOND)
-    erase(acme, digest, { passed_to: [globex.id] })
-    const asked = passOn(acme, globex, digest)
-    world.pass(SECOND)
+    const { world, acme, globex, digest, parties, backup, asked } = confirmedAfterBackup()
     globex.restore(backup)
     world.pass(SECOND)
     const since = world.now
