@@ -24,7 +24,7 @@ export const { version: VERSION } = JSON.parse(readFileSync(new URL('package.jso
   version: string
 }
 
-function reader<T>(schema: z.ZodType<T>): (text: string) => T {
+export function reader<T>(schema: z.ZodType<T>): (text: string) => T {
   return (text) => {
     const value = attempt(() => parseWith(schema, text))
     if (value instanceof Refusal) throw new InvalidArgumentError(value.message)

@@ -21,7 +21,7 @@ import { isPattern, NOT_A_PATTERN } from '../envelope/topic.js'
 import { readWitnessKey } from '../evidence/note.js'
 import { CLASSIFICATIONS, MAX_TTL_SECONDS, MODEL_CLASSES, MODELS } from '../sovereignty/policy.js'
 import { readAddress } from '../store/postgres/address.js'
-import type { PeerTerms } from '../terms/terms.js'
+import { MAX_PURPOSE_LENGTH, type PeerTerms } from '../terms/terms.js'
 
 function quantity(parse: (text: string) => Measured): z.ZodType<number> {
   return z.unknown().transform((value, context) => {
@@ -72,6 +72,15 @@ const peerLimits = {
   leases: z.int().min(1).optional(),
 }
 
+/** An audit groups by this text, so two spellings that look the same are made the same. */
+export const purpose = z
+  .string()
+  .transform((typed) => typed.normalize().replace(/\s+/g, ' ').trim())
+  .refine(
+    (tidy) => tidy.length > 0 && tidy.length <= MAX_PURPOSE_LENGTH && !/[\p{Cc}\p{Cs}]/u.test(tidy),
+    `must be text of 1 to ${MAX_PURPOSE_LENGTH} characters, such as "Laboratory diagnostics".`,
+  )
+
 const label = settings({
   topics,
   classification: typedWord(CLASSIFICATIONS),
@@ -82,6 +91,7 @@ const label = settings({
     .boolean()
     .transform((wanted) => wanted || undefined)
     .optional(),
+  purpose: purpose.optional(),
 })
 
 const peerTls = settings({ ca: text.optional(), cert: text.optional(), key: text.optional() }).refine(

@@ -18,6 +18,7 @@ export const CARRYING_VERSION = 3
 /** Whether an entry has a type or member that release 0.2.0 does not know. Its audit would report that entry as forged. */
 export function needsVersion3(entry: Entry): boolean {
   if (entry.type === 'kept' || 'in_queue' in entry) return true
+  if (entry.type === 'terms') return entry.terms.peers.some(({ labels }) => labels.some(({ purpose }) => purpose))
   if (entry.type === 'erased') return entry.envelopes.some(({ origin }) => origin !== undefined)
   if (entry.type === 'restored') return entry.checkpoint !== undefined
   const added = ['origin', 'through', 'again', 'relearned_from', 'forgotten']

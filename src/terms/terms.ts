@@ -12,6 +12,8 @@ import { barrier } from '../sovereignty/decide.js'
 import { CLASSIFICATIONS, MODEL_CLASSES, MODELS, type Policy, type Sovereignty } from '../sovereignty/policy.js'
 import { RouteTable } from './routes.js'
 
+export const MAX_PURPOSE_LENGTH = 200
+
 const patterns = listOf(z.string())
 const label = z.strictObject({
   topics: patterns,
@@ -20,6 +22,7 @@ const label = z.strictObject({
   model_class: z.enum(MODEL_CLASSES),
   ttl_seconds: count,
   sealed: z.literal(true).optional(),
+  purpose: z.string().max(MAX_PURPOSE_LENGTH).optional(),
 })
 const peer = z.strictObject({
   id: identity,

@@ -16,6 +16,18 @@ test('a stricter label applies to the topics that it shares with a looser one, a
   expect(topics.map((topic) => labelFor(hub, topic).residency)).toEqual(['EU', 'any', 'any'])
 })
 
+test('a label takes a purpose, in one spelling, and refuses one that is empty or too long', async () => {
+  const dir = scratch()
+  await stampgate(dir, 'init', '--id', 'acme.gateway', '--location', 'DE')
+  const policy = ['--classification', 'internal', '--residency', 'EU', '--model-class', 'frontier-ok', '--ttl', '1d']
+  const add = (purpose) =>
+    stampgate(dir, 'label', 'add', 'acme.hub', '--topics', 'lab.>', ...policy, '--purpose', purpose)
+  for (const bad of [' ', 'x'.repeat(201), 'a\u001bb'])
+    expect(await add(bad)).toMatchObject({ code: 2, stderr: expect.stringContaining('1 to 200 characters') })
+  expect((await add(' Pru\u0308fung  der\n"Proben" ')).stdout).toContain('for "Prüfung der "Proben""')
+  expect(labelFor(new Folder(dir).setup().peer('acme.hub'), 'lab.x').purpose).toBe('Prüfung der "Proben"')
+})
+
 test('two patterns overlap just when some topic matches both', () => {
   const pattern = fc
     .tuple(fc.array(fc.constantFrom('a', 'b', '*'), { maxLength: 2 }), fc.constantFrom('a', 'b', '*', '>'))

@@ -1,8 +1,11 @@
 // What the verify-chain of 0.2.0 makes of today's exports.
+
 import { expect, test } from 'vitest'
+import { audit, ledgerOf } from '../support/audit.js'
 import { erase } from '../support/erasure.js'
 import { single } from '../support/gateway.js'
 import { hasHistory, oldRelease } from '../support/old-release.js'
+import { hub } from '../support/parties.js'
 import { numbered } from '../support/scenario.js'
 
 test.skipIf(!hasHistory())('the verify-chain of 0.2.0 passes an export, or says to upgrade', async () => {
@@ -17,4 +20,26 @@ test.skipIf(!hasHistory())('the verify-chain of 0.2.0 passes an export, or says 
   await erase(gateway, sent[0])
   const { code, stdout, stderr } = await verify()
   expect(code === 0 || /Upgrade stampgate/.test(stdout + stderr), stdout + stderr).toBe(true)
+})
+
+test.skipIf(!hasHistory())('the verify-chain of 0.2.0 says to upgrade only once a label has a purpose', async () => {
+  const label = {
+    topics: ['hr.>'],
+    classification: 'internal',
+    residency: 'EU',
+    model_class: 'local-only',
+    ttl_seconds: 60,
+  }
+  const peers = hub('acme.hr', 'DE', { labels: [label] })
+  const [gateway, { verifyChain }] = await Promise.all([single({ peers }), oldRelease()])
+  const verify = async () => verifyChain('--keys', gateway.folder.keysDir, await gateway.exportTo())
+  expect(await verify()).toMatchObject({ code: 0 })
+
+  await gateway.change(() => Object.assign(label, { purpose: 'Payroll' }))
+  expect((await verify()).stdout).toContain('Upgrade stampgate')
+  const ledger = await ledgerOf(gateway)
+  const labels = ledger.flatMap(({ terms }) => terms?.peers.find(({ id }) => id === 'acme.hr').labels ?? [])
+  expect(labels.map((each) => Object.hasOwn(each, 'purpose') && each.purpose)).toEqual([false, 'Payroll'])
+  expect(ledger[0].version).toBe(3)
+  expect((await audit([gateway.self], ledger)).status).toBe('passed')
 })

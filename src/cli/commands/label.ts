@@ -1,13 +1,14 @@
 import type { Command } from 'commander'
 import { describeDuration } from '../../base/quantities.js'
 import { Refusal } from '../../base/refusal.js'
+import { purpose } from '../../config/schema.js'
 import { peerNamed } from '../../config/setup.js'
 import { matchesTopic, patternsOverlap } from '../../envelope/topic.js'
 import { loosensLabel } from '../../sovereignty/policy.js'
 import { type Label, labelFor } from '../../terms/terms.js'
 import { Change } from '../change.js'
 import { folderOf } from '../folder.js'
-import { asTopicPatterns, needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
+import { asTopicPatterns, needsPolicy, type PolicyFlags, policyFrom, reader, withPolicyFlags } from '../options.js'
 import { print, withExample } from '../terminal.js'
 
 export function addLabel(program: Command): void {
@@ -24,7 +25,8 @@ export function addLabel(program: Command): void {
       asTopicPatterns,
     )
     .option('--sealed', 'refuse envelopes on these topics that are not sealed')
-    .action(async (name: string, flags: PolicyFlags & { topics: string[]; sealed?: true }) => {
+    .option('--purpose <text>', "why this data is sent, for an audit's record of processing", reader(purpose))
+    .action(async (name: string, flags: PolicyFlags & Pick<Label, 'topics' | 'sealed' | 'purpose'>) => {
       const change = new Change(folderOf(command))
       const { id, labels } = peerNamed(change.folder.setup(), name)
       const policy = policyFrom(flags)
@@ -35,7 +37,7 @@ export function addLabel(program: Command): void {
           'invalid-field',
           `${id} has a label for ${taken} already. Change that one in stampgate.toml, or use \`stampgate label remove\` first.`,
         )
-      const added = { topics: flags.topics, ...policy, sealed: flags.sealed }
+      const added = { topics: flags.topics, ...policy, sealed: flags.sealed, purpose: flags.purpose }
       const place = labels.findIndex((each) => wouldHide(each, added))
       change.toml.append(`[[peers."${id}".labels]]`, added, place)
       await change.apply()
@@ -97,5 +99,5 @@ function addRemove(label: Command): void {
 
 function describe(label: Label): string {
   const { classification, residency, model_class, ttl_seconds } = label
-  return `${classification}, residency ${residency}, models ${model_class}, ttl ${describeDuration(ttl_seconds)}${label.sealed ? ', sealed only' : ''}`
+  return `${classification}, residency ${residency}, models ${model_class}, ttl ${describeDuration(ttl_seconds)}${label.sealed ? ', sealed only' : ''}${label.purpose ? `, for "${label.purpose}"` : ''}`
 }
