@@ -1,7 +1,7 @@
 // Where envelopes went: nothing crosses unchecked, what was accepted arrives in order, and a call runs at most once.
 import { leaked, lost, reordered, streamOfTopic } from '../model/checks.js'
 import { actedBy, mayComeLate, type Reason, reasonsToMiss } from '../model/excuses.js'
-import { gatewayOf, nextFrom } from '../model/flow.js'
+import { gatewayOf, nextFrom, pathTo } from '../model/flow.js'
 import type { Message } from '../model/history.js'
 import { retentionMsOf } from '../parties/settings.js'
 import { hasOneShard, roleOf } from '../plan.js'
@@ -64,14 +64,9 @@ export function checkDeliveries(world: World): void {
   checkCalls(world)
 }
 
-/**
- * Names the envelopes that reach a hub in order because they have this one's key. A key keeps its order across topics
- * only within one shard of one gateway. A link and a restore keep the order of each topic.
- */
-export function streamOfKey({ plan, history }: World, { key, topic, publisher, flow }: Message, hub: string): string {
-  const gateway = gatewayOf(hub)
-  const spansTopics =
-    flow.way[0] === gateway && hasOneShard(plan, gateway) && !history.losses.some((loss) => loss.gateway === gateway)
+/** Names the envelopes that reach a hub in order because they have this one's key. Shards are independent of each other. */
+export function streamOfKey({ plan }: World, { key, topic, publisher, flow }: Message, hub: string): string {
+  const spansTopics = pathTo(flow, gatewayOf(hub)).every((gateway) => hasOneShard(plan, gateway))
   return `the key ${key}${spansTopics ? '' : ` of ${topic}`} from ${publisher}`
 }
 

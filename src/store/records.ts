@@ -134,6 +134,8 @@ export interface EnvelopeRecord extends Decided {
   addressee?: string
   /** The readers of a sealed envelope. They are erased with the content. */
   readers?: string[]
+  /** Whether it has a partition key. The key itself is content, and is not copied. */
+  isKeyed?: true
   arrivals: [Arrival, ...Arrival[]]
   /** The size of the stored content, or 0 after erasure. It counts against the sender of the first arrival. */
   size: number
@@ -267,12 +269,12 @@ export function copyItem(item: FeedItem): FeedItem {
 export function copyRecord(record: EnvelopeRecord): EnvelopeRecord {
   const { status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals } = record
   const { size, queued, parked, delivered, doneAt, parkedUntil, erasedAt, call, parent, readers, erasure } = record
-  const { mayBeResent, inQueues, isKept } = record
+  const { mayBeResent, isKeyed, inQueues, isKept } = record
   // biome-ignore format: a list of names
   return {
     status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals,
     size, queued, parked, delivered, doneAt, parkedUntil, erasedAt, call, parent, readers, erasure, mayBeResent,
-    inQueues, isKept,
+    isKeyed, inQueues, isKept,
   } satisfies Record<keyof EnvelopeRecord, unknown>
 }
 

@@ -1,13 +1,13 @@
 // Work queues where they meet the audit, replays, restores and a clock that jumps.
 import { describe, expect, test } from 'vitest'
 import { audit, ledgerOf } from '../support/audit.js'
-import { sleep } from '../support/environment.js'
+import { eventually, sleep } from '../support/environment.js'
 import { erase, expectHolders, traceOf } from '../support/erasure.js'
-import { single } from '../support/gateway.js'
-import { unsigned } from '../support/parties.js'
+import { partner, route, single, TestGateway } from '../support/gateway.js'
+import { gatewayParty, hub, textOf, unsigned } from '../support/parties.js'
 import { keyed, queueAt, textsIn } from '../support/queue.js'
 import { backUp } from '../support/recovery.js'
-import { HOUR, MINUTE, numbered } from '../support/scenario.js'
+import { eventsOf, HOUR, MINUTE, numbered } from '../support/scenario.js'
 
 const READER = 'acme.reader'
 const post = (gateway, path) => gateway.admin(path, { method: 'POST' })
@@ -144,6 +144,65 @@ describe('restores', () => {
     await orders.pull()
     expect(await orders.ack(erasures)).toMatchObject({ done: 0, ignored: [{ code: 'unknown-lease' }] })
     expect((await traceOf(gateway, sent[1])).erasure.holders).toMatchObject([{ state: 'pending' }])
+  })
+})
+
+describe('order after a restore', () => {
+  /** acme.hub sends everything to acme.reader, and each partner gets the topics given. */
+  async function withPartners(topicsByName) {
+    const acme = await TestGateway.make(gatewayParty('acme', 'EU'))
+    acme.config = { peers: { ...hub('acme.hub', 'DE'), ...hub(READER, 'DE') }, routes: [route('acme.hub', READER)] }
+    const partners = []
+    for (const [name, topics] of Object.entries(topicsByName)) {
+      const peers = { ...partner(acme.self), ...hub(`${name}.hub`, 'FR') }
+      const config = { peers, routes: [route(acme.id, `${name}.hub`)] }
+      const other = await TestGateway.start(gatewayParty(name, 'EU'), config, [acme.self])
+      acme.parties.push(other.self)
+      Object.assign(acme.config.peers, partner(other.self, { push_to: other.url }))
+      acme.config.routes.push(route('acme.hub', other.id, topics))
+      partners.push(other)
+    }
+    return [await acme.start(), ...partners]
+  }
+
+  test('a key keeps its order across topics while its first envelope waits for a partner', async () => {
+    const [acme, globex, initech] = await withPartners({ globex: ['shared'], initech: ['>'] })
+    const queue = queueAt(initech, 'orders', 'initech.hub')
+    await initech.stop()
+    await acme.send('acme.hub', [keyed('0', 'a', { topic: 'shared' }), keyed('1', 'a', { topic: 'local' })])
+    await acme.expectPeer(globex.id, { delivered: 1 })
+    const restore = await backUp(acme)
+    await globex.stop()
+    await restore()
+    await initech.resume()
+    await acme.send('acme.hub', [keyed('2', 'a', { topic: 'later' }), unsigned('free', { topic: 'other' })])
+    await acme.expectPeer(initech.id, { backlog: 0, parked: 3 })
+    const free = await queue.take()
+    expect(textsIn(free)).toEqual(['free'])
+    await queue.ack(free)
+    await globex.resume()
+    for (const text of ['0', '1', '2']) {
+      const messages = await queue.take({ wait: 60 })
+      expect(textsIn(messages)).toEqual([text])
+      await queue.ack(messages)
+    }
+  })
+
+  test('a subscriber gets a topic in order if an acknowledged envelope waits for another partner', async () => {
+    const [acme, globex, initech] = await withPartners({ globex: ['>'], initech: ['unused'] })
+    const queue = queueAt(acme)
+    await acme.send('acme.hub', numbered(1))
+    await acme.change(({ routes }) => routes.push(route('acme.hub', initech.id)))
+    await acme.send('acme.hub', numbered(1, 1))
+    await acme.expectPeer(initech.id, { delivered: 1 })
+    await queue.ack((await queue.take())[1])
+    const restore = await backUp(acme)
+    await initech.stop()
+    await restore()
+    await eventually(() => expect(eventsOf(acme, 'recovered')).toMatchObject([{ peer: globex.id }]))
+    await sleep(1000)
+    await initech.resume()
+    expect((await acme.receive(READER, 2)).map(textOf)).toEqual(['0', '1'])
   })
 })
 

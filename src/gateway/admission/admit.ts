@@ -5,6 +5,7 @@ import { type Hop, holds, signerOf } from '../../chain/chain.js'
 import type { Peer } from '../../config/setup.js'
 import type { Message } from '../../envelope/message.js'
 import { isSealed } from '../../envelope/sealed.js'
+import { partitionKeyIn } from '../../envelope/stored-attributes.js'
 import { trailTexts, type Withheld } from '../../evidence/entry.js'
 import { type Arrival, copyRecord, type EnvelopeRecord, type InheritedPolicy } from '../../store/records.js'
 import { withheldRefusal } from '../../terms/advice.js'
@@ -92,6 +93,7 @@ export function admit(
   if (releases.length > 0 && record.size === 0) {
     const { text: body, bytes: size } = message.content()
     Object.assign(record, { size, erasedAt: undefined, addressee: plan.addressee, readers: plan.readers })
+    if (partitionKeyIn(body) !== undefined) record.isKeyed = true
     tx.change().contents.set(record.id, { body, chain, fingerprint })
     tx.editPeer(record.arrivals[0].from).storedBytes += record.size
   }

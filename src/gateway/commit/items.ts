@@ -9,9 +9,13 @@ const STEP = { items: 2048, recordsAtOnce: 16 }
 /** The code of an item that is parked after a restore. */
 export const RECOVERING = 'recovering'
 
-/** Envelopes keep their order for each sender and topic. Topics share keys, so that a peer's counts stay small. */
-export function orderingKeyOf(sender: string, { topic }: EnvelopeRecord): string {
-  return `${sender} ${shardOf(topic, 61)}`
+/**
+ * An envelope must not overtake an earlier one that shares an ordering key with it. The first key stands for its sender and
+ * topic. Topics share keys, so that a peer's counts stay small. All partition keys share one, because they are content.
+ */
+export function orderingKeysOf(sender: string, { topic, isKeyed }: EnvelopeRecord): [ofTopic: string, ...string[]] {
+  const ofTopic = `${sender} ${shardOf(topic, 61)}`
+  return isKeyed ? [ofTopic, 'keyed'] : [ofTopic]
 }
 
 /** Queues an item at the end of its peer's feed. */
@@ -78,7 +82,7 @@ function count(
   if (!record) return
   if (code === RECOVERING && state === 'parked') {
     peer.recovering ??= {}
-    addTo(peer.recovering, orderingKeyOf(sender, record), by)
+    for (const key of orderingKeysOf(sender, record)) addTo(peer.recovering, key, by)
     if (Object.keys(peer.recovering).length === 0) peer.recovering = undefined
   }
   addTo(peer.waitingBytes, sender, by * record.size)

@@ -1,11 +1,13 @@
 // A restored store may hold envelopes that have been erased since. Those that a partner has had wait for that partner's
-// answer, parked as `recovering`. Later envelopes with the same ordering key wait behind them.
+// answer, parked as `recovering`. Later envelopes that share an ordering key wait behind them.
+
 import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
+import { byId } from '../../store/records.js'
 import type { PeerState } from '../../store/state.js'
-import { orderingKeyOf, RECOVERING } from '../commit/items.js'
+import { orderingKeysOf, RECOVERING } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
@@ -62,55 +64,83 @@ export async function parkRestored(writer: Pick<Writer, 'submit'>, peer: string)
 
 /** Parks the queued items that follow these parked ones and have one of their ordering keys. */
 export async function parkBehind(writer: Pick<Writer, 'submit'>, peer: string, parked: Parked[]): Promise<void> {
-  const first = new Map<string, number>()
-  for (const { item, record } of parked.toReversed())
-    if (record) first.set(orderingKeyOf(item.sender, record), item.position)
-  const follows = ({ item, record }: Stored): boolean =>
-    !item.call && item.position > (first.get(orderingKeyOf(item.sender, record)) ?? Number.POSITIVE_INFINITY)
-  await inSteps(writer, peer, 'queued', (tx, all) => parkAll(tx, peer, all.filter(follows)))
+  const starts = new Map(parked.flatMap(({ item, record }) => (record ? [[item.position, { item, record }]] : [])))
+  const keys = new Set<string>()
+  await inSteps(writer, peer, 'queued', (tx, all) => {
+    const follows = (each: Stored): boolean => {
+      for (const [position, start] of starts)
+        if (position < each.item.position && starts.delete(position)) for (const key of keysOf(start)) keys.add(key)
+      return !each.item.call && waits(each, new Set(), keys)
+    }
+    return parkAll(tx, peer, all.filter(follows))
+  })
 }
 
-/** Parks a new item if an earlier one with its ordering key is parked as `recovering`. */
+/** Parks a new item if an earlier one with one of its ordering keys is parked as `recovering`. */
 export function keepInOrder(tx: Transaction, record: EnvelopeRecord, item: FeedItem): void {
   const { recovering } = tx.peer(item.peer)
-  if (recovering?.[orderingKeyOf(item.sender, record)] && !item.call)
+  if (recovering && !item.call && keysOf({ item, record }).some((key) => recovering[key]))
     writeParked(tx, item.peer, 'parked', [{ item, record, code: RECOVERING, isNews: true }], false)
 }
 
 /**
  * Requeues, in order, the parked items that no longer need to wait. A work queue acknowledges in any order, so delivered
- * items may lie between them. Those move along, because a subscriber that is behind would otherwise read them first.
+ * items of the same topic may lie between them. Those move along, because a subscriber that is behind would otherwise read
+ * them first. While one of those must still wait, nothing moves.
  */
 export async function release(writer: Pick<Writer, 'submit' | 'peer'>, peer: string): Promise<void> {
-  const { queues, recovering, tail } = writer.peer(peer)
-  const [keys, moved] = [new Set<string>(), new Set<string>()]
-  const mustMove = ({ item, record }: Stored): boolean => {
-    const key = orderingKeyOf(item.sender, record)
-    if (item.state === 'delivered') return moved.has(key) && item.position <= tail && !item.call && !item.replay
-    if (item.state !== 'parked' || item.code !== RECOVERING) return false
-    moved.add(key)
-    return true
-  }
-  await inSteps(writer, peer, queues?.length && recovering ? 'any' : 'parked', async (tx, all) => {
-    const chosen = all.filter(mustMove)
-    const waiting = await mustWait(sourceOf(tx), peer, chosen)
-    const free = chosen.filter((each) => !waits(each, waiting, keys))
-    const records = new Map(free.map(({ record }) => [record.id, record]))
-    const items = free.map(({ item }) => item)
+  const { queues, recovering } = writer.peer(peer)
+  const state = queues?.length && recovering ? 'any' : 'parked'
+  let isBlocked = false
+  if (state === 'any')
+    await divideMoving(writer, peer, state, (_tx, _free, held) => {
+      isBlocked ||= held.some(({ item }) => item.state === 'delivered')
+    })
+  if (isBlocked) return
+  await divideMoving(writer, peer, state, (tx, free) => {
+    const [items, records] = [free.map(({ item }) => item), byId(free.map(({ record }) => record))]
     moveAllToEnd(tx, peer, items, records, 'move')
   })
 }
 
+/** Goes through the items that `release` moves, and divides them into those that are free and those that still wait. */
+function divideMoving(
+  writer: Pick<Writer, 'submit' | 'peer'>,
+  peer: string,
+  state: 'parked' | 'any',
+  visit: (tx: Transaction, free: Stored[], held: Stored[]) => void,
+): Promise<void> {
+  const { tail } = writer.peer(peer)
+  const [keys, topics] = [new Set<string>(), new Set<string>()]
+  const mustMove = (each: Stored): boolean => {
+    const [{ state, position, call, replay, code }, [ofTopic]] = [each.item, keysOf(each)]
+    if (state === 'delivered') return topics.has(ofTopic) && position <= tail && !call && !replay
+    if (state === 'parked' && code === RECOVERING) topics.add(ofTopic)
+    return state === 'parked' && code === RECOVERING
+  }
+  return inSteps(writer, peer, state, async (tx, all) => {
+    const moving = all.filter(mustMove)
+    const waiting = await mustWait(sourceOf(tx), peer, moving)
+    const divided = groupBy(moving, (each) => waits(each, waiting, keys))
+    visit(tx, divided.get(false) ?? [], divided.get(true) ?? [])
+  })
+}
+
 /** Whether a subscriber must not read this item yet, because `release` may move it. */
-export function mayMove({ queues, recovering }: Readonly<PeerState>, { item, record }: Stored): boolean {
-  return Boolean(item.state === 'delivered' && queues?.length && recovering?.[orderingKeyOf(item.sender, record)])
+export function mayMove({ queues, recovering }: Readonly<PeerState>, each: Stored): boolean {
+  return Boolean(each.item.state === 'delivered' && queues?.length && recovering?.[keysOf(each)[0]])
 }
 
 /** Call it for the items in feed order. `keys` collects the ordering keys of the items that wait. */
-function waits({ item, record }: Stored, waiting: Set<number>, keys: Set<string>): boolean {
-  const key = orderingKeyOf(item.sender, record)
-  if (waiting.has(item.position)) keys.add(key)
-  return keys.has(key)
+function waits(each: Stored, waiting: Set<number>, keys: Set<string>): boolean {
+  const own = keysOf(each)
+  const isWaiting = waiting.has(each.item.position) || own.some((key) => keys.has(key))
+  if (isWaiting) for (const key of own) keys.add(key)
+  return isWaiting
+}
+
+function keysOf({ item, record }: Stored): ReturnType<typeof orderingKeysOf> {
+  return orderingKeysOf(item.sender, record)
 }
 
 async function parkAll(tx: Transaction, peer: string, all: Stored[]): Promise<void> {
