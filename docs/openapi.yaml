@@ -348,6 +348,9 @@ paths:
       service. The headers below tighten the policy of the hub's label, and any other `Stampgate-` header is refused.
       An address in the answer's headers, such as `Location`, always lies under `/v1/call/{topic}`. Any other address is
       moved to a header such as `Outside-Location`.
+
+      The answer's body arrives as the service produces it. If it breaks off, the connection closes without a proper end.
+      Closing the connection cancels the call.
     parameters:
       - { $ref: "#/components/parameters/topic" }
       - name: path
@@ -361,7 +364,7 @@ paths:
       - name: Stampgate-Timeout
         in: header
         schema: { type: integer, minimum: 1, maximum: 600 }
-        description: In seconds. By default 30, or the label's ttl if that is less.
+        description: In seconds, for each piece of the reply. By default 30, or the label's ttl if that is less.
     get: &call
       tags: [Calls]
       summary: Call a service
@@ -390,16 +393,75 @@ paths:
         content: { application/json: { schema: { $ref: "#/components/schemas/Envelope" } } }
       responses:
         "200":
-          description: The reply envelope, for the caller to verify.
-          content: { application/json: { schema: { $ref: "#/components/schemas/Envelope" } } }
+          description: |
+            The reply, for the caller to verify. Only a caller that accepts `application/x-ndjson` gets a reply of several
+            pieces, with one envelope on each line. If that reply breaks off, the last line is a `Problem`.
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/Envelope" } }
+            application/x-ndjson: { schema: { type: string } }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /v1/calls/{digest}:
+    parameters:
+      - { name: digest, in: path, required: true, schema: { $ref: "#/components/schemas/Hash" }, description: That of the request. }
+      - { name: topic, in: query, required: true, schema: { $ref: "#/components/schemas/Topic" } }
+      - name: read
+        in: query
+        schema: { $ref: "#/components/schemas/Count" }
+        description: For GET, how many pieces the caller is already known to have read.
+    get:
+      tags: [Calls]
+      operationId: awaitCallProgress
+      summary: Wait until the caller has read more of a reply, or the call has ended
+      description: For the hub that answers the call. The gateway answers after at most 20 s.
+      responses:
+        "200":
+          description: How many pieces the caller has read. The object is empty once the call has ended.
+          content:
+            application/json: { schema: { type: object, properties: { read: { $ref: "#/components/schemas/Count" } } } }
+        default: { $ref: "#/components/responses/Problem" }
+    delete:
+      tags: [Calls]
+      operationId: breakOffCall
+      summary: Break off a reply that cannot be completed
+      description: For the hub at either end of the call. The call fails as `reply-broken`, unless it is over.
+      responses:
+        "204": { description: The call is over. }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /v1/call-reads:
+    post:
+      tags: [Gateways]
+      operationId: reportReadPieces
+      summary: Tell the next gateway how much the callers have read of streamed replies
+      description: A gateway believes this only from the peer that handed it the request.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [reads]
+              properties:
+                reads:
+                  type: array
+                  items:
+                    type: object
+                    required: [digest, topic, read]
+                    properties:
+                      digest: { $ref: "#/components/schemas/Hash", description: That of the request. }
+                      topic: { $ref: "#/components/schemas/Topic" }
+                      read: { $ref: "#/components/schemas/Count", description: How many pieces have been read. }
+      responses:
+        "204": { description: The report has been read. }
         default: { $ref: "#/components/responses/Problem" }
 
   /v1/call-failures:
     post:
       tags: [Gateways]
       operationId: reportFailedCalls
-      summary: Tell the previous gateway that calls will get no reply
-      description: A gateway believes this only from the peer that it handed the request to, and only until the reply has come.
+      summary: Tell a neighbouring gateway that calls have ended without their whole reply
+      description: A gateway believes this only from the peers that it had the request from and handed it to, and only until the whole reply has come.
       requestBody:
         required: true
         content:
@@ -1332,6 +1394,10 @@ components:
         code: { $ref: "#/components/schemas/Code" }
         by: { $ref: "#/components/schemas/Identity", description: The gateway at which the call failed. }
         leg: { enum: [request, reply] }
+        stage:
+          enum: [queued, sent, taken]
+          description: For a call that nobody refused, how far `by` had got with that leg. It was never sent, sent without a confirmation, or taken.
+        to: { $ref: "#/components/schemas/Identity", description: "With `stage`, the next gateway. It is absent if the next party is a hub." }
 
     Completeness:
       description: How complete a history is. Go by that of its first page.
@@ -1536,10 +1602,30 @@ components:
           type: object
           required: [state, deadline]
           properties:
-            state: { enum: [waiting, answered, failed, timed-out, uncollected] }
+            state: { enum: [waiting, answered, failed, timed-out, uncollected, cancelled, broken] }
             deadline: { $ref: "#/components/schemas/Time" }
             reply_digest: { $ref: "#/components/schemas/Hash" }
             failure: { $ref: "#/components/schemas/CallFailure" }
+            streamed:
+              description: How much of a streamed reply this gateway has admitted.
+              type: object
+              required: [pieces, bytes]
+              properties: { pieces: { $ref: "#/components/schemas/Count" }, bytes: { $ref: "#/components/schemas/Count" } }
+            allowed_by:
+              description: The rules that allowed the request, as in the ledger.
+              type: object
+              required: [route]
+              properties:
+                route: { $ref: "#/components/schemas/Count" }
+                paths: { type: string }
+                tools: { type: string }
+                tool: { type: string }
+                mcp: { enum: [resources, prompts, protocol] }
+        refused_by:
+          description: For a request that a route's rules refused.
+          type: object
+          required: [route, setting]
+          properties: { route: { $ref: "#/components/schemas/Count" }, setting: { enum: [paths, tools, resources, prompts] } }
         reply_to: { $ref: "#/components/schemas/Hash", description: "For a reply, the digest of its request." }
 
     Positions:

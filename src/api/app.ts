@@ -6,7 +6,7 @@ import { merged } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
 import { type Bearer, UntimelyJwt } from '../chain/jwt.js'
 import { HASH } from '../chain/schema.js'
-import { type BatchAnswer, FOR_STORE, PIPELINE } from '../client/protocol.js'
+import { type BatchAnswer, FOR_STORE, MAY_STREAM, PIPELINE } from '../client/protocol.js'
 import type { Peer } from '../config/setup.js'
 import { tooLarge } from '../envelope/decode.js'
 import { MAX_PAYLOAD_BYTES } from '../envelope/stamped/types.js'
@@ -124,6 +124,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
       intake.with(c.req.raw, merged(kind, { peer: peer.id }), async (body) => {
         const submissions = kind.submissions(body)
         if (submissions.length === 0) return greeting(bearer, c.req.header(GREETS_EVERY))
+        if (c.req.header(MAY_STREAM)) for (const each of submissions) each.streams = true
         await turn?.()
         return gateway.admit(bearer, submissions, c.req.header(FOR_STORE))
       })

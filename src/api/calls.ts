@@ -1,25 +1,53 @@
 // The routes by which a hub calls a service.
 
 import { type Context, Hono } from 'hono'
+import { utf8 } from '#primitives'
 import { statusOf } from '../base/codes.js'
-import { invalidField, Refusal } from '../base/refusal.js'
+import { readParameters } from '../base/parameters.js'
+import { attempt, invalidField, Refusal } from '../base/refusal.js'
 import { nanoseconds } from '../base/time.js'
 import type { Bearer } from '../chain/jwt.js'
-import { CALL_HEADERS } from '../client/protocol.js'
+import { objectIn } from '../client/http.js'
+import { CALL_HEADERS, PIECES_TYPE } from '../client/protocol.js'
 import type { Peer } from '../config/setup.js'
-import { type CallRequest, callRoleOf, createRequest, responseOf } from '../envelope/call.js'
+import { type CallRequest, callRoleOf, createRequest, responseOf, wantsEndlessReply } from '../envelope/call.js'
 import { decode, MAX_ENCODED_BYTES, tooLarge } from '../envelope/decode.js'
+import { streamOf } from '../envelope/pieces.js'
 import { policyInHeaders, refuseUnknownHeaders } from '../envelope/policy-headers.js'
 import type { CallTarget } from '../envelope/reply-addresses.js'
+import { payloadOf } from '../envelope/stamped/signing.js'
 import { type Envelope, MAX_PAYLOAD_BYTES } from '../envelope/stamped/types.js'
 import type { Submission } from '../gateway/admission/inspect.js'
+import type { OpenCallsApi, ReadPiece } from '../gateway/calls/open-calls.js'
 import { CommitInDoubt } from '../gateway/commit/writer.js'
 import type { Gateway } from '../gateway/gateway.js'
+import type { Log } from '../gateway/log.js'
+import { withAllowedTools } from '../terms/mcp-reply.js'
 import type { Intake } from './intake.js'
 import type { AppOptions } from './options.js'
-import { asRefusal, problem } from './problem.js'
+import { asRefusal, problem, problemDocument } from './problem.js'
+import type { Connection } from './reply-reader.js'
+import { ReplyReader } from './reply-reader.js'
 
 type Authenticate = (c: Context) => Promise<{ bearer: Bearer; peer: Peer }>
+
+/** One of the two forms in which a hub can make a call. */
+interface CallForm {
+  limit: number
+  /** Whether the caller takes a reply of several pieces. */
+  streams: boolean
+  /** Whether the caller may send the same request again, which the gateway then recognises as a duplicate. */
+  repeats: boolean
+  read(body: Uint8Array, caller: Peer): Promise<{ topic: string; messageId: string; body: Submission['body'] }>
+  present(first: ReadPiece, reader: ReplyReader): Response
+  presentFailure(refusal: Refusal): Response
+}
+
+/** A proxy such as nginx would otherwise hold the pieces back. */
+const UNBUFFERED = ['x-accel-buffering', 'no'] as const
+
+/** The refusals by a route's rules. An MCP client gets them as JSON-RPC errors, which an agent can read. */
+const BY_RULES = /^(tool|method)-not-allowed$/
 
 export function callRoutes(
   gateway: Gateway,
@@ -27,78 +55,175 @@ export function callRoutes(
   intake: Intake,
   { log, now }: AppOptions,
 ): Hono {
-  /** Makes a call, and responds with `present(reply)`. The body's memory reservation is released before the wait. */
+  async function hubOf(c: Context): ReturnType<Authenticate> {
+    const sender = await authenticate(c)
+    if (!sender.peer.gateway) return sender
+    throw new Refusal('forbidden', 'A gateway passes calls on in batches. Call as one of its hubs.')
+  }
+
+  /** The body's memory reservation is released before the wait for the reply. */
   async function call(
     c: Context,
-    limit: number,
-    read: (body: Uint8Array, caller: Peer) => Promise<{ topic: string; messageId: string; body: Submission['body'] }>,
-    present: (reply: string) => Response,
-    inDoubt: (cause: Refusal) => Refusal,
+    { limit, streams, repeats, read, present, presentFailure }: CallForm,
   ): Promise<Response> {
     const request = c.req.raw
     const marks: Record<string, string> = {}
+    const inDoubt = (cause: Refusal): Refusal => (repeats ? cause : unknownAfter(cause))
     const answer = async (): Promise<Response> => {
-      const { bearer, peer } = await authenticate(c)
-      if (peer.gateway) throw new Refusal('forbidden', 'A gateway passes calls on in batches. Call as one of its hubs.')
+      const { bearer, peer } = await hubOf(c)
       const rules = { peer: peer.id, limit, tooLarge: () => tooLarge(limit) }
-      const { topic, digest } = await intake.with(request, rules, async (bytes) => {
+      const { topic, digest, at } = await intake.with(request, rules, async (bytes) => {
         const { topic, messageId, body } = await read(bytes, peer)
-        const submission: Submission = { index: 0, body, encoding: 'json', policy: policyInHeaders(request.headers) }
+        const submission: Submission = {
+          index: 0,
+          body,
+          encoding: 'json',
+          policy: policyInHeaders(request.headers),
+          streams,
+        }
         marks[CALL_HEADERS.id] = messageId
-        const { results } = await gateway.admit(bearer, [submission]).catch((error: unknown) => {
+        const { results, receipts } = await gateway.admit(bearer, [submission]).catch((error: unknown) => {
           const refusal = asRefusal(error, log)
           throw refusal instanceof CommitInDoubt || refusal.code === 'internal' ? inDoubt(refusal) : refusal
         })
         const [result] = results
         if (result?.code) throw Refusal.from({ ...result, code: result.code, message: result.message ?? '' })
-        return { topic, digest: result?.digest ?? '' }
+        return { topic, digest: result?.digest ?? '', at: receipts[0]?.at ?? '' }
       })
       marks[CALL_HEADERS.digest] = digest
-      const hasGone = (): boolean => request.signal.aborted
-      const reply = await gateway.replyTo(bearer, topic, digest, hasGone).catch((error: unknown) => {
+      const asked = { bearer, digest, askedAt: repeats ? Date.parse(at) : undefined }
+      const reader = new ReplyReader(gateway.shardFor(topic).calls, asked, request.signal, c.env ?? {})
+      // A client on release 0.2.0 expects its call to outlast a lost connection for as long as it keeps trying.
+      const first = await reader.first(streams || !repeats).catch((error: unknown) => {
         const refusal = asRefusal(error, log)
         throw [401, 404, 503].includes(statusOf(refusal.code)) ? inDoubt(refusal) : refusal
       })
-      return present(reply)
+      const response = attempt(() => present(first, reader))
+      if (!(response instanceof Refusal)) return response
+      reader.abandon()
+      throw response
     }
     const response = await answer().catch((error: unknown) => {
       const refusal = asRefusal(error, log)
       marks[CALL_HEADERS.error] = refusal.code
-      return problem(refusal)
+      return presentFailure(refusal)
     })
     for (const [name, value] of Object.entries(marks)) response.headers.set(name, value)
     return response
   }
 
+  function callsFor(c: Context): { calls: OpenCallsApi; digest: string; read: number } {
+    const { topic, read = '0' } = readParameters(new URL(c.req.url).search, ['topic', 'read'])
+    if (!topic) throw invalidField('topic', "is missing. Give the request's topic.")
+    if (!/^\d{1,16}$/.test(read)) throw invalidField('read', 'must be a whole number of pieces.')
+    return { calls: gateway.shardFor(topic).calls, digest: c.req.param('digest') ?? '', read: Number(read) }
+  }
+
   return new Hono()
     .all('/call/*', (c) => {
-      const read = async (payload: Uint8Array, caller: Peer) => {
-        const envelope = requestOf(c.req.raw, payload, caller, await now())
-        return { topic: envelope.meta.topic, messageId: envelope.meta.message_id, body: JSON.stringify(envelope) }
-      }
-      const present = (reply: string) => responseOf(JSON.parse(reply) as Envelope, callIn(c.req.raw))
-      return call(c, MAX_PAYLOAD_BYTES, read, present, unknownAfter)
+      const streams = !(c.env as Connection | undefined)?.hidesBreaks
+      let rpcId: unknown
+      return call(c, {
+        limit: MAX_PAYLOAD_BYTES,
+        streams,
+        repeats: false,
+        async read(payload, caller) {
+          const envelope = requestOf(c.req.raw, payload, caller, await now(), streams)
+          if (c.req.header('accept')?.includes('text/event-stream')) rpcId = rpcIdIn(payload)
+          return { topic: envelope.meta.topic, messageId: envelope.meta.message_id, body: JSON.stringify(envelope) }
+        },
+        present: (first, reader) => plainResponse(first, reader, c.req.raw),
+        presentFailure: (refusal) =>
+          rpcId !== undefined && BY_RULES.test(refusal.code) ? rpcError(rpcId, refusal) : problem(refusal),
+      })
     })
-    .post('/calls', (c) => {
-      const read = async (body: Uint8Array) => {
-        const decoded = decode(body, 'json', gateway.setup.trust)
-        const { meta, sovereignty } = ('unsigned' in decoded ? decoded.unsigned : decoded.envelope) as Partial<Envelope>
-        if (
-          !meta ||
-          !/^[!-~]+$/.test(meta.message_id) ||
-          callRoleOf({ format: 'stamped', messageId: meta.message_id }) !== 'request'
-        )
-          throw invalidField(
-            'meta.message_id',
-            'must be "stampgate.request." and then ASCII. Post other envelopes to /v1/envelopes.',
+    .post('/calls', (c) =>
+      call(c, {
+        limit: MAX_ENCODED_BYTES.json,
+        streams: c.req.header('accept')?.includes(PIECES_TYPE) ?? false,
+        repeats: true,
+        async read(body) {
+          const decoded = decode(body, 'json', gateway.setup.trust)
+          const { meta, sovereignty } = (
+            'unsigned' in decoded ? decoded.unsigned : decoded.envelope
+          ) as Partial<Envelope>
+          if (
+            !meta ||
+            !/^[!-~]+$/.test(meta.message_id) ||
+            callRoleOf({ format: 'stamped', messageId: meta.message_id }) !== 'request'
           )
-        if (sovereignty) refuseUnknownHeaders(c.req.raw.headers, [], 'This envelope has its own policy. Change that.')
-        return { topic: meta.topic, messageId: meta.message_id, body }
-      }
-      const present = (reply: string) => new Response(reply, { headers: { 'content-type': 'application/json' } })
-      // A resent envelope is recognised as a duplicate, so the caller may retry after any error.
-      return call(c, MAX_ENCODED_BYTES.json, read, present, (cause) => cause)
+            throw invalidField(
+              'meta.message_id',
+              'must be "stampgate.request." and then ASCII. Post other envelopes to /v1/envelopes.',
+            )
+          if (sovereignty) refuseUnknownHeaders(c.req.raw.headers, [], 'This envelope has its own policy. Change that.')
+          return { topic: meta.topic, messageId: meta.message_id, body }
+        },
+        present: (first, reader) => piecesResponse(first, reader, log),
+        presentFailure: problem,
+      }),
+    )
+    .get('/calls/:digest', async (c) => {
+      const { bearer } = await hubOf(c)
+      const { calls, digest, read } = callsFor(c)
+      const rules = { peer: bearer.id, limit: 0, tooLarge: () => tooLarge(0) }
+      return c.json(await intake.with(c.req.raw, rules, () => calls.progress(bearer, digest, read)))
     })
+    .delete('/calls/:digest', async (c) => {
+      const { bearer } = await hubOf(c)
+      const { calls, digest } = callsFor(c)
+      await calls.end(bearer, digest, 'reply-broken')
+      return c.body(null, 204)
+    })
+}
+
+/** The service's own status, headers and body. */
+function plainResponse(first: ReadPiece, reader: ReplyReader, request: Request): Response {
+  const { text, isLast, toolRoutes } = first
+  const envelope = JSON.parse(text) as Envelope
+  if (isLast && !toolRoutes) return responseOf(envelope, callIn(request))
+  async function* payloads(): AsyncGenerator<Uint8Array> {
+    for await (const piece of reader.pieces(first)) yield payloadOf(piece === text ? envelope : JSON.parse(piece))
+  }
+  const { breakOff } = reader.connection
+  return responseOf(envelope, callIn(request), (headers) => {
+    const whole = { headers, chunks: payloads() }
+    const body = toolRoutes ? withAllowedTools(whole, toolRoutes) : whole
+    if (!body.headers.has('content-length')) headers.delete('content-length')
+    headers.set(...UNBUFFERED)
+    const abandon = (): void => {
+      reader.abandon()
+      breakOff?.()
+    }
+    return { chunks: body.chunks[Symbol.asyncIterator](), cancel: reader.cancel, breakOff: breakOff && abandon }
+  })
+}
+
+/** The reply's envelopes, one on each line. If the reply breaks off, a problem document follows. */
+function piecesResponse(first: ReadPiece, reader: ReplyReader, log: Log): Response {
+  if (first.isLast) return new Response(first.text, { headers: { 'content-type': 'application/json' } })
+  async function* lines(): AsyncGenerator<Uint8Array> {
+    try {
+      for await (const piece of reader.pieces(first)) yield utf8(`${piece}\n`)
+    } catch (error) {
+      yield utf8(`${JSON.stringify(problemDocument(asRefusal(error, log)))}\n`)
+    }
+  }
+  const headers = new Headers([['content-type', PIECES_TYPE], [...UNBUFFERED]])
+  return new Response(streamOf({ chunks: lines(), cancel: reader.cancel }), { headers })
+}
+
+/** The id of a JSON-RPC request, if the body is one. */
+function rpcIdIn(body: Uint8Array): unknown {
+  const { jsonrpc, id } = objectIn(body)
+  return jsonrpc === '2.0' && (typeof id === 'number' || typeof id === 'string') ? id : undefined
+}
+
+function rpcError(id: unknown, { code, message }: Refusal): Response {
+  const error = { code: code === 'tool-not-allowed' ? -32602 : -32601, message, data: { code } }
+  return new Response(JSON.stringify({ jsonrpc: '2.0', id, error }), {
+    headers: { 'content-type': 'application/json' },
+  })
 }
 
 /** Retrying a plain HTTP request makes a new call. So once it may have been admitted, no error may invite a retry. */
@@ -117,10 +242,13 @@ function callIn({ url, method, headers }: Request): CallRequest & CallTarget {
   return { method, topic: decoded(topic), path, query: search.slice(1), headers, prefix }
 }
 
-function requestOf(request: Request, payload: Uint8Array, caller: Peer, now: number): Envelope {
+function requestOf(request: Request, payload: Uint8Array, caller: Peer, now: number, streams: boolean): Envelope {
   const { topic, method, path, query, headers } = callIn(request)
-  if (method === 'GET' && headers.get('accept')?.trim() === 'text/event-stream')
-    throw new Refusal('streaming-unsupported', 'A reply comes whole, so a stream that never ends cannot. Poll instead.')
+  if (!streams && wantsEndlessReply(method, headers.get('accept')))
+    throw new Refusal(
+      'streaming-unsupported',
+      'A reply over HTTP/1.0 comes whole, so an event stream cannot. Use HTTP/1.1, also in a proxy.',
+    )
   // Neither runtime passes on the body of a GET or HEAD request.
   if (payload.length === 0 && Number(headers.get('content-length')) > 0)
     throw invalidField('body', `cannot go with ${method}. Use POST.`)

@@ -14,6 +14,7 @@ import type { Intake } from './intake.js'
 const ADVICE: Partial<Record<OperationName, string>> = {
   erase: 'This is for gateways. Use DELETE /v1/envelopes/DIGEST.',
   fail: 'Only a gateway reports a failed call. Reply with a status.',
+  read: 'This is for gateways. A caller only reads its response.',
 }
 
 export function partnerRoutes(

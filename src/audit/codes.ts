@@ -60,6 +60,8 @@ export type DoubtCode =
 
 /** Information for the auditor. A notice is not a failure. */
 export type NoticeCode =
+  | 'call-broken'
+  | 'call-cancelled'
   | 'call-failed'
   | 'call-timed-out'
   | 'call-uncollected'

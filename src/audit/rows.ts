@@ -1,7 +1,9 @@
 // The decisions in the evidence, one row for each envelope and destination, in the order of the input.
+
 import { printable } from '../base/text.js'
 import { isoTime } from '../base/time.js'
 import type { CallRole } from '../envelope/call.js'
+import type { CallState } from '../evidence/call-outcome.js'
 import { isWithin } from './period.js'
 import type { CallNote } from './read/call-facts.js'
 import type { Arrival, Header, Recorded, Stamp } from './read/facts.js'
@@ -48,6 +50,11 @@ export interface Row {
   reply_digest?: string
   /** Why the call has no reply, if a gateway says. */
   call_failure?: string
+  /** How the call ended, the tool that a route's rules allowed it, and the size of its reply if that was streamed. */
+  call_state?: CallState
+  call_tool?: string
+  stream_pieces?: number
+  stream_bytes?: number
 }
 
 const COLUMNS: (keyof Row)[] = [
@@ -73,6 +80,10 @@ const COLUMNS: (keyof Row)[] = [
   'reply_digest',
   'call_failure',
   'sealed',
+  'call_state',
+  'call_tool',
+  'stream_pieces',
+  'stream_bytes',
 ]
 
 /** One row's own cells. */
@@ -142,12 +153,16 @@ function* rowsOf({ history, note, isUntrusted }: Examined): Generator<[Recorded,
   }
 }
 
-function callCells({ role, digest, call: { request, reply, state, failure } }: CallNote): Partial<Row> {
+function callCells({ role, digest, call: { request, reply, state, failure, tool, streamed } }: CallNote): Partial<Row> {
   return {
     call: role,
     request_digest: request,
     reply_digest: role === 'reply' ? digest : reply,
     call_failure: failure?.code ?? (state === 'timed-out' ? 'call-timeout' : undefined),
+    call_state: state,
+    call_tool: tool,
+    stream_pieces: streamed?.pieces,
+    stream_bytes: streamed?.bytes,
   }
 }
 

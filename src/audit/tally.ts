@@ -17,6 +17,8 @@ const COUNTED_ELSEWHERE = new Set<NoticeCode>([
   'erasure-pending',
   'erasure-unable',
   'erasure-untold',
+  'call-broken',
+  'call-cancelled',
   'call-failed',
   'call-timed-out',
   'call-uncollected',

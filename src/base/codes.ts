@@ -6,6 +6,7 @@ const STATUSES = {
   malformed: 400,
   'duplicate-key': 400,
   'invalid-field': 400,
+  'ambiguous-request': 400,
   'non-finite-number': 400,
   'unsafe-number': 400,
   unauthenticated: 401,
@@ -62,14 +63,21 @@ const STATUSES = {
 
   // A call to a service.
   'unexpected-reply': 403,
+  'method-not-allowed': 403,
+  'path-not-allowed': 403,
+  'sealed-request': 403,
+  'tool-not-allowed': 403,
   'ambiguous-route': 409,
+  cancelled: 409,
   'calls-unsupported': 502,
   'link-refused': 502,
   'outcome-unknown': 502,
+  'reply-broken': 502,
   'reply-invalid': 502,
   'reply-too-large': 502,
   'service-unreachable': 502,
   'call-timeout': 504,
+  'call-too-long': 504,
 
   // A peer has reached a limit.
   'peer-store-full': 429,

@@ -9,8 +9,17 @@ import { isTopic, matchesTopic } from '../envelope/topic.js'
 import { outsideResidency } from '../sovereignty/decide.js'
 import { loosensLabel, policyOf, type Sovereignty, tightened } from '../sovereignty/policy.js'
 import { peerUpdateFor } from '../terms/advice.js'
+import { rulesInWords } from '../terms/route-rules.js'
 import { mistypedTopic } from '../terms/slips.js'
-import { destinations, isRouted, labelFor, noRoute, type RoutingContext, releaseBarrier } from '../terms/terms.js'
+import {
+  destinations,
+  isRouted,
+  labelFor,
+  noRoute,
+  type RoutingContext,
+  releaseBarrier,
+  routesWithRules,
+} from '../terms/terms.js'
 import { callPolicyFrom, needsPolicy, type PolicyFlags, policyFrom } from './options.js'
 import { columns, policyLine } from './terminal.js'
 
@@ -75,8 +84,12 @@ function explainCall(setup: Setup, caller: Peer, topic: string, flags: ExplainFl
   const refusal = onArrival(setup, request) ?? (routed.length > 1 ? ambiguous(routed) : undefined)
   const [to] = routed
   if (refusal || !to) return [heading, refused(refusal ?? noRoute(request.routing))]
+  const limited = routesWithRules(setup.terms, caller.id, request.routing, to)
+  // The rest is about a request that those rules allow.
+  request.routing.call = { role: 'request', allowedBy: { route: 0, paths: limited?.[0]?.paths?.[0], mcp: 'protocol' } }
   const barrier = releaseBarrier(setup.terms, request.routing, to, request.now)
-  const asked = row(setup, request, to, 'would be asked')
+  const only = limited ? `, but only for ${limited.map(rulesInWords).join(', or for ')}` : ''
+  const asked = row(setup, request, to, `would be asked${only}`)
   if (barrier) return [heading, ...columns([asked], '  ')]
   const next = setup.peer(to)
   return [
@@ -98,7 +111,7 @@ function replyRow(setup: Setup, { sender: caller, sovereignty, routing }: Sendin
   ]
   if (policy instanceof Refusal) return barred(policy)
   const reply = sending(answerer, routing.topic, policy, {
-    call: { role: 'reply', asker: caller.id, origin: routing.origin },
+    call: { role: 'reply', asker: caller.id, origin: routing.origin, allowedBy: routing.call?.allowedBy },
   })
   const barrier = onArrival(setup, reply) ?? releaseBarrier(setup.terms, reply.routing, caller.id, reply.now)
   return barrier

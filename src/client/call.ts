@@ -1,30 +1,37 @@
-// Builds a call's request, and verifies its reply.
+// Builds a call's request, and verifies the pieces of its reply.
+
+import { utf8 } from '#primitives'
+import { joined, readerOf } from '../base/bytes.js'
+import { systemClock } from '../base/clock.js'
+import { decodeText } from '../base/json.js'
 import { invalidField, Refusal, refuseUnknown } from '../base/refusal.js'
-import type { Trust } from '../chain/trust.js'
-import { verifyChain } from '../chain/verify.js'
 import type { Attributes } from '../envelope/attributes.js'
 import {
   CALL_SECONDS,
   createRequest,
   type ReplyDraft,
-  replyIdOf,
   requestIn,
   responseOf,
   withContentType,
 } from '../envelope/call.js'
-import { decode, signed } from '../envelope/decode.js'
+import { MAX_ENCODED_BYTES, tooLarge } from '../envelope/decode.js'
+import { pieceOf } from '../envelope/pieces.js'
 import { refuseUnknownHeaders } from '../envelope/policy-headers.js'
 import { isSealed, readersOf } from '../envelope/sealed.js'
 import { plainCall } from '../envelope/sealing.js'
+import { payloadOf } from '../envelope/stamped/signing.js'
 import type { Envelope } from '../envelope/stamped/types.js'
 import type { Sovereignty } from '../sovereignty/policy.js'
+import type { CardSource } from './card-source.js'
+import { verifyReceived } from './delivery.js'
+import { failureOf, objectIn } from './http.js'
 import { CALL_HEADERS } from './protocol.js'
 import type { Sealer } from './sealer.js'
 
 export interface CallOptions extends Omit<ReplyDraft, 'status'> {
   /** Default: GET, or POST with a body. */
   method?: string
-  /** In seconds. Default: 30, or the label's ttl if that is less. */
+  /** In seconds, for each piece of the reply. Default: 30, or the label's ttl if that is less. */
   timeout?: number
   attributes?: Partial<Attributes>
   /** Seals the request, with its method, path, query and headers, for those who may answer it. */
@@ -32,7 +39,7 @@ export interface CallOptions extends Omit<ReplyDraft, 'status'> {
   signal?: AbortSignal
 }
 
-/** The service's own status, headers and body, and the verified envelope that they came in. */
+/** The service's own status, headers and body, and the verified envelope of the reply's first piece. */
 export type CallResponse = Response & { envelope: Envelope }
 
 export interface PreparedRequest {
@@ -71,44 +78,128 @@ export function prepareRequest(target: string, options: CallOptions, isWhole: bo
   return { request, headers: Object.fromEntries(given.map(([field, value]) => [names[field], String(value)])) }
 }
 
-/** Throws unless `text` is a sound reply to this very request, handed to us by our gateway. */
-export function verifiedReply(
-  text: string,
-  asked: { request: Envelope; digest: string },
-  { id, gateway, trust }: { id?: string; gateway: string; trust: Trust },
-): Envelope {
-  const message = signed(decode(text, 'json', trust))
-  const self = id ?? message.hops.at(-1)?.to ?? ''
-  const receiver = { id: self, now: Date.now(), sender: gateway, senderIsGateway: true, forwards: false }
-  const { fault } = verifyChain(message, trust, { receiver })
-  if (fault) throw fault
-  const envelope = message.envelope as Envelope
-  const isOurs =
-    message.derivedFrom === asked.digest &&
-    message.messageId === replyIdOf(asked.digest) &&
-    envelope.meta.causation_id === asked.request.meta.message_id
-  if (!isOurs) throw new Refusal('unexpected-reply', "The reply is to another request. Tell the gateway's operator.")
-  return envelope
+export interface Asked {
+  /** The request as it was sent, and before any sealing. */
+  request: Envelope
+  plain: Envelope
+  digest: string
 }
 
-/** The answer in a verified reply. `plain` is the request before any sealing. */
-export async function responseTo(
-  request: Envelope,
-  envelope: Envelope,
-  sealer: Sealer,
-  plain: Envelope,
-): Promise<CallResponse> {
-  const readers = readersOf(request)
-  if (readers) {
-    if (!isSealed(envelope))
-      throw new Refusal('seal-required', "The reply to a sealed request is not sealed. Tell the service's operator.")
-    // Anyone can seal for us, a gateway included.
-    if (!readers.includes(envelope.signed_by?.[0]?.identity ?? ''))
-      throw new Refusal(
-        'unexpected-reply',
-        "The reply is not from a reader of the request. Tell the gateway's operator.",
-      )
+export interface Caller {
+  id?: string
+  gateway: string
+  cards: CardSource
+  sealer: Sealer
+}
+
+/** The lines of the gateway's response: the pieces of the reply, and then a problem document if the reply broke off. */
+export class ReplyLines {
+  readonly #source: ReturnType<typeof readerOf>
+  #rest: Uint8Array = new Uint8Array()
+
+  constructor(
+    body: ReadableStream<Uint8Array>,
+    private readonly timeoutMs: number,
+    private readonly signal?: AbortSignal,
+  ) {
+    this.#source = readerOf(body)
+    signal?.addEventListener('abort', this.close)
   }
-  const reply = isSealed(envelope) ? plainCall(envelope, await sealer.open(envelope)) : envelope
-  return Object.assign(responseOf(reply, { ...requestIn(plain), topic: plain.meta.topic }), { envelope })
+
+  readonly close = (): void => {
+    this.signal?.removeEventListener('abort', this.close)
+    void this.#source.return()
+  }
+
+  /** Undefined at the end of the response. */
+  async next(): Promise<string | undefined> {
+    const parts: Uint8Array[] = []
+    const cancel = systemClock.after(this.timeoutMs, this.close)
+    try {
+      for (let size = 0; size <= MAX_ENCODED_BYTES.json; ) {
+        const end = this.#rest.indexOf(0x0a)
+        const part = end < 0 ? this.#rest : this.#rest.subarray(0, end)
+        parts.push(part)
+        size += part.length
+        const { done, value } =
+          end < 0 ? await this.#source.next() : { done: true, value: this.#rest.subarray(end + 1) }
+        this.signal?.throwIfAborted()
+        this.#rest = value ?? new Uint8Array()
+        if (done) return size > 0 ? decodeText(joined(parts, size)) : undefined
+      }
+      throw tooLarge(MAX_ENCODED_BYTES.json)
+    } finally {
+      cancel()
+    }
+  }
+}
+
+/** The answer in a reply whose first line has been read. Its body fails unless every piece, up to the last, verifies. */
+export async function responseTo(asked: Asked, text: string, lines: ReplyLines, caller: Caller): Promise<CallResponse> {
+  const first = await verifiedPiece(text, 0, asked, caller)
+  async function* chunks(): AsyncGenerator<Uint8Array> {
+    for (let [piece, index] = [first, 1]; ; index++) {
+      yield payloadOf(piece.plain)
+      if (piece.isLast) return
+      const line = await lines
+        .next()
+        .catch((error: unknown) => (error instanceof TypeError ? undefined : Promise.reject(error)))
+      if (line === undefined)
+        throw new Refusal('reply-broken', 'The connection to the gateway ended before the reply did.')
+      if (line.startsWith('{"type":')) throw failureOf({ status: 502, headers: new Headers() }, objectIn(utf8(line)))
+      piece = await verifiedPiece(line, index, asked, caller)
+      if (piece.origin !== first.origin) throw unexpected('has pieces from two origins')
+      if (piece.isLast)
+        await lines
+          .next()
+          .catch(() => undefined)
+          .finally(lines.close)
+    }
+  }
+  // Reading to the end lets the connection be used again.
+  if (first.isLast)
+    await lines
+      .next()
+      .catch(() => undefined)
+      .finally(lines.close)
+  const stream = first.isLast ? undefined : () => ({ chunks: chunks(), cancel: lines.close })
+  const target = { ...requestIn(asked.plain), topic: asked.plain.meta.topic }
+  return Object.assign(responseOf(first.plain, target, stream), { envelope: first.envelope })
+}
+
+/** Throws unless `text` is this very piece of the reply to this very request, handed to us by our gateway. */
+async function verifiedPiece(
+  text: string,
+  index: number,
+  { request, digest }: Asked,
+  { id, gateway, cards, sealer }: Caller,
+): Promise<{ envelope: Envelope; plain: Envelope; origin: string; isLast: boolean }> {
+  const message = await cards.withNewest((trust) => {
+    const verified = verifyReceived(text, trust, gateway, id)
+    if (verified instanceof Refusal) throw verified
+    return verified
+  })
+  const [envelope, piece, origin] = [
+    message.envelope as Envelope,
+    pieceOf(message.messageId),
+    message.hops[0]?.identity ?? '',
+  ]
+  if (
+    message.derivedFrom !== digest ||
+    piece?.request !== digest ||
+    envelope.meta.causation_id !== request.meta.message_id
+  )
+    throw unexpected('is to another request')
+  if (piece.index !== index) throw unexpected('has its pieces out of order')
+  const readers = readersOf(request)
+  if (readers && !isSealed(envelope))
+    throw new Refusal('seal-required', "The reply to a sealed request is not sealed. Tell the service's operator.")
+  // Anyone can seal for us, a gateway included.
+  if (readers && !readers.includes(origin)) throw unexpected('is not from a reader of the request')
+  const plain = isSealed(envelope) ? plainCall(envelope, await sealer.open(envelope)) : envelope
+  return { envelope, plain, origin, isLast: piece.isLast }
+}
+
+function unexpected(problem: string): Refusal {
+  return new Refusal('unexpected-reply', `The reply ${problem}. Tell the gateway's operator.`)
 }

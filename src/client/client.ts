@@ -14,11 +14,12 @@ import type { Withheld } from '../evidence/entry.js'
 import { checkReceipts, type Receipt, type ReceiptEntry, type Sent } from '../evidence/receipt.js'
 import { outsideResidency } from '../sovereignty/decide.js'
 import { tidyResidency } from '../sovereignty/residency.js'
-import { type CallOptions, type CallResponse, prepareRequest, responseTo, verifiedReply } from './call.js'
+import type { ReplyContext } from './answer.js'
+import { type CallOptions, type CallResponse, prepareRequest, ReplyLines, responseTo } from './call.js'
 import { CardSource, type Cards, type ReloadCards } from './card-source.js'
 import { backoff, endpoint, failureOf, isProxyFault, readAnswer, unreachable, unsafeUrl, withTimeout } from './http.js'
 import { type Network, standardNetwork } from './network.js'
-import { type BatchAnswer, CALL_HEADERS } from './protocol.js'
+import { type BatchAnswer, CALL_HEADERS, PIECES_TYPE } from './protocol.js'
 import { Sealer, type SealingOptions } from './sealer.js'
 import { type SubscribeOptions, Subscription } from './subscription.js'
 import type { JobHandler, WorkOptions } from './work-options.js'
@@ -57,7 +58,8 @@ export interface PublishOptions {
 }
 
 interface Sending {
-  method?: 'POST' | 'DELETE'
+  method?: 'GET' | 'POST' | 'DELETE'
+  query?: Record<string, string>
   envelope?: Envelope
   headers?: Record<string, string>
   timeoutMs?: number
@@ -161,7 +163,13 @@ export class Client {
   subscribe(options: SubscribeOptions = {}): Subscription {
     const { url, gateway, id } = this.#options
     const parts = { cards: this.#cards, sealer: this.#sealer, network: this.network }
-    const calls = { token: () => this.#token(), publish: this.publish.bind(this) }
+    const askAboutCall: ReplyContext['askAboutCall'] = (method, digest, query) =>
+      this.#send(`/v1/calls/${digest}`, { method, query }, async (response) => {
+        const answer = await readAnswer(response)
+        if (response.ok) return answer
+        throw retryableIfProxy(response, failureOf(response, answer))
+      })
+    const calls = { token: () => this.#token(), publish: this.publish.bind(this), askAboutCall }
     return new Subscription({ url, gateway, id, ...parts, ...calls }, options)
   }
 
@@ -178,6 +186,7 @@ export class Client {
   /**
    * Calls the service that `target`, as in `pricing/quote?sku=1`, is routed to. It resolves with the service's own
    * answer, whatever its status, and throws if a gateway refuses or fails. A retry never runs the request twice.
+   * The body arrives as the service produces it, and reading it fails if the reply breaks off.
    */
   async call(target: string, options: CallOptions = {}): Promise<CallResponse> {
     const { gateway, id, key } = this.#options
@@ -187,17 +196,27 @@ export class Client {
     const prepared = seals ? await this.#sealer.prepare(plain, options.sealFor) : plain
     const request = await this.#stamped(prepared, options.sovereignty?.residency)
     const timeoutMs = ((options.timeout ?? CALL_SECONDS.usual) + 5) * 1000
-    const sending = { envelope: request, headers, timeoutMs, signal: options.signal }
-    const { text, told } = await this.#send('/v1/calls', sending, async (response) => {
-      if (response.ok) return { text: await response.text(), told: response.headers.get(CALL_HEADERS.digest) ?? '' }
-      const failure = failureOf(response, await readAnswer(response))
-      throw response.headers.has(CALL_HEADERS.error) ? failure : retryableIfProxy(response, failure)
+    const sending = {
+      envelope: request,
+      headers: { ...headers, accept: PIECES_TYPE },
+      timeoutMs,
+      signal: options.signal,
+    }
+    const { lines, text, told } = await this.#send('/v1/calls', sending, async (response) => {
+      if (!response.ok || !response.body) {
+        const failure = failureOf(response, await readAnswer(response))
+        throw response.headers.has(CALL_HEADERS.error) ? failure : retryableIfProxy(response, failure)
+      }
+      const lines = new ReplyLines(response.body, timeoutMs, options.signal)
+      return { lines, text: (await lines.next()) ?? '', told: response.headers.get(CALL_HEADERS.digest) ?? '' }
     })
-    const digest = request.signed_by ? openStamped(request).digest : told
-    const reply = await this.#cards.withNewest((trust) =>
-      verifiedReply(text, { request, digest }, { id, gateway, trust }),
+    const asked = { request, plain, digest: request.signed_by ? openStamped(request).digest : told }
+    return responseTo(asked, text, lines, { id, gateway, cards: this.#cards, sealer: this.#sealer }).catch(
+      (error: unknown) => {
+        lines.close()
+        throw error
+      },
     )
-    return responseTo(request, reply, this.#sealer, plain)
   }
 
   /** A JWT for a browser: it can subscribe as us for the next five minutes, and cannot publish. */
@@ -239,6 +258,7 @@ export class Client {
   async #send<T>(path: string, sending: Sending, read: (response: Response) => Promise<T>): Promise<T> {
     const { method = 'POST', envelope } = sending
     const [url, body] = [endpoint(this.#options.url, path), envelope && JSON.stringify(envelope)]
+    for (const [name, value] of Object.entries(sending.query ?? {})) url.searchParams.set(name, value)
     for (let tries = 1; ; tries++) {
       try {
         const authorization = `Bearer ${await this.#token()}`

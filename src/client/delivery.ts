@@ -1,10 +1,10 @@
-// How subscribers and workers verify an envelope, what they are handed for it, and how a subscriber answers a call.
+// How subscribers and workers verify an envelope, and what they are handed for it.
 
-import { attempt, Refusal, refuseUnknown } from '../base/refusal.js'
+import { attempt, Refusal } from '../base/refusal.js'
 import type { Trust } from '../chain/trust.js'
 import { verifyChain } from '../chain/verify.js'
 import { type Attributes, attributesOf } from '../envelope/attributes.js'
-import { type CallRequest, callRoleOf, createReply, draftOf, type ReplyDraft, requestIn } from '../envelope/call.js'
+import { type CallRequest, type ReplyDraft, requestIn } from '../envelope/call.js'
 import { type AnyEnvelope, decode, signed } from '../envelope/decode.js'
 import { FORMATS, type TaggedEnvelope } from '../envelope/formats.js'
 import type { Message } from '../envelope/message.js'
@@ -39,13 +39,10 @@ export type Delivery = Received & {
   ack(): void
   /** Present if it is the request of a call, whose body is the payload. */
   request?: CallRequest
-  /** Answers a call. It throws if the reply is refused, or if this is no request. */
+  /** Aborts if the call ends before it has been answered in full, as when its caller hangs up. */
+  readonly signal: AbortSignal
+  /** Answers a call, and resolves once all of the body has gone. It throws if the reply is refused, or if this is no request. */
   reply(answer: ReplyDraft | Response): Promise<void>
-}
-
-export interface ReplyContext {
-  sealer: Sealer
-  publish(envelope: Envelope, options: { sealFor?: string[] }): Promise<unknown>
 }
 
 export type Verified = Message<AnyEnvelope>
@@ -107,17 +104,4 @@ function open(envelope: Envelope, sealer: Sealer): Promise<Opened | Refusal> {
   return sealer
     .open(envelope, sealer.ageKeys())
     .catch((error: unknown) => (error instanceof Refusal ? error : Promise.reject(error)))
-}
-
-export async function reply(
-  request: Verified,
-  answer: ReplyDraft | Response,
-  { sealer, publish }: ReplyContext,
-): Promise<void> {
-  if (callRoleOf(request) !== 'request')
-    throw new Refusal('unexpected-reply', 'This envelope is no request. Reply only where `delivery.request` is set.')
-  const draft = 'arrayBuffer' in Object(answer) ? await draftOf(answer as Response) : (answer as ReplyDraft)
-  refuseUnknown(draft, ['status', 'headers', 'body', 'sovereignty'], 'a reply')
-  const sealFor = isSealed(request.envelope) || sealer.sealsAll ? [request.hops[0]?.identity ?? ''] : undefined
-  await publish(createReply(request.envelope as Envelope, request.digest, draft), { sealFor })
 }

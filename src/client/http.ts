@@ -1,5 +1,6 @@
 // The rules for HTTP requests to another party, shared by the client, links and webhooks.
 
+import { chunksIn, joined, readerOf } from '../base/bytes.js'
 import { type Clock, systemClock } from '../base/clock.js'
 import { foreignCode } from '../base/codes.js'
 import { decodeText, isObject, type JsonObject } from '../base/json.js'
@@ -76,27 +77,15 @@ async function* chunksOf(stream: ReadableStream<Uint8Array> | null): AsyncGenera
   }
 }
 
-export async function collectAtMost(
-  source: AsyncIterable<Uint8Array>,
-  limit: number,
-  onBytes?: Asked['onBytes'],
-): Promise<Uint8Array | undefined> {
+export async function collectAtMost(source: AsyncIterable<Uint8Array>, limit: number): Promise<Uint8Array | undefined> {
   const chunks: Uint8Array[] = []
   let size = 0
   for await (const chunk of source) {
     size += chunk.length
     if (size > limit) return undefined
     chunks.push(chunk)
-    await onBytes?.(chunk.length)
   }
-  if (chunks.length === 1) return chunks[0]
-  const whole = new Uint8Array(size)
-  let offset = 0
-  for (const chunk of chunks) {
-    whole.set(chunk, offset)
-    offset += chunk.length
-  }
-  return whole
+  return joined(chunks, size)
 }
 
 /** The JSON object in an answer, or an empty one if it holds none. */
@@ -107,22 +96,23 @@ export async function readAnswer(response: Response): Promise<JsonObject> {
 /** Makes one request and reads its response. It follows no redirect, because content must go only to the agreed URL. */
 export async function exchange(network: Network, url: URL, asked: Asked, limit = MAX_ANSWER_BYTES): Promise<Answered> {
   if (network.request) return network.request(url, asked, limit)
-  const { isRelayed, onBytes, ...init } = asked
+  const { relay, ...init } = asked
   // A Worker's `fetch` leaves the body compressed if it is told to.
-  const encodeResponseBody = isRelayed ? 'manual' : 'automatic'
+  const encodeResponseBody = relay ? 'manual' : 'automatic'
   const response = await network.fetch(url, { ...init, redirect: 'manual', encodeResponseBody } as RequestInit)
-  const source = chunksOf(response.body)
+  const reader = response.body && readerOf(response.body)
+  const source = reader ? { [Symbol.asyncIterator]: () => reader } : chunksIn(undefined)
   try {
     const { status, headers, chunks } =
       response.status < 200
-        ? await afterInterim(source, asked.method)
+        ? await afterInterim(source[Symbol.asyncIterator](), asked.method)
         : { status: response.status, headers: response.headers, chunks: source }
-    const body = limit > 0 ? await collectAtMost(chunks, limit, onBytes) : undefined
-    return { status, headers: isRelayed ? headers : fetchedHeaders(headers, body), body }
+    await relay?.({ status, headers }, chunks)
+    const body = limit > 0 && !relay ? await collectAtMost(chunks, limit) : undefined
+    return { status, headers: fetchedHeaders(headers, body), body }
   } finally {
     // Whatever is unread would keep the connection open.
-    await source.return(undefined)
-    response.body?.cancel().catch(() => undefined)
+    void reader?.return()
   }
 }
 

@@ -1,5 +1,7 @@
 // A subscription's sockets, one for each shard, with their buffered frames and their pending acks.
+
 import { Refusal } from '../base/refusal.js'
+import { STREAMS } from '../evidence/greeting.js'
 import { Acks } from './acks.js'
 import { FeedSocket } from './feed-socket.js'
 import type { Network } from './network.js'
@@ -24,7 +26,7 @@ export interface Feed {
 
 export interface Waiting {
   feed: Feed
-  frame: Exclude<GatewayFrame, { type: 'error' | 'hello' | 'call-failed' | 'erase' }>
+  frame: Exclude<GatewayFrame, { type: 'error' | 'hello' | 'call-failed' | 'call-read' | 'erase' }>
   envelope: string
   /** How often it has failed to verify and had the cards read again. */
   reloads: number
@@ -128,7 +130,7 @@ export class Inbox {
         }),
         onFrame: (frame, envelope) => {
           if (frame.type === 'hello') this.#greet(feed, frame)
-          else if (frame.type !== 'call-failed' && frame.type !== 'erase')
+          else if (frame.type !== 'call-failed' && frame.type !== 'call-read' && frame.type !== 'erase')
             (frame.type === 'call' ? this.#calls : this.#waiting).push({ feed, frame, envelope, reloads: 0 })
           this.#wake?.()
         },
@@ -153,7 +155,7 @@ export class Inbox {
     this.peer = hello.peer
     feed.acks.begin(hello.cursor)
     feed.read ??= hello.cursor
-    if (hello.calls && this.options.calls !== false) feed.socket.send({ type: 'calls' })
+    if (hello.calls && this.options.calls !== false) feed.socket.send({ type: 'calls', features: [STREAMS] })
     while (this.#feeds.length < hello.shards) this.#openFeed(this.#feeds.length)
     this.#sendAcks()
   }

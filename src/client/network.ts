@@ -21,16 +21,14 @@ export interface Asked {
   body?: string | Uint8Array
   signal: AbortSignal
   /**
-   * The request is another party's, and must never be sent twice. So it gets a new connection where the runtime allows
-   * that, because a server may close an idle one just as the request leaves. The answer's body is not decompressed.
+   * Takes the answer as it arrives, still compressed. Such a request is another party's, and must never be sent twice. So
+   * it gets a new connection where the runtime allows that, because a server may close an idle one just as it leaves.
    */
-  isRelayed?: boolean
-  /** Told the size of each piece of the answer's body. The next piece is read when this resolves. */
-  onBytes?(count: number): Promise<void>
+  relay?(head: AnswerHead, body: AsyncIterable<Uint8Array>): Promise<void>
 }
 
 export interface Answered extends AnswerHead {
-  /** In the coding that the headers name. Absent if it is past the limit. With a limit of 0 it is not waited for. */
+  /** In the coding that the headers name. Absent if it is past the limit, or was relayed. With a limit of 0 it is not waited for. */
   body?: Uint8Array
 }
 

@@ -3,7 +3,7 @@
 import * as z from 'zod'
 import type { RefusalJson } from '../base/refusal.js'
 import { listOf } from '../chain/schema.js'
-import { failureNotice } from '../evidence/call-failure.js'
+import { failureNotice, readNotices } from '../evidence/call-failure.js'
 import type { Withheld } from '../evidence/entry.js'
 import { features, type Greeting, storeToken } from '../evidence/greeting.js'
 import { code, type Receipt } from '../evidence/receipt.js'
@@ -29,6 +29,12 @@ export const PIPELINE = { depth: 'stampgate-pipeline', batch: 'stampgate-batch',
  * that the store does not already have.
  */
 export const FOR_STORE = 'stampgate-store'
+
+/** On a partner's batch: the replies to the call requests in it may have several pieces. */
+export const MAY_STREAM = 'stampgate-streams'
+
+/** A caller of `/v1/calls` that accepts this type takes a reply of several pieces, one on each line. */
+export const PIECES_TYPE = 'application/x-ndjson'
 
 export interface Result extends Partial<RefusalJson> {
   status: 'accepted' | 'duplicate' | 'refused'
@@ -59,8 +65,14 @@ export const gatewayFrame = z.discriminatedUnion('type', [
     calls: z.boolean().optional(),
   }),
   z.object({ type: z.literal('envelope'), cursor: z.string() }),
-  /** With `store`, a partner admits the request only if its store is still that one. */
-  z.object({ type: z.literal('call'), cursor: z.string(), store: z.string().optional() }),
+  /** With `store`, a partner admits the request only if its store is still that one. With `streams`, the reply may have several pieces. */
+  z.object({
+    type: z.literal('call'),
+    cursor: z.string(),
+    store: z.string().optional(),
+    streams: z.boolean().optional(),
+  }),
+  readNotices.extend({ type: z.literal('call-read') }),
   z.object({ type: z.literal('call-failed'), failure: failureNotice }),
   z.object({
     type: z.literal('erased'),
@@ -91,7 +103,7 @@ export const subscriberFrame = z.discriminatedUnion('type', [
     receipt: z.unknown().optional(),
     receipts: z.array(z.unknown()).optional(),
   }),
-  /** Asks for calls. A partner that pulls also gives its features and its store, as in a greeting. */
+  /** Asks for calls, and gives the subscriber's features. A partner that pulls also gives its store, as in a greeting. */
   z.object({ type: z.literal('calls'), features: features.optional(), store: storeToken.optional() }),
   z.object({
     type: z.literal('taken'),

@@ -1,17 +1,10 @@
 import { Refusal } from '../base/refusal.js'
 import type { ErasureNotice } from '../evidence/erasure.js'
+import type { ReplyContext } from './answer.js'
+import { Answer } from './answer.js'
 import { runCallback } from './callbacks.js'
 import { CARD_POLL_MS, type CardSource, isForStaleCards } from './card-source.js'
-import {
-  contentOf,
-  type Delivery,
-  isLate,
-  type Received,
-  type ReplyContext,
-  reply,
-  type Verified,
-  verifyReceived,
-} from './delivery.js'
+import { contentOf, type Delivery, isLate, type Received, type Verified, verifyReceived } from './delivery.js'
 import { type Address, Inbox, type Waiting } from './inbox.js'
 import { checkOptions, type SubscribeOptions } from './subscribe-options.js'
 
@@ -63,7 +56,7 @@ export class Subscription implements AsyncIterable<Delivery> {
   /** Handles the first frame in the buffer. The frame stays in the buffer while it waits for new cards. */
   async #take(next: Waiting): Promise<Delivery | undefined> {
     const { feed, frame } = next
-    if (frame.type === 'call') return this.#takeCall(next, frame.cursor)
+    if (frame.type === 'call') return this.#takeCall(next, frame.cursor, frame.streams)
     if (frame.type === 'erased') return this.#takeNotice(next, frame)
     if (frame.type !== 'envelope') {
       this.#inbox.remove(next)
@@ -101,7 +94,7 @@ export class Subscription implements AsyncIterable<Delivery> {
   }
 
   /** A request that does not verify fails its call, and never ends the subscription. */
-  async #takeCall(next: Waiting, cursor: string): Promise<Delivery | undefined> {
+  async #takeCall(next: Waiting, cursor: string, streams?: boolean): Promise<Delivery | undefined> {
     const { cards } = this.connection
     if (cards.isDue) return this.#reloadCards()
     const message = this.#verify(next.envelope)
@@ -110,7 +103,7 @@ export class Subscription implements AsyncIterable<Delivery> {
     if (fault && next.reloads++ === 0 && cards.canReload && isForStaleCards(fault)) return this.#reloadCards()
     this.#inbox.remove(next)
     next.feed.socket.send({ type: 'taken', cursor, code: fault?.code })
-    if (!(content instanceof Refusal)) return this.#deliver(message as Verified, content, () => undefined)
+    if (!(content instanceof Refusal)) return this.#deliver(message as Verified, content, () => undefined, streams)
     await this.options.onRefused?.(content)
     return undefined
   }
@@ -142,8 +135,11 @@ export class Subscription implements AsyncIterable<Delivery> {
     return undefined
   }
 
-  #deliver(message: Verified, content: Received, ack: () => void): Delivery {
-    return { ...content, cursor: this.#inbox.cursor, ack, reply: (answer) => reply(message, answer, this.connection) }
+  #deliver(message: Verified, content: Received, ack: () => void, streams = false): Delivery {
+    const answer = new Answer(message, streams, this.connection)
+    const delivery = { ...content, cursor: this.#inbox.cursor, ack, reply: answer.send.bind(answer) }
+    // Reading the signal costs a request, so copying or printing a delivery must not read it.
+    return Object.defineProperty(delivery, 'signal', { get: () => answer.signal }) as Delivery
   }
 
   #verify(text: string): Verified | Refusal {

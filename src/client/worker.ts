@@ -41,7 +41,7 @@ export class QueueWorker {
   #failure?: { error: unknown }
 
   constructor(
-    private readonly connection: Omit<Connection, 'publish'>,
+    private readonly connection: Omit<Connection, 'publish' | 'askAboutCall'>,
     queue: string,
     private readonly handler: JobHandler,
     private readonly options: WorkOptions,

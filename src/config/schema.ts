@@ -21,6 +21,7 @@ import { isPattern, NOT_A_PATTERN } from '../envelope/topic.js'
 import { readWitnessKey } from '../evidence/note.js'
 import { CLASSIFICATIONS, MAX_TTL_SECONDS, MODEL_CLASSES, MODELS } from '../sovereignty/policy.js'
 import { readAddress } from '../store/postgres/address.js'
+import { isPathRule, isToolRule, NOT_A_PATH_RULE, NOT_A_TOOL_RULE } from '../terms/route-rules.js'
 import { MAX_PURPOSE_LENGTH, type PeerTerms } from '../terms/terms.js'
 
 function quantity(parse: (text: string) => Measured): z.ZodType<number> {
@@ -116,12 +117,19 @@ function unquotedName(given: JsonObject, name: string): string | undefined {
   return isNested ? 'A name with a dot needs quotes, as in [peers."acme.hub"].' : undefined
 }
 
+export const pathRule = z.string().trim().refine(isPathRule, NOT_A_PATH_RULE)
+export const toolRule = z.string().trim().refine(isToolRule, NOT_A_TOOL_RULE)
+
 const route = settings({
   from: typedIdentity,
   to: typedIdentity,
   topics,
   origins: z.array(typedIdentityPattern).min(1).optional(),
   calls: z.boolean().optional(),
+  paths: z.array(pathRule).min(1).optional(),
+  tools: z.array(toolRule).min(1).optional(),
+  resources: z.boolean().optional(),
+  prompts: z.boolean().optional(),
 })
 
 const NOT_A_WITNESS_KEY =

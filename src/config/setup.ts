@@ -202,8 +202,24 @@ export class Setup {
           ? `is ${route.to}, whose ${setting} cannot answer a call. Give a peer with a service, or one that subscribes.`
           : `is ${route.to}, a service, which takes only calls. Set calls = true; for \`route add\`, pass --calls.`,
       )
+    if ((route.paths || route.tools) && !route.calls)
+      throw invalidField(
+        `routes.${index}.${route.paths ? 'paths' : 'tools'}`,
+        'is only for calls. Set calls = true; for `route add`, pass --calls.',
+      )
+    if ((route.resources ?? route.prompts) !== undefined && !route.tools)
+      throw invalidField(
+        `routes.${index}.${route.resources === undefined ? 'prompts' : 'resources'}`,
+        'is only for a route that has tools. Without tools, a route opens everything.',
+      )
     const origins = route.origins ?? [route.from, ...(this.trust.card(route.from)?.vouches_for ?? [])]
-    return { ...route, origins, calls: route.calls || undefined }
+    return {
+      ...route,
+      origins,
+      calls: route.calls || undefined,
+      resources: route.resources || undefined,
+      prompts: route.prompts || undefined,
+    }
   }
 }
 

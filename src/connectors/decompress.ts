@@ -1,21 +1,19 @@
-// Decodes a response's Content-Encoding, in the same way on every runtime.
-import { brotliDecompress, gunzip, inflate, inflateRaw } from 'node:zlib'
+// Decodes a response's Content-Encoding as the body arrives, in the same way on every runtime.
+
+import { createBrotliDecompress, createGunzip, createInflate, createInflateRaw, type Gunzip } from 'node:zlib'
+import type { ArrivingBody } from '../base/bytes.js'
+import { chunksIn } from '../base/bytes.js'
 import { Refusal } from '../base/refusal.js'
-import type { Answered } from '../client/network.js'
+import { collectAtMost } from '../client/http.js'
+import type { Answered, AnswerHead } from '../client/network.js'
 import { codingsOf, withoutCoding } from '../envelope/fetched.js'
 
-type Decoder = (
-  bytes: Uint8Array,
-  options: { maxOutputLength: number },
-  done: (error: Error | null, result: Uint8Array) => void,
-) => void
-
-const DECODERS = new Map<string, Decoder>([
-  ['gzip', gunzip],
-  ['x-gzip', gunzip],
-  ['br', brotliDecompress],
-  ['deflate', (bytes, options, done) => (hasZlibHeader(bytes) ? inflate : inflateRaw)(bytes, options, done)],
-  ['identity', (bytes, _, done) => done(null, bytes)],
+/** Each is given the first bytes of the body. */
+const DECODERS = new Map<string, (start: Uint8Array) => Gunzip>([
+  ['gzip', () => createGunzip()],
+  ['x-gzip', () => createGunzip()],
+  ['br', () => createBrotliDecompress()],
+  ['deflate', (start) => (hasZlibHeader(start) ? createInflate() : createInflateRaw())],
 ])
 
 const MAX_CODINGS = 4
@@ -24,35 +22,51 @@ const MAX_CODINGS = 4
  * A partial response cannot be decompressed. It keeps its bytes and its header, as a response in an unknown coding
  * does.
  */
-export function canDecompress({ status, headers }: Answered): boolean {
+export function decoding({ status, headers }: AnswerHead, chunks: AsyncIterable<Uint8Array>): ArrivingBody {
   const codings = codingsOf(headers)
-  const isKnown = codings.length > 0 && codings.length <= MAX_CODINGS && codings.every((name) => DECODERS.has(name))
-  return isKnown && status !== 206
+  const isKnown = codings.every((name) => name === 'identity' || DECODERS.has(name))
+  if (codings.length === 0 || codings.length > MAX_CODINGS || !isKnown || status === 206) return { headers, chunks }
+  const decoders = codings.flatMap((name) => DECODERS.get(name) ?? [])
+  return { headers: withoutCoding(headers), chunks: decoders.reduceRight(decoded, chunks) }
 }
 
 /** The result has no body if the decompressed body would be over `limit`. */
 export async function decompressed(answer: Answered, limit: number): Promise<Answered> {
-  if (!canDecompress(answer)) return answer
-  let { body } = answer
-  for (const coding of codingsOf(answer.headers).reverse())
-    if (body?.length) body = await decode(DECODERS.get(coding) as Decoder, body, limit)
-  return { status: answer.status, headers: withoutCoding(answer.headers), body }
+  const { status, body } = answer
+  if (!answer.headers.has('content-encoding')) return answer
+  const { headers, chunks } = decoding(answer, chunksIn(body))
+  return { status, headers, body: body && (await collectAtMost(chunks, limit)) }
 }
 
-function decode(decoder: Decoder, bytes: Uint8Array, maxOutputLength: number): Promise<Uint8Array | undefined> {
-  return new Promise((resolve, reject) =>
-    decoder(bytes, { maxOutputLength }, (error, result) => {
-      if (!error) resolve(result)
-      else if (error instanceof RangeError) resolve(undefined)
-      else
-        reject(
-          new Refusal('reply-invalid', "The answer's compression is damaged or cut short. Tell its server's operator."),
-        )
-    }),
-  )
+async function* decoded(
+  chunks: AsyncIterable<Uint8Array>,
+  make: (start: Uint8Array) => Gunzip,
+): AsyncGenerator<Uint8Array> {
+  const source = chunks[Symbol.asyncIterator]()
+  let next = await source.next()
+  if (next.done) return
+  const decoder = make(next.value)
+  let broken: unknown
+  const feed = async (): Promise<void> => {
+    for (; !next.done && !decoder.destroyed; next = await source.next())
+      await new Promise((resolve) => decoder.write(next.value, resolve))
+    decoder.end()
+  }
+  feed().catch((error: Error) => {
+    broken = error
+    decoder.destroy(error)
+  })
+  try {
+    yield* decoder
+  } catch {
+    throw (
+      broken ??
+      new Refusal('reply-invalid', "The answer's compression is damaged or cut short. Tell its server's operator.")
+    )
+  }
 }
 
 /** `deflate` is meant to have this header, but some servers leave it out. */
-function hasZlibHeader([first = 0, second = 0]: Uint8Array): boolean {
-  return (first & 0x0f) === 8 && (first * 256 + second) % 31 === 0
+function hasZlibHeader([first = 0, second]: Uint8Array): boolean {
+  return (first & 0x0f) === 8 && (second === undefined || (first * 256 + second) % 31 === 0)
 }

@@ -1,10 +1,12 @@
 // The table of the latest ledger entries that matter to an operator.
+
 import { html } from 'hono/html'
 import { groupBy } from '../base/collections.js'
 import { plural } from '../base/text.js'
 import { callRoleOf } from '../envelope/call.js'
 import { readTrail } from '../envelope/decode.js'
-import { callInWords, outcomeOfFailure } from '../evidence/call-outcome.js'
+import { isLaterPiece } from '../envelope/pieces.js'
+import { callInWords, outcomeOfFailure, sizeInWords } from '../evidence/call-outcome.js'
 import type { Entry, EntryOf } from '../evidence/entry.js'
 import { type Activity, subjectOf } from '../gateway/operations/activity.js'
 import { type Html, mark, name, type Row, reason, type Tone, table, text, time, traceLink } from './html.js'
@@ -43,7 +45,12 @@ function decisionsIn(entry: Entry, subjects: Activity['subjects']): Decision[] {
   switch (entry.type) {
     case 'admitted':
     case 'refused':
-      return [onArrival(entry, known?.messageId)]
+      // A stream is one line for its first piece and one for its end.
+      return entry.type === 'admitted' && entry.answers && isLaterPiece(readTrail(entry, []).messageId)
+        ? []
+        : [onArrival(entry, known?.messageId)]
+    case 'streamed':
+      return [{ subject: known ?? 1, outcome: line('idle', 'streamed', text(sizeInWords(entry))) }]
     case 'refused-many':
       return Object.entries(entry.codes).map(([code, count]) => ({
         subject: count,
@@ -80,7 +87,7 @@ function decisionsIn(entry: Entry, subjects: Activity['subjects']): Decision[] {
         ),
       ].map(([peer, { length }]) => ({
         subject: length,
-        outcome: line('bad', 'expired', html`before ${text(peer)} had taken ${length === 1 ? 'it' : 'them'}`),
+        outcome: line('bad', 'expired', html`before ${text(peer)} had confirmed ${length === 1 ? 'it' : 'them'}`),
       }))
     }
     default:

@@ -1,4 +1,5 @@
 // What became of the envelopes that have one id.
+
 import { html } from 'hono/html'
 import { groupBy } from '../base/collections.js'
 import { plural } from '../base/text.js'
@@ -6,7 +7,7 @@ import { readTrail } from '../envelope/decode.js'
 import { callInWords } from '../evidence/call-outcome.js'
 import type { Proof } from '../evidence/export.js'
 import type { Destination, Trace } from '../gateway/operations/trace.js'
-import { aftermathOf, FORGOTTEN } from '../gateway/operations/trace-words.js'
+import { aftermathOf, FORGOTTEN, rulesOf } from '../gateway/operations/trace-words.js'
 import { NEVER } from '../sovereignty/policy.js'
 import type { FeedState } from '../store/records.js'
 import { actionsOnOne, READ_ONLY_NOTE } from './actions.js'
@@ -34,6 +35,7 @@ ${accepted.map((trace) => acceptedCard(context, trace, found))}${[...refusals].m
 function acceptedCard(context: Context, trace: Trace, all: Trace[]): Html {
   const { digest, from, at, call, reply_to, erased_at, destinations, withheld } = trace
   const request = all.find((each) => each.digest === reply_to)?.message_id ?? reply_to
+  const rules = rulesOf(trace)
   const steps = [
     trace.status === 'accepted' &&
       step(
@@ -61,6 +63,7 @@ function acceptedCard(context: Context, trace: Trace, all: Trace[]): Html {
   return html`<article class="card" data-key="${digest}">${heading(trace)}${request && html`<p><b>Reply</b> to ${name(request)}</p>`}${facts(
     {
       Call: call && html`${text(callInWords(call))} Its deadline: ${time(call.deadline)}`,
+      Rules: rules && text(rules),
       ...policyOf(trace),
     },
   )}<ol class="steps">${steps}</ol>${aftermath}</article>`
@@ -70,7 +73,7 @@ function acceptedCard(context: Context, trace: Trace, all: Trace[]): Html {
 function refusedCard(key: string, same: Trace[]): Html {
   const [last, first] = [same[0], same.at(-1)] as [Trace, Trace]
   const repeats = same.length > 1 && first.at && html` At least ${same.length} times since ${time(first.at)}.`
-  const why = html`from ${name(last.from.join())}: ${reason(last.code ?? '')}${repeats}${stamps(last.proof)}`
+  const why = html`from ${name(last.from.join())}: ${reason(last.code ?? '')}${last.refused_by && text(` ${rulesOf(last)}`)}${repeats}${stamps(last.proof)}`
   const withheld = last.withheld.map(({ peer, code }) =>
     step(peer, last.at, mark('warn', 'withheld'), html`from ${name(peer)}: ${reason(code)}`),
   )

@@ -1,4 +1,4 @@
-// A call is two envelopes: a request and its reply. The HTTP body is the payload, and the rest is in attributes. The
+// A call is a request and the pieces of its reply. The HTTP body is the payload, and the rest is in attributes. The
 // message id marks each envelope's role, because the id is signed and stays in the ledger after the content is erased.
 
 import { fromBase64 } from '#primitives'
@@ -9,9 +9,10 @@ import { readSovereignty, type Sovereignty, tightened } from '../sovereignty/pol
 import { ATTRIBUTE_HEADER } from './attribute-header.js'
 import { type Attributes, attributesOf } from './attributes.js'
 import { staysBelow } from './call-path.js'
-import { fetchedHeaders, wasDecoded } from './fetched.js'
 import { isLocalHeader } from './local-headers.js'
 import type { Trail } from './message.js'
+import type { Piece, StreamedBody } from './pieces.js'
+import { REPLY_ID, replyIdOf, streamOf, WHOLE } from './pieces.js'
 import { POLICY_HEADERS, policyInHeaders } from './policy-headers.js'
 import { type CallTarget, withConfinedAddresses } from './reply-addresses.js'
 import { createEnvelope, type Draft } from './stamped/compose.js'
@@ -19,9 +20,10 @@ import type { Envelope } from './stamped/types.js'
 
 export type CallRole = 'request' | 'reply'
 
-export const CALL_SECONDS = { usual: 30, most: 600 }
+/** The timeout is for each piece of the reply. `whole` limits a call whose reply is streamed. */
+export const CALL_SECONDS = { usual: 30, most: 600, whole: 3600 }
 
-const ID = { call: 'stampgate.', request: 'stampgate.request.', reply: 'stampgate.reply.' }
+const ID = { call: 'stampgate.', request: 'stampgate.request.', reply: REPLY_ID }
 const HEADER = 'http.header.'
 const LENGTH = `${HEADER}content-length`
 
@@ -50,7 +52,7 @@ export interface CallRequest {
   headers: Headers
 }
 
-/** `body` is encoded like a payload: bytes as they are, a string as UTF-8, and anything else as JSON. */
+/** `body` is encoded like a payload: bytes as they are, a string as UTF-8, and anything else as JSON. A subscriber may also give a stream or an async iterable of such chunks. */
 export interface ReplyDraft {
   status?: number
   headers?: ConstructorParameters<typeof Headers>[0]
@@ -62,11 +64,6 @@ export interface ReplyDraft {
 export function callRoleOf({ format, messageId }: Pick<Trail, 'format' | 'messageId'>): CallRole | undefined {
   if (format !== 'stamped' || !messageId.startsWith(ID.call)) return undefined
   return messageId.startsWith(ID.request) ? 'request' : messageId.startsWith(ID.reply) ? 'reply' : undefined
-}
-
-/** The only message id that a reply to the request with this digest may have. */
-export function replyIdOf(digest: string): string {
-  return ID.reply + digest
 }
 
 export function createRequest(request: CallRequest, { attributes, meta, ...draft }: Draft): Envelope {
@@ -92,25 +89,34 @@ export function requestIn(envelope: Envelope): CallRequest {
   return checked({ method, path, query, headers: headersIn(attributes) })
 }
 
-/** Creates a reply with its request's publication time, so that both expire together however little time is left. */
+/**
+ * Creates a piece of a reply. The first has the status and the headers. It also has its request's publication time, so
+ * that both expire together however little time is left.
+ */
 export function createReply(
   request: Envelope,
   digest: string,
   { status = 200, body, sovereignty, ...rest }: ReplyDraft,
+  piece: Piece = WHOLE,
+  now: number = Date.now(),
 ): Envelope {
   if (!isStatus(status)) throw invalidField('status', 'must be a whole number from 200 to 599.')
-  const { message_id, correlation_id = message_id, topic, published_at_ns } = request.meta
+  const { message_id, correlation_id = message_id, topic } = request.meta
+  const isFirst = piece.index === 0
+  const published_at_ns = isFirst ? request.meta.published_at_ns : nanoseconds(now)
   const headers = withContentType(new Headers(rest.headers), body)
   // A response to HEAD has no body, and states the length that GET would give.
   const isEmpty = !body || (body as ArrayBuffer).byteLength === 0
-  const length = isEmpty ? asLength(headers.get('content-length')) : undefined
+  const length = isEmpty || !piece.isLast ? asLength(headers.get('content-length')) : undefined
   const reply = createEnvelope({
     topic,
     payload: body,
-    payload_type: headers.get('content-type') || undefined,
+    payload_type: (isFirst && headers.get('content-type')) || undefined,
     sovereignty: tightenedBy(headers, { ...(request.sovereignty as Sovereignty), ...sovereignty }),
-    meta: { message_id: replyIdOf(digest), correlation_id, causation_id: message_id, published_at_ns },
-    attributes: merged(headerAttributes(headers), { [LENGTH]: length, 'http.status': String(status) }),
+    meta: { message_id: replyIdOf(digest, piece), correlation_id, causation_id: message_id, published_at_ns },
+    attributes: isFirst
+      ? merged(headerAttributes(headers), { [LENGTH]: length, 'http.status': String(status) })
+      : undefined,
   })
   return merged(reply, { derived_from: digest })
 }
@@ -120,18 +126,6 @@ function tightenedBy(headers: Headers, own: Sovereignty): Sovereignty {
   const { ttl_seconds: _, ...asked } = policyInHeaders(headers, ECHOED)
   if (Object.keys(asked).length === 0) return own
   return tightened(readSovereignty(own, true), readSovereignty({ ...own, ...asked }, true))
-}
-
-/** Turns a `Response` that a subscriber has made or fetched into a reply. */
-export async function draftOf(response: Response): Promise<ReplyDraft> {
-  const { status, headers, url } = response
-  const body = new Uint8Array(await response.arrayBuffer())
-  if (url && status === 206 && wasDecoded(headers, body))
-    throw new Refusal(
-      'reply-invalid',
-      'fetch has decompressed a part of a compressed file, so its bytes are lost. Fetch it without a Range header.',
-    )
-  return { status, headers: url ? fetchedHeaders(headers, body) : headers, body }
 }
 
 /** Tightens an unsigned reply's policy to a label. If the label's ttl is shorter, it runs from `now`. */
@@ -144,23 +138,31 @@ export function underLabel(reply: Envelope, label: Sovereignty, now: number): En
 }
 
 /**
- * The HTTP response for the caller. Its addresses are confined here, because the service and its gateway are untrusted.
+ * The HTTP response for the caller, from the first piece of a reply. Its addresses are confined here, because the service
+ * and its gateway are untrusted. `stream` gives the whole body in place of that piece's payload, and may edit the headers.
  */
-export function responseOf(reply: Envelope, call: CallTarget & { method: string }): Response {
+export function responseOf(
+  reply: Envelope,
+  call: CallTarget & { method: string },
+  stream?: (headers: Headers) => StreamedBody,
+): Response {
   const attributes = attributesOf(reply)
   const status = Number(attributes['http.status'])
   if (!isStatus(status))
     throw new Refusal('reply-invalid', "The reply has no HTTP status. Tell the service's operator.")
   const isHead = call.method === 'HEAD'
-  const body =
-    isHead || WITHOUT_BODY.includes(status) ? null : (fromBase64(reply.payload ?? '') as Uint8Array<ArrayBuffer>)
   const headers = withConfinedAddresses(headersIn(attributes), call)
-  const length = isHead && asLength(attributes[LENGTH])
+  const hasBody = !isHead && !WITHOUT_BODY.includes(status)
+  const length = (isHead || (stream && hasBody)) && asLength(attributes[LENGTH])
   if (length) headers.set('content-length', length)
+  const streamed = stream?.(headers)
+  if (!hasBody) streamed?.cancel()
   // This is HTTP's default for a body without a type. Some servers would otherwise label the body as text.
-  if (body?.length && !headers.has('content-type')) headers.set('content-type', 'application/octet-stream')
+  else if ((streamed || reply.payload) && !headers.has('content-type'))
+    headers.set('content-type', 'application/octet-stream')
+  const body = !hasBody ? null : streamed ? streamOf(streamed, lengthIn(headers)) : fromBase64(reply.payload ?? '')
   // A Worker would otherwise take Content-Encoding as an order to compress the body again.
-  return new Response(body, { status, headers, encodeBody: 'manual' } as ResponseInit)
+  return new Response(body as Uint8Array<ArrayBuffer>, { status, headers, encodeBody: 'manual' } as ResponseInit)
 }
 
 /** Sets Content-Type for a body that is a string or a JSON value, unless the headers already have one. */
@@ -187,6 +189,23 @@ function checked(request: CallRequest): CallRequest {
     )
   if (!/^[!-~]*$/.test(query) || query.includes('#')) throw invalidField('query', 'must be percent-encoded.')
   return request
+}
+
+export function lengthIn(headers: Headers): number | undefined {
+  const length = asLength(headers.get('content-length'))
+  return length === undefined ? undefined : Number(length)
+}
+
+/** Such a request is for a reply that may never end, so it must not wait for the whole reply. */
+export function wantsEndlessReply(method: string | undefined, accept: string | null | undefined): boolean {
+  return method === 'GET' && accept?.trim() === 'text/event-stream'
+}
+
+export function callEnded(): Refusal {
+  return new Refusal(
+    'unexpected-reply',
+    'The call has ended: its caller has hung up, or it has failed. Stop working on it.',
+  )
 }
 
 function asLength(text: string | null | undefined): string | undefined {

@@ -6,6 +6,7 @@ import { canonical, type JsonObject, joinCanonical } from '../base/json.js'
 import { isoTime } from '../base/time.js'
 import { count, exactTime, hash, identity, listOf, signature } from '../chain/schema.js'
 import { FORMAT_NAMES, type Trail } from '../envelope/message.js'
+import { allowedBy, refusedBy } from '../terms/route-rules.js'
 import { termsSchema } from '../terms/terms.js'
 import { callFailure } from './call-failure.js'
 import { noteText } from './checkpoint.js'
@@ -45,6 +46,8 @@ const decision = {
   sealed: z.literal(true).optional(),
   /** For a reply: the peer that its request came from, and the request's origin. */
   answers: z.strictObject({ asker: identity, origin: identity }).optional(),
+  /** For a call on a route with rules. A reply repeats what allowed its request. */
+  allowed_by: allowedBy.optional(),
   releases: listOf(z.strictObject({ to: identity, stamp: z.unknown() })),
 }
 
@@ -64,6 +67,7 @@ export const entrySchema = z.discriminatedUnion('type', [
     size: count,
     sealed: z.literal(true).optional(),
     withheld: withheld.optional(),
+    refused_by: refusedBy.optional(),
     ...z.object(kept).partial().shape,
   }),
   entryOf('refused-many', { from: identity, codes: z.record(code, count) }),
@@ -76,6 +80,8 @@ export const entrySchema = z.discriminatedUnion('type', [
   /** Only work queues still need these envelopes. Retention does not run until a later entry says that this has `ended`. */
   entryOf('kept', { digests, ended: z.literal(true).optional() }),
   entryOf('call-failed', callFailure),
+  /** A streamed reply is over, whether or not it was complete. `digest` is that of its request. */
+  entryOf('streamed', { digest: hash, pieces: count, bytes: count }),
   entryOf('clock-reset', { confirmed_by: identity }),
   entryOf('restored', {
     backup_at: exactTime,

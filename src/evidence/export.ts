@@ -1,6 +1,9 @@
 // The opening line and the signed head that enclose a shard's entries in an export, and the proof of one envelope.
+
 import * as z from 'zod'
+import type { JsonObject } from '../base/json.js'
 import { count, exactTime, hash, identity, keyId, listOf, place, signature } from '../chain/schema.js'
+import { hasRules } from '../terms/route-rules.js'
 import { noteText } from './checkpoint.js'
 import { type Entry, entrySchema, kept, termsEntrySchema } from './entry.js'
 import { type Confirmation, confirmationSchema, MAX_ERASURES } from './erasure.js'
@@ -18,7 +21,13 @@ export const CARRYING_VERSION = 3
 /** Whether an entry has a type or member that release 0.2.0 does not know. Its audit would report that entry as forged. */
 export function needsVersion3(entry: Entry): boolean {
   if (entry.type === 'kept' || 'in_queue' in entry) return true
-  if (entry.type === 'terms') return entry.terms.peers.some(({ labels }) => labels.some(({ purpose }) => purpose))
+  if (entry.type === 'streamed' || 'stage' in entry || 'allowed_by' in entry || 'refused_by' in entry) return true
+  if ('header' in entry && /^stampgate\.reply\.\w{64}\./.test(String((entry.header as JsonObject).message_id)))
+    return true
+  if (entry.type === 'terms')
+    return (
+      entry.terms.routes.some(hasRules) || entry.terms.peers.some(({ labels }) => labels.some(({ purpose }) => purpose))
+    )
   if (entry.type === 'erased') return entry.envelopes.some(({ origin }) => origin !== undefined)
   if (entry.type === 'restored') return entry.checkpoint !== undefined
   const added = ['origin', 'through', 'again', 'relearned_from', 'forgotten']

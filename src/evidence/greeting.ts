@@ -16,8 +16,11 @@ export const GREETS_EVERY = 'stampgate-greets-every'
 /** The feature of a gateway that helps a partner to recover from a restore, and reads an erasure request's `origin`. */
 export const RECOVERY = 'recovery'
 
+/** The feature of a gateway or a subscriber that can pass on or give a reply in several pieces. */
+export const STREAMS = 'streams'
+
 /** What this release can do that an earlier one cannot. */
-export const FEATURES = [RECOVERY]
+export const FEATURES = [RECOVERY, STREAMS]
 
 export const features = z.array(z.string().max(64)).max(64)
 

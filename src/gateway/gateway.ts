@@ -1,7 +1,7 @@
 // The gateway as the API sees it: one object that spreads each request over the shards and merges their answers.
 
 import type { Clock } from '../base/clock.js'
-import { groupBy, sum } from '../base/collections.js'
+import { sum } from '../base/collections.js'
 import { attempt, invalidField, quote, Refusal } from '../base/refusal.js'
 import type { Bearer } from '../chain/jwt.js'
 import { HASH } from '../chain/schema.js'
@@ -9,7 +9,6 @@ import type { BatchAnswer } from '../client/protocol.js'
 import type { Setup } from '../config/setup.js'
 import { decode } from '../envelope/decode.js'
 import { shardOf } from '../envelope/shard.js'
-import type { FailureNotice } from '../evidence/call-failure.js'
 import type { ErasureAnswer, ErasureRequest } from '../evidence/erasure.js'
 import type { Head } from '../evidence/export.js'
 import type { Greeting } from '../evidence/greeting.js'
@@ -59,15 +58,6 @@ export class Gateway {
       answer.receipts.push(...outcome.value.receipts)
     }
     return answer
-  }
-
-  replyTo(bearer: Bearer, topic: string, digest: string, hasGone: () => boolean): Promise<string> {
-    return this.shardFor(topic).replyTo(bearer, digest, hasGone)
-  }
-
-  async failCalls(from: string, notices: FailureNotice[]): Promise<void> {
-    const byShard = groupBy(notices, ({ topic }) => this.shardFor(topic))
-    await Promise.all([...byShard].map(([shard, part]) => shard.failCalls(from, part)))
   }
 
   /** One of the hub's work queues. */

@@ -176,10 +176,7 @@ export class Host {
     }
     this.#health.save()
     // Callers that wait for a reply get an answer before their connections are closed.
-    await Promise.all([
-      this.#links.stop(graceMs),
-      ...this.shards.map(({ replyWaiters }) => replyWaiters.stop(graceMs * 0.8)),
-    ])
+    await Promise.all([this.#links.stop(graceMs), ...this.shards.map(({ calls }) => calls.stop(graceMs * 0.8))])
     await this.replica?.leave()
   }
 

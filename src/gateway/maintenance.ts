@@ -1,6 +1,8 @@
-// A shard's background work: erases content when it is due, and scrubs it from the database's write-ahead log.
+// A shard's background work: ends overdue calls, erases content when it is due, and scrubs it from the database's
+// write-ahead log.
 
 import { reasonOf } from '../base/refusal.js'
+import { endOverdueCalls, failExpiring, nextDeadline } from './calls/endings.js'
 import type { ShardTime } from './clock/shard-time.js'
 import type { Transaction } from './commit/transaction.js'
 import type { OutboxContext } from './delivery/outbox.js'
@@ -108,13 +110,15 @@ export class Maintenance {
   }
 
   async #nextErasure(): Promise<number> {
-    const { time, cluster } = this.options
-    return cluster.leads ? time.deadlines.next() : Number.POSITIVE_INFINITY
+    const { time, cluster, writer } = this.options
+    return cluster.leads ? Math.min(await time.deadlines.next(), nextDeadline(writer.peers)) : Number.POSITIVE_INFINITY
   }
 
   /** Returns whether more may be due. */
   async #eraseBatch(tx: Transaction): Promise<boolean> {
+    await endOverdueCalls(tx)
     const due = await this.options.time.deadlines.due(tx)
+    await failExpiring(tx, due?.records ?? [])
     return due !== undefined && ((await eraseDue(tx, due.records)) || due.mayBeMore)
   }
 }

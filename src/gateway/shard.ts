@@ -3,7 +3,6 @@
 import type { RefusalJson } from '../base/refusal.js'
 import type { Bearer } from '../chain/jwt.js'
 import type { BatchAnswer } from '../client/protocol.js'
-import type { FailureNotice } from '../evidence/call-failure.js'
 import type { LedgerPosition } from '../evidence/entry.js'
 import type { Head } from '../evidence/export.js'
 import { type Greeting, signGreeting } from '../evidence/greeting.js'
@@ -15,7 +14,8 @@ import type { Submission } from './admission/inspect.js'
 import { stillEntitled } from './auth.js'
 import type { CallsContext } from './calls/call-sender.js'
 import { Claims } from './calls/claims.js'
-import { ReplyWaiters } from './calls/reply-waiters.js'
+import type { OpenCallsApi } from './calls/open-calls.js'
+import { OpenCalls } from './calls/open-calls.js'
 import { SameStore } from './calls/same-store.js'
 import { ShardTime } from './clock/shard-time.js'
 import type { Timekeeper } from './clock/timekeeper.js'
@@ -23,7 +23,6 @@ import type { Transaction } from './commit/transaction.js'
 import { Writer, type WriterOptions } from './commit/writer.js'
 import type { ShardContext } from './context.js'
 import { type Discard, discard, type Redrive, redrive } from './delivery/backlog.js'
-import { takeFailures } from './delivery/call-state.js'
 import { removedPeersSender } from './delivery/notice-sender.js'
 import { Outbox } from './delivery/outbox.js'
 import { Scheduler } from './delivery/scheduler.js'
@@ -52,6 +51,7 @@ export type ShardCalls = Pick<Shard, MethodsOf<Shard> | 'erasing'> & {
   witnessing: WitnessingCalls
   recovery: RecoveryCalls
   queues: QueueCalls
+  calls: OpenCallsApi
 }
 
 type MethodsOf<T> = { [Name in keyof T]: T[Name] extends (...args: never) => unknown ? Name : never }[keyof T]
@@ -75,7 +75,7 @@ export class Shard {
   readonly outbox: Outbox
   readonly subscribers: Subscribers
   readonly maintenance: Maintenance
-  readonly replyWaiters: ReplyWaiters
+  readonly calls: OpenCalls
   readonly scheduler: Scheduler
   readonly witnessing: Witnessing
   readonly journaled: JournaledErasures
@@ -124,7 +124,7 @@ export class Shard {
     this.queues = new Queues({ ...context, recovery })
     scheduler.add(this.queues.upkeep)
     this.maintenance = new Maintenance(context)
-    this.replyWaiters = new ReplyWaiters(context)
+    this.calls = new OpenCalls(context)
     this.witnessing = new Witnessing({ ...base, recovery, closeSocketOf })
     this.#admission = new Admission({ ...base, recovery, sameStore: this.sameStore })
   }
@@ -145,17 +145,6 @@ export class Shard {
     return signGreeting(setup().signer(now), id, setup().trust, now, {
       run: this.options.run(),
       store: this.sameStore.token,
-    })
-  }
-
-  /** Waits for the reply to one of this hub's requests. `hasGone` tells whether the caller has disconnected. */
-  replyTo(bearer: Bearer, digest: string, hasGone?: () => boolean): Promise<string> {
-    return this.replyWaiters.replyTo(bearer, digest, hasGone)
-  }
-
-  failCalls(from: string, notices: FailureNotice[]): Promise<void> {
-    return this.writer.submit((tx) => takeFailures(tx, from, notices), {
-      digests: notices.map(({ digest }) => digest),
     })
   }
 
@@ -267,7 +256,7 @@ export class Shard {
     if (isRestored) this.outbox.forgetRetryGroups()
     if (outcome === 'went-back' || (isRestored && this.#hasCommitted)) this.options.wentBack()
     this.#hasCommitted = true
-    this.replyWaiters.look()
+    this.calls.look()
     this.queues.waiters.look()
     this.options.changed()
   }

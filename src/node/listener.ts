@@ -5,10 +5,12 @@ import { createServer, IncomingMessage, type Server } from 'node:http'
 import { createServer as createTlsServer, Server as TlsServer } from 'node:https'
 import type { AddressInfo, Socket } from 'node:net'
 import type { Duplex } from 'node:stream'
+import type { HttpBindings } from '@hono/node-server'
 import { getRequestListener } from '@hono/node-server'
 import type { Hono } from 'hono'
 import { BODY_TIMEOUT_MS } from '../api/intake.js'
 import type { Side } from '../api/options.js'
+import type { Connection } from '../api/reply-reader.js'
 import { Refusal } from '../base/refusal.js'
 import type { Config } from '../config/schema.js'
 import { Connections } from './connections.js'
@@ -63,7 +65,9 @@ export class Listener {
     certificate?: Certificate,
   ): Promise<{ url: string; adminUrl?: string; localUrl: string }> {
     const serverFor = (side: Side | undefined, secured?: Certificate): Server => {
-      const handler = getRequestListener((request, env) => app.fetch(request, Object.assign(env, { side })))
+      const handler = getRequestListener((request, env) =>
+        app.fetch(request, Object.assign(env, { side }, connectionOf(env as HttpBindings))),
+      )
       const server = secured
         ? createTlsServer({ ...OPTIONS, ...secured, handshakeTimeout: 10_000 }, handler)
         : createServer(OPTIONS, handler)
@@ -120,4 +124,9 @@ export class Listener {
     const name = host.includes(':') ? `[${host}]` : host
     return `${server instanceof TlsServer ? 'https' : 'http'}://${name}:${(server.address() as AddressInfo).port}`
   }
+}
+
+/** A response to HTTP/1.0 has no chunks, and so ends in the same way whether or not it is complete. */
+function connectionOf({ incoming }: HttpBindings): Connection {
+  return { breakOff: () => incoming.socket.destroySoon(), hidesBreaks: incoming.httpVersion === '1.0' }
 }

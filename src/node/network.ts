@@ -44,9 +44,9 @@ export function networkFor(tls: Tls = {}): Network {
     },
     async request(url, asked, limit) {
       const proxy = proxyFor(url)
-      const connection = merged(tls, { agent: agentFor(url, proxy, !asked.isRelayed) })
+      const connection = merged(tls, { agent: agentFor(url, proxy, !asked.relay) })
       const answer = await namingProxy(proxy, asked.signal, request(url, asked, limit, connection))
-      return asked.isRelayed ? answer : decompressed(answer, limit)
+      return asked.relay ? answer : decompressed(answer, limit)
     },
   }
 }

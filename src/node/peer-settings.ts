@@ -14,6 +14,7 @@ export interface PeerFlags extends Grant {
   pushTo?: string
   pullFrom?: string
   service?: string
+  serviceTokenFile?: string
   webhook?: string
   webhookFormat?: string
   webhookSecretFile?: string
@@ -79,14 +80,14 @@ export async function addHub(change: ConfigChange, id: string, flags: PeerFlags)
 
 /** `present` is the peer's current `tls`, which the flags change member by member. */
 export function settingsFrom({ folder }: ConfigChange, id: string, flags: PeerFlags, present?: Tls): Values {
-  const { location, clearance, model, pushTo, pullFrom, service, tlsCa, tlsCert, tlsKey } = flags
+  const { location, clearance, model, pushTo, pullFrom, tlsCa, tlsCert, tlsKey } = flags
   const settings = {
     location,
     clearance,
     model,
     push_to: pushTo,
     pull_from: pullFrom,
-    service,
+    ...serviceFrom(folder, id, flags),
     ...webhookFrom(folder, id, flags),
   }
   if ((tlsCa ?? tlsCert ?? tlsKey) === undefined) return settings
@@ -96,6 +97,22 @@ export function settingsFrom({ folder }: ConfigChange, id: string, flags: PeerFl
   if (Boolean(tls.cert) !== Boolean(tls.key)) throw new Refusal('invalid-field', 'Give both --tls-cert and --tls-key.')
   folder.tlsOf({ id, tls })
   return { ...settings, tls: tls.ca || tls.cert ? tls : present && '' }
+}
+
+/** Removing a service also removes its token. */
+function serviceFrom(folder: Folder, id: string, { service, serviceTokenFile }: PeerFlags): Values {
+  if (service === '') return { service, service_token_file: '' }
+  if (serviceTokenFile && !(service ?? folder.config().peers[id]?.links.some(({ via }) => via === 'service')))
+    throw new Refusal('invalid-field', `${id} has no service for that token. Give its URL with --service.`)
+  const settings = { service, service_token_file: serviceTokenFile && folder.settingFor(serviceTokenFile) }
+  if (serviceTokenFile) tryPlan(folder, 'service', settings)
+  return settings
+}
+
+/** A connector's `plan` reads its secret, so a bad secret fails here and not when the gateway starts. */
+function tryPlan(folder: Folder, via: string, settings: Values): void {
+  const { connectors, readFile } = folder.reach
+  connectors.find((each) => each.via === via)?.plan(settings as unknown as Peer, folder.setup(), readFile)
 }
 
 /** Removing a webhook also removes its other settings. */
@@ -114,9 +131,7 @@ function webhookFrom(folder: Folder, id: string, flags: PeerFlags): Values {
     webhook_concurrency: webhookConcurrency,
     webhook_max_attempts: webhookMaxAttempts === 0 ? '' : webhookMaxAttempts,
   }
-  // `plan` reads the secret, so a bad secret fails here and not when the gateway starts.
-  const { connectors, readFile } = folder.reach
-  if (file) connectors.find(({ via }) => via === 'webhook')?.plan(settings as unknown as Peer, folder.setup(), readFile)
+  if (file) tryPlan(folder, 'webhook', settings)
   return settings
 }
 

@@ -4,6 +4,7 @@
 import { type ClientRequest, request as httpRequest, type IncomingMessage } from 'node:http'
 import { request as httpsRequest, type RequestOptions } from 'node:https'
 import type { Socket } from 'node:net'
+import { chunksIn } from '../base/bytes.js'
 import { merged } from '../base/collections.js'
 import type { Refusal } from '../base/refusal.js'
 import { collectAtMost } from '../client/http.js'
@@ -24,11 +25,14 @@ export async function request(url: URL, asked: Asked, limit: number, connection:
     const response = await send(url, asked, connection)
     const [status, headers] = [response.statusCode as number, headersOf(response)]
     // Node 20 would wait for the body that a 204 announces and cannot have.
-    if (status === 204 && Number(headers.get('content-length')) > 0) {
-      response.destroy()
-      return { status, headers, body: new Uint8Array() }
+    const isFalse = status === 204 && Number(headers.get('content-length')) > 0
+    if (isFalse) response.destroy()
+    if (asked.relay || limit > 0) {
+      const chunks = isFalse ? chunksIn(undefined) : chunksOf(response)
+      if (!asked.relay) return { status, headers, body: await collectAtMost(chunks, limit) }
+      await asked.relay({ status, headers }, chunks).finally(() => response.destroy())
+      return { status, headers }
     }
-    if (limit > 0) return { status, headers, body: await bodyOf(response, limit, asked) }
     // The connection can be reused only if the whole response arrived together with its headers.
     setImmediate(() => response.resume().complete || response.destroy())
     return { status, headers }
@@ -71,12 +75,9 @@ function send(
   })
 }
 
-/** A small body has usually arrived with the headers, and then needs no iterator. */
-async function bodyOf(response: IncomingMessage, limit: number, { onBytes }: Asked): Promise<Uint8Array | undefined> {
-  if (!response.complete || response.readableLength > limit) return collectAtMost(response, limit, onBytes)
-  const body: Uint8Array = response.read() ?? new Uint8Array()
-  await onBytes?.(body.length)
-  return body
+/** A small body has usually arrived with the headers, and then needs none of a stream's machinery. */
+function chunksOf(response: IncomingMessage): AsyncIterable<Uint8Array> {
+  return response.complete ? chunksIn(response.read() ?? undefined) : response
 }
 
 /** Fails a request that gets no connection in time, or whose proxy refuses the tunnel. */

@@ -71,12 +71,13 @@ export function policyOf(sovereignty: Sovereignty, publishedAtNs: string): Polic
   return { classification, residency, model_class, expires_at, expires_ns: String(expiry) }
 }
 
-/** The refusal for a derivative whose policy is looser than its parent's. */
-export function loosensParent(policy: Policy, parent: Policy): Refusal | undefined {
+/** The refusal for a derivative whose policy is looser than its parent's. A later piece of a reply `mayOutlive` it. */
+export function loosensParent(policy: Policy, parent: Policy, mayOutlive = false): Refusal | undefined {
   const outlives = parent.expires_ns !== undefined && BigInt(policy.expires_ns ?? 2n ** 64n) > BigInt(parent.expires_ns)
   const limit = (): string => `end by ${new Date(parent.expires_at).toISOString()}`
   return (
-    loosens(policy, parent, 'its parent') ?? (outlives ? loosened('ttl_seconds', 'its parent', limit()) : undefined)
+    loosens(policy, parent, 'its parent') ??
+    (outlives && !mayOutlive ? loosened('ttl_seconds', 'its parent', limit()) : undefined)
   )
 }
 

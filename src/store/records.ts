@@ -6,6 +6,7 @@ import type { CallFailure } from '../evidence/call-failure.js'
 import type { Withheld } from '../evidence/entry.js'
 import type { Confirmation, ErasureRequest } from '../evidence/erasure.js'
 import { NEVER, type Policy } from '../sovereignty/policy.js'
+import type { AllowedBy } from '../terms/route-rules.js'
 import type { Progress, WorkItem } from './work.js'
 
 /** How long after its expiry an envelope is still recognised as a repeat. */
@@ -154,7 +155,9 @@ export interface EnvelopeRecord extends Decided {
   erasedAt?: number
   /** It arrived after a restore, and is old enough to have been admitted and delivered in the history that was lost. */
   mayBeResent?: true
-  call?: RequestRecord['call'] | { role: 'reply'; request: number; asker: string; origin: string }
+  call?:
+    | RequestRecord['call']
+    | { role: 'reply'; request: number; asker: string; origin: string; allowedBy?: AllowedBy }
 }
 
 export interface RequestRecord extends EnvelopeRecord {
@@ -163,10 +166,35 @@ export interface RequestRecord extends EnvelopeRecord {
     /** The peer and the position of the request's only feed item. */
     to: string
     position: number
-    /** The position of the reply in the feed of the peer that sent the request. */
+    allowedBy?: AllowedBy
+    /** Present if the caller and every gateway before this one take a reply of several pieces. */
+    mayStream?: { timeoutMs: number; endsAt: number }
+    /** When the caller last sent the same request again. */
+    repeatedAt?: number
+    /** The position of the reply, or of the piece that came first, in the feed of the peer that sent the request. */
     reply?: number
+    /** For a streamed reply: the origin and the signer that all its pieces must have. */
+    answerer?: string
+    /** For a streamed reply that is over. */
+    streamed?: Pick<Stream, 'pieces' | 'bytes' | 'position'>
     failure?: CallFailure
   }
+}
+
+/** A streamed reply that is under way. Its pieces may arrive in any order. */
+export interface Stream {
+  /** The peer that it comes from. */
+  to: string
+  /** How many pieces have arrived without a gap, and the numbers of those that have arrived beyond a gap. */
+  pieces: number
+  ahead?: number[]
+  /** The number of the last piece, once that has arrived. */
+  last?: number
+  bytes: number
+  /** How many pieces the caller is known to have read. */
+  read: number
+  /** The position of the latest piece in the feed of the peer that sent the request. */
+  position: number
 }
 
 export type DecisionRecord = EnvelopeRecord | RefusalRecord | BarredRecord

@@ -1,9 +1,10 @@
 // The state that a store keeps for each peer and for the whole shard. It is plain data, which the writer holds in
 // memory.
+
 import type { FailureNotice } from '../evidence/call-failure.js'
 import type { Tree } from '../evidence/checkpoint.js'
 import { type EntryOf, GENESIS, type LedgerPosition } from '../evidence/entry.js'
-import type { FeedItem } from './records.js'
+import type { FeedItem, Stream } from './records.js'
 import type { QueueState } from './work.js'
 
 export interface PeerState {
@@ -39,10 +40,12 @@ export interface PeerState {
   queues?: QueueState[]
   /** The positions of the calls that are queued for it, which `queued` does not count. */
   calls?: number[]
-  /** The peer's own calls in flight: the expiry of each, by the id of the request's record. */
+  /** The peer's own calls in flight: the deadline of each, by the id of the request's record. */
   asking?: Record<number, number>
-  /** The failures of the peer's calls that it has not been told of yet. */
-  failures?: (FailureNotice & { until: number })[]
+  /** Those of them whose replies are being streamed. */
+  streams?: Record<number, Stream>
+  /** The failed calls that the peer has yet to be told of. A notice waits while the position `behind` is queued. */
+  failures?: (FailureNotice & { until: number; behind?: number })[]
   /** The furthest position in its feed that it has signed for. */
   signedFor?: number
   /** The latest sign that its ledger has lost history. */

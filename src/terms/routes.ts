@@ -18,18 +18,18 @@ interface Node {
   routes: number[]
 }
 
-export class RouteTable {
+export class RouteTable<Each extends Route = Route> {
   /** The first edge from the root is the sender's identity. */
   readonly #root: Node = { next: new Map(), routes: [] }
   readonly #cache = new Map<string, ReadonlySet<string>>()
 
-  constructor(private readonly routes: Route[]) {
+  constructor(private readonly routes: Each[]) {
     for (const [index, { from, topics }] of routes.entries())
       for (const pattern of topics) [from, ...pattern.split('.')].reduce(stepOrAdd, this.#root).routes.push(index)
   }
 
   /** The routes that match, in their configured order, ignoring `origins`. */
-  routesFor(from: string, topic: string): Route[] {
+  routesFor(from: string, topic: string): Each[] {
     const found: number[][] = []
     let nodes = [this.#root.next.get(from) ?? []].flat()
     for (const token of topic.split('.')) {
@@ -37,7 +37,7 @@ export class RouteTable {
       nodes = nodes.flatMap(({ next }) => [...new Set([next.get(token) ?? [], next.get('*') ?? []].flat())])
     }
     const indexes = new Set([...found.flat(), ...nodes.flatMap(({ routes }) => routes)])
-    return [...indexes].sort((a, b) => a - b).map((index) => this.routes[index] as Route)
+    return [...indexes].sort((a, b) => a - b).map((index) => this.routes[index] as Each)
   }
 
   /** The peers that the matching routes lead to, for this origin. */

@@ -3,6 +3,7 @@
 
 import * as z from 'zod'
 import { clip, Refusal } from '../base/refusal.js'
+import { matchesIdentity } from '../chain/identity.js'
 import { count, identity, listOf, place, residency } from '../chain/schema.js'
 import { BUSES, formatOn } from '../envelope/formats.js'
 import { mayCrossBus } from '../envelope/meridian.js'
@@ -10,6 +11,8 @@ import type { Format } from '../envelope/message.js'
 import { matchesTopic } from '../envelope/topic.js'
 import { barrier } from '../sovereignty/decide.js'
 import { CLASSIFICATIONS, MODEL_CLASSES, MODELS, type Policy, type Sovereignty } from '../sovereignty/policy.js'
+import type { AllowedBy, RouteRules } from './route-rules.js'
+import { hasRules, routeRules, stillAllows } from './route-rules.js'
 import { RouteTable } from './routes.js'
 
 export const MAX_PURPOSE_LENGTH = 200
@@ -39,6 +42,7 @@ const route = z.strictObject({
   topics: patterns,
   origins: patterns,
   calls: z.literal(true).optional(),
+  ...routeRules,
 })
 
 export const termsSchema = z.strictObject({
@@ -55,7 +59,10 @@ export type PeerTerms = z.output<typeof peer>
 export type Label = z.output<typeof label>
 
 /** A reply is allowed by the route that its request took. `asker` sent that request, and `origin` published it. */
-export type CallLeg = { role: 'request' } | { role: 'reply'; asker: string; origin: string }
+export type CallLeg = ({ role: 'request' } | { role: 'reply'; asker: string; origin: string }) & {
+  /** Set if the request was judged by the rules of a route. */
+  allowedBy?: AllowedBy
+}
 
 /**
  * What the terms need to know to route an envelope. `addressee`, `readers` and `onwardBarrier` come from its content,
@@ -80,7 +87,8 @@ export interface RoutingContext {
 interface Index {
   peers: Map<string, PeerTerms>
   routes: RouteTable
-  callRoutes: RouteTable
+  callRoutes: RouteTable<Terms['routes'][number]>
+  hasRules: boolean
 }
 
 /** A `Terms` object never changes, so its index is cached for as long as the object lives. */
@@ -92,6 +100,7 @@ function indexOf(terms: Terms): Index {
     peers: new Map(terms.peers.toReversed().map((each) => [each.id, each])),
     routes: new RouteTable(terms.routes.filter(({ calls }) => !calls)),
     callRoutes: new RouteTable(terms.routes.filter(({ calls }) => calls)),
+    hasRules: terms.routes.some(hasRules),
   }
   indexes.set(terms, index)
   return index
@@ -125,6 +134,33 @@ export function destinations(terms: Terms, { from, origin, topic, addressee, cal
   return direct.length > 0 ? direct : found.filter((to) => addressee.relays.includes(to))
 }
 
+/** The routes that could take a request from `asker` to `to`, if all of them have rules. Otherwise no rule applies. */
+export function routesWithRules(
+  terms: Terms,
+  asker: string,
+  { origin, topic }: Pick<RoutingContext, 'origin' | 'topic'>,
+  to: string,
+): Terms['routes'] | undefined {
+  const index = indexOf(terms)
+  if (!index.hasRules) return undefined
+  const routes = index.callRoutes
+    .routesFor(asker, topic)
+    .filter((each) => each.to === to && matchesIdentity(each.origins, origin))
+  return routes.length > 0 && routes.every(hasRules) ? routes : undefined
+}
+
+/** The routes whose `tools` limit what the reply to this request may list, if any do. */
+export function toolRoutesOf(
+  terms: Terms,
+  asker: string,
+  request: Pick<RoutingContext, 'origin' | 'topic'> & { call: { to: string; allowedBy?: AllowedBy } },
+): RouteRules[] | undefined {
+  const { to, allowedBy } = request.call
+  const routes = routesWithRules(terms, asker, request, to)
+  const isOpen = routes?.some((each) => !each.tools && stillAllows(each, allowedBy))
+  return isOpen ? undefined : routes?.filter(({ tools }) => tools)
+}
+
 /** Whether any route takes this topic from a peer, for whatever origin. */
 export function isRouted(terms: Terms, from: string, topic: string): boolean {
   return indexOf(terms).routes.routesFor(from, topic).length > 0
@@ -156,9 +192,15 @@ export function releaseBarrier(terms: Terms, routing: RoutingContext, to: string
 
 function leadsTo(terms: Terms, routing: RoutingContext, to: string): boolean {
   const { from, origin, topic, addressee } = routing
-  return addressee || routing.call
-    ? destinations(terms, routing).includes(to)
-    : indexOf(terms).routes.destinations(from, origin, topic).has(to)
+  const { call } = routing
+  if (!addressee && !call) return indexOf(terms).routes.destinations(from, origin, topic).has(to)
+  const limited =
+    call?.role === 'reply'
+      ? routesWithRules(terms, call.asker, { origin: call.origin, topic }, from)
+      : call && routesWithRules(terms, from, routing, to)
+  return (
+    destinations(terms, routing).includes(to) && (limited?.some((each) => stillAllows(each, call?.allowedBy)) ?? true)
+  )
 }
 
 function notAReader(hub: string, { readers }: RoutingContext): Refusal | undefined {

@@ -54,7 +54,7 @@ export interface ShardStub extends Pick<DurableObjectStub, 'fetch'> {
 }
 
 /** A group of a shard's methods. */
-const PARTS = ['witnessing', 'recovery', 'erasing', 'queues'] as const
+const PARTS = ['witnessing', 'recovery', 'erasing', 'queues', 'calls'] as const
 export type Part = (typeof PARTS)[number]
 
 export function consoleLog(clock: Clock): Log {

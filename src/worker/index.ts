@@ -5,6 +5,7 @@ import type { Hono } from 'hono'
 import { createApp } from '../api/app.js'
 import type { AppOptions } from '../api/options.js'
 import { asRefusal, problem } from '../api/problem.js'
+import type { Connection } from '../api/reply-reader.js'
 import { type Clock, systemClock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
 import { consoleRoutes } from '../console/routes.js'
@@ -17,7 +18,7 @@ import { MEMORY_BUDGET } from './memory.js'
 import { BEARER, BUILT_AT, ShardObject } from './object.js'
 
 export interface Handler {
-  fetch(request: Request, env: Env): Promise<Response>
+  fetch(request: Request, env: Env, context?: Required<Pick<Connection, 'waitUntil'>>): Promise<Response>
   scheduled(controller: unknown, env: Env): Promise<void>
 }
 
@@ -55,13 +56,13 @@ export function createWorker(
   }
 
   const handler: Handler = {
-    async fetch(request, env) {
+    async fetch(request, env, context) {
       try {
         const ready = app ?? (await startShards(env))
         const isUpgrade = request.headers.get('upgrade')?.toLowerCase() === 'websocket'
         return await (isUpgrade && new URL(request.url).pathname === '/v1/subscribe'
           ? upgrade(deployed(env), request)
-          : ready.fetch(request))
+          : ready.fetch(request, { waitUntil: (work) => context?.waitUntil(work) } satisfies Connection))
       } catch (error) {
         return problem(asRefusal(error, log))
       }

@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest'
-import { createReply, createRequest, replyIdOf } from '../../src/envelope/call.js'
+import { createReply, createRequest } from '../../src/envelope/call.js'
+import { replyIdOf } from '../../src/envelope/pieces.js'
 import { openStamped } from '../../src/envelope/stamped/signing.js'
 import { trailTexts } from '../../src/evidence/entry.js'
 import { peerIn } from '../../src/terms/terms.js'
@@ -51,8 +52,11 @@ function gatewayOfCalls({ calls = true } = {}) {
     return { envelope, digest: openStamped(envelope).digest }
   }
   const ask = (to = [SERVICE]) => write(compose().envelope, ASKER, to)
-  const reply = ({ envelope, digest }, { from = SERVICE, to = [ASKER], edit = (same) => same, ...fields } = {}) =>
-    write(edit(createReply(envelope, digest, { body: 'yes' })), from, to, {
+  const reply = (
+    { envelope, digest },
+    { from = SERVICE, to = [ASKER], edit = (same) => same, piece, ...fields } = {},
+  ) =>
+    write(edit(createReply(envelope, digest, { body: 'yes' }, piece, acme.now)), from, to, {
       answers: { asker: ASKER, origin: ASKER },
       ...fields,
     })
@@ -69,6 +73,16 @@ function gatewayOfCalls({ calls = true } = {}) {
 const ANSWERS = { asker: ASKER, origin: ASKER }
 const withMeta = (meta) => (envelope) => ({ ...envelope, meta: { ...envelope.meta, ...meta } })
 
+const piece = (index, isLast = false) => ({ piece: { index, isLast } })
+
+/** Replies to one request with these pieces, in this order. */
+const streamOf =
+  (...pieces) =>
+  (g) => {
+    const request = g.ask()
+    for (const each of pieces) g.reply(request, each)
+  }
+
 const FORGERIES = {
   'reply-unrequested': {
     'to a request that was never admitted': (g) => g.reply(g.compose()),
@@ -77,6 +91,15 @@ const FORGERIES = {
     'on another topic': (g) => g.reply(g.ask(), { edit: withMeta({ topic: 'other' }) }),
     'under the id of another request': (g) =>
       g.reply(g.ask(), { edit: withMeta({ message_id: replyIdOf('0'.repeat(64)) }) }),
+    'as a piece with a longer ttl than its request': streamOf(piece(0), {
+      ...piece(1),
+      edit: (envelope) => ({ ...envelope, sovereignty: { ...POLICY, ttl_seconds: 31 } }),
+    }),
+    'as a piece that comes hours later': (g) => {
+      const request = g.ask()
+      g.world.pass(2 * HOUR)
+      g.reply(request, piece(1))
+    },
     'without a parent': (g) => g.reply(g.ask(), { edit: (envelope) => ({ ...envelope, derived_from: undefined }) }),
     'whose entry names another origin': (g) => g.reply(g.ask(), { answers: { asker: ASKER, origin: OTHER } }),
     'before its request': (g) => {
@@ -95,12 +118,26 @@ const FORGERIES = {
     'a looser reply': (g) =>
       g.reply(g.ask(), { edit: (envelope) => ({ ...envelope, sovereignty: { ...POLICY, residency: 'any' } }) }),
   },
+  'no-route': {
+    'a tool that the route does not allow': (g) => {
+      g.acme.change((terms) => {
+        terms.routes = terms.routes.map((route) => ({ ...route, tools: ['list_*'] }))
+      })
+      g.write(g.compose().envelope, ASKER, [SERVICE], {
+        allowed_by: { route: 0, tools: 'list_*', tool: 'delete_order' },
+      })
+    },
+  },
   'reply-repeated': {
     'with other content': (g) => {
       const request = g.ask()
       g.reply(request)
       g.reply(request)
     },
+    'as a piece that has come before': streamOf(piece(0), piece(1), piece(1, true)),
+    'as a piece beyond the last': streamOf(piece(0), piece(1, true), piece(2)),
+    'as a last piece before a later one': streamOf(piece(2), piece(1, true)),
+    'as a stream beside a whole reply': streamOf({}, piece(1)),
     'after the first was erased': (g) => {
       const request = g.ask()
       for (const each of [request, g.reply(request)]) g.erase(each, [], 'retention')

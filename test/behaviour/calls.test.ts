@@ -4,10 +4,19 @@ import { expect, test, vi } from 'vitest'
 import { createReply, createRequest } from '../../src/envelope/call.js'
 import { salted } from '../../src/envelope/stamped/compose.js'
 import { ledgerOf } from '../support/audit.js'
-import { callers, callRoute, echoService, failureOf, label, serviceAt, unstartedCallers } from '../support/calls.js'
+import {
+  callers,
+  callRoute,
+  echoService,
+  failureOf,
+  label,
+  serviceAt,
+  unstartedCallers,
+  unstartedRow,
+} from '../support/calls.js'
 import { eventually, freePort, range, sleep } from '../support/environment.js'
-import { partner, route, TestGateway } from '../support/gateway.js'
-import { gatewayParty, hub, POLICY, party, stamped, unsigned } from '../support/parties.js'
+import { partner, route } from '../support/gateway.js'
+import { hub, POLICY, party, stamped, unsigned } from '../support/parties.js'
 import { auditClean, numbered } from '../support/scenario.js'
 
 const post = (body, headers) => ({ method: 'POST', body, headers })
@@ -97,7 +106,6 @@ test('what is refused on the way is reported at once, with its cause, and never 
     ['a', { 'stampgate-residence': 'DE' }, '400 invalid-field'],
     ['a', { 'stampgate-timeout': '1m' }, '400 invalid-field'],
     ['a/x/..%2f..%2fadmin', {}, '400 invalid-field'],
-    ['a', { accept: 'text/event-stream' }, '405 streaming-unsupported'],
     ['a', { authorization: 'Bearer wrong' }, '401 unauthenticated'],
   ])
     expect(failureOf(await ask(target, { headers })), `${target} ${JSON.stringify(headers)}`).toBe(failure)
@@ -122,7 +130,7 @@ test.each(['both', 'acme'])("a service's trouble is the gateway's 502 or 504, wh
   await start()
   const slow = ask('a/slow', { headers: SOON })
   expect((await ask('a/1048576', post(new Uint8Array(1_048_576)))).body).toHaveLength(1_048_576)
-  expect(failureOf(await ask('a/1048577'))).toBe('502 reply-too-large')
+  expect((await ask('a/1048577')).body).toHaveLength(1_048_577)
   expect(failureOf(await ask('a/crash', post('')))).toBe('502 outcome-unknown')
   // A Worker's fetch does not say how far a call got.
   expect(failureOf(await ask('away'))).toBe(
@@ -195,31 +203,18 @@ test('a request that comes again under another origin does not run again', async
 
 test('a call crosses a gateway in between, and so does word of its failure', async () => {
   const service = await echoService()
-  const [a, m, g] = ['acme', 'middle', 'globex'].map((name) => gatewayParty(name, 'EU'))
-  const [acme, middle, globex] = await Promise.all(
-    [a, m, g].map((self) =>
-      TestGateway.make(
-        self,
-        {},
-        [a, m, g].filter((other) => other !== self),
-      ),
-    ),
-  )
-  const toMiddle = partner(m, { push_to: middle.url, pull_from: middle.url })
-  acme.config = {
-    peers: { ...hub('acme.hub', 'DE', { labels: [label(['>'])] }), ...toMiddle },
-    routes: [callRoute('acme.hub', m.id)],
-  }
-  middle.config = { peers: { ...partner(a), ...partner(g) }, routes: [callRoute(a.id, g.id)] }
-  globex.config = {
-    peers: { 'globex.pricing': serviceAt(service.url), ...toMiddle },
-    routes: [callRoute(m.id, 'globex.pricing', ['a'], ['acme.*'])],
-  }
-  await Promise.all([acme, middle, globex].map((gateway) => gateway.start()))
+  const { acme, middle, globex, start } = await unstartedRow(serviceAt(service.url))
+  await start()
+
   const client = acme.client('acme.hub')
   const response = await client.call('a/é?q=ä b', { body: { n: 1 } })
   expect([await response.json(), service.requests[0].url]).toEqual([{ n: 1 }, '/%C3%A9?q=%C3%A4%20b'])
-  expect(response.envelope.signed_by.map(({ identity }) => identity)).toEqual(['globex.pricing', g.id, m.id, a.id])
+  expect(response.envelope.signed_by.map(({ identity }) => identity)).toEqual([
+    'globex.pricing',
+    globex.id,
+    middle.id,
+    acme.id,
+  ])
   await expect(client.call('b', { timeout: 600 })).rejects.toMatchObject({ code: 'no-route' })
   await auditClean(acme, middle, globex)
 })
@@ -308,7 +303,7 @@ test('a request waits for a partner that is away, and one that its link cannot t
 test('what goes wrong after the service has answered never reads as "send it again"', async () => {
   const packed = gzipSync(range(5000).join())
   const service = await echoService(async ({ url }, _, response) => {
-    if (url === '/cut') return response.writeHead(200, { 'content-encoding': 'gzip' }).end(packed.subarray(0, 5000))
+    if (url === '/cut') return response.setHeader('content-encoding', 'gzip').end(packed.subarray(0, 5000))
     await acme.change((config) => {
       config.peers['acme.hub'].token_sha256 = '0'.repeat(64)
     })

@@ -495,7 +495,7 @@ describe.skipIf(!CHROMIUM || isOnPostgres)('the console', () => {
     await comesToShow('.tile', /^Accepted 4 .* Delivered 3 .* Refused 1 .* Expired 1 /)
     expect(await textOf('.tile')).toMatch(/Room in the store (39\.\d|40\.0) MB 0\.\d MB used, limit 40.0 MB/)
     expect(await textOf('#health')).toContain('1 envelope expired undelivered in the last hour.')
-    expect(await textOf('[data-key=decisions]')).toContain('expired before acme.reader had taken it')
+    expect(await textOf('[data-key=decisions]')).toContain('expired before acme.reader had confirmed it')
   })
 
   test("it shows who witnesses the ledger, and a partner's lost history and a witness's refusal as trouble", async () => {

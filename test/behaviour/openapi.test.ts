@@ -5,7 +5,7 @@ import { expect, inject, test } from 'vitest'
 import { createApp } from '../../src/api/app.js'
 import { createRequest } from '../../src/envelope/call.js'
 import { signStatement } from '../../src/evidence/statement.js'
-import { echoService, serviceAt, unstartedCallers } from '../support/calls.js'
+import { callRoute, echoService, serviceAt, unstartedCallers } from '../support/calls.js'
 import { eventually, jsonLines, ROOT } from '../support/environment.js'
 import { ADMIN_TOKEN, route, single } from '../support/gateway.js'
 import {
@@ -61,6 +61,11 @@ test('the answers of running gateways are as docs/openapi.yaml describes them', 
   acme.config.routes.push(route('acme.hub', globex.id), route('acme.hub', 'acme.abroad'))
   Object.assign(globex.config.peers, hub('globex.hub', 'FR'))
   globex.config.routes.push(route(acme.id, 'globex.hub', ['trades.>']))
+  Object.assign(pair.acme.config.peers, hub('acme.stock', 'DE'))
+  pair.acme.config.routes = [
+    callRoute('acme.hub', 'acme.stock', ['stock']),
+    ...pair.acme.config.routes.map((each) => (each.calls ? { ...each, topics: ['pricing'] } : each)),
+  ]
   await pair.start()
 
   const succeeded = new Set()
@@ -123,7 +128,16 @@ test('the answers of running gateways are as docs/openapi.yaml describes them', 
     { method: 'GET', path: '/quote', query: '', headers: new Headers() },
     { topic: 'pricing' },
   )
-  await ask(200, 'acme.hub', 'POST /v1/calls', json(request))
+  const called = (await ask(200, 'acme.hub', 'POST /v1/calls', json(request))).headers.get('stampgate-digest')
+  await ask(204, 'acme.hub', `DELETE /v1/calls/${called}?topic=pricing`)
+  await ask(404, 'acme.hub', `GET /v1/calls/${called}?topic=pricing`)
+  const unanswered = await acme.post(
+    'acme.hub',
+    createRequest({ method: 'GET', path: '', query: '', headers: new Headers() }, { topic: 'stock' }),
+  )
+  await ask(204, 'acme.hub', `DELETE /v1/calls/${unanswered.result.digest}?topic=stock`)
+  await ask(200, 'acme.stock', `GET /v1/calls/${unanswered.result.digest}?topic=stock&read=0`)
+  await ask(204, globex.self, 'POST /v1/call-reads', json({ reads: [{ digest: called, topic: 'pricing', read: 1 }] }))
   const failures = [{ digest, topic: 'pricing', code: 'no-route', by: globex.id, leg: 'request' }]
   await ask(204, globex.self, 'POST /v1/call-failures', json({ failures }))
   await ask(403, 'acme.hub', 'POST /v1/call-failures', json({ failures }))

@@ -138,7 +138,7 @@ test('the body and Content-Encoding agree, whatever the coding', async () => {
     ...Object.fromEntries(kept.map(([status, coding, body], at) => [`kept${at}`, coded(coding, body, status)])),
     cut: coded('gzip', GZIP.subarray(0, 500)),
     'cut-deflate': coded('deflate', zlib.deflateSync(TEXT).subarray(0, 500)),
-    bomb: coded('gzip', zlib.gzipSync(Buffer.alloc(1_048_577))),
+    large: coded('gzip', zlib.gzipSync(Buffer.alloc(1_048_577))),
     full: coded('gzip', zlib.gzipSync(Buffer.alloc(1_048_576))),
   })
   const plain = { 'accept-encoding': 'identity' }
@@ -148,7 +148,7 @@ test('the body and Content-Encoding agree, whatever the coding', async () => {
     for (const headers of [{}, { origin: 'https://app.example' }])
       expect(await undecoded(acme, `a/kept${at}`, headers)).toEqual(expected)
   for (const path of ['a/cut', 'a/cut-deflate']) expect(failureOf(await ask(path))).toBe('502 reply-invalid')
-  expect(failureOf(await ask('a/bomb'))).toBe('502 reply-too-large')
+  expect((await ask('a/large')).body).toHaveLength(1_048_577)
   expect((await ask('a/full')).body).toHaveLength(1_048_576)
 })
 
@@ -177,15 +177,15 @@ test('replies that stall half way do not keep a large one from its caller', asyn
   const stalled = []
   const service = await echoService(({ url }, body, response) => {
     if (url !== '/stall') return response.end(body)
-    response.write(Buffer.alloc(1_000_000))
+    response.setHeader('content-length', 1_000_001).write(Buffer.alloc(1_000_000))
     stalled.push(response)
   })
   const { ask } = await callers(serviceAt(service.url))
   const waiting = range(10).map(() => ask('a/stall', { headers: { 'stampgate-timeout': '120' } }))
   await eventually(() => expect(stalled).toHaveLength(10))
   expect((await ask('a', { method: 'DELETE', body: 'x'.repeat(500_000) })).body).toHaveLength(500_000)
-  for (const response of stalled) response.end()
-  expect((await Promise.all(waiting)).map(({ body }) => body.length)).toEqual(range(10).map(() => 1_000_000))
+  for (const response of stalled) response.end('.')
+  expect((await Promise.all(waiting)).map(({ body }) => body.length)).toEqual(range(10).map(() => 1_000_001))
 })
 
 test('only a few large calls are out to a partner at once, and a small one passes them', async () => {

@@ -218,14 +218,28 @@ test('a name that a gateway adds to the readers, before it signs for a hub, is n
 })
 
 test('a reply to a sealed request must be sealed, by one of its readers', async () => {
-  const { desk, risk, clientOf } = await sealingHubs()
+  const { gateway, desk, risk, clientOf } = await sealingHubs()
   const { asked } = await answering(clientOf(risk), ({ reply }) => reply({ body: 'yes' }))
   const response = await clientOf(desk).call('pricing', { sealFor: [risk.id], sovereignty: HANDLING })
   const { envelope, digest } = await asked
-  const plain = stamped(createReply(envelope, digest, { body: 'no' }), risk, GATEWAY)
-  await expect(responseTo(envelope, plain)).rejects.toMatchObject({ code: 'seal-required' })
-  const foreign = { ...response.envelope, signed_by: [{ identity: 'acme.hub' }] }
-  await expect(responseTo(envelope, foreign)).rejects.toMatchObject({ code: 'unexpected-reply' })
+  const trust = new Trust([gateway.self, desk, risk].map(({ card }) => card))
+  const caller = { id: desk.id, gateway: gateway.id, cards: { withNewest: (use) => use(trust) } }
+  const answerFrom = (origin, reply) => {
+    const signed = stamped(
+      stamped({ ...reply, signed_by: undefined }, gateway.self, gateway.self, { vouched: origin }),
+      gateway.self,
+      desk,
+    )
+    return responseTo({ request: envelope, digest }, JSON.stringify(signed), undefined, caller)
+  }
+  const stranger = { id: 'acme.hub', location: 'DE' }
+  await expect(answerFrom(stranger, createReply(envelope, digest, { body: 'no' }))).rejects.toMatchObject({
+    code: 'seal-required',
+  })
+  await expect(answerFrom(stranger, response.envelope)).rejects.toMatchObject({
+    code: 'unexpected-reply',
+    message: expect.stringContaining('reader'),
+  })
 })
 
 test("the Worker's bundle has no age code", () => {

@@ -14,7 +14,7 @@ const consoleOf = async (gateway, path) => (await gateway.call({ token: ADMIN_TO
 test('an honest pair goes through every failure of a call, and its evidence says what is true', async () => {
   const service = await echoService(({ url }, _, response) => {
     if (url === '/crash') response.destroy()
-    else if (url !== '/slow') response.end(url === '/large' ? Buffer.alloc(1_048_577) : 'fine')
+    else if (url !== '/slow') response.setHeader('x-note', 'x'.repeat(url === '/large' ? 17_000 : 1)).end('fine')
   })
   const labels = [label(['local'], { model_class: 'local-only' }), label(['secret'], { classification: 'restricted' })]
   const { acme, globex, ask } = await unstartedCallers(serviceAt(service.url, { labels, clearance: 'internal' }))

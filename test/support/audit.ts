@@ -33,6 +33,7 @@ export async function auditWith(options, parties, ...files) {
     status: result.status,
     period: result.period,
     witnessed: result.witnessed,
+    calls: result.calls,
     /** To the three questions, in order. */
     answers: Object.values(result.answers).map(({ answer }) => answer),
     texts: Object.values(result.answers).map(({ text }) => text),

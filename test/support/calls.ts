@@ -1,8 +1,8 @@
 // Two organisations, of which one has a service and the other calls it.
-import { inject } from 'vitest'
-import { mockServer } from './environment.js'
+import { expect, inject } from 'vitest'
+import { eventually, mockServer } from './environment.js'
 import { partner, route, TestGateway } from './gateway.js'
-import { gatewayParty, hub } from './parties.js'
+import { gatewayParty, hub, tokenOf } from './parties.js'
 
 export const callRoute = (from, to, topics = ['>'], origins = undefined) => ({
   ...route(from, to, topics, origins),
@@ -70,3 +70,88 @@ export async function callers(...args) {
 
 /** A gateway's own failure, as status and header. */
 export const failureOf = ({ status, headers }) => `${status} ${headers.get('stampgate-error')}`
+
+/** As `unstartedCallers`, for the topic `a`, with a gateway in between that the other two dial. */
+export async function unstartedRow(pricing) {
+  const all = ['acme', 'middle', 'globex'].map((name) => gatewayParty(name, 'EU'))
+  const [acme, middle, globex] = await Promise.all(
+    all.map((self) =>
+      TestGateway.make(
+        self,
+        {},
+        all.filter((other) => other !== self),
+      ),
+    ),
+  )
+  const toMiddle = partner(middle.self, { push_to: middle.url, pull_from: middle.url })
+  acme.config = {
+    peers: { ...hub('acme.hub', 'DE', { labels: [label(['>'])] }), ...toMiddle },
+    routes: [callRoute('acme.hub', middle.id)],
+  }
+  middle.config = { peers: { ...partner(acme.self), ...partner(globex.self) }, routes: [callRoute(acme.id, globex.id)] }
+  globex.config = {
+    peers: { 'globex.pricing': pricing, ...toMiddle },
+    routes: [callRoute(middle.id, 'globex.pricing', ['a'], ['acme.*'])],
+  }
+  const ask = (target, init) => acme.call('acme.hub', `/v1/call/${target}`, init)
+  return { acme, middle, globex, ask, start: () => Promise.all([acme, middle, globex].map((each) => each.start())) }
+}
+
+/** A service that sends the head of an event stream, and leaves the rest of each response to the test. */
+export async function streamingService() {
+  const responses = []
+  const service = await echoService(({ url }, _, response) => {
+    responses.push(response)
+    if (url !== '/silent') response.writeHead(200, { 'content-type': 'text/event-stream' }).flushHeaders()
+  })
+  const next = () => eventually(() => responses.shift() ?? Promise.reject(new Error('No request has come.')))
+  return { ...service, next }
+}
+
+/** Makes a call as acme.hub with `fetch`, and resolves once the head has come. */
+export function openCall({ url }, target, { headers, ...init } = {}) {
+  const own = {
+    authorization: `Bearer ${tokenOf('acme.hub')}`,
+    accept: 'text/event-stream',
+    'accept-encoding': 'identity',
+  }
+  return fetch(`${url}/v1/call/${target}`, { ...init, headers: { ...own, ...headers } })
+}
+
+/** Reads a response's body as text. `until` reads up to some text, and `rest` to the end, or says that it broke off. */
+export function reading(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader()
+  const read = async (isEnough) => {
+    let text = ''
+    while (!isEnough(text)) {
+      const { done, value } = await reader.read()
+      if (done) break
+      text += value
+    }
+    return text
+  }
+  return {
+    until: (end) => read((text) => text.endsWith(end)),
+    rest: () =>
+      read(() => false).catch(({ code }) =>
+        typeof code === 'string' && code.includes('-') ? `broken: ${code}` : 'broken',
+      ),
+    cancel: () => reader.cancel(),
+  }
+}
+
+/** Waits until a gateway's trace says this of the call that a response belongs to, and returns all that it says. */
+export function expectCall(gateway, { headers }, expected) {
+  return eventually(
+    async () => {
+      const { traces } = await gateway.admin(`trace?message_id=${headers.get('stampgate-message-id')}`)
+      expect(traces[0].call).toMatchObject(expected)
+      return traces
+    },
+    30_000,
+    250,
+  )
+}
+
+/** Waits until the gateway has closed its request to the service. */
+export const expectClosed = (response) => eventually(() => expect(response.closed).toBe(true))

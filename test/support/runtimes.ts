@@ -34,7 +34,7 @@ export function miniflare(script, options = {}, imports = {}) {
     host: '127.0.0.1',
     modules,
     compatibilityDate: '2026-04-26',
-    compatibilityFlags: ['nodejs_compat'],
+    compatibilityFlags: ['nodejs_compat', 'enable_request_signal'],
     ...options,
   })
 }

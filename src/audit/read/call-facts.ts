@@ -1,8 +1,9 @@
 // What ledger entries say about calls. Facts are filed by the request's digest, so a reply is read with its request.
+
 import type { CallRole } from '../../envelope/call.js'
 import type { Trail } from '../../envelope/message.js'
 import type { CallFailure } from '../../evidence/call-failure.js'
-import type { CallOutcome } from '../../evidence/call-outcome.js'
+import type { CallOutcome, StreamSize } from '../../evidence/call-outcome.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import { type RoutingContext, releaseBarrier, type Terms } from '../../terms/terms.js'
 import type { Reason } from '../finding.js'
@@ -20,6 +21,7 @@ export interface CallEntry extends Recorded, Pick<Arrival, 'type' | 'digest' | '
   distance: number
   to: string[]
   answers?: EntryOf<'admitted'>['answers']
+  tool?: string
 }
 
 export interface FailureEntry extends Recorded {
@@ -28,7 +30,13 @@ export interface FailureEntry extends Recorded {
   failure: CallFailure
 }
 
-export type CallFact = CallEntry | FailureEntry
+export interface StreamEntry extends Recorded {
+  role: 'stream'
+  request: string
+  size: StreamSize
+}
+
+export type CallFact = CallEntry | FailureEntry | StreamEntry
 
 /**
  * One call, as recorded by the gateway nearest to its caller. `header` and `caller` are absent if no ledger has the
@@ -36,7 +44,10 @@ export type CallFact = CallEntry | FailureEntry
  */
 export interface Call extends CallOutcome {
   request: string
+  /** The reply's digest, or that of its furthest piece. */
   reply?: string
+  /** The tool that a route's rules allowed it to call. */
+  tool?: string
   gateway: string
   at: number
   header?: Arrival['header']
@@ -61,7 +72,7 @@ export interface CallNote {
 
 export function callEntryOf(
   { stamps, releases, withheld: _, ...arrival }: Arrival,
-  call: Pick<CallEntry, 'role' | 'request' | 'isCall' | 'answers'>,
+  call: Pick<CallEntry, 'role' | 'request' | 'isCall' | 'answers' | 'tool'>,
 ): CallEntry {
   const to = releases.map((release) => release.to)
   return { ...arrival, ...call, origin: stamps[0]?.identity ?? '', distance: stamps.length, to }

@@ -1,5 +1,6 @@
 // Turns one admission or refusal into a verdict, and into the facts that reconciliation needs.
 
+import { merged } from '../../base/collections.js'
 import type { Hop } from '../../chain/chain.js'
 import { placeAt } from '../../chain/whereabouts.js'
 import { callRoleOf } from '../../envelope/call.js'
@@ -27,7 +28,9 @@ export function checkAdmission(entry: Admission, context: EntryContext, ahead: R
   const role = callRoleOf(first.trail)
   const routing = routingOf(entry, first.trail)
   if (role && isTakenAsCall(entry, routing, terms))
-    routing.call = role === 'reply' ? { role, asker: '', origin: '', ...entry.answers } : { role }
+    routing.call = merged(role === 'reply' ? { role, asker: '', origin: '', ...entry.answers } : { role }, {
+      allowedBy: entry.allowed_by,
+    })
   let failed: { fault: Reason; release?: Release } | undefined
   let notice: Notice | undefined
   for (const [index, { trail, stamps, fault: chainFault }] of chains.entries()) {
@@ -52,7 +55,13 @@ export function checkAdmission(entry: Admission, context: EntryContext, ahead: R
 
   evidence.addArrival(arrival, first.trail.derivedFrom)
   if (role) {
-    const call = { role, request: requestOf(role, first.trail), isCall: Boolean(routing.call), answers: entry.answers }
+    const call = {
+      role,
+      request: requestOf(role, first.trail),
+      isCall: Boolean(routing.call),
+      answers: entry.answers,
+      tool: entry.allowed_by?.tool,
+    }
     evidence.addCallFact(callEntryOf(arrival, call))
   }
   const about = subjectOf(arrival, failed?.release ?? arrival.releases[0])

@@ -70,8 +70,13 @@ function checkByType(entry: Entry, context: EntryContext, ahead: ReadAhead): Ver
       return SOUND
     }
     case 'call-failed': {
-      const { digest: request, code, by, leg } = entry
-      evidence.addCallFact({ role: 'failure', ...recorded, request, failure: { code, by, leg } })
+      const { digest: request, code, by, leg, stage, to } = entry
+      evidence.addCallFact({ role: 'failure', ...recorded, request, failure: { code, by, leg, stage, to } })
+      return SOUND
+    }
+    case 'streamed': {
+      const { digest: request, pieces, bytes } = entry
+      evidence.addCallFact({ role: 'stream', ...recorded, request, size: { pieces, bytes } })
       return SOUND
     }
     case 'restored':

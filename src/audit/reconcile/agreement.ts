@@ -1,6 +1,8 @@
 // Checks that one gateway's ledger agrees with the other parties' evidence about an envelope.
+
 import { isoTime, SKEW_MS } from '../../base/time.js'
 import { signerOf } from '../../chain/chain.js'
+import { isLaterPiece } from '../../envelope/pieces.js'
 import { loosensParent } from '../../sovereignty/policy.js'
 import { type Doubt, doubt, type Reason, type Remark, shortfall } from '../finding.js'
 import { ALL_TIME, isWithin } from '../period.js'
@@ -222,7 +224,10 @@ export function ledgerNotGiven(gateway: string, bearsOnResidency: boolean): Doub
 export function* derivativesNoLooser(history: History, { ledgers }: Context): Generator<Remark> {
   for (const derivative of history.derivatives) {
     const parent = headerFor(history, ledgers.runOf(derivative)?.first.opening.gateway)
-    const loosened = parent && loosensParent(derivative.child.policy, parent.policy)
+    const { policy, messageId = '' } = derivative.child
+    // The rules of a call limit how long a later piece of a reply may live.
+    const mayOutlive = parent?.callRole === 'request' && isLaterPiece(messageId)
+    const loosened = parent && loosensParent(policy, parent.policy, mayOutlive)
     if (loosened) {
       const fault = { code: loosened.code, message: `This derivative's ${loosened.message}` }
       yield { position: derivative, about: derivative.child, fault }

@@ -1,5 +1,6 @@
 // Applies a call's outcome to the history of its request or reply. The caller learns by its deadline that no reply
 // came. So an undelivered request or reply counts as a failed call, and not as a lost envelope.
+
 import { groupBy } from '../../base/collections.js'
 import type { CallRole } from '../../envelope/call.js'
 import { callInWords } from '../../evidence/call-outcome.js'
@@ -7,7 +8,7 @@ import { type Doubt, type Notice, type Remark, shortfall } from '../finding.js'
 import type { CallNote } from '../read/call-facts.js'
 import { subjectOf } from '../read/facts.js'
 import { positionKey } from '../spill.js'
-import { LONGEST_CALL_MS } from './call-rules.js'
+import { LONGEST_CALL_MS, LONGEST_STREAM_MS } from './call-rules.js'
 import { type Context, failArrival } from './context.js'
 import {
   arrivalsAt,
@@ -71,7 +72,7 @@ function* faultsOf({ arrivals, legs }: History, { faults }: CallNote): Generator
 function requestMissing(gateway: string): Doubt {
   return shortfall(
     'request-missing',
-    `${gateway} took replies whose requests may lie before its export begins, so the audit cannot tell whether they were allowed. Ask for an export that begins at least ${LONGEST_CALL_MS / 60_000} minutes earlier, and name the period with --since.`,
+    `${gateway} took replies whose requests may lie before its export begins, so the audit cannot tell whether they were allowed. Ask for an export that begins at least ${LONGEST_CALL_MS / 60_000} minutes earlier, or ${LONGEST_STREAM_MS / 60_000} for streamed replies, and name the period with --since.`,
   )
 }
 

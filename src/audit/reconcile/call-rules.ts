@@ -1,10 +1,14 @@
-// Checks one gateway's entries against the rules of a call. The gateway releases the request once, and releases at most
-// one reply, to the caller.
+// Checks one gateway's entries against the rules of a call. The gateway releases the request once, and releases each
+// piece of one reply at most once, to the caller.
+
 import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
-import { CALL_SECONDS, replyIdOf } from '../../envelope/call.js'
+import { CALL_SECONDS } from '../../envelope/call.js'
+import type { Piece } from '../../envelope/pieces.js'
+import { isLaterPiece, pieceOf, WHOLE } from '../../envelope/pieces.js'
 import type { Reason } from '../finding.js'
 import type { CallEntry } from '../read/call-facts.js'
+import type { Header } from '../read/facts.js'
 import type { Ledgers } from './ledgers.js'
 
 /**
@@ -12,6 +16,9 @@ import type { Ledgers } from './ledgers.js'
  * its stamp, and the stamp ahead of the gateway's clock.
  */
 export const LONGEST_CALL_MS = CALL_SECONDS.most * 1000 + 2 * SKEW_MS
+
+/** The same for the last piece of a streamed reply. */
+export const LONGEST_STREAM_MS = CALL_SECONDS.whole * 1000 + 2 * SKEW_MS
 
 /** Failures of entries whose signatures are genuine. */
 export const CALL_FAULTS = ['request-repeated', 'reply-unrequested', 'reply-repeated', 'reply-misdirected'] as const
@@ -41,13 +48,28 @@ function* rulingsOnCall(requests: CallEntry[], replies: CallEntry[], ledgers: Le
   const asked = requests.find(({ type, isCall }) => type === 'admitted' && isCall)
   // A gateway that took the request as a call cannot pass its reply off as an ordinary envelope.
   const judged = replies.filter(({ isCall, seq }) => isCall || (asked && seq > asked.seq))
-  let first: CallEntry | undefined
+  const taken = new Map<number, CallEntry>()
+  let [furthest, last]: (CallEntry | undefined)[] = []
   for (const reply of judged) {
     const ruling = asked ? againstRequest(reply, asked) : withoutRequest(reply, requests, ledgers)
-    if (typeof ruling !== 'object') first ??= reply
-    const found = typeof ruling === 'object' ? ruling : (secondReply(reply, first ?? reply) ?? ruling)
+    const { index, isLast } = pieceIn(reply)
+    const rival = [
+      taken.get(index),
+      last && index > pieceIn(last).index && last,
+      isLast && furthest && index < pieceIn(furthest).index && furthest,
+      furthest?.origin !== reply.origin && furthest,
+    ].find(Boolean)
+    const found = typeof ruling === 'object' ? ruling : ((rival ? secondReply(reply, rival) : undefined) ?? ruling)
     if (found) yield [reply, found]
+    if (typeof found === 'object' || rival) continue
+    taken.set(index, reply)
+    if (isLast) last = reply
+    if (!furthest || index > pieceIn(furthest).index) furthest = reply
   }
+}
+
+export function pieceIn({ header }: CallEntry): Piece {
+  return pieceOf(header.messageId) ?? WHOLE
 }
 
 /** A restamp replaces a release, so it counts as a second release only if it names another peer. */
@@ -70,10 +92,12 @@ function* releasedOnce(entries: CallEntry[]): Generator<[CallEntry, Reason]> {
 /** The reply's policy is not compared with the request's here. `derivativesNoLooser` does that for every derivative. */
 function againstRequest(reply: CallEntry, request: CallEntry): Reason | undefined {
   const { from, header, answers } = reply
-  if (header.messageId !== replyIdOf(request.digest)) return unrequested(reply, 'its message id names another request')
+  if (pieceOf(header.messageId)?.request !== request.digest)
+    return unrequested(reply, 'its message id names another request')
   if (header.topic !== request.header.topic) return unrequested(reply, `its request was on ${request.header.topic}`)
   if (reply.seq < request.seq) return unrequested(reply, 'its request was admitted only afterwards')
   if (!request.to.includes(from)) return unrequested(reply, `it came from ${from}, which was not handed the request`)
+  if (outlasts(header, request.header)) return unrequested(reply, 'it lives longer, or comes later, than a piece may')
   const stranger = reply.to.find((to) => to !== request.from)
   if (stranger)
     return fault(
@@ -84,12 +108,19 @@ function againstRequest(reply: CallEntry, request: CallEntry): Reason | undefine
   return unrequested(reply, `the entry does not say that it answers ${request.from}, with origin ${request.origin}`)
 }
 
+function outlasts(piece: Header, request: Header): boolean {
+  const ttlOf = ({ policy, publishedAt = 0 }: Header): number => Math.round((policy.expires_at - publishedAt) / 1000)
+  const isLate = (piece.publishedAt ?? 0) > (request.publishedAt ?? 0) + LONGEST_STREAM_MS
+  return isLaterPiece(piece.messageId) && (isLate || ttlOf(piece) > ttlOf(request))
+}
+
 function withoutRequest(reply: CallEntry, requests: CallEntry[], ledgers: Ledgers): Ruling {
-  if (reply.header.messageId !== replyIdOf(reply.request))
+  if (pieceOf(reply.header.messageId)?.request !== reply.request)
     return unrequested(reply, 'its message id does not name its parent as its request')
   // A reply is on its request's topic, and so in the same shard.
   const since = ledgers.runOf(reply)?.period.since ?? Number.POSITIVE_INFINITY
-  const isKnown = since <= ledgers.dateOf(reply) - LONGEST_CALL_MS || requests.some(({ type }) => type === 'admitted')
+  const longest = isLaterPiece(reply.header.messageId) ? LONGEST_STREAM_MS : LONGEST_CALL_MS
+  const isKnown = since <= ledgers.dateOf(reply) - longest || requests.some(({ type }) => type === 'admitted')
   return isKnown ? unrequested(reply, 'its ledger admits no such request as a call') : 'cannot-tell'
 }
 

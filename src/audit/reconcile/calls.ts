@@ -1,9 +1,11 @@
 // Pairs each request with its replies, and files a note for each of those envelopes. examine.ts reads the notes.
+
 import { ensure, groupBy } from '../../base/collections.js'
+import { WHOLE } from '../../envelope/pieces.js'
 import { outcomeOfFailure } from '../../evidence/call-outcome.js'
-import type { Call, CallEntry, CallFact, CallNote, FailureEntry } from '../read/call-facts.js'
+import type { Call, CallEntry, CallFact, CallNote, FailureEntry, StreamEntry } from '../read/call-facts.js'
 import { bucketOf } from '../spill.js'
-import { rulings } from './call-rules.js'
+import { pieceIn, rulings } from './call-rules.js'
 import type { Context } from './context.js'
 import type { Ledgers } from './ledgers.js'
 
@@ -17,12 +19,17 @@ export function pairCalls({ evidence, ledgers }: Context): void {
 }
 
 function notesOn(facts: CallFact[], ledgers: Ledgers): Iterable<CallNote> {
-  const entries = facts.filter((fact) => fact.role !== 'failure')
+  const entries = facts.filter((fact) => fact.role !== 'failure' && fact.role !== 'stream')
   const failures = facts.filter((fact) => fact.role === 'failure')
   const carried = entries.filter(({ isCall }) => isCall)
   if (carried.length + failures.length === 0) return []
 
-  const call = callOf(carried, failures, ledgers)
+  const call = callOf(
+    carried,
+    failures,
+    facts.filter((fact) => fact.role === 'stream'),
+    ledgers,
+  )
   const counted = call.reply ?? (call.header || call.failure ? call.request : undefined)
   const notes = new Map<string, CallNote>()
   const noteOn = ({ digest, role }: Pick<CallNote, 'digest' | 'role'>): CallNote =>
@@ -46,27 +53,46 @@ function notesOn(facts: CallFact[], ledgers: Ledgers): Iterable<CallNote> {
 }
 
 /** The gateway nearest to the caller decides the call's outcome. Other gateways can only add why no reply came. */
-function callOf(entries: CallEntry[], failures: FailureEntry[], ledgers: Ledgers): Call {
+function callOf(entries: CallEntry[], failures: FailureEntry[], streams: StreamEntry[], ledgers: Ledgers): Call {
   const requests = entries.filter(isRequest).sort((a, b) => a.distance - b.distance)
   const replies = entries.filter((entry) => !isRequest(entry) && entry.type !== 'refused')
   const asked = requests.find(({ type }) => type !== 'refused') ?? requests[0]
   const nearest = asked ?? replies.toSorted((a, b) => b.distance - a.distance)[0] ?? failures[0] ?? entries[0]
   const { request, gateway, at } = nearest as CallFact
   const isHere = (fact: CallFact): boolean => fact.gateway === gateway
+  const pieces = new Map(
+    replies
+      .filter(isHere)
+      .toReversed()
+      .map((reply) => [pieceIn(reply).index, reply]),
+  )
+  const furthest = pieces.get([...pieces.keys()].reduce((most, index) => Math.max(most, index), 0))
+  const { index, isLast } = furthest ? pieceIn(furthest) : WHOLE
+  const streamed = streams.find(isHere)?.size ?? (index > 0 || !isLast ? { pieces: pieces.size } : undefined)
+  const tool = requests.find((each) => each.tool)?.tool
   const call = {
     request,
     gateway,
     at,
-    reply: replies.find(isHere)?.digest,
+    reply: furthest?.digest,
     header: asked?.header,
     caller: asked?.origin,
+    tool,
+    streamed,
   }
-
   const refusal = asked?.code ? { code: asked.code, by: gateway, leg: 'request' as const } : undefined
-  const failure = refusal ?? (failures.find(isHere) ?? (call.reply ? undefined : failures[0]))?.failure
-  if (failure) return { ...call, ...outcomeOfFailure(failure) }
-  if (call.reply) return { ...call, state: 'answered' }
-  const isOver = asked && ledgers.covers(gateway, ledgers.dateOf(asked), asked.header.policy.expires_at)
+  const own = failures.findLast(isHere)?.failure
+  // A gateway that only heard nothing knows less than the gateway that was silent.
+  const further =
+    own?.code === 'call-timeout' && own.leg === 'request'
+      ? failures.findLast(({ failure }) => failure.by === own.to)
+      : undefined
+  const failure = refusal ?? further?.failure ?? own ?? (furthest ? undefined : failures[0]?.failure)
+  if (failure) return { ...call, ...outcomeOfFailure(failure, streamed) }
+  // An export may begin after the first pieces.
+  if (furthest && isLast && Math.max(pieces.size, streamed?.pieces ?? 0) > index) return { ...call, state: 'answered' }
+  // A stream that falls silent gets a failure entry, so one without an end is still open as far as the ledger shows.
+  const isOver = asked && !furthest && ledgers.covers(gateway, ledgers.dateOf(asked), asked.header.policy.expires_at)
   return { ...call, state: isOver ? 'timed-out' : 'waiting' }
 }
 

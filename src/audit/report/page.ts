@@ -151,7 +151,8 @@ function calls({ calls: { counts, byCaller, answered, unanswered } }: Summary): 
   ])
   return section('Calls', rows.length, () => [
     html`<p>${callsInWords(counts)}</p>${table(['Asker', 'Calls', 'Outcome'], rows)}`,
-    unanswered.count > 0 && html`<h3>Requests whose asker has no reply</h3>${envelopes(unanswered, 'Asked on', 'Why')}`,
+    unanswered.count > 0 &&
+      html`<h3>Requests whose asker has no whole reply</h3>${envelopes(unanswered, 'Asked on', 'Why')}`,
     answered.count > 0 && html`<h3>Requests with their replies</h3>${envelopes(answered, 'Asked on', 'Reply')}`,
   ])
 }
@@ -211,7 +212,7 @@ function limits({ ledgers, summary, evidence: { uncheckable } }: Report): Html {
 <li>Each ledger is as its gateway signed it, and agrees with what its partners hold, in the period stated.</li>
 <li>Each ledger agrees with every checkpoint of it that these files have and that its exports reach.</li>
 <li>Each release obeyed the envelope's policy and the gateway's own terms of that day.</li>
-<li>Each gateway released a call's request once, and at most one reply to it, to its asker alone.</li></ul>
+<li>Each gateway released a call's request once, and each piece of at most one reply to it, to its asker alone.</li></ul>
 <h2>What it does not prove</h2><ul>
 <li>That a machine is where it says it is. Locations are declared and agreed, not measured. A hub without a key is vouched for by its gateway.</li>
 <li>What a recipient did with the content, or that nothing was sent by other means than these gateways.</li>

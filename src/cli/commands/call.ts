@@ -1,3 +1,4 @@
+import { once } from 'node:events'
 import { STATUS_CODES } from 'node:http'
 import { type Command, InvalidArgumentError } from 'commander'
 import { Refusal } from '../../base/refusal.js'
@@ -25,14 +26,14 @@ interface CallFlags extends ConnectFlags, Omit<PolicyFlags, 'ttl'> {
 const EXIT_CODES = `
 Exit code:
   0        the service answered 2xx
-  1        there is no answer from the service: a gateway refused or failed
+  1        there is no whole answer from the service: a gateway refused or failed, or the answer broke off
   2        the command was misused
   3, 4, 5  the service answered 3xx, 4xx or 5xx`
 
 export function addCall(program: Command): void {
   const command = program
     .command('call')
-    .description('call a service, and print the body of its answer')
+    .description('call a service, and print the body of its answer as it arrives')
     .argument('<target>', "a topic, then any path and query, as in 'pricing/quote?sku=1'", asTarget)
     .argument('[body]', 'text; default: --file, or none')
     .option('-X, --method <method>', 'default: GET, or POST with a body')
@@ -41,7 +42,7 @@ export function addCall(program: Command): void {
     .option('-i, --include', 'print the status and the headers before the body')
     .option(
       '--timeout <duration>',
-      "seconds, or a duration up to 10m; default: 30, or the label's ttl if less",
+      "for each piece of the answer: seconds, or a duration up to 10m; default: 30, or the label's ttl if less",
       asTimeout,
     )
     .addHelpText('after', EXIT_CODES)
@@ -110,17 +111,22 @@ async function show(response: CallResponse, { include }: CallFlags): Promise<voi
   const { meta, derived_from } = response.envelope
   const marks = [`${CALL_HEADERS.id}: ${meta.causation_id}`, `${CALL_HEADERS.digest}: ${derived_from}`]
   if (include) print(status, ...marks, ...headers, '')
-  const body = Buffer.from(await response.arrayBuffer())
-  process.stdout.write(process.stdout.isTTY ? forTerminal(body.toString()) : body)
+  const body: AsyncIterable<Uint8Array> | [] = response.body ?? []
+  for await (const chunk of process.stdout.isTTY ? forTerminal(body) : body)
+    if (!process.stdout.write(chunk)) await once(process.stdout, 'drain')
   const address = response.headers.get('location') ?? response.headers.get('outside-location')
   if (!response.ok && !include)
     printError(`The service answered ${status}${address ? `, with the address ${address}` : ''}.`)
 }
 
 /** Keeps line breaks and tabs, and ends the text with a line break. */
-function forTerminal(text: string): string {
-  return text
-    .replaceAll('\r\n', '\n')
-    .replace(/[^\n\t]+/g, printable)
-    .replace(/(?<=[^\n])$/, '\n')
+async function* forTerminal(body: AsyncIterable<Uint8Array> | []): AsyncGenerator<string> {
+  const decoder = new TextDecoder()
+  let last = '\n'
+  for await (const chunk of body) {
+    const text = decoder.decode(chunk, { stream: true }).replace(/\r(?=\n|$)/g, '')
+    last = text.at(-1) ?? last
+    yield text.replace(/[^\n\t]+/g, printable)
+  }
+  if (last !== '\n') yield '\n'
 }

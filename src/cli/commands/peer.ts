@@ -18,6 +18,7 @@ import {
 import { isBuiltAsWorker } from '../../node/revocation.js'
 import { keepingHistory, vouchedInLedger } from '../../node/vouched-history.js'
 import { CLASSIFICATIONS, MODELS } from '../../sovereignty/policy.js'
+import { hasRules, rulesInWords } from '../../terms/route-rules.js'
 import { type Admin, listeningAt, withAdmin, withUrlFlag } from '../admin.js'
 import { Change } from '../change.js'
 import { confirmFingerprint, withFingerprintFlags } from '../confirm-fingerprint.js'
@@ -206,6 +207,7 @@ function withPeerFlags(command: Command): Command {
     .option('--pull-from <url>', 'subscribe to its gateway at this URL')
     .option('--webhook <url>', 'post each envelope to this URL')
     .option('--service <url>', 'answer calls by making each request below this URL')
+    .option('--service-token-file <file>', "send the service this file's token, in place of the gateway's JWT")
     .option('--tls-ca <file>', 'trust this PEM certificate authority, and no other, for its URLs')
     .option('--tls-cert <file>', 'show it this PEM client certificate')
     .option('--tls-key <file>', "that certificate's private key")
@@ -241,12 +243,12 @@ function listing({ peers, terms, trust }: Setup): string[] {
       .join(', ') || 'none',
     peer.links.map((kind) => kind.describe(peer)).join(', '),
   ])
-  const routes = terms.routes.map(({ from, to, topics, origins, calls }) => [
+  const routes = terms.routes.map(({ from, to, topics, origins, calls, ...rules }) => [
     from,
     to,
     topics.join(', '),
     origins.join(', '),
-    calls ? 'calls' : 'envelopes',
+    hasRules(rules) ? `calls (${rulesInWords(rules)})` : calls ? 'calls' : 'envelopes',
   ])
   return [
     ...columns([['PEER', 'KIND', 'LOCATION', 'CLEARANCE', 'MODEL', 'CREDENTIAL', 'LINKS'], ...rows]),

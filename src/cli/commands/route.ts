@@ -1,14 +1,17 @@
 import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
-import { peerNamed } from '../../config/setup.js'
-import { matchesTopic } from '../../envelope/topic.js'
+import { pathRule, toolRule } from '../../config/schema.js'
+import { peerNamed, type Setup } from '../../config/setup.js'
+import { matchesTopic, patternsOverlap } from '../../envelope/topic.js'
+import type { RouteRules } from '../../terms/route-rules.js'
+import { hasRules, rulesInWords } from '../../terms/route-rules.js'
 import { Change } from '../change.js'
 import { blockedOn } from '../check-labels.js'
 import { folderOf } from '../folder.js'
-import { asIdentity, asIdentityPatterns, asTopicPatterns } from '../options.js'
+import { asIdentity, asIdentityPatterns, asTopicPatterns, reader } from '../options.js'
 import { print, withExample } from '../terminal.js'
 
-interface RouteFlags {
+interface RouteFlags extends RouteRules {
   from: string
   to: string
   topics: string[]
@@ -31,10 +34,28 @@ export function addRoute(program: Command): void {
       asIdentityPatterns,
     )
     .option('--calls', 'allow calls and their replies, and no other envelopes')
-    .action(async ({ from, to, topics, origins, calls }: RouteFlags) => {
+    .option('--paths <rules>', "with --calls: only these methods and paths, as in 'GET /results/*'", listOf(pathRule))
+    .option(
+      '--tools <names>',
+      "with --calls: only these tools of an MCP server, as in 'get_result,list_*'",
+      listOf(toolRule),
+    )
+    .option('--resources', "with --tools: also allow the server's resources")
+    .option('--prompts', "with --tools: also allow the server's prompts")
+    .action(async ({ from, to, topics, origins, calls, paths, tools, resources, prompts }: RouteFlags) => {
       const change = new Change(folderOf(command))
       const setup = change.folder.setup()
-      const added = { from: peerNamed(setup, from).id, to: peerNamed(setup, to).id, topics, origins, calls }
+      const added = {
+        from: peerNamed(setup, from).id,
+        to: peerNamed(setup, to).id,
+        topics,
+        origins,
+        calls,
+        paths,
+        tools,
+        resources,
+        prompts,
+      }
       if (!setup.config.routes.some((each) => JSON.stringify(each) === JSON.stringify(added)))
         change.toml.append('[[routes]]', added)
       await change.apply()
@@ -45,10 +66,34 @@ export function addRoute(program: Command): void {
       print(
         blocked.some(({ isWhole }) => isWhole) ? 'Added the route.' : flowing,
         ...blocked.map(({ message }) => message),
+        ...(hasRules(added) ? [`This route allows only: ${rulesInWords(added)}.`, ...widerThan(setup, added)] : []),
       )
     })
-  withExample(command, example, 'stampgate route add --from acme.hub --to globex.gateway --topics pricing --calls')
+  withExample(
+    command,
+    example,
+    'stampgate route add --from acme.hub --to globex.gateway --topics pricing --calls',
+    "stampgate route add --from acme.gateway --to globex.lab --topics lab --calls --tools 'get_result,list_*'",
+  )
   addRemove(route)
+}
+
+/** Reads a list that is joined by commas. The flag may be repeated. */
+function listOf(item: typeof pathRule): (text: string, earlier?: string[]) => string[] {
+  return (text, earlier = []) => [...earlier, ...text.split(',').map(reader(item))]
+}
+
+/** A request needs only one route that allows it, so a route without rules undoes the rules of another. */
+function widerThan({ terms }: Setup, { from, to, topics }: RouteFlags): string[] {
+  const overlaps = (pattern: string): boolean => topics.some((own) => patternsOverlap(own, pattern))
+  return terms.routes
+    .filter(
+      (each) => each.calls && each.from === from && each.to === to && !hasRules(each) && each.topics.some(overlaps),
+    )
+    .map(
+      (each) =>
+        `But the route for ${each.topics.join(', ')} still allows every request. To limit it, run \`stampgate route remove\`, and then add this route again.`,
+    )
 }
 
 function addRemove(route: Command): void {

@@ -6,7 +6,7 @@ import { type Proof, withConfirmations } from '../../evidence/export.js'
 import { readNote } from '../../evidence/note.js'
 import { UNKNOWN_TOPIC } from '../../gateway/erasure/forgotten.js'
 import type { Trace } from '../../gateway/operations/trace.js'
-import { aftermathOf, FORGOTTEN } from '../../gateway/operations/trace-words.js'
+import { aftermathOf, FORGOTTEN, rulesOf } from '../../gateway/operations/trace-words.js'
 import { writeWhole } from '../../node/files.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
 import { asIdentity } from '../options.js'
@@ -50,6 +50,7 @@ function traceLines(trace: Trace): string[] {
     `  digest ${trace.digest}`,
     `  ${trace.policy ? policyLine(trace.policy) : FORGOTTEN}`,
     ...(trace.call ? [`  ${callInWords(trace.call)} Its deadline: ${trace.call.deadline}`] : []),
+    ...[rulesOf(trace) ?? []].flat().map((words) => `  ${words}`),
     ...(trace.reply_to ? [`  the reply to ${trace.reply_to}`] : []),
     ...(trace.destinations.length === 0 ? stamps(trace.proof) : []),
     ...trace.destinations.flatMap(({ peer, queue, state, code, at, attempts, proof }) => [

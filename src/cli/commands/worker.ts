@@ -28,7 +28,12 @@ import { init } from './init.js'
 
 const SECRETS_FILE = join('secrets', 'worker.env')
 /** Without this flag, a request to a partner's Worker in the same zone fails with error 1042. */
-const PUBLIC_FETCH = 'global_fetch_strictly_public'
+
+/** Each compatibility flag that a gateway needs, with the flag by which an operator has chosen the opposite. */
+const NEEDED_FLAGS = [
+  ['global_fetch_strictly_public', 'global_fetch_private_origin'],
+  ['enable_request_signal', 'disable_request_signal'],
+] as const
 const OFFLINE = {
   WRANGLER_SEND_METRICS: 'false',
   WRANGLER_SEND_ERROR_REPORTS: 'false',
@@ -165,10 +170,9 @@ function addMissingSettings(file: string): void {
   const flags = [compatibility_flags].flat().map(String)
   const toml = new TomlText(text)
   const added: string[] = []
-  if (!flags.includes(PUBLIC_FETCH) && !flags.includes('global_fetch_private_origin')) {
-    toml.setAtTop({ compatibility_flags: [...flags, PUBLIC_FETCH] })
-    added.push(`the flag ${PUBLIC_FETCH}`)
-  }
+  const missing = NEEDED_FLAGS.filter((pair) => !pair.some((flag) => flags.includes(flag))).map(([flag]) => flag)
+  if (missing.length > 0) toml.setAtTop({ compatibility_flags: [...flags, ...missing] })
+  added.push(...missing.map((flag) => `the flag ${flag}`))
   if (observability === undefined) {
     toml.append('[observability]', { enabled: true }).append('[observability.logs]', { invocation_logs: false })
     added.push('[observability]')

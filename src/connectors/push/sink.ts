@@ -1,7 +1,7 @@
 import { wait } from '../../base/clock.js'
 import { linkFailureOf, MAX_BACKOFF_MS } from '../../client/http.js'
-import { FOR_STORE, MAX_BATCH, PIPELINE } from '../../client/protocol.js'
-import { GREETING_MS } from '../../evidence/greeting.js'
+import { FOR_STORE, MAX_BATCH, MAY_STREAM, PIPELINE } from '../../client/protocol.js'
+import { GREETING_MS, STREAMS } from '../../evidence/greeting.js'
 import { checkReceipts, keysIn } from '../../evidence/receipt.js'
 import type { CallTarget, CallTransport } from '../../gateway/calls/call-sender.js'
 import type { PartnerStore } from '../../gateway/calls/claims.js'
@@ -30,6 +30,7 @@ export class PushSink implements EnvelopeSink, CallTransport {
    * one.
    */
   destination?: PartnerStore
+  lacksStreams?: boolean
   /**
    * The store whose lost envelopes have been queued again. Any other store must be checked before it gets new
    * envelopes.
@@ -67,6 +68,7 @@ export class PushSink implements EnvelopeSink, CallTransport {
       }
       const token = greeting.store ?? greeting.run
       this.destination = token === undefined ? undefined : { token, isChecked: greeting.store !== undefined }
+      this.lacksStreams = !greeting.features?.includes(STREAMS)
       if (await this.#requeueLost(greeting.run)) continue
       this.#comparedStore = greeting.store
       this.#greetedUntil = askedAt + Math.min(holdsMs - MARGIN_MS, GREETING_MS / 2)
@@ -80,13 +82,14 @@ export class PushSink implements EnvelopeSink, CallTransport {
     items: Outgoing[],
     follows: boolean,
     signal: AbortSignal,
-    forStore = this.#comparedStore,
+    { store: forStore = this.#comparedStore, streams }: CallTarget = {},
   ): Promise<Report> {
     const body = `${items.map(({ text }) => text).join('\n')}\n`
     try {
       return await this.#post(items, body, signal, {
         ...(follows && { [PIPELINE.after]: this.#lastBatch }),
         ...(forStore && { [FOR_STORE]: forStore }),
+        ...(streams && { [MAY_STREAM]: '1' }),
       })
     } catch (error) {
       // Greet again before the next batch, because another server may answer at this URL.
@@ -95,8 +98,8 @@ export class PushSink implements EnvelopeSink, CallTransport {
     }
   }
 
-  sendCalls(calls: Outgoing[], signal: AbortSignal, { store }: CallTarget): Promise<Report> {
-    return this.send(calls, false, signal, store)
+  sendCalls(calls: Outgoing[], signal: AbortSignal, target: CallTarget): Promise<Report> {
+    return this.send(calls, false, signal, target)
   }
 
   /** Queues again what a restarted partner has lost. Returns whether that took so long that the greeting is stale. */

@@ -1,6 +1,8 @@
-// Bounds the memory of the replies that are being read from services and admitted.
+// Bounds the memory of the pieces of replies that are being read from services and admitted.
+
 import { type Clock, wait } from '../../base/clock.js'
 import { Turns } from '../../base/turns.js'
+import type { ReplyShare } from '../../client/send-reply.js'
 
 /** A reply this small never waits. The limit on calls in flight bounds the sum of such replies. */
 const SMALL_BYTES = 16_384
@@ -10,15 +12,6 @@ const COPIES = 16
 
 /** A service that takes longer than this to send the rest of a reply no longer holds up the next reply. */
 const SLOW_MS = 250
-
-/** One reply's share of the memory. */
-export interface ReplyShare {
-  /** Counts more bytes, and resolves when there is room to go on. */
-  add(bytes: number): Promise<void>
-  /** The service has sent all of the reply. */
-  complete(): void
-  release(): void
-}
 
 /**
  * Replies are read concurrently while they fit the budget. Over the budget they finish one at a time, and the unread

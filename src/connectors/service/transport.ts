@@ -1,23 +1,31 @@
-// Sends a call's request to a service over HTTP, and submits the response as the reply.
+// Sends a call's request to a service over HTTP, and submits the response as the reply, piece by piece.
 
 import { fromBase64 } from '#primitives'
 import { wait } from '../../base/clock.js'
 import { merged } from '../../base/collections.js'
 import { attempt, Refusal, reasonOf } from '../../base/refusal.js'
-import { exchange, withTimeout } from '../../client/http.js'
-import type { Answered } from '../../client/network.js'
-import { CALL_HEADERS } from '../../client/protocol.js'
-import { type CallRequest, createReply, requestIn } from '../../envelope/call.js'
+import { exchange } from '../../client/http.js'
+import type { AnswerHead } from '../../client/network.js'
+import { sendReply } from '../../client/send-reply.js'
+import type { CallRequest } from '../../envelope/call.js'
+import { CALL_HEADERS, callEnded, createReply, lengthIn, requestIn } from '../../envelope/call.js'
+import type { Piece } from '../../envelope/pieces.js'
 import { serviceUrl, withConfinedAddresses } from '../../envelope/reply-addresses.js'
-import { type Envelope, MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
+import type { Envelope } from '../../envelope/stamped/types.js'
+import { MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
 import type { CallTransport } from '../../gateway/calls/call-sender.js'
+import { askerOf } from '../../gateway/commit/call-state.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
-import { type Report, refusedAs } from '../../gateway/delivery/transport.js'
+import type { Report } from '../../gateway/delivery/transport.js'
+import { refusedAs } from '../../gateway/delivery/transport.js'
 import type { LinkContext, ShardIngress } from '../../gateway/links/connector.js'
-import { policyOf, type Sovereignty } from '../../sovereignty/policy.js'
+import type { Sovereignty } from '../../sovereignty/policy.js'
+import type { RequestRecord } from '../../store/records.js'
+import { withAllowedTools } from '../../terms/mcp-reply.js'
+import { toolRoutesOf } from '../../terms/terms.js'
 import { jwtFor } from '../credential.js'
-import { canDecompress, decompressed } from '../decompress.js'
-import type { ReplyMemory, ReplyShare } from './reply-memory.js'
+import { decoding } from '../decompress.js'
+import type { ReplyMemory } from './reply-memory.js'
 
 /** Failures that come before anything has been sent. */
 const NOT_CONNECTED =
@@ -25,63 +33,81 @@ const NOT_CONNECTED =
 
 const BUSY_MS = 100
 
+/** One for all calls, because making an error costs a small call too much. */
+const CLOSED = callEnded()
+
+export interface ServicePlan {
+  url: string
+  /** The value of the Authorization header, in place of our JWT. */
+  credential?: string
+}
+
+/** One call, while it is with the service. */
+interface Call {
+  item: Outgoing
+  record: RequestRecord
+  envelope: Envelope
+  request: CallRequest
+  /** Aborts when the call has closed in the store, or the link stops. */
+  signal: AbortSignal
+  /** Whether a piece of the reply has been admitted. */
+  hasBegun?: boolean
+}
+
+/** The service has answered, and its reply cannot go on. */
+class Unusable extends Refusal {}
+
 export class ServiceTransport implements CallTransport {
   readonly destination = 'hub'
   readonly capacity = { count: 1, bytes: 1 }
 
   constructor(
     private readonly context: LinkContext,
-    private readonly url: string,
+    private readonly plan: ServicePlan,
     private readonly shard: ShardIngress,
     private readonly memory: ReplyMemory,
   ) {}
 
-  async sendCalls(items: Outgoing[], signal: AbortSignal): Promise<Report> {
-    const share = this.memory.share()
-    try {
-      return await this.#call(items[0] as Outgoing, share, signal)
-    } finally {
-      share.release()
-    }
-  }
-
-  async #call(item: Outgoing, share: ReplyShare, signal: AbortSignal): Promise<Report> {
+  async sendCalls(items: Outgoing[], stopped: AbortSignal): Promise<Report> {
     const { clock, health } = this.context
-    const envelope = JSON.parse(item.text) as Envelope
+    const item = items[0] as Outgoing
+    const [record, envelope] = [item.request as RequestRecord, JSON.parse(item.text) as Envelope]
     const request = attempt(() => requestIn(envelope))
     if (request instanceof Refusal) return refusedAs(request.code, item)
-    const { expires_at } = policyOf(envelope.sovereignty as Sovereignty, envelope.meta.published_at_ns)
-    if (clock.now() >= expires_at) return refusedAs('expired', item)
+    if (clock.now() >= record.policy.expires_at) return refusedAs('expired', item)
 
-    let answer: Answered
+    const controller = new AbortController()
+    const abort = (): void => controller.abort(CLOSED)
+    const call: Call = { item, record, envelope, request, signal: controller.signal }
+    let isOut = true
+    // The store says when the call has timed out or has been cancelled. If the gateway stops, `stopped` follows.
+    this.shard.awaitRead(record, Number.POSITIVE_INFINITY).then(
+      () => isOut && abort(),
+      () => undefined,
+    )
+    stopped.addEventListener('abort', abort)
     try {
-      answer = await withTimeout(
-        (inner) => this.#ask(request, envelope, share, inner),
-        signal,
-        clock,
-        expires_at - clock.now(),
-      )
+      stopped.throwIfAborted()
+      await this.#ask(call)
+      return { settlements: [] }
     } catch (error) {
-      if (error instanceof Refusal && error.code.startsWith('reply-')) return this.#failReply(item, error.code)
-      const code = codeFor(error)
-      // How long a call may take is its caller's choice, and says nothing of the service.
-      if (code !== 'call-timeout' && !signal.aborted) health.down('service', error, this.shard.index)
-      return refusedAs(code, item)
+      if (call.signal.aborted && !stopped.aborted) return { settlements: [] }
+      if (error instanceof Unusable || (error instanceof Refusal && error.code.startsWith('reply-')))
+        return await this.#failReply(item, error.code)
+      if (!stopped.aborted) health.down('service', error, this.shard.index)
+      return call.hasBegun ? await this.#failReply(item, 'reply-broken') : refusedAs(codeFor(error, stopped), item)
+    } finally {
+      isOut = false
+      stopped.removeEventListener('abort', abort)
     }
-    health.up('service', this.shard.index)
-    return this.#reply(item, envelope, answer, expires_at)
   }
 
-  async #ask(
-    { method, path, query, headers }: CallRequest,
-    envelope: Envelope,
-    share: ReplyShare,
-    signal: AbortSignal,
-  ): Promise<Answered> {
+  #ask(call: Call): Promise<unknown> {
+    const { envelope, request, signal } = call
     const { classification, residency, model_class, ttl_seconds } = envelope.sovereignty as Sovereignty
     const { policy } = CALL_HEADERS
     const ours = {
-      authorization: `Bearer ${jwtFor(this.context)}`,
+      authorization: this.plan.credential ?? `Bearer ${jwtFor(this.context)}`,
       'accept-encoding': 'identity',
       [CALL_HEADERS.origin]: envelope.signed_by?.[0]?.identity ?? '',
       [policy.classification]: classification,
@@ -89,45 +115,65 @@ export class ServiceTransport implements CallTransport {
       [policy.model_class]: model_class,
       [policy.ttl_seconds]: String(ttl_seconds),
     }
-    const body = envelope.payload ? fromBase64(envelope.payload) : undefined
-    const sent = await exchange(
-      this.context.network,
-      serviceUrl(this.url, { path, query }),
-      {
-        method,
-        headers: merged(Object.fromEntries(headers), ours),
-        body,
-        signal,
-        isRelayed: true,
-        onBytes: share.add,
-      },
-      MAX_PAYLOAD_BYTES,
-    )
-    share.complete()
-    // A small compressed body may expand to the largest payload.
-    if (sent.body?.length && canDecompress(sent)) await share.add(MAX_PAYLOAD_BYTES)
-    const answer = await decompressed(sent, MAX_PAYLOAD_BYTES)
-    const target = { topic: envelope.meta.topic, path, query, service: this.url }
-    return merged(answer, { headers: withConfinedAddresses(answer.headers, target) })
+    return exchange(this.context.network, serviceUrl(this.plan.url, request), {
+      method: request.method,
+      headers: merged(Object.fromEntries(request.headers), ours),
+      body: envelope.payload ? fromBase64(envelope.payload) : undefined,
+      signal,
+      relay: (head, chunks) => this.#reply(call, head, chunks),
+    })
   }
 
-  /** Admitting a reply, or refusing it, also records that its request arrived. */
-  async #reply(item: Outgoing, request: Envelope, answer: Answered, until: number): Promise<Report> {
-    const { clock } = this.context
-    const reply = answer.body && attempt(() => createReply(request, item.digest, answer))
-    let code: string | undefined =
-      reply instanceof Refusal && reply.code !== 'envelope-too-large' ? 'reply-invalid' : 'reply-too-large'
-    // The service has already acted, so keep its response and retry while the store is unavailable.
-    for (; reply && !(reply instanceof Refusal); await wait(clock, BUSY_MS)) {
+  /** Admitting the first piece, or refusing it, also records that the request arrived. */
+  async #reply(call: Call, head: AnswerHead, sent: AsyncIterable<Uint8Array>): Promise<void> {
+    const { clock, health, setup } = this.context
+    const { record, envelope, request } = call
+    health.up('service', this.shard.index)
+    const plain = decoding(head, sent)
+    const toolRoutes = toolRoutesOf(setup().terms, askerOf(record), record)
+    const body = toolRoutes ? withAllowedTools(plain, toolRoutes) : plain
+    const { path, query } = request
+    const headers = withConfinedAddresses(body.headers, { topic: record.topic, path, query, service: this.plan.url })
+    const send = (bytes: Uint8Array, piece: Piece): Promise<void> => {
+      const draft = { status: head.status, headers, body: bytes }
+      return this.#admit(
+        call,
+        attempt(() => createReply(envelope, record.digest, draft, piece, clock.now())),
+      )
+    }
+    const awaitRead = async (known: number): Promise<number> =>
+      (await this.shard.awaitRead(record, known)).read ?? Promise.reject(new Unusable('call-timeout', ''))
+    await sendReply(body.chunks[Symbol.asyncIterator](), {
+      clock,
+      streams: record.call.mayStream !== undefined,
+      pieceBytes: MAX_PAYLOAD_BYTES,
+      length: lengthIn(headers),
+      sourceLength: lengthIn(head.headers),
+      send,
+      awaitRead,
+      share: () => this.memory.share(),
+    }).catch((error: unknown) => {
+      throw error instanceof Refusal && error.code === 'envelope-too-large'
+        ? new Unusable('reply-too-large', '')
+        : error
+    })
+  }
+
+  /** The service has already acted, so keep its response and retry while the store is unavailable. */
+  async #admit(call: Call, piece: Envelope | Refusal): Promise<void> {
+    if (piece instanceof Refusal) throw piece.code === 'envelope-too-large' ? piece : new Unusable('reply-invalid', '')
+    for (; ; await wait(this.context.clock, BUSY_MS)) {
+      call.signal.throwIfAborted()
       const admitted = await this.shard
-        .admit([{ index: 0, body: JSON.stringify(reply), encoding: 'json' }])
+        .admit([{ index: 0, body: JSON.stringify(piece), encoding: 'json' }])
         .catch((error: Refusal) => {
-          if (error.retryAfter === undefined || error.code === 'stopping' || clock.now() >= until) throw error
+          if (error.retryAfter === undefined || error.code === 'stopping') throw new Unusable(error.code, '')
         })
-      code = admitted?.results[0]?.code
+      const code = admitted?.results[0]?.code
+      if (code) throw new Unusable(code, '')
       if (admitted) break
     }
-    return code === undefined ? { settlements: [] } : this.#failReply(item, code)
+    call.hasBegun = true
   }
 
   async #failReply({ digest, topic, position }: Outgoing, code: string): Promise<Report> {
@@ -136,7 +182,7 @@ export class ServiceTransport implements CallTransport {
   }
 }
 
-function codeFor(error: unknown): string {
-  if (error instanceof Refusal) return error.code === 'timeout' ? 'call-timeout' : 'service-unreachable'
-  return NOT_CONNECTED.test(reasonOf(error)) ? 'service-unreachable' : 'outcome-unknown'
+function codeFor(error: unknown, stopped: AbortSignal): string {
+  if (stopped.aborted) return 'outcome-unknown'
+  return error instanceof Refusal || NOT_CONNECTED.test(reasonOf(error)) ? 'service-unreachable' : 'outcome-unknown'
 }

@@ -135,7 +135,7 @@ export function salted(envelope: Envelope): Envelope {
   return envelope.salt ? envelope : merged(envelope, { salt: toBase64(crypto.getRandomValues(saltBytes)) })
 }
 
-function encodePayload(payload: unknown): [Uint8Array, string] {
+export function encodePayload(payload: unknown): [Uint8Array, string] {
   if (payload === undefined || payload instanceof ArrayBuffer)
     return [new Uint8Array(payload ?? new ArrayBuffer(0)), 'application/octet-stream']
   if (ArrayBuffer.isView(payload))

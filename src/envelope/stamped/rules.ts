@@ -134,6 +134,6 @@ function checkSize(envelope: Envelope): void {
     )
 }
 
-function decodedSize(base64: string): number {
+export function decodedSize(base64: string): number {
   return (base64.length / 4) * 3 - (base64.endsWith('==') ? 2 : base64.endsWith('=') ? 1 : 0)
 }

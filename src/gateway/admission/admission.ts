@@ -155,7 +155,7 @@ export class Admission {
         continue
       }
       const parent = submission.parent ?? batch.policies.get(inspected.message.derivedFrom)
-      const outcome = await route(tx, context, inspected, { parent, isOtherStore })
+      const outcome = await route(tx, context, inspected, { parent, isOtherStore, streams: submission.streams })
       if (outcome.status === 'accepted') releases += outcome.released.length
       decided.push({ submission, inspected, outcome })
     }

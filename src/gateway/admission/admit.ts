@@ -9,6 +9,7 @@ import { partitionKeyIn } from '../../envelope/stored-attributes.js'
 import { trailTexts, type Withheld } from '../../evidence/entry.js'
 import { type Arrival, copyRecord, type EnvelopeRecord, type InheritedPolicy } from '../../store/records.js'
 import { withheldRefusal } from '../../terms/advice.js'
+import type { RefusedBy } from '../../terms/route-rules.js'
 import { routingOf } from '../../terms/routing.js'
 import { answersIn, destinations, noRoute, type RoutingContext, releaseBarrier } from '../../terms/terms.js'
 import { appendItem } from '../commit/items.js'
@@ -19,7 +20,7 @@ import type { Context, Inspected } from './inspect.js'
 
 export type Outcome =
   | { status: 'accepted' | 'duplicate'; digest: string; released: string[]; withheld: Withheld[] }
-  | { status: 'refused'; refusal: Refusal; withheld?: Withheld[]; endsCall?: boolean }
+  | { status: 'refused'; refusal: Refusal; withheld?: Withheld[]; endsCall?: boolean; refusedBy?: RefusedBy }
 
 interface Plan {
   releaseTo: Peer[]
@@ -77,6 +78,7 @@ export function admit(
     repeat: earlier ? (true as const) : undefined,
     sealed: plan.readers && (true as const),
     answers: answersIn(call),
+    allowed_by: call?.allowedBy,
   }
   const entry = tx.append('admitted', fields, trailTexts(message, releases))
 

@@ -35,6 +35,8 @@ export interface Submission {
   timeless?: boolean
   /** For a call's request without a policy: the fields that the caller set. The label supplies the rest. */
   policy?: Partial<Sovereignty>
+  /** For a call's request: its sender takes a reply of several pieces, and so does every party before it. */
+  streams?: boolean
   /** For an unsigned derivative whose publisher named no ttl: when its parent expires, in decimal nanoseconds. */
   endsByNs?: string
   /** The policy of its parent, where another shard holds that. */

@@ -111,6 +111,7 @@ function appendRefusal(tx: Transaction, peer: Peer, { submission, inspected, out
     code: outcome.refusal.code,
     size: submission.body.length,
     withheld: outcome.withheld,
+    refused_by: outcome.refusedBy,
   }
   const { seq: id } = tx.append('refused', fields, trail && trailTexts(trail))
   if (trail)

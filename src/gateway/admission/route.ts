@@ -5,12 +5,20 @@ import { type Hop, signerOf } from '../../chain/chain.js'
 import { callRoleOf } from '../../envelope/call.js'
 import { FORMATS } from '../../envelope/formats.js'
 import type { Message } from '../../envelope/message.js'
+import { isLaterPiece } from '../../envelope/pieces.js'
 import { isSealed } from '../../envelope/sealed.js'
 import type { Withheld } from '../../evidence/entry.js'
 import { loosensLabel, loosensParent } from '../../sovereignty/policy.js'
-import { type EnvelopeRecord, type FeedItem, type InheritedPolicy, REPEAT_WINDOW_MS } from '../../store/records.js'
+import {
+  type EnvelopeRecord,
+  type FeedItem,
+  type InheritedPolicy,
+  isRequest,
+  REPEAT_WINDOW_MS,
+} from '../../store/records.js'
 import { routingOf } from '../../terms/routing.js'
 import { destinations, labelFor } from '../../terms/terms.js'
+import { reviseCall } from '../commit/call-state.js'
 import type { Transaction } from '../commit/transaction.js'
 import { wasErased } from '../erasure/asked.js'
 import { markIfLost } from '../recovery/lost-envelopes.js'
@@ -23,6 +31,7 @@ interface RouteOptions {
   parent?: InheritedPolicy
   /** The sender first sent these requests to another store, which may have had history that this store lacks. */
   isOtherStore: boolean
+  streams?: boolean
 }
 
 /**
@@ -33,7 +42,7 @@ export function route(
   tx: Transaction,
   context: Context,
   inspected: Inspected,
-  { parent, isOtherStore }: RouteOptions,
+  { parent, isOtherStore, streams }: RouteOptions,
 ): Outcome | Promise<Outcome> {
   const { message, verdict } = inspected
   const earlier = !verdict.fault || verdict.onlyLate ? repeated(tx, message) : undefined
@@ -41,7 +50,7 @@ export function route(
   const refusal = verdict.fault ?? erasedBefore(tx, message) ?? loosened(tx, context, message, parent)
   const role = callRoleOf(message)
   if (role === 'request')
-    return routeRequest(tx, context, inspected, refusal ?? (isOtherStore ? mayHaveRun() : undefined))
+    return routeRequest(tx, context, inspected, refusal ?? (isOtherStore ? mayHaveRun() : undefined), streams)
   if (role) return routeReply(tx, context, inspected, refusal)
   if (refusal) return { status: 'refused', refusal }
 
@@ -85,6 +94,7 @@ async function repeat(
   const before = earlier.arrivals.find(
     (arrival) => arrival.from === context.peer.id && arrival.path === pathOf(message),
   )
+  if (before && isRequest(earlier) && !context.peer.gateway) reviseCall(tx, earlier, { repeatedAt: tx.now })
   if (before || earlier.call || earlier.erasure || message.digest !== earlier.digest) {
     const missed = served.flatMap((peer) => missedBy(peer, items, earlier, tx.now))
     const released = served.filter((id) => !missed.some(({ peer }) => peer === id))
@@ -150,7 +160,7 @@ function loosened(
     : undefined
   return (
     (label && loosensLabel(message.policy, message.ttlSeconds, label)) ??
-    (parent && loosensParent(message.policy, parent)) ??
+    (parent && loosensParent(message.policy, parent, callRoleOf(message) && isLaterPiece(message.messageId))) ??
     ((label?.sealed || parent?.sealed) && !isSealed(message.envelope) ? sealRequired(label?.sealed) : undefined)
   )
 }

@@ -1,15 +1,15 @@
-// Sends one peer's call requests and replies, over a link or over its sockets. Each call is its own ordering key, so
-// none waits for another.
+// Sends one peer's call requests and replies, over a link or over its sockets. Each request and each piece of a reply
+// is its own ordering key, so none waits for another. The caller's gateway puts the pieces in order.
 
-import { inRuns } from '../../base/collections.js'
+import { groupBy, inRuns, merged } from '../../base/collections.js'
 import { latest } from '../../base/latest.js'
 import { Refusal, reasonOf } from '../../base/refusal.js'
-import { forgetFailures } from '../delivery/call-state.js'
+import { wantsEndlessReply } from '../../envelope/call.js'
+import { attributesIn } from '../../envelope/stored-attributes.js'
 import type { Outgoing } from '../delivery/feed.js'
 import type { OutboxContext } from '../delivery/outbox.js'
 import type { Attempt, Outcome, Sender } from '../delivery/scheduler.js'
 import type { Report } from '../delivery/transport.js'
-import type { PartnerApi } from '../partner/api.js'
 import type { Claims, Destination } from './claims.js'
 
 /** Failures that a retry before the call's timeout will not fix. */
@@ -21,6 +21,8 @@ export interface CallTarget {
   store?: string
   /** Whether they have been sent to that store before. */
   isRepeat?: boolean
+  /** Whether the replies to the requests may have several pieces. */
+  streams?: boolean
 }
 
 /** Hands calls to a peer. Any number of sends may be in flight at once. */
@@ -28,6 +30,8 @@ export interface CallTransport {
   capacity: { count: number; bytes: number }
   /** A partner's store is unknown until it has answered a greeting. A hub must never be sent a request twice. */
   readonly destination?: Destination
+  /** The peer is known to give only whole replies. */
+  readonly lacksStreams?: boolean
   /** While this is false, nothing is sent. */
   readonly takesCalls?: boolean
   /** Whether another process may be sending the same calls. This sender then cannot know that a call was never sent. */
@@ -99,7 +103,7 @@ export class CallSender implements Sender<number> {
     const signalOf = ([first = 0]: number[]): AbortSignal => signals.get(first) as AbortSignal
     await transport.greet?.(signalOf(positions))
     const calls = (await outbox.forCalls(peer, positions)).filter((call) => {
-      const declined = transport.decline?.(call)
+      const declined = this.#withdraw(call) ?? transport.decline?.(call)
       if (declined) outcomes.set(call.position, declined)
       return !declined
     })
@@ -115,11 +119,19 @@ export class CallSender implements Sender<number> {
     if (inDoubt.length > 0 && !(transport.isShared && to === 'hub'))
       follow(inDoubt, this.#refuse(positionsOf(inDoubt), 'outcome-unknown'))
     const transmit = (group: Outgoing[], target: CallTarget): void => {
-      for (const batch of batchesOf(group, transport.capacity))
-        follow(batch, this.#transmit(batch, signalOf(positionsOf(batch)), target))
+      for (const [streams, alike] of groupBy(group, ({ request }) => request?.call.mayStream !== undefined))
+        for (const batch of batchesOf(alike, transport.capacity))
+          follow(batch, this.#transmit(batch, signalOf(positionsOf(batch)), merged(target, { streams })))
     }
     transmit(fresh, { store: to === 'hub' ? undefined : to.token })
     for (const [store, group] of repeats) transmit(group, { store, isRepeat: true })
+  }
+
+  /** Gives up a request whose call has ended since its last attempt, or whose reply the peer could never give. */
+  #withdraw(call: Outgoing): Promise<Outcome> | undefined {
+    const isInVain = this.transport.lacksStreams && needsStream(call)
+    const code = call.request?.call.failure ? 'outcome-unknown' : isInVain && 'streaming-unsupported'
+    return code ? this.#refuse([call.position], code).catch((): Outcome => 'retry') : undefined
   }
 
   async #transmit(calls: Outgoing[], signal: AbortSignal, target: CallTarget): Promise<Outcome> {
@@ -145,24 +157,9 @@ export class CallSender implements Sender<number> {
   }
 }
 
-/** Tells a partner which of its calls will get no reply. */
-export function failureSender(
-  { writer, clock }: CallsContext,
-  peer: string,
-  partner: () => Pick<PartnerApi, 'fail'> | undefined,
-): Sender<string> {
-  return {
-    type: 'call',
-    keys: () => (writer.peer(peer).failures?.length && partner() ? [peer] : []),
-    async send() {
-      const [{ failures = [] }, to] = [writer.peer(peer), partner()]
-      if (!to) return 'done'
-      const awaited = failures.filter(({ until }) => until > clock.now()).map(({ until: _, ...notice }) => notice)
-      if (awaited.length > 0) await to.fail({ failures: awaited })
-      await writer.submit((tx) => forgetFailures(tx, peer, failures))
-      return 'done'
-    },
-  }
+function needsStream({ request, text }: Outgoing): boolean {
+  const attributes = request ? attributesIn(text) : {}
+  return wantsEndlessReply(attributes['http.method'], attributes['http.header.accept'])
 }
 
 function positionsOf(calls: Outgoing[]): number[] {

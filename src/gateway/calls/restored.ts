@@ -1,8 +1,9 @@
 // A store that has rolled back cannot tell which of its open requests have run since. So all of them fail.
+
 import type { FeedItem } from '../../store/records.js'
 import { isRequest } from '../../store/records.js'
+import { failCall, openCallsOf } from '../commit/call-state.js'
 import type { Transaction } from '../commit/transaction.js'
-import { failCall, openCallsOf } from '../delivery/call-state.js'
 import { settle } from '../delivery/settle.js'
 
 const code = 'outcome-unknown'
@@ -19,7 +20,9 @@ export async function failQueuedRequests(tx: Transaction, isChosen: (request: Fe
 /** Fails all queued requests, and those that were handed on and await a reply. */
 export async function failOpenRequests(tx: Transaction): Promise<void> {
   await failQueuedRequests(tx, () => true)
-  const open = tx.knownPeers.flatMap((peer) => openCallsOf(tx, peer).map(([id]) => Number(id)))
+  const open = tx.knownPeers.flatMap((peer) =>
+    openCallsOf(tx, peer).flatMap(([id, until]) => (until > tx.now ? Number(id) : [])),
+  )
   for (const record of (await tx.envelopes(open)).values())
     if (isRequest(record)) failCall(tx, record, { code, by: tx.setup.id, leg: 'request' })
 }

@@ -103,6 +103,8 @@ export class Transaction {
       const { parked, retrying, waitingBytes } = stored
       peer = merged(stored, { parked: merged(parked), retrying: merged(retrying), waitingBytes: merged(waitingBytes) })
       peer.recovering &&= { ...peer.recovering }
+      peer.asking &&= { ...peer.asking }
+      peer.streams &&= { ...peer.streams }
       peer.queues &&= peer.queues.map((queue) => ({
         ...queue,
         parked: { ...queue.parked },

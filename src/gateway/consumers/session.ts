@@ -51,7 +51,7 @@ export interface Session {
   /** Whether it only looks. Its acks open its window and record nothing, and it gets no calls and no notices. */
   peeks?: boolean
   takesCalls?: boolean
-  /** For a partner that pulls: what it can do, and the token of its store. */
+  /** What it can do and, for a partner that pulls, the token of its store. */
   features?: string[]
   store?: string
   /** Whether it has said that it answers notices of erasure. */

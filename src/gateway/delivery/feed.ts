@@ -9,7 +9,8 @@ import { FORMATS } from '../../envelope/formats.js'
 import { type Format, wireText } from '../../envelope/message.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { outsideResidency } from '../../sovereignty/decide.js'
-import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
+import type { EnvelopeRecord, FeedItem, RequestRecord } from '../../store/records.js'
+import { isRequest } from '../../store/records.js'
 import { envelopesOf, type StoreReader } from '../../store/store.js'
 import { storedRouting } from '../../terms/routing.js'
 import { releaseBarrier } from '../../terms/terms.js'
@@ -46,6 +47,8 @@ export interface Outgoing {
   /** How many envelopes just before it can no longer be sent. */
   gap: number
   call?: CallRole
+  /** For a call's request. */
+  request?: RequestRecord
 }
 
 export interface Page {
@@ -154,6 +157,7 @@ export async function readFeed(store: StoreReader, context: ReadContext, query: 
       size,
       gap,
       call,
+      request: isRequest(record) ? record : undefined,
     })
   }
   page.gap += skipped

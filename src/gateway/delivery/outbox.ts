@@ -1,6 +1,7 @@
 // The one way out of a shard. Sockets and links of every kind get their envelopes here, and report back here.
 
-import { groupBy } from '../../base/collections.js'
+import { groupBy, sum } from '../../base/collections.js'
+import { WINDOW } from '../../client/protocol.js'
 import { isMendable } from '../../evidence/receipt.js'
 import type { EnvelopeRecord } from '../../store/records.js'
 import { envelopesOf } from '../../store/store.js'
@@ -101,8 +102,9 @@ export class Outbox {
    */
   async callWindow(peer: string): Promise<number[]> {
     const { store, writer, setup, clock } = this.options
-    const { calls = [] } = writer.peer(peer)
-    return setup().peers.get(peer)?.gateway ? callsInWindow(store, peer, calls, clock.now()) : calls
+    const { calls = [], waitingBytes } = writer.peer(peer)
+    const mayOverflow = setup().peers.get(peer)?.gateway && sum(Object.values(waitingBytes)) > WINDOW.bytes
+    return mayOverflow ? callsInWindow(store, peer, calls, clock.now()) : calls
   }
 
   /** Those of these calls that may be sent now. */

@@ -40,6 +40,7 @@ export async function restamp(tx: Transaction, to: string, positions: number[]):
       replaces: item.signature,
       sealed: record.policy.sealed,
       answers: answersIn(record.call),
+      allowed_by: record.call?.allowedBy,
     }
     const { seq: entry } = tx.append('restamped', fields, trailTexts(message, [{ to, stamp }]))
     const chain = message.stampTexts.join(',')

@@ -6,10 +6,10 @@ import { isMendable, type Receipt } from '../../evidence/receipt.js'
 import { NEVER } from '../../sovereignty/policy.js'
 import { type EnvelopeRecord, type FeedItem, PARKED_BOUND_MS } from '../../store/records.js'
 import { noteSignedFor } from '../../store/state.js'
+import { failParked } from '../commit/call-state.js'
 import { changeItem, RECOVERING } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import { addNotice } from '../erasure/notices.js'
-import { failParked } from './call-state.js'
 
 /** Refusals that follow from the chain itself, and so can never be fixed. */
 const FINAL = new Set(['max-hop-exceeded', 'classification-local', 'chain-too-long', 'chain-loop'])

@@ -12,7 +12,9 @@ export function eraseContent(
   work: WorkItem[],
   ending: 'expired' | 'discarded',
 ): string[] {
-  const missed = items.filter((item) => isWaiting(item) && !item.replay).map(({ peer }) => peer)
+  // A parked call has failed on the record already, and its peer may well have had it.
+  const isMissed = (item: FeedItem): boolean => (item.call ? item.state === 'queued' : isWaiting(item) && !item.replay)
+  const missed = items.filter(isMissed).map(({ peer }) => peer)
   for (const peer of missed) tx.editPeer(peer)[ending]++
   for (const item of items) {
     const end = isWaiting(item) && { state: ending, retry: undefined, settledAt: tx.now }

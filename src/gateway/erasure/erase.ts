@@ -3,6 +3,7 @@
 import { hasDeliveryLink } from '../../config/setup.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import { type BarredRecord, type EnvelopeRecord, type Erasure, type FeedItem, originOf } from '../../store/records.js'
+import { failErased } from '../commit/call-state.js'
 import type { Transaction } from '../commit/transaction.js'
 import { workOf } from '../commit/work-items.js'
 import { subscriptionsOf } from '../consumers/consumers.js'
@@ -48,6 +49,7 @@ export async function erase(
       still_held_by: stillHolding(tx.setup, record, erasureIn(tx, record)),
     }
   }
+  await failErased(tx, record)
   const items = await tx.itemsOf([record.id])
   const unsure = mayHaveLostDeliveries(tx, record)
   const recipients: string[] = []

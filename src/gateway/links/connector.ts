@@ -1,12 +1,14 @@
 // A connector is one way to reach a peer. It defines its settings, how to send and receive, and a probe for `check`.
 
 import type { Clock } from '../../base/clock.js'
+import type { CallProgress } from '../../client/answer.js'
 import type { Network } from '../../client/network.js'
 import type { BatchAnswer } from '../../client/protocol.js'
 import type { LinkKind } from '../../config/schema.js'
 import type { Peer, Setup } from '../../config/setup.js'
 import type { FailureNotice } from '../../evidence/call-failure.js'
 import type { ErasureAnswer, ErasureNotice } from '../../evidence/erasure.js'
+import type { RequestRecord } from '../../store/records.js'
 import type { Submission } from '../admission/inspect.js'
 import type { CallTransport } from '../calls/call-sender.js'
 import type { EnvelopeSink } from '../delivery/transport.js'
@@ -75,8 +77,10 @@ export interface LinkContext extends CallContext {
 /** How a link to a service submits the replies to one shard's calls. */
 export interface ShardIngress extends Pick<Ingress, 'admit'> {
   index: number
-  /** Reports that these call requests will get no reply. */
+  /** Reports that these call requests will get no whole reply. */
   fail(notices: FailureNotice[]): Promise<void>
+  /** Waits until the caller has read more than `known` pieces of the reply, or the call has ended. */
+  awaitRead(request: RequestRecord, known: number): Promise<CallProgress>
 }
 
 /** How a link submits what it receives from a hub. */

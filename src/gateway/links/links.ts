@@ -6,7 +6,9 @@ import type { Network } from '../../client/network.js'
 import type { Peer, Setup } from '../../config/setup.js'
 import type { ErasureAnswer } from '../../evidence/erasure.js'
 import { GREETING_MS } from '../../evidence/greeting.js'
-import { CallSender, failureSender } from '../calls/call-sender.js'
+import { CallSender } from '../calls/call-sender.js'
+import { endOrphanedStreams } from '../calls/endings.js'
+import { callNoticeSenders } from '../calls/notice-senders.js'
 import { NoticeSender } from '../delivery/notice-sender.js'
 import type { Schedule, Sender } from '../delivery/scheduler.js'
 import type { Gateway } from '../gateway.js'
@@ -189,12 +191,14 @@ export class Links {
     const transport = link.transport?.({
       index,
       admit: (submissions) => shard.admit({ id: peer }, submissions),
-      fail: (notices) => shard.failCalls(peer, notices),
+      fail: (notices) => shard.calls.takeFailures(peer, notices),
+      awaitRead: (request, known) => shard.calls.awaitRead(request, known),
     })
     if (transport) {
       running.cleanUps.push(claims.claimOnArrival(peer, () => transport.destination))
       yield new CallSender(context, peer, transport)
-      yield failureSender(context, peer, () => link.partner)
+      if (link.partner) yield* callNoticeSenders(context, peer, () => link.partner)
+      else context.writer.submit((tx) => endOrphanedStreams(tx, peer)).catch(() => undefined)
     }
 
     const route = { ...context, peer, link, underWay }

@@ -2,6 +2,7 @@
 
 import { groupBy } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
+import type { OpenCallsApi } from '../calls/open-calls.js'
 import { UNKNOWN_TOPIC } from '../erasure/forgotten.js'
 import type { Gateway } from '../gateway.js'
 import type { OwnApi } from '../partner/api.js'
@@ -9,10 +10,18 @@ import type { WitnessingCalls } from '../witnessing/witnessing.js'
 
 export function ownApi(gateway: Gateway, other: string): OwnApi {
   const at = (shard: number): WitnessingCalls => gateway.shard(shard).witnessing
+  async function byShard<Notice extends { topic: string }>(
+    notices: Notice[],
+    take: (calls: OpenCallsApi, part: Notice[]) => Promise<void>,
+  ): Promise<undefined> {
+    const parts = groupBy(notices, ({ topic }) => gateway.shardFor(topic))
+    await Promise.all([...parts].map(([shard, part]) => take(shard.calls, part)))
+  }
   return {
     admit: (envelopes, forStore) => gateway.admit({ id: other }, envelopes, forStore),
     erase: async ({ requests }) => ({ answers: await gateway.takeErasures(other, requests) }),
-    fail: ({ failures }) => gateway.failCalls(other, failures).then(() => undefined),
+    fail: ({ failures }) => byShard(failures, (calls, part) => calls.takeFailures(other, part)),
+    read: ({ reads }) => byShard(reads, (calls, part) => calls.takeReads(other, part)),
     held: async ({ shard }) => ({ checkpoint: await at(0).held(other, shard) }),
     offer: ({ shard, ...query }) => at(shard).offer(other, query),
     cosignature: async ({ shard, request, ...answer }) => {

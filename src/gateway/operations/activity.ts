@@ -48,7 +48,7 @@ export async function activity(
 
 /** The digest that an entry is about: the request that it answers or fails, or the only envelope that it lists. */
 export function subjectOf(entry: Entry): string | undefined {
-  if (entry.type === 'call-failed') return entry.digest
+  if (entry.type === 'call-failed' || entry.type === 'streamed') return entry.digest
   if (entry.type === 'admitted') return entry.answers && readTrail(entry, []).derivedFrom
   return 'digests' in entry && entry.type !== 'delivered' && entry.digests.length === 1 ? entry.digests[0] : undefined
 }

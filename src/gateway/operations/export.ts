@@ -87,7 +87,11 @@ export async function planExport(
 async function hasVersion3Entry(store: StoreReader, span: Span, nextTurn: () => Promise<void>): Promise<boolean> {
   for (let seq = span.first_seq; seq <= span.last_seq; await nextTurn()) {
     const lines = await store.lines(seq, Math.min(span.last_seq, seq + ITEMS_PER_STEP - 1), PAGE_BYTES)
-    const candidates = lines.filter((line) => /"(type":"(terms|eras|restored|kept)|in_queue")/.test(line))
+    const candidates = lines.filter((line) =>
+      /"(type":"(terms|eras|restored|kept|streamed|call-)|in_queue"|(allow|refus)ed_by"|stampgate\.reply\.\w{64}\.)/.test(
+        line,
+      ),
+    )
     if (candidates.some((line) => needsVersion3(JSON.parse(line) as Entry))) return true
     seq += Math.max(lines.length, 1)
   }

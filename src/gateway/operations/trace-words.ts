@@ -61,3 +61,16 @@ function inWords({ peer, state, code, via, subscriptions = [], queues = [] }: Er
   const next = subscriptions.includes('') ? '. Any subscriber that connects without a name is told' : ''
   return `${STATES[state]}${via ? `, says ${via}` : ''}${untold.length > 0 ? `, for ${untold.join(', ')}` : ''}${code ? `. ${reason} (${code})` : ''}${next}`
 }
+
+/** Which of a route's rules allowed or refused a request, if the route has rules. */
+export function rulesOf({ call, refused_by }: Trace): string | undefined {
+  if (refused_by) return `Refused by the ${refused_by.setting} of routes.${refused_by.route}.`
+  if (!call?.allowed_by) return undefined
+  const { route, paths, tools, tool, mcp } = call.allowed_by
+  const rules = [
+    paths && `the path rule ${paths}`,
+    tools && `the tool rule ${tools}, for the tool ${tool}`,
+    mcp && (mcp === 'protocol' ? 'an MCP message that calls no tool' : `its ${mcp}`),
+  ]
+  return `Allowed by routes.${route}: ${rules.filter(Boolean).join(', and ')}.`
+}

@@ -1,10 +1,9 @@
 // What became of one envelope, or of a call's request and its reply.
 
 import { isoTime, isoTimeIfAny } from '../../base/time.js'
-import { HASH } from '../../chain/schema.js'
 import type { Setup } from '../../config/setup.js'
-import { replyIdOf } from '../../envelope/call.js'
 import { readTrail } from '../../envelope/decode.js'
+import { isLaterPiece, pieceOf, replyIdOf } from '../../envelope/pieces.js'
 import { type CallOutcome, outcomeOfFailure } from '../../evidence/call-outcome.js'
 import type { Entry, EntryOf, Withheld } from '../../evidence/entry.js'
 import type { Confirmation } from '../../evidence/erasure.js'
@@ -26,6 +25,8 @@ import {
 } from '../../store/records.js'
 import type { PeerState, ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
+import type { AllowedBy, RefusedBy } from '../../terms/route-rules.js'
+import { askerOf } from '../commit/call-state.js'
 import { type ErasureStatus, statusesOf, stillHolding } from '../erasure/status.js'
 import type { ForgottenEnvelope } from '../recovery/forgotten-envelopes.js'
 import { queuesWith } from './trace-queues.js'
@@ -75,7 +76,9 @@ export interface Trace {
   /** The derivatives that this gateway has admitted. An erasure does not reach them. */
   derivatives?: Omit<Derivative, 'parent'>[]
   /** For a request that was admitted. */
-  call?: CallOutcome & { deadline: string; reply_digest?: string }
+  call?: CallOutcome & { deadline: string; reply_digest?: string; allowed_by?: AllowedBy }
+  /** For a request that a route's rules refused. */
+  refused_by?: RefusedBy
   /** For a reply that was admitted: the digest of its request. */
   reply_to?: string
 }
@@ -128,6 +131,7 @@ export function traceListed({ digest, message_id, topic, origin }: ForgottenEnve
 export async function derivativesOf(store: StoreReader, parents: string[]): Promise<Derivative[]> {
   return (await store.find({ parents }))
     .filter(isAccepted)
+    .filter(({ call, messageId }) => !call || !isLaterPiece(messageId))
     .map(({ parent = '', messageId, digest, topic, erasedAt }) => ({
       parent,
       message_id: messageId,
@@ -137,29 +141,39 @@ export async function derivativesOf(store: StoreReader, parents: string[]): Prom
     }))
 }
 
+/** Of a streamed reply, only the first piece is shown, unless the query names another. */
 async function withCall(store: StoreReader, messageId: string): Promise<DecisionRecord[]> {
   const records = await store.find({ messageIds: [messageId] })
-  const digest = messageId.slice(-64)
-  if (messageId === replyIdOf(digest) && HASH.test(digest))
-    return [...(await store.find({ digests: [digest] })).filter(isRequest), ...records]
-  const messageIds = records.filter(isRequest).map((request) => replyIdOf(request.digest))
-  return messageIds.length > 0 ? [...records, ...(await store.find({ messageIds }))] : records
+  const piece = pieceOf(messageId)
+  const requests = (piece ? await store.find({ digests: [piece.request] }) : records).filter(isRequest)
+  if (piece && records.length > 0) return [...requests, ...records]
+  const messageIds = requests.flatMap(({ digest }) =>
+    [true, false].map((isLast) => replyIdOf(digest, { index: 0, isLast })),
+  )
+  return [...(piece ? requests : records), ...(messageIds.length > 0 ? await store.find({ messageIds }) : [])]
 }
 
-async function callOf(store: StoreReader, request: RequestRecord, now: number): Promise<Trace['call']> {
-  const { call, policy, arrivals } = request
-  const [item] = call.reply === undefined ? [] : await store.items(arrivals[0].from, [call.reply])
-  const [reply] = item ? await store.records([item.envelope]) : []
-  const known = { deadline: isoTime(policy.expires_at), reply_digest: reply?.digest }
-  if (call.failure) return { ...outcomeOfFailure(call.failure), ...known }
-  if (item?.state === 'queued') return { state: 'waiting', ...known }
+async function callOf({ store, peers, now }: Tracing, request: RequestRecord): Promise<Trace['call']> {
+  const { call, policy, id } = request
+  const asker = askerOf(request)
+  const open = peers.get(asker)?.streams?.[id]
+  const stream = open ?? call.streamed
+  const [item] = call.reply === undefined ? [] : await store.items(asker, [stream?.position ?? call.reply])
+  const [reply] = item && !stream ? await store.records([item.envelope]) : []
+  const streamed = stream && { pieces: stream.pieces, bytes: stream.bytes }
+  const deadline = (open && peers.get(asker)?.asking?.[id]) ?? policy.expires_at
+  const known = { deadline: isoTime(deadline), reply_digest: reply?.digest, streamed, allowed_by: call.allowedBy }
+  // The receipt for a whole reply may have come after its deadline.
+  if (call.failure && (stream || item?.state !== 'delivered'))
+    return { ...outcomeOfFailure(call.failure, streamed), ...known }
+  if (open || item?.state === 'queued') return { state: 'waiting', ...known }
   if (call.reply !== undefined)
     return { state: !item || item.state === 'delivered' ? 'answered' : 'uncollected', ...known }
   return { state: now >= policy.expires_at ? 'timed-out' : 'waiting', ...known }
 }
 
 async function traceAdmitted(tracing: Tracing, record: EnvelopeRecord): Promise<Trace> {
-  const { store, state, now } = tracing
+  const { store, state } = tracing
   const { messageId, digest, topic, policy, arrivals, erasedAt, erasure } = record
   const entry = (await entryAt(store, state, record.id)) as Decision | undefined
   const items = (await store.itemsOf([record.id])).filter(({ state }) => state !== 'moved')
@@ -182,8 +196,8 @@ async function traceAdmitted(tracing: Tracing, record: EnvelopeRecord): Promise<
     ],
     withheld: arrivals.flatMap(({ withheld }) => withheld),
     erasure: erasure && { ...erasureOf(erasure, notices), still_held_by: stillHolding(tracing.setup, record, erasure) },
-    call: isRequest(record) ? await callOf(store, record, now) : undefined,
-    reply_to: record.call?.role === 'reply' ? messageId.slice(-64) : undefined,
+    call: isRequest(record) ? await callOf(tracing, record) : undefined,
+    reply_to: record.call?.role === 'reply' ? record.parent : undefined,
   }
 }
 
@@ -201,7 +215,9 @@ function erasureOf(erasure: Erasure, notices: Notice[]): NonNullable<Trace['eras
 
 async function destinationOf(tracing: Tracing, item: FeedItem): Promise<Destination> {
   const { store, state: shard } = tracing
-  const { peer, state, code } = item
+  const { peer, code } = item
+  // A call that was given up has not merely expired: the code says whether its peer may have had it.
+  const state = item.call && code && item.state === 'expired' ? 'parked' : item.state
   const entry = (await entryAt(store, shard, item.entry)) as Decision | undefined
   const evidence = state === 'delivered' ? await entryAt(store, shard, item.evidence ?? 0) : undefined
   const proof = entry && {
@@ -215,7 +231,7 @@ async function destinationOf(tracing: Tracing, item: FeedItem): Promise<Destinat
 async function traceRefused(tracing: Tracing, entry: EntryOf<'refused'>): Promise<Trace> {
   const proof = await proofOf(tracing, entry)
   const { messageId, digest, topic, policy } = readTrail(proof, proof.signed_by)
-  const { from, code, at, withheld = [] } = entry
+  const { from, code, at, withheld = [], refused_by } = entry
   return {
     status: 'refused',
     message_id: messageId,
@@ -224,6 +240,7 @@ async function traceRefused(tracing: Tracing, entry: EntryOf<'refused'>): Promis
     policy,
     from: [from],
     code,
+    refused_by,
     at,
     proof,
     destinations: [],

@@ -4,7 +4,7 @@
 import * as z from 'zod'
 import { count, hash } from '../../chain/schema.js'
 import { type BatchAnswer, MAX_SHARDS } from '../../client/protocol.js'
-import { failureNotices } from '../../evidence/call-failure.js'
+import { failureNotices, readNotices } from '../../evidence/call-failure.js'
 import { noteText } from '../../evidence/checkpoint.js'
 import { erasureAnswers, erasureRequests } from '../../evidence/erasure.js'
 import { MAX_NOTE_LENGTH } from '../../evidence/note.js'
@@ -25,8 +25,11 @@ const page = z.object({ after: count, before: count, urgent: z.boolean(), empty:
 export const OPERATIONS = {
   /** Carries out the erasure requests that the requester is entitled to make, and returns an answer to each. */
   erase: { path: '/v1/erasures', takes: erasureRequests, gives: erasureAnswers },
-  /** Reports that these call requests, which this gateway sent to the requester, will get no reply. */
+  /** Reports that these calls, whose requests passed between the two gateways, have ended without their whole reply. */
   fail: { path: '/v1/call-failures', takes: failureNotices, gives: z.undefined() },
+
+  /** Reports how much the callers have read of replies that this gateway is streaming to the requester. */
+  read: { path: '/v1/call-reads', takes: readNotices, gives: z.undefined() },
   /** Returns the last checkpoint of the requester's shard that this gateway has cosigned. */
   held: { takes: z.object({ shard }), gives: z.object({ checkpoint: noteText.optional() }) },
   /**
@@ -112,5 +115,8 @@ export type PartnerApi = Witness & { [Name in OperationName]: (message: Takes<Na
 /** This gateway, as one partner may use it. */
 export interface OwnApi extends PartnerApi {
   /** Resolves once the envelopes are committed or refused. `forStore` is the store that the sender meant them for. */
-  admit(envelopes: { index: number; body: string; encoding: 'json' }[], forStore?: string): Promise<BatchAnswer>
+  admit(
+    envelopes: { index: number; body: string; encoding: 'json'; streams?: boolean }[],
+    forStore?: string,
+  ): Promise<BatchAnswer>
 }

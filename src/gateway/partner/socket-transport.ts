@@ -4,13 +4,13 @@ import type { GatewayFrame, SubscriberFrame } from '../../client/protocol.js'
 import type { Socket } from '../consumers/session.js'
 import { OPERATIONS, type OwnApi, type PartnerApi } from './api.js'
 
-export type OperationFrame = Extract<GatewayFrame, { type: 'call' | 'call-failed' | 'erase' }>
+export type OperationFrame = Extract<GatewayFrame, { type: 'call' | 'call-failed' | 'call-read' | 'erase' }>
 
 export function isOperation(frame: GatewayFrame): frame is OperationFrame {
-  return frame.type === 'call' || frame.type === 'call-failed' || frame.type === 'erase'
+  return frame.type === 'call' || frame.type === 'call-failed' || frame.type === 'call-read' || frame.type === 'erase'
 }
 
-export function partnerOverSocket(socket: Socket): Pick<PartnerApi, 'erase' | 'fail'> {
+export function partnerOverSocket(socket: Socket): Pick<PartnerApi, 'erase' | 'fail' | 'read'> {
   return {
     async erase({ requests }) {
       socket.send([JSON.stringify({ type: 'erase', requests })])
@@ -20,18 +20,23 @@ export function partnerOverSocket(socket: Socket): Pick<PartnerApi, 'erase' | 'f
       socket.send(failures.map((failure) => JSON.stringify({ type: 'call-failed', failure })))
       return undefined
     },
+    async read({ reads }) {
+      socket.send([JSON.stringify({ type: 'call-read', reads })])
+      return undefined
+    },
   }
 }
 
 /** A call's request or reply. With `forStore`, the partner admits a request only if its store is still that one. */
-export function callFrame(cursor: string, envelope: string, forStore?: string): string {
-  return `{"type":"call","cursor":"${cursor}",${forStore ? `"store":"${forStore}",` : ''}"envelope":${envelope}}`
+export function callFrame(cursor: string, envelope: string, forStore?: string, streams?: boolean): string {
+  const options = `${forStore ? `"store":"${forStore}",` : ''}${streams ? '"streams":true,' : ''}`
+  return `{"type":"call","cursor":"${cursor}",${options}"envelope":${envelope}}`
 }
 
 /**
  * The puller's side: carries out the operation in a frame, and returns the frame that answers it. `body` is the text
  * of the frame's envelope. If an erasure fails the sender asks again, and if a failure notice is lost the call times
- * out. So only a call rejects.
+ * out. So only the other two reject, and they come again on the next socket.
  */
 export async function answerFrame(
   own: OwnApi,
@@ -39,9 +44,10 @@ export async function answerFrame(
   body: string,
 ): Promise<SubscriberFrame | undefined> {
   if (frame.type === 'call') {
-    const { receipts } = await own.admit([{ index: 0, body, encoding: 'json' }], frame.store)
+    const { receipts } = await own.admit([{ index: 0, body, encoding: 'json', streams: frame.streams }], frame.store)
     return { type: 'taken', cursor: frame.cursor, receipts }
   }
+  if (frame.type === 'call-read') return own.read(frame)
   try {
     if (frame.type === 'erase')
       return { type: 'erasure-answers', ...(await own.erase(OPERATIONS.erase.takes.parse(frame))) }

@@ -5,10 +5,11 @@ import { attempt, Refusal } from '../../base/refusal.js'
 import { type Taken, WINDOW } from '../../client/protocol.js'
 import { hasDeliveryLink, type Peer } from '../../config/setup.js'
 import { matchesTopic } from '../../envelope/topic.js'
-import { RECOVERY } from '../../evidence/greeting.js'
+import { RECOVERY, STREAMS } from '../../evidence/greeting.js'
 import { stillEntitled } from '../auth.js'
-import { CallSender, type CallTarget, type CallTransport, failureSender } from '../calls/call-sender.js'
+import { CallSender, type CallTarget, type CallTransport } from '../calls/call-sender.js'
 import type { Destination } from '../calls/claims.js'
+import { callNoticeSenders } from '../calls/notice-senders.js'
 import type { Session, Socket } from '../consumers/session.js'
 import { positionsOf } from '../delivery/cursor.js'
 import type { Outgoing } from '../delivery/feed.js'
@@ -42,14 +43,14 @@ export class PeerSockets implements CallTransport, NoticeTransport {
   ) {
     const { scheduler } = options
     const partner = () => {
-      const [socket] = (this.isReady && this.#forCalls()) || []
+      const [socket] = (this.isReady && this.#peer.gateway && this.#forCalls()) || []
       return socket && partnerOverSocket(socket)
     }
     this.#notices = scheduler.add(new NoticeSender(options, id, this))
     this.#schedules = [
       this.#notices,
       scheduler.add(new CallSender(options, id, this)),
-      scheduler.add(failureSender(options, id, partner)),
+      ...callNoticeSenders(options, id, partner).map((sender) => scheduler.add(sender)),
     ]
   }
 
@@ -61,6 +62,11 @@ export class PeerSockets implements CallTransport, NoticeTransport {
 
   get takesCalls(): boolean {
     return this.isReady && this.#forCalls(undefined, true) !== undefined
+  }
+
+  get lacksStreams(): boolean {
+    const [, session] = this.#forCalls(undefined, true) ?? []
+    return session !== undefined && !session.features?.includes(STREAMS)
   }
 
   get destination(): Destination | undefined {
@@ -101,14 +107,14 @@ export class PeerSockets implements CallTransport, NoticeTransport {
     return this.#forCalls(topic) ? undefined : 'idle'
   }
 
-  async sendCalls([call]: Outgoing[], _: AbortSignal, { store, isRepeat }: CallTarget): Promise<Report> {
+  async sendCalls([call]: Outgoing[], _: AbortSignal, { store, isRepeat, streams }: CallTarget): Promise<Report> {
     const { position, cursor, topic, text } = call as Outgoing
     const [socket, session] = this.#forCalls(topic) ?? this.#forCalls(topic, true) ?? []
     // The partner has reconnected meanwhile, and its new socket is offered everything again.
     if (store !== undefined && session?.store !== store && !(isRepeat && session && isChecked(session)))
       return { settlements: [] }
     if (!socket || !session) return { settlements: [{ delivered: [], refused: [[position, 'service-unreachable']] }] }
-    const frame = callFrame(cursor, text, isRepeat ? store : undefined)
+    const frame = callFrame(cursor, text, isRepeat ? store : undefined, streams)
     socket.send([this.#peer.gateway ? frame : withReadableAttributes(frame, text)])
     if (this.#sockets.delete(socket)) this.#sockets.set(socket, session)
     return { settlements: [] }
