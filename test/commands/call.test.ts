@@ -3,8 +3,16 @@ import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { init } from '../../src/cli/commands/init.js'
 import { Folder } from '../../src/node/folder.js'
-import { callers, callRoute, echoService, label, serviceAt, unstartedCallers } from '../support/calls.js'
-import { bin, execute, mockServer, program, scratch, stampgate } from '../support/environment.js'
+import {
+  callers,
+  callRoute,
+  echoService,
+  label,
+  serviceAt,
+  streamingService,
+  unstartedCallers,
+} from '../support/calls.js'
+import { bin, execute, launch, mockServer, printed, program, scratch, stampgate } from '../support/environment.js'
 import { partner } from '../support/gateway.js'
 import { hub, party, tokenOf } from '../support/parties.js'
 
@@ -159,4 +167,41 @@ test("check --topic says whom a call would go to, and whether the reply could co
     ['twice', /ambiguous-route/],
   ])
     expect((await check(globex, '--topic', topic, ...POLICY)).stdout).toMatch(said)
+})
+
+test("a route's rules and a service's token are added, shown and checked", async () => {
+  const folder = new Folder(scratch())
+  await init(folder, { id: 'acme.gateway', location: 'DE' })
+  const run = (line, ...more) => stampgate(folder.dir, ...line.split(' '), ...more)
+  const token = join(folder.secretsDir, 'lab.token')
+  const addService = () =>
+    run('peer add --hub acme.lab --clearance internal --service http://127.0.0.1:9000 --service-token-file', token)
+  writeFileSync(token, 'two\nlines')
+  expect((await addService()).stderr).toContain('one word')
+  writeFileSync(token, 'sk-1')
+  await addService()
+  expect(folder.config().peers['acme.lab'].service_token_file).toBe('secrets/lab.token')
+
+  const add = (flags, ...more) => run(`route add --from acme.hub --to acme.lab --topics lab --calls ${flags}`, ...more)
+  expect((await add('--paths', '/results')).stderr).toContain('must be a method and a path')
+  expect((await add('--resources')).stderr).toContain('only for a route that has tools')
+  expect((await add('--tools get_result,list_* --resources --paths', '* /mcp')).code).toBe(0)
+  const rules = 'paths * /mcp; tools get_result, list_*; resources'
+  expect((await run('peer list')).stdout).toContain(`calls (${rules})`)
+  expect((await check({ folder }, '--topic', 'lab', ...POLICY)).stdout).toContain(
+    `would be asked, but only for ${rules}\n  yes`,
+  )
+  await add('--origins acme.hub')
+  expect((await add('--tools other')).stdout).toContain('still allows every request')
+})
+
+test('call prints a stream as it arrives, and exits with 1 if it breaks off', async () => {
+  const service = await streamingService()
+  const { acme } = await callers(serviceAt(service.url))
+  const run = launch(process.execPath, [bin('stampgate'), '--dir', acme.folder.dir, 'call', ...TOKEN, 'a'])
+  const response = await service.next()
+  response.write('first')
+  await printed(run, (text) => text.includes('first'))
+  response.destroy()
+  expect([await run.exited, run.stdout, run.stderr]).toEqual([1, 'first', expect.stringContaining('reply-broken')])
 })

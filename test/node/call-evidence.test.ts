@@ -2,10 +2,26 @@ import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { ledgerOf } from '../support/audit.js'
-import { callRoute, echoService, failureOf, label, serviceAt, unstartedCallers } from '../support/calls.js'
-import { eventually, freePort, jsonLines, scratch, stampgate, verifyChain } from '../support/environment.js'
+import {
+  callers,
+  callRoute,
+  echoService,
+  expectCall,
+  expectClosed,
+  failureOf,
+  label,
+  openCall,
+  reading,
+  serviceAt,
+  streamingService,
+  unstartedCallers,
+} from '../support/calls.js'
+import { eventually, freePort, jsonLines, scratch, sleep, stampgate, verifyChain } from '../support/environment.js'
 import { ADMIN_TOKEN } from '../support/gateway.js'
 import { hub } from '../support/parties.js'
+import { proxyTo } from '../support/proxy.js'
+import { auditClean } from '../support/scenario.js'
+import { copyStore } from '../support/witnessing.js'
 
 const requestOn = async (gateway, topic) =>
   (await ledgerOf(gateway)).find(({ type, header }) => type === 'admitted' && header.topic === topic)
@@ -120,3 +136,86 @@ test('an honest pair goes through every failure of a call, and its evidence says
     { ok: true, digest: both[1].digest, content: true },
   ])
 })
+
+test('a hung service, a silent partner and a broken way back each read differently, on both sides', async () => {
+  const service = await echoService(({ url }, _, response) => url === '/hang' || response.end('paid'))
+  const { acme, globex, ask, start } = await unstartedCallers(serviceAt(service.url))
+  const [there, back] = [await proxyTo(globex.port), await proxyTo(acme.port)]
+  acme.config.peers[globex.id].push_to = there.url
+  globex.config.peers[acme.id].push_to = back.url
+  await start()
+  const timedOut = async (path) => {
+    const answer = await ask(`a/${path}`, { headers: { 'stampgate-timeout': '2' } })
+    expect(failureOf(answer)).toBe('504 call-timeout')
+    return answer
+  }
+  const words = async ({ folder }, { headers }) =>
+    (await stampgate(folder.dir, 'trace', headers.get('stampgate-message-id'))).stdout
+
+  const hung = await timedOut('hang')
+  const handed =
+    'globex.gateway handed the request to the service, which had not answered. The service may or may not have acted'
+  await sleep(2000)
+  for (const text of [hung.body.detail, await words(acme, hung), await words(globex, hung)])
+    expect(text).toContain(handed)
+  expect(await words(globex, hung)).toContain('globex.pricing: parked (call-timeout)')
+  expect(await consoleOf(globex, 'overview')).not.toContain('before globex.pricing')
+
+  back.passes = (_, __, cut) => void cut()
+  const stuck = await timedOut('pay')
+  for (const text of [stuck.body.detail, await words(acme, stuck)])
+    expect(text).toContain('globex.gateway signed for the request, and nothing came back from it')
+  const answered = { state: 'uncollected', failure: { by: globex.id, leg: 'reply', to: acme.id } }
+  await expectCall(globex, stuck, answered)
+  back.passes = () => true
+  await expectCall(acme, stuck, answered)
+  expect(await words(acme, stuck)).toContain('The service answered, and globex.gateway had its reply.')
+
+  there.passes = () => false
+  const frozen = await timedOut('frozen')
+  for (const text of [frozen.body.detail, await words(acme, frozen)])
+    expect(text).toContain(
+      'acme.gateway tried to send the request to globex.gateway, and got no receipt. The service may or may not',
+    )
+
+  const failures = (await ledgerOf(acme)).filter(({ type }) => type === 'call-failed')
+  expect(failures.map(({ by, leg, stage }) => `${by} ${leg} ${stage}`)).toEqual([
+    'globex.gateway request sent',
+    'acme.gateway request taken',
+    'globex.gateway reply sent',
+    'acme.gateway request sent',
+  ])
+  expect((await auditClean(acme, globex)).calls).toMatchObject({ 'timed-out': 2, uncollected: 1 })
+})
+
+test('a call through the library outlasts a connection that is lost while it waits', async () => {
+  const service = await streamingService()
+  const { acme } = await callers(serviceAt(service.url))
+  const proxy = await proxyTo(acme.port)
+  const answer = Object.assign(Object.create(acme), { url: proxy.url }).client('acme.hub').call('a/silent')
+  const response = await service.next()
+  proxy.cut()
+  await sleep(2000)
+  response.end('once')
+  expect([await (await answer).text(), service.requests.length]).toEqual(['once', 1])
+})
+
+test.each(['acme', 'globex'])(
+  'a stream does not go on after %s has been put back to an earlier store',
+  async (name) => {
+    const service = await streamingService()
+    const pair = await callers(serviceAt(service.url))
+    const putBack = await copyStore(pair[name])
+    await pair[name].resume()
+    const body = reading(await openCall(pair.acme, 'a', { headers: { 'stampgate-timeout': '5' } }))
+    const [response, rest] = [await service.next(), body.rest()]
+    const ticker = setInterval(() => response.write('.'), 500)
+    await pair[name].stop()
+    await putBack()
+    await pair[name].resume()
+    expect(await rest).toBe('broken')
+    await expectClosed(response)
+    clearInterval(ticker)
+    expect(service.requests).toHaveLength(1)
+  },
+)

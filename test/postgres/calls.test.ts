@@ -1,5 +1,16 @@
 import { expect, test } from 'vitest'
-import { callRoute, echoService, failureOf, serviceAt, unstartedCallers } from '../support/calls.js'
+import {
+  callRoute,
+  echoService,
+  expectCall,
+  expectClosed,
+  failureOf,
+  openCall,
+  reading,
+  serviceAt,
+  streamingService,
+  unstartedCallers,
+} from '../support/calls.js'
 import { eventually, range, sleep } from '../support/environment.js'
 import { leaderFirst, replicaOf } from '../support/replicas.js'
 import { auditClean } from '../support/scenario.js'
@@ -49,4 +60,40 @@ test("a call waits out another replica's change of settings, and is not told to 
   expect(await Promise.race([answer, sleep(500)])).toBeUndefined()
   await acme.change(addRoute)
   expect([(await answer).body, service.requests.length]).toEqual(['once', 1])
+})
+
+test('a stream is read and cancelled at one replica while others carry its pieces and its notices', async () => {
+  const service = await streamingService()
+  const { acme, globex, start } = await unstartedCallers(serviceAt(service.url))
+  const [acme2, globex2] = [await replicaOf(acme), await replicaOf(globex)]
+  for (const gateway of [acme, acme2]) gateway.config.peers[globex.id].push_to = globex2.url
+  await start()
+  await Promise.all([leaderFirst(acme), leaderFirst(globex)])
+  await Promise.all([acme2.start(), globex2.start()])
+
+  const answer = await openCall(acme2, 'a')
+  const [response, body] = [await service.next(), reading(answer)]
+  // More than the window, so the count of what has been read must get back.
+  const text = `${'x'.repeat(8 * 1_048_576)}.`
+  response.write(text)
+  expect(await body.until('.')).toHaveLength(text.length)
+  await body.cancel()
+  await expectClosed(response)
+  for (const gateway of [acme, globex2])
+    await expectCall(gateway, answer, { state: 'cancelled', streamed: { bytes: text.length } })
+  await auditClean(acme, globex)
+})
+
+test('a stream that a dead replica was reading is broken off by the next', async () => {
+  const service = await streamingService()
+  const { acme, globex } = await unstartedCallers(serviceAt(service.url), { runtimes: ['node', 'process'] })
+  const other = await replicaOf(globex, 'node')
+  acme.config.peers[globex.id].push_to = other.url
+  await Promise.all([acme.start(), globex.start()])
+  expect((await leaderFirst(globex, await other.start()))[0]).toBe(globex)
+
+  const answer = await openCall(acme, 'a', { headers: { 'stampgate-timeout': '600' } })
+  await globex.stop('SIGKILL')
+  expect([await reading(answer).rest(), service.requests.length]).toEqual(['broken', 1])
+  await expectCall(acme, answer, { state: 'broken', failure: { code: 'reply-broken' } })
 })

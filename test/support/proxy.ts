@@ -30,7 +30,8 @@ export async function proxyTo(port) {
   })
   /** The connections that are open pass nothing from now on, not even their closing. */
   const silence = () => Object.assign(proxy, { silencedThrough: proxy.connections })
-  return Object.assign(proxy, { url: `http://127.0.0.1:${server.address().port}`, silence })
+  const cut = () => [...sockets].map((socket) => socket.destroy())
+  return Object.assign(proxy, { url: `http://127.0.0.1:${server.address().port}`, silence, cut })
 }
 
 /**
