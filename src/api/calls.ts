@@ -185,8 +185,8 @@ function plainResponse(first: ReadPiece, reader: ReplyReader, request: Request):
   async function* payloads(): AsyncGenerator<Uint8Array> {
     for await (const piece of reader.pieces(first)) yield payloadOf(piece === text ? envelope : JSON.parse(piece))
   }
-  const { breakOff } = reader.connection
-  return responseOf(envelope, callIn(request), (headers) => {
+  const { breakOff, showBreaks } = reader.connection
+  const response = responseOf(envelope, callIn(request), (headers) => {
     const whole = { headers, chunks: payloads() }
     const body = toolRoutes ? withAllowedTools(whole, toolRoutes) : whole
     if (!body.headers.has('content-length')) headers.delete('content-length')
@@ -197,6 +197,7 @@ function plainResponse(first: ReadPiece, reader: ReplyReader, request: Request):
     }
     return { chunks: body.chunks[Symbol.asyncIterator](), cancel: reader.cancel, breakOff: breakOff && abandon }
   })
+  return showBreaks?.(response) ?? response
 }
 
 /** The reply's envelopes, one on each line. If the reply breaks off, a problem document follows. */

@@ -7,6 +7,8 @@ import type { OpenCallsApi, ReadPiece } from '../gateway/calls/open-calls.js'
 export interface Connection {
   /** Closes the connection in the middle of a response, after what has been written. */
   breakOff?(): void
+  /** For a runtime that cannot do that: makes a streamed response show a break in another way. */
+  showBreaks?(response: Response): Response
   /** The protocol cannot tell a response that has broken off from one that is complete. */
   hidesBreaks?: boolean
   /** Keeps work alive after the caller has hung up. */

@@ -16,6 +16,7 @@ import { checkLayout } from '../store/sqlite/owner.js'
 import { type Bundle, consoleLog, Deployment, type Env, outdated, rethrow } from './deployment.js'
 import { MEMORY_BUDGET } from './memory.js'
 import { BEARER, BUILT_AT, ShardObject } from './object.js'
+import { withVisibleBreaks } from './visible-breaks.js'
 
 export interface Handler {
   fetch(request: Request, env: Env, context?: Required<Pick<Connection, 'waitUntil'>>): Promise<Response>
@@ -59,10 +60,14 @@ export function createWorker(
     async fetch(request, env, context) {
       try {
         const ready = app ?? (await startShards(env))
+        const connection: Connection = {
+          waitUntil: (work) => context?.waitUntil(work),
+          showBreaks: (response) => withVisibleBreaks(request, response, clock),
+        }
         const isUpgrade = request.headers.get('upgrade')?.toLowerCase() === 'websocket'
         return await (isUpgrade && new URL(request.url).pathname === '/v1/subscribe'
           ? upgrade(deployed(env), request)
-          : ready.fetch(request, { waitUntil: (work) => context?.waitUntil(work) } satisfies Connection))
+          : ready.fetch(request, connection))
       } catch (error) {
         return problem(asRefusal(error, log))
       }

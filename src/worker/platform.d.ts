@@ -9,3 +9,6 @@ declare module 'cloudflare:workers' {
 
 declare const WebSocketPair: typeof import('@cloudflare/workers-types').WebSocketPair
 declare const WebSocketRequestResponsePair: typeof import('@cloudflare/workers-types').WebSocketRequestResponsePair
+
+/** A stream whose response gets this Content-Length. */
+declare const FixedLengthStream: new (length: number) => TransformStream<Uint8Array, Uint8Array>

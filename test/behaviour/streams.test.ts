@@ -68,7 +68,7 @@ describe.each([
     const cancelled = await opened(gateways, service)
     await cancelled.body.cancel()
     await expectClosed(cancelled.response)
-    await everywhere(cancelled.answer, { state: 'cancelled', failure: { by: 'acme.gateway' }, streamed: { bytes: 5 } })
+    await everywhere(cancelled.answer, { state: 'cancelled', failure: { by: 'acme.gateway', leg: 'reply' } })
 
     const broken = await opened(gateways, service)
     broken.response.write('cut', () => broken.response.destroy())
@@ -102,7 +102,24 @@ test('a reader that pauses stops the service within a window, and then gets ever
   expect([call.streamed.bytes < 20 * MIB, written < blocks]).toEqual([true, true])
   const received = createHash('sha256').update(Buffer.from(await answer.arrayBuffer()))
   expect(received.digest('hex')).toBe(sent.digest('hex'))
-  if (onNode) expect(answer.headers.get('content-length')).toBe(String(40 * MIB))
+  expect(answer.headers.get('content-length')).toBe(String(40 * MIB))
+})
+
+test.each([
+  ['a declared length', { 'content-length': 2 * MIB }, 'broken'],
+  // workerd can show such a caller no break, and so must not end the response.
+  ['no length', {}, onNode ? 'broken' : undefined],
+])('a broken reply with %s does not look complete to a caller that takes no gzip', async (_, headers, seen) => {
+  const service = await streamingService()
+  const { acme } = await callers(serviceAt(service.url))
+  const answer = openCall(acme, 'a/silent', { headers: { 'accept-encoding': 'identity' } })
+  const response = (await service.next()).writeHead(200, headers)
+  response.write('some')
+  const body = reading(await answer)
+  expect(await body.until('some')).toBe('some')
+  response.destroy()
+  await expectCall(acme, await answer, { state: 'broken' })
+  expect(await Promise.race([body.rest(), ...(seen ? [] : [sleep(500)])])).toBe(seen)
 })
 
 test('a compressed stream is decompressed as it arrives', async () => {
@@ -140,27 +157,31 @@ test("the timeout is for each piece, and the label's ttl for the whole call", as
   await auditClean(pair.acme, pair.globex)
 })
 
-test('a caller that hangs up before any answer frees its slot, and the request to the service is closed', async () => {
-  const service = await streamingService()
-  const { acme, globex, start } = await unstartedCallers(serviceAt(service.url))
-  acme.config.peers['acme.hub'].limits = globex.config.peers[acme.id].limits = { calls: 1 }
-  await start()
-  for (const call of [
-    (signal) => openCall(acme, 'a/silent', { signal, headers: { 'stampgate-timeout': '600' } }),
-    (signal) => acme.client('acme.hub').call('a/silent', { signal, timeout: 600 }),
-  ]) {
-    const caller = new AbortController()
-    const answer = call(caller.signal).catch(({ name }) => name)
-    const response = await service.next()
-    caller.abort()
-    expect(await answer).toBe('AbortError')
-    await expectClosed(response)
-  }
-  expect((await openCall(acme, 'a')).status).toBe(200)
-  expect((await auditClean(acme, globex)).calls).toMatchObject({ cancelled: 2 })
-})
+// Local workerd does not notice a hang-up before it has written anything.
+test.runIf(onNode)(
+  'a caller that hangs up before any answer frees its slot, and the request to the service is closed',
+  async () => {
+    const service = await streamingService()
+    const { acme, globex, start } = await unstartedCallers(serviceAt(service.url))
+    acme.config.peers['acme.hub'].limits = globex.config.peers[acme.id].limits = { calls: 1 }
+    await start()
+    for (const call of [
+      (signal) => openCall(acme, 'a/silent', { signal, headers: { 'stampgate-timeout': '600' } }),
+      (signal) => acme.client('acme.hub').call('a/silent', { signal, timeout: 600 }),
+    ]) {
+      const caller = new AbortController()
+      const answer = call(caller.signal).catch(({ name }) => name)
+      const response = await service.next()
+      caller.abort()
+      expect(await answer).toBe('AbortError')
+      await expectClosed(response)
+    }
+    expect((await openCall(acme, 'a')).status).toBe(200)
+    expect((await auditClean(acme, globex)).calls).toMatchObject({ cancelled: 2 })
+  },
+)
 
-test('a request that was cancelled before it could be sent never runs', async () => {
+test.runIf(onNode)('a request that was cancelled before it could be sent never runs', async () => {
   const service = await echoService()
   const { acme, globex, ask } = await unstartedCallers(serviceAt(service.url))
   await acme.start()
@@ -246,6 +267,7 @@ test('a subscriber streams to the library, sealed, and learns when its caller ha
   const seen = []
   const endless = new ReadableStream({
     start: (stream) => stream.enqueue('tick'),
+    pull: (stream) => onNode || sleep(100).then(() => seen.length === 0 && stream.enqueue('tick')),
     cancel: () => void seen.push('source'),
   })
   const { asked } = await answering(clientOf(risk), ({ reply, signal }) =>

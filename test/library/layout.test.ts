@@ -80,7 +80,9 @@ test("Node's modules are imported only where Node is certain, and Cloudflare's o
       ...new Set(
         imports
           // Both runtimes have these, and no browser has a store or a connector.
-          .filter(({ file, target }) => !(/^(store|connectors)/.test(file) && /^node:(zlib|crypto)$/.test(target)))
+          .filter(
+            ({ file, target }) => !(/^(store|connectors|worker)/.test(file) && /^node:(zlib|crypto)$/.test(target)),
+          )
           .filter(({ target }) => pattern.test(target))
           .map(({ file }) => /primitives|nats|postgres/.exec(file)?.[0] ?? folderOf(file)),
       ),

@@ -113,7 +113,6 @@ export function openCall({ url }, target, { headers, ...init } = {}) {
   const own = {
     authorization: `Bearer ${tokenOf('acme.hub')}`,
     accept: 'text/event-stream',
-    'accept-encoding': 'identity',
   }
   return fetch(`${url}/v1/call/${target}`, { ...init, headers: { ...own, ...headers } })
 }
@@ -153,5 +152,9 @@ export function expectCall(gateway, { headers }, expected) {
   )
 }
 
-/** Waits until the gateway has closed its request to the service. */
-export const expectClosed = (response) => eventually(() => expect(response.closed).toBe(true))
+/** Waits until the gateway has closed its request to the service. Local workerd notices a hang-up only when it writes. */
+export const expectClosed = (response) =>
+  eventually(() => {
+    if (inject('runtime') === 'workerd' && response.headersSent && !response.closed) response.write(' ')
+    expect(response.closed).toBe(true)
+  })
