@@ -16,7 +16,7 @@ const SLOW = [
   'test/{browser,compatibility,hubs}/*.test.ts',
   'test/audit/{properties,report,restores}.test.ts',
   'test/behaviour/console.test.ts',
-  'test/commands/{guides,package}.test.ts',
+  'test/commands/{guides,monthly-audit,package}.test.ts',
   'test/node/{call-crashes,damage,erasure,faults,full-disk,migration,running}.test.ts',
 ]
 

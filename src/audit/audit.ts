@@ -24,6 +24,7 @@ import { Ledgers } from './reconcile/ledgers.js'
 import { doubtsOnOpenings } from './reconcile/open-work.js'
 import { checkReceipts } from './reconcile/receipts.js'
 import { Rewrites } from './reconcile/rewrites.js'
+import { sendersIn, silentSender } from './reconcile/senders.js'
 import { joinShards } from './reconcile/shards.js'
 import { UnnamedRefusals } from './reconcile/unnamed-refusals.js'
 import { reportPage } from './report/page.js'
@@ -34,6 +35,7 @@ import type { Selection } from './selection.js'
 import { InputOrder, positionKey } from './spill.js'
 import type { CallCounts } from './summary/calls.js'
 import type { ErasureCounts } from './summary/erasures.js'
+import type { ProcessingRow } from './summary/processing.js'
 import { Summary } from './summary/summary.js'
 import { Tally } from './tally.js'
 import { type Witnessed, witnessedOf } from './witnessed.js'
@@ -49,7 +51,7 @@ const BREACHES = new Set<FailureCode>([
 
 const NOTHING_SELECTED = doubt(
   'nothing-selected',
-  'No envelope in the period matches the selection. Check --topic and --residency, or leave them out.',
+  'No message in the period matches the selection. Check --topic and --residency, or leave them out.',
 )
 
 /** What an audit needs of its runtime. */
@@ -99,8 +101,12 @@ export interface Conclusion {
   findings(): Iterable<Finding>
   /** One for each envelope and destination, as in the CSV. */
   rows(): Iterable<Row>
+  /** The record of processing. It is absent if a file was altered or a signature cannot be checked. */
+  record(): ProcessingRow[] | undefined
   /** One page of HTML that loads nothing. */
   report(): string
+  /** The same page in pieces, since it lists every case and may be larger than memory. */
+  reportChunks(): Iterable<string>
 }
 
 export async function runAudit(request: AuditRequest, { scratch, checkSignatures }: Tools): Promise<Conclusion> {
@@ -115,8 +121,8 @@ export async function runAudit(request: AuditRequest, { scratch, checkSignatures
   const checkpoints = new CheckpointComparison(shards, evidence, rewrites, restores)
   const ledgers = new Ledgers(evidence, shards, rewrites, restores, request)
   const context = { evidence, ledgers, rewrites, unnamedRefusals: new UnnamedRefusals() }
-  const summary = new Summary(request, ledgers)
-  const loosened = reconcile(context, checkpoints, summary, log)
+  const summary = new Summary(request, ledgers, scratch)
+  const loosened = reconcile(context, checkpoints, request, summary, log)
   if ((request.topic || request.residency) && !summary.hasMatch) summary.addDoubt(NOTHING_SELECTED)
   const witnessed = ledgers.all
     .filter((ledger) => ledger.shards.length > 0)
@@ -125,6 +131,10 @@ export async function runAudit(request: AuditRequest, { scratch, checkSignatures
   const { tally } = log
   const { records, failed: failures, shortfalls, noticed: notices } = tally
   const answers = answersOf(summary, tally)
+  const madeAt = Date.now()
+  const shown = { answers, tally, summary, ledgers, witnessed, evidence, files, findings: log.kept, madeAt }
+  const reportChunks = (): Iterable<string> =>
+    reportPage({ ...shown, cardFiles: request.cardFiles, selection: request })
   let rows: Iterable<Row> | undefined
   return {
     status: failures > 0 ? 'failed' : shortfalls > 0 ? 'incomplete' : 'passed',
@@ -141,18 +151,9 @@ export async function runAudit(request: AuditRequest, { scratch, checkSignatures
     erasures: summary.erasures.counts,
     findings: () => log.kept,
     rows: () => (rows ??= collectRows(context, request, (position) => loosened.has(positionKey(position)))),
-    report: () =>
-      reportPage({
-        answers,
-        tally,
-        summary,
-        ledgers,
-        witnessed,
-        evidence,
-        files,
-        cardFiles: request.cardFiles,
-        selection: request,
-      }),
+    record: () => (tally.obstacle ? undefined : summary.processing.rows),
+    report: () => [...reportChunks()].join(''),
+    reportChunks,
   }
 }
 
@@ -182,6 +183,7 @@ async function readInputs(inputs: Input[], reader: Reader, tally: Tally): Promis
 function reconcile(
   context: Context,
   checkpoints: CheckpointComparison,
+  selection: Selection,
   summary: Summary,
   log: FindingLog,
 ): Set<string> {
@@ -219,13 +221,13 @@ function reconcile(
     for (const remark of [...examined.remarks, ...(examined.erasure?.remarks ?? [])])
       if (!rewrites.absorb(remark)) note(remark)
   }
-  addDoubtsOnLedgers(context, summary)
+  addDoubtsOnLedgers(context, selection, summary)
   for (const [gateway, doubt] of checkpoints.shortfalls) if (!rewrites.has(gateway)) summary.addDoubt(doubt)
 
   for (const each of [
     ...rewrites.conclude(),
     ...ledgers.all.flatMap(({ failures }) => failures),
-    ...reportContinuity(context),
+    ...reportContinuity(context, (peer) => ledgers.isGiven(peer) || summary.needs(peer)),
     ...checkpoints.notices,
   ])
     if (isDoubt(each)) summary.addDoubt(each)
@@ -237,16 +239,19 @@ function reconcile(
   return loosened
 }
 
-function addDoubtsOnLedgers(context: Context, summary: Summary): void {
+function addDoubtsOnLedgers(context: Context, selection: Selection, summary: Summary): void {
   const { evidence, ledgers } = context
   for (const each of [...shortfallsOf(ledgers.all, ledgers.period), ...doubtsOnOpenings(context)])
     summary.addDoubt(each)
-  // If a sender released an envelope and nobody accepted it, only the sender's ledger shows that.
-  for (const sender of evidence.senders)
-    if (!ledgers.isGiven(sender)) summary.addDoubt({ ...ledgerNotGiven(sender, false), questions: ['arrived'] })
+  for (const sender of sendersIn(ledgers, selection)) {
+    if (ledgers.isGiven(sender) || summary.needs(sender)) continue
+    // The auditor puts a partner outside the audit by giving neither its export nor its card.
+    if (evidence.trust.card(sender)) summary.addDoubt(silentSender(sender))
+    else summary.hasOutsideSenders = true
+  }
   if (ledgers.all.length === 0)
     summary.addDoubt(
-      doubt('ledger-not-given', 'No ledger was given, and an envelope shows only its own path. Add the exports.'),
+      doubt('ledger-not-given', 'No export was given, and a message shows only its own path. Add the exports.'),
     )
 }
 

@@ -3,6 +3,7 @@ import type { Confirmation } from '../evidence/erasure.js'
 import type { Policy } from '../sovereignty/policy.js'
 import type { DoubtCode, FailureCode, NoticeCode, ShortfallCode } from './codes.js'
 import type { Position } from './spill.js'
+import { visible } from './words.js'
 
 /** Programs branch on `code`, and people read `message`. */
 export interface Reason<Code extends string = FailureCode> {
@@ -105,10 +106,11 @@ export const EVERY_QUESTION = Object.keys(QUESTIONS) as Question[]
  * A reason why some questions cannot be answered with a yes. The message says what would settle it. With `isShortfall`,
  * evidence is missing and the command exits with code 3. Other doubts do not change the exit code.
  */
-export type Doubt = { questions: Question[] } & (
-  | (Reason<ShortfallCode> & { isShortfall: true })
-  | (Reason<DoubtCode> & { isShortfall: false })
-)
+export type Doubt = {
+  questions: Question[]
+  /** The gateway whose export of the period is missing. */
+  needs?: string
+} & ((Reason<ShortfallCode> & { isShortfall: true }) | (Reason<DoubtCode> & { isShortfall: false }))
 
 export function shortfall(code: ShortfallCode, message: string, questions = EVERY_QUESTION): Doubt {
   return { code, message, questions, isShortfall: true }
@@ -124,6 +126,15 @@ export function isDoubt(found: object): found is Doubt {
 
 export function fileAndLine({ file, line }: Finding): string {
   return [file, line].filter(Boolean).join(':')
+}
+
+export function whereIs({ file = '', line }: Finding): string {
+  return visible(line ? `Line ${line} of ${file}` : file)
+}
+
+/** Whose card a finding asks for. */
+export function unknownSigner({ fault }: Finding): string {
+  return /\S+(?=, who has no card)|(?<=the card of )\S+(?=\. )/.exec(fault?.message ?? '')?.[0] ?? 'its signer'
 }
 
 export function isMissingCard({ code }: Reason): boolean {

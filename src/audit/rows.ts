@@ -1,9 +1,9 @@
 // The decisions in the evidence, one row for each envelope and destination, in the order of the input.
 
-import { printable } from '../base/text.js'
 import { isoTime } from '../base/time.js'
 import type { CallRole } from '../envelope/call.js'
 import type { CallState } from '../evidence/call-outcome.js'
+import { csvLines } from './csv.js'
 import { isWithin } from './period.js'
 import type { CallNote } from './read/call-facts.js'
 import type { Arrival, Header, Recorded, Stamp } from './read/facts.js'
@@ -207,13 +207,6 @@ function decisionOf(leg: Leg): Decision {
   return { to, to_location: location, outcome, code: hasArrived(leg) ? undefined : code, fault }
 }
 
-export function* csvLines(rows: Iterable<Row>): Generator<string> {
-  yield `${COLUMNS.join(',')}\r\n`
-  for (const row of rows) yield `${COLUMNS.map((name) => cell(String(row[name] ?? ''))).join(',')}\r\n`
-}
-
-/** A leading apostrophe keeps a spreadsheet from running text as a formula. */
-function cell(text: string): string {
-  const inert = printable(text).replace(/^(?=\s*[=+\-@])/, "'")
-  return /[",;]/.test(inert) ? `"${inert.replaceAll('"', '""')}"` : inert
+export function rowsCsv(rows: Iterable<Row>): Iterable<string> {
+  return csvLines(COLUMNS, rows)
 }

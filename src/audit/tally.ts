@@ -1,7 +1,8 @@
+import { ensure } from '../base/collections.js'
 import type { NoticeCode } from './codes.js'
-import { type Finding, isMissingCard } from './finding.js'
+import { type Finding, isMissingCard, type Notice, unknownSigner } from './finding.js'
 
-const MAX_KEPT = 50
+const MAX_UNVERIFIED = 50
 
 /** The summary counts these notices by envelope, so the report does not list them again. */
 const COUNTED_ELSEWHERE = new Set<NoticeCode>([
@@ -24,7 +25,11 @@ const COUNTED_ELSEWHERE = new Set<NoticeCode>([
   'call-uncollected',
 ])
 
-/** Counts findings, and keeps the first few of each sort to show. */
+export function isOtherNotice(notice: Notice | undefined): boolean {
+  return notice !== undefined && !COUNTED_ELSEWHERE.has(notice.code)
+}
+
+/** Counts findings, and keeps those that the answers name. */
 export class Tally {
   records = 0
   failed = 0
@@ -33,8 +38,9 @@ export class Tally {
   shortfalls = 0
   noticed = 0
   otherNoticed = 0
-  readonly failures: Finding[] = []
-  readonly otherNotices: Finding[] = []
+  firstFailure?: Finding
+  /** For each signer whose card is missing or old, the first signature that could not be checked. */
+  readonly unverified = new Map<string, Finding>()
   /** For each file that is not what its gateway signed, the first line that shows it. */
   readonly altered = new Map<string | undefined, Finding>()
 
@@ -43,11 +49,14 @@ export class Tally {
     if (kind !== 'reconciliation') this.records++
     if (shortfall) this.shortfalls++
     if (notice) this.noticed++
-    if (notice && !COUNTED_ELSEWHERE.has(notice.code) && this.otherNoticed++ < MAX_KEPT) this.otherNotices.push(finding)
+    if (isOtherNotice(notice)) this.otherNoticed++
     if (!fault) return
-    if (this.failed++ < MAX_KEPT) this.failures.push(finding)
-    if (isMissingCard(fault)) this.unverifiable++
-    else if (finding.breaksExport && line < (this.altered.get(file)?.line ?? Number.POSITIVE_INFINITY))
+    this.failed++
+    this.firstFailure ??= finding
+    if (isMissingCard(fault)) {
+      this.unverifiable++
+      if (this.unverified.size < MAX_UNVERIFIED) ensure(this.unverified, unknownSigner(finding), () => finding)
+    } else if (finding.breaksExport && line < (this.altered.get(file)?.line ?? Number.POSITIVE_INFINITY))
       this.altered.set(file, finding)
   }
 

@@ -1,7 +1,7 @@
 // Who has witnessed each ledger, how far, and what nobody has.
 import { groupBy } from '../base/collections.js'
 import { SKEW_MS } from '../base/time.js'
-import { timeInWords } from './period.js'
+import { type Period, timeInWords } from './period.js'
 import type { Ledger } from './reconcile/ledger.js'
 import type { Ledgers } from './reconcile/ledgers.js'
 import type { Run } from './reconcile/run.js'
@@ -107,16 +107,27 @@ function isLate(reach: ShardReach, ledgers: Ledgers): boolean {
   return since - written > PROMPT_MS && !ledgers.covers(by, written, since - 1)
 }
 
-/** One line for each witness, and then the lines of `restInWords`. */
-export function witnessedInWords(ledger: Witnessed): string[] {
-  const lines = ledger.witnesses.map((witness) => {
-    const { by, vouched, since, until } = witness
-    const entries = reachInWords(witness, ledger.shards)
-    return vouched
-      ? `${by} has witnessed the ledger of ${ledger.gateway} up to ${timeInWords(until)}, through ${entries}. Its cosignatures begin on ${timeInWords(since)}.`
-      : `${by} is said to have witnessed the ledger of ${ledger.gateway} through ${entries}, but does not count: ${NOT_VOUCHED}.`
-  })
-  return [...lines, ...restInWords(ledger)]
+/** One line for the ledgers that are witnessed as they should be, and one for each thing that is wrong. */
+export function witnessingInBrief(ledgers: Witnessed[], { until }: Period): string[] {
+  const names = (some: Witnessed[]): string => some.map(({ gateway }) => gateway).join(', ')
+  const gapOf = ({ unwitnessed }: Witnessed): number => Math.min(...unwitnessed.map(({ since }) => since))
+  const problemsOf = (ledger: Witnessed): string[] => [
+    ...lateInWords(ledger),
+    ...(gapOf(ledger) < until - PROMPT_MS
+      ? [`Nobody has countersigned some records of ${ledger.gateway}, from ${timeInWords(gapOf(ledger))}.`]
+      : []),
+  ]
+  const seen = ledgers.filter(({ witnesses }) => witnesses.some(({ vouched }) => vouched))
+  const unseen = ledgers.filter((ledger) => !seen.includes(ledger) && ledger.unwitnessed.length > 0)
+  const sound = seen.filter((ledger) => problemsOf(ledger).length === 0)
+  const tail = sound.some((ledger) => gapOf(ledger) < until) ? ', apart from the last minutes' : ''
+  const whose =
+    sound.length === ledgers.length && sound.length > 1 ? "each party's records" : `the records of ${names(sound)}`
+  return [
+    sound.length > 0 && `Another party has countersigned ${whose}${tail}, so that a later change would show.`,
+    unseen.length > 0 && `No other party is shown to have countersigned the records of ${names(unseen)}.`,
+    ...seen.flatMap(problemsOf),
+  ].filter((line) => line !== false)
 }
 
 export function reachInWords({ through }: Witness, shards: number): string {
@@ -126,18 +137,17 @@ export function reachInWords({ through }: Witness, shards: number): string {
   )
 }
 
-/** Describes late witnesses and unwitnessed entries. */
-export function restInWords(ledger: Witnessed): string[] {
-  const late = ledger.witnesses
-    .filter(({ vouched, late }) => vouched && late)
-    .map(
-      ({ by, since }) =>
-        `The ledger of ${ledger.gateway} has entries from well before ${timeInWords(since)}, when ${by} began to cosign it under its present name. So only that witness's own records show whether it had cosigned another history.`,
-    )
-  return [...late, ...unwitnessedInWords(ledger)]
+/** A late witness, such as a new partner, matters only if no other witness was there in time. */
+export function lateInWords({ gateway, witnesses }: Witnessed): string[] {
+  const counted = witnesses.filter(({ vouched }) => vouched).sort((a, b) => a.since - b.since)
+  if (!counted[0] || counted.some(({ late }) => !late)) return []
+  const { by, since } = counted[0]
+  return [
+    `Countersigning of the records of ${gateway} began only on ${timeInWords(since)}. The records of ${by} would show whether it had signed another version before.`,
+  ]
 }
 
-function unwitnessedInWords({ gateway, shards, witnesses, unwitnessed }: Witnessed): string[] {
+export function unwitnessedInWords({ gateway, shards, witnesses, unwitnessed }: Witnessed): string[] {
   if (unwitnessed.length === 0) return []
   if (!witnesses.some(({ vouched }) => vouched)) return [`Nobody is shown to have witnessed the ledger of ${gateway}.`]
   const ranges = byShard(

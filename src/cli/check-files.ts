@@ -1,7 +1,8 @@
 // One run of verify-chain: audit the files, print the findings and answers, and write what was asked for.
 import { createWriteStream, statSync, writeFileSync } from 'node:fs'
+import { resolve } from 'node:path'
 import { pipeline } from 'node:stream/promises'
-import { callsInWords } from '../audit/answers.js'
+import { callsInWords, openPoints } from '../audit/answers.js'
 import {
   EVERY_QUESTION,
   type Finding,
@@ -11,13 +12,16 @@ import {
   type SigningKey,
 } from '../audit/finding.js'
 import { isEmpty, periodInWords } from '../audit/period.js'
-import { csvLines } from '../audit/rows.js'
+import { rowsCsv } from '../audit/rows.js'
 import type { Selection } from '../audit/selection.js'
-import { witnessedInWords } from '../audit/witnessed.js'
+import { recordCsv } from '../audit/summary/processing.js'
+import { witnessingInBrief } from '../audit/witnessed.js'
+import { visible } from '../audit/words.js'
+import { Refusal } from '../base/refusal.js'
 import { isoTime, isoTimeIfAny } from '../base/time.js'
 import type { Confirmation } from '../evidence/erasure.js'
 import { type Audit, audit } from '../node/audit.js'
-import { inFile } from '../node/files.js'
+import { fileError, inFile } from '../node/files.js'
 import { Progress } from './progress.js'
 import { plural, policyLine, print, printError, trailLines } from './terminal.js'
 import { checkpointAsJson, checkpointLines, witnessedAsJson } from './witness-lines.js'
@@ -25,6 +29,8 @@ import { checkpointAsJson, checkpointLines, witnessedAsJson } from './witness-li
 const NOTICES_PRINTED = 10
 const OPENED_NOTHING =
   '--age-key opened nothing, so no content is confirmed by it. It needs saved envelopes that are sealed for that key: ledgers and proofs hold none.'
+const UNFINISHED =
+  '<!doctype html><title>No report</title><h1>There is no report</h1><p>The last audit has not finished, or could not run.</p>\n'
 const LISTED_KINDS = ['envelope', 'proof', 'checkpoint']
 const IN_BRIEF: Record<Question, string> = { stayed: 'Stayed in place', arrived: 'Arrived', erased: 'Erased on time' }
 const EXIT_CODES = { passed: 0, failed: 1, incomplete: 3 }
@@ -40,13 +46,14 @@ export interface CheckOptions extends Selection {
   ageKey?: string[]
   witnesses?: string[]
   report?: string
+  record?: string
   /** A file, or `-` for standard output. */
   csv?: string
 }
 
 /** Returns the exit code. */
 export async function checkFiles(files: string[], options: CheckOptions): Promise<number> {
-  const { keys, json, quiet, strict, report, csv, ageKey, ...passedOn } = options
+  const { keys, json, quiet, strict, report, record, csv, ageKey, ...passedOn } = options
   const sizes = files.map((file) => (file === '-' ? Number.NaN : inFile(file, () => statSync(file).size)))
   const progress = new Progress(
     'Checking',
@@ -79,7 +86,7 @@ export async function checkFiles(files: string[], options: CheckOptions): Promis
     else
       inform(
         ...closingNotes(result, quiet),
-        ...(hasAnswers ? answerLines(result) : []),
+        ...(hasAnswers ? ['', ...summaryLines(result)] : []),
         lastLine(result, isStrictFailure, hasAnswers),
       )
     await writeOutputs(result, options)
@@ -89,13 +96,33 @@ export async function checkFiles(files: string[], options: CheckOptions): Promis
   }
 }
 
-async function writeOutputs(result: Audit, { report, csv }: CheckOptions): Promise<void> {
-  if (csv)
-    await pipeline(csvLines(result.rows()), csv === '-' ? process.stdout : createWriteStream(csv), { end: csv !== '-' })
-  if (csv && csv !== '-') printError(`Wrote ${csv}`)
-  if (!report) return
-  inFile(report, () => writeFileSync(report, result.report()))
-  printError(`Wrote ${report}`)
+/** Overwrites the files of an earlier run, so that nobody takes them for the result if this run fails. */
+export function clearOutputs({ report, record, csv }: CheckOptions, inputs: string[]): void {
+  const outputs = [report, record, csv].flatMap((file) => (file && file !== '-' ? resolve(file) : []))
+  const twice = outputs.find(
+    (file, index) => outputs.indexOf(file) < index || inputs.some((input) => resolve(input) === file),
+  )
+  if (twice) throw new Refusal('invalid-field', `${twice} is named twice. Give each output a file of its own.`)
+  for (const file of outputs)
+    inFile(file, () => {
+      if (statSync(file, { throwIfNoEntry: false })?.isFile())
+        writeFileSync(file, report && file === resolve(report) ? UNFINISHED : '')
+    })
+}
+
+/** The report comes last, so that it exists only if everything else was written. */
+async function writeOutputs(result: Audit, { report, record, csv }: CheckOptions): Promise<void> {
+  if (csv) await write(csv, rowsCsv(result.rows()))
+  const rows = record && result.record()
+  if (rows) await write(record, recordCsv(rows))
+  else if (record) printError('There is no record of processing, because the evidence cannot be relied on.')
+  if (report) await write(report, result.reportChunks())
+}
+
+async function write(file: string, chunks: Iterable<string>): Promise<void> {
+  if (file === '-') return pipeline(chunks, process.stdout, { end: false })
+  await pipeline(chunks, createWriteStream(file)).catch((error: unknown) => Promise.reject(fileError(file, error)))
+  printError(`Wrote ${file}`)
 }
 
 /** A ledger has too many valid lines to list. Shortfalls are printed with the answers instead. */
@@ -112,7 +139,9 @@ function linesOf(finding: Finding): string[] {
   const { fault, notice, about, confirms, sealed, checkpoint } = finding
   const reason = fault ?? notice
   const mark = fault ? 'FAIL' : notice ? 'note' : 'ok  '
-  const lines = [`${mark} ${fileAndLine(finding)}${about ? `  ${about.topic}  ${about.messageId}` : ''}`]
+  const lines = [
+    `${mark} ${fileAndLine(finding)}${about ? `  ${visible(about.topic)}  ${visible(about.messageId)}` : ''}`,
+  ]
   if (about && !notice) lines.push(`    ${policyLine(about.policy)}`, ...trailLines(about.hops, fault?.stamp))
   if (finding.keys && !fault && LISTED_KINDS.includes(finding.kind))
     lines.push(`    Keys: ${finding.keys.map(keyInWords).join(', ')}.`)
@@ -182,33 +211,30 @@ function answersAsJson({ status, answers, period, calls, sealed, erasures, witne
   })
 }
 
-function closingNotes({ counts, ledgers, witnessed, period, calls, keys }: Audit, quiet = false): string[] {
+function closingNotes({ counts, ledgers, keys }: Audit, quiet = false): string[] {
   const { notices, uncheckable } = counts
-  const isPeriod = Number.isFinite(period.until) && !isEmpty(period)
   return [
     !quiet &&
       notices > NOTICES_PRINTED &&
       `${plural(notices - NOTICES_PRINTED, 'more note is', 'more notes are')} in --json.`,
     uncheckable > 0 &&
       `The signatures in ${plural(uncheckable, 'Myelin entry', 'Myelin entries')} cannot be checked without the content.`,
-    ledgers.length > 0 && `Ledgers: ${ledgers.join(', ')}${isPeriod ? `, audited ${periodInWords(period)}` : ''}.`,
     ledgers.length > 0 && keys.length > 0 && `Keys that signed: ${keys.map(keyInWords).join(', ')}.`,
-    ...witnessed.flatMap(witnessedInWords),
-    callsInWords(calls),
   ].filter((line) => line !== false)
 }
 
-/** An open point that affects several questions is printed once. */
-function answerLines({ answers }: Audit): string[] {
-  const open = new Set(Object.values(answers).flatMap((answer) => answer.open))
+/** The summary is for a reader who is not an engineer, as the report's first screen is. */
+function summaryLines({ answers, ledgers, period, witnessed, calls, counts }: Audit): string[] {
+  const isPeriod = Number.isFinite(period.until) && !isEmpty(period)
   return [
-    ...EVERY_QUESTION.map((question) => {
-      const { answer, headline, text } = answers[question]
-      const why = answer === 'not-shown' ? ' The lines marked "open" say why this is no yes.' : ''
-      return `${QUESTIONS[question]} ${headline}. ${text}${why}`
-    }),
-    ...[...open].map((each) => `open ${each}`),
-  ]
+    ledgers.length > 0 && `Audit of ${ledgers.join(', ')}${isPeriod ? `, ${periodInWords(period)}` : ''}.`,
+    ...(counts.failures > 0 ? [] : witnessingInBrief(witnessed, period)),
+    callsInWords(calls),
+    ...EVERY_QUESTION.map(
+      (question) => `${QUESTIONS[question]} ${answers[question].headline}. ${answers[question].text}`,
+    ),
+    ...openPoints(answers).map((each) => `To do: ${each}`),
+  ].filter((line) => line !== false)
 }
 
 /** The last line says OK only if no check failed and every answer is yes. */

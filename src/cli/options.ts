@@ -1,8 +1,9 @@
 // Flags that several commands share, and how their values are read.
 
 import { readFileSync } from 'node:fs'
-import { type Command, InvalidArgumentError } from 'commander'
+import { type Command, InvalidArgumentError, Option } from 'commander'
 import type * as z from 'zod'
+import type { Period } from '../audit/period.js'
 import { parseDuration } from '../base/quantities.js'
 import { attempt, Refusal } from '../base/refusal.js'
 import { parseTime } from '../base/time.js'
@@ -100,6 +101,34 @@ export function asTime(text: string): number {
 /** Reads the end of a period. A day without a time means the end of that day. */
 export function asEndTime(text: string): number {
   return asTime(text) + (DAY.test(text.trim()) ? 86_400_000 : 0)
+}
+
+/** A month or a quarter in UTC. */
+export function asPeriod(text: string): Period {
+  const typed = text.trim().toLowerCase()
+  const months = (year: number, first: number, count: number): Period => ({
+    since: Date.UTC(year, first),
+    until: Date.UTC(year, first + count),
+  })
+  const today = new Date(Date.now())
+  if (typed === 'last-month') return months(today.getUTCFullYear(), today.getUTCMonth() - 1, 1)
+  const [, year, month, quarter] = /^([12]\d{3})-(?:(0[1-9]|1[0-2])|q([1-4]))$/.exec(typed) ?? []
+  if (month) return months(Number(year), Number(month) - 1, 1)
+  if (quarter) return months(Number(year), 3 * (Number(quarter) - 1), 3)
+  throw new InvalidArgumentError('It must be a month such as 2026-09, a quarter such as 2026-Q3, or last-month.')
+}
+
+/** The command's action gets `since` and `until`, whichever flags were given. */
+export function withPeriodFlags(command: Command): Command {
+  const period = new Option('--period <period>', 'a month or a quarter in UTC: 2026-09, 2026-Q3 or last-month')
+  return command
+    .addOption(period.argParser(asPeriod).conflicts(['since', 'until']))
+    .option('--since <time>', 'the period begins with this day, or at this time', asTime)
+    .option('--until <time>', 'the period ends with this day, or before this time', asEndTime)
+    .hook('preAction', () => {
+      for (const [name, time] of Object.entries(command.getOptionValue('period') ?? {}))
+        command.setOptionValue(name, time)
+    })
 }
 
 export interface PolicyFlags {

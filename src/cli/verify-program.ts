@@ -3,11 +3,11 @@ import { Command, InvalidArgumentError } from 'commander'
 import { Refusal } from '../base/refusal.js'
 import { readWitnessKey } from '../evidence/note.js'
 import { NOT_A_WITNESS_KEY } from '../node/audit.js'
-import { type CheckOptions, checkFiles } from './check-files.js'
-import { asEndTime, asIdentity, asResidency, asTime, asTopicPatterns, VERSION } from './options.js'
+import { type CheckOptions, checkFiles, clearOutputs } from './check-files.js'
+import { asIdentity, asResidency, asTopicPatterns, VERSION, withPeriodFlags } from './options.js'
 import { withExample } from './terminal.js'
 
-type Flags = Omit<CheckOptions, 'csv'> & { csv?: string | true; witness?: string[] }
+type Flags = Omit<CheckOptions, 'csv'> & { csv?: string | true; witness?: string[]; period?: unknown }
 
 function addWitness(key: string, earlier: string[] = []): string[] {
   if (!readWitnessKey(key.trim())) throw new InvalidArgumentError(`It ${NOT_A_WITNESS_KEY}`)
@@ -15,7 +15,7 @@ function addWitness(key: string, earlier: string[] = []): string[] {
 }
 
 export function createVerifyProgram(): Command {
-  const program = new Command('verify-chain')
+  const program = withPeriodFlags(new Command('verify-chain'))
     .description(
       'Checks envelopes, proofs, checkpoints and ledger exports offline. Exits with 0 if every check passes, 1 for a forgery or a forbidden release, 2 if it could not run or read a file, and 3 if nothing failed but the evidence falls short.',
     )
@@ -43,31 +43,29 @@ export function createVerifyProgram(): Command {
     .option('--protobuf', 'read protobuf, whatever the file is called')
     .option('--report <file.html>', 'write a report for a reader who is not an engineer')
     .option('--csv [file.csv]', 'write one row for each decision, to standard output if no file is named')
-    .option('--since <time>', 'the period that the ledgers must cover: from this day or time', asTime)
-    .option(
-      '--until <time>',
-      'the period that the ledgers must cover: through this day, or before this time',
-      asEndTime,
-    )
+    .option('--record <file.csv>', 'write the record of processing: who sent what to whom, for each purpose')
     .option('--residency <places>', 'count only envelopes that must stay inside these, as in EU or CH,EU', asResidency)
     .option('--topic <patterns>', 'count only these topics', asTopicPatterns)
-    .action(async (named: string[], { csv, witness, ...options }: Flags) => {
+    .action(async (named: string[], { csv, witness, period: _, ...options }: Flags) => {
       // The argument after --csv or --report may be an evidence file, which must never be overwritten.
       const isInput = typeof csv === 'string' && !/\.csv$/i.test(csv) && (csv !== '-' || named.length === 0)
       const files = isInput ? [csv, ...named] : named
       if (options.report && existsSync(options.report) && !/\.html?$/i.test(options.report))
         throw new Refusal('invalid-field', `--report would write over ${options.report}. Name an .html file after it.`)
+      if (options.record && existsSync(options.record) && !/\.csv$/i.test(options.record))
+        throw new Refusal('invalid-field', `--record would write over ${options.record}. Name a .csv file after it.`)
+      const checkOptions = { ...options, witnesses: witness, csv: csv === true || isInput ? '-' : csv }
+      clearOutputs(checkOptions, files)
       if ((options.since ?? Number.NaN) >= (options.until ?? Number.NaN))
         throw new Refusal('invalid-field', '--until is not after --since. Swap them.')
       if (files.length === 0)
         throw new Refusal('invalid-field', 'There is nothing to check. Name a file, or - for standard input.')
-      const checkOptions = { ...options, witnesses: witness, csv: csv === true || isInput ? '-' : csv }
       process.exitCode = await checkFiles(files, checkOptions)
     })
 
   return withExample(
     program,
     'verify-chain --keys keys envelope.json',
-    'verify-chain --keys keys acme.jsonl globex.jsonl --residency EU --since 2026-10-01 --until 2026-12-31 --report q4.html',
+    'verify-chain --keys keys acme.jsonl globex.jsonl --residency EU --period 2026-Q4 --report q4.html --record q4.csv',
   )
 }

@@ -46,7 +46,7 @@ export interface AuditOptions {
 }
 
 export interface Audit extends Conclusion {
-  /** Deletes the temporary database, from which `findings` and `rows` read. */
+  /** Deletes the temporary database, from which `findings`, `rows` and the report read. */
   close(): void
 }
 

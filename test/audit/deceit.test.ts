@@ -1,6 +1,6 @@
 // What a gateway can do with its own keys and names, and what a witness can do with its dates.
 import { describe, expect, test } from 'vitest'
-import { witnessedInWords } from '../../src/audit/witnessed.js'
+import { witnessingInBrief } from '../../src/audit/witnessed.js'
 import { isoTime } from '../../src/base/time.js'
 import { signCheckpoint } from '../../src/evidence/checkpoint.js'
 import { cosignatureOn, writeNote } from '../../src/evidence/note.js'
@@ -8,7 +8,7 @@ import { audit, rewritten } from '../support/audit.js'
 import { DAY, HOUR, MINUTE, SECOND, START, twoOrganisations } from './model.js'
 
 const faultsIn = ({ findings }) => findings.flatMap(({ fault }) => fault ?? [])
-const inWords = ({ witnessed }) => witnessedInWords(witnessed[0]).join(' ')
+const inWords = ({ witnessed, period }) => witnessingInBrief(witnessed.slice(0, 1), period).join('\n')
 
 function cosigned(checkpoint, witness, at) {
   const line = cosignatureOn(checkpoint.text, witness.id, witness.signer, at)
@@ -53,7 +53,7 @@ test('a shard cannot be left out by saying that there are fewer', async () => {
 })
 
 describe('a witness also cosigns a ledger under a new name, so', () => {
-  const ASK = "only that witness's own records show"
+  const ASK = 'would show whether it had signed another version before'
 
   test('a past that was written again is shown as cosigned only afterwards', async () => {
     const { world, acme, globex, relay, parties } = twoOrganisations()

@@ -55,7 +55,7 @@ test('a confirmed erasure is three yeses, and what it cancelled is no loss', asy
     outcomes: { confirmed: 1, cancelled: 1 },
   })
   expect(result.report()).toContain('Of 1 erasure on request: 1 carried out by every gateway.')
-  expect(result.report()).toContain('This leaves out 1 envelope erased on request')
+  expect(result.report()).toContain('Not counted: 1 message erased on request')
 })
 
 test.each([

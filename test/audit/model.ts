@@ -178,8 +178,8 @@ class ModelGateway {
   }
 
   /** Returns the digest. */
-  publish(policy) {
-    const meta = { message_id: `m-${++this.world.published}`, published_at_ns: `${this.now}000000` }
+  publish(policy, id = `m-${++this.world.published}`) {
+    const meta = { message_id: id, published_at_ns: `${this.now}000000` }
     const envelope = this.vouch(unsigned('hello', { ...policy, meta }))
     return this.admit(envelope, this.hub).digest
   }

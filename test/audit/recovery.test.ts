@@ -46,7 +46,7 @@ describe("an erasure that the origin's side did not ask for", () => {
     for (const files of [[ours, theirs], [theirs]]) {
       const { status, answers, texts } = await audit(parties, ...files)
       expect([status, answers[1]]).toEqual(['passed', 'no'])
-      expect(texts[1]).toContain('globex.gateway cancelled 1 envelope')
+      expect(texts[1]).toMatch(/: 1 cancelled by an erasure that globex\.gateway asked for/)
       expect(texts[2]).toMatch(/^But acme\.gateway was not asked to erase, and may still hold/)
       expect(texts[2]).not.toContain('every gateway')
     }
@@ -58,7 +58,9 @@ describe("an erasure that the origin's side did not ask for", () => {
     erase(globex, digest, { passed_to: [initech.id] })
     passOn(globex, initech, digest)
     const ledgers = world.exports()
-    expect((await audit(parties, ...ledgers)).texts[1]).toContain('globex.gateway cancelled 1 envelope')
+    expect((await audit(parties, ...ledgers)).texts[1]).toMatch(
+      /: 1 cancelled by an erasure that globex\.gateway asked for/,
+    )
     expect((await audit(parties, ledgers[2])).answers[1]).toBe('not-shown')
   })
 

@@ -19,6 +19,17 @@ const twoHops = evidence(({ acme, globex, relay }) => {
   for (const _ of range(64)) relay()
 })
 
+const ENTITIES = { '&#39;': "'", '&quot;': '"', '&lt;': '<', '&gt;': '>', '&amp;': '&' }
+
+const wordsIn = (markup) =>
+  markup
+    .replace(/(\s*<[^>]*>\s*)+/g, ' ')
+    .replace(/&#?\w+;/g, (entity) => ENTITIES[entity])
+    .trim()
+
+export const firstScreenOf = (report) => wordsIn(/<header>.*<\/header>/s.exec(report)[0])
+export const sectionOf = (report, id) => wordsIn(new RegExp(`<section id="${id}">.*?</section>`, 's').exec(report)[0])
+
 export const EVIDENCE = {
   twoHops,
   altered() {
@@ -31,6 +42,31 @@ export const EVIDENCE = {
   },
   waitingAndLost: evidence(({ world, acme }) => {
     for (const index of range(212)) acme.publish({ ttl_seconds: index < 210 ? 3600 : 60 })
+    world.pass(2 * MINUTE)
+  }),
+  expiredAndDiscarded: evidence(({ world, acme, globex }) => {
+    for (const _ of range(5)) acme.publish()
+    acme.push(globex)
+    globex.discard(globex.hub)
+    for (const _ of range(171)) acme.publish({ ttl_seconds: 60 })
+    world.pass(2 * MINUTE)
+  }),
+  refusedAndDiscarded: evidence(({ world, acme, globex }) => {
+    globex.change(({ routes }) => routes.pop())
+    acme.publish({ ttl_seconds: 60 })
+    acme.push(globex)
+    world.pass(2 * MINUTE)
+    acme.publish()
+    acme.discard(globex.id)
+  }),
+  unconfirmedErasure: evidence(({ acme, globex, relay }) => {
+    const digest = relay()
+    acme.held.get(digest).erased = true
+    acme.write('erasure-asked', { digest, by: acme.id, passed_to: [globex.id] })
+    acme.write('erased', { envelopes: [{ digest, reason: 'request', undelivered: [] }] })
+  }),
+  lookAlikeIds: evidence(({ world, acme }) => {
+    for (const id of ['P1', 'P1 ', 'P1\u200b']) acme.publish({ ttl_seconds: 60 }, id)
     world.pass(2 * MINUTE)
   }),
   withheld: evidence(({ acme, relay }) => {

@@ -116,7 +116,7 @@ describe('places', () => {
     acme.route(acme.hub, initech.id)
     acme.publish()
     expect((await audit([...parties, initech], ...world.exports())).report()).toContain(
-      '2 envelopes went outside the residency: from acme.gateway to globex.gateway in US; from acme.gateway to initech.gateway in US.',
+      '2 messages left the allowed countries: from acme.gateway to globex.gateway in United States; from acme.gateway to initech.gateway in United States.',
     )
   })
 
@@ -402,7 +402,7 @@ describe('arrival', () => {
     relay()
     acme.publish({ residency: 'DE' })
     expect((await audit(parties, ...world.exports())).report()).toMatch(
-      /Of 2 envelopes, none.*Of 1 envelope: 1 arrived. This leaves out 1 envelope refused at the door/s,
+      /Of 2 messages, none.*Of 1 message: 1 arrived. Not counted: 1 message that a gateway refused/s,
     )
   })
 
@@ -666,7 +666,7 @@ describe('the edge of a period', () => {
     const [whole] = world.exports()
     expect((await audit(parties, whole, globex.export({ since }))).answers[2]).toBe('no')
     expect((await audit(parties, acme.export({ since }), globex.export({ since }))).report()).toContain(
-      'This leaves out 2 erasures',
+      'Not counted: 2 erasures',
     )
   })
 

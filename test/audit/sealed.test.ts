@@ -49,7 +49,7 @@ test("a real gateway's sealed envelopes are counted, refused ones too, and plain
     )
   const { answers, rows, report } = await atTheEdge()
   expect([answers[0], rows.map(({ sealed }) => sealed)]).toEqual(['yes', [true, true]])
-  expect(report()).toContain('2 envelopes were sealed, including 1 refused.')
+  expect(report()).toContain('2 messages were encrypted end to end, including 1 refused.')
   await expect(clientOf(desk).publish(draft(SECRET, { topic: 'unrouted' }))).rejects.toMatchObject({ code: 'no-route' })
   expect((await atTheEdge()).shortfalls).toEqual(['edge-unconfined'])
 })

@@ -1,7 +1,9 @@
 // What verify-chain makes of the exports, proofs and checkpoints of real gateways that witness each other.
+
 import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
+import { timeInWords } from '../../src/audit/period.js'
 import { generateKey } from '../../src/chain/signer.js'
 import { lastIn, readCheckpoint } from '../../src/evidence/checkpoint.js'
 import { cosignatureOn, verifierKeyOf } from '../../src/evidence/note.js'
@@ -69,13 +71,12 @@ test('one export says how far a partner has witnessed each shard, in all three f
   const { code, stdout } = await verify(ledger, '--report', report)
   expect(code).toBe(0)
   const [page, reach] = [readFileSync(report, 'utf8'), `entry ${first} of shard 0, entry ${second} of shard 1`]
-  const [, time] = /globex\.gateway has witnessed the ledger of acme\.gateway up to (.* UTC),/.exec(stdout)
-  const [, since] = /Its cosignatures begin on (.* UTC)\./.exec(stdout)
-  expect(stdout).toContain(`${time}, through ${reach}.`)
+  expect(stdout).toContain('has countersigned the records of acme.gateway, apart from the last minutes')
+  const { witnessed: ledgers } = jsonLines((await verify('--json', ledger)).stdout).at(-1)
+  const [since, time] = ['since', 'until'].map((name) => timeInWords(Date.parse(ledgers[0].witnesses[0][name])))
   expect(page.replace(/(\s*<[^>]*>)+/g, '|')).toContain([acme.id, globex.id, since, time, reach].join('|'))
-  for (const text of [stdout, page])
-    expect(text).toMatch(/Unwitnessed in the ledger of acme\.gateway: entry \d+ of shard \d, from /)
-  expect(jsonLines((await verify('--json', ledger)).stdout).at(-1).witnessed).toMatchObject([
+  expect(page).toMatch(/Unwitnessed in the ledger of acme\.gateway: entry \d+ of shard \d, from /)
+  expect(ledgers).toMatchObject([
     {
       gateway: acme.id,
       witnesses: [{ by: globex.id, vouched: true, through: [{ seq: first }, { seq: second }] }],
@@ -121,9 +122,11 @@ test('a public witness counts only with --witness', async () => {
   await witnessed(acme, { id: name })
   const ledger = await exportOf(acme)
   const verify = (...flags) => verifyChain('--keys', acme.folder.keysDir, ledger, ...flags)
-  expect((await verify()).stdout).toMatch(/w1 is said to have witnessed.*--witness\.\nNobody is shown/)
+  const report = join(scratch(), 'report.html')
+  expect((await verify('--report', report)).stdout).toContain('No other party is shown to have countersigned')
+  expect(readFileSync(report, 'utf8')).toMatch(/w1 does not count.*--witness\./)
   expect((await verify('--witness', `${key} \r\n`)).stdout).toContain(
-    `${name} has witnessed the ledger of acme.gateway up to`,
+    'Another party has countersigned the records of acme.gateway',
   )
   expect(await verify('--witness', name)).toMatchObject({ code: 2, stderr: expect.stringContaining('NAME+ID+KEY') })
 })
@@ -206,7 +209,7 @@ test('--strict does not pass a ledger whose witness has cosigned another history
   const acme = await single({ witnesses: [{ url, key }] })
   await eventually(async () => {
     const { code, stdout } = await verifyChain('--keys', acme.folder.keysDir, '--strict', await exportOf(acme))
-    expect([code, stdout]).toEqual([1, expect.stringContaining('witness.example/w1 refuses to cosign')])
+    expect([code, stdout]).toEqual([1, expect.stringContaining('witness.example/w1 refuses to countersign')])
   })
 })
 

@@ -34,7 +34,7 @@ test.runIf(process.env.CI).each(['npm pack', 'a git URL'])(
     await run('npm', 'install', '--prefer-offline', source === 'npm pack' ? await packed() : `git+file://${ROOT}`)
 
     const installed = (name) => join(cwd, 'node_modules/.bin', name)
-    expect(await run(installed('stampgate'), 'demo', '--once')).toContain('Ledgers: acme.gateway')
+    expect(await run(installed('stampgate'), 'demo', '--once')).toContain('Audit of acme.gateway')
     await run(installed('verify-chain'), '--help')
     writeFileSync(
       join(cwd, 'use.ts'),

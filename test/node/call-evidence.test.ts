@@ -104,7 +104,7 @@ test('an honest pair goes through every failure of a call, and its evidence says
     stampgate(acme.folder.dir, 'trace', fine.header.message_id, '--proof', proof),
   ])
   expect(strict.code).toBe(0)
-  expect(strict.stdout).toContain('Of 13 calls: 1 answered, 10 failed, 2 timed out.')
+  expect(strict.stdout).toContain('Of 13 requests to services: 1 answered, 10 failed, 2 timed out.')
   expect(strict.stdout).toMatch(/arrive\? Yes.*6 not taken, 2 that may have arrived/)
   expect(jsonLines(json.stdout).at(-1).calls).toMatchObject({ answered: 1, failed: 10, 'timed-out': 2 })
   expect(readFileSync(report, 'utf8')).toMatch(new RegExp(`${fine.header.message_id}.*${envelope.meta.message_id}`))

@@ -8,7 +8,7 @@ import { FORMATS } from '../../envelope/formats.js'
 import type { Trail } from '../../envelope/message.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import { isInside } from '../../sovereignty/places.js'
-import type { RoutingContext, Terms } from '../../terms/terms.js'
+import { labelFor, peerIn, type RoutingContext, type Terms } from '../../terms/terms.js'
 import type { Notice, Reason, Verdict } from '../finding.js'
 import { callEntryOf, hasCallRoutes, isTakenAsCall, requestOf } from './call-facts.js'
 import { againstTerms, handedAbroad, heldAbroad, isStranded, misattributed, misdated } from './decision-rules.js'
@@ -121,7 +121,17 @@ function arrivalOf(
     withheld: withheld.map((each) => ({ ...each, location: locationIn(terms, each.peer) })),
     authentic,
     sealed: maySeal ? entry.sealed : undefined,
+    purpose: terms && purposeOf(entry, trail.topic, terms),
   }
+}
+
+/** A reply whose sender has no label with a purpose has the purpose of its request. */
+function purposeOf(entry: Admission | EntryOf<'refused'>, topic: string, terms: Terms): string | undefined {
+  const statedFor = (id = ''): string | undefined => {
+    const peer = peerIn(terms, id)
+    return peer && labelFor(peer, topic)?.purpose
+  }
+  return statedFor(entry.from) ?? ('answers' in entry ? statedFor(entry.answers?.asker) : undefined)
 }
 
 function releaseOf(to?: string, stamp?: Stamp, terms?: Terms): Release | undefined {

@@ -90,7 +90,6 @@ function checkByType(entry: Entry, context: EntryContext, ahead: ReadAhead): Ver
 /** Also for the terms in an opening line. */
 export function checkTerms({ terms, at }: EntryOf<'terms'>, evidence: Evidence): Reason | undefined {
   for (const { id, gateway } of terms.peers) if (gateway) evidence.gateways.add(id)
-  for (const { from } of terms.routes) if (peerIn(terms, from)?.gateway) evidence.senders.add(from)
   return terms.peers
     .map(({ id, location }) => falsePlace({ peer: id, stated: location, at: Date.parse(at) }, evidence.trust))
     .find(Boolean)

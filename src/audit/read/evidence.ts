@@ -61,8 +61,6 @@ export class Evidence {
   readonly spokenFor = new Map<string, Set<string>>()
   /** The identities that some terms call a gateway, or that issued a receipt. */
   readonly gateways = new Set<string>()
-  /** The gateways that any terms take envelopes from. */
-  readonly senders = new Set<string>()
   /** The number of entries whose stamps sign the content itself, which no ledger contains. */
   uncheckable = 0
   readonly #keysOfRecord = new Set<Key>()

@@ -2,7 +2,7 @@
 
 import { sha256 } from '#primitives'
 import { canonical, type JsonObject } from '../../base/json.js'
-import { Refusal } from '../../base/refusal.js'
+import { attempt, Refusal } from '../../base/refusal.js'
 import { parseWith } from '../../chain/schema.js'
 import type { Key, Trust } from '../../chain/trust.js'
 import { isBeforeRevocation } from '../../chain/witness.js'
@@ -11,7 +11,7 @@ import { type Entry, type EntryOf, entrySchema, GENESIS, hashOfEntry } from '../
 import { CARRYING_VERSION, type Head, headSchema, type Opening, openingSchema } from '../../evidence/export.js'
 import { checkStatement } from '../../evidence/statement.js'
 import type { Place } from '../../sovereignty/places.js'
-import type { Terms } from '../../terms/terms.js'
+import { peerIn, type Terms } from '../../terms/terms.js'
 import type { Reason } from '../finding.js'
 import { type RestoredEntry, restoredOf } from '../restores/entry.js'
 
@@ -21,6 +21,8 @@ export interface TermsChange {
   hash: string
   retentionMs: number
   places: Map<string, Place>
+  /** The routes that come from other gateways. */
+  partnerRoutes: Terms['routes']
   /** Whether the gateway's front Worker, which may run in any country, sees its traffic. */
   hasOpenEdge: boolean
 }
@@ -106,11 +108,15 @@ export class ExportCheck {
   /** Returns the head, once its signature has been checked. */
   readHead(value: JsonObject): { head: Head; key: Key } {
     const head = parseWith(headSchema, value)
-    // An altered name must not pass for a missing card.
-    if (this.opening && head.by !== this.opening.gateway && !this.trust.card(head.by))
+    // An altered name or key id must not pass for a missing card. If the opening was altered, its hash shows that later.
+    const isSuspect = head.opening === this.#openingHash || !this.trust.card(head.by)
+    if (this.opening && head.by !== this.opening.gateway && isSuspect)
       throw broken(`The head is by ${head.by}, and the export by ${this.opening.gateway}.`)
+    const isSignedBy = ({ id }: Key): boolean =>
+      !(attempt(() => checkStatement('head', { ...head, key_id: id }, this.trust)) instanceof Refusal)
+    const signer = this.trust.key(head.by, head.key_id) ? undefined : this.trust.keys(head.by).find(isSignedBy)
+    if (signer) throw broken(`The head names key ${head.key_id}, and was signed with key ${signer.id}.`)
     const key = checkStatement('head', head, this.trust)
-    if (!this.opening) throw noOpening()
     if (!isBeforeRevocation(Date.parse(head.at), key))
       throw new Refusal(
         'key-revoked',
@@ -120,6 +126,7 @@ export class ExportCheck {
   }
 
   checkOpeningAgainst(head: Head): void {
+    if (!this.opening) throw noOpening()
     const agrees = (['shard', 'since', 'until', 'first_seq'] as const).every(
       (name) => head[name] === this.opening?.[name],
     )
@@ -193,6 +200,7 @@ export class ExportCheck {
       at: Date.parse(entry.at),
       retentionMs: terms.retention_seconds * 1000,
       places,
+      partnerRoutes: terms.routes.filter(({ from }) => peerIn(terms, from)?.gateway),
       hasOpenEdge: terms.edge_residency === 'storage-only',
     })
   }
@@ -224,6 +232,6 @@ function altered(): Refusal {
   )
 }
 
-function noOpening(): Refusal {
-  return broken("The export's opening line is missing, so its start has been cut off.")
+export function noOpening(): Refusal {
+  return broken("The export's opening line, which should be here, is missing or damaged.")
 }

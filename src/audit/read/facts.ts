@@ -63,6 +63,8 @@ export interface Arrival extends Recorded {
   releases: Release[]
   withheld: { peer: string; code: string; location?: Place }[]
   authentic: boolean
+  /** The purpose that the gateway's label gives it. */
+  purpose?: string
   /** Why the gateway refused it. */
   code?: string
   /** What the audit found wrong with the record. */

@@ -10,7 +10,7 @@ import type { Position } from '../spill.js'
 import { checkNote } from './checkpoint-check.js'
 import { firstChainIn, type ReadAhead } from './entry-chains.js'
 import type { Evidence } from './evidence.js'
-import { broken } from './export-check.js'
+import { broken, noOpening } from './export-check.js'
 import { ExportReader } from './export-reader.js'
 import { type RawRecord, records } from './records.js'
 import { SavedCheck, type SavedOptions } from './saved-check.js'
@@ -34,6 +34,8 @@ interface Cursor extends Position {
   hasExport?: boolean
   /** The first frame that holds no envelope. */
   skippedLine?: number
+  /** Where the latest series of bad or skipped lines outside an export began. It may be a damaged opening line. */
+  badSince?: number
   checked: number
 }
 
@@ -122,15 +124,20 @@ export class Reader {
     else if (type === 'proof') this.#readProof(cursor, record)
     else if (type === 'envelope')
       return this.#readEnvelope(cursor, () => decode(memberText(text, 'envelope') ?? '', 'json', trust))
-    else if (typeof type === 'string' && !('payload' in record || 'signed_by' in record)) cursor.skippedLine ??= line
-    else return this.#readEnvelope(cursor, () => decode(text, 'json', trust))
+    else if (typeof type === 'string' && !('payload' in record || 'signed_by' in record)) {
+      cursor.skippedLine ??= line
+      cursor.badSince ??= line
+    } else return this.#readEnvelope(cursor, () => decode(text, 'json', trust))
     return undefined
   }
 
   #readLedgerLine(cursor: Cursor, parsed: Parsed): void {
     const { line, record } = parsed
     if (record.type === 'export') this.#abandonExport(cursor)
-    const reader = cursor.export ?? new ExportReader(this.evidence, cursor.file, line)
+    const badSince = cursor.export || record.type === 'export' ? undefined : cursor.badSince
+    const reader = cursor.export ?? new ExportReader(this.evidence, cursor.file, badSince ?? line)
+    if (badSince) this.onFinding(reader.broken(badSince, 'export', noOpening()))
+    if (badSince === cursor.skippedLine) cursor.skippedLine = undefined
     cursor.export = record.type === 'head' ? undefined : reader
     cursor.hasExport = true
     if (record.type === 'export') this.#emit(cursor, reader.opening(line, record))
@@ -167,6 +174,7 @@ export class Reader {
 
   #emit(cursor: Cursor, finding: Finding): void {
     cursor.checked++
+    cursor.badSince = finding.fault && !cursor.export ? (cursor.badSince ?? cursor.line) : undefined
     finding.keys = this.evidence.takeKeys()
     this.onFinding(finding)
   }

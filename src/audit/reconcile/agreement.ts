@@ -29,7 +29,7 @@ export function* oneHeader({ arrivals, checkable }: History): Generator<Remark |
   if (hasOneSource && authentic.some(({ releases }) => releases.length > 0))
     yield doubt(
       'myelin-unchecked',
-      `Only ${reference.gateway} says what policy some Myelin envelopes had, since their stamps cannot be checked from a ledger. Add the saved envelopes, or another gateway's ledger of them.`,
+      `Only ${reference.gateway} says what policy some messages had, because their format cannot be checked from records alone. Add the messages themselves, or the export of another gateway that had them.`,
       ['stayed'],
     )
 }
@@ -67,7 +67,7 @@ export function* stampsRecorded(history: History, { ledgers }: Context): Generat
 function publishedOffLedger(gateway: string): Doubt {
   return doubt(
     'published-off-ledger',
-    `Envelopes were published with the key of ${gateway} and not through it, so its ledger does not show who else got them. Ask it who uses that key.`,
+    `Messages were signed with the key of ${gateway} and not sent through it, so its records do not show who else got them. Ask it who uses that key.`,
   )
 }
 
@@ -104,7 +104,7 @@ export function* receiptsAdmitted(history: History, context: Context): Generator
     } else if (!isWithin(issuedAt, ledgers.period) && isWellInside(sent?.at ?? answer.at, answer.at, context))
       yield shortfall(
         'receipt-misdated',
-        `${issuer} dated receipts outside the period in which ${answer.gateway} got them, and its export does not hold those envelopes. Ask for its whole ledger.`,
+        `${issuer} dated receipts outside the period in which ${answer.gateway} got them, and its export lacks those messages. Ask for an export of all its records.`,
       )
   }
 }
@@ -140,7 +140,7 @@ export function* deliveriesCorroborated({ legs }: History, { ledgers }: Context)
     leg.outcome = 'unconfirmed'
     yield doubt(
       'delivery-unconfirmed',
-      `${leg.gateway} says that it delivered to ${leg.to}, which gave no receipt and whose ledger does not admit it. Ask both what became of it.`,
+      `${leg.gateway} says that it delivered to ${leg.to}, which gave no receipt and has no record of it. Ask both what became of it.`,
     )
   }
 }
@@ -159,7 +159,7 @@ export function* discardsTraced(history: History, { ledgers }: Context): Generat
     if (leg.mayHaveArrived)
       yield doubt(
         'discard-untraced',
-        `${leg.gateway} discarded envelopes for ${leg.to} that it released before its export begins. They are lost unless they were replays of what had arrived. Ask for the export before.`,
+        `The operator of ${leg.gateway} discarded messages for ${leg.to} that are older than its export. They are lost unless they had arrived once before. Ask for the export before.`,
         ['arrived'],
       )
   }
@@ -171,7 +171,7 @@ export function* digestUnambiguous({ isAmbiguous, legs }: History): Generator<Do
   for (const leg of legs.filter(isLost)) leg.mayHaveArrived = true
   yield doubt(
     'digest-shared',
-    'Envelopes of different publishers have the same digest, and some ledger entries do not say which they mean. Ask the gateways for `stampgate trace` of each.',
+    `Different senders sent identical messages, and some records do not say which they mean. Ask the operators to trace each.`,
     ['arrived', 'erased'],
   )
 }
@@ -190,7 +190,7 @@ export function* admissionsPassedOn(history: History, { ledgers }: Context): Gen
     if (arrival.stranded)
       yield doubt(
         'admitted-for-nobody',
-        `${gateway} accepted envelopes and released them to nobody, where its terms have it pass them on or refuse them. Ask it why.`,
+        `${gateway} accepted messages and passed them to nobody, although its settings say to pass them on or refuse them. Ask it why.`,
       )
   }
 }
@@ -214,11 +214,8 @@ export function isGateway(id: string, { evidence: { gateways, trust }, ledgers }
 }
 
 export function ledgerNotGiven(gateway: string, bearsOnResidency: boolean): Doubt {
-  return doubt(
-    'ledger-not-given',
-    `The ledger of ${gateway} was not given, so what it did is unknown. Ask for its export.`,
-    bearsOnResidency ? undefined : ['arrived', 'erased'],
-  )
+  const message = `Ask ${gateway} for its export. Without that, what it did is unknown.`
+  return { ...doubt('ledger-not-given', message, bearsOnResidency ? undefined : ['arrived', 'erased']), needs: gateway }
 }
 
 export function* derivativesNoLooser(history: History, { ledgers }: Context): Generator<Remark> {

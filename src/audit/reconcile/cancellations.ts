@@ -15,7 +15,7 @@ export function* cancellationsExcused(history: History, context: Context): Gener
     else if (!isExcused)
       yield doubt(
         'cancellation-untraced',
-        `${leg.gateway} cancelled deliveries for an erasure, and these exports do not show whether the publisher's side asked for it. Ask each gateway on the way for an export that has the envelope's admission.`,
+        `${leg.gateway} cancelled deliveries for an erasure, and these exports do not show whether the sender's side asked for it. Ask each gateway on the way for an export that reaches back to the message's arrival.`,
         ['arrived'],
       )
   }

@@ -121,7 +121,7 @@ export class CheckpointComparison {
 
   #noteBeginning(observed: ObservedCheckpoint): void {
     const known = ensure(this.#beginnings, shardKey(observed), () => observed)
-    if (known.seed !== observed.seed) ensure(this.shortfalls, observed.gateway, () => begunTwice(known.words, observed))
+    if (known.seed !== observed.seed) ensure(this.shortfalls, observed.gateway, () => begunTwice(known.where, observed))
   }
 
   #judge(observed: ObservedCheckpoint, shard: Shard, walks: TreeWalk[], isHeld: boolean, isShown: boolean): void {
@@ -158,9 +158,9 @@ export class CheckpointComparison {
    * own revocations and could disown any checkpoint, so that case is still reported, as a shortfall.
    */
   #contradict(observed: ObservedCheckpoint, { file, problem, ground, needsDate }: Contradiction): void {
-    const { gateway, words, isDisowned, revokedAt = 0, datedBy } = observed
+    const { gateway, where, isDisowned, revokedAt = 0, datedBy } = observed
     if (isDisowned) {
-      const message = `The ledger of ${gateway} disagrees with ${words}, whose key it has revoked from ${timeInWords(revokedAt)}. A thief may have signed that, or the ledger was rewritten and the revocation dated back. Ask its partners when they heard of the revocation.`
+      const message = `The records of ${gateway} disagree with what it signed in ${where}, with a key that it has withdrawn from ${timeInWords(revokedAt)}. A thief may have signed that, or the records were rewritten and the withdrawal dated back. Ask its partners when they heard of the withdrawal.`
       ensure(this.shortfalls, gateway, () => shortfall('checkpoint-disowned', message))
     } else this.rewrites.add(gateway, problem, { file }, ground, needsDate ? datedBy : undefined)
   }

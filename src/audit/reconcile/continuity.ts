@@ -16,19 +16,20 @@ const DIVERGENCE_WORDS: Record<Divergence['finding'], string> = {
   forked: 'had forked',
 }
 
-export function* reportContinuity(context: Context): Generator<Finding | Doubt> {
+/** `isAudited` is false for a partner that is outside the audit. */
+export function* reportContinuity(context: Context, isAudited: (peer: string) => boolean): Generator<Finding | Doubt> {
   const { ledgers, rewrites } = context
   for (const { gateway, shards, beginsTooLate } of ledgers.all) {
     if (!beginsTooLate) yield* ledgers.restores.report(gateway)
     if (!rewrites.has(gateway)) yield* reportTies(gateway, shards)
   }
-  yield* reportDivergences(context)
+  yield* reportDivergences(context, isAudited)
 }
 
 export function witnessRefused(witness: string, gateway: string): Doubt {
   return doubt(
     'witness-refused',
-    `${witness} refuses to cosign the ledger of ${gateway}, and says that it has cosigned another history. Ask it for the last checkpoint that it cosigned, and ask ${gateway} for a new export of its whole ledger.`,
+    `${witness} refuses to countersign the records of ${gateway}, and says that it has signed another version of them. Ask it for what it signed last, and ask ${gateway} for a new export of all its records.`,
   )
 }
 
@@ -62,14 +63,17 @@ function howToTie({ last }: Run, { first }: Run): string {
 }
 
 /** Reports the `diverged` entries that no rewrite or restore already explains. */
-function* reportDivergences({ evidence, ledgers, rewrites }: Context): Generator<Finding | Doubt> {
+function* reportDivergences(
+  { evidence, ledgers, rewrites }: Context,
+  isAudited: (peer: string) => boolean,
+): Generator<Finding | Doubt> {
   const said = new Set<string>()
   for (const divergence of evidence.divergences.values()) {
     const { gateway, peer, finding, at, line } = divergence
     const isNewTree = finding === 'restored' || finding === 'replaced'
     const isExplained = rewrites.has(peer) || ledgers.restores.explainDivergence(divergence)
     const key = [gateway, peer, finding].join(' ')
-    if (isExplained || ledgers.isBroken(divergence)) continue
+    if (isExplained || !isAudited(peer) || ledgers.isBroken(divergence)) continue
     const hasCosignedSince = ledgers
       .runsOf(peer)
       .some(({ witnessing }) => witnessing.reaches.some((reach) => reach.by === gateway && reach.at > at))

@@ -155,7 +155,7 @@ function failure(position: Recorded, { arrivals: [known] }: History, code: Failu
 function untraced(gateway: string): Doubt {
   return doubt(
     'erasure-untraced',
-    `The exports of ${gateway} do not reach from an envelope's admission to its erasure on request, so they do not show all who had it, or that it went. Ask for exports of that time.`,
+    `The exports of ${gateway} do not reach from a message's arrival to its erasure on request, so they do not show all who had it, or that it went. Ask for exports of that time.`,
     ['erased'],
   )
 }

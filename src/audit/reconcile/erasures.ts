@@ -13,8 +13,8 @@ import { type History, hasArrived } from './history.js'
 /** The states of an erasure across all gateways. The first that applies is used. */
 export const ERASURE_WORDS = {
   broken: 'not honoured as required',
-  unable: 'with a gateway that cannot confirm',
-  pending: 'still awaiting a gateway',
+  unable: 'that cannot be confirmed',
+  pending: 'not confirmed yet',
   doubtful: 'in doubt',
   partial: 'carried out only by the asker and the gateways after it',
   done: 'carried out by every gateway',
@@ -32,12 +32,13 @@ export interface ErasureOnRequest {
   holders: string[]
   /** From the first request until the last gateway confirmed it. */
   delayMs: number
+  outstanding: Outstanding[]
   remarks: Remark[]
   doubts: Doubt[]
 }
 
 /** A peer that has not confirmed or been told of an erasure. `code` is the reason, if it is known. */
-interface Outstanding {
+export interface Outstanding {
   ask: Ask
   peer: string
   state: 'pending' | 'unable' | 'untold'
@@ -76,7 +77,7 @@ export function erasureOnRequest(history: History, copies: Copy[], context: Cont
   // A gateway that has no record of a digest takes the requester's word that there was such an envelope.
   const isHearsay = state === 'done' && earliest?.forgotten && arrivals.length + history.ledgers.size === 0
   const isCounted = state === 'broken' || (earliest && !isHearsay)
-  return { state: isCounted ? state : undefined, first, last, holders, delayMs, remarks, doubts }
+  return { state: isCounted ? state : undefined, first, last, holders, delayMs, outstanding, remarks, doubts }
 }
 
 export function stillHold(holders: string[]): string {
@@ -168,10 +169,10 @@ function noticeOf({ ask, peer, state, code }: Outstanding): Notice {
   return { code: `erasure-${state}`, message }
 }
 
-function cannotConfirm({ peer, code }: Outstanding): Doubt {
+function cannotConfirm({ peer }: Outstanding): Doubt {
   return doubt(
     'erasure-unable',
-    `${peer} cannot confirm erasures that were asked for${code ? ` (${code})` : ''}. Ask its operator to erase its copies, and for other evidence of that.`,
+    `${peer} cannot confirm erasures that were requested. Ask its operator to erase its copies, and to confirm that in writing.`,
     ['erased'],
   )
 }

@@ -1,4 +1,5 @@
 // Builds each envelope's history from all the evidence, and runs every check on it.
+
 import { groupBy } from '../../base/collections.js'
 import type { NoticeCode } from '../codes.js'
 import { type Doubt, doubt, isDoubt, type Notice, type Remark } from '../finding.js'
@@ -6,6 +7,7 @@ import { timeInWords } from '../period.js'
 import type { CallNote } from '../read/call-facts.js'
 import { type Fact, subjectOf } from '../read/facts.js'
 import { deliveriesAcrossRestores } from '../restores/envelopes.js'
+import { reasonInWords } from '../words.js'
 import {
   admissionsPassedOn,
   deliveriesCorroborated,
@@ -130,17 +132,19 @@ function undelivered(leg: Leg, digest: string): Remark {
   return { ...legAsSubject(leg), notice }
 }
 
-export function stateInWords({ outcome, parkedBy, latest, cancelledBy }: Leg): string {
-  if (outcome === 'cancelled') return `cancelled by an erasure that ${cancelledBy} asked for, and not the publisher`
+/** What became of a release that has not arrived, and who caused that. A privacy officer reads this. */
+export function stateInWords({ gateway, to, outcome, code, parkedBy, refusedAt, latest, cancelledBy }: Leg): string {
+  if (outcome === 'cancelled') return `cancelled by an erasure that ${cancelledBy} asked for, and not the sender`
   if (outcome === 'lost')
     return latest.type === 'lost'
-      ? 'signed for, then lost by its recipient, and not delivered again'
-      : 'still waiting when a restore lost it'
-  if (outcome === 'expired') return 'expired undelivered'
-  if (outcome === 'discarded') return 'discarded by an operator'
-  if (outcome === 'pending') return 'on its way, with no receipt yet'
-  if (parkedBy === 'recovery') return 'parked after a restore, until a partner has listed its erasures'
-  return parkedBy === 'terms' ? "parked by the sender's own terms" : 'parked after a refusal there'
+      ? `signed for, then lost by ${to}, and not delivered again`
+      : `still waiting when ${gateway} was restored from a backup`
+  if (outcome === 'pending') return 'on its way, and not yet confirmed'
+  const isRefusal = parkedBy ? parkedBy === 'recipient' : refusedAt !== undefined
+  const stop = code && `${isRefusal ? `refused by ${to}` : `held back by ${gateway}`} because ${reasonInWords(code)}`
+  if (outcome === 'parked') return stop ?? 'held back'
+  if (outcome === 'discarded') return `${stop ? `${stop}, and then ` : ''}discarded by the operator of ${gateway}`
+  return stop ? `${stop}, and then expired` : 'expired while waiting for the recipient'
 }
 
 function erasedLate({ arrival, dueAt, erasure }: Copy): Remark {
@@ -152,7 +156,7 @@ function erasedLate({ arrival, dueAt, erasure }: Copy): Remark {
 function erasureUnproven({ arrival }: Copy): Doubt {
   return doubt(
     'erasure-unproven',
-    `The dates by which ${arrival.gateway} erased in time are in doubt: it set its clock back across a deadline, it lost the part of its ledger that has the deadline, or a partner got the content afterwards. Ask it for an earlier export, or other evidence of the true time.`,
+    `It is in doubt whether ${arrival.gateway} erased in time: it set its clock back, it lost the records of that time, or a partner got the content afterwards. Ask it for an earlier export, or other evidence of the true time.`,
     ['erased'],
   )
 }

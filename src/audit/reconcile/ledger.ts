@@ -53,17 +53,15 @@ export function beginsAfter({ covered, runs, isFaulty }: Ledger, end: number): b
 export function* shortfallsOf(ledgers: Ledger[], period: Period): Generator<Doubt> {
   for (const { gateway, runs, covered, beginsTooLate } of ledgers.filter(({ isFaulty }) => !isFaulty)) {
     if (beginsTooLate) {
-      yield shortfall(
-        'ledger-gap',
-        `The ledger of ${gateway} has no entry before ${timeInWords(period.until)}, when the period ends, so its store was made later. Ask for an export of the store that it had then. If it had none, leave its export out.`,
-      )
+      const message = `${gateway} has no record from before ${timeInWords(period.until)}, when the period ends, so its database was made later. Ask for an export of the database that it had then. If it had none, leave its export out.`
+      yield { ...shortfall('ledger-gap', message), needs: gateway }
       continue
     }
     const revoked = runs.map(unvouchedKey).find(Boolean)
     if (revoked)
       yield shortfall(
         'head-unvouched',
-        `An export of ${gateway} is signed with key ${revoked.id}, which has been revoked since, and nothing else vouches for its end. Ask for an export under its current key.`,
+        `An export of ${gateway} is signed with key ${revoked.id}, which has been withdrawn since, and nothing else vouches for its end. Ask for an export under its current key.`,
       )
     if (revoked && covered.length === 0) continue
     const exportedAt = Math.max(...runs.map(({ last }) => Date.parse(last.head.at)))
@@ -75,14 +73,18 @@ export function* shortfallsOf(ledgers: Ledger[], period: Period): Generator<Doub
         gap.since >= exportedAt
           ? 'Its export was made before the period ended. Ask for a new one afterwards, or name an earlier --until.'
           : 'Ask for an export of that time.'
-      yield shortfall('ledger-gap', `The ledger of ${gateway} is missing ${periodInWords(gap)}. ${advice}`)
+      const message = `The records of ${gateway} are missing ${periodInWords(gap)}. ${advice}`
+      yield { ...shortfall('ledger-gap', message), needs: gateway }
     }
   }
-  if (isEmpty(period))
-    yield shortfall(
-      'ledger-gap',
-      'There is no time in the period that every ledger covers. Ask for exports of one period.',
-    )
+  if (!isEmpty(period)) return
+  const ends = ledgers.flatMap(({ gateway, covered }) =>
+    covered.slice(-1).map((last) => `${gateway} ${periodInWords(last)}`),
+  )
+  yield shortfall(
+    'ledger-gap',
+    `The exports have no time in common: ${ends.join('; ')}. Ask for exports of one period.`,
+  )
 }
 
 /** The date of the ledger's first entry, if the run begins there. It is infinite if the run has no entry at all. */

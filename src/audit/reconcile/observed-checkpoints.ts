@@ -19,6 +19,8 @@ export interface ObservedCheckpoint extends RootClaim, Origin {
   isDisowned: boolean
   /** Describes the checkpoint and its place in the input, for messages. */
   words: string
+  /** That place alone. */
+  where: string
 }
 
 export function observedOf(claim: RootClaim, origin: Origin, evidence: Evidence): ObservedCheckpoint {
@@ -39,6 +41,7 @@ export function observedOf(claim: RootClaim, origin: Origin, evidence: Evidence)
     currentAt: cosigning && cosigning.at - SKEW_MS,
     datedBy: isOwn ? undefined : (cosigning?.by ?? holder?.head.by),
     isDisowned: claim.revokedAt !== undefined && !isOwn && !isBeforeRevocation(seenAt, claim),
+    where,
     words: source === 'frontier' ? `the tree with which ${where} opens` : `its checkpoint in ${where}${cosigned}`,
   }
 }

@@ -56,7 +56,7 @@ export function* doubtsOnOpenings({ ledgers }: Context): Generator<Doubt> {
         if (overdue > 0)
           yield doubt(
             'erasure-unproven',
-            `${first.file} says that ${plural(overdue, 'older envelope was', 'older envelopes were')} stored past a deadline in its period. Ask ${gateway} for the export before it, which has the deadlines.`,
+            `${first.file} says that ${plural(overdue, 'older message was', 'older messages were')} stored past a deadline in its period. Ask ${gateway} for the export before it, which has the deadlines.`,
             ['erased'],
           )
         const lead = `${first.file} had no room to list`

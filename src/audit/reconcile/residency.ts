@@ -1,10 +1,12 @@
 // Checks where an envelope was, using all the evidence. read/decision-rules.ts checks what a single entry shows.
+
 import { SKEW_MS } from '../../base/time.js'
 import { isInside, type Place } from '../../sovereignty/places.js'
 import type { Residency } from '../../sovereignty/residency.js'
 import { type Doubt, doubt, type Reason, type Remark, shortfall } from '../finding.js'
 import { type Recorded, subjectOf } from '../read/facts.js'
 import { abroadAt, hasNoKeyInside } from '../read/places.js'
+import { placeName } from '../words.js'
 import { type Context, failArrival, failLeg } from './context.js'
 import type { Copy } from './copies.js'
 import { arrivalsAt, type History, headerFor, isWaiting, type Leg, placeRecipient } from './history.js'
@@ -90,7 +92,7 @@ function checkUndelivered(
 function onlyDenied({ gateway, to }: Leg, place: Place): Doubt {
   return doubt(
     'place-unproven',
-    `${gateway} had envelopes waiting for ${to} after it moved to ${place}, outside their residency. Only the ledger of ${to} says that it never got them. Have ${gateway} record the move, and export again.`,
+    `${gateway} had messages waiting for ${to} after it moved to ${placeName(place)}, where they may not go. Only the records of ${to} say that it never got them. Have ${gateway} record the move, and export again.`,
     ['stayed'],
   )
 }
@@ -132,7 +134,7 @@ export function* holdersInside(history: History, { evidence, ledgers }: Context)
     else if (latest > at || abroadAt(keys, at - SKEW_MS, residency))
       yield shortfall(
         'place-unproven',
-        `${gateway} has had envelopes that must stay in ${residency} at times when its card may have it in ${place}. Only its own dates and an older key say otherwise. Ask it when it moved.`,
+        `${gateway} has had messages that must stay in ${placeName(residency)} at times when it may have been in ${placeName(place)}. Only its own dates and an older key say otherwise. Ask it when it moved.`,
         ['stayed'],
       )
   }
@@ -148,7 +150,7 @@ export function* copiesInside(copies: Copy[], { evidence, ledgers }: Context): G
       if (at < notBefore && notBefore <= end && !isInside(location, header.policy.residency))
         yield doubt(
           'stored-while-moving',
-          `${gateway} moved to ${location} before it had erased envelopes that may not go there. Ask it where its store was.`,
+          `${gateway} moved to ${placeName(location)} before it had erased messages that may not go there. Ask it where it stored them.`,
           ['stayed'],
         )
   }
@@ -180,7 +182,7 @@ export function* edgeConfined(history: History, context: Context): Generator<Dou
 function passedTheEdge(gateway: string): Doubt {
   return shortfall(
     'edge-unconfined',
-    `${gateway} records edge_residency "storage-only", so on Cloudflare content was readable wherever a call reached it. It needs sealed envelopes, Regional Services, or Node without that setting.`,
+    `By its settings, ${gateway} lets Cloudflare read content in any country that traffic reaches. Ask its operator to confine that, or to require end-to-end encryption.`,
     ['stayed'],
   )
 }
@@ -209,7 +211,7 @@ export function* departuresOf(history: History): Generator<string> {
     for (const [index, { identity, location, to, toLocation }] of stamps.entries()) {
       const sender = stamps[index - 1]?.identity
       if (isAbroad(location, gateway))
-        yield sender ? departure(sender, identity, location) : `made by ${identity} in ${location}`
+        yield sender ? departure(sender, identity, location) : `made by ${identity} in ${placeName(location)}`
       if (to && isAbroad(toLocation, gateway)) yield departure(identity, to, toLocation)
     }
     if (type !== 'saved' && isAbroad(place, gateway)) yield departure(from, gateway, place)
@@ -219,7 +221,7 @@ export function* departuresOf(history: History): Generator<string> {
 }
 
 function departure(sender: string, recipient: string, place?: Place): string {
-  return `from ${sender} to ${recipient} in ${place}`
+  return `from ${sender} to ${recipient} in ${placeName(place)}`
 }
 
 function residencyFor(history: History, gateway: string): Residency {
@@ -234,7 +236,7 @@ function sentAbroad(sender: string, recipient: string, did: string, residency: R
 function mayHaveBeenAbroad({ gateway, to }: Leg, place: Place): Doubt {
   return shortfall(
     'place-unproven',
-    `${gateway} released envelopes to ${to}, which moved to ${place}, outside their residency. Nothing shows that they were not handed over there. Ask ${to} what it received, and when.`,
+    `${gateway} sent messages to ${to}, which moved to ${placeName(place)}, where they may not go. Nothing shows that they were not handed over there. Ask ${to} what it received, and when.`,
     ['stayed'],
   )
 }

@@ -94,7 +94,7 @@ function witnessOf(entry: Recorded, ledgers: Ledgers): Witness | undefined {
 export function witnessMissing({ id, owner }: Key, gateway: string): Doubt {
   return shortfall(
     'witness-missing',
-    `Signatures by revoked key ${id} of ${owner} have no witness here, and the export of ${gateway} leaves out the time that may hold one. Ask for its whole ledger.`,
+    `${owner} has withdrawn its key ${id}. Nothing here shows that its signatures are older than that, and the export of ${gateway} leaves out the time that may show it. Ask for an export of all its records.`,
   )
 }
 

@@ -62,7 +62,7 @@ function pastTheEnd(observed: ObservedCheckpoint, { run, end }: TreeWalk, { allR
   if (source !== 'held' || signedBy >= until + 2 * SKEW_MS) return undefined
   return shortfall(
     'checkpoint-unchecked',
-    `A partner says that the ledger of ${gateway} has gone back from entry ${last}, and its export ends too close to that time to tell. Ask for a new export.`,
+    `A partner says that ${gateway} has lost records up to number ${last}, and its export ends too close to that time to tell. Ask for a new export.`,
   )
 }
 
@@ -91,7 +91,7 @@ function ofOtherTree(observed: ObservedCheckpoint, run: Run, isHeld: boolean): J
   if (!isInPeriod && !mayBeInPeriod) return undefined
   return shortfall(
     'checkpoint-unchecked',
-    `${gateway} has signed for a tree from entry ${first} that its exports do not have, as after a restore. Ask for a new export of its whole ledger.`,
+    `${gateway} has signed for records from number ${first} that its exports do not have, as after a restore from a backup. Ask for a new export of all its records.`,
   )
 }
 
@@ -114,13 +114,13 @@ function showsTrees({ exports }: Run): boolean {
 function unchecked({ gateway }: ObservedCheckpoint, { first }: Run): Doubt {
   return shortfall(
     'checkpoint-unchecked',
-    `${gateway} has signed a checkpoint over entries in ${first.file}, which does not say enough of its tree to be set against it. Ask for a new export of that time.`,
+    `${gateway} has signed for records in ${first.file}, and that export says too little to compare the two. Ask for a new export of that time.`,
   )
 }
 
-export function begunTwice(other: string, { gateway, words }: ObservedCheckpoint): Doubt {
+export function begunTwice(other: string, { gateway, where }: ObservedCheckpoint): Doubt {
   return shortfall(
     'checkpoint-unchecked',
-    `${gateway} has begun its ledger twice, as when a store is lost: compare ${other} with ${words}. Ask for a new export of its whole ledger.`,
+    `${gateway} has begun its records twice, as when its database is lost: compare ${other} with ${where}. Ask for a new export of all its records.`,
   )
 }

@@ -1,10 +1,11 @@
 // A chart of where envelopes went, with one bar for each sender and recipient. It is plain HTML, so it fits any width.
 import { html } from 'hono/html'
 import { groupBy, sum } from '../../base/collections.js'
+import { number } from '../../base/text.js'
 import type { FlowKind } from '../summary/flows.js'
 import type { Summary } from '../summary/summary.js'
-import { listed } from '../words.js'
-import { type Html, placeName } from './html.js'
+import { placeName } from '../words.js'
+import type { Html } from './html.js'
 
 const KINDS: [FlowKind, words: string][] = [
   ['failed', 'failed a check'],
@@ -13,8 +14,8 @@ const KINDS: [FlowKind, words: string][] = [
   ['waiting', 'waiting'],
   ['withheld', 'withheld'],
   ['cancelled', 'cancelled by an erasure'],
-  ['untaken', 'not taken, in calls that failed'],
-  ['unknown', 'may have arrived, in calls that failed'],
+  ['untaken', 'not taken, in requests that failed'],
+  ['unknown', 'may have arrived, in requests that failed'],
 ]
 
 interface Flow {
@@ -51,7 +52,9 @@ function bar({ recipient, counts }: Flow, most: number): Html {
   const segments = parts.map(
     ({ kind, count }) => html`<i class="${kind}" style="width:${((100 * count) / most).toFixed(1)}%"></i>`,
   )
-  const text = listed(...parts.map(({ count, words }): [number, string] => [count, words]))
+  const key = parts.map(
+    ({ kind, words, count }) => html`<span><i class="${kind}"></i>${number(count)} ${words}</span> `,
+  )
   return html`<div class="flow"><div>${recipient}</div><div class="bar" aria-hidden="true">${segments}</div>
-<div>${counts.has('failed') || counts.has('lost') ? html`<b class="bad">${text}</b>` : text}</div></div>`
+<div class="key">${key}</div></div>`
 }

@@ -1,44 +1,43 @@
 // The report's building blocks. `html` escapes every value that is put into it.
 import { html } from 'hono/html'
-import { iso31661 } from 'iso-3166/1.js'
-import { number } from '../../base/text.js'
-import { placesIn } from '../../sovereignty/places.js'
+import { reasonInWords } from '../words.js'
 
 export type Html = ReturnType<typeof html>
 
-const PLACE_NAMES = new Map([
-  ...iso31661.map(({ alpha2, name }): [string, string] => [alpha2, name]),
-  ['GB', 'United Kingdom'],
-  ['NL', 'Netherlands'],
-  ['US', 'United States'],
-  ['EU', 'European Union'],
-  ['EEA', 'European Economic Area'],
-  ['any', 'anywhere'],
-])
+/** A piece of the page. A generator is read only as the page is written, so a long list is never in memory. */
+export type Part = Html | false | undefined | Iterable<Part>
 
-/** Names a place or a union of places. It joins with "+", because some country names contain a comma or an "and". */
-export function placeName(places = ''): string {
-  return placesIn(places)
-    .map((place) => PLACE_NAMES.get(place) ?? 'place unknown')
-    .join(' + ')
+/** A section has an entry in the contents. */
+export interface Section {
+  id: string
+  title: string
+  body: Part
+}
+
+export function* textOf(part: Part): Generator<string> {
+  if (part instanceof String) yield String(part)
+  else if (part) for (const each of part as Iterable<Part>) yield* textOf(each)
 }
 
 /** On a phone each row becomes a block, labelled by `heads`. A row that is a string is a heading for the rows below. */
-export function table(heads: string[], rows: (unknown[] | string)[]): Html {
-  const row = (cells: unknown[] | string): Html =>
-    typeof cells === 'string'
+export function* table(heads: string[], rows: Iterable<unknown[] | string>, style = ''): Generator<Html> {
+  yield html`<table class="${style}"><thead><tr>${heads.map((head) => html`<th>${head}</th>`)}</tr></thead><tbody>`
+  for (const cells of rows)
+    yield typeof cells === 'string'
       ? html`<tr class="group"><th colspan="${heads.length}">${cells}</th></tr>`
-      : html`<tr>${cells.map((cell, column) => html`<td data-head="${heads[column]}"><div>${cell}</div></td>`)}</tr>`
-  return html`<table><thead><tr>${heads.map((head) => html`<th>${head}</th>`)}</tr></thead><tbody>${rows.map(row)}</tbody></table>`
+      : html`<tr>${cells.map((cell, column) => html`<td data-head="${heads[column]}"><div>${cell}</div></td>`)}</tr>\n`
+  yield html`</tbody></table>`
 }
 
-/** A heading and its body, or nothing if there is nothing to say. */
-export function section(title: string, count: number, body: () => unknown): Html | undefined {
-  return count > 0 ? html`<h2>${title}</h2>${body()}` : undefined
+/** A table under a heading, or nothing if it has no rows. */
+export function titledTable(title: string, heads: string[], rows: unknown[][], after?: Part): Part {
+  return rows.length > 0 && [html`<h3>${title}</h3>`, table(heads, rows), after]
 }
 
-export function andMore(total: number, shown: number, flag: string): Html | undefined {
-  return total > shown
-    ? html`<p class="dim">And ${number(total - shown)} more. <code>verify-chain ${flag}</code> lists them all.</p>`
-    : undefined
+export function list(items: unknown[]): Html {
+  return html`<ul>${items.map((item) => html`<li>${item}</li>`)}</ul>`
+}
+
+export function because(code: string): Html {
+  return html`${reasonInWords(code)} <small>(${code})</small>`
 }

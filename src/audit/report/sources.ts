@@ -1,6 +1,5 @@
 // Lists the files and cards that the report used, so that a second auditor can check that they have the same input.
 import { html } from 'hono/html'
-import { plural, printable } from '../../base/text.js'
 import { fingerprint } from '../../chain/fingerprint.js'
 import type { Key } from '../../chain/trust.js'
 import { verifierKeyOf } from '../../evidence/note.js'
@@ -8,7 +7,8 @@ import { periodInWords, timeInWords } from '../period.js'
 import type { Evidence } from '../read/evidence.js'
 import type { Ledger } from '../reconcile/ledger.js'
 import type { Ledgers } from '../reconcile/ledgers.js'
-import { type Html, placeName, section, table } from './html.js'
+import { placeName, some, visible } from '../words.js'
+import { type Section, table, titledTable } from './html.js'
 
 const MAX_NAMES = 100
 
@@ -30,30 +30,37 @@ export interface Sources {
   evidence: Evidence
 }
 
-export function sources({ files, cardFiles, ledgers, evidence }: Sources): Html {
+export function sources({ files, cardFiles, ledgers, evidence }: Sources): Section {
   const { trust, spokenFor } = evidence
-  return html`<h2>The files that were checked</h2>
-${table(
-  ['File', 'SHA-256'],
-  files.map(({ name, sha256 }) => [printable(name), html`<code>${sha256}</code>`]),
-)}
-${ledgers.all.map((ledger) => html`<p>The ledger of ${ledger.gateway} ${extentOf(ledger, ledgers)}.</p>`)}
-<h2>The cards that it rests on</h2><p class="dim">A card lists a party's keys and their places. Compare each with its owner.</p>
-${table(
-  ['Card', 'Keys'],
-  trust.cards.map((card) => [
-    html`${card.id}<br><code>${fingerprint([card])}</code>`,
-    trust.keys(card.id).map((key) => html`<div><code>${key.id}</code> ${describe(key, evidence)}</div>`),
-  ]),
-)}
-${cardFiles.map((file) => html`<p>The cards in ${printable(file.name)} together have the fingerprint <code>${file.fingerprint}</code>.</p>`)}
-${evidence.witnesses.map((key) => html`<p>You vouched for the witness <code>${verifierKeyOf(key.name, 'cosignature', key)}</code>.</p>`)}
-${section('Who spoke for whom', spokenFor.size, () =>
-  table(
-    ['Signer', 'Signed on behalf of'],
-    [...spokenFor].map(([signer, identities]) => [signer, names([...identities].sort())]),
-  ),
-)}`
+  const body = [
+    table(
+      ['File', 'SHA-256'],
+      files.map(({ name, sha256 }) => [visible(name), html`<code>${sha256}</code>`]),
+    ),
+    ledgers.all.map((ledger) => html`<p>The ledger of ${ledger.gateway} ${extentOf(ledger, ledgers)}.</p>`),
+    titledTable(
+      'The cards that it rests on',
+      ['Card', 'Keys'],
+      trust.cards.map((card) => [
+        html`${card.id}<br><code>${fingerprint([card])}</code>`,
+        trust.keys(card.id).map((key) => html`<div><code>${key.id}</code> ${describe(key, evidence)}</div>`),
+      ]),
+      html`<p class="dim">A card lists a party's keys and their places. Compare each with its owner.</p>`,
+    ),
+    cardFiles.map(
+      (file) =>
+        html`<p>The cards in ${visible(file.name)} together have the fingerprint <code>${file.fingerprint}</code>.</p>`,
+    ),
+    evidence.witnesses.map(
+      (key) => html`<p>You vouched for the witness <code>${verifierKeyOf(key.name, 'cosignature', key)}</code>.</p>`,
+    ),
+    titledTable(
+      'Who spoke for whom',
+      ['Signer', 'Signed on behalf of'],
+      [...spokenFor].map(([signer, identities]) => [signer, some([...identities].sort(), ', ', MAX_NAMES)]),
+    ),
+  ]
+  return { id: 'sources', title: 'The files that were checked', body }
 }
 
 function extentOf({ gateway, covered, isFaulty }: Ledger, { restores }: Ledgers): string {
@@ -67,9 +74,4 @@ function extentOf({ gateway, covered, isFaulty }: Ledger, { restores }: Ledgers)
 function describe(key: Key, { keysUsed }: Evidence): string {
   const revoked = key.revokedAt === undefined ? '' : `, revoked on ${timeInWords(key.revokedAt)}`
   return `${placeName(key.location)}${revoked}${keysUsed.has(key) ? '' : ' (signed nothing here)'}`
-}
-
-function names(identities: string[]): string {
-  const rest = identities.length - MAX_NAMES
-  return identities.slice(0, MAX_NAMES).join(', ') + (rest > 0 ? `, and ${plural(rest, 'other')}` : '')
 }

@@ -21,7 +21,7 @@ export function* deliveriesAcrossRestores({ legs }: History, { ledgers }: Contex
     leg.mayHaveArrived = true
     yield doubt(
       'delivery-unknown',
-      `${forgetful} has lost part of its ledger, so nothing shows whether it had passed on some envelopes that went from ${gateway} to ${to}. Ask for an export that it made before the loss, or ask the recipients what they received.`,
+      `${forgetful} has lost part of its records, so nothing shows whether it had passed on some messages that went from ${gateway} to ${to}. Ask for an export that it made before the loss, or ask the recipients what they received.`,
       ['arrived'],
     )
   }

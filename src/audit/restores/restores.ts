@@ -123,7 +123,7 @@ export class Restores {
     if (this.#unrecorded.has(gateway))
       yield shortfall(
         'restored',
-        `${gateway} began a new tree between two of its exports, as a restore does, and neither has the entry that says so. Ask for an export of the time between.`,
+        `${gateway} seems to have been restored from a backup between two of its exports, and neither records that. Ask for an export of the time between.`,
       )
   }
 

@@ -1,8 +1,13 @@
-// Counts calls by outcome, and keeps a few examples for the report.
+// Counts calls by outcome, and keeps the cases that the report lists.
+
+import type { Sql } from '../../base/sql.js'
 import { replyIdOf } from '../../envelope/pieces.js'
 import { type CallState, callInWords } from '../../evidence/call-outcome.js'
 import type { Call } from '../read/call-facts.js'
-import { Counts, Examples } from './counts.js'
+import type { Position } from '../spill.js'
+import { Cases, Counts } from './counts.js'
+
+const ANSWERED_SHOWN = 20
 
 export type CallCounts = Record<CallState, number>
 
@@ -27,15 +32,21 @@ export class CallSummary {
     waiting: 0,
   }
   readonly byCaller = new Counts<[caller: string, state: CallState, code: string]>()
-  readonly answered = new Examples(20)
-  readonly unanswered = new Examples(50)
+  readonly answered: Cases
+  readonly unanswered: Cases
 
-  add(call: Call): void {
+  constructor(sql: Sql) {
+    this.answered = new Cases(sql, 'answered')
+    this.unanswered = new Cases(sql, 'unanswered')
+  }
+
+  add(call: Call, position: Position): void {
     const { request: digest, at, header, caller = '', state, failure } = call
     this.counts[state]++
     this.byCaller.add([caller, state, state === 'failed' ? (failure?.code ?? '') : ''])
     const words = state === 'answered' && !call.streamed ? replyIdOf(digest) : callInWords(call)
     const detail = call.tool ? `${words} (tool ${call.tool})` : words
-    ;(state === 'answered' ? this.answered : this.unanswered).add({ at, digest, header, detail })
+    if (state !== 'answered') this.unanswered.add(position, { at, digest, header, detail })
+    else if (this.answered.count < ANSWERED_SHOWN) this.answered.add(position, { at, digest, header, detail })
   }
 }

@@ -1,11 +1,14 @@
 // Counters that summarise many envelopes in little memory.
+import type { Sql } from '../../base/sql.js'
 import type { Header } from '../read/facts.js'
+import { InputOrder, type Position } from '../spill.js'
 
 /** One envelope, as the report names it. */
-export interface Example {
+interface Case {
   at: number
   digest: string
-  header?: Header
+  messageId?: string
+  topic?: string
   detail: string
 }
 
@@ -38,23 +41,21 @@ export class Counts<Key extends string[]> {
   }
 }
 
-/** Counts envelopes, and keeps the earliest few as examples. */
-export class Examples {
+/** Envelopes that the report lists one by one, in the order of the input. They are kept on disk. */
+export class Cases {
   count = 0
-  #kept: Example[] = []
+  readonly #kept: InputOrder<Case>
 
-  constructor(private readonly most: number) {}
+  constructor(sql: Sql, name: string) {
+    this.#kept = new InputOrder(sql, `cases_${name}`)
+  }
 
-  add(example: Example): void {
+  add(position: Position, { header, ...rest }: Pick<Case, 'at' | 'digest' | 'detail'> & { header?: Header }): void {
     this.count++
-    if (this.#kept.push(example) > 2 * this.most) this.#kept = this.earliest
+    this.#kept.add(position, { messageId: header?.messageId, topic: header?.topic, ...rest })
   }
 
-  get earliest(): Example[] {
-    return this.#kept.toSorted((a, b) => a.at - b.at || nameOf(a).localeCompare(nameOf(b))).slice(0, this.most)
+  [Symbol.iterator](): Iterator<Case> {
+    return this.#kept[Symbol.iterator]()
   }
-}
-
-function nameOf({ header, digest }: Example): string {
-  return header?.messageId ?? digest
 }

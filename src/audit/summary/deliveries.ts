@@ -1,3 +1,4 @@
+import type { Sql } from '../../base/sql.js'
 import { GRACE_MS, type Period } from '../period.js'
 import { stateInWords } from '../reconcile/examine.js'
 import {
@@ -14,7 +15,7 @@ import {
   type Leg,
 } from '../reconcile/history.js'
 import type { Ledgers } from '../reconcile/ledgers.js'
-import { Counts, Examples } from './counts.js'
+import { Cases, Counts } from './counts.js'
 
 /** An envelope's overall outcome: the first in this list that applies to any of its releases. */
 export type Ending =
@@ -26,15 +27,17 @@ export class DeliverySummary {
   onOwnWord = 0
   /** Envelopes that count as waiting because they arrived only after the period. */
   readonly afterPeriod = { envelopes: 0, longestDelayMs: 0 }
-  /** Lost envelopes, by who asked for the erasure that cancelled them. */
-  readonly cancellers = new Counts<[requester: string]>()
-  readonly losses = new Examples(100)
-  readonly waiting = new Counts<[gateway: string, to: string, state: string, code: string]>()
+  readonly lost = new Counts<[outcome: string, gateway: string, to: string, cause: string]>()
+  readonly losses: Cases
+  readonly waiting = new Counts<[gateway: string, to: string, state: string]>()
 
   constructor(
     private readonly period: Period,
     private readonly ledgers: Ledgers,
-  ) {}
+    sql: Sql,
+  ) {
+    this.losses = new Cases(sql, 'lost')
+  }
 
   add(history: History): void {
     const { digest, legs } = history
@@ -47,12 +50,17 @@ export class DeliverySummary {
     const ending = isAfterPeriod ? 'waiting' : endingOf(history)
     this.endings[ending] = (this.endings[ending] ?? 0) + 1
     if (ending === 'arrived' && legs.some(({ outcome }) => outcome === 'delivered')) this.onOwnWord++
-    this.waiting.addOnce(legs.filter(isWaiting).map((leg) => [leg.gateway, leg.to, stateInWords(leg), leg.code ?? '']))
+    this.waiting.addOnce(legs.filter(isWaiting).map((leg) => [leg.gateway, leg.to, stateInWords(leg)]))
     const lost = legs.filter(isLost)
     if (!lost[0]) return
-    this.cancellers.addOnce(lost.flatMap(({ cancelledBy }): [string][] => (cancelledBy ? [[cancelledBy]] : [])))
+    this.lost.addOnce(lost.map((leg) => [leg.outcome, leg.gateway, leg.to, stateInWords(leg)]))
     const detail = lost.map((leg) => `From ${leg.gateway} to ${leg.to}: ${stateInWords(leg)}`).join('. ')
-    this.losses.add({ at: lost[0].latest.at, digest, header: headerFor(history, lost[0].gateway), detail })
+    this.losses.add(lost[0].first, {
+      at: lost[0].latest.at,
+      digest,
+      header: headerFor(history, lost[0].gateway),
+      detail,
+    })
   }
 
   /**

@@ -1,23 +1,27 @@
 // Counts the envelopes that gateways refused or withheld.
-import { ensure, groupBy } from '../../base/collections.js'
-import type { Arrival, Header } from '../read/facts.js'
-import { type History, isAdmission, type Leg } from '../reconcile/history.js'
-import { Counts, Examples } from './counts.js'
 
-export interface Stop {
-  action: 'refused' | 'withheld'
-  gateway: string
+import type { Sql } from '../../base/sql.js'
+import type { Arrival } from '../read/facts.js'
+import { type History, isAdmission, type Leg } from '../reconcile/history.js'
+import { reasonInWords } from '../words.js'
+import { Cases, Counts } from './counts.js'
+
+/** One refusal or withholding. `action` names the sender that was refused, or the peer that it was withheld from. */
+interface Stop {
+  arrival: Arrival
+  action: string
   code: string
-  envelopes: Examples
 }
 
-/** One refusal or withholding. `party` is the sender that was refused, or the peer that it was withheld from. */
-type StopAt = Omit<Stop, 'envelopes'> & { party: string; at: number; header: Header }
-
 export class StopSummary {
-  readonly named = new Map<string, Stop>()
+  readonly named = new Counts<[gateway: string, action: string, code: string]>()
+  readonly cases: Cases
   /** Attempts, since the same envelope may have come many times. */
   readonly unnamed = new Counts<[gateway: string, from: string, code: string]>()
+
+  constructor(sql: Sql) {
+    this.cases = new Cases(sql, 'stopped')
+  }
 
   /** Leaves out a refusal or withholding if the envelope got through later. */
   add(history: History): void {
@@ -27,10 +31,16 @@ export class StopSummary {
       ...legs.filter(({ outcome }) => outcome === 'confirmed').map(({ to }) => to),
     ])
     const stops = arrivals.flatMap((arrival) => stopsAt(arrival, admitters, legs))
-    for (const [key, same] of groupBy(stops, ({ action, gateway, code }) => [action, gateway, code].join(' '))) {
-      const { action, gateway, code, at, header } = same[0] as StopAt
-      const { envelopes } = ensure(this.named, key, () => ({ action, gateway, code, envelopes: new Examples(50) }))
-      envelopes.add({ at, digest, header, detail: [...new Set(same.map(({ party }) => party))].join(', ') })
+    this.named.addOnce(stops.map(({ arrival, action, code }) => [arrival.gateway, action, code]))
+    if (stops[0]) {
+      const { arrival } = stops[0]
+      const words = stops.map(({ arrival, action, code }) => `${arrival.gateway} ${action}: ${reasonInWords(code)}`)
+      this.cases.add(arrival, {
+        at: arrival.at,
+        digest,
+        header: arrival.header,
+        detail: [...new Set(words)].join('. '),
+      })
     }
     // Uncount an unnamed refusal if the sender's receipt shows that it was of this envelope, which was admitted later.
     for (const { status, issuer, gateway, code = '' } of answers)
@@ -39,12 +49,11 @@ export class StopSummary {
   }
 }
 
-function stopsAt(arrival: Arrival, admitters: Set<string>, legs: Leg[]): StopAt[] {
-  const { type, gateway, from, at, header, code = '', withheld } = arrival
+function stopsAt(arrival: Arrival, admitters: Set<string>, legs: Leg[]): Stop[] {
+  const { type, gateway, from, code = '', withheld } = arrival
   if (type === 'refused' && admitters.has(gateway)) return []
-  if (type === 'refused' && withheld.length === 0)
-    return [{ action: 'refused', gateway, code, party: from, at, header }]
+  if (type === 'refused' && withheld.length === 0) return [{ arrival, action: `refused it from ${from}`, code }]
   return withheld
     .filter(({ peer }) => !legs.some((leg) => leg.gateway === gateway && leg.to === peer))
-    .map((each) => ({ action: 'withheld', gateway, code: each.code, party: each.peer, at, header }))
+    .map((each) => ({ arrival, action: `withheld it from ${each.peer}`, code: each.code }))
 }

@@ -1,8 +1,9 @@
 // Applies the auditor's selection to each envelope, and passes it to the counters that the answers and the report use.
 
+import type { Sql } from '../../base/sql.js'
 import { isInside, type Place } from '../../sovereignty/places.js'
 import type { Residency } from '../../sovereignty/residency.js'
-import type { Doubt } from '../finding.js'
+import type { Doubt, Remark } from '../finding.js'
 import { isWithin, type Period, touches } from '../period.js'
 import type { UnnamedRefusal } from '../read/facts.js'
 import type { Examined } from '../reconcile/examine.js'
@@ -18,12 +19,17 @@ import { Counts } from './counts.js'
 import { DeliverySummary } from './deliveries.js'
 import { ErasureSummary } from './erasures.js'
 import { type Flow, flowsOf } from './flows.js'
+import { ProcessingRecord } from './processing.js'
 import { StopSummary } from './stops.js'
 
 export class Summary {
   envelopes = 0
   /** Of those, how many lie wholly outside the period that the ledgers share. */
   beyondPeriod = 0
+  /** The gateways whose exports do not reach those envelopes. */
+  readonly behind = new Set<string>()
+  /** Whether a route takes such envelopes from a partner that is outside the audit. */
+  hasOutsideSenders = false
   /** Whether the header of any envelope in the period fits the selection. */
   hasMatch = false
   /** Envelopes that were outside their residency. No selection hides these. */
@@ -34,11 +40,12 @@ export class Summary {
   readonly unselected = { abroad: 0, lost: 0 }
   /** How many envelopes were sealed, and how many of those a gateway refused and never admitted. */
   readonly sealed = { envelopes: 0, refused: 0 }
-  readonly erasures = new ErasureSummary()
-  readonly calls = new CallSummary()
+  readonly processing = new ProcessingRecord()
   readonly places = new Counts<[residency: Residency, place: Place]>()
   readonly flows = new Counts<Flow>()
-  readonly stops = new StopSummary()
+  readonly erasures: ErasureSummary
+  readonly calls: CallSummary
+  readonly stops: StopSummary
   readonly deliveries: DeliverySummary
   readonly copies: CopySummary
   readonly #doubts = new Map<string, Doubt>()
@@ -47,10 +54,14 @@ export class Summary {
   constructor(
     private readonly selection: Selection,
     private readonly ledgers: Ledgers,
+    sql: Sql,
   ) {
     this.#period = selectedPeriod(selection)
-    this.deliveries = new DeliverySummary(this.#period, ledgers)
-    this.copies = new CopySummary(this.#period, ledgers)
+    this.deliveries = new DeliverySummary(this.#period, ledgers, sql)
+    this.copies = new CopySummary(this.#period, ledgers, sql)
+    this.erasures = new ErasureSummary(sql)
+    this.calls = new CallSummary(sql)
+    this.stops = new StopSummary(sql)
   }
 
   /** The gateways whose exports do not say what was open when they began. */
@@ -62,6 +73,11 @@ export class Summary {
     return [...this.#doubts.values()].sort(
       (a, b) => Number(b.isShortfall) - Number(a.isShortfall) || a.message.localeCompare(b.message),
     )
+  }
+
+  /** Whether an answer depends on an export of this gateway that was not given. */
+  needs(gateway: string): boolean {
+    return [...this.#doubts.values()].some(({ needs }) => needs === gateway)
   }
 
   addDoubt(doubt: Doubt): void {
@@ -110,13 +126,20 @@ export class Summary {
     }
     this.envelopes++
     this.hasMatch ||= arrivals.length > 0
-    if (!touches(first, last, this.ledgers.period)) this.beyondPeriod++
+    if (!touches(first, last, this.ledgers.period)) this.#addBeyondPeriod(first, last)
+    this.processing.add(history, copies)
     this.places.addOnce(places)
     this.flows.addOnce(flowsOf(history))
     this.deliveries.add(history)
     this.stops.add(history)
     if (wasSealed(history)) this.#addSealed(history)
-    if (note?.isCounted) this.calls.add(note.call)
+    if (note?.isCounted) this.calls.add(note.call, arrivals[0] ?? legs[0]?.first ?? (remarks[0] as Remark).position)
+  }
+
+  #addBeyondPeriod(first: number, last: number): void {
+    this.beyondPeriod++
+    for (const { gateway, covered } of this.ledgers.all)
+      if (!covered.some((period) => touches(first, last, period))) this.behind.add(gateway)
   }
 
   #addSealed({ arrivalsByGateway }: History): void {

@@ -16,12 +16,19 @@ import { fileError } from '../../node/files.js'
 import { writeChecked } from '../../node/temporary.js'
 import { type Admin, withAdmin, withUrlFlag } from '../admin.js'
 import { folderOf } from '../folder.js'
-import { asEndTime, asTime } from '../options.js'
+import { asSeconds, withPeriodFlags } from '../options.js'
 import { Progress } from '../progress.js'
 import { plural, print, printError, withExample } from '../terminal.js'
 import { addCheckpoint } from './checkpoint.js'
 
 const HEAD_MARK = '\n{"type":"head"'
+
+interface ExportFlags extends Partial<Period> {
+  out?: string
+  /** In seconds. */
+  margin?: number
+  tie?: string[]
+}
 
 export function addLedger(program: Command): void {
   const ledger = withExample(
@@ -29,24 +36,24 @@ export function addLedger(program: Command): void {
     'stampgate ledger export --out acme.jsonl',
   )
 
-  const exporting = withUrlFlag(ledger.command('export'))
+  const exporting = withPeriodFlags(withUrlFlag(ledger.command('export')))
     .description('write the ledger as JSON Lines with a signed head, for verify-chain')
     .option('-o, --out <file>', 'default: standard output')
-    .option('--since <time>', 'from this day or time', asTime)
-    .option('--until <time>', 'through this day, or before this time', asEndTime)
+    .option('--margin <duration>', 'also export this much before and after the period, such as 7d', asSeconds)
     .option(
       '--tie <export...>',
       'prove that this history is the same as in these exports; the last 32 are tied unasked',
     )
-    .action(async ({ out, since, until, tie = [] }: Partial<Period> & { out?: string; tie?: string[] }) => {
+    .action(async ({ out, since, until, margin = 0, tie = [] }: ExportFlags) => {
       const ties: Head[] = []
       for (const file of tie) ties.push(...(await soundHeads(file, folderOf(exporting).trust(), 'exported')))
-      await withAdmin(exporting, (admin) => exportLedger(admin, { since, until, ties }, out))
+      const widened = { since: since && Math.max(since - margin * 1000, 0), until: until && until + margin * 1000 }
+      await withAdmin(exporting, (admin) => exportLedger(admin, { ...widened, ties }, out))
       if (out) printError(`Wrote ${out}`)
       if (until !== undefined && until > Date.now())
         printError('The period has not ended, so this export stops at the present. Export again once it has ended.')
     })
-  withExample(exporting, 'stampgate ledger export --since 2026-10-01 --until 2026-12-31 --out acme-q4.jsonl')
+  withExample(exporting, 'stampgate ledger export --period 2026-Q4 --out acme-q4.jsonl')
 
   addCheckpoint(ledger)
 

@@ -1,0 +1,22 @@
+// Writes CSV that is safe to open in a spreadsheet.
+import { visible } from './words.js'
+
+/** What is left of a number, a date or a time once these are taken out has no letter. */
+const NUMERIC_WORDS = /(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*|\b[ap]m\b|(?<=\d)([ap]m|[etz])/gi
+
+export function* csvLines<Row>(columns: (keyof Row & string)[], rows: Iterable<Row>): Generator<string> {
+  yield `${columns.join(',')}\r\n`
+  for (const row of rows) yield `${columns.map((name) => cell(String(row[name] ?? ''))).join(',')}\r\n`
+}
+
+/** A leading apostrophe keeps a spreadsheet from running text as a formula. */
+function cell(text: string): string {
+  const inert = visible(text).replace(/^(?=\s*[=+\-@])/, "'")
+  return /[",;]/.test(inert) ? `"${inert.replaceAll('"', '""')}"` : inert
+}
+
+/** Adds an apostrophe to text that a spreadsheet would turn into a number, a date or a truth value. */
+export function keptAsText(text: string): string {
+  const isNumeric = /\d/.test(text) && !/\p{L}/u.test(text.replace(NUMERIC_WORDS, ''))
+  return isNumeric || /^(true|false|#.*)$/i.test(text) ? `'${text}` : text
+}
