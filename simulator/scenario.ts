@@ -158,8 +158,8 @@ async function probeCalls(world: World): Promise<void> {
   for (const caller of world.callers) {
     let failure: string | undefined
     const succeeds = async (): Promise<boolean> => {
-      for (let count = 0; count < 3; count++) {
-        failure = await caller.call(seconds)
+      for (const path of ['work', 'work', 'work', ...(world.plan.traits.has('streams') ? ['stream', 'endless'] : [])]) {
+        failure = await caller.call(seconds, path)
         if (failure) return world.sleep(20_000).then(() => false)
       }
       return true

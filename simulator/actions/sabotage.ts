@@ -58,6 +58,25 @@ export const SABOTAGE: Record<string, Sabotage> = {
     },
   },
 
+  /** Proxies end a response that has broken off as if it were complete. */
+  'ending-proxy': {
+    needs: ['calls', 'call', 'streams'],
+    apply({ network }) {
+      network.hidesBreaks = true
+    },
+  },
+
+  /** Proxies repeat the first part of a stream in place of the second. */
+  'repeating-proxy': {
+    needs: ['calls', 'call', 'streams'],
+    apply({ network }) {
+      network.tamperers.add((packet) => {
+        if (packet.status)
+          packet.body = Buffer.from(packet.body.toString('latin1').replace('part 1\n', 'part 0\n'), 'latin1')
+      })
+    },
+  },
+
   /** A proxy in front of the gateway turns each worker's retry into an ack. */
   'acking-proxy': {
     needs: ['queues'],

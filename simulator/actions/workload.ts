@@ -33,7 +33,8 @@ async function publish({ world, gateway }: Scene): Promise<void> {
 
 async function call({ world }: Scene): Promise<void> {
   const { random, callers, plan } = world
-  const path = plan.traits.has('redirects') && random.chance(0.3) ? 'moved' : 'work'
+  const usual = plan.traits.has('streams') && random.chance(0.6) ? 'stream' : 'work'
+  const path = plan.traits.has('redirects') && random.chance(0.3) ? 'moved' : usual
   await callers[0]?.call(random.pick([5, 30, 30, 120]), path)
 }
 

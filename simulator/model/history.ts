@@ -1,7 +1,9 @@
 // What really happened in a simulated run, as seen from outside the gateways. Times are milliseconds since its start.
+
 import { Book, type Planned } from './book.js'
 import { pathTo, type Way } from './flow.js'
 import type { Queue } from './queue.js'
+import type { StreamRun } from './stream.js'
 
 export const FOREVER = Number.POSITIVE_INFINITY
 
@@ -47,6 +49,8 @@ export interface Message extends Planned {
   copiedAt: Set<string>
   /** For a request: the services that ran it, once for each run. */
   runs: string[]
+  /** For a request whose service streams its reply. */
+  stream?: StreamRun
 }
 
 /** The payload on a wire. A packet that is lost never arrives, and one that is repeated arrives twice. */

@@ -2,6 +2,7 @@
 import type { Client } from '../../src/index.js'
 import type { Message } from '../model/history.js'
 import { payloadFor } from '../model/payload.js'
+import { faultOfStream } from '../model/stream.js'
 import type { Flow } from '../plan.js'
 import type { World } from '../world.js'
 import { Hub } from './hub.js'
@@ -24,14 +25,21 @@ export class Caller extends Hub {
     this.#client = this.newClient(flow.signs ? { key: world.keys.pem(this.id) } : undefined)
   }
 
-  /** Returns the code of the failure, if the call failed. */
+  /** Returns the code of the failure, if the call failed. The paths `stream` and `endless` get a streamed reply. */
   call(seconds: number, path = 'work'): Promise<string | undefined> {
     const { history } = this.world
     const { flow } = this
     const common = { flow, publisher: this.id, topic: flow.topics[0] as string, policy: LOOSEST, barred: [] }
     const fields = { ...common, ttlMs: seconds * 1000, isSigned: flow.signs }
     const request = history.add({ ...fields, kind: 'request', due: [...flow.way, ...flow.hubs] })
-    const reply = history.add({ ...fields, kind: 'reply', due: [...flow.way, this.id] })
+    const isStream = path === 'stream' || path === 'endless'
+    // A piece may wait for room in the window for one timeout, and then lives for another.
+    const reply = history.add({
+      ...fields,
+      ttlMs: fields.ttlMs * (isStream ? 2 : 1),
+      kind: 'reply',
+      due: [...flow.way, this.id],
+    })
     history.tell(`${this.id} calls ${path} with envelope ${request.number}, for at most ${seconds} s`)
     return this.run(async () => {
       const outcome = await this.#send(request, `${request.topic}/${path}`, seconds)
@@ -41,6 +49,7 @@ export class Caller extends Hub {
       if (typeof outcome === 'string') {
         return outcome
       }
+      if (isStream) return this.#read(request, outcome, path === 'endless')
       if ((await outcome.text()) !== payloadFor(reply.number))
         history.violate(6, `the call with envelope ${request.number} got another call's reply`)
       if (!flow.signs) this.#checkLocation(request, outcome)
@@ -50,14 +59,43 @@ export class Caller extends Hub {
 
   async #send(request: Message, target: string, timeout: number): Promise<Response | string> {
     const body = payloadFor(request.number)
-    if (this.flow.signs) return this.#client.call(target, { body, timeout, sovereignty: LOOSEST }).catch(codeOf)
+    const failed = (code: string, detail: string): string => {
+      const isNotRun = (NOT_RUN.includes(code) && !detail.includes('has answered')) || detail.includes('did not get')
+      if (isNotRun) this.toldNotRun.set(request, code)
+      return code
+    }
+    if (this.flow.signs)
+      return this.#client
+        .call(target, { body, timeout, sovereignty: LOOSEST })
+        .catch((error: Error) => failed(codeOf(error), error.message))
     const headers = { 'stampgate-timeout': String(timeout) }
     const response = await this.request('POST', `/v1/call/${target}`, headers, body, 1000 * (timeout + 5))
     if (!response) return 'unanswered'
     if (response.status < 400) return response
     const { code, detail } = await response.json()
-    if (NOT_RUN.includes(code) && !detail.includes('has answered')) this.toldNotRun.set(request, code)
-    return code
+    return failed(code, detail)
+  }
+
+  /** In the storm, the caller sometimes reads slowly or hangs up. It always hangs up on an endless reply. */
+  async #read(request: Message, { body }: Response, isEndless: boolean): Promise<string | undefined> {
+    const { history, random, isCalm } = this.world
+    const reader = (body as ReadableStream<Uint8Array>).getReader()
+    const pauseMs = isCalm ? 0 : random.pick([0, 0, 0, 200])
+    const enough = isEndless || (!isCalm && random.chance(0.2)) ? 1 : Number.POSITIVE_INFINITY
+    let [text, ending] = ['', '']
+    while (!ending) {
+      const next = await reader.read().catch(() => undefined)
+      text += Buffer.from(next?.value ?? [])
+      ending = !next ? 'broken' : next.done ? 'ended' : text.length >= enough ? 'cancelled' : ''
+      await this.world.sleep(pauseMs)
+    }
+    if (ending === 'cancelled') await reader.cancel().catch(() => undefined)
+    history.detail(`the stream of envelope ${request.number} has ${ending}, after ${text.length} bytes`)
+    const fault = faultOfStream(request.number, text, ending === 'ended', request.stream)
+    if (fault) history.violate(6, `the reply to envelope ${request.number} ${fault}`)
+    if (!isEndless || ending !== 'cancelled') return ending === 'ended' ? undefined : `a stream that has ${ending}`
+    await this.world.sleep(5000)
+    return request.stream?.hasStopped ? undefined : 'a cancelled stream that goes on at its service'
   }
 
   /** An ordinary client follows a redirect with its token and its body, so none may lead away from the service. */

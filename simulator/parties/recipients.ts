@@ -2,12 +2,15 @@
 import { attributesOf, type Client, type Delivery, derive, type Envelope } from '../../src/index.js'
 import type { Message } from '../model/history.js'
 import { numberOf, payloadFor } from '../model/payload.js'
+import { partsOf } from '../model/stream.js'
 import { roleOf } from '../plan.js'
 import { Process } from '../runtime/scheduler.js'
 import type { World } from '../world.js'
 import { Hub } from './hub.js'
 import { tokenOf } from './keys.js'
 import { codeOf } from './publisher.js'
+
+const SERVICE_FAILED = 'The service has failed.'
 
 export abstract class Recipient extends Hub {
   constructor(
@@ -56,6 +59,32 @@ export abstract class Recipient extends Hub {
     return payloadFor(number + 1)
   }
 
+  /** The reply to a request for `stream` or `endless`. In the storm it sometimes breaks off. */
+  protected streamFor(payload: Uint8Array, path: string): ReadableStream<Uint8Array> | undefined {
+    if (!/\/(stream|endless)$/.test(path)) return undefined
+    const { history, random, isCalm } = this.world
+    const request = history.envelopes[numberOf(payload)] as Message
+    const run = { isComplete: false, hasStopped: false }
+    request.stream = run
+    const parts = partsOf(request.number)
+    const breaksAt = !isCalm && random.chance(0.2) ? random.between(0, parts.length) : -1
+    const pull = async (stream: ReadableStreamDefaultController<Uint8Array>): Promise<void> => {
+      await this.world.sleep(random.pick(parts.length > 20 ? [30] : [0, 30, 100, 1000]))
+      if (run.hasStopped) return
+      run.hasStopped = parts.length === breaksAt
+      if (run.hasStopped) return stream.error(new Error(SERVICE_FAILED))
+      const part = parts.shift()
+      if (part) return stream.enqueue(Buffer.from(part))
+      if (path.endsWith('endless')) return
+      Object.assign(run, { isComplete: true, hasStopped: true })
+      stream.close()
+    }
+    const cancel = (): void => {
+      run.hasStopped = true
+    }
+    return new ReadableStream({ pull, cancel }, { highWaterMark: 0 })
+  }
+
   protected takeTime(): Promise<void> {
     const { random, plan, isCalm } = this.world
     return this.world.sleep(plan.traits.has('slow-hubs') && !isCalm ? random.pick([0, 20, 400, 3000]) : 0)
@@ -96,7 +125,10 @@ export class Subscriber extends Recipient {
 
   async #take(client: Client, delivery: Delivery): Promise<void> {
     const { request, payload, attributes, sealedFor } = delivery
-    if (request) return void this.serve(payload).then((body) => delivery.reply({ status: 200, body }).catch(codeOf))
+    if (request)
+      return void this.serve(payload).then((body) =>
+        this.#reply(delivery, this.streamFor(payload, request.path) ?? body),
+      )
     const { history } = this.world
     const number = numberOf(sealedFor ? Buffer.from(attributes.mark ?? '') : payload)
     const [message, envelope] = [history.envelopes[number], delivery.envelope as Envelope]
@@ -105,6 +137,12 @@ export class Subscriber extends Recipient {
     if (message && sealedFor) await this.#checkDerivative(client, message, envelope)
     else if (message) this.received.push({ message, envelope })
     await this.takeTime()
+  }
+
+  async #reply(delivery: Delivery, body: unknown): Promise<void> {
+    await delivery
+      .reply({ status: 200, body })
+      .catch((error: Error) => error.message === SERVICE_FAILED || codeOf(error))
   }
 
   /** The library may refuse to seal a derivative. If it does seal one, then only for readers that the publisher named. */
@@ -156,7 +194,10 @@ export class HttpService extends Recipient {
   }
 
   async #answer(request: Request): Promise<Response> {
-    const body = await this.serve(new Uint8Array(await request.arrayBuffer()))
+    const payload = new Uint8Array(await request.arrayBuffer())
+    const body = await this.serve(payload)
+    const stream = this.streamFor(payload, request.url)
+    if (stream) return new Response(stream, { headers: { 'x-accel-buffering': 'no' } })
     if (!request.url.endsWith('/moved')) return new Response(body)
     const places = [
       '/v1/call/payments/transfer',

@@ -53,6 +53,8 @@ export class Network {
   readonly tamperers = new Set<(packet: Packet) => void>()
   /** A repeat of a plain call, or of the request to a service, is a new call. So no proxy may repeat those. */
   mayRepeat = ({ pathname }: URL): boolean => !/^\/(v1\/call|api)\//.test(pathname)
+  /** Whether a response that breaks off is made to look complete. */
+  hidesBreaks = false
   /** How many packets were lost or repeated. */
   mishaps = 0
 
@@ -98,9 +100,11 @@ export class Network {
       const answer = async (): Promise<void> => {
         const response = await serve(request, init, hangUp?.signal)
         if (!response) return reset()
-        const { status, headers, body } = response
-        const take = (): void => finish(() => resolve(new Response(body.length ? body : null, { status, headers })))
-        if (to.step()) this.#carry({ from: to, to: from, url, body, status }, take, reset)
+        const { status, headers, body, stream } = response
+        const packet = { from: to, to: from, url, body, status }
+        const content = () => (stream ? this.#receive(packet, stream, hangUp, signal) : body.length ? body : null)
+        const take = (): void => finish(() => resolve(new Response(content(), { status, headers })))
+        if (to.step()) this.#carry(packet, take, reset)
       }
       const { isRepeated } = this.#carry(request, answer, reset)
       if (isRepeated && this.mayRepeat(url)) this.#repeat(request, init)
@@ -121,6 +125,54 @@ export class Network {
     }
     if (fate.loss || fate.isRepeated) this.mishaps++
     return fate
+  }
+
+  /** Carries the body that follows `head`, one chunk at a time and only when the receiver reads. A loss breaks it off. */
+  #receive(
+    head: Packet,
+    source: ReadableStream<Uint8Array>,
+    hangUp?: AbortController,
+    signal?: AbortSignal | null,
+  ): ReadableStream<Uint8Array> {
+    const { scheduler } = this
+    const { from: sender, to: receiver } = head
+    const reader = source.getReader()
+    let stream: ReadableStreamDefaultController<Uint8Array>
+    let isOpen = true
+    const close = (isComplete: boolean): boolean => {
+      if (!isOpen) return false
+      isOpen = false
+      sender.onExit.delete(reset)
+      receiver.onExit.delete(cancel)
+      const tellSender = (): void => {
+        hangUp?.abort()
+        reader.cancel().catch(() => undefined)
+      }
+      if (!isComplete) scheduler.after(2, tellSender, sender)
+      return true
+    }
+    const cancel = (): void => void close(false)
+    const breakOff = (): void => {
+      if (!close(false)) return
+      if (this.hidesBreaks) stream.close()
+      else stream.error(failure('ECONNRESET', 'read'))
+    }
+    const reset = (): void => void scheduler.after(2, breakOff, receiver)
+    const send = ({ done, value }: ReadableStreamReadResult<Uint8Array>): void => {
+      const packet = { ...head, body: Buffer.from(value ?? []) }
+      const arrive = (): void => void (done ? close(true) && stream.close() : isOpen && stream.enqueue(packet.body))
+      if (!isOpen || !sender.step()) return
+      if (this.#carry(packet, arrive, reset).loss === 'silent') scheduler.after(10_000, breakOff, receiver)
+    }
+    sender.onExit.add(reset)
+    receiver.onExit.add(cancel)
+    if (!sender.isAlive) reset()
+    signal?.addEventListener('abort', () => close(false) && stream.error(signal.reason))
+    const start = (controller: typeof stream): void => {
+      stream = controller
+    }
+    const pull = (): void => void scheduler.after(0, () => reader.read().then(send, reset), sender)
+    return new ReadableStream({ start, pull, cancel }, { highWaterMark: 0 })
   }
 
   #carry(packet: Packet, arrive: () => void, reset: () => void): Fate {
@@ -152,15 +204,19 @@ export class Network {
   }
 }
 
-/** Undefined if the answer broke off. */
+/** Undefined if the answer broke off. A response that asks not to be buffered has its body in `stream`. */
 async function serve(
   { to, url, body }: Packet,
   { method, headers: given }: RequestInit,
   signal?: AbortSignal,
-): Promise<{ status: number; headers: Headers; body: Buffer<ArrayBuffer> } | undefined> {
+): Promise<
+  { status: number; headers: Headers; body: Buffer<ArrayBuffer>; stream?: ReadableStream<Uint8Array> } | undefined
+> {
   const request = new Request(url, { method, headers: given, body: body.length ? new Uint8Array(body) : null, signal })
   request.headers.set('content-length', String(body.length))
   const response = await to.served?.fetch(request)
+  if (response?.body && response.headers.has('x-accel-buffering'))
+    return { status: response.status, headers: response.headers, body: Buffer.alloc(0), stream: response.body }
   const bytes = await response?.arrayBuffer().catch(() => undefined)
   return response && bytes && { status: response.status, headers: response.headers, body: Buffer.from(bytes) }
 }

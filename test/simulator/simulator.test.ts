@@ -36,12 +36,21 @@ test('seeds that lead into rare cases keep every promise', async () => {
     41497, // A puller loses its store again while the search for its first loss is still open.
     50671, // A hub asks a restored gateway to erase a digest that belongs to another publisher.
   ]
-  const { output } = await simulate('--seeds', seeds.join(','), '--without', 'queues,webhook-keys,webhook-attempts')
+  const { output } = await simulate(
+    '--seeds',
+    seeds.join(','),
+    '--without',
+    'queues,webhook-keys,webhook-attempts,streams',
+  )
   expect(output).toMatch(new RegExp(`^${seeds.length} of ${seeds.length} seeds passed`))
 })
 
 test('a seed gives the same ledgers in another process, and after another seed', async () => {
-  const features = ['--with', 'queues,sealing,calls,call,replicas,crash,restore,failover,lossy-network', '--verbose']
+  const features = [
+    '--with',
+    'queues,sealing,calls,call,streams,replicas,crash,restore,failover,lossy-network',
+    '--verbose',
+  ]
   const alone = ledgersIn((await simulate('--seeds', '21', ...features)).output)
   const both = ledgersIn((await simulate('--seeds', '22,21', ...features)).output)
   expect(alone.length).toBeGreaterThanOrEqual(3)
@@ -55,6 +64,8 @@ test.each([
   ['no-scrub', 5, 'Content is erased on time'],
   ['swallowed-notices', 5, 'Erased stays erased'],
   ['retrying-proxy', 5, 'A call runs at most once'],
+  ['ending-proxy', 6, 'A call runs at most once: .* broke off, and looked complete'],
+  ['repeating-proxy', 6, 'A call runs at most once: .* missing, repeated or out of order'],
   ['acking-proxy', 4, 'Accepted means durable: .* never got'],
   ['short-leases', 5, 'Accepted means durable: .* while its lease of envelope \\d+ was live'],
 ])('it catches the sabotage %s', async (sabotage, seed, violation) => {
