@@ -7,8 +7,11 @@ import { tooLarge } from '../envelope/decode.js'
 import type { Piece } from '../envelope/pieces.js'
 import { REPLY_WINDOW } from '../envelope/pieces.js'
 
-/** A piece is sent at most this long after its first byte, and pieces that are not full are at least this far apart. */
-const LINGER_MS = 50
+/**
+ * The first piece waits this long for the body to end, so that a quick reply is one envelope. A later piece that is not
+ * full waits until the time `between` has passed since the last one, which limits a stream's ledger entries.
+ */
+const LINGER_MS = { first: 50, between: 25 }
 
 /** One piece's share of a memory budget. */
 export interface ReplyShare {
@@ -52,7 +55,7 @@ export async function sendReply(source: AsyncIterator<Uint8Array>, channel: Repl
     const isDue = (size: number): boolean => (size > 0 || index === 0) && !awaitsEnd(size)
     const share = channel.share?.()
     try {
-      await body.gather(pieceBytes, sentAt + LINGER_MS, isDue, share)
+      await body.gather(pieceBytes, sentAt + (index === 0 ? LINGER_MS.first : LINGER_MS.between), isDue, share)
       if (body.failure && (index === 0 || body.size === 0 || awaitsEnd(body.size))) throw body.failure.error
       if (!streams && !body.hasEnded) throw tooLarge(pieceBytes)
       share?.complete()
