@@ -29,7 +29,7 @@ done
 step='get three yeses'
 status=0
 verify-chain --keys cards --period "$period" --strict --quiet \
-  --report "$run/report.html" --record "$run/record.csv" "$run"/*.jsonl >"$run/summary.txt" || status=$?
+  --report "$run/report.html" --record "$run/record.csv" "$run"/*.jsonl >"$run/summary.txt" 2>&1 || status=$?
 
 for file in record.csv report.html; do
   if [ -f "$run/$file" ]; then cp "$run/$file" .; fi

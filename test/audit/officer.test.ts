@@ -1,10 +1,14 @@
 // The report and the terminal's summary, read as a privacy officer would.
+
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
 import { visible } from '../../src/audit/words.js'
 import { audit, auditWith, textOf } from '../support/audit.js'
-import { range, scratch, verifyChainWith } from '../support/environment.js'
+import { range, scratch, sleep, verifyChainWith } from '../support/environment.js'
+import { pair } from '../support/gateway.js'
+import { unsigned } from '../support/parties.js'
+import { auditClean } from '../support/scenario.js'
 import { DAY, HOUR, MINUTE, twoOrganisations } from './model.js'
 import { EVIDENCE, firstScreenOf, sectionOf } from './reports.js'
 
@@ -63,6 +67,14 @@ test('a loss names the refusal that came before it, and whose operator discarded
   expect(sectionOf(report, 'lost')).toMatch(
     new RegExp(`m-1 .*${refused} m-2 .*discarded by the operator of acme.gateway`),
   )
+})
+
+test('real gateways give the same cause for an envelope that was refused, retried and then expired', async () => {
+  const { acme, globex } = await pair({ globex: { routes: [] } })
+  await acme.send('acme.hub', [unsigned('', { ttl_seconds: 20 })])
+  await sleep(MINUTE / 2)
+  await acme.expectPeer(globex.id, { expired_undelivered: 1 })
+  expect((await auditClean(acme, globex)).texts[1]).toMatch(/1 refused by globex\.gateway because .*, and then expired/)
 })
 
 test.each(['missing', 'old', 'old, for a named period'])(

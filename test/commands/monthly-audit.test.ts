@@ -136,7 +136,11 @@ test('the monthly job passes a delivery across midnight, and fails loudly withou
   const job = () => execute(join(ROOT, 'examples/monthly-audit.sh'), [folder], { env })
   const report = join(folder, 'report.html')
 
-  expect(await job()).toMatchObject({ code: 0, stdout: expect.stringMatching(/1 message: 1 arrived.*\nOK: /s) })
+  expect(await job()).toMatchObject({
+    code: 0,
+    stderr: '',
+    stdout: expect.stringMatching(/1 message: 1 arrived.*\nOK: /s),
+  })
   expect(readFileSync(join(folder, 'record.csv'), 'utf8')).toContain('globex.hub,France')
   const green = readFileSync(report, 'utf8')
   expect(green).toContain('Yes to all three')
