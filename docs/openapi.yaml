@@ -403,7 +403,13 @@ paths:
 
   /v1/calls/{digest}:
     parameters:
-      - { name: digest, in: path, required: true, schema: { $ref: "#/components/schemas/Hash" }, description: That of the request. }
+      - {
+          name: digest,
+          in: path,
+          required: true,
+          schema: { $ref: "#/components/schemas/Hash" },
+          description: That of the request.,
+        }
       - { name: topic, in: query, required: true, schema: { $ref: "#/components/schemas/Topic" } }
       - name: read
         in: query
@@ -1397,7 +1403,11 @@ components:
         stage:
           enum: [queued, sent, taken]
           description: For a call that nobody refused, how far `by` had got with that leg. It was never sent, sent without a confirmation, or taken.
-        to: { $ref: "#/components/schemas/Identity", description: "With `stage`, the next gateway. It is absent if the next party is a hub." }
+        to:
+          {
+            $ref: "#/components/schemas/Identity",
+            description: "With `stage`, the next gateway. It is absent if the next party is a hub.",
+          }
 
     Completeness:
       description: How complete a history is. Go by that of its first page.
@@ -1610,7 +1620,8 @@ components:
               description: How much of a streamed reply this gateway has admitted.
               type: object
               required: [pieces, bytes]
-              properties: { pieces: { $ref: "#/components/schemas/Count" }, bytes: { $ref: "#/components/schemas/Count" } }
+              properties:
+                { pieces: { $ref: "#/components/schemas/Count" }, bytes: { $ref: "#/components/schemas/Count" } }
             allowed_by:
               description: The rules that allowed the request, as in the ledger.
               type: object
@@ -1625,7 +1636,8 @@ components:
           description: For a request that a route's rules refused.
           type: object
           required: [route, setting]
-          properties: { route: { $ref: "#/components/schemas/Count" }, setting: { enum: [paths, tools, resources, prompts] } }
+          properties:
+            { route: { $ref: "#/components/schemas/Count" }, setting: { enum: [paths, tools, resources, prompts] } }
         reply_to: { $ref: "#/components/schemas/Hash", description: "For a reply, the digest of its request." }
 
     Positions:

@@ -13,8 +13,8 @@ def handle(message):  # Your work goes here. Finish within the lease, and raise 
     payload = base64.b64decode(message["envelope"].get("payload", ""))
     print(message["origin"], message["attributes"], payload.decode(), flush=True)
 
-def erase(notice):  # Delete your copies of this envelope here.
-    print("erased", notice["digest"], flush=True)
+def erase(notice):  # Delete your copies of this envelope, or what you hold about this person, here.
+    print("erased", notice.get("data_subject") or notice["digest"], flush=True)
 
 def post(action, body=None):
     request = urllib.request.Request(f"{url.rstrip('/')}/v1/queues/{queue}/{action}", body and json.dumps(body).encode(), HEADERS, method="POST")
@@ -34,7 +34,7 @@ while True:
         try:
             step(item)
         except Exception as error:
-            print(f"{item['digest']} failed: {error}", file=sys.stderr)
+            print(f"{item.get('request_id') or item['digest']} failed: {error}", file=sys.stderr)
             post("retry", {"leases": [item["lease"]]})
         else:
             post("ack", {"leases": [item["lease"]]})

@@ -1,12 +1,13 @@
 // The operator's routes, under the admin token. The commands use these routes, so they work on both runtimes.
 
 import { type Context, Hono } from 'hono'
+import * as z from 'zod'
 import { utf8 } from '#primitives'
 import { decodeText, parseJson } from '../base/json.js'
 import { readParameters } from '../base/parameters.js'
 import { invalidField, Refusal } from '../base/refusal.js'
 import { isoTime, parseTime } from '../base/time.js'
-import { parseWith } from '../chain/schema.js'
+import { HASH, parseWith } from '../chain/schema.js'
 import { readAtMost } from '../client/http.js'
 import { headSchema } from '../evidence/export.js'
 import { authenticateAdmin } from '../gateway/auth.js'
@@ -18,6 +19,10 @@ import type { AppOptions } from './options.js'
 
 /** The paths that the read-only token may use. */
 const READ_ONLY_PATHS = ['/metrics', '/admin/status', '/admin/trace', '/admin/checkpoints']
+
+/** The id of a data subject comes in a body, because proxies log URLs. */
+const subjectQuery = z.strictObject({ data_subject: z.string() })
+const subjectErasure = subjectQuery.extend({ dry_run: z.boolean().optional(), force: z.boolean().optional() })
 
 export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated }: AppOptions): Hono {
   const app = new Hono()
@@ -37,7 +42,19 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
   app.get('/admin/trace', async (c) => {
     const { message_id, inclusion } = parameters(c, ['message_id', 'inclusion'])
     if (!message_id) throw invalidField('message_id', 'is missing. Add it.')
-    return c.json({ traces: await gateway.trace({ messageId: message_id, isProven: inclusion === 'true' }) })
+    return c.json({
+      traces: await gateway.trace({ messageId: message_id, isProven: inclusion === 'true' }),
+      request: HASH.test(message_id) ? await gateway.dataSubjects.request(message_id) : undefined,
+    })
+  })
+
+  app.post('/admin/data-subjects/trace', async (c) =>
+    c.json(await gateway.dataSubjects.trace((await bodyOf(c, subjectQuery)).data_subject)),
+  )
+
+  app.post('/admin/data-subjects/erase', async (c) => {
+    const { data_subject, dry_run: isDryRun, force: isForced } = await bodyOf(c, subjectErasure)
+    return c.json(await gateway.dataSubjects.erase(data_subject, { isDryRun, isForced }))
   })
 
   app.get('/admin/checkpoints', async (c) => c.json({ checkpoints: await gateway.checkpoints() }))
@@ -93,10 +110,7 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
     return c.body(streamOf(backup()), 200, { 'content-type': 'application/octet-stream' })
   })
 
-  app.post('/admin/prune', async (c) => {
-    const body = (await readAtMost(c.req.raw.body, 16_384)) ?? new Uint8Array()
-    return c.json({ pruned: await gateway.prune(parseWith(headSchema, parseJson(decodeText(body)).value)) })
-  })
+  app.post('/admin/prune', async (c) => c.json({ pruned: await gateway.prune(await bodyOf(c, headSchema)) }))
 
   app.post('/admin/reload', async (c) => {
     if (!reload) throw new Refusal('not-found', 'A Worker has no folder to read again. Build and deploy it.')
@@ -118,6 +132,13 @@ function streamOf(chunks: AsyncGenerator<string | Uint8Array>): ReadableStream<U
     },
     cancel: async () => void (await chunks.return(undefined)),
   })
+}
+
+async function bodyOf<Body>(c: Context, schema: z.ZodType<Body>): Promise<Body> {
+  if (new URL(c.req.url).search)
+    throw invalidField('query', 'is not read here. Send the parameters as JSON in the body.')
+  const body = (await readAtMost(c.req.raw.body, 16_384)) ?? new Uint8Array()
+  return parseWith(schema, parseJson(decodeText(body)).value)
 }
 
 function parameters<Name extends string>(c: Context, names: Name[]): Partial<Record<Name, string>> {

@@ -11,6 +11,7 @@ import { objectIn } from '../client/http.js'
 import { CALL_HEADERS, PIECES_TYPE } from '../client/protocol.js'
 import type { Peer } from '../config/setup.js'
 import { type CallRequest, callRoleOf, createRequest, responseOf, wantsEndlessReply } from '../envelope/call.js'
+import { DATA_SUBJECT_HEADER, subjectsInHeader } from '../envelope/data-subjects.js'
 import { decode, MAX_ENCODED_BYTES, tooLarge } from '../envelope/decode.js'
 import { streamOf } from '../envelope/pieces.js'
 import { policyInHeaders, refuseUnknownHeaders } from '../envelope/policy-headers.js'
@@ -38,6 +39,8 @@ interface CallForm {
   streams: boolean
   /** Whether the caller may send the same request again, which the gateway then recognises as a duplicate. */
   repeats: boolean
+  /** The `Stampgate-` headers that `read` uses. */
+  headers?: string[]
   read(body: Uint8Array, caller: Peer): Promise<{ topic: string; messageId: string; body: Submission['body'] }>
   present(first: ReadPiece, reader: ReplyReader): Response
   presentFailure(refusal: Refusal): Response
@@ -64,7 +67,7 @@ export function callRoutes(
   /** The body's memory reservation is released before the wait for the reply. */
   async function call(
     c: Context,
-    { limit, streams, repeats, read, present, presentFailure }: CallForm,
+    { limit, streams, repeats, headers, read, present, presentFailure }: CallForm,
   ): Promise<Response> {
     const request = c.req.raw
     const marks: Record<string, string> = {}
@@ -78,7 +81,7 @@ export function callRoutes(
           index: 0,
           body,
           encoding: 'json',
-          policy: policyInHeaders(request.headers),
+          policy: policyInHeaders(request.headers, headers),
           streams,
         }
         marks[CALL_HEADERS.id] = messageId
@@ -127,6 +130,7 @@ export function callRoutes(
         limit: MAX_PAYLOAD_BYTES,
         streams,
         repeats: false,
+        headers: [DATA_SUBJECT_HEADER],
         async read(payload, caller) {
           const envelope = requestOf(c.req.raw, payload, caller, await now(), streams)
           if (c.req.header('accept')?.includes('text/event-stream')) rpcId = rpcIdIn(payload)
@@ -255,7 +259,12 @@ function requestOf(request: Request, payload: Uint8Array, caller: Peer, now: num
     throw invalidField('body', `cannot go with ${method}. Use POST.`)
   return createRequest(
     { method, path, query, headers },
-    { topic, payload, meta: { publisher_instance_id: caller.id, published_at_ns: nanoseconds(now) } },
+    {
+      topic,
+      payload,
+      dataSubject: subjectsInHeader(headers),
+      meta: { publisher_instance_id: caller.id, published_at_ns: nanoseconds(now) },
+    },
   )
 }
 

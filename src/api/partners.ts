@@ -13,6 +13,7 @@ import type { Intake } from './intake.js'
 /** What a hub that tries one of these routes should do instead. */
 const ADVICE: Partial<Record<OperationName, string>> = {
   erase: 'This is for gateways. Use DELETE /v1/envelopes/DIGEST.',
+  notices: 'This is for gateways. A hub is told of erasures by its subscription, queue or webhook.',
   fail: 'Only a gateway reports a failed call. Reply with a status.',
   read: 'This is for gateways. A caller only reads its response.',
 }

@@ -1,4 +1,5 @@
 // Turns the body of an HTTP request into submissions.
+
 import { sha256, toBase64 } from '#primitives'
 import { isSpace } from '../base/json.js'
 import { readParameters } from '../base/parameters.js'
@@ -9,6 +10,7 @@ import { MAX_BATCH, PIPELINE } from '../client/protocol.js'
 import type { Peer } from '../config/setup.js'
 import { ATTRIBUTE_HEADER, readAttributeHeader } from '../envelope/attribute-header.js'
 import { type Attributes, TRACE_CONTEXT } from '../envelope/attributes.js'
+import { DATA_SUBJECT, DATA_SUBJECT_HEADER, subjectsIn, subjectsInHeader } from '../envelope/data-subjects.js'
 import { type Encoding, MAX_ENCODED_BYTES, tooLarge } from '../envelope/decode.js'
 import { POLICY_HEADERS, policyInHeaders, refuseUnknownHeaders } from '../envelope/policy-headers.js'
 import { GREETS_EVERY } from '../evidence/greeting.js'
@@ -96,7 +98,7 @@ function readPublication({ request, topic, payload, peer, now }: Publishing): {
   const query = readParameters(request.url.includes('?') ? new URL(request.url).search : '', PUBLISH_PARAMETERS)
   const { payload_type, correlation_id, derived_from, ...inQuery } = query
   const policy = policyOfBoth(inQuery, request.headers)
-  const attributes = attributesIn(request.headers)
+  const attributes = attributesIn(request.headers, peer)
   // An empty value would be dropped, which would skip the check against the parent's policy.
   if (derived_from === '') throw invalidField('derived_from', "is empty. Give the parent's digest, or leave it out.")
   const key = request.headers.get('idempotency-key')
@@ -128,7 +130,7 @@ function policyOfBoth(inQuery: Partial<Record<string, string>>, headers: Headers
     ...inQuery,
     ...(inQuery.ttl_seconds && { ttl_seconds: inQuery.ttl_seconds.trim() }),
   } as typeof inQuery
-  for (const [field, value] of Object.entries(policyInHeaders(headers, [ATTRIBUTE_HEADER]))) {
+  for (const [field, value] of Object.entries(policyInHeaders(headers, [ATTRIBUTE_HEADER, DATA_SUBJECT_HEADER]))) {
     const text = String(value)
     if ((policy[field] ?? text).toLowerCase() !== text.toLowerCase())
       throw invalidField(
@@ -154,10 +156,12 @@ function cloudEventId(headers: Headers, topic: string, payload: Uint8Array): str
 }
 
 /** Trace context and CloudEvents headers are kept unchanged, so that a webhook can deliver them unchanged. */
-function attributesIn(headers: Headers): Attributes | undefined {
+function attributesIn(headers: Headers, publisher: Peer): Attributes | undefined {
   const pairs: [string, string][] = []
   headers.forEach((value, name) => {
     if (name === ATTRIBUTE_HEADER) pairs.push(...readAttributeHeader(value))
+    else if (name === DATA_SUBJECT_HEADER)
+      pairs.push([DATA_SUBJECT, subjectsIn(subjectsInHeader(headers).join(), publisher.id).join()])
     else if (name.startsWith('ce-') || TRACE_CONTEXT.includes(name)) pairs.push([name, value])
   })
   if (pairs.length === 0) return undefined

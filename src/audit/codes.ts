@@ -27,6 +27,7 @@ export type FailureCode =
 export type ShortfallCode =
   | 'checkpoint-disowned'
   | 'checkpoint-unchecked'
+  | 'confirmation-missing'
   | 'edge-unconfined'
   | 'head-unvouched'
   | 'ledger-gap'

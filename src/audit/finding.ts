@@ -43,6 +43,14 @@ export interface Finding {
   keys?: SigningKey[]
   /** For a proof: what else it shows. */
   confirms?: { receipt_by?: string; content: boolean; confirmations?: Confirmation[] }
+  /** For the proof of a data subject's erasure. `data_subject` is present only if the proof discloses it. */
+  subjectErasure?: {
+    request_id: string
+    by: string
+    published_until: string
+    data_subject?: string
+    confirmations: Confirmation[]
+  }
   /** For a valid sealed envelope. If an age key opened it, this describes the plaintext but never contains it. */
   sealed?: { opened: false } | { opened: true; payload_type: string; bytes: number; sha256: string }
   /** For a checkpoint that was given as a file, or a proof that has one. */

@@ -48,6 +48,7 @@ const STATUSES = {
   // Routes and policy.
   'classification-local': 403,
   'clearance-exceeded': 403,
+  'data-subject-required': 403,
   erased: 403,
   expired: 403,
   'max-hop-exceeded': 403,
@@ -56,6 +57,7 @@ const STATUSES = {
   'not-a-holder': 403,
   'not-a-reader': 403,
   'not-an-event': 403,
+  'not-your-subject': 403,
   'policy-loosened': 403,
   'residency-violation': 403,
   'seal-required': 403,

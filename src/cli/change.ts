@@ -1,13 +1,10 @@
-import { existsSync } from 'node:fs'
 import { Refusal } from '../base/refusal.js'
 import { revocationsOf } from '../chain/revocations.js'
 import { Trust } from '../chain/trust.js'
 import { parseToml } from '../config/toml.js'
 import { ConfigChange } from '../node/config-change.js'
-import { writeWhole } from '../node/files.js'
 import type { Folder } from '../node/folder.js'
 import { KeyChange } from '../node/key-change.js'
-import { StoreKey } from '../store/store-key.js'
 import { Admin } from './admin.js'
 import { printError } from './terminal.js'
 
@@ -38,11 +35,9 @@ export function keyChangeIn(folder: Folder): KeyChange {
   return folder.isHub() ? new KeyChange(folder) : new Change(folder)
 }
 
-/** Creates the store key if the folder has none, as in a folder from an earlier release. */
-export function ensureStoreKey({ storeKeyFile }: Folder, key: string = StoreKey.generate()): void {
-  if (existsSync(storeKeyFile)) return
-  writeWhole(storeKeyFile, `${key}\n`, 0o600)
-  printError(`Made ${storeKeyFile}. Keep a copy: the stored content cannot be read without it.`)
+export function ensureStoreKey(folder: Folder, key?: string): void {
+  if (folder.ensureStoreKey(key))
+    printError(`Made ${folder.storeKeyFile}. Keep a copy: the stored content cannot be read without it.`)
 }
 
 /** A stopped or stopping gateway has nothing to reload, and neither has a Worker. */

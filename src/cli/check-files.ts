@@ -125,20 +125,25 @@ async function write(file: string, chunks: Iterable<string>): Promise<void> {
   printError(`Wrote ${file}`)
 }
 
-/** A ledger has too many valid lines to list. Shortfalls are printed with the answers instead. */
+/** A ledger has too many valid lines to list. Its shortfalls are printed with the answers instead. */
 function textLines(quiet = false): (finding: Finding) => string[] {
   let notices = 0
   return (finding) => {
     const { fault, notice, kind } = finding
-    const isWorthIt = fault || (!quiet && (notice ? ++notices <= NOTICES_PRINTED : LISTED_KINDS.includes(kind)))
+    const isWorthIt =
+      fault || lackOf(finding) || (!quiet && (notice ? ++notices <= NOTICES_PRINTED : LISTED_KINDS.includes(kind)))
     return isWorthIt ? linesOf(finding) : []
   }
 }
 
+function lackOf({ kind, shortfall }: Finding): Finding['shortfall'] {
+  return kind === 'proof' ? shortfall : undefined
+}
+
 function linesOf(finding: Finding): string[] {
   const { fault, notice, about, confirms, sealed, checkpoint } = finding
-  const reason = fault ?? notice
-  const mark = fault ? 'FAIL' : notice ? 'note' : 'ok  '
+  const reason = fault ?? notice ?? lackOf(finding)
+  const mark = fault ? 'FAIL' : reason ? 'note' : 'ok  '
   const lines = [
     `${mark} ${fileAndLine(finding)}${about ? `  ${visible(about.topic)}  ${visible(about.messageId)}` : ''}`,
   ]
@@ -154,6 +159,7 @@ function linesOf(finding: Finding): string[] {
     if (confirms.content) lines.push('    The envelope given has this very content.')
     lines.push(...(confirms.confirmations ?? []).flatMap(confirmationLines))
   }
+  if (finding.subjectErasure) lines.push(...subjectErasureLines(finding.subjectErasure))
   if (checkpoint && !fault) lines.push(...checkpointLines(checkpoint))
   if (sealed)
     lines.push(
@@ -179,6 +185,18 @@ function confirmationLines({ by, location, erased_at, onward }: Confirmation): s
   ]
 }
 
+function subjectErasureLines(erasure: NonNullable<Finding['subjectErasure']>): string[] {
+  const { request_id, by, published_until, data_subject, confirmations } = erasure
+  return [
+    `    In request ${request_id}, ${by} asked to erase what was published about a data subject until ${published_until}.`,
+    data_subject
+      ? `    The request is about ${data_subject}.`
+      : '    The proof does not disclose whom the request is about.',
+    ...confirmations.flatMap(confirmationLines),
+    '    Hubs sign nothing, so the proof does not speak for them.',
+  ]
+}
+
 function jsonLines(finding: Finding): string[] {
   const { file, line, kind, authentic, fault, notice, shortfall, about, confirms, sealed, keys } = finding
   const subject = about && { digest: about.digest, message_id: about.messageId, topic: about.topic }
@@ -186,6 +204,7 @@ function jsonLines(finding: Finding): string[] {
   const shown = {
     ...subject,
     ...confirms,
+    ...finding.subjectErasure,
     keys,
     sealed,
     checkpoint: finding.checkpoint && checkpointAsJson(finding.checkpoint),

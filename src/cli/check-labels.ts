@@ -67,6 +67,7 @@ function relabel({ id }: PeerTerms, label: Label, places: { location: string }[]
   const residency = locations.includes('any') ? 'any' : tidyResidency([label.residency, ...locations].join())
   const which = `${id} --topics ${shellWord(label.topics.join())}`
   const policy = `--classification ${label.classification} --residency ${residency} --model-class ${label.model_class} --ttl ${label.ttl_seconds}`
+  const subject = label.require_data_subject ? ' --require-data-subject' : ''
   const purpose = label.purpose ? ` --purpose ${shellWord(label.purpose)}` : ''
-  return `\`stampgate label remove ${which}\` and then \`stampgate label add ${which} ${policy}${label.sealed ? ' --sealed' : ''}${purpose}\``
+  return `\`stampgate label remove ${which}\` and then \`stampgate label add ${which} ${policy}${label.sealed ? ' --sealed' : ''}${subject}${purpose}\``
 }

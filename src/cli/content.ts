@@ -12,11 +12,13 @@ import type { Label } from '../terms/terms.js'
 import { asIdentity } from './options.js'
 
 export function withAttributeFlag(command: Command): Command {
-  return command.option(
-    '--attribute <name=value>',
-    'a text pair that travels with it; repeat the flag for more',
-    asAttribute,
-  )
+  return command
+    .option('--attribute <name=value>', 'a text pair that travels with it; repeat the flag for more', asAttribute)
+    .option(
+      '--data-subject <id>',
+      'whom it is about, such as P1001 or acme:P1001; repeat the flag for more',
+      (id, earlier: string[] = []) => [...earlier, id],
+    )
 }
 
 export function withSealFlag(command: Command): Command {

@@ -34,6 +34,8 @@ export interface CallOptions extends Omit<ReplyDraft, 'status'> {
   /** In seconds, for each piece of the reply. Default: 30, or the label's ttl if that is less. */
   timeout?: number
   attributes?: Partial<Attributes>
+  /** Whom the request and its reply are about. */
+  dataSubject?: string | string[]
   /** Seals the request, with its method, path, query and headers, for those who may answer it. */
   sealFor?: string[]
   signal?: AbortSignal
@@ -48,7 +50,17 @@ export interface PreparedRequest {
   headers: Record<string, string>
 }
 
-const OPTIONS = ['method', 'headers', 'body', 'sovereignty', 'timeout', 'attributes', 'sealFor', 'signal']
+const OPTIONS = [
+  'method',
+  'headers',
+  'body',
+  'sovereignty',
+  'timeout',
+  'attributes',
+  'dataSubject',
+  'sealFor',
+  'signal',
+]
 
 /** `target` is `TOPIC/PATH?QUERY`. A caller that signs or seals must give the whole policy. */
 export function prepareRequest(target: string, options: CallOptions, isWhole: boolean): PreparedRequest {
@@ -65,12 +77,13 @@ export function prepareRequest(target: string, options: CallOptions, isWhole: bo
     query: encoded(query),
     headers: withContentType(new Headers(options.headers), body),
   }
-  refuseUnknownHeaders(http.headers, [], 'Use the options sovereignty and timeout.')
+  refuseUnknownHeaders(http.headers, [], 'Use the options sovereignty, timeout and dataSubject.')
   const policy = { ...sovereignty, ttl_seconds: timeout ?? (isWhole ? CALL_SECONDS.usual : undefined) }
   const request = createRequest(http, {
     topic,
     payload: body,
     attributes,
+    dataSubject: options.dataSubject,
     sovereignty: isWhole ? (policy as Sovereignty) : undefined,
   })
   const given = Object.entries(policy).filter(([, value]) => !isWhole && value !== undefined)

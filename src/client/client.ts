@@ -6,6 +6,7 @@ import { signJwt } from '../chain/jwt.js'
 import { currentSigner, type PrivateKey, readPrivateKeys, type Signer } from '../chain/signer.js'
 import { isCurrent, type Key } from '../chain/trust.js'
 import { CALL_SECONDS } from '../envelope/call.js'
+import { withDataSubjects } from '../envelope/data-subjects.js'
 import { isSealed, SEALED_FOR } from '../envelope/sealed.js'
 import { createEnvelope, type Draft, stamp } from '../envelope/stamped/compose.js'
 import { openStamped } from '../envelope/stamped/signing.js'
@@ -238,7 +239,9 @@ export class Client {
     const location = await this.#cards.withNewest(() => this.#gatewayLocation(residency && tidyResidency(residency)))
     const signer = this.#signer()
     const stampedAlready = plain.signed_by?.at(-1)?.identity === signer?.id
-    return signer && !stampedAlready ? stamp(plain, signer, { id: this.#options.gateway, location }) : plain
+    if (!signer || stampedAlready) return plain
+    const tagged = plain.signed_by ? plain : withDataSubjects(plain, [], signer.id)
+    return stamp(tagged, signer, { id: this.#options.gateway, location })
   }
 
   /** Where the gateway is. Throws, before anything is sent, if any of its current keys is outside the residency. */

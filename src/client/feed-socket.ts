@@ -16,8 +16,8 @@ const SILENCE_MS = 40_000
 export interface FeedHandlers {
   /** Allows the gateway's own error text in `onDrop`. A link leaves this unset, because it logs those errors. */
   quotesGateway?: boolean
-  /** Whether `erased` frames will be answered. */
-  erasures?: boolean
+  /** Which notices will be answered: `erased` frames, and `erased-subject` frames. */
+  answers?: { erasures?: boolean; subjects?: boolean }
   /** The query for the next connection. */
   query(): Record<string, string | undefined>
   token(): string | Promise<string>
@@ -116,7 +116,7 @@ export class FeedSocket {
   async #authenticate(socket: SocketLike): Promise<void> {
     try {
       const token = await this.handlers.token()
-      if (this.#socket === socket) this.#send(JSON.stringify({ type: 'auth', token, erasures: this.handlers.erasures }))
+      if (this.#socket === socket) this.#send(JSON.stringify({ type: 'auth', token, ...this.handlers.answers }))
     } catch (error) {
       if (this.#socket === socket) this.drop(asDrop(error))
     }

@@ -120,7 +120,7 @@ export class Inbox {
       live: false,
       socket: new FeedSocket(url, shard, network, {
         quotesGateway: true,
-        erasures: this.options.onErased && true,
+        answers: { erasures: this.options.onErased && true, subjects: this.options.onErasedSubject && true },
         token,
         query: () => ({
           topics: topics?.join(','),

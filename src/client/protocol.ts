@@ -5,6 +5,7 @@ import type { RefusalJson } from '../base/refusal.js'
 import { listOf } from '../chain/schema.js'
 import { failureNotice, readNotices } from '../evidence/call-failure.js'
 import type { Withheld } from '../evidence/entry.js'
+import { subjectNotice } from '../evidence/erasure.js'
 import { features, type Greeting, storeToken } from '../evidence/greeting.js'
 import { code, type Receipt } from '../evidence/receipt.js'
 
@@ -82,6 +83,7 @@ export const gatewayFrame = z.discriminatedUnion('type', [
     topic: z.string(),
     origin: z.string().optional(),
   }),
+  subjectNotice.extend({ cursor: z.string() }),
   /** Only a pull link acts on it. */
   z.object({ type: z.literal('erase'), requests: z.array(z.unknown()) }),
   z.object({ type: z.literal('live') }),
@@ -90,8 +92,13 @@ export const gatewayFrame = z.discriminatedUnion('type', [
 ])
 
 export const subscriberFrame = z.discriminatedUnion('type', [
-  /** With `erasures`, the subscriber promises to answer `erased` frames. */
-  z.object({ type: z.literal('auth'), token: z.string(), erasures: z.boolean().optional() }),
+  /** With `erasures`, the subscriber promises to answer `erased` frames, and with `subjects`, `erased-subject` frames. */
+  z.object({
+    type: z.literal('auth'),
+    token: z.string(),
+    erasures: z.boolean().optional(),
+    subjects: z.boolean().optional(),
+  }),
   z.object({
     type: z.literal('ack'),
     cursor: z.string(),
@@ -111,7 +118,7 @@ export const subscriberFrame = z.discriminatedUnion('type', [
     code: code.optional(),
     receipts: z.array(z.unknown()).optional(),
   }),
-  /** The `erased` notice with this cursor has been acted on. Until then it comes again on each connection. */
+  /** The notice with this cursor has been acted on. Until then it comes again on each connection. */
   z.object({ type: z.literal('told'), cursor: z.string() }),
   z.object({ type: z.literal('erasure-answers'), answers: z.array(z.unknown()) }),
   z.object({ type: z.literal('ping') }),

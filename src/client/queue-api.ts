@@ -1,6 +1,8 @@
 // A worker's HTTP requests for one queue. A failure that is worth another try is a refusal with `retryAfter`.
+
 import * as z from 'zod'
 import { Refusal } from '../base/refusal.js'
+import { subjectNotice } from '../evidence/erasure.js'
 import { endpoint, failureOf, readAnswer, unreachable, withTimeout } from './http.js'
 import type { Address } from './inbox.js'
 import type { LeaseAnswer, PULL } from './queue-protocol.js'
@@ -9,13 +11,15 @@ import type { LeaseAnswer, PULL } from './queue-protocol.js'
 const pulled = z.object({
   messages: z.array(z.object({ lease: z.string(), attempt: z.int(), digest: z.string(), envelope: z.unknown() })),
   erasures: z.array(
-    z.object({
-      lease: z.string(),
-      digest: z.string(),
-      message_id: z.string(),
-      topic: z.string(),
-      origin: z.string().optional(),
-    }),
+    z
+      .object({
+        lease: z.string(),
+        digest: z.string(),
+        message_id: z.string(),
+        topic: z.string(),
+        origin: z.string().optional(),
+      })
+      .or(subjectNotice.extend({ lease: z.string() })),
   ),
 })
 

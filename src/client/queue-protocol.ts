@@ -1,7 +1,7 @@
 // The requests and answers of work queues, for the gateway and the library alike.
 import * as z from 'zod'
 import type { Attributes } from '../envelope/attributes.js'
-import type { ErasureNotice } from '../evidence/erasure.js'
+import type { HubNotice } from '../evidence/erasure.js'
 import { code } from '../evidence/receipt.js'
 
 export const QUEUE_NAME = /^(?!\.+$)[\w.-]{1,128}$/
@@ -44,9 +44,7 @@ export interface LeasedMessage<Envelope = unknown> {
   envelope: Envelope
 }
 
-export interface LeasedErasure extends ErasureNotice {
-  lease: string
-}
+export type LeasedErasure = HubNotice & { lease: string }
 
 export interface Pulled<Envelope = unknown> {
   messages: LeasedMessage<Envelope>[]

@@ -1,5 +1,5 @@
 import { invalidField, type Refusal, refuseUnknown } from '../base/refusal.js'
-import type { ErasureNotice } from '../evidence/erasure.js'
+import type { ErasureNotice, HubNotice, SubjectNotice } from '../evidence/erasure.js'
 
 export interface SubscribeOptions {
   /** Topic patterns. Default: all. */
@@ -28,9 +28,20 @@ export interface SubscribeOptions {
   onDrop?(reason: Refusal): void
   /** An envelope that we took has been erased, and our copies should go too. It is repeated until this has returned. */
   onErased?(notice: ErasureNotice): void | Promise<void>
+  /** A person whose data we took or published has been erased. It is repeated until this has returned. */
+  onErasedSubject?(notice: SubjectNotice): void | Promise<void>
 }
 
-const HANDLERS = ['onLive', 'onGap', 'onRefused', 'onUnknownKey', 'onDrop', 'onErased'] as const
+/** Runs the handler for this kind of notice. Returns whether there is one. */
+export async function handleNotice(
+  options: Pick<SubscribeOptions, 'onErased' | 'onErasedSubject'>,
+  notice: HubNotice,
+): Promise<boolean> {
+  await ('type' in notice ? options.onErasedSubject?.(notice) : options.onErased?.(notice))
+  return ('type' in notice ? options.onErasedSubject : options.onErased) !== undefined
+}
+
+const HANDLERS = ['onLive', 'onGap', 'onRefused', 'onUnknownKey', 'onDrop', 'onErased', 'onErasedSubject'] as const
 
 export function checkOptions(options: SubscribeOptions): void {
   checkCommonOptions(options, ['after', 'name', 'calls', 'peek'], HANDLERS)

@@ -1,12 +1,13 @@
 import { Refusal } from '../base/refusal.js'
-import type { ErasureNotice } from '../evidence/erasure.js'
+import type { ErasureNotice, HubNotice } from '../evidence/erasure.js'
 import type { ReplyContext } from './answer.js'
 import { Answer } from './answer.js'
 import { runCallback } from './callbacks.js'
 import { CARD_POLL_MS, type CardSource, isForStaleCards } from './card-source.js'
 import { contentOf, type Delivery, isLate, type Received, type Verified, verifyReceived } from './delivery.js'
 import { type Address, Inbox, type Waiting } from './inbox.js'
-import { checkOptions, type SubscribeOptions } from './subscribe-options.js'
+import type { GatewayFrame } from './protocol.js'
+import { checkOptions, handleNotice, type SubscribeOptions } from './subscribe-options.js'
 
 export type { ErasureNotice, SubscribeOptions }
 
@@ -57,7 +58,7 @@ export class Subscription implements AsyncIterable<Delivery> {
   async #take(next: Waiting): Promise<Delivery | undefined> {
     const { feed, frame } = next
     if (frame.type === 'call') return this.#takeCall(next, frame.cursor, frame.streams)
-    if (frame.type === 'erased') return this.#takeNotice(next, frame)
+    if (frame.type === 'erased' || frame.type === 'erased-subject') return this.#takeNotice(next, frame)
     if (frame.type !== 'envelope') {
       this.#inbox.remove(next)
       if (frame.type === 'gap') this.#notify(() => this.options.onGap?.(frame.count))
@@ -82,14 +83,11 @@ export class Subscription implements AsyncIterable<Delivery> {
     return undefined
   }
 
-  async #takeNotice(
-    next: Waiting,
-    { cursor, digest, message_id, topic, origin }: ErasureNotice & { cursor: string },
-  ): Promise<undefined> {
+  async #takeNotice(next: Waiting, frame: Extract<GatewayFrame, { type: `erased${string}` }>): Promise<undefined> {
     this.#inbox.remove(next)
-    if (!this.options.onErased) return undefined
-    await this.options.onErased({ digest, message_id, topic, ...(origin && { origin }) })
-    next.feed.socket.send({ type: 'told', cursor })
+    const { cursor, type, ...members } = frame
+    const notice = (type === 'erased' ? members : { type, ...members }) as HubNotice
+    if (await handleNotice(this.options, notice)) next.feed.socket.send({ type: 'told', cursor })
     return undefined
   }
 

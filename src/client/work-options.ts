@@ -1,5 +1,5 @@
 import { invalidField, type Refusal } from '../base/refusal.js'
-import type { ErasureNotice } from '../evidence/erasure.js'
+import type { ErasureNotice, SubjectNotice } from '../evidence/erasure.js'
 import type { Received } from './delivery.js'
 import { PULL, QUEUE_NAME } from './queue-protocol.js'
 import { checkCommonOptions } from './subscribe-options.js'
@@ -41,9 +41,11 @@ export interface WorkOptions {
   onDrop?(reason: Refusal): void
   /** An envelope that this queue was given has been erased. One worker is told, until this has returned. */
   onErased?(notice: ErasureNotice): void | Promise<void>
+  /** A person whose data the hub took or published has been erased. One worker is told, until this has returned. */
+  onErasedSubject?(notice: SubjectNotice): void | Promise<void>
 }
 
-const HANDLERS = ['onError', 'onRefused', 'onUnknownKey', 'onDrop', 'onErased'] as const
+const HANDLERS = ['onError', 'onRefused', 'onUnknownKey', 'onDrop', 'onErased', 'onErasedSubject'] as const
 
 export const WORK_LIMITS = {
   maxAttempts: PULL.max_attempts,

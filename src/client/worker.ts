@@ -1,4 +1,5 @@
 // Pulls from a work queue, and runs a handler on each verified envelope.
+
 import { systemClock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
 import { runCallback } from './callbacks.js'
@@ -8,6 +9,7 @@ import { backoff, MAX_BACKOFF_MS } from './http.js'
 import { type Lease, Leases } from './leases.js'
 import { type Batch, QueueApi, unlessAborted } from './queue-api.js'
 import { PULL } from './queue-protocol.js'
+import { handleNotice } from './subscribe-options.js'
 import type { Connection } from './subscription.js'
 import { checkWork, type Job, type JobHandler, WORK_LIMITS, type WorkOptions } from './work-options.js'
 
@@ -140,8 +142,8 @@ export class QueueWorker {
     for (const message of messages) this.#waiting.push({ lease: this.#leases.add(message.lease), message })
     for (const notice of erasures) {
       // A notice with an origin may be about another publisher's envelope. The next extension then tells.
-      for (const task of notice.origin ? [] : [...this.#waiting, ...this.#running])
-        if ('message' in task && task.message.digest === notice.digest)
+      for (const task of [...this.#waiting, ...this.#running])
+        if ('message' in task && 'digest' in notice && !notice.origin && task.message.digest === notice.digest)
           task.lease.lost.abort(new Refusal('erased', 'The envelope has been erased.'))
       this.#waiting.unshift({ lease: this.#leases.add(notice.lease), notice })
     }
@@ -225,8 +227,7 @@ export class QueueWorker {
 
   async #tell(lease: Lease, { lease: _, ...notice }: Notice): Promise<void> {
     try {
-      await this.options.onErased?.(notice)
-      this.#leases.answer(lease, this.options.onErased ? 'ack' : 'park')
+      this.#leases.answer(lease, (await handleNotice(this.options, notice)) ? 'ack' : 'park')
     } catch (error) {
       this.#notify(() => this.options.onError?.(error))
     }

@@ -82,16 +82,20 @@ export const purpose = z
     `must be text of 1 to ${MAX_PURPOSE_LENGTH} characters, such as "Laboratory diagnostics".`,
   )
 
+/** False is left out, so that it does not change the terms. */
+const flag = z
+  .boolean()
+  .transform((wanted) => wanted || undefined)
+  .optional()
+
 const label = settings({
   topics,
   classification: typedWord(CLASSIFICATIONS),
   residency: typedResidency,
   model_class: typedWord(MODEL_CLASSES),
   ttl_seconds: z.int().min(1).max(MAX_TTL_SECONDS),
-  sealed: z
-    .boolean()
-    .transform((wanted) => wanted || undefined)
-    .optional(),
+  sealed: flag,
+  require_data_subject: flag,
   purpose: purpose.optional(),
 })
 

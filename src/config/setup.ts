@@ -7,6 +7,7 @@ import { currentSigner, encryptedKeyAdvice, type PrivateKey, type Signer } from 
 import type { Trust } from '../chain/trust.js'
 import { type NoteKey, readWitnessKey } from '../evidence/note.js'
 import { isInside } from '../sovereignty/places.js'
+import type { StoreKey } from '../store/store-key.js'
 import { checkLabels } from '../terms/slips.js'
 import type { PeerTerms, Terms } from '../terms/terms.js'
 import { refuseOverlaps } from './overlaps.js'
@@ -53,6 +54,7 @@ export class Setup {
   readonly termsHash: string
   readonly adminTokenHash?: string
   readonly readOnlyTokenHash?: string
+  readonly storeKey?: StoreKey
   readonly #limits = new Map<Peer | undefined, Limits>()
   /** Every request in a commit asks for the signer at the same time. */
   #latest?: { now: number; signer: Signer }
@@ -65,7 +67,13 @@ export class Setup {
   constructor(
     readonly config: Config,
     readonly trust: Trust,
-    secrets: { keys: PrivateKey[]; adminToken?: string; readOnlyToken?: string; encryptedKeyFile?: string },
+    secrets: {
+      keys: PrivateKey[]
+      adminToken?: string
+      readOnlyToken?: string
+      encryptedKeyFile?: string
+      storeKey?: StoreKey
+    },
     /** When the setup was read. This time decides which keys are still live. */
     private readonly readAt: number,
     private readonly storeCeiling: number = Number.POSITIVE_INFINITY,
@@ -74,6 +82,7 @@ export class Setup {
     if (!trust.card(this.id))
       throw invalidField('id', `is ${this.id}, which has no card in keys/. Put its card back, or correct the id.`)
     this.#keys = secrets.keys
+    this.storeKey = secrets.storeKey
     this.#encryptedKeyFile = secrets.encryptedKeyFile
     this.adminTokenHash = secrets.adminToken ? sha256(secrets.adminToken) : undefined
     this.readOnlyTokenHash = secrets.readOnlyToken ? sha256(secrets.readOnlyToken) : undefined

@@ -9,6 +9,7 @@ import { readSovereignty, type Sovereignty, tightened } from '../sovereignty/pol
 import { ATTRIBUTE_HEADER } from './attribute-header.js'
 import { type Attributes, attributesOf } from './attributes.js'
 import { staysBelow } from './call-path.js'
+import { DATA_SUBJECT_HEADER, dataSubjectsOf, subjectsInHeader } from './data-subjects.js'
 import { isLocalHeader } from './local-headers.js'
 import type { Trail } from './message.js'
 import type { Piece, StreamedBody } from './pieces.js'
@@ -112,6 +113,7 @@ export function createReply(
     topic,
     payload: body,
     payload_type: (isFirst && headers.get('content-type')) || undefined,
+    dataSubject: [...dataSubjectsOf(request), ...subjectsInHeader(headers)],
     sovereignty: tightenedBy(headers, { ...(request.sovereignty as Sovereignty), ...sovereignty }),
     meta: { message_id: replyIdOf(digest, piece), correlation_id, causation_id: message_id, published_at_ns },
     attributes: isFirst
@@ -123,7 +125,7 @@ export function createReply(
 
 /** A service can tighten one reply's policy, except for its ttl, by setting the policy headers on its response. */
 function tightenedBy(headers: Headers, own: Sovereignty): Sovereignty {
-  const { ttl_seconds: _, ...asked } = policyInHeaders(headers, ECHOED)
+  const { ttl_seconds: _, ...asked } = policyInHeaders(headers, [...ECHOED, DATA_SUBJECT_HEADER])
   if (Object.keys(asked).length === 0) return own
   return tightened(readSovereignty(own, true), readSovereignty({ ...own, ...asked }, true))
 }

@@ -12,6 +12,7 @@ import { callFailure } from './call-failure.js'
 import { noteText } from './checkpoint.js'
 import { confirmationSchema, erasureRequestSchema } from './erasure.js'
 import { code, receiptSchema } from './receipt.js'
+import { subjectRequestSchema } from './subject-request.js'
 
 /** The `prev` of a ledger's first entry. */
 export const GENESIS = '0'.repeat(64)
@@ -106,6 +107,8 @@ export const entrySchema = z.discriminatedUnion('type', [
     forgotten: z.literal(true).optional(),
     by: identity,
     request: erasureRequestSchema.optional(),
+    /** The entry is about this request if it has the request's digest, and otherwise about an envelope that it covers. */
+    subject_request: subjectRequestSchema.optional(),
     passed_to: listOf(identity),
   }),
   entryOf('erasure-confirmed', { from: identity, confirmation: confirmationSchema }),

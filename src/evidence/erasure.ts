@@ -1,7 +1,9 @@
 // A gateway's signed request that the next holder erase an envelope, and that holder's signed confirmation.
+
 import * as z from 'zod'
 import { exactTime, hash, identity, keyId, listOf, place, signature } from '../chain/schema.js'
 import { code } from './receipt.js'
+import { disclosureSchema, subjectRequestSchema } from './subject-request.js'
 
 /**
  * Limits that make an exchange fit into one frame: requests per exchange, confirmations per request, and list lengths.
@@ -23,8 +25,20 @@ export const erasureRequestSchema = z.strictObject({
   ...statement,
 })
 
+/** A request to erase a data subject, as one gateway passes it to the next. */
+const passedSubjectRequest = z.object({
+  subject_request: subjectRequestSchema,
+  ...disclosureSchema.shape,
+  /** When the oldest data about the person that the two gateways have exchanged was published. */
+  since: exactTime.optional(),
+})
+
+export const anyErasureRequest = z.union([erasureRequestSchema, passedSubjectRequest])
+
 export const confirmationSchema = z.strictObject({
   digest: hash,
+  /** The digest is the id of a request to erase a data subject, and all that the request covers has been erased. */
+  of_subject: z.literal(true).optional(),
   /** From this time the signer has stored none of the envelope's content, and refuses the envelope if it arrives. */
   erased_at: exactTime,
   /** All gateways downstream of the signer, grouped by their answer so far. */
@@ -44,10 +58,21 @@ const answer = z.object({
 })
 
 export const erasureRequests = z.object({
-  requests: listOf(erasureRequestSchema).refine((all) => all.length <= MAX_ERASURES.requests, 'are too many.'),
+  requests: listOf(anyErasureRequest).refine((all) => all.length <= MAX_ERASURES.requests, 'are too many.'),
 })
 export const erasureAnswers = z.object({ answers: listOf(answer) })
 
+/** The first confirmation is by the gateway that made the proof. */
+export const subjectProofSchema = z.strictObject({
+  type: z.literal('subject-proof'),
+  request: subjectRequestSchema,
+  confirmations: z.array(confirmationSchema).min(1).max(MAX_ERASURES.confirmations),
+  disclosure: disclosureSchema.optional(),
+})
+
+export type SubjectProof = z.output<typeof subjectProofSchema>
+export type PassedSubjectRequest = z.output<typeof passedSubjectRequest>
+export type AnyErasureRequest = z.output<typeof anyErasureRequest>
 export type ErasureRequest = z.output<typeof erasureRequestSchema>
 export type Confirmation = z.output<typeof confirmationSchema>
 export type ErasureAnswer = z.output<typeof answer>
@@ -56,3 +81,20 @@ export type ErasureAnswer = z.output<typeof answer>
  * What a hub is told of an erasure. `origin` is present only if another publisher's envelope may have the same digest.
  */
 export type ErasureNotice = Pick<ErasureRequest, 'digest' | 'message_id' | 'topic' | 'origin'>
+
+/** What a hub is told when a data subject has been erased. */
+export const subjectNotice = z.object({
+  type: z.literal('erased-subject'),
+  data_subject: z.string(),
+  request_id: z.string(),
+  /** Data that was published later is not covered. */
+  published_until: z.string(),
+})
+
+export type SubjectNotice = z.output<typeof subjectNotice>
+export type HubNotice = ErasureNotice | SubjectNotice
+
+/** What an answer to the notice must name. */
+export function referenceOf(notice: HubNotice): Pick<ErasureAnswer, 'digest' | 'origin'> {
+  return 'type' in notice ? { digest: notice.request_id } : { digest: notice.digest, origin: notice.origin }
+}

@@ -8,6 +8,7 @@ import { noteText } from './checkpoint.js'
 import { type Entry, entrySchema, kept, termsEntrySchema } from './entry.js'
 import { type Confirmation, confirmationSchema, MAX_ERASURES } from './erasure.js'
 import { code, receiptSchema } from './receipt.js'
+import { subjectRequestSchema } from './subject-request.js'
 
 /** The version of a proof, and of an export that uses nothing from version 3. Release 0.2.0 can check both. */
 export const FORMAT_VERSION = 2
@@ -26,11 +27,12 @@ export function needsVersion3(entry: Entry): boolean {
     return true
   if (entry.type === 'terms')
     return (
-      entry.terms.routes.some(hasRules) || entry.terms.peers.some(({ labels }) => labels.some(({ purpose }) => purpose))
+      entry.terms.routes.some(hasRules) ||
+      entry.terms.peers.some(({ labels }) => labels.some((label) => label.purpose || label.require_data_subject))
     )
   if (entry.type === 'erased') return entry.envelopes.some(({ origin }) => origin !== undefined)
   if (entry.type === 'restored') return entry.checkpoint !== undefined
-  const added = ['origin', 'through', 'again', 'relearned_from', 'forgotten']
+  const added = ['origin', 'through', 'again', 'relearned_from', 'forgotten', 'subject_request', 'of_subject']
   const parts = [entry, 'request' in entry && entry.request, 'confirmation' in entry && entry.confirmation]
   return entry.type.startsWith('erasure-') && parts.some((part) => part && added.some((member) => member in part))
 }
@@ -51,6 +53,7 @@ const openErasureSchema = z.strictObject({
   origin: identity.optional(),
   by: identity,
   at: exactTime,
+  subject_request: subjectRequestSchema.optional(),
   /** The peers that had not answered. `code` says why a peer cannot. */
   awaited: listOf(z.strictObject({ to: identity, code: code.optional() })),
   /** Every confirmation that the gateway had when it made the export, including those that came after the period. */

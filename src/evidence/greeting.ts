@@ -19,8 +19,11 @@ export const RECOVERY = 'recovery'
 /** The feature of a gateway or a subscriber that can pass on or give a reply in several pieces. */
 export const STREAMS = 'streams'
 
+/** The feature of a gateway that takes requests to erase a data subject. */
+export const DATA_SUBJECTS = 'data-subjects'
+
 /** What this release can do that an earlier one cannot. */
-export const FEATURES = [RECOVERY, STREAMS]
+export const FEATURES = [RECOVERY, STREAMS, DATA_SUBJECTS]
 
 export const features = z.array(z.string().max(64)).max(64)
 

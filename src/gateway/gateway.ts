@@ -7,9 +7,11 @@ import type { Bearer } from '../chain/jwt.js'
 import { HASH } from '../chain/schema.js'
 import type { BatchAnswer } from '../client/protocol.js'
 import type { Setup } from '../config/setup.js'
+import { dataSubjectsOf } from '../envelope/data-subjects.js'
 import { decode } from '../envelope/decode.js'
 import { shardOf } from '../envelope/shard.js'
-import type { ErasureAnswer, ErasureRequest } from '../evidence/erasure.js'
+import type { Envelope } from '../envelope/stamped/types.js'
+import type { AnyErasureRequest, ErasureAnswer } from '../evidence/erasure.js'
 import type { Head } from '../evidence/export.js'
 import type { Greeting } from '../evidence/greeting.js'
 import type { InheritedPolicy } from '../store/records.js'
@@ -18,7 +20,9 @@ import type { Submission } from './admission/inspect.js'
 import type { Discard, Redrive } from './delivery/backlog.js'
 import { eraseChosen, eraseIn, type OperatorQuery } from './erase-requests.js'
 import { takeErasuresIn } from './erasure/across-shards.js'
+import { DataSubjects } from './erasure/data-subjects.js'
 import type { Erased } from './erasure/erase.js'
+import type { Inheritance } from './erasure/subject-index.js'
 import { type ExportQuery, unreadable } from './operations/export.js'
 import { mergeStatus, type Status } from './operations/status.js'
 import type { Trace, TraceQuery } from './operations/trace.js'
@@ -45,7 +49,7 @@ export class Gateway {
   /** If one shard fails, the whole request fails. A retry is safe, because the other shards answer `duplicate`. */
   async admit(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<BatchAnswer> {
     if (this.shards.length === 1 && submissions.length > 0) return this.shard(0).admit(bearer, submissions, forStore)
-    const parts = await this.#split(submissions)
+    const parts = await this.#split(submissions, bearer.id)
     const answer: BatchAnswer = { results: [], receipts: [] }
     const outcomes = await Promise.allSettled(
       parts.map((part, shard) => part.length > 0 && this.shards[shard]?.admit(bearer, part, forStore)),
@@ -103,8 +107,18 @@ export class Gateway {
   }
 
   /** With `isRecalled`, the partner is repeating its earlier requests for a restored store. */
-  takeErasures(from: string, requests: ErasureRequest[], isRecalled?: boolean): Promise<ErasureAnswer[]> {
-    return takeErasuresIn(this.shards, from, requests, isRecalled)
+  async takeErasures(from: string, requests: AnyErasureRequest[], isRecalled?: boolean): Promise<ErasureAnswer[]> {
+    const forEnvelopes = requests.filter((request) => 'digest' in request)
+    const answers = await takeErasuresIn(this.shards, from, forEnvelopes, isRecalled)
+    for (const request of requests.filter((each) => 'subject_request' in each)) {
+      const answer = await this.dataSubjects.take(from, request, isRecalled)
+      if (answer) answers.push(answer)
+    }
+    return answers
+  }
+
+  get dataSubjects(): DataSubjects {
+    return new DataSubjects(this.current, this.shards)
   }
 
   async redrive(which: Redrive): Promise<number> {
@@ -176,14 +190,17 @@ export class Gateway {
   /**
    * Splits a batch into shards by topic. An envelope that cannot be decoded goes to shard 0, which records the refusal.
    */
-  async #split(submissions: Submission[]): Promise<Submission[][]> {
+  async #split(submissions: Submission[], sender: string): Promise<Submission[][]> {
     const policies = new Map<string, InheritedPolicy>()
+    const inherited = new Map<string, Inheritance>()
     const placed = submissions.map((submission) => {
       const decoded = attempt(() => decode(submission.body, submission.encoding, this.setup.trust))
       if (decoded instanceof Refusal) return { submission }
       if ('unsigned' in decoded)
         return { submission, topic: decoded.unsigned.meta.topic, parent: decoded.unsigned.derived_from }
       policies.set(decoded.digest, inheritedPolicyOf(decoded))
+      const ids = dataSubjectsOf(decoded.envelope as Envelope)
+      if (ids.length > 0) inherited.set(decoded.digest, { ids, hashes: [] })
       return { submission, topic: decoded.topic, parent: decoded.derivedFrom }
     })
 
@@ -191,12 +208,15 @@ export class Gateway {
     const wanted = [...new Set(placed.flatMap(({ parent }) => (parent && !policies.has(parent) ? [parent] : [])))]
     for (const found of wanted.length > 0 ? await this.each((shard) => shard.policies(wanted)) : [])
       for (const [digest, policy] of found) policies.set(digest, policy)
+    for (const found of wanted.length > 0 ? await this.each((shard) => shard.inheritances(wanted, sender)) : [])
+      for (const [digest, inheritance] of found) inherited.set(digest, inheritance)
 
     const parts: Submission[][] = this.shards.map(() => [])
     for (const { submission, topic, parent } of placed)
       parts[topic ? shardOf(topic, parts.length) : 0]?.push({
         ...submission,
         parent: parent ? policies.get(parent) : undefined,
+        inherits: parent ? inherited.get(parent) : undefined,
       })
     return parts
   }

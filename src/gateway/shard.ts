@@ -8,6 +8,7 @@ import type { Head } from '../evidence/export.js'
 import { type Greeting, signGreeting } from '../evidence/greeting.js'
 import type { InheritedPolicy } from '../store/records.js'
 import { isAccepted } from '../store/records.js'
+import { hasDecided } from '../store/state.js'
 import type { Lookup, Snapshot, Store } from '../store/store.js'
 import { Admission } from './admission/admission.js'
 import type { Submission } from './admission/inspect.js'
@@ -23,11 +24,13 @@ import type { Transaction } from './commit/transaction.js'
 import { Writer, type WriterOptions } from './commit/writer.js'
 import type { ShardContext } from './context.js'
 import { type Discard, discard, type Redrive, redrive } from './delivery/backlog.js'
+import { FetchedNotices } from './delivery/fetched-notices.js'
 import { removedPeersSender } from './delivery/notice-sender.js'
 import { Outbox } from './delivery/outbox.js'
 import { Scheduler } from './delivery/scheduler.js'
 import { Erasing } from './erasure/erasing.js'
 import { JournaledErasures } from './erasure/journal.js'
+import { type Inheritance, inheritances } from './erasure/subject-index.js'
 import { Maintenance } from './maintenance.js'
 import { type Activity, activity, type PageQuery } from './operations/activity.js'
 import { type ExportPlan, type ExportQuery, planExport } from './operations/export.js'
@@ -112,20 +115,32 @@ export class Shard {
     const scheduler = new Scheduler(base)
     const maySend = (): boolean => !this.time.doubt && !options.cluster.trouble
     const closeSocketOf = (peer: string): void => this.subscribers.releaseNameEverywhere(peer, peer, false)
+    const hasSocket = (peer: string): boolean => peer in this.subscribers.countInto({})
     scheduler.add(removedPeersSender(base))
+    // A request to erase a data subject is carried out to the end, even if its requester has gone.
+    scheduler.add({
+      type: 'upkeep',
+      keys: () => writer.shard.sweeps?.slice(0, 1) ?? [],
+      send: () => journaled.finishSweeps().then(() => 'idle'),
+    })
     this.context = context
     this.outbox = context.outbox
     this.scheduler = scheduler
     this.journaled = journaled
     this.recovery = recovery
     this.sameStore = new SameStore(base)
-    this.erasing = new Erasing({ ...base, journaled })
+    this.erasing = new Erasing({ ...base, journaled, recovery })
     this.subscribers = new Subscribers({ ...context, scheduler, maySend })
     this.queues = new Queues({ ...context, recovery })
     scheduler.add(this.queues.upkeep)
     this.maintenance = new Maintenance(context)
     this.calls = new OpenCalls(context)
-    this.witnessing = new Witnessing({ ...base, recovery, closeSocketOf })
+    this.witnessing = new Witnessing({
+      ...base,
+      recovery,
+      closeSocketOf,
+      fetchedNotices: new FetchedNotices({ ...base, hasSocket }),
+    })
     this.#admission = new Admission({ ...base, recovery, sameStore: this.sameStore })
   }
 
@@ -152,6 +167,10 @@ export class Shard {
     return new Map(
       (await this.store.find({ digests })).flatMap(({ digest, policy }) => (policy ? [[digest, policy]] : [])),
     )
+  }
+
+  async inheritances(parents: string[], peer: string): Promise<Map<string, Inheritance>> {
+    return inheritances(this.store, parents, peer)
   }
 
   async trace(query: TraceQuery): Promise<Trace[]> {
@@ -234,6 +253,7 @@ export class Shard {
 
   async #begin(tx: Transaction, instance?: string): Promise<void> {
     this.time.begin(tx)
+    tx.shard.subjectsSince ??= hasDecided(tx.shard) ? tx.shard.head.at : 0
     const isRestored = await this.recovery.begin(tx)
     // A run that has used the lost history is not listed. It gets a new id once the restore is recorded.
     await this.sameStore.begin(tx, instance, this.options.isRunning() && !(isRestored && this.#hasCommitted))
@@ -243,6 +263,7 @@ export class Shard {
     this.context.claims.claimNew(tx)
     await fillWithNew(tx, this.context)
     recordKept(tx)
+    this.journaled.write(tx)
   }
 
   #written(outcome: Parameters<WriterOptions['written']>[0], known: LedgerPosition): void {

@@ -201,6 +201,13 @@ export class Folder {
     )
   }
 
+  /** Makes the store key if the folder has none, as in a folder from an earlier release. Returns whether it did. */
+  ensureStoreKey(key?: string): boolean {
+    if (existsSync(this.storeKeyFile)) return false
+    writeWhole(this.storeKeyFile, `${key ?? StoreKey.generate()}\n`, 0o600)
+    return true
+  }
+
   /** Whether a store exists already, so that opening it would not create one. */
   hasStore(): boolean {
     return this.config().store !== undefined || existsSync(this.storeFile(0))
@@ -211,7 +218,10 @@ export class Folder {
     const config = this.config(text)
     const cards = trust ?? this.trust()
     const encrypted = this.#encryptedKeyFile()
+    // On SQLite only data subjects need the store key, and they say so if it is missing.
+    const storeKey = attempt(() => this.storeKey())
     const secrets = {
+      storeKey: storeKey instanceof Refusal ? undefined : storeKey,
       keys: this.privateKeys(),
       adminToken: this.adminToken(),
       readOnlyToken: this.readOnlyToken(),

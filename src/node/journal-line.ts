@@ -1,7 +1,9 @@
 // One line of the journal of erasures.
+
 import * as z from 'zod'
 import { hash } from '../chain/schema.js'
 import { erasureRequestSchema } from '../evidence/erasure.js'
+import { subjectRequestSchema } from '../evidence/subject-request.js'
 import type { JournalLine } from '../store/cluster.js'
 
 /** Room for an envelope that went to thousands of peers. */
@@ -23,6 +25,14 @@ const lineSchema = z.union([
     passed_to: z.array(name),
     by: name.optional(),
     request: erasureRequestSchema.optional(),
+    subject_request: subjectRequestSchema.optional(),
+  }),
+  z.object({
+    digest: hash,
+    subject_request: subjectRequestSchema,
+    encrypted: name,
+    by: name,
+    passed_to: z.array(name),
   }),
   z.object(erasureRequestSchema.shape),
 ])
@@ -30,9 +40,9 @@ const lineSchema = z.union([
 /** A string, which may break off at the end of the line. */
 const STRING = /"(?:[^"\\]|\\.)*(?:"|\\?$)/gs
 /**
- * Matches the start of a line once its strings are removed: one unclosed object, perhaps with another object inside.
+ * Matches the start of a line once its strings are removed: one unclosed object, perhaps with other objects inside.
  */
-const UNCLOSED = /^(\{[\d:,[\]]*(\{[\d:,[\]]*\}?[\d:,[\]]*)?)?$/
+const UNCLOSED = /^(\{[\d:,[\]]*(\{[\d:,[\]]*\}?[\d:,[\]]*){0,2})?$/
 
 export function readLine(text: string): JournalLine | undefined {
   try {
@@ -61,7 +71,7 @@ export function isCutShort(text: string): boolean {
 export function keyOf(line: JournalLine): string {
   return [
     line.digest,
-    line.origin,
+    'encrypted' in line ? 'subject' : line.origin,
     ...('passed_to' in line ? line.passed_to.toSorted() : ['from', line.by, line.through]),
   ].join(' ')
 }

@@ -56,6 +56,9 @@ export class Service {
 
   /** Opens the stores, which makes the app usable in this process. Nothing runs or listens until `start`. */
   static async open(folder: Folder, log: Log, clock: Clock = machineClock()): Promise<Service> {
+    // Replicas must share one key, so none makes its own. A read-only folder stays without.
+    if (!folder.config().store && attempt(() => folder.ensureStoreKey()) === true)
+      log('warn', 'store-key-created', { file: folder.storeKeyFile })
     const own = folder.setup(undefined, undefined, clock.now())
     const stores = await openStores(folder, own.config, clock, log)
     const journal = new JournalFile(folder.journalFile, log)

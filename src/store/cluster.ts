@@ -1,6 +1,8 @@
 // The state that a gateway's replicas share apart from its shards: the settings in force, the lease and heartbeats.
+
 import type { Revocations } from '../chain/revocations.js'
 import type { ErasureNotice, ErasureRequest } from '../evidence/erasure.js'
+import type { SubjectRequest } from '../evidence/subject-request.js'
 
 /** A replica counts as alive, and keeps the lease, for this long after its last heartbeat. */
 export const LEASE_MS = 6000
@@ -43,10 +45,21 @@ export interface ErasedLine extends ErasureNotice {
   /** Who asked for the erasure, and a partner's signed request. Lines from release 0.2.0 have neither. */
   by?: string
   request?: ErasureRequest
+  subject_request?: SubjectRequest
+}
+
+/** A data subject that has been erased. */
+export interface SubjectLine {
+  digest: string
+  subject_request: SubjectRequest
+  /** The id and the salt, under the store key. */
+  encrypted: string
+  by: string
+  passed_to: string[]
 }
 
 /** If the envelope had not arrived yet, the journal records the erasure request instead. */
-export type JournalLine = ErasedLine | ErasureRequest
+export type JournalLine = ErasedLine | SubjectLine | ErasureRequest
 
 /** A message between replicas. It may be lost, so it only speeds up work that happens anyway or is optional. */
 export type Signal =

@@ -1,5 +1,5 @@
-// The keys by which a store finds records. Each key is 48 bits derived from the record's message id, its digest or its
-// parent's digest. Keys can collide.
+// The keys by which a store finds records. Each key is 48 bits derived from the record's message id, its digest, its
+// parent's digest or one of its data subjects. Keys can collide.
 import { sha256 } from '#primitives'
 import type { DecisionRecord } from './records.js'
 import type { Lookup } from './store.js'
@@ -14,6 +14,7 @@ export function pairsOf(record: DecisionRecord): KeyPair[] {
   ]
   const parent = parentOf(record)
   if (parent) pairs.push([keyOf(sha256(parent)), id])
+  for (const subject of record.about?.subjects ?? []) pairs.push([keyOf(subject), id])
   return pairs
 }
 
@@ -33,6 +34,6 @@ function parentOf(record: DecisionRecord): string | undefined {
   return record.status === 'accepted' ? record.parent : undefined
 }
 
-function keyOf(hash: string): number {
+export function keyOf(hash: string): number {
   return Number.parseInt(hash.slice(0, 12), 16)
 }

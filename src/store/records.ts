@@ -5,6 +5,7 @@ import type { Format } from '../envelope/message.js'
 import type { CallFailure } from '../evidence/call-failure.js'
 import type { Withheld } from '../evidence/entry.js'
 import type { Confirmation, ErasureRequest } from '../evidence/erasure.js'
+import type { SubjectRequest } from '../evidence/subject-request.js'
 import { NEVER, type Policy } from '../sovereignty/policy.js'
 import type { AllowedBy } from '../terms/route-rules.js'
 import type { Progress, WorkItem } from './work.js'
@@ -35,6 +36,26 @@ interface Decided {
   digest: string
   /** Present if the envelope has been erased on request. */
   erasure?: Erasure
+  about?: About
+}
+
+/** Whom an envelope is about. It is set when the record is made, and outlasts the content. */
+export interface About {
+  /** The keyed hashes of its data subjects. */
+  subjects: string[]
+  publishedAt: number
+  /** The purpose in its sender's label. */
+  purpose?: string
+}
+
+/** Envelopes about one person that a peer has had on one topic, with the first and the last time that it had one. */
+export interface Exchange extends Omit<About, 'subjects'> {
+  peer: string
+  role: 'sender' | 'recipient' | 'possible-recipient'
+  topic: string
+  first: number
+  last: number
+  count: number
 }
 
 export interface Erasure {
@@ -49,6 +70,8 @@ export interface Erasure {
   untold?: Untold[]
   /** The first signed request of each partner that has asked. */
   requests?: ErasureRequest[]
+  /** Present if the erasure is that of a data subject, or is part of one. */
+  subjectRequest?: SubjectRequest
   /** The store has been restored, so the envelope may also have gone to a subscription that the store has forgotten. */
   unsure?: true
   /** This repeats an erasure that a restore had undone, so `at` is not the time of the first request. */
@@ -113,12 +136,31 @@ export interface BarredRecord extends Decided {
    * what the requester claimed.
    */
   lost?: { origin?: string; expiresAt: number; isUnverified?: true }
+  subject?: SubjectRecord['subject']
+}
+
+/** A request to erase a data subject. Its digest is the request id, and it bars every envelope that it covers. */
+export interface SubjectRecord extends BarredRecord {
+  subject: {
+    hash: string
+    until: number
+    /** The id and the salt, under the store key. */
+    encrypted: string
+    /** What the peers have had that have not answered in full. */
+    exchanges: Exchange[]
+    /** Present until the covered envelopes are erased: the last record that was looked at, and further peers to tell. */
+    sweptTo?: number
+    alsoTo?: string[]
+  }
 }
 
 /** An authentic envelope that was refused. It can be traced, and its policy applies to envelopes derived from it. */
 export interface RefusalRecord extends Decided {
   status: 'refused'
   policy: InheritedPolicy
+  /** Present with `about`. */
+  from?: string
+  topic?: string
 }
 
 export interface EnvelopeRecord extends Decided {
@@ -297,12 +339,12 @@ export function copyItem(item: FeedItem): FeedItem {
 export function copyRecord(record: EnvelopeRecord): EnvelopeRecord {
   const { status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals } = record
   const { size, queued, parked, delivered, doneAt, parkedUntil, erasedAt, call, parent, readers, erasure } = record
-  const { mayBeResent, isKeyed, inQueues, isKept } = record
+  const { mayBeResent, isKeyed, inQueues, isKept, about } = record
   // biome-ignore format: a list of names
   return {
     status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals,
     size, queued, parked, delivered, doneAt, parkedUntil, erasedAt, call, parent, readers, erasure, mayBeResent,
-    isKeyed, inQueues, isKept,
+    isKeyed, inQueues, isKept, about,
   } satisfies Record<keyof EnvelopeRecord, unknown>
 }
 
@@ -334,6 +376,10 @@ export function isAccepted(record: DecisionRecord): record is EnvelopeRecord {
 
 export function isErasable(record: DecisionRecord): record is ErasableRecord {
   return record.status !== 'refused'
+}
+
+export function isSubjectRecord(record: DecisionRecord): record is SubjectRecord {
+  return record.status === 'barred' && record.subject !== undefined
 }
 
 export function isRequest(record: DecisionRecord): record is RequestRecord {

@@ -111,6 +111,14 @@ export interface ShardState {
    * request is only the requester's claim.
    */
   hasBars: boolean
+  /** The `check` of the store key under which data subjects are hashed. Absent until the store has met one. */
+  subjectKey?: string
+  /** An earlier release, which recorded no data subjects, wrote the store until this time. It is 0 if none did. */
+  subjectsSince?: number
+  /** The store has lost history, and perhaps with it the record of who has had data about a person. */
+  mayLackSubjects?: true
+  /** The records of the requests to erase a data subject that are not yet carried out, oldest first. */
+  sweeps?: number[]
   /** The store's size at two recent times, oldest first. */
   sizes?: { at: number; used: number }[]
   /** For recent five-minute slots: the slot's number, and some counts at its start. */

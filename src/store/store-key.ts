@@ -48,6 +48,11 @@ export class StoreKey {
     )
   }
 
+  /** 128 bits in hex. Without the key, the hash confirms no guess at the text. */
+  hash(text: string): string {
+    return createHmac('sha256', this.#secret).update(`hash\0${text}`).digest('hex').slice(0, 32)
+  }
+
   /** `place` names where the value is stored. The value decrypts only with the same `place`. */
   encrypt(plain: Buffer, place: string): Buffer {
     if (this.#valuesLeft-- === 0) [this.#salt, this.#valuesLeft] = [randomBytes(NONCE_AT - SALT_AT), VALUES_PER_SALT]

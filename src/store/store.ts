@@ -114,6 +114,8 @@ export interface StoreReader {
   records(which: number[] | Run): Promise<DecisionRecord[]>
   /** The records that match any part of the lookup, oldest first. */
   find(lookup: Lookup): Promise<DecisionRecord[]>
+  /** A run of the records that have this hash of a data subject. */
+  recordsAbout(subject: string, run: Run): Promise<DecisionRecord[]>
   contents(ids: number[]): Promise<Map<number, Content>>
   /** The envelopes whose deadline or retention has passed. This method and `nextErasure` skip ids up to `after`. */
   dueForErasure(now: number, retentionMs: number, most: number, after?: number): Promise<EnvelopeRecord[]>

@@ -25,6 +25,7 @@ const label = z.strictObject({
   model_class: z.enum(MODEL_CLASSES),
   ttl_seconds: count,
   sealed: z.literal(true).optional(),
+  require_data_subject: z.literal(true).optional(),
   purpose: z.string().max(MAX_PURPOSE_LENGTH).optional(),
 })
 const peer = z.strictObject({

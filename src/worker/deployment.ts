@@ -84,6 +84,7 @@ export class Deployment {
     if (!env.STAMPGATE_STORE_KEY) throw unset('STAMPGATE_STORE_KEY')
     this.storeKey = new StoreKey(env.STAMPGATE_STORE_KEY)
     const secrets = {
+      storeKey: this.storeKey,
       keys: readPrivateKeys(keys),
       adminToken: env.STAMPGATE_ADMIN_TOKEN,
       readOnlyToken: env.STAMPGATE_READONLY_TOKEN,

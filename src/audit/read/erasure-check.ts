@@ -31,9 +31,11 @@ export function checkAsk(entry: EntryOf<'erasure-asked'>, context: EntryContext)
 }
 
 export function askOf(
-  { digest, origin, by, passed_to: passedTo }: Pick<EntryOf<'erasure-asked'>, 'digest' | 'origin' | 'by' | 'passed_to'>,
+  entry: Pick<EntryOf<'erasure-asked'>, 'digest' | 'origin' | 'by' | 'passed_to' | 'subject_request'>,
   { recorded, terms }: EntryContext,
 ): Ask {
+  const { digest, origin, passed_to: passedTo, subject_request } = entry
+  const { by } = subject_request ?? entry
   const isByGateway = Boolean(terms && peerIn(terms, by)?.gateway)
   const isAtOrigin = terms && isPublishedAt(recorded.gateway, terms, origin)
   return {
@@ -46,6 +48,7 @@ export function askOf(
     isByGateway,
     isAtOrigin,
     hasRequest: false,
+    forSubject: subject_request && (subject_request.digest === digest ? 'request' : 'envelope'),
   }
 }
 
@@ -63,14 +66,17 @@ export function fileConfirmation(
   recorded: Recorded,
   evidence: Evidence,
 ): void {
-  const { digest, by, onward } = confirmation
+  const { digest, by, onward, of_subject } = confirmation
   const signing = signingOf('confirmation', confirmation, evidence)
   const erasedAt = Date.parse(confirmation.erased_at)
-  evidence.addFact({ type: 'erasure-confirmed', ...recorded, digest, by, onward, from, erasedAt, signing })
+  evidence.addFact({ type: 'erasure-confirmed', ...recorded, digest, by, onward, of_subject, from, erasedAt, signing })
 }
 
-function checkRequest({ digest, by, request }: EntryOf<'erasure-asked'>, context: EntryContext): Signing | undefined {
-  if (!request) return undefined
+function checkRequest(entry: EntryOf<'erasure-asked'>, context: EntryContext): Signing | undefined {
+  const { digest, by, request, subject_request } = entry
+  const ofSubject = subject_request && signingOf('erasure', subject_request, context.evidence)
+  // The signer of a request to erase a data subject need not have had each envelope that it covers.
+  if (!request) return subject_request?.digest === digest ? ofSubject : undefined
   const { gateway } = context.recorded
   const signing = signingOf('erasure', request, context.evidence)
   if (request.digest === digest && request.by === by && (!gateway || request.to === gateway)) return signing

@@ -150,11 +150,13 @@ export interface Ask extends Recorded {
   /** Whether the terms then in force call the requester a gateway. */
   isByGateway: boolean
   hasRequest: boolean
+  /** The ask is a request to erase a data subject, or is for an envelope that such a request covers. `by` signed that. */
+  forSubject?: 'request' | 'envelope'
   signing?: Signing
 }
 
 /** An erasure confirmation that `by` signed, and that `gateway` received from its partner `from`. */
-export interface HeldConfirmation extends Recorded, Pick<Confirmation, 'digest' | 'by' | 'onward'> {
+export interface HeldConfirmation extends Recorded, Pick<Confirmation, 'digest' | 'by' | 'onward' | 'of_subject'> {
   type: 'erasure-confirmed'
   from: string
   erasedAt: number

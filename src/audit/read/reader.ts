@@ -1,8 +1,11 @@
 // Reads files of any kind that users save, and hands each record to the check that fits it.
+
 import { decodeText, isObject, type JsonObject, MAX_DEPTH, memberText, parseJson } from '../../base/json.js'
 import { attempt, Refusal } from '../../base/refusal.js'
+import { parseWith } from '../../chain/schema.js'
 import { type CheckSignatures, countSigned } from '../../chain/verify.js'
 import { type Decoded, decode, MAX_ENCODED_BYTES, tooLarge } from '../../envelope/decode.js'
+import { subjectProofSchema } from '../../evidence/erasure.js'
 import type { Proof } from '../../evidence/export.js'
 import { readProof } from '../../evidence/proof.js'
 import type { Finding, Reason, Verdict } from '../finding.js'
@@ -14,6 +17,7 @@ import { broken, noOpening } from './export-check.js'
 import { ExportReader } from './export-reader.js'
 import { type RawRecord, records } from './records.js'
 import { SavedCheck, type SavedOptions } from './saved-check.js'
+import { checkSubjectProof } from './subject-proof.js'
 
 /** With fewer entries than this, it is quicker to check a batch's signatures here than on another core. */
 const MIN_PARALLEL_BATCH = 32
@@ -122,6 +126,7 @@ export class Reader {
     else if (type === 'export' || type === 'head' || 'seq' in record) this.#readLedgerLine(cursor, parsed)
     else if (cursor.export) this.#refuse(cursor, 'line', strayLine())
     else if (type === 'proof') this.#readProof(cursor, record)
+    else if (type === 'subject-proof') this.#readSubjectProof(cursor, record)
     else if (type === 'envelope')
       return this.#readEnvelope(cursor, () => decode(memberText(text, 'envelope') ?? '', 'json', trust))
     else if (typeof type === 'string' && !('payload' in record || 'signed_by' in record)) {
@@ -159,6 +164,13 @@ export class Reader {
       this.#proofs.push({ part: cursor.part, line: cursor.line, proof })
       cursor.checked++
     }
+  }
+
+  #readSubjectProof(cursor: Cursor, record: JsonObject): void {
+    const { file, line } = cursor
+    const proof = attempt(() => parseWith(subjectProofSchema, record))
+    if (proof instanceof Refusal) this.#refuse(cursor, 'line', proof)
+    else this.#emit(cursor, { file, line, kind: 'proof', ...checkSubjectProof(proof, this.evidence) })
   }
 
   #abandonExport(cursor: Cursor): void {

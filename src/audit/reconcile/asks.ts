@@ -28,6 +28,8 @@ export function isBinding(ask: Ask, history: History, ledgers: Ledgers): boolean
   const { gateway, by, hasRequest, isByGateway, through = [] } = ask
   const taken = takenAt(history, gateway)
   if (ask.isCarried || by === gateway || taken.length === 0 || !hasStart(ask, history, ledgers)) return true
+  // Whom an envelope was about is erased with its content, so only the request's signature can be checked.
+  if (ask.forSubject) return true
   if (hasRequest) return taken.some((arrival) => [by, ...through].every((holder) => cameBy([arrival], holder)))
   // Only the operator and the publisher need not sign.
   return taken.some(({ stamps, from }) => stamps[0]?.identity === by || (from === by && !isByGateway))

@@ -1,7 +1,8 @@
 // An erasure cancels pending deliveries. They count as lost, unless the publisher's side asked for the erasure.
+
 import { signerOf } from '../../chain/chain.js'
 import { type Doubt, doubt } from '../finding.js'
-import type { Arrival, Ask } from '../read/facts.js'
+import type { Arrival, Ask, RequestFact } from '../read/facts.js'
 import { isGateway } from './agreement.js'
 import { bindingAsksAt } from './asks.js'
 import type { Context } from './context.js'
@@ -33,8 +34,14 @@ function firstAskBehind(gateway: string, history: History, { ledgers }: Context)
 }
 
 /** Whether the request came from the publisher's side. Undefined if the evidence does not say. */
-export function isFromOrigin(ask: Ask, { arrivals }: History, context: Context): boolean | undefined {
+export function isFromOrigin(ask: Ask, { arrivals, requests }: History, context: Context): boolean | undefined {
   const known = arrivals.filter(({ authentic, type }) => authentic && type !== 'refused')
+  if (ask.forSubject) {
+    // Any gateway could claim that an envelope is about a person of its own, so the publisher's side must agree.
+    const side = known.flatMap((each) => originSide(each, context))
+    const agrees = (own: RequestFact): boolean => own.type === 'erasure-asked' && side.includes(own.gateway)
+    return side.includes(ask.by) || requests.some(agrees) || (known.length === 0 && ask.isAtOrigin) || undefined
+  }
   const isOrigin = known.length > 0 ? known.some((each) => originSide(each, context).includes(ask.by)) : ask.isAtOrigin
   // An intermediate gateway may only have forwarded the publisher's request, or repeated it after a restore.
   return !isOrigin && (ask.hasRequest || ask.again || ask.isCarried) ? undefined : isOrigin

@@ -60,7 +60,8 @@ function* erasuresAsked(history: History, { ledgers }: Context): Generator<Remar
 
 function* checkAsk(ask: Ask, history: History, { ledgers }: Context): Generator<Remark | Doubt> {
   const { gateway, by, at, signing, again } = ask
-  if (!isBinding(ask, history, ledgers)) return
+  // A request to erase a data subject has no admission, and is signed once for all the gateways that it reaches.
+  if (ask.forSubject === 'request' || !isBinding(ask, history, ledgers)) return
   if (!ask.isCarried && !hasStart(ask, history, ledgers)) yield untraced(gateway)
   // A request is signed when it is sent. The exception is a restored gateway, which repeats an old request.
   if (signing && !again && ledgers.dateOf(ask) > signing.at + 2 * SKEW_MS + GRACE_MS)

@@ -101,6 +101,8 @@ function unaskedHolders(asks: Ask[], outstanding: Outstanding[], history: Histor
   const hasErased = (gateway: string): boolean =>
     history.ledgers.get(gateway)?.some(({ type }) => type === 'erased') ?? false
   const known = [...holders].filter((id) => isGateway(id, context) && !reached.has(id) && !hasErased(id))
+  // A request to erase a data subject goes upstream too, and its own confirmations speak for gateways without an export.
+  if (asks.some(({ forSubject }) => forSubject)) return known.filter((id) => context.ledgers.isGiven(id))
   // Without the admission there is no chain, and only the request says where the envelope came from.
   const unplaced = chains.length === 0 && asks.find((ask) => isFromOrigin(ask, history, context) === false)
   return known.length === 0 && unplaced ? [`the gateway of ${unplaced.origin}`] : known
@@ -132,7 +134,9 @@ function stateOf(
  */
 function outstandingAfter(ask: Ask, history: History, copies: Copy[], context: Context): Outstanding[] {
   const { gateway, passedTo } = ask
-  const all = history.requests.filter((fact) => fact.type === 'erasure-confirmed')
+  const all = history.requests
+    .filter((fact) => fact.type === 'erasure-confirmed')
+    .filter(({ of_subject }) => Boolean(of_subject) === (ask.forSubject === 'request'))
   const held = new Map(all.filter((each) => each.gateway === gateway).map((each) => [each.by, each]))
   const recipients = history.legs.filter(
     (leg) => leg.gateway === gateway && (hasArrived(leg) || isGateway(leg.to, context)),
@@ -159,13 +163,14 @@ function outstandingAfter(ask: Ask, history: History, copies: Copy[], context: C
 /** A partner's claim that a later gateway has confirmed counts only with that gateway's signed confirmation. */
 function unsignedOnward(ask: Ask, { onward }: HeldConfirmation, all: HeldConfirmation[]): Outstanding[] {
   return [...onward.confirmed, ...onward.pending, ...onward.unable]
-    .filter((peer) => !all.some(({ by }) => by === peer))
+    .filter((peer) => peer !== ask.gateway && !all.some(({ by }) => by === peer))
     .map((peer) => ({ ask, peer, state: onward.unable.includes(peer) ? 'unable' : 'pending' }))
 }
 
 function noticeOf({ ask, peer, state, code }: Outstanding): Notice {
   const words = { pending: 'has not confirmed that yet', unable: 'cannot confirm that', untold: 'has not been told' }
-  const message = `${ask.gateway} was asked to erase it, and ${peer} ${words[state]}${code ? ` (${code})` : ''}.`
+  const what = ask.forSubject === 'request' ? `the data about one person (request ${ask.digest})` : 'it'
+  const message = `${ask.gateway} was asked to erase ${what}, and ${peer} ${words[state]}${code ? ` (${code})` : ''}.`
   return { code: `erasure-${state}`, message }
 }
 

@@ -19,6 +19,7 @@ interface CallFlags extends ConnectFlags, Omit<PolicyFlags, 'ttl'> {
   file?: string
   timeout?: number
   attribute?: Attributes
+  dataSubject?: string[]
   sealFor?: string[]
   include?: boolean
 }
@@ -68,6 +69,7 @@ export function addCall(program: Command): void {
         sovereignty,
         timeout: policy?.ttl_seconds ?? flags.timeout,
         attributes: flags.attribute,
+        dataSubject: flags.dataSubject,
         sealFor: flags.sealFor,
       })
       await show(response, flags)

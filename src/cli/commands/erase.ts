@@ -1,19 +1,43 @@
 import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
+import type { RequestTrace, SubjectTrace } from '../../gateway/erasure/data-subjects.js'
 import type { Erased } from '../../gateway/erasure/erase.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
 import { connect } from '../connect.js'
+import { subjectLines } from '../data-subjects.js'
 import { folderOf } from '../folder.js'
 import { asIdentity } from '../options.js'
-import { print, shellWord, withExample } from '../terminal.js'
+import { agrees } from '../prompt.js'
+import { print, printable, printError, shellWord, withExample } from '../terminal.js'
+
+interface EraseFlags {
+  digest?: string
+  origin?: string
+  dataSubject?: string
+  dryRun?: boolean
+  yes?: boolean
+  force?: boolean
+}
 
 export function addErase(program: Command): void {
   const command = withUrlFlag(program.command('erase'))
-    .description("erase one envelope's content here, cancel what is undelivered, and have all later holders do so too")
+    .description(
+      'erase one envelope, or all about one person, cancel what is undelivered, and have other holders do so too',
+    )
     .argument('[message-id]')
     .option('--digest <digest>', 'which one, where several have that id; see `stampgate trace`')
     .option('--origin <id>', 'whose, where several publishers have used that id or digest', asIdentity)
-    .action(async (message_id: string | undefined, { digest, origin }: { digest?: string; origin?: string }) => {
+    .option('--data-subject <id>', 'all that is about this person, at every gateway that has had any of it')
+    .option('--dry-run', 'with --data-subject: only show what would be erased')
+    .option('--yes', 'with --data-subject: do not ask')
+    .option('--force', 'with --data-subject: even if nothing here is about that person')
+    .action(async (message_id: string | undefined, flags: EraseFlags) => {
+      const { digest, origin, dataSubject, dryRun } = flags
+      if (dataSubject !== undefined && (message_id ?? digest ?? origin) !== undefined)
+        throw new Refusal('invalid-field', 'Give either an envelope or --data-subject.')
+      if (dataSubject !== undefined) return eraseSubject(command, flags)
+      if (dryRun)
+        throw new Refusal('invalid-field', '--dry-run is for --data-subject. Look at an envelope with `trace`.')
       if (message_id === undefined && digest === undefined)
         throw new Refusal('invalid-field', 'Say which envelope, by its message id or with --digest.')
       if (folderOf(command).isHub()) return eraseAsPublisher(command, digest)
@@ -25,7 +49,26 @@ export function addErase(program: Command): void {
       const name = (passedOn?.forgotten ? undefined : message_id) ?? passedOn?.digest ?? ''
       if (passedOn) print(`See who has confirmed with \`stampgate trace ${shellWord(name)}\`.`)
     })
-  withExample(command, 'stampgate erase 0b0e4f6c-5d1f-4d53-9c58-1f5f0d3b7a21')
+  withExample(command, 'stampgate erase 0b0e4f6c-5d1f-4d53-9c58-1f5f0d3b7a21', 'stampgate erase --data-subject P1001')
+}
+
+function eraseSubject(command: Command, { dataSubject: data_subject, dryRun, yes, force }: EraseFlags): Promise<void> {
+  return withAdmin(command, async (admin) => {
+    const ask = (dry_run: boolean): Promise<SubjectTrace & { request?: RequestTrace }> =>
+      admin.json('POST', 'data-subjects/erase', {}, JSON.stringify({ data_subject, dry_run, force }))
+    const covered = await ask(true)
+    print(...subjectLines(covered))
+    if (dryRun) return printError('This was a dry run, and nothing was erased.')
+    const question = `Erase all that is about ${printable(covered.data_subject)}, here and at these peers? This cannot be undone.`
+    if (!yes && !(process.stdin.isTTY && (await agrees(question))))
+      throw new Refusal('not-confirmed', 'Nothing was erased. To erase without being asked, add --yes.')
+    const { request_id, holders = [] } = (await ask(false)).request ?? {}
+    print(
+      `Erased here. The request id is ${request_id}`,
+      ...holders.flatMap(({ peer, via }) => (via ? [] : `  passing it on to ${peer}`)),
+      `See who has confirmed with \`stampgate trace ${request_id}\`.`,
+    )
+  })
 }
 
 async function eraseAsPublisher(command: Command, digest?: string): Promise<void> {

@@ -11,6 +11,8 @@ import { folderOf } from '../folder.js'
 import { asTopicPatterns, needsPolicy, type PolicyFlags, policyFrom, reader, withPolicyFlags } from '../options.js'
 import { print, withExample } from '../terminal.js'
 
+type LabelFlags = PolicyFlags & Pick<Label, 'topics' | 'sealed' | 'purpose'> & { requireDataSubject?: true }
+
 export function addLabel(program: Command): void {
   const example =
     "stampgate label add acme.hub --topics 'trades.>' --classification internal --residency EU --model-class frontier-ok --ttl 1d"
@@ -25,8 +27,9 @@ export function addLabel(program: Command): void {
       asTopicPatterns,
     )
     .option('--sealed', 'refuse envelopes on these topics that are not sealed')
+    .option('--require-data-subject', 'refuse envelopes on these topics that do not say whom they are about')
     .option('--purpose <text>', "why this data is sent, for an audit's record of processing", reader(purpose))
-    .action(async (name: string, flags: PolicyFlags & Pick<Label, 'topics' | 'sealed' | 'purpose'>) => {
+    .action(async (name: string, flags: LabelFlags) => {
       const change = new Change(folderOf(command))
       const { id, labels } = peerNamed(change.folder.setup(), name)
       const policy = policyFrom(flags)
@@ -37,7 +40,13 @@ export function addLabel(program: Command): void {
           'invalid-field',
           `${id} has a label for ${taken} already. Change that one in stampgate.toml, or use \`stampgate label remove\` first.`,
         )
-      const added = { topics: flags.topics, ...policy, sealed: flags.sealed, purpose: flags.purpose }
+      const added = {
+        topics: flags.topics,
+        ...policy,
+        sealed: flags.sealed,
+        require_data_subject: flags.requireDataSubject,
+        purpose: flags.purpose,
+      }
       const place = labels.findIndex((each) => wouldHide(each, added))
       change.toml.append(`[[peers."${id}".labels]]`, added, place)
       await change.apply()
@@ -57,6 +66,7 @@ function wouldHide(earlier: Label, added: Label): boolean {
     !matchesTopic(added.topics, pattern) && added.topics.some((other) => patternsOverlap(pattern, other))
   const isLooser =
     (added.sealed && !earlier.sealed) ||
+    (added.require_data_subject && !earlier.require_data_subject) ||
     loosensLabel({ ...earlier, expires_at: 0 }, earlier.ttl_seconds, added) !== undefined
   return isLooser && earlier.topics.some(crosses)
 }
@@ -99,5 +109,5 @@ function addRemove(label: Command): void {
 
 function describe(label: Label): string {
   const { classification, residency, model_class, ttl_seconds } = label
-  return `${classification}, residency ${residency}, models ${model_class}, ttl ${describeDuration(ttl_seconds)}${label.sealed ? ', sealed only' : ''}${label.purpose ? `, for "${label.purpose}"` : ''}`
+  return `${classification}, residency ${residency}, models ${model_class}, ttl ${describeDuration(ttl_seconds)}${label.sealed ? ', sealed only' : ''}${label.require_data_subject ? ', with a data subject' : ''}${label.purpose ? `, for "${label.purpose}"` : ''}`
 }

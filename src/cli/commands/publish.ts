@@ -15,6 +15,7 @@ interface PublishFlags extends ConnectFlags, PolicyFlags {
   payloadType?: string
   messageId?: string
   attribute?: Attributes
+  dataSubject?: string[]
   sealFor?: string[]
   json?: boolean
 }
@@ -50,6 +51,7 @@ export function addPublish(program: Command): void {
         payload_type: flags.payloadType,
         sovereignty,
         attributes: flags.attribute,
+        dataSubject: flags.dataSubject,
         sealFor: flags.sealFor,
         meta: { message_id: flags.messageId, publisher_instance_id: peer?.id },
       }

@@ -2,45 +2,92 @@ import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
 import { readTrail } from '../../envelope/decode.js'
 import { callInWords } from '../../evidence/call-outcome.js'
+import type { SubjectProof } from '../../evidence/erasure.js'
 import { type Proof, withConfirmations } from '../../evidence/export.js'
 import { readNote } from '../../evidence/note.js'
+import type { RequestTrace, SubjectTrace } from '../../gateway/erasure/data-subjects.js'
 import { UNKNOWN_TOPIC } from '../../gateway/erasure/forgotten.js'
 import type { Trace } from '../../gateway/operations/trace.js'
 import { aftermathOf, FORGOTTEN, rulesOf } from '../../gateway/operations/trace-words.js'
 import { writeWhole } from '../../node/files.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
+import { requestLines, subjectLines } from '../data-subjects.js'
 import { asIdentity } from '../options.js'
 import { plural, policyLine, print, printError, trailLines, withExample } from '../terminal.js'
 
+interface TraceFlags {
+  dataSubject?: string
+  proof?: string | true
+  to?: string
+  json?: boolean
+}
+
 export function addTrace(program: Command): void {
   const command = withUrlFlag(program.command('trace'))
-    .description('show what became of an envelope, or of a call')
-    .argument('<message-id>', "or the envelope's digest")
+    .description('show what became of an envelope, a call or an erasure request, or who has had data about a person')
+    .argument('[message-id]', "or the envelope's digest, or the id of a request to erase a data subject")
+    .option('--data-subject <id>', 'who has had data about this person; a proof then shows whom it is about')
     .option('--proof [file]', 'write a small proof for verify-chain, to standard output if no file is named')
     .option('--to <peer>', 'with --proof: only of the delivery to this peer', asIdentity)
     .option('--json', 'print JSON')
-    .action(async (message_id: string, flags: { proof?: string | true; to?: string; json?: boolean }) => {
-      const { traces } = await withAdmin(command, (admin) =>
-        admin.json<{ traces: Trace[] }>('GET', 'trace', { message_id, inclusion: flags.proof && 'true' }),
+    .action(async (message_id: string | undefined, flags: TraceFlags) => {
+      if (flags.dataSubject !== undefined) return traceSubject(command, message_id, flags)
+      if (message_id === undefined) throw new Refusal('invalid-field', 'Give a message id, or --data-subject.')
+      const { traces, request } = await withAdmin(command, (admin) =>
+        admin.json<{ traces: Trace[]; request?: RequestTrace }>('GET', 'trace', {
+          message_id,
+          inclusion: flags.proof && 'true',
+        }),
       )
+      if (request) return show(request, requestLines(request), () => proofsOf([request]), flags)
       if (traces.length === 0)
         throw new Refusal(
           'not-found',
           `No envelope with the message id ${message_id} is on record. Envelopes with an invalid signature are recorded without their id.`,
         )
-      const inform = flags.proof === true ? printError : print
-      inform(...(flags.json ? [JSON.stringify(traces)] : traces.flatMap(traceLines)))
-      if (!flags.proof) return
-      const proofs = proofsIn(traces, flags.to).map((proof) =>
-        namesOthers(proof, flags.to) ? { ...proof, inclusion: undefined } : proof,
-      )
-      printError(...new Set(proofs.flatMap((proof) => caveatOf(proof, flags.to))))
-      const lines = proofs.map((proof) => JSON.stringify(proof))
-      if (flags.proof === true) return print(...lines)
-      writeWhole(flags.proof, `${lines.join('\n')}\n`)
-      printError(`Wrote ${flags.proof}`)
+      show(traces, traces.flatMap(traceLines), () => envelopeProofs(traces, flags.to), flags)
     })
-  withExample(command, 'stampgate trace 5b1f0c1e-7a52-4d0b-9c57-08d2b6a1f505 --proof proof.json')
+  withExample(
+    command,
+    'stampgate trace 5b1f0c1e-7a52-4d0b-9c57-08d2b6a1f505 --proof proof.json',
+    'stampgate trace --data-subject P1001',
+  )
+}
+
+async function traceSubject(command: Command, requestId: string | undefined, flags: TraceFlags): Promise<void> {
+  const body = JSON.stringify({ data_subject: flags.dataSubject })
+  const trace = await withAdmin(command, (admin) => admin.json<SubjectTrace>('POST', 'data-subjects/trace', {}, body))
+  const requests = trace.requests.filter(({ request_id }) => request_id === (requestId ?? request_id))
+  if (requestId !== undefined && requests.length === 0)
+    throw new Refusal('not-found', `No request with the id ${requestId} is about this data subject.`)
+  if (trace.exchanges.length + trace.forgotten.length + requests.length === 0)
+    throw new Refusal('not-found', `No envelope about ${trace.data_subject} is on record. Check the id.`)
+  const shown = { ...trace, requests }
+  show(shown, subjectLines(shown), () => proofsOf(requests), flags)
+}
+
+function show(trace: object, lines: string[], proofs: () => object[], { json, proof: file }: TraceFlags): void {
+  const inform = file === true ? printError : print
+  inform(...(json ? [JSON.stringify(trace)] : lines))
+  const texts = file ? proofs().map((proof) => JSON.stringify(proof)) : []
+  if (typeof file === 'string') {
+    writeWhole(file, `${texts.join('\n')}\n`)
+    printError(`Wrote ${file}`)
+  } else print(...texts)
+}
+
+function proofsOf(requests: RequestTrace[]): SubjectProof[] {
+  const proofs = requests.flatMap(({ proof }) => proof ?? [])
+  if (proofs.length > 0) return proofs
+  throw new Refusal('not-found', 'The data subject has not been erased here, so there is nothing to prove.')
+}
+
+function envelopeProofs(traces: Trace[], to?: string): Proof[] {
+  const proofs = proofsIn(traces, to).map((proof) =>
+    namesOthers(proof, to) ? { ...proof, inclusion: undefined } : proof,
+  )
+  printError(...new Set(proofs.flatMap((proof) => caveatOf(proof, to))))
+  return proofs
 }
 
 function traceLines(trace: Trace): string[] {

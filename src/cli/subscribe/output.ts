@@ -1,6 +1,7 @@
 // What `subscribe` does with each envelope and each notice, for a feed and for a queue alike.
+
 import type { Refusal } from '../../base/refusal.js'
-import type { ErasureNotice } from '../../evidence/erasure.js'
+import type { ErasureNotice, SubjectNotice } from '../../evidence/erasure.js'
 import type { ConnectFlags } from '../connect.js'
 import { printable, printError } from '../terminal.js'
 import { execute, type Handed } from './exec.js'
@@ -48,6 +49,11 @@ export class Output {
   erased({ digest, message_id, topic, origin }: ErasureNotice): Promise<void> {
     const what = `Envelope ${digest} (${message_id}, on ${topic}${origin ? `, from ${origin}` : ''})`
     return write(`${printable(`${what} has been erased. Erase your copies too.`)}\n`, process.stderr)
+  }
+
+  erasedSubject({ data_subject, published_until }: SubjectNotice): Promise<void> {
+    const text = `The data subject ${data_subject} has been erased. Erase what was published about it until ${published_until}.`
+    return write(`${printable(text)}\n`, process.stderr)
   }
 
   unknownKey(refusal: Refusal): void {

@@ -34,6 +34,7 @@ export async function workQueue(client: Client, queue: string, flags: SubscribeF
     },
     onRefused: ({ code, message }, digest) => printError(`Parked envelope ${digest}. ${code}: ${message}`),
     onErased: (notice) => output.erased(notice),
+    onErasedSubject: (notice) => output.erasedSubject(notice),
     onUnknownKey: (refusal) => output.unknownKey(refusal),
     onDrop(reason) {
       if (!output.dropped(reason.message)) throw reason

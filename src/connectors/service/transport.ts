@@ -9,6 +9,7 @@ import type { AnswerHead } from '../../client/network.js'
 import { sendReply } from '../../client/send-reply.js'
 import type { CallRequest } from '../../envelope/call.js'
 import { CALL_HEADERS, callEnded, createReply, lengthIn, requestIn } from '../../envelope/call.js'
+import { DATA_SUBJECT_HEADER, dataSubjectsOf, headerOfSubjects } from '../../envelope/data-subjects.js'
 import type { Piece } from '../../envelope/pieces.js'
 import { serviceUrl, withConfinedAddresses } from '../../envelope/reply-addresses.js'
 import type { Envelope } from '../../envelope/stamped/types.js'
@@ -106,7 +107,9 @@ export class ServiceTransport implements CallTransport {
     const { envelope, request, signal } = call
     const { classification, residency, model_class, ttl_seconds } = envelope.sovereignty as Sovereignty
     const { policy } = CALL_HEADERS
+    const subjects = headerOfSubjects(dataSubjectsOf(envelope))
     const ours = {
+      ...(subjects && { [DATA_SUBJECT_HEADER]: subjects }),
       authorization: this.plan.credential ?? `Bearer ${jwtFor(this.context)}`,
       'accept-encoding': 'identity',
       [CALL_HEADERS.origin]: envelope.signed_by?.[0]?.identity ?? '',

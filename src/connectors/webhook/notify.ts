@@ -1,5 +1,6 @@
 import { endpoint, exchange, linkFailureOf, withTimeout } from '../../client/http.js'
-import type { ErasureAnswer, ErasureNotice } from '../../evidence/erasure.js'
+import type { ErasureAnswer, HubNotice } from '../../evidence/erasure.js'
+import { referenceOf } from '../../evidence/erasure.js'
 import type { CallContext } from '../../gateway/links/connector.js'
 import { jwtFor } from '../credential.js'
 import type { WebhookPlan } from './settings.js'
@@ -10,7 +11,7 @@ const NOTICE_TYPE = 'application/vnd.stampgate.erased+json'
 export async function notifyWebhook(
   context: CallContext,
   plan: WebhookPlan,
-  notices: ErasureNotice[],
+  notices: HubNotice[],
   signal: AbortSignal,
 ): Promise<ErasureAnswer[]> {
   const answers: ErasureAnswer[] = []
@@ -28,10 +29,12 @@ export async function notifyWebhook(
 async function notifyOf(
   context: CallContext,
   { url, secrets }: WebhookPlan,
-  notice: ErasureNotice,
+  notice: HubNotice,
   outer: AbortSignal,
 ): Promise<ErasureAnswer> {
-  const [{ clock, network }, { digest, origin }] = [context, notice]
+  const [{ clock, network }, { digest, origin }] = [context, referenceOf(notice)]
+  // A receiver that knows only of envelopes must not acknowledge the notice of a data subject, so that has its own path.
+  const path = `/${'type' in notice ? 'erased-subjects' : 'erasures'}/${digest}`
   const body = JSON.stringify({ type: 'erased', ...notice })
   const headers = {
     // The notice needs its own id. Otherwise a receiver would drop it as a duplicate of the envelope.
@@ -40,7 +43,7 @@ async function notifyOf(
     'content-type': NOTICE_TYPE,
   }
   const ask = (signal: AbortSignal) =>
-    exchange(network, endpoint(url, `/erasures/${digest}`), { method: 'DELETE', headers, body, signal }, 0)
+    exchange(network, endpoint(url, path), { method: 'DELETE', headers, body, signal }, 0)
   const answer = await withTimeout(ask, outer, clock)
   const { status } = answer
   if (status === 408 || status === 429 || (status > 501 && status < 505)) throw linkFailureOf(answer)

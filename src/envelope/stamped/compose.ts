@@ -9,6 +9,7 @@ import type { Signer } from '../../chain/signer.js'
 import { barrier, type Reader } from '../../sovereignty/decide.js'
 import { loosensParent, policyOf, type Sovereignty } from '../../sovereignty/policy.js'
 import { type Attributes, sourceOf } from '../attributes.js'
+import { dataSubjectsOf, readDataSubjects, withDataSubjects } from '../data-subjects.js'
 import type { MyelinEnvelope } from '../myelin/schema.js'
 import { authenticatedReadersOf, isSealed } from '../sealed.js'
 import { heldForSealing, refuseUnsealed } from '../unsealed.js'
@@ -25,6 +26,8 @@ export interface Draft {
   sovereignty?: Sovereignty
   /** Text pairs, such as `traceparent`. A derivative has only those that it is given. */
   attributes?: Partial<Attributes>
+  /** Whom it is about, as `ID` or `ORGANISATION:ID`. A derivative is also about those that its parent is about. */
+  dataSubject?: string | string[]
   /** Any other `meta` field. The id, the time and the publisher are filled in where absent. */
   meta?: Partial<MessageMeta>
   /**
@@ -50,10 +53,15 @@ export function createEnvelope(draft: Draft): Envelope {
 }
 
 function plainEnvelope(draft: Draft): Envelope {
-  refuseUnknown(draft, ['topic', 'payload', 'payload_type', 'sovereignty', 'attributes', 'meta', 'sealFor'], 'a draft')
+  refuseUnknown(
+    draft,
+    ['topic', 'payload', 'payload_type', 'sovereignty', 'attributes', 'dataSubject', 'meta', 'sealFor'],
+    'a draft',
+  )
   const { topic, payload, payload_type, sovereignty, attributes, meta } = draft
   const [bytes, type] = encodePayload(payload)
-  return readEnvelope({
+  const subjects = readDataSubjects(draft.dataSubject)
+  const envelope = readEnvelope({
     meta: merged(meta ?? {}, {
       message_id: meta?.message_id ?? crypto.randomUUID(),
       publisher_instance_id: meta?.publisher_instance_id ?? 'stampgate',
@@ -65,6 +73,7 @@ function plainEnvelope(draft: Draft): Envelope {
     sovereignty,
     attributes,
   })
+  return subjects.length > 0 ? withDataSubjects(envelope, subjects) : envelope
 }
 
 /**
@@ -89,6 +98,7 @@ export function derive(parent: Envelope | MyelinEnvelope, draft: DerivativeDraft
   const { classification, residency, model_class, ttl_seconds } = draft.sovereignty ?? {}
   const child = plainEnvelope({
     ...draft,
+    dataSubject: [...dataSubjectsOf(envelope), ...readDataSubjects(draft.dataSubject)],
     meta: { correlation_id, causation_id: message_id, ...draft.meta, published_at_ns },
     sovereignty: {
       classification: classification ?? policy.classification,

@@ -16,10 +16,14 @@ import type { SameStore } from '../calls/same-store.js'
 import { noteSize } from '../commit/growth.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
+import { tellLateSender } from '../erasure/subject-erasure.js'
+import { inheritances, nameOfSubject } from '../erasure/subject-index.js'
+import { requireSameKey } from '../erasure/subject-key.js'
 import type { Recovery } from '../recovery/recovery.js'
 import type { Runtime } from '../runtime.js'
 import { checkStampTime, type TrustedTime } from '../time.js'
 import { inheritedPolicyOf } from './admit.js'
+import { inherit } from './inherit.js'
 import { type Context, type Inspected, inspect, inspectAll, type Submission } from './inspect.js'
 import { type Decided, RefusalLog } from './refusals.js'
 import { checkRoom } from './room.js'
@@ -33,7 +37,7 @@ const LARGE_BATCH_BYTES = 2 * 1_048_576
 
 export interface AdmissionOptions
   extends Pick<Runtime, 'clock' | 'log' | 'nextTurn' | 'memoryBudget' | 'checkSignatures'> {
-  store: Pick<StoreReader, 'space'>
+  store: StoreReader
   writer: Pick<Writer, 'submit' | 'peers' | 'shard'>
   time: TrustedTime
   recovery: Pick<Recovery, 'ready'>
@@ -96,11 +100,13 @@ export class Admission {
   }
 
   async #inspect(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<Batch> {
-    const { setup, time, writer, recovery } = this.options
+    const { store, setup, time, writer, recovery } = this.options
     await recovery.ready()
     const clockTime = await time.now()
     const inspectedFor = contextFor(setup(), bearer, Math.max(clockTime, writer.shard.head.at), clockTime)
     const inspections = await inspectAll(inspectedFor, submissions, this.#decoding, this.options)
+    const findParents = (parents: string[]) => inheritances(store, parents, bearer.id)
+    await inherit(inspectedFor, submissions, inspections, writer.shard.subjectKey ? findParents : undefined)
     const policies = new Map(readable(inspections).map(({ message }) => [message.digest, inheritedPolicyOf(message)]))
     return { bearer, submissions, forStore, inspectedFor, inspections, policies }
   }
@@ -145,6 +151,7 @@ export class Admission {
     // The sender must first learn what this store lacks and resend that, or envelopes would arrive out of order.
     if (isOtherStore && readable(inspections).some(({ message }) => !callRoleOf(message)))
       throw new Refusal('out-of-order', "This gateway's store is not the one that the batch is for. Greet it again.")
+    if (readable(inspections).some(({ about }) => about)) requireSameKey(tx)
     const decided: Decided[] = []
     let releases = 0
     for (const [index, inspected] of inspections.entries()) {
@@ -160,6 +167,8 @@ export class Admission {
       decided.push({ submission, inspected, outcome })
     }
     await this.#refusals.record(tx, context.peer, decided)
+    for (const { inspected: { about, message } = {} } of tx.shard.hasBars ? decided : [])
+      if (about && message) await tellLateSender(tx, context.peer.id, message.topic, about)
     noteSize(tx, space)
     return { tx, context, decided }
   }
@@ -181,12 +190,13 @@ function readable(inspections: (Inspected | Refusal)[]): Inspected[] {
   return inspections.filter((each): each is Inspected => !(each instanceof Refusal))
 }
 
-function lookupFor(inspections: (Inspected | Refusal)[], withDigests: boolean): Lookup {
+function lookupFor(inspections: (Inspected | Refusal)[], hasBars: boolean): Lookup {
   const messages = readable(inspections).map(({ message }) => message)
+  const subjects = hasBars ? readable(inspections).flatMap(({ about }) => about?.subjects ?? []) : []
   return {
-    messageIds: messages.map(({ messageId }) => messageId),
+    messageIds: [...messages.map(({ messageId }) => messageId), ...subjects.map(nameOfSubject)],
     digests: messages.flatMap((message) =>
-      withDigests || callRoleOf(message) === 'request'
+      hasBars || callRoleOf(message) === 'request'
         ? [message.digest, message.derivedFrom ?? []].flat()
         : (message.derivedFrom ?? []),
     ),

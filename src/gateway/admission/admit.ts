@@ -85,6 +85,7 @@ export function admit(
   const arrival = { from: peer.id, path: pathOf(message), entry: entry.seq, withheld }
   const record = earlier ? tx.edit(earlier) : recordOf(message, arrival)
   record.call = call
+  if (!earlier) record.about = inspected.about
   // An envelope that this gateway has just signed for a hub cannot have been here before the restore.
   if (!fingerprint && predatesRestore(tx.shard, message.hops[0] as Hop)) record.mayBeResent = true
   if (earlier) record.arrivals = [...earlier.arrivals, arrival]

@@ -10,6 +10,7 @@ import { type CheckSignatures, countSigned, type Verdict, verifyChain } from '..
 import type { Peer, Setup } from '../../config/setup.js'
 import { TRACE_CONTEXT, withAttributes } from '../../envelope/attributes.js'
 import { CALL_SECONDS, callRoleOf, underLabel } from '../../envelope/call.js'
+import { dataSubjectsOf, tooManySubjects, withDataSubjects } from '../../envelope/data-subjects.js'
 import { type AnyEnvelope, decode, type Encoding } from '../../envelope/decode.js'
 import type { Message } from '../../envelope/message.js'
 import { falseSeal, isSealed } from '../../envelope/sealed.js'
@@ -18,9 +19,11 @@ import { readEnvelope, withPolicy } from '../../envelope/stamped/rules.js'
 import { contentHash, vouch } from '../../envelope/stamped/signing.js'
 import type { Envelope } from '../../envelope/stamped/types.js'
 import type { Sovereignty } from '../../sovereignty/policy.js'
-import type { InheritedPolicy } from '../../store/records.js'
+import type { About, InheritedPolicy } from '../../store/records.js'
 import { mistypedTopic, queryInTopic } from '../../terms/slips.js'
-import { labelPolicyFor } from '../../terms/terms.js'
+import { labelFor, labelPolicyFor } from '../../terms/terms.js'
+import type { Inheritance } from '../erasure/subject-index.js'
+import { hashOfSubject } from '../erasure/subject-key.js'
 import type { Runtime } from '../runtime.js'
 
 /** One envelope as it was submitted. It is plain data, so that it can be passed to another Durable Object. */
@@ -41,6 +44,8 @@ export interface Submission {
   endsByNs?: string
   /** The policy of its parent, where another shard holds that. */
   parent?: InheritedPolicy
+  /** The data subjects of its parent. */
+  inherits?: Inheritance
   /** The API or a connector has already refused it, and admission only records that. */
   refusal?: RefusalJson
 }
@@ -50,6 +55,8 @@ export interface Inspected {
   verdict: Verdict
   /** For an unsigned envelope, a hash of what was submitted. It identifies a retry. */
   fingerprint?: string
+  /** Present if it is authentic and has data subjects. */
+  about?: About
 }
 
 /** What all envelopes of one batch share. */
@@ -131,7 +138,7 @@ async function inspectSlice(
 
 function open(
   { setup, peer, signer, now }: Context,
-  { body, encoding, timeless, policy, endsByNs, refusal }: Submission,
+  { body, encoding, timeless, policy, endsByNs, inherits, refusal }: Submission,
 ): Opened | Refusal {
   if (refusal) return Refusal.from(refusal)
   return attempt(() => {
@@ -142,14 +149,15 @@ function open(
         'chain-empty',
         `The envelope has no stamp, and this gateway does not sign for ${peer.id}. Sign it with your own key.`,
       )
-    const message = vouch(endingBy(endsByNs, labelled(decoded.unsigned, peer, now, policy)), peer, signer, now)
+    const tagged = withDataSubjects(decoded.unsigned, inherits?.ids ?? [], peer.id)
+    const message = vouch(endingBy(endsByNs, labelled(tagged, peer, now, policy)), peer, signer, now)
     return { message, vouched: true, fingerprint: fingerprintOf(decoded.unsigned, timeless) }
   })
 }
 
 function verify(
   { setup, peer, signer, now }: Context,
-  { heardAt }: Submission,
+  { heardAt, inherits }: Submission,
   opened: Opened | Refusal,
   signed = 0,
 ): Inspected | Refusal {
@@ -166,7 +174,20 @@ function verify(
   }
   const verdict = verifyChain(message, setup.trust, { receiver, alreadySigned: vouched ? 1 : signed })
   verdict.fault ??= mistypedTopic(peer.labels, message) ?? falseSeal(message.envelope)
-  return { message, fingerprint, verdict }
+  const ids = verdict.authentic ? dataSubjectsOf(message.envelope as Envelope) : []
+  const excess = tooManySubjects(ids)
+  verdict.fault ??= excess
+  if (!verdict.authentic || excess || !(ids.length > 0 || inherits)) return { message, fingerprint, verdict }
+  const subjects = [
+    ...new Set([
+      ...[...ids, ...(inherits?.ids ?? [])].map((id) => hashOfSubject(setup, id)),
+      ...(inherits?.hashes ?? []),
+    ]),
+  ]
+  // A publisher that dates an envelope ahead must not get it past an erasure.
+  const publishedAt = Math.min(message.publishedAt ?? now, message.hops[0]?.at ?? now)
+  const about = { subjects, publishedAt, purpose: labelFor(peer, message.topic)?.purpose }
+  return { message, fingerprint, verdict, about }
 }
 
 function labelled(envelope: Envelope, peer: Peer, now: number, asked?: Partial<Sovereignty>): Envelope {

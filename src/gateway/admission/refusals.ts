@@ -121,5 +121,6 @@ function appendRefusal(tx: Transaction, peer: Peer, { submission, inspected, out
       messageId: trail.messageId,
       digest: trail.digest,
       policy: inheritedPolicyOf(trail),
+      ...(inspected?.about && { about: inspected.about, from: peer.id, topic: trail.topic }),
     })
 }

@@ -21,6 +21,7 @@ import { destinations, labelFor } from '../../terms/terms.js'
 import { reviseCall } from '../commit/call-state.js'
 import type { Transaction } from '../commit/transaction.js'
 import { wasErased } from '../erasure/asked.js'
+import { requestsCovering } from '../erasure/subject-erasure.js'
 import { markIfLost } from '../recovery/lost-envelopes.js'
 import { admit, type Outcome, outcomeOf, pathOf, planFor } from './admit.js'
 import type { Context, Inspected } from './inspect.js'
@@ -47,8 +48,13 @@ export function route(
   const { message, verdict } = inspected
   const earlier = !verdict.fault || verdict.onlyLate ? repeated(tx, message) : undefined
   if (earlier) return repeat(tx, context, inspected, earlier)
-  const refusal = verdict.fault ?? erasedBefore(tx, message) ?? loosened(tx, context, message, parent)
   const role = callRoleOf(message)
+  if (role === 'reply') datedByRequest(tx, inspected)
+  const refusal =
+    verdict.fault ??
+    erasedBefore(tx, inspected) ??
+    loosened(tx, context, message, parent) ??
+    lacksSubject(context, inspected)
   if (role === 'request')
     return routeRequest(tx, context, inspected, refusal ?? (isOtherStore ? mayHaveRun() : undefined), streams)
   if (role) return routeReply(tx, context, inspected, refusal)
@@ -170,7 +176,23 @@ function sealRequired(byLabel?: boolean): Refusal {
   return new Refusal('seal-required', `The envelope must be sealed. ${cause}. Seal it with sealFor, or --seal-for.`)
 }
 
-function erasedBefore(tx: Transaction, message: Message): Refusal | undefined {
+function lacksSubject({ peer }: Context, { message, about }: Inspected): Refusal | undefined {
+  if (about || !labelFor(peer, message.topic)?.require_data_subject) return undefined
+  return new Refusal(
+    'data-subject-required',
+    "The topic's label requires a data subject. Say whom it is about, with Stampgate-Data-Subject, dataSubject or --data-subject.",
+  )
+}
+
+/** An erasure that covers a request covers all pieces of its reply, however long that is streamed. */
+function datedByRequest(tx: Transaction, { message, about }: Inspected): void {
+  const request = about && tx.withDigest(message.derivedFrom ?? '').find(isRequest)?.about
+  if (request) about.publishedAt = Math.min(about.publishedAt, request.publishedAt)
+}
+
+function erasedBefore(tx: Transaction, { message, about }: Inspected): Refusal | undefined {
+  if (requestsCovering(tx, about).length > 0)
+    return new Refusal('erased', 'Its data subject has been erased since it was published. Erase your copy too.')
   if (!wasErased(tx, message)) return undefined
   return new Refusal('erased', 'This envelope has been erased on request. Erase your copy too.')
 }

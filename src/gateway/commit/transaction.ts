@@ -1,4 +1,5 @@
 // The next commit while it is being built: a view of the store with the changes of the jobs that have run so far.
+
 import { merged } from '../../base/collections.js'
 import type { Refusal } from '../../base/refusal.js'
 import type { Setup } from '../../config/setup.js'
@@ -25,6 +26,7 @@ import {
   type QueueItem,
 } from '../../store/records.js'
 import { addTo, NEW_PEER, type PeerState, type ShardState } from '../../store/state.js'
+import type { Run } from '../../store/store.js'
 import { Changes, type Lookup, type Snapshot, type StoreReader } from '../../store/store.js'
 import { addLeaf } from '../../store/tree.js'
 
@@ -34,6 +36,8 @@ export class Transaction {
   edits = 0
   /** The ledger's time: the clock's, but never earlier than a time already recorded or signed. */
   now: number
+  /** The records whose erasure must go into the journal before this commit. */
+  readonly unjournaled = new Set<number>()
   /** Each record that was looked up or added, under its message id and under its digest. */
   readonly #found = new Map<string, number[]>()
   readonly #stored = new Map<number, DecisionRecord>()
@@ -146,6 +150,19 @@ export class Transaction {
 
   async envelopes(ids: number[]): Promise<Map<number, EnvelopeRecord>> {
     return byId((await this.records(ids)).filter(isAccepted))
+  }
+
+  /** A run of the records about a data subject. The last run also has those that this transaction has added. */
+  async recordsAbout(subject: string, run: Run): Promise<{ records: DecisionRecord[]; isEnd: boolean }> {
+    const stored = await this.store.recordsAbout(subject, run)
+    const isEnd = stored.length < run.most
+    for (const record of stored) this.#stored.set(record.id, record)
+    const changed = isEnd ? [...this.changes.records.values()] : []
+    const added = changed.flatMap((each) =>
+      each?.about?.subjects.includes(subject) && each.id > run.after ? each : [],
+    )
+    const ids = new Set([...stored, ...added].map(({ id }) => id))
+    return { records: [...ids].flatMap((id) => this.#record(id) ?? []), isEnd }
   }
 
   addRecord(record: DecisionRecord): void {

@@ -54,8 +54,9 @@ export interface Session {
   /** What it can do and, for a partner that pulls, the token of its store. */
   features?: string[]
   store?: string
-  /** Whether it has said that it answers notices of erasure. */
+  /** Whether it has said that it answers the notices of erased envelopes, and those of erased data subjects. */
   hearsErasures?: boolean
+  hearsSubjects?: boolean
   /** Whether it has ever acknowledged. */
   proven?: boolean
   /** Whether it is a gateway that has acknowledged something without a receipt. */

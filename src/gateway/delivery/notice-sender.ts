@@ -70,18 +70,29 @@ export function removedPeersSender(options: ShardContext): Sender<string> {
 
 /** Sends the peer's notices that are in this state and follow this position, and records the answers. */
 async function sendNotices(
-  { store, writer, nextTurn }: ShardContext,
+  options: ShardContext,
   peer: string,
   transport: NoticeTransport,
   { state, after: from }: { state: 'queued' | 'parked'; after: number },
   attempt: Attempt,
 ): Promise<void> {
+  const { writer, nextTurn } = options
   for (let after = from; writer.peer(peer).notices?.[state] && !attempt.isStopping; await nextTurn()) {
-    const notices = await store.items(peer, { after, most: MAX_ERASURES.requests, state }, 'notice')
-    if (notices.length === 0) return
-    const records = (await store.records(notices.map(({ envelope }) => envelope))).filter(isErasable)
-    const erasures = await pendingErasures(store, records)
+    const { erasures, last } = await noticesAfter(options, peer, state, after)
+    if (last === undefined) return
     await recordAnswers(writer, peer, await transport.sendNotices(erasures, attempt.signal))
-    after = notices.at(-1)?.position as number
+    after = last
   }
+}
+
+/** As many of the peer's notices as fit into one exchange. `last` is the position of the last, if there is any. */
+export async function noticesAfter(
+  { store, setup }: ShardContext,
+  peer: string,
+  state: 'queued' | 'parked',
+  after: number,
+): Promise<{ erasures: PendingErasure[]; last?: number }> {
+  const notices = await store.items(peer, { after, most: MAX_ERASURES.requests, state }, 'notice')
+  const records = (await store.records(notices.map(({ envelope }) => envelope))).filter(isErasable)
+  return { erasures: await pendingErasures(store, records, setup()), last: notices.at(-1)?.position }
 }

@@ -43,6 +43,8 @@ export async function mustWait(source: Source, peer: string, all: Stored[]): Pro
       // The partner that has just sent it again has not had it erased.
       ...(item.position > restoredThrough ? [] : record.arrivals.map(({ from }) => from)),
       ...(byEnvelope.get(record.id) ?? []).map(({ peer }) => peer),
+      // Any partner may know that its data subject has been erased.
+      ...(record.about ? awaited : []),
     ]
     const doubtsOf = (id: string): number => source.peer(id).answer?.doubts_before ?? Number.POSITIVE_INFINITY
     return partners.some((id) => awaited.has(id) && (item.queuedAt <= doubtsOf(id) + 2 * SKEW_MS || record.mayBeResent))

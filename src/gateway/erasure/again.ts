@@ -13,8 +13,8 @@ export type LostEnvelope = Pick<ErasedLine, 'digest' | 'message_id' | 'topic' | 
 
 /** Repeats an erasure from a history that the store has lost. The transaction must have looked up the digest. */
 export async function eraseAgain(tx: Transaction, line: ErasedLine, relearned_from?: string): Promise<void> {
-  const { digest, origin, by = tx.setup.id, request, passed_to } = line
-  const requester: Requester = { by, request, again: true, relearned_from }
+  const { digest, origin, by = tx.setup.id, request, subject_request, passed_to } = line
+  const requester: Requester = { by, request, subject_request, again: true, relearned_from }
   const held = envelopesWith(tx, digest, origin)
   for (const record of held) await erase(tx, record, requester, passed_to)
   if (held.length > 0 || line.expires_at <= tx.clockTime - REPEAT_WINDOW_MS) return
@@ -24,7 +24,7 @@ export async function eraseAgain(tx: Transaction, line: ErasedLine, relearned_fr
   const restore = lastRestoreOf(tx.shard)?.first ?? Number.POSITIVE_INFINITY
   for (const retry of tx.withMessageId(line.message_id).filter(isAccepted))
     if (retry.origin === origin && retry.id > restore && !retry.erasure)
-      await erase(tx, retry, { by: request ? tx.setup.id : by, again: true, relearned_from })
+      await erase(tx, retry, { by: request ? tx.setup.id : by, subject_request, again: true, relearned_from })
 }
 
 /**

@@ -4,7 +4,14 @@ import { attempt, Refusal } from '../../base/refusal.js'
 import { hasDeliveryLink } from '../../config/setup.js'
 import { type Confirmation, type ErasureAnswer, MAX_ERASURES } from '../../evidence/erasure.js'
 import { checkUnrevoked } from '../../evidence/statement.js'
-import { type ErasableRecord, isErasable, type Notice, originOf, type Untold } from '../../store/records.js'
+import {
+  type ErasableRecord,
+  isErasable,
+  isSubjectRecord,
+  type Notice,
+  originOf,
+  type Untold,
+} from '../../store/records.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import { changeNotice, erasureIn, reviseUntold } from './notices.js'
@@ -45,12 +52,14 @@ function takeFromHub(tx: Transaction, record: ErasableRecord, notice: Notice, hu
 function takeFromGateway(tx: Transaction, record: ErasableRecord, notice: Notice, to: string, answer: Answer): void {
   const { digest } = record
   const [own, ...relayed] = answer.confirmations
-  const code = answer.code ?? (own?.by === to ? faultIn(tx, own, digest) : 'confirmation-invalid')
+  const code = answer.code ?? (own?.by === to ? faultIn(tx, own, record) : 'confirmation-invalid')
   if (own && !code) {
-    const named = relayed.filter((each) => own.onward.confirmed.includes(each.by) && !faultIn(tx, each, digest))
+    const named = relayed.filter((each) => own.onward.confirmed.includes(each.by) && !faultIn(tx, each, record))
     for (const confirmation of [own, ...named]) keep(tx, record, to, confirmation)
-    const isWhole = statusesBeyond(erasureIn(tx, record), to).every(({ state }) => state === 'confirmed')
-    changeNotice(tx, record, notice, own.onward.pending.length > 0 ? 'queued' : isWhole ? 'delivered' : 'parked')
+    const self = tx.setup.id
+    const isWhole = statusesBeyond(erasureIn(tx, record), to, self).every(({ state }) => state === 'confirmed')
+    const isPending = own.onward.pending.some((peer) => peer !== self)
+    changeNotice(tx, record, notice, isPending ? 'queued' : isWhole ? 'delivered' : 'parked')
   } else if (code && changeNotice(tx, record, notice, 'parked', code)) {
     // A gateway that has already confirmed its own erasure is only being asked about the gateways downstream.
     if (!record.erasure?.confirmations.some(({ by }) => by === to))
@@ -76,8 +85,10 @@ function keep(tx: Transaction, record: ErasableRecord, from: string, confirmatio
   tx.append('erasure-confirmed', { from, confirmation })
 }
 
-function faultIn({ setup }: Transaction, confirmation: Confirmation, digest: string): string | undefined {
+function faultIn({ setup }: Transaction, confirmation: Confirmation, record: ErasableRecord): string | undefined {
   const key = attempt(() => checkUnrevoked('confirmation', confirmation, setup.trust))
   if (key instanceof Refusal) return key.code
-  return confirmation.digest === digest ? undefined : 'confirmation-invalid'
+  // A gateway confirms the erasure of any envelope that it does not have, even if the digest is a request id.
+  const isSameKind = Boolean(confirmation.of_subject) === isSubjectRecord(record)
+  return confirmation.digest === record.digest && isSameKind ? undefined : 'confirmation-invalid'
 }

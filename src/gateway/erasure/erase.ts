@@ -14,7 +14,10 @@ import { addNotice, erasureIn } from './notices.js'
 import { stillHolding } from './status.js'
 
 /** Who requested an erasure, as the ledger records it. */
-export type Requester = Pick<EntryOf<'erasure-asked'>, 'by' | 'request' | 'again' | 'relearned_from'>
+export type Requester = Pick<
+  EntryOf<'erasure-asked'>,
+  'by' | 'request' | 'again' | 'relearned_from' | 'subject_request'
+>
 
 /** What an erasure did here. */
 export interface Erased {
@@ -62,6 +65,7 @@ export async function erase(
   const cancelled = holdsContent ? eraseContent(tx, record, items, await workOf(tx, items), 'discarded') : []
   if (holdsContent) tx.append('erased', { envelopes: [{ digest, origin, reason: 'request', undelivered: cancelled }] })
   tx.edit(record).erasure = erasureBy(requester, tx.now, unsure)
+  tx.unjournaled.add(record.id)
   for (const peer of passed_to) {
     const own = items.filter((item) => item.peer === peer)
     const consumers = unsure
@@ -99,12 +103,13 @@ export async function bar(
   const erasure = erasureBy(requester, tx.now, forgottenTo !== undefined)
   const record: BarredRecord = { status: 'barred', id, ...envelope, erasure }
   tx.addRecord(record)
+  tx.unjournaled.add(id)
   tx.shard.hasBars = true
   for (const peer of forgottenTo ?? []) addNotice(tx, record, peer, await subscriptionsOn(tx, peer, topic))
   return record
 }
 
-function erasureBy({ by, request, again }: Requester, at: number, unsure: boolean): Erasure {
+function erasureBy({ by, request, again, subject_request }: Requester, at: number, unsure: boolean): Erasure {
   return {
     by,
     at,
@@ -112,6 +117,7 @@ function erasureBy({ by, request, again }: Requester, at: number, unsure: boolea
     hubs: [],
     confirmations: [],
     requests: request && [request],
+    subjectRequest: subject_request,
     unsure: unsure || undefined,
     again,
   }
@@ -133,7 +139,7 @@ function routingOf({ arrivals, origin, topic }: EnvelopeRecord): Parameters<type
  * Whether the peer may have received the envelope. Send status is tracked only while the envelope is queued for a
  * subscriber. A subscriber that acknowledges the envelope after the erasure is notified then.
  */
-async function mayHave(tx: Transaction, item: FeedItem, { topic }: EnvelopeRecord): Promise<boolean> {
+export async function mayHave(tx: Transaction, item: FeedItem, { topic }: EnvelopeRecord): Promise<boolean> {
   const { peer, state, claimed } = item
   const known = tx.setup.peers.get(peer)
   if (state !== 'queued' || claimed || !known || known.gateway || hasDeliveryLink(known)) return true

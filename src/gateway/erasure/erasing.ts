@@ -1,8 +1,11 @@
 // One shard's API for erasure on request. `Gateway` calls it.
 
-import { Refusal } from '../../base/refusal.js'
+import { attempt, Refusal } from '../../base/refusal.js'
+import { SKEW_MS } from '../../base/time.js'
 import { shardOf } from '../../envelope/shard.js'
-import type { ErasureAnswer, ErasureRequest } from '../../evidence/erasure.js'
+import type { ErasureAnswer, ErasureRequest, PassedSubjectRequest } from '../../evidence/erasure.js'
+import { checkUnrevoked } from '../../evidence/statement.js'
+import { checkDisclosure } from '../../evidence/subject-request.js'
 import { Allowances } from '../allowance.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { ShardContext } from '../context.js'
@@ -11,11 +14,15 @@ import { type EraseQuery, eraseByDigest, type RequestContext, takeRequests } fro
 import type { Erased } from './erase.js'
 import { mayHaveForgotten } from './forgotten.js'
 import type { JournaledErasures } from './journal.js'
+import { eraseSubject, recordOfRequest } from './subject-erasure.js'
+import { type Progress, progressOf, type SubjectPart, traceSubject } from './subject-trace.js'
 
 export class Erasing {
   readonly #allowances: Allowances
 
-  constructor(private readonly options: ShardContext & { journaled: JournaledErasures }) {
+  constructor(
+    private readonly options: ShardContext & { journaled: JournaledErasures; recovery: { ready(): Promise<void> } },
+  ) {
     this.#allowances = new Allowances(options.clock)
   }
 
@@ -59,6 +66,50 @@ export class Erasing {
       if (overLimit === 0 || overLimit < requests.length || tx.edits > edits) return answers
       throw tooMany()
     })
+  }
+
+  /** Resolves once the data subject is erased in this shard, or with the reason why the gateway cannot confirm that. */
+  async takeSubjectRequest(
+    from: string,
+    passed: PassedSubjectRequest,
+    isRecalled?: boolean,
+  ): Promise<string | undefined> {
+    const { journaled, recovery } = this.options
+    const { subject_request: request, data_subject, salt, since } = passed
+    const disclosure = { data_subject, salt }
+    await recovery.ready()
+    const code = await journaled.erase([request.digest], async (tx) => {
+      const { id: self, trust } = tx.setup
+      const fault = attempt(
+        () => checkUnrevoked('erasure', request, trust) && checkDisclosure(request, disclosure, trust),
+      )
+      if (fault instanceof Refusal) return fault.code
+      // Such a request would bar data that has yet to be published.
+      if (Date.parse(request.until) > tx.now + 2 * SKEW_MS) return 'clock-skew'
+      const again = (isRecalled && tx.peer(from).isAwaited) || undefined
+      const isLimited = from !== self && !again && !recordOfRequest(tx, request.digest)
+      if (isLimited && !this.#mayBar(tx, from)) throw tooMany()
+      // A partner that shows a lost request may have had it from here, so its confirmation is needed again.
+      await eraseSubject(tx, { request, disclosure, by: again ? self : from, again })
+      return since !== undefined && Date.parse(since) <= (tx.shard.subjectsSince ?? 0)
+        ? 'erasure-incomplete'
+        : undefined
+    })
+    await journaled.finishSweeps()
+    return code
+  }
+
+  async traceSubject(subject: string): Promise<SubjectPart> {
+    await this.options.recovery.ready()
+    return traceSubject(this.options.writer, subject)
+  }
+
+  progressOf(requestId: string): Promise<Progress | undefined> {
+    const read = (tx: Transaction): Promise<Progress> | undefined => {
+      const record = recordOfRequest(tx, requestId)
+      return record && progressOf(tx, record)
+    }
+    return this.options.writer.submit(read, { digests: [requestId] })
   }
 
   /** The record that bars an unknown envelope is kept for ever, so each counts against the peer's limit on refusals. */

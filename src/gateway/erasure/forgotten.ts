@@ -39,14 +39,25 @@ export function mayHaveLostDeliveries({ shard }: Transaction, { id, mayBeResent 
  * Every peer that the envelope could have been routed to, by today's routes or those just before or after a restore.
  */
 export async function possibleRecipients(tx: Transaction, routing: KnownRouting): Promise<string[]> {
-  const allTerms = [tx.setup.terms]
+  const allTerms = [tx.setup.terms, ...(await termsAtRestores(tx))]
+  const recipients = new Set(allTerms.flatMap((terms) => routedTo(terms, routing)))
+  return [...recipients].filter((peer) => !routing.holders?.includes(peer))
+}
+
+/** Every peer that may have sent or received data about a person in the history that the store has lost. */
+export async function forgottenPeers(tx: Transaction): Promise<string[]> {
+  const routes = tx.shard.mayLackSubjects ? (await termsAtRestores(tx)).flatMap((terms) => terms.routes) : []
+  return [...new Set(routes.flatMap(({ from, to }) => [from, to]))].filter((peer) => tx.setup.peers.has(peer))
+}
+
+async function termsAtRestores(tx: Transaction): Promise<Terms[]> {
   // New terms follow a `restored` entry at once. If a ledger does not begin with terms, it begins with that entry.
   const restores = tx.shard.trees.map(({ first }) => first).filter((first) => first > 1)
   if (!(await tx.termsBefore(2))) restores.push(1)
+  const all: Terms[] = []
   for (const seq of restores.flatMap((first) => [first, first + 2]))
-    allTerms.push(...(await tx.termsBefore(seq).then((entry) => (entry ? [entry.terms] : []))))
-  const recipients = new Set(allTerms.flatMap((terms) => routedTo(terms, routing)))
-  return [...recipients].filter((peer) => !routing.holders?.includes(peer))
+    all.push(...(await tx.termsBefore(seq).then((entry) => (entry ? [entry.terms] : []))))
+  return all
 }
 
 /** All of a hub's subscriptions to a topic, however far each has read. */

@@ -2,10 +2,12 @@
 
 import { shardOf } from '../../envelope/shard.js'
 import type { JournalLine } from '../../store/cluster.js'
+import type { Erasure } from '../../store/records.js'
 import {
   type DecisionRecord,
   type ErasableRecord,
   isErasable,
+  isSubjectRecord,
   originOf,
   REPEAT_WINDOW_MS,
   UNKNOWN_LIFE_MS,
@@ -19,6 +21,8 @@ import { ITEMS_PER_STEP } from '../runtime.js'
 import { eraseAgain } from './again.js'
 import { eraseFor } from './asked.js'
 import { UNKNOWN_TOPIC } from './forgotten.js'
+import { eraseSubject, sweep } from './subject-erasure.js'
+import { decryptDisclosure } from './subject-key.js'
 
 /** The note that holds the journal offsets that the store has applied. A restore rolls it back with the store. */
 const APPLIED = 'journal applied'
@@ -40,17 +44,28 @@ interface JournaledErasuresOptions
 export class JournaledErasures {
   constructor(private readonly options: JournaledErasuresOptions) {}
 
-  /** Runs `decide` in a commit. Its erasures of these digests are journaled first, so a crash cannot omit them. */
+  /** Runs `decide` in a commit that has looked up these digests. */
   erase<T>(digests: string[], decide: Decide<T>): Promise<T> {
+    const erasing: Decide<T> = (tx) => {
+      if (tx.outdated) throw tx.outdated
+      this.options.erased()
+      return decide(tx)
+    }
+    return this.options.writer.submit(erasing, { digests })
+  }
+
+  /** Resolves once every request to erase a data subject has been carried out. */
+  async finishSweeps(): Promise<void> {
+    while (this.options.writer.shard.sweeps && (await this.erase([], sweep)));
+  }
+
+  /** Call this just before a commit, so that a crash cannot leave an erasure out of the journal. */
+  write({ unjournaled, changes }: Transaction): void {
     const { journal, cluster, index: shard } = this.options
-    return this.#submit(digests, async (tx) => {
-      const before = new Set(erasedAmong(tx, digests).map(({ id }) => id))
-      const outcome = await decide(tx)
-      const lines = erasedAmong(tx, digests).flatMap((record) => (before.has(record.id) ? [] : lineOf(record)))
-      if (lines.length > 0) journal?.add(lines)
-      for (const line of lines) cluster.send({ type: 'erased', shard, line })
-      return outcome
-    })
+    if (unjournaled.size === 0) return
+    const lines = [...unjournaled].flatMap((id) => lineOf(changes.records.get(id) as ErasableRecord))
+    if (lines.length > 0) journal?.add(lines)
+    for (const line of lines) cluster.send({ type: 'erased', shard, line })
   }
 
   /** Applies the journal lines that are new to the store. Once it resolves, everything in the journal is erased. */
@@ -64,11 +79,12 @@ export class JournaledErasures {
     const step: JournalLine[] = []
     // The topic in a partner's request is unverified, so every shard applies such a request, and any without a topic.
     const isOurs = (line: JournalLine): boolean =>
-      !('passed_to' in line) || line.topic === UNKNOWN_TOPIC || this.#isShardOf(line.topic)
+      'encrypted' in line || !('passed_to' in line) || line.topic === UNKNOWN_TOPIC || this.#isShardOf(line.topic)
     for await (const line of lines)
       if (isOurs(line) && !isSpent(line, clock.now()) && step.push(line) === ITEMS_PER_STEP)
         await this.#replayStep(step.splice(0))
     if (step.length > 0) await this.#replayStep(step)
+    await this.finishSweeps()
     if (offset === undefined || applied?.includes(offset)) return
     // If this cannot be written, as on a full disk, the next start only reads more than it needs to.
     await writer.submit((tx) => noteApplied(tx, offset, tree)).catch(() => undefined)
@@ -89,21 +105,20 @@ export class JournaledErasures {
 
   #replayStep(lines: JournalLine[]): Promise<void> {
     const context = { isShardOf: this.#isShardOf, mayBar: (): boolean => true, again: true as const }
-    return this.#submit(
+    const apply = (tx: Transaction, line: JournalLine): Promise<unknown> => {
+      if (!('encrypted' in line)) return 'passed_to' in line ? eraseAgain(tx, line) : eraseFor(tx, line, context)
+      const { digest, encrypted, subject_request: request, by, passed_to: passedTo } = line
+      const disclosure = decryptDisclosure(tx.setup, digest, encrypted)
+      return eraseSubject(tx, { request, disclosure, by, passedTo, again: true })
+    }
+    return this.erase(
       lines.map(({ digest }) => digest),
       async (tx) => {
-        for (const line of lines) await ('passed_to' in line ? eraseAgain(tx, line) : eraseFor(tx, line, context))
+        const others = new Set(tx.unjournaled)
+        for (const line of lines) await apply(tx, line)
+        for (const id of tx.unjournaled) if (!others.has(id)) tx.unjournaled.delete(id)
       },
     )
-  }
-
-  #submit<T>(digests: string[], decide: Decide<T>): Promise<T> {
-    const erasing: Decide<T> = (tx) => {
-      if (tx.outdated) throw tx.outdated
-      this.options.erased()
-      return decide(tx)
-    }
-    return this.options.writer.submit(erasing, { digests })
   }
 }
 
@@ -114,17 +129,14 @@ async function noteApplied(tx: Transaction, offset: string, tree?: string): Prom
   tx.change().notes.set(APPLIED, [...before, offset].slice(-OFFSETS_KEPT))
 }
 
-function erasedAmong(tx: Transaction, digests: string[]): ErasableRecord[] {
-  const records = [...new Set(digests)].flatMap((digest) => tx.withDigest(digest))
-  return records.filter(isErasable).filter(({ erasure }) => erasure)
-}
-
 /**
  * Whether the journal can drop this line. A week after an envelope has expired, no store holds it and no gateway admits
  * it. A partner's request does not give the expiry, so a guess is used. Dropping a request too early is safe, because
  * the partner repeats it to a restored store.
  */
 export function isSpent(line: JournalLine, now: number): boolean {
+  // A backup of any age remembers who has had data about the person.
+  if ('encrypted' in line) return false
   const expiry = 'passed_to' in line ? line.expires_at : Date.parse(line.at) + UNKNOWN_LIFE_MS
   return expiry <= now - REPEAT_WINDOW_MS
 }
@@ -139,10 +151,12 @@ export async function* linesFor(store: Pick<StoreReader, 'records'>): AsyncGener
 }
 
 function lineOf(record: ErasableRecord): JournalLine[] {
-  const { digest, messageId: message_id, topic, erasure } = record
+  const { digest, messageId: message_id, topic } = record
+  const { by, gateways, hubs, subjectRequest: subject_request, requests: [request] = [] } = record.erasure as Erasure
+  const passed_to = [...gateways, ...hubs]
+  if (isSubjectRecord(record) && subject_request)
+    return [{ digest, subject_request, encrypted: record.subject.encrypted, by, passed_to }]
   if (record.status === 'barred' && !record.lost) return record.request ? [record.request] : []
   const expires_at = record.status === 'barred' ? (record.lost?.expiresAt ?? 0) : record.policy.expires_at
-  const passed_to = erasure ? [...erasure.gateways, ...erasure.hubs] : []
-  const { by, requests: [request] = [] } = erasure ?? {}
-  return [{ digest, message_id, topic, origin: originOf(record), expires_at, passed_to, by, request }]
+  return [{ digest, message_id, topic, origin: originOf(record), expires_at, passed_to, by, request, subject_request }]
 }

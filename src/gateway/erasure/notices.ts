@@ -9,6 +9,7 @@ import {
   type Erasure,
   isAccepted,
   isErasable,
+  isSubjectRecord,
   type Notice,
   originOf,
   UNKNOWN_LIFE_MS,
@@ -122,7 +123,13 @@ export function changeNotice(
 ): boolean {
   if (notice.state === state && notice.code === code) return false
   // Marking the record as edited stops a prune in the same commit from removing it and its items.
-  tx.edit(record)
+  const edited = tx.edit(record)
+  // The gateway now forgets what this peer has had about the person.
+  if (state === 'delivered' && isSubjectRecord(edited))
+    edited.subject = {
+      ...edited.subject,
+      exchanges: edited.subject.exchanges.filter(({ peer }) => peer !== notice.peer),
+    }
   const changed = { ...notice, state, code, settledAt: tx.now }
   countNotice(tx, notice, -1)
   countNotice(tx, changed, 1)

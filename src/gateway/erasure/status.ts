@@ -21,29 +21,36 @@ export interface ErasureStatus {
   queues?: string[]
 }
 
-/** The status at every peer that was sent the erasure, and at the gateways that those peers passed it to. */
-export function statusesOf(erasure: Erasure, notices: Notice[]): ErasureStatus[] {
+/**
+ * The status at every peer that was sent the erasure, and at the gateways that those peers passed it to. The request to
+ * erase a data subject can go round in a circle, and back to `self`.
+ */
+export function statusesOf(erasure: Erasure, notices: Notice[], self?: string): ErasureStatus[] {
   const direct = notices.map((notice) => statusOf(erasure, notice))
   const all = new Map(direct.map((status) => [status.peer, status]))
-  for (const status of direct.flatMap(({ peer }) => statusesBeyond(erasure, peer)))
+  const reported = direct.flatMap(({ peer }) => statusesBeyond(erasure, peer, self))
+  // Gateways in a circle could otherwise keep telling each other that one beyond them is pending.
+  for (const status of [...reported.filter(({ state }) => state !== 'pending'), ...reported])
     if (!all.has(status.peer)) all.set(status.peer, status)
   return [...all.values()]
 }
 
 /** The status at each gateway that a partner's confirmation names. `confirmed` needs that gateway's own signature. */
-export function statusesBeyond(erasure: Erasure, via: string): ErasureStatus[] {
+export function statusesBeyond(erasure: Erasure, via: string, self?: string): ErasureStatus[] {
   const onward = erasure.confirmations.find(({ by }) => by === via)?.onward
   return (['confirmed', 'pending', 'unable'] as const).flatMap((state) =>
-    (onward?.[state] ?? []).map((peer): ErasureStatus => {
-      if (hasSigned(erasure, peer)) return { peer, state: 'confirmed', via }
-      return state === 'confirmed' ? { peer, state: 'unable', code: UNVERIFIED, via } : { peer, state, via }
-    }),
+    (onward?.[state] ?? [])
+      .filter((peer) => peer !== self)
+      .map((peer): ErasureStatus => {
+        if (hasSigned(erasure, peer)) return { peer, state: 'confirmed', via }
+        return state === 'confirmed' ? { peer, state: 'unable', code: UNVERIFIED, via } : { peer, state, via }
+      }),
   )
 }
 
 /** Groups the gateways among these statuses by state, as a confirmation lists them. */
 export function onwardOf(
-  { hubs }: Erasure,
+  { hubs }: Pick<Erasure, 'hubs'>,
   statuses: ErasureStatus[],
 ): Record<'confirmed' | 'pending' | 'unable', string[]> {
   const those = (wanted: ErasureStatus['state']): string[] =>
@@ -59,6 +66,8 @@ export function onwardOf(
  * erasure, because a request does not say how far upstream the erasure began.
  */
 export function stillHolding({ peers }: Setup, { arrivals }: EnvelopeRecord, erasure: Erasure): string[] | undefined {
+  // A request to erase a data subject travels upstream too.
+  if (erasure.subjectRequest) return undefined
   const requesters = [erasure.by, ...(erasure.requests ?? []).map(({ by }) => by)]
   const paths = arrivals.flatMap(({ from, path }) => ((peers.get(from)?.gateway ?? true) ? [path.split(' ')] : []))
   const holders = new Set(paths.filter((path) => !path.some((holder) => requesters.includes(holder))).flat())

@@ -7,7 +7,7 @@ import type { BatchAnswer } from '../../client/protocol.js'
 import type { LinkKind } from '../../config/schema.js'
 import type { Peer, Setup } from '../../config/setup.js'
 import type { FailureNotice } from '../../evidence/call-failure.js'
-import type { ErasureAnswer, ErasureNotice } from '../../evidence/erasure.js'
+import type { ErasureAnswer, HubNotice } from '../../evidence/erasure.js'
 import type { RequestRecord } from '../../store/records.js'
 import type { Submission } from '../admission/inspect.js'
 import type { CallTransport } from '../calls/call-sender.js'
@@ -36,7 +36,7 @@ export interface Link {
   /** Called once for each shard, if the connector carries calls. */
   transport?(shard: ShardIngress): CallTransport
   /** Sends notices of erasures to a hub. Answers are in the order of the notices. Throws if the hub is unreachable. */
-  notify?(notices: ErasureNotice[], signal: AbortSignal): Promise<ErasureAnswer[]>
+  notify?(notices: HubNotice[], signal: AbortSignal): Promise<ErasureAnswer[]>
   /** The features that a partner's gateway claims now. */
   features?(signal: AbortSignal): Promise<string[]>
   /** Greets a partner's gateway now, outside the schedule, to learn its time. */

@@ -1,5 +1,7 @@
 // Sends erasure notices over a link: as signed requests to a partner, and as plain notices to a hub.
+
 import type { ErasureAnswer } from '../../evidence/erasure.js'
+import { referenceOf } from '../../evidence/erasure.js'
 import { untoldAt } from '../consumers/consumers.js'
 import { noticeOf, type PendingErasure, unable } from '../erasure/requests.js'
 import { askToErase } from '../partner/erase.js'
@@ -24,7 +26,8 @@ export async function sendNoticesOver(
   const notices = erasures.map(noticeOf)
   // If an erasure request arrives before its envelope, a gateway refuses the envelope later. A hub does not, so its
   // notice must wait until the envelope is no longer in flight.
-  await underWay.ended(notices.map(({ digest }) => digest))
+  await underWay.ended(erasures.map(({ record }) => record.digest))
   const answers = await link.notify(notices, signal)
-  return answers.map((answer, index) => ({ ...answer, origin: notices[index]?.origin }))
+  const references = notices.map(referenceOf)
+  return answers.map((answer, index) => ({ ...answer, ...references[index] }))
 }

@@ -20,6 +20,7 @@ export function ownApi(gateway: Gateway, other: string): OwnApi {
   return {
     admit: (envelopes, forStore) => gateway.admit({ id: other }, envelopes, forStore),
     erase: async ({ requests }) => ({ answers: await gateway.takeErasures(other, requests) }),
+    notices: ({ shard, ...query }) => at(shard).notices(other, query),
     fail: ({ failures }) => byShard(failures, (calls, part) => calls.takeFailures(other, part)),
     read: ({ reads }) => byShard(reads, (calls, part) => calls.takeReads(other, part)),
     held: async ({ shard }) => ({ checkpoint: await at(0).held(other, shard) }),
@@ -50,7 +51,9 @@ export function ownApi(gateway: Gateway, other: string): OwnApi {
     },
     async recall({ history: { made, received, envelopes }, answered }) {
       const answers = made.length > 0 ? await gateway.takeErasures(other, made, true) : []
-      const { code } = answers.find(({ code }) => code && code !== 'not-a-holder') ?? {}
+      // A request to erase a data subject may be signed by a third party, whose missing card must not stop the recovery.
+      const own = answers.filter((answer) => made.some((each) => 'digest' in each && each.digest === answer.digest))
+      const { code } = own.find(({ code }) => code && code !== 'not-a-holder') ?? {}
       if (code)
         throw new Refusal('erasure-invalid', `One of the requests does not verify (${code}). Exchange cards again.`)
       await gateway.each((shard) => {

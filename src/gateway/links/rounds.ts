@@ -14,7 +14,15 @@ import { MAX_NOTE_LENGTH } from '../../evidence/note.js'
 import type { Gateway } from '../gateway.js'
 import type { PartnerApi, Witness } from '../partner/api.js'
 import type { Runtime } from '../runtime.js'
-import { askOnce, continueSearch, haveWitnessed, type Progress, Runs, tellHistory } from '../witnessing/exchange.js'
+import {
+  askOnce,
+  continueSearch,
+  haveWitnessed,
+  type Progress,
+  passNotices,
+  Runs,
+  tellHistory,
+} from '../witnessing/exchange.js'
 import { NO_ANSWER } from '../witnessing/status.js'
 import { ownApi } from './own-api.js'
 
@@ -144,6 +152,7 @@ export class Rounds {
     if ((await tellHistory(own, partner, theirs, round.progress.theirs)) || areOursOpen) this.hurry(id)
     for (const shard of ours.searches) await continueSearch(own, partner, shard)
     for (const shard of theirs.searches) await continueSearch(partner, own, shard)
+    await Promise.all([passNotices(partner, own, theirs), passNotices(own, partner, ours)])
   }
 
   #publicWitness(id: string): Witness {

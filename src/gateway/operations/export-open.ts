@@ -109,7 +109,7 @@ function waitingAtStart(items: FeedItem[], { first_seq, since }: Span): string[]
 
 /** An erasure is carried if a peer had yet to answer when the period began, or when it ended. */
 function openErasure(record: ErasableRecord, erasure: Erasure, notices: Notice[], span: Span): OpenErasure | undefined {
-  const { by, at, gateways, confirmations } = erasure
+  const { by, at, gateways, confirmations, subjectRequest: subject_request } = erasure
   const edge = at < span.since ? span.since : span.until
   const awaited = notices.flatMap(({ peer: to, state, code, settledAt = 0 }) =>
     state !== 'delivered' || settledAt >= edge ? { to, code } : [],
@@ -117,7 +117,15 @@ function openErasure(record: ErasableRecord, erasure: Erasure, notices: Notice[]
   // Only gateways count. A hub that has gone for good would be in every export, and changes no answer of an audit.
   const isOpen = awaited.some(({ to }) => gateways.includes(to))
   if (at >= span.until || !isOpen) return undefined
-  return { digest: record.digest, origin: originOf(record), by, at: isoTime(at), awaited, confirmations }
+  return {
+    digest: record.digest,
+    origin: originOf(record),
+    by,
+    at: isoTime(at),
+    subject_request,
+    awaited,
+    confirmations,
+  }
 }
 
 /** Each `restored` entry begins a tree, so the trees say where they are. */

@@ -9,6 +9,7 @@ import { stepOf } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import { countNotice, isAwaited } from '../erasure/notices.js'
+import { noteExchanges } from '../erasure/subject-index.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { unreadable } from './export.js'
 
@@ -66,10 +67,12 @@ async function forgetSpent(tx: Transaction, store: StoreReader, after: number): 
   const step = await stepOf(tx, spent)
   const erased = step.records.flatMap(({ id, erasure }) => (erasure ? id : []))
   const noticesOf = groupBy(await tx.itemsOf(erased, 'notice'), ({ envelope }) => envelope)
-  for (const { id, erasure } of step.records) {
-    const notices = noticesOf.get(id) ?? []
-    if (erasure && notices.some((notice) => isAwaited(tx, erasure, notice))) continue
-    for (const notice of notices) countNotice(tx, notice, -1)
+  const dropped = step.records.filter(
+    ({ id, erasure }) => !(erasure && noticesOf.get(id)?.some((notice) => isAwaited(tx, erasure, notice))),
+  )
+  await noteExchanges(tx, dropped)
+  for (const { id } of dropped) {
+    for (const notice of noticesOf.get(id) ?? []) countNotice(tx, notice, -1)
     tx.change().records.set(id, undefined)
   }
   return (step.records.length < spent.length ? step.records : records).at(-1)?.id

@@ -1,4 +1,5 @@
 // What a trace says of an erasure on request and of derivatives, for a terminal and for the console alike.
+import type { Confirmation } from '../../evidence/erasure.js'
 import { reasonFor } from '../../evidence/reasons.js'
 import { type ErasureStatus, UNVERIFIED } from '../erasure/status.js'
 import type { Trace } from './trace.js'
@@ -29,22 +30,21 @@ export function aftermathOf({ erasure, derivatives = [] }: Trace): Listing[] {
   return [...(erasure ? [holdersOf(erasure)] : []), ...(derivatives.length > 0 ? [known] : [])]
 }
 
-function holdersOf({
-  by,
-  at,
-  again,
-  holders,
-  confirmations,
-  still_held_by = [],
-}: NonNullable<Trace['erasure']>): Listing {
-  const items = holders.map((status) => {
+export function holderLines(holders: ErasureStatus[], confirmations: Confirmation[]): string[] {
+  const lines = holders.map((status) => {
     const signed = confirmations.find((each) => each.by === status.peer)
     return `${status.peer}: ${signed ? `confirmed, with its signature, as of ${signed.erased_at}` : inWords(status)}`
   })
+  return lines.length > 0 ? lines : ['no peer has had it from here']
+}
+
+function holdersOf(erasure: NonNullable<Trace['erasure']>): Listing {
+  const { by, at, again, request_id, holders, confirmations, still_held_by = [] } = erasure
+  const asked = `erasure asked by ${by}${request_id ? ` for its data subject, in request ${request_id},` : ''}`
   return {
-    title: again ? `erasure asked by ${by}, and repeated after a restore at ${at}` : `erasure asked by ${by} at ${at}`,
+    title: again ? `${asked.replace(/,?$/, ',')} and repeated after a restore at ${at}` : `${asked} at ${at}`,
     items: [
-      ...(items.length > 0 ? items : ['no peer has had it from here']),
+      ...holderLines(holders, confirmations),
       ...still_held_by.map((holder) => `${holder}: not asked, because it had the envelope before this gateway`),
     ],
   }

@@ -68,6 +68,8 @@ export interface Trace {
     at: string
     /** It was repeated at that time, after a restore. */
     again?: true
+    /** The id of the request to erase a data subject that covered it. */
+    request_id?: string
     holders: ErasureStatus[]
     confirmations: Confirmation[]
     /** The holders before this gateway, which the erasure does not reach. */
@@ -112,7 +114,8 @@ export async function trace(tracing: Tracing, query: TraceQuery): Promise<Trace[
   const traces: Trace[] = []
   for (const record of records) if (record.status === 'accepted') traces.push(await traceAdmitted(tracing, record))
   for (const record of records)
-    if (record.status === 'barred' && record.erasure?.unsure) traces.push(await traceForgotten(store, record))
+    if (record.status === 'barred' && !record.subject && record.erasure?.unsure)
+      traces.push(await traceForgotten(store, record))
   for (const { id } of records
     .filter(({ status }) => status === 'refused')
     .reverse()
@@ -210,7 +213,8 @@ async function traceForgotten(store: StoreReader, record: BarredRecord): Promise
 
 function erasureOf(erasure: Erasure, notices: Notice[]): NonNullable<Trace['erasure']> {
   const { by, at, again, confirmations } = erasure
-  return { by, at: isoTime(at), again, holders: statusesOf(erasure, notices), confirmations }
+  const request_id = erasure.subjectRequest?.digest
+  return { by, at: isoTime(at), again, request_id, holders: statusesOf(erasure, notices), confirmations }
 }
 
 async function destinationOf(tracing: Tracing, item: FeedItem): Promise<Destination> {

@@ -6,7 +6,7 @@ import { count, hash } from '../../chain/schema.js'
 import { type BatchAnswer, MAX_SHARDS } from '../../client/protocol.js'
 import { failureNotices, readNotices } from '../../evidence/call-failure.js'
 import { noteText } from '../../evidence/checkpoint.js'
-import { erasureAnswers, erasureRequests } from '../../evidence/erasure.js'
+import { anyErasureRequest, erasureAnswers, erasureRequests, MAX_ERASURES } from '../../evidence/erasure.js'
 import { MAX_NOTE_LENGTH } from '../../evidence/note.js'
 import type { WitnessAnswer } from '../../evidence/witness-protocol.js'
 import { completeness, history, question, restore } from './history.js'
@@ -22,9 +22,20 @@ const envelopes = z.array(z.object({ position: count, digest: hash, topic: z.str
 /** For a search: the part of the feed that a question covers, and whether there was nothing in it to ask about. */
 const page = z.object({ after: count, before: count, urgent: z.boolean(), empty: z.boolean() }).optional()
 
+const noticeState = z.enum(['queued', 'parked'])
+
 export const OPERATIONS = {
   /** Carries out the erasure requests that the requester is entitled to make, and returns an answer to each. */
   erase: { path: '/v1/erasures', takes: erasureRequests, gives: erasureAnswers },
+  /**
+   * Records the requester's answers to the last page of erasure requests, and returns the next page. It is for the
+   * requests that this gateway has no link or socket to send.
+   */
+  notices: {
+    path: '/v1/erasures/fetch',
+    takes: z.object({ shard, state: noticeState, after: count, answers: erasureAnswers.shape.answers }),
+    gives: z.object({ requests: z.array(anyErasureRequest).max(MAX_ERASURES.requests), last: count.optional() }),
+  },
   /** Reports that these calls, whose requests passed between the two gateways, have ended without their whole reply. */
   fail: { path: '/v1/call-failures', takes: failureNotices, gives: z.undefined() },
 
@@ -40,7 +51,7 @@ export const OPERATIONS = {
    * traffic with. `recovers` says that the requester has the feature `recovery`, and `held` is its result of `held`.
    *
    * `news` says that this gateway wants the cosignature back. `recovery` says that it has been restored and is waiting
-   * for the requester's history.
+   * for the requester's history. `notices` says which erasure requests the requester should fetch.
    */
   offer: {
     takes: z.object({
@@ -57,6 +68,7 @@ export const OPERATIONS = {
       request: request.optional(),
       news: z.boolean().optional(),
       recovery: question.optional(),
+      notices: z.array(noticeState).max(2).optional(),
     }),
   },
   /** Delivers the requester's answer to an offered `add-checkpoint` request. */

@@ -1,7 +1,8 @@
 // The messages by which a partner tells a restored gateway their shared history.
+
 import * as z from 'zod'
 import { hash, identity } from '../../chain/schema.js'
-import { erasureRequestSchema } from '../../evidence/erasure.js'
+import { anyErasureRequest, erasureRequestSchema } from '../../evidence/erasure.js'
 
 /** How many records one page of history is made from. */
 export const HISTORY_LENGTH = 200
@@ -26,8 +27,11 @@ export const completeness = z.object({
   doubts_before: z.number().optional(),
 })
 export const history = z.object({
-  /** The erasure requests that the partner has sent to the restored gateway, signed again. */
-  made: z.array(erasureRequestSchema).max(HISTORY_LENGTH),
+  /**
+   * The erasure requests that the partner has sent to the restored gateway, signed again. Requests to erase a data
+   * subject are here whichever of the two passed them on.
+   */
+  made: z.array(anyErasureRequest).max(HISTORY_LENGTH),
   /** The erasure requests that the restored gateway has sent to the partner, with their original signatures. */
   received: z.array(z.object({ request: erasureRequestSchema, expires_at: z.number() })).max(HISTORY_LENGTH),
   /** The envelopes that the restored gateway may have forgotten sending. */

@@ -42,6 +42,7 @@ export async function leaseNotices(
   const pending = await pendingErasures(
     store,
     open.map(({ record }) => record),
+    queue.tx.setup,
   )
   const erasures = pending.map((erasure, index) => {
     const { position, attempt } = leases[index] as NoticeLease

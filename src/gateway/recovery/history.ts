@@ -1,12 +1,13 @@
 // What a gateway tells a restored partner of their shared history, and what that partner does with it.
+
 import { attempt, Refusal } from '../../base/refusal.js'
 import { SKEW_MS } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
 import type { ErasureRequest } from '../../evidence/erasure.js'
-import { RECOVERY } from '../../evidence/greeting.js'
+import { FEATURES } from '../../evidence/greeting.js'
 import { checkStatement } from '../../evidence/statement.js'
 import { entryAt, seqFrom } from '../../store/entries.js'
-import { type ErasableRecord, isAccepted, isErasable, REPEAT_WINDOW_MS } from '../../store/records.js'
+import { type ErasableRecord, isAccepted, isErasable, isSubjectRecord, REPEAT_WINDOW_MS } from '../../store/records.js'
 import type { ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Transaction } from '../commit/transaction.js'
@@ -42,7 +43,9 @@ export async function historyWith(
     const last = all.at(-1)
     if (!last) return { history: NOTHING }
     position = last.id
-    const records = all.filter(isErasable).filter((record) => expiryOf(record) > now - REPEAT_WINDOW_MS)
+    const records = all
+      .filter(isErasable)
+      .filter((record) => isSubjectRecord(record) || expiryOf(record) > now - REPEAT_WINDOW_MS)
     const newest = await entryAt(store, state, position)
     const isRecent = !newest || Date.parse(newest.at) >= since - 2 * SKEW_MS
     const history = await historyIn(source, partner, records, isRecent)
@@ -87,8 +90,11 @@ async function historyIn(
   withEnvelopes: boolean,
 ): Promise<History> {
   const { store, setup, now } = source
-  const passedOn = records.filter(({ erasure }) => erasure?.gateways.includes(partner))
-  const pending = passedOn.length > 0 ? await pendingErasures(store, passedOn) : []
+  const passedOn = records.filter((record) => {
+    const { gateways = [], by, subjectRequest } = record.erasure ?? {}
+    return [...gateways, ...(isSubjectRecord(record) ? [by, subjectRequest?.by] : [])].includes(partner)
+  })
+  const pending = passedOn.length > 0 ? await pendingErasures(store, passedOn, setup) : []
   const received: History['received'] = []
   for (const record of records) {
     const request = await requestBy(source, partner, record)
@@ -96,7 +102,7 @@ async function historyIn(
   }
   const sent = records.filter(isAccepted).filter(({ arrivals }) => arrivals.some(({ from }) => from === partner))
   return {
-    made: pending.length > 0 ? requestsFor(pending, { id: partner, features: [RECOVERY] }, setup, now).requests : [],
+    made: pending.length > 0 ? requestsFor(pending, { id: partner, features: FEATURES }, setup, now).requests : [],
     received,
     envelopes: (withEnvelopes ? sent : []).map(
       ({ digest, messageId, topic, origin, policy }): Required<LostEnvelope> => ({
@@ -117,7 +123,7 @@ async function requestBy(
   { digest, erasure }: ErasableRecord,
 ): Promise<ErasureRequest | undefined> {
   const kept = erasure?.requests?.find(({ by }) => by === partner)
-  if (kept || erasure?.by !== partner) return kept
+  if (kept || erasure?.by !== partner || erasure.subjectRequest) return kept
   for (let seq = await seqFrom(store, state, erasure.at); ; seq++) {
     const entry = await entryAt(store, state, seq)
     if (!entry || Date.parse(entry.at) !== erasure.at) return undefined

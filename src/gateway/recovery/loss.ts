@@ -27,6 +27,7 @@ export async function recordRestore(tx: Transaction, { since, through, checkpoin
   tx.now = Math.max(tx.now, Math.min(through?.at ?? 0, tx.clockTime + SKEW_MS))
   const peers = tx.knownPeers
   const wasRecovering = peers.some((peer) => tx.peer(peer).isAwaited)
+  if (through?.hash !== shard.head.hash) shard.mayLackSubjects = true
   tx.append('restored', {
     backup_at: isoTime(Math.min(since, tx.now)),
     kept_through: shard.head.seq,

@@ -20,12 +20,12 @@ export async function keepRangeOpen(options: ShardContext, hub: string, session:
 }
 
 async function openRange(options: ShardContext, tx: Transaction, hub: string, session: Session): Promise<void> {
-  const { topics, start: from, hearsErasures, peeks } = session
+  const { topics, start: from, hearsErasures, hearsSubjects, peeks } = session
   const openAt = options.cluster.id
   await reviseConsumer(tx, hub, nameOf(session), (consumer) => {
     if (ended.has(session)) return consumer
     session.epoch = tx.peer(hub).openRanges?.[openAt]?.epoch ?? tx.shard.version
-    const answersNotices = peeks ? consumer.answersNotices : hearsErasures
+    const answersNotices = peeks ? consumer.answersNotices : hearsErasures || hearsSubjects
     return { ...consumer, answersNotices, sent: withOpened(consumer.sent, { topics, from, openAt }) }
   })
 }

@@ -3,7 +3,7 @@
 import { parseWith } from '../../chain/schema.js'
 import type { SubscriberFrame } from '../../client/protocol.js'
 import { hasDeliveryLink, type Peer } from '../../config/setup.js'
-import { erasureAnswers } from '../../evidence/erasure.js'
+import { erasureAnswers, referenceOf } from '../../evidence/erasure.js'
 import { UNNAMED, untoldAt } from '../consumers/consumers.js'
 import type { Session, Socket } from '../consumers/session.js'
 import type { Answer } from '../erasure/answers.js'
@@ -31,8 +31,8 @@ export function erasureAnswersIn(
  */
 export function tellSubscribers(sockets: [Socket, Session][], hub: Peer, pending: PendingErasure): Answer[] {
   const notice = noticeOf(pending)
-  const { digest, origin, topic } = notice
-  const { erasure } = pending.record
+  const { digest, origin } = referenceOf(notice)
+  const { erasure, topic } = pending.record
   const cursor = origin ? `${digest} ${origin}` : digest
   const names = new Set(untoldAt(erasure, hub.id).map(({ name }) => name))
   const isForAny = names.has(undefined) && !hasDeliveryLink(hub)
@@ -47,6 +47,7 @@ export function tellSubscribers(sockets: [Socket, Session][], hub: Peer, pending
     told.set(socket, heard.add(cursor))
   }
   const silent = new Set(concerned.map(([, { name = UNNAMED }]) => name))
-  for (const [, { name = UNNAMED, hearsErasures }] of concerned) if (hearsErasures) silent.delete(name)
+  for (const [, { name = UNNAMED, hearsErasures, hearsSubjects }] of concerned)
+    if (pending.disclosure ? hearsSubjects : hearsErasures) silent.delete(name)
   return [...silent].map((subscription) => ({ digest, origin, code: UNSUPPORTED, confirmations: [], subscription }))
 }

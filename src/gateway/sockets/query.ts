@@ -9,19 +9,21 @@ export interface SubscribeQuery {
   after: string
   name?: string
   erasures: boolean
+  subjects: boolean
   peek: boolean
 }
 
 export function readSubscribeQuery(search: string, shards: number): SubscribeQuery {
   if (search.length > MAX_QUERY_LENGTH)
     throw invalidField('topics', `makes the query longer than ${MAX_QUERY_LENGTH} characters. Use wildcards.`)
-  const given = readParameters(search, ['topics', 'after', 'name', 'shard', 'erasures', 'peek'])
+  const given = readParameters(search, ['topics', 'after', 'name', 'shard', 'erasures', 'subjects', 'peek'])
   const { topics, after, name } = given
   const patterns = topics?.split(',').map((pattern) => pattern.trim())
   if (patterns && !patterns.every(isPattern)) throw invalidField('topics', NOT_A_PATTERN)
   if (name !== undefined && !/^[^\p{Cc}]{1,255}$/u.test(name))
     throw invalidField('name', 'must be 1 to 255 characters, none of them a control character.')
   const [erasures, peek] = [readFlag('erasures', given.erasures), readFlag('peek', given.peek)]
+  const subjects = readFlag('subjects', given.subjects)
   if (shardIn(search, shards) === undefined)
     throw new Refusal(
       'shard-required',
@@ -30,7 +32,7 @@ export function readSubscribeQuery(search: string, shards: number): SubscribeQue
         path: 'shard',
       },
     )
-  return { topics: patterns, after: after ?? 'start', name, erasures, peek }
+  return { topics: patterns, after: after ?? 'start', name, erasures, subjects, peek }
 }
 
 function readFlag(name: string, text = 'false'): boolean {

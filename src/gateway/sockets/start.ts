@@ -46,8 +46,9 @@ export async function findStart(
   peer: string,
   session: Session,
 ): Promise<void> {
-  const { topics, after, name, erasures, peek } = readSubscribeQuery(session.search, setup().config.shards)
+  const { topics, after, name, erasures, subjects, peek } = readSubscribeQuery(session.search, setup().config.shards)
   session.hearsErasures ||= erasures
+  session.hearsSubjects ||= subjects
   await consumerSessions.write()
   await writer.catchUp()
   const [{ tail }, { losses }] = [writer.peer(peer), writer]

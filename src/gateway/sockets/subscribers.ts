@@ -194,6 +194,7 @@ export class Subscribers {
       if (frame?.type !== 'auth')
         throw unauthenticated('The first frame must be {"type":"auth","token":"…"}. Send that.')
       session.hearsErasures = frame.erasures === true
+      session.hearsSubjects = frame.subjects === true
       await this.options.cluster.confirm()
       await this.#start(socket, session, authenticate(setup(), frame.token, clock.now()))
     } else if (!frame)

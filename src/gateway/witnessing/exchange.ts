@@ -34,6 +34,8 @@ export interface Needs {
   searches: number[]
   /** The shards that have been restored, and are waiting for the witness's history. */
   restores: { shard: number; restore: string; since: number }[]
+  /** The erasure requests that the witness must fetch. */
+  notices: Pick<Takes<'notices'>, 'shard' | 'state'>[]
 }
 
 /** How far a restored gateway has been told its partner's history. */
@@ -58,12 +60,21 @@ type Round = Pick<Takes<'offer'>, 'again' | 'routine' | 'recovers'>
  * With `routine`, a shard may skip a witness that it has had no traffic with.
  */
 export async function haveWitnessed(log: PartnerApi, witness: HeldWitness, round: Round): Promise<Needs> {
-  const needs: Needs = { searches: [], restores: [] }
+  const needs: Needs = { searches: [], restores: [], notices: [] }
   for (let shard = 0, count = 1; shard < count; shard++) {
-    const { shards, searching, recovery, request, news, answer } = await offerShard(log, witness, shard, round)
+    const {
+      shards,
+      searching,
+      recovery,
+      notices = [],
+      request,
+      news,
+      answer,
+    } = await offerShard(log, witness, shard, round)
     if (request && answer && (news || answer.status !== 200)) await log.cosignature({ shard, request, ...answer })
     if (searching) needs.searches.push(shard)
     if (recovery) needs.restores.push({ shard, ...recovery })
+    needs.notices.push(...notices.map((state) => ({ shard, state })))
     count = shards
   }
   return needs
@@ -124,6 +135,17 @@ export async function tellHistory(
   }
   progress.tries = (progress.tries ?? 0) + 1
   return progress.next !== undefined || progress.tries <= QUICK_TRIES
+}
+
+/** Brings the erasure requests that one gateway cannot send by itself to the other, and the answers back. */
+export async function passNotices(asker: PartnerApi, other: PartnerApi, { notices }: Needs): Promise<void> {
+  for (const which of notices) {
+    let page = await asker.notices({ ...which, after: 0, answers: [] })
+    for (let pages = 0; page.last !== undefined && pages < PAGES_A_ROUND; pages++) {
+      const { answers } = await other.erase({ requests: page.requests })
+      page = await asker.notices({ ...which, after: page.last, answers })
+    }
+  }
 }
 
 /**

@@ -3,7 +3,8 @@
 
 import type { WitnessAnswer } from '../../evidence/witness-protocol.js'
 import type { ShardContext } from '../context.js'
-import type { Gives } from '../partner/api.js'
+import type { FetchedNotices } from '../delivery/fetched-notices.js'
+import type { Gives, Takes } from '../partner/api.js'
 import { expectLost } from '../recovery/lost-envelopes.js'
 import type { Recovery } from '../recovery/recovery.js'
 import { cosign, lastCosigned } from './cosign.js'
@@ -12,6 +13,7 @@ import { beginSearch, heal, type Lacking, notNeeded, questionFor, takeLacking } 
 
 export interface WitnessingOptions extends ShardContext {
   recovery: Recovery
+  fetchedNotices: FetchedNotices
   /** Closes the socket by which a partner pulls. */
   closeSocketOf(peer: string): void
   /** Gives witnesses a moment to cosign what is new, in any shard. */
@@ -47,7 +49,12 @@ export class Witnessing {
     if (query.held !== undefined) await recovery.check(witness, query.held, cosigned?.size ?? 0)
     const offer = await this.log.offer(witness, query)
     const searching = writer.peer(witness).search !== undefined
-    return { ...offer, shards: setup().config.shards, searching, recovery: recovery.questionFor(witness) }
+    const notices = await this.options.fetchedNotices.due(witness, query)
+    return { ...offer, shards: setup().config.shards, searching, recovery: recovery.questionFor(witness), notices }
+  }
+
+  notices(peer: string, query: Omit<Takes<'notices'>, 'shard'>): Promise<Gives<'notices'>> {
+    return this.options.fetchedNotices.fetch(peer, query)
   }
 
   /** The last checkpoint of a partner's shard that we have cosigned. */

@@ -105,7 +105,8 @@ export class Statement {
         id: this.#numbers(records.map(({ id }) => id)),
         message_key: this.#numbers(pairs.map(([message]) => message?.[0] ?? 0)),
         digest_key: this.#numbers(pairs.map(([, digest]) => digest?.[0] ?? 0)),
-        parent_key: this.#numbers(pairs.map(([, , parent]) => parent?.[0])),
+        // Release 0.2.0 had only a parent's key beyond those two, in the column `parent_key`.
+        other_keys: this.#texts(pairs.map((own) => `{${own.slice(2).map(([key]) => key)}}`)),
         deadline: this.#numbers(
           held.map((record) => record && deadlineOf(record)),
           'float8',
@@ -130,7 +131,7 @@ export class Statement {
     const ids = this.#numbers(removed)
     this.#delete('records', `id = ANY (${ids})`, BYTES.record)
     this.#delete('items', `envelope = ANY (${ids})`, BYTES.item)
-    const theirs = `SELECT unnest(ARRAY[message_key, digest_key, parent_key]), id FROM ${schema}.records WHERE shard = ${shard} AND id = ANY (${ids})`
+    const theirs = `SELECT unnest(ARRAY[message_key, digest_key, parent_key] || other_keys::bigint[]), id FROM ${schema}.records WHERE shard = ${shard} AND id = ANY (${ids})`
     this.#delete('record_keys', `(key, id) IN (${theirs})`)
   }
 

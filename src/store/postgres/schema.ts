@@ -71,6 +71,7 @@ const MIGRATIONS: (string | ((session: Session) => Promise<void>))[] = [
   // The renamed column cuts off any replica of 0.2.0 that is still running. Such a replica cannot read consumer records,
   // so it would not tell subscriptions of an erasure.
   `ALTER TABLE shards RENAME version TO commits;
+  ALTER TABLE records ADD other_keys text;
   CREATE TABLE consumers (shard int, peer text COLLATE "C", name text COLLATE "C", record text NOT NULL,
     PRIMARY KEY (shard, peer, name))`,
   migrateConsumers,

@@ -1,9 +1,10 @@
 // One shard on PostgreSQL. It keeps nothing in memory, so that any number of replicas can share it.
+
 import { Refusal } from '../../base/refusal.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import { aliasRowNames, decryptAliases } from '../aliases.js'
 import { feedName, ofType } from '../feeds.js'
-import { keysOf, trueMatches } from '../lookup.js'
+import { keyOf, keysOf, trueMatches } from '../lookup.js'
 import { unpack } from '../packing.js'
 import type { Consumer, Content, DecisionRecord, EnvelopeRecord, ItemsByType, ItemType } from '../records.js'
 import type { PeerState, ShardState } from '../state.js'
@@ -67,6 +68,12 @@ export class PostgresStore implements Store, Target {
     const ids = `SELECT id FROM ${this.#from('record_keys')} AND key = ANY ($1::bigint[])`
     const query = `SELECT record FROM ${this.#from('records')} AND id = ANY (ARRAY(${ids})) ORDER BY id`
     return trueMatches(await this.#all(query, `{${keys}}`), lookup)
+  }
+
+  recordsAbout(subject: string, run: Run): Promise<DecisionRecord[]> {
+    const ids = `SELECT id FROM ${this.#from('record_keys')} AND key = $1`
+    const query = `SELECT record FROM ${this.#from('records')} AND id = ANY (ARRAY(${ids})) AND strpos(record, $2) > 0`
+    return this.#select(query, [keyOf(subject), subject], 'id', run)
   }
 
   async contents(ids: number[]): Promise<Map<number, Content>> {

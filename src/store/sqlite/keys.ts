@@ -1,9 +1,8 @@
-// Finds records by message id and by digest.
+// Finds records by the keys of lookup.ts.
 
 import { IN_LIST } from '../../base/sql.js'
-import { type KeyPair, keysOf, pairsOf } from '../lookup.js'
+import { type KeyPair, pairsOf } from '../lookup.js'
 import type { DecisionRecord } from '../records.js'
-import type { Lookup } from '../store.js'
 import type { Driver } from './driver.js'
 import { readFact, writeFact } from './facts.js'
 
@@ -29,8 +28,7 @@ export class Keys {
   ) {}
 
   /** The ids of the records that may match, in order. Keys can collide, so the caller must check each record. */
-  find(lookup: Lookup): number[] {
-    const keys = keysOf(lookup)
+  find(keys: number[]): number[] {
     if (keys.length === 0) return []
     // The ids come as one JSON value, because a driver takes longer to return rows than SQLite takes to find them.
     const query = `SELECT json_group_array(id) AS ids FROM record_keys WHERE key ${IN_LIST}`

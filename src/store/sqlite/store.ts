@@ -3,7 +3,7 @@
 import { Refusal } from '../../base/refusal.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import { feedName, ofType, type StoredItem } from '../feeds.js'
-import { trueMatches } from '../lookup.js'
+import { keyOf, keysOf, trueMatches } from '../lookup.js'
 import {
   type Consumer,
   type Content,
@@ -46,7 +46,16 @@ export class SqliteStore implements Store {
   }
 
   async find(lookup: Lookup): Promise<DecisionRecord[]> {
-    return trueMatches(this.#tables.records.at('', this.#tables.keys.find(lookup)), lookup)
+    return trueMatches(this.#tables.records.at('', this.#tables.keys.find(keysOf(lookup))), lookup)
+  }
+
+  async recordsAbout(subject: string, { after, most }: Run): Promise<DecisionRecord[]> {
+    const { records, keys } = this.#tables
+    const found: DecisionRecord[] = []
+    for (const id of keys.find([keyOf(subject)]))
+      if (id > after && found.length < most)
+        found.push(...records.at('', [id]).filter(({ about }) => about?.subjects.includes(subject)))
+    return found
   }
 
   async contents(ids: number[]): Promise<Map<number, Content>> {

@@ -1,0 +1,34 @@
+// What `trace` and `erase` print about a data subject, and about a request to erase one.
+
+import type { RequestTrace, SubjectTrace } from '../gateway/erasure/data-subjects.js'
+import { UNKNOWN_TOPIC } from '../gateway/erasure/forgotten.js'
+import { holderLines } from '../gateway/operations/trace-words.js'
+import { columns, plural } from './terminal.js'
+
+const ROLES = { sender: 'sent', recipient: 'received', 'possible-recipient': 'may have received' }
+
+export function subjectLines({ data_subject, stored, exchanges, forgotten, requests }: SubjectTrace): string[] {
+  const rows = exchanges.map(({ peer, role, count, topic, purpose, first, last }) => [
+    peer,
+    `${ROLES[role]} ${count}`,
+    topic === UNKNOWN_TOPIC ? 'on other topics' : `on ${topic}`,
+    purpose ? `for ${JSON.stringify(purpose)}` : 'with no stated purpose',
+    first === last ? `at ${first}` : `from ${first} to ${last}`,
+  ])
+  const unsure = `  The store has lost history, so these may have had more than it shows: ${forgotten.join(', ')}`
+  return [
+    `${data_subject}: ${plural(stored, 'envelope is', 'envelopes are')} stored here`,
+    ...columns(rows, '  '),
+    ...(forgotten.length > 0 ? [unsure] : []),
+    ...requests.flatMap(requestLines),
+  ]
+}
+
+export function requestLines({ request_id, by, published_until, erased_at, holders, proof }: RequestTrace): string[] {
+  return [
+    `Request ${request_id}`,
+    `  ${by} asked to erase what was published about a data subject until ${published_until}`,
+    erased_at ? `  erased here at ${erased_at}` : '  NOT yet erased here. If this lasts, run `stampgate erase` again',
+    ...holderLines(holders, proof?.confirmations ?? []).map((line) => `    ${line}`),
+  ]
+}

@@ -1,0 +1,98 @@
+// A data subject is a person whom an envelope is about, written ORGANISATION:ID. Ids are content, so no refusal quotes one.
+
+import { invalidField, type Refusal } from '../base/refusal.js'
+import { organisationName } from '../chain/vouching.js'
+import { attributeOf, withAttributes } from './attributes.js'
+import type { Envelope } from './stamped/types.js'
+
+/** The attribute that lists an envelope's data subjects, joined by commas. */
+export const DATA_SUBJECT = 'data_subject'
+export const DATA_SUBJECT_HEADER = 'stampgate-data-subject'
+
+const MAX_SUBJECTS = 256
+export const MAX_SUBJECT_LENGTH = 255
+
+const INVISIBLE = /[\p{Cc}\p{Default_Ignorable_Code_Point}]/gu
+
+/** The Cyrillic and Greek capitals that look like Latin ones, and those Latin ones. */
+const LOOKALIKES = 'АВЕКМНОРСТХУІЈЅΑΒΕΖΗΙΚΜΝΟΡΤΥΧ'
+const LATIN = 'ABEKMHOPCTXYIJSABEZHIKMNOPTYX'
+
+/** The organisation that an identity's bare ids belong to. */
+export function subjectOrganisationOf(identity: string): string {
+  return organisationName(identity).replaceAll(':', '-')
+}
+
+/** The members of a list in a tidy form, without the empty ones. A bare id gets the organisation of `publisher`. */
+export function subjectsIn(list: string | undefined, publisher?: string): string[] {
+  if (!list) return []
+  const subjects = list
+    .normalize('NFKC')
+    .replace(INVISIBLE, '')
+    .split(',')
+    .flatMap((member) => {
+      const colon = member.indexOf(':')
+      const id = member.slice(colon + 1).trim()
+      const owner = member.slice(0, Math.max(colon, 0)).trim().toLowerCase() || publisher
+      return id ? (owner ? `${subjectOrganisationOf(owner)}:${id}` : id.includes(':') ? `:${id}` : id) : []
+    })
+  return subjects.length > 1 ? [...new Set(subjects)] : subjects
+}
+
+/** Whom an envelope is about. The bare ids of a signed envelope belong to its origin's organisation. */
+export function dataSubjectsOf(envelope: Envelope): string[] {
+  if (!('meta' in envelope)) return []
+  return subjectsIn(attributeOf(envelope, DATA_SUBJECT), envelope.signed_by?.[0]?.identity)
+}
+
+/** An unsigned envelope with `more` added to its data subjects, and all of them in their tidy form. */
+export function withDataSubjects(envelope: Envelope, more: string[], publisher?: string): Envelope {
+  const own = attributeOf(envelope, DATA_SUBJECT)
+  const all = subjectsIn([own, ...more].join(), publisher).join()
+  return !all || all === own ? envelope : withAttributes(envelope, { [DATA_SUBJECT]: all })
+}
+
+/** Checks what a publisher has typed. An empty id is refused, because the envelope could then not be found by it. */
+export function readDataSubjects(given: string | string[] | undefined, path = 'dataSubject'): string[] {
+  const members = [given ?? []].flat().flatMap((each) => (typeof each === 'string' ? each.split(',') : ''))
+  if (members.some((member) => subjectsIn(member).length === 0))
+    throw invalidField(path, 'has an empty id. Give ids such as P1001 or acme:P1001, joined by commas.')
+  return members
+}
+
+export function subjectsInHeader(headers: Headers): string[] {
+  const [header, path] = [headers.get(DATA_SUBJECT_HEADER), 'Stampgate-Data-Subject']
+  if (header === null) return []
+  let list: string | undefined
+  try {
+    // Accept only ASCII, because runtimes decode other header bytes differently.
+    list = /^[\t -~]*$/.test(header) ? decodeURIComponent(header) : undefined
+  } catch {}
+  if (list !== undefined) return readDataSubjects(list, path)
+  throw invalidField(path, 'must be ASCII. Percent-encode a percent sign (%25), and anything beyond ASCII.')
+}
+
+export function headerOfSubjects(subjects: string[]): string {
+  return subjects.map((subject) => encodeURI(subject)).join()
+}
+
+export function tooManySubjects(subjects: string[]): Refusal | undefined {
+  if (subjects.length <= MAX_SUBJECTS && subjects.every(({ length }) => length <= MAX_SUBJECT_LENGTH)) return undefined
+  return invalidField(DATA_SUBJECT, `must list at most ${MAX_SUBJECTS} ids, of ${MAX_SUBJECT_LENGTH} characters each.`)
+}
+
+/**
+ * The form in which gateways compare data subjects. It is the same for spellings that a person would take for one id.
+ * Stores hold hashes of it, so it must never change.
+ */
+export function comparableSubject(subject: string): string {
+  const capitals = subject.toUpperCase()
+  if (/^[!-~]*$/.test(capitals)) return capitals
+  return capitals
+    .normalize('NFKD')
+    .toUpperCase()
+    .replace(INVISIBLE, '')
+    .replace(/\s/gu, '')
+    .replace(/\p{Dash}/gu, '-')
+    .replace(/[\u0370-\u04ff]/g, (letter) => LATIN[LOOKALIKES.indexOf(letter)] ?? letter)
+}

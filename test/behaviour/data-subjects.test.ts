@@ -1,0 +1,334 @@
+// Saying whom an envelope is about, and erasing that person everywhere.
+import { createHash } from 'node:crypto'
+import { describe, expect, test } from 'vitest'
+import { attributesOf } from '../../src/envelope/attributes.js'
+import { comparableSubject } from '../../src/envelope/data-subjects.js'
+import { derive } from '../../src/envelope/stamped/compose.js'
+import { signStatement } from '../../src/evidence/statement.js'
+import { ledgerOf } from '../support/audit.js'
+import { echoService } from '../support/calls.js'
+import { foundInStore } from '../support/data-folder.js'
+import {
+  about,
+  catchUp,
+  eraseSubject,
+  expectStates,
+  federation,
+  passOn,
+  requestBy,
+  traceRequest,
+  traceSubject,
+  unstartedFederation,
+} from '../support/data-subjects.js'
+import { mockServer, range } from '../support/environment.js'
+import { traceOf } from '../support/erasure.js'
+import { ADMIN_TOKEN, route, single } from '../support/gateway.js'
+import { hub, POLICY, party, unsigned } from '../support/parties.js'
+import { queueAt } from '../support/queue.js'
+import { auditClean } from '../support/scenario.js'
+
+const READER = 'acme.reader'
+
+const subjectsOf = (envelopes) => envelopes.map((envelope) => attributesOf(envelope).data_subject)
+const publish = (gateway, who, headers, path = 'trades.executed') =>
+  gateway.call(
+    who,
+    `/v1/publish/${path}${path.includes('?') ? '&' : '?'}${new URLSearchParams({ ...POLICY, ttl_seconds: 60 })}`,
+    { method: 'POST', headers, body: 'text' },
+  )
+const rowsOf = ({ exchanges }) => exchanges.map(({ peer, role, topic, count }) => `${peer} ${role} ${topic} ${count}`)
+
+describe('naming a data subject', () => {
+  test("a bare id gets the publisher's organisation, from a header, an attribute or the library", async () => {
+    const desk = party('acme.desk', 'DE')
+    const gateway = await single({ peers: { [desk.id]: { location: 'DE' } }, routes: [route(desk.id, READER)] }, [desk])
+    await publish(gateway, 'acme.hub', { 'stampgate-data-subject': 'P1, Globex:M%C3%BCller' })
+    await gateway.send('acme.hub', [about(' P2 ,,P2')])
+    for (const who of ['acme.hub', desk])
+      await gateway.client(who).publish({ topic: 'trades.executed', sovereignty: POLICY, dataSubject: ['P3', 'lab:9'] })
+    expect(subjectsOf(await gateway.receive(READER, 4))).toEqual([
+      'acme:P1,globex:Müller',
+      'acme:P2',
+      'acme:P3,lab:9',
+      'acme:P3,lab:9',
+    ])
+  })
+
+  test('an empty, misencoded or overlong id is refused, and is not quoted', async () => {
+    const gateway = await single()
+    for (const id of ['', 'acme:', 'SECRET,', 'SECRET%', `SECRET${'x'.repeat(300)}`, range(257).join()]) {
+      const { status, body } = await publish(gateway, 'acme.hub', { 'stampgate-data-subject': id })
+      expect([status, body.results[0].code]).toEqual([400, 'invalid-field'])
+      expect(JSON.stringify(body)).not.toContain('SECRET')
+    }
+  })
+
+  test('a label can require one', async () => {
+    const labels = [{ topics: ['trades.>'], ...POLICY, require_data_subject: true }]
+    const gateway = await single({ peers: hub('acme.hub', 'DE', { labels }) })
+    const { body } = await gateway.post('acme.hub', [
+      unsigned(),
+      about(' '),
+      about('P1'),
+      unsigned('', { topic: 'news' }),
+    ])
+    expect(body.results.map(({ code }) => code)).toEqual([
+      'data-subject-required',
+      'data-subject-required',
+      undefined,
+      undefined,
+    ])
+    await auditClean(gateway)
+  })
+
+  test.each([1, 4])(
+    'a derivative inherits it on %i shards, but only at a hub that has had the parent',
+    async (shards) => {
+      const peers = { ...hub('acme.sink', 'DE'), ...hub('acme.other', 'DE') }
+      const gateway = await single({
+        shards,
+        peers,
+        routes: [route(READER, 'acme.sink'), route('acme.other', 'acme.sink')],
+      })
+      const { digest } = (await publish(gateway, 'acme.hub', { 'stampgate-data-subject': 'P1' })).result
+      const [parent] = await gateway.receive(READER, 1)
+      await gateway.client(READER).publish(derive(parent, { topic: 'scores', dataSubject: 'P2' }))
+      for (const who of [READER, 'acme.other'])
+        await gateway.call(
+          who,
+          `/v1/publish/scores?derived_from=${digest}&${new URLSearchParams({ ...POLICY, ttl_seconds: 30 })}`,
+          { method: 'POST' },
+        )
+      expect(subjectsOf(await gateway.receive('acme.sink', 3))).toEqual(['acme:P1,acme:P2', 'acme:P1', undefined])
+      expect((await traceSubject(gateway, 'P1')).stored).toBe(3)
+    },
+  )
+
+  test('a service is told whom a call is about, and its reply is erased with the request', async () => {
+    const service = await echoService((_, body, response) => response.end(body))
+    const labels = [{ topics: ['>'], ...POLICY }]
+    const peers = { ...hub('acme.hub', 'DE', { labels }), ...hub('acme.lab', 'DE', { service: service.url }) }
+    const gateway = await single({ peers, routes: [{ ...route('acme.hub', 'acme.lab'), calls: true }] })
+    await gateway.call('acme.hub', '/v1/call/results', { headers: { 'stampgate-data-subject': 'P%C3%A9' } })
+    const { envelope } = await gateway.client('acme.hub').call('results', { dataSubject: 'Pé' })
+    expect(service.requests.map(({ headers }) => headers['stampgate-data-subject'])).toEqual([
+      'acme:P%C3%A9',
+      'acme:P%C3%A9',
+    ])
+    expect(subjectsOf([envelope])).toEqual(['acme:Pé'])
+    const id = await eraseSubject(gateway, 'Pé')
+    const { traces } = await gateway.admin(`trace?message_id=${envelope.meta.message_id}`)
+    expect(traces.map(({ erasure }) => erasure.request_id)).toEqual([id, id])
+    await expectStates(gateway, id, { 'acme.lab': 'unable erasure-unsupported' })
+    await auditClean(gateway)
+  })
+})
+
+describe('erasing a data subject', () => {
+  test('erases every spelling on every shard, nobody else, and nothing that is published later', async () => {
+    const gateway = await single({ shards: 3 })
+    const spellings = ['Pé-1', ' Pé-1\u00a0', 'Pe\u0301-1', 'ACME: pÉ-1', 'Ｐé\u200b‑１', 'Р é -1', 'P2,Pé-1']
+    const others = ['Pe-1', 'Pé-10', 'globex:Pé-1']
+    await gateway.send(
+      'acme.hub',
+      [...spellings, ...others].map((id, index) => about(id, id, { topic: `trades.t${index}` })),
+    )
+    expect((await traceSubject(gateway, 'pé-1 ')).stored).toBe(spellings.length)
+    await eraseSubject(gateway, 'Pé-1', { dry_run: true })
+    expect(await traceSubject(gateway, 'Pé-1')).toMatchObject({ stored: spellings.length, requests: [] })
+
+    await eraseSubject(gateway, 'Pé-1')
+    await publish(gateway, 'acme.hub', { 'stampgate-data-subject': 'P%C3%A9-1' })
+    expect((await catchUp(gateway, READER)).payloads.sort()).toEqual([...others, 'text'].sort())
+    await auditClean(gateway)
+  })
+
+  test('takes several commits for a person with many envelopes', async () => {
+    const gateway = await single()
+    await gateway.send('acme.hub', [...range(401).map(() => about('P1')), about('P2', 'kept')])
+    expect(rowsOf(await traceSubject(gateway, 'P1'))).toEqual(['acme.hub sender trades.executed 401'])
+    await eraseSubject(gateway, 'P1')
+    expect((await catchUp(gateway, READER)).payloads).toEqual(['kept'])
+  })
+
+  test('says so if the id matches nothing or is of another organisation, and takes it only in a body', async () => {
+    const gateway = await single()
+    const onItsWay = about('P2')
+    await gateway.send('acme.hub', [about('P1,globex:P1')])
+    const ask = async (body, query = '') =>
+      (
+        await gateway.call({ token: ADMIN_TOKEN }, `/admin/data-subjects/erase${query}`, {
+          method: 'POST',
+          body: JSON.stringify(body),
+        })
+      ).body.code
+    expect(await ask({ data_subject: 'P2' })).toBe('not-found')
+    expect(await ask({ data_subject: 'globex:P1' })).toBe('not-your-subject')
+    for (const data_subject of ['', 'P1,P2', 1]) expect(await ask({ data_subject })).toBe('invalid-field')
+    expect(await ask({ data_subject: 'P1' }, '?dry_run=true')).toBe('invalid-field')
+    expect((await traceSubject(gateway, 'P1')).stored).toBe(1)
+
+    await eraseSubject(gateway, 'P2', { force: true })
+    expect((await gateway.post('acme.hub', onItsWay)).result.code).toBe('erased')
+  })
+
+  test('tells hubs by socket, queue and webhook, and then forgets who had the data', async () => {
+    const deletes = []
+    const webhook = await mockServer(({ method, url }, body, response) => {
+      if (method === 'DELETE') deletes.push([url, JSON.parse(body)])
+      response.writeHead(204).end()
+    })
+    const labels = [{ topics: ['>'], ...POLICY, purpose: 'Treatment' }]
+    const peers = {
+      ...hub('acme.hub', 'DE', { labels }),
+      ...hub('acme.hook', 'DE', { webhook }),
+      ...hub('acme.pool', 'DE'),
+      ...hub('acme.idle', 'DE'),
+    }
+    const gateway = await single({
+      peers,
+      routes: ['hook', 'pool', 'idle'].map((name) => route('acme.hub', `acme.${name}`)),
+    })
+    await gateway.send('acme.hub', [about('P1'), about('P1')])
+    const queue = queueAt(gateway, 'orders', 'acme.pool')
+    await queue.ack(await queue.take())
+    await catchUp(gateway, READER)
+    for (const id of [READER, 'acme.hook']) await gateway.expectPeer(id, { delivered: 2 })
+    const before = await traceSubject(gateway, 'P1')
+    expect(rowsOf(before)).toEqual(
+      ['acme.hook recipient', 'acme.hub sender', 'acme.pool recipient', 'acme.reader recipient'].map(
+        (row) => `${row} trades.executed 2`,
+      ),
+    )
+    expect(new Set(before.exchanges.map(({ purpose }) => purpose))).toEqual(new Set(['Treatment']))
+
+    const request_id = await eraseSubject(gateway, 'P1')
+    const { published_until } = await traceRequest(gateway, request_id)
+    const notice = { type: 'erased-subject', data_subject: 'acme:P1', request_id, published_until }
+    await expectStates(gateway, request_id, { 'acme.hook': 'told', 'acme.hub': 'pending', 'acme.pool': 'pending' })
+    expect(deletes.at(-1)).toEqual([`/erased-subjects/${request_id}`, notice])
+    expect(rowsOf(await traceSubject(gateway, 'P1'))).toHaveLength(3)
+
+    const { erasures } = await queue.pull({ max: 10 })
+    expect(erasures.at(-1)).toEqual({ lease: expect.any(String), ...notice })
+    await queue.ack(erasures)
+    await catchUp(gateway, READER, { hears: false })
+    await expectStates(gateway, request_id, { [READER]: 'unable erasure-unsupported', 'acme.pool': 'told' })
+    expect((await catchUp(gateway, READER)).erased).toEqual(['acme:P1'])
+    const told = []
+    const onErasedSubject = (each) => void told.push(each)
+    await gateway.client('acme.hub').work('notices', () => undefined, { onErasedSubject, untilEmpty: true }).closed
+    expect(told).toEqual([notice])
+    await expectStates(gateway, request_id, { [READER]: 'told', 'acme.hub': 'told' })
+    expect((await traceSubject(gateway, 'P1')).exchanges).toEqual([])
+    await auditClean(gateway)
+  })
+
+  test.each(['push', 'pull'])(
+    'travels both ways over %s links, and leaves the id in no ledger, log or store',
+    async (by) => {
+      const all = await federation(
+        [
+          ['lab', 'acme', by],
+          ['acme', 'relay', by],
+          ['relay', 'insurer', by],
+        ],
+        { shards: 2 },
+      )
+      const { lab, acme, relay, insurer } = all
+      const [id, full] = ['PATIENT-1001', 'acme:PATIENT-1001']
+      const [result, claim] = [about(full), about(id, 'claim', { topic: 'far.claims' })]
+      await lab.send('lab.hub', [result])
+      await acme.send('acme.hub', [claim])
+      await lab.expectPeer(acme.id, { delivered: 1 })
+      await relay.expectPeer(insurer.id, { delivered: 1 })
+
+      const request = await eraseSubject(acme, id)
+      // Asking for a checkpoint starts the round that would otherwise follow the next greeting.
+      await (by === 'push' ? lab : acme).admin('checkpoints')
+      await expectStates(acme, request, { [lab.id]: 'confirmed', [relay.id]: 'confirmed', [insurer.id]: 'confirmed' })
+      for (const [gateway, envelope] of [
+        [lab, result],
+        [acme, result],
+        [insurer, claim],
+      ])
+        expect((await traceOf(gateway, envelope)).erased_at).toBeDefined()
+      expect((await catchUp(lab, 'lab.hub')).erased).toEqual([full])
+      expect(
+        (await auditClean(...Object.values(all))).findings.filter(({ notice }) => notice?.code === 'erasure-partial'),
+      ).toEqual([])
+
+      const hashes = [id, full, comparableSubject(full)].map((text) =>
+        createHash('sha256').update(text).digest('hex').slice(0, 12),
+      )
+      const shifted = ['', ' ', '  '].map((pad) =>
+        Buffer.from(pad + id)
+          .toString('base64')
+          .slice(4, -4),
+      )
+      const needles = [id, ...hashes, ...shifted]
+      for (const gateway of Object.values(all)) {
+        const metrics = await gateway.call({ token: ADMIN_TOKEN }, '/metrics')
+        const seen = JSON.stringify([await ledgerOf(gateway), gateway.logs, metrics.body])
+        expect(needles.filter((needle) => seen.includes(needle))).toEqual([])
+        await gateway.stop()
+        expect(foundInStore(gateway, needles)).toEqual([])
+      }
+    },
+  )
+
+  test('refuses an envelope that was on its way, and then asks its sender too', async () => {
+    const { lab, acme } = await unstartedFederation([['lab', 'acme']])
+    const result = about('acme:P1')
+    await (await lab.start()).send('lab.hub', [result])
+    await lab.stop()
+    const request = await eraseSubject(await acme.start(), 'P1', { force: true })
+    await lab.resume()
+    await lab.expectPeer(acme.id, { delivered: 0, backlog: 0 })
+    await lab.admin('checkpoints')
+    await expectStates(acme, request, { [lab.id]: 'confirmed' })
+    expect((await traceOf(lab, result)).erasure.request_id).toBe(request)
+    expect((await catchUp(acme, 'acme.hub')).payloads).toEqual([])
+    await auditClean(lab, acme)
+  })
+
+  test("heeds only the signature of the person's own organisation", async () => {
+    const { lab, acme, relay } = await unstartedFederation([
+      ['acme', 'lab'],
+      ['relay', 'lab'],
+      ['lab', 'acme'],
+    ])
+    const desk = party('acme.desk', 'DE')
+    lab.parties.push(desk)
+    await (await lab.start()).send('lab.hub', [about('acme:P1'), about('acme:P2')])
+    const genuine = requestBy(acme.self, 'acme:P1')
+    const signed = genuine.subject_request
+    const attempts = [
+      [requestBy(relay.self, 'acme:P1'), 'not-your-subject'],
+      [requestBy(desk, 'acme:P1'), 'not-your-subject'],
+      [{ ...genuine, data_subject: 'acme:P2' }, 'erasure-invalid'],
+      [{ ...genuine, subject_request: { ...signed, until: '2099-01-01T00:00:00.000Z' } }, 'erasure-invalid'],
+      [requestBy({ ...relay.self, id: acme.id }, 'acme:P1'), 'unknown-key'],
+      [requestBy(acme.self, 'acme:P1', '2099-01-01T00:00:00.000Z'), 'clock-skew'],
+    ]
+    for (const [request, code] of attempts) expect((await passOn(lab, relay.self, request)).code).toBe(code)
+    expect((await traceSubject(lab, 'acme:P1')).stored).toBe(1)
+
+    expect((await passOn(lab, relay.self, genuine)).confirmations).toMatchObject([{ by: lab.id, of_subject: true }])
+    expect([(await traceSubject(lab, 'acme:P1')).stored, (await traceSubject(lab, 'acme:P2')).stored]).toEqual([0, 1])
+  })
+
+  test("does not take the confirmation for an envelope with the request's id", async () => {
+    const { lab, acme } = await unstartedFederation([['lab', 'acme']])
+    await (await lab.start()).send('lab.hub', [about('acme:P1')])
+    await acme.start()
+    await lab.expectPeer(acme.id, { delivered: 1 })
+    await lab.stop()
+    const digest = await eraseSubject(acme, 'P1')
+    const body = { digest, erased_at: new Date().toISOString(), onward: { confirmed: [], pending: [], unable: [] } }
+    const answers = [{ digest, confirmations: [signStatement('confirmation', body, lab.self, Date.now())] }]
+    const page = { shard: 0, state: 'queued', after: 0, answers }
+    await acme.call(lab.self, '/v1/erasures/fetch', { method: 'POST', body: JSON.stringify(page) })
+    await expectStates(acme, digest, { [lab.id]: 'unable confirmation-invalid' })
+  })
+})
