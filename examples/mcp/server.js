@@ -1,5 +1,5 @@
 // Two MCP servers, at /prices and /salaries, that know nothing of Stampgate: node server.js PORT
-// Each has a URL of its own because a label covers all that one service answers. See docs/calls.md.
+// Each has a URL of its own because a label covers all that one service answers. See docs/mcp.md.
 import { createServer } from 'node:http'
 import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js'
 import { StreamableHTTPServerTransport } from '@modelcontextprotocol/sdk/server/streamableHttp.js'
