@@ -41,7 +41,7 @@ paths:
         Headers that begin with `ce-` (CloudEvents) become attributes, as `traceparent` and `tracestate` do, under their
         names in lower case. A `Stampgate-` header that is not listed here is refused, and so is a policy header that
         contradicts the query.
-      parameters:
+      parameters: &publishing
         - { $ref: "#/components/parameters/topic" }
         - { name: classification, in: query, schema: { $ref: "#/components/schemas/Classification" } }
         - { name: residency, in: query, schema: { $ref: "#/components/schemas/Residency" } }
@@ -55,6 +55,7 @@ paths:
           description: |
             The digest of a parent envelope. The policy may be no looser than the parent's, and may not end later. Unless
             a ttl is given, the label's ttl is shortened to what the parent has left.
+        - { name: name, in: query, schema: { type: string }, description: A file's name. A payload of up to 1 MiB has none. }
         - { name: Stampgate-Classification, in: header, schema: { $ref: "#/components/schemas/Classification" } }
         - { name: Stampgate-Residency, in: header, schema: { $ref: "#/components/schemas/Residency" } }
         - { name: Stampgate-Model-Class, in: header, schema: { $ref: "#/components/schemas/ModelClass" } }
@@ -76,13 +77,36 @@ paths:
           description: Attributes. Percent-encode commas, percent signs and everything beyond ASCII.
         - { name: traceparent, in: header, schema: { type: string } }
         - { name: tracestate, in: header, schema: { type: string } }
-      requestBody:
-        description: The payload, uncompressed and at most 1 MiB.
+      requestBody: &payload
+        description: The payload, uncompressed. Over 1 MiB it becomes a file, of at most `limits.file_bytes`.
         content: { "*/*": {} }
-      responses:
+      responses: &published
         "200": { $ref: "#/components/responses/Answer" }
         4XX: { $ref: "#/components/responses/RefusalOrProblem" }
-        "503": { $ref: "#/components/responses/Problem" }
+        "503": { $ref: "#/components/responses/RefusalOrProblem" }
+    put:
+      tags: [Envelopes]
+      operationId: publishByPut
+      summary: The same as POST, for `curl -T`
+      parameters: *publishing
+      requestBody: *payload
+      responses: *published
+
+  /v1/parts/{index}:
+    put:
+      tags: [Envelopes]
+      operationId: putPart
+      summary: Upload one part of a file
+      description: |
+        Post the file's envelope first. If the result has the code `parts-missing`, put the parts that `lacking` lists, and
+        post the envelope again. A part that has arrived already gets 409 `part-repeated`, which a sender may ignore.
+      parameters:
+        - { name: index, in: path, required: true, schema: { $ref: "#/components/schemas/Count" } }
+        - { name: Stampgate-Upload, in: header, required: true, schema: { type: string }, description: The result's `upload`. }
+      requestBody: { required: true, content: { "*/*": {} } }
+      responses:
+        "204": { description: The part is durable. }
+        default: { $ref: "#/components/responses/Problem" }
 
   /v1/envelopes:
     post:
@@ -156,6 +180,33 @@ paths:
         "200":
           description: Only a hub that the gateway vouches for gets `cancelled` and `passed_to`.
           content: { application/json: { schema: { $ref: "#/components/schemas/Erased" } } }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /v1/envelopes/{digest}/payload:
+    get:
+      tags: [Envelopes]
+      operationId: getPayload
+      summary: Download the payload of an envelope that was released to you
+      description: The gateway checks its policy again for each part. If a check fails midway, it breaks the connection.
+      parameters:
+        - { name: digest, in: path, required: true, schema: { $ref: "#/components/schemas/Hash" } }
+        - { name: Range, in: header, schema: { type: string, examples: ["bytes=4194304-"] }, description: One range. }
+      responses:
+        "200": { description: The whole payload., content: { "*/*": {} } }
+        "206": { description: The range., content: { "*/*": {} } }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /v1/envelopes/{digest}/envelope:
+    get:
+      tags: [Envelopes]
+      operationId: getReleasedEnvelope
+      summary: Get an envelope that was released to you, without acknowledging it
+      parameters:
+        - { name: digest, in: path, required: true, schema: { $ref: "#/components/schemas/Hash" } }
+      responses:
+        "200":
+          description: The envelope, with the gateway's stamp for you.
+          content: { application/json: { schema: { $ref: "#/components/schemas/AnyEnvelope" } } }
         default: { $ref: "#/components/responses/Problem" }
 
   /v1/subscribe:
@@ -1327,6 +1378,9 @@ components:
         message: { type: string }
         path: { type: string, description: The field at fault. }
         stamp: { $ref: "#/components/schemas/Count", description: The index of the stamp at fault. }
+        retry_after: { type: number, description: "For a file that has no room now, the seconds to wait." }
+        upload: { type: string, description: "With `parts-missing`, the ticket for `/v1/parts`." }
+        lacking: { type: array, items: { $ref: "#/components/schemas/Count" }, description: The parts to put. }
 
     Withheld:
       type: array
@@ -1567,6 +1621,7 @@ components:
         attempts: { $ref: "#/components/schemas/Count", description: How often that queue has leased it. }
         code: { $ref: "#/components/schemas/Code", description: Why it was parked. }
         at: { $ref: "#/components/schemas/Time" }
+        fetched: { enum: [none, part, all], description: How much of a file a hub has been sent. }
         proof: { $ref: "#/components/schemas/Proof" }
 
     Trace:
@@ -1774,6 +1829,13 @@ components:
         clock_drift_seconds: { type: integer, description: Its clock minus the gateway's. }
         received: { $ref: "#/components/schemas/Count", description: The envelopes admitted from it. }
         stored_bytes: { $ref: "#/components/schemas/Count", description: The content that is held of those. }
+        files:
+          description: Present while files are on their way to the peer or from it.
+          type: object
+          required: [sending, receiving]
+          properties:
+            sending: { $ref: "#/components/schemas/Count" }
+            receiving: { $ref: "#/components/schemas/Count" }
         dropped: { $ref: "#/components/schemas/Count", description: The messages lost at its NATS broker. }
         dropped_inexact:
           { const: true, description: "Its stream takes other subjects too, so `dropped` may be too high or too low." }

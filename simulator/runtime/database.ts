@@ -17,6 +17,7 @@ import type { ShardState } from '../../src/store/state.js'
 import type { Changes, ShardLock, Store } from '../../src/store/store.js'
 import type { Stores } from '../../src/store/stores.js'
 import type { Random } from '../model/random.js'
+import { FolderBucket } from '../stand-ins/bucket.js'
 import { type Disk, type Files, intercept, readFiles, writeFiles } from './disk.js'
 import { EPOCH, never, type Process, type Scheduler } from './scheduler.js'
 
@@ -54,6 +55,11 @@ export class Database {
     return join(this.dir, 'primary', 'data')
   }
 
+  /** The replicas' bucket. A failover leaves it as it is. */
+  get filesDir(): string {
+    return join(this.dir, 'bucket')
+  }
+
   async connect(process: Process, config: Config): Promise<Stores> {
     this.#config = config
     this.#primary ??= await this.#open('primary')
@@ -68,7 +74,7 @@ export class Database {
       return [shard, { ...intercept(store, call), lock: (known) => this.#lock(process, shard, known) }]
     })
     const close = (): void => void this.#connections.delete(connection)
-    return { byShard: new Map(byShard), cluster: connection.cluster, close }
+    return { byShard: new Map(byShard), bucket: new FolderBucket(this.filesDir), cluster: connection.cluster, close }
   }
 
   /** What a standby has received so far. */

@@ -3,6 +3,7 @@
 import { type Context, Hono } from 'hono'
 import * as z from 'zod'
 import { utf8 } from '#primitives'
+import type { Chunks } from '../base/bytes.js'
 import { decodeText, parseJson } from '../base/json.js'
 import { readParameters } from '../base/parameters.js'
 import { invalidField, Refusal } from '../base/refusal.js'
@@ -16,6 +17,7 @@ import type { Gateway } from '../gateway/gateway.js'
 import type { ExportQuery } from '../gateway/operations/export.js'
 import { metrics } from './metrics.js'
 import type { AppOptions } from './options.js'
+import { responseBody } from './problem.js'
 
 /** The paths that the read-only token may use. */
 const READ_ONLY_PATHS = ['/metrics', '/admin/status', '/admin/trace', '/admin/checkpoints']
@@ -99,7 +101,7 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
     const period = { since: timeIn('since', since), until: timeIn('until', until) }
     if ((period.since ?? Number.NaN) >= (period.until ?? Number.NaN))
       throw invalidField('until', 'is not after since. Swap them.')
-    return c.body(streamOf(await gateway.exportLedger({ ...period, ties: tiesIn(ties) })), 200, {
+    return c.body(responseBody(bytesOf(await gateway.exportLedger({ ...period, ties: tiesIn(ties) }))), 200, {
       'content-type': 'application/x-ndjson',
     })
   })
@@ -107,7 +109,7 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
   app.get('/admin/backup', (c) => {
     if (!backup)
       throw new Refusal('not-found', 'Only a store in data/ is backed up this way. For PostgreSQL, use pg_dump.')
-    return c.body(streamOf(backup()), 200, { 'content-type': 'application/octet-stream' })
+    return c.body(responseBody(backup()), 200, { 'content-type': 'application/octet-stream' })
   })
 
   app.post('/admin/prune', async (c) => c.json({ pruned: await gateway.prune(await bodyOf(c, headSchema)) }))
@@ -120,18 +122,8 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
   return app
 }
 
-function streamOf(chunks: AsyncGenerator<string | Uint8Array>): ReadableStream<Uint8Array> {
-  return new ReadableStream({
-    async pull(controller) {
-      const { done, value } = await chunks.next().catch((error: unknown) => {
-        // The server prints an error that interrupts a response. For a refusal, the message is enough without a stack.
-        throw error instanceof Refusal ? Object.assign(error, { stack: error.message }) : error
-      })
-      if (done) controller.close()
-      else controller.enqueue(typeof value === 'string' ? utf8(value) : value)
-    },
-    cancel: async () => void (await chunks.return(undefined)),
-  })
+async function* bytesOf(chunks: AsyncIterable<string | Uint8Array>): Chunks {
+  for await (const chunk of chunks) yield typeof chunk === 'string' ? utf8(chunk) : chunk
 }
 
 async function bodyOf<Body>(c: Context, schema: z.ZodType<Body>): Promise<Body> {

@@ -2,6 +2,7 @@
 
 import { type Context, Hono } from 'hono'
 import { cors } from 'hono/cors'
+import { ChunkReader } from '../base/bytes.js'
 import { merged } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
 import { type Bearer, UntimelyJwt } from '../chain/jwt.js'
@@ -9,14 +10,17 @@ import { HASH } from '../chain/schema.js'
 import { type BatchAnswer, FOR_STORE, MAY_STREAM, PIPELINE } from '../client/protocol.js'
 import type { Peer } from '../config/setup.js'
 import { tooLarge } from '../envelope/decode.js'
+import type { PartList } from '../envelope/file.js'
 import { MAX_PAYLOAD_BYTES } from '../envelope/stamped/types.js'
 import { GREETS_EVERY } from '../evidence/greeting.js'
+import type { Submission } from '../gateway/admission/inspect.js'
 import { authenticate, bearerToken, stillEntitled } from '../gateway/auth.js'
 import type { Gateway } from '../gateway/gateway.js'
 import type { Trace } from '../gateway/operations/trace.js'
 import type { InheritedPolicy } from '../store/records.js'
 import { adminRoutes } from './admin.js'
 import { callRoutes } from './calls.js'
+import { bodyOf, fileRoutes, publishFile } from './files.js'
 import { Intake } from './intake.js'
 import type { AppOptions, Side } from './options.js'
 import { partnerRoutes } from './partners.js'
@@ -133,16 +137,23 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
     return answerWith(answer, kind.batch)
   })
 
-  app.post('/v1/publish/:topic{.+}', async (c) => {
+  app.on(['POST', 'PUT'], '/v1/publish/:topic{.+}', async (c) => {
     const { bearer, peer } = await senderOf(c, true)
-    refuseEncoded(c.req.raw.headers)
+    const [request, topic, declared] = [c.req.raw, c.req.param('topic'), c.req.header('content-length')]
+    refuseEncoded(request.headers)
+    const submissionFor = async (payload: Uint8Array | PartList): Promise<Submission> =>
+      publication({ request, topic, payload, peer, now: await options.now() }, policyOf)
+    const publish = async (payload: Uint8Array): Promise<BatchAnswer> =>
+      gateway.admit(bearer, [await submissionFor(payload)])
     const rules = { peer: peer.id, limit: MAX_PAYLOAD_BYTES, tooLarge: () => tooLarge(MAX_PAYLOAD_BYTES) }
-    const answer = await intake.with(c.req.raw, rules, async (payload) => {
-      const publishing = { request: c.req.raw, topic: c.req.param('topic'), payload, peer, now: await options.now() }
-      return gateway.admit(bearer, [await publication(publishing, policyOf)])
-    })
-    return answerWith(answer, false)
+    const length = declared === undefined ? undefined : Number(declared)
+    if (length !== undefined && length <= MAX_PAYLOAD_BYTES)
+      return answerWith(await intake.with(request, rules, publish), false)
+    const body = new ChunkReader(bodyOf(request, clock))
+    const small = length === undefined ? await intake.ifSmall(body, rules, publish) : undefined
+    return answerWith(small ?? (await publishFile({ gateway, bearer, peer, body, length, submissionFor })), false)
   })
+  app.route('/v1', fileRoutes(gateway, senderOf, options))
 
   app.route(
     '/v1',

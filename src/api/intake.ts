@@ -1,6 +1,7 @@
 // Reads request bodies within a memory budget, and keeps any one peer from using all of it.
 
 import type * as z from 'zod'
+import type { ChunkReader } from '../base/bytes.js'
 import { type Clock, wait } from '../base/clock.js'
 import { decodeText, parseJson } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
@@ -45,14 +46,31 @@ export class Intake {
   ) {}
 
   /** Reads the body, and counts it against the budget until `use` is done with it. */
-  async with<T>(
-    request: Request,
-    { peer, limit, tooLarge }: BodyRules,
-    use: (body: Uint8Array) => Promise<T>,
-  ): Promise<T> {
+  async with<T>(request: Request, rules: BodyRules, use: (body: Uint8Array) => Promise<T>): Promise<T> {
     const length = request.headers.get('content-length')
-    const bytes = length === null ? limit : Number(length)
-    if (bytes > limit) throw tooLarge()
+    const bytes = length === null ? rules.limit : Number(length)
+    if (bytes > rules.limit) throw rules.tooLarge()
+    const useAll = (body?: Uint8Array): Promise<T> => (body ? use(body) : Promise.reject(rules.tooLarge()))
+    return this.#with(rules.peer, bytes, () => read(request, bytes, length !== null), useAll)
+  }
+
+  /** Like `with`, for a body of unknown length. If that is over the limit, this returns undefined and leaves it all in `body`. */
+  ifSmall<T>(
+    body: ChunkReader,
+    { peer, limit }: BodyRules,
+    use: (body: Uint8Array) => Promise<T>,
+  ): Promise<T | undefined> {
+    const readBody = async (): Promise<Uint8Array | undefined> =>
+      (await body.hasMore(limit)) ? undefined : body.bytes(limit)
+    return this.#with(peer, limit, readBody, async (bytes) => bytes && use(bytes))
+  }
+
+  async #with<T>(
+    peer: string,
+    bytes: number,
+    readBody: () => Promise<Uint8Array | undefined>,
+    use: (body?: Uint8Array) => Promise<T>,
+  ): Promise<T> {
     if (this.#reservations.size >= MAX_CALLS && this.#survey(peer).requests >= MAX_CALLS)
       throw new Refusal(
         'too-many-calls',
@@ -62,10 +80,8 @@ export class Intake {
     const reservation: Reservation = { peer, bytes: 0, since: this.clock.elapsed() }
     this.#reservations.add(reservation)
     try {
-      const readBody = (): Promise<Uint8Array | undefined> => read(request, bytes, length !== null)
       const body = await (bytes > SMALL_BYTES ? this.#readLarge(reservation, bytes, readBody) : readBody())
-      if (!body) throw tooLarge()
-      if (bytes > SMALL_BYTES) reservation.bytes = body.length
+      if (bytes > SMALL_BYTES) reservation.bytes = body?.length ?? 0
       return await use(body)
     } finally {
       this.#reservations.delete(reservation)
@@ -158,6 +174,10 @@ async function read(request: Request, bytes: number, isDeclared: boolean): Promi
     if (filled < bytes) throw new RangeError('The body is shorter than declared.')
     return whole
   } catch {
-    throw new Refusal('malformed', 'The body broke off before its end. Send it again.')
+    throw brokeOff()
   }
+}
+
+export function brokeOff(): Refusal {
+  return new Refusal('malformed', 'The body broke off before its end. Send it again.')
 }

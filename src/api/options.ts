@@ -14,6 +14,8 @@ export interface AppOptions {
   confirm?(): Promise<void> | undefined
   /** For a Worker, when its bundle was built. `/healthz` gives it, so that a deployment can be waited for. */
   builtAt?: number
+  /** For a runtime that sends Content-Length only for a stream of its own kind. */
+  withLength?(body: ReadableStream<Uint8Array>, length: number): ReadableStream<Uint8Array>
   /** Reads the folder again, where there is one. */
   reload?(): Promise<void>
   /** Copies the store, where it is in files. */

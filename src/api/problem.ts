@@ -1,3 +1,5 @@
+import type { Chunks } from '../base/bytes.js'
+import { streamOf } from '../base/bytes.js'
 import { type Status, statusOf } from '../base/codes.js'
 import { Refusal, reasonOf } from '../base/refusal.js'
 import type { Result } from '../client/protocol.js'
@@ -11,8 +13,10 @@ const TITLES: Record<Status, string> = {
   405: 'Method Not Allowed',
   408: 'Request Timeout',
   409: 'Conflict',
+  410: 'Gone',
   413: 'Content Too Large',
   415: 'Unsupported Media Type',
+  416: 'Range Not Satisfiable',
   426: 'Upgrade Required',
   429: 'Too Many Requests',
   502: 'Bad Gateway',
@@ -56,4 +60,16 @@ export function asRefusal(error: unknown, log: Log): Refusal {
   if (error instanceof Refusal) return error
   log('error', 'fault', { error: reasonOf(error) })
   return new Refusal('internal', 'The gateway failed, and its log says why. Try again.', { retryAfter: 5 })
+}
+
+/** The server prints an error that interrupts a response. For a refusal, the message is enough without a stack. */
+export function responseBody(chunks: Chunks): ReadableStream<Uint8Array> {
+  async function* quietly(): Chunks {
+    try {
+      yield* chunks
+    } catch (error) {
+      throw error instanceof Refusal ? Object.assign(error, { stack: error.message }) : error
+    }
+  }
+  return streamOf(quietly())
 }

@@ -1,6 +1,6 @@
 // Turns the body of an HTTP request into submissions.
 
-import { sha256, toBase64 } from '#primitives'
+import { sha256, toBase64, utf8 } from '#primitives'
 import { isSpace } from '../base/json.js'
 import { readParameters } from '../base/parameters.js'
 import { attempt, invalidField, Refusal } from '../base/refusal.js'
@@ -12,6 +12,8 @@ import { ATTRIBUTE_HEADER, readAttributeHeader } from '../envelope/attribute-hea
 import { type Attributes, TRACE_CONTEXT } from '../envelope/attributes.js'
 import { DATA_SUBJECT, DATA_SUBJECT_HEADER, subjectsIn, subjectsInHeader } from '../envelope/data-subjects.js'
 import { type Encoding, MAX_ENCODED_BYTES, tooLarge } from '../envelope/decode.js'
+import type { PartList } from '../envelope/file.js'
+import { checkManifest, FILE_TYPE } from '../envelope/file.js'
 import { POLICY_HEADERS, policyInHeaders, refuseUnknownHeaders } from '../envelope/policy-headers.js'
 import { GREETS_EVERY } from '../evidence/greeting.js'
 import { EVENT_ID, type Submission } from '../gateway/admission/inspect.js'
@@ -48,6 +50,7 @@ const PUBLISH_PARAMETERS = [
   'payload_type',
   'correlation_id',
   'derived_from',
+  'name',
 ] as const
 
 export function bodyKind(headers: Headers): BodyKind {
@@ -72,7 +75,8 @@ export function refusePolicyHeaders(headers: Headers, peer: Peer): void {
 interface Publishing {
   request: Request
   topic: string
-  payload: Uint8Array
+  /** For a file, its parts. */
+  payload: Uint8Array | PartList
   peer: Peer
   now: number
 }
@@ -83,20 +87,29 @@ export async function publication(
   policyOf: (digest: string) => Promise<InheritedPolicy | undefined>,
 ): Promise<Submission> {
   const read = attempt(() => readPublication(publishing))
-  if (read instanceof Refusal) return { index: 0, body: publishing.payload, encoding: 'json', refusal: read.toJSON() }
+  if (read instanceof Refusal)
+    return {
+      index: 0,
+      body: publishing.payload instanceof Uint8Array ? publishing.payload : '',
+      encoding: 'json',
+      refusal: read.toJSON(),
+    }
   const { submission, ttlFrom } = read
   return ttlFrom ? { ...submission, endsByNs: (await policyOf(ttlFrom))?.expires_ns } : submission
 }
 
 /** `ttlFrom` is the parent of a derivative whose publisher has named no ttl. */
-function readPublication({ request, topic, payload, peer, now }: Publishing): {
+function readPublication({ request, topic, payload: given, peer, now }: Publishing): {
   submission: Submission
   ttlFrom?: string
 } {
   const misplaced = queryInTopic(topic)
   if (misplaced) throw misplaced
   const query = readParameters(request.url.includes('?') ? new URL(request.url).search : '', PUBLISH_PARAMETERS)
-  const { payload_type, correlation_id, derived_from, ...inQuery } = query
+  const { payload_type, correlation_id, derived_from, name, ...inQuery } = query
+  const type = payload_type ?? request.headers.get('content-type') ?? 'application/octet-stream'
+  const isSmall = given instanceof Uint8Array
+  const payload = isSmall ? given : utf8(JSON.stringify(checkManifest({ ...given, payload_type: type, name })))
   const policy = policyOfBoth(inQuery, request.headers)
   const attributes = attributesIn(request.headers, peer)
   // An empty value would be dropped, which would skip the check against the parent's policy.
@@ -111,7 +124,7 @@ function readPublication({ request, topic, payload, peer, now }: Publishing): {
       topic,
       published_at_ns: nanoseconds(now),
     },
-    payload_type: payload_type ?? request.headers.get('content-type') ?? 'application/octet-stream',
+    payload_type: isSmall ? type : FILE_TYPE,
     derived_from: derived_from?.toLowerCase(),
     attributes,
     sovereignty: Object.keys(policy).length > 0 ? { ...labelPolicyFor(peer, topic), ...policy } : undefined,

@@ -21,6 +21,15 @@ const STATUSES = {
   'export-mismatch': 409,
   'out-of-order': 409,
   'reload-refused': 409,
+  'parts-missing': 409,
+  'part-repeated': 409,
+  'unknown-upload': 409,
+  'part-short': 400,
+  'part-surplus': 400,
+  'part-wrong': 400,
+  gone: 410,
+  'range-invalid': 416,
+  'file-too-large': 413,
   'envelope-too-large': 413,
   'batch-too-large': 413,
   'unsupported-media-type': 415,
@@ -49,6 +58,7 @@ const STATUSES = {
   'classification-local': 403,
   'clearance-exceeded': 403,
   'data-subject-required': 403,
+  'feature-unsupported': 403,
   erased: 403,
   expired: 403,
   'max-hop-exceeded': 403,
@@ -81,6 +91,8 @@ const STATUSES = {
   'call-timeout': 504,
   'call-too-long': 504,
 
+  // A stored file cannot be read, and trying again will not help.
+  'content-damaged': 410,
   // A peer has reached a limit.
   'peer-store-full': 429,
   'too-many-calls': 429,
@@ -90,12 +102,14 @@ const STATUSES = {
   'too-many-queues': 429,
   'too-many-refusals': 429,
   'too-many-sockets': 429,
+  'too-many-uploads': 429,
 
   // A temporary condition of the gateway itself.
   busy: 503,
   'clock-ahead': 503,
   'clock-behind': 503,
   'clock-unconfirmed': 503,
+  'files-unavailable': 503,
   internal: 503,
   misconfigured: 503,
   'no-signing-key': 503,

@@ -18,3 +18,8 @@ export function plural(count: number, noun: string, nouns = `${noun}s`): string 
 export function shellWord(text: string): string {
   return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`
 }
+
+/** Whether a payload's type can be a Content-Type header. */
+export function isMediaType(type: string): boolean {
+  return /^[\w!#$&^.+-]+\/[\w!#$&^.+-]+( *;[ -~]*)?$/.test(type)
+}

@@ -138,7 +138,7 @@ export class ReplyLines {
           end < 0 ? await this.#source.next() : { done: true, value: this.#rest.subarray(end + 1) }
         this.signal?.throwIfAborted()
         this.#rest = value ?? new Uint8Array()
-        if (done) return size > 0 ? decodeText(joined(parts, size)) : undefined
+        if (done) return size > 0 ? decodeText(joined(parts)) : undefined
       }
       throw tooLarge(MAX_ENCODED_BYTES.json)
     } finally {

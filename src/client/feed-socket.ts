@@ -133,7 +133,7 @@ export class FeedSocket {
     else if (frame) {
       if (frame.type === 'hello') this.#ready = true
       if (frame.type === 'live') this.#failures = 0
-      const hasEnvelope = frame.type === 'envelope' || frame.type === 'call'
+      const hasEnvelope = frame.type === 'envelope' || frame.type === 'call' || frame.type === 'file'
       this.handlers.onFrame(frame, hasEnvelope ? (memberText(text, 'envelope') ?? '') : '')
     } else if (!text.startsWith('{') || text.includes('"envelope"'))
       // Frames of other types are ignored, but a later ack must never cover an envelope that was not read.

@@ -1,6 +1,6 @@
 // The rules for HTTP requests to another party, shared by the client, links and webhooks.
 
-import { chunksIn, joined, readerOf } from '../base/bytes.js'
+import { chunksIn, chunksOf, joined, readerOf } from '../base/bytes.js'
 import { type Clock, systemClock } from '../base/clock.js'
 import { foreignCode } from '../base/codes.js'
 import { decodeText, isObject, type JsonObject } from '../base/json.js'
@@ -65,18 +65,6 @@ export function readAtMost(stream: ReadableStream<Uint8Array> | null, limit: num
   return collectAtMost(chunksOf(stream), limit)
 }
 
-/**
- * Not every browser can iterate over a stream. This leaves the stream open, so that a request can still be answered.
- */
-async function* chunksOf(stream: ReadableStream<Uint8Array> | null): AsyncGenerator<Uint8Array> {
-  const reader = stream?.getReader()
-  try {
-    for (let next = await reader?.read(); next?.value; next = await reader?.read()) yield next.value
-  } finally {
-    reader?.releaseLock()
-  }
-}
-
 export async function collectAtMost(source: AsyncIterable<Uint8Array>, limit: number): Promise<Uint8Array | undefined> {
   const chunks: Uint8Array[] = []
   let size = 0
@@ -85,7 +73,7 @@ export async function collectAtMost(source: AsyncIterable<Uint8Array>, limit: nu
     if (size > limit) return undefined
     chunks.push(chunk)
   }
-  return joined(chunks, size)
+  return joined(chunks)
 }
 
 /** The JSON object in an answer, or an empty one if it holds none. */

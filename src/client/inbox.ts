@@ -26,7 +26,7 @@ export interface Feed {
 
 export interface Waiting {
   feed: Feed
-  frame: Exclude<GatewayFrame, { type: 'error' | 'hello' | 'call-failed' | 'call-read' | 'erase' }>
+  frame: Exclude<GatewayFrame, { type: 'error' | 'hello' | 'call-failed' | 'call-read' | 'erase' | 'file' }>
   envelope: string
   /** How often it has failed to verify and had the cards read again. */
   reloads: number
@@ -130,7 +130,12 @@ export class Inbox {
         }),
         onFrame: (frame, envelope) => {
           if (frame.type === 'hello') this.#greet(feed, frame)
-          else if (frame.type !== 'call-failed' && frame.type !== 'call-read' && frame.type !== 'erase')
+          else if (
+            frame.type !== 'call-failed' &&
+            frame.type !== 'call-read' &&
+            frame.type !== 'erase' &&
+            frame.type !== 'file'
+          )
             (frame.type === 'call' ? this.#calls : this.#waiting).push({ feed, frame, envelope, reloads: 0 })
           this.#wake?.()
         },

@@ -37,11 +37,22 @@ export const MAY_STREAM = 'stampgate-streams'
 /** A caller of `/v1/calls` that accepts this type takes a reply of several pieces, one on each line. */
 export const PIECES_TYPE = 'application/x-ndjson'
 
+/** In a request that puts a part of a file, this header has the `upload` of a result. */
+export const UPLOAD = 'stampgate-upload'
+
 export interface Result extends Partial<RefusalJson> {
   status: 'accepted' | 'duplicate' | 'refused'
   digest?: string
   released?: string[]
   withheld?: Withheld[]
+  /** With the code `parts-missing`: the ticket of the upload, and the indexes of the parts to put. */
+  upload?: string
+  lacking?: number[]
+}
+
+/** Whether a file has been neither admitted nor refused for good. The gateway lacks parts of it, or has no room for it now. */
+export function isPending({ code, retry_after }: Pick<Result, 'code' | 'retry_after'>): boolean {
+  return code === 'parts-missing' || retry_after !== undefined
 }
 
 export interface BatchAnswer {
@@ -74,6 +85,8 @@ export const gatewayFrame = z.discriminatedUnion('type', [
     streams: z.boolean().optional(),
   }),
   readNotices.extend({ type: z.literal('call-read') }),
+  /** A file for a partner that pulls. The partner answers with `taken`. */
+  z.object({ type: z.literal('file'), cursor: z.string() }),
   z.object({ type: z.literal('call-failed'), failure: failureNotice }),
   z.object({
     type: z.literal('erased'),

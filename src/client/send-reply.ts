@@ -105,7 +105,7 @@ class Gatherer {
   }
 
   take(most: number): Uint8Array {
-    const all = joined(this.#chunks, this.size)
+    const all = joined(this.#chunks)
     this.#chunks = all.length > most ? [all.subarray(most)] : []
     this.size = Math.max(all.length - most, 0)
     return all.subarray(0, most)

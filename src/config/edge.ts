@@ -25,6 +25,7 @@ export function jurisdictionOf({ id, trust, config, peers }: Setup, now: number)
         'Set "regional-services" if your domain has Regional Services, or "storage-only" to state that it has not.',
     )
   if (config.store) throw invalidField('store', 'cannot be used on a Worker, which has storage of its own. Remove it.')
+  if (config.files) throw invalidField('files', 'cannot be used on a Worker, which keeps files in R2. Remove it.')
   for (const peer of peers.values()) {
     const setting = peer.tls ? 'tls' : peer.links.find(({ needsNode }) => needsNode)?.setting
     if (setting)

@@ -17,12 +17,14 @@ import {
 } from '../chain/schema.js'
 import { unsafeUrl } from '../client/http.js'
 import { MAX_SHARDS } from '../client/protocol.js'
+import { MAX_PARTS, PART_BYTES } from '../envelope/file.js'
 import { isPattern, NOT_A_PATTERN } from '../envelope/topic.js'
 import { readWitnessKey } from '../evidence/note.js'
 import { CLASSIFICATIONS, MAX_TTL_SECONDS, MODEL_CLASSES, MODELS } from '../sovereignty/policy.js'
 import { readAddress } from '../store/postgres/address.js'
 import { isPathRule, isToolRule, NOT_A_PATH_RULE, NOT_A_TOOL_RULE } from '../terms/route-rules.js'
 import { MAX_PURPOSE_LENGTH, type PeerTerms } from '../terms/terms.js'
+import { isS3, readS3Address } from './bucket-address.js'
 
 function quantity(parse: (text: string) => Measured): z.ZodType<number> {
   return z.unknown().transform((value, context) => {
@@ -62,8 +64,15 @@ const store = text.superRefine((value, context) => {
   if (typeof read === 'string') context.addIssue({ code: 'custom', message: read })
 })
 
+const files = text.superRefine((value, context) => {
+  const read = isS3(value) ? readS3Address(value) : undefined
+  if (typeof read === 'string') context.addIssue({ code: 'custom', message: read })
+})
+
 const peerLimits = {
   peer_bytes: size.optional(),
+  file_bytes: size.refine((bytes) => bytes <= MAX_PARTS * PART_BYTES.usual, 'must be at most 58GiB.').optional(),
+  uploads: z.int().min(1).optional(),
   refusals_per_second: z.number().positive().optional(),
   calls: z.int().min(1).optional(),
   sockets: z.int().min(1).optional(),
@@ -150,6 +159,7 @@ const config = {
   allow_overlap: z.array(typedIdentity).default([]),
   store: store.optional(),
   store_password_file: text.optional(),
+  files: files.optional(),
   retention: duration.prefault('7d'),
   shards: z.int().min(1).max(MAX_SHARDS).default(1),
   edge_residency: typedWord(['regional-services', 'storage-only']).optional(),
@@ -172,6 +182,8 @@ export interface LinkKind<Settings = unknown> {
   /** Whether the far end is a gateway, which signs a receipt for what it accepts. */
   reachesGateway: boolean
   needsNode?: boolean
+  /** Set if the far end cannot fetch a file, so that its envelope would be of no use there. */
+  refusesFiles?: boolean
   /** The kind of bus at the far end, which limits what may be released there. */
   bus?(settings: Settings): PeerTerms['bus']
   /** Why the settings do not suit this peer or this gateway, as the end of a sentence. */

@@ -35,6 +35,8 @@ export interface PublicWitness extends NoteKey {
 export interface Limits {
   store_bytes: number
   peer_bytes: number
+  file_bytes: number
+  uploads: number
   refusals_per_second: number
   calls: number
   sockets: number
@@ -139,6 +141,8 @@ export class Setup {
       const store = Math.min(store_bytes, this.storeCeiling)
       const defaults = {
         peer_bytes: store / 2,
+        file_bytes: 16 * 2 ** 30,
+        uploads: 16,
         refusals_per_second: 100,
         calls: 256,
         sockets: 2048,

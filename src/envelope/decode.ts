@@ -58,7 +58,7 @@ export function readTrail(kept: { format: Format; digest: string; header: unknow
 export function tooLarge(limit: number): Refusal {
   return new Refusal(
     'envelope-too-large',
-    `This is over ${limit} bytes. Keep the payload within 1 MiB, or send a reference to it.`,
+    `This is over ${limit} bytes. Publish a payload of over 1 MiB to /v1/publish/TOPIC, or with \`stampgate publish --file\`.`,
   )
 }
 

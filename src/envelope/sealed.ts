@@ -1,7 +1,9 @@
 // What can be learned about a sealed envelope without a key.
+
 import { invalidField, type Refusal } from '../base/refusal.js'
 import { IDENTITY } from '../chain/identity.js'
 import { attributeOf } from './attributes.js'
+import { isFile, manifestOf } from './file.js'
 import type { Envelope } from './stamped/types.js'
 
 export const SEALED_TYPE = 'stampgate.v1.Sealed'
@@ -13,7 +15,7 @@ export const SEALED_FOR = 'sealed_for'
 const AGE_OPENING = 'YWdlLWVuY3J5cHRpb24ub3JnL3Yx'
 
 export function isSealed(envelope: unknown): boolean {
-  return (envelope as Envelope).payload_type === SEALED_TYPE
+  return (manifestOf(envelope) ?? (envelope as Envelope)).payload_type === SEALED_TYPE
 }
 
 /** Caches the last result. A gateway asks twice for each envelope, and most in a batch have the same attributes. */
@@ -41,11 +43,12 @@ export function authenticatedReadersOf(envelope: Envelope): string[] | undefined
 export function falseSeal(envelope: unknown): Refusal | undefined {
   const readers = readersOf(envelope)
   if (!readers) return undefined
-  if (!(envelope as Envelope).payload?.startsWith(AGE_OPENING))
-    return invalidField(
-      'payload',
-      `is no binary age file, as that of a ${SEALED_TYPE} must be. Seal it, without armour.`,
-    )
+  // A file's first part is checked when it arrives.
+  if (!isFile(envelope) && !(envelope as Envelope).payload?.startsWith(AGE_OPENING)) return notAnAgeFile()
   if (readers.length > 0 && readers.every((reader) => IDENTITY.test(reader))) return undefined
   return invalidField('attributes', `must have ${SEALED_FOR}: the readers' identities, joined by commas and no spaces.`)
+}
+
+export function notAnAgeFile(): Refusal {
+  return invalidField('payload', `is no binary age file, as that of a ${SEALED_TYPE} must be. Seal it, without armour.`)
 }

@@ -80,6 +80,8 @@ export const entrySchema = z.discriminatedUnion('type', [
   entryOf('discarded', { to: identity, digests, in_queue }),
   /** Only work queues still need these envelopes. Retention does not run until a later entry says that this has `ended`. */
   entryOf('kept', { digests, ended: z.literal(true).optional() }),
+  /** A hub has first asked for an envelope by its digest or, with `whole`, has been sent every byte of its payload. */
+  entryOf('fetched', { to: identity, digest: hash, whole: z.boolean() }),
   entryOf('call-failed', callFailure),
   /** A streamed reply is over, whether or not it was complete. `digest` is that of its request. */
   entryOf('streamed', { digest: hash, pieces: count, bytes: count }),

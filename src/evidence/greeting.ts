@@ -22,6 +22,9 @@ export const STREAMS = 'streams'
 /** The feature of a gateway that takes requests to erase a data subject. */
 export const DATA_SUBJECTS = 'data-subjects'
 
+/** The feature of a gateway that takes files. A Worker without a bucket lacks it. */
+export const FILES = 'files'
+
 /** What this release can do that an earlier one cannot. */
 export const FEATURES = [RECOVERY, STREAMS, DATA_SUBJECTS]
 
@@ -48,9 +51,10 @@ const greetingSchema = z.looseObject({
   signature,
 })
 
-export type Greeting = Statement & { to: string; until: string; known_keys: string[]; features?: string[] } & Instance
+export type Greeting = Statement & { to: string; until: string; known_keys: string[] } & Instance
 
 interface Instance {
+  features?: string[]
   run?: string
   store?: string
 }

@@ -23,6 +23,9 @@ import { takeErasuresIn } from './erasure/across-shards.js'
 import { DataSubjects } from './erasure/data-subjects.js'
 import type { Erased } from './erasure/erase.js'
 import type { Inheritance } from './erasure/subject-index.js'
+import type { FileStorage } from './files/incoming.js'
+import { IncomingParts } from './files/incoming.js'
+import { notReleased, Payload } from './files/payload.js'
 import { type ExportQuery, unreadable } from './operations/export.js'
 import { mergeStatus, type Status } from './operations/status.js'
 import type { Trace, TraceQuery } from './operations/trace.js'
@@ -36,6 +39,7 @@ export class Gateway {
     private readonly current: () => Setup,
     private readonly shards: ShardCalls[],
     readonly clock: Clock,
+    private readonly files: FileStorage,
   ) {}
 
   get setup(): Setup {
@@ -62,6 +66,21 @@ export class Gateway {
       answer.receipts.push(...outcome.value.receipts)
     }
     return answer
+  }
+
+  /** The upload that a ticket names. */
+  upload(bearer: Bearer, ticket: string): IncomingParts {
+    return new IncomingParts(this, this.files, bearer, ticket)
+  }
+
+  /** The payload of an envelope that was released to this peer. With its `topic`, only one shard is asked. */
+  async payload(bearer: Bearer, digest: string, topic?: string): Promise<Payload> {
+    const shards = !HASH.test(digest) ? [] : topic === undefined ? this.shards : [this.shardFor(topic)]
+    const found = await Promise.all(shards.map(({ releases }) => releases.read(bearer, digest)))
+    const index = found.findIndex(Boolean)
+    const [shard, released] = [shards[index]?.releases, found[index]]
+    if (!shard || !released) throw notReleased()
+    return new Payload({ shard, storage: this.files, clock: this.clock, bearer, digest }, released)
   }
 
   /** One of the hub's work queues. */

@@ -162,7 +162,12 @@ export class Host {
     if (this.timekeeper.doubt || this.replica?.view.leader) return
     this.timekeeper.takeGapAsStop()
     await Promise.all(
-      this.shards.map(({ recovery, maintenance }) => recovery.ready().then(() => maintenance.eraseAll())),
+      this.shards.map(async ({ recovery, maintenance, sweeper }) => {
+        await recovery.ready()
+        await maintenance.eraseAll()
+        // The keys are erased, so the parts can wait for the next start if the bucket cannot be reached now.
+        await sweeper.send('sweep')
+      }),
     )
   }
 

@@ -3,6 +3,8 @@
 import type { Clock } from '../base/clock.js'
 import type { CheckSignatures } from '../chain/verify.js'
 import type { LedgerPosition } from '../evidence/entry.js'
+import { FEATURES, FILES } from '../evidence/greeting.js'
+import type { Bucket } from '../store/bucket.js'
 import type { JournalLine } from '../store/cluster.js'
 import type { Log } from './log.js'
 
@@ -19,6 +21,8 @@ export interface Runtime {
   hibernates: boolean
   /** Checks signatures on another core, if there is one. */
   checkSignatures?: CheckSignatures
+  /** Where the parts of files are kept. A Worker may have none. */
+  bucket?: Bucket
   /** Present where a store can be restored to an earlier state. */
   journal?: Journal
 }
@@ -53,3 +57,7 @@ export interface KnownHead extends LedgerPosition {
 
 /** How much of a long job goes into one commit. */
 export const ITEMS_PER_STEP = 500
+
+export function featuresOf({ bucket }: Pick<Runtime, 'bucket'>): string[] {
+  return bucket ? [...FEATURES, FILES] : FEATURES
+}

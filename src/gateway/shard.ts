@@ -31,6 +31,11 @@ import { Scheduler } from './delivery/scheduler.js'
 import { Erasing } from './erasure/erasing.js'
 import { JournaledErasures } from './erasure/journal.js'
 import { type Inheritance, inheritances } from './erasure/subject-index.js'
+import { Marker } from './files/marker.js'
+import type { ReleaseCalls } from './files/payload.js'
+import { Releases } from './files/releases.js'
+import { Sweeper } from './files/sweeper.js'
+import { Uploads } from './files/uploads.js'
 import { Maintenance } from './maintenance.js'
 import { type Activity, activity, type PageQuery } from './operations/activity.js'
 import { type ExportPlan, type ExportQuery, planExport } from './operations/export.js'
@@ -43,6 +48,7 @@ import { recordKept } from './queues/kept.js'
 import { discardWork, redriveWork } from './queues/manage.js'
 import { type QueueCalls, Queues } from './queues/queues.js'
 import { Recovery, type RecoveryCalls } from './recovery/recovery.js'
+import { featuresOf } from './runtime.js'
 import { Subscribers } from './sockets/subscribers.js'
 import { Witnessing, type WitnessingCalls } from './witnessing/witnessing.js'
 
@@ -55,6 +61,8 @@ export type ShardCalls = Pick<Shard, MethodsOf<Shard> | 'erasing'> & {
   recovery: RecoveryCalls
   queues: QueueCalls
   calls: OpenCallsApi
+  uploads: Pick<Uploads, 'touch' | 'end'>
+  releases: ReleaseCalls
 }
 
 type MethodsOf<T> = { [Name in keyof T]: T[Name] extends (...args: never) => unknown ? Name : never }[keyof T]
@@ -86,6 +94,9 @@ export class Shard {
   readonly sameStore: SameStore
   readonly erasing: Erasing
   readonly queues: Queues
+  readonly uploads: Uploads
+  readonly releases: Releases
+  readonly sweeper: Sweeper
   readonly #admission: Admission
   /**
    * Nothing is admitted or sent before the first commit, so a restore found at startup needs no reset of sockets or
@@ -141,7 +152,12 @@ export class Shard {
       closeSocketOf,
       fetchedNotices: new FetchedNotices({ ...base, hasSocket }),
     })
-    this.#admission = new Admission({ ...base, recovery, sameStore: this.sameStore })
+    const marker = new Marker(base)
+    this.uploads = new Uploads(base, marker)
+    this.releases = new Releases(context, marker)
+    this.sweeper = new Sweeper(base)
+    scheduler.add(this.sweeper)
+    this.#admission = new Admission({ ...base, recovery, uploads: this.uploads, sameStore: this.sameStore })
   }
 
   /** `forStore` is the token of the store that the sender meant these submissions for. */
@@ -158,6 +174,7 @@ export class Shard {
     const now = await this.time.now()
     const { id } = stillEntitled(setup(), bearer, now)
     return signGreeting(setup().signer(now), id, setup().trust, now, {
+      features: featuresOf(this.options),
       run: this.options.run(),
       store: this.sameStore.token,
     })

@@ -1,6 +1,7 @@
 // A backup: one line of JSON, then runs, then the SHA-256 of all before it. A run begins with three 32-bit numbers: its
 // shard, zero, and its length in bytes. It holds one batch of a dump, or lines of the erasure journal if its shard is
-// `JOURNAL`. Before version 3 a shard's runs hold SQLite pages, and the numbers are the shard, the first page and the
+// `JOURNAL`. If its shard is `OBJECT`, it holds the name of an object in the bucket, a line break and the object.
+// Before version 3 a shard's runs hold SQLite pages, and the numbers are the shard, the first page and the
 // count of pages. A later page replaces an earlier one.
 
 import { createHash } from 'node:crypto'
@@ -11,6 +12,7 @@ import { attempt, Refusal } from '../base/refusal.js'
 import type { Sql } from '../base/sql.js'
 import { exactTime, identity, parseWith } from '../chain/schema.js'
 import { MAX_SHARDS } from '../client/protocol.js'
+import type { StoredObject } from '../store/bucket.js'
 import type { JournalLine } from '../store/cluster.js'
 import { type Batch, dump } from '../store/sqlite/dump.js'
 import type { Stores } from '../store/stores.js'
@@ -23,6 +25,7 @@ const OPENING = `{"format":"${FORMAT.format}"`
 const RUN = { headBytes: 12, maxBytes: 64 * 1_048_576 }
 const CHUNK_BYTES = 1_048_576
 const JOURNAL = 0xffff_ffff
+const OBJECT = 0xffff_fffe
 
 const headerSchema = z.object({
   version: z.int().min(1),
@@ -36,6 +39,7 @@ export interface Unpacker {
   batch(shard: number, batch: Batch): void
   pages(shard: number, offset: number, bytes: Buffer): void
   journal(bytes: Buffer): void
+  object(object: StoredObject): void
 }
 
 export interface BackupHeader {
@@ -48,11 +52,14 @@ export async function* writeBackup(
   header: BackupHeader,
   files: Sql[],
   journal: Parameters<NonNullable<Stores['backup']>>[0],
+  objects: AsyncIterable<StoredObject>,
 ): AsyncGenerator<Uint8Array> {
   const hash = createHash('sha256')
   const hashed = (bytes: Buffer): Buffer => hash.update(bytes) && bytes
   yield hashed(Buffer.from(`${JSON.stringify({ ...FORMAT, ...header })}\n`))
   for (const [shard, file] of files.entries()) for await (const runs of copy(file, shard)) yield hashed(runs)
+  // The parts of each file in the copy were stored before its record, so they are listed afterwards.
+  for await (const { name, bytes } of objects) yield hashed(runOf(OBJECT, [Buffer.from(`${name}\n`), bytes]))
   // The journal comes last, so that it has every erasure that was made while the store was being copied.
   for await (const run of journalRuns((await journal.read()).lines)) yield hashed(run)
   yield hashed(Buffer.alloc(RUN.headBytes))
@@ -101,6 +108,14 @@ function decode(bytes: Buffer): Batch {
   return { statement, rows: rows.map((row) => row.map((value) => (Array.isArray(value) ? nextBlob(value[0]) : value))) }
 }
 
+function objectOf(run: Buffer): StoredObject {
+  const end = run.indexOf('\n')
+  const name = run.toString('latin1', 0, end)
+  // Any other name could reach beyond the bucket.
+  if (!/^[\w-]+\/[\w-]+$/.test(name)) throw notWhole()
+  return { name, bytes: run.subarray(end + 1) }
+}
+
 async function* journalRuns(lines: AsyncIterable<JournalLine>): AsyncGenerator<Buffer> {
   let text = ''
   for await (const line of lines) {
@@ -131,11 +146,13 @@ export function readBackup(file: string, unpacker?: Unpacker): BackupHeader {
       const head = take(RUN.headBytes)
       const [shard, first, count] = [head.readUInt32BE(0), head.readUInt32BE(4), head.readUInt32BE(8)]
       if (count === 0) break
-      const isPages = shard !== JOURNAL && header.version < 3
+      const isShard = shard !== JOURNAL && shard !== OBJECT
+      const isPages = isShard && header.version < 3
       const length = isPages ? count * PAGE_BYTES : count
-      if (length > RUN.maxBytes || (shard !== JOURNAL && shard >= header.shards)) throw notWhole()
+      if (length > RUN.maxBytes || (isShard && shard >= header.shards)) throw notWhole()
       const bytes = take(length)
       if (shard === JOURNAL) unpacker?.journal(bytes)
+      else if (shard === OBJECT) unpacker?.object(objectOf(bytes))
       else if (isPages) unpacker?.pages(shard, first * PAGE_BYTES, bytes)
       else unpacker?.batch(shard, decode(bytes))
     }

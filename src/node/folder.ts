@@ -53,6 +53,9 @@ export class Folder {
   readonly keysDir: string
   readonly secretsDir: string
   readonly dataDir: string
+  /** Where the parts of files are kept, unless the setting `files` names another place. */
+  readonly filesDir: string
+  readonly s3CredentialsFile: string
   readonly adminTokenFile: string
   readonly readOnlyTokenFile: string
   readonly storeKeyFile: string
@@ -76,6 +79,8 @@ export class Folder {
     this.keysDir = join(dir, 'keys')
     this.secretsDir = join(dir, 'secrets')
     this.dataDir = join(dir, 'data')
+    this.filesDir = join(this.dataDir, 'files')
+    this.s3CredentialsFile = join(this.secretsDir, 's3.env')
     this.journalFile = process.env.STAMPGATE_JOURNAL || join(dir, 'erased.jsonl')
     this.adminTokenFile = join(this.secretsDir, 'admin.token')
     this.readOnlyTokenFile = join(this.secretsDir, 'readonly.token')

@@ -1,7 +1,7 @@
 // The HTTP and TLS servers in front of the app.
 
 import { once } from 'node:events'
-import { createServer, IncomingMessage, type Server } from 'node:http'
+import { createServer, IncomingMessage, type Server, type ServerResponse } from 'node:http'
 import { createServer as createTlsServer, Server as TlsServer } from 'node:https'
 import type { AddressInfo, Socket } from 'node:net'
 import type { Duplex } from 'node:stream'
@@ -20,6 +20,15 @@ import { answerUnreadable } from './unreadable.js'
 /** Java and curl offer an upgrade to HTTP/2 on ordinary requests. Node would send those to the upgrade handler too. */
 class Incoming extends IncomingMessage {
   declare offersUpgrade: boolean
+  /** The response, while the sender waits for `100 Continue` before it sends the body. */
+  declare awaitsContinue?: ServerResponse
+
+  /** A sender that waits is told to go on only when the body is wanted, so a refused file is never sent. */
+  override _read(size: number): void {
+    if (this.awaitsContinue?.headersSent === false) this.awaitsContinue.writeContinue()
+    this.awaitsContinue = undefined
+    super._read(size)
+  }
 
   get upgrade(): boolean {
     return (
@@ -38,9 +47,26 @@ const OPTIONS = {
   IncomingMessage: Incoming,
   maxHeaderSize: MAX_HEADER_BYTES,
   headersTimeout: 10_000,
-  requestTimeout: BODY_TIMEOUT_MS,
+  // `limitTime` takes its place, because an upload may take any time.
+  requestTimeout: 0,
   keepAliveTimeout: 65_000,
   connectionsCheckingInterval: 1000,
+}
+
+const UPLOAD_PATH = /^\/v1\/(publish|parts)\//
+
+/** Ends a request whose body takes too long. An upload that is still being handled goes on while its bytes keep coming. */
+function limitTime(request: IncomingMessage, response: ServerResponse): void {
+  const { socket } = request
+  let bytesRead = socket.bytesRead
+  const timer = setInterval(() => {
+    const isMoving = socket.bytesRead > bytesRead || request.readableLength > 0
+    bytesRead = socket.bytesRead
+    if (!request.complete && isMoving && !response.headersSent && UPLOAD_PATH.test(request.url ?? '')) return
+    clearInterval(timer)
+    if (!request.complete) answerUnreadable({ code: 'ERR_HTTP_REQUEST_TIMEOUT' } as NodeJS.ErrnoException, socket)
+  }, BODY_TIMEOUT_MS).unref()
+  request.once('close', () => clearInterval(timer))
 }
 
 export interface Certificate {
@@ -73,7 +99,11 @@ export class Listener {
         : createServer(OPTIONS, handler)
       // Node would otherwise drop the headers after the first thousand, and one of those may be a policy.
       server.maxHeadersCount = 0
-      server.on('clientError', answerUnreadable)
+      server.on('clientError', answerUnreadable).on('request', limitTime)
+      server.on('checkContinue', (request: Incoming, response) => {
+        request.awaitsContinue = response
+        server.emit('request', request, response)
+      })
       // A server without an upgrade handler answers an upgrade as an ordinary request.
       return side === 'operators' ? server : server.on('upgrade', (...upgrade) => this.#upgraded(server, ...upgrade))
     }

@@ -13,6 +13,7 @@ import { recountIfNeeded } from '../store/postgres/recount.js'
 import { inspect, type Owner, prepare } from '../store/postgres/schema.js'
 import { PostgresStore } from '../store/postgres/store.js'
 import type { Stores } from '../store/stores.js'
+import { openBucket } from './bucket.js'
 import { inFile, readText, writeWhole } from './files.js'
 import type { Folder } from './folder.js'
 
@@ -44,7 +45,7 @@ const ADVICE: [RegExp, string][] = [
 ]
 
 export async function openDatabase(folder: Folder, config: Config, log: Log): Promise<Stores> {
-  const owner = ownerIn(folder, config)
+  const [owner, bucket] = [ownerIn(folder, config), openBucket(folder, config)]
   const database = connect(folder, config, log)
   const cluster = new PostgresClusterStore(database, () =>
     log('warn', 'listen-unavailable', {
@@ -70,7 +71,7 @@ export async function openDatabase(folder: Folder, config: Config, log: Log): Pr
     if (corrected > 0) log('warn', 'counts-repaired', { rows: corrected })
     // Opens the other connections that a start needs.
     await onceUp(() => cluster.meet())
-    return { byShard: new Map(stores.entries()), cluster, close }
+    return { byShard: new Map(stores.entries()), bucket, cluster, close }
   } catch (error) {
     await close()
     throw explained(error, config, folder)

@@ -9,26 +9,32 @@ import {
   openSync,
   renameSync,
   rmSync,
+  writeFileSync,
   writeSync,
 } from 'node:fs'
-import { join } from 'node:path'
+import { dirname, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { systemClock } from '../base/clock.js'
 import { ensure } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
 import type { LedgerPosition } from '../evidence/entry.js'
+import { filesOf } from '../gateway/commit/files.js'
 import { linesFor } from '../gateway/erasure/journal.js'
 import type { Log } from '../gateway/log.js'
 import { lastWriteOf } from '../gateway/recovery/loss.js'
 import type { Journal, KnownHead } from '../gateway/runtime.js'
+import type { Bucket } from '../store/bucket.js'
+import { objectsOf } from '../store/bucket.js'
 import type { JournalLine } from '../store/cluster.js'
 import { type ClusterStore, LEASE_MS } from '../store/cluster.js'
 import { entriesNotIn } from '../store/divergence.js'
 import { otherGateway, otherShards } from '../store/owner.js'
 import { applyBatch } from '../store/sqlite/dump.js'
 import type { Store } from '../store/store.js'
+import type { Stores } from '../store/stores.js'
 import { hasEntry } from '../store/tree.js'
 import { readBackup } from './backup.js'
+import { openBucket } from './bucket.js'
 import { inFile, writeWhole } from './files.js'
 import { Folder } from './folder.js'
 import { JournalFile } from './journal.js'
@@ -78,7 +84,7 @@ export async function restore(
     const known = await keysIn(journal)
     await withTemporary(staging.dir, async () => {
       unpack(file, staging, shards)
-      const staged = await openStores(staging, setup.config, systemClock, quiet)
+      const staged = await openStores(staging, { ...setup.config, files: undefined }, systemClock, quiet)
       try {
         const { heads, ...loss } = await compare(folder, present, staged.byShard)
         if (loss.entries > 0 || loss.unreadable.length > 0) await confirmLoss(loss)
@@ -91,6 +97,7 @@ export async function restore(
           // The head file describes the present store until the backup has taken its place.
           await recover({ store, shard, setup, journal: withoutHeads(journal) }, { since: Date.parse(at), through })
         }
+        await restoreFiles(staged, openBucket(folder, setup.config))
       } finally {
         await staged.close()
       }
@@ -107,6 +114,13 @@ export async function restore(
     journal.close()
     files.close()
   }
+}
+
+/** Puts the backup's parts into the bucket, except those of files that have just been erased again. */
+async function restoreFiles({ bucket: staged, byShard }: Stores, bucket: Bucket): Promise<void> {
+  for (const store of byShard.values())
+    for (const id of filesOf(await store.snapshot()).ended) for (const each of [staged, bucket]) await each.remove(id)
+  for await (const { name, bytes } of objectsOf(staged, byShard.values())) await bucket.put(name, [bytes])
 }
 
 /** Records a restore that was done by other means than this command. */
@@ -246,6 +260,10 @@ function unpack(file: string, staging: Folder, shards: number): void {
       pages(shard, offset, bytes) {
         for (let done = 0; done < bytes.length; )
           done += writeSync(descriptors[shard] as number, bytes, done, bytes.length - done, offset + done)
+      },
+      object({ name, bytes }) {
+        mkdirSync(dirname(join(staging.filesDir, name)), { recursive: true, mode: 0o700 })
+        writeFileSync(join(staging.filesDir, name), bytes, { mode: 0o600 })
       },
       journal: (bytes) => appendFileSync(stagedJournal(staging), bytes),
     })

@@ -14,6 +14,7 @@ import type { Setup } from '../config/setup.js'
 import { consoleRoutes } from '../console/routes.js'
 import type { Presence } from '../gateway/cluster.js'
 import { stopping } from '../gateway/commit/writer.js'
+import { PartMemory } from '../gateway/files/part-memory.js'
 import { Gateway } from '../gateway/gateway.js'
 import { Host } from '../gateway/host.js'
 import type { Log } from '../gateway/log.js'
@@ -33,6 +34,7 @@ import { upgrade } from './upgrade.js'
 import { watch } from './watch.js'
 
 const MEMORY_BUDGET = 128 * 1_048_576
+const PARTS_IN_MEMORY = 16
 const GRACE_MS = 3000
 
 type Claim = 'always' | 'if-changed'
@@ -75,6 +77,7 @@ export class Service {
       memoryBudget: () => MEMORY_BUDGET / Math.min(own.config.shards, 4),
       hibernates: false,
       checkSignatures: (checks) => signatures.check(checks),
+      bucket: stores.bucket,
       journal,
     }
     const openHost = async ({ byShard, cluster }: Stores): Promise<Host> => {
@@ -111,8 +114,11 @@ export class Service {
     private readonly log: Log,
   ) {
     const { host, journal } = parts
-    const { backup } = parts.stores
-    this.gateway = new Gateway(() => host.setup, host.shards, clock)
+    const { backup, bucket } = parts.stores
+    this.gateway = new Gateway(() => host.setup, host.shards, clock, {
+      bucket,
+      memory: new PartMemory(clock, PARTS_IN_MEMORY),
+    })
     this.#listener = new Listener((...request) => void upgrade(host, { clock, log }, ...request))
     const options: AppOptions = {
       log,
@@ -253,7 +259,7 @@ function readSetup(folder: Folder, clock: Clock, view?: View<unknown>): Setup {
 }
 
 function checkSuccessor(before: Setup, after: Setup, now: number): void {
-  for (const setting of ['id', 'shards', 'store', 'store_password_file'] as const)
+  for (const setting of ['id', 'shards', 'store', 'store_password_file', 'files'] as const)
     if (after.config[setting] !== before.config[setting])
       throw invalidField(setting, 'cannot change while the gateway runs. Put it back.')
   const inUse = attempt(() => before.signer(now))

@@ -1,4 +1,5 @@
 // Opens a folder's stores in data/, checks their owner, and upgrades them to this release.
+
 import { mkdirSync, rmSync } from 'node:fs'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { Clock } from '../base/clock.js'
@@ -6,11 +7,13 @@ import { Refusal, reasonOf } from '../base/refusal.js'
 import { isoTime } from '../base/time.js'
 import type { Config } from '../config/schema.js'
 import type { Log } from '../gateway/log.js'
+import { objectsOf } from '../store/bucket.js'
 import { checkLayout, claim, layoutOf } from '../store/sqlite/owner.js'
 import { SqliteStore } from '../store/sqlite/store.js'
 import { upgrade } from '../store/sqlite/upgrade.js'
 import type { Stores } from '../store/stores.js'
 import { writeBackup } from './backup.js'
+import { openBucket } from './bucket.js'
 import { inFile } from './files.js'
 import type { Folder } from './folder.js'
 import { Reserve } from './reserve.js'
@@ -21,6 +24,7 @@ import { StoreFile } from './store-file.js'
 const CACHE_BYTES = 8 * 1_048_576
 
 export async function openFiles(folder: Folder, config: Config, clock: Clock, log: Log): Promise<Stores> {
+  const bucket = openBucket(folder, config)
   const files = new StoreFiles(folder, config, log)
   try {
     // By the time of such an error, the damage has been repaired or the reserve released, so one retry can work.
@@ -31,9 +35,15 @@ export async function openFiles(folder: Folder, config: Config, clock: Clock, lo
       )
     return {
       byShard,
+      bucket,
       tend: () => files.reserve.tend(),
       backup: (journal) =>
-        writeBackup({ gateway: config.id, shards: config.shards, at: isoTime(clock.now()) }, files.all, journal),
+        writeBackup(
+          { gateway: config.id, shards: config.shards, at: isoTime(clock.now()) },
+          files.all,
+          journal,
+          objectsOf(bucket, byShard.values()),
+        ),
       close: () => files.close(),
     }
   } catch (error) {

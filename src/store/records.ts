@@ -1,5 +1,6 @@
 // The records that a store keeps for each envelope. They are plain data. Callers must not change what a store returns.
 
+import type { ByteRange } from '../base/bytes.js'
 import type { CallRole } from '../envelope/call.js'
 import type { Format } from '../envelope/message.js'
 import type { CallFailure } from '../evidence/call-failure.js'
@@ -182,6 +183,8 @@ export interface EnvelopeRecord extends Decided {
   arrivals: [Arrival, ...Arrival[]]
   /** The size of the stored content, or 0 after erasure. It counts against the sender of the first arrival. */
   size: number
+  /** For a file: its folder in the bucket, and its size. That size counts against the same sender while there is content. */
+  file?: { id: string; size: number }
   /** How many of its items are in each of these states, in feeds and in work queues. */
   queued: number
   parked: number
@@ -252,6 +255,8 @@ export interface Content {
   chain: string
   /** The hash of an unsigned envelope as it was sent. It has no salt, so it must not outlive the body. */
   fingerprint?: string
+  /** The key that a file's parts are encrypted under. */
+  fileKey?: string
 }
 
 /**
@@ -259,6 +264,22 @@ export interface Content {
  * delivered to a partner that no longer has it, and could not be sent again.
  */
 export type FeedState = 'queued' | 'delivered' | 'parked' | 'expired' | 'discarded' | 'moved' | 'lost'
+
+/**
+ * The codes of items that are set aside while a file is transferred. No peer can refuse with these, because its codes have no
+ * spaces.
+ */
+export const IN_TRANSFER = 'in transfer'
+export const BEHIND_FILE = 'behind a file'
+
+export function isSetAside({ code }: { code?: string }): boolean {
+  return code === IN_TRANSFER || code === BEHIND_FILE
+}
+
+/** An item's state as users see it. */
+export function shownState(item: FeedItem): FeedState {
+  return item.state === 'parked' && isSetAside(item) ? 'queued' : item.state
+}
 
 /** One envelope in one peer's feed. Positions count from 1. */
 export interface FeedItem {
@@ -301,6 +322,8 @@ export interface FeedItem {
   claimed?: true | string
   /** A partner has sent the envelope again after a restore, and the item may have to wait for another partner. */
   wasLost?: true
+  /** Set once a hub has asked for the envelope by its digest: which bytes of the payload it has been sent. */
+  fetched?: ByteRange[] | 'all'
 }
 
 /** Tells one peer that an envelope has been erased. A peer's notices have their own positions, which count from 1. */
@@ -328,23 +351,23 @@ export type QueueItem = ItemsByType[ItemType]
  */
 export function copyItem(item: FeedItem): FeedItem {
   const { peer, position, tag, envelope, sender, entry, evidence, state, queuedAt, settledAt, code, retry } = item
-  const { replay, keyId, toLocation, signature, stamp, chain, call, claimed, wasLost, failures } = item
+  const { fetched, replay, keyId, toLocation, signature, stamp, chain, call, claimed, wasLost, failures } = item
   // biome-ignore format: a list of names
   return {
     peer, position, tag, envelope, sender, entry, evidence, state, queuedAt, settledAt, code, retry,
-    replay, keyId, toLocation, signature, stamp, chain, call, claimed, wasLost, failures,
+    fetched, replay, keyId, toLocation, signature, stamp, chain, call, claimed, wasLost, failures,
   } satisfies Record<Exclude<keyof FeedItem, 'type'>, unknown>
 }
 
 export function copyRecord(record: EnvelopeRecord): EnvelopeRecord {
   const { status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals } = record
   const { size, queued, parked, delivered, doneAt, parkedUntil, erasedAt, call, parent, readers, erasure } = record
-  const { mayBeResent, isKeyed, inQueues, isKept, about } = record
+  const { file, mayBeResent, isKeyed, inQueues, isKept, about } = record
   // biome-ignore format: a list of names
   return {
     status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals,
     size, queued, parked, delivered, doneAt, parkedUntil, erasedAt, call, parent, readers, erasure, mayBeResent,
-    isKeyed, inQueues, isKept, about,
+    file, isKeyed, inQueues, isKept, about,
   } satisfies Record<keyof EnvelopeRecord, unknown>
 }
 

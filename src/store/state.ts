@@ -36,6 +36,10 @@ export interface PeerState {
   openRanges?: Record<string, { count: number; epoch: number }>
   /** The peer's feed of erasure notices: its last position, and how many notices are queued and parked. */
   notices?: { tail: number; queued: number; parked: number }
+  /** The files that are on their way to a partner, at most one for each topic. The partner may have refused one for now. */
+  transfers?: { position: number; topic: string; code: string; queuedAt: number }[]
+  /** How many items are set aside behind a file, for each topic. */
+  behindFiles?: [topic: string, count: number][]
   /** A hub's work queues. */
   queues?: QueueState[]
   /** The positions of the calls that are queued for it, which `queued` does not count. */
@@ -127,8 +131,38 @@ export interface ShardState {
    * A clock jump that nothing has confirmed. Because of it, records up to the id `through` are erased `lagMs` later.
    */
   unproven?: { at: number; lagMs: number; through: number }
+  /** Present once a file has been offered. */
+  files?: FilesState
   /** Counts by `accepted`, `duplicate`, `refused CODE` and `withheld CODE`. */
   decisions: Record<string, number>
+}
+
+export interface FilesState {
+  /** The size of all stored files and uploads. */
+  bytes: number
+  uploads: Upload[]
+  /** The folders that are still to be deleted. */
+  ended: string[]
+  /** The marker in the bucket that has the files. */
+  marker?: string
+  /** When the bucket was last searched for folders that no record names. */
+  searchedAt?: number
+}
+
+/** A file whose envelope may be admitted once all its parts have arrived. */
+export interface Upload {
+  /** Its folder in the bucket. */
+  id: string
+  /** The file's key is derived from this and from the manifest. */
+  nonce: string
+  peer: string
+  topic: string
+  digest: string
+  size: number
+  expiresAt: number
+  activeAt: number
+  /** It arrives in one request, and cannot be resumed. */
+  isStream?: true
 }
 
 export const NEW_PEER: PeerState = {

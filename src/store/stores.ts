@@ -1,9 +1,11 @@
+import type { Bucket } from './bucket.js'
 import type { ClusterStore, JournalLine } from './cluster.js'
 import type { Store } from './store.js'
 
 /** All of a gateway's stores, as one process has opened them. */
 export interface Stores {
   byShard: Map<number, Store>
+  bucket: Bucket
   /** Only on PostgreSQL. */
   cluster?: ClusterStore
   /**

@@ -46,7 +46,7 @@ async function* messagesIn(chunks: AsyncIterable<Uint8Array>, isEvents: boolean)
       const endsEvent = chunk[at] === CR ? previous === CR || previous === LF : chunk[at] === LF && previous === LF
       if (!endsEvent) continue
       if (chunk[at] === CR && chunk[at + 1] === LF) at++
-      yield joined([...held, chunk.subarray(start, at + 1)], size + at + 1 - start)
+      yield joined([...held, chunk.subarray(start, at + 1)])
       ;[held, size, start] = [[], 0, at + 1]
     }
     held.push(chunk.subarray(start))
@@ -54,7 +54,7 @@ async function* messagesIn(chunks: AsyncIterable<Uint8Array>, isEvents: boolean)
     if (size > MAX_MESSAGE_BYTES)
       throw new Refusal('reply-too-large', 'An MCP message is over 8 MiB, on a route that is limited to certain tools.')
   }
-  if (size > 0) yield joined(held, size)
+  if (size > 0) yield joined(held)
 }
 
 function filteredEvent(event: string, routes: RouteRules[]): string | undefined {

@@ -1,6 +1,6 @@
 // What a deployment is made of, and where its objects live.
 
-import type { DurableObjectNamespace, DurableObjectStub } from '@cloudflare/workers-types'
+import type { DurableObjectNamespace, DurableObjectStub, R2Bucket } from '@cloudflare/workers-types'
 import type { Clock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
 import { readPrivateKeys } from '../chain/signer.js'
@@ -9,11 +9,15 @@ import { jurisdictionOf } from '../config/edge.js'
 import { readConfig } from '../config/schema.js'
 import { Setup } from '../config/setup.js'
 import { PORTABLE_CONNECTORS } from '../connectors/portable.js'
+import type { FileStorage } from '../gateway/files/incoming.js'
+import { PartMemory } from '../gateway/files/part-memory.js'
 import { Gateway } from '../gateway/gateway.js'
 import { type Log, logLine } from '../gateway/log.js'
 import type { ShardCalls } from '../gateway/shard.js'
 import type { Layout } from '../store/sqlite/owner.js'
 import { StoreKey } from '../store/store-key.js'
+import { r2Bucket } from './bucket.js'
+import { PARTS_IN_MEMORY } from './memory.js'
 
 /** Below the platform's 10 GB, so that erasure and delivery still have room to write. */
 const STORE_CEILING = 9e9
@@ -34,6 +38,8 @@ export interface Release extends Bundle {
 
 export interface Env {
   SHARDS: DurableObjectNamespace
+  /** Without it, the gateway takes no files. */
+  FILES?: R2Bucket
   /** Secrets. */
   STAMPGATE_KEYS?: string
   STAMPGATE_ADMIN_TOKEN?: string
@@ -54,7 +60,7 @@ export interface ShardStub extends Pick<DurableObjectStub, 'fetch'> {
 }
 
 /** A group of a shard's methods. */
-const PARTS = ['witnessing', 'recovery', 'erasing', 'queues', 'calls'] as const
+const PARTS = ['witnessing', 'recovery', 'erasing', 'queues', 'calls', 'uploads', 'releases'] as const
 export type Part = (typeof PARTS)[number]
 
 export function consoleLog(clock: Clock): Log {
@@ -69,6 +75,7 @@ export class Deployment {
   readonly setup: Setup
   readonly builtAt: number
   readonly storeKey: StoreKey
+  readonly files: FileStorage
   readonly #jurisdiction?: 'eu' | 'us'
 
   /** Throws a refusal with the reason if this deployment cannot run. */
@@ -97,6 +104,7 @@ export class Deployment {
       STORE_CEILING,
     )
     this.builtAt = builtAt
+    this.files = { bucket: env.FILES && r2Bucket(env.FILES), memory: new PartMemory(clock, PARTS_IN_MEMORY) }
     this.#jurisdiction = jurisdictionOf(this.setup, clock.now())
   }
 
@@ -117,7 +125,7 @@ export class Deployment {
     const shards = Array.from({ length: this.setup.config.shards }, (_, shard) =>
       shard === own?.[0] ? own[1] : this.#remote(shard),
     )
-    return new Gateway(() => this.setup, shards, this.clock)
+    return new Gateway(() => this.setup, shards, this.clock, this.files)
   }
 
   start(shard: number): Promise<void> {

@@ -47,6 +47,7 @@ export function createWorker(
         pipelineDepth: 1,
         now: async () => clock.now(),
         builtAt: current.builtAt,
+        withLength: (body, length) => body.pipeThrough(new FixedLengthStream(length)),
       })
       return app
     } catch (error) {

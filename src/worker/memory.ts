@@ -3,6 +3,9 @@
 /** A small part of the 128 MB, because the gateway holds several copies of the bytes that pass through it. */
 export const MEMORY_BUDGET = 16 * 1_048_576
 
+/** How many parts of files the isolate holds at once. */
+export const PARTS_IN_MEMORY = 4
+
 /** Room for the largest envelope on its way in, and for another on its way out. */
 const LEAST_BUDGET = 4 * 1_048_576
 

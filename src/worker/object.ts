@@ -177,6 +177,7 @@ export abstract class ShardObject extends DurableObject<Env> {
       wakeIn: (ms) => this.#wakeIn(ms),
       memoryBudget: () => this.#memoryBudget,
       hibernates: true,
+      bucket: this.#current.files.bucket,
     }
     const gateway = () => this.#current.gateway([index, shard])
     const host = await Host.open(this.#current.setup, {

@@ -7,6 +7,7 @@ import { createRequest } from '../../src/envelope/call.js'
 import { signStatement } from '../../src/evidence/statement.js'
 import { callRoute, echoService, serviceAt, unstartedCallers } from '../support/calls.js'
 import { eventually, jsonLines, ROOT } from '../support/environment.js'
+import { PART, smallFile } from '../support/files.js'
 import { ADMIN_TOKEN, route, single } from '../support/gateway.js'
 import {
   expectDescribedAnswer,
@@ -103,6 +104,16 @@ test('the answers of running gateways are as docs/openapi.yaml describes them', 
   succeeded.add('GET /v1/subscribe')
   await ask(426, 'acme.hub', 'GET /v1/subscribe')
   await ask(204, 'globex.hub', 'DELETE /v1/subscriptions/risk', {}, globex)
+
+  // Files.
+  const file = smallFile(PART, { topic: 'scans.ct' })
+  const { upload } = (await ask(409, 'acme.hub', 'POST /v1/envelopes', json(file.envelope))).result
+  await ask(204, 'acme.hub', 'PUT /v1/parts/0', { headers: { 'stampgate-upload': upload }, body: file.bytes })
+  await ask(200, ADMIN, 'GET /admin/status')
+  const scan = (await ask(200, 'acme.hub', 'PUT /v1/publish/trades.scan?ttl_seconds=600', { body: 'scan' })).result
+    .digest
+  await ask(200, globex.self, `GET /v1/envelopes/${scan}/envelope`)
+  await ask(200, globex.self, `GET /v1/envelopes/${scan}/payload`)
 
   // Work queues. The first one stays, for the notice of the erasure below and for the operator's calls.
   const queue = (status, request, body) =>

@@ -22,7 +22,9 @@ export const operations = Object.entries(spec.paths).flatMap(([path, item]) =>
   METHODS.filter((method) => item[method]).map((method) => ({
     ...item[method],
     name: `${method.toUpperCase()} ${path}`,
-    pattern: new RegExp(`^${method.toUpperCase()} ${path.replace(/\{\w+\}/g, '.+')}$`),
+    pattern: new RegExp(
+      `^${method.toUpperCase()} ${path.replace(/\{\w+\}/g, (name) => (name === '{digest}' ? '[^/]+' : '.+'))}$`,
+    ),
     parameters: [...(item.parameters ?? []), ...(item[method].parameters ?? [])].map(resolved),
   })),
 )

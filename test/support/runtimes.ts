@@ -95,7 +95,7 @@ export const RUNTIMES = {
     return { stop, run }
   },
 
-  async workerd({ folder, logs, port, env, release }) {
+  async workerd({ folder, logs, port, env, release, hasBucket = true }) {
     const imports = {
       'library.js': await release.buildWorker(folder),
       'built.js': readText(join(folder.dir, 'worker/index.js')).replace(
@@ -108,6 +108,8 @@ export const RUNTIMES = {
       bindings: { ...parseEnv(readText(join(folder.secretsDir, 'worker.env'))), STAMPGATE_LOCAL: 'true', ...env },
       durableObjects: { SHARDS: { className: 'Shard', useSQLite: true } },
       durableObjectsPersist: join(folder.dataDir, 'workerd'),
+      r2Buckets: hasBucket ? ['FILES'] : [],
+      r2Persist: join(folder.dataDir, 'r2'),
       handleStructuredLogs: ({ message }) =>
         void logs.push(message.startsWith('{"') ? JSON.parse(message) : { event: 'workerd', message }),
     }

@@ -46,6 +46,8 @@ function checkByType(entry: Entry, context: EntryContext, ahead: ReadAhead): Ver
       for (const digest of entry.digests)
         evidence.addFact({ type: 'kept', ...recorded, digest, hasEnded: entry.ended === true })
       return SOUND
+    case 'fetched':
+      return SOUND
     case 'clock-reset': {
       const by =
         entry.confirmed_by === recorded.gateway ? 'its operator or its own clock' : `the time at ${entry.confirmed_by}`

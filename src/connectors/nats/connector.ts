@@ -13,6 +13,7 @@ export const nats: Connector<NatsSettings, BusPlan> = {
   carries: 'envelopes',
   reachesGateway: false,
   needsNode: true,
+  refusesFiles: true,
   bus: (peer) => peer.nats.kind,
   describe: (peer) => `nats (${peer.nats.kind})`,
   problem({ nats: { kind } }, { self, hasCard, vouched }) {

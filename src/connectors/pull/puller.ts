@@ -1,9 +1,10 @@
 import { attempt, Refusal, reasonOf } from '../../base/refusal.js'
 import { signJwt } from '../../chain/jwt.js'
 import { FeedSocket, lost } from '../../client/feed-socket.js'
+import type { BatchAnswer } from '../../client/protocol.js'
 import { type GatewayFrame, WINDOW } from '../../client/protocol.js'
 import type { Setup } from '../../config/setup.js'
-import { FEATURES, GREETING_MS } from '../../evidence/greeting.js'
+import { GREETING_MS } from '../../evidence/greeting.js'
 import { isMendable } from '../../evidence/receipt.js'
 import type { Link, LinkContext } from '../../gateway/links/connector.js'
 import type { PartnerApi } from '../../gateway/partner/api.js'
@@ -11,6 +12,7 @@ import { answerFrame, isOperation, type OperationFrame } from '../../gateway/par
 import { requeueLost } from '../../gateway/witnessing/exchange.js'
 import { greet } from '../partner.js'
 import { partnerOverHttp } from '../partner-api.js'
+import { admitFile } from './files.js'
 
 /** A quarter of the window, so that the sender keeps sending while we commit. */
 const BATCH = WINDOW.envelopes / 4
@@ -40,6 +42,8 @@ export class Puller implements Link {
   readonly #stopping = new AbortController()
   #cancelRound: () => void
   #bytes = 0
+  /** The cursors of the files that are being fetched. */
+  readonly #fetching = new Set<string>()
   /** Set if the greeting found the clocks too far apart. The socket's own error would not say that. */
   #skew?: Refusal
   /** Set if the sender signs with a key that we lack. Its socket stays open then, but all its envelopes are refused. */
@@ -128,9 +132,10 @@ export class Puller implements Link {
       while (this.#feeds.length < frame.shards) this.#openFeed(this.#feeds.length)
       // The sender may have restarted, and then knows nothing of us until we greet it.
       if (feed.failure && feed === this.#feeds[0]) void this.greet(this.#stopping.signal)
-      feed.socket.send({ type: 'calls', features: FEATURES, store: this.context.storeToken() })
+      feed.socket.send({ type: 'calls', features: this.context.features, store: this.context.storeToken() })
       feed.compared = this.#requeueLost(feed, feed.compared)
     } else if (isOperation(frame)) void this.#answer(feed, frame, body)
+    else if (frame.type === 'file') void this.#takeFile(feed, frame.cursor, body)
     else if (frame.type === 'live') this.#report(feed)
     else if (frame.type === 'gap') log('warn', 'gap', { peer, count: frame.count })
     else if (frame.type === 'envelope') {
@@ -181,6 +186,26 @@ export class Puller implements Link {
       if (answer) feed.socket.send(answer)
     } catch (error) {
       this.#dropFor(feed, inbox, error)
+    }
+  }
+
+  /** A transfer outlasts its socket, because the next socket is offered the same file. */
+  async #takeFile(feed: Feed, cursor: string, body: string): Promise<void> {
+    const { context, url } = this
+    if (this.#fetching.has(cursor)) return
+    this.#fetching.add(cursor)
+    const admit = async (): Promise<BatchAnswer> => {
+      await feed.compared
+      if (feed.isLacking || this.#stopped) throw new Refusal('out-of-order', 'What we had lost is sent again first.')
+      return context.ownApi().admit([{ index: 0, body, encoding: 'json' }])
+    }
+    try {
+      feed.socket.send({ type: 'taken', cursor, receipts: await admitFile(context, url, admit, this.#stopping.signal) })
+    } catch (error) {
+      if (!this.#stopped) context.log('warn', 'file-not-fetched', { peer: context.peer, error: reasonOf(error) })
+      feed.socket.send({ type: 'taken', cursor, code: error instanceof Refusal ? error.code : 'unreachable' })
+    } finally {
+      this.#fetching.delete(cursor)
     }
   }
 

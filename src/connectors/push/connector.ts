@@ -24,6 +24,7 @@ export const push: Connector<{ push_to: string }, string> = {
     return {
       partner,
       sink: (shard) => new PushSink(context, to, { shard, partner }),
+      files: (shard) => new PushSink(context, to, { shard, partner }),
       transport: () => new PushSink(context, to),
       features: (signal) => askFeatures(context, to, signal),
       greet: (signal) => greet(context, to, signal),

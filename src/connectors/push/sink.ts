@@ -1,17 +1,22 @@
 import { wait } from '../../base/clock.js'
+import { Refusal } from '../../base/refusal.js'
 import { linkFailureOf, MAX_BACKOFF_MS } from '../../client/http.js'
-import { FOR_STORE, MAX_BATCH, MAY_STREAM, PIPELINE } from '../../client/protocol.js'
-import { GREETING_MS, STREAMS } from '../../evidence/greeting.js'
+import { inOwnWords } from '../../client/own-words.js'
+import type { Result } from '../../client/protocol.js'
+import { FOR_STORE, isPending, MAX_BATCH, MAY_STREAM, PIPELINE } from '../../client/protocol.js'
+import { FILES, GREETING_MS, STREAMS } from '../../evidence/greeting.js'
 import { checkReceipts, keysIn } from '../../evidence/receipt.js'
 import type { CallTarget, CallTransport } from '../../gateway/calls/call-sender.js'
 import type { PartnerStore } from '../../gateway/calls/claims.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
 import { settlementsOf } from '../../gateway/delivery/settle.js'
 import { type EnvelopeSink, type Report, refusedAs } from '../../gateway/delivery/transport.js'
+import type { FileTransport } from '../../gateway/files/file-sender.js'
 import type { LinkContext } from '../../gateway/links/connector.js'
 import type { PartnerApi } from '../../gateway/partner/api.js'
 import { Runs, requeueLost } from '../../gateway/witnessing/exchange.js'
 import { greet, postBatch } from '../partner.js'
+import { PartUploader } from './parts.js'
 
 const MAX_DEPTH = 4
 
@@ -22,7 +27,7 @@ const FRESH_MS = 500
 const MARGIN_MS = 1000
 
 /** Calls have a sink of their own, so that they never wait for the backlog. */
-export class PushSink implements EnvelopeSink, CallTransport {
+export class PushSink implements EnvelopeSink, CallTransport, FileTransport {
   readonly patienceMs = MAX_BACKOFF_MS
   readonly capacity: EnvelopeSink['capacity']
   /**
@@ -37,6 +42,9 @@ export class PushSink implements EnvelopeSink, CallTransport {
    */
   #comparedStore?: string
   #lastBatch = ''
+  #takesFiles = false
+  #renewing?: Promise<void>
+  readonly #parts: PartUploader
   readonly #compared = new Runs()
   /**
    * Both by `Clock.elapsed`: until when content may be sent without a new greeting, and how far receipts can extend
@@ -54,11 +62,13 @@ export class PushSink implements EnvelopeSink, CallTransport {
     private readonly feed?: { shard: number; partner: PartnerApi },
   ) {
     this.capacity = { count: MAX_BATCH.envelopes, bytes: this.#maxBytes, depth: 1 }
+    this.#parts = new PartUploader(context, url, (signal) => this.#stayFresh(signal))
   }
 
-  async greet(signal: AbortSignal): Promise<void> {
+  /** With `aheadMs`, it greets that much earlier than it must. */
+  async greet(signal: AbortSignal, aheadMs = 0): Promise<void> {
     const { clock, health } = this.context
-    while (clock.elapsed() >= this.#freshUntil) {
+    while (clock.elapsed() + aheadMs >= this.#freshUntil) {
       const askedAt = clock.elapsed()
       const greeting = await greet(this.context, this.url, signal)
       const holdsMs = Date.parse(greeting.until) - Date.parse(greeting.at)
@@ -71,6 +81,7 @@ export class PushSink implements EnvelopeSink, CallTransport {
       this.lacksStreams = !greeting.features?.includes(STREAMS)
       if (await this.#requeueLost(greeting.run)) continue
       this.#comparedStore = greeting.store
+      this.#takesFiles = greeting.features?.includes(FILES) ?? false
       this.#greetedUntil = askedAt + Math.min(holdsMs - MARGIN_MS, GREETING_MS / 2)
       this.#freshUntil = Math.min(clock.elapsed() + FRESH_MS, this.#greetedUntil)
       return
@@ -100,6 +111,36 @@ export class PushSink implements EnvelopeSink, CallTransport {
 
   sendCalls(calls: Outgoing[], signal: AbortSignal, target: CallTarget): Promise<Report> {
     return this.send(calls, false, signal, target)
+  }
+
+  async takesFiles(signal: AbortSignal): Promise<boolean> {
+    await this.greet(signal)
+    return this.#takesFiles
+  }
+
+  sendFile(file: Outgoing, signal: AbortSignal): Promise<Report> {
+    return this.send([file], false, signal)
+  }
+
+  /** The answer to a part proves no location. So the next greeting is asked for early, and parts seldom wait for it. */
+  async #stayFresh(signal: AbortSignal): Promise<void> {
+    this.#renewing ??= this.greet(signal, FRESH_MS * 0.8)
+      .catch(() => undefined)
+      .finally(() => (this.#renewing = undefined))
+    if (this.context.clock.elapsed() >= this.#freshUntil) await this.#renewing
+    await this.greet(signal)
+  }
+
+  /** The partner lacks parts of the file, or room for it. Once it has the parts, the envelope is sent again. */
+  async #complete(file: Outgoing, result: Result, roundTripMs: number, signal: AbortSignal): Promise<Report> {
+    if (result.code !== 'parts-missing') throw inOwnWords(String(result.code), Number(result.retry_after))
+    try {
+      await this.#parts.upload(file, result, roundTripMs, signal)
+      return { settlements: [], cutOff: true }
+    } catch (error) {
+      if (error instanceof Refusal && error.code === 'http-413') return refusedAs('proxy-limit', file)
+      throw error
+    }
   }
 
   /** Queues again what a restarted partner has lost. Returns whether that took so long that the greeting is stale. */
@@ -139,6 +180,8 @@ export class PushSink implements EnvelopeSink, CallTransport {
     const { receipts } = checkReceipts(answer.receipts, items, peer, setup().id, setup().trust)
     for (const { at } of receipts) health.sawClock(Date.parse(at), true, sentAt)
     this.#freshUntil = Math.max(this.#freshUntil, Math.min(clock.elapsed() + FRESH_MS, this.#greetedUntil))
+    const [[first], [result]] = [items, Array.isArray(answer.results) ? (answer.results as Result[]) : []]
+    if (first?.file && result && isPending(result)) return this.#complete(first, result, clock.now() - sentAt, signal)
     // A receiver that does not offer to keep batches in order gets one at a time.
     this.capacity.depth = Math.min(Math.max(Number(response.headers.get(PIPELINE.depth)) || 1, 1), MAX_DEPTH)
     this.capacity.bytes = Math.min(this.capacity.bytes * 1.05, this.#maxBytes)

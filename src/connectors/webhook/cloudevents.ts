@@ -1,9 +1,11 @@
 // An envelope as a CloudEvent over HTTP: the payload is the body, and the rest is in headers.
 
+import { isMediaType } from '../../base/text.js'
 import { isoTime } from '../../base/time.js'
 import { ATTRIBUTE_HEADER, writeAttributeHeader } from '../../envelope/attribute-header.js'
 import { type Attributes, attributesOf, TRACE_CONTEXT } from '../../envelope/attributes.js'
 import type { AnyEnvelope } from '../../envelope/decode.js'
+import { manifestOf } from '../../envelope/file.js'
 import { FORMATS } from '../../envelope/formats.js'
 import type { Message } from '../../envelope/message.js'
 import type { Envelope } from '../../envelope/stamped/types.js'
@@ -26,28 +28,31 @@ const CONTEXT = new Set([
   'schemaurl',
 ])
 
-const MEDIA_TYPE = /^[\w!#$&^.+-]+\/[\w!#$&^.+-]+( *;[ -~]*)?$/
-
 /** What a header can hold unchanged. */
 const HEADER_TEXT = /^(?! )[ -~\x80-\xff]*(?<! )$/
 
 export function cloudEvent(message: Message<AnyEnvelope>): { headers: Record<string, string>; body: Uint8Array } {
-  const { payload, payload_type: type } = FORMATS[message.format].payloadOf(message.envelope)
+  const file = manifestOf(message.envelope)
+  const { payload, payload_type: type } = file
+    ? { ...file, payload: new Uint8Array() }
+    : FORMATS[message.format].payloadOf(message.envelope)
   const attributes = attributesOf(message.envelope)
-  const isMediaType = MEDIA_TYPE.test(type)
+  const isHeader = isMediaType(type)
   // In structured mode the body is the whole event, and headers of our making would contradict it.
-  const context = /^application\/cloudevents/i.test(type) ? {} : contextOf(message, attributes)
+  const context = !file && /^application\/cloudevents/i.test(type) ? {} : contextOf(message, attributes)
   const facts = {
     ...factsOf(message),
+    // The reference is relative to the gateway's URL, which only the hub knows.
+    ...(file && { dataref: `/v1/envelopes/${message.digest}/payload` }),
     sgcorrelationid: (message.envelope as Partial<Envelope>).meta?.correlation_id,
-    sgpayloadtype: isMediaType ? undefined : type,
+    sgpayloadtype: isHeader ? undefined : type,
   }
   return {
     headers: {
       ...ceHeaders(context),
       ...attributeHeaders(attributes, Object.keys(facts)),
       ...ceHeaders(facts),
-      'content-type': isMediaType ? type : 'application/octet-stream',
+      'content-type': isHeader ? type : 'application/octet-stream',
     },
     body: payload,
   }

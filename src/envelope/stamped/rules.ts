@@ -119,7 +119,7 @@ function checkSize(envelope: Envelope): void {
   if (decodedSize(payload) > MAX_PAYLOAD_BYTES)
     throw new Refusal(
       'envelope-too-large',
-      `The payload is over ${MAX_PAYLOAD_BYTES} bytes. Split it, or send a reference to it.`,
+      `The payload is over ${MAX_PAYLOAD_BYTES} bytes. Give it to client.publish or /v1/publish/TOPIC, which send it as a file.`,
       { path: 'payload' },
     )
   // A character takes at most three bytes and the other fields are small, so most envelopes need not be encoded.

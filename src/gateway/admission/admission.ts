@@ -7,6 +7,7 @@ import type { Bearer } from '../../chain/jwt.js'
 import type { BatchAnswer, Result } from '../../client/protocol.js'
 import type { Peer, Setup } from '../../config/setup.js'
 import { callRoleOf } from '../../envelope/call.js'
+import { isFile } from '../../envelope/file.js'
 import type { ReceiptEntry } from '../../evidence/receipt.js'
 import { signStatement } from '../../evidence/statement.js'
 import type { InheritedPolicy } from '../../store/records.js'
@@ -19,6 +20,8 @@ import type { Writer } from '../commit/writer.js'
 import { tellLateSender } from '../erasure/subject-erasure.js'
 import { inheritances, nameOfSubject } from '../erasure/subject-index.js'
 import { requireSameKey } from '../erasure/subject-key.js'
+import { noBucket } from '../files/marker.js'
+import type { FileState, Uploads } from '../files/uploads.js'
 import type { Recovery } from '../recovery/recovery.js'
 import type { Runtime } from '../runtime.js'
 import { checkStampTime, type TrustedTime } from '../time.js'
@@ -28,6 +31,7 @@ import { type Context, type Inspected, inspect, inspectAll, type Submission } fr
 import { type Decided, RefusalLog } from './refusals.js'
 import { checkRoom } from './room.js'
 import { route } from './route.js'
+import { routeFile, sendsNoParts } from './route-file.js'
 
 /** A batch that makes more releases than this continues in the next commit, so that other batches get a turn. */
 const RELEASES_PER_COMMIT = 2048
@@ -36,12 +40,13 @@ const RELEASES_PER_COMMIT = 2048
 const LARGE_BATCH_BYTES = 2 * 1_048_576
 
 export interface AdmissionOptions
-  extends Pick<Runtime, 'clock' | 'log' | 'nextTurn' | 'memoryBudget' | 'checkSignatures'> {
+  extends Pick<Runtime, 'clock' | 'log' | 'nextTurn' | 'memoryBudget' | 'checkSignatures' | 'bucket'> {
   store: StoreReader
   writer: Pick<Writer, 'submit' | 'peers' | 'shard'>
   time: TrustedTime
   recovery: Pick<Recovery, 'ready'>
   sameStore: Pick<SameStore, 'isNamedBy'>
+  uploads: Uploads
   setup(): Setup
 }
 
@@ -57,6 +62,8 @@ interface Batch {
    * The policies of the batch's own envelopes, by digest. A derivative may be decided before its parent is recorded.
    */
   policies: Map<string | undefined, InheritedPolicy>
+  /** What is known of each file, or why this sender can send none. */
+  files: Map<Submission, FileState | Refusal>
 }
 
 export class Admission {
@@ -100,7 +107,7 @@ export class Admission {
   }
 
   async #inspect(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<Batch> {
-    const { store, setup, time, writer, recovery } = this.options
+    const { store, setup, time, writer, recovery, uploads } = this.options
     await recovery.ready()
     const clockTime = await time.now()
     const inspectedFor = contextFor(setup(), bearer, Math.max(clockTime, writer.shard.head.at), clockTime)
@@ -108,7 +115,14 @@ export class Admission {
     const findParents = (parents: string[]) => inheritances(store, parents, bearer.id)
     await inherit(inspectedFor, submissions, inspections, writer.shard.subjectKey ? findParents : undefined)
     const policies = new Map(readable(inspections).map(({ message }) => [message.digest, inheritedPolicyOf(message)]))
-    return { bearer, submissions, forStore, inspectedFor, inspections, policies }
+    const files: Batch['files'] = new Map()
+    for (const [index, inspected] of inspections.entries()) {
+      if (inspected instanceof Refusal || !isFile(inspected.message.envelope) || inspected.verdict.fault) continue
+      const submission = submissions[index] as Submission
+      const refusal = this.options.bucket ? sendsNoParts(bearer, inspectedFor.peer) : noBucket()
+      files.set(submission, refusal ?? (await uploads.look(bearer.id, inspected.message, submission.upload)))
+    }
+    return { bearer, submissions, forStore, inspectedFor, inspections, policies, files }
   }
 
   async #decideAll(batch: Batch): Promise<BatchAnswer> {
@@ -123,7 +137,15 @@ export class Admission {
       // A caller waits for its call to be passed on, and nobody waits for the receipt, so the call goes first.
       if (decided.some(({ inspected }) => inspected && callRoleOf(inspected.message))) await this.options.nextTurn()
       const receipt = { from: context.peer.id, ledger_head: tx.shard.head.hash, entries: decided.map(receiptEntry) }
-      answer.results.push(...decided.map((each) => resultFor(context.peer, each)))
+      for (const each of decided) {
+        const [result, { inspected, outcome }] = [resultFor(context.peer, each), each]
+        const upload = outcome.status === 'refused' && outcome.pending?.upload
+        answer.results.push(
+          upload
+            ? { ...result, ...(await this.options.uploads.announce(upload, inspected?.file as FileState)) }
+            : result,
+        )
+      }
       answer.receipts.push(signStatement('receipt', receipt, context.signer, context.now))
     }
     return answer
@@ -135,7 +157,7 @@ export class Admission {
     from: number,
     hadBars: boolean,
   ): Promise<{ tx: Transaction; context: Context; decided: Decided[] }> {
-    const { store, writer, sameStore } = this.options
+    const { store, writer, sameStore, uploads } = this.options
     if (tx.outdated) throw tx.outdated
     const context = contextFor(tx.setup, batch.bearer, tx.now, tx.clockTime)
     const submissions = batch.submissions.slice(from)
@@ -145,7 +167,9 @@ export class Admission {
     if (isStale || tx.shard.hasBars !== hadBars) await tx.lookUp([lookupFor(inspections, tx.shard.hasBars)])
     const space = this.#spaces.get(tx) ?? (await store.space(this.#bytesInProgress))
     this.#spaces.set(tx, space)
-    checkRoom(context, readable(inspections), space, [...writer.peers.keys()], tx)
+    // The room for a file is checked when its upload begins, and stays reserved.
+    if (batch.files.size < batch.submissions.length)
+      checkRoom(context, readable(inspections), space, [...writer.peers.keys()], tx)
 
     const isOtherStore = batch.forStore !== undefined && !sameStore.isNamedBy(tx, batch.forStore)
     // The sender must first learn what this store lacks and resend that, or envelopes would arrive out of order.
@@ -162,7 +186,10 @@ export class Admission {
         continue
       }
       const parent = submission.parent ?? batch.policies.get(inspected.message.derivedFrom)
-      const outcome = await route(tx, context, inspected, { parent, isOtherStore, streams: submission.streams })
+      const options = { parent, isOtherStore, streams: submission.streams, isTrial: submission.isTrial }
+      const outcome = await (isFile(inspected.message.envelope)
+        ? routeFile(tx, context, inspected, options, { uploads, used: space.used, file: batch.files.get(submission) })
+        : route(tx, context, inspected, options))
       if (outcome.status === 'accepted') releases += outcome.released.length
       decided.push({ submission, inspected, outcome })
     }

@@ -3,24 +3,36 @@
 import type { Refusal } from '../../base/refusal.js'
 import { type Hop, holds, signerOf } from '../../chain/chain.js'
 import type { Peer } from '../../config/setup.js'
+import { isFile } from '../../envelope/file.js'
 import type { Message } from '../../envelope/message.js'
 import { isSealed } from '../../envelope/sealed.js'
 import { partitionKeyIn } from '../../envelope/stored-attributes.js'
 import { trailTexts, type Withheld } from '../../evidence/entry.js'
+import type { StoredFile } from '../../store/parts.js'
 import { type Arrival, copyRecord, type EnvelopeRecord, type InheritedPolicy } from '../../store/records.js'
 import { withheldRefusal } from '../../terms/advice.js'
 import type { RefusedBy } from '../../terms/route-rules.js'
 import { routingOf } from '../../terms/routing.js'
 import { answersIn, destinations, noRoute, type RoutingContext, releaseBarrier } from '../../terms/terms.js'
+import { chargeFile } from '../commit/files.js'
 import { appendItem } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import { keepInOrder } from '../delivery/recovering.js'
 import { predatesRestore } from '../erasure/forgotten.js'
+import { claimUpload } from '../files/uploads.js'
 import type { Context, Inspected } from './inspect.js'
 
+/** A `pending` file lacks parts or room. That is no decision, so the ledger does not record it. */
 export type Outcome =
   | { status: 'accepted' | 'duplicate'; digest: string; released: string[]; withheld: Withheld[] }
-  | { status: 'refused'; refusal: Refusal; withheld?: Withheld[]; endsCall?: boolean; refusedBy?: RefusedBy }
+  | {
+      status: 'refused'
+      refusal: Refusal
+      withheld?: Withheld[]
+      endsCall?: boolean
+      refusedBy?: RefusedBy
+      pending?: { upload?: StoredFile }
+    }
 
 interface Plan {
   releaseTo: Peer[]
@@ -67,6 +79,8 @@ export function admit(
 ): EnvelopeRecord {
   const { message, fingerprint } = inspected
   const { withheld, call } = plan
+  const storesFile = isFile(message.envelope) && plan.releaseTo.length > 0 && !earlier?.size
+  const file = storesFile ? claimUpload(tx, inspected.file) : undefined
   const releases = plan.releaseTo.map(({ id: to, location: toLocation }) => {
     const { text: stamp, signature } = message.nextStamp(signer, { at: now, to, toLocation })
     return { to, toLocation, stamp, signature }
@@ -97,7 +111,9 @@ export function admit(
     const { text: body, bytes: size } = message.content()
     Object.assign(record, { size, erasedAt: undefined, addressee: plan.addressee, readers: plan.readers })
     if (partitionKeyIn(body) !== undefined) record.isKeyed = true
-    tx.change().contents.set(record.id, { body, chain, fingerprint })
+    tx.change().contents.set(record.id, { body, chain, fingerprint, fileKey: file?.key })
+    record.file = file && { id: file.id, size: file.size }
+    if (file) chargeFile(tx, record.arrivals[0].from, file.size)
     tx.editPeer(record.arrivals[0].from).storedBytes += record.size
   }
   const stamp = { at: now, location: signer.location }

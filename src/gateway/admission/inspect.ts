@@ -12,6 +12,7 @@ import { TRACE_CONTEXT, withAttributes } from '../../envelope/attributes.js'
 import { CALL_SECONDS, callRoleOf, underLabel } from '../../envelope/call.js'
 import { dataSubjectsOf, tooManySubjects, withDataSubjects } from '../../envelope/data-subjects.js'
 import { type AnyEnvelope, decode, type Encoding } from '../../envelope/decode.js'
+import { fileTooLarge, readManifest } from '../../envelope/file.js'
 import type { Message } from '../../envelope/message.js'
 import { falseSeal, isSealed } from '../../envelope/sealed.js'
 import { salted } from '../../envelope/stamped/compose.js'
@@ -24,6 +25,7 @@ import { mistypedTopic, queryInTopic } from '../../terms/slips.js'
 import { labelFor, labelPolicyFor } from '../../terms/terms.js'
 import type { Inheritance } from '../erasure/subject-index.js'
 import { hashOfSubject } from '../erasure/subject-key.js'
+import type { FileState } from '../files/uploads.js'
 import type { Runtime } from '../runtime.js'
 
 /** One envelope as it was submitted. It is plain data, so that it can be passed to another Durable Object. */
@@ -46,6 +48,10 @@ export interface Submission {
   parent?: InheritedPolicy
   /** The data subjects of its parent. */
   inherits?: Inheritance
+  /** A file whose parts are not known yet. It is checked, and begins an upload, but is never admitted. */
+  isTrial?: boolean
+  /** The ticket of an upload in which this gateway has stored every part of the file itself. */
+  upload?: string
   /** The API or a connector has already refused it, and admission only records that. */
   refusal?: RefusalJson
 }
@@ -57,6 +63,7 @@ export interface Inspected {
   fingerprint?: string
   /** Present if it is authentic and has data subjects. */
   about?: About
+  file?: FileState
 }
 
 /** What all envelopes of one batch share. */
@@ -173,7 +180,8 @@ function verify(
     heardAt,
   }
   const verdict = verifyChain(message, setup.trust, { receiver, alreadySigned: vouched ? 1 : signed })
-  verdict.fault ??= mistypedTopic(peer.labels, message) ?? falseSeal(message.envelope)
+  verdict.fault ??=
+    mistypedTopic(peer.labels, message) ?? fileFault(message, setup, peer) ?? falseSeal(message.envelope)
   const ids = verdict.authentic ? dataSubjectsOf(message.envelope as Envelope) : []
   const excess = tooManySubjects(ids)
   verdict.fault ??= excess
@@ -188,6 +196,13 @@ function verify(
   const publishedAt = Math.min(message.publishedAt ?? now, message.hops[0]?.at ?? now)
   const about = { subjects, publishedAt, purpose: labelFor(peer, message.topic)?.purpose }
   return { message, fingerprint, verdict, about }
+}
+
+function fileFault({ envelope }: Message, setup: Setup, peer: Peer): Refusal | undefined {
+  const manifest = readManifest(envelope)
+  if (!manifest || manifest instanceof Refusal) return manifest
+  const { file_bytes } = setup.limits(peer)
+  return manifest.size > file_bytes ? fileTooLarge(file_bytes) : undefined
 }
 
 function labelled(envelope: Envelope, peer: Peer, now: number, asked?: Partial<Sovereignty>): Envelope {

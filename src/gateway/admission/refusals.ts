@@ -40,7 +40,9 @@ export class RefusalLog {
    * Above a peer's rate limit, its refusals share one entry. A batch of only new refusals is then rejected unrecorded.
    */
   async record(tx: Transaction, peer: Peer, decided: Decided[]): Promise<void> {
-    const refused = decided.filter((each): each is Refused => each.outcome.status === 'refused')
+    const refused = decided.filter(
+      (each): each is Refused => each.outcome.status === 'refused' && !each.outcome.pending,
+    )
     const known = refused.length > 0 ? ((await tx.note<string[]>(`refused ${peer.id}`)) ?? []) : []
     const news = refused.filter((each) => !known.includes(markOf(each) ?? '') && !isStillUnrouted(tx, each))
     const allowance = this.#allowances.of(peer.id, tx.setup.limits(peer).refusals_per_second)

@@ -27,12 +27,14 @@ import { admit, type Outcome, outcomeOf, pathOf, planFor } from './admit.js'
 import type { Context, Inspected } from './inspect.js'
 import { mayHaveRun, routeReply, routeRequest } from './route-call.js'
 
-interface RouteOptions {
+export interface RouteOptions {
   /** The parent's policy, if the parent is in another shard or in the same batch. */
   parent?: InheritedPolicy
   /** The sender first sent these requests to another store, which may have had history that this store lacks. */
   isOtherStore: boolean
   streams?: boolean
+  /** The file's content is not known yet, so it cannot be compared with an earlier envelope's. */
+  isTrial?: boolean
 }
 
 /**
@@ -43,10 +45,10 @@ export function route(
   tx: Transaction,
   context: Context,
   inspected: Inspected,
-  { parent, isOtherStore, streams }: RouteOptions,
+  { parent, isOtherStore, streams, isTrial }: RouteOptions,
 ): Outcome | Promise<Outcome> {
   const { message, verdict } = inspected
-  const earlier = !verdict.fault || verdict.onlyLate ? repeated(tx, message) : undefined
+  const earlier = !isTrial && (!verdict.fault || verdict.onlyLate) ? repeated(tx, message) : undefined
   if (earlier) return repeat(tx, context, inspected, earlier)
   const role = callRoleOf(message)
   if (role === 'reply') datedByRequest(tx, inspected)

@@ -1,6 +1,7 @@
 // Adds feed items and changes their state, and keeps all the counts that depend on them up to date.
+
 import { shardOf } from '../../envelope/shard.js'
-import { copyItem, type EnvelopeRecord, type FeedItem } from '../../store/records.js'
+import { BEHIND_FILE, copyItem, type EnvelopeRecord, type FeedItem, isSetAside } from '../../store/records.js'
 import { addTo } from '../../store/state.js'
 import type { Transaction } from './transaction.js'
 
@@ -63,12 +64,8 @@ export function isWaiting({ state }: { state: string }): boolean {
   return state === 'queued' || state === 'parked'
 }
 
-function count(
-  tx: Transaction,
-  { peer: id, position, state, code = '', retry, sender, call }: FeedItem,
-  by: 1 | -1,
-  stored?: EnvelopeRecord,
-): void {
+function count(tx: Transaction, item: FeedItem, by: 1 | -1, stored?: EnvelopeRecord): void {
+  const { peer: id, position, state, code = '', retry, sender, call } = item
   const record = stored && tx.edit(stored)
   if (record && state === 'delivered') record.delivered = true
   if (state !== 'queued' && state !== 'parked') return
@@ -77,15 +74,33 @@ function count(
     peer.calls = by > 0 ? [...(peer.calls ?? []), position] : peer.calls?.filter((each) => each !== position)
   else if (state === 'queued') peer.queued += by
   // A parked call has failed for good. An operator cannot fix it, so it is not counted.
-  else if (!call) addTo(peer.parked, code, by)
-  if (retry) addTo(peer.retrying, code, by)
+  else if (!call && !isSetAside(item)) addTo(peer.parked, code, by)
+  if (retry && !isSetAside(item)) addTo(peer.retrying, code, by)
+  if (retry) countTransfer(tx, item, by, record)
   if (!record) return
   if (code === RECOVERING && state === 'parked') {
     peer.recovering ??= {}
     for (const key of orderingKeysOf(sender, record)) addTo(peer.recovering, key, by)
     if (Object.keys(peer.recovering).length === 0) peer.recovering = undefined
   }
-  addTo(peer.waitingBytes, sender, by * record.size)
+  addTo(peer.waitingBytes, sender, by * (record.size + (record.file?.size ?? 0)))
   record[state] += by
   record.doneAt = record.queued + record.parked === 0 ? tx.now : undefined
+}
+
+/** For an item that is retried automatically. If it is a file for a partner, the sender of files retries it. */
+function countTransfer(tx: Transaction, item: FeedItem, by: 1 | -1, record?: EnvelopeRecord): void {
+  const [peer, { position, code = '', queuedAt }] = [tx.editPeer(item.peer), item]
+  if (code === BEHIND_FILE && record) {
+    const counts = new Map(peer.behindFiles)
+    counts.set(record.topic, (counts.get(record.topic) ?? 0) + by)
+    peer.behindFiles = unlessEmpty([...counts].filter(([, count]) => count > 0))
+  } else if (by < 0)
+    peer.transfers = unlessEmpty(peer.transfers?.filter((each) => each.position !== position || each.code !== code))
+  else if (record?.file && tx.setup.peers.get(item.peer)?.gateway)
+    peer.transfers = [...(peer.transfers ?? []), { position, topic: record.topic, code, queuedAt }]
+}
+
+function unlessEmpty<Member>(list?: Member[]): Member[] | undefined {
+  return list?.length ? list : undefined
 }

@@ -2,6 +2,7 @@
 
 import { hasDeliveryLink } from '../../config/setup.js'
 import type { EnvelopeRecord, FeedItem, FeedState } from '../../store/records.js'
+import { isSetAside, shownState } from '../../store/records.js'
 import { appendItem, changeItem, RECOVERING } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
@@ -54,6 +55,7 @@ export async function redrive(writer: Writer, peer: string, { digest, since, cau
     record !== undefined &&
     item.position <= end &&
     item.stamp !== undefined &&
+    !isSetAside(item) &&
     // The caller has already been told the outcome, and a request must not run twice.
     !item.call &&
     (!cause || hasCause(item, cause)) &&
@@ -93,17 +95,20 @@ export async function discard(
   { peer, digest, state, cause, asOf = Number.POSITIVE_INFINITY }: Discard,
 ): Promise<number> {
   const isMeant = (item: FeedItem, record?: EnvelopeRecord): boolean =>
+    (state === undefined || state === shownState(item)) &&
     (digest === undefined || digest === record?.digest) &&
     (!cause || hasCause(item, cause)) &&
     (item.evidence ?? item.entry) <= asOf
   const drop = (tx: Transaction, items: FeedItem[], records: Records): void => {
     const { seq: evidence } = tx.append('discarded', { to: peer, digests: digestsOf(items, records) })
     const change = { state: 'discarded' as const, retry: undefined, settledAt: tx.now, evidence }
-    for (const item of items) changeItem(tx, records.get(item.envelope), item, change)
+    for (const item of items)
+      changeItem(tx, records.get(item.envelope), item, isSetAside(item) ? { ...change, code: undefined } : change)
     tx.editPeer(peer).discarded += items.length
   }
   let count = 0
-  for (const each of state ? [state] : (['queued', 'parked'] as const))
+  // Items that are set aside for a file count as queued, and are stored as parked.
+  for (const each of state === 'parked' ? [state] : (['queued', 'parked'] as const))
     count += await forEachStep(writer, peer, each, isMeant, drop)
   return count
 }

@@ -9,6 +9,7 @@ import { FORMATS } from '../../envelope/formats.js'
 import { type Format, wireText } from '../../envelope/message.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { outsideResidency } from '../../sovereignty/decide.js'
+import type { StoredFile } from '../../store/parts.js'
 import type { EnvelopeRecord, FeedItem, RequestRecord } from '../../store/records.js'
 import { isRequest } from '../../store/records.js'
 import { envelopesOf, type StoreReader } from '../../store/store.js'
@@ -49,6 +50,8 @@ export interface Outgoing {
   call?: CallRole
   /** For a call's request. */
   request?: RequestRecord
+  /** Where a file's parts are. It never leaves the gateway. */
+  file?: StoredFile
 }
 
 export interface Page {
@@ -158,6 +161,7 @@ export async function readFeed(store: StoreReader, context: ReadContext, query: 
       gap,
       call,
       request: isRequest(record) ? record : undefined,
+      file: record.file && { id: record.file.id, key: content.fileKey as string },
     })
   }
   page.gap += skipped

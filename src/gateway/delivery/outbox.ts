@@ -1,19 +1,22 @@
 // The one way out of a shard. Sockets and links of every kind get their envelopes here, and report back here.
 
-import { groupBy, sum } from '../../base/collections.js'
+import { ensure, groupBy, sum } from '../../base/collections.js'
 import { WINDOW } from '../../client/protocol.js'
 import { isMendable } from '../../evidence/receipt.js'
-import type { EnvelopeRecord } from '../../store/records.js'
+import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
+import { BEHIND_FILE, isSetAside } from '../../store/records.js'
 import { envelopesOf } from '../../store/store.js'
 import { RECOVERING } from '../commit/items.js'
 import type { Decide } from '../commit/writer.js'
 import type { ShardContext } from '../context.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { type FeedQuery, type Gate, type Outgoing, type Page, type PendingWrites, type Read, readFeed } from './feed.js'
+import { Followers } from './followers.js'
 import { mayMove, mustWait, parkBehind } from './recovering.js'
 import { restamp } from './restamp.js'
 import { RetryGroups } from './retry-groups.js'
 import { type Parked, park, type Settlement, settle } from './settle.js'
+import { afterFiles, besideFiles, FEATURE_UNSUPPORTED, overtakenFiles } from './transfers.js'
 import { BacklogWindows, callsInWindow } from './windows.js'
 
 /** In a cluster, a page that took longer than this is read again, because the time and the terms may have changed. */
@@ -29,6 +32,7 @@ export type OutboxContext = ShardContext & { outbox: Outbox }
 export class Outbox {
   /** By peer. Built from the parked items the first time that the peer's link reads. */
   readonly #groups = new Map<string, RetryGroups>()
+  readonly #followers = new Map<string, Followers>()
   readonly #windows: BacklogWindows
   /** For the first envelope of each page, what `#version` was just before the page was read. */
   readonly #readAt = new WeakMap<Outgoing, string>()
@@ -39,6 +43,10 @@ export class Outbox {
 
   /** Milliseconds until `forLink` has a retry to offer. */
   retryIn(peer: string): number {
+    const state = this.options.writer.peer(peer)
+    const isFreed =
+      state.behindFiles && !this.#groups.get(peer)?.isTrying && this.#followersOf(peer).from(state) !== undefined
+    if (isFreed) return 0
     if (this.#hasWaiting(peer)) return this.#groups.get(peer)?.dueIn ?? 0
     return Number.POSITIVE_INFINITY
   }
@@ -69,6 +77,22 @@ export class Outbox {
     return this.#read(peer, { ...allAt(positions), withDiscarded: true }, () => this.#forHubs)
   }
 
+  /** The envelope at this position, for a peer that asks for it or is sent its parts. */
+  forFetch(peer: string, position: number): Promise<Read> {
+    return this.#read(peer, allAt([position]))
+  }
+
+  /** Whether the partner has answered for all that must reach it before this file. */
+  async isNext(peer: string, position: number): Promise<boolean> {
+    const { store, writer } = this.options
+    const most = 1 + (writer.peer(peer).calls?.length ?? 0)
+    const queued = await store.items(peer, { after: 0, most, state: 'queued' })
+    if (queued.some((item) => !item.call && item.position < position)) return false
+    const [groups, [item]] = [await this.#groupsOf(peer), await store.items(peer, [position])]
+    const record = item && (await envelopesOf(store, [item])).get(item.envelope)
+    return !groups.isTrying && !(item && record && groups.codeFor(item, record))
+  }
+
   /** The next page for a link: retries if any are due, and otherwise the sendable items after `query.after`. */
   async forLink(peer: string, query: FeedQuery): Promise<Page> {
     const groups = await this.#groupsOf(peer)
@@ -76,7 +100,7 @@ export class Outbox {
     for (let after = groups.roundFrom(); after !== undefined; after = groups.roundFrom()) {
       const gate = (): Gate => {
         const batch = new Map<string, number>()
-        return (item, record) => (item.retry ? groups.choose(item, record, batch) : 'pass')
+        return this.#forLinks(peer, (item, record) => (item.retry ? groups.choose(item, record, batch) : 'pass'))
       }
       const { page, chosen } = await this.#read(peer, { ...query, after, only: 'parked' }, gate)
       // There is no room for the next one until something is acknowledged.
@@ -88,12 +112,53 @@ export class Outbox {
     }
     if (groups.isTrying) return nothing
 
-    const gate: Gate = (item, record) => {
-      if (item.retry) return 'pass'
-      const hold = item.state === 'queued' && groups.codeFor(item, record)
+    const unlessRefused: Gate = (item, record) => {
+      const hold = groups.codeFor(item, record)
       return hold ? { hold } : 'send'
     }
-    return (await this.#read(peer, query, () => gate)).page
+    const freed = await this.#afterFiles(peer, query, unlessRefused)
+    if (freed) return { ...nothing, items: freed }
+    const gate: Gate = (item, record) => {
+      if (item.retry) return 'pass'
+      return item.state === 'queued' ? unlessRefused(item, record) : 'send'
+    }
+    return (await this.#read(peer, query, () => this.#forLinks(peer, gate))).page
+  }
+
+  /** The next envelopes that were set aside behind files. Returns undefined if newer envelopes may be sent. */
+  async #afterFiles(peer: string, query: FeedQuery, inner: Gate): Promise<Outgoing[] | undefined> {
+    const { writer, nextTurn } = this.options
+    const followers = this.#followersOf(peer)
+    for (
+      let after = followers.from(writer.peer(peer));
+      after !== undefined;
+      after = followers.from(writer.peer(peer))
+    ) {
+      let state = writer.peer(peer)
+      const gate = (): Gate => {
+        state = writer.peer(peer)
+        return afterFiles(state, inner)
+      }
+      const { page } = await this.#read(peer, { ...query, after, only: 'parked' }, gate)
+      if (page.position === after && !page.exhausted) return []
+      followers.sent(page, state)
+      if (page.items.length > 0) return page.items.map((item) => Object.assign(item, { gap: 0 }))
+      await nextTurn()
+    }
+    return followers.isSending ? [] : undefined
+  }
+
+  #forLinks(id: string, inner: Gate): Gate {
+    const { setup, writer } = this.options
+    const { gateway, links } = setup().peer(id)
+    if (gateway) return besideFiles(writer.peer(id), inner)
+    if (!links.some(({ refusesFiles }) => refusesFiles)) return inner
+    return (item, record) =>
+      record.file && item.state === 'queued' ? { hold: FEATURE_UNSUPPORTED } : inner(item, record)
+  }
+
+  #followersOf(peer: string): Followers {
+    return ensure(this.#followers, peer, () => new Followers())
   }
 
   /**
@@ -147,12 +212,14 @@ export class Outbox {
     )
     this.#noteParked(peer, 'parked', parked)
     this.#groups.get(peer)?.answered(answered)
+    this.#followers.get(peer)?.answered(answered)
     if (this.#groups.has(peer)) this.options.changed()
   }
 
   /** Call when the envelopes that a link has in flight will get no answer. */
   abandon(peer: string): void {
     this.#groups.get(peer)?.abandon()
+    this.#followers.get(peer)?.abandon()
   }
 
   /** Retries the parked envelopes of one peer, or of all peers, at once. */
@@ -163,8 +230,10 @@ export class Outbox {
 
   /** Call after a commit with an unknown outcome, or when another process may have served the peer in the meantime. */
   forgetRetryGroups(peer?: string): void {
-    if (peer === undefined) this.#groups.clear()
-    else this.#groups.delete(peer)
+    for (const known of [this.#groups, this.#followers]) {
+      if (peer === undefined) known.clear()
+      else known.delete(peer)
+    }
   }
 
   /** A stamp made before the ledger's time was reset may be dated in the future. It would stop a hub that verifies stamps. */
@@ -227,6 +296,7 @@ export class Outbox {
     const [withheld, held] = await this.options.writer.submit(async (tx) => {
       if (tx.outdated) throw tx.outdated
       await restamp(tx, peer, writes.restamp)
+      for (const position of await overtakenFiles(tx, peer, writes.hold)) writes.hold.push([position, BEHIND_FILE])
       return [await park(tx, peer, 'withheld', writes.withhold), await park(tx, peer, 'parked', writes.hold)]
     })
     this.#noteParked(peer, 'withheld', withheld ?? [])
@@ -234,15 +304,20 @@ export class Outbox {
     // An envelope that is queued again for a partner that has lost it may already have newer ones behind it.
     const recovering = held?.filter(({ code }) => code === RECOVERING) ?? []
     if (recovering.length > 0) await parkBehind(this.options.writer, peer, recovering)
-    if (writes.hold.length > 0) this.#groups.get(peer)?.hurry()
+    if (writes.hold.some(([, code]) => !isSetAside({ code }))) this.#groups.get(peer)?.hurry()
   }
 
   #noteParked(peer: string, event: 'parked' | 'withheld', parked: Parked[]): void {
     for (const { item, record, code } of event === 'parked' ? parked : [])
-      if (record && !item.call && isMendable(code)) this.#groups.get(peer)?.add(item, record, code)
-    const news = parked.filter(({ isNews }) => isNews)
+      if (record && !item.call && isMendable(code) && !this.#isTransfer(item))
+        this.#groups.get(peer)?.add(item, record, code)
+    const news = parked.filter((each) => each.isNews && !isSetAside(each))
     for (const [code, { length: count }] of groupBy(news, (each) => each.code))
       this.options.log(code === 'content-damaged' ? 'error' : 'warn', event, { peer, code, count })
+  }
+
+  #isTransfer({ peer, position }: FeedItem): boolean {
+    return this.options.writer.peer(peer).transfers?.some((each) => each.position === position) ?? false
   }
 
   #hasWaiting(peer: string): boolean {
@@ -260,7 +335,8 @@ export class Outbox {
       const items = await store.items(peer, { after, most: ITEMS_PER_STEP, state: 'parked' })
       const records = await envelopesOf(store, items)
       for (const item of items.filter(({ retry, envelope }) => retry && records.has(envelope)))
-        groups.add(item, records.get(item.envelope) as EnvelopeRecord, item.code ?? '')
+        if (!isSetAside(item) && !this.#isTransfer(item))
+          groups.add(item, records.get(item.envelope) as EnvelopeRecord, item.code ?? '')
       after = items.at(-1)?.position
     }
     groups.hurry(true)

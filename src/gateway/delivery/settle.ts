@@ -4,7 +4,7 @@ import { groupBy } from '../../base/collections.js'
 import type { EntryOf, LedgerPosition } from '../../evidence/entry.js'
 import { isMendable, type Receipt } from '../../evidence/receipt.js'
 import { NEVER } from '../../sovereignty/policy.js'
-import { type EnvelopeRecord, type FeedItem, PARKED_BOUND_MS } from '../../store/records.js'
+import { type EnvelopeRecord, type FeedItem, isSetAside, PARKED_BOUND_MS } from '../../store/records.js'
 import { noteSignedFor } from '../../store/state.js'
 import { failParked } from '../commit/call-state.js'
 import { changeItem, RECOVERING } from '../commit/items.js'
@@ -133,8 +133,8 @@ export function writeParked(
   const news = parked.filter(({ isNews }) => isNews)
   for (const [code, group] of groupBy(news, (each) => each.code)) {
     const digests = group.flatMap(({ record }) => record?.digest ?? [])
-    const { seq: evidence } = tx.append(type, { to, code, digests })
-    const retry = (retries && isMendable(code)) || undefined
+    const evidence = isSetAside({ code }) ? undefined : tx.append(type, { to, code, digests }).seq
+    const retry = (retries && (isMendable(code) || isSetAside({ code }))) || undefined
     for (const { item, record } of group) {
       changeItem(tx, record, item, {
         state: 'parked',

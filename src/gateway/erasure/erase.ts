@@ -4,6 +4,7 @@ import { hasDeliveryLink } from '../../config/setup.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import { type BarredRecord, type EnvelopeRecord, type Erasure, type FeedItem, originOf } from '../../store/records.js'
 import { failErased } from '../commit/call-state.js'
+import { endUploads } from '../commit/files.js'
 import type { Transaction } from '../commit/transaction.js'
 import { workOf } from '../commit/work-items.js'
 import { subscriptionsOf } from '../consumers/consumers.js'
@@ -105,6 +106,7 @@ export async function bar(
   tx.addRecord(record)
   tx.unjournaled.add(id)
   tx.shard.hasBars = true
+  endUploads(tx, (upload) => upload.digest === digest && upload.peer === requester.by)
   for (const peer of forgottenTo ?? []) addNotice(tx, record, peer, await subscriptionsOn(tx, peer, topic))
   return record
 }
@@ -140,8 +142,8 @@ function routingOf({ arrivals, origin, topic }: EnvelopeRecord): Parameters<type
  * subscriber. A subscriber that acknowledges the envelope after the erasure is notified then.
  */
 export async function mayHave(tx: Transaction, item: FeedItem, { topic }: EnvelopeRecord): Promise<boolean> {
-  const { peer, state, claimed } = item
+  const { peer, state, claimed, fetched } = item
   const known = tx.setup.peers.get(peer)
-  if (state !== 'queued' || claimed || !known || known.gateway || hasDeliveryLink(known)) return true
+  if (state !== 'queued' || claimed || fetched || !known || known.gateway || hasDeliveryLink(known)) return true
   return (await tx.consumers(peer)).some(({ sent }) => mayHaveBeenSent(sent, item, topic))
 }

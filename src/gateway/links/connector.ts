@@ -12,6 +12,9 @@ import type { RequestRecord } from '../../store/records.js'
 import type { Submission } from '../admission/inspect.js'
 import type { CallTransport } from '../calls/call-sender.js'
 import type { EnvelopeSink } from '../delivery/transport.js'
+import type { FileTransport } from '../files/file-sender.js'
+import type { IncomingParts } from '../files/incoming.js'
+import type { Payload } from '../files/payload.js'
 import type { PeerHealth } from '../health.js'
 import type { Log } from '../log.js'
 import type { OwnApi, PartnerApi } from '../partner/api.js'
@@ -35,6 +38,8 @@ export interface Link {
   sink?(shard: number): EnvelopeSink
   /** Called once for each shard, if the connector carries calls. */
   transport?(shard: ShardIngress): CallTransport
+  /** Called once for each shard, if the link sends files to a partner. */
+  files?(shard: number): FileTransport
   /** Sends notices of erasures to a hub. Answers are in the order of the notices. Throws if the hub is unreachable. */
   notify?(notices: HubNotice[], signal: AbortSignal): Promise<ErasureAnswer[]>
   /** The features that a partner's gateway claims now. */
@@ -70,6 +75,11 @@ export interface LinkContext extends CallContext {
   /** The token of our own store. Only the process that runs shard 0 knows it. */
   storeToken(): string | undefined
   ownApi(): OwnApi
+  /** What this gateway can do. */
+  features: string[]
+  /** The payload of an envelope that was released to the peer, and the peer's upload that has this ticket. */
+  payload(digest: string, topic: string): Promise<Payload>
+  upload(ticket: string): IncomingParts
   /** Aborts when the gateway stops. */
   signal: AbortSignal
 }

@@ -11,10 +11,12 @@ import { endOrphanedStreams } from '../calls/endings.js'
 import { callNoticeSenders } from '../calls/notice-senders.js'
 import { NoticeSender } from '../delivery/notice-sender.js'
 import type { Schedule, Sender } from '../delivery/scheduler.js'
+import { FileSender } from '../files/file-sender.js'
 import type { Gateway } from '../gateway.js'
 import type { Health } from '../health.js'
 import type { OwnApi } from '../partner/api.js'
 import type { Runtime } from '../runtime.js'
+import { featuresOf } from '../runtime.js'
 import type { Shard } from '../shard.js'
 import type { Connector, Ingress, Link, ReadFile } from './connector.js'
 import { InFlight } from './in-flight.js'
@@ -169,6 +171,9 @@ export class Links {
       ingress: first && this.#ingress(planned, first),
       signal,
       ownApi: () => this.#ownApi(peer),
+      features: featuresOf(runtime),
+      payload: (digest, topic) => this.options.gateway().payload({ id: peer }, digest, topic),
+      upload: (ticket) => this.options.gateway().upload({ id: peer }, ticket),
       greeted: (run, features) => link.partner && this.rounds?.greeted(peer, link.partner, run, features),
       storeToken: () => first?.sameStore.token,
       hurry: () => {
@@ -206,6 +211,7 @@ export class Links {
       sendNotices: async (erasures, signal) => this.#witnessed(peer, await sendNoticesOver(route, erasures, signal)),
     })
 
+    if (link.files) yield new FileSender(context, peer, link.files(index))
     const sink = link.sink?.(index)
     if (!sink) return
     const feed = new LinkFeed({ ...context, peer, via: connector.via, sink, inFlight: this.#inFlight, underWay })

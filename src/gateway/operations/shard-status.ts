@@ -4,6 +4,7 @@ import { attempt, Refusal } from '../../base/refusal.js'
 import type { Space } from '../../store/store.js'
 import { storeFull } from '../admission/room.js'
 import type { ShardTime } from '../clock/shard-time.js'
+import { filesOf } from '../commit/files.js'
 import { growthOf } from '../commit/growth.js'
 import { trafficOf } from '../commit/traffic.js'
 import type { ShardContext } from '../context.js'
@@ -30,6 +31,7 @@ export async function shardStatus(parts: Parts, context: ShardContext): Promise<
   await ifReadable(writer.catchUp)
   const { head, decisions, sizes } = writer.shard
   const space = await store.space(0).catch((): Space => ({ used: 0, hasRoom: true }))
+  const files = filesOf(writer)
   const sockets = new Map(Object.entries(subscribers.countInto({})))
   const oldestIn = async (
     peer: string,
@@ -50,7 +52,14 @@ export async function shardStatus(parts: Parts, context: ShardContext): Promise<
       (await Promise.all(
         counts.queues.map(async (queue) => ({ ...queue, oldestQueuedAt: await oldestIn(id, queue, queue.id) })),
       ))
-    peers.set(id, { ...counts, queues, sockets: sockets.get(id) ?? 0, oldestQueuedAt: await oldestIn(id, counts) })
+    const uploads = files.uploads.filter(({ peer }) => peer === id).length
+    peers.set(id, {
+      ...counts,
+      queues,
+      uploads,
+      sockets: sockets.get(id) ?? 0,
+      oldestQueuedAt: await oldestIn(id, counts),
+    })
   }
   const problems = [
     ...(await obstaclesOf(parts, context)),
@@ -58,11 +67,16 @@ export async function shardStatus(parts: Parts, context: ShardContext): Promise<
     time.mayErase && (await ifReadable(() => time.deadlines.spared())),
   ].flatMap((each) => (each ? [{ code: each.code, message: each.message }] : []))
   return {
-    ...{ problems, decisions, peers, store_bytes: space.used, ledger_entries: head.seq },
+    ...{ problems, decisions, peers, store_bytes: space.used + files.bytes, ledger_entries: head.seq },
     seen: health.all,
     traffic: trafficOf(writer, clock.now()),
     witnessed: await ifReadable(() => witnessing.log.status()),
-    growth: { ...growthOf(sizes, space.used, clock.now()), limit: setup().limits().store_bytes, free: space.free },
+    growth: {
+      ...growthOf(sizes, space.used, clock.now()),
+      used: space.used + files.bytes,
+      limit: setup().limits().store_bytes,
+      free: space.free,
+    },
     cluster,
   }
 }
@@ -78,7 +92,7 @@ export async function obstaclesOf(
     time.doubt,
     attempt(() => checkStampTime(writer.shard.head.at, clock.now())),
     attempt(() => setup().signer(clock.now())),
-    await store.space(0).then((space) => storeFull(setup(), space), caught),
+    await store.space(0).then((space) => storeFull(setup(), space, filesOf(writer)), caught),
     await recovery.ready().catch(caught),
     // Only a commit shows that the store is writable again, and a gateway that is not ready gets no traffic to commit.
     writer.hasFailed && (await writer.submit((tx) => void tx.change()).catch(caught)),

@@ -5,6 +5,7 @@ import { isoTime, isoTimeIfAny } from '../../base/time.js'
 import { signingKey } from '../../chain/whereabouts.js'
 import { hasDeliveryLink, type Peer, type Setup } from '../../config/setup.js'
 import { GREETING_MS } from '../../evidence/greeting.js'
+import { isSetAside } from '../../store/records.js'
 import { addTo, NEW_PEER, type PeerState } from '../../store/state.js'
 import type { ClusterStatus, Presence, ReplicaStatus } from '../cluster.js'
 import { type Growth, secondsLeft } from '../commit/growth.js'
@@ -54,6 +55,8 @@ export interface PeerStatus {
   /** Its own calls that are waiting for their replies. */
   calls_in_flight: number
   stored_bytes: number
+  /** Present while files are on their way to the peer or from it. */
+  files?: { sending: number; receiving: number }
   /** Present if the hub has work queues. */
   queues?: QueueStatus[]
   clock_drift_seconds?: number
@@ -101,6 +104,7 @@ export interface ShardStatus extends Pick<Status, 'problems' | 'store_bytes' | '
 
 export interface ShardPeer extends Omit<PeerState, 'sent' | 'reading'> {
   sockets: number
+  uploads?: number
   oldestQueuedAt?: number
   queues?: ShardQueue[]
 }
@@ -156,7 +160,12 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
   const own = <T>(byPeer: Record<string, T>): T[] => (Object.hasOwn(byPeer, id) ? [byPeer[id] as T] : [])
   const seen = mergeSeen([...shards, ...others].flatMap((part) => own(part.seen)))
   const sockets = total((part) => part.sockets) + sum(others.flatMap((other) => own(other.sockets)))
+  const transfers = parts.flatMap((part) => part.transfers?.filter(isSetAside) ?? [])
+  const files = { sending: transfers.length, receiving: total((part) => part.uploads ?? 0) }
   const links = peer ? linksOf(setup, peer, seen, sockets, now) : []
+  const forFiles = ourLink('files', seen, now)
+  if (files.sending > 0 && forFiles.error) links.push(forFiles)
+  const waitingSince = [...parts.map((part) => part.oldestQueuedAt ?? now), ...transfers.map((each) => each.queuedAt)]
   const states = links.map(({ state }) => state)
   const isHeard = sockets > 0 || now - (seen.calledAt ?? 0) < FRESH_MS.up
   const contactAt = sockets > 0 ? now : seen.contactAt
@@ -173,8 +182,9 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
     links,
     sockets,
     received: total((part) => part.received),
-    backlog: total((part) => part.queued),
-    oldest_age_seconds: Math.max(0, ...parts.map(({ oldestQueuedAt = now }) => (now - oldestQueuedAt) / 1000)),
+    backlog:
+      files.sending + total(({ queued, behindFiles = [] }) => queued + sum(behindFiles.map(([, count]) => count))),
+    oldest_age_seconds: Math.max(0, ...waitingSince.map((at) => (now - at) / 1000)),
     parked: sum(Object.values(parked)),
     parked_by_code: parked,
     retrying_by_code: addUp(parts.map((part) => part.retrying)),
@@ -188,6 +198,7 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
     erasures_unconfirmed: total(({ notices }) => notices?.parked ?? 0),
     calls_in_flight: total(({ asking = {} }) => Object.values(asking).filter((until) => until > now).length),
     stored_bytes: total((part) => part.storedBytes),
+    files: files.sending + files.receiving > 0 ? files : undefined,
     queues: queues.length > 0 ? queues : undefined,
     clock_drift_seconds: seen.drift === undefined ? undefined : Math.round(seen.drift / 1000) || 0,
     ledger: lossIn(parts, now),

@@ -22,6 +22,7 @@ import {
   type Notice,
   originOf,
   type RequestRecord,
+  shownState,
 } from '../../store/records.js'
 import type { PeerState, ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
@@ -42,6 +43,8 @@ export interface Destination {
   state: FeedState
   code?: string
   at: string
+  /** For a file and a hub: how much of the payload the hub has been sent. */
+  fetched?: 'none' | 'part' | 'all'
   /** The chain as it was sent, with the receipt if there is one. Absent once the ledger has been pruned. */
   proof?: Proof
 }
@@ -194,7 +197,7 @@ async function traceAdmitted(tracing: Tracing, record: EnvelopeRecord): Promise<
     erased_at: isoTimeIfAny(erasedAt),
     proof: entry && (await proofOf(tracing, entry)),
     destinations: [
-      ...(await Promise.all(items.map((item) => destinationOf(tracing, item)))),
+      ...(await Promise.all(items.map((item) => destinationOf(tracing, item, record)))),
       ...(await queuesWith(tracing, record, items)),
     ],
     withheld: arrivals.flatMap(({ withheld }) => withheld),
@@ -217,11 +220,13 @@ function erasureOf(erasure: Erasure, notices: Notice[]): NonNullable<Trace['eras
   return { by, at: isoTime(at), again, request_id, holders: statusesOf(erasure, notices), confirmations }
 }
 
-async function destinationOf(tracing: Tracing, item: FeedItem): Promise<Destination> {
+async function destinationOf(tracing: Tracing, item: FeedItem, { file }: EnvelopeRecord): Promise<Destination> {
   const { store, state: shard } = tracing
   const { peer, code } = item
   // A call that was given up has not merely expired: the code says whether its peer may have had it.
-  const state = item.call && code && item.state === 'expired' ? 'parked' : item.state
+  const state = item.call && code && item.state === 'expired' ? 'parked' : shownState(item)
+  const isForHub = file && !tracing.setup.peers.get(peer)?.gateway
+  const fetched = item.fetched === 'all' ? 'all' : item.fetched?.length ? 'part' : 'none'
   const entry = (await entryAt(store, shard, item.entry)) as Decision | undefined
   const evidence = state === 'delivered' ? await entryAt(store, shard, item.evidence ?? 0) : undefined
   const proof = entry && {
@@ -229,7 +234,8 @@ async function destinationOf(tracing: Tracing, item: FeedItem): Promise<Destinat
     signed_by: [...entry.signed_by, entry.releases.find(({ to }) => to === peer)?.stamp],
     receipt: evidence?.type === 'receipt' ? evidence.receipt : undefined,
   }
-  return { peer, state, code, at: isoTime(item.settledAt ?? item.queuedAt), proof }
+  const at = isoTime(item.settledAt ?? item.queuedAt)
+  return { peer, state, code, at, fetched: isForHub ? fetched : undefined, proof }
 }
 
 async function traceRefused(tracing: Tracing, entry: EntryOf<'refused'>): Promise<Trace> {

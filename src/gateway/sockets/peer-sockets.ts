@@ -19,9 +19,11 @@ import type { Settlement } from '../delivery/settle.js'
 import type { Report } from '../delivery/transport.js'
 import type { Answer } from '../erasure/answers.js'
 import { type PendingErasure, unable } from '../erasure/requests.js'
+import { FileSender } from '../files/file-sender.js'
 import { askToErase } from '../partner/erase.js'
 import { callFrame, partnerOverSocket } from '../partner/socket-transport.js'
 import { receiptsIn } from './acks.js'
+import { FileOffers } from './file-offers.js'
 import { withReadableAttributes } from './frames.js'
 import { tellSubscribers } from './notice-frames.js'
 import type { SocketsContext } from './socket-sender.js'
@@ -36,6 +38,7 @@ export class PeerSockets implements CallTransport, NoticeTransport {
   readonly #sockets = new Map<Socket, Session>()
   readonly #schedules: Schedule[]
   readonly #notices: Schedule
+  readonly files: FileOffers
 
   constructor(
     private readonly options: SocketsContext,
@@ -47,7 +50,11 @@ export class PeerSockets implements CallTransport, NoticeTransport {
       return socket && partnerOverSocket(socket)
     }
     this.#notices = scheduler.add(new NoticeSender(options, id, this))
+    this.files = new FileOffers(options, id, () =>
+      this.isReady && this.#peer.gateway ? this.#forCalls(undefined, true) : undefined,
+    )
     this.#schedules = [
+      scheduler.add(new FileSender(options, id, this.files)),
       this.#notices,
       scheduler.add(new CallSender(options, id, this)),
       ...callNoticeSenders(options, id, partner).map((sender) => scheduler.add(sender)),
@@ -82,6 +89,7 @@ export class PeerSockets implements CallTransport, NoticeTransport {
   remove(socket: Socket): number {
     const hadCalls = this.#sockets.get(socket)?.takesCalls
     this.#sockets.delete(socket)
+    this.files.abandon()
     if (this.#sockets.size === 0) for (const schedule of this.#schedules) void schedule.stop()
     else if (hadCalls) this.hurry()
     return this.#sockets.size
@@ -152,12 +160,22 @@ export class PeerSockets implements CallTransport, NoticeTransport {
   }
 }
 
-/** Handles a `taken` frame. A gateway sends its receipt. A hub confirms the request, or refuses it with a code. */
-export async function callTaken(options: SocketsContext, peer: Peer, { cursor, receipts, code }: Taken): Promise<void> {
+/** Handles a `taken` frame. A gateway sends its receipt for a call or a file, or says why it cannot take a file now. A hub confirms the request, or refuses it with a code. */
+export async function callTaken(
+  options: SocketsContext,
+  peer: Peer,
+  { cursor, receipts, code }: Taken,
+  files?: FileOffers,
+): Promise<void> {
   const { store, writer, outbox } = options
   const { losses } = writer
   const positions = await positionsOf(store, peer.id, writer.peer(peer.id).tail, [cursor])
   const [item] = await store.items(peer.id, positions)
+  if (item && !item.call && peer.gateway) {
+    const settlements = receipts && (await receiptsIn(options, peer, positions, receipts))
+    if (settlements) await outbox.settle(peer.id, () => settlements, losses)
+    return files?.answered(item.position, settlements ? undefined : (code ?? 'refused'))
+  }
   if (!item?.call || !(peer.gateway || item.claimed)) return
   const said: Settlement = code
     ? { delivered: [], refused: [[item.position, code]] }

@@ -213,7 +213,9 @@ export class Subscribers {
       )
     } else if (frame.type === 'taken') {
       const peer = stillEntitled(setup(), session.bearer, clock.now())
-      callTaken(this.options, peer, frame).catch((error: unknown) => this.#fail(socket, error))
+      callTaken(this.options, peer, frame, this.#byPeer.get(peer.id)?.files).catch((error: unknown) =>
+        this.#fail(socket, error),
+      )
     } else if (frame.type === 'ack') {
       const peer = stillEntitled(setup(), session.bearer, clock.now())
       const { committed } = await this.#acks.take(peer, session, frame)

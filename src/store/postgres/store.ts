@@ -81,15 +81,16 @@ export class PostgresStore implements Store, Target {
     if (ids.length === 0) return found
     const query = `SELECT id::float8, sealed FROM ${this.#from('contents')} AND id = ANY ($1::bigint[]) ORDER BY id`
     for (const { id, sealed } of await this.database.query<{ id: number; sealed: Buffer }>(query, [`{${ids}}`])) {
-      const [fingerprint, chain = '', body] = this.key.decrypt(sealed, `${this.id} ${id}`)?.toString().split('\t') ?? []
-      if (body) found.set(id, { body, chain, fingerprint: fingerprint || undefined })
+      const [fingerprint, chain = '', body, fileKey] =
+        this.key.decrypt(sealed, `${this.id} ${id}`)?.toString().split('\t') ?? []
+      if (body) found.set(id, { body, chain, fingerprint: fingerprint || undefined, fileKey: fileKey || undefined })
     }
     return found
   }
 
   /** A tab can be the separator, because the JSON written here contains none. */
-  encrypt(id: number, { body, chain, fingerprint = '' }: Content): Buffer {
-    return this.key.encrypt(Buffer.from(`${fingerprint}\t${chain}\t${body}`), `${this.id} ${id}`)
+  encrypt(id: number, { body, chain, fingerprint = '', fileKey = '' }: Content): Buffer {
+    return this.key.encrypt(Buffer.from(`${fingerprint}\t${chain}\t${body}\t${fileKey}`), `${this.id} ${id}`)
   }
 
   dueForErasure(now: number, retentionMs: number, most: number, after = 0): Promise<EnvelopeRecord[]> {

@@ -42,8 +42,9 @@ export class Contents {
     let row = this.#newest
     for (const id of ids) {
       row = covers(row, id) ? row : this.#rowFor(id)
-      const [, fingerprint, chain = '', body] = row?.lines.get(id)?.toString().split('\t') ?? []
-      if (body) found.set(id, { body, chain, fingerprint: fingerprint || undefined })
+      const [, fingerprint, chain = '', body, fileKey] = row?.lines.get(id)?.toString().split('\t') ?? []
+      if (body)
+        found.set(id, { body, chain, fingerprint: fingerprint || undefined, fileKey: fileKey?.trimEnd() || undefined })
     }
     return found
   }
@@ -118,8 +119,8 @@ function covers(row: Row | undefined, id: number): row is Row {
 }
 
 /** Tabs and line breaks can be separators, because the JSON written here contains neither. */
-function lineOf(id: number, { body, chain, fingerprint = '' }: Content): Buffer {
-  const line = Buffer.from(`${' '.repeat(CHECKSUM_BYTES)}${id}\t${fingerprint}\t${chain}\t${body}\t\n`)
+function lineOf(id: number, { body, chain, fingerprint = '', fileKey = '' }: Content): Buffer {
+  const line = Buffer.from(`${' '.repeat(CHECKSUM_BYTES)}${id}\t${fingerprint}\t${chain}\t${body}\t${fileKey}\n`)
   line.write(checksumOf(line))
   return line
 }

@@ -1,0 +1,120 @@
+// Reads the payload of an envelope for a peer that it was released to. The release decision is repeated for each part.
+
+import type { ByteRange } from '../../base/bytes.js'
+import { ChunkReader } from '../../base/bytes.js'
+import type { Clock } from '../../base/clock.js'
+import { Refusal } from '../../base/refusal.js'
+import type { Bearer } from '../../chain/jwt.js'
+import type { Manifest } from '../../envelope/file.js'
+import { manifestOf, spanOfPart } from '../../envelope/file.js'
+import { FORMATS } from '../../envelope/formats.js'
+import type { StoredFile } from '../../store/parts.js'
+import { readPart } from '../../store/parts.js'
+import type { FileStorage } from './incoming.js'
+import { requireBucket } from './marker.js'
+import type { Released, Releases } from './releases.js'
+
+/** A slow reader's right to a part is checked again after this long. */
+const RECHECK_MS = 5000
+
+export type ReleaseCalls = Pick<Releases, 'read' | 'fetched' | 'damaged'>
+
+interface Reading {
+  shard: ReleaseCalls
+  storage: FileStorage
+  clock: Clock
+  bearer: Bearer
+  digest: string
+}
+
+export class Payload {
+  readonly size: number
+  readonly type: string
+  readonly manifest?: Manifest
+  readonly #inline: Uint8Array
+
+  constructor(
+    private readonly reading: Reading,
+    readonly released: Released,
+  ) {
+    const envelope: unknown = JSON.parse(released.text)
+    const { payload, payload_type } = FORMATS[released.format].payloadOf(envelope)
+    this.#inline = payload
+    this.manifest = released.file && manifestOf(envelope)
+    this.size = this.manifest?.size ?? payload.length
+    this.type = this.manifest?.payload_type ?? payload_type
+  }
+
+  /** The bytes from `from` up to `to`. It throws as soon as the peer may no longer have them, or a part is damaged. */
+  async *read([from, to]: ByteRange): AsyncGenerator<Uint8Array> {
+    const { manifest } = this
+    if (!manifest) return yield this.#inline.subarray(from, to)
+    for (let index = Math.floor(from / manifest.part_size), at = from; at < to; index++)
+      for await (const chunk of this.#part(manifest, index, at)) {
+        yield chunk.subarray(0, to - at)
+        at += chunk.length
+        if (at >= to) break
+      }
+  }
+
+  /** Like `read`, for a hub. It records how far the hub has read, even if it stops early. */
+  async *fetch(range: ByteRange): AsyncGenerator<Uint8Array> {
+    const { shard, bearer, digest } = this.reading
+    const [[from, to], { size }] = [range, this]
+    const record = (at: number): Promise<void> => shard.fetched(bearer.id, digest, { range: [from, at], size })
+    let [at, isRecorded] = [from, false]
+    try {
+      for await (const chunk of this.read(range)) {
+        // A runtime may stop this code once the last byte has left, so that byte is recorded first.
+        isRecorded = at + chunk.length === to
+        if (isRecorded) await record(to)
+        yield chunk
+        at += chunk.length
+      }
+    } finally {
+      if (!isRecorded && at > from) await record(at).catch(() => undefined)
+    }
+  }
+
+  /** Holds one whole part in memory while `use` runs. */
+  withPart<T>(index: number, use: (bytes: Uint8Array) => Promise<T>): Promise<T> {
+    const { storage, bearer } = this.reading
+    const range = spanOfPart(this.manifest as Manifest, index)
+    return storage.memory.with(bearer.id, async () =>
+      use(await new ChunkReader(this.read(range)).bytes(range[1] - range[0])),
+    )
+  }
+
+  async *#part(manifest: Manifest, index: number, at: number): AsyncGenerator<Uint8Array> {
+    const { shard, storage, clock, bearer, digest } = this.reading
+    const [file, [start, end]] = [this.released.file as StoredFile, spanOfPart(manifest, index)]
+    const check = async (): Promise<number> => {
+      if (!(await shard.read(bearer, digest))) throw notReleased()
+      return clock.elapsed()
+    }
+    let checkedAt = await check()
+    try {
+      for await (const chunk of readPart(requireBucket(storage), file, index, {
+        from: at - start,
+        size: end - start,
+      })) {
+        if (clock.elapsed() - checkedAt > RECHECK_MS) checkedAt = await check()
+        yield chunk
+      }
+    } catch (error) {
+      if (error instanceof Refusal && error.code === 'content-damaged') {
+        // An erasure may have deleted the part since the last check.
+        await check()
+        await shard.damaged(digest, file.id)
+      }
+      throw error
+    }
+  }
+}
+
+export function notReleased(): Refusal {
+  return new Refusal(
+    'not-found',
+    'No envelope with this digest has been released to you. Use the digest of one that you received.',
+  )
+}

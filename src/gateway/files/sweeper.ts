@@ -1,0 +1,76 @@
+// Deletes the parts of files that have been erased, and of uploads that have been given up.
+
+import { inLanes } from '../../base/bytes.js'
+import { inRuns } from '../../base/collections.js'
+import { reasonOf } from '../../base/refusal.js'
+import type { Upload } from '../../store/state.js'
+import { endUploads, filesOf, noteOfFile, reviseFiles } from '../commit/files.js'
+import type { ShardContext } from '../context.js'
+import type { Outcome, Sender } from '../delivery/scheduler.js'
+import { ITEMS_PER_STEP } from '../runtime.js'
+import { requireBucket } from './marker.js'
+import { STALL_MS } from './uploads.js'
+
+/** How long an idle upload is kept, so that its sender can resume it. */
+const RESUMABLE_MS = 3_600_000
+
+/** How often the whole bucket is compared with the store. A crash or a restore can leave parts that no record names. */
+const SEARCH_MS = 3_600_000
+
+export class Sweeper implements Sender<'sweep' | 'search'> {
+  readonly type = 'upkeep'
+  #hasSearched = false
+
+  constructor(private readonly context: ShardContext) {}
+
+  get dueIn(): number {
+    const times = filesOf(this.context.writer).uploads.map((upload) => endOf(upload) - this.context.clock.now())
+    return Math.min(...times.filter((ms) => ms > 0))
+  }
+
+  *keys(): Iterable<'sweep' | 'search'> {
+    const { bucket, writer, clock, cluster, time, hibernates } = this.context
+    if (!bucket || cluster.trouble || time.doubt) return
+    const { ended, uploads, searchedAt = 0 } = filesOf(writer)
+    if (cluster.leads && (ended.length > 0 || uploads.some((upload) => endOf(upload) <= clock.now()))) yield 'sweep'
+    const isDue = cluster.leads && writer.shard.files && Math.abs(clock.now() - searchedAt) > SEARCH_MS
+    if (isDue || !(hibernates || this.#hasSearched)) yield 'search'
+  }
+
+  async send(key: 'sweep' | 'search'): Promise<Outcome> {
+    try {
+      await (key === 'sweep' ? this.#sweep() : this.#search())
+      return 'done'
+    } catch (error) {
+      this.context.log('error', 'sweep-failed', { error: reasonOf(error) })
+      return 'retry'
+    }
+  }
+
+  async #sweep(): Promise<void> {
+    const { writer, bucket } = this.context
+    await writer.submit((tx) => endUploads(tx, (upload) => endOf(upload) <= tx.clockTime))
+    const { ended } = filesOf(writer)
+    if (ended.length === 0) return
+    await inLanes(ended, 8, async (id) => bucket?.remove(id))
+    // An id is listed again if a part has arrived for it meanwhile, so each entry is removed only once.
+    const done = new Set(ended)
+    await writer.submit((tx) => reviseFiles(tx, { ended: filesOf(tx).ended.filter((id) => !done.delete(id)) }))
+  }
+
+  /** A folder is made only after its note has been committed, so a folder without a note is never a new one. */
+  async #search(): Promise<void> {
+    const { writer, store } = this.context
+    const bucket = requireBucket(this.context)
+    for (const ids of inRuns(await bucket.folders(`${store.id}-`), ITEMS_PER_STEP, () => 1)) {
+      const notes = await writer.submit((tx) => Promise.all(ids.map((id) => tx.note(noteOfFile(id)))))
+      for (const id of ids.filter((_, index) => !notes[index])) await bucket.remove(id)
+    }
+    if (writer.shard.files) await writer.submit((tx) => reviseFiles(tx, { searchedAt: tx.clockTime }))
+    this.#hasSearched = true
+  }
+}
+
+function endOf({ activeAt, expiresAt, isStream }: Upload): number {
+  return isStream ? activeAt + 2 * STALL_MS : Math.min(activeAt + RESUMABLE_MS, expiresAt)
+}

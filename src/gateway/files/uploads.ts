@@ -1,0 +1,211 @@
+// The receiving side of a file, in one shard. A file's envelope is posted like any other. If it passes every check but lacks
+// parts, an upload begins. The sender adds the parts, and posts the envelope again.
+
+import { sha256, utf8 } from '#primitives'
+import { ChunkReader, chunksIn } from '../../base/bytes.js'
+import { decodeText } from '../../base/json.js'
+import { Refusal } from '../../base/refusal.js'
+import type { Bearer } from '../../chain/jwt.js'
+import type { Result } from '../../client/protocol.js'
+import type { Peer } from '../../config/setup.js'
+import type { Manifest } from '../../envelope/file.js'
+import { manifestOf } from '../../envelope/file.js'
+import type { Message } from '../../envelope/message.js'
+import type { Bucket } from '../../store/bucket.js'
+import type { StoredFile } from '../../store/parts.js'
+import { encryptPart, readPart } from '../../store/parts.js'
+import type { ShardState, Upload } from '../../store/state.js'
+import { stillEntitled } from '../auth.js'
+import { deleteParts, endUploads, filesOf, noteOfFile, putUpload, reviseFiles, takeUpload } from '../commit/files.js'
+import type { Transaction } from '../commit/transaction.js'
+import type { ShardContext } from '../context.js'
+import { type Marker, otherBucket, requireBucket } from './marker.js'
+import { readTicket, unknownUpload, writeTicket } from './ticket.js'
+
+/** An upload that has been idle for this long gives up its room to another. */
+export const STALL_MS = 60_000
+
+/** While parts arrive, the upload's time is committed this often. */
+const TOUCH_MS = 20_000
+
+/** Files leave this much of a disk to envelopes and to erasure. */
+const SPARE_BYTES = 64 * 1_048_576
+
+/** What admission knows of a file before its commit. */
+export interface FileState {
+  manifest: Manifest
+  marker: string
+  /** The room that the bucket has left. */
+  free: number
+  /** The sender's upload of these bytes, if it has one. */
+  upload?: StoredFile
+  lacking: number[]
+}
+
+/** Admission throws this for a file that may be admitted and is not complete, before it has changed anything. */
+export class PartsMissing extends Refusal {
+  constructor() {
+    super(
+      'parts-missing',
+      'The gateway lacks parts of the file. Put them to /v1/parts/INDEX, and post the envelope again.',
+    )
+  }
+}
+
+export class Uploads {
+  constructor(
+    private readonly context: ShardContext,
+    private readonly marker: Marker,
+  ) {}
+
+  /** Finds out which parts of a file are in the bucket. `ticket` is given where this gateway has stored all of them itself. */
+  async look(peer: string, { envelope, topic }: Message, ticket?: string): Promise<FileState> {
+    const [bucket, manifest] = [requireBucket(this.context), manifestOf(envelope) as Manifest]
+    const known = { manifest, marker: await this.marker.confirm(), free: await this.#free() }
+    if (ticket) return { ...known, upload: readTicket(ticket), lacking: [] }
+    const all = [...manifest.parts.keys()]
+    for (const each of filesOf(this.context.writer).uploads) {
+      if (each.peer !== peer || each.topic !== topic || each.size !== manifest.size) continue
+      const upload = { id: each.id, key: keyFor(each, manifest) }
+      if (!(await storedManifest(bucket, upload))) continue
+      const names = new Set(await bucket.names(upload.id))
+      return { ...known, upload, lacking: all.filter((index) => !names.has(String(index))) }
+    }
+    return { ...known, lacking: all }
+  }
+
+  /** Runs in the commit, for a file that lacks parts. It begins or continues the upload, or returns why it cannot now. */
+  keep(tx: Transaction, peer: Peer, message: Message, file: FileState, used: number): StoredFile | Refusal {
+    const { manifest, marker, free } = file
+    const { topic, digest, policy } = message
+    const known = filesOf(tx).uploads.find(({ id }) => id === file.upload?.id)
+    const upload: Upload = {
+      id: known?.id ?? `${this.context.store.id}-${crypto.randomUUID()}`,
+      nonce: known?.nonce ?? crypto.randomUUID(),
+      ...{ peer: peer.id, topic, digest, size: manifest.size, expiresAt: policy.expires_at, activeAt: tx.clockTime },
+    }
+    const refusal = otherBucket(filesOf(tx), marker) ?? (known ? undefined : makeRoom(tx, upload, { used, free }))
+    if (refusal) return refusal
+    putUpload(tx, upload)
+    reviseFiles(tx, { marker })
+    return { id: upload.id, key: keyFor(upload, manifest) }
+  }
+
+  /** Runs after that commit. Returns what the sender is told. */
+  async announce(
+    upload: StoredFile,
+    { manifest, lacking, ...before }: FileState,
+  ): Promise<Pick<Result, 'upload' | 'lacking'>> {
+    const isNew = upload.id !== before.upload?.id
+    if (isNew) {
+      const { chunks } = await encryptPart(upload, 'manifest', chunksIn(utf8(JSON.stringify(manifest))))
+      await requireBucket(this.context).put(`${upload.id}/manifest`, chunks)
+    }
+    const ticket = writeTicket({ ...upload, shard: this.context.index })
+    return { upload: ticket, lacking: isNew ? [...manifest.parts.keys()] : lacking }
+  }
+
+  /**
+   * Call this while parts arrive. Throws unless the peer's upload is still wanted. With `size`, it is an upload that cannot be
+   * resumed, and that has grown to this size. Its ttl begins only when it is complete.
+   */
+  async touch(bearer: Bearer, id: string, size?: number): Promise<void> {
+    const { writer, store, setup, clock } = this.context
+    const uploadIn = (state: { shard: ShardState }): Upload => {
+      const upload = filesOf(state).uploads.find((each) => each.id === id && each.peer === bearer.id)
+      if (!upload) throw unknownUpload()
+      return upload
+    }
+    stillEntitled(setup(), bearer, clock.now())
+    await this.marker.confirm()
+    const [before, free] = [uploadIn(writer), await this.#free()]
+    if (free < SPARE_BYTES) throw diskFull()
+    const isSame = size === undefined || (size <= before.size && before.isStream)
+    if (isSame && Math.abs(clock.now() - before.activeAt) < TOUCH_MS) return
+    await writer.submit(async (tx) => {
+      const upload = { ...uploadIn(tx), activeAt: tx.clockTime }
+      const more = (size ?? 0) - upload.size
+      const { used } = await store.space(0)
+      const refusal = more > 0 ? noRoom(tx, upload.peer, more, { used, free }) : undefined
+      if (refusal) throw refusal
+      putUpload(tx, size === undefined ? upload : { ...upload, size: Math.max(size, upload.size), isStream: true })
+    })
+  }
+
+  /** Gives up an upload. If it has ended already, this deletes any part that was stored too late. */
+  end(id: string): Promise<void> {
+    return this.context.writer.submit(async (tx) => {
+      if (await tx.note(noteOfFile(id))) endUploads(tx, (upload) => upload.id === id)
+      else deleteParts(tx, id)
+    })
+  }
+
+  async #free(): Promise<number> {
+    return (await this.context.bucket?.free?.()) ?? Number.POSITIVE_INFINITY
+  }
+}
+
+/** Turns a complete upload into the file of an envelope that is being admitted. Throws `PartsMissing` if there is none. */
+export function claimUpload(tx: Transaction, file?: FileState): StoredFile & { size: number } {
+  if (!file?.upload || file.lacking.length > 0 || !takeUpload(tx, file.upload.id)) throw new PartsMissing()
+  return { ...file.upload, size: file.manifest.size }
+}
+
+/** Undefined if the key is not that of this upload. */
+export async function storedManifest(bucket: Bucket, upload: StoredFile): Promise<Manifest | undefined> {
+  try {
+    return JSON.parse(
+      decodeText(await new ChunkReader(readPart(bucket, upload, 'manifest')).bytes(Number.POSITIVE_INFINITY)),
+    )
+  } catch (error) {
+    if (error instanceof Refusal && error.code === 'content-damaged') return undefined
+    throw error
+  }
+}
+
+/** The key follows from the manifest, so a sender that posts its envelope again gets the same key. */
+function keyFor({ nonce }: Upload, manifest: Manifest): string {
+  return sha256(`${nonce} ${JSON.stringify(manifest)}`)
+}
+
+/** Ends stalled uploads if they are in the way of a new one. */
+function makeRoom(tx: Transaction, { peer, size }: Upload, room: { used: number; free: number }): Refusal | undefined {
+  const obstacle = (): Refusal | undefined => {
+    const most = tx.setup.limits(tx.setup.peer(peer)).uploads
+    if (filesOf(tx).uploads.filter((each) => each.peer === peer).length < most) return noRoom(tx, peer, size, room)
+    return new Refusal('too-many-uploads', `${peer} has its ${most} uploads under way. Finish one first.`, {
+      retryAfter: 5,
+    })
+  }
+  if (!obstacle()) return undefined
+  endUploads(tx, ({ activeAt }) => tx.clockTime - activeAt > STALL_MS)
+  return obstacle()
+}
+
+function noRoom(
+  tx: Transaction,
+  peer: string,
+  bytes: number,
+  { used, free }: { used: number; free: number },
+): Refusal | undefined {
+  const { store_bytes, peer_bytes } = tx.setup.limits(tx.setup.peer(peer))
+  const later = { retryAfter: 5 }
+  if (free - bytes < SPARE_BYTES) return diskFull()
+  if (used + filesOf(tx).bytes + bytes >= store_bytes)
+    return new Refusal(
+      'store-full',
+      "The file does not fit in the gateway's store. Try again once content has been erased or limits.store_bytes raised.",
+      later,
+    )
+  if (tx.peer(peer).storedBytes + bytes < peer_bytes) return undefined
+  return new Refusal(
+    'peer-store-full',
+    `The file would take ${peer} past its limit of ${peer_bytes} stored bytes. Try again once content has been erased or limits.peer_bytes raised.`,
+    later,
+  )
+}
+
+export function diskFull(): Refusal {
+  const message = "The gateway's disk has no room for the file. Try again once content has been erased or space freed."
+  return new Refusal('store-full', message, { retryAfter: 5 })
+}
