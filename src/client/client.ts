@@ -1,28 +1,44 @@
 import { systemClock, wait } from '../base/clock.js'
 import { foreignCode } from '../base/codes.js'
-import { isObject, type JsonObject } from '../base/json.js'
+import { decodeText, isObject, type JsonObject } from '../base/json.js'
 import { invalidField, Refusal, refuseUnknown } from '../base/refusal.js'
 import { signJwt } from '../chain/jwt.js'
 import { currentSigner, type PrivateKey, readPrivateKeys, type Signer } from '../chain/signer.js'
 import { isCurrent, type Key } from '../chain/trust.js'
 import { CALL_SECONDS } from '../envelope/call.js'
 import { withDataSubjects } from '../envelope/data-subjects.js'
+import { MAX_ENCODED_BYTES } from '../envelope/decode.js'
 import { isSealed, SEALED_FOR } from '../envelope/sealed.js'
-import { createEnvelope, type Draft, stamp } from '../envelope/stamped/compose.js'
+import { type Draft, salted, stamp } from '../envelope/stamped/compose.js'
 import { openStamped } from '../envelope/stamped/signing.js'
 import type { Envelope } from '../envelope/stamped/types.js'
 import type { Withheld } from '../evidence/entry.js'
+import { FILES, readGreeting } from '../evidence/greeting.js'
 import { checkReceipts, type Receipt, type ReceiptEntry, type Sent } from '../evidence/receipt.js'
 import { outsideResidency } from '../sovereignty/decide.js'
 import { tidyResidency } from '../sovereignty/residency.js'
 import type { ReplyContext } from './answer.js'
 import { type CallOptions, type CallResponse, prepareRequest, ReplyLines, responseTo } from './call.js'
 import { CardSource, type Cards, type ReloadCards } from './card-source.js'
-import { backoff, endpoint, failureOf, isProxyFault, readAnswer, unreachable, unsafeUrl, withTimeout } from './http.js'
+import { contentOf, type Received, verifyReceived } from './delivery.js'
+import {
+  backoff,
+  endpoint,
+  failureOf,
+  readAnswer,
+  readAtMost,
+  retryableIfProxy,
+  unreachable,
+  unsafeUrl,
+  withTimeout,
+} from './http.js'
 import { type Network, standardNetwork } from './network.js'
+import { type Prepared, type Preparing, type PublishOptions, prepare } from './prepare.js'
 import { type BatchAnswer, CALL_HEADERS, PIECES_TYPE } from './protocol.js'
 import { Sealer, type SealingOptions } from './sealer.js'
-import { type SubscribeOptions, Subscription } from './subscription.js'
+import { type Sources, standardSources } from './source.js'
+import { type Connection, type SubscribeOptions, Subscription } from './subscription.js'
+import { upload } from './upload.js'
 import type { JobHandler, WorkOptions } from './work-options.js'
 import { QueueWorker } from './worker.js'
 
@@ -53,11 +69,6 @@ export interface Published {
   receipt: Receipt
 }
 
-export interface PublishOptions {
-  /** As in a draft, for an unsigned envelope that is made already. */
-  sealFor?: string[]
-}
-
 interface Sending {
   method?: 'GET' | 'POST' | 'DELETE'
   query?: Record<string, string>
@@ -67,12 +78,15 @@ interface Sending {
   signal?: AbortSignal
 }
 
+type Posted = BatchAnswer & { envelope: Envelope }
+
 const ATTEMPTS = 4
 const OPTIONS = ['url', 'gateway', 'cards', 'reloadCards', 'id', 'key', 'token', 'sealFor', 'ageKey']
 
 /** One party's connection to one gateway. */
 export class Client {
   protected network: Network = standardNetwork
+  protected sources: Sources = standardSources
   readonly #options: ClientOptions
   readonly #cards: CardSource
   readonly #sealer: Sealer
@@ -105,16 +119,12 @@ export class Client {
   /**
    * Publishes a draft or forwards an envelope, and stamps it if we have a key. Resolves once the gateway has committed
    * it, and throws if the gateway refuses it. Temporary failures are retried, which is safe because the gateway drops
-   * duplicates.
+   * duplicates. A payload over 1 MiB is uploaded in parts, and a broken upload resumes.
    */
   async publish(input: Draft | Envelope, options?: PublishOptions): Promise<Published> {
     const { gateway, id } = this.#options
-    const envelope = await this.#stamped(await this.#prepared(input, options))
-    const { results, receipts } = await this.#send('/v1/envelopes', { envelope }, async (response) => {
-      const answer = await readAnswer(response)
-      if (Array.isArray(answer.results)) return answer as unknown as BatchAnswer
-      throw retryableIfProxy(response, failureOf(response, answer))
-    })
+    // Under `Array.map` this is an index.
+    const { envelope, results, receipts } = await this.#submit(input, isObject(options) ? options : {})
     const [result] = results
     if (result?.status === 'refused') throw Refusal.from({ code: 'refused', message: '', ...result })
     const by = receipts?.[0]?.by ?? gateway
@@ -144,16 +154,15 @@ export class Client {
 
   /** The unsigned envelope that `publish` would send, to save for a retry or to hand over in another way. */
   async seal(input: Draft | Envelope, options?: PublishOptions): Promise<Envelope> {
-    const envelope = await this.#prepared(input, options)
+    const allowFile = (): Promise<void> => Promise.reject(tooLargeToSave())
+    const { envelope } = await this.#prepared(input, isObject(options) ? options : {}, allowFile)
     if (isSealed(envelope)) return envelope
     throw invalidField('sealFor', "is missing. Name the readers, such as ['globex.risk'].")
   }
 
   /** Erases an envelope that we published, at our gateway and at every later one. Returns our gateway's answer. */
   async erase(digest: string): Promise<JsonObject> {
-    if (typeof digest !== 'string' || !/^[0-9a-f]{64}$/i.test(digest))
-      throw invalidField('digest', 'must be the 64 hex digits that `publish` returned.')
-    return this.#send(`/v1/envelopes/${digest.toLowerCase()}`, { method: 'DELETE' }, async (response) => {
+    return this.#send(pathOf(digest), { method: 'DELETE' }, async (response) => {
       const answer = await readAnswer(response)
       // A 200 from a server that is not a gateway must not count as an erasure.
       if (response.status === 200 && Object.keys(answer).length > 0) return answer
@@ -161,17 +170,27 @@ export class Client {
     })
   }
 
+  /** An envelope that was released to us, verified. Getting it acknowledges nothing. */
+  async get(digest: string): Promise<Received> {
+    const { gateway, id } = this.#options
+    const text = await this.#send(`${pathOf(digest)}/envelope`, { method: 'GET' }, async (response) => {
+      if (response.ok) return decodeText((await readAtMost(response.body, MAX_ENCODED_BYTES.json)) ?? new Uint8Array())
+      throw retryableIfProxy(response, failureOf(response, await readAnswer(response)))
+    })
+    const message = await this.#cards.withNewest((trust) => orThrow(verifyReceived(text, trust, gateway, id)))
+    if (message.digest !== digest.toLowerCase())
+      throw new Refusal('digest-mismatch', "The gateway answered with another envelope. Tell the gateway's operator.")
+    return orThrow(await contentOf(message, false, this.#connection))
+  }
+
   subscribe(options: SubscribeOptions = {}): Subscription {
-    const { url, gateway, id } = this.#options
-    const parts = { cards: this.#cards, sealer: this.#sealer, network: this.network }
     const askAboutCall: ReplyContext['askAboutCall'] = (method, digest, query) =>
       this.#send(`/v1/calls/${digest}`, { method, query }, async (response) => {
         const answer = await readAnswer(response)
         if (response.ok) return answer
         throw retryableIfProxy(response, failureOf(response, answer))
       })
-    const calls = { token: () => this.#token(), publish: this.publish.bind(this), askAboutCall }
-    return new Subscription({ url, gateway, id, ...parts, ...calls }, options)
+    return new Subscription({ ...this.#connection, publish: this.publish.bind(this), askAboutCall }, options)
   }
 
   /**
@@ -179,9 +198,7 @@ export class Client {
    * when the handler returns, and is retried later if the handler throws.
    */
   work(queue: string, handler: JobHandler, options: WorkOptions = {}): QueueWorker {
-    const { url, gateway, id } = this.#options
-    const parts = { cards: this.#cards, sealer: this.#sealer, network: this.network, token: () => this.#token() }
-    return new QueueWorker({ url, gateway, id, ...parts }, queue, handler, options)
+    return new QueueWorker(this.#connection, queue, handler, options)
   }
 
   /**
@@ -228,10 +245,48 @@ export class Client {
     return signJwt(signer, this.#options.gateway, 'subscribe')
   }
 
-  #prepared(input: Draft | Envelope, options?: PublishOptions): Promise<Envelope> {
-    if (isObject(options)) refuseUnknown(options, ['sealFor'], 'the options')
-    const envelope = input?.meta?.topic && !('topic' in input) ? input : createEnvelope(input as Draft)
-    return this.#sealer.prepare(envelope, options?.sealFor)
+  get #connection(): Omit<Connection, 'publish' | 'askAboutCall'> {
+    const { url, gateway, id } = this.#options
+    return {
+      url,
+      gateway,
+      id,
+      cards: this.#cards,
+      sealer: this.#sealer,
+      network: this.network,
+      token: () => this.#token(),
+    }
+  }
+
+  #prepared(input: Draft | Envelope, options: PublishOptions, allowFile: Preparing['allowFile']): Promise<Prepared> {
+    return prepare(input, options, { sealer: this.#sealer, sources: this.sources, allowFile })
+  }
+
+  async #submit(input: Draft | Envelope, options: PublishOptions): Promise<Posted> {
+    const { signal } = options
+    const { envelope, file } = await this.#prepared(input, options, (plain) => this.#allowFile(plain, signal))
+    if (!file) return this.#post(envelope, signal)
+    // Each post gets a fresh stamp, and the salt makes them all the same envelope.
+    const fixed = this.#options.key ? salted(envelope) : envelope
+    return upload(file, () => this.#post(fixed, signal), this.#connection, options).finally(() => file.source.close?.())
+  }
+
+  async #post(plain: Envelope, signal?: AbortSignal): Promise<Posted> {
+    const envelope = await this.#stamped(plain)
+    const { results, receipts } = await this.#send('/v1/envelopes', { envelope, signal }, batchAnswerIn)
+    return { envelope, results, receipts }
+  }
+
+  /** A gateway without the feature would take the manifest for the whole payload. */
+  async #allowFile({ sovereignty }: Envelope, signal?: AbortSignal): Promise<void> {
+    await this.#cards.withNewest(() => this.#gatewayLocation(sovereignty?.residency))
+    const headers = { 'content-type': 'application/x-ndjson' }
+    const { statement } = await this.#send('/v1/envelopes', { headers, signal }, batchAnswerIn)
+    if (!(statement && readGreeting(statement).features?.includes(FILES)))
+      throw new Refusal(
+        'feature-unsupported',
+        'The gateway takes no payload over 1 MiB. Ask its operator to upgrade it to 0.3.0, or to give its Worker a bucket.',
+      )
   }
 
   /** Adds our stamp, if we have a key and the last stamp is not ours already. */
@@ -265,7 +320,7 @@ export class Client {
     for (let tries = 1; ; tries++) {
       try {
         const authorization = `Bearer ${await this.#token()}`
-        const headers = { ...sending.headers, authorization, 'content-type': 'application/json' }
+        const headers = { 'content-type': 'application/json', ...sending.headers, authorization }
         const send = async (signal: AbortSignal): Promise<T> =>
           read(await this.network.fetch(url, { method, headers, body, redirect: 'manual', signal }))
         return await withTimeout(send, sending.signal, undefined, sending.timeoutMs)
@@ -301,9 +356,26 @@ export class Client {
   }
 }
 
-/** Makes the failure retryable if a proxy answered because the gateway is down. */
-function retryableIfProxy({ status }: Response, failure: Refusal): Refusal {
-  return isProxyFault(status)
-    ? new Refusal(failure.code, failure.message, { retryAfter: failure.retryAfter ?? 1 })
-    : failure
+async function batchAnswerIn(response: Response): Promise<BatchAnswer & { statement?: unknown }> {
+  const answer = await readAnswer(response)
+  if (Array.isArray(answer.results)) return answer as unknown as BatchAnswer
+  throw retryableIfProxy(response, failureOf(response, answer))
+}
+
+function pathOf(digest: string): string {
+  if (typeof digest === 'string' && /^[0-9a-f]{64}$/i.test(digest)) return `/v1/envelopes/${digest.toLowerCase()}`
+  throw invalidField('digest', 'must be the 64 hex digits that `publish` returned.')
+}
+
+function orThrow<Value>(value: Value | Refusal): Value {
+  if (value instanceof Refusal) throw value
+  return value
+}
+
+function tooLargeToSave(): Refusal {
+  return new Refusal(
+    'envelope-too-large',
+    'The sealed payload is over 1 MiB. Give it to `publish`, which sends it as a file.',
+    { path: 'payload' },
+  )
 }

@@ -1,17 +1,21 @@
 // How subscribers and workers verify an envelope, and what they are handed for it.
 
-import { attempt, Refusal } from '../base/refusal.js'
+import { chunksIn, streamOf } from '../base/bytes.js'
+import { attempt, invalidField, Refusal, refuseUnknown } from '../base/refusal.js'
 import type { Trust } from '../chain/trust.js'
 import { verifyChain } from '../chain/verify.js'
 import { type Attributes, attributesOf } from '../envelope/attributes.js'
 import { type CallRequest, type ReplyDraft, requestIn } from '../envelope/call.js'
 import { type AnyEnvelope, decode, signed } from '../envelope/decode.js'
+import { type Manifest, readManifest } from '../envelope/file.js'
 import { FORMATS, type TaggedEnvelope } from '../envelope/formats.js'
 import type { Message } from '../envelope/message.js'
 import { isSealed, readersOf } from '../envelope/sealed.js'
 import { type Opened, plainCall } from '../envelope/sealing.js'
 import type { Envelope } from '../envelope/stamped/types.js'
 import type { Policy } from '../sovereignty/policy.js'
+import { download } from './download.js'
+import type { Address } from './inbox.js'
 import type { Sealer } from './sealer.js'
 
 /** A verified envelope. A sealed one stays sealed in `envelope`, so that forwarding it gives nothing away. */
@@ -23,14 +27,30 @@ export type Received = TaggedEnvelope & {
   origin: string
   /** `expires_at` is in milliseconds since 1970. In a format without a ttl, it is `Number.MAX_SAFE_INTEGER`. */
   policy: Policy
-  /** Opened, if it was sealed. A Myelin payload comes as the bytes of its JSON. */
+  /** Opened, if it was sealed. A Myelin payload comes as the bytes of its JSON. For a file, this is its manifest. */
   payload: Uint8Array
   /** The type of `payload`. */
   payloadType: string
   /** Its readers, if it was sealed. If the first stamp has `stamped_by`, only that gateway has signed for this list. */
   sealedFor?: string[]
   attributes: Attributes
+  /** Present if the payload is too large for its envelope. A sealed file's own type and name come from `open`. */
+  file?: Manifest
+  /** The payload as a stream, whatever its size. A file is downloaded, and each part is verified before it is read. */
+  open(options?: OpenOptions): Promise<PayloadStream>
 }
+
+export interface OpenOptions {
+  /** Leaves a sealed file sealed. */
+  raw?: boolean
+  /** The number of bytes to skip. A sealed file needs `raw` for this. */
+  from?: number
+  signal?: AbortSignal
+}
+
+export type PayloadStream = ReadableStream<Uint8Array> & { payloadType: string; name?: string }
+
+type Reading = Address & { sealer: Sealer }
 
 export type Delivery = Received & {
   /** Pass it as `after` to resume behind this envelope. */
@@ -74,16 +94,19 @@ export function isLate({ code, stamp }: Refusal): boolean {
 export async function contentOf(
   message: Verified,
   isCall: boolean,
-  sealer: Sealer,
+  reading: Reading,
 ): Promise<(Received & Pick<Delivery, 'request'>) | Refusal> {
   const { format, topic, digest, messageId, policy, hops } = message
   const envelope = message.envelope as Envelope
-  const opened = FORMATS[format].maySeal && isSealed(envelope) ? await open(envelope, sealer) : undefined
+  const file = readManifest(envelope)
+  if (file instanceof Refusal) return file
+  const sealed = FORMATS[format].maySeal && isSealed(envelope)
+  const opened = sealed && !file ? await unseal(envelope, reading.sealer) : undefined
   if (opened instanceof Refusal) return opened
   const request = isCall ? attempt(() => requestIn(opened ? plainCall(envelope, opened) : envelope)) : undefined
   if (request instanceof Refusal) return request
   const { payload, payload_type } = opened ?? FORMATS[format].payloadOf(envelope)
-  return {
+  const content = {
     format,
     envelope,
     topic,
@@ -94,13 +117,30 @@ export async function contentOf(
     payload,
     payloadType: payload_type,
     attributes: attributesOf(envelope),
-    ...(opened && { sealedFor: readersOf(envelope) }),
+    ...(sealed && { sealedFor: readersOf(envelope) }),
+    ...(file && { file }),
+    open: (options = {}) => openPayload(content, options, reading),
     ...(request && { request }),
   } as Received
+  return content
+}
+
+async function openPayload(received: Received, options: OpenOptions, reading: Reading): Promise<PayloadStream> {
+  refuseUnknown(options, ['raw', 'from', 'signal'], 'the options')
+  const [{ file: manifest, digest, payload, payloadType }, { raw, from = 0, signal }] = [received, options]
+  const isOpened = manifest && received.sealedFor && !raw
+  if (!Number.isSafeInteger(from) || from < 0 || (from > 0 && isOpened))
+    throw invalidField('from', 'must be a number of bytes. A sealed file can be opened only from its start.')
+  if (!manifest) return Object.assign(streamOf(chunksIn(payload.subarray(from))), { payloadType })
+  const stored = download(reading, { digest, manifest, from, signal })
+  const { chunks, payload_type, name } = isOpened
+    ? await reading.sealer.openFile(received.envelope as Envelope, stored)
+    : { ...manifest, chunks: stored }
+  return Object.assign(streamOf(chunks), { payloadType: payload_type, name })
 }
 
 /** If the keys cannot be read, this throws. That is not the envelope's fault, so the envelope must not be skipped. */
-function open(envelope: Envelope, sealer: Sealer): Promise<Opened | Refusal> {
+function unseal(envelope: Envelope, sealer: Sealer): Promise<Opened | Refusal> {
   return sealer
     .open(envelope, sealer.ageKeys())
     .catch((error: unknown) => (error instanceof Refusal ? error : Promise.reject(error)))

@@ -138,6 +138,13 @@ export function isProxyFault(status: number): boolean {
   return status === 502 || status === 503 || status === 504
 }
 
+/** Makes the failure retryable if a proxy answered because the gateway is down. */
+export function retryableIfProxy({ status }: AnswerHead, failure: Refusal): Refusal {
+  return isProxyFault(status)
+    ? new Refusal(failure.code, failure.message, { retryAfter: failure.retryAfter ?? 1 })
+    : failure
+}
+
 /** Advice for a response without a problem document. Such a response does not come from a gateway. */
 function adviceOn(status: number): string {
   if (status === 413)

@@ -1,4 +1,6 @@
 // What a client seals and for whom, and the keys that it opens with.
+
+import type { Chunks } from '../base/bytes.js'
 import { invalidField, quote, Refusal } from '../base/refusal.js'
 import { IDENTITY } from '../chain/identity.js'
 import { isCurrent, type Key, type Trust } from '../chain/trust.js'
@@ -6,7 +8,7 @@ import { newestBegun, signingKey } from '../chain/whereabouts.js'
 import { isPostQuantum, MAX_READERS, readAgeKeys } from '../envelope/age.js'
 import { attributesOf } from '../envelope/attributes.js'
 import { falseSeal, isSealed, SEALED_FOR } from '../envelope/sealed.js'
-import { type Opened, openSealed, seal } from '../envelope/sealing.js'
+import { type Opened, type OpenedFile, openSealed, openSealedFile, seal } from '../envelope/sealing.js'
 import { readEnvelope } from '../envelope/stamped/rules.js'
 import type { Envelope } from '../envelope/stamped/types.js'
 import { released } from '../envelope/unsealed.js'
@@ -20,6 +22,12 @@ export interface SealingOptions {
   sealFor?: string[]
   /** Our age key as text, or several after a rotation, or a function that returns the present ones. */
   ageKey?: string | (() => string)
+}
+
+export interface Plan {
+  envelope: Envelope
+  /** `recipients` maps each reader to its age key. */
+  sealing?: { origin: string; recipients: Map<string, string> }
 }
 
 const VOUCHED_PARENT =
@@ -49,16 +57,22 @@ export class Sealer {
 
   /** The envelope, checked, and sealed if anything asks for that. */
   async prepare(input: Envelope, sealFor?: string[]): Promise<Envelope> {
+    const { envelope, sealing } = await this.plan(input, sealFor)
+    return sealing ? seal(envelope, sealing.origin, sealing.recipients) : envelope
+  }
+
+  /** Checks the envelope, and finds out whether it must be sealed, and for whom. */
+  async plan(input: Envelope, sealFor?: string[]): Promise<Plan> {
     const held = released(input)
     const envelope = readEnvelope(held.envelope)
     const named = sealFor === undefined ? held.readers?.named : sealFor
-    if (isSealed(envelope)) return sealedAlready(envelope, named)
+    if (isSealed(envelope)) return { envelope: sealedAlready(envelope, named) }
     const wanted = named === undefined ? (this.options.sealFor ?? held.readers?.inherited) : named
     if (wanted === undefined) {
       if (held.readers) throw readersNeeded(VOUCHED_PARENT)
       // Attributes that were copied from a sealed delivery most likely come with its plaintext.
       if (!envelope.signed_by && attributesOf(envelope)[SEALED_FOR] !== undefined) throw readersNeeded(COPIED_READERS)
-      return envelope
+      return { envelope }
     }
 
     const readers = readReaders(wanted)
@@ -72,7 +86,11 @@ export class Sealer {
         'sovereignty',
         'is missing. No label can be applied to a sealed envelope: give its whole policy.',
       )
-    return seal(envelope, this.#origin(), await this.#recipients(readers, envelope.sovereignty.residency))
+    const origin = this.#origin()
+    return {
+      envelope,
+      sealing: { origin, recipients: await this.#recipients(readers, envelope.sovereignty.residency) },
+    }
   }
 
   /** Throws unless a reply can be sealed for us, since otherwise a request would run and its answer be lost. */
@@ -83,10 +101,11 @@ export class Sealer {
   }
 
   async open(envelope: Envelope, ageKeys: string[] = this.ageKeys()): Promise<Opened> {
-    if (ageKeys.length > 0) return openSealed(envelope, ageKeys)
-    throw new Refusal('no-age-key', 'The envelope is sealed. Give your age key, as ageKey or with --age-key.', {
-      path: 'payload',
-    })
+    return openSealed(envelope, required(ageKeys))
+  }
+
+  async openFile(envelope: Envelope, chunks: Chunks): Promise<OpenedFile> {
+    return openSealedFile(envelope, chunks, required(this.ageKeys()))
   }
 
   #origin(): string {
@@ -108,6 +127,13 @@ export class Sealer {
       return recipients
     })
   }
+}
+
+function required(ageKeys: string[]): string[] {
+  if (ageKeys.length > 0) return ageKeys
+  throw new Refusal('no-age-key', 'The envelope is sealed. Give your age key, as ageKey or with --age-key.', {
+    path: 'payload',
+  })
 }
 
 function readersNeeded(cause: string): Refusal {

@@ -73,7 +73,7 @@ export class Subscription implements AsyncIterable<Delivery> {
     if (message instanceof Refusal && this.#waitsForCards(next, message)) return this.#awaitCards(next, message)
 
     this.#inbox.remove(next)
-    const content = message instanceof Refusal ? message : await contentOf(message, false, this.connection.sealer)
+    const content = message instanceof Refusal ? message : await contentOf(message, false, this.connection)
     if (!(content instanceof Refusal))
       return this.#deliver(message as Verified, content, () => this.#inbox.finish(feed, frame.cursor))
     if (isLate(content)) this.#notify(() => this.options.onGap?.(1))
@@ -96,7 +96,7 @@ export class Subscription implements AsyncIterable<Delivery> {
     const { cards } = this.connection
     if (cards.isDue) return this.#reloadCards()
     const message = this.#verify(next.envelope)
-    const content = message instanceof Refusal ? message : await contentOf(message, true, this.connection.sealer)
+    const content = message instanceof Refusal ? message : await contentOf(message, true, this.connection)
     const fault = content instanceof Refusal ? content : undefined
     if (fault && next.reloads++ === 0 && cards.canReload && isForStaleCards(fault)) return this.#reloadCards()
     this.#inbox.remove(next)

@@ -179,7 +179,7 @@ export class QueueWorker {
     const startedAt = systemClock.elapsed()
     const message = await this.#verify(JSON.stringify(envelope ?? null), signal)
     if (!message) return
-    const content = message instanceof Refusal ? message : await contentOf(message, false, this.connection.sealer)
+    const content = message instanceof Refusal ? message : await contentOf(message, false, this.connection)
     if (content instanceof Refusal) return this.#refuse(lease, content, digest)
     if (signal.aborted) return
     const job: Job = { ...content, attempt, signal }

@@ -1,9 +1,14 @@
 // Wraps the age library. It is loaded on first use, so a program that seals nothing never loads it.
-import type { Decrypter } from 'age-encryption'
+
+import type { Decrypter, Encrypter } from 'age-encryption'
+import { ChunkReader, type Chunks, chunksOf, streamOf } from '../base/bytes.js'
 import { Refusal } from '../base/refusal.js'
 
 /** Each reader costs whoever opens the file one key exchange for each of their own keys. */
 export const MAX_READERS = 100
+
+/** The size of age's own chunks. */
+const CHUNK_BYTES = 65_536
 
 const AGE_KEY = /^AGE-SECRET-KEY-(PQ-)?1[0-9A-Z]{58}$/
 
@@ -50,28 +55,80 @@ export async function checkAgeKeys(secrets: string[]): Promise<void> {
 
 /** `recipients` maps each reader's identity to its public age key. */
 export async function encrypt(plaintext: Uint8Array, recipients: Map<string, string>): Promise<Uint8Array> {
+  return (await encrypterFor(recipients)).encrypt(plaintext).catch(() => Promise.reject(unsound(...recipients.keys())))
+}
+
+export async function* encryptChunks(plaintext: Chunks, recipients: Map<string, string>): Chunks {
+  const encrypter = await encrypterFor(recipients)
+  yield* through(
+    plaintext,
+    (stream) => encrypter.encrypt(stream),
+    () => unsound(...recipients.keys()),
+  )
+}
+
+export async function decrypt(file: Uint8Array, secrets: string[]): Promise<Uint8Array> {
+  return (await decrypterFor(secrets)).decrypt(file).catch((error: unknown) => Promise.reject(whyUnreadable(error)))
+}
+
+/** Yields only bytes that are authentic, and throws at the end if the file is cut short. */
+export async function* decryptChunks(file: Chunks, secrets: string[]): Chunks {
+  const decrypter = await decrypterFor(secrets)
+  yield* through(file, (stream) => decrypter.decrypt(stream), whyUnreadable)
+}
+
+/** A failure of the source is thrown as it is, and a failure of age as `explain` puts it. */
+async function* through(
+  source: Chunks,
+  transform: (stream: ReadableStream<Uint8Array>) => Promise<ReadableStream<Uint8Array>>,
+  explain: (error: unknown) => Refusal,
+): Chunks {
+  const reader = new ChunkReader(source)
+  let failure: { error: unknown } | undefined
+  async function* input(): Chunks {
+    try {
+      while (await reader.hasMore()) yield* reader.take(CHUNK_BYTES)
+    } catch (error) {
+      failure = { error }
+      throw error
+    }
+  }
+  try {
+    yield* chunksOf(await transform(streamOf(input())))
+  } catch (error) {
+    throw failure ? failure.error : explain(error)
+  } finally {
+    // The library may still be reading ahead, and this would wait for that.
+    reader.close().catch(() => undefined)
+  }
+}
+
+async function encrypterFor(recipients: Map<string, string>): Promise<Encrypter> {
   const encrypter = new (await age()).Encrypter()
-  const unsound = (whose: string): Refusal =>
-    new Refusal('invalid-key', `The age_recipient on the card of ${whose} is not a sound key. Get that card again.`)
   for (const [id, recipient] of recipients)
     try {
       encrypter.addRecipient(recipient)
     } catch {
       throw unsound(id)
     }
-  return encrypter.encrypt(plaintext).catch(() => Promise.reject(unsound([...recipients.keys()].join(' or '))))
+  return encrypter
 }
 
-export async function decrypt(file: Uint8Array, secrets: string[]): Promise<Uint8Array> {
-  return (await decrypterFor(secrets)).decrypt(file).catch((error: unknown) => {
-    if (error instanceof Refusal) throw error
-    // Do not pass on the library's message, which may quote the file.
-    throw unreadable(
-      /no identity matched/.test(String(error))
-        ? 'None of the age keys at hand opens the payload. Give the key that was on your card when it was sealed.'
-        : 'The payload is not a whole age file. Ask its publisher to seal it again.',
-    )
-  })
+function unsound(...readers: string[]): Refusal {
+  return new Refusal(
+    'invalid-key',
+    `The age_recipient on the card of ${readers.join(' or ')} is not a sound key. Get that card again.`,
+  )
+}
+
+/** Does not pass on the library's message, which may quote the file. */
+function whyUnreadable(error: unknown): Refusal {
+  if (error instanceof Refusal) return error
+  return unreadable(
+    /no identity matched/.test(String(error))
+      ? 'None of the age keys at hand opens the payload. Give the key that was on your card when it was sealed.'
+      : 'The payload is not a whole age file. Ask its publisher to seal it again.',
+  )
 }
 
 /** Caches the last decrypter, because loading a key costs as much as opening a file. */

@@ -1,11 +1,14 @@
 // Sealing a payload and opening it. The plaintext begins with a line that ties it to its envelope.
+
 import { concatBytes } from '@noble/hashes/utils.js'
 import { toBase64, utf8 } from '#primitives'
+import { ChunkReader, type Chunks } from '../base/bytes.js'
 import { canonical, decodeText, isObject, type JsonObject, parseJson } from '../base/json.js'
 import { attempt, invalidField, Refusal } from '../base/refusal.js'
-import { decrypt, encrypt, readAgeKeys } from './age.js'
+import { decrypt, decryptChunks, encrypt, encryptChunks, readAgeKeys } from './age.js'
 import { type Attributes, attributesOf, withAttributes } from './attributes.js'
 import { callRoleOf } from './call.js'
+import { isFile } from './file.js'
 import { isSealed, SEALED_FOR, SEALED_TYPE } from './sealed.js'
 import { payloadOf } from './stamped/signing.js'
 import { type Envelope, MAX_PAYLOAD_BYTES } from './stamped/types.js'
@@ -20,6 +23,20 @@ export interface Opened {
   http?: Attributes
 }
 
+export interface OpenedFile {
+  chunks: Chunks
+  payload_type: string
+  name?: string
+}
+
+interface Line {
+  text: string
+  members: JsonObject
+  rest: Uint8Array
+}
+
+const MAX_LINE_BYTES = 65_536
+
 /**
  * Seals an unsigned envelope that has its policy and that `origin` will publish. `recipients` maps readers to age keys.
  */
@@ -31,7 +48,7 @@ export async function seal(plain: Envelope, origin: string, recipients: Map<stri
   if (file.length > MAX_PAYLOAD_BYTES)
     throw new Refusal(
       'envelope-too-large',
-      `Sealing adds ${file.length - payload.length} bytes, which takes the payload ${file.length - MAX_PAYLOAD_BYTES} over the limit of ${MAX_PAYLOAD_BYTES}. Split it, or send a reference to it.`,
+      `Sealing adds ${file.length - payload.length} bytes, which takes the payload ${file.length - MAX_PAYLOAD_BYTES} over the limit of ${MAX_PAYLOAD_BYTES}. Send less, or use client.publish, which sends it as a file.`,
       { path: 'payload' },
     )
   return withAttributes(
@@ -48,15 +65,10 @@ export async function seal(plain: Envelope, origin: string, recipients: Map<stri
  * envelope. It does not check the stamps, so verify first. Throws `seal-unreadable`, `seal-mismatch` or `invalid-key`.
  */
 export async function openSealed(envelope: Envelope, ageKeys: string | string[]): Promise<Opened> {
-  if (!isSealed(envelope))
-    throw invalidField('payload_type', `is not ${SEALED_TYPE}, so there is nothing to open. Use payloadOf.`)
-  const origin = envelope.signed_by?.[0]?.identity
-  if (!origin)
-    throw new Refusal('chain-empty', 'The envelope has no stamp, so its origin is unknown. Open a signed one.')
+  if (isFile(envelope)) throw invalidField('payload', "is a file. Use its delivery's `open`, or openSealedFile.")
+  const origin = originOf(envelope)
   const first = lineOf(await decrypt(payloadOf(envelope), readAgeKeys([ageKeys].flat().join('\n'))))
-  const { payload_type } = first.members
-  if (typeof payload_type !== 'string' || !payload_type || first.text !== firstLine(envelope, origin, payload_type))
-    throw mismatch('was sealed for another envelope, policy or origin')
+  const { payload_type } = checkFirstLine(first, envelope, origin)
   if (!isCall(envelope)) return { payload: first.rest, payload_type }
   const second = lineOf(first.rest)
   if (!Object.entries(second.members).every(([name, value]) => isHttp(name) && typeof value === 'string'))
@@ -64,18 +76,70 @@ export async function openSealed(envelope: Envelope, ageKeys: string | string[])
   return { payload: second.rest, payload_type, http: second.members as Attributes }
 }
 
+/** Like `seal`, for a file. The envelope that it returns lacks the manifest of the sealed bytes. */
+export function sealFile(
+  plain: Envelope,
+  origin: string,
+  recipients: Map<string, string>,
+  { chunks, name }: Omit<OpenedFile, 'payload_type'>,
+): { envelope: Envelope; chunks: Chunks } {
+  const reader = new ChunkReader(chunks)
+  reader.putBack(utf8(`${firstLine(plain, origin, plain.payload_type, name)}\n`))
+  const envelope = withAttributes(plain, { [SEALED_FOR]: [...recipients.keys()].join() })
+  return { envelope, chunks: encryptChunks(reader, recipients) }
+}
+
+/** Like `openSealed`, for a file. `chunks` are its sealed bytes, which the caller must check against the manifest. */
+export async function openSealedFile(
+  envelope: Envelope,
+  chunks: Chunks,
+  ageKeys: string | string[],
+): Promise<OpenedFile> {
+  const origin = originOf(envelope)
+  const reader = new ChunkReader(decryptChunks(chunks, readAgeKeys([ageKeys].flat().join('\n'))))
+  try {
+    const first = lineOf(await reader.bytes(MAX_LINE_BYTES))
+    reader.putBack(first.rest)
+    return { ...checkFirstLine(first, envelope, origin), chunks: reader }
+  } catch (error) {
+    await reader.close()
+    throw error
+  }
+}
+
+function originOf(envelope: Envelope): string {
+  if (!isSealed(envelope))
+    throw invalidField('payload_type', `is not ${SEALED_TYPE}, so there is nothing to open. Use payloadOf.`)
+  const origin = envelope.signed_by?.[0]?.identity
+  if (origin) return origin
+  throw new Refusal('chain-empty', 'The envelope has no stamp, so its origin is unknown. Open a signed one.')
+}
+
+function checkFirstLine({ text, members }: Line, envelope: Envelope, origin: string): Omit<OpenedFile, 'chunks'> {
+  const { payload_type } = members
+  const name = isFile(envelope) && typeof members.name === 'string' ? members.name : undefined
+  if (typeof payload_type === 'string' && payload_type && text === firstLine(envelope, origin, payload_type, name))
+    return { payload_type, name }
+  throw mismatch('was sealed for another envelope, policy or origin')
+}
+
 /** Rebuilds an opened request or reply as an unsealed envelope, so that the functions in call.ts can read it. */
 export function plainCall({ meta }: Envelope, { payload, payload_type, http = {} }: Opened): Envelope {
   return withAttributes({ meta, payload_type, payload: toBase64(payload) }, http)
 }
 
-function firstLine({ meta, sovereignty, derived_from }: Envelope, origin: string, payload_type: string): string {
+function firstLine(
+  { meta, sovereignty, derived_from }: Envelope,
+  origin: string,
+  payload_type: string,
+  name?: string,
+): string {
   const { message_id, topic, published_at_ns } = meta
-  return canonical({ message_id, topic, published_at_ns, origin, sovereignty, payload_type, derived_from })
+  return canonical({ message_id, topic, published_at_ns, origin, sovereignty, payload_type, name, derived_from })
 }
 
 /** The JSON object on the first line, and what follows that line. */
-function lineOf(bytes: Uint8Array): { text: string; members: JsonObject; rest: Uint8Array } {
+function lineOf(bytes: Uint8Array): Line {
   const end = bytes.indexOf(0x0a)
   const line = attempt(() => {
     const text = decodeText(bytes.subarray(0, Math.max(end, 0)))
@@ -85,7 +149,7 @@ function lineOf(bytes: Uint8Array): { text: string; members: JsonObject; rest: U
   return { text: line.text, members: line.members, rest: bytes.subarray(end + 1) }
 }
 
-function isCall({ meta }: Envelope): boolean {
+export function isCall({ meta }: Envelope): boolean {
   return callRoleOf({ format: 'stamped', messageId: meta.message_id }) !== undefined
 }
 

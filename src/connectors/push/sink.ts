@@ -2,6 +2,7 @@ import { wait } from '../../base/clock.js'
 import { Refusal } from '../../base/refusal.js'
 import { linkFailureOf, MAX_BACKOFF_MS } from '../../client/http.js'
 import { inOwnWords } from '../../client/own-words.js'
+import { PartUploader } from '../../client/part-uploader.js'
 import type { Result } from '../../client/protocol.js'
 import { FOR_STORE, isPending, MAX_BATCH, MAY_STREAM, PIPELINE } from '../../client/protocol.js'
 import { FILES, GREETING_MS, STREAMS } from '../../evidence/greeting.js'
@@ -15,8 +16,8 @@ import type { FileTransport } from '../../gateway/files/file-sender.js'
 import type { LinkContext } from '../../gateway/links/connector.js'
 import type { PartnerApi } from '../../gateway/partner/api.js'
 import { Runs, requeueLost } from '../../gateway/witnessing/exchange.js'
+import { jwtFor } from '../credential.js'
 import { greet, postBatch } from '../partner.js'
-import { PartUploader } from './parts.js'
 
 const MAX_DEPTH = 4
 
@@ -62,7 +63,9 @@ export class PushSink implements EnvelopeSink, CallTransport, FileTransport {
     private readonly feed?: { shard: number; partner: PartnerApi },
   ) {
     this.capacity = { count: MAX_BATCH.envelopes, bytes: this.#maxBytes, depth: 1 }
-    this.#parts = new PartUploader(context, url, (signal) => this.#stayFresh(signal))
+    const { clock, network } = context
+    const token = (signal: AbortSignal): Promise<string> => this.#stayFresh(signal).then(() => jwtFor(context))
+    this.#parts = new PartUploader({ url, clock, network, token, failureOf: linkFailureOf })
   }
 
   /** With `aheadMs`, it greets that much earlier than it must. */
@@ -135,7 +138,7 @@ export class PushSink implements EnvelopeSink, CallTransport, FileTransport {
   async #complete(file: Outgoing, result: Result, roundTripMs: number, signal: AbortSignal): Promise<Report> {
     if (result.code !== 'parts-missing') throw inOwnWords(String(result.code), Number(result.retry_after))
     try {
-      await this.#parts.upload(file, result, roundTripMs, signal)
+      await this.#parts.upload(await this.context.payload(file.digest, file.topic), result, roundTripMs, signal)
       return { settlements: [], cutOff: true }
     } catch (error) {
       if (error instanceof Refusal && error.code === 'http-413') return refusedAs('proxy-limit', file)

@@ -19,7 +19,7 @@ import type { Envelope, MessageMeta } from './types.js'
 
 export interface Draft {
   topic: string
-  /** Bytes go as they are, a string as UTF-8, and anything else as JSON. */
+  /** Bytes go as they are, a string as UTF-8, and other values as JSON. `publish` also takes a `Blob` or a stream. */
   payload?: unknown
   /** Default: `application/octet-stream`, `text/plain` or `application/json`, to suit the payload. */
   payload_type?: string
@@ -145,7 +145,21 @@ export function salted(envelope: Envelope): Envelope {
   return envelope.salt ? envelope : merged(envelope, { salt: toBase64(crypto.getRandomValues(saltBytes)) })
 }
 
+/** Whether this is a `Blob`, a stream or one of Node's open files. Their bytes have yet to be read. */
+export function isExternal(payload: unknown): boolean {
+  if (typeof payload !== 'object' || !payload) return false
+  const { getReader, readableWebStream } = payload as Record<string, unknown>
+  return (
+    payload instanceof Blob || Symbol.asyncIterator in payload || typeof (getReader ?? readableWebStream) === 'function'
+  )
+}
+
 export function encodePayload(payload: unknown): [Uint8Array, string] {
+  if (isExternal(payload))
+    throw invalidField(
+      'payload',
+      'is a stream or a file. Leave it out here, and give it as in client.publish(envelope, { payload }).',
+    )
   if (payload === undefined || payload instanceof ArrayBuffer)
     return [new Uint8Array(payload ?? new ArrayBuffer(0)), 'application/octet-stream']
   if (ArrayBuffer.isView(payload))

@@ -76,6 +76,11 @@ export class Payload {
     }
   }
 
+  /** The number of its parts. */
+  get count(): number {
+    return this.manifest?.parts.length ?? 0
+  }
+
   /** Holds one whole part in memory while `use` runs. */
   withPart<T>(index: number, use: (bytes: Uint8Array) => Promise<T>): Promise<T> {
     const { storage, bearer } = this.reading
