@@ -16,8 +16,8 @@ const SLOW = [
   'test/{browser,compatibility,hubs}/*.test.ts',
   'test/audit/{properties,report,restores}.test.ts',
   'test/behaviour/console.test.ts',
-  'test/commands/{guides,monthly-audit,package}.test.ts',
-  'test/node/{call-crashes,damage,erasure,faults,full-disk,migration,running}.test.ts',
+  'test/commands/{files,guides,monthly-audit,package}.test.ts',
+  'test/node/{call-crashes,damage,erasure,faults,files,full-disk,migration,running}.test.ts',
 ]
 
 /** The files that `npm test` also runs on PostgreSQL and in workerd. */

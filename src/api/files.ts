@@ -114,12 +114,12 @@ export async function publishFile({
   }
 }
 
-/** A body that may take any time, as long as it keeps moving. */
-export async function* bodyOf({ body }: Request, clock: Clock): Chunks {
+/** A body that may take any time, as long as it keeps moving. The sender is asked for it only at the first read. */
+export async function* bodyOf(request: Request, clock: Clock): Chunks {
   const stalled = (): Refusal =>
     new Refusal('timeout', `No more of the body came for ${STALL_MS / 1000} s. Send it again.`)
   try {
-    yield* unlessStalled(chunksOf(body), clock, STALL_MS, stalled)
+    yield* unlessStalled(chunksOf(request.body), clock, STALL_MS, stalled)
   } catch (error) {
     throw error instanceof Refusal ? error : brokeOff()
   }

@@ -41,6 +41,8 @@ const BY_PEER: [name: string, help: string, read: (peer: PeerStatus) => number |
   ['lost', 'Meanwhile, envelopes that it had lost and that could not be sent again.', (peer) => peer.ledger?.lost],
   ['sockets', 'Open subscriptions.', (peer) => peer.sockets],
   ['stored_bytes', 'Content held that came from the peer.', (peer) => peer.stored_bytes],
+  ['files_sending', 'Files on their way to the peer.', (peer) => peer.files?.sending],
+  ['files_receiving', 'Files on their way from the peer.', (peer) => peer.files?.receiving],
   ['clock_drift_seconds', "The peer's clock less ours.", (peer) => peer.clock_drift_seconds],
 ]
 

@@ -168,6 +168,7 @@ async function readInputs(inputs: Input[], reader: Reader, tally: Tally): Promis
     files.push({ name, sha256 })
   }
   reader.checkProofs()
+  await reader.checkPayloads()
   if (empty.length > 0 && tally.failed === 0)
     throw new Refusal(
       'nothing-to-check',

@@ -27,7 +27,7 @@ export interface SigningKey {
 export interface Finding {
   file?: string
   line?: number
-  /** `envelope`, `proof`, `checkpoint`, a ledger line's type, or `reconciliation`. */
+  /** `envelope`, `proof`, `checkpoint`, `file`, a ledger line's type, or `reconciliation`. */
   kind: string
   authentic: boolean
   /** A forgery or a forbidden release. A finding without a fault has passed. */
@@ -51,7 +51,9 @@ export interface Finding {
     data_subject?: string
     confirmations: Confirmation[]
   }
-  /** For a valid sealed envelope. If an age key opened it, this describes the plaintext but never contains it. */
+  /** For a file: the envelope whose payload it is. */
+  payloadOf?: { digest: string; bytes: number }
+  /** For a valid sealed envelope or file. If an age key opened it, this describes the plaintext but never contains it. */
   sealed?: { opened: false } | { opened: true; payload_type: string; bytes: number; sha256: string }
   /** For a checkpoint that was given as a file, or a proof that has one. */
   checkpoint?: CheckpointShown

@@ -31,7 +31,7 @@ const OPENED_NOTHING =
   '--age-key opened nothing, so no content is confirmed by it. It needs saved envelopes that are sealed for that key: ledgers and proofs hold none.'
 const UNFINISHED =
   '<!doctype html><title>No report</title><h1>There is no report</h1><p>The last audit has not finished, or could not run.</p>\n'
-const LISTED_KINDS = ['envelope', 'proof', 'checkpoint']
+const LISTED_KINDS = ['envelope', 'proof', 'checkpoint', 'file']
 const IN_BRIEF: Record<Question, string> = { stayed: 'Stayed in place', arrived: 'Arrived', erased: 'Erased on time' }
 const EXIT_CODES = { passed: 0, failed: 1, incomplete: 3 }
 
@@ -45,6 +45,7 @@ export interface CheckOptions extends Selection {
   /** Files of age keys. */
   ageKey?: string[]
   witnesses?: string[]
+  payloads?: string[]
   report?: string
   record?: string
   /** A file, or `-` for standard output. */
@@ -54,7 +55,9 @@ export interface CheckOptions extends Selection {
 /** Returns the exit code. */
 export async function checkFiles(files: string[], options: CheckOptions): Promise<number> {
   const { keys, json, quiet, strict, report, record, csv, ageKey, ...passedOn } = options
-  const sizes = files.map((file) => (file === '-' ? Number.NaN : inFile(file, () => statSync(file).size)))
+  const sizes = [...files, ...(options.payloads ?? [])].map((file) =>
+    file === '-' ? Number.NaN : inFile(file, () => statSync(file).size),
+  )
   const progress = new Progress(
     'Checking',
     sizes.reduce((sum, size) => sum + size),
@@ -159,13 +162,17 @@ function linesOf(finding: Finding): string[] {
     if (confirms.content) lines.push('    The envelope given has this very content.')
     lines.push(...(confirms.confirmations ?? []).flatMap(confirmationLines))
   }
+  if (finding.payloadOf)
+    lines.push(
+      `    Its ${plural(finding.payloadOf.bytes, 'byte')} are the payload of the envelope ${finding.payloadOf.digest}.`,
+    )
   if (finding.subjectErasure) lines.push(...subjectErasureLines(finding.subjectErasure))
   if (checkpoint && !fault) lines.push(...checkpointLines(checkpoint))
   if (sealed)
     lines.push(
       sealed.opened
         ? `    It opens, and was sealed for this very envelope: ${plural(sealed.bytes, 'byte')} of ${sealed.payload_type}, SHA-256 ${sealed.sha256}.`
-        : '    Its content is sealed, and was not opened. Give --age-key to confirm it.',
+        : '    Its content is sealed, and was not opened. Give --age-key to confirm it, and for a file also --file.',
     )
   return reason ? [...lines, `    ${reason.code}: ${reason.message}`] : lines
 }
@@ -204,6 +211,7 @@ function jsonLines(finding: Finding): string[] {
   const shown = {
     ...subject,
     ...confirms,
+    ...finding.payloadOf,
     ...finding.subjectErasure,
     keys,
     sealed,

@@ -1,4 +1,4 @@
-// The client for `publish`, `subscribe` and `call`. In a gateway's or a hub's own folder it needs no flags.
+// The client for `publish`, `subscribe`, `download` and `call`. In a gateway's or a hub's own folder it needs no flags.
 import { existsSync } from 'node:fs'
 import type { Command } from 'commander'
 import { Refusal } from '../base/refusal.js'
@@ -98,7 +98,7 @@ function noGateway(): Refusal {
   )
 }
 
-function ageKeysOf(folder: Folder, { ageKey: file }: ConnectFlags): (() => string) | undefined {
+export function ageKeysOf(folder: Folder, { ageKey: file }: ConnectFlags): (() => string) | undefined {
   if (file) return () => ageKeysIn(file).join('\n')
   const read = loadedFrom([folder.secretsDir], () => folder.ageKeys().join('\n'))
   return folder.isHub() && read() ? read : undefined

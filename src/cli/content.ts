@@ -1,5 +1,7 @@
 // The payload and the attributes that `publish` and `call` send.
+
 import { createReadStream } from 'node:fs'
+import { open } from 'node:fs/promises'
 import { Readable } from 'node:stream'
 import { type Command, InvalidArgumentError } from 'commander'
 import { Refusal } from '../base/refusal.js'
@@ -54,4 +56,19 @@ export async function readPayload(file: string): Promise<Uint8Array> {
     .finally(() => stream.destroy())
   if (!bytes) throw tooLarge(MAX_PAYLOAD_BYTES)
   return bytes
+}
+
+/** Runs `use` on a file in the form in which the library reads it best. `-` is standard input. */
+export async function withPayloadIn<T>(file: string, use: (payload: unknown) => Promise<T>): Promise<T> {
+  if (file === '-') return use(process.stdin)
+  const named = (error: unknown): Promise<never> =>
+    Promise.reject(error instanceof Refusal ? error : fileError(file, error))
+  const handle = await open(file).catch(named)
+  try {
+    // A pipe, or a file in /proc, has no size.
+    const stats = await handle.stat()
+    return await use(stats.isFile() && stats.size > 0 ? handle : handle.createReadStream()).catch(named)
+  } finally {
+    await handle.close()
+  }
 }

@@ -6,6 +6,7 @@ import { addCheck } from './commands/check.js'
 import { addClock } from './commands/clock.js'
 import { addDemo } from './commands/demo.js'
 import { addDiscard } from './commands/discard.js'
+import { addDownload } from './commands/download.js'
 import { addErase } from './commands/erase.js'
 import { addHub } from './commands/hub.js'
 import { addInit } from './commands/init.js'
@@ -32,7 +33,7 @@ import { withExample } from './terminal.js'
 const GROUPS: Record<string, ((program: Command) => void)[]> = {
   'Start:': [addDemo, addInit, addServe, addCheck],
   'Connect:': [addCard, addPeer, addRoute, addLabel, addToken, addKey, addHub, addMyelin],
-  'Use:': [addPublish, addSubscribe, addCall],
+  'Use:': [addPublish, addSubscribe, addDownload, addCall],
   'Operate:': [
     addStatus,
     addTrace,

@@ -1,3 +1,6 @@
+import { ensure } from '../base/collections.js'
+import type { PublishOptions } from '../client/prepare.js'
+
 const WIDTH = 30
 const REDRAW_MS = 100
 
@@ -14,7 +17,11 @@ export class Progress {
   ) {}
 
   advance(amount: number): void {
-    this.#done += amount
+    this.show(this.#done + amount)
+  }
+
+  show(done: number): void {
+    this.#done = done
     if (!process.stderr.isTTY || performance.now() - this.#drawnAt < REDRAW_MS) return
     const share = this.total ? Math.min(this.#done / this.total, 1) : undefined
     const bar =
@@ -29,5 +36,19 @@ export class Progress {
   clear(): void {
     if (this.#visible) process.stderr.write('\r\x1b[K')
     this.#visible = false
+  }
+}
+
+/** Runs `work` with a bar for each stage of an upload. */
+export async function withUploadProgress<T>(
+  work: (onProgress: PublishOptions['onProgress']) => Promise<T>,
+): Promise<T> {
+  const bars = new Map<string, Progress>()
+  try {
+    return await work(({ stage, bytes, size }) =>
+      ensure(bars, stage, () => new Progress(stage === 'reading' ? 'Reading' : 'Sending', size)).show(bytes),
+    )
+  } finally {
+    for (const bar of bars.values()) bar.clear()
   }
 }

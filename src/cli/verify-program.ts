@@ -7,7 +7,7 @@ import { type CheckOptions, checkFiles, clearOutputs } from './check-files.js'
 import { asIdentity, asResidency, asTopicPatterns, VERSION, withPeriodFlags } from './options.js'
 import { withExample } from './terminal.js'
 
-type Flags = Omit<CheckOptions, 'csv'> & { csv?: string | true; witness?: string[]; period?: unknown }
+type Flags = Omit<CheckOptions, 'csv'> & { csv?: string | true; witness?: string[]; file?: string[]; period?: unknown }
 
 function addWitness(key: string, earlier: string[] = []): string[] {
   if (!readWitnessKey(key.trim())) throw new InvalidArgumentError(`It ${NOT_A_WITNESS_KEY}`)
@@ -31,6 +31,11 @@ export function createVerifyProgram(): Command {
     .option('--strict', 'exit with 1 unless all three answers are yes')
     .option('--recipient <id>', "require that each envelope's last stamp is addressed to this identity", asIdentity)
     .option(
+      '--file <file>',
+      'confirm that this saved file is the payload of one of the envelopes; may be repeated',
+      (file, earlier: string[] = []) => [...earlier, file],
+    )
+    .option(
       '--age-key <file>',
       'open sealed envelopes with these age keys, printing no plaintext; may be repeated',
       (file, earlier: string[] = []) => [...earlier, file],
@@ -46,7 +51,7 @@ export function createVerifyProgram(): Command {
     .option('--record <file.csv>', 'write the record of processing: who sent what to whom, for each purpose')
     .option('--residency <places>', 'count only envelopes that must stay inside these, as in EU or CH,EU', asResidency)
     .option('--topic <patterns>', 'count only these topics', asTopicPatterns)
-    .action(async (named: string[], { csv, witness, period: _, ...options }: Flags) => {
+    .action(async (named: string[], { csv, witness, file: payloads, period: _, ...options }: Flags) => {
       // The argument after --csv or --report may be an evidence file, which must never be overwritten.
       const isInput = typeof csv === 'string' && !/\.csv$/i.test(csv) && (csv !== '-' || named.length === 0)
       const files = isInput ? [csv, ...named] : named
@@ -54,8 +59,8 @@ export function createVerifyProgram(): Command {
         throw new Refusal('invalid-field', `--report would write over ${options.report}. Name an .html file after it.`)
       if (options.record && existsSync(options.record) && !/\.csv$/i.test(options.record))
         throw new Refusal('invalid-field', `--record would write over ${options.record}. Name a .csv file after it.`)
-      const checkOptions = { ...options, witnesses: witness, csv: csv === true || isInput ? '-' : csv }
-      clearOutputs(checkOptions, files)
+      const checkOptions = { ...options, payloads, witnesses: witness, csv: csv === true || isInput ? '-' : csv }
+      clearOutputs(checkOptions, [...files, ...(payloads ?? [])])
       if ((options.since ?? Number.NaN) >= (options.until ?? Number.NaN))
         throw new Refusal('invalid-field', '--until is not after --since. Swap them.')
       if (files.length === 0)
@@ -66,6 +71,7 @@ export function createVerifyProgram(): Command {
   return withExample(
     program,
     'verify-chain --keys keys envelope.json',
+    'verify-chain --keys keys envelope.json proof.json --file scan.dcm',
     'verify-chain --keys keys acme.jsonl globex.jsonl --residency EU --period 2026-Q4 --report q4.html --record q4.csv',
   )
 }

@@ -66,14 +66,15 @@ export class TomlText {
     return this
   }
 
+  /** Sets values in the table at `index` under `path`. */
+  setInTable(path: string[], index: number, values: Values): this {
+    setIn(this.#listed(path, index), values)
+    return this
+  }
+
   /** Sets the topics of the route or label at `index` under `path`. An empty list removes that route or label. */
   setTopics(path: string[], index: number, topics: string[]): this {
-    const table = this.#tablesAt(path)[index]
-    if (!table)
-      throw new Refusal(
-        'cannot-edit',
-        `stampgate.toml has its ${path.at(-1)} inline, not under [[…]] lines. Make this change in the file itself.`,
-      )
+    const table = this.#listed(path, index)
     if (topics.length > 0) setIn(table, { topics })
     else empty(table)
     return this
@@ -89,6 +90,15 @@ export class TomlText {
 
   #tablesAt(path: string[]): Table[] {
     return this.#tables.filter((table) => table.path.join('\n') === path.join('\n'))
+  }
+
+  #listed(path: string[], index: number): Table {
+    const table = this.#tablesAt(path)[index]
+    if (table) return table
+    throw new Refusal(
+      'cannot-edit',
+      `The settings have their ${path.at(-1)} inline, not under [[…]] lines. Make this change in the file itself.`,
+    )
   }
 
   #peerTable(peer: string): Table {

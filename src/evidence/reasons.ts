@@ -24,7 +24,7 @@ const REASONS = new Map(
     'erasure-incomplete': 'It had some of the data under an earlier release, which kept no record of data subjects',
     'erasure-unsupported': 'It has no way to take word of an erasure',
     expired: 'Its time to live had run out',
-    'feature-unsupported': 'It is a file, and the recipient takes none',
+    'feature-unsupported': 'It is a file, which a broker or an older gateway cannot take',
     'file-too-large': 'It was a file over the size limit',
     'id-conflict': 'Its id had been used for other content',
     'invalid-field': 'A field broke the rules of the format',
@@ -88,8 +88,7 @@ const REMEDIES = {
       'broker-refused': "Check the broker's rights for the gateway, and its limit on a message's size",
       'clearance-exceeded': 'Ask the partner to raise the clearance of its recipient',
       'clock-skew': 'Set both clocks right',
-      'feature-unsupported':
-        'Ask the partner to upgrade to 0.3.0, or a Worker to get a bucket. A broker takes no files',
+      'feature-unsupported': 'Ask a partner to upgrade to 0.3.0, or to give its Worker a bucket',
       'file-too-large': 'Ask the partner to raise limits.file_bytes',
       'no-route': 'Ask the partner to add a route from this gateway for the topic',
       'proxy-limit': "Have the proxy's limit on a body raised to 8 MiB",

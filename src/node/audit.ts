@@ -1,13 +1,17 @@
 // The audit on Node, which gives it files, a scratch database and a second core.
-import { mkdtempSync, rmSync } from 'node:fs'
+
+import { createHash } from 'node:crypto'
+import { createReadStream, mkdtempSync, rmSync, statSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { type Conclusion, runAudit, type Tools } from '../audit/audit.js'
 import type { Finding } from '../audit/finding.js'
 import type { WitnessKey } from '../audit/read/evidence.js'
+import type { SavedPayload } from '../audit/read/payload-check.js'
 import type { SavedOptions } from '../audit/read/saved-check.js'
 import type { CardFile } from '../audit/report/sources.js'
 import type { Selection } from '../audit/selection.js'
+import type { Chunks } from '../base/bytes.js'
 import { invalidField, Refusal, refuseUnknown } from '../base/refusal.js'
 import { readCard } from '../chain/cards.js'
 import { fingerprint } from '../chain/fingerprint.js'
@@ -17,7 +21,7 @@ import { readWitnessKey } from '../evidence/note.js'
 import { isResidency, notAResidency, tidyResidency } from '../sovereignty/residency.js'
 import { type AuditFile, inputOf } from './audit-input.js'
 import { CARD_FILES, cardsIn, loadCards } from './cards.js'
-import { listFiles } from './files.js'
+import { fileError, inFile, listFiles } from './files.js'
 import { SignatureThread } from './signature-thread.js'
 import { Sqlite } from './sqlite.js'
 
@@ -26,6 +30,8 @@ export interface AuditOptions {
   cards: string | Trust | unknown[]
   /** Exports, envelopes, proofs and checkpoints, in any form that `verify-chain` reads. */
   files: AuditFile[]
+  /** The paths of saved payloads. Each must have the bytes of one of the envelopes among `files`. */
+  payloads?: string[]
   /** These four select what the answers, rows and report count, and never what is checked. `until` is excluded. */
   since?: Date | number
   until?: Date | number
@@ -52,9 +58,8 @@ export interface Audit extends Conclusion {
 
 export const NOT_A_WITNESS_KEY = 'must be the whole NAME+ID+KEY that a witness publishes for its Ed25519 cosignatures.'
 
-const OPTIONS = 'cards files since until residency topic recipient ageKey witnesses protobuf onFinding onBytes'.split(
-  ' ',
-)
+const OPTIONS =
+  'cards files payloads since until residency topic recipient ageKey witnesses protobuf onFinding onBytes'.split(' ')
 
 /** Audits offline, as `verify-chain` does. Throws a `Refusal` if it cannot run, or if a file cannot be read at all. */
 export async function audit(options: AuditOptions): Promise<Audit> {
@@ -68,7 +73,8 @@ export async function audit(options: AuditOptions): Promise<Audit> {
     cardFiles: typeof cards === 'string' ? bundlesIn(cards) : [],
     inputs: files.map((file) => inputOf(file, protobuf, onBytes)),
     recipient,
-    open: ageKey === undefined ? undefined : await openerFor([ageKey].flat().join('\n')),
+    payloads: options.payloads?.map((file) => payloadIn(file, onBytes)),
+    ...(ageKey !== undefined && (await openersFor([ageKey].flat().join('\n')))),
     onFinding,
   }
   const tools = new AuditTools()
@@ -107,12 +113,40 @@ export class AuditTools implements Tools {
 }
 
 /** Loaded only here, so that an audit without a key pays nothing for it. */
-async function openerFor(text: string): Promise<SavedOptions['open']> {
+async function openersFor(text: string): Promise<Pick<SavedOptions, 'open' | 'openFile'>> {
   const { checkAgeKeys, readAgeKeys } = await import('../envelope/age.js')
-  const { openSealed } = await import('../envelope/sealing.js')
+  const { openSealed, openSealedFile } = await import('../envelope/sealing.js')
   const keys = readAgeKeys(text)
   await checkAgeKeys(keys)
-  return (envelope) => openSealed(envelope, keys)
+  return {
+    open: (envelope) => openSealed(envelope, keys),
+    async openFile(envelope, sealed) {
+      const { chunks, payload_type } = await openSealedFile(envelope, sealed, keys)
+      const hash = createHash('sha256')
+      let bytes = 0
+      for await (const chunk of chunks) {
+        hash.update(chunk)
+        bytes += chunk.length
+      }
+      return { opened: true, payload_type, bytes, sha256: hash.digest('hex') }
+    },
+  }
+}
+
+function payloadIn(name: string, onBytes?: (count: number) => void): SavedPayload {
+  const stats = inFile(name, () => statSync(name))
+  if (!stats.isFile()) throw new Refusal('file-error', `${name} is not an ordinary file. Name the saved payload.`)
+  async function* chunks(): Chunks {
+    try {
+      for await (const chunk of createReadStream(name, { highWaterMark: 1_048_576 })) {
+        onBytes?.(chunk.length)
+        yield chunk
+      }
+    } catch (error) {
+      throw fileError(name, error)
+    }
+  }
+  return { name, size: stats.size, chunks }
 }
 
 function trustOf(cards: AuditOptions['cards']): Trust {

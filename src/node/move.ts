@@ -1,10 +1,15 @@
 // Moves a stopped gateway's store from its files to PostgreSQL. An interrupted move can be run again. At no moment can
 // a gateway start on both stores.
+
 import { existsSync } from 'node:fs'
+import { rm } from 'node:fs/promises'
+import { resolve } from 'node:path'
 import { systemClock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
+import { isS3 } from '../config/bucket-address.js'
 import type { Config } from '../config/schema.js'
 import type { Log } from '../gateway/log.js'
+import { objectsOf } from '../store/bucket.js'
 import { PostgresClusterStore } from '../store/postgres/cluster.js'
 import type { Database } from '../store/postgres/database.js'
 import { type Loaded, load } from '../store/postgres/load.js'
@@ -13,6 +18,7 @@ import { PostgresStore } from '../store/postgres/store.js'
 import { readFact } from '../store/sqlite/facts.js'
 import { markMoved, movedTo } from '../store/sqlite/schema.js'
 import { dropContent } from '../store/sqlite/small-tables.js'
+import { openBucket } from './bucket.js'
 import { writeWhole } from './files.js'
 import type { Folder } from './folder.js'
 import { JournalFile } from './journal.js'
@@ -44,9 +50,15 @@ export async function move(
     const [id] = await prepare(database, owner)
     const isThere = earlier !== undefined && id === readFact<{ id: string }>(files.at(0), 'owner')?.id
     if (earlier === undefined) await eraseJournaled(folder, files, log)
+    const dropFiles = await copyFiles(
+      folder,
+      config,
+      files.all.flatMap((file) => readFact<{ id: string }>(file, 'owner') ?? []),
+    )
     const loaded = isThere ? undefined : await copy(files, database, owner, url, earlier !== undefined)
     await switchOver()
     for (const file of files.all) dropContent(file)
+    await dropFiles()
     writeWhole(folder.movedFile, `This store has been moved to ${url}. Its content is erased, and it can be deleted.\n`)
     return loaded
   } catch (error) {
@@ -69,6 +81,19 @@ async function eraseJournaled(folder: Folder, files: StoreFiles, log: Log): Prom
   } finally {
     journal.close()
   }
+}
+
+/** Copies the parts of files into the bucket that `config` names. Returns a function that deletes them where they were. */
+async function copyFiles(folder: Folder, config: Config, stores: { id: string }[]): Promise<() => Promise<void>> {
+  const placeOf = (files?: string): string =>
+    files && isS3(files) ? files : resolve(files ? folder.path(files) : folder.filesDir)
+  const places = new Set([placeOf(), placeOf(folder.config().files)])
+  places.delete(placeOf(config.files))
+  const [sources, target] = [[...places].map((files) => openBucket(folder, { files })), openBucket(folder, config)]
+  for (const source of sources)
+    for await (const { name, bytes } of objectsOf(source, stores)) await target.put(name, [bytes])
+  // Two settings that differ may still name one bucket, so only the folder's own parts are deleted.
+  return async () => (places.has(placeOf()) ? rm(folder.filesDir, { recursive: true, force: true }) : undefined)
 }
 
 /** Copies in one transaction, so that the database gets the whole store or nothing. */

@@ -76,6 +76,11 @@ export class Reader {
     }
   }
 
+  async checkPayloads(): Promise<void> {
+    for await (const [file, verdict] of this.#saved.payloads.verdicts())
+      this.onFinding({ file, kind: 'file', ...verdict })
+  }
+
   async #readProtobuf(cursor: Cursor, chunks: AsyncIterable<Buffer>): Promise<void> {
     let bytes = Buffer.alloc(0)
     for await (const chunk of chunks) {

@@ -5,6 +5,7 @@ import { attempt, Refusal } from '../../base/refusal.js'
 import { type Verdict as ChainVerdict, verifyChain } from '../../chain/verify.js'
 import { callRoleOf } from '../../envelope/call.js'
 import { type Decoded, decode, readTrail, signed } from '../../envelope/decode.js'
+import { isFile } from '../../envelope/file.js'
 import { FORMATS } from '../../envelope/formats.js'
 import { type Trail, wireText } from '../../envelope/message.js'
 import { falseSeal, isSealed } from '../../envelope/sealed.js'
@@ -19,6 +20,7 @@ import { fileInclusion } from './checkpoint-check.js'
 import { fileConfirmation } from './erasure-check.js'
 import type { Evidence } from './evidence.js'
 import { type Arrival, headerOf, stampsOf, subjectOf } from './facts.js'
+import { type OpenFile, PayloadCheck, type SavedPayload } from './payload-check.js'
 import { abroadAt, falsePlace, hasNoKeyInside } from './places.js'
 
 /** A proof whose stamps sign the content can be checked only with it. So up to this much is kept in memory. */
@@ -29,9 +31,13 @@ export interface SavedOptions {
   recipient?: string
   /** Opens a sealed envelope with the auditor's age keys. */
   open?(envelope: Envelope): Promise<Opened>
+  openFile?: OpenFile
+  /** Each must be the payload of one of the envelopes. */
+  payloads?: SavedPayload[]
 }
 
 export class SavedCheck {
+  readonly payloads: PayloadCheck
   /** In memory, since no content may reach the disk. */
   readonly #contents = new Map<string, string>()
   #contentBytes = 0
@@ -41,6 +47,7 @@ export class SavedCheck {
     private readonly evidence: Evidence,
     private readonly options: SavedOptions,
   ) {
+    this.payloads = new PayloadCheck(options.payloads ?? [], options.openFile)
     evidence.sql.run('CREATE TABLE saved (digest PRIMARY KEY, policy) WITHOUT ROWID')
     evidence.sql.run('CREATE TABLE saved_replies (request PRIMARY KEY) WITHOUT ROWID')
   }
@@ -63,15 +70,17 @@ export class SavedCheck {
     const { envelope } = message
     const saysSealed = maySeal && isSealed(envelope)
     const sealed = saysSealed && !falseSeal(envelope)
-    const conclude = (state: Verdict['sealed'], fault?: Reason): Verdict => {
+    const conclude = (state: Verdict['sealed'], fault?: Reason, opened?: Uint8Array): Verdict => {
       const found = this.#conclude(position, message, { ...verdict, fault: verdict.fault ?? fault }, { sealed })
+      if (!found.fault) this.payloads.offer(message, opened)
       return state && !found.fault ? { ...found, sealed: state } : found
     }
     const { open } = this.options
-    if (!open || !saysSealed || !verdict.authentic) return conclude(sealed ? { opened: false } : undefined)
+    if (!open || !saysSealed || isFile(envelope) || !verdict.authentic)
+      return conclude(sealed ? { opened: false } : undefined)
     return open(envelope as Envelope).then(
       ({ payload, payload_type }) =>
-        conclude({ opened: true, payload_type, bytes: payload.length, sha256: sha256(payload) }),
+        conclude({ opened: true, payload_type, bytes: payload.length, sha256: sha256(payload) }, undefined, payload),
       (error: unknown) => (error instanceof Refusal ? conclude(undefined, error) : Promise.reject(error)),
     )
   }

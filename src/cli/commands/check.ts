@@ -6,6 +6,7 @@ import { describeDuration } from '../../base/quantities.js'
 import { reasonOf } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import { withNetworkAdvice } from '../../client/http.js'
+import { isS3 } from '../../config/bucket-address.js'
 import type { Peer, Setup } from '../../config/setup.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import type { CallContext } from '../../gateway/links/connector.js'
@@ -74,6 +75,9 @@ function checkFolder(folder: Folder, setup: Setup): string[] {
       `Others can open ${folder.secretsDir}. Run chmod 700 on it.`,
     setup.trust.liveKeys(setup.id, Date.now()).every(({ notAfter }) => notAfter < Number.POSITIVE_INFINITY) &&
       'Every key of this gateway has an end. Run `stampgate key rotate` before the last.',
+    setup.config.store &&
+      !setup.config.files &&
+      "Payloads over 1 MiB are kept in this replica's data/files/. With several replicas, name a bucket with the setting `files`.",
     setup.terms.routes.length === 0 && 'There are no routes, so nothing flows.',
     ...[...setup.peers.values()].flatMap(hiddenLabels),
     ...unreachable.map(({ id }) => `${id} has no token and no current key, so it cannot connect.`),
@@ -137,13 +141,18 @@ async function probe({ peer, connector, plan }: LinkPlan, context: CallContext):
 }
 
 function probeStore(folder: Folder, { config }: Setup): Promise<string[]>[] {
-  if (!config.store) return []
-  const found = import('../../node/postgres-stores.js').then(({ probeDatabase }) => probeDatabase(folder, config))
-  return [
+  const { store, files } = config
+  const row = (subject: string, kind: string, found: Promise<string>): Promise<string[]> =>
     found.then(
-      (words) => ['ok  ', 'store', 'postgres', words],
-      (error) => ['FAIL', 'store', 'postgres', reasonOf(error)],
-    ),
+      (words) => ['ok  ', subject, kind, words],
+      (error) => ['FAIL', subject, kind, reasonOf(error)],
+    )
+  const database = async (): Promise<string> =>
+    (await import('../../node/postgres-stores.js')).probeDatabase(folder, config)
+  const bucket = async (): Promise<string> => (await import('../../node/bucket.js')).probeBucket(folder, config)
+  return [
+    ...(store ? [row('store', 'postgres', database())] : []),
+    ...(files ? [row('files', isS3(files) ? 's3' : 'folder', bucket())] : []),
   ]
 }
 

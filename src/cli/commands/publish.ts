@@ -1,17 +1,21 @@
+import { basename } from 'node:path'
 import type { Command } from 'commander'
 import { describeDuration } from '../../base/quantities.js'
 import { Refusal } from '../../base/refusal.js'
+import type { Published } from '../../client/client.js'
 import type { Attributes } from '../../envelope/attributes.js'
 import { queryInTopic } from '../../terms/slips.js'
 import { labelFor } from '../../terms/terms.js'
 import { type ConnectFlags, connect, withConnectFlags } from '../connect.js'
-import { readPayload, refusePlaintext, withAttributeFlag, withSealFlag } from '../content.js'
+import { refusePlaintext, withAttributeFlag, withPayloadIn, withSealFlag } from '../content.js'
 import { folderOf } from '../folder.js'
 import { needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
+import { withUploadProgress } from '../progress.js'
 import { print, withExample } from '../terminal.js'
 
 interface PublishFlags extends ConnectFlags, PolicyFlags {
   file?: string
+  name?: string
   payloadType?: string
   messageId?: string
   attribute?: Attributes
@@ -26,7 +30,8 @@ export function addPublish(program: Command): void {
     .description('publish one envelope, signed if you have a key')
     .argument('<topic>', 'such as trades.executed')
     .argument('[payload]', 'text; default: --file, or standard input')
-    .option('--file <file>', 'read the payload from a file')
+    .option('--file <file>', 'read the payload from a file of any size; a broken upload resumes')
+    .option('--name <name>', "the name that recipients see for a payload over 1 MiB; default: the file's")
     .option('--payload-type <type>', 'default: text/plain for text, application/octet-stream for a file')
     .option('--message-id <id>', 'an id not used before; default: a new UUID')
     .option('--json', 'print the result, the envelope and the receipt as JSON')
@@ -44,10 +49,8 @@ export function addPublish(program: Command): void {
       const { file = '-' } = flags
       if (text === undefined && file === '-' && process.stdin.isTTY)
         throw new Refusal('invalid-field', 'There is no payload. Give it after the topic, or with --file.')
-      const payload = text ?? (await readPayload(file))
       const draft = {
         topic,
-        payload,
         payload_type: flags.payloadType,
         sovereignty,
         attributes: flags.attribute,
@@ -55,7 +58,10 @@ export function addPublish(program: Command): void {
         sealFor: flags.sealFor,
         meta: { message_id: flags.messageId, publisher_instance_id: peer?.id },
       }
-      const result = await client.publish(draft)
+      const name = flags.name ?? (file === '-' ? undefined : basename(file))
+      const send = (payload: unknown): Promise<Published> =>
+        withUploadProgress((onProgress) => client.publish({ ...draft, payload }, { name, onProgress }))
+      const result = await (text === undefined ? withPayloadIn(file, send) : send(text))
       if (flags.json) return print(JSON.stringify(result))
       print(
         `${result.status} ${result.envelope.meta.message_id}`,
@@ -69,5 +75,6 @@ export function addPublish(program: Command): void {
   withExample(
     withConnectFlags(withPolicyFlags(withSealFlag(withAttributeFlag(command)))),
     `stampgate publish trades.executed '{"quantity":250}' --classification internal --residency EU --model-class frontier-ok --ttl 1h`,
+    'stampgate publish scans.ct --file scan.dcm --payload-type application/dicom',
   )
 }

@@ -29,6 +29,11 @@ const HEADS = [
 
 const QUEUE_HEADS = ['HUB', 'QUEUE', 'DEPTH', 'OLDEST', 'LEASES', 'PARKED', 'PULLED', 'TOPICS']
 
+const REMEDIES = new Map([
+  ['content-damaged', 'Run `stampgate discard`, and have it published again under a new id.'],
+  ['feature-unsupported', `${remedyFor('feature-unsupported', 'peer')}. The files then follow by themselves.`],
+])
+
 export const OUT_OF_REACH =
   'it has never connected, and there is no link to it. It must subscribe or pull, or give it a --push-to or a --webhook with `stampgate peer update`.'
 
@@ -120,13 +125,14 @@ function rowOf(peer: PeerStatus): (string | number)[] {
 }
 
 function notesOn(peer: PeerStatus): string[] {
-  const { id, state, links, dropped, discarded, ledger } = peer
+  const { id, state, links, dropped, discarded, ledger, files } = peer
   return [
     ledger !== undefined &&
       `${id}: LEDGER ${ledger.finding} at ${ledger.at}. ${ledger.message} Of what it had signed for and lacked, ${ledger.resent} sent again and ${ledger.lost} could not be.`,
     peer.awaited_after_restore === true && awaitedNote(id),
     ...links.flatMap(({ via, error }) => (error ? [`${id} ${via}: ${error}`] : [])),
     ...causesAt(peer).map((cause) => parkedNote(id, cause)),
+    files !== undefined && `${id}: ${plural(files.sending, 'file')} on the way to it, and ${files.receiving} from it`,
     peer.backlog > 0 && isOutOfReach(peer) && `${id}: ${OUT_OF_REACH}`,
     state === 'removed' && `${id} is no longer a peer. Add it again, or run \`stampgate discard --peer ${id}\`.`,
     dropped > 0 && `${id}: ${plural(dropped, 'message')} dropped: lost at the broker before being read`,
@@ -150,9 +156,7 @@ function parkedNote(subject: string, { code, retries, count }: Counted): string 
       ? 'They follow by themselves once it has. `stampgate redrive` releases them now, erased or not.'
       : retries
         ? `${remedyFor(code, 'peer')}. The link tries again unasked.`
-        : code === 'content-damaged'
-          ? 'Run `stampgate discard`, and have it published again under a new id.'
-          : 'Once that is mended, run `stampgate redrive`. Or run `stampgate discard`.'
+        : (REMEDIES.get(code) ?? 'Once that is mended, run `stampgate redrive`. Or run `stampgate discard`.')
   return `${subject}: ${count} parked as ${code}.${reason} ${remedy}`
 }
 

@@ -16,7 +16,8 @@ export function addStore(program: Command): void {
     .description("take a stopped gateway's store from data/ to an empty database, and name that in stampgate.toml")
     .option('--to <url>', 'default: `store` in stampgate.toml')
     .option('--password-file <file>', "the database's password; default: store_password_file, or PGPASSWORD")
-    .action(async ({ to, passwordFile }: { to?: string; passwordFile?: string }) => {
+    .option('--files <bucket>', 'where replicas will share the files, such as s3://acme-files?region=eu-central-1')
+    .action(async ({ to, passwordFile, files }: { to?: string; passwordFile?: string; files?: string }) => {
       const folder = folderOf(command)
       const store = (to ?? folder.config().store ?? '').trim()
       const address = readAddress(store)
@@ -27,7 +28,11 @@ export function addStore(program: Command): void {
           `${folder.dataDir} has no store to move. Just set \`store\` in stampgate.toml.`,
         )
       const change = new Change(folder)
-      change.toml.setAtTop({ store, store_password_file: passwordFile && folder.settingFor(passwordFile) })
+      change.toml.setAtTop({
+        store,
+        store_password_file: passwordFile && folder.settingFor(passwordFile),
+        ...(files && { files }),
+      })
       const { config } = change.preview()
       ensureStoreKey(folder)
 

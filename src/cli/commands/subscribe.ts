@@ -19,7 +19,7 @@ export function addSubscribe(program: Command): void {
     .option('--peek', 'only look: acknowledge nothing, and leave --name where it is')
     .option('--count <count>', 'exit after this many', asCount)
     .option('--until-live', 'exit once the backlog is printed')
-    .option('--payload', 'print only each payload, and a newline')
+    .option('--payload', 'print only each payload, and a newline; a file is downloaded and streamed')
     .option('--opened', "add a sealed envelope's plaintext to its line, which is then no longer safe to pass on")
     .option(
       '--exec <command>',

@@ -6,13 +6,11 @@ import { dirname, join, relative, resolve, sep } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { parseEnv } from 'node:util'
 import type { Command } from 'commander'
-import { stringify } from 'smol-toml'
 import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import { jurisdictionOf } from '../../config/edge.js'
 import type { Setup } from '../../config/setup.js'
 import { parseToml } from '../../config/toml.js'
-import { TomlText } from '../../config/toml-edit.js'
 import { planLinks } from '../../gateway/links/links.js'
 import { inFile, readText, writeWhole } from '../../node/files.js'
 import { Folder } from '../../node/folder.js'
@@ -24,16 +22,10 @@ import { putInForce } from '../deployed.js'
 import { folderOf } from '../folder.js'
 import { asCount, PACKAGE_ROOT } from '../options.js'
 import { interrupted, print, printError, shellWord, withExample } from '../terminal.js'
+import { ensureWranglerSettings } from '../wrangler-settings.js'
 import { init } from './init.js'
 
 const SECRETS_FILE = join('secrets', 'worker.env')
-/** Without this flag, a request to a partner's Worker in the same zone fails with error 1042. */
-
-/** Each compatibility flag that a gateway needs, with the flag by which an operator has chosen the opposite. */
-const NEEDED_FLAGS = [
-  ['global_fetch_strictly_public', 'global_fetch_private_origin'],
-  ['enable_request_signal', 'disable_request_signal'],
-] as const
 const OFFLINE = {
   WRANGLER_SEND_METRICS: 'false',
   WRANGLER_SEND_ERROR_REPORTS: 'false',
@@ -118,7 +110,7 @@ export function addWorker(program: Command): void {
 export function build(folder: Folder): void {
   const setup = folder.setup()
   const builtAt = Date.now()
-  inFile(folder.configFile, () => jurisdictionOf(setup, builtAt))
+  const jurisdiction = inFile(folder.configFile, () => jurisdictionOf(setup, builtAt))
   inFile(folder.secretsDir, () => setup.signer(Date.now()))
   const files = secretFiles(folder, setup)
   writeEntry(folder, { config: parseToml(folder.configText()), cards: setup.trust.cards, builtAt })
@@ -140,9 +132,7 @@ export function build(folder: Folder): void {
   const lines = Object.entries(secrets).map(([name, value = '']) => `${name}="${value}"\n`)
   writeWhole(secretsFile, lines.join(''), 0o600)
 
-  const settings = join(folder.dir, 'wrangler.toml')
-  if (existsSync(settings)) addMissingSettings(settings)
-  else writeSettings(settings, setup)
+  ensureWranglerSettings(join(folder.dir, 'wrangler.toml'), setup, jurisdiction)
 }
 
 /** The texts of the files that links read, by path. It throws if a link could not be made from them. */
@@ -150,36 +140,6 @@ function secretFiles({ reach }: Folder, setup: Setup): Record<string, string> {
   const files: Record<string, string> = {}
   planLinks(setup, { ...reach, readFile: (path) => (files[path] = reach.readFile(path)) })
   return files
-}
-
-function writeSettings(settings: string, setup: Setup): void {
-  const { build: _, ...template } = parseToml(readText(fileURLToPath(new URL('wrangler.toml', PACKAGE_ROOT))))
-  const name = `stampgate-${setup.id.replace(/[^a-z0-9]+/g, '-')}`.slice(0, 54).replace(/-$/, '')
-  // Regional Services apply only to your own domain, so Cloudflare's public addresses would bypass them.
-  const closed = setup.config.edge_residency === 'regional-services' && { workers_dev: false, preview_urls: false }
-  writeWhole(
-    settings,
-    `# Yours to edit. Deploy with \`stampgate worker deploy\`, which builds first.\n${stringify({ ...template, name, ...closed })}\n`,
-  )
-}
-
-/** Adds the settings that a gateway needs and wrangler.toml lacks. It changes no existing setting. */
-function addMissingSettings(file: string): void {
-  const text = readText(file)
-  const { compatibility_flags = [], observability } = inFile(file, () => parseToml(text))
-  const flags = [compatibility_flags].flat().map(String)
-  const toml = new TomlText(text)
-  const added: string[] = []
-  const missing = NEEDED_FLAGS.filter((pair) => !pair.some((flag) => flags.includes(flag))).map(([flag]) => flag)
-  if (missing.length > 0) toml.setAtTop({ compatibility_flags: [...flags, ...missing] })
-  added.push(...missing.map((flag) => `the flag ${flag}`))
-  if (observability === undefined) {
-    toml.append('[observability]', { enabled: true }).append('[observability.logs]', { invocation_logs: false })
-    added.push('[observability]')
-  }
-  if (added.length === 0) return
-  writeWhole(file, String(toml))
-  printError(`Added ${added.join(' and ')} to ${file}.`)
 }
 
 function writeEntry(folder: Folder, bundle: object): void {

@@ -1,13 +1,16 @@
 // Runs the command of `--exec` on one envelope. Nothing of the envelope goes into the command's text, where a shell
 // would read it.
+
 import { type ChildProcess, spawn } from 'node:child_process'
 import { once } from 'node:events'
+import type { Writable } from 'node:stream'
+import type { Chunks } from '../../base/bytes.js'
 import { isoTime } from '../../base/time.js'
 import type { Received } from '../../client/delivery.js'
 import type { Attributes } from '../../envelope/attributes.js'
 import { NEVER } from '../../sovereignty/policy.js'
 
-export type Handed = Received & { cursor?: string; attempt?: number }
+export type Handed = Received & { cursor?: string; attempt?: number; fileName?: string }
 
 type Variables = Record<string, string | undefined>
 
@@ -17,35 +20,54 @@ const ATTRIBUTE_PREFIX = 'STAMPGATE_ATTRIBUTE_'
 
 /**
  * Returns how the command failed, if it did. With `kill`, the command gets a process group of its own. A terminal's
- * Ctrl-C then does not reach it, and only that signal ends it early.
+ * Ctrl-C then does not reach it, and only that signal ends it early. If a streamed input breaks off, the command is killed
+ * before its input closes, so that it cannot take a part of a file for the whole.
  */
 export async function execute(
   command: string,
   handed: Handed,
-  input: string | Uint8Array,
+  input: string | Uint8Array | Chunks,
   kill?: AbortSignal,
 ): Promise<string | undefined> {
-  const detached = kill !== undefined && process.platform !== 'win32'
+  const isStream = typeof input !== 'string' && Symbol.asyncIterator in input
+  const detached = (kill !== undefined || isStream) && process.platform !== 'win32'
   const env = environmentFor(handed)
   const child = spawn(command, { shell: true, env, detached, stdio: ['pipe', 'inherit', 'inherit'] })
   const end = (): void => terminate(child, detached)
   kill?.addEventListener('abort', end)
   // A command need not read its input.
-  child.stdin?.on('error', () => undefined).end(input)
+  const stdin = child.stdin.on('error', () => undefined)
+  const exited = once(child, 'exit') as Promise<[code: number | null, signal: string | null]>
   try {
-    const [code, signal] = (await once(child, 'exit')) as [number | null, string | null]
+    if (!isStream) stdin.end(input)
+    else
+      await Promise.race([feed(stdin, input), exited]).catch(async (error: unknown) => {
+        terminate(child, detached, 'SIGKILL')
+        await exited
+        throw error
+      })
+    const [code, signal] = await exited
     return code === 0 ? undefined : signal ? `was ended by ${signal}` : `exited with ${code}`
   } finally {
     kill?.removeEventListener('abort', end)
-    child.stdin?.destroy()
+    stdin.destroy()
   }
 }
 
-function terminate(child: ChildProcess, isGroup: boolean): void {
-  child.unref()
+async function feed(stdin: Writable, chunks: Chunks): Promise<void> {
+  for await (const chunk of chunks) {
+    const isClosed = await new Promise((resolve) => stdin.write(chunk, resolve))
+    if (isClosed) return
+  }
+  stdin.end()
+}
+
+function terminate(child: ChildProcess, isGroup: boolean, signal?: NodeJS.Signals): void {
+  // A command may ignore any other signal, and must then not keep us from exiting.
+  if (signal !== 'SIGKILL') child.unref()
   try {
-    if (isGroup && child.pid) process.kill(-child.pid)
-    else child.kill()
+    if (isGroup && child.pid) process.kill(-child.pid, signal)
+    else child.kill(signal)
   } catch {
     // The command has just ended by itself.
   }
@@ -61,6 +83,7 @@ function environmentFor(handed: Handed): Variables {
     STAMPGATE_MESSAGE_ID: handed.messageId,
     STAMPGATE_ORIGIN: handed.origin,
     STAMPGATE_PAYLOAD_TYPE: handed.payloadType,
+    STAMPGATE_FILE_NAME: handed.fileName ?? handed.file?.name,
     STAMPGATE_CLASSIFICATION: policy.classification,
     STAMPGATE_RESIDENCY: policy.residency,
     STAMPGATE_MODEL_CLASS: policy.model_class,

@@ -1,6 +1,7 @@
 // What `subscribe` does with each envelope and each notice, for a feed and for a queue alike.
 
-import type { Refusal } from '../../base/refusal.js'
+import { ChunkReader, chunksOf } from '../../base/bytes.js'
+import { Refusal } from '../../base/refusal.js'
 import type { ErasureNotice, SubjectNotice } from '../../evidence/erasure.js'
 import type { ConnectFlags } from '../connect.js'
 import { printable, printError } from '../terminal.js'
@@ -41,8 +42,38 @@ export class Output {
       this.#owesHint = false
     }
     this.#hasHandled = true
+    if (payload && handed.file) return this.#handleFile(handed, kill)
     if (exec) return execute(exec, handed, payload ? handed.payload : this.#line(handed), kill)
     await write(payload ? payloadLine(handed.payload) : this.#line(handed))
+    return undefined
+  }
+
+  /** A file that is withdrawn before any of it has been printed is passed over, as an expired envelope is. */
+  async #handleFile(handed: Handed, kill?: AbortSignal): Promise<string | undefined> {
+    const { exec, skipRefused, queue } = this.flags
+    const stop = new AbortController()
+    let hasPrinted = false
+    try {
+      const stream = await handed.open({ signal: kill ? AbortSignal.any([kill, stop.signal]) : stop.signal })
+      const chunks = new ChunkReader(chunksOf(stream))
+      // A command starts only once the first part has been verified.
+      await chunks.hasMore()
+      if (exec)
+        return await execute(exec, { ...handed, payloadType: stream.payloadType, fileName: stream.name }, chunks, kill)
+      hasPrinted = true
+      for await (const chunk of chunks)
+        await write(process.stdout.isTTY ? printable(Buffer.from(chunk).toString()) : chunk)
+      await write('\n')
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error
+      const failure = `The file of envelope ${handed.digest} cannot be read${hasPrinted ? ' to its end' : ''}. ${error.message}`
+      if (queue && exec) return `did not get its input. ${failure}`
+      if (hasPrinted || !(error.code === 'gone' || skipRefused))
+        throw new Refusal(error.code, hasPrinted || queue ? failure : `${failure} To pass over it, use --skip-refused.`)
+      printError(failure)
+    } finally {
+      stop.abort()
+    }
     return undefined
   }
 
@@ -70,11 +101,13 @@ export class Output {
     return true
   }
 
-  #line({ cursor, attempt, envelope, attributes, payload, payloadType, sealedFor }: Handed): string {
+  #line({ cursor, attempt, envelope, attributes, payload, payloadType, sealedFor, file, digest }: Handed): string {
     const opened = this.flags.opened &&
-      sealedFor && { payload_type: payloadType, payload: Buffer.from(payload).toString('base64') }
+      sealedFor &&
+      !file && { payload_type: payloadType, payload: Buffer.from(payload).toString('base64') }
+    const facts = file && { digest, size: file.size, payload_type: file.payload_type, name: file.name }
     const readable = Object.keys(attributes).length > 0 ? attributes : undefined
-    return `${printable(JSON.stringify({ type: 'envelope', cursor, attempt, envelope, attributes: readable, opened }))}\n`
+    return `${printable(JSON.stringify({ type: 'envelope', cursor, attempt, envelope, attributes: readable, opened, file: facts }))}\n`
   }
 }
 
@@ -84,6 +117,6 @@ function payloadLine(payload: Uint8Array): string | Buffer {
     : Buffer.concat([payload, Buffer.from('\n')])
 }
 
-function write(data: string | Buffer, stream: NodeJS.WriteStream = process.stdout): Promise<void> {
+function write(data: string | Uint8Array, stream: NodeJS.WriteStream = process.stdout): Promise<void> {
   return new Promise((resolve, reject) => stream.write(data, (error) => (error ? reject(error) : resolve())))
 }

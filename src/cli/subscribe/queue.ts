@@ -16,7 +16,7 @@ export async function workQueue(client: Client, queue: string, flags: SubscribeF
   async function handle(job: Job): Promise<void> {
     running++
     const failure = await output.handle(job, kill.signal).finally(() => running--)
-    if (failure) throw new Error(`The command ${failure}.`)
+    if (failure) throw new Error(`The command ${failure.replace(/\.?$/, '.')}`)
   }
 
   const worker = client.work(queue, handle, {

@@ -1,6 +1,5 @@
 // Stores the parts that a sender uploads. The bytes go straight to the bucket, and the shard only says whether they are wanted.
 
-import { utf8 } from '#primitives'
 import type { ByteRange, Chunks } from '../../base/bytes.js'
 import { ChunkReader } from '../../base/bytes.js'
 import type { Clock } from '../../base/clock.js'
@@ -165,7 +164,7 @@ export class IncomingParts {
     let touchedAt = clock.elapsed()
     if (index === 0 && this.#manifest?.payload_type === SEALED_TYPE) {
       const opening = await reader.bytes(AGE_OPENING.length)
-      if (String(opening) !== String(utf8(AGE_OPENING))) throw notAnAgeFile()
+      if (String.fromCharCode(...opening) !== AGE_OPENING) throw notAnAgeFile()
       reader.putBack(opening)
     }
     for await (const chunk of reader.take(bytes)) {

@@ -74,3 +74,10 @@ export function rulesOf({ call, refused_by }: Trace): string | undefined {
   ]
   return `Allowed by routes.${route}: ${rules.filter(Boolean).join(', and ')}.`
 }
+
+/** What a hub has had of a file. To deliver the envelope to a hub is not to deliver these bytes. */
+export const FETCHED = {
+  none: 'The hub has not fetched the file.',
+  part: 'The hub has fetched a part of the file.',
+  all: 'The hub has fetched the whole file.',
+}
