@@ -55,7 +55,12 @@ paths:
           description: |
             The digest of a parent envelope. The policy may be no looser than the parent's, and may not end later. Unless
             a ttl is given, the label's ttl is shortened to what the parent has left.
-        - { name: name, in: query, schema: { type: string }, description: A file's name. A payload of up to 1 MiB has none. }
+        - {
+            name: name,
+            in: query,
+            schema: { type: string },
+            description: A file's name. A payload of up to 1 MiB has none.,
+          }
         - { name: Stampgate-Classification, in: header, schema: { $ref: "#/components/schemas/Classification" } }
         - { name: Stampgate-Residency, in: header, schema: { $ref: "#/components/schemas/Residency" } }
         - { name: Stampgate-Model-Class, in: header, schema: { $ref: "#/components/schemas/ModelClass" } }
@@ -102,7 +107,13 @@ paths:
         post the envelope again. A part that has arrived already gets 409 `part-repeated`, which a sender may ignore.
       parameters:
         - { name: index, in: path, required: true, schema: { $ref: "#/components/schemas/Count" } }
-        - { name: Stampgate-Upload, in: header, required: true, schema: { type: string }, description: The result's `upload`. }
+        - {
+            name: Stampgate-Upload,
+            in: header,
+            required: true,
+            schema: { type: string },
+            description: The result's `upload`.,
+          }
       requestBody: { required: true, content: { "*/*": {} } }
       responses:
         "204": { description: The part is durable. }
@@ -884,7 +895,7 @@ paths:
       tags: [Operators]
       operationId: status
       summary: How the gateway and its peers are doing (`stampgate status`)
-      security: &watchers [{ admin: [] }, { readonly: [] }]
+      security: &watchers [{ operator: [viewer] }]
       responses:
         "200":
           description: The status of the whole gateway, over all shards and replicas.
@@ -959,7 +970,7 @@ paths:
       tags: [Operators]
       operationId: redrive
       summary: Queue parked envelopes again (`stampgate redrive`)
-      security: &admins [{ admin: [] }]
+      security: &admins [{ operator: [operator] }]
       parameters:
         - name: peer
           in: query
@@ -1067,7 +1078,8 @@ paths:
       tags: [Operators]
       operationId: exportLedger
       summary: Export the ledger (`stampgate ledger export`)
-      security: *admins
+      description: The ledger first records who asks for the export.
+      security: [{ operator: [auditor] }]
       parameters:
         - { name: since, in: query, schema: { $ref: "#/components/schemas/Time" }, description: From this time. }
         - { name: until, in: query, schema: { $ref: "#/components/schemas/Time" }, description: Before this time. }
@@ -1168,8 +1180,12 @@ components:
   securitySchemes:
     peer:
       { type: http, scheme: bearer, description: "A peer's token, or a JWT signed with its key, as api.md describes." }
-    admin: { type: http, scheme: bearer, description: The token in secrets/admin.token. }
-    readonly: { type: http, scheme: bearer, description: The token in secrets/readonly.token. }
+    operator:
+      type: http
+      scheme: bearer
+      description: |
+        A named token, a JWT from the organisation's login, or a shared token from secrets/. Each operation names the lowest
+        role that may use it: viewer, auditor or operator. operators.md explains them.
 
   parameters:
     topic: { name: topic, in: path, required: true, schema: { $ref: "#/components/schemas/Topic" } }
@@ -1575,6 +1591,7 @@ components:
       required: [by, at, holders]
       properties:
         by: { type: string, description: Who asked. }
+        operator: { $ref: "#/components/schemas/Operator" }
         at: { $ref: "#/components/schemas/Time" }
         again: { const: true, description: "The erasure was repeated at that time, after a restore." }
         still_held_by:
@@ -1606,6 +1623,15 @@ components:
     Proof:
       type: object
       description: "Only in a trace: a proof for verify-chain, as ledger-format.md defines it. Absent once the ledger is pruned."
+
+    Operator:
+      description: The operator of this gateway who did it. Hubs are not told.
+      type: object
+      required: [name, via]
+      properties:
+        name: { type: string }
+        via: { enum: [token, login, admin-token, unauthenticated] }
+        sub: { type: string, description: "For a login, the claim `sub` if it differs from the name." }
 
     Destination:
       type: object
@@ -1651,6 +1677,17 @@ components:
         destinations: { type: array, items: { $ref: "#/components/schemas/Destination" } }
         withheld: { $ref: "#/components/schemas/Withheld" }
         erasure: { $ref: "#/components/schemas/Erasure" }
+        actions:
+          description: The last eight redrives and discards by operators, oldest first.
+          type: array
+          items:
+            type: object
+            required: [type, peer, at, operator]
+            properties:
+              type: { enum: [redriven, discarded] }
+              peer: { $ref: "#/components/schemas/Identity" }
+              at: { $ref: "#/components/schemas/Time" }
+              operator: { $ref: "#/components/schemas/Operator" }
         derivatives:
           description: The envelopes derived from it that this gateway has admitted.
           type: array

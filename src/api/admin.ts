@@ -6,32 +6,41 @@ import { utf8 } from '#primitives'
 import type { Chunks } from '../base/bytes.js'
 import { decodeText, parseJson } from '../base/json.js'
 import { readParameters } from '../base/parameters.js'
-import { invalidField, Refusal } from '../base/refusal.js'
+import { invalidField, Refusal, reasonOf } from '../base/refusal.js'
 import { isoTime, parseTime } from '../base/time.js'
 import { HASH, parseWith } from '../chain/schema.js'
 import { readAtMost } from '../client/http.js'
+import type { Role } from '../config/operators.js'
 import { headSchema } from '../evidence/export.js'
-import { authenticateAdmin } from '../gateway/auth.js'
 import type { Discard } from '../gateway/delivery/backlog.js'
 import type { Gateway } from '../gateway/gateway.js'
 import type { ExportQuery } from '../gateway/operations/export.js'
 import { metrics } from './metrics.js'
+import { authorise, type SignedIn } from './operators.js'
 import type { AppOptions } from './options.js'
 import { responseBody } from './problem.js'
 
-/** The paths that the read-only token may use. */
-const READ_ONLY_PATHS = ['/metrics', '/admin/status', '/admin/trace', '/admin/checkpoints']
+/** The paths that a lower role than `operator` may use. */
+const LOWEST_ROLES: Record<string, Role> = {
+  '/metrics': 'viewer',
+  '/admin/status': 'viewer',
+  '/admin/trace': 'viewer',
+  '/admin/checkpoints': 'viewer',
+  '/admin/ledger': 'auditor',
+}
 
 /** The id of a data subject comes in a body, because proxies log URLs. */
 const subjectQuery = z.strictObject({ data_subject: z.string() })
 const subjectErasure = subjectQuery.extend({ dry_run: z.boolean().optional(), force: z.boolean().optional() })
 
-export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated }: AppOptions): Hono {
-  const app = new Hono()
+export function adminRoutes(gateway: Gateway, options: AppOptions): Hono<{ Variables: SignedIn }> {
+  const { reload, backup, log } = options
+  const app = new Hono<{ Variables: SignedIn }>()
   for (const path of ['/admin/*', '/metrics']) {
-    app.use(path, (c, next) => {
-      authenticateAdmin(gateway.setup, c.req.header('authorization'), READ_ONLY_PATHS.includes(c.req.path))
-      onAuthenticated?.(c.env, gateway.setup.id)
+    app.use(path, async (c, next) => {
+      const { operator, role } = await authorise(gateway, options, c, LOWEST_ROLES[c.req.path] ?? 'operator')
+      c.set('operator', operator)
+      c.set('role', role)
       return next()
     })
   }
@@ -56,7 +65,7 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
 
   app.post('/admin/data-subjects/erase', async (c) => {
     const { data_subject, dry_run: isDryRun, force: isForced } = await bodyOf(c, subjectErasure)
-    return c.json(await gateway.dataSubjects.erase(data_subject, { isDryRun, isForced }))
+    return c.json(await gateway.dataSubjects.erase(data_subject, c.var.operator, { isDryRun, isForced }))
   })
 
   app.get('/admin/checkpoints', async (c) => c.json({ checkpoints: await gateway.checkpoints() }))
@@ -64,7 +73,12 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
   app.post('/admin/redrive', async (c) => {
     const { peer, digest, since } = parameters(c, ['peer', 'digest', 'since'])
     return c.json({
-      redriven: await gateway.redrive({ peer, digest: digest?.toLowerCase(), since: timeIn('since', since) }),
+      redriven: await gateway.redrive({
+        peer,
+        digest: digest?.toLowerCase(),
+        since: timeIn('since', since),
+        operator: c.var.operator,
+      }),
     })
   })
 
@@ -75,12 +89,12 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
       throw invalidField('state', 'must be queued or parked. Without it, both are discarded.')
     if (as_of !== undefined && !/^\d{1,15}(,\d{1,15})*$/.test(as_of))
       throw invalidField('as_of', 'must be the ledger_heads of a status, such as 1200,1350.')
-    const which: Discard = { peer, digest: digest?.toLowerCase(), state }
+    const which: Discard = { peer, digest: digest?.toLowerCase(), state, operator: c.var.operator }
     return c.json({ discarded: await gateway.discard(which, as_of?.split(',').map(Number)) })
   })
 
   app.delete('/admin/queues/:peer/:name', async (c) => {
-    await gateway.queue({ id: c.req.param('peer') }, c.req.param('name')).delete()
+    await gateway.queue({ id: c.req.param('peer') }, c.req.param('name')).delete(c.var.operator)
     return c.body(null, 204)
   })
 
@@ -88,11 +102,14 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
     const { message_id, digest, origin } = parameters(c, ['message_id', 'digest', 'origin'])
     if (!message_id && !digest) throw invalidField('message_id', 'is missing. Name the envelope by that, or by digest.')
     const query = { messageId: message_id || undefined, digest: digest?.toLowerCase() || undefined, origin }
-    return c.json({ erased: await gateway.eraseChosen(query) })
+    return c.json({ erased: await gateway.eraseChosen({ ...query, operator: c.var.operator }) })
   })
 
   app.post('/admin/clock/confirm', async (c) => {
-    const [set_back_from] = (await gateway.each((shard) => shard.confirmClock())).filter(Boolean).sort().reverse()
+    const [set_back_from] = (await gateway.each((shard) => shard.confirmClock(c.var.operator)))
+      .filter(Boolean)
+      .sort()
+      .reverse()
     return c.json({ time: isoTime(gateway.clock.now()), set_back_from })
   })
 
@@ -101,9 +118,19 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
     const period = { since: timeIn('since', since), until: timeIn('until', until) }
     if ((period.since ?? Number.NaN) >= (period.until ?? Number.NaN))
       throw invalidField('until', 'is not after since. Swap them.')
-    return c.body(responseBody(bytesOf(await gateway.exportLedger({ ...period, ties: tiesIn(ties) }))), 200, {
-      'content-type': 'application/x-ndjson',
-    })
+    const { operator, role } = c.var
+    // A full or damaged store cannot be written, and an operator must export its ledger to mend it.
+    const unrecorded = (error: unknown): void => {
+      if (role !== 'operator') throw error
+      log('warn', 'export-not-recorded', { ...operator, error: reasonOf(error) })
+    }
+    return c.body(
+      responseBody(bytesOf(await gateway.exportLedger({ ...period, ties: tiesIn(ties) }, operator, unrecorded))),
+      200,
+      {
+        'content-type': 'application/x-ndjson',
+      },
+    )
   })
 
   app.get('/admin/backup', (c) => {
@@ -112,7 +139,9 @@ export function adminRoutes(gateway: Gateway, { reload, backup, onAuthenticated 
     return c.body(responseBody(backup()), 200, { 'content-type': 'application/octet-stream' })
   })
 
-  app.post('/admin/prune', async (c) => c.json({ pruned: await gateway.prune(await bodyOf(c, headSchema)) }))
+  app.post('/admin/prune', async (c) =>
+    c.json({ pruned: await gateway.prune(await bodyOf(c, headSchema), c.var.operator) }),
+  )
 
   app.post('/admin/reload', async (c) => {
     if (!reload) throw new Refusal('not-found', 'A Worker has no folder to read again. Build and deploy it.')

@@ -212,7 +212,7 @@ function fateFor(sender: Peer, { digest, status, code, destinations, withheld, e
   const named = sender.vouched && {
     destinations: destinations.map((each) => ({ ...each, proof: undefined })),
     withheld,
-    erasure: erasure && { ...erasure, confirmations: undefined },
+    erasure: erasure && { ...erasure, confirmations: undefined, operator: undefined },
   }
   return { digest, status, code, state, erased_at, ...named }
 }

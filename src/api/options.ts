@@ -1,9 +1,15 @@
+import type { Network } from '../client/network.js'
+import type { Operator } from '../evidence/operator.js'
 import type { Log } from '../gateway/log.js'
 
 export type Side = 'peers' | 'operators'
 
 export interface AppOptions {
   log: Log
+  /** For reading the keys of the operators' login. */
+  network: Network
+  /** Who runs the command, while a command has opened the gateway in its own process. */
+  commandUser?(): Operator | undefined
   /** The bytes that request bodies may take in total. */
   memoryBudget: number
   /** How many batches a link may have in flight. Above 1 only where one process sees every request. */

@@ -213,6 +213,7 @@ function reconcile(
     const { from } = refusal
     if (evidence.gateways.has(from) && !ledgers.isGiven(from)) summary.addDoubt(ledgerNotGiven(from, true))
   }
+  for (const action of evidence.operatorActions) if (ledgers.isCounted(action)) summary.operators.add(action)
   for (const each of checkReceipts(context))
     if (isDoubt(each)) summary.addDoubt(each)
     else note(each)

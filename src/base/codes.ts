@@ -111,6 +111,7 @@ const STATUSES = {
   'clock-unconfirmed': 503,
   'files-unavailable': 503,
   internal: 503,
+  'login-unavailable': 503,
   misconfigured: 503,
   'no-signing-key': 503,
   outdated: 503,

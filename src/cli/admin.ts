@@ -45,7 +45,7 @@ export class Admin {
 export function withUrlFlag(command: Command): Command {
   return command.option(
     '--url <url>',
-    'a gateway that runs elsewhere; its token is STAMPGATE_ADMIN_TOKEN, secrets/admin.token or secrets/readonly.token',
+    'a gateway that runs elsewhere; put your token or JWT in STAMPGATE_ADMIN_TOKEN, or secrets/admin.token is used',
   )
 }
 

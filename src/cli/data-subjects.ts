@@ -2,7 +2,7 @@
 
 import type { RequestTrace, SubjectTrace } from '../gateway/erasure/data-subjects.js'
 import { UNKNOWN_TOPIC } from '../gateway/erasure/forgotten.js'
-import { holderLines } from '../gateway/operations/trace-words.js'
+import { holderLines, requesterInWords } from '../gateway/operations/trace-words.js'
 import { columns, plural } from './terminal.js'
 
 const ROLES = { sender: 'sent', recipient: 'received', 'possible-recipient': 'may have received' }
@@ -24,10 +24,18 @@ export function subjectLines({ data_subject, stored, exchanges, forgotten, reque
   ]
 }
 
-export function requestLines({ request_id, by, published_until, erased_at, holders, proof }: RequestTrace): string[] {
+export function requestLines({
+  request_id,
+  by,
+  operator,
+  published_until,
+  erased_at,
+  holders,
+  proof,
+}: RequestTrace): string[] {
   return [
     `Request ${request_id}`,
-    `  ${by} asked to erase what was published about a data subject until ${published_until}`,
+    `  ${requesterInWords({ by, operator })} asked to erase what was published about a data subject until ${published_until}`,
     erased_at ? `  erased here at ${erased_at}` : '  NOT yet erased here. If this lasts, run `stampgate erase` again',
     ...holderLines(holders, proof?.confirmations ?? []).map((line) => `    ${line}`),
   ]

@@ -14,6 +14,7 @@ import { addKey } from './commands/key.js'
 import { addLabel } from './commands/label.js'
 import { addLedger } from './commands/ledger.js'
 import { addMyelin } from './commands/myelin.js'
+import { addOperator } from './commands/operator.js'
 import { addPeer } from './commands/peer.js'
 import { addPublish } from './commands/publish.js'
 import { addQueue } from './commands/queue.js'
@@ -43,6 +44,7 @@ const GROUPS: Record<string, ((program: Command) => void)[]> = {
     addErase,
     addLedger,
     addClock,
+    addOperator,
     addBackup,
     addRestore,
     addStore,

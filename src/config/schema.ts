@@ -15,7 +15,6 @@ import {
   typedResidency,
   typedWord,
 } from '../chain/schema.js'
-import { unsafeUrl } from '../client/http.js'
 import { MAX_SHARDS } from '../client/protocol.js'
 import { MAX_PARTS, PART_BYTES } from '../envelope/file.js'
 import { isPattern, NOT_A_PATTERN } from '../envelope/topic.js'
@@ -25,6 +24,8 @@ import { readAddress } from '../store/postgres/address.js'
 import { isPathRule, isToolRule, NOT_A_PATH_RULE, NOT_A_TOOL_RULE } from '../terms/route-rules.js'
 import { MAX_PURPOSE_LENGTH, type PeerTerms } from '../terms/terms.js'
 import { isS3, readS3Address } from './bucket-address.js'
+import { operatorSettings } from './operators.js'
+import { text, url } from './values.js'
 
 function quantity(parse: (text: string) => Measured): z.ZodType<number> {
   return z.unknown().transform((value, context) => {
@@ -37,12 +38,7 @@ function quantity(parse: (text: string) => Measured): z.ZodType<number> {
 
 const duration = quantity(parseDuration)
 const size = quantity(parseSize)
-export const text = z.string().trim().min(1)
 export const topics = z.array(z.string().trim().refine(isPattern, NOT_A_PATTERN)).min(1)
-export const url = z
-  .string()
-  .trim()
-  .refine((value) => !unsafeUrl(value), { error: ({ input }) => unsafeUrl(String(input)) })
 
 const MAX_WITNESSES = 15
 
@@ -164,6 +160,7 @@ const config = {
   shards: z.int().min(1).max(MAX_SHARDS).default(1),
   edge_residency: typedWord(['regional-services', 'storage-only']).optional(),
   limits: settings({ store_bytes: size.optional(), ...peerLimits }).optional(),
+  ...operatorSettings,
   routes: z.array(route).default([]),
   witnesses: z.array(witness).max(MAX_WITNESSES).default([]),
 }

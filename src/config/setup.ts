@@ -10,6 +10,7 @@ import { isInside } from '../sovereignty/places.js'
 import type { StoreKey } from '../store/store-key.js'
 import { checkLabels } from '../terms/slips.js'
 import type { PeerTerms, Terms } from '../terms/terms.js'
+import { type NamedOperator, operatorsByToken } from './operators.js'
 import { refuseOverlaps } from './overlaps.js'
 import type { Config, PeerConfig } from './schema.js'
 
@@ -56,6 +57,8 @@ export class Setup {
   readonly termsHash: string
   readonly adminTokenHash?: string
   readonly readOnlyTokenHash?: string
+  /** By the hashes of their tokens. */
+  readonly operators: Map<string, NamedOperator>
   readonly storeKey?: StoreKey
   readonly #limits = new Map<Peer | undefined, Limits>()
   /** Every request in a commit asks for the signer at the same time. */
@@ -89,6 +92,7 @@ export class Setup {
     this.adminTokenHash = secrets.adminToken ? sha256(secrets.adminToken) : undefined
     this.readOnlyTokenHash = secrets.readOnlyToken ? sha256(secrets.readOnlyToken) : undefined
     this.peers = new Map(Object.entries(config.peers).map(([id, peer]) => [id, this.#readPeer(id, peer)]))
+    this.operators = operatorsByToken(config.operators ?? {}, (hash) => this.#nameOfToken(hash))
     refuseOverlaps(this.id, trust, this.peers, config.allow_overlap)
     for (const [index, witness] of config.witnesses.entries()) this.#addWitness(witness, index)
     this.terms = {
@@ -106,9 +110,9 @@ export class Setup {
    */
   get hash(): string {
     if (this.#hash) return this.#hash
-    const { peers, limits, witnesses } = this.config
+    const { peers, limits, witnesses, operators, operator_login } = this.config
     const settings = Object.entries(peers).map(([id, peer]) => ({ ...peer, id, links: undefined }))
-    this.#hash = sha256(canonical({ terms: this.termsHash, settings, limits, witnesses }))
+    this.#hash = sha256(canonical({ terms: this.termsHash, settings, limits, witnesses, operators, operator_login }))
     return this.#hash
   }
 
@@ -153,6 +157,11 @@ export class Setup {
       }
       return { store_bytes: store, ...defaults, ...forEachPeer, ...peer?.limits }
     })
+  }
+
+  #nameOfToken(hash: string): string | undefined {
+    if (hash === this.adminTokenHash) return 'admin.token'
+    return hash === this.readOnlyTokenHash ? 'readonly.token' : this.#tokenHolders.get(hash)?.id
   }
 
   #readPeer(id: string, config: PeerConfig): Peer {

@@ -60,7 +60,7 @@ export class TomlText {
 
   /** Sets values in a peer's table. An empty string removes the setting. */
   setInPeer(peer: string, values: Values): this {
-    setIn(this.#peerTable(peer), values)
+    setIn(this.#namedTable('peers', peer), values)
     for (const [name, value] of Object.entries(values))
       if (value !== undefined) for (const table of this.#tablesAt(['peers', peer, name])) empty(table)
     return this
@@ -82,9 +82,15 @@ export class TomlText {
 
   /** Removes a peer's tables, and the routes at these indexes. */
   removePeer(peer: string, routes: number[]): this {
-    this.#peerTable(peer)
-    for (const table of this.#tables) if (table.path[0] === 'peers' && table.path[1] === peer) empty(table)
+    this.removeNamed('peers', peer)
     for (const route of routes) this.setTopics(['routes'], route, [])
+    return this
+  }
+
+  /** Removes a table such as `[operators.alice]`, and those below it. */
+  removeNamed(kind: string, name: string): this {
+    this.#namedTable(kind, name)
+    for (const table of this.#tables) if (table.path[0] === kind && table.path[1] === name) empty(table)
     return this
   }
 
@@ -101,12 +107,12 @@ export class TomlText {
     )
   }
 
-  #peerTable(peer: string): Table {
-    const table = this.#tables.find(({ path }) => path.length === 2 && path[0] === 'peers' && path[1] === peer)
+  #namedTable(kind: string, name: string): Table {
+    const table = this.#tables.find(({ path }) => path.length === 2 && path[0] === kind && path[1] === name)
     if (table) return table
     throw new Refusal(
       'cannot-edit',
-      `stampgate.toml has no line [peers."${peer}"] to edit under. Make this change in the file itself.`,
+      `stampgate.toml has no line [${kind}."${name}"] to edit under. Make this change in the file itself.`,
     )
   }
 }

@@ -8,7 +8,7 @@ import { waitingFor } from '../gateway/operations/waiting.js'
 import { type Context, type Html, spelt } from './html.js'
 import { causeIn, countIn, type Query, queryFor } from './query.js'
 
-export const READ_ONLY_NOTE = html`<p class="dim">The read-only token cannot redrive or discard. For that, sign in with <code>secrets/admin.token</code>.</p>`
+export const READ_ONLY_NOTE = html`<p class="dim">To redrive or discard, sign in with the role <code>operator</code>.</p>`
 
 export function actionsOnCause(context: Context, peer: PeerStatus, cause: Cause): Html | false {
   if (peer.state === 'removed') return false
@@ -62,9 +62,11 @@ interface Outcome {
   follow?: Query
 }
 
-export const ACTIONS: Record<string, (gateway: Gateway, peer: PeerStatus, query: Query) => Promise<Outcome>> = {
-  async redrive(gateway, { id, delivered }, query) {
-    const count = await gateway.redrive({ peer: id, ...chosenIn(query) })
+type Action = (gateway: Gateway, context: Context, peer: PeerStatus, query: Query) => Promise<Outcome>
+
+export const ACTIONS: Record<string, Action> = {
+  async redrive(gateway, { operator }, { id, delivered }, query) {
+    const count = await gateway.redrive({ peer: id, operator, ...chosenIn(query) })
     if (count === 0) return { outcome: `Nothing was left to redrive for ${id}.` }
     return {
       outcome: `Redrove ${plural(count, 'envelope')} for ${id}.`,
@@ -72,9 +74,9 @@ export const ACTIONS: Record<string, (gateway: Gateway, peer: PeerStatus, query:
     }
   },
 
-  async discard(gateway, { id, state }, query) {
+  async discard(gateway, { operator }, { id, state }, query) {
     const which = { peer: id, state: state === 'removed' ? undefined : ('parked' as const), ...chosenIn(query) }
-    const count = await gateway.discard(which, query.as_of?.split(',').map(countIn))
+    const count = await gateway.discard({ ...which, operator }, query.as_of?.split(',').map(countIn))
     if (count === 0) return { outcome: `Nothing was left to discard for ${id}.` }
     return { outcome: `Discarded ${plural(count, 'envelope')} for ${id}. The ledger records it.` }
   },

@@ -8,6 +8,7 @@ import { readTrail } from '../envelope/decode.js'
 import { isLaterPiece } from '../envelope/pieces.js'
 import { callInWords, outcomeOfFailure, sizeInWords } from '../evidence/call-outcome.js'
 import type { Entry, EntryOf } from '../evidence/entry.js'
+import { operatorInWords } from '../evidence/operator.js'
 import { type Activity, subjectOf } from '../gateway/operations/activity.js'
 import { type Html, mark, name, type Row, reason, type Tone, table, text, time, traceLink } from './html.js'
 
@@ -69,7 +70,14 @@ function decisionsIn(entry: Entry, subjects: Activity['subjects']): Decision[] {
     case 'redriven':
     case 'discarded':
       return [
-        { subject: known ?? entry.digests.length, outcome: line('idle', entry.type, html`for ${text(entry.to)}`) },
+        {
+          subject: known ?? entry.digests.length,
+          outcome: line(
+            'idle',
+            entry.type,
+            html`for ${text(entry.to)}${entry.operator && html` by ${text(operatorInWords(entry.operator))}`}`,
+          ),
+        },
       ]
     case 'lost':
       return [

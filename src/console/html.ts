@@ -1,5 +1,7 @@
 // The views' building blocks. `html` escapes every value that is put into it, and no payload is ever passed in.
+
 import { html } from 'hono/html'
+import type { SignedIn } from '../api/operators.js'
 import type { Html } from '../audit/report/html.js'
 import { number } from '../base/text.js'
 import { isoTime, roughly } from '../base/time.js'
@@ -10,13 +12,13 @@ import type { ShardStatus, Status } from '../gateway/operations/status.js'
 export type { Html }
 
 /** What every view is drawn from. */
-export interface Context {
+export interface Context extends SignedIn {
   setup: Setup
   status: Status
   /** The status of each shard, which `status` sums up. Limits apply to each shard separately. */
   shards: ShardStatus[]
   now: number
-  /** False under the read-only token. */
+  /** Whether the role may redrive and discard. */
   mayAct: boolean
 }
 

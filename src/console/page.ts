@@ -22,7 +22,8 @@ export function policyFor(nonce: string): string {
   ].join('; ')
 }
 
-export function page(nonce: string): Html {
+/** With `hasLogin`, a proxy in front may have signed the user in already. */
+export function page(nonce: string, hasLogin: boolean): Html {
   return html`<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -32,6 +33,7 @@ export function page(nonce: string): Html {
 <style nonce="${nonce}">${raw(STYLE)}</style>
 <header>
   <h1><a href="#">Stampgate</a> <span id="gateway"></span></h1>
+  <p id="who" class="dim"></p>
   <div id="tools" hidden>
     <form id="search" role="search">
       <input id="message" type="search" required placeholder="Message id" aria-label="Message id or digest"
@@ -43,10 +45,11 @@ export function page(nonce: string): Html {
 </header>
 <main>
   <noscript><p>The console needs JavaScript. <code>stampgate status</code> shows much the same.</p></noscript>
-  <form id="sign-in" class="card" hidden>
+  <form id="sign-in" class="card" data-login="${String(hasLogin)}" hidden>
     <h2>Sign in</h2>
-    <p id="token-help">The token is in the gateway's folder: <code>secrets/admin.token</code>, or
-      <code>secrets/readonly.token</code> to watch only. This tab keeps it until you sign out or close it.</p>
+    <p id="token-help">Paste your own token from <code>stampgate operator add</code>${hasLogin && ', or a JWT from your login'}.
+      The gateway's folder has two shared ones: <code>secrets/admin.token</code>, or
+      <code>secrets/readonly.token</code> to watch only. This tab keeps the token until you sign out or close it.</p>
     <label for="token">Token</label>
     <div class="row">
       <input id="token" type="password" autocomplete="off" aria-describedby="token-help token-error">

@@ -1,9 +1,10 @@
-// The console: a page that holds no data, and the views that it fetches with the admin or the read-only token.
+// The console: a page that holds no data, and the views that it fetches with an operator's credential.
 import { Hono, type Context as HonoContext } from 'hono'
 import { html } from 'hono/html'
+import { authorise } from '../api/operators.js'
 import type { AppOptions } from '../api/options.js'
 import { asRefusal } from '../api/problem.js'
-import { authenticateAdmin } from '../gateway/auth.js'
+import type { Role } from '../config/operators.js'
 import type { Gateway } from '../gateway/gateway.js'
 import { mergeStatus } from '../gateway/operations/status.js'
 import { ACTIONS, sinceRedrive } from './actions.js'
@@ -20,7 +21,8 @@ const BACK = html`<p data-key="back"><a href="#">← Overview</a></p>`
 
 type View = (context: Context, query: Query) => Promise<Html>
 
-export function consoleRoutes(gateway: Gateway, { onAuthenticated, log }: AppOptions): Hono {
+export function consoleRoutes(gateway: Gateway, options: AppOptions): Hono {
+  const { log } = options
   const views: Record<string, View> = {
     async overview(context) {
       // The status is available even while the store is unreachable, which is when it is needed most.
@@ -48,23 +50,30 @@ export function consoleRoutes(gateway: Gateway, { onAuthenticated, log }: AppOpt
     },
   }
 
-  async function contextOf(c: HonoContext, allowReadOnly: boolean): Promise<Context> {
+  async function contextOf(c: HonoContext, needed: Role): Promise<Context> {
+    const signedIn = await authorise(gateway, options, c, needed)
     const { setup } = gateway
-    const mayAct = authenticateAdmin(setup, c.req.header('authorization'), allowReadOnly) === 'admin'
-    onAuthenticated?.(c.env, setup.id)
     const shards = await gateway.each((shard) => shard.status())
     const now = gateway.clock.now()
-    return { setup, mayAct, now, shards, status: mergeStatus(setup, shards, now) }
+    return {
+      setup,
+      ...signedIn,
+      mayAct: signedIn.role === 'operator',
+      now,
+      shards,
+      status: mergeStatus(setup, shards, now),
+    }
   }
 
   /** Each part replaces the page element with the same id. The script recognises the response by its first tag. */
   async function answer(c: HonoContext, view: View): Promise<Response> {
-    const context = await contextOf(c, true)
+    const context = await contextOf(c, 'viewer')
     const { gateway: id, location } = context.status
     const query = c.req.query()
     // Render the view before the health line, because rendering may add a problem.
     const drawn = await view(context, query)
-    const parts = html`<div id="gateway">${text(id)}${location && ` in ${location}`}${!context.mayAct && html` <span class="tag">read-only</span>`}</div>
+    const parts = html`<div id="gateway">${text(id)}${location && ` in ${location}`}</div>
+<div id="who">${whoIs(context)}</div>
 <div id="health">${healthLine(context)}</div>
 <div id="as-of">As of ${time(context.now)}</div>
 <div id="since">${query.follow && sinceRedrive(context, query.follow, countIn(query.delivered))}</div>
@@ -75,22 +84,30 @@ export function consoleRoutes(gateway: Gateway, { onAuthenticated, log }: AppOpt
   const app = new Hono()
   app.get('/console', (c) => {
     const nonce = crypto.randomUUID()
-    return c.html(page(nonce), 200, { ...HEADERS, 'content-security-policy': policyFor(nonce) })
+    return c.html(page(nonce, gateway.setup.config.operator_login !== undefined), 200, {
+      ...HEADERS,
+      'content-security-policy': policyFor(nonce),
+    })
   })
   // Relative, as all the console's addresses are, so that it works under a proxy's prefix.
   app.get('/console/', (c) => c.redirect('../console'))
   for (const [path, view] of Object.entries(views)) app.get(`/console/${path}`, (c) => answer(c, view))
   for (const [path, action] of Object.entries(ACTIONS))
     app.post(`/console/${path}`, async (c) => {
-      const { status } = await contextOf(c, false)
-      const peer = status.peers.find(({ id }) => id === c.req.query('peer'))
+      const context = await contextOf(c, 'operator')
+      const peer = context.status.peers.find(({ id }) => id === c.req.query('peer'))
       return c.json(
         peer
-          ? await action(gateway, peer, c.req.query())
+          ? await action(gateway, context, peer, c.req.query())
           : { outcome: 'That peer has been removed, and nothing waits for it.' },
         200,
         HEADERS,
       )
     })
   return app
+}
+
+function whoIs({ operator: { name, via }, role, mayAct }: Context): Html {
+  const who = via === 'admin-token' ? 'with the shared admin token' : html`as <b>${text(name)}</b>`
+  return html`Signed in ${who} <span class="tag">${role}${!mayAct && ', read-only'}</span>`
 }

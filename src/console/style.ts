@@ -41,6 +41,7 @@ td button { min-height: 1.625rem; padding: 0 0.5rem }
 header, #tools, #search, .row { display: flex; flex-wrap: wrap; gap: 0.5rem; align-items: center }
 header { justify-content: space-between; min-height: 3.75rem; padding: 0.75rem 0; border-bottom: 1px solid var(--line) }
 h1 { min-width: 0 } h1 a { margin-right: 0.5rem; color: inherit; text-decoration: none } #gateway { font-weight: 400 }
+#who { margin-left: auto; min-width: 0; overflow-wrap: anywhere } #who .tag { margin: 0 0.5rem 0 0.25rem }
 #tools { flex: 0 1 27rem; min-width: 0 } #search { flex: 1 } #message { width: 6rem }
 #summary { display: flex; flex-wrap: wrap; gap: 0.25rem 1.5rem; align-items: baseline; justify-content: space-between; margin: 1.25rem 0 }
 #health { flex: 1 1 30rem; min-width: 0; font-size: 1.125rem } #health .mark { white-space: normal }
@@ -105,7 +106,7 @@ td a { display: inline-block; min-height: 1.5rem }
   td:not(:first-child, [data-head=''], :has(.mark))::before { content: attr(data-head) ' '; color: var(--dim) }
 }
 @media (max-width: 40rem) {
-  #tools { flex-grow: 1 } input { font-size: 1rem }
+  #who { width: 100% } #tools { flex-grow: 1 } input { font-size: 1rem }
   .tiles { grid-auto-flow: row; grid-template-columns: repeat(2, minmax(0, 1fr)) }
   dl > div { display: block; margin-top: 0.25rem }
   .steps > li { display: block } .steps > li > .dim { display: block } .steps > li > div { display: inline }

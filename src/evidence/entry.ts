@@ -11,6 +11,7 @@ import { termsSchema } from '../terms/terms.js'
 import { callFailure } from './call-failure.js'
 import { noteText } from './checkpoint.js'
 import { confirmationSchema, erasureRequestSchema } from './erasure.js'
+import { operatorSchema } from './operator.js'
 import { code, receiptSchema } from './receipt.js'
 import { subjectRequestSchema } from './subject-request.js'
 
@@ -38,6 +39,8 @@ const withheld = listOf(z.strictObject({ peer: identity, code }))
 const digests = listOf(hash)
 /** The entry is about one of a hub's work queues, and does not change what the hub as a whole has had or awaits. */
 const in_queue = z.literal(true).optional()
+/** Present if an operator caused the entry, and not a peer or the gateway itself. */
+const operator = operatorSchema.optional()
 /** Two publishers can sign the same header, so a digest names one envelope only together with its origin. */
 const erasable = { digest: hash, origin: identity.optional() }
 const decision = {
@@ -76,8 +79,8 @@ export const entrySchema = z.discriminatedUnion('type', [
   entryOf('delivered', { to: identity, via: code, digests, in_queue }),
   entryOf('parked', { to: identity, code, digests, in_queue }),
   entryOf('withheld', { to: identity, code, digests }),
-  entryOf('redriven', { to: identity, digests, in_queue }),
-  entryOf('discarded', { to: identity, digests, in_queue }),
+  entryOf('redriven', { to: identity, digests, in_queue, operator }),
+  entryOf('discarded', { to: identity, digests, in_queue, operator }),
   /** Only work queues still need these envelopes. Retention does not run until a later entry says that this has `ended`. */
   entryOf('kept', { digests, ended: z.literal(true).optional() }),
   /** A hub has first asked for an envelope by its digest or, with `whole`, has been sent every byte of its payload. */
@@ -95,6 +98,7 @@ export const entrySchema = z.discriminatedUnion('type', [
      * A checkpoint of the lost history, if the gateway learned of the loss when a partner showed it that checkpoint.
      */
     checkpoint: noteText.optional(),
+    operator,
   }),
   entryOf('erased', {
     envelopes: listOf(z.strictObject({ ...erasable, reason: z.enum(ERASURE_REASONS), undelivered: listOf(identity) })),
@@ -108,6 +112,7 @@ export const entrySchema = z.discriminatedUnion('type', [
     /** The store has no record of the envelope, but may have lost one. */
     forgotten: z.literal(true).optional(),
     by: identity,
+    operator,
     request: erasureRequestSchema.optional(),
     /** The entry is about this request if it has the request's digest, and otherwise about an envelope that it covers. */
     subject_request: subjectRequestSchema.optional(),
@@ -121,16 +126,23 @@ export const entrySchema = z.discriminatedUnion('type', [
   entryOf('witnessed', { by: z.string().max(255), key: z.string().max(320).optional(), checkpoint: noteText }),
   entryOf('diverged', { peer: identity, finding: z.enum(DIVERGENCES), held: noteText, shown: noteText }),
   entryOf('lost', { to: identity, digests }),
-  entryOf('pruned', { through_seq: count, through_hash: hash }),
+  entryOf('pruned', { through_seq: count, through_hash: hash, operator }),
+  /** It is written before the export, with the period that was asked for. */
+  entryOf('exported', { operator: operatorSchema, since: exactTime.optional(), until: exactTime.optional() }),
+  entryOf('clock-confirmed', { operator: operatorSchema }),
+  entryOf('queue-deleted', { operator: operatorSchema, hub: identity, queue: z.string().max(255) }),
 ])
 
 export type Entry = z.output<typeof entrySchema>
 export type EntryOf<Type extends Entry['type']> = Extract<Entry, { type: Type }>
 export type Withheld = z.output<typeof withheld>[number]
 
-/** These entries do not trigger a new checkpoint. If they did, two idle gateways would keep each other writing. */
-export function isWitnessing(type: Entry['type']): boolean {
-  return type === 'cosigned' || type === 'witnessed'
+/**
+ * Whether an entry triggers a new checkpoint. If cosignatures did, two idle gateways would keep each other writing. If an
+ * export's own entry did, no export would be witnessed to its end.
+ */
+export function needsWitness(type: Entry['type']): boolean {
+  return type !== 'cosigned' && type !== 'witnessed' && type !== 'exported'
 }
 
 /** An entry's own members, each as canonical text. */

@@ -21,7 +21,7 @@ export const CARRYING_VERSION = 3
 
 /** Whether an entry has a type or member that release 0.2.0 does not know. Its audit would report that entry as forged. */
 export function needsVersion3(entry: Entry): boolean {
-  if (entry.type === 'kept' || entry.type === 'fetched' || 'in_queue' in entry) return true
+  if (entry.type === 'kept' || entry.type === 'fetched' || 'in_queue' in entry || 'operator' in entry) return true
   if (entry.type === 'streamed' || 'stage' in entry || 'allowed_by' in entry || 'refused_by' in entry) return true
   if ('header' in entry && /^stampgate\.reply\.\w{64}\./.test(String((entry.header as JsonObject).message_id)))
     return true

@@ -1,4 +1,3 @@
-import { sha256 } from '#primitives'
 import { Refusal } from '../base/refusal.js'
 import { type Bearer, JWT_SHAPE, unauthenticated, verifyJwt } from '../chain/jwt.js'
 import type { Peer, Setup } from '../config/setup.js'
@@ -28,24 +27,6 @@ export function authenticate(setup: Setup, token: string, now: number): Bearer {
 /** For a WebSocket upgrade, where the client may instead authenticate in its first frame. */
 export function optionalBearer(setup: Setup, authorization: string | undefined, now: number): Bearer | undefined {
   return authorization === undefined ? undefined : authenticate(setup, bearerToken(authorization), now)
-}
-
-/** Checks an operator's token, and returns its kind. With `allowReadOnly`, the read-only token is accepted too. */
-export function authenticateAdmin(
-  setup: Setup,
-  authorization: string | undefined,
-  allowReadOnly = false,
-): 'admin' | 'read-only' {
-  const token = bearerToken(authorization)
-  const hash = sha256(token)
-  if (hash === setup.adminTokenHash) return 'admin'
-  if (hash !== setup.readOnlyTokenHash) {
-    const whose = setup.holderOf(token) ? "a peer's token, and " : ''
-    const other = allowReadOnly ? ', or secrets/readonly.token to watch' : ''
-    throw unauthenticated(`That is ${whose}not the admin token. Use the one in secrets/admin.token${other}.`)
-  }
-  if (!allowReadOnly) throw new Refusal('forbidden', 'This token can only watch. Use the one in secrets/admin.token.')
-  return 'read-only'
 }
 
 /** Returns the peer behind a credential that was accepted earlier. Throws if the credential is no longer valid. */

@@ -1,7 +1,9 @@
 // Finds and erases the envelope that an operator or a publisher names, in any shard, even if a restore has lost it.
+
 import { type Clock, wait } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
 import { HASH } from '../chain/schema.js'
+import type { Operator } from '../evidence/operator.js'
 import type { EraseQuery } from './erasure/asked.js'
 import type { Erased } from './erasure/erase.js'
 import { UNKNOWN_TOPIC } from './erasure/forgotten.js'
@@ -23,6 +25,7 @@ interface Candidate {
 
 export interface OperatorQuery extends Partial<Candidate> {
   messageId?: string
+  operator: Operator
 }
 
 /** Erases by digest, for a publisher or after `eraseChosen`. Throws if the requester has no such envelope. */
@@ -41,7 +44,7 @@ export async function eraseIn(gateway: Shards, query: EraseQuery): Promise<Erase
  * An erasure cannot be undone, and origins may share an id or a digest. So the query must match exactly one envelope.
  */
 export async function eraseChosen(gateway: Shards, query: OperatorQuery): Promise<Erased[]> {
-  const { messageId, digest, origin } = query
+  const { messageId, digest, origin, operator } = query
   let candidates = await candidatesFor(gateway, query)
   let awaited = await awaitedIn(gateway)
   for (let waited = 0; candidates.length === 0 && awaited.length > 0 && !digest && waited < PATIENCE.ms; ) {
@@ -52,8 +55,8 @@ export async function eraseChosen(gateway: Shards, query: OperatorQuery): Promis
   }
   const [chosen, ...others] = candidates
   if (others.length > 0) throw tooMany(candidates)
-  if (chosen) return eraseIn(gateway, chosen)
-  if (digest && (messageId === undefined || awaited.length > 0)) return eraseIn(gateway, { digest, origin })
+  if (chosen) return eraseIn(gateway, { ...chosen, operator })
+  if (digest && (messageId === undefined || awaited.length > 0)) return eraseIn(gateway, { digest, origin, operator })
   const advice =
     awaited.length > 0
       ? `The store has been restored, and ${awaited.join(' and ')} has yet to say what it was sent. Try again later, or give --digest.`
@@ -89,7 +92,7 @@ async function candidatesFor(gateway: Shards, query: OperatorQuery): Promise<Can
   return [...new Map(all.map(({ digest, origin }) => [`${digest} ${origin}`, { digest, origin }])).values()]
 }
 
-async function admittedIn(gateway: Shards, { messageId, digest = '' }: OperatorQuery): Promise<Candidate[]> {
+async function admittedIn(gateway: Shards, { messageId, digest = '' }: Partial<OperatorQuery>): Promise<Candidate[]> {
   const lookup = messageId === undefined ? { digests: HASH.test(digest) ? [digest] : [] } : { messageIds: [messageId] }
   return (await gateway.each((shard) => shard.admitted(lookup))).flat()
 }

@@ -3,6 +3,7 @@
 import type { Clock } from '../base/clock.js'
 import { sum } from '../base/collections.js'
 import { attempt, invalidField, quote, Refusal } from '../base/refusal.js'
+import { isoTimeIfAny } from '../base/time.js'
 import type { Bearer } from '../chain/jwt.js'
 import { HASH } from '../chain/schema.js'
 import type { BatchAnswer } from '../client/protocol.js'
@@ -14,6 +15,7 @@ import type { Envelope } from '../envelope/stamped/types.js'
 import type { AnyErasureRequest, ErasureAnswer } from '../evidence/erasure.js'
 import type { Head } from '../evidence/export.js'
 import type { Greeting } from '../evidence/greeting.js'
+import type { Operator } from '../evidence/operator.js'
 import type { InheritedPolicy } from '../store/records.js'
 import { inheritedPolicyOf } from './admission/admit.js'
 import type { Submission } from './admission/inspect.js'
@@ -155,8 +157,17 @@ export class Gateway {
     return sum(await this.each((shard, index) => shard.discard({ ...which, asOf: heads && (heads[index] ?? 0) })))
   }
 
-  /** An export as chunks of JSON Lines: each shard's opening, entries and head in turn. */
-  async exportLedger(query: ExportQuery): Promise<AsyncGenerator<string>> {
+  /**
+   * An export as chunks of JSON Lines: each shard's opening, entries and head in turn. If the ledger cannot record the
+   * export, it goes ahead unless `unrecorded` throws.
+   */
+  async exportLedger(
+    query: ExportQuery,
+    operator: Operator,
+    unrecorded: (error: unknown) => void,
+  ): Promise<AsyncGenerator<string>> {
+    const [since, until] = [query.since, query.until].map(isoTimeIfAny)
+    await this.shard(0).recordExport({ operator, since, until }).catch(unrecorded)
     const plans = await this.each(async (shard) => ({ shard, ...(await shard.planExport(query)) }))
     return (async function* () {
       for (const { shard, opening, head } of plans) {
@@ -172,11 +183,11 @@ export class Gateway {
     })()
   }
 
-  prune(head: Head): Promise<number> {
+  prune(head: Head, operator: Operator): Promise<number> {
     const shard = this.shards[head.shard]
     if (!shard)
       throw new Refusal('export-mismatch', 'The export is of a shard that this gateway does not have. Export again.')
-    return shard.prune(head)
+    return shard.prune(head, operator)
   }
 
   /** One checkpoint for each shard, after witnesses have had a moment to cosign. */

@@ -1,8 +1,10 @@
 // A worker's requests to a work queue. Each shard has its own part of the queue, and one request covers them all.
+
 import type { Clock } from '../base/clock.js'
 import { groupBy, sum } from '../base/collections.js'
 import type { Bearer } from '../chain/jwt.js'
 import type { LeaseResults, Pulled } from '../client/queue-protocol.js'
+import type { Operator } from '../evidence/operator.js'
 import { PULL_BYTES } from './queues/lease.js'
 import { type LeaseId, readLeaseId } from './queues/lease-ids.js'
 import { type Definition, noSuchQueue } from './queues/manage.js'
@@ -75,8 +77,10 @@ export class QueueRequests {
     return { done: ignored.size - listed.length, ignored: listed }
   }
 
-  async delete(): Promise<void> {
-    const found = await Promise.all(this.shards.map((shard) => shard.delete(this.bearer.id, this.name)))
+  async delete(operator?: Operator): Promise<void> {
+    const found = await Promise.all(
+      this.shards.map((shard, index) => shard.delete(this.bearer.id, this.name, index === 0 ? operator : undefined)),
+    )
     if (!found.includes(true)) throw noSuchQueue(this.name)
   }
 

@@ -3,9 +3,10 @@
 import type { RefusalJson } from '../base/refusal.js'
 import type { Bearer } from '../chain/jwt.js'
 import type { BatchAnswer } from '../client/protocol.js'
-import type { LedgerPosition } from '../evidence/entry.js'
+import type { EntryFields, LedgerPosition } from '../evidence/entry.js'
 import type { Head } from '../evidence/export.js'
 import { type Greeting, signGreeting } from '../evidence/greeting.js'
+import type { Operator } from '../evidence/operator.js'
 import type { InheritedPolicy } from '../store/records.js'
 import { isAccepted } from '../store/records.js'
 import { hasDecided } from '../store/state.js'
@@ -254,13 +255,17 @@ export class Shard {
     return first > this.writer.shard.floor.seq ? this.store.lines(first, last, EXPORT_BYTES) : []
   }
 
-  prune(head: Head): Promise<number> {
-    return prune(this.store, this.writer, head)
+  async recordExport(fields: EntryFields<'exported'>): Promise<void> {
+    await this.writer.submit((tx) => tx.append('exported', fields))
+  }
+
+  prune(head: Head, operator: Operator): Promise<number> {
+    return prune(this.store, this.writer, head, operator)
   }
 
   /** Returns the time that the ledger was set back from, if it was. */
-  confirmClock(): Promise<string | undefined> {
-    return this.time.confirm()
+  confirmClock(operator: Operator): Promise<string | undefined> {
+    return this.time.confirm(operator)
   }
 
   #retryNow(peer?: string): void {

@@ -3,6 +3,7 @@
 import * as z from 'zod'
 import { hash } from '../chain/schema.js'
 import { erasureRequestSchema } from '../evidence/erasure.js'
+import { operatorSchema } from '../evidence/operator.js'
 import { subjectRequestSchema } from '../evidence/subject-request.js'
 import type { JournalLine } from '../store/cluster.js'
 
@@ -10,6 +11,7 @@ import type { JournalLine } from '../store/cluster.js'
 export const MAX_LINE_BYTES = 4 * 1_048_576
 
 const name = z.string()
+const operator = operatorSchema.optional().catch(undefined)
 
 /**
  * This is as lenient as possible, because an invalid line stops the gateway. Unknown members, such as the log's, are
@@ -24,6 +26,7 @@ const lineSchema = z.union([
     expires_at: z.number(),
     passed_to: z.array(name),
     by: name.optional(),
+    operator,
     request: erasureRequestSchema.optional(),
     subject_request: subjectRequestSchema.optional(),
   }),
@@ -32,6 +35,7 @@ const lineSchema = z.union([
     subject_request: subjectRequestSchema,
     encrypted: name,
     by: name,
+    operator,
     passed_to: z.array(name),
   }),
   z.object(erasureRequestSchema.shape),
@@ -42,7 +46,7 @@ const STRING = /"(?:[^"\\]|\\.)*(?:"|\\?$)/gs
 /**
  * Matches the start of a line once its strings are removed: one unclosed object, perhaps with other objects inside.
  */
-const UNCLOSED = /^(\{[\d:,[\]]*(\{[\d:,[\]]*\}?[\d:,[\]]*){0,2})?$/
+const UNCLOSED = /^(\{[\d:,[\]]*(\{[\d:,[\]]*\}?[\d:,[\]]*){0,3})?$/
 
 export function readLine(text: string): JournalLine | undefined {
   try {

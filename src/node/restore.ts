@@ -43,6 +43,7 @@ import { Sqlite } from './sqlite.js'
 import { StoreFiles } from './sqlite-stores.js'
 import { quiet, recover } from './stopped-shard.js'
 import { openStores } from './stores.js'
+import { systemUser } from './system-user.js'
 import { withTemporary } from './temporary.js'
 
 /** Errors that keep a store from opening but do not mean that it is damaged. */
@@ -95,7 +96,10 @@ export async function restore(
         for (const [shard, store] of staged.byShard) {
           const through = await lastEntryOf(store, journal.lastHead(shard), present.get(shard), heads.get(shard))
           // The head file describes the present store until the backup has taken its place.
-          await recover({ store, shard, setup, journal: withoutHeads(journal) }, { since: Date.parse(at), through })
+          await recover(
+            { store, shard, setup, journal: withoutHeads(journal) },
+            { since: Date.parse(at), through, operator: systemUser() },
+          )
         }
         await restoreFiles(staged, openBucket(folder, setup.config))
       } finally {
@@ -135,7 +139,7 @@ export async function recordEarlierRestore(folder: Folder, log: Log): Promise<Re
     for (const [shard, store] of stores.byShard) {
       const since = lastWriteOf((await store.snapshot()).shard)
       const through = await lastEntryOf(store, journal.lastHead(shard))
-      await recover({ store, shard, setup, journal }, { since, through })
+      await recover({ store, shard, setup, journal }, { since, through, operator: systemUser() })
     }
     return { erasures }
   } finally {

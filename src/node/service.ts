@@ -28,8 +28,10 @@ import { inFile } from './files.js'
 import type { Folder } from './folder.js'
 import { JournalFile } from './journal.js'
 import { Listener } from './listener.js'
+import { networkFor } from './network.js'
 import { SignatureThread } from './signature-thread.js'
 import { openStores } from './stores.js'
+import { systemUser } from './system-user.js'
 import { upgrade } from './upgrade.js'
 import { watch } from './watch.js'
 
@@ -55,6 +57,7 @@ export class Service {
   #watcher?: { stop(): void }
   #stopped?: Promise<void>
   #announced?: string
+  #isStarted = false
 
   /** Opens the stores, which makes the app usable in this process. Nothing runs or listens until `start`. */
   static async open(folder: Folder, log: Log, clock: Clock = machineClock()): Promise<Service> {
@@ -122,6 +125,8 @@ export class Service {
     this.#listener = new Listener((...request) => void upgrade(host, { clock, log }, ...request))
     const options: AppOptions = {
       log,
+      network: networkFor(),
+      commandUser: () => (this.#isStarted ? undefined : systemUser()),
       memoryBudget: MEMORY_BUDGET / 2,
       pipelineDepth: host.replica ? 1 : 4,
       confirm: () => host.replica?.confirm(),
@@ -146,6 +151,7 @@ export class Service {
     const { folder } = this
     const { host } = this.parts
     const { setup } = this.gateway
+    this.#isStarted = true
     try {
       folder.checkListen(setup.config)
       const { keyId, location } = inFile(folder.secretsDir, () => setup.signer(this.clock.now()))

@@ -2,6 +2,7 @@
 
 import type { Revocations } from '../chain/revocations.js'
 import type { ErasureNotice, ErasureRequest } from '../evidence/erasure.js'
+import type { Operator } from '../evidence/operator.js'
 import type { SubjectRequest } from '../evidence/subject-request.js'
 
 /** A replica counts as alive, and keeps the lease, for this long after its last heartbeat. */
@@ -44,6 +45,7 @@ export interface ErasedLine extends ErasureNotice {
   passed_to: string[]
   /** Who asked for the erasure, and a partner's signed request. Lines from release 0.2.0 have neither. */
   by?: string
+  operator?: Operator
   request?: ErasureRequest
   subject_request?: SubjectRequest
 }
@@ -55,6 +57,7 @@ export interface SubjectLine {
   /** The id and the salt, under the store key. */
   encrypted: string
   by: string
+  operator?: Operator
   passed_to: string[]
 }
 

@@ -6,6 +6,7 @@ import type { Format } from '../envelope/message.js'
 import type { CallFailure } from '../evidence/call-failure.js'
 import type { Withheld } from '../evidence/entry.js'
 import type { Confirmation, ErasureRequest } from '../evidence/erasure.js'
+import type { Operator } from '../evidence/operator.js'
 import type { SubjectRequest } from '../evidence/subject-request.js'
 import { NEVER, type Policy } from '../sovereignty/policy.js'
 import type { AllowedBy } from '../terms/route-rules.js'
@@ -62,6 +63,7 @@ export interface Exchange extends Omit<About, 'subjects'> {
 export interface Erasure {
   /** Who asked: the publisher, the previous gateway in the chain, or this gateway on behalf of its operator. */
   by: string
+  operator?: Operator
   at: number
   /** The gateways and hubs that the erasure is passed on to. */
   gateways: string[]
@@ -198,6 +200,8 @@ export interface EnvelopeRecord extends Decided {
   /** For an envelope without a ttl: when the gateway gives up on its parked items. */
   parkedUntil?: number
   erasedAt?: number
+  /** The latest ledger entries by which operators redrove or discarded it. */
+  operated?: number[]
   /** It arrived after a restore, and is old enough to have been admitted and delivered in the history that was lost. */
   mayBeResent?: true
   call?:
@@ -360,12 +364,12 @@ export function copyItem(item: FeedItem): FeedItem {
 }
 
 export function copyRecord(record: EnvelopeRecord): EnvelopeRecord {
-  const { status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals } = record
+  const { operated, status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals } = record
   const { size, queued, parked, delivered, doneAt, parkedUntil, erasedAt, call, parent, readers, erasure } = record
   const { file, mayBeResent, isKeyed, inQueues, isKept, about } = record
   // biome-ignore format: a list of names
   return {
-    status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals,
+    operated, status, id, messageId, digest, policy, origin, signer, format, topic, addressee, arrivals,
     size, queued, parked, delivered, doneAt, parkedUntil, erasedAt, call, parent, readers, erasure, mayBeResent,
     file, isKeyed, inQueues, isKept, about,
   } satisfies Record<keyof EnvelopeRecord, unknown>

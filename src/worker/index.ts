@@ -8,6 +8,7 @@ import { asRefusal, problem } from '../api/problem.js'
 import type { Connection } from '../api/reply-reader.js'
 import { type Clock, systemClock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
+import { standardNetwork } from '../client/network.js'
 import { consoleRoutes } from '../console/routes.js'
 import { optionalBearer } from '../gateway/auth.js'
 import type { Gateway } from '../gateway/gateway.js'
@@ -43,6 +44,7 @@ export function createWorker(
       await Promise.all(Array.from({ length: shards }, (_, shard) => current.start(shard)))
       app ??= appFor(current.gateway(), {
         log,
+        network: standardNetwork,
         memoryBudget: MEMORY_BUDGET,
         pipelineDepth: 1,
         now: async () => clock.now(),

@@ -10,6 +10,7 @@ import { CHROMIUM, sharedBrowser, violationsOn } from '../support/browser.js'
 import { callers, echoService, serviceAt } from '../support/calls.js'
 import { eventually, freePort, mockServer, range } from '../support/environment.js'
 import { ADMIN_TOKEN, pair, partner, route, single, unstartedPair } from '../support/gateway.js'
+import { loginProvider, loginProxy, operators, tokenFor } from '../support/login.js'
 import { gatewayParty, hub, party, tokenOf, unsigned } from '../support/parties.js'
 import { passOn, proxyTo } from '../support/proxy.js'
 import { queueAt } from '../support/queue.js'
@@ -407,10 +408,10 @@ describe.skipIf(!CHROMIUM || isOnPostgres)('the console', () => {
     await gateway.send('acme.hub', orders(1))
     await gateway.expectPeer('acme.hook', { parked: 1 })
     await enter('#token', 'to-watch')
-    await shows('h1', 'read-only')
+    await shows('#who', 'Signed in as readonly.token viewer, read-only')
     for (const [link, title] of [[], ['List it', 'Parked for'], ['Trace order-0', 'Trace of']]) {
       if (link) await press(link, 'link').then(() => shows('#view h2', title))
-      expect(await textOf('#view')).toContain('The read-only token cannot redrive or discard.')
+      expect(await textOf('#view')).toContain('To redrive or discard, sign in with the role operator.')
       expect(await page.locator('#view button').count()).toBe(0)
     }
     for (const action of ['redrive', 'discard']) {
@@ -424,6 +425,45 @@ describe.skipIf(!CHROMIUM || isOnPostgres)('the console', () => {
     await reload(gateway)
     await shows('#token-error', 'no longer accepted')
     expect(await page.content()).not.toContain('acme.')
+  })
+
+  test("behind a login's proxy it needs no token and names who acts, and another site cannot act for that person", async () => {
+    const login = await loginProvider()
+    const settings = { operator_login: login.settings, operators: operators({ bob: 'auditor' }) }
+    const { gateway } = await withWebhook(422, settings)
+    await gateway.send('acme.hub', orders(2))
+    await gateway.expectPeer('acme.hook', { parked: 2 })
+    const answers = []
+    const proxy = await loginProxy(gateway, answers)
+    const signIn = async (person) => `/sign-in/${(await login.signIn(person)).token}`
+    const { page, press, shows, textOf } = await consoleAt(proxy, { token: '', path: await signIn('alice') })
+    await shows('#who', 'Signed in as alice@acme.example operator')
+    expect(await page.locator('#sign-out').isVisible()).toBe(false)
+
+    // Another port is the same site, so the browser sends the proxy's cookie.
+    const forged = `<img src="${proxy}/admin/ledger"><script>
+      for (const path of ['admin', 'console'])
+        fetch('${proxy}/' + path + '/discard?peer=acme.hook', { method: 'POST', mode: 'no-cors', credentials: 'include' })
+      </script>`
+    const other = await page.context().newPage()
+    await other.goto(await mockServer((_, __, response) => response.setHeader('content-type', 'text/html').end(forged)))
+    const refused = ['403 /admin/discard?peer=acme.hook', '403 /admin/ledger', '403 /console/discard?peer=acme.hook']
+    await eventually(() => expect(answers.filter((each) => /discard|ledger/.test(each)).sort()).toEqual(refused))
+    await other.close()
+
+    await press('Discard all 2…')
+    await press('Discard')
+    await shows('#view', 'discarded for acme.hook by alice@acme.example (login)')
+    await page.context().clearCookies()
+    await shows('#stale', 'A proxy in front of the gateway wants you to sign in. Reload the page.')
+    await page.goto(proxy + (await signIn('gustav')))
+    await shows('#token-error', 'gives no role on this gateway')
+
+    const direct = await consoleAt(gateway.url, { token: '' })
+    await direct.shows('#sign-in', /a JWT from your login.* Token Sign in ?$/)
+    await direct.enter('#token', tokenFor('bob'))
+    await direct.shows('#who', 'Signed in as bob auditor, read-only')
+    expect(await textOf('#who')).toBe('')
   })
 
   test('awkward ids stay text, and every view is legible and meets WCAG AA, on a phone and in the dark', async () => {

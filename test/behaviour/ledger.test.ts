@@ -70,7 +70,12 @@ test('pruning needs an export that covers the start, and keeps repeats and queue
   expect(await prune(archive)).toEqual({ pruned: 2 })
 
   const rest = await ledgerOf(gateway)
-  expect(rest.map(({ type }) => type)).toEqual(['export', 'admitted', 'pruned', 'head'])
+  expect(rest.map(({ type }) => type).filter((type) => type !== 'exported')).toEqual([
+    'export',
+    'admitted',
+    'pruned',
+    'head',
+  ])
   expect([(await audit([gateway.self], rest)).faults, (await audit([gateway.self], archive, rest)).faults]).toEqual([
     [],
     [],

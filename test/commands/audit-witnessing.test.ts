@@ -75,7 +75,7 @@ test('one export says how far a partner has witnessed each shard, in all three f
   const { witnessed: ledgers } = jsonLines((await verify('--json', ledger)).stdout).at(-1)
   const [since, time] = ['since', 'until'].map((name) => timeInWords(Date.parse(ledgers[0].witnesses[0][name])))
   expect(page.replace(/(\s*<[^>]*>)+/g, '|')).toContain([acme.id, globex.id, since, time, reach].join('|'))
-  expect(page).toMatch(/Unwitnessed in the ledger of acme\.gateway: entry \d+ of shard \d, from /)
+  expect(page).toMatch(/Unwitnessed in the ledger of acme\.gateway: entr(y|ies \d+ to) \d+ of shard \d, from /)
   expect(ledgers).toMatchObject([
     {
       gateway: acme.id,

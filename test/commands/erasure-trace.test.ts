@@ -22,7 +22,7 @@ test('the trace, its proof, the console and the audit follow an erasure from pen
   await globex.stop()
   for (const { meta } of sent) await acme.admin(`erase?message_id=${meta.message_id}`, { method: 'POST' })
   expect((await trace()).stdout).toMatch(
-    /erasure asked by acme.gateway at .*\n +globex.gateway: pending\n +known derivatives.*\n +<b>child on scored/,
+    /erasure asked by someone with the shared admin token at acme.gateway at .*\n +globex.gateway: pending\n +known derivatives.*\n +<b>child on scored/,
   )
   await globex.resume()
   await acme.expectPeer(globex.id, { erasures_pending: 0 })

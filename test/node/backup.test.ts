@@ -49,10 +49,10 @@ test('a backup of a running gateway restores, on the record, and asks before it 
   const { gateway, file, run } = await backedUp({ shards: 2 })
   expect(statSync(file).mode & 0o777).toBe(0o600)
   await gateway.send('acme.hub', numbered(2, 3))
-  const last = (await ledgerOf(gateway)).findLast(({ type }) => type === 'admitted')
+  const last = (await ledgerOf(gateway)).findLast(({ type }) => type === 'exported')
   expect((await run('restore', file, '--yes')).stderr).toContain('store-locked')
   await gateway.stop()
-  expect((await run('restore', file)).stderr).toMatch(/2 ledger entries that the backup lacks.*--yes/)
+  expect((await run('restore', file)).stderr).toMatch(/3 ledger entries that the backup lacks.*--yes/)
   expect(await run('restore', file, '--yes')).toMatchObject({ code: 0 })
 
   await (await gateway.resume()).send('acme.hub', numbered(1, 5))
@@ -96,9 +96,9 @@ test('a restore asks before it gives up a shorter ledger that has parted from th
   await gateway.stop()
   await run('restore', file, '--yes')
   await (await gateway.resume()).send('acme.hub', numbered(2, 20))
-  const last = (await ledgerOf(gateway)).findLast(({ type }) => type === 'admitted')
+  const last = (await ledgerOf(gateway)).findLast(({ type }) => type === 'exported')
   await gateway.stop()
-  expect((await run('restore', `${file}.later`)).stderr).toContain('3 ledger entries that the backup lacks')
+  expect((await run('restore', `${file}.later`)).stderr).toContain('4 ledger entries that the backup lacks')
   await run('restore', `${file}.later`, '--yes')
   const { lost } = (await ledgerOf(await gateway.resume())).findLast(({ type }) => type === 'restored')
   expect(lost).toEqual({ through_seq: last.seq, through_hash: last.hash })
@@ -211,7 +211,7 @@ test('a folder with only the read-only token shows the status, and gets no backu
   await gateway.admin('reload', { method: 'POST' })
   const run = (...args) => stampgate(watcher.dir, ...args, '--url', gateway.url)
   expect(await run('status')).toMatchObject({ code: 0, stdout: expect.stringContaining('acme.reader') })
-  expect((await run('backup', '--out', join(watcher.dir, 'out'))).stderr).toMatch(/admin.token|read-only/)
+  expect((await run('backup', '--out', join(watcher.dir, 'out'))).stderr).toMatch('can only watch')
 })
 
 test('a file that is no whole backup of this gateway changes nothing, and none is written over', async () => {

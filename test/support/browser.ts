@@ -9,7 +9,7 @@ export const CHROMIUM = process.env.CHROMIUM ?? program('chromium')
 const launch = () => chromium.launch({ executablePath: CHROMIUM, args: ['--disable-gpu', '--disable-quic'] })
 
 async function pageIn(browser, options) {
-  const page = await browser.newPage(options)
+  const page = await (await browser.newContext(options)).newPage()
   const [requests, errors] = [[], []]
   page.on('request', (request) => requests.push(request.url()))
   page.on('pageerror', (error) => errors.push(error.message))
@@ -33,7 +33,7 @@ export function sharedBrowser() {
     useRealTime()
     launched ??= launch()
     const opened = await pageIn(await launched, options)
-    onTestFinished(() => opened.page.close())
+    onTestFinished(() => opened.page.context().close())
     return opened
   }
 }

@@ -1,4 +1,5 @@
 // Runs the checks that need only one ledger entry, and files the entry's facts for reconciliation.
+
 import { attempt, Refusal } from '../../base/refusal.js'
 import { placeAt } from '../../chain/whereabouts.js'
 import { readTrail } from '../../envelope/decode.js'
@@ -12,11 +13,13 @@ import { checkAdmission, checkRefusal } from './decision-check.js'
 import type { ReadAhead } from './entry-chains.js'
 import { checkAsk, fileConfirmation } from './erasure-check.js'
 import type { EntryContext, Evidence } from './evidence.js'
+import { fileOperatorAction } from './operator-actions.js'
 import { falsePlace, locationIn } from './places.js'
 
 const SOUND: Verdict = { authentic: true }
 
 export function checkEntry(entry: Entry, context: EntryContext, ahead: ReadAhead): Verdict {
+  fileOperatorAction(entry, context)
   const verdict = attempt(() => checkByType(entry, context, ahead))
   return verdict instanceof Refusal ? { authentic: false, fault: verdict } : verdict
 }
@@ -83,6 +86,9 @@ function checkByType(entry: Entry, context: EntryContext, ahead: ReadAhead): Ver
     }
     case 'restored':
     case 'pruned':
+    case 'exported':
+    case 'clock-confirmed':
+    case 'queue-deleted':
       return SOUND
     default:
       return checkSettlement(entry, context)
@@ -131,7 +137,8 @@ function checkSettlement(entry: Extract<Entry, { to: string; digests: string[] }
   const { evidence, recorded, terms } = context
   const { type, to } = entry
   const [code, location] = ['code' in entry ? entry.code : undefined, locationIn(terms, to)]
-  for (const digest of entry.digests) evidence.addFact({ type, ...recorded, digest, to, code, location })
+  const operator = 'operator' in entry ? entry.operator : undefined
+  for (const digest of entry.digests) evidence.addFact({ type, ...recorded, digest, to, code, location, operator })
   if (entry.type !== 'delivered' || entry.via !== 'socket' || !terms || !peerIn(terms, to)?.gateway) return SOUND
   const message = `It claims delivery to ${to} on its own word, and by its terms that gateway takes nothing without a receipt. Ask it why.`
   return { authentic: true, fault: { code: 'receipt-missing', message } }

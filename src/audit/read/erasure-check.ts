@@ -15,7 +15,7 @@ import type { Ask, Recorded, Signing } from './facts.js'
  * nobody asked for.
  */
 export function checkAsk(entry: EntryOf<'erasure-asked'>, context: EntryContext): Verdict {
-  const { request, again, forgotten } = entry
+  const { request, again, forgotten, operator } = entry
   const checked = attempt(() => checkRequest(entry, context))
   const [fault, signing] = checked instanceof Refusal ? [checked] : [undefined, checked]
   const through = request?.through
@@ -23,6 +23,7 @@ export function checkAsk(entry: EntryOf<'erasure-asked'>, context: EntryContext)
     ...askOf(entry, context),
     again,
     forgotten,
+    operator,
     through,
     hasRequest: Boolean(request),
     signing,

@@ -10,7 +10,15 @@ import { bucketOf, InputOrder, type Position, Spill } from '../spill.js'
 import type { CallFact, CallNote } from './call-facts.js'
 import { Claims } from './claims.js'
 import type { ExportCheck } from './export-check.js'
-import { type Arrival, type Fact, type HeldReceipt, type Recorded, subjectOf, type UnnamedRefusal } from './facts.js'
+import {
+  type Arrival,
+  type Fact,
+  type HeldReceipt,
+  type OperatorAction,
+  type Recorded,
+  subjectOf,
+  type UnnamedRefusal,
+} from './facts.js'
 import { Leaves } from './leaves.js'
 
 /** A file, or one shard's export within a file. */
@@ -51,6 +59,7 @@ export class Evidence {
   readonly calls: Spill<CallFact>
   readonly callNotes: Spill<CallNote>
   readonly unnamedRefusals: InputOrder<UnnamedRefusal>
+  readonly operatorActions: InputOrder<OperatorAction>
   readonly leaves: Leaves
   readonly claims: Claims
   /** The last `diverged` entry for each export, peer and finding. */
@@ -78,6 +87,7 @@ export class Evidence {
     this.calls = new Spill(sql, 'calls')
     this.callNotes = new Spill(sql, 'call_notes')
     this.unnamedRefusals = new InputOrder(sql, 'unnamed_refusals')
+    this.operatorActions = new InputOrder(sql, 'operator_actions')
   }
 
   get revokedKeys(): Key[] {

@@ -1,7 +1,7 @@
 // Takes one shard's export line by line, and gives a verdict on each.
 import type { JsonObject } from '../../base/json.js'
 import { attempt, Refusal } from '../../base/refusal.js'
-import { type Entry, isWitnessing } from '../../evidence/entry.js'
+import { type Entry, needsWitness } from '../../evidence/entry.js'
 import type { Head } from '../../evidence/export.js'
 import type { Finding, Reason } from '../finding.js'
 import { bucketOf } from '../spill.js'
@@ -41,7 +41,7 @@ export class ExportReader {
 
     const unknownTerms = this.#unknownTerms(entry)
     const recorded = { part, line, gateway: this.#check.opening?.gateway ?? '', seq, at: Date.parse(entry.at) }
-    this.evidence.leaves.add(part, { hash, at: recorded.at, needsWitness: !isWitnessing(type) })
+    this.evidence.leaves.add(part, { hash, at: recorded.at, needsWitness: needsWitness(type) })
     const verdict = checkEntry(entry, { evidence: this.evidence, recorded, terms: this.#check.inForce?.terms }, ahead)
     return { file: this.file, line, kind: type, ...verdict, fault: unknownTerms ?? verdict.fault }
   }

@@ -7,6 +7,7 @@ import { FORMATS } from '../../envelope/formats.js'
 import type { Trail } from '../../envelope/message.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import type { Confirmation } from '../../evidence/erasure.js'
+import type { Operator } from '../../evidence/operator.js'
 import type { ReceiptEntry } from '../../evidence/receipt.js'
 import type { Place } from '../../sovereignty/places.js'
 import type { Policy } from '../../sovereignty/policy.js'
@@ -94,6 +95,7 @@ export interface Settlement extends Recorded {
   digest: string
   to: string
   code?: string
+  operator?: Operator
   /** Where the terms placed the peer by then. */
   location?: Place
 }
@@ -138,6 +140,7 @@ export interface Ask extends Recorded {
   digest: string
   origin?: string
   by: string
+  operator?: Operator
   passedTo: string[]
   /** The request applies only to an envelope that has also passed through these gateways. */
   through?: string[]
@@ -175,6 +178,11 @@ export interface NoticeResult extends Recorded {
 export type RequestFact = Ask | HeldConfirmation | NoticeResult
 
 export type Fact = Arrival | ReceiptAnswer | Settlement | Keeping | CarriedDelivery | Erasure | Derivation | RequestFact
+
+export interface OperatorAction extends Recorded {
+  operator: Operator
+  words: string
+}
 
 /** A receipt as a whole, filed under the ledger head that it names. */
 export interface HeldReceipt extends Recorded {

@@ -1,6 +1,8 @@
 // The lists that name each finding and each envelope that met trouble. They are read from disk as they are written.
+
 import { html } from 'hono/html'
 import { number } from '../../base/text.js'
+import { operatorInWords } from '../../evidence/operator.js'
 import { type Finding, type Reason, whereIs } from '../finding.js'
 import { timeInWords } from '../period.js'
 import type { Cases } from '../summary/counts.js'
@@ -39,6 +41,18 @@ function* rowsOf(cases: Cases): Generator<unknown[]> {
       timeInWords(at),
       visible(detail),
     ]
+}
+
+export function operatorSection({ operators: { actions, count } }: Summary): Section | false {
+  function* rows(): Generator<unknown[]> {
+    for (const { at, gateway, operator, words } of actions)
+      yield [timeInWords(at), gateway, visible(operatorInWords(operator)), visible(words)]
+  }
+  const body = [
+    html`<p class="dim">Each name is as that gateway recorded it. Nobody checked a name that is marked as unauthenticated.</p>`,
+    folded(rows(), count, UNFOLDED.rows, (some) => table(['When', 'Gateway', 'Who', 'What'], some)),
+  ]
+  return count > 0 && { id: 'operators', title: 'What operators did', body }
 }
 
 export function failureSection(findings: Iterable<Finding>, { failed }: Tally): Section | false {

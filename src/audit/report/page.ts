@@ -7,7 +7,7 @@ import type { Summary } from '../summary/summary.js'
 import type { Tally } from '../tally.js'
 import type { Witnessed } from '../witnessed.js'
 import { answerSections, recordSection } from './answer-sections.js'
-import { caseSections, failureSection, noticeSection } from './cases.js'
+import { caseSections, failureSection, noticeSection, operatorSection } from './cases.js'
 import { firstScreen, OPEN_SHOWN, titleOf } from './first-screen.js'
 import { list, type Section, textOf } from './html.js'
 import { limits, WORDS } from './limits.js'
@@ -62,5 +62,6 @@ function sectionsOf(report: Report): (Section | false)[] {
     sources(report),
     WORDS,
     ...caseSections(summary),
+    operatorSection(summary),
   ]
 }

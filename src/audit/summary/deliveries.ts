@@ -1,4 +1,5 @@
 import type { Sql } from '../../base/sql.js'
+import { operatorInWords } from '../../evidence/operator.js'
 import { GRACE_MS, type Period } from '../period.js'
 import { stateInWords } from '../reconcile/examine.js'
 import {
@@ -54,7 +55,9 @@ export class DeliverySummary {
     const lost = legs.filter(isLost)
     if (!lost[0]) return
     this.lost.addOnce(lost.map((leg) => [leg.outcome, leg.gateway, leg.to, stateInWords(leg)]))
-    const detail = lost.map((leg) => `From ${leg.gateway} to ${leg.to}: ${stateInWords(leg)}`).join('. ')
+    const detail = lost
+      .map((leg) => `From ${leg.gateway} to ${leg.to}: ${stateInWords(leg)}${discarderOf(leg)}`)
+      .join('. ')
     this.losses.add(lost[0].first, {
       at: lost[0].latest.at,
       digest,
@@ -75,6 +78,10 @@ export class DeliverySummary {
     const { until } = this.period
     return sentAt < until && arrivedAt > until + GRACE_MS ? arrivedAt - sentAt : undefined
   }
+}
+
+function discarderOf({ latest }: Leg): string {
+  return latest.type === 'discarded' && latest.operator ? `, ${operatorInWords(latest.operator)}` : ''
 }
 
 function endingOf({ arrivals, legs }: History): Ending {

@@ -19,6 +19,7 @@ import { Counts } from './counts.js'
 import { DeliverySummary } from './deliveries.js'
 import { ErasureSummary } from './erasures.js'
 import { type Flow, flowsOf } from './flows.js'
+import { OperatorSummary } from './operators.js'
 import { ProcessingRecord } from './processing.js'
 import { StopSummary } from './stops.js'
 
@@ -48,6 +49,7 @@ export class Summary {
   readonly stops: StopSummary
   readonly deliveries: DeliverySummary
   readonly copies: CopySummary
+  readonly operators: OperatorSummary
   readonly #doubts = new Map<string, Doubt>()
   readonly #period: Period
 
@@ -59,6 +61,7 @@ export class Summary {
     this.#period = selectedPeriod(selection)
     this.deliveries = new DeliverySummary(this.#period, ledgers, sql)
     this.copies = new CopySummary(this.#period, ledgers, sql)
+    this.operators = new OperatorSummary(this.#period, ledgers, sql)
     this.erasures = new ErasureSummary(sql)
     this.calls = new CallSummary(sql)
     this.stops = new StopSummary(sql)
@@ -97,6 +100,7 @@ export class Summary {
     // An envelope with no header matches any selection. Every party's dates count, so no party can move an envelope out
     // of the period by misdating it.
     const isOfKind = arrivals.length === 0 || arrivals.some(({ header }) => selectsHeader(this.selection, header))
+    if (isOfKind) this.operators.addErasures(history)
     if (erasure && isOfKind && touches(erasure.first, erasure.last, this.#period)) {
       this.erasures.add(erasure, history)
       for (const doubt of erasure.doubts) this.addDoubt(doubt)

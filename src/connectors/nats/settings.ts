@@ -1,7 +1,8 @@
 import * as z from 'zod'
 import { settings, typedWord } from '../../chain/schema.js'
-import { text, topics } from '../../config/schema.js'
+import { topics } from '../../config/schema.js'
 import type { Peer } from '../../config/setup.js'
+import { text } from '../../config/values.js'
 import { BUSES } from '../../envelope/formats.js'
 
 const nats = settings({

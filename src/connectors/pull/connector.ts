@@ -1,6 +1,6 @@
 // `pull_from`: a named subscription to each shard of another gateway, acknowledged with our receipts.
 import { redacted } from '../../client/http.js'
-import { url } from '../../config/schema.js'
+import { url } from '../../config/values.js'
 import type { Connector } from '../../gateway/links/connector.js'
 import { probeGreeting } from '../partner.js'
 import { probeSocket } from './probe.js'

@@ -2,7 +2,7 @@
 
 import { Refusal } from '../../base/refusal.js'
 import { failureOf, redacted } from '../../client/http.js'
-import { url } from '../../config/schema.js'
+import { url } from '../../config/values.js'
 import type { CallContext, Connector } from '../../gateway/links/connector.js'
 import { askFeatures, greet, postBatch, probeGreeting } from '../partner.js'
 import { partnerOverHttp } from '../partner-api.js'

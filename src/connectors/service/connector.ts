@@ -2,7 +2,7 @@
 
 import { Refusal } from '../../base/refusal.js'
 import { redacted } from '../../client/http.js'
-import { text, url } from '../../config/schema.js'
+import { text, url } from '../../config/values.js'
 import type { Connector, LinkContext, ReadFile } from '../../gateway/links/connector.js'
 import { probeHead } from '../probe-head.js'
 import { ReplyMemory } from './reply-memory.js'

@@ -1,6 +1,6 @@
 import * as z from 'zod'
 import { typedWord } from '../../chain/schema.js'
-import { text, url } from '../../config/schema.js'
+import { text, url } from '../../config/values.js'
 
 const WEBHOOK_FORMATS = ['envelope', 'cloudevents'] as const
 const MAX_WEBHOOK_CONCURRENCY = 64

@@ -19,7 +19,8 @@ export function runConsole({ patch, flawIn }: Helpers): void {
     if (part(id).textContent !== words) part(id).textContent = words
   }
 
-  let token = ''
+  /** It is empty where a proxy adds the credential, and undefined while nobody is signed in. */
+  let token: string | undefined
   let refreshing = new AbortController()
   /** When the last successful refresh began, by the browser's clock. `failure` says why a later one failed. */
   let freshAt = Date.now()
@@ -46,7 +47,10 @@ export function runConsole({ patch, flawIn }: Helpers): void {
   ): Promise<{ text: string; status?: number }> {
     try {
       const signal = AbortSignal.any([...ends, AbortSignal.timeout(MS.untilGivenUp)])
-      const response = await fetch(`console/${path}`, { method, signal, headers: { authorization: `Bearer ${token}` } })
+      const sent = { 'x-requested-with': 'stampgate', ...(token && { authorization: `Bearer ${token}` }) }
+      const response = await fetch(`console/${path}`, { method, signal, headers: sent, redirect: 'manual' })
+      if (response.type === 'opaqueredirect')
+        return { text: 'A proxy in front of the gateway wants you to sign in. Reload the page.' }
       const { status, ok, headers } = response
       if (headers.get('content-type') === 'application/problem+json')
         return { status, text: ((await response.json()) as { detail: string }).detail }
@@ -61,7 +65,7 @@ export function runConsole({ patch, flawIn }: Helpers): void {
 
   async function refresh(): Promise<void> {
     refreshing.abort()
-    if (!token || document.hidden) return
+    if (token === undefined || document.hidden) return
     refreshing = new AbortController()
     const { signal } = refreshing
     const askedAt = Date.now()
@@ -72,9 +76,8 @@ export function runConsole({ patch, flawIn }: Helpers): void {
     for (let turns = 0; isPressed && turns < 40; turns++) await new Promise((resolve) => setTimeout(resolve, 100))
     if (signal.aborted) return
 
-    const isSigningIn = !part('sign-in').hidden
-    if (status === 401)
-      return signOut(isSigningIn ? whyRefused(text) : 'The token is no longer accepted. Sign in again.')
+    const isSigningIn = part('signed-in').hidden
+    if (status === 401 || status === 403) return signOut(isSigningIn ? whyRefused(text) : whyEnded(text))
     if (status !== 200 && isSigningIn) return signOut(text)
     failure = status === 200 ? '' : text
     if (status === 200) {
@@ -99,7 +102,7 @@ export function runConsole({ patch, flawIn }: Helpers): void {
 
   function showFreshness(): void {
     const seconds = Math.round((Date.now() - freshAt) / 1000)
-    const isStale = token !== '' && (failure !== '' || seconds * 1000 > MS.untilStale)
+    const isStale = token !== undefined && (failure !== '' || seconds * 1000 > MS.untilStale)
     const asOf = part('as-of').querySelector('time')?.textContent
     const age = seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`
     const shown = asOf ? ` What is shown was last true at ${asOf}` : ''
@@ -113,16 +116,24 @@ export function runConsole({ patch, flawIn }: Helpers): void {
   }
 
   function whyRefused(detail: string): string {
+    // No proxy has added a credential, which is no error before the user has typed one.
+    if (!token) return detail.startsWith('There is no bearer') ? '' : detail
     return /^['"`]|['"`]$/.test(token) ? 'The token has quotes around it. Paste it without them.' : detail
+  }
+
+  function whyEnded(detail: string): string {
+    return token ? 'The token is no longer accepted. Sign in again.' : `${detail} To sign in again, reload the page.`
   }
 
   function showSignedIn(isSignedIn: boolean): void {
     part('sign-in').hidden = isSignedIn
     for (const id of ['tools', 'signed-in']) part(id).hidden = !isSignedIn
+    // Only the proxy can end its own session.
+    part('sign-out').hidden = !token
   }
 
   function signIn(): void {
-    withStorage((storage) => storage.setItem(KEPT_AS, token))
+    withStorage((storage) => token && storage.setItem(KEPT_AS, token))
     part<HTMLInputElement>('token').value = ''
     say('token-error', '')
     showSignedIn(true)
@@ -130,11 +141,11 @@ export function runConsole({ patch, flawIn }: Helpers): void {
   }
 
   function signOut(why = ''): void {
-    token = ''
+    token = undefined
     refreshing.abort()
     withStorage((storage) => storage.removeItem(KEPT_AS))
     part<HTMLDialogElement>('confirm').close()
-    for (const id of ['gateway', 'health', 'as-of', 'view', 'question']) part(id).replaceChildren()
+    for (const id of ['gateway', 'who', 'health', 'as-of', 'view', 'question']) part(id).replaceChildren()
     report('')
     showSignedIn(false)
     showFreshness()
@@ -166,7 +177,7 @@ export function runConsole({ patch, flawIn }: Helpers): void {
     report(action === 'redrive' ? 'Redriving…' : 'Discarding…')
     const { status, text } = await ask(`${action}?${query}`, 'POST')
     isActing = false
-    if (!token) return
+    if (token === undefined) return
     if (status === 200) {
       const { outcome, follow } = JSON.parse(text) as { outcome: string; follow?: Record<string, string> }
       report(outcome, follow)
@@ -226,6 +237,6 @@ export function runConsole({ patch, flawIn }: Helpers): void {
 
   token = withStorage((storage) => storage.getItem(KEPT_AS)) ?? ''
   if (token) showSignedIn(true)
-  else signOut()
+  else if (part('sign-in').dataset.login !== 'true') signOut()
   void refresh()
 }

@@ -3,6 +3,7 @@
 import type { Refusal } from '../../base/refusal.js'
 import { isoTime, SKEW_MS } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
+import type { Operator } from '../../evidence/operator.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { ShardContext } from '../context.js'
 import type { TrustedTime } from '../time.js'
@@ -60,11 +61,13 @@ export class ShardTime implements TrustedTime {
   }
 
   /** The operator says that the clock is right. Returns the time that the ledger was set back from, if it was. */
-  async confirm(): Promise<string | undefined> {
-    const { timekeeper, writer, setup } = this.options
+  async confirm(operator: Operator): Promise<string | undefined> {
+    const { timekeeper, writer, setup, index } = this.options
     timekeeper.confirm(setup().id)
-    // Puts the time on record, so that the next start is not in doubt.
-    const [from] = await Promise.all([this.#settle(), writer.submit((tx) => tx.change())])
+    // Any commit puts the time on record, so that the next start is not in doubt. One entry names the operator.
+    const record = (tx: Transaction): unknown =>
+      index === 0 ? tx.append('clock-confirmed', { operator }) : tx.change()
+    const [from] = await Promise.all([this.#settle(), writer.submit(record)])
     return from
   }
 

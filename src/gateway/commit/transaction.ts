@@ -8,8 +8,8 @@ import {
   type Entry,
   type EntryFields,
   type EntryTexts,
-  isWitnessing,
   type LedgerPosition,
+  needsWitness,
 } from '../../evidence/entry.js'
 import {
   byId,
@@ -81,7 +81,7 @@ export class Transaction {
     lines.push(line)
     if (type === 'terms') termsLines.set(position.seq, line)
     addLeaf(this.changes, position, type === 'restored')
-    shard.news = isWitnessing(type) ? (shard.news ?? shard.head.seq) : undefined
+    shard.news = needsWitness(type) ? undefined : (shard.news ?? shard.head.seq)
     shard.head = position
     return position
   }

@@ -1,6 +1,7 @@
 // What an operator can do with a peer's feed: send envelopes again, or discard them.
 
 import { hasDeliveryLink } from '../../config/setup.js'
+import type { Operator } from '../../evidence/operator.js'
 import type { EnvelopeRecord, FeedItem, FeedState } from '../../store/records.js'
 import { isSetAside, shownState } from '../../store/records.js'
 import { appendItem, changeItem, RECOVERING } from '../commit/items.js'
@@ -18,6 +19,8 @@ export interface Cause {
 }
 
 export interface Redrive {
+  /** Absent if the gateway redrives by itself. */
+  operator?: Operator
   peer?: string
   digest?: string
   /** Also replays what was delivered, from this time on. */
@@ -26,6 +29,7 @@ export interface Redrive {
 }
 
 export interface Discard {
+  operator: Operator
   peer: string
   digest?: string
   /** Default: both. */
@@ -37,19 +41,26 @@ export interface Discard {
 
 type Records = Map<number, EnvelopeRecord>
 
+/** How many redrives and discards of one envelope its trace can show. */
+const OPERATIONS_KEPT = 8
+
 const MOVED: Partial<FeedItem> = { state: 'moved', retry: undefined, stamp: undefined, chain: undefined }
 
 /**
  * Returns how many envelopes will be sent again. Items that a link is already retrying are counted but keep their
  * positions, so the calling code must trigger their retry.
  */
-export async function redrive(writer: Writer, peer: string, { digest, since, cause }: Redrive): Promise<number> {
+export async function redrive(writer: Writer, peer: string, which: Redrive): Promise<number> {
+  const { digest, since, cause, operator } = which
   const end = writer.peer(peer).tail
   const sendAgain = (tx: Transaction, items: FeedItem[], records: Records): void => {
     const known = tx.setup.peer(peer)
     const isRetried = digest === undefined && (known.gateway || hasDeliveryLink(known))
     const moving = items.filter(({ retry }) => !(retry && isRetried))
-    moveAllToEnd(tx, peer, moving, records)
+    const seq = moveAllToEnd(tx, peer, moving, records, { operator })
+    // Items that keep their positions stay parked, so the entry that names the operator does not list them.
+    if (operator)
+      noteOperated(tx, items, records, seq ?? tx.append('redriven', { to: peer, digests: [], operator }).seq)
   }
   const isResendable = (item: FeedItem, record?: EnvelopeRecord): boolean =>
     record !== undefined &&
@@ -65,16 +76,16 @@ export async function redrive(writer: Writer, peer: string, { digest, since, cau
   const replayed = since === undefined ? 0 : await forEachStep(writer, peer, 'delivered', isReplayed, sendAgain)
   const count = replayed + (await forEachStep(writer, peer, 'parked', isResendable, sendAgain))
   if (digest === undefined && (cause?.code ?? RECOVERING) === RECOVERING)
-    await writer.submit((tx) => stopWaiting(tx, peer, count > 0))
+    await writer.submit((tx) => stopWaiting(tx, peer, count > 0, operator))
   return count
 }
 
 /** Ends the wait that follows a restore, during which the peer cannot read its delivered envelopes again. */
-function stopWaiting(tx: Transaction, to: string, isOnRecord: boolean): void {
+function stopWaiting(tx: Transaction, to: string, isOnRecord: boolean, operator?: Operator): void {
   const isWaiting = [...tx.setup.peers.keys()].some((id) => tx.peer(id).isAwaited)
   if (!isWaiting || tx.peer(to).restoredThrough === undefined) return
   tx.editPeer(to).restoredThrough = undefined
-  if (!isOnRecord) tx.append('redriven', { to, digests: [] })
+  if (!isOnRecord) tx.append('redriven', { to, digests: [], operator })
 }
 
 /** Moves the queued items that `isChosen` selects, up to position `upTo`, to the end of their feed. */
@@ -92,7 +103,7 @@ export async function requeue(
 /** Returns how many envelopes the peer will now not get. */
 export async function discard(
   writer: Writer,
-  { peer, digest, state, cause, asOf = Number.POSITIVE_INFINITY }: Discard,
+  { peer, digest, state, cause, operator, asOf = Number.POSITIVE_INFINITY }: Discard,
 ): Promise<number> {
   const isMeant = (item: FeedItem, record?: EnvelopeRecord): boolean =>
     (state === undefined || state === shownState(item)) &&
@@ -100,7 +111,8 @@ export async function discard(
     (!cause || hasCause(item, cause)) &&
     (item.evidence ?? item.entry) <= asOf
   const drop = (tx: Transaction, items: FeedItem[], records: Records): void => {
-    const { seq: evidence } = tx.append('discarded', { to: peer, digests: digestsOf(items, records) })
+    const { seq: evidence } = tx.append('discarded', { to: peer, digests: digestsOf(items, records), operator })
+    noteOperated(tx, items, records, evidence)
     const change = { state: 'discarded' as const, retry: undefined, settledAt: tx.now, evidence }
     for (const item of items)
       changeItem(tx, records.get(item.envelope), item, isSetAside(item) ? { ...change, code: undefined } : change)
@@ -113,22 +125,35 @@ export async function discard(
   return count
 }
 
-/** `delivered` says whether a delivered item is replayed, or only changes its place and stays delivered. */
+/** Lets the traces of these envelopes find the entry `seq`, which names an operator. */
+export function noteOperated(tx: Transaction, items: { envelope: number }[], records: Records, seq: number): void {
+  for (const id of new Set(items.map(({ envelope }) => envelope))) {
+    const record = records.get(id)
+    const edited = record && tx.edit(record)
+    if (edited) edited.operated = [...(edited.operated ?? []), seq].slice(-OPERATIONS_KEPT)
+  }
+}
+
+/**
+ * `delivered` says whether a delivered item is replayed, or only changes its place and stays delivered. Returns the number
+ * of the `redriven` entry, if any item is sent again.
+ */
 export function moveAllToEnd(
   tx: Transaction,
   to: string,
   items: FeedItem[],
   records: Records,
-  delivered: 'replay' | 'move' = 'replay',
-): void {
+  { delivered = 'replay', operator }: { delivered?: 'replay' | 'move'; operator?: Operator } = {},
+): number | undefined {
   const isResent = ({ state }: FeedItem): boolean => state !== 'delivered' || delivered === 'replay'
   const digests = digestsOf(items.filter(isResent), records)
-  const seq = digests.length > 0 ? tx.append('redriven', { to, digests }).seq : undefined
+  const seq = digests.length > 0 ? tx.append('redriven', { to, digests, operator }).seq : undefined
   for (const item of items) {
     const record = records.get(item.envelope) as EnvelopeRecord
     if (isResent(item)) moveToEnd(tx, record, item, seq)
     else moveDelivered(tx, record, item)
   }
+  return seq
 }
 
 /**

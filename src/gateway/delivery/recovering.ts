@@ -101,7 +101,7 @@ export async function release(writer: Pick<Writer, 'submit' | 'peer'>, peer: str
   if (isBlocked) return
   await divideMoving(writer, peer, state, (tx, free) => {
     const [items, records] = [free.map(({ item }) => item), byId(free.map(({ record }) => record))]
-    moveAllToEnd(tx, peer, items, records, 'move')
+    moveAllToEnd(tx, peer, items, records, { delivered: 'move' })
   })
 }
 

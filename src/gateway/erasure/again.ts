@@ -4,7 +4,7 @@ import type { ErasedLine } from '../../store/cluster.js'
 import { type BarredRecord, isAccepted, REPEAT_WINDOW_MS, UNKNOWN_LIFE_MS } from '../../store/records.js'
 import { lastRestoreOf } from '../../store/state.js'
 import type { Transaction } from '../commit/transaction.js'
-import { envelopesWith, isLost } from './asked.js'
+import { type EraseQuery, envelopesWith, isLost, requesterOf } from './asked.js'
 import { bar, type Erased, erase, type Requester } from './erase.js'
 import { possibleRecipients, UNKNOWN_TOPIC } from './forgotten.js'
 
@@ -13,8 +13,8 @@ export type LostEnvelope = Pick<ErasedLine, 'digest' | 'message_id' | 'topic' | 
 
 /** Repeats an erasure from a history that the store has lost. The transaction must have looked up the digest. */
 export async function eraseAgain(tx: Transaction, line: ErasedLine, relearned_from?: string): Promise<void> {
-  const { digest, origin, by = tx.setup.id, request, subject_request, passed_to } = line
-  const requester: Requester = { by, request, subject_request, again: true, relearned_from }
+  const { digest, origin, by = tx.setup.id, operator, request, subject_request, passed_to } = line
+  const requester: Requester = { by, operator, request, subject_request, again: true, relearned_from }
   const held = envelopesWith(tx, digest, origin)
   for (const record of held) await erase(tx, record, requester, passed_to)
   if (held.length > 0 || line.expires_at <= tx.clockTime - REPEAT_WINDOW_MS) return
@@ -24,19 +24,15 @@ export async function eraseAgain(tx: Transaction, line: ErasedLine, relearned_fr
   const restore = lastRestoreOf(tx.shard)?.first ?? Number.POSITIVE_INFINITY
   for (const retry of tx.withMessageId(line.message_id).filter(isAccepted))
     if (retry.origin === origin && retry.id > restore && !retry.erasure)
-      await erase(tx, retry, { by: request ? tx.setup.id : by, subject_request, again: true, relearned_from })
+      await erase(tx, retry, { ...requester, by: request ? tx.setup.id : by, request: undefined })
 }
 
 /**
  * Erases an envelope that this gateway sent and whose record the store has lost, at every peer that may have it.
  * `known` is a partner's description of the envelope. The transaction must have looked up the digest.
  */
-export async function withdraw(
-  tx: Transaction,
-  digest: string,
-  known?: LostEnvelope,
-  publisher?: string,
-): Promise<Erased> {
+export async function withdraw(tx: Transaction, query: EraseQuery, known?: LostEnvelope): Promise<Erased> {
+  const { digest, publisher } = query
   const envelope = known ?? unknownEnvelope(tx, digest, publisher)
   const { origin, topic } = envelope
   const done = { digest, cancelled: [], forgotten: true as const }
@@ -49,14 +45,14 @@ export async function withdraw(
   // is unverified.
   const isUnverified = publisher !== undefined && !known
   const passed_to = isUnverified ? all.filter((peer) => tx.setup.peers.get(peer)?.gateway) : all
-  await barLost(tx, envelope, { by: publisher ?? tx.setup.id }, passed_to)
+  await barLost(tx, envelope, requesterOf(tx, query), passed_to)
   return { ...done, already: false, passed_to }
 }
 
 /** Makes a shard refuse an envelope that another shard has withdrawn by its digest alone. It notifies nobody. */
-export async function keepOut(tx: Transaction, digest: string, publisher?: string): Promise<void> {
-  const envelope = unknownEnvelope(tx, digest, publisher)
-  if (withdrawalsOf(tx, envelope).length === 0) await barLost(tx, envelope, { by: publisher ?? tx.setup.id })
+export async function keepOut(tx: Transaction, query: EraseQuery): Promise<void> {
+  const envelope = unknownEnvelope(tx, query.digest, query.publisher)
+  if (withdrawalsOf(tx, envelope).length === 0) await barLost(tx, envelope, requesterOf(tx, query))
 }
 
 /**
@@ -65,8 +61,9 @@ export async function keepOut(tx: Transaction, digest: string, publisher?: strin
  */
 export async function completeWithdrawal(tx: Transaction, known: LostEnvelope): Promise<void> {
   const early = tx.withDigest(known.digest).find((each) => isLost(each, known.origin) && each.topic === UNKNOWN_TOPIC)
-  const by = early?.erasure?.unsure && early.erasure.by
-  if (by) await withdraw(tx, known.digest, known, by === tx.setup.id ? undefined : by)
+  if (!early?.erasure?.unsure) return
+  const { by, operator } = early.erasure
+  await withdraw(tx, { digest: known.digest, publisher: by === tx.setup.id ? undefined : by, operator }, known)
 }
 
 function unknownEnvelope({ now }: Transaction, digest: string, origin?: string): LostEnvelope {

@@ -2,11 +2,13 @@
 //
 // Anyone who has an envelope's content can publish it again under the same digest. So the right to erase always depends
 // on the envelope's origin and path, and never on its digest alone.
+
 import { attempt, Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import { holds } from '../../chain/chain.js'
 import type { Message } from '../../envelope/message.js'
 import { type ErasureAnswer, type ErasureRequest, MAX_ERASURES } from '../../evidence/erasure.js'
+import type { Operator } from '../../evidence/operator.js'
 import { checkUnrevoked, signStatement } from '../../evidence/statement.js'
 import {
   type BarredRecord,
@@ -27,8 +29,9 @@ import { hasSigned, onwardOf, statusesOf } from './status.js'
 export interface EraseQuery {
   digest: string
   origin?: string
-  /** The publisher that requests the erasure. Absent if the operator requests it. */
+  /** Who requests the erasure: one of these two. */
   publisher?: string
+  operator?: Operator
 }
 
 export interface RequestContext {
@@ -41,15 +44,20 @@ export interface RequestContext {
 }
 
 /** The transaction must have looked up the digest. */
-export async function eraseByDigest(tx: Transaction, { digest, origin, publisher }: EraseQuery): Promise<Erased[]> {
+export async function eraseByDigest(tx: Transaction, query: EraseQuery): Promise<Erased[]> {
+  const { digest, origin, publisher } = query
   const isTheirs = (record: EnvelopeRecord): boolean =>
     publisher === undefined ||
     record.origin === publisher ||
     (!tx.setup.peers.get(publisher)?.gateway && record.arrivals[0].from === publisher)
   const erased: Erased[] = []
   for (const record of envelopesWith(tx, digest, origin).filter(isTheirs))
-    erased.push(await erase(tx, record, { by: publisher ?? tx.setup.id }))
+    erased.push(await erase(tx, record, requesterOf(tx, query)))
   return erased
+}
+
+export function requesterOf(tx: Transaction, { publisher, operator }: EraseQuery): Requester {
+  return { by: publisher ?? tx.setup.id, operator }
 }
 
 /**

@@ -6,6 +6,7 @@ import { isoTime } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
 import { readDataSubjects, subjectsIn, tooManySubjects } from '../../envelope/data-subjects.js'
 import type { ErasureAnswer, PassedSubjectRequest, SubjectProof } from '../../evidence/erasure.js'
+import type { Operator } from '../../evidence/operator.js'
 import { requestIdOf, requireRight, signSubjectRequest } from '../../evidence/subject-request.js'
 import type { Exchange } from '../../store/records.js'
 import type { Erasing } from './erasing.js'
@@ -28,6 +29,8 @@ export interface SubjectTrace {
 export interface RequestTrace {
   request_id: string
   by: string
+  /** Present at the gateway that made the request. */
+  operator?: Operator
   published_until: string
   /** These two are absent until everything that the request covers has been erased here. */
   erased_at?: string
@@ -54,6 +57,7 @@ export class DataSubjects {
   /** Returns what the request covers. Unless it is `forced`, it throws if that is nothing, as after a typing error. */
   async erase(
     typed: string,
+    operator: Operator,
     { isDryRun, isForced }: { isDryRun?: boolean; isForced?: boolean },
   ): Promise<SubjectTrace & { request?: RequestTrace }> {
     const [setup, data_subject] = [this.setup(), this.#read(typed)]
@@ -70,14 +74,16 @@ export class DataSubjects {
     const disclosure = { data_subject, salt: Buffer.from(crypto.getRandomValues(new Uint8Array(16))).toString('hex') }
     const digest = requestIdOf({ by: setup.id, until }, disclosure)
     const request = signSubjectRequest({ digest, until }, setup.signer(now), now)
-    await this.#each((shard) => shard.takeSubjectRequest(setup.id, { subject_request: request, ...disclosure }))
+    await this.#each((shard) =>
+      shard.takeSubjectRequest(setup.id, { subject_request: request, ...disclosure }, { operator }),
+    )
     return { ...trace, request: await this.request(digest) }
   }
 
   /** Returns no answer if the partner must repeat the request later. */
   async take(from: string, passed: PassedSubjectRequest, isRecalled?: boolean): Promise<ErasureAnswer | undefined> {
     const { digest } = passed.subject_request
-    const code = (await this.#each((shard) => shard.takeSubjectRequest(from, passed, isRecalled))).find(Boolean)
+    const code = (await this.#each((shard) => shard.takeSubjectRequest(from, passed, { isRecalled }))).find(Boolean)
     if (code) return { digest, code, confirmations: [] }
     const progress = await this.#progress(digest)
     return progress?.isSwept ? { digest, confirmations: confirmationsOf(progress, this.setup()) } : undefined
@@ -114,8 +120,8 @@ export class DataSubjects {
   }
 
   #traceOf(progress: Progress, discloses = false): RequestTrace {
-    const [setup, { request, holders, isSwept, at, encrypted }] = [this.setup(), progress]
-    const trace = { request_id: request.digest, by: request.by, published_until: request.until, holders }
+    const [setup, { request, operator, holders, isSwept, at, encrypted }] = [this.setup(), progress]
+    const trace = { request_id: request.digest, by: request.by, operator, published_until: request.until, holders }
     if (!isSwept) return trace
     const proof: SubjectProof = {
       type: 'subject-proof',

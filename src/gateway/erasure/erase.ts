@@ -17,7 +17,7 @@ import { stillHolding } from './status.js'
 /** Who requested an erasure, as the ledger records it. */
 export type Requester = Pick<
   EntryOf<'erasure-asked'>,
-  'by' | 'request' | 'again' | 'relearned_from' | 'subject_request'
+  'by' | 'operator' | 'request' | 'again' | 'relearned_from' | 'subject_request'
 >
 
 /** What an erasure did here. */
@@ -111,9 +111,10 @@ export async function bar(
   return record
 }
 
-function erasureBy({ by, request, again, subject_request }: Requester, at: number, unsure: boolean): Erasure {
+function erasureBy({ by, operator, request, again, subject_request }: Requester, at: number, unsure: boolean): Erasure {
   return {
     by,
+    operator,
     at,
     gateways: [],
     hubs: [],

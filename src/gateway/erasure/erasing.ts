@@ -4,6 +4,7 @@ import { attempt, Refusal } from '../../base/refusal.js'
 import { SKEW_MS } from '../../base/time.js'
 import { shardOf } from '../../envelope/shard.js'
 import type { ErasureAnswer, ErasureRequest, PassedSubjectRequest } from '../../evidence/erasure.js'
+import type { Operator } from '../../evidence/operator.js'
 import { checkUnrevoked } from '../../evidence/statement.js'
 import { checkDisclosure } from '../../evidence/subject-request.js'
 import { Allowances } from '../allowance.js'
@@ -31,17 +32,18 @@ export class Erasing {
   }
 
   /** Erases an envelope that no shard has a record of. Does nothing unless the store has been restored. */
-  withdraw({ digest, publisher }: EraseQuery, known?: LostEnvelope): Promise<Erased[]> {
+  withdraw(query: EraseQuery, known?: LostEnvelope): Promise<Erased[]> {
+    const { digest, publisher } = query
     return this.options.journaled.erase([digest], async (tx) => {
       if (!mayHaveForgotten(tx)) return []
       if (publisher && !known && !this.#mayBar(tx, publisher)) throw tooMany()
-      return [await withdraw(tx, digest, known, publisher)]
+      return [await withdraw(tx, query, known)]
     })
   }
 
   /** Refuses from now on an envelope whose topic is unknown, and that may therefore arrive at any shard. */
-  keepOut({ digest, publisher }: EraseQuery): Promise<void> {
-    return this.options.journaled.erase([digest], (tx) => keepOut(tx, digest, publisher))
+  keepOut(query: EraseQuery): Promise<void> {
+    return this.options.journaled.erase([query.digest], (tx) => keepOut(tx, query))
   }
 
   /**
@@ -72,7 +74,7 @@ export class Erasing {
   async takeSubjectRequest(
     from: string,
     passed: PassedSubjectRequest,
-    isRecalled?: boolean,
+    { isRecalled, operator }: { isRecalled?: boolean; operator?: Operator },
   ): Promise<string | undefined> {
     const { journaled, recovery } = this.options
     const { subject_request: request, data_subject, salt, since } = passed
@@ -90,7 +92,7 @@ export class Erasing {
       const isLimited = from !== self && !again && !recordOfRequest(tx, request.digest)
       if (isLimited && !this.#mayBar(tx, from)) throw tooMany()
       // A partner that shows a lost request may have had it from here, so its confirmation is needed again.
-      await eraseSubject(tx, { request, disclosure, by: again ? self : from, again })
+      await eraseSubject(tx, { request, disclosure, by: again ? self : from, operator, again })
       return since !== undefined && Date.parse(since) <= (tx.shard.subjectsSince ?? 0)
         ? 'erasure-incomplete'
         : undefined

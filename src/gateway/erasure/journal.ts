@@ -107,9 +107,9 @@ export class JournaledErasures {
     const context = { isShardOf: this.#isShardOf, mayBar: (): boolean => true, again: true as const }
     const apply = (tx: Transaction, line: JournalLine): Promise<unknown> => {
       if (!('encrypted' in line)) return 'passed_to' in line ? eraseAgain(tx, line) : eraseFor(tx, line, context)
-      const { digest, encrypted, subject_request: request, by, passed_to: passedTo } = line
+      const { digest, encrypted, subject_request: request, by, operator, passed_to: passedTo } = line
       const disclosure = decryptDisclosure(tx.setup, digest, encrypted)
-      return eraseSubject(tx, { request, disclosure, by, passedTo, again: true })
+      return eraseSubject(tx, { request, disclosure, by, operator, passedTo, again: true })
     }
     return this.erase(
       lines.map(({ digest }) => digest),
@@ -152,11 +152,31 @@ export async function* linesFor(store: Pick<StoreReader, 'records'>): AsyncGener
 
 function lineOf(record: ErasableRecord): JournalLine[] {
   const { digest, messageId: message_id, topic } = record
-  const { by, gateways, hubs, subjectRequest: subject_request, requests: [request] = [] } = record.erasure as Erasure
+  const {
+    by,
+    operator,
+    gateways,
+    hubs,
+    subjectRequest: subject_request,
+    requests: [request] = [],
+  } = record.erasure as Erasure
   const passed_to = [...gateways, ...hubs]
   if (isSubjectRecord(record) && subject_request)
-    return [{ digest, subject_request, encrypted: record.subject.encrypted, by, passed_to }]
+    return [{ digest, subject_request, encrypted: record.subject.encrypted, by, operator, passed_to }]
   if (record.status === 'barred' && !record.lost) return record.request ? [record.request] : []
   const expires_at = record.status === 'barred' ? (record.lost?.expiresAt ?? 0) : record.policy.expires_at
-  return [{ digest, message_id, topic, origin: originOf(record), expires_at, passed_to, by, request, subject_request }]
+  return [
+    {
+      digest,
+      message_id,
+      topic,
+      origin: originOf(record),
+      expires_at,
+      passed_to,
+      by,
+      operator,
+      request,
+      subject_request,
+    },
+  ]
 }

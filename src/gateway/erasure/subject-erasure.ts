@@ -6,6 +6,7 @@
 //    data subjects.
 // 3. Each peer that has had data about the person is sent a notice of the request.
 
+import type { Operator } from '../../evidence/operator.js'
 import type { Disclosure, SubjectRequest } from '../../evidence/subject-request.js'
 import type { About, Exchange, SubjectRecord } from '../../store/records.js'
 import { isAccepted, isSubjectRecord } from '../../store/records.js'
@@ -32,6 +33,7 @@ export interface SubjectTask {
   disclosure: Disclosure
   /** The partner that passed the request on, or this gateway. */
   by: string
+  operator?: Operator
   /** The request was first made in a history that the store has lost. */
   again?: true
   /** From the journal: the peers that were told then. No others can have been forgotten. */
@@ -46,7 +48,7 @@ export function recordOfRequest(tx: Transaction, requestId: string): SubjectReco
 /** Takes a verified request. The erasure is complete here once `shard.sweeps` is empty. */
 export async function eraseSubject(tx: Transaction, task: SubjectTask): Promise<void> {
   requireSameKey(tx)
-  const { request, disclosure, by, again, passedTo } = task
+  const { request, disclosure, by, operator, again, passedTo } = task
   const { digest } = request
   const known = recordOfRequest(tx, digest)
   if (known) return repeat(tx, known, task)
@@ -60,7 +62,7 @@ export async function eraseSubject(tx: Transaction, task: SubjectTask): Promise<
     alsoTo: tx.shard.mayLackSubjects && (passedTo ?? (await forgottenPeers(tx))),
   }
   const fields = { digest, messageId: nameOfSubject(hash), topic: UNKNOWN_TOPIC, subject }
-  const { id } = await bar(tx, fields, { by, again, subject_request: request })
+  const { id } = await bar(tx, fields, { by, operator, again, subject_request: request })
   tx.shard.sweeps = [...(tx.shard.sweeps ?? []), id]
   await sweep(tx)
 }
@@ -94,12 +96,12 @@ export async function tellLateSender(tx: Transaction, sender: string, topic: str
 /** Returns whether more envelopes follow. */
 async function sweepStep(tx: Transaction, record: SubjectRecord): Promise<boolean> {
   const { hash, sweptTo: after = 0, alsoTo = [] } = record.subject
-  const { subjectRequest, again } = erasureIn(tx, record)
+  const { subjectRequest, operator, again } = erasureIn(tx, record)
   await tx.lookUp([{ messageIds: [record.messageId] }])
   const { records, isEnd } = await tx.recordsAbout(hash, { after, most: ENVELOPES_PER_STEP })
   const covered = records.filter(({ about }) => about && covers(record, about) && !isTakenOver(tx, hash, about))
   const exchanges = [...record.subject.exchanges, ...(await exchangesOf(tx, covered))]
-  const requester = { by: subjectRequest?.by as string, subject_request: subjectRequest, again }
+  const requester = { by: subjectRequest?.by as string, operator, subject_request: subjectRequest, again }
   for (const each of covered) if (isAccepted(each) && !each.erasure) await erase(tx, each, requester)
   if (!isEnd) {
     revise(tx, record, { exchanges: combined(exchanges), sweptTo: records.at(-1)?.id })
@@ -152,8 +154,8 @@ function untold(tx: Transaction, record: SubjectRecord, peers: string[]): string
 
 /** The store does not remember which of a hub's subscriptions had the data, so each of them is told. */
 async function tell(tx: Transaction, record: SubjectRecord, passed_to: string[]): Promise<void> {
-  const { by, again, subjectRequest: subject_request } = erasureIn(tx, record)
-  tx.append('erasure-asked', { digest: record.digest, by, again, subject_request, passed_to })
+  const { by, operator, again, subjectRequest: subject_request } = erasureIn(tx, record)
+  tx.append('erasure-asked', { digest: record.digest, by, operator, again, subject_request, passed_to })
   for (const peer of passed_to) addNotice(tx, record, peer, await subscriptionsOf(tx, peer))
   tx.unjournaled.add(record.id)
 }

@@ -36,7 +36,7 @@ export interface SubjectPart {
 }
 
 /** How far one request has got. */
-export interface Progress extends Pick<Erasure, 'at' | 'hubs' | 'confirmations'> {
+export interface Progress extends Pick<Erasure, 'at' | 'operator' | 'hubs' | 'confirmations'> {
   request: SubjectRequest
   encrypted: string
   now: number
@@ -76,11 +76,11 @@ export async function traceSubject(writer: Pick<Writer, 'submit'>, subject: stri
 
 export async function progressOf(tx: Transaction, record: SubjectRecord): Promise<Progress> {
   const erasure = erasureIn(tx, record)
-  const { at, hubs, confirmations, subjectRequest } = erasure
+  const { at, operator, hubs, confirmations, subjectRequest } = erasure
   const { encrypted, sweptTo } = record.subject
   const holders = statusesOf(erasure, await tx.itemsOf([record.id], 'notice'), tx.setup.id)
   const request = subjectRequest as SubjectRequest
-  return { request, encrypted, now: tx.now, at, isSwept: sweptTo === undefined, hubs, holders, confirmations }
+  return { request, encrypted, now: tx.now, at, operator, isSwept: sweptTo === undefined, hubs, holders, confirmations }
 }
 
 /** Each shard tells its own peers. A peer counts as far as the shard that has got least from it. */

@@ -88,7 +88,7 @@ async function hasVersion3Entry(store: StoreReader, span: Span, nextTurn: () => 
   for (let seq = span.first_seq; seq <= span.last_seq; await nextTurn()) {
     const lines = await store.lines(seq, Math.min(span.last_seq, seq + ITEMS_PER_STEP - 1), PAGE_BYTES)
     const candidates = lines.filter((line) =>
-      /"(type":"(terms|eras|restored|kept|fetched|streamed|call-)|in_queue"|(allow|refus)ed_by"|stampgate\.reply\.\w{64}\.)/.test(
+      /"(type":"(terms|eras|restored|kept|fetched|streamed|call-)|in_queue"|operator":|(allow|refus)ed_by"|stampgate\.reply\.\w{64}\.)/.test(
         line,
       ),
     )

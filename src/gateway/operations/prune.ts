@@ -1,6 +1,7 @@
 import { groupBy } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
 import type { Head } from '../../evidence/export.js'
+import type { Operator } from '../../evidence/operator.js'
 import { checkStatement } from '../../evidence/statement.js'
 import { entryAt } from '../../store/entries.js'
 import { type DecisionRecord, REPEAT_WINDOW_MS } from '../../store/records.js'
@@ -16,8 +17,8 @@ import { unreadable } from './export.js'
 const LINES_PER_STEP = 4096
 
 /** Drops the entries that an export holds, given its signed head. Returns how many. */
-export async function prune(store: StoreReader, writer: Writer, head: Head): Promise<number> {
-  const count = await writer.submit((tx) => raiseFloor(tx, store, head))
+export async function prune(store: StoreReader, writer: Writer, head: Head, operator: Operator): Promise<number> {
+  const count = await writer.submit((tx) => raiseFloor(tx, store, head, operator))
   const floor = writer.shard.floor.seq
   for (let through = floor - count, isLast = false; !isLast; ) {
     through = Math.min(through + LINES_PER_STEP, floor)
@@ -31,7 +32,7 @@ export async function prune(store: StoreReader, writer: Writer, head: Head): Pro
   return count
 }
 
-async function raiseFloor(tx: Transaction, store: StoreReader, head: Head): Promise<number> {
+async function raiseFloor(tx: Transaction, store: StoreReader, head: Head, operator: Operator): Promise<number> {
   const { setup, shard } = tx
   checkStatement('head', head, setup.trust)
   const count = head.last_seq - shard.floor.seq
@@ -47,7 +48,7 @@ async function raiseFloor(tx: Transaction, store: StoreReader, head: Head): Prom
   if (!last) throw unreadable(head.last_seq)
   const { seq, at, hash } = last
   shard.floor = { seq, at: Date.parse(at), hash }
-  tx.append('pruned', { through_seq: seq, through_hash: hash })
+  tx.append('pruned', { through_seq: seq, through_hash: hash, operator })
   return count
 }
 

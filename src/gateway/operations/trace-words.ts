@@ -1,5 +1,7 @@
-// What a trace says of an erasure on request and of derivatives, for a terminal and for the console alike.
+// What a trace says of operators, of an erasure on request and of derivatives, for a terminal and for the console alike.
+
 import type { Confirmation } from '../../evidence/erasure.js'
+import { type Operator, operatorInWords } from '../../evidence/operator.js'
 import { reasonFor } from '../../evidence/reasons.js'
 import { type ErasureStatus, UNVERIFIED } from '../erasure/status.js'
 import type { Trace } from './trace.js'
@@ -19,7 +21,13 @@ export interface Listing {
   items: string[]
 }
 
-export function aftermathOf({ erasure, derivatives = [] }: Trace): Listing[] {
+export function aftermathOf({ erasure, derivatives = [], actions = [] }: Trace): Listing[] {
+  const operated = {
+    title: 'what operators did',
+    items: actions.map(
+      ({ type, peer, at, operator }) => `${type} for ${peer} at ${at} by ${operatorInWords(operator)}`,
+    ),
+  }
   const known = {
     title: 'known derivatives, which an erasure of this envelope does not reach',
     items: derivatives.map(
@@ -27,7 +35,12 @@ export function aftermathOf({ erasure, derivatives = [] }: Trace): Listing[] {
         `${message_id} on ${topic}${erased_at ? `, content erased at ${erased_at}` : ''}`,
     ),
   }
-  return [...(erasure ? [holdersOf(erasure)] : []), ...(derivatives.length > 0 ? [known] : [])]
+  return [operated, ...(erasure ? [holdersOf(erasure)] : []), known].filter(({ items }) => items.length > 0)
+}
+
+/** `by` is a gateway or a hub. */
+export function requesterInWords({ by, operator }: { by: string; operator?: Operator }): string {
+  return operator ? `${operatorInWords(operator)} at ${by}` : by
 }
 
 export function holderLines(holders: ErasureStatus[], confirmations: Confirmation[]): string[] {
@@ -39,8 +52,8 @@ export function holderLines(holders: ErasureStatus[], confirmations: Confirmatio
 }
 
 function holdersOf(erasure: NonNullable<Trace['erasure']>): Listing {
-  const { by, at, again, request_id, holders, confirmations, still_held_by = [] } = erasure
-  const asked = `erasure asked by ${by}${request_id ? ` for its data subject, in request ${request_id},` : ''}`
+  const { at, again, request_id, holders, confirmations, still_held_by = [] } = erasure
+  const asked = `erasure asked by ${requesterInWords(erasure)}${request_id ? ` for its data subject, in request ${request_id},` : ''}`
   return {
     title: again ? `${asked.replace(/,?$/, ',')} and repeated after a restore at ${at}` : `${asked} at ${at}`,
     items: [

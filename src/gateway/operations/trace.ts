@@ -8,6 +8,7 @@ import { type CallOutcome, outcomeOfFailure } from '../../evidence/call-outcome.
 import type { Entry, EntryOf, Withheld } from '../../evidence/entry.js'
 import type { Confirmation } from '../../evidence/erasure.js'
 import { FORMAT_VERSION, type Proof } from '../../evidence/export.js'
+import type { Operator } from '../../evidence/operator.js'
 import type { Policy } from '../../sovereignty/policy.js'
 import { entryAt } from '../../store/entries.js'
 import {
@@ -65,9 +66,12 @@ export interface Trace {
   proof?: Proof
   destinations: Destination[]
   withheld: Withheld[]
+  /** The latest redrives and discards by operators, oldest first, while the ledger has their entries. */
+  actions?: OperatorAction[]
   /** If it was erased on request: the requester, the status at each later holder, and their signed confirmations. */
   erasure?: {
     by: string
+    operator?: Operator
     at: string
     /** It was repeated at that time, after a restore. */
     again?: true
@@ -86,6 +90,13 @@ export interface Trace {
   refused_by?: RefusedBy
   /** For a reply that was admitted: the digest of its request. */
   reply_to?: string
+}
+
+export interface OperatorAction {
+  type: 'redriven' | 'discarded'
+  peer: string
+  at: string
+  operator: Operator
 }
 
 export interface Derivative {
@@ -201,10 +212,20 @@ async function traceAdmitted(tracing: Tracing, record: EnvelopeRecord): Promise<
       ...(await queuesWith(tracing, record, items)),
     ],
     withheld: arrivals.flatMap(({ withheld }) => withheld),
+    actions: record.operated && (await actionsIn(tracing, record.operated)),
     erasure: erasure && { ...erasureOf(erasure, notices), still_held_by: stillHolding(tracing.setup, record, erasure) },
     call: isRequest(record) ? await callOf(tracing, record) : undefined,
     reply_to: record.call?.role === 'reply' ? record.parent : undefined,
   }
+}
+
+async function actionsIn({ store, state }: Tracing, seqs: number[]): Promise<OperatorAction[]> {
+  const entries = await Promise.all(seqs.map((seq) => entryAt(store, state, seq)))
+  return entries.flatMap((entry) =>
+    (entry?.type === 'redriven' || entry?.type === 'discarded') && entry.operator
+      ? { type: entry.type, peer: entry.to, at: entry.at, operator: entry.operator }
+      : [],
+  )
 }
 
 async function traceForgotten(store: StoreReader, record: BarredRecord): Promise<Trace> {
@@ -215,9 +236,9 @@ async function traceForgotten(store: StoreReader, record: BarredRecord): Promise
 }
 
 function erasureOf(erasure: Erasure, notices: Notice[]): NonNullable<Trace['erasure']> {
-  const { by, at, again, confirmations } = erasure
+  const { by, operator, at, again, confirmations } = erasure
   const request_id = erasure.subjectRequest?.digest
-  return { by, at: isoTime(at), again, request_id, holders: statusesOf(erasure, notices), confirmations }
+  return { by, operator, at: isoTime(at), again, request_id, holders: statusesOf(erasure, notices), confirmations }
 }
 
 async function destinationOf(tracing: Tracing, item: FeedItem, { file }: EnvelopeRecord): Promise<Destination> {

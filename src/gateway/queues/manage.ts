@@ -2,6 +2,7 @@
 
 import { Refusal } from '../../base/refusal.js'
 import { PULL } from '../../client/queue-protocol.js'
+import type { Operator } from '../../evidence/operator.js'
 import type { EnvelopeRecord } from '../../store/records.js'
 import type { PeerState } from '../../store/state.js'
 import type { QueueState, WorkItem } from '../../store/work.js'
@@ -9,7 +10,7 @@ import type { Transaction } from '../commit/transaction.js'
 import { editQueue, endWork, queueWithId } from '../commit/work-items.js'
 import type { Writer } from '../commit/writer.js'
 import { consumerOfQueue } from '../consumers/consumers.js'
-import type { Discard, Redrive } from '../delivery/backlog.js'
+import { type Discard, noteOperated, type Redrive } from '../delivery/backlog.js'
 import { digestsOf } from '../delivery/settle.js'
 import { adoptAfterRestore, deleteConsumer } from '../erasure/consumers.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
@@ -68,9 +69,10 @@ function checked(queue: QueueState, { topics, maxAttempts }: Definition): QueueS
 }
 
 /** Frees the name at once. `clearDeleted` then ends the queue's items. Returns whether there was such a queue. */
-export async function deleteQueue(tx: Transaction, hub: string, name: string): Promise<boolean> {
+export async function deleteQueue(tx: Transaction, hub: string, name: string, operator?: Operator): Promise<boolean> {
   const queue = queueNamed(tx.peer(hub), name)
   if (!queue) return false
+  if (operator) tx.append('queue-deleted', { operator, hub, queue: name })
   Object.assign(editQueue(tx, hub, queue.id), { name: undefined, leases: 0, dueAt: undefined })
   await deleteConsumer(tx, hub, consumerOfQueue(name))
   return true
@@ -91,10 +93,12 @@ export async function clearDeleted(tx: Transaction, hub: string, { id }: QueueSt
 }
 
 /** Call this after the hub's feed has been redriven, which also requeues the items whose envelopes were parked there. */
-export function redriveWork(writer: Writer, hub: string, { digest, cause }: Redrive): Promise<number> {
+export function redriveWork(writer: Writer, hub: string, { digest, cause, operator }: Redrive): Promise<number> {
   return forEachStep(writer, hub, ['parked'], (tx, all, records) => {
     const items = all.filter((item) => isMeant(item, records, { digest, cause }) && records.has(item.envelope))
-    if (items.length > 0) tx.append('redriven', { to: hub, digests: digestsOf(items, records), in_queue: true })
+    if (items.length === 0) return 0
+    const { seq } = tx.append('redriven', { to: hub, digests: digestsOf(items, records), in_queue: true, operator })
+    if (operator) noteOperated(tx, items, records, seq)
     for (const item of items) requeueWork(tx, records.get(item.envelope) as EnvelopeRecord, item)
     return items.length
   })
@@ -102,7 +106,7 @@ export function redriveWork(writer: Writer, hub: string, { digest, cause }: Redr
 
 /** Call this after the discard in the hub's feed, which began after the entry `since`. It does not count those again. */
 export function discardWork(writer: Writer, which: Discard, since: number): Promise<number> {
-  const { peer: hub, state, asOf = Number.POSITIVE_INFINITY } = which
+  const { peer: hub, state, operator, asOf = Number.POSITIVE_INFINITY } = which
   const counted = new Set<number>()
   return forEachStep(writer, hub, state ? [state] : ['queued', 'parked'], async (tx, all, records) => {
     const items = all.filter((item) => isMeant(item, records, which) && (item.evidence ?? item.envelope) <= asOf)
@@ -114,8 +118,15 @@ export function discardWork(writer: Writer, which: Discard, since: number): Prom
       ({ state, evidence = 0, position }) => (state !== 'discarded' || evidence <= since) && !counted.has(position),
     )
     for (const { position } of unrecorded) counted.add(position)
-    if (unrecorded.length > 0)
-      tx.append('discarded', { to: hub, digests: digestsOf(unrecorded, records), in_queue: true })
+    if (unrecorded.length > 0) {
+      const { seq } = tx.append('discarded', {
+        to: hub,
+        digests: digestsOf(unrecorded, records),
+        in_queue: true,
+        operator,
+      })
+      noteOperated(tx, unrecorded, records, seq)
+    }
     for (const item of items) endWork(tx, records.get(item.envelope), item, 'discarded')
     return unrecorded.length
   })

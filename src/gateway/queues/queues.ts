@@ -6,6 +6,7 @@ import type { Bearer } from '../../chain/jwt.js'
 import type { LeasedErasure, LeasedMessage } from '../../client/queue-protocol.js'
 import type { Peer } from '../../config/setup.js'
 import { attributesIn } from '../../envelope/stored-attributes.js'
+import type { Operator } from '../../evidence/operator.js'
 import type { QueueState } from '../../store/work.js'
 import { stillEntitled } from '../auth.js'
 import type { Transaction } from '../commit/transaction.js'
@@ -87,8 +88,8 @@ export class Queues {
   }
 
   /** Returns whether there was such a queue. */
-  delete(hub: string, name: string): Promise<boolean> {
-    return this.context.writer.submit((tx) => deleteQueue(tx, hub, name))
+  delete(hub: string, name: string, operator?: Operator): Promise<boolean> {
+    return this.context.writer.submit((tx) => deleteQueue(tx, hub, name, operator))
   }
 
   wait(...args: Parameters<PullWaiters['wait']>): Promise<boolean> {

@@ -1,7 +1,9 @@
 // Detects that the store has lost history, and records the loss in the ledger.
+
 import { isoTime, SKEW_MS } from '../../base/time.js'
 import { type Checkpoint, lastIn } from '../../evidence/checkpoint.js'
 import type { LedgerPosition } from '../../evidence/entry.js'
+import type { Operator } from '../../evidence/operator.js'
 import { entryAt } from '../../store/entries.js'
 import { lastRestoreOf, type ShardState } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
@@ -18,10 +20,12 @@ export interface Loss {
   through?: Pick<LedgerPosition, 'seq' | 'hash'> & { at?: number }
   /** A checkpoint of the lost history that a partner has shown. */
   checkpoint?: string
+  /** Who ran the `restore` command. Absent if the gateway found the loss itself. */
+  operator?: Operator
 }
 
 /** Must come first in its commit, because the `restored` entry begins a new Merkle tree. */
-export async function recordRestore(tx: Transaction, { since, through, checkpoint }: Loss): Promise<void> {
+export async function recordRestore(tx: Transaction, { since, through, checkpoint, operator }: Loss): Promise<void> {
   const { shard } = tx
   // The entry explains only what is dated before it, and the clock may have been set back a little since.
   tx.now = Math.max(tx.now, Math.min(through?.at ?? 0, tx.clockTime + SKEW_MS))
@@ -33,6 +37,7 @@ export async function recordRestore(tx: Transaction, { since, through, checkpoin
     kept_through: shard.head.seq,
     lost: through && { through_seq: through.seq, through_hash: through.hash },
     checkpoint,
+    operator,
   })
   shard.restoredAt = tx.now
   shard.recovery = { since: Math.min(since, wasRecovering ? (shard.recovery?.since ?? 0) : since), lost: through?.hash }
