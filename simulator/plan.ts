@@ -22,7 +22,13 @@ const FIRST_TRAITS = {
 }
 
 /** Each of these has a random sequence of its own. So a seed without the trait runs as if the trait did not exist. */
-export const SEPARATE_TRAITS = { queues: 0.33, 'webhook-keys': 0.12, 'webhook-attempts': 0.12, streams: 0.6 }
+export const SEPARATE_TRAITS = {
+  queues: 0.33,
+  'webhook-keys': 0.12,
+  'webhook-attempts': 0.12,
+  streams: 0.6,
+  subjects: 0.3,
+}
 
 export const TRAITS = { ...FIRST_TRAITS, ...SEPARATE_TRAITS }
 

@@ -1,14 +1,17 @@
 // The course of a run: a storm of work and faults, a calm in which everything must settle, and then the verdicts.
+
 import type { Action, Scene } from './actions/action.js'
 import { DISHONESTY } from './actions/dishonest.js'
 import { FAULTS } from './actions/faults.js'
 import { LOSSES } from './actions/losses.js'
+import { PEOPLE_DISHONESTY, PEOPLE_WORKLOAD } from './actions/people.js'
 import { QUEUE_WORKLOAD } from './actions/queues.js'
 import { WORKLOAD } from './actions/workload.js'
 import { checkAttempts, stillTrying } from './checks/attempts.js'
 import { audit } from './checks/audit.js'
 import { checkContent, ERASE_WITHIN_MS, eraseBy, openErasures, storedAt } from './checks/content.js'
 import { checkDeliveries, type Missing, missingAtConsumers, missingDeliveries } from './checks/delivery.js'
+import { checkPeople, openPersonErasures } from './checks/people.js'
 import { checkQueues } from './checks/queues.js'
 import { checkTraces } from './checks/reports.js'
 import { mayBeParked } from './model/excuses.js'
@@ -18,7 +21,15 @@ import type { Gateway } from './parties/gateway.js'
 import { type Plan, roleOf } from './plan.js'
 import type { World } from './world.js'
 
-export const ACTIONS: Record<string, Action> = { ...WORKLOAD, ...QUEUE_WORKLOAD, ...FAULTS, ...LOSSES, ...DISHONESTY }
+export const ACTIONS: Record<string, Action> = {
+  ...WORKLOAD,
+  ...QUEUE_WORKLOAD,
+  ...FAULTS,
+  ...LOSSES,
+  ...DISHONESTY,
+  ...PEOPLE_WORKLOAD,
+  ...PEOPLE_DISHONESTY,
+}
 
 /** Longer than any of the product's timeouts and pauses between tries, one after the other. */
 const PATIENCE_MS = 600_000
@@ -27,7 +38,7 @@ const PATIENCE_MS = 600_000
  * Swarm testing: each seed switches on only some actions. With all of them on, each would be rare, and the limits of
  * the promises would excuse most of what goes wrong.
  */
-export function chooseActions(random: Random, { pool, webhooks }: Plan): string[] {
+export function chooseActions(random: Random, { traits, pool, webhooks }: Plan): string[] {
   const some = (actions: object, shares: number[]): string[] => {
     const share = random.pick(shares)
     return Object.keys(actions).filter(() => random.chance(share))
@@ -41,6 +52,7 @@ export function chooseActions(random: Random, { pool, webhooks }: Plan): string[
     ...some(DISHONESTY, [0, 0, 0.3]),
     ...(pool || webhooks.concurrency ? ['burst'] : []),
     ...(pool && random.chance(0.3) ? ['delete-queue'] : []),
+    ...(traits.has('subjects') ? ['erase-person', ...some(PEOPLE_DISHONESTY, [0.3])] : []),
   ]
 }
 
@@ -83,7 +95,7 @@ function begin(world: World, gateway: Gateway, names: string[]): void {
         begin(
           world,
           near,
-          only((each) => each in WORKLOAD || each in QUEUE_WORKLOAD || each in FAULTS),
+          only((each) => each in WORKLOAD || each in QUEUE_WORKLOAD || each in PEOPLE_WORKLOAD || each in FAULTS),
         )
         await world.sleep(random.pick([50, 500, 3000]) * random.fraction())
       }
@@ -107,11 +119,11 @@ export async function calm(world: World): Promise<void> {
     const missing = [...missingDeliveries(world), ...missingAtConsumers(world)]
     const waiting = missing.filter((each) => each.reasons.length === 0 && !isPoisonous(world, each))
     for (const each of waiting) await redrive(world, each)
-    return probing === 0 && waiting.length === 0 && openErasures(world).length === 0
+    return probing === 0 && waiting.length === 0 && !isErasing(world)
   }
   // A partner that lacked a new card is asked to erase again only hourly, or when the operator reloads the settings.
   const hasNewCards = [...world.keys.secrets.values()].some((keys) => keys.length > 1)
-  if (hasNewCards && !(await eventually(world, isSettled, PATIENCE_MS / 4)) && openErasures(world).length > 0)
+  if (hasNewCards && !(await eventually(world, isSettled, PATIENCE_MS / 4)) && isErasing(world))
     for (const gateway of world.gateways) await gateway.reload()
   if ((await eventually(world, isSettled)) && (world.plan.pool || world.plan.webhooks.maxAttempts)) {
     await awaitLastAttempts(world)
@@ -122,6 +134,10 @@ export async function calm(world: World): Promise<void> {
   if (probing > 0) history.violate(2, 'a gateway accepts nothing, though the faults have stopped')
   await probeCalls(world)
   await awaitErasure(world)
+}
+
+function isErasing(world: World): boolean {
+  return openErasures(world).length + openPersonErasures(world).length > 0
 }
 
 function isPoisonous({ plan }: World, { message, party }: Missing): boolean {
@@ -185,6 +201,7 @@ export async function judge(world: World): Promise<void> {
   checkQueues(world)
   checkAttempts(world)
   checkContent(world)
+  await checkPeople(world)
   for (const gateway of world.gateways) {
     const passing = world.history.events.filter(({ flow }) => flow.way.includes(gateway.id))
     const eventful = passing.filter(

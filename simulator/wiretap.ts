@@ -1,13 +1,21 @@
 // Notes in the history what crosses the network: payloads, erasure requests and confirmations.
+
 import { pathTo } from './model/flow.js'
-import type { History } from './model/history.js'
+import type { History, Message } from './model/history.js'
 import { numbersIn } from './model/payload.js'
+import { tidied } from './model/people.js'
 import { roleOf } from './plan.js'
 import { tapQueues } from './queue-tap.js'
 import type { Packet } from './runtime/network.js'
+import { EPOCH } from './runtime/scheduler.js'
+
+interface PersonRequest {
+  data_subject: string
+  subject_request: { digest: string; until: string }
+}
 
 interface ErasureTalk {
-  requests?: { digest: string }[]
+  requests?: ({ digest: string } | PersonRequest)[]
   answers?: { digest: string; code?: string; confirmations?: unknown[] }[]
 }
 
@@ -40,18 +48,34 @@ function tapPayloads(history: History, from: string, to: string, body: Buffer): 
 function tapErasures(history: History, from: string, to: string, body: Buffer): (() => void)[] {
   if (!body.includes('"requests":[{') && !body.includes('"answers":[{')) return []
   const { requests = [], answers = [] } = JSON.parse(body.toString()) as ErasureTalk
-  for (const { digest, code, confirmations } of answers) {
-    const message = history.withDigest(digest)
-    if (!message || code || !confirmations?.length || pathTo(message.flow, from).at(-2) !== to) continue
-    history.detail(`${from} confirms the erasure of envelope ${message.number} to ${to}`)
-    if (!message.erasedAt.has(from)) message.erasedAt.set(from, history.now())
+  const forEachMeant = (digest: string, asker: string, holder: string, note: (message: Message) => void): void => {
+    const covered = history.coveredBy.get(digest)
+    if (covered) covered.forEach(note)
+    else history.whenNamed(digest, (message) => pathTo(message.flow, holder).at(-2) === asker && note(message))
   }
-  return requests.flatMap(({ digest }) => {
-    const message = history.withDigest(digest)
-    if (!message || pathTo(message.flow, to).at(-2) !== from) return []
-    return () => {
+  const sentAt = history.now()
+  for (const { digest } of answers.filter(({ code, confirmations }) => !code && confirmations?.length))
+    forEachMeant(digest, to, from, ({ number, erasedAt }) => {
+      history.detail(`${from} confirms the erasure of envelope ${number} to ${to}`)
+      if (!erasedAt.has(from)) erasedAt.set(from, sentAt)
+    })
+  return requests.map((request) => () => {
+    const at = history.now()
+    forEachMeant('digest' in request ? request.digest : notePerson(history, to, request), from, to, (message) => {
       history.detail(`${to} is asked by ${from} to erase envelope ${message.number}`)
-      message.requests.push({ from, to, at: history.now() })
-    }
+      message.requests.push({ from, to, at })
+    })
   })
+}
+
+/** Returns the request id. The operator may never learn it, so the request's time says which asks it came after. */
+function notePerson(history: History, to: string, { data_subject, subject_request }: PersonRequest): string {
+  const [person, { digest, until }] = [tidied(data_subject), subject_request]
+  const { personErasures, skewMs } = history
+  const asks = personErasures.filter(
+    (each) => each.person === person && (each.id === digest || EPOCH + each.askedAt + skewMs <= Date.parse(until)),
+  )
+  history.toldOfPeople.add(`${to} ${person}`)
+  history.coveredBy.set(digest, [...new Set(asks.flatMap(({ covers }) => covers))])
+  return digest
 }

@@ -161,7 +161,7 @@ function readerAt({ recipients }: World, { id }: Gateway): Subscriber | undefine
 }
 
 /** From a program of the operator's that has the gateway's key. Returns the status of the answer. */
-function postAs(world: World, { id, replicas }: Gateway, partner: string, path: string, body: () => string) {
+export function postAs(world: World, { id, replicas }: Gateway, partner: string, path: string, body: () => string) {
   world.history.hasDishonestGateway = true
   const clock = { offset: Math.max(...replicas.map(({ skewMs }) => skewMs)) }
   return world.scheduler.inside(new Process('rogue', clock), async () => {

@@ -49,6 +49,17 @@ export const SABOTAGE: Record<string, Sabotage> = {
     },
   },
 
+  /** A proxy in front of each webhook turns the notice of one person's erasure into that of another. */
+  'wrong-person': {
+    needs: ['subjects'],
+    apply({ network }) {
+      network.tamperers.add((packet) => {
+        if (packet.url.pathname.includes('/erased-subjects/'))
+          packet.body = Buffer.from(packet.body.toString().replace(/(person-)\d/i, '$19'))
+      })
+    },
+  },
+
   /** A proxy in front of each service sends every request twice. */
   'retrying-proxy': {
     needs: ['calls', 'call'],

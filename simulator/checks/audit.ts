@@ -1,8 +1,10 @@
 // Runs the real audit on exports, and compares its three answers with what happened.
+
 import { type Audit, audit as runAudit } from '../../src/node/index.js'
 import { gatewayOf } from '../model/flow.js'
 import { FOREVER } from '../model/history.js'
 import { KEY_MARK, numbersIn } from '../model/payload.js'
+import { PERSON_ID } from '../model/people.js'
 import type { Gateway } from '../parties/gateway.js'
 import { EPOCH } from '../runtime/scheduler.js'
 import type { World } from '../world.js'
@@ -64,6 +66,7 @@ async function exportAndAudit(world: World, scope: Scope, exported = scope): Pro
     if (status !== 200) return undefined
     for (const number of numbersIn(body)) world.history.findCopy(`An export of ${gateway.id}`, number)
     if (body.includes(KEY_MARK)) world.history.violate(4, `an export of ${gateway.id} holds a partition key`)
+    if (PERSON_ID.test(String(body))) world.history.violate(4, `an export of ${gateway.id} holds the id of a person`)
     for (const [index, bytes] of [...gateway.archives, body].entries())
       files.push({ name: `${gateway.id}-${index}`, stream: streamOf(bytes) })
   }

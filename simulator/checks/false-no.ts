@@ -62,10 +62,13 @@ function mayHaveErasedLate(world: World): boolean {
   )
 }
 
-/** A dishonest hub is the origin of its own copy. */
+/** A dishonest hub is the origin of its own copy. A request to erase a person counts beside the envelopes it covers. */
 function erasuresFromOrigins({ history }: World): number {
-  const asked = history.events.filter(({ erasures, flow }) => erasures.some(({ gateway }) => gateway === flow.way[0]))
-  return history.envelopes.reduce((count, { copiedAt }) => count + copiedAt.size, asked.length)
+  const asked = history.envelopes.filter(({ erasures, flow }) =>
+    erasures.some(({ gateway }) => gateway === flow.way[0]),
+  )
+  const requests = history.personErasures.reduce((count, { attempts }) => count + attempts, asked.length)
+  return history.envelopes.reduce((count, { copiedAt }) => count + copiedAt.size, requests)
 }
 
 function hasAnyFallenDue({ history, plan }: World): boolean {

@@ -2,6 +2,7 @@
 
 import { Book, type Planned } from './book.js'
 import { pathTo, type Way } from './flow.js'
+import type { PersonErasure } from './people.js'
 import type { Queue } from './queue.js'
 import type { StreamRun } from './stream.js'
 
@@ -26,6 +27,8 @@ export interface Message extends Planned {
   isForged?: boolean
   /** Its partition key. */
   key?: string
+  /** Its data subjects. */
+  people: string[]
   /** Workers, and webhooks with a limit of attempts, fail on it until their code is fixed near the end of the run. */
   isPoison?: boolean
   /** Each time that a webhook failed on it because it was poison. */
@@ -68,6 +71,8 @@ export interface Erasure {
   askedAt: number
   /** When the gateway answered that it had done it. */
   doneAt?: number
+  /** Present if the request is to erase this person. It may cover the envelope, and need not. */
+  person?: string
 }
 
 /** A stretch of time in which something was out of the ordinary at a gateway or a hub. */
@@ -108,11 +113,17 @@ export class History extends Book<Message> {
   readonly queues: Queue[] = []
   readonly episodes: Episode[] = []
   readonly losses: Loss[] = []
+  readonly personErasures: PersonErasure[] = []
+  /** By the id of a request to erase a person: the envelopes that it certainly covers. */
+  readonly coveredBy = new Map<string, Message[]>()
+  /** Each party that has had a request to erase a person, followed by that person. */
+  readonly toldOfPeople = new Set<string>()
   readonly violations: Violation[] = []
   /** For people. A detail is printed only if it is about an envelope that a violation names. */
   readonly story: { at: number; text: string; isDetail: boolean }[] = []
   /** Whether a gateway has done something for which an audit may blame it. */
   hasDishonestGateway = false
+  readonly #unnamed: { digest: string; note(message: Message): void }[] = []
 
   constructor(
     readonly now: () => number,
@@ -127,6 +138,7 @@ export class History extends Book<Message> {
       ...fields,
       number: this.envelopes.length,
       madeAt: this.now(),
+      people: [],
       failures: [],
       redrives: [],
       crossings: [],
@@ -157,6 +169,18 @@ export class History extends Book<Message> {
 
   noticeLosses(gateway: string): void {
     for (const loss of this.losses) if (loss.gateway === gateway) loss.isNoticed = true
+  }
+
+  /** Runs `note` as soon as the digest is known. The erasure of a person can overtake the answer to the publisher. */
+  whenNamed(digest: string, note: (message: Message) => void): void {
+    const message = this.withDigest(digest)
+    if (message) note(message)
+    else this.#unnamed.push({ digest, note })
+  }
+
+  name(message: Message, digest: string): void {
+    message.digest = digest
+    for (const each of this.#unnamed) if (each.digest === digest) each.note(message)
   }
 
   withDigest(digest: string): Message | undefined {

@@ -40,6 +40,7 @@ export class Caller extends Hub {
       kind: 'reply',
       due: [...flow.way, this.id],
     })
+    this.choosePeople(request, reply)
     history.tell(`${this.id} calls ${path} with envelope ${request.number}, for at most ${seconds} s`)
     return this.run(async () => {
       const outcome = await this.#send(request, `${request.topic}/${path}`, seconds)
@@ -66,9 +67,9 @@ export class Caller extends Hub {
     }
     if (this.flow.signs)
       return this.#client
-        .call(target, { body, timeout, sovereignty: LOOSEST })
+        .call(target, { body, timeout, sovereignty: LOOSEST, dataSubject: this.idsOf(request) })
         .catch((error: Error) => failed(codeOf(error), error.message))
-    const headers = { 'stampgate-timeout': String(timeout) }
+    const headers = { 'stampgate-timeout': String(timeout), ...this.headerFor(request) }
     const response = await this.request('POST', `/v1/call/${target}`, headers, body, 1000 * (timeout + 5))
     if (!response) return 'unanswered'
     if (response.status < 400) return response

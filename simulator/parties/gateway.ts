@@ -1,4 +1,5 @@
 // One organisation's gateway, as its operator sees it: a folder and a process for each replica, and the admin API.
+
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { stringify } from 'smol-toml'
@@ -7,12 +8,13 @@ import { Folder } from '../../src/node/folder.js'
 import { Service } from '../../src/node/service.js'
 import type { Episode } from '../model/history.js'
 import { KEY_MARK, numbersIn } from '../model/payload.js'
+import { PERSON_ID } from '../model/people.js'
 import type { Site } from '../plan.js'
 import { Database } from '../runtime/database.js'
 import { Disk } from '../runtime/disk.js'
 import { Process } from '../runtime/scheduler.js'
 import type { World } from '../world.js'
-import { tokenOf } from './keys.js'
+import { sha256, tokenOf } from './keys.js'
 import { type Override, settingsOf } from './settings.js'
 
 export interface Answer {
@@ -73,6 +75,7 @@ export class Gateway {
       writeFileSync(folder.configFile, settings)
       writeFileSync(join(folder.keysDir, 'cards.json'), JSON.stringify([...this.cards.values()]))
       writeFileSync(join(folder.secretsDir, 'gateway.pem'), keys.pem(this.id))
+      writeFileSync(folder.storeKeyFile, sha256(this.id).toString('base64'))
       writeFileSync(folder.adminTokenFile, tokenOf(this.id))
     }
   }
@@ -174,6 +177,7 @@ export class Replica {
     history.detail(line.replaceAll(this.world.dir, ''))
     for (const number of numbersIn(Buffer.from(line))) history.findCopy(`The log of ${this.gateway}`, number)
     if (line.includes(KEY_MARK)) history.violate(4, `the log of ${this.gateway} holds a partition key`)
+    if (PERSON_ID.test(line)) history.violate(4, `the log of ${this.gateway} holds the id of a person`)
     if (event === 'restored') history.noticeLosses(this.gateway)
     if (event === 'ledger-diverged') history.noticeLosses((fields as { peer: string }).peer)
     if (event === 'fault') history.violate(2, line)

@@ -1,6 +1,9 @@
 // What every hub has: a process, and the client library.
+
 import { Client, type ClientOptions } from '../../src/node/index.js'
 import { gatewayOf } from '../model/flow.js'
+import type { Message } from '../model/history.js'
+import { erasuresThatMayCover, permit, personOf } from '../model/people.js'
 import { Process } from '../runtime/scheduler.js'
 import type { World } from '../world.js'
 import { tokenOf } from './keys.js'
@@ -22,6 +25,30 @@ export class Hub {
     const { keys } = this.world
     const cards = { cards: keys.trust, reloadCards: () => keys.trust }
     return new Client({ url: `https://${this.gateway}`, gateway: this.gateway, id: this.id, ...cards, ...options })
+  }
+
+  /** Chooses whom these envelopes are about. In the calm they must arrive, so no erasure may cover those people. */
+  protected choosePeople(...messages: [Message, ...Message[]]): void {
+    const { random, plan, history, features, isCalm } = this.world
+    if (!plan.traits.has('subjects')) return
+    const someone = (): string => personOf(random.pick(messages[0].flow.way), random.pick([1, 1, 2]))
+    const people = [...new Set(Array.from({ length: random.pick([0, 1, 1, 1, 1, 2]) }, someone))]
+    const erasures = erasuresThatMayCover(history, people, features.has('clock-jump'))
+    if (isCalm && erasures.length > 0) return
+    for (const message of messages) {
+      message.people = people
+      for (const erasure of erasures) permit(message, erasure)
+      if (people.length > 0) history.detail(`envelope ${message.number} is about ${people.join(' and ')}`)
+    }
+  }
+
+  /** The ids of the hub's own organisation are bare. */
+  protected idsOf({ people }: Message): string[] {
+    return people.map((person) => person.replace(this.gateway.replace('.gateway', ':'), ''))
+  }
+
+  protected headerFor(message: Message): object {
+    return message.people.length > 0 ? { 'stampgate-data-subject': this.idsOf(message).join() } : {}
   }
 
   /** Runs `work` in the hub's own process. */

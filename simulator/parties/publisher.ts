@@ -53,6 +53,7 @@ export class Publisher extends Hub {
     const readers = this.flow.hubs.filter((hub) => roleOf(hub) === 'reader')
     const seals = !isProbe && plan.traits.has('sealing') && readers.length > 0 && random.chance(0.5)
     const message = this.#compose(isProbe, seals)
+    this.choosePeople(message)
     const send = seals || this.flow.signs ? await this.#asEnvelope(message, seals) : this.#asPayload(message)
     history.tell(`${this.id} publishes envelope ${message.number}${seals ? ', sealed' : ''}: ${describe(message)}`)
     let outcome = await send()
@@ -62,7 +63,8 @@ export class Publisher extends Hub {
     }
     history.detail(`envelope ${message.number} is ${outcome.digest ? `accepted as ${outcome.digest}` : outcome.code}`)
     if (!outcome.digest) return message
-    Object.assign(message, { digest: outcome.digest, acceptedAt: history.now() })
+    message.acceptedAt = history.now()
+    history.name(message, outcome.digest)
     history.accept(message.number)
     if (random.chance(0.15)) await this.#repeat(message, send)
     return message
@@ -116,7 +118,8 @@ export class Publisher extends Hub {
     const { number, topic, policy, ttlMs, key } = message
     const attributes = key ? { partitionkey: key } : undefined
     message.id = `envelope-${number}`
-    const draft = { topic, meta: { message_id: message.id }, sovereignty: { ...policy, ttl_seconds: ttlMs / 1000 } }
+    const sovereignty = { ...policy, ttl_seconds: ttlMs / 1000 }
+    const draft = { topic, meta: { message_id: message.id }, sovereignty, dataSubject: this.idsOf(message) }
     const secret = seals && this.world.history.add({ ...message, kind: 'secret', due: [], barred: [] })
     const unsigned: Envelope = secret
       ? await this.#client.seal({
@@ -144,6 +147,7 @@ export class Publisher extends Hub {
     const query = new URLSearchParams({ ...(!inHeaders && policy), ttl_seconds: String(ttlMs / 1000) })
     const headers = {
       'content-type': 'text/plain',
+      ...this.headerFor(message),
       ...(isCloudEvent
         ? { 'ce-specversion': '1.0', 'ce-type': topic, 'ce-source': `/${this.id}`, 'ce-id': String(number) }
         : { 'idempotency-key': message.id }),

@@ -1,10 +1,12 @@
 // The hubs that receive: subscribers, webhooks and services. Each notes in the history what it is handed.
-import { attributesOf, type Client, type Delivery, derive, type Envelope } from '../../src/index.js'
+
+import { attributesOf, type Client, type Delivery, derive, type Envelope, type SubjectNotice } from '../../src/index.js'
 import type { Message } from '../model/history.js'
 import { numberOf, payloadFor } from '../model/payload.js'
+import { tidied } from '../model/people.js'
 import { partsOf } from '../model/stream.js'
 import { roleOf } from '../plan.js'
-import { Process } from '../runtime/scheduler.js'
+import { EPOCH, Process } from '../runtime/scheduler.js'
 import type { World } from '../world.js'
 import { Hub } from './hub.js'
 import { tokenOf } from './keys.js'
@@ -46,6 +48,20 @@ export abstract class Recipient extends Hub {
         `${this.consumer} was told to erase envelope ${message.number}, and nobody with the right had asked`,
       )
     message.toldAt.set(this.consumer, history.now())
+  }
+
+  protected erasePerson({ data_subject, published_until }: SubjectNotice): void {
+    const { history } = this.world
+    const person = tidied(data_subject)
+    history.tell(`${this.consumer} is told to erase ${person}`)
+    history.toldOfPeople.add(`${this.id} ${person}`)
+    if (!history.personErasures.some((erasure) => erasure.person === person))
+      history.violate(5, `${this.consumer} was told to erase ${person}, and nobody with the right had asked`)
+    for (const { erasures, madeAt, heldAt, toldAt } of history.envelopes) {
+      const isOlder = EPOCH + madeAt - history.skewMs <= Date.parse(published_until)
+      if (isOlder && erasures.some((each) => each.person === person) && heldAt.delete(this.consumer))
+        toldAt.set(this.consumer, history.now())
+    }
   }
 
   /** Runs a request, and returns the body of its reply. */
@@ -112,6 +128,7 @@ export class Subscriber extends Recipient {
     const options = {
       name: 'main',
       onErased: ({ digest }: { digest: string }) => this.eraseCopy(digest),
+      onErasedSubject: (notice: SubjectNotice) => this.erasePerson(notice),
       onRefused: ({ code }: { code: string }) => history.tell(`${this.id} skips an envelope as ${code}`),
     }
     for (; ; await this.world.sleep(1000)) {
@@ -170,9 +187,11 @@ export class Webhook extends Recipient {
 
   async #answer(request: Request): Promise<Response> {
     if (this.failsWith) return new Response(null, { status: request.method === 'DELETE' ? 503 : this.failsWith })
-    if (roleOf(this.id) === 'sink') return new Response(null, { status: 204 })
+    const isOfPerson = request.url.includes('/erased-subjects/')
+    if (roleOf(this.id) === 'sink' && !isOfPerson) return new Response(null, { status: 204 })
     if (request.method !== 'DELETE') return this.#take(await request.json())
-    this.eraseCopy(request.url.slice(-64))
+    if (isOfPerson) this.erasePerson(await request.json())
+    else this.eraseCopy(request.url.slice(-64))
     return new Response(null, { status: 204 })
   }
 

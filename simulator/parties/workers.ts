@@ -1,5 +1,5 @@
 // The workers of a queue. Each is a process of its own, and all the workers of one queue keep their copies in one place.
-import type { Job } from '../../src/index.js'
+import type { Job, SubjectNotice } from '../../src/index.js'
 import { numberOf } from '../model/payload.js'
 import { consumerOf } from '../model/queue.js'
 import type { Habit, QueuePlan } from '../pools.js'
@@ -9,7 +9,7 @@ import { Recipient } from './recipients.js'
 
 interface Pulled {
   messages: { lease: string; envelope: { payload: string } }[]
-  erasures: { lease: string; digest: string }[]
+  erasures: ({ lease: string } & ({ digest: string } | SubjectNotice))[]
 }
 
 const WAIT_SECONDS = 20
@@ -60,7 +60,7 @@ export class HttpWorker extends Worker {
         ...messages.map(({ lease, envelope }) =>
           this.#handle(lease, numberOf(Buffer.from(envelope.payload, 'base64'))),
         ),
-        ...erasures.map(({ lease, digest }) => this.#erase(lease, digest)),
+        ...erasures.map((notice) => this.#erase(notice)),
       ])
       if (messages.length + erasures.length === 0) await this.world.sleep(response?.ok ? 10 : 1500)
     }
@@ -88,12 +88,14 @@ export class HttpWorker extends Worker {
     await this.#answer('ack', lease)
   }
 
-  async #erase(lease: string, digest: string): Promise<void> {
+  async #erase(notice: Pulled['erasures'][number]): Promise<void> {
+    const { lease } = notice
     const mishap = this.mishapWith()
     await this.world.sleep(mishap === 'stall' ? this.queue.leaseMs + 1000 : 1)
     if (mishap === 'crash') return this.crash()
     if (mishap === 'retry') return this.#answer('retry', lease)
-    this.eraseCopy(digest)
+    if ('digest' in notice) this.eraseCopy(notice.digest)
+    else this.erasePerson(notice)
     await this.#answer('ack', lease)
   }
 
@@ -121,6 +123,7 @@ export class LibraryWorker extends Worker {
       lease: leaseMs / 1000,
       concurrency: this.world.random.pick([1, 3]),
       onErased: ({ digest }: { digest: string }) => this.eraseCopy(digest),
+      onErasedSubject: (notice: SubjectNotice) => this.erasePerson(notice),
     }
     for (; ; await this.world.sleep(1000)) {
       const code = await this.newClient()

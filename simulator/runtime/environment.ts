@@ -32,6 +32,7 @@ export function enter(next: Environment): void {
   Object.assign(crypto, { getRandomValues, randomUUID })
   Object.assign(crypto.subtle, subtleOnThisThread)
   Object.assign(fs, { createReadStream })
+  Object.assign(fs.promises, filesOnThisThread)
   syncBuiltinESMExports()
 }
 
@@ -85,10 +86,20 @@ const subtleOnThisThread = {
   },
 }
 
+/** The part of `fs/promises` that compacts the journal. */
+const filesOnThisThread = {
+  async writeFile(path: string, chunks: AsyncIterable<string>): Promise<void> {
+    fs.writeFileSync(path, '')
+    for await (const chunk of chunks) fs.appendFileSync(path, chunk)
+  },
+  appendFile: async (path: string, bytes: Buffer) => fs.appendFileSync(path, bytes),
+  rm: async (path: string, options: fs.RmOptions) => fs.rmSync(path, options),
+}
+
 /** Node's own reads on a thread pool, in real time. */
-function createReadStream(path: string): Readable {
+function createReadStream(path: string, { start = 0, end = Number.POSITIVE_INFINITY } = {}): Readable {
   function* whole(): Generator<Buffer> {
-    yield fs.readFileSync(path)
+    yield fs.readFileSync(path).subarray(start, end + 1)
   }
   return Readable.from(whole(), { objectMode: false })
 }

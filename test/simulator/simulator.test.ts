@@ -40,7 +40,7 @@ test('seeds that lead into rare cases keep every promise', async () => {
     '--seeds',
     seeds.join(','),
     '--without',
-    'queues,webhook-keys,webhook-attempts,streams',
+    'queues,webhook-keys,webhook-attempts,streams,subjects',
   )
   expect(output).toMatch(new RegExp(`^${seeds.length} of ${seeds.length} seeds passed`))
 })
@@ -63,6 +63,7 @@ test.each([
   ['lying-disk', 5, 'Accepted means durable'],
   ['no-scrub', 5, 'Content is erased on time'],
   ['swallowed-notices', 5, 'Erased stays erased'],
+  ['wrong-person', 5, 'Erased stays erased: .* was told to erase \\w+:'],
   ['retrying-proxy', 5, 'A call runs at most once'],
   ['ending-proxy', 6, 'A call runs at most once: .* broke off, and looked complete'],
   ['repeating-proxy', 6, 'A call runs at most once: .* missing, repeated or out of order'],
