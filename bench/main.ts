@@ -2,6 +2,7 @@
 
 import { cpus } from 'node:os'
 import { calls, callsBehindBacklog, callsMemory } from './calls.js'
+import { besideFile, distantFile, files, largeFile, workerFiles } from './files.js'
 import { longChain, overhead, pipeline } from './in-process.js'
 import { jetStream } from './jetstream.js'
 import { distance, latency } from './links.js'
@@ -31,6 +32,11 @@ const PARTS: Record<string, () => Promise<Figure[]>> = {
   'queue-stuck': queueStuckKey,
   'queue-depth': queueDepth,
   'queue-latency': queueLatency,
+  files,
+  'files-large': largeFile,
+  'files-beside': besideFile,
+  'files-distance': distantFile,
+  'files-worker': workerFiles,
   sealed,
   witnessing,
   proofs,

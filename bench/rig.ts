@@ -30,6 +30,7 @@ interface PeerStatus {
   expired_undelivered: number
   sockets: number
   stored_bytes: number
+  files?: object
 }
 
 export const ADMIN = 'admin-token'
@@ -135,6 +136,7 @@ export interface Settings {
   retention?: string
   store?: string
   edge_residency?: string
+  limits?: object
 }
 
 /** What a folder needs before it runs on a Worker. */
@@ -187,7 +189,7 @@ export class Rig {
   static async sender(url: string, more: Settings = {}, port?: number): Promise<Rig> {
     const peers = { [HUB.id]: {}, [GLOBEX.id]: { push_to: url }, ...more.peers }
     const routes = [...(more.routes ?? []), everything(HUB.id, GLOBEX.id)]
-    return new Rig(ACME, port ?? (await freePort()), { peers, routes })
+    return new Rig(ACME, port ?? (await freePort()), { limits: more.limits, peers, routes })
   }
 
   async start(command: string[] = ['serve'], nodeFlags: string[] = []): Promise<this> {

@@ -11,6 +11,32 @@ const [STALLED, CALLERS] = [200, 4]
 
 export async function workerMemory(): Promise<Figure[]> {
   const rig = await Rig.receiver(ON_WORKER)
+  const stalled: WebSocket[] = []
+  const peak = await peakMemoryOf(rig, async () => {
+    while (stalled.length < STALLED) stalled.push(await rig.subscribe(() => undefined))
+    for (const ws of stalled) ws.pause()
+    await Promise.all(
+      Array.from({ length: CALLERS }, () =>
+        rig.post(
+          FILLER,
+          batches(36, () => plain(1_000_000), 6),
+        ),
+      ),
+    )
+    for (const ws of stalled) ws.terminate()
+  })
+  return [
+    [
+      `A Worker's live heap and buffers, with ${STALLED} stalled sockets and ${2 * CALLERS} batches of 8 MB at once`,
+      `${whole(peak / 1e6)} MB`,
+      'under 128 MB',
+      peak < 128e6,
+    ],
+  ]
+}
+
+/** Runs a rig as a Worker, and returns the most bytes that it held during `load`. */
+export async function peakMemoryOf(rig: Rig, load: () => Promise<unknown>): Promise<number> {
   const inspectorPort = await freePort()
   const worker = await inWorkerd(rig, { inspectorPort })
   const [target] = (await (await fetch(`http://127.0.0.1:${inspectorPort}/json`)).json()) as {
@@ -39,26 +65,9 @@ export async function workerMemory(): Promise<Figure[]> {
     peak = Math.max(peak, usedSize + backingStorageSize)
   }
 
-  const stalled: WebSocket[] = []
-  while (stalled.length < STALLED) stalled.push(await rig.subscribe(() => undefined))
-  for (const ws of stalled) ws.pause()
   let done = false
-  const calls = Array.from({ length: CALLERS }, () =>
-    rig.post(
-      FILLER,
-      batches(36, () => plain(1_000_000), 6),
-    ),
-  )
-  const load = Promise.all(calls).finally(() => (done = true))
-  await Promise.all([load, until(() => sample().then(() => done), 100)])
-  for (const ws of [...stalled, inspector]) ws.terminate()
+  await Promise.all([load().finally(() => (done = true)), until(() => sample().then(() => done), 100)])
+  inspector.terminate()
   await worker.dispose()
-  return [
-    [
-      `A Worker's live heap and buffers, with ${STALLED} stalled sockets and ${2 * CALLERS} batches of 8 MB at once`,
-      `${whole(peak / 1e6)} MB`,
-      'under 128 MB',
-      peak < 128e6,
-    ],
-  ]
+  return peak
 }

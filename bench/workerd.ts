@@ -37,6 +37,8 @@ export async function inWorkerd(rig: Rig, { wrapper, inspectorPort }: Options): 
       STAMPGATE_LOCAL: 'true',
     },
     durableObjects: { SHARDS: { className: 'Shard', useSQLite: true } },
+    r2Buckets: ['FILES'],
+    r2Persist: join(rig.dir, 'data', 'r2'),
     durableObjectsPersist: join(rig.dir, 'data'),
   })
   await worker.ready

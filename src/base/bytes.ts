@@ -67,6 +67,13 @@ export function joined(chunks: Uint8Array[]): Uint8Array {
   return whole
 }
 
+/** Reads the source to its end. */
+export async function allOf(source: Chunks): Promise<Uint8Array> {
+  const chunks: Uint8Array[] = []
+  for await (const chunk of source) chunks.push(chunk)
+  return joined(chunks)
+}
+
 /** Takes exact amounts from a source whose chunks have any size. */
 export class ChunkReader implements Chunks {
   readonly #source: AsyncIterator<Uint8Array>
@@ -100,10 +107,8 @@ export class ChunkReader implements Chunks {
   }
 
   /** Like `take`, in one array. */
-  async bytes(count: number): Promise<Uint8Array> {
-    const chunks: Uint8Array[] = []
-    for await (const chunk of this.take(count)) chunks.push(chunk)
-    return joined(chunks)
+  bytes(count: number): Promise<Uint8Array> {
+    return allOf(this.take(count))
   }
 
   /** The next read begins with these bytes. */

@@ -3,7 +3,7 @@
 import { existsSync } from 'node:fs'
 import { parseEnv } from 'node:util'
 import { utf8 } from '#primitives'
-import { ChunkReader } from '../base/bytes.js'
+import { allOf } from '../base/bytes.js'
 import { decodeText } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
 import type { S3Address } from '../config/bucket-address.js'
@@ -27,7 +27,7 @@ export async function probeBucket(folder: Folder, config: Config): Promise<strin
   const [bucket, name] = [openBucket(folder, config), `check-${crypto.randomUUID()}`]
   await bucket.put(`${name}/0`, [utf8(name)])
   const stored = await bucket.get(`${name}/0`, 1)
-  const isRead = stored && decodeText(await new ChunkReader(stored).bytes(1024)) === name.slice(1)
+  const isRead = stored && decodeText(await allOf(stored)) === name.slice(1)
   const isListed = String(await bucket.names(name)) === '0'
   await bucket.remove(name)
   if (isRead && isListed) return 'writes, reads, lists and deletes'

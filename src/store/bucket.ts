@@ -1,7 +1,7 @@
 // Where a gateway keeps the parts of files: a folder, an S3 bucket or an R2 bucket.
 
 import type { Chunks } from '../base/bytes.js'
-import { ChunkReader } from '../base/bytes.js'
+import { allOf } from '../base/bytes.js'
 
 /** An object's name is `FOLDER/NAME`. Both consist of letters, digits and hyphens, and a folder's name begins with its store's id. */
 export interface Bucket {
@@ -31,6 +31,6 @@ export async function* objectsOf(bucket: Bucket, stores: Iterable<{ id: string }
       for (const each of await bucket.names(folder)) {
         const name = `${folder}/${each}`
         const chunks = await bucket.get(name, 0)
-        if (chunks) yield { name, bytes: await new ChunkReader(chunks).bytes(Number.POSITIVE_INFINITY) }
+        if (chunks) yield { name, bytes: await allOf(chunks) }
       }
 }

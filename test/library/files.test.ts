@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { rangeIn } from '../../src/api/files.js'
-import { ChunkReader } from '../../src/base/bytes.js'
+import { allOf } from '../../src/base/bytes.js'
 import { Refusal } from '../../src/base/refusal.js'
 import { readS3Address } from '../../src/config/bucket-address.js'
 import { readManifest } from '../../src/envelope/file.js'
@@ -16,7 +16,7 @@ async function* inPieces(bytes, size) {
 }
 
 const bucketWith = (stored) => ({ get: async (_, from) => inPieces(stored.subarray(from), 70_001) })
-const whole = async (chunks) => Buffer.from(await new ChunkReader(chunks).bytes(Number.POSITIVE_INFINITY))
+const whole = async (chunks) => Buffer.from(await allOf(chunks))
 
 test('a Range header selects the bytes that it names, or none', () => {
   const offset = fc.option(fc.nat(30), { nil: '' })

@@ -34,6 +34,9 @@ for name, controller in [("account", AccountController), ("container", Container
 class Cache(dict):
     """Swift's authentication needs somewhere to keep tokens."""
 
+    def __bool__(self):
+        return True
+
     def get(self, key, **_):
         return super().get(key)
 
@@ -44,9 +47,10 @@ class Cache(dict):
         self.pop(key, None)
 
 
-app = listing_formats.filter_factory({})(Application({**settings, "account_autocreate": "true"}))
+app = Application({**settings, "account_autocreate": "true"})
 app = tempauth.filter_factory({"user_test_tester": f"{secret} .admin"})(app)
 app = s3api.S3ApiMiddleware(app, {"location": "eu-test-1", "auth_pipeline_check": "false"})
+app = listing_formats.filter_factory({})(app)
 cache = Cache()
 front = eventlet.listen(("127.0.0.1", int(port)))
 print("listening", flush=True)

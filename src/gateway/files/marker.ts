@@ -3,7 +3,7 @@
 // would take every part for lost.
 
 import { utf8 } from '#primitives'
-import { ChunkReader } from '../../base/bytes.js'
+import { allOf } from '../../base/bytes.js'
 import { decodeText } from '../../base/json.js'
 import { Refusal } from '../../base/refusal.js'
 import type { Bucket } from '../../store/bucket.js'
@@ -35,7 +35,7 @@ export class Marker {
   async #readOrWrite(): Promise<string> {
     const [bucket, name] = [requireBucket(this.context), `${this.context.store.id}/marker`]
     const stored = await bucket.get(name, 0)
-    if (stored) return decodeText(await new ChunkReader(stored).bytes(1024))
+    if (stored) return decodeText(await allOf(stored))
     const marker = crypto.randomUUID()
     await bucket.put(name, [utf8(marker)])
     return marker

@@ -1,7 +1,7 @@
 // Reads the payload of an envelope for a peer that it was released to. The release decision is repeated for each part.
 
 import type { ByteRange } from '../../base/bytes.js'
-import { ChunkReader } from '../../base/bytes.js'
+import { allOf } from '../../base/bytes.js'
 import type { Clock } from '../../base/clock.js'
 import { Refusal } from '../../base/refusal.js'
 import type { Bearer } from '../../chain/jwt.js'
@@ -85,9 +85,7 @@ export class Payload {
   withPart<T>(index: number, use: (bytes: Uint8Array) => Promise<T>): Promise<T> {
     const { storage, bearer } = this.reading
     const range = spanOfPart(this.manifest as Manifest, index)
-    return storage.memory.with(bearer.id, async () =>
-      use(await new ChunkReader(this.read(range)).bytes(range[1] - range[0])),
-    )
+    return storage.memory.with(bearer.id, async () => use(await allOf(this.read(range))))
   }
 
   async *#part(manifest: Manifest, index: number, at: number): AsyncGenerator<Uint8Array> {

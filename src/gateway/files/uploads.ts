@@ -2,7 +2,7 @@
 // parts, an upload begins. The sender adds the parts, and posts the envelope again.
 
 import { sha256, utf8 } from '#primitives'
-import { ChunkReader, chunksIn } from '../../base/bytes.js'
+import { allOf, chunksIn } from '../../base/bytes.js'
 import { decodeText } from '../../base/json.js'
 import { Refusal } from '../../base/refusal.js'
 import type { Bearer } from '../../chain/jwt.js'
@@ -154,9 +154,7 @@ export function claimUpload(tx: Transaction, file?: FileState): StoredFile & { s
 /** Undefined if the key is not that of this upload. */
 export async function storedManifest(bucket: Bucket, upload: StoredFile): Promise<Manifest | undefined> {
   try {
-    return JSON.parse(
-      decodeText(await new ChunkReader(readPart(bucket, upload, 'manifest')).bytes(Number.POSITIVE_INFINITY)),
-    )
+    return JSON.parse(decodeText(await allOf(readPart(bucket, upload, 'manifest'))))
   } catch (error) {
     if (error instanceof Refusal && error.code === 'content-damaged') return undefined
     throw error
