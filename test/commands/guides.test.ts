@@ -27,6 +27,7 @@ test.each([
   ['calls', [['calls']]],
   ['operations', [['operations', '## Watch']]],
   ['queues', [['queues']]],
+  ['files', [['files']]],
   ['sealing', [['sealing', '', '## What a gateway still sees']]],
   ['webhooks', [['webhooks', '', '## Publish from any language']]],
 ])('after onboarding, the commands for %s print what the manual shows', async (_, parts) => {
