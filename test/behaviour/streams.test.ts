@@ -1,12 +1,15 @@
 import { createHash, randomBytes } from 'node:crypto'
 import { once } from 'node:events'
+import { PassThrough } from 'node:stream'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { constants, createGzip } from 'node:zlib'
 import { describe, expect, inject, test } from 'vitest'
 import { createReply } from '../../src/envelope/call.js'
+import { Client } from '../../src/node/index.js'
 import { ledgerOf } from '../support/audit.js'
 import {
   callers,
+  callRoute,
   echoService,
   expectCall,
   expectClosed,
@@ -20,10 +23,11 @@ import {
   unstartedRow,
 } from '../support/calls.js'
 import { range } from '../support/environment.js'
+import { partner } from '../support/gateway.js'
 import { hub, tokenOf } from '../support/parties.js'
 import { rawRequest } from '../support/raw-http.js'
 import { auditClean } from '../support/scenario.js'
-import { answering, HANDLING, sealingHubs } from '../support/sealing.js'
+import { answering, HANDLING, sealingHubs, sealingParty } from '../support/sealing.js'
 
 const MIB = 1_048_576
 const onNode = inject('runtime') !== 'workerd'
@@ -285,6 +289,30 @@ test('a subscriber streams to the library, sealed, and learns when its caller ha
   await answering(clientOf(risk), ({ reply }) => reply({ body: failing() }).catch(() => undefined))
   expect(await reading(await call()).rest()).toBe('broken: reply-broken')
   expect((await auditClean(gateway)).calls).toMatchObject({ answered: 1, cancelled: 1, broken: 1 })
+})
+
+test('a sealed stream crosses two gateways, and is longer than the window', async () => {
+  const [desk, pricing] = [await sealingParty('acme.desk'), await sealingParty('globex.pricing', 'FR')]
+  const { acme, globex, start } = await unstartedCallers(partner(pricing)[pricing.id], {
+    parties: [desk, pricing],
+    dials: 'acme',
+  })
+  Object.assign(acme.config.peers, partner(desk))
+  acme.config.routes.push(callRoute(desk.id, globex.id))
+  globex.config.routes[0].origins = [desk.id]
+  await start()
+  const cards = [acme.self, globex.self, desk, pricing].map(({ card }) => card)
+  const clientOf = ({ url, id: gateway }, who) =>
+    new Client({ url, gateway, cards, id: who.id, key: who.pem(), ageKey: who.secret })
+  const source = new PassThrough()
+  await answering(clientOf(globex, pricing), ({ reply }) => reply({ body: source }))
+  const response = await clientOf(acme, desk).call('pricing', { sealFor: [pricing.id], sovereignty: HANDLING })
+  const body = reading(response)
+  for (const index of range(66)) await pass(source, body, String(index % 10))
+  source.end()
+  expect([response.envelope.payload_type, await body.rest()]).toEqual(['stampgate.v1.Sealed', ''])
+  await acme.expectPeer(desk.id, { backlog: 0 })
+  expect((await auditClean(acme, globex)).calls).toMatchObject({ answered: 1 })
 })
 
 test('pieces are put in order, and a piece that does not belong to the stream is refused', async () => {

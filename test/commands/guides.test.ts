@@ -24,7 +24,7 @@ test('the commands of docs/onboarding.md print what it shows, and keep the secre
 // Pages that do not disturb each other share one pair of gateways.
 test.each([
   ['api, witnessing and erasure', [['api'], ['witnessing'], ['erasure']]],
-  ['calls', [['calls']]],
+  ['calls and MCP', [['calls'], ['mcp']]],
   ['operations', [['operations', '## Watch']]],
   ['queues', [['queues']]],
   ['files', [['files']]],

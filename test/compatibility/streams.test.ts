@@ -24,7 +24,10 @@ const slowService = () =>
 
 describe.skipIf(!hasHistory())('with 0.2.0', () => {
   const pushing = (pricing) => unstartedCallers(pricing)
+  const pulling = (pricing) => unstartedCallers(pricing, { dials: 'globex' })
   test.each([
+    ['acme', 'over a pull link', pulling],
+    ['globex', 'over a pull link', pulling],
     ['acme', 'in a row', unstartedRow],
     ['middle', 'in a row', unstartedRow],
     ['globex', 'in a row', unstartedRow],

@@ -4,6 +4,7 @@ import { createServer } from 'node:http'
 import { connect } from 'node:net'
 import { join } from 'node:path'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { callers, expectClosed, openCall, reading, serviceAt, streamingService } from '../support/calls.js'
 import { certificate } from '../support/certificate.js'
 import { mockServer, scratch, stampgate } from '../support/environment.js'
 import { route, single, unstartedPair } from '../support/gateway.js'
@@ -54,6 +55,23 @@ async function ends(link) {
 }
 
 describe.runIf(NGINX)('behind nginx', () => {
+  test('with its buffering on, a stream arrives as it is produced, a break shows, and a hang-up cancels', async () => {
+    const service = await streamingService()
+    const { acme } = await callers(serviceAt(service.url))
+    const nginx = await nginxTo(acme.port, 'proxy_http_version 1.1;')
+    const opened = async () => {
+      const [body, response] = [reading(await openCall(nginx, 'a')), await service.next()]
+      response.write('first')
+      expect(await body.until('first')).toBe('first')
+      return { body, response }
+    }
+    const [broken, cancelled] = [await opened(), await opened()]
+    broken.response.destroy()
+    expect(await broken.body.rest()).toBe('broken')
+    await cancelled.body.cancel()
+    await expectClosed(cancelled.response)
+  })
+
   test.each(['push', 'pull', 'webhook'])(
     "%s goes through HTTPS_PROXY, with the peer's own certificates",
     async (link) => {

@@ -46,18 +46,18 @@ export async function follow(text, cwd = scratch()) {
   const [commands, ports] = [scratch(), {}]
   for (const name of ['stampgate', 'verify-chain'])
     writeFileSync(join(commands, name), `#!/bin/sh\nexec node '${bin(name)}' "$@"\n`, { mode: 0o755 })
-  for (const port of [8787, 8788, 9000, 9001]) ports[port] = await freePort()
+  for (const port of [8787, 8788, 9000, 9001, 9002]) ports[port] = await freePort()
   symlinkSync(join(ROOT, 'examples'), join(cwd, 'examples'))
   const env = { PATH: commands + delimiter + process.env.PATH }
   const bash = (command) => execute('bash', ['-c', `exec 2>&1\n${command}`], { cwd, env })
 
   const steps = stepsIn(text)
   for (const [typed, shown] of steps) {
-    const command = typed.replace(/\b(878[78]|900[01])\b/g, (port) => ports[port]).replace(/^curl/, 'curl --silent')
+    const command = typed.replace(/\b(878[78]|900[012])\b/g, (port) => ports[port]).replace(/^curl/, 'curl --silent')
     const [, variable] = /^export (\w+)=/.exec(command) ?? []
     if (command.endsWith('&')) {
       const server = launch('bash', ['-c', `exec ${command.slice(0, -1)}`], { cwd, env })
-      const port = ports[/900[01]/.exec(typed)?.[0]]
+      const port = ports[/900[012]/.exec(typed)?.[0]]
       await eventually(() =>
         port ? fetch(`http://127.0.0.1:${port}`) : expect(server.stdout).toContain('"listening"'),
       )
