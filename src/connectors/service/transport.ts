@@ -12,6 +12,7 @@ import { CALL_HEADERS, callEnded, createReply, lengthIn, requestIn } from '../..
 import { DATA_SUBJECT_HEADER, dataSubjectsOf, headerOfSubjects } from '../../envelope/data-subjects.js'
 import type { Piece } from '../../envelope/pieces.js'
 import { serviceUrl, withConfinedAddresses } from '../../envelope/reply-addresses.js'
+import { contentOf } from '../../envelope/stamped/signing.js'
 import type { Envelope } from '../../envelope/stamped/types.js'
 import { MAX_PAYLOAD_BYTES } from '../../envelope/stamped/types.js'
 import type { CallTransport } from '../../gateway/calls/call-sender.js'
@@ -168,7 +169,7 @@ export class ServiceTransport implements CallTransport {
     for (; ; await wait(this.context.clock, BUSY_MS)) {
       call.signal.throwIfAborted()
       const admitted = await this.shard
-        .admit([{ index: 0, body: JSON.stringify(piece), encoding: 'json' }])
+        .admit([{ index: 0, body: contentOf(piece).text, encoding: 'json' }])
         .catch((error: Refusal) => {
           if (error.retryAfter === undefined || error.code === 'stopping') throw new Unusable(error.code, '')
         })

@@ -69,7 +69,7 @@ function plainEnvelope(draft: Draft): Envelope {
       topic,
     }),
     payload_type: payload_type ?? type,
-    payload: toBase64(bytes),
+    payload: bytes,
     sovereignty,
     attributes,
   })

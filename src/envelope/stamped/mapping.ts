@@ -99,6 +99,7 @@ function readInteger(value: unknown, path: string, least: bigint, most: bigint, 
 }
 
 function readBase64(value: unknown, path: string): string {
+  if (value instanceof Uint8Array) return toBase64(value)
   if (typeof value === 'string') {
     const written = tryDecode(value)
     if (written === value) return value

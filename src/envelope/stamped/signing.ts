@@ -130,9 +130,10 @@ function bytesToSign(header: string, earlier: string[], stamp: UnsignedStamp): U
 }
 
 /**
- * The payload is most of the text, and is ASCII that needs no escaping. So it skips JSON.stringify and `utf8Length`.
+ * The envelope as JSON, without its stamps. The payload is most of the text, and is ASCII that needs no escaping. So it
+ * skips JSON.stringify and `utf8Length`.
  */
-function contentOf(envelope: Envelope): ReturnType<Message['content']> {
+export function contentOf(envelope: Envelope): ReturnType<Message['content']> {
   const { meta, payload_type, payload, sovereignty, salt, derived_from, unknown_fields } = envelope
   const rest = JSON.stringify({ meta, payload_type, sovereignty, salt, derived_from, unknown_fields })
   const last = member('payload', payload)
