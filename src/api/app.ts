@@ -2,16 +2,13 @@
 
 import { type Context, Hono } from 'hono'
 import { cors } from 'hono/cors'
-import { ChunkReader } from '../base/bytes.js'
 import { merged } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
 import { type Bearer, UntimelyJwt } from '../chain/jwt.js'
 import { HASH } from '../chain/schema.js'
 import { type BatchAnswer, FOR_STORE, MAY_STREAM, PIPELINE } from '../client/protocol.js'
 import type { Peer } from '../config/setup.js'
-import { tooLarge } from '../envelope/decode.js'
 import type { PartList } from '../envelope/file.js'
-import { MAX_PAYLOAD_BYTES } from '../envelope/stamped/types.js'
 import { GREETS_EVERY } from '../evidence/greeting.js'
 import type { Submission } from '../gateway/admission/inspect.js'
 import { authenticate, bearerToken, stillEntitled } from '../gateway/auth.js'
@@ -20,7 +17,7 @@ import type { Trace } from '../gateway/operations/trace.js'
 import type { InheritedPolicy } from '../store/records.js'
 import { adminRoutes } from './admin.js'
 import { callRoutes } from './calls.js'
-import { bodyOf, fileRoutes, publishFile } from './files.js'
+import { admitBody, fileRoutes } from './files.js'
 import { Intake } from './intake.js'
 import type { AppOptions, Side } from './options.js'
 import { partnerRoutes } from './partners.js'
@@ -139,19 +136,11 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
 
   app.on(['POST', 'PUT'], '/v1/publish/:topic{.+}', async (c) => {
     const { bearer, peer } = await senderOf(c, true)
-    const [request, topic, declared] = [c.req.raw, c.req.param('topic'), c.req.header('content-length')]
+    const [request, topic] = [c.req.raw, c.req.param('topic')]
     refuseEncoded(request.headers)
     const submissionFor = async (payload: Uint8Array | PartList): Promise<Submission> =>
       publication({ request, topic, payload, peer, now: await options.now() }, policyOf)
-    const publish = async (payload: Uint8Array): Promise<BatchAnswer> =>
-      gateway.admit(bearer, [await submissionFor(payload)])
-    const rules = { peer: peer.id, limit: MAX_PAYLOAD_BYTES, tooLarge: () => tooLarge(MAX_PAYLOAD_BYTES) }
-    const length = declared === undefined ? undefined : Number(declared)
-    if (length !== undefined && length <= MAX_PAYLOAD_BYTES)
-      return answerWith(await intake.with(request, rules, publish), false)
-    const body = new ChunkReader(bodyOf(request, clock))
-    const small = length === undefined ? await intake.ifSmall(body, rules, publish) : undefined
-    return answerWith(small ?? (await publishFile({ gateway, bearer, peer, body, length, submissionFor })), false)
+    return answerWith(await admitBody(request, intake, { gateway, bearer, peer, submissionFor }), false)
   })
   app.route('/v1', fileRoutes(gateway, senderOf, options))
 

@@ -7,41 +7,45 @@ import { readParameters } from '../base/parameters.js'
 import { attempt, invalidField, Refusal } from '../base/refusal.js'
 import { nanoseconds } from '../base/time.js'
 import type { Bearer } from '../chain/jwt.js'
+import type { Trust } from '../chain/trust.js'
 import { objectIn } from '../client/http.js'
-import { CALL_HEADERS, PIECES_TYPE } from '../client/protocol.js'
+import { type BatchAnswer, CALL_HEADERS, PIECES_TYPE } from '../client/protocol.js'
 import type { Peer } from '../config/setup.js'
 import { type CallRequest, callRoleOf, createRequest, responseOf, wantsEndlessReply } from '../envelope/call.js'
 import { DATA_SUBJECT_HEADER, subjectsInHeader } from '../envelope/data-subjects.js'
 import { decode, MAX_ENCODED_BYTES, tooLarge } from '../envelope/decode.js'
+import { checkManifest, FILE_TYPE, type PartList } from '../envelope/file.js'
 import { streamOf } from '../envelope/pieces.js'
 import { policyInHeaders, refuseUnknownHeaders } from '../envelope/policy-headers.js'
 import type { CallTarget } from '../envelope/reply-addresses.js'
-import { payloadOf } from '../envelope/stamped/signing.js'
-import { type Envelope, MAX_PAYLOAD_BYTES } from '../envelope/stamped/types.js'
+import { contentOf, payloadOf } from '../envelope/stamped/signing.js'
+import type { Envelope, MessageMeta } from '../envelope/stamped/types.js'
 import type { Submission } from '../gateway/admission/inspect.js'
 import type { OpenCallsApi, ReadPiece } from '../gateway/calls/open-calls.js'
 import { CommitInDoubt } from '../gateway/commit/writer.js'
 import type { Gateway } from '../gateway/gateway.js'
 import type { Log } from '../gateway/log.js'
 import { withAllowedTools } from '../terms/mcp-reply.js'
+import { admitBody } from './files.js'
 import type { Intake } from './intake.js'
 import type { AppOptions } from './options.js'
 import { asRefusal, problem, problemDocument } from './problem.js'
 import type { Connection } from './reply-reader.js'
 import { ReplyReader } from './reply-reader.js'
 
-type Authenticate = (c: Context) => Promise<{ bearer: Bearer; peer: Peer }>
+type Caller = { bearer: Bearer; peer: Peer }
+type Authenticate = (c: Context) => Promise<Caller>
 
 /** One of the two forms in which a hub can make a call. */
 interface CallForm {
-  limit: number
   /** Whether the caller takes a reply of several pieces. */
   streams: boolean
   /** Whether the caller may send the same request again, which the gateway then recognises as a duplicate. */
   repeats: boolean
-  /** The `Stampgate-` headers that `read` uses. */
+  /** The `Stampgate-` headers that `admit` uses. */
   headers?: string[]
-  read(body: Uint8Array, caller: Peer): Promise<{ topic: string; messageId: string; body: Submission['body'] }>
+  /** Reads the request and admits it, as the submission that `submissionOf` makes of it. */
+  admit(caller: Caller, submissionOf: (meta: MessageMeta, body: Submission['body']) => Submission): Promise<BatchAnswer>
   present(first: ReadPiece, reader: ReplyReader): Response
   presentFailure(refusal: Refusal): Response
 }
@@ -67,32 +71,26 @@ export function callRoutes(
   /** The body's memory reservation is released before the wait for the reply. */
   async function call(
     c: Context,
-    { limit, streams, repeats, headers, read, present, presentFailure }: CallForm,
+    { streams, repeats, headers, admit, present, presentFailure }: CallForm,
   ): Promise<Response> {
     const request = c.req.raw
     const marks: Record<string, string> = {}
     const inDoubt = (cause: Refusal): Refusal => (repeats ? cause : unknownAfter(cause))
     const answer = async (): Promise<Response> => {
       const { bearer, peer } = await hubOf(c)
-      const rules = { peer: peer.id, limit, tooLarge: () => tooLarge(limit) }
-      const { topic, digest, at } = await intake.with(request, rules, async (bytes) => {
-        const { topic, messageId, body } = await read(bytes, peer)
-        const submission: Submission = {
-          index: 0,
-          body,
-          encoding: 'json',
-          policy: policyInHeaders(request.headers, headers),
-          streams,
-        }
-        marks[CALL_HEADERS.id] = messageId
-        const { results, receipts } = await gateway.admit(bearer, [submission]).catch((error: unknown) => {
-          const refusal = asRefusal(error, log)
-          throw refusal instanceof CommitInDoubt || refusal.code === 'internal' ? inDoubt(refusal) : refusal
-        })
-        const [result] = results
-        if (result?.code) throw Refusal.from({ ...result, code: result.code, message: result.message ?? '' })
-        return { topic, digest: result?.digest ?? '', at: receipts[0]?.at ?? '' }
+      let topic = ''
+      const { results, receipts } = await admit({ bearer, peer }, (meta, body) => {
+        topic = meta.topic
+        marks[CALL_HEADERS.id] = meta.message_id
+        return { index: 0, body, encoding: 'json', policy: policyInHeaders(request.headers, headers), streams }
+      }).catch((error: unknown) => {
+        const refusal = asRefusal(error, log)
+        throw refusal instanceof CommitInDoubt || refusal.code === 'internal' ? inDoubt(refusal) : refusal
       })
+      const [result, digest, at] = [results[0], results[0]?.digest ?? '', receipts[0]?.at ?? '']
+      // The caller puts the parts that its file lacks, and sends the request again.
+      if (result?.upload && repeats) return c.json({ results, receipts }, 409)
+      if (result?.code) throw Refusal.from({ ...result, code: result.code, message: result.message ?? '' })
       marks[CALL_HEADERS.digest] = digest
       const asked = { bearer, digest, askedAt: repeats ? Date.parse(at) : undefined }
       const reader = new ReplyReader(gateway.shardFor(topic).calls, asked, request.signal, c.env ?? {})
@@ -127,14 +125,17 @@ export function callRoutes(
       const streams = !(c.env as Connection | undefined)?.hidesBreaks
       let rpcId: unknown
       return call(c, {
-        limit: MAX_PAYLOAD_BYTES,
         streams,
         repeats: false,
         headers: [DATA_SUBJECT_HEADER],
-        async read(payload, caller) {
-          const envelope = requestOf(c.req.raw, payload, caller, await now(), streams)
-          if (c.req.header('accept')?.includes('text/event-stream')) rpcId = rpcIdIn(payload)
-          return { topic: envelope.meta.topic, messageId: envelope.meta.message_id, body: JSON.stringify(envelope) }
+        admit(caller, submissionOf) {
+          const submissionFor = async (payload: Uint8Array | PartList): Promise<Submission> => {
+            const envelope = requestOf(c.req.raw, payload, caller.peer, await now(), streams)
+            if (c.req.header('accept')?.includes('text/event-stream') && payload instanceof Uint8Array)
+              rpcId = rpcIdIn(payload)
+            return submissionOf(envelope.meta, contentOf(envelope).text)
+          }
+          return admitBody(c.req.raw, intake, { gateway, submissionFor, ...caller })
         },
         present: (first, reader) => plainResponse(first, reader, c.req.raw),
         presentFailure: (refusal) =>
@@ -143,25 +144,17 @@ export function callRoutes(
     })
     .post('/calls', (c) =>
       call(c, {
-        limit: MAX_ENCODED_BYTES.json,
         streams: c.req.header('accept')?.includes(PIECES_TYPE) ?? false,
         repeats: true,
-        async read(body) {
-          const decoded = decode(body, 'json', gateway.setup.trust)
-          const { meta, sovereignty } = (
-            'unsigned' in decoded ? decoded.unsigned : decoded.envelope
-          ) as Partial<Envelope>
-          if (
-            !meta ||
-            !/^[!-~]+$/.test(meta.message_id) ||
-            callRoleOf({ format: 'stamped', messageId: meta.message_id }) !== 'request'
+        admit({ bearer, peer }, submissionOf) {
+          const rules = {
+            peer: peer.id,
+            limit: MAX_ENCODED_BYTES.json,
+            tooLarge: () => tooLarge(MAX_ENCODED_BYTES.json),
+          }
+          return intake.with(c.req.raw, rules, async (body) =>
+            gateway.admit(bearer, [submissionOf(metaOfRequest(body, c.req.raw.headers, gateway.setup.trust), body)]),
           )
-            throw invalidField(
-              'meta.message_id',
-              'must be "stampgate.request." and then ASCII. Post other envelopes to /v1/envelopes.',
-            )
-          if (sovereignty) refuseUnknownHeaders(c.req.raw.headers, [], 'This envelope has its own policy. Change that.')
-          return { topic: meta.topic, messageId: meta.message_id, body }
         },
         present: (first, reader) => piecesResponse(first, reader, log),
         presentFailure: problem,
@@ -179,6 +172,20 @@ export function callRoutes(
       await calls.end(bearer, digest, 'reply-broken')
       return c.body(null, 204)
     })
+}
+
+/** Throws unless the envelope is a call's request. */
+function metaOfRequest(body: Uint8Array, headers: Headers, trust: Trust): MessageMeta {
+  const decoded = decode(body, 'json', trust)
+  const { meta, sovereignty } = ('unsigned' in decoded ? decoded.unsigned : decoded.envelope) as Partial<Envelope>
+  const messageId = meta?.message_id ?? ''
+  if (!meta || !/^[!-~]+$/.test(messageId) || callRoleOf({ format: 'stamped', messageId }) !== 'request')
+    throw invalidField(
+      'meta.message_id',
+      'must be "stampgate.request." and then ASCII. Post other envelopes to /v1/envelopes.',
+    )
+  if (sovereignty) refuseUnknownHeaders(headers, [], 'This envelope has its own policy. Change that.')
+  return meta
 }
 
 /** The service's own status, headers and body. */
@@ -247,21 +254,32 @@ function callIn({ url, method, headers }: Request): CallRequest & CallTarget {
   return { method, topic: decoded(topic), path, query: search.slice(1), headers, prefix }
 }
 
-function requestOf(request: Request, payload: Uint8Array, caller: Peer, now: number, streams: boolean): Envelope {
+function requestOf(
+  request: Request,
+  payload: Uint8Array | PartList,
+  caller: Peer,
+  now: number,
+  streams: boolean,
+): Envelope {
   const { topic, method, path, query, headers } = callIn(request)
   if (!streams && wantsEndlessReply(method, headers.get('accept')))
     throw new Refusal(
       'streaming-unsupported',
       'A reply over HTTP/1.0 comes whole, so an event stream cannot. Use HTTP/1.1, also in a proxy.',
     )
+  const isSmall = payload instanceof Uint8Array
   // Neither runtime passes on the body of a GET or HEAD request.
-  if (payload.length === 0 && Number(headers.get('content-length')) > 0)
+  if (isSmall && payload.length === 0 && Number(headers.get('content-length')) > 0)
     throw invalidField('body', `cannot go with ${method}. Use POST.`)
+  const type = headers.get('content-type') || 'application/octet-stream'
+  const content = isSmall
+    ? { payload }
+    : { payload: checkManifest({ ...payload, payload_type: type }), payload_type: FILE_TYPE }
   return createRequest(
     { method, path, query, headers },
     {
       topic,
-      payload,
+      ...content,
       dataSubject: subjectsInHeader(headers),
       meta: { publisher_instance_id: caller.id, published_at_ns: nanoseconds(now) },
     },

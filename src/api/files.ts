@@ -11,6 +11,7 @@ import type { Bearer } from '../chain/jwt.js'
 import type { BatchAnswer } from '../client/protocol.js'
 import { UPLOAD } from '../client/protocol.js'
 import type { Peer } from '../config/setup.js'
+import { tooLarge } from '../envelope/decode.js'
 import type { PartList } from '../envelope/file.js'
 import { fileTooLarge, PART_BYTES } from '../envelope/file.js'
 import { MAX_PAYLOAD_BYTES } from '../envelope/stamped/types.js'
@@ -18,7 +19,7 @@ import type { Submission } from '../gateway/admission/inspect.js'
 import type { Payload } from '../gateway/files/payload.js'
 import { STALL_MS } from '../gateway/files/uploads.js'
 import type { Gateway } from '../gateway/gateway.js'
-import { brokeOff } from './intake.js'
+import { brokeOff, type Intake } from './intake.js'
 import type { AppOptions } from './options.js'
 import { problem, responseBody } from './problem.js'
 import { refuseEncoded } from './submissions.js'
@@ -74,29 +75,34 @@ export function fileRoutes(gateway: Gateway, authenticate: Authenticate, { withL
     })
 }
 
-interface FilePublishing {
+interface BodyAdmission {
   gateway: Gateway
   bearer: Bearer
   peer: Peer
-  body: Chunks
-  /** The length that the request declares. */
-  length?: number
-  /** The envelope for a file with these parts. */
-  submissionFor(parts: PartList): Promise<Submission>
+  /** The envelope for this payload, or for a file with these parts. */
+  submissionFor(payload: Uint8Array | PartList): Promise<Submission>
 }
 
-/**
- * Publishes a request's body as a file. An envelope with made-up hashes goes first, so that the policy and the limits are
- * checked before the body is read.
- */
-export async function publishFile({
-  gateway,
-  bearer,
-  peer,
-  body,
-  length,
-  submissionFor,
-}: FilePublishing): Promise<BatchAnswer> {
+/** Admits a request's body as the payload of one envelope. A body that is too large for that becomes a file. */
+export async function admitBody(request: Request, intake: Intake, admission: BodyAdmission): Promise<BatchAnswer> {
+  const { gateway, bearer, peer, submissionFor } = admission
+  const admit = async (payload: Uint8Array): Promise<BatchAnswer> =>
+    gateway.admit(bearer, [await submissionFor(payload)])
+  const rules = { peer: peer.id, limit: MAX_PAYLOAD_BYTES, tooLarge: () => tooLarge(MAX_PAYLOAD_BYTES) }
+  const declared = request.headers.get('content-length')
+  const length = declared === null ? undefined : Number(declared)
+  if (length !== undefined && length <= MAX_PAYLOAD_BYTES) return intake.with(request, rules, admit)
+  const body = new ChunkReader(bodyOf(request, gateway.clock))
+  const small = length === undefined ? await intake.ifSmall(body, rules, admit) : undefined
+  return small ?? admitFile(admission, body, length)
+}
+
+/** An envelope with made-up hashes goes first, so that the policy and the limits are checked before the body is read. */
+async function admitFile(
+  { gateway, bearer, peer, submissionFor }: BodyAdmission,
+  body: Chunks,
+  length?: number,
+): Promise<BatchAnswer> {
   const [limit, part_size] = [gateway.setup.limits(peer).file_bytes, PART_BYTES.usual]
   const size = length ?? MAX_PAYLOAD_BYTES + 1
   if (size > limit) throw fileTooLarge(limit)
@@ -115,7 +121,7 @@ export async function publishFile({
 }
 
 /** A body that may take any time, as long as it keeps moving. The sender is asked for it only at the first read. */
-export async function* bodyOf(request: Request, clock: Clock): Chunks {
+async function* bodyOf(request: Request, clock: Clock): Chunks {
   const stalled = (): Refusal =>
     new Refusal('timeout', `No more of the body came for ${STALL_MS / 1000} s. Send it again.`)
   try {

@@ -18,7 +18,9 @@ export type AnswerHead = Pick<Response, 'status' | 'headers'>
 export interface Asked {
   method: string
   headers: Record<string, string>
-  body?: string | Uint8Array
+  /** A stream needs a Content-Length in `headers`, and `duplex`. */
+  body?: string | Uint8Array | ReadableStream<Uint8Array>
+  duplex?: 'half'
   signal: AbortSignal
   /**
    * Takes the answer as it arrives, still compressed. Such a request is another party's, and must never be sent twice. So
@@ -37,6 +39,8 @@ export interface Network {
   dial: Dial
   /** Makes one request without following redirects. A runtime provides this if it has a better way than `fetch`. */
   request?(url: URL, asked: Asked, limit: number): Promise<Answered>
+  /** For a runtime whose `fetch` takes a stream's length from the stream, and not from a header. */
+  withLength?(body: ReadableStream<Uint8Array>, length: number): ReadableStream<Uint8Array>
 }
 
 /** For Workers and browsers, whose `fetch` refuses to be called as another object's method. */

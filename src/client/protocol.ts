@@ -64,6 +64,9 @@ export interface BatchAnswer {
   links?: string[]
 }
 
+/** With `store`, a partner admits a call's request only if its store is still that one. With `streams`, the reply may have several pieces. */
+const offer = { cursor: z.string(), store: z.string().optional(), streams: z.boolean().optional() }
+
 export const gatewayFrame = z.discriminatedUnion('type', [
   z.object({
     type: z.literal('hello'),
@@ -77,16 +80,10 @@ export const gatewayFrame = z.discriminatedUnion('type', [
     calls: z.boolean().optional(),
   }),
   z.object({ type: z.literal('envelope'), cursor: z.string() }),
-  /** With `store`, a partner admits the request only if its store is still that one. With `streams`, the reply may have several pieces. */
-  z.object({
-    type: z.literal('call'),
-    cursor: z.string(),
-    store: z.string().optional(),
-    streams: z.boolean().optional(),
-  }),
+  z.object({ type: z.literal('call'), ...offer }),
   readNotices.extend({ type: z.literal('call-read') }),
   /** A file for a partner that pulls. The partner answers with `taken`. */
-  z.object({ type: z.literal('file'), cursor: z.string() }),
+  z.object({ type: z.literal('file'), ...offer }),
   z.object({ type: z.literal('call-failed'), failure: failureNotice }),
   z.object({
     type: z.literal('erased'),

@@ -72,7 +72,7 @@ export function createRequest(request: CallRequest, { attributes, meta, ...draft
   const http = { 'http.method': method, 'http.path': path, 'http.query': query }
   const envelope = createEnvelope(
     merged(draft, {
-      payload_type: headers.get('content-type') || undefined,
+      payload_type: draft.payload_type ?? (headers.get('content-type') || undefined),
       meta: merged(meta ?? {}, { message_id: ID.request + crypto.randomUUID() }),
       attributes: merged(attributes ?? {}, merged(headerAttributes(headers), http)),
     }),

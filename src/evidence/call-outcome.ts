@@ -24,7 +24,7 @@ export interface CallOutcome {
 
 /** A gateway gives these codes only for a request that it has never admitted, or never got out to its service. */
 const NOT_RUN =
-  /^(no-route|ambiguous-.*|too-many-calls|service-unreachable|sealed-request|policy-loosened|clearance-exceeded|.*-(not-allowed|violation|unsupported))$/
+  /^(no-route|ambiguous-.*|too-many-calls|service-unreachable|sealed-request|policy-loosened|clearance-exceeded|.*-(not-allowed|violation|unsupported|too-large))$/
 
 const MAY_HAVE_ACTED = 'The service may or may not have acted on the request.'
 const HAS_NOT_ACTED = 'The service did not get the request.'

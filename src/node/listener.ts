@@ -53,7 +53,7 @@ const OPTIONS = {
   connectionsCheckingInterval: 1000,
 }
 
-const UPLOAD_PATH = /^\/v1\/(publish|parts)\//
+const UPLOAD_PATH = /^\/v1\/(publish|parts|call)\//
 
 /** Ends a request whose body takes too long. An upload that is still being handled goes on while its bytes keep coming. */
 function limitTime(request: IncomingMessage, response: ServerResponse): void {

@@ -4,6 +4,7 @@
 import { type ClientRequest, request as httpRequest, type IncomingMessage } from 'node:http'
 import { request as httpsRequest, type RequestOptions } from 'node:https'
 import type { Socket } from 'node:net'
+import { pipeline } from 'node:stream/promises'
 import { chunksIn } from '../base/bytes.js'
 import { merged } from '../base/collections.js'
 import type { Refusal } from '../base/refusal.js'
@@ -48,7 +49,7 @@ function send(
   connection: RequestOptions,
 ): Promise<IncomingMessage> {
   // Without a length, Node would send the body of a DELETE with nothing to mark its end.
-  const length = body?.length && { 'content-length': Buffer.byteLength(body) }
+  const length = !(body instanceof ReadableStream) && body?.length && { 'content-length': Buffer.byteLength(body) }
   // A firewall may reject a request that has no User-Agent.
   const headers = { 'user-agent': 'stampgate', ...given, ...length }
   const options = merged(connection, { method, headers, maxHeaderSize: MAX_HEADER_BYTES })
@@ -70,8 +71,10 @@ function send(
       reject(error)
       outgoing.destroy()
     })
+    // A failure destroys the request, which reports it.
+    if (body instanceof ReadableStream) pipeline(body, outgoing).catch(() => undefined)
     // With a string as the body, Node would write the headers as UTF-8 too.
-    outgoing.end(typeof body === 'string' ? Buffer.from(body) : body)
+    else outgoing.end(typeof body === 'string' ? Buffer.from(body) : body)
   })
 }
 

@@ -7,6 +7,7 @@ import { attempt, Refusal } from '../base/refusal.js'
 import { count, listOf } from '../chain/schema.js'
 import type { CallRequest } from '../envelope/call.js'
 import { requestIn } from '../envelope/call.js'
+import { isFile } from '../envelope/file.js'
 import { isSealed } from '../envelope/sealed.js'
 import type { Envelope } from '../envelope/stamped/types.js'
 import { isToolName, mcpUseOf } from './mcp-request.js'
@@ -85,6 +86,7 @@ export function judge(rules: RouteRules, route: number, envelope: Envelope): Jud
   // Another path may lead to another API of the same server, which the list of tools would not limit.
   if (!paths && (request.path.length > 1 || request.query)) return refuse('tools', 'path-not-allowed')
 
+  if (isFile(envelope)) return refuse('tools', unreadableRequest())
   const use = attempt(() => mcpUseOf(request, fromBase64(envelope.payload ?? '')))
   if (use instanceof Refusal) return refuse('tools', use)
   if ('tool' in use) {
@@ -108,6 +110,13 @@ function sealedRequest(): Refusal {
   return new Refusal(
     'sealed-request',
     'The route has rules that the gateway cannot check in a sealed request. Do not seal it.',
+  )
+}
+
+function unreadableRequest(): Refusal {
+  return new Refusal(
+    'envelope-too-large',
+    'The route is limited to certain tools, so a request may have at most 1 MiB.',
   )
 }
 

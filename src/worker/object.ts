@@ -6,7 +6,7 @@ import { asRefusal, problem } from '../api/problem.js'
 import { type Clock, wait } from '../base/clock.js'
 import { Refusal, reasonOf } from '../base/refusal.js'
 import type { Bearer } from '../chain/jwt.js'
-import { standardNetwork } from '../client/network.js'
+import { type Network, standardNetwork } from '../client/network.js'
 import { PING, PONG } from '../client/protocol.js'
 import { PORTABLE_CONNECTORS } from '../connectors/portable.js'
 import type { Session, Socket } from '../gateway/consumers/session.js'
@@ -39,10 +39,15 @@ const UPGRADE_STEPS = 40
 export const BEARER = 'stampgate-bearer'
 export const BUILT_AT = 'stampgate-built-at'
 
+const NETWORK: Network = {
+  ...standardNetwork,
+  withLength: (body, length) => body.pipeThrough(new FixedLengthStream(length)),
+}
+
 const REACH: Omit<PeerTransports, 'readFile'> = {
   connectors: PORTABLE_CONNECTORS,
   tlsOf: () => ({}),
-  networkFor: () => standardNetwork,
+  networkFor: () => NETWORK,
 }
 
 export abstract class ShardObject extends DurableObject<Env> {

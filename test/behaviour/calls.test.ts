@@ -109,7 +109,6 @@ test('what is refused on the way is reported at once, with its cause, and never 
     ['a', { authorization: 'Bearer wrong' }, '401 unauthenticated'],
   ])
     expect(failureOf(await ask(target, { headers })), `${target} ${JSON.stringify(headers)}`).toBe(failure)
-  expect(failureOf(await ask('a', post(new Uint8Array(1_048_577))))).toBe('413 envelope-too-large')
   expect((await acme.post('acme.hub', unsigned('', { topic: 'a', ttl_seconds: 60 }))).result.code).toBe('no-route')
   await acme.expectPeer(globex.id, { parked: 0 })
   const digest = (await ask('unrouted')).headers.get('stampgate-digest')

@@ -311,7 +311,8 @@ test('a sealed stream crosses two gateways, and is longer than the window', asyn
   for (const index of range(66)) await pass(source, body, String(index % 10))
   source.end()
   expect([response.envelope.payload_type, await body.rest()]).toEqual(['stampgate.v1.Sealed', ''])
-  await acme.expectPeer(desk.id, { backlog: 0 })
+  const headers = new Headers({ 'stampgate-message-id': response.envelope.meta.causation_id })
+  await expectCall(acme, { headers }, { state: 'answered' })
   expect((await auditClean(acme, globex)).calls).toMatchObject({ answered: 1 })
 })
 

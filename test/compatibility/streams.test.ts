@@ -43,6 +43,8 @@ describe.skipIf(!hasHistory())('with 0.2.0', () => {
     expect(await (await gateways.acme.client('acme.hub').call('a')).text()).toBe('one two')
     expect(failureOf(await ask('a/large'))).toBe('502 reply-too-large')
     expect(failureOf(await ask('a', { headers: { accept: 'text/event-stream' } }))).toBe('405 streaming-unsupported')
+    const large = { method: 'POST', body: Buffer.alloc(1_048_577) }
+    expect(failureOf(await ask('a', large))).toBe('413 envelope-too-large')
     expect(failureOf(await ask('a/hang', { headers: { 'stampgate-timeout': '1' } }))).toBe('504 call-timeout')
 
     const caller = new AbortController()

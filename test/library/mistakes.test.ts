@@ -30,8 +30,8 @@ test('a comma after the last item of any list or object is found', () => {
 })
 
 test.each([
-  ['tools', 'is not a setting here. Remove it, or use one of: from, to, topics'],
-  ['paths', 'is not a setting here. Remove it'],
+  ['tolerance', 'is not a setting here. Remove it, or use one of: from, to, topics'],
+  ['priority', 'is not a setting here. Remove it'],
   ['form', 'Did you mean from?'],
   ['topic', 'Did you mean topics?'],
   ['orig', 'Did you mean origins?'],

@@ -135,7 +135,7 @@ export class Puller implements Link {
       feed.socket.send({ type: 'calls', features: this.context.features, store: this.context.storeToken() })
       feed.compared = this.#requeueLost(feed, feed.compared)
     } else if (isOperation(frame)) void this.#answer(feed, frame, body)
-    else if (frame.type === 'file') void this.#takeFile(feed, frame.cursor, body)
+    else if (frame.type === 'file') void this.#takeFile(feed, frame, body)
     else if (frame.type === 'live') this.#report(feed)
     else if (frame.type === 'gap') log('warn', 'gap', { peer, count: frame.count })
     else if (frame.type === 'envelope') {
@@ -190,14 +190,18 @@ export class Puller implements Link {
   }
 
   /** A transfer outlasts its socket, because the next socket is offered the same file. */
-  async #takeFile(feed: Feed, cursor: string, body: string): Promise<void> {
+  async #takeFile(
+    feed: Feed,
+    { cursor, store, streams }: Extract<GatewayFrame, { type: 'file' }>,
+    body: string,
+  ): Promise<void> {
     const { context, url } = this
     if (this.#fetching.has(cursor)) return
     this.#fetching.add(cursor)
     const admit = async (): Promise<BatchAnswer> => {
       await feed.compared
       if (feed.isLacking || this.#stopped) throw new Refusal('out-of-order', 'What we had lost is sent again first.')
-      return context.ownApi().admit([{ index: 0, body, encoding: 'json' }])
+      return context.ownApi().admit([{ index: 0, body, encoding: 'json', streams }], store)
     }
     try {
       feed.socket.send({ type: 'taken', cursor, receipts: await admitFile(context, url, admit, this.#stopping.signal) })

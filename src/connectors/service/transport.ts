@@ -1,11 +1,12 @@
 // Sends a call's request to a service over HTTP, and submits the response as the reply, piece by piece.
 
 import { fromBase64 } from '#primitives'
+import { type Chunks, streamOf } from '../../base/bytes.js'
 import { wait } from '../../base/clock.js'
 import { merged } from '../../base/collections.js'
 import { attempt, Refusal, reasonOf } from '../../base/refusal.js'
 import { exchange } from '../../client/http.js'
-import type { AnswerHead } from '../../client/network.js'
+import type { AnswerHead, Asked } from '../../client/network.js'
 import { sendReply } from '../../client/send-reply.js'
 import type { CallRequest } from '../../envelope/call.js'
 import { CALL_HEADERS, callEnded, createReply, lengthIn, requestIn } from '../../envelope/call.js'
@@ -104,7 +105,7 @@ export class ServiceTransport implements CallTransport {
     }
   }
 
-  #ask(call: Call): Promise<unknown> {
+  async #ask(call: Call): Promise<unknown> {
     const { envelope, request, signal } = call
     const { classification, residency, model_class, ttl_seconds } = envelope.sovereignty as Sovereignty
     const { policy } = CALL_HEADERS
@@ -119,13 +120,34 @@ export class ServiceTransport implements CallTransport {
       [policy.model_class]: model_class,
       [policy.ttl_seconds]: String(ttl_seconds),
     }
+    const { body, length } = await this.#bodyOf(call)
     return exchange(this.context.network, serviceUrl(this.plan.url, request), {
       method: request.method,
-      headers: merged(Object.fromEntries(request.headers), ours),
-      body: envelope.payload ? fromBase64(envelope.payload) : undefined,
+      headers: merged(
+        Object.fromEntries(request.headers),
+        length ? merged(ours, { 'content-length': String(length) }) : ours,
+      ),
+      body,
+      duplex: 'half',
       signal,
       relay: (head, chunks) => this.#reply(call, head, chunks),
     })
+  }
+
+  /** A file is read as the service takes it. It has a `length`, so that the service can tell if it breaks off. */
+  async #bodyOf({ item, envelope }: Call): Promise<{ body: Asked['body']; length?: number }> {
+    if (!item.file) return { body: envelope.payload ? fromBase64(envelope.payload) : undefined }
+    const payload = await this.context.payload(item.digest, item.topic)
+    async function* chunks(): Chunks {
+      try {
+        yield* payload.fetch([0, payload.size])
+      } catch (error) {
+        // A refusal would count as a request that never reached the service.
+        throw new Error(`The request's file broke off. ${reasonOf(error)}`)
+      }
+    }
+    const stream = streamOf(chunks())
+    return { body: this.context.network.withLength?.(stream, payload.size) ?? stream, length: payload.size }
   }
 
   /** Admitting the first piece, or refusing it, also records that the request arrived. */

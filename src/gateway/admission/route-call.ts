@@ -7,6 +7,7 @@ import type { Hop } from '../../chain/chain.js'
 import { signerOf } from '../../chain/chain.js'
 import type { Peer } from '../../config/setup.js'
 import { CALL_SECONDS } from '../../envelope/call.js'
+import { isFile } from '../../envelope/file.js'
 import type { Message } from '../../envelope/message.js'
 import type { Piece } from '../../envelope/pieces.js'
 import { pieceOf, REPLY_WINDOW } from '../../envelope/pieces.js'
@@ -79,7 +80,7 @@ export async function routeReply(
     allowedBy,
   }
   const plan = planFor(context, message, [], merged(routingOf(message, peer.id, setup), { call: facts }))
-  const barred = fault ?? outlasts(request, piece, message)
+  const barred = asFile(message) ?? fault ?? outlasts(request, piece, message)
   const refusal = barred ?? (plan.releaseTo.length === 0 ? (plan.refusal ?? goesBack()) : undefined)
   if (refusal) {
     // A partner learns of the refusal from the receipt, and reports the failure itself. But a stream ends here at once.
@@ -152,6 +153,10 @@ function answererOf({ hops }: Message): string {
 function outlasts({ call }: RequestRecord, { index }: Piece, { ttlSeconds = 0 }: Message): Refusal | undefined {
   if (index === 0 || ttlSeconds * 1000 <= (call.mayStream?.timeoutMs ?? 0)) return undefined
   return new Refusal('policy-loosened', "The piece has a longer ttl than its request. Give it the request's.")
+}
+
+function asFile({ envelope }: Message): Refusal | undefined {
+  return isFile(envelope) ? new Refusal('reply-invalid', 'A reply cannot be a file. Send it in pieces.') : undefined
 }
 
 export function mayHaveRun(): Refusal {

@@ -32,6 +32,8 @@ export interface CallTransport {
   readonly destination?: Destination
   /** The peer is known to give only whole replies. */
   readonly lacksStreams?: boolean
+  /** Whether the peer takes a request that is a file. By default it does. */
+  takesFiles?(signal: AbortSignal): Promise<boolean>
   /** While this is false, nothing is sent. */
   readonly takesCalls?: boolean
   /** Whether another process may be sending the same calls. This sender then cannot know that a call was never sent. */
@@ -102,8 +104,10 @@ export class CallSender implements Sender<number> {
     const { outbox, claims } = this.options
     const signalOf = ([first = 0]: number[]): AbortSignal => signals.get(first) as AbortSignal
     await transport.greet?.(signalOf(positions))
-    const calls = (await outbox.forCalls(peer, positions)).filter((call) => {
-      const declined = this.#withdraw(call) ?? transport.decline?.(call)
+    const due = await outbox.forCalls(peer, positions)
+    const lacksFiles = due.some(({ file }) => file) && (await transport.takesFiles?.(signalOf(positions))) === false
+    const calls = due.filter((call) => {
+      const declined = this.#withdraw(call, lacksFiles) ?? transport.decline?.(call)
       if (declined) outcomes.set(call.position, declined)
       return !declined
     })
@@ -127,10 +131,12 @@ export class CallSender implements Sender<number> {
     for (const [store, group] of repeats) transmit(group, { store, isRepeat: true })
   }
 
-  /** Gives up a request whose call has ended since its last attempt, or whose reply the peer could never give. */
-  #withdraw(call: Outgoing): Promise<Outcome> | undefined {
-    const isInVain = this.transport.lacksStreams && needsStream(call)
-    const code = call.request?.call.failure ? 'outcome-unknown' : isInVain && 'streaming-unsupported'
+  /** Gives up a request whose call has ended since its last attempt, or that needs a feature which the peer lacks. */
+  #withdraw(call: Outgoing, lacksFiles: boolean): Promise<Outcome> | undefined {
+    const code =
+      (call.request?.call.failure && 'outcome-unknown') ||
+      (lacksFiles && call.file && 'envelope-too-large') ||
+      (this.transport.lacksStreams && needsStream(call) && 'streaming-unsupported')
     return code ? this.#refuse([call.position], code).catch((): Outcome => 'retry') : undefined
   }
 
@@ -138,7 +144,9 @@ export class CallSender implements Sender<number> {
     for (const { position } of calls) this.#sent.add(position)
     const { settlements, failure, cutOff } = await this.transport.sendCalls(calls, signal, target)
     await this.options.outbox.settleCalls(this.peer, settlements, this.#losses)
-    return failure ? 'retry' : cutOff ? 'done' : 'sent'
+    // A partner that asks for a file's parts a second time must wait for a backoff.
+    const isStuck = cutOff && target.isRepeat && calls[0]?.file
+    return failure || isStuck ? 'retry' : cutOff ? 'done' : 'sent'
   }
 
   /** After a permanent failure, fails the calls that were never sent. */
@@ -166,6 +174,7 @@ function positionsOf(calls: Outgoing[]): number[] {
   return calls.map(({ position }) => position)
 }
 
+/** A file goes alone. */
 function batchesOf(calls: Outgoing[], { count, bytes }: CallTransport['capacity']): Outgoing[][] {
-  return inRuns(calls, bytes, ({ size }) => Math.max(size, bytes / count))
+  return inRuns(calls, bytes, ({ size, file }) => (file ? bytes + 1 : Math.max(size, bytes / count)))
 }

@@ -27,10 +27,16 @@ export function partnerOverSocket(socket: Socket): Pick<PartnerApi, 'erase' | 'f
   }
 }
 
-/** A call's request or reply. With `forStore`, the partner admits a request only if its store is still that one. */
-export function callFrame(cursor: string, envelope: string, forStore?: string, streams?: boolean): string {
+/** A call's request or reply, or a file. With `forStore`, the partner admits a request only if its store is still that one. */
+export function offerFrame(
+  type: 'call' | 'file',
+  cursor: string,
+  envelope: string,
+  forStore?: string,
+  streams?: boolean,
+): string {
   const options = `${forStore ? `"store":"${forStore}",` : ''}${streams ? '"streams":true,' : ''}`
-  return `{"type":"call","cursor":"${cursor}",${options}"envelope":${envelope}}`
+  return `{"type":"${type}","cursor":"${cursor}",${options}"envelope":${envelope}}`
 }
 
 /**

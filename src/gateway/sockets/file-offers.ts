@@ -8,6 +8,7 @@ import type { ShardContext } from '../context.js'
 import type { Outgoing } from '../delivery/feed.js'
 import type { Report } from '../delivery/transport.js'
 import type { FileTransport } from '../files/file-sender.js'
+import { offerFrame } from '../partner/socket-transport.js'
 
 /** An offer that has had no answer is repeated after this long. The partner ignores it if it is still fetching. */
 const PATIENCE_MS = 60_000
@@ -32,8 +33,14 @@ export class FileOffers implements FileTransport {
     return this.#connected()[1].features?.includes(FILES) ?? false
   }
 
-  sendFile({ position, cursor, text }: Outgoing, signal: AbortSignal): Promise<Report> {
-    this.#connected()[0].send([`{"type":"file","cursor":"${cursor}","envelope":${text}}`])
+  /** `forStore` and `streams` are for a call's request. */
+  sendFile(
+    { position, cursor, text }: Outgoing,
+    signal: AbortSignal,
+    forStore?: string,
+    streams?: boolean,
+  ): Promise<Report> {
+    this.#connected()[0].send([offerFrame('file', cursor, text, forStore, streams)])
     return new Promise((resolve) => {
       const end = (failure?: Refusal): void => {
         cancel()

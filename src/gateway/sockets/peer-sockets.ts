@@ -5,7 +5,7 @@ import { attempt, Refusal } from '../../base/refusal.js'
 import { type Taken, WINDOW } from '../../client/protocol.js'
 import { hasDeliveryLink, type Peer } from '../../config/setup.js'
 import { matchesTopic } from '../../envelope/topic.js'
-import { RECOVERY, STREAMS } from '../../evidence/greeting.js'
+import { FILES, RECOVERY, STREAMS } from '../../evidence/greeting.js'
 import { stillEntitled } from '../auth.js'
 import { CallSender, type CallTarget, type CallTransport } from '../calls/call-sender.js'
 import type { Destination } from '../calls/claims.js'
@@ -16,12 +16,12 @@ import type { Outgoing } from '../delivery/feed.js'
 import { NoticeSender, type NoticeTransport } from '../delivery/notice-sender.js'
 import type { Outcome, Schedule } from '../delivery/scheduler.js'
 import type { Settlement } from '../delivery/settle.js'
-import type { Report } from '../delivery/transport.js'
+import { type Report, refusedAs } from '../delivery/transport.js'
 import type { Answer } from '../erasure/answers.js'
 import { type PendingErasure, unable } from '../erasure/requests.js'
 import { FileSender } from '../files/file-sender.js'
 import { askToErase } from '../partner/erase.js'
-import { callFrame, partnerOverSocket } from '../partner/socket-transport.js'
+import { offerFrame, partnerOverSocket } from '../partner/socket-transport.js'
 import { receiptsIn } from './acks.js'
 import { FileOffers } from './file-offers.js'
 import { withReadableAttributes } from './frames.js'
@@ -115,14 +115,18 @@ export class PeerSockets implements CallTransport, NoticeTransport {
     return this.#forCalls(topic) ? undefined : 'idle'
   }
 
-  async sendCalls([call]: Outgoing[], _: AbortSignal, { store, isRepeat, streams }: CallTarget): Promise<Report> {
-    const { position, cursor, topic, text } = call as Outgoing
+  async sendCalls(calls: Outgoing[], signal: AbortSignal, { store, isRepeat, streams }: CallTarget): Promise<Report> {
+    const call = calls[0] as Outgoing
+    const { cursor, topic, text, file } = call
     const [socket, session] = this.#forCalls(topic) ?? this.#forCalls(topic, true) ?? []
     // The partner has reconnected meanwhile, and its new socket is offered everything again.
     if (store !== undefined && session?.store !== store && !(isRepeat && session && isChecked(session)))
       return { settlements: [] }
-    if (!socket || !session) return { settlements: [{ delivered: [], refused: [[position, 'service-unreachable']] }] }
-    const frame = callFrame(cursor, text, isRepeat ? store : undefined, streams)
+    if (!socket || !session) return refusedAs('service-unreachable', call)
+    if (file && !session.features?.includes(FILES)) return refusedAs('envelope-too-large', call)
+    const forStore = isRepeat ? store : undefined
+    if (file && this.#peer.gateway) return this.files.sendFile(call, signal, forStore, streams)
+    const frame = offerFrame('call', cursor, text, forStore, streams)
     socket.send([this.#peer.gateway ? frame : withReadableAttributes(frame, text)])
     if (this.#sockets.delete(socket)) this.#sockets.set(socket, session)
     return { settlements: [] }
@@ -182,6 +186,7 @@ export async function callTaken(
     : { proof: 'socket', delivered: positions, refused: [] }
   const settlements = peer.gateway ? await receiptsIn(options, peer, positions, receipts ?? []) : [said]
   await outbox.settleCalls(peer.id, settlements, losses)
+  if (peer.gateway) files?.answered(item.position, code)
 }
 
 /** Whether the partner itself refuses a request that was meant for another store. */
