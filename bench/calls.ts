@@ -1,12 +1,14 @@
 // A call from a hub of one gateway to a service of another, one at a time, with 1 KiB each way.
 import { randomBytes } from 'node:crypto'
+import { join } from 'node:path'
 import { sha256 } from '#primitives'
 import { freePort } from './free-port.js'
 import { durations, type Figure, median, medians, percentile, whole } from './measure.js'
 import { ADMIN, bareProxies, call, launch, Rig, script, until } from './rig.js'
 import { ACME, copies, GLOBEX, POLICY } from './work.js'
 
-const [ASKER, SERVICE] = ['acme.asker', 'globex.service']
+export const ASKER = 'acme.asker'
+const SERVICE = 'globex.service'
 const BODY = randomBytes(1024)
 const BACKLOG = 100_000
 const TARGETS = [
@@ -14,7 +16,7 @@ const TARGETS = [
   { name: 'p99', share: 0.99, most: 8 },
 ]
 
-async function timesOf(url: string, count: number): Promise<number[]> {
+export async function timesOf(url: string, count: number): Promise<number[]> {
   const times: number[] = []
   for (let start = performance.now(); times.length < count; start = performance.now()) {
     if (!BODY.equals(await call(url, ASKER, 'application/octet-stream', BODY))) throw new Error('The answer is wrong.')
@@ -23,9 +25,10 @@ async function timesOf(url: string, count: number): Promise<number[]> {
   return times
 }
 
-/** `replies` says how they travel back to the caller's gateway. */
-async function federation(
+/** `replies` says how they travel back to the caller's gateway. `program` is another build of the command. */
+export async function federation(
   replies: 'push' | 'pull' = 'push',
+  program?: string,
 ): Promise<{ acme: Rig; globex: Rig; service: string; url: string }> {
   const port = await freePort()
   const service = `http://127.0.0.1:${port}`
@@ -40,6 +43,7 @@ async function federation(
   const routes = [true, false].map((calls) => ({ from: ASKER, to: GLOBEX.id, topics: ['>'], calls }))
   const partner = { push_to: globex.url, ...(replies === 'pull' && { pull_from: globex.url }) }
   const acme = await Rig.sender(globex.url, { peers: { [ASKER]: asker, [GLOBEX.id]: partner }, routes }, acmePort)
+  if (program) acme.program = globex.program = program
   await Promise.all([acme.start(), globex.start()])
   return { acme, globex, service, url: `${acme.url}/v1/call/echo` }
 }
@@ -59,6 +63,19 @@ export async function calls(): Promise<Figure[]> {
       result.ratio <= most,
     ]
   })
+}
+
+/** BENCH_BEFORE is the folder of another checkout, which has been built. */
+export async function callsAgainstEarlier(): Promise<Figure[]> {
+  const measure = 'The median of a call over two gateways, against the build in BENCH_BEFORE'
+  if (!process.env.BENCH_BEFORE) return [[measure, 'not run, because that is not set']]
+  const now = await federation()
+  const before = await federation('push', join(process.env.BENCH_BEFORE, 'dist/cli/stampgate.js'))
+  const rounds: [number, number][] = []
+  for (let round = 0; round < 20; round++)
+    rounds.push([median(await timesOf(now.url, 50)), median(await timesOf(before.url, 50))])
+  const result = medians(rounds.slice(9))
+  return [[measure, durations(result), 'at most 1', result.ratio <= 1]]
 }
 
 export async function callsMemory(): Promise<Figure[]> {

@@ -1,7 +1,7 @@
 // `npm run bench` runs every part. `npm run bench -- relay latency` runs those named.
 
 import { cpus } from 'node:os'
-import { calls, callsBehindBacklog, callsMemory } from './calls.js'
+import { calls, callsAgainstEarlier, callsBehindBacklog, callsMemory } from './calls.js'
 import { besideFile, distantFile, files, largeFile, workerFiles } from './files.js'
 import { longChain, overhead, pipeline } from './in-process.js'
 import { jetStream } from './jetstream.js'
@@ -17,6 +17,7 @@ import { clear } from './rig.js'
 import { fanOut, routes } from './routing.js'
 import { scale, verifyChain } from './scale.js'
 import { sealed } from './sealed.js'
+import { largeReply, manyStreams, streamDelay } from './streams.js'
 import { waits } from './waits.js'
 import { proofs, witnessing } from './witnessing.js'
 import { workerMemory } from './worker-memory.js'
@@ -51,8 +52,12 @@ const PARTS: Record<string, () => Promise<Figure[]>> = {
   latency,
   distance,
   calls,
+  'calls-before': callsAgainstEarlier,
   'calls-backlog': callsBehindBacklog,
   'calls-memory': callsMemory,
+  'stream-delay': streamDelay,
+  'stream-many': manyStreams,
+  'stream-large': largeReply,
   postgres,
   failover,
   chain: longChain,

@@ -150,6 +150,7 @@ export class Rig {
   readonly dir = scratch()
   readonly url: string
   child?: ChildProcess
+  program = bin('stampgate')
 
   private constructor(
     readonly self: Party,
@@ -196,7 +197,7 @@ export class Rig {
     this.child = launch([
       ...(process.env.BENCH_NODE_FLAGS?.split(' ') ?? []),
       ...nodeFlags,
-      bin('stampgate'),
+      this.program,
       '--dir',
       this.dir,
       ...command,
