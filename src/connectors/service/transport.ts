@@ -51,10 +51,14 @@ interface Call {
   record: RequestRecord
   envelope: Envelope
   request: CallRequest
-  /** Aborts when the call has closed in the store, or the link stops. */
+  /** Aborts when the call closes before the exchange is over, or the link stops. */
   signal: AbortSignal
   /** Whether a piece of the reply has been admitted. */
   hasBegun?: boolean
+  /** Whether the exchange with the service is over, so that there is nothing to abort. */
+  isOver?: boolean
+  /** Whether the call has closed in the store. */
+  isClosed?: boolean
 }
 
 /** The service has answered, and its reply cannot go on. */
@@ -82,10 +86,12 @@ export class ServiceTransport implements CallTransport {
     const controller = new AbortController()
     const abort = (): void => controller.abort(CLOSED)
     const call: Call = { item, record, envelope, request, signal: controller.signal }
-    let isOut = true
     // The store says when the call has timed out or has been cancelled. If the gateway stops, `stopped` follows.
     this.shard.awaitRead(record, Number.POSITIVE_INFINITY).then(
-      () => isOut && abort(),
+      () => {
+        call.isClosed = true
+        if (!call.isOver) abort()
+      },
       () => undefined,
     )
     stopped.addEventListener('abort', abort)
@@ -100,7 +106,7 @@ export class ServiceTransport implements CallTransport {
       if (!stopped.aborted) health.down('service', error, this.shard.index)
       return call.hasBegun ? await this.#failReply(item, 'reply-broken') : refusedAs(codeFor(error, stopped), item)
     } finally {
-      isOut = false
+      call.isOver = true
       stopped.removeEventListener('abort', abort)
     }
   }
@@ -161,6 +167,7 @@ export class ServiceTransport implements CallTransport {
     const { path, query } = request
     const headers = withConfinedAddresses(body.headers, { topic: record.topic, path, query, service: this.plan.url })
     const send = (bytes: Uint8Array, piece: Piece): Promise<void> => {
+      call.isOver = piece.isLast
       const draft = { status: head.status, headers, body: bytes }
       return this.#admit(
         call,
@@ -190,6 +197,7 @@ export class ServiceTransport implements CallTransport {
     if (piece instanceof Refusal) throw piece.code === 'envelope-too-large' ? piece : new Unusable('reply-invalid', '')
     for (; ; await wait(this.context.clock, BUSY_MS)) {
       call.signal.throwIfAborted()
+      if (call.isClosed) return
       const admitted = await this.shard
         .admit([{ index: 0, body: contentOf(piece).text, encoding: 'json' }])
         .catch((error: Refusal) => {

@@ -110,7 +110,7 @@ export function admit(
   if (releases.length > 0 && record.size === 0) {
     const { text: body, bytes: size } = message.content()
     Object.assign(record, { size, erasedAt: undefined, addressee: plan.addressee, readers: plan.readers })
-    if (partitionKeyIn(body) !== undefined) record.isKeyed = true
+    if (!call && partitionKeyIn(body) !== undefined) record.isKeyed = true
     tx.change().contents.set(record.id, { body, chain, fingerprint, fileKey: file?.key })
     record.file = file && { id: file.id, size: file.size }
     if (file) chargeFile(tx, record.arrivals[0].from, file.size)
