@@ -11,7 +11,14 @@ import type { Trust } from '../chain/trust.js'
 import { objectIn } from '../client/http.js'
 import { type BatchAnswer, CALL_HEADERS, PIECES_TYPE } from '../client/protocol.js'
 import type { Peer } from '../config/setup.js'
-import { type CallRequest, callRoleOf, createRequest, responseOf, wantsEndlessReply } from '../envelope/call.js'
+import {
+  type CallRequest,
+  callRoleOf,
+  createRequest,
+  refuseBody,
+  responseOf,
+  wantsEndlessReply,
+} from '../envelope/call.js'
 import { DATA_SUBJECT_HEADER, subjectsInHeader } from '../envelope/data-subjects.js'
 import { decode, MAX_ENCODED_BYTES, tooLarge } from '../envelope/decode.js'
 import { checkManifest, FILE_TYPE, type PartList } from '../envelope/file.js'
@@ -267,14 +274,13 @@ function requestOf(
       'streaming-unsupported',
       'A reply over HTTP/1.0 comes whole, so an event stream cannot. Use HTTP/1.1, also in a proxy.',
     )
-  const isSmall = payload instanceof Uint8Array
   // Neither runtime passes on the body of a GET or HEAD request.
-  if (isSmall && payload.length === 0 && Number(headers.get('content-length')) > 0)
-    throw invalidField('body', `cannot go with ${method}. Use POST.`)
+  if (Number(headers.get('content-length')) > 0) refuseBody(method)
   const type = headers.get('content-type') || 'application/octet-stream'
-  const content = isSmall
-    ? { payload }
-    : { payload: checkManifest({ ...payload, payload_type: type }), payload_type: FILE_TYPE }
+  const content =
+    payload instanceof Uint8Array
+      ? { payload }
+      : { payload: checkManifest({ ...payload, payload_type: type }), payload_type: FILE_TYPE }
   return createRequest(
     { method, path, query, headers },
     {

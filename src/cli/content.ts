@@ -1,14 +1,9 @@
 // The payload and the attributes that `publish` and `call` send.
 
-import { createReadStream } from 'node:fs'
 import { open } from 'node:fs/promises'
-import { Readable } from 'node:stream'
 import { type Command, InvalidArgumentError } from 'commander'
 import { Refusal } from '../base/refusal.js'
-import { readAtMost } from '../client/http.js'
 import type { Attributes } from '../envelope/attributes.js'
-import { tooLarge } from '../envelope/decode.js'
-import { MAX_PAYLOAD_BYTES } from '../envelope/stamped/types.js'
 import { fileError } from '../node/files.js'
 import type { Label } from '../terms/terms.js'
 import { asIdentity } from './options.js'
@@ -46,16 +41,6 @@ function asAttribute(text: string, earlier: Attributes = {}): Attributes {
   const name = text.slice(0, equals)
   if (Object.hasOwn(earlier, name)) throw new InvalidArgumentError('That name is given twice. Keep one.')
   return { ...earlier, [name]: text.slice(equals + 1) }
-}
-
-/** `-` is standard input. */
-export async function readPayload(file: string): Promise<Uint8Array> {
-  const stream = file === '-' ? process.stdin : createReadStream(file)
-  const bytes = await readAtMost(Readable.toWeb(stream) as ReadableStream<Uint8Array>, MAX_PAYLOAD_BYTES)
-    .catch((error: unknown) => Promise.reject(fileError(file, error)))
-    .finally(() => stream.destroy())
-  if (!bytes) throw tooLarge(MAX_PAYLOAD_BYTES)
-  return bytes
 }
 
 /** Runs `use` on a file in the form in which the library reads it best. `-` is standard input. */

@@ -10,6 +10,7 @@ import {
   CALL_SECONDS,
   createRequest,
   type ReplyDraft,
+  refuseBody,
   requestIn,
   responseOf,
   withContentType,
@@ -19,13 +20,14 @@ import { pieceOf } from '../envelope/pieces.js'
 import { refuseUnknownHeaders } from '../envelope/policy-headers.js'
 import { isSealed, readersOf } from '../envelope/sealed.js'
 import { plainCall } from '../envelope/sealing.js'
+import { encodePayload, isExternal } from '../envelope/stamped/compose.js'
 import { payloadOf } from '../envelope/stamped/signing.js'
 import type { Envelope } from '../envelope/stamped/types.js'
 import type { Sovereignty } from '../sovereignty/policy.js'
 import type { CardSource } from './card-source.js'
 import { verifyReceived } from './delivery.js'
-import { failureOf, objectIn } from './http.js'
-import { CALL_HEADERS } from './protocol.js'
+import { failureOf, objectIn, readAnswer, retryableIfProxy } from './http.js'
+import { type BatchAnswer, CALL_HEADERS } from './protocol.js'
 import type { Sealer } from './sealer.js'
 
 export interface CallOptions extends Omit<ReplyDraft, 'status'> {
@@ -45,7 +47,9 @@ export interface CallOptions extends Omit<ReplyDraft, 'status'> {
 export type CallResponse = Response & { envelope: Envelope }
 
 export interface PreparedRequest {
+  /** It lacks its payload, which may have to go as a file. */
   request: Envelope
+  payload?: unknown
   /** The policy that the gateway is asked to complete from its label, for a request that has none. */
   headers: Record<string, string>
 }
@@ -78,17 +82,19 @@ export function prepareRequest(target: string, options: CallOptions, isWhole: bo
     headers: withContentType(new Headers(options.headers), body),
   }
   refuseUnknownHeaders(http.headers, [], 'Use the options sovereignty, timeout and dataSubject.')
+  const bytes = isExternal(body) ? undefined : encodePayload(body)[0]
+  const payload = bytes?.length === 0 ? undefined : (bytes ?? body)
+  if (payload) refuseBody(http.method)
   const policy = { ...sovereignty, ttl_seconds: timeout ?? (isWhole ? CALL_SECONDS.usual : undefined) }
   const request = createRequest(http, {
     topic,
-    payload: body,
     attributes,
     dataSubject: options.dataSubject,
     sovereignty: isWhole ? (policy as Sovereignty) : undefined,
   })
   const given = Object.entries(policy).filter(([, value]) => !isWhole && value !== undefined)
   const names: Record<string, string> = CALL_HEADERS.policy
-  return { request, headers: Object.fromEntries(given.map(([field, value]) => [names[field], String(value)])) }
+  return { request, payload, headers: Object.fromEntries(given.map(([field, value]) => [names[field], String(value)])) }
 }
 
 export interface Asked {
@@ -103,6 +109,24 @@ export interface Caller {
   gateway: string
   cards: CardSource
   sealer: Sealer
+}
+
+/** The beginning of the gateway's response: the reply's first line, or else a result that asks for the parts of a file. */
+export interface Opening extends BatchAnswer {
+  /** `told` is the request's digest, according to the gateway. */
+  reply?: { lines: ReplyLines; text: string; told: string }
+}
+
+export async function openingOf(response: Response, timeoutMs: number, signal?: AbortSignal): Promise<Opening> {
+  const { ok, body, headers } = response
+  if (ok && body) {
+    const [lines, told] = [new ReplyLines(body, timeoutMs, signal), headers.get(CALL_HEADERS.digest) ?? '']
+    return { results: [], receipts: [], reply: { lines, text: (await lines.next()) ?? '', told } }
+  }
+  const answer = await readAnswer(response)
+  if (Array.isArray(answer.results)) return answer as unknown as BatchAnswer
+  const failure = failureOf(response, answer)
+  throw headers.has(CALL_HEADERS.error) ? failure : retryableIfProxy(response, failure)
 }
 
 /** The lines of the gateway's response: the pieces of the reply, and then a problem document if the reply broke off. */

@@ -18,7 +18,7 @@ import { checkReceipts, type Receipt, type ReceiptEntry, type Sent } from '../ev
 import { outsideResidency } from '../sovereignty/decide.js'
 import { tidyResidency } from '../sovereignty/residency.js'
 import type { ReplyContext } from './answer.js'
-import { type CallOptions, type CallResponse, prepareRequest, ReplyLines, responseTo } from './call.js'
+import { type CallOptions, type CallResponse, type Opening, openingOf, prepareRequest, responseTo } from './call.js'
 import { CardSource, type Cards, type ReloadCards } from './card-source.js'
 import { contentOf, type Received, verifyReceived } from './delivery.js'
 import {
@@ -34,7 +34,7 @@ import {
 } from './http.js'
 import { type Network, standardNetwork } from './network.js'
 import { type Prepared, type Preparing, type PublishOptions, prepare } from './prepare.js'
-import { type BatchAnswer, CALL_HEADERS, PIECES_TYPE } from './protocol.js'
+import { type BatchAnswer, PIECES_TYPE } from './protocol.js'
 import { Sealer, type SealingOptions } from './sealer.js'
 import { type Sources, standardSources } from './source.js'
 import { type Connection, type SubscribeOptions, Subscription } from './subscription.js'
@@ -124,7 +124,8 @@ export class Client {
   async publish(input: Draft | Envelope, options?: PublishOptions): Promise<Published> {
     const { gateway, id } = this.#options
     // Under `Array.map` this is an index.
-    const { envelope, results, receipts } = await this.#submit(input, isObject(options) ? options : {})
+    const given: PublishOptions = isObject(options) ? options : {}
+    const { envelope, results, receipts } = await this.#submit(input, given, (each) => this.#post(each, given.signal))
     const [result] = results
     if (result?.status === 'refused') throw Refusal.from({ code: 'refused', message: '', ...result })
     const by = receipts?.[0]?.by ?? gateway
@@ -209,25 +210,18 @@ export class Client {
   async call(target: string, options: CallOptions = {}): Promise<CallResponse> {
     const { gateway, id, key } = this.#options
     const seals = this.#sealer.sealsAll || options?.sealFor !== undefined || Boolean(options?.attributes?.[SEALED_FOR])
-    const { request: plain, headers } = prepareRequest(target, options, Boolean(key) || seals)
+    const { request: plain, payload, headers } = prepareRequest(target, options, Boolean(key) || seals)
+    const { sealFor, signal } = options
     if (seals) await this.#sealer.expectReply(plain)
-    const prepared = seals ? await this.#sealer.prepare(plain, options.sealFor) : plain
-    const request = await this.#stamped(prepared, options.sovereignty?.residency)
     const timeoutMs = ((options.timeout ?? CALL_SECONDS.usual) + 5) * 1000
-    const sending = {
-      envelope: request,
-      headers: { ...headers, accept: PIECES_TYPE },
-      timeoutMs,
-      signal: options.signal,
-    }
-    const { lines, text, told } = await this.#send('/v1/calls', sending, async (response) => {
-      if (!response.ok || !response.body) {
-        const failure = failureOf(response, await readAnswer(response))
-        throw response.headers.has(CALL_HEADERS.error) ? failure : retryableIfProxy(response, failure)
-      }
-      const lines = new ReplyLines(response.body, timeoutMs, options.signal)
-      return { lines, text: (await lines.next()) ?? '', told: response.headers.get(CALL_HEADERS.digest) ?? '' }
+    const sending = { headers: { ...headers, accept: PIECES_TYPE }, timeoutMs, signal }
+    const { request, reply, results } = await this.#submit(plain, { payload, sealFor, signal }, async (prepared) => {
+      const request = await this.#stamped(prepared, options.sovereignty?.residency)
+      const read = (response: Response): Promise<Opening> => openingOf(response, timeoutMs, signal)
+      return { request, ...(await this.#send('/v1/calls', { ...sending, envelope: request }, read)) }
     })
+    if (!reply) throw Refusal.from({ code: 'refused', message: '', ...results[0] })
+    const { lines, text, told } = reply
     const asked = { request, plain, digest: request.signed_by ? openStamped(request).digest : told }
     return responseTo(asked, text, lines, { id, gateway, cards: this.#cards, sealer: this.#sealer }).catch(
       (error: unknown) => {
@@ -262,13 +256,18 @@ export class Client {
     return prepare(input, options, { sealer: this.#sealer, sources: this.sources, allowFile })
   }
 
-  async #submit(input: Draft | Envelope, options: PublishOptions): Promise<Posted> {
+  /** `post` sends the envelope. For a file it is called again once the gateway has the parts. */
+  async #submit<Answer extends BatchAnswer>(
+    input: Draft | Envelope,
+    options: PublishOptions,
+    post: (envelope: Envelope) => Promise<Answer>,
+  ): Promise<Answer> {
     const { signal } = options
     const { envelope, file } = await this.#prepared(input, options, (plain) => this.#allowFile(plain, signal))
-    if (!file) return this.#post(envelope, signal)
+    if (!file) return post(envelope)
     // Each post gets a fresh stamp, and the salt makes them all the same envelope.
     const fixed = this.#options.key ? salted(envelope) : envelope
-    return upload(file, () => this.#post(fixed, signal), this.#connection, options).finally(() => file.source.close?.())
+    return upload(file, () => post(fixed), this.#connection, options).finally(() => file.source.close?.())
   }
 
   async #post(plain: Envelope, signal?: AbortSignal): Promise<Posted> {

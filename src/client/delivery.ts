@@ -1,6 +1,6 @@
 // How subscribers and workers verify an envelope, and what they are handed for it.
 
-import { chunksIn, streamOf } from '../base/bytes.js'
+import { ChunkReader, chunksIn, streamOf } from '../base/bytes.js'
 import { attempt, invalidField, Refusal, refuseUnknown } from '../base/refusal.js'
 import type { Trust } from '../chain/trust.js'
 import { verifyChain } from '../chain/verify.js'
@@ -57,7 +57,7 @@ export type Delivery = Received & {
   cursor: string
   /** Asking for the next delivery does this too. Call it before leaving the loop, or this one comes again. */
   ack(): void
-  /** Present if it is the request of a call, whose body is the payload. */
+  /** Present if it is the request of a call, whose body is the payload. A body over 1 MiB is a `file`. */
   request?: CallRequest
   /** Aborts if the call ends before it has been answered in full, as when its caller hangs up. */
   readonly signal: AbortSignal
@@ -103,7 +103,9 @@ export async function contentOf(
   const sealed = FORMATS[format].maySeal && isSealed(envelope)
   const opened = sealed && !file ? await unseal(envelope, reading.sealer) : undefined
   if (opened instanceof Refusal) return opened
-  const request = isCall ? attempt(() => requestIn(opened ? plainCall(envelope, opened) : envelope)) : undefined
+  const head = isCall && sealed && file ? await headOfFile(message, file, reading) : opened
+  if (head instanceof Refusal) return head
+  const request = isCall ? attempt(() => requestIn(head ? plainCall(envelope, head) : envelope)) : undefined
   if (request instanceof Refusal) return request
   const { payload, payload_type } = opened ?? FORMATS[format].payloadOf(envelope)
   const content = {
@@ -137,6 +139,23 @@ async function openPayload(received: Received, options: OpenOptions, reading: Re
     ? await reading.sealer.openFile(received.envelope as Envelope, stored)
     : { ...manifest, chunks: stored }
   return Object.assign(streamOf(chunks), { payloadType: payload_type, name })
+}
+
+/** A sealed request has its method, path and headers before its body. This reads those, and the body's first byte. */
+async function headOfFile(
+  { envelope, digest }: Verified,
+  manifest: Manifest,
+  reading: Reading,
+): Promise<Opened | Refusal> {
+  try {
+    const stored = download(reading, { digest, manifest, from: 0 })
+    const { chunks, ...head } = await reading.sealer.openFile(envelope as Envelope, stored)
+    const reader = new ChunkReader(chunks)
+    return { ...head, payload: await reader.bytes(1).finally(() => reader.close()) }
+  } catch (error) {
+    if (error instanceof Refusal) return error
+    throw error
+  }
 }
 
 /** If the keys cannot be read, this throws. That is not the envelope's fault, so the envelope must not be skipped. */

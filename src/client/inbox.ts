@@ -1,7 +1,7 @@
 // A subscription's sockets, one for each shard, with their buffered frames and their pending acks.
 
 import { Refusal } from '../base/refusal.js'
-import { STREAMS } from '../evidence/greeting.js'
+import { FILES, STREAMS } from '../evidence/greeting.js'
 import { Acks } from './acks.js'
 import { FeedSocket } from './feed-socket.js'
 import type { Network } from './network.js'
@@ -160,7 +160,7 @@ export class Inbox {
     this.peer = hello.peer
     feed.acks.begin(hello.cursor)
     feed.read ??= hello.cursor
-    if (hello.calls && this.options.calls !== false) feed.socket.send({ type: 'calls', features: [STREAMS] })
+    if (hello.calls && this.options.calls !== false) feed.socket.send({ type: 'calls', features: [STREAMS, FILES] })
     while (this.#feeds.length < hello.shards) this.#openFeed(this.#feeds.length)
     this.#sendAcks()
   }

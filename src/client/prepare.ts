@@ -14,8 +14,9 @@ import {
   PART_BYTES,
   readManifest,
 } from '../envelope/file.js'
+import { REPLY_ID } from '../envelope/pieces.js'
 import { SEALED_TYPE } from '../envelope/sealed.js'
-import { isCall, seal, sealFile } from '../envelope/sealing.js'
+import { seal, sealFile } from '../envelope/sealing.js'
 import { createEnvelope, type Draft, encodePayload, isExternal } from '../envelope/stamped/compose.js'
 import { payloadOf } from '../envelope/stamped/signing.js'
 import { type Envelope, MAX_PAYLOAD_BYTES } from '../envelope/stamped/types.js'
@@ -106,7 +107,8 @@ async function inline(plan: Plan, options: PublishOptions, tools: Preparing): Pr
   try {
     return { envelope: await seal(envelope, sealing.origin, sealing.recipients) }
   } catch (error) {
-    if (!(error instanceof Refusal && error.code === 'envelope-too-large') || isCall(envelope)) throw error
+    const isReply = envelope.meta.message_id.startsWith(REPLY_ID)
+    if (!(error instanceof Refusal && error.code === 'envelope-too-large') || isReply) throw error
     return asFile(plan, { chunks: chunksIn(payloadOf(envelope)), name: options.name }, options, tools)
   }
 }

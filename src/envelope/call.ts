@@ -16,7 +16,7 @@ import type { Piece, StreamedBody } from './pieces.js'
 import { REPLY_ID, replyIdOf, streamOf, WHOLE } from './pieces.js'
 import { POLICY_HEADERS, policyInHeaders } from './policy-headers.js'
 import { type CallTarget, withConfinedAddresses } from './reply-addresses.js'
-import { createEnvelope, type Draft } from './stamped/compose.js'
+import { createEnvelope, type Draft, isExternal } from './stamped/compose.js'
 import type { Envelope } from './stamped/types.js'
 
 export type CallRole = 'request' | 'reply'
@@ -77,7 +77,8 @@ export function createRequest(request: CallRequest, { attributes, meta, ...draft
       attributes: merged(attributes ?? {}, merged(headerAttributes(headers), http)),
     }),
   )
-  return withBodyAllowed(envelope, method)
+  if (envelope.payload) refuseBody(method)
+  return envelope
 }
 
 /**
@@ -86,7 +87,7 @@ export function createRequest(request: CallRequest, { attributes, meta, ...draft
 export function requestIn(envelope: Envelope): CallRequest {
   const attributes = attributesOf(envelope)
   const { 'http.method': method = '', 'http.path': path = '', 'http.query': query = '' } = attributes
-  withBodyAllowed(envelope, method)
+  if (envelope.payload) refuseBody(method)
   return checked({ method, path, query, headers: headersIn(attributes) })
 }
 
@@ -169,15 +170,14 @@ export function responseOf(
 
 /** Sets Content-Type for a body that is a string or a JSON value, unless the headers already have one. */
 export function withContentType(headers: Headers, body: unknown): Headers {
-  const isBytes = body === undefined || body instanceof ArrayBuffer || ArrayBuffer.isView(body)
+  const isBytes = body === undefined || body instanceof ArrayBuffer || ArrayBuffer.isView(body) || isExternal(body)
   if (!isBytes && !headers.has('content-type'))
     headers.set('content-type', typeof body === 'string' ? 'text/plain; charset=utf-8' : 'application/json')
   return headers
 }
 
-function withBodyAllowed(request: Envelope, method: string): Envelope {
-  if (!request.payload || (method !== 'GET' && method !== 'HEAD')) return request
-  throw invalidField('body', `cannot go with ${method}. Use POST.`)
+export function refuseBody(method: string): void {
+  if (method === 'GET' || method === 'HEAD') throw invalidField('body', `cannot go with ${method}. Use POST.`)
 }
 
 function checked(request: CallRequest): CallRequest {

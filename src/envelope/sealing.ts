@@ -23,9 +23,8 @@ export interface Opened {
   http?: Attributes
 }
 
-export interface OpenedFile {
+export interface OpenedFile extends Omit<Opened, 'payload'> {
   chunks: Chunks
-  payload_type: string
   name?: string
 }
 
@@ -35,29 +34,40 @@ interface Line {
   rest: Uint8Array
 }
 
-const MAX_LINE_BYTES = 65_536
+const MAX_LINES_BYTES = 131_072
 
 /**
  * Seals an unsigned envelope that has its policy and that `origin` will publish. `recipients` maps readers to age keys.
  */
 export async function seal(plain: Envelope, origin: string, recipients: Map<string, string>): Promise<Envelope> {
-  const http = isCall(plain) ? Object.entries(attributesOf(plain)).filter(([name]) => isHttp(name)) : undefined
-  const lines = [firstLine(plain, origin, plain.payload_type), ...(http ? [canonical(Object.fromEntries(http))] : [])]
-  const payload = payloadOf(plain)
-  const file = await encrypt(concatBytes(utf8(`${lines.join('\n')}\n`), payload), recipients)
+  const [{ envelope, lines }, payload] = [beforeSealing(plain, origin, recipients), payloadOf(plain)]
+  const file = await encrypt(concatBytes(lines, payload), recipients)
   if (file.length > MAX_PAYLOAD_BYTES)
     throw new Refusal(
       'envelope-too-large',
       `Sealing adds ${file.length - payload.length} bytes, which takes the payload ${file.length - MAX_PAYLOAD_BYTES} over the limit of ${MAX_PAYLOAD_BYTES}. Send less, or use client.publish, which sends it as a file.`,
       { path: 'payload' },
     )
-  return withAttributes(
-    { ...plain, payload_type: SEALED_TYPE, payload: toBase64(file) },
-    {
-      ...Object.fromEntries(http?.map(([name]) => [name, undefined]) ?? []),
-      [SEALED_FOR]: [...recipients.keys()].join(),
-    },
-  )
+  return { ...envelope, payload_type: SEALED_TYPE, payload: toBase64(file) }
+}
+
+/** The lines that begin the plaintext, and the envelope with its readers. A call's HTTP attributes move into the lines. */
+function beforeSealing(
+  plain: Envelope,
+  origin: string,
+  recipients: Map<string, string>,
+  name?: string,
+): { envelope: Envelope; lines: Uint8Array } {
+  const http = isCall(plain) ? Object.entries(attributesOf(plain)).filter(([key]) => isHttp(key)) : undefined
+  const lines = [
+    firstLine(plain, origin, plain.payload_type, name),
+    ...(http ? [canonical(Object.fromEntries(http))] : []),
+  ]
+  const envelope = withAttributes(plain, {
+    ...Object.fromEntries(http?.map(([key]) => [key, undefined]) ?? []),
+    [SEALED_FOR]: [...recipients.keys()].join(),
+  })
+  return { envelope, lines: utf8(`${lines.join('\n')}\n`) }
 }
 
 /**
@@ -67,13 +77,9 @@ export async function seal(plain: Envelope, origin: string, recipients: Map<stri
 export async function openSealed(envelope: Envelope, ageKeys: string | string[]): Promise<Opened> {
   if (isFile(envelope)) throw invalidField('payload', "is a file. Use its delivery's `open`, or openSealedFile.")
   const origin = originOf(envelope)
-  const first = lineOf(await decrypt(payloadOf(envelope), readAgeKeys([ageKeys].flat().join('\n'))))
-  const { payload_type } = checkFirstLine(first, envelope, origin)
-  if (!isCall(envelope)) return { payload: first.rest, payload_type }
-  const second = lineOf(first.rest)
-  if (!Object.entries(second.members).every(([name, value]) => isHttp(name) && typeof value === 'string'))
-    throw mismatch('has a second line that is not that of a call')
-  return { payload: second.rest, payload_type, http: second.members as Attributes }
+  const plaintext = await decrypt(payloadOf(envelope), readAgeKeys([ageKeys].flat().join('\n')))
+  const { name: _, ...opened } = afterLines(plaintext, envelope, origin)
+  return opened
 }
 
 /** Like `seal`, for a file. The envelope that it returns lacks the manifest of the sealed bytes. */
@@ -83,9 +89,8 @@ export function sealFile(
   recipients: Map<string, string>,
   { chunks, name }: Omit<OpenedFile, 'payload_type'>,
 ): { envelope: Envelope; chunks: Chunks } {
-  const reader = new ChunkReader(chunks)
-  reader.putBack(utf8(`${firstLine(plain, origin, plain.payload_type, name)}\n`))
-  const envelope = withAttributes(plain, { [SEALED_FOR]: [...recipients.keys()].join() })
+  const [{ envelope, lines }, reader] = [beforeSealing(plain, origin, recipients, name), new ChunkReader(chunks)]
+  reader.putBack(lines)
   return { envelope, chunks: encryptChunks(reader, recipients) }
 }
 
@@ -98,9 +103,9 @@ export async function openSealedFile(
   const origin = originOf(envelope)
   const reader = new ChunkReader(decryptChunks(chunks, readAgeKeys([ageKeys].flat().join('\n'))))
   try {
-    const first = lineOf(await reader.bytes(MAX_LINE_BYTES))
-    reader.putBack(first.rest)
-    return { ...checkFirstLine(first, envelope, origin), chunks: reader }
+    const { payload, ...facts } = afterLines(await reader.bytes(MAX_LINES_BYTES), envelope, origin)
+    reader.putBack(payload)
+    return { ...facts, chunks: reader }
   } catch (error) {
     await reader.close()
     throw error
@@ -115,12 +120,18 @@ function originOf(envelope: Envelope): string {
   throw new Refusal('chain-empty', 'The envelope has no stamp, so its origin is unknown. Open a signed one.')
 }
 
-function checkFirstLine({ text, members }: Line, envelope: Envelope, origin: string): Omit<OpenedFile, 'chunks'> {
+/** Checks the lines that begin the plaintext, and returns what they say. `payload` is what follows them. */
+function afterLines(plaintext: Uint8Array, envelope: Envelope, origin: string): Opened & { name?: string } {
+  const { text, members, rest } = lineOf(plaintext)
   const { payload_type } = members
   const name = isFile(envelope) && typeof members.name === 'string' ? members.name : undefined
-  if (typeof payload_type === 'string' && payload_type && text === firstLine(envelope, origin, payload_type, name))
-    return { payload_type, name }
-  throw mismatch('was sealed for another envelope, policy or origin')
+  if (typeof payload_type !== 'string' || !payload_type || text !== firstLine(envelope, origin, payload_type, name))
+    throw mismatch('was sealed for another envelope, policy or origin')
+  if (!isCall(envelope)) return { payload: rest, payload_type, name }
+  const second = lineOf(rest)
+  if (!Object.entries(second.members).every(([key, value]) => isHttp(key) && typeof value === 'string'))
+    throw mismatch('has a second line that is not that of a call')
+  return { payload: second.rest, payload_type, name, http: second.members as Attributes }
 }
 
 /** Rebuilds an opened request or reply as an unsealed envelope, so that the functions in call.ts can read it. */
@@ -149,7 +160,7 @@ function lineOf(bytes: Uint8Array): Line {
   return { text: line.text, members: line.members, rest: bytes.subarray(end + 1) }
 }
 
-export function isCall({ meta }: Envelope): boolean {
+function isCall({ meta }: Envelope): boolean {
   return callRoleOf({ format: 'stamped', messageId: meta.message_id }) !== undefined
 }
 

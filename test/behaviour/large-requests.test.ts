@@ -1,4 +1,5 @@
 // A call's request of over 1 MiB is a file.
+import { buffer } from 'node:stream/consumers'
 import { describe, expect, test } from 'vitest'
 import {
   callers,
@@ -12,6 +13,7 @@ import {
 import { bytesOf, expectNoParts, hashOf, MiB, smallFile } from '../support/files.js'
 import { hub } from '../support/parties.js'
 import { auditClean } from '../support/scenario.js'
+import { answering, HANDLING, sealingHubs } from '../support/sealing.js'
 
 const BODY = bytesOf(4 * MiB + 1)
 const SUBSCRIBER = hub('globex.pricing', 'FR')['globex.pricing']
@@ -59,6 +61,37 @@ test.each([
   await start()
   expect([failureOf(await ask('a', upload)), service.requests]).toEqual([failure, []])
   await expectNoParts(globex)
+})
+
+test('the library sends bytes or a stream as a file, and refuses one with GET', async () => {
+  const service = await hashingService()
+  const client = (await callers(serviceAt(service.url))).acme.client('acme.hub')
+  for (const body of [BODY, new Blob([BODY]).stream()])
+    expect(await (await client.call('a', { body })).text()).toBe(hashOf(BODY))
+  await expect(client.call('a', { method: 'GET', body: BODY })).rejects.toMatchObject({ path: 'body' })
+  expect(service.requests.map(({ headers }) => headers['content-type'])).toEqual([undefined, undefined])
+})
+
+test.each([
+  ['plain', BODY, undefined],
+  ['sealed', BODY, ['acme.risk']],
+  ['that only sealing takes over 1 MiB', BODY.subarray(0, MiB), ['acme.risk']],
+])('a subscriber reads a large request, %s', async (_, body, sealFor) => {
+  const { gateway, desk, risk, clientOf } = await sealingHubs()
+  const { asked } = await answering(clientOf(risk), async ({ open, reply }) =>
+    reply({ body: hashOf(await buffer(await open())) }),
+  )
+  const options = { method: 'PUT', headers: { 'x-scan': 'ct' }, body, sealFor, sovereignty: HANDLING }
+  expect(await (await clientOf(desk).call('pricing/scans?id=1', options)).text()).toBe(hashOf(body))
+  const { request, attributes } = await asked
+  expect([request.method, request.path, request.query, request.headers.get('x-scan')]).toEqual([
+    'PUT',
+    '/scans',
+    'id=1',
+    'ct',
+  ])
+  expect(Object.keys(attributes).some((name) => name.startsWith('http.'))).toBe(!sealFor)
+  await auditClean(gateway)
 })
 
 test('a subscriber that takes no files is never handed a manifest in place of the body', async () => {

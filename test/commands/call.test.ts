@@ -66,6 +66,9 @@ test("call sends what it is given, and its exit code tells the service's error f
     await execute(process.execPath, piped, { input: bytes }),
   ])
     expect(Buffer.from(stdout)).toEqual(bytes)
+  const large = 'x'.repeat(1_048_577)
+  writeFileSync(join(dir, 'large'), large)
+  expect((await call('a', '--file', join(dir, 'large'))).stdout === large).toBe(true)
 
   for (const [args, code, stderr] of [
     [['a/403', 'no'], 4, 'The service answered 403 Forbidden.'],

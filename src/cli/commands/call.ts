@@ -8,7 +8,7 @@ import type { Attributes } from '../../envelope/attributes.js'
 import { CALL_SECONDS } from '../../envelope/call.js'
 import { labelFor } from '../../terms/terms.js'
 import { type ConnectFlags, checkOwnAgeKeys, connect, withAgeKeyFlag, withConnectFlags } from '../connect.js'
-import { readPayload, refusePlaintext, withAttributeFlag, withSealFlag } from '../content.js'
+import { refusePlaintext, withAttributeFlag, withPayloadIn, withSealFlag } from '../content.js'
 import { folderOf } from '../folder.js'
 import { asTtl, callPolicyFrom, type PolicyFlags, withHandlingFlags } from '../options.js'
 import { print, printable, printError, withExample } from '../terminal.js'
@@ -62,16 +62,18 @@ export function addCall(program: Command): void {
         residency: policy?.residency ?? flags.residency,
         model_class: policy?.model_class ?? flags.modelClass,
       } as CallOptions['sovereignty']
-      const response = await client.call(target, {
-        method: flags.method,
-        headers: flags.header,
-        body: flags.file ? await readPayload(flags.file) : text,
-        sovereignty,
-        timeout: policy?.ttl_seconds ?? flags.timeout,
-        attributes: flags.attribute,
-        dataSubject: flags.dataSubject,
-        sealFor: flags.sealFor,
-      })
+      const call = (body: unknown): Promise<CallResponse> =>
+        client.call(target, {
+          method: flags.method,
+          headers: flags.header,
+          body,
+          sovereignty,
+          timeout: policy?.ttl_seconds ?? flags.timeout,
+          attributes: flags.attribute,
+          dataSubject: flags.dataSubject,
+          sealFor: flags.sealFor,
+        })
+      const response = await (flags.file ? withPayloadIn(flags.file, call) : call(text))
       await show(response, flags)
       if (!response.ok) process.exitCode = Math.floor(response.status / 100)
     })
