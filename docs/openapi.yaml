@@ -406,13 +406,13 @@ paths:
 
   /v1/call/{topic}/{path}:
     description: |
-      For a hub that has no key. The method, the path, the query, the headers and the body (at most 1 MiB) go to the
+      For a hub that has no key. The method, the path, the query, the headers and the body go to the
       service. The headers below tighten the policy of the hub's label, and any other `Stampgate-` header is refused.
       An address in the answer's headers, such as `Location`, always lies under `/v1/call/{topic}`. Any other address is
       moved to a header such as `Outside-Location`.
 
       The answer's body arrives as the service produces it. If it breaks off, the connection closes without a proper end.
-      Closing the connection cancels the call.
+      Closing the connection cancels the call. A request's body of over 1 MiB travels as a file.
     parameters:
       - { $ref: "#/components/parameters/topic" }
       - name: path
@@ -461,6 +461,13 @@ paths:
           content:
             application/json: { schema: { $ref: "#/components/schemas/Envelope" } }
             application/x-ndjson: { schema: { type: string } }
+        "409":
+          description: |
+            With `application/json`, the request is a file that lacks parts. Put those to `/v1/parts/{index}`, and post the
+            request again.
+          content:
+            application/json: { schema: { $ref: "#/components/schemas/Answer" } }
+            application/problem+json: { schema: { $ref: "#/components/schemas/Problem" } }
         default: { $ref: "#/components/responses/Problem" }
 
   /v1/calls/{digest}:
