@@ -80,6 +80,7 @@ paths:
           in: header
           schema: { type: string, examples: ["tenant=acme, city=K%C3%B6ln"] }
           description: Attributes. Percent-encode commas, percent signs and everything beyond ASCII.
+        - { $ref: "#/components/parameters/dataSubject" }
         - { name: traceparent, in: header, schema: { type: string } }
         - { name: tracestate, in: header, schema: { type: string } }
       requestBody: &payload
@@ -248,6 +249,10 @@ paths:
           in: query
           schema: { type: boolean, default: false }
           description: The subscriber will answer each `erased` frame with a `told` frame.
+        - name: subjects
+          in: query
+          schema: { type: boolean, default: false }
+          description: The subscriber will answer each `erased-subject` frame with a `told` frame.
         - name: peek
           in: query
           schema: { type: boolean, default: false }
@@ -427,6 +432,7 @@ paths:
         in: header
         schema: { type: integer, minimum: 1, maximum: 600 }
         description: In seconds, for each piece of the reply. By default 30, or the label's ttl if that is less.
+      - { $ref: "#/components/parameters/dataSubject" }
     get: &call
       tags: [Calls]
       summary: Call a service
@@ -556,7 +562,7 @@ paths:
     post:
       tags: [Gateways]
       operationId: requestErasures
-      summary: Ask the next gateway to erase envelopes
+      summary: Ask a partner to erase envelopes or data subjects
       description: |
         Asking again is safe, and is how the sender learns of later confirmations. Too many requests about envelopes that
         the gateway does not know are answered with 429 `too-many-refusals`.
@@ -568,7 +574,7 @@ paths:
               type: object
               required: [requests]
               properties:
-                requests: { type: array, maxItems: 32, items: { $ref: "#/components/schemas/ErasureRequest" } }
+                requests: { type: array, maxItems: 32, items: { $ref: "#/components/schemas/AnyErasureRequest" } }
       responses:
         "200":
           description: The answers. A request that the gateway cannot confirm yet has none, so ask again later.
@@ -578,20 +584,38 @@ paths:
                 type: object
                 required: [answers]
                 properties:
-                  answers:
-                    type: array
-                    items:
-                      type: object
-                      required: [digest]
-                      properties:
-                        digest: { $ref: "#/components/schemas/Hash" }
-                        origin: { $ref: "#/components/schemas/Identity", description: "The request's, if it has one." }
-                        code: { $ref: "#/components/schemas/Code", description: Why the gateway will not confirm. }
-                        confirmations:
-                          description: The gateway's own first, and then those of later gateways.
-                          type: array
-                          maxItems: 16
-                          items: { $ref: "#/components/schemas/Confirmation" }
+                  answers: { $ref: "#/components/schemas/ErasureAnswers" }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /v1/erasures/fetch:
+    post:
+      tags: [Gateways]
+      operationId: fetchErasures
+      summary: Fetch the erasure requests that the gateway has no link to send you
+      description: Call this when an `offer` has `notices`. Each call brings your answers to the page before.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [shard, state, after, answers]
+              properties:
+                shard: { $ref: "#/components/schemas/Count" }
+                state: { enum: [queued, parked] }
+                after: { $ref: "#/components/schemas/Count", description: "0, and then the `last` of the page before." }
+                answers: { $ref: "#/components/schemas/ErasureAnswers" }
+      responses:
+        "200":
+          description: The next page.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [requests]
+                properties:
+                  requests: { type: array, maxItems: 32, items: { $ref: "#/components/schemas/AnyErasureRequest" } }
+                  last: { $ref: "#/components/schemas/Count", description: Absent if there are no more. }
         default: { $ref: "#/components/responses/Problem" }
 
   /v1/witness/add-checkpoint:
@@ -654,6 +678,10 @@ paths:
                     { type: boolean, description: Whether it has questions about envelopes that you may have lost. }
                   request: { type: string }
                   news: { type: boolean, description: Whether it wants your cosignature back. }
+                  notices:
+                    description: The states of the erasure requests that you should get from `/v1/erasures/fetch`.
+                    type: array
+                    items: { enum: [queued, parked] }
                   recovery:
                     description: The gateway has been restored, and is waiting for you to post your history to `recall`.
                     type: object
@@ -931,6 +959,9 @@ paths:
                 required: [traces]
                 properties:
                   traces: { type: array, items: { $ref: "#/components/schemas/Trace" } }
+                  request:
+                    $ref: "#/components/schemas/RequestTrace"
+                    description: Present if the id is that of a request to erase a data subject.
         default: { $ref: "#/components/responses/Problem" }
 
   /admin/checkpoints:
@@ -1058,6 +1089,51 @@ paths:
                 required: [erased]
                 properties:
                   erased: { type: array, items: { $ref: "#/components/schemas/Erased" } }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /admin/data-subjects/trace:
+    post:
+      tags: [Operators]
+      operationId: traceDataSubject
+      summary: Who has had data about a person (`stampgate trace --data-subject`)
+      security: *admins
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [data_subject]
+              properties:
+                data_subject: { type: string, description: "One id, such as `P1001` or `acme:P1001`." }
+      responses:
+        "200":
+          description: The lists are empty if the id matches nothing. The proofs disclose whom they are about.
+          content: { application/json: { schema: { $ref: "#/components/schemas/SubjectTrace" } } }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /admin/data-subjects/erase:
+    post:
+      tags: [Operators]
+      operationId: eraseDataSubject
+      summary: Erase a person at every gateway (`stampgate erase --data-subject`)
+      description: The answer is 403 `not-your-subject` for another organisation's id, and 404 if the id matches nothing.
+      security: *admins
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [data_subject]
+              properties:
+                data_subject: { type: string, description: "One id, such as `P1001` or `acme:P1001`." }
+                dry_run: { type: boolean, description: Only say what the request would cover. }
+                force: { type: boolean, description: Make the request even if the id matches nothing. }
+      responses:
+        "200":
+          description: What the request covers. That has been erased here, and the peers will be asked.
+          content: { application/json: { schema: { $ref: "#/components/schemas/SubjectTrace" } } }
         default: { $ref: "#/components/responses/Problem" }
 
   /admin/clock/confirm:
@@ -1195,6 +1271,11 @@ components:
         role that may use it: viewer, auditor or operator. operators.md explains them.
 
   parameters:
+    dataSubject:
+      name: Stampgate-Data-Subject
+      in: header
+      schema: { type: string, examples: ["P1001, lab:77"] }
+      description: Whom it is about, joined by commas. Percent-encode percent signs and everything beyond ASCII.
     topic: { name: topic, in: path, required: true, schema: { $ref: "#/components/schemas/Topic" } }
     queue: { name: name, in: path, required: true, schema: { $ref: "#/components/schemas/QueueName" } }
     digest: { name: digest, in: query, schema: { $ref: "#/components/schemas/Hash" }, description: Only this envelope. }
@@ -1255,6 +1336,7 @@ components:
     Hash: { type: string, pattern: "^[0-9a-f]{64}$" }
     Identity: { type: string, pattern: "^[a-z0-9][a-z0-9._:-]{0,254}$", examples: [acme.hub] }
     Identities: { type: array, items: { $ref: "#/components/schemas/Identity" } }
+    DataSubject: { type: string, maxLength: 255, examples: ["acme:P1001"] }
     KeyId: { type: string, pattern: "^[0-9a-f]{16}$" }
     Signature: { type: string, pattern: "^[A-Za-z0-9+/]{86}==$" }
     Time: { type: string, format: date-time, examples: ["2026-12-31T09:30:00.000Z"] }
@@ -1354,19 +1436,28 @@ components:
               attributes: { type: object, additionalProperties: { type: string } }
               envelope: { $ref: "#/components/schemas/AnyEnvelope" }
         erasures:
-          description: Envelopes that the queue may have been given, and that have been erased since.
+          description: Notices that an envelope or a data subject has been erased.
           type: array
           items:
-            type: object
-            required: [lease, digest, message_id, topic]
-            properties:
-              lease: { $ref: "#/components/schemas/Lease" }
-              digest: { $ref: "#/components/schemas/Hash" }
-              message_id: { type: string }
-              topic: { type: string }
-              origin:
-                $ref: "#/components/schemas/Identity"
-                description: Present if another publisher's envelope may have the same digest.
+            oneOf:
+              - type: object
+                required: [lease, digest, message_id, topic]
+                properties:
+                  lease: { $ref: "#/components/schemas/Lease" }
+                  digest: { $ref: "#/components/schemas/Hash" }
+                  message_id: { type: string }
+                  topic: { type: string }
+                  origin:
+                    $ref: "#/components/schemas/Identity"
+                    description: Present if another publisher's envelope may have the same digest.
+              - type: object
+                required: [lease, type, data_subject, request_id, published_until]
+                properties:
+                  lease: { $ref: "#/components/schemas/Lease" }
+                  type: { const: erased-subject }
+                  data_subject: { $ref: "#/components/schemas/DataSubject" }
+                  request_id: { $ref: "#/components/schemas/Hash" }
+                  published_until: { $ref: "#/components/schemas/Time" }
 
     Answer:
       type: object
@@ -1506,10 +1597,10 @@ components:
       required: [made, received, envelopes]
       properties:
         made:
-          description: The erasure requests that the partner has made of the restored gateway, signed afresh.
+          description: The erasure requests that the partner has made of the restored gateway, signed afresh. Those for a data subject are here whichever of the two passed them on.
           type: array
           maxItems: 200
-          items: { $ref: "#/components/schemas/ErasureRequest" }
+          items: { $ref: "#/components/schemas/AnyErasureRequest" }
         received:
           description: Those that the restored gateway has made of the partner, as it signed them.
           type: array
@@ -1557,6 +1648,107 @@ components:
           $ref: "#/components/schemas/Identities"
           description: The request applies only to an envelope that has also passed through all of these gateways.
 
+    AnyErasureRequest:
+      oneOf:
+        - { $ref: "#/components/schemas/ErasureRequest" }
+        - description: A request to erase a data subject, with what shows whom it is about.
+          type: object
+          required: [subject_request, data_subject, salt]
+          properties:
+            subject_request: { $ref: "#/components/schemas/SubjectRequest" }
+            data_subject: { $ref: "#/components/schemas/DataSubject" }
+            salt: { type: string, pattern: "^[0-9a-f]{32}$" }
+            since:
+              $ref: "#/components/schemas/Time"
+              description: When the oldest data about the person that the two gateways have exchanged was published.
+
+    SubjectRequest:
+      description: ledger-format.md says how it is signed.
+      type: object
+      required: [by, key_id, location, at, signature, digest, until]
+      properties:
+        by: { $ref: "#/components/schemas/Identity" }
+        key_id: { $ref: "#/components/schemas/KeyId" }
+        location: { $ref: "#/components/schemas/Location" }
+        at: { $ref: "#/components/schemas/Time" }
+        signature: { $ref: "#/components/schemas/Signature" }
+        digest: { $ref: "#/components/schemas/Hash", description: The request id. }
+        until: { $ref: "#/components/schemas/Time", description: It covers what was published up to this time. }
+
+    ErasureAnswers:
+      type: array
+      items:
+        type: object
+        required: [digest]
+        properties:
+          digest: { $ref: "#/components/schemas/Hash" }
+          origin: { $ref: "#/components/schemas/Identity", description: "The request's, if it has one." }
+          code: { $ref: "#/components/schemas/Code", description: Why the gateway will not confirm. }
+          confirmations:
+            description: The gateway's own first, and then those of later gateways.
+            type: array
+            maxItems: 16
+            items: { $ref: "#/components/schemas/Confirmation" }
+
+    Holders:
+      type: array
+      items:
+        type: object
+        required: [peer, state]
+        properties:
+          peer: { $ref: "#/components/schemas/Identity" }
+          state: { enum: [confirmed, told, pending, unable] }
+          code: { $ref: "#/components/schemas/Code" }
+          via:
+            $ref: "#/components/schemas/Identity"
+            description: "For a gateway beyond a partner, the partner that it is known through."
+          subscriptions:
+            description: For a hub, its subscriptions that have not been told. Those without a name are one empty string.
+            type: array
+            items: { type: string }
+          queues:
+            description: For a hub, its work queues that have not been told.
+            type: array
+            items: { $ref: "#/components/schemas/QueueName" }
+
+    SubjectTrace:
+      type: object
+      required: [data_subject, stored, exchanges, forgotten, requests]
+      properties:
+        data_subject: { $ref: "#/components/schemas/DataSubject" }
+        stored: { $ref: "#/components/schemas/Count", description: The envelopes whose content is stored here. }
+        exchanges:
+          type: array
+          items:
+            type: object
+            required: [peer, role, topic, count, first, last]
+            properties:
+              peer: { $ref: "#/components/schemas/Identity" }
+              role: { enum: [sender, recipient, possible-recipient] }
+              topic: { type: string }
+              purpose: { type: string }
+              count: { $ref: "#/components/schemas/Count" }
+              first: { $ref: "#/components/schemas/Time" }
+              last: { $ref: "#/components/schemas/Time" }
+        forgotten:
+          $ref: "#/components/schemas/Identities"
+          description: The peers that may have had data about the person in history that the store has lost.
+        requests: { type: array, items: { $ref: "#/components/schemas/RequestTrace" }, description: The earlier requests. }
+        request: { $ref: "#/components/schemas/RequestTrace", description: The request that this call has made. }
+
+    RequestTrace:
+      description: How far a request to erase a data subject has got.
+      type: object
+      required: [request_id, by, published_until, holders]
+      properties:
+        request_id: { $ref: "#/components/schemas/Hash" }
+        by: { $ref: "#/components/schemas/Identity" }
+        operator: { $ref: "#/components/schemas/Operator" }
+        published_until: { $ref: "#/components/schemas/Time" }
+        holders: { $ref: "#/components/schemas/Holders" }
+        erased_at: { $ref: "#/components/schemas/Time", description: Absent until all that it covers is erased here. }
+        proof: { type: object, description: "For verify-chain, as ledger-format.md defines it. It comes with `erased_at`." }
+
     Confirmation:
       description: A gateway's signed statement that it holds no content of an envelope.
       type: object
@@ -1569,6 +1761,7 @@ components:
         signature: { $ref: "#/components/schemas/Signature" }
         digest: { $ref: "#/components/schemas/Hash" }
         erased_at: { $ref: "#/components/schemas/Time" }
+        of_subject: { const: true, description: The digest is the id of a request to erase a data subject. }
         onward:
           description: The gateways after it, by how they have answered so far.
           type: object
@@ -1604,26 +1797,10 @@ components:
         still_held_by:
           $ref: "#/components/schemas/Identities"
           description: The holders before this gateway. An erasure travels only forwards, so they keep their copies.
-        holders:
-          type: array
-          items:
-            type: object
-            required: [peer, state]
-            properties:
-              peer: { $ref: "#/components/schemas/Identity" }
-              state: { enum: [confirmed, told, pending, unable] }
-              code: { $ref: "#/components/schemas/Code" }
-              via:
-                $ref: "#/components/schemas/Identity"
-                description: "For a gateway beyond a partner, the partner that it is known through."
-              subscriptions:
-                description: For a hub, its subscriptions that have not been told. Those without a name are one empty string.
-                type: array
-                items: { type: string }
-              queues:
-                description: For a hub, its work queues that have not been told.
-                type: array
-                items: { $ref: "#/components/schemas/QueueName" }
+        request_id:
+          $ref: "#/components/schemas/Hash"
+          description: The request to erase a data subject that covered the envelope.
+        holders: { $ref: "#/components/schemas/Holders" }
         confirmations:
           { type: array, items: { $ref: "#/components/schemas/Confirmation" }, description: Only in a trace. }
 

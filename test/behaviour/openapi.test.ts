@@ -6,6 +6,7 @@ import { createApp } from '../../src/api/app.js'
 import { createRequest } from '../../src/envelope/call.js'
 import { signStatement } from '../../src/evidence/statement.js'
 import { callRoute, echoService, serviceAt, unstartedCallers } from '../support/calls.js'
+import { expectStates, requestBy } from '../support/data-subjects.js'
 import { eventually, jsonLines, ROOT } from '../support/environment.js'
 import { PART, smallFile } from '../support/files.js'
 import { ADMIN_TOKEN, route, single } from '../support/gateway.js'
@@ -168,6 +169,21 @@ test('the answers of running gateways are as docs/openapi.yaml describes them', 
 
   await ask(200, ADMIN, 'GET /admin/trace?message_id=order-17', {}, globex)
   expect((await queue(200, 'POST billing/pull?max=9')).body.erasures).toMatchObject([{ digest }])
+
+  // Data subjects.
+  const person = { data_subject: 'P1' }
+  await ask(404, ADMIN, 'POST /admin/data-subjects/erase', json(person))
+  await ask(200, 'acme.hub', 'POST /v1/publish/trades.executed', { headers: { 'stampgate-data-subject': 'P1' } })
+  await eventually(async () => expect(JSON.stringify(await queue(200, 'POST billing/pull?max=9'))).toContain('acme:P1'))
+  const { request_id } = (await ask(200, ADMIN, 'POST /admin/data-subjects/erase', json(person))).body.request
+  await expectStates(acme, request_id, { [globex.id]: 'confirmed' })
+  await ask(200, ADMIN, 'POST /admin/data-subjects/trace', json(person))
+  await ask(200, ADMIN, `GET /admin/trace?message_id=${request_id}`)
+  expect((await queue(200, 'POST billing/pull?max=9')).body.erasures).toContainEqual(
+    expect.objectContaining({ request_id }),
+  )
+  await ask(200, acme.self, 'POST /v1/erasures', json({ requests: [requestBy(acme.self, 'acme:P2')] }), globex)
+  await ask(200, globex.self, 'POST /v1/erasures/fetch', json({ shard: 0, state: 'queued', after: 0, answers: [] }))
   await ask(204, ADMIN, 'DELETE /admin/queues/globex.hub/billing', {}, globex)
 
   // Witnessing, with the test in the place of acme's link.
