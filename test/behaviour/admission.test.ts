@@ -251,7 +251,7 @@ test.each([101, 1000])(
       signature: envelope.signed_by[0].signature,
     }))
     const { receipts } = checkReceipts(body.receipts, sent, gateway.id, globex.id, new Trust([gateway.self.card]))
-    expect(receipts.map(({ ledger_head }) => ledger_head)).toEqual([(await ledgerOf(gateway)).at(-1).hash])
+    expect(receipts.map(({ ledger_head }) => ledger_head)).toEqual([(await ledgerOf(gateway)).at(-2).prev])
     expect((await gateway.receive('acme.reader', count - 1)).map(textOf)).toEqual(
       range(count).map(String).toSpliced(7, 1),
     )

@@ -6,7 +6,6 @@ import { shardOf } from '../../src/envelope/shard.js'
 import { derive } from '../../src/envelope/stamped/compose.js'
 import { openStamped } from '../../src/envelope/stamped/signing.js'
 import { signStatement } from '../../src/evidence/statement.js'
-import { ledgerOf } from '../support/audit.js'
 import { formsOfText, foundInStore } from '../support/data-folder.js'
 import { eventually, mockServer, range, sleep } from '../support/environment.js'
 import { erase, expectHolders, request, traceOf } from '../support/erasure.js'
@@ -149,8 +148,9 @@ test('only an earlier holder may ask, and a request that overtakes its envelope 
   expect(await ask(globex, first, { topic: 'other' })).toBe('erasure-invalid')
   expect(await ask('acme.reader', first, { signer: globex })).toBe('forbidden')
   expect([await ask(globex, second), await ask(stranger, third)]).toEqual([gateway.id, gateway.id])
-  const entries = (await ledgerOf(gateway)).length
-  expect([await ask(globex, second), (await ledgerOf(gateway)).length]).toEqual([gateway.id, entries])
+  const entries = async () => (await gateway.admin('status')).ledger_entries
+  const before = await entries()
+  expect([await ask(globex, second), await entries()]).toEqual([gateway.id, before])
 
   expect((await gateway.post(globex, [second, third])).body.results.map(({ code }) => code)).toEqual([
     'erased',

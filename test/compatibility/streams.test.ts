@@ -10,7 +10,7 @@ import {
   unstartedRow,
 } from '../support/calls.js'
 import { eventually, sleep } from '../support/environment.js'
-import { hasHistory, oldRelease } from '../support/old-release.js'
+import { hasHistory, markPeriod, oldRelease } from '../support/old-release.js'
 import { hub } from '../support/parties.js'
 import { auditClean } from '../support/scenario.js'
 
@@ -94,10 +94,11 @@ describe.skipIf(!hasHistory())('with 0.2.0', () => {
     )
     const { verifyChain } = await oldRelease()
     await start()
-    const verify = async () => (await verifyChain('--keys', acme.folder.keysDir, await acme.exportTo())).stdout
     await expectCall(acme, await ask('a'), { state: 'answered' })
-    expect(await verify()).toContain('1 answered')
+    const whole = await markPeriod(verifyChain, acme)
     await ask('a/stream')
-    expect(await verify()).toContain('Upgrade stampgate')
+    const streamed = await markPeriod(verifyChain, acme)
+    expect((await whole()).stdout).toContain('1 answered')
+    expect((await streamed()).stdout).toContain('Upgrade stampgate')
   })
 })

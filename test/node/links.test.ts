@@ -42,7 +42,8 @@ describe.each(['push', 'pull'])('over %s', (link) => {
     }
     const retry = async () => {
       const before = sent
-      await acme.admin('redrive', { method: 'POST' })
+      // A reload starts a retry too. A redrive would write its operator's name.
+      await acme.admin('reload', { method: 'POST' })
       await eventually(() => expect(sent).toBeGreaterThan(before))
       await sleep(40)
     }
@@ -126,7 +127,7 @@ test('a parked Myelin envelope, which has no ttl, is erased after 30 days', asyn
   await gateway.expectPeer('acme.reader', { parked: 1 })
   gateway.clock.pass(30 * DAY + MINUTE)
   await gateway.expectPeer('acme.reader', { parked: 0, expired_undelivered: 1 })
-  expect((await ledgerOf(gateway)).at(-2)).toMatchObject({ type: 'erased', envelopes: [{ reason: 'parked' }] })
+  expect((await ledgerOf(gateway)).at(-3)).toMatchObject({ type: 'erased', envelopes: [{ reason: 'parked' }] })
   await auditClean(gateway)
 })
 

@@ -1,11 +1,12 @@
 // The real code of release 0.2.0, built from the git history when a test first asks for it.
+
 import { execFileSync, spawnSync } from 'node:child_process'
 import { existsSync, mkdirSync, mkdtempSync, renameSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { buildSync } from 'esbuild'
 import { inject } from 'vitest'
-import { execute, ROOT } from './environment.js'
+import { execute, ROOT, sleep } from './environment.js'
 import { FOR_WORKERD } from './global-setup.js'
 import { useRealTime } from './time.js'
 
@@ -54,4 +55,15 @@ export async function oldRelease() {
       return buildSync({ ...FOR_WORKERD, write: false, entryPoints: [file('worker/index.js')] }).outputFiles[0].text
     },
   }
+}
+
+/**
+ * Returns how to verify the ledger as it is now. An export up to the present would have its own entry, which names an operator.
+ * So would a later period, so mark every period before the first is verified.
+ */
+export async function markPeriod(verifyChain, gateway) {
+  await sleep(2)
+  const until = new Date().toISOString()
+  await sleep(2)
+  return async () => verifyChain('--keys', gateway.folder.keysDir, await gateway.exportTo(`?until=${until}`))
 }
