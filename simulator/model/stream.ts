@@ -1,4 +1,4 @@
-// What a streamed reply must be. The number of its request decides that, so the service and its caller agree on it.
+// What a streamed reply and a large request must be. The number of its request decides that, so the service and its caller agree on it.
 import { payloadFor } from './payload.js'
 
 /** What the service did with a streamed call. */
@@ -20,4 +20,12 @@ export function faultOfStream(request: number, text: string, hasEnded: boolean, 
   const whole = partsOf(request).join('')
   if (!whole.startsWith(text)) return 'has a part that is missing, repeated or out of order'
   return hasEnded && (text !== whole || !run?.isComplete) ? 'broke off, and looked complete' : undefined
+}
+
+/** Takes a request over the size of an envelope. */
+export const PADDING = '.'.repeat(1_048_576)
+
+/** The payload in a request's body. The padding is removed only if all of it has arrived. */
+export function withoutPadding(body: Uint8Array): Uint8Array {
+  return Buffer.from(body.subarray(-PADDING.length)).toString() === PADDING ? body.subarray(0, -PADDING.length) : body
 }

@@ -2,7 +2,7 @@
 import type { Client } from '../../src/index.js'
 import type { Message } from '../model/history.js'
 import { payloadFor } from '../model/payload.js'
-import { faultOfStream } from '../model/stream.js'
+import { faultOfStream, PADDING } from '../model/stream.js'
 import type { Flow } from '../plan.js'
 import type { World } from '../world.js'
 import { Hub } from './hub.js'
@@ -59,7 +59,8 @@ export class Caller extends Hub {
   }
 
   async #send(request: Message, target: string, timeout: number): Promise<Response | string> {
-    const body = payloadFor(request.number)
+    const isLarge = this.world.plan.traits.has('streams') && request.number % 5 === 0
+    const body = payloadFor(request.number) + (isLarge ? PADDING : '')
     const failed = (code: string, detail: string): string => {
       const isNotRun = (NOT_RUN.includes(code) && !detail.includes('has answered')) || detail.includes('did not get')
       if (isNotRun) this.toldNotRun.set(request, code)

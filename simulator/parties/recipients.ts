@@ -4,7 +4,7 @@ import { attributesOf, type Client, type Delivery, derive, type Envelope, type S
 import type { Message } from '../model/history.js'
 import { numberOf, payloadFor } from '../model/payload.js'
 import { tidied } from '../model/people.js'
-import { partsOf } from '../model/stream.js'
+import { partsOf, withoutPadding } from '../model/stream.js'
 import { roleOf } from '../plan.js'
 import { EPOCH, Process } from '../runtime/scheduler.js'
 import type { World } from '../world.js'
@@ -68,6 +68,7 @@ export abstract class Recipient extends Hub {
   protected async serve(payload: Uint8Array): Promise<string> {
     const { history } = this.world
     const number = numberOf(payload)
+    if (Number.isNaN(number)) history.violate(6, `${this.id} was handed a request with another body than was sent`)
     history.arrive(this.id, number)
     history.envelopes[number]?.runs.push(this.id)
     history.detail(`${this.id} runs the request in envelope ${number}`)
@@ -142,10 +143,7 @@ export class Subscriber extends Recipient {
 
   async #take(client: Client, delivery: Delivery): Promise<void> {
     const { request, payload, attributes, sealedFor } = delivery
-    if (request)
-      return void this.serve(payload).then((body) =>
-        this.#reply(delivery, this.streamFor(payload, request.path) ?? body),
-      )
+    if (request) return void this.#answer(delivery, request.path)
     const { history } = this.world
     const number = numberOf(sealedFor ? Buffer.from(attributes.mark ?? '') : payload)
     const [message, envelope] = [history.envelopes[number], delivery.envelope as Envelope]
@@ -156,7 +154,13 @@ export class Subscriber extends Recipient {
     await this.takeTime()
   }
 
-  async #reply(delivery: Delivery, body: unknown): Promise<void> {
+  async #answer(delivery: Delivery, path: string): Promise<void> {
+    const bytes = await new Response(await delivery.open()).arrayBuffer().catch(() => undefined)
+    // The request's file has expired, or has been erased.
+    if (!bytes) return
+    const payload = withoutPadding(new Uint8Array(bytes))
+    const whole = await this.serve(payload)
+    const body = this.streamFor(payload, path) ?? whole
     await delivery
       .reply({ status: 200, body })
       .catch((error: Error) => error.message === SERVICE_FAILED || codeOf(error))
@@ -213,7 +217,7 @@ export class HttpService extends Recipient {
   }
 
   async #answer(request: Request): Promise<Response> {
-    const payload = new Uint8Array(await request.arrayBuffer())
+    const payload = withoutPadding(new Uint8Array(await request.arrayBuffer()))
     const body = await this.serve(payload)
     const stream = this.streamFor(payload, request.url)
     if (stream) return new Response(stream, { headers: { 'x-accel-buffering': 'no' } })

@@ -75,6 +75,11 @@ export class Network {
   fetch(input: string | URL | Request, init: RequestInit = {}): Promise<Response> {
     const { scheduler } = this
     const [from, url, { signal }] = [scheduler.current, new URL(String(input)), init]
+    // A body that breaks off is shorter than its declared length, so no server would act on it.
+    if (init.body instanceof ReadableStream)
+      return new Response(init.body)
+        .arrayBuffer()
+        .then((body) => this.fetch(input, { ...init, body: new Uint8Array(body) }))
     if (!from.step()) return never()
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted()
