@@ -28,6 +28,7 @@ export const SEPARATE_TRAITS = {
   'webhook-attempts': 0.12,
   streams: 0.6,
   subjects: 0.3,
+  files: 0.3,
 }
 
 export const TRAITS = { ...FIRST_TRAITS, ...SEPARATE_TRAITS }

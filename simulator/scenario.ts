@@ -11,6 +11,7 @@ import { checkAttempts, stillTrying } from './checks/attempts.js'
 import { audit } from './checks/audit.js'
 import { checkContent, ERASE_WITHIN_MS, eraseBy, openErasures, storedAt } from './checks/content.js'
 import { checkDeliveries, type Missing, missingAtConsumers, missingDeliveries } from './checks/delivery.js'
+import { strayFolders } from './checks/files.js'
 import { checkPeople, openPersonErasures } from './checks/people.js'
 import { checkQueues } from './checks/queues.js'
 import { checkTraces } from './checks/reports.js'
@@ -134,6 +135,7 @@ export async function calm(world: World): Promise<void> {
   if (probing > 0) history.violate(2, 'a gateway accepts nothing, though the faults have stopped')
   await probeCalls(world)
   await awaitErasure(world)
+  if (world.plan.traits.has('files')) await awaitSweep(world)
 }
 
 function isErasing(world: World): boolean {
@@ -194,6 +196,12 @@ async function awaitErasure(world: World): Promise<void> {
       .map((message) => eraseBy(world, message, gateway.id))
       .some((time) => time >= history.now() && time < horizon)
   await eventually(world, () => !world.gateways.some(isAwaited))
+}
+
+async function awaitSweep(world: World): Promise<void> {
+  for (const gateway of world.gateways)
+    if (!(await eventually(world, async () => (await strayFolders(world, gateway)) <= 0, ERASE_WITHIN_MS)))
+      world.history.violate(4, `the bucket of ${gateway.id} holds parts of a file that is gone`)
 }
 
 export async function judge(world: World): Promise<void> {

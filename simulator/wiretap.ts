@@ -24,17 +24,18 @@ export function tap(history: History, packet: Packet): () => void {
   const [from, to] = [packet.from.party, packet.to.party]
   const onArrival = tapQueues(history, packet)
   if (from !== 'director' && to !== 'director' && from !== 'rogue' && roleOf(to) !== 'sink')
-    onArrival.push(...tapPayloads(history, from, to, packet.body), ...tapErasures(history, from, to, packet.body))
+    onArrival.push(...tapPayloads(history, from, to, packet), ...tapErasures(history, from, to, packet.body))
   return () => {
     for (const note of onArrival) note()
   }
 }
 
-function tapPayloads(history: History, from: string, to: string, body: Buffer): (() => void)[] {
+function tapPayloads(history: History, from: string, to: string, { url, body }: Packet): (() => void)[] {
+  const isDownload = roleOf(to) !== 'gateway' && /\/(payload|envelope)$/.test(url.pathname)
   return [...numbersIn(body)].map((number) => {
     const crossing = { from, to, sentAt: history.now(), arrivals: [] as number[] }
     const message = history.envelopes[number]
-    message?.crossings.push(crossing)
+    message?.[isDownload ? 'downloads' : 'crossings'].push(crossing)
     history.detail(`${from} sends envelope ${number} to ${to}`)
     // Sending is enough for a leak. A hub that may have it notes the arrival itself, once it has stored it.
     if (!message?.due.includes(to)) history.arrive(to, number)

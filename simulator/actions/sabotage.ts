@@ -1,5 +1,6 @@
 // Real harm to the running system, to show that a run can fail. The checks are not told of it.
 import { gatewayOf } from '../model/flow.js'
+import { environment } from '../runtime/environment.js'
 import type { World } from '../world.js'
 
 export interface Sabotage {
@@ -37,6 +38,15 @@ export const SABOTAGE: Record<string, Sabotage> = {
     apply({ gateways }) {
       for (const { disk } of gateways) disk.skipsScrub = true
     },
+  },
+
+  /** The bucket keeps only the start of each part. */
+  'lying-bucket': { needs: ['files'], apply: () => Object.assign(environment, { bucketFault: 'truncates' }) },
+
+  /** The bucket deletes nothing. */
+  'hoarding-bucket': {
+    needs: ['files', 'short-ttl'],
+    apply: () => Object.assign(environment, { bucketFault: 'hoards' }),
   },
 
   /** A proxy in front of each webhook passes on no notices of erasure, and answers them itself. */

@@ -73,7 +73,7 @@ export function checkContent(world: World): void {
   for (const text of openErasures(world)) history.violate(5, text)
   for (const message of history.events) {
     for (const [gateway, at] of message.erasedAt) {
-      const later = message.crossings.find(
+      const later = [...message.crossings, ...message.downloads].find(
         ({ from, sentAt }) => from === gateway && sentAt > actedBy(history, gateway, at, 1000),
       )
       if (later && !mayForgetErasure(history, message, gateway) && !hasTwin(history, message))

@@ -65,8 +65,11 @@ export function checkDeliveries(world: World): void {
 }
 
 /** Names the envelopes that reach a hub in order because they have this one's key. Shards are independent of each other. */
-export function streamOfKey({ plan }: World, { key, topic, publisher, flow }: Message, hub: string): string {
-  const spansTopics = pathTo(flow, gatewayOf(hub)).every((gateway) => hasOneShard(plan, gateway))
+export function streamOfKey({ plan, history }: World, { key, topic, publisher, flow }: Message, hub: string): string {
+  const gateways = pathTo(flow, gatewayOf(hub))
+  // Between gateways, a file delays only its own topic.
+  const hasFiles = gateways.length > 1 && history.envelopes.some((each) => each.isFile && each.flow === flow)
+  const spansTopics = !hasFiles && gateways.every((gateway) => hasOneShard(plan, gateway))
   return `the key ${key}${spansTopics ? '' : ` of ${topic}`} from ${publisher}`
 }
 
@@ -75,9 +78,9 @@ function checkRestrictions({ history }: World): void {
   for (const { party = '', bars } of history.episodes) {
     if (!bars) continue
     const from = actedBy(history, party, bars.from, 1000)
-    for (const { number, crossings } of history.envelopes.filter(bars.applies))
+    for (const { number, crossings, downloads } of history.envelopes.filter(bars.applies))
       if (
-        crossings.some(
+        [...crossings, ...downloads].some(
           (each) => each.from === party && each.to === bars.peer && each.sentAt > from && each.sentAt < bars.until,
         )
       )

@@ -25,6 +25,7 @@ export interface Message extends Planned {
   isSigned: boolean
   /** Whether its own gateway changed it before signing, so that its readers should refuse it. */
   isForged?: boolean
+  isFile?: boolean
   /** Its partition key. */
   key?: string
   /** Its data subjects. */
@@ -36,6 +37,8 @@ export interface Message extends Planned {
   /** The redrives of this envelope alone that may have found it parked. */
   redrives: { peer: string; from: number; until: number }[]
   crossings: Crossing[]
+  /** The times that a hub was sent a file's envelope or its bytes, because it had asked for them. */
+  downloads: Crossing[]
   /** When each consumer that still has a copy last stored it. A notice of erasure removes the copy. */
   heldAt: Map<string, number>
   /** When each consumer was last told to erase it. */
@@ -142,6 +145,7 @@ export class History extends Book<Message> {
       failures: [],
       redrives: [],
       crossings: [],
+      downloads: [],
       heldAt: new Map(),
       toldAt: new Map(),
       erasures: [],

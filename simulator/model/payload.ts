@@ -19,9 +19,17 @@ export function payloadFor(number: number): string {
   return `${MARK}${String(number).padStart(DIGITS, '0')} `.repeat(number % 500 === 499 ? 1000 : 4 + (number % 16))
 }
 
-/** The envelope that this is the payload of, or NaN if even one byte is not as it was published. */
+export const PART_BYTES = 4096
+
+/** A file of two to five parts, each of which holds the number. Its name is the payload that a small envelope would have. */
+export function fileFor(number: number): Buffer {
+  return Buffer.alloc(PART_BYTES * (1 + (number % 4)) + 100, payloadFor(number))
+}
+
+/** The envelope that this is the payload or the manifest of, or NaN if even one byte is not as it was published. */
 export function numberOf(payload: Uint8Array): number {
-  const text = Buffer.from(payload).toString('latin1')
+  const whole = Buffer.from(payload).toString('latin1')
+  const text = /^\{"size":\d+,.*"name":"([^"]*)"/.exec(whole)?.[1] ?? whole
   const number = Number(text.slice(MARK.length, TAG_BYTES))
   return number >= 0 && text === payloadFor(number) ? number : Number.NaN
 }

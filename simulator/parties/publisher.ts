@@ -1,8 +1,9 @@
 // A hub that publishes as a good client does: one envelope at a time, sent again unchanged until it is answered.
+
 import { type Client, createEnvelope, type Envelope, Refusal } from '../../src/index.js'
 import { destinations } from '../model/flow.js'
 import type { Message } from '../model/history.js'
-import { KEY_MARK, payloadFor } from '../model/payload.js'
+import { fileFor, KEY_MARK, PART_BYTES, payloadFor } from '../model/payload.js'
 import { mayBeIn, type Policy } from '../model/policy.js'
 import { type Flow, roleOf } from '../plan.js'
 import type { World } from '../world.js'
@@ -54,7 +55,9 @@ export class Publisher extends Hub {
     const seals = !isProbe && plan.traits.has('sealing') && readers.length > 0 && random.chance(0.5)
     const message = this.#compose(isProbe, seals)
     this.choosePeople(message)
-    const send = seals || this.flow.signs ? await this.#asEnvelope(message, seals) : this.#asPayload(message)
+    message.isFile = !seals && plan.traits.has('files') && random.chance(0.4)
+    const send =
+      seals || message.isFile || this.flow.signs ? await this.#asEnvelope(message, seals) : this.#asPayload(message)
     history.tell(`${this.id} publishes envelope ${message.number}${seals ? ', sealed' : ''}: ${describe(message)}`)
     let outcome = await send()
     for (; outcome.code !== undefined && !FINAL.test(outcome.code); outcome = await send()) {
@@ -128,10 +131,11 @@ export class Publisher extends Hub {
           attributes: { ...attributes, mark: payloadFor(number) },
           sealFor: this.flow.hubs.filter((hub) => roleOf(hub) === 'reader'),
         })
-      : createEnvelope({ ...draft, attributes, payload: payloadFor(number) })
+      : createEnvelope({ ...draft, attributes, payload: message.isFile ? undefined : payloadFor(number) })
+    const asFile = message.isFile ? { payload: fileFor(number), name: payloadFor(number), partSize: PART_BYTES } : {}
     const salt = this.flow.signs ? btoa(crypto.randomUUID().slice(0, 16)) : undefined
     return () =>
-      this.#client.publish({ salt, ...unsigned }).then(
+      this.#client.publish({ salt, ...unsigned }, asFile).then(
         ({ digest }) => ({ digest }),
         (error: unknown) => ({ code: codeOf(error) }),
       )
@@ -172,7 +176,12 @@ export function codeOf(error: unknown): string {
   throw error
 }
 
-function describe({ topic, policy, ttlMs, key, isPoison }: Message): string {
-  const notes = [ttlMs < LONG_TTL_MS && `ttl ${ttlMs / 1000} s`, key && `key ${key}`, isPoison && 'poison']
+function describe({ topic, policy, ttlMs, key, isPoison, isFile }: Message): string {
+  const notes = [
+    ttlMs < LONG_TTL_MS && `ttl ${ttlMs / 1000} s`,
+    key && `key ${key}`,
+    isPoison && 'poison',
+    isFile && 'a file',
+  ]
   return [topic, ...Object.values(policy), ...notes.filter(Boolean)].join(', ')
 }

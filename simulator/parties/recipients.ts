@@ -1,6 +1,8 @@
 // The hubs that receive: subscribers, webhooks and services. Each notes in the history what it is handed.
 
+import { allOf, chunksOf } from '../../src/base/bytes.js'
 import { attributesOf, type Client, type Delivery, derive, type Envelope, type SubjectNotice } from '../../src/index.js'
+import { judgeDownload } from '../checks/files.js'
 import type { Message } from '../model/history.js'
 import { numberOf, payloadFor } from '../model/payload.js'
 import { tidied } from '../model/people.js'
@@ -34,7 +36,20 @@ export abstract class Recipient extends Hub {
   protected abstract begin(): void
 
   protected store(number: number): void {
-    this.world.history.store(this.id, this.consumer, number)
+    const { history } = this.world
+    history.store(this.id, this.consumer, number)
+    if (history.envelopes[number]?.isFile) void this.#download(history.envelopes[number])
+  }
+
+  /** It goes on beside the hub's other work, until the gateway gives the bytes or says that it never will. */
+  async #download(message: Message): Promise<void> {
+    const client = this.newClient()
+    for (; ; await this.world.sleep(5000)) {
+      if (!message.digest) continue
+      const download = async (digest: string): Promise<Uint8Array> =>
+        allOf(chunksOf(await (await client.get(digest)).open()))
+      if (judgeDownload(this.world, this.id, message, await download(message.digest).catch(codeOf))) return
+    }
   }
 
   protected eraseCopy(digest: string): void {
@@ -150,7 +165,7 @@ export class Subscriber extends Recipient {
     if (sealedFor && numberOf(payload) !== number + 1) history.violate(2, `envelope ${number} opens to other content`)
     this.store(number)
     if (message && sealedFor) await this.#checkDerivative(client, message, envelope)
-    else if (message) this.received.push({ message, envelope })
+    else if (message && !message.isFile) this.received.push({ message, envelope })
     await this.takeTime()
   }
 

@@ -17,6 +17,8 @@ export interface Environment {
   random: Random
   /** By the path of a gateway's folder. */
   disks: Map<string, Disk>
+  /** For sabotage. */
+  bucketFault?: 'truncates' | 'hoards'
 }
 
 export let environment: Environment

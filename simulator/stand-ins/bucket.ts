@@ -12,7 +12,10 @@ export class FolderBucket implements Bucket {
   async put(name: string, chunks: Uint8Array[]): Promise<void> {
     await step()
     mkdirSync(dirname(join(this.dir, name)), { recursive: true })
-    writeFileSync(join(this.dir, name), Buffer.concat(chunks))
+    writeFileSync(
+      join(this.dir, name),
+      Buffer.concat(chunks).subarray(0, environment.bucketFault === 'truncates' ? 4000 : undefined),
+    )
     await step()
   }
 
@@ -32,7 +35,7 @@ export class FolderBucket implements Bucket {
 
   async remove(folder: string): Promise<void> {
     await step()
-    rmSync(join(this.dir, folder), { recursive: true, force: true })
+    if (environment.bucketFault !== 'hoards') rmSync(join(this.dir, folder), { recursive: true, force: true })
   }
 }
 

@@ -40,9 +40,13 @@ test('seeds that lead into rare cases keep every promise', async () => {
     '--seeds',
     seeds.join(','),
     '--without',
-    'queues,webhook-keys,webhook-attempts,streams,subjects',
+    'queues,webhook-keys,webhook-attempts,streams,subjects,files',
   )
   expect(output).toMatch(new RegExp(`^${seeds.length} of ${seeds.length} seeds passed`))
+})
+
+test('a file does not overtake the envelopes that wait after a restore', async () => {
+  expect((await simulate('--seeds', '110023', '--with', 'files')).output).toMatch(/^1 of 1 seeds passed/)
 })
 
 test('a seed gives the same ledgers in another process, and after another seed', async () => {
@@ -62,6 +66,8 @@ test.each([
   ['leak', 5, 'Nothing crosses unchecked'],
   ['lying-disk', 5, 'Accepted means durable'],
   ['no-scrub', 5, 'Content is erased on time'],
+  ['lying-bucket', 5, 'Accepted means durable'],
+  ['hoarding-bucket', 5, 'Content is erased on time: the bucket'],
   ['swallowed-notices', 5, 'Erased stays erased'],
   ['wrong-person', 5, 'Erased stays erased: .* was told to erase \\w+:'],
   ['retrying-proxy', 5, 'A call runs at most once'],

@@ -6,7 +6,7 @@ import { isMendable } from '../../evidence/receipt.js'
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
 import { BEHIND_FILE, isSetAside } from '../../store/records.js'
 import { envelopesOf } from '../../store/store.js'
-import { RECOVERING } from '../commit/items.js'
+import { orderingKeysOf, RECOVERING } from '../commit/items.js'
 import type { Decide } from '../commit/writer.js'
 import type { ShardContext } from '../context.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
@@ -90,7 +90,9 @@ export class Outbox {
     if (queued.some((item) => !item.call && item.position < position)) return false
     const [groups, [item]] = [await this.#groupsOf(peer), await store.items(peer, [position])]
     const record = item && (await envelopesOf(store, [item])).get(item.envelope)
-    return !groups.isTrying && !(item && record && groups.codeFor(item, record))
+    if (!item || !record) return !groups.isTrying
+    const isRecovering = orderingKeysOf(item.sender, record).some((key) => writer.peer(peer).recovering?.[key])
+    return !groups.isTrying && !groups.codeFor(item, record) && !isRecovering
   }
 
   /** The next page for a link: retries if any are due, and otherwise the sendable items after `query.after`. */

@@ -5,7 +5,7 @@ import { groupBy } from '../../base/collections.js'
 import { SKEW_MS } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
-import { byId } from '../../store/records.js'
+import { byId, shownState } from '../../store/records.js'
 import type { PeerState } from '../../store/state.js'
 import { orderingKeysOf, RECOVERING } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
@@ -64,15 +64,20 @@ export async function parkRestored(writer: Pick<Writer, 'submit'>, peer: string)
     })
 }
 
-/** Parks the queued items that follow these parked ones and have one of their ordering keys. */
-export async function parkBehind(writer: Pick<Writer, 'submit'>, peer: string, parked: Parked[]): Promise<void> {
+/** Parks the queued items that follow these parked ones and have one of their ordering keys, even if they are set aside for a file. */
+export async function parkBehind(
+  writer: Pick<Writer, 'submit' | 'peer'>,
+  peer: string,
+  parked: Parked[],
+): Promise<void> {
   const starts = new Map(parked.flatMap(({ item, record }) => (record ? [[item.position, { item, record }]] : [])))
   const keys = new Set<string>()
-  await inSteps(writer, peer, 'queued', (tx, all) => {
+  const { transfers, behindFiles } = writer.peer(peer)
+  await inSteps(writer, peer, transfers || behindFiles ? 'any' : 'queued', (tx, all) => {
     const follows = (each: Stored): boolean => {
       for (const [position, start] of starts)
         if (position < each.item.position && starts.delete(position)) for (const key of keysOf(start)) keys.add(key)
-      return !each.item.call && waits(each, new Set(), keys)
+      return !each.item.call && shownState(each.item) === 'queued' && waits(each, new Set(), keys)
     }
     return parkAll(tx, peer, all.filter(follows))
   })
