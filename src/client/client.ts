@@ -33,7 +33,7 @@ import {
   withTimeout,
 } from './http.js'
 import { type Network, standardNetwork } from './network.js'
-import { type Prepared, type Preparing, type PublishOptions, prepare } from './prepare.js'
+import { envelopeOf, type PublishOptions, prepare } from './prepare.js'
 import { type BatchAnswer, PIECES_TYPE } from './protocol.js'
 import { Sealer, type SealingOptions } from './sealer.js'
 import { type Sources, standardSources } from './source.js'
@@ -154,9 +154,9 @@ export class Client {
   }
 
   /** The unsigned envelope that `publish` would send, to save for a retry or to hand over in another way. */
-  async seal(input: Draft | Envelope, options?: PublishOptions): Promise<Envelope> {
-    const allowFile = (): Promise<void> => Promise.reject(tooLargeToSave())
-    const { envelope } = await this.#prepared(input, isObject(options) ? options : {}, allowFile)
+  async seal(input: Draft | Envelope, options?: Pick<PublishOptions, 'sealFor'>): Promise<Envelope> {
+    if (isObject(options)) refuseUnknown(options, ['sealFor'], 'the options')
+    const envelope = await this.#sealer.prepare(envelopeOf(input), options?.sealFor)
     if (isSealed(envelope)) return envelope
     throw invalidField('sealFor', "is missing. Name the readers, such as ['globex.risk'].")
   }
@@ -252,10 +252,6 @@ export class Client {
     }
   }
 
-  #prepared(input: Draft | Envelope, options: PublishOptions, allowFile: Preparing['allowFile']): Promise<Prepared> {
-    return prepare(input, options, { sealer: this.#sealer, sources: this.sources, allowFile })
-  }
-
   /** `post` sends the envelope. For a file it is called again once the gateway has the parts. */
   async #submit<Answer extends BatchAnswer>(
     input: Draft | Envelope,
@@ -263,7 +259,11 @@ export class Client {
     post: (envelope: Envelope) => Promise<Answer>,
   ): Promise<Answer> {
     const { signal } = options
-    const { envelope, file } = await this.#prepared(input, options, (plain) => this.#allowFile(plain, signal))
+    const { envelope, file } = await prepare(input, options, {
+      sealer: this.#sealer,
+      sources: this.sources,
+      allowFile: (plain) => this.#allowFile(plain, signal),
+    })
     if (!file) return post(envelope)
     // Each post gets a fresh stamp, and the salt makes them all the same envelope.
     const fixed = this.#options.key ? salted(envelope) : envelope
@@ -369,12 +369,4 @@ function pathOf(digest: string): string {
 function orThrow<Value>(value: Value | Refusal): Value {
   if (value instanceof Refusal) throw value
   return value
-}
-
-function tooLargeToSave(): Refusal {
-  return new Refusal(
-    'envelope-too-large',
-    'The sealed payload is over 1 MiB. Give it to `publish`, which sends it as a file.',
-    { path: 'payload' },
-  )
 }

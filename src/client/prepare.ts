@@ -82,11 +82,17 @@ export async function prepare(input: Draft | Envelope, options: PublishOptions, 
   }
 }
 
+export function envelopeOf(input: Draft | Envelope): Envelope {
+  return isEnvelope(input) ? (input as Envelope) : createEnvelope(input as Draft)
+}
+
+function isEnvelope(input: Draft | Envelope): boolean {
+  return Boolean(input?.meta?.topic) && !('topic' in input)
+}
+
 /** Returns the payload apart from its envelope if it has over `most` bytes, or has yet to be read. */
 function takePayload(input: Draft | Envelope, given: unknown, most: number): { envelope: Envelope; payload?: unknown } {
-  const isEnvelope = input?.meta?.topic && !('topic' in input)
-  if (!isObject(input) || (isEnvelope && given === undefined))
-    return { envelope: isEnvelope ? (input as Envelope) : createEnvelope(input as Draft) }
+  if (!isObject(input) || (isEnvelope(input) && given === undefined)) return { envelope: envelopeOf(input) }
   const hasOwn = input.payload !== undefined || 'signed_by' in input
   if (given !== undefined && hasOwn && !isFile(input))
     throw invalidField(
@@ -95,7 +101,7 @@ function takePayload(input: Draft | Envelope, given: unknown, most: number): { e
     )
   const value = given ?? input.payload
   const [payload, type] = isExternal(value) ? [value, (value as Blob).type || undefined] : encodePayload(value)
-  if (isEnvelope) return { envelope: input as Envelope, payload }
+  if (isEnvelope(input)) return { envelope: input as Envelope, payload }
   const isSmall = payload instanceof Uint8Array && payload.length <= most
   const own = { payload: isSmall ? payload : undefined, payload_type: input.payload_type ?? type }
   return { envelope: createEnvelope(merged(input as Draft, own)), payload: isSmall ? undefined : payload }
