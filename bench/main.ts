@@ -2,6 +2,7 @@
 
 import { cpus } from 'node:os'
 import { calls, callsAgainstEarlier, callsBehindBacklog, callsMemory } from './calls.js'
+import { subjectErasure, subjectRelay } from './data-subjects.js'
 import { besideFile, distantFile, files, largeFile, workerFiles } from './files.js'
 import { longChain, overhead, pipeline } from './in-process.js'
 import { jetStream } from './jetstream.js'
@@ -63,6 +64,8 @@ const PARTS: Record<string, () => Promise<Figure[]>> = {
   chain: longChain,
   sockets,
   overhead,
+  'subject-relay': subjectRelay,
+  'subject-erasure': subjectErasure,
   scale,
   'verify-chain': verifyChain,
 }

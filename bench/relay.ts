@@ -4,8 +4,8 @@ import { ON_WORKER, READER, Rig, until } from './rig.js'
 import { ACME, batches, twoStamps } from './work.js'
 
 /** Envelopes a second, from the first POST until the subscriber has the last. */
-export async function relayRate(rig: Rig, count = 10_000, targets?: Rig[]): Promise<number> {
-  const bodies = batches(count, twoStamps)
+export async function relayRate(rig: Rig, count = 10_000, targets?: Rig[], make = twoStamps): Promise<number> {
+  const bodies = batches(count, make)
   let received = 0
   let end = 0
   const ws = await rig.subscribe(() => {
