@@ -1,12 +1,13 @@
 // Saying whom an envelope is about, and erasing that person everywhere.
+
 import { createHash } from 'node:crypto'
 import { describe, expect, test } from 'vitest'
-import { attributesOf } from '../../src/envelope/attributes.js'
+import { attributesOf, withAttributes } from '../../src/envelope/attributes.js'
 import { comparableSubject } from '../../src/envelope/data-subjects.js'
 import { derive } from '../../src/envelope/stamped/compose.js'
 import { signStatement } from '../../src/evidence/statement.js'
 import { ledgerOf } from '../support/audit.js'
-import { echoService } from '../support/calls.js'
+import { callers, echoService, expectClosed, openCall, reading, serviceAt, streamingService } from '../support/calls.js'
 import { foundInStore } from '../support/data-folder.js'
 import {
   about,
@@ -20,10 +21,23 @@ import {
   traceSubject,
   unstartedFederation,
 } from '../support/data-subjects.js'
-import { mockServer, range } from '../support/environment.js'
+import { eventually, mockServer, range } from '../support/environment.js'
 import { traceOf } from '../support/erasure.js'
+import {
+  bytesOf,
+  expectNoParts,
+  fetchPayload,
+  MiB,
+  PART,
+  publishParts,
+  putFile,
+  putPart,
+  smallFile,
+  storedParts,
+} from '../support/files.js'
 import { ADMIN_TOKEN, route, single } from '../support/gateway.js'
 import { hub, POLICY, party, unsigned } from '../support/parties.js'
+import { proxyTo } from '../support/proxy.js'
 import { queueAt } from '../support/queue.js'
 import { auditClean } from '../support/scenario.js'
 
@@ -125,6 +139,30 @@ describe('naming a data subject', () => {
 })
 
 describe('erasing a data subject', () => {
+  test('ends a streamed reply, and erases its pieces at both gateways', async () => {
+    const service = await streamingService()
+    const { acme, globex } = await callers(serviceAt(service.url))
+    const answer = await openCall(acme, 'a', { headers: { 'stampgate-data-subject': 'P1' } })
+    const [response, body] = [await service.next(), reading(answer)]
+    for (const text of ['first', 'second']) {
+      response.write(text)
+      await body.until(text)
+    }
+    expect(rowsOf(await traceSubject(globex, 'acme:P1'))).toContainEqual(
+      expect.stringMatching(/pricing sender \S+ [2-9]/),
+    )
+    await expectStates(acme, await eraseSubject(acme, 'P1'), { [globex.id]: 'confirmed' })
+    expect(await body.rest()).toBe('broken')
+    await expectClosed(response)
+    for (const gateway of [acme, globex]) {
+      const { traces } = await gateway.admin(`trace?message_id=${answer.headers.get('stampgate-message-id')}`)
+      expect(traces.filter(({ status }) => status === 'accepted').map(({ erased_at }) => typeof erased_at)).toSatisfy(
+        (types) => types.length > 1 && types.every((type) => type === 'string'),
+      )
+    }
+    await auditClean(acme, globex)
+  })
+
   test('erases every spelling on every shard, nobody else, and nothing that is published later', async () => {
     const gateway = await single({ shards: 3 })
     const spellings = ['Pé-1', ' Pé-1\u00a0', 'Pe\u0301-1', 'ACME: pÉ-1', 'Ｐé\u200b‑１', 'Р é -1', 'P2,Pé-1']
@@ -330,5 +368,69 @@ describe('erasing a data subject', () => {
     const page = { shard: 0, state: 'queued', after: 0, answers }
     await acme.call(lab.self, '/v1/erasures/fetch', { method: 'POST', body: JSON.stringify(page) })
     await expectStates(acme, digest, { [lab.id]: 'unable confirmation-invalid' })
+  })
+})
+
+describe('a file about a person', () => {
+  const fileAbout = (data_subject, seed) => {
+    const file = smallFile(2 * PART, { seed })
+    return { ...file, envelope: withAttributes(file.envelope, { data_subject }) }
+  }
+
+  test('loses its parts at both gateways, and another file keeps its own', async () => {
+    const { lab, acme } = await federation([['lab', 'acme']])
+    const kept = fileAbout('acme:P2', 1)
+    const digest = await publishParts(lab, kept, 'lab.hub')
+    await lab.expectPeer(acme.id, { delivered: 1 })
+    const before = [lab, acme].map(storedParts)
+    await publishParts(lab, fileAbout('acme:P1', 2), 'lab.hub')
+    await lab.expectPeer(acme.id, { delivered: 2 })
+    const request = await eraseSubject(acme, 'P1')
+    await lab.admin('checkpoints')
+    await expectStates(acme, request, { [lab.id]: 'confirmed' })
+    await eventually(() => expect([lab, acme].map(storedParts)).toEqual(before))
+    expect((await fetchPayload(acme, 'acme.hub', digest)).bytes).toEqual(kept.bytes)
+    await auditClean(lab, acme)
+  })
+
+  test('is erased while a hub uploads its parts', async () => {
+    const gateway = await single()
+    const { envelope, parts } = fileAbout('P1')
+    const { upload } = (await gateway.post('acme.hub', envelope)).result
+    await putPart(gateway, upload, 0, parts[0])
+    await expectStates(gateway, await eraseSubject(gateway, 'P1'), { 'acme.hub': 'pending' })
+    await expectNoParts(gateway)
+    expect((await putPart(gateway, upload, 1, parts[1])).body.code).toBe('unknown-upload')
+    expect((await gateway.post('acme.hub', envelope)).result.code).toBe('erased')
+  })
+
+  test('is erased while it arrives in one request', async () => {
+    const gateway = await single()
+    const { readable, writable } = new TransformStream()
+    const [writer, answer] = [writable.getWriter(), putFile(gateway, readable, {}, { 'stampgate-data-subject': 'P1' })]
+    await writer.write(bytesOf(5 * MiB))
+    await eventually(() => expect(storedParts(gateway)).toHaveLength(2))
+    await eraseSubject(gateway, 'P1')
+    await writer.close()
+    const { result, body } = await answer
+    expect(result ?? body).toMatchObject({ code: 'erased' })
+    await expectNoParts(gateway)
+  })
+
+  test.each(['push', 'pull'])('is erased at its sender while it crosses a %s link', async (by) => {
+    const { lab, acme } = await unstartedFederation([['lab', 'acme', by]])
+    const proxy = await proxyTo((by === 'push' ? acme : lab).port)
+    if (by === 'push') lab.config.peers[acme.id].push_to = proxy.url
+    else acme.config.peers[lab.id].pull_from = proxy.url
+    const file = fileAbout('acme:P1')
+    proxy.passes = (_, chunk, cut) => !chunk.includes(file.parts[1].subarray(0, 32)) || void cut()
+    await Promise.all([lab.start(), acme.start()])
+    await publishParts(lab, file, 'lab.hub')
+    await eventually(() => expect(storedParts(acme)).not.toEqual([]))
+    expect(rowsOf(await traceSubject(acme, 'P1'))).toEqual([`${lab.id} sender scans.ct 1`])
+    const request = await eraseSubject(acme, 'P1')
+    await (by === 'push' ? lab : acme).admin('checkpoints')
+    await expectStates(acme, request, { [lab.id]: 'confirmed' })
+    await Promise.all([lab, acme].map(expectNoParts))
   })
 })

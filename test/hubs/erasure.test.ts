@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest'
+import { about, eraseSubject, expectStates } from '../support/data-subjects.js'
 import { stampgate } from '../support/environment.js'
 import { route, single } from '../support/gateway.js'
 import { broker, clientOf, NATS_SERVER } from '../support/nats.js'
@@ -24,5 +25,20 @@ describe.skipIf(!NATS_SERVER)('a hub on NATS', () => {
     await reload(gateway)
     await gateway.expectPeer('acme.bus', { erasures_unconfirmed: 0, erasures_pending: 0 })
     expect(heard[0].json()).toMatchObject({ type: 'erased', message_id: envelope.meta.message_id })
+  })
+
+  test('is told of a person on a subject of its own', async () => {
+    const server = await broker('', { jetstream: false })
+    const { nats, hear } = await clientOf(server)
+    const bus = { location: 'DE', clearance: 'internal', nats: { kind: 'meridian', servers: [server.url] } }
+    const gateway = await single({ peers: { 'acme.bus': bus }, routes: [route('acme.hub', 'acme.bus')] })
+    const heard = await hear('stampgate.erased-subject')
+    nats.subscribe('stampgate.*', { callback: (_, message) => message.respond() })
+    await nats.flush()
+    await gateway.send('acme.hub', [about('P1')])
+    await gateway.expectPeer('acme.bus', { delivered: 1 })
+    const request_id = await eraseSubject(gateway, 'P1')
+    await expectStates(gateway, request_id, { 'acme.bus': 'told' })
+    expect(heard[0].json()).toMatchObject({ type: 'erased-subject', data_subject: 'acme:P1', request_id })
   })
 })

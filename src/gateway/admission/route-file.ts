@@ -5,6 +5,7 @@ import type { Bearer } from '../../chain/jwt.js'
 import type { Peer } from '../../config/setup.js'
 import { endUploads } from '../commit/files.js'
 import type { Transaction } from '../commit/transaction.js'
+import { erasedUpload } from '../erasure/subject-erasure.js'
 import { unknownUpload } from '../files/ticket.js'
 import type { FileState } from '../files/uploads.js'
 import { PartsMissing, type Uploads } from '../files/uploads.js'
@@ -30,6 +31,7 @@ export async function routeFile(
 ): Promise<Outcome> {
   if (file instanceof Refusal) inspected.verdict.fault ??= file
   else inspected.file = file
+  if (inspected.file?.upload) inspected.verdict.fault ??= await erasedUpload(tx, inspected.file.upload.id)
   const { peer } = context
   try {
     const outcome = await route(tx, context, inspected, options)
@@ -42,7 +44,7 @@ export async function routeFile(
     return outcome
   } catch (error) {
     if (!(error instanceof PartsMissing)) throw error
-    const upload = inspected.file ? uploads.keep(tx, peer, inspected.message, inspected.file, used) : unknownUpload()
+    const upload = inspected.file ? uploads.keep(tx, peer, inspected, inspected.file, used) : unknownUpload()
     if (upload instanceof Refusal) return { status: 'refused', refusal: upload, pending: {} }
     return { status: 'refused', refusal: error, pending: { upload } }
   }

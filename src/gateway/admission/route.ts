@@ -21,7 +21,7 @@ import { destinations, labelFor } from '../../terms/terms.js'
 import { reviseCall } from '../commit/call-state.js'
 import type { Transaction } from '../commit/transaction.js'
 import { wasErased } from '../erasure/asked.js'
-import { requestsCovering } from '../erasure/subject-erasure.js'
+import { requestsCovering, subjectErased } from '../erasure/subject-erasure.js'
 import { markIfLost } from '../recovery/lost-envelopes.js'
 import { admit, type Outcome, outcomeOf, pathOf, planFor } from './admit.js'
 import type { Context, Inspected } from './inspect.js'
@@ -193,8 +193,7 @@ function datedByRequest(tx: Transaction, { message, about }: Inspected): void {
 }
 
 function erasedBefore(tx: Transaction, { message, about }: Inspected): Refusal | undefined {
-  if (requestsCovering(tx, about).length > 0)
-    return new Refusal('erased', 'Its data subject has been erased since it was published. Erase your copy too.')
+  if (requestsCovering(tx, about).length > 0) return subjectErased()
   if (!wasErased(tx, message)) return undefined
   return new Refusal('erased', 'This envelope has been erased on request. Erase your copy too.')
 }

@@ -1,5 +1,6 @@
 // Keeps count of a shard's files and uploads. Each has a folder in the bucket, and a note in the store for as long as that
 // folder is needed.
+import type { About } from '../../store/records.js'
 import type { FilesState, ShardState, Upload } from '../../store/state.js'
 import type { Transaction } from './transaction.js'
 
@@ -13,16 +14,19 @@ export function reviseFiles(tx: Transaction, change: Partial<FilesState>): void 
   tx.change().shard.files = { ...filesOf(tx), ...change }
 }
 
+/** A file's note. It says whom an upload is about, or that this person has been erased meanwhile. */
+export type FileNote = true | About | 'erased'
+
 export function noteOfFile(id: string): string {
   return `file ${id}`
 }
 
 /** Adds an upload, or replaces the one with its id. */
-export function putUpload(tx: Transaction, upload: Upload): void {
+export function putUpload(tx: Transaction, upload: Upload, note: FileNote = true): void {
   const known = takeUpload(tx, upload.id)
   reviseFiles(tx, { uploads: [...filesOf(tx).uploads, upload] })
   chargeFile(tx, upload.peer, upload.size)
-  if (!known) tx.change().notes.set(noteOfFile(upload.id), true)
+  if (!known) tx.change().notes.set(noteOfFile(upload.id), note)
 }
 
 /** Removes an upload from the list and from the counts, and leaves its parts in the bucket. */

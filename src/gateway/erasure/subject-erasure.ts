@@ -6,10 +6,12 @@
 //    data subjects.
 // 3. Each peer that has had data about the person is sent a notice of the request.
 
+import { Refusal } from '../../base/refusal.js'
 import type { Operator } from '../../evidence/operator.js'
 import type { Disclosure, SubjectRequest } from '../../evidence/subject-request.js'
 import type { About, Exchange, SubjectRecord } from '../../store/records.js'
 import { isAccepted, isSubjectRecord } from '../../store/records.js'
+import { endUploads, type FileNote, noteOfFile } from '../commit/files.js'
 import type { Transaction } from '../commit/transaction.js'
 import { subscriptionsOf } from '../consumers/consumers.js'
 import { bar, erase } from './erase.js'
@@ -25,6 +27,7 @@ import {
   nameOfSubject,
   notedExchanges,
   requestsAbout,
+  uploadsAbout,
 } from './subject-index.js'
 import { encryptDisclosure, hashOfSubject, requireSameKey } from './subject-key.js'
 
@@ -53,11 +56,12 @@ export async function eraseSubject(tx: Transaction, task: SubjectTask): Promise<
   const known = recordOfRequest(tx, digest)
   if (known) return repeat(tx, known, task)
   const hash = hashOfSubject(tx.setup, disclosure.data_subject)
+  const until = Date.parse(request.until)
   const subject: SubjectRecord['subject'] = {
     hash,
-    until: Date.parse(request.until),
+    until,
     encrypted: encryptDisclosure(tx.setup, digest, disclosure),
-    exchanges: [],
+    exchanges: await stopUploads(tx, hash, until),
     sweptTo: 0,
     alsoTo: tx.shard.mayLackSubjects && (passedTo ?? (await forgottenPeers(tx))),
   }
@@ -83,6 +87,14 @@ export function requestsCovering(tx: Transaction, about?: About): SubjectRecord[
   return about.subjects.flatMap((hash) => requestsAbout(tx, hash)).filter((request) => covers(request, about))
 }
 
+export function subjectErased(): Refusal {
+  return new Refusal('erased', 'Its data subject has been erased since it was published. Erase your copy too.')
+}
+
+export async function erasedUpload(tx: Transaction, id: string): Promise<Refusal | undefined> {
+  return (await tx.note<FileNote>(noteOfFile(id))) === 'erased' ? subjectErased() : undefined
+}
+
 /** An envelope that was on its way shows that its sender has data about the person, and needs the request too. */
 export async function tellLateSender(tx: Transaction, sender: string, topic: string, about: About): Promise<void> {
   for (const record of requestsCovering(tx, about)) {
@@ -91,6 +103,18 @@ export async function tellLateSender(tx: Transaction, sender: string, topic: str
     revise(tx, record, { exchanges: combined([...exchanges, exchangeWith(sender, 'sender', topic, about)]) })
     if (sweptTo === undefined) await tell(tx, record, [sender])
   }
+}
+
+/**
+ * Ends the uploads that a request covers, and returns who was sending them. A file that arrives in one request is dated
+ * only when it is complete, so the request would not bar it. Its upload is marked instead, and ends with that refusal.
+ */
+async function stopUploads(tx: Transaction, hash: string, until: number): Promise<Exchange[]> {
+  const covered = (await uploadsAbout(tx, hash)).filter(({ exchange }) => exchange.publishedAt <= until)
+  for (const { upload } of covered)
+    if (upload.isStream) tx.change().notes.set(noteOfFile(upload.id), 'erased' satisfies FileNote)
+    else endUploads(tx, ({ id }) => id === upload.id)
+  return covered.map(({ exchange }) => exchange)
 }
 
 /** Returns whether more envelopes follow. */

@@ -6,7 +6,9 @@ import { DATA_SUBJECT, subjectsIn } from '../../envelope/data-subjects.js'
 import { attributesIn } from '../../envelope/stored-attributes.js'
 import type { About, DecisionRecord, Exchange, FeedItem, SubjectRecord } from '../../store/records.js'
 import { holdsContent, isAccepted, isSubjectRecord } from '../../store/records.js'
+import type { Upload } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
+import { type FileNote, filesOf, noteOfFile } from '../commit/files.js'
 import type { Transaction } from '../commit/transaction.js'
 import { mayHave } from './erase.js'
 import { UNKNOWN_TOPIC } from './forgotten.js'
@@ -52,6 +54,17 @@ export async function exchangesOf(tx: Transaction, records: DecisionRecord[]): P
   const all: Exchange[] = []
   for (const record of records) all.push(...(await exchangesOfOne(tx, record, items.get(record.id) ?? [])))
   return combined(all)
+}
+
+/** The files about a person that are still arriving. They have no record yet. */
+export async function uploadsAbout(tx: Transaction, hash: string): Promise<{ upload: Upload; exchange: Exchange }[]> {
+  const found = []
+  for (const upload of filesOf(tx).uploads) {
+    const about = await tx.note<FileNote>(noteOfFile(upload.id))
+    if (typeof about === 'object' && about.subjects.includes(hash))
+      found.push({ upload, exchange: exchangeWith(upload.peer, 'sender', upload.topic, about) })
+  }
+  return found
 }
 
 export function exchangeWith(

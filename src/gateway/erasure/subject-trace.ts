@@ -20,6 +20,7 @@ import {
   nameOfSubject,
   notedExchanges,
   requestsAbout,
+  uploadsAbout,
 } from './subject-index.js'
 import { hashOfSubject, requireSameKey } from './subject-key.js'
 
@@ -61,7 +62,9 @@ export async function traceSubject(writer: Pick<Writer, 'submit'>, subject: stri
     if (!isEnd) return records.at(-1)?.id
     const requests = requestsAbout(tx, hash)
     const awaited = requests.findLast(({ subject }) => subject.sweptTo === undefined)?.subject.exchanges ?? []
-    part.exchanges = combined([...(await notedExchanges(tx, hash)), ...awaited, ...part.exchanges])
+    const arriving = (await uploadsAbout(tx, hash)).map(({ exchange }) => exchange)
+    part.latest = Math.max(part.latest, ...arriving.map(({ publishedAt }) => publishedAt))
+    part.exchanges = combined([...(await notedExchanges(tx, hash)), ...awaited, ...part.exchanges, ...arriving])
     part.forgotten = await forgottenPeers(tx)
     part.requestIds = requests.map(({ digest }) => digest)
     part.now = tx.now

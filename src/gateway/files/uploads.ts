@@ -14,11 +14,13 @@ import type { Message } from '../../envelope/message.js'
 import type { Bucket } from '../../store/bucket.js'
 import type { StoredFile } from '../../store/parts.js'
 import { encryptPart, readPart } from '../../store/parts.js'
+import type { About } from '../../store/records.js'
 import type { ShardState, Upload } from '../../store/state.js'
 import { stillEntitled } from '../auth.js'
 import { deleteParts, endUploads, filesOf, noteOfFile, putUpload, reviseFiles, takeUpload } from '../commit/files.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { ShardContext } from '../context.js'
+import { erasedUpload } from '../erasure/subject-erasure.js'
 import { type Marker, otherBucket, requireBucket } from './marker.js'
 import { readTicket, unknownUpload, writeTicket } from './ticket.js'
 
@@ -75,7 +77,13 @@ export class Uploads {
   }
 
   /** Runs in the commit, for a file that lacks parts. It begins or continues the upload, or returns why it cannot now. */
-  keep(tx: Transaction, peer: Peer, message: Message, file: FileState, used: number): StoredFile | Refusal {
+  keep(
+    tx: Transaction,
+    peer: Peer,
+    { message, about }: { message: Message; about?: About },
+    file: FileState,
+    used: number,
+  ): StoredFile | Refusal {
     const { manifest, marker, free } = file
     const { topic, digest, policy } = message
     const known = filesOf(tx).uploads.find(({ id }) => id === file.upload?.id)
@@ -86,7 +94,7 @@ export class Uploads {
     }
     const refusal = otherBucket(filesOf(tx), marker) ?? (known ? undefined : makeRoom(tx, upload, { used, free }))
     if (refusal) return refusal
-    putUpload(tx, upload)
+    putUpload(tx, upload, about)
     reviseFiles(tx, { marker })
     return { id: upload.id, key: keyFor(upload, manifest) }
   }
@@ -124,6 +132,8 @@ export class Uploads {
     if (isSame && Math.abs(clock.now() - before.activeAt) < TOUCH_MS) return
     await writer.submit(async (tx) => {
       const upload = { ...uploadIn(tx), activeAt: tx.clockTime }
+      const erased = await erasedUpload(tx, id)
+      if (erased) throw erased
       const more = (size ?? 0) - upload.size
       const { used } = await store.space(0)
       const refusal = more > 0 ? noRoom(tx, upload.peer, more, { used, free }) : undefined
