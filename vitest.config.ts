@@ -15,7 +15,8 @@ const shared = {
 const SLOW = [
   'test/{browser,compatibility,hubs}/*.test.ts',
   'test/audit/{properties,report,restores}.test.ts',
-  'test/behaviour/{console,large-requests}.test.ts',
+  'test/behaviour/{console,directory,large-requests,root-keys}.test.ts',
+  'test/commands/{federation,root-keys}.test.ts',
   'test/commands/{files,guides,monthly-audit,package}.test.ts',
   'test/node/{call-crashes,damage,erasure,faults,files,full-disk,migration,running}.test.ts',
 ]

@@ -510,6 +510,38 @@ paths:
         "204": { description: The call is over. }
         default: { $ref: "#/components/responses/Problem" }
 
+  /v1/documents:
+    post:
+      tags: [Gateways]
+      operationId: swapDocuments
+      summary: Swap signed versions of cards, and of the directory
+      description: Any peer may ask. Only a partner's `documents` are read. The answer has the documents that the caller lacks.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Swap" }
+      responses:
+        "200":
+          description: What the gateway holds, and what the caller lacks.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Swap" }
+        default: { $ref: "#/components/responses/Problem" }
+    put:
+      tags: [Gateways]
+      operationId: handOverCards
+      summary: Hand over signed cards, when the gateway does not know the caller's key yet
+      security: []
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/SignedDocument" }
+      responses:
+        "204": { description: "The document has been read. This does not say whether it was taken." }
+        default: { $ref: "#/components/responses/Problem" }
+
   /v1/call-reads:
     post:
       tags: [Gateways]
@@ -964,6 +996,37 @@ paths:
                     description: Present if the id is that of a request to erase a data subject.
         default: { $ref: "#/components/responses/Problem" }
 
+  /admin/documents:
+    get:
+      tags: [Operators]
+      operationId: documents
+      summary: The signed documents that the gateway holds (`stampgate key list`)
+      security: *watchers
+      responses:
+        "200":
+          description: The newest version from each root that it follows.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [held]
+                properties:
+                  held:
+                    type: array
+                    items:
+                      type: object
+                      required: [document, pin, at, cards, learnedAt]
+                      properties:
+                        document: { $ref: "#/components/schemas/SignedDocument" }
+                        pin: { type: string, description: The root that was pinned when it was taken. }
+                        at: { type: integer, description: "When it was taken, in milliseconds since 1970." }
+                        cards: { type: array, items: { type: object }, description: "The cards of all versions so far, merged." }
+                        learnedAt:
+                          type: object
+                          description: When each public key was first taken.
+                          additionalProperties: { type: integer }
+        default: { $ref: "#/components/responses/Problem" }
+
   /admin/checkpoints:
     get:
       tags: [Operators]
@@ -984,10 +1047,11 @@ paths:
                     type: array
                     items:
                       type: object
-                      required: [note, verifier_key, cosigned_by, later_entries]
+                      required: [note, verifier_key, witness_key, cosigned_by, later_entries]
                       properties:
                         note: { type: string, description: "The checkpoint as a signed note, with its cosignatures." }
-                        verifier_key: { type: string }
+                        verifier_key: { type: string, description: The key that signed the note. }
+                        witness_key: { type: string, description: The key to give to a public witness. }
                         cosigned_by: { type: array, items: { type: string } }
                         later_entries:
                           { $ref: "#/components/schemas/Count", description: The entries that it does not cover. }
@@ -1330,6 +1394,32 @@ components:
       content: { "*/*": {} }
 
   schemas:
+    SignedDocument:
+      description: One version of a gateway's cards, or of a directory. wire-format.md specifies it.
+      type: object
+      required: [type, id, version, root, sha256, signature]
+      properties:
+        type: { enum: [cards, directory] }
+        id: { $ref: "#/components/schemas/Identity" }
+        version: { type: integer, minimum: 1 }
+        root: { type: string, description: The signer's public key in base64. }
+        sha256: { $ref: "#/components/schemas/Hash" }
+        signature: { $ref: "#/components/schemas/Signature" }
+        body: { type: object }
+    Swap:
+      type: object
+      required: [have]
+      properties:
+        have:
+          description: For each root that the sender follows, by its key id, the version that it holds or 0.
+          type: object
+          additionalProperties:
+            type: object
+            required: [version]
+            properties:
+              version: { $ref: "#/components/schemas/Count" }
+              sha256: { $ref: "#/components/schemas/Hash" }
+        documents: { type: array, maxItems: 256, items: { $ref: "#/components/schemas/SignedDocument" } }
     Count: { type: integer, minimum: 0 }
     Counts: { type: object, additionalProperties: { $ref: "#/components/schemas/Count" } }
     Code: { type: string, pattern: "^[a-z0-9_-]{1,64}$", examples: [no-route] }
@@ -1547,6 +1637,10 @@ components:
           description: The caller's present and future keys that the gateway knows, and that are neither retired nor revoked.
           type: array
           items: { $ref: "#/components/schemas/KeyId" }
+        documents:
+          type: string
+          maxLength: 64
+          description: It changes whenever the gateway holds other signed documents. It is absent if the gateway follows no root.
         run:
           type: string
           maxLength: 64
@@ -2090,6 +2184,7 @@ components:
               parked_by_code: { $ref: "#/components/schemas/Counts" }
               last_pull: { $ref: "#/components/schemas/Time" }
               abandoned: { const: true, description: No worker has pulled for an hour. }
+        removed_from_directory: { const: true, description: "It is still in the settings, but is cut off." }
         awaited_after_restore:
           { const: true, description: "The gateway has been restored, and is waiting for this partner's history." }
         ledger:

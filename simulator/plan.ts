@@ -29,6 +29,8 @@ export const SEPARATE_TRAITS = {
   streams: 0.6,
   subjects: 0.3,
   files: 0.3,
+  roots: 0.3,
+  directory: 0.2,
 }
 
 export const TRAITS = { ...FIRST_TRAITS, ...SEPARATE_TRAITS }
@@ -78,6 +80,7 @@ export function makePlan(seed: number, wanted: string[], unwanted: string[]): Pl
     (trait in SEPARATE_TRAITS ? new Random(seed, `trait ${trait}`) : random).chance(TRAITS[trait])
   const all = Object.keys(TRAITS) as Trait[]
   const traits = new Set(all.filter((trait) => (isDrawn(trait) || wanted.includes(trait)) && !unwanted.includes(trait)))
+  if (traits.has('directory')) traits.add('roots')
   const gateways = NAMES.slice(0, random.pick([3, 3, 3, 3, 4, 4, 5])).map((name) => `${name}.gateway`)
   const replicated = traits.has('replicas') ? random.pick(gateways) : undefined
   const sites = gateways.map((gateway): Site => {

@@ -6,6 +6,7 @@ import { FAULTS } from './actions/faults.js'
 import { LOSSES } from './actions/losses.js'
 import { PEOPLE_DISHONESTY, PEOPLE_WORKLOAD } from './actions/people.js'
 import { QUEUE_WORKLOAD } from './actions/queues.js'
+import { TRUST } from './actions/trust.js'
 import { WORKLOAD } from './actions/workload.js'
 import { checkAttempts, stillTrying } from './checks/attempts.js'
 import { audit } from './checks/audit.js'
@@ -15,6 +16,7 @@ import { strayFolders } from './checks/files.js'
 import { checkPeople, openPersonErasures } from './checks/people.js'
 import { checkQueues } from './checks/queues.js'
 import { checkTraces } from './checks/reports.js'
+import { checkHeld, lagging } from './checks/trust.js'
 import { mayBeParked } from './model/excuses.js'
 import { pathTo } from './model/flow.js'
 import type { Random } from './model/random.js'
@@ -30,6 +32,7 @@ export const ACTIONS: Record<string, Action> = {
   ...DISHONESTY,
   ...PEOPLE_WORKLOAD,
   ...PEOPLE_DISHONESTY,
+  ...TRUST,
 }
 
 /** Longer than any of the product's timeouts and pauses between tries, one after the other. */
@@ -54,6 +57,8 @@ export function chooseActions(random: Random, { traits, pool, webhooks }: Plan):
     ...(pool || webhooks.concurrency ? ['burst'] : []),
     ...(pool && random.chance(0.3) ? ['delete-queue'] : []),
     ...(traits.has('subjects') ? ['erase-person', ...some(PEOPLE_DISHONESTY, [0.3])] : []),
+    ...(traits.has('roots') ? ['rotate', ...some({ 'stolen-key': true }, [0.4])] : []),
+    ...(traits.has('directory') ? some(TRUST, [0.6]) : []),
   ]
 }
 
@@ -133,6 +138,8 @@ export async function calm(world: World): Promise<void> {
     await eventually(world, isSettled)
   }
   if (probing > 0) history.violate(2, 'a gateway accepts nothing, though the faults have stopped')
+  if (!(await eventually(world, async () => (await lagging(world)).length === 0)))
+    for (const late of await lagging(world)) history.violate(2, late)
   await probeCalls(world)
   await awaitErasure(world)
   if (world.plan.traits.has('files')) await awaitSweep(world)
@@ -211,6 +218,7 @@ export async function judge(world: World): Promise<void> {
   checkContent(world)
   await checkPeople(world)
   for (const gateway of world.gateways) {
+    if (world.plan.traits.has('roots')) await checkHeld(world, gateway)
     const passing = world.history.events.filter(({ flow }) => flow.way.includes(gateway.id))
     const eventful = passing.filter(
       (each) => each.erasures.length + each.copiedAt.size > 0 || world.random.chance(0.15),

@@ -1,10 +1,12 @@
 // One simulated federation: its machines, its parties and its history.
+
 import { gatewayOf } from './model/flow.js'
 import { History } from './model/history.js'
 import type { Reader } from './model/policy.js'
 import { Queue } from './model/queue.js'
 import { Random } from './model/random.js'
 import { Caller } from './parties/caller.js'
+import { Directory } from './parties/directory.js'
 import { Gateway } from './parties/gateway.js'
 import { Keys } from './parties/keys.js'
 import { Publisher } from './parties/publisher.js'
@@ -34,6 +36,7 @@ export class World {
   readonly network: Network
   readonly history: History
   readonly keys: Keys
+  readonly directory?: Directory
   /** For the choices of the scenario and of the hubs. */
   readonly random: Random
   readonly gateways: Gateway[] = []
@@ -59,6 +62,7 @@ export class World {
     this.random = this.randomFor('scenario')
     this.history = new History(() => this.scheduler.now, Math.max(0, ...skews) - Math.min(0, ...skews))
     this.keys = new Keys(plan)
+    if (plan.traits.has('directory')) this.directory = new Directory(plan.sites.map(({ gateway }) => gateway))
     this.network = new Network(this.scheduler, this.randomFor('network'))
     this.network.watch = (packet) => tap(this.history, packet)
     enter({ scheduler: this.scheduler, network: this.network, random: this.randomFor('product'), disks: this.disks })

@@ -24,6 +24,14 @@ export const SABOTAGE: Record<string, Sabotage> = {
       ),
   },
 
+  /** The thief of a signing key has the root as well. */
+  'stolen-root': {
+    needs: ['roots', 'stolen-key'],
+    apply({ keys }) {
+      keys.isRootStolen = true
+    },
+  },
+
   /** The disk says that some commits are durable, and does not write them. */
   'lying-disk': {
     needs: [],

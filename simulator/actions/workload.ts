@@ -142,7 +142,7 @@ async function rotate({ world, gateway }: Scene): Promise<void> {
 }
 
 /** As `stampgate key revoke` does: the key is replaced at once, and the revocation is dated a little later. */
-async function revoke({ world, gateway, stir }: Scene): Promise<void> {
+export async function revoke({ world, gateway, stir }: Scene): Promise<void> {
   const { history, keys } = world
   await stir()
   await gateway.exclusively(async () => {
@@ -166,7 +166,9 @@ async function changeCard(world: World, gateway: Gateway, change: () => void): P
   await takeCard(world, gateway, gateway.id)
 }
 
+/** With a root, nobody does anything. */
 async function sendCard(world: World, owner: Gateway): Promise<void> {
+  if (world.plan.traits.has('roots')) return
   const others = world.gateways.filter((each) => each !== owner)
   await Promise.all(others.map((each) => world.sleep(someTime(world) / 4).then(() => takeCard(world, each, owner.id))))
 }

@@ -70,7 +70,9 @@ async function exportAndAudit(world: World, scope: Scope, exported = scope): Pro
     for (const [index, bytes] of [...gateway.archives, body].entries())
       files.push({ name: `${gateway.id}-${index}`, stream: streamOf(bytes) })
   }
-  const result = await runAudit({ cards: world.keys.trust, files, ...periodOf(scope) })
+  // Without some gateway's export, the auditor must get that gateway's newest card in another way.
+  const cards = (scope.gateways.length === world.gateways.length && world.keys.firstDay) || world.keys.trust
+  const result = await runAudit({ cards, files, ...periodOf(scope) })
   const findings = [...result.findings()].flatMap(({ file, line = 0, fault, shortfall, notice }) => {
     const { code, message } = fault ?? shortfall ?? notice ?? {}
     const kind = fault ? 'failure' : shortfall ? 'shortfall' : 'note'

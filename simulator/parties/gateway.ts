@@ -3,9 +3,11 @@
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { stringify } from 'smol-toml'
+import type { SignedDocument } from '../../src/chain/document.js'
 import type { Card } from '../../src/index.js'
 import { Folder } from '../../src/node/folder.js'
 import { Service } from '../../src/node/service.js'
+import { keepDocument } from '../../src/node/signed-files.js'
 import type { Episode } from '../model/history.js'
 import { KEY_MARK, numbersIn } from '../model/payload.js'
 import { PERSON_ID } from '../model/people.js'
@@ -32,6 +34,9 @@ export class Gateway {
   readonly cards: Map<string, Card>
   /** Exports of entries that its operator has pruned. */
   readonly archives: Buffer[] = []
+  /** The newest version of the directory that its operator has taken. */
+  joined?: SignedDocument
+  hasRefusedDocument = false
   #isBusy = false
 
   constructor(
@@ -41,6 +46,7 @@ export class Gateway {
     const { dir, scheduler, network, disks, keys } = world
     this.id = site.gateway
     this.cards = new Map(keys.cards)
+    this.joined = world.directory?.versions[0]
     this.disk = new Disk(world.randomFor(`disk of ${this.id}`))
     if (site.skewsMs.length > 1)
       this.disk.database = new Database(join(dir, this.id), this.disk, scheduler, world.randomFor('database'))
@@ -68,14 +74,19 @@ export class Gateway {
   }
 
   writeFolders(): void {
-    const { plan, keys, features } = this.world
-    const settings = stringify(settingsOf(plan, this.site, this.overrides, features.has('hub-reposts')))
+    const { plan, keys, features, directory } = this.world
+    const settings = stringify({
+      ...settingsOf(plan, this.site, this.overrides, features.has('hub-reposts')),
+      federation: directory?.setting,
+    })
     for (const { folder } of this.replicas) {
       for (const dir of [folder.keysDir, folder.secretsDir]) mkdirSync(dir, { recursive: true })
       writeFileSync(folder.configFile, settings)
       writeFileSync(join(folder.keysDir, 'cards.json'), JSON.stringify([...this.cards.values()]))
       writeFileSync(join(folder.secretsDir, 'gateway.pem'), keys.pem(this.id))
       writeFileSync(folder.storeKeyFile, sha256(this.id).toString('base64'))
+      for (const document of [keys.documents.get(this.id), this.joined])
+        if (document) keepDocument(folder.keysDir, document)
       writeFileSync(folder.adminTokenFile, tokenOf(this.id))
     }
   }
@@ -85,6 +96,12 @@ export class Gateway {
     this.writeFolders()
     for (const { host } of this.replicas)
       while ((await this.admin('POST', '/admin/reload', { host })).status !== 200) await this.world.sleep(1000)
+  }
+
+  /** As `stampgate join` does with a newer version. */
+  join(directory: SignedDocument): Promise<void> {
+    if (directory.version > (this.joined?.version ?? 0)) this.joined = directory
+    return this.reload()
   }
 
   async admin(method: string, path: string, { body, host = this.id }: { body?: string; host?: string } = {}) {
@@ -178,6 +195,7 @@ export class Replica {
     for (const number of numbersIn(Buffer.from(line))) history.findCopy(`The log of ${this.gateway}`, number)
     if (line.includes(KEY_MARK)) history.violate(4, `the log of ${this.gateway} holds a partition key`)
     if (PERSON_ID.test(line)) history.violate(4, `the log of ${this.gateway} holds the id of a person`)
+    if (event === 'document-refused') this.world.gateway(this.gateway).hasRefusedDocument = true
     if (event === 'restored') history.noticeLosses(this.gateway)
     if (event === 'ledger-diverged') history.noticeLosses((fields as { peer: string }).peer)
     if (event === 'fault') history.violate(2, line)

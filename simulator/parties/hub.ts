@@ -23,7 +23,7 @@ export class Hub {
 
   protected newClient(options: Partial<ClientOptions> = { token: tokenOf(this.id) }): Client {
     const { keys } = this.world
-    const cards = { cards: keys.trust, reloadCards: () => keys.trust }
+    const cards = keys.firstDay ? { cards: keys.firstDay } : { cards: keys.trust, reloadCards: () => keys.trust }
     return new Client({ url: `https://${this.gateway}`, gateway: this.gateway, id: this.id, ...cards, ...options })
   }
 

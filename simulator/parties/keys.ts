@@ -1,5 +1,8 @@
 // Every party's keys and public card.
+
 import { createHash } from 'node:crypto'
+import { type SignedDocument, textToSign } from '../../src/chain/document.js'
+import { isRoot, rootEntry, rootOf } from '../../src/chain/roots.js'
 import {
   type AgeKey,
   type Card,
@@ -10,6 +13,7 @@ import {
   type Signer,
   Trust,
 } from '../../src/index.js'
+import { draftCards } from '../../src/node/root.js'
 import type { Plan } from '../plan.js'
 import { EPOCH } from '../runtime/scheduler.js'
 
@@ -26,9 +30,18 @@ export function sha256(text: string): Buffer {
   return createHash('sha256').update(text).digest()
 }
 
+export function rootKeyOf(gateway: string): PrivateKey {
+  return generateKey(sha256(`root of ${gateway}`))
+}
+
 export class Keys {
-  /** The newest cards. Hubs and auditors always have these, and a gateway gets them when its operator takes them. */
+  /** The newest cards. Without roots, hubs and auditors always have these, and a gateway's operator takes them by hand. */
   trust = new Trust()
+  /** With roots, everyone is given only these, and must follow from there. */
+  firstDay?: Trust
+  /** The newest version that each gateway's root has signed. */
+  readonly documents = new Map<string, SignedDocument>()
+  isRootStolen = false
   readonly cards = new Map<string, Card>()
   readonly secrets = new Map<string, PrivateKey[]>()
   readonly ageKeys = new Map<string, AgeKey>()
@@ -42,7 +55,12 @@ export class Keys {
     for (const id of sealers) this.ageKeys.set(id, await generateAgeKey())
     const signers = flows.flatMap(({ publisher, signs }) => (signs ? [publisher] : []))
     for (const id of [...sites.map(({ gateway }) => gateway), ...signers, ...sealers]) this.#add(id, EPOCH - 86_400_000)
+    for (const { gateway } of traits.has('roots') ? sites : []) {
+      const card = this.cards.get(gateway) as Card
+      this.cards.set(gateway, { ...card, keys: [rootEntry(rootKeyOf(gateway).publicKey, 'any'), ...card.keys] })
+    }
     this.#publish()
+    if (traits.has('roots')) this.firstDay = this.trust
   }
 
   pem(id: string): string {
@@ -84,10 +102,18 @@ export class Keys {
 
   #edit(id: string, change: (key: Card['keys'][number]) => Card['keys'][number]): void {
     const card = this.cards.get(id) as Card
-    this.cards.set(id, { ...card, keys: card.keys.map(change) })
+    this.cards.set(id, { ...card, keys: card.keys.map((key) => (isRoot(key) ? key : change(key))) })
   }
 
   #publish(): void {
     this.trust = new Trust([...this.cards.values()])
+    const { cards } = this.trust
+    for (const card of cards.filter(rootOf)) {
+      const bundle = [card, ...cards.filter(({ id }) => id !== card.id && this.trust.vouches(card.id, id))]
+      const last = this.documents.get(card.id)
+      const draft = draftCards(bundle, last)
+      if (draft.sha256 !== last?.sha256)
+        this.documents.set(card.id, { ...draft, signature: rootKeyOf(card.id).sign(textToSign(draft)) })
+    }
   }
 }

@@ -31,7 +31,13 @@ export function settingsOf(plan: Plan, { gateway, shards }: Site, overrides: Ove
     const partner = from === gateway ? to : from
     const dials = by === (from === gateway ? 'push' : 'pull')
     const link = dials && { [by === 'push' ? 'push_to' : 'pull_from']: `https://${partner}` }
-    peers[partner] = { ...plan.readers.get(partner), gateway: true, ...peers[partner], ...link }
+    peers[partner] = {
+      ...plan.readers.get(partner),
+      gateway: true,
+      member: plan.traits.has('directory') || undefined,
+      ...peers[partner],
+      ...link,
+    }
   }
   for (const { peer, settings } of overrides) peers[peer] = { ...peers[peer], ...settings }
 

@@ -26,6 +26,7 @@ const LOWEST_ROLES: Record<string, Role> = {
   '/admin/status': 'viewer',
   '/admin/trace': 'viewer',
   '/admin/checkpoints': 'viewer',
+  '/admin/documents': 'viewer',
   '/admin/ledger': 'auditor',
 }
 
@@ -67,6 +68,8 @@ export function adminRoutes(gateway: Gateway, options: AppOptions): Hono<{ Varia
     const { data_subject, dry_run: isDryRun, force: isForced } = await bodyOf(c, subjectErasure)
     return c.json(await gateway.dataSubjects.erase(data_subject, c.var.operator, { isDryRun, isForced }))
   })
+
+  app.get('/admin/documents', async (c) => c.json({ held: await gateway.shard(0).documents.held() }))
 
   app.get('/admin/checkpoints', async (c) => c.json({ checkpoints: await gateway.checkpoints() }))
 

@@ -69,6 +69,7 @@ export type NoticeCode =
   | 'cancelled'
   | 'checkpoint-unmatched'
   | 'clock-reset'
+  | 'document-forked'
   | 'discarded'
   | 'diverged'
   | 'erased-late'

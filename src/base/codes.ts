@@ -63,6 +63,7 @@ const STATUSES = {
   expired: 403,
   'max-hop-exceeded': 403,
   'model-class-violation': 403,
+  'member-removed': 403,
   'no-route': 403,
   'not-a-holder': 403,
   'not-a-reader': 403,
@@ -160,6 +161,20 @@ type EvidenceCode =
   | 'checkpoint-invalid'
   | 'inclusion-invalid'
 
+/** What is wrong with a root key, a signed version of some cards, or a directory. */
+type DocumentCode =
+  | 'cards-unsigned'
+  | 'directory-expired'
+  | 'document-forked'
+  | 'document-invalid'
+  | 'document-too-large'
+  | 'no-root'
+  | 'older-version'
+  | 'root-changed'
+  | 'root-unavailable'
+  | 'rotation-failed'
+  | 'wrong-signer'
+
 /** Why a command, or a gateway's start, failed. */
 type CommandCode =
   | 'backup-failed'
@@ -187,7 +202,7 @@ type CommandCode =
   | 'wrong-store'
   | 'wrong-store-key'
 
-export type Code = keyof typeof STATUSES | SocketCode | LinkCode | SealCode | EvidenceCode | CommandCode
+export type Code = keyof typeof STATUSES | SocketCode | LinkCode | SealCode | EvidenceCode | DocumentCode | CommandCode
 export type Status = (typeof STATUSES)[keyof typeof STATUSES]
 
 /** A code without a status is not meant for a response. If it ends a request anyway, that is the gateway's fault. */

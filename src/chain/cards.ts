@@ -2,7 +2,7 @@ import * as z from 'zod'
 import { fromBase64 } from '#primitives'
 import { parseTime } from '../base/time.js'
 import type { Place } from '../sovereignty/places.js'
-import { isSoundKey, keyIdOf } from './ed25519.js'
+import { isSoundKey, keyIdOf, PUBLIC_KEY } from './ed25519.js'
 import { parseWith, settings, typedIdentity, typedIdentityPattern, typedPlace, typedWord } from './schema.js'
 
 export const MYELIN_PROFILES = ['v0.8', 'rfc-0004'] as const
@@ -38,12 +38,22 @@ const time = z
   .overwrite((text) => text.replace(' ', 'T'))
   .refine((text) => !Number.isNaN(parseTime(text)), 'must be a real time, such as 2026-12-31T09:30:00.000Z.')
 
-const publicKey = z
+/** The check is slow, and a card is read again whenever any card has a new version. */
+const soundKeys = new Set<string>()
+const REMEMBERED = 10_000
+
+function isSound(key: string): boolean {
+  if (soundKeys.size >= REMEMBERED) soundKeys.clear()
+  if (!soundKeys.has(key) && isSoundKey(fromBase64(key))) soundKeys.add(key)
+  return soundKeys.has(key)
+}
+
+export const publicKey = z
   .string()
   .trim()
-  .regex(/^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=$/, { error: 'must be 32 bytes in padded base64.', abort: true })
+  .regex(PUBLIC_KEY, { error: 'must be 32 bytes in padded base64.', abort: true })
   .refine(
-    (text) => isSoundKey(fromBase64(text)),
+    isSound,
     'is not a sound Ed25519 key: it is non-canonical, of small order or not torsion-free. Ask its owner for a new one.',
   )
 

@@ -5,6 +5,9 @@ import { fromBase64, rawVerifier, sha256 } from '#primitives'
 /** 64 bytes in canonical padded base64. */
 export const SIGNATURE = /^[A-Za-z0-9+/]{85}[AQgw]==$/
 
+/** 32 bytes in canonical padded base64. */
+export const PUBLIC_KEY = /^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=$/
+
 const { p: FIELD_PRIME, n: GROUP_ORDER } = Point.CURVE()
 const ORDER_8_Y = 0x7a03ac9277fdc74ec6cc392cfa53202a0f67100d760b3cba4fd84d3d706a17c7n
 const SMALL_ORDER_YS = [0n, 1n, FIELD_PRIME - 1n, ORDER_8_Y, FIELD_PRIME - ORDER_8_Y].map(littleEndian)

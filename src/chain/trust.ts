@@ -5,6 +5,7 @@ import type { Place } from '../sovereignty/places.js'
 import { type Card, cardKeyId, type MyelinProfile, readCard } from './cards.js'
 import { strictVerifier, type Verify } from './ed25519.js'
 import { matchesIdentity } from './identity.js'
+import { isRoot } from './roots.js'
 
 /** A card's key, ready to verify with. Times are in milliseconds. */
 export interface Key {
@@ -16,6 +17,8 @@ export interface Key {
   notBefore: number
   notAfter: number
   revokedAt?: number
+  /** When the key arrived in a signed version of its card, if it came that way. */
+  learnedAt?: number
   ageRecipient?: string
   myelinProfile: MyelinProfile
   myelinPrincipal?: string
@@ -28,8 +31,11 @@ export class Trust {
   reload?: () => Trust
   readonly #holders = new Map<string, { card: Card; keys: Key[] }>()
 
-  /** Validates each card, and throws on the first that is invalid. */
-  constructor(cards: Iterable<unknown> = []) {
+  /** Validates each card, and throws on the first that is invalid. `learnedAt` is by public key. */
+  constructor(
+    cards: Iterable<unknown> = [],
+    readonly learnedAt: ReadonlyMap<string, number> = new Map(),
+  ) {
     for (const card of cards) this.add(card)
   }
 
@@ -41,7 +47,7 @@ export class Trust {
       throw new Refusal('invalid-field', `There are two different cards for ${card.id}. Keep the newer.`, {
         path: 'id',
       })
-    this.#holders.set(card.id, { card, keys: keysOf(card) })
+    this.#holders.set(card.id, { card, keys: keysOf(card, this.learnedAt) })
   }
 
   get cards(): Card[] {
@@ -52,6 +58,7 @@ export class Trust {
     return this.#holders.get(identity)?.card
   }
 
+  /** The keys that sign stamps. A root is not among them. */
   keys(identity: string): Key[] {
     return this.#holders.get(identity)?.keys ?? []
   }
@@ -89,8 +96,9 @@ export function isCurrent(key: Key, now: number): boolean {
   return key.revokedAt === undefined && isValidAt(key, now)
 }
 
-function keysOf(card: Card): Key[] {
-  return card.keys.map((key) => ({
+function keysOf(card: Card, learnedAt: Trust['learnedAt']): Key[] {
+  const signing = card.keys.filter((key) => !isRoot(key))
+  return signing.map((key) => ({
     id: cardKeyId(key),
     owner: card.id,
     publicKey: key.public_key,
@@ -98,6 +106,7 @@ function keysOf(card: Card): Key[] {
     notBefore: parseTime(key.not_before),
     notAfter: key.not_after ? parseTime(key.not_after) : Number.POSITIVE_INFINITY,
     revokedAt: key.revoked_at ? parseTime(key.revoked_at) : undefined,
+    learnedAt: learnedAt.get(key.public_key),
     ageRecipient: key.age_recipient,
     myelinProfile: key.myelin_profile ?? card.myelin_profile ?? 'v0.8',
     myelinPrincipal: key.myelin_principal ?? card.myelin_principal,

@@ -34,8 +34,9 @@ export function vouchingProblem(
   )
 }
 
+/** A key that arrived later counts only from then. Otherwise its owner could backdate it, and void earlier stamps. */
 export function hadKey(identity: string, at: number, trust: Trust): boolean {
-  return keysInUse(trust.keys(identity), at).some((key) => key.notBefore <= at)
+  return keysInUse(trust.keys(identity), at).some((key) => Math.max(key.notBefore, key.learnedAt ?? 0) <= at)
 }
 
 /** `acme` for `acme.gateway`, and for `did:mf:hub.acme-gateway`. */

@@ -1,18 +1,25 @@
 import { Refusal } from '../base/refusal.js'
+import type { SignedDocument } from '../chain/document.js'
 import { revocationsOf } from '../chain/revocations.js'
 import { Trust } from '../chain/trust.js'
+import { unsignedCards } from '../config/followed.js'
 import { parseToml } from '../config/toml.js'
 import { ConfigChange } from '../node/config-change.js'
 import type { Folder } from '../node/folder.js'
 import { KeyChange } from '../node/key-change.js'
+import { undeployed } from '../node/revocation.js'
 import { Admin } from './admin.js'
 import { printError } from './terminal.js'
+
+const SIGN_OFFLINE = 'The root is offline, so partners cannot follow this yet. Run `stampgate key sign --out FILE`.'
 
 /** A change that a command makes. It also tells a running gateway to reload, and reminds the operator of replicas. */
 export class Change extends ConfigChange {
   override async apply(): Promise<void> {
     const { folder } = this
+    const isSigned = await this.signIfChanged()
     const { config } = this.write()
+    if (!isSigned) printError(SIGN_OFFLINE)
     if (parseToml(this.before).store && (String(this.toml) !== this.before || this.cards.size > 0))
       printError(
         'Copy stampgate.toml, keys/ and secrets/ to every other replica: once this is in force, they answer settings-differ until they have it.',
@@ -31,8 +38,22 @@ export class Change extends ConfigChange {
 }
 
 /** A change to cards and keys only. It works in a gateway's folder and in a hub's folder. */
-export function keyChangeIn(folder: Folder): KeyChange {
-  return folder.isHub() ? new KeyChange(folder) : new Change(folder)
+export function keyChangeIn(folder: Folder, signs = true): KeyChange {
+  return folder.isHub() ? new KeyChange(folder) : Object.assign(new Change(folder), { signs })
+}
+
+/** Has the root sign a revocation, once its date is final. The revocation is in force here even if this fails. */
+export async function signRevocation(folder: Folder): Promise<SignedDocument | undefined> {
+  const setup = folder.setup()
+  if (!unsignedCards(setup, setup.ownDocument) || undeployed(folder).length > 0) return undefined
+  const change = new Change(folder)
+  const isSigned = await change.sign().catch((error: Refusal) => {
+    const advice = 'The key is revoked here, but partners cannot follow. Run `stampgate key sign`.'
+    throw new Refusal(error.code, `${error.message} ${advice}`)
+  })
+  if (isSigned) await change.apply()
+  else printError(SIGN_OFFLINE)
+  return isSigned ? folder.setup().ownDocument : undefined
 }
 
 export function ensureStoreKey(folder: Folder, key?: string): void {

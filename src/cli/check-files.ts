@@ -1,4 +1,5 @@
 // One run of verify-chain: audit the files, print the findings and answers, and write what was asked for.
+
 import { createWriteStream, statSync, writeFileSync } from 'node:fs'
 import { resolve } from 'node:path'
 import { pipeline } from 'node:stream/promises'
@@ -19,9 +20,11 @@ import { witnessingInBrief } from '../audit/witnessed.js'
 import { visible } from '../audit/words.js'
 import { Refusal } from '../base/refusal.js'
 import { isoTime, isoTimeIfAny } from '../base/time.js'
+import { fingerprint } from '../chain/fingerprint.js'
 import type { Confirmation } from '../evidence/erasure.js'
 import { type Audit, audit } from '../node/audit.js'
 import { fileError, inFile } from '../node/files.js'
+import { readDocumentFile } from '../node/signed-files.js'
 import { Progress } from './progress.js'
 import { plural, policyLine, print, printError, trailLines } from './terminal.js'
 import { checkpointAsJson, checkpointLines, witnessedAsJson } from './witness-lines.js'
@@ -36,7 +39,9 @@ const IN_BRIEF: Record<Question, string> = { stayed: 'Stayed in place', arrived:
 const EXIT_CODES = { passed: 0, failed: 1, incomplete: 3 }
 
 export interface CheckOptions extends Selection {
-  keys: string
+  /** Absent if the directory alone gives the roots. */
+  keys?: string
+  directory?: string
   json?: boolean
   quiet?: boolean
   strict?: boolean
@@ -65,10 +70,14 @@ export async function checkFiles(files: string[], options: CheckOptions): Promis
   const inform = csv === '-' ? printError : print
   const format = json ? jsonLines : textLines(quiet)
   let hasOpened = false
+  if (options.directory) {
+    const { id: name, version, root } = readDocumentFile(options.directory)
+    printError(`The roots are from version ${version} of ${name}. Its fingerprint is ${fingerprint({ name, root })}.`)
+  }
 
   const result = await audit({
     ...passedOn,
-    cards: keys,
+    cards: keys ?? [],
     ageKey: ageKey?.flatMap((await import('../node/folder.js')).ageKeysIn),
     files: files.map((file) => (file === '-' ? { name: file, stream: process.stdin } : file)),
     onBytes: (count) => progress.advance(count),

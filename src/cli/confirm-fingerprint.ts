@@ -1,6 +1,7 @@
 import type { Command } from 'commander'
 import { Refusal } from '../base/refusal.js'
 import type { Card } from '../chain/cards.js'
+import type { Federation } from '../chain/directory.js'
 import { fingerprint } from '../chain/fingerprint.js'
 import { agrees } from './prompt.js'
 import { print } from './terminal.js'
@@ -16,8 +17,8 @@ export function withFingerprintFlags(command: Command): Command {
     .option('--yes', 'trust the file without comparing its fingerprint')
 }
 
-/** Throws unless the user has compared the fingerprint of a file of cards, or chosen not to. */
-export async function confirmFingerprint(offered: Card[], flags: FingerprintFlags): Promise<void> {
+/** Throws unless the user has compared the fingerprint of a file, or chosen not to. */
+export async function confirmFingerprint(offered: Card[] | Federation, flags: FingerprintFlags): Promise<void> {
   print(`Fingerprint: ${fingerprint(offered)}`)
 
   const digits = (text: string): string => text.toLowerCase().replace(/[^0-9a-z]/g, '')

@@ -4,6 +4,8 @@
 import { existsSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
 import * as z from 'zod'
+import type { SignedDocument } from '../chain/document.js'
+import { DOCUMENTS_PATH } from '../client/documents.js'
 import { endpoint, readAnswer } from '../client/http.js'
 import { readText } from '../node/files.js'
 import { networkFor } from '../node/network.js'
@@ -25,6 +27,20 @@ export async function putInForce(report: string, builtAt: number): Promise<strin
     await sleep(1000)
   }
   return 'The new Worker could not be reached from here. Call its /healthz: its first call puts the new settings in force.'
+}
+
+/** Gives the Worker a version of its cards that was signed after the deployment. Returns what to tell the operator. */
+export async function handToWorker(report: string, document: SignedDocument): Promise<string> {
+  const url = existsSync(report) ? addressIn(readText(report)) : undefined
+  const init = { method: 'PUT', body: JSON.stringify(document), signal: AbortSignal.timeout(10_000) }
+  const response =
+    url &&
+    (await networkFor()
+      .fetch(endpoint(url, DOCUMENTS_PATH), init)
+      .catch(() => undefined))
+  return response && response.status === 204
+    ? 'Partners that have confirmed our root follow by themselves. Send any other our card.'
+    : 'The root has now signed it. Deploy once more, so that partners can follow.'
 }
 
 /** A target is a URL, a route, a domain with a remark behind it, or a schedule. */

@@ -8,8 +8,10 @@ import { addDemo } from './commands/demo.js'
 import { addDiscard } from './commands/discard.js'
 import { addDownload } from './commands/download.js'
 import { addErase } from './commands/erase.js'
+import { addFederation } from './commands/federation.js'
 import { addHub } from './commands/hub.js'
 import { addInit } from './commands/init.js'
+import { addJoin } from './commands/join.js'
 import { addKey } from './commands/key.js'
 import { addLabel } from './commands/label.js'
 import { addLedger } from './commands/ledger.js'
@@ -33,7 +35,7 @@ import { withExample } from './terminal.js'
 // Every start loads all of these modules, so each command imports the gateway or the audit only when it runs.
 const GROUPS: Record<string, ((program: Command) => void)[]> = {
   'Start:': [addDemo, addInit, addServe, addCheck],
-  'Connect:': [addCard, addPeer, addRoute, addLabel, addToken, addKey, addHub, addMyelin],
+  'Connect:': [addCard, addJoin, addPeer, addRoute, addLabel, addToken, addKey, addHub, addMyelin, addFederation],
   'Use:': [addPublish, addSubscribe, addDownload, addCall],
   'Operate:': [
     addStatus,

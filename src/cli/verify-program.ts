@@ -25,7 +25,8 @@ export function createVerifyProgram(): Command {
       '[files...]',
       'JSON, JSON Lines, subscription frames, .pb, checkpoints or exports, gzipped or not; - is standard input',
     )
-    .option('--keys <dir>', 'the folder of public cards', 'keys')
+    .option('--keys <dir>', 'the folder of public cards (default: keys, unless there is --directory)')
+    .option('--directory <file>', "take the members' roots from a federation's directory")
     .option('--json', 'print one line of JSON for each record')
     .option('--quiet', 'print only failures and the verdict')
     .option('--strict', 'exit with 1 unless all three answers are yes')
@@ -59,7 +60,8 @@ export function createVerifyProgram(): Command {
         throw new Refusal('invalid-field', `--report would write over ${options.report}. Name an .html file after it.`)
       if (options.record && existsSync(options.record) && !/\.csv$/i.test(options.record))
         throw new Refusal('invalid-field', `--record would write over ${options.record}. Name a .csv file after it.`)
-      const checkOptions = { ...options, payloads, witnesses: witness, csv: csv === true || isInput ? '-' : csv }
+      const keys = options.keys ?? (options.directory ? undefined : 'keys')
+      const checkOptions = { ...options, keys, payloads, witnesses: witness, csv: csv === true || isInput ? '-' : csv }
       clearOutputs(checkOptions, [...files, ...(payloads ?? [])])
       if ((options.since ?? Number.NaN) >= (options.until ?? Number.NaN))
         throw new Refusal('invalid-field', '--until is not after --since. Swap them.')

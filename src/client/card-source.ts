@@ -1,10 +1,18 @@
-// The cards that a running client trusts. They come only from the source that its user gave.
+// The cards that a running client trusts. They come from the source that its user gave, and from the
+// versions that the roots on those cards have signed since.
+
 import { attempt, invalidField, Refusal, reasonOf } from '../base/refusal.js'
 import type { Card } from '../chain/cards.js'
+import type { SignedDocument, Swap } from '../chain/document.js'
+import { follow } from '../chain/following.js'
+import { Holdings } from '../chain/holdings.js'
+import { rootOf } from '../chain/roots.js'
 import { Trust } from '../chain/trust.js'
 
 export type Cards = Card[] | Trust
 export type ReloadCards = () => Cards | Promise<Cards>
+
+type AskGateway = (have: Swap['have']) => Promise<SignedDocument[]>
 
 const FRESH_MS = 10_000
 
@@ -27,18 +35,25 @@ export class CardSource {
    * Revocation times, by public key. They are kept apart from the cards, since a key may leave a card and come back.
    */
   readonly #revoked = new Map<string, string>()
+  readonly #askGateway?: AskGateway
+  #holdings: Holdings
   #read: Cards
   #readAt = Date.now()
+  #followsRoots = false
   #reading?: Promise<void>
 
-  constructor(cards: Cards, reload?: ReloadCards) {
-    this.trust = this.#believe(cards)
+  constructor(cards: Cards, reload?: ReloadCards, askGateway?: AskGateway) {
+    this.#holdings = new Holdings(trustIn(cards))
+    this.trust = this.#believe()
+    this.#askGateway = askGateway
+    // The cards that it was given may be many versions old.
+    if (this.#followsRoots) this.#readAt = 0
     this.#read = cards
-    this.#reload = reload ?? this.trust.reload
+    this.#reload = reload ?? this.#holdings.pinned.reload
   }
 
   get canReload(): boolean {
-    return this.#reload !== undefined
+    return this.#reload !== undefined || this.#followsRoots
   }
 
   /** Whether it is time to look again, so that a revocation or a move is noticed without any fault to prompt it. */
@@ -74,19 +89,24 @@ export class CardSource {
   async #readAgain(): Promise<void> {
     try {
       const cards = (await this.#reload?.()) ?? this.#read
-      if (cards !== this.#read || Array.isArray(cards)) this.trust = this.#believe(cards)
+      if (cards !== this.#read || (this.#reload && Array.isArray(cards))) {
+        this.#holdings = new Holdings(trustIn(cards), undefined, this.#holdings.all)
+        this.trust = this.#believe()
+      }
       this.#read = cards
       this.failure = undefined
     } catch (error) {
       this.failure = error
     }
+    // A gateway that is down, or runs an earlier release, has no news.
+    const news = this.#followsRoots ? await this.#askGateway?.(this.#holdings.have).catch(() => undefined) : undefined
+    if (this.#holdings.takeValid(news ?? [], Date.now())) this.trust = this.#believe()
   }
 
   /** An older copy of a card must not bring a revoked key back. */
-  #believe(cards: Cards): Trust {
-    if (!(cards instanceof Trust) && !Array.isArray(cards))
-      throw invalidField('cards', 'must be a list of cards, or what loadCards returns.')
-    const trust = cards instanceof Trust ? cards : new Trust(cards)
+  #believe(): Trust {
+    this.#followsRoots = this.#holdings.pinned.cards.some(rootOf)
+    const { trust } = follow(this.#holdings, { guardsSealing: true })
     const keys = trust.cards.flatMap((card) => card.keys)
     for (const { public_key, revoked_at } of keys) if (revoked_at) this.#revoked.set(public_key, revoked_at)
     if (keys.every((key) => key.revoked_at || !this.#revoked.has(key.public_key))) return trust
@@ -95,6 +115,13 @@ export class CardSource {
         ...card,
         keys: card.keys.map((key) => ({ ...key, revoked_at: this.#revoked.get(key.public_key) })),
       })),
+      trust.learnedAt,
     )
   }
+}
+
+function trustIn(cards: Cards): Trust {
+  if (cards instanceof Trust) return cards
+  if (Array.isArray(cards)) return new Trust(cards)
+  throw invalidField('cards', 'must be a list of cards, or what loadCards returns.')
 }

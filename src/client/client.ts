@@ -21,6 +21,7 @@ import type { ReplyContext } from './answer.js'
 import { type CallOptions, type CallResponse, type Opening, openingOf, prepareRequest, responseTo } from './call.js'
 import { CardSource, type Cards, type ReloadCards } from './card-source.js'
 import { contentOf, type Received, verifyReceived } from './delivery.js'
+import { askForDocuments } from './documents.js'
 import {
   backoff,
   endpoint,
@@ -104,7 +105,9 @@ export class Client {
       if (typeof value !== 'string') throw invalidField(name, 'must be given, as a string.')
     if (reloadCards !== undefined && typeof reloadCards !== 'function')
       throw invalidField('reloadCards', 'must be a function that returns the cards.')
-    this.#cards = new CardSource(cards, reloadCards)
+    this.#cards = new CardSource(cards, reloadCards, async (have) =>
+      askForDocuments(this.network, url, await this.#credential(), have),
+    )
     const unsafe = unsafeUrl(url)
     if (unsafe) throw invalidField('url', unsafe)
     if (!key && !token) throw invalidField('token', 'is missing. Give a token, or a key with its id.')
@@ -348,9 +351,13 @@ export class Client {
   }
 
   async #token(): Promise<string> {
+    if (!this.#options.token && this.#cards.isDue) await this.#cards.reload()
+    return this.#credential()
+  }
+
+  async #credential(): Promise<string> {
     const { token, gateway } = this.#options
     if (token) return typeof token === 'string' ? token : token()
-    if (this.#cards.isDue) await this.#cards.reload()
     return signJwt(this.#signer() as Signer, gateway)
   }
 }

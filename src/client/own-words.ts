@@ -10,6 +10,7 @@ const MEANINGS = new Map([
   ['key-not-valid', 'It holds our key to be out of date. Send it our newest card, and check both clocks.'],
   ['unknown-key', 'It does not know our key. Send it our newest card.'],
   ['peer-removed', 'It no longer has us as a peer. Ask its operator why.'],
+  ['member-removed', "Its directory no longer lists us. Ask the directory's signer why."],
   ['forbidden', 'It does not allow us this call. Ask its operator why.'],
   ['receipt-invalid', 'It does not accept our receipt. Exchange cards again.'],
   ['not-found', 'It has no such call. Check the URL.'],

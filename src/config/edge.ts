@@ -26,6 +26,11 @@ export function jurisdictionOf({ id, trust, config, peers }: Setup, now: number)
     )
   if (config.store) throw invalidField('store', 'cannot be used on a Worker, which has storage of its own. Remove it.')
   if (config.files) throw invalidField('files', 'cannot be used on a Worker, which keeps files in R2. Remove it.')
+  if (config.rotate_every)
+    throw invalidField(
+      'rotate_every',
+      'cannot be used on a Worker, which cannot make itself a new secret. Schedule `stampgate key rotate` and a deployment instead.',
+    )
   for (const peer of peers.values()) {
     const setting = peer.tls ? 'tls' : peer.links.find(({ needsNode }) => needsNode)?.setting
     if (setting)

@@ -4,6 +4,7 @@ import * as z from 'zod'
 import { isObject, type JsonObject } from '../base/json.js'
 import { type Measured, parseDuration, parseSize } from '../base/quantities.js'
 import { textOf } from '../base/refusal.js'
+import { publicKey } from '../chain/cards.js'
 import {
   foldNames,
   parseWith,
@@ -115,6 +116,7 @@ const peer = {
   model: typedWord(MODELS).default('frontier'),
   token_sha256: typedHash.optional(),
   gateway: z.boolean().optional(),
+  member: z.boolean().optional(),
   labels: z.array(label).default([]),
   tls: peerTls.optional(),
   limits: settings(peerLimits).optional(),
@@ -157,6 +159,9 @@ const config = {
   store_password_file: text.optional(),
   files: files.optional(),
   retention: duration.prefault('7d'),
+  root_command: text.optional(),
+  rotate_every: duration.refine((seconds) => seconds >= 86_400, 'must be at least 1d.').optional(),
+  federation: settings({ name: typedIdentity, root: publicKey, url: url.optional() }).optional(),
   shards: z.int().min(1).max(MAX_SHARDS).default(1),
   edge_residency: typedWord(['regional-services', 'storage-only']).optional(),
   limits: settings({ store_bytes: size.optional(), ...peerLimits }).optional(),

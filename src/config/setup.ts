@@ -3,6 +3,7 @@ import { ensure } from '../base/collections.js'
 import { canonical } from '../base/json.js'
 import { attempt, invalidField, Refusal } from '../base/refusal.js'
 import { didYouMean } from '../base/suggestion.js'
+import type { SignedDocument } from '../chain/document.js'
 import { currentSigner, encryptedKeyAdvice, type PrivateKey, type Signer } from '../chain/signer.js'
 import type { Trust } from '../chain/trust.js'
 import { type NoteKey, readWitnessKey } from '../evidence/note.js'
@@ -20,6 +21,8 @@ export interface Peer extends PeerConfig {
   gateway: boolean
   /** Whether our own card vouches for the peer, which makes it one of our own hubs. */
   vouched: boolean
+  /** Set if it is a member that the federation's directory no longer lists. */
+  removed?: true
   bus?: PeerTerms['bus']
 }
 
@@ -47,12 +50,28 @@ export interface Limits {
   leases: number
 }
 
+interface Surroundings {
+  /** The most that the runtime can store, if it has a limit. */
+  storeCeiling?: number
+  /** The signed documents in the folder. They have not been checked. */
+  documents?: SignedDocument[]
+  removed?: string[]
+  /** The terms name the folder's cards. The ledger has entries of its own for the signed versions. */
+  cardsHash?: string
+}
+
+/** A reader of a signed note must accept 16 signatures. One is by the current key. */
+const MAX_WITNESSED_KEYS = 15
+
 /** A configuration with its cards and secrets, checked as a whole. A reload replaces it; it never changes. */
 export class Setup {
   readonly id: string
   readonly peers: Map<string, Peer>
   /** The public witnesses, by the names of their keys. */
   readonly witnesses = new Map<string, PublicWitness>()
+  readonly documents: SignedDocument[]
+  /** The members that have been removed from the directory. */
+  readonly removed: string[]
   readonly terms: Terms
   readonly termsHash: string
   readonly adminTokenHash?: string
@@ -68,11 +87,10 @@ export class Setup {
   readonly #keys: PrivateKey[]
   readonly #encryptedKeyFile?: string
 
-  /** `storeCeiling` is the most that the runtime can store, if it has a limit. */
   constructor(
     readonly config: Config,
     readonly trust: Trust,
-    secrets: {
+    private readonly secrets: {
       keys: PrivateKey[]
       adminToken?: string
       readOnlyToken?: string
@@ -81,9 +99,16 @@ export class Setup {
     },
     /** When the setup was read. This time decides which keys are still live. */
     private readonly readAt: number,
-    private readonly storeCeiling: number = Number.POSITIVE_INFINITY,
+    private readonly surroundings: Surroundings = {},
   ) {
     this.id = config.id
+    this.documents = surroundings.documents ?? []
+    this.removed = surroundings.removed ?? []
+    if (config.rotate_every && config.store)
+      throw invalidField(
+        'rotate_every',
+        'cannot be used with replicas, which each need the new private key. Schedule `stampgate key rotate` where you keep their folder.',
+      )
     if (!trust.card(this.id))
       throw invalidField('id', `is ${this.id}, which has no card in keys/. Put its card back, or correct the id.`)
     this.#keys = secrets.keys
@@ -100,7 +125,7 @@ export class Setup {
       routes: config.routes.map((route, index) => this.#readRoute(route, index)),
       retention_seconds: config.retention,
       edge_residency: config.edge_residency,
-      cards_sha256: sha256(canonical(trust.cards.toSorted((a, b) => (a.id < b.id ? -1 : 1)))),
+      cards_sha256: surroundings.cardsHash ?? sha256(canonical(trust.cards.toSorted((a, b) => (a.id < b.id ? -1 : 1)))),
     }
     this.termsHash = sha256(canonical(this.terms))
   }
@@ -110,10 +135,37 @@ export class Setup {
    */
   get hash(): string {
     if (this.#hash) return this.#hash
-    const { peers, limits, witnesses, operators, operator_login } = this.config
+    const { peers, limits, witnesses, federation, operators, operator_login } = this.config
     const settings = Object.entries(peers).map(([id, peer]) => ({ ...peer, id, links: undefined }))
-    this.#hash = sha256(canonical({ terms: this.termsHash, settings, limits, witnesses, operators, operator_login }))
+    this.#hash = sha256(
+      canonical({ terms: this.termsHash, settings, limits, witnesses, federation, operators, operator_login }),
+    )
     return this.#hash
+  }
+
+  /** The latest version of this gateway's own cards that is in the folder. */
+  get ownDocument(): SignedDocument | undefined {
+    return this.documents.find(({ type, id }) => type === 'cards' && id === this.id)
+  }
+
+  /**
+   * The keys that sign each checkpoint for a public witness, beside the current key. Such a witness learns one key for a
+   * ledger and never another, so these are the oldest at hand, with revoked ones last.
+   */
+  get witnessedKeys(): PrivateKey[] {
+    return this.trust
+      .keys(this.id)
+      .toSorted(
+        (a, b) => Number(a.revokedAt !== undefined) - Number(b.revokedAt !== undefined) || a.notBefore - b.notBefore,
+      )
+      .flatMap(({ id }) => this.#keys.find(({ keyId }) => keyId === id) ?? [])
+      .slice(0, MAX_WITNESSED_KEYS)
+  }
+
+  /** This setup with newer cards, and with these members cut off. Throws if the cards do not fit the settings. */
+  with(trust: Trust, removed: string[], now: number): Setup {
+    const cardsHash = this.terms.cards_sha256
+    return new Setup(this.config, trust, this.secrets, now, { ...this.surroundings, removed, cardsHash })
   }
 
   peer(id: string): Peer {
@@ -142,7 +194,7 @@ export class Setup {
   limits(peer?: Peer): Limits {
     return ensure(this.#limits, peer, () => {
       const { store_bytes = 64 * 2 ** 30, ...forEachPeer } = this.config.limits ?? {}
-      const store = Math.min(store_bytes, this.storeCeiling)
+      const store = Math.min(store_bytes, this.surroundings.storeCeiling ?? store_bytes)
       const defaults = {
         peer_bytes: store / 2,
         file_bytes: 16 * 2 ** 30,
@@ -189,7 +241,8 @@ export class Setup {
     }
 
     const gateway = config.gateway ?? (link !== undefined || (this.trust.isGatewayCard(id) && !vouched && !way))
-    const peer = { ...config, id, gateway, vouched, bus: way?.bus?.(config) }
+    const removed = this.removed.includes(id) || undefined
+    const peer = { ...config, id, gateway, vouched, removed, bus: way?.bus?.(config) }
     if (config.token_sha256) {
       const other = this.#tokenHolders.get(config.token_sha256)
       if (other) throw bad('.token_sha256', `is also that of ${other.id}. Give each its own, with \`stampgate token\`.`)
@@ -245,8 +298,8 @@ export class Setup {
   }
 }
 
-function termsOf({ id, location, clearance, model, gateway, bus, labels }: Peer): PeerTerms {
-  return { id, location, clearance, model, gateway, bus, labels }
+function termsOf({ id, location, clearance, model, gateway, removed, bus, labels }: Peer): PeerTerms {
+  return { id, location, clearance, model, gateway, removed, bus, labels }
 }
 
 export function peerNamed({ peers }: Setup, id: string): Peer {

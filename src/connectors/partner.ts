@@ -1,6 +1,6 @@
 // Requests to a partner's gateway that push and pull links share: posting a batch, and the greeting.
 
-import type { JsonObject } from '../base/json.js'
+import { isObject, type JsonObject } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
 import { isoTime, SKEW_MS } from '../base/time.js'
 import { endpoint, exchange, failureOf, linkFailureOf, objectIn, redacted, withTimeout } from '../client/http.js'
@@ -9,6 +9,7 @@ import { checkGreeting, GREETING_MS, GREETS_EVERY, type Greeting, readGreeting }
 import type { CallContext, LinkContext } from '../gateway/links/connector.js'
 import { isInside } from '../sovereignty/places.js'
 import { jwtFor } from './credential.js'
+import { catchUp, introduce } from './documents.js'
 
 /** A partner that is up answers an empty batch within this time. */
 const GREETING_TIMEOUT_MS = 10_000
@@ -50,7 +51,7 @@ export async function postBatch(
 export async function greet(context: LinkContext, url: string, signal: AbortSignal): Promise<Greeting> {
   const { health } = context
   const headers = { [GREETS_EVERY]: String(GREETING_MS / 1000) }
-  const answered = await postBatch(context, url, { body: '', headers, signal, timeoutMs: GREETING_TIMEOUT_MS })
+  const answered = await askForGreeting(context, url, { headers, signal })
   const { response, answer, sentAt, theirTime } = answered
   health.sawClock(theirTime, false, sentAt - 500)
   if (!Array.isArray(answer.results)) throw clocksApart(context, answered) ?? linkFailureOf(response, answer)
@@ -67,7 +68,7 @@ export async function greet(context: LinkContext, url: string, signal: AbortSign
 /** Greets the partner for `stampgate check`, and describes the result. These errors may quote the partner. */
 export async function probeGreeting(context: CallContext, url: string): Promise<string> {
   const { setup, clock } = context
-  const answered = await postBatch(context, url, { body: '', timeoutMs: GREETING_TIMEOUT_MS })
+  const answered = await askForGreeting(context, url, {})
   const { response, answer, sentAt } = answered
   const elapsed = clock.now() - sentAt
   const apart = clocksApart(context, answered)
@@ -105,6 +106,19 @@ export async function askFeatures(context: CallContext, url: string, signal: Abo
   const { response, answer } = await postBatch(context, url, { body: '', signal, timeoutMs: GREETING_TIMEOUT_MS })
   if (!Array.isArray(answer.results)) throw linkFailureOf(response, answer)
   return (answer.statement !== undefined && readGreeting(answer.statement).features) || []
+}
+
+/** If either side has news of keys, it swaps that first and asks again, so that both judge by the same cards. */
+async function askForGreeting(
+  context: CallContext,
+  url: string,
+  asking: Pick<Posting, 'headers' | 'signal'>,
+): Promise<Exchange> {
+  const ask = (): Promise<Exchange> => postBatch(context, url, { ...asking, body: '', timeoutMs: GREETING_TIMEOUT_MS })
+  let answered = await ask()
+  if (answered.response.status === 401 && (await introduce(context, url, asking.signal))) answered = await ask()
+  const { statement } = answered.answer
+  return (await catchUp(context, url, isObject(statement) && statement.documents, asking.signal)) ? ask() : answered
 }
 
 function statementIn({ statement }: JsonObject, peer: string): Greeting {

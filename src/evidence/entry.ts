@@ -4,6 +4,7 @@ import * as z from 'zod'
 import { sha256 } from '#primitives'
 import { canonical, type JsonObject, joinCanonical } from '../base/json.js'
 import { isoTime } from '../base/time.js'
+import { documentSchema } from '../chain/document.js'
 import { count, exactTime, hash, identity, listOf, signature } from '../chain/schema.js'
 import { FORMAT_NAMES, type Trail } from '../envelope/message.js'
 import { allowedBy, refusedBy } from '../terms/route-rules.js'
@@ -126,6 +127,10 @@ export const entrySchema = z.discriminatedUnion('type', [
   entryOf('witnessed', { by: z.string().max(255), key: z.string().max(320).optional(), checkpoint: noteText }),
   entryOf('diverged', { peer: identity, finding: z.enum(DIVERGENCES), held: noteText, shown: noteText }),
   entryOf('lost', { to: identity, digests }),
+  /** The gateway has taken this version. A directory is recorded without its body. */
+  entryOf('document', { document: documentSchema }),
+  /** One root has signed two documents that cannot both be in its history. */
+  entryOf('document-forked', { held: documentSchema, shown: documentSchema }),
   entryOf('pruned', { through_seq: count, through_hash: hash, operator }),
   /** It is written before the export, with the period that was asked for. */
   entryOf('exported', { operator: operatorSchema, since: exactTime.optional(), until: exactTime.optional() }),

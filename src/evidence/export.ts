@@ -2,6 +2,7 @@
 
 import * as z from 'zod'
 import type { JsonObject } from '../base/json.js'
+import { documentSchema } from '../chain/document.js'
 import { count, exactTime, hash, identity, keyId, listOf, place, signature } from '../chain/schema.js'
 import { hasRules } from '../terms/route-rules.js'
 import { noteText } from './checkpoint.js'
@@ -25,8 +26,10 @@ export function needsVersion3(entry: Entry): boolean {
   if (entry.type === 'streamed' || 'stage' in entry || 'allowed_by' in entry || 'refused_by' in entry) return true
   if ('header' in entry && /^stampgate\.reply\.\w{64}\./.test(String((entry.header as JsonObject).message_id)))
     return true
+  if (entry.type === 'document' || entry.type === 'document-forked') return true
   if (entry.type === 'terms')
     return (
+      entry.terms.peers.some(({ removed }) => removed) ||
       entry.terms.routes.some(hasRules) ||
       entry.terms.peers.some(({ labels }) => labels.some((label) => label.purpose || label.require_data_subject))
     )
@@ -101,6 +104,8 @@ export const openingSchema = z.strictObject({
     .max(1 + MAX_TIES)
     .optional(),
   open: openWorkSchema.optional(),
+  /** The newest signed cards that the gateway held when it made the export, and when it took each. */
+  documents: listOf(z.strictObject({ document: documentSchema, at: exactTime })).optional(),
   /** The `restored` entries after the last entry that put some of the period in doubt. */
   restored_later: z.array(entrySchema).max(MAX_LATER_RESTORES).optional(),
   /** The witnesses that refuse this ledger, because they have cosigned a history that it lacks. */

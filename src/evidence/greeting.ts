@@ -48,6 +48,8 @@ const greetingSchema = z.looseObject({
   run: z.string().max(64).optional(),
   features: features.optional(),
   store: storeToken.optional(),
+  /** Changes whenever the gateway holds other signed documents. Its size does not depend on theirs. */
+  documents: z.string().max(64).optional(),
   signature,
 })
 
@@ -57,6 +59,7 @@ interface Instance {
   features?: string[]
   run?: string
   store?: string
+  documents?: string
 }
 
 export function signGreeting(signer: Signer, to: string, trust: Trust, now: number, instance?: Instance): Greeting {

@@ -33,6 +33,7 @@ const REASONS = new Map(
     'location-mismatch': "A stamp named another place than its key's",
     malformed: 'It could not be read',
     'max-hop-exceeded': 'It had used up its hops',
+    'member-removed': "A gateway on its way has been removed from the federation's directory",
     'method-not-allowed': 'The route allows certain tools, and not this MCP method',
     'model-class-violation': 'Its policy forbids the class of AI model that the next holder is set to use',
     'no-route': 'No route allows it',
@@ -103,6 +104,7 @@ const REMEDIES = {
   gateway: new Map(
     Object.entries({
       'clearance-exceeded': "If the peer may have it, raise the peer's clearance",
+      'member-removed': "Ask the directory's signer why it was removed",
       'model-class-violation': "If the peer's model is set wrongly, set it right",
       'no-route': 'Put the route back with `stampgate route add`',
       recovering: 'Wait for the partners that `stampgate status` names',

@@ -1,6 +1,7 @@
 import { Refusal } from '../base/refusal.js'
 import { type Bearer, JWT_SHAPE, unauthenticated, verifyJwt } from '../chain/jwt.js'
 import type { Peer, Setup } from '../config/setup.js'
+import { memberRemoved } from '../terms/terms.js'
 
 const MAX_TOKEN_LENGTH = 4096
 
@@ -32,6 +33,7 @@ export function optionalBearer(setup: Setup, authorization: string | undefined, 
 /** Returns the peer behind a credential that was accepted earlier. Throws if the credential is no longer valid. */
 export function stillEntitled(setup: Setup, { id, keyId, tokenHash }: Bearer, now: number): Peer {
   const peer = setup.peer(id)
+  if (peer.removed) throw memberRemoved(id)
   if (keyId !== undefined && setup.trust.isWithdrawn(id, keyId))
     throw new Refusal('key-revoked', `Key ${keyId} has been revoked. Connect with a current key.`)
   if (now >= endOfKey(setup, { id, keyId }))

@@ -4,6 +4,7 @@ import type { Clock } from '../base/clock.js'
 import { sum } from '../base/collections.js'
 import { attempt, invalidField, quote, Refusal } from '../base/refusal.js'
 import { isoTimeIfAny } from '../base/time.js'
+import type { SignedDocument } from '../chain/document.js'
 import type { Bearer } from '../chain/jwt.js'
 import { HASH } from '../chain/schema.js'
 import type { BatchAnswer } from '../client/protocol.js'
@@ -83,6 +84,14 @@ export class Gateway {
     const [shard, released] = [shards[index]?.releases, found[index]]
     if (!shard || !released) throw notReleased()
     return new Payload({ shard, storage: this.files, clock: this.clock, bearer, digest }, released)
+  }
+
+  /** Shard 0 comes last. It tells partners what the gateway holds, so they repeat whatever another shard has missed. */
+  async takeDocuments(documents: SignedDocument[], from?: string): Promise<void> {
+    if (documents.length === 0) return
+    const holders = [...new Set(this.shards.map((shard) => shard.documents))]
+    await Promise.all(holders.slice(1).map((holder) => holder.take(documents)))
+    await holders[0]?.take(documents, from)
   }
 
   /** One of the hub's work queues. */

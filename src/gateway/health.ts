@@ -235,7 +235,7 @@ export class PeerHealth {
 }
 
 export function notOnCard(peer: string, keyId: string): string {
-  return `${peer} signs with key ${keyId}, which is not on its card here, so its place is not confirmed and nothing is sent. Take its new card with \`stampgate peer update FILE\`.`
+  return `${peer} signs with key ${keyId}, which is not on its card here, so its place is not confirmed and nothing is sent. Unless its root signs that key, take its new card with \`stampgate peer update FILE\`.`
 }
 
 function sideOf(via: string, shard?: number): string {

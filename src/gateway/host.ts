@@ -7,7 +7,10 @@ import type { Snapshot, Store } from '../store/store.js'
 import { AgreedClock } from './clock/agreed-clock.js'
 import { lastKnownTime, Timekeeper } from './clock/timekeeper.js'
 import { ALONE, type Presence } from './cluster.js'
+import type { Transaction } from './commit/transaction.js'
 import { stopping, wentBack } from './commit/writer.js'
+import { Documents } from './documents/documents.js'
+import { readStored, type Stored } from './documents/stored.js'
 import { COMPACT_EVERY_MS } from './erasure/journal.js'
 import type { Gateway } from './gateway.js'
 import { Health, type Seen } from './health.js'
@@ -31,6 +34,11 @@ export class Host {
   readonly shards: Shard[]
   readonly timekeeper: Timekeeper
   readonly replica?: Replica
+  /** The folder's setup, with what signed documents have changed since. */
+  setup: Setup
+  /** The folder's own setup, which is what replicas must agree on. */
+  base: Setup
+  readonly #documents: Documents
   readonly #health: Health
   readonly #links: Links
   #plans: LinkPlan[] = []
@@ -45,14 +53,17 @@ export class Host {
   static async open(setup: Setup, options: HostOptions): Promise<Host> {
     const stores = [...options.stores.values()]
     const snapshots = await Promise.all(stores.map((store) => store.snapshot()))
-    return new Host(setup, options, snapshots, (await stores[0]?.note<Record<string, Seen>>('health')) ?? {})
+    const first = stores[0] as Store
+    const seen = (await first.note<Record<string, Seen>>('health')) ?? {}
+    return new Host(setup, options, snapshots, seen, await readStored(first))
   }
 
   private constructor(
-    public setup: Setup,
+    setup: Setup,
     private readonly options: HostOptions,
     snapshots: Snapshot[],
     seen: Record<string, Seen>,
+    stored: Stored,
   ) {
     const { stores, reach, gateway, replication } = options
     const agreedClock = replication && new AgreedClock(options.runtime.clock, replication.clock)
@@ -62,6 +73,14 @@ export class Host {
       wakeIn: (ms) => this.#running && options.runtime.wakeIn(ms),
     }
     const { clock, log, hibernates } = runtime
+    const documents = new Documents(setup, [...stores.values()][0] as Store, stored, {
+      ...runtime,
+      changed: (followed) => this.#follow(followed),
+      commit: async () => this.shards[0]?.writer.submit(() => undefined),
+    })
+    this.#documents = documents
+    this.base = setup
+    this.setup = documents.setup
     const timekeeper = new Timekeeper(
       setup.id,
       clock,
@@ -76,13 +95,20 @@ export class Host {
         ...replication,
         log,
         agreedClock,
-        setup: () => this.setup,
+        setup: () => this.base,
         presence: () => this.#presence(),
         met: () => this.#met(),
         heard: (signal) => this.#heard(signal),
       })
     const retentionMs = (): number => replica?.view.inForce?.retentionMs ?? this.setup.config.retention * 1000
-    const shared = { ...runtime, timekeeper, cluster: replica ?? ALONE, retentionMs, setup: () => this.setup }
+    const shared = {
+      ...runtime,
+      timekeeper,
+      documents,
+      cluster: replica ?? ALONE,
+      retentionMs,
+      setup: () => this.setup,
+    }
     const health = new Health(seen, {
       ...shared,
       sawTime: (...sighting) => timekeeper.compare(...sighting),
@@ -97,6 +123,7 @@ export class Host {
         wentBack: () => this.#wentBack(shard),
         seekCosignatures: async () => this.#links.rounds?.now(),
         run: () => this.#run,
+        record: (tx: Transaction) => (place === 0 ? documents.record(tx) : undefined),
         isRunning: () => this.#running,
       }
       const shard: Shard = new Shard(index, snapshots[place] as Snapshot, { ...shared, ...events, store, health })
@@ -110,18 +137,11 @@ export class Host {
   configure(setup: Setup): void {
     this.#plans = planLinks(setup, this.options.reach)
     const isFirst = !this.#running
-    this.setup = setup
+    this.base = setup
     this.#running = true
     this.replica?.putInForce(setup)
-    this.#runLinks()
-    for (const shard of this.shards) {
-      // Every commit first records any new terms. If this commit fails, the next one records them.
-      shard.writer.submit(() => undefined).catch(() => undefined)
-      if (isFirst) shard.subscribers.endLostRanges()
-      shard.subscribers.review()
-      shard.subscribers.hurry()
-      shard.outbox.retryNow()
-    }
+    this.#follow(this.#documents.configure(setup))
+    if (isFirst) for (const { subscribers } of this.shards) subscribers.endLostRanges()
   }
 
   /** Does the work that is due, and asks the runtime for the next tick. It never rejects. */
@@ -190,12 +210,27 @@ export class Host {
     await Promise.all(this.shards.map(({ writer }) => writer.close()))
   }
 
+  #follow(setup: Setup): void {
+    this.setup = setup
+    if (!this.#running) return
+    this.#runLinks()
+    for (const shard of this.shards) {
+      // Every commit first records any new terms. If this commit fails, the next one records them.
+      shard.writer.submit(() => undefined).catch(() => undefined)
+      shard.subscribers.review()
+      shard.subscribers.hurry()
+      shard.outbox.retryNow()
+    }
+  }
+
   #runLinks(): void {
     this.#runsLinks = this.replica?.leads ?? true
-    this.#links.run(this.#runsLinks ? this.#plans : undefined)
+    const plans = this.#plans.filter(({ peer }) => !this.setup.peers.get(peer)?.removed)
+    this.#links.run(this.#runsLinks ? plans : undefined)
   }
 
   #changed(shard: Shard): void {
+    if (shard === this.shards[0]) this.#documents.look(shard.writer.shard.documents)
     if (!this.#running) return
     shard.scheduler.wake()
     shard.recovery.kick()

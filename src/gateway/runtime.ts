@@ -1,6 +1,8 @@
 // What Node or a Durable Object supplies.
 
 import type { Clock } from '../base/clock.js'
+import type { Refusal } from '../base/refusal.js'
+import type { SignedDocument } from '../chain/document.js'
 import type { CheckSignatures } from '../chain/verify.js'
 import type { LedgerPosition } from '../evidence/entry.js'
 import { FEATURES, FILES } from '../evidence/greeting.js'
@@ -23,6 +25,10 @@ export interface Runtime {
   checkSignatures?: CheckSignatures
   /** Where the parts of files are kept. A Worker may have none. */
   bucket?: Bucket
+  /** Keeps a copy of a signed document outside the store, where that is possible. It never throws. */
+  keepDocument?(document: SignedDocument): void
+  /** What needs an operator, of the work that the runtime does itself. */
+  problems?(): Refusal[]
   /** Present where a store can be restored to an earlier state. */
   journal?: Journal
 }

@@ -28,7 +28,9 @@ import { type Discard, discard, type Redrive, redrive } from './delivery/backlog
 import { FetchedNotices } from './delivery/fetched-notices.js'
 import { removedPeersSender } from './delivery/notice-sender.js'
 import { Outbox } from './delivery/outbox.js'
+import { removedMembersSender } from './delivery/removed-members.js'
 import { Scheduler } from './delivery/scheduler.js'
+import type { DocumentCalls, Documents } from './documents/documents.js'
 import { Erasing } from './erasure/erasing.js'
 import { JournaledErasures } from './erasure/journal.js'
 import { type Inheritance, inheritances } from './erasure/subject-index.js'
@@ -62,6 +64,7 @@ export type ShardCalls = Pick<Shard, MethodsOf<Shard> | 'erasing'> & {
   recovery: RecoveryCalls
   queues: QueueCalls
   calls: OpenCallsApi
+  documents: DocumentCalls
   uploads: Pick<Uploads, 'touch' | 'end'>
   releases: ReleaseCalls
 }
@@ -77,6 +80,7 @@ export interface ShardOptions extends Omit<ShardContext, 'index' | 'writer' | 't
   seekCosignatures(): Promise<void>
   /** The id of the host's run, which greetings carry. */
   run(): string
+  record: WriterOptions['record']
 }
 
 export class Shard {
@@ -95,6 +99,7 @@ export class Shard {
   readonly sameStore: SameStore
   readonly erasing: Erasing
   readonly queues: Queues
+  readonly documents: Documents
   readonly uploads: Uploads
   readonly releases: Releases
   readonly sweeper: Sweeper
@@ -111,6 +116,7 @@ export class Shard {
     private readonly options: ShardOptions,
   ) {
     this.store = options.store
+    this.documents = options.documents
     const writer = new Writer(snapshot, {
       ...options,
       time: options.timekeeper,
@@ -129,6 +135,7 @@ export class Shard {
     const closeSocketOf = (peer: string): void => this.subscribers.releaseNameEverywhere(peer, peer, false)
     const hasSocket = (peer: string): boolean => peer in this.subscribers.countInto({})
     scheduler.add(removedPeersSender(base))
+    scheduler.add(removedMembersSender(context))
     // A request to erase a data subject is carried out to the end, even if its requester has gone.
     scheduler.add({
       type: 'upkeep',
@@ -178,6 +185,7 @@ export class Shard {
       features: featuresOf(this.options),
       run: this.options.run(),
       store: this.sameStore.token,
+      documents: this.documents.tag,
     })
   }
 
@@ -246,8 +254,8 @@ export class Shard {
     return this.subscribers.deleteName(peer, name)
   }
 
-  planExport(query: ExportQuery): Promise<ExportPlan> {
-    return planExport(this.store, this.writer, this.index, query)
+  async planExport(query: ExportQuery): Promise<ExportPlan> {
+    return planExport(this.store, this.writer, this.index, query, this.index === 0 ? await this.documents.held() : [])
   }
 
   async ledgerLines(first: number, last: number): Promise<string[]> {

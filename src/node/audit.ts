@@ -14,20 +14,26 @@ import type { Selection } from '../audit/selection.js'
 import type { Chunks } from '../base/bytes.js'
 import { invalidField, Refusal, refuseUnknown } from '../base/refusal.js'
 import { readCard } from '../chain/cards.js'
+import { directoryIn } from '../chain/directory.js'
+import { checkDocument, type SignedDocument } from '../chain/document.js'
 import { fingerprint } from '../chain/fingerprint.js'
 import { Trust } from '../chain/trust.js'
 import { isPattern, NOT_A_PATTERN } from '../envelope/topic.js'
 import { readWitnessKey } from '../evidence/note.js'
 import { isResidency, notAResidency, tidyResidency } from '../sovereignty/residency.js'
 import { type AuditFile, inputOf } from './audit-input.js'
+import { withCarriedCards } from './audit-trust.js'
 import { CARD_FILES, cardsIn, loadCards } from './cards.js'
 import { fileError, inFile, listFiles } from './files.js'
 import { SignatureThread } from './signature-thread.js'
+import { readDocumentFile } from './signed-files.js'
 import { Sqlite } from './sqlite.js'
 
 export interface AuditOptions {
   /** A folder of cards, or the cards themselves. */
   cards: string | Trust | unknown[]
+  /** The file of a federation's directory, whose roots count for the members that have no card in `cards`. */
+  directory?: string
   /** Exports, envelopes, proofs and checkpoints, in any form that `verify-chain` reads. */
   files: AuditFile[]
   /** The paths of saved payloads. Each must have the bytes of one of the envelopes among `files`. */
@@ -59,19 +65,29 @@ export interface Audit extends Conclusion {
 export const NOT_A_WITNESS_KEY = 'must be the whole NAME+ID+KEY that a witness publishes for its Ed25519 cosignatures.'
 
 const OPTIONS =
-  'cards files payloads since until residency topic recipient ageKey witnesses protobuf onFinding onBytes'.split(' ')
+  'cards directory files payloads since until residency topic recipient ageKey witnesses protobuf onFinding onBytes'.split(
+    ' ',
+  )
 
 /** Audits offline, as `verify-chain` does. Throws a `Refusal` if it cannot run, or if a file cannot be read at all. */
 export async function audit(options: AuditOptions): Promise<Audit> {
   refuseUnknown(options, OPTIONS, 'the options')
   const { cards, files, recipient, ageKey, protobuf, onFinding, onBytes } = options
   if (!Array.isArray(files) || files.length === 0) throw invalidField('files', 'must list at least one path or stream.')
+  const [selection, witnesses] = [selectionOf(options), witnessKeysOf(options.witnesses)]
+  const directory = options.directory === undefined ? undefined : directoryFile(options.directory)
+  const { trust, files: unread } = await withCarriedCards(trustOf(cards, Boolean(directory)), files, directory)
   const request = {
-    ...selectionOf(options),
-    trust: trustOf(cards),
-    witnesses: witnessKeysOf(options.witnesses),
-    cardFiles: typeof cards === 'string' ? bundlesIn(cards) : [],
-    inputs: files.map((file) => inputOf(file, protobuf, onBytes)),
+    ...selection,
+    trust,
+    witnesses,
+    cardFiles: [
+      ...(typeof cards === 'string' ? bundlesIn(cards) : []),
+      ...(directory
+        ? [{ name: String(options.directory), fingerprint: fingerprint({ name: directory.id, root: directory.root }) }]
+        : []),
+    ],
+    inputs: unread.map((file) => inputOf(file, protobuf, onBytes)),
     recipient,
     payloads: options.payloads?.map((file) => payloadIn(file, onBytes)),
     ...(ageKey !== undefined && (await openersFor([ageKey].flat().join('\n')))),
@@ -149,9 +165,18 @@ function payloadIn(name: string, onBytes?: (count: number) => void): SavedPayloa
   return { name, size: stats.size, chunks }
 }
 
-function trustOf(cards: AuditOptions['cards']): Trust {
+function directoryFile(file: string): SignedDocument {
+  const document = readDocumentFile(file)
+  return inFile(file, () => {
+    checkDocument(document, document.root)
+    directoryIn(document)
+    return document
+  })
+}
+
+function trustOf(cards: AuditOptions['cards'], mayBeEmpty: boolean): Trust {
   const trust = typeof cards === 'string' ? loadCards(cards) : cards instanceof Trust ? cards : new Trust(cards)
-  if (trust.cards.length > 0) return trust
+  if (trust.cards.length > 0 || mayBeEmpty) return trust
   const problem = typeof cards === 'string' ? `${cards} holds no cards.` : 'There are no cards.'
   throw new Refusal('no-cards', `${problem} Name a folder of public .json cards.`)
 }

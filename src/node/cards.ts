@@ -2,20 +2,30 @@ import { resolve } from 'node:path'
 import { parseJson } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
 import { readCard } from '../chain/cards.js'
+import { follow } from '../chain/following.js'
+import { Holdings } from '../chain/holdings.js'
 import { Trust } from '../chain/trust.js'
 import type { Bundle } from '../config/partner-cards.js'
 import { inFile, listFiles, readText } from './files.js'
+import { documentsIn } from './signed-files.js'
 import { loadedFrom } from './watch.js'
 
 export const CARD_FILES = /\.json$/i
 
-/** The cards in a folder. Each `.json` file holds one card, or a list of them. A client follows their changes. */
+/** The cards in a folder, with the signed versions that a gateway has put beside them. A client follows their changes. */
 export function loadCards(folder: string): Trust {
   const path = resolve(folder)
-  return Object.assign(readCards(folder), { reload: loadedFrom([path], () => readCards(path)) })
+  return Object.assign(newestCards(folder), { reload: loadedFrom([path], () => newestCards(path)) })
 }
 
-function readCards(folder: string): Trust {
+function newestCards(folder: string): Trust {
+  const holdings = new Holdings(readCards(folder))
+  holdings.takeValid(documentsIn(folder), 0)
+  return follow(holdings, { guardsSealing: true }).trust
+}
+
+/** Each `.json` file holds one card, or a list of them. */
+export function readCards(folder: string): Trust {
   const trust = new Trust()
   for (const file of listFiles(folder, CARD_FILES))
     for (const card of cardsIn(file)) inFile(file, () => trust.add(card))

@@ -62,3 +62,8 @@ export function writeWhole(file: string, text: string, mode = 0o644): void {
     renameSync(temporary, target)
   })
 }
+
+/** Windows allows no colon in a file's name. */
+export function fileName(identity: string): string {
+  return process.platform === 'win32' ? identity.replaceAll(':', '~') : identity
+}

@@ -3,9 +3,10 @@
 import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { quote, Refusal } from '../base/refusal.js'
+import { hasAgeKey } from '../chain/card-update.js'
 import type { Card } from '../chain/cards.js'
 import type { Trust } from '../chain/trust.js'
-import { type Bundle, hasAgeKey } from '../config/partner-cards.js'
+import type { Bundle } from '../config/partner-cards.js'
 import { inFile, readText, writeWhole } from './files.js'
 import type { Folder } from './folder.js'
 

@@ -23,10 +23,11 @@ import { CONNECTORS } from '../connectors/all.js'
 import { readAgeKeys } from '../envelope/age.js'
 import type { PeerTransports } from '../gateway/links/links.js'
 import { StoreKey } from '../store/store-key.js'
-import { loadCards } from './cards.js'
+import { readCards } from './cards.js'
 import type { Tls } from './dial.js'
-import { fileError, inFile, listFiles, readText, writeWhole } from './files.js'
+import { fileError, fileName, inFile, listFiles, readText, writeWhole } from './files.js'
 import { networkFor } from './network.js'
+import { documentsIn } from './signed-files.js'
 
 const KEY_FILES = /\.(pem|key)$/i
 
@@ -160,8 +161,9 @@ export class Folder {
     return this.#secretFiles(AGE_KEY_FILES).flatMap(ageKeysIn)
   }
 
+  /** The cards as the operator has confirmed them, without what their roots have signed since. */
   trust(): Trust {
-    return loadCards(this.keysDir)
+    return readCards(this.keysDir)
   }
 
   /** The Ed25519 keys among the PEM files. Those files may also include a TLS key. */
@@ -233,7 +235,8 @@ export class Folder {
       // Senders see the reason why the gateway cannot sign, so this leaves out the path.
       encryptedKeyFile: encrypted && basename(encrypted),
     }
-    return inFile(this.configFile, () => new Setup(config, cards, secrets, now))
+    const documents = documentsIn(this.keysDir)
+    return inFile(this.configFile, () => new Setup(config, cards, secrets, now, { documents }))
   }
 
   /** How links reach peers from here. */
@@ -305,9 +308,4 @@ function startOf(pid: number): string | undefined {
     .split(' ')
   const boot = '/proc/sys/kernel/random/boot_id'
   return `${existsSync(boot) ? readFileSync(boot, 'utf8').trim() : ''} ${fields[19]}`
-}
-
-/** Windows allows no colon in a file's name. */
-export function fileName(identity: string): string {
-  return process.platform === 'win32' ? identity.replaceAll(':', '~') : identity
 }

@@ -1,14 +1,17 @@
 // Changes the cards and secrets of a folder. This works in a hub's folder too, which has no stampgate.toml.
+
 import { existsSync, mkdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { isoTime } from '../base/time.js'
 import { type Card, type CardKey, readCard } from '../chain/cards.js'
-import { generateKey } from '../chain/signer.js'
+import type { SignedDocument } from '../chain/document.js'
+import { generateKey, type PrivateKey, readPrivateKeys } from '../chain/signer.js'
 import { Trust } from '../chain/trust.js'
 import { generateAgeKey } from '../envelope/age.js'
 import { CARD_FILES, cardsIn } from './cards.js'
-import { listFiles, writeWhole } from './files.js'
-import { type Folder, fileName } from './folder.js'
+import { fileName, listFiles, writeWhole } from './files.js'
+import type { Folder } from './folder.js'
+import { keepDocument } from './signed-files.js'
 
 export interface NewKey {
   entry: CardKey
@@ -18,6 +21,7 @@ export interface NewKey {
 
 export class KeyChange {
   protected readonly cards = new Map<string, Card>()
+  protected readonly documents: SignedDocument[] = []
   readonly #secrets = new Map<string, string>()
 
   constructor(readonly folder: Folder) {}
@@ -26,8 +30,18 @@ export class KeyChange {
     this.cards.set(card.id, card)
   }
 
+  putDocument(document: SignedDocument): void {
+    this.documents.push(document)
+  }
+
   putSecret(file: string, text: string): void {
     this.#secrets.set(file, text)
+  }
+
+  /** The private keys that the folder would have after the change. */
+  privateKeys(): PrivateKey[] {
+    const fresh = [...this.#secrets].flatMap(([file, text]) => (file.endsWith('.pem') ? readPrivateKeys(text) : []))
+    return [...this.folder.privateKeys(), ...fresh]
   }
 
   /** Makes a key for `id`, and returns its entry for the card. */
@@ -63,6 +77,7 @@ export class KeyChange {
     mkdirSync(folder.keysDir, { recursive: true })
     mkdirSync(folder.secretsDir, { recursive: true, mode: 0o700 })
     for (const [file, text] of this.#secrets) writeWhole(file, text, 0o600)
+    for (const document of this.documents) keepDocument(folder.keysDir, document)
     for (const card of this.cards.values()) writeCard(folder, card)
   }
 }

@@ -1,9 +1,11 @@
 // Rotates and revokes the keys on a card. The caller applies the change.
+
 import { Refusal } from '../base/refusal.js'
 import { isoTime, SKEW_MS } from '../base/time.js'
+import { hasAgeKey } from '../chain/card-update.js'
 import { type Card, type CardKey, cardKeyId } from '../chain/cards.js'
-import { isCurrent, type Key } from '../chain/trust.js'
-import { hasAgeKey } from '../config/partner-cards.js'
+import { isRoot } from '../chain/roots.js'
+import { isCurrent } from '../chain/trust.js'
 import { peerNamed, type Setup } from '../config/setup.js'
 import { isPostQuantum } from '../envelope/age.js'
 import type { Folder } from './folder.js'
@@ -17,7 +19,13 @@ export interface RotateOptions {
 
 /** Adds a key that takes over at `at`, and gives the older keys an end. */
 export async function rotateKey(change: KeyChange, card: Card, at: number, flags: RotateOptions): Promise<NewKey> {
-  const fresh = await successor(change, card, flags.location ?? (card.keys.at(-1) as CardKey).location, at, flags)
+  const fresh = await successor(
+    change,
+    card,
+    flags.location ?? (card.keys.findLast((key) => !isRoot(key)) as CardKey).location,
+    at,
+    flags,
+  )
   // The old key lasts a little longer: a gateway learns of the switch after a moment, and a partner's clock may be ahead.
   const end = at + SKEW_MS
   const retired = card.keys.map((old) =>
@@ -35,15 +43,17 @@ export async function revokeKey(
   keyId: string,
   { at, now }: { at: number; now: number },
 ): Promise<NewKey | undefined> {
-  const key = trust.key(card.id, keyId) as Key
-  const revoked_at = isoTime(Math.min(at, key.revokedAt ?? at))
+  const key = card.keys.find((each) => cardKeyId(each) === keyId) as CardKey
+  const revoked_at = isoTime(Math.min(at, key.revoked_at ? Date.parse(key.revoked_at) : at))
   const keys = card.keys.map((each) => (cardKeyId(each) === keyId ? { ...each, revoked_at } : each))
   // A key with an end date cannot be the successor. The new key starts no earlier than the revoked key would have.
   const others = trust.liveKeys(id, now).filter((other) => other.id !== keyId)
   const isCovered =
     others.some((other) => isCurrent(other, now)) && others.some((other) => other.notAfter === Number.POSITIVE_INFINITY)
   const fresh =
-    card.id === id && !isCovered ? await successor(change, card, key.location, Math.max(now, key.notBefore)) : undefined
+    card.id === id && !isCovered
+      ? await successor(change, card, key.location, Math.max(now, Date.parse(key.not_before)))
+      : undefined
   change.putCard({ ...card, keys: fresh ? [...keys, fresh.entry] : keys })
   return fresh
 }

@@ -1,5 +1,7 @@
 // From a command's flags to a peer's table in stampgate.toml, with its cards and its key or token.
+
 import { Refusal } from '../base/refusal.js'
+import { rootOf } from '../chain/roots.js'
 import { type Bundle, type Grant, toTrust } from '../config/partner-cards.js'
 import type { Peer, Setup } from '../config/setup.js'
 import type { Values } from '../config/toml-edit.js'
@@ -28,6 +30,7 @@ export interface PeerFlags extends Grant {
   yes?: boolean
   hub?: string
   signs?: boolean
+  member?: boolean
 }
 
 /** Returns the cards as they will be trusted. */
@@ -68,7 +71,7 @@ export async function addHub(change: ConfigChange, id: string, flags: PeerFlags)
   const canPublish = key || setup.trust.card(id) || setup.trust.vouches(setup.id, id)
   return [
     key
-      ? `Added ${id}. Give it its private key, ${key.file}, and send partners your card again.`
+      ? `Added ${id}. Give it its private key, ${key.file}${rootOf(setup.trust.card(setup.id)) ? '' : ', and send partners your card again'}.`
       : `Added ${id}, with the token ${token?.token}`,
     ...(canPublish
       ? []
@@ -87,6 +90,7 @@ export function settingsFrom({ folder }: ConfigChange, id: string, flags: PeerFl
     model,
     push_to: pushTo,
     pull_from: pullFrom,
+    member: flags.member,
     ...serviceFrom(folder, id, flags),
     ...webhookFrom(folder, id, flags),
   }

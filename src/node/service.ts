@@ -29,7 +29,9 @@ import type { Folder } from './folder.js'
 import { JournalFile } from './journal.js'
 import { Listener } from './listener.js'
 import { networkFor } from './network.js'
+import { ScheduledRotation } from './scheduled-rotation.js'
 import { SignatureThread } from './signature-thread.js'
+import { keepDocument } from './signed-files.js'
 import { openStores } from './stores.js'
 import { systemUser } from './system-user.js'
 import { upgrade } from './upgrade.js'
@@ -54,6 +56,7 @@ export class Service {
   readonly gateway: Gateway
   readonly app: Hono
   readonly #listener: Listener
+  readonly #rotation: ScheduledRotation
   #watcher?: { stop(): void }
   #stopped?: Promise<void>
   #announced?: string
@@ -82,6 +85,11 @@ export class Service {
       checkSignatures: (checks) => signatures.check(checks),
       bucket: stores.bucket,
       journal,
+      // Commands and local clients then see it too. A replica's folder must stay as its operator wrote it.
+      keepDocument: own.config.store
+        ? undefined
+        : (document) => void attempt(() => keepDocument(folder.keysDir, document)),
+      problems: () => [service.#rotation.problem ?? []].flat(),
     }
     const openHost = async ({ byShard, cluster }: Stores): Promise<Host> => {
       const replication = cluster && {
@@ -123,6 +131,14 @@ export class Service {
       memory: new PartMemory(clock, PARTS_IN_MEMORY),
     })
     this.#listener = new Listener((...request) => void upgrade(host, { clock, log }, ...request))
+    this.#rotation = new ScheduledRotation({
+      folder,
+      clock,
+      log,
+      setup: () => host.base,
+      now: () => host.now(),
+      reload: () => this.reload(),
+    })
     const options: AppOptions = {
       log,
       network: networkFor(),
@@ -150,7 +166,7 @@ export class Service {
   async start(): Promise<string> {
     const { folder } = this
     const { host } = this.parts
-    const { setup } = this.gateway
+    const setup = host.base
     this.#isStarted = true
     try {
       folder.checkListen(setup.config)
@@ -162,6 +178,7 @@ export class Service {
       host.configure(setup)
       await host.replica?.meet()
       this.#announce(localUrl)
+      this.#rotation.look()
       const tlsFiles = (): string[] => {
         const { config, peers } = this.gateway.setup
         return [config, ...peers.values()]
@@ -197,7 +214,7 @@ export class Service {
   async reload(claim: Claim = 'always'): Promise<void> {
     // A stopped replica would rejoin the others, and hold the lease for ever with its stores closed.
     if (this.#stopped) throw stopping()
-    const { setup: before, replica } = this.parts.host
+    const { base: before, replica } = this.parts.host
     try {
       const own = readSetup(this.folder, this.clock)
       const setup = replica ? readSetup(this.folder, this.clock, replica.view) : own
@@ -207,6 +224,7 @@ export class Service {
         this.parts.stores.cluster?.allowClaim(setup.hash, own.hash)
       this.parts.host.configure(setup)
       this.folderHash = own.hash
+      this.#rotation.look()
       if (certificate) this.#listener.renew(certificate)
       const bound = ({ config }: Setup): string =>
         JSON.stringify([config.listen, config.admin_listen, Boolean(config.tls)])
@@ -230,6 +248,7 @@ export class Service {
     this.#stopped ??= (async () => {
       const { host, stores, alarm, signatures, journal } = this.parts
       this.#watcher?.stop()
+      this.#rotation.stop()
       await Promise.all([this.#listener.stop(GRACE_MS), host.stop(GRACE_MS)])
       alarm.clear()
       await signatures.stop()

@@ -1,10 +1,12 @@
 // A gateway may not sign for a hub that has its own key. So a backdated new key would invalidate the stamps that the
 // gateway made for that hub. This file moves the start of such a key forward.
+
 import { Readable } from 'node:stream'
 import { records } from '../audit/read/records.js'
 import { Refusal } from '../base/refusal.js'
 import { isoTime, parseTime, SKEW_MS } from '../base/time.js'
 import { type Card, type CardKey, cardKeyId } from '../chain/cards.js'
+import { isRoot } from '../chain/roots.js'
 import type { Trust } from '../chain/trust.js'
 import { hadKey } from '../chain/vouching.js'
 
@@ -80,7 +82,11 @@ async function* linesIn(body: AsyncIterable<Uint8Array> | Uint8Array[]): AsyncGe
 
 /** Whether a key is new, and is backdated into a time when its owner had no key and another party could sign for it. */
 function reachesIntoVouchedTime(trust: Trust, id: string, key: CardKey): boolean {
-  if (trust.key(id, cardKeyId(key)) || !trust.cards.some((card) => card.id !== id && trust.vouches(card.id, id)))
+  if (
+    isRoot(key) ||
+    trust.key(id, cardKeyId(key)) ||
+    !trust.cards.some((card) => card.id !== id && trust.vouches(card.id, id))
+  )
     return false
   const ends = trust.keys(id).map(({ notAfter, revokedAt = notAfter }) => Math.min(notAfter, revokedAt))
   return [startOf(key), ...ends].some((at) => startOf(key) <= at && at <= Date.now() && !hadKey(id, at, trust))

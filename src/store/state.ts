@@ -92,6 +92,8 @@ export interface ShardState {
   clockResets: LedgerPosition[]
   /** The hashes of the last terms entry, and of the terms in it. */
   terms?: { entry: string; content: string }
+  /** Changes whenever the stored signed documents do. */
+  documents?: string
   /** The clock's time at the last commit. */
   aliveAt?: number
   /** An export has been signed up to this time, so no entry may be dated earlier. Only replicas need it stored. */

@@ -34,6 +34,8 @@ const peer = z.strictObject({
   clearance: z.enum(CLASSIFICATIONS),
   model: z.enum(MODELS),
   gateway: z.boolean(),
+  /** The federation's directory no longer lists it, so it is cut off. */
+  removed: z.literal(true).optional(),
   bus: z.enum(BUSES).optional(),
   labels: listOf(label),
 })
@@ -180,10 +182,15 @@ export function noRoute({ from, origin, topic, addressee, call }: RoutingContext
   )
 }
 
+export function memberRemoved(id: string): Refusal {
+  return new Refusal('member-removed', `${id} has been removed from the federation's directory. Ask its signer why.`)
+}
+
 /** Why the terms forbid releasing this envelope to `to` at `now`, if they do. Every outbound path must check this. */
 export function releaseBarrier(terms: Terms, routing: RoutingContext, to: string, now: number): Refusal | undefined {
   const reader = peerIn(terms, to)
   if (!reader || !leadsTo(terms, routing, to)) return noRoute(routing)
+  if (reader.removed) return memberRemoved(to)
   return (
     barrier(routing.policy, reader, now) ??
     unfitForBus(reader, routing) ??

@@ -3,6 +3,7 @@
 import type { DurableObjectNamespace, DurableObjectStub, R2Bucket } from '@cloudflare/workers-types'
 import type { Clock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
+import type { SignedDocument } from '../chain/document.js'
 import { readPrivateKeys } from '../chain/signer.js'
 import { Trust } from '../chain/trust.js'
 import { jurisdictionOf } from '../config/edge.js'
@@ -26,6 +27,7 @@ const STORE_CEILING = 9e9
 export interface Bundle {
   config?: unknown
   cards?: unknown[]
+  documents?: SignedDocument[]
   /** The build time, which decides which of two deployments is newer. */
   builtAt?: number
 }
@@ -60,7 +62,7 @@ export interface ShardStub extends Pick<DurableObjectStub, 'fetch'> {
 }
 
 /** A group of a shard's methods. */
-const PARTS = ['witnessing', 'recovery', 'erasing', 'queues', 'calls', 'uploads', 'releases'] as const
+const PARTS = ['witnessing', 'recovery', 'erasing', 'queues', 'calls', 'uploads', 'releases', 'documents'] as const
 export type Part = (typeof PARTS)[number]
 
 export function consoleLog(clock: Clock): Log {
@@ -84,7 +86,7 @@ export class Deployment {
     private readonly env: Env,
     readonly clock: Clock,
   ) {
-    const { config, cards, keys, builtAt = 0 } = release
+    const { config, cards, documents, keys, builtAt = 0 } = release
     if (!config)
       throw new Refusal('no-folder', 'No gateway was built into this Worker. Run `stampgate init`, then deploy again.')
     if (!keys) throw unset('STAMPGATE_KEYS')
@@ -96,13 +98,10 @@ export class Deployment {
       adminToken: env.STAMPGATE_ADMIN_TOKEN,
       readOnlyToken: env.STAMPGATE_READONLY_TOKEN,
     }
-    this.setup = new Setup(
-      readConfig(config, PORTABLE_CONNECTORS),
-      new Trust(cards),
-      secrets,
-      clock.now(),
-      STORE_CEILING,
-    )
+    this.setup = new Setup(readConfig(config, PORTABLE_CONNECTORS), new Trust(cards), secrets, clock.now(), {
+      storeCeiling: STORE_CEILING,
+      documents,
+    })
     this.builtAt = builtAt
     this.files = { bucket: env.FILES && r2Bucket(env.FILES), memory: new PartMemory(clock, PARTS_IN_MEMORY) }
     this.#jurisdiction = jurisdictionOf(this.setup, clock.now())
@@ -121,11 +120,11 @@ export class Deployment {
   }
 
   /** A gateway whose shards are the objects. An object passes `own` to reach its own shard directly. */
-  gateway(own?: [shard: number, calls: ShardCalls]): Gateway {
+  gateway(setup: () => Setup, own?: [shard: number, calls: ShardCalls]): Gateway {
     const shards = Array.from({ length: this.setup.config.shards }, (_, shard) =>
       shard === own?.[0] ? own[1] : this.#remote(shard),
     )
-    return new Gateway(() => this.setup, shards, this.clock, this.files)
+    return new Gateway(setup, shards, this.clock, this.files)
   }
 
   start(shard: number): Promise<void> {

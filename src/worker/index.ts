@@ -8,6 +8,7 @@ import { asRefusal, problem } from '../api/problem.js'
 import type { Connection } from '../api/reply-reader.js'
 import { type Clock, systemClock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
+import { DOCUMENTS_PATH } from '../client/documents.js'
 import { standardNetwork } from '../client/network.js'
 import { consoleRoutes } from '../console/routes.js'
 import { optionalBearer } from '../gateway/auth.js'
@@ -15,6 +16,7 @@ import type { Gateway } from '../gateway/gateway.js'
 import { shardIn } from '../gateway/sockets/query.js'
 import { checkLayout } from '../store/sqlite/owner.js'
 import { type Bundle, consoleLog, Deployment, type Env, outdated, rethrow } from './deployment.js'
+import { FrontSetup } from './front-setup.js'
 import { MEMORY_BUDGET } from './memory.js'
 import { BEARER, BUILT_AT, ShardObject } from './object.js'
 import { withVisibleBreaks } from './visible-breaks.js'
@@ -30,9 +32,11 @@ export function createWorker(
   clock: Clock = systemClock,
 ): { handler: Handler; Shard: abstract new (...args: never[]) => object } {
   let deployment: Deployment | undefined
+  let front: FrontSetup | undefined
   let app: Hono | undefined
   const deployed = (env: Env): Deployment =>
     (deployment ??= new Deployment({ ...bundle, keys: env.STAMPGATE_KEYS, files: env.STAMPGATE_FILES }, env, clock))
+  const frontOf = (env: Env): FrontSetup => (front ??= new FrontSetup(deployed(env)))
   const log = consoleLog(clock)
 
   /** Starts every object. Nothing else would start an object that only pulls, or an object whose alarm was lost. */
@@ -42,7 +46,7 @@ export function createWorker(
       const { shards } = current.setup.config
       await checkLayout(shards, (shard) => current.stub(shard).layout().catch(rethrow))
       await Promise.all(Array.from({ length: shards }, (_, shard) => current.start(shard)))
-      app ??= appFor(current.gateway(), {
+      app ??= appFor(frontOf(env).gateway, {
         log,
         network: standardNetwork,
         memoryBudget: MEMORY_BUDGET,
@@ -68,9 +72,13 @@ export function createWorker(
           showBreaks: (response) => withVisibleBreaks(request, response, clock),
         }
         const isUpgrade = request.headers.get('upgrade')?.toLowerCase() === 'websocket'
-        return await (isUpgrade && new URL(request.url).pathname === '/v1/subscribe'
-          ? upgrade(deployed(env), request)
+        const { pathname } = new URL(request.url)
+        if (request.headers.has('authorization')) await frontOf(env).refresh()
+        const response = await (isUpgrade && pathname === '/v1/subscribe'
+          ? upgrade(frontOf(env), request)
           : ready.fetch(request, connection))
+        if (pathname === DOCUMENTS_PATH) frontOf(env).expire()
+        return response
       } catch (error) {
         return problem(asRefusal(error, log))
       }
@@ -92,8 +100,8 @@ export function createWorker(
   return { handler, Shard }
 }
 
-function upgrade(deployment: Deployment, request: Request): Promise<Response> {
-  const { setup, clock, builtAt } = deployment
+function upgrade({ deployment, setup }: FrontSetup, request: Request): Promise<Response> {
+  const { clock, builtAt } = deployment
   const bearer = optionalBearer(setup, request.headers.get('authorization') ?? undefined, clock.now())
   const headers = { upgrade: 'websocket', [BEARER]: JSON.stringify(bearer ?? null), [BUILT_AT]: String(builtAt) }
   // Shard 0 explains a missing or wrong `shard`.

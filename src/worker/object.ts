@@ -82,7 +82,7 @@ export abstract class ShardObject extends DurableObject<Env> {
     const { id, config } = (isNewer ? this.#adopt(release) : this.#current).setup
     claim(this.#driver, { gateway: id, shard, shards: config.shards })
     const host = await this.#awake()
-    if (host.setup !== this.#current.setup) host.configure(this.#current.setup)
+    if (host.base !== this.#current.setup) host.configure(this.#current.setup)
   }
 
   async call(method: string, args: unknown[], builtAt: number, part?: Part): Promise<unknown> {
@@ -184,8 +184,8 @@ export abstract class ShardObject extends DurableObject<Env> {
       hibernates: true,
       bucket: this.#current.files.bucket,
     }
-    const gateway = () => this.#current.gateway([index, shard])
-    const host = await Host.open(this.#current.setup, {
+    const gateway = () => this.#current.gateway(() => host.setup, [index, shard])
+    const host: Host = await Host.open(this.#current.setup, {
       stores: new Map([[index, store]]),
       runtime,
       reach: { ...REACH, readFile: (path) => this.#current.readFile(path) },

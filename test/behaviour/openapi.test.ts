@@ -3,8 +3,10 @@ import { join } from 'node:path'
 import { inspectRoutes } from 'hono/dev'
 import { expect, inject, test } from 'vitest'
 import { createApp } from '../../src/api/app.js'
+import { textToSign } from '../../src/chain/document.js'
 import { createRequest } from '../../src/envelope/call.js'
 import { signStatement } from '../../src/evidence/statement.js'
+import { draftCards } from '../../src/node/root.js'
 import { callRoute, echoService, serviceAt, unstartedCallers } from '../support/calls.js'
 import { expectStates, requestBy } from '../support/data-subjects.js'
 import { eventually, jsonLines, ROOT } from '../support/environment.js'
@@ -105,6 +107,12 @@ test('the answers of running gateways are as docs/openapi.yaml describes them', 
   succeeded.add('GET /v1/subscribe')
   await ask(426, 'acme.hub', 'GET /v1/subscribe')
   await ask(204, 'globex.hub', 'DELETE /v1/subscriptions/risk', {}, globex)
+
+  // Signed documents.
+  const cards = draftCards([globex.self.card], undefined, globex.self.publicKey)
+  await ask(204, undefined, 'PUT /v1/documents', json({ ...cards, signature: globex.self.sign(textToSign(cards)) }))
+  await ask(200, globex.self, 'POST /v1/documents', json({ have: { [globex.self.keyId]: { version: 0 } } }))
+  await ask(200, ADMIN, 'GET /admin/documents')
 
   // Files.
   const file = smallFile(PART, { topic: 'scans.ct' })

@@ -21,11 +21,16 @@ test('the commands of docs/onboarding.md print what it shows, and keep the secre
   )
 })
 
+test('the commands of docs/federation.md print what it shows', async () => {
+  expect(await follow(page('docs/federation.md'))).toBeGreaterThan(5)
+})
+
 // Pages that do not disturb each other share one pair of gateways.
 test.each([
   ['api, witnessing and erasure', [['api'], ['witnessing'], ['erasure']]],
   ['calls and MCP', [['calls'], ['mcp']]],
   ['operations', [['operations', '## Watch']]],
+  ['keys', [['keys', '', '## Who follows']]],
   ['queues', [['queues']]],
   ['files', [['files']]],
   ['sealing', [['sealing', '', '## What a gateway still sees']]],

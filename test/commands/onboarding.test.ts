@@ -36,7 +36,10 @@ test('peer add needs a clearance and the right fingerprint, and init never write
   ]
   for (const [args, message] of refusals)
     expect(await stampgate(folder.dir, ...args)).toMatchObject({ code: 1, stderr: expect.stringContaining(message) })
-  expect([folder.configText(), readdirSync(folder.keysDir)]).toEqual([before, ['acme.gateway.json']])
+  expect([folder.configText(), readdirSync(folder.keysDir)]).toEqual([
+    before,
+    ['acme.gateway.cards.signed', 'acme.gateway.json'],
+  ])
 })
 
 test("vouching is cut down to the partner's own organisation, and an overlap is refused", async () => {

@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process'
-import { existsSync, readFileSync } from 'node:fs'
+import { appendFileSync, existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { beforeAll, describe, expect, inject, test } from 'vitest'
 import { readCheckpoint } from '../../src/evidence/checkpoint.js'
@@ -19,7 +19,9 @@ import {
   scratch,
   sleep,
   stampgate,
+  verifyChain,
 } from '../support/environment.js'
+import { organisation } from '../support/federation.js'
 import { pair, route, single } from '../support/gateway.js'
 import { hub, party, unsigned } from '../support/parties.js'
 import { eventsOf, numbered, numbersIn } from '../support/scenario.js'
@@ -69,6 +71,26 @@ describe.skipIf(!GO)("Go's sumdb", () => {
       input: JSON.stringify([...claims, ...changed]),
     })
     expect(jsonLines(stdout)).toEqual([...claims.map(() => true), ...changed.map(() => false)])
+  })
+
+  test('as a public witness that knows one key goes on cosigning through rotations and a revocation', async () => {
+    const acme = await organisation('acme')
+    await acme.resume()
+    const server = launch(tlog, ['witness', await keyOf(acme)])
+    await printed(server, (text) => text.endsWith('\n'))
+    const [url, key] = server.stdout.trim().split(' ')
+    appendFileSync(acme.folder.configFile, `[[witnesses]]\nurl = "${url}"\nkey = "${key}"\n`)
+    const [{ id: first }] = acme.folder.trust().keys(acme.id)
+    for (const args of [
+      ['rotate', '--now'],
+      ['rotate', '--now'],
+      ['revoke', first, '--at', new Date().toISOString()],
+    ]) {
+      await acme.run('key', ...args)
+      await witnessed(acme, { id: 'witness.example/w1' })
+    }
+    const { stdout } = await verifyChain('--keys', acme.folder.keysDir, '--witness', key, await acme.exportTo())
+    expect([stdout.match(/^FAIL.*\n.*/gm), stdout]).toEqual([null, expect.stringContaining('has countersigned')])
   })
 
   test('as a public witness cosigns a growing ledger, and refuses one that was put back', async () => {

@@ -25,7 +25,7 @@ const ORDER = [
   'cli',
 ]
 const GATEWAY_ORDER = `log.ts runtime.ts auth.ts allowance.ts time.ts health.ts cluster.ts
-  commit context.ts consumers erasure partner delivery files calls recovery queues admission witnessing sockets clock replica maintenance.ts operations
+  commit documents context.ts consumers erasure partner delivery files calls recovery queues admission witnessing sockets clock replica maintenance.ts operations
   shard.ts erase-requests.ts queue-requests.ts gateway.ts links host.ts`.split(/\s+/)
 const NODE_ONLY = /^(node:|ws$|libsql$|sodium-native$|commander$|@nats-io\/|@hono\/node-server)/
 

@@ -40,7 +40,7 @@ test('seeds that lead into rare cases keep every promise', async () => {
     '--seeds',
     seeds.join(','),
     '--without',
-    'queues,webhook-keys,webhook-attempts,streams,subjects,files',
+    'queues,webhook-keys,webhook-attempts,streams,subjects,files,roots,directory',
   )
   expect(output).toMatch(new RegExp(`^${seeds.length} of ${seeds.length} seeds passed`))
 })
@@ -65,6 +65,7 @@ test('a seed gives the same ledgers in another process, and after another seed',
 test.each([
   ['leak', 5, 'Nothing crosses unchecked'],
   ['lying-disk', 5, 'Accepted means durable'],
+  ['stolen-root', 5, 'Nothing crosses unchecked: .* that its owner never made'],
   ['no-scrub', 5, 'Content is erased on time'],
   ['lying-bucket', 5, 'Accepted means durable'],
   ['hoarding-bucket', 5, 'Content is erased on time: the bucket'],

@@ -1,6 +1,7 @@
 // Runs the checks that need only one ledger entry, and files the entry's facts for reconciliation.
 
 import { attempt, Refusal } from '../../base/refusal.js'
+import { isSignedBy, titleOf } from '../../chain/document.js'
 import { placeAt } from '../../chain/whereabouts.js'
 import { readTrail } from '../../envelope/decode.js'
 import type { Entry, EntryOf } from '../../evidence/entry.js'
@@ -84,6 +85,9 @@ function checkByType(entry: Entry, context: EntryContext, ahead: ReadAhead): Ver
       evidence.addCallFact({ role: 'stream', ...recorded, request, size: { pieces, bytes } })
       return SOUND
     }
+    case 'document-forked':
+      return checkFork(entry)
+    case 'document':
     case 'restored':
     case 'pruned':
     case 'exported':
@@ -93,6 +97,16 @@ function checkByType(entry: Entry, context: EntryContext, ahead: ReadAhead): Ver
     default:
       return checkSettlement(entry, context)
   }
+}
+
+/** It is a note, because the gateway that recorded the fork did no wrong, and the signer has no ledger here. */
+function checkFork({ held, shown }: EntryOf<'document-forked'>): Verdict {
+  const isProven =
+    held.sha256 !== shown.sha256 && [held, shown].every((head) => head.id === held.id && isSignedBy(head, held.root))
+  if (!isProven)
+    throw new Refusal('document-invalid', 'The two versions are not both signed by one root. Ask the gateway why.')
+  const message = `${titleOf(shown)} contradicts a version ${held.version} that the same root signed.`
+  return { authentic: true, notice: { code: 'document-forked', message } }
 }
 
 /** Also for the terms in an opening line. */

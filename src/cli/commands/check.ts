@@ -5,8 +5,11 @@ import { systemClock } from '../../base/clock.js'
 import { describeDuration } from '../../base/quantities.js'
 import { reasonOf } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
+import type { Holdings } from '../../chain/holdings.js'
+import { rootOf } from '../../chain/roots.js'
 import { withNetworkAdvice } from '../../client/http.js'
 import { isS3 } from '../../config/bucket-address.js'
+import { followedSetup, holdingsOf } from '../../config/followed.js'
 import type { Peer, Setup } from '../../config/setup.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import type { CallContext } from '../../gateway/links/connector.js'
@@ -21,6 +24,7 @@ import { checkCalls } from '../check-calls.js'
 import { blockedOn } from '../check-labels.js'
 import { type ExplainFlags, explain } from '../explain.js'
 import { folderOf } from '../folder.js'
+import { heldBy } from '../held.js'
 import { asIdentity, withPolicyFlags } from '../options.js'
 import { columns, plural, print, withExample } from '../terminal.js'
 import { awaitedNote, OUT_OF_REACH } from './status.js'
@@ -42,12 +46,17 @@ export function addCheck(program: Command): void {
     .option('--origin <id>', 'with --topic: who its first stamp is by; default: the sender', asIdentity)
     .action(async (flags: CheckFlags) => {
       const folder = folderOf(command)
-      const setup = folder.setup()
+      const base = folder.setup()
+      const holdings = flags.offline ? holdingsOf(base, [], Date.now()) : await heldBy(command, base)
+      const { setup, problems } = followedSetup(base, holdings, Date.now())
       if (flags.topic !== undefined) return print(...explain(setup, flags.topic, flags))
-      const plans = planLinks(setup, folder.reach)
+      const plans = planLinks(setup, folder.reach).filter(({ peer }) => !setup.removed.includes(peer))
       const own = [...checkFolder(folder, setup), ...checkCertificates(folder, setup, plans)]
       print(...own)
-      const tried = flags.offline ? columns(await checkCalls(setup, [])) : await tryAll(folder, setup, plans)
+      const tried = flags.offline ? columns(await checkCalls(setup, [])) : await tryAll(folder, base, holdings, plans)
+      // A running gateway reports these itself.
+      const unreported = problems.filter(({ code }) => !tried.some((line) => line.startsWith(`FAIL  ${code}:`)))
+      tried.push(...unreported.map(({ code, message }) => `FAIL  ${code}: ${message}`))
       print(...tried)
       if ([...own, ...tried].some((line) => line.startsWith('FAIL'))) process.exitCode = 1
     })
@@ -66,7 +75,11 @@ function checkFolder(folder: Folder, setup: Setup): string[] {
     folder.storeKey()
   }
   const unreachable = [...setup.peers.values()].filter(
-    (peer) => !peer.token_sha256 && peer.links.length === 0 && setup.trust.liveKeys(peer.id, Date.now()).length === 0,
+    (peer) =>
+      !peer.token_sha256 &&
+      peer.links.length === 0 &&
+      !rootOf(setup.trust.card(peer.id)) &&
+      setup.trust.liveKeys(peer.id, Date.now()).length === 0,
   )
   const notes = [
     folder.adminToken() === '' && emptyAdminToken(folder).message,
@@ -117,10 +130,20 @@ function checkCertificates(folder: Folder, { config }: Setup, plans: LinkPlan[])
   })
 }
 
-async function tryAll(folder: Folder, setup: Setup, plans: LinkPlan[]): Promise<string[]> {
+/** As a link does, a probe swaps signed documents with the partner. What it takes lasts only for this check. */
+async function tryAll(folder: Folder, base: Setup, holdings: Holdings, plans: LinkPlan[]): Promise<string[]> {
+  let { setup } = followedSetup(base, holdings, Date.now())
+  const documents: CallContext['documents'] = {
+    tag: () => 'check',
+    offer: async (have) => ({ have: holdings.have, documents: holdings.lackedBy(have) }),
+    async take(news) {
+      if (holdings.takeValid(news, Date.now())) setup = followedSetup(base, holdings, Date.now()).setup
+    },
+  }
   const contextOf = ({ peer, tls }: LinkPlan): CallContext => ({
     peer,
     setup: () => setup,
+    documents,
     clock: systemClock,
     network: folder.reach.networkFor(tls),
   })

@@ -13,7 +13,7 @@ export function addCheckpoint(ledger: Command): void {
         admin.json<{ checkpoints: ShownCheckpoint[] }>('GET', 'checkpoints'),
       )
       if (json) return print(JSON.stringify(checkpoints))
-      if (keys) return print(...checkpoints.map(({ verifier_key }) => verifier_key))
+      if (keys) return print(...checkpoints.map(({ witness_key }) => witness_key))
       print(
         ...checkpoints
           .map(({ note }) => note)

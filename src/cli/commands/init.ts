@@ -3,6 +3,7 @@ import { join } from 'node:path'
 import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
 import { IDENTITY, organisationOf } from '../../chain/identity.js'
+import { rootEntry } from '../../chain/roots.js'
 import { randomToken } from '../../node/config-change.js'
 import { readText } from '../../node/files.js'
 import type { Folder } from '../../node/folder.js'
@@ -12,6 +13,7 @@ import { Change } from '../change.js'
 import { commandFor, folderOf } from '../folder.js'
 import { asCount, asIdentity, asIdentityPatterns, asPlace, asWord } from '../options.js'
 import { print, withExample } from '../terminal.js'
+import { newRoot } from './key-root.js'
 
 export interface InitOptions {
   id: string
@@ -33,7 +35,7 @@ export interface InitOptions {
 export function addInit(program: Command): void {
   const command = program
     .command('init')
-    .description('make a gateway in the folder: its key, its card, its settings, and a first hub with a token')
+    .description('make a gateway in the folder: its keys, its card, its settings, and a first hub with a token')
     .requiredOption('--id <id>', "the gateway's identity, such as acme.gateway", asIdentity)
     .requiredOption('--location <place>', 'where it runs: a country code such as DE, or EU, EEA or any', asPlace)
     .option('--listen <host:port>', 'where it listens (default: 127.0.0.1:8787)')
@@ -121,7 +123,11 @@ export async function init(folder: Folder, options: InitOptions): Promise<{ id: 
       `store_password_file = ${JSON.stringify(folder.settingFor(options.storePasswordFile))}`,
   ]
   const change = new Change(folder, settings.filter(Boolean).join('\n'))
-  change.putCard({ id, keys: [change.newKey(id, location, Date.now()).entry], vouches_for })
+  change.putCard({
+    id,
+    keys: [rootEntry(newRoot(change), location), change.newKey(id, location, Date.now()).entry],
+    vouches_for,
+  })
   for (const file of [folder.adminTokenFile, folder.readOnlyTokenFile]) change.putSecret(file, `${randomToken()}\n`)
   if (!existsSync(folder.storeKeyFile)) change.putSecret(folder.storeKeyFile, `${StoreKey.generate()}\n`)
 

@@ -1,17 +1,25 @@
+import { existsSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { type Command, Option } from 'commander'
 import { describeDuration } from '../../base/quantities.js'
 import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
-import type { Card } from '../../chain/cards.js'
+import { updatedCard } from '../../chain/card-update.js'
+import { type Card, cardKeyId } from '../../chain/cards.js'
+import { isRoot, rootOf } from '../../chain/roots.js'
+import type { Trust } from '../../chain/trust.js'
+import { loadCards } from '../../node/cards.js'
 import type { Folder } from '../../node/folder.js'
 import { cardToRotate, type RotateOptions, revokeKey, rotateKey } from '../../node/key-rotation.js'
 import { dateByDeployment, isBuiltAsWorker, redate, SETTLE_MS } from '../../node/revocation.js'
-import { keyChangeIn } from '../change.js'
+import { withUrlFlag } from '../admin.js'
+import { keyChangeIn, signRevocation } from '../change.js'
 import { describeCards } from '../describe-cards.js'
 import { folderOf } from '../folder.js'
+import { followedBy } from '../held.js'
 import { asIdentity, asPlace, asSeconds, asTime } from '../options.js'
 import { print, withExample } from '../terminal.js'
+import { addRootCommands } from './key-root.js'
 
 interface RotateFlags extends RotateOptions {
   in: number
@@ -21,22 +29,22 @@ interface RotateFlags extends RotateOptions {
 
 export function addKey(program: Command): void {
   const key = withExample(
-    program.command('key').description('list, rotate and revoke keys'),
+    program.command('key').description('list, rotate and revoke keys, and manage the root that signs them'),
     'stampgate key rotate --in 7d',
   )
 
-  const list = key.command('list').description('show every card and its keys')
+  const list = withUrlFlag(key.command('list')).description('show every card and its keys')
   withExample(
-    list.action(() => print(...describeCards(folderOf(list).trust().cards))),
+    list.action(async () => print(...describeCards((await newestTrust(list)).cards))),
     'stampgate key list',
   )
 
   const rotate = key
     .command('rotate')
-    .description('put a new key on the card now, and switch to it later, once partners have the card')
+    .description('put a new key on the card now, and switch to it later')
     .addOption(new Option('--in <duration>', 'switch after this long').argParser(asSeconds).default(86_400, '24h'))
     .addOption(new Option('--at <time>', 'switch at this time').argParser(asTime).conflicts('in'))
-    .addOption(new Option('--now', 'switch at once; links wait until partners have the card').conflicts(['in', 'at']))
+    .addOption(new Option('--now', 'switch at once').conflicts(['in', 'at']))
     .option('--location <place>', 'where the new key is bound to, if the gateway is moving', asPlace)
     .option('--id <id>', "rotate this hub's key, not the gateway's", asIdentity)
     .option('--post-quantum', "in a hub's folder: make the new age key a hybrid one; default: as the last was")
@@ -54,7 +62,7 @@ export function addKey(program: Command): void {
       await change.apply()
       print(
         `${card.id} switches to key ${fresh.keyId} (${fresh.file}) at ${isoTime(at)}${flags.at || flags.now ? '' : `, in ${describeDuration(flags.in)}`}.`,
-        `${sendCard(change.folder)}${flags.now ? '' : ' before then'}.`,
+        sendCard(change.folder, flags.now ? '' : ' before then'),
       )
       if (fresh.entry.age_recipient)
         print(
@@ -65,26 +73,28 @@ export function addKey(program: Command): void {
     })
   withExample(rotate, 'stampgate key rotate --at 2027-02-01T09:00:00Z')
 
-  const revoke = key
-    .command('revoke')
+  const revoke = withUrlFlag(key.command('revoke'))
     .description("revoke a key that may have been stolen, ours or a partner's; ours is replaced at once")
     .argument('<key-id>', 'see `stampgate key list`')
     .option('--at <time>', 'when it may have been stolen; default: once the gateway has stopped using it', asTime)
     .action(async (typed: string, flags: { at?: number }) => {
-      const change = keyChangeIn(folderOf(revoke))
+      const change = keyChangeIn(folderOf(revoke), false)
       const { id, trust } = change.folder.isHub()
         ? { ...change.folder.hub(), trust: change.trust() }
         : change.folder.setup()
       const keyId = typed.trim().toLowerCase()
       const now = Date.now()
-      const owners = trust.cards.filter((card) => trust.key(card.id, keyId))
+      const owners = (await newestTrust(revoke)).cards.flatMap((newest) => withKey(trust, newest, keyId) ?? [])
       if (owners.length === 0)
         throw new Refusal('unknown-key', `No card has the key ${keyId}. See \`stampgate key list\`.`)
-      const isOpenDated = flags.at === undefined && owners.every((card) => !trust.isWithdrawn(card.id, keyId))
+      const entries = owners.flatMap(({ keys }) => keys.filter((each) => cardKeyId(each) === keyId))
+      if (entries.some(isRoot) && owners.some((card) => card.id === id))
+        throw new Refusal('invalid-field', 'That is our root. Replace it with `stampgate key root --lost`.')
+      const isOpenDated = flags.at === undefined && entries.every(({ revoked_at }) => !revoked_at)
       const at = Math.min(flags.at ?? Number.POSITIVE_INFINITY, now + 2 * SETTLE_MS)
       const revokeOn = async (card: Card): Promise<string> => {
         const fresh = await revokeKey(change, { id, trust }, card, keyId, { at, now })
-        return `Revoked key ${keyId} of ${card.id}.${fresh ? ` Key ${fresh.keyId} replaces it.` : ''}${card.id === id ? ` ${sendCard(change.folder)}.` : ''}`
+        return `Revoked key ${keyId} of ${card.id}.${fresh ? ` Key ${fresh.keyId} replaces it.` : ''}${card.id === id ? ` ${sendCard(change.folder)}` : ''}`
       }
       const lines = await Promise.all(owners.map(revokeOn))
       await change.apply()
@@ -95,20 +105,39 @@ export function addKey(program: Command): void {
           `A deployed Worker goes on using the key until you run \`stampgate worker deploy\`. Do that first${isOpenDated ? ', since it also dates the revocation' : ''}.`,
         )
       }
+      if (!change.folder.isHub()) await signRevocation(change.folder)
       print(...lines)
     })
   withExample(revoke, 'stampgate key revoke 1d5c3c9c16d1443a')
+  addRootCommands(key)
 }
 
-function sendCard(folder: Folder): string {
-  return folder.isHub()
-    ? 'Run `stampgate card`, and have gateways take the file with `stampgate peer update FILE`, and hubs with `stampgate hub trust FILE`'
-    : 'Run `stampgate card`, and have each partner take the file with `stampgate peer update FILE`'
+async function newestTrust(command: Command): Promise<Trust> {
+  const folder = folderOf(command)
+  return existsSync(folder.configFile) ? (await followedBy(command, folder.setup())).trust : loadCards(folder.keysDir)
+}
+
+/**
+ * The card to write into the folder, if the key is on the newest version of that card. Of the keys that the folder lacks
+ * it gets only this one and the roots, because the others may be a thief's.
+ */
+function withKey(pinned: Trust, newest: Card, keyId: string): Card | undefined {
+  const key = newest.keys.find((each) => cardKeyId(each) === keyId)
+  const keys = key && (isRoot(key) ? newest.keys.filter(isRoot) : [key])
+  return keys && updatedCard(pinned.card(newest.id), { ...newest, keys }, 0)
+}
+
+function sendCard(folder: Folder, when = ''): string {
+  if (folder.isHub())
+    return `Run \`stampgate card\`, and have gateways take the file with \`stampgate peer update FILE\`, and hubs with \`stampgate hub trust FILE\`${when}.`
+  return rootOf(folder.trust().card(folder.config().id))
+    ? `Partners that have confirmed our root follow by themselves. Send any other our card${when}.`
+    : `Run \`stampgate card\`, and have each partner take the file with \`stampgate peer update FILE\`${when}.`
 }
 
 /** Moves the revocation's date forward if the gateway was slow to stop using the key, and waits until that date. */
 async function settle(folder: Folder, keyId: string, planned: number): Promise<void> {
   const at = Math.max(planned, Date.now() + SETTLE_MS)
-  if (at > planned) await redate(keyChangeIn(folder), [keyId], at)
+  if (at > planned) await redate(keyChangeIn(folder, false), [keyId], at)
   await sleep(at - Date.now())
 }

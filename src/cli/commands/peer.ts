@@ -2,6 +2,9 @@ import { existsSync, rmSync } from 'node:fs'
 import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
+import { cardOfMember } from '../../chain/directory.js'
+import { rootId } from '../../chain/document.js'
+import { isListed, memberNamed } from '../../config/members.js'
 import { type Bundle, isOwnHub, toTrust } from '../../config/partner-cards.js'
 import { peerNamed, type Setup } from '../../config/setup.js'
 import type { PeerStatus, Status } from '../../gateway/operations/status.js'
@@ -24,6 +27,7 @@ import { Change } from '../change.js'
 import { confirmFingerprint, withFingerprintFlags } from '../confirm-fingerprint.js'
 import { describeCards } from '../describe-cards.js'
 import { folderOf } from '../folder.js'
+import { followedBy, heldBy } from '../held.js'
 import { asIdentity, asIdentityPatterns, asPlace, asWord, withWebhookFlags } from '../options.js'
 import { agrees } from '../prompt.js'
 import { columns, plural, print, withExample } from '../terminal.js'
@@ -42,13 +46,24 @@ export function addPeer(program: Command): void {
   withExample(peer, 'stampgate peer list')
 
   const add = withPeerFlags(peer.command('add'))
-    .description("trust a partner's card file, or with --hub add a hub of our own")
-    .argument('[file]', 'what your partner, or a hub with a folder of its own, made with `stampgate card`')
+    .description("trust a partner's card file or a member of the directory, or with --hub add a hub of our own")
+    .argument(
+      '[file-or-id]',
+      "what your partner, or a hub with a folder of its own, made with `stampgate card`; or a member's identity",
+    )
     .option('--hub <id>', 'add this hub, and print its token unless it is a service', asIdentity)
     .option('--signs', 'with --hub: give it a key and a card instead of a token')
     .action(async (file: string | undefined, flags: PeerFlags) => {
       const change = new Change(folderOf(add))
-      const bundle = file === undefined ? undefined : readBundle(file)
+      const { federation } = change.folder.config()
+      const directory = federation && file ? (await heldBy(add, change.folder.setup())).directory : undefined
+      const member =
+        directory && file && !isFile(file) ? memberNamed(change.folder.setup(), directory, file) : undefined
+      const bundle: Bundle | undefined = member
+        ? [cardOfMember(member)]
+        : file === undefined
+          ? undefined
+          : readBundle(file)
       if (bundle) refuseKnown(change.folder.setup(), bundle[0].id)
       if (!flags.clearance)
         throw new Refusal(
@@ -58,8 +73,20 @@ export function addPeer(program: Command): void {
       if (Boolean(file) === Boolean(flags.hub))
         throw new Refusal('invalid-field', "Give either a partner's card file or --hub.")
       if (!bundle) return print(...(await addHub(change, flags.hub as string, flags)))
-      const cards = addPartner(change, bundle, flags)
-      await confirm(change, bundle, cards, flags)
+      const pushTo = flags.pushTo ?? ((flags.pullFrom ?? flags.webhook) ? undefined : member?.url)
+      const isMember = flags.member ?? (directory && isListed(directory, bundle[0]))
+      const cards = addPartner(change, bundle, {
+        location: member?.location,
+        ...flags,
+        pushTo: pushTo || undefined,
+        member: isMember || undefined,
+      })
+      if (member && directory) {
+        change.putDocument(directory)
+        print(
+          `The directory of ${directory.id} lists ${member.id} in ${member.location}, with root ${rootId(member.root)}.`,
+        )
+      } else await confirm(change, bundle, cards, flags)
       await keepHistory(add, change, cards)
       await change.apply()
       print(`Added ${bundle[0].id}. Nothing flows until there is a route: see \`stampgate route add --help\`.`)
@@ -68,6 +95,7 @@ export function addPeer(program: Command): void {
   withExample(
     add,
     'stampgate peer add globex.gateway.card.json --clearance confidential --push-to https://gateway.globex.example',
+    'stampgate peer add lab.gateway --clearance internal',
     'stampgate peer add --hub acme.billing --clearance internal',
     'stampgate peer add --hub acme.pricing --clearance internal --service http://127.0.0.1:9000/api',
   )
@@ -81,10 +109,7 @@ export function addPeer(program: Command): void {
       if (flags.allowOverlap && change.folder.config().peers[target.toLowerCase()])
         allowOverlap(change, target.toLowerCase(), flags)
       const setup = change.preview()
-      const bundle =
-        !setup.peers.has(target.toLowerCase()) && (existsSync(target) || /\.json$/i.test(target))
-          ? readBundle(target)
-          : undefined
+      const bundle = !setup.peers.has(target.toLowerCase()) && isFile(target) ? readBundle(target) : undefined
       const { id, tls } = peerNamed(setup, bundle?.[0].id ?? target)
       const card = setup.trust.card(id)
       const offered: Bundle | undefined = bundle ?? (flags.vouchesFor && card ? [card] : undefined)
@@ -111,9 +136,9 @@ export function addPeer(program: Command): void {
     'stampgate peer update globex.gateway --clearance internal',
   )
 
-  const list = peer.command('list').description('show the peers and the routes')
+  const list = withUrlFlag(peer.command('list')).description('show the peers and the routes')
   withExample(
-    list.action(() => print(...listing(folderOf(list).setup()))),
+    list.action(async () => print(...listing(await followedBy(list, folderOf(list).setup())))),
     'stampgate peer list',
   )
 
@@ -140,6 +165,10 @@ export function addPeer(program: Command): void {
       })
     })
   withExample(remove, 'stampgate peer remove globex.gateway')
+}
+
+function isFile(typed: string): boolean {
+  return existsSync(typed) || /\.json$/i.test(typed)
 }
 
 async function statusOf(admin: Admin, id: string): Promise<PeerStatus | undefined> {
@@ -213,6 +242,8 @@ function withPeerFlags(command: Command): Command {
     .option('--tls-key <file>', "that certificate's private key")
     .option('--vouches-for <patterns>', 'whom it may sign for; default: its own organisation only', asIdentityPatterns)
     .option('--allow-overlap', 'let it speak for names that we or another peer speak for')
+    .option('--member', 'cut it off if it is removed from the directory; default: if it is listed there')
+    .option('--no-member', 'keep it, whatever the directory says')
   return withFingerprintFlags(command)
 }
 
@@ -234,7 +265,15 @@ async function confirm(change: Change, offered: Bundle, cards: Bundle, flags: Pe
 function listing({ peers, terms, trust }: Setup): string[] {
   const rows = [...peers.values()].map((peer) => [
     peer.id,
-    peer.gateway ? 'gateway' : peer.links.some(({ carries }) => carries === 'calls') ? 'service' : 'hub',
+    peer.removed
+      ? 'removed'
+      : peer.member
+        ? 'member'
+        : peer.gateway
+          ? 'gateway'
+          : peer.links.some(({ carries }) => carries === 'calls')
+            ? 'service'
+            : 'hub',
     peer.location,
     peer.clearance,
     peer.model,

@@ -134,7 +134,11 @@ function notesOn(peer: PeerStatus): string[] {
     ...causesAt(peer).map((cause) => parkedNote(id, cause)),
     files !== undefined && `${id}: ${plural(files.sending, 'file')} on the way to it, and ${files.receiving} from it`,
     peer.backlog > 0 && isOutOfReach(peer) && `${id}: ${OUT_OF_REACH}`,
-    state === 'removed' && `${id} is no longer a peer. Add it again, or run \`stampgate discard --peer ${id}\`.`,
+    peer.removed_from_directory === true &&
+      `${id} has been removed from the directory, and is cut off. Run \`stampgate peer remove ${id}\`, or keep it with \`stampgate peer update ${id} --no-member\`.`,
+    state === 'removed' &&
+      !peer.removed_from_directory &&
+      `${id} is no longer a peer. Add it again, or run \`stampgate discard --peer ${id}\`.`,
     dropped > 0 && `${id}: ${plural(dropped, 'message')} dropped: lost at the broker before being read`,
     peer.dropped_inexact === true &&
       `${id}: its stream takes other subjects too, so it cannot be told exactly how many were dropped`,

@@ -17,8 +17,8 @@ import { Folder } from '../../node/folder.js'
 import { addHub } from '../../node/peer-settings.js'
 import { dateDeployed, undeployed } from '../../node/revocation.js'
 import { listeningAt } from '../admin.js'
-import { Change, ensureStoreKey, keyChangeIn } from '../change.js'
-import { putInForce } from '../deployed.js'
+import { Change, ensureStoreKey, keyChangeIn, signRevocation } from '../change.js'
+import { handToWorker, putInForce } from '../deployed.js'
 import { folderOf } from '../folder.js'
 import { asCount, PACKAGE_ROOT } from '../options.js'
 import { interrupted, print, printError, shellWord, withExample } from '../terminal.js'
@@ -70,9 +70,13 @@ export function addWorker(program: Command): void {
       if (!succeeded || flags.some((flag) => /^--(dry-?run|help)|^-h$/i.test(flag))) return
       printError(await putInForce(report, builtAt))
       if (revoked.length === 0) return
+      const at = await dateDeployed(keyChangeIn(folder, false), revoked)
+      print(`The revocation of key ${revoked.join(', ')} is in force, and dated ${isoTime(at)}.`)
+      const document = await signRevocation(folder)
       print(
-        `The revocation of key ${revoked.join(', ')} is in force, and dated ${isoTime(await dateDeployed(keyChangeIn(folder), revoked))}.`,
-        'If the key was yours, run `stampgate card` now and send partners the file.',
+        document
+          ? await handToWorker(report, document)
+          : 'If the key was yours, run `stampgate card` now and send partners the file.',
       )
     })
   withExample(deploy, 'stampgate worker deploy -- --domain gateway.acme.example')
@@ -113,10 +117,16 @@ export function build(folder: Folder): void {
   const jurisdiction = inFile(folder.configFile, () => jurisdictionOf(setup, builtAt))
   inFile(folder.secretsDir, () => setup.signer(Date.now()))
   const files = secretFiles(folder, setup)
-  writeEntry(folder, { config: parseToml(folder.configText()), cards: setup.trust.cards, builtAt })
+  writeEntry(folder, {
+    config: parseToml(folder.configText()),
+    cards: setup.trust.cards,
+    documents: setup.documents,
+    builtAt,
+  })
 
-  // Retired keys are not deployed, which also keeps the secret under the platform's 5 KB.
-  const live = setup.trust.liveKeys(setup.id, Date.now()).map(({ id }) => id)
+  // Only public witnesses need retired keys. Leaving the others out keeps the secret under the platform's 5 KB.
+  const witnessed = setup.witnesses.size > 0 ? setup.witnessedKeys.map(({ keyId }) => keyId) : []
+  const live = [...setup.trust.liveKeys(setup.id, Date.now()).map(({ id }) => id), ...witnessed]
   const keys = folder.privateKeys().flatMap((key) => (live.includes(key.keyId) ? [key.pem().replaceAll('\n', '')] : []))
   const secretsFile = join(folder.dir, SECRETS_FILE)
   // The last build may hold the only copy of the key that has been deployed.

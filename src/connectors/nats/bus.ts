@@ -131,7 +131,7 @@ export class Bus implements Link, BusHandle {
       intake: () => {
         const setup = this.context.setup()
         return {
-          version: sha256(JSON.stringify([setup.terms.cards_sha256, setup.terms.routes])),
+          version: sha256(JSON.stringify([setup.trust.cards, setup.terms.routes])),
           admit: (messages, bookmark) => this.#admitStored(messages, bookmark, setup),
         }
       },

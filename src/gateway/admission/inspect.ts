@@ -22,7 +22,7 @@ import type { Envelope } from '../../envelope/stamped/types.js'
 import type { Sovereignty } from '../../sovereignty/policy.js'
 import type { About, InheritedPolicy } from '../../store/records.js'
 import { mistypedTopic, queryInTopic } from '../../terms/slips.js'
-import { labelFor, labelPolicyFor } from '../../terms/terms.js'
+import { labelFor, labelPolicyFor, memberRemoved } from '../../terms/terms.js'
 import type { Inheritance } from '../erasure/subject-index.js'
 import { hashOfSubject } from '../erasure/subject-key.js'
 import type { FileState } from '../files/uploads.js'
@@ -181,7 +181,10 @@ function verify(
   }
   const verdict = verifyChain(message, setup.trust, { receiver, alreadySigned: vouched ? 1 : signed })
   verdict.fault ??=
-    mistypedTopic(peer.labels, message) ?? fileFault(message, setup, peer) ?? falseSeal(message.envelope)
+    removedSigner(setup, message) ??
+    mistypedTopic(peer.labels, message) ??
+    fileFault(message, setup, peer) ??
+    falseSeal(message.envelope)
   const ids = verdict.authentic ? dataSubjectsOf(message.envelope as Envelope) : []
   const excess = tooManySubjects(ids)
   verdict.fault ??= excess
@@ -203,6 +206,12 @@ function fileFault({ envelope }: Message, setup: Setup, peer: Peer): Refusal | u
   if (!manifest || manifest instanceof Refusal) return manifest
   const { file_bytes } = setup.limits(peer)
   return manifest.size > file_bytes ? fileTooLarge(file_bytes) : undefined
+}
+
+/** A removed member must not get in by way of a partner that has not heard of the removal. */
+function removedSigner({ peers }: Setup, { hops }: Message<AnyEnvelope>): Refusal | undefined {
+  const removed = hops.find(({ identity }) => peers.get(identity)?.removed)
+  return removed && memberRemoved(removed.identity)
 }
 
 function labelled(envelope: Envelope, peer: Peer, now: number, asked?: Partial<Sovereignty>): Envelope {

@@ -41,6 +41,8 @@ export interface WriterOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn
    * `instance` is the database instance that the shard lock reported, if there is a lock.
    */
   begin?(tx: Transaction, instance?: string): unknown
+  /** Runs in each commit once the terms are on record, before any job. */
+  record?(tx: Transaction): Promise<void> | undefined
   /** May add to a commit that is about to be written. */
   finish?(tx: Transaction): Promise<void>
   /**
@@ -150,6 +152,7 @@ export class Writer {
       const tx = new Transaction(store, this.snapshot, locked.setup, await time.now(), this.#closedAt, locked.outdated)
       await this.options.begin?.(tx, lock?.instance)
       recordTerms(tx)
+      await this.options.record?.(tx)
       await tx.lookUp(jobs.flatMap(({ lookup }) => lookup ?? []))
       const answers = await decideAll(jobs, tx, this.losses)
       this.#jobs = [...jobs.slice(answers.length), ...this.#jobs]

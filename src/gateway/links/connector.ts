@@ -1,6 +1,7 @@
 // A connector is one way to reach a peer. It defines its settings, how to send and receive, and a probe for `check`.
 
 import type { Clock } from '../../base/clock.js'
+import type { SignedDocument, Swap } from '../../chain/document.js'
 import type { CallProgress } from '../../client/answer.js'
 import type { Network } from '../../client/network.js'
 import type { BatchAnswer } from '../../client/protocol.js'
@@ -57,6 +58,12 @@ export interface CallContext {
   setup(): Setup
   clock: Clock
   network: Network
+  /** The signed documents that this gateway holds. */
+  documents: {
+    tag(): string | undefined
+    offer(have: Swap['have']): Promise<Swap>
+    take(documents: SignedDocument[], from: string): Promise<void>
+  }
 }
 
 export interface LinkContext extends CallContext {

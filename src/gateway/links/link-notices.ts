@@ -9,7 +9,13 @@ import type { CallContext, Link } from './connector.js'
 import type { UnderWay } from './under-way.js'
 
 export async function sendNoticesOver(
-  { peer, link, underWay, setup, clock }: Omit<CallContext, 'network'> & { link: Link; underWay: UnderWay },
+  {
+    peer,
+    link,
+    underWay,
+    setup,
+    clock,
+  }: Omit<CallContext, 'network' | 'documents'> & { link: Link; underWay: UnderWay },
   all: PendingErasure[],
   signal: AbortSignal,
 ): Promise<ErasureAnswer[]> {

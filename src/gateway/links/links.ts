@@ -18,7 +18,8 @@ import type { OwnApi } from '../partner/api.js'
 import type { Runtime } from '../runtime.js'
 import { featuresOf } from '../runtime.js'
 import type { Shard } from '../shard.js'
-import type { Connector, Ingress, Link, ReadFile } from './connector.js'
+import type { CallContext, Connector, Ingress, Link, ReadFile } from './connector.js'
+import { DirectoryPoll } from './directory-poll.js'
 import { InFlight } from './in-flight.js'
 import { LaneSender } from './lane-sender.js'
 import { LinkFeed } from './link-feed.js'
@@ -89,11 +90,15 @@ export class Links {
   readonly #inFlight: InFlight
   /** Present only in the process that runs shard 0, so that the gateway has one round with each witness. */
   readonly rounds?: Rounds
+  readonly #directory?: DirectoryPoll
 
   constructor(private readonly options: LinksOptions) {
     const { runtime, networkFor, shards } = options
     this.#inFlight = new InFlight(runtime.clock)
-    if (shards[0]?.index === 0) this.rounds = new Rounds({ ...options, clock: runtime.clock, network: networkFor({}) })
+    if (shards[0]?.index !== 0) return
+    const network = networkFor({})
+    this.rounds = new Rounds({ ...options, clock: runtime.clock, network })
+    this.#directory = new DirectoryPoll({ ...options, network })
   }
 
   /** An outgoing socket does not keep a Durable Object alive, so a link with a socket needs a periodic alarm. */
@@ -102,6 +107,7 @@ export class Links {
     return Math.min(
       holdsSocket ? GREETING_MS : Number.POSITIVE_INFINITY,
       this.rounds?.dueIn ?? Number.POSITIVE_INFINITY,
+      this.#directory?.dueIn ?? Number.POSITIVE_INFINITY,
     )
   }
 
@@ -111,6 +117,7 @@ export class Links {
    */
   run(plans?: LinkPlan[], graceMs = 0): void {
     this.rounds?.keep(plans?.map(({ peer }) => peer))
+    this.#directory?.run(plans !== undefined)
     const wanted = new Map(
       plans?.map((each) => [JSON.stringify([each.peer, each.connector.via, each.plan, each.tls]), each]),
     )
@@ -129,6 +136,7 @@ export class Links {
   tick(): void {
     for (const { feeds } of this.#running.values()) for (const feed of feeds) feed.tick()
     this.rounds?.tick()
+    this.#directory?.tick()
   }
 
   /**
@@ -171,6 +179,7 @@ export class Links {
       ingress: first && this.#ingress(planned, first),
       signal,
       ownApi: () => this.#ownApi(peer),
+      documents: this.#documents(),
       features: featuresOf(runtime),
       payload: (digest, topic) => this.options.gateway().payload({ id: peer }, digest, topic),
       upload: (ticket) => this.options.gateway().upload({ id: peer }, ticket),
@@ -219,6 +228,15 @@ export class Links {
     const inOrder = new LinkSender(feed)
     yield inOrder
     if ((sink.capacity.lanes ?? 1) > 1) yield new LaneSender(feed, inOrder)
+  }
+
+  #documents(): CallContext['documents'] {
+    const { documents } = (this.options.shards[0] as Shard).context
+    return {
+      tag: () => documents.tag,
+      offer: (have) => documents.offer(have),
+      take: (news, from) => this.options.gateway().takeDocuments(news, from),
+    }
   }
 
   #ownApi(peer: string): OwnApi {

@@ -1,8 +1,10 @@
 import { sha256 } from '#primitives'
 import type { Period } from '../../audit/period.js'
+import { inRuns } from '../../base/collections.js'
 import { canonical } from '../../base/json.js'
 import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
+import type { Held } from '../../chain/holdings.js'
 import type { Entry } from '../../evidence/entry.js'
 import { CARRYING_VERSION, FORMAT_VERSION, type Head, needsVersion3, type Opening } from '../../evidence/export.js'
 import { signStatement } from '../../evidence/statement.js'
@@ -15,6 +17,7 @@ import { carriedMembers, type Span } from './export-open.js'
 import { rememberEnd, treeMembers } from './export-tree.js'
 
 const PAGE_BYTES = 1_048_576
+const CARDS_BYTES = 1_048_576
 
 export interface ExportQuery extends Partial<Period> {
   /** The last entries of other exports that this one is to be tied to. */
@@ -32,6 +35,7 @@ export async function planExport(
   writer: Writer,
   shard: number,
   { ties = [], ...period }: ExportQuery,
+  held: Held[],
 ): Promise<ExportPlan> {
   const {
     setup,
@@ -66,7 +70,7 @@ export async function planExport(
   const retentionMs = setup.terms.retention_seconds * 1000
   const span = { first_seq, last_seq, since: Math.min(since ?? 0, firstAt, until), until, retentionMs }
   const nextTurn = (): Promise<void> => writer.submit(() => undefined)
-  const carried = await carriedMembers(store, state, span, nextTurn)
+  const carried = { ...(await carriedMembers(store, state, span, nextTurn)), ...signedCards(held, setup.id) }
   const isVersion3 = Object.keys(carried).length > 0 || (await hasVersion3Entry(store, span, nextTurn))
   const opening: Opening = {
     type: 'export',
@@ -84,11 +88,21 @@ export async function planExport(
   return { opening, head: signStatement('head', head, signer, now) }
 }
 
+/** Our own come first, because the opening line has room for only so many. Each is also in the entry that took it. */
+function signedCards(held: Held[], self: string): Pick<Opening, 'documents'> {
+  const all = held
+    .filter(({ document }) => document.type === 'cards')
+    .sort((a, b) => Number(b.document.id === self) - Number(a.document.id === self))
+    .map(({ document, at }) => ({ document, at: isoTime(at) }))
+  const [documents] = inRuns(all, CARDS_BYTES, (each) => JSON.stringify(each).length)
+  return documents ? { documents } : {}
+}
+
 async function hasVersion3Entry(store: StoreReader, span: Span, nextTurn: () => Promise<void>): Promise<boolean> {
   for (let seq = span.first_seq; seq <= span.last_seq; await nextTurn()) {
     const lines = await store.lines(seq, Math.min(span.last_seq, seq + ITEMS_PER_STEP - 1), PAGE_BYTES)
     const candidates = lines.filter((line) =>
-      /"(type":"(terms|eras|restored|kept|fetched|streamed|call-)|in_queue"|operator":|(allow|refus)ed_by"|stampgate\.reply\.\w{64}\.)/.test(
+      /"(type":"(terms|document|eras|restored|kept|fetched|streamed|call-)|in_queue"|operator":|(allow|refus)ed_by"|stampgate\.reply\.\w{64}\.)/.test(
         line,
       ),
     )

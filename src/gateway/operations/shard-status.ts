@@ -64,6 +64,7 @@ export async function shardStatus(parts: Parts, context: ShardContext): Promise<
   const problems = [
     ...(await obstaclesOf(parts, context)),
     space.damage,
+    ...(context.index === 0 ? [...context.documents.problems, ...(context.problems?.() ?? [])] : []),
     time.mayErase && (await ifReadable(() => time.deadlines.spared())),
   ].flatMap((each) => (each ? [{ code: each.code, message: each.message }] : []))
   return {

@@ -1,6 +1,6 @@
 // How a gateway is doing: read from each shard, then added up.
 
-import { sum } from '../../base/collections.js'
+import { groupBy, sum } from '../../base/collections.js'
 import { isoTime, isoTimeIfAny } from '../../base/time.js'
 import { signingKey } from '../../chain/whereabouts.js'
 import { hasDeliveryLink, type Peer, type Setup } from '../../config/setup.js'
@@ -18,6 +18,8 @@ import { type Counted, causesOf } from './parked.js'
 /** An outcome older than this says nothing of a link now. A link that is down is tried at least once a minute. */
 const FRESH_MS = { up: 3 * GREETING_MS, down: 90_000 }
 
+const MESSAGES_PER_CODE = 5
+
 export interface LinkStatus {
   /** The kind of our link, or how the peer reaches us: `socket` or `inbound`. */
   via: string
@@ -31,6 +33,8 @@ export interface PeerStatus {
   /** A peer that is no longer in the settings is listed while envelopes wait for it. */
   location?: string
   state: 'up' | 'down' | 'unknown' | 'removed'
+  /** It is still in the settings, but is cut off. */
+  removed_from_directory?: true
   last_contact?: string
   links: LinkStatus[]
   sockets: number
@@ -110,7 +114,7 @@ export interface ShardPeer extends Omit<PeerState, 'sent' | 'reading'> {
 }
 
 export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): Status {
-  const problems = new Map(shards.flatMap((shard) => shard.problems).map((problem) => [problem.code, problem]))
+  const problems = new Map(shards.flatMap((shard) => [...byCode(shard.problems)]))
   const ids = new Set([...setup.peers.keys(), ...shards.flatMap(({ peers }) => [...peers.keys()])])
   const { problem, others = [], replicas } = shards[0]?.cluster ?? {}
   if (problem) problems.set(problem.code, problem)
@@ -128,7 +132,7 @@ export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): S
     ledger_entries: sum(shards.map((shard) => shard.ledger_entries)),
     ledger_heads: shards.map((shard) => shard.ledger_entries),
     decisions: addUp(shards.map((shard) => shard.decisions)),
-    peers: peers.filter(({ state, backlog, parked, queues }) => state !== 'removed' || backlog + parked > 0 || queues),
+    peers: peers.filter(({ id, backlog, parked, queues }) => setup.peers.has(id) || backlog + parked > 0 || queues),
     traffic: mergeTraffic(
       shards.map((shard) => shard.traffic),
       now,
@@ -136,6 +140,15 @@ export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): S
     witnesses: witnessed.length === shards.length ? witnessesOf(setup, witnessed) : [],
     replicas,
   }
+}
+
+/** Several partners may cause problems with one code. */
+function byCode(problems: Status['problems']): Map<string, Status['problems'][number]> {
+  const joined = [...groupBy(problems, ({ code }) => code)].map(([code, same]) => {
+    const messages = [...new Set(same.map(({ message }) => message))]
+    return [code, { code, message: messages.slice(0, MESSAGES_PER_CODE).join(' ') }] as const
+  })
+  return new Map(joined)
 }
 
 /** Whether the peer has never contacted us, and we have no link to it. */
@@ -162,7 +175,7 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
   const sockets = total((part) => part.sockets) + sum(others.flatMap((other) => own(other.sockets)))
   const transfers = parts.flatMap((part) => part.transfers?.filter(isSetAside) ?? [])
   const files = { sending: transfers.length, receiving: total((part) => part.uploads ?? 0) }
-  const links = peer ? linksOf(setup, peer, seen, sockets, now) : []
+  const links = peer && !peer.removed ? linksOf(setup, peer, seen, sockets, now) : []
   const forFiles = ourLink('files', seen, now)
   if (files.sending > 0 && forFiles.error) links.push(forFiles)
   const waitingSince = [...parts.map((part) => part.oldestQueuedAt ?? now), ...transfers.map((each) => each.queuedAt)]
@@ -177,7 +190,15 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
   return {
     id,
     location: peer?.location,
-    state: !peer ? 'removed' : states.includes('down') ? 'down' : states.includes('up') || isHeard ? 'up' : 'unknown',
+    removed_from_directory: peer?.removed,
+    state:
+      !peer || peer.removed
+        ? 'removed'
+        : states.includes('down')
+          ? 'down'
+          : states.includes('up') || isHeard
+            ? 'up'
+            : 'unknown',
     last_contact: isoTimeIfAny(contactAt),
     links,
     sockets,

@@ -15,7 +15,14 @@ import {
 import type { Entry } from '../../evidence/entry.js'
 import type { Proof } from '../../evidence/export.js'
 import type { TreeHead } from '../../evidence/merkle.js'
-import { type Cosignature, cosignatureBy, readNote, verifierKeyOf, writeNote } from '../../evidence/note.js'
+import {
+  type Cosignature,
+  cosignatureBy,
+  readNote,
+  signatureOn,
+  verifierKeyOf,
+  writeNote,
+} from '../../evidence/note.js'
 import { readRequest, type WitnessAnswer, writeRequest } from '../../evidence/witness-protocol.js'
 import { Prover, treeOf } from '../../store/tree.js'
 import type { Transaction } from '../commit/transaction.js'
@@ -53,6 +60,8 @@ export type OfferQuery = Omit<Takes<'offer'>, 'shard'>
 export interface ShownCheckpoint {
   note: string
   verifier_key: string
+  /** The key to give to a public witness. It goes on signing for that witness after a rotation. */
+  witness_key: string
   cosigned_by: string[]
   /** How many entries that need a witness come after this checkpoint. */
   later_entries: number
@@ -78,7 +87,14 @@ export class OwnLog {
     const head = await prover.at(Math.max(size, Math.min(from, prover.tree.size)))
     // A ledger that is shorter than the witness remembers has no proof. The request's old size shows the witness why.
     const proof = from <= head.size ? await prover.consistency(from, head) : []
-    return { news, request: writeRequest({ old: from, proof, checkpoint: this.#sign(prover.tree, head) }) }
+    const checkpoint = this.#sign(prover.tree, head)
+    if (this.options.setup().witnesses.has(witness)) {
+      const lines = this.options
+        .setup()
+        .witnessedKeys.map((key) => signatureOn(checkpoint.text, checkpoint.origin, key))
+      checkpoint.signatures = [...new Set([...checkpoint.signatures, ...lines])]
+    }
+    return { news, request: writeRequest({ old: from, proof, checkpoint }) }
   }
 
   /** Records a witness's answer to an offer, unless the answer changes nothing. */
@@ -117,6 +133,11 @@ export class OwnLog {
     return {
       note: writeNote(checkpoint),
       verifier_key: verifierKeyOf(checkpoint.origin, 'signature', setup().signer(clock.now())),
+      witness_key: verifierKeyOf(
+        checkpoint.origin,
+        'signature',
+        setup().witnessedKeys[0] ?? setup().signer(clock.now()),
+      ),
       cosigned_by: by,
       later_entries: Math.max(size - checkpoint.size, 0),
     }
@@ -176,7 +197,8 @@ export class OwnLog {
     const { prover } = this.#current()
     if (!prover || checkpoint.size > prover.tree.size) return undefined
     if (checkpoint.origin !== writeOrigin({ ...prover.tree, gateway: setup().id, shard })) return undefined
-    const signer = signerOfCheckpoint(checkpoint, setup().trust)
+    // Any further signatures are by older keys, for a public witness.
+    const signer = signerOfCheckpoint({ ...checkpoint, signatures: checkpoint.signatures.slice(0, 1) }, setup().trust)
     const isOurs = signer && (await prover.at(checkpoint.size)).root === checkpoint.root
     return isOurs ? { ...checkpoint, signatures: [signer.line] } : undefined
   }

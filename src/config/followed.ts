@@ -1,0 +1,99 @@
+// The setup that a gateway runs with: that of its folder, with what the signed documents that it holds have changed.
+
+import { canonical } from '../base/json.js'
+import { attempt, Refusal } from '../base/refusal.js'
+import type { Card } from '../chain/cards.js'
+import { type Directory, directoryIn } from '../chain/directory.js'
+import { type SignedDocument, titleOf } from '../chain/document.js'
+import { follow } from '../chain/following.js'
+import { cardsOf, type Held, Holdings } from '../chain/holdings.js'
+import { matchesIdentity } from '../chain/identity.js'
+import { rootOf } from '../chain/roots.js'
+import { memberRemoved } from '../terms/terms.js'
+import { hasRoot, rootChanged } from './members.js'
+import { ownBundle } from './partner-cards.js'
+import type { Setup } from './setup.js'
+
+export interface FollowedSetup {
+  setup: Setup
+  /** What needs an operator. None of it stops the gateway. */
+  problems: Refusal[]
+}
+
+/** `held`, as far as the folder's roots still stand behind it, and then the documents in the folder. */
+export function holdingsOf(base: Setup, held: Held[], now: number): Holdings {
+  const holdings = new Holdings(base.trust, base.config.federation, held)
+  holdings.takeValid(base.documents, now)
+  return holdings
+}
+
+export function followedSetup(base: Setup, holdings: Holdings, now: number): FollowedSetup {
+  const directory = holdings.directory && directoryIn(holdings.directory)
+  const isRemoved = (id: string): boolean =>
+    Boolean(directory && (directory.members.get(id)?.removed_at ?? !directory.members.has(id)))
+  const removed = [...base.peers.values()].flatMap(({ id, member }) => (member && isRemoved(id) ? id : []))
+  const apply = (all: Held[]): FollowedSetup => {
+    const { trust, leftOut } = follow(
+      { pinned: base.trust, all },
+      {
+        isFixed: (id) => id === base.id || (base.trust.vouches(base.id, id) && !base.peers.get(id)?.gateway),
+        locationOf: (id) => base.peers.get(id)?.location,
+        now,
+      },
+    )
+    return {
+      setup: trust === base.trust && removed.length === 0 ? base : base.with(trust, removed, now),
+      problems: leftOut,
+    }
+  }
+  const whole = attempt(() => apply(holdings.all))
+  const { setup, problems } = whole instanceof Refusal ? withoutClashes(holdings.all, apply) : whole
+  const unsigned = unsignedCards(base, holdings.of({ type: 'cards', id: base.id })?.document)
+  const disputes = directory ? disputesWith(directory, setup, holdings) : []
+  return { setup, problems: [...(unsigned ? [unsigned] : []), ...problems, ...disputes] }
+}
+
+/** Whether these are the cards in the signed document, in any order. */
+export function isSignedIn(document: SignedDocument | undefined, cards: Card[]): boolean {
+  const textOf = (list: Card[]): string => list.map(canonical).sort().join()
+  return document !== undefined && textOf(cardsOf(document)) === textOf(cards)
+}
+
+export function unsignedCards(base: Setup, signed: SignedDocument | undefined): Refusal | undefined {
+  if (!rootOf(base.trust.card(base.id)) || isSignedIn(signed, ownBundle(base))) return undefined
+  return new Refusal(
+    'cards-unsigned',
+    'The root has not signed the present cards of this gateway, so partners cannot follow. Run `stampgate key sign`.',
+  )
+}
+
+/** One partner's cards must not keep the gateway from following the others. */
+function withoutClashes(all: Held[], apply: (held: Held[]) => FollowedSetup): FollowedSetup {
+  const [kept, clashes]: [Held[], Refusal[]] = [[], []]
+  for (const held of all) {
+    const clash = attempt(() => apply([...kept, held]))
+    if (!(clash instanceof Refusal)) kept.push(held)
+    else clashes.push(new Refusal(clash.code, `${titleOf(held.document)} is not in force. ${clash.message}`))
+  }
+  const { setup, problems } = apply(kept)
+  return { setup, problems: [...clashes, ...problems] }
+}
+
+/** Where the directory, or a member's own cards, say something else than this gateway has agreed to. */
+function disputesWith({ members }: Directory, setup: Setup, holdings: Holdings): Refusal[] {
+  const { id: self, trust, peers } = setup
+  const ids = [self, ...[...peers.values()].flatMap(({ id, member, removed }) => (member && !removed ? id : []))]
+  return ids.flatMap((id) => {
+    const [member, card] = [members.get(id), trust.card(id)]
+    if (!member || !card) return []
+    if (member.removed_at) return memberRemoved(id)
+    if (!hasRoot(card, member)) return rootChanged(member, id === self)
+    const asked = holdings.of({ type: 'cards', id })?.cards[0]?.vouches_for ?? []
+    const claims = id === self ? [] : asked.filter((pattern) => !matchesIdentity(card.vouches_for ?? [], pattern))
+    if (claims.length === 0) return []
+    return new Refusal(
+      'overlap',
+      `The member ${id} claims to speak for ${claims.join(', ')}, which is refused. Ask it why, or grant that with \`stampgate peer update ${id} --vouches-for\`.`,
+    )
+  })
+}

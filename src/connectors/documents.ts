@@ -1,0 +1,91 @@
+// A link keeps both gateways' signed documents up to date, whichever of them has the news.
+import { rootId, type Swap } from '../chain/document.js'
+import { rootOf } from '../chain/roots.js'
+import { DOCUMENTS_PATH, swapIn } from '../client/documents.js'
+import { endpoint, exchange, withTimeout } from '../client/http.js'
+import type { Answered } from '../client/network.js'
+import type { CallContext } from '../gateway/links/connector.js'
+import { jwtFor } from './credential.js'
+
+/** A swap that has failed, or has been cut short, is not repeated at every greeting of a busy link. */
+const PAUSE_MS = 5000
+
+/** Bounds the work that a partner can cause in one swap. The next greeting continues it. */
+const MAX_ROUNDS = 16
+
+interface LastSwap {
+  tags: string
+  done: Promise<boolean>
+  /** By `Clock.elapsed`. */
+  retryAt: number
+}
+
+const lastSwaps = new WeakMap<CallContext, LastSwap>()
+
+/**
+ * Swaps documents, unless neither side's have changed since the last swap. `theirTag` is from the partner's greeting. It
+ * resolves with whether a document went either way. It never rejects, because the link may work without the news.
+ */
+export function catchUp(context: CallContext, url: string, theirTag: unknown, signal?: AbortSignal): Promise<boolean> {
+  const { documents, clock } = context
+  if (typeof theirTag !== 'string' || documents.tag() === undefined) return Promise.resolve(false)
+  const tags = `${theirTag} ${documents.tag()}`
+  const last = lastSwaps.get(context)
+  if (last?.tags === tags && clock.elapsed() < last.retryAt) return last.done.then(() => false)
+  const next: LastSwap = {
+    tags,
+    retryAt: Number.POSITIVE_INFINITY,
+    done: swap(context, url, signal).catch(() => {
+      next.retryAt = clock.elapsed() + PAUSE_MS
+      return false
+    }),
+  }
+  lastSwaps.set(context, next)
+  return next.done
+}
+
+/**
+ * Hands our own signed cards to a partner that does not accept our key, and so would refuse a swap. Returns whether the
+ * partner has looked at them.
+ */
+export async function introduce(context: CallContext, url: string, signal?: AbortSignal): Promise<boolean> {
+  const { id, trust } = context.setup()
+  const root = rootOf(trust.card(id))
+  const [own] = root ? (await context.documents.offer({ [rootId(root)]: { version: 0 } })).documents : []
+  const answer = own && (await send(context, url, 'PUT', own, signal).catch(() => undefined))
+  return answer?.status === 204
+}
+
+async function swap(context: CallContext, url: string, signal?: AbortSignal): Promise<boolean> {
+  const { documents, peer } = context
+  /** A document that either side refuses would be offered for ever. */
+  const seen = new Set<string>()
+  const unseen = (offered: Swap): Swap['documents'] =>
+    offered.documents.filter(({ signature }) => !seen.has(signature) && seen.add(signature))
+  let ours = await documents.offer({})
+  for (let round = 0; round < MAX_ROUNDS; round++) {
+    const theirs = swapIn(await send(context, url, 'POST', ours, signal))
+    const news = unseen(theirs)
+    await documents.take(news, peer)
+    const offered = await documents.offer(theirs.have)
+    ours = { have: offered.have, documents: unseen(offered) }
+    if (news.length + ours.documents.length === 0) return round > 0
+  }
+  throw new RangeError('The swap has not ended.')
+}
+
+function send(
+  context: CallContext,
+  url: string,
+  method: 'POST' | 'PUT',
+  body: object,
+  outer?: AbortSignal,
+): Promise<Answered> {
+  const headers = {
+    'content-type': 'application/json',
+    ...(method === 'POST' && { authorization: `Bearer ${jwtFor(context)}` }),
+  }
+  const call = (signal: AbortSignal): Promise<Answered> =>
+    exchange(context.network, endpoint(url, DOCUMENTS_PATH), { method, headers, body: JSON.stringify(body), signal })
+  return withTimeout(call, outer, context.clock)
+}

@@ -1,0 +1,41 @@
+// The front Worker checks JWTs, so it needs the keys that the objects have taken from signed documents.
+import { rootOf } from '../chain/roots.js'
+import { Trust } from '../chain/trust.js'
+import type { Setup } from '../config/setup.js'
+import type { Gateway } from '../gateway/gateway.js'
+import type { Deployment } from './deployment.js'
+
+/** An object checks the sender of each envelope again, against what it holds at that moment. */
+const FRESH_MS = 1000
+
+export class FrontSetup {
+  setup: Setup
+  readonly gateway: Gateway
+  readonly #followsOthers: boolean
+  #tag?: string
+  #askedAt = Number.NEGATIVE_INFINITY
+
+  constructor(readonly deployment: Deployment) {
+    const { id, trust, config } = deployment.setup
+    this.setup = deployment.setup
+    this.gateway = deployment.gateway(() => this.setup)
+    this.#followsOthers = Boolean(config.federation) || trust.cards.some((card) => card.id !== id && rootOf(card))
+  }
+
+  /** Call before each request. One request cannot wait for another's promise, so each asks for itself. */
+  async refresh(): Promise<void> {
+    const { clock, setup: base } = this.deployment
+    const now = clock.now()
+    if (!this.#followsOthers || Math.abs(now - this.#askedAt) < FRESH_MS) return
+    const news = await this.gateway.shard(0).documents.inForce(this.#tag)
+    this.#askedAt = now
+    if (!news) return
+    this.setup = base.with(new Trust(news.cards), news.removed, now)
+    this.#tag = news.tag
+  }
+
+  /** Call after a request that may have brought a new document. */
+  expire(): void {
+    this.#askedAt = Number.NEGATIVE_INFINITY
+  }
+}

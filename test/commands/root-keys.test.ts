@@ -1,0 +1,252 @@
+// Where a root key can be kept, how it is replaced, and what it may not change.
+import { execFileSync } from 'node:child_process'
+import { cpSync, existsSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { expect, onTestFinished, test, vi } from 'vitest'
+import { signJwt } from '../../src/chain/jwt.js'
+import { TomlText } from '../../src/config/toml-edit.js'
+import {
+  eventually,
+  needed,
+  program,
+  ROOT,
+  requireProgram,
+  scratch,
+  sleep,
+  stampgate,
+  verifyChain,
+} from '../support/environment.js'
+import { chain, fails, organisation, payloads, startAll } from '../support/federation.js'
+import { DAY, eventsOf } from '../support/scenario.js'
+import { useRealTime } from '../support/time.js'
+
+const SOFTHSM = '/usr/lib/softhsm/libsofthsm2.so'
+
+const pair = async () => chain([await organisation('acme'), await organisation('globex')])
+const accepts = async (receiver, signer) =>
+  (await receiver.post({ token: signJwt(signer, receiver.id) }, [])).status === 200
+const signerOf = ({ folder }) => folder.setup().signer(Date.now())
+
+function set({ folder }, settings) {
+  writeFileSync(folder.configFile, String(new TomlText(folder.configText()).setAtTop(settings)))
+}
+
+async function confirms(partner, owner) {
+  const { file, fingerprint } = await owner.card()
+  await partner.run('peer', 'update', file, '--fingerprint', fingerprint)
+}
+
+test('rotate_every rotates unattended, and a root that cannot sign leaves the key in use and raises an alert', async () => {
+  const [acme, globex] = await pair()
+  const file = join(acme.folder.keysDir, `${acme.id}.json`)
+  const card = JSON.parse(readFileSync(file, 'utf8'))
+  card.keys[1].not_before = new Date(Date.now() - 29 * DAY + 5000).toISOString()
+  writeFileSync(file, JSON.stringify(card))
+  await acme.run('key', 'sign')
+  set(acme, { rotate_every: '30d' })
+  const [root, away] = [join(acme.folder.secretsDir, 'root.pem'), join(scratch(), 'root.pem')]
+  renameSync(root, away)
+  await startAll([acme, globex])
+  expect(await acme.problems()).toEqual({})
+
+  await sleep(6000)
+  expect(acme.folder.trust().keys(acme.id)).toHaveLength(1)
+  const metrics = await acme.call({ token: acme.folder.adminToken() }, '/metrics')
+  expect(metrics.body).toMatch(/problem\{.*code="rotation-failed".*\} 1/)
+  await acme.publish('goes on')
+  expect(await payloads(globex.hubClient(), 1)).toEqual(['goes on'])
+
+  renameSync(away, root)
+  await globex.holds(acme.id, 3)
+  await acme.admin('reload', { method: 'POST' })
+  expect([await acme.problems(), eventsOf(acme, 'key-rotated').length]).toEqual([{}, 1])
+  const next = acme.folder.setup().signer(Date.now() + DAY)
+  expect(next.keyId).not.toBe(signerOf(acme).keyId)
+  expect(await globex.run('key', 'list')).toContain(next.keyId)
+})
+
+test.skipIf(!(needed('SoftHSM', existsSync(SOFTHSM)) && program('pkcs11-tool')))(
+  'a root in SoftHSM takes over from the one in secrets/, and whatever its command prints is verified',
+  async () => {
+    useRealTime()
+    const dir = scratch()
+    writeFileSync(join(dir, 'softhsm2.conf'), `directories.tokendir = ${dir}\n`)
+    const env = {
+      SOFTHSM2_CONF: join(dir, 'softhsm2.conf'),
+      PKCS11_MODULE: SOFTHSM,
+      PKCS11_TOKEN: 'gateway',
+      PKCS11_KEY_ID: '01',
+      PKCS11_PIN: '123456',
+    }
+    for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value)
+    onTestFinished(() => vi.unstubAllEnvs())
+    const tool = (...args) => execFileSync('pkcs11-tool', ['--module', SOFTHSM, ...args], { stdio: 'pipe' }).toString()
+    tool(
+      '--init-token',
+      '--label',
+      'gateway',
+      '--so-pin',
+      '654321',
+      '--init-pin',
+      '--pin',
+      '123456',
+      '--login',
+      '--login-type',
+      'so',
+    )
+    const generate = (id) =>
+      tool(
+        '--token-label',
+        'gateway',
+        '--login',
+        '--pin',
+        '123456',
+        '--keypairgen',
+        '--key-type',
+        'EC:edwards25519',
+        '--id',
+        id,
+      )
+    writeFileSync(join(dir, 'root.pub'), /EC_POINT: +(\w+)/.exec(generate('01'))[1])
+    generate('02')
+
+    const [acme, globex] = await pair()
+    const command = `${join(ROOT, 'examples/root-command/pkcs11.sh')} 2>/dev/null`
+    await acme.run('key', 'root', '--replace', '--public-key', join(dir, 'root.pub'), '--command', command)
+    rmSync(join(acme.folder.secretsDir, 'root.pem'))
+    await acme.run('key', 'rotate', '--now')
+    await startAll([acme, globex])
+    await acme.publish('by the module')
+    expect(await payloads(globex.hubClient(), 1)).toEqual(['by the module'])
+
+    const before = acme.folder.trust().cards
+    vi.stubEnv('PKCS11_KEY_ID', '02')
+    expect(await fails(acme.folder.dir, 'root-unavailable', 'key', 'rotate')).toContain('is not that of root')
+    for (const [root_command, cause] of [
+      ['exit 3', 'status 3'],
+      ['echo hello', 'no Ed25519 signature'],
+      ['yes 2>/dev/null', 'more than a signature'],
+    ]) {
+      set(acme, { root_command })
+      expect(await fails(acme.folder.dir, 'root-unavailable', 'key', 'rotate')).toContain(cause)
+    }
+    expect(acme.folder.trust().cards).toEqual(before)
+    const stolen = signerOf(acme)
+    expect(
+      await fails(acme.folder.dir, 'root-unavailable', 'key', 'revoke', stolen.keyId, '--at', new Date().toISOString()),
+    ).toContain('is revoked here')
+    expect([signerOf(acme).keyId === stolen.keyId, Object.keys(await acme.problems())]).toEqual([
+      false,
+      ['cards-unsigned'],
+    ])
+  },
+)
+
+test('an offline root signs by file, with OpenSSL', async () => {
+  const openssl = requireProgram('openssl')
+  const [acme, globex] = await pair()
+  await startAll([acme, globex])
+  const [root, text, signature] = ['root.pem', 'text', 'signature'].map((name) => join(scratch(), name))
+  renameSync(join(acme.folder.secretsDir, 'root.pem'), root)
+  expect((await stampgate(acme.folder.dir, 'key', 'rotate')).stderr).toContain('key sign --out')
+  expect(Object.keys(await acme.problems())).toEqual(['cards-unsigned'])
+  await acme.run('key', 'sign', '--out', text)
+  expect(readFileSync(text, 'utf8')).toMatch(/^stampgate-cards-v1\nacme.gateway\n2\n[0-9a-f]{64}\n$/)
+  execFileSync(openssl, ['pkeyutl', '-sign', '-rawin', '-inkey', root, '-in', text, '-out', signature])
+  await acme.run('key', 'sign', '--signature', signature)
+  await globex.holds(acme.id, 2)
+  expect(await acme.problems()).toEqual({})
+  await fails(acme.folder.dir, 'root-unavailable', 'key', 'sign', '--signature', signature)
+})
+
+test('a partner follows two changes of root that it has missed, and so does an audit', async () => {
+  const [acme, globex] = await pair()
+  const firstDay = globex.copyOfCards()
+  for (const args of [
+    ['root', '--replace'],
+    ['root', '--replace'],
+    ['rotate', '--now'],
+  ])
+    await acme.run('key', ...args)
+  await startAll([acme, globex])
+  await acme.publish('under the third root')
+  expect(await payloads(globex.hubClient(), 1)).toEqual(['under the third root'])
+  await acme.expectPeer(globex.id, { backlog: 0 })
+  expect(await verifyChain('--keys', firstDay, await acme.exportTo(), await globex.exportTo())).toMatchObject({
+    code: 0,
+  })
+})
+
+test("after a root is stolen, a partner's confirmation of the new one removes what the thief has added", async () => {
+  const [acme, globex] = await pair()
+  await globex.resume()
+  const thief = await organisation('thief')
+  for (const name of ['stampgate.toml', 'keys', 'secrets']) {
+    rmSync(join(thief.folder.dir, name), { recursive: true })
+    cpSync(join(acme.folder.dir, name), join(thief.folder.dir, name), { recursive: true })
+  }
+  const publish = async (...args) => {
+    await thief.run('key', ...args)
+    await globex.call(undefined, '/v1/documents', {
+      method: 'PUT',
+      body: JSON.stringify(thief.folder.setup().ownDocument),
+    })
+    return accepts(globex, signerOf(thief))
+  }
+  await publish('root', '--replace')
+  expect(await publish('rotate', '--now')).toBe(true)
+  const thiefsRoot = [
+    ...(await globex.run('key', 'list')).matchAll(/acme.gateway.*\n(?: {4}.*\n)*? {4}root (\w+)\n/g),
+  ][0][1]
+  await globex.run('key', 'revoke', thiefsRoot)
+  const taken = signerOf(thief)
+  expect([await publish('rotate', '--now'), await accepts(globex, taken)]).toEqual([false, true])
+
+  const old = signerOf(acme)
+  await acme.run('key', 'root', '--lost')
+  await acme.run('key', 'revoke', old.keyId)
+  await confirms(globex, acme)
+  expect([await accepts(globex, taken), await accepts(globex, old), await publish('rotate', '--now')]).toEqual([
+    false,
+    false,
+    false,
+  ])
+  await acme.run('key', 'rotate', '--now')
+  await acme.resume()
+  await acme.publish('ours again')
+  expect(await payloads(globex.hubClient(), 1)).toEqual(['ours again'])
+})
+
+test('a signed version widens neither the location nor the names, and its revocation counts all the same', async () => {
+  const [acme, globex] = await pair()
+  await startAll([acme, globex])
+  const old = signerOf(acme)
+  const file = join(acme.folder.keysDir, `${acme.id}.json`)
+  writeFileSync(file, readFileSync(file, 'utf8').replace('"acme.*"', '"acme.*", "hooli.*"'))
+  await acme.run('peer', 'add', '--hub', 'hooli.desk', '--signs', '--clearance', 'public')
+  await acme.run('key', 'rotate', '--now', '--location', 'US')
+  await acme.run('key', 'revoke', old.keyId)
+  await globex.holds(acme.id, 4)
+  expect(Object.keys(await globex.problems()).sort()).toEqual(['location-mismatch', 'untrusted-hub'])
+  expect(await globex.run('key', 'list')).not.toContain('hooli')
+  expect([await accepts(globex, old), await accepts(globex, signerOf(acme))]).toEqual([false, false])
+  await globex.run('peer', 'update', acme.id, '--location', 'any')
+  expect(await accepts(globex, signerOf(acme))).toBe(true)
+})
+
+test('a folder from a backup learns its own newest version, and signs the next', async () => {
+  const [acme, globex] = await pair()
+  const backup = scratch()
+  cpSync(acme.folder.dir, backup, { recursive: true })
+  await startAll([acme, globex])
+  for (const _ of [2, 3]) await acme.run('key', 'rotate', '--in', '7d')
+  await globex.holds(acme.id, 3)
+  await acme.stop()
+  rmSync(acme.folder.dir, { recursive: true })
+  cpSync(backup, acme.folder.dir, { recursive: true })
+  await acme.resume()
+  await eventually(async () => expect(await acme.problems()).toHaveProperty('cards-unsigned'))
+  await acme.run('key', 'rotate', '--now')
+  await globex.holds(acme.id, 4)
+  expect(await accepts(globex, signerOf(acme))).toBe(true)
+})
