@@ -3,7 +3,7 @@ import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { StoreKey } from '../../src/store/store-key.js'
-import { ledgerOf } from '../support/audit.js'
+import { audit, ledgerOf } from '../support/audit.js'
 import { about, catchUp, eraseSubject, expectStates, federation, traceSubject } from '../support/data-subjects.js'
 import { eventually, jsonLines, scratch, stampgate, verifyChain } from '../support/environment.js'
 import { traceOf } from '../support/erasure.js'
@@ -93,6 +93,18 @@ test('a restored gateway asks the peers that it may have forgotten', async () =>
   const request = await eraseSubject(acme, 'P1')
   await expectStates(acme, request, { [lab.id]: 'confirmed' })
   expect((await traceOf(lab, lost)).erasure.request_id).toBe(request)
+})
+
+test('the audit awaits an upstream gateway that has yet to erase, and does not say that it was never asked', async () => {
+  const { acme, lab } = await federation([['lab', 'acme']])
+  await lab.send('lab.hub', [about('acme:P1')])
+  await lab.expectPeer(acme.id, { delivered: 1 })
+  const theirs = await ledgerOf(lab)
+  await lab.stop()
+  await eraseSubject(acme, 'P1')
+  const { texts } = await audit([acme.self, lab.self], await ledgerOf(acme), theirs)
+  expect(texts[2]).toMatch(/2 not confirmed yet\. lab\.gateway has not confirmed 2 erasures/)
+  expect(texts[2]).not.toContain('not asked')
 })
 
 test('a request that goes round in a circle comes to an end', async () => {

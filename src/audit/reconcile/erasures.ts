@@ -58,7 +58,11 @@ export function erasureOnRequest(history: History, copies: Copy[], context: Cont
   const asks = asked.map((own) => ({ ...(own[0] as Ask), passedTo: own.flatMap(({ passedTo }) => passedTo) }))
   const outstanding = asks.flatMap((ask) => outstandingAfter(ask, history, copies, context))
   const [earliest] = asks.toSorted((a, b) => a.at - b.at)
-  const holders = unaskedHolders(asks, outstanding, history, context)
+  const unasked = unaskedHolders(asks, outstanding, history, context)
+  // A request to erase a data subject goes upstream too, so it is still on its way to those.
+  const ofSubject = asks.find(({ forSubject }) => forSubject)
+  if (ofSubject) outstanding.push(...unasked.map((peer) => ({ ask: ofSubject, peer, state: 'pending' as const })))
+  const holders = ofSubject ? [] : unasked
   const remarks = found.filter((each) => 'position' in each)
   const doubts = found.filter(isDoubt)
   const state = stateOf(remarks, doubts, outstanding, copies) ?? (holders.length > 0 ? 'partial' : 'done')
@@ -101,7 +105,7 @@ function unaskedHolders(asks: Ask[], outstanding: Outstanding[], history: Histor
   const hasErased = (gateway: string): boolean =>
     history.ledgers.get(gateway)?.some(({ type }) => type === 'erased') ?? false
   const known = [...holders].filter((id) => isGateway(id, context) && !reached.has(id) && !hasErased(id))
-  // A request to erase a data subject goes upstream too, and its own confirmations speak for gateways without an export.
+  // The confirmations of a request to erase a data subject speak for the gateways without an export.
   if (asks.some(({ forSubject }) => forSubject)) return known.filter((id) => context.ledgers.isGiven(id))
   // Without the admission there is no chain, and only the request says where the envelope came from.
   const unplaced = chains.length === 0 && asks.find((ask) => isFromOrigin(ask, history, context) === false)

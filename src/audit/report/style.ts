@@ -10,7 +10,7 @@ b.bad, li.bad, .answer b { color: var(--tone) }
 .verdict h2 { font-size: 21px; margin: 0 } .verdict h3 { margin: 8px 0 0 } .verdict p, .verdict ul { margin: 0 } header { line-height: 1.4 } header > p { font-size: 14px }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: 0 16px; margin: 0 } dt { color: var(--dim) } dd { margin: 0 }
 nav h2 { margin-top: 20px } nav ol { columns: 2; column-gap: 44px; padding-left: 32px; margin: 0 } nav li { min-height: 24px } summary { cursor: pointer }
-th:last-child:nth-child(4) { width: 36% } .cases th:nth-child(2), .cases th:nth-child(3) { width: 15% } .cases th:last-child:nth-child(4) { width: 47% }
+th:last-child:nth-child(4) { width: 36% } .cases th:nth-child(2) { width: 20% } .cases th:nth-child(3) { width: 15% } .cases th:last-child:nth-child(4) { width: 44% }
  #record th:nth-child(3), #record th:nth-child(4) { width: 15% } #record th:nth-child(5) { width: 29% }
 table { width: 100%; border-collapse: collapse; table-layout: fixed; font-size: 15px } th { font-size: 14px; color: var(--dim); font-weight: 500 }
 th, td { text-align: left; vertical-align: top; padding: 5px 12px 5px 0; border-bottom: 1px solid var(--line) }
