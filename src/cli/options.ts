@@ -177,7 +177,7 @@ export function callPolicyFrom(flags: PolicyFlags, label?: Sovereignty): Soverei
   if (!label && !(flags.classification && flags.residency && flags.modelClass))
     throw new Refusal(
       'invalid-field',
-      'No label in this folder gives the rest of the policy. Give all of --classification, --residency and --model-class.',
+      'No label in this folder matches the topic, so the call needs a policy. Give all of --classification, --residency and --model-class, or see `stampgate label add --help`.',
     )
   const ttl = flags.ttl ?? Math.min(CALL_SECONDS.usual, label?.ttl_seconds ?? CALL_SECONDS.usual)
   return policyFrom({ ...flags, ttl }, label) as Sovereignty
@@ -186,7 +186,7 @@ export function callPolicyFrom(flags: PolicyFlags, label?: Sovereignty): Soverei
 export function needsPolicy(): Refusal {
   return new Refusal(
     'invalid-field',
-    'No label in this folder gives the rest of the policy. Give all of --classification, --residency, --model-class and --ttl.',
+    'No label in this folder matches the topic, so the envelope needs a policy. Give all of --classification, --residency, --model-class and --ttl, or see `stampgate label add --help`.',
   )
 }
 

@@ -1,5 +1,7 @@
 import { ensure } from '../base/collections.js'
+import type { Refusal } from '../base/refusal.js'
 import type { PublishOptions } from '../client/prepare.js'
+import { printError } from './terminal.js'
 
 const WIDTH = 30
 const REDRAW_MS = 100
@@ -14,6 +16,7 @@ export class Progress {
   constructor(
     private readonly label: string,
     private readonly total?: number,
+    private readonly unit: 'bytes' | 'entries' = 'bytes',
   ) {}
 
   advance(amount: number): void {
@@ -24,10 +27,11 @@ export class Progress {
     this.#done = done
     if (!process.stderr.isTTY || performance.now() - this.#drawnAt < REDRAW_MS) return
     const share = this.total ? Math.min(this.#done / this.total, 1) : undefined
+    const size = this.total && this.unit === 'bytes' ? ` of ${megabytes(this.total)}` : ''
     const bar =
       share === undefined
-        ? `${(this.#done / 1e6).toFixed(1)} MB`
-        : `[${'#'.repeat(share * WIDTH).padEnd(WIDTH, '.')}] ${Math.floor(share * 100)}%`
+        ? megabytes(this.#done)
+        : `[${'#'.repeat(share * WIDTH).padEnd(WIDTH, '.')}] ${Math.floor(share * 100)}%${size}`
     process.stderr.write(`\r${this.label} ${bar}\x1b[K`)
     this.#drawnAt = performance.now()
     this.#visible = true
@@ -39,16 +43,32 @@ export class Progress {
   }
 }
 
+function megabytes(bytes: number): string {
+  return `${(bytes / 1e6).toFixed(1)} MB`
+}
+
+/** Says why a transfer waits, which it may do for minutes. A reason that repeats is printed once. */
+export function dropReporter(clearBar?: () => void): (reason: Refusal) => void {
+  let last = ''
+  return ({ message }) => {
+    if (message === last) return
+    last = message
+    clearBar?.()
+    printError(`${message} Trying again.`)
+  }
+}
+
 /** Runs `work` with a bar for each stage of an upload. */
 export async function withUploadProgress<T>(
-  work: (onProgress: PublishOptions['onProgress']) => Promise<T>,
+  work: (watchers: Pick<PublishOptions, 'onProgress' | 'onDrop'>) => Promise<T>,
 ): Promise<T> {
   const bars = new Map<string, Progress>()
-  try {
-    return await work(({ stage, bytes, size }) =>
-      ensure(bars, stage, () => new Progress(stage === 'reading' ? 'Reading' : 'Sending', size)).show(bytes),
-    )
-  } finally {
+  function clear(): void {
     for (const bar of bars.values()) bar.clear()
   }
+  return work({
+    onProgress: ({ stage, bytes, size }) =>
+      ensure(bars, stage, () => new Progress(stage === 'reading' ? 'Reading' : 'Sending', size)).show(bytes),
+    onDrop: dropReporter(clear),
+  }).finally(clear)
 }

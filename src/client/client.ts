@@ -370,7 +370,7 @@ async function batchAnswerIn(response: Response): Promise<BatchAnswer & { statem
 
 function pathOf(digest: string): string {
   if (typeof digest === 'string' && /^[0-9a-f]{64}$/i.test(digest)) return `/v1/envelopes/${digest.toLowerCase()}`
-  throw invalidField('digest', 'must be the 64 hex digits that `publish` returned.')
+  throw invalidField('digest', 'must be all 64 hex digits of the digest. `stampgate trace MESSAGE_ID` shows them.')
 }
 
 function orThrow<Value>(value: Value | Refusal): Value {

@@ -16,6 +16,7 @@ import type { Envelope } from '../envelope/stamped/types.js'
 import type { Policy } from '../sovereignty/policy.js'
 import { download } from './download.js'
 import type { Address } from './inbox.js'
+import type { TransferOptions } from './resume.js'
 import type { Sealer } from './sealer.js'
 
 /** A verified envelope. A sealed one stays sealed in `envelope`, so that forwarding it gives nothing away. */
@@ -40,12 +41,11 @@ export type Received = TaggedEnvelope & {
   open(options?: OpenOptions): Promise<PayloadStream>
 }
 
-export interface OpenOptions {
+export interface OpenOptions extends TransferOptions {
   /** Leaves a sealed file sealed. */
   raw?: boolean
   /** The number of bytes to skip. A sealed file needs `raw` for this. */
   from?: number
-  signal?: AbortSignal
 }
 
 export type PayloadStream = ReadableStream<Uint8Array> & { payloadType: string; name?: string }
@@ -128,13 +128,13 @@ export async function contentOf(
 }
 
 async function openPayload(received: Received, options: OpenOptions, reading: Reading): Promise<PayloadStream> {
-  refuseUnknown(options, ['raw', 'from', 'signal'], 'the options')
-  const [{ file: manifest, digest, payload, payloadType }, { raw, from = 0, signal }] = [received, options]
+  refuseUnknown(options, ['raw', 'from', 'signal', 'onDrop'], 'the options')
+  const [{ file: manifest, digest, payload, payloadType }, { raw, from = 0, signal, onDrop }] = [received, options]
   const isOpened = manifest && received.sealedFor && !raw
   if (!Number.isSafeInteger(from) || from < 0 || (from > 0 && isOpened))
     throw invalidField('from', 'must be a number of bytes. A sealed file can be opened only from its start.')
   if (!manifest) return Object.assign(streamOf(chunksIn(payload.subarray(from))), { payloadType })
-  const stored = download(reading, { digest, manifest, from, signal })
+  const stored = download(reading, { digest, manifest, from, signal, onDrop })
   const { chunks, payload_type, name } = isOpened
     ? await reading.sealer.openFile(received.envelope as Envelope, stored)
     : { ...manifest, chunks: stored }

@@ -7,18 +7,17 @@ import { Refusal } from '../base/refusal.js'
 import { type Manifest, partFault, spanOfPart } from '../envelope/file.js'
 import { CALL_TIMEOUT_MS, endpoint, failureOf, readAnswer, retryableIfProxy } from './http.js'
 import type { Address } from './inbox.js'
-import { Resumption } from './resume.js'
+import { Resumption, type TransferOptions } from './resume.js'
 
-export interface Download {
+export interface Download extends TransferOptions {
   digest: string
   manifest: Manifest
   /** The offset of the first byte. */
   from: number
-  signal?: AbortSignal
 }
 
-export async function* download(address: Address, { digest, manifest, from, signal }: Download): Chunks {
-  const resumption = new Resumption(address.url, signal)
+export async function* download(address: Address, { digest, manifest, from, signal, onDrop }: Download): Chunks {
+  const resumption = new Resumption(address.url, { signal, onDrop })
   for (let index = Math.floor(from / manifest.part_size); index < manifest.parts.length; ) {
     const reader = new ChunkReader(bytesFrom(address, digest, index * manifest.part_size, signal))
     try {

@@ -20,10 +20,11 @@ import { seal, sealFile } from '../envelope/sealing.js'
 import { createEnvelope, type Draft, encodePayload, isExternal } from '../envelope/stamped/compose.js'
 import { payloadOf } from '../envelope/stamped/signing.js'
 import { type Envelope, MAX_PAYLOAD_BYTES } from '../envelope/stamped/types.js'
+import type { TransferOptions } from './resume.js'
 import type { Plan, Sealer } from './sealer.js'
 import { chunksOfSource, chunksOfStream, type Source, type Sources } from './source.js'
 
-export interface PublishOptions {
+export interface PublishOptions extends TransferOptions {
   /** As in a draft, for an unsigned envelope that is made already. */
   sealFor?: string[]
   /** As in a draft, for an envelope that was made without its payload, such as a large derivative. */
@@ -34,7 +35,6 @@ export interface PublishOptions {
   partSize?: number
   /** For a file. It is first read to hash or seal it, and then sent. `size` is absent while a stream is read. */
   onProgress?(progress: { stage: 'reading' | 'sending'; bytes: number; size?: number }): void
-  signal?: AbortSignal
 }
 
 export interface Prepared {
@@ -57,7 +57,7 @@ interface Content {
   name?: string
 }
 
-const OPTIONS = ['sealFor', 'payload', 'name', 'partSize', 'onProgress', 'signal']
+const OPTIONS = ['sealFor', 'payload', 'name', 'partSize', 'onProgress', 'onDrop', 'signal']
 
 export async function prepare(input: Draft | Envelope, options: PublishOptions, tools: Preparing): Promise<Prepared> {
   refuseUnknown(options, OPTIONS, 'the options')

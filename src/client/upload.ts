@@ -16,10 +16,10 @@ export async function upload<Posted extends BatchAnswer>(
   { manifest, source }: NonNullable<Prepared['file']>,
   post: () => Promise<Posted>,
   { url, network, token }: Address,
-  { signal, onProgress }: PublishOptions,
+  { signal, onProgress, onDrop }: PublishOptions,
 ): Promise<Posted> {
   const uploader = new PartUploader({ url, network, token, clock: systemClock, failureOf })
-  const resumption = new Resumption(url, signal)
+  const resumption = new Resumption(url, { signal, onDrop })
   const { size } = manifest
   let [bytes, most] = [0, 0]
 

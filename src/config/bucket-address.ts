@@ -13,8 +13,9 @@ export interface S3Address {
 
 const EXAMPLE = 's3://acme-files?region=eu-central-1'
 
+/** Also true of a mistyped address, which must not become a local folder of that name. A drive has only one letter. */
 export function isS3(setting: string): boolean {
-  return /^[a-z][a-z\d]+:\/\//i.test(setting)
+  return /^\s*(?:[a-z][a-z\d]+:|s3\W?\/\/)|[?&](?:region|endpoint)=/i.test(setting)
 }
 
 /** Returns the address, or what is wrong with it as the end of a sentence. */

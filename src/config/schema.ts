@@ -64,6 +64,8 @@ const store = text.superRefine((value, context) => {
 const files = text.superRefine((value, context) => {
   const read = isS3(value) ? readS3Address(value) : undefined
   if (typeof read === 'string') context.addIssue({ code: 'custom', message: read })
+  if (value.startsWith('~'))
+    context.addIssue({ code: 'custom', message: 'begins with ~, which only a shell expands. Give the whole path.' })
 })
 
 const peerLimits = {

@@ -6,14 +6,14 @@ import { pipeline } from 'node:stream/promises'
 import { sha256 } from '#primitives'
 import { type Chunks, chunksOf } from '../base/bytes.js'
 import { Refusal } from '../base/refusal.js'
-import type { Received } from '../client/delivery.js'
+import type { OpenOptions, Received } from '../client/delivery.js'
 import { chunksOfSource } from '../client/source.js'
 import { spanOfPart } from '../envelope/file.js'
 import { openSealedFile } from '../envelope/sealing.js'
 import type { Envelope } from '../envelope/stamped/types.js'
 import { sourceIn } from './sources.js'
 
-export interface Saving {
+export interface Saving extends Pick<OpenOptions, 'onDrop'> {
   /** The keys that open a sealed file. Without them it is saved sealed. */
   ageKeys?: string
   onProgress(bytes: number): void
@@ -27,13 +27,17 @@ export interface Saved {
 /** After these refusals, the gateway no longer lets us have the bytes that we had got. */
 const WITHDRAWN = ['gone', 'not-found']
 
-export async function savePayload(received: Received, file: string, { ageKeys, onProgress }: Saving): Promise<Saved> {
+export async function savePayload(
+  received: Received,
+  file: string,
+  { ageKeys, onProgress, onDrop }: Saving,
+): Promise<Saved> {
   const partial = `${file}.part`
   const handle = await open(partial, 'a+', 0o600)
   try {
     let size = await verifiedBytes(received, handle)
     await handle.truncate(size)
-    const stream = await received.open({ raw: true, from: size })
+    const stream = await received.open({ raw: true, from: size, onDrop })
     for await (const chunk of chunksOf(stream)) {
       await handle.appendFile(chunk)
       size += chunk.length

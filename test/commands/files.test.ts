@@ -88,6 +88,49 @@ test('publish takes a large standard input, and names a file that it cannot read
   expect((await publish({}, '--file', scratch())).stderr).toContain('It is a folder.')
 })
 
+test('publish explains a forgotten --file, a name that is not sent and a repeated run', async () => {
+  const sender = as(await single(), 'acme.hub')
+  sender.write('note.txt', 'small')
+  const publish = async (...args) => (await sender.run('publish', 'scans.ct', ...args, ...FLAGS)).stderr
+  expect(await publish('note.txt', '--name', 'a.txt')).toMatch(/use --file.*--name was not sent/s)
+  expect(await publish('--file', 'note.txt', '--message-id', 'once')).toBe('')
+  expect(await publish('--file', 'note.txt', '--message-id', 'once')).toContain('even of the same payload')
+})
+
+test('download --envelope replaces no other file without --force', async () => {
+  const gateway = await single()
+  const [digest, reader] = [await publishParts(gateway, smallFile()), as(gateway, 'acme.reader')]
+  const download = (file, ...args) => reader.run('download', digest, file, '--envelope', ...args)
+  reader.write('scan.json', 'earlier')
+  expect((await download('scan', 'scan.json')).stderr).toContain('scan.json exists')
+  expect((await download('scan', './scan')).stderr).toContain('the same file')
+  expect((await download('absent/scan', 'new.json')).stderr).toContain('There is no folder absent.')
+  expect([readdirSync(reader.cwd), String(reader.file('scan.json'))]).toEqual([['scan.json'], 'earlier'])
+  expect(await download('scan', 'scan.json', '--force')).toMatchObject({ code: 0 })
+  expect(await download('again', 'scan.json')).toMatchObject({ code: 0 })
+})
+
+test('a transfer that breaks says why it waits', async () => {
+  const gateway = await single()
+  const [proxy, sender, reader] = [await proxyTo(gateway.port), as(gateway, 'acme.hub'), as(gateway, 'acme.reader')]
+  function breakOnce(request) {
+    let breaks = 1
+    proxy.passes = (_, chunk, cut) => !(request.test(chunk) && breaks-- > 0 && cut())
+  }
+  sender.write('scan', SCAN)
+  const retried = { code: 0, stderr: expect.stringContaining('Trying again.') }
+  breakOnce(/^PUT /)
+  const sent = await sender.run('publish', 'scans.ct', '--file', 'scan', '--json', '--url', proxy.url, ...FLAGS)
+  expect(sent).toMatchObject(retried)
+  breakOnce(/^GET \S+\/payload/)
+  expect(await reader.run('download', JSON.parse(sent.stdout).digest, '--url', proxy.url)).toMatchObject(retried)
+})
+
+test('a folder for files that begins with ~ is refused', async () => {
+  const { folder } = (await TestGateway.make(gatewayParty('acme', 'DE'), { files: '~/files' })).write()
+  expect((await stampgate(folder.dir, 'check')).stderr).toContain('files begins with ~')
+})
+
 test('download goes on after the last sound part of an earlier run', async () => {
   const gateway = await single()
   const file = smallFile(5 * PART)

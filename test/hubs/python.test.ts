@@ -1,8 +1,9 @@
 import { spawnSync } from 'node:child_process'
-import { writeFileSync } from 'node:fs'
+import { rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { execute, launch, needed, printed, ROOT, requireProgram, scratch } from '../support/environment.js'
+import { PART, publishParts, smallFile, storedParts } from '../support/files.js'
 import { partner, route, single } from '../support/gateway.js'
 import { party, textOf, tokenOf, unsigned } from '../support/parties.js'
 
@@ -45,4 +46,18 @@ test('the Python worker goes on past a failure and a restart, and acts on an era
 
   const stranger = start('wrong')
   expect([await stranger.exited, stranger.stderr]).toEqual([1, expect.stringContaining('unauthenticated')])
+})
+
+test('the Python worker downloads a file, and does not acknowledge one that breaks off', async () => {
+  const gateway = await single()
+  await publishParts(gateway, smallFile(3 * PART))
+  const earlier = storedParts(gateway)
+  await publishParts(gateway, smallFile(4 * PART, { seed: 2 }))
+  rmSync(storedParts(gateway).find((part) => !earlier.includes(part) && part.endsWith('/2')))
+  const worker = launch(requireProgram('python3'), [join(ROOT, 'examples/worker.py'), gateway.url, 'scans'], {
+    env: { STAMPGATE_TOKEN: tokenOf('acme.reader') },
+  })
+  await expect.poll(() => worker.stderr, { timeout: 10_000 }).toContain('failed:')
+  expect(worker.stdout).toBe(`acme.hub {} ${3 * PART} bytes\n`)
+  await gateway.expectPeer('acme.reader', { delivered: 1 })
 })

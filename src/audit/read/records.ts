@@ -53,7 +53,7 @@ function isNotes(start: Buffer): boolean {
 function notJson(): Refusal {
   return new Refusal(
     'file-unreadable',
-    'It is not JSON in UTF-8. Give an export, an envelope, a proof or a checkpoint as it was written: unpack an archive, save UTF-16 as UTF-8, and name protobuf .pb.',
+    'It is not JSON in UTF-8. Give an export, an envelope, a proof or a checkpoint as it was written: unpack an archive, save UTF-16 as UTF-8, and name protobuf .pb. A payload goes after --file.',
   )
 }
 

@@ -1,14 +1,15 @@
-import { statSync } from 'node:fs'
+import { existsSync, readFileSync, statSync } from 'node:fs'
+import { dirname, resolve } from 'node:path'
 import { pipeline } from 'node:stream/promises'
 import type { Command } from 'commander'
 import { chunksOf } from '../../base/bytes.js'
 import { Refusal } from '../../base/refusal.js'
 import type { Received } from '../../client/delivery.js'
-import { fileError, writeWhole } from '../../node/files.js'
+import { fileError, inFile, writeWhole } from '../../node/files.js'
 import { savePayload } from '../../node/save-payload.js'
 import { ageKeysOf, type ConnectFlags, checkOwnAgeKeys, connect, withAgeKeyFlag, withConnectFlags } from '../connect.js'
 import { folderOf } from '../folder.js'
-import { Progress } from '../progress.js'
+import { dropReporter, Progress } from '../progress.js'
 import { plural, printError, withExample } from '../terminal.js'
 
 interface DownloadFlags extends ConnectFlags {
@@ -31,12 +32,14 @@ export function addDownload(program: Command): void {
       await checkOwnAgeKeys(folder, flags)
       const received = await connect(folder, flags).client.get(digest)
       const file = named ?? received.digest
-      if (file !== '-') refuseExisting(file, flags)
+      if (file !== '-') checkTarget(file, flags)
       const opens = received.file && received.sealedFor && !flags.raw
       const ageKeys = opens ? requireKeys(ageKeysOf(folder, flags)) : undefined
-      if (flags.envelope) writeWhole(flags.envelope, `${JSON.stringify(received.envelope)}\n`, 0o600)
+      if (flags.envelope) saveEnvelope(received, flags.envelope, file, flags)
       if (file !== '-') return save(received, file, ageKeys)
-      await pipeline(chunksOf(await received.open({ raw: flags.raw })), process.stdout, { end: false })
+      await pipeline(chunksOf(await received.open({ raw: flags.raw, onDrop: dropReporter() })), process.stdout, {
+        end: false,
+      })
     })
   withExample(withAgeKeyFlag(withConnectFlags(command)), 'stampgate download "$DIGEST" scan.dcm --envelope scan.json')
 }
@@ -46,6 +49,7 @@ async function save(received: Received, file: string, ageKeys?: string): Promise
   const { payloadType, name } = await savePayload(received, file, {
     ageKeys,
     onProgress: (bytes) => progress.show(bytes),
+    onDrop: dropReporter(() => progress.clear()),
   })
     .catch((error: unknown) => Promise.reject(error instanceof Refusal ? error : fileError(file, error)))
     .finally(() => progress.clear())
@@ -53,7 +57,20 @@ async function save(received: Received, file: string, ageKeys?: string): Promise
   printError(`Saved ${file}: ${plural(statSync(file).size, 'byte')} of ${payloadType} from ${received.origin}${called}`)
 }
 
-function refuseExisting(file: string, { force }: DownloadFlags): void {
+function saveEnvelope({ envelope }: Received, file: string, payloadFile: string, flags: DownloadFlags): void {
+  if (resolve(file) === resolve(payloadFile))
+    throw new Refusal('invalid-field', '--envelope names the same file as the payload. Give each its own.')
+  const json = Buffer.from(`${JSON.stringify(envelope)}\n`)
+  // A run that resumes finds the envelope that the first run saved.
+  if (existsSync(file) && statSync(file).size === json.length && inFile(file, () => readFileSync(file)).equals(json))
+    return
+  checkTarget(file, flags)
+  writeWhole(file, json.toString(), 0o600)
+}
+
+function checkTarget(file: string, { force }: DownloadFlags): void {
+  if (!existsSync(`${dirname(file)}/`))
+    throw new Refusal('file-error', `There is no folder ${dirname(file)}. Make it first, or name another file.`)
   const stats = statSync(file, { throwIfNoEntry: false })
   if (stats && !stats.isFile())
     throw new Refusal('file-error', `${file} is not an ordinary file. Name a file, or - for standard output.`)

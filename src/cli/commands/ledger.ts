@@ -92,7 +92,7 @@ export async function exportLedger(
   // Ask witnesses to cosign the latest entries. The export goes ahead even if that fails.
   if ((until ?? Number.POSITIVE_INFINITY) > Date.now()) await admin.json('GET', 'checkpoints').catch(() => undefined)
   const response = await admin.call('GET', 'ledger', query)
-  const progress = new Progress('Exporting', ledger_entries)
+  const progress = new Progress('Exporting', ledger_entries, 'entries')
   async function* checked(): AsyncGenerator<Uint8Array> {
     let heads = 0
     let tail = ''

@@ -1,9 +1,11 @@
+import { existsSync } from 'node:fs'
 import { basename } from 'node:path'
 import type { Command } from 'commander'
 import { describeDuration } from '../../base/quantities.js'
 import { Refusal } from '../../base/refusal.js'
 import type { Published } from '../../client/client.js'
 import type { Attributes } from '../../envelope/attributes.js'
+import { isFile } from '../../envelope/file.js'
 import { queryInTopic } from '../../terms/slips.js'
 import { labelFor } from '../../terms/terms.js'
 import { type ConnectFlags, connect, withConnectFlags } from '../connect.js'
@@ -11,7 +13,7 @@ import { refusePlaintext, withAttributeFlag, withPayloadIn, withSealFlag } from 
 import { folderOf } from '../folder.js'
 import { needsPolicy, type PolicyFlags, policyFrom, withPolicyFlags } from '../options.js'
 import { withUploadProgress } from '../progress.js'
-import { print, withExample } from '../terminal.js'
+import { print, printError, withExample } from '../terminal.js'
 
 interface PublishFlags extends ConnectFlags, PolicyFlags {
   file?: string
@@ -60,8 +62,11 @@ export function addPublish(program: Command): void {
       }
       const name = flags.name ?? (file === '-' ? undefined : basename(file))
       const send = (payload: unknown): Promise<Published> =>
-        withUploadProgress((onProgress) => client.publish({ ...draft, payload }, { name, onProgress }))
-      const result = await (text === undefined ? withPayloadIn(file, send) : send(text))
+        withUploadProgress((watchers) => client.publish({ ...draft, payload }, { name, ...watchers }))
+      const result = await (text === undefined ? withPayloadIn(file, send) : send(text)).catch(explainConflict)
+      if (text && existsSync(text)) printError(`The payload was the text "${text}". To send that file, use --file.`)
+      if (flags.name !== undefined && !isFile(result.envelope))
+        printError('A payload of up to 1 MiB has no name, so --name was not sent. Use --attribute to name any payload.')
       if (flags.json) return print(JSON.stringify(result))
       print(
         `${result.status} ${result.envelope.meta.message_id}`,
@@ -76,5 +81,14 @@ export function addPublish(program: Command): void {
     withConnectFlags(withPolicyFlags(withSealFlag(withAttributeFlag(command)))),
     `stampgate publish trades.executed '{"quantity":250}' --classification internal --residency EU --model-class frontier-ok --ttl 1h`,
     'stampgate publish scans.ct --file scan.dcm --payload-type application/dicom',
+  )
+}
+
+/** Whoever repeats a command unchanged would not know what "other content" means. */
+function explainConflict(error: unknown): never {
+  if (!(error instanceof Refusal && error.code === 'id-conflict')) throw error
+  throw new Refusal(
+    error.code,
+    `${error.message} Each run of \`publish\` makes a new envelope, even of the same payload. \`stampgate trace MESSAGE_ID\` shows the earlier one.`,
   )
 }

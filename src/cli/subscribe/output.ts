@@ -4,6 +4,7 @@ import { ChunkReader, chunksOf } from '../../base/bytes.js'
 import { Refusal } from '../../base/refusal.js'
 import type { ErasureNotice, SubjectNotice } from '../../evidence/erasure.js'
 import type { ConnectFlags } from '../connect.js'
+import { dropReporter } from '../progress.js'
 import { printable, printError } from '../terminal.js'
 import { execute, type Handed } from './exec.js'
 
@@ -52,9 +53,10 @@ export class Output {
   async #handleFile(handed: Handed, kill?: AbortSignal): Promise<string | undefined> {
     const { exec, skipRefused, queue } = this.flags
     const stop = new AbortController()
+    const signal = kill ? AbortSignal.any([kill, stop.signal]) : stop.signal
     let hasPrinted = false
     try {
-      const stream = await handed.open({ signal: kill ? AbortSignal.any([kill, stop.signal]) : stop.signal })
+      const stream = await handed.open({ signal, onDrop: dropReporter() })
       const chunks = new ChunkReader(chunksOf(stream))
       // A command starts only once the first part has been verified.
       await chunks.hasMore()

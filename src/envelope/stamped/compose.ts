@@ -164,7 +164,13 @@ export function encodePayload(payload: unknown): [Uint8Array, string] {
     return [new Uint8Array(payload ?? new ArrayBuffer(0)), 'application/octet-stream']
   if (ArrayBuffer.isView(payload))
     return [new Uint8Array(payload.buffer, payload.byteOffset, payload.byteLength), 'application/octet-stream']
-  return typeof payload === 'string'
-    ? [utf8(payload), 'text/plain']
-    : [utf8(JSON.stringify(payload)), 'application/json']
+  if (typeof payload === 'string') return [utf8(payload), 'text/plain']
+  const json = JSON.stringify(payload)
+  // JSON writes a Promise, a Response or a Map as {}, and a function as nothing. The content would be lost in silence.
+  const kind = Object.prototype.toString.call(payload).slice('[object '.length, -1)
+  if (json === undefined || (json === '{}' && kind !== 'Object')) {
+    const advice = kind === 'Promise' ? 'Await it first.' : 'Give bytes, text, a JSON value, a Blob or a stream.'
+    throw invalidField('payload', `is of the type ${kind}, whose content JSON cannot hold. ${advice}`)
+  }
+  return [utf8(json), 'application/json']
 }
