@@ -15,7 +15,9 @@ export function addBackup(program: Command): void {
     .requiredOption('-o, --out <file>', 'it holds content, so keep it inside the residency')
     .action(async ({ out }: { out: string }) => {
       await withAdmin(command, (admin) => backUp(admin, out))
-      print(`Wrote ${out}, ${(statSync(out).size / 1e6).toFixed(1)} MB. It lacks the rest of the folder.`)
+      print(
+        `Wrote ${out}, ${(statSync(out).size / 1e6).toFixed(1)} MB. Back up the keys, secrets and settings separately.`,
+      )
     })
   withExample(command, 'stampgate backup --out acme.backup')
 }
