@@ -1,4 +1,4 @@
-import { readdirSync, statSync } from 'node:fs'
+import { readdirSync, readFileSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { bin, eventually, launch, scratch } from '../support/environment.js'
@@ -23,6 +23,14 @@ test('the commands of docs/onboarding.md print what it shows, and keep the secre
 
 test('the commands of docs/federation.md print what it shows', async () => {
   expect(await follow(page('docs/federation.md'))).toBeGreaterThan(5)
+})
+
+test('the tutorial leads from an empty folder to an erased patient and three yeses', async () => {
+  const cwd = scratch()
+  expect(await follow(page('docs/tutorial.md'), cwd)).toBeGreaterThan(10)
+  expect(readFileSync(join(cwd, 'record.csv'), 'utf8')).toContain(
+    'Imaging and research,hospital.hub,Germany,research.hub,Switzerland,confidential,1,1,',
+  )
 })
 
 // Pages that do not disturb each other share one pair of gateways.

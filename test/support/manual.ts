@@ -46,14 +46,14 @@ export async function follow(text, cwd = scratch()) {
   const [commands, ports] = [scratch(), {}]
   for (const name of ['stampgate', 'verify-chain'])
     writeFileSync(join(commands, name), `#!/bin/sh\nexec node '${bin(name)}' "$@"\n`, { mode: 0o755 })
-  for (const port of [8787, 8788, 9000, 9001, 9002]) ports[port] = await freePort()
+  for (const port of [8787, 8788, 8789, 9000, 9001, 9002]) ports[port] = await freePort()
   symlinkSync(join(ROOT, 'examples'), join(cwd, 'examples'))
   const env = { PATH: commands + delimiter + process.env.PATH }
   const bash = (command) => execute('bash', ['-c', `exec 2>&1\n${command}`], { cwd, env })
 
   const steps = stepsIn(text)
   for (const [typed, shown] of steps) {
-    const command = typed.replace(/\b(878[78]|900[012])\b/g, (port) => ports[port]).replace(/^curl/, 'curl --silent')
+    const command = typed.replace(/\b(878[789]|900[012])\b/g, (port) => ports[port]).replace(/^curl/, 'curl --silent')
     const [, variable] = /^export (\w+)=/.exec(command) ?? []
     if (command.endsWith('&')) {
       const server = launch('bash', ['-c', `exec ${command.slice(0, -1)}`], { cwd, env })
