@@ -38,7 +38,7 @@ tests:
         exp_alerts:
           - exp_labels: { job: stampgate, severity: critical, code: store-full }
             exp_annotations:
-              summary: "The gateway reports store-full. See Faults in docs/operations.md."
+              summary: "The gateway reports store-full. See docs/faults.md."
 
   - name: settings may differ while a change spreads, and no longer
     interval: 1m

@@ -14,7 +14,7 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "The gateway reports {{ $labels.code }}. See Faults in docs/operations.md."
+          summary: "The gateway reports {{ $labels.code }}. See docs/faults.md."
 
       # A changed ConfigMap reaches pods a minute or two apart.
       - alert: StampgateSettingsDiffer

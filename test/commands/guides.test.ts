@@ -37,7 +37,10 @@ test('the tutorial leads from an empty folder to an erased patient and three yes
 test.each([
   ['api, witnessing and erasure', [['api'], ['witnessing'], ['erasure']]],
   ['calls and MCP', [['calls'], ['mcp']]],
-  ['operations', [['operations', '## Watch']]],
+  [
+    'monitoring, operations and faults',
+    [['monitoring', '', '## Alerts'], ['operations', '## Parked envelopes'], ['faults']],
+  ],
   ['keys', [['keys', '', '## Who follows']]],
   ['queues', [['queues']]],
   ['files', [['files']]],
