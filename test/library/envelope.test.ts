@@ -6,6 +6,7 @@ import { attempt } from '../../src/base/refusal.js'
 import { parseTime } from '../../src/base/time.js'
 import { coveringPattern } from '../../src/connectors/nats/stream.js'
 import { readTrail } from '../../src/envelope/decode.js'
+import { createEnvelope } from '../../src/envelope/stamped/compose.js'
 import { readEnvelope } from '../../src/envelope/stamped/rules.js'
 import { openStamped } from '../../src/envelope/stamped/signing.js'
 import { matchesTopic } from '../../src/envelope/topic.js'
@@ -303,4 +304,12 @@ describe('field rules', () => {
   test('two different cards for one identity are refused', () => {
     expect(attempt(() => new Trust([hub.card, party(hub.id, 'DE').card]))).toBeInstanceOf(Refusal)
   })
+})
+
+test('a payload whose content JSON would drop is refused', () => {
+  const make = (payload) => createEnvelope({ topic: 'scans.ct', payload })
+  expect(() => make(Promise.resolve(new Blob(['scan'])))).toThrow('Await it first.')
+  for (const payload of [new Response('scan'), new Map([[1, 2]]), () => 'scan'])
+    expect(() => make(payload)).toThrow('JSON cannot hold')
+  for (const payload of [{}, Object.create(null), new (class {})()]) expect(atob(make(payload).payload)).toBe('{}')
 })

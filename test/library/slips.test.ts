@@ -2,6 +2,7 @@ import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { describeDuration, parseDuration, parseSize } from '../../src/base/quantities.js'
 import { attempt } from '../../src/base/refusal.js'
+import { isS3 } from '../../src/config/bucket-address.js'
 import { readConfig } from '../../src/config/schema.js'
 import { checkLabels, mistypedTopic } from '../../src/terms/slips.js'
 import { single } from '../support/gateway.js'
@@ -110,4 +111,10 @@ test('a duration or a size with two readings is refused', () => {
   for (const retention of ['6M', 30, '1y', '1h30m', '1,5h', '', '1constructor', ['7d']])
     expect(() => readConfig({ id: 'a.b', retention }, [])).toThrow(/^retention /)
   expect([360, 86_400, 90, 0].map(describeDuration)).toEqual(['6 minutes', '1 day', '90 seconds', '0 seconds'])
+})
+
+test('a mistyped bucket is not taken for a folder', () => {
+  const slips = ['s3:/acme-files', 's3//acme-files', ' s3://acme-files', 'acme-files?region=eu-west-1']
+  const folders = ['data/files', 's3/files', 'C:\\files', '/mnt/a:b']
+  expect([...slips, ...folders].filter(isS3)).toEqual(slips)
 })
