@@ -35,7 +35,7 @@ test('the tutorial leads from an empty folder to an erased patient and three yes
 
 // Pages that do not disturb each other share one pair of gateways.
 test.each([
-  ['api, witnessing and erasure', [['api'], ['witnessing'], ['erasure']]],
+  ['api, witnessing and erasure', [['api'], ['link-protocol'], ['witnessing'], ['erasure']]],
   ['calls and MCP', [['calls'], ['mcp']]],
   [
     'monitoring, operations and faults',
