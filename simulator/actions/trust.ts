@@ -70,7 +70,7 @@ async function stealKey(scene: Scene): Promise<void> {
 function forgedCards(card: Card, last: SignedDocument, key: PrivateKey): SignedDocument {
   const own = { ...(card.keys.at(-1) as Card['keys'][number]), public_key: generateKey(sha256('loot')).publicKey }
   const keys = [...card.keys, own, ...(key === THIEF ? [rootEntry(THIEF.publicKey, 'any')] : [])]
-  const draft = draftCards([{ ...card, keys }], { ...last, version: 1000 }, key.publicKey)
+  const draft = draftCards([{ ...card, keys }], { ...last, root: key.publicKey, version: 1000 }, key.publicKey)
   return { ...draft, signature: key.sign(textToSign(draft)) }
 }
 

@@ -17,6 +17,7 @@ import type { Trace } from '../gateway/operations/trace.js'
 import type { InheritedPolicy } from '../store/records.js'
 import { adminRoutes } from './admin.js'
 import { callRoutes } from './calls.js'
+import { documentRoutes } from './documents.js'
 import { admitBody, fileRoutes } from './files.js'
 import { Intake } from './intake.js'
 import type { AppOptions, Side } from './options.js'
@@ -153,6 +154,8 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
     '/',
     partnerRoutes(gateway, (c) => senderOf(c, true), intake),
   )
+
+  app.route('/', documentRoutes(gateway, senderOf, intake))
 
   app.route('/v1/queues', queueRoutes(gateway, senderOf, intake))
 

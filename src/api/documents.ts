@@ -16,7 +16,7 @@ const STRANGERS = 'a party without a credential'
 
 export function documentRoutes(
   gateway: Gateway,
-  senderOf: (c: Context) => Promise<{ peer: Peer }>,
+  senderOf: (c: Context, publishes: boolean) => Promise<{ peer: Peer }>,
   intake: Intake,
 ): Hono {
   const read = <T>(c: Context, peer: string, limit: number, schema: z.ZodType<T>): Promise<T> =>
@@ -26,7 +26,7 @@ export function documentRoutes(
 
   const app = new Hono()
   app.post(DOCUMENTS_PATH, async (c) => {
-    const { peer } = await senderOf(c)
+    const { peer } = await senderOf(c, false)
     const { have, documents } = await read(c, peer.id, MAX_SWAP_BYTES, swapSchema)
     if (peer.gateway) await gateway.takeDocuments(documents, peer.id)
     return c.json(await gateway.shard(0).documents.offer(have))

@@ -9,7 +9,6 @@ import { tooLarge } from '../envelope/decode.js'
 import type { Gateway } from '../gateway/gateway.js'
 import { ownApi } from '../gateway/links/own-api.js'
 import { MAX_REQUEST_LENGTH, OPERATION_NAMES, OPERATIONS, type OperationName, pathOf } from '../gateway/partner/api.js'
-import { documentRoutes } from './documents.js'
 import type { Intake } from './intake.js'
 
 /** What a hub that tries one of these routes should do instead. */
@@ -51,5 +50,5 @@ export function partnerRoutes(
       const answer = await ownApi(gateway, peer)[name](message as never)
       return answer ? c.json(answer) : c.body(null, 204)
     })
-  return app.route('/', documentRoutes(gateway, senderOf, intake))
+  return app
 }

@@ -2,7 +2,7 @@
 
 import { canonical } from '../base/json.js'
 import { attempt, Refusal } from '../base/refusal.js'
-import type { Card } from '../chain/cards.js'
+import { type Card, cardKeyId } from '../chain/cards.js'
 import { type Directory, directoryIn } from '../chain/directory.js'
 import { type SignedDocument, titleOf } from '../chain/document.js'
 import { follow } from '../chain/following.js'
@@ -27,6 +27,10 @@ export function holdingsOf(base: Setup, held: Held[], now: number): Holdings {
   return holdings
 }
 
+export function followsOthers({ id, trust, config }: Setup): boolean {
+  return config.federation !== undefined || trust.cards.some((card) => card.id !== id && rootOf(card))
+}
+
 export function followedSetup(base: Setup, holdings: Holdings, now: number): FollowedSetup {
   const directory = holdings.directory && directoryIn(holdings.directory)
   const isRemoved = (id: string): boolean =>
@@ -36,7 +40,7 @@ export function followedSetup(base: Setup, holdings: Holdings, now: number): Fol
     const { trust, leftOut } = follow(
       { pinned: base.trust, all },
       {
-        isFixed: (id) => id === base.id || (base.trust.vouches(base.id, id) && !base.peers.get(id)?.gateway),
+        isFixed: (id) => id === base.id || (base.peers.get(id)?.vouched === true && !base.peer(id).gateway),
         locationOf: (id) => base.peers.get(id)?.location,
         now,
       },
@@ -54,16 +58,24 @@ export function followedSetup(base: Setup, holdings: Holdings, now: number): Fol
 }
 
 /** Whether these are the cards in the signed document, in any order. */
-export function isSignedIn(document: SignedDocument | undefined, cards: Card[]): boolean {
+function isSignedIn(document: SignedDocument | undefined, cards: Card[]): boolean {
   const textOf = (list: Card[]): string => list.map(canonical).sort().join()
   return document !== undefined && textOf(cardsOf(document)) === textOf(cards)
 }
 
 export function unsignedCards(base: Setup, signed: SignedDocument | undefined): Refusal | undefined {
   if (!rootOf(base.trust.card(base.id)) || isSignedIn(signed, ownBundle(base))) return undefined
+  const ours = new Set(base.trust.card(base.id)?.keys.map(cardKeyId))
+  const strange =
+    signed &&
+    cardsOf(signed)[0]
+      ?.keys.map(cardKeyId)
+      .find((id) => !ours.has(id))
   return new Refusal(
     'cards-unsigned',
-    'The root has not signed the present cards of this gateway, so partners cannot follow. Run `stampgate key sign`.',
+    signed && strange
+      ? `${titleOf(signed)} has the key ${strange}, which this folder lacks. If the folder is from a backup, run \`stampgate key rotate --now\`. Otherwise the root is stolen: run \`stampgate key root --lost\`.`
+      : 'The root has not signed the present cards of this gateway, so partners cannot follow. Run `stampgate key sign`.',
   )
 }
 

@@ -94,6 +94,14 @@ export class Gateway {
     await holders[0]?.take(documents, from)
   }
 
+  /** Gives each shard what shard 0 holds. A Durable Object that fails just after it has taken a document loses it. */
+  async levelDocuments(): Promise<void> {
+    for (const { documents } of this.shards.slice(1)) {
+      const lacked = await this.shard(0).documents.offer((await documents.offer({})).have)
+      await documents.take(lacked.documents)
+    }
+  }
+
   /** One of the hub's work queues. */
   queue(hub: Bearer, name: string): QueueRequests {
     return new QueueRequests(

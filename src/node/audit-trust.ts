@@ -1,5 +1,6 @@
 // The cards that an audit trusts: the auditor's own, with every version that their roots have signed and that an export
 // carries. The exports are searched first, so that a revocation in the last one counts in the first one too.
+import { createReadStream, statSync } from 'node:fs'
 import { records } from '../audit/read/records.js'
 import { decodeText, isObject, parseJson } from '../base/json.js'
 import { attempt, Refusal } from '../base/refusal.js'
@@ -27,7 +28,9 @@ export async function withCarriedCards(
   const carried = new Map<string, Carried>()
   const unread: AuditFile[] = []
   for (const file of files) {
-    const [searched, whole] = typeof file === 'string' ? [file, file] : await withStartOf(file)
+    const [searched, whole] = isRereadable(file)
+      ? [file, file]
+      : await withStartOf(typeof file === 'string' ? { name: file, stream: createReadStream(file) } : file)
     unread.push(whole)
     // Each gateway used the version before until it had taken this one, so the latest time counts.
     for (const each of await carriedIn(searched)) {
@@ -75,24 +78,38 @@ function carriedBy(line: Buffer): Carried[] {
   })
 }
 
+/** A path may be a pipe. If it cannot be looked at, the audit says why. */
+function isRereadable(file: AuditFile): boolean {
+  try {
+    if (typeof file !== 'string') return false
+    const stats = statSync(file)
+    return stats.isFile() || stats.isDirectory()
+  } catch {
+    return true
+  }
+}
+
 /** A stream can be read only once, so only as much as can hold its opening line is searched. */
 async function withStartOf({
   name,
   stream,
 }: Exclude<AuditFile, string>): Promise<[start: AuditFile, whole: AuditFile]> {
-  const source = stream[Symbol.asyncIterator]()
+  const source = (async function* () {
+    yield* stream
+  })()
   const start: (Uint8Array | string)[] = []
   for (let size = 0; size < MAX_ENCODED_BYTES.json; ) {
     const next = await source.next()
     if (next.done) break
     start.push(next.value)
     size += next.value.length
-    // Envelopes from a subscription come slowly, and are checked as they come.
-    if (/^\s*\{"(meta|type":"(?!export))/.test(Buffer.from(start[0] ?? '').toString('latin1', 0, 64))) break
+    // Anything but an export or a gzipped file may be a subscription, whose envelopes are checked as they come.
+    const first = Buffer.from(start[0] ?? '')
+    if (first[0] !== 0x1f && !first.subarray(0, 64).includes('"export"')) break
   }
-  async function* chunks(rest?: AsyncIterator<Uint8Array | string>): AsyncGenerator<Uint8Array | string> {
+  async function* chunks(rest?: AsyncIterable<Uint8Array | string>): AsyncGenerator<Uint8Array | string> {
     yield* start
-    if (rest) yield* { [Symbol.asyncIterator]: () => rest }
+    if (rest) yield* rest
   }
   return [
     { name, stream: chunks() },

@@ -33,9 +33,11 @@ export function signerOfRoot(change: KeyChange, root: string, command: string | 
 export function draftCards(cards: Card[], last?: SignedDocument, root = rootOf(cards[0]) as string): UnsignedDocument {
   const { id } = cards[0] as Card
   const { cards: before = [], handover } = (last?.body ?? {}) as { cards?: Card[]; handover?: unknown }
-  const isHandover = last && last.root !== root && rootOf(before[0]) === root
-  const body = { cards, handover: isHandover ? last : last?.root === root ? handover : undefined }
-  return draftDocument({ type: 'cards', id, version: (last?.version ?? 0) + 1, root }, JSON.parse(JSON.stringify(body)))
+  const isHandover = last !== undefined && last.root !== root && rootOf(before[0]) === root
+  // A root that replaces a stolen one counts from 1, because the thief may have used up the numbers.
+  const version = last && (isHandover || last.root === root) ? last.version + 1 : 1
+  const body = { cards, handover: isHandover ? last : version > 1 ? handover : undefined }
+  return draftDocument({ type: 'cards', id, version, root }, JSON.parse(JSON.stringify(body)))
 }
 
 export async function signed(draft: UnsignedDocument, signer: RootSigner): Promise<SignedDocument> {

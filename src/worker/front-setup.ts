@@ -1,6 +1,7 @@
 // The front Worker checks JWTs, so it needs the keys that the objects have taken from signed documents.
-import { rootOf } from '../chain/roots.js'
+
 import { Trust } from '../chain/trust.js'
+import { followsOthers } from '../config/followed.js'
 import type { Setup } from '../config/setup.js'
 import type { Gateway } from '../gateway/gateway.js'
 import type { Deployment } from './deployment.js'
@@ -16,14 +17,14 @@ export class FrontSetup {
   #askedAt = Number.NEGATIVE_INFINITY
 
   constructor(readonly deployment: Deployment) {
-    const { id, trust, config } = deployment.setup
     this.setup = deployment.setup
     this.gateway = deployment.gateway(() => this.setup)
-    this.#followsOthers = Boolean(config.federation) || trust.cards.some((card) => card.id !== id && rootOf(card))
+    this.#followsOthers = followsOthers(deployment.setup)
   }
 
-  /** Call before each request. One request cannot wait for another's promise, so each asks for itself. */
-  async refresh(): Promise<void> {
+  /** One request cannot wait for another's promise, so each asks for itself. A hub's token needs no card. */
+  async refreshFor({ headers }: Request, path: string): Promise<void> {
+    if (!/^\/(admin|console|metrics)/.test(path) && !/^Bearer +ey/i.test(headers.get('authorization') ?? '')) return
     const { clock, setup: base } = this.deployment
     const now = clock.now()
     if (!this.#followsOthers || Math.abs(now - this.#askedAt) < FRESH_MS) return

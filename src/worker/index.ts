@@ -73,7 +73,7 @@ export function createWorker(
         }
         const isUpgrade = request.headers.get('upgrade')?.toLowerCase() === 'websocket'
         const { pathname } = new URL(request.url)
-        if (request.headers.has('authorization')) await frontOf(env).refresh()
+        await frontOf(env).refreshFor(request, pathname)
         const response = await (isUpgrade && pathname === '/v1/subscribe'
           ? upgrade(frontOf(env), request)
           : ready.fetch(request, connection))
@@ -85,6 +85,7 @@ export function createWorker(
     },
     async scheduled(_controller, env) {
       await startShards(env)
+      await frontOf(env).gateway.levelDocuments()
     },
   }
 

@@ -106,7 +106,11 @@ test('a stolen signing key cannot add a key or a root, undo a revocation, or rol
     generateKey(),
   ]
   const forged = (key, ...keys) => {
-    const draft = draftCards([{ ...card, keys: [...card.keys, ...keys] }], { ...first, version: 50 }, key.publicKey)
+    const draft = draftCards(
+      [{ ...card, keys: [...card.keys, ...keys] }],
+      { ...first, root: key.publicKey, version: 50 },
+      key.publicKey,
+    )
     return { ...draft, signature: key.sign(textToSign(draft)) }
   }
   const added = forged(stolen, { ...card.keys[1], public_key: own.publicKey })

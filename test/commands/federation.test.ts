@@ -92,8 +92,18 @@ test("a known member's root changes with the old root's signature or a confirmat
   expect(await acme.problems()).toHaveProperty('root-changed')
   await acme.run('peer', 'update', (await globex.card()).file, '--yes')
   await globex.run('key', 'rotate', '--now')
-  await acme.holds(globex.id, 5)
+  await acme.holds(globex.id, 2)
   expect(await acme.problems()).toEqual({})
+})
+
+test('a gateway that moves to another federation keeps the peers that are not in it', async () => {
+  const [acme, globex] = [await organisation('acme'), await organisation('globex')]
+  await federation([acme, globex])
+  await addMember(acme, globex)
+  expect(await acme.run('peer', 'list')).toMatch(/globex.gateway +member/)
+  const other = await federation([await organisation('initech')])
+  await acme.run('join', other.file, '--new-signer', '--fingerprint', other.fingerprint)
+  expect(await acme.run('peer', 'list')).toMatch(/globex.gateway +gateway/)
 })
 
 test('the commands refuse a wrong directory by name, and read one that an editor has saved', async () => {

@@ -1,12 +1,17 @@
 // Where a root key can be kept, how it is replaced, and what it may not change.
+
 import { execFileSync } from 'node:child_process'
 import { cpSync, existsSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { signJwt } from '../../src/chain/jwt.js'
 import { TomlText } from '../../src/config/toml-edit.js'
+import { Gateway } from '../../src/gateway/gateway.js'
+import { Folder } from '../../src/node/folder.js'
+import { Service } from '../../src/node/service.js'
 import {
   eventually,
+  launch,
   needed,
   program,
   ROOT,
@@ -15,6 +20,7 @@ import {
   sleep,
   stampgate,
   verifyChain,
+  verifyChainWith,
 } from '../support/environment.js'
 import { chain, fails, organisation, payloads, startAll } from '../support/federation.js'
 import { DAY, eventsOf } from '../support/scenario.js'
@@ -172,7 +178,13 @@ test('a partner follows two changes of root that it has missed, and so does an a
   await acme.publish('under the third root')
   expect(await payloads(globex.hubClient(), 1)).toEqual(['under the third root'])
   await acme.expectPeer(globex.id, { backlog: 0 })
-  expect(await verifyChain('--keys', firstDay, await acme.exportTo(), await globex.exportTo())).toMatchObject({
+  const [file, pipe] = [await globex.exportTo(), join(scratch(), 'pipe')]
+  expect(
+    await verifyChainWith({ input: readFileSync(file) }, '--keys', firstDay, await acme.exportTo(), '-'),
+  ).toMatchObject({ code: 0 })
+  execFileSync('mkfifo', [pipe])
+  launch('cp', [file, pipe])
+  expect(await verifyChain('--keys', firstDay, await acme.exportTo(), pipe)).toMatchObject({
     code: 0,
   })
 })
@@ -245,8 +257,25 @@ test('a folder from a backup learns its own newest version, and signs the next',
   rmSync(acme.folder.dir, { recursive: true })
   cpSync(backup, acme.folder.dir, { recursive: true })
   await acme.resume()
-  await eventually(async () => expect(await acme.problems()).toHaveProperty('cards-unsigned'))
+  await eventually(async () => expect((await acme.problems())['cards-unsigned']).toContain('which this folder lacks'))
   await acme.run('key', 'rotate', '--now')
   await globex.holds(acme.id, 4)
   expect(await accepts(globex, signerOf(acme))).toBe(true)
+})
+
+test("a Worker's scheduled run gives a shard the documents that only shard 0 holds", async () => {
+  const [acme, globex] = await pair()
+  const copy = new Folder(scratch())
+  cpSync(globex.folder.dir, copy.dir, { recursive: true })
+  const services = [await Service.open(globex.folder, () => {}), await Service.open(copy, () => {})]
+  onTestFinished(() => Promise.all(services.map((service) => service.stop())))
+  await acme.run('key', 'rotate', '--now')
+  await services[0].gateway.takeDocuments([acme.folder.setup().ownDocument])
+  const keysAtSecond = () => services[1].gateway.setup.trust.keys(acme.id).length
+  expect(keysAtSecond()).toBe(1)
+  await new Gateway(
+    undefined,
+    services.map(({ gateway }) => gateway.shard(0)),
+  ).levelDocuments()
+  expect(keysAtSecond()).toBe(2)
 })

@@ -47,7 +47,7 @@ export function addCheck(program: Command): void {
     .action(async (flags: CheckFlags) => {
       const folder = folderOf(command)
       const base = folder.setup()
-      const holdings = flags.offline ? holdingsOf(base, [], Date.now()) : await heldBy(command, base)
+      const holdings = flags.offline ? holdingsOf(base, [], Date.now()) : await heldBy(command, base, false)
       const { setup, problems } = followedSetup(base, holdings, Date.now())
       if (flags.topic !== undefined) return print(...explain(setup, flags.topic, flags))
       const plans = planLinks(setup, folder.reach).filter(({ peer }) => !setup.removed.includes(peer))

@@ -125,7 +125,7 @@ export async function init(folder: Folder, options: InitOptions): Promise<{ id: 
   const change = new Change(folder, settings.filter(Boolean).join('\n'))
   change.putCard({
     id,
-    keys: [rootEntry(newRoot(change), location), change.newKey(id, location, Date.now()).entry],
+    keys: [rootEntry(newRoot(change).root, location), change.newKey(id, location, Date.now()).entry],
     vouches_for,
   })
   for (const file of [folder.adminTokenFile, folder.readOnlyTokenFile]) change.putSecret(file, `${randomToken()}\n`)

@@ -46,6 +46,9 @@ export function addJoin(program: Command): void {
       if (!joined || flags.fingerprint) await confirmFingerprint(offered, flags)
       change.toml.setAtTop({ federation: { ...offered, url: URL_START.test(source) ? source : joined?.url } })
       for (const { id } of peers) change.toml.setInPeer(id, { member: true })
+      // A member of the federation before would otherwise count as removed from this one.
+      for (const { id, member } of joined ? [] : setup.peers.values())
+        if (member && !isListed(document, setup.trust.card(id))) change.toml.setInPeer(id, { member: '' })
       change.putDocument(document)
       await change.apply()
       print(

@@ -51,7 +51,7 @@ export function addRootCommands(key: Command): void {
         )
       if (flags.command && !flags.publicKey)
         throw invalidField('--command', 'needs the --public-key of the root that it signs with.')
-      const fresh = flags.publicKey ? readPublicKey(flags.publicKey) : newRoot(change)
+      const { root: fresh, file } = flags.publicKey ? { root: readPublicKey(flags.publicKey) } : newRoot(change)
       if (card.keys.some(({ public_key }) => public_key === fresh))
         throw invalidField('--public-key', 'is on the card already. A root must be a new key.')
 
@@ -62,7 +62,10 @@ export function addRootCommands(key: Command): void {
       const isHandedOver = old !== undefined && !flags.lost
       change.last = isHandedOver ? await handOver(change, setup, old, last) : last
       await change.apply()
-      print(`${card.id} has the root ${rootId(fresh)}.`, isHandedOver ? 'Partners follow by themselves.' : CONFIRM)
+      print(
+        `${card.id} has the root ${rootId(fresh)}${file ? `, in ${file}` : ''}.`,
+        isHandedOver ? 'Partners follow by themselves.' : CONFIRM,
+      )
     })
   withExample(
     root,
@@ -96,12 +99,13 @@ export function addRootCommands(key: Command): void {
   withExample(sign, 'stampgate key sign --out to-sign.txt', 'stampgate key sign --signature signature.bin')
 }
 
-/** Makes a root in secrets/, and returns its public key. */
-export function newRoot(change: KeyChange): string {
+/** Makes a root in secrets/. `root` is its public key. */
+export function newRoot(change: KeyChange): { root: string; file?: string } {
   const key = generateKey()
   const usual = join(change.folder.secretsDir, 'root.pem')
-  change.putSecret(existsSync(usual) ? usual.replace(/pem$/, `${key.keyId}.pem`) : usual, key.pem())
-  return key.publicKey
+  const file = existsSync(usual) ? usual.replace(/pem$/, `${key.keyId}.pem`) : usual
+  change.putSecret(file, key.pem())
+  return { root: key.publicKey, file }
 }
 
 /** A folder from a backup may lack the latest version, which the gateway then gets back from a partner. */

@@ -238,8 +238,8 @@ export class Puller implements Link {
         const cursor = batch.at(-1)?.cursor ?? ''
         feed.socket.send({ type: 'ack', cursor, receipts })
         this.#report(feed)
-        // A greeting shows whether the unknown key is the sender's own.
-        if (!this.#staleCard && results.some(({ code }) => code === 'unknown-key'))
+        // A greeting fetches any signed cards that we lack, and shows whether an unknown key is the sender's own.
+        if (results.some(({ code }) => code === 'unknown-key' || code === 'unknown-principal'))
           void this.greet(this.#stopping.signal)
       } catch (error) {
         this.#dropFor(feed, inbox, error)
