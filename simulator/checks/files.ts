@@ -1,4 +1,5 @@
 // A hub that is handed a file's envelope can download the very bytes, and no part outlasts its file.
+
 import { existsSync, readdirSync } from 'node:fs'
 import type { Status } from '../../src/gateway/operations/status.js'
 import { hasTwin, reasonsToMiss } from '../model/excuses.js'
@@ -8,7 +9,7 @@ import { fileFor } from '../model/payload.js'
 import type { Gateway } from '../parties/gateway.js'
 import { retentionMsOf } from '../parties/settings.js'
 import type { World } from '../world.js'
-import { storedAt } from './content.js'
+import { eraseBy, storedAt } from './content.js'
 
 /** `outcome` is the bytes, or the code of a failure. Returns whether the hub can stop trying. */
 export function judgeDownload(
@@ -47,6 +48,10 @@ export async function strayFolders(world: World, gateway: Gateway): Promise<numb
   const status = await gateway.json<Status>('GET', '/admin/status')
   const uploads = status?.peers.reduce((sum, { files }) => sum + (files?.receiving ?? 0), 0) ?? 0
   const folders = existsSync(dir) ? readdirSync(dir).filter((name) => existsSync(`${dir}/${name}/manifest`)) : []
-  const stored = storedAt(world, gateway).filter(({ isFile }) => isFile)
+  // A request's manifest does not hold its number, so it counts for as long as the gateway may keep it.
+  const requests = world.history.envelopes.filter(
+    (each) => each.kind === 'request' && eraseBy(world, each, gateway.id) > world.history.now(),
+  )
+  const stored = [...storedAt(world, gateway), ...requests].filter(({ isFile }) => isFile)
   return folders.length - uploads - stored.length - stored.filter((each) => hasTwin(world.history, each)).length
 }

@@ -59,8 +59,8 @@ export class Caller extends Hub {
   }
 
   async #send(request: Message, target: string, timeout: number): Promise<Response | string> {
-    const isLarge = this.world.plan.traits.has('streams') && request.number % 5 === 0
-    const body = payloadFor(request.number) + (isLarge ? PADDING : '')
+    request.isFile = this.world.plan.traits.has('streams') && request.number % 5 === 0
+    const body = payloadFor(request.number) + (request.isFile ? PADDING : '')
     const failed = (code: string, detail: string): string => {
       const isNotRun = (NOT_RUN.includes(code) && !detail.includes('has answered')) || detail.includes('did not get')
       if (isNotRun) this.toldNotRun.set(request, code)
