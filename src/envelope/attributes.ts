@@ -34,10 +34,14 @@ interface Field {
  * A checked envelope's attributes. An entry that is not a pair of strings is omitted. If a name repeats, the last wins.
  */
 export function attributesOf(envelope: Envelope | MyelinEnvelope): Attributes {
-  if (!('meta' in envelope)) return {}
-  const attributes = Object.fromEntries(pairsOf(envelope as Envelope))
-  sources.set(attributes, envelope as Envelope)
+  const attributes = readAttributes(envelope)
+  if ('meta' in envelope) sources.set(attributes, envelope as Envelope)
   return attributes
+}
+
+/** The same without a source, for hot paths. An entry in a WeakMap keeps its envelope alive through a collection. */
+export function readAttributes(envelope: Envelope | MyelinEnvelope): Attributes {
+  return 'meta' in envelope ? Object.fromEntries(pairsOf(envelope as Envelope)) : {}
 }
 
 const sources = new WeakMap<object, Envelope>()

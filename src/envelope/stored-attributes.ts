@@ -1,16 +1,19 @@
 // Reads the attributes of an envelope that the gateway has checked and stored, without decoding the rest of it.
-import { type Attributes, attributesOf } from './attributes.js'
+import { type Attributes, readAttributes } from './attributes.js'
 import type { Envelope } from './stamped/types.js'
 
 /** Envelopes with the same value of this attribute keep their order. */
 const PARTITION_KEY = 'partitionkey'
 
 export function attributesIn(json: string): Attributes {
-  return json.includes('"unknown_fields"') ? attributesOf(JSON.parse(json) as Envelope) : {}
+  return json.includes('"unknown_fields"') ? readAttributes(JSON.parse(json) as Envelope) : {}
+}
+
+export function partitionKeyIn(json: string): string | undefined {
+  return partitionKeyOf(attributesIn(json))
 }
 
 /** A CloudEvent's extension arrives as the attribute `ce-partitionkey`. An empty key counts as none. */
-export function partitionKeyIn(json: string): string | undefined {
-  const attributes = attributesIn(json)
+export function partitionKeyOf(attributes: Attributes): string | undefined {
   return attributes[PARTITION_KEY] || attributes[`ce-${PARTITION_KEY}`] || undefined
 }

@@ -194,8 +194,9 @@ export class Admission {
       decided.push({ submission, inspected, outcome })
     }
     await this.#refusals.record(tx, context.peer, decided)
-    for (const { inspected: { about, message } = {} } of tx.shard.hasBars ? decided : [])
-      if (about && message) await tellLateSender(tx, context.peer.id, message.topic, about)
+    for (const { inspected: { about, message } = {}, outcome } of tx.shard.hasBars ? decided : [])
+      if (about && message && outcome.status !== 'accepted')
+        await tellLateSender(tx, context.peer.id, message.topic, about)
     noteSize(tx, space)
     return { tx, context, decided }
   }

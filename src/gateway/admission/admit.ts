@@ -3,10 +3,12 @@
 import type { Refusal } from '../../base/refusal.js'
 import { type Hop, holds, signerOf } from '../../chain/chain.js'
 import type { Peer } from '../../config/setup.js'
+import { readAttributes } from '../../envelope/attributes.js'
 import { isFile } from '../../envelope/file.js'
 import type { Message } from '../../envelope/message.js'
 import { isSealed } from '../../envelope/sealed.js'
-import { partitionKeyIn } from '../../envelope/stored-attributes.js'
+import type { Envelope } from '../../envelope/stamped/types.js'
+import { partitionKeyOf } from '../../envelope/stored-attributes.js'
 import { trailTexts, type Withheld } from '../../evidence/entry.js'
 import type { StoredFile } from '../../store/parts.js'
 import { type Arrival, copyRecord, type EnvelopeRecord, type InheritedPolicy } from '../../store/records.js'
@@ -110,7 +112,7 @@ export function admit(
   if (releases.length > 0 && record.size === 0) {
     const { text: body, bytes: size } = message.content()
     Object.assign(record, { size, erasedAt: undefined, addressee: plan.addressee, readers: plan.readers })
-    if (!call && partitionKeyIn(body) !== undefined) record.isKeyed = true
+    if (!call && partitionKeyOf(readAttributes(message.envelope as Envelope)) !== undefined) record.isKeyed = true
     tx.change().contents.set(record.id, { body, chain, fingerprint, fileKey: file?.key })
     record.file = file && { id: file.id, size: file.size }
     if (file) chargeFile(tx, record.arrivals[0].from, file.size)
