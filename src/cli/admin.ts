@@ -45,7 +45,7 @@ export class Admin {
 export function withUrlFlag(command: Command): Command {
   return command.option(
     '--url <url>',
-    'a gateway that runs elsewhere; put your token or JWT in STAMPGATE_ADMIN_TOKEN, or secrets/admin.token is used',
+    'the URL of a remote gateway; the token comes from STAMPGATE_ADMIN_TOKEN, or else secrets/admin.token',
   )
 }
 

@@ -29,7 +29,7 @@ type Credential = { id?: string } & ({ token: string } | { key: () => string })
 
 export function withConnectFlags(command: Command): Command {
   return command
-    .option('--as <id>', "which of the folder's hubs to be, if it has several", asIdentity)
+    .option('--as <id>', 'the hub to act as, if the folder has several', asIdentity)
     .option('--url <url>', 'the gateway; default: the one that runs in the folder')
     .option('--gateway <id>', "the gateway's identity; default: the folder's", asIdentity)
     .option('--keys <dir>', "the folder of public cards; default: the folder's")
@@ -38,7 +38,7 @@ export function withConnectFlags(command: Command): Command {
 }
 
 export function withAgeKeyFlag(command: Command): Command {
-  return command.option('--age-key <file>', "your age keys, to open what is sealed; default: those of a hub's folder")
+  return command.option('--age-key <file>', "your age keys, to open sealed envelopes; default: those of a hub's folder")
 }
 
 /**

@@ -10,10 +10,10 @@ import { asIdentity } from './options.js'
 
 export function withAttributeFlag(command: Command): Command {
   return command
-    .option('--attribute <name=value>', 'a text pair that travels with it; repeat the flag for more', asAttribute)
+    .option('--attribute <name=value>', 'metadata that travels with the envelope; may be repeated', asAttribute)
     .option(
       '--data-subject <id>',
-      'whom it is about, such as P1001 or acme:P1001; repeat the flag for more',
+      'the person whom the payload is about, such as P1001 or acme:P1001; may be repeated',
       (id, earlier: string[] = []) => [...earlier, id],
     )
 }
@@ -21,7 +21,7 @@ export function withAttributeFlag(command: Command): Command {
 export function withSealFlag(command: Command): Command {
   return command.option(
     '--seal-for <identities>',
-    'encrypt it, so that only these hubs can read it and no gateway can',
+    'encrypt the payload, so that only these hubs can read it',
     (text: string, earlier: string[] = []) => [...earlier, ...text.split(',').map(asIdentity)],
   )
 }

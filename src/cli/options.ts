@@ -139,19 +139,23 @@ export interface PolicyFlags {
 }
 
 export function withPolicyFlags(command: Command): Command {
-  return withHandlingFlags(command).option('--ttl <duration>', 'seconds, or a duration such as 15m, 12h or 7d', asTtl)
+  return withHandlingFlags(command).option(
+    '--ttl <duration>',
+    'how long it may exist: seconds, or a duration such as 15m, 12h or 7d',
+    asTtl,
+  )
 }
 
 /** A policy without its ttl. */
 export function withHandlingFlags(command: Command): Command {
   return command
-    .option('--classification <level>', CLASSIFICATIONS.join(', '), asWord(CLASSIFICATIONS))
+    .option('--classification <level>', `how sensitive it is: ${CLASSIFICATIONS.join(', ')}`, asWord(CLASSIFICATIONS))
     .option(
       '--residency <places>',
-      'a country code such as DE, or EU, EEA or any; or several, as in CH,EU',
+      'where it may be: a country code such as DE, or EU, EEA or any; or several, as in CH,EU',
       asOneResidency,
     )
-    .option('--model-class <class>', MODEL_CLASSES.join(', '), asWord(MODEL_CLASSES))
+    .option('--model-class <class>', `which AI models may read it: ${MODEL_CLASSES.join(', ')}`, asWord(MODEL_CLASSES))
 }
 
 function asOneResidency(text: string, earlier?: string): string {
@@ -193,8 +197,15 @@ export function needsPolicy(): Refusal {
 export function withWebhookFlags(command: Command): Command {
   return command
     .option('--webhook-format <format>', 'envelope (the default), or cloudevents for the payload itself')
-    .option('--webhook-secret-file <file>', 'sign each post by Standard Webhooks, with the whsec_ secret in this file')
-    .option('--webhook-concurrency <count>', 'how many keys or topics may be sent side by side; default: 1', asCount)
+    .option(
+      '--webhook-secret-file <file>',
+      'add a Standard Webhooks signature to each request, with the whsec_ secret in this file',
+    )
+    .option(
+      '--webhook-concurrency <count>',
+      'how many partition keys or topics may be sent in parallel; default: 1',
+      asCount,
+    )
     .option(
       '--webhook-max-attempts <count>',
       'park an envelope after this many failed attempts; default: 0, for no limit',

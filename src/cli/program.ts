@@ -33,6 +33,7 @@ import { VERSION } from './options.js'
 import { withExample } from './terminal.js'
 
 // Every start loads all of these modules, so each command imports the gateway or the audit only when it runs.
+// `myelin` and `worker` are left out of the help, because only the readers of their own pages need them.
 const GROUPS: Record<string, ((program: Command) => void)[]> = {
   'Start:': [addDemo, addInit, addServe, addCheck],
   'Connect:': [addCard, addJoin, addPeer, addRoute, addLabel, addToken, addKey, addHub, addMyelin, addFederation],

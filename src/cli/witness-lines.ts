@@ -12,7 +12,7 @@ export function checkpointLines({
   isKeyRevoked,
   cosignings,
 }: CheckpointShown): string[] {
-  const ledger = `the ledger of ${gateway}, shard ${shard}`
+  const ledger = `the ledger of ${gateway}${shard > 0 ? `, shard ${shard}` : ''}`
   const cosigners = cosignings.map(({ by, at, isVouched }) =>
     isVouched
       ? `${by} cosigned that on ${timeInWords(at)}.`

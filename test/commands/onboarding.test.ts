@@ -166,7 +166,7 @@ test('an error is one line, with its cause and its code', async () => {
   expect(stderr).toBe('stampgate: nobody is not a peer. The peers are acme.hub. [invalid-field]\n')
 })
 
-test('every command has help with an example', async () => {
+test('every command has help with an example, which names no platform that its reader may not use', async () => {
   const example = expect.stringContaining('Example:\n  stampgate ')
   const withThoseBelow = (command) => [command, ...command.commands.flatMap(withThoseBelow)]
   const commands = withThoseBelow(createProgram())
@@ -176,6 +176,8 @@ test('every command has help with an example', async () => {
     command.configureOutput({ writeOut: (text) => (help += text) })
     expect(() => command.parse(['--help'], { from: 'user' })).toThrow(expect.objectContaining({ exitCode: 0 }))
     expect(help, command.name()).toEqual(example)
+    if (![command, command.parent].some((each) => ['myelin', 'worker'].includes(each?.name())))
+      expect(help, command.name()).not.toMatch(/Cloudflare|Meridian|Myelin|shard/)
   }
   for (const path of [[], ['peer', 'add']])
     expect(await stampgate('.', ...path, '--help')).toMatchObject({ code: 0, stdout: example })

@@ -11,7 +11,7 @@ const TERMS = {
   Digest: 'A fingerprint of one message.',
   Envelope: 'A message, with its policy and the signatures of those who passed it on. Each signature is a stamp.',
   Hub: 'An application that sends or receives through a gateway.',
-  Ledger: "A gateway's records. A large ledger is split into shards.",
+  Ledger: "A gateway's records.",
   Residency: 'The countries in which a message must stay.',
   Terms: "A gateway's settings for who may receive what.",
   Topic: 'The kind of message, as its sender names it.',

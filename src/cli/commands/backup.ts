@@ -11,8 +11,10 @@ import { plural, print, withExample } from '../terminal.js'
 
 export function addBackup(program: Command): void {
   const command = withUrlFlag(program.command('backup'))
-    .description('copy the store in data/ and the journal of erasures to one file, while the gateway runs or not')
-    .requiredOption('-o, --out <file>', 'it holds content, so keep it inside the residency')
+    .description(
+      'copy the store in data/ and the journal of erasures to one file; this also works while the gateway runs',
+    )
+    .requiredOption('-o, --out <file>', 'the backup file; it holds content, so keep it where the residency allows')
     .action(async ({ out }: { out: string }) => {
       await withAdmin(command, (admin) => backUp(admin, out))
       print(
@@ -25,9 +27,9 @@ export function addBackup(program: Command): void {
 export function addRestore(program: Command): void {
   const command = program
     .command('restore')
-    .description("put a backup in the place of a stopped gateway's store, and record that in the ledger")
+    .description("replace a stopped gateway's store with a backup, and record that in the ledger")
     .argument('[file]', 'from `stampgate backup`')
-    .option('--yes', 'give up what the present store has beyond the backup, without asking')
+    .option('--yes', 'discard whatever is newer than the backup, without asking')
     .option('--record', 'only record that the store has been restored by other means, such as pg_restore')
     .action(async (file: string | undefined, { yes, record }: { yes?: boolean; record?: boolean }) => {
       const folder = folderOf(command)

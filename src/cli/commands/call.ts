@@ -38,12 +38,16 @@ export function addCall(program: Command): void {
     .argument('<target>', "a topic, then any path and query, as in 'pricing/quote?sku=1'", asTarget)
     .argument('[body]', 'text; default: --file, or none')
     .option('-X, --method <method>', 'default: GET, or POST with a body')
-    .option('-H, --header <header>', "as in 'Accept: text/csv'; credentials and cookies never cross", asHeader)
+    .option(
+      '-H, --header <header>',
+      "as in 'Accept: text/csv'; Authorization and cookies are never passed on",
+      asHeader,
+    )
     .option('--file <file>', 'read the body from a file, or with - from standard input')
     .option('-i, --include', 'print the status and the headers before the body')
     .option(
       '--timeout <duration>',
-      "for each piece of the answer: seconds, or a duration up to 10m; default: 30, or the label's ttl if less",
+      "how long to wait for the reply, or for more of a stream: seconds, or up to 10m; default: 30, or the label's ttl if less",
       asTimeout,
     )
     .addHelpText('after', EXIT_CODES)

@@ -39,11 +39,11 @@ interface CheckFlags extends ExplainFlags {
 export function addCheck(program: Command): void {
   const command = program
     .command('check')
-    .description('check the folder and try each link; with --topic, say who would receive such an envelope or call')
-    .option('--offline', 'do not try the links')
+    .description('check the settings and test each link; with --topic, show who would receive an envelope or a call')
+    .option('--offline', 'do not test the links')
     .option('--topic <topic>', 'explain what would happen to an envelope or a call on this topic')
     .option('--from <peer>', 'with --topic: its sender; default: each peer that has a route', asIdentity)
-    .option('--origin <id>', 'with --topic: who its first stamp is by; default: the sender', asIdentity)
+    .option('--origin <id>', 'with --topic: its original publisher; default: the sender', asIdentity)
     .action(async (flags: CheckFlags) => {
       const folder = folderOf(command)
       const base = folder.setup()

@@ -5,8 +5,8 @@ import { plural, print, printError, withExample } from '../terminal.js'
 
 export function addCheckpoint(ledger: Command): void {
   const command = withUrlFlag(ledger.command('checkpoint'))
-    .description("print each shard's signed checkpoint, with its cosignatures")
-    .option('--keys', 'print instead the verifier keys, which a public witness or another program needs')
+    .description("print the ledger's signed checkpoint, with its cosignatures")
+    .option('--keys', 'print the verifier keys instead, which a public witness or another program needs')
     .option('--json', 'print JSON')
     .action(async ({ keys, json }: { keys?: boolean; json?: boolean }) => {
       const { checkpoints } = await withAdmin(command, (admin) =>

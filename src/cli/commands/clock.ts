@@ -4,10 +4,13 @@ import { print, withExample } from '../terminal.js'
 
 export function addClock(program: Command): void {
   const example = 'stampgate clock confirm'
-  const clock = withExample(program.command('clock').description('settle a doubt about the time'), example)
+  const clock = withExample(
+    program.command('clock').description('confirm the time after the clock has jumped'),
+    example,
+  )
   const command = withUrlFlag(clock.command('confirm'))
     .description(
-      "say that the gateway's clock is right: what has expired by it is erased, and a ledger that is ahead is set back",
+      "confirm that the gateway's clock is right; this erases all that has expired, and resets a ledger that is dated in the future",
     )
     .action(async () => {
       const { time, set_back_from } = await withAdmin(command, (admin) =>

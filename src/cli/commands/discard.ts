@@ -17,7 +17,7 @@ interface DiscardFlags {
 
 export function addDiscard(program: Command): void {
   const command = withUrlFlag(program.command('discard'))
-    .description('give up envelopes that wait for a peer; the ledger records that, and their content is erased')
+    .description('drop undelivered envelopes for a peer; the ledger records that, and their content is erased')
     .requiredOption('--peer <id>', 'the peer that will not get them', asIdentity)
     .option('--digest <digest>', 'only this envelope')
     .addOption(new Option('--queued', 'only those that are queued').conflicts('parked'))

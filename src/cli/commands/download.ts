@@ -25,7 +25,7 @@ export function addDownload(program: Command): void {
     .argument('<digest>', "the envelope's digest")
     .argument('[file]', 'where to save it, or - for standard output; default: the digest')
     .option('--envelope <file>', 'save the envelope too, which verify-chain needs to confirm the file')
-    .option('--raw', 'leave a sealed file sealed, as age and verify-chain take it')
+    .option('--raw', 'do not decrypt a sealed file; age and verify-chain need it in this form')
     .option('--force', 'replace a file that exists')
     .action(async (digest: string, named: string | undefined, flags: DownloadFlags) => {
       const folder = folderOf(command)

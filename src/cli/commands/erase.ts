@@ -21,16 +21,14 @@ interface EraseFlags {
 
 export function addErase(program: Command): void {
   const command = withUrlFlag(program.command('erase'))
-    .description(
-      'erase one envelope, or all about one person, cancel what is undelivered, and have other holders do so too',
-    )
+    .description('erase one envelope, or all data about one person, here and at other gateways')
     .argument('[message-id]')
-    .option('--digest <digest>', 'which one, where several have that id; see `stampgate trace`')
-    .option('--origin <id>', 'whose, where several publishers have used that id or digest', asIdentity)
-    .option('--data-subject <id>', 'all that is about this person, at every gateway that has had any of it')
+    .option('--digest <digest>', 'choose an envelope by digest, if several have that message id; see `stampgate trace`')
+    .option('--origin <id>', 'choose an envelope by publisher, if several have used that id or digest', asIdentity)
+    .option('--data-subject <id>', 'erase all data about this person, at every gateway that has had any')
     .option('--dry-run', 'with --data-subject: only show what would be erased')
     .option('--yes', 'with --data-subject: do not ask')
-    .option('--force', 'with --data-subject: even if nothing here is about that person')
+    .option('--force', 'with --data-subject: erase even if this gateway has no data about that person')
     .action(async (message_id: string | undefined, flags: EraseFlags) => {
       const { digest, origin, dataSubject, dryRun } = flags
       if (dataSubject !== undefined && (message_id ?? digest ?? origin) !== undefined)

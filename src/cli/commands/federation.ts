@@ -54,8 +54,8 @@ export function addFederation(program: Command): void {
   const add = federation
     .command('add')
     .description('add a member, or change one')
-    .argument('<file>', 'what the member made with `stampgate card`')
-    .option('--url <url>', 'where its gateway answers, unless it takes no connections')
+    .argument('<file>', "the member's card file, from `stampgate card`")
+    .option('--url <url>', 'the URL of its gateway; leave it out if the gateway accepts no connections')
     .option('--location <place>', "default: its key's", asPlace)
     .action(async (file: string, flags: FingerprintFlags & { url?: string; location?: string }) => {
       const office = new Office(folderOf(add))
@@ -82,7 +82,7 @@ export function addFederation(program: Command): void {
 
   const remove = federation
     .command('remove')
-    .description('remove a member; every gateway that learns of it cuts the member off')
+    .description('remove a member; other members disconnect from it when they get the new directory')
     .argument('<id>', "the member's identity", asIdentity)
     .action((id: string) => {
       const office = new Office(folderOf(remove))
@@ -99,7 +99,7 @@ export function addFederation(program: Command): void {
     .command('sign')
     .description('write the next version of directory.json')
     .addOption(
-      new Option('--expires <duration>', 'sign again before this has passed')
+      new Option('--expires <duration>', 'how long this version is valid')
         .argParser(asSeconds)
         .default(30 * 86_400, '30d'),
     )

@@ -28,7 +28,10 @@ interface HubOptions {
 
 export function addHub(program: Command): void {
   const example = 'stampgate --dir desk hub init --id acme.desk --location DE'
-  const hub = withExample(program.command('hub').description("keep a hub's own keys, for sealed envelopes"), example)
+  const hub = withExample(
+    program.command('hub').description('manage the folder of a hub that has its own keys, for sealed envelopes'),
+    example,
+  )
 
   const init = hub
     .command('init')
@@ -55,10 +58,14 @@ export function addHub(program: Command): void {
 
   const trust = hub
     .command('trust')
-    .description("take a card file, new or updated: your gateway's, a partner's or another hub's")
+    .description("trust a new or updated card file: your gateway's, a partner's or another hub's")
     .argument('<file>', 'made with `stampgate card`')
-    .option('--url <url>', "the file is that of this hub's own gateway, which answers here")
-    .option('--vouches-for <patterns>', 'whom it may sign for; default: its own organisation only', asIdentityPatterns)
+    .option('--url <url>', "mark the file as that of this hub's own gateway, which runs at this URL")
+    .option(
+      '--vouches-for <patterns>',
+      'the identities that it may sign for; default: its own organisation only',
+      asIdentityPatterns,
+    )
     .action(async (file: string, flags: Grant & FingerprintFlags & { url?: string }) => {
       const change = new KeyChange(folderOf(trust))
       const { id } = change.folder.hub()

@@ -1,6 +1,6 @@
 import { appendFileSync, existsSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
-import type { Command } from 'commander'
+import { type Command, Option } from 'commander'
 import { Refusal } from '../../base/refusal.js'
 import { IDENTITY, organisationOf } from '../../chain/identity.js'
 import { rootEntry } from '../../chain/roots.js'
@@ -51,15 +51,14 @@ export function addInit(program: Command): void {
     .option('--hub-location <place>', "where that hub runs (default: the gateway's location)", asPlace)
     .option(
       '--hub-model <model>',
-      'the class of AI model that reads from that hub: none, local or frontier (the default)',
+      'the AI models that the hub shows content to: none, local or frontier (the default)',
       asWord(MODELS),
     )
-    .option(
-      '--edge-residency <kind>',
-      'for Cloudflare: regional-services or storage-only',
-      asWord(['regional-services', 'storage-only']),
+    // Only a Worker needs these two, so `worker --help` describes them.
+    .addOption(
+      new Option('--edge-residency <kind>').argParser(asWord(['regional-services', 'storage-only'])).hideHelp(),
     )
-    .option('--shards <count>', 'for Cloudflare: how many objects to spread over', asCount)
+    .addOption(new Option('--shards <count>').argParser(asCount).hideHelp())
     .option('--store <url>', 'a PostgreSQL database, for replicas (default: SQLite in data/)')
     .option('--store-password-file <file>', "that database's password (default: PGPASSWORD)")
     .action(async (options: InitOptions) => {

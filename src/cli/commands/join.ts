@@ -21,9 +21,9 @@ const URL_START = /^[a-z]+:\/\//i
 
 export function addJoin(program: Command): void {
   const command = withFingerprintFlags(withUrlFlag(program.command('join')))
-    .description("trust a federation's directory, or take a newer version of it")
-    .argument('<file-or-url>', 'its directory.json; the gateway looks for newer versions at a URL')
-    .option('--new-signer', 'leave the present federation or signer for this one')
+    .description("trust a federation's directory, or import a newer version of it")
+    .argument('<file-or-url>', 'its directory.json; if you give a URL, the gateway polls it for newer versions')
+    .option('--new-signer', 'switch from the current federation or signer to this one')
     .action(async (source: string, flags: FingerprintFlags & { newSigner?: boolean }) => {
       const change = new Change(folderOf(command))
       const setup = change.folder.setup()

@@ -31,13 +31,15 @@ interface RootFlags {
 
 export function addRootCommands(key: Command): void {
   const root = withUrlFlag(key.command('root'))
-    .description('give the gateway a root key, which signs its cards so that partners follow them by themselves')
+    .description(
+      "create or replace the root key, which signs the gateway's cards so that partners accept new keys automatically",
+    )
     .option('--public-key <file>', 'use a root that is kept elsewhere: its public key as PEM, DER, base64 or hex')
     .option(
       '--command <command>',
-      'with --public-key: the command that signs with it; without one, the root is offline',
+      'with --public-key: a shell command that signs with that key; without it, the root counts as offline',
     )
-    .option('--replace', 'replace the present root, which signs the change so that partners follow')
+    .option('--replace', 'replace the current root; it signs the change, so partners accept the new root automatically')
     .option('--lost', 'replace a root that is lost or stolen; each partner must confirm the new one')
     .action(async (flags: RootFlags) => {
       const change = new Change(folderOf(root))
@@ -74,9 +76,9 @@ export function addRootCommands(key: Command): void {
   )
 
   const sign = withUrlFlag(key.command('sign'))
-    .description("have the root sign the gateway's present cards; other commands do this unless the root is offline")
+    .description("sign the gateway's current cards with the root key; needed only if the root is offline")
     .option('-o, --out <file>', 'for an offline root: write the text that it must sign')
-    .option('--signature <file>', 'for an offline root: take its signature of that text')
+    .option('--signature <file>', 'for an offline root: import its signature of that text')
     .action(async (flags: { out?: string; signature?: string }) => {
       const change = new Change(folderOf(sign))
       const setup = change.folder.setup()

@@ -45,9 +45,9 @@ export function addKey(program: Command): void {
     .addOption(new Option('--in <duration>', 'switch after this long').argParser(asSeconds).default(86_400, '24h'))
     .addOption(new Option('--at <time>', 'switch at this time').argParser(asTime).conflicts('in'))
     .addOption(new Option('--now', 'switch at once').conflicts(['in', 'at']))
-    .option('--location <place>', 'where the new key is bound to, if the gateway is moving', asPlace)
+    .option('--location <place>', 'the new location, if the gateway is moving', asPlace)
     .option('--id <id>', "rotate this hub's key, not the gateway's", asIdentity)
-    .option('--post-quantum', "in a hub's folder: make the new age key a hybrid one; default: as the last was")
+    .option('--post-quantum', "in a hub's folder: make a hybrid age key; default: the same kind as the last")
     .action(async (flags: RotateFlags) => {
       const change = keyChangeIn(folderOf(rotate))
       const card = cardToRotate(change.folder, flags)
@@ -74,7 +74,7 @@ export function addKey(program: Command): void {
   withExample(rotate, 'stampgate key rotate --at 2027-02-01T09:00:00Z')
 
   const revoke = withUrlFlag(key.command('revoke'))
-    .description("revoke a key that may have been stolen, ours or a partner's; ours is replaced at once")
+    .description("revoke a key that may have been stolen, yours or a partner's; your own is replaced at once")
     .argument('<key-id>', 'see `stampgate key list`')
     .option('--at <time>', 'when it may have been stolen; default: once the gateway has stopped using it', asTime)
     .action(async (typed: string, flags: { at?: number }) => {

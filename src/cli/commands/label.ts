@@ -23,7 +23,7 @@ export function addLabel(program: Command): void {
     .argument('<peer>')
     .requiredOption(
       '--topics <patterns>',
-      'it goes ahead of any wider label, and of a looser one that it overlaps, since the first match applies',
+      'the topics to label; this label takes priority over a wider one, and over a looser one that it overlaps',
       asTopicPatterns,
     )
     .option('--sealed', 'refuse envelopes on these topics that are not sealed')
@@ -74,9 +74,9 @@ function wouldHide(earlier: Label, added: Label): boolean {
 function addRemove(label: Command): void {
   const command = label
     .command('remove')
-    .description("take topics off a peer's labels, and show what applies to them then")
+    .description("remove topics from a peer's labels, and show which policy then applies")
     .argument('<peer>')
-    .requiredOption('--topics <patterns>', 'as they were added', asTopicPatterns)
+    .requiredOption('--topics <patterns>', 'the patterns, exactly as they were added', asTopicPatterns)
     .action(async (name: string, { topics }: { topics: string[] }) => {
       const change = new Change(folderOf(command))
       const id = name.trim().toLowerCase()

@@ -42,7 +42,7 @@ export function addLedger(program: Command): void {
     .option('--margin <duration>', 'also export this much before and after the period, such as 7d', asSeconds)
     .option(
       '--tie <export...>',
-      'prove that this history is the same as in these exports; the last 32 are tied unasked',
+      'prove that the ledger continues these earlier exports; this is automatic for the last 32',
     )
     .action(async ({ out, since, until, margin = 0, tie = [] }: ExportFlags) => {
       const ties: Head[] = []

@@ -17,7 +17,10 @@ import { plural, print, printError, withExample } from '../terminal.js'
 
 export function addMyelin(program: Command): void {
   const example = 'stampgate myelin import registry.json --location DE --principal acme'
-  const myelin = withExample(program.command('myelin').description('exchange keys with a Myelin hub'), example)
+  const myelin = withExample(
+    program.command('myelin', { hidden: true }).description('exchange keys with a Myelin hub'),
+    example,
+  )
 
   const importing = myelin
     .command('import')

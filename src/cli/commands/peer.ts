@@ -46,10 +46,10 @@ export function addPeer(program: Command): void {
   withExample(peer, 'stampgate peer list')
 
   const add = withPeerFlags(peer.command('add'))
-    .description("trust a partner's card file or a member of the directory, or with --hub add a hub of our own")
+    .description('add a partner from its card file or the directory, or with --hub add a client application')
     .argument(
       '[file-or-id]',
-      "what your partner, or a hub with a folder of its own, made with `stampgate card`; or a member's identity",
+      'a card file that a partner or a hub made with `stampgate card`, or the identity of a member of the directory',
     )
     .option('--hub <id>', 'add this hub, and print its token unless it is a service', asIdentity)
     .option('--signs', 'with --hub: give it a key and a card instead of a token')
@@ -101,7 +101,9 @@ export function addPeer(program: Command): void {
   )
 
   const update = withPeerFlags(peer.command('update'))
-    .description("change a peer's settings, or take its new card file; an empty URL or file name removes that setting")
+    .description(
+      "change a peer's settings, or import its new card file; an empty URL or file name removes that setting",
+    )
     .argument('<id-or-file>')
     .action(async (target: string, flags: PeerFlags) => {
       const change = new Change(folderOf(update))
@@ -145,7 +147,7 @@ export function addPeer(program: Command): void {
   const remove = withUrlFlag(peer.command('remove'))
     .description('remove a peer and its routes, and close its sockets; its cards stay, so that history still verifies')
     .argument('<id>')
-    .option('--discard', 'give up the envelopes that wait for it, without asking')
+    .option('--discard', 'discard the envelopes that wait for it, without asking')
     .action(async (name: string, flags: RemoveFlags) => {
       const change = new Change(folderOf(remove))
       const setup = change.folder.setup()
@@ -223,27 +225,31 @@ function withPeerFlags(command: Command): Command {
   withWebhookFlags(withUrlFlag(command))
     .option(
       '--clearance <level>',
-      `the most that it may receive: ${CLASSIFICATIONS.join(', ')}`,
+      `the highest classification that it may receive: ${CLASSIFICATIONS.join(', ')}`,
       asWord(CLASSIFICATIONS),
     )
     .option(
       '--model <model>',
-      'the class of AI model that it uses: none, local or frontier (the default)',
+      'the AI models that it shows content to: none, local or frontier (the default)',
       asWord(MODELS),
     )
     .option('--location <place>', "default: its key's", asPlace)
     .option('--push-to <url>', 'deliver to its gateway at this URL')
     .option('--pull-from <url>', 'subscribe to its gateway at this URL')
     .option('--webhook <url>', 'post each envelope to this URL')
-    .option('--service <url>', 'answer calls by making each request below this URL')
+    .option('--service <url>', 'forward calls to the HTTP service at this URL')
     .option('--service-token-file <file>', "send the service this file's token, in place of the gateway's JWT")
     .option('--tls-ca <file>', 'trust this PEM certificate authority, and no other, for its URLs')
-    .option('--tls-cert <file>', 'show it this PEM client certificate')
+    .option('--tls-cert <file>', 'connect to it with this PEM client certificate')
     .option('--tls-key <file>', "that certificate's private key")
-    .option('--vouches-for <patterns>', 'whom it may sign for; default: its own organisation only', asIdentityPatterns)
-    .option('--allow-overlap', 'let it speak for names that we or another peer speak for')
-    .option('--member', 'cut it off if it is removed from the directory; default: if it is listed there')
-    .option('--no-member', 'keep it, whatever the directory says')
+    .option(
+      '--vouches-for <patterns>',
+      'the identities that it may sign for; default: its own organisation only',
+      asIdentityPatterns,
+    )
+    .option('--allow-overlap', 'let it sign for identities that this gateway or another peer also signs for')
+    .option('--member', 'disconnect it if it is removed from the directory; the default for a listed peer')
+    .option('--no-member', 'keep it connected even if it is removed from the directory')
   return withFingerprintFlags(command)
 }
 

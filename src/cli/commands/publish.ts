@@ -29,7 +29,7 @@ interface PublishFlags extends ConnectFlags, PolicyFlags {
 export function addPublish(program: Command): void {
   const command = program
     .command('publish')
-    .description('publish one envelope, signed if you have a key')
+    .description('publish one message in an envelope, which is signed if you have a key')
     .argument('<topic>', 'such as trades.executed')
     .argument('[payload]', 'text; default: --file, or standard input')
     .option('--file <file>', 'read the payload from a file of any size; a broken upload resumes')

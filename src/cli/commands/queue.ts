@@ -11,7 +11,7 @@ const EXAMPLE = 'stampgate queue delete orders --peer acme.hub'
 export function addQueue(program: Command): void {
   const group = withExample(program.command('queue').description("delete a hub's work queue"), EXAMPLE)
   const command = withUrlFlag(group.command('delete'))
-    .description("delete a work queue; envelopes that no consumer has taken stay in the hub's feed")
+    .description("delete a work queue; unacknowledged envelopes stay in the hub's feed")
     .argument('<name>', "the queue's name, as `stampgate status` shows it")
     .requiredOption('--peer <id>', 'the hub that it belongs to', asIdentity)
     .option('--yes', 'do not ask')

@@ -6,10 +6,10 @@ import { plural, print, withExample } from '../terminal.js'
 
 export function addRedrive(program: Command): void {
   const command = withUrlFlag(program.command('redrive'))
-    .description('send parked envelopes again')
+    .description('send parked (dead-lettered) envelopes again')
     .option('--peer <id>', 'only those for this peer', asIdentity)
     .option('--digest <digest>', 'only this envelope')
-    .option('--since <time>', 'also replay what was delivered from this time on, while its content is held', asTime)
+    .option('--since <time>', 'also replay envelopes that were delivered since this time and are still stored', asTime)
     .action(async ({ peer, digest, since }: { peer?: string; digest?: string; since?: number }) => {
       const query = { peer, digest: digest?.toLowerCase(), since: isoTimeIfAny(since) }
       const { redriven } = await withAdmin(command, (admin) =>

@@ -21,16 +21,23 @@ interface RouteFlags extends RouteRules {
 
 export function addRoute(program: Command): void {
   const example = "stampgate route add --from acme.hub --to globex.gateway --topics 'trades.>'"
-  const route = withExample(program.command('route').description('say which topics flow between which peers'), example)
+  const route = withExample(
+    program.command('route').description('add and remove routes, which allow topics to flow between peers'),
+    example,
+  )
   const command = route
     .command('add')
     .description('let topics flow from one peer to another, where their policy allows')
     .requiredOption('--from <peer>', 'the peer that sends', asIdentity)
     .requiredOption('--to <peer>', 'the peer that receives', asIdentity)
-    .requiredOption('--topics <patterns>', '* is one token, and a final > is one or more', asTopicPatterns)
+    .requiredOption(
+      '--topics <patterns>',
+      "topic patterns, such as 'trades.>'; * matches one token, and a final > one or more",
+      asTopicPatterns,
+    )
     .option(
       '--origins <patterns>',
-      'who the first stamp may be by; default: the sender, and those it vouches for',
+      'the original publishers to allow; default: the sender and the hubs that it vouches for',
       asIdentityPatterns,
     )
     .option('--calls', 'allow calls and their replies, and no other envelopes')
@@ -99,12 +106,12 @@ function widerThan({ terms }: Setup, { from, to, topics }: RouteFlags): string[]
 function addRemove(route: Command): void {
   const command = route
     .command('remove')
-    .description('stop topics flowing from one peer to another, also those that are queued')
+    .description('remove topics from a route; envelopes that are queued under it are parked')
     .requiredOption('--from <peer>', 'the peer that sends', asIdentity)
     .requiredOption('--to <peer>', 'the peer that receives', asIdentity)
     .option('--topics <patterns>', 'as `stampgate peer list` shows them; default: all', asTopicPatterns)
-    .option('--calls', 'only from the routes for calls; default: from both kinds')
-    .option('--no-calls', 'only from the other routes')
+    .option('--calls', 'change only the routes for calls; default: both kinds')
+    .option('--no-calls', 'change only the routes that are not for calls')
     .action(async ({ from, to, topics, calls }: Omit<RouteFlags, 'topics'> & { topics?: string[] }) => {
       const change = new Change(folderOf(command))
       const routes = [...change.folder.config().routes.entries()].filter(

@@ -11,7 +11,7 @@ const log: Log = (...entry) => void process.stdout.write(`${printable(logLine(Da
 export function addServe(program: Command): void {
   const command = program
     .command('serve')
-    .description('run the gateway, logging JSON to standard output; it follows changes to its folder')
+    .description('run the gateway, logging JSON to standard output; it reloads its folder when that changes')
     .option('--listen <host:port>', 'in place of `listen` in stampgate.toml', asAddress)
     .option('--admin-listen <host:port>', 'in place of `admin_listen`', asAddress)
     .option('--behind-proxy', 'allow listening beyond loopback, because a proxy in front ends TLS')

@@ -53,7 +53,7 @@ function statusLines(status: Status): string[] {
   const { store_seconds_left: left, replicas } = status
   const counts = Object.entries(decisions).map(([name, count]) => `${count} ${name}`)
   return [
-    `${gateway} ${location ? `in ${location}` : 'has NO CURRENT KEY'}: ${plural(shards, 'shard')}, ${(store_bytes / 1e6).toFixed(1)} MB stored${left === undefined ? '' : ` (full in ${spanOf(left)} at this rate)`}, ${plural(ledger_entries, 'ledger entry', 'ledger entries')}`,
+    `${gateway} ${location ? `in ${location}` : 'has NO CURRENT KEY'}: ${shards > 1 ? `${shards} shards, ` : ''}${(store_bytes / 1e6).toFixed(1)} MB stored${left === undefined ? '' : ` (full in ${spanOf(left)} at this rate)`}, ${plural(ledger_entries, 'ledger entry', 'ledger entries')}`,
     ...problems.map(({ code, message }) => `PROBLEM ${code}: ${message}`),
     ...(replicas ? replicaLines(replicas) : []),
     `Decisions: ${counts.join(', ') || 'none yet'}`,

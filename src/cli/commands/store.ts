@@ -13,7 +13,7 @@ const EXAMPLE =
 export function addStore(program: Command): void {
   const command = withExample(program.command('store').description('move the store to PostgreSQL'), EXAMPLE)
     .command('move')
-    .description("take a stopped gateway's store from data/ to an empty database, and name that in stampgate.toml")
+    .description("move a stopped gateway's store from data/ to an empty database, and update stampgate.toml")
     .option('--to <url>', 'default: `store` in stampgate.toml')
     .option('--password-file <file>', "the database's password; default: store_password_file, or PGPASSWORD")
     .option('--files <bucket>', 'where replicas will share the files, such as s3://acme-files?region=eu-central-1')

@@ -14,36 +14,33 @@ export function addSubscribe(program: Command): void {
     .command('subscribe')
     .description('print verified envelopes as JSON Lines, which verify-chain reads')
     .option('--topics <patterns>', 'default: all', asTopicPatterns)
-    .option('--after <cursor>', 'a cursor, start (the default) or now')
+    .option('--after <cursor>', 'where to begin: a cursor, start (the default) or now')
     .option('--name <name>', 'resume where the last subscriber of this name stopped')
-    .option('--peek', 'only look: acknowledge nothing, and leave --name where it is')
-    .option('--count <count>', 'exit after this many', asCount)
+    .option('--peek', 'only look: acknowledge nothing, and do not move the position of --name')
+    .option('--count <count>', 'exit after this many envelopes', asCount)
     .option('--until-live', 'exit once the backlog is printed')
     .option('--payload', 'print only each payload, and a newline; a file is downloaded and streamed')
     .option('--opened', "add a sealed envelope's plaintext to its line, which is then no longer safe to pass on")
     .option(
       '--exec <command>',
-      'give each to this shell command as its input, and acknowledge it only if that succeeds',
+      'run this shell command with each envelope as its input, and acknowledge the envelope only if the command succeeds',
       asCommand,
     )
-    .option(
-      '--skip-refused',
-      'acknowledge an envelope that fails verification or cannot be opened, and go on, instead of stopping at it',
-    )
+    .option('--skip-refused', 'skip an envelope that fails verification or cannot be opened, instead of stopping')
     .option(
       '--queue <name>',
-      'share this work queue with other workers; what fails is retried, and then parked',
+      'share this work queue with other workers; a failed envelope is retried, and then parked',
       asQueue,
     )
-    .option('--concurrency <count>', 'with --queue, how many commands may run at once; default: 1', upTo('concurrency'))
+    .option('--concurrency <count>', 'with --queue: how many commands may run at once; default: 1', upTo('concurrency'))
     .option(
       '--max-attempts <count>',
-      'for a new --queue, how often to try an envelope; default: 5',
+      'for a new --queue: how many times to try an envelope; default: 5',
       upTo('maxAttempts'),
     )
     .option(
       '--lease <duration>',
-      "with --queue, how soon other workers get this one's envelopes if it crashes; default: 30s",
+      "with --queue: how soon other workers get this worker's envelopes if it crashes; default: 30s",
       upTo('lease', asTtl, ' seconds'),
     )
     .action(async (flags: SubscribeFlags) => {

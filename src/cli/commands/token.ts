@@ -12,7 +12,7 @@ export function addToken(program: Command): void {
     .description('print a new token for a peer, which replaces its old one')
     .argument('<peer>')
     .option('--jwt', 'for a hub whose key is in secrets/: print a JWT that lasts five minutes, and change nothing')
-    .option('--subscribe-only', 'with --jwt: one that cannot publish, for a browser')
+    .option('--subscribe-only', 'with --jwt: a JWT that cannot publish, for a browser')
     .action(async (name: string, flags: { jwt?: boolean; subscribeOnly?: boolean }) => {
       const change = new Change(folderOf(command))
       const setup = change.folder.setup()

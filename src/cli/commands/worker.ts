@@ -35,7 +35,11 @@ const OFFLINE = {
 
 export function addWorker(program: Command): void {
   const worker = withExample(
-    program.command('worker').description('run this folder on Cloudflare Workers'),
+    program
+      .command('worker', { hidden: true })
+      .description(
+        'run this folder on Cloudflare Workers. Make it with `init --edge-residency regional-services` or `storage-only`, and add `--shards COUNT` to spread it over several objects',
+      ),
     'stampgate worker deploy',
   )
 
