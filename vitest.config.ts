@@ -15,7 +15,7 @@ const shared = {
 const SLOW = [
   'test/{browser,compatibility,hubs}/*.test.ts',
   'test/audit/{properties,report,restores}.test.ts',
-  'test/behaviour/{console,directory,large-requests,root-keys}.test.ts',
+  'test/behaviour/{console,console-troubles,directory,large-requests,root-keys}.test.ts',
   'test/commands/{federation,root-keys}.test.ts',
   'test/commands/{files,guides,monthly-audit,package}.test.ts',
   'test/node/{call-crashes,damage,erasure,faults,files,full-disk,migration,running}.test.ts',

@@ -1020,7 +1020,12 @@ paths:
                         document: { $ref: "#/components/schemas/SignedDocument" }
                         pin: { type: string, description: The root that was pinned when it was taken. }
                         at: { type: integer, description: "When it was taken, in milliseconds since 1970." }
-                        cards: { type: array, items: { type: object }, description: "The cards of all versions so far, merged." }
+                        cards:
+                          {
+                            type: array,
+                            items: { type: object },
+                            description: "The cards of all versions so far, merged.",
+                          }
                         learnedAt:
                           type: object
                           description: When each public key was first taken.
@@ -1827,7 +1832,8 @@ components:
         forgotten:
           $ref: "#/components/schemas/Identities"
           description: The peers that may have had data about the person in history that the store has lost.
-        requests: { type: array, items: { $ref: "#/components/schemas/RequestTrace" }, description: The earlier requests. }
+        requests:
+          { type: array, items: { $ref: "#/components/schemas/RequestTrace" }, description: The earlier requests. }
         request: { $ref: "#/components/schemas/RequestTrace", description: The request that this call has made. }
 
     RequestTrace:
@@ -1841,7 +1847,8 @@ components:
         published_until: { $ref: "#/components/schemas/Time" }
         holders: { $ref: "#/components/schemas/Holders" }
         erased_at: { $ref: "#/components/schemas/Time", description: Absent until all that it covers is erased here. }
-        proof: { type: object, description: "For verify-chain, as ledger-format.md defines it. It comes with `erased_at`." }
+        proof:
+          { type: object, description: "For verify-chain, as ledger-format.md defines it. It comes with `erased_at`." }
 
     Confirmation:
       description: A gateway's signed statement that it holds no content of an envelope.
@@ -1924,6 +1931,7 @@ components:
           }
         attempts: { $ref: "#/components/schemas/Count", description: How often that queue has leased it. }
         code: { $ref: "#/components/schemas/Code", description: Why it was parked. }
+        retries: { const: true, description: "It is parked, and a link tries it again by itself." }
         at: { $ref: "#/components/schemas/Time" }
         fetched: { enum: [none, part, all], description: How much of a file a hub has been sent. }
         proof: { $ref: "#/components/schemas/Proof" }
@@ -2089,8 +2097,9 @@ components:
           type: array
           items:
             type: object
-            required: [from, accepted, refused, delivered, expired]
+            required: [from, accepted, refused, withheld, delivered, expired]
             properties:
+              withheld: { $ref: "#/components/schemas/Count" }
               from: { $ref: "#/components/schemas/Time" }
               accepted: { $ref: "#/components/schemas/Count" }
               refused: { $ref: "#/components/schemas/Count" }

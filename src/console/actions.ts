@@ -1,6 +1,9 @@
 // The redrive and discard buttons: their markup, their actions, and the message that reports the outcome.
+
 import { html } from 'hono/html'
 import { number, plural } from '../base/text.js'
+import type { EntryOf } from '../evidence/entry.js'
+import { type Operator, operatorInWords } from '../evidence/operator.js'
 import type { Cause } from '../gateway/delivery/backlog.js'
 import type { Gateway } from '../gateway/gateway.js'
 import type { PeerStatus } from '../gateway/operations/status.js'
@@ -16,7 +19,7 @@ export function actionsOnCause(context: Context, peer: PeerStatus, cause: Cause)
   const question = `Discard ${words} parked for ${peer.id} as ${cause.code}?`
   return row(
     context,
-    html`${redrive(peer, queryFor(cause), `Redrive${all(count)}`)}${discard({ ...queryFor(cause), as_of: asOf(context) }, `Discard${all(count)}…`, question)}<span class="dim">Redrive sends them again now. Discard gives them up for good.</span>`,
+    html`${redrive(peer, { ...queryFor(cause), ...seen(context, count) }, `Redrive${all(count)}`)}${discard({ ...queryFor(cause), ...seen(context, count) }, `Discard${all(count)}…`, question)}<span class="dim">Redrive sends them again now. Discard gives them up for good.</span>`,
   )
 }
 
@@ -24,19 +27,21 @@ export function actionsOnCause(context: Context, peer: PeerStatus, cause: Cause)
 export function actionsOnRemoved(context: Context, peer: PeerStatus): Html {
   const { count, words } = waitingFor(peer)
   const question = `Discard all that waits for ${peer.id}, ${words}?`
-  return row(context, discard({ peer: peer.id, as_of: asOf(context) }, `Discard${all(count)}…`, question))
+  return row(context, discard({ peer: peer.id, ...seen(context, count) }, `Discard${all(count)}…`, question))
 }
 
 /**
  * Buttons for one envelope. If a link retries it, there is no Redrive: it would only be parked again behind the others.
  */
 export function actionsOnOne(
+  context: Context,
   peer: PeerStatus,
   { digest, messageId }: { digest: string; messageId: string },
   retries: boolean,
 ): Html {
   const question = `Discard ${spelt(messageId)} for ${peer.id}?`
-  return html`${!retries && redrive(peer, { digest }, 'Redrive')}${discard({ peer: peer.id, digest }, 'Discard…', question)}`
+  const which = { digest, ...seen(context, 1) }
+  return html`${!retries && redrive(peer, which, 'Redrive')}${discard({ peer: peer.id, ...which }, 'Discard…', question)}`
 }
 
 /**
@@ -51,9 +56,14 @@ export function sinceRedrive({ status }: Context, id: string, before: number): s
     return count > 0 ? `${peer.queues ? words : number(count)} ${state}` : []
   })
   const left = `It has ${waiting.join(' and ') || 'nothing waiting'}.`
+  if (peer.state === 'down') return `It is down. ${errorsOf(peer)} ${left}`
   // A hub's count of deliveries does not rise when a queue takes an envelope that another consumer has had.
   if (peer.queues) return left
   return `Since then it has taken ${taken > 0 ? `${number(taken)}, counting any new ones` : 'none'}. ${left}`
+}
+
+export function errorsOf({ links }: PeerStatus): string {
+  return links.flatMap(({ error }) => error?.replace(/\.?$/, '.') ?? []).join(' ')
 }
 
 /** The message that the browser shows, and the query that later refreshes send to follow up on the action. */
@@ -65,30 +75,65 @@ interface Outcome {
 type Action = (gateway: Gateway, context: Context, peer: PeerStatus, query: Query) => Promise<Outcome>
 
 export const ACTIONS: Record<string, Action> = {
-  async redrive(gateway, { operator }, { id, delivered }, query) {
+  async redrive(gateway, { operator }, { id, delivered, state }, query) {
+    if (await isRetried(gateway, id, query.digest))
+      return { outcome: `Nothing was redriven. The link to ${id} retries that envelope by itself, in its order.` }
     const count = await gateway.redrive({ peer: id, operator, ...chosenIn(query) })
-    if (count === 0) return { outcome: `Nothing was left to redrive for ${id}.` }
-    return {
-      outcome: `Redrove ${plural(count, 'envelope')} for ${id}.`,
-      follow: { follow: id, delivered: String(delivered) },
-    }
+    const follow = { follow: id, delivered: String(delivered) }
+    if (count === 0)
+      return { outcome: `Nothing was redriven for ${id}. ${await whatCameFirst(gateway, id, query)}`, follow }
+    const envelopes = plural(count, 'envelope')
+    if (state !== 'down') return { outcome: `Redrove ${envelopes} for ${id}.`, follow }
+    return { outcome: `${id} was down, so ${envelopes} could not be sent at once, and will be tried again.`, follow }
   },
 
-  async discard(gateway, { operator }, { id, state }, query) {
+  async discard(gateway, { operator }, { id, state, delivered }, query) {
     const which = { peer: id, state: state === 'removed' ? undefined : ('parked' as const), ...chosenIn(query) }
-    const count = await gateway.discard({ ...which, operator }, query.as_of?.split(',').map(countIn))
-    if (count === 0) return { outcome: `Nothing was left to discard for ${id}.` }
-    return { outcome: `Discarded ${plural(count, 'envelope')} for ${id}. The ledger records it.` }
+    const count = await gateway.discard({ ...which, operator }, headsIn(query))
+    const done =
+      count > 0
+        ? `Discarded ${plural(count, 'envelope')} for ${id}. The ledger records it.`
+        : `Nothing was discarded for ${id}.`
+    if (count > 0 && count >= countIn(query.count)) return { outcome: done }
+    const outcome = `${done} ${await whatCameFirst(gateway, id, query, count > 0 ? operator : undefined)}`
+    return { outcome, follow: { follow: id, delivered: String(delivered) } }
   },
+}
+
+/** A redrive of such an envelope alone would move it behind the others. The button may be from before it was retried. */
+async function isRetried(gateway: Gateway, id: string, digest?: string): Promise<boolean> {
+  const traces = digest ? await gateway.trace({ digest }) : []
+  return traces.some(({ destinations }) => destinations.some(({ peer, retries }) => peer === id && retries))
+}
+
+/** Says what became of envelopes between the drawing of a button and its press. It leaves out the discards of `own`. */
+async function whatCameFirst(gateway: Gateway, peer: string, query: Query, own?: Operator): Promise<string> {
+  const heads = headsIn(query) ?? []
+  const isMeant = (entry: EntryOf<'redriven' | 'discarded'>): boolean =>
+    entry.to === peer && (!query.digest || entry.digests.includes(query.digest))
+  const said = await gateway.each(async (shard, index) =>
+    (await Promise.all([shard.latest('redriven'), shard.latest('discarded')]))
+      .flatMap(({ entries }) => entries as EntryOf<'redriven' | 'discarded'>[])
+      .filter((entry) => entry.seq > (heads[index] ?? 0) && isMeant(entry))
+      .filter(({ type, operator }) => type === 'redriven' || !own || operator?.name !== own.name)
+      .map(({ type, operator }) => `${type} by ${operator ? operatorInWords(operator) : 'the gateway'}`),
+  )
+  const what = [...new Set(said.flat())].join(', or ') || 'delivered, erased or expired'
+  const which = own ? 'the others were' : countIn(query.count) === 1 ? 'it was' : 'they were'
+  return `Before you pressed the button, ${which} ${what}.`
+}
+
+function headsIn({ as_of }: Query): number[] | undefined {
+  return as_of?.split(',').map(countIn)
 }
 
 function chosenIn(query: Query): { digest?: string; cause?: Cause } {
   return { digest: query.digest, cause: query.code === undefined ? undefined : causeIn(query) }
 }
 
-/** The head of each shard's ledger when the counts were read. A discard spares anything newer. */
-function asOf({ status }: Context): string {
-  return status.ledger_heads.join()
+/** What the operator saw: how many envelopes, and the head of each shard's ledger then. A discard spares anything newer. */
+function seen({ status }: Context, count: number): Record<string, string> {
+  return { as_of: status.ledger_heads.join(), count: String(count) }
 }
 
 function all(count: number): string {

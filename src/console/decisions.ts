@@ -1,103 +1,88 @@
 // The table of the latest ledger entries that matter to an operator.
 
 import { html } from 'hono/html'
-import { groupBy } from '../base/collections.js'
-import { plural } from '../base/text.js'
 import { callRoleOf } from '../envelope/call.js'
 import { readTrail } from '../envelope/decode.js'
-import { isLaterPiece } from '../envelope/pieces.js'
 import { callInWords, outcomeOfFailure, sizeInWords } from '../evidence/call-outcome.js'
 import type { Entry, EntryOf } from '../evidence/entry.js'
 import { operatorInWords } from '../evidence/operator.js'
-import { type Activity, subjectOf } from '../gateway/operations/activity.js'
-import { type Html, mark, name, type Row, reason, type Tone, table, text, time, traceLink } from './html.js'
-
-const MAX_ROWS = 25
+import { expiredIn, LATEST_KEPT, OUTCOMES, type Outcome } from '../gateway/commit/outcomes.js'
+import { digestsIn, type Latest, type Named } from '../gateway/operations/latest.js'
+import { requesterInWords } from '../gateway/operations/trace-words.js'
+import { envelopeRow, type Html, linkTo, mark, name, reason, type Tone, table, text, time } from './html.js'
 
 /** A decision on one envelope, or on several, in which case `subject` is their number. */
 interface Decision {
-  subject: { messageId: string; topic: string } | number
+  subject: Named | number
   outcome: Html
 }
 
-export function decisions(shards: Activity[]): Html {
-  const subjects: Activity['subjects'] = Object.assign({}, ...shards.map((shard) => shard.subjects))
-  const rows = shards
-    .flatMap(({ recent }) => recent)
-    .sort((a, b) => b.at.localeCompare(a.at))
-    .flatMap((entry) => decisionsIn(entry, subjects).map((decision) => rowOf(entry, decision)))
+/** `shards` is empty if the store cannot be read. */
+export function decisions(shards: Latest[], only?: Outcome): Html {
+  const envelopes: Latest['envelopes'] = Object.assign({}, ...shards.map((shard) => shard.envelopes))
+  const entries = shards.flatMap((shard) => shard.entries).sort((a, b) => b.at.localeCompare(a.at))
+  const failed = new Set(entries.flatMap((entry) => (entry.type === 'call-failed' ? entry.digest : [])))
+  const rows = entries
+    // A call that has failed is one row, so that its request does not look like a success.
+    .filter((entry) => entry.type !== 'admitted' || !failed.has(entry.digest))
+    .flatMap((entry) =>
+      decisionsIn(entry, envelopes).map(({ subject, outcome }) =>
+        envelopeRow(entry.hash, subject, time(entry.at), outcome),
+      ),
+    )
   const body =
     rows.length > 0
-      ? table(['Message', 'Topic', 'Time', 'Decision', ''], rows.slice(0, MAX_ROWS))
-      : html`<p class="dim">${shards.length > 0 ? 'None of late.' : 'The store cannot be read now.'}</p>`
-  return html`<section data-key="decisions" data-pauses><h2>Latest decisions</h2>${body}</section>`
+      ? table(['Message', 'Topic', 'Time', 'Decision', ''], rows.slice(0, LATEST_KEPT))
+      : html`<p class="dim">${shards.length > 0 ? 'None to show.' : 'The store cannot be read now.'}</p>`
+  const filters = [undefined, ...OUTCOMES].map(
+    (outcome) =>
+      html`<a href="${linkTo('decisions', outcome ? { outcome } : {})}" aria-current="${String(outcome === only)}">${outcome ?? 'all'}</a>`,
+  )
+  return html`<section data-key="decisions" data-pauses><h2>Latest decisions</h2><nav class="row filters" aria-label="Outcome">${filters}</nav>${body}</section>`
 }
 
-function rowOf({ hash, at }: Entry, { subject, outcome }: Decision): Row {
-  const cells =
-    typeof subject === 'number'
-      ? [plural(subject, 'envelope'), '', time(at), outcome, '']
-      : [name(subject.messageId), name(subject.topic), time(at), outcome, traceLink(subject.messageId)]
-  return { key: hash, cells }
-}
-
-function decisionsIn(entry: Entry, subjects: Activity['subjects']): Decision[] {
-  const known = subjects[subjectOf(entry) ?? '']
+function decisionsIn(entry: Entry, envelopes: Latest['envelopes']): Decision[] {
+  const known = envelopes[digestsIn(entry)[0] ?? '']
+  const subject = known ?? ('digests' in entry ? entry.digests.length : 1)
+  const one = (tone: Tone, word: string, rest: unknown): Decision[] => [{ subject, outcome: line(tone, word, rest) }]
   switch (entry.type) {
     case 'admitted':
     case 'refused':
-      // A stream is one line for its first piece and one for its end.
-      return entry.type === 'admitted' && entry.answers && isLaterPiece(readTrail(entry, []).messageId)
-        ? []
-        : [onArrival(entry, known?.messageId)]
+      return [onArrival(entry, known?.messageId)]
     case 'streamed':
-      return [{ subject: known ?? 1, outcome: line('idle', 'streamed', text(sizeInWords(entry))) }]
+      return one('idle', 'streamed', text(sizeInWords(entry)))
     case 'refused-many':
       return Object.entries(entry.codes).map(([code, count]) => ({
         subject: count,
         outcome: refusal(entry.from, code),
       }))
-    case 'call-failed':
-      return [{ subject: known ?? 1, outcome: line('bad', 'call failed', text(callInWords(outcomeOfFailure(entry)))) }]
+    case 'call-failed': {
+      const words = text(callInWords(outcomeOfFailure(entry)))
+      return entry.code === 'cancelled' ? one('idle', 'call cancelled', words) : one('bad', 'call failed', words)
+    }
     case 'parked':
     case 'withheld':
-      return [
-        {
-          subject: known ?? entry.digests.length,
-          outcome: line('warn', entry.type, html`for ${text(entry.to)}: ${reason(entry.code)}`),
-        },
-      ]
+      return one('warn', entry.type, html`for ${text(entry.to)}: ${reason(entry.code)}`)
     case 'redriven':
     case 'discarded':
-      return [
-        {
-          subject: known ?? entry.digests.length,
-          outcome: line(
-            'idle',
-            entry.type,
-            html`for ${text(entry.to)}${entry.operator && html` by ${text(operatorInWords(entry.operator))}`}`,
-          ),
-        },
-      ]
+      return one(
+        'idle',
+        entry.type,
+        text(`for ${entry.to}${entry.operator ? ` by ${operatorInWords(entry.operator)}` : ''}`),
+      )
     case 'lost':
-      return [
-        {
-          subject: known ?? entry.digests.length,
-          outcome: line('bad', 'lost', html`by ${text(entry.to)}, and no longer held here`),
-        },
-      ]
-    case 'erased': {
-      const expired = entry.envelopes.filter(({ reason }) => reason === 'expiry' || reason === 'parked')
-      return [
-        ...groupBy(
-          expired.flatMap(({ undelivered }) => undelivered),
-          (peer) => peer,
-        ),
-      ].map(([peer, { length }]) => ({
-        subject: length,
-        outcome: line('bad', 'expired', html`before ${text(peer)} had confirmed ${length === 1 ? 'it' : 'them'}`),
-      }))
-    }
+      return one('bad', 'lost', html`by ${text(entry.to)}, and no longer held here`)
+    case 'erasure-asked':
+      return one('idle', 'erased', text(`on request of ${requesterInWords(entry)}`))
+    case 'erasure-unconfirmed':
+      return one('warn', 'erasure unconfirmed', html`by ${text(entry.to)}: ${reason(entry.code)}`)
+    case 'erased':
+      return expiredIn(entry)
+        .slice(0, LATEST_KEPT)
+        .map(({ digest, undelivered }) => ({
+          subject: envelopes[digest] ?? 1,
+          outcome: line('bad', 'expired', html`before ${text(undelivered.join(' and '))} had confirmed it`),
+        }))
     default:
       return []
   }

@@ -6,7 +6,13 @@ import type { Status } from '../gateway/operations/status.js'
 import { type Html, section, size, span } from './html.js'
 import { roomIn } from './trouble.js'
 
-const SERIES = { accepted: 'Accepted', delivered: 'Delivered', refused: 'Refused', expired: 'Expired' }
+const SERIES = {
+  accepted: 'Accepted',
+  delivered: 'Delivered',
+  refused: 'Refused',
+  withheld: 'Withheld',
+  expired: 'Expired',
+}
 const BAR = { step: 10, width: 8, height: 32 }
 
 export function figures(status: Status): Html {

@@ -3,11 +3,14 @@
 import { html } from 'hono/html'
 import type { SignedIn } from '../api/operators.js'
 import type { Html } from '../audit/report/html.js'
-import { number } from '../base/text.js'
+import { number, plural } from '../base/text.js'
 import { isoTime, roughly } from '../base/time.js'
 import type { Setup } from '../config/setup.js'
 import { reasonFor } from '../evidence/reasons.js'
-import type { ShardStatus, Status } from '../gateway/operations/status.js'
+import type { Incidents } from '../gateway/operations/incidents.js'
+import type { Named } from '../gateway/operations/latest.js'
+import type { PeerStatus, ShardStatus, Status } from '../gateway/operations/status.js'
+import type { QueueStatus } from '../gateway/queues/status.js'
 
 export type { Html }
 
@@ -17,10 +20,28 @@ export interface Context extends SignedIn {
   status: Status
   /** The status of each shard, which `status` sums up. Limits apply to each shard separately. */
   shards: ShardStatus[]
+  /** For each shard, unless the store cannot be read. */
+  incidents: Incidents[]
   now: number
   /** Whether the role may redrive and discard. */
   mayAct: boolean
 }
+
+export interface Trouble {
+  tone: 'bad' | 'warn'
+  /** `subject` and `state` form a sentence: "globex.gateway", "is down". */
+  subject: string
+  state: string
+  /** The plural form, to follow a count: "peers are down". Troubles with the same text are grouped together. */
+  ofMany: string
+  detail?: unknown
+  /** The peer whose waiting envelopes it is about. */
+  waitingFor?: PeerStatus
+  /** Set if it is about those in one of that peer's work queues. */
+  queue?: QueueStatus
+}
+
+export type Found = (Trouble | false | undefined)[]
 
 export type Tone = 'good' | 'warn' | 'bad' | 'idle'
 
@@ -92,17 +113,27 @@ export function ago(at: string | undefined, now: number): Html | string {
 }
 
 export function size(bytes: number): string {
+  if (bytes < 1e5) return `${Math.ceil(bytes / 1e3)}\u00a0kB`
   const [unit, each] = bytes < 1e9 ? ['MB', 1e6] : bytes < 1e12 ? ['GB', 1e9] : ['TB', 1e12]
   return `${(bytes / each).toFixed(bytes / each < 100 ? 1 : 0)}\u00a0${unit}`
 }
 
-export function linkTo(view: 'traces' | 'parked', query: Record<string, string>): string {
+export function linkTo(view: 'traces' | 'parked' | 'decisions', query: Record<string, string>): string {
   return `#${view}?${new URLSearchParams(query)}`
 }
 
 /** The link goes beside the id, because the text of a link is hard to select with the mouse. */
 export function traceLink(messageId: string): Html {
   return html`<a href="${linkTo('traces', { message_id: messageId })}">Trace<span class="unshown"> ${text(messageId)}</span></a>`
+}
+
+/** A row that begins with an envelope's id and topic, and ends with its link. A number stands for that many envelopes. */
+export function envelopeRow(key: string, envelope: Named | number, ...cells: unknown[]): Row {
+  if (typeof envelope === 'number')
+    return { key, cells: [envelope > 0 ? plural(envelope, 'envelope') : 'All that wait', '', ...cells, ''] }
+  const { messageId, topic } = envelope
+  const named = topic === undefined ? ["A person's data", ''] : [name(messageId), name(topic)]
+  return { key, cells: [...named, ...cells, traceLink(messageId)] }
 }
 
 export function section(title: string, body: unknown): Html {

@@ -1,26 +1,42 @@
-// The main view: problems, figures, peers, queues, witnesses, replicas and the latest decisions.
+// The main view: problems, figures, peers, queues, files, streams, witnesses, keys, replicas and the latest decisions.
+
 import { html } from 'hono/html'
 import { number, plural } from '../base/text.js'
+import type { HeldVersion } from '../gateway/documents/documents.js'
 import type { Activity } from '../gateway/operations/activity.js'
 import { linkWords, type PeerStatus } from '../gateway/operations/status.js'
 import type { WitnessStatus } from '../gateway/witnessing/status.js'
 import { decisions } from './decisions.js'
 import { figures } from './figures.js'
-import { ago, type Context, type Html, mark, name, prose, section, span, type Tone, table } from './html.js'
+import {
+  ago,
+  type Context,
+  type Html,
+  mark,
+  name,
+  prose,
+  section,
+  span,
+  type Tone,
+  type Trouble,
+  table,
+} from './html.js'
+import { directory, keys } from './keys.js'
 import { parkedFor } from './parked.js'
 import { queues } from './queues.js'
-import { peersInShort, type Trouble, troublesIn } from './trouble.js'
+import { files, streams } from './transit.js'
+import { peersInShort, troublesIn } from './trouble.js'
 
 const PEER_TONES: Record<PeerStatus['state'], Tone> = { down: 'bad', removed: 'warn', up: 'good', unknown: 'idle' }
 
 const WITNESS_TONES: Partial<Record<WitnessStatus['state'], Tone>> = { current: 'good', refused: 'bad' }
 
 /** `shards` is empty if the store cannot be read. */
-export function overview(context: Context, shards: Activity[]): Html {
+export function overview(context: Context, shards: Activity[], held: HeldVersion[]): Html {
   const troubles = troublesIn(context)
   const cards = troubles.map((trouble) => card(context, trouble, shards))
   return html`${cards.length > 0 && section('Needs attention', cards)}${figures(context.status)}
-${peers(context, troubles)}${queues(context)}${witnesses(context)}${replicas(context)}${decisions(shards)}`
+${peers(context, troubles)}${queues(context)}${files(context)}${streams(context)}${witnesses(context)}${keys(context, held)}${directory(context, held)}${replicas(context)}${decisions(shards.map(({ latest }) => latest))}`
 }
 
 function card(
@@ -78,7 +94,7 @@ function notesOn({
 }: PeerStatus): string[] {
   return [
     dropped > 0 && `${dropped_inexact ? 'about ' : ''}${plural(dropped, 'message')} lost at the broker`,
-    discarded > 0 && `${number(discarded)} discarded`,
+    discarded > 0 && `${number(discarded)} discarded, or cancelled by an erasure`,
     erasures_pending > 0 && `${plural(erasures_pending, 'erasure')} not answered for`,
     erasures_unconfirmed > 0 && `${plural(erasures_unconfirmed, 'erasure')} that it cannot confirm`,
   ].filter((note) => note !== false)

@@ -51,7 +51,7 @@ export function parkedView(context: Context, query: PageQuery, shards: Activity[
       name(envelope.topic),
       time(envelope.queuedAt),
       envelope.keptUntil < NEVER ? time(envelope.keptUntil) : 'no ttl',
-      html`<div class="row">${traceLink(envelope.messageId)}${context.mayAct && actionsOnOne(peer, envelope, cause.retries)}</div>`,
+      html`<div class="row">${traceLink(envelope.messageId)}${context.mayAct && actionsOnOne(context, peer, envelope, cause.retries)}</div>`,
     ],
   }))
   const after = shards.map(

@@ -4,16 +4,20 @@ import { html } from 'hono/html'
 import { authorise } from '../api/operators.js'
 import type { AppOptions } from '../api/options.js'
 import { asRefusal } from '../api/problem.js'
+import { HASH } from '../chain/schema.js'
 import type { Role } from '../config/operators.js'
+import { OUTCOMES } from '../gateway/commit/outcomes.js'
 import type { Gateway } from '../gateway/gateway.js'
-import { mergeStatus } from '../gateway/operations/status.js'
+import { mergeStatus, type Status } from '../gateway/operations/status.js'
+import type { ShardCalls } from '../gateway/shard.js'
 import { ACTIONS, sinceRedrive } from './actions.js'
+import { decisions } from './decisions.js'
 import { type Context, type Html, text, time } from './html.js'
 import { overview } from './overview.js'
 import { page, policyFor } from './page.js'
 import { parkedView } from './parked.js'
 import { causeIn, countIn, type Query } from './query.js'
-import { tracesView } from './traces.js'
+import { requestView, tracesView } from './traces.js'
 import { healthLine } from './trouble.js'
 
 const HEADERS = { 'cache-control': 'no-store', 'x-content-type-options': 'nosniff', 'referrer-policy': 'no-referrer' }
@@ -25,16 +29,13 @@ export function consoleRoutes(gateway: Gateway, options: AppOptions): Hono {
   const { log } = options
   const views: Record<string, View> = {
     async overview(context) {
-      // The status is available even while the store is unreachable, which is when it is needed most.
-      const { problems } = context.status
-      if (problems.some(({ code }) => code === 'store-unavailable')) return overview(context, [])
-      const shards = await gateway
-        .each((shard) => shard.activity())
-        .catch((error: unknown) => {
-          problems.push(asRefusal(error, log))
-          return []
-        })
-      return overview(context, shards)
+      const shards = await readEach(context.status, (shard) => shard.activity())
+      return overview(context, shards, await gateway.shard(0).documents.versions())
+    },
+
+    async decisions(context, query) {
+      const outcome = OUTCOMES.find((each) => each === query.outcome)
+      return html`${BACK}${decisions(await readEach(context.status, (shard) => shard.latest(outcome)), outcome)}`
     },
 
     async parked(context, { after = '', ...cause }) {
@@ -46,8 +47,20 @@ export function consoleRoutes(gateway: Gateway, options: AppOptions): Hono {
       // An id may really end in a space, so try it as typed first. More often the space came from pasting.
       let found = await gateway.trace({ messageId: typed })
       if (found.length === 0 && typed !== typed.trim()) found = await gateway.trace({ messageId: typed.trim() })
-      return html`${BACK}${tracesView(context, typed, found)}`
+      const request =
+        found.length === 0 && HASH.test(typed.trim()) && (await gateway.dataSubjects.request(typed.trim()))
+      return html`${BACK}${request ? requestView(request) : tracesView(context, typed, found)}`
     },
+  }
+
+  /** The status is available even while the store is unreachable, which is when it is needed most. */
+  async function readEach<T>({ problems }: Status, read: (shard: ShardCalls) => Promise<T>): Promise<T[]> {
+    if (problems.some(({ code }) => code === 'store-unavailable')) return []
+    return gateway.each(read).catch((error: unknown) => {
+      const problem = asRefusal(error, log)
+      if (!problems.some(({ code }) => code === problem.code)) problems.push(problem)
+      return []
+    })
   }
 
   async function contextOf(c: HonoContext, needed: Role): Promise<Context> {
@@ -55,13 +68,16 @@ export function consoleRoutes(gateway: Gateway, options: AppOptions): Hono {
     const { setup } = gateway
     const shards = await gateway.each((shard) => shard.status())
     const now = gateway.clock.now()
+    const status = mergeStatus(setup, shards, now)
+    const incidents = await readEach(status, (shard) => shard.incidents())
     return {
       setup,
       ...signedIn,
       mayAct: signedIn.role === 'operator',
       now,
       shards,
-      status: mergeStatus(setup, shards, now),
+      status,
+      incidents,
     }
   }
 

@@ -18,6 +18,7 @@ body {
   max-width: 76rem; margin: 0 auto; padding: 0 1.5rem 7rem; background: var(--page); color: var(--ink);
   font: 0.875rem/1.5 system-ui, sans-serif; font-variant-numeric: tabular-nums; overflow-wrap: break-word;
 }
+:is(h1, h2, h3, h4, p, li, dd, #health) { overflow-wrap: anywhere } td :is(bdi, .dim) { overflow-wrap: anywhere }
 h1, h2, h3, h4, p, dl, dd, ol, ul { margin: 0 }
 h1, h2 { font-size: 1rem } h3, h4 { font-size: 1em } h4 { margin-top: 0.75rem } h4::first-letter { text-transform: uppercase }
 h2 { margin: 1.75rem 0 0.5rem } .card > h2 { margin: 0 }
@@ -66,19 +67,22 @@ dl { margin-top: 0.375rem } dl > div { display: grid; grid-template-columns: 6.5
 dialog.card { width: 32rem; padding: 1.5rem; overflow-wrap: anywhere } dialog p { margin: 0.5rem 0 1rem }
 dialog .row { justify-content: flex-end } ::backdrop { background: #0008 }
 
-.figures { display: grid; grid-template-columns: 3fr 2fr; gap: 0 1.5rem } .figures > section { display: flex; flex-direction: column }
+.figures { display: grid; grid-template-columns: 2fr 1fr; gap: 0 1.5rem } .figures > section { display: flex; flex-direction: column }
 .tiles { flex: 1; display: grid; grid-auto-flow: column; grid-auto-columns: minmax(0, 1fr); gap: 0.5rem }
 .figures > :last-child .tiles { grid-template-columns: minmax(0, 2fr) minmax(0, 3fr) }
 .tile { padding: 0.75rem } .tile h3 { font-weight: 400 } .card.tile > .dim { margin-top: 0.375rem; font-size: 0.8125rem }
 .figure { font-size: 1.375rem; font-weight: 600 }
 svg { display: block; width: 100%; height: 2rem; fill: var(--bar) } svg.meter { height: 0.5rem; margin-top: 0.375rem; border-radius: 4px }
-rect.empty { fill: var(--line) } rect.refused { fill: var(--warn) } rect.expired { fill: var(--bad) }
+rect.empty { fill: var(--line) } rect.refused, rect.withheld { fill: var(--warn) } rect.expired { fill: var(--bad) }
 
 table { width: 100%; border-collapse: collapse } table + .row { margin-top: 0.75rem; column-gap: 1rem }
 th, td { position: relative; padding: 0.375rem 1rem 0.375rem 0; border-bottom: 1px solid var(--line); text-align: left; vertical-align: baseline }
 th { font-weight: 400; white-space: nowrap } :is(th, td):last-child { padding-right: 0 } .number { text-align: right }
 td:has(> .name) { min-width: 9rem; max-width: 22rem } td .row { flex-wrap: nowrap; align-items: baseline; justify-content: flex-end }
 td a { display: inline-block; min-height: 1.5rem }
+.filters { margin-bottom: 0.25rem; gap: 0.25rem } .filters a { padding: 0.125rem 0.625rem; border: 1px solid transparent; border-radius: 6px; min-height: 1.5rem }
+.filters [aria-current='true'] { border-color: var(--edge); background: var(--card); color: inherit; text-decoration: none }
+.card table { margin-top: 0.375rem } .card tr:last-child, .card tr:last-child td { border-bottom: 0 }
 [data-pauses='now'] > h2::after { content: ' · paused while you use the list'; color: var(--dim); font-weight: 400 }
 
 .steps { margin-top: 0.75rem; padding: 0; list-style: none }
@@ -100,10 +104,14 @@ td a { display: inline-block; min-height: 1.5rem }
   body { padding-inline: 1rem }
   .figures { display: block }
   thead { display: none } table, tbody { display: block }
-  tr { display: flex; flex-wrap: wrap; gap: 0 0.875rem; padding: 0.5rem 0; border-bottom: 1px solid var(--line) }
+  tr { display: flex; flex-wrap: wrap; align-items: baseline; gap: 0 0.875rem; padding: 0.5rem 0; border-bottom: 1px solid var(--line) }
   td, td:has(> .name) { display: block; min-width: 0; max-width: 100%; padding: 0; border: 0 } td.nothing { display: none }
   td:first-child { width: 100% }
   td:not(:first-child, [data-head=''], :has(.mark))::before { content: attr(data-head) ' '; color: var(--dim) }
+}
+@media (max-width: 40rem), (pointer: coarse) {
+  input, button, td button { min-height: 2.75rem; padding: 0.25rem 0.875rem }
+  td a, .filters a, .row > a, [data-key='back'] a { display: inline-flex; align-items: center; min-width: 2.75rem; min-height: 2.75rem }
 }
 @media (max-width: 40rem) {
   #who { width: 100% } #tools { flex-grow: 1 } input { font-size: 1rem }

@@ -6,14 +6,24 @@ import { plural } from '../base/text.js'
 import { readTrail } from '../envelope/decode.js'
 import { callInWords } from '../evidence/call-outcome.js'
 import type { Proof } from '../evidence/export.js'
+import type { RequestTrace } from '../gateway/erasure/data-subjects.js'
+import { isOutOfReach, type PeerStatus, type Status } from '../gateway/operations/status.js'
 import type { Destination, Trace } from '../gateway/operations/trace.js'
-import { aftermathOf, FORGOTTEN, rulesOf } from '../gateway/operations/trace-words.js'
+import {
+  aftermathOf,
+  FORGOTTEN,
+  holderLines,
+  requesterInWords,
+  rulesOf,
+  stateOf,
+} from '../gateway/operations/trace-words.js'
 import { NEVER } from '../sovereignty/policy.js'
 import type { FeedState } from '../store/records.js'
-import { actionsOnOne, READ_ONLY_NOTE } from './actions.js'
-import { type Context, facts, type Html, mark, name, reason, type Tone, text, time } from './html.js'
+import { actionsOnOne, errorsOf, READ_ONLY_NOTE } from './actions.js'
+import { type Context, facts, type Html, mark, name, prose, reason, type Tone, text, time } from './html.js'
 
-const TONES: Record<FeedState, Tone> = {
+const TONES: Record<FeedState | 'cancelled', Tone> = {
+  cancelled: 'idle',
   delivered: 'good',
   queued: 'idle',
   moved: 'idle',
@@ -30,6 +40,16 @@ export function tracesView(context: Context, messageId: string, found: Trace[]):
   const nothing = html`<p>No envelope with this id is on record. Envelopes with an invalid signature are recorded without their id. If it comes, it will appear here.</p>`
   return html`<h2>Trace of ${name(messageId)}</h2>${found.length === 0 && nothing}
 ${accepted.map((trace) => acceptedCard(context, trace, found))}${[...refusals].map(([key, same]) => refusedCard(key, same))}`
+}
+
+export function requestView(request: RequestTrace): Html {
+  const { request_id, published_until, erased_at, holders, proof } = request
+  const peers = holderLines(holders, proof?.confirmations ?? []).map((line) => html`<li>${text(line)}</li>`)
+  return html`<h2>Erasure of a person's data</h2><article class="card"><h3>Request ${name(request_id)}</h3>${facts({
+    'Asked by': text(requesterInWords(request)),
+    Covers: html`What was published about that person until ${time(published_until)}`,
+    'Erased here': erased_at ? time(erased_at) : 'Not yet',
+  })}<h4>Peers</h4><ul>${peers}</ul></article>`
 }
 
 function acceptedCard(context: Context, trace: Trace, all: Trace[]): Html {
@@ -51,7 +71,7 @@ function acceptedCard(context: Context, trace: Trace, all: Trace[]): Html {
       step(
         `${each.peer} ${each.queue ?? ''}`,
         each.at,
-        mark(TONES[each.state], each.state),
+        mark(TONES[stateOf(trace, each)], stateOf(trace, each)),
         fate(context, trace, each),
       ),
     ),
@@ -94,20 +114,36 @@ function policyOf({ policy, digest }: Trace): Record<string, unknown> {
   }
 }
 
-function fate({ status, mayAct }: Context, trace: Trace, destination: Destination): Html {
-  const { peer: id, queue, attempts, state, code, proof } = destination
+function fate(context: Context, trace: Trace, destination: Destination): Html {
+  const { status, mayAct } = context
+  const { peer: id, queue, attempts, state, code, proof, retries = false } = destination
   const peer = status.peers.find((each) => each.id === id)
   const isCall = trace.call !== undefined || trace.reply_to !== undefined
   const envelope = { digest: trace.digest, messageId: trace.message_id }
-  const retries = !queue && peer !== undefined && peer.retrying_by_code[code ?? ''] === peer.parked_by_code[code ?? '']
+  const why =
+    state === 'queued' && peer
+      ? whyQueued(status, peer, destination)
+      : stateOf(trace, destination) === 'cancelled' && 'The envelope was erased on request first.'
   const actions =
     peer &&
     state === 'parked' &&
     !isCall &&
     (mayAct
-      ? html`<div class="row">${actionsOnOne(peer, envelope, retries)}${retries && html`<span class="dim">The link tries again unasked.</span>`}</div>`
+      ? html`<div class="row">${actionsOnOne(context, peer, envelope, retries)}${retries && html`<span class="dim">The link tries again unasked.</span>`}</div>`
       : READ_ONLY_NOTE)
-  return html`${state === 'delivered' ? 'to' : 'for'} ${queue && html`queue ${name(queue)} of `}${name(id)}${attempts ? `, ${plural(attempts, 'attempt')}` : ''}${proof?.receipt && ', with its signed receipt'}${code && html`: ${reason(code)}`}${state === 'lost' && '. It took it, no longer has it, and it could not be sent again.'}${stamps(proof)}${actions}`
+  return html`${state === 'delivered' ? 'to' : 'for'} ${queue && html`queue ${name(queue)} of `}${name(id)}${attempts ? `, ${plural(attempts, 'attempt')}` : ''}${proof?.receipt && ', with its signed receipt'}${code && html`: ${reason(code)}`}${state === 'lost' && '. It took it, no longer has it, and it could not be sent again.'}${why && html`. ${prose(why)}`}${stamps(proof)}${actions}`
+}
+
+function whyQueued({ problems }: Status, peer: PeerStatus, { queue: queueName }: Destination): string {
+  const queue = peer.queues?.find(({ name }) => name === queueName)
+  if (peer.state === 'removed')
+    return 'It waits because that is no longer a peer. Add it again, or discard the envelope.'
+  if (queue) return `It waits for a worker to finish it. The queue's last pull was at ${queue.last_pull}.`
+  if (peer.state === 'down') return `It waits because that peer is down. ${errorsOf(peer)}`
+  if (isOutOfReach(peer)) return 'It waits because that peer has never connected. It must subscribe or pull.'
+  if (peer.state === 'unknown') return 'It waits because that peer is not connected now.'
+  const ours = problems.length > 0 ? ` This gateway has a problem: ${problems.map(({ code }) => code).join(', ')}.` : ''
+  return `That peer is up, and has yet to confirm it. Its backlog is ${plural(peer.backlog, 'envelope')}.${ours}`
 }
 
 /** `at` is unknown once the ledger has been pruned. */

@@ -1,4 +1,5 @@
 // Lists the problems that need an operator, worst first, and sums them up in one line.
+
 import { html } from 'hono/html'
 import { groupBy, sum } from '../base/collections.js'
 import { number, plural } from '../base/text.js'
@@ -6,7 +7,8 @@ import { secondsLeft } from '../gateway/commit/growth.js'
 import { isOutOfReach, type PeerStatus, type Status } from '../gateway/operations/status.js'
 import { commandToDelete, waitingFor } from '../gateway/operations/waiting.js'
 import type { QueueStatus } from '../gateway/queues/status.js'
-import { type Context, type Html, mark, prose, size, span, time } from './html.js'
+import { type Context, type Found, type Html, mark, prose, size, span, type Trouble, time } from './html.js'
+import { ofCalls, ofErasures, ofExpiries } from './incidents.js'
 
 // These thresholds match those of the ready-made alerts.
 const OLD_BACKLOG_SECONDS = 15 * 60
@@ -17,29 +19,19 @@ const FILLS_SOON_SECONDS = 86_400
 /** The health line names this many kinds of trouble, and counts the rest. */
 const KINDS_NAMED = 3
 
-export interface Trouble {
-  tone: 'bad' | 'warn'
-  /** `subject` and `state` form a sentence: "globex.gateway", "is down". */
-  subject: string
-  state: string
-  /** The plural form, to follow a count: "peers are down". Troubles with the same text are grouped together. */
-  ofMany: string
-  detail?: unknown
-  /** The peer whose waiting envelopes it is about. */
-  waitingFor?: PeerStatus
-  /** Set if it is about those in one of that peer's work queues. */
-  queue?: QueueStatus
-}
-
 export function troublesIn(context: Context): Trouble[] {
   const { status, now } = context
   const all = [
     ...ofGateway(status),
+    ...ofCalls(context),
+    ...ofExpiries(context),
     ...ofStore(context),
     ...ofShares(context),
+    ofRecovery(status),
     ...ofLedgers(status),
     ...ofReplicas(status),
     ...status.peers.flatMap((peer) => ofPeer(peer, now)),
+    ...status.peers.flatMap((peer) => ofErasures(context, peer, OLD_BACKLOG_SECONDS * 1000)),
     ...status.peers.flatMap((hub) => (hub.queues ?? []).flatMap((queue) => ofQueue(hub, queue))),
   ]
   return all.filter((each) => each !== undefined && each !== false).sort((a, b) => a.tone.localeCompare(b.tone))
@@ -77,14 +69,11 @@ export function roomIn({ store_bytes, store_limit_bytes, store_free_bytes }: Sta
   return Math.max(Math.min(store_limit_bytes - store_bytes, store_free_bytes ?? Number.POSITIVE_INFINITY), 0)
 }
 
-type Found = (Trouble | false | undefined)[]
-
 function ofGateway({ problems, traffic }: Status): Found {
-  const expired = sum(traffic.map((slot) => slot.expired))
   const refused = traffic.slice(-2).map((slot) => slot.refused)
   return [
     ...problems.map(({ code, message }): Trouble => {
-      const state = `has a problem: ${code}`
+      const state = code === 'reload-refused' ? 'has refused its changed settings' : `has a problem: ${code}`
       return {
         tone: 'bad',
         subject: 'The gateway',
@@ -99,14 +88,6 @@ function ofGateway({ problems, traffic }: Status): Found {
       state: `has refused ${number(sum(refused))} envelopes in the last 10 minutes`,
       ofMany: 'runs of refusals',
       detail: 'The latest decisions, below, and the log say whose they were and why.',
-    },
-    expired > 0 && {
-      tone: 'warn',
-      subject: plural(expired, 'envelope'),
-      state: 'expired undelivered in the last hour',
-      ofMany: 'expiries',
-      detail:
-        'Their content is erased, so only their publishers can send them again. The table of peers shows whom they were for.',
     },
   ]
 }
@@ -166,7 +147,18 @@ function ofPeer(peer: PeerStatus, now: number): Found {
       ofMany: 'peers are down',
       detail: html`${links.map(({ via, error }) => error && html`<p><b>${via}</b> ${prose(error)}</p>`)}<p class="dim" data-key="since">${contact} ${waiting}</p>`,
     },
+    peer.removed_from_directory && {
+      tone: 'warn',
+      subject,
+      state: 'has been removed from the directory, and is cut off',
+      ofMany: 'peers have been removed from the directory',
+      detail: prose(
+        `Run \`stampgate peer remove ${subject}\`, or keep it with \`stampgate peer update ${subject} --no-member\`.`,
+      ),
+      waitingFor: waitingFor(peer).count > 0 ? peer : undefined,
+    },
     state === 'removed' &&
+      !peer.removed_from_directory &&
       waitingFor(peer).count > 0 && {
         tone: 'warn',
         subject,
@@ -234,6 +226,19 @@ function ofQueue(hub: PeerStatus, queue: QueueStatus): Found {
         detail: html`${waiting} Last pull: ${time(last_pull)}.`,
       },
   ]
+}
+
+function ofRecovery({ peers }: Status): Found[number] {
+  const awaited = peers.flatMap(({ id, awaited_after_restore }) => (awaited_after_restore ? id : []))
+  return (
+    awaited.length > 0 && {
+      tone: 'warn',
+      subject: 'The gateway',
+      state: `is recovering from lost history, and waits for ${awaited.length > 1 ? plural(awaited.length, 'partner') : awaited[0]}`,
+      ofMany: 'recoveries',
+      detail: html`${awaited.join(', ')} must first say which envelopes it has had erased. Until then, restored envelopes that it sent or was sent stay parked as <code>recovering</code>. This ends by itself once the link to it works.`,
+    }
+  )
 }
 
 function ofLedgers({ peers, witnesses }: Status): Found {

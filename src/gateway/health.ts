@@ -163,7 +163,18 @@ export class PeerHealth {
     this.changed(isNews)
   }
 
-  /** The peer has opened a socket, or closed one. */
+  /** One of its sockets had a frame this long ago. Frames are too frequent to be stored. */
+  heard(agoMs = 0): void {
+    this.seen.contactAt = Math.max(this.seen.contactAt ?? 0, Math.floor(this.options.clock.now() - agoMs))
+  }
+
+  /** One of its sockets has closed, which is no contact if the peer has gone silent. */
+  unsubscribed(): void {
+    this.seen.subscribedAt = this.options.clock.now()
+    this.changed(false)
+  }
+
+  /** The peer has opened a socket. */
   subscribed(signedAt?: number): void {
     this.#sawJwt(signedAt)
     const isNews = this.seen.subscribedAt === undefined

@@ -272,6 +272,7 @@ export class Host {
 
   #presence(): Presence {
     const problem = this.timekeeper.doubt ?? this.replica?.ownTrouble
+    for (const { subscribers } of this.shards) subscribers.noteContacts()
     const seen = this.#health.all
     if (!this.#runsLinks) for (const each of Object.values(seen)) each.links = {}
     return {

@@ -21,6 +21,7 @@ import { OpenCalls } from './calls/open-calls.js'
 import { SameStore } from './calls/same-store.js'
 import { ShardTime } from './clock/shard-time.js'
 import type { Timekeeper } from './clock/timekeeper.js'
+import type { Outcome } from './commit/outcomes.js'
 import type { Transaction } from './commit/transaction.js'
 import { Writer, type WriterOptions } from './commit/writer.js'
 import type { ShardContext } from './context.js'
@@ -42,6 +43,9 @@ import { Uploads } from './files/uploads.js'
 import { Maintenance } from './maintenance.js'
 import { type Activity, activity, type PageQuery } from './operations/activity.js'
 import { type ExportPlan, type ExportQuery, planExport } from './operations/export.js'
+import { type Incidents, incidents } from './operations/incidents.js'
+import { type Latest, latest } from './operations/latest.js'
+import type { Source } from './operations/parked.js'
 import { prune } from './operations/prune.js'
 import { obstaclesOf, shardStatus } from './operations/shard-status.js'
 import type { ShardStatus } from './operations/status.js'
@@ -227,8 +231,15 @@ export class Shard {
   }
 
   async activity(only?: PageQuery): Promise<Activity> {
-    await this.writer.catchUp()
-    return activity({ ...this.options, shard: this.index, state: this.writer.shard, peers: this.writer.peers }, only)
+    return activity({ ...(await this.#source()), shard: this.index, peers: this.writer.peers }, only)
+  }
+
+  async latest(outcome?: Outcome): Promise<Latest> {
+    return latest(await this.#source(), outcome)
+  }
+
+  async incidents(): Promise<Incidents> {
+    return incidents(await this.#source(), this.writer.peers)
   }
 
   async redrive(which: Redrive): Promise<number> {
@@ -274,6 +285,11 @@ export class Shard {
   /** Returns the time that the ledger was set back from, if it was. */
   confirmClock(operator: Operator): Promise<string | undefined> {
     return this.time.confirm(operator)
+  }
+
+  async #source(): Promise<Source> {
+    await this.writer.catchUp()
+    return { ...this.options, state: this.writer.shard }
   }
 
   #retryNow(peer?: string): void {

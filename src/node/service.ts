@@ -61,6 +61,8 @@ export class Service {
   #stopped?: Promise<void>
   #announced?: string
   #isStarted = false
+  /** Why the last reload was refused, until one succeeds. */
+  #refusedReload?: Refusal
 
   /** Opens the stores, which makes the app usable in this process. Nothing runs or listens until `start`. */
   static async open(folder: Folder, log: Log, clock: Clock = machineClock()): Promise<Service> {
@@ -89,7 +91,7 @@ export class Service {
       keepDocument: own.config.store
         ? undefined
         : (document) => void attempt(() => keepDocument(folder.keysDir, document)),
-      problems: () => [service.#rotation.problem ?? []].flat(),
+      problems: () => [service.#rotation.problem ?? [], service.#refusedReload ?? []].flat(),
     }
     const openHost = async ({ byShard, cluster }: Stores): Promise<Host> => {
       const replication = cluster && {
@@ -230,10 +232,15 @@ export class Service {
         JSON.stringify([config.listen, config.admin_listen, Boolean(config.tls)])
       if (bound(setup) !== bound(before))
         this.log('warn', 'restart-needed', { reason: 'listen, admin_listen, or whether there is tls, has changed' })
+      this.#refusedReload = undefined
       this.log('info', 'reloaded', { peers: setup.peers.size, routes: setup.terms.routes.length })
     } catch (error) {
       this.log('error', 'reload-refused', { error: reasonOf(error) })
-      throw new Refusal('reload-refused', `${reasonOf(error)} The running gateway keeps its earlier configuration.`)
+      this.#refusedReload = new Refusal(
+        'reload-refused',
+        `${reasonOf(error)} The running gateway keeps its earlier configuration.`,
+      )
+      throw this.#refusedReload
     }
     await replica?.meet()
   }

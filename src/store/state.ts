@@ -127,6 +127,8 @@ export interface ShardState {
   sweeps?: number[]
   /** The store's size at two recent times, oldest first. */
   sizes?: { at: number; used: number }[]
+  /** For each outcome, the numbers of its latest ledger entries, oldest first. */
+  latest?: Record<string, number[]>
   /** For recent five-minute slots: the slot's number, and some counts at its start. */
   traffic?: number[][]
   /**

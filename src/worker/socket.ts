@@ -18,7 +18,10 @@ export function objectSocket(ws: WebSocket, state: DurableObjectState, clock: Cl
     abort: () => socket.close(1013, 'aborted'),
     // An object cannot send a protocol ping. A frame at least makes a dead connection fail.
     probe: () => socket.send(['{"type":"heartbeat"}']),
-    silentFor: () => clock.now() - (state.getWebSocketAutoResponseTimestamp(ws)?.getTime() ?? clock.now()),
+    silentFor() {
+      const pingedAt = state.getWebSocketAutoResponseTimestamp(ws)
+      return pingedAt ? clock.now() - pingedAt.getTime() : undefined
+    },
     save: (session) => ws.serializeAttachment(session),
   }
   return socket

@@ -6,8 +6,9 @@ import { describe, expect, inject, onTestFinished, test, vi } from 'vitest'
 import { Refusal } from '../../src/base/refusal.js'
 import { verifierKeyOf } from '../../src/evidence/note.js'
 import { Shard } from '../../src/gateway/shard.js'
-import { CHROMIUM, sharedBrowser, violationsOn } from '../support/browser.js'
+import { CHROMIUM, violationsOn } from '../support/browser.js'
 import { callers, echoService, serviceAt } from '../support/calls.js'
+import { consoleOpener, DATED, named, orders, withDate, withWebhook } from '../support/console.js'
 import { eventually, freePort, mockServer, range } from '../support/environment.js'
 import { ADMIN_TOKEN, pair, partner, route, single, unstartedPair } from '../support/gateway.js'
 import { loginProvider, loginProxy, operators, tokenFor } from '../support/login.js'
@@ -18,55 +19,9 @@ import { replicaOf } from '../support/replicas.js'
 import { MINUTE, reload } from '../support/scenario.js'
 import { copyStore, witnessed } from '../support/witnessing.js'
 
-const DATED = /\d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC/
-const withDate = (text) => new RegExp(text.replaceAll('DATE', DATED.source))
-const named = (message_id, options) => unsigned('SECRET-PAYLOAD', { meta: { message_id }, ...options })
-const orders = (count, from = 0) => range(count, from).map((index) => named(`order-${index}`))
-
-const openPage = sharedBrowser()
+const consoleAt = consoleOpener()
 const isOnPostgres = inject('store') === 'postgres'
 const isInProcess = inject('runtime') === 'node'
-
-/** Whatever a test does, the page must raise no error, load nothing from elsewhere and show no payload. */
-async function consoleAt(url, { token = ADMIN_TOKEN, path = '/console', ...options } = {}) {
-  const { page, requests, errors } = await openPage(options)
-  onTestFinished(async () => {
-    expect(await page.content()).not.toMatch(/SECRET-PAYLOAD|U0VDUkVU/)
-    expect([errors, requests.filter((each) => !each.startsWith(url) || each.includes(ADMIN_TOKEN))]).toEqual([[], []])
-  })
-  const textOf = async (selector) => (await page.locator(selector).allInnerTexts()).join(' ').replace(/\s+/g, ' ')
-  const ui = {
-    page,
-    textOf,
-    enter: (selector, text) => page.fill(selector, text).then(() => page.press(selector, 'Enter')),
-    press: (name, role = 'button') => page.getByRole(role, { name, exact: true }).first().click(),
-    shows: (selector, wanted) => eventually(async () => expect(await textOf(selector)).toMatch(wanted)),
-    /** A tab that is returned to refreshes at once, which spares a test the wait. */
-    async refresh() {
-      const before = await page.locator('#as-of time').getAttribute('datetime')
-      await page.evaluate(() => document.dispatchEvent(new Event('visibilitychange')))
-      await page.locator(`#as-of time:not([datetime="${before}"])`).waitFor({ state: 'attached' })
-    },
-    comesToShow: (selector, wanted) =>
-      eventually(async () => expect(await ui.refresh().then(() => textOf(selector))).toMatch(wanted), 30_000, 250),
-  }
-  await page.goto(url + path)
-  if (token) await ui.enter('#token', token).then(() => ui.shows('#as-of', DATED))
-  return ui
-}
-
-/** acme.hook is a hub whose webhook answers with `hook.status`. */
-async function withWebhook(status, { peers, routes = [], ...config } = {}) {
-  const hook = { status }
-  const webhook = await mockServer((_request, _body, response) => response.writeHead(hook.status).end())
-  const gateway = await single({
-    peers: { ...hub('acme.hook', 'FR', { webhook }), ...peers },
-    routes: [route('acme.hub', 'acme.hook'), ...routes],
-    ...config,
-  })
-  await gateway.socket('acme.reader', '', { acks: true })
-  return { gateway, hook }
-}
 
 describe.skipIf(!CHROMIUM || isOnPostgres)('the console', () => {
   test('with 30 peers and one down, health comes first and that peer is at the top', async () => {
@@ -164,7 +119,7 @@ describe.skipIf(!CHROMIUM || isOnPostgres)('the console', () => {
       /^1 envelope: No route.* This gateway, before sending .*route back.* Retries No.* 60 envelopes: .* acme.hook, which refused .* The first of the oldest 50 expires/,
     )
     await press('Redrive')
-    await shows('#report', 'Redrove 1 envelope ')
+    await shows('#report', /^(Redrove|acme.hook was down, so) 1 envelope /)
     const listed = () => page.locator('tbody td:first-child').allInnerTexts()
     await press('List all 60', 'link')
     await shows('#view', '50 of 60')
@@ -532,7 +487,7 @@ describe.skipIf(!CHROMIUM || isOnPostgres)('the console', () => {
     await gateway.send('acme.hub', [named('brief', { ttl_seconds: 1 })])
     await gateway.post('acme.hub', named('abroad', { residency: 'US' }))
     const { comesToShow, textOf } = await consoleAt(gateway.url)
-    await comesToShow('.tile', /^Accepted 4 .* Delivered 3 .* Refused 1 .* Expired 1 /)
+    await comesToShow('.tile', /^Accepted 4 .* Delivered 3 .* Refused 1 .* Withheld 0 .* Expired 1 /)
     expect(await textOf('.tile')).toMatch(/Room in the store (39\.\d|40\.0) MB 0\.\d MB used, limit 40.0 MB/)
     expect(await textOf('#health')).toContain('1 envelope expired undelivered in the last hour.')
     expect(await textOf('[data-key=decisions]')).toContain('expired before acme.reader had confirmed it')
@@ -583,7 +538,7 @@ describe.skipIf(!CHROMIUM || isOnPostgres)('the console', () => {
     await failing
     await comesToShow('[data-key=decisions]', 'call failed The call failed at globex.gateway. It is not known whether')
     expect(await textOf('#health')).not.toContain('parked')
-    await page.locator('tr', { hasText: 'call failed' }).getByRole('link').click()
+    await page.locator('[data-key=decisions] tr', { hasText: 'call failed' }).getByRole('link').click()
     await shows('#view', withDate('Call The call failed at globex.gateway.* Its deadline: DATE'))
     expect(await page.locator('#view button').count()).toBe(0)
   })

@@ -8,7 +8,7 @@ import { readNote } from '../../evidence/note.js'
 import type { RequestTrace, SubjectTrace } from '../../gateway/erasure/data-subjects.js'
 import { UNKNOWN_TOPIC } from '../../gateway/erasure/forgotten.js'
 import type { Trace } from '../../gateway/operations/trace.js'
-import { aftermathOf, FETCHED, FORGOTTEN, rulesOf } from '../../gateway/operations/trace-words.js'
+import { aftermathOf, FETCHED, FORGOTTEN, rulesOf, stateOf } from '../../gateway/operations/trace-words.js'
 import { writeWhole } from '../../node/files.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
 import { requestLines, subjectLines } from '../data-subjects.js'
@@ -100,11 +100,13 @@ function traceLines(trace: Trace): string[] {
     ...[rulesOf(trace) ?? []].flat().map((words) => `  ${words}`),
     ...(trace.reply_to ? [`  the reply to ${trace.reply_to}`] : []),
     ...(trace.destinations.length === 0 ? stamps(trace.proof) : []),
-    ...trace.destinations.flatMap(({ peer, queue, state, code, at, attempts, proof, fetched }) => [
-      `  ${peer}${queue ? `, queue ${queue}` : ''}: ${state}${code ? ` (${code})` : ''} at ${at}${attempts ? `, ${plural(attempts, 'attempt')}` : ''}${proof?.receipt ? ', with its signed receipt' : ''}`,
-      ...(fetched ? [`    ${FETCHED[fetched]}`] : []),
-      ...stamps(proof),
-    ]),
+    ...trace.destinations
+      .map((each) => ({ ...each, state: stateOf(trace, each) }))
+      .flatMap(({ peer, queue, state, code, at, attempts, proof, fetched }) => [
+        `  ${peer}${queue ? `, queue ${queue}` : ''}: ${state}${code ? ` (${code})` : ''} at ${at}${attempts ? `, ${plural(attempts, 'attempt')}` : ''}${proof?.receipt ? ', with its signed receipt' : ''}`,
+        ...(fetched ? [`    ${FETCHED[fetched]}`] : []),
+        ...stamps(proof),
+      ]),
     ...trace.withheld.map(({ peer, code }) => `  ${peer}: withheld (${code})`),
     ...(trace.erased_at ? [`  content erased at ${trace.erased_at}`] : []),
     ...aftermathOf(trace).flatMap(({ title, items }) => [`  ${title}:`, ...items.map((item) => `    ${item}`)]),

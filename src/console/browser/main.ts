@@ -11,7 +11,7 @@ interface Helpers {
  * renders the views. This function is sent to the browser as source text, so it can use nothing but its arguments.
  */
 export function runConsole({ patch, flawIn }: Helpers): void {
-  const MS = { betweenRefreshes: 2000, untilStale: 7000, untilGivenUp: 20_000 }
+  const MS = { betweenRefreshes: 2000, untilStale: 7000, untilGivenUp: 20_000, untilErrorGoes: 10_000 }
   const KEPT_AS = `stampgate token ${location.pathname}`
 
   const part = <Kind extends HTMLElement>(id: string): Kind => document.getElementById(id) as Kind
@@ -27,6 +27,8 @@ export function runConsole({ patch, flawIn }: Helpers): void {
   let failure = ''
   /** The peer that was last acted on, and its count of deliveries before that. */
   let following: Record<string, string> = {}
+  /** Set while the note reports an error: since when the gateway has answered every refresh. */
+  let errorPassedAt: number | undefined
   let isPressed = false
   let isActing = false
 
@@ -69,7 +71,7 @@ export function runConsole({ patch, flawIn }: Helpers): void {
     refreshing = new AbortController()
     const { signal } = refreshing
     const askedAt = Date.now()
-    const [, view = 'overview', search] = /^#(parked|traces)\?(.*)/.exec(location.hash) ?? []
+    const [, view = 'overview', search] = /^#(parked|traces|decisions)\?(.*)/.exec(location.hash) ?? []
     const query = new URLSearchParams([...new URLSearchParams(search), ...Object.entries(following)])
     const { status, text } = await ask(`${view}?${query}`, 'GET', signal)
     // Delay the update while the pointer is down, so that the button under it does not move before the click.
@@ -80,6 +82,8 @@ export function runConsole({ patch, flawIn }: Helpers): void {
     if (status === 401 || status === 403) return signOut(isSigningIn ? whyRefused(text) : whyEnded(text))
     if (status !== 200 && isSigningIn) return signOut(text)
     failure = status === 200 ? '' : text
+    if (errorPassedAt !== undefined && failure) errorPassedAt = Date.now()
+    else if (askedAt - (errorPassedAt ?? askedAt) > MS.untilErrorGoes) report('')
     if (status === 200) {
       freshAt = askedAt
       if (isSigningIn) signIn()
@@ -97,7 +101,11 @@ export function runConsole({ patch, flawIn }: Helpers): void {
     template.innerHTML = markup
     const focused = document.activeElement
     for (const fresh of [...template.content.children]) if (fresh.id && part(fresh.id)) patch(part(fresh.id), fresh)
-    if (!focused?.isConnected) part('view').focus({ preventScroll: true })
+    // A button goes with the envelopes that it acted on. The note that says what it did is the next thing to read.
+    if (!focused?.isConnected)
+      part(focused?.tagName === 'BUTTON' && part('outcome').textContent ? 'dismiss' : 'view').focus({
+        preventScroll: true,
+      })
   }
 
   function showFreshness(): void {
@@ -156,8 +164,16 @@ export function runConsole({ patch, flawIn }: Helpers): void {
 
   function report(words: string, follow: Record<string, string> = {}): void {
     following = follow
+    errorPassedAt = undefined
+    if (!words && document.activeElement === part('dismiss')) part('view').focus({ preventScroll: true })
     say('outcome', words)
     say('since', '')
+  }
+
+  /** The note goes by itself once the gateway has answered well for a while, and the page shows how things stand. */
+  function reportError(words: string): void {
+    report(words)
+    errorPassedAt = Date.now()
   }
 
   function isConfirmed(question: string): Promise<boolean> {
@@ -181,7 +197,8 @@ export function runConsole({ patch, flawIn }: Helpers): void {
     if (status === 200) {
       const { outcome, follow } = JSON.parse(text) as { outcome: string; follow?: Record<string, string> }
       report(outcome, follow)
-    } else report(status ? `The ${action} failed. ${text}` : `${text} It is not known whether the ${action} was done.`)
+    } else
+      reportError(status ? `The ${action} failed. ${text}` : `${text} It is not known whether the ${action} was done.`)
     await refresh()
   }
 
@@ -211,6 +228,7 @@ export function runConsole({ patch, flawIn }: Helpers): void {
     part<HTMLInputElement>('message').value = ''
     location.hash = `traces?${new URLSearchParams({ message_id: value })}`
   })
+  part('token').addEventListener('input', () => say('token-error', ''))
   part('sign-out').addEventListener('click', () => signOut())
   part('dismiss').addEventListener('click', () => {
     report('')

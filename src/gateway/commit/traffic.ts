@@ -14,6 +14,7 @@ export interface TrafficSlot {
   refused: number
   delivered: number
   expired: number
+  withheld: number
 }
 
 /** The first commit of a slot notes the counts as they were before it. */
@@ -30,7 +31,7 @@ export function trafficOf(snapshot: Snapshot, now: number): number[][] {
     snapshot.shard.traffic?.find(([each = 0]) => each >= slot)?.slice(1) ?? latest
   return Array.from({ length: SLOTS }, (_, index) => {
     const [start, end] = [before(first + index), index + 1 < SLOTS ? before(first + index + 1) : latest]
-    return end.map((count, kind) => Math.max(count - (start[kind] ?? 0), 0))
+    return end.map((count, kind) => Math.max(count - (start[kind] ?? count), 0))
   })
 }
 
@@ -38,17 +39,19 @@ export function mergeTraffic(shards: number[][][], now: number): TrafficSlot[] {
   return Array.from({ length: SLOTS }, (_, index) => {
     const total = (kind: number): number => sum(shards.map((slots) => slots[index]?.[kind] ?? 0))
     const from = isoTime((Math.floor(now / SLOT_MS) - SLOTS + 1 + index) * SLOT_MS)
-    return { from, accepted: total(0), refused: total(1), delivered: total(2), expired: total(3) }
+    return { from, accepted: total(0), refused: total(1), delivered: total(2), expired: total(3), withheld: total(4) }
   })
 }
 
 function countsIn({ shard: { decisions }, peers }: Snapshot): number[] {
-  const refused = Object.entries(decisions).flatMap(([name, count]) => (name.startsWith('refused ') ? count : []))
+  const counted = (kind: string): number =>
+    sum(Object.entries(decisions).flatMap(([name, count]) => (name.startsWith(`${kind} `) ? count : [])))
   const all = [...peers.values()]
   return [
     decisions.accepted ?? 0,
-    sum(refused),
+    counted('refused'),
     sum(all.map((each) => each.delivered)),
     sum(all.map((each) => each.expired - each.late)),
+    counted('withheld'),
   ]
 }

@@ -29,6 +29,7 @@ import { addTo, NEW_PEER, type PeerState, type ShardState } from '../../store/st
 import type { Run } from '../../store/store.js'
 import { Changes, type Lookup, type Snapshot, type StoreReader } from '../../store/store.js'
 import { addLeaf } from '../../store/tree.js'
+import { noteOutcomes } from './outcomes.js'
 
 export class Transaction {
   readonly changes: Changes
@@ -83,6 +84,7 @@ export class Transaction {
     addLeaf(this.changes, position, type === 'restored')
     shard.news = needsWitness(type) ? undefined : (shard.news ?? shard.head.seq)
     shard.head = position
+    noteOutcomes(shard, type, fields, texts)
     return position
   }
 

@@ -15,9 +15,9 @@ export interface Socket {
   /** Sends a heartbeat. */
   probe(): void
   /**
-   * Milliseconds since the subscriber was last heard from, or 0 if this socket cannot be expected to answer heartbeats.
+   * Milliseconds since the subscriber was last heard from, or undefined if this socket sends no heartbeats.
    */
-  silentFor(): number
+  silentFor(): number | undefined
   /** Keeps the session for after hibernation. */
   save?(session: Session): void
 }

@@ -1,12 +1,14 @@
 // The signed documents that a gateway holds. A new one takes effect at once, and the next commit of the host's first
 // shard stores and records it. It does not wait for that commit, because a gateway that doubts its clock commits nothing,
 // and may need a partner's new key to confirm the time.
+
 import { sha256 } from '#primitives'
 import { canonical } from '../../base/json.js'
 import { latest } from '../../base/latest.js'
 import { attempt, Refusal, type RefusalJson } from '../../base/refusal.js'
+import { isoTime } from '../../base/time.js'
 import type { Card } from '../../chain/cards.js'
-import { expiryOf } from '../../chain/directory.js'
+import { directoryIn, expiryOf } from '../../chain/directory.js'
 import { headOf, type SignedDocument, type Swap } from '../../chain/document.js'
 import { type Held, Holdings, nameOf } from '../../chain/holdings.js'
 import { type FollowedSetup, followedSetup } from '../../config/followed.js'
@@ -31,7 +33,15 @@ export interface InForce {
   removed: string[]
 }
 
-export type DocumentCalls = Pick<Documents, 'take' | 'offer' | 'held' | 'inForce'>
+/** A document that is held, without its body, which may be large. */
+export interface HeldVersion extends Pick<SignedDocument, 'type' | 'id' | 'version'> {
+  at: string
+  /** For a directory. */
+  members?: number
+  expiresAt?: string
+}
+
+export type DocumentCalls = Pick<Documents, 'take' | 'offer' | 'held' | 'versions' | 'inForce'>
 
 export class Documents {
   /** Changes whenever this gateway holds or follows something else. It is absent if the gateway follows no root. */
@@ -99,6 +109,15 @@ export class Documents {
 
   async held(): Promise<Held[]> {
     return this.#holdings.all
+  }
+
+  async versions(): Promise<HeldVersion[]> {
+    return this.#holdings.all.map(({ document, at }) => {
+      const { type, id, version } = document
+      const directory = type === 'directory' ? directoryIn(document) : undefined
+      const members = directory && [...directory.members.values()].filter(({ removed_at }) => !removed_at).length
+      return { type, id, version, at: isoTime(at), members, expiresAt: directory?.expires_at }
+    })
   }
 
   /** Undefined if `knownTag` is still current. */

@@ -32,6 +32,7 @@ export async function shardStatus(parts: Parts, context: ShardContext): Promise<
   const { head, decisions, sizes } = writer.shard
   const space = await store.space(0).catch((): Space => ({ used: 0, hasRoom: true }))
   const files = filesOf(writer)
+  subscribers.noteContacts()
   const sockets = new Map(Object.entries(subscribers.countInto({})))
   const oldestIn = async (
     peer: string,

@@ -181,7 +181,6 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
   const waitingSince = [...parts.map((part) => part.oldestQueuedAt ?? now), ...transfers.map((each) => each.queuedAt)]
   const states = links.map(({ state }) => state)
   const isHeard = sockets > 0 || now - (seen.calledAt ?? 0) < FRESH_MS.up
-  const contactAt = sockets > 0 ? now : seen.contactAt
   const parked = addUp(parts.map((part) => part.parked))
   const queues = queueStatuses(
     parts.flatMap((part) => part.queues ?? []),
@@ -199,7 +198,7 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
           : states.includes('up') || isHeard
             ? 'up'
             : 'unknown',
-    last_contact: isoTimeIfAny(contactAt),
+    last_contact: isoTimeIfAny(seen.contactAt),
     links,
     sockets,
     received: total((part) => part.received),

@@ -4,7 +4,7 @@ import type { Confirmation } from '../../evidence/erasure.js'
 import { type Operator, operatorInWords } from '../../evidence/operator.js'
 import { reasonFor } from '../../evidence/reasons.js'
 import { type ErasureStatus, UNVERIFIED } from '../erasure/status.js'
-import type { Trace } from './trace.js'
+import type { Destination, Trace } from './trace.js'
 
 const STATES: Record<ErasureStatus['state'], string> = {
   confirmed: 'confirmed',
@@ -36,6 +36,11 @@ export function aftermathOf({ erasure, derivatives = [], actions = [] }: Trace):
     ),
   }
   return [operated, ...(erasure ? [holdersOf(erasure)] : []), known].filter(({ items }) => items.length > 0)
+}
+
+/** An erasure on request ends a delivery as a discard does, but no operator gave the envelope up. */
+export function stateOf({ erasure }: Trace, { state, at }: Destination): Destination['state'] | 'cancelled' {
+  return state === 'discarded' && at === erasure?.at ? 'cancelled' : state
 }
 
 /** `by` is a gateway or a hub. */

@@ -43,6 +43,8 @@ export interface Destination {
   attempts?: number
   state: FeedState
   code?: string
+  /** It is parked, and a link tries it again by itself. */
+  retries?: true
   at: string
   /** For a file and a hub: how much of the payload the hub has been sent. */
   fetched?: 'none' | 'part' | 'all'
@@ -256,7 +258,15 @@ async function destinationOf(tracing: Tracing, item: FeedItem, { file }: Envelop
     receipt: evidence?.type === 'receipt' ? evidence.receipt : undefined,
   }
   const at = isoTime(item.settledAt ?? item.queuedAt)
-  return { peer, state, code, at, fetched: isForHub ? fetched : undefined, proof }
+  return {
+    peer,
+    state,
+    code,
+    retries: (state === 'parked' && item.retry) || undefined,
+    at,
+    fetched: isForHub ? fetched : undefined,
+    proof,
+  }
 }
 
 async function traceRefused(tracing: Tracing, entry: EntryOf<'refused'>): Promise<Trace> {

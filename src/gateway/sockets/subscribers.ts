@@ -71,6 +71,11 @@ export class Subscribers {
     return counts
   }
 
+  /** Brings each peer's last contact up to date with the pings that only the runtime sees. */
+  noteContacts(): void {
+    for (const [socket, session] of this.#sessions) this.#noteContact(socket, session)
+  }
+
   /** Throws if the peer may not have this socket. A runtime asks before the upgrade, so that it can answer 429. */
   checkLimits(bearer: Bearer, search: string): Promise<void> {
     return checkLimits(this.options, bearer, search, () => this.#sessionsOf(bearer.id))
@@ -97,6 +102,7 @@ export class Subscribers {
   /** Never rejects. A frame is handled even if its socket closes right after it. */
   receive(socket: Socket, data: unknown): Promise<void> {
     const session = this.#sessionOf(socket)
+    if (session?.bearer) this.options.health.of(session.bearer.id).heard()
     return session ? this.#inTurn(socket, () => this.#handle(socket, session, readFrame(data))) : Promise.resolve()
   }
 
@@ -115,7 +121,8 @@ export class Subscribers {
       this.#byPeer.delete(session.bearer.id)
     const peer = session?.bearer && setup().peers.get(session.bearer.id)
     if (!session || !peer) return
-    health.of(peer.id).subscribed()
+    this.#noteContact(socket, session)
+    health.of(peer.id).unsubscribed()
     this.#envelopes.wake()
     if (isLink(peer)) outbox.abandon(peer.id)
     if (!peer.gateway) this.#consumerSessions.end(peer.id, session)
@@ -173,7 +180,7 @@ export class Subscribers {
     if (round === this.#round) return
     this.#round = round
     for (const socket of [...this.#sessions.keys()]) {
-      if (socket.silentFor() <= SILENCE_MS) socket.probe()
+      if ((socket.silentFor() ?? 0) <= SILENCE_MS) socket.probe()
       else {
         this.#close(
           socket,
@@ -186,6 +193,11 @@ export class Subscribers {
 
   closeAll(reason: Refusal): void {
     for (const [socket] of [...this.#sessions, ...this.#starting, ...this.#unauthenticated]) this.#close(socket, reason)
+  }
+
+  #noteContact(socket: Socket, { bearer }: Session): void {
+    const silence = socket.silentFor()
+    if (bearer && silence !== undefined) this.options.health.of(bearer.id).heard(silence)
   }
 
   async #handle(socket: Socket, session: Session, frame: SubscriberFrame | undefined): Promise<void> {
