@@ -13,6 +13,7 @@ import { audit } from './checks/audit.js'
 import { checkContent, ERASE_WITHIN_MS, eraseBy, openErasures, storedAt } from './checks/content.js'
 import { checkDeliveries, type Missing, missingAtConsumers, missingDeliveries } from './checks/delivery.js'
 import { strayFolders } from './checks/files.js'
+import { checkOperators } from './checks/operators.js'
 import { checkPeople, openPersonErasures } from './checks/people.js'
 import { checkQueues } from './checks/queues.js'
 import { checkTraces } from './checks/reports.js'
@@ -227,6 +228,7 @@ export async function judge(world: World): Promise<void> {
   }
   await audit(world, 'whole')
   if (world.features.has('audit')) await audit(world, 'any')
+  for (const gateway of world.gateways) await checkOperators(world, gateway)
 }
 
 /** Returns whether the condition came true in time. Time in which the machines are suspended does not count. */

@@ -106,6 +106,17 @@ export const SABOTAGE: Record<string, Sabotage> = {
     },
   },
 
+  /** The settings have each operator's token under the other's name. */
+  'swapped-tokens': {
+    needs: ['operator-erases', 'discard'],
+    async apply({ gateways }) {
+      for (const gateway of gateways) {
+        Object.assign(gateway.operators.holders, { alice: 'bob', bob: 'alice' })
+        await gateway.reload()
+      }
+    },
+  },
+
   /** A proxy in front of the gateway turns each worker's retry into an ack. */
   'acking-proxy': {
     needs: ['queues'],

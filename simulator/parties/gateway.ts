@@ -17,7 +17,11 @@ import { Disk } from '../runtime/disk.js'
 import { Process } from '../runtime/scheduler.js'
 import type { World } from '../world.js'
 import { sha256, tokenOf } from './keys.js'
+import { ADMIN, Operators } from './operators.js'
 import { type Override, settingsOf } from './settings.js'
+
+/** Matches the answer to an operator's request that has changed something. */
+const EFFECT = /"(redriven|discarded|pruned)":[1-9]|"already":false|^\{"time"|"request":/
 
 export interface Answer {
   /** 0 if nothing answered. */
@@ -29,6 +33,7 @@ export class Gateway {
   readonly id: string
   readonly disk: Disk
   readonly replicas: Replica[]
+  readonly operators: Operators
   readonly overrides: Override[] = []
   /** The cards that its operator has taken. */
   readonly cards: Map<string, Card>
@@ -45,6 +50,7 @@ export class Gateway {
   ) {
     const { dir, scheduler, network, disks, keys } = world
     this.id = site.gateway
+    this.operators = new Operators(this.id)
     this.cards = new Map(keys.cards)
     this.joined = world.directory?.versions[0]
     this.disk = new Disk(world.randomFor(`disk of ${this.id}`))
@@ -78,6 +84,7 @@ export class Gateway {
     const settings = stringify({
       ...settingsOf(plan, this.site, this.overrides, features.has('hub-reposts')),
       federation: directory?.setting,
+      operators: this.operators.settings,
     })
     for (const { folder } of this.replicas) {
       for (const dir of [folder.keysDir, folder.secretsDir]) mkdirSync(dir, { recursive: true })
@@ -104,12 +111,30 @@ export class Gateway {
     return this.reload()
   }
 
-  async admin(method: string, path: string, { body, host = this.id }: { body?: string; host?: string } = {}) {
-    const headers = { authorization: `Bearer ${tokenOf(this.id)}` }
+  /** A request that the ledger should name comes from each of the operators in turn, unless `as` says who. */
+  async admin(
+    method: string,
+    path: string,
+    options: { body?: string; host?: string; as?: string } = {},
+  ): Promise<Answer> {
+    const { body, host = this.id, as } = options
+    const request = this.operators.note(path, as)
+    const person = request?.person ?? ADMIN
+    const headers = { authorization: `Bearer ${this.operators.tokenOf(person)}` }
     const response = await this.world.network
       .fetch(`https://${host}${path}`, { method, headers, body })
       .catch(() => undefined)
-    return { status: response?.status ?? 0, body: Buffer.from((await response?.arrayBuffer()) ?? new ArrayBuffer(0)) }
+    const answer = {
+      status: response?.status ?? 0,
+      body: Buffer.from((await response?.arrayBuffer()) ?? new ArrayBuffer(0)),
+    }
+    // A replica with outdated settings takes only the admin token.
+    if (person !== ADMIN && !as && answer.status === 503 && answer.body.includes('settings-differ'))
+      return this.admin(method, path, { ...options, as: ADMIN })
+    // Only an auditor's export is refused if it cannot be recorded.
+    if (request && answer.status === 200)
+      request.hadEffect = request.entryType === 'exported' ? person !== ADMIN : EFFECT.test(answer.body.toString())
+    return answer
   }
 
   /** Undefined unless the answer is 200. */

@@ -74,6 +74,7 @@ test.each([
   ['retrying-proxy', 5, 'A call runs at most once'],
   ['ending-proxy', 6, 'A call runs at most once: .* broke off, and looked complete'],
   ['repeating-proxy', 6, 'A call runs at most once: .* missing, repeated or out of order'],
+  ['swapped-tokens', 5, 'Every decision leaves evidence: .* names bob wrongly'],
   ['acking-proxy', 4, 'Accepted means durable: .* never got'],
   ['short-leases', 5, 'Accepted means durable: .* while its lease of envelope \\d+ was live'],
 ])('it catches the sabotage %s', async (sabotage, seed, violation) => {
