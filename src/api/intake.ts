@@ -164,8 +164,8 @@ async function read(request: Request, bytes: number, isDeclared: boolean): Promi
   try {
     if (!isDeclared) return await readAtMost(request.body, bytes)
     if (bytes <= DOCUMENT_BYTES) return new Uint8Array(await request.arrayBuffer())
-    // `arrayBuffer` would hold three copies of the body.
-    const whole = new Uint8Array(bytes)
+    // `arrayBuffer` would hold three copies of the body. A Buffer finds line breaks much faster than a plain array.
+    const whole = Buffer.allocUnsafeSlow(bytes)
     let filled = 0
     for await (const chunk of request.body ?? []) {
       whole.set(chunk, filled)
