@@ -52,10 +52,10 @@ export async function erasureTimes(large: Rig, small: Rig, first = 0): Promise<F
   return [[measure, durations(result), 'at most 2', result.ratio <= 2]]
 }
 
-/** The first gateway has erased someone, so it must also look for a request that covers each envelope. */
+/** Both gateways have erased someone, so the first must also look for a request that covers each envelope. */
 export async function subjectRelay(): Promise<Figure[]> {
   const [named, unnamed] = [await (await Rig.receiver()).start(), await (await Rig.receiver()).start()]
-  await erase(named, 'P0')
+  for (const rig of [named, unnamed]) await erase(rig, 'P0')
   let people = 0
   const aboutSomeone = (): Envelope => {
     const draft = { topic: 'trades.executed', payload: randomBytes(1024), sovereignty: POLICY }

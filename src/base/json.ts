@@ -97,7 +97,7 @@ export function exactInteger(literal: string): bigint | undefined {
   return BigInt(sign + digits.slice(first, point).padEnd(point - first, '0'))
 }
 
-/** The text of an object's member `name`, untouched, where its value is an object. `text` must be valid JSON. */
+/** The text of an object's member `name`, untouched, where its value is an object or, in compact JSON, a string. `text` must be valid JSON. */
 export function memberText(text: string, name: string): string | undefined {
   let depth = 0
   let lastString = ''
@@ -106,6 +106,7 @@ export function memberText(text: string, name: string): string | undefined {
     const char = text[i]
     if (char === '"') {
       const end = endOfString(text, i)
+      if (depth === 1 && lastString === name && text[i - 1] === ':') return text.slice(i, end + 1)
       if (depth === 1) lastString = text.slice(i + 1, end)
       i = end
     } else if (char === '{' || char === '[') {

@@ -18,6 +18,7 @@ const MAX_ATTRIBUTES = { count: 128, nameBytes: 128, bytes: 16_384 }
 export const TRACE_CONTEXT = ['traceparent', 'tracestate']
 
 const FIELD = { attributes: 2004, name: 1, value: 2 }
+const TAGS = { attributes: '\xa2\x7d', name: '\x0a', value: '\x12' }
 const decoder = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true })
 
 type Pair = [name: string, value: string]
@@ -34,14 +35,15 @@ interface Field {
  * A checked envelope's attributes. An entry that is not a pair of strings is omitted. If a name repeats, the last wins.
  */
 export function attributesOf(envelope: Envelope | MyelinEnvelope): Attributes {
-  const attributes = readAttributes(envelope)
-  if ('meta' in envelope) sources.set(attributes, envelope as Envelope)
+  if (!('meta' in envelope)) return {}
+  const attributes = attributesInFields((envelope as Envelope).unknown_fields)
+  sources.set(attributes, envelope as Envelope)
   return attributes
 }
 
 /** The same without a source, for hot paths. An entry in a WeakMap keeps its envelope alive through a collection. */
-export function readAttributes(envelope: Envelope | MyelinEnvelope): Attributes {
-  return 'meta' in envelope ? Object.fromEntries(pairsOf(envelope as Envelope)) : {}
+export function attributesInFields(unknownFields?: string): Attributes {
+  return Object.fromEntries(pairsIn(unknownFields))
 }
 
 const sources = new WeakMap<object, Envelope>()
@@ -53,7 +55,7 @@ export function sourceOf(attributes?: Partial<Attributes>): Envelope | undefined
 
 /** Reads one attribute without building an object of them all. */
 export function attributeOf(envelope: Envelope, wanted: string): string | undefined {
-  return pairsOf(envelope).findLast(([name]) => name === wanted)?.[1]
+  return pairsIn(envelope.unknown_fields).findLast(([name]) => name === wanted)?.[1]
 }
 
 /** Returns an unsigned envelope with these attributes added to its own. The value `undefined` removes an attribute. */
@@ -103,10 +105,36 @@ function tooLarge(problem: string): Refusal {
   return new Refusal('envelope-too-large', `${problem} Move some into the payload.`, { path: 'attributes' })
 }
 
-function pairsOf({ unknown_fields }: Envelope): Pair[] {
+function pairsIn(unknownFields?: string): Pair[] {
+  if (!unknownFields) return []
+  return (
+    shortPairsIn(atob(unknownFields)) ??
+    fieldsIn(fromBase64(unknownFields)).flatMap(({ number, content }) =>
+      number === FIELD.attributes && content ? pairIn(content) : [],
+    )
+  )
+}
+
+/**
+ * Reads the usual case several times faster: nothing but attributes, each of them in ASCII and under 128 bytes, so that every
+ * length is one byte. `bytes` has one character for each byte.
+ */
+function shortPairsIn(bytes: string): Pair[] | undefined {
   const pairs: Pair[] = []
-  for (const { number, content } of unknown_fields ? fieldsIn(fromBase64(unknown_fields)) : [])
-    if (number === FIELD.attributes && content) pairs.push(...pairIn(content))
+  for (let at = 0; at < bytes.length; ) {
+    const [entry, nameEnd] = [bytes.slice(at + 2, at + 3 + bytes.charCodeAt(at + 2)), 3 + bytes.charCodeAt(at + 4)]
+    const isUsual =
+      bytes.startsWith(TAGS.attributes, at) &&
+      entry.length === 1 + entry.charCodeAt(0) &&
+      entry[1] === TAGS.name &&
+      entry[nameEnd] === TAGS.value &&
+      nameEnd > 3 &&
+      nameEnd + 2 + entry.charCodeAt(nameEnd + 1) === entry.length &&
+      !/[\x80-\xff]/.test(entry)
+    if (!isUsual) return undefined
+    pairs.push([entry.slice(3, nameEnd), entry.slice(nameEnd + 2)])
+    at += 2 + entry.length
+  }
   return pairs
 }
 

@@ -12,6 +12,9 @@ export const DATA_SUBJECT_HEADER = 'stampgate-data-subject'
 const MAX_SUBJECTS = 256
 export const MAX_SUBJECT_LENGTH = 255
 
+/** One id that needs no tidying, as most lists are. */
+const TIDY = /^[a-z\d]+:[\w-]+$/
+
 const INVISIBLE = /[\p{Cc}\p{Default_Ignorable_Code_Point}]/gu
 
 /** The Cyrillic and Greek capitals that look like Latin ones, and those Latin ones. */
@@ -26,6 +29,7 @@ export function subjectOrganisationOf(identity: string): string {
 /** The members of a list in a tidy form, without the empty ones. A bare id gets the organisation of `publisher`. */
 export function subjectsIn(list: string | undefined, publisher?: string): string[] {
   if (!list) return []
+  if (TIDY.test(list)) return [list]
   const subjects = list
     .normalize('NFKC')
     .replace(INVISIBLE, '')

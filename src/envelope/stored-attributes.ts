@@ -1,12 +1,13 @@
 // Reads the attributes of an envelope that the gateway has checked and stored, without decoding the rest of it.
-import { type Attributes, readAttributes } from './attributes.js'
-import type { Envelope } from './stamped/types.js'
+import { memberText } from '../base/json.js'
+import { type Attributes, attributesInFields } from './attributes.js'
 
 /** Envelopes with the same value of this attribute keep their order. */
 const PARTITION_KEY = 'partitionkey'
 
 export function attributesIn(json: string): Attributes {
-  return json.includes('"unknown_fields"') ? readAttributes(JSON.parse(json) as Envelope) : {}
+  const fields = json.includes('"unknown_fields"') ? memberText(json, 'unknown_fields') : undefined
+  return fields ? attributesInFields(JSON.parse(fields)) : {}
 }
 
 export function partitionKeyIn(json: string): string | undefined {

@@ -3,6 +3,7 @@ import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { withAttributes } from '../../src/envelope/attributes.js'
 import { EnvelopeAttributesSchema } from '../../src/envelope/generated/stampgate/v1/envelope_pb.js'
+import { attributesIn } from '../../src/envelope/stored-attributes.js'
 import {
   attributesOf,
   createEnvelope,
@@ -80,4 +81,28 @@ test('they count towards the limit on all that is beside the payload', () => {
   expect(attributesOf(createEnvelope(draft(attributes)))).toEqual(attributes)
   expect(createEnvelope(draft(undefined, { meta })).meta).toMatchObject(meta)
   expect(() => createEnvelope(draft(attributes, { meta }))).toThrow(/over 65536 bytes/)
+})
+
+test('attributes read the same with and without another unknown field beside them, even after a byte has changed', () => {
+  const text = fc.string({
+    maxLength: 70,
+    unit: fc.oneof(fc.constantFrom('a', '\n', '\x12'), fc.constantFrom('b', 'é')),
+  })
+  const pairs = fc.dictionary(fc.stringMatching(/^[a-z]{1,9}$/), text, { minKeys: 1, maxKeys: 3 })
+  const other = Buffer.from([0xf8, 0x7d, 1])
+  const property = fc.property(pairs, fc.option(fc.tuple(fc.nat(), fc.nat(255))), (attributes, change) => {
+    const bytes = Buffer.from(withAttributes(unsigned(), attributes).unknown_fields, 'base64')
+    if (change) bytes[change[0] % bytes.length] = change[1]
+    const read = (...parts) => {
+      try {
+        return attributesIn(
+          JSON.stringify({ meta: { unknown_fields: 'AAAA' }, unknown_fields: Buffer.concat(parts).toString('base64') }),
+        )
+      } catch {
+        return 'unreadable'
+      }
+    }
+    expect(read(bytes)).toEqual(change ? read(other, bytes) : attributes)
+  })
+  fc.assert(property, { seed: 27, numRuns: 1000 })
 })
