@@ -16,6 +16,9 @@ const REBUILD_EVERY_MS = 600_000
 
 export const PAGE_BYTES = 4096
 
+/** About how much the store may grow before its size is measured again. */
+const UNMEASURED_BYTES = 65_536
+
 export class StoreFile implements Driver {
   readonly keysInMemory = 2048
   /** When the file was last written before this process opened it. */
@@ -25,6 +28,8 @@ export class StoreFile implements Driver {
   #inTransaction = false
   #rebuildAt = 0
   #damage?: Refusal
+  /** `left` is how many more bytes may be asked about before the file is measured again. */
+  #measured?: { size: number; reusable: number; left: number }
 
   constructor(
     private readonly file: string,
@@ -75,13 +80,10 @@ export class StoreFile implements Driver {
   }
 
   space(moreBytes: number): Space {
-    this.#requirePresent()
-    const pages = (name: string): number =>
-      (this.first<Record<string, number>>(`PRAGMA ${name}`)?.[name] ?? 0) * PAGE_BYTES
-    const reusable = pages('freelist_count')
+    const { size, reusable } = this.#measure(moreBytes)
     const { available } = this.reserve
     return {
-      used: pages('page_count') - reusable,
+      used: size - reusable,
       hasRoom: this.reserve.hasRoom(moreBytes, { available, reusable, wal: `${this.file}-wal` }),
       free: available + reusable,
       damage: this.#damage,
@@ -89,6 +91,7 @@ export class StoreFile implements Driver {
   }
 
   scrub(): void {
+    this.#measured = undefined
     this.#guarded(() => this.#sqlite.checkpoint())
   }
 
@@ -103,6 +106,21 @@ export class StoreFile implements Driver {
 
   get #rebuilt(): string {
     return `${this.file}.rebuilt`
+  }
+
+  /** SQLite compiles these two statements anew each time, so small requests share one measurement. */
+  #measure(moreBytes: number): { size: number; reusable: number } {
+    const left = (this.#measured?.left ?? 0) - Math.max(moreBytes, PAGE_BYTES)
+    if (this.#measured && moreBytes > 0 && left >= 0) return Object.assign(this.#measured, { left })
+    this.#requirePresent()
+    const pages = (name: string): number =>
+      (this.first<Record<string, number>>(`PRAGMA ${name}`)?.[name] ?? 0) * PAGE_BYTES
+    this.#measured = {
+      size: pages('page_count'),
+      reusable: pages('freelist_count'),
+      left: UNMEASURED_BYTES - moreBytes,
+    }
+    return this.#measured
   }
 
   #requirePresent(): void {
