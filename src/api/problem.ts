@@ -64,12 +64,7 @@ export function asRefusal(error: unknown, log: Log): Refusal {
 
 /** The server prints an error that interrupts a response. For a refusal, the message is enough without a stack. */
 export function responseBody(chunks: Chunks): ReadableStream<Uint8Array> {
-  async function* quietly(): Chunks {
-    try {
-      yield* chunks
-    } catch (error) {
-      throw error instanceof Refusal ? Object.assign(error, { stack: error.message }) : error
-    }
-  }
-  return streamOf(quietly())
+  return streamOf(chunks, (error) =>
+    error instanceof Refusal ? Object.assign(error, { stack: error.message }) : error,
+  )
 }

@@ -40,13 +40,13 @@ export async function* chunksOf(stream: ReadableStream<Uint8Array> | null): Asyn
   }
 }
 
-/** Reads no further ahead than its reader does. */
-export function streamOf(chunks: Chunks): ReadableStream<Uint8Array> {
+/** Reads no further ahead than its reader does. `failureFor` gives what the stream fails with if the source throws. */
+export function streamOf(chunks: Chunks, failureFor = (error: unknown) => error): ReadableStream<Uint8Array> {
   const iterator = chunks[Symbol.asyncIterator]()
   return new ReadableStream(
     {
       async pull(controller) {
-        const { done, value } = await iterator.next()
+        const { done, value } = await iterator.next().catch((error: unknown) => Promise.reject(failureFor(error)))
         if (done) controller.close()
         else controller.enqueue(value)
       },
@@ -120,12 +120,15 @@ export class ChunkReader implements Chunks {
     await this.#source.return?.()
   }
 
-  /** All that is left. */
-  async *[Symbol.asyncIterator](): AsyncGenerator<Uint8Array> {
-    try {
-      yield* this.take(Number.POSITIVE_INFINITY)
-    } finally {
-      await this.close()
+  /** All that is left. Unlike a generator, this iterator closes the source even if it is ended before its first read. */
+  [Symbol.asyncIterator](): AsyncIterator<Uint8Array> {
+    const rest = this.take(Number.POSITIVE_INFINITY)
+    return {
+      next: () => rest.next(),
+      return: async () => {
+        await this.close()
+        return rest.return(undefined)
+      },
     }
   }
 }

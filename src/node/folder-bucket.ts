@@ -5,7 +5,7 @@ import { dirname, join } from 'node:path'
 import type { Chunks } from '../base/bytes.js'
 import { sum } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
-import { diskFull } from '../gateway/files/uploads.js'
+import { diskFull } from '../gateway/files/room.js'
 import type { Bucket } from '../store/bucket.js'
 import { STORED_SEGMENT_BYTES } from '../store/parts.js'
 

@@ -6,12 +6,15 @@
 
 import { createCipheriv, createDecipheriv, createHash, randomBytes } from 'node:crypto'
 import type { Chunks } from '../base/bytes.js'
-import { ChunkReader } from '../base/bytes.js'
+import { ChunkReader, joined } from '../base/bytes.js'
 import { Refusal } from '../base/refusal.js'
 import type { Bucket } from './bucket.js'
 
 const [NONCE_BYTES, SEGMENT_BYTES, TAG_BYTES] = [12, 262_144, 16]
 export const STORED_SEGMENT_BYTES = NONCE_BYTES + SEGMENT_BYTES + TAG_BYTES
+
+/** A segment that has arrived in more pieces is copied into one, because tiny pieces take many times their size in memory. */
+const MAX_PIECES = 64
 
 export interface StoredFile {
   /** The file's folder in the bucket. */
@@ -36,14 +39,14 @@ export async function encryptPart({ key }: StoredFile, name: PartName, source: C
   while (await reader.hasMore()) {
     const nonce = randomBytes(NONCE_BYTES)
     const cipher = createCipheriv('aes-256-gcm', Buffer.from(key, 'hex'), nonce).setAAD(placeOf(name, size))
-    chunks.push(nonce)
+    const pieces: Uint8Array[] = []
     for await (const plain of reader.take(SEGMENT_BYTES)) {
       hash.update(plain)
-      chunks.push(cipher.update(plain))
+      pieces.push(cipher.update(plain))
       size += plain.length
     }
     cipher.final()
-    chunks.push(cipher.getAuthTag())
+    chunks.push(nonce, ...(pieces.length > MAX_PIECES ? [joined(pieces)] : pieces), cipher.getAuthTag())
   }
   return { size, hash: hash.digest('hex'), chunks }
 }

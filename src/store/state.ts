@@ -162,6 +162,7 @@ export interface Upload {
   peer: string
   topic: string
   digest: string
+  messageId: string
   size: number
   expiresAt: number
   activeAt: number

@@ -1,6 +1,7 @@
 // Files over plain HTTP: publishing, fetching, and their way between gateways.
 import { readFileSync, writeFileSync } from 'node:fs'
 import { describe, expect, inject, test } from 'vitest'
+import { ledgerOf } from '../support/audit.js'
 import { foundIn } from '../support/data-folder.js'
 import { eventually, sleep } from '../support/environment.js'
 import { erase, traceOf } from '../support/erasure.js'
@@ -20,6 +21,7 @@ import {
 import { pair, partner, route, single, TestGateway, unstartedPair } from '../support/gateway.js'
 import { gatewayParty, hub, unsigned } from '../support/parties.js'
 import { proxyTo } from '../support/proxy.js'
+import { queueAt } from '../support/queue.js'
 import { auditClean } from '../support/scenario.js'
 
 const isWorker = inject('runtime') === 'workerd'
@@ -131,6 +133,51 @@ describe('a file in parts', () => {
     gateway.clock.pass(3_601_000)
     await expectNoParts(gateway)
   })
+
+  test('that is refused in the end leaves no parts', async () => {
+    const gateway = await single()
+    const { envelope, parts } = smallFile()
+    await putPart(gateway, (await gateway.post('acme.hub', envelope)).result.upload, 0, parts[0])
+    await gateway.change((config) => (config.limits = { file_bytes: '8KiB' }))
+    expect((await gateway.post('acme.hub', envelope)).result).toMatchObject({ code: 'file-too-large' })
+    expect(await gateway.peer('acme.hub')).toMatchObject({ stored_bytes: 0 })
+    await expectNoParts(gateway)
+  })
+})
+
+describe.skipIf(isWorker)('a stalled upload', () => {
+  async function stalled(size, limits) {
+    const others = { peers: hub('acme.other', 'DE'), routes: [route('acme.other', 'acme.reader')] }
+    const gateway = await single({ ...others, limits })
+    const { envelope, parts } = smallFile(size)
+    await putPart(gateway, (await gateway.post('acme.hub', envelope)).result.upload, 0, parts[0])
+    gateway.clock.pass(61_000)
+    const isKept = async () => !(await gateway.post('acme.hub', envelope)).result.lacking.includes(0)
+    return { gateway, isKept }
+  }
+
+  test('is kept if its room is of no use to the sender that lacks room', async () => {
+    const { gateway, isKept } = await stalled(2 * PART, { uploads: 1, peer_bytes: '20KiB' })
+    const codeOf = async (who, size) => (await gateway.post(who, smallFile(size, { seed: 2 }).envelope)).result.code
+    expect(await codeOf('acme.other', 6 * PART)).toBe('peer-store-full')
+    expect(await codeOf('acme.other', PART)).toBe('parts-missing')
+    expect(await codeOf('acme.other', 3 * PART)).toBe('too-many-uploads')
+    expect(await codeOf('acme.hub', 6 * PART)).toBe('peer-store-full')
+    expect(await isKept()).toBe(true)
+  })
+
+  test('gives its room to envelopes', async () => {
+    const { gateway } = await stalled(4 * PART, { peer_bytes: '20KiB' })
+    await gateway.send('acme.hub', [unsigned('x'.repeat(PART))])
+    await eventually(async () => expect((await gateway.post('acme.hub', unsigned())).status).toBe(200))
+    await expectNoParts(gateway)
+  })
+
+  test('gives its room to a stream that grows', async () => {
+    const { gateway } = await stalled(MiB, { peer_bytes: '3MiB' })
+    const { result } = await putFile(gateway, new Blob([bytesOf(2 * MiB + 1)]).stream())
+    expect(result).toMatchObject({ status: 'accepted' })
+  })
 })
 
 describe('fetching', () => {
@@ -159,14 +206,32 @@ describe('fetching', () => {
       status: 403,
       code: 'residency-violation',
     })
+    expect((await ledgerOf(gateway)).filter(({ type }) => type === 'fetched')).toEqual([])
+  })
+
+  test('works for as long as a queue has the envelope, even if the feed has discarded it', async () => {
+    const gateway = await single()
+    const [file, queue, failing] = [smallFile(), queueAt(gateway), queueAt(gateway, 'failing')]
+    await queue.pull()
+    const digest = await publishParts(gateway, file)
+    const operate = (action) => gateway.admin(action, { method: 'POST' })
+    await failing.park(await failing.take())
+    await operate('discard?peer=acme.reader&state=parked')
+    expect((await traceOf(gateway, file.envelope)).destinations[0]).toMatchObject({ state: 'discarded' })
+    expect(await queue.take()).toMatchObject([{ digest }])
+    expect(await fetchPayload(gateway, 'acme.reader', digest)).toMatchObject({ status: 200, bytes: file.bytes })
+    await operate('discard?peer=acme.reader')
+    expect(await fetchPayload(gateway, 'acme.reader', digest)).toMatchObject({ code: 'gone' })
   })
 
   test('never hands over a damaged part', async () => {
     const gateway = await single()
-    const digest = await publishParts(gateway, smallFile())
+    const file = smallFile()
+    const digest = await publishParts(gateway, file)
     for (const part of storedParts(gateway)) writeFileSync(part, readFileSync(part).fill(0, 50, 60))
     expect(await fetchPayload(gateway, 'acme.reader', digest)).toMatchObject({ code: 'content-damaged' })
     await gateway.expectPeer('acme.reader', { parked_by_code: { 'content-damaged': 1 } })
+    expect((await gateway.post('acme.hub', file.envelope)).result).toMatchObject({ code: 'id-conflict' })
   })
 })
 

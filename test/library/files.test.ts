@@ -46,6 +46,13 @@ test('a stored part reads back from any offset, and any changed or missing byte 
   await expect(read(0, stored, 4)).rejects.toMatchObject(damaged)
 })
 
+test('a part that arrives in tiny pieces is not held as that many', async () => {
+  const bytes = bytesOf(300_000)
+  const { chunks } = await encryptPart(FILE, 0, inPieces(bytes, 50))
+  expect(chunks.length).toBeLessThan(200)
+  expect((await whole(readPart(bucketWith(Buffer.concat(chunks)), FILE, 0))).equals(bytes)).toBe(true)
+})
+
 test('a manifest with any other value for a member is valid or refused, and never throws', () => {
   const { envelope } = smallFile()
   const manifest = JSON.parse(atob(envelope.payload))

@@ -4,11 +4,13 @@ import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
 import { open } from 'node:fs/promises'
 import { request } from 'node:http'
+import { connect } from 'node:net'
 import { join } from 'node:path'
 import { Readable } from 'node:stream'
 import { buffer } from 'node:stream/consumers'
-import { describe, expect, onTestFinished, test } from 'vitest'
+import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { derive } from '../../src/index.js'
+import { FolderBucket } from '../../src/node/folder-bucket.js'
 import { Client } from '../../src/node/index.js'
 import { eventually, mockServer, range, requireProgram, scratch, sleep } from '../support/environment.js'
 import { erase } from '../support/erasure.js'
@@ -20,10 +22,12 @@ import {
   MiB,
   PART,
   publishParts,
+  putFile,
+  putPart,
   smallFile,
   storedParts,
 } from '../support/files.js'
-import { single } from '../support/gateway.js'
+import { route, single, unstartedPair } from '../support/gateway.js'
 import { hub, POLICY, tokenOf } from '../support/parties.js'
 import { proxyTo } from '../support/proxy.js'
 import { auditClean } from '../support/scenario.js'
@@ -241,4 +245,56 @@ describe('a request that publishes a file', () => {
     await expectNoParts(gateway)
     await gateway.expectPeer('acme.hub', { stored_bytes: 0 })
   })
+})
+
+test('a client that hangs up on a download leaves no part open', async () => {
+  const gateway = await single()
+  const { digest } = (await putFile(gateway, LARGE)).result
+  const head = `GET /v1/envelopes/${digest}/payload HTTP/1.1\r\nhost: a\r\nauthorization: Bearer ${tokenOf('acme.reader')}`
+  const opened = vi.spyOn(FolderBucket.prototype, 'get')
+  onTestFinished(() => opened.mockRestore())
+  const socket = connect(gateway.port, '127.0.0.1')
+  socket.write(`${head}\r\n\r\n`, () => socket.destroy())
+  await eventually(() => expect(opened).toHaveResolved())
+  await eventually(() => expect(opened.mock.settledResults.filter(({ value }) => !value.closed)).toEqual([]))
+})
+
+test('two gateways that send each other many files at once do not wait for each other', async () => {
+  const { acme, globex } = await unstartedPair({ acme: { shards: 4 }, globex: { shards: 4 } })
+  const gate = { isOpen: false }
+  const directions = [
+    [acme, globex, 'acme.hub'],
+    [globex, acme, 'globex.hub'],
+  ]
+  for (const [from, to, own] of directions) {
+    const proxy = await proxyTo(to.port)
+    proxy.passes = (_, chunk, cut) => gate.isOpen || !chunk.includes('PUT /v1/parts') || void cut()
+    from.config.peers[to.id].push_to = proxy.url
+    from.config.routes = [route(own, to.id), route(to.id, own)]
+  }
+  await Promise.all([acme.start(), globex.start()])
+  for (const [from, , own] of directions)
+    for (const index of range(16)) await publishParts(from, smallFile(2 * PART, { topic: `scans.t${index}` }), own)
+  for (const gateway of [acme, globex]) await gateway.stop()
+  gate.isOpen = true
+  await Promise.all([acme.resume(), globex.resume()])
+  for (const [from, to] of directions) await from.expectPeer(to.id, { delivered: 16 }, 30_000)
+})
+
+test('of two uploads that fill the disk between them, one gives way and the other finishes', async () => {
+  const gateway = await single()
+  const countParts = () => storedParts(gateway).filter((name) => !name.endsWith('manifest')).length
+  const free = vi.spyOn(FolderBucket.prototype, 'free')
+  free.mockImplementation(async () => 64 * MiB + (5.5 - countParts()) * PART)
+  onTestFinished(() => free.mockRestore())
+  const files = [1, 2].map((seed) => smallFile(5 * PART, { seed }))
+  for (const { envelope } of files) await gateway.post('acme.hub', envelope)
+  // Like a partner's link, each sender keeps offering its envelope.
+  const advance = async ({ envelope, parts }) => {
+    const { status, upload, lacking: [index] = [] } = (await gateway.post('acme.hub', envelope)).result
+    if (upload) await putPart(gateway, upload, index, parts[index])
+    return status
+  }
+  const advanceBoth = async () => [await advance(files[0]), await advance(files[1])]
+  await eventually(async () => expect(await advanceBoth()).toContain('accepted'), 200_000, 5000)
 })

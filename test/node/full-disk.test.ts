@@ -1,12 +1,13 @@
 // data/ is a small tmpfs, mounted in a namespace that only the test's own processes see.
 import { spawnSync } from 'node:child_process'
-import { appendFileSync, mkdirSync, mkdtempSync, rmSync } from 'node:fs'
+import { appendFileSync, mkdirSync, mkdtempSync, readdirSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
 import { audit, ledgerOf } from '../support/audit.js'
 import { formsOfText, foundIn } from '../support/data-folder.js'
-import { eventually, launch, printed, range } from '../support/environment.js'
+import { eventually, launch, printed, range, scratch } from '../support/environment.js'
+import { bytesOf, fetchPayload, hashOf, MiB, publishParts, putFile, putPart, smallFile } from '../support/files.js'
 import { route, TestGateway } from '../support/gateway.js'
 import { gatewayParty, hub, unsigned } from '../support/parties.js'
 
@@ -27,11 +28,12 @@ const WAY = [
 ].find(canMount)
 
 /** A running gateway, and the path by which the test reaches its data/. */
-async function onSmallDisk() {
+async function onSmallDisk(settings) {
   const config = {
     retention: '0s',
     peers: { ...hub('acme.hub', 'DE'), ...hub('acme.reader', 'DE') },
     routes: [route('acme.hub', 'acme.reader')],
+    ...settings,
   }
   const gateway = await TestGateway.make(gatewayParty('acme', 'EU'), config, [], 'process')
   const { dataDir } = gateway.folder
@@ -104,5 +106,37 @@ describe.skipIf(!WAY)('on a full disk only admission stops, and it recovers unas
     await expectDrained(gateway, disk, ids)
     rmSync(join(disk, 'other'))
     await expectRecovered(gateway)
+  })
+
+  test('for files, which leave room for envelopes and leave nothing behind', async () => {
+    const { gateway, disk } = await onSmallDisk()
+    const folders = () => readdirSync(join(disk, 'files')).filter((name) => name.length > 36)
+    const [kept, broken] = [1, 2].map((seed) => smallFile(undefined, { seed }))
+    const digest = await publishParts(gateway, kept)
+    const large = bytesOf(60 * MiB)
+    for (const body of [large, new Blob([large]).stream()]) {
+      const { result, body: problem } = await putFile(gateway, body)
+      expect(result ?? problem).toMatchObject({ code: 'store-full' })
+    }
+    await eventually(() => expect(folders()).toHaveLength(1))
+    await expectRecovered(gateway)
+
+    const { upload } = (await gateway.post('acme.hub', broken.envelope)).result
+    fillWith(join(disk, 'other'))
+    expect((await putPart(gateway, upload, 0, broken.parts[0])).body.code).toBe('store-full')
+    await eventually(async () =>
+      expect(hashOf((await fetchPayload(gateway, 'acme.reader', digest)).bytes)).toBe(hashOf(kept.bytes)),
+    )
+    rmSync(join(disk, 'other'))
+    await publishParts(gateway, broken)
+  })
+
+  test('for the envelope of a file whose parts are elsewhere', async () => {
+    const { gateway, disk } = await onSmallDisk({ files: scratch() })
+    fillWith(join(disk, 'other'))
+    await postUntilRefused(gateway)
+    await eventually(async () =>
+      expect((await gateway.post('acme.hub', smallFile(2 * MiB).envelope)).body.code).toBe('store-full'),
+    )
   })
 })

@@ -7,7 +7,7 @@ import { endpoint, linkFailureOf, readAnswer } from '../../client/http.js'
 import type { BatchAnswer } from '../../client/protocol.js'
 import { isPending } from '../../client/protocol.js'
 import type { Receipt } from '../../evidence/receipt.js'
-import { STALL_MS } from '../../gateway/files/uploads.js'
+import { STALL_MS } from '../../gateway/files/room.js'
 import type { LinkContext } from '../../gateway/links/connector.js'
 import { jwtFor } from '../credential.js'
 

@@ -167,8 +167,8 @@ export class Admission {
     if (isStale || tx.shard.hasBars !== hadBars) await tx.lookUp([lookupFor(inspections, tx.shard.hasBars)])
     const space = this.#spaces.get(tx) ?? (await store.space(this.#bytesInProgress))
     this.#spaces.set(tx, space)
-    // The room for a file is checked when its upload begins, and stays reserved.
-    if (batch.files.size < batch.submissions.length)
+    // The room for a file's parts is checked when its upload begins, and stays reserved. Its envelope needs room too.
+    if (batch.files.size < batch.submissions.length || !space.hasRoom)
       checkRoom(context, readable(inspections), space, [...writer.peers.keys()], tx)
 
     const isOtherStore = batch.forStore !== undefined && !sameStore.isNamedBy(tx, batch.forStore)

@@ -3,6 +3,7 @@
 import { Refusal } from '../../base/refusal.js'
 import type { Bearer } from '../../chain/jwt.js'
 import type { Peer } from '../../config/setup.js'
+import type { Upload } from '../../store/state.js'
 import { endUploads } from '../commit/files.js'
 import type { Transaction } from '../commit/transaction.js'
 import { erasedUpload } from '../erasure/subject-erasure.js'
@@ -35,12 +36,12 @@ export async function routeFile(
   const { peer } = context
   try {
     const outcome = await route(tx, context, inspected, options)
+    const { message, fingerprint } = inspected
+    // An unsigned envelope has a new digest each time that it is posted.
+    const isFor = ({ digest, messageId }: Upload): boolean =>
+      fingerprint ? messageId === message.messageId : digest === message.digest
     // The parts of a refused envelope must not be kept, and a duplicate needs none.
-    endUploads(
-      tx,
-      (each) =>
-        each.id === inspected.file?.upload?.id || (each.peer === peer.id && each.digest === inspected.message.digest),
-    )
+    endUploads(tx, (each) => each.id === inspected.file?.upload?.id || (each.peer === peer.id && isFor(each)))
     return outcome
   } catch (error) {
     if (!(error instanceof PartsMissing)) throw error

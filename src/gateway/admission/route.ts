@@ -93,7 +93,7 @@ async function repeat(
   const items = await tx.itemsOf([earlier.id])
   const served = [...new Set(items.map(({ peer }) => peer))]
   const conflict =
-    (await conflictOfContent(tx, inspected, earlier)) ??
+    (await conflictOfContent(tx, inspected, earlier, items)) ??
     (isReaddressed(context, message, served) &&
       'This offer has gone to another addressee. Give the offer to each its own id.')
   const path = FORMATS[message.format].idPath
@@ -135,11 +135,14 @@ async function conflictOfContent(
   tx: Transaction,
   { message, fingerprint }: Inspected,
   earlier: EnvelopeRecord,
+  items: FeedItem[],
 ): Promise<string | undefined> {
   const isSame = message.digest === earlier.digest
   if (isSame && earlier.parked === 0) return undefined
   const content = (await tx.contents([earlier.id])).get(earlier.id)
-  if (!content && earlier.queued + earlier.parked > 0)
+  const hasDamagedPart =
+    earlier.file && items.some(({ state, code }) => state === 'parked' && code === 'content-damaged')
+  if (hasDamagedPart || (!content && earlier.queued + earlier.parked > 0))
     return 'The copy that is stored under this message id is damaged, and cannot be delivered. Publish it under a new id.'
   // The fingerprint is erased with the content, since it would confirm a guess. The topic is in the header, which stays.
   const isAlike = content ? content.fingerprint === fingerprint : earlier.topic === message.topic

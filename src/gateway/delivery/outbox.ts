@@ -78,8 +78,8 @@ export class Outbox {
   }
 
   /** The envelope at this position, for a peer that asks for it or is sent its parts. */
-  forFetch(peer: string, position: number): Promise<Read> {
-    return this.#read(peer, allAt([position]))
+  forFetch(peer: string, position: number, withDiscarded?: boolean): Promise<Read> {
+    return this.#read(peer, { ...allAt([position]), withDiscarded })
   }
 
   /** Whether the partner has answered for all that must reach it before this file. */

@@ -14,9 +14,10 @@ import type { EncryptedPart } from '../../store/parts.js'
 import { encryptPart } from '../../store/parts.js'
 import { requireBucket } from './marker.js'
 import type { PartMemory, Share } from './part-memory.js'
+import { STALL_MS } from './room.js'
 import type { Ticket } from './ticket.js'
 import { readTicket, unknownUpload } from './ticket.js'
-import { STALL_MS, storedManifest, type Uploads } from './uploads.js'
+import { storedManifest, type Uploads } from './uploads.js'
 
 const AGE_OPENING = 'age-encryption.org/v1'
 
@@ -142,7 +143,7 @@ export class IncomingParts {
     const [ticket, { memory }] = [this.#ticket, this.storage]
     let hasRead = (): void => undefined
     const read = new Promise<void>((resolve) => (hasRead = resolve))
-    const stored = memory.with(this.bearer.id, async (share) => {
+    const stored = memory.with(`from ${this.bearer.id}`, async (share) => {
       const part = await encryptPart(ticket, index, this.#watched(reader, index, bytes, share))
       const fault = await check(part)
       if (fault) throw fault

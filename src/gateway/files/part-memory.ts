@@ -2,7 +2,7 @@
 
 import type { Clock } from '../../base/clock.js'
 import { wait } from '../../base/clock.js'
-import { STALL_MS } from './uploads.js'
+import { STALL_MS } from './room.js'
 
 const POLL_MS = 10
 
@@ -10,7 +10,7 @@ const POLL_MS = 10
 const IDLE_MS = 2 * STALL_MS
 
 export interface Share {
-  peer: string
+  flow: string
   /** By `Clock.elapsed`. Its holder sets it whenever bytes move. */
   activeAt: number
 }
@@ -23,12 +23,15 @@ export class PartMemory {
     readonly most: number,
   ) {}
 
-  /** A peer's first part never waits, so that a slow peer delays only itself. */
-  async with<T>(peer: string, work: (share: Share) => Promise<T>): Promise<T> {
+  /**
+   * A flow is one direction to or from one peer. Its first part never waits, so that a slow peer delays only itself, and two
+   * gateways whose memory is full of parts for each other still take each other's.
+   */
+  async with<T>(flow: string, work: (share: Share) => Promise<T>): Promise<T> {
     const { clock } = this
     // It polls, because on Workers one request cannot count on being woken by another.
-    while (this.#isFullFor(peer)) await wait(clock, POLL_MS)
-    const share = { peer, activeAt: clock.elapsed() }
+    while (this.#isFullFor(flow)) await wait(clock, POLL_MS)
+    const share = { flow, activeAt: clock.elapsed() }
     this.#shares.add(share)
     try {
       return await work(share)
@@ -37,8 +40,8 @@ export class PartMemory {
     }
   }
 
-  #isFullFor(peer: string): boolean {
+  #isFullFor(flow: string): boolean {
     for (const share of this.#shares) if (this.clock.elapsed() - share.activeAt > IDLE_MS) this.#shares.delete(share)
-    return this.#shares.size >= this.most && [...this.#shares].some((share) => share.peer === peer)
+    return this.#shares.size >= this.most && [...this.#shares].some((share) => share.flow === flow)
   }
 }

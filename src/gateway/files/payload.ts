@@ -85,7 +85,7 @@ export class Payload {
   withPart<T>(index: number, use: (bytes: Uint8Array) => Promise<T>): Promise<T> {
     const { storage, bearer } = this.reading
     const range = spanOfPart(this.manifest as Manifest, index)
-    return storage.memory.with(bearer.id, async () => use(await allOf(this.read(range))))
+    return storage.memory.with(`to ${bearer.id}`, async () => use(await allOf(this.read(range))))
   }
 
   async *#part(manifest: Manifest, index: number, at: number): AsyncGenerator<Uint8Array> {

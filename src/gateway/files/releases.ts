@@ -38,13 +38,19 @@ export class Releases {
     await writer.catchUp()
     const [item] = await itemsFor(store, await store.find({ digests: [digest] }), bearer.id)
     if (!item) return undefined
-    // A hub that has asked may have the content, so an erasure must know of it before a byte is sent.
-    if (!item.fetched && !setup().peer(bearer.id).gateway) await this.fetched(bearer.id, digest)
-    const { page, barred } = await outbox.forFetch(bearer.id, item.position)
-    if (stillEntitled(setup(), bearer, clock.now()).gateway) health.of(bearer.id).checkCard()
-    const [outgoing] = page.items
-    if (outgoing) return { text: outgoing.text, format: outgoing.format, file: outgoing.file }
-    throw unreadable(item, barred.get(item.position))
+    const isInQueue = item.state === 'discarded' && (await this.#isInQueue(item))
+    const decide = async (): Promise<Released> => {
+      const { page, barred } = await outbox.forFetch(bearer.id, item.position, isInQueue)
+      if (stillEntitled(setup(), bearer, clock.now()).gateway) health.of(bearer.id).checkCard()
+      const [outgoing] = page.items
+      if (outgoing) return { text: outgoing.text, format: outgoing.format, file: outgoing.file }
+      throw unreadable(item, barred.get(item.position))
+    }
+    const released = await decide()
+    if (item.fetched || setup().peer(bearer.id).gateway) return released
+    // An erasure must know of the hub before a byte is sent. One may come during that commit, so the decision is made again.
+    await this.fetched(bearer.id, digest)
+    return decide()
   }
 
   /** Records that a hub has asked for a payload of `size` bytes, and that it has been sent the bytes in `range`. */
@@ -71,6 +77,12 @@ export class Releases {
         await park(tx, peer, 'withheld', [[position, 'content-damaged']])
     }
     await writer.submit(withhold, { digests: [digest] })
+  }
+
+  /** A work queue has items of its own, which say whether the envelope has been discarded there. */
+  async #isInQueue({ peer, envelope }: FeedItem): Promise<boolean> {
+    const work = await this.context.store.itemsOf([envelope], 'work')
+    return work.some((each) => each.peer === peer && each.state !== 'discarded' && each.state !== 'moved')
   }
 }
 

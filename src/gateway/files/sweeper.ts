@@ -9,7 +9,7 @@ import type { ShardContext } from '../context.js'
 import type { Outcome, Sender } from '../delivery/scheduler.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { requireBucket } from './marker.js'
-import { STALL_MS } from './uploads.js'
+import { inTheWay, isStalled, makeRoom, STALL_MS } from './room.js'
 
 /** How long an idle upload is kept, so that its sender can resume it. */
 const RESUMABLE_MS = 3_600_000
@@ -17,30 +17,33 @@ const RESUMABLE_MS = 3_600_000
 /** How often the whole bucket is compared with the store. A crash or a restore can leave parts that no record names. */
 const SEARCH_MS = 3_600_000
 
-export class Sweeper implements Sender<'sweep' | 'search'> {
+type Task = 'sweep' | 'room' | 'search'
+
+export class Sweeper implements Sender<Task> {
   readonly type = 'upkeep'
   #hasSearched = false
 
   constructor(private readonly context: ShardContext) {}
 
   get dueIn(): number {
-    const times = filesOf(this.context.writer).uploads.map((upload) => endOf(upload) - this.context.clock.now())
-    return Math.min(...times.filter((ms) => ms > 0))
+    const times = filesOf(this.context.writer).uploads.flatMap((upload) => [endOf(upload), upload.activeAt + STALL_MS])
+    return Math.min(...times.map((at) => at - this.context.clock.now()).filter((ms) => ms > 0))
   }
 
-  *keys(): Iterable<'sweep' | 'search'> {
+  *keys(): Iterable<Task> {
     const { bucket, writer, clock, cluster, time, hibernates } = this.context
     if (!bucket || cluster.trouble || time.doubt) return
     const { ended, uploads, searchedAt = 0 } = filesOf(writer)
     if (cluster.leads && (ended.length > 0 || uploads.some((upload) => endOf(upload) <= clock.now()))) yield 'sweep'
+    else if (cluster.leads && uploads.some((upload) => isStalled(upload, clock.now()))) yield 'room'
     const isDue = cluster.leads && writer.shard.files && Math.abs(clock.now() - searchedAt) > SEARCH_MS
     if (isDue || !(hibernates || this.#hasSearched)) yield 'search'
   }
 
-  async send(key: 'sweep' | 'search'): Promise<Outcome> {
+  async send(key: Task): Promise<Outcome> {
     try {
-      await (key === 'sweep' ? this.#sweep() : this.#search())
-      return 'done'
+      await (key === 'sweep' ? this.#sweep() : key === 'room' ? this.#makeRoom() : this.#search())
+      return key === 'room' ? 'idle' : 'done'
     } catch (error) {
       this.context.log('error', 'sweep-failed', { error: reasonOf(error) })
       return 'retry'
@@ -56,6 +59,19 @@ export class Sweeper implements Sender<'sweep' | 'search'> {
     // An id is listed again if a part has arrived for it meanwhile, so each entry is removed only once.
     const done = new Set(ended)
     await writer.submit((tx) => reviseFiles(tx, { ended: filesOf(tx).ended.filter((id) => !done.delete(id)) }))
+  }
+
+  /** Ends stalled uploads where a limit is reached or the disk is full, so that they keep out no envelope and no part. */
+  async #makeRoom(): Promise<void> {
+    const { writer, store, bucket, setup, clock } = this.context
+    const room = {
+      bytes: 0,
+      used: (await store.space(0)).used,
+      free: (await bucket?.free?.()) ?? Number.POSITIVE_INFINITY,
+    }
+    const state = { shard: writer.shard, peer: (id: string) => writer.peer(id), setup: setup(), clockTime: clock.now() }
+    const { peer } = filesOf(writer).uploads.find(({ peer }) => inTheWay(state, { ...room, peer }).length > 0) ?? {}
+    if (peer) await writer.submit((tx) => makeRoom(tx, { ...room, peer }))
   }
 
   /** A folder is made only after its note has been committed, so a folder without a note is never a new one. */

@@ -22,16 +22,11 @@ import type { Transaction } from '../commit/transaction.js'
 import type { ShardContext } from '../context.js'
 import { erasedUpload } from '../erasure/subject-erasure.js'
 import { type Marker, otherBucket, requireBucket } from './marker.js'
+import { diskFull, makeRoom, SPARE_BYTES } from './room.js'
 import { readTicket, unknownUpload, writeTicket } from './ticket.js'
-
-/** An upload that has been idle for this long gives up its room to another. */
-export const STALL_MS = 60_000
 
 /** While parts arrive, the upload's time is committed this often. */
 const TOUCH_MS = 20_000
-
-/** Files leave this much of a disk to envelopes and to erasure. */
-const SPARE_BYTES = 64 * 1_048_576
 
 /** What admission knows of a file before its commit. */
 export interface FileState {
@@ -85,14 +80,25 @@ export class Uploads {
     used: number,
   ): StoredFile | Refusal {
     const { manifest, marker, free } = file
-    const { topic, digest, policy } = message
+    const { topic, digest, messageId, policy } = message
     const known = filesOf(tx).uploads.find(({ id }) => id === file.upload?.id)
     const upload: Upload = {
       id: known?.id ?? `${this.context.store.id}-${crypto.randomUUID()}`,
       nonce: known?.nonce ?? crypto.randomUUID(),
-      ...{ peer: peer.id, topic, digest, size: manifest.size, expiresAt: policy.expires_at, activeAt: tx.clockTime },
+      ...{
+        peer: peer.id,
+        topic,
+        digest,
+        messageId,
+        size: manifest.size,
+        expiresAt: policy.expires_at,
+        activeAt: tx.clockTime,
+      },
     }
-    const refusal = otherBucket(filesOf(tx), marker) ?? (known ? undefined : makeRoom(tx, upload, { used, free }))
+    // An upload that cannot go on must come to count as stalled, or several could block each other for good.
+    if (known && free < SPARE_BYTES) return diskFull()
+    const need = { peer: peer.id, bytes: manifest.size, isNew: true, used, free }
+    const refusal = otherBucket(filesOf(tx), marker) ?? (known ? undefined : makeRoom(tx, need))
     if (refusal) return refusal
     putUpload(tx, upload, about)
     reviseFiles(tx, { marker })
@@ -130,16 +136,19 @@ export class Uploads {
     if (free < SPARE_BYTES) throw diskFull()
     const isSame = size === undefined || (size <= before.size && before.isStream)
     if (isSame && Math.abs(clock.now() - before.activeAt) < TOUCH_MS) return
-    await writer.submit(async (tx) => {
+    const refusal = await writer.submit(async (tx) => {
       const upload = { ...uploadIn(tx), activeAt: tx.clockTime }
       const erased = await erasedUpload(tx, id)
       if (erased) throw erased
       const more = (size ?? 0) - upload.size
       const { used } = await store.space(0)
-      const refusal = more > 0 ? noRoom(tx, upload.peer, more, { used, free }) : undefined
-      if (refusal) throw refusal
-      putUpload(tx, size === undefined ? upload : { ...upload, size: Math.max(size, upload.size), isStream: true })
+      // It has just been active, so it does not give way to itself.
+      putUpload(tx, size === undefined ? upload : { ...upload, isStream: true })
+      const noRoom = more > 0 ? makeRoom(tx, { peer: upload.peer, bytes: more, used, free }) : undefined
+      if (more > 0 && !noRoom) putUpload(tx, { ...upload, size: upload.size + more, isStream: true })
+      return noRoom
     })
+    if (refusal) throw refusal
   }
 
   /** Gives up an upload. If it has ended already, this deletes any part that was stored too late. */
@@ -174,46 +183,4 @@ export async function storedManifest(bucket: Bucket, upload: StoredFile): Promis
 /** The key follows from the manifest, so a sender that posts its envelope again gets the same key. */
 function keyFor({ nonce }: Upload, manifest: Manifest): string {
   return sha256(`${nonce} ${JSON.stringify(manifest)}`)
-}
-
-/** Ends stalled uploads if they are in the way of a new one. */
-function makeRoom(tx: Transaction, { peer, size }: Upload, room: { used: number; free: number }): Refusal | undefined {
-  const obstacle = (): Refusal | undefined => {
-    const most = tx.setup.limits(tx.setup.peer(peer)).uploads
-    if (filesOf(tx).uploads.filter((each) => each.peer === peer).length < most) return noRoom(tx, peer, size, room)
-    return new Refusal('too-many-uploads', `${peer} has its ${most} uploads under way. Finish one first.`, {
-      retryAfter: 5,
-    })
-  }
-  if (!obstacle()) return undefined
-  endUploads(tx, ({ activeAt }) => tx.clockTime - activeAt > STALL_MS)
-  return obstacle()
-}
-
-function noRoom(
-  tx: Transaction,
-  peer: string,
-  bytes: number,
-  { used, free }: { used: number; free: number },
-): Refusal | undefined {
-  const { store_bytes, peer_bytes } = tx.setup.limits(tx.setup.peer(peer))
-  const later = { retryAfter: 5 }
-  if (free - bytes < SPARE_BYTES) return diskFull()
-  if (used + filesOf(tx).bytes + bytes >= store_bytes)
-    return new Refusal(
-      'store-full',
-      "The file does not fit in the gateway's store. Try again once content has been erased or limits.store_bytes raised.",
-      later,
-    )
-  if (tx.peer(peer).storedBytes + bytes < peer_bytes) return undefined
-  return new Refusal(
-    'peer-store-full',
-    `The file would take ${peer} past its limit of ${peer_bytes} stored bytes. Try again once content has been erased or limits.peer_bytes raised.`,
-    later,
-  )
-}
-
-export function diskFull(): Refusal {
-  const message = "The gateway's disk has no room for the file. Try again once content has been erased or space freed."
-  return new Refusal('store-full', message, { retryAfter: 5 })
 }
