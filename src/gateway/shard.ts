@@ -107,6 +107,7 @@ export class Shard {
   readonly uploads: Uploads
   readonly releases: Releases
   readonly sweeper: Sweeper
+  readonly marker: Marker
   readonly #admission: Admission
   /**
    * Nothing is admitted or sent before the first commit, so a restore found at startup needs no reset of sockets or
@@ -164,10 +165,10 @@ export class Shard {
       closeSocketOf,
       fetchedNotices: new FetchedNotices({ ...base, hasSocket }),
     })
-    const marker = new Marker(base)
-    this.uploads = new Uploads(base, marker)
-    this.releases = new Releases(context, marker)
-    this.sweeper = new Sweeper(base)
+    this.marker = new Marker(base)
+    this.uploads = new Uploads(base, this.marker)
+    this.releases = new Releases(context, this.marker)
+    this.sweeper = new Sweeper(base, this.marker)
     scheduler.add(this.sweeper)
     this.#admission = new Admission({ ...base, recovery, uploads: this.uploads, sameStore: this.sameStore })
   }

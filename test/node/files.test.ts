@@ -298,3 +298,19 @@ test('of two uploads that fill the disk between them, one gives way and the othe
   const advanceBoth = async () => [await advance(files[0]), await advance(files[1])]
   await eventually(async () => expect(await advanceBoth()).toContain('accepted'), 200_000, 5000)
 })
+
+test('a gateway that starts with the wrong folder of files says so, until that is put right', async () => {
+  const gateway = await single()
+  await publishParts(gateway, smallFile())
+  for (const [files, codes] of [
+    [scratch(), ['files-unavailable']],
+    [gateway.folder.filesDir, []],
+  ]) {
+    await gateway.stop()
+    gateway.config.files = files
+    await gateway.start()
+    await sleep(1000)
+    expect((await gateway.admin('status')).problems.map(({ code }) => code)).toEqual(codes)
+  }
+  expect(gateway.logs.filter(({ event }) => event === 'files-unavailable')).toHaveLength(1)
+})

@@ -15,21 +15,31 @@ import type { Runtime } from '../runtime.js'
 export class Marker {
   /** The last read, and when it began. Concurrent requests share it, so that they do not write different markers. */
   #read?: { marker: Promise<string>; at: number }
+  /** The marker that this process last found. */
+  #found?: string
 
   constructor(private readonly context: ShardContext) {}
 
   /** Returns the marker in this process's bucket. Throws if the shard has files under another marker. */
   async confirm(maxAgeMs = 5000): Promise<string> {
-    const { clock, writer } = this.context
+    const { clock, writer, log } = this.context
     if (!this.#read || clock.elapsed() - this.#read.at >= maxAgeMs) {
       this.#read = { marker: this.#readOrWrite(), at: clock.elapsed() }
       this.#read.marker.catch(() => (this.#read = undefined))
     }
     const marker = await this.#read.marker
     await writer.catchUp()
-    const refusal = otherBucket(filesOf(writer), marker)
-    if (refusal) throw refusal
+    const isNews = this.#found !== marker
+    this.#found = marker
+    const { problem } = this
+    if (problem && isNews) log('error', 'files-unavailable', { error: problem.message })
+    if (problem) throw problem
     return marker
+  }
+
+  /** Set if the bucket, when it was last read, was not the one with the shard's files. */
+  get problem(): Refusal | undefined {
+    return this.#found === undefined ? undefined : otherBucket(filesOf(this.context.writer), this.#found)
   }
 
   async #readOrWrite(): Promise<string> {

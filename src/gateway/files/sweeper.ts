@@ -8,7 +8,7 @@ import { endUploads, filesOf, noteOfFile, reviseFiles } from '../commit/files.js
 import type { ShardContext } from '../context.js'
 import type { Outcome, Sender } from '../delivery/scheduler.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
-import { requireBucket } from './marker.js'
+import { type Marker, requireBucket } from './marker.js'
 import { inTheWay, isStalled, makeRoom, STALL_MS } from './room.js'
 
 /** How long an idle upload is kept, so that its sender can resume it. */
@@ -23,7 +23,10 @@ export class Sweeper implements Sender<Task> {
   readonly type = 'upkeep'
   #hasSearched = false
 
-  constructor(private readonly context: ShardContext) {}
+  constructor(
+    private readonly context: ShardContext,
+    private readonly marker: Marker,
+  ) {}
 
   get dueIn(): number {
     const times = filesOf(this.context.writer).uploads.flatMap((upload) => [endOf(upload), upload.activeAt + STALL_MS])
@@ -78,6 +81,8 @@ export class Sweeper implements Sender<Task> {
   async #search(): Promise<void> {
     const { writer, store } = this.context
     const bucket = requireBucket(this.context)
+    // The first search follows a start, so a wrong `files` setting is reported before any peer runs into it.
+    if (filesOf(writer).bytes > 0) await this.marker.confirm()
     for (const ids of inRuns(await bucket.folders(`${store.id}-`), ITEMS_PER_STEP, () => 1)) {
       const notes = await writer.submit((tx) => Promise.all(ids.map((id) => tx.note(noteOfFile(id)))))
       for (const id of ids.filter((_, index) => !notes[index])) await bucket.remove(id)

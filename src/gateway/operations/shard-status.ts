@@ -8,6 +8,7 @@ import { filesOf } from '../commit/files.js'
 import { growthOf } from '../commit/growth.js'
 import { trafficOf } from '../commit/traffic.js'
 import type { ShardContext } from '../context.js'
+import type { Marker } from '../files/marker.js'
 import type { Recovery } from '../recovery/recovery.js'
 import type { Subscribers } from '../sockets/subscribers.js'
 import { checkStampTime } from '../time.js'
@@ -19,6 +20,7 @@ interface Parts {
   time: ShardTime
   witnessing: Witnessing
   recovery: Recovery
+  marker: Marker
 }
 
 /** Also works while the store is unreachable, using the last known state. */
@@ -65,6 +67,7 @@ export async function shardStatus(parts: Parts, context: ShardContext): Promise<
   const problems = [
     ...(await obstaclesOf(parts, context)),
     space.damage,
+    parts.marker.problem,
     ...(context.index === 0 ? [...context.documents.problems, ...(context.problems?.() ?? [])] : []),
     time.mayErase && (await ifReadable(() => time.deadlines.spared())),
   ].flatMap((each) => (each ? [{ code: each.code, message: each.message }] : []))
