@@ -14,6 +14,7 @@ const STAND_INS: Record<string, string> = {
   'src/node/reserve.js': 'machine',
   'src/node/signature-thread.js': 'machine',
   'src/node/stores.js': 'stores',
+  'src/node/system-user.js': 'machine',
   'src/node/watch.js': 'machine',
 }
 

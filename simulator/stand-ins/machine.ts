@@ -1,11 +1,17 @@
 // The small parts of a real machine that a simulated one does without.
 import { type Clock, systemClock } from '../../src/base/clock.js'
+import type { Operator } from '../../src/evidence/operator.js'
 
 export { sizeOf, WAL_BYTES } from '../../src/node/reserve.js'
 export { loadedFrom } from '../../src/node/watch.js'
 
 export function machineClock(): Clock {
   return systemClock
+}
+
+/** A seed must give the same ledgers, whoever runs it. */
+export function systemUser(): Operator {
+  return { name: 'stampgate', via: 'unauthenticated' }
 }
 
 /** There is always room here. `Disk` decides when a store is full. */
