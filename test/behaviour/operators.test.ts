@@ -147,7 +147,14 @@ describe('named tokens', () => {
       }
       return allowed.sort()
     }
-    const looking = ['/admin/checkpoints', '/admin/status', '/admin/trace', '/console/overview', '/metrics']
+    const looking = [
+      '/admin/checkpoints',
+      '/admin/documents',
+      '/admin/status',
+      '/admin/trace',
+      '/console/overview',
+      '/metrics',
+    ]
     expect(await allowedTo('victor')).toEqual(looking)
     expect(await allowedTo('audrey')).toEqual([...looking, '/admin/ledger'].sort())
     expect(await allowedTo('alice')).toHaveLength(all.length + 3)
