@@ -206,7 +206,7 @@ function plainResponse(first: ReadPiece, reader: ReplyReader, request: Request):
   const { breakOff, showBreaks } = reader.connection
   const response = responseOf(envelope, callIn(request), (headers) => {
     const whole = { headers, chunks: payloads() }
-    const body = toolRoutes ? withAllowedTools(whole, toolRoutes) : whole
+    const body = toolRoutes ? withAllowedTools(whole, toolRoutes, callIn(request)) : whole
     if (!body.headers.has('content-length')) headers.delete('content-length')
     headers.set(...UNBUFFERED)
     const abandon = (): void => {

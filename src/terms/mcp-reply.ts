@@ -6,16 +6,22 @@ import type { ArrivingBody } from '../base/bytes.js'
 import { joined } from '../base/bytes.js'
 import { isObject } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
+import type { CallRequest } from '../envelope/call.js'
 import type { RouteRules } from './route-rules.js'
-import { toolRuleFor } from './route-rules.js'
+import { reaches, toolRuleFor } from './route-rules.js'
 
 /** A message is held until it is whole. */
 const MAX_MESSAGE_BYTES = 8 * 1_048_576
 
 const [CR, LF] = [0x0d, 0x0a]
 
-/** `routes` are all the routes that lead to the server. What any of them allows is kept. */
-export function withAllowedTools({ headers: given, chunks }: ArrivingBody, routes: RouteRules[]): ArrivingBody {
+/** Keeps what any of the routes to the service allows at this path. Another path may be another server. */
+export function withAllowedTools(
+  { headers: given, chunks }: ArrivingBody,
+  toService: RouteRules[],
+  { path, query }: Pick<CallRequest, 'path' | 'query'>,
+): ArrivingBody {
+  const routes = toService.filter((route) => reaches(route, { method: 'POST', path, query }))
   const type = given.get('content-type') ?? ''
   const isEvents = /^text\/event-stream/i.test(type)
   if (!isEvents && !/json/i.test(type)) return { headers: given, chunks }

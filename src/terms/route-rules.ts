@@ -11,6 +11,7 @@ import { isFile } from '../envelope/file.js'
 import { isSealed } from '../envelope/sealed.js'
 import type { Envelope } from '../envelope/stamped/types.js'
 import { isToolName, mcpUseOf } from './mcp-request.js'
+import { hasMethodInHead, mayHaveMethodInBody } from './second-method.js'
 
 export const routeRules = {
   paths: listOf(z.string()).optional(),
@@ -70,6 +71,11 @@ export function stillAllows(route: RouteRules, { paths = '', tool, mcp }: Partia
   return mcp ? mcp === 'protocol' || route[mcp] === true : toolRuleFor(route.tools, tool) !== undefined
 }
 
+/** Without `paths`, only the service's own URL. Another path may lead to an API that `tools` would not limit. */
+export function reaches({ paths }: RouteRules, request: Omit<CallRequest, 'headers'>): boolean {
+  return paths ? paths.some((rule) => allowsPath(rule, request)) : request.path.length <= 1 && !request.query
+}
+
 /** Judges a request by the rules of the route with this index. */
 export function judge(rules: RouteRules, route: number, envelope: Envelope): Judgement {
   const refuse = (setting: RefusedBy['setting'], why: Refusal | Code): Judgement => ({
@@ -80,11 +86,13 @@ export function judge(rules: RouteRules, route: number, envelope: Envelope): Jud
   const request = isSealed(envelope) ? sealedRequest() : attempt(() => plainRequest(envelope))
   if (request instanceof Refusal) return refuse(rules.paths ? 'paths' : 'tools', request)
 
+  if (!reaches(rules, request)) return refuse(rules.paths ? 'paths' : 'tools', 'path-not-allowed')
   const paths = rules.paths?.find((rule) => allowsPath(rule, request))
-  if (rules.paths && !paths) return refuse('paths', 'path-not-allowed')
-  if (!rules.tools) return { allowedBy: { route, paths } }
-  // Another path may lead to another API of the same server, which the list of tools would not limit.
-  if (!paths && (request.path.length > 1 || request.query)) return refuse('tools', 'path-not-allowed')
+  if (!rules.tools) {
+    // Under a rule for any method, a second method gains the caller nothing.
+    const isSafe = reaches(rules, { ...request, method: '*' }) || !mayHaveMethodInBody(request, envelope)
+    return isSafe ? { allowedBy: { route, paths } } : refuse('paths', methodInBody())
+  }
 
   if (isFile(envelope)) return refuse('tools', unreadableRequest())
   const use = attempt(() => mcpUseOf(request, fromBase64(envelope.payload ?? '')))
@@ -120,18 +128,20 @@ function unreadableRequest(): Refusal {
   )
 }
 
-/** Many servers let a header or a parameter replace the method. */
+function methodInBody(): Refusal {
+  return new Refusal(
+    'ambiguous-request',
+    "The body names a second method, or could hide one. Send it without _method, uncompressed and within 1 MiB, or ask the gateway's operator to allow any method on this path.",
+  )
+}
+
 function plainRequest(envelope: Envelope): CallRequest {
   const request = requestIn(envelope)
-  const overrides = [...request.headers.keys()].some((name) =>
-    /^x.(http.method(.override)?|method.override)$/.test(name),
-  )
-  if (!overrides && ![...new URLSearchParams(request.query).keys()].some((name) => /^\W*_method/i.test(name)))
-    return request
+  if (!hasMethodInHead(request)) return request
   throw new Refusal('ambiguous-request', 'The request names a second method. Send it with the method that you mean.')
 }
 
-function allowsPath(rule: string, { method, path }: CallRequest): boolean {
+function allowsPath(rule: string, { method, path }: Pick<CallRequest, 'method' | 'path'>): boolean {
   const [wantedMethod, wantedPath = ''] = rule.split(' ')
   const [wanted = [], segments] = [segmentsOf(wantedPath), segmentsOf(path || '/')]
   if (!segments || (wantedMethod !== '*' && wantedMethod !== method)) return false

@@ -2,7 +2,15 @@ import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { ledgerOf } from '../support/audit.js'
-import { callRoute, echoService, expectCall, failureOf, serviceAt, unstartedCallers } from '../support/calls.js'
+import {
+  callRoute,
+  echoService,
+  expectCall,
+  failureOf,
+  openCall,
+  serviceAt,
+  unstartedCallers,
+} from '../support/calls.js'
 import { auditClean } from '../support/scenario.js'
 import { HANDLING, sealingHubs } from '../support/sealing.js'
 
@@ -30,6 +38,49 @@ test('a request needs one route whose paths allow it, and the ledger has the rul
   expect([ledger[0].version, JSON.stringify(ledger).includes('SECRET')]).toEqual([3, false])
   await auditClean(acme, globex)
 })
+
+test('a large POST that could name a second method needs a rule for any method', async () => {
+  const service = await echoService((_, __, response) => response.end())
+  const { globex, ask, start } = await unstartedCallers(serviceAt(service.url))
+  globex.config.routes[0].paths = ['POST /orders', '* /uploads']
+  await start()
+  const body = `_method=DELETE&a=${'a'.repeat(1_048_576)}`
+  const post = async (path, type) =>
+    failureOf(await ask(`a${path}`, { method: 'POST', body, headers: { 'content-type': type } }))
+  const form = 'application/x-www-form-urlencoded'
+  expect([await post('/orders', form), await post('/orders', 'text/csv'), await post('/uploads', form)]).toEqual([
+    '400 ambiguous-request',
+    '200 null',
+    '200 null',
+  ])
+})
+
+test.each(['acme', 'globex'])(
+  'two routes at %s to two MCP servers each list and refuse by their own tools',
+  async (name) => {
+    const list = { jsonrpc: '2.0', id: 1, result: { tools: [{ name: 'read' }, { name: 'delete' }] } }
+    const service = await echoService((_, __, response) =>
+      response.setHeader('content-type', 'application/json').end(JSON.stringify(list)),
+    )
+    const pair = await unstartedCallers(serviceAt(service.url))
+    const [route] = pair[name].config.routes
+    pair[name].config.routes = [
+      { ...route, paths: ['* /sandbox'], tools: ['*'] },
+      { ...route, paths: ['* /orders'], tools: ['read'] },
+    ]
+    await pair.start()
+    const rpc = async (path, method, params) => {
+      const body = JSON.stringify({ jsonrpc: '2.0', id: 1, method, params })
+      const headers = { 'content-type': 'application/json' }
+      return (await openCall(pair.acme, `a/${path}`, { method: 'POST', body, headers })).json()
+    }
+    expect([await rpc('sandbox', 'tools/list'), await rpc('orders', 'tools/list')]).toEqual([
+      list,
+      { ...list, result: { tools: [{ name: 'read' }] } },
+    ])
+    expect(await rpc('orders', 'tools/call', { name: 'delete' })).toMatchObject({ error: { code: -32602 } })
+  },
+)
 
 test.each([{ tools: ['*'] }, { paths: ['* /**'] }])('a sealed request is refused on a route with %o', async (rules) => {
   const { gateway, desk, risk, clientOf } = await sealingHubs()

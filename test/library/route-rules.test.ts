@@ -43,12 +43,41 @@ test.each([
     'GET /report-.cs',
   ].map((line) => [line, 'path-not-allowed']),
   ['GET /results/42?_method=DELETE', 'ambiguous-request'],
+  ['POST ?.method=DELETE', 'ambiguous-request'],
+  ['POST ?a=1;_method=DELETE', 'ambiguous-request'],
+  ['POST ?payment_method=card', 'POST /'],
 ])('%s is judged as %s', (line, expected) => {
   expect(verdict(PATHS, line)).toBe(expected)
 })
 
 test.each(['X-HTTP-Method-Override', 'X_HTTP_Method', 'X-Method-Override'])('%s is refused', (name) => {
   expect(verdict(PATHS, 'POST ', { headers: { [name]: 'DELETE' } })).toBe('ambiguous-request')
+})
+
+const FORM = 'application/x-www-form-urlencoded'
+const MULTIPART = 'multipart/form-data; boundary=b'
+const part = (name) => `--b\r\nContent-Disposition: form-data; name=${name}\r\n\r\nDELETE\r\n--b--\r\n`
+
+test.each([
+  [FORM, 'a=1&%5Fmethod=DELETE', true],
+  ['', '_method=DELETE', true],
+  [MULTIPART, part('"_method"'), true],
+  [MULTIPART, part('"_me\\thod"'), true],
+  [MULTIPART, part('_me\r\nthod'), true],
+  ['application/json', '{"\\u005fmethod":"DELETE"}', true],
+  [FORM, 'payment_method=card&note=_method', false],
+  [MULTIPART, part('"payment_method"'), false],
+  ['application/json', '{"method":"a","b":{"_method":1}}', false],
+  ['text/plain', '_method=DELETE', false],
+])('a POST of %j with the body %j names a second method: %s', (type, body, isRefused) => {
+  const request = { body: Buffer.from(body), headers: { 'content-type': type } }
+  expect(verdict(PATHS, 'POST ', request)).toBe(isRefused ? 'ambiguous-request' : 'POST /')
+  expect(verdict(PATHS, 'POST /files/a', request)).toBe('* /files/**')
+})
+
+test('a compressed form could hide a second method', () => {
+  const headers = { 'content-type': FORM, 'content-encoding': 'gzip' }
+  expect(verdict(PATHS, 'POST ', { body: 'a', headers })).toBe('ambiguous-request')
 })
 
 test.each(['/results', 'get /a', 'GET a', 'GET /a/**/b', 'GET /a**', 'GET /a?b', 'GET /a/../b'])(
@@ -136,7 +165,7 @@ test('a list of tools is filtered wherever its event stream is cut, and with any
     }
     const headers = new Headers({ 'content-type': 'text/event-stream' })
     let text = ''
-    for await (const chunk of withAllowedTools({ headers, chunks: chunks() }, [TOOLS]).chunks)
+    for await (const chunk of withAllowedTools({ headers, chunks: chunks() }, [TOOLS], { path: '', query: '' }).chunks)
       text += Buffer.from(chunk)
     const events = text.replace(/\r\n?/g, '\n').split(/\n\n+/)
     expect(events).toEqual([': hello', `id: 7\ndata: ${list('get_result')}`, 'data: {"tools":1}', ''])

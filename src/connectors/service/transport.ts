@@ -163,7 +163,7 @@ export class ServiceTransport implements CallTransport {
     health.up('service', this.shard.index)
     const plain = decoding(head, sent)
     const toolRoutes = toolRoutesOf(setup().terms, askerOf(record), record)
-    const body = toolRoutes ? withAllowedTools(plain, toolRoutes) : plain
+    const body = toolRoutes ? withAllowedTools(plain, toolRoutes, request) : plain
     const { path, query } = request
     const headers = withConfinedAddresses(body.headers, { topic: record.topic, path, query, service: this.plan.url })
     const send = (bytes: Uint8Array, piece: Piece): Promise<void> => {

@@ -42,7 +42,11 @@ export function routeRequest(
   const judgements = routesWithRules(setup.terms, peer.id, routing, routed[0] ?? '')?.map((route) =>
     judge(route, setup.terms.routes.indexOf(route), message.envelope as Envelope),
   )
-  const judgement = judgements?.find((each) => 'allowedBy' in each) ?? judgements?.[0]
+  // A route for another path says least about why the request is refused.
+  const judgement =
+    judgements?.find((each) => 'allowedBy' in each) ??
+    judgements?.find((each) => 'refusal' in each && each.refusal.code !== 'path-not-allowed') ??
+    judgements?.[0]
   if (judgement && 'refusal' in judgement) return { status: 'refused', ...judgement }
   call.allowedBy = judgement?.allowedBy
 
