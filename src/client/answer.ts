@@ -66,7 +66,13 @@ export class Answer {
     const send = async (body: Uint8Array, piece: Piece): Promise<void> => {
       const envelope = createReply(request.envelope as Envelope, request.digest, merged(head, { body }), piece)
       this.#isSendingLast ||= piece.isLast
-      await publish(envelope, { sealFor })
+      await publish(envelope, { sealFor }).catch((error: Refusal) => {
+        if (error.code !== 'cancelled') throw error
+        // The refusal of a piece may be the first news of a hang-up.
+        this.#ended ??= new AbortController()
+        this.#ended.abort(callEnded())
+        throw this.#ended.signal.reason
+      })
       if (!piece.isLast && !hasBegun) this.signal.addEventListener('abort', () => interrupt(callEnded()))
       hasBegun = true
     }

@@ -49,7 +49,11 @@ export function streamOf({ chunks, cancel, breakOff }: StreamedBody, length?: nu
     size += done ? 0 : value.length
     if (length !== undefined && (done ? size < length : size > length))
       throw new Refusal('reply-invalid', "The reply differs from its Content-Length. Tell the service's operator.")
-    return done ? undefined : value.length > 0 ? value : next()
+    if (done) return undefined
+    if (value.length === 0) return next()
+    // A reader that has all the declared bytes takes the body for complete, so the last of them wait for its end.
+    if (size === length) await next()
+    return value
   }
   const pull = async (controller: ReadableStreamDefaultController<Uint8Array>): Promise<void> => {
     try {

@@ -45,7 +45,7 @@ export async function request(url: URL, asked: Asked, limit: number, connection:
 
 function send(
   url: URL,
-  { method, headers: given, body, signal }: Asked,
+  { method, headers: given, body, signal, relay }: Asked,
   connection: RequestOptions,
 ): Promise<IncomingMessage> {
   // Without a length, Node would send the body of a DELETE with nothing to mark its end.
@@ -59,6 +59,11 @@ function send(
     // Node would otherwise drop the headers after the first thousand, and one of those may be a policy.
     outgoing.maxHeadersCount = 0
     outgoing.on('error', reject)
+    // If a body has no length and no chunks, Node would take a reset of the connection for its end.
+    if (relay)
+      outgoing.on('response', (response) =>
+        outgoing.on('error', (error) => response.complete || response.destroy(error)),
+      )
     // Node's own `signal` option does the same with a dozen listeners.
     const abort = (): void => void outgoing.destroy(new Error('The request was aborted.'))
     signal.addEventListener('abort', abort)

@@ -126,6 +126,62 @@ test.each([
   expect(await Promise.race([body.rest(), ...(seen ? [] : [sleep(500)])])).toBe(seen)
 })
 
+test.runIf(onNode)('a reply that only the end of its connection delimits is broken if that is reset', async () => {
+  const service = await streamingService()
+  const { acme } = await callers(serviceAt(service.url))
+  const answer = openCall(acme, 'a/silent')
+  const { socket } = await service.next()
+  socket.write('HTTP/1.0 200 OK\r\n\r\nsome')
+  const body = reading(await answer)
+  expect(await body.until('some')).toBe('some')
+  socket.resetAndDestroy()
+  expect(await body.rest()).toBe('broken')
+  await expectCall(acme, await answer, { state: 'broken' })
+})
+
+test('a reply that breaks off after its declared length does not look complete', async () => {
+  const { globex, acme } = await callers(SUBSCRIBER)
+  async function* body() {
+    yield 'x'.repeat(MIB + 1)
+    throw new Error('The source has failed.')
+  }
+  await answering(globex.client('globex.pricing'), ({ reply }) =>
+    reply({ headers: { 'content-length': String(MIB) }, body: body() }).catch(() => undefined),
+  )
+  expect(
+    await openCall(acme, 'pricing', { headers: { accept: '*/*' } })
+      .then((answer) => answer.text())
+      .then(
+        ({ length }) => length,
+        () => 'broken',
+      ),
+  ).toBe('broken')
+})
+
+test('a caller is not told that a request stopped short of a service that hung up on it', async () => {
+  const service = await echoService((request) => request.socket.destroy())
+  const { ask } = await callers(serviceAt(service.url))
+  const answer = await ask('a', { method: 'POST' })
+  expect([failureOf(answer), service.requests.length]).toEqual(['502 outcome-unknown', 1])
+  expect(answer.body.detail).toMatch(/^The call failed at globex.gateway. It is not known whether/)
+})
+
+test('a subscriber that replies after its caller has hung up is told so as in mid-stream', async () => {
+  const { gateway, desk, risk, clientOf } = await sealingHubs()
+  const caller = new AbortController()
+  const seen = []
+  const { asked } = await answering(clientOf(risk), async (delivery) => {
+    caller.abort()
+    await gateway.expectPeer(desk.id, { calls_in_flight: 0 })
+    await delivery.reply({ body: 'late' }).catch(({ code }) => seen.push(code, delivery.signal.aborted))
+  })
+  await clientOf(desk)
+    .call('pricing', { sovereignty: HANDLING, signal: caller.signal })
+    .catch(() => undefined)
+  await asked
+  expect(seen).toEqual(['unexpected-reply', true])
+})
+
 test('a compressed stream is decompressed as it arrives', async () => {
   const gzip = createGzip({ flush: constants.Z_SYNC_FLUSH })
   const service = await echoService((_, __, response) => gzip.pipe(response.setHeader('content-encoding', 'gzip')))

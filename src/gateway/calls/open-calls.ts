@@ -254,7 +254,9 @@ function refusalFor(failure: CallFailure | undefined, { call, messageId }: Reque
       ? `The service has answered, but its reply got no further than ${by}.`
       : stage
         ? whereabouts(failure)
-        : `The request got no further than ${by}.`
+        : code === 'outcome-unknown'
+          ? `The call failed at ${by}.`
+          : `The request got no further than ${by}.`
   const retryAfter = statusOf(shown) === 429 ? 1 : undefined
   return new Refusal(shown, `${what} ${reasonFor(code)} (${code}). ${traced}`, { retryAfter })
 }
