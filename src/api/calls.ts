@@ -269,6 +269,7 @@ function requestOf(
   streams: boolean,
 ): Envelope {
   const { topic, method, path, query, headers } = callIn(request)
+  if (!topic) throw new Refusal('invalid-field', 'The URL has no topic. Call /v1/call/TOPIC/PATH.')
   if (!streams && wantsEndlessReply(method, headers.get('accept')))
     throw new Refusal(
       'streaming-unsupported',

@@ -1,11 +1,35 @@
 // What `trace` and `erase` print about a data subject, and about a request to erase one.
 
+import { subjectOrganisationOf, tooManySubjects } from '../envelope/data-subjects.js'
 import type { RequestTrace, SubjectTrace } from '../gateway/erasure/data-subjects.js'
 import { UNKNOWN_TOPIC } from '../gateway/erasure/forgotten.js'
 import { holderLines, requesterInWords } from '../gateway/operations/trace-words.js'
+import type { Admin } from './admin.js'
 import { columns, plural } from './terminal.js'
 
 const ROLES = { sender: 'sent', recipient: 'received', 'possible-recipient': 'may have received' }
+
+export function subjectTrace(admin: Admin, data_subject?: string): Promise<SubjectTrace> {
+  return admin.json('POST', 'data-subjects/trace', {}, JSON.stringify({ data_subject }))
+}
+
+/**
+ * A partner that copies our bare id onto its answer has named a person of its own, whom our erasure does not cover.
+ * That may also be someone else, so only the partner can settle it.
+ */
+export async function namesakeWarnings(admin: Admin, { data_subject, exchanges }: SubjectTrace): Promise<string[]> {
+  const id = data_subject.slice(data_subject.indexOf(':'))
+  const warnings: string[] = []
+  for (const organisation of new Set(exchanges.map(({ peer }) => subjectOrganisationOf(peer)))) {
+    const namesake = organisation + id
+    if (namesake === data_subject || tooManySubjects([namesake])) continue
+    if ((await subjectTrace(admin, namesake)).exchanges.length > 0)
+      warnings.push(
+        `There is also data about ${namesake}, which an erasure of ${data_subject} does not cover. If that is the same person, ask ${organisation} to erase ${namesake}.`,
+      )
+  }
+  return warnings
+}
 
 export function subjectLines({ data_subject, stored, exchanges, forgotten, requests }: SubjectTrace): string[] {
   const rows = exchanges.map(({ peer, role, count, topic, purpose, first, last }) => [

@@ -68,11 +68,13 @@ const OPTIONS = [
 
 /** `target` is `TOPIC/PATH?QUERY`. A caller that signs or seals must give the whole policy. */
 export function prepareRequest(target: string, options: CallOptions, isWhole: boolean): PreparedRequest {
-  if (typeof target !== 'string')
+  if (typeof target !== 'string' || !/^[^/?]/.test(target) || /^https?:\/\//i.test(target))
     throw invalidField('target', "must be a topic and a path, such as 'pricing/quote?sku=1'.")
   refuseUnknown(options, OPTIONS, 'the options')
   const { body, method = body === undefined ? 'GET' : 'POST', sovereignty = {}, timeout, attributes } = options
   refuseUnknown(sovereignty, ['classification', 'residency', 'model_class'], 'sovereignty')
+  if (timeout !== undefined && !(Number.isInteger(timeout) && timeout >= 1 && timeout <= CALL_SECONDS.most))
+    throw invalidField('timeout', `must be a whole number of seconds from 1 to ${CALL_SECONDS.most}.`)
   const [, topic = '', path = '', query = ''] = /^([^/?]*)([^?]*)\??(.*)$/s.exec(target) ?? []
   const encoded = (text: string): string => text.toWellFormed().replace(/[^!-~]+|#/g, encodeURIComponent)
   const http = {

@@ -15,14 +15,15 @@ import {
   holderLines,
   requesterInWords,
   rulesOf,
+  type ShownState,
   stateOf,
 } from '../gateway/operations/trace-words.js'
 import { NEVER } from '../sovereignty/policy.js'
-import type { FeedState } from '../store/records.js'
 import { actionsOnOne, errorsOf, READ_ONLY_NOTE } from './actions.js'
 import { type Context, facts, type Html, mark, name, prose, reason, type Tone, text, time } from './html.js'
 
-const TONES: Record<FeedState | 'cancelled', Tone> = {
+const TONES: Record<ShownState, Tone> = {
+  failed: 'bad',
   cancelled: 'idle',
   delivered: 'good',
   queued: 'idle',

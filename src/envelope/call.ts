@@ -171,8 +171,9 @@ export function responseOf(
 /** Sets Content-Type for a body that is a string or a JSON value, unless the headers already have one. */
 export function withContentType(headers: Headers, body: unknown): Headers {
   const isBytes = body === undefined || body instanceof ArrayBuffer || ArrayBuffer.isView(body) || isExternal(body)
-  if (!isBytes && !headers.has('content-type'))
-    headers.set('content-type', typeof body === 'string' ? 'text/plain; charset=utf-8' : 'application/json')
+  const encoded = typeof body === 'string' ? 'text/plain; charset=utf-8' : 'application/json'
+  const type = body instanceof Blob ? body.type : !isBytes && encoded
+  if (type && !headers.has('content-type')) headers.set('content-type', type)
   return headers
 }
 

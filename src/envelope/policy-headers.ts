@@ -25,7 +25,11 @@ export function refuseUnknownHeaders(headers: Headers, known: string[], advice: 
  * The policy fields in the headers, not yet validated. Throws for any other `Stampgate-` header not listed in `others`.
  */
 export function policyInHeaders(headers: Headers, others: string[] = []): Partial<Sovereignty> {
-  refuseUnknownHeaders(headers, [...NAMES, ...others], ADVICE)
+  refuseUnknownHeaders(
+    headers,
+    [...NAMES, ...others],
+    others.length > 0 ? `${ADVICE} Also allowed: ${others.join(', ')}.` : ADVICE,
+  )
   const policy: Record<string, string> = {}
   for (const [field, name] of FIELDS) {
     const value = headers.get(name)

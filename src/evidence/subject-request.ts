@@ -67,6 +67,6 @@ export function requireRight(gateway: string, subject: string, trust: Trust): vo
   if (isItsOwn(gateway) || (vouches && !trust.cards.some(({ id }) => isItsOwn(id)))) return
   throw new Refusal(
     'not-your-subject',
-    `Only the organisation before the id's first colon may erase this data subject, and ${gateway} is not its gateway.`,
+    `Only the organisation before the id's first colon may erase this data subject, and ${gateway} is not its gateway. Ask that organisation to erase it.`,
   )
 }

@@ -60,7 +60,7 @@ export async function eraseChosen(gateway: Shards, query: OperatorQuery): Promis
   const advice =
     awaited.length > 0
       ? `The store has been restored, and ${awaited.join(' and ')} has yet to say what it was sent. Try again later, or give --digest.`
-      : 'Check the id with `stampgate trace`.'
+      : 'Check the id with `stampgate trace`. To erase a person, give the id as --data-subject.'
   throw new Refusal('not-found', `No such envelope was admitted here, so nothing was erased. ${advice}`)
 }
 

@@ -46,7 +46,7 @@ export interface About {
   /** The keyed hashes of its data subjects. */
   subjects: string[]
   publishedAt: number
-  /** The purpose in its sender's label. */
+  /** The purpose in its sender's label, which a reply may take from its request. */
   purpose?: string
 }
 

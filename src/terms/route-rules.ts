@@ -42,7 +42,7 @@ export type RefusedBy = z.output<typeof refusedBy>
 export type Judgement = { allowedBy: AllowedBy } | { refusedBy: RefusedBy; refusal: Refusal }
 
 export const NOT_A_PATH_RULE =
-  'must be a method and a path, such as "GET /results/*". * stands for any method or for text within one segment, and a final /** for the rest of the path.'
+  'must be a method and a path, with the method in capitals, such as "GET /results/*". * stands for any method or for text within one segment, and a final /** for the rest of the path.'
 
 export const NOT_A_TOOL_RULE = 'must be the name of a tool, in which * stands for any text, such as "list_*".'
 

@@ -158,7 +158,7 @@ test('a hung service, a silent partner and a broken way back each read different
   await sleep(2000)
   for (const text of [hung.body.detail, await words(acme, hung), await words(globex, hung)])
     expect(text).toContain(handed)
-  expect(await words(globex, hung)).toContain('globex.pricing: parked (call-timeout)')
+  expect(await words(globex, hung)).toContain('globex.pricing: failed (call-timeout)')
   expect(await consoleOf(globex, 'overview')).not.toContain('before globex.pricing')
 
   back.passes = (_, __, cut) => void cut()
@@ -171,7 +171,7 @@ test('a hung service, a silent partner and a broken way back each read different
   await expectCall(acme, stuck, answered)
   expect(await words(acme, stuck)).toContain('The service answered, and globex.gateway had its reply.')
 
-  there.passes = () => false
+  there.passes = (_, chunk) => !chunk.includes('stampgate.request.')
   const frozen = await timedOut('frozen')
   for (const text of [frozen.body.detail, await words(acme, frozen)])
     expect(text).toContain(
@@ -186,6 +186,36 @@ test('a hung service, a silent partner and a broken way back each read different
     'acme.gateway request sent',
   ])
   expect((await auditClean(acme, globex)).calls).toMatchObject({ 'timed-out': 2, uncollected: 1 })
+})
+
+test('a request for a partner that has stopped since the last call is known not to have left', async () => {
+  const { acme, globex, ask } = await callers(serviceAt((await echoService()).url))
+  expect((await ask('a')).status).toBe(200)
+  await globex.stop()
+  await sleep(1000)
+  const { body } = await ask('a', { headers: { 'stampgate-timeout': '1' } })
+  expect(body.detail).toContain(`The request never left ${acme.id}. The service did not get the request.`)
+})
+
+test('a stream that stalls is not described as a call without a reply', async () => {
+  const { acme } = await callers(serviceAt((await streamingService()).url))
+  const response = await acme.client('acme.hub').call('a', { timeout: 1 })
+  await expect(response.text()).rejects.toThrow(/^The service began to answer, but the next piece/)
+})
+
+test("a caller's slip is named as the caller wrote it, and a Blob keeps its type", async () => {
+  const service = await echoService()
+  const { acme, ask } = await callers(serviceAt(service.url))
+  const client = acme.client('acme.hub')
+  for (const target of ['', '/a/b', `${acme.url}/v1/call/a`])
+    await expect(client.call(target)).rejects.toMatchObject({ path: 'target' })
+  for (const timeout of [0, 0.5, 5000])
+    await expect(client.call('a', { timeout })).rejects.toMatchObject({ path: 'timeout' })
+  expect((await ask('')).body.detail).toContain('The URL has no topic')
+  const misspelt = await ask('a', { headers: { 'stampgate-subject': 'P1' } })
+  expect(misspelt.body.detail).toContain('stampgate-data-subject')
+  await client.call('a', { body: new Blob(['a,b'], { type: 'text/csv' }) })
+  expect(service.requests.map(({ headers }) => headers['content-type'])).toEqual(['text/csv'])
 })
 
 test('a call through the library outlasts a connection that is lost while it waits', async () => {

@@ -4,6 +4,7 @@ import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { StoreKey } from '../../src/store/store-key.js'
 import { audit, ledgerOf } from '../support/audit.js'
+import { echoService, serviceAt, unstartedCallers } from '../support/calls.js'
 import { about, catchUp, eraseSubject, expectStates, federation, traceSubject } from '../support/data-subjects.js'
 import { eventually, jsonLines, scratch, stampgate, verifyChain } from '../support/environment.js'
 import { traceOf } from '../support/erasure.js'
@@ -148,6 +149,25 @@ test('a folder without a store key gets one, and another key is refused instead 
   await expect(eraseSubject(gateway, 'P1', { force: true })).rejects.toThrow('wrong-store-key')
   expect((await gateway.post('acme.hub', about('P1'))).body.code).toBe('wrong-store-key')
   await gateway.send('acme.hub', [unsigned()])
+})
+
+test('the commands point out data that a partner has tagged with our bare id', async () => {
+  const { acme, lab } = await federation([['lab', 'acme']])
+  await lab.send('lab.hub', [about('acme:P1'), about('P1'), about('acme:P2')])
+  await lab.expectPeer(acme.id, { delivered: 3 })
+  const warned = async (...args) => (await stampgate(acme.folder.dir, ...args)).stderr
+  expect(await warned('trace', '--data-subject', 'P2')).toBe('')
+  for (const command of [['trace'], ['erase', '--yes']])
+    expect(await warned(...command, '--data-subject', 'P1')).toContain('ask lab to erase lab:P1')
+})
+
+test('a reply has the purpose of its request', async () => {
+  const { acme, ask, start } = await unstartedCallers(serviceAt((await echoService()).url))
+  acme.config.peers['acme.hub'].labels[0].purpose = 'Treatment'
+  await start()
+  await ask('a', { headers: { 'stampgate-data-subject': 'P1' } })
+  const purposes = async () => (await traceSubject(acme, 'P1')).exchanges.map(({ purpose }) => purpose)
+  await eventually(async () => expect(await purposes()).toEqual(Array(4).fill('Treatment')))
 })
 
 test('the commands trace and erase a person, and write a proof that verify-chain checks', async () => {

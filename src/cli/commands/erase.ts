@@ -4,7 +4,7 @@ import type { RequestTrace, SubjectTrace } from '../../gateway/erasure/data-subj
 import type { Erased } from '../../gateway/erasure/erase.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
 import { connect } from '../connect.js'
-import { subjectLines } from '../data-subjects.js'
+import { namesakeWarnings, subjectLines } from '../data-subjects.js'
 import { folderOf } from '../folder.js'
 import { asIdentity } from '../options.js'
 import { agrees } from '../prompt.js'
@@ -32,7 +32,10 @@ export function addErase(program: Command): void {
     .action(async (message_id: string | undefined, flags: EraseFlags) => {
       const { digest, origin, dataSubject, dryRun } = flags
       if (dataSubject !== undefined && (message_id ?? digest ?? origin) !== undefined)
-        throw new Refusal('invalid-field', 'Give either an envelope or --data-subject.')
+        throw new Refusal(
+          'invalid-field',
+          'Give either an envelope or --data-subject. Put an id with a space in quotes.',
+        )
       if (dataSubject !== undefined) return eraseSubject(command, flags)
       if (dryRun)
         throw new Refusal('invalid-field', '--dry-run is for --data-subject. Look at an envelope with `trace`.')
@@ -56,6 +59,7 @@ function eraseSubject(command: Command, { dataSubject: data_subject, dryRun, yes
       admin.json('POST', 'data-subjects/erase', {}, JSON.stringify({ data_subject, dry_run, force }))
     const covered = await ask(true)
     print(...subjectLines(covered))
+    printError(...(await namesakeWarnings(admin, covered)))
     if (dryRun) return printError('This was a dry run, and nothing was erased.')
     const question = `Erase all that is about ${printable(covered.data_subject)}, here and at these peers? This cannot be undone.`
     if (!yes && !(process.stdin.isTTY && (await agrees(question))))

@@ -5,13 +5,13 @@ import { callInWords } from '../../evidence/call-outcome.js'
 import type { SubjectProof } from '../../evidence/erasure.js'
 import { type Proof, withConfirmations } from '../../evidence/export.js'
 import { readNote } from '../../evidence/note.js'
-import type { RequestTrace, SubjectTrace } from '../../gateway/erasure/data-subjects.js'
+import type { RequestTrace } from '../../gateway/erasure/data-subjects.js'
 import { UNKNOWN_TOPIC } from '../../gateway/erasure/forgotten.js'
 import type { Trace } from '../../gateway/operations/trace.js'
 import { aftermathOf, FETCHED, FORGOTTEN, rulesOf, stateOf } from '../../gateway/operations/trace-words.js'
 import { writeWhole } from '../../node/files.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
-import { requestLines, subjectLines } from '../data-subjects.js'
+import { namesakeWarnings, requestLines, subjectLines, subjectTrace } from '../data-subjects.js'
 import { asIdentity } from '../options.js'
 import { plural, policyLine, print, printError, trailLines, withExample } from '../terminal.js'
 
@@ -43,7 +43,7 @@ export function addTrace(program: Command): void {
       if (traces.length === 0)
         throw new Refusal(
           'not-found',
-          `No envelope with the message id ${message_id} is on record. Envelopes with an invalid signature are recorded without their id.`,
+          `No envelope with the message id ${message_id} is on record. Give the whole id, or a person's id as --data-subject. Envelopes with an invalid signature are recorded without their id.`,
         )
       show(traces, traces.flatMap(traceLines), () => envelopeProofs(traces, flags.to), flags)
     })
@@ -55,8 +55,10 @@ export function addTrace(program: Command): void {
 }
 
 async function traceSubject(command: Command, requestId: string | undefined, flags: TraceFlags): Promise<void> {
-  const body = JSON.stringify({ data_subject: flags.dataSubject })
-  const trace = await withAdmin(command, (admin) => admin.json<SubjectTrace>('POST', 'data-subjects/trace', {}, body))
+  const [trace, warnings] = await withAdmin(command, async (admin) => {
+    const trace = await subjectTrace(admin, flags.dataSubject)
+    return [trace, await namesakeWarnings(admin, trace)] as const
+  })
   const requests = trace.requests.filter(({ request_id }) => request_id === (requestId ?? request_id))
   if (requestId !== undefined && requests.length === 0)
     throw new Refusal('not-found', `No request with the id ${requestId} is about this data subject.`)
@@ -64,6 +66,7 @@ async function traceSubject(command: Command, requestId: string | undefined, fla
     throw new Refusal('not-found', `No envelope about ${trace.data_subject} is on record. Check the id.`)
   const shown = { ...trace, requests }
   show(shown, subjectLines(shown), () => proofsOf(requests), flags)
+  printError(...warnings)
 }
 
 function show(trace: object, lines: string[], proofs: () => object[], { json, proof: file }: TraceFlags): void {

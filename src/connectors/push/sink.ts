@@ -68,6 +68,10 @@ export class PushSink implements EnvelopeSink, CallTransport, FileTransport {
     this.#parts = new PartUploader({ url, clock, network, token, failureOf: linkFailureOf })
   }
 
+  get mustGreet(): boolean {
+    return this.context.clock.elapsed() >= this.#freshUntil
+  }
+
   /** With `aheadMs`, it greets that much earlier than it must. */
   async greet(signal: AbortSignal, aheadMs = 0): Promise<void> {
     const { clock, health } = this.context
@@ -130,7 +134,7 @@ export class PushSink implements EnvelopeSink, CallTransport, FileTransport {
     this.#renewing ??= this.greet(signal, FRESH_MS * 0.8)
       .catch(() => undefined)
       .finally(() => (this.#renewing = undefined))
-    if (this.context.clock.elapsed() >= this.#freshUntil) await this.#renewing
+    if (this.mustGreet) await this.#renewing
     await this.greet(signal)
   }
 

@@ -92,6 +92,8 @@ export async function routeReply(
     if (endsCall) failCall(tx, request, { code: refusal.code, by: setup.id, leg: 'reply' })
     return { status: 'refused', refusal, withheld: barred ? undefined : plan.withheld, endsCall }
   }
+  // A reply serves its request's purpose, unless its own label states one.
+  if (inspected.about) inspected.about.purpose ??= request.about?.purpose
   admit(tx, context, inspected, merged(plan, { call: facts }))
   notePiece(tx, request, piece, decodedSize((message.envelope as Envelope).payload ?? ''), answererOf(message))
   return outcomeOf('accepted', message.digest, plan)

@@ -30,6 +30,8 @@ export interface CallTransport {
   capacity: { count: number; bytes: number }
   /** A partner's store is unknown until it has answered a greeting. A hub must never be sent a request twice. */
   readonly destination?: Destination
+  /** A greeting is due before the next send. It may fail, so a request is not claimed until it has been answered. */
+  readonly mustGreet?: boolean
   /** The peer is known to give only whole replies. */
   readonly lacksStreams?: boolean
   /** Whether the peer takes a request that is a file. By default it does. */

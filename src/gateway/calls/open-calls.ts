@@ -161,7 +161,10 @@ export class OpenCalls {
     const found = hasArrived() ? await this.#streamed(asked, index) : await this.#closed(await current(), index)
     const [piece] = found ? await outbox.forCalls(bearer.id, [found.position]) : []
     // The read itself may have withheld the piece, which records a new failure.
-    if (!found || !piece) throw refusalFor((await current()).call.failure, asked)
+    if (!found || !piece) {
+      const ended = await current()
+      throw refusalFor(ended.call.failure, ended)
+    }
     const peer = attempt(() => stillEntitled(setup(), bearer, clock.now()))
     if (peer instanceof Refusal) throw refusalFor({ code: peer.code, by: setup().id, leg: 'reply' }, asked)
     const taken = { proof: 'call', delivered: [piece.position], refused: [] }
@@ -239,9 +242,12 @@ function refusalFor(failure: CallFailure | undefined, { call, messageId }: Reque
   const traced = `Its id is ${messageId}`
   if (!failure || failure.code === 'expired' || failure.code === 'call-timeout') {
     const where = whereabouts(failure ?? { code: 'call-timeout', by: call.to, leg: 'request' })
+    const what = call.streamed
+      ? 'The service began to answer, but the next piece of its stream did not come, or was not read, in time.'
+      : `No reply came by way of ${call.to} in time. ${where}`
     return new Refusal(
       'call-timeout',
-      `No reply came by way of ${call.to} in time. ${where} Give it a longer timeout, or ask the operator to run \`stampgate check\`. ${traced}`,
+      `${what} Give it a longer timeout, or ask the operator to run \`stampgate check\`. ${traced}`,
     )
   }
   const { code, by, leg, stage } = failure

@@ -209,7 +209,9 @@ export class Links {
       awaitRead: (request, known) => shard.calls.awaitRead(request, known),
     })
     if (transport) {
-      running.cleanUps.push(claims.claimOnArrival(peer, () => transport.destination))
+      running.cleanUps.push(
+        claims.claimOnArrival(peer, () => (transport.mustGreet ? undefined : transport.destination)),
+      )
       yield new CallSender(context, peer, transport)
       if (link.partner) yield* callNoticeSenders(context, peer, () => link.partner)
       else context.writer.submit((tx) => endOrphanedStreams(tx, peer)).catch(() => undefined)

@@ -38,8 +38,14 @@ export function aftermathOf({ erasure, derivatives = [], actions = [] }: Trace):
   return [operated, ...(erasure ? [holdersOf(erasure)] : []), known].filter(({ items }) => items.length > 0)
 }
 
-/** An erasure on request ends a delivery as a discard does, but no operator gave the envelope up. */
-export function stateOf({ erasure }: Trace, { state, at }: Destination): Destination['state'] | 'cancelled' {
+export type ShownState = Destination['state'] | 'cancelled' | 'failed'
+
+/**
+ * An erasure on request ends a delivery as a discard does, but no operator gave the envelope up. A call that fails is
+ * stored as parked, but nobody can retry it.
+ */
+export function stateOf({ erasure, call, reply_to }: Trace, { state, at }: Destination): ShownState {
+  if (state === 'parked' && (call || reply_to)) return 'failed'
   return state === 'discarded' && at === erasure?.at ? 'cancelled' : state
 }
 
