@@ -22,6 +22,7 @@ import type { Gateway } from '../gateway/gateway.js'
 import { brokeOff, type Intake } from './intake.js'
 import type { AppOptions } from './options.js'
 import { problem, responseBody } from './problem.js'
+import type { Connection } from './reply-reader.js'
 import { refuseEncoded } from './submissions.js'
 
 type Authenticate = (c: Context, publishes: boolean) => Promise<{ bearer: Bearer; peer: Peer }>
@@ -70,7 +71,7 @@ export function fileRoutes(gateway: Gateway, authenticate: Authenticate, { withL
       const reader = new ChunkReader(peer.gateway ? payload.read([from, to]) : payload.fetch([from, to]))
       // A failure in the first part can still be answered with its reason.
       await reader.hasMore()
-      const body = responseBody(reader)
+      const body = responseBody(reader, c.env as Connection | undefined)
       return new Response(withLength?.(body, to - from) ?? body, { status, headers })
     })
 }

@@ -4,6 +4,7 @@ import { type Status, statusOf } from '../base/codes.js'
 import { Refusal, reasonOf } from '../base/refusal.js'
 import type { Result } from '../client/protocol.js'
 import type { Log } from '../gateway/log.js'
+import type { Connection } from './reply-reader.js'
 
 const TITLES: Record<Status, string> = {
   400: 'Bad Request',
@@ -62,9 +63,14 @@ export function asRefusal(error: unknown, log: Log): Refusal {
   return new Refusal('internal', 'The gateway failed, and its log says why. Try again.', { retryAfter: 5 })
 }
 
-/** The server prints an error that interrupts a response. For a refusal, the message is enough without a stack. */
-export function responseBody(chunks: Chunks): ReadableStream<Uint8Array> {
-  return streamOf(chunks, (error) =>
-    error instanceof Refusal ? Object.assign(error, { stack: error.message }) : error,
-  )
+/**
+ * The server prints an error that interrupts a response. For a refusal, the message is enough without a stack. A response that
+ * declares its length may give its `connection`, which is then closed in silence.
+ */
+export function responseBody(chunks: Chunks, connection?: Connection): ReadableStream<Uint8Array> {
+  return streamOf(chunks, (error) => {
+    if (!(error instanceof Refusal)) throw error
+    if (!connection?.breakOff) throw Object.assign(error, { stack: error.message })
+    connection.breakOff()
+  })
 }

@@ -40,15 +40,15 @@ export async function* chunksOf(stream: ReadableStream<Uint8Array> | null): Asyn
   }
 }
 
-/** Reads no further ahead than its reader does. `failureFor` gives what the stream fails with if the source throws. */
-export function streamOf(chunks: Chunks, failureFor = (error: unknown) => error): ReadableStream<Uint8Array> {
+/** Reads no further ahead than its reader does. If the source throws, the stream fails as `onFailure` does, or ends if that returns. */
+export function streamOf(chunks: Chunks, onFailure?: (error: unknown) => void): ReadableStream<Uint8Array> {
   const iterator = chunks[Symbol.asyncIterator]()
   return new ReadableStream(
     {
       async pull(controller) {
-        const { done, value } = await iterator.next().catch((error: unknown) => Promise.reject(failureFor(error)))
-        if (done) controller.close()
-        else controller.enqueue(value)
+        const next = await iterator.next().catch(onFailure)
+        if (!next || next.done) controller.close()
+        else controller.enqueue(next.value)
       },
       cancel: async () => void (await iterator.return?.()),
     },
