@@ -3,6 +3,7 @@
 import { cpus } from 'node:os'
 import { calls, callsAgainstEarlier, callsBehindBacklog, callsMemory } from './calls.js'
 import { subjectErasure, subjectRelay } from './data-subjects.js'
+import { directory } from './directory.js'
 import { besideFile, distantFile, files, largeFile, workerFiles } from './files.js'
 import { longChain, overhead, pipeline } from './in-process.js'
 import { jetStream } from './jetstream.js'
@@ -42,6 +43,7 @@ const PARTS: Record<string, () => Promise<Figure[]>> = {
   sealed,
   witnessing,
   proofs,
+  directory,
   disk,
   routes,
   'fan-out': fanOut,

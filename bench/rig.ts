@@ -137,6 +137,7 @@ export interface Settings {
   store?: string
   edge_residency?: string
   limits?: object
+  federation?: object
 }
 
 /** What a folder needs before it runs on a Worker. */
