@@ -39,7 +39,7 @@ export async function handToWorker(report: string, document: SignedDocument): Pr
       .fetch(endpoint(url, DOCUMENTS_PATH), init)
       .catch(() => undefined))
   return response && response.status === 204
-    ? 'Partners that have confirmed our root follow by themselves. Send any other our card.'
+    ? 'Partners that have confirmed our root get the change automatically. Send our card to any other partner.'
     : 'The root has now signed it. Deploy once more, so that partners can follow.'
 }
 

@@ -21,7 +21,7 @@ export function checkpointLines({
   return [
     entry === undefined
       ? `A checkpoint of ${ledger}, through entry ${through}.`
-      : `It is entry ${entry} of ${ledger}, under a checkpoint through entry ${through}.`,
+      : `It is entry ${entry} of ${ledger}, covered by a checkpoint through entry ${through}.`,
     ...(isKeyRevoked ? ['The key that signed the checkpoint has been revoked.'] : []),
     ...(cosigners.length > 0 ? cosigners : ['Nobody whose card or --witness key you gave has cosigned that.']),
   ].map((line) => `    ${line}`)

@@ -287,7 +287,7 @@ export class Client {
     if (!(statement && readGreeting(statement).features?.includes(FILES)))
       throw new Refusal(
         'feature-unsupported',
-        'The gateway takes no payload over 1 MiB. Ask its operator to upgrade it to 0.3.0, or to give its Worker a bucket.',
+        'The gateway takes no payload over 1 MiB. Ask its operator to upgrade it to 0.3.0, or to set up storage for files.',
       )
   }
 

@@ -90,7 +90,7 @@ function explained({ now }: Context, cause: Counted, seen: Placed[], link: unkno
     'Stopped by': seen.length > 0 && !cause.queue && stopper(cause, stoppedBy),
     'What to do': prose(advice(cause, stoppedBy)),
     Retries: cause.retries
-      ? 'Yes. The link tries again unasked, at least once a minute while it is up, and keeps their order.'
+      ? 'Yes. The link retries automatically, at least once a minute while it is up, and keeps their order.'
       : 'No. They wait for a redrive.',
     Until: until(cause, seen.slice(0, PAGE_ROWS), isOldest ? 'the oldest' : 'these', now),
   })}`
@@ -115,11 +115,9 @@ function advice({ code, retries, queue }: Listed, stoppedBy: ParkedEnvelope['sto
   const general =
     stoppedBy === 'gateway' ? "Mend this gateway's settings" : "Take the cause up with the peer's operator"
   const remedy = queue
-    ? (remedyFor(code, 'gateway') ??
-      remedyFor(code, 'peer') ??
-      "Look for the cause in the workers' logs, and mend that")
+    ? (remedyFor(code, 'gateway') ?? remedyFor(code, 'peer') ?? "Look for the cause in the workers' logs, and fix it")
     : ((stoppedBy && remedyFor(code, stoppedBy)) ?? general)
-  return retries ? `${remedy}.` : `${remedy}, then redrive. If it cannot be mended, discard.`
+  return retries ? `${remedy}.` : `${remedy}, then redrive. If it cannot be fixed, discard.`
 }
 
 function until({ count }: Counted, seen: Placed[], which: string, now: number): Html | string | undefined {

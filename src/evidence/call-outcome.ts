@@ -41,10 +41,10 @@ export function callInWords({ state, failure, streamed }: CallOutcome): string {
   if (state === 'answered')
     return size ? `The call was answered with a stream of ${size}, which ended.` : 'The call was answered.'
   if (state === 'waiting')
-    return size ? `The reply is a stream, with ${size} so far.` : 'No reply is on record as taken so far.'
+    return size ? `The reply is a stream, with ${size} so far.` : 'The caller has not received a reply so far.'
   if (!failure) {
     if (state === 'timed-out') return `No reply came in time. ${MAY_HAVE_ACTED}`
-    return 'The service answered, but its reply is not on record as taken in time.'
+    return 'The service answered, but there is no record that the caller received the reply in time.'
   }
   const { code, by, leg, to } = failure
   const why = `${reasonFor(code)} (${code}).`

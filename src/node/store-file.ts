@@ -43,7 +43,7 @@ export class StoreFile implements Driver {
     if (found ? found.size === 0 : existsSync(marker))
       throw new Refusal(
         'store-missing',
-        `${file} is ${found ? 'empty' : 'gone'}, and it held this gateway's ledger and queues. Restore it from a backup or, to start anew without them, remove ${dirname(file)}.`,
+        `${file} is ${found ? 'empty' : 'gone'}, and it held this gateway's ledger and queues. Restore it from a backup or, to start again without them, remove ${dirname(file)}.`,
       )
     this.modifiedAt = found && Math.max(found.mtimeMs, statSync(`${file}-wal`, { throwIfNoEntry: false })?.mtimeMs ?? 0)
     this.#sqlite = new Sqlite(file)

@@ -21,7 +21,7 @@ function requireNoDatabase(folder: Folder): void {
   if (!existsSync(folder.databaseMarker) || existsSync(folder.storeFile(0))) return
   throw new Refusal(
     'store-missing',
-    `stampgate.toml names no database, but this gateway has had a ledger and queues in one. Put \`store\` back or, to start anew without them, remove ${folder.dataDir}.`,
+    `stampgate.toml names no database, but this gateway has had a ledger and queues in one. Put \`store\` back or, to start again without them, remove ${folder.dataDir}.`,
   )
 }
 
@@ -29,6 +29,6 @@ export function requireMoved(folder: Folder): void {
   if (!existsSync(folder.storeFile(0)) || existsSync(folder.movedFile)) return
   throw new Refusal(
     'store-not-moved',
-    `stampgate.toml names a database, but ${folder.dataDir} holds a store with this gateway's ledger and queues. Take it along with \`stampgate store move\` or, to start anew without it, remove that folder.`,
+    `stampgate.toml names a database, but ${folder.dataDir} holds a store with this gateway's ledger and queues. Take it along with \`stampgate store move\` or, to start again without it, remove that folder.`,
   )
 }

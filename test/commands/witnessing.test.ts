@@ -160,7 +160,7 @@ test.each(['push', 'pull'])(
 
     expect(numbersIn(await globex.receive('globex.hub', 30))).toEqual(range(30))
     await acme.expectPeer(globex.id, { backlog: 0, ledger: { finding: 'restored', resent: 20, lost: 0 } })
-    expect(await printedBy(acme, 'status')).toMatch(/LEDGER restored.* 20 sent again and 0 could not be/)
+    expect(await printedBy(acme, 'status')).toMatch(/LEDGER restored.* 20 sent again, 0 could not be/)
     await witnessed(globex, acme, link === 'push' ? acme : globex)
     const restored = (await ledgerOf(globex)).find(({ type }) => type === 'restored')
     expect(restored.seq).toBe(restored.kept_through + 1)

@@ -35,5 +35,5 @@ test.skipIf(!NATS_SERVER)('a broker gets no file, and the status says why', asyn
   const gateway = await single({ peers: hub('acme.reader', 'DE', { nats, token_sha256: undefined }) })
   await publishParts(gateway, smallFile())
   await gateway.expectPeer('acme.reader', { delivered: 0, parked_by_code: { 'feature-unsupported': 1 } })
-  expect((await stampgate(gateway.folder.dir, 'status')).stdout).toContain('It is a file, which a broker')
+  expect((await stampgate(gateway.folder.dir, 'status')).stdout).toContain('It is a file, and the recipient cannot')
 })

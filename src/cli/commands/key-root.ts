@@ -66,7 +66,7 @@ export function addRootCommands(key: Command): void {
       await change.apply()
       print(
         `${card.id} has the root ${rootId(fresh)}${file ? `, in ${file}` : ''}.`,
-        isHandedOver ? 'Partners follow by themselves.' : CONFIRM,
+        isHandedOver ? 'Partners get the change automatically.' : CONFIRM,
       )
     })
   withExample(
@@ -96,7 +96,7 @@ export function addRootCommands(key: Command): void {
       if (file) change.putDocument(inFile(file, () => withSignature(draft, readFileSync(file))))
       else if (!(await change.sign())) throw cannotSign('The root is offline. Run `stampgate key sign --out FILE`.')
       await change.apply()
-      print(`Signed version ${draft.version} of the cards. Partners follow by themselves.`)
+      print(`Signed version ${draft.version} of the cards. Partners get the change automatically.`)
     })
   withExample(sign, 'stampgate key sign --out to-sign.txt', 'stampgate key sign --signature signature.bin')
 }

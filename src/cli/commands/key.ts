@@ -131,7 +131,7 @@ function sendCard(folder: Folder, when = ''): string {
   if (folder.isHub())
     return `Run \`stampgate card\`, and have gateways take the file with \`stampgate peer update FILE\`, and hubs with \`stampgate hub trust FILE\`${when}.`
   return rootOf(folder.trust().card(folder.config().id))
-    ? `Partners that have confirmed our root follow by themselves. Send any other our card${when}.`
+    ? `Partners that have confirmed our root get the change automatically. Send our card to any other partner${when}.`
     : `Run \`stampgate card\`, and have each partner take the file with \`stampgate peer update FILE\`${when}.`
 }
 

@@ -31,11 +31,11 @@ const QUEUE_HEADS = ['HUB', 'QUEUE', 'DEPTH', 'OLDEST', 'LEASES', 'PARKED', 'PUL
 
 const REMEDIES = new Map([
   ['content-damaged', 'Run `stampgate discard`, and have it published again under a new id.'],
-  ['feature-unsupported', `${remedyFor('feature-unsupported', 'peer')}. The files then follow by themselves.`],
+  ['feature-unsupported', `${remedyFor('feature-unsupported', 'peer')}. The files are then sent automatically.`],
 ])
 
 export const OUT_OF_REACH =
-  'it has never connected, and there is no link to it. It must subscribe or pull, or give it a --push-to or a --webhook with `stampgate peer update`.'
+  'it has never connected, and there is no link to it. Have it subscribe or pull, or set --push-to or --webhook with `stampgate peer update`.'
 
 export function addStatus(program: Command): void {
   const command = withUrlFlag(program.command('status'))
@@ -128,7 +128,7 @@ function notesOn(peer: PeerStatus): string[] {
   const { id, state, links, dropped, discarded, ledger, files } = peer
   return [
     ledger !== undefined &&
-      `${id}: LEDGER ${ledger.finding} at ${ledger.at}. ${ledger.message} Of what it had signed for and lacked, ${ledger.resent} sent again and ${ledger.lost} could not be.`,
+      `${id}: LEDGER ${ledger.finding} at ${ledger.at}. ${ledger.message} Envelopes that it had lost: ${ledger.resent} sent again, ${ledger.lost} could not be sent again.`,
     peer.awaited_after_restore === true && awaitedNote(id),
     ...links.flatMap(({ via, error }) => (error ? [`${id} ${via}: ${error}`] : [])),
     ...causesAt(peer).map((cause) => parkedNote(id, cause)),
@@ -139,28 +139,28 @@ function notesOn(peer: PeerStatus): string[] {
     state === 'removed' &&
       !peer.removed_from_directory &&
       `${id} is no longer a peer. Add it again, or run \`stampgate discard --peer ${id}\`.`,
-    dropped > 0 && `${id}: ${plural(dropped, 'message')} dropped: lost at the broker before being read`,
+    dropped > 0 && `${id}: ${plural(dropped, 'message')} dropped by the broker before the gateway could read them`,
     peer.dropped_inexact === true &&
-      `${id}: its stream takes other subjects too, so it cannot be told exactly how many were dropped`,
-    peer.erasures_pending > 0 && `${id}: ${plural(peer.erasures_pending, 'erasure')} not answered for yet`,
+      `${id}: its stream takes other subjects too, so the count of dropped messages is not exact`,
+    peer.erasures_pending > 0 && `${id}: ${plural(peer.erasures_pending, 'erasure')} not confirmed yet`,
     peer.erasures_unconfirmed > 0 &&
-      `${id}: ${plural(peer.erasures_unconfirmed, 'erasure')} that it, or a gateway after it, cannot confirm`,
+      `${id}: ${plural(peer.erasures_unconfirmed, 'erasure')} that it or a later gateway cannot confirm`,
     discarded > 0 && `${id}: ${plural(discarded, 'envelope')} discarded`,
   ].filter((note) => note !== false)
 }
 
 export function awaitedNote(id: string): string {
-  return `This gateway's store has been restored. Envelopes that ${id} sent or was sent wait until it has said which were erased.`
+  return `This gateway's store has been restored. Envelopes that ${id} sent or was sent are held back until it reports which of them were erased.`
 }
 
 function parkedNote(subject: string, { code, retries, count }: Counted): string {
   const reason = reasonFor(code) === code ? '' : ` ${reasonFor(code)}.`
   const remedy =
     code === RECOVERING
-      ? 'They follow by themselves once it has. `stampgate redrive` releases them now, erased or not.'
+      ? 'They are sent automatically once the partner has answered. `stampgate redrive` sends them now, even if they were erased elsewhere.'
       : retries
-        ? `${remedyFor(code, 'peer')}. The link tries again unasked.`
-        : (REMEDIES.get(code) ?? 'Once that is mended, run `stampgate redrive`. Or run `stampgate discard`.')
+        ? `${remedyFor(code, 'peer')}. The link retries automatically.`
+        : (REMEDIES.get(code) ?? 'Fix the cause and run `stampgate redrive`, or give up with `stampgate discard`.')
   return `${subject}: ${count} parked as ${code}.${reason} ${remedy}`
 }
 

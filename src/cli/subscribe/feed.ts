@@ -25,7 +25,9 @@ export async function followFeed(client: Client, url: string, flags: SubscribeFl
     signal: stop.signal,
     onLive: () => flags.untilLive && stop.abort(),
     onGap: (count) =>
-      printError(`${plural(count, 'envelope')} could no longer be read: expired, erased, barred or damaged.`),
+      printError(
+        `${plural(count, 'envelope')} could no longer be read: expired, erased, no longer allowed or damaged.`,
+      ),
     onRefused: flags.skipRefused
       ? ({ code, message }) => printError(`Skipped an envelope. ${code}: ${message}`)
       : undefined,

@@ -247,10 +247,10 @@ function theirLink(peer: Peer, seen: Seen, sockets: number, now: number): LinkSt
   const isCalling = silence < (callsEvery === undefined ? FRESH_MS.up : 2 * callsEvery + 5000)
   // A hub may subscribe now and then, and publish in between. A partner that pulls should stay connected.
   if (subscribedAt !== undefined && (peer.gateway || !isCalling || subscribedAt >= (calledAt ?? 0)))
-    return [{ via: 'socket', state: 'down', error: `It has had no socket since ${isoTime(subscribedAt)}.` }]
+    return [{ via: 'socket', state: 'down', error: `It has been disconnected since ${isoTime(subscribedAt)}.` }]
   if (calledAt === undefined) return []
   if (isCalling || callsEvery === undefined) return [{ via: 'inbound', state: isCalling ? 'up' : 'idle' }]
-  return [{ via: 'inbound', state: 'down', error: `It has not called since ${isoTime(calledAt)}.` }]
+  return [{ via: 'inbound', state: 'down', error: `It has made no request since ${isoTime(calledAt)}.` }]
 }
 
 /** A link is down if any of its sinks, or its connection, is down. */

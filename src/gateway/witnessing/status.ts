@@ -46,16 +46,17 @@ export interface LedgerLoss {
 }
 
 const FINDINGS: Record<Finding, string> = {
-  restored: 'Its ledger was restored from a backup, and says so.',
-  replaced: 'Its ledger has begun anew, so its store was lost or replaced.',
+  restored: 'Its ledger records a restore from a backup.',
+  replaced: 'It has started a new ledger, so its store was lost or replaced.',
   'went-back': 'Its ledger lacks entries that it had signed for, and records no restore. Ask its operator why.',
-  forked: 'Its ledger has another history than the one that it signed before. Ask its operator why.',
+  forked: 'Its ledger contradicts a version that it signed earlier. Ask its operator why.',
 }
 
-const UNEXPLAINED = 'It lacked envelopes that it had signed for, and no checkpoint has shown why. Ask its operator.'
+const UNEXPLAINED =
+  'It has lost envelopes that it had signed receipts for, and its ledger does not show why. Ask its operator.'
 
 const OTHER_HISTORY =
-  'It has cosigned a history that this ledger lacks. A second copy of this gateway may be running. If instead the store was put back, stop and run `stampgate restore --record`.'
+  'It has cosigned a history that this ledger lacks. A second copy of this gateway may be running. If you have restored the store instead, stop the gateway and run `stampgate restore --record`.'
 
 const SEND_KEYS = 'Give its operator what `stampgate ledger checkpoint --keys` prints.'
 
@@ -67,7 +68,7 @@ const SEND_KEYS = 'Give its operator what `stampgate ledger checkpoint --keys` p
 export function troubleIn({ status, body }: WitnessAnswer, isPublic: boolean, isShort: boolean): Trouble | undefined {
   const refused = (error: string): Trouble => ({ state: 'refused', error })
   if (status === 200)
-    return refused('Its cosignature does not verify, or is dated ahead. Check its key, and the clocks.')
+    return refused('Its cosignature does not verify, or is dated in the future. Check its key, and the clocks.')
   // Some public witnesses answer a fork with an empty 409. One with a size only asks for another proof.
   if ((status === 400 && isShort) || status === 422 || (isPublic && status === 409 && body.trim() === ''))
     return { ...refused(OTHER_HISTORY), disputesHistory: true }
