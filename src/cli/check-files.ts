@@ -192,9 +192,9 @@ function keyInWords({ owner, id }: SigningKey): string {
 
 function confirmationLines({ by, location, erased_at, onward }: Confirmation): string[] {
   const after = (peers: string[], words: string): string[] =>
-    peers.map((peer) => `      By its word, ${peer} ${words}.`)
+    peers.map((peer) => `      It reports that ${peer} ${words}.`)
   return [
-    `    ${by} (${location}) signed that it has held no content of it since ${erased_at}.`,
+    `    ${by} (${location}) signed that it has not held this content since ${erased_at}.`,
     ...after(onward.confirmed, 'has confirmed too'),
     ...after(onward.pending, 'has not confirmed yet'),
     ...after(onward.unable, 'cannot confirm'),

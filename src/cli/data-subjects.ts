@@ -39,7 +39,7 @@ export function subjectLines({ data_subject, stored, exchanges, forgotten, reque
     purpose ? `for ${JSON.stringify(purpose)}` : 'with no stated purpose',
     first === last ? `at ${first}` : `from ${first} to ${last}`,
   ])
-  const unsure = `  The store has lost history, so these may have had more than it shows: ${forgotten.join(', ')}`
+  const unsure = `  The store has lost history, so these peers may have had more data than is listed: ${forgotten.join(', ')}`
   return [
     `${data_subject}: ${plural(stored, 'envelope is', 'envelopes are')} stored here`,
     ...columns(rows, '  '),
@@ -60,7 +60,9 @@ export function requestLines({
   return [
     `Request ${request_id}`,
     `  ${requesterInWords({ by, operator })} asked to erase what was published about a data subject until ${published_until}`,
-    erased_at ? `  erased here at ${erased_at}` : '  NOT yet erased here. If this lasts, run `stampgate erase` again',
+    erased_at
+      ? `  erased here at ${erased_at}`
+      : '  NOT yet erased here. If this does not change, run `stampgate erase` again',
     ...holderLines(holders, proof?.confirmations ?? []).map((line) => `    ${line}`),
   ]
 }

@@ -4,7 +4,7 @@ import { canonical } from '../../src/base/json.js'
 import { isoTime, SKEW_MS } from '../../src/base/time.js'
 import { generateKey } from '../../src/chain/signer.js'
 import { openStamped } from '../../src/envelope/stamped/signing.js'
-import { chainEntry, GENESIS, isWitnessing, trailTexts } from '../../src/evidence/entry.js'
+import { chainEntry, GENESIS, needsWitness, trailTexts } from '../../src/evidence/entry.js'
 import { cosignatureOn, writeNote } from '../../src/evidence/note.js'
 import { signStatement } from '../../src/evidence/statement.js'
 import { isInside } from '../../src/sovereignty/places.js'
@@ -310,7 +310,7 @@ class ModelGateway {
 
   /** Of its ledger to the last entry that is not about witnessing. */
   checkpoint() {
-    const { seq } = this.entries.findLast(({ type }) => !isWitnessing(type))
+    const { seq } = this.entries.findLast(({ type }) => needsWitness(type))
     const tree = new ModelTree(this, seq)
     return tree.checkpoint(tree.sizeAt(seq))
   }

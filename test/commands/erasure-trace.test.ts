@@ -38,7 +38,7 @@ test('the trace, its proof, the console and the audit follow an erasure from pen
   const { code, stdout } = await verifyChain('--keys', join(acme.folder.dir, 'keys'), file)
   expect([code, stdout]).toEqual([
     0,
-    expect.stringMatching(/globex.gateway \(\w+\) signed that it has held no content/),
+    expect.stringMatching(/globex.gateway \(\w+\) signed that it has not held this content/),
   ])
 
   const [proof] = jsonLines(readFileSync(file, 'utf8'))

@@ -91,7 +91,9 @@ function linesOf({ digest, already, cancelled, passed_to, still_held_by = [], fo
     ...cancelled.map((peer) => `  cancelled for ${peer}`),
     ...passed_to.map((peer) => `  ${already ? 'passed' : 'passing it'} on to ${peer}`),
     ...(still_held_by.length > 0
-      ? [`  NOT erased at ${still_held_by.join(', ')}, which had it before. Ask its publisher to erase it there.`]
+      ? [
+          `  NOT erased at ${still_held_by.join(', ')}, which had it before this gateway. Ask its publisher to erase it there.`,
+        ]
       : []),
   ]
 }

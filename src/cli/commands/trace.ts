@@ -26,9 +26,9 @@ export function addTrace(program: Command): void {
   const command = withUrlFlag(program.command('trace'))
     .description('show what became of an envelope, a call or an erasure request, or who has had data about a person')
     .argument('[message-id]', "or the envelope's digest, or the id of a request to erase a data subject")
-    .option('--data-subject <id>', 'who has had data about this person; a proof then shows whom it is about')
+    .option('--data-subject <id>', 'show who has had data about this person; with --proof, the proof names the person')
     .option('--proof [file]', 'write a small proof for verify-chain, to standard output if no file is named')
-    .option('--to <peer>', 'with --proof: only of the delivery to this peer', asIdentity)
+    .option('--to <peer>', 'with --proof: prove only the delivery to this peer', asIdentity)
     .option('--json', 'print JSON')
     .action(async (message_id: string | undefined, flags: TraceFlags) => {
       if (flags.dataSubject !== undefined) return traceSubject(command, message_id, flags)
@@ -125,10 +125,12 @@ function namesOthers({ inclusion }: Proof, to?: string): boolean {
 function caveatOf({ inclusion }: Proof, to?: string): string[] {
   if (!inclusion)
     return to
-      ? ['The proof is not shown in the ledger, since that entry names other peers. Leave out --to for that.']
+      ? ['The proof leaves out the ledger entry, because that entry names other peers. To include it, leave out --to.']
       : []
   if ((readNote(inclusion.checkpoint)?.signatures.length ?? 0) > 1) return []
-  return ['No witness has cosigned its checkpoint. If a partner is linked, make the proof again in a minute.']
+  return [
+    'No witness has cosigned the checkpoint in this proof yet. If a partner is linked, make the proof again in a minute.',
+  ]
 }
 
 /**

@@ -184,6 +184,6 @@ function unexpected(request?: RequestRecord): Refusal {
 function goesBack(): Refusal {
   return new Refusal(
     'chain-loop',
-    "Its route leads back to an earlier holder. Ask the gateway's operator to mend that.",
+    "Its route leads back to an earlier holder. Ask the gateway's operator to correct the route.",
   )
 }

@@ -8,12 +8,12 @@ import type { Destination, Trace } from './trace.js'
 
 const STATES: Record<ErasureStatus['state'], string> = {
   confirmed: 'confirmed',
-  told: 'told, as a hub, which signs nothing',
+  told: 'acknowledged the notice (hubs give no signature)',
   pending: 'pending',
   unable: 'cannot confirm',
 }
 
-export const FORGOTTEN = 'The store has no record of its admission, which a restore may have lost.'
+export const FORGOTTEN = 'The store has no record of receiving it. A restore may have lost that record.'
 
 /** Plain text that may quote peers, so it must be escaped for display. */
 export interface Listing {
@@ -29,7 +29,7 @@ export function aftermathOf({ erasure, derivatives = [], actions = [] }: Trace):
     ),
   }
   const known = {
-    title: 'known derivatives, which an erasure of this envelope does not reach',
+    title: 'known derivatives, which must be erased separately',
     items: derivatives.map(
       ({ message_id, topic, erased_at }) =>
         `${message_id} on ${topic}${erased_at ? `, content erased at ${erased_at}` : ''}`,
@@ -59,7 +59,7 @@ export function holderLines(holders: ErasureStatus[], confirmations: Confirmatio
     const signed = confirmations.find((each) => each.by === status.peer)
     return `${status.peer}: ${signed ? `confirmed, with its signature, as of ${signed.erased_at}` : inWords(status)}`
   })
-  return lines.length > 0 ? lines : ['no peer has had it from here']
+  return lines.length > 0 ? lines : ['this gateway has not sent it to any peer']
 }
 
 function holdersOf(erasure: NonNullable<Trace['erasure']>): Listing {
@@ -76,13 +76,13 @@ function holdersOf(erasure: NonNullable<Trace['erasure']>): Listing {
 
 function inWords({ peer, state, code, via, subscriptions = [], queues = [] }: ErasureStatus): string {
   if (code === UNVERIFIED)
-    return `${via} says that it has confirmed, but no signature of it verifies here. Put the card of ${peer} into keys/, and reload (${code})`
+    return `${via} says that it has confirmed, but its signature cannot be verified here. Put the card of ${peer} into keys/, and reload (${code})`
   const untold = [
     ...subscriptions.map((name) => (name ? `subscription ${JSON.stringify(name)}` : 'subscribers without a name')),
     ...queues.map((name) => `queue ${name}`),
   ]
   const reason = code === 'subscription-deleted' ? 'It was deleted before it had been told' : code && reasonFor(code)
-  const next = subscriptions.includes('') ? '. Any subscriber that connects without a name is told' : ''
+  const next = subscriptions.includes('') ? '. The next subscriber that connects without a name gets the notice' : ''
   return `${STATES[state]}${via ? `, says ${via}` : ''}${untold.length > 0 ? `, for ${untold.join(', ')}` : ''}${code ? `. ${reason} (${code})` : ''}${next}`
 }
 
