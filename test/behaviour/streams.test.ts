@@ -166,7 +166,8 @@ test('a caller is not told that a request stopped short of a service that hung u
   expect(answer.body.detail).toMatch(/^The call failed at globex.gateway. It is not known whether/)
 })
 
-test('a subscriber that replies after its caller has hung up is told so as in mid-stream', async () => {
+// Local workerd does not notice a hang-up before it has written anything.
+test.runIf(onNode)('a subscriber that replies after its caller has hung up is told so as in mid-stream', async () => {
   const { gateway, desk, risk, clientOf } = await sealingHubs()
   const caller = new AbortController()
   const seen = []
