@@ -1416,7 +1416,7 @@ components:
       required: [have]
       properties:
         have:
-          description: For each root that the sender follows, by its key id, the version that it holds or 0.
+          description: For each document that the sender follows, by a hash of its type, id and root, the version that it holds or 0.
           type: object
           additionalProperties:
             type: object

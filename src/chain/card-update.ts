@@ -28,6 +28,14 @@ export function updatedCard(old: Card | undefined, card: Card, now: number): Car
   }
 }
 
+/** The known card with nothing of the newer one but the ends and revocations of its keys. */
+export function onlyEnds(known: Card, card: Card): Card {
+  const keys = known.keys.map((key) =>
+    withEnds(key, card.keys.find(({ public_key }) => public_key === key.public_key) ?? key, 0),
+  )
+  return { ...known, keys }
+}
+
 /** A known key keeps its start. Its end may move earlier, but not into the past. Only a revocation can be backdated. */
 function withEnds(key: CardKey, update: CardKey, now: number): CardKey {
   const earliest = (a?: string, b?: string): string | undefined =>

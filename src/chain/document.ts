@@ -29,7 +29,7 @@ export const documentSchema = z.strictObject({ ...head, body: z.unknown().option
 
 /** What two parties send each other to catch up. */
 export const swapSchema = z.object({
-  /** For each root that the sender follows, by its key id: the version that the sender holds, or 0. */
+  /** For each document that the sender follows, by its `swapId`: the version that the sender holds, or 0. */
   have: z.record(keyId, z.object({ version: count, sha256: hash.optional() })),
   documents: z.array(documentSchema).max(256).default([]),
 })
@@ -76,6 +76,11 @@ export function headOf({ body: _, ...head }: SignedDocument): SignedDocument {
 
 export function rootId(root: string): string {
   return keyIdOf(fromBase64(root))
+}
+
+/** Names a document and its root in a swap. The root alone would not do, since any card can list any key as its root. */
+export function swapId({ type, id }: Pick<SignedDocument, 'type' | 'id'>, root: string): string {
+  return sha256(`${type} ${id} ${root}`).slice(0, 16)
 }
 
 export function titleOf({ type, id, version }: Pick<SignedDocument, 'type' | 'id' | 'version'>): string {

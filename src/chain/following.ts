@@ -3,12 +3,12 @@
 import { attempt, Refusal } from '../base/refusal.js'
 import { parseTime } from '../base/time.js'
 import { isInside, type Place } from '../sovereignty/places.js'
-import { hasAgeKey, updatedCard, vouching, within } from './card-update.js'
+import { hasAgeKey, onlyEnds, updatedCard, vouching, within } from './card-update.js'
 import { type Card, type CardKey, cardKeyId } from './cards.js'
 import type { Held, Holdings } from './holdings.js'
-import { matchesIdentity } from './identity.js'
-import { isRoot, rootOf } from './roots.js'
+import { isRoot } from './roots.js'
 import { Trust } from './trust.js'
+import { organisationName } from './vouching.js'
 
 /** What the one who follows has decided for itself. */
 export interface Bounds {
@@ -34,9 +34,8 @@ export function follow({ pinned, all }: Pick<Holdings, 'pinned' | 'all'>, bounds
   const leftOut: Refusal[] = []
   for (const each of held)
     for (const offered of each.cards) {
-      const card = attempt(() => allowed(offered, each, { pinned, known: cards.get(offered.id), bounds, leftOut }))
-      if (card instanceof Refusal) leftOut.push(card)
-      if (!card || card instanceof Refusal || card.keys.length === 0) continue
+      const card = allowed(offered, each.document.id, { pinned, held, known: cards.get(offered.id), bounds, leftOut })
+      if (!card || card.keys.length === 0) continue
       for (const { public_key } of card.keys)
         if (!lists(cards.get(card.id), public_key)) learnedAt.set(public_key, each.learnedAt[public_key] ?? each.at)
       cards.set(card.id, card)
@@ -46,22 +45,36 @@ export function follow({ pinned, all }: Pick<Holdings, 'pinned' | 'all'>, bounds
 
 interface Judging {
   pinned: Trust
+  held: Held[]
   known?: Card
   bounds: Bounds
   leftOut: Refusal[]
 }
 
-function allowed(offered: Card, { document }: Held, { pinned, known, bounds, leftOut }: Judging): Card | undefined {
+function allowed(offered: Card, signer: string, judging: Judging): Card | undefined {
+  const { pinned, known, bounds, leftOut } = judging
   const { id } = offered
-  const signer = document.id
-  const granted = pinned.card(signer)?.vouches_for ?? []
-  if (id !== signer && !matchesIdentity(granted, id))
-    throw new Refusal(
-      'untrusted-hub',
-      `${signer} has signed a card for ${id}, which it may not speak for, so that card is left out. If it is its own, run \`stampgate peer update ${signer} --vouches-for\` with that name too.`,
+  if (id !== signer && !pinned.vouches(signer, id)) {
+    leftOut.push(
+      new Refusal(
+        'untrusted-hub',
+        `${signer} has signed a card for ${id}, which it may not speak for, so that card is left out. If it is its own, run \`stampgate peer update ${signer} --vouches-for\` with that name too.`,
+      ),
     )
-  if (id !== signer && (rootOf(pinned.card(id)) || bounds.isFixed?.(id))) return undefined
-  refuseOthersPrincipal(offered, signer, pinned)
+    return undefined
+  }
+  if (id !== signer && (pinned.card(id)?.keys.some(isRoot) || bounds.isFixed?.(id))) return undefined
+  const card = attempt(() => updated(offered, signer, judging))
+  if (!(card instanceof Refusal)) return card
+  leftOut.push(card)
+  return known && onlyEnds(known, offered)
+}
+
+function updated(offered: Card, signer: string, judging: Judging): Card {
+  const { pinned, known, bounds, leftOut } = judging
+  const { id } = offered
+  const granted = pinned.card(signer)?.vouches_for ?? []
+  refuseOthersPrincipal(offered, signer, judging)
 
   const location = bounds.locationOf?.(id)
   const mayAdd = (key: CardKey): boolean => {
@@ -85,14 +98,21 @@ function allowed(offered: Card, { document }: Held, { pinned, known, bounds, lef
   return updatedCard(known, vouching({ ...offered, keys }, id === signer ? granted : within(asked, granted)), 0)
 }
 
-function refuseOthersPrincipal(card: Card, signer: string, pinned: Trust): void {
+/** If two roots claim a principal that no pinned card has, only the organisation of that name gets it. */
+function refuseOthersPrincipal(card: Card, signer: string, { pinned, held }: Judging): void {
   const principalsOf = (each: Card): string[] => [each, ...each.keys].flatMap((part) => part.myelin_principal ?? [])
+  const isOthers = (other: Card): boolean => other.id !== signer && !pinned.vouches(signer, other.id)
   const known = pinned.card(card.id)
   for (const principal of principalsOf(card).filter((each) => !known || !principalsOf(known).includes(each))) {
-    const isOthers = (other: Card): boolean => other.id !== signer && !pinned.vouches(signer, other.id)
-    const owner = pinned.cards.find((other) => isOthers(other) && principalsOf(other).includes(principal))
+    const signed = principal === organisationName(signer) ? [] : held.filter(({ document }) => document.id !== signer)
+    const owner = [...pinned.cards, ...signed.flatMap(({ cards }) => cards)].find(
+      (other) => isOthers(other) && principalsOf(other).includes(principal),
+    )
     if (owner)
-      throw new Refusal('overlap', `The card of ${card.id} claims the principal of ${owner.id}, so it is left out.`)
+      throw new Refusal(
+        'overlap',
+        `The card of ${card.id} claims the principal of ${owner.id}, so it is left out. If the claim is right, get the card file of ${signer} and run \`stampgate peer update FILE\`.`,
+      )
   }
 }
 

@@ -10,9 +10,9 @@ import {
   checkDocument,
   MAX_BODY_BYTES,
   readDocument,
-  rootId,
   type SignedDocument,
   type Swap,
+  swapId,
   titleOf,
 } from './document.js'
 import { isRoot, rootOf } from './roots.js'
@@ -28,7 +28,7 @@ const cardsBody = z.object({
 /** Plain data, which a gateway keeps in its store. */
 export interface Held {
   document: SignedDocument
-  /** The root that was pinned when the document was taken. Once an operator pins another, none of this counts. */
+  /** The root that was pinned when the document was taken. Once an operator pins another, only what that signed counts. */
   pin: string
   at: number
   /** Every card of every version taken so far, merged, with the gateway's first. */
@@ -51,6 +51,8 @@ export class Holdings {
       // If the operator has revoked the root and pinned no other, what it signed until then still counts.
       const isFrozen = !pin && each.document.type === 'cards' && pinned.card(each.document.id)?.keys.some(isRoot)
       if (pin === each.pin || isFrozen) this.#held.set(nameOf(each.document), each)
+      // The operator has pinned the root that signed it, perhaps from a file that lacks its revocations.
+      else if (pin === each.document.root) this.takeValid([each.document], each.at)
     }
   }
 
@@ -62,7 +64,7 @@ export class Holdings {
     return this.federation && this.of({ type: 'directory', id: this.federation.name })?.document
   }
 
-  /** Roots are named by their key ids, which mean nothing to a party that does not know those roots. */
+  /** The ids mean nothing to a party that does not know those roots. */
   get have(): Swap['have'] {
     const followed = [
       ...this.pinned.cards.map(({ id }) => ({ type: 'cards' as const, id })),
@@ -72,7 +74,7 @@ export class Holdings {
       followed.flatMap((name) => {
         const root = this.#rootFor(name)
         const { version = 0, sha256 } = this.of(name)?.document ?? {}
-        return root ? [[rootId(root), { version, sha256 }]] : []
+        return root ? [[swapId(name, root), { version, sha256 }]] : []
       }),
     )
   }
@@ -86,7 +88,7 @@ export class Holdings {
     let room = MAX_BODY_BYTES.directory + 2 * MAX_BODY_BYTES.cards
     const lacked = this.all.filter(({ document, cards }) => {
       const roots = [document.root, ...(cards[0]?.keys.filter(isRoot) ?? []).map((key) => key.public_key)]
-      const theirs = roots.map((root) => have[rootId(root)]).find(Boolean)
+      const theirs = roots.map((root) => have[swapId(document, root)]).find(Boolean)
       if (!theirs || theirs.version > document.version || theirs.sha256 === document.sha256) return false
       room -= JSON.stringify(document).length
       return room >= 0

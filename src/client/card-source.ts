@@ -2,7 +2,7 @@
 // versions that the roots on those cards have signed since.
 
 import { attempt, invalidField, Refusal, reasonOf } from '../base/refusal.js'
-import type { Card } from '../chain/cards.js'
+import type { Card, CardKey } from '../chain/cards.js'
 import type { SignedDocument, Swap } from '../chain/document.js'
 import { follow } from '../chain/following.js'
 import { Holdings } from '../chain/holdings.js'
@@ -32,7 +32,8 @@ export class CardSource {
   failure?: unknown
   readonly #reload?: ReloadCards
   /**
-   * Revocation times, by public key. They are kept apart from the cards, since a key may leave a card and come back.
+   * Revocation times. They are kept apart from the cards, since a key may leave a card and come back. One on the user's
+   * own cards counts for every card with that key. A signed one counts only for its card, since a root can list any key.
    */
   readonly #revoked = new Map<string, string>()
   readonly #askGateway?: AskGateway
@@ -107,13 +108,18 @@ export class CardSource {
   #believe(): Trust {
     this.#followsRoots = this.#holdings.pinned.cards.some(rootOf)
     const { trust } = follow(this.#holdings, { guardsSealing: true })
-    const keys = trust.cards.flatMap((card) => card.keys)
-    for (const { public_key, revoked_at } of keys) if (revoked_at) this.#revoked.set(public_key, revoked_at)
-    if (keys.every((key) => key.revoked_at || !this.#revoked.has(key.public_key))) return trust
+    for (const { public_key, revoked_at } of this.#holdings.pinned.cards.flatMap((card) => card.keys))
+      if (revoked_at) this.#revoked.set(public_key, revoked_at)
+    for (const { id, keys } of trust.cards)
+      for (const { public_key, revoked_at } of keys)
+        if (revoked_at) this.#revoked.set(`${id} ${public_key}`, revoked_at)
+    const revokedAt = ({ id }: Card, { public_key }: CardKey): string | undefined =>
+      this.#revoked.get(`${id} ${public_key}`) ?? this.#revoked.get(public_key)
+    if (trust.cards.every((card) => card.keys.every((key) => key.revoked_at === revokedAt(card, key)))) return trust
     return new Trust(
       trust.cards.map((card) => ({
         ...card,
-        keys: card.keys.map((key) => ({ ...key, revoked_at: this.#revoked.get(key.public_key) })),
+        keys: card.keys.map((key) => ({ ...key, revoked_at: revokedAt(card, key) })),
       })),
       trust.learnedAt,
     )

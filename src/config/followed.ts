@@ -2,6 +2,7 @@
 
 import { canonical } from '../base/json.js'
 import { attempt, Refusal } from '../base/refusal.js'
+import { onlyEnds } from '../chain/card-update.js'
 import { type Card, cardKeyId } from '../chain/cards.js'
 import { type Directory, directoryIn } from '../chain/directory.js'
 import { type SignedDocument, titleOf } from '../chain/document.js'
@@ -51,7 +52,7 @@ export function followedSetup(base: Setup, holdings: Holdings, now: number): Fol
     }
   }
   const whole = attempt(() => apply(holdings.all))
-  const { setup, problems } = whole instanceof Refusal ? withoutClashes(holdings.all, apply) : whole
+  const { setup, problems } = whole instanceof Refusal ? withoutClashes(holdings, apply) : whole
   const unsigned = unsignedCards(base, holdings.of({ type: 'cards', id: base.id })?.document)
   const disputes = directory ? disputesWith(directory, setup, holdings) : []
   return { setup, problems: [...(unsigned ? [unsigned] : []), ...problems, ...disputes] }
@@ -79,13 +80,21 @@ export function unsignedCards(base: Setup, signed: SignedDocument | undefined): 
   )
 }
 
-/** One partner's cards must not keep the gateway from following the others. */
-function withoutClashes(all: Held[], apply: (held: Held[]) => FollowedSetup): FollowedSetup {
+/** One partner's cards must not keep the gateway from following the others, nor bring a revoked key back. */
+function withoutClashes({ all, pinned }: Holdings, apply: (held: Held[]) => FollowedSetup): FollowedSetup {
   const [kept, clashes]: [Held[], Refusal[]] = [[], []]
   for (const held of all) {
     const clash = attempt(() => apply([...kept, held]))
-    if (!(clash instanceof Refusal)) kept.push(held)
-    else clashes.push(new Refusal(clash.code, `${titleOf(held.document)} is not in force. ${clash.message}`))
+    if (!(clash instanceof Refusal)) {
+      kept.push(held)
+      continue
+    }
+    const cards = held.cards.flatMap((card) => {
+      const known = pinned.card(card.id)
+      return known ? onlyEnds(known, card) : []
+    })
+    kept.push({ ...held, cards })
+    clashes.push(new Refusal(clash.code, `${titleOf(held.document)} adds no keys here. ${clash.message}`))
   }
   const { setup, problems } = apply(kept)
   return { setup, problems: [...clashes, ...problems] }

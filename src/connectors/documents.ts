@@ -1,5 +1,5 @@
 // A link keeps both gateways' signed documents up to date, whichever of them has the news.
-import { rootId, type Swap } from '../chain/document.js'
+import { type Swap, swapId } from '../chain/document.js'
 import { rootOf } from '../chain/roots.js'
 import { DOCUMENTS_PATH, swapIn } from '../client/documents.js'
 import { endpoint, exchange, withTimeout } from '../client/http.js'
@@ -51,7 +51,8 @@ export function catchUp(context: CallContext, url: string, theirTag: unknown, si
 export async function introduce(context: CallContext, url: string, signal?: AbortSignal): Promise<boolean> {
   const { id, trust } = context.setup()
   const root = rootOf(trust.card(id))
-  const [own] = root ? (await context.documents.offer({ [rootId(root)]: { version: 0 } })).documents : []
+  const have = root ? { [swapId({ type: 'cards', id }, root)]: { version: 0 } } : {}
+  const [own] = (await context.documents.offer(have)).documents
   const answer = own && (await send(context, url, 'PUT', own, signal).catch(() => undefined))
   return answer?.status === 204
 }

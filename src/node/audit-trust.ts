@@ -2,7 +2,7 @@
 // carries. The exports are searched first, so that a revocation in the last one counts in the first one too.
 import { createReadStream, statSync } from 'node:fs'
 import { records } from '../audit/read/records.js'
-import { decodeText, isObject, parseJson } from '../base/json.js'
+import { canonical, decodeText, isObject, parseJson } from '../base/json.js'
 import { attempt, Refusal } from '../base/refusal.js'
 import { cardOfMember, directoryIn } from '../chain/directory.js'
 import { readDocument, type SignedDocument } from '../chain/document.js'
@@ -16,7 +16,12 @@ import { type AuditFile, inputOf } from './audit-input.js'
 interface Carried {
   document: SignedDocument
   at: number
+  /** The export that carries it: whose it is, and when it ends. */
+  gateway: unknown
+  until: number
 }
+
+type Carrier = Pick<Carried, 'gateway' | 'until'>
 
 /** Also returns the files to read, because the start of a stream has been consumed. */
 export async function withCarriedCards(
@@ -25,23 +30,43 @@ export async function withCarriedCards(
   directory?: SignedDocument,
 ): Promise<{ trust: Trust; files: AuditFile[] }> {
   if (!directory && !given.cards.some(rootOf)) return { trust: given, files }
-  const carried = new Map<string, Carried>()
+  const carried: Carried[] = []
   const unread: AuditFile[] = []
   for (const file of files) {
     const [searched, whole] = isRereadable(file)
       ? [file, file]
       : await withStartOf(typeof file === 'string' ? { name: file, stream: createReadStream(file) } : file)
     unread.push(whole)
-    // Each gateway used the version before until it had taken this one, so the latest time counts.
-    for (const each of await carriedIn(searched)) {
-      const name = JSON.stringify(each.document)
-      if (each.at >= (carried.get(name)?.at ?? 0)) carried.set(name, each)
-    }
+    for (const each of await carriedIn(searched)) carried.push(each)
   }
-  const versions = [...carried.values()].sort((a, b) => a.document.version - b.document.version)
+  const versions = inOrder(carried)
   const holdings = new Holdings(directory ? withMembers(given, directory, versions) : given)
   for (const { document, at } of versions) holdings.takeValid([document], at)
   return { trust: follow(holdings).trust, files: unread }
+}
+
+/**
+ * The versions in the order to take them, each with the time from which it counts. A gateway could sign a version just for
+ * the audit, to end or redate a key that its partners accepted. So a version that only its owner carries comes last, and
+ * counts from the end of those partners' exports.
+ */
+function inOrder(carried: Carried[]): Carried[] {
+  const isOwn = ({ document, gateway }: Carried): boolean => gateway === document.id || gateway === undefined
+  const followedUntil = new Map<string, number>()
+  for (const { document, until } of carried.filter((each) => !isOwn(each)))
+    followedUntil.set(document.id, Math.max(until, followedUntil.get(document.id) ?? 0))
+
+  const versions = new Map<string, Carried>()
+  for (const each of carried.toSorted((a, b) => Number(isOwn(a)) - Number(isOwn(b)))) {
+    const name = canonical(each.document)
+    const first = versions.get(name) ?? each
+    // Each gateway used the version before until it had taken this one, so the latest time counts.
+    const at = Math.max(first.at, each.at, isOwn(first) ? (followedUntil.get(each.document.id) ?? 0) : 0)
+    versions.set(name, { ...first, at })
+  }
+  return [...versions.values()].sort(
+    (a, b) => Number(isOwn(a)) - Number(isOwn(b)) || a.document.version - b.document.version,
+  )
 }
 
 /** Only the members whose cards are carried, since a card in the audit means that its export is expected. */
@@ -55,10 +80,16 @@ function withMembers(given: Trust, directory: SignedDocument, versions: Carried[
 /** The audit itself reports whatever cannot be read. */
 async function carriedIn(file: AuditFile): Promise<Carried[]> {
   const found: Carried[] = []
+  let carrier: Carrier = { gateway: undefined, until: 0 }
   const search = async (chunks: AsyncIterable<Buffer>): Promise<void> => {
     for await (const batch of records(chunks))
-      for (const { bytes } of batch)
-        if (!(bytes instanceof Refusal) && bytes.includes('"document"')) found.push(...carriedBy(bytes))
+      for (const { bytes } of batch) {
+        if (bytes instanceof Refusal || !(bytes.includes('"document"') || bytes.includes('"export"'))) continue
+        const record = attempt(() => parseJson(decodeText(bytes)).value)
+        if (!isObject(record)) continue
+        if (record.type === 'export') carrier = { gateway: record.gateway, until: timeIn(record.until) }
+        found.push(...carriedBy(record, carrier))
+      }
   }
   await inputOf(file)
     .read(search)
@@ -67,15 +98,15 @@ async function carriedIn(file: AuditFile): Promise<Carried[]> {
 }
 
 /** A `document` entry has one version, and an opening line lists several in the same form. */
-function carriedBy(line: Buffer): Carried[] {
-  const record = attempt(() => parseJson(decodeText(line)).value)
-  if (!isObject(record)) return []
+function carriedBy(record: Record<string, unknown>, carrier: Carrier): Carried[] {
   return (Array.isArray(record.documents) ? record.documents : [record]).filter(isObject).flatMap((each) => {
     const document = attempt(() => readDocument(each.document))
-    return document instanceof Refusal || document.type !== 'cards'
-      ? []
-      : { document, at: Date.parse(String(each.at)) || 0 }
+    return document instanceof Refusal || document.type !== 'cards' ? [] : { document, at: timeIn(each.at), ...carrier }
   })
+}
+
+function timeIn(value: unknown): number {
+  return (typeof value === 'string' && Date.parse(value)) || 0
 }
 
 /** A path may be a pipe. If it cannot be looked at, the audit says why. */

@@ -4,10 +4,15 @@ import { execFileSync } from 'node:child_process'
 import { cpSync, existsSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
+import { cardKeyId } from '../../src/chain/cards.js'
+import { textToSign } from '../../src/chain/document.js'
 import { signJwt } from '../../src/chain/jwt.js'
 import { TomlText } from '../../src/config/toml-edit.js'
 import { Gateway } from '../../src/gateway/gateway.js'
+import { withCarriedCards } from '../../src/node/audit-trust.js'
+import { loadCards } from '../../src/node/cards.js'
 import { Folder } from '../../src/node/folder.js'
+import { draftCards } from '../../src/node/root.js'
 import { Service } from '../../src/node/service.js'
 import {
   eventually,
@@ -40,6 +45,17 @@ function set({ folder }, settings) {
 async function confirms(partner, owner) {
   const { file, fingerprint } = await owner.card()
   await partner.run('peer', 'update', file, '--fingerprint', fingerprint)
+}
+
+const rootKeyOf = ({ folder }) => folder.privateKeys().find((key) => key.publicKey === folder.setup().ownDocument.root)
+const cardOf = ({ folder, id }) => folder.trust().card(id)
+const hand = (receiver, document) =>
+  receiver.call(undefined, '/v1/documents', { method: 'PUT', body: JSON.stringify(document) })
+
+/** A version that no command would make. */
+function handMade(root, version, ...cards) {
+  const draft = { ...draftCards(cards, undefined, root.publicKey), version }
+  return { ...draft, signature: root.sign(textToSign(draft)) }
 }
 
 test('rotate_every rotates unattended, and a root that cannot sign leaves the key in use and raises an alert', async () => {
@@ -278,4 +294,45 @@ test("a Worker's scheduled run gives a shard the documents that only shard 0 hol
     services.map(({ gateway }) => gateway.shard(0)),
   ).levelDocuments()
   expect(keysAtSecond()).toBe(2)
+})
+
+test("a version that clashes with the gateway's settings still revokes", async () => {
+  const [acme, globex] = await pair()
+  const edge = '\n[peers."acme.edge"]\nlocation = "EU"\nclearance = "public"\ngateway = true\n'
+  writeFileSync(globex.folder.configFile, globex.folder.configText() + edge)
+  await globex.resume()
+  const stolen = signerOf(acme)
+  await acme.run('key', 'revoke', stolen.keyId, '--at', new Date().toISOString())
+  await hand(globex, acme.folder.setup().ownDocument)
+  expect(await accepts(globex, stolen)).toBe(false)
+  await acme.run('peer', 'add', '--hub', 'acme.edge', '--signs', '--clearance', 'public')
+  await hand(globex, acme.folder.setup().ownDocument)
+  expect([Object.keys(await globex.problems()), await accepts(globex, stolen)]).toEqual([['overlap'], false])
+})
+
+test('a version that only its own gateway has exported does not void the stamps that a partner accepted', async () => {
+  const [acme, globex] = await pair()
+  const firstDay = globex.copyOfCards()
+  await startAll([acme, globex])
+  await globex.holds(acme.id, 1)
+  const [root, key] = cardOf(acme).keys
+  await acme.run('key', 'rotate', '--in', '1h')
+  await globex.holds(acme.id, 2)
+  await sleep(1000)
+  const before = new Date().toISOString()
+  await sleep(1000)
+  await acme.publish('denied later')
+  expect(await payloads(globex.hubClient(), 1)).toEqual(['denied later'])
+  await sleep(1000)
+  const honest = await globex.exportTo()
+  for (const version of [1, 2, 3]) {
+    const document = handMade(rootKeyOf(acme), version, {
+      ...cardOf(acme),
+      keys: [root, { ...key, not_after: before }],
+    })
+    const opening = { type: 'export', gateway: acme.id, documents: [{ document, at: before }] }
+    const files = [{ name: 'acme', stream: [Buffer.from(`${JSON.stringify(opening)}\n`)] }, honest]
+    const { trust } = await withCarriedCards(loadCards(firstDay), files)
+    expect(trust.key(acme.id, cardKeyId(key)).notAfter).toBeGreaterThan(Date.parse(before) + 1500)
+  }
 })

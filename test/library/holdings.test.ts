@@ -9,6 +9,7 @@ import { rootEntry } from '../../src/chain/roots.js'
 import { generateKey } from '../../src/chain/signer.js'
 import { Trust } from '../../src/chain/trust.js'
 import { vouchingProblem } from '../../src/chain/vouching.js'
+import { CardSource } from '../../src/client/card-source.js'
 import { generateAgeKey } from '../../src/envelope/age.js'
 import { verify } from '../../src/index.js'
 import { draftCards } from '../../src/node/root.js'
@@ -21,10 +22,19 @@ const gateway = gatewayParty('acme', 'DE')
 const [first] = gateway.card.keys
 const cardWith = (...keys) => ({ ...gateway.card, keys: [rootEntry(root.publicKey, 'DE'), ...keys] })
 
-function version(number, ...cards) {
-  const draft = { ...draftCards(cards), version: number }
-  return { ...draft, signature: root.sign(textToSign(draft)) }
+function signedBy(key, number, ...cards) {
+  const draft = { ...draftCards(cards, undefined, key.publicKey), version: number }
+  return { ...draft, signature: key.sign(textToSign(draft)) }
 }
+
+const version = (number, ...cards) => signedBy(root, number, ...cards)
+const revoked = { ...first, revoked_at: isoTime(NOW) }
+const rivalRoot = generateKey()
+const rivalWith = (...keys) => ({
+  id: 'rival.gateway',
+  keys: [rootEntry(rivalRoot.publicKey, 'DE'), ...keys],
+  vouches_for: ['rival.*'],
+})
 
 function followed(pinned, documents, bounds) {
   const holdings = new Holdings(new Trust(pinned))
@@ -101,4 +111,53 @@ test("a root cannot change another organisation's card, another gateway's, or cl
   const pinned = [cardWith(first), globex, edge]
   const { trust, leftOut } = followed(pinned, [version(1, { ...cardWith(first), vouches_for: ['*'] }, ...claims)])
   expect([trust.cards, leftOut.map(({ code }) => code)]).toEqual([pinned, ['untrusted-hub', 'overlap']])
+})
+
+test("a partner that names another's root as its own does not hold back that other's versions", () => {
+  const [sender, receiver] = range(2).map(() => new Holdings(new Trust([cardWith(first), rivalWith()])))
+  const revocation = version(2, cardWith(revoked))
+  sender.take(revocation, NOW)
+  receiver.take(signedBy(rivalRoot, 1000, rivalWith(rootEntry(root.publicKey, 'DE'))), NOW)
+  expect(sender.lackedBy(receiver.have)).toEqual([revocation])
+})
+
+test("a partner that lists another's key as revoked does not revoke it at a client", async () => {
+  const source = new CardSource([cardWith(first), rivalWith()], undefined, async () => [
+    signedBy(rivalRoot, 1, rivalWith(revoked)),
+  ])
+  await source.reload()
+  const isWithdrawn = (id) => source.trust.isWithdrawn(id, gateway.keyId)
+  expect([source.trust.keys('rival.gateway').length, isWithdrawn(gateway.id)]).toEqual([1, false])
+})
+
+test('confirming the root that is already followed, from an older card file, undoes no revocation', () => {
+  const next = generateKey()
+  const handedOver = (key) => {
+    const [old, ...keys] = cardWith(key).keys
+    return { ...gateway.card, keys: [rootEntry(next.publicKey, 'DE'), { ...old, revoked_at: isoTime(NOW) }, ...keys] }
+  }
+  const holdings = new Holdings(new Trust([cardWith(first)]))
+  holdings.take(version(2, handedOver(first)), NOW)
+  holdings.take(signedBy(next, 4, handedOver(revoked)), NOW)
+  const confirmed = new Holdings(new Trust([handedOver(first)]), undefined, holdings.all)
+  expect(follow(confirmed).trust.isWithdrawn(gateway.id, gateway.keyId)).toBe(true)
+})
+
+test('a card that is left out still revokes its keys', () => {
+  const globex = party('globex.hub', 'FR', { myelin_principal: 'globex' }).card
+  const claim = party('any', 'DE', { myelin_principal: 'globex' }).card.keys[0]
+  const { trust, leftOut } = followed([cardWith(first), globex], [version(1, cardWith(revoked, claim))])
+  expect([trust.keys(gateway.id).map((key) => key.revokedAt), leftOut[0].code]).toEqual([[NOW], 'overlap'])
+})
+
+test("a member cannot claim a principal that came in another member's signed cards, whichever came first", () => {
+  const bus = (id) => party(id, 'DE', { myelin_principal: 'acme' }).card
+  const documents = [
+    version(1, cardWith(first), bus('acme.bus')),
+    signedBy(rivalRoot, 1, rivalWith(), bus('rival.bus')),
+  ]
+  for (const order of [documents, documents.toReversed()]) {
+    const { trust } = followed([cardWith(), rivalWith()], order)
+    expect(['acme.bus', 'rival.bus'].filter((id) => trust.card(id))).toEqual(['acme.bus'])
+  }
 })
