@@ -9,9 +9,12 @@ export function* csvLines<Row>(columns: (keyof Row & string)[], rows: Iterable<R
   for (const row of rows) yield `${columns.map((name) => cell(String(row[name] ?? ''))).join(',')}\r\n`
 }
 
-/** A leading apostrophe keeps a spreadsheet from running text as a formula. */
+/**
+ * A leading apostrophe keeps a spreadsheet from running text as a formula. Where the list separator is a semicolon, as in
+ * Germany, Excel begins a cell at each semicolon, even inside our quotes.
+ */
 function cell(text: string): string {
-  const inert = visible(text).replace(/^(?=\s*[=+\-@])/, "'")
+  const inert = visible(text).replace(/(?<=^|;)(?=[\s"]*[=+\-@])/g, "'")
   return /[",;]/.test(inert) ? `"${inert.replaceAll('"', '""')}"` : inert
 }
 

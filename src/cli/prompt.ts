@@ -1,8 +1,17 @@
-import { createInterface } from 'node:readline/promises'
+import { createInterface } from 'node:readline'
 
-/** Asks on the terminal. Anything but a yes is a no. */
-export async function agrees(question: string): Promise<boolean> {
+/** Asks on the terminal. Anything but a yes is a no, and so are Ctrl-C and Ctrl-D. */
+export function agrees(question: string): Promise<boolean> {
   const prompt = createInterface(process.stdin, process.stderr)
-  const answer = await prompt.question(`${question} [y/N] `).finally(() => prompt.close())
-  return /^y(es)?$/i.test(answer.trim())
+  return new Promise((resolve) => {
+    let answer: string | undefined
+    prompt.once('close', () => {
+      if (answer === undefined) process.stderr.write('\n')
+      resolve(/^y(es)?$/i.test(answer?.trim() ?? ''))
+    })
+    prompt.question(`${question} [y/N] `, (typed) => {
+      answer = typed
+      prompt.close()
+    })
+  })
 }

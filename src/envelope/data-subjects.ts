@@ -1,6 +1,7 @@
 // A data subject is a person whom an envelope is about, written ORGANISATION:ID. Ids are content, so no refusal quotes one.
 
 import { invalidField, type Refusal } from '../base/refusal.js'
+import type { Trust } from '../chain/trust.js'
 import { organisationName } from '../chain/vouching.js'
 import { attributeOf, withAttributes } from './attributes.js'
 import type { Envelope } from './stamped/types.js'
@@ -83,6 +84,26 @@ export function headerOfSubjects(subjects: string[]): string {
 export function tooManySubjects(subjects: string[]): Refusal | undefined {
   if (subjects.length <= MAX_SUBJECTS && subjects.every(({ length }) => length <= MAX_SUBJECT_LENGTH)) return undefined
   return invalidField(DATA_SUBJECT, `must list at most ${MAX_SUBJECTS} ids, of ${MAX_SUBJECT_LENGTH} characters each.`)
+}
+
+/** Refuses ids that nobody would have the right to erase, such as `urn:pid:7` or one with a mistyped organisation. */
+export function unerasable(subjects: string[], publisher: string, trust: Trust): Refusal | undefined {
+  const hasOwner = (subject: string): boolean => {
+    const organisation = subject.slice(0, subject.indexOf(':'))
+    const isOfIt = (id: string): boolean => subjectOrganisationOf(id) === organisation
+    return (
+      isOfIt(publisher) || trust.cards.some(({ id }) => isOfIt(id) || vouchesForOrganisation(id, organisation, trust))
+    )
+  }
+  if (subjects.every(hasOwner)) return undefined
+  return invalidField(
+    DATA_SUBJECT,
+    `has an id of an unknown organisation, so nobody could erase that person. If the id itself contains a colon, begin it with "${subjectOrganisationOf(publisher)}:". Otherwise correct the organisation, or have its card put into keys/.`,
+  )
+}
+
+export function vouchesForOrganisation(gateway: string, organisation: string, trust: Trust): boolean {
+  return [organisation, `${organisation}.`].some((name) => trust.vouches(gateway, name))
 }
 
 /**

@@ -66,7 +66,7 @@ export const erasureAnswers = z.object({ answers: listOf(answer) })
 export const subjectProofSchema = z.strictObject({
   type: z.literal('subject-proof'),
   request: subjectRequestSchema,
-  confirmations: z.array(confirmationSchema).min(1).max(MAX_ERASURES.confirmations),
+  confirmations: z.array(confirmationSchema).min(1),
   disclosure: disclosureSchema.optional(),
 })
 

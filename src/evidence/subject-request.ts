@@ -8,7 +8,12 @@ import { Refusal } from '../base/refusal.js'
 import { exactTime, hash, identity, keyId, place, signature } from '../chain/schema.js'
 import type { Signer } from '../chain/signer.js'
 import type { Trust } from '../chain/trust.js'
-import { comparableSubject, MAX_SUBJECT_LENGTH, subjectOrganisationOf } from '../envelope/data-subjects.js'
+import {
+  comparableSubject,
+  MAX_SUBJECT_LENGTH,
+  subjectOrganisationOf,
+  vouchesForOrganisation,
+} from '../envelope/data-subjects.js'
 import { signStatement } from './statement.js'
 
 export const subjectRequestSchema = z.strictObject({
@@ -61,9 +66,10 @@ export function checkDisclosure(request: SubjectRequest, disclosure: Disclosure,
  * a gateway of its own is represented by the gateway that vouches for its hubs.
  */
 export function requireRight(gateway: string, subject: string, trust: Trust): void {
-  const organisation = subject.slice(0, subject.indexOf(':'))
+  // Every spelling that has the same hash must have the same owner.
+  const organisation = (comparableSubject(subject).split(':')[0] as string).toLowerCase()
   const isItsOwn = (id: string): boolean => subjectOrganisationOf(id) === organisation && trust.isGatewayCard(id)
-  const vouches = [organisation, `${organisation}.`].some((name) => trust.vouches(gateway, name))
+  const vouches = vouchesForOrganisation(gateway, organisation, trust)
   if (isItsOwn(gateway) || (vouches && !trust.cards.some(({ id }) => isItsOwn(id)))) return
   throw new Refusal(
     'not-your-subject',

@@ -3,6 +3,7 @@
 import { createHash } from 'node:crypto'
 import { describe, expect, test } from 'vitest'
 import { attributesOf, withAttributes } from '../../src/envelope/attributes.js'
+import { createReply } from '../../src/envelope/call.js'
 import { comparableSubject } from '../../src/envelope/data-subjects.js'
 import { derive } from '../../src/envelope/stamped/compose.js'
 import { signStatement } from '../../src/evidence/statement.js'
@@ -35,13 +36,14 @@ import {
   smallFile,
   storedParts,
 } from '../support/files.js'
-import { ADMIN_TOKEN, route, single } from '../support/gateway.js'
-import { hub, POLICY, party, unsigned } from '../support/parties.js'
+import { ADMIN_TOKEN, partner, route, single, TestGateway } from '../support/gateway.js'
+import { gatewayParty, hub, POLICY, party, unsigned } from '../support/parties.js'
 import { proxyTo } from '../support/proxy.js'
 import { queueAt } from '../support/queue.js'
 import { auditClean } from '../support/scenario.js'
 
 const READER = 'acme.reader'
+const OTHERS = ['globex', 'lab'].map((name) => gatewayParty(name, 'EU'))
 
 const subjectsOf = (envelopes) => envelopes.map((envelope) => attributesOf(envelope).data_subject)
 const publish = (gateway, who, headers, path = 'trades.executed') =>
@@ -55,7 +57,10 @@ const rowsOf = ({ exchanges }) => exchanges.map(({ peer, role, topic, count }) =
 describe('naming a data subject', () => {
   test("a bare id gets the publisher's organisation, from a header, an attribute or the library", async () => {
     const desk = party('acme.desk', 'DE')
-    const gateway = await single({ peers: { [desk.id]: { location: 'DE' } }, routes: [route(desk.id, READER)] }, [desk])
+    const gateway = await single({ peers: { [desk.id]: { location: 'DE' } }, routes: [route(desk.id, READER)] }, [
+      desk,
+      ...OTHERS,
+    ])
     await publish(gateway, 'acme.hub', { 'stampgate-data-subject': 'P1, Globex:M%C3%BCller' })
     await gateway.send('acme.hub', [about(' P2 ,,P2')])
     for (const who of ['acme.hub', desk])
@@ -75,6 +80,25 @@ describe('naming a data subject', () => {
       expect([status, body.results[0].code]).toEqual([400, 'invalid-field'])
       expect(JSON.stringify(body)).not.toContain('SECRET')
     }
+  })
+
+  test('an id that no known organisation could erase is refused', async () => {
+    const gateway = await single({}, [party('host.gateway', 'EU', { vouches_for: ['host.*', 'clinic.*'] })])
+    const [ownerless, owned] = [
+      ['urn:pid:7', 'https://a.example/Patient/7', 'P1,acne:P1'],
+      ['acme:urn:pid:7', 'host:7', 'clinic:7'],
+    ]
+    const { results } = (
+      await gateway.post(
+        'acme.hub',
+        [...ownerless, ...owned].map((id) => about(id)),
+      )
+    ).body
+    expect(results.map(({ code }) => code)).toEqual([
+      ...ownerless.map(() => 'invalid-field'),
+      ...owned.map(() => undefined),
+    ])
+    await eraseSubject(gateway, 'acme:urn:pid:7')
   })
 
   test('a label can require one', async () => {
@@ -117,6 +141,37 @@ describe('naming a data subject', () => {
       expect((await traceSubject(gateway, 'P1')).stored).toBe(3)
     },
   )
+
+  test.each([1, 4])('a derivative must name it once the parent has been erased, on %i shards', async (shards) => {
+    const gateway = await single({ shards, peers: hub('acme.sink', 'DE'), routes: [route(READER, 'acme.sink')] })
+    const { digest } = (await publish(gateway, 'acme.hub', { 'stampgate-data-subject': 'P1' })).result
+    await gateway.receive(READER, 1)
+    await eraseSubject(gateway, 'P1')
+    const path = `/v1/publish/scores?derived_from=${digest}&${new URLSearchParams({ ...POLICY, ttl_seconds: 30 })}`
+    const codes = []
+    for (const id of [undefined, 'P2', 'p1']) {
+      const headers = id && { 'stampgate-data-subject': id }
+      codes.push((await gateway.call(READER, path, { method: 'POST', headers })).result.code)
+    }
+    expect(codes).toEqual(['data-subject-required', 'data-subject-required', undefined])
+  })
+
+  test('a reply that names only somebody else is still erased with its request', async () => {
+    const { acme, globex, ask } = await callers(hub('globex.pricing', 'FR')['globex.pricing'])
+    const answer = ask('a', { headers: { 'stampgate-data-subject': 'P1' } })
+    const subscription = globex.client('globex.pricing').subscribe()
+    for await (const { envelope, digest } of subscription) {
+      await globex.post('globex.pricing', withAttributes(createReply(envelope, digest, {}), { data_subject: 'CASE-7' }))
+      break
+    }
+    const message_id = (await answer).headers.get('stampgate-message-id')
+    const id = await eraseSubject(acme, 'P1')
+    await expectStates(acme, id, { [globex.id]: 'confirmed' })
+    for (const gateway of [acme, globex]) {
+      const { traces } = await gateway.admin(`trace?message_id=${message_id}`)
+      expect(traces.map(({ erasure }) => erasure !== undefined)).toEqual([true, true])
+    }
+  })
 
   test('a service is told whom a call is about, and its reply is erased with the request', async () => {
     const service = await echoService((_, body, response) => response.end(body))
@@ -164,7 +219,7 @@ describe('erasing a data subject', () => {
   })
 
   test('erases every spelling on every shard, nobody else, and nothing that is published later', async () => {
-    const gateway = await single({ shards: 3 })
+    const gateway = await single({ shards: 3 }, OTHERS)
     const spellings = ['Pé-1', ' Pé-1\u00a0', 'Pe\u0301-1', 'ACME: pÉ-1', 'Ｐé\u200b‑１', 'Р é -1', 'P2,Pé-1']
     const others = ['Pe-1', 'Pé-10', 'globex:Pé-1']
     await gateway.send(
@@ -190,7 +245,7 @@ describe('erasing a data subject', () => {
   })
 
   test('says so if the id matches nothing or is of another organisation, and takes it only in a body', async () => {
-    const gateway = await single()
+    const gateway = await single({}, OTHERS)
     const onItsWay = about('P2')
     await gateway.send('acme.hub', [about('P1,globex:P1')])
     const ask = async (body, query = '') =>
@@ -354,6 +409,20 @@ describe('erasing a data subject', () => {
 
     expect((await passOn(lab, relay.self, genuine)).confirmations).toMatchObject([{ by: lab.id, of_subject: true }])
     expect([(await traceSubject(lab, 'acme:P1')).stored, (await traceSubject(lab, 'acme:P2')).stored]).toEqual([0, 1])
+  })
+
+  test('a gateway that vouches widely gains no right by spelling the organisation differently', async () => {
+    const [acme, relay] = [gatewayParty('acme', 'EU'), party('relay.gateway', 'EU', { vouches_for: ['*'] })]
+    const settings = {
+      peers: { ...hub('lab.hub', 'DE'), ...hub('lab.reader', 'DE'), ...partner(relay) },
+      routes: [route('lab.hub', 'lab.reader')],
+      allow_overlap: [relay.id],
+    }
+    const lab = await (await TestGateway.make(gatewayParty('lab', 'EU'), settings, [acme, relay])).start()
+    await lab.send('lab.hub', [about('acme:P1')])
+    for (const id of ['acme:P1', 'ACME:P1', 'acme :P1', 'ас\u200bme:P1'])
+      expect((await passOn(lab, relay, requestBy(relay, id))).code, id).toBe('not-your-subject')
+    expect((await traceSubject(lab, 'acme:P1')).stored).toBe(1)
   })
 
   test("does not take the confirmation for an envelope with the request's id", async () => {

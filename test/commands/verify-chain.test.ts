@@ -183,7 +183,7 @@ test('a gzipped file is read, and one that cannot be read at all is one message 
 test('export, trace, proof, prune and the CSV, by the commands', async () => {
   const { acme, globex } = await pair()
   await acme.send('acme.hub', [
-    unsigned('', { topic: '=cmd|x', meta: { message_id: '+1,"2"' } }),
+    unsigned('', { topic: '=cmd|x;=1;@2', meta: { message_id: '+1,"2"' } }),
     unsigned('', { residency: 'any' }),
   ])
   await acme.expectPeer(globex.id, { delivered: 2 })
@@ -200,7 +200,7 @@ test('export, trace, proof, prune and the CSV, by the commands', async () => {
   await stampgate(acme.folder.dir, 'ledger', 'export', '--out', ledger)
   const { stdout } = await verifyChain(...keys, '--residency', 'eu', '--csv', ledger)
   expect(stdout.split('\r\n').slice(1)).toEqual([
-    expect.stringContaining(`globex.gateway,EU,confirmed,,1,true,"'+1,""2""",'=cmd|x,internal,EU`),
+    expect.stringContaining(`globex.gateway,EU,confirmed,,1,true,"'+1,""2""","'=cmd|x;'=1;'@2",internal,EU`),
     '',
   ])
 

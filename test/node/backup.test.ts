@@ -155,7 +155,7 @@ test('a restore fails a request that a partner has taken and not answered', asyn
   globex.clock.speed(20)
 })
 
-test.skipIf(!program('script')).each(['Ctrl-C', 'SIGHUP', 'SIGKILL'])(
+test.skipIf(!program('script')).each(['Ctrl-C', 'Ctrl-D', 'SIGHUP', 'SIGKILL'])(
   'a restore that %s ends at its question leaves no content behind',
   async (how) => {
     const { gateway, file } = await backedUp()
@@ -169,9 +169,11 @@ test.skipIf(!program('script')).each(['Ctrl-C', 'SIGHUP', 'SIGKILL'])(
     terminal.stdout.on('data', (text) => (shown += text))
     await eventually(() => expect(shown).toContain('[y/N]'))
     expect(existsSync(restoringDir)).toBe(true)
-    if (how === 'Ctrl-C') terminal.stdin.write('\x03')
+    const key = { 'Ctrl-C': '\x03', 'Ctrl-D': '\x04' }[how]
+    if (key) terminal.stdin.write(key)
     else process.kill(Number(/pid (\d+)/.exec(shown)[1]), how)
     await once(terminal, 'close')
+    if (key) expect(shown).toMatch(/\nstampgate: /)
     if (how === 'SIGKILL') await gateway.resume()
     expect(existsSync(restoringDir)).toBe(false)
   },

@@ -2,14 +2,15 @@
 import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
+import { signStatement } from '../../src/evidence/statement.js'
 import { StoreKey } from '../../src/store/store-key.js'
 import { audit, ledgerOf } from '../support/audit.js'
 import { echoService, serviceAt, unstartedCallers } from '../support/calls.js'
 import { about, catchUp, eraseSubject, expectStates, federation, traceSubject } from '../support/data-subjects.js'
-import { eventually, jsonLines, scratch, stampgate, verifyChain } from '../support/environment.js'
+import { eventually, jsonLines, range, scratch, stampgate, verifyChain } from '../support/environment.js'
 import { traceOf } from '../support/erasure.js'
-import { route, single } from '../support/gateway.js'
-import { hub, unsigned } from '../support/parties.js'
+import { partner, route, single } from '../support/gateway.js'
+import { gatewayParty, hub, unsigned } from '../support/parties.js'
 import { backUp } from '../support/recovery.js'
 import { auditClean, DAY } from '../support/scenario.js'
 
@@ -136,6 +137,44 @@ test('a request that goes round in a circle comes to an end', async () => {
   await auditClean(...Object.values(all))
 })
 
+test('the proof has the confirmation of every partner, however many there are', async () => {
+  const labs = range(20).map((index) => gatewayParty(`lab${index}`, 'EU'))
+  const peers = Object.assign({}, ...labs.map((lab) => partner(lab)))
+  const acme = await single({ peers, routes: labs.map(({ id }) => route('acme.hub', id)) }, labs)
+  await acme.send('acme.hub', [about('P1')])
+  const digest = await eraseSubject(acme, 'P1')
+  const onward = { confirmed: [], pending: [], unable: [] }
+  const file = join(scratch(), 'proof.json')
+  const check = async () => {
+    await stampgate(acme.folder.dir, 'trace', digest, '--proof', file)
+    return verifyChain('--keys', acme.folder.keysDir, file)
+  }
+  for (const lab of labs) {
+    if (lab === labs.at(-1)) expect((await check()).code).toBe(3)
+    const body = { digest, of_subject: true, erased_at: new Date().toISOString(), onward }
+    const answers = [{ digest, confirmations: [signStatement('confirmation', body, lab, Date.now())] }]
+    const page = { shard: 0, state: 'queued', after: 0, answers }
+    await acme.call(lab, '/v1/erasures/fetch', { method: 'POST', body: JSON.stringify(page) })
+  }
+  const { code, stdout } = await check()
+  expect([code, labs.filter(({ id }) => !stdout.includes(id))]).toEqual([0, []])
+})
+
+test('a restored gateway does not pass over a forgotten peer that has been removed', async () => {
+  const { acme, lab } = await federation([['acme', 'lab']])
+  await acme.send('acme.hub', [unsigned()])
+  const restore = await backUp(acme)
+  await acme.send('acme.hub', [about('P1')])
+  await acme.expectPeer(lab.id, { delivered: 2 })
+  await restore()
+  await acme.change((config) => {
+    delete config.peers[lab.id]
+    config.routes = []
+  })
+  const request = await eraseSubject(acme, 'P1')
+  await expectStates(acme, request, { [lab.id]: 'unable peer-removed' })
+})
+
 test('a folder without a store key gets one, and another key is refused instead of missing people', async () => {
   const gateway = await single()
   const { storeKeyFile } = gateway.folder
@@ -229,6 +268,7 @@ test('the commands trace and erase a person, and write a proof that verify-chain
     [{ request: { ...proof.request, until: '2099-01-01T00:00:00.000Z' } }, 1],
     [{ confirmations: [own, { ...theirs, erased_at: own.at }] }, 1],
     [{ confirmations: [own] }, 3],
+    [{ confirmations: [theirs] }, 3],
   ]) {
     writeFileSync(file, JSON.stringify({ ...proof, ...change }))
     expect((await check()).code).toBe(code)

@@ -10,7 +10,7 @@ import { type CheckSignatures, countSigned, type Verdict, verifyChain } from '..
 import type { Peer, Setup } from '../../config/setup.js'
 import { TRACE_CONTEXT, withAttributes } from '../../envelope/attributes.js'
 import { CALL_SECONDS, callRoleOf, underLabel } from '../../envelope/call.js'
-import { dataSubjectsOf, tooManySubjects, withDataSubjects } from '../../envelope/data-subjects.js'
+import { dataSubjectsOf, tooManySubjects, unerasable, withDataSubjects } from '../../envelope/data-subjects.js'
 import { type AnyEnvelope, decode, type Encoding } from '../../envelope/decode.js'
 import { fileTooLarge, readManifest } from '../../envelope/file.js'
 import type { Message } from '../../envelope/message.js'
@@ -63,6 +63,8 @@ export interface Inspected {
   fingerprint?: string
   /** Present if it is authentic and has data subjects. */
   about?: About
+  /** The gateway should have copied its parent's data subjects into it, but has only their hashes. */
+  lacksParentsIds?: boolean
   file?: FileState
 }
 
@@ -187,18 +189,15 @@ function verify(
     falseSeal(message.envelope)
   const ids = verdict.authentic ? dataSubjectsOf(message.envelope as Envelope) : []
   const excess = tooManySubjects(ids)
-  verdict.fault ??= excess
+  verdict.fault ??= excess ?? (peer.gateway || message.derivedFrom ? undefined : unerasable(ids, peer.id, setup.trust))
   if (!verdict.authentic || excess || !(ids.length > 0 || inherits)) return { message, fingerprint, verdict }
-  const subjects = [
-    ...new Set([
-      ...[...ids, ...(inherits?.ids ?? [])].map((id) => hashOfSubject(setup, id)),
-      ...(inherits?.hashes ?? []),
-    ]),
-  ]
+  const named = [...ids, ...(inherits?.ids ?? [])].map((id) => hashOfSubject(setup, id))
+  const subjects = [...new Set([...named, ...(inherits?.hashes ?? [])])]
+  const lacksParentsIds = vouched && inherits?.isContentGone && subjects.some((hash) => !named.includes(hash))
   // A publisher that dates an envelope ahead must not get it past an erasure.
   const publishedAt = Math.min(message.publishedAt ?? now, message.hops[0]?.at ?? now)
   const about = { subjects, publishedAt, purpose: labelFor(peer, message.topic)?.purpose }
-  return { message, fingerprint, verdict, about }
+  return { message, fingerprint, verdict, about, lacksParentsIds }
 }
 
 function fileFault({ envelope }: Message, setup: Setup, peer: Peer): Refusal | undefined {

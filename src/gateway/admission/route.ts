@@ -51,7 +51,7 @@ export function route(
   const earlier = !isTrial && (!verdict.fault || verdict.onlyLate) ? repeated(tx, message) : undefined
   if (earlier) return repeat(tx, context, inspected, earlier)
   const role = callRoleOf(message)
-  if (role === 'reply') datedByRequest(tx, inspected)
+  if (role === 'reply') coveredWithRequest(tx, inspected)
   const refusal =
     verdict.fault ??
     erasedBefore(tx, inspected) ??
@@ -181,7 +181,12 @@ function sealRequired(byLabel?: boolean): Refusal {
   return new Refusal('seal-required', `The envelope must be sealed. ${cause}. Seal it with sealFor, or --seal-for.`)
 }
 
-function lacksSubject({ peer }: Context, { message, about }: Inspected): Refusal | undefined {
+function lacksSubject({ peer }: Context, { message, about, lacksParentsIds }: Inspected): Refusal | undefined {
+  if (lacksParentsIds && !callRoleOf(message))
+    return new Refusal(
+      'data-subject-required',
+      "Its parent's content has been erased, so the gateway cannot copy the parent's data subjects. Name each of them, with Stampgate-Data-Subject, dataSubject or --data-subject.",
+    )
   if (about || !labelFor(peer, message.topic)?.require_data_subject) return undefined
   return new Refusal(
     'data-subject-required',
@@ -189,10 +194,12 @@ function lacksSubject({ peer }: Context, { message, about }: Inspected): Refusal
   )
 }
 
-/** An erasure that covers a request covers all pieces of its reply, however long that is streamed. */
-function datedByRequest(tx: Transaction, { message, about }: Inspected): void {
+/** An erasure that covers a request covers all pieces of its reply, whomever they name and however late they come. */
+function coveredWithRequest(tx: Transaction, { message, about }: Inspected): void {
   const request = about && tx.withDigest(message.derivedFrom ?? '').find(isRequest)?.about
-  if (request) about.publishedAt = Math.min(about.publishedAt, request.publishedAt)
+  if (!request) return
+  about.publishedAt = Math.min(about.publishedAt, request.publishedAt)
+  about.subjects = [...new Set([...about.subjects, ...request.subjects])]
 }
 
 function erasedBefore(tx: Transaction, { message, about }: Inspected): Refusal | undefined {

@@ -5,7 +5,12 @@ import { invalidField, Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
 import { readDataSubjects, subjectsIn, tooManySubjects } from '../../envelope/data-subjects.js'
-import type { ErasureAnswer, PassedSubjectRequest, SubjectProof } from '../../evidence/erasure.js'
+import {
+  type ErasureAnswer,
+  MAX_ERASURES,
+  type PassedSubjectRequest,
+  type SubjectProof,
+} from '../../evidence/erasure.js'
 import type { Operator } from '../../evidence/operator.js'
 import { requestIdOf, requireRight, signSubjectRequest } from '../../evidence/subject-request.js'
 import type { Exchange } from '../../store/records.js'
@@ -86,7 +91,8 @@ export class DataSubjects {
     const code = (await this.#each((shard) => shard.takeSubjectRequest(from, passed, { isRecalled }))).find(Boolean)
     if (code) return { digest, code, confirmations: [] }
     const progress = await this.#progress(digest)
-    return progress?.isSwept ? { digest, confirmations: confirmationsOf(progress, this.setup()) } : undefined
+    if (!progress?.isSwept) return undefined
+    return { digest, confirmations: confirmationsOf(progress, this.setup()).slice(0, MAX_ERASURES.confirmations) }
   }
 
   #read(typed: string): string {

@@ -44,10 +44,10 @@ export async function possibleRecipients(tx: Transaction, routing: KnownRouting)
   return [...recipients].filter((peer) => !routing.holders?.includes(peer))
 }
 
-/** Every peer that may have sent or received data about a person in the history that the store has lost. */
+/** Every peer, even a removed one, that may have had data about a person in the history that the store has lost. */
 export async function forgottenPeers(tx: Transaction): Promise<string[]> {
   const routes = tx.shard.mayLackSubjects ? (await termsAtRestores(tx)).flatMap((terms) => terms.routes) : []
-  return [...new Set(routes.flatMap(({ from, to }) => [from, to]))].filter((peer) => tx.setup.peers.has(peer))
+  return [...new Set(routes.flatMap(({ from, to }) => [from, to]))]
 }
 
 async function termsAtRestores(tx: Transaction): Promise<Terms[]> {

@@ -23,6 +23,7 @@ const MAX_EXCHANGES = 256
 export interface Inheritance {
   ids: string[]
   hashes: string[]
+  isContentGone?: boolean
 }
 
 /** The name of a person's note, which is also the message id of the records of requests to erase that person. */
@@ -123,7 +124,7 @@ export async function inheritances(
   return new Map(
     had.map(({ id, digest, origin, about }) => {
       const ids = subjectsIn(attributesIn(contents.get(id)?.body ?? '')[DATA_SUBJECT], origin)
-      return [digest, { ids, hashes: about?.subjects ?? [] }]
+      return [digest, { ids, hashes: about?.subjects ?? [], isContentGone: !contents.has(id) }]
     }),
   )
 }

@@ -3,7 +3,7 @@
 import { groupBy } from '../../base/collections.js'
 import { isoTime } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
-import { type Confirmation, MAX_ERASURES } from '../../evidence/erasure.js'
+import type { Confirmation } from '../../evidence/erasure.js'
 import { signStatement } from '../../evidence/statement.js'
 import type { SubjectRequest } from '../../evidence/subject-request.js'
 import { type About, type Erasure, type Exchange, holdsContent, type SubjectRecord } from '../../store/records.js'
@@ -112,7 +112,7 @@ export function confirmationsOf(progress: Progress, setup: Setup): Confirmation[
   const { request, at, now, holders, confirmations } = progress
   const body = { digest: request.digest, erased_at: isoTime(at), onward: onwardOf(progress, holders) }
   const own = signStatement('confirmation', { ...body, of_subject: true as const }, setup.signer(now), now)
-  return [own, ...confirmations].slice(0, MAX_ERASURES.confirmations)
+  return [own, ...confirmations]
 }
 
 function firstOfEach<Item>(items: Item[], keyOf: (item: Item) => string): Item[] {
