@@ -13,6 +13,12 @@ function simulate(...args) {
   )
 }
 
+/** Each seed was chosen for what it does without roots, which add actions and so change the whole run. */
+function sabotaged(seed, sabotage) {
+  const without = sabotage === 'stolen-root' ? [] : ['--without', 'roots,directory']
+  return simulate('--seed', String(seed), '--sabotage', sabotage, ...without)
+}
+
 const ledgersIn = (output) => output.match(/^Ledger of .*/gm)
 
 test('a fixed set of seeds keeps every promise', async () => {
@@ -78,14 +84,14 @@ test.each([
   ['acking-proxy', 4, 'Accepted means durable: .* never got'],
   ['short-leases', 5, 'Accepted means durable: .* while its lease of envelope \\d+ was live'],
 ])('it catches the sabotage %s', async (sabotage, seed, violation) => {
-  const { code, output } = await simulate('--seed', String(seed), '--sabotage', sabotage)
+  const { code, output } = await sabotaged(seed, sabotage)
   expect(output).toMatch(new RegExp(`^Seed ${seed} FAILED\\. ${violation}`, 'm'))
   expect(output).toMatch(/^ +\d+\.\d{3} {2}.* envelope \d+/m)
   expect(code).toBe(1)
 })
 
 test('it catches a queue and a webhook that have more attempts than their limit', async () => {
-  const { code, output } = await simulate('--seed', '4', '--sabotage', 'endless-attempts')
+  const { code, output } = await sabotaged(4, 'endless-attempts')
   expect(output).toMatch(/pool\/jobs was leased envelope \d+ more than \d time/)
   expect(output).toMatch(/hook was sent envelope \d+ again after \d failed attempt/)
   expect(code).toBe(1)
