@@ -158,6 +158,12 @@ export function withHandlingFlags(command: Command): Command {
     .option('--model-class <class>', `which AI models may read it: ${MODEL_CLASSES.join(', ')}`, asWord(MODEL_CLASSES))
 }
 
+/** `publish` takes several, so a user may expect the same here, and the earlier ones would be dropped in silence. */
+export function asOneSubject(text: string, earlier?: string): string {
+  if (earlier !== undefined) throw new InvalidArgumentError('It is given twice. Run the command once for each person.')
+  return text
+}
+
 function asOneResidency(text: string, earlier?: string): string {
   if (earlier !== undefined) throw new InvalidArgumentError('It is given twice. Join places with a comma, as in CH,EU.')
   return asResidency(text)

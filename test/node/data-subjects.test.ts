@@ -236,6 +236,8 @@ test('the commands trace and erase a person, and write a proof that verify-chain
       code: 1,
       stderr: expect.stringContaining('No envelope'),
     })
+  for (const command of ['trace', 'erase'])
+    expect((await run(command, '--data-subject', 'P1002', '--data-subject', 'P1001')).stderr).toContain('given twice')
   expect(await run('erase', '--data-subject', 'P1001', '--dry-run')).toMatchObject({
     code: 0,
     stdout: expect.stringMatching(listed),

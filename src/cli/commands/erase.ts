@@ -6,7 +6,7 @@ import { withAdmin, withUrlFlag } from '../admin.js'
 import { connect } from '../connect.js'
 import { namesakeWarnings, subjectLines } from '../data-subjects.js'
 import { folderOf } from '../folder.js'
-import { asIdentity } from '../options.js'
+import { asIdentity, asOneSubject } from '../options.js'
 import { agrees } from '../prompt.js'
 import { print, printable, printError, shellWord, withExample } from '../terminal.js'
 
@@ -25,7 +25,7 @@ export function addErase(program: Command): void {
     .argument('[message-id]')
     .option('--digest <digest>', 'choose an envelope by digest, if several have that message id; see `stampgate trace`')
     .option('--origin <id>', 'choose an envelope by publisher, if several have used that id or digest', asIdentity)
-    .option('--data-subject <id>', 'erase all data about this person, at every gateway that has had any')
+    .option('--data-subject <id>', 'erase all data about this person, at every gateway that has had any', asOneSubject)
     .option('--dry-run', 'with --data-subject: only show what would be erased')
     .option('--yes', 'with --data-subject: do not ask')
     .option('--force', 'with --data-subject: erase even if this gateway has no data about that person')

@@ -12,7 +12,7 @@ import { aftermathOf, FETCHED, FORGOTTEN, rulesOf, stateOf } from '../../gateway
 import { writeWhole } from '../../node/files.js'
 import { withAdmin, withUrlFlag } from '../admin.js'
 import { namesakeWarnings, requestLines, subjectLines, subjectTrace } from '../data-subjects.js'
-import { asIdentity } from '../options.js'
+import { asIdentity, asOneSubject } from '../options.js'
 import { plural, policyLine, print, printError, trailLines, withExample } from '../terminal.js'
 
 interface TraceFlags {
@@ -26,7 +26,11 @@ export function addTrace(program: Command): void {
   const command = withUrlFlag(program.command('trace'))
     .description('show what became of an envelope, a call or an erasure request, or who has had data about a person')
     .argument('[message-id]', "or the envelope's digest, or the id of a request to erase a data subject")
-    .option('--data-subject <id>', 'show who has had data about this person; with --proof, the proof names the person')
+    .option(
+      '--data-subject <id>',
+      'show who has had data about this person; with --proof, the proof names the person',
+      asOneSubject,
+    )
     .option('--proof [file]', 'write a small proof for verify-chain, to standard output if no file is named')
     .option('--to <peer>', 'with --proof: prove only the delivery to this peer', asIdentity)
     .option('--json', 'print JSON')
