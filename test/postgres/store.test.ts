@@ -9,6 +9,7 @@ import { StoreKey } from '../../src/store/store-key.js'
 import { ledgerOf } from '../support/audit.js'
 import { certificate } from '../support/certificate.js'
 import { formsOfText, foundIn } from '../support/data-folder.js'
+import { about, catchUp, eraseSubject } from '../support/data-subjects.js'
 import { eventually, range, sleep, stampgate } from '../support/environment.js'
 import { erase, expectHolders } from '../support/erasure.js'
 import { single, TestGateway } from '../support/gateway.js'
@@ -180,6 +181,21 @@ test('a dump that pg_dump took of a running gateway restores, and `restore --rec
   await (await gateway.resume()).send('acme.hub', numbered(1, 4))
   expect(numbersIn(await gateway.receive('acme.reader', 3))).toEqual([0, 1, 4])
   expect((await auditClean(gateway)).shortfalls).toContain('restored')
+})
+
+test('a person stays erased after a dump is put back, and no dump holds the id', async () => {
+  const gateway = await single()
+  const onItsWay = about('PATIENT-1')
+  await gateway.send('acme.hub', [about('PATIENT-1'), about('P2', 'kept')])
+  const dump = dumpOf(gateway.store, '--format=custom')
+  await eraseSubject(gateway, 'PATIENT-1')
+  await gateway.stop()
+  postgresTool('pg_restore', gateway.store, ['--clean', '--single-transaction'], dump)
+  expect(await stampgate(gateway.folder.dir, 'restore', '--record')).toMatchObject({ code: 0 })
+  expect((await (await gateway.resume()).post('acme.hub', onItsWay)).result.code).toBe('erased')
+  expect((await catchUp(gateway, 'acme.reader')).payloads).toEqual(['kept'])
+  const text = String(dumpOf(gateway.store))
+  expect([text.includes('acme.hub'), text.includes('PATIENT')]).toEqual([true, false])
 })
 
 describe('`store move`', () => {
