@@ -5,8 +5,10 @@ import { cpSync, existsSync, readFileSync, renameSync, rmSync, writeFileSync } f
 import { join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { cardKeyId } from '../../src/chain/cards.js'
-import { textToSign } from '../../src/chain/document.js'
+import { rootId, textToSign } from '../../src/chain/document.js'
 import { signJwt } from '../../src/chain/jwt.js'
+import { rootEntry } from '../../src/chain/roots.js'
+import { generateKey } from '../../src/chain/signer.js'
 import { TomlText } from '../../src/config/toml-edit.js'
 import { Gateway } from '../../src/gateway/gateway.js'
 import { withCarriedCards } from '../../src/node/audit-trust.js'
@@ -14,6 +16,7 @@ import { loadCards } from '../../src/node/cards.js'
 import { Folder } from '../../src/node/folder.js'
 import { draftCards } from '../../src/node/root.js'
 import { Service } from '../../src/node/service.js'
+import { keepDocument } from '../../src/node/signed-files.js'
 import {
   eventually,
   launch,
@@ -28,6 +31,7 @@ import {
   verifyChainWith,
 } from '../support/environment.js'
 import { chain, fails, organisation, payloads, startAll } from '../support/federation.js'
+import { party } from '../support/parties.js'
 import { DAY, eventsOf } from '../support/scenario.js'
 import { useRealTime } from '../support/time.js'
 
@@ -335,4 +339,28 @@ test('a version that only its own gateway has exported does not void the stamps 
     const { trust } = await withCarriedCards(loadCards(firstDay), files)
     expect(trust.key(acme.id, cardKeyId(key)).notAfter).toBeGreaterThan(Date.parse(before) + 1500)
   }
+})
+
+test.each(['the pinned root', "the thief's root"])(
+  'once a partner has revoked %s, it follows no root that the thief has named',
+  async (which) => {
+    const [acme, globex] = await pair()
+    await globex.resume()
+    const [stolen, own, signer] = [rootKeyOf(acme), generateKey(), party(acme.id, 'EU')]
+    const card = { ...cardOf(acme), keys: [...cardOf(acme).keys, rootEntry(own.publicKey, 'EU')] }
+    await hand(globex, handMade(stolen, 2, card))
+    await globex.run('key', 'revoke', rootId((which === 'the pinned root' ? stolen : own).publicKey))
+    for (const root of [own, stolen])
+      await hand(globex, handMade(root, 3, { ...card, keys: [...card.keys, ...signer.card.keys] }))
+    expect([await globex.versionOf(acme.id), await accepts(globex, signer)]).toEqual([2, false])
+  },
+)
+
+test('a partner that lists our key as its root does not keep us from revoking that key', async () => {
+  const [acme, globex] = await pair()
+  const stolen = signerOf(globex)
+  const keys = [rootEntry(stolen.publicKey, 'EU'), ...cardOf(acme).keys]
+  keepDocument(globex.folder.keysDir, handMade(rootKeyOf(acme), 2, { ...cardOf(acme), keys }))
+  await globex.run('key', 'revoke', stolen.keyId, '--at', new Date().toISOString())
+  expect(globex.folder.trust().isWithdrawn(globex.id, stolen.keyId)).toBe(true)
 })

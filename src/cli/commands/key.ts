@@ -5,7 +5,7 @@ import { describeDuration } from '../../base/quantities.js'
 import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import { updatedCard } from '../../chain/card-update.js'
-import { type Card, cardKeyId } from '../../chain/cards.js'
+import { type Card, type CardKey, cardKeyId } from '../../chain/cards.js'
 import { isRoot, rootOf } from '../../chain/roots.js'
 import type { Trust } from '../../chain/trust.js'
 import { loadCards } from '../../node/cards.js'
@@ -84,16 +84,18 @@ export function addKey(program: Command): void {
         : change.folder.setup()
       const keyId = typed.trim().toLowerCase()
       const now = Date.now()
-      const owners = (await newestTrust(revoke)).cards.flatMap((newest) => withKey(trust, newest, keyId) ?? [])
+      const owners = (await newestTrust(revoke)).cards.flatMap((newest) => withKey(trust, newest, keyId, now) ?? [])
       if (owners.length === 0)
         throw new Refusal('unknown-key', `No card has the key ${keyId}. See \`stampgate key list\`.`)
-      const entries = owners.flatMap(({ keys }) => keys.filter((each) => cardKeyId(each) === keyId))
-      if (entries.some(isRoot) && owners.some((card) => card.id === id))
+      const entryOn = ({ keys }: Card): CardKey => keys.find((each) => cardKeyId(each) === keyId) as CardKey
+      if (owners.some((card) => card.id === id && isRoot(entryOn(card))))
         throw new Refusal('invalid-field', 'That is our root. Replace it with `stampgate key root --lost`.')
-      const isOpenDated = flags.at === undefined && entries.every(({ revoked_at }) => !revoked_at)
+      const isOpenDated = flags.at === undefined && owners.every((card) => !entryOn(card).revoked_at)
       const at = Math.min(flags.at ?? Number.POSITIVE_INFINITY, now + 2 * SETTLE_MS)
       const revokeOn = async (card: Card): Promise<string> => {
         const fresh = await revokeKey(change, { id, trust }, card, keyId, { at, now })
+        if (isRoot(entryOn(card)) && !rootOf(card))
+          return `Revoked root ${keyId} of ${card.id}, and any other root on its card. To follow it again, confirm its new card file with \`stampgate peer update FILE\`.`
         return `Revoked key ${keyId} of ${card.id}.${fresh ? ` Key ${fresh.keyId} replaces it.` : ''}${card.id === id ? ` ${sendCard(change.folder)}` : ''}`
       }
       const lines = await Promise.all(owners.map(revokeOn))
@@ -119,12 +121,16 @@ async function newestTrust(command: Command): Promise<Trust> {
 
 /**
  * The card to write into the folder, if the key is on the newest version of that card. Of the keys that the folder lacks
- * it gets only this one and the roots, because the others may be a thief's.
+ * it gets only this one and the roots, because the others may be a thief's. A stolen root can name further roots, so
+ * revoking one that was still trusted here revokes them all.
  */
-function withKey(pinned: Trust, newest: Card, keyId: string): Card | undefined {
+function withKey(pinned: Trust, newest: Card, keyId: string, now: number): Card | undefined {
+  const known = pinned.card(newest.id)
   const key = newest.keys.find((each) => cardKeyId(each) === keyId)
-  const keys = key && (isRoot(key) ? newest.keys.filter(isRoot) : [key])
-  return keys && updatedCard(pinned.card(newest.id), { ...newest, keys }, 0)
+  if (!key || !isRoot(key)) return key && updatedCard(known, { ...newest, keys: [key] }, 0)
+  if (known?.keys.some((each) => each.public_key === key.public_key && each.revoked_at)) return known
+  const roots = newest.keys.filter(isRoot).map((each) => ({ ...each, revoked_at: each.revoked_at ?? isoTime(now) }))
+  return updatedCard(known, { ...newest, keys: roots }, 0)
 }
 
 function sendCard(folder: Folder, when = ''): string {
