@@ -34,9 +34,7 @@ export function followsOthers({ id, trust, config }: Setup): boolean {
 
 export function followedSetup(base: Setup, holdings: Holdings, now: number): FollowedSetup {
   const directory = holdings.directory && directoryIn(holdings.directory)
-  const isRemoved = (id: string): boolean =>
-    Boolean(directory && (directory.members.get(id)?.removed_at ?? !directory.members.has(id)))
-  const removed = [...base.peers.values()].flatMap(({ id, member }) => (member && isRemoved(id) ? id : []))
+  const removed = directory ? removedFrom(directory, base) : []
   const apply = (all: Held[]): FollowedSetup => {
     const { trust, leftOut } = follow(
       { pinned: base.trust, all },
@@ -56,6 +54,16 @@ export function followedSetup(base: Setup, holdings: Holdings, now: number): Fol
   const unsigned = unsignedCards(base, holdings.of({ type: 'cards', id: base.id })?.document)
   const disputes = directory ? disputesWith(directory, setup, holdings) : []
   return { setup, problems: [...(unsigned ? [unsigned] : []), ...problems, ...disputes] }
+}
+
+/** `peer remove` leaves a member's card, and its stamps must not count again then. */
+function removedFrom({ members }: Directory, { id: self, peers, trust }: Setup): string[] {
+  const isRemoved = (id: string): boolean => {
+    const [peer, member] = [peers.get(id), members.get(id)]
+    if (peer) return peer.member === true && (!member || member.removed_at !== undefined)
+    return id !== self && member?.removed_at !== undefined && hasRoot(trust.card(id), member)
+  }
+  return [...new Set([...peers.keys(), ...trust.cards.map(({ id }) => id)])].filter(isRemoved)
 }
 
 /** Whether these are the cards in the signed document, in any order. */

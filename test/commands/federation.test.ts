@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { eventually, mockServer, range, scratch, sleep } from '../support/environment.js'
-import { fails, federation, organisation, payloads, startAll } from '../support/federation.js'
+import { chain, fails, federation, organisation, payloads, startAll } from '../support/federation.js'
 import { eventsOf, MINUTE } from '../support/scenario.js'
 
 const addMember = (gateway, { id }) => gateway.run('peer', 'add', id, '--clearance', 'internal')
@@ -137,4 +137,20 @@ test('the commands refuse a wrong directory by name, and read one that an editor
   const members = range(10_001).map((index) => ({ id: `m${index}.g`, root: JSON.parse(first).root, location: 'DE' }))
   writeFileSync(join(office.dir, 'federation.json'), JSON.stringify({ name: 'test-net', members }))
   expect(await fails(office.dir, 'invalid-field', 'federation', 'sign')).toContain('at most 10000')
+})
+
+test("a removed member's stamps are refused by way of a partner too, even after `peer remove`", async () => {
+  const [lab, relay, clinic] = await chain([
+    await organisation('lab'),
+    await organisation('relay'),
+    await organisation('clinic'),
+  ])
+  const office = await federation([lab, clinic])
+  await office.run('federation', 'remove', lab.id)
+  await office.run('federation', 'sign')
+  await clinic.run('join', office.file)
+  await clinic.run('peer', 'remove', lab.id)
+  await startAll([lab, relay, clinic])
+  await lab.publish('by way of the relay')
+  await relay.expectPeer(clinic.id, { parked_by_code: { 'member-removed': 1 } })
 })

@@ -208,9 +208,9 @@ function fileFault({ envelope }: Message, setup: Setup, peer: Peer): Refusal | u
 }
 
 /** A removed member must not get in by way of a partner that has not heard of the removal. */
-function removedSigner({ peers }: Setup, { hops }: Message<AnyEnvelope>): Refusal | undefined {
-  const removed = hops.find(({ identity }) => peers.get(identity)?.removed)
-  return removed && memberRemoved(removed.identity)
+function removedSigner({ removed }: Setup, { hops }: Message<AnyEnvelope>): Refusal | undefined {
+  const signer = removed.find((id) => hops.some(({ identity, stampedBy }) => id === identity || id === stampedBy))
+  return signer === undefined ? undefined : memberRemoved(signer)
 }
 
 function labelled(envelope: Envelope, peer: Peer, now: number, asked?: Partial<Sovereignty>): Envelope {

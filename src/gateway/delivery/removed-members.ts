@@ -7,7 +7,10 @@ import type { Sender } from './scheduler.js'
 export function removedMembersSender({ setup, writer, outbox }: OutboxContext): Sender<string> {
   return {
     type: 'upkeep',
-    keys: () => setup().removed.filter((id) => writer.peer(id).queued > 0 || writer.peer(id).calls?.length),
+    keys: () =>
+      setup().removed.filter(
+        (id) => setup().peers.has(id) && (writer.peer(id).queued > 0 || writer.peer(id).calls?.length),
+      ),
     async send(peer, attempt) {
       await outbox.forCalls(peer, writer.peer(peer).calls ?? [])
       for (let after = 0, isDone = false; !isDone && !attempt.isStopping; ) {
