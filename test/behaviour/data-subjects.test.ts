@@ -215,7 +215,8 @@ describe('erasing a data subject', () => {
         (types) => types.length > 1 && types.every((type) => type === 'string'),
       )
     }
-    await auditClean(acme, globex)
+    const { record } = await auditClean(acme, globex)
+    expect(new Set(record().map(({ messages }) => messages))).toEqual(new Set([1]))
   })
 
   test('erases every spelling on every shard, nobody else, and nothing that is published later', async () => {

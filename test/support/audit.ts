@@ -38,6 +38,7 @@ export async function auditWith(options, parties, ...files) {
     answers: Object.values(result.answers).map(({ answer }) => answer),
     texts: Object.values(result.answers).map(({ text }) => text),
     report: result.report,
+    record: result.record,
     findings,
     faults: distinct('fault'),
     shortfalls: distinct('shortfall'),

@@ -13,6 +13,8 @@ export class ErasureSummary {
   readonly outstanding = new Counts<[state: Outstanding['state'], party: string]>()
   /** The gateways that an erasure did not reach, and that may still hold the content. */
   readonly holders = new Set<string>()
+  /** How many of the counted erasures are requests to erase a person, and how many are envelopes that those cover. */
+  readonly ofPeople = { request: 0, envelope: 0 }
   /** The longest that a gateway took to confirm, from the first request. */
   longestDelayMs = 0
   readonly open: Cases
@@ -24,6 +26,8 @@ export class ErasureSummary {
   add({ state, first: at, holders, delayMs, remarks, outstanding }: ErasureOnRequest, history: History): void {
     if (!state) return
     this.counts[state]++
+    const kind = history.requests.map((each) => each.type === 'erasure-asked' && each.forSubject).find(Boolean)
+    if (kind) this.ofPeople[kind]++
     for (const holder of holders) this.holders.add(holder)
     this.longestDelayMs = Math.max(this.longestDelayMs, delayMs)
     this.outstanding.addOnce(outstanding.map((each) => [each.state, each.peer]))

@@ -1,5 +1,6 @@
 // The record of processing: for each purpose, who sent data to whom, and how long gateways kept it.
 import { ensure } from '../../base/collections.js'
+import { isLaterPiece } from '../../envelope/pieces.js'
 import type { Place } from '../../sovereignty/places.js'
 import { NEVER } from '../../sovereignty/policy.js'
 import { csvLines, keptAsText } from '../csv.js'
@@ -72,15 +73,18 @@ export class ProcessingRecord {
       const purpose = (source && purposeAt(source, history)) ?? ''
       const key: Key = [purpose, identity, location, recipient, place, header?.policy.classification ?? UNKNOWN]
       const totals = ensure(this.#totals, JSON.stringify(key), noTotals)
-      totals.messages++
-      if (hasIt) totals.received++
+      // A streamed reply counts once, but each of its pieces that is still stored must show.
+      const count = header?.callRole === 'reply' && isLaterPiece(header.messageId) ? 0 : 1
+      totals.messages += count
+      if (hasIt) totals.received += count
       if (header) {
         const { expires_at: end } = header.policy
         totals.ttlMs = Math.max(totals.ttlMs ?? 0, end === NEVER ? NEVER : end - (header.publishedAt ?? at))
       }
       for (const { arrival, erasedAt } of copies) {
         if (arrival.gateway !== recipient) continue
-        totals[erasedAt === undefined ? 'stored' : 'erased']++
+        if (erasedAt === undefined) totals.stored++
+        else totals.erased += count
         totals.keptMs = Math.max(totals.keptMs, (erasedAt ?? 0) - arrival.at)
       }
     }
