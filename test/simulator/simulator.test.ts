@@ -69,7 +69,7 @@ test('a seed gives the same ledgers in another process, and after another seed',
 })
 
 test.each([
-  ['leak', 5, 'Nothing crosses unchecked'],
+  ['leak', 7, 'Nothing crosses unchecked'],
   ['lying-disk', 5, 'Accepted means durable'],
   ['stolen-root', 5, 'Nothing crosses unchecked: .* that its owner never made'],
   ['no-scrub', 5, 'Content is erased on time'],
@@ -78,7 +78,7 @@ test.each([
   ['swallowed-notices', 5, 'Erased stays erased'],
   ['wrong-person', 5, 'Erased stays erased: .* was told to erase \\w+:'],
   ['retrying-proxy', 5, 'A call runs at most once'],
-  ['ending-proxy', 6, 'A call runs at most once: .* broke off, and looked complete'],
+  ['ending-proxy', 9, 'A call runs at most once: .* broke off, and looked complete'],
   ['repeating-proxy', 6, 'A call runs at most once: .* missing, repeated or out of order'],
   ['swapped-tokens', 5, 'Every decision leaves evidence: .* names bob wrongly'],
   ['acking-proxy', 4, 'Accepted means durable: .* never got'],
