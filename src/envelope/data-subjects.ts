@@ -1,5 +1,6 @@
 // A data subject is a person whom an envelope is about, written ORGANISATION:ID. Ids are content, so no refusal quotes one.
 
+import { distance } from 'fastest-levenshtein'
 import { invalidField, type Refusal } from '../base/refusal.js'
 import type { Trust } from '../chain/trust.js'
 import { organisationName } from '../chain/vouching.js'
@@ -15,6 +16,8 @@ export const MAX_SUBJECT_LENGTH = 255
 
 /** One id that needs no tidying, as most lists are. */
 const TIDY = /^[a-z\d]+:[\w-]+$/
+
+const URI = /^(urn|did|mailto|tel):|^[^:]*:\/\//
 
 const INVISIBLE = /[\p{Cc}\p{Default_Ignorable_Code_Point}]/gu
 
@@ -86,19 +89,23 @@ export function tooManySubjects(subjects: string[]): Refusal | undefined {
   return invalidField(DATA_SUBJECT, `must list at most ${MAX_SUBJECTS} ids, of ${MAX_SUBJECT_LENGTH} characters each.`)
 }
 
-/** Refuses ids that nobody would have the right to erase, such as `urn:pid:7` or one with a mistyped organisation. */
+/**
+ * Refuses ids whose organisation is a slip, as in `urn:pid:7` or `acne:P1`, because nobody could erase those. Any other unknown
+ * organisation may be one that this gateway has no card of.
+ */
 export function unerasable(subjects: string[], publisher: string, trust: Trust): Refusal | undefined {
-  const hasOwner = (subject: string): boolean => {
+  const isSlip = (subject: string): boolean => {
     const organisation = subject.slice(0, subject.indexOf(':'))
-    const isOfIt = (id: string): boolean => subjectOrganisationOf(id) === organisation
-    return (
-      isOfIt(publisher) || trust.cards.some(({ id }) => isOfIt(id) || vouchesForOrganisation(id, organisation, trust))
-    )
+    if (organisation === subjectOrganisationOf(publisher)) return false
+    const known = trust.cards.map(({ id }) => subjectOrganisationOf(id))
+    if (known.includes(organisation) || trust.cards.some(({ id }) => vouchesForOrganisation(id, organisation, trust)))
+      return false
+    return URI.test(subject) || known.some((name) => distance(name, organisation) === 1)
   }
-  if (subjects.every(hasOwner)) return undefined
+  if (!subjects.some(isSlip)) return undefined
   return invalidField(
     DATA_SUBJECT,
-    `has an id of an unknown organisation, so nobody could erase that person. If the id itself contains a colon, begin it with "${subjectOrganisationOf(publisher)}:". Otherwise correct the organisation, or have its card put into keys/.`,
+    `has an id of an unknown organisation, so nobody could erase that person. If the id itself contains a colon, begin it with "${subjectOrganisationOf(publisher)}:". Otherwise correct the organisation, or ask the operator to add its card.`,
   )
 }
 

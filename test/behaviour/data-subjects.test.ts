@@ -82,11 +82,11 @@ describe('naming a data subject', () => {
     }
   })
 
-  test('an id that no known organisation could erase is refused', async () => {
+  test('an id whose organisation is a slip is refused', async () => {
     const gateway = await single({}, [party('host.gateway', 'EU', { vouches_for: ['host.*', 'clinic.*'] })])
     const [ownerless, owned] = [
       ['urn:pid:7', 'https://a.example/Patient/7', 'P1,acne:P1'],
-      ['acme:urn:pid:7', 'host:7', 'clinic:7'],
+      ['acme:urn:pid:7', 'host:7', 'clinic:7', 'faraway:7'],
     ]
     const { results } = (
       await gateway.post(
