@@ -1,5 +1,5 @@
 import { resolve } from 'node:path'
-import { parseJson } from '../base/json.js'
+import { isObject, parseJson } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
 import { readCard } from '../chain/cards.js'
 import { follow } from '../chain/following.js'
@@ -41,6 +41,11 @@ export function cardsIn(file: string): unknown[] {
 export function readBundle(file: string): Bundle {
   const values = cardsIn(file)
   return inFile(file, () => {
+    if (isObject(values[0]) && values[0].type === 'directory')
+      throw new Refusal(
+        'invalid-field',
+        "It is a federation's directory, not a card file. Run `stampgate join` with it, and then `stampgate peer add ID`.",
+      )
     const [first, ...rest] = values.map(readCard)
     if (!first || new Set([first, ...rest].map(({ id }) => id)).size <= rest.length)
       throw new Refusal(

@@ -154,3 +154,27 @@ test("a removed member's stamps are refused by way of a partner too, even after 
   await lab.publish('by way of the relay')
   await relay.expectPeer(clinic.id, { parked_by_code: { 'member-removed': 1 } })
 })
+
+test('one `route add` serves several members, `check` names a removed one, and a directory is not taken for a card', async () => {
+  const gateways = [await organisation('acme'), await organisation('globex'), await organisation('initech')]
+  const [acme, globex, initech] = gateways
+  const office = await federation(gateways)
+  for (const other of [globex, initech]) await addMember(acme, other)
+  await acme.route(acme.hub.id, globex.id, '--to', initech.id)
+  await acme.route(`${globex.id},${initech.id},${globex.id}`, acme.hub.id)
+  const withTypo = ['--from', globex.id, '--to', `${initech.id},nobody`, '--topics', '>']
+  await expect(acme.run('route', 'add', ...withTypo)).rejects.toThrow()
+  expect(acme.folder.config().routes.map(({ from, to }) => [from, to])).toEqual([
+    [acme.hub.id, globex.id],
+    [acme.hub.id, initech.id],
+    [globex.id, acme.hub.id],
+    [initech.id, acme.hub.id],
+  ])
+
+  await office.run('federation', 'remove', initech.id)
+  await office.run('federation', 'sign')
+  await acme.run('join', office.file)
+  expect(await acme.run('check', '--offline')).toContain('note  initech.gateway has been removed from the directory')
+  const refusal = await fails(acme.folder.dir, 'invalid-field', 'peer', 'add', office.file, '--clearance', 'public')
+  expect(refusal).toContain('Run `stampgate join` with it')
+})

@@ -93,6 +93,9 @@ function checkFolder(folder: Folder, setup: Setup): string[] {
       "Payloads over 1 MiB are kept in this replica's data/files/. With several replicas, name a bucket with the setting `files`.",
     setup.terms.routes.length === 0 && 'There are no routes, so nothing flows.',
     ...[...setup.peers.values()].flatMap(hiddenLabels),
+    ...setup.removed.map(
+      (id) => `${id} has been removed from the directory, and is cut off. See \`stampgate status\`.`,
+    ),
     ...unreachable.map(({ id }) => `${id} has no token and no current key, so it cannot connect.`),
   ]
   return [

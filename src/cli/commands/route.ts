@@ -19,6 +19,8 @@ interface RouteFlags extends RouteRules {
   calls?: boolean
 }
 
+type AddFlags = Omit<RouteFlags, 'from' | 'to'> & { from: string[]; to: string[] }
+
 export function addRoute(program: Command): void {
   const example = "stampgate route add --from acme.hub --to globex.gateway --topics 'trades.>'"
   const route = withExample(
@@ -28,8 +30,8 @@ export function addRoute(program: Command): void {
   const command = route
     .command('add')
     .description('let topics flow from one peer to another, where their policy allows')
-    .requiredOption('--from <peer>', 'the peer that sends', asIdentity)
-    .requiredOption('--to <peer>', 'the peer that receives', asIdentity)
+    .requiredOption('--from <peers>', 'the peer that sends, or several with commas', listOf(asIdentity))
+    .requiredOption('--to <peers>', 'the peer that receives, or several with commas', listOf(asIdentity))
     .requiredOption(
       '--topics <patterns>',
       "topic patterns, such as 'trades.>'; * matches one token, and a final > one or more",
@@ -41,40 +43,29 @@ export function addRoute(program: Command): void {
       asIdentityPatterns,
     )
     .option('--calls', 'allow calls and their replies, and no other envelopes')
-    .option('--paths <rules>', "with --calls: only these methods and paths, as in 'GET /results/*'", listOf(pathRule))
+    .option(
+      '--paths <rules>',
+      "with --calls: only these methods and paths, as in 'GET /results/*'",
+      listOf(reader(pathRule)),
+    )
     .option(
       '--tools <names>',
       "with --calls: only these tools of an MCP server, as in 'get_result,list_*'",
-      listOf(toolRule),
+      listOf(reader(toolRule)),
     )
     .option('--resources', "with --tools: also allow the server's resources")
     .option('--prompts', "with --tools: also allow the server's prompts")
-    .action(async ({ from, to, topics, origins, calls, paths, tools, resources, prompts }: RouteFlags) => {
+    .action(async ({ from, to, topics, origins, calls, paths, tools, resources, prompts }: AddFlags) => {
       const change = new Change(folderOf(command))
       const setup = change.folder.setup()
-      const added = {
-        from: peerNamed(setup, from).id,
-        to: peerNamed(setup, to).id,
-        topics,
-        origins,
-        calls,
-        paths,
-        tools,
-        resources,
-        prompts,
-      }
-      if (!setup.config.routes.some((each) => JSON.stringify(each) === JSON.stringify(added)))
-        change.toml.append('[[routes]]', added)
+      const peers = (names: string[]): string[] => [...new Set(names.map((name) => peerNamed(setup, name).id))]
+      const terms = { topics, origins, calls, paths, tools, resources, prompts }
+      const routes = peers(from).flatMap((sender) => peers(to).map((id) => ({ from: sender, to: id, ...terms })))
+      for (const added of routes)
+        if (!setup.config.routes.some((each) => JSON.stringify(each) === JSON.stringify(added)))
+          change.toml.append('[[routes]]', added)
       await change.apply()
-      const blocked = blockedOn(setup, added)
-      const flowing = calls
-        ? `${from} may now call ${topics.join(', ')} at ${to}. \`stampgate check\` says if replies have a way back.`
-        : `${topics.join(', ')} now flows from ${from} to ${to}.`
-      print(
-        blocked.some(({ isWhole }) => isWhole) ? 'Added the route.' : flowing,
-        ...blocked.map(({ message }) => message),
-        ...(hasRules(added) ? [`This route allows only: ${rulesInWords(added)}.`, ...widerThan(setup, added)] : []),
-      )
+      print(...routes.flatMap((added) => describeAdded(setup, added)))
     })
   withExample(
     command,
@@ -86,8 +77,21 @@ export function addRoute(program: Command): void {
 }
 
 /** Reads a list that is joined by commas. The flag may be repeated. */
-function listOf(item: typeof pathRule): (text: string, earlier?: string[]) => string[] {
-  return (text, earlier = []) => [...earlier, ...text.split(',').map(reader(item))]
+function listOf(read: (text: string) => string): (text: string, earlier?: string[]) => string[] {
+  return (text, earlier = []) => [...earlier, ...text.split(',').map(read)]
+}
+
+function describeAdded(setup: Setup, added: RouteFlags): string[] {
+  const { from, to, topics, calls } = added
+  const blocked = blockedOn(setup, added)
+  const flowing = calls
+    ? `${from} may now call ${topics.join(', ')} at ${to}. \`stampgate check\` says if replies have a way back.`
+    : `${topics.join(', ')} now flows from ${from} to ${to}.`
+  return [
+    blocked.some(({ isWhole }) => isWhole) ? 'Added the route.' : flowing,
+    ...blocked.map(({ message }) => message),
+    ...(hasRules(added) ? [`This route allows only: ${rulesInWords(added)}.`, ...widerThan(setup, added)] : []),
+  ]
 }
 
 /** A request needs only one route that allows it, so a route without rules undoes the rules of another. */
