@@ -15,10 +15,10 @@ const shared = {
 const SLOW = [
   'test/{browser,compatibility,hubs}/*.test.ts',
   'test/audit/{properties,report,restores}.test.ts',
-  'test/behaviour/{console,console-troubles,directory,large-requests,root-keys}.test.ts',
-  'test/commands/{federation,root-keys}.test.ts',
-  'test/commands/{files,guides,monthly-audit,package}.test.ts',
+  'test/behaviour/{console,console-troubles,directory,large-requests,mcp,operators,root-keys,streams}.test.ts',
+  'test/commands/{federation,files,guides,monthly-audit,package,root-keys}.test.ts',
   'test/node/{call-crashes,damage,erasure,faults,files,full-disk,migration,running}.test.ts',
+  'test/simulator/rare-cases.test.ts',
 ]
 
 /** The files that `npm test` also runs on PostgreSQL and in workerd. */
@@ -26,7 +26,7 @@ const SMOKE = ['test/store/contract.test.ts', 'test/behaviour/{ledger,shards,uni
 
 /** One of these that began last would leave the cores idle while it waits. */
 const LONG =
-  /\/(silence|limits|platform|faults|meridian|guides|migration|running|links|replicas|outages|simulator)\.test/
+  /\/(silence|limits|platform|faults|meridian|guides|migration|running|links|replicas|outages|simulator|rare-cases)\.test/
 
 class LongestFirst extends BaseSequencer {
   async sort(files) {

@@ -31,7 +31,7 @@ const standIns: Plugin = {
 
 await build({
   entryPoints: ['simulator/main.ts'],
-  outfile: 'build/simulator.js',
+  outfile: process.env.SIMULATOR_FILE ?? 'build/simulator.js',
   bundle: true,
   platform: 'node',
   format: 'esm',

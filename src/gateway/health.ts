@@ -165,7 +165,9 @@ export class PeerHealth {
 
   /** One of its sockets had a frame this long ago. Frames are too frequent to be stored. */
   heard(agoMs = 0): void {
-    this.seen.contactAt = Math.max(this.seen.contactAt ?? 0, Math.floor(this.options.clock.now() - agoMs))
+    const [now, { contactAt = 0 }] = [this.options.clock.now(), this.seen]
+    // A time in the future is from a clock that has since been set back.
+    this.seen.contactAt = Math.max(contactAt > now ? 0 : contactAt, Math.floor(now - agoMs))
   }
 
   /** One of its sockets has closed, which is no contact if the peer has gone silent. */

@@ -28,7 +28,7 @@ export class StoreFile implements Driver {
   #inTransaction = false
   #rebuildAt = 0
   #damage?: Refusal
-  /** `left` is how many more bytes may be asked about before the file is measured again. */
+  /** `left` is how many more bytes may be written before the file is measured again. */
   #measured?: { size: number; reusable: number; left: number }
 
   constructor(
@@ -62,6 +62,8 @@ export class StoreFile implements Driver {
   }
 
   run(query: string, ...values: SqlValue[]): void {
+    if (this.#measured)
+      for (const value of values) this.#measured.left -= (value as { length?: number } | null)?.length ?? 8
     this.#guarded(() => this.#sqlite.run(query, ...values))
   }
 
@@ -110,15 +112,14 @@ export class StoreFile implements Driver {
 
   /** SQLite compiles these two statements anew each time, so small requests share one measurement. */
   #measure(moreBytes: number): { size: number; reusable: number } {
-    const left = (this.#measured?.left ?? 0) - Math.max(moreBytes, PAGE_BYTES)
-    if (this.#measured && moreBytes > 0 && left >= 0) return Object.assign(this.#measured, { left })
+    if (this.#measured && moreBytes > 0 && moreBytes < this.#measured.left) return this.#measured
     this.#requirePresent()
     const pages = (name: string): number =>
       (this.first<Record<string, number>>(`PRAGMA ${name}`)?.[name] ?? 0) * PAGE_BYTES
     this.#measured = {
       size: pages('page_count'),
       reusable: pages('freelist_count'),
-      left: UNMEASURED_BYTES - moreBytes,
+      left: UNMEASURED_BYTES,
     }
     return this.#measured
   }

@@ -174,6 +174,7 @@ test('an offline root signs by file, with OpenSSL', async () => {
   await startAll([acme, globex])
   const [root, text, signature] = ['root.pem', 'text', 'signature'].map((name) => join(scratch(), name))
   renameSync(join(acme.folder.secretsDir, 'root.pem'), root)
+  await fails(acme.folder.dir, 'root-unavailable', 'key', 'rotate', '--now')
   expect((await stampgate(acme.folder.dir, 'key', 'rotate')).stderr).toContain('key sign --out')
   expect(Object.keys(await acme.problems())).toEqual(['cards-unsigned'])
   await acme.run('key', 'sign', '--out', text)

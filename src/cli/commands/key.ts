@@ -10,8 +10,10 @@ import { isRoot, rootOf } from '../../chain/roots.js'
 import type { Trust } from '../../chain/trust.js'
 import { loadCards } from '../../node/cards.js'
 import type { Folder } from '../../node/folder.js'
+import type { KeyChange } from '../../node/key-change.js'
 import { cardToRotate, type RotateOptions, revokeKey, rotateKey } from '../../node/key-rotation.js'
 import { dateByDeployment, isBuiltAsWorker, redate, SETTLE_MS } from '../../node/revocation.js'
+import { signerOfRoot } from '../../node/root.js'
 import { withUrlFlag } from '../admin.js'
 import { keyChangeIn, signRevocation } from '../change.js'
 import { describeCards } from '../describe-cards.js'
@@ -26,6 +28,9 @@ interface RotateFlags extends RotateOptions {
   at?: number
   now?: boolean
 }
+
+/** The least time that an operator is given to sign by file before a new key is used. */
+const SIGNING_OFFLINE_MS = 600_000
 
 export function addKey(program: Command): void {
   const key = withExample(
@@ -57,6 +62,11 @@ export function addKey(program: Command): void {
         throw new Refusal(
           'invalid-field',
           '--at is in the past, which would void stamps made since. Give a later time.',
+        )
+      if (at < now + SIGNING_OFFLINE_MS && isRootOffline(change))
+        throw new Refusal(
+          'root-unavailable',
+          'The root is offline, so partners would refuse the new key until you have signed. Switch later, as with --in 1h, and run `stampgate key sign` before then.',
         )
       const fresh = await rotateKey(change, card, at, flags)
       await change.apply()
@@ -112,6 +122,13 @@ export function addKey(program: Command): void {
     })
   withExample(revoke, 'stampgate key revoke 1d5c3c9c16d1443a')
   addRootCommands(key)
+}
+
+function isRootOffline(change: KeyChange): boolean {
+  if (change.folder.isHub()) return false
+  const { id, root_command } = change.folder.config()
+  const root = rootOf(change.trust().card(id))
+  return root !== undefined && !signerOfRoot(change, root, root_command)
 }
 
 async function newestTrust(command: Command): Promise<Trust> {
