@@ -266,7 +266,13 @@ describe('`store move`', () => {
     expect(await move()).toMatchObject({ code: 0, stdout: expect.stringContaining('1,500 stored envelopes') })
     expect(foundIn(gateway.folder.dataDir, formsOfText(SECRET))).toEqual([])
     await resume()
-    expect([await entries(), await inclusion()]).toEqual([before, proved])
+    expect(await inclusion()).toEqual(proved)
+    // An export adds an entry of its own to each shard.
+    const earlier = new Set(before.map(({ shard, seq }) => `${shard}/${seq}`))
+    const after = (await entries()).filter(
+      ({ type, shard, seq }) => type !== 'exported' || earlier.has(`${shard}/${seq}`),
+    )
+    expect(after).toEqual(before)
     expect((await gateway.post('acme.hub', sent[7])).result.status).toBe('duplicate')
     for (const query of ['name=n', `after=${socket.of('envelope')[2].cursor}`])
       expect(await (await gateway.socket('acme.reader', `${query}&shard=1`)).next('envelope')).toEqual(

@@ -20,7 +20,7 @@ test("a partner gets a Worker's revocation only once the deployment has dated it
     join(wrangler, 'bin/wrangler.js'),
     `require('node:fs').writeFileSync(process.env.WRANGLER_OUTPUT_FILE_PATH, '${report}')`,
   )
-  const [, dated] = /dated (\S+)\.\n.*follow by themselves/.exec(await acme.run('worker', 'deploy'))
+  const [, dated] = /dated (\S+)\.\n.*get the change automatically/.exec(await acme.run('worker', 'deploy'))
   await globex.admin('reload', { method: 'POST' })
   await globex.holds(acme.id, 2)
   expect(await globex.run('key', 'list')).toContain(`key ${keyId} in EU, revoked ${dated}`)
