@@ -24,20 +24,30 @@ const SLOW = [
 /** The files that `npm test` also runs on PostgreSQL and in workerd. */
 const SMOKE = ['test/store/contract.test.ts', 'test/behaviour/{ledger,shards,unions}.test.ts']
 
+/** CI runs these on Node and SQLite only, because the full matrix takes longer than it may. */
+const ONCE_IN_CI = [
+  'test/behaviour/{console,console-troubles,directory,greeting,guessing,openapi,operators,root-keys,silence}.test.ts',
+  'test/behaviour/{call-headers,large-requests,mcp,ordinary-servers,publish-headers,route-rules}.test.ts',
+  'test/behaviour/{webhook-formats,webhook-keys,witnessing}.test.ts',
+]
+
 /** One of these that began last would leave the cores idle while it waits. */
 const LONG =
-  /\/(silence|limits|platform|faults|meridian|guides|migration|running|links|replicas|outages|simulator|rare-cases)\.test/
+  /\/(silence|limits|platform|faults|meridian|package|migration|running|links|replicas|outages|simulator|rare-cases)\.test/
+const LONGEST = '/guides.test.ts'
 
 class LongestFirst extends BaseSequencer {
   async sort(files) {
     // A project's files stay together, because a worker is reused only within one project.
     const rank = ({ project, moduleId }) =>
-      2 * ['workerd', 'postgres', 'node'].indexOf(project.name) + (LONG.test(moduleId) ? 0 : 1)
+      moduleId.endsWith(LONGEST)
+        ? -1
+        : 2 * ['workerd', 'postgres', 'node'].indexOf(project.name) + (LONG.test(moduleId) ? 0 : 1)
     return (await super.sort(files)).sort((a, b) => rank(a) - rank(b))
   }
 }
 
-/** `npm test` is the mode `core`. The mode `rest` runs exactly the other files, and any other mode runs both sets. */
+/** `npm test` is the mode `core`. The mode `rest` is what CI runs after it. Any other mode runs everything. */
 function projects(mode: string) {
   const project = (name: string, runtime: string, include: string[], exclude: string[]) => ({
     test: { ...shared, name, provide: { runtime, store: name }, include, exclude },
@@ -48,7 +58,7 @@ function projects(mode: string) {
       name,
       runtime,
       mode === 'core' ? SMOKE : [`test/{behaviour,store,${folder}}/*.test.ts`],
-      mode === 'rest' ? SMOKE : [],
+      mode === 'rest' ? [...SMOKE, ...ONCE_IN_CI] : [],
     )
   const notOnNode = ['test/worker', 'test/postgres', ...(mode === 'core' ? SLOW : [])]
   return [
