@@ -17,7 +17,9 @@ test('only what the link will try again is said to be tried again', async () => 
   await globex.start()
   await reload(acme)
   await acme.expectPeer(globex.id, { parked_by_code: { 'no-route': 2 }, retrying_by_code: { 'no-route': 1 } })
-  expect(await statusOf(acme)).toMatch(/1 parked as no-route.*redrive.*\n.* 1 parked .* Ask the partner.* automatically\./)
+  expect(await statusOf(acme)).toMatch(
+    /1 parked as no-route.*redrive.*\n.* 1 parked .* Ask the partner.* automatically\./,
+  )
   await acme.admin(`discard?peer=${globex.id}`, { method: 'POST' })
   expect((await acme.peer(globex.id)).retrying_by_code).toEqual({})
 })
