@@ -117,6 +117,8 @@ export interface ShardState {
    * request is only the requester's claim.
    */
   hasBars: boolean
+  /** The latest publication time that any request to erase a data subject covers. */
+  subjectsErasedUntil?: number
   /** The `check` of the store key under which data subjects are hashed. Absent until the store has met one. */
   subjectKey?: string
   /** An earlier release, which recorded no data subjects, wrote the store until this time. It is 0 if none did. */

@@ -11,6 +11,7 @@ import { isFile } from '../../envelope/file.js'
 import type { ReceiptEntry } from '../../evidence/receipt.js'
 import { signStatement } from '../../evidence/statement.js'
 import type { InheritedPolicy } from '../../store/records.js'
+import type { ShardState } from '../../store/state.js'
 import type { Lookup, Space, StoreReader } from '../../store/store.js'
 import { stillEntitled } from '../auth.js'
 import type { SameStore } from '../calls/same-store.js'
@@ -129,10 +130,11 @@ export class Admission {
     const answer: BatchAnswer = { results: [], receipts: [] }
     while (answer.results.length < batch.submissions.length) {
       const from = answer.results.length
-      const hadBars = this.options.writer.shard.hasBars
+      const { hasBars, subjectsErasedUntil } = this.options.writer.shard
+      const bars = { hasBars, subjectsErasedUntil }
       const { tx, context, decided } = await this.options.writer.submit(
-        (next) => this.#decide(next, batch, from, hadBars),
-        lookupFor(batch.inspections.slice(from), hadBars),
+        (next) => this.#decide(next, batch, from, bars),
+        lookupFor(batch.inspections.slice(from), bars),
       )
       // A caller waits for its call to be passed on, and nobody waits for the receipt, so the call goes first.
       if (decided.some(({ inspected }) => inspected && callRoleOf(inspected.message))) await this.options.nextTurn()
@@ -155,7 +157,7 @@ export class Admission {
     tx: Transaction,
     batch: Batch,
     from: number,
-    hadBars: boolean,
+    bars: Bars,
   ): Promise<{ tx: Transaction; context: Context; decided: Decided[] }> {
     const { store, writer, sameStore, uploads } = this.options
     if (tx.outdated) throw tx.outdated
@@ -164,7 +166,8 @@ export class Admission {
     let inspections = batch.inspections.slice(from)
     const isStale = !isStillGood(batch.inspectedFor, context)
     if (isStale) inspections = submissions.map((submission) => inspect(context, submission))
-    if (isStale || tx.shard.hasBars !== hadBars) await tx.lookUp([lookupFor(inspections, tx.shard.hasBars)])
+    const hasNewBars = tx.shard.hasBars !== bars.hasBars || tx.shard.subjectsErasedUntil !== bars.subjectsErasedUntil
+    if (isStale || hasNewBars) await tx.lookUp([lookupFor(inspections, tx.shard)])
     const space = this.#spaces.get(tx) ?? (await store.space(this.#bytesInProgress))
     this.#spaces.set(tx, space)
     // The room for a file's parts is checked when its upload begins, and stays reserved. Its envelope needs room too.
@@ -218,9 +221,17 @@ function readable(inspections: (Inspected | Refusal)[]): Inspected[] {
   return inspections.filter((each): each is Inspected => !(each instanceof Refusal))
 }
 
-function lookupFor(inspections: (Inspected | Refusal)[], hasBars: boolean): Lookup {
+/** What decides which erasures an envelope must be checked against. */
+type Bars = Pick<ShardState, 'hasBars' | 'subjectsErasedUntil'>
+
+function lookupFor(inspections: (Inspected | Refusal)[], { hasBars, subjectsErasedUntil }: Bars): Lookup {
   const messages = readable(inspections).map(({ message }) => message)
-  const subjects = hasBars ? readable(inspections).flatMap(({ about }) => about?.subjects ?? []) : []
+  // No request covers what was published later. A reply counts as published with its request, whose time is not known yet.
+  const subjects = readable(inspections).flatMap(({ about, message }) =>
+    about && subjectsErasedUntil !== undefined && (about.publishedAt <= subjectsErasedUntil || message.derivedFrom)
+      ? about.subjects
+      : [],
+  )
   return {
     messageIds: [...messages.map(({ messageId }) => messageId), ...subjects.map(nameOfSubject)],
     digests: messages.flatMap((message) =>

@@ -133,6 +133,8 @@ export class Transaction {
       this.#stored.set(record.id, record)
       this.#index(record)
     }
+    // The store does not have the records that this transaction has added.
+    for (const record of this.changes.records.values()) if (record) this.#index(record)
   }
 
   withMessageId(messageId: string): DecisionRecord[] {

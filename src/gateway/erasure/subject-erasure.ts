@@ -67,6 +67,7 @@ export async function eraseSubject(tx: Transaction, task: SubjectTask): Promise<
   }
   const fields = { digest, messageId: nameOfSubject(hash), topic: UNKNOWN_TOPIC, subject }
   const { id } = await bar(tx, fields, { by, operator, again, subject_request: request })
+  tx.shard.subjectsErasedUntil = Math.max(tx.shard.subjectsErasedUntil ?? until, until)
   tx.shard.sweeps = [...(tx.shard.sweeps ?? []), id]
   await sweep(tx)
 }
