@@ -52,7 +52,7 @@ export async function erasureTimes(large: Rig, small: Rig, first = 0): Promise<F
   return [[measure, durations(result), 'at most 2', result.ratio <= 2]]
 }
 
-/** Both gateways have erased someone, so the first must also look for a request that covers each envelope. */
+/** Both gateways have erased someone, because a gateway that has done so checks more for each envelope. */
 export async function subjectRelay(): Promise<Figure[]> {
   const [named, unnamed] = [await (await Rig.receiver()).start(), await (await Rig.receiver()).start()]
   for (const rig of [named, unnamed]) await erase(rig, 'P0')
