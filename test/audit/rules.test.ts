@@ -6,7 +6,7 @@ import { hashOfEntry, trailTexts } from '../../src/evidence/entry.js'
 import { signStatement } from '../../src/evidence/statement.js'
 import { audit, auditWith, rewritten } from '../support/audit.js'
 import { myelin, party, stamped, unsigned } from '../support/parties.js'
-import { DAY, HOUR, MINUTE, SECOND, sentThroughThree, twoOrganisations, World } from './model.js'
+import { DAY, HOUR, MINUTE, SECOND, START, sentThroughThree, twoOrganisations, World } from './model.js'
 
 const YES = ['yes', 'yes', 'yes']
 const NOT_SHOWN = ['not-shown', 'not-shown', 'not-shown']
@@ -484,6 +484,36 @@ describe('arrival', () => {
     globex.admit(stamped(envelope, acme.signer, globex.signer, { at: world.now }), acme.id)
     globex.deliver(globex.hub)
     expect(await audit(parties, ...world.exports())).toMatchObject({ status: 'passed', answers: NOT_SHOWN })
+  })
+
+  test('a hub may fetch only what was released to it', async () => {
+    const { world, globex, relay, parties } = twoOrganisations()
+    const digest = relay()
+    const since = world.now
+    world.pass(SECOND)
+    globex.write('fetched', { to: globex.hub, digest, whole: true })
+    expect(await audit(parties, ...world.exports())).toMatchObject({ status: 'passed', answers: YES })
+
+    globex.write('fetched', { to: 'globex.other', digest, whole: false })
+    const result = await audit(parties, ...world.exports())
+    expect([result.faults, firstFault(result)]).toEqual([
+      ['release-unrecorded'],
+      'globex.gateway let globex.other fetch it, and records no release to that hub. Ask the gateway why.',
+    ])
+    // The release could be in the time that this export leaves out.
+    expect(await audit(parties, globex.export({ since }))).toMatchObject({ faults: [], notices: [] })
+  })
+
+  test.each([
+    ['before the end of its period', ({ until }) => Date.parse(until) - 1, 'ledger-broken'],
+    ["after its key's end", () => START + 2 * DAY, 'key-not-valid'],
+  ])('an export that is signed %s fails', async (_, signedAt, code) => {
+    const { world, acme, relay, parties } = twoOrganisations()
+    relay()
+    const [ours] = world.exports()
+    acme.signer.key.not_after = isoTime(START + DAY)
+    const head = signStatement('head', ours.at(-1), acme.signer, signedAt(ours.at(-1)))
+    expect((await audit(parties, ours.with(-1, head))).faults).toEqual([code])
   })
 
   test('a stamp that a gateway made off its ledger is caught at any hop', async () => {

@@ -51,6 +51,7 @@ function checkByType(entry: Entry, context: EntryContext, ahead: ReadAhead): Ver
         evidence.addFact({ type: 'kept', ...recorded, digest, hasEnded: entry.ended === true })
       return SOUND
     case 'fetched':
+      evidence.addFact({ type: 'fetched', ...recorded, digest: entry.digest, to: entry.to })
       return SOUND
     case 'clock-reset': {
       const by =

@@ -100,6 +100,13 @@ export interface Settlement extends Recorded {
   location?: Place
 }
 
+/** A hub asked for the envelope or its payload by digest. */
+export interface Fetch extends Recorded {
+  type: 'fetched'
+  digest: string
+  to: string
+}
+
 /** Work queues have begun to keep the content, or have stopped. */
 export interface Keeping extends Recorded {
   type: 'kept'
@@ -177,7 +184,8 @@ export interface NoticeResult extends Recorded {
 
 export type RequestFact = Ask | HeldConfirmation | NoticeResult
 
-export type Fact = Arrival | ReceiptAnswer | Settlement | Keeping | CarriedDelivery | Erasure | Derivation | RequestFact
+export type Fact =
+  Arrival | ReceiptAnswer | Settlement | Fetch | Keeping | CarriedDelivery | Erasure | Derivation | RequestFact
 
 export interface OperatorAction extends Recorded {
   operator: Operator

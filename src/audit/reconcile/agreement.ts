@@ -134,6 +134,18 @@ export function* deliveriesReleased(history: History, { ledgers }: Context): Gen
   }
 }
 
+/** The same holds for a fetch. It names only a digest, so it is not checked if two envelopes share that digest. */
+export function* fetchesReleased(history: History, { ledgers }: Context): Generator<Remark> {
+  for (const fetch of history.sharesDigest ? [] : history.fetches) {
+    const { gateway, to } = fetch
+    const own = arrivalsAt(history, gateway)
+    const isReleased = own.some(({ releases }) => releases.some((release) => release.to === to))
+    if (isReleased || !reachesAdmission(fetch, history, ledgers)) continue
+    const message = `${gateway} let ${to} fetch it, and records no release to that hub. Ask the gateway why.`
+    yield { position: fetch, about: own[0] && subjectOf(own[0]), fault: { code: 'release-unrecorded', message } }
+  }
+}
+
 /** A sender's claim of delivery does not count if the recipient's ledger was given and lacks the envelope. */
 export function* deliveriesCorroborated({ legs }: History, { ledgers }: Context): Generator<Doubt> {
   for (const leg of legs.filter(({ outcome, to }) => outcome === 'delivered' && ledgers.isGiven(to))) {

@@ -1,4 +1,5 @@
 // One envelope's history: every party's facts about it, with what became of each release.
+
 import { groupBy } from '../../base/collections.js'
 import { isInside, type Place } from '../../sovereignty/places.js'
 import {
@@ -84,6 +85,7 @@ export interface History extends Omit<EnvelopeFacts, 'facts'> {
   checkable?: Arrival
   answers: ReceiptAnswer[]
   legs: Leg[]
+  fetches: Fetch[]
   derivatives: Derivation[]
   /** Every gateway's records of an erasure on request. */
   requests: RequestFact[]
@@ -99,7 +101,9 @@ export function historyOf(
   { facts, ...sharing }: EnvelopeFacts,
   order: (a: Recorded, b: Recorded) => number,
 ): History {
-  const recorded = facts.filter((fact): fact is LedgerFact => fact.type !== 'derivative' && !isRequestFact(fact))
+  const recorded = facts.filter(
+    (fact): fact is LedgerFact => fact.type !== 'derivative' && fact.type !== 'fetched' && !isRequestFact(fact),
+  )
   const inLedgers = recorded.filter(({ type }) => type !== 'saved').sort(order)
   const arrivals = recorded.filter(isArrival)
   const requests = facts.filter(isRequestFact).sort(order)
@@ -111,6 +115,7 @@ export function historyOf(
     checkable: arrivals.find(({ authentic, type, header }) => authentic && (type === 'saved' || !header.claimed)),
     answers: recorded.filter((fact) => fact.type === 'answer'),
     legs: [],
+    fetches: facts.filter((fact) => fact.type === 'fetched'),
     derivatives: facts.filter((fact) => fact.type === 'derivative'),
     requests: requests.filter((fact) => !isSuperseded(fact, requests)),
     carried: [...recorded, ...requests].filter(({ isCarried }) => isCarried),

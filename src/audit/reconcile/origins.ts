@@ -60,11 +60,11 @@ function candidatesFor(fact: Fact, origins: string[], facts: Fact[]): string[] {
 }
 
 /**
- * Whether a fact is true of all candidates. A confirmation covers every envelope that was asked about. Deliveries cover
- * all candidates if there are at least as many deliveries as candidates.
+ * Whether a fact is true of all candidates. A confirmation covers every envelope that was asked about, and a fetch
+ * changes no outcome. Deliveries cover all candidates if there are at least as many deliveries as candidates.
  */
 function holdsForAll(fact: Fact, candidates: string[], facts: Fact[]): boolean {
-  if (fact.type !== 'delivered') return fact.type === 'erasure-confirmed'
+  if (fact.type !== 'delivered') return fact.type === 'erasure-confirmed' || fact.type === 'fetched'
   const same = facts.filter(
     (other) => other.type === 'delivered' && other.gateway === fact.gateway && other.to === fact.to,
   )
