@@ -1,4 +1,4 @@
-// What can go wrong. Each fault mends itself before it resolves.
+// What can go wrong. Each fault is repaired before its promise resolves.
 
 import type { Random } from '../simulator/model/random.js'
 import { FLOWS, gatewayOf } from './federation.js'
@@ -94,7 +94,7 @@ function failOver({ postgres, workspace }: System): Strike {
   return { target: 'database', run: () => postgres.failOver((ms) => workspace.sleep(ms)) }
 }
 
-/** It stalls first, so that calls and answers are on the wire when it breaks. */
+/** Stalls the link first, so that requests and responses are in flight when it breaks. */
 function cutLink({ wires, workspace }: System, random: Random): Strike {
   const wire = random.pick(wires)
   return {
@@ -121,7 +121,7 @@ function stallLink({ wires, workspace }: System, random: Random): Strike {
   }
 }
 
-/** A route for a topic that nobody uses changes the terms, and not who is due what. */
+/** Adds a route for an unused topic. That changes the terms, but not who should receive each envelope. */
 function reload(system: System, random: Random): Strike {
   const { publisher } = random.pick(FLOWS)
   const organisation = system.organisationOf(publisher)
@@ -136,7 +136,7 @@ function reload(system: System, random: Random): Strike {
   }
 }
 
-/** The notice is short or none, so partners often get the card late. */
+/** The new key starts at once or within seconds, so partners often get the card late. */
 function rotateKey(system: System, random: Random): Strike {
   const organisation = random.pick(system.organisations)
   return {

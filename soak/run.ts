@@ -15,7 +15,7 @@ export interface Options {
   sabotage?: string
 }
 
-/** Longer than a link's longest pause between tries, which is a minute. */
+/** Longer than the longest delay between retries, which is a minute. */
 const QUIET_MS = 75_000
 
 export function report(line: string): void {

@@ -6,7 +6,7 @@ import type { System } from './system.js'
 import type { Wire } from './wire.js'
 
 const QUEUE = `stampgate.items WHERE peer = '${GLOBEX}' AND state = 'queued'`
-/** The end of the queue, once it is so long that none of those can have been on the wire. */
+/** The last 20 queued items, once the queue is so long that none of them can have been sent. */
 const NEWEST = `SELECT position FROM ${QUEUE} AND (SELECT count(*) FROM ${QUEUE}) > 100 ORDER BY position DESC LIMIT 20`
 
 export const SABOTAGE: Record<string, (system: System) => Strike> = {

@@ -1,4 +1,4 @@
-// When each fault strikes, and how much may have been published by then, so that none strikes an idle system.
+// Decides when each fault strikes. It also paces publishing, so that no fault strikes an idle system.
 
 import { Random } from '../simulator/model/random.js'
 import { FAULTS, KINDS, type Kind, type Strike } from './faults.js'
@@ -25,7 +25,7 @@ export class Schedule {
     this.#kinds = kinds.slice(0, count)
   }
 
-  /** Envelopes are let out evenly, and each fault holds a share of them back until it has begun. */
+  /** How many envelopes may have been published by now. The number grows evenly, but waits for faults that are late. */
   readonly released = (): number => {
     const steps = this.#kinds.length + 3
     const step = Math.min((performance.now() - this.#startedAt) / GAP_MS, this.struck.length + 3)

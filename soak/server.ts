@@ -27,7 +27,7 @@ export class Server {
     this.url = `http://127.0.0.1:${port}`
   }
 
-  /** Like a supervisor, it tries again if the database was away. Any other end that was not asked for fails the run. */
+  /** Starts the process again if the database was down, as a supervisor would. Any other unexpected exit fails the run. */
   async start(): Promise<void> {
     const { workspace, name, folder, port } = this
     const args = [bin('stampgate'), '--dir', folder, 'serve', '--listen', `127.0.0.1:${port}`]

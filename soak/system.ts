@@ -62,7 +62,7 @@ export class System {
     await Promise.all(organisations.map((organisation) => organisation.init()))
   }
 
-  /** Returns, by gateway and then by peer, the settings that lead through them. */
+  /** Starts a wire for each link. Returns the URL settings that use the wires, by gateway and then by peer. */
   async #layWires(): Promise<Record<string, Record<string, object>>> {
     const urls: Record<string, Record<string, object>> = {}
     const lay = async (caller: string, setting: string, callee: string, port: number): Promise<void> => {

@@ -51,7 +51,7 @@ export class Wire {
   }
 
   #carry(from: Socket, to: Socket, party: string): void {
-    // A hub's arrivals are what it takes, and the hub notes those itself.
+    // A hub records its own arrivals, so only the bytes that go to a gateway are searched here.
     const search = party.endsWith('.gateway') ? payloadFinder((number) => this.book.arrive(party, number)) : undefined
     this.#sockets.add(from)
     from.on('data', (chunk) => {

@@ -84,14 +84,14 @@ function answer(question: Question, counted: Counted, summary: Summary, { failed
     !isNo &&
       !isAllBeyond &&
       beyondPeriod > 0 &&
-      `This says nothing of ${plural(beyondPeriod, 'message')} among those, from a time that the export of ${behind} does not cover.`,
+      `The export of ${behind} does not cover the time of ${plural(beyondPeriod, 'message')} among those, so this answer leaves ${beyondPeriod === 1 ? 'it' : 'them'} out.`,
   )
   const silent = question === 'stayed' || isNo ? [] : summary.silentOnOpenWork
   const text = sentences(
     brief,
     ...counted.details,
     silent.length > 0 &&
-      `This says nothing of what was still open when the exports of ${silent.join(', ')} begin, which releases before 0.3.0 do not record.`,
+      `This leaves out what was still open at the start of the exports of ${silent.join(', ')}, because releases before 0.3.0 do not list that.`,
   )
   const said = { caveat, text, brief, open: [...waiting, ...doubts] }
   if (isNo) return { answer: 'no', headline: 'No', ...said }

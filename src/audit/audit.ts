@@ -68,7 +68,7 @@ export interface Input {
   read(consume: (chunks: AsyncIterable<Buffer>) => Promise<void>): Promise<string>
 }
 
-export interface AuditRequest extends Selection, SavedOptions {
+interface AuditRequest extends Selection, SavedOptions {
   trust: Trust
   witnesses: WitnessKey[]
   inputs: Input[]

@@ -24,6 +24,11 @@ export function isEmpty({ since, until }: Period): boolean {
   return since >= until
 }
 
+/** Whether the period has an end and is not empty. Only such a period is shown to the reader. */
+export function hasEnd(period: Period): boolean {
+  return Number.isFinite(period.until) && !isEmpty(period)
+}
+
 /** The times that are in both lists. */
 export function intersection(left: Period[], right: Period[]): Period[] {
   return left

@@ -1,7 +1,7 @@
 // Formats counts, durations, places, ids and ranges of ledger entries.
 
 import { iso31661 } from 'iso-3166/1.js'
-import { number, plural } from '../base/text.js'
+import { escaped, number, plural } from '../base/text.js'
 import { reasonFor } from '../evidence/reasons.js'
 import { placesIn } from '../sovereignty/places.js'
 
@@ -45,8 +45,6 @@ const UNSEEN = /[\p{Cc}\p{Cf}\p{Cs}\p{Default_Ignorable_Code_Point}\u2800]|[^\S 
 
 /** Escapes whatever would make two different ids look the same, apart from look-alike letters. */
 export function visible(text: string): string {
-  const escaped = (char: string): string =>
-    char.replace(/./gs, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`)
   const shown = text.replace(UNSEEN, escaped)
   return shown === shown.normalize() ? shown : shown.replace(/[^ -~]/gu, escaped)
 }

@@ -11,7 +11,7 @@ export interface ArrivingBody {
   chunks: Chunks
 }
 
-/** A body that has arrived whole, in the form of one that is still arriving. */
+/** Presents a complete body as chunks. */
 export async function* chunksIn(body: Uint8Array | undefined): AsyncGenerator<Uint8Array> {
   if (body?.length) yield body
 }
@@ -40,7 +40,7 @@ export async function* chunksOf(stream: ReadableStream<Uint8Array> | null): Asyn
   }
 }
 
-/** Reads no further ahead than its reader does. If the source throws, the stream fails as `onFailure` does, or ends if that returns. */
+/** Makes a stream that does not read ahead. If the source throws, `onFailure` can return to end the stream, or throw to fail it. */
 export function streamOf(chunks: Chunks, onFailure?: (error: unknown) => void): ReadableStream<Uint8Array> {
   const iterator = chunks[Symbol.asyncIterator]()
   return new ReadableStream(
@@ -146,7 +146,7 @@ export async function* unlessStalled(source: Chunks, clock: Clock, ms: number, s
       yield value
     }
   } finally {
-    // This would wait for the read that has stalled.
+    // Do not await this, because it waits for the stalled read.
     iterator.return?.().catch(() => undefined)
   }
 }

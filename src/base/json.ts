@@ -5,7 +5,7 @@ import { clip, Refusal } from './refusal.js'
 
 export type JsonObject = Record<string, unknown>
 
-export interface ParsedJson {
+interface ParsedJson {
   value: unknown
   /** The text of each number that a double may not hold exactly. */
   longNumbers: string[]

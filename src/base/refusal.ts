@@ -1,7 +1,7 @@
 import type { Code } from './codes.js'
 
 /** What a refusal is about, and when a retry may succeed. */
-export interface RefusalDetail {
+interface RefusalDetail {
   /** The field at fault, such as `meta.topic`. */
   path?: string
   /** The index of the stamp at fault. */

@@ -11,7 +11,7 @@ export interface Sql {
   transaction<T>(work: () => T): T
 }
 
-export type Columns = Record<string, SqlValue | undefined>
+type Columns = Record<string, SqlValue | undefined>
 
 export function insert(sql: Sql, table: string, row: Columns): void {
   const columns = Object.keys(row)

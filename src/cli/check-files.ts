@@ -12,12 +12,13 @@ import {
   type Question,
   type SigningKey,
 } from '../audit/finding.js'
-import { isEmpty, periodInWords } from '../audit/period.js'
+import { hasEnd, periodInWords } from '../audit/period.js'
 import { rowsCsv } from '../audit/rows.js'
 import type { Selection } from '../audit/selection.js'
 import { recordCsv } from '../audit/summary/processing.js'
 import { witnessingInBrief } from '../audit/witnessed.js'
 import { visible } from '../audit/words.js'
+import { sum } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
 import { isoTime, isoTimeIfAny } from '../base/time.js'
 import { fingerprint } from '../chain/fingerprint.js'
@@ -63,10 +64,7 @@ export async function checkFiles(files: string[], options: CheckOptions): Promis
   const sizes = [...files, ...(options.payloads ?? [])].map((file) =>
     file === '-' ? Number.NaN : inFile(file, () => statSync(file).size),
   )
-  const progress = new Progress(
-    'Checking',
-    sizes.reduce((sum, size) => sum + size),
-  )
+  const progress = new Progress('Checking', sum(sizes))
   const inform = csv === '-' ? printError : print
   const format = json ? jsonLines : textLines(quiet)
   let hasOpened = false
@@ -261,9 +259,8 @@ function closingNotes({ counts, ledgers, keys }: Audit, quiet = false): string[]
 
 /** The summary is for a reader who is not an engineer, as the report's first screen is. */
 function summaryLines({ answers, ledgers, period, witnessed, calls, counts }: Audit): string[] {
-  const isPeriod = Number.isFinite(period.until) && !isEmpty(period)
   return [
-    ledgers.length > 0 && `Audit of ${ledgers.join(', ')}${isPeriod ? `, ${periodInWords(period)}` : ''}.`,
+    ledgers.length > 0 && `Audit of ${ledgers.join(', ')}${hasEnd(period) ? `, ${periodInWords(period)}` : ''}.`,
     ...(counts.failures > 0 ? [] : witnessingInBrief(witnessed, period)),
     callsInWords(calls),
     ...EVERY_QUESTION.map(

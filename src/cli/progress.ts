@@ -1,5 +1,6 @@
 import { ensure } from '../base/collections.js'
 import type { Refusal } from '../base/refusal.js'
+import { megabytes } from '../base/text.js'
 import type { PublishOptions } from '../client/prepare.js'
 import { printError } from './terminal.js'
 
@@ -41,10 +42,6 @@ export class Progress {
     if (this.#visible) process.stderr.write('\r\x1b[K')
     this.#visible = false
   }
-}
-
-function megabytes(bytes: number): string {
-  return `${(bytes / 1e6).toFixed(1)} MB`
 }
 
 /** Says why a transfer waits, which it may do for minutes. A reason that repeats is printed once. */

@@ -9,9 +9,13 @@ import { withExample } from './terminal.js'
 
 type Flags = Omit<CheckOptions, 'csv'> & { csv?: string | true; witness?: string[]; file?: string[]; period?: unknown }
 
-function addWitness(key: string, earlier: string[] = []): string[] {
+function repeated(value: string, earlier: string[] = []): string[] {
+  return [...earlier, value]
+}
+
+function addWitness(key: string, earlier?: string[]): string[] {
   if (!readWitnessKey(key.trim())) throw new InvalidArgumentError(`It ${NOT_A_WITNESS_KEY}`)
-  return [...earlier, key]
+  return repeated(key, earlier)
 }
 
 export function createVerifyProgram(): Command {
@@ -34,12 +38,12 @@ export function createVerifyProgram(): Command {
     .option(
       '--file <file>',
       'confirm that this saved file is the payload of one of the envelopes; may be repeated',
-      (file, earlier: string[] = []) => [...earlier, file],
+      repeated,
     )
     .option(
       '--age-key <file>',
       'open sealed envelopes with these age keys, printing no plaintext; may be repeated',
-      (file, earlier: string[] = []) => [...earlier, file],
+      repeated,
     )
     .option(
       '--witness <key>',

@@ -77,7 +77,7 @@ export async function* decryptChunks(file: Chunks, secrets: string[]): Chunks {
   yield* through(file, (stream) => decrypter.decrypt(stream), whyUnreadable)
 }
 
-/** A failure of the source is thrown as it is, and a failure of age as `explain` puts it. */
+/** Pipes `source` through age. An error of the source is rethrown, and `explain` turns an error of age into a refusal. */
 async function* through(
   source: Chunks,
   transform: (stream: ReadableStream<Uint8Array>) => Promise<ReadableStream<Uint8Array>>,
@@ -98,7 +98,7 @@ async function* through(
   } catch (error) {
     throw failure ? failure.error : explain(error)
   } finally {
-    // The library may still be reading ahead, and this would wait for that.
+    // Do not await this, because the library may still be reading ahead.
     reader.close().catch(() => undefined)
   }
 }
@@ -117,7 +117,7 @@ async function encrypterFor(recipients: Map<string, string>): Promise<Encrypter>
 function unsound(...readers: string[]): Refusal {
   return new Refusal(
     'invalid-key',
-    `The age_recipient on the card of ${readers.join(' or ')} is not a sound key. Get that card again.`,
+    `The age_recipient on the card of ${readers.join(' or ')} is not a valid key. Get that card again.`,
   )
 }
 

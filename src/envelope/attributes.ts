@@ -41,7 +41,7 @@ export function attributesOf(envelope: Envelope | MyelinEnvelope): Attributes {
   return attributes
 }
 
-/** The same without a source, for hot paths. An entry in a WeakMap keeps its envelope alive through a collection. */
+/** For hot paths. It does not record the source, because a WeakMap entry makes its envelope survive one more garbage collection. */
 export function attributesInFields(unknownFields?: string): Attributes {
   return Object.fromEntries(pairsIn(unknownFields))
 }

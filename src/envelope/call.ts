@@ -199,7 +199,7 @@ export function lengthIn(headers: Headers): number | undefined {
   return length === undefined ? undefined : Number(length)
 }
 
-/** Such a request is for a reply that may never end, so it must not wait for the whole reply. */
+/** Whether the request asks for an event stream. That may never end, so nobody may wait for the whole reply. */
 export function wantsEndlessReply(method: string | undefined, accept: string | null | undefined): boolean {
   return method === 'GET' && accept?.trim() === 'text/event-stream'
 }

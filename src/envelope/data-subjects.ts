@@ -90,8 +90,8 @@ export function tooManySubjects(subjects: string[]): Refusal | undefined {
 }
 
 /**
- * Refuses ids whose organisation is a slip, as in `urn:pid:7` or `acne:P1`, because nobody could erase those. Any other unknown
- * organisation may be one that this gateway has no card of.
+ * Refuses an id whose organisation looks like a mistake, as in `urn:pid:7` or `acne:P1`, because nobody could erase it.
+ * Other unknown organisations are allowed, since this gateway may only lack their cards.
  */
 export function unerasable(subjects: string[], publisher: string, trust: Trust): Refusal | undefined {
   const isSlip = (subject: string): boolean => {

@@ -48,7 +48,7 @@ export function isFile(envelope: unknown): boolean {
   return (envelope as Envelope).payload_type === FILE_TYPE
 }
 
-/** A file's manifest, or the reason why it is not valid. Undefined if the envelope is no file. */
+/** A file's manifest, or the reason why it is not valid. Undefined if the envelope is not a file. */
 export function readManifest(envelope: unknown): Manifest | Refusal | undefined {
   if (!isFile(envelope)) return undefined
   const known = manifests.get(envelope as Envelope)
@@ -59,13 +59,13 @@ export function readManifest(envelope: unknown): Manifest | Refusal | undefined 
   // The parser's message may quote the payload, and a refusal's path goes into the log.
   const manifest =
     read instanceof Refusal
-      ? invalidField('payload', `is no manifest, as that of a ${FILE_TYPE} must be. ${read.message}`)
+      ? invalidField('payload', `must be a manifest, because the type is ${FILE_TYPE}. ${read.message}`)
       : read
   manifests.set(envelope as Envelope, manifest)
   return manifest
 }
 
-/** Undefined if the envelope is no file, or its manifest is not valid. */
+/** Undefined if the envelope is not a file, or its manifest is not valid. */
 export function manifestOf(envelope: unknown): Manifest | undefined {
   const manifest = readManifest(envelope)
   return manifest instanceof Refusal ? undefined : manifest

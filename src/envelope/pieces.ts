@@ -35,13 +35,13 @@ export function isLaterPiece(messageId: string): boolean {
 /** The body of a reply that is still arriving. */
 export interface StreamedBody {
   chunks: AsyncIterator<Uint8Array>
-  /** The reader has lost interest, or the body has turned out to be unusable. */
+  /** Call this if the reader stops reading, or if the body is invalid. */
   cancel(): void
-  /** Tells the reader that the body has broken off, where an error in the stream is not the way to do that. */
+  /** Tells the reader that the body has broken off. If present, it is called in place of failing the stream. */
   breakOff?(): void
 }
 
-/** Reads ahead of nothing, so that a slow reader slows the sender. A body that differs from its `length` is broken. */
+/** Does not read ahead, so that a slow reader slows the sender. The stream fails if its size differs from `length`. */
 export function streamOf({ chunks, cancel, breakOff }: StreamedBody, length?: number): ReadableStream<Uint8Array> {
   let size = 0
   const next = async (): Promise<Uint8Array | undefined> => {
@@ -51,7 +51,7 @@ export function streamOf({ chunks, cancel, breakOff }: StreamedBody, length?: nu
       throw new Refusal('reply-invalid', "The reply differs from its Content-Length. Tell the service's operator.")
     if (done) return undefined
     if (value.length === 0) return next()
-    // A reader that has all the declared bytes takes the body for complete, so the last of them wait for its end.
+    // A reader treats the body as complete once it has `length` bytes. So hold back the last chunk until the body has ended.
     if (size === length) await next()
     return value
   }

@@ -50,5 +50,8 @@ export function falseSeal(envelope: unknown): Refusal | undefined {
 }
 
 export function notAnAgeFile(): Refusal {
-  return invalidField('payload', `is no binary age file, as that of a ${SEALED_TYPE} must be. Seal it, without armour.`)
+  return invalidField(
+    'payload',
+    `must be a binary age file, because the type is ${SEALED_TYPE}. Seal it, without armour.`,
+  )
 }

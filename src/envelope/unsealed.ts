@@ -2,7 +2,7 @@
 import { Refusal } from '../base/refusal.js'
 import type { Envelope } from './stamped/types.js'
 
-export class Unsealed {
+class Unsealed {
   readonly #payload?: string
 
   /** `named` are the readers that the author listed. `inherited` are those that the parent's publisher signed. */

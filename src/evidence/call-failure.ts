@@ -28,7 +28,7 @@ export const failureNotice = z.object({ ...callFailure, topic })
 export const failureNotices = z.object({ failures: listOf(failureNotice) })
 
 /** Says how many pieces of a reply the caller has read. It goes towards the service. */
-export const readNotice = z.object({ digest: hash, topic, read: count })
+const readNotice = z.object({ digest: hash, topic, read: count })
 export const readNotices = z.object({ reads: listOf(readNotice) })
 
 export type FailureNotice = z.output<typeof failureNotice>

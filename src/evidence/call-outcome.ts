@@ -22,7 +22,7 @@ export interface CallOutcome {
   streamed?: StreamSize
 }
 
-/** A gateway gives these codes only for a request that it has never admitted, or never got out to its service. */
+/** A gateway gives these codes only for a request that it has never admitted, or has never sent to its service. */
 const NOT_RUN =
   /^(no-route|ambiguous-.*|too-many-calls|service-unreachable|sealed-request|policy-loosened|clearance-exceeded|.*-(not-allowed|violation|unsupported|too-large))$/
 

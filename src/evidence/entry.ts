@@ -132,7 +132,7 @@ export const entrySchema = z.discriminatedUnion('type', [
   /** One root has signed two documents that cannot both be in its history. */
   entryOf('document-forked', { held: documentSchema, shown: documentSchema }),
   entryOf('pruned', { through_seq: count, through_hash: hash, operator }),
-  /** It is written before the export, with the period that was asked for. */
+  /** Written just before an export, with the period that the operator asked for. */
   entryOf('exported', { operator: operatorSchema, since: exactTime.optional(), until: exactTime.optional() }),
   entryOf('clock-confirmed', { operator: operatorSchema }),
   entryOf('queue-deleted', { operator: operatorSchema, hub: identity, queue: z.string().max(255) }),

@@ -1,8 +1,9 @@
 // A gateway's signed request that the next holder erase an envelope, and that holder's signed confirmation.
 
 import * as z from 'zod'
-import { exactTime, hash, identity, keyId, listOf, place, signature } from '../chain/schema.js'
+import { exactTime, hash, identity, listOf } from '../chain/schema.js'
 import { code } from './receipt.js'
+import { statementFields } from './statement.js'
 import { disclosureSchema, subjectRequestSchema } from './subject-request.js'
 
 /**
@@ -10,7 +11,6 @@ import { disclosureSchema, subjectRequestSchema } from './subject-request.js'
  */
 export const MAX_ERASURES = { requests: 32, confirmations: 16, onward: 16, through: 16 }
 
-const statement = { by: identity, key_id: keyId, location: place, at: exactTime, signature }
 const name = z.string().min(1).max(255)
 const gateways = z.array(identity).max(MAX_ERASURES.onward)
 
@@ -22,7 +22,7 @@ export const erasureRequestSchema = z.strictObject({
   origin: identity.optional(),
   through: z.array(identity).max(MAX_ERASURES.through).optional(),
   to: identity,
-  ...statement,
+  ...statementFields,
 })
 
 /** A request to erase a data subject, as one gateway passes it to the next. */
@@ -43,7 +43,7 @@ export const confirmationSchema = z.strictObject({
   erased_at: exactTime,
   /** All gateways downstream of the signer, grouped by their answer so far. */
   onward: z.strictObject({ confirmed: gateways, pending: gateways, unable: gateways }),
-  ...statement,
+  ...statementFields,
 })
 
 /**

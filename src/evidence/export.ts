@@ -3,12 +3,13 @@
 import * as z from 'zod'
 import type { JsonObject } from '../base/json.js'
 import { documentSchema } from '../chain/document.js'
-import { count, exactTime, hash, identity, keyId, listOf, place, signature } from '../chain/schema.js'
+import { count, exactTime, hash, identity, listOf } from '../chain/schema.js'
 import { hasRules } from '../terms/route-rules.js'
 import { noteText } from './checkpoint.js'
 import { type Entry, entrySchema, kept, termsEntrySchema } from './entry.js'
 import { type Confirmation, confirmationSchema, MAX_ERASURES } from './erasure.js'
 import { code, receiptSchema } from './receipt.js'
+import { statementFields } from './statement.js'
 import { subjectRequestSchema } from './subject-request.js'
 
 /** The version of a proof, and of an export that uses nothing from version 3. Release 0.2.0 can check both. */
@@ -122,11 +123,7 @@ export const headSchema = z.strictObject({
   first_seq: count,
   last_seq: count,
   hash,
-  by: identity,
-  key_id: keyId,
-  location: place,
-  at: exactTime,
-  signature,
+  ...statementFields,
 })
 
 export const proofSchema = z.strictObject({

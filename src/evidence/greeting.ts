@@ -2,10 +2,10 @@
 import * as z from 'zod'
 import { attempt, Refusal } from '../base/refusal.js'
 import { isoTime, SKEW_MS } from '../base/time.js'
-import { exactTime, identity, keyId, listOf, parseWith, place, signature } from '../chain/schema.js'
+import { exactTime, identity, keyId, listOf, parseWith } from '../chain/schema.js'
 import type { Signer } from '../chain/signer.js'
 import { isCurrent, type Key, type Trust } from '../chain/trust.js'
-import { checkStatement, type Statement, signStatement } from './statement.js'
+import { checkStatement, type Statement, signStatement, statementFields } from './statement.js'
 
 /** How often a link asks its partner for a greeting. */
 export const GREETING_MS = 20_000
@@ -37,10 +37,7 @@ const VALID_FOR_MS = 60_000
 
 /** Unknown members are allowed, so that a later release can add some. The signature covers them too. */
 const greetingSchema = z.looseObject({
-  by: identity,
-  key_id: keyId,
-  location: place,
-  at: exactTime,
+  ...statementFields,
   until: exactTime,
   to: identity,
   known_keys: listOf(keyId),
@@ -50,7 +47,6 @@ const greetingSchema = z.looseObject({
   store: storeToken.optional(),
   /** Changes whenever the gateway holds other signed documents. Its size does not depend on theirs. */
   documents: z.string().max(64).optional(),
-  signature,
 })
 
 export type Greeting = Statement & { to: string; until: string; known_keys: string[] } & Instance

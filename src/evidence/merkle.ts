@@ -45,7 +45,12 @@ export function placesOf([start, end]: Span): number[] {
 
 /** How many hashes `grow` has returned for a tree of this size. */
 export function hashCount(size: number): number {
-  return 2 * size - size.toString(2).replaceAll('0', '').length
+  return 2 * size - subtreeCount(size)
+}
+
+/** How many complete subtrees a tree of this size has. */
+export function subtreeCount(size: number): number {
+  return size.toString(2).replaceAll('0', '').length
 }
 
 /** The spans whose roots are the proof that a leaf is in a tree. */

@@ -8,7 +8,7 @@ const name = z.string().min(1).max(MAX_NAME_LENGTH)
 
 export const operatorSchema = z.strictObject({
   name,
-  /** How the gateway knows the name. An `unauthenticated` name is the system's user who opened a stopped gateway. */
+  /** How the gateway knows the name. `unauthenticated` is for the system user who ran a command on a stopped gateway. */
   via: z.enum(['token', 'login', 'admin-token', 'unauthenticated']),
   /** For a login whose name is not its `sub` claim: that claim, which outlasts a change of name. */
   sub: name.optional(),

@@ -1,8 +1,8 @@
 import * as z from 'zod'
 import { attempt, Refusal } from '../base/refusal.js'
-import { count, exactTime, hash, identity, keyId, listOf, parseWith, place, signature } from '../chain/schema.js'
+import { count, hash, identity, keyId, listOf, parseWith, signature } from '../chain/schema.js'
 import type { Trust } from '../chain/trust.js'
-import { checkStatement } from './statement.js'
+import { checkStatement, statementFields } from './statement.js'
 
 export const code = z.string().regex(/^[a-z0-9_-]{1,64}$/)
 
@@ -20,14 +20,10 @@ const entry = z.strictObject({
 })
 
 export const receiptSchema = z.strictObject({
-  by: identity,
-  key_id: keyId,
-  location: place,
+  ...statementFields,
   from: identity,
-  at: exactTime,
   ledger_head: hash,
   entries: listOf(entry),
-  signature,
 })
 
 const receiptsSchema = listOf(receiptSchema)

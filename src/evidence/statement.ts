@@ -6,10 +6,14 @@ import { merged } from '../base/collections.js'
 import { canonical, type JsonObject } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
 import { isoTime } from '../base/time.js'
+import { exactTime, identity, keyId, place, signature } from '../chain/schema.js'
 import type { Signer } from '../chain/signer.js'
 import { isValidAt, type Key, type Trust } from '../chain/trust.js'
 
 type Kind = 'receipt' | 'head' | 'greeting' | 'erasure' | 'confirmation'
+
+/** The members that every statement has, for its schema. */
+export const statementFields = { by: identity, key_id: keyId, location: place, at: exactTime, signature }
 
 export interface Statement {
   by: string
@@ -31,7 +35,7 @@ export function signStatement<Body extends object>(
 
 /** Verifies a statement, and returns the key that signed it. It does not check whether that key is revoked. */
 export function checkStatement(kind: Kind, statement: Statement, trust: Trust): Key {
-  const { by, key_id, location, at, signature } = statement
+  const { by, key_id, location, at } = statement
   const key = trust.key(by, key_id)
   if (!trust.card(by))
     throw new Refusal(
@@ -43,7 +47,7 @@ export function checkStatement(kind: Kind, statement: Statement, trust: Trust): 
       'unknown-key',
       `The ${kind} uses key ${key_id}, which is not on the card of ${by}. Get its newest card.`,
     )
-  if (!key.verify(bytesToSign(kind, statement), signature))
+  if (!key.verify(bytesToSign(kind, statement), statement.signature))
     throw new Refusal(`${kind}-invalid`, `The ${kind} does not match the signature of ${by}. Get the original.`)
   if (!isValidAt(key, Date.parse(at)))
     throw new Refusal('key-not-valid', `The ${kind} is dated ${at}, outside the life of key ${key_id}. Ask ${by} why.`)

@@ -5,7 +5,7 @@ import * as z from 'zod'
 import { sha256 } from '#primitives'
 import { canonical } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
-import { exactTime, hash, identity, keyId, place, signature } from '../chain/schema.js'
+import { exactTime, hash } from '../chain/schema.js'
 import type { Signer } from '../chain/signer.js'
 import type { Trust } from '../chain/trust.js'
 import {
@@ -14,21 +14,17 @@ import {
   subjectOrganisationOf,
   vouchesForOrganisation,
 } from '../envelope/data-subjects.js'
-import { signStatement } from './statement.js'
+import { signStatement, statementFields } from './statement.js'
 
 export const subjectRequestSchema = z.strictObject({
   /** The request id. */
   digest: hash,
   /** The request covers what was published up to this time. */
   until: exactTime,
-  by: identity,
-  key_id: keyId,
-  location: place,
-  at: exactTime,
-  signature,
+  ...statementFields,
 })
 
-/** What shows whom a request is about. */
+/** The id and the salt, which show whom a request is about. */
 export const disclosureSchema = z.strictObject({
   data_subject: z
     .string()
@@ -54,7 +50,7 @@ export function signSubjectRequest(
   return signStatement('erasure', { digest, until }, signer, now)
 }
 
-/** Throws unless the request is about this data subject, and its signer may erase that one. It checks no signature. */
+/** Throws unless the request is about this data subject, and its signer may erase that person. It checks no signature. */
 export function checkDisclosure(request: SubjectRequest, disclosure: Disclosure, trust: Trust): void {
   if (requestIdOf(request, disclosure) !== request.digest)
     throw new Refusal('erasure-invalid', 'The request is not about the data subject that is given with it.')

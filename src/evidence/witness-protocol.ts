@@ -4,7 +4,7 @@ import { writeNote } from './note.js'
 
 const HEAD = new RegExp(`^old (0|[1-9]\\d{0,14})\n((?:${BASE64_HASH}\n){0,63})\n`)
 
-export interface AddCheckpoint {
+interface AddCheckpoint {
   /** The size of the last checkpoint that the witness is believed to have cosigned. `proof` starts from that size. */
   old: number
   proof: string[]

@@ -1,13 +1,12 @@
 // An alias is the id by which other hubs know one of a hub's messages. These rows map it back to the hub's own id.
 // A correlation id is content and must not outlive its envelope. So each id is encrypted with a key derived from its
 // alias, and the store does not keep the alias: only a reply that carries the alias can decrypt the id.
-import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto'
+
 import { fromBase64, sha256 } from '#primitives'
+import { decrypt, encrypt } from './gcm.js'
 import type { Changes } from './store.js'
 
 export const ALIAS_KEPT_MS = 30 * 86_400_000
-
-const [NONCE_BYTES, TAG_BYTES] = [12, 16]
 
 export interface AliasRow {
   name: string
@@ -19,7 +18,7 @@ export interface AliasRow {
 export function aliasRows({ aliases, at }: Changes): AliasRow[] {
   return aliases.map(({ hub, alias, id }) => ({
     name: rowName(hub, alias),
-    sealed: encrypt(id, keyFor(hub, alias)),
+    sealed: encrypt(keyFor(hub, alias), Buffer.from(id)).toString('base64'),
     seen_at: at,
   }))
 }
@@ -42,7 +41,9 @@ export function decryptAliases(
   for (const alias of aliases) {
     const value = read(rowName(hub, alias))
     const id =
-      value === undefined ? legacyId(read(legacyRowName(hub, alias)), alias) : decrypt(value, keyFor(hub, alias))
+      value === undefined
+        ? legacyId(read(legacyRowName(hub, alias)), alias)
+        : decrypt(keyFor(hub, alias), Buffer.from(value, 'base64'))?.toString()
     if (id !== undefined) ids.set(alias, id)
   }
   return ids
@@ -54,23 +55,6 @@ function rowName(hub: string, alias: string): string {
 
 function keyFor(hub: string, alias: string): Buffer {
   return Buffer.from(sha256(`aes-gcm key\0${hub}\0${alias}`), 'hex')
-}
-
-function encrypt(id: string, key: Buffer): string {
-  const nonce = randomBytes(NONCE_BYTES)
-  const cipher = createCipheriv('aes-256-gcm', key, nonce)
-  return Buffer.concat([nonce, cipher.update(Buffer.from(id)), cipher.final(), cipher.getAuthTag()]).toString('base64')
-}
-
-function decrypt(value: string, key: Buffer): string | undefined {
-  const bytes = Buffer.from(value, 'base64')
-  try {
-    const cipher = createDecipheriv('aes-256-gcm', key, bytes.subarray(0, NONCE_BYTES), { authTagLength: TAG_BYTES })
-    cipher.setAuthTag(bytes.subarray(-TAG_BYTES))
-    return Buffer.concat([cipher.update(bytes.subarray(NONCE_BYTES, -TAG_BYTES)), cipher.final()]).toString()
-  } catch {
-    return undefined
-  }
 }
 
 // Releases 0.1.0 and 0.2.0 wrote rows without authentication. An upgrade cannot encrypt those rows again, because it

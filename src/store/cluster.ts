@@ -51,7 +51,7 @@ export interface ErasedLine extends ErasureNotice {
 }
 
 /** A data subject that has been erased. */
-export interface SubjectLine {
+interface SubjectLine {
   digest: string
   subject_request: SubjectRequest
   /** The id and the salt, under the store key. */

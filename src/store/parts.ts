@@ -4,13 +4,14 @@
 // A stored part is a series of segments, each with a nonce, up to 256 KiB of AES-256-GCM ciphertext, and a tag. So a reader
 // holds only one segment in memory, and hands on nothing that it has not authenticated.
 
-import { createCipheriv, createDecipheriv, createHash, randomBytes } from 'node:crypto'
+import { createCipheriv, createHash, randomBytes } from 'node:crypto'
 import type { Chunks } from '../base/bytes.js'
 import { ChunkReader, joined } from '../base/bytes.js'
 import { Refusal } from '../base/refusal.js'
 import type { Bucket } from './bucket.js'
+import { decrypt, NONCE_BYTES, TAG_BYTES } from './gcm.js'
 
-const [NONCE_BYTES, SEGMENT_BYTES, TAG_BYTES] = [12, 262_144, 16]
+const SEGMENT_BYTES = 262_144
 export const STORED_SEGMENT_BYTES = NONCE_BYTES + SEGMENT_BYTES + TAG_BYTES
 
 /** A segment that has arrived in more pieces is copied into one, because tiny pieces take many times their size in memory. */
@@ -24,7 +25,7 @@ export interface StoredFile {
 }
 
 /** A part's index. While a file is being uploaded, its manifest is stored beside the parts. */
-export type PartName = number | 'manifest'
+type PartName = number | 'manifest'
 
 export interface EncryptedPart {
   /** The size and the SHA-256 of the plaintext. */
@@ -65,7 +66,7 @@ export async function* readPart(
   let offset = skipped * SEGMENT_BYTES
   try {
     while (await reader.hasMore()) {
-      const plain = decrypt(await reader.bytes(STORED_SEGMENT_BYTES), key, placeOf(name, offset))
+      const plain = decrypt(Buffer.from(key, 'hex'), await reader.bytes(STORED_SEGMENT_BYTES), placeOf(name, offset))
       if (!plain) throw damaged(name)
       yield plain.subarray(Math.max(from - offset, 0))
       offset += plain.length
@@ -74,19 +75,6 @@ export async function* readPart(
     await reader.close()
   }
   if (offset !== (size ?? offset)) throw damaged(name)
-}
-
-function decrypt(segment: Uint8Array, key: string, place: Buffer): Uint8Array | undefined {
-  try {
-    const nonce = segment.subarray(0, NONCE_BYTES)
-    const cipher = createDecipheriv('aes-256-gcm', Buffer.from(key, 'hex'), nonce, { authTagLength: TAG_BYTES })
-    cipher.setAAD(place).setAuthTag(segment.subarray(-TAG_BYTES))
-    const plain = cipher.update(segment.subarray(NONCE_BYTES, -TAG_BYTES))
-    cipher.final()
-    return plain
-  } catch {
-    return undefined
-  }
 }
 
 /** Binds a segment to its place, so that no segment can pass for another. */

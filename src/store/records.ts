@@ -50,7 +50,7 @@ export interface About {
   purpose?: string
 }
 
-/** Envelopes about one person that a peer has had on one topic, with the first and the last time that it had one. */
+/** Counts the envelopes about one person that a peer has had on one topic. `first` and `last` are times. */
 export interface Exchange extends Omit<About, 'subjects'> {
   peer: string
   role: 'sender' | 'recipient' | 'possible-recipient'
@@ -149,7 +149,7 @@ export interface SubjectRecord extends BarredRecord {
     until: number
     /** The id and the salt, under the store key. */
     encrypted: string
-    /** What the peers have had that have not answered in full. */
+    /** The data that each peer has had, for the peers that have not yet answered in full. */
     exchanges: Exchange[]
     /** Present until the covered envelopes are erased: the last record that was looked at, and further peers to tell. */
     sweptTo?: number
@@ -158,7 +158,7 @@ export interface SubjectRecord extends BarredRecord {
 }
 
 /** An authentic envelope that was refused. It can be traced, and its policy applies to envelopes derived from it. */
-export interface RefusalRecord extends Decided {
+interface RefusalRecord extends Decided {
   status: 'refused'
   policy: InheritedPolicy
   /** Present with `about`. */

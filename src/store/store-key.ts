@@ -1,10 +1,12 @@
 // Encrypts content for stores whose logs, backups or history the gateway cannot wipe.
-import { createCipheriv, createDecipheriv, createHmac, randomBytes } from 'node:crypto'
+
+import { createHmac, randomBytes } from 'node:crypto'
 import { ensure } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
+import { decrypt, encrypt } from './gcm.js'
 
 /** An encrypted value is a zero byte, a salt, a nonce, the AES-256-GCM ciphertext and its tag. */
-const [SALT_AT, NONCE_AT, TEXT_AT, TAG_BYTES] = [1, 17, 29, 16]
+const [SALT_AT, NONCE_AT] = [1, 17]
 
 /**
  * Random nonces are safe for 2^32 values under one key, and a busy gateway encrypts that many in ten days. So the salt,
@@ -56,23 +58,13 @@ export class StoreKey {
   /** `place` names where the value is stored. The value decrypts only with the same `place`. */
   encrypt(plain: Buffer, place: string): Buffer {
     if (this.#valuesLeft-- === 0) [this.#salt, this.#valuesLeft] = [randomBytes(NONCE_AT - SALT_AT), VALUES_PER_SALT]
-    const nonce = randomBytes(TEXT_AT - NONCE_AT)
-    const cipher = createCipheriv('aes-256-gcm', this.#keyFor(this.#salt), nonce).setAAD(Buffer.from(place))
-    return Buffer.concat([Buffer.of(0), this.#salt, nonce, cipher.update(plain), cipher.final(), cipher.getAuthTag()])
+    return encrypt(this.#keyFor(this.#salt), plain, Buffer.from(place), [Buffer.of(0), this.#salt])
   }
 
   /** Returns undefined if the value fails authentication. */
   decrypt(encrypted: Buffer, place: string): Buffer | undefined {
-    try {
-      const key = this.#keyFor(encrypted.subarray(SALT_AT, NONCE_AT))
-      const cipher = createDecipheriv('aes-256-gcm', key, encrypted.subarray(NONCE_AT, TEXT_AT))
-      cipher.setAAD(Buffer.from(place)).setAuthTag(encrypted.subarray(-TAG_BYTES))
-      const plain = cipher.update(encrypted.subarray(TEXT_AT, -TAG_BYTES))
-      cipher.final()
-      return plain
-    } catch {
-      return undefined
-    }
+    const key = this.#keyFor(encrypted.subarray(SALT_AT, NONCE_AT))
+    return decrypt(key, encrypted.subarray(NONCE_AT), Buffer.from(place))
   }
 
   #keyFor(salt: Buffer): Buffer {

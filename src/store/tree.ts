@@ -51,7 +51,7 @@ export async function hasEntry(
 }
 
 /** Where a tree's hashes start in the list. A tree has fewer than two hashes per leaf, so trees never overlap. */
-export function offsetOf({ first }: Tree): number {
+function offsetOf({ first }: Tree): number {
   return 2 * (first - 1)
 }
 

@@ -19,7 +19,7 @@ export interface WorkItem {
   /** Why it is parked, and the ledger entry that says so. */
   code?: string
   evidence?: number
-  /** Set when it is acknowledged or parked. Until then its head has the count. */
+  /** Set when the item is acknowledged or parked. Until then `Head.attempts` has the count. */
   attempts?: number
   /** Whether the envelope has a partition key. The key itself is content, and is not copied. */
   isKeyed?: true
@@ -47,14 +47,14 @@ export interface QueueState {
   /** How many envelopes are leased, and when the first lease runs out. */
   leases: number
   dueAt?: number
-  /** Counts the changes to items that their heads must follow: an expiry, an erasure, a discard or a move in the feed. */
+  /** Goes up when an item expires, is erased or discarded, or moves in the feed. The heads must then be updated. */
   alerts: number
   /** Counts the changes of the queue's progress. */
   version: number
   pulledAt: number
 }
 
-/** The part of a queue's consumer record that says what its workers have. */
+/** The part of a queue's consumer record that tracks its leases. */
 export interface Progress {
   /** Each queued item up to this position is a head, or is linked behind one. */
   cursor: number

@@ -12,7 +12,7 @@ import { elapsed, isVirtual, useRealTime } from './time.js'
 export const sleep = (ms, value = undefined) => new Promise((resolve) => setTimeout(resolve, ms, value))
 
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url))
-export const OFFLINE = {
+const OFFLINE = {
   WRANGLER_SEND_METRICS: 'false',
   WRANGLER_SEND_ERROR_REPORTS: 'false',
   WRANGLER_HIDE_BANNER: 'true',
@@ -67,7 +67,7 @@ export async function eventually(check, timeout = 30_000, longestPause = 25) {
 
 let nextPort = 0
 
-/** From below the system's own range and apart for each test worker, so a port stays free across a restart. */
+/** Each test worker has its own range, below the system's ephemeral ports, so a port stays free across a restart. */
 export async function freePort() {
   for (;;) {
     const port = 12_000 + (Number(process.env.VITEST_POOL_ID) % 8) * 2000 + ((process.pid * 37 + nextPort++) % 2000)

@@ -9,7 +9,7 @@ import { TestGateway } from './gateway.js'
 import { textOf, unsigned } from './parties.js'
 
 /** Runs a command that must succeed, and returns what it printed. */
-export async function succeeds(dir, ...args) {
+async function succeeds(dir, ...args) {
   const { code, stdout, stderr } = await stampgate(dir, ...args)
   expect({ args, code, stderr: code ? stdout + stderr : '' }).toEqual({ args, code: 0, stderr: '' })
   return stdout
@@ -34,11 +34,7 @@ export async function organisation(name, runtime = inject('runtime'), ...flags) 
   return Object.assign(gateway, {
     hub,
     run,
-    async admin(path, init) {
-      const { status, body } = await gateway.call({ token: folder.adminToken() }, `/admin/${path}`, init)
-      if (status !== 200) throw new Error(JSON.stringify(body))
-      return body
-    },
+    adminToken: folder.adminToken(),
     /** A command that changes the folder. A Worker is then deployed again. */
     async does(...args) {
       const printed = await run(...args)

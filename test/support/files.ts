@@ -55,7 +55,7 @@ export async function fetchPayload(gateway, who, digest, headers = {}) {
   return { status: response.status, headers: response.headers, bytes, ...(!response.ok && JSON.parse(bytes)) }
 }
 
-/** The stored parts and manifests, as paths. Miniflare's bucket has no names, so there they are told by their size. */
+/** The stored parts and manifests, as paths. Miniflare's bucket has no names, so there they are recognised by their size. */
 export function storedParts({ folder, runtime }) {
   const dir = runtime === 'workerd' ? join(folder.dataDir, 'r2/FILES/blobs') : folder.filesDir
   const names = existsSync(dir) ? readdirSync(dir, { recursive: true }).sort() : []

@@ -23,6 +23,7 @@ export class TestGateway {
   /** The code that it runs from its next start, and that its clients run. */
   release = THIS_RELEASE
   storeKey = STORE_KEY
+  adminToken = ADMIN_TOKEN
 
   /** `parties` are those whose cards it has, beside its own. */
   static async make(self, config = {}, parties = [], runtime = inject('runtime')) {
@@ -135,7 +136,7 @@ export class TestGateway {
   }
 
   async admin(path, init) {
-    const { status, body } = await this.call({ token: ADMIN_TOKEN }, `/admin/${path}`, init)
+    const { status, body } = await this.call({ token: this.adminToken }, `/admin/${path}`, init)
     if (status !== 200) throw new Error(JSON.stringify(body))
     return body
   }

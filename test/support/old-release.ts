@@ -58,8 +58,8 @@ export async function oldRelease() {
 }
 
 /**
- * Returns how to verify the ledger as it is now. An export up to the present would have its own entry, which names an operator.
- * So would a later period, so mark every period before the first is verified.
+ * Returns a function that verifies the ledger up to this moment. Each export writes an entry that release 0.2.0 does not
+ * know. So mark all periods first, and only then verify any of them.
  */
 export async function markPeriod(verifyChain, gateway) {
   await sleep(2)

@@ -65,7 +65,7 @@ export async function oldStore({ runtime = inject('runtime'), release = '0.1.0',
     parties,
     gateway: gateway.write(),
     webhook,
-    /** What an audit of these texts finds. It would hold every stamp of the revoked key against us, so it is not told. */
+    /** The faults that an audit finds in these texts. The cards omit the revocation, or every stamp by that key would fail. */
     async faultsIn(...texts) {
       const cards = parties.map(({ card }) => ({ ...card, keys: card.keys.map(({ revoked_at, ...key }) => key) }))
       return (
@@ -120,7 +120,7 @@ export async function expectSameLedger(gateway, before) {
   return now
 }
 
-/** The partner's refusals are tried again unasked, so each of those is now parked and now queued. */
+/** A link retries the `mendable` envelopes, so they alternate between parked and queued. Their states are not compared. */
 export async function expectSameTraces(gateway, traces) {
   for (const [id, before] of Object.entries(traces)) {
     const steady = (trace) =>

@@ -31,7 +31,7 @@ export async function copyStore(gateway) {
   }
 }
 
-/** No real store is replaced within the half second for which a greeting lets envelopes go. */
+/** Deletes the store. It first waits out the 500 ms for which a partner trusts a greeting, as any real loss would. */
 export async function loseStore({ store, folder }) {
   await sleep(600)
   rmSync(folder.dataDir, { recursive: true, force: true })

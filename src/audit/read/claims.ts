@@ -31,7 +31,7 @@ export interface TieClaim extends AboutTree {
   to: TreeHead
 }
 
-export type Claim = RootClaim | TieClaim
+type Claim = RootClaim | TieClaim
 
 export class Claims {
   readonly origins = new Set<string>()

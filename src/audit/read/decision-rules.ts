@@ -51,7 +51,7 @@ export function heldAbroad({ gateway, from, place, at, header }: Arrival, trust:
   if (!place && trust.card(gateway))
     return {
       code: 'key-not-valid',
-      message: `The entry is dated ${isoTime(at)}, when ${gateway} had no key to place it. Get a card with all its keys.`,
+      message: `The entry is dated ${isoTime(at)}, when the card of ${gateway} had no key, so its location is unknown. Get a card with all its keys.`,
     }
   if (!place || isInside(place, residency)) return undefined
   return {

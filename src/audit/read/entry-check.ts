@@ -100,7 +100,7 @@ function checkByType(entry: Entry, context: EntryContext, ahead: ReadAhead): Ver
   }
 }
 
-/** It is a note, because the gateway that recorded the fork did no wrong, and the signer has no ledger here. */
+/** A fork is only a notice. The gateway that recorded it did no wrong, and the signer has no ledger here. */
 function checkFork({ held, shown }: EntryOf<'document-forked'>): Verdict {
   const isProven =
     held.sha256 !== shown.sha256 && [held, shown].every((head) => head.id === held.id && isSignedBy(head, held.root))
@@ -110,7 +110,7 @@ function checkFork({ held, shown }: EntryOf<'document-forked'>): Verdict {
   return { authentic: true, notice: { code: 'document-forked', message } }
 }
 
-/** Also for the terms in an opening line. */
+/** Compares each peer's location in the terms with its card. The terms may be an entry, or be in an opening line. */
 export function checkTerms({ terms, at }: EntryOf<'terms'>, evidence: Evidence): Reason | undefined {
   for (const { id, gateway } of terms.peers) if (gateway) evidence.gateways.add(id)
   return terms.peers
@@ -155,6 +155,6 @@ function checkSettlement(entry: Extract<Entry, { to: string; digests: string[] }
   const operator = 'operator' in entry ? entry.operator : undefined
   for (const digest of entry.digests) evidence.addFact({ type, ...recorded, digest, to, code, location, operator })
   if (entry.type !== 'delivered' || entry.via !== 'socket' || !terms || !peerIn(terms, to)?.gateway) return SOUND
-  const message = `It claims delivery to ${to} on its own word, and by its terms that gateway takes nothing without a receipt. Ask it why.`
+  const message = `The entry records a delivery to ${to} without a receipt, but the terms say that ${to} is a gateway, which always gives one. Ask the sender why.`
   return { authentic: true, fault: { code: 'receipt-missing', message } }
 }

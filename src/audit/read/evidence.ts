@@ -28,7 +28,7 @@ export interface Part {
 }
 
 /** An entry's place on its ledger's chain. */
-export type ChainLink = [hash: string, part: number, seq: number]
+type ChainLink = [hash: string, part: number, seq: number]
 
 /**
  * The context of one entry. If a damaged export lacks those lines, `recorded.gateway` is empty and `terms` is absent.

@@ -9,6 +9,7 @@ import { isBeforeRevocation } from '../../chain/witness.js'
 import { lastIn, newTree, readOrigin, type TreeName, writeOrigin } from '../../evidence/checkpoint.js'
 import { type Entry, type EntryOf, entrySchema, GENESIS, hashOfEntry } from '../../evidence/entry.js'
 import { CARRYING_VERSION, type Head, headSchema, type Opening, openingSchema } from '../../evidence/export.js'
+import { subtreeCount } from '../../evidence/merkle.js'
 import { checkStatement } from '../../evidence/statement.js'
 import type { Place } from '../../sovereignty/places.js'
 import { peerIn, type Terms } from '../../terms/terms.js'
@@ -74,11 +75,11 @@ export class ExportCheck {
     if (terms) this.#adopt(terms)
     if (terms && hashOfEntry(value.terms as JsonObject) !== terms.hash) throw altered()
     if (first_seq === 0 || shard >= shards || (first_seq === 1) !== (prev === GENESIS))
-      throw broken('The opening line gives the export a place that no ledger has.')
+      throw broken('The opening line has an impossible shard, first entry or previous hash.')
     if (since === undefined && first_seq !== 1)
       throw broken('The export claims to be whole, but does not start at the first entry.')
     if (terms && (terms.seq >= first_seq || (terms.seq === first_seq - 1 && terms.hash !== prev)))
-      throw broken('The terms in the opening line are no entry that came before the export.')
+      throw broken('The terms in the opening line are not from an entry before the export.')
     if (!terms && first_seq > 1)
       throw new Refusal('terms-missing', 'The opening line lacks the terms that were in force. Ask for a new export.')
     this.#openTree(opening)
@@ -137,7 +138,7 @@ export class ExportCheck {
   close(head: Head, key: Key): void {
     if (this.#last && (head.last_seq !== this.#last.seq || head.hash !== this.#last.hash))
       throw broken(
-        `The head signs for the entries up to ${head.last_seq}, and these, up to ${this.#last.seq}, are not those.`,
+        `The entries do not match the signed head. The head ends at entry ${head.last_seq}, and the file at entry ${this.#last.seq}.`,
       )
     if (this.isIntact) this.signed = { head, key }
   }
@@ -168,9 +169,8 @@ export class ExportCheck {
     const { size, frontier } = tree
     const origin = readOrigin(tree.origin)
     const isOwn = origin?.gateway === gateway && origin.shard === shard
-    const subtrees = size.toString(2).replaceAll('0', '').length
-    if (!isOwn || lastIn({ first: origin.first, size }) !== first_seq - 1 || frontier.length !== subtrees)
-      throw broken('The tree in the opening line is not one that ends just before the export.')
+    if (!isOwn || lastIn({ first: origin.first, size }) !== first_seq - 1 || frontier.length !== subtreeCount(size))
+      throw broken('The tree in the opening line does not end just before the first entry.')
     this.trees.push({ first: origin.first, seed: origin.seed })
   }
 

@@ -107,7 +107,7 @@ export interface Fetch extends Recorded {
   to: string
 }
 
-/** Work queues have begun to keep the content, or have stopped. */
+/** From now on only work queues need the content. With `hasEnded`, that is no longer so. */
 export interface Keeping extends Recorded {
   type: 'kept'
   digest: string
@@ -160,7 +160,7 @@ export interface Ask extends Recorded {
   /** Whether the terms then in force call the requester a gateway. */
   isByGateway: boolean
   hasRequest: boolean
-  /** The ask is a request to erase a data subject, or is for an envelope that such a request covers. `by` signed that. */
+  /** `request` is a request by `by` to erase a data subject, and `envelope` is one envelope that such a request covers. */
   forSubject?: 'request' | 'envelope'
   signing?: Signing
 }

@@ -6,7 +6,7 @@ import type { Residency } from '../../sovereignty/residency.js'
 import { peerIn, type Terms } from '../../terms/terms.js'
 import type { Notice, Reason } from '../finding.js'
 
-export interface StatedPlace {
+interface StatedPlace {
   peer: string
   stated: Place
   at: number

@@ -124,7 +124,7 @@ export class Reader {
     const type = 'meta' in record || 'source' in record ? undefined : record.type
     cursor.line = line
     if (cursor.checked === 0 && isCard(record))
-      throw new Refusal('file-unreadable', 'It is a card, and no evidence. Put it in the folder of cards.')
+      throw new Refusal('file-unreadable', 'It is a card, not evidence. Put it in the folder of cards.')
     if (unreadable) this.#refuse(cursor, 'line', unreadable)
     else if (parsed.isNote)
       this.#emit(cursor, { file: cursor.file, line, kind: 'checkpoint', ...checkNote(text, cursor, this.evidence) })
@@ -214,5 +214,5 @@ function isCard({ id, keys }: JsonObject): boolean {
 }
 
 function strayLine(): Refusal {
-  return broken('This line is no part of a ledger export: it was added.')
+  return broken('This line does not belong in a ledger export: it was added.')
 }

@@ -11,7 +11,7 @@ export function checkSubjectProof(proof: SubjectProof, evidence: Evidence): Verd
   const fault = attempt(() => checkSignatures(proof, evidence))
   if (fault instanceof Refusal) return { authentic: false, fault }
   const { request, confirmations, disclosure } = proof
-  // A gateway that any confirmation names counts only with its own signature. The requester's names the first of them.
+  // The requester must confirm with its own signature, and so must every gateway that a confirmation names.
   const named = [request.by, ...confirmations.flatMap(({ onward }) => Object.values(onward).flat())]
   const unconfirmed = [...new Set(named)].filter((gateway) => !confirmations.some(({ by }) => by === gateway))
   const message = `The proof has no confirmation by ${unconfirmed.join(', ')}. \`stampgate trace ${request.digest}\` says why.`

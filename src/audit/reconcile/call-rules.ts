@@ -23,7 +23,7 @@ export const LONGEST_STREAM_MS = CALL_SECONDS.whole * 1000 + 2 * SKEW_MS
 /** Failures of entries whose signatures are genuine. */
 export const CALL_FAULTS = ['request-repeated', 'reply-unrequested', 'reply-repeated', 'reply-misdirected'] as const
 
-export type Ruling = Reason | 'cannot-tell'
+type Ruling = Reason | 'cannot-tell'
 
 /**
  * `requests` and `replies` are what one gateway admitted or restamped under one request's digest, in the order of its

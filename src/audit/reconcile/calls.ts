@@ -82,7 +82,7 @@ function callOf(entries: CallEntry[], failures: FailureEntry[], streams: StreamE
   }
   const refusal = asked?.code ? { code: asked.code, by: gateway, leg: 'request' as const } : undefined
   const own = failures.findLast(isHere)?.failure
-  // A gateway that only heard nothing knows less than the gateway that was silent.
+  // After a timeout, the next gateway's own report says more than the report of the gateway that waited for it.
   const further =
     own?.code === 'call-timeout' && own.leg === 'request'
       ? failures.findLast(({ failure }) => failure.by === own.to)

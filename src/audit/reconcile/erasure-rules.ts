@@ -40,7 +40,7 @@ function* erasuresAsked(history: History, { ledgers }: Context): Generator<Remar
     const last = asks.at(-1)
     if (asks.some((ask) => isJustified(ask, history, ledgers))) continue
     if (last) {
-      const problem = last.hasRequest ? 'was no earlier holder of it' : 'did not publish it, and signed no request'
+      const problem = last.hasRequest ? 'was not an earlier holder of it' : 'did not publish it, and signed no request'
       yield failure(
         last,
         history,
@@ -156,7 +156,7 @@ function failure(position: Recorded, { arrivals: [known] }: History, code: Failu
 function untraced(gateway: string): Doubt {
   return doubt(
     'erasure-untraced',
-    `The exports of ${gateway} do not reach from a message's arrival to its erasure on request, so they do not show all who had it, or that it went. Ask for exports of that time.`,
+    `The exports of ${gateway} do not cover the time from a message's arrival to its erasure on request. So they do not show who had it, or that it was erased. Ask for exports of that time.`,
     ['erased'],
   )
 }

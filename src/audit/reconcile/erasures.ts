@@ -16,7 +16,7 @@ export const ERASURE_WORDS = {
   unable: 'that cannot be confirmed',
   pending: 'not confirmed yet',
   doubtful: 'in doubt',
-  partial: 'carried out only by the asker and the gateways after it',
+  partial: 'carried out only by the requester and the gateways after it',
   done: 'carried out by every gateway',
 }
 
@@ -59,7 +59,7 @@ export function erasureOnRequest(history: History, copies: Copy[], context: Cont
   const outstanding = asks.flatMap((ask) => outstandingAfter(ask, history, copies, context))
   const [earliest] = asks.toSorted((a, b) => a.at - b.at)
   const unasked = unaskedHolders(asks, outstanding, history, context)
-  // A request to erase a data subject goes upstream too, so it is still on its way to those.
+  // A request to erase a data subject goes upstream too, so the holders that have not been asked are still pending.
   const ofSubject = asks.find(({ forSubject }) => forSubject)
   if (ofSubject) outstanding.push(...unasked.map((peer) => ({ ask: ofSubject, peer, state: 'pending' as const })))
   const holders = ofSubject ? [] : unasked

@@ -7,6 +7,7 @@ import {
   type CarriedDelivery,
   type Derivation,
   type Erasure,
+  type Fetch,
   type Header,
   isArrival,
   isRequestFact,

@@ -1,5 +1,4 @@
-// Joins one shard's exports by `seq` and hash. Their declared periods are not used to join, being only a signer's
-// claim.
+// Joins one shard's exports by `seq` and hash. It ignores their periods, which are only the signer's claim.
 import type { Finding } from '../finding.js'
 import { isEmpty } from '../period.js'
 import type { Evidence } from '../read/evidence.js'

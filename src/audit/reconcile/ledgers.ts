@@ -35,7 +35,7 @@ export class Ledgers {
     for (const run of shards.flatMap(({ allRuns }) => allRuns))
       for (const { part, firstSeq: from, lastSeq } of run.exports) {
         const known = this.#runs[part] ?? []
-        // A part with no entries yields to the one that begins at the same number.
+        // If two parts begin at the same number, the one that has entries must be found first.
         this.#runs[part] = [...known, { from: lastSeq < from ? from - 1 : from, run }].sort((a, b) => b.from - a.from)
       }
     for (const [gateway, checks] of groupBy(given, ({ opening }) => opening?.gateway as string)) {

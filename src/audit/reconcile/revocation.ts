@@ -57,7 +57,10 @@ function judge(stamp: Stamp, arrival: Arrival, history: History, context: Contex
       { code: 'key-revoked', message: `${problem} Add their export, or a new one from ${key.owner}.`, stamp: index },
       about,
     )
-  const notice: Notice = { code: 'own-word', message: `${problem} It stands on the word of ${key.owner}.` }
+  const notice: Notice = {
+    code: 'own-word',
+    message: `${problem} Only the ledger of ${key.owner} shows that it is older.`,
+  }
   return wasTaken ? { position: arrival, about, notice } : undefined
 }
 

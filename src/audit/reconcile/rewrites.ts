@@ -52,7 +52,7 @@ export class Rewrites {
       const fault: Reason = datedBy
         ? {
             code: 'checkpoint-disputed',
-            message: `Either the date that ${datedBy} gives a checkpoint is false, or this is so: ${problem}${more} Ask ${gateway} for an export that has the entries under that checkpoint.`,
+            message: `Either the date that ${datedBy} gives a checkpoint is false, or the following is true. ${problem}${more} Ask ${gateway} for an export that has the entries under that checkpoint.`,
           }
         : { code: 'ledger-rewritten', message: `${problem}${more} Ask it why.` }
       yield { kind: 'reconciliation', file, line, authentic: false, fault }

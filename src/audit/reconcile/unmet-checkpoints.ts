@@ -49,7 +49,7 @@ export function ofUndeclaredShard(observed: ObservedCheckpoint, { exports }: Sha
 function pastTheEnd(observed: ObservedCheckpoint, { run, end }: TreeWalk, { allRuns }: Shard): Judgement {
   const { gateway, last, signedBy, words, source } = observed
   if (end < run.last.lastSeq) {
-    const problem = `${gateway} records a restore after entry ${end}, and by its date that does not explain ${words}, which has the old ledger go on to entry ${last}.`
+    const problem = `${gateway} records a restore after entry ${end}, but the old ledger goes on to entry ${last} in ${words}, at a date that the restore does not explain.`
     return { file: run.last.file, problem, ground: 'date', needsDate: true }
   }
   const { until } = run.declared
@@ -99,7 +99,7 @@ function ofOtherTree(observed: ObservedCheckpoint, run: Run, isHeld: boolean): J
 function unboundVersion(observed: ObservedCheckpoint, run: Run): Judgement {
   const { gateway, first, last, signedBy, words } = observed
   if (run.exports.some(({ head }) => signedBy < Date.parse(head.at))) {
-    const problem = `This export of ${gateway} has version 1, which cannot be set against ${words}. A gateway that had signed that writes version 2, so it did not write this.`
+    const problem = `This export of ${gateway} has version 1, but was made after ${words}. A gateway that signs checkpoints never writes version 1.`
     return { file: run.last.file, problem, ground: 'origin', needsDate: true }
   }
   return first <= run.last.lastSeq && last >= run.first.firstSeq ? unchecked(observed, run) : undefined

@@ -3,7 +3,7 @@ import { html } from 'hono/html'
 import { number, plural } from '../../base/text.js'
 import { type Answers, openPoints } from '../answers.js'
 import { EVERY_QUESTION, QUESTIONS, type Question, whereIs } from '../finding.js'
-import { isEmpty, periodInWords, timeInWords } from '../period.js'
+import { hasEnd, periodInWords, timeInWords } from '../period.js'
 import type { Ledgers } from '../reconcile/ledgers.js'
 import type { Selection } from '../selection.js'
 import type { Tally } from '../tally.js'
@@ -46,7 +46,7 @@ function heading({ ledgers, selection: { residency, topic }, tally, madeAt }: Fi
   const kinds = [residency && `that must stay inside ${placeName(residency)}`, topic && `about ${topic.join(', ')}`]
   const facts = {
     Parties: all.map(({ gateway }) => gateway).join(', '),
-    Period: Number.isFinite(period.until) && !isEmpty(period) && periodInWords(period),
+    Period: hasEnd(period) && periodInWords(period),
     Covers: kinds.some(Boolean) && `only messages ${kinds.filter(Boolean).join(' and ')}`,
     Date: `${timeInWords(madeAt)}, with ${plural(tally.records, 'record')} checked`,
   }

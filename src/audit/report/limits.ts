@@ -32,16 +32,16 @@ export function limits({ ledgers, summary, evidence }: Sources & { summary: Summ
 <li>Each ledger is as its gateway signed it, and agrees with what its partners hold, in the period stated.</li>
 <li>Each ledger agrees with every checkpoint of it that these files have and that its exports reach.</li>
 <li>Each release obeyed the envelope's policy and the gateway's own terms of that day.</li>
-<li>Each gateway released a call's request once, and each piece of at most one reply to it, to its asker alone.</li></ul>
+<li>Each gateway released a call's request once, and each piece of at most one reply to it, only to the caller.</li></ul>
 <h3>What it does not prove</h3><ul>
 ${outside.length > 0 && html`<li>Anything about ${outside.join(', ')}, which this audit does not cover.</li>`}
 <li>That a machine is where it says it is. Locations are declared and agreed, not measured. A hub without a key is vouched for by its gateway.</li>
 <li>What a recipient did with the content, or that nothing was sent by other means than these gateways.</li>
 <li>That the policy suited the content, or that erased content has no copy elsewhere. An erasure is the gateway's own word, and is checked only for envelopes of which these files hold an admission.</li>
-<li>That a gateway told the whole truth where no other party's ledger can be set against it.${ledgers.all.length < 2 && ' Fewer than two ledgers were given, so none could be.'}</li>
+<li>That a gateway told the whole truth where no other party's ledger can be compared with its own.${ledgers.all.length < 2 && ' Fewer than two ledgers were given, so none was compared.'}</li>
 ${summary.sealed.envelopes > 0 && html`<li>That an envelope was sealed, beyond the word of every ledger that has it, unless it was given as a file. Sealing hides the payload, and not the topic or the attributes.</li>`}
 <li>That a witnessed ledger is complete. A witness sees only hashes, and a gateway can send something without writing it down.</li>
-<li>That the cards belong to who they name.</li>
+<li>That each card belongs to the party that it names.</li>
 ${uncheckable > 0 && html`<li>That the stamps in ${plural(uncheckable, 'Myelin entry', 'Myelin entries')} are genuine. They sign the content, which no ledger keeps.</li>`}</ul>`
   return { id: 'limits', title: 'What this evidence proves', body }
 }

@@ -6,7 +6,7 @@ import type { Leaves } from '../read/leaves.js'
 import { type Export, isSameTree } from '../reconcile/exports.js'
 
 /** The start of a Merkle tree that replaced another, as happens at a restore. */
-export interface TreeStart extends TreeName {
+interface TreeStart extends TreeName {
   at: number
   /** The export that has the tree's `restored` entry, or else an export that starts in the middle of the tree. */
   shownBy: Export
@@ -14,7 +14,7 @@ export interface TreeStart extends TreeName {
   partedSince?: number
 }
 
-export interface Branch {
+interface Branch {
   exports: Export[]
   /** The restore that discarded this branch. The current ledger has none. */
   lostAt?: TreeStart

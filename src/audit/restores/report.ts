@@ -44,7 +44,7 @@ function restoreEventsIn(restores: Restore[]): [Restore, ...Restore[]][] {
 
 function lacking(shards: Restore[]): string {
   const ranges = byShard(shards, ({ givenThrough, reach, entry }) => {
-    if (entry.isLate) return `an unknown number of entries`
+    if (entry.isLate) return 'an unknown number of entries'
     if (reach <= givenThrough) return `any entries after ${givenThrough}`
     const known = entriesInWords(givenThrough + 1, reach)
     return reach === entry.lost?.through_seq ? known : `${known} or more`

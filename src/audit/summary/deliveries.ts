@@ -19,8 +19,7 @@ import type { Ledgers } from '../reconcile/ledgers.js'
 import { Cases, Counts } from './counts.js'
 
 /** An envelope's overall outcome: the first in this list that applies to any of its releases. */
-export type Ending =
-  'lost' | 'waiting' | 'unconfirmed' | 'unknown' | 'failed' | 'cancelled' | 'arrived' | 'stopped' | 'saved'
+type Ending = 'lost' | 'waiting' | 'unconfirmed' | 'unknown' | 'failed' | 'cancelled' | 'arrived' | 'stopped' | 'saved'
 
 export class DeliverySummary {
   readonly endings: Partial<Record<Ending, number>> = {}

@@ -42,7 +42,7 @@ export class StopSummary {
         detail: [...new Set(words)].join('. '),
       })
     }
-    // Uncount an unnamed refusal if the sender's receipt shows that it was of this envelope, which was admitted later.
+    // A receipt may show that an unnamed refusal was of this envelope. If that was admitted later, subtract the refusal.
     for (const { status, issuer, gateway, code = '' } of answers)
       if (status === 'refused' && admitters.has(issuer) && this.unnamed.get(issuer, gateway, code) > 0)
         this.unnamed.add([issuer, gateway, code], -1)

@@ -116,7 +116,7 @@ export async function exportLedger(
   }
 }
 
-/** An export that begins earlier may be the only record of entries that have been pruned since. */
+/** Refuses to overwrite an export that begins earlier, because it may be the only record of pruned entries. */
 async function refuseToLose(existing: string, replacement: string): Promise<void> {
   const old = existsSync(existing) ? await openingOf(existing) : undefined
   const fresh = await openingOf(replacement)
@@ -145,7 +145,7 @@ async function openingOf(file: string): Promise<Opening | undefined> {
   return opening
 }
 
-/** This checks only that the copy is complete. An auditor judges what its entries say. */
+/** The signed heads of an export. It checks only that the file is unaltered, and does not judge what the entries say. */
 async function soundHeads(file: string, trust: Trust, undone: string): Promise<Head[]> {
   const { Evidence } = await import('../../audit/read/evidence.js')
   const { Reader } = await import('../../audit/read/reader.js')

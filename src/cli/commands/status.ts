@@ -1,4 +1,5 @@
 import type { Command } from 'commander'
+import { megabytes } from '../../base/text.js'
 import { roughly } from '../../base/time.js'
 import { reasonFor, remedyFor } from '../../evidence/reasons.js'
 import type { ReplicaStatus } from '../../gateway/cluster.js'
@@ -53,7 +54,7 @@ function statusLines(status: Status): string[] {
   const { store_seconds_left: left, replicas } = status
   const counts = Object.entries(decisions).map(([name, count]) => `${count} ${name}`)
   return [
-    `${gateway} ${location ? `in ${location}` : 'has NO CURRENT KEY'}: ${shards > 1 ? `${shards} shards, ` : ''}${(store_bytes / 1e6).toFixed(1)} MB stored${left === undefined ? '' : ` (full in ${spanOf(left)} at this rate)`}, ${plural(ledger_entries, 'ledger entry', 'ledger entries')}`,
+    `${gateway} ${location ? `in ${location}` : 'has NO CURRENT KEY'}: ${shards > 1 ? `${shards} shards, ` : ''}${megabytes(store_bytes)} stored${left === undefined ? '' : ` (full in ${spanOf(left)} at this rate)`}, ${plural(ledger_entries, 'ledger entry', 'ledger entries')}`,
     ...problems.map(({ code, message }) => `PROBLEM ${code}: ${message}`),
     ...(replicas ? replicaLines(replicas) : []),
     `Decisions: ${counts.join(', ') || 'none yet'}`,

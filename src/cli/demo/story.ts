@@ -23,7 +23,7 @@ import type { Organisation } from './federation.js'
 export type Cast = Record<'acme' | 'globex' | 'initech', Organisation>
 
 /** The folders of the hubs that keep their own keys. */
-export type Hubs = Record<'desk' | 'risk', Folder>
+type Hubs = Record<'desk' | 'risk', Folder>
 
 export async function tellStory(root: string, cast: Cast, hubs: Hubs): Promise<void> {
   const { acme, globex, initech } = cast

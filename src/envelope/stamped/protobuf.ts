@@ -1,8 +1,10 @@
 // The binary encoding, driven by the generated descriptors. The library's own `fromBinary` would take a field of the
 // wrong wire type, and would not keep unknown fields byte for byte.
+
 import { type DescField, type DescMessage, ScalarType } from '@bufbuild/protobuf'
 import { BinaryReader, BinaryWriter, WireType } from '@bufbuild/protobuf/wire'
 import { fromBase64, toBase64 } from '#primitives'
+import { ensure } from '../../base/collections.js'
 import type { JsonObject } from '../../base/json.js'
 import { Refusal } from '../../base/refusal.js'
 import { StampedEnvelopeSchema } from '../generated/stampgate/v1/envelope_pb.js'
@@ -57,10 +59,8 @@ function readMessage(message: DescMessage, parts: Uint8Array[]): JsonObject {
         reader.skip(wireType)
         unknown.raw(bytes.subarray(start, reader.pos))
       } else if (wireType !== wireTypeOf(field)) throw new Error(`${field.name} has the wrong wire type`)
-      else if (field.fieldKind === 'message') {
-        if (!nested.has(field)) nested.set(field, [])
-        nested.get(field)?.push(reader.bytes())
-      } else if (field.fieldKind === 'list') {
+      else if (field.fieldKind === 'message') ensure(nested, field, () => []).push(reader.bytes())
+      else if (field.fieldKind === 'list') {
         fields[field.name] ??= []
         ;(fields[field.name] as unknown[]).push(readValue(field, reader))
       } else fields[field.name] = readValue(field, reader)

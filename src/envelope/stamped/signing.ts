@@ -18,7 +18,7 @@ import type { Envelope, Header, Stamp } from './types.js'
 type UnsignedStamp = Omit<Stamp, 'signature'>
 
 /** A hub that has no key, and for which the signer stamps. */
-export interface Vouched {
+interface Vouched {
   id: string
   location: Place
 }
