@@ -19,14 +19,14 @@ export function actionsOnCause(context: Context, peer: PeerStatus, cause: Cause)
   const question = `Discard ${words} parked for ${peer.id} as ${cause.code}?`
   return row(
     context,
-    html`${redrive(peer, { ...queryFor(cause), ...seen(context, count) }, `Redrive${all(count)}`)}${discard({ ...queryFor(cause), ...seen(context, count) }, `Discard${all(count)}…`, question)}<span class="dim">Redrive sends them again now. Discard gives them up for good.</span>`,
+    html`${redrive(peer, { ...queryFor(cause), ...seen(context, count) }, `Redrive${all(count)}`)}${discard({ ...queryFor(cause), ...seen(context, count) }, `Discard${all(count)}…`, question)}<span class="dim">Redrive sends them again now. Discard drops them permanently.</span>`,
   )
 }
 
 /** For all that waits for a peer that has been removed, parked or not. */
 export function actionsOnRemoved(context: Context, peer: PeerStatus): Html {
   const { count, words } = waitingFor(peer)
-  const question = `Discard all that waits for ${peer.id}, ${words}?`
+  const question = `Discard everything that waits for ${peer.id}, ${words}?`
   return row(context, discard({ peer: peer.id, ...seen(context, count) }, `Discard${all(count)}…`, question))
 }
 

@@ -71,7 +71,7 @@ function decisionsIn(entry: Entry, envelopes: Latest['envelopes']): Decision[] {
         text(`for ${entry.to}${entry.operator ? ` by ${operatorInWords(entry.operator)}` : ''}`),
       )
     case 'lost':
-      return one('bad', 'lost', html`by ${text(entry.to)}, and no longer held here`)
+      return one('bad', 'lost', html`by ${text(entry.to)}, and this gateway no longer has it to send again`)
     case 'erasure-asked':
       return one('idle', 'erased', text(`on request of ${requesterInWords(entry)}`))
     case 'erasure-unconfirmed':
@@ -100,7 +100,7 @@ function onArrival(entry: EntryOf<'admitted' | 'refused'>, requestId?: string): 
       : line(
           'good',
           'accepted',
-          html`${kind}from ${text(from)} for ${text(entry.releases.map(({ to }) => to).join(', ') || 'nobody new')}`,
+          html`${kind}from ${text(from)} for ${text(entry.releases.map(({ to }) => to).join(', ') || 'no new destination')}`,
         )
   const withheld = entry.withheld?.map(({ peer, code }) =>
     line('warn', 'withheld', html`from ${text(peer)}: ${reason(code)}`),

@@ -130,7 +130,7 @@ export function traceLink(messageId: string): Html {
 /** A row that begins with an envelope's id and topic, and ends with its link. A number stands for that many envelopes. */
 export function envelopeRow(key: string, envelope: Named | number, ...cells: unknown[]): Row {
   if (typeof envelope === 'number')
-    return { key, cells: [envelope > 0 ? plural(envelope, 'envelope') : 'All that wait', '', ...cells, ''] }
+    return { key, cells: [envelope > 0 ? plural(envelope, 'envelope') : 'All waiting envelopes', '', ...cells, ''] }
   const { messageId, topic } = envelope
   const named = topic === undefined ? ["A person's data", ''] : [name(messageId), name(topic)]
   return { key, cells: [...named, ...cells, traceLink(messageId)] }

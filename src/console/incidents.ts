@@ -93,7 +93,7 @@ export function ofErasures({ incidents, now }: Context, peer: PeerStatus, patien
         each.code ? reason(each.code) : 'Its trace says who has yet to answer.',
       ),
     )
-    return html`<p>The data may still be there. The gateway goes on asking.</p>${listed(['Asked', 'Why'], rows, 'erased')}`
+    return html`<p>The data may still be there. The gateway keeps asking.</p>${listed(['Asked', 'Why'], rows, 'erased')}`
   }
   return [
     peer.erasures_unconfirmed > 0 && {

@@ -44,7 +44,7 @@ export function directory({ setup, now }: Context, held: HeldVersion[]): Html | 
       'Directory',
       facts({
         Federation: name(federation.name),
-        Version: version ? html`${version}, taken ${ago(at, now)}` : mark('warn', 'none yet'),
+        Version: version ? html`${version}, received ${ago(at, now)}` : mark('warn', 'none yet'),
         Members: version && number(members),
         Expires: expiresAt && html`${time(expiresAt)} ${hasExpired && mark('warn', 'expired')}`,
       }),

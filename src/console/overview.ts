@@ -95,7 +95,7 @@ function notesOn({
   return [
     dropped > 0 && `${dropped_inexact ? 'about ' : ''}${plural(dropped, 'message')} lost at the broker`,
     discarded > 0 && `${number(discarded)} discarded, or cancelled by an erasure`,
-    erasures_pending > 0 && `${plural(erasures_pending, 'erasure')} not answered for`,
+    erasures_pending > 0 && `${plural(erasures_pending, 'erasure')} awaiting its answer`,
     erasures_unconfirmed > 0 && `${plural(erasures_unconfirmed, 'erasure')} that it cannot confirm`,
   ].filter((note) => note !== false)
 }

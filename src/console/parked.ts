@@ -113,7 +113,7 @@ function stopper({ peer, code }: Listed, stoppedBy: ParkedEnvelope['stoppedBy'])
 function advice({ code, retries, queue }: Listed, stoppedBy: ParkedEnvelope['stoppedBy']): string {
   if (code === 'content-damaged') return 'Discard each, have it published again under a new id, and check the disk.'
   const general =
-    stoppedBy === 'gateway' ? "Mend this gateway's settings" : "Take the cause up with the peer's operator"
+    stoppedBy === 'gateway' ? "Correct this gateway's settings" : "Ask the peer's operator to fix the cause"
   const remedy = queue
     ? (remedyFor(code, 'gateway') ?? remedyFor(code, 'peer') ?? "Look for the cause in the workers' logs, and fix it")
     : ((stoppedBy && remedyFor(code, stoppedBy)) ?? general)

@@ -38,7 +38,7 @@ export function tracesView(context: Context, messageId: string, found: Trace[]):
   const accepted = found.filter(({ status }) => status !== 'refused')
   const refused = found.filter(({ status }) => status === 'refused')
   const refusals = groupBy(refused, ({ from, topic, code }) => `${from} ${topic} ${code}`)
-  const nothing = html`<p>No envelope with this id is on record. Envelopes with an invalid signature are recorded without their id. If it comes, it will appear here.</p>`
+  const nothing = html`<p>No envelope with this id is on record. If one arrives, it will appear here. Envelopes with an invalid signature are recorded without their id.</p>`
   return html`<h2>Trace of ${name(messageId)}</h2>${found.length === 0 && nothing}
 ${accepted.map((trace) => acceptedCard(context, trace, found))}${[...refusals].map(([key, same]) => refusedCard(key, same))}`
 }
@@ -54,7 +54,7 @@ export function requestView(request: RequestTrace): Html {
 }
 
 function acceptedCard(context: Context, trace: Trace, all: Trace[]): Html {
-  const { digest, from, at, call, reply_to, erased_at, destinations, withheld } = trace
+  const { digest, from, at, call, reply_to, erased_at, destinations } = trace
   const request = all.find((each) => each.digest === reply_to)?.message_id ?? reply_to
   const rules = rulesOf(trace)
   const steps = [
@@ -65,9 +65,7 @@ function acceptedCard(context: Context, trace: Trace, all: Trace[]): Html {
         mark('good', 'accepted'),
         html`from ${name(from.join(' and '))}${destinations.length === 0 && stamps(trace.proof)}`,
       ),
-    ...withheld.map(({ peer, code }) =>
-      step(`withheld ${peer}`, at, mark('warn', 'withheld'), html`from ${name(peer)}: ${reason(code)}`),
-    ),
+    ...withheldSteps(trace),
     ...destinations.map((each) =>
       step(
         `${each.peer} ${each.queue ?? ''}`,
@@ -95,11 +93,14 @@ function refusedCard(key: string, same: Trace[]): Html {
   const [last, first] = [same[0], same.at(-1)] as [Trace, Trace]
   const repeats = same.length > 1 && first.at && html` At least ${same.length} times since ${time(first.at)}.`
   const why = html`from ${name(last.from.join())}: ${reason(last.code ?? '')}${last.refused_by && text(` ${rulesOf(last)}`)}${repeats}${stamps(last.proof)}`
-  const withheld = last.withheld.map(({ peer, code }) =>
-    step(peer, last.at, mark('warn', 'withheld'), html`from ${name(peer)}: ${reason(code)}`),
-  )
   return html`<article class="card" data-key="${key}">${heading(last)}${facts(policyOf(last))}
-<ol class="steps">${step('refused', last.at, mark('bad', 'refused'), why)}${withheld}</ol></article>`
+<ol class="steps">${step('refused', last.at, mark('bad', 'refused'), why)}${withheldSteps(last)}</ol></article>`
+}
+
+function withheldSteps({ withheld, at }: Trace): Html[] {
+  return withheld.map(({ peer, code }) =>
+    step(`withheld ${peer}`, at, mark('warn', 'withheld'), html`from ${name(peer)}: ${reason(code)}`),
+  )
 }
 
 function heading({ message_id, topic }: Trace): Html {
@@ -132,7 +133,7 @@ function fate(context: Context, trace: Trace, destination: Destination): Html {
     (mayAct
       ? html`<div class="row">${actionsOnOne(context, peer, envelope, retries)}${retries && html`<span class="dim">The link retries automatically.</span>`}</div>`
       : READ_ONLY_NOTE)
-  return html`${state === 'delivered' ? 'to' : 'for'} ${queue && html`queue ${name(queue)} of `}${name(id)}${attempts ? `, ${plural(attempts, 'attempt')}` : ''}${proof?.receipt && ', with its signed receipt'}${code && html`: ${reason(code)}`}${state === 'lost' && '. It took it, no longer has it, and it could not be sent again.'}${why && html`. ${prose(why)}`}${stamps(proof)}${actions}`
+  return html`${state === 'delivered' ? 'to' : 'for'} ${queue && html`queue ${name(queue)} of `}${name(id)}${attempts ? `, ${plural(attempts, 'attempt')}` : ''}${proof?.receipt && ', with its signed receipt'}${code && html`: ${reason(code)}`}${state === 'lost' && '. That peer received the envelope and then lost it. This gateway could not send it again.'}${why && html`. ${prose(why)}`}${stamps(proof)}${actions}`
 }
 
 function whyQueued({ problems }: Status, peer: PeerStatus, { queue: queueName }: Destination): string {

@@ -56,7 +56,7 @@ export function healthLine(context: Context): Html {
 }
 
 export function peersInShort({ peers }: Status): string {
-  const words = { up: 'up', down: 'down', unknown: 'not heard from of late', removed: 'removed' }
+  const words = { up: 'up', down: 'down', unknown: 'with no recent contact', removed: 'removed' }
   const counts = Object.entries(words).flatMap(([state, word]) => {
     const { length } = peers.filter((peer) => peer.state === state)
     return length > 0 ? `${number(length)} ${word}` : []
@@ -87,7 +87,7 @@ function ofGateway({ problems, traffic }: Status): Found {
       subject: 'The gateway',
       state: `has refused ${number(sum(refused))} envelopes in the last 10 minutes`,
       ofMany: 'runs of refusals',
-      detail: 'The latest decisions, below, and the log say whose they were and why.',
+      detail: 'For the senders and the reasons, see the latest decisions below, or the log.',
     },
   ]
 }
@@ -101,8 +101,7 @@ function ofStore({ status, shards }: Context): Found {
       subject,
       state: `has ${size(room)} left`,
       ofMany: 'shards of the store are filling',
-      detail:
-        'When it is full, senders are turned away. Get the backlog moving, prune the ledger, or give it more room.',
+      detail: 'A full store refuses new envelopes. Deliver the backlog, prune the ledger, or give the store more room.',
     }
   if (status.problems.some(({ code }) => code === 'store-full')) return []
   const whole = filling('The store', status.store_bytes, roomIn(status), status.store_seconds_left)
@@ -126,7 +125,7 @@ function ofShares({ setup, shards }: Context): Found {
         subject: peer.id,
         state: `has ${how} its share of the store`,
         ofMany: `senders have ${how} their shares of the store`,
-        detail: html`What it sent takes ${size(used)}, and from ${size(limit)} on it is turned away. Get the backlog moving, shorten <code>retention</code>, or raise <code>peer_bytes</code>.`,
+        detail: html`Its envelopes take ${size(used)}. At ${size(limit)}, the gateway refuses new ones. Deliver the backlog, shorten <code>retention</code>, or raise <code>peer_bytes</code>.`,
       }
     )
   })
@@ -189,7 +188,7 @@ function ofPeer(peer: PeerStatus, now: number): Found {
       subject,
       state: 'has a clock that differs from ours',
       ofMany: 'peers have clocks that differ from ours',
-      detail: `They are ${number(Math.abs(drift))} s apart, and at 300 s envelopes are refused. Set both right.`,
+      detail: `The clocks are ${number(Math.abs(drift))} s apart, and at 300 s envelopes are refused. Check both clocks.`,
     },
   ]
 }
@@ -236,7 +235,7 @@ function ofRecovery({ peers }: Status): Found[number] {
       subject: 'The gateway',
       state: `is recovering from lost history, and waits for ${awaited.length > 1 ? plural(awaited.length, 'partner') : awaited[0]}`,
       ofMany: 'recoveries',
-      detail: html`${awaited.join(', ')} must first say which envelopes it has had erased. Until then, restored envelopes that it sent or was sent stay parked as <code>recovering</code>. This ends by itself once the link to it works.`,
+      detail: html`${awaited.join(', ')} must first report which envelopes were erased. Until then, the restored envelopes that were exchanged with it stay parked as <code>recovering</code>. The gateway asks automatically once the link works.`,
     }
   )
 }
@@ -287,7 +286,7 @@ function ofReplicas({ replicas = [] }: Status): Found {
         subject: `Replica ${id}`,
         state: state === 'lost' ? 'is lost' : 'is not ready',
         ofMany: 'replicas are lost or not ready',
-        detail: prose(problem?.message ?? 'It has gone silent without taking leave. Look at its machine and its log.'),
+        detail: prose(problem?.message ?? 'It went silent without shutting down. Check its machine and its log.'),
       },
   )
 }

@@ -272,7 +272,7 @@ describe.skipIf(!CHROMIUM || inject('store') === 'postgres')('the console', () =
     await startAll([acme, globex])
     const { page, comesToShow, textOf } = await consoleAt(acme.url, { token: acme.folder.adminToken() })
     expect(await textOf('[data-key=Directory]')).toMatch(
-      withDate('test-net Version 1, taken .* Members 2 Expires DATE'),
+      withDate('test-net Version 1, received .* Members 2 Expires DATE'),
     )
     await globex.run('key', 'rotate', '--now')
     const { keyId } = globex.folder.setup().signer(Date.now() + 1000)

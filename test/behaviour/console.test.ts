@@ -243,7 +243,7 @@ describe.skipIf(!CHROMIUM || isOnPostgres)('the console', () => {
     await page.route(/redrive/, () => undefined)
     await press('Redrive')
     await press('Redrive')
-    await shows('#report', 'The gateway has yet to answer')
+    await shows('#report', 'the gateway has not yet answered your previous action')
     await page.clock.fastForward(21_000)
     await shows('#report', 'It is not known whether the redrive was done.')
   })

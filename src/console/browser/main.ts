@@ -187,7 +187,7 @@ export function runConsole({ patch, flawIn }: Helpers): void {
   }
 
   async function act({ action, query, question }: DOMStringMap): Promise<void> {
-    if (isActing) return report('The gateway has yet to answer the last press, so this one did nothing.')
+    if (isActing) return report('Nothing was done, because the gateway has not yet answered your previous action.')
     if (question && !(await isConfirmed(question))) return
     isActing = true
     report(action === 'redrive' ? 'Redriving…' : 'Discarding…')
