@@ -19,7 +19,7 @@ import { type Bundle, consoleLog, Deployment, type Env, outdated, rethrow } from
 import { FrontSetup } from './front-setup.js'
 import { MEMORY_BUDGET } from './memory.js'
 import { BEARER, BUILT_AT, ShardObject } from './object.js'
-import { withVisibleBreaks } from './visible-breaks.js'
+import { withLength, withVisibleBreaks } from './visible-breaks.js'
 
 export interface Handler {
   fetch(request: Request, env: Env, context?: Required<Pick<Connection, 'waitUntil'>>): Promise<Response>
@@ -53,7 +53,7 @@ export function createWorker(
         pipelineDepth: 1,
         now: async () => clock.now(),
         builtAt: current.builtAt,
-        withLength: (body, length) => body.pipeThrough(new FixedLengthStream(length)),
+        withLength,
       })
       return app
     } catch (error) {

@@ -19,11 +19,11 @@ import type { Driver } from '../store/sqlite/driver.js'
 import { claim, claimKey, type Layout, layoutOf, ownerOf } from '../store/sqlite/owner.js'
 import { SqliteStore } from '../store/sqlite/store.js'
 import { upgrade } from '../store/sqlite/upgrade.js'
-import type { Part } from './deployment.js'
-import { consoleLog, Deployment, type Env, outdated, type Release } from './deployment.js'
+import { consoleLog, Deployment, type Env, outdated, type Part, type Release } from './deployment.js'
 import { budgetOf } from './memory.js'
 import { objectSocket } from './socket.js'
 import { objectDriver } from './sql.js'
+import { withLength } from './visible-breaks.js'
 
 /** Each alarm is a billed write, so alarms that are due close together are merged. */
 const ALARM_GRAIN_MS = 250
@@ -39,10 +39,7 @@ const UPGRADE_STEPS = 40
 export const BEARER = 'stampgate-bearer'
 export const BUILT_AT = 'stampgate-built-at'
 
-const NETWORK: Network = {
-  ...standardNetwork,
-  withLength: (body, length) => body.pipeThrough(new FixedLengthStream(length)),
-}
+const NETWORK: Network = { ...standardNetwork, withLength }
 
 const REACH: Omit<PeerTransports, 'readFile'> = {
   connectors: PORTABLE_CONNECTORS,

@@ -15,6 +15,11 @@ const GZIP = {
   invalidBlock: Uint8Array.of(7),
 }
 
+/** workerd sends a `Content-Length` only for a stream of this kind. */
+export function withLength(body: ReadableStream<Uint8Array>, length: number): ReadableStream<Uint8Array> {
+  return body.pipeThrough(new FixedLengthStream(length))
+}
+
 /** A declared length shows a break. Without one, gzip does. Failing that, a broken response is never ended. */
 export function withVisibleBreaks(request: Request, response: Response, clock: Clock): Response {
   const { body, status } = response
@@ -23,7 +28,7 @@ export function withVisibleBreaks(request: Request, response: Response, clock: C
   const length = lengthIn(headers)
   const respond = (stream: ReadableStream): Response =>
     new Response(stream, { status, headers, encodeBody: 'manual' } as ResponseInit)
-  if (length !== undefined) return respond(body.pipeThrough(new FixedLengthStream(length)))
+  if (length !== undefined) return respond(withLength(body, length))
   const isZipped = acceptsGzip(request) && status !== 206 && !headers.has('content-encoding')
   if (isZipped) {
     headers.set('content-encoding', 'gzip')

@@ -4,6 +4,7 @@ import type { Hop } from '../../chain/chain.js'
 import { verifyChain } from '../../chain/verify.js'
 import type { Setup } from '../../config/setup.js'
 import type { Message } from '../../envelope/message.js'
+import { sourceOf } from '../../envelope/myelin/rules.js'
 import type { MyelinEnvelope } from '../../envelope/myelin/schema.js'
 import { addresseeOf, askedSubject, subjectFit, taskSubject } from '../../envelope/myelin/task.js'
 import { matchesTopic } from '../../envelope/topic.js'
@@ -35,7 +36,7 @@ export function subjectOnHub(envelope: MyelinEnvelope, topic: string, hub: Hub, 
   // A hub that imports a sender's subjects also gets that sender's tasks, but only on its own principal's task
   // subjects.
   const own = speakersFor(addressee, setup).peers.includes(hub.id) ? taskSubject(envelope, addressee) : undefined
-  const [principal, stack] = envelope.source.replace('did:mf:agent.', '').split('.')
+  const { principal, stack } = sourceOf(envelope)
   if (own && [own, topic, `federated.${principal}.${stack}.${envelope.type}`].some(isImported)) return own
   return fit === 'no-task' && isImported(asked) ? asked : topic
 }

@@ -23,7 +23,7 @@ export function myelinTopic(header: MyelinHeader): string {
   const { classification } = header.sovereignty
   return classification === 'public'
     ? `public.${header.type}`
-    : `${classification}.${principalOf(header)}.${header.type}`
+    : `${classification}.${sourceOf(header).principal}.${header.type}`
 }
 
 export function breachOf({ classification, max_hop }: MyelinSovereignty, stamps: number): Refusal | undefined {
@@ -75,7 +75,7 @@ export function* arrivalFaults(
 ): Generator<Refusal> {
   // Myelin does not bind `source` to the signer, but routes depend on it. So check it against the card.
   const origin = (stamps[0] as MyelinStamp).identity
-  const principal = principalOf(header)
+  const { principal } = sourceOf(header)
   if (!trust.keys(origin).some((key) => key.myelinPrincipal === principal))
     yield new Refusal(
       'wrong-sender',
@@ -97,8 +97,9 @@ export function* arrivalFaults(
     )
 }
 
-function principalOf({ source }: MyelinHeader): string | undefined {
-  return source.replace('did:mf:agent.', '').split('.')[0]
+export function sourceOf({ source }: MyelinHeader): { principal?: string; stack?: string } {
+  const [principal, stack] = source.replace('did:mf:agent.', '').split('.')
+  return { principal, stack }
 }
 
 function partsOf(did: string): string[] {
