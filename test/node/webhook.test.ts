@@ -102,6 +102,18 @@ describe('a webhook', () => {
     expect(taken).toEqual(['2', '3'])
   })
 
+  test('that is down still gets what a subscriber of its hub has acknowledged meanwhile', async () => {
+    let status = 503
+    const { gateway, taken } = await withWebhook(() => status)
+    await gateway.send('acme.hub', numbered(2))
+    await gateway.receive('acme.reader', 2, { name: 'archive' })
+    await sleep(100)
+    status = 204
+    await hurried(gateway, () => expect(taken).toEqual(['0', '1']))
+    await gateway.expectPeer('acme.reader', { backlog: 0, delivered: 2 })
+    await auditClean(gateway)
+  })
+
   test('that is simply down keeps its order, and has nothing parked', async () => {
     const failed = []
     let isDown = true

@@ -1,7 +1,7 @@
 // Turns a subscriber's acks into recorded deliveries and refusals.
 
 import type { Ack } from '../../client/protocol.js'
-import type { Peer } from '../../config/setup.js'
+import { hasDeliveryLink, type Peer } from '../../config/setup.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import { checkReceipts, keysIn } from '../../evidence/receipt.js'
 import { envelopesOf } from '../../store/store.js'
@@ -66,10 +66,12 @@ export class Acks {
     }
 
     const pending = this.#pending.get(session) ?? this.#begin(peer, session)
+    // A hub's link, such as a webhook, sends only what is still queued. So there an ack moves only the subscriber's offset.
+    const settlesFeed = !hasDeliveryLink(peer)
     if (receipted) pending.receipted.push(...receipted)
-    else divide(positions, refusals, pending.taken)
+    else if (settlesFeed) divide(positions, refusals, pending.taken)
     pending.upTo = Math.max(pending.upTo, Math.min(upTo, readTo))
-    if (since === undefined) return pending
+    if (since === undefined || !settlesFeed) return pending
     const earlier = this.#settleEarlier(peer, session, { from: since, to: upTo }, refusals)
     return { committed: Promise.all([pending.committed, earlier]) }
   }
