@@ -235,6 +235,17 @@ test('an id that is used again on another topic is a conflict, also once the con
   expect(await publish('trades.executed')).toMatchObject({ code: 'id-conflict' })
 })
 
+test('an id that is used again for a later envelope is a conflict, also once the content is gone', async () => {
+  const gateway = await single()
+  const first = unsigned('first', { meta: { message_id: 'order-17' } })
+  const { digest } = (await gateway.post('acme.hub', first)).result
+  await gateway.call('acme.hub', `/v1/envelopes/${digest}`, { method: 'DELETE' })
+  await sleep(50)
+  const second = unsigned('second', { meta: { message_id: 'order-17' } })
+  expect((await gateway.post('acme.hub', second)).result).toMatchObject({ code: 'id-conflict' })
+  expect((await gateway.post('acme.hub', first)).result).toMatchObject({ status: 'duplicate', digest })
+})
+
 test.each([101, 1000])(
   'a batch of %i has one result each and one receipt, and a bad line fails alone',
   async (count) => {

@@ -13,7 +13,7 @@ async function expectGone(gateway, hashes) {
   await eventually(() => expect(foundInStore(gateway, hashes.flatMap(formsOfHash))).toEqual([]), 10_000)
 }
 
-test('the unsalted hash of an unsigned envelope goes with its content, and then its id alone marks a repeat', async () => {
+test('the unsalted hash of an unsigned envelope goes with its content, and then its header alone marks a repeat', async () => {
   const gateway = await single({ retention: '0s' })
   const delivered = salary(71_000, 'delivered')
   const { result } = await gateway.post('acme.hub', delivered)
@@ -28,9 +28,10 @@ test('the unsalted hash of an unsigned envelope goes with its content, and then 
   )
 
   // A right guess and a wrong one get the same answer.
-  for (const guess of [delivered, salary(1, 'delivered')])
+  const withWrongGuess = (envelope) => ({ ...envelope, payload: salary(1, 'guess').payload })
+  for (const guess of [delivered, withWrongGuess(delivered)])
     expect((await gateway.post('acme.hub', guess)).result).toMatchObject({ status: 'duplicate', digest: result.digest })
-  expect((await gateway.post('acme.hub', salary(1, 'expiring'))).result.status).toBe('duplicate')
+  expect((await gateway.post('acme.hub', withWrongGuess(expiring))).result.status).toBe('duplicate')
   expect((await gateway.post('acme.hub', salary(1, 'kept'))).result.code).toBe('id-conflict')
   expect(await gateway.peer('acme.reader')).toMatchObject({ backlog: 1 })
   await expectGone(gateway, [delivered, expiring].flatMap(unsaltedHashes))

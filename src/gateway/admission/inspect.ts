@@ -61,6 +61,8 @@ export interface Inspected {
   verdict: Verdict
   /** For an unsigned envelope, a hash of what was submitted. It identifies a retry. */
   fingerprint?: string
+  /** As in its submission. */
+  timeless?: boolean
   /** Present if it is authentic and has data subjects. */
   about?: About
   /** The gateway should have copied its parent's data subjects into it, but has only their hashes. */
@@ -166,7 +168,7 @@ function open(
 
 function verify(
   { setup, peer, signer, now }: Context,
-  { heardAt, inherits }: Submission,
+  { heardAt, inherits, timeless }: Submission,
   opened: Opened | Refusal,
   signed = 0,
 ): Inspected | Refusal {
@@ -190,14 +192,14 @@ function verify(
   const ids = verdict.authentic ? dataSubjectsOf(message.envelope as Envelope) : []
   const excess = tooManySubjects(ids)
   verdict.fault ??= excess ?? (peer.gateway || message.derivedFrom ? undefined : unerasable(ids, peer.id, setup.trust))
-  if (!verdict.authentic || excess || !(ids.length > 0 || inherits)) return { message, fingerprint, verdict }
+  if (!verdict.authentic || excess || !(ids.length > 0 || inherits)) return { message, fingerprint, timeless, verdict }
   const named = [...ids, ...(inherits?.ids ?? [])].map((id) => hashOfSubject(setup, id))
   const subjects = [...new Set([...named, ...(inherits?.hashes ?? [])])]
   const lacksParentsIds = vouched && inherits?.isContentGone && subjects.some((hash) => !named.includes(hash))
   // A publisher that dates an envelope ahead must not get it past an erasure.
   const publishedAt = Math.min(message.publishedAt ?? now, message.hops[0]?.at ?? now)
   const about = { subjects, publishedAt, purpose: labelFor(peer, message.topic)?.purpose }
-  return { message, fingerprint, verdict, about, lacksParentsIds }
+  return { message, fingerprint, timeless, verdict, about, lacksParentsIds }
 }
 
 function fileFault({ envelope }: Message, setup: Setup, peer: Peer): Refusal | undefined {

@@ -129,11 +129,11 @@ function missedBy(peer: string, items: FeedItem[], { erasure, policy }: Envelope
 
 /**
  * An unsigned envelope gets a new digest on each retry, so fingerprints are compared. Once the content is erased, only
- * the id and the topic can be.
+ * the header can be.
  */
 async function conflictOfContent(
   tx: Transaction,
-  { message, fingerprint }: Inspected,
+  { message, fingerprint, timeless }: Inspected,
   earlier: EnvelopeRecord,
   items: FeedItem[],
 ): Promise<string | undefined> {
@@ -144,8 +144,10 @@ async function conflictOfContent(
     earlier.file && items.some(({ state, code }) => state === 'parked' && code === 'content-damaged')
   if (hasDamagedPart || (!content && earlier.queued + earlier.parked > 0))
     return 'The copy that is stored under this message id is damaged, and cannot be delivered. Publish it under a new id.'
-  // The fingerprint is erased with the content, since it would confirm a guess. The topic is in the header, which stays.
-  const isAlike = content ? content.fingerprint === fingerprint : earlier.topic === message.topic
+  // The fingerprint is erased with the content, since it would confirm a guess. The topic and the expiry stay. A retry has
+  // the same expiry, unless the gateway has dated it, or has cut its ttl to fit a call.
+  const isSameTime = timeless || earlier.call || earlier.policy.expires_at === message.policy.expires_at
+  const isAlike = content ? content.fingerprint === fingerprint : earlier.topic === message.topic && isSameTime
   const isRepeat = isSame || (fingerprint !== undefined && isAlike)
   return isRepeat ? undefined : 'This message id has been used for other content. Give each message its own id.'
 }
