@@ -111,6 +111,21 @@ describe.skipIf(!NATS_SERVER)('a Meridian hub', () => {
     expect([arrived.length, acme.logs.some(({ event }) => event === 'at-most-once')]).toEqual([1, true])
   })
 
+  test('on core NATS: what nobody is subscribed to is kept, and goes out in order once somebody is', async () => {
+    const server = await broker()
+    const client = await clientOf(server)
+    const gateway = await single({ peers: bus('acme.bus', 'DE', server), routes: [route('acme.hub', 'acme.bus')] })
+    const heard = await client.hear('federated.*.heard')
+    await gateway.send(
+      'acme.hub',
+      ['late', 'heard', 'late', 'heard'].map((topic, index) => unsigned(String(index), { topic })),
+    )
+    await gateway.expectPeer('acme.bus', { delivered: 2, parked_by_code: { 'no-route': 2 } })
+    const late = await client.hear('federated.*.late')
+    await gateway.expectPeer('acme.bus', { delivered: 4, parked: 0 }, 30_000)
+    await eventually(() => expect([...payloads(heard), ...payloads(late)]).toEqual(['1', '3', '0', '2']))
+  })
+
   test("the manual's stand-in for a bus makes a stream, and its event crosses to its listener", async () => {
     const servers = [await broker(), await broker()]
     const script = join(ROOT, 'examples/meridian.js')
@@ -118,11 +133,8 @@ describe.skipIf(!NATS_SERVER)('a Meridian hub', () => {
     expect(await execute(...at(servers[1], 'stream', 'OTHER', 'other.>'))).toMatchObject({ code: 0, stderr: '' })
     await federation(...servers)
     const listener = launch(...at(servers[1], 'listen', 'federated.>'))
-    // Core NATS keeps nothing for a listener that is still starting.
-    await eventually(async () => {
-      await execute(...at(servers[0], 'publish', EVENT, '{"order":17}'))
-      expect(listener.stdout).toBe(`federated.acme_hub.${EVENT} {"order":17}\n`)
-    })
+    await execute(...at(servers[0], 'publish', EVENT, '{"order":17}'))
+    await eventually(() => expect(listener.stdout).toBe(`federated.acme_hub.${EVENT} {"order":17}\n`))
   })
 
   test('the actor leaves the bus only if disclosed, and a foreign claim of authority never comes onto it', async () => {
@@ -169,6 +181,7 @@ describe.skipIf(!NATS_SERVER)('a Meridian hub', () => {
       authorization { users: [{ user: gate, password: "open sesame", permissions: { ${limited} } }, { user: hub, password: hub }] }`)
     const client = await clientOf(server, { user: 'hub', pass: 'hub', tls: { caFile: cert } })
     await client.addStream({ subjects: ['federated.*.*'], max_msg_size: 10_000 })
+    await client.hear('federated.*.no.stream')
     const access = { user: 'gate', password_file, inbox_prefix: '_INBOX.gate', tls: { ca: cert } }
     const peers = {
       ...bus('acme.stream', 'DE', server, { ...access, stream: 'HUB' }),

@@ -1,6 +1,12 @@
 // Publishing a peer's feed on its broker.
 import { JetStreamApiError, type JetStreamManager } from '@nats-io/jetstream'
-import { headers, InvalidArgumentError, type MsgHdrs, PermissionViolationError } from '@nats-io/transport-node'
+import {
+  createInbox,
+  headers,
+  InvalidArgumentError,
+  type MsgHdrs,
+  PermissionViolationError,
+} from '@nats-io/transport-node'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
 import type { Settlement } from '../../gateway/delivery/settle.js'
 import type { EnvelopeSink, Report } from '../../gateway/delivery/transport.js'
@@ -15,6 +21,7 @@ export const IMPORTED_BY = 'Stampgate-Imported-By'
 
 const MESSAGE_ID = 'Nats-Msg-Id'
 const TOO_LARGE = 10_054
+const NO_RESPONDERS = 503
 
 type OutboundMessage = Outgoing & BusMessage
 
@@ -89,29 +96,54 @@ export class NatsSink implements EnvelopeSink {
   }
 }
 
-/** Core NATS acknowledges nothing. The answer to a flush shows only that the broker has read what came before. */
+/**
+ * Core NATS acknowledges nothing. But if a message has a reply subject and no subscriber, the broker says so there, before
+ * it answers a flush. Such an envelope is parked as `no-route`, and is tried again.
+ */
 async function broadcast(
-  { connection, gateway }: BusHandle,
+  { connection, gateway, config }: BusHandle,
   messages: OutboundMessage[],
   settlement: Settlement,
 ): Promise<void> {
   const nats = connection.live
-  const sent = messages.filter(({ subject, data, position }) => {
-    try {
-      nats.publish(subject, data, { headers: marked(gateway) })
-      return true
-    } catch (error) {
-      settlement.refused.push([position, refusalCode(error)])
-      return false
-    }
+  const inbox = createInbox(config.inbox_prefix)
+  const replyOf = ({ position }: OutboundMessage): string => `${inbox}.${position}`
+  const unheard = new Set<string>()
+  const replies = nats.subscribe(`${inbox}.*`, {
+    callback: (error, reply) => void (!error && reply.headers?.code === NO_RESPONDERS && unheard.add(reply.subject)),
   })
-  const denied = await deniedAmong(
-    nats,
-    sent.map(({ subject }) => subject),
-  )
-  for (const { subject, position } of sent) {
-    if (denied.includes(subject)) settlement.refused.push([position, 'broker-refused'])
-    else settlement.delivered.push(position)
+  const [sent, firsts] = [[] as OutboundMessage[], new Map<string, OutboundMessage>()]
+  try {
+    for (const message of messages) {
+      const { subject, data, position } = message
+      const first = firsts.get(subject)
+      // A subscriber that arrives just now must not get this message before the first.
+      if (first && unheard.has(replyOf(first))) {
+        settlement.refused.push([position, 'no-route'])
+        continue
+      }
+      try {
+        nats.publish(subject, data, { headers: marked(gateway), reply: replyOf(message) })
+      } catch (error) {
+        settlement.refused.push([position, refusalCode(error)])
+        continue
+      }
+      sent.push(message)
+      if (first || message === messages.at(-1)) continue
+      firsts.set(subject, message)
+      await nats.flush()
+    }
+    const denied = await deniedAmong(
+      nats,
+      sent.map(({ subject }) => subject),
+    )
+    for (const message of sent) {
+      if (denied.includes(message.subject)) settlement.refused.push([message.position, 'broker-refused'])
+      else if (unheard.has(replyOf(message))) settlement.refused.push([message.position, 'no-route'])
+      else settlement.delivered.push(message.position)
+    }
+  } finally {
+    replies.unsubscribe()
   }
 }
 
