@@ -96,6 +96,7 @@ test('a command gets the facts of its envelope as text, and starts whatever the 
     ATTRIBUTE_CE_SOURCE: attributes['ce-source'],
   })
   expect([run.code, second.ATTRIBUTES, second.ATTRIBUTE_HUGE.length]).toEqual([0, undefined, 30_000])
+  expect(run.stderr.match(/\d variables? unset/g)).toEqual(['2 variables unset', '1 variable unset'])
 })
 
 test('--peek prints the backlog of a name, and leaves it to the next subscriber', async () => {
@@ -116,8 +117,33 @@ test('after a peek, a subscriber that starts now confirms an erasure and takes n
   await run('--peek')
   await gateway.client('acme.hub').erase(digest)
   await gateway.expectPeer('acme.reader', { erasures_unconfirmed: 1 })
-  expect(await run('--after', 'now')).toMatchObject({ stdout: '', stderr: expect.stringContaining(digest) })
+  expect(await run('--after', 'now', '--on-erased', 'true')).toMatchObject({
+    stdout: '',
+    stderr: expect.stringContaining(digest),
+  })
   await gateway.expectPeer('acme.reader', { erasures_unconfirmed: 0, erasures_pending: 0, backlog: 1 })
+})
+
+test.each(['--name', '--queue'])('with %s, only a successful --on-erased acknowledges a notice', async (consumer) => {
+  const gateway = await single()
+  const { dir } = gateway.folder
+  const { digest } = (await gateway.post('acme.hub', numbered(1))).result
+  async function run(...more) {
+    gateway.clock.pass(5000)
+    return stampgate(dir, ...SUBSCRIBE.with(3, consumer), '--payload', '--exec', 'cat', ...more)
+  }
+  await run()
+  await gateway.client('acme.hub').erase(digest)
+  const printedOnly = await run()
+  await gateway.expectPeer('acme.reader', { erasures_pending: 1 })
+  expect(printedOnly).toMatchObject({ code: 0, stderr: expect.stringMatching(/has been erased.*--on-erased/s) })
+  expect(await run('--on-erased', 'exit 3')).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('exited with 3'),
+  })
+  await gateway.expectPeer('acme.reader', { erasures_pending: 1 })
+  expect(jsonLines((await run('--on-erased', 'cat')).stdout)).toMatchObject([{ type: 'erased', digest }])
+  await gateway.expectPeer('acme.reader', { erasures_pending: 0, erasures_unconfirmed: 0 })
 })
 
 test.each([

@@ -39,6 +39,19 @@ test('a failing command is retried and then parked, while the rest flow on', asy
   expect(run.stderr).toMatch(/^Attempt 1 .* exited with 1\.\nAttempt 2 /)
 })
 
+test('--until-live fails if it leaves an envelope whose command has failed', async () => {
+  const gateway = await single()
+  await gateway.send('acme.hub', numbered(3))
+  const command = 'n=$(cat); [ $n != 0 ] && echo $n'
+  expect(
+    await stampgate(gateway.folder.dir, ...SUBSCRIBE, '--until-live', '--payload', '--exec', command),
+  ).toMatchObject({
+    code: 1,
+    stdout: '1\n2\n',
+    stderr: expect.stringMatching(/1 command failed.*command-failed/),
+  })
+})
+
 test('Ctrl-C lets the running commands finish, and starts no other', async () => {
   const gateway = await single()
   await gateway.send('acme.hub', numbered(3))

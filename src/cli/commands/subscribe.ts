@@ -26,6 +26,11 @@ export function addSubscribe(program: Command): void {
       'run this shell command with each envelope as its input, and acknowledge the envelope only if the command succeeds',
       asCommand,
     )
+    .option(
+      '--on-erased <command>',
+      'run this shell command with each erasure notice as JSON input, and acknowledge the notice only if the command succeeds',
+      asCommand,
+    )
     .option('--skip-refused', 'skip an envelope that fails verification or cannot be opened, instead of stopping')
     .option(
       '--queue <name>',

@@ -1,5 +1,5 @@
-// Runs the command of `--exec` on one envelope. Nothing of the envelope goes into the command's text, where a shell
-// would read it.
+// Runs the command of `--exec` on one envelope, or that of `--on-erased` on one notice. Nothing of either goes into the
+// command's text, where a shell would read it.
 
 import { type ChildProcess, spawn } from 'node:child_process'
 import { once } from 'node:events'
@@ -9,6 +9,7 @@ import { isoTime } from '../../base/time.js'
 import type { Received } from '../../client/delivery.js'
 import type { Attributes } from '../../envelope/attributes.js'
 import { NEVER } from '../../sovereignty/policy.js'
+import { plural, printError } from '../terminal.js'
 
 export type Handed = Received & { cursor?: string; attempt?: number; fileName?: string }
 
@@ -25,13 +26,12 @@ const ATTRIBUTE_PREFIX = 'STAMPGATE_ATTRIBUTE_'
  */
 export async function execute(
   command: string,
-  handed: Handed,
+  env: Variables,
   input: string | Uint8Array | Chunks,
   kill?: AbortSignal,
 ): Promise<string | undefined> {
   const isStream = typeof input !== 'string' && Symbol.asyncIterator in input
   const detached = (kill !== undefined || isStream) && process.platform !== 'win32'
-  const env = environmentFor(handed)
   const child = spawn(command, { shell: true, env, detached, stdio: ['pipe', 'inherit', 'inherit'] })
   const end = (): void => terminate(child, detached)
   kill?.addEventListener('abort', end)
@@ -74,7 +74,7 @@ function terminate(child: ChildProcess, isGroup: boolean, signal?: NodeJS.Signal
 }
 
 /** A value that no environment can hold is left unset, and is never cut short. Nor is it inherited from our own. */
-function environmentFor(handed: Handed): Variables {
+export function environmentFor(handed: Handed): Variables {
   const { policy } = handed
   const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith(ATTRIBUTE_PREFIX))
   const own = Object.entries({
@@ -92,16 +92,21 @@ function environmentFor(handed: Handed): Variables {
     STAMPGATE_ATTEMPT: handed.attempt?.toString(),
     STAMPGATE_ATTRIBUTES: JSON.stringify(handed.attributes),
     ...attributeVariables(handed.attributes),
-  }).map(([name, value]) => [name, value !== undefined && fits(name + value) ? value : undefined])
-  return Object.fromEntries([...inherited, ...own])
+  })
+  const omitted = own.flatMap(([name, value]) => (value === null || !fits(name + (value ?? '')) ? name : []))
+  if (omitted.length > 0)
+    printError(
+      `Envelope ${handed.digest} leaves ${plural(omitted.length, 'variable')} unset: a value has a NUL character or is too long, or two attributes give the same name. Without --payload, the command's input has every value.`,
+    )
+  return Object.fromEntries([...inherited, ...own, ...omitted.map((name) => [name, undefined])])
 }
 
-/** Attributes whose names give the same variable get none, so that one cannot pass for another. */
-function attributeVariables(attributes: Attributes): Variables {
-  const variables: Variables = {}
+/** A variable that two attributes would share is null, so that one cannot pass for another. */
+function attributeVariables(attributes: Attributes): Record<string, string | null> {
+  const variables: Record<string, string | null> = {}
   for (const [name, value] of Object.entries(attributes)) {
     const variable = ATTRIBUTE_PREFIX + name.replace(/\W/g, '_').toUpperCase()
-    variables[variable] = variable in variables ? undefined : value
+    variables[variable] = variable in variables ? null : value
   }
   return variables
 }

@@ -32,7 +32,7 @@ export async function followFeed(client: Client, url: string, flags: SubscribeFl
       ? ({ code, message }) => printError(`Skipped an envelope. ${code}: ${message}`)
       : undefined,
     onErased: (notice) => output.erased(notice),
-    onErasedSubject: (notice) => output.erasedSubject(notice),
+    onErasedSubject: (notice) => output.erased(notice),
     onUnknownKey: (refusal) => output.unknownKey(refusal),
     onDrop({ message }) {
       if (!output.dropped(`No connection to ${url} (${message}).`)) stop.abort(unreachable(url, message))

@@ -2,11 +2,12 @@
 
 import { ChunkReader, chunksOf } from '../../base/bytes.js'
 import { Refusal } from '../../base/refusal.js'
-import type { ErasureNotice, SubjectNotice } from '../../evidence/erasure.js'
+import { NOT_ERASED } from '../../client/subscribe-options.js'
+import type { HubNotice } from '../../evidence/erasure.js'
 import type { ConnectFlags } from '../connect.js'
 import { dropReporter } from '../progress.js'
 import { printable, printError } from '../terminal.js'
-import { execute, type Handed } from './exec.js'
+import { environmentFor, execute, type Handed } from './exec.js'
 
 export interface SubscribeFlags extends ConnectFlags {
   topics?: string[]
@@ -22,11 +23,16 @@ export interface SubscribeFlags extends ConnectFlags {
   payload?: boolean
   opened?: boolean
   exec?: string
+  onErased?: string
   skipRefused?: boolean
 }
 
+const NOTICE_HINT =
+  'The notice is not acknowledged, and will come again. Add --on-erased with a command that erases your copies, or `--on-erased true` if none are left.'
+
 export class Output {
   #owesHint: boolean
+  #owesNoticeHint = true
   #hasHandled = false
   #drops = 0
   #lastDrop = ''
@@ -44,7 +50,7 @@ export class Output {
     }
     this.#hasHandled = true
     if (payload && handed.file) return this.#handleFile(handed, kill)
-    if (exec) return execute(exec, handed, payload ? handed.payload : this.#line(handed), kill)
+    if (exec) return execute(exec, environmentFor(handed), payload ? handed.payload : this.#line(handed), kill)
     await write(payload ? payloadLine(handed.payload) : this.#line(handed))
     return undefined
   }
@@ -61,7 +67,12 @@ export class Output {
       // A command starts only once the first part has been verified.
       await chunks.hasMore()
       if (exec)
-        return await execute(exec, { ...handed, payloadType: stream.payloadType, fileName: stream.name }, chunks, kill)
+        return await execute(
+          exec,
+          environmentFor({ ...handed, payloadType: stream.payloadType, fileName: stream.name }),
+          chunks,
+          kill,
+        )
       hasPrinted = true
       for await (const chunk of chunks)
         await write(process.stdout.isTTY ? printable(Buffer.from(chunk).toString()) : chunk)
@@ -79,14 +90,19 @@ export class Output {
     return undefined
   }
 
-  erased({ digest, message_id, topic, origin }: ErasureNotice): Promise<void> {
-    const what = `Envelope ${digest} (${message_id}, on ${topic}${origin ? `, from ${origin}` : ''})`
-    return write(`${printable(`${what} has been erased. Erase your copies too.`)}\n`, process.stderr)
-  }
-
-  erasedSubject({ data_subject, published_until }: SubjectNotice): Promise<void> {
-    const text = `The data subject ${data_subject} has been erased. Erase what was published about it until ${published_until}.`
-    return write(`${printable(text)}\n`, process.stderr)
+  /** Prints the notice. Printing erases nothing, so only the success of `--on-erased` acknowledges it. */
+  async erased(notice: HubNotice, kill?: AbortSignal): Promise<typeof NOT_ERASED | undefined> {
+    const { onErased } = this.flags
+    printError(describeNotice(notice))
+    if (!onErased) {
+      if (this.#owesNoticeHint) printError(NOTICE_HINT)
+      this.#owesNoticeHint = false
+      return NOT_ERASED
+    }
+    const failure = await execute(onErased, process.env, `${JSON.stringify({ type: 'erased', ...notice })}\n`, kill)
+    if (failure)
+      throw new Refusal('command-failed', `The command of --on-erased ${failure}. The notice will come again.`)
+    return undefined
   }
 
   unknownKey(refusal: Refusal): void {
@@ -119,6 +135,13 @@ function payloadLine(payload: Uint8Array): string | Buffer {
     : Buffer.concat([payload, Buffer.from('\n')])
 }
 
-function write(data: string | Uint8Array, stream: NodeJS.WriteStream = process.stdout): Promise<void> {
-  return new Promise((resolve, reject) => stream.write(data, (error) => (error ? reject(error) : resolve())))
+function describeNotice(notice: HubNotice): string {
+  if ('type' in notice)
+    return `The data subject ${notice.data_subject} has been erased. Erase what was published about it until ${notice.published_until}.`
+  const { digest, message_id, topic, origin } = notice
+  return `Envelope ${digest} (${message_id}, on ${topic}${origin ? `, from ${origin}` : ''}) has been erased. Erase your copies too.`
+}
+
+function write(data: string | Uint8Array): Promise<void> {
+  return new Promise((resolve, reject) => process.stdout.write(data, (error) => (error ? reject(error) : resolve())))
 }
