@@ -22,7 +22,7 @@ const FIRST_TRAITS = {
 }
 
 /** Each of these has a random sequence of its own. So a seed without the trait runs as if the trait did not exist. */
-export const SEPARATE_TRAITS = {
+const SEPARATE_TRAITS = {
   queues: 0.33,
   'webhook-keys': 0.12,
   'webhook-attempts': 0.12,

@@ -113,7 +113,7 @@ export async function comeBack({ world, interlude }: Scene, replica: Replica): P
 }
 
 /** Recovery rests on partners that remember, so only one journal is lost in a run. */
-export function mayLoseMachine({ world }: Scene): boolean {
+function mayLoseMachine({ world }: Scene): boolean {
   return !world.history.losses.some(({ withJournal }) => withJournal) && world.random.chance(0.4)
 }
 

@@ -3,7 +3,7 @@ import { gatewayOf, pathTo } from './flow.js'
 import { type Erasure, FOREVER, type History, type Loss, type Message } from './history.js'
 
 /** A gateway acts on what has reached it within this time, unless it is frozen or its store is away. */
-export const ACTING_MS = 4000
+const ACTING_MS = 4000
 
 export type Reason =
   /** Its publisher, or the operator of the publisher's gateway, asked to erase it. */

@@ -4,7 +4,7 @@ import { generateKey, type PrivateKey } from '../../src/index.js'
 import { EPOCH } from '../runtime/scheduler.js'
 import { rootKeyOf, sha256 } from './keys.js'
 
-export const FEDERATION = 'simulated-net'
+const FEDERATION = 'simulated-net'
 
 export interface Listing {
   id: string
