@@ -10,6 +10,7 @@ describe.skipIf(!NATS_SERVER)('a hub on NATS', () => {
   test('counts as told of an erasure only once it has answered', async () => {
     const server = await broker('', { jetstream: false })
     const { nats, hear } = await clientOf(server)
+    await hear('federated.>')
     const bus = { location: 'DE', clearance: 'internal', nats: { kind: 'meridian', servers: [server.url] } }
     const gateway = await single({ peers: { 'acme.bus': bus }, routes: [route('acme.hub', 'acme.bus')] })
     const envelope = unsigned('personal')
@@ -30,6 +31,7 @@ describe.skipIf(!NATS_SERVER)('a hub on NATS', () => {
   test('is told of a person on a subject of its own', async () => {
     const server = await broker('', { jetstream: false })
     const { nats, hear } = await clientOf(server)
+    await hear('federated.>')
     const bus = { location: 'DE', clearance: 'internal', nats: { kind: 'meridian', servers: [server.url] } }
     const gateway = await single({ peers: { 'acme.bus': bus }, routes: [route('acme.hub', 'acme.bus')] })
     const heard = await hear('stampgate.erased-subject')
