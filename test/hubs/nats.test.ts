@@ -174,6 +174,7 @@ describe.skipIf(!NATS_SERVER)('a link that cannot work', () => {
     expect(await probe(await as('no federated.globex', { stream: undefined }))).toMatch(/^FAIL.*federated\.globex/)
     expect(await probe(await as('deaf', { stream: undefined }))).toContain('subscribe to federated.>')
     expect(await probe(await as('no inbox'))).toContain('inbox_prefix')
+    expect(await probe(await as('no inbox', { stream: undefined }))).toContain('subscribe to _INBOX.')
     expect(await probe(await as('all', { stream: undefined }))).toMatch(/^connected/)
     expect(await probe(await as('all'))).toMatch(/^connected/)
     expect([heard, (await client.manager.streams.info('HUB')).state]).toMatchObject([

@@ -1,5 +1,5 @@
 // Tries what a NATS link does, without delivering, consuming or creating anything.
-import type { NatsConnection } from '@nats-io/transport-node'
+import { createInbox, type NatsConnection } from '@nats-io/transport-node'
 import { Refusal } from '../../base/refusal.js'
 import type { Setup } from '../../config/setup.js'
 import { connectTo, deniedAmong } from './connection.js'
@@ -17,12 +17,13 @@ export async function probeBroker(plan: BusPlan, setup: Setup): Promise<string> 
   const outgoing = setup.terms.routes
     .filter(({ to }) => to === peer)
     .flatMap(({ topics, origins }) => topics.map((topic) => DIALECTS[config.kind].publishedOn(topic, origins)))
+  const inbox = outgoing.length > 0 ? [`${createInbox(config.inbox_prefix)}.*`] : []
   let nats: NatsConnection | undefined
   let isShared = false
   try {
     nats = await connectTo(plan.access, { reconnect: false })
     if (config.stream) isShared = await tryJetStream(nats, plan, outgoing)
-    else await trySubscribing(nats, plan.subjects)
+    else await trySubscribing(nats, [...plan.subjects, ...inbox])
     await tryPublishing(nats, outgoing)
   } catch (error) {
     throw brokerFailure(error)
