@@ -21,6 +21,8 @@ export interface Bearer {
   scope?: Scope
   /** What the sender's clock read when it signed, in milliseconds. */
   signedAt?: number
+  /** When a JWT with a scope stops being accepted. It is lent to a party without the key, whose access must end then. */
+  expiresAt?: number
 }
 
 const header = z.object({ alg: z.enum(['EdDSA', 'Ed25519']), kid: z.string(), crit: z.never().optional() })
@@ -61,7 +63,7 @@ export function verifyJwt(token: string, trust: Trust, audience: string, now: nu
     throw unauthenticated(`Set the JWT's exp at most ${LIFETIME_SECONDS} s after its iat.`)
   if (Math.max(iat, nbf) * 1000 > now + SKEW_MS || exp * 1000 <= now - SKEW_MS)
     throw new UntimelyJwt(iss, iat * 1000, now)
-  return { id: iss, keyId: key.id, scope, signedAt: iat * 1000 }
+  return { id: iss, keyId: key.id, scope, signedAt: iat * 1000, expiresAt: scope && exp * 1000 + SKEW_MS }
 }
 
 /** Checks a JWT's form and signature. A sender repeats its JWT for a while, so recent results are remembered. */

@@ -31,21 +31,23 @@ export function optionalBearer(setup: Setup, authorization: string | undefined, 
 }
 
 /** Returns the peer behind a credential that was accepted earlier. Throws if the credential is no longer valid. */
-export function stillEntitled(setup: Setup, { id, keyId, tokenHash }: Bearer, now: number): Peer {
+export function stillEntitled(setup: Setup, { id, keyId, tokenHash, expiresAt }: Bearer, now: number): Peer {
   const peer = setup.peer(id)
   if (peer.removed) throw memberRemoved(id)
   if (keyId !== undefined && setup.trust.isWithdrawn(id, keyId))
     throw new Refusal('key-revoked', `Key ${keyId} has been revoked. Connect with a current key.`)
-  if (now >= endOfKey(setup, { id, keyId }))
+  if (now >= endOfCredential(setup, { id, keyId }))
     throw new Refusal('key-retired', `Key ${keyId} has been retired. Connect again with a current key.`, {
       retryAfter: 0,
     })
+  if (expiresAt !== undefined && now >= expiresAt)
+    throw new Refusal('unauthenticated', 'The JWT has expired. Connect again with a new one.', { retryAfter: 0 })
   if (tokenHash !== undefined && tokenHash !== peer.token_sha256)
     throw unauthenticated('The token has been replaced. Use the new one.')
   return peer
 }
 
-/** When the key behind a credential is retired. */
-export function endOfKey({ trust }: Setup, { id, keyId }: Bearer): number {
-  return (keyId === undefined ? undefined : trust.key(id, keyId))?.notAfter ?? Number.POSITIVE_INFINITY
+/** When a credential expires, or the key behind it is retired. */
+export function endOfCredential({ trust }: Setup, { id, keyId, expiresAt = Number.POSITIVE_INFINITY }: Bearer): number {
+  return Math.min(expiresAt, (keyId === undefined ? undefined : trust.key(id, keyId))?.notAfter ?? expiresAt)
 }

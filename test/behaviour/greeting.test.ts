@@ -126,3 +126,17 @@ test.each([
   await eventually(() => expect(eventsOf(gateway, 'link-down').length).toBeGreaterThan(1))
   expect(JSON.stringify([gateway.logs, await gateway.admin('status')])).not.toMatch(/secret/i)
 })
+
+test('a socket ends with the subscribe-only JWT that opened it, and one opened by the holder of the key does not', async () => {
+  const globex = gatewayParty('globex', 'EU')
+  const gateway = await single({ peers: partner(globex), routes: [route('acme.hub', globex.id)] }, [globex])
+  // A JWT is accepted for its five minutes, and for five more in case the clocks differ.
+  const nearlyOver = (scope) => ({ token: globex.jwt(gateway.id, scope, Date.now() - 595_000) })
+  const own = await gateway.socket(nearlyOver())
+  const lent = await gateway.socket(nearlyOver('subscribe'))
+  await lent.next('live')
+  await eventually(() => expect(lent.of('error')).toMatchObject([{ code: 'unauthenticated', retry_after: 0 }]), 20_000)
+  await gateway.send('acme.hub', [unsigned()])
+  await own.next('envelope')
+  expect(lent.of('envelope')).toEqual([])
+})

@@ -6,7 +6,7 @@ import { isoTime } from '../../base/time.js'
 import { type Bearer, unauthenticated } from '../../chain/jwt.js'
 import { PONG, type SubscriberFrame, subscriberFrame } from '../../client/protocol.js'
 import { addTo } from '../../store/state.js'
-import { authenticate, endOfKey, stillEntitled } from '../auth.js'
+import { authenticate, endOfCredential, stillEntitled } from '../auth.js'
 import { HEARTBEAT_ROUND_MS, newSession, type Session, type Socket } from '../consumers/session.js'
 import { cursorAt } from '../delivery/cursor.js'
 import type { Schedule } from '../delivery/scheduler.js'
@@ -159,14 +159,14 @@ export class Subscribers {
     return this.#consumerSessions.delete(peer, name)
   }
 
-  /** Closes the sockets of peers that have lost their rights, and asks to be woken when the next key is retired. */
+  /** Closes the sockets of peers that have lost their rights, and asks to be woken when the next credential ends. */
   review(): void {
     const { setup, clock, wakeIn, time } = this.options
     if (time.doubt) return
     for (const [socket, { bearer }] of [...this.#sessions]) {
       const peer = attempt(() => stillEntitled(setup(), bearer as Bearer, clock.now()))
       if (peer instanceof Refusal) this.#close(socket, peer)
-      else wakeIn(endOfKey(setup(), bearer as Bearer) - clock.now())
+      else wakeIn(endOfCredential(setup(), bearer as Bearer) - clock.now())
     }
   }
 
@@ -269,7 +269,7 @@ export class Subscribers {
     Object.assign(session, { search: '', backlogEnd })
     socket.save?.(session)
     this.#envelopes.wake()
-    this.options.wakeIn(Math.min(this.dueIn, endOfKey(setup(), bearer) - clock.now()))
+    this.options.wakeIn(Math.min(this.dueIn, endOfCredential(setup(), bearer) - clock.now()))
   }
 
   #add(socket: Socket, session: Session, peer: string): PeerSockets {
