@@ -6,6 +6,7 @@ import { draftDocument, textToSign } from '../../src/chain/document.js'
 import { signJwt } from '../../src/chain/jwt.js'
 import { generateKey, readPrivateKeys } from '../../src/chain/signer.js'
 import { ledgerOf } from '../support/audit.js'
+import { about, eraseSubject, expectStates } from '../support/data-subjects.js'
 import { eventually, range, verifyChain } from '../support/environment.js'
 import { federation, organisation, payloads, startAll } from '../support/federation.js'
 
@@ -122,4 +123,22 @@ test("an older version, a fork, another signer and a claim on another's names ar
   ])
   const { stdout } = await verifyChain('--directory', office.file, await globex.exportTo())
   expect(stdout).toContain('document-forked: Version 2 of the directory of test-net contradicts')
+})
+
+test('an erasure does not wait for a removed member, and reaches it when it is listed again', async () => {
+  const { globex, initech, office } = await members()
+  await globex.send(globex.hub, [about('P1')])
+  await globex.expectPeer(initech.id, { delivered: 1 })
+  const publish = async (...change) => {
+    await office.run('federation', ...change)
+    await office.run('federation', 'sign')
+    await globex.does('join', office.file)
+  }
+  await publish('remove', initech.id)
+  await globex.expectPeer(initech.id, { state: 'removed' })
+  const request = await eraseSubject(globex, 'P1')
+  await expectStates(globex, request, { [initech.id]: 'unable member-removed' })
+
+  await publish('add', (await initech.card()).file, '--yes')
+  await expectStates(globex, request, { [initech.id]: 'confirmed' })
 })

@@ -54,17 +54,22 @@ export class NoticeSender implements Sender<string> {
   }
 }
 
-/** Parks the notices of peers that have been removed from the settings, so that no erasure waits for those peers. */
+/** Parks the notices of peers that have been removed from the settings or the directory, so that no erasure waits for them. */
 export function removedPeersSender(options: ShardContext): Sender<string> {
-  const nobody: NoticeTransport = { sendNotices: async (erasures) => unable(erasures, 'peer-removed') }
+  const codeFor = (id: string): string | undefined => {
+    const peer = options.setup().peers.get(id)
+    return peer ? peer.removed && 'member-removed' : 'peer-removed'
+  }
+  const nobody = (id: string): NoticeTransport => ({
+    sendNotices: async (erasures) => (codeFor(id) ? unable(erasures, codeFor(id)) : []),
+  })
   return {
     type: 'notice',
     *keys() {
-      for (const [id, { notices }] of options.writer.peers)
-        if (notices?.queued && !options.setup().peers.has(id)) yield id
+      for (const [id, { notices }] of options.writer.peers) if (notices?.queued && codeFor(id)) yield id
     },
     send: (peer, attempt) =>
-      sendNotices(options, peer, nobody, { state: 'queued', after: 0 }, attempt).then(() => 'retry'),
+      sendNotices(options, peer, nobody(peer), { state: 'queued', after: 0 }, attempt).then(() => 'retry'),
   }
 }
 
