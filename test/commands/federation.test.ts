@@ -74,10 +74,13 @@ test("a known member's root changes with the old root's signature or a confirmat
   await addMember(globex, acme)
   await startAll([acme, globex])
   const lists = async (gateway) => {
-    await office.run('federation', 'add', (await gateway.card()).file, '--yes')
+    await office.run('federation', 'add', (await gateway.card()).file, '--yes', '--new-root')
     await office.run('federation', 'sign')
     await acme.run('join', office.file)
   }
+  const listed = readFileSync(join(office.dir, 'federation.json'), 'utf8')
+  await fails(office.dir, 'root-changed', 'federation', 'add', (await impostor.card()).file, '--yes')
+  expect(readFileSync(join(office.dir, 'federation.json'), 'utf8')).toBe(listed)
   await lists(impostor)
   expect((await acme.problems())['root-changed']).toContain('globex.gateway')
   await eventually(async () => expect((await globex.problems())['root-changed']).toContain('is not ours'))

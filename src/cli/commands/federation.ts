@@ -7,7 +7,7 @@ import { parseJson } from '../../base/json.js'
 import { invalidField, Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import { directoryIn, type Federation, MAX_MEMBERS, type Member, readMembers } from '../../chain/directory.js'
-import { draftDocument, textToSign } from '../../chain/document.js'
+import { draftDocument, rootId, textToSign } from '../../chain/document.js'
 import { fingerprint } from '../../chain/fingerprint.js'
 import { isRoot, rootOf } from '../../chain/roots.js'
 import { identity, parseWith } from '../../chain/schema.js'
@@ -57,7 +57,8 @@ export function addFederation(program: Command): void {
     .argument('<file>', "the member's card file, from `stampgate card`")
     .option('--url <url>', 'the URL of its gateway; leave it out if the gateway accepts no connections')
     .option('--location <place>', "default: its key's", asPlace)
-    .action(async (file: string, flags: FingerprintFlags & { url?: string; location?: string }) => {
+    .option('--new-root', 'replace the root key that is listed for this member')
+    .action(async (file: string, flags: FingerprintFlags & { url?: string; location?: string; newRoot?: boolean }) => {
       const office = new Office(folderOf(add))
       const unsafe = flags.url && unsafeUrl(flags.url)
       if (unsafe) throw invalidField('--url', unsafe)
@@ -70,6 +71,12 @@ export function addFederation(program: Command): void {
           `${id} has no root key. Ask it to run \`stampgate key root\`, and to send its card again.`,
         )
       const { name, members } = office.read()
+      const listed = members.get(id)?.root ?? root
+      if (listed !== root && !flags.newRoot)
+        throw new Refusal(
+          'root-changed',
+          `${id} is listed with the root ${rootId(listed)}, and this card has ${rootId(root)}. Ask the contact that you already have there whether it has changed its root. If it has, add --new-root.`,
+        )
       const location = flags.location ?? (keys.findLast((key) => !isRoot(key) && !key.revoked_at) ?? keys[0])?.location
       const url = (flags.url ?? members.get(id)?.url) || undefined
       const changed = readMembers([...members.set(id, { id, root, location: location as string, url }).values()])
