@@ -1,33 +1,21 @@
 // The routes by which partners and hubs swap signed documents with this gateway.
 import { type Context, Hono } from 'hono'
-import type * as z from 'zod'
-import { decodeText, parseJson } from '../base/json.js'
 import { documentSchema, MAX_BODY_BYTES, MAX_SWAP_BYTES, swapSchema } from '../chain/document.js'
 import { rootOf } from '../chain/roots.js'
-import { parseWith } from '../chain/schema.js'
 import { DOCUMENTS_PATH } from '../client/documents.js'
 import type { Peer } from '../config/setup.js'
-import { tooLarge } from '../envelope/decode.js'
 import type { Gateway } from '../gateway/gateway.js'
-import type { Intake } from './intake.js'
-
-/** All requests without a credential share one peer's part of the memory for bodies. */
-const STRANGERS = 'a party without a credential'
+import { type Intake, STRANGERS } from './intake.js'
 
 export function documentRoutes(
   gateway: Gateway,
   senderOf: (c: Context, publishes: boolean) => Promise<{ peer: Peer }>,
   intake: Intake,
 ): Hono {
-  const read = <T>(c: Context, peer: string, limit: number, schema: z.ZodType<T>): Promise<T> =>
-    intake.with(c.req.raw, { peer, limit, tooLarge: () => tooLarge(limit) }, async (body) =>
-      parseWith(schema, parseJson(decodeText(body)).value),
-    )
-
   const app = new Hono()
   app.post(DOCUMENTS_PATH, async (c) => {
     const { peer } = await senderOf(c, false)
-    const { have, documents } = await read(c, peer.id, MAX_SWAP_BYTES, swapSchema)
+    const { have, documents } = await intake.json(c.req.raw, peer.id, swapSchema, MAX_SWAP_BYTES)
     if (peer.gateway) await gateway.takeDocuments(documents, peer.id)
     return c.json(await gateway.shard(0).documents.offer(have))
   })
@@ -35,7 +23,7 @@ export function documentRoutes(
   // A partner whose new key we lack has no credential that we accept, so its root's signature stands in for one. The
   // answer is always the same, so that a stranger cannot discover our partners.
   app.put(DOCUMENTS_PATH, async (c) => {
-    const document = await read(c, STRANGERS, MAX_BODY_BYTES.cards + 1024, documentSchema)
+    const document = await intake.json(c.req.raw, STRANGERS, documentSchema, MAX_BODY_BYTES.cards + 1024)
     if (document.type === 'cards' && rootOf(gateway.setup.trust.card(document.id)))
       await gateway.takeDocuments([document])
     return c.body(null, 204)

@@ -14,6 +14,9 @@ export const BODY_TIMEOUT_MS = 60_000
 /** How many HTTP requests one peer may have in progress. */
 export const MAX_CALLS = 2048
 
+/** All requests without a credential count as this one peer. */
+export const STRANGERS = 'a party without a credential'
+
 /** A body this small is read without a reservation. The limit on requests bounds their total size. */
 const SMALL_BYTES = 16_384
 const DOCUMENT_BYTES = 1_048_576
@@ -88,9 +91,9 @@ export class Intake {
     }
   }
 
-  /** For the small documents that gateways send each other. */
-  json<T>(request: Request, peer: string, schema: z.ZodType<T>): Promise<T> {
-    const rules = { peer, limit: DOCUMENT_BYTES, tooLarge: () => tooLarge(DOCUMENT_BYTES) }
+  /** For the JSON that gateways send each other. */
+  json<T>(request: Request, peer: string, schema: z.ZodType<T>, limit = DOCUMENT_BYTES): Promise<T> {
+    const rules = { peer, limit, tooLarge: () => tooLarge(limit) }
     return this.with(request, rules, async (body) => parseWith(schema, parseJson(decodeText(body)).value))
   }
 
@@ -127,20 +130,20 @@ export class Intake {
         reservation.bytes = bytes
         return
       }
-      if (isWithinShare && this.#displaceSlowest(own)) continue
+      // The other peer must hold over twice as much, so that two equal peers do not keep displacing each other.
+      if (isWithinShare && this.#displaceSlowest((peer) => this.#survey(peer).own > 2 * own)) continue
+      // Strangers are many parties, and those that stall must not keep the others out.
+      if (reservation.peer === STRANGERS && this.#displaceSlowest((peer) => peer === STRANGERS)) continue
       await wait(this.clock, POLL_MS)
       waited += POLL_MS
     }
     throw new Refusal('busy', 'The gateway is reading too much at once. Try again in a moment.', { retryAfter: 1 })
   }
 
-  /** Displaces only a peer that holds over twice as much, so that two equal peers do not keep displacing each other. */
-  #displaceSlowest(own: number): boolean {
+  #displaceSlowest(mustYield: (peer: string) => boolean): boolean {
     const isSlow = ({ readingSince = Number.POSITIVE_INFINITY }: Reservation): boolean =>
       this.clock.elapsed() - readingSince > SLOW_MS
-    const slowest = [...this.#reservations].find(
-      (reservation) => isSlow(reservation) && this.#survey(reservation.peer).own > 2 * own,
-    )
+    const slowest = [...this.#reservations].find((reservation) => isSlow(reservation) && mustYield(reservation.peer))
     return slowest !== undefined && this.#reservations.delete(slowest)
   }
 

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest'
-import { Intake } from '../../src/api/intake.js'
+import { Intake, STRANGERS } from '../../src/api/intake.js'
+import { systemClock } from '../../src/base/clock.js'
 import { tooLarge } from '../../src/envelope/decode.js'
 import { TestClock } from '../support/clock.js'
 
@@ -16,4 +17,18 @@ test('a large body is neither padded nor cut to the length that it declared', as
   expect(await lengthRead(DECLARED)).toBe(DECLARED)
   for (const sent of [0, DECLARED - 1, DECLARED + 1])
     await expect(lengthRead(sent)).rejects.toMatchObject({ code: 'malformed' })
+})
+
+test('strangers that stall give way to another stranger', async () => {
+  const intake = new Intake(2 * DECLARED, systemClock)
+  const put = (body) => {
+    const init = { method: 'PUT', headers: { 'content-length': String(DECLARED) }, body, duplex: 'half' }
+    const rules = { peer: STRANGERS, limit: DECLARED, tooLarge: () => tooLarge(DECLARED) }
+    return intake
+      .with(new Request('http://127.0.0.1/', init), rules, async ({ length }) => length)
+      .catch(({ code }) => code)
+  }
+  const stalled = put(new ReadableStream())
+  expect(await put(new Uint8Array(DECLARED))).toBe(DECLARED)
+  expect(await stalled).toBe('timeout')
 })
