@@ -6,10 +6,11 @@ import { code } from './receipt.js'
 import { statementFields } from './statement.js'
 import { disclosureSchema, subjectRequestSchema } from './subject-request.js'
 
-/**
- * Limits that make an exchange fit into one frame: requests per exchange, confirmations per request, and list lengths.
- */
-export const MAX_ERASURES = { requests: 32, confirmations: 16, onward: 16, through: 16 }
+/** Requests per exchange, confirmations per request, list lengths, and the size of the answers that fit into one frame. */
+export const MAX_ERASURES = { requests: 32, confirmations: 100, onward: 100, through: 16, answerBytes: 480_000 }
+
+/** Release 0.2.0 refuses an answer with more confirmations than this, and a confirmation with a longer list. */
+export const SHORT_LIST = 16
 
 const name = z.string().min(1).max(255)
 const gateways = z.array(identity).max(MAX_ERASURES.onward)
@@ -93,6 +94,10 @@ export const subjectNotice = z.object({
 
 export type SubjectNotice = z.output<typeof subjectNotice>
 export type HubNotice = ErasureNotice | SubjectNotice
+
+export function hasLongList({ onward }: Confirmation): boolean {
+  return Object.values(onward).some((gateways) => gateways.length > SHORT_LIST)
+}
 
 /** What an answer to the notice must name. */
 export function referenceOf(notice: HubNotice): Pick<ErasureAnswer, 'digest' | 'origin'> {

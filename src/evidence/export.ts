@@ -7,7 +7,7 @@ import { count, exactTime, hash, identity, listOf } from '../chain/schema.js'
 import { hasRules } from '../terms/route-rules.js'
 import { noteText } from './checkpoint.js'
 import { type Entry, entrySchema, kept, termsEntrySchema } from './entry.js'
-import { type Confirmation, confirmationSchema, MAX_ERASURES } from './erasure.js'
+import { type Confirmation, confirmationSchema, hasLongList, MAX_ERASURES } from './erasure.js'
 import { code, receiptSchema } from './receipt.js'
 import { statementFields } from './statement.js'
 import { subjectRequestSchema } from './subject-request.js'
@@ -36,6 +36,7 @@ export function needsVersion3(entry: Entry): boolean {
     )
   if (entry.type === 'erased') return entry.envelopes.some(({ origin }) => origin !== undefined)
   if (entry.type === 'restored') return entry.checkpoint !== undefined
+  if (entry.type === 'erasure-confirmed' && hasLongList(entry.confirmation)) return true
   const added = ['origin', 'through', 'again', 'relearned_from', 'forgotten', 'subject_request', 'of_subject']
   const parts = [entry, 'request' in entry && entry.request, 'confirmation' in entry && entry.confirmation]
   return entry.type.startsWith('erasure-') && parts.some((part) => part && added.some((member) => member in part))

@@ -6,7 +6,15 @@ import { signStatement } from '../../src/evidence/statement.js'
 import { StoreKey } from '../../src/store/store-key.js'
 import { audit, ledgerOf } from '../support/audit.js'
 import { echoService, serviceAt, unstartedCallers } from '../support/calls.js'
-import { about, catchUp, eraseSubject, expectStates, federation, traceSubject } from '../support/data-subjects.js'
+import {
+  about,
+  catchUp,
+  eraseSubject,
+  expectStates,
+  federation,
+  traceRequest,
+  traceSubject,
+} from '../support/data-subjects.js'
 import { eventually, jsonLines, range, scratch, stampgate, verifyChain } from '../support/environment.js'
 import { traceOf } from '../support/erasure.js'
 import { partner, route, single } from '../support/gateway.js'
@@ -276,4 +284,25 @@ test('the commands trace and erase a person, and write a proof that verify-chain
     writeFileSync(file, JSON.stringify({ ...proof, ...change }))
     expect((await check()).code).toBe(code)
   }
+})
+
+test('a gateway in between passes back the confirmations of twenty gateways, for an envelope and for a person', async () => {
+  const labs = range(20).map((index) => `lab${index}`)
+  const { acme, broker } = await federation([['acme', 'broker'], ...labs.map((lab) => ['broker', lab])])
+  const envelope = unsigned('hello', { topic: 'far.orders' })
+  await acme.send('acme.hub', [envelope, about('P1', 'hello', { topic: 'far.orders' })])
+  for (const lab of labs) await broker.expectPeer(`${lab}.gateway`, { delivered: 2 })
+
+  const request = await eraseSubject(acme, 'P1')
+  await acme.admin(`erase?message_id=${envelope.meta.message_id}`, { method: 'POST' })
+  await expectStates(acme, request, Object.fromEntries(labs.map((lab) => [`${lab}.gateway`, 'confirmed'])))
+  expect((await traceRequest(acme, request)).proof.confirmations).toHaveLength(22)
+  await eventually(
+    async () => {
+      const { erasure } = await traceOf(acme, envelope)
+      expect(erasure.holders.map(({ state }) => state)).toEqual(range(21).map(() => 'confirmed'))
+    },
+    180_000,
+    1000,
+  )
 })

@@ -7,7 +7,13 @@ import { attempt, Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import { holds } from '../../chain/chain.js'
 import type { Message } from '../../envelope/message.js'
-import { type ErasureAnswer, type ErasureRequest, MAX_ERASURES } from '../../evidence/erasure.js'
+import {
+  type ErasureAnswer,
+  type ErasureRequest,
+  hasLongList,
+  MAX_ERASURES,
+  SHORT_LIST,
+} from '../../evidence/erasure.js'
 import type { Operator } from '../../evidence/operator.js'
 import { checkUnrevoked, signStatement } from '../../evidence/statement.js'
 import {
@@ -77,9 +83,12 @@ export async function takeRequests(
     if (record instanceof Refusal) return { digest, origin, code: record.code, confirmations: [] }
     if (!record || (await mustWait(tx, record))) return undefined
     const erasure = erasureIn(tx, record)
-    const onward = onwardOf(erasure, statusesOf(erasure, await tx.itemsOf([record.id], 'notice')))
+    // A partner that names the origin has the feature `recovery`, and reads long lists.
+    const most = origin ? MAX_ERASURES.confirmations : SHORT_LIST
+    const onward = onwardOf(erasure, statusesOf(erasure, await tx.itemsOf([record.id], 'notice')), most)
+    const received = erasure.confirmations.filter((each) => origin || !hasLongList(each))
     const own = signStatement('confirmation', { digest, erased_at: isoTime(erasure.at), onward }, signer, tx.now)
-    return { digest, origin, confirmations: [own, ...erasure.confirmations].slice(0, MAX_ERASURES.confirmations) }
+    return { digest, origin, confirmations: [own, ...received].slice(0, most) }
   }
   const answers: (ErasureAnswer | undefined)[] = []
   for (const request of requests) answers.push(await answerTo(request))

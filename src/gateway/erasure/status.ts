@@ -52,12 +52,13 @@ export function statusesBeyond(erasure: Erasure, via: string, self?: string): Er
 export function onwardOf(
   { hubs }: Pick<Erasure, 'hubs'>,
   statuses: ErasureStatus[],
+  most = MAX_ERASURES.onward,
 ): Record<'confirmed' | 'pending' | 'unable', string[]> {
   const those = (wanted: ErasureStatus['state']): string[] =>
     statuses
       .filter(({ peer, state }) => state === wanted && !hubs.includes(peer))
       .map(({ peer }) => peer)
-      .slice(0, MAX_ERASURES.onward)
+      .slice(0, most)
   return { confirmed: those('confirmed'), pending: those('pending'), unable: those('unable') }
 }
 

@@ -1,7 +1,8 @@
 // This gateway's `PartnerApi` towards one partner or witness, across all its shards.
 
-import { groupBy } from '../../base/collections.js'
+import { groupBy, inRuns } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
+import { MAX_ERASURES } from '../../evidence/erasure.js'
 import type { OpenCallsApi } from '../calls/open-calls.js'
 import { UNKNOWN_TOPIC } from '../erasure/forgotten.js'
 import type { Gateway } from '../gateway.js'
@@ -19,7 +20,12 @@ export function ownApi(gateway: Gateway, other: string): OwnApi {
   }
   return {
     admit: (envelopes, forStore) => gateway.admit({ id: other }, envelopes, forStore),
-    erase: async ({ requests }) => ({ answers: await gateway.takeErasures(other, requests) }),
+    async erase({ requests }) {
+      // The partner repeats the requests whose answers do not fit.
+      const all = await gateway.takeErasures(other, requests)
+      const [answers = []] = inRuns(all, MAX_ERASURES.answerBytes, (answer) => JSON.stringify(answer).length)
+      return { answers }
+    },
     notices: ({ shard, ...query }) => at(shard).notices(other, query),
     fail: ({ failures }) => byShard(failures, (calls, part) => calls.takeFailures(other, part)),
     read: ({ reads }) => byShard(reads, (calls, part) => calls.takeReads(other, part)),
