@@ -63,6 +63,8 @@ export class Folder {
   readonly addressFile: string
   /** The erasure journal. It is outside data/, so that it survives when data/ is lost or replaced by an older copy. */
   readonly journalFile: string
+  /** Where a replica copies the signed documents that it holds. Like the journal, they outlast a restore. */
+  readonly replicaDocumentsDir: string
   /** This file exists once the store in data/ has been moved to PostgreSQL. */
   readonly movedFile: string
   /** This file exists once this folder's gateway has had tables in a database. */
@@ -83,6 +85,7 @@ export class Folder {
     this.filesDir = join(this.dataDir, 'files')
     this.s3CredentialsFile = join(this.secretsDir, 's3.env')
     this.journalFile = process.env.STAMPGATE_JOURNAL || join(dir, 'erased.jsonl')
+    this.replicaDocumentsDir = `${this.journalFile}.signed`
     this.adminTokenFile = join(this.secretsDir, 'admin.token')
     this.readOnlyTokenFile = join(this.secretsDir, 'readonly.token')
     this.storeKeyFile = join(this.secretsDir, 'store.key')

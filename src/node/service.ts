@@ -31,7 +31,7 @@ import { Listener } from './listener.js'
 import { networkFor } from './network.js'
 import { ScheduledRotation } from './scheduled-rotation.js'
 import { SignatureThread } from './signature-thread.js'
-import { keepDocument } from './signed-files.js'
+import { documentsIn, keepDocument } from './signed-files.js'
 import { openStores } from './stores.js'
 import { systemUser } from './system-user.js'
 import { upgrade } from './upgrade.js'
@@ -70,6 +70,9 @@ export class Service {
     if (!folder.config().store && attempt(() => folder.ensureStoreKey()) === true)
       log('warn', 'store-key-created', { file: folder.storeKeyFile })
     const own = folder.setup(undefined, undefined, clock.now())
+    // In keys/, commands and local clients see the documents too. But a replica's keys/ must stay as its operator wrote it.
+    const documentsDir = own.config.store ? folder.replicaDocumentsDir : folder.keysDir
+    const kept = own.config.store ? documentsIn(documentsDir) : []
     const stores = await openStores(folder, own.config, clock, log)
     const journal = new JournalFile(folder.journalFile, log)
     const signatures = new SignatureThread()
@@ -87,10 +90,7 @@ export class Service {
       checkSignatures: (checks) => signatures.check(checks),
       bucket: stores.bucket,
       journal,
-      // Commands and local clients then see it too. A replica's folder must stay as its operator wrote it.
-      keepDocument: own.config.store
-        ? undefined
-        : (document) => void attempt(() => keepDocument(folder.keysDir, document)),
+      keepDocument: (document) => void attempt(() => keepDocument(documentsDir, document)),
       problems: () => [service.#rotation.problem ?? [], service.#refusedReload ?? []].flat(),
     }
     const openHost = async ({ byShard, cluster }: Stores): Promise<Host> => {
@@ -115,6 +115,10 @@ export class Service {
       throw error
     })
     const service: Service = new Service(folder, { host, stores, alarm, signatures, journal }, own.hash, clock, log)
+    // A restored database may lack a partner's revocation, and another replica may have taken one while this one was down.
+    await service.gateway.takeDocuments(kept)
+    for (const { document } of own.config.store ? await service.gateway.shard(0).documents.held() : [])
+      if (!kept.some(({ signature }) => signature === document.signature)) runtime.keepDocument?.(document)
     return service
   }
 

@@ -1,5 +1,5 @@
 // Signed documents as files. Those in keys/ end in `.signed`, which earlier releases ignore.
-import { existsSync, statSync } from 'node:fs'
+import { existsSync, mkdirSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import { isObject, parseJson } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
@@ -27,8 +27,9 @@ export function readDocumentFile(file: string): SignedDocument {
   })
 }
 
-export function keepDocument(keysDir: string, document: SignedDocument): void {
-  writeWhole(join(keysDir, `${fileName(nameOf(document))}.signed`), documentText(document))
+export function keepDocument(dir: string, document: SignedDocument): void {
+  inFile(dir, () => mkdirSync(dir, { recursive: true }))
+  writeWhole(join(dir, `${fileName(nameOf(document))}.signed`), documentText(document))
 }
 
 /** Each card or member gets a line of its own, so that two versions can be compared. */

@@ -6,6 +6,7 @@ import { eventually } from '../support/environment.js'
 import { chain, organisation, startAll } from '../support/federation.js'
 import { TestGateway } from '../support/gateway.js'
 import { readiness } from '../support/replicas.js'
+import { loseStore } from '../support/witnessing.js'
 
 test("what one replica takes is in force at the other, is recorded once, and changes neither's folder", async () => {
   const [acme, globex] = await chain([await organisation('acme'), await organisation('globex')])
@@ -27,4 +28,19 @@ test("what one replica takes is in force at the other, is recorded once, and cha
   expect(taken).toEqual([1, 2])
   for (const { folder } of [globex, replica]) expect(readdirSync(folder.keysDir)).toEqual(files)
   expect(await globex.run('key', 'list')).toContain(signer().keyId)
+})
+
+test("a database that has lost a partner's revocation does not bring the stolen key back", async () => {
+  const [acme, globex] = await chain([await organisation('acme'), await organisation('globex')])
+  await startAll([acme, globex])
+  const stolen = acme.folder.setup().signer(Date.now())
+  await globex.holds(acme.id, 1)
+  await acme.run('key', 'revoke', stolen.keyId)
+  await globex.holds(acme.id, 2)
+  await acme.stop()
+
+  await globex.stop()
+  await loseStore(globex)
+  await globex.resume()
+  expect((await globex.post({ token: signJwt(stolen, globex.id) }, [])).status).toBe(401)
 })

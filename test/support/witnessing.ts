@@ -40,7 +40,7 @@ export async function loseStore({ store, folder }) {
 
 export const loseJournal = ({ folder }) => rmSync(folder.journalFile, { force: true })
 
-/** The journal and the ledger's heads, which go with the machine. */
+/** The journal and the files beside it, which go with the machine. */
 export function loseFilesBeside({ folder }) {
-  for (const ending of ['', '.head']) rmSync(folder.journalFile + ending, { force: true })
+  for (const ending of ['', '.head', '.signed']) rmSync(folder.journalFile + ending, { force: true, recursive: true })
 }

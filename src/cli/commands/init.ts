@@ -145,7 +145,15 @@ export async function init(folder: Folder, options: InitOptions): Promise<{ id: 
   await change.apply()
   // An earlier gateway's ledger head would make the new, empty ledger look as if it had lost history.
   rmSync(`${folder.journalFile}.head`, { force: true })
-  ignoreInGit(folder, ['secrets/', 'data/', '/erased.jsonl', '/erased.jsonl.head', '/worker/', '.wrangler/'])
+  ignoreInGit(folder, [
+    'secrets/',
+    'data/',
+    '/erased.jsonl',
+    '/erased.jsonl.head',
+    '/erased.jsonl.signed/',
+    '/worker/',
+    '.wrangler/',
+  ])
   return hub
 }
 

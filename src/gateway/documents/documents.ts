@@ -157,6 +157,9 @@ export class Documents {
     this.#stored = stored
     this.#rejections.learn(stored.rejections)
     this.#rebuild([...stored.held.values()], own)
+    const known = new Set(own.map(({ signature }) => signature))
+    for (const { document } of this.#holdings.all)
+      if (!known.has(document.signature)) this.options.keepDocument?.(document)
     if (this.#tagNow() !== this.tag) this.options.changed(this.#follow())
   }
 
