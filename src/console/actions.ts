@@ -30,9 +30,7 @@ export function actionsOnRemoved(context: Context, peer: PeerStatus): Html {
   return row(context, discard({ peer: peer.id, ...seen(context, count) }, `Discard${all(count)}…`, question))
 }
 
-/**
- * Buttons for one envelope. If a link retries it, there is no Redrive: it would only be parked again behind the others.
- */
+/** Buttons for one envelope. If a link retries it, there is no Redrive, because it cannot go ahead of the others. */
 export function actionsOnOne(
   context: Context,
   peer: PeerStatus,
@@ -76,8 +74,6 @@ type Action = (gateway: Gateway, context: Context, peer: PeerStatus, query: Quer
 
 export const ACTIONS: Record<string, Action> = {
   async redrive(gateway, { operator }, { id, delivered, state }, query) {
-    if (await isRetried(gateway, id, query.digest))
-      return { outcome: `Nothing was redriven. The link to ${id} retries that envelope by itself, in its order.` }
     const count = await gateway.redrive({ peer: id, operator, ...chosenIn(query) })
     const follow = { follow: id, delivered: String(delivered) }
     if (count === 0)
@@ -98,12 +94,6 @@ export const ACTIONS: Record<string, Action> = {
     const outcome = `${done} ${await whatCameFirst(gateway, id, query, count > 0 ? operator : undefined)}`
     return { outcome, follow: { follow: id, delivered: String(delivered) } }
   },
-}
-
-/** A redrive of such an envelope alone would move it behind the others. The button may be from before it was retried. */
-async function isRetried(gateway: Gateway, id: string, digest?: string): Promise<boolean> {
-  const traces = digest ? await gateway.trace({ digest }) : []
-  return traces.some(({ destinations }) => destinations.some(({ peer, retries }) => peer === id && retries))
 }
 
 /** Says what became of envelopes between the drawing of a button and its press. It leaves out the discards of `own`. */

@@ -10,7 +10,7 @@ import { eventually, freePort, range, sleep } from '../support/environment.js'
 import { erase } from '../support/erasure.js'
 import { federation, organisation, startAll } from '../support/federation.js'
 import { smallFile } from '../support/files.js'
-import { ADMIN_TOKEN, pair, partner, route, single, unstartedPair } from '../support/gateway.js'
+import { pair, partner, route, single, unstartedPair } from '../support/gateway.js'
 import { operators, tokenFor } from '../support/login.js'
 import { gatewayParty, hub } from '../support/parties.js'
 import { proxyTo } from '../support/proxy.js'
@@ -188,11 +188,6 @@ describe.skipIf(!CHROMIUM || inject('store') === 'postgres')('the console', () =
       await shows('#view h3', `${id} on`)
       expect(await page.locator('#view button').allInnerTexts()).toEqual(buttons)
     }
-    const [{ digest }] = (await acme.admin('trace?message_id=theirs')).traces
-    const stale = await acme.call({ token: ADMIN_TOKEN }, `/console/redrive?peer=${globex.id}&digest=${digest}`, {
-      method: 'POST',
-    })
-    expect(stale.body.outcome).toContain('Nothing was redriven')
   })
 
   test('a peer id of 200 characters fits on a desktop and a phone, whose buttons fit a finger', async () => {

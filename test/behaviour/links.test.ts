@@ -53,6 +53,16 @@ describe.each(['push', 'pull'])('over %s', (link) => {
     )
   })
 
+  test('a redrive of one envelope that the link retries leaves it in its order', async () => {
+    const { acme, globex } = await pair({ link, globex: { routes: [] } })
+    const { result } = await acme.post('acme.hub', unsigned('first'))
+    await acme.send('acme.hub', [unsigned('second')])
+    await acme.expectPeer(globex.id, { retrying_by_code: { 'no-route': 2 } })
+    expect(await acme.admin(`redrive?digest=${result.digest}`, { method: 'POST' })).toEqual({ redriven: 1 })
+    await globex.change((config) => config.routes.push(route(acme.id, 'globex.hub')))
+    expect((await globex.receive('globex.hub', 2)).map(textOf)).toEqual(['first', 'second'])
+  })
+
   test('a backlog drains once the peer is back, after a restart and with no new traffic', async () => {
     const { acme, globex } = await unstartedPair({ link })
     await acme.start()

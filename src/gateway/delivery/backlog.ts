@@ -55,7 +55,7 @@ export async function redrive(writer: Writer, peer: string, which: Redrive): Pro
   const end = writer.peer(peer).tail
   const sendAgain = (tx: Transaction, items: FeedItem[], records: Records): void => {
     const known = tx.setup.peer(peer)
-    const isRetried = digest === undefined && (known.gateway || hasDeliveryLink(known))
+    const isRetried = known.gateway || hasDeliveryLink(known)
     const moving = items.filter(({ retry }) => !(retry && isRetried))
     const seq = moveAllToEnd(tx, peer, moving, records, { operator })
     // Items that keep their positions stay parked, so the entry that names the operator does not list them.
