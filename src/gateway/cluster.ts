@@ -44,6 +44,8 @@ export interface ClusterStatus {
   /** The database cannot be reached, so nothing else is known. */
   isCutOff?: boolean
   problem?: { code: string; message: string }
+  /** The `faults` of the other live processes. Each message names its process. */
+  faults?: Presence['faults']
   /** What the other live processes report. */
   others: Presence[]
   replicas?: ReplicaStatus[]
@@ -56,6 +58,8 @@ export interface Presence {
   seen: Record<string, Seen>
   /** Why this replica admits nothing, if the cause is local to it. */
   problem?: { code: string; message: string }
+  /** What needs an operator at this replica, although the replica stays ready. */
+  faults?: { code: string; message: string }[]
   /** `AgreedClock.aheadMs`. */
   clockAheadMs?: number
 }

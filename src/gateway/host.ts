@@ -275,10 +275,15 @@ export class Host {
     for (const { subscribers } of this.shards) subscribers.noteContacts()
     const seen = this.#health.all
     if (!this.#runsLinks) for (const each of Object.values(seen)) each.links = {}
+    const faults = [
+      ...(this.options.runtime.problems?.() ?? []),
+      ...this.shards.flatMap(({ marker }) => marker.problem ?? []),
+    ]
     return {
       sockets: this.shards.reduce((counts, { subscribers }) => subscribers.countInto(counts), {}),
       seen,
       problem: problem && { code: problem.code, message: problem.message },
+      faults: faults.map(({ code, message }) => ({ code, message })),
     }
   }
 

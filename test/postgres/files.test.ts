@@ -25,6 +25,8 @@ test('a replica with a folder of its own says so, and takes no part for lost', a
   const digest = await publishParts(gateway, file)
   expect(await fetchPayload(other, 'acme.reader', digest)).toMatchObject({ code: 'files-unavailable' })
   expect((await fetchPayload(gateway, 'acme.reader', digest)).bytes).toEqual(file.bytes)
+  for (const replica of [other, gateway])
+    expect((await replica.admin('status')).problems).toMatchObject([{ code: 'files-unavailable' }])
 })
 
 describe.skipIf(!hasS3())('on S3', () => {

@@ -1,5 +1,5 @@
 // Several processes, one gateway.
-import { cpSync, writeFileSync } from 'node:fs'
+import { appendFileSync, cpSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { ledgerOf } from '../support/audit.js'
@@ -114,6 +114,24 @@ test('a replica whose folder differs neither admits nor sends, until it has the 
   await stale.change(replaceToken)
   expect([await readiness(stale), await readiness(fresh)]).toEqual(['ready', 'ready'])
   expect((await ledgerOf(stale)).filter(({ type }) => type === 'terms')).toHaveLength(1)
+})
+
+test('every replica reports a reload that one has refused, and that one stays ready', async () => {
+  const [broken, other] = await twoReplicas()
+  const { id } = (await broken.admin('status')).replicas.find(({ answering }) => answering)
+  const problems = async (replica) => (await replica.admin('status')).problems
+  appendFileSync(broken.folder.configFile, '\nretention = 7 days\n')
+  const own = await eventually(async () => {
+    const found = await problems(broken)
+    expect(found).toMatchObject([{ code: 'reload-refused' }])
+    return found[0]
+  })
+  await broken.admin('status')
+  expect(await problems(other)).toEqual([{ code: 'reload-refused', message: `Replica ${id}: ${own.message}` }])
+  expect((await other.admin('status')).replicas).toMatchObject([{ state: 'ready' }, { state: 'ready' }])
+
+  await reload(broken)
+  await eventually(async () => expect(await problems(other)).toEqual([]))
 })
 
 test('a new secret in an old folder does not bring a replaced token back, and new settings or a reload do', async () => {

@@ -69,6 +69,7 @@ export async function shardStatus(parts: Parts, context: ShardContext): Promise<
     space.damage,
     parts.marker.problem,
     ...(context.index === 0 ? [...context.documents.problems, ...(context.problems?.() ?? [])] : []),
+    ...(cluster.faults ?? []),
     time.mayErase && (await ifReadable(() => time.deadlines.spared())),
   ].flatMap((each) => (each ? [{ code: each.code, message: each.message }] : []))
   return {

@@ -7,9 +7,13 @@ const NOT_RUNNING = { code: 'not-running', message: 'No replica is ready. Start 
 /** The replicas, as the one named `self` sees them. */
 export function statusOf(self: string, { replicas, leader }: View<Presence>): ClusterStatus {
   const alive = replicas.filter(({ isAlive }) => isAlive)
+  const others = alive.filter(({ id }) => id !== self)
   return {
     problem: alive.some(({ presence }) => !presence.problem) ? undefined : NOT_RUNNING,
-    others: alive.filter(({ id }) => id !== self).map(({ presence }) => presence),
+    faults: others.flatMap(({ id, presence: { faults = [] } }) =>
+      faults.map(({ code, message }) => ({ code, message: `Replica ${id}: ${message}` })),
+    ),
+    others: others.map(({ presence }) => presence),
     replicas: replicas.map(({ id, isAlive, presence: { sockets, problem } }) => ({
       id,
       state: !isAlive ? 'lost' : problem ? 'not-ready' : 'ready',
