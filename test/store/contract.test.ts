@@ -1,5 +1,5 @@
 // What src/store/store.ts promises, method by method.
-import { expect, test } from 'vitest'
+import { expect, inject, test } from 'vitest'
 import { NEVER } from '../../src/sovereignty/policy.js'
 import { DELETED } from '../../src/store/records.js'
 import { NEW_PEER, NEW_SHARD } from '../../src/store/state.js'
@@ -54,6 +54,31 @@ function everything(commit, round, earlier = []) {
 
 describeEachStore((make) => {
   const opened = async () => (await make()).open()
+
+  test.runIf(inject('store') === 'postgres')(
+    'readers and addressees are encrypted, and plain ones still open',
+    async () => {
+      const place = await make()
+      const store = await place.open()
+      const members = [{ addressee: 'SECRET' }, { readers: ['SECRET', 'acme.hub'] }]
+      const common = { expires_at: 5000, about: { subjects: [digestOf('person')] } }
+      const records = await write(store, (commit) => members.map((each) => commit.admit({ ...common, ...each })))
+      const expectReadable = async () => {
+        expect(await store.records(ids(records))).toEqual(records)
+        expect(await store.find({ digests: records.map(({ digest }) => digest) })).toEqual(records)
+        expect(await store.recordsAbout(digestOf('person'), { after: 0, most: 9 })).toEqual(records)
+        expect(await store.dueForErasure(5000, 0, 9)).toEqual(records)
+      }
+      await expectReadable()
+      expect(JSON.stringify(await place.sql((schema) => `SELECT record FROM ${schema}records`))).not.toContain('SECRET')
+
+      for (const record of records)
+        await place.sql(
+          (schema) => `UPDATE ${schema}records SET record = '${JSON.stringify(record)}' WHERE id = ${record.id}`,
+        )
+      await expectReadable()
+    },
+  )
 
   test('a new store is empty and sound, and has an id of its own that lasts', async () => {
     const place = await make()

@@ -1,11 +1,13 @@
 // Builds one SQL statement for a whole commit, so that the commit costs one round trip however large it is.
 import { inRuns } from '../../base/collections.js'
 import { ALIAS_KEPT_MS, type AliasRow, aliasRows } from '../aliases.js'
+import { encryptMembers } from '../encrypted-members.js'
 import { storedItems } from '../feeds.js'
 import { pairsOf } from '../lookup.js'
 import { hashRows, LEDGER_ROW_BYTES, pack } from '../packing.js'
 import { type Content, deadlineOf, holdsContent } from '../records.js'
 import type { Changes } from '../store.js'
+import type { StoreKey } from '../store-key.js'
 
 /** The approximate size of a row with its indexes, without any content or ledger lines in it. */
 export const BYTES = { record: 800, item: 550, row: 80 }
@@ -13,6 +15,7 @@ export const BYTES = { record: 800, item: 550, row: 80 }
 export interface Target {
   schema: string
   shard: number
+  key: StoreKey
   encrypt(id: number, content: Content): Buffer
 }
 
@@ -115,7 +118,7 @@ export class Statement {
           held.map((record) => record?.doneAt),
           'float8',
         ),
-        record: this.#json(records),
+        record: this.#json(records.map((record) => encryptMembers(record, this.target.key))),
       }
       this.#upsert('records', 'id', columns, ['deadline', 'done_at', 'record'], BYTES.record)
     }

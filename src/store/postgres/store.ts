@@ -3,6 +3,7 @@
 import { Refusal } from '../../base/refusal.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import { aliasRowNames, decryptAliases } from '../aliases.js'
+import { decryptMembers, type StoredRecord } from '../encrypted-members.js'
 import { feedName, ofType } from '../feeds.js'
 import { keyOf, keysOf, trueMatches } from '../lookup.js'
 import { unpack } from '../packing.js'
@@ -46,7 +47,7 @@ export class PostgresStore implements Store, Target {
   constructor(
     private readonly database: Database,
     private readonly cluster: PostgresClusterStore,
-    private readonly key: StoreKey,
+    readonly key: StoreKey,
     readonly shard: number,
     readonly id: string,
   ) {
@@ -59,7 +60,7 @@ export class PostgresStore implements Store, Target {
   }
 
   records(which: number[] | Run): Promise<DecisionRecord[]> {
-    return this.#select(`SELECT record FROM ${this.#from('records')}`, [], 'id', which)
+    return this.#decrypted(this.#select(`SELECT record FROM ${this.#from('records')}`, [], 'id', which))
   }
 
   async find(lookup: Lookup): Promise<DecisionRecord[]> {
@@ -67,13 +68,13 @@ export class PostgresStore implements Store, Target {
     if (keys.length === 0) return []
     const ids = `SELECT id FROM ${this.#from('record_keys')} AND key = ANY ($1::bigint[])`
     const query = `SELECT record FROM ${this.#from('records')} AND id = ANY (ARRAY(${ids})) ORDER BY id`
-    return trueMatches(await this.#all(query, `{${keys}}`), lookup)
+    return trueMatches(await this.#decrypted(this.#all(query, `{${keys}}`)), lookup)
   }
 
   recordsAbout(subject: string, run: Run): Promise<DecisionRecord[]> {
     const ids = `SELECT id FROM ${this.#from('record_keys')} AND key = $1`
     const query = `SELECT record FROM ${this.#from('records')} AND id = ANY (ARRAY(${ids})) AND strpos(record, $2) > 0`
-    return this.#select(query, [keyOf(subject), subject], 'id', run)
+    return this.#decrypted(this.#select(query, [keyOf(subject), subject], 'id', run))
   }
 
   async contents(ids: number[]): Promise<Map<number, Content>> {
@@ -97,7 +98,7 @@ export class PostgresStore implements Store, Target {
     const due = (column: string, time: string): string =>
       `(SELECT id, record FROM ${this.#from('records')} AND ${column} <= ${time} AND id > $3 ORDER BY ${column} LIMIT $4)`
     const query = `SELECT record FROM (${due('deadline', '$1')} UNION ${due('done_at', '$2')}) AS due ORDER BY id LIMIT $4`
-    return this.#all(query, now, now - retentionMs, after, most)
+    return this.#decrypted(this.#all(query, now, now - retentionMs, after, most))
   }
 
   async nextErasure(retentionMs: number, after = 0): Promise<number> {
@@ -282,6 +283,10 @@ export class PostgresStore implements Store, Target {
         this.#damage = new Refusal('store-damaged', 'A row of the ledger is damaged. Check the database.')
       return { first, lines: text?.split('\n') ?? [] }
     })
+  }
+
+  async #decrypted<T extends DecisionRecord>(records: Promise<StoredRecord[]>): Promise<T[]> {
+    return (await records).map((record) => decryptMembers(record, this.key) as T)
   }
 
   #from(table: string): string {
