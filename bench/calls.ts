@@ -72,9 +72,10 @@ export async function callsAgainstEarlier(): Promise<Figure[]> {
   const now = await federation()
   const before = await federation('push', join(process.env.BENCH_BEFORE, 'dist/cli/stampgate.js'))
   const rounds: [number, number][] = []
-  for (let round = 0; round < 20; round++)
-    rounds.push([median(await timesOf(now.url, 50)), median(await timesOf(before.url, 50))])
-  const result = medians(rounds.slice(9))
+  // The two differ by less than the machine does from one second to the next, so the turns are many and short.
+  for (let round = 0; round < 200; round++)
+    rounds.push([median(await timesOf(now.url, 10)), median(await timesOf(before.url, 10))])
+  const result = medians(rounds.slice(100))
   return [[measure, durations(result), 'at most 1', result.ratio <= 1]]
 }
 

@@ -3,6 +3,7 @@ import { createHash, randomBytes } from 'node:crypto'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { sha256 } from '#primitives'
+import { sum } from '../dist/base/collections.js'
 import { signJwt } from '../dist/chain/jwt.js'
 import { download, put, save } from './copying.js'
 import { freePort } from './free-port.js'
@@ -97,7 +98,9 @@ export async function files(): Promise<Figure[]> {
 export async function largeFile(): Promise<Figure[]> {
   const { sender, receiver, carry } = await federation()
   await carry(128)
-  const [baseline, subject] = [await carry(512), await carry(5120)]
+  const earlier = [await carry(512), await carry(512)]
+  const subject = await carry(5120)
+  const baseline = sum([...earlier, await carry(512), await carry(512)]) / 4
   const [ratio, peaks] = [subject / baseline, [sender, receiver].map((rig) => rig.peakMegabytes())]
   return [
     ['5 GiB, against 512 MiB', seconds({ subject, baseline, ratio }), 'at most 11', ratio <= 11],

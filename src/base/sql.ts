@@ -18,6 +18,3 @@ export function insert(sql: Sql, table: string, row: Columns): void {
   const query = `INSERT INTO ${table} (${columns.join()}) VALUES (?${',?'.repeat(columns.length - 1)})`
   sql.run(query, ...Object.values(row).map((value) => value ?? null))
 }
-
-/** Matches a list of any length through one parameter, which is `JSON.stringify(list)`. */
-export const IN_LIST = 'IN (SELECT value FROM json_each(?))'

@@ -29,9 +29,8 @@ export function unsafeUrl(text: string): string | undefined {
 
 /** A path under a gateway's URL, which may have a prefix of its own. A fragment is no part of any request. */
 export function endpoint(base: string, path: string): URL {
-  const url = new URL(base)
+  const url = new URL(base.replace(/#.*/s, ''))
   url.pathname = url.pathname.replace(/\/*$/, path)
-  url.hash = ''
   return url
 }
 

@@ -6,7 +6,6 @@ import { request as httpsRequest, type RequestOptions } from 'node:https'
 import type { Socket } from 'node:net'
 import { pipeline } from 'node:stream/promises'
 import { chunksIn } from '../base/bytes.js'
-import { merged } from '../base/collections.js'
 import type { Refusal } from '../base/refusal.js'
 import { collectAtMost } from '../client/http.js'
 import { headersTooLarge, notHttp } from '../client/interim.js'
@@ -52,10 +51,13 @@ function send(
   const length = !(body instanceof ReadableStream) && body?.length && { 'content-length': Buffer.byteLength(body) }
   // A firewall may reject a request that has no User-Agent.
   const headers = { 'user-agent': 'stampgate', ...given, ...length }
-  const options = merged(connection, { method, headers, maxHeaderSize: MAX_HEADER_BYTES })
+  // Node copies a request's options four times. Given the URL itself, it would add a dozen members to them.
+  const { protocol, hostname, port, pathname, search } = url
+  const target = { protocol, host: hostname.replace(/^\[|\]$/g, ''), port, path: pathname + search }
+  const options = Object.assign(target, connection, { method, headers, maxHeaderSize: MAX_HEADER_BYTES })
   return new Promise((resolve, reject) => {
     signal.throwIfAborted()
-    const outgoing = (url.protocol === 'https:' ? httpsRequest : httpRequest)(url, options, resolve)
+    const outgoing = (protocol === 'https:' ? httpsRequest : httpRequest)(options, resolve)
     // Node would otherwise drop the headers after the first thousand, and one of those may be a policy.
     outgoing.maxHeadersCount = 0
     outgoing.on('error', reject)
@@ -72,10 +74,11 @@ function send(
       socket.destroy()
       reject(notHttp())
     })
-    watchConnecting(outgoing, url, (error) => {
-      reject(error)
-      outgoing.destroy()
-    })
+    if (!outgoing.reusedSocket)
+      watchConnecting(outgoing, url, (error) => {
+        reject(error)
+        outgoing.destroy()
+      })
     // A failure destroys the request, which reports it.
     if (body instanceof ReadableStream) pipeline(body, outgoing).catch(() => undefined)
     // With a string as the body, Node would write the headers as UTF-8 too.
@@ -93,10 +96,9 @@ function watchConnecting(outgoing: ClientRequest, url: URL, fail: (error: Error)
   const timer = setTimeout(() => fail(new Error(`Connect Timeout: ${url.host} took over 10 s.`)), CONNECT_TIMEOUT_MS)
   const connected = (): void => clearTimeout(timer)
   outgoing.once('close', connected).once('error', connected)
-  outgoing.once('socket', (socket: Socket) => {
-    if (outgoing.reusedSocket) connected()
-    else socket.once(url.protocol === 'https:' ? 'secureConnect' : 'connect', connected)
-  })
+  outgoing.once('socket', (socket: Socket) =>
+    socket.once(url.protocol === 'https:' ? 'secureConnect' : 'connect', connected),
+  )
   outgoing.once('proxyConnect', ({ statusCode }: { statusCode: number }) => {
     if (statusCode !== 200) fail(new Error(`Proxy response (${statusCode}) to the request for a tunnel.`))
   })

@@ -6,7 +6,7 @@ const MIB = 1_048_576
 
 /** The size of the reserve file. It is small while the disk has plenty of space, and larger once space is short. */
 const HELD = { roomy: 2 * MIB, tight: 16 * MIB }
-const ROOMY_BYTES = 4096 * MIB
+export const ROOMY_BYTES = 4096 * MIB
 
 /** The size that SQLite's write-ahead log (WAL) reaches between two checkpoints. */
 export const WAL_BYTES = 4 * MIB

@@ -8,7 +8,7 @@ import type { Driver } from '../store/sqlite/driver.js'
 import { salvage } from '../store/sqlite/salvage.js'
 import type { Space } from '../store/store.js'
 import { writeWhole } from './files.js'
-import type { Reserve } from './reserve.js'
+import { type Reserve, ROOMY_BYTES } from './reserve.js'
 import { isDiskFull, Sqlite } from './sqlite.js'
 
 /** The least time before a failed rebuild is retried. It may have failed for lack of space. */
@@ -18,6 +18,15 @@ export const PAGE_BYTES = 4096
 
 /** About how much the store may grow before its size is measured again. */
 const UNMEASURED_BYTES = 65_536
+
+interface Measurement {
+  size: number
+  reusable: number
+  /** The disk's free space. */
+  available: number
+  /** How many bytes may still be written before the next measurement. */
+  left: number
+}
 
 export class StoreFile implements Driver {
   readonly keysInMemory = 2048
@@ -29,7 +38,7 @@ export class StoreFile implements Driver {
   #rebuildAt = 0
   #damage?: Refusal
   /** `left` is how many more bytes may be written before the file is measured again. */
-  #measured?: { size: number; reusable: number; left: number }
+  #measured?: Measurement
 
   constructor(
     private readonly file: string,
@@ -82,8 +91,7 @@ export class StoreFile implements Driver {
   }
 
   space(moreBytes: number): Space {
-    const { size, reusable } = this.#measure(moreBytes)
-    const { available } = this.reserve
+    const { size, reusable, available } = this.#measure(moreBytes)
     return {
       used: size - reusable,
       hasRoom: this.reserve.hasRoom(moreBytes, { available, reusable, wal: `${this.file}-wal` }),
@@ -110,15 +118,17 @@ export class StoreFile implements Driver {
     return `${this.file}.rebuilt`
   }
 
-  /** SQLite compiles these two statements anew each time, so small requests share one measurement. */
-  #measure(moreBytes: number): { size: number; reusable: number } {
-    if (this.#measured && moreBytes > 0 && moreBytes < this.#measured.left) return this.#measured
+  /** Small requests share one measurement, unless the disk is so full that another program could soon take the rest. */
+  #measure(moreBytes: number): Measurement {
+    const known = this.#measured
+    if (known && moreBytes > 0 && moreBytes < known.left && known.available > ROOMY_BYTES) return known
     this.#requirePresent()
     const pages = (name: string): number =>
       (this.first<Record<string, number>>(`PRAGMA ${name}`)?.[name] ?? 0) * PAGE_BYTES
     this.#measured = {
       size: pages('page_count'),
       reusable: pages('freelist_count'),
+      available: this.reserve.available,
       left: UNMEASURED_BYTES,
     }
     return this.#measured
