@@ -1786,7 +1786,7 @@ components:
           confirmations:
             description: The gateway's own first, and then those of later gateways.
             type: array
-            maxItems: 16
+            maxItems: 100
             items: { $ref: "#/components/schemas/Confirmation" }
 
     Holders:

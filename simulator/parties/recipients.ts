@@ -207,13 +207,11 @@ export class Webhook extends Recipient {
   async #answer(request: Request): Promise<Response> {
     if (this.failsWith) return new Response(null, { status: request.method === 'DELETE' ? 503 : this.failsWith })
     const isOfPerson = request.url.includes('/erased-subjects/')
-    const keepsCopies = roleOf(this.id) !== 'sink'
-    if (request.method !== 'DELETE')
-      return keepsCopies ? this.#take(await request.json()) : new Response(null, { status: 204 })
-    const id = request.url.slice(-64)
+    if (roleOf(this.id) === 'sink' && !isOfPerson) return new Response(null, { status: 204 })
+    if (request.method !== 'DELETE') return this.#take(await request.json())
     if (isOfPerson) this.erasePerson(await request.json())
-    else if (keepsCopies) this.eraseCopy(id)
-    return new Response(null, { status: 204, headers: { 'stampgate-erased': id } })
+    else this.eraseCopy(request.url.slice(-64))
+    return new Response(null, { status: 204 })
   }
 
   async #take({ payload }: { payload: string }): Promise<Response> {

@@ -27,22 +27,18 @@ export interface SubscribeOptions {
   /** The connection was lost, and is being made again. */
   onDrop?(reason: Refusal): void
   /** An envelope that we took has been erased, and our copies should go too. It is repeated until this has returned. */
-  onErased?(notice: ErasureNotice): unknown
+  onErased?(notice: ErasureNotice): void | Promise<void>
   /** A person whose data we took or published has been erased. It is repeated until this has returned. */
-  onErasedSubject?(notice: SubjectNotice): unknown
+  onErasedSubject?(notice: SubjectNotice): void | Promise<void>
 }
 
-/** A handler of notices returns this if it has erased nothing, so that the notice comes again. */
-export const NOT_ERASED = Symbol('not erased')
-
-/** Runs the handler for this kind of notice, and returns the answer to the notice. `park` means that there is no handler. */
+/** Runs the handler for this kind of notice. Returns whether there is one. */
 export async function handleNotice(
   options: Pick<SubscribeOptions, 'onErased' | 'onErasedSubject'>,
   notice: HubNotice,
-): Promise<'ack' | 'retry' | 'park'> {
-  if (!('type' in notice ? options.onErasedSubject : options.onErased)) return 'park'
-  const result = await ('type' in notice ? options.onErasedSubject?.(notice) : options.onErased?.(notice))
-  return result === NOT_ERASED ? 'retry' : 'ack'
+): Promise<boolean> {
+  await ('type' in notice ? options.onErasedSubject?.(notice) : options.onErased?.(notice))
+  return ('type' in notice ? options.onErasedSubject : options.onErased) !== undefined
 }
 
 const HANDLERS = ['onLive', 'onGap', 'onRefused', 'onUnknownKey', 'onDrop', 'onErased', 'onErasedSubject'] as const

@@ -87,7 +87,7 @@ export class Subscription implements AsyncIterable<Delivery> {
     this.#inbox.remove(next)
     const { cursor, type, ...members } = frame
     const notice = (type === 'erased' ? members : { type, ...members }) as HubNotice
-    if ((await handleNotice(this.options, notice)) === 'ack') next.feed.socket.send({ type: 'told', cursor })
+    if (await handleNotice(this.options, notice)) next.feed.socket.send({ type: 'told', cursor })
     return undefined
   }
 

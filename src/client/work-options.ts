@@ -40,9 +40,9 @@ export interface WorkOptions {
   /** A request to the gateway failed, and will be made again. */
   onDrop?(reason: Refusal): void
   /** An envelope that this queue was given has been erased. One worker is told, until this has returned. */
-  onErased?(notice: ErasureNotice): unknown
+  onErased?(notice: ErasureNotice): void | Promise<void>
   /** A person whose data the hub took or published has been erased. One worker is told, until this has returned. */
-  onErasedSubject?(notice: SubjectNotice): unknown
+  onErasedSubject?(notice: SubjectNotice): void | Promise<void>
 }
 
 const HANDLERS = ['onError', 'onRefused', 'onUnknownKey', 'onDrop', 'onErased', 'onErasedSubject'] as const

@@ -227,7 +227,7 @@ export class QueueWorker {
 
   async #tell(lease: Lease, { lease: _, ...notice }: Notice): Promise<void> {
     try {
-      this.#leases.answer(lease, await handleNotice(this.options, notice))
+      this.#leases.answer(lease, (await handleNotice(this.options, notice)) ? 'ack' : 'park')
     } catch (error) {
       this.#notify(() => this.options.onError?.(error))
     }

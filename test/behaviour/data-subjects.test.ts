@@ -23,7 +23,7 @@ import {
   unstartedFederation,
 } from '../support/data-subjects.js'
 import { eventually, mockServer, range } from '../support/environment.js'
-import { confirmNotice, traceOf } from '../support/erasure.js'
+import { traceOf } from '../support/erasure.js'
 import {
   bytesOf,
   expectNoParts,
@@ -270,7 +270,7 @@ describe('erasing a data subject', () => {
     const deletes = []
     const webhook = await mockServer(({ method, url }, body, response) => {
       if (method === 'DELETE') deletes.push([url, JSON.parse(body)])
-      confirmNotice(url, response)
+      response.writeHead(204).end()
     })
     const labels = [{ topics: ['>'], ...POLICY, purpose: 'Treatment' }]
     const peers = {

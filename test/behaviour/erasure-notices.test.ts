@@ -1,7 +1,7 @@
 // Who at a hub is told of an erasure, and what is said of those that do not answer.
 import { expect, test } from 'vitest'
 import { eventually, mockServer, range } from '../support/environment.js'
-import { confirmNotice, erase, expectHolders } from '../support/erasure.js'
+import { erase, expectHolders } from '../support/erasure.js'
 import { single } from '../support/gateway.js'
 import { oldStore } from '../support/old-store.js'
 import { hub, unsigned } from '../support/parties.js'
@@ -110,9 +110,9 @@ test('each of many names is waited for', async () => {
 
 test('a hub with a webhook and a subscription is told by both', async () => {
   const methods = []
-  const webhook = await mockServer(({ method, url }, _, response) => {
+  const webhook = await mockServer(({ method }, _, response) => {
     methods.push(method)
-    confirmNotice(url, response)
+    response.writeHead(204).end()
   })
   const gateway = await single({ peers: hub(READER, 'DE', { webhook }) })
   const [envelope, id] = await published(gateway)

@@ -3,7 +3,7 @@ import { expect, test } from 'vitest'
 import { signStatement } from '../../src/evidence/statement.js'
 import { ledgerOf } from '../support/audit.js'
 import { eventually, mockServer, range } from '../support/environment.js'
-import { confirmNotice, erase, expectHolders } from '../support/erasure.js'
+import { erase, expectHolders } from '../support/erasure.js'
 import { pair, partner, route, single } from '../support/gateway.js'
 import { gatewayParty, hub, textOf, unsigned } from '../support/parties.js'
 
@@ -53,10 +53,10 @@ test.each([1, 4])(
   async (lanes) => {
     const events = []
     let finish = () => undefined
-    const webhook = await mockServer(async ({ method, url }, _, response) => {
+    const webhook = await mockServer(async ({ method }, _, response) => {
       events.push(method)
       if (method === 'POST') await new Promise((resolve) => (finish = resolve)).then(() => events.push('stored'))
-      confirmNotice(url, response)
+      response.writeHead(204).end()
     })
     const gateway = await single({ peers: hub('acme.reader', 'DE', { webhook, webhook_concurrency: lanes }) })
     const envelope = unsigned()

@@ -117,14 +117,14 @@ test('after a peek, a subscriber that starts now confirms an erasure and takes n
   await run('--peek')
   await gateway.client('acme.hub').erase(digest)
   await gateway.expectPeer('acme.reader', { erasures_unconfirmed: 1 })
-  expect(await run('--after', 'now', '--on-erased', 'true')).toMatchObject({
+  expect(await run('--after', 'now')).toMatchObject({
     stdout: '',
     stderr: expect.stringContaining(digest),
   })
   await gateway.expectPeer('acme.reader', { erasures_unconfirmed: 0, erasures_pending: 0, backlog: 1 })
 })
 
-test.each(['--name', '--queue'])('with %s, only a successful --on-erased acknowledges a notice', async (consumer) => {
+test.each(['--name', '--queue'])('with %s, a notice comes again until --on-erased succeeds', async (consumer) => {
   const gateway = await single()
   const { dir } = gateway.folder
   const { digest } = (await gateway.post('acme.hub', numbered(1))).result
@@ -134,9 +134,6 @@ test.each(['--name', '--queue'])('with %s, only a successful --on-erased acknowl
   }
   await run()
   await gateway.client('acme.hub').erase(digest)
-  const printedOnly = await run()
-  await gateway.expectPeer('acme.reader', { erasures_pending: 1 })
-  expect(printedOnly).toMatchObject({ code: 0, stderr: expect.stringMatching(/has been erased.*--on-erased/s) })
   expect(await run('--on-erased', 'exit 3')).toMatchObject({
     code: 1,
     stderr: expect.stringContaining('exited with 3'),

@@ -36,8 +36,3 @@ export async function putBackWhileAsking() {
   await putBack()
   return { acme, globex, withdrawn }
 }
-
-/** Answers as a webhook that has acted on the erasure notice at this URL. */
-export function confirmNotice(url, response) {
-  response.writeHead(204, { 'stampgate-erased': url.split('?')[0].split('/').at(-1) }).end()
-}

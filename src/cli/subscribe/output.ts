@@ -2,7 +2,6 @@
 
 import { ChunkReader, chunksOf } from '../../base/bytes.js'
 import { Refusal } from '../../base/refusal.js'
-import { NOT_ERASED } from '../../client/subscribe-options.js'
 import type { HubNotice } from '../../evidence/erasure.js'
 import type { ConnectFlags } from '../connect.js'
 import { dropReporter } from '../progress.js'
@@ -27,12 +26,8 @@ export interface SubscribeFlags extends ConnectFlags {
   skipRefused?: boolean
 }
 
-const NOTICE_HINT =
-  'The notice is not acknowledged, and will come again. Add --on-erased with a command that erases your copies, or `--on-erased true` if none are left.'
-
 export class Output {
   #owesHint: boolean
-  #owesNoticeHint = true
   #hasHandled = false
   #drops = 0
   #lastDrop = ''
@@ -90,19 +85,14 @@ export class Output {
     return undefined
   }
 
-  /** Prints the notice. Printing erases nothing, so only the success of `--on-erased` acknowledges it. */
-  async erased(notice: HubNotice, kill?: AbortSignal): Promise<typeof NOT_ERASED | undefined> {
+  /** Resolves once the notice may be acknowledged: it has been printed, and any `--on-erased` command has succeeded. */
+  async erased(notice: HubNotice, kill?: AbortSignal): Promise<void> {
     const { onErased } = this.flags
-    printError(describeNotice(notice))
-    if (!onErased) {
-      if (this.#owesNoticeHint) printError(NOTICE_HINT)
-      this.#owesNoticeHint = false
-      return NOT_ERASED
-    }
+    await write(`${printable(describeNotice(notice))}\n`, process.stderr)
+    if (!onErased) return
     const failure = await execute(onErased, process.env, `${JSON.stringify({ type: 'erased', ...notice })}\n`, kill)
     if (failure)
       throw new Refusal('command-failed', `The command of --on-erased ${failure}. The notice will come again.`)
-    return undefined
   }
 
   unknownKey(refusal: Refusal): void {
@@ -142,6 +132,6 @@ function describeNotice(notice: HubNotice): string {
   return `Envelope ${digest} (${message_id}, on ${topic}${origin ? `, from ${origin}` : ''}) has been erased. Erase your copies too.`
 }
 
-function write(data: string | Uint8Array): Promise<void> {
-  return new Promise((resolve, reject) => process.stdout.write(data, (error) => (error ? reject(error) : resolve())))
+function write(data: string | Uint8Array, stream: NodeJS.WriteStream = process.stdout): Promise<void> {
+  return new Promise((resolve, reject) => stream.write(data, (error) => (error ? reject(error) : resolve())))
 }

@@ -29,7 +29,7 @@ export async function workQueue(client: Client, queue: string, flags: SubscribeF
       const failure = await output.handle(job, kill.signal)
       if (failure) throw new Error(`The command ${failure.replace(/\.?$/, '.')}`)
     })
-  const erase = (notice: HubNotice): Promise<unknown> =>
+  const erase = (notice: HubNotice): Promise<void> =>
     track(JSON.stringify(notice), () => output.erased(notice, kill.signal))
 
   const worker = client.work(queue, handle, {

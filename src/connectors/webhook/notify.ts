@@ -47,8 +47,6 @@ async function notifyOf(
   const answer = await withTimeout(ask, outer, clock)
   const { status } = answer
   if (status === 408 || status === 429 || (status > 501 && status < 505)) throw linkFailureOf(answer)
-  // Many receivers answer 2xx to every request, so only the header shows that this one has understood the notice.
-  const isTold = status >= 200 && status < 300 && answer.headers.get('stampgate-erased') === digest
-  // An unsupported notice is retried rarely, and blocks no other notice.
-  return { digest, confirmations: [], code: isTold ? undefined : 'erasure-unsupported' }
+  // Any other failure counts as unsupported. That notice is then retried rarely, and blocks no other notice.
+  return { digest, confirmations: [], code: status >= 200 && status < 300 ? undefined : 'erasure-unsupported' }
 }
