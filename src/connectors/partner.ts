@@ -1,5 +1,6 @@
 // Requests to a partner's gateway that push and pull links share: posting a batch, and the greeting.
 
+import { ensure } from '../base/collections.js'
 import { isObject, type JsonObject } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
 import { isoTime, SKEW_MS } from '../base/time.js'
@@ -13,6 +14,9 @@ import { catchUp, introduce } from './documents.js'
 
 /** A partner that is up answers an empty batch within this time. */
 const GREETING_TIMEOUT_MS = 10_000
+
+/** Parsing a URL costs a small call about 1% of its time. The keys come from the settings, so there are few. */
+const endpoints = new Map<string, URL>()
 
 export interface Exchange {
   response: Answered
@@ -39,8 +43,9 @@ export async function postBatch(
   const sentAt = clock.now()
   const authorization = `Bearer ${jwtFor(context)}`
   const all = { authorization, 'content-type': 'application/x-ndjson', ...headers }
+  const target = ensure(endpoints, `${path} ${url}`, () => endpoint(url, path))
   const call = async (inner: AbortSignal): Promise<Exchange> => {
-    const response = await exchange(network, endpoint(url, path), { method: 'POST', headers: all, body, signal: inner })
+    const response = await exchange(network, target, { method: 'POST', headers: all, body, signal: inner })
     const theirTime = Date.parse(response.headers.get('date') ?? '') + 500
     return { response, answer: objectIn(response.body), sentAt, theirTime }
   }

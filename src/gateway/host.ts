@@ -234,7 +234,7 @@ export class Host {
     if (!this.#running) return
     shard.scheduler.wake()
     shard.recovery.kick()
-    void shard.maintenance.schedule()
+    shard.maintenance.changed()
     this.options.runtime.wakeIn(Math.min(shard.subscribers.dueIn, this.#links.dueIn))
   }
 

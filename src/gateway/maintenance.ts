@@ -37,18 +37,19 @@ export class Maintenance {
       })
       .finally(() => {
         this.#running = undefined
-        void this.schedule()
+        void this.#schedule()
       })
     return this.#running
   }
 
-  /** Asks for the next tick. Any commit may have set a deadline. */
-  async schedule(): Promise<void> {
-    const { clock, wakeIn, time } = this.options
-    const next = await this.#nextErasure().catch(() => clock.now() + ERASE_EVERY_MS)
-    const due = this.#mustRepair ? 0 : next - clock.now()
-    const erasure = Math.max(due, time.mayErase ? 0 : ERASE_EVERY_MS)
-    wakeIn(Math.max(Math.min(erasure, this.#scrubAt - clock.elapsed()), this.#restUntil - clock.elapsed()))
+  /**
+   * Call this after a commit, which may have set a deadline. One early tick costs less than asking the store after every
+   * commit. A host that hibernates does ask, because it pays for each tick.
+   */
+  changed(): void {
+    const { clock, wakeIn, writer, hibernates } = this.options
+    if (hibernates || this.#mustRepair) void this.#schedule()
+    else wakeIn(Math.min(nextDeadline(writer.peers) - clock.now(), ERASE_EVERY_MS))
   }
 
   /** Schedules a scrub. Erased content, and the content of a failed commit, may remain in the write-ahead log. */
@@ -61,6 +62,15 @@ export class Maintenance {
     const { store, writer } = this.options
     while (await writer.submit((tx) => this.#eraseBatch(tx)));
     await store.scrub()
+  }
+
+  /** Asks for the next tick. */
+  async #schedule(): Promise<void> {
+    const { clock, wakeIn, time } = this.options
+    const next = await this.#nextErasure().catch(() => clock.now() + ERASE_EVERY_MS)
+    const due = this.#mustRepair ? 0 : next - clock.now()
+    const erasure = Math.max(due, time.mayErase ? 0 : ERASE_EVERY_MS)
+    wakeIn(Math.max(Math.min(erasure, this.#scrubAt - clock.elapsed()), this.#restUntil - clock.elapsed()))
   }
 
   async #work(): Promise<void> {

@@ -5,8 +5,8 @@ import { isLoopback } from '../client/http.js'
 
 /** Only HTTPS_PROXY counts, because a URL without TLS is allowed on loopback alone, which no proxy can reach. */
 export function proxyFor(target: URL, env: Record<string, string | undefined> = process.env): URL | undefined {
-  const setting = (env.https_proxy || env.HTTPS_PROXY)?.trim()
-  if (!setting || isLoopback(target.hostname)) return undefined
+  const setting = !isLoopback(target.hostname) && (env.https_proxy || env.HTTPS_PROXY)?.trim()
+  if (!setting) return undefined
   const exceptions = (env.no_proxy || env.NO_PROXY || '').toLowerCase().split(/[\s,]+/)
   if (exceptions.some((entry) => entry && exempts(entry, target))) return undefined
   const url = setting.includes('://') ? setting : `http://${setting}`

@@ -153,12 +153,14 @@ export class Schedule<Key = unknown> {
   #run(): void {
     if (this.#isStopping) return
     const { sender } = this
-    const now = this.options.clock.elapsed()
+    // This runs for every sender after every commit, and most have no key.
+    let now: number | undefined
     const finished = this.#waiting.size > 0 ? new Set(this.#waiting.keys()) : undefined
     let dueIn = sender.dueIn ?? Number.POSITIVE_INFINITY
     for (const key of sender.keys()) {
       finished?.delete(key)
       if (!finished?.size && this.#inFlight.size === sender.width) break
+      now ??= this.options.clock.elapsed()
       const ms = this.#inFlight.has(key) ? Number.POSITIVE_INFINITY : this.#waitFor(key, now)
       if (ms > 0) dueIn = Math.min(dueIn, ms)
       else this.#start(key, now)
