@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-import { keepHeapSmall } from '../node/heap.js'
+import { keepHeapSmall } from '../node/tuning.js'
 import { run } from './terminal.js'
 import { createVerifyProgram } from './verify-program.js'
 

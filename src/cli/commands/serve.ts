@@ -1,7 +1,7 @@
 import type { Command } from 'commander'
 import { type Log, logLine } from '../../gateway/log.js'
 import { Folder } from '../../node/folder.js'
-import { enlargeBufferPool, keepHeapSmall } from '../../node/heap.js'
+import { enlargeBufferPool, keepHeapSmall, optimiseSooner } from '../../node/tuning.js'
 import { folderOf } from '../folder.js'
 import { asAddress } from '../options.js'
 import { interrupted, printable, withExample } from '../terminal.js'
@@ -21,6 +21,7 @@ export function addServe(program: Command): void {
       // The gateway must keep relaying if the program that reads its log goes away.
       process.stdout.removeAllListeners('error').on('error', () => undefined)
       keepHeapSmall()
+      optimiseSooner()
       enlargeBufferPool()
       const stopRequested = interrupted()
       const { Service } = await import('../../node/service.js')

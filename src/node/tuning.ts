@@ -1,3 +1,4 @@
+// Settings of the JavaScript engine, which only a command may change: they hold for the whole process.
 import { setFlagsFromString } from 'node:v8'
 
 /**
@@ -11,4 +12,12 @@ export function keepHeapSmall(): void {
 /** Relaying one envelope uses up Node's default pool of 8 KiB, and each new pool costs an allocation and a sweep. */
 export function enlargeBufferPool(): void {
   Buffer.poolSize = 65_536
+}
+
+/**
+ * A call runs several hundred functions once each, so Node 20 would leave them unoptimised for many thousands of calls.
+ * Later releases have a quicker compiler for such code, and lack this flag.
+ */
+export function optimiseSooner(): void {
+  if (process.versions.node.startsWith('20.')) setFlagsFromString('--interrupt-budget=8000')
 }
