@@ -13,6 +13,8 @@ export interface PageTable<Member> {
   placeOf(member: Member): number
   /** The table's indexed columns, each worked out from a page's members. */
   columns: Record<string, (members: Member[]) => number | null>
+  /** Converts a member to the form in which it is stored, and back. By default that is the member itself. */
+  stored?: { write(member: Member): Member; read(stored: Member): Member }
 }
 
 export function pageOf(place: number): number {
@@ -48,7 +50,8 @@ export class Pages<Member> {
     const row = this.sql.first<{ members: Blob }>(query, owner, page)
     const text = row ? unpack(bytesOf(row.members)) : '[]'
     if (text === undefined) this.damaged(this.table.name, page)
-    return this.cache.set(key, JSON.parse(text ?? '[]') as Member[], key.length + (text?.length ?? 0))
+    const [members, { stored }] = [JSON.parse(text ?? '[]') as Member[], this.table]
+    return this.cache.set(key, stored ? members.map(stored.read) : members, key.length + (text?.length ?? 0))
   }
 
   at(owner: string, places: number[]): Member[] {
@@ -118,8 +121,8 @@ export class Pages<Member> {
   }
 
   #write(owner: string, page: number, members: Member[]): void {
-    const { name, columns } = this.table
-    const text = JSON.stringify(members)
+    const { name, columns, stored } = this.table
+    const text = JSON.stringify(stored ? members.map(stored.write) : members)
     if (members.length === 0) this.sql.run(`DELETE FROM ${name} WHERE owner = ? AND page = ?`, owner, page)
     else this.sql.run(this.#upsert, owner, page, ...Object.values(columns).map((column) => column(members)), pack(text))
     this.cache.set(`${name} ${owner} ${page}`, members, text.length)

@@ -1,9 +1,11 @@
 // A shard's tables, and how a set of changes goes into them.
 
+import { decryptMembers, encryptMembers } from '../encrypted-members.js'
 import { type StoredItem, storedItems } from '../feeds.js'
 import { type DecisionRecord, deadlineOf, holdsContent } from '../records.js'
 import { NEW_SHARD, type PeerState, type ShardState } from '../state.js'
 import { type Changes, conflict, type Snapshot } from '../store.js'
+import type { StoreKey } from '../store-key.js'
 import { writeAliases } from './aliases.js'
 import { Cache } from './cache.js'
 import { writeConsumers } from './consumers.js'
@@ -37,6 +39,14 @@ const FEEDS: PageTable<StoredItem> = {
 }
 const RELEASES: PageTable<Releases> = { name: 'release_pages', placeOf: ([envelope]) => envelope, columns: {} }
 
+function recordsUnder(key?: StoreKey): PageTable<DecisionRecord> {
+  if (!key) return RECORDS
+  return {
+    ...RECORDS,
+    stored: { write: (each) => encryptMembers(each, key), read: (each) => decryptMembers(each, key) },
+  }
+}
+
 /** Its memory may be ahead of the file after a failed transaction, so it must then be replaced by a new instance. */
 export class Tables {
   readonly records: Pages<DecisionRecord>
@@ -59,7 +69,7 @@ export class Tables {
     damaged: (table: string) => void,
   ) {
     const cache = new Cache(() => driver.cacheBytes)
-    this.records = new Pages(driver, cache, RECORDS, (table, page) => {
+    this.records = new Pages(driver, cache, recordsUnder(driver.key), (table, page) => {
       this.#lost.add(page)
       damaged(table)
     })
