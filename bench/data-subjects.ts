@@ -21,7 +21,7 @@ export async function subjectErasure(): Promise<Figure[]> {
 }
 
 /** The people take turns, so each one's envelopes are spread over the whole store. */
-export function* aboutPeople(people: number, from: number, to: number): Generator<Buffer> {
+function* aboutPeople(people: number, from: number, to: number): Generator<Buffer> {
   const { meta, ...model } = plain()
   const line = (index: number): string =>
     JSON.stringify({
@@ -35,7 +35,7 @@ export function* aboutPeople(people: number, from: number, to: number): Generato
 }
 
 /** `first` is the number of the first person to erase. */
-export async function erasureTimes(large: Rig, small: Rig, first = 0): Promise<Figure[]> {
+async function erasureTimes(large: Rig, small: Rig, first = 0): Promise<Figure[]> {
   const timer = (rig: Rig, people: number): (() => Promise<number>) => {
     let person = first
     return async () => {
@@ -64,7 +64,7 @@ export async function subjectRelay(): Promise<Figure[]> {
   const result = await compare(
     () => relayRate(named, 5000, undefined, aboutSomeone),
     () => relayRate(unnamed, 5000),
-    9,
+    19,
   )
   return [['Relaying with a data subject, against none', rates(result), 'at least 0.9', result.ratio >= 0.9]]
 }

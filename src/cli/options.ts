@@ -99,7 +99,7 @@ export function asTime(text: string): number {
 }
 
 /** Reads the end of a period. A day without a time means the end of that day. */
-export function asEndTime(text: string): number {
+function asEndTime(text: string): number {
   return asTime(text) + (DAY.test(text.trim()) ? 86_400_000 : 0)
 }
 

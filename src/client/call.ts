@@ -132,7 +132,7 @@ export async function openingOf(response: Response, timeoutMs: number, signal?: 
 }
 
 /** The lines of the gateway's response: the pieces of the reply, and then a problem document if the reply broke off. */
-export class ReplyLines {
+class ReplyLines {
   readonly #source: ReturnType<typeof readerOf>
   #rest: Uint8Array = new Uint8Array()
 

@@ -1,6 +1,7 @@
 import { lstatSync, statSync } from 'node:fs'
 import type { Command } from 'commander'
 import { invalidField, Refusal } from '../../base/refusal.js'
+import { megabytes } from '../../base/text.js'
 import { fileError } from '../../node/files.js'
 import type { Loss } from '../../node/restore.js'
 import { writeChecked } from '../../node/temporary.js'
@@ -17,9 +18,7 @@ export function addBackup(program: Command): void {
     .requiredOption('-o, --out <file>', 'the backup file; it holds content, so keep it where the residency allows')
     .action(async ({ out }: { out: string }) => {
       await withAdmin(command, (admin) => backUp(admin, out))
-      print(
-        `Wrote ${out}, ${(statSync(out).size / 1e6).toFixed(1)} MB. Back up the keys, secrets and settings separately.`,
-      )
+      print(`Wrote ${out}, ${megabytes(statSync(out).size)}. Back up the keys, secrets and settings separately.`)
     })
   withExample(command, 'stampgate backup --out acme.backup')
 }

@@ -4,7 +4,7 @@ import type { About } from '../../store/records.js'
 import type { FilesState, ShardState, Upload } from '../../store/state.js'
 import type { Transaction } from './transaction.js'
 
-export const NO_FILES: FilesState = { bytes: 0, uploads: [], ended: [] }
+const NO_FILES: FilesState = { bytes: 0, uploads: [], ended: [] }
 
 export function filesOf({ shard }: { shard: ShardState }): FilesState {
   return shard.files ?? NO_FILES

@@ -84,7 +84,7 @@ export async function sweep(tx: Transaction): Promise<boolean> {
 
 /** The requests that bar an envelope. The transaction must have looked up the names of its data subjects. */
 export function requestsCovering(tx: Transaction, about?: About): SubjectRecord[] {
-  if (!about || !tx.shard.hasBars) return []
+  if (!about || about.publishedAt > (tx.shard.subjectsErasedUntil ?? Number.NEGATIVE_INFINITY)) return []
   return about.subjects.flatMap((hash) => requestsAbout(tx, hash)).filter((request) => covers(request, about))
 }
 

@@ -4,7 +4,7 @@ import { tooNew } from '../owner.js'
 import { migrateConsumers } from './consumers.js'
 import { readFact, writeFact } from './facts.js'
 
-export const SCHEMA_VERSION = 3
+const SCHEMA_VERSION = 3
 
 /** The schema version that marks a moved store. It is so high that earlier releases refuse the store too. */
 const MOVED = 1_000_000
