@@ -126,6 +126,17 @@ describe.skipIf(!NATS_SERVER)('a Meridian hub', () => {
     await eventually(() => expect([...payloads(heard), ...payloads(late)]).toEqual(['1', '3', '0', '2']))
   })
 
+  test("on core NATS: the gateway's own subscription to every subject is no subscriber", async () => {
+    const server = await broker()
+    const routes = [route('acme.hub', 'acme.bus'), route('acme.bus', 'acme.reader', ['>'])]
+    const gateway = await single({ peers: bus('acme.bus', 'DE', server), routes })
+    await connected(gateway, 'acme.bus')
+    await gateway.send('acme.hub', [unsigned('kept')])
+    await gateway.expectPeer('acme.bus', { delivered: 0, parked_by_code: { 'no-route': 1 } })
+    const heard = await (await clientOf(server)).hear('federated.>')
+    await eventually(() => expect(payloads(heard)).toEqual(['kept']), 30_000)
+  })
+
   test("the manual's stand-in for a bus makes a stream, and its event crosses to its listener", async () => {
     const servers = [await broker(), await broker()]
     const script = join(ROOT, 'examples/meridian.js')

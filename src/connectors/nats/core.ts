@@ -4,6 +4,7 @@ import { matchesTopic } from '../../envelope/topic.js'
 import { beforeRetry } from './connection.js'
 import { notAllowed } from './errors.js'
 import { BATCH, type ListenerCallbacks } from './listening.js'
+import { noteUnheard } from './sink.js'
 
 /** What waits in memory on core NATS, where the broker keeps nothing. */
 const MAX_WAITING = { messages: 100_000, bytes: 64 * 1_048_576 }
@@ -31,8 +32,11 @@ export class CoreListener {
           // Where patterns overlap, the first takes the message.
           const isTaken = ({ subject: heard }: Msg): boolean =>
             subjects.find((each) => matchesTopic([each], heard) && !active.get(each)?.isClosed()) !== subject
-          const callback = (error: Error | null, message: Msg): void =>
-            void (error || isTaken(message) || this.#enqueue(message))
+          const callback = (error: Error | null, message: Msg): void => {
+            if (error) return
+            noteUnheard(message)
+            if (!isTaken(message)) this.#enqueue(message)
+          }
           active.set(subject, nats.subscribe(subject, { callback }))
         }
         await nats.flush()

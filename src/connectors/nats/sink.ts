@@ -4,6 +4,7 @@ import {
   createInbox,
   headers,
   InvalidArgumentError,
+  type Msg,
   type MsgHdrs,
   PermissionViolationError,
 } from '@nats-io/transport-node'
@@ -22,6 +23,9 @@ export const IMPORTED_BY = 'Stampgate-Imported-By'
 const MESSAGE_ID = 'Nats-Msg-Id'
 const TOO_LARGE = 10_054
 const NO_RESPONDERS = 503
+
+/** By the inbox of each batch in flight: the reply subjects on which the broker has reported a missing subscriber. */
+const unheardAt = new Map<string, Set<string>>()
 
 type OutboundMessage = Outgoing & BusMessage
 
@@ -109,9 +113,8 @@ async function broadcast(
   const inbox = createInbox(config.inbox_prefix)
   const replyOf = ({ position }: OutboundMessage): string => `${inbox}.${position}`
   const unheard = new Set<string>()
-  const replies = nats.subscribe(`${inbox}.*`, {
-    callback: (error, reply) => void (!error && reply.headers?.code === NO_RESPONDERS && unheard.add(reply.subject)),
-  })
+  const replies = nats.subscribe(`${inbox}.*`, { callback: (error, reply) => void (error || noteUnheard(reply)) })
+  unheardAt.set(inbox, unheard)
   const [sent, firsts] = [[] as OutboundMessage[], new Map<string, OutboundMessage>()]
   try {
     for (const message of messages) {
@@ -143,8 +146,16 @@ async function broadcast(
       else settlement.delivered.push(message.position)
     }
   } finally {
+    unheardAt.delete(inbox)
     replies.unsubscribe()
   }
+}
+
+/** The broker reports a missing subscriber to only one matching subscription, which may be one to `>`. So each must call this. */
+export function noteUnheard(message: Msg): void {
+  const { subject } = message
+  const unheard = unheardAt.get(subject.slice(0, subject.lastIndexOf('.')))
+  if (unheard && message.headers?.code === NO_RESPONDERS) unheard.add(subject)
 }
 
 /** The code to park an envelope with. Rethrows an error that may be temporary. */
