@@ -44,12 +44,13 @@ export class Maintenance {
 
   /**
    * Call this after a commit, which may have set a deadline. One early tick costs less than asking the store after every
-   * commit. A host that hibernates does ask, because it pays for each tick.
+   * commit. A host that hibernates does ask, because it pays for each tick. So does one with a call that ends sooner.
    */
   changed(): void {
     const { clock, wakeIn, writer, hibernates } = this.options
-    if (hibernates || this.#mustRepair) void this.#schedule()
-    else wakeIn(Math.min(nextDeadline(writer.peers) - clock.now(), ERASE_EVERY_MS))
+    const isCallDue = nextDeadline(writer.peers) - clock.now() < ERASE_EVERY_MS
+    if (hibernates || this.#mustRepair || isCallDue) void this.#schedule()
+    else wakeIn(ERASE_EVERY_MS)
   }
 
   /** Schedules a scrub. Erased content, and the content of a failed commit, may remain in the write-ahead log. */
