@@ -246,6 +246,18 @@ test('an id that is used again for a later envelope is a conflict, also once the
   expect((await gateway.post('acme.hub', first)).result).toMatchObject({ status: 'duplicate', digest })
 })
 
+test("a retry is a duplicate once the content is gone, although its label's ttl has changed meanwhile", async () => {
+  const labels = (ttl_seconds) => [{ topics: ['>'], ...POLICY, ttl_seconds }]
+  const gateway = await single({ peers: hub('acme.hub', 'DE', { labels: labels(3600) }) })
+  const first = { ...unsigned('first'), sovereignty: undefined }
+  const { digest } = (await gateway.post('acme.hub', first)).result
+  await gateway.call('acme.hub', `/v1/envelopes/${digest}`, { method: 'DELETE' })
+  await gateway.change(() => {
+    gateway.config.peers['acme.hub'].labels = labels(1800)
+  })
+  expect((await gateway.post('acme.hub', first)).result).toMatchObject({ status: 'duplicate', digest })
+})
+
 test.each([101, 1000])(
   'a batch of %i has one result each and one receipt, and a bad line fails alone',
   async (count) => {

@@ -7,6 +7,7 @@ import { FORMATS } from '../../envelope/formats.js'
 import type { Message } from '../../envelope/message.js'
 import { isLaterPiece } from '../../envelope/pieces.js'
 import { isSealed } from '../../envelope/sealed.js'
+import type { Envelope, Header } from '../../envelope/stamped/types.js'
 import type { Withheld } from '../../evidence/entry.js'
 import { loosensLabel, loosensParent } from '../../sovereignty/policy.js'
 import {
@@ -144,12 +145,23 @@ async function conflictOfContent(
     earlier.file && items.some(({ state, code }) => state === 'parked' && code === 'content-damaged')
   if (hasDamagedPart || (!content && earlier.queued + earlier.parked > 0))
     return 'The copy that is stored under this message id is damaged, and cannot be delivered. Publish it under a new id.'
-  // The fingerprint is erased with the content, since it would confirm a guess. The topic and the expiry stay. A retry has
-  // the same expiry, unless the gateway has dated it, or has cut its ttl to fit a call.
-  const isSameTime = timeless || earlier.call || earlier.policy.expires_at === message.policy.expires_at
-  const isAlike = content ? content.fingerprint === fingerprint : earlier.topic === message.topic && isSameTime
+  // The fingerprint is erased with the content, since it would confirm a guess. The topic and the time stay.
+  const isAlike = content
+    ? content.fingerprint === fingerprint
+    : earlier.topic === message.topic && (timeless || (await isSameTime(tx, message, earlier)))
   const isRepeat = isSame || (fingerprint !== undefined && isAlike)
   return isRepeat ? undefined : 'This message id has been used for other content. Give each message its own id.'
+}
+
+/** A retry has the same expiry, unless its ttl was cut to fit a call, or comes from a label that has changed. */
+async function isSameTime(tx: Transaction, message: Message, earlier: EnvelopeRecord): Promise<boolean> {
+  if (earlier.call || earlier.policy.expires_at === message.policy.expires_at) return true
+  const entry = await tx.entry(earlier.id)
+  const header = entry?.type === 'admitted' ? (entry.header as Partial<Header>) : undefined
+  return (
+    header?.published_at_ns !== undefined &&
+    header.published_at_ns === (message.envelope as Envelope).meta?.published_at_ns
+  )
 }
 
 /** An offer's addressee is unsigned, so the same digest can come again for someone else. */

@@ -11,6 +11,7 @@ import {
   type LedgerPosition,
   needsWitness,
 } from '../../evidence/entry.js'
+import { entryAt } from '../../store/entries.js'
 import {
   byId,
   type Consumer,
@@ -246,6 +247,11 @@ export class Transaction {
     this.#consumers.set(peer, stored)
     const all = [...new Map([...stored, ...(this.changes.consumers.get(peer) ?? [])]).values()]
     return all.filter((each) => each !== undefined).sort((a, b) => (a.name < b.name ? -1 : 1))
+  }
+
+  /** A committed entry, unless it has been pruned. */
+  entry(seq: number): ReturnType<typeof entryAt> {
+    return entryAt(this.store, this.shard, seq)
   }
 
   termsBefore(seq: number): ReturnType<StoreReader['termsBefore']> {
