@@ -278,6 +278,7 @@ export class Host {
     const faults = [
       ...(this.options.runtime.problems?.() ?? []),
       ...this.shards.flatMap(({ marker }) => marker.problem ?? []),
+      ...[...this.options.stores.values()].flatMap(({ damage }) => damage ?? []),
     ]
     return {
       sockets: this.shards.reduce((counts, { subscribers }) => subscribers.countInto(counts), {}),

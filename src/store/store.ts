@@ -152,6 +152,8 @@ export interface StoreReader {
 }
 
 export interface Store extends StoreReader {
+  /** For stores that replicas share: `Space.damage`. Only this process knows of it, and must tell the others. */
+  readonly damage?: Refusal
   /**
    * The only way to write. The changes are durable when the promise resolves. Unless the stored version is one below
    * the version of the changes, it rejects with `store-conflict` and writes nothing. After any other rejection the

@@ -134,6 +134,16 @@ test('every replica reports a reload that one has refused, and that one stays re
   await eventually(async () => expect(await problems(other)).toEqual([]))
 })
 
+test('every replica reports the damage that one has found', async () => {
+  const [finder, other] = await twoReplicas()
+  await finder.send('acme.hub', numbered(1))
+  await finder.send('acme.hub', numbered(1, 1))
+  sql(finder.store, "UPDATE ledger SET lines = '\\xffff' WHERE first = 2")
+  await finder.exportTo().catch(() => undefined)
+  for (const replica of [finder, other])
+    expect((await replica.admin('status')).problems).toMatchObject([{ code: 'store-damaged' }])
+})
+
 test('a new secret in an old folder does not bring a replaced token back, and new settings or a reload do', async () => {
   const [stale, fresh] = await twoReplicas()
   const states = async () => [await readiness(stale), await readiness(fresh)]

@@ -42,7 +42,7 @@ export class PostgresStore implements Store, Target {
   readonly schema: string
   /** The shard's size at the last commit that this replica knows of. */
   #bytes = 0
-  #damage?: Refusal
+  damage?: Refusal
 
   constructor(
     private readonly database: Database,
@@ -168,7 +168,7 @@ export class PostgresStore implements Store, Target {
   }
 
   async space(): Promise<Space> {
-    return { used: this.#bytes, hasRoom: !this.cluster.room.isFull, damage: this.#damage }
+    return { used: this.#bytes, hasRoom: !this.cluster.room.isFull, damage: this.damage }
   }
 
   async lock(known?: ShardState): Promise<ShardLock> {
@@ -280,7 +280,7 @@ export class PostgresStore implements Store, Target {
     return rows.map(({ first, lines }) => {
       const text = unpack(lines)
       if (text === undefined)
-        this.#damage = new Refusal('store-damaged', 'A row of the ledger is damaged. Check the database.')
+        this.damage = new Refusal('store-damaged', 'A row of the ledger is damaged. Check the database.')
       return { first, lines: text?.split('\n') ?? [] }
     })
   }
