@@ -2,7 +2,7 @@
 import { type Clock, systemClock } from '../../src/base/clock.js'
 import type { Operator } from '../../src/evidence/operator.js'
 
-export { sizeOf, WAL_BYTES } from '../../src/node/reserve.js'
+export { ROOMY_BYTES, sizeOf, WAL_BYTES } from '../../src/node/reserve.js'
 export { loadedFrom } from '../../src/node/watch.js'
 
 export function machineClock(): Clock {

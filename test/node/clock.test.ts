@@ -176,6 +176,7 @@ describe('a ledger that is dated a year ahead', () => {
     await gateway.send('acme.hub', numbered(1))
     gateway.clock.step(YEAR)
     await gateway.admin('clock/confirm', { method: 'POST' })
+    await gateway.expectPeer('acme.hub', { stored_bytes: 0 })
     expect((await publish(gateway, 'ahead')).status).toBe(200)
     await jump(gateway, -YEAR, 'at a start')
     const { body } = await publish(gateway)
