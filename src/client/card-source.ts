@@ -30,6 +30,8 @@ export class CardSource {
   trust: Trust
   /** Why the last reload failed, if it did. The cards from before it still hold. */
   failure?: unknown
+  /** The gateway was away at the last reload, so it may have newer cards. */
+  mayBeBehind = false
   readonly #reload?: ReloadCards
   /**
    * Revocation times. They are kept apart from the cards, since a key may leave a card and come back. One on the user's
@@ -99,9 +101,12 @@ export class CardSource {
     } catch (error) {
       this.failure = error
     }
-    // A gateway that is down, or runs an earlier release, has no news.
-    const news = this.#followsRoots ? await this.#askGateway?.(this.#holdings.have).catch(() => undefined) : undefined
-    if (this.#holdings.takeValid(news ?? [], Date.now())) this.trust = this.#believe()
+    // A gateway that refuses the question, as an earlier release does, has no news.
+    const news = this.#followsRoots
+      ? await this.#askGateway?.(this.#holdings.have).catch((error: unknown) => (isOutage(error) ? 'away' : []))
+      : []
+    this.mayBeBehind = news === 'away'
+    if (Array.isArray(news) && this.#holdings.takeValid(news, Date.now())) this.trust = this.#believe()
   }
 
   /** An older copy of a card must not bring a revoked key back. */
@@ -124,6 +129,10 @@ export class CardSource {
       trust.learnedAt,
     )
   }
+}
+
+function isOutage(error: unknown): boolean {
+  return !(error instanceof Refusal) || error.retryAfter !== undefined || error.code.startsWith('http-5')
 }
 
 function trustIn(cards: Cards): Trust {

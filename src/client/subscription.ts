@@ -107,12 +107,13 @@ export class Subscription implements AsyncIterable<Delivery> {
   }
 
   /**
-   * Any fault that a newer card could fix causes one reload. For an unknown key we keep waiting, unless the user has
-   * set `onRefused`.
+   * Any fault that a newer card could fix causes reloads until the gateway has answered one. For an unknown key we keep
+   * waiting, unless the user has set `onRefused`.
    */
   #waitsForCards({ reloads }: Waiting, fault: Refusal): boolean {
-    if (!this.connection.cards.canReload || !isForStaleCards(fault)) return false
-    return reloads === 0 || (fault.code === 'unknown-key' && !this.options.onRefused)
+    const { cards } = this.connection
+    if (!cards.canReload || !isForStaleCards(fault)) return false
+    return reloads === 0 || cards.mayBeBehind || (fault.code === 'unknown-key' && !this.options.onRefused)
   }
 
   async #awaitCards(next: Waiting, fault: Refusal): Promise<undefined> {

@@ -206,7 +206,7 @@ export class QueueWorker {
       const message = verifyReceived(text, cards.trust, gateway, id)
       if (!(message instanceof Refusal && cards.canReload && isForStaleCards(message))) return message
       if (reloads === 0) continue
-      if (message.code !== 'unknown-key') return message
+      if (message.code !== 'unknown-key' && !cards.mayBeBehind) return message
       if (reloads === 1) this.#notify(() => this.options.onUnknownKey?.(cards.explain(message)))
       await this.#until(() => this.#draining.signal.aborted, CARD_POLL_MS)
       if (this.#draining.signal.aborted) return undefined

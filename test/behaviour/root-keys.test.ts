@@ -66,6 +66,27 @@ test.each(['push', 'pull'])(
   },
 )
 
+test('a subscriber with onRefused skips nothing while its gateway cannot be asked for the new key', async () => {
+  const [acme, globex] = await chain([await organisation('acme', 'node'), await organisation('globex')])
+  const reader = globex.hubClient()
+  await startAll([acme, globex])
+  await acme.does('key', 'rotate', '--now')
+  await acme.publish('rotated')
+
+  const { network } = reader
+  const stop = new AbortController()
+  const seen = []
+  reader.network = { ...network, request: () => Promise.reject(new Error('ECONNREFUSED')) }
+  const options = {
+    signal: stop.signal,
+    onRefused: ({ code }) => stop.abort(seen.push(code)),
+    onUnknownKey: () => Object.assign(reader, { network }) && seen.push('waits'),
+  }
+  for await (const delivery of reader.subscribe(options))
+    stop.abort(seen.push(Buffer.from(delivery.payload).toString()))
+  expect(seen).toEqual(['waits', 'rotated'])
+})
+
 test('a partner that was away through three rotations and one of its own catches up, and keeps that in its store', async () => {
   const [acme, globex] = await chain([
     await organisation('acme', 'node'),
