@@ -55,12 +55,13 @@ async function eraseAsHub(scene: Scene): Promise<void> {
   await hub.post('DELETE', `/v1/envelopes/${message.digest}`)
 }
 
-/** It keeps what a partner sends it next, and later posts that back, with and without the stamps. */
+/** It keeps the envelope that a partner sends it next, and later posts that back, with and without the stamps. */
 async function repostAsGateway({ world, gateway, stir }: Scene): Promise<void> {
   let kept: Packet | undefined
   const keep = (packet: Packet): void => {
     const isFromPartner = packet.to.party === gateway.id && packet.from.party.endsWith('.gateway')
-    if (isFromPartner && numbersIn(packet.body).size > 0) kept ??= packet
+    const isPartOfFile = /^\/v1\/parts\/|\/payload$/.test(packet.url.pathname)
+    if (isFromPartner && !isPartOfFile && numbersIn(packet.body).size > 0) kept ??= packet
   }
   world.network.tamperers.add(keep)
   await stir()
