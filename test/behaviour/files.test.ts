@@ -23,6 +23,7 @@ import { gatewayParty, hub, unsigned } from '../support/parties.js'
 import { proxyTo } from '../support/proxy.js'
 import { queueAt } from '../support/queue.js'
 import { auditClean } from '../support/scenario.js'
+import { copyStore } from '../support/witnessing.js'
 
 const isWorker = inject('runtime') === 'workerd'
 const idsOf = (envelopes) => envelopes.map(({ meta }) => meta.message_id)
@@ -257,6 +258,22 @@ describe.each(['push', 'pull'])('over a %s link', (link) => {
     for (const { envelope } of files) await erase(acme, envelope)
     await Promise.all([acme, globex].map(expectNoParts))
     expect(await fetchPayload(globex, 'globex.hub', digests[0])).toMatchObject({ status: 410, code: 'gone' })
+  })
+
+  test('a file waits for an earlier envelope that the partner has lost', async () => {
+    const { acme, globex } = await pair({ link })
+    const putBack = await copyStore(globex)
+    await globex.resume()
+    const [lost, file] = [unsigned('', { topic: 'scans.ct' }), smallFile()]
+    await acme.send('acme.hub', [lost])
+    await acme.expectPeer(globex.id, { delivered: 1 })
+    await globex.stop()
+    await putBack()
+    await publishParts(acme, file)
+    await globex.resume()
+    const socket = await globex.socket('globex.hub', '', { acks: true })
+    await socket.next('envelope', 2)
+    expect(idsOf(socket.of('envelope').map(({ envelope }) => envelope))).toEqual(idsOf([lost, file.envelope]))
   })
 
   /** The link passes two and a half parts of a file, and then no more of them until `open` is called. */

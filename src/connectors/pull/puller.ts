@@ -42,8 +42,8 @@ export class Puller implements Link {
   readonly #stopping = new AbortController()
   #cancelRound: () => void
   #bytes = 0
-  /** The cursors of the files that are being fetched. */
-  readonly #fetching = new Set<string>()
+  /** The files that are being fetched, by cursor, each with the inbox of the connection that last offered it. */
+  readonly #fetching = new Map<string, Feed['inbox']>()
   /** Set if the greeting found the clocks too far apart. The socket's own error would not say that. */
   #skew?: Refusal
   /** Set if the sender signs with a key that we lack. Its socket stays open then, but all its envelopes are refused. */
@@ -189,18 +189,23 @@ export class Puller implements Link {
     }
   }
 
-  /** A transfer outlasts its socket, because the next socket is offered the same file. */
+  /**
+   * A transfer outlasts its socket, but the offer does not: the sender may since have queued lost envelopes ahead of the
+   * file. So the file is admitted only if the present connection has offered it.
+   */
   async #takeFile(
     feed: Feed,
     { cursor, store, streams }: Extract<GatewayFrame, { type: 'file' }>,
     body: string,
   ): Promise<void> {
     const { context, url } = this
-    if (this.#fetching.has(cursor)) return
-    this.#fetching.add(cursor)
+    const isFetching = this.#fetching.has(cursor)
+    this.#fetching.set(cursor, feed.inbox)
+    if (isFetching) return
     const admit = async (): Promise<BatchAnswer> => {
       await feed.compared
       if (feed.isLacking || this.#stopped) throw new Refusal('out-of-order', 'What we had lost is sent again first.')
+      if (this.#fetching.get(cursor) !== feed.inbox) throw lost('The socket that offered the file has closed.')
       return context.ownApi().admit([{ index: 0, body, encoding: 'json', streams }], store)
     }
     try {
