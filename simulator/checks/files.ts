@@ -25,6 +25,7 @@ export function judgeDownload(
       history.violate(2, `${hub} was sent other bytes for envelope ${number}`)
     return true
   }
+  if (outcome === 'unauthenticated') history.violate(2, `${hub} was not let in to download envelope ${number}`)
   if (!['gone', 'not-found', 'content-damaged'].includes(outcome)) return false
   const isPastRetention = history.now() + history.skewMs - madeAt > retentionMsOf(plan)
   const mayBeGone = isPastRetention || reasonsToMiss(history, message, hub).length > 0

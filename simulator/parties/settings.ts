@@ -62,6 +62,8 @@ function hubSettings({ flows, webhooks }: Plan, hub: string): object {
   if (roleOf(hub) === 'service') return { service: `https://${hub}/api` }
   if (roleOf(hub) === 'hook')
     return {
+      // It downloads files with its token.
+      token_sha256: sha256(tokenOf(hub)).toString('hex'),
       webhook: `https://${hub}`,
       webhook_concurrency: webhooks.concurrency,
       webhook_max_attempts: webhooks.maxAttempts,
