@@ -373,6 +373,29 @@ test('a sealed stream crosses two gateways, and is longer than the window', asyn
   expect((await auditClean(acme, globex)).calls).toMatchObject({ answered: 1 })
 })
 
+test.runIf(onNode)('a piece that comes after its timeout is refused, even if no timer has fired', async () => {
+  const { acme, globex } = await callers(SUBSCRIBER)
+  const socket = await globex.socket('globex.pricing')
+  socket.send({ type: 'calls', features: ['streams'] })
+  const answer = openCall(acme, 'a')
+  const { envelope } = await socket.next('call')
+  const [{ digest }] = (await globex.admin(`trace?message_id=${envelope.meta.message_id}`)).traces
+  const post = async (index) => {
+    const piece = createReply(envelope, digest, { body: `${index} ` }, { index, isLast: false }, globex.clock.now())
+    const { result } = await globex.post('globex.pricing', piece)
+    return result.code ?? result.status
+  }
+  expect(await post(0)).toBe('accepted')
+  expect(await reading(await answer).until('0 ')).toBe('0 ')
+  // As after a suspension of the machine.
+  globex.clock.speed(0)
+  globex.clock.step(60_000)
+  expect(await post(1).finally(() => globex.clock.speed(1))).toBe('unexpected-reply')
+  expect((await ledgerOf(globex)).filter(({ type }) => type === 'call-failed')).toMatchObject([
+    { digest, code: 'call-timeout' },
+  ])
+})
+
 test('pieces are put in order, and a piece that does not belong to the stream is refused', async () => {
   const { acme, globex } = await callers(SUBSCRIBER)
   const socket = await globex.socket('globex.pricing')

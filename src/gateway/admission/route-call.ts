@@ -18,7 +18,8 @@ import { judge } from '../../terms/route-rules.js'
 import { routingOf } from '../../terms/routing.js'
 import type { CallLeg } from '../../terms/terms.js'
 import { destinations, labelFor, routesWithRules } from '../../terms/terms.js'
-import { askerOf, failCall, notePiece, openCall, openCallsOf, openStreamOf } from '../commit/call-state.js'
+import { endOverdueCall } from '../calls/endings.js'
+import { askerOf, failCall, isOverdue, notePiece, openCall, openCallsOf, openStreamOf } from '../commit/call-state.js'
 import type { Transaction } from '../commit/transaction.js'
 import { settle } from '../delivery/settle.js'
 import { admit, type Outcome, outcomeOf, planFor } from './admit.js'
@@ -72,6 +73,11 @@ export async function routeReply(
     verdict.authentic && piece?.request === message.derivedFrom ? requestFor(tx, peer.id, message) : undefined
   if (!request || !piece || !isAwaited(tx, request, piece, message))
     return { status: 'refused', refusal: verdict.fault ?? unexpected(request) }
+  // The first piece needs no such check, because it expires with its request.
+  if (piece.index > 0 && isOverdue(tx, request)) {
+    await endOverdueCall(tx, request)
+    return { status: 'refused', refusal: unexpected(request), endsCall: true }
+  }
   if (!peer.gateway && request.call.reply === undefined)
     await settle(tx, peer.id, { proof: 'reply', delivered: [request.call.position], refused: [] })
 

@@ -6,6 +6,7 @@ import { isRequest } from '../../store/records.js'
 import type { PeerState } from '../../store/state.js'
 import {
   askerOf,
+  deadlineOfCall,
   failCall,
   failureHere,
   forgetCall,
@@ -29,10 +30,14 @@ export async function endOverdueCalls(tx: Transaction): Promise<void> {
     for (const [id, until] of openCallsOf(tx, peer)) {
       if (until > tx.now) continue
       const request = (await tx.records([Number(id)])).find(isRequest)
-      const isTooLong = request && openStreamOf(tx, request) && until === request.call.mayStream?.endsAt
-      if (request) await endCall(tx, request, isTooLong ? 'call-too-long' : 'call-timeout')
+      if (request) await endOverdueCall(tx, request)
       forgetCall(tx, peer, Number(id))
     }
+}
+
+export function endOverdueCall(tx: Transaction, request: RequestRecord): Promise<void> {
+  const isTooLong = openStreamOf(tx, request) && deadlineOfCall(tx, request) === request.call.mayStream?.endsAt
+  return endCall(tx, request, isTooLong ? 'call-too-long' : 'call-timeout')
 }
 
 /**

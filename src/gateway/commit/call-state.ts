@@ -28,6 +28,11 @@ export function deadlineOfCall(known: Known, request: RequestRecord): number | u
   return known.peer(askerOf(request)).asking?.[request.id]
 }
 
+/** Whether the call is past its deadline, but still open. The timer that ends it can be late, as after a suspension. */
+export function isOverdue(tx: Transaction, request: RequestRecord): boolean {
+  return (deadlineOfCall(tx, request) ?? Number.POSITIVE_INFINITY) <= tx.now
+}
+
 export function openStreamOf(known: Known, request: RequestRecord): Stream | undefined {
   return known.peer(askerOf(request)).streams?.[request.id]
 }
@@ -72,7 +77,8 @@ export function notePiece(
 /** Records that the caller has read this many pieces. */
 export function noteRead(tx: Transaction, request: RequestRecord, read: number): void {
   const stream = openStreamOf(tx, request)
-  if (stream && read > stream.read && read <= stream.pieces) putStream(tx, request, { ...stream, read })
+  if (!stream || isOverdue(tx, request)) return
+  if (read > stream.read && read <= stream.pieces) putStream(tx, request, { ...stream, read })
 }
 
 /** Records a call's first failure, and queues notices for the gateways on either side. `informer` reported it to us. */
