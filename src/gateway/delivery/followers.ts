@@ -5,9 +5,11 @@ import type { PeerState } from '../../store/state.js'
 import type { Page } from './feed.js'
 import { freedTopics } from './transfers.js'
 
+const START = { after: 0, under: '' }
+
 export class Followers {
-  /** The last position read, and the freed topics that it was read for. */
-  #read = { after: 0, topics: '' }
+  /** The last position read. It holds only for the files and topics of that read, which passed over whatever had to wait. */
+  #read = START
   readonly #inFlight = new Set<number>()
   /** The counts when the last pass ended. What was left then cannot be sent, as when it has expired. */
   #exhaustedAt = ''
@@ -18,10 +20,9 @@ export class Followers {
 
   /** The position after which to read, if there may be something to send. */
   from(state: PeerState): number | undefined {
-    const topics = freedTopics(state).join(' ')
-    if (!topics || this.isSending || this.#exhaustedAt === countsOf(state)) return undefined
-    if (topics !== this.#read.topics) this.#read = { after: 0, topics }
-    return this.#read.after
+    if (this.#read.after > 0 && this.#read.under !== filesAndTopicsOf(state)) this.#read = START
+    if (this.#exhaustedAt && this.#exhaustedAt !== countsOf(state)) this.#exhaustedAt = ''
+    return freedTopics(state).length === 0 || this.isSending || this.#exhaustedAt ? undefined : this.#read.after
   }
 
   /** `state` is from before the page was read. */
@@ -29,7 +30,7 @@ export class Followers {
     for (const item of items) this.#inFlight.add(item.position)
     const isOver = exhausted && items.length === 0
     this.#exhaustedAt = isOver ? countsOf(state) : ''
-    this.#read.after = isOver ? 0 : position
+    this.#read = isOver || freedTopics(state).length === 0 ? START : { after: position, under: filesAndTopicsOf(state) }
   }
 
   answered(positions: number[]): void {
@@ -39,9 +40,13 @@ export class Followers {
   /** Call when the envelopes in flight will get no answer. */
   abandon(): void {
     this.#inFlight.clear()
-    this.#read.after = 0
+    this.#read = START
     this.#exhaustedAt = ''
   }
+}
+
+function filesAndTopicsOf(state: PeerState): string {
+  return JSON.stringify([state.transfers, freedTopics(state)])
 }
 
 function countsOf({ transfers, behindFiles }: PeerState): string {

@@ -142,6 +142,8 @@ export class Outbox {
         return afterFiles(state, inner)
       }
       const { page } = await this.#read(peer, { ...query, after, only: 'parked' }, gate)
+      // A file that arrived during the read may have freed envelopes before `after`, which must go first.
+      if (after > 0 && followers.from(state) !== after) continue
       if (page.position === after && !page.exhausted) return []
       followers.sent(page, state)
       if (page.items.length > 0) return page.items.map((item) => Object.assign(item, { gap: 0 }))
