@@ -271,9 +271,9 @@ describe.each(['push', 'pull'])('over a %s link', (link) => {
     await putBack()
     await publishParts(acme, file)
     await globex.resume()
-    const socket = await globex.socket('globex.hub', '', { acks: true })
-    await socket.next('envelope', 2)
-    expect(idsOf(socket.of('envelope').map(({ envelope }) => envelope))).toEqual(idsOf([lost, file.envelope]))
+    // A gateway closes its sockets when it learns of its loss, so the hub connects after that.
+    await globex.expectPeer('globex.hub', { backlog: 2 })
+    expect(idsOf(await globex.receive('globex.hub', 2))).toEqual(idsOf([lost, file.envelope]))
   })
 
   /** The link passes two and a half parts of a file, and then no more of them until `open` is called. */
