@@ -57,8 +57,10 @@ export class Keys {
   }
 
   insert(pairs: KeyPair[]): void {
-    const query = 'INSERT OR IGNORE INTO record_keys SELECT value ->> 0, value ->> 1 FROM json_each(?)'
-    this.driver.run(query, JSON.stringify(pairs.sort((a, b) => a[0] - b[0])))
+    // SQLite would parse each pair of an array twice more. It reads an object's members as they are, even if a name repeats.
+    const members = pairs.sort((a, b) => a[0] - b[0]).map(([key, id]) => `"${key}":${id}`)
+    const query = 'INSERT OR IGNORE INTO record_keys SELECT CAST(key AS INTEGER), value FROM json_each(?)'
+    this.driver.run(query, `{${members}}`)
   }
 
   markWritten(through: number[] | number): void {
