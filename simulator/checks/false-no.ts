@@ -1,6 +1,7 @@
 // An honest history gets no failure from the audit, and a no only for something that did go wrong.
 import { mayHaveExpired } from '../model/excuses.js'
 import { type Episode, FOREVER, type Message } from '../model/history.js'
+import { partsOf } from '../model/stream.js'
 import { retentionMsOf } from '../parties/settings.js'
 import type { World } from '../world.js'
 import type { Scope, Verdict } from './audit.js'
@@ -67,7 +68,9 @@ function erasuresFromOrigins({ history }: World): number {
   const asked = history.envelopes.filter(({ erasures, flow }) =>
     erasures.some(({ gateway }) => gateway === flow.way[0]),
   )
-  const requests = history.personErasures.reduce((count, { attempts }) => count + attempts, asked.length)
+  // The audit counts each piece of a stream. There is at most one for each part, one for the headers and one for the end.
+  const pieces = asked.reduce((count, { stream, number }) => count + (stream ? partsOf(number).length + 2 : 0), 0)
+  const requests = history.personErasures.reduce((count, { attempts }) => count + attempts, asked.length + pieces)
   return history.envelopes.reduce((count, { copiedAt }) => count + copiedAt.size, requests)
 }
 
