@@ -29,8 +29,9 @@ def mosquitto(steps):
     from paho.mqtt.packettypes import PacketTypes
     from paho.mqtt.properties import Properties
 
-    heard, client = [], paho.Client("test", protocol=paho.MQTTv5)
+    heard, marks, client = [], [], paho.Client("test", protocol=paho.MQTTv5)
     client.on_message = lambda _client, _data, message: heard.append(message)
+    client.message_callback_add("end", lambda _client, _data, message: marks.append(message.payload))
     client.username_pw_set("hub")
     session = Properties(PacketTypes.CONNECT)
     session.SessionExpiryInterval = 3600
@@ -44,21 +45,23 @@ def mosquitto(steps):
         if "type" in step:
             properties.ContentType = step["type"]
         client.publish(step["topic"], base64.b64decode(step["payload"]), 1, step.get("retain", False), properties)
-    # This comes back after all that the session holds.
-    mark = os.urandom(8)
-    client.publish("end", mark, 1)
-    while not heard or heard[-1].payload != mark or client.want_write():
-        assert client.loop() == 0
+    # A mark comes back after all that the session holds. A further mark that comes back alone shows that the broker has
+    # the acknowledgements, so it will not send those messages to the next run.
+    before = None
+    while before != len(heard):
+        before, mark = len(heard), os.urandom(8)
+        client.publish("end", mark, 1)
+        while mark not in marks:
+            assert client.loop() == 0
     for message in heard:
-        if message.topic != "end":
-            said = vars(message.properties)
-            yield {
-                "topic": message.topic,
-                "payload": encode(message.payload),
-                "content_type": said.get("ContentType"),
-                "expiration": said.get("MessageExpiryInterval", 0) * 1000,
-                "headers": dict(said.get("UserProperty", [])),
-            }
+        said = vars(message.properties)
+        yield {
+            "topic": message.topic,
+            "payload": encode(message.payload),
+            "content_type": said.get("ContentType"),
+            "expiration": said.get("MessageExpiryInterval", 0) * 1000,
+            "headers": dict(said.get("UserProperty", [])),
+        }
     client.disconnect()
 
 
