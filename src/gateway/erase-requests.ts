@@ -7,6 +7,7 @@ import type { Operator } from '../evidence/operator.js'
 import type { EraseQuery } from './erasure/asked.js'
 import type { Erased } from './erasure/erase.js'
 import { UNKNOWN_TOPIC } from './erasure/forgotten.js'
+import type { ForgottenEnvelope } from './recovery/forgotten-envelopes.js'
 import type { ShardCalls } from './shard.js'
 
 /** How long an erasure by message id waits for partners to say what a restored store has forgotten. */
@@ -71,20 +72,26 @@ export async function eraseChosen(gateway: Shards, query: OperatorQuery): Promis
  */
 async function withdrawIn(gateway: Shards, query: EraseQuery): Promise<Erased[]> {
   const { digest, publisher, origin = publisher } = query
+  const isMeant = (each: Candidate): boolean => each.digest === digest && each.origin === (origin ?? each.origin)
+  const withdraw = (known: ForgottenEnvelope): Promise<Erased[]> =>
+    gateway.shardFor(known.topic).erasing.withdraw(query, known)
   const awaited = await awaitedIn(gateway)
-  const forgotten = (await gateway.each((shard) => shard.recovery.forgotten(digest))).flat()
-  const known = forgotten.find((each) => each.digest === digest && each.origin === (origin ?? each.origin))
-  if (known) return gateway.shardFor(known.topic).erasing.withdraw(query, known)
+  const forgotten = await forgottenIn(gateway, digest)
+  const known = forgotten.find(isMeant)
+  if (known) return withdraw(known)
   const isSomeoneElses = forgotten.length > 0 || (await admittedIn(gateway, { digest })).length > 0
   if (isSomeoneElses || (publisher && awaited.length === 0)) return []
   const withdrawn = await gateway.shardFor(UNKNOWN_TOPIC).erasing.withdraw(query)
-  if (withdrawn.length > 0) await gateway.each((shard) => shard.erasing.keepOut(query))
+  if (withdrawn.length === 0) return []
+  await gateway.each((shard) => shard.erasing.keepOut(query))
+  // A partner's report that comes from now on completes the withdrawal. One that came since the first look could not.
+  for (const reported of (await forgottenIn(gateway, digest)).filter(isMeant)) await withdraw(reported)
   return withdrawn
 }
 
 async function candidatesFor(gateway: Shards, query: OperatorQuery): Promise<Candidate[]> {
   const { messageId, digest = '', origin } = query
-  const forgotten = (await gateway.each((shard) => shard.recovery.forgotten(messageId ?? digest))).flat()
+  const forgotten = await forgottenIn(gateway, messageId ?? digest)
   const all = [
     ...(await admittedIn(gateway, query)),
     ...forgotten.filter((each) => each.message_id === (messageId ?? each.message_id)),
@@ -95,6 +102,10 @@ async function candidatesFor(gateway: Shards, query: OperatorQuery): Promise<Can
 async function admittedIn(gateway: Shards, { messageId, digest = '' }: Partial<OperatorQuery>): Promise<Candidate[]> {
   const lookup = messageId === undefined ? { digests: HASH.test(digest) ? [digest] : [] } : { messageIds: [messageId] }
   return (await gateway.each((shard) => shard.admitted(lookup))).flat()
+}
+
+async function forgottenIn(gateway: Shards, digestOrId: string): Promise<ForgottenEnvelope[]> {
+  return (await gateway.each((shard) => shard.recovery.forgotten(digestOrId))).flat()
 }
 
 async function awaitedIn(gateway: Shards): Promise<string[]> {

@@ -41,6 +41,10 @@ test('a file does not overtake the envelopes that wait after a restore', async (
   expect((await simulate('--seeds', '110023', '--with', 'files')).output).toMatch(/^1 of 1 seeds passed/)
 })
 
+test("hubs are told of an erasure that is asked for just as a partner's history arrives", async () => {
+  expect((await simulate('--seeds', '150715')).output).toMatch(/^1 of 1 seeds passed/)
+})
+
 test('a seed gives the same ledgers in another process, and after another seed', async () => {
   const features = [
     '--with',

@@ -56,12 +56,12 @@ export async function keepOut(tx: Transaction, query: EraseQuery): Promise<void>
 }
 
 /**
- * Runs when a partner has described a forgotten envelope. If the envelope was withdrawn by its digest alone, the
- * gateway can now notify hubs and refuse the publisher's retry.
+ * Runs in a forgotten envelope's own shard when a partner has described it. If the envelope was withdrawn by its digest
+ * alone, the gateway can now notify hubs and refuse the publisher's retry.
  */
 export async function completeWithdrawal(tx: Transaction, known: LostEnvelope): Promise<void> {
   const early = tx.withDigest(known.digest).find((each) => isLost(each, known.origin) && each.topic === UNKNOWN_TOPIC)
-  if (!early?.erasure?.unsure) return
+  if (!early?.erasure) return
   const { by, operator } = early.erasure
   await withdraw(tx, { digest: known.digest, publisher: by === tx.setup.id ? undefined : by, operator }, known)
 }

@@ -170,11 +170,9 @@ export class Recovery {
     if (!writer.peer(partner).isAwaited || digests.length === 0) return
     await journaled.erase(digests, async (tx) => {
       for (const shown of received) await relearn(tx, partner, shown)
-      for (const envelope of envelopes) await completeWithdrawal(tx, envelope)
-      await listForgotten(
-        tx,
-        envelopes.filter(({ topic }) => shardOf(topic, setup().config.shards) === index),
-      )
+      const own = envelopes.filter(({ topic }) => shardOf(topic, setup().config.shards) === index)
+      for (const envelope of own) await completeWithdrawal(tx, envelope)
+      await listForgotten(tx, own)
     })
   }
 
