@@ -7,6 +7,7 @@ import { ADMIN, bareProxies, call, delayed, Rig, until } from './rig.js'
 import { ACME, batches, GLOBEX, HUB, oneStamp } from './work.js'
 
 const POSTS = { perSecond: 500, count: 2500 }
+const BACKLOG = 20_000
 
 export async function latency(): Promise<Figure[]> {
   const sentAt = new Map<string, number>()
@@ -57,13 +58,15 @@ export async function latency(): Promise<Figure[]> {
   ]
 }
 
-export async function distance(): Promise<Figure[]> {
-  const count = 20_000
+/**
+ * Returns a function that queues a backlog while the receiver is down, and measures how fast it drains. Each link has a
+ * receiver of its own, because two senders with one identity would look like one gateway that keeps losing its store.
+ */
+async function drainingOver(portTo: (receiver: Rig) => number | Promise<number>): Promise<() => Promise<number>> {
   const receiver = await Rig.receiver()
-  const port = await delayed(receiver.port, 150)
-
-  const drainRate = async (sender: Rig): Promise<number> => {
-    await sender.post(HUB, batches(count, oneStamp))
+  const sender = await (await Rig.sender(`http://127.0.0.1:${await portTo(receiver)}`)).start()
+  return async () => {
+    await sender.post(HUB, batches(BACKLOG, oneStamp))
     await receiver.start()
     // A reload ends the sender's backoff.
     await call(`${sender.url}/admin/reload`, ADMIN, 'text/plain')
@@ -73,15 +76,12 @@ export async function distance(): Promise<Figure[]> {
     await receiver.stop()
     return (backlog * 1000) / elapsed
   }
-  const [far, near] = [
-    await (await Rig.sender(`http://127.0.0.1:${port}`)).start(),
-    await (await Rig.sender(receiver.url)).start(),
-  ]
-  const result = await compare(
-    () => drainRate(far),
-    () => drainRate(near),
-    3,
-  )
+}
+
+export async function distance(): Promise<Figure[]> {
+  const far = await drainingOver(({ port }) => delayed(port, 150))
+  const near = await drainingOver(({ port }) => port)
+  const result = await compare(far, near, 3)
   return [
     [
       'Draining a backlog over a 300 ms round trip, against a direct link',
