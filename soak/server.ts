@@ -31,13 +31,20 @@ export class Server {
   async start(): Promise<void> {
     const { workspace, name, folder, port } = this
     const args = [bin('stampgate'), '--dir', folder, 'serve', '--listen', `127.0.0.1:${port}`]
-    let launched = workspace.launch(name, process.execPath, args)
-    for (const end = performance.now() + START_MS; !(await this.#get('/healthz')); await workspace.sleep(50)) {
+    // /healthz would answer too soon: a replica opens its port first, and still exits if it then loses the database.
+    let hasStarted = false
+    const launch = (): Launched => {
+      const launched = workspace.launch(name, process.execPath, args)
+      launched.child.stdout?.on('data', (lines: Buffer) => (hasStarted ||= lines.includes('"event":"listening"')))
+      return launched
+    }
+    let launched = launch()
+    for (const end = performance.now() + START_MS; !hasStarted; await workspace.sleep(50)) {
       if (performance.now() > end) throw new Error(`${name} did not start in ${START_MS / 1000} s.`)
       if (launched.child.exitCode === null) continue
       const { output } = await launched.ended
       if (!output.includes('store-unavailable')) throw new Error(`${name} did not start:\n${output}`)
-      launched = workspace.launch(name, process.execPath, args)
+      launched = launch()
     }
     this.#serving = launched
     void launched.ended.then(({ code, output }) => {
@@ -64,14 +71,10 @@ export class Server {
 
   /** Undefined if it cannot say just now. */
   status(): Promise<Status | undefined> {
-    return this.#get('/admin/status')
-  }
-
-  #get<T>(path: string): Promise<T | undefined> {
     const authorization = `Bearer ${readFileSync(join(this.folder, 'secrets/admin.token'), 'utf8').trim()}`
-    return fetch(this.url + path, { headers: { authorization }, signal: AbortSignal.timeout(1000) })
+    return fetch(`${this.url}/admin/status`, { headers: { authorization }, signal: AbortSignal.timeout(1000) })
       .then(async (response) => {
-        const body = (await response.json()) as T
+        const body = (await response.json()) as Status
         return response.ok ? body : undefined
       })
       .catch(() => undefined)
