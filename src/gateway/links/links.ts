@@ -29,6 +29,9 @@ import { ownApi } from './own-api.js'
 import { Rounds } from './rounds.js'
 import { UnderWay } from './under-way.js'
 
+/** A stopping replica keeps its lease until its links have stopped, and meanwhile no replica sends anything. */
+const WIND_DOWN_MS = 5000
+
 type Tls = NonNullable<Peer['tls']>
 
 /** How a runtime reaches peers. */
@@ -148,10 +151,14 @@ export class Links {
     this.#hurry()
   }
 
-  async stop(graceMs: number): Promise<void> {
+  /** Requests are aborted after `graceMs`. Work that outlasts `WIND_DOWN_MS` more is left to fail when the store closes. */
+  stop(graceMs: number): Promise<void> {
     this.#stopping.abort()
     this.run(undefined, graceMs)
-    await this.#retiring
+    return new Promise((resolve) => {
+      const cancel = this.options.runtime.clock.after(graceMs + WIND_DOWN_MS, resolve)
+      void this.#retiring.then(cancel).then(resolve)
+    })
   }
 
   #greetAll(): void {
