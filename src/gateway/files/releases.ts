@@ -44,7 +44,9 @@ export class Releases {
       if (stillEntitled(setup(), bearer, clock.now()).gateway) health.of(bearer.id).checkCard()
       const [outgoing] = page.items
       if (outgoing) return { text: outgoing.text, format: outgoing.format, file: outgoing.file }
-      throw unreadable(item, barred.get(item.position))
+      // Another replica may have erased the envelope during this read. Its content is then missing, but not damaged.
+      const [current = item] = await store.items(bearer.id, [item.position])
+      throw unreadable(current, barred.get(item.position))
     }
     const released = await decide()
     if (item.fetched || setup().peer(bearer.id).gateway) return released
