@@ -45,6 +45,13 @@ test("hubs are told of an erasure that is asked for just as a partner's history 
   expect((await simulate('--seeds', '150715')).output).toMatch(/^1 of 1 seeds passed/)
 })
 
+test.each([
+  ['a download that meets an erasure at another replica does not report damage', '160652'],
+  ['an envelope that was set aside behind a file does not overtake it when the partner loses it', '160933'],
+])('%s', async (_, seed) => {
+  expect((await simulate('--seeds', seed)).output).toMatch(/^1 of 1 seeds passed/)
+})
+
 test('a seed gives the same ledgers in another process, and after another seed', async () => {
   const features = [
     '--with',

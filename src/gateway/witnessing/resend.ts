@@ -10,6 +10,7 @@ import { SKEW_MS } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
 import { FORMATS } from '../../envelope/formats.js'
 import {
+  BEHIND_FILE,
   type DecisionRecord,
   type EnvelopeRecord,
   type FeedItem,
@@ -25,6 +26,7 @@ import type { Transaction } from '../commit/transaction.js'
 import { reviseConsumer } from '../consumers/consumers.js'
 import { requireFeed } from '../delivery/feed.js'
 import { digestsOf } from '../delivery/settle.js'
+import { freedTopics } from '../delivery/transfers.js'
 import { askAgain } from '../erasure/notices.js'
 import { type Gives, QUESTION_LENGTH, type Takes } from '../partner/api.js'
 import { ifRecent } from './status.js'
@@ -32,6 +34,9 @@ import { ifRecent } from './status.js'
 const PROBE_LENGTH = 32
 /** One question skips at most this many pages that have nothing to ask about. */
 const EMPTY_PAGES = 20
+
+const QUEUED = { state: 'queued' } as const
+const SET_ASIDE = { state: 'parked', code: BEHIND_FILE, retry: true } as const
 
 type Question = Gives<'question'>
 export type Lacking = Omit<Takes<'answer'>, 'shard'>
@@ -107,8 +112,11 @@ async function queueAgain(tx: Transaction, to: string, positions: number[]): Pro
 
   const { seq: evidence } = tx.append('lost', { to, digests: digestsOf(items, records) })
   const held = new Set(items.filter((item) => item.stamp && recordOf(item).policy.expires_at > tx.now))
+  // A link sends what was set aside behind a file before anything that is queued. So older envelopes of that topic join it.
+  const freed = new Set(freedTopics(tx.peer(to)))
   for (const item of items) {
-    const again = { state: 'queued', settledAt: undefined, evidence: undefined } as const
+    const place = freed.has(recordOf(item).topic) ? SET_ASIDE : QUEUED
+    const again = { ...place, settledAt: undefined, evidence: undefined }
     changeItem(tx, recordOf(item), item, held.has(item) ? again : { state: 'lost', settledAt: tx.now, evidence })
   }
   if (held.size > 0) {
