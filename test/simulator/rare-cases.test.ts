@@ -37,19 +37,13 @@ test('seeds that lead into rare cases keep every promise', async () => {
   expect(output).toMatch(new RegExp(`^${seeds.length} of ${seeds.length} seeds passed`))
 })
 
-test('a file does not overtake the envelopes that wait after a restore', async () => {
-  expect((await simulate('--seeds', '110023', '--with', 'files')).output).toMatch(/^1 of 1 seeds passed/)
-})
-
-test("hubs are told of an erasure that is asked for just as a partner's history arrives", async () => {
-  expect((await simulate('--seeds', '150715')).output).toMatch(/^1 of 1 seeds passed/)
-})
-
 test.each([
+  ['a file does not overtake the envelopes that wait after a restore', '110023', '--with', 'files'],
+  ["hubs are told of an erasure that is asked for just as a partner's history arrives", '150715'],
   ['a download that meets an erasure at another replica does not report damage', '160652'],
   ['an envelope that was set aside behind a file does not overtake it when the partner loses it', '160933'],
-])('%s', async (_, seed) => {
-  expect((await simulate('--seeds', seed)).output).toMatch(/^1 of 1 seeds passed/)
+])('%s', async (_, seed, ...options) => {
+  expect((await simulate('--seeds', seed, ...options)).output).toMatch(/^1 of 1 seeds passed/)
 })
 
 test('a seed gives the same ledgers in another process, and after another seed', async () => {
