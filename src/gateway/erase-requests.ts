@@ -84,7 +84,8 @@ async function withdrawIn(gateway: Shards, query: EraseQuery): Promise<Erased[]>
   const withdrawn = await gateway.shardFor(UNKNOWN_TOPIC).erasing.withdraw(query)
   if (withdrawn.length === 0) return []
   await gateway.each((shard) => shard.erasing.keepOut(query))
-  // A partner's report that comes from now on completes the withdrawal. One that came since the first look could not.
+  // A partner's report completes a withdrawal that is on record. A report that arrived during the steps above found
+  // none, so look again.
   for (const reported of (await forgottenIn(gateway, digest)).filter(isMeant)) await withdraw(reported)
   return withdrawn
 }

@@ -151,7 +151,7 @@ export class Links {
     this.#hurry()
   }
 
-  /** Requests are aborted after `graceMs`. Work that outlasts `WIND_DOWN_MS` more is left to fail when the store closes. */
+  /** Aborts requests after `graceMs`, and then waits at most `WIND_DOWN_MS`. Any work left fails when the store closes. */
   stop(graceMs: number): Promise<void> {
     this.#stopping.abort()
     this.run(undefined, graceMs)

@@ -112,7 +112,8 @@ async function queueAgain(tx: Transaction, to: string, positions: number[]): Pro
 
   const { seq: evidence } = tx.append('lost', { to, digests: digestsOf(items, records) })
   const held = new Set(items.filter((item) => item.stamp && recordOf(item).policy.expires_at > tx.now))
-  // A link sends what was set aside behind a file before anything that is queued. So older envelopes of that topic join it.
+  // A link sends the envelopes that waited for a file before any that are queued. A lost envelope of their topic is
+  // older, so it must be set aside with them to keep its place.
   const freed = new Set(freedTopics(tx.peer(to)))
   for (const item of items) {
     const place = freed.has(recordOf(item).topic) ? SET_ASIDE : QUEUED
