@@ -9,9 +9,10 @@ import { nanoseconds } from '../base/time.js'
 import type { Bearer } from '../chain/jwt.js'
 import type { Trust } from '../chain/trust.js'
 import { objectIn } from '../client/http.js'
-import { type BatchAnswer, CALL_HEADERS, PIECES_TYPE } from '../client/protocol.js'
+import { type BatchAnswer, PIECES_TYPE } from '../client/protocol.js'
 import type { Peer } from '../config/setup.js'
 import {
+  CALL_HEADERS,
   type CallRequest,
   callRoleOf,
   createRequest,

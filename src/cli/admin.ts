@@ -3,15 +3,13 @@
 import { once } from 'node:events'
 import { connect } from 'node:net'
 import type { Command } from 'commander'
-import { invalidField, Refusal } from '../base/refusal.js'
-import { endpoint, failureOf, readAnswer, unreachable, unsafeUrl } from '../client/http.js'
+import { Refusal } from '../base/refusal.js'
+import { endpoint, failureOf, type Query, readAnswer, requireSafeUrl, unreachable } from '../client/http.js'
 import type { Log } from '../gateway/log.js'
 import type { Folder } from '../node/folder.js'
 import { networkFor } from '../node/network.js'
 import { folderOf } from './folder.js'
 import { printError } from './terminal.js'
-
-export type Query = Record<string, string | undefined>
 
 export class Admin {
   constructor(
@@ -21,8 +19,7 @@ export class Admin {
   ) {}
 
   static at(url: string, folder: Folder): Admin {
-    const unsafe = unsafeUrl(url)
-    if (unsafe) throw invalidField('--url', unsafe)
+    requireSafeUrl('--url', url)
     const { fetch } = networkFor()
     const send = (target: URL, init: RequestInit): Promise<Response> =>
       fetch(target, { ...init, redirect: 'manual' }).catch((error: unknown) => Promise.reject(unreachable(url, error)))
@@ -30,8 +27,7 @@ export class Admin {
   }
 
   async call(method: string, path: string, query: Query = {}, body?: string): Promise<Response> {
-    const url = endpoint(this.url, `/admin/${path}`)
-    for (const [name, value] of Object.entries(query)) if (value !== undefined) url.searchParams.set(name, value)
+    const url = endpoint(this.url, `/admin/${path}`, query)
     const response = await this.send(url, { method, body, headers: { authorization: `Bearer ${this.token}` } })
     if (!response.ok) throw failureOf(response, await readAnswer(response))
     return response

@@ -7,6 +7,7 @@ import { decodeText } from '../base/json.js'
 import { invalidField, Refusal, refuseUnknown } from '../base/refusal.js'
 import type { Attributes } from '../envelope/attributes.js'
 import {
+  CALL_HEADERS,
   CALL_SECONDS,
   createRequest,
   type ReplyDraft,
@@ -27,7 +28,7 @@ import type { Sovereignty } from '../sovereignty/policy.js'
 import type { CardSource } from './card-source.js'
 import { verifyReceived } from './delivery.js'
 import { failureOf, objectIn, readAnswer, retryableIfProxy } from './http.js'
-import { type BatchAnswer, CALL_HEADERS } from './protocol.js'
+import type { BatchAnswer } from './protocol.js'
 import type { Sealer } from './sealer.js'
 
 export interface CallOptions extends Omit<ReplyDraft, 'status'> {
@@ -150,6 +151,12 @@ class ReplyLines {
     void this.#source.return()
   }
 
+  /** Call after the last piece. Reading to the end lets the connection be used again. */
+  async finish(): Promise<void> {
+    await this.next().catch(() => undefined)
+    this.close()
+  }
+
   /** Undefined at the end of the response. */
   async next(): Promise<string | undefined> {
     const parts: Uint8Array[] = []
@@ -188,19 +195,10 @@ export async function responseTo(asked: Asked, text: string, lines: ReplyLines, 
       if (line.startsWith('{"type":')) throw failureOf({ status: 502, headers: new Headers() }, objectIn(utf8(line)))
       piece = await verifiedPiece(line, index, asked, caller)
       if (piece.origin !== first.origin) throw unexpected('has pieces from two origins')
-      if (piece.isLast)
-        await lines
-          .next()
-          .catch(() => undefined)
-          .finally(lines.close)
+      if (piece.isLast) await lines.finish()
     }
   }
-  // Reading to the end lets the connection be used again.
-  if (first.isLast)
-    await lines
-      .next()
-      .catch(() => undefined)
-      .finally(lines.close)
+  if (first.isLast) await lines.finish()
   const stream = first.isLast ? undefined : () => ({ chunks: chunks(), cancel: lines.close })
   const target = { ...requestIn(asked.plain), topic: asked.plain.meta.topic }
   return Object.assign(responseOf(first.plain, target, stream), { envelope: first.envelope })
@@ -213,11 +211,7 @@ async function verifiedPiece(
   { request, digest }: Asked,
   { id, gateway, cards, sealer }: Caller,
 ): Promise<{ envelope: Envelope; plain: Envelope; origin: string; isLast: boolean }> {
-  const message = await cards.withNewest((trust) => {
-    const verified = verifyReceived(text, trust, gateway, id)
-    if (verified instanceof Refusal) throw verified
-    return verified
-  })
+  const message = await cards.withNewest((trust) => verifyReceived(text, trust, gateway, id))
   const [envelope, piece, origin] = [
     message.envelope as Envelope,
     pieceOf(message.messageId),

@@ -25,12 +25,11 @@ import { askForDocuments } from './documents.js'
 import {
   backoff,
   endpoint,
-  failureOf,
   readAnswer,
   readAtMost,
-  retryableIfProxy,
+  requireSafeUrl,
+  retryableFailureOf,
   unreachable,
-  unsafeUrl,
   withTimeout,
 } from './http.js'
 import { type Network, standardNetwork } from './network.js'
@@ -108,8 +107,7 @@ export class Client {
     this.#cards = new CardSource(cards, reloadCards, async (have) =>
       askForDocuments(this.network, url, await this.#credential(), have),
     )
-    const unsafe = unsafeUrl(url)
-    if (unsafe) throw invalidField('url', unsafe)
+    requireSafeUrl('url', url)
     if (!key && !token) throw invalidField('token', 'is missing. Give a token, or a key with its id.')
     if (key && !id) throw invalidField('id', 'is missing. Say whose key this is.')
     this.#options = options
@@ -170,7 +168,7 @@ export class Client {
       const answer = await readAnswer(response)
       // A 200 from a server that is not a gateway must not count as an erasure.
       if (response.status === 200 && Object.keys(answer).length > 0) return answer
-      throw retryableIfProxy(response, failureOf(response, answer))
+      throw retryableFailureOf(response, answer)
     })
   }
 
@@ -179,12 +177,14 @@ export class Client {
     const { gateway, id } = this.#options
     const text = await this.#send(`${pathOf(digest)}/envelope`, { method: 'GET' }, async (response) => {
       if (response.ok) return decodeText((await readAtMost(response.body, MAX_ENCODED_BYTES.json)) ?? new Uint8Array())
-      throw retryableIfProxy(response, failureOf(response, await readAnswer(response)))
+      throw retryableFailureOf(response, await readAnswer(response))
     })
-    const message = await this.#cards.withNewest((trust) => orThrow(verifyReceived(text, trust, gateway, id)))
+    const message = await this.#cards.withNewest((trust) => verifyReceived(text, trust, gateway, id))
     if (message.digest !== digest.toLowerCase())
       throw new Refusal('digest-mismatch', "The gateway answered with another envelope. Tell the gateway's operator.")
-    return orThrow(await contentOf(message, false, this.#connection))
+    const content = await contentOf(message, false, this.#connection)
+    if (content instanceof Refusal) throw content
+    return content
   }
 
   subscribe(options: SubscribeOptions = {}): Subscription {
@@ -192,7 +192,7 @@ export class Client {
       this.#send(`/v1/calls/${digest}`, { method, query }, async (response) => {
         const answer = await readAnswer(response)
         if (response.ok) return answer
-        throw retryableIfProxy(response, failureOf(response, answer))
+        throw retryableFailureOf(response, answer)
       })
     return new Subscription({ ...this.#connection, publish: this.publish.bind(this), askAboutCall }, options)
   }
@@ -316,9 +316,8 @@ export class Client {
 
   /** Retries after a lost connection, and when `read` throws a refusal with a short `retryAfter`. */
   async #send<T>(path: string, sending: Sending, read: (response: Response) => Promise<T>): Promise<T> {
-    const { method = 'POST', envelope } = sending
-    const [url, body] = [endpoint(this.#options.url, path), envelope && JSON.stringify(envelope)]
-    for (const [name, value] of Object.entries(sending.query ?? {})) url.searchParams.set(name, value)
+    const { method = 'POST', query, envelope } = sending
+    const [url, body] = [endpoint(this.#options.url, path, query), envelope && JSON.stringify(envelope)]
     for (let tries = 1; ; tries++) {
       try {
         const authorization = `Bearer ${await this.#token()}`
@@ -331,7 +330,7 @@ export class Client {
         const seconds = error instanceof Refusal ? error.retryAfter : 0
         if (seconds === undefined || seconds > 5 || tries === ATTEMPTS)
           throw error instanceof Refusal ? error : unreachable(this.#options.url, error)
-        await wait(systemClock, Math.max(seconds * 1000, backoff(tries)))
+        await wait(systemClock, backoff(tries, seconds))
       }
     }
   }
@@ -365,15 +364,10 @@ export class Client {
 async function batchAnswerIn(response: Response): Promise<BatchAnswer & { statement?: unknown }> {
   const answer = await readAnswer(response)
   if (Array.isArray(answer.results)) return answer as unknown as BatchAnswer
-  throw retryableIfProxy(response, failureOf(response, answer))
+  throw retryableFailureOf(response, answer)
 }
 
 function pathOf(digest: string): string {
   if (typeof digest === 'string' && /^[0-9a-f]{64}$/i.test(digest)) return `/v1/envelopes/${digest.toLowerCase()}`
   throw invalidField('digest', 'must be all 64 hex digits of the digest. `stampgate trace MESSAGE_ID` shows them.')
-}
-
-function orThrow<Value>(value: Value | Refusal): Value {
-  if (value instanceof Refusal) throw value
-  return value
 }

@@ -68,21 +68,21 @@ export type Delivery = Received & {
 export type Verified = Message<AnyEnvelope>
 
 /**
- * Verifies an envelope that our gateway has handed over, or returns its fault. A client that does not know its own `id`
- * takes it from the gateway's stamp.
+ * Verifies an envelope that our gateway has handed over. A client that does not know its own `id` takes it from the
+ * gateway's stamp.
  */
-export function verifyReceived(text: string, trust: Trust, gateway: string, id?: string): Verified | Refusal {
-  return attempt(() => {
-    const message = signed(decode(text, 'json', trust))
-    const receiver = {
-      id: id ?? message.hops.at(-1)?.to ?? '',
-      now: Date.now(),
-      sender: gateway,
-      senderIsGateway: true,
-      forwards: false,
-    }
-    return verifyChain(message, trust, { receiver }).fault ?? message
-  })
+export function verifyReceived(text: string, trust: Trust, gateway: string, id?: string): Verified {
+  const message = signed(decode(text, 'json', trust))
+  const receiver = {
+    id: id ?? message.hops.at(-1)?.to ?? '',
+    now: Date.now(),
+    sender: gateway,
+    senderIsGateway: true,
+    forwards: false,
+  }
+  const { fault } = verifyChain(message, trust, { receiver })
+  if (fault) throw fault
+  return message
 }
 
 /** Whether the envelope has merely outlived its ttl on the way to us. */

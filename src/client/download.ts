@@ -5,7 +5,7 @@ import { ChunkReader, type Chunks, chunksOf, unlessStalled } from '../base/bytes
 import { systemClock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
 import { type Manifest, partFault, spanOfPart } from '../envelope/file.js'
-import { CALL_TIMEOUT_MS, endpoint, failureOf, readAnswer, retryableIfProxy } from './http.js'
+import { CALL_TIMEOUT_MS, endpoint, readAnswer, retryableFailureOf } from './http.js'
 import type { Address } from './inbox.js'
 import { Resumption, type TransferOptions } from './resume.js'
 
@@ -45,8 +45,7 @@ async function* bytesFrom({ url, network, token }: Address, digest: string, from
     const headers = { authorization: `Bearer ${await token()}`, ...(from > 0 && { range: `bytes=${from}-` }) }
     const target = endpoint(url, `/v1/envelopes/${digest}/payload`)
     const response = await network.fetch(target, { headers, signal, redirect: 'manual' })
-    if (response.status !== (from > 0 ? 206 : 200))
-      throw retryableIfProxy(response, failureOf(response, await readAnswer(response)))
+    if (response.status !== (from > 0 ? 206 : 200)) throw retryableFailureOf(response, await readAnswer(response))
     yield* chunksOf(response.body)
   }
   const stalled = (): Refusal => new Refusal('timeout', 'The gateway stopped sending the file.', { retryAfter: 0 })

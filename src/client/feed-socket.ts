@@ -4,7 +4,7 @@ import { type Clock, systemClock } from '../base/clock.js'
 import { foreignCode } from '../base/codes.js'
 import { memberText } from '../base/json.js'
 import { clip, Refusal, reasonOf } from '../base/refusal.js'
-import { backoff, endpoint } from './http.js'
+import { backoff, endpoint, type Query } from './http.js'
 import type { Network, SocketLike } from './network.js'
 import { inOwnWords } from './own-words.js'
 import { type GatewayFrame, gatewayFrame, PING, type SubscriberFrame } from './protocol.js'
@@ -19,7 +19,7 @@ export interface FeedHandlers {
   /** Which notices will be answered: `erased` frames, and `erased-subject` frames. */
   answers?: { erasures?: boolean; subjects?: boolean }
   /** The query for the next connection. */
-  query(): Record<string, string | undefined>
+  query(): Query
   token(): string | Promise<string>
   /** `envelope` is the untouched text of the frame's envelope. */
   onFrame(frame: Exclude<GatewayFrame, { type: 'error' }>, envelope: string): void
@@ -55,7 +55,7 @@ export class FeedSocket {
     const socket = this.#detach()
     if (socket?.terminate) socket.terminate()
     else quietly(() => socket?.close(1000))
-    const wait = Math.max(backoff(++this.#failures), Math.min(reason.retryAfter ?? 0, 30) * 1000)
+    const wait = backoff(++this.#failures, reason.retryAfter)
     // Set first, so that a handler which closes this socket also cancels the next connection.
     this.#cancel = this.clock.after(wait, () => this.#guarded(() => this.#connect()))
     if (quietly(() => this.handlers.onDrop(reason)) === false) this.#cancel?.()
@@ -87,10 +87,8 @@ export class FeedSocket {
   }
 
   #connect(): void {
-    const url = endpoint(this.url, '/v1/subscribe')
+    const url = endpoint(this.url, '/v1/subscribe', { ...this.handlers.query(), shard: this.shard })
     url.protocol = url.protocol.replace('http', 'ws')
-    for (const [name, value] of Object.entries({ ...this.handlers.query(), shard: String(this.shard) }))
-      if (value !== undefined) url.searchParams.set(name, value)
     const socket = this.network.dial(url.href)
     const on: SocketLike['addEventListener'] = (type, listener) =>
       socket.addEventListener(type, (event) => this.#socket === socket && this.#guarded(() => listener(event)))

@@ -4,7 +4,7 @@ import { chunksIn, chunksOf, joined, readerOf } from '../base/bytes.js'
 import { type Clock, systemClock } from '../base/clock.js'
 import { foreignCode } from '../base/codes.js'
 import { decodeText, isObject, type JsonObject } from '../base/json.js'
-import { clip, Refusal, reasonOf } from '../base/refusal.js'
+import { clip, invalidField, Refusal, reasonOf } from '../base/refusal.js'
 import { fetchedHeaders } from '../envelope/fetched.js'
 import { afterInterim } from './interim.js'
 import type { Answered, AnswerHead, Asked, Network } from './network.js'
@@ -27,10 +27,19 @@ export function unsafeUrl(text: string): string | undefined {
   return url.protocol === 'https:' || isLoopback(url.hostname) ? undefined : 'must use https, except on loopback.'
 }
 
+/** Throws unless credentials and content may be sent to this URL. `field` names it in the message. */
+export function requireSafeUrl(field: string, url: string): void {
+  const unsafe = unsafeUrl(url)
+  if (unsafe) throw invalidField(field, unsafe)
+}
+
+export type Query = Record<string, string | number | undefined>
+
 /** A path under a gateway's URL, which may have a prefix of its own. A fragment is no part of any request. */
-export function endpoint(base: string, path: string): URL {
+export function endpoint(base: string, path: string, query: Query = {}): URL {
   const url = new URL(base.replace(/#.*/s, ''))
   url.pathname = url.pathname.replace(/\/*$/, path)
+  for (const [name, value] of Object.entries(query)) if (value !== undefined) url.searchParams.set(name, String(value))
   return url
 }
 
@@ -144,6 +153,11 @@ export function retryableIfProxy({ status }: AnswerHead, failure: Refusal): Refu
     : failure
 }
 
+/** Like `failureOf`, for a request that is safe to repeat. */
+export function retryableFailureOf(response: AnswerHead, problem: JsonObject): Refusal {
+  return retryableIfProxy(response, failureOf(response, problem))
+}
+
 /** Advice for a response without a problem document. Such a response does not come from a gateway. */
 function adviceOn(status: number): string {
   if (status === 413)
@@ -175,7 +189,11 @@ export function unreachable(url: string, error: unknown): Refusal {
   )
 }
 
-/** The wait after `failures` in a row. Jitter keeps clients from all retrying at the same moment. */
-export function backoff(failures: number): number {
-  return Math.min(MAX_BACKOFF_MS, 100 * 1.6 ** failures) * (0.5 + Math.random() / 2)
+/**
+ * The wait after `failures` in a row, or the `retryAfter` seconds that the other side has asked for if that is longer.
+ * Jitter keeps clients from all retrying at the same moment.
+ */
+export function backoff(failures: number, retryAfter = 0): number {
+  const jittered = Math.min(MAX_BACKOFF_MS, 100 * 1.6 ** failures) * (0.5 + Math.random() / 2)
+  return Math.max(jittered, Math.min(retryAfter * 1000, MAX_BACKOFF_MS))
 }

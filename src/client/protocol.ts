@@ -5,11 +5,9 @@ import type { RefusalJson } from '../base/refusal.js'
 import { listOf } from '../chain/schema.js'
 import { failureNotice, readNotices } from '../evidence/call-failure.js'
 import type { Withheld } from '../evidence/entry.js'
-import { subjectNotice } from '../evidence/erasure.js'
+import { erasureNotice, subjectNotice } from '../evidence/erasure.js'
 import { features, type Greeting, storeToken } from '../evidence/greeting.js'
 import { code, type Receipt } from '../evidence/receipt.js'
-
-export { CALL_HEADERS } from '../envelope/call.js'
 
 export const MAX_BATCH = { envelopes: 1000, bytes: 8 * 1_048_576 }
 
@@ -85,14 +83,7 @@ export const gatewayFrame = z.discriminatedUnion('type', [
   /** A file for a partner that pulls. The partner answers with `taken`. */
   z.object({ type: z.literal('file'), ...offer }),
   z.object({ type: z.literal('call-failed'), failure: failureNotice }),
-  z.object({
-    type: z.literal('erased'),
-    cursor: z.string(),
-    digest: z.string(),
-    message_id: z.string(),
-    topic: z.string(),
-    origin: z.string().optional(),
-  }),
+  erasureNotice.extend({ type: z.literal('erased'), cursor: z.string() }),
   subjectNotice.extend({ cursor: z.string() }),
   /** Only a pull link acts on it. */
   z.object({ type: z.literal('erase'), requests: z.array(z.unknown()) }),

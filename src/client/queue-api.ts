@@ -2,7 +2,7 @@
 
 import * as z from 'zod'
 import { Refusal } from '../base/refusal.js'
-import { subjectNotice } from '../evidence/erasure.js'
+import { erasureNotice, subjectNotice } from '../evidence/erasure.js'
 import { endpoint, failureOf, readAnswer, unreachable, withTimeout } from './http.js'
 import type { Address } from './inbox.js'
 import type { LeaseAnswer, PULL } from './queue-protocol.js'
@@ -10,17 +10,7 @@ import type { LeaseAnswer, PULL } from './queue-protocol.js'
 /** A message's readable `attributes` and `origin` are left out, because a worker takes them from the verified envelope. */
 const pulled = z.object({
   messages: z.array(z.object({ lease: z.string(), attempt: z.int(), digest: z.string(), envelope: z.unknown() })),
-  erasures: z.array(
-    z
-      .object({
-        lease: z.string(),
-        digest: z.string(),
-        message_id: z.string(),
-        topic: z.string(),
-        origin: z.string().optional(),
-      })
-      .or(subjectNotice.extend({ lease: z.string() })),
-  ),
+  erasures: z.array(erasureNotice.extend({ lease: z.string() }).or(subjectNotice.extend({ lease: z.string() }))),
 })
 
 const results = z.object({ ignored: z.array(z.object({ lease: z.string() })) })
@@ -37,9 +27,7 @@ export class QueueApi {
   ) {}
 
   pull(query: PullQuery, signal: AbortSignal): Promise<Batch> {
-    const url = this.#urlOf('pull')
-    for (const [name, value] of Object.entries(query)) if (value !== undefined) url.searchParams.set(name, `${value}`)
-    return this.#post(url, undefined, pulled, signal, query.wait * 1000 + ANSWER_WITHIN_MS)
+    return this.#post(this.#urlOf('pull', query), undefined, pulled, signal, query.wait * 1000 + ANSWER_WITHIN_MS)
   }
 
   /** Returns the leases that the gateway ignored. If the queue has been deleted, that is all of them. */
@@ -58,8 +46,8 @@ export class QueueApi {
     }
   }
 
-  #urlOf(action: string): URL {
-    return endpoint(this.address.url, `/v1/queues/${this.queue}/${action}`)
+  #urlOf(action: string, query?: PullQuery): URL {
+    return endpoint(this.address.url, `/v1/queues/${this.queue}/${action}`, query)
   }
 
   async #post<T>(url: URL, body: string | undefined, schema: z.ZodType<T>, outer: AbortSignal, ms: number): Promise<T> {

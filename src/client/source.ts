@@ -33,7 +33,8 @@ export const standardSources: Sources = {
   },
 }
 
-export async function* chunksOfSource(source: Source, size = PART_BYTES.usual): Chunks {
+export async function* chunksOfSource(source: Source): Chunks {
+  const size = PART_BYTES.usual
   for (let at = 0; at < source.size; at += size) yield await source.read([at, Math.min(at + size, source.size)])
 }
 

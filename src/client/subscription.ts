@@ -1,4 +1,4 @@
-import { Refusal } from '../base/refusal.js'
+import { attempt, Refusal } from '../base/refusal.js'
 import type { ErasureNotice, HubNotice } from '../evidence/erasure.js'
 import type { ReplyContext } from './answer.js'
 import { Answer } from './answer.js'
@@ -143,7 +143,7 @@ export class Subscription implements AsyncIterable<Delivery> {
 
   #verify(text: string): Verified | Refusal {
     const { cards, gateway, id } = this.connection
-    return verifyReceived(text, cards.trust, gateway, id ?? this.#inbox.peer ?? '')
+    return attempt(() => verifyReceived(text, cards.trust, gateway, id ?? this.#inbox.peer ?? ''))
   }
 
   /** Runs a user's handler. If it throws or rejects, the iterator throws that error. */

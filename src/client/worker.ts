@@ -1,11 +1,11 @@
 // Pulls from a work queue, and runs a handler on each verified envelope.
 
 import { systemClock } from '../base/clock.js'
-import { Refusal } from '../base/refusal.js'
+import { attempt, Refusal } from '../base/refusal.js'
 import { runCallback } from './callbacks.js'
 import { CARD_POLL_MS, isForStaleCards } from './card-source.js'
 import { contentOf, isLate, type Verified, verifyReceived } from './delivery.js'
-import { backoff, MAX_BACKOFF_MS } from './http.js'
+import { backoff } from './http.js'
 import { type Lease, Leases } from './leases.js'
 import { type Batch, QueueApi, unlessAborted } from './queue-api.js'
 import { PULL } from './queue-protocol.js'
@@ -119,10 +119,7 @@ export class QueueWorker {
         if (signal.aborted) return
         const failure = error as Refusal
         this.#report(failure)
-        await this.#until(
-          isOver,
-          Math.max(backoff(++failures), Math.min((failure.retryAfter ?? 0) * 1000, MAX_BACKOFF_MS)),
-        )
+        await this.#until(isOver, backoff(++failures, failure.retryAfter))
       }
     }
   }
@@ -203,7 +200,7 @@ export class QueueWorker {
     const { cards, gateway, id } = this.connection
     for (let reloads = 0; ; reloads++) {
       if (reloads > 0 || cards.isDue) await unlessAborted(cards.reload(), signal)
-      const message = verifyReceived(text, cards.trust, gateway, id)
+      const message = attempt(() => verifyReceived(text, cards.trust, gateway, id))
       if (!(message instanceof Refusal && cards.canReload && isForStaleCards(message))) return message
       if (reloads === 0) continue
       if (message.code !== 'unknown-key' && !cards.mayBeBehind) return message

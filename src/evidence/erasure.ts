@@ -81,7 +81,12 @@ export type ErasureAnswer = z.output<typeof answer>
 /**
  * What a hub is told of an erasure. `origin` is present only if another publisher's envelope may have the same digest.
  */
-export type ErasureNotice = Pick<ErasureRequest, 'digest' | 'message_id' | 'topic' | 'origin'>
+export const erasureNotice = z.object({
+  digest: z.string(),
+  message_id: z.string(),
+  topic: z.string(),
+  origin: z.string().optional(),
+})
 
 /** What a hub is told when a data subject has been erased. */
 export const subjectNotice = z.object({
@@ -92,6 +97,7 @@ export const subjectNotice = z.object({
   published_until: z.string(),
 })
 
+export type ErasureNotice = z.output<typeof erasureNotice>
 export type SubjectNotice = z.output<typeof subjectNotice>
 export type HubNotice = ErasureNotice | SubjectNotice
 

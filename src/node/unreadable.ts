@@ -1,8 +1,9 @@
 // Answers requests that Node's HTTP parser rejects, and that therefore never reach the app.
+
 import type { Duplex } from 'node:stream'
 import { problemDocument } from '../api/problem.js'
 import { Refusal } from '../base/refusal.js'
-import { CALL_HEADERS } from '../client/protocol.js'
+import { CALL_HEADERS } from '../envelope/call.js'
 
 /** Closing a socket while its request is still arriving resets it, and the sender would never see the answer. */
 const LINGER_MS = 1000

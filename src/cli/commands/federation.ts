@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { type Command, Option } from 'commander'
 import * as z from 'zod'
 import { parseJson } from '../../base/json.js'
-import { invalidField, Refusal } from '../../base/refusal.js'
+import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import { directoryIn, type Federation, MAX_MEMBERS, type Member, readMembers } from '../../chain/directory.js'
 import { draftDocument, rootId, textToSign } from '../../chain/document.js'
@@ -12,7 +12,7 @@ import { fingerprint } from '../../chain/fingerprint.js'
 import { isRoot, rootOf } from '../../chain/roots.js'
 import { identity, parseWith } from '../../chain/schema.js'
 import { generateKey, type PrivateKey, readPrivateKeys } from '../../chain/signer.js'
-import { unsafeUrl } from '../../client/http.js'
+import { requireSafeUrl } from '../../client/http.js'
 import { readBundle } from '../../node/cards.js'
 import { inFile, readText, writeWhole } from '../../node/files.js'
 import type { Folder } from '../../node/folder.js'
@@ -60,8 +60,7 @@ export function addFederation(program: Command): void {
     .option('--new-root', 'replace the root key that is listed for this member')
     .action(async (file: string, flags: FingerprintFlags & { url?: string; location?: string; newRoot?: boolean }) => {
       const office = new Office(folderOf(add))
-      const unsafe = flags.url && unsafeUrl(flags.url)
-      if (unsafe) throw invalidField('--url', unsafe)
+      if (flags.url) requireSafeUrl('--url', flags.url)
       const bundle = readBundle(file)
       const [{ id, keys }] = bundle
       const root = rootOf(bundle[0])

@@ -2,10 +2,10 @@
 import { existsSync } from 'node:fs'
 import type { Command } from 'commander'
 import { stringify } from 'smol-toml'
-import { invalidField, Refusal } from '../../base/refusal.js'
+import { Refusal } from '../../base/refusal.js'
 import type { Card } from '../../chain/cards.js'
 import { fingerprint } from '../../chain/fingerprint.js'
-import { unsafeUrl } from '../../client/http.js'
+import { requireSafeUrl } from '../../client/http.js'
 import { type Grant, toTrustAtHub } from '../../config/partner-cards.js'
 import { TomlText } from '../../config/toml-edit.js'
 import { readBundle } from '../../node/cards.js'
@@ -69,8 +69,7 @@ export function addHub(program: Command): void {
     .action(async (file: string, flags: Grant & FingerprintFlags & { url?: string }) => {
       const change = new KeyChange(folderOf(trust))
       const { id } = change.folder.hub()
-      const unsafe = flags.url !== undefined && unsafeUrl(flags.url)
-      if (unsafe) throw invalidField('--url', unsafe)
+      if (flags.url !== undefined) requireSafeUrl('--url', flags.url)
       const bundle = readBundle(file)
       if (bundle[0].id === id) throw new Refusal('overlap', `That is the card of ${id} itself. Give another's file.`)
       const firstHand = new FirstHand(change.folder, bundle)

@@ -1,10 +1,10 @@
 import type { Command } from 'commander'
-import { invalidField, Refusal } from '../../base/refusal.js'
+import { Refusal } from '../../base/refusal.js'
 import { directoryIn, expiryOf, type Member } from '../../chain/directory.js'
 import { checkDocument, type SignedDocument, titleOf } from '../../chain/document.js'
 import { Holdings } from '../../chain/holdings.js'
 import { fetchDocument } from '../../client/documents.js'
-import { redacted, unreachable, unsafeUrl } from '../../client/http.js'
+import { redacted, requireSafeUrl, unreachable } from '../../client/http.js'
 import { hasRoot, isListed, rootChanged } from '../../config/members.js'
 import type { Setup } from '../../config/setup.js'
 import { fileError } from '../../node/files.js'
@@ -61,8 +61,7 @@ export function addJoin(program: Command): void {
 }
 
 async function download(url: string): Promise<SignedDocument> {
-  const unsafe = unsafeUrl(url)
-  if (unsafe) throw invalidField('The URL', unsafe)
+  requireSafeUrl('The URL', url)
   return fetchDocument(networkFor(), url).catch((error: unknown) => {
     throw error instanceof Refusal ? fileError(redacted(url), error) : unreachable(url, error)
   })
