@@ -1,11 +1,13 @@
 // How commands reach a gateway's admin API: at its local address, at --url, or in this process if the gateway is
 // stopped.
+
 import { once } from 'node:events'
 import { connect } from 'node:net'
 import type { Command } from 'commander'
 import { Refusal } from '../base/refusal.js'
 import { endpoint, failureOf, type Query, readAnswer, requireSafeUrl, unreachable } from '../client/http.js'
 import type { Log } from '../gateway/log.js'
+import type { Status } from '../gateway/operations/status.js'
 import type { Folder } from '../node/folder.js'
 import { networkFor } from '../node/network.js'
 import { folderOf } from './folder.js'
@@ -26,15 +28,20 @@ export class Admin {
     return new Admin(send, url, adminToken(folder))
   }
 
-  async call(method: string, path: string, query: Query = {}, body?: string): Promise<Response> {
+  async call(method: string, path: string, query: Query = {}, body?: object): Promise<Response> {
     const url = endpoint(this.url, `/admin/${path}`, query)
-    const response = await this.send(url, { method, body, headers: { authorization: `Bearer ${this.token}` } })
+    const headers = { authorization: `Bearer ${this.token}` }
+    const response = await this.send(url, { method, headers, body: JSON.stringify(body) })
     if (!response.ok) throw failureOf(response, await readAnswer(response))
     return response
   }
 
-  async json<T>(method: string, path: string, query?: Query, body?: string): Promise<T> {
+  async json<T>(method: string, path: string, query?: Query, body?: object): Promise<T> {
     return (await (await this.call(method, path, query, body)).json()) as T
+  }
+
+  status(): Promise<Status> {
+    return this.json('GET', 'status')
   }
 }
 

@@ -9,7 +9,7 @@ import type { Peer, Setup } from '../config/setup.js'
 import { checkAgeKeys } from '../envelope/age.js'
 import { loadCards } from '../node/cards.js'
 import { Client } from '../node/client.js'
-import { fileError, inFile, readText } from '../node/files.js'
+import { fileError, parseFile, readText } from '../node/files.js'
 import { ageKeysIn, type Folder } from '../node/folder.js'
 import { loadedFrom } from '../node/watch.js'
 import { notRunning } from './admin.js'
@@ -68,10 +68,9 @@ export function connect(
       cards.cards.filter((card) => (hub ? cards.vouches(card.id, hub.id) : card.vouches_for)).map(({ id }) => id),
       `Say which gateway is at that URL, with --gateway${hub ? ', and take its card with `stampgate hub trust`' : ''}`,
     )
-  if (hub && !flags.key && !flags.token) folder.refuseEncryptedKey(flags.as ?? hub.id, cards)
   const credential =
     hub && !flags.key && !flags.token
-      ? { id: flags.as ?? hub.id, key: signingKeys(folder) }
+      ? hubCredential(folder, flags.as ?? hub.id, cards)
       : (givenCredential(flags, cards) ?? folderCredential(folder, setup, flags.as))
   const peer =
     gateway === setup?.id
@@ -114,13 +113,17 @@ function signingKeys(folder: Folder): () => string {
   )
 }
 
+function hubCredential(folder: Folder, id: string, cards: Trust): Credential {
+  folder.refuseEncryptedKey(id, cards)
+  return { id, key: signingKeys(folder) }
+}
+
 function givenCredential(
   { as, key: file, token = process.env.STAMPGATE_TOKEN }: ConnectFlags,
   cards: Trust,
 ): Credential | undefined {
   if (!file) return token ? { id: as, token } : undefined
-  const key = readText(file)
-  const keyIds = inFile(file, () => readPrivateKeys(key)).map(({ keyId }) => keyId)
+  const keyIds = parseFile(file, readPrivateKeys).map(({ keyId }) => keyId)
   const owners = cards.cards.map(({ id }) => id).filter((id) => keyIds.some((keyId) => cards.key(id, keyId)))
   return {
     id: as ?? only(owners, `One card in the keys folder must have the key in ${file}`),
@@ -131,11 +134,8 @@ function givenCredential(
 function folderCredential(folder: Folder, setup: Setup | undefined, as?: string): Credential {
   const [secrets, key] = [folder.privateKeys(), signingKeys(folder)]
   const credentialOf = (id: string): Credential[] => {
-    return secrets.some(({ keyId }) => setup?.trust.key(id, keyId))
-      ? [{ id, key }]
-      : existsSync(folder.tokenFile(id))
-        ? [{ id, token: readText(folder.tokenFile(id)).trim() }]
-        : []
+    if (secrets.some(({ keyId }) => setup?.trust.key(id, keyId))) return [{ id, key }]
+    return existsSync(folder.tokenFile(id)) ? [{ id, token: readText(folder.tokenFile(id)).trim() }] : []
   }
   const ids = as ? [as] : [...(setup?.peers.keys() ?? [])]
   const found = ids.flatMap(credentialOf)

@@ -6,7 +6,7 @@ import { Refusal } from '../base/refusal.js'
 import type { Attributes } from '../envelope/attributes.js'
 import { fileError } from '../node/files.js'
 import type { Label } from '../terms/terms.js'
-import { asIdentity } from './options.js'
+import { asIdentity, commaList, repeated } from './options.js'
 
 export function withAttributeFlag(command: Command): Command {
   return command
@@ -14,7 +14,7 @@ export function withAttributeFlag(command: Command): Command {
     .option(
       '--data-subject <id>',
       'the person whom the payload is about, such as P1001 or acme:P1001; may be repeated',
-      (id, earlier: string[] = []) => [...earlier, id],
+      repeated,
     )
 }
 
@@ -22,7 +22,7 @@ export function withSealFlag(command: Command): Command {
   return command.option(
     '--seal-for <identities>',
     'encrypt the payload, so that only these hubs can read it',
-    (text: string, earlier: string[] = []) => [...earlier, ...text.split(',').map(asIdentity)],
+    commaList(asIdentity),
   )
 }
 

@@ -10,7 +10,7 @@ import { columns, plural } from './terminal.js'
 const ROLES = { sender: 'sent', recipient: 'received', 'possible-recipient': 'may have received' }
 
 export function subjectTrace(admin: Admin, data_subject?: string): Promise<SubjectTrace> {
-  return admin.json('POST', 'data-subjects/trace', {}, JSON.stringify({ data_subject }))
+  return admin.json('POST', 'data-subjects/trace', {}, { data_subject })
 }
 
 /**

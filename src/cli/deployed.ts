@@ -16,7 +16,7 @@ const deployment = z.object({ type: z.literal('deploy'), targets: z.array(z.stri
 
 /** `report` is the file that Wrangler wrote its results to. Returns what to tell the operator. */
 export async function putInForce(report: string, builtAt: number): Promise<string> {
-  const url = existsSync(report) ? addressIn(readText(report)) : undefined
+  const url = addressIn(report)
   const network = networkFor()
   for (let tries = 0; url && tries < TRIES; tries++) {
     const response = await network
@@ -31,7 +31,7 @@ export async function putInForce(report: string, builtAt: number): Promise<strin
 
 /** Gives the Worker a version of its cards that was signed after the deployment. Returns what to tell the operator. */
 export async function handToWorker(report: string, document: SignedDocument): Promise<string> {
-  const url = existsSync(report) ? addressIn(readText(report)) : undefined
+  const url = addressIn(report)
   const init = { method: 'PUT', body: JSON.stringify(document), signal: AbortSignal.timeout(10_000) }
   const response =
     url &&
@@ -45,7 +45,8 @@ export async function handToWorker(report: string, document: SignedDocument): Pr
 
 /** A target is a URL, a route, a domain with a remark behind it, or a schedule. */
 function addressIn(report: string): string | undefined {
-  const lines = report.split('\n').filter(Boolean)
+  if (!existsSync(report)) return undefined
+  const lines = readText(report).split('\n').filter(Boolean)
   const targets = lines.flatMap((line) => deployment.safeParse(JSON.parse(line)).data?.targets ?? [])
   const [, scheme = 'https://', host] =
     targets.map((target) => /^(https?:\/\/)?([\w-]+(?:\.[\w-]+)+(?::\d+)?)/.exec(target)).find(Boolean) ?? []

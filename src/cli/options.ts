@@ -46,15 +46,19 @@ export function asWord<const Words extends readonly string[]>(words: Words): (te
   return reader(typedWord(words))
 }
 
-/** A list, given with commas or by repeating the flag. */
-function asList(read: (text: string) => string): (text: string, earlier?: string[]) => string[] {
-  return (text, earlier = []) => [
-    ...earlier,
-    ...text
-      .split(',')
-      .filter((item) => item.trim())
-      .map(read),
-  ]
+/** Reads a flag that may be repeated. */
+export function repeated(value: string, earlier: string[] = []): string[] {
+  return [...earlier, value]
+}
+
+/** Reads a list, given with commas or by repeating the flag. */
+export function commaList(read: (text: string) => string | []): (text: string, earlier?: string[]) => string[] {
+  return (text, earlier = []) => [...earlier, ...text.split(',').flatMap((item) => read(item))]
+}
+
+/** The same, where empty items are dropped. */
+function asList(read: (text: string) => string): ReturnType<typeof commaList> {
+  return commaList((item) => (item.trim() ? read(item) : []))
 }
 
 export const asIdentityPatterns = asList(reader(typedIdentityPattern))

@@ -1,7 +1,8 @@
 import { createInterface } from 'node:readline'
 
-/** Asks on the terminal. Anything but a yes is a no, and so are Ctrl-C and Ctrl-D. */
-export function agrees(question: string): Promise<boolean> {
+/** Asks on the terminal. Anything but a yes is a no, and so are Ctrl-C, Ctrl-D and having no terminal. */
+export async function agrees(question: string): Promise<boolean> {
+  if (!process.stdin.isTTY) return false
   const prompt = createInterface(process.stdin, process.stderr)
   return new Promise((resolve) => {
     let answer: string | undefined

@@ -4,14 +4,10 @@ import { Refusal } from '../base/refusal.js'
 import { readWitnessKey } from '../evidence/note.js'
 import { NOT_A_WITNESS_KEY } from '../node/audit.js'
 import { type CheckOptions, checkFiles, clearOutputs } from './check-files.js'
-import { asIdentity, asResidency, asTopicPatterns, VERSION, withPeriodFlags } from './options.js'
+import { asIdentity, asResidency, asTopicPatterns, repeated, VERSION, withPeriodFlags } from './options.js'
 import { withExample } from './terminal.js'
 
 type Flags = Omit<CheckOptions, 'csv'> & { csv?: string | true; witness?: string[]; file?: string[]; period?: unknown }
-
-function repeated(value: string, earlier: string[] = []): string[] {
-  return [...earlier, value]
-}
 
 function addWitness(key: string, earlier?: string[]): string[] {
   if (!readWitnessKey(key.trim())) throw new InvalidArgumentError(`It ${NOT_A_WITNESS_KEY}`)

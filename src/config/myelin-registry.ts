@@ -79,7 +79,7 @@ function inNetworks(all: z.output<typeof entries>, { network, principal }: Impor
 }
 
 /** A new key retires the older keys. Nothing that earlier stamps depend on is dropped or changed. */
-export function updatedCard(known: Card | undefined, listed: Card, now: number): Card {
+export function importedCard(known: Card | undefined, listed: Card, now: number): Card {
   if (!known) return listed
   const key = listed.keys[0] as CardKey
   const same = known.keys.find(({ public_key }) => public_key === key.public_key)

@@ -37,9 +37,14 @@ export function toTrustAtHub(self: string, trust: Trust, bundle: Bundle, grant: 
   )
 }
 
-/** Whether a file is what `hub init` makes, for a name that this gateway speaks for. */
-export function isOwnHub({ id, trust }: Setup, [card, ...others]: Bundle): boolean {
-  return others.length === 0 && !card.vouches_for && hasAgeKey(card) && trust.vouches(id, card.id)
+/** Whether a file has the form that a hub's own folder makes. */
+export function isHubFile([card, ...others]: Bundle): boolean {
+  return others.length === 0 && !card.vouches_for && hasAgeKey(card)
+}
+
+/** Whether a file is a hub's, for a name that this gateway speaks for. */
+export function isOwnHub({ id, trust }: Setup, bundle: Bundle): boolean {
+  return isHubFile(bundle) && trust.vouches(id, bundle[0].id)
 }
 
 function asGranted(trust: Trust, [gateway, ...hubs]: Bundle, isKnown: boolean, grant: Grant): Bundle {

@@ -36,19 +36,21 @@ export interface PublicWitness extends NoteKey {
   verifierKey: string
 }
 
-export interface Limits {
-  store_bytes: number
-  peer_bytes: number
-  file_bytes: number
-  uploads: number
-  refusals_per_second: number
-  calls: number
-  sockets: number
-  subscription_names: number
-  queues: number
-  waiting_pulls: number
-  leases: number
+/** The default of `peer_bytes` is not here, because it is half of `store_bytes`. */
+const DEFAULT_LIMITS = {
+  store_bytes: 64 * 2 ** 30,
+  file_bytes: 16 * 2 ** 30,
+  uploads: 16,
+  refusals_per_second: 100,
+  calls: 256,
+  sockets: 2048,
+  subscription_names: 2048,
+  queues: 64,
+  waiting_pulls: 1024,
+  leases: 10_000,
 }
+
+export type Limits = typeof DEFAULT_LIMITS & { peer_bytes: number }
 
 interface Surroundings {
   /** The most that the runtime can store, if it has a limit. */
@@ -56,7 +58,7 @@ interface Surroundings {
   /** The signed documents in the folder. They have not been checked. */
   documents?: SignedDocument[]
   removed?: string[]
-  /** The terms name the folder's cards. The ledger has entries of its own for the signed versions. */
+  /** The hash of the folder's cards. The terms keep it when newer cards arrive, because those get their own ledger entries. */
   cardsHash?: string
 }
 
@@ -80,12 +82,10 @@ export class Setup {
   readonly operators: Map<string, NamedOperator>
   readonly storeKey?: StoreKey
   readonly #limits = new Map<Peer | undefined, Limits>()
-  /** Every request in a commit asks for the signer at the same time. */
+  /** The last signer is cached, because all requests in one commit ask for it with the same `now`. */
   #latest?: { now: number; signer: Signer }
   #hash?: string
   readonly #tokenHolders = new Map<string, Peer>()
-  readonly #keys: PrivateKey[]
-  readonly #encryptedKeyFile?: string
 
   constructor(
     readonly config: Config,
@@ -111,9 +111,7 @@ export class Setup {
       )
     if (!trust.card(this.id))
       throw invalidField('id', `is ${this.id}, which has no card in keys/. Put its card back, or correct the id.`)
-    this.#keys = secrets.keys
     this.storeKey = secrets.storeKey
-    this.#encryptedKeyFile = secrets.encryptedKeyFile
     this.adminTokenHash = secrets.adminToken ? sha256(secrets.adminToken) : undefined
     this.readOnlyTokenHash = secrets.readOnlyToken ? sha256(secrets.readOnlyToken) : undefined
     this.peers = new Map(Object.entries(config.peers).map(([id, peer]) => [id, this.#readPeer(id, peer)]))
@@ -149,8 +147,8 @@ export class Setup {
   }
 
   /**
-   * The keys that sign each checkpoint for a public witness, beside the current key. Such a witness learns one key for a
-   * ledger and never another, so these are the oldest at hand, with revoked ones last.
+   * The keys that sign a checkpoint for a public witness, in addition to the current key. Such a witness accepts only the
+   * first key that it was given for a ledger. So these are the oldest keys in secrets/, with the revoked keys last.
    */
   get witnessedKeys(): PrivateKey[] {
     return this.trust
@@ -158,7 +156,7 @@ export class Setup {
       .toSorted(
         (a, b) => Number(a.revokedAt !== undefined) - Number(b.revokedAt !== undefined) || a.notBefore - b.notBefore,
       )
-      .flatMap(({ id }) => this.#keys.find(({ keyId }) => keyId === id) ?? [])
+      .flatMap(({ id }) => this.secrets.keys.find(({ keyId }) => keyId === id) ?? [])
       .slice(0, MAX_WITNESSED_KEYS)
   }
 
@@ -177,37 +175,25 @@ export class Setup {
   /** Throws a retryable refusal while none of our keys is current, so that senders keep their envelopes. */
   signer(now: number): Signer {
     if (this.#latest?.now === now) return this.#latest.signer
-    const signer = attempt(() => currentSigner(this.id, this.#keys, this.trust, now))
+    const signer = attempt(() => currentSigner(this.id, this.secrets.keys, this.trust, now))
     if (!(signer instanceof Refusal)) {
       this.#latest = { now, signer }
       return signer
     }
-    const file = this.#encryptedKeyFile
+    const file = this.secrets.encryptedKeyFile
     throw new Refusal(signer.code, file ? encryptedKeyAdvice(file) : signer.message, { retryAfter: 30 })
   }
 
-  /** Looking up the hash takes the same time however much of a guessed token is right. */
+  /** The lookup is by hash, so its timing does not reveal how much of a guessed token is right. */
   holderOf(token: string): Peer | undefined {
     return this.#tokenHolders.get(sha256(token))
   }
 
   limits(peer?: Peer): Limits {
     return ensure(this.#limits, peer, () => {
-      const { store_bytes = 64 * 2 ** 30, ...forEachPeer } = this.config.limits ?? {}
-      const store = Math.min(store_bytes, this.surroundings.storeCeiling ?? store_bytes)
-      const defaults = {
-        peer_bytes: store / 2,
-        file_bytes: 16 * 2 ** 30,
-        uploads: 16,
-        refusals_per_second: 100,
-        calls: 256,
-        sockets: 2048,
-        subscription_names: 2048,
-        queues: 64,
-        waiting_pulls: 1024,
-        leases: 10_000,
-      }
-      return { store_bytes: store, ...defaults, ...forEachPeer, ...peer?.limits }
+      const limits = { ...DEFAULT_LIMITS, ...this.config.limits, ...peer?.limits }
+      const store_bytes = Math.min(limits.store_bytes, this.surroundings.storeCeiling ?? limits.store_bytes)
+      return { peer_bytes: store_bytes / 2, ...limits, store_bytes }
     })
   }
 

@@ -6,7 +6,7 @@ import { follow } from '../chain/following.js'
 import { Holdings } from '../chain/holdings.js'
 import { Trust } from '../chain/trust.js'
 import type { Bundle } from '../config/partner-cards.js'
-import { inFile, listFiles, readText } from './files.js'
+import { inFile, listFiles, parseFile } from './files.js'
 import { documentsIn } from './signed-files.js'
 import { loadedFrom } from './watch.js'
 
@@ -34,8 +34,7 @@ export function readCards(folder: string): Trust {
 
 /** The cards in a file, not yet checked. */
 export function cardsIn(file: string): unknown[] {
-  const text = readText(file)
-  return inFile(file, () => [parseJson(text).value].flat())
+  return parseFile(file, (text) => [parseJson(text).value].flat())
 }
 
 export function readBundle(file: string): Bundle {

@@ -1,14 +1,4 @@
-import {
-  closeSync,
-  existsSync,
-  fsyncSync,
-  openSync,
-  readdirSync,
-  readFileSync,
-  realpathSync,
-  renameSync,
-  writeFileSync,
-} from 'node:fs'
+import { existsSync, readdirSync, readFileSync, realpathSync, renameSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { decodeText } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
@@ -36,7 +26,12 @@ export function fileError(file: string, error: unknown): unknown {
 }
 
 export function readText(file: string): string {
-  return inFile(file, () => decodeText(readFileSync(file)))
+  return parseFile(file, (text) => text)
+}
+
+/** Runs `parse` on a file's text. Any refusal names the file. */
+export function parseFile<T>(file: string, parse: (text: string) => T): T {
+  return inFile(file, () => parse(decodeText(readFileSync(file))))
 }
 
 /**
@@ -55,10 +50,7 @@ export function writeWhole(file: string, text: string, mode = 0o644): void {
   inFile(file, () => {
     const target = existsSync(file) ? realpathSync(file) : file
     const temporary = `${target}.${process.pid}.tmp`
-    const descriptor = openSync(temporary, 'w', mode)
-    writeFileSync(descriptor, text)
-    fsyncSync(descriptor)
-    closeSync(descriptor)
+    writeFileSync(temporary, text, { mode, flush: true })
     renameSync(temporary, target)
   })
 }

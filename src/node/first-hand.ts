@@ -3,10 +3,9 @@
 import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { quote, Refusal } from '../base/refusal.js'
-import { hasAgeKey } from '../chain/card-update.js'
 import type { Card } from '../chain/cards.js'
 import type { Trust } from '../chain/trust.js'
-import type { Bundle } from '../config/partner-cards.js'
+import { type Bundle, isHubFile } from '../config/partner-cards.js'
 import { inFile, readText, writeWhole } from './files.js'
 import type { Folder } from './folder.js'
 
@@ -17,9 +16,9 @@ export class FirstHand {
   /** The card in the imported file, if that file has the form that a hub's own folder produces. */
   readonly #own?: Card
 
-  constructor(folder: Folder, [card, ...others]: Bundle) {
+  constructor(folder: Folder, bundle: Bundle) {
     this.#file = join(folder.dir, 'first-hand.txt')
-    this.#own = others.length === 0 && !card.vouches_for && hasAgeKey(card) ? card : undefined
+    this.#own = isHubFile(bundle) ? bundle[0] : undefined
     const [text, trust] = [existsSync(this.#file) ? readText(this.#file) : undefined, folder.trust()]
     const isKnown = (id: string): boolean => id === this.#own?.id || Boolean(trust.card(id))
     this.#ids = text === undefined ? [] : inFile(this.#file, () => readIds(text, isKnown))

@@ -25,7 +25,7 @@ import type { PeerTransports } from '../gateway/links/links.js'
 import { StoreKey } from '../store/store-key.js'
 import { readCards } from './cards.js'
 import type { Tls } from './dial.js'
-import { fileError, fileName, inFile, listFiles, readText, writeWhole } from './files.js'
+import { fileError, fileName, inFile, listFiles, parseFile, readText, writeWhole } from './files.js'
 import { networkFor } from './network.js'
 import { documentsIn } from './signed-files.js'
 
@@ -152,8 +152,7 @@ export class Folder {
         'no-folder',
         `${this.dir} is not a hub's folder. Pass --dir, or make one with \`stampgate hub init --id acme.desk --location DE\`.`,
       )
-    const text = readText(this.hubFile)
-    const hub = inFile(this.hubFile, () => readToml(text, (table) => parseWith(hubSettings, table)))
+    const hub = parseFile(this.hubFile, (text) => readToml(text, (table) => parseWith(hubSettings, table)))
     if (this.trust().card(hub.id)) return hub
     const problem = `is ${hub.id}, which has no card in keys/. Put its card back, or correct the id.`
     throw fileError(this.hubFile, invalidField('id', problem))
@@ -293,8 +292,7 @@ export class Folder {
 }
 
 export function ageKeysIn(file: string): string[] {
-  const text = readText(file)
-  return inFile(file, () => readAgeKeys(text))
+  return parseFile(file, readAgeKeys)
 }
 
 function tokenIn(file: string): string | undefined {

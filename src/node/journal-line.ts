@@ -1,6 +1,7 @@
 // One line of the journal of erasures.
 
 import * as z from 'zod'
+import { escaped } from '../base/text.js'
 import { hash } from '../chain/schema.js'
 import { erasureRequestSchema } from '../evidence/erasure.js'
 import { operatorSchema } from '../evidence/operator.js'
@@ -58,7 +59,6 @@ export function readLine(text: string): JournalLine | undefined {
 
 /** Some programs end a line at these characters, so they are escaped. */
 export function writeLine(line: JournalLine): string {
-  const escaped = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`
   return `${JSON.stringify(line).replace(/[\u0085\u2028\u2029]/g, escaped)}\n`
 }
 

@@ -98,16 +98,11 @@ function requireFirstStart({ dataDir, databaseMarker, movedFile }: Folder, { sto
 /** Tests the database for `stampgate check`, and returns what it found. It writes nothing. */
 export async function probeDatabase(folder: Folder, config: Config): Promise<string> {
   const owner = ownerIn(folder, config)
-  const database = connect(folder, config, () => undefined)
-  try {
-    const version = await inspect(database, database, owner)
-    if (version === 0) requireFirstStart(folder, config)
-    return version === 0 ? 'answers, and has no tables yet' : 'answers, and is under this store key'
-  } catch (error) {
-    throw explained(error, config, folder)
-  } finally {
-    await database.close()
-  }
+  return withDatabase(folder, config, async (database) => {
+    if ((await inspect(database, database, owner)) > 0) return 'answers, and is under this store key'
+    requireFirstStart(folder, config)
+    return 'answers, and has no tables yet'
+  })
 }
 
 /**
@@ -115,10 +110,16 @@ export async function probeDatabase(folder: Folder, config: Config): Promise<str
  * cards.
  */
 export async function recordRevocations(folder: Folder, config: Config, revocations: Revocations): Promise<void> {
-  const database = connect(folder, config, () => undefined)
-  try {
+  await withDatabase(folder, config, async (database) => {
     if ((await inspect(database, database, ownerIn(folder, config))) > 0)
       await new PostgresClusterStore(database).revoke(revocations)
+  })
+}
+
+async function withDatabase<T>(folder: Folder, config: Config, work: (database: Database) => Promise<T>): Promise<T> {
+  const database = connect(folder, config, () => undefined)
+  try {
+    return await work(database)
   } catch (error) {
     throw explained(error, config, folder)
   } finally {

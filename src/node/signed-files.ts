@@ -6,7 +6,7 @@ import { Refusal } from '../base/refusal.js'
 import { MAX_SWAP_BYTES, readDocument, type SignedDocument } from '../chain/document.js'
 import { nameOf } from '../chain/holdings.js'
 import { fileTooLarge } from '../client/documents.js'
-import { fileName, inFile, listFiles, readText, writeWhole } from './files.js'
+import { fileName, inFile, listFiles, parseFile, writeWhole } from './files.js'
 
 export function documentsIn(keysDir: string): SignedDocument[] {
   return existsSync(keysDir) ? listFiles(keysDir, /\.signed$/i).map(readDocumentFile) : []
@@ -16,8 +16,7 @@ export function readDocumentFile(file: string): SignedDocument {
   inFile(file, () => {
     if (statSync(file).size > MAX_SWAP_BYTES) throw fileTooLarge()
   })
-  const text = readText(file)
-  return inFile(file, () => {
+  return parseFile(file, (text) => {
     const { value } = parseJson(text)
     if (isObject(value) && 'signature' in value) return readDocument(value)
     throw new Refusal(

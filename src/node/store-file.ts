@@ -37,7 +37,7 @@ export class StoreFile implements Driver {
   #inTransaction = false
   #rebuildAt = 0
   #damage?: Refusal
-  /** `left` is how many more bytes may be written before the file is measured again. */
+
   #measured?: Measurement
 
   constructor(

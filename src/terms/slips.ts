@@ -1,7 +1,9 @@
 // A typo in a topic or a label must not select a looser policy. These rules only refuse. `labelFor` alone decides which
 // label applies, so an audit judges a stored ledger by the rules under which it was written.
+
 import homoglyphs from 'unhomoglyph'
 import { invalidField, quote, type Refusal } from '../base/refusal.js'
+import { escaped } from '../base/text.js'
 import type { Message } from '../envelope/message.js'
 import { matchesTopic } from '../envelope/topic.js'
 import { loosensLabel } from '../sovereignty/policy.js'
@@ -127,5 +129,5 @@ function unescaped(text: string): string {
 
 /** Quotes text with everything beyond ASCII escaped, since the mistake may be an invisible character. */
 function shown(text: string): string {
-  return quote(text).replace(/[^ -~…]/g, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`)
+  return quote(text).replace(/[^ -~…]/g, escaped)
 }

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { cardsFromRegistry, updatedCard } from '../../src/config/myelin-registry.js'
+import { cardsFromRegistry, importedCard } from '../../src/config/myelin-registry.js'
 import { Trust, verify } from '../../src/index.js'
 import { myelin, party } from '../support/parties.js'
 
@@ -28,17 +28,17 @@ test('of several networks, only those that are named speak for the principal', (
 
 test('a new key verifies what waited for it, and the old one its history but nothing later', () => {
   const [rekeyed, now] = [party(echo.id, 'DE'), Date.now()]
-  const card = updatedCard(cardOf(echo), cardOf(rekeyed), now)
+  const card = importedCard(cardOf(echo), cardOf(rekeyed), now)
   const passes = (signer, at) => verify(JSON.stringify(myelin(signer, { at })), new Trust([card])).ok
   const hour = 3_600_000
   expect([passes(echo, now - hour), passes(rekeyed, now - hour), passes(echo, now + hour)]).toEqual([true, true, false])
-  expect(updatedCard(card, cardOf(rekeyed), now + hour)).toEqual(card)
-  expect(() => updatedCard(card, cardOf(echo), now)).toThrow('newest registry')
-  expect(() => updatedCard(card, cardOf(rekeyed, { location: 'US' }), now)).toThrow('another location')
-  expect(() => updatedCard(card, cardOf(party(echo.id, 'DE'), { principal: 'globex' }), now)).toThrow('--principal')
+  expect(importedCard(card, cardOf(rekeyed), now + hour)).toEqual(card)
+  expect(() => importedCard(card, cardOf(echo), now)).toThrow('newest registry')
+  expect(() => importedCard(card, cardOf(rekeyed, { location: 'US' }), now)).toThrow('another location')
+  expect(() => importedCard(card, cardOf(party(echo.id, 'DE'), { principal: 'globex' }), now)).toThrow('--principal')
 })
 
 test('a hub goes on vouching for an identity that has left its registry', () => {
   const hubCard = (identities) => cardsFromRegistry({ version: 2, identities, trusted_hubs: [hub.id] }, FLAGS)[0]
-  expect(updatedCard(hubCard([entry(hub), entry(echo)]), hubCard([entry(hub)]), 0).vouches_for).toContain(echo.id)
+  expect(importedCard(hubCard([entry(hub), entry(echo)]), hubCard([entry(hub)]), 0).vouches_for).toContain(echo.id)
 })

@@ -76,7 +76,7 @@ async function confirmLoss({ entries, unreadable }: Loss): Promise<void> {
   const known = `${plural(entries, 'ledger entry', 'ledger entries')} that the backup lacks, and any envelopes among them`
   const unknown = `an unknown number of entries and envelopes in ${unreadable.join(', ')}, which cannot be read`
   const loss = [entries > 0 && known, unreadable.length > 0 && unknown].filter(Boolean).join(', and ')
-  if (process.stdin.isTTY && (await agrees(`Give up ${loss}?`))) return
+  if (await agrees(`Give up ${loss}?`)) return
   const keep = unreadable.length > 0 ? 'Keep a copy of data/' : 'Keep the entries with `stampgate ledger export`'
   throw new Refusal('not-confirmed', `The present store has ${loss}, so nothing was changed. ${keep}, then pass --yes.`)
 }

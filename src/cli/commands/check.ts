@@ -187,7 +187,7 @@ async function askGateway(folder: Folder, setup: Setup): Promise<{ status?: Stat
   const url = await listeningAt(folder)
   if (!url) return { faults: [] }
   try {
-    const status = await Admin.at(url, folder).json<Status>('GET', 'status')
+    const status = await Admin.at(url, folder).status()
     const faults = [
       ...status.problems.map(({ code, message }) => `FAIL  ${code}: ${message}`),
       ...status.peers.flatMap((peer) => stuckAt(peer, setup)),

@@ -1,6 +1,5 @@
 import { type Command, Option } from 'commander'
 import { Refusal } from '../../base/refusal.js'
-import type { Status } from '../../gateway/operations/status.js'
 import { waitingFor } from '../../gateway/operations/waiting.js'
 import { type Admin, withAdmin, withUrlFlag } from '../admin.js'
 import { asIdentity } from '../options.js'
@@ -26,7 +25,7 @@ export function addDiscard(program: Command): void {
     .action(({ peer, digest, queued, parked, yes }: DiscardFlags) =>
       withAdmin(command, async (admin) => {
         const state = queued ? 'queued' : parked ? 'parked' : undefined
-        const { peers, ledger_heads } = await admin.json<Status>('GET', 'status')
+        const { peers, ledger_heads } = await admin.status()
         const found = peers.find(({ id }) => id === peer)
         const { count = 0, words } = found ? waitingFor(found, { state }) : {}
         const asks = !yes && !digest && count > 0 && process.stdin.isTTY

@@ -56,13 +56,13 @@ export function addErase(program: Command): void {
 function eraseSubject(command: Command, { dataSubject: data_subject, dryRun, yes, force }: EraseFlags): Promise<void> {
   return withAdmin(command, async (admin) => {
     const ask = (dry_run: boolean): Promise<SubjectTrace & { request?: RequestTrace }> =>
-      admin.json('POST', 'data-subjects/erase', {}, JSON.stringify({ data_subject, dry_run, force }))
+      admin.json('POST', 'data-subjects/erase', {}, { data_subject, dry_run, force })
     const covered = await ask(true)
     print(...subjectLines(covered))
     printError(...(await namesakeWarnings(admin, covered)))
     if (dryRun) return printError('This was a dry run, and nothing was erased.')
     const question = `Erase all that is about ${printable(covered.data_subject)}, here and at these peers? This cannot be undone.`
-    if (!yes && !(process.stdin.isTTY && (await agrees(question))))
+    if (!yes && !(await agrees(question)))
       throw new Refusal('not-confirmed', 'Nothing was erased. To erase without being asked, add --yes.')
     const { request_id, holders = [] } = (await ask(false)).request ?? {}
     print(

@@ -14,7 +14,7 @@ import { identity, parseWith } from '../../chain/schema.js'
 import { generateKey, type PrivateKey, readPrivateKeys } from '../../chain/signer.js'
 import { requireSafeUrl } from '../../client/http.js'
 import { readBundle } from '../../node/cards.js'
-import { inFile, readText, writeWhole } from '../../node/files.js'
+import { inFile, parseFile, writeWhole } from '../../node/files.js'
 import type { Folder } from '../../node/folder.js'
 import { documentText, readDocumentFile } from '../../node/signed-files.js'
 import { confirmFingerprint, type FingerprintFlags, withFingerprintFlags } from '../confirm-fingerprint.js'
@@ -157,8 +157,7 @@ class Office {
         'no-folder',
         `There is no ${this.membersFile}. Pass --dir, or run \`stampgate federation init --name NAME\`.`,
       )
-    const text = readText(this.membersFile)
-    return inFile(this.membersFile, () => {
+    return parseFile(this.membersFile, (text) => {
       const { name, members } = parseWith(draft, parseJson(text).value)
       return { name, members: readMembers(members) }
     })
@@ -175,8 +174,7 @@ class Office {
 
   sign(expires_at: string): Federation & { version: number; count: number } {
     const { name, members } = this.read()
-    const pem = readText(this.keyFile)
-    const key = inFile(this.keyFile, () => readPrivateKeys(pem))[0] as PrivateKey
+    const key = parseFile(this.keyFile, readPrivateKeys)[0] as PrivateKey
     const last = existsSync(this.directoryFile) ? readDocumentFile(this.directoryFile) : undefined
     const version = (last?.version ?? 0) + 1
     const { body, ...head } = draftDocument(

@@ -10,7 +10,6 @@ import { isoTimeIfAny } from '../../base/time.js'
 import { parseWith } from '../../chain/schema.js'
 import type { Trust } from '../../chain/trust.js'
 import { type Head, type Opening, openingSchema } from '../../evidence/export.js'
-import type { Status } from '../../gateway/operations/status.js'
 import { inputOf } from '../../node/audit-input.js'
 import { fileError } from '../../node/files.js'
 import { writeChecked } from '../../node/temporary.js'
@@ -64,8 +63,7 @@ export function addLedger(program: Command): void {
       const heads = await soundHeads(file, folderOf(prune).trust(), 'pruned')
       let count = 0
       await withAdmin(prune, async (admin) => {
-        for (const head of heads)
-          count += (await admin.json<{ pruned: number }>('POST', 'prune', {}, JSON.stringify(head))).pruned
+        for (const head of heads) count += (await admin.json<{ pruned: number }>('POST', 'prune', {}, head)).pruned
       })
       print(
         count === 0
@@ -81,7 +79,7 @@ export async function exportLedger(
   { since, until, ties = [] }: Partial<Period> & { ties?: Head[] },
   out?: string,
 ): Promise<void> {
-  const { gateway, shards, ledger_entries } = await admin.json<Status>('GET', 'status')
+  const { gateway, shards, ledger_entries } = await admin.status()
   const stranger = ties.find(({ by }) => by !== gateway)
   if (stranger) throw invalidField('--tie', `is an export of ${stranger.by}. Give one of ${gateway}.`)
   const query = {

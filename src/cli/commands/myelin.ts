@@ -4,11 +4,11 @@ import { MYELIN_PROFILES } from '../../chain/cards.js'
 import {
   cardsFromRegistry,
   type ImportFlags,
+  importedCard,
   isForeign,
   registryFor,
-  updatedCard,
 } from '../../config/myelin-registry.js'
-import { inFile, readText } from '../../node/files.js'
+import { parseFile } from '../../node/files.js'
 import { Change } from '../change.js'
 import { describeCards } from '../describe-cards.js'
 import { folderOf } from '../folder.js'
@@ -33,9 +33,10 @@ export function addMyelin(program: Command): void {
     .action(async (file: string, flags: ImportFlags) => {
       const change = new Change(folderOf(importing))
       const setup = change.folder.setup()
-      const text = readText(file)
-      const listed = inFile(file, () => cardsFromRegistry(parseJson(text).value, flags, (id) => isForeign(setup, id)))
-      const cards = listed.map((card) => updatedCard(setup.trust.card(card.id), card, Date.now()))
+      const listed = parseFile(file, (text) =>
+        cardsFromRegistry(parseJson(text).value, flags, (id) => isForeign(setup, id)),
+      )
+      const cards = listed.map((card) => importedCard(setup.trust.card(card.id), card, Date.now()))
       for (const card of cards) change.putCard(card)
       await change.apply()
       print(`Imported ${plural(cards.length, 'card')}:`, ...describeCards(cards))

@@ -7,7 +7,7 @@ import { rootId } from '../../chain/document.js'
 import { isListed, memberNamed } from '../../config/members.js'
 import { type Bundle, isOwnHub, toTrust } from '../../config/partner-cards.js'
 import { peerNamed, type Setup } from '../../config/setup.js'
-import type { PeerStatus, Status } from '../../gateway/operations/status.js'
+import type { PeerStatus } from '../../gateway/operations/status.js'
 import { waitingFor } from '../../gateway/operations/waiting.js'
 import { readBundle } from '../../node/cards.js'
 import {
@@ -174,7 +174,7 @@ function isFile(typed: string): boolean {
 }
 
 async function statusOf(admin: Admin, id: string): Promise<PeerStatus | undefined> {
-  return (await admin.json<Status>('GET', 'status')).peers.find((peer) => peer.id === id)
+  return (await admin.status()).peers.find((peer) => peer.id === id)
 }
 
 async function canAskStore(command: Command): Promise<boolean> {
@@ -214,7 +214,7 @@ async function confirmLoss(command: Command, id: string, flags: RemoveFlags): Pr
   if (!peer) return true
   const { count, words } = waitingFor(peer)
   const loss = `${words} for ${id}${peer.queues ? '' : ` (${peer.backlog} queued, ${peer.parked} parked)`}`
-  if (count === 0 || flags.discard || (process.stdin.isTTY && (await agrees(`Discard ${loss}?`)))) return true
+  if (count === 0 || flags.discard || (await agrees(`Discard ${loss}?`))) return true
   throw new Refusal(
     'not-confirmed',
     `That would lose ${loss}, so nothing was changed. Let them be delivered, or pass --discard.`,

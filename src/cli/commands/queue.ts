@@ -1,6 +1,5 @@
 import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
-import type { Status } from '../../gateway/operations/status.js'
 import { type Admin, withAdmin, withUrlFlag } from '../admin.js'
 import { asIdentity } from '../options.js'
 import { agrees } from '../prompt.js'
@@ -17,7 +16,7 @@ export function addQueue(program: Command): void {
     .option('--yes', 'do not ask')
     .action((name: string, { peer, yes }: { peer: string; yes?: boolean }) =>
       withAdmin(command, async (admin) => {
-        const { peers } = await admin.json<Status>('GET', 'status')
+        const { peers } = await admin.status()
         const hub = peers.find(({ id }) => id === peer)
         if (!hub) throw new Refusal('not-found', `There is no peer ${peer}. \`stampgate status\` lists the peers.`)
         const { queues = [] } = hub
@@ -29,7 +28,7 @@ export function addQueue(program: Command): void {
         }
         const { depth, parked } = queue
         const what = `the queue ${name} of ${peer}, with ${plural(depth + parked, 'envelope')} (${depth} queued, ${parked} parked)`
-        if (!yes && !(process.stdin.isTTY && (await agrees(`Delete ${what}?`))))
+        if (!yes && !(await agrees(`Delete ${what}?`)))
           throw new Refusal('not-confirmed', `Nothing was changed. To delete ${what}, pass --yes.`)
         print(await deleteQueue(admin, peer, name))
       }),

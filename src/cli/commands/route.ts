@@ -8,7 +8,7 @@ import { hasRules, rulesInWords } from '../../terms/route-rules.js'
 import { Change } from '../change.js'
 import { blockedOn } from '../check-labels.js'
 import { folderOf } from '../folder.js'
-import { asIdentity, asIdentityPatterns, asTopicPatterns, reader } from '../options.js'
+import { asIdentity, asIdentityPatterns, asTopicPatterns, commaList, reader } from '../options.js'
 import { print, withExample } from '../terminal.js'
 
 interface RouteFlags extends RouteRules {
@@ -30,8 +30,8 @@ export function addRoute(program: Command): void {
   const command = route
     .command('add')
     .description('let topics flow from one peer to another, where their policy allows')
-    .requiredOption('--from <peers>', 'the peer that sends, or several with commas', listOf(asIdentity))
-    .requiredOption('--to <peers>', 'the peer that receives, or several with commas', listOf(asIdentity))
+    .requiredOption('--from <peers>', 'the peer that sends, or several with commas', commaList(asIdentity))
+    .requiredOption('--to <peers>', 'the peer that receives, or several with commas', commaList(asIdentity))
     .requiredOption(
       '--topics <patterns>',
       "topic patterns, such as 'trades.>'; * matches one token, and a final > one or more",
@@ -46,12 +46,12 @@ export function addRoute(program: Command): void {
     .option(
       '--paths <rules>',
       "with --calls: only these methods and paths, as in 'GET /results/*'",
-      listOf(reader(pathRule)),
+      commaList(reader(pathRule)),
     )
     .option(
       '--tools <names>',
       "with --calls: only these tools of an MCP server, as in 'get_result,list_*'",
-      listOf(reader(toolRule)),
+      commaList(reader(toolRule)),
     )
     .option('--resources', "with --tools: also allow the server's resources")
     .option('--prompts', "with --tools: also allow the server's prompts")
@@ -74,11 +74,6 @@ export function addRoute(program: Command): void {
     "stampgate route add --from acme.gateway --to globex.lab --topics lab --calls --tools 'get_result,list_*'",
   )
   addRemove(route)
-}
-
-/** Reads a list that is joined by commas. The flag may be repeated. */
-function listOf(read: (text: string) => string): (text: string, earlier?: string[]) => string[] {
-  return (text, earlier = []) => [...earlier, ...text.split(',').map(read)]
 }
 
 function describeAdded(setup: Setup, added: RouteFlags): string[] {

@@ -43,7 +43,7 @@ export function addStatus(program: Command): void {
     .description("show each peer's state, backlog, parked envelopes, links and work queues")
     .option('--json', 'print JSON')
     .action(async ({ json }: { json?: boolean }) => {
-      const status = await withAdmin(command, (admin) => admin.json<Status>('GET', 'status'), true)
+      const status = await withAdmin(command, (admin) => admin.status(), true)
       print(...(json ? [JSON.stringify(status)] : statusLines(status)))
     })
   withExample(command, 'stampgate status')
