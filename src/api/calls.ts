@@ -5,38 +5,27 @@ import { utf8 } from '#primitives'
 import { statusOf } from '../base/codes.js'
 import { readParameters } from '../base/parameters.js'
 import { attempt, invalidField, Refusal } from '../base/refusal.js'
-import { nanoseconds } from '../base/time.js'
 import type { Bearer } from '../chain/jwt.js'
 import type { Trust } from '../chain/trust.js'
-import { objectIn } from '../client/http.js'
 import { type BatchAnswer, PIECES_TYPE } from '../client/protocol.js'
 import type { Peer } from '../config/setup.js'
-import {
-  CALL_HEADERS,
-  type CallRequest,
-  callRoleOf,
-  createRequest,
-  refuseBody,
-  responseOf,
-  wantsEndlessReply,
-} from '../envelope/call.js'
-import { DATA_SUBJECT_HEADER, subjectsInHeader } from '../envelope/data-subjects.js'
+import { CALL_HEADERS, callRoleOf } from '../envelope/call.js'
+import { DATA_SUBJECT_HEADER } from '../envelope/data-subjects.js'
 import { decode, MAX_ENCODED_BYTES, tooLarge } from '../envelope/decode.js'
-import { checkManifest, FILE_TYPE, type PartList } from '../envelope/file.js'
+import type { PartList } from '../envelope/file.js'
 import { streamOf } from '../envelope/pieces.js'
 import { policyInHeaders, refuseUnknownHeaders } from '../envelope/policy-headers.js'
-import type { CallTarget } from '../envelope/reply-addresses.js'
-import { contentOf, payloadOf } from '../envelope/stamped/signing.js'
+import { contentOf } from '../envelope/stamped/signing.js'
 import type { Envelope, MessageMeta } from '../envelope/stamped/types.js'
 import type { Submission } from '../gateway/admission/inspect.js'
 import type { OpenCallsApi, ReadPiece } from '../gateway/calls/open-calls.js'
 import { CommitInDoubt } from '../gateway/commit/writer.js'
 import type { Gateway } from '../gateway/gateway.js'
 import type { Log } from '../gateway/log.js'
-import { withAllowedTools } from '../terms/mcp-reply.js'
 import { admitBody } from './files.js'
 import type { Intake } from './intake.js'
 import type { AppOptions } from './options.js'
+import { plainFailure, plainResponse, requestOf, rpcIdIn, UNBUFFERED } from './plain-call.js'
 import { asRefusal, problem, problemDocument } from './problem.js'
 import type { Connection } from './reply-reader.js'
 import { ReplyReader } from './reply-reader.js'
@@ -52,17 +41,11 @@ interface CallForm {
   repeats: boolean
   /** The `Stampgate-` headers that `admit` uses. */
   headers?: string[]
-  /** Reads the request and admits it, as the submission that `submissionOf` makes of it. */
+  /** Reads the request, turns it into a submission with `submissionOf`, and admits that. */
   admit(caller: Caller, submissionOf: (meta: MessageMeta, body: Submission['body']) => Submission): Promise<BatchAnswer>
   present(first: ReadPiece, reader: ReplyReader): Response
   presentFailure(refusal: Refusal): Response
 }
-
-/** A proxy such as nginx would otherwise hold the pieces back. */
-const UNBUFFERED = ['x-accel-buffering', 'no'] as const
-
-/** The refusals by a route's rules. An MCP client gets them as JSON-RPC errors, which an agent can read. */
-const BY_RULES = /^(tool|method)-not-allowed$/
 
 export function callRoutes(
   gateway: Gateway,
@@ -70,13 +53,13 @@ export function callRoutes(
   intake: Intake,
   { log, now }: AppOptions,
 ): Hono {
-  async function hubOf(c: Context): ReturnType<Authenticate> {
+  async function hubOf(c: Context): Promise<Caller> {
     const sender = await authenticate(c)
     if (!sender.peer.gateway) return sender
     throw new Refusal('forbidden', 'A gateway passes calls on in batches. Call as one of its hubs.')
   }
 
-  /** The body's memory reservation is released before the wait for the reply. */
+  /** Admits the request, and then waits for its reply. The body's memory reservation is released before that wait. */
   async function call(
     c: Context,
     { streams, repeats, headers, admit, present, presentFailure }: CallForm,
@@ -146,8 +129,7 @@ export function callRoutes(
           return admitBody(c.req.raw, intake, { gateway, submissionFor, ...caller })
         },
         present: (first, reader) => plainResponse(first, reader, c.req.raw),
-        presentFailure: (refusal) =>
-          rpcId !== undefined && BY_RULES.test(refusal.code) ? rpcError(rpcId, refusal) : problem(refusal),
+        presentFailure: (refusal) => plainFailure(refusal, rpcId),
       })
     })
     .post('/calls', (c) =>
@@ -196,29 +178,6 @@ function metaOfRequest(body: Uint8Array, headers: Headers, trust: Trust): Messag
   return meta
 }
 
-/** The service's own status, headers and body. */
-function plainResponse(first: ReadPiece, reader: ReplyReader, request: Request): Response {
-  const { text, isLast, toolRoutes } = first
-  const envelope = JSON.parse(text) as Envelope
-  if (isLast && !toolRoutes) return responseOf(envelope, callIn(request))
-  async function* payloads(): AsyncGenerator<Uint8Array> {
-    for await (const piece of reader.pieces(first)) yield payloadOf(piece === text ? envelope : JSON.parse(piece))
-  }
-  const { breakOff, showBreaks } = reader.connection
-  const response = responseOf(envelope, callIn(request), (headers) => {
-    const whole = { headers, chunks: payloads() }
-    const body = toolRoutes ? withAllowedTools(whole, toolRoutes, callIn(request)) : whole
-    if (!body.headers.has('content-length')) headers.delete('content-length')
-    headers.set(...UNBUFFERED)
-    const abandon = (): void => {
-      reader.abandon()
-      breakOff?.()
-    }
-    return { chunks: body.chunks[Symbol.asyncIterator](), cancel: reader.cancel, breakOff: breakOff && abandon }
-  })
-  return showBreaks?.(response) ?? response
-}
-
 /** The reply's envelopes, one on each line. If the reply breaks off, a problem document follows. */
 function piecesResponse(first: ReadPiece, reader: ReplyReader, log: Log): Response {
   if (first.isLast) return new Response(first.text, { headers: { 'content-type': 'application/json' } })
@@ -233,71 +192,10 @@ function piecesResponse(first: ReadPiece, reader: ReplyReader, log: Log): Respon
   return new Response(streamOf({ chunks: lines(), cancel: reader.cancel }), { headers })
 }
 
-/** The id of a JSON-RPC request, if the body is one. */
-function rpcIdIn(body: Uint8Array): unknown {
-  const { jsonrpc, id } = objectIn(body)
-  return jsonrpc === '2.0' && (typeof id === 'number' || typeof id === 'string') ? id : undefined
-}
-
-function rpcError(id: unknown, { code, message }: Refusal): Response {
-  const error = { code: code === 'tool-not-allowed' ? -32602 : -32601, message, data: { code } }
-  return new Response(JSON.stringify({ jsonrpc: '2.0', id, error }), {
-    headers: { 'content-type': 'application/json' },
-  })
-}
-
 /** Retrying a plain HTTP request makes a new call. So once it may have been admitted, no error may invite a retry. */
 function unknownAfter({ code }: Refusal): Refusal {
   return new Refusal(
     'outcome-unknown',
     `The gateway lost track of the call (${code}). The service may or may not have acted on the request.`,
   )
-}
-
-/** What `/v1/call/TOPIC/PATH?QUERY` asks for. */
-function callIn({ url, method, headers }: Request): CallRequest & CallTarget {
-  const { pathname, search } = new URL(url)
-  const [, topic = '', path = ''] = /^\/[^/]+\/[^/]+\/?([^/]*)(.*)$/.exec(pathname) ?? []
-  const prefix = headers.get('x-forwarded-prefix')?.match(/^(\/[\w~-][\w.~-]*)+(?=\/?$)/)?.[0]
-  return { method, topic: decoded(topic), path, query: search.slice(1), headers, prefix }
-}
-
-function requestOf(
-  request: Request,
-  payload: Uint8Array | PartList,
-  caller: Peer,
-  now: number,
-  streams: boolean,
-): Envelope {
-  const { topic, method, path, query, headers } = callIn(request)
-  if (!topic) throw new Refusal('invalid-field', 'The URL has no topic. Call /v1/call/TOPIC/PATH.')
-  if (!streams && wantsEndlessReply(method, headers.get('accept')))
-    throw new Refusal(
-      'streaming-unsupported',
-      'A reply over HTTP/1.0 comes whole, so an event stream cannot. Use HTTP/1.1, also in a proxy.',
-    )
-  // Neither runtime passes on the body of a GET or HEAD request.
-  if (Number(headers.get('content-length')) > 0) refuseBody(method)
-  const type = headers.get('content-type') || 'application/octet-stream'
-  const content =
-    payload instanceof Uint8Array
-      ? { payload }
-      : { payload: checkManifest({ ...payload, payload_type: type }), payload_type: FILE_TYPE }
-  return createRequest(
-    { method, path, query, headers },
-    {
-      topic,
-      ...content,
-      dataSubject: subjectsInHeader(headers),
-      meta: { publisher_instance_id: caller.id, published_at_ns: nanoseconds(now) },
-    },
-  )
-}
-
-function decoded(topic: string): string {
-  try {
-    return decodeURIComponent(topic)
-  } catch {
-    throw invalidField('meta.topic', 'is not percent-encoded UTF-8. Write % as %25.')
-  }
 }
