@@ -10,6 +10,7 @@ import type { Log } from '../gateway/log.js'
 import type { Status } from '../gateway/operations/status.js'
 import type { Folder } from '../node/folder.js'
 import { networkFor } from '../node/network.js'
+import { runningAt } from '../node/running.js'
 import { folderOf } from './folder.js'
 import { printError } from './terminal.js'
 
@@ -75,7 +76,7 @@ export async function withAdmin<T>(command: Command, work: (admin: Admin) => Pro
  * The URL of the folder's running gateway. After a crash another process may have its pid, so this tries the port too.
  */
 export async function listeningAt(folder: Folder): Promise<string | undefined> {
-  const url = folder.runningAt()
+  const url = runningAt(folder)
   if (!url) return undefined
   const { hostname, port, protocol } = new URL(url)
   const socket = connect(Number(port) || (protocol === 'https:' ? 443 : 80), hostname.replace(/^\[|\]$/g, ''))

@@ -8,6 +8,7 @@ import { ConfigChange } from '../node/config-change.js'
 import type { Folder } from '../node/folder.js'
 import { KeyChange } from '../node/key-change.js'
 import { undeployed } from '../node/revocation.js'
+import { runningAt } from '../node/running.js'
 import { Admin } from './admin.js'
 import { printError } from './terminal.js'
 
@@ -25,7 +26,7 @@ export class Change extends ConfigChange {
         'Copy stampgate.toml, keys/ and secrets/ to every other replica: once this is in force, they answer settings-differ until they have it.',
       )
 
-    const url = folder.runningAt()
+    const url = runningAt(folder)
     await (url && Admin.at(url, folder).call('POST', 'reload').catch(unlessAbsent))
     const revocations = revocationsOf(new Trust(this.cards.values()))
     if (!config.store || Object.keys(revocations).length === 0) return

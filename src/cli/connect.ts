@@ -1,4 +1,5 @@
 // The client for `publish`, `subscribe`, `download` and `call`. In a gateway's or a hub's own folder it needs no flags.
+
 import { existsSync } from 'node:fs'
 import type { Command } from 'commander'
 import { Refusal } from '../base/refusal.js'
@@ -11,6 +12,7 @@ import { loadCards } from '../node/cards.js'
 import { Client } from '../node/client.js'
 import { fileError, parseFile, readText } from '../node/files.js'
 import { ageKeysIn, type Folder } from '../node/folder.js'
+import { runningAt } from '../node/running.js'
 import { loadedFrom } from '../node/watch.js'
 import { notRunning } from './admin.js'
 import { asIdentity } from './options.js'
@@ -58,7 +60,7 @@ export function connect(
   const hub = folder.isHub() ? folder.hub() : undefined
   const setup = hub || (flags.url && !existsSync(folder.configFile)) ? undefined : folder.setup()
   const cards = flags.keys || !setup ? loadCards(flags.keys ?? folder.keysDir) : setup.trust
-  const url = flags.url ?? hub?.url ?? folder.runningAt()
+  const url = flags.url ?? hub?.url ?? runningAt(folder)
   if (!url) throw hub ? noGateway() : notRunning(folder)
   const gateway =
     flags.gateway ??

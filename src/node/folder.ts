@@ -1,7 +1,7 @@
 // A gateway's folder: stampgate.toml, keys/, secrets/ and data/. A hub's has hub.toml, keys/ and secrets/.
 
 import { X509Certificate } from 'node:crypto'
-import { existsSync, mkdirSync, readFileSync, realpathSync, statSync } from 'node:fs'
+import { existsSync, statSync } from 'node:fs'
 import { basename, isAbsolute, join, relative, resolve, sep } from 'node:path'
 import { createSecureContext } from 'node:tls'
 import * as z from 'zod'
@@ -40,13 +40,6 @@ const hubSettings = settings({
 })
 
 export type HubSettings = z.output<typeof hubSettings>
-
-interface Announcement {
-  url: string
-  pid: number
-  started?: string
-  dir: string
-}
 
 export class Folder {
   readonly configFile: string
@@ -222,12 +215,12 @@ export class Folder {
     return this.config().store !== undefined || existsSync(this.storeFile(0))
   }
 
-  /** Reads and checks everything. The arguments stand in for what is on disk, so that an edit can be tried first. */
+  /** Reads and checks the whole folder. `text` and `trust` replace what is on disk, so that an edit can be tried first. */
   setup(text?: string, trust?: Trust, now: number = Date.now()): Setup {
     const config = this.config(text)
     const cards = trust ?? this.trust()
     const encrypted = this.#encryptedKeyFile()
-    // On SQLite only data subjects need the store key, and they say so if it is missing.
+    // The store key may be missing. On SQLite only data subjects need it, and that feature reports its absence.
     const storeKey = attempt(() => this.storeKey())
     const secrets = {
       storeKey: storeKey instanceof Refusal ? undefined : storeKey,
@@ -271,24 +264,6 @@ export class Folder {
       'is beyond loopback. Add tls = { cert = "…", key = "…" }, or behind_proxy = true if a proxy ends TLS. For init, the flags are --tls-cert with --tls-key, and --behind-proxy.'
     throw fileError(this.configFile, invalidField(exposed, advice))
   }
-
-  /** Tells commands where the running gateway answers. */
-  announce(url: string): void {
-    const { pid } = process
-    inFile(this.dataDir, () => mkdirSync(this.dataDir, { recursive: true, mode: 0o700 }))
-    writeWhole(this.addressFile, JSON.stringify({ url, pid, started: startOf(pid), dir: realpathSync(this.dir) }))
-  }
-
-  /** The URL of the process that serves this folder now, if one does. */
-  runningAt(): string | undefined {
-    try {
-      const { url, pid, started, dir } = JSON.parse(readText(this.addressFile)) as Announcement
-      const isSame = dir === realpathSync(this.dir) && (!started || started === startOf(pid))
-      return isSame && process.kill(pid, 0) ? url : undefined
-    } catch {
-      return undefined
-    }
-  }
 }
 
 export function ageKeysIn(file: string): string[] {
@@ -297,16 +272,4 @@ export function ageKeysIn(file: string): string[] {
 
 function tokenIn(file: string): string | undefined {
   return existsSync(file) ? readText(file).trim() : undefined
-}
-
-/**
- * A value that distinguishes a process from a later one with the same pid. On Linux, it is the boot and the start tick.
- */
-function startOf(pid: number): string | undefined {
-  if (!existsSync('/proc/self/stat')) return undefined
-  const fields = readFileSync(`/proc/${pid}/stat`, 'utf8')
-    .replace(/^.*\) /s, '')
-    .split(' ')
-  const boot = '/proc/sys/kernel/random/boot_id'
-  return `${existsSync(boot) ? readFileSync(boot, 'utf8').trim() : ''} ${fields[19]}`
 }

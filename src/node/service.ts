@@ -29,6 +29,7 @@ import type { Folder } from './folder.js'
 import { JournalFile } from './journal.js'
 import { Listener } from './listener.js'
 import { networkFor } from './network.js'
+import { announce, runningAt } from './running.js'
 import { ScheduledRotation } from './scheduled-rotation.js'
 import { SignatureThread } from './signature-thread.js'
 import { documentsIn, keepDocument } from './signed-files.js'
@@ -66,11 +67,12 @@ export class Service {
 
   /** Opens the stores, which makes the app usable in this process. Nothing runs or listens until `start`. */
   static async open(folder: Folder, log: Log, clock: Clock = machineClock()): Promise<Service> {
-    // Replicas must share one key, so none makes its own. A read-only folder stays without.
+    // Replicas must share one store key, so a replica never makes one. A read-only folder gets none either.
     if (!folder.config().store && attempt(() => folder.ensureStoreKey()) === true)
       log('warn', 'store-key-created', { file: folder.storeKeyFile })
     const own = folder.setup(undefined, undefined, clock.now())
-    // In keys/, commands and local clients see the documents too. But a replica's keys/ must stay as its operator wrote it.
+    // Signed documents go into keys/, where commands and local clients see them too. A replica keeps them elsewhere,
+    // because its keys/ must stay as its operator wrote it.
     const documentsDir = own.config.store ? folder.replicaDocumentsDir : folder.keysDir
     const kept = own.config.store ? documentsIn(documentsDir) : []
     const stores = await openStores(folder, own.config, clock, log)
@@ -115,7 +117,8 @@ export class Service {
       throw error
     })
     const service: Service = new Service(folder, { host, stores, alarm, signatures, journal }, own.hash, clock, log)
-    // A restored database may lack a partner's revocation, and another replica may have taken one while this one was down.
+    // Documents are copied both ways. A restored database may lack a partner's revocation that the folder has, and the
+    // folder lacks those that other replicas took while this one was down.
     await service.gateway.takeDocuments(kept)
     for (const { document } of own.config.store ? await service.gateway.shard(0).documents.held() : [])
       if (!kept.some(({ signature }) => signature === document.signature)) runtime.keepDocument?.(document)
@@ -178,7 +181,7 @@ export class Service {
       folder.checkListen(setup.config)
       const { keyId, location } = inFile(folder.secretsDir, () => setup.signer(this.clock.now()))
       const certificate = certificateOf(folder, setup.config)
-      // A replica that cannot listen must not have put its folder in force.
+      // Listen first, so that a replica which cannot listen never puts its folder in force for the others.
       const { url, adminUrl, localUrl } = await this.#listener.start(this.app, setup.config, certificate)
       await this.#claimUnlessOld(setup)
       host.configure(setup)
@@ -265,7 +268,7 @@ export class Service {
       await signatures.stop()
       await host.close()
       journal.close()
-      if (this.#announced && this.folder.runningAt() === this.#announced) rmSync(this.folder.addressFile)
+      if (this.#announced && runningAt(this.folder) === this.#announced) rmSync(this.folder.addressFile)
       await stores.close()
     })()
     return this.#stopped
@@ -283,7 +286,7 @@ export class Service {
 
   /** A replica's folder may be read-only. Commands then open the store directly. */
   #announce(url: string): void {
-    const failure = attempt(() => this.folder.announce(url))
+    const failure = attempt(() => announce(this.folder, url))
     if (failure && !this.parts.host.replica) throw failure
     this.#announced = url
   }

@@ -10,6 +10,7 @@ import { parseToml } from '../../src/config/toml.js'
 import { loadCards } from '../../src/node/cards.js'
 import { Folder } from '../../src/node/folder.js'
 import { addHub, addPartner } from '../../src/node/peer-settings.js'
+import { announce } from '../../src/node/running.js'
 import { certificate } from '../support/certificate.js'
 import {
   bin,
@@ -146,7 +147,7 @@ test('a pid that now belongs to another process is not taken for the gateway', a
   const folder = await fresh()
   mkdirSync(folder.dataDir)
   const url = await mockServer((_, __, response) => response.end())
-  folder.announce(url)
+  announce(folder, url)
   const announced = JSON.parse(readFileSync(folder.addressFile, 'utf8'))
   const found = (edit) => {
     writeFileSync(folder.addressFile, JSON.stringify({ ...announced, ...edit }))

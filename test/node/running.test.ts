@@ -3,6 +3,7 @@ import { appendFileSync, readFileSync, writeFileSync } from 'node:fs'
 import { connect } from 'node:net'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
+import { runningAt } from '../../src/node/running.js'
 import { Service } from '../../src/node/service.js'
 import { Sqlite } from '../../src/node/sqlite.js'
 import { writeFact } from '../../src/store/sqlite/facts.js'
@@ -48,7 +49,7 @@ test.each(['push', 'pull'])('%s works over TLS, and only with a certificate that
   called.config.tls = tls
   caller.config.peers[called.id][setting] = called.url.replace('http', 'https')
   await Promise.all([acme.start(), globex.start()])
-  called.url = called.folder.runningAt()
+  called.url = runningAt(called.folder)
   await acme.send('acme.hub', [unsigned('private')])
   await caller.expectPeer(called.id, { links: [{ state: 'down', error: expect.stringContaining('self-signed') }] })
   await caller.stop()

@@ -16,6 +16,7 @@ import { inFile, readText, writeWhole } from '../../node/files.js'
 import { Folder } from '../../node/folder.js'
 import { addHub } from '../../node/peer-settings.js'
 import { dateDeployed, undeployed } from '../../node/revocation.js'
+import { announce } from '../../node/running.js'
 import { listeningAt } from '../admin.js'
 import { Change, ensureStoreKey, keyChangeIn, signRevocation } from '../change.js'
 import { handToWorker, putInForce } from '../deployed.js'
@@ -98,7 +99,7 @@ export function addWorker(program: Command): void {
       build(folder)
       if (await listeningAt(folder))
         throw new Refusal('store-locked', `A gateway is running in ${folder.dir} already. Stop it first.`)
-      folder.announce(`http://127.0.0.1:${port}`)
+      announce(folder, `http://127.0.0.1:${port}`)
       if (isSample) print(...sampleHints(folder, port))
       const local = [
         '--env-file',
