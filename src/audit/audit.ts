@@ -261,7 +261,6 @@ function addDoubtsOnLedgers(context: Context, selection: Selection, summary: Sum
 class FindingLog {
   readonly tally = new Tally()
   readonly kept: InputOrder<Finding>
-  #count = 0
 
   constructor(
     scratch: Sql,
@@ -273,7 +272,7 @@ class FindingLog {
   add(found: Finding): void {
     const finding = found.fault ? { ...found, fault: plainReason(found.fault) } : found
     this.tally.add(finding)
-    if (finding.fault || finding.shortfall || finding.notice) this.kept.add({ part: 0, line: this.#count++ }, finding)
+    if (finding.fault || finding.shortfall || finding.notice) this.kept.add({ part: 0, line: this.kept.count }, finding)
     this.onFinding?.(finding)
   }
 }

@@ -71,6 +71,7 @@ export function pageOf(part: number, index: number): number {
 
 /** Accepts items in any order, and iterates over them in the order of their input positions. */
 export class InputOrder<Item> {
+  count = 0
   readonly #spill: Spill<[line: number, item: Item]>
 
   constructor(sql: Sql, table: string) {
@@ -78,6 +79,7 @@ export class InputOrder<Item> {
   }
 
   add({ part, line }: Position, item: Item): void {
+    this.count++
     this.#spill.add(pageOf(part, line), [line, item])
   }
 

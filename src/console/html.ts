@@ -112,6 +112,11 @@ export function ago(at: string | undefined, now: number): Html | string {
   return at ? html`<time datetime="${at}" title="${at}">${span(now - Date.parse(at))} ago</time>` : 'never'
 }
 
+/** A backlog's size, with the age of its oldest envelope. An empty backlog is the number 0. */
+export function backlog(count: number, oldestSeconds: number): Html | number {
+  return count && html`${number(count)} <span class="dim">for ${span(oldestSeconds * 1000)}</span>`
+}
+
 export function size(bytes: number): string {
   if (bytes < 1e5) return `${Math.ceil(bytes / 1e3)}\u00a0kB`
   const [unit, each] = bytes < 1e9 ? ['MB', 1e6] : bytes < 1e12 ? ['GB', 1e9] : ['TB', 1e12]

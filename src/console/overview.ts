@@ -10,13 +10,13 @@ import { decisions } from './decisions.js'
 import { figures } from './figures.js'
 import {
   ago,
+  backlog,
   type Context,
   type Html,
   mark,
   name,
   prose,
   section,
-  span,
   type Tone,
   type Trouble,
   table,
@@ -62,8 +62,7 @@ function peers({ status, now }: Context, troubles: Trouble[]): Html {
         ago(peer.last_contact, now),
         peer.received,
         peer.delivered,
-        peer.backlog &&
-          html`${number(peer.backlog)} <span class="dim">for ${span(peer.oldest_age_seconds * 1000)}</span>`,
+        backlog(peer.backlog, peer.oldest_age_seconds),
         peer.parked,
         peer.expired_undelivered,
         peer.calls_in_flight,

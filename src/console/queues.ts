@@ -1,7 +1,6 @@
 // The table of work queues.
 import { html } from 'hono/html'
-import { number } from '../base/text.js'
-import { ago, type Context, type Html, name, section, span, table } from './html.js'
+import { ago, backlog, type Context, type Html, name, section, table } from './html.js'
 
 export function queues({ status, now }: Context): Html | false {
   const rows = status.peers.flatMap(({ id, queues = [] }) =>
@@ -10,8 +9,7 @@ export function queues({ status, now }: Context): Html | false {
       cells: [
         html`${name(queue.name)} <span class="dim">of ${name(id)}</span>`,
         ago(queue.last_pull, now),
-        queue.depth &&
-          html`${number(queue.depth)} <span class="dim">for ${span(queue.oldest_age_seconds * 1000)}</span>`,
+        backlog(queue.depth, queue.oldest_age_seconds),
         queue.leases,
         queue.parked,
       ],

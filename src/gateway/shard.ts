@@ -302,7 +302,7 @@ export class Shard {
     this.time.begin(tx)
     tx.shard.subjectsSince ??= hasDecided(tx.shard) ? tx.shard.head.at : 0
     const isRestored = await this.recovery.begin(tx)
-    // A run that has used the lost history is not listed. It gets a new id once the restore is recorded.
+    // If this process has worked on the lost history, its run id is not recorded. It gets a new one after the restore.
     await this.sameStore.begin(tx, instance, this.options.isRunning() && !(isRestored && this.#hasCommitted))
   }
 

@@ -1,4 +1,5 @@
 // A trie that finds the routes for a topic. Lookup time does not grow with the number of routes that do not match.
+import { ensure } from '../base/collections.js'
 import { matchesIdentity } from '../chain/identity.js'
 
 /** How many lookups are cached. Each envelope repeats its lookup for each of its destinations. */
@@ -54,7 +55,5 @@ export class RouteTable<Each extends Route = Route> {
 }
 
 function stepOrAdd({ next }: Node, token: string): Node {
-  const node = next.get(token) ?? { next: new Map(), routes: [] }
-  next.set(token, node)
-  return node
+  return ensure(next, token, () => ({ next: new Map(), routes: [] }))
 }

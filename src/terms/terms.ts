@@ -199,8 +199,7 @@ export function releaseBarrier(terms: Terms, routing: RoutingContext, to: string
 }
 
 function leadsTo(terms: Terms, routing: RoutingContext, to: string): boolean {
-  const { from, origin, topic, addressee } = routing
-  const { call } = routing
+  const { from, origin, topic, addressee, call } = routing
   if (!addressee && !call) return indexOf(terms).routes.destinations(from, origin, topic).has(to)
   const limited =
     call?.role === 'reply'
@@ -220,9 +219,7 @@ function notAnEvent(): Refusal {
   return new Refusal(
     'not-an-event',
     'Only events cross the edge of a Meridian bus. Publish on platform.<domain>.event.<action>.',
-    {
-      path: 'meta.topic',
-    },
+    { path: 'meta.topic' },
   )
 }
 

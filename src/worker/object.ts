@@ -4,6 +4,7 @@ import { DurableObject } from 'cloudflare:workers'
 import type { DurableObjectState, WebSocket } from '@cloudflare/workers-types'
 import { asRefusal, problem } from '../api/problem.js'
 import { type Clock, wait } from '../base/clock.js'
+import { ensure } from '../base/collections.js'
 import { Refusal, reasonOf } from '../base/refusal.js'
 import type { Bearer } from '../chain/jwt.js'
 import { type Network, standardNetwork } from '../client/network.js'
@@ -211,9 +212,7 @@ export abstract class ShardObject extends DurableObject<Env> {
   }
 
   #wrap(ws: WebSocket): Socket {
-    const socket = this.#sockets.get(ws) ?? objectSocket(ws, this.ctx, this.clock)
-    this.#sockets.set(ws, socket)
-    return socket
+    return ensure(this.#sockets, ws, () => objectSocket(ws, this.ctx, this.clock))
   }
 
   #wakeIn(ms: number): void {

@@ -43,7 +43,8 @@ function* rowsOf(cases: Cases): Generator<unknown[]> {
     ]
 }
 
-export function operatorSection({ operators: { actions, count } }: Summary): Section | false {
+export function operatorSection({ operators: { actions } }: Summary): Section | false {
+  const { count } = actions
   function* rows(): Generator<unknown[]> {
     for (const { at, gateway, operator, words } of actions)
       yield [timeInWords(at), gateway, visible(operatorInWords(operator)), visible(words)]

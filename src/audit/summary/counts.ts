@@ -23,8 +23,7 @@ export class Counts<Key extends string[]> {
 
   /** Counts one envelope under each of its keys. A key that is repeated counts once. */
   addOnce(keys: Iterable<Key>): void {
-    const names = new Set<string>()
-    for (const key of keys) names.add(key.join('\n'))
+    const names = new Set(Array.from(keys, (key) => key.join('\n')))
     for (const name of names) this.#counts.set(name, (this.#counts.get(name) ?? 0) + 1)
   }
 
@@ -42,20 +41,12 @@ export class Counts<Key extends string[]> {
 }
 
 /** Envelopes that the report lists one by one, in the order of the input. They are kept on disk. */
-export class Cases {
-  count = 0
-  readonly #kept: InputOrder<Case>
-
+export class Cases extends InputOrder<Case> {
   constructor(sql: Sql, name: string) {
-    this.#kept = new InputOrder(sql, `cases_${name}`)
+    super(sql, `cases_${name}`)
   }
 
-  add(position: Position, { header, ...rest }: Pick<Case, 'at' | 'digest' | 'detail'> & { header?: Header }): void {
-    this.count++
-    this.#kept.add(position, { messageId: header?.messageId, topic: header?.topic, ...rest })
-  }
-
-  [Symbol.iterator](): Iterator<Case> {
-    return this.#kept[Symbol.iterator]()
+  override add(position: Position, { header, ...rest }: Case & { header?: Header }): void {
+    super.add(position, { messageId: header?.messageId, topic: header?.topic, ...rest })
   }
 }

@@ -8,7 +8,6 @@ import type { Ledgers } from '../reconcile/ledgers.js'
 import { InputOrder } from '../spill.js'
 
 export class OperatorSummary {
-  count = 0
   readonly actions: InputOrder<OperatorAction>
 
   constructor(
@@ -20,9 +19,7 @@ export class OperatorSummary {
   }
 
   add(action: OperatorAction): void {
-    if (!isWithin(this.ledgers.dateOf(action), this.period)) return
-    this.count++
-    this.actions.add(action, action)
+    if (isWithin(this.ledgers.dateOf(action), this.period)) this.actions.add(action, action)
   }
 
   /** An erasure is listed from its envelope's history, which has the message id. Its repetitions are not listed. */

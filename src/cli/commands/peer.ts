@@ -2,11 +2,11 @@ import { existsSync, rmSync } from 'node:fs'
 import type { Command } from 'commander'
 import { Refusal } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
-import { cardOfMember } from '../../chain/directory.js'
+import { cardOfMember, type Member } from '../../chain/directory.js'
 import { rootId } from '../../chain/document.js'
 import { isListed, memberNamed } from '../../config/members.js'
 import { type Bundle, isOwnHub, toTrust } from '../../config/partner-cards.js'
-import { peerNamed, type Setup } from '../../config/setup.js'
+import { type Peer, peerNamed, type Setup } from '../../config/setup.js'
 import type { PeerStatus } from '../../gateway/operations/status.js'
 import { waitingFor } from '../../gateway/operations/waiting.js'
 import { readBundle } from '../../node/cards.js'
@@ -59,11 +59,7 @@ export function addPeer(program: Command): void {
       const directory = federation && file ? (await heldBy(add, change.folder.setup())).directory : undefined
       const member =
         directory && file && !isFile(file) ? memberNamed(change.folder.setup(), directory, file) : undefined
-      const bundle: Bundle | undefined = member
-        ? [cardOfMember(member)]
-        : file === undefined
-          ? undefined
-          : readBundle(file)
+      const bundle = bundleOf(member, file)
       if (bundle) refuseKnown(change.folder.setup(), bundle[0].id)
       if (!flags.clearance)
         throw new Refusal(
@@ -107,11 +103,11 @@ export function addPeer(program: Command): void {
     .argument('<id-or-file>')
     .action(async (target: string, flags: PeerFlags) => {
       const change = new Change(folderOf(update))
+      const typedId = target.toLowerCase()
       // Write the allowance first, so that this also fixes a folder that fails to load without it.
-      if (flags.allowOverlap && change.folder.config().peers[target.toLowerCase()])
-        allowOverlap(change, target.toLowerCase(), flags)
+      if (flags.allowOverlap && change.folder.config().peers[typedId]) allowOverlap(change, typedId, flags)
       const setup = change.preview()
-      const bundle = !setup.peers.has(target.toLowerCase()) && isFile(target) ? readBundle(target) : undefined
+      const bundle = !setup.peers.has(typedId) && isFile(target) ? readBundle(target) : undefined
       const { id, tls } = peerNamed(setup, bundle?.[0].id ?? target)
       const card = setup.trust.card(id)
       const offered: Bundle | undefined = bundle ?? (flags.vouchesFor && card ? [card] : undefined)
@@ -169,6 +165,11 @@ export function addPeer(program: Command): void {
   withExample(remove, 'stampgate peer remove globex.gateway')
 }
 
+function bundleOf(member?: Member, file?: string): Bundle | undefined {
+  if (member) return [cardOfMember(member)]
+  return file === undefined ? undefined : readBundle(file)
+}
+
 function isFile(typed: string): boolean {
   return existsSync(typed) || /\.json$/i.test(typed)
 }
@@ -183,7 +184,8 @@ async function canAskStore(command: Command): Promise<boolean> {
 }
 
 /**
- * Run this after the confirmation, so that it also covers envelopes that were admitted while the operator was asked.
+ * Moves the start of any new key that would invalidate the stamps in our ledger. Run this after the confirmation, so that
+ * it also covers envelopes that were admitted while the operator was asked.
  */
 async function keepHistory(command: Command, change: Change, offered: Bundle): Promise<void> {
   const { cards, notes } = await keepingHistory(change.folder.trust(), offered, async (since) =>
@@ -271,15 +273,7 @@ async function confirm(change: Change, offered: Bundle, cards: Bundle, flags: Pe
 function listing({ peers, terms, trust }: Setup): string[] {
   const rows = [...peers.values()].map((peer) => [
     peer.id,
-    peer.removed
-      ? 'removed'
-      : peer.member
-        ? 'member'
-        : peer.gateway
-          ? 'gateway'
-          : peer.links.some(({ carries }) => carries === 'calls')
-            ? 'service'
-            : 'hub',
+    kindOf(peer),
     peer.location,
     peer.clearance,
     peer.model,
@@ -302,4 +296,11 @@ function listing({ peers, terms, trust }: Setup): string[] {
       ? columns([['FROM', 'TO', 'TOPICS', 'ORIGINS', 'FOR'], ...routes])
       : ['There are no routes, so nothing flows.']),
   ]
+}
+
+function kindOf({ removed, member, gateway, links }: Peer): string {
+  if (removed) return 'removed'
+  if (member) return 'member'
+  if (gateway) return 'gateway'
+  return links.some(({ carries }) => carries === 'calls') ? 'service' : 'hub'
 }

@@ -6,12 +6,12 @@ import { signingKey } from '../../chain/whereabouts.js'
 import { hasDeliveryLink, type Peer, type Setup } from '../../config/setup.js'
 import { GREETING_MS } from '../../evidence/greeting.js'
 import { isSetAside } from '../../store/records.js'
-import { addTo, NEW_PEER, type PeerState } from '../../store/state.js'
+import { NEW_PEER, type PeerState } from '../../store/state.js'
 import type { ClusterStatus, Presence, ReplicaStatus } from '../cluster.js'
 import { type Growth, secondsLeft } from '../commit/growth.js'
 import { mergeTraffic, type TrafficSlot } from '../commit/traffic.js'
 import { type LinkObservation, notOnCard, type Seen } from '../health.js'
-import { type QueueStatus, queueStatuses, type ShardQueue } from '../queues/status.js'
+import { addUp, type QueueStatus, queueStatuses, type ShardQueue } from '../queues/status.js'
 import { type LedgerLoss, lossIn, type WitnessPart, type WitnessStatus, witnessesOf } from '../witnessing/status.js'
 import { type Counted, causesOf } from './parked.js'
 
@@ -179,7 +179,7 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
   const forFiles = ourLink('files', seen, now)
   if (files.sending > 0 && forFiles.error) links.push(forFiles)
   const waitingSince = [...parts.map((part) => part.oldestQueuedAt ?? now), ...transfers.map((each) => each.queuedAt)]
-  const states = links.map(({ state }) => state)
+
   const isHeard = sockets > 0 || now - (seen.calledAt ?? 0) < FRESH_MS.up
   const parked = addUp(parts.map((part) => part.parked))
   const queues = queueStatuses(
@@ -190,14 +190,7 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
     id,
     location: peer?.location,
     removed_from_directory: peer?.removed,
-    state:
-      !peer || peer.removed
-        ? 'removed'
-        : states.includes('down')
-          ? 'down'
-          : states.includes('up') || isHeard
-            ? 'up'
-            : 'unknown',
+    state: !peer || peer.removed ? 'removed' : stateOf(links, isHeard),
     last_contact: isoTimeIfAny(seen.contactAt),
     links,
     sockets,
@@ -224,6 +217,11 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
     ledger: lossIn(parts, now),
     awaited_after_restore: (peer && parts.some(({ isAwaited }) => isAwaited)) || undefined,
   }
+}
+
+function stateOf(links: LinkStatus[], isHeard: boolean): PeerStatus['state'] {
+  if (links.some(({ state }) => state === 'down')) return 'down'
+  return isHeard || links.some(({ state }) => state === 'up') ? 'up' : 'unknown'
 }
 
 function linksOf({ terms, trust }: Setup, peer: Peer, seen: Seen, sockets: number, now: number): LinkStatus[] {
@@ -272,10 +270,4 @@ function mergeSeen(parts: Seen[]): Seen {
     Object.assign(merged, Object.fromEntries(known), { links: { ...merged.links, ...part.links } })
   }
   return merged
-}
-
-function addUp(counts: Record<string, number>[]): Record<string, number> {
-  const total: Record<string, number> = {}
-  for (const [name, count] of counts.flatMap((each) => Object.entries(each))) addTo(total, name, count)
-  return total
 }

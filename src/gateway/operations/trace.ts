@@ -123,7 +123,7 @@ export interface Tracing {
   inclusionOf?(entry: Entry): Promise<Proof['inclusion']>
 }
 
-/** A digest finds only that envelope, because peers query by digest. The id of a request or a reply finds both. */
+/** The message id of a request or a reply finds both. A digest finds only its own envelope, because peers query by digest. */
 export async function trace(tracing: Tracing, query: TraceQuery): Promise<Trace[]> {
   const { store, state } = tracing
   const records = await ('digest' in query ? store.find({ digests: [query.digest] }) : withCall(store, query.messageId))
@@ -132,10 +132,8 @@ export async function trace(tracing: Tracing, query: TraceQuery): Promise<Trace[
   for (const record of records)
     if (record.status === 'barred' && !record.subject && record.erasure?.unsure)
       traces.push(await traceForgotten(store, record))
-  for (const { id } of records
-    .filter(({ status }) => status === 'refused')
-    .reverse()
-    .slice(0, REFUSALS_SHOWN)) {
+  const refused = records.filter(({ status }) => status === 'refused').reverse()
+  for (const { id } of refused.slice(0, REFUSALS_SHOWN)) {
     const entry = await entryAt(store, state, id)
     if (entry?.type === 'refused') traces.push(await traceRefused(tracing, entry))
   }
@@ -246,7 +244,7 @@ function erasureOf(erasure: Erasure, notices: Notice[]): NonNullable<Trace['eras
 async function destinationOf(tracing: Tracing, item: FeedItem, { file }: EnvelopeRecord): Promise<Destination> {
   const { store, state: shard } = tracing
   const { peer, code } = item
-  // A call that was given up has not merely expired: the code says whether its peer may have had it.
+  // A call that was given up is shown as parked, not expired, because its code says whether the peer may have had it.
   const state = item.call && code && item.state === 'expired' ? 'parked' : shownState(item)
   const isForHub = file && !tracing.setup.peers.get(peer)?.gateway
   const fetched = item.fetched === 'all' ? 'all' : item.fetched?.length ? 'part' : 'none'

@@ -33,8 +33,7 @@ export function queueStatuses(parts: ShardQueue[], now: number): QueueStatus[] {
     const [{ topics, maxAttempts }] = all as [ShardQueue]
     const pulledAt = Math.max(...all.map((part) => part.pulledAt))
     const leases = sum(all.map((part) => part.leases))
-    const parked: Record<string, number> = {}
-    for (const [code, count] of all.flatMap((part) => Object.entries(part.parked))) addTo(parked, code, count)
+    const parked = addUp(all.map((part) => part.parked))
     return {
       name,
       topics,
@@ -48,4 +47,11 @@ export function queueStatuses(parts: ShardQueue[], now: number): QueueStatus[] {
       abandoned: (leases === 0 && now - pulledAt > ABANDONED_MS) || undefined,
     }
   })
+}
+
+/** Adds up counts that have the same name. */
+export function addUp(counts: Record<string, number>[]): Record<string, number> {
+  const total: Record<string, number> = {}
+  for (const [name, count] of counts.flatMap((each) => Object.entries(each))) addTo(total, name, count)
+  return total
 }

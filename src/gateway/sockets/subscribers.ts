@@ -202,6 +202,7 @@ export class Subscribers {
 
   async #handle(socket: Socket, session: Session, frame: SubscriberFrame | undefined): Promise<void> {
     const { setup, clock } = this.options
+    const fail = (error: unknown): void => this.#fail(socket, error)
     if (!session.bearer) {
       if (frame?.type !== 'auth')
         throw unauthenticated('The first frame must be {"type":"auth","token":"…"}. Send that.')
@@ -220,18 +221,14 @@ export class Subscribers {
       this.#byPeer.get(session.bearer.id)?.hurry()
     } else if (frame.type === 'told' || frame.type === 'erasure-answers') {
       const peer = stillEntitled(setup(), session.bearer, clock.now())
-      recordAnswers(this.options.writer, peer.id, erasureAnswersIn(frame, peer, session)).catch((error: unknown) =>
-        this.#fail(socket, error),
-      )
+      recordAnswers(this.options.writer, peer.id, erasureAnswersIn(frame, peer, session)).catch(fail)
     } else if (frame.type === 'taken') {
       const peer = stillEntitled(setup(), session.bearer, clock.now())
-      callTaken(this.options, peer, frame, this.#byPeer.get(peer.id)?.files).catch((error: unknown) =>
-        this.#fail(socket, error),
-      )
+      callTaken(this.options, peer, frame, this.#byPeer.get(peer.id)?.files).catch(fail)
     } else if (frame.type === 'ack') {
       const peer = stillEntitled(setup(), session.bearer, clock.now())
       const { committed } = await this.#acks.take(peer, session, frame)
-      committed?.catch((error: unknown) => this.#fail(socket, error))
+      committed?.catch(fail)
       if (this.#sessions.has(socket)) socket.save?.(session)
       this.#envelopes.wake()
     }
@@ -250,8 +247,8 @@ export class Subscribers {
     const failure = await findStart(this.options, this.#consumerSessions, bearer.id, session).catch(
       (error: unknown) => error,
     )
-    // After a temporary failure, send no hello. Without a cursor in it, the subscriber could not acknowledge earlier
-    // envelopes when it reconnects.
+    // After a temporary failure, send no hello. It would have no cursor, and without one the subscriber could not
+    // acknowledge earlier envelopes when it reconnects.
     if (failure && !(failure instanceof Refusal && failure.retryAfter === undefined)) throw failure
     const cursor = failure ? undefined : await cursorAt(store, bearer.id, session.start)
     if (!this.#starting.has(socket)) return
