@@ -248,6 +248,15 @@ test("a Worker's revocation is dated by the deployment, and its settings gain wh
   expect(revokedAt()).toBe(dated)
 })
 
+test('a deployment fails if Wrangler is killed', async () => {
+  const folder = await fresh()
+  const wrangler = join(folder.dir, 'node_modules/wrangler')
+  mkdirSync(join(wrangler, 'bin'), { recursive: true })
+  writeFileSync(join(wrangler, 'package.json'), '{}')
+  writeFileSync(join(wrangler, 'bin/wrangler.js'), "process.kill(process.pid, 'SIGKILL')")
+  expect(await stampgate(folder.dir, 'worker', 'deploy')).toMatchObject({ code: 1 })
+})
+
 test("both commands work where libsodium's binary cannot be loaded", async () => {
   const dir = scratch()
   const hook = join(dir, 'old-glibc.cjs')

@@ -72,6 +72,8 @@ export function addWorker(program: Command): void {
       rmSync(report, { force: true })
       const args = ['deploy', '--secrets-file', SECRETS_FILE, ...flags]
       const succeeded = await wrangler(folder, args, { WRANGLER_OUTPUT_FILE_PATH: report })
+      // A Wrangler that a signal has ended gives no exit code, and may have deployed nothing.
+      if (!succeeded) process.exitCode ||= 1
       if (!succeeded || flags.some((flag) => /^--(dry-?run|help)|^-h$/i.test(flag))) return
       printError(await putInForce(report, builtAt))
       if (revoked.length === 0) return
