@@ -71,7 +71,7 @@ export interface Chosen {
 export interface Read {
   page: Page
   chosen: Chosen[]
-  /** By position, the code for each item that may not be sent. */
+  /** By position, the code for each item that may not be sent. An erased or discarded item counts as `expired`. */
   barred: Map<number, string>
   writes: PendingWrites
 }
@@ -165,7 +165,19 @@ export async function readFeed(store: StoreReader, context: ReadContext, query: 
     })
   }
   page.gap += skipped
-  return { page, chosen, barred, writes }
+
+  // An erasure may have committed since the items were read. It removes an item's stamp along with the content.
+  const lacking = [...barred].flatMap(([position, code]) => (code === 'content-damaged' ? position : []))
+  if (lacking.length > 0) {
+    const current = await readChecked(
+      () => store.items(peer.id, lacking),
+      (found) => found.length === lacking.length,
+    )
+    const damaged = new Set(current.flatMap(({ position, stamp }) => (stamp ? position : [])))
+    for (const position of lacking) if (!damaged.has(position)) barred.set(position, 'expired')
+    writes.withhold = writes.withhold.filter(([position]) => barred.get(position) !== 'expired')
+  }
+  return { page, chosen: chosen.filter(({ item }) => !barred.has(item.position)), barred, writes }
 }
 
 /** Throws unless the store has the peer's feed up to this position. The store may lag, or may have lost commits. */
@@ -203,8 +215,7 @@ function choose(
       ? positions !== undefined && (item.state === 'queued' || item.state === 'delivered')
       : item.state !== 'moved'
     const isWanted = isMeant && (!topics || !record || matchesTopic(topics, record.topic))
-    const isGivenUp = item.state === 'discarded' && !withDiscarded
-    const verdict = !isWanted ? 'pass' : isGivenUp ? 'gap' : judge(item, record, context, { barred, writes })
+    const verdict = isWanted ? judge(item, record, context, { barred, writes }, withDiscarded) : 'pass'
     const size = record && verdict === 'send' ? sizeOf(item, record) : 0
     if (verdict === 'stop' || (size > 0 && total + size > (total > 0 ? bytes : maxBytes))) {
       page.exhausted = false
@@ -230,8 +241,9 @@ function judge(
   record: EnvelopeRecord | undefined,
   context: ReadContext,
   read: Pick<Read, 'barred' | 'writes'>,
+  withDiscarded?: boolean,
 ): 'send' | 'pass' | 'stop' | 'gap' {
-  if (item.stamp === undefined) return 'gap'
+  if (item.stamp === undefined || (item.state === 'discarded' && !withDiscarded)) return bar(read, item, 'expired')
   if (!record) return bar(read, item, 'content-damaged')
   const barrier = barrierFor(item, record, context)
   if (barrier) return bar(read, item, barrier.code)

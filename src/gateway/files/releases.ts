@@ -44,9 +44,7 @@ export class Releases {
       if (stillEntitled(setup(), bearer, clock.now()).gateway) health.of(bearer.id).checkCard()
       const [outgoing] = page.items
       if (outgoing) return { text: outgoing.text, format: outgoing.format, file: outgoing.file }
-      // Another replica may have erased the envelope during this read. Its content is then missing, but not damaged.
-      const [current = item] = await store.items(bearer.id, [item.position])
-      throw unreadable(current, barred.get(item.position))
+      throw unreadable(item, barred.get(item.position))
     }
     const released = await decide()
     if (item.fetched || setup().peer(bearer.id).gateway) return released
@@ -110,8 +108,8 @@ function withRange(ranges: ByteRange[], added?: ByteRange): ByteRange[] {
   return all.slice(0, MAX_RANGES)
 }
 
-function unreadable({ stamp, state, call }: FeedItem, code?: string): Refusal {
-  if (!stamp || state === 'discarded' || code === 'expired' || (call && !code))
+function unreadable({ call }: FeedItem, code?: string): Refusal {
+  if (code === 'expired' || (call && !code))
     return new Refusal('gone', 'The envelope has expired, or has been erased or discarded. Erase your copies too.')
   if (code)
     return new Refusal(foreignCode(code), `The envelope is withheld. ${reasonFor(code)}. Ask the gateway's operator.`)
