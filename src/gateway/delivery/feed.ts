@@ -8,7 +8,7 @@ import type { CallRole } from '../../envelope/call.js'
 import { FORMATS } from '../../envelope/formats.js'
 import { type Format, wireText } from '../../envelope/message.js'
 import { matchesTopic } from '../../envelope/topic.js'
-import { outsideResidency } from '../../sovereignty/decide.js'
+import { expiry, outsideResidency } from '../../sovereignty/decide.js'
 import type { StoredFile } from '../../store/parts.js'
 import type { EnvelopeRecord, FeedItem, RequestRecord } from '../../store/records.js'
 import { isRequest } from '../../store/records.js'
@@ -70,6 +70,7 @@ export interface Chosen {
 
 export interface Read {
   page: Page
+  /** One for each of the page's items, in the same order. */
   chosen: Chosen[]
   /** By position, the code for each item that may not be sent. An erased or discarded item counts as `expired`. */
   barred: Map<number, string>
@@ -178,6 +179,21 @@ export async function readFeed(store: StoreReader, context: ReadContext, query: 
     writes.withhold = writes.withhold.filter(([position]) => barred.get(position) !== 'expired')
   }
   return { page, chosen: chosen.filter(({ item }) => !barred.has(item.position)), barred, writes }
+}
+
+/** Turns the envelopes that have expired since the read into gaps. Returns whether there were any. */
+export function dropExpired(read: Read, now: number): boolean {
+  const { page, chosen } = read
+  const expired = chosen.filter(({ record }) => expiry(record.policy, now))
+  for (const each of expired) {
+    const index = chosen.indexOf(each)
+    chosen.splice(index, 1)
+    const [{ gap }] = page.items.splice(index, 1) as [Outgoing]
+    const next = page.items[index] ?? page
+    next.gap += gap + 1
+    bar(read, each.item, 'expired')
+  }
+  return expired.length > 0
 }
 
 /** Throws unless the store has the peer's feed up to this position. The store may lag, or may have lost commits. */

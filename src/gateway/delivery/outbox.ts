@@ -10,7 +10,16 @@ import { orderingKeysOf, RECOVERING } from '../commit/items.js'
 import type { Decide } from '../commit/writer.js'
 import type { ShardContext } from '../context.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
-import { type FeedQuery, type Gate, type Outgoing, type Page, type PendingWrites, type Read, readFeed } from './feed.js'
+import {
+  dropExpired,
+  type FeedQuery,
+  type Gate,
+  type Outgoing,
+  type Page,
+  type PendingWrites,
+  type Read,
+  readFeed,
+} from './feed.js'
 import { Followers } from './followers.js'
 import { mayMove, mustWait, parkBehind } from './recovering.js'
 import { restamp } from './restamp.js'
@@ -19,8 +28,8 @@ import { type Parked, park, type Settlement, settle } from './settle.js'
 import { afterFiles, besideFiles, FEATURE_UNSUPPORTED, overtakenFiles } from './transfers.js'
 import { BacklogWindows, callsInWindow } from './windows.js'
 
-/** In a cluster, a page that took longer than this is read again, because the time and the terms may have changed. */
-const SLOWEST_READ_MS = 2000
+/** After a longer read, this process may have been frozen, and may not have heard of another replica's erasure. */
+const LONG_READ_MS = 2000
 
 interface OutboxOptions extends ShardContext {
   /** Nothing may be sent until a restored store has caught up with its journal. */
@@ -270,7 +279,7 @@ export class Outbox {
       await cluster.confirm()
       await this.options.recovery.ready()
       const version = this.#version(id)
-      const now = time.ledgerTime(await time.now())
+      let now = time.ledgerTime(await time.now())
       const [setup, startedAt] = [this.options.setup(), clock.elapsed()]
       const read = await readFeed(
         store,
@@ -284,15 +293,19 @@ export class Outbox {
       }
       for (const position of await mustWait(source, id, read.chosen)) waiting.add(position)
       if (read.chosen.some(({ item }) => waiting.has(item.position))) continue
-      const { gap, items, position } = read.page
-      if (items[0]) this.#readAt.set(items[0], version)
-      if (!query.positions && [{ gap }, ...items].some((each) => each.gap > 0))
-        await time.noteSkipped(id, position, now)
-      await cluster.confirm()
-      const isSlow = cluster.isShared && clock.elapsed() - startedAt > SLOWEST_READ_MS
+      if (clock.elapsed() - startedAt > LONG_READ_MS) await writer.catchUp()
+      const { page } = read
+      // The page is not read again for an expiry, or a slow store might never deliver anything.
+      do {
+        if (!query.positions && [page, ...page.items].some(({ gap }) => gap > 0))
+          await time.noteSkipped(id, page.position, now)
+        await cluster.confirm()
+        now = time.ledgerTime(await time.now())
+      } while (dropExpired(read, now))
+      if (page.items[0]) this.#readAt.set(page.items[0], version)
       if (Object.values(read.writes).some((positions) => positions.length > 0))
         await this.#writePending(id, read.writes)
-      else if (setup === this.options.setup() && version === this.#version(id) && !isSlow) return read
+      else if (setup === this.options.setup() && version === this.#version(id)) return read
     }
   }
 
