@@ -126,6 +126,26 @@ describe.skipIf(!NATS_SERVER)('a Meridian hub', () => {
     await eventually(() => expect([...payloads(heard), ...payloads(late)]).toEqual(['1', '3', '0', '2']))
   })
 
+  test('on core NATS: nothing is published while the user may not subscribe to its inbox', async () => {
+    const users =
+      '{ user: deaf, password: p, permissions: { subscribe: { allow: "own.>" } } }, { user: all, password: p }'
+    const server = await broker(`authorization { users: [${users}] }`)
+    const heard = await (await clientOf(server, { user: 'all', pass: 'p' })).hear('federated.*.heard')
+    const peers = bus('acme.bus', 'DE', server, { user: 'deaf', password: 'p' })
+    const gateway = await single({ peers, routes: [route('acme.hub', 'acme.bus')] })
+    await gateway.send(
+      'acme.hub',
+      ['heard', 'unheard'].map((topic) => unsigned(topic, { topic })),
+    )
+    const links = [{ state: 'down', error: expect.stringContaining('Allow _INBOX.>, or set nats.inbox_prefix') }]
+    await gateway.expectPeer('acme.bus', { delivered: 0, backlog: 2, links })
+    expect(heard).toEqual([])
+
+    await gateway.change((config) => Object.assign(config.peers['acme.bus'].nats, { inbox_prefix: 'own' }))
+    await gateway.expectPeer('acme.bus', { delivered: 1, parked_by_code: { 'no-route': 1 } })
+    await eventually(() => expect(payloads(heard)).toEqual(['heard']))
+  })
+
   test("on core NATS: the gateway's own subscription to every subject is no subscriber", async () => {
     const server = await broker()
     const routes = [route('acme.hub', 'acme.bus'), route('acme.bus', 'acme.reader', ['>'])]

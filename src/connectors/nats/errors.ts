@@ -6,6 +6,9 @@ import { Refusal } from '../../base/refusal.js'
 const NO_ANSWER = 'The broker did not answer in time. Check it, and nats.domain if JetStream is behind a leaf node.'
 const NO_JETSTREAM = 'JetStream does not answer. Enable it for this account, or correct nats.domain.'
 
+export const NO_INBOX =
+  'The broker does not let this user subscribe to its replies. Allow _INBOX.>, or set nats.inbox_prefix.'
+
 const BY_NAME: Record<string, string> = {
   AuthorizationError: 'Authorization failed. Check the login in the nats settings.',
   UserAuthenticationExpiredError: 'The login has expired. Renew the credentials.',
@@ -38,7 +41,7 @@ function knownReason(error: Error): string | undefined {
   if (error instanceof PermissionViolationError)
     return error.operation === 'publish'
       ? 'The broker denies this user a subject that it must publish to. Run `stampgate check`.'
-      : 'The broker does not let this user subscribe to its replies. Allow _INBOX.>, or set nats.inbox_prefix.'
+      : NO_INBOX
   if (error instanceof JetStreamApiError)
     return error.code === JetStreamApiCodes.StreamNotFound
       ? 'The stream does not exist. Create it, or correct nats.stream and nats.domain.'

@@ -8,12 +8,13 @@ import {
   type MsgHdrs,
   PermissionViolationError,
 } from '@nats-io/transport-node'
+import { Refusal } from '../../base/refusal.js'
 import type { Outgoing } from '../../gateway/delivery/feed.js'
 import type { Settlement } from '../../gateway/delivery/settle.js'
 import type { EnvelopeSink, Report } from '../../gateway/delivery/transport.js'
 import { type Connection, deniedAmong } from './connection.js'
 import type { BusMessage } from './dialect.js'
-import { brokerFailure } from './errors.js'
+import { brokerFailure, NO_INBOX } from './errors.js'
 import type { NatsConfig } from './settings.js'
 import { managerOf } from './stream.js'
 
@@ -102,7 +103,8 @@ export class NatsSink implements EnvelopeSink {
 
 /**
  * Core NATS acknowledges nothing. But if a message has a reply subject and no subscriber, the broker says so there, before
- * it answers a flush. Such an envelope is parked as `no-route`, and is tried again.
+ * it answers a flush. Such an envelope is parked as `no-route`, and is tried again. Without the right to subscribe to the
+ * reply subjects, silence would pass for delivery, so nothing is published.
  */
 async function broadcast(
   { connection, gateway, config }: BusHandle,
@@ -114,9 +116,14 @@ async function broadcast(
   const replyOf = ({ position }: OutboundMessage): string => `${inbox}.${position}`
   const unheard = new Set<string>()
   const replies = nats.subscribe(`${inbox}.*`, { callback: (error, reply) => void (error || noteUnheard(reply)) })
+  const requireInbox = (): void => {
+    if (replies.isClosed()) throw new Refusal('broker-refused', NO_INBOX)
+  }
   unheardAt.set(inbox, unheard)
   const [sent, firsts] = [[] as OutboundMessage[], new Map<string, OutboundMessage>()]
   try {
+    await nats.flush()
+    requireInbox()
     for (const message of messages) {
       const { subject, data, position } = message
       const first = firsts.get(subject)
@@ -140,6 +147,8 @@ async function broadcast(
       nats,
       sent.map(({ subject }) => subject),
     )
+    // A broker can withdraw a permission at any time.
+    requireInbox()
     for (const message of sent) {
       if (denied.includes(message.subject)) settlement.refused.push([message.position, 'broker-refused'])
       else if (unheard.has(replyOf(message))) settlement.refused.push([message.position, 'no-route'])
