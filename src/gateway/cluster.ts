@@ -56,8 +56,13 @@ export interface Presence {
   /** Open sockets, by peer. */
   sockets: Record<string, number>
   seen: Record<string, Seen>
-  /** Why this replica admits nothing, if the cause is local to it. */
+  /** Why this replica admits nothing, if the cause is its clock or its settings. It then gives up the lease. */
   problem?: { code: string; message: string }
+  /**
+   * Why its `/readyz` failed at the last check. This does not move the lease. The leader commits most, so it would be
+   * the first to see a fault of the database, and each replica in turn would step aside.
+   */
+  obstacle?: { code: string; message: string }
   /** What needs an operator at this replica, although the replica stays ready. */
   faults?: { code: string; message: string }[]
   /** `AgreedClock.aheadMs`. */

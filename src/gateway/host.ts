@@ -97,6 +97,7 @@ export class Host {
         agreedClock,
         setup: () => this.base,
         presence: () => this.#presence(),
+        obstacle: () => gateway().obstacle(),
         met: () => this.#met(),
         heard: (signal) => this.#heard(signal),
       })

@@ -1,7 +1,8 @@
 // Several processes, one gateway.
 import { appendFileSync, cpSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
+import * as stores from '../../src/node/stores.js'
 import { ledgerOf } from '../support/audit.js'
 import { eventually, mockServer, range, sleep, stampgate } from '../support/environment.js'
 import { partner, route, single, TestGateway, unstartedPair } from '../support/gateway.js'
@@ -132,6 +133,33 @@ test('every replica reports a reload that one has refused, and that one stays re
 
   await reload(broken)
   await eventually(async () => expect(await problems(other)).toEqual([]))
+})
+
+test('every replica reports one whose commits fail, which keeps the lease and recovers without traffic', async () => {
+  const opening = vi.spyOn(stores, 'openStores')
+  onTestFinished(() => opening.mockRestore())
+  const [failing, other] = await twoReplicas()
+  const store = (await opening.mock.results[0].value).byShard.get(0)
+  const expectEverywhere = async (expected) => {
+    const { id } = (await failing.admin('status')).replicas.find(({ answering }) => answering)
+    for (const replica of [other, failing])
+      await eventually(async () => {
+        const { replicas } = await replica.admin('status')
+        expect(replicas.find((each) => each.id === id)).toMatchObject({ leads: true, ...expected })
+        expect(replicas.find((each) => each.id !== id)).toMatchObject({ state: 'ready' })
+      })
+  }
+  await expectEverywhere({ state: 'ready' })
+  const locking = vi.spyOn(store, 'lock').mockRejectedValue(new Error('No commits.'))
+  expect((await failing.post('acme.hub', numbered(1))).status).toBe(503)
+  await sleep(4000)
+  await expectEverywhere({ state: 'not-ready', problem: { code: 'store-unavailable' } })
+  expect(await readiness(failing)).toBe('503 store-unavailable')
+
+  locking.mockRestore()
+  await eventually(async () =>
+    expect((await other.admin('status')).replicas).toMatchObject([{ state: 'ready' }, { state: 'ready' }]),
+  )
 })
 
 test('every replica reports the damage that one has found', async () => {

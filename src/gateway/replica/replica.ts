@@ -25,6 +25,11 @@ const MARGIN_MS = 1000
  */
 const PATIENCE_MS = 2000
 
+const UNANSWERED = {
+  code: 'store-unavailable',
+  message: 'The replica is still waiting for its store, or is recovering it.',
+}
+
 /** What a runtime supplies to make a host a replica. */
 export interface Replication {
   cluster: ClusterStore
@@ -44,6 +49,8 @@ export interface ReplicaOptions extends Replication {
   agreedClock?: AgreedClock
   setup(): Setup
   presence(): Presence
+  /** What `/readyz` would fail with. It may wait for a meeting, so no meeting may wait for it. */
+  obstacle(): Promise<Refusal | undefined>
   /** Runs after every meeting, even a failed one, and when the lease ends. */
   met(): void
   heard(signal: Exclude<Signal, { type: 'look' }>): void
@@ -62,7 +69,9 @@ export class Replica implements Cluster {
   /** Whether keys have been revoked that its setup still trusts. */
   #lacksRevocations = false
   #isClockCorrected = false
+  #obstacle?: Presence['obstacle']
   /** All by `Clock.elapsed`. */
+  #checkingSince?: number
   #metAt: number
   #outdatedAt = Number.NEGATIVE_INFINITY
   #leadsUntil = Number.NEGATIVE_INFINITY
@@ -208,10 +217,30 @@ export class Replica implements Cluster {
     this.#cancelMeeting?.()
     this.#cancelMeeting = clock.after(MEET_EVERY_MS, () => void this.meet())
     met()
+    if (!this.#failure) void this.#checkReadiness()
+  }
+
+  /** Finds the obstacle for the next report. A full memory budget is left out, because it passes within moments. */
+  async #checkReadiness(): Promise<void> {
+    const { clock, obstacle } = this.options
+    if (this.#checkingSince !== undefined) {
+      if (clock.elapsed() - this.#checkingSince > PATIENCE_MS) this.#obstacle ??= UNANSWERED
+      return
+    }
+    this.#checkingSince = clock.elapsed()
+    const found = await obstacle().catch(() => UNANSWERED)
+    this.#checkingSince = undefined
+    const before = this.#obstacle
+    this.#obstacle = found && found.code !== 'busy' ? { code: found.code, message: found.message } : undefined
+    if (this.#isJoined && this.#obstacle?.code !== before?.code) void this.meet()
   }
 
   #report(claim?: Setup): Report<Presence> {
-    const presence = { ...this.options.presence(), clockAheadMs: this.options.agreedClock?.aheadMs }
+    const presence = {
+      ...this.options.presence(),
+      obstacle: this.#obstacle,
+      clockAheadMs: this.options.agreedClock?.aheadMs,
+    }
     this.#unfitSince = presence.problem ? (this.#unfitSince ?? this.options.clock.elapsed()) : undefined
     // If no other replica is healthy, this one keeps the lease. Content must still be erased, and a partner may confirm
     // its clock.

@@ -14,7 +14,7 @@ export function statusOf(self: string, { replicas, leader }: View<Presence>): Cl
       faults.map(({ code, message }) => ({ code, message: `Replica ${id}: ${message}` })),
     ),
     others: others.map(({ presence }) => presence),
-    replicas: replicas.map(({ id, isAlive, presence: { sockets, problem } }) => ({
+    replicas: replicas.map(({ id, isAlive, presence: { sockets, obstacle, problem = obstacle } }) => ({
       id,
       state: !isAlive ? 'lost' : problem ? 'not-ready' : 'ready',
       leads: id === leader,
