@@ -5,6 +5,9 @@ import { type Erasure, FOREVER, type History, type Loss, type Message } from './
 /** A gateway acts on what has reached it within this time, unless it is frozen or its store is away. */
 const ACTING_MS = 4000
 
+/** A gateway sends a probe once a repeated request has hung for this long, and abandons it if the probe is accepted. */
+const HEAD_START_MS = 1000
+
 export type Reason =
   /** Its publisher, or the operator of the publisher's gateway, asked to erase it. */
   | 'withdrawn'
@@ -69,18 +72,29 @@ export function mayComeLate(history: History, message: Message, hub: string): bo
   const firstHeld = Math.min(...history.arrivalsAt(message, hub))
   // An erasure gives the request up too. Its notice follows, so the hub does not keep the late envelope.
   const wasCancelled = isErasedBy(message, gatewayOf(hub), message.heldAt.get(hub) ?? history.now())
-  const hasFailedAtHook = hub.endsWith('.hook') && (attempts.length > 1 || wasCutOff || wasCancelled)
+  const wasAbandoned = hub.endsWith('.hook') && (wasCutOff || wasCancelled || mayHaveLostAnswer(history, message, hub))
   const isReordered = history.episodesOf(['restriction', 'revocation', 'clock', 'redrive'], path, message.madeAt)
   return (
     message.acceptedAt === undefined ||
-    hasFailedAtHook ||
-    // A work queue has parked it, and the hub's subscriber had not read that far before the redrive.
+    wasAbandoned ||
+    // It was parked, and a webhook or the hub's subscriber did not have it before the redrive.
     message.redrives.some(({ peer, from }) => peer === hub && from <= (message.heldAt.get(hub) ?? 0)) ||
     mayBeResentLate(history, message, path) ||
     mayForgetDiscard(history, message, path) ||
     isReordered.some(({ from }) => from <= Math.max(firstHeld, ...attempts.map(({ sentAt }) => sentAt))) ||
     hasTwin(history, message)
   )
+}
+
+/**
+ * Whether a webhook may have taken this envelope, or a probe behind it, without its gateway learning of that. A webhook
+ * that only fails, and then recovers, is no excuse.
+ */
+function mayHaveLostAnswer(history: History, { crossings, heldAt }: Message, hook: string): boolean {
+  const until = heldAt.get(hook) ?? history.now()
+  const sent = crossings.flatMap(({ to, sentAt }) => (to === hook && sentAt <= until ? sentAt : []))
+  const faults = history.episodesOf(['network', 'store', 'down', 'frozen'], [gatewayOf(hook)], sent[0], until)
+  return sent.length > 1 && (faults.length > 0 || until - Math.max(...sent) >= HEAD_START_MS)
 }
 
 /** A gateway that loses the record of a discard delivers the envelope after all, and later ones may have gone ahead. */

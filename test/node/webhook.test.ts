@@ -30,6 +30,8 @@ async function withWebhook(answer, settings) {
   return { gateway, taken, calls }
 }
 
+const inTopics = (...texts) => texts.map((text) => unsigned(text, { topic: text[0] }))
+
 /** Lets the gateway's time run fast until `check` holds. */
 const hurried = (gateway, check) =>
   eventually(() => {
@@ -76,6 +78,49 @@ describe('a webhook', () => {
     await gateway.expectPeer('acme.reader', { delivered: 5, parked: 0 })
     expect(taken).toEqual(['0', '1', '2', '3', '4'])
     expect(calls.map(({ text }) => text).join('')).toMatch(/^0+10+201234$/)
+  })
+
+  /** A webhook that fails everything, and comes back just in time for the nth probe. */
+  async function backForProbe(nth, envelopes, settings) {
+    let probes = 0
+    const answer = (text) => (probes >= nth || (text !== 'a0' && ++probes >= nth) ? 204 : 500)
+    const webhook = await withWebhook(answer, settings)
+    await webhook.gateway.send('acme.hub', envelopes)
+    return webhook
+  }
+
+  test('that comes back just before a probe keeps its order, if another topic can be the probe', async () => {
+    const { gateway, taken } = await backForProbe(1, inTopics('a0', 'a1', 'a2', 'b0', 'b1'))
+    await gateway.expectPeer('acme.reader', { delivered: 5, parked: 0, state: 'up' })
+    expect(taken).toEqual(['b0', 'a0', 'a1', 'a2', 'b1'])
+  })
+
+  test('is not probed with another topic that has the same partition key', async () => {
+    const keyed = (text) => ({ ...unsigned(text, { topic: text[0] }), attributes: { partitionkey: 'k' } })
+    const { gateway, taken } = await backForProbe(1, [keyed('a0'), keyed('b0'), ...inTopics('b1', 'c0')])
+    await gateway.expectPeer('acme.reader', { delivered: 4, parked: 0 })
+    expect(taken).toEqual(['c0', 'a0', 'b0', 'b1'])
+  })
+
+  test.each([
+    [1, 1, ['a1', 'a2', 'a3']],
+    [2, 1, ['a2', 'a3']],
+    [2, 4, ['a2', 'a3']],
+  ])(
+    'that takes probe %i of one topic, %i at a time, is not sent what that overtook',
+    async (nth, webhook_concurrency, rest) => {
+      const { gateway, taken } = await backForProbe(nth, inTopics('a0', 'a1', 'a2', 'a3'), { webhook_concurrency })
+      await gateway.expectPeer('acme.reader', { backlog: 0, state: 'up' })
+      expect([taken, (await gateway.peer('acme.reader')).parked_by_code]).toEqual([rest, { 'webhook-failed': nth }])
+      await auditClean(gateway)
+    },
+  )
+
+  test('that fails the first envelope of every topic gets the rest', async () => {
+    const { gateway, taken } = await withWebhook((text) => (text[1] === '0' ? 500 : 204))
+    await gateway.send('acme.hub', inTopics('a0', 'b0', 'a1', 'b1', 'a2'))
+    await gateway.expectPeer('acme.reader', { delivered: 3, parked_by_code: { 'webhook-failed': 2 }, state: 'up' })
+    expect(taken).toEqual(['a1', 'b1', 'a2'])
   })
 
   test('that comes back while a try is hanging keeps its order', async () => {
@@ -128,8 +173,6 @@ describe('a webhook', () => {
 })
 
 describe('topics side by side', () => {
-  const inTopics = (...texts) => texts.map((text) => unsigned(text, { topic: text[0] }))
-
   test.each([500, 'wait'])('park an envelope that gets %s only for a later one of its own topic', async (failure) => {
     const fails = (text) => text === 'a0' || text[0] === 'b'
     const { gateway, taken } = await withWebhook((text) => (fails(text) ? failure : 204), { webhook_concurrency: 2 })

@@ -1,15 +1,13 @@
 // Sends one peer's envelopes over a link in lanes, so that a failing lane holds up no other. A lane is the part of the
 // feed that has one partition key. Envelopes without a key share the lane of their topic.
 
-import { sha256 } from '#primitives'
 import { ensure } from '../../base/collections.js'
-import { partitionKeyIn } from '../../envelope/stored-attributes.js'
 import type { Outgoing } from '../delivery/feed.js'
 import { retryAfterOf } from '../delivery/retry.js'
 import type { Attempt, Outcome, Sender } from '../delivery/scheduler.js'
 import type { Report } from '../delivery/transport.js'
 import { type LinkFeed, STAY_AWAKE_MS } from './link-feed.js'
-import { Overtaking } from './overtaking.js'
+import { laneOf, Overtaking } from './overtaking.js'
 
 /** The feed is read no further while this many lanes are waiting. */
 const MAX_LANES = 10_000
@@ -89,8 +87,7 @@ export class LaneSender implements Sender<Lane | typeof READ> {
     if (!item) return 'done'
     const first = await feed.send([item], false, attempt.signal)
     if (first.suspect) lane.overtaking ??= new Overtaking(feed.options.clock)
-    const report =
-      (await lane.overtaking?.judge({ feed, attempt, next }, item.position, first, attempt.failingMs)) ?? first
+    const report = (await lane.overtaking?.judge({ feed, attempt, next }, item, first, attempt.failingMs)) ?? first
     if (report.suspect && !attempt.isStopping) return this.#failed(lane, report)
     lane.answers = undefined
     if (report.failure) throw report.failure
@@ -125,10 +122,4 @@ export class LaneSender implements Sender<Lane | typeof READ> {
     lane.answers = this.#answers
     return { retryAfterMs: pauseMs ?? Math.min(retryAfterOf(failure), this.feed.options.sink.patienceMs) }
   }
-}
-
-/** A key is content and may be long, so only its hash is kept. No topic has a space, so the two cannot clash. */
-function laneOf({ topic, text }: Outgoing): string {
-  const key = partitionKeyIn(text)
-  return key === undefined ? topic : `key ${sha256(key)}`
 }

@@ -8,6 +8,9 @@ import type { Report } from '../delivery/transport.js'
 import { type LinkFeed, STAY_AWAKE_MS } from './link-feed.js'
 import { type Line, Overtaking } from './overtaking.js'
 
+/** How far behind a failing envelope the sender looks for a probe of another topic. */
+const PROBE_CHOICES = 32
+
 interface SentBatch {
   items: Outgoing[]
   abort: AbortController
@@ -27,7 +30,7 @@ export class LinkSender implements Sender<string> {
   readonly #overtaking: Overtaking
 
   constructor(private readonly feed: LinkFeed) {
-    this.#overtaking = new Overtaking(feed.options.clock)
+    this.#overtaking = new Overtaking(feed.options.clock, PROBE_CHOICES)
   }
 
   get holdMs(): number {
@@ -146,7 +149,7 @@ export class LinkSender implements Sender<string> {
     const { outbox, peer, clock } = feed.options
     const line: Line = { feed, attempt, next: (after) => this.#next(after, attempt) }
     const failingMs = clock.now() - (feed.status?.suspectSince ?? clock.now())
-    const report = await this.#overtaking.judge(line, (items[0] as Outgoing).position, first, failingMs)
+    const report = await this.#overtaking.judge(line, items[0] as Outgoing, first, failingMs)
     if (report.settlements.length > 0) await feed.settle(report.settlements)
     if (report.failure) return report
     const answered = sum(report.settlements.map(({ delivered, refused }) => delivered.length + refused.length))
