@@ -6,15 +6,21 @@ import { type Attributes, attributesInFields } from './attributes.js'
 const PARTITION_KEY = 'partitionkey'
 
 export function attributesIn(json: string): Attributes {
-  const fields = json.includes('"unknown_fields"') ? memberText(json, 'unknown_fields') : undefined
-  return fields ? attributesInFields(JSON.parse(fields)) : {}
+  return attributesInFields(fieldsIn(json))
 }
 
 export function partitionKeyIn(json: string): string | undefined {
-  return partitionKeyOf(attributesIn(json))
+  return partitionKeyOf(fieldsIn(json))
 }
 
 /** A CloudEvent's extension arrives as the attribute `ce-partitionkey`. An empty key counts as none. */
-export function partitionKeyOf(attributes: Attributes): string | undefined {
+export function partitionKeyOf(unknownFields?: string): string | undefined {
+  if (!unknownFields || !atob(unknownFields).includes(PARTITION_KEY)) return undefined
+  const attributes = attributesInFields(unknownFields)
   return attributes[PARTITION_KEY] || attributes[`ce-${PARTITION_KEY}`] || undefined
+}
+
+function fieldsIn(json: string): string | undefined {
+  // Base64 needs no escapes, so the text between the quotes is the value.
+  return json.includes('"unknown_fields"') ? memberText(json, 'unknown_fields')?.slice(1, -1) : undefined
 }

@@ -1,6 +1,6 @@
 // Encrypts content for stores whose logs, backups or history the gateway cannot wipe.
 
-import { createHmac, randomBytes } from 'node:crypto'
+import { createHmac, hash, randomBytes } from 'node:crypto'
 import { ensure } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
 import { decrypt, encrypt } from './gcm.js'
@@ -15,10 +15,15 @@ const [SALT_AT, NONCE_AT] = [1, 17]
 const VALUES_PER_SALT = 2 ** 24
 const SALTS_REMEMBERED = 64
 
+const BLOCK_BYTES = 64
+
 export class StoreKey {
   /** A fingerprint of the key, which reveals nothing else about it. */
   readonly check: string
   readonly #secret: Buffer
+  readonly #innerPad: Uint8Array
+  /** It has room for the inner hash at its end. */
+  readonly #outerPad: Buffer
   readonly #derived = new Map<string, Buffer>()
   #salt: Buffer = Buffer.alloc(0)
   #valuesLeft = 0
@@ -34,6 +39,8 @@ export class StoreKey {
         'The store key is not 32 bytes in base64. Put the original back. For a new store, `openssl rand -base64 32` makes one.',
       )
     this.#secret = Buffer.from(text, 'base64')
+    this.#innerPad = padded(this.#secret, 0x36, BLOCK_BYTES)
+    this.#outerPad = padded(this.#secret, 0x5c, BLOCK_BYTES + 32)
     this.check = createHmac('sha256', this.#secret).update('check').digest('hex')
   }
 
@@ -50,9 +57,14 @@ export class StoreKey {
     )
   }
 
-  /** 128 bits in hex. Without the key, the hash confirms no guess at the text. */
+  /**
+   * The first 128 bits of an HMAC-SHA-256, in hex. Without the key, it confirms no guess at the text. This runs for each
+   * envelope, where the native object of `createHmac` would cost more than the hashing.
+   */
   hash(text: string): string {
-    return createHmac('sha256', this.#secret).update(`hash\0${text}`).digest('hex').slice(0, 32)
+    const inner = hash('sha256', Buffer.concat([this.#innerPad, Buffer.from(`hash\0${text}`)]), 'binary')
+    this.#outerPad.write(inner, BLOCK_BYTES, 'binary')
+    return hash('sha256', this.#outerPad).slice(0, 32)
   }
 
   /** `place` names where the value is stored. The value decrypts only with the same `place`. */
@@ -73,4 +85,9 @@ export class StoreKey {
       createHmac('sha256', this.#secret).update(salt).digest(),
     )
   }
+}
+
+/** An HMAC's inner or outer key (RFC 2104). */
+function padded(secret: Buffer, pad: number, length: number): Buffer {
+  return Buffer.from(Array.from({ length }, (_, index) => pad ^ (secret[index] ?? 0)))
 }

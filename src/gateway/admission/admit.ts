@@ -3,7 +3,6 @@
 import type { Refusal } from '../../base/refusal.js'
 import { type Hop, holds, signerOf } from '../../chain/chain.js'
 import type { Peer } from '../../config/setup.js'
-import { attributesInFields } from '../../envelope/attributes.js'
 import { isFile } from '../../envelope/file.js'
 import type { Message } from '../../envelope/message.js'
 import { isSealed } from '../../envelope/sealed.js'
@@ -112,8 +111,7 @@ export function admit(
   if (releases.length > 0 && record.size === 0) {
     const { text: body, bytes: size } = message.content()
     Object.assign(record, { size, erasedAt: undefined, addressee: plan.addressee, readers: plan.readers })
-    if (!call && partitionKeyOf(attributesInFields((message.envelope as Envelope).unknown_fields)) !== undefined)
-      record.isKeyed = true
+    if (!call && partitionKeyOf((message.envelope as Envelope).unknown_fields) !== undefined) record.isKeyed = true
     tx.change().contents.set(record.id, { body, chain, fingerprint, fileKey: file?.key })
     record.file = file && { id: file.id, size: file.size }
     if (file) chargeFile(tx, record.arrivals[0].from, file.size)

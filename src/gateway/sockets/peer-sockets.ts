@@ -127,7 +127,7 @@ export class PeerSockets implements CallTransport, NoticeTransport {
     const forStore = isRepeat ? store : undefined
     if (file && this.#peer.gateway) return this.files.sendFile(call, signal, forStore, streams)
     const frame = offerFrame('call', cursor, text, forStore, streams)
-    socket.send([this.#peer.gateway ? frame : withReadableAttributes(frame, text)])
+    socket.send([this.#peer.gateway ? frame : withReadableAttributes(frame)])
     if (this.#sockets.delete(socket)) this.#sockets.set(socket, session)
     return { settlements: [] }
   }

@@ -125,7 +125,7 @@ export class SocketSender implements Sender<string> {
     const page = await (isLink(peer) ? outbox.forLink(peer.id, query) : outbox.forSubscriber(peer.id, query))
     const frames = page.items.map(({ cursor, text }) => {
       const frame = `{"type":"envelope","cursor":"${cursor}","envelope":${text}}`
-      return peer.gateway ? frame : withReadableAttributes(frame, text)
+      return peer.gateway ? frame : withReadableAttributes(frame)
     })
     return { key, setup: setup(), page, frames }
   }

@@ -10,7 +10,8 @@ const RANGES = 16
 interface Range {
   /** The keys of every record up to this id are in the table. */
   through: number
-  waiting: Map<number, number[]>
+  /** The ids of the records by key. Most keys have one, and an array for each would take more memory than all else. */
+  waiting: Map<number, number | number[]>
 }
 
 /**
@@ -51,7 +52,9 @@ export class Keys {
     if (full.every(({ waiting }) => waiting.size === 0)) return
     // Each flush writes one range, to spread the work. It also writes any range that has grown to twice the limit.
     const due = full.filter(({ waiting }, index) => index === 0 || waiting.size >= 2 * keysInMemory)
-    this.insert(due.flatMap(({ waiting }) => [...waiting].flatMap(([key, ids]) => ids.map((id): KeyPair => [key, id]))))
+    const pairs: KeyPair[] = []
+    for (const { waiting } of due) for (const [key, ids] of waiting) for (const id of listOf(ids)) pairs.push([key, id])
+    this.insert(pairs)
     for (const range of due) Object.assign(range, { through: head, waiting: new Map() })
     this.markWritten(ranges.map(({ through }) => through))
   }
@@ -71,7 +74,7 @@ export class Keys {
     for (const [key, id] of records.flatMap(pairsOf)) {
       this.driver.run('DELETE FROM record_keys WHERE key = ? AND id = ?', key, id)
       const { waiting } = this.#rangeOf(key)
-      const rest = waiting.get(key)?.filter((each) => each !== id) ?? []
+      const rest = listOf(waiting.get(key)).filter((each) => each !== id)
       if (rest.length > 0) waiting.set(key, rest)
       else waiting.delete(key)
     }
@@ -80,7 +83,10 @@ export class Keys {
   #remember(record: DecisionRecord): void {
     for (const [key, id] of pairsOf(record)) {
       const { through, waiting } = this.#rangeOf(key)
-      if (id > through) waiting.get(key)?.push(id) ?? waiting.set(key, [id])
+      if (id <= through) continue
+      const known = waiting.get(key)
+      if (Array.isArray(known)) known.push(id)
+      else waiting.set(key, known === undefined ? id : [known, id])
     }
   }
 
@@ -105,4 +111,8 @@ export class Keys {
     }
     return ranges
   }
+}
+
+function listOf(ids: number | number[] = []): number[] {
+  return typeof ids === 'number' ? [ids] : ids
 }
