@@ -138,6 +138,7 @@ export class Service {
     this.gateway = new Gateway(() => host.setup, host.shards, clock, {
       bucket,
       memory: new PartMemory(clock, PARTS_IN_MEMORY),
+      nextTurn,
     })
     this.#listener = new Listener((...request) => void upgrade(host, { clock, log }, ...request))
     this.#rotation = new ScheduledRotation({

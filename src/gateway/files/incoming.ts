@@ -24,9 +24,13 @@ const AGE_OPENING = 'age-encryption.org/v1'
 /** How many parts of one stream may be on their way to the bucket while the next is read. */
 const WRITES_AHEAD = 1
 
+const BYTES_PER_TURN = 131_072
+
 export interface FileStorage {
   bucket?: Bucket
   memory: PartMemory
+  /** Lets other requests run. Node would otherwise encrypt up to 2 MiB from each connection before it turns to them. */
+  nextTurn?(): Promise<void>
 }
 
 export interface FileShards {
@@ -162,7 +166,7 @@ export class IncomingParts {
   /** A part's bytes. A slow part keeps its upload alive, and stops when the upload has ended. */
   async *#watched(reader: ChunkReader, index: number, bytes: number, share: Share): Chunks {
     const { clock } = this.gateway
-    let touchedAt = clock.elapsed()
+    let [touchedAt, sinceTurn] = [clock.elapsed(), 0]
     if (index === 0 && this.#manifest?.payload_type === SEALED_TYPE) {
       const opening = await reader.bytes(AGE_OPENING.length)
       if (String.fromCharCode(...opening) !== AGE_OPENING) throw notAnAgeFile()
@@ -175,6 +179,10 @@ export class IncomingParts {
         await this.#uploads.touch(this.bearer, this.#ticket.id)
       }
       yield chunk
+      sinceTurn += chunk.length
+      if (sinceTurn < BYTES_PER_TURN) continue
+      sinceTurn = 0
+      await this.storage.nextTurn?.()
     }
   }
 }

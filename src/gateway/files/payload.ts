@@ -1,7 +1,6 @@
 // Reads the payload of an envelope for a peer that it was released to. The release decision is repeated for each part.
 
 import type { ByteRange } from '../../base/bytes.js'
-import { allOf } from '../../base/bytes.js'
 import type { Clock } from '../../base/clock.js'
 import { Refusal } from '../../base/refusal.js'
 import type { Bearer } from '../../chain/jwt.js'
@@ -32,6 +31,8 @@ export class Payload {
   readonly type: string
   readonly manifest?: Manifest
   readonly #inline: Uint8Array
+  /** A new array for each part would cause a full garbage collection every few parts, which holds up other requests. */
+  #spare?: Uint8Array
 
   constructor(
     private readonly reading: Reading,
@@ -81,11 +82,21 @@ export class Payload {
     return this.manifest?.parts.length ?? 0
   }
 
-  /** Holds one whole part in memory while `use` runs. */
-  withPart<T>(index: number, use: (bytes: Uint8Array) => Promise<T>): Promise<T> {
+  /** Holds one whole part in memory while `use` runs. Afterwards that memory may take the next part. */
+  withPart(index: number, use: (bytes: Uint8Array) => Promise<void>): Promise<void> {
     const { storage, bearer } = this.reading
-    const range = spanOfPart(this.manifest as Manifest, index)
-    return storage.memory.with(`to ${bearer.id}`, async () => use(await allOf(this.read(range))))
+    const [from, to] = spanOfPart(this.manifest as Manifest, index)
+    return storage.memory.with(`to ${bearer.id}`, async () => {
+      const part = this.#spare?.length === to - from ? this.#spare : new Uint8Array(to - from)
+      this.#spare = undefined
+      let filled = 0
+      for await (const chunk of this.read([from, to])) {
+        part.set(chunk, filled)
+        filled += chunk.length
+      }
+      await use(part)
+      this.#spare = part
+    })
   }
 
   async *#part(manifest: Manifest, index: number, at: number): AsyncGenerator<Uint8Array> {
