@@ -37,7 +37,7 @@ export class PartUploader {
 
   constructor(private readonly receiver: Receiver) {}
 
-  /** `result` is the gateway's answer to the envelope, which took `roundTripMs`. */
+  /** `result` is the gateway's answer to the envelope. */
   async upload(parts: Parts, result: unknown, roundTripMs: number, signal?: AbortSignal): Promise<void> {
     const { upload, lacking } = parseWith(uploadSchema, result)
     const indexes = [...new Set(lacking)].filter((index) => index < parts.count)

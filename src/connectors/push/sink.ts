@@ -27,6 +27,8 @@ const FRESH_MS = 500
 /** If a statement expires this soon, the partner is about to switch keys, and the sink waits for the switch. */
 const MARGIN_MS = 1000
 
+const GREETINGS_TIMED = 32
+
 /** Calls have a sink of their own, so that they never wait for the backlog. */
 export class PushSink implements EnvelopeSink, CallTransport, FileTransport {
   readonly patienceMs = MAX_BACKOFF_MS
@@ -53,6 +55,8 @@ export class PushSink implements EnvelopeSink, CallTransport, FileTransport {
    */
   #freshUntil = 0
   #greetedUntil = 0
+  /** How long the latest greetings took. */
+  #greetingsMs: number[] = []
 
   /**
    * `feed` is given for a shard's envelopes, which must wait behind any that the partner has lost. Calls do not wait.
@@ -78,6 +82,7 @@ export class PushSink implements EnvelopeSink, CallTransport, FileTransport {
     while (clock.elapsed() + aheadMs >= this.#freshUntil) {
       const askedAt = clock.elapsed()
       const greeting = await greet(this.context, this.url, signal)
+      this.#greetingsMs = [clock.elapsed() - askedAt, ...this.#greetingsMs].slice(0, GREETINGS_TIMED)
       const holdsMs = Date.parse(greeting.until) - Date.parse(greeting.at)
       if (holdsMs < 2 * MARGIN_MS) {
         await wait(clock, Math.max(holdsMs, MARGIN_MS / 10))
@@ -139,8 +144,10 @@ export class PushSink implements EnvelopeSink, CallTransport, FileTransport {
   }
 
   /** The partner lacks parts of the file, or room for it. Once it has the parts, the envelope is sent again. */
-  async #complete(file: Outgoing, result: Result, roundTripMs: number, signal: AbortSignal): Promise<Report> {
+  async #complete(file: Outgoing, result: Result, answerMs: number, signal: AbortSignal): Promise<Report> {
     if (result.code !== 'parts-missing') throw inOwnWords(String(result.code), Number(result.retry_after))
+    // The quickest answer counts. A busy partner would otherwise seem distant, and be sent more parts at once.
+    const roundTripMs = Math.min(answerMs, ...this.#greetingsMs)
     try {
       await this.#parts.upload(await this.context.payload(file.digest, file.topic), result, roundTripMs, signal)
       return { settlements: [], cutOff: true }
