@@ -56,10 +56,11 @@ async function federation(onSmall = (_: Buffer): void => undefined) {
   const saved = join(scratch(), 'saved')
   let arrived = (): void => undefined
   await receiver.subscribe((frame) => (frame.includes('stampgate.v1.File') ? arrived() : onSmall(frame)))
+  const nextArrival = (): Promise<void> => new Promise((resolve) => (arrived = resolve))
   async function carry(mebibytes: number): Promise<number> {
     let [digest, hash] = ['', '']
     const ms = await timed(async () => {
-      const arrival = new Promise<void>((resolve) => (arrived = resolve))
+      const arrival = nextArrival()
       digest = await publish(sender, SCANNER, mebibytes)
       await arrival
       hash = await save(await download(`${receiver.url}/v1/envelopes/${digest}/payload`, READER), saved)
@@ -69,7 +70,7 @@ async function federation(onSmall = (_: Buffer): void => undefined) {
     await erase(digest, sender, receiver)
     return ms
   }
-  return { sender, receiver, carry }
+  return { sender, receiver, nextArrival, carry }
 }
 
 async function bareCopier(): Promise<string> {
@@ -116,7 +117,7 @@ export async function largeFile(): Promise<Figure[]> {
 export async function besideFile(): Promise<Figure[]> {
   const sentAt = new Map<string, number>()
   let delays: number[] = []
-  const { sender, receiver } = await federation((frame) => {
+  const { sender, receiver, nextArrival } = await federation((frame) => {
     const id = /"message_id":"([^"]+)/.exec(String(frame))?.[1] ?? ''
     delays.push(performance.now() - (sentAt.get(id) ?? Number.NaN))
   })
@@ -136,16 +137,13 @@ export async function besideFile(): Promise<Figure[]> {
   }
   async function duringTransfer(): Promise<number> {
     const digest = await publish(sender, SCANNER, 1024)
-    const p99 = await p99During(
-      until(
-        async () => (await receiver.peer(ACME.id)).stored_bytes > 1024 * MiB && !(await sender.peer(GLOBEX.id)).files,
-        200,
-      ),
-    )
+    const p99 = await p99During(nextArrival())
     await erase(digest, sender, receiver)
+    // The disk is still busy with the deletion, which would slow the baseline.
+    await sleep(2000)
     return p99
   }
-  const result = await compare(duringTransfer, () => p99During(sleep(3000)), 3)
+  const result = await compare(duringTransfer, () => p99During(sleep(4000)))
   return [
     [
       'p99 of small envelopes on a link that carries a file, against none',
@@ -169,7 +167,7 @@ export async function distantFile(): Promise<Figure[]> {
   const result = await compare(
     () => rateFrom(far),
     () => rateFrom(near),
-    1,
+    3,
   )
   const rates = against(result, (rate) => `${whole(rate)} MiB/s`)
   return [['1 GiB over a 300 ms round trip, against a direct link', rates, 'at least 0.5', result.ratio >= 0.5]]
