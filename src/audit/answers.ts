@@ -218,7 +218,7 @@ function erased({ copies, erasures }: Summary): Counted {
       byState(erasures.counts, ERASURE_WORDS, (asked) => `${plural(asked, 'erasure')} on request`),
       ...named,
       erasures.ofPeople.request > 0 &&
-        `That count includes ${plural(erasures.ofPeople.request, 'request')} to erase a person, and ${plural(erasures.ofPeople.envelope, 'envelope')} covered by such a request.`,
+        `That count includes ${plural(erasures.ofPeople.request, 'request')} to erase a person, and ${plural(erasures.ofPeople.envelope, 'message')} covered by such a request.`,
     ],
     unsure: [
       cannotShow(0, 'every copy was erased on time'),
