@@ -6,7 +6,7 @@ import { setFlagsFromString } from 'node:v8'
  * hundred megabytes of garbage, kept for a few percent of speed.
  */
 export function keepHeapSmall(): void {
-  setFlagsFromString('--heap-growing-percent=150')
+  setFlagsFromString('--heap-growing-percent=130')
 }
 
 /** Relaying one envelope uses up Node's default pool of 8 KiB, and each new pool costs an allocation and a sweep. */
