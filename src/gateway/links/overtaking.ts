@@ -167,6 +167,7 @@ export class Overtaking {
       }
       if (untried().length === 0) for (const each of all.slice(1)) each.hasFailed = false
       const [best] = untried()
+        .slice(0, this.choices)
         .map((entry) => ({ entry, before: all.filter((each) => mustPrecede(each, entry)) }))
         .filter(({ before }) => before.every(({ hasFailed }) => hasFailed))
         .sort((a, b) => a.before.length - b.before.length)
@@ -174,7 +175,10 @@ export class Overtaking {
       const { entry, before } = best
       const item = await line.next(entry.position - 1)
       if (item?.position === entry.position) return { item, entry, overtakes: before.map(({ position }) => position) }
-      all.splice(all.indexOf(entry), 1)
+      // Everything from the entry up to that item has gone.
+      const index = all.indexOf(entry)
+      const end = item ? all.findIndex(({ position }, at) => at > index && position >= item.position) : -1
+      all.splice(index, (end < 0 ? all.length : end) - index)
     }
   }
 
