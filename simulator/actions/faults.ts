@@ -78,7 +78,7 @@ async function freeze({ world, gateway, stir }: Scene): Promise<void> {
   const ms = someTime(world) / 4
   await stir()
   world.inject('freeze', `${host} freezes for ${seconds(ms)}`)
-  process.frozenUntil = Math.max(process.frozenUntil, Math.floor(world.scheduler.now + ms))
+  world.scheduler.freeze(process, ms)
   await world.history.during('frozen', gateway.id, () => world.sleep(ms))
 }
 

@@ -45,6 +45,8 @@ interface Event {
   at: number
   process: Process
   step?: () => void
+  /** It was due while its process was frozen. */
+  isHeld?: boolean
 }
 
 export class Scheduler {
@@ -91,6 +93,18 @@ export class Scheduler {
     })
   }
 
+  /** If the process is frozen already, the events that wait for it stay ahead of those that come later. */
+  freeze(process: Process, ms: number): void {
+    const until = Math.floor(this.now + ms)
+    if (until <= process.frozenUntil) return
+    const waiting = this.#events.filter((event) => event.process === process && event.isHeld).reverse()
+    process.frozenUntil = until
+    for (const event of waiting) {
+      this.#events.splice(this.#events.indexOf(event), 1)
+      this.#insert(Object.assign(event, { at: until }))
+    }
+  }
+
   /** Suspends every machine, as a laptop's lid does: clocks go on, and timers do not. */
   suspend(ms: number): void {
     for (const process of new Set(this.#events.map((event) => event.process)))
@@ -121,7 +135,7 @@ export class Scheduler {
       const { at, process, step } = event
       if (!step || !process.isAlive) continue
       if (process.frozenUntil > at) {
-        this.#insert(Object.assign(event, { at: process.frozenUntil }))
+        this.#insert(Object.assign(event, { at: process.frozenUntil, isHeld: true }))
         continue
       }
       this.now = at
