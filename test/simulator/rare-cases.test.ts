@@ -42,6 +42,8 @@ test.each([
   ["hubs are told of an erasure that is asked for just as a partner's history arrives", '150715'],
   ['a download that meets an erasure at another replica does not report damage', '160652'],
   ['an envelope that was set aside behind a file does not overtake it when the partner loses it', '160933'],
+  ['a subscriber gets an envelope that a worker acknowledges during the wait after a restore', '182509'],
+  ['a process that is frozen twice gets its frames in order', '182293'],
 ])('%s', async (_, seed, ...options) => {
   expect((await simulate('--seeds', seed, ...options)).output).toMatch(/^1 of 1 seeds passed/)
 })

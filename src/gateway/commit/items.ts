@@ -10,6 +10,10 @@ const STEP = { items: 2048, recordsAtOnce: 16 }
 /** The code of an item that is parked after a restore. */
 export const RECOVERING = 'recovering'
 
+export function isRecovering({ state, code }: FeedItem): boolean {
+  return state === 'parked' && code === RECOVERING
+}
+
 /**
  * An envelope must not overtake an earlier one that shares an ordering key with it. The first key stands for its sender and
  * topic. Topics share keys, so that a peer's counts stay small. All partition keys share one, because they are content.

@@ -6,7 +6,7 @@ import { isMendable } from '../../evidence/receipt.js'
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
 import { BEHIND_FILE, isSetAside } from '../../store/records.js'
 import { envelopesOf } from '../../store/store.js'
-import { orderingKeysOf, RECOVERING } from '../commit/items.js'
+import { isRecovering, orderingKeysOf, RECOVERING } from '../commit/items.js'
 import type { Decide } from '../commit/writer.js'
 import type { ShardContext } from '../context.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
@@ -100,8 +100,8 @@ export class Outbox {
     const [groups, [item]] = [await this.#groupsOf(peer), await store.items(peer, [position])]
     const record = item && (await envelopesOf(store, [item])).get(item.envelope)
     if (!item || !record) return !groups.isTrying
-    const isRecovering = orderingKeysOf(item.sender, record).some((key) => writer.peer(peer).recovering?.[key])
-    return !groups.isTrying && !groups.codeFor(item, record) && !isRecovering
+    const isBehindRecovery = orderingKeysOf(item.sender, record).some((key) => writer.peer(peer).recovering?.[key])
+    return !groups.isTrying && !groups.codeFor(item, record) && !isBehindRecovery
   }
 
   /** The next page for a link: retries if any are due, and otherwise the sendable items after `query.after`. */
@@ -271,7 +271,7 @@ export class Outbox {
     const gateFor =
       (inner?: Gate): Gate =>
       (item, record) => {
-        if (item.state === 'parked' && item.code === RECOVERING) return 'pass'
+        if (isRecovering(item)) return 'pass'
         if (!waiting.has(item.position)) return inner?.(item, record) ?? 'send'
         return item.state === 'queued' ? { hold: RECOVERING } : atRestored
       }

@@ -7,7 +7,7 @@ import type { Setup } from '../../config/setup.js'
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
 import { byId, shownState } from '../../store/records.js'
 import type { PeerState } from '../../store/state.js'
-import { orderingKeysOf, RECOVERING } from '../commit/items.js'
+import { isRecovering, orderingKeysOf, RECOVERING } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
@@ -120,10 +120,10 @@ function divideMoving(
   const { tail } = writer.peer(peer)
   const [keys, topics] = [new Set<string>(), new Set<string>()]
   const mustMove = (each: Stored): boolean => {
-    const [{ state, position, call, replay, code }, [ofTopic]] = [each.item, keysOf(each)]
+    const [{ state, position, call, replay }, [ofTopic]] = [each.item, keysOf(each)]
     if (state === 'delivered') return topics.has(ofTopic) && position <= tail && !call && !replay
-    if (state === 'parked' && code === RECOVERING) topics.add(ofTopic)
-    return state === 'parked' && code === RECOVERING
+    if (isRecovering(each.item)) topics.add(ofTopic)
+    return isRecovering(each.item)
   }
   return inSteps(writer, peer, state, async (tx, all) => {
     const moving = all.filter(mustMove)

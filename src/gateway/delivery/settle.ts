@@ -7,7 +7,7 @@ import { NEVER } from '../../sovereignty/policy.js'
 import { type EnvelopeRecord, type FeedItem, isSetAside, PARKED_BOUND_MS } from '../../store/records.js'
 import { noteSignedFor } from '../../store/state.js'
 import { failParked } from '../commit/call-state.js'
-import { changeItem, RECOVERING } from '../commit/items.js'
+import { changeItem, isRecovering, RECOVERING } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import { addNotice } from '../erasure/notices.js'
 
@@ -48,8 +48,11 @@ export async function settle(
   peer: string,
   { proof, delivered, refused }: Settlement,
 ): Promise<Parked[]> {
+  // A hub's subscribers skip an item that is parked as `recovering`, because it will move to the end of the feed. So it
+  // must stay parked, even if another consumer of the hub acknowledges it.
+  const mustMove = (item: FeedItem): boolean => isRecovering(item) && !tx.setup.peers.get(peer)?.gateway
   const arrived = (await tx.itemsAt(peer, [...new Set(delivered)])).filter(
-    ({ state }) => state !== 'delivered' && state !== 'moved',
+    (item) => item.state !== 'delivered' && item.state !== 'moved' && !mustMove(item),
   )
   const records = await tx.envelopes(arrived.map(({ envelope }) => envelope))
   // Later envelopes wait behind one that is parked as `recovering`, so a subscriber must not be able to choose that code.

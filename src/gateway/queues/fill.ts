@@ -11,8 +11,9 @@ import type { Transaction } from '../commit/transaction.js'
 import { alertHeads, appendWork, changeWork, editQueue } from '../commit/work-items.js'
 import type { ShardContext } from '../context.js'
 import { requireFeed, storeBehind } from '../delivery/feed.js'
-import { writeParked } from '../delivery/settle.js'
+import { settle, writeParked } from '../delivery/settle.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
+import { hasLink } from './outcomes.js'
 
 /** Runs at the end of every commit. */
 export async function fillWithNew(tx: Transaction, { writer }: ShardContext): Promise<void> {
@@ -76,6 +77,7 @@ async function fill(
     const record = records.get(envelope) as EnvelopeRecord
     const isKeyed = partitionKeyIn(contents.get(envelope)?.body ?? '') !== undefined || undefined
     let parkedAs: string | undefined
+    let isAcknowledged = false
     for (const { id: queue } of queues.filter((each) => isFor(each, item))) {
       const earlier = tx.current(known.get(envelope)?.filter((each) => each.queue === queue) ?? [])
       const waiting = earlier.find(isWaiting)
@@ -88,8 +90,12 @@ async function fill(
       } else if (waiting) requeueWork(tx, record, { ...waiting, release, isReplay })
       else if (earlier.length === 0 || isReplay)
         appendWork(tx, record, { peer: hub, queue, release, tag, isKeyed, isReplay }, item.queuedAt)
+      else isAcknowledged ||= earlier.some(({ state }) => state === 'delivered')
     }
-    if (parkedAs) await parkUnlessAwaited(tx, record, item, parkedAs)
+    // A worker has acknowledged it during the wait after a restore, when it had to stay parked in the feed.
+    if (isAcknowledged && !hasLink(tx, hub))
+      await settle(tx, hub, { proof: 'queue', delivered: [release], refused: [] })
+    else if (parkedAs) await parkUnlessAwaited(tx, record, item, parkedAs)
   }
   for (const { id } of queues) editQueue(tx, hub, id).filledTo = through
 }

@@ -142,7 +142,8 @@ async function deliver({ tx, hub, id }: WorkQueue, acknowledged: WorkItem[]): Pr
     ...items.map(({ release }) => release),
     ...replays.flatMap((item) => (item.peer === hub && isWaiting(item) ? item.position : [])),
   ]
-  if (!hasLink(tx, hub)) return void (await settle(tx, hub, { proof: 'queue', delivered, refused: [] }))
+  if (!hasLink(tx, hub)) await settle(tx, hub, { proof: 'queue', delivered, refused: [] })
+  if (!hasLink(tx, hub) && !tx.peer(hub).recovering) return
   const first = (await tx.itemsAt(hub, delivered)).filter(({ state }) => state !== 'delivered')
   if (first.length > 0)
     tx.append('delivered', { to: hub, via: 'queue', digests: digestsOf(first, records), in_queue: true })
@@ -190,6 +191,6 @@ async function park({ tx, hub }: WorkQueue, parking: Parking): Promise<void> {
 }
 
 /** A link, such as a webhook, sends only what is still queued in the hub's feed. So a queue must leave the feed to it. */
-function hasLink({ setup }: Transaction, hub: string): boolean {
+export function hasLink({ setup }: Transaction, hub: string): boolean {
   return hasDeliveryLink(setup.peers.get(hub))
 }
