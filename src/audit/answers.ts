@@ -20,7 +20,7 @@ export interface AuditAnswer {
   text: string
   /** The start of `text`, without the details of what was counted. */
   brief: string
-  /** Each reason why the answer is not yes, with what would settle it. */
+  /** What to do next. That includes each reason why the answer is not yes, with what would settle it. */
   open: string[]
 }
 
@@ -34,6 +34,8 @@ interface Counted {
   caveat?: string
   /** For whatever is pending, whom to ask for what. */
   waiting?: string[]
+  /** What someone should do, although it does not change the answer. */
+  advice?: string[]
   main: Sentences
   /** Replaces `main` if a doubt stands in the way of a yes, because a count of what went well would read as one. */
   unsure: Sentences
@@ -63,7 +65,7 @@ function noAnswer({ obstacle, altered, unverified }: Tally): AuditAnswer | undef
 }
 
 function answer(question: Question, counted: Counted, summary: Summary, { failed }: Tally): AuditAnswer {
-  const { isNo, caveat, waiting = [] } = counted
+  const { isNo, caveat, waiting = [], advice = [] } = counted
   const { envelopes, beyondPeriod } = summary
   const own = summary.doubts.filter(({ questions }) => questions.includes(question))
   const behind = some([...summary.behind].sort()) || 'every party'
@@ -93,9 +95,9 @@ function answer(question: Question, counted: Counted, summary: Summary, { failed
     silent.length > 0 &&
       `This leaves out what was still open at the start of the exports of ${silent.join(', ')}, because releases before 0.3.0 do not list that.`,
   )
-  const said = { caveat, text, brief, open: [...waiting, ...doubts] }
+  const said = { caveat, text, brief, open: [...waiting, ...doubts, ...advice] }
   if (isNo) return { answer: 'no', headline: 'No', ...said }
-  if (said.open.length === 0) return { answer: 'yes', headline: 'Yes', ...said }
+  if (waiting.length + doubts.length === 0) return { answer: 'yes', headline: 'Yes', ...said }
   return { answer: 'not-shown', headline: waiting.length > 0 ? 'Not yet' : 'Not shown', ...said }
 }
 
@@ -211,14 +213,17 @@ function erased({ copies, erasures }: Summary): Counted {
       ([party, count]) =>
         `Ask ${party} to erase the data and confirm ${count} that ${count.startsWith('1 ') ? 'was' : 'were'} requested. Then ask for new exports that show its confirmation.`,
     ),
+    advice: awaited('untold').map(
+      ([party, count]) => `Ask the operator of ${party} to connect it, so that it is told of ${count}.`,
+    ),
     main: [
       all === 0
         ? 'The records show no copy being stored in this selection.'
         : `Of ${plural(all, 'copy', 'copies')} that gateways stored: ${parts}.`,
       byState(erasures.counts, ERASURE_WORDS, (asked) => `${plural(asked, 'erasure')} on request`),
-      ...named,
       erasures.ofPeople.request > 0 &&
         `That count includes ${plural(erasures.ofPeople.request, 'request')} to erase a person, and ${plural(erasures.ofPeople.envelope, 'message')} covered by such a request.`,
+      ...named,
     ],
     unsure: [
       cannotShow(0, 'every copy was erased on time'),

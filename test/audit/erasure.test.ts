@@ -248,6 +248,9 @@ test('a hub that has not been told is noted, and changes no answer', async () =>
   globex.deliver(globex.hub)
   all()
   expect(await check()).toMatchObject({ answers: ['yes', 'yes', 'yes'], notices: ['erasure-untold'] })
+  expect((await check()).open).toEqual([
+    `Ask the operator of ${globex.hub} to connect it, so that it is told of 1 erasure.`,
+  ])
   globex.write('erasure-told', { digest, to: globex.hub })
   expect((await check()).notices).toEqual([])
 })

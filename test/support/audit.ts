@@ -37,6 +37,7 @@ export async function auditWith(options, parties, ...files) {
     /** To the three questions, in order. */
     answers: Object.values(result.answers).map(({ answer }) => answer),
     texts: Object.values(result.answers).map(({ text }) => text),
+    open: Object.values(result.answers).flatMap(({ open }) => open),
     report: result.report,
     record: result.record,
     findings,

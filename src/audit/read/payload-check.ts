@@ -56,7 +56,7 @@ export class PayloadCheck {
 
   async #check(file: SavedPayload): Promise<Verdict> {
     const advice = this.#hasSealedFile ? ' Save a sealed file with `stampgate download --raw`.' : ''
-    let problem = `No valid envelope that was given has a payload of ${file.size} bytes. Give its envelope, which \`stampgate download --envelope\` saves.${advice}`
+    let problem = `No valid envelope that was given has a payload of ${file.size} bytes. Either the file has been changed, or its envelope is missing. Give its envelope, which \`stampgate download --envelope\` saves.${advice}`
     const hashes = new Map<number, string[]>()
     for (const { size, part_size, parts, digest, sealed } of this.#candidates) {
       if (size !== file.size) continue
