@@ -113,7 +113,7 @@ test('the audit awaits an upstream gateway that has yet to erase, and does not s
   await lab.stop()
   await eraseSubject(acme, 'P1')
   const { texts } = await audit([acme.self, lab.self], await ledgerOf(acme), theirs)
-  expect(texts[2]).toMatch(/2 not confirmed yet\. lab\.gateway has not confirmed 2 erasures/)
+  expect(texts[2]).toMatch(/2 not confirmed yet\. That count includes .*\. lab\.gateway has not confirmed 2 erasures/)
   expect(texts[2]).not.toContain('not asked')
   expect(texts[2]).toContain('includes 1 request to erase a person, and 1 message covered')
 })
