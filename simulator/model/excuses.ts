@@ -62,13 +62,13 @@ export function mayComeLate(history: History, message: Message, hub: string): bo
   const attempts = message.crossings.filter(({ to }) => to === hub)
   // A webhook may still finish a request that its gateway has given up, or that outlived the gateway's process.
   // A gateway whose database has gone back gives up its requests too.
-  const wasCutOff = attempts.some(
-    ({ sentAt, arrivals: [arrivedAt = sentAt] }) =>
-      history.episodesOf(['down'], [gatewayOf(hub)], sentAt, arrivedAt + ACTING_MS).length > 0 ||
-      history.losses.some(
-        ({ gateway, at }) => gateway === gatewayOf(hub) && at >= sentAt && at <= arrivedAt + ACTING_MS,
-      ),
-  )
+  const wasCutOff = attempts.some(({ sentAt, arrivals: [arrivedAt = sentAt] }) => {
+    const until = Math.max(arrivedAt + ACTING_MS, message.heldAt.get(hub) ?? 0)
+    return (
+      history.episodesOf(['down'], [gatewayOf(hub)], sentAt, until).length > 0 ||
+      history.losses.some(({ gateway, at }) => gateway === gatewayOf(hub) && at >= sentAt && at <= until)
+    )
+  })
   const firstHeld = Math.min(...history.arrivalsAt(message, hub))
   // An erasure gives the request up too. Its notice follows, so the hub does not keep the late envelope.
   const wasCancelled = isErasedBy(message, gatewayOf(hub), message.heldAt.get(hub) ?? history.now())
