@@ -97,6 +97,16 @@ function mayHaveLostAnswer(history: History, { crossings, heldAt }: Message, hoo
   return sent.length > 1 && (faults.length > 0 || until - Math.max(...sent) >= HEAD_START_MS)
 }
 
+/** A gateway whose whole folder is put back, without `restore --record`, cannot know which requests it has run since. */
+export function forgottenRuns({ losses }: History, { crossings, runs }: Message): number {
+  const rollbacks = losses.filter(({ isHidden, since }) => isHidden && since > 0)
+  return crossings.filter(
+    ({ from, to, sentAt }) =>
+      runs.includes(to) &&
+      rollbacks.some(({ gateway, since, at }) => gateway === from && since <= sentAt && sentAt <= at),
+  ).length
+}
+
 /** A gateway that loses the record of a discard delivers the envelope after all, and later ones may have gone ahead. */
 function mayForgetDiscard({ losses }: History, { discardedFor, madeAt }: Message, path: string[]): boolean {
   return losses.some(
