@@ -94,14 +94,20 @@ export class Outbox {
   /** Whether the partner has answered for all that must reach it before this file. */
   async isNext(peer: string, position: number): Promise<boolean> {
     const { store, writer } = this.options
-    const most = 1 + (writer.peer(peer).calls?.length ?? 0)
-    const queued = await store.items(peer, { after: 0, most, state: 'queued' })
-    if (queued.some((item) => !item.call && item.position < position)) return false
+    if ((await this.#firstQueued(peer, 0)) < position) return false
     const [groups, [item]] = [await this.#groupsOf(peer), await store.items(peer, [position])]
     const record = item && (await envelopesOf(store, [item])).get(item.envelope)
     if (!item || !record) return !groups.isTrying
     const isBehindRecovery = orderingKeysOf(item.sender, record).some((key) => writer.peer(peer).recovering?.[key])
     return !groups.isTrying && !groups.codeFor(item, record) && !isBehindRecovery
+  }
+
+  /** The position of the first queued envelope after this one, or infinity. Calls do not count. */
+  async #firstQueued(peer: string, after: number): Promise<number> {
+    const { store, writer } = this.options
+    const most = 1 + (writer.peer(peer).calls?.length ?? 0)
+    const queued = await store.items(peer, { after, most, state: 'queued' })
+    return queued.find(({ call }) => !call)?.position ?? Number.POSITIVE_INFINITY
   }
 
   /** The next page for a link: retries if any are due, and otherwise the sendable items after `query.after`. */
@@ -133,10 +139,13 @@ export class Outbox {
       if (item.retry) return 'pass'
       return item.state === 'queued' ? unlessRefused(item, record) : 'send'
     }
-    return (await this.#read(peer, query, () => this.#forLinks(peer, gate))).page
+    const { page } = await this.#read(peer, query, () => this.#forLinks(peer, gate))
+    if (page.items.length > 0 || page.position === query.after) return page
+    // The envelopes that were set aside may have been waiting for queued ones that cannot be sent.
+    return { ...page, items: (await this.#afterFiles(peer, { ...query, after: page.position }, unlessRefused)) ?? [] }
   }
 
-  /** The next envelopes that were set aside behind files. Returns undefined if newer envelopes may be sent. */
+  /** The next envelopes that were set aside behind files. Returns undefined if queued envelopes may be sent. */
   async #afterFiles(peer: string, query: FeedQuery, inner: Gate): Promise<Outgoing[] | undefined> {
     const { writer, nextTurn } = this.options
     const followers = this.#followersOf(peer)
@@ -145,14 +154,21 @@ export class Outbox {
       after !== undefined;
       after = followers.from(writer.peer(peer))
     ) {
-      let state = writer.peer(peer)
+      // A file that was erased or has expired did not wait for the envelopes before it, so those may still be unsent.
+      const unsent = await this.#firstQueued(peer, query.after)
+      let [state, hasMetUnsent] = [writer.peer(peer), false]
       const gate = (): Gate => {
         state = writer.peer(peer)
-        return afterFiles(state, inner)
+        const next = afterFiles(state, inner)
+        return (item, record) => {
+          hasMetUnsent = item.position > unsent
+          return hasMetUnsent ? 'stop' : next(item, record)
+        }
       }
       const { page } = await this.#read(peer, { ...query, after, only: 'parked' }, gate)
       // A file that arrived during the read may have freed envelopes before `after`, which must go first.
       if (after > 0 && followers.from(state) !== after) continue
+      if (hasMetUnsent && page.items.length === 0) return undefined
       if (page.position === after && !page.exhausted) return []
       followers.sent(page, state)
       if (page.items.length > 0) return page.items.map((item) => Object.assign(item, { gap: 0 }))
