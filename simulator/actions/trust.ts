@@ -77,7 +77,10 @@ function forgedCards(card: Card, last: SignedDocument, key: PrivateKey): SignedD
 /** A member passes on a directory that the receiver must refuse and report. */
 async function cheat({ world, gateway }: Scene, directory: Directory): Promise<void> {
   const { members } = directory
-  const rival = { id: gateway.id.replace('gateway', 'rival'), root: THIEF.publicKey, location: 'any' }
+  // The signer may give a removed member's names to another member.
+  const listed = members.filter(({ removed_at }) => !removed_at)
+  const victim = listed.find(({ id }) => id === gateway.id) ?? listed[0] ?? gateway
+  const rival = { id: victim.id.replace('gateway', 'rival'), root: THIEF.publicKey, location: 'any' }
   const [what, document] = world.random.pick<[string, SignedDocument]>([
     ['another first version', directory.sign(1, members.slice(1))],
     ['a version by another signer', directory.sign(1000, members, THIEF)],
