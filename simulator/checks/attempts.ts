@@ -43,7 +43,7 @@ function checkLeases({ history }: World, queue: Queue): void {
 /** A failure counts only once the gateway has heard of it and has recorded it. */
 function checkFailures({ history, plan }: World, message: Message): void {
   const { maxAttempts = 0 } = plan.webhooks
-  for (const [index, { hub, at: from }] of message.failures.entries()) {
+  for (const [index, { hub, askedAt: from }] of message.failures.entries()) {
     const until = message.failures.slice(index).filter((failure) => failure.hub === hub)[maxAttempts]?.at
     if (until === undefined || mayHaveRedriven(history, message, hub, from, until)) continue
     const isUpset =

@@ -33,7 +33,7 @@ export interface Message extends Planned {
   /** Workers, and webhooks with a limit of attempts, fail on it until their code is fixed near the end of the run. */
   isPoison?: boolean
   /** Each time that a webhook failed on it because it was poison. */
-  failures: { hub: string; at: number }[]
+  failures: { hub: string; askedAt: number; at: number }[]
   /** The redrives of this envelope alone that may have found it parked. */
   redrives: { peer: string; from: number; until: number }[]
   crossings: Crossing[]

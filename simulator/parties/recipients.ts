@@ -218,9 +218,10 @@ export class Webhook extends Recipient {
     const { history, plan } = this.world
     const number = numberOf(Buffer.from(payload, 'base64'))
     const message = history.envelopes[number]
+    const askedAt = history.now()
     await this.takeTime()
     const fails = message?.isPoison && plan.webhooks.maxAttempts !== undefined
-    if (fails) message.failures.push({ hub: this.id, at: history.now() })
+    if (fails) message.failures.push({ hub: this.id, askedAt, at: history.now() })
     else this.store(number)
     return new Response(null, { status: fails ? 500 : 204 })
   }
