@@ -30,6 +30,8 @@ export interface Parts {
   count: number
   /** Holds one part in memory while `use` runs. */
   withPart(index: number, use: (bytes: Uint8Array) => Promise<void>): Promise<void>
+  /** Throws if the parts may no longer be sent. It runs just before each is sent, which may be long after it was read. */
+  confirm?(): Promise<void>
 }
 
 export class PartUploader {
@@ -45,14 +47,15 @@ export class PartUploader {
     const lanes = isSlow ? 1 : Math.min(LANES.least + Math.floor(roundTripMs / LANES.msEach), LANES.most)
     await inLanes(indexes, lanes, (index) =>
       // Each lane has its own signal, because Node warns about more than ten listeners on one.
-      parts.withPart(index, (body) => this.#put(upload, index, body, AbortSignal.any(signal ? [signal] : []))),
+      parts.withPart(index, (body) => this.#put(parts, upload, index, body, AbortSignal.any(signal ? [signal] : []))),
     )
   }
 
-  async #put(upload: string, index: number, body: Uint8Array, outer: AbortSignal): Promise<void> {
+  async #put(parts: Parts, upload: string, index: number, body: Uint8Array, outer: AbortSignal): Promise<void> {
     const { receiver } = this
     const { clock, network } = receiver
     const headers = { authorization: `Bearer ${await receiver.token(outer)}`, [UPLOAD]: upload }
+    await parts.confirm?.()
     const [timeoutMs, startedAt] = [this.#timeoutMs, clock.elapsed()]
     const url = endpoint(receiver.url, `/v1/parts/${index}`)
     const put = (signal: AbortSignal) => exchange(network, url, { method: 'PUT', headers, body, signal })

@@ -45,6 +45,7 @@ test.each([
   ['a subscriber gets an envelope that a worker acknowledges during the wait after a restore', '182509'],
   ['a process that is frozen twice gets its frames in order', '182293'],
   ['an envelope behind an erased file does not overtake one that was before that file', '184847'],
+  ['a part that waits for a slow greeting is not sent once its file has been erased', '187478'],
 ])('%s', async (_, seed, ...options) => {
   expect((await simulate('--seeds', seed, ...options)).output).toMatch(/^1 of 1 seeds passed/)
 })

@@ -99,11 +99,17 @@ export class Payload {
     })
   }
 
+  /** Throws if the peer may no longer have the payload. */
+  async confirm(): Promise<void> {
+    const { shard, bearer, digest } = this.reading
+    if (!(await shard.read(bearer, digest))) throw notReleased()
+  }
+
   async *#part(manifest: Manifest, index: number, at: number): AsyncGenerator<Uint8Array> {
-    const { shard, storage, clock, bearer, digest } = this.reading
+    const { shard, storage, clock, digest } = this.reading
     const [file, [start, end]] = [this.released.file as StoredFile, spanOfPart(manifest, index)]
     const check = async (): Promise<number> => {
-      if (!(await shard.read(bearer, digest))) throw notReleased()
+      await this.confirm()
       return clock.elapsed()
     }
     let checkedAt = await check()
