@@ -46,6 +46,7 @@ test.each([
   ['a process that is frozen twice gets its frames in order', '182293'],
   ['an envelope behind an erased file does not overtake one that was before that file', '184847'],
   ['a part that waits for a slow greeting is not sent once its file has been erased', '187478'],
+  ['the audit of a period does not blame a gateway whose ledger is ahead of its clock', '186501'],
 ])('%s', async (_, seed, ...options) => {
   expect((await simulate('--seeds', seed, ...options)).output).toMatch(/^1 of 1 seeds passed/)
 })

@@ -13,6 +13,9 @@ import type { Copy } from './copies.js'
 import type { History } from './history.js'
 import { isVouched, wasHeldInTime } from './revocation.js'
 
+/** An export that ends longer than this before its head was signed may have been cut at a period's end. */
+const EXPORTING_MS = 1000
+
 /** The failures that show content to have outlived its erasure. */
 export const OUTLIVED: FailureCode[] = ['released-after-erasure', 'confirmation-contradicted']
 
@@ -85,7 +88,9 @@ function* askerErased(ask: Ask, history: History, { ledgers }: Context): Generat
   if (asksAt(history, by).some((own) => isJustified(own, history, ledgers))) return
   const since = takenAt(history, by).find(({ type }) => type === 'admitted')?.at ?? earliestOf(history)
   const message = `${by} signed this request, and its ledger records no request to erase its own copy. Ask it why.`
-  yield ledgers.mustHold(by, signing.at, at) && ledgers.covers(by, since, signing.at)
+  // A request is dated by its signer's clock. After a correction of that clock, the signer's entries have later dates.
+  const mayBeCutOff = ledgers.isCutWithin(by, signing.at, signing.at + SKEW_MS, EXPORTING_MS)
+  yield ledgers.mustHold(by, signing.at, at) && ledgers.covers(by, since, signing.at) && !mayBeCutOff
     ? { ...failure(ask, history, 'erasure-unrecorded', message), lackedBy: by }
     : untraced(by)
 }

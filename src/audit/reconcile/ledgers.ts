@@ -131,12 +131,14 @@ export class Ledgers {
     return isCovered === true && !this.restores.mayHide(gateway, first, last, topic)
   }
 
-  /** Whether the gateway's exports leave out some of the time from `first` through `last` that they could have held. */
-  isCutWithin(gateway: string, first: number, last: number): boolean {
+  /**
+   * Whether the gateway's exports leave out some of the time from `first` through `last` that they could have held. Even a
+   * whole export ends a little before its head is signed, so the last `marginMs` before that do not count.
+   */
+  isCutWithin(gateway: string, first: number, last: number, marginMs = SKEW_MS): boolean {
     if (this.restores.mayHide(gateway, first, last)) return true
     return (this.#ledgers.get(gateway)?.shards ?? []).some(({ exports, runs }) => {
-      // Even a whole export ends a little before its head is signed.
-      const exportedAt = Math.max(...runs.map((run) => Date.parse(run.last.head.at))) - SKEW_MS
+      const exportedAt = Math.max(...runs.map((run) => Date.parse(run.last.head.at))) - marginMs
       return (
         gapsIn(
           { since: first, until: Math.min(last + 1, exportedAt) },
