@@ -36,6 +36,9 @@ export const SENDING_MS = 500
 /** A pull that the network has repeated may still be waiting this much later. No worker gets what it leases. */
 const STRAY_PULL_MS = 25_000
 
+/** After a fault has ended, replicas see each other again within this time. */
+const MEETING_MS = 2000
+
 export class Queue {
   /** Names the queue's own copies of envelopes in the history. */
   readonly consumer: string
@@ -74,7 +77,8 @@ export class Queue {
     const { message, grantedFrom } = lease
     const extensions = this.answersTo(lease, 'extend').filter(({ doneAt }) => doneAt !== undefined)
     const deadline = Math.max(grantedFrom, ...extensions.map(({ arrivedAt }) => arrivedAt)) + terms.leaseMs
-    const mayBeAlone = history.episodesOf(['down', 'frozen', 'store'], [this.gateway], grantedFrom, deadline).length > 0
+    const mayBeAlone =
+      history.episodesOf(['down', 'frozen', 'store'], [this.gateway], grantedFrom - MEETING_MS, deadline).length > 0
     return Math.min(
       deadline - (mayBeAlone ? this.replicaSkewMs : 0),
       ...this.answersTo(lease, 'ack', 'retry', 'park').map(({ arrivedAt }) => arrivedAt),
