@@ -24,17 +24,18 @@ export class Deadlines {
   }
 
   /** One batch of the envelopes that are due by the clock (not by the ledger's time). Undefined if none is. */
-  async due(tx: Transaction): Promise<{ records: EnvelopeRecord[]; mayBeMore: boolean } | undefined> {
+  async due(tx: Transaction, steps: number): Promise<{ records: EnvelopeRecord[]; mayBeMore: boolean } | undefined> {
     const [{ store }, retentionMs] = [this.options, this.options.retentionMs()]
     const { clockTime: now, shard } = tx
     if ((await this.next(shard)) > now) return undefined
     const { lagMs = 0, through = 0 } = shard.unproven ?? {}
-    const stored = await store.dueForErasure(now - lagMs, retentionMs, ITEMS_PER_STEP)
-    if (lagMs > 0) stored.push(...(await store.dueForErasure(now, retentionMs, ITEMS_PER_STEP, through)))
+    const most = steps * ITEMS_PER_STEP
+    const stored = await store.dueForErasure(now - lagMs, retentionMs, most)
+    if (lagMs > 0) stored.push(...(await store.dueForErasure(now, retentionMs, most, through)))
     const isDue = (record: EnvelopeRecord): boolean =>
       record.size > 0 && erasureOf(record, retentionMs) <= (record.id > through ? now : now - lagMs)
     const records = [...(await tx.envelopes(stored.map(({ id }) => id))).values()].filter(isDue)
-    return { records, mayBeMore: stored.length >= ITEMS_PER_STEP }
+    return { records, mayBeMore: stored.length >= most }
   }
 
   /** Explains why content that is due by the clock has been kept, if any has. */

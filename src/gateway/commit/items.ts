@@ -55,10 +55,11 @@ export function changeItem(
 export async function stepOf<Each extends { id: number }>(
   tx: Transaction,
   records: Each[],
+  steps = 1,
 ): Promise<{ records: Each[]; items: FeedItem[] }> {
   const items: FeedItem[] = []
   let taken = 0
-  for (; taken < records.length && items.length < STEP.items; taken += STEP.recordsAtOnce)
+  for (; taken < records.length && items.length < steps * STEP.items; taken += STEP.recordsAtOnce)
     for (const item of await tx.itemsOf(records.slice(taken, taken + STEP.recordsAtOnce).map(({ id }) => id)))
       items.push(item)
   return { records: records.slice(0, taken), items }

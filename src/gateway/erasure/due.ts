@@ -11,11 +11,11 @@ const BYTES_PER_STEP = 1_048_576
 
 type Erased = EntryOf<'erased'>['envelopes'][number]
 
-/** Erases the content of as many of these envelopes as fit in one commit. Returns whether any are left. */
-export async function eraseDue(tx: Transaction, due: EnvelopeRecord[]): Promise<boolean> {
+/** Erases the content of as many of these envelopes as fit in this many steps. Returns whether any are left. */
+export async function eraseDue(tx: Transaction, due: EnvelopeRecord[], steps: number): Promise<boolean> {
   // Commit even if nothing turns out to be due, because a commit is what repairs a damaged page.
   tx.change()
-  const step = await stepOf(tx, inRuns(due, BYTES_PER_STEP, ({ size }) => size)[0] ?? [])
+  const step = await stepOf(tx, inRuns(due, steps * BYTES_PER_STEP, ({ size }) => size)[0] ?? [], steps)
   const feeds = groupBy(step.items, ({ envelope }) => envelope)
   const work = groupBy(await workOf(tx, step.items), ({ envelope }) => envelope)
 
