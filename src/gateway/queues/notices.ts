@@ -119,9 +119,12 @@ async function takeNewNotices(queue: WorkQueue): Promise<boolean> {
   const { tx, hub, progress } = queue
   const room = Math.min(MAX_UNANSWERED - progress.notices.length, ITEMS_PER_STEP)
   if (room <= 0 || progress.noticeCursor >= (tx.peer(hub).notices?.tail ?? 0)) return false
-  const { items, last, isEnd } = await tx.feed(hub, progress.noticeCursor, room, 'queued', 'notice')
+  // This commit may have queued a notice again, and the store does not list that one as queued yet.
+  const state = tx.changes.notices.has(hub) ? 'any' : 'queued'
+  const { items, last, isEnd } = await tx.feed(hub, progress.noticeCursor, room, state, 'notice')
   if (last === undefined) return false
-  const ours = (await withRecords(queue, items)).filter(({ record }) => isUntold(queue, record))
+  const queued = items.filter((notice) => notice.state === 'queued')
+  const ours = (await withRecords(queue, queued)).filter(({ record }) => isUntold(queue, record))
   const added = ours.map(({ notice: { position } }) => ({ position, first: 1, attempt: 0, until: 0 }))
   queue.update({ noticeCursor: last, notices: [...progress.notices, ...added] })
   return !isEnd
