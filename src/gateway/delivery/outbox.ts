@@ -2,14 +2,10 @@
 
 import { ensure, groupBy, sum } from '../../base/collections.js'
 import { WINDOW } from '../../client/protocol.js'
-import { isMendable } from '../../evidence/receipt.js'
-import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
 import { BEHIND_FILE, isSetAside } from '../../store/records.js'
-import { envelopesOf } from '../../store/store.js'
-import { isRecovering, orderingKeysOf, RECOVERING } from '../commit/items.js'
+import { isRecovering, RECOVERING } from '../commit/items.js'
 import type { Decide } from '../commit/writer.js'
 import type { ShardContext } from '../context.js'
-import { ITEMS_PER_STEP } from '../runtime.js'
 import {
   dropExpired,
   type FeedQuery,
@@ -20,12 +16,11 @@ import {
   type Read,
   readFeed,
 } from './feed.js'
-import { Followers } from './followers.js'
+import { LinkOrder } from './link-order.js'
 import { mayMove, mustWait, parkBehind } from './recovering.js'
 import { restamp } from './restamp.js'
-import { RetryGroups } from './retry-groups.js'
 import { type Parked, park, type Settlement, settle } from './settle.js'
-import { afterFiles, besideFiles, FEATURE_UNSUPPORTED, overtakenFiles } from './transfers.js'
+import { overtakenFiles } from './transfers.js'
 import { BacklogWindows, callsInWindow } from './windows.js'
 
 /** After a longer read, this process may have been frozen, and may not have heard of another replica's erasure. */
@@ -39,9 +34,7 @@ interface OutboxOptions extends ShardContext {
 export type OutboxContext = ShardContext & { outbox: Outbox }
 
 export class Outbox {
-  /** By peer. Built from the parked items the first time that the peer's link reads. */
-  readonly #groups = new Map<string, RetryGroups>()
-  readonly #followers = new Map<string, Followers>()
+  readonly #links = new Map<string, LinkOrder>()
   readonly #windows: BacklogWindows
   /** For the first envelope of each page, what `#version` was just before the page was read. */
   readonly #readAt = new WeakMap<Outgoing, string>()
@@ -52,12 +45,7 @@ export class Outbox {
 
   /** Milliseconds until `forLink` has a retry to offer. */
   retryIn(peer: string): number {
-    const state = this.options.writer.peer(peer)
-    const isFreed =
-      state.behindFiles && !this.#groups.get(peer)?.isTrying && this.#followersOf(peer).from(state) !== undefined
-    if (isFreed) return 0
-    if (this.#hasWaiting(peer)) return this.#groups.get(peer)?.dueIn ?? 0
-    return Number.POSITIVE_INFINITY
+    return this.#linkTo(peer).retryIn
   }
 
   /** How many envelopes a link may have in flight to the peer now. */
@@ -92,102 +80,13 @@ export class Outbox {
   }
 
   /** Whether the partner has answered for all that must reach it before this file. */
-  async isNext(peer: string, position: number): Promise<boolean> {
-    const { store, writer } = this.options
-    if ((await this.#firstQueued(peer, 0)) < position) return false
-    const [groups, [item]] = [await this.#groupsOf(peer), await store.items(peer, [position])]
-    const record = item && (await envelopesOf(store, [item])).get(item.envelope)
-    if (!item || !record) return !groups.isTrying
-    const isBehindRecovery = orderingKeysOf(item.sender, record).some((key) => writer.peer(peer).recovering?.[key])
-    return !groups.isTrying && !groups.codeFor(item, record) && !isBehindRecovery
+  isNext(peer: string, position: number): Promise<boolean> {
+    return this.#linkTo(peer).isNext(position)
   }
 
-  /** The position of the first queued envelope after this one, or infinity. Calls do not count. */
-  async #firstQueued(peer: string, after: number): Promise<number> {
-    const { store, writer } = this.options
-    const most = 1 + (writer.peer(peer).calls?.length ?? 0)
-    const queued = await store.items(peer, { after, most, state: 'queued' })
-    return queued.find(({ call }) => !call)?.position ?? Number.POSITIVE_INFINITY
-  }
-
-  /** The next page for a link: retries if any are due, and otherwise the sendable items after `query.after`. */
-  async forLink(peer: string, query: FeedQuery): Promise<Page> {
-    const groups = await this.#groupsOf(peer)
-    const nothing: Page = { items: [], position: query.after, gap: 0, exhausted: true }
-    for (let after = groups.roundFrom(); after !== undefined; after = groups.roundFrom()) {
-      const gate = (): Gate => {
-        const batch = new Map<string, number>()
-        return this.#forLinks(peer, (item, record) => (item.retry ? groups.choose(item, record, batch) : 'pass'))
-      }
-      const { page, chosen } = await this.#read(peer, { ...query, after, only: 'parked' }, gate)
-      // There is no room for the next one until something is acknowledged.
-      if (page.position === after && !page.exhausted) return nothing
-      groups.sent(chosen, page.position, page.exhausted)
-      for (const item of page.items) item.gap = 0
-      if (page.items.length > 0) return { ...nothing, items: page.items }
-      await this.options.nextTurn()
-    }
-    if (groups.isTrying) return nothing
-
-    const unlessRefused: Gate = (item, record) => {
-      const hold = groups.codeFor(item, record)
-      return hold ? { hold } : 'send'
-    }
-    const freed = await this.#afterFiles(peer, query, unlessRefused)
-    if (freed) return { ...nothing, items: freed }
-    const gate: Gate = (item, record) => {
-      if (item.retry) return 'pass'
-      return item.state === 'queued' ? unlessRefused(item, record) : 'send'
-    }
-    const { page } = await this.#read(peer, query, () => this.#forLinks(peer, gate))
-    if (page.items.length > 0 || page.position === query.after) return page
-    // The envelopes that were set aside may have been waiting for queued ones that cannot be sent.
-    return { ...page, items: (await this.#afterFiles(peer, { ...query, after: page.position }, unlessRefused)) ?? [] }
-  }
-
-  /** The next envelopes that were set aside behind files. Returns undefined if queued envelopes may be sent. */
-  async #afterFiles(peer: string, query: FeedQuery, inner: Gate): Promise<Outgoing[] | undefined> {
-    const { writer, nextTurn } = this.options
-    const followers = this.#followersOf(peer)
-    for (
-      let after = followers.from(writer.peer(peer));
-      after !== undefined;
-      after = followers.from(writer.peer(peer))
-    ) {
-      // A file that was erased or has expired did not wait for the envelopes before it, so those may still be unsent.
-      const unsent = await this.#firstQueued(peer, query.after)
-      let [state, hasMetUnsent] = [writer.peer(peer), false]
-      const gate = (): Gate => {
-        state = writer.peer(peer)
-        const next = afterFiles(state, inner)
-        return (item, record) => {
-          hasMetUnsent = item.position > unsent
-          return hasMetUnsent ? 'stop' : next(item, record)
-        }
-      }
-      const { page } = await this.#read(peer, { ...query, after, only: 'parked' }, gate)
-      // A file that arrived during the read may have freed envelopes before `after`, which must go first.
-      if (after > 0 && followers.from(state) !== after) continue
-      if (hasMetUnsent && page.items.length === 0) return undefined
-      if (page.position === after && !page.exhausted) return []
-      followers.sent(page, state)
-      if (page.items.length > 0) return page.items.map((item) => Object.assign(item, { gap: 0 }))
-      await nextTurn()
-    }
-    return followers.isSending ? [] : undefined
-  }
-
-  #forLinks(id: string, inner: Gate): Gate {
-    const { setup, writer } = this.options
-    const { gateway, links } = setup().peer(id)
-    if (gateway) return besideFiles(writer.peer(id), inner)
-    if (!links.some(({ refusesFiles }) => refusesFiles)) return inner
-    return (item, record) =>
-      record.file && item.state === 'queued' ? { hold: FEATURE_UNSUPPORTED } : inner(item, record)
-  }
-
-  #followersOf(peer: string): Followers {
-    return ensure(this.#followers, peer, () => new Followers())
+  /** The next page for a link. */
+  forLink(peer: string, query: FeedQuery): Promise<Page> {
+    return this.#linkTo(peer).next(query)
   }
 
   /**
@@ -240,29 +139,27 @@ export class Outbox {
       losses,
     )
     this.#noteParked(peer, 'parked', parked)
-    this.#groups.get(peer)?.answered(answered)
-    this.#followers.get(peer)?.answered(answered)
-    if (this.#groups.has(peer)) this.options.changed()
+    this.#links.get(peer)?.answered(answered)
   }
 
   /** Call when the envelopes that a link has in flight will get no answer. */
   abandon(peer: string): void {
-    this.#groups.get(peer)?.abandon()
-    this.#followers.get(peer)?.abandon()
+    this.#links.get(peer)?.abandon()
   }
 
   /** Retries the parked envelopes of one peer, or of all peers, at once. */
   retryNow(peer?: string): void {
-    for (const [id, groups] of this.#groups) if ((peer ?? id) === id) groups.hurry(true)
+    for (const [id, link] of this.#links) if ((peer ?? id) === id) link.hurry(true)
     this.options.changed()
   }
 
   /** Call after a commit with an unknown outcome, or when another process may have served the peer in the meantime. */
   forgetRetryGroups(peer?: string): void {
-    for (const known of [this.#groups, this.#followers]) {
-      if (peer === undefined) known.clear()
-      else known.delete(peer)
-    }
+    for (const [id, link] of this.#links) if ((peer ?? id) === id) link.forget()
+  }
+
+  #linkTo(peer: string): LinkOrder {
+    return ensure(this.#links, peer, () => new LinkOrder(peer, (...read) => this.#read(peer, ...read), this.options))
   }
 
   /** A stamp made before the ledger's time was reset may be dated in the future. It would stop a hub that verifies stamps. */
@@ -337,44 +234,14 @@ export class Outbox {
     // An envelope that is queued again for a partner that has lost it may already have newer ones behind it.
     const recovering = held?.filter(({ code }) => code === RECOVERING) ?? []
     if (recovering.length > 0) await parkBehind(this.options.writer, peer, recovering)
-    if (writes.hold.some(([, code]) => !isSetAside({ code }))) this.#groups.get(peer)?.hurry()
+    if (writes.hold.some(([, code]) => !isSetAside({ code }))) this.#links.get(peer)?.hurry()
   }
 
   #noteParked(peer: string, event: 'parked' | 'withheld', parked: Parked[]): void {
-    for (const { item, record, code } of event === 'parked' ? parked : [])
-      if (record && !item.call && isMendable(code) && !this.#isTransfer(item))
-        this.#groups.get(peer)?.add(item, record, code)
+    if (event === 'parked') this.#links.get(peer)?.parked(parked)
     const news = parked.filter((each) => each.isNews && !isSetAside(each))
     for (const [code, { length: count }] of groupBy(news, (each) => each.code))
       this.options.log(code === 'content-damaged' ? 'error' : 'warn', event, { peer, code, count })
-  }
-
-  #isTransfer({ peer, position }: FeedItem): boolean {
-    return this.options.writer.peer(peer).transfers?.some((each) => each.position === position) ?? false
-  }
-
-  #hasWaiting(peer: string): boolean {
-    return Object.keys(this.options.writer.peer(peer).retrying).length > 0
-  }
-
-  async #groupsOf(peer: string): Promise<RetryGroups> {
-    const { store, clock } = this.options
-    const isNeeded = this.#hasWaiting(peer)
-    const known = this.#groups.get(peer)
-    if (known && isNeeded) return known
-
-    const groups = new RetryGroups(clock)
-    for (let after = isNeeded ? 0 : undefined; after !== undefined; ) {
-      const items = await store.items(peer, { after, most: ITEMS_PER_STEP, state: 'parked' })
-      const records = await envelopesOf(store, items)
-      for (const item of items.filter(({ retry, envelope }) => retry && records.has(envelope)))
-        if (!isSetAside(item) && !this.#isTransfer(item))
-          groups.add(item, records.get(item.envelope) as EnvelopeRecord, item.code ?? '')
-      after = items.at(-1)?.position
-    }
-    groups.hurry(true)
-    this.#groups.set(peer, groups)
-    return groups
   }
 }
 
