@@ -7,17 +7,13 @@ import type { ShardTime } from './clock/shard-time.js'
 import type { Transaction } from './commit/transaction.js'
 import type { OutboxContext } from './delivery/outbox.js'
 import { requeueSkipped } from './delivery/skipped.js'
-import { eraseDue } from './erasure/due.js'
+import { eraseDue, stepsInCommit } from './erasure/due.js'
+import { ITEMS_PER_STEP } from './runtime.js'
 
 /** What falls due close together is erased in one commit. */
 const ERASE_EVERY_MS = 500
 /** The delay between an erasure and the scrub of the write-ahead log. Erasures within it share one scrub. */
 const SCRUB_MS = 2000
-/**
- * Only the leader erases, while every replica admits. So under full load, one step in each of the leader's commits would not
- * keep up. Once erasure is `ms` behind, each commit takes several steps.
- */
-const BEHIND = { ms: 5000, steps: 8 }
 const AFTER_FAULT_MS = 5000
 /** An idle store is still written this often, so that a start can tell a long stop from a clock that has jumped. */
 const ALIVE_MS = 6 * 3_600_000
@@ -133,11 +129,12 @@ export class Maintenance {
   /** Returns whether more may be due. */
   async #eraseBatch(tx: Transaction): Promise<boolean> {
     await endOverdueCalls(tx)
-    const { time, cluster, writer } = this.options
-    const isBehind = cluster.isShared && !writer.hasFailed && tx.clockTime - (await time.deadlines.next()) > BEHIND.ms
-    const steps = isBehind ? BEHIND.steps : 1
-    const due = await time.deadlines.due(tx, steps)
-    await failExpiring(tx, due?.records ?? [])
-    return due !== undefined && ((await eraseDue(tx, due.records, steps)) || due.mayBeMore)
+    const { store, time } = this.options
+    const lateMs = tx.clockTime - (await time.deadlines.next(tx.shard))
+    if (lateMs < 0) return false
+    const steps = await stepsInCommit(lateMs, store)
+    const due = await time.deadlines.due(tx, steps * ITEMS_PER_STEP)
+    await failExpiring(tx, due.records)
+    return (await eraseDue(tx, due.records, steps)) || due.mayBeMore
   }
 }

@@ -1,9 +1,11 @@
-// A gateway wakes for its background work only when some can be done.
+// A gateway wakes for its background work only when some can be done, and catches up when it is behind.
 import { expect, onTestFinished, test, vi } from 'vitest'
+import { Transaction } from '../../src/gateway/commit/transaction.js'
 import { Host } from '../../src/gateway/host.js'
 import { callers, echoService, serviceAt } from '../support/calls.js'
 import { eventually } from '../support/environment.js'
-import { YEAR } from '../support/scenario.js'
+import { single } from '../support/gateway.js'
+import { numbered, YEAR } from '../support/scenario.js'
 
 test('a call that is overdue, and cannot be ended yet, does not keep the gateway busy', async () => {
   const service = await echoService(() => undefined)
@@ -19,4 +21,22 @@ test('a call that is overdue, and cannot be ended yet, does not keep the gateway
   acme.clock.step(-YEAR)
   expect(tick.mock.calls.length).toBeGreaterThan(0)
   expect(tick.mock.calls.length).toBeLessThan(10)
+})
+
+test.each([
+  { lateMs: 1000, commits: [500, 500, 200] },
+  { lateMs: 10_000, commits: [1200] },
+])('erasure that is $lateMs ms behind takes commits of $commits envelopes', async ({ lateMs, commits }) => {
+  const gateway = await single()
+  await gateway.send('acme.hub', numbered(1200, 0, { ttl_seconds: 60 }))
+  const append = vi.spyOn(Transaction.prototype, 'append')
+  onTestFinished(() => append.mockRestore())
+  gateway.clock.pass(60_000 + lateMs)
+  await gateway.expectPeer('acme.hub', { stored_bytes: 0 })
+  const erased = new Map()
+  for (const [index, [type, { envelopes }]] of append.mock.calls.entries()) {
+    const tx = append.mock.contexts[index]
+    if (type === 'erased') erased.set(tx, (erased.get(tx) ?? 0) + envelopes.length)
+  }
+  expect([...erased.values()]).toEqual(commits)
 })

@@ -6,7 +6,6 @@ import { isoTime } from '../../base/time.js'
 import { type EnvelopeRecord, erasureOf } from '../../store/records.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { ShardContext } from '../context.js'
-import { ITEMS_PER_STEP } from '../runtime.js'
 
 export class Deadlines {
   constructor(private readonly options: Omit<ShardContext, 'time'>) {}
@@ -23,13 +22,11 @@ export class Deadlines {
     return unproven ? Math.min(next + unproven.lagMs, await store.nextErasure(retentionMs(), unproven.through)) : next
   }
 
-  /** One batch of the envelopes that are due by the clock (not by the ledger's time). Undefined if none is. */
-  async due(tx: Transaction, steps: number): Promise<{ records: EnvelopeRecord[]; mayBeMore: boolean } | undefined> {
+  /** One batch of the envelopes that are due by the clock (not by the ledger's time). */
+  async due(tx: Transaction, most: number): Promise<{ records: EnvelopeRecord[]; mayBeMore: boolean }> {
     const [{ store }, retentionMs] = [this.options, this.options.retentionMs()]
     const { clockTime: now, shard } = tx
-    if ((await this.next(shard)) > now) return undefined
     const { lagMs = 0, through = 0 } = shard.unproven ?? {}
-    const most = steps * ITEMS_PER_STEP
     const stored = await store.dueForErasure(now - lagMs, retentionMs, most)
     if (lagMs > 0) stored.push(...(await store.dueForErasure(now, retentionMs, most, through)))
     const isDue = (record: EnvelopeRecord): boolean =>

@@ -5,7 +5,7 @@ import { BEHIND_FILE, copyItem, type EnvelopeRecord, type FeedItem, isSetAside }
 import { addTo } from '../../store/state.js'
 import type { Transaction } from './transaction.js'
 
-const STEP = { items: 2048, recordsAtOnce: 16 }
+const STEP = { items: 2048, recordsInGroup: 16 }
 
 /** The code of an item that is parked after a restore. */
 export const RECOVERING = 'recovering'
@@ -55,13 +55,17 @@ export function changeItem(
 export async function stepOf<Each extends { id: number }>(
   tx: Transaction,
   records: Each[],
-  steps = 1,
 ): Promise<{ records: Each[]; items: FeedItem[] }> {
   const items: FeedItem[] = []
+  const itemsInGroup = STEP.recordsInGroup * tx.knownPeers.length
   let taken = 0
-  for (; taken < records.length && items.length < steps * STEP.items; taken += STEP.recordsAtOnce)
-    for (const item of await tx.itemsOf(records.slice(taken, taken + STEP.recordsAtOnce).map(({ id }) => id)))
-      items.push(item)
+  while (taken < records.length && items.length < STEP.items) {
+    // A read may be a round trip to the database. So it takes all the groups that would fit if they went to every peer.
+    const groups = Math.max(1, Math.floor((STEP.items - items.length) / itemsInGroup))
+    const next = records.slice(taken, taken + groups * STEP.recordsInGroup)
+    for (const item of await tx.itemsOf(next.map(({ id }) => id))) items.push(item)
+    taken += next.length
+  }
   return { records: records.slice(0, taken), items }
 }
 
