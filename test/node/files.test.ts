@@ -1,7 +1,7 @@
 // Files through the library, and with each kind of recipient.
 import { execFileSync } from 'node:child_process'
 import { once } from 'node:events'
-import { writeFileSync } from 'node:fs'
+import { cpSync, renameSync, writeFileSync } from 'node:fs'
 import { open } from 'node:fs/promises'
 import { request } from 'node:http'
 import { connect } from 'node:net'
@@ -313,4 +313,16 @@ test('a gateway that starts with the wrong folder of files says so, until that i
     expect((await gateway.admin('status')).problems.map(({ code }) => code)).toEqual(codes)
   }
   expect(gateway.logs.filter(({ event }) => event === 'files-unavailable')).toHaveLength(1)
+})
+
+test('a gateway notices without a restart that its files have been put back', async () => {
+  const gateway = await single()
+  const digest = await publishParts(gateway, smallFile())
+  const problems = async () => (await gateway.admin('status')).problems.map(({ code }) => code)
+  const [{ filesDir }, away] = [gateway.folder, join(scratch(), 'files')]
+  renameSync(filesDir, away)
+  expect(await fetchPayload(gateway, 'acme.reader', digest)).toMatchObject({ code: 'files-unavailable' })
+  expect(await problems()).toEqual(['files-unavailable'])
+  cpSync(away, filesDir, { recursive: true })
+  await eventually(async () => expect(await problems()).toEqual([]), 120_000, 1000)
 })

@@ -1,6 +1,7 @@
 // Replicas that share their files in a bucket on a real S3 server.
-import { describe, expect, test } from 'vitest'
-import { eventually, stampgate } from '../support/environment.js'
+import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { FolderBucket } from '../../src/node/folder-bucket.js'
+import { eventually, scratch, stampgate } from '../support/environment.js'
 import { erase } from '../support/erasure.js'
 import {
   bytesOf,
@@ -27,6 +28,29 @@ test('a replica with a folder of its own says so, and takes no part for lost', a
   expect((await fetchPayload(gateway, 'acme.reader', digest)).bytes).toEqual(file.bytes)
   for (const replica of [other, gateway])
     expect((await replica.admin('status')).problems).toMatchObject([{ code: 'files-unavailable' }])
+})
+
+test('replicas that take their first files at the same moment both go on serving them', async () => {
+  const gateway = await single({ files: scratch() })
+  const other = await (await replicaOf(gateway)).start()
+  const { put } = FolderBucket.prototype
+  const held = []
+  const slowPut = vi.spyOn(FolderBucket.prototype, 'put').mockImplementationOnce(async function (...args) {
+    await new Promise((resolve) => held.push(resolve))
+    return put.apply(this, args)
+  })
+  onTestFinished(() => slowPut.mockRestore())
+  const files = [1, 2].map((seed) => smallFile(2 * PART, { seed }))
+  const overtaken = other.post('acme.hub', files[0].envelope)
+  await eventually(() => expect(held).toHaveLength(1))
+  const digest = await publishParts(gateway, files[1])
+  held[0]()
+  await overtaken
+  await publishParts(other, files[0])
+  for (const replica of [other, gateway]) {
+    expect((await fetchPayload(replica, 'acme.reader', digest)).bytes).toEqual(files[1].bytes)
+    await eventually(async () => expect((await replica.admin('status')).problems).toEqual([]))
+  }
 })
 
 describe.skipIf(!hasS3())('on S3', () => {

@@ -1,10 +1,8 @@
-// A random marker ties a shard to the bucket that holds its files. If processes share a store and each has its own folder,
-// all but one find another marker there, and so does a gateway whose `files` setting has changed. Without this check, they
-// would take every part for lost.
+// A marker is an object with a random name, which ties a shard to the bucket that holds its files. The store records one marker.
+// If processes share a store and each has its own folder, all but one do not find it, and neither does a gateway whose `files`
+// setting has changed. Without this check, they would take every part for lost.
 
 import { utf8 } from '#primitives'
-import { allOf } from '../../base/bytes.js'
-import { decodeText } from '../../base/json.js'
 import { Refusal } from '../../base/refusal.js'
 import type { Bucket } from '../../store/bucket.js'
 import type { FilesState } from '../../store/state.js'
@@ -13,42 +11,49 @@ import type { ShardContext } from '../context.js'
 import type { Runtime } from '../runtime.js'
 
 export class Marker {
-  /** The last read, and when it began. Concurrent requests share it, so that they do not write different markers. */
-  #read?: { marker: Promise<string>; at: number }
-  /** The marker that this process last found. */
-  #found?: string
+  /** The last listing of the bucket's markers, and when it began. Concurrent requests share it. */
+  #listing?: { markers: Promise<string[]>; at: number }
+  /** The markers that this process last found. Replicas that take their first files at the same moment each write one. */
+  #found?: string[]
 
   constructor(private readonly context: ShardContext) {}
 
-  /** Returns the marker in this process's bucket. Throws if the shard has files under another marker. */
+  /** Returns a marker that is in this process's bucket. Throws if the shard has files, and their marker is not there. */
   async confirm(maxAgeMs = 5000): Promise<string> {
     const { clock, writer, log } = this.context
-    if (!this.#read || clock.elapsed() - this.#read.at >= maxAgeMs) {
-      this.#read = { marker: this.#readOrWrite(), at: clock.elapsed() }
-      this.#read.marker.catch(() => (this.#read = undefined))
-    }
-    const marker = await this.#read.marker
     await writer.catchUp()
-    const isNews = this.#found !== marker
-    this.#found = marker
+    // An earlier listing may lack the marker only because another replica has written it since.
+    if (!this.#listing || this.problem || clock.elapsed() - this.#listing.at >= maxAgeMs) {
+      this.#listing = { markers: this.#listOrWrite(), at: clock.elapsed() }
+      this.#listing.markers.catch(() => (this.#listing = undefined))
+    }
+    const found = await this.#listing.markers
+    const isNews = String(this.#found) !== String(found)
+    this.#found = found
     const { problem } = this
     if (problem && isNews) log('error', 'files-unavailable', { error: problem.message })
     if (problem) throw problem
-    return marker
+    return this.#chosenFrom(found)
   }
 
-  /** Set if the bucket, when it was last read, was not the one with the shard's files. */
+  /** Set if the bucket, when it was last listed, was not the one with the shard's files. */
   get problem(): Refusal | undefined {
-    return this.#found === undefined ? undefined : otherBucket(filesOf(this.context.writer), this.#found)
+    return this.#found && otherBucket(filesOf(this.context.writer), this.#chosenFrom(this.#found))
   }
 
-  async #readOrWrite(): Promise<string> {
-    const [bucket, name] = [requireBucket(this.context), `${this.context.store.id}/marker`]
-    const stored = await bucket.get(name, 0)
-    if (stored) return decodeText(await allOf(stored))
-    const marker = crypto.randomUUID()
-    await bucket.put(name, [utf8(marker)])
-    return marker
+  #chosenFrom(found: string[]): string {
+    const { marker } = filesOf(this.context.writer)
+    return found.find((each) => each === marker) ?? (found[0] as string)
+  }
+
+  /** No marker is ever overwritten, because the store may already have recorded it. */
+  async #listOrWrite(): Promise<string[]> {
+    const [bucket, folder] = [requireBucket(this.context), this.context.store.id]
+    const stored = await bucket.names(folder)
+    if (stored.length > 0) return stored.toSorted()
+    const marker = `marker-${crypto.randomUUID()}`
+    await bucket.put(`${folder}/${marker}`, [utf8(marker)])
+    return [marker]
   }
 }
 

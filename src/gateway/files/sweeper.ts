@@ -40,7 +40,8 @@ export class Sweeper implements Sender<Task> {
     if (cluster.leads && (ended.length > 0 || uploads.some((upload) => endOf(upload) <= clock.now()))) yield 'sweep'
     else if (cluster.leads && uploads.some((upload) => isStalled(upload, clock.now()))) yield 'room'
     const isDue = cluster.leads && writer.shard.files && Math.abs(clock.now() - searchedAt) > SEARCH_MS
-    if (isDue || !(hibernates || this.#hasSearched)) yield 'search'
+    // A search begins by confirming the marker, so the gateway notices by itself when its files are back.
+    if (isDue || this.marker.problem || !(hibernates || this.#hasSearched)) yield 'search'
   }
 
   async send(key: Task): Promise<Outcome> {
