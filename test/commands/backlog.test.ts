@@ -1,9 +1,10 @@
 import { expect, test } from 'vitest'
 import { formsOfText, foundInStore } from '../support/data-folder.js'
 import { bin, eventually, jsonLines, launch, printed, program, stampgate } from '../support/environment.js'
-import { single, unstartedPair } from '../support/gateway.js'
+import { pair, single, unstartedPair } from '../support/gateway.js'
 import { unsigned } from '../support/parties.js'
 import { auditClean, HOUR } from '../support/scenario.js'
+import { copyStore } from '../support/witnessing.js'
 
 const TEXT = 'not to be kept!'
 const isStored = (gateway) => foundInStore(gateway, formsOfText(TEXT)).length > 0
@@ -66,5 +67,30 @@ test.runIf(process.platform === 'linux' && program('script'))(
     terminal.child.stdin.end('y\n')
     expect(await terminal.exited).toBe(0)
     await gateway.expectPeer('acme.reader', { discarded: 2, backlog: 1 })
+  },
+)
+
+test.runIf(process.platform === 'linux' && program('script'))(
+  'redrive asks before it overrides a recovery',
+  async () => {
+    const { acme, globex } = await pair()
+    await acme.send('acme.hub', [unsigned()])
+    await acme.expectPeer(globex.id, { delivered: 1 })
+    const putBack = await copyStore(globex)
+    await globex.resume().then(() => acme.send('acme.hub', [unsigned()]))
+    await acme.expectPeer(globex.id, { delivered: 2 })
+    await Promise.all([acme.stop(), globex.stop()])
+    await putBack().then(() => globex.resume())
+    await globex.expectPeer('globex.hub', { parked: 1 })
+    const command = `${process.execPath} ${bin('stampgate')} --dir ${globex.folder.dir} redrive`
+    for (const [answer, code, parked] of [
+      ['n', 1, 1],
+      ['y', 0, 0],
+    ]) {
+      const terminal = launch('script', ['-qec', command, '/dev/null'], { isTypedTo: true })
+      await printed(terminal, (text) => /waits for acme.gateway .* erased content/.test(text))
+      terminal.child.stdin.end(`${answer}\n`)
+      expect([await terminal.exited, (await globex.peer('globex.hub')).parked]).toEqual([code, parked])
+    }
   },
 )
