@@ -4,6 +4,7 @@ import { html } from 'hono/html'
 import { number, plural } from '../base/text.js'
 import type { EntryOf } from '../evidence/entry.js'
 import { type Operator, operatorInWords } from '../evidence/operator.js'
+import { RECOVERING } from '../gateway/commit/items.js'
 import type { Cause } from '../gateway/delivery/backlog.js'
 import type { Gateway } from '../gateway/gateway.js'
 import type { PeerStatus } from '../gateway/operations/status.js'
@@ -13,21 +14,29 @@ import { causeIn, countIn, type Query, queryFor } from './query.js'
 
 export const READ_ONLY_NOTE = html`<p class="dim">To redrive or discard, sign in with the role <code>operator</code>.</p>`
 
+/** What the dialog tells the operator before an action that cannot be taken back. */
+const CONSEQUENCES = {
+  discard: 'This cannot be undone. The ledger records it, and an audit counts it as a loss.',
+  redrive:
+    'The store has been restored, and a partner has not yet reported which envelopes were erased. A redrive may deliver content that was erased elsewhere. The ledger records it.',
+}
+
 export function actionsOnCause(context: Context, peer: PeerStatus, cause: Cause): Html | false {
   if (peer.state === 'removed') return false
   const { count, words } = waitingFor(peer, { cause })
-  const question = `Discard ${words} parked for ${peer.id} as ${cause.code}?`
+  const what = `${words} parked for ${peer.id} as ${cause.code}`
+  const choice = { query: { ...queryFor(cause), ...seen(context, count) }, count, what }
   return row(
     context,
-    html`${redrive(peer, { ...queryFor(cause), ...seen(context, count) }, `Redrive${all(count)}`)}${discard({ ...queryFor(cause), ...seen(context, count) }, `Discard${all(count)}…`, question)}<span class="dim">Redrive sends them again now. Discard drops them permanently.</span>`,
+    html`${redrive(peer, choice, cause.code)}${discard(choice)}<span class="dim">Redrive sends them again now. Discard drops them permanently.</span>`,
   )
 }
 
 /** For all that waits for a peer that has been removed, parked or not. */
 export function actionsOnRemoved(context: Context, peer: PeerStatus): Html {
   const { count, words } = waitingFor(peer)
-  const question = `Discard everything that waits for ${peer.id}, ${words}?`
-  return row(context, discard({ peer: peer.id, ...seen(context, count) }, `Discard${all(count)}…`, question))
+  const what = `everything that waits for ${peer.id}, ${words}`
+  return row(context, discard({ query: { peer: peer.id, ...seen(context, count) }, count, what }))
 }
 
 /** Buttons for one envelope. If a link retries it, there is no Redrive, because it cannot go ahead of the others. */
@@ -35,11 +44,11 @@ export function actionsOnOne(
   context: Context,
   peer: PeerStatus,
   { digest, messageId }: { digest: string; messageId: string },
-  retries: boolean,
+  { code, retries }: Partial<Cause>,
 ): Html {
-  const question = `Discard ${spelt(messageId)} for ${peer.id}?`
-  const which = { digest, ...seen(context, 1) }
-  return html`${!retries && redrive(peer, which, 'Redrive')}${discard({ peer: peer.id, ...which }, 'Discard…', question)}`
+  const what = `${spelt(messageId)} for ${peer.id}`
+  const choice = { query: { peer: peer.id, digest, ...seen(context, 1) }, count: 1, what }
+  return html`${!retries && redrive(peer, choice, code)}${discard(choice)}`
 }
 
 /**
@@ -134,14 +143,24 @@ function row({ mayAct }: Context, buttons: Html): Html {
   return mayAct ? html`<div class="row">${buttons}</div>` : READ_ONLY_NOTE
 }
 
-function redrive({ id, state }: PeerStatus, which: Record<string, string>, label: string): Html | false {
-  return state !== 'removed' && button('redrive', { peer: id, ...which }, label)
+/** The envelopes that a button acts on. `what` names them in the dialog's question. */
+interface Choice {
+  query: Record<string, string>
+  count: number
+  what: string
 }
 
-function discard(which: Record<string, string>, label: string, question: string): Html {
-  return button('discard', which, label, question)
+/** It asks first only during a recovery, when it overrides the wait that keeps erased content from being delivered. */
+function redrive({ state }: PeerStatus, choice: Choice, code?: string): Html | false {
+  return state !== 'removed' && button('redrive', 'Redrive', choice, code === RECOVERING)
 }
 
-function button(action: string, query: Record<string, string>, label: string, question = ''): Html {
-  return html`<button data-key="${action}" data-action="${action}" data-query="${String(new URLSearchParams(query))}" data-question="${question}">${label}</button>`
+function discard(choice: Choice): Html {
+  return button('discard', 'Discard', choice, true)
+}
+
+function button(action: keyof typeof CONSEQUENCES, verb: string, { query, count, what }: Choice, asks: boolean): Html {
+  const dialog =
+    asks && html` data-question="${verb} ${what}?" data-consequence="${CONSEQUENCES[action]}" data-verb="${verb}"`
+  return html`<button data-key="${action}" data-action="${action}" data-query="${String(new URLSearchParams(query))}"${dialog}>${verb}${all(count)}${asks && '…'}</button>`
 }

@@ -22,9 +22,14 @@ export function decisions(shards: Latest[], only?: Outcome): Html {
   const envelopes: Latest['envelopes'] = Object.assign({}, ...shards.map((shard) => shard.envelopes))
   const entries = shards.flatMap((shard) => shard.entries).sort((a, b) => b.at.localeCompare(a.at))
   const failed = new Set(entries.flatMap((entry) => (entry.type === 'call-failed' ? entry.digest : [])))
+  const erasures = new Map(
+    entries.flatMap((entry) => (entry.type === 'erasure-asked' ? [[erasureOf(entry), entry]] : [])),
+  )
   const rows = entries
     // A call that has failed is one row, so that its request does not look like a success.
     .filter((entry) => entry.type !== 'admitted' || !failed.has(entry.digest))
+    // A request to erase a person has an entry in each shard, and another whenever it is passed on.
+    .filter((entry) => entry.type !== 'erasure-asked' || erasures.get(erasureOf(entry)) === entry)
     .flatMap((entry) =>
       decisionsIn(entry, envelopes).map(({ subject, outcome }) =>
         envelopeRow(entry.hash, subject, time(entry.at), outcome),
@@ -39,6 +44,10 @@ export function decisions(shards: Latest[], only?: Outcome): Html {
       html`<a href="${linkTo('decisions', outcome ? { outcome } : {})}" aria-current="${String(outcome === only)}">${outcome ?? 'all'}</a>`,
   )
   return html`<section data-key="decisions" data-pauses><h2>Latest decisions</h2><nav class="row filters" aria-label="Outcome">${filters}</nav>${body}</section>`
+}
+
+function erasureOf({ digest, origin, by }: EntryOf<'erasure-asked'>): string {
+  return `${digest} ${origin} ${by}`
 }
 
 function decisionsIn(entry: Entry, envelopes: Latest['envelopes']): Decision[] {
@@ -57,7 +66,7 @@ function decisionsIn(entry: Entry, envelopes: Latest['envelopes']): Decision[] {
         outcome: refusal(entry.from, code),
       }))
     case 'call-failed': {
-      const words = text(callInWords(outcomeOfFailure(entry)))
+      const words = text(callInWords(outcomeOfFailure(entry, known?.streamed)))
       return entry.code === 'cancelled' ? one('idle', 'call cancelled', words) : one('bad', 'call failed', words)
     }
     case 'parked':

@@ -1,6 +1,6 @@
 // The troubles that are about particular envelopes. Each card lists the first few, with links to their traces.
 import { html } from 'hono/html'
-import { sum } from '../base/collections.js'
+import { groupBy, sum } from '../base/collections.js'
 import { plural } from '../base/text.js'
 import type { CallFailure } from '../evidence/call-failure.js'
 import { callInWords, outcomeOfFailure } from '../evidence/call-outcome.js'
@@ -37,7 +37,7 @@ export function ofCalls({ incidents, status }: Context): Found {
       request ?? 1,
       time(entry.at),
       name(holderOf({ entry, request })),
-      text(callInWords(outcomeOfFailure(entry))),
+      text(callInWords(outcomeOfFailure(entry, request?.streamed))),
     ),
   )
   return [
@@ -81,13 +81,17 @@ export function ofExpiries({ incidents, status }: Context): Found {
 
 /** An erasure that has had no answer is trouble only once it is `patienceMs` old. */
 export function ofErasures({ incidents, now }: Context, peer: PeerStatus, patienceMs: number): Found {
-  const open = incidents.flatMap(({ erasures }) => erasures).filter((each) => each.peer === peer.id)
+  const inShards = incidents.flatMap(({ erasures }) => erasures).filter((each) => each.peer === peer.id)
+  // A request to erase a person is open in each shard that had the person's data.
+  const open = [...groupBy(inShards, ({ digest, isUnable }) => `${digest} ${isUnable}`).values()].flatMap((same) =>
+    same.slice(0, 1),
+  )
   const unable = open.filter(({ isUnable }) => isUnable)
   const overdue = open.filter(({ isUnable, askedAt }) => !isUnable && now - askedAt > patienceMs)
   const detailOf = (some: typeof open): Html => {
     const rows = some.map((each) =>
       envelopeRow(
-        each.messageId,
+        each.digest,
         each,
         time(each.askedAt),
         each.code ? reason(each.code) : 'Its trace says who has yet to answer.',
@@ -111,6 +115,21 @@ export function ofErasures({ incidents, now }: Context, peer: PeerStatus, patien
       detail: detailOf(overdue),
     },
   ]
+}
+
+/** Partners send again what they had sent, but nobody else knows what the gateway's own hubs had published. */
+export function ofLostHistory({ incidents }: Context): Found[number] {
+  const losses = incidents.flatMap(({ lostHistory }) => lostHistory ?? [])
+  if (losses.length === 0) return undefined
+  const [since, at] = [Math.min(...losses.map((loss) => loss.since)), Math.max(...losses.map((loss) => loss.at))]
+  return {
+    tone: 'warn',
+    subject: 'The gateway',
+    state: 'has lost history from its store',
+    ofMany: 'losses of history',
+    detail: html`<p>The store was restored or replaced, and may lack what happened ${since > 0 ? html`between ${time(since)} and` : 'before'} ${time(at)}. Partners send their envelopes again. Your hubs must publish again any envelopes of that time that have not arrived.</p>
+<p class="dim">This is shown for three days.</p>`,
+  }
 }
 
 function listed(heads: string[], rows: Row[], outcome: Outcome): Html {

@@ -68,10 +68,10 @@ export function page(nonce: string, hasLogin: boolean): Html {
   </div>
   <dialog id="confirm" class="card" aria-labelledby="question" aria-describedby="consequence">
     <h2 id="question"></h2>
-    <p id="consequence">This cannot be undone. The ledger records it, and an audit counts it as a loss.</p>
+    <p id="consequence"></p>
     <form method="dialog" class="row">
       <button autofocus>Cancel</button>
-      <button value="yes" class="danger">Discard</button>
+      <button id="verb" value="yes" class="danger"></button>
     </form>
   </dialog>
 </main>

@@ -2,6 +2,8 @@
 import { html } from 'hono/html'
 import { number, plural } from '../base/text.js'
 import { remedyFor } from '../evidence/reasons.js'
+import { RECOVERING } from '../gateway/commit/items.js'
+import { FEATURE_UNSUPPORTED } from '../gateway/delivery/transfers.js'
 import type { Activity, PageQuery } from '../gateway/operations/activity.js'
 import {
   type Counted,
@@ -51,7 +53,7 @@ export function parkedView(context: Context, query: PageQuery, shards: Activity[
       name(envelope.topic),
       time(envelope.queuedAt),
       envelope.keptUntil < NEVER ? time(envelope.keptUntil) : 'no ttl',
-      html`<div class="row">${traceLink(envelope.messageId)}${context.mayAct && actionsOnOne(context, peer, envelope, cause.retries)}</div>`,
+      html`<div class="row">${traceLink(envelope.messageId)}${context.mayAct && actionsOnOne(context, peer, envelope, cause)}</div>`,
     ],
   }))
   const after = shards.map(
@@ -82,18 +84,25 @@ function pageLink(cause: Listed, after: number[]): string {
 }
 
 /** `seen` holds the envelopes that have been read, which may be only some of them. */
-function explained({ now }: Context, cause: Counted, seen: Placed[], link: unknown, isOldest = true): Html {
+function explained({ now, setup }: Context, cause: Counted, seen: Placed[], link: unknown, isOldest = true): Html {
   const stoppers = new Set(seen.map(({ stoppedBy }) => stoppedBy))
   const stoppedBy = stoppers.size === 1 ? seen[0]?.stoppedBy : undefined
+  const retries = retriesOf(cause, setup.peers.get(cause.peer)?.gateway)
   return html`<p><b>${plural(cause.count, 'envelope')}:</b> ${reason(cause.code)} ${link}</p>${facts({
     Topics: topicsOf(seen, cause.count),
     'Stopped by': seen.length > 0 && !cause.queue && stopper(cause, stoppedBy),
-    'What to do': prose(advice(cause, stoppedBy)),
-    Retries: cause.retries
-      ? 'Yes. The link retries automatically, at least once a minute while it is up, and keeps their order.'
-      : 'No. They wait for a redrive.',
+    'What to do': prose(advice(cause, stoppedBy, retries !== undefined)),
+    Retries: retries ? `Yes. ${retries}` : 'No. They wait for a redrive.',
     Until: until(cause, seen.slice(0, PAGE_ROWS), isOldest ? 'the oldest' : 'these', now),
   })}`
+}
+
+/** Says when the gateway sends the envelopes again by itself. Returns undefined if they wait for an operator. */
+function retriesOf({ code, retries }: Listed, isPartner = false): string | undefined {
+  if (retries) return 'The link retries automatically, at least once a minute while it is up, and keeps their order.'
+  if (code === RECOVERING) return 'They are sent automatically, in order, once the partners have answered.'
+  if (code === FEATURE_UNSUPPORTED && isPartner) return 'They are sent automatically once the partner takes files.'
+  return undefined
 }
 
 function topicsOf(seen: Placed[], count: number): Html | false {
@@ -110,14 +119,14 @@ function stopper({ peer, code }: Listed, stoppedBy: ParkedEnvelope['stoppedBy'])
   return html`${name(peer)} or this gateway. The ledger's entries differ, or have been pruned.`
 }
 
-function advice({ code, retries, queue }: Listed, stoppedBy: ParkedEnvelope['stoppedBy']): string {
+function advice({ code, queue }: Listed, stoppedBy: ParkedEnvelope['stoppedBy'], isRetried: boolean): string {
   if (code === 'content-damaged') return 'Discard each, have it published again under a new id, and check the disk.'
   const general =
     stoppedBy === 'gateway' ? "Correct this gateway's settings" : "Ask the peer's operator to fix the cause"
   const remedy = queue
     ? (remedyFor(code, 'gateway') ?? remedyFor(code, 'peer') ?? "Look for the cause in the workers' logs, and fix it")
     : ((stoppedBy && remedyFor(code, stoppedBy)) ?? general)
-  return retries ? `${remedy}.` : `${remedy}, then redrive. If it cannot be fixed, discard.`
+  return isRetried ? `${remedy}.` : `${remedy}, then redrive. If it cannot be fixed, discard.`
 }
 
 function until({ count }: Counted, seen: Placed[], which: string, now: number): Html | string | undefined {

@@ -131,7 +131,7 @@ function fate(context: Context, trace: Trace, destination: Destination): Html {
     state === 'parked' &&
     !isCall &&
     (mayAct
-      ? html`<div class="row">${actionsOnOne(context, peer, envelope, retries)}${retries && html`<span class="dim">The link retries automatically.</span>`}</div>`
+      ? html`<div class="row">${actionsOnOne(context, peer, envelope, { code, retries })}${retries && html`<span class="dim">The link retries automatically.</span>`}</div>`
       : READ_ONLY_NOTE)
   return html`${state === 'delivered' ? 'to' : 'for'} ${queue && html`queue ${name(queue)} of `}${name(id)}${attempts ? `, ${plural(attempts, 'attempt')}` : ''}${proof?.receipt && ', with its signed receipt'}${code && html`: ${reason(code)}`}${state === 'lost' && '. That peer received the envelope and then lost it. This gateway could not send it again.'}${why && html`. ${prose(why)}`}${stamps(proof)}${actions}`
 }

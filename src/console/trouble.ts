@@ -8,7 +8,8 @@ import { isOutOfReach, type PeerStatus, type Status } from '../gateway/operation
 import { commandToDelete, waitingFor } from '../gateway/operations/waiting.js'
 import type { QueueStatus } from '../gateway/queues/status.js'
 import { type Context, type Found, type Html, mark, prose, size, span, type Trouble, time } from './html.js'
-import { ofCalls, ofErasures, ofExpiries } from './incidents.js'
+import { ofCalls, ofErasures, ofExpiries, ofLostHistory } from './incidents.js'
+import { ofKeys } from './keys.js'
 
 // These thresholds match those of the ready-made alerts.
 const OLD_BACKLOG_SECONDS = 15 * 60
@@ -28,6 +29,8 @@ export function troublesIn(context: Context): Trouble[] {
     ...ofStore(context),
     ...ofShares(context),
     ofRecovery(status),
+    ofLostHistory(context),
+    ...ofKeys(context),
     ...ofLedgers(status),
     ...ofReplicas(status),
     ...status.peers.flatMap((peer) => ofPeer(peer, now)),

@@ -5,7 +5,7 @@ import { describe, expect, inject, test } from 'vitest'
 import { CHROMIUM, violationsOn } from '../support/browser.js'
 import { callers, echoService, openCall, reading, serviceAt, streamingService } from '../support/calls.js'
 import { consoleOpener, named, orders, withDate, withWebhook } from '../support/console.js'
-import { about } from '../support/data-subjects.js'
+import { about, eraseSubject } from '../support/data-subjects.js'
 import { eventually, freePort, range, sleep } from '../support/environment.js'
 import { erase } from '../support/erasure.js'
 import { federation, organisation, startAll } from '../support/federation.js'
@@ -14,7 +14,7 @@ import { pair, partner, route, single, unstartedPair } from '../support/gateway.
 import { operators, tokenFor } from '../support/login.js'
 import { gatewayParty, hub } from '../support/parties.js'
 import { proxyTo } from '../support/proxy.js'
-import { reload } from '../support/scenario.js'
+import { DAY, MINUTE, reload, rotated } from '../support/scenario.js'
 import { copyStore } from '../support/witnessing.js'
 
 const consoleAt = consoleOpener()
@@ -291,5 +291,103 @@ describe.skipIf(!CHROMIUM || inject('store') === 'postgres')('the console', () =
     await comesToShow('article', 'The gateway is recovering from lost history, and waits for globex.gateway')
     await globex.resume()
     await comesToShow('#view', /^(?!.*is recovering)/)
+  })
+
+  test.runIf(isInProcess)('a recovery is not blamed on the hub, and Redrive warns of erased content', async () => {
+    const { acme, globex } = await pair()
+    await acme.send('acme.hub', orders(2))
+    await acme.expectPeer(globex.id, { delivered: 2 })
+    const putBack = await copyStore(globex)
+    await globex.resume().then(() => acme.send('acme.hub', orders(1, 2)))
+    await acme.expectPeer(globex.id, { delivered: 3 })
+    await Promise.all([acme.stop(), globex.stop()])
+    await putBack().then(() => globex.resume())
+    await globex.expectPeer('globex.hub', { parked_by_code: { recovering: 2 } })
+    const { page, enter, press, shows, textOf } = await consoleAt(globex.url)
+    expect(await textOf('.cause')).toMatch(/Stopped by This gateway.* Retries Yes. They are sent automatically/)
+    expect(await textOf('.cause')).not.toMatch(/which refused|then redrive/)
+    await press('Redrive all 2…')
+    await shows('dialog', /^Redrive 2 envelopes .* erased .* Cancel Redrive$/)
+    expect(await violationsOn(page)).toEqual([])
+    await press('Cancel')
+    await press('Discard all 2…')
+    await shows('dialog', /^Discard 2 envelopes .* cannot be undone.* Cancel Discard$/)
+    await press('Cancel')
+    await enter('#message', 'order-0')
+    await press('Redrive…')
+    expect((await globex.peer('globex.hub')).parked).toBe(2)
+    await press('Redrive')
+    await shows('#report', 'Redrove 1 envelope')
+  })
+
+  test.runIf(isInProcess)('a gateway that has lost its own history says so for three days', async () => {
+    const gateway = await single()
+    const putBack = await copyStore(gateway)
+    await (await gateway.resume()).send('acme.hub', orders(3))
+    await gateway.stop()
+    await putBack().then(() => gateway.resume())
+    const { comesToShow, textOf } = await consoleAt(gateway.url)
+    expect(await textOf('#health')).toContain('The gateway has lost history from its store.')
+    expect(await textOf('article')).toMatch(withDate('between DATE and DATE.* publish'))
+    gateway.clock.pass(3 * DAY)
+    await comesToShow('#health', 'No trouble seen.')
+  })
+
+  test('a last key that ends soon is trouble on both sides, until it has a successor', async () => {
+    const { acme, globex } = await unstartedPair()
+    acme.self.card.keys[0].not_after = new Date(Date.now() + 2.5 * DAY).toISOString()
+    await Promise.all([acme.start(), globex.start()])
+    const [ours, theirs] = [await consoleAt(acme.url), await consoleAt(globex.url)]
+    await ours.comesToShow(
+      'article',
+      withDate('The gateway is about to lose its last key It has no key after DATE.* stampgate key rotate'),
+    )
+    await theirs.comesToShow(
+      'article',
+      withDate('acme.gateway is about to lose its last key It has no key after DATE.* new card'),
+    )
+    globex.parties = [rotated(acme.self, 'EU', Date.now() + DAY)]
+    await reload(globex)
+    await theirs.comesToShow('#view', /^(?!.*has no key)/)
+    acme.self.card.keys[0].revoked_at = new Date().toISOString()
+    globex.parties = [acme.self]
+    await reload(globex)
+    await theirs.comesToShow('#health', 'acme.gateway has no current key')
+  })
+
+  test('a stream that stalls is not blamed on its caller', async () => {
+    const service = await streamingService()
+    const { acme } = await callers(serviceAt(service.url))
+    const { comesToShow, textOf } = await consoleAt(acme.url)
+    const body = reading(await openCall(acme, 'a', { headers: { 'stampgate-timeout': '2' } }))
+    ;(await service.next()).write('first')
+    await body.until('first')
+    await comesToShow('article', /1 call failed.* its stream broke off .* 5 bytes/)
+    expect(await textOf('#view')).not.toContain('did not confirm')
+  })
+
+  test.runIf(isInProcess).each([1, 4])("a person's erasure is listed once, with %i shards", async (shards) => {
+    const gateway = await single({ shards })
+    await gateway.send(
+      'acme.hub',
+      range(8).map((index) => about('acme:P1001', 'x', { topic: `results.${index}` })),
+    )
+    await eraseSubject(gateway, 'P1001')
+    gateway.clock.pass(16 * MINUTE)
+    const { page, textOf } = await consoleAt(gateway.url)
+    expect(await textOf('article')).toContain('acme.hub has yet to confirm')
+    const rowsIn = (selector) => page.locator(selector, { hasText: "A person's data" }).count()
+    expect([await rowsIn('article[data-key^="acme.hub"] tr'), await rowsIn(DECISIONS)]).toEqual([1, 1])
+  })
+
+  test('a card that lists only some of its erasures has a link to more', async () => {
+    const gateway = await single()
+    await gateway.socket('acme.reader', '', { acks: true })
+    await gateway.send('acme.hub', orders(6))
+    await gateway.expectPeer('acme.reader', { delivered: 6 })
+    for (const index of range(6)) await gateway.admin(`erase?message_id=order-${index}`, { method: 'POST' })
+    await gateway.expectPeer('acme.reader', { erasures_unconfirmed: 6 })
+    const { textOf } = await consoleAt(gateway.url)
+    expect(await textOf('article')).toMatch(/cannot confirm 6 erasures.* List more of them/)
   })
 })

@@ -176,9 +176,9 @@ export function runConsole({ patch, flawIn }: Helpers): void {
     errorPassedAt = Date.now()
   }
 
-  function isConfirmed(question: string): Promise<boolean> {
+  function isConfirmed(words: DOMStringMap): Promise<boolean> {
     const dialog = part<HTMLDialogElement>('confirm')
-    say('question', question)
+    for (const id of ['question', 'consequence', 'verb']) say(id, words[id] ?? '')
     dialog.returnValue = ''
     dialog.showModal()
     return new Promise((resolve) => {
@@ -186,9 +186,10 @@ export function runConsole({ patch, flawIn }: Helpers): void {
     })
   }
 
-  async function act({ action, query, question }: DOMStringMap): Promise<void> {
+  async function act(button: DOMStringMap): Promise<void> {
+    const { action, query, question } = button
     if (isActing) return report('Nothing was done, because the gateway has not yet answered your previous action.')
-    if (question && !(await isConfirmed(question))) return
+    if (question && !(await isConfirmed(button))) return
     isActing = true
     report(action === 'redrive' ? 'Redriving…' : 'Discarding…')
     const { status, text } = await ask(`${action}?${query}`, 'POST')

@@ -1,6 +1,7 @@
 // Reads a shard's latest decisions, and finds the envelopes that they name only by digest.
 
 import { readTrail } from '../../envelope/decode.js'
+import type { StreamSize } from '../../evidence/call-outcome.js'
 import type { Entry } from '../../evidence/entry.js'
 import { entryAt } from '../../store/entries.js'
 import { type DecisionRecord, isRequest, isSubjectRecord } from '../../store/records.js'
@@ -13,6 +14,8 @@ export interface Named {
   topic?: string
   /** For a call's request: the peer that it was released to. */
   calledPeer?: string
+  /** For a call's request, if its reply was a stream that is over. */
+  streamed?: StreamSize
 }
 
 export interface Latest {
@@ -47,9 +50,6 @@ export function digestsIn(entry: Entry): string[] {
 
 export function nameOf(record: DecisionRecord): Named {
   if (isSubjectRecord(record)) return { messageId: record.digest }
-  return {
-    messageId: record.messageId,
-    topic: record.topic,
-    calledPeer: isRequest(record) ? record.call.to : undefined,
-  }
+  const call = isRequest(record) ? record.call : undefined
+  return { messageId: record.messageId, topic: record.topic, calledPeer: call?.to, streamed: call?.streamed }
 }

@@ -5,6 +5,7 @@ import { deadlineOf, type FeedItem } from '../../store/records.js'
 import type { PeerState, ShardState } from '../../store/state.js'
 import { envelopesOf, type ItemRun, type StoreReader } from '../../store/store.js'
 import type { WorkItem } from '../../store/work.js'
+import { RECOVERING } from '../commit/items.js'
 import { type Cause, hasCause } from '../delivery/backlog.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 
@@ -88,7 +89,8 @@ export async function parkedPage(source: Source, cause: Sought, after: number): 
   const stoppers = new Map<number | undefined, ParkedEnvelope['stoppedBy']>()
   for (const seq of new Set(cause.retries || cause.queue ? [] : items.map(({ evidence = 0 }) => evidence))) {
     const entry = await entryAt(store, state, seq)
-    stoppers.set(seq, entry && (entry.type === 'withheld' ? 'gateway' : 'peer'))
+    // A recovery writes `parked` entries, as a peer's refusal does.
+    stoppers.set(seq, entry && (entry.type === 'withheld' || cause.code === RECOVERING ? 'gateway' : 'peer'))
   }
   const envelopes = items.flatMap(({ position, envelope, queuedAt, evidence }): ParkedEnvelope[] => {
     const record = records.get(envelope)
