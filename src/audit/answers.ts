@@ -147,7 +147,7 @@ function arrived({ deliveries, unselected, hasOutsideSenders, doubts }: Summary)
   })
   const senders = [...groupBy(deliveries.waiting.entries, ([[from]]) => from)].map(([from, own]) => {
     const recipients = some([...new Set(own.map(([[, to]]) => to))])
-    return `Messages still wait at ${from} for ${recipients}. Ask its operator to see them delivered, and for a later export.`
+    return `Messages still wait at ${from} for ${recipients}. Ask its operator to get them delivered, and then to send you a new export.`
   })
   return {
     isNo: lost > 0,
@@ -168,13 +168,13 @@ function arrived({ deliveries, unselected, hasOutsideSenders, doubts }: Summary)
       afterPeriod.envelopes > 0 &&
         `Of those waiting, ${number(afterPeriod.envelopes)} arrived after the period had ended, with a delay of up to ${durationInWords(afterPeriod.longestDelayMs)}.`,
       failed + unknown > 0 &&
-        `Not counted: ${plural(failed + unknown, 'message')} of requests to services that failed or timed out (${listed([failed, 'not taken'], [unknown, 'that may have arrived'])}). The sender was told of each failure.`,
+        `Not counted: ${plural(failed + unknown, 'message')} of failed calls${unknown > 0 ? `, of which ${number(unknown)} may have arrived` : ''}. The caller was told of each failure.`,
       cancelled > 0 && `Not counted: ${plural(cancelled, 'message')} erased on request before delivery.`,
       stopped > 0 && `Not counted: ${plural(stopped, 'message')} that a gateway refused, and so never sent on.`,
       saved > 0 && `Not counted: ${plural(saved, 'message')} that you gave as a file, and that no export has.`,
       hasOutsideSenders && 'Not counted: what parties outside this audit tried to send.',
       onOwnWord > 0 &&
-        `For ${plural(onOwnWord, 'message')}, the last step rests on a gateway's own word, because the receiving application signs nothing.`,
+        `For ${plural(onOwnWord, 'message')}, only the gateway's own record shows the last step, because the receiving application signs no receipt.`,
       unselected.lost > 0 && `Outside this selection, ${plural(unselected.lost, 'message was', 'messages were')} lost.`,
     ],
   }

@@ -105,7 +105,7 @@ test('an honest pair goes through every failure of a call, and its evidence says
   ])
   expect(strict.code).toBe(0)
   expect(strict.stdout).toContain('Of 13 requests to services: 1 answered, 10 failed, 2 timed out.')
-  expect(strict.stdout).toMatch(/arrive\? Yes.*6 not taken, 2 that may have arrived/)
+  expect(strict.stdout).toMatch(/arrive\? Yes.*8 messages of failed calls, of which 2 may have arrived/)
   expect(jsonLines(json.stdout).at(-1).calls).toMatchObject({ answered: 1, failed: 10, 'timed-out': 2 })
   expect(readFileSync(report, 'utf8')).toMatch(new RegExp(`${fine.header.message_id}.*${envelope.meta.message_id}`))
   expect(readFileSync(report, 'utf8')).not.toContain('What was lost')

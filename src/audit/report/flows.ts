@@ -14,8 +14,8 @@ const KINDS: [FlowKind, words: string][] = [
   ['waiting', 'waiting'],
   ['withheld', 'withheld'],
   ['cancelled', 'cancelled by an erasure'],
-  ['untaken', 'not taken, in requests that failed'],
-  ['unknown', 'may have arrived, in requests that failed'],
+  ['untaken', 'not delivered, in calls that failed'],
+  ['unknown', 'may have arrived, in calls that failed'],
 ]
 
 interface Flow {
