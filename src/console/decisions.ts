@@ -88,9 +88,9 @@ function decisionsIn(entry: Entry, envelopes: Latest['envelopes']): Decision[] {
     case 'erased':
       return expiredIn(entry)
         .slice(0, LATEST_KEPT)
-        .map(({ digest, undelivered }) => ({
+        .map(({ digest, peers }) => ({
           subject: envelopes[digest] ?? 1,
-          outcome: line('bad', 'expired', html`before ${text(undelivered.join(' and '))} had confirmed it`),
+          outcome: line('bad', 'expired', html`before ${text(peers.join(' and '))} had confirmed it`),
         }))
     default:
       return []

@@ -64,8 +64,8 @@ export function ofExpiries({ incidents, status }: Context): Found {
     .flatMap(({ expired: { entries, envelopes } }) => entries.map((entry) => ({ entry, envelopes })))
     .sort((a, b) => b.entry.at.localeCompare(a.entry.at))
     .flatMap(({ entry, envelopes }) =>
-      (entry.type === 'erased' ? expiredIn(entry).slice(0, INCIDENTS_LISTED + 1) : []).map(({ digest, undelivered }) =>
-        envelopeRow(entry.hash + digest, envelopes[digest] ?? 1, time(entry.at), name(undelivered.join(', '))),
+      (entry.type === 'erased' ? expiredIn(entry).slice(0, INCIDENTS_LISTED + 1) : []).map(({ digest, peers }) =>
+        envelopeRow(entry.hash + digest, envelopes[digest] ?? 1, time(entry.at), name(peers.join(', '))),
       ),
     )
   return [

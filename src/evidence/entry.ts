@@ -102,7 +102,15 @@ export const entrySchema = z.discriminatedUnion('type', [
     operator,
   }),
   entryOf('erased', {
-    envelopes: listOf(z.strictObject({ ...erasable, reason: z.enum(ERASURE_REASONS), undelivered: listOf(identity) })),
+    envelopes: listOf(
+      z.strictObject({
+        ...erasable,
+        reason: z.enum(ERASURE_REASONS),
+        undelivered: listOf(identity),
+        /** Further hubs, at which only a work queue still waited. */
+        in_queues: listOf(identity).optional(),
+      }),
+    ),
   }),
   entryOf('erasure-asked', {
     ...erasable,

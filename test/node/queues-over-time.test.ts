@@ -5,7 +5,7 @@ import { dice, range, sleep } from '../support/environment.js'
 import { single } from '../support/gateway.js'
 import { unsigned } from '../support/parties.js'
 import { keyed, queueAt, textsIn } from '../support/queue.js'
-import { DAY, numbered } from '../support/scenario.js'
+import { auditClean, DAY, numbered } from '../support/scenario.js'
 
 test('the delay between attempts doubles from one second', async () => {
   const gateway = await single()
@@ -85,3 +85,21 @@ test.each(range(4))(
     })
   },
 )
+
+test('an envelope that expires in one queue counts as expired, even if another queue has acknowledged it', async () => {
+  const gateway = await single()
+  const [billing, archive] = [queueAt(gateway, 'billing'), queueAt(gateway, 'archive')]
+  await Promise.all([billing.take(), archive.take()])
+  await gateway.send('acme.hub', numbered(3, 0, { ttl_seconds: 20 }))
+  await billing.ack(await billing.take({ max: 2 }))
+  await archive.ack(await archive.take({ max: 1 }))
+  gateway.clock.pass(21_000)
+  await gateway.expectPeer('acme.reader', { delivered: 2, expired_undelivered: 2 })
+  const erased = (await ledgerOf(gateway)).flatMap(({ type, envelopes }) => (type === 'erased' ? envelopes : []))
+  expect(erased.map(({ undelivered, in_queues }) => [undelivered, in_queues])).toEqual([
+    [[], undefined],
+    [[], ['acme.reader']],
+    [['acme.reader'], undefined],
+  ])
+  await auditClean(gateway)
+})

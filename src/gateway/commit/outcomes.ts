@@ -2,7 +2,7 @@
 
 import { merged } from '../../base/collections.js'
 import { isLaterPiece } from '../../envelope/pieces.js'
-import type { Entry, EntryFields, EntryOf, EntryTexts } from '../../evidence/entry.js'
+import type { Entry, EntryFields, EntryTexts } from '../../evidence/entry.js'
 import type { ShardState } from '../../store/state.js'
 
 export const OUTCOMES = [
@@ -35,9 +35,12 @@ export function noteOutcomes(
   }
 }
 
-/** The envelopes of an `erased` entry that expired before some peer had them. */
-export function expiredIn({ envelopes }: EntryFields<'erased'>): EntryOf<'erased'>['envelopes'] {
-  return envelopes.filter(({ reason, undelivered }) => undelivered.length > 0 && ['expiry', 'parked'].includes(reason))
+/** The envelopes of an `erased` entry that expired while some peers, or work queues of theirs, waited for them. */
+export function expiredIn({ envelopes }: EntryFields<'erased'>): { digest: string; peers: string[] }[] {
+  return envelopes.flatMap(({ digest, reason, undelivered, in_queues = [] }) => {
+    const peers = [...undelivered, ...in_queues]
+    return peers.length > 0 && ['expiry', 'parked'].includes(reason) ? { digest, peers } : []
+  })
 }
 
 function outcomesOf(...[type, fields, texts]: Written): Outcome[] {

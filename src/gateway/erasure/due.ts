@@ -2,9 +2,10 @@ import { groupBy, inRuns } from '../../base/collections.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import type { EnvelopeRecord } from '../../store/records.js'
 import type { StoreReader } from '../../store/store.js'
-import { stepOf } from '../commit/items.js'
+import type { WorkItem } from '../../store/work.js'
+import { isWaiting, stepOf } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
-import { workOf } from '../commit/work-items.js'
+import { queueWithId, workOf } from '../commit/work-items.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { eraseContent } from './content.js'
 
@@ -38,15 +39,21 @@ async function eraseStep(tx: Transaction, due: EnvelopeRecord[]): Promise<number
   const work = groupBy(await workOf(tx, step.items), ({ envelope }) => envelope)
 
   const envelopes = step.records.map((record): Erased => {
-    const reason = reasonFor(record, tx.clockTime)
-    return {
-      digest: record.digest,
-      reason,
-      undelivered: eraseContent(tx, record, feeds.get(record.id) ?? [], work.get(record.id) ?? [], 'expired'),
-    }
+    const [reason, workItems] = [reasonFor(record, tx.clockTime), work.get(record.id) ?? []]
+    const undelivered = eraseContent(tx, record, feeds.get(record.id) ?? [], workItems, 'expired')
+    return { digest: record.digest, reason, undelivered, in_queues: countMissedInQueues(tx, workItems, undelivered) }
   })
   tx.append('erased', { envelopes })
   return envelopes.length
+}
+
+/** One queue's ack delivers an envelope to its hub, but another queue may still lose it. Returns the hubs where one does. */
+function countMissedInQueues(tx: Transaction, items: WorkItem[], undelivered: string[]): string[] | undefined {
+  const isMissed = (item: WorkItem): boolean =>
+    isWaiting(item) && !item.isReplay && queueWithId(tx.peer(item.peer), item.queue)?.name !== undefined
+  const hubs = [...new Set(items.filter(isMissed).map(({ peer }) => peer))].filter((hub) => !undelivered.includes(hub))
+  for (const hub of hubs) tx.editPeer(hub).expired++
+  return hubs.length > 0 ? hubs : undefined
 }
 
 function reasonFor({ policy, parked, delivered }: EnvelopeRecord, now: number): Erased['reason'] {
