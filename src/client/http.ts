@@ -14,6 +14,7 @@ const MAX_ANSWER_BYTES = 4 * 1_048_576
 
 export const CALL_TIMEOUT_MS = 30_000
 export const MAX_BACKOFF_MS = 30_000
+const MAX_SHORT_BACKOFF_MS = 5000
 
 export function isLoopback(host: string): boolean {
   return /^(localhost|127(\.\d{1,3}){3}|\[?::1\]?)$/i.test(host)
@@ -196,4 +197,9 @@ export function unreachable(url: string, error: unknown): Refusal {
 export function backoff(failures: number, retryAfter = 0): number {
   const jittered = Math.min(MAX_BACKOFF_MS, 100 * 1.6 ** failures) * (0.5 + Math.random() / 2)
   return Math.max(jittered, Math.min(retryAfter * 1000, MAX_BACKOFF_MS))
+}
+
+/** Like `backoff`, for work that should resume within seconds of the other side's return. */
+export function shortBackoff(failures: number): number {
+  return Math.min(backoff(failures), MAX_SHORT_BACKOFF_MS)
 }

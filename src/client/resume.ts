@@ -2,7 +2,7 @@
 
 import { systemClock, wait } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
-import { backoff, unreachable } from './http.js'
+import { shortBackoff, unreachable } from './http.js'
 
 /** A transfer gives up when it has made no progress for this long. That is enough for a gateway to restart. */
 const PATIENCE_MS = 300_000
@@ -39,6 +39,6 @@ export class Resumption {
     this.#failingSince ??= systemClock.elapsed()
     if (!mayPass || systemClock.elapsed() - this.#failingSince > PATIENCE_MS) throw failure
     this.options.onDrop?.(failure)
-    await wait(systemClock, Math.min(backoff(++this.#failures), 5000))
+    await wait(systemClock, shortBackoff(++this.#failures))
   }
 }

@@ -10,7 +10,7 @@ import {
 } from '@nats-io/transport-node'
 import { utf8 } from '#primitives'
 import { Refusal } from '../../base/refusal.js'
-import { backoff, isLoopback } from '../../client/http.js'
+import { isLoopback, shortBackoff } from '../../client/http.js'
 import type { ReadFile } from '../../gateway/links/connector.js'
 import { brokerReason } from './errors.js'
 import type { NatsConfig } from './settings.js'
@@ -99,7 +99,7 @@ async function noteDenials(nats: NatsConnection): Promise<void> {
 
 /** The wait before trying the broker again, which `signal` cuts short. */
 export function beforeRetry(failures: number, signal: AbortSignal): Promise<void> {
-  return sleep(Math.min(backoff(failures), 5000), undefined, { signal }).catch(() => undefined)
+  return sleep(shortBackoff(failures), undefined, { signal }).catch(() => undefined)
 }
 
 export interface ConnectionEvents {
