@@ -127,13 +127,8 @@ export function adminRoutes(gateway: Gateway, options: AppOptions): Hono<{ Varia
       if (role !== 'operator') throw error
       log('warn', 'export-not-recorded', { ...operator, error: reasonOf(error) })
     }
-    return c.body(
-      responseBody(bytesOf(await gateway.exportLedger({ ...period, ties: tiesIn(ties) }, operator, unrecorded))),
-      200,
-      {
-        'content-type': 'application/x-ndjson',
-      },
-    )
+    const lines = await gateway.exportLedger({ ...period, ties: tiesIn(ties) }, operator, unrecorded)
+    return c.body(responseBody(bytesOf(lines)), 200, { 'content-type': 'application/x-ndjson' })
   })
 
   app.get('/admin/backup', (c) => {

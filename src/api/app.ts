@@ -20,7 +20,7 @@ import { callRoutes } from './calls.js'
 import { documentRoutes } from './documents.js'
 import { admitBody, fileRoutes } from './files.js'
 import { Intake } from './intake.js'
-import type { AppOptions, Side } from './options.js'
+import type { AppOptions, Caller, Side } from './options.js'
 import { partnerRoutes } from './partners.js'
 import { asRefusal, problem, statusFor } from './problem.js'
 import { queueRoutes } from './queues.js'
@@ -41,7 +41,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
   const intake = new Intake(options.memoryBudget, clock)
   const sequencer = options.pipelineDepth > 1 ? new Sequencer(clock) : undefined
 
-  async function senderOf(c: Context, publishes: boolean): Promise<{ bearer: Bearer; peer: Peer }> {
+  async function senderOf(c: Context, publishes: boolean): Promise<Caller> {
     // A replica with outdated settings would give a new peer a permanent error, so it must not answer.
     await options.confirm?.()
     const { setup } = gateway
@@ -145,15 +145,9 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
   })
   app.route('/v1', fileRoutes(gateway, senderOf, options))
 
-  app.route(
-    '/v1',
-    callRoutes(gateway, (c) => senderOf(c, true), intake, options),
-  )
+  app.route('/v1', callRoutes(gateway, senderOf, intake, options))
 
-  app.route(
-    '/',
-    partnerRoutes(gateway, (c) => senderOf(c, true), intake),
-  )
+  app.route('/', partnerRoutes(gateway, senderOf, intake))
 
   app.route('/', documentRoutes(gateway, senderOf, intake))
 

@@ -5,13 +5,11 @@ import { utf8 } from '#primitives'
 import { statusOf } from '../base/codes.js'
 import { readParameters } from '../base/parameters.js'
 import { attempt, invalidField, Refusal } from '../base/refusal.js'
-import type { Bearer } from '../chain/jwt.js'
 import type { Trust } from '../chain/trust.js'
 import { type BatchAnswer, PIECES_TYPE } from '../client/protocol.js'
-import type { Peer } from '../config/setup.js'
 import { CALL_HEADERS, callRoleOf } from '../envelope/call.js'
 import { DATA_SUBJECT_HEADER } from '../envelope/data-subjects.js'
-import { decode, MAX_ENCODED_BYTES, tooLarge } from '../envelope/decode.js'
+import { decode, MAX_ENCODED_BYTES } from '../envelope/decode.js'
 import type { PartList } from '../envelope/file.js'
 import { streamOf } from '../envelope/pieces.js'
 import { policyInHeaders, refuseUnknownHeaders } from '../envelope/policy-headers.js'
@@ -23,15 +21,12 @@ import { CommitInDoubt } from '../gateway/commit/writer.js'
 import type { Gateway } from '../gateway/gateway.js'
 import type { Log } from '../gateway/log.js'
 import { admitBody } from './files.js'
-import type { Intake } from './intake.js'
-import type { AppOptions } from './options.js'
+import { type Intake, limitedTo } from './intake.js'
+import type { AppOptions, Authenticate, Caller } from './options.js'
 import { plainFailure, plainResponse, requestOf, rpcIdIn, UNBUFFERED } from './plain-call.js'
-import { asRefusal, problem, problemDocument } from './problem.js'
+import { asRefusal, problem, problemDocument, withHeaders } from './problem.js'
 import type { Connection } from './reply-reader.js'
 import { ReplyReader } from './reply-reader.js'
-
-type Caller = { bearer: Bearer; peer: Peer }
-type Authenticate = (c: Context) => Promise<Caller>
 
 /** One of the two forms in which a hub can make a call. */
 interface CallForm {
@@ -54,7 +49,7 @@ export function callRoutes(
   { log, now }: AppOptions,
 ): Hono {
   async function hubOf(c: Context): Promise<Caller> {
-    const sender = await authenticate(c)
+    const sender = await authenticate(c, true)
     if (!sender.peer.gateway) return sender
     throw new Refusal('forbidden', 'A gateway passes calls on in batches. Call as one of its hubs.')
   }
@@ -65,14 +60,14 @@ export function callRoutes(
     { streams, repeats, headers, admit, present, presentFailure }: CallForm,
   ): Promise<Response> {
     const request = c.req.raw
-    const marks: Record<string, string> = {}
+    const callHeaders: Record<string, string> = {}
     const inDoubt = (cause: Refusal): Refusal => (repeats ? cause : unknownAfter(cause))
     const answer = async (): Promise<Response> => {
       const { bearer, peer } = await hubOf(c)
       let topic = ''
       const { results, receipts } = await admit({ bearer, peer }, (meta, body) => {
         topic = meta.topic
-        marks[CALL_HEADERS.id] = meta.message_id
+        callHeaders[CALL_HEADERS.id] = meta.message_id
         return { index: 0, body, encoding: 'json', policy: policyInHeaders(request.headers, headers), streams }
       }).catch((error: unknown) => {
         const refusal = asRefusal(error, log)
@@ -82,7 +77,7 @@ export function callRoutes(
       // The caller puts the parts that its file lacks, and sends the request again.
       if (result?.upload && repeats) return c.json({ results, receipts }, 409)
       if (result?.code) throw Refusal.from({ ...result, code: result.code, message: result.message ?? '' })
-      marks[CALL_HEADERS.digest] = digest
+      callHeaders[CALL_HEADERS.digest] = digest
       const asked = { bearer, digest, askedAt: repeats ? Date.parse(at) : undefined }
       const reader = new ReplyReader(gateway.shardFor(topic).calls, asked, request.signal, c.env ?? {})
       // A client on release 0.2.0 expects its call to outlast a lost connection for as long as it keeps trying.
@@ -97,11 +92,10 @@ export function callRoutes(
     }
     const response = await answer().catch((error: unknown) => {
       const refusal = asRefusal(error, log)
-      marks[CALL_HEADERS.error] = refusal.code
+      callHeaders[CALL_HEADERS.error] = refusal.code
       return presentFailure(refusal)
     })
-    for (const [name, value] of Object.entries(marks)) response.headers.set(name, value)
-    return response
+    return withHeaders(response, callHeaders)
   }
 
   function callsFor(c: Context): { calls: OpenCallsApi; digest: string; read: number } {
@@ -137,12 +131,7 @@ export function callRoutes(
         streams: c.req.header('accept')?.includes(PIECES_TYPE) ?? false,
         repeats: true,
         admit({ bearer, peer }, submissionOf) {
-          const rules = {
-            peer: peer.id,
-            limit: MAX_ENCODED_BYTES.json,
-            tooLarge: () => tooLarge(MAX_ENCODED_BYTES.json),
-          }
-          return intake.with(c.req.raw, rules, async (body) =>
+          return intake.with(c.req.raw, limitedTo(MAX_ENCODED_BYTES.json, peer.id), async (body) =>
             gateway.admit(bearer, [submissionOf(metaOfRequest(body, c.req.raw.headers, gateway.setup.trust), body)]),
           )
         },
@@ -153,8 +142,7 @@ export function callRoutes(
     .get('/calls/:digest', async (c) => {
       const { bearer } = await hubOf(c)
       const { calls, digest, read } = callsFor(c)
-      const rules = { peer: bearer.id, limit: 0, tooLarge: () => tooLarge(0) }
-      return c.json(await intake.with(c.req.raw, rules, () => calls.progress(bearer, digest, read)))
+      return c.json(await intake.with(c.req.raw, limitedTo(0, bearer.id), () => calls.progress(bearer, digest, read)))
     })
     .delete('/calls/:digest', async (c) => {
       const { bearer } = await hubOf(c)

@@ -1,20 +1,17 @@
 // The routes by which partners and hubs swap signed documents with this gateway.
-import { type Context, Hono } from 'hono'
+
+import { Hono } from 'hono'
 import { documentSchema, MAX_BODY_BYTES, MAX_SWAP_BYTES, swapSchema } from '../chain/document.js'
 import { rootOf } from '../chain/roots.js'
 import { DOCUMENTS_PATH } from '../client/documents.js'
-import type { Peer } from '../config/setup.js'
 import type { Gateway } from '../gateway/gateway.js'
 import { type Intake, STRANGERS } from './intake.js'
+import type { Authenticate } from './options.js'
 
-export function documentRoutes(
-  gateway: Gateway,
-  senderOf: (c: Context, publishes: boolean) => Promise<{ peer: Peer }>,
-  intake: Intake,
-): Hono {
+export function documentRoutes(gateway: Gateway, authenticate: Authenticate, intake: Intake): Hono {
   const app = new Hono()
   app.post(DOCUMENTS_PATH, async (c) => {
-    const { peer } = await senderOf(c, false)
+    const { peer } = await authenticate(c, false)
     const { have, documents } = await intake.json(c.req.raw, peer.id, swapSchema, MAX_SWAP_BYTES)
     if (peer.gateway) await gateway.takeDocuments(documents, peer.id)
     return c.json(await gateway.shard(0).documents.offer(have))

@@ -7,11 +7,9 @@ import { ChunkReader, chunksOf, unlessStalled } from '../base/bytes.js'
 import type { Clock } from '../base/clock.js'
 import { invalidField, Refusal } from '../base/refusal.js'
 import { isMediaType } from '../base/text.js'
-import type { Bearer } from '../chain/jwt.js'
 import type { BatchAnswer } from '../client/protocol.js'
 import { UPLOAD } from '../client/protocol.js'
 import type { Peer } from '../config/setup.js'
-import { tooLarge } from '../envelope/decode.js'
 import type { PartList } from '../envelope/file.js'
 import { fileTooLarge, PART_BYTES } from '../envelope/file.js'
 import { MAX_PAYLOAD_BYTES } from '../envelope/stamped/types.js'
@@ -19,13 +17,11 @@ import type { Submission } from '../gateway/admission/inspect.js'
 import type { Payload } from '../gateway/files/payload.js'
 import { STALL_MS } from '../gateway/files/room.js'
 import type { Gateway } from '../gateway/gateway.js'
-import { brokeOff, type Intake } from './intake.js'
-import type { AppOptions } from './options.js'
-import { problem, responseBody } from './problem.js'
+import { brokeOff, type Intake, limitedTo } from './intake.js'
+import type { AppOptions, Authenticate, Caller } from './options.js'
+import { problem, responseBody, withHeaders } from './problem.js'
 import type { Connection } from './reply-reader.js'
 import { refuseEncoded } from './submissions.js'
-
-type Authenticate = (c: Context, publishes: boolean) => Promise<{ bearer: Bearer; peer: Peer }>
 
 /** A payload is somebody else's bytes, so a browser must never run it as a page of the gateway. */
 const INERT = {
@@ -76,10 +72,8 @@ export function fileRoutes(gateway: Gateway, authenticate: Authenticate, { withL
     })
 }
 
-interface BodyAdmission {
+interface BodyAdmission extends Caller {
   gateway: Gateway
-  bearer: Bearer
-  peer: Peer
   /** The envelope for this payload, or for a file with these parts. */
   submissionFor(payload: Uint8Array | PartList): Promise<Submission>
 }
@@ -89,7 +83,7 @@ export async function admitBody(request: Request, intake: Intake, admission: Bod
   const { gateway, bearer, peer, submissionFor } = admission
   const admit = async (payload: Uint8Array): Promise<BatchAnswer> =>
     gateway.admit(bearer, [await submissionFor(payload)])
-  const rules = { peer: peer.id, limit: MAX_PAYLOAD_BYTES, tooLarge: () => tooLarge(MAX_PAYLOAD_BYTES) }
+  const rules = limitedTo(MAX_PAYLOAD_BYTES, peer.id)
   const declared = request.headers.get('content-length')
   const length = declared === null ? undefined : Number(declared)
   if (length !== undefined && length <= MAX_PAYLOAD_BYTES) return intake.with(request, rules, admit)
@@ -152,9 +146,4 @@ function headersOf({ type, manifest }: Payload, digest: string): Record<string, 
     'content-type': isMediaType(type) ? type : 'application/octet-stream',
     etag: `"${digest}"`,
   }
-}
-
-function withHeaders(response: Response, headers: Record<string, string>): Response {
-  for (const [name, value] of Object.entries(headers)) response.headers.set(name, value)
-  return response
 }

@@ -40,6 +40,10 @@ export interface BodyRules {
   tooLarge(): Refusal
 }
 
+export function limitedTo(limit: number, peer: string): BodyRules {
+  return { peer, limit, tooLarge: () => tooLarge(limit) }
+}
+
 export class Intake {
   readonly #reservations = new Set<Reservation>()
 
@@ -93,7 +97,7 @@ export class Intake {
 
   /** For the JSON that gateways send each other. */
   json<T>(request: Request, peer: string, schema: z.ZodType<T>, limit = DOCUMENT_BYTES): Promise<T> {
-    const rules = { peer, limit, tooLarge: () => tooLarge(limit) }
+    const rules = limitedTo(limit, peer)
     return this.with(request, rules, async (body) => parseWith(schema, parseJson(decodeText(body)).value))
   }
 

@@ -1,8 +1,20 @@
+import type { Context } from 'hono'
+import type { Bearer } from '../chain/jwt.js'
 import type { Network } from '../client/network.js'
+import type { Peer } from '../config/setup.js'
 import type { Operator } from '../evidence/operator.js'
 import type { Log } from '../gateway/log.js'
 
 export type Side = 'peers' | 'operators'
+
+/** The peer that sent a request, and the credential that it used. */
+export interface Caller {
+  bearer: Bearer
+  peer: Peer
+}
+
+/** Throws unless a peer sent the request. With `publishes`, it also refuses a JWT that may only subscribe. */
+export type Authenticate = (c: Context, publishes: boolean) => Promise<Caller>
 
 export interface AppOptions {
   log: Log

@@ -4,12 +4,11 @@ import { type Context, Hono } from 'hono'
 import type * as z from 'zod'
 import { decodeText } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
-import type { Peer } from '../config/setup.js'
-import { tooLarge } from '../envelope/decode.js'
 import type { Gateway } from '../gateway/gateway.js'
 import { ownApi } from '../gateway/links/own-api.js'
 import { MAX_REQUEST_LENGTH, OPERATION_NAMES, OPERATIONS, type OperationName, pathOf } from '../gateway/partner/api.js'
-import type { Intake } from './intake.js'
+import { type Intake, limitedTo } from './intake.js'
+import type { Authenticate } from './options.js'
 
 /** What a hub that tries one of these routes should do instead. */
 const ADVICE: Partial<Record<OperationName, string>> = {
@@ -19,16 +18,12 @@ const ADVICE: Partial<Record<OperationName, string>> = {
   read: 'This is for gateways. A caller only reads its response.',
 }
 
-export function partnerRoutes(
-  gateway: Gateway,
-  senderOf: (c: Context) => Promise<{ peer: Peer }>,
-  intake: Intake,
-): Hono {
+export function partnerRoutes(gateway: Gateway, authenticate: Authenticate, intake: Intake): Hono {
   async function partner(
     c: Context,
     advice = 'Only gateways witness each other. Use `stampgate ledger checkpoint`.',
   ): Promise<string> {
-    const { peer } = await senderOf(c)
+    const { peer } = await authenticate(c, true)
     if (peer.gateway) return peer.id
     throw new Refusal('forbidden', advice)
   }
@@ -36,8 +31,7 @@ export function partnerRoutes(
   const app = new Hono()
   app.post('/v1/witness/add-checkpoint', async (c) => {
     const peer = await partner(c)
-    const rules = { peer, limit: MAX_REQUEST_LENGTH, tooLarge: () => tooLarge(MAX_REQUEST_LENGTH) }
-    const { status, body } = await intake.with(c.req.raw, rules, (bytes) =>
+    const { status, body } = await intake.with(c.req.raw, limitedTo(MAX_REQUEST_LENGTH, peer), (bytes) =>
       ownApi(gateway, peer).addCheckpoint(decodeText(bytes)),
     )
     const type = status === 409 ? 'text/x.tlog.size' : 'text/plain; charset=utf-8'

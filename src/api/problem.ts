@@ -74,3 +74,8 @@ export function responseBody(chunks: Chunks, connection?: Connection): ReadableS
     connection.breakOff()
   })
 }
+
+export function withHeaders(response: Response, headers: Record<string, string>): Response {
+  for (const [name, value] of Object.entries(headers)) response.headers.set(name, value)
+  return response
+}

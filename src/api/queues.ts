@@ -1,18 +1,16 @@
 // The routes of work queues.
+
 import { type Context, Hono } from 'hono'
 import { readParameters } from '../base/parameters.js'
 import { invalidField, Refusal } from '../base/refusal.js'
-import type { Bearer } from '../chain/jwt.js'
 import { LEASE_ANSWERS, type LeaseAnswer, PULL, type Pulled, QUEUE_NAME } from '../client/queue-protocol.js'
-import type { Peer } from '../config/setup.js'
-import { isPattern, NOT_A_PATTERN } from '../envelope/topic.js'
+import { readTopicsParameter } from '../envelope/topic.js'
 import type { Gateway } from '../gateway/gateway.js'
 import type { Pull, QueueRequests } from '../gateway/queue-requests.js'
 import type { Intake } from './intake.js'
+import type { Authenticate } from './options.js'
 
 const MAX_TOPICS_LENGTH = 2048
-
-type Authenticate = (c: Context, publishes: boolean) => Promise<{ bearer: Bearer; peer: Peer }>
 
 export function queueRoutes(gateway: Gateway, authenticate: Authenticate, intake: Intake): Hono {
   /** A JWT that can only subscribe may work on a queue, but may not delete it. */
@@ -74,12 +72,10 @@ function readPull(search: string): Pull {
     'lease',
     'max_attempts',
   ])
-  const patterns = topics?.split(',').map((pattern) => pattern.trim())
   if (topics && topics.length > MAX_TOPICS_LENGTH)
     throw invalidField('topics', `is longer than ${MAX_TOPICS_LENGTH} characters. Use wildcards.`)
-  if (patterns && !patterns.every(isPattern)) throw invalidField('topics', NOT_A_PATTERN)
   return {
-    topics: patterns,
+    topics: readTopicsParameter(topics),
     maxAttempts: numberIn('max_attempts', max_attempts),
     max: numberIn('max', max) ?? PULL.max.usual,
     seconds: numberIn('lease', lease) ?? PULL.lease.usual,

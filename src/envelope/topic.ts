@@ -1,3 +1,5 @@
+import { invalidField } from '../base/refusal.js'
+
 const TOPIC = /^[^.*>\p{White_Space}\p{Cc}]+(\.[^.*>\p{White_Space}\p{Cc}]+)*$/u
 
 export const NOT_A_PATTERN = 'must be tokens joined by dots, where * is one whole token and a final > is one or more.'
@@ -11,6 +13,13 @@ export function isPattern(text: string): boolean {
   return tokens.every(
     (token, index) => token === '*' || (token === '>' && index === tokens.length - 1) || isTopic(token),
   )
+}
+
+/** Parses the query parameter `topics`, which lists patterns with commas between them. */
+export function readTopicsParameter(text: string | undefined): string[] | undefined {
+  const patterns = text?.split(',').map((pattern) => pattern.trim())
+  if (patterns && !patterns.every(isPattern)) throw invalidField('topics', NOT_A_PATTERN)
+  return patterns
 }
 
 /** Whether any pattern matches `topic`. If `topic` is itself a pattern, whether one pattern covers all its topics. */

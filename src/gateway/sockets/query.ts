@@ -1,6 +1,6 @@
 import { readParameters } from '../../base/parameters.js'
 import { invalidField, Refusal } from '../../base/refusal.js'
-import { isPattern, NOT_A_PATTERN } from '../../envelope/topic.js'
+import { readTopicsParameter } from '../../envelope/topic.js'
 
 export const MAX_QUERY_LENGTH = 2048
 
@@ -18,8 +18,7 @@ export function readSubscribeQuery(search: string, shards: number): SubscribeQue
     throw invalidField('topics', `makes the query longer than ${MAX_QUERY_LENGTH} characters. Use wildcards.`)
   const given = readParameters(search, ['topics', 'after', 'name', 'shard', 'erasures', 'subjects', 'peek'])
   const { topics, after, name } = given
-  const patterns = topics?.split(',').map((pattern) => pattern.trim())
-  if (patterns && !patterns.every(isPattern)) throw invalidField('topics', NOT_A_PATTERN)
+  const patterns = readTopicsParameter(topics)
   if (name !== undefined && !/^[^\p{Cc}]{1,255}$/u.test(name))
     throw invalidField('name', 'must be 1 to 255 characters, none of them a control character.')
   const [erasures, peek] = [readFlag('erasures', given.erasures), readFlag('peek', given.peek)]
