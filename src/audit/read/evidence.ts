@@ -41,6 +41,11 @@ export interface EntryContext {
 
 export type Divergence = Recorded & Pick<EntryOf<'diverged'>, 'peer' | 'finding'>
 
+/** Whether the partner found a new tree, and not a change within the tree that it knew. */
+export function foundNewTree({ finding }: Divergence): boolean {
+  return finding === 'restored' || finding === 'replaced'
+}
+
 /** A public witness's key, which the auditor vouches for. */
 export type WitnessKey = NoteKey & { name: string }
 

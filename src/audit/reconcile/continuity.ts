@@ -3,7 +3,7 @@
 import { groupBy } from '../../base/collections.js'
 import { type Doubt, doubt, type Finding, type Notice } from '../finding.js'
 import { timeInWords } from '../period.js'
-import type { Divergence } from '../read/evidence.js'
+import { type Divergence, foundNewTree } from '../read/evidence.js'
 import type { Context } from './context.js'
 import { isSameTree } from './exports.js'
 import type { Run } from './run.js'
@@ -70,14 +70,13 @@ function* reportDivergences(
   const said = new Set<string>()
   for (const divergence of evidence.divergences.values()) {
     const { gateway, peer, finding, at, line } = divergence
-    const isNewTree = finding === 'restored' || finding === 'replaced'
     const isExplained = rewrites.has(peer) || ledgers.restores.explainDivergence(divergence)
     const key = [gateway, peer, finding].join(' ')
     if (isExplained || !isAudited(peer) || ledgers.isBroken(divergence)) continue
     const hasCosignedSince = ledgers
       .runsOf(peer)
       .some(({ witnessing }) => witnessing.reaches.some((reach) => reach.by === gateway && reach.at > at))
-    if (!isNewTree && !hasCosignedSince) yield witnessRefused(gateway, peer)
+    if (!foundNewTree(divergence) && !hasCosignedSince) yield witnessRefused(gateway, peer)
     if (said.has(key)) continue
     said.add(key)
     const rest = ledgers.isGiven(peer)

@@ -7,7 +7,7 @@ import { shardOf } from '../../envelope/shard.js'
 import { readOrigin } from '../../evidence/checkpoint.js'
 import { type Doubt, type Finding, shortfall } from '../finding.js'
 import { touches } from '../period.js'
-import type { Divergence, Evidence } from '../read/evidence.js'
+import { type Divergence, type Evidence, foundNewTree } from '../read/evidence.js'
 import type { Export } from '../reconcile/exports.js'
 import type { ObservedCheckpoint } from '../reconcile/observed-checkpoints.js'
 import type { Run } from '../reconcile/run.js'
@@ -103,9 +103,9 @@ export class Restores {
   }
 
   /** Whether a restore explains what a partner found wrong with a gateway's ledger. */
-  explainDivergence({ peer, finding, at }: Divergence): boolean {
-    const isNewTree = finding === 'restored' || finding === 'replaced'
-    return this.#of(peer).some(({ entry }) => isNewTree || entry.at >= at - SKEW_MS)
+  explainDivergence(divergence: Divergence): boolean {
+    const { peer, at } = divergence
+    return this.#of(peer).some(({ entry }) => foundNewTree(divergence) || entry.at >= at - SKEW_MS)
   }
 
   /** A trusted `restored` entry vouches for a run up to the last entry that it names as lost. */
