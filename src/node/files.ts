@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync, realpathSync, renameSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, readdirSync, readFileSync, realpathSync, renameSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { decodeText } from '../base/json.js'
 import { Refusal } from '../base/refusal.js'
@@ -53,6 +53,11 @@ export function writeWhole(file: string, text: string, mode = 0o644): void {
     writeFileSync(temporary, text, { mode, flush: true })
     renameSync(temporary, target)
   })
+}
+
+/** Makes a folder that only its owner can read, unless the folder exists. */
+export function makePrivateFolder(dir: string): void {
+  inFile(dir, () => mkdirSync(dir, { recursive: true, mode: 0o700 }))
 }
 
 /** Windows allows no colon in a file's name. */

@@ -1,6 +1,6 @@
 // Opens the PostgreSQL stores that a folder's settings name.
 
-import { existsSync, mkdirSync } from 'node:fs'
+import { existsSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { attempt, Refusal, reasonOf } from '../base/refusal.js'
 import type { Revocations } from '../chain/revocations.js'
@@ -14,7 +14,7 @@ import { inspect, type Owner, prepare } from '../store/postgres/schema.js'
 import { PostgresStore } from '../store/postgres/store.js'
 import type { Stores } from '../store/stores.js'
 import { openBucket } from './bucket.js'
-import { inFile, readText, writeWhole } from './files.js'
+import { makePrivateFolder, readText, writeWhole } from './files.js'
 import type { Folder } from './folder.js'
 
 /** A database that is started at the same moment as the gateway has this long to come up. */
@@ -82,7 +82,7 @@ export async function openDatabase(folder: Folder, config: Config, log: Log): Pr
 function markDatabaseMade({ dataDir, databaseMarker }: Folder): void {
   if (existsSync(databaseMarker)) return
   attempt(() => {
-    inFile(dataDir, () => mkdirSync(dataDir, { recursive: true, mode: 0o700 }))
+    makePrivateFolder(dataDir)
     writeWhole(databaseMarker, '')
   })
 }

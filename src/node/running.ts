@@ -1,7 +1,7 @@
 // How commands find the process that serves a folder.
 
-import { existsSync, mkdirSync, readFileSync, realpathSync } from 'node:fs'
-import { inFile, readText, writeWhole } from './files.js'
+import { existsSync, readFileSync, realpathSync } from 'node:fs'
+import { makePrivateFolder, readText, writeWhole } from './files.js'
 import type { Folder } from './folder.js'
 
 interface Announcement {
@@ -14,7 +14,7 @@ interface Announcement {
 /** Tells commands where the running gateway answers. */
 export function announce({ dir, dataDir, addressFile }: Folder, url: string): void {
   const { pid } = process
-  inFile(dataDir, () => mkdirSync(dataDir, { recursive: true, mode: 0o700 }))
+  makePrivateFolder(dataDir)
   writeWhole(addressFile, JSON.stringify({ url, pid, started: startOf(pid), dir: realpathSync(dir) }))
 }
 

@@ -1,6 +1,6 @@
 // Opens a folder's stores in data/, checks their owner, and upgrades them to this release.
 
-import { mkdirSync, rmSync } from 'node:fs'
+import { rmSync } from 'node:fs'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { Clock } from '../base/clock.js'
 import { Refusal, reasonOf } from '../base/refusal.js'
@@ -14,7 +14,7 @@ import { upgrade } from '../store/sqlite/upgrade.js'
 import type { Stores } from '../store/stores.js'
 import { writeBackup } from './backup.js'
 import { openBucket } from './bucket.js'
-import { inFile } from './files.js'
+import { inFile, makePrivateFolder } from './files.js'
 import type { Folder } from './folder.js'
 import { Reserve } from './reserve.js'
 import { isDiskFull } from './sqlite.js'
@@ -68,7 +68,7 @@ export class StoreFiles {
     private readonly config: Config,
     private readonly log: Log,
   ) {
-    inFile(folder.dataDir, () => mkdirSync(folder.dataDir, { recursive: true, mode: 0o700 }))
+    makePrivateFolder(folder.dataDir)
     this.reserve = new Reserve(folder.dataDir)
     this.reserve.tend()
   }

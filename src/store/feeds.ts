@@ -56,22 +56,8 @@ function workOf(stored: StoredItem): WorkItem {
 
 /** Without a spread, for the reason that `copyItem` gives. */
 function copyWork(item: WorkItem, peer: string, type?: 'work', queue?: string): Omit<WorkItem, 'type' | 'queue'> {
-  const {
-    position,
-    envelope,
-    size,
-    release,
-    tag,
-    state,
-    queuedAt,
-    settledAt,
-    code,
-    evidence,
-    attempts,
-    isKeyed,
-    isReplay,
-    next,
-  } = item
+  const { position, envelope, size, release, tag, state, queuedAt } = item
+  const { settledAt, code, evidence, attempts, isKeyed, isReplay, next } = item
   // biome-ignore format: a list of names
   const copy = {
     type, peer, queue, position, envelope, size, release, tag, state,

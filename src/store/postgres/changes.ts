@@ -80,16 +80,11 @@ export class Statement {
     const rows = [...new Map(all.map((row) => [row.name, row])).values()]
     if (rows.length === 0) return
     const names = this.#texts(rows.map(({ name }) => name))
+    const values = rows.map(({ sealed }) => sealed)
     this.#upsert('aliases', 'name', {
       name: names,
-      sealed: this.#value(
-        rows.map(({ sealed }) => sealed),
-        'text[]',
-      ),
-      seen_at: this.#numbers(
-        rows.map(({ seen_at }) => seen_at),
-        'float8',
-      ),
+      sealed: this.#value(values, 'text[]'),
+      seen_at: this.#times(rows.map(({ seen_at }) => seen_at)),
     })
     if (now === undefined) return
     const { schema, shard } = this.target
@@ -110,14 +105,8 @@ export class Statement {
         digest_key: this.#numbers(pairs.map(([, digest]) => digest?.[0] ?? 0)),
         // Release 0.2.0 had only a parent's key beyond those two, in the column `parent_key`.
         other_keys: this.#texts(pairs.map((own) => `{${own.slice(2).map(([key]) => key)}}`)),
-        deadline: this.#numbers(
-          held.map((record) => record && deadlineOf(record)),
-          'float8',
-        ),
-        done_at: this.#numbers(
-          held.map((record) => record?.doneAt),
-          'float8',
-        ),
+        deadline: this.#times(held.map((record) => record && deadlineOf(record))),
+        done_at: this.#times(held.map((record) => record?.doneAt)),
         record: this.#json(records.map((record) => encryptMembers(record, this.target.key))),
       }
       this.#upsert('records', 'id', columns, ['deadline', 'done_at', 'record'], BYTES.record)
@@ -253,6 +242,10 @@ export class Statement {
 
   #numbers(numbers: (number | undefined)[], type = 'bigint'): string {
     return this.#value(`{${numbers.map((number) => number ?? 'NULL')}}`, `${type}[]`)
+  }
+
+  #times(times: (number | undefined)[]): string {
+    return this.#numbers(times, 'float8')
   }
 
   /** No text may be empty or contain a line break. Joining the texts is quicker than quoting each for an array. */

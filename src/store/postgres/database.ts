@@ -128,7 +128,7 @@ export class Database implements Session {
     this.#writers = this.#pool()
   }
 
-  /** For a SELECT. Anything else goes through `write` or `begin`. */
+  /** For a SELECT. Anything else goes through `write`, `transaction` or `begin`. */
   async query<Row>(text: string, values?: unknown[]): Promise<Row[]> {
     const connecting = this.#readers.connect()
     this.#connecting.add(connecting)
@@ -147,6 +147,18 @@ export class Database implements Session {
   async write(text: string, values?: unknown[]): Promise<void> {
     const transaction = await this.begin()
     await Promise.all([transaction.query(text, values), transaction.commit()]).finally(transaction.end)
+  }
+
+  /** Runs `work` in a transaction, and commits unless `work` throws. */
+  async transaction<T>(work: (session: Session) => Promise<T>): Promise<T> {
+    const transaction = await this.begin()
+    try {
+      const result = await work(transaction)
+      await transaction.commit()
+      return result
+    } finally {
+      transaction.end()
+    }
   }
 
   async begin(): Promise<SqlTransaction> {

@@ -24,13 +24,7 @@ export async function recountIfNeeded(database: Database, targets: Target[]): Pr
   let corrected = 0
   for (const target of targets) {
     if (gateway?.is_counted && (await looksRight(database, target))) continue
-    const transaction = await database.begin()
-    try {
-      corrected += await recount(transaction, target)
-      await transaction.commit()
-    } finally {
-      transaction.end()
-    }
+    corrected += await database.transaction((session) => recount(session, target))
   }
   if (!gateway?.is_counted) await database.write(`UPDATE ${schema}.gateway SET is_counted = true`)
   return corrected

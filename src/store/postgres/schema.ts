@@ -81,15 +81,8 @@ const MIGRATIONS: (string | ((session: Session) => Promise<void>))[] = [
  * Creates or migrates the tables, and returns each shard's id. Replicas that start together take turns. `beforeMaking`
  * is called if there are no tables, and may throw to prevent their creation.
  */
-export async function prepare(database: Database, owner: Owner, beforeMaking?: () => void): Promise<string[]> {
-  const transaction = await database.begin()
-  try {
-    const ids = await prepareIn(transaction, database, owner, beforeMaking)
-    await transaction.commit()
-    return ids
-  } finally {
-    transaction.end()
-  }
+export function prepare(database: Database, owner: Owner, beforeMaking?: () => void): Promise<string[]> {
+  return database.transaction((session) => prepareIn(session, database, owner, beforeMaking))
 }
 
 async function prepareIn(

@@ -1,10 +1,12 @@
 // Copies a store as SQL statements, in small steps, while the gateway keeps writing and erasing. Temporary triggers note
 // the key of each row that changes meanwhile, and those rows are copied again. No transaction stays open between steps,
 // so erased content leaves the write-ahead log on time.
+
 import { sum } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
 import type { Sql, SqlValue } from '../../base/sql.js'
 import { bytesOf } from './driver.js'
+import { readSchema } from './schema.js'
 
 /** A statement, which is to be run once for each row of parameters. */
 export interface Batch {
@@ -28,9 +30,7 @@ const MAX_ROUNDS = 16
 const running = new Set<number>()
 
 export function* dump(sql: Sql): Generator<Batch> {
-  const schema = sql.all<{ type: string; name: string; sql: string }>(
-    'SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY type DESC',
-  )
+  const schema = readSchema(sql)
   let id = 0
   while (running.has(id)) id++
   const tables = schema.flatMap(({ type, name }) => (type === 'table' ? new TableDump(sql, name, id) : []))

@@ -1,9 +1,11 @@
 // SQLite can neither read nor delete a row behind a damaged page, so content there could never be erased. Salvaging
 // copies everything that is readable into a new file.
+
 import { insert, type Sql, type SqlValue } from '../../base/sql.js'
 import { bytesOf } from './driver.js'
 import { damagedBookkeeping } from './facts.js'
 import { PAGE_LENGTH } from './pages.js'
+import { readSchema } from './schema.js'
 
 type Row = Record<string, SqlValue>
 
@@ -18,11 +20,8 @@ const ORDER: Record<string, string> = {
 
 /** Returns the tables that lost rows. Throws if the store's own bookkeeping is among them. */
 export function salvage(from: Sql, to: Sql): string[] {
-  const schema = from.all<{ type: string; name: string; sql: string }>(
-    'SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY type DESC',
-  )
   const lost: string[] = []
-  for (const { type, name, sql } of schema) {
+  for (const { type, name, sql } of readSchema(from)) {
     to.run(sql)
     if (type === 'table' && !copyTable(from, to, name)) lost.push(name)
   }

@@ -82,6 +82,11 @@ export function needsUpgrade(sql: Sql): boolean {
   return hasTable(sql, 'counters')
 }
 
+/** Every table and then every index, each with the statement that creates it. */
+export function readSchema(sql: Sql): { type: string; name: string; sql: string }[] {
+  return sql.all('SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY type DESC')
+}
+
 function hasTable(sql: Sql, name: string): boolean {
   return sql.first('SELECT 1 FROM sqlite_master WHERE name = ?', name) !== undefined
 }

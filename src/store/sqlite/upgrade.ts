@@ -94,15 +94,17 @@ function startingState(driver: Driver, tables: Tables, now: number, aliveAt?: nu
   return changes
 }
 
+/** How many rows fit in one step, and the id of the last. `query` selects the `id` and `bytes` of the first rows. */
+function nextStep(driver: Driver, query: string): { count: number; through: number } {
+  const rows = driver.all<{ id: number; bytes: number }>(query, STEP.rows)
+  const [step = []] = inRuns(rows, STEP.bytes, ({ bytes }) => bytes)
+  return { count: step.length, through: step.at(-1)?.id ?? 0 }
+}
+
 function moveEnvelopes(driver: Driver, _tables: Tables, changes: Changes): number {
-  const weigh = `SELECT id, size + 1024 * (SELECT count(*) FROM feeds WHERE envelope = envelopes.id) AS bytes
+  const sizes = `SELECT id, size + 1024 * (SELECT count(*) FROM feeds WHERE envelope = envelopes.id) AS bytes
     FROM envelopes ORDER BY id LIMIT ?`
-  const [run = []] = inRuns(
-    driver.all<{ id: number; bytes: number }>(weigh, STEP.rows),
-    STEP.bytes,
-    ({ bytes }) => bytes,
-  )
-  const through = run.at(-1)?.id ?? 0
+  const { count, through } = nextStep(driver, sizes)
   const select = 'SELECT envelopes.*, body FROM envelopes LEFT JOIN contents USING (id) WHERE id <= ?'
   for (const old of driver.all<OldEnvelope>(select, through)) {
     const record = unlessDamaged(() => recordOf(old))
@@ -118,7 +120,7 @@ function moveEnvelopes(driver: Driver, _tables: Tables, changes: Changes): numbe
   for (const old of driver.all<OldItem>(items, through)) addItem(driver, changes, itemOf(old))
   driver.run('DELETE FROM feeds WHERE envelope <= ?', through)
   for (const table of ['contents', 'envelopes']) driver.run(`DELETE FROM ${table} WHERE id <= ?`, through)
-  return run.length
+  return count
 }
 
 /**
@@ -154,13 +156,8 @@ function addItem(driver: Driver, changes: Changes, item: FeedItem): void {
 }
 
 function moveLedger(driver: Driver, tables: Tables, changes: Changes): number {
-  const weigh = 'SELECT seq, length(line) AS bytes FROM ledger ORDER BY seq LIMIT ?'
-  const [run = []] = inRuns(
-    driver.all<{ seq: number; bytes: number }>(weigh, STEP.rows),
-    STEP.bytes,
-    ({ bytes }) => bytes,
-  )
-  const through = run.at(-1)?.seq ?? 0
+  const sizes = 'SELECT seq AS id, length(line) AS bytes FROM ledger ORDER BY seq LIMIT ?'
+  const { count, through } = nextStep(driver, sizes)
   const select = `SELECT seq, line, seq IN (SELECT seq FROM refusals WHERE seq <= ?2) AS refused
     FROM ledger WHERE seq > ?1 AND seq <= ?2 ORDER BY seq`
   const rows = driver.all<{ seq: number; line: string; refused: number }>(select, changes.shard.floor.seq, through)
@@ -178,7 +175,7 @@ function moveLedger(driver: Driver, tables: Tables, changes: Changes): number {
     rows.map(({ line }) => line),
   )
   for (const table of ['ledger', 'refusals']) driver.run(`DELETE FROM ${table} WHERE seq <= ?`, through)
-  return run.length
+  return count
 }
 
 function peerIn(driver: Driver, changes: Changes, id: string): PeerState {
