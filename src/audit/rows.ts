@@ -1,5 +1,6 @@
 // The decisions in the evidence, one row for each envelope and destination, in the order of the input.
 
+import { addIfNew } from '../base/collections.js'
 import { isoTime } from '../base/time.js'
 import type { CallRole } from '../envelope/call.js'
 import type { CallState } from '../evidence/call-outcome.js'
@@ -173,7 +174,7 @@ export function distinctArrivals({ arrivals, legs }: History): Arrival[] {
   return arrivals.filter(({ type, gateway, from, place, code, stamps, fault }) => {
     if (type !== 'refused' && (type !== 'saved' || fault)) return true
     const key = type === 'saved' ? stamps.at(-1)?.signature : [gateway, from, place, code].join(' ')
-    return !seen.has(key) && seen.add(key)
+    return addIfNew(seen, key)
   })
 }
 

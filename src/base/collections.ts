@@ -8,6 +8,13 @@ export function ensure<Key, Value>(map: Map<Key, Value>, key: Key, make: () => V
   return value
 }
 
+/** Adds a value to a set. Returns whether the value is new. */
+export function addIfNew<Value>(set: Set<Value>, value: Value): boolean {
+  if (set.has(value)) return false
+  set.add(value)
+  return true
+}
+
 /** `Map.groupBy`, which Node 20 lacks. */
 export function groupBy<Item, Key>(items: Iterable<Item>, keyOf: (item: Item) => Key): Map<Key, Item[]> {
   const groups = new Map<Key, Item[]>()

@@ -212,11 +212,9 @@ async function verifiedPiece(
   { id, gateway, cards, sealer }: Caller,
 ): Promise<{ envelope: Envelope; plain: Envelope; origin: string; isLast: boolean }> {
   const message = await cards.withNewest((trust) => verifyReceived(text, trust, gateway, id))
-  const [envelope, piece, origin] = [
-    message.envelope as Envelope,
-    pieceOf(message.messageId),
-    message.hops[0]?.identity ?? '',
-  ]
+  const envelope = message.envelope as Envelope
+  const piece = pieceOf(message.messageId)
+  const origin = message.hops[0]?.identity ?? ''
   if (
     message.derivedFrom !== digest ||
     piece?.request !== digest ||

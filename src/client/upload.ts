@@ -45,12 +45,8 @@ export async function upload<Posted extends BatchAnswer>(
       const refusal = Refusal.from({ message: '', retry_after: 0, ...result, code: result.code })
       if (!result.lacking || hasSentAll) throw refusal
       advanceTo(size - sum(result.lacking.map((index) => spanOfPart(manifest, index)).map(([from, to]) => to - from)))
-      await uploader.upload(
-        { count: manifest.parts.length, withPart },
-        result,
-        systemClock.elapsed() - startedAt,
-        signal,
-      )
+      const roundTripMs = systemClock.elapsed() - startedAt
+      await uploader.upload({ count: manifest.parts.length, withPart }, result, roundTripMs, signal)
       hasSentAll = true
     } catch (error) {
       hasSentAll = false

@@ -1,4 +1,5 @@
 // A link keeps both gateways' signed documents up to date, whichever of them has the news.
+import { addIfNew } from '../base/collections.js'
 import { type Swap, swapId } from '../chain/document.js'
 import { rootOf } from '../chain/roots.js'
 import { DOCUMENTS_PATH, swapIn } from '../client/documents.js'
@@ -62,7 +63,7 @@ async function swap(context: CallContext, url: string, signal?: AbortSignal): Pr
   /** A document that either side refuses would be offered for ever. */
   const seen = new Set<string>()
   const unseen = (offered: Swap): Swap['documents'] =>
-    offered.documents.filter(({ signature }) => !seen.has(signature) && seen.add(signature))
+    offered.documents.filter(({ signature }) => addIfNew(seen, signature))
   let ours = await documents.offer({})
   for (let round = 0; round < MAX_ROUNDS; round++) {
     const theirs = swapIn(await send(context, url, 'POST', ours, signal))

@@ -55,7 +55,10 @@ export async function* writeBackup(
   objects: AsyncIterable<StoredObject>,
 ): AsyncGenerator<Uint8Array> {
   const hash = createHash('sha256')
-  const hashed = (bytes: Buffer): Buffer => hash.update(bytes) && bytes
+  const hashed = (bytes: Buffer): Buffer => {
+    hash.update(bytes)
+    return bytes
+  }
   yield hashed(Buffer.from(`${JSON.stringify({ ...FORMAT, ...header })}\n`))
   for (const [shard, file] of files.entries()) for await (const runs of copy(file, shard)) yield hashed(runs)
   // The parts of each file in the copy were stored before its record, so they are listed afterwards.
@@ -92,9 +95,11 @@ function runOf(shard: number, parts: Uint8Array[]): Buffer {
 /** A batch is one line of JSON, followed by the bytes of its blobs. In the JSON, a blob is `[length]`. */
 function encode({ statement, rows }: Batch): Uint8Array[] {
   const blobs: Uint8Array[] = []
-  const plain = rows.map((row) =>
-    row.map((value) => (value instanceof Uint8Array ? blobs.push(value) && [value.length] : value)),
-  )
+  const setBlobAside = (blob: Uint8Array): [length: number] => {
+    blobs.push(blob)
+    return [blob.length]
+  }
+  const plain = rows.map((row) => row.map((value) => (value instanceof Uint8Array ? setBlobAside(value) : value)))
   return [Buffer.from(`${JSON.stringify({ statement, rows: plain })}\n`), ...blobs]
 }
 
@@ -138,7 +143,8 @@ export function readBackup(file: string, unpacker?: Unpacker): BackupHeader {
     const take = (length: number): Buffer => {
       const bytes = read(length)
       if (bytes.length < length) throw notWhole()
-      return hash.update(bytes) && bytes
+      hash.update(bytes)
+      return bytes
     }
     const header = readHeader(read)
     hash.update(header.line)

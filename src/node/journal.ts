@@ -5,6 +5,7 @@ import { createHash } from 'node:crypto'
 import { appendFileSync, createReadStream, existsSync, realpathSync, renameSync, statSync } from 'node:fs'
 import { appendFile, rm, writeFile } from 'node:fs/promises'
 import { basename } from 'node:path'
+import { addIfNew } from '../base/collections.js'
 import { Refusal, reasonOf } from '../base/refusal.js'
 import { isSpent } from '../gateway/erasure/journal.js'
 import type { Log } from '../gateway/log.js'
@@ -60,7 +61,7 @@ export class JournalFile implements Journal {
   async compact(now: number): Promise<void> {
     const size = this.size
     const [seen, counts] = [new Set<string>(), { all: 0, kept: 0 }]
-    const isKept = (line: JournalLine): boolean => !isSpent(line, now) && seen.size < seen.add(keyOf(line)).size
+    const isKept = (line: JournalLine): boolean => !isSpent(line, now) && addIfNew(seen, keyOf(line))
     for await (const line of this.#lines(0, size)) {
       counts.all++
       if (isKept(line)) counts.kept++
@@ -112,19 +113,23 @@ export class JournalFile implements Journal {
   }
 
   async *#lines(start: number, end: number): AsyncGenerator<JournalLine> {
-    let number = 0
+    let count = 0
+    const lineNumber = async (): Promise<number> => count + (await this.#linesBefore(start))
     for await (const texts of this.#texts(start, end))
-      for (const text of texts) {
-        number++
-        const line = text.length <= MAX_LINE_BYTES && text.trim() && readLine(text.trim())
+      for (const untrimmed of texts) {
+        count++
+        const isTooLong = untrimmed.length > MAX_LINE_BYTES
+        const text = untrimmed.trim()
+        if (!isTooLong && text === '') continue
+        const line = isTooLong ? undefined : readLine(text)
         if (line) yield line
-        else if (line === '') continue
-        else if (line === undefined && isCutShort(text.trim()))
-          this.#warnOfCut(number + (await this.#linesBefore(start)))
+        else if (!isTooLong && isCutShort(text)) this.#warnOfCut(await lineNumber())
         else {
-          const problem = line === false ? `has over ${MAX_LINE_BYTES} characters` : 'names no erasure'
-          const remedy = 'Mend that line, and save the file as UTF-8.'
-          throw this.#unusable(`${problem} in line ${number + (await this.#linesBefore(start))}`, remedy)
+          const problem = isTooLong ? `has over ${MAX_LINE_BYTES} characters` : 'names no erasure'
+          throw this.#unusable(
+            `${problem} in line ${await lineNumber()}`,
+            'Mend that line, and save the file as UTF-8.',
+          )
         }
       }
   }

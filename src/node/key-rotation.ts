@@ -19,13 +19,8 @@ export interface RotateOptions {
 
 /** Adds a key that takes over at `at`, and gives the older keys an end. */
 export async function rotateKey(change: KeyChange, card: Card, at: number, flags: RotateOptions): Promise<NewKey> {
-  const fresh = await successor(
-    change,
-    card,
-    flags.location ?? (card.keys.findLast((key) => !isRoot(key)) as CardKey).location,
-    at,
-    flags,
-  )
+  const location = flags.location ?? (card.keys.findLast((key) => !isRoot(key)) as CardKey).location
+  const fresh = await successor(change, card, location, at, flags)
   // The old key lasts a little longer: a gateway learns of the switch after a moment, and a partner's clock may be ahead.
   const end = at + SKEW_MS
   const retired = card.keys.map((old) =>

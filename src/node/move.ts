@@ -50,11 +50,8 @@ export async function move(
     const [id] = await prepare(database, owner)
     const isThere = earlier !== undefined && id === readFact<{ id: string }>(files.at(0), 'owner')?.id
     if (earlier === undefined) await eraseJournaled(folder, files, log)
-    const dropFiles = await copyFiles(
-      folder,
-      config,
-      files.all.flatMap((file) => readFact<{ id: string }>(file, 'owner') ?? []),
-    )
+    const stores = files.all.flatMap((file) => readFact<{ id: string }>(file, 'owner') ?? [])
+    const dropFiles = await copyFiles(folder, config, stores)
     const loaded = isThere ? undefined : await copy(files, database, owner, url, earlier !== undefined)
     await switchOver()
     for (const file of files.all) dropContent(file)

@@ -15,7 +15,7 @@ import {
 import { dirname, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { systemClock } from '../base/clock.js'
-import { ensure } from '../base/collections.js'
+import { addIfNew, ensure } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
 import type { LedgerPosition } from '../evidence/entry.js'
 import { filesOf } from '../gateway/commit/files.js'
@@ -172,8 +172,10 @@ async function keysIn(journal: JournalFile): Promise<Set<string>> {
 /** Adds each line that is not in `known` to the journal and to `known`. */
 async function addMissing(journal: JournalFile, known: Set<string>, lines: AsyncIterable<JournalLine>): Promise<void> {
   const missing: JournalLine[] = []
-  for await (const line of lines)
-    if (known.size < known.add(keyOf(line)).size && missing.push(line) === 10_000) journal.add(missing.splice(0))
+  for await (const line of lines) {
+    if (addIfNew(known, keyOf(line))) missing.push(line)
+    if (missing.length === 10_000) journal.add(missing.splice(0))
+  }
   if (missing.length > 0) journal.add(missing)
 }
 
@@ -256,11 +258,10 @@ function unpack(file: string, staging: Folder, shards: number): void {
   }
   try {
     readBackup(file, {
-      batch: (shard, batch) =>
-        applyBatch(
-          ensure(databases, shard, () => begin(shard)),
-          batch,
-        ),
+      batch(shard, batch) {
+        const database = ensure(databases, shard, () => begin(shard))
+        applyBatch(database, batch)
+      },
       pages(shard, offset, bytes) {
         for (let done = 0; done < bytes.length; )
           done += writeSync(descriptors[shard] as number, bytes, done, bytes.length - done, offset + done)

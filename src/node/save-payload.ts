@@ -44,11 +44,8 @@ export async function savePayload(
       onProgress(size)
     }
     if (received.file && ageKeys !== undefined) {
-      const opened = await openSealedFile(
-        received.envelope as Envelope,
-        chunksOfSource(sourceIn(handle, size)),
-        ageKeys,
-      )
+      const sealed = chunksOfSource(sourceIn(handle, size))
+      const opened = await openSealedFile(received.envelope as Envelope, sealed, ageKeys)
       await writeWholeFrom(opened.chunks, file)
       await rm(partial)
       return { payloadType: opened.payload_type, name: opened.name }

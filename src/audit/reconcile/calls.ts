@@ -21,15 +21,11 @@ export function pairCalls({ evidence, ledgers }: Context): void {
 function notesOn(facts: CallFact[], ledgers: Ledgers): Iterable<CallNote> {
   const entries = facts.filter((fact) => fact.role !== 'failure' && fact.role !== 'stream')
   const failures = facts.filter((fact) => fact.role === 'failure')
-  const carried = entries.filter(({ isCall }) => isCall)
-  if (carried.length + failures.length === 0) return []
+  const callEntries = entries.filter(({ isCall }) => isCall)
+  if (callEntries.length + failures.length === 0) return []
 
-  const call = callOf(
-    carried,
-    failures,
-    facts.filter((fact) => fact.role === 'stream'),
-    ledgers,
-  )
+  const streams = facts.filter((fact) => fact.role === 'stream')
+  const call = callOf(callEntries, failures, streams, ledgers)
   const counted = call.reply ?? (call.header || call.failure ? call.request : undefined)
   const notes = new Map<string, CallNote>()
   const noteOn = ({ digest, role }: Pick<CallNote, 'digest' | 'role'>): CallNote =>
@@ -38,7 +34,7 @@ function notesOn(facts: CallFact[], ledgers: Ledgers): Iterable<CallNote> {
       return { digest, role, call, isCounted, handledBy: [], answeredAt: [], uncheckedAt: [], faults: [] }
     })
   const request = noteOn({ digest: call.request, role: 'request' })
-  for (const entry of carried) noteOn(entry).handledBy.push(entry.gateway)
+  for (const entry of callEntries) noteOn(entry).handledBy.push(entry.gateway)
 
   const taken = entries.filter(({ type }) => type !== 'refused')
   for (const [gateway, own] of groupBy(taken, (entry) => entry.gateway)) {

@@ -1,6 +1,6 @@
 // Reports whether each ledger is one unbroken history: its restores, the consistency proofs across its gaps, and the
 // divergences that its partners recorded.
-import { groupBy } from '../../base/collections.js'
+import { addIfNew, groupBy } from '../../base/collections.js'
 import { type Doubt, doubt, type Finding, type Notice } from '../finding.js'
 import { timeInWords } from '../period.js'
 import { type Divergence, foundNewTree } from '../read/evidence.js'
@@ -67,7 +67,7 @@ function* reportDivergences(
   { evidence, ledgers, rewrites }: Context,
   isAudited: (peer: string) => boolean,
 ): Generator<Finding | Doubt> {
-  const said = new Set<string>()
+  const reported = new Set<string>()
   for (const divergence of evidence.divergences.values()) {
     const { gateway, peer, finding, at, line } = divergence
     const isExplained = rewrites.has(peer) || ledgers.restores.explainDivergence(divergence)
@@ -77,8 +77,7 @@ function* reportDivergences(
       .runsOf(peer)
       .some(({ witnessing }) => witnessing.reaches.some((reach) => reach.by === gateway && reach.at > at))
     if (!foundNewTree(divergence) && !hasCosignedSince) yield witnessRefused(gateway, peer)
-    if (said.has(key)) continue
-    said.add(key)
+    if (!addIfNew(reported, key)) continue
     const rest = ledgers.isGiven(peer)
       ? `That is its word, and the exports of ${peer} do not contradict the checkpoints that it kept.`
       : `That is its word. The export of ${peer} would settle it.`

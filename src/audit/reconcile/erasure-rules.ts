@@ -1,5 +1,6 @@
 // Checks the records of an erasure on request against the rules, and against each other.
 
+import { addIfNew } from '../../base/collections.js'
 import { isoTime, SKEW_MS } from '../../base/time.js'
 import type { Key } from '../../chain/trust.js'
 import { isBeforeRevocation } from '../../chain/witness.js'
@@ -37,27 +38,18 @@ function* erasuresAsked(history: History, { ledgers }: Context): Generator<Remar
   const seen = new Set<string>()
   for (const fact of [...history.erasedOnRequest, ...history.requests.filter(({ type }) => type !== 'erasure-asked')]) {
     const { gateway } = fact
-    if (fact.isCarried || !ledgers.runOf(fact) || seen.has(gateway)) continue
-    seen.add(gateway)
+    if (fact.isCarried || !ledgers.runOf(fact) || !addIfNew(seen, gateway)) continue
     const asks = asksAt(history, gateway).filter((ask) => ledgers.order(ask, fact) < 0)
     const last = asks.at(-1)
     if (asks.some((ask) => isJustified(ask, history, ledgers))) continue
     if (last) {
       const problem = last.hasRequest ? 'was not an earlier holder of it' : 'did not publish it, and signed no request'
-      yield failure(
-        last,
-        history,
-        'erasure-unauthorised',
-        `${gateway} erased it for ${last.by}, who ${problem}. Ask it why.`,
-      )
-    } else if (hasStart(fact, history, ledgers))
-      yield failure(
-        fact,
-        history,
-        'erasure-unrecorded',
-        `${gateway} acted on a request to erase it, and records no such request. Ask it why.`,
-      )
-    else yield untraced(gateway)
+      const message = `${gateway} erased it for ${last.by}, who ${problem}. Ask it why.`
+      yield failure(last, history, 'erasure-unauthorised', message)
+    } else if (hasStart(fact, history, ledgers)) {
+      const message = `${gateway} acted on a request to erase it, and records no such request. Ask it why.`
+      yield failure(fact, history, 'erasure-unrecorded', message)
+    } else yield untraced(gateway)
   }
 }
 
@@ -114,13 +106,10 @@ function* confirmationCorroborated(
   const wasKept = ({ arrival, erasure }: Copy): boolean =>
     arrival.gateway === by &&
     (erasure ? ledgers.dateOf(erasure) : (ledgers.runOf(arrival)?.period.until ?? erasedAt)) > erasedAt
-  const contradicted = (problem: string): Remark =>
-    failure(
-      held,
-      history,
-      'confirmation-contradicted',
-      `${by} confirmed its erasure as of ${isoTime(erasedAt)}, and its own ledger ${problem}. Ask it why.`,
-    )
+  const contradicted = (problem: string): Remark => {
+    const message = `${by} confirmed its erasure as of ${isoTime(erasedAt)}, and its own ledger ${problem}. Ask it why.`
+    return failure(held, history, 'confirmation-contradicted', message)
+  }
 
   // A confirmation names only a digest, so it may be about the other envelope that has it.
   if (history.sharesDigest && (taken.length === 0 || asksAt(history, by).length > 0)) return
@@ -146,12 +135,8 @@ function* revokedKeyWitnessed(
   const key = evidence.trust.key(by, signing.keyId) as Key
   if (key.revokedAt === undefined || wasHeldInTime(fact, key, ledgers)) return
   if (isBeforeRevocation(signing.at, key) && asksAt(history, by).some((own) => isVouched(own, ledgers))) return
-  yield failure(
-    fact,
-    history,
-    'key-revoked',
-    `It is signed with revoked key ${key.id}, and nobody else witnessed it in time. Add the export of ${by}.`,
-  )
+  const message = `It is signed with revoked key ${key.id}, and nobody else witnessed it in time. Add the export of ${by}.`
+  yield failure(fact, history, 'key-revoked', message)
 }
 
 function failure(position: Recorded, { arrivals: [known] }: History, code: FailureCode, message: string): Remark {

@@ -99,16 +99,12 @@ function beginningOf(run: Run): number {
  * shard and lacks one of that shard's periods.
  */
 function missingShards(shards: Export[][]): number[] {
-  const lacksOneOf = (own: Export[], others: Export[]): boolean =>
-    own.length < others.length &&
-    others.some(
-      ({ declared }) =>
-        !isEmpty(declared) &&
-        intersection(
-          [declared],
-          own.map((each) => each.declared),
-        ).length === 0,
-    )
+  const lacksOneOf = (own: Export[], others: Export[]): boolean => {
+    const periods = own.map(({ declared }) => declared)
+    const isMissing = ({ declared }: Export): boolean =>
+      !isEmpty(declared) && intersection([declared], periods).length === 0
+    return own.length < others.length && others.some(isMissing)
+  }
   const fullest = shards.reduce((a, b) => (b.length > a.length ? b : a))
   return shards.flatMap((own, shard) => (own.length === 0 || lacksOneOf(own, fullest) ? [shard] : []))
 }

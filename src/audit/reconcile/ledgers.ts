@@ -40,11 +40,8 @@ export class Ledgers {
       }
     for (const [gateway, checks] of groupBy(given, ({ opening }) => opening?.gateway as string)) {
       const own = shards.filter((shard) => shard.gateway === gateway)
-      const ledger = ledgerOf(
-        gateway,
-        own,
-        checks.some(({ signed }) => !signed),
-      )
+      const hasBroken = checks.some(({ signed }) => !signed)
+      const ledger = ledgerOf(gateway, own, hasBroken)
       this.#ledgers.set(gateway, { ...ledger, isFaulty: ledger.isFaulty || rewrites.has(gateway) })
     }
     this.hasOpenEdge = given.some(({ termsChanges }) => termsChanges.some(({ hasOpenEdge }) => hasOpenEdge))
@@ -139,12 +136,8 @@ export class Ledgers {
     if (this.restores.mayHide(gateway, first, last)) return true
     return (this.#ledgers.get(gateway)?.shards ?? []).some(({ exports, runs }) => {
       const exportedAt = Math.max(...runs.map((run) => Date.parse(run.last.head.at))) - marginMs
-      return (
-        gapsIn(
-          { since: first, until: Math.min(last + 1, exportedAt) },
-          exports.map(({ declared }) => declared),
-        ).length > 0
-      )
+      const periods = exports.map(({ declared }) => declared)
+      return gapsIn({ since: first, until: Math.min(last + 1, exportedAt) }, periods).length > 0
     })
   }
 

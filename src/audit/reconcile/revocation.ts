@@ -38,10 +38,8 @@ function judge(stamp: Stamp, arrival: Arrival, history: History, context: Contex
   if (holders.some(lacksOnlyValidHead)) return undefined
 
   const index = arrival.stamps.includes(stamp) ? arrival.stamps.indexOf(stamp) : arrival.stamps.length
-  const about = subjectOf(
-    arrival,
-    arrival.releases.find((release) => release.stamp === stamp),
-  )
+  const release = arrival.releases.find((each) => each.stamp === stamp)
+  const about = subjectOf(arrival, release)
   const problem = `Stamp ${index} uses revoked key ${key.id}, and no other party's receipt or ledger has it before the revocation.`
   const wasTaken =
     arrival.gateway !== key.owner || history.legs.some((leg) => leg.arrival === arrival && hasArrived(leg))

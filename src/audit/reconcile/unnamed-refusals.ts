@@ -9,11 +9,8 @@ export class UnnamedRefusals {
 
   add({ gateway, from, place, at }: UnnamedRefusal): void {
     if (!place) return
-    const times = ensure(
-      ensure(this.#times, `${gateway} ${from}`, () => new Map()),
-      place,
-      (): number[] => [],
-    )
+    const byPlace = ensure(this.#times, `${gateway} ${from}`, () => new Map())
+    const times = ensure(byPlace, place, (): number[] => [])
     if (Math.abs(at - (times.at(-1) ?? Number.NEGATIVE_INFINITY)) >= 1000) times.push(at)
   }
 

@@ -70,10 +70,8 @@ export class DeliverySummary {
    */
   #delayPastPeriod({ first, latest, to }: Leg, history: History): number | undefined {
     const records = [latest, ...arrivalsAt(history, to).filter(isAdmission)]
-    const [sentAt, arrivedAt] = [
-      this.ledgers.dateOf(first),
-      Math.min(...records.map((each) => this.ledgers.dateOf(each))),
-    ]
+    const sentAt = this.ledgers.dateOf(first)
+    const arrivedAt = Math.min(...records.map((each) => this.ledgers.dateOf(each)))
     const { until } = this.period
     return sentAt < until && arrivedAt > until + GRACE_MS ? arrivedAt - sentAt : undefined
   }

@@ -1,5 +1,6 @@
 // Lists what operators did, and under which names.
 
+import { addIfNew } from '../../base/collections.js'
 import type { Sql } from '../../base/sql.js'
 import { isWithin, type Period } from '../period.js'
 import type { OperatorAction } from '../read/facts.js'
@@ -26,8 +27,7 @@ export class OperatorSummary {
   addErasures(history: History): void {
     const listed = new Set<string>()
     for (const ask of history.requests) {
-      if (ask.type !== 'erasure-asked' || !ask.operator || listed.has(ask.gateway)) continue
-      listed.add(ask.gateway)
+      if (ask.type !== 'erasure-asked' || !ask.operator || !addIfNew(listed, ask.gateway)) continue
       const id = headerFor(history, ask.gateway)?.messageId ?? `with the digest ${ask.digest}`
       const what = ask.forSubject === 'request' ? `a person's data, in request ${ask.digest}` : `the message ${id}`
       const { part, line, gateway, seq, at, operator } = ask

@@ -199,12 +199,8 @@ export class PushSink implements EnvelopeSink, CallTransport, FileTransport {
     // A receiver that does not offer to keep batches in order gets one at a time.
     this.capacity.depth = Math.min(Math.max(Number(response.headers.get(PIPELINE.depth)) || 1, 1), MAX_DEPTH)
     this.capacity.bytes = Math.min(this.capacity.bytes * 1.05, this.#maxBytes)
-    return {
-      settlements: settlementsOf(
-        receipts,
-        items.map(({ position }) => position),
-      ),
-    }
+    const positions = items.map(({ position }) => position)
+    return { settlements: settlementsOf(receipts, positions) }
   }
 
   /**

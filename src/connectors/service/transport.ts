@@ -169,10 +169,8 @@ export class ServiceTransport implements CallTransport {
     const send = (bytes: Uint8Array, piece: Piece): Promise<void> => {
       call.isOver = piece.isLast
       const draft = { status: head.status, headers, body: bytes }
-      return this.#admit(
-        call,
-        attempt(() => createReply(envelope, record.digest, draft, piece, clock.now())),
-      )
+      const reply = attempt(() => createReply(envelope, record.digest, draft, piece, clock.now()))
+      return this.#admit(call, reply)
     }
     const awaitRead = async (known: number): Promise<number> =>
       (await this.shard.awaitRead(record, known)).read ?? Promise.reject(new Unusable('call-timeout', ''))

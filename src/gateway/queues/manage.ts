@@ -110,10 +110,8 @@ export function discardWork(writer: Writer, which: Discard, since: number): Prom
   const counted = new Set<number>()
   return forEachStep(writer, hub, state ? [state] : ['queued', 'parked'], async (tx, all, records) => {
     const items = all.filter((item) => isMeant(item, records, which) && (item.evidence ?? item.envelope) <= asOf)
-    const releases = await tx.itemsAt(
-      hub,
-      items.map(({ release }) => release),
-    )
+    const positions = items.map(({ release }) => release)
+    const releases = await tx.itemsAt(hub, positions)
     const unrecorded = releases.filter(
       ({ state, evidence = 0, position }) => (state !== 'discarded' || evidence <= since) && !counted.has(position),
     )

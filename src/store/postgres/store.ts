@@ -130,8 +130,10 @@ export class PostgresStore implements Store, Target {
     for (const row of await this.#ledgerRows(first, last, bytes)) {
       const next = first + found.length
       if (row.first > next || size >= bytes) break
-      for (const line of row.lines.slice(next - row.first, last + 1 - row.first))
-        size += found.push(line) && line.length
+      for (const line of row.lines.slice(next - row.first, last + 1 - row.first)) {
+        found.push(line)
+        size += line.length
+      }
     }
     return found
   }
