@@ -32,12 +32,12 @@ type Sentences = (string | false | undefined)[]
 interface Counted {
   isNo: boolean
   caveat?: string
-  /** For whatever is pending, whom to ask for what. */
+  /** For each pending delivery or erasure: whom to ask, and for what. */
   waiting?: string[]
   /** What someone should do, although it does not change the answer. */
   advice?: string[]
   main: Sentences
-  /** Replaces `main` if a doubt stands in the way of a yes, because a count of what went well would read as one. */
+  /** Replaces `main` if a doubt prevents a yes, because a count of successes would read like a yes. */
   unsure: Sentences
   details: Sentences
 }

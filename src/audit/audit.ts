@@ -24,7 +24,7 @@ import { Ledgers } from './reconcile/ledgers.js'
 import { doubtsOnOpenings } from './reconcile/open-work.js'
 import { checkReceipts } from './reconcile/receipts.js'
 import { Rewrites } from './reconcile/rewrites.js'
-import { sendersIn, silentSender } from './reconcile/senders.js'
+import { senderExportMissing, sendersIn } from './reconcile/senders.js'
 import { joinShards } from './reconcile/shards.js'
 import { UnnamedRefusals } from './reconcile/unnamed-refusals.js'
 import { reportPage } from './report/page.js'
@@ -248,7 +248,7 @@ function addDoubtsOnLedgers(context: Context, selection: Selection, summary: Sum
   for (const sender of sendersIn(ledgers, selection)) {
     if (ledgers.isGiven(sender) || summary.needs(sender)) continue
     // The auditor puts a partner outside the audit by giving neither its export nor its card.
-    if (evidence.trust.card(sender)) summary.addDoubt(silentSender(sender))
+    if (evidence.trust.card(sender)) summary.addDoubt(senderExportMissing(sender))
     else summary.hasOutsideSenders = true
   }
   if (ledgers.all.length === 0)

@@ -1,7 +1,7 @@
 // Writes CSV that is safe to open in a spreadsheet.
 import { visible } from './words.js'
 
-/** What is left of a number, a date or a time once these are taken out has no letter. */
+/** The letters that a number, a date or a time can contain: month names, AM and PM, and E, T or Z after a digit. */
 const NUMERIC_WORDS = /(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*|\b[ap]m\b|(?<=\d)([ap]m|[etz])/gi
 
 export function* csvLines<Row>(columns: (keyof Row & string)[], rows: Iterable<Row>): Generator<string> {

@@ -16,7 +16,7 @@ export function selectedPeriod({ since = ALL_TIME.since, until = ALL_TIME.until 
   return { since, until }
 }
 
-/** What has no header is selected only if no residency or topic is asked for. */
+/** An envelope without a header is selected only if the selection names no residency and no topic. */
 export function selectsHeader({ residency, topic }: Selection, header: Header | undefined): boolean {
   if (!header) return !residency && !topic
   return isInside(header.policy.residency, residency ?? 'any') && (!topic || matchesTopic(topic, header.topic))

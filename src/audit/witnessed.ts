@@ -1,4 +1,4 @@
-// Who has witnessed each ledger, how far, and what nobody has.
+// Works out who has witnessed each ledger, up to which entry, and which entries nobody has witnessed.
 import { groupBy } from '../base/collections.js'
 import { SKEW_MS } from '../base/time.js'
 import { type Period, timeInWords } from './period.js'
@@ -6,7 +6,7 @@ import type { Ledger } from './reconcile/ledger.js'
 import type { Ledgers } from './reconcile/ledgers.js'
 import type { Run } from './reconcile/run.js'
 import type { Shard } from './reconcile/shards.js'
-import type { Reach } from './reconcile/witnessing.js'
+import type { WitnessedPrefix } from './reconcile/witnessing.js'
 import { byShard, entriesInWords } from './words.js'
 
 /** Times are in milliseconds. */
@@ -38,12 +38,12 @@ export interface Witnessed {
 
 type Witness = Witnessed['witnesses'][number]
 type EntryRange = Witnessed['unwitnessed'][number]
-type ShardReach = Reach & { shard: number; run: Run }
+type ShardReach = WitnessedPrefix & { shard: number; run: Run }
 
 export const NOT_VOUCHED =
   'it is of the same organisation, or its key is revoked, or is on none of your cards and not given with --witness'
 
-/** A change is cosigned within a minute, by a clock that may differ. */
+/** A witness normally cosigns a change within a minute. Its clock may differ from the clock of the gateway. */
 const PROMPT_MS = 60_000 + SKEW_MS
 
 export function witnessedOf({ gateway, shards, shardCount }: Ledger, ledgers: Ledgers): Witnessed {
@@ -53,8 +53,8 @@ export function witnessedOf({ gateway, shards, shardCount }: Ledger, ledgers: Le
   const isSurpassed = ({ by, isVouched, shard, seq }: ShardReach): boolean =>
     !isVouched &&
     reaches.some((other) => other.isVouched && other.by === by && other.shard === shard && other.seq >= seq)
-  const telling = reaches.filter((reach) => !isSurpassed(reach))
-  const witnesses = [...groupBy(telling, ({ by, isVouched }) => `${Number(!isVouched)} ${by}`)]
+  const relevant = reaches.filter((reach) => !isSurpassed(reach))
+  const witnesses = [...groupBy(relevant, ({ by, isVouched }) => `${Number(!isVouched)} ${by}`)]
     .sort(([a], [b]) => a.localeCompare(b))
     .map(([, own]) => witnessOf(own, shards, ledgers))
   const unwitnessed = shards.flatMap(({ shard, runs }) =>
@@ -88,7 +88,7 @@ function witnessOf(reaches: ShardReach[], shards: Shard[], ledgers: Ledgers): Wi
  * The entries of one shard that no witness selected by `counts` has seen. A run counts as seen if it is tied to a later
  * run that was seen.
  */
-function unseenIn(runs: Run[], counts: (reach: Reach) => boolean): Omit<EntryRange, 'shard'>[] {
+function unseenIn(runs: Run[], counts: (reach: WitnessedPrefix) => boolean): Omit<EntryRange, 'shard'>[] {
   const seenIn = ({ witnessing }: Run): number =>
     Math.max(0, ...witnessing.reaches.filter(counts).map(({ seq }) => seq))
   return runs.flatMap((run, index) => {
@@ -119,12 +119,14 @@ export function witnessingInBrief(ledgers: Witnessed[], { until }: Period): stri
   ]
   const seen = ledgers.filter(({ witnesses }) => witnesses.some(({ vouched }) => vouched))
   const unseen = ledgers.filter((ledger) => !seen.includes(ledger) && ledger.unwitnessed.length > 0)
-  const sound = seen.filter((ledger) => problemsOf(ledger).length === 0)
-  const tail = sound.some((ledger) => gapOf(ledger) < until) ? ', apart from the last minutes' : ''
+  const fullyWitnessed = seen.filter((ledger) => problemsOf(ledger).length === 0)
+  const tail = fullyWitnessed.some((ledger) => gapOf(ledger) < until) ? ', apart from the last minutes' : ''
   const whose =
-    sound.length === ledgers.length && sound.length > 1 ? "each party's records" : `the records of ${names(sound)}`
+    fullyWitnessed.length === ledgers.length && fullyWitnessed.length > 1
+      ? "each party's records"
+      : `the records of ${names(fullyWitnessed)}`
   return [
-    sound.length > 0 && `Another party has countersigned ${whose}${tail}, so that a later change would show.`,
+    fullyWitnessed.length > 0 && `Another party has countersigned ${whose}${tail}, so that a later change would show.`,
     unseen.length > 0 && `No other party is shown to have countersigned the records of ${names(unseen)}.`,
     ...seen.flatMap(problemsOf),
   ].filter((line) => line !== false)

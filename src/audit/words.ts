@@ -21,7 +21,7 @@ const PLACE_NAMES = new Map([
   ['any', 'anywhere'],
 ])
 
-/** Replaces those of the operators' explanations that have a technical term and can be the cause of a loss. */
+/** Plain wording for the reasons that can cause a loss, where the explanation for operators has a technical term. */
 const PLAIN_REASONS = new Map(
   Object.entries({
     'attempts-exhausted': 'the application failed on it at every attempt',

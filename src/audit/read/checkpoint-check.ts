@@ -30,7 +30,7 @@ export function checkCosigned({ log, checkpoint }: EntryOf<'cosigned'>, context:
   const { gateway } = recorded
   if (evidence.trust.card(gateway) && !signed.cosignings.some(({ by }) => by === gateway))
     throw notSigned(signed, 'cosignature', gateway, evidence)
-  file(signed, 'cosigned', recorded, evidence, { heldAt: recorded.at })
+  addClaim(signed, 'cosigned', recorded, evidence, { heldAt: recorded.at })
   return { authentic: true }
 }
 
@@ -45,7 +45,7 @@ export function checkWitnessed({ by, key, checkpoint }: EntryOf<'witnessed'>, co
     if (!signed.cosignings.some((each) => each.by === by))
       signed.cosignings.push({ by, at: cosignature?.at ?? recorded.at, isVouched: false })
   }
-  file(signed, 'witnessed', recorded, evidence, { heldAt: recorded.at })
+  addClaim(signed, 'witnessed', recorded, evidence, { heldAt: recorded.at })
   return { authentic: true }
 }
 
@@ -54,8 +54,8 @@ export function checkDiverged(entry: EntryOf<'diverged'>, { evidence, recorded }
   const { peer, finding } = entry
   if (evidence.trust.card(peer)) {
     const [held, shown] = [readSigned(entry.held, evidence, peer), readSigned(entry.shown, evidence, peer)]
-    file(held, 'held', recorded, evidence, { heldAt: recorded.at })
-    file(shown, 'shown', recorded, evidence, { heldAt: recorded.at })
+    addClaim(held, 'held', recorded, evidence, { heldAt: recorded.at })
+    addClaim(shown, 'shown', recorded, evidence, { heldAt: recorded.at })
   }
   const key = [recorded.part, peer, finding].join(' ')
   evidence.divergences.set(key, { ...recorded, peer, finding })
@@ -83,7 +83,7 @@ export function fileOpening(
     throw invalid("is not of the tree that has the export's last entry.")
   const to = { size: signed.size, root: signed.root }
   for (const tie of ties) evidence.claims.add({ source: 'tie', part, line, origin: signed.origin, ...tie, to })
-  file(signed, 'opening', { part, line }, evidence, { heldAt: Date.parse(head.at) })
+  addClaim(signed, 'opening', { part, line }, evidence, { heldAt: Date.parse(head.at) })
 }
 
 /** Checks a checkpoint that `stampgate ledger checkpoint` printed. */
@@ -91,8 +91,8 @@ export function checkNote(text: string, position: Position, evidence: Evidence):
   if (!readCheckpoint(text)) return { authentic: false, fault: { code: 'malformed', message: NOT_AS_PRINTED } }
   const signed = attempt(() => readSigned(text, evidence))
   if (signed instanceof Refusal) return { authentic: false, fault: signed }
-  file(signed, 'file', position, evidence)
-  return { authentic: true, checkpoint: shownBy(signed) }
+  addClaim(signed, 'file', position, evidence)
+  return { authentic: true, checkpoint: describeCheckpoint(signed) }
 }
 
 export function fileInclusion(
@@ -105,11 +105,11 @@ export function fileInclusion(
   const { seq, hash } = proof.inclusion.entry
   const signed = readSigned(proof.inclusion.checkpoint, evidence)
   checkInclusion(proof, trail, signed)
-  file(signed, 'proof', position, evidence, { leaf: { seq, hash } })
-  return { ...shownBy(signed), entry: seq }
+  addClaim(signed, 'proof', position, evidence, { leaf: { seq, hash } })
+  return { ...describeCheckpoint(signed), entry: seq }
 }
 
-function shownBy(signed: Signed): CheckpointShown {
+function describeCheckpoint(signed: Signed): CheckpointShown {
   const { gateway, shard, origin, cosignings, revokedAt } = signed
   return { gateway, shard, origin, through: lastIn(signed), isKeyRevoked: revokedAt !== undefined, cosignings }
 }
@@ -131,7 +131,7 @@ function readSigned(text: string, evidence: Evidence, owner?: string): Signed {
   return { ...checkpoint, revokedAt: key.revokedAt, cosignings: cosigningsOn(checkpoint, evidence) }
 }
 
-function file(
+function addClaim(
   { origin, size, root, revokedAt, cosignings }: Signed,
   source: RootClaim['source'],
   { part, line }: Position,

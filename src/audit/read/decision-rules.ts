@@ -45,7 +45,10 @@ export function misdated({ type, at, stamps }: Arrival, release?: Release): Reas
   )
 }
 
-/** A gateway had the content of whatever it admitted or refused, at the location of its key. */
+/**
+ * A gateway received the content of every envelope that it admitted or refused. So its key's location must be inside
+ * the residency.
+ */
 export function heldAbroad({ gateway, from, place, at, header }: Arrival, trust: Trust): Reason | undefined {
   const { residency } = header.policy
   if (!place && trust.card(gateway))
@@ -95,12 +98,12 @@ export function againstTerms(
   const origin = arrival.stamps[0] as Stamp
   const isVouchedHere = sender && origin.stampedBy === arrival.gateway && origin.to !== undefined
   return (
-    placedOtherwise(terms, to, location, stamp) ??
-    (isVouchedHere ? placedOtherwise(terms, origin.identity, origin.location, 0) : undefined)
+    locationMismatch(terms, to, location, stamp) ??
+    (isVouchedHere ? locationMismatch(terms, origin.identity, origin.location, 0) : undefined)
   )
 }
 
-function placedOtherwise(terms: Terms, peer: string, stated: Place | undefined, stamp: number): Reason | undefined {
+function locationMismatch(terms: Terms, peer: string, stated: Place | undefined, stamp: number): Reason | undefined {
   const agreed = locationIn(terms, peer)
   if (stated === agreed) return undefined
   const message = `The stamp places ${peer} in ${stated}, and the terms of that day in ${agreed}.`

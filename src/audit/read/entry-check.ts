@@ -17,7 +17,7 @@ import type { EntryContext, Evidence } from './evidence.js'
 import { fileOperatorAction } from './operator-actions.js'
 import { falsePlace, locationIn } from './places.js'
 
-const SOUND: Verdict = { authentic: true }
+const PASSED: Verdict = { authentic: true }
 
 export function checkEntry(entry: Entry, context: EntryContext, ahead: ReadAhead): Verdict {
   fileOperatorAction(entry, context)
@@ -45,14 +45,14 @@ function checkByType(entry: Entry, context: EntryContext, ahead: ReadAhead): Ver
       return { authentic: true, fault: checkTerms(entry, evidence) }
     case 'erased':
       for (const each of entry.envelopes) evidence.addFact({ type: 'erased', ...recorded, ...each })
-      return SOUND
+      return PASSED
     case 'kept':
       for (const digest of entry.digests)
         evidence.addFact({ type: 'kept', ...recorded, digest, hasEnded: entry.ended === true })
-      return SOUND
+      return PASSED
     case 'fetched':
       evidence.addFact({ type: 'fetched', ...recorded, digest: entry.digest, to: entry.to })
-      return SOUND
+      return PASSED
     case 'clock-reset': {
       const by =
         entry.confirmed_by === recorded.gateway ? 'its operator or its own clock' : `the time at ${entry.confirmed_by}`
@@ -69,22 +69,22 @@ function checkByType(entry: Entry, context: EntryContext, ahead: ReadAhead): Ver
       return checkAsk(entry, context)
     case 'erasure-confirmed':
       fileConfirmation(entry.confirmation, entry.from, recorded, evidence)
-      return SOUND
+      return PASSED
     case 'erasure-told':
     case 'erasure-unconfirmed': {
       const { type, digest, origin, to } = entry
       evidence.addFact({ type, ...recorded, digest, origin, to, code: 'code' in entry ? entry.code : undefined })
-      return SOUND
+      return PASSED
     }
     case 'call-failed': {
       const { digest: request, code, by, leg, stage, to } = entry
       evidence.addCallFact({ role: 'failure', ...recorded, request, failure: { code, by, leg, stage, to } })
-      return SOUND
+      return PASSED
     }
     case 'streamed': {
       const { digest: request, pieces, bytes } = entry
       evidence.addCallFact({ role: 'stream', ...recorded, request, size: { pieces, bytes } })
-      return SOUND
+      return PASSED
     }
     case 'document-forked':
       return checkFork(entry)
@@ -94,7 +94,7 @@ function checkByType(entry: Entry, context: EntryContext, ahead: ReadAhead): Ver
     case 'exported':
     case 'clock-confirmed':
     case 'queue-deleted':
-      return SOUND
+      return PASSED
     default:
       return checkSettlement(entry, context)
   }
@@ -123,7 +123,7 @@ function noteUnnamedRefusals(from: string, codes: Record<string, number>, contex
   const place = placeAt(evidence.trust.keys(recorded.gateway), recorded.at)
   for (const [code, count] of Object.entries(codes))
     evidence.unnamedRefusals.add(recorded, { ...recorded, from, place, code, count })
-  return SOUND
+  return PASSED
 }
 
 function checkReceipt({ receipt }: EntryOf<'receipt'>, { evidence, recorded }: EntryContext): Verdict {
@@ -144,17 +144,17 @@ function checkReceipt({ receipt }: EntryOf<'receipt'>, { evidence, recorded }: E
   })
   for (const { digest, status, code, last_signature: signature } of entries)
     if (digest) evidence.addFact({ type: 'answer', ...issued, digest, location, status, code, signature })
-  return SOUND
+  return PASSED
 }
 
 function checkSettlement(entry: Extract<Entry, { to: string; digests: string[] }>, context: EntryContext): Verdict {
-  if ('in_queue' in entry) return SOUND
+  if ('in_queue' in entry) return PASSED
   const { evidence, recorded, terms } = context
   const { type, to } = entry
   const [code, location] = ['code' in entry ? entry.code : undefined, locationIn(terms, to)]
   const operator = 'operator' in entry ? entry.operator : undefined
   for (const digest of entry.digests) evidence.addFact({ type, ...recorded, digest, to, code, location, operator })
-  if (entry.type !== 'delivered' || entry.via !== 'socket' || !terms || !peerIn(terms, to)?.gateway) return SOUND
+  if (entry.type !== 'delivered' || entry.via !== 'socket' || !terms || !peerIn(terms, to)?.gateway) return PASSED
   const message = `The entry records a delivery to ${to} without a receipt, but the terms say that ${to} is a gateway, which always gives one. Ask the sender why.`
   return { authentic: true, fault: { code: 'receipt-missing', message } }
 }

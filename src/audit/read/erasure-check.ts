@@ -8,7 +8,7 @@ import { checkStatement, type Statement } from '../../evidence/statement.js'
 import { peerIn, type Terms } from '../../terms/terms.js'
 import type { Verdict } from '../finding.js'
 import type { EntryContext, Evidence } from './evidence.js'
-import type { Ask, Recorded, Signing } from './facts.js'
+import type { Ask, Recorded, SignatureInfo } from './facts.js'
 
 /**
  * The entry is filed even if its request is invalid. Otherwise a missing card would also be reported as an erasure that
@@ -68,18 +68,18 @@ export function fileConfirmation(
   evidence: Evidence,
 ): void {
   const { digest, by, onward, of_subject } = confirmation
-  const signing = signingOf('confirmation', confirmation, evidence)
+  const signing = verifySignature('confirmation', confirmation, evidence)
   const erasedAt = Date.parse(confirmation.erased_at)
   evidence.addFact({ type: 'erasure-confirmed', ...recorded, digest, by, onward, of_subject, from, erasedAt, signing })
 }
 
-function checkRequest(entry: EntryOf<'erasure-asked'>, context: EntryContext): Signing | undefined {
+function checkRequest(entry: EntryOf<'erasure-asked'>, context: EntryContext): SignatureInfo | undefined {
   const { digest, by, request, subject_request } = entry
-  const ofSubject = subject_request && signingOf('erasure', subject_request, context.evidence)
+  const ofSubject = subject_request && verifySignature('erasure', subject_request, context.evidence)
   // The signer of a request to erase a data subject need not have had each envelope that it covers.
   if (!request) return subject_request?.digest === digest ? ofSubject : undefined
   const { gateway } = context.recorded
-  const signing = signingOf('erasure', request, context.evidence)
+  const signing = verifySignature('erasure', request, context.evidence)
   if (request.digest === digest && request.by === by && (!gateway || request.to === gateway)) return signing
   throw new Refusal(
     'erasure-invalid',
@@ -87,7 +87,7 @@ function checkRequest(entry: EntryOf<'erasure-asked'>, context: EntryContext): S
   )
 }
 
-function signingOf(kind: 'erasure' | 'confirmation', statement: Statement, evidence: Evidence): Signing {
+function verifySignature(kind: 'erasure' | 'confirmation', statement: Statement, evidence: Evidence): SignatureInfo {
   evidence.noteKeys([checkStatement(kind, statement, evidence.trust)])
   return { keyId: statement.key_id, at: Date.parse(statement.at) }
 }

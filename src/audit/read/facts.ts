@@ -108,7 +108,7 @@ export interface Fetch extends Recorded {
 }
 
 /** From now on only work queues need the content. With `hasEnded`, that is no longer so. */
-export interface Keeping extends Recorded {
+export interface KeptForQueues extends Recorded {
   type: 'kept'
   digest: string
   hasEnded: boolean
@@ -136,7 +136,7 @@ export interface Derivation extends Position {
 }
 
 /** When a verified statement was signed, and with which key. */
-export interface Signing {
+export interface SignatureInfo {
   keyId: string
   at: number
 }
@@ -162,7 +162,7 @@ export interface Ask extends Recorded {
   hasRequest: boolean
   /** `request` is a request by `by` to erase a data subject, and `envelope` is one envelope that such a request covers. */
   forSubject?: 'request' | 'envelope'
-  signing?: Signing
+  signing?: SignatureInfo
 }
 
 /** An erasure confirmation that `by` signed, and that `gateway` received from its partner `from`. */
@@ -170,7 +170,7 @@ export interface HeldConfirmation extends Recorded, Pick<Confirmation, 'digest' 
   type: 'erasure-confirmed'
   from: string
   erasedAt: number
-  signing: Signing
+  signing: SignatureInfo
 }
 
 /** A gateway's own record of how a peer responded to the notice of an erasure. */
@@ -185,7 +185,7 @@ export interface NoticeResult extends Recorded {
 export type RequestFact = Ask | HeldConfirmation | NoticeResult
 
 export type Fact =
-  Arrival | ReceiptAnswer | Settlement | Fetch | Keeping | CarriedDelivery | Erasure | Derivation | RequestFact
+  Arrival | ReceiptAnswer | Settlement | Fetch | KeptForQueues | CarriedDelivery | Erasure | Derivation | RequestFact
 
 export interface OperatorAction extends Recorded {
   operator: Operator

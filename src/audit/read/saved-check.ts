@@ -23,7 +23,10 @@ import { type Arrival, headerOf, stampsOf, subjectOf } from './facts.js'
 import { type OpenFile, PayloadCheck, type SavedPayload } from './payload-check.js'
 import { abroadAt, falsePlace, hasNoKeyInside } from './places.js'
 
-/** A proof whose stamps sign the content can be checked only with it. So up to this much is kept in memory. */
+/**
+ * If stamps sign the content, their proof can be checked only against that content. The audit keeps up to this much of
+ * it in memory.
+ */
 const KEPT_CONTENT_BYTES = 32 * 1_048_576
 
 export interface SavedOptions {

@@ -43,7 +43,7 @@ export function* stampsRecorded(history: History, { ledgers }: Context): Generat
       // Not every format's stamp names its recipient, but the release does.
       const isLastHop = arrival.type !== 'saved' && index === arrival.stamps.length - 1 && arrival.from === signer
       const to = isLastHop ? arrival.gateway : undefined
-      if (blamed.has(stamp.signature) || arrivalsAt(history, signer).some((own) => records(own, stamp, to))) continue
+      if (blamed.has(stamp.signature) || arrivalsAt(history, signer).some((own) => hasStamp(own, stamp, to))) continue
       const { topic } = arrival.header
       ledgers.restores.noteMissingEntry(signer, stamp.at, topic)
       if (!ledgers.mustHold(signer, stamp.at, arrival.type === 'saved' ? stamp.at : arrival.at, topic)) continue
@@ -71,7 +71,7 @@ function publishedOffLedger(gateway: string): Doubt {
   )
 }
 
-function records({ stamps, releases }: Arrival, { stampedBy, signature }: Stamp, to?: string): boolean {
+function hasStamp({ stamps, releases }: Arrival, { stampedBy, signature }: Stamp, to?: string): boolean {
   if (stampedBy) return stamps.some((stamp) => stamp.signature === signature)
   return releases.some((release) => release.stamp.signature === signature && release.to === (to ?? release.to))
 }
@@ -134,7 +134,10 @@ export function* deliveriesReleased(history: History, { ledgers }: Context): Gen
   }
 }
 
-/** The same holds for a fetch. It names only a digest, so it is not checked if two envelopes share that digest. */
+/**
+ * Every fetch needs a release too. A fetch names only a digest, so it is not checked if two envelopes share that
+ * digest.
+ */
 export function* fetchesReleased(history: History, { ledgers }: Context): Generator<Remark> {
   for (const fetch of history.sharesDigest ? [] : history.fetches) {
     const { gateway, to } = fetch

@@ -26,25 +26,25 @@ export function isJustified(ask: Ask, history: History, ledgers: Ledgers): boole
  */
 export function isBinding(ask: Ask, history: History, ledgers: Ledgers): boolean {
   const { gateway, by, hasRequest, isByGateway, through = [] } = ask
-  const taken = takenAt(history, gateway)
-  if (ask.isCarried || by === gateway || taken.length === 0 || !hasStart(ask, history, ledgers)) return true
+  const taken = acceptedAt(history, gateway)
+  if (ask.isCarried || by === gateway || taken.length === 0 || !hasFullHistory(ask, history, ledgers)) return true
   // Whom an envelope was about is erased with its content, so only the request's signature can be checked.
   if (ask.forSubject) return true
-  if (hasRequest) return taken.some((arrival) => [by, ...through].every((holder) => cameBy([arrival], holder)))
+  if (hasRequest) return taken.some((arrival) => [by, ...through].every((holder) => passedThrough([arrival], holder)))
   // Only the operator and the publisher need not sign.
   return taken.some(({ stamps, from }) => stamps[0]?.identity === by || (from === by && !isByGateway))
 }
 
-export function takenAt(history: History, gateway: string): Arrival[] {
+export function acceptedAt(history: History, gateway: string): Arrival[] {
   return arrivalsAt(history, gateway).filter(({ type }) => type !== 'refused')
 }
 
-export function cameBy(arrivals: Arrival[], holder: string): boolean {
+export function passedThrough(arrivals: Arrival[], holder: string): boolean {
   return arrivals.some(({ from, stamps }) => from === holder || stamps.some(({ identity }) => identity === holder))
 }
 
 /** Whether the exports have everything that the gateway recorded about the envelope before this entry. */
-export function hasStart(entry: Recorded, history: History, ledgers: Ledgers): boolean {
+export function hasFullHistory(entry: Recorded, history: History, ledgers: Ledgers): boolean {
   return reachesAdmission(entry, history, ledgers) || ledgers.covers(entry.gateway, earliestOf(history), entry.at)
 }
 

@@ -53,15 +53,16 @@ function* rulingsOnCall(requests: CallEntry[], replies: CallEntry[], ledgers: Le
   for (const reply of judged) {
     const ruling = asked ? againstRequest(reply, asked) : withoutRequest(reply, requests, ledgers)
     const { index, isLast } = pieceIn(reply)
-    const rival = [
+    const conflicting = [
       taken.get(index),
       last && index > pieceIn(last).index && last,
       isLast && furthest && index < pieceIn(furthest).index && furthest,
       furthest?.origin !== reply.origin && furthest,
     ].find(Boolean)
-    const found = typeof ruling === 'object' ? ruling : ((rival ? secondReply(reply, rival) : undefined) ?? ruling)
+    const found =
+      typeof ruling === 'object' ? ruling : ((conflicting ? secondReply(reply, conflicting) : undefined) ?? ruling)
     if (found) yield [reply, found]
-    if (typeof found === 'object' || rival) continue
+    if (typeof found === 'object' || conflicting) continue
     taken.set(index, reply)
     if (isLast) last = reply
     if (!furthest || index > pieceIn(furthest).index) furthest = reply
@@ -98,11 +99,11 @@ function againstRequest(reply: CallEntry, request: CallEntry): Reason | undefine
   if (reply.seq < request.seq) return unrequested(reply, 'its request was admitted only afterwards')
   if (!request.to.includes(from)) return unrequested(reply, `it came from ${from}, which was not handed the request`)
   if (outlasts(header, request.header)) return unrequested(reply, 'it lives longer, or comes later, than a piece may')
-  const stranger = reply.to.find((to) => to !== request.from)
-  if (stranger)
+  const otherPeer = reply.to.find((to) => to !== request.from)
+  if (otherPeer)
     return fault(
       'reply-misdirected',
-      `${reply.gateway} released this reply to ${stranger}, and its request came from ${request.from}.`,
+      `${reply.gateway} released this reply to ${otherPeer}, and its request came from ${request.from}.`,
     )
   if (answers?.asker === request.from && answers.origin === request.origin) return undefined
   return unrequested(reply, `the entry does not say that it answers ${request.from}, with origin ${request.origin}`)

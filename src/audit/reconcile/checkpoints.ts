@@ -166,7 +166,10 @@ export class CheckpointComparison {
   }
 }
 
-/** All prefixes of one signed checkpoint are one history, and the checkpoint's cosigners have witnessed them. */
+/**
+ * Records what a checkpoint proves about its prefixes: they belong to one history, and its cosigners have witnessed
+ * them.
+ */
 function credit(prefixes: Prefix[], { cosignings, origin, last }: ObservedCheckpoint): void {
   for (const { run, seq } of prefixes) {
     for (const cosigning of cosignings) run.witnessing.add({ ...cosigning, origin, seq, isEnd: seq === last })

@@ -60,17 +60,18 @@ function storedCopiesOf(facts: LedgerFact[], { checkable }: History): StoredCopy
     if (!stored || stored.erasure || fact.type === 'lost' || fact.type === 'carried') continue
 
     if (fact.type === 'erased') stored.erasure = fact
-    else if (fact.type === 'kept') wait(stored, WORK_QUEUES, !fact.hasEnded, fact.at)
+    else if (fact.type === 'kept') setWaiting(stored, WORK_QUEUES, !fact.hasEnded, fact.at)
     else if (isArrival(fact))
-      for (const { to } of isAdmission(fact) ? fact.releases : []) wait(stored, to, true, fact.at)
-    else if (fact.type !== 'answer') wait(stored, fact.to, !['delivered', 'discarded'].includes(fact.type), fact.at)
-    else if (fact.status !== 'refused') wait(stored, fact.issuer, false, fact.at)
+      for (const { to } of isAdmission(fact) ? fact.releases : []) setWaiting(stored, to, true, fact.at)
+    else if (fact.type !== 'answer')
+      setWaiting(stored, fact.to, !['delivered', 'discarded'].includes(fact.type), fact.at)
+    else if (fact.status !== 'refused') setWaiting(stored, fact.issuer, false, fact.at)
   }
   return storedCopies
 }
 
 /** Retention runs from when the last delivery was settled, and stops if a delivery becomes pending again. */
-function wait({ waitingFor, idle }: StoredCopy, peer: string, isWaiting: boolean, at: number): void {
+function setWaiting({ waitingFor, idle }: StoredCopy, peer: string, isWaiting: boolean, at: number): void {
   const current = idle.at(-1)
   if (current && waitingFor.size === 0) current.until = at
   if (isWaiting) waitingFor.add(peer)

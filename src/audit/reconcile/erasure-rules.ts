@@ -8,7 +8,7 @@ import type { FailureCode } from '../codes.js'
 import { type Doubt, doubt, type Remark } from '../finding.js'
 import { GRACE_MS } from '../period.js'
 import { type Ask, type HeldConfirmation, isArrival, type Recorded, subjectOf } from '../read/facts.js'
-import { asksAt, cameBy, earliestOf, hasStart, isBinding, isJustified, takenAt } from './asks.js'
+import { acceptedAt, asksAt, earliestOf, hasFullHistory, isBinding, isJustified, passedThrough } from './asks.js'
 import { type Context, failArrival } from './context.js'
 import type { Copy } from './copies.js'
 import type { History } from './history.js'
@@ -46,7 +46,7 @@ function* erasuresAsked(history: History, { ledgers }: Context): Generator<Remar
       const problem = last.hasRequest ? 'was not an earlier holder of it' : 'did not publish it, and signed no request'
       const message = `${gateway} erased it for ${last.by}, who ${problem}. Ask it why.`
       yield failure(last, history, 'erasure-unauthorised', message)
-    } else if (hasStart(fact, history, ledgers)) {
+    } else if (hasFullHistory(fact, history, ledgers)) {
       const message = `${gateway} acted on a request to erase it, and records no such request. Ask it why.`
       yield failure(fact, history, 'erasure-unrecorded', message)
     } else yield untraced(gateway)
@@ -57,7 +57,7 @@ function* checkAsk(ask: Ask, history: History, { ledgers }: Context): Generator<
   const { gateway, by, at, signing, again } = ask
   // A request to erase a data subject has no admission, and is signed once for all the gateways that it reaches.
   if (ask.forSubject === 'request' || !isBinding(ask, history, ledgers)) return
-  if (!ask.isCarried && !hasStart(ask, history, ledgers)) yield untraced(gateway)
+  if (!ask.isCarried && !hasFullHistory(ask, history, ledgers)) yield untraced(gateway)
   // A request is signed when it is sent. The exception is a restored gateway, which repeats an old request.
   if (signing && !again && ledgers.dateOf(ask) > signing.at + 2 * SKEW_MS + GRACE_MS)
     yield doubt(
@@ -78,7 +78,7 @@ function* askerErased(ask: Ask, history: History, { ledgers }: Context): Generat
   // A request names only a digest, so its signer may have meant the other envelope.
   if (!signing || !ledgers.isGiven(by) || history.sharesDigest) return
   if (asksAt(history, by).some((own) => isJustified(own, history, ledgers))) return
-  const since = takenAt(history, by).find(({ type }) => type === 'admitted')?.at ?? earliestOf(history)
+  const since = acceptedAt(history, by).find(({ type }) => type === 'admitted')?.at ?? earliestOf(history)
   const message = `${by} signed this request, and its ledger records no request to erase its own copy. Ask it why.`
   // A request is dated by its signer's clock. After a correction of that clock, the signer's entries have later dates.
   const mayBeCutOff = ledgers.isCutWithin(by, signing.at, signing.at + SKEW_MS, EXPORTING_MS)
@@ -95,9 +95,9 @@ function* confirmationCorroborated(
 ): Generator<Remark | Doubt> {
   const { gateway, from, by, erasedAt, at } = held
   if (!ledgers.isGiven(by)) return
-  const taken = takenAt(history, by)
+  const taken = acceptedAt(history, by)
   // A confirmation covers only the copy that came through the requester, and not a copy that came by another path.
-  const isConcerned = taken.length === 0 || cameBy(taken, from === by ? gateway : from)
+  const isConcerned = taken.length === 0 || passedThrough(taken, from === by ? gateway : from)
   // Content that a restore has brought back is judged as a copy, and does not make the confirmation false.
   // The restore may also lie before the signer's export begins.
   const wasUndone =

@@ -79,8 +79,8 @@ export function erasureOnRequest(history: History, copies: Copy[], context: Cont
   const [first, last] = ledgers.spanOf([...requests, ...erasedOnRequest], state !== 'done' && state !== 'partial')
   const delayMs = earliest ? lastConfirmedAt(history) - earliest.at : 0
   // A gateway that has no record of a digest takes the requester's word that there was such an envelope.
-  const isHearsay = state === 'done' && earliest?.forgotten && arrivals.length + history.ledgers.size === 0
-  const isCounted = state === 'broken' || (earliest && !isHearsay)
+  const isOnlyClaimed = state === 'done' && earliest?.forgotten && arrivals.length + history.ledgers.size === 0
+  const isCounted = state === 'broken' || (earliest && !isOnlyClaimed)
   return { state: isCounted ? state : undefined, first, last, holders, delayMs, outstanding, remarks, doubts }
 }
 
@@ -149,12 +149,12 @@ function outstandingAfter(ask: Ask, history: History, copies: Copy[], context: C
 
   const direct = [...peers].flatMap((peer): Outstanding[] => {
     if (held.has(peer)) return []
-    const word = history.requests.findLast(
+    const lastResult = history.requests.findLast(
       (fact): fact is NoticeResult => 'to' in fact && fact.gateway === gateway && fact.to === peer,
     )
-    const code = word?.code
+    const code = lastResult?.code
     if (isGateway(peer, context)) return [{ ask, peer, state: code ? 'unable' : 'pending', code }]
-    return word?.type === 'erasure-told' ? [] : [{ ask, peer, state: 'untold', code }]
+    return lastResult?.type === 'erasure-told' ? [] : [{ ask, peer, state: 'untold', code }]
   })
   // If a partner's own ledger records the request, that ledger accounts for the gateways after it.
   const onward = [...held.values()]

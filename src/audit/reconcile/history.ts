@@ -11,7 +11,7 @@ import {
   type Header,
   isArrival,
   isRequestFact,
-  type Keeping,
+  type KeptForQueues,
   type ReceiptAnswer,
   type Recorded,
   type Release,
@@ -75,7 +75,7 @@ export interface Leg {
   fault?: string
 }
 
-export type LedgerFact = Arrival | ReceiptAnswer | Settlement | Keeping | CarriedDelivery | Erasure
+export type LedgerFact = Arrival | ReceiptAnswer | Settlement | KeptForQueues | CarriedDelivery | Erasure
 
 export interface History extends Omit<EnvelopeFacts, 'facts'> {
   digest: string

@@ -93,8 +93,8 @@ export class Ledgers {
   }
 
   /**
-   * Whether the line is in a broken export. Anyone may have altered such an export, so it counts for and against
-   * nobody.
+   * Whether the line is in a broken export. Anyone may have altered such an export, so the audit does not use it as
+   * evidence.
    */
   isBroken(position: Position): boolean {
     return this.evidence.parts[position.part]?.export !== undefined && !this.runOf(position)

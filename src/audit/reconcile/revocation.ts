@@ -17,8 +17,8 @@ export function* revokedStampsWitnessed(history: History, context: Context): Gen
     const found = stampsIn(arrival).flatMap(
       (stamp) => (stamp.revokedKey && judge(stamp, arrival, history, context)) || [],
     )
-    const gravest = found.find((each) => 'fault' in each) ?? found.find((each) => 'isShortfall' in each) ?? found[0]
-    if (gravest) yield gravest
+    const mostSevere = found.find((each) => 'fault' in each) ?? found.find((each) => 'isShortfall' in each) ?? found[0]
+    if (mostSevere) yield mostSevere
   }
 }
 
@@ -34,7 +34,8 @@ function judge(stamp: Stamp, arrival: Arrival, history: History, context: Contex
   if (witnesses.some((witness) => isWitness(witness, key))) return undefined
   if (holders.some((holder) => wasCosignedBefore(holder, key, ledgers))) return undefined
   const lacksOnlyValidHead = (holder: Arrival): boolean =>
-    awaitsVouching(holder, key, ledgers) && (holder.gateway !== key.owner || !hasUnheardWitness(stamp, holder, context))
+    awaitsVouching(holder, key, ledgers) &&
+    (holder.gateway !== key.owner || !hasWitnessWithoutExport(stamp, holder, context))
   if (holders.some(lacksOnlyValidHead)) return undefined
 
   const index = arrival.stamps.includes(stamp) ? arrival.stamps.indexOf(stamp) : arrival.stamps.length
@@ -114,7 +115,7 @@ function cutOffWitness(
 }
 
 /** Whether the stamp was released to a gateway that could witness it, but whose ledger was not given. */
-function hasUnheardWitness(stamp: Stamp, arrival: Arrival, { evidence, ledgers }: Context): boolean {
+function hasWitnessWithoutExport(stamp: Stamp, arrival: Arrival, { evidence, ledgers }: Context): boolean {
   return releasesWith(stamp, arrival).some(({ to }) => evidence.gateways.has(to) && !ledgers.isGiven(to))
 }
 
@@ -123,7 +124,10 @@ function releasesWith({ signature }: Stamp, { stamps, releases }: Arrival): Rele
   return releases.filter(({ stamp }) => isInEvery || stamp.signature === signature)
 }
 
-/** The witness of a restamped chain is its admission, which a period's export may not reach back to. */
+/**
+ * Whether a restamped envelope was admitted before the exports begin. Only the entry of that admission witnesses its
+ * stamps.
+ */
 function wasAdmittedEarlier(arrival: Arrival, history: History, { ledgers }: Context): boolean {
   const { type, gateway, stamps, at } = arrival
   return (

@@ -8,7 +8,7 @@ import type { Finding, Reason, Remark } from '../finding.js'
 const GROUNDS = ['origin', 'root', 'date', 'export', 'receipt'] as const
 
 /** Up to this many contradicted records are also reported singly, unless a checkpoint proves the rewrite. */
-const FEW = 3
+const MAX_SEPARATE_FINDINGS = 3
 
 export type Ground = (typeof GROUNDS)[number]
 
@@ -38,13 +38,13 @@ export class Rewrites {
   /** Returns true, and counts the remark under the rewrite, if a known rewrite explains the remark. */
   absorb(remark: Remark): boolean {
     const rewrite = this.#byGateway.get(remark.lackedBy ?? '')
-    if (rewrite && rewrite.lacking++ < FEW) rewrite.examples.push(remark)
+    if (rewrite && rewrite.lacking++ < MAX_SEPARATE_FINDINGS) rewrite.examples.push(remark)
     return rewrite !== undefined
   }
 
   *conclude(): Generator<Finding | Remark> {
     for (const [gateway, { file, line, problem, rank, lacking, examples, datedBy }] of this.#byGateway) {
-      const areOwnFindings = lacking <= FEW && rank >= GROUNDS.indexOf('export')
+      const areOwnFindings = lacking <= MAX_SEPARATE_FINDINGS && rank >= GROUNDS.indexOf('export')
       const more =
         lacking > 0 && !areOwnFindings
           ? ` It also disagrees with ${plural(lacking, 'record')} of envelopes, whose rows --csv marks.`

@@ -17,7 +17,7 @@ export function sendersIn(ledgers: Ledgers, selection: Selection): Set<string> {
   return senders
 }
 
-export function silentSender(gateway: string): Doubt {
+export function senderExportMissing(gateway: string): Doubt {
   const message = `${gateway} may send to these parties, and only its own records would show a message that never got through. Ask for its export. If it is not part of this audit, leave out its public keys.`
   return { ...doubt('ledger-not-given', message, ['arrived']), needs: gateway }
 }

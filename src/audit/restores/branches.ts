@@ -11,7 +11,7 @@ interface TreeStart extends TreeName {
   /** The export that has the tree's `restored` entry, or else an export that starts in the middle of the tree. */
   shownBy: Export
   /** If the gateway noticed the loss late: the earliest time at which the two histories can have diverged. */
-  partedSince?: number
+  divergedSince?: number
 }
 
 interface Branch {
@@ -32,7 +32,7 @@ export function branchesOf(exports: Export[], leaves: Leaves, lostAt?: TreeStart
   const lost = new Map<TreeStart, Export[]>()
   for (const each of exports) {
     const cuts = effective.flatMap(
-      (start) => cutBy(start, each, starts, () => partingOf(start, each, exports, leaves)) ?? [],
+      (start) => cutBy(start, each, starts, () => divergencePoint(start, each, exports, leaves)) ?? [],
     )
     const [cut] = cuts.sort((a, b) => a.seq - b.seq)
     if (!cut) kept.push(each)
@@ -56,7 +56,7 @@ function treeStartsIn(exports: Export[]): TreeStart[] {
       seed: hash.slice(0, 16),
       at,
       shownBy,
-      partedSince: isLate ? backupAt : undefined,
+      divergedSince: isLate ? backupAt : undefined,
     })),
   )
   const implied = exports.flatMap((shownBy) => {
@@ -87,11 +87,11 @@ function cutBy(
 }
 
 /** The first entry of an earlier export that the ledger is not known to have kept through a restore. */
-function partingOf(start: TreeStart, earlier: Export, all: Export[], leaves: Leaves): number {
-  if (start.partedSince === undefined) return start.first
+function divergencePoint(start: TreeStart, earlier: Export, all: Export[], leaves: Leaves): number {
+  if (start.divergedSince === undefined) return start.first
   const later = all.filter(({ head, part }) => part === start.shownBy.part || Date.parse(head.at) >= start.at)
   const shared = Math.max(0, ...later.map((each) => lastShared(earlier, each, leaves)))
-  for (const { seq, at } of leaves.read(earlier, shared + 1, start.first - 1)) if (at >= start.partedSince) return seq
+  for (const { seq, at } of leaves.read(earlier, shared + 1, start.first - 1)) if (at >= start.divergedSince) return seq
   return start.first
 }
 

@@ -16,18 +16,18 @@ export function* deliveriesAcrossRestores({ legs }: History, { ledgers }: Contex
       const isAgain = legs.some((other) => other.gateway === gateway && other.to === to && other.first.at > first.at)
       leg.outcome = isAgain ? 'replaced' : 'lost'
     }
-    const forgetful = isLost(leg) && whoMayHaveForgotten(leg, Math.max(latest.at, lostAt ?? 0), ledgers)
-    if (!forgetful) continue
+    const restoredParty = isLost(leg) && partyWithLostRecords(leg, Math.max(latest.at, lostAt ?? 0), ledgers)
+    if (!restoredParty) continue
     leg.mayHaveArrived = true
     yield doubt(
       'delivery-unknown',
-      `${forgetful} has lost part of its records, so nothing shows whether it had passed on some messages that went from ${gateway} to ${to}. Ask for an export that it made before the loss, or ask the recipients what they received.`,
+      `${restoredParty} has lost part of its records, so nothing shows whether it had passed on some messages that went from ${gateway} to ${to}. Ask for an export that it made before the loss, or ask the recipients what they received.`,
       ['arrived'],
     )
   }
 }
 
-function whoMayHaveForgotten({ gateway, to, first, latest }: Leg, end: number, ledgers: Ledgers): string | undefined {
+function partyWithLostRecords({ gateway, to, first, latest }: Leg, end: number, ledgers: Ledgers): string | undefined {
   if (latest.type === 'lost' || ledgers.restores.hasUnknownEntries(to, first.at, end)) return to
   return ledgers.restores.hasUnknownEntries(gateway, first.at, end) && !ledgers.covers(to, first.at, end)
     ? gateway

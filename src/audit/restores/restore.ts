@@ -21,9 +21,9 @@ export class Restore {
   /** The highest number that a lost entry is known to have had. */
   reach: number
   /** Whether any evidence shows an entry of the window that no export has. */
-  #goesFurther = false
+  #hasMissingEntry = false
   /** The first number that may name one entry in the current ledger and a different entry in the lost history. */
-  readonly #partedFrom: number
+  readonly #divergedFrom: number
   readonly #hasEnd: boolean
   readonly #hasExport: boolean
 
@@ -42,7 +42,7 @@ export class Restore {
     const at = run.dateOf(entry)
     // After a reset of the clock, the backup may be dated later than the restore.
     const since = backupAt <= at ? backupAt : Math.min(run.leafAt(seq - 1)?.at ?? ALL_TIME.since, at)
-    this.#partedFrom = isLate ? firstDatedFrom(since, run) : seq
+    this.#divergedFrom = isLate ? firstDatedFrom(since, run) : seq
     this.window = { since, until: at + 1 }
 
     const goesOn = isLate
@@ -70,21 +70,21 @@ export class Restore {
    * that is known, but the `restored` entry does not say where the loss ended.
    */
   get state(): 'given' | 'open-ended' | 'missing' {
-    if (this.#goesFurther) return 'missing'
+    if (this.#hasMissingEntry) return 'missing'
     if (this.#hasEnd) return 'given'
     return this.#hasExport && this.givenThrough >= this.reach ? 'open-ended' : 'missing'
   }
 
   /** Some evidence shows a lost entry that no export has. */
   noteMissing(seq = 0): void {
-    this.#goesFurther = true
+    this.#hasMissingEntry = true
     this.reach = Math.max(this.reach, seq)
   }
 
   /** Whether the tree from `first` had two histories through entry `last`, before the gateway noticed the loss. */
   isForkedAt({ first, last, signedBy }: SignedTree): boolean {
     const { isLate, seq } = this.entry
-    return isLate && first < seq && last >= this.#partedFrom && signedBy >= this.window.since
+    return isLate && first < seq && last >= this.#divergedFrom && signedBy >= this.window.since
   }
 
   /**

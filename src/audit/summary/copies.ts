@@ -30,10 +30,11 @@ export class CopySummary {
   }
 
   /** Counts the copies that were held in the period, and returns whether there are any. */
-  add(copies: Copy[], isOfKind: boolean): boolean {
+  add(copies: Copy[], matchesFilters: boolean): boolean {
     let hasAny = false
     for (const { arrival, dueAt, erasedAt, state } of copies) {
-      const isSelected = isOfKind && touches(this.ledgers.dateOf(arrival), erasedAt ?? ALL_TIME.until, this.period)
+      const isSelected =
+        matchesFilters && touches(this.ledgers.dateOf(arrival), erasedAt ?? ALL_TIME.until, this.period)
       const isLate = state === 'late' && isSelected && dueAt < this.period.until
       if (state === 'late' && !isLate) this.unselectedLate++
       if (!isSelected) continue

@@ -99,16 +99,16 @@ export class Summary {
     this.copies.addUnjudged(history, copies)
     // An envelope with no header matches any selection. Every party's dates count, so no party can move an envelope out
     // of the period by misdating it.
-    const isOfKind = arrivals.length === 0 || arrivals.some(({ header }) => selectsHeader(this.selection, header))
-    if (isOfKind) this.operators.addErasures(history)
-    if (erasure && isOfKind && touches(erasure.first, erasure.last, this.#period)) {
+    const matchesFilters = arrivals.length === 0 || arrivals.some(({ header }) => selectsHeader(this.selection, header))
+    if (matchesFilters) this.operators.addErasures(history)
+    if (erasure && matchesFilters && touches(erasure.first, erasure.last, this.#period)) {
       this.erasures.add(erasure, history)
       for (const doubt of erasure.doubts) this.addDoubt(doubt)
     }
     if (arrivals.length + legs.length + remarks.length === 0) return
     const [first, last] = this.#timesOf(history)
-    const isSelected = isOfKind && touches(first, last, this.#period)
-    const hasCopies = this.copies.add(copies, isOfKind)
+    const isSelected = matchesFilters && touches(first, last, this.#period)
+    const hasCopies = this.copies.add(copies, matchesFilters)
     // A signature without a witness may be a forgery, and an opening may be false. No selection may hide those.
     for (const doubt of doubts)
       if (isSelected || doubt.code === 'witness-missing' || doubt.code === 'open-omitted') this.addDoubt(doubt)
