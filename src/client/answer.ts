@@ -35,14 +35,16 @@ export class Answer {
   #ended?: AbortController
   #isSendingLast = false
 
-  /** `streams` is the gateway's word that the reply may have several pieces. */
+  /** `streams` is true if the gateway has said that the reply may have several pieces. */
   constructor(
     private readonly request: Message,
     private readonly streams: boolean,
     private readonly context: ReplyContext,
   ) {}
 
-  /** Aborts if the call ends without our whole reply. The gateway is asked only from the first use on. */
+  /**
+   * Aborts if the call ends before our whole reply is sent. The first read of this property starts polling the gateway.
+   */
   get signal(): AbortSignal {
     if (this.#ended) return this.#ended.signal
     const ended = new AbortController()
@@ -68,7 +70,7 @@ export class Answer {
       this.#isSendingLast ||= piece.isLast
       await publish(envelope, { sealFor }).catch((error: Refusal) => {
         if (error.code !== 'cancelled') throw error
-        // The refusal of a piece may be the first news of a hang-up.
+        // A refused piece may be the first sign that the caller has hung up.
         this.#ended ??= new AbortController()
         this.#ended.abort(callEnded())
         throw this.#ended.signal.reason
@@ -126,7 +128,7 @@ async function partsOf(
 async function partsOfResponse(response: Response): ReturnType<typeof partsOf> {
   const { status, url, body } = response
   const rest = body ? iteratorOf(body) : [].values()
-  // Only the first bytes show whether `fetch` has undone a coding.
+  // Only the first bytes show whether `fetch` has decompressed the body.
   const first = url && response.headers.has('content-encoding') ? await rest.next() : undefined
   const start = (first?.value ?? new Uint8Array()) as Uint8Array
   if (url && status === 206 && wasDecoded(response.headers, start))

@@ -48,7 +48,7 @@ export interface CallOptions extends Omit<ReplyDraft, 'status'> {
 export type CallResponse = Response & { envelope: Envelope }
 
 export interface PreparedRequest {
-  /** It lacks its payload, which may have to go as a file. */
+  /** The envelope without its payload, which may have to be sent as a file. */
   request: Envelope
   payload?: unknown
   /** The policy that the gateway is asked to complete from its label, for a request that has none. */
@@ -68,7 +68,7 @@ const OPTIONS = [
 ]
 
 /** `target` is `TOPIC/PATH?QUERY`. A caller that signs or seals must give the whole policy. */
-export function prepareRequest(target: string, options: CallOptions, isWhole: boolean): PreparedRequest {
+export function prepareRequest(target: string, options: CallOptions, needsWholePolicy: boolean): PreparedRequest {
   if (typeof target !== 'string' || !/^[^/?]/.test(target) || /^https?:\/\//i.test(target))
     throw invalidField('target', "must be a topic and a path, such as 'pricing/quote?sku=1'.")
   refuseUnknown(options, OPTIONS, 'the options')
@@ -88,19 +88,19 @@ export function prepareRequest(target: string, options: CallOptions, isWhole: bo
   const bytes = isExternal(body) ? undefined : encodePayload(body)[0]
   const payload = bytes?.length === 0 ? undefined : (bytes ?? body)
   if (payload) refuseBody(http.method)
-  const policy = { ...sovereignty, ttl_seconds: timeout ?? (isWhole ? CALL_SECONDS.usual : undefined) }
+  const policy = { ...sovereignty, ttl_seconds: timeout ?? (needsWholePolicy ? CALL_SECONDS.usual : undefined) }
   const request = createRequest(http, {
     topic,
     attributes,
     dataSubject: options.dataSubject,
-    sovereignty: isWhole ? (policy as Sovereignty) : undefined,
+    sovereignty: needsWholePolicy ? (policy as Sovereignty) : undefined,
   })
-  const given = Object.entries(policy).filter(([, value]) => !isWhole && value !== undefined)
+  const given = Object.entries(policy).filter(([, value]) => !needsWholePolicy && value !== undefined)
   const names: Record<string, string> = CALL_HEADERS.policy
   return { request, payload, headers: Object.fromEntries(given.map(([field, value]) => [names[field], String(value)])) }
 }
 
-export interface Asked {
+export interface SentRequest {
   /** The request as it was sent, and before any sealing. */
   request: Envelope
   plain: Envelope
@@ -115,16 +115,20 @@ export interface Caller {
 }
 
 /** The beginning of the gateway's response: the reply's first line, or else a result that asks for the parts of a file. */
-export interface Opening extends BatchAnswer {
-  /** `told` is the request's digest, according to the gateway. */
-  reply?: { lines: ReplyLines; text: string; told: string }
+export interface ResponseStart extends BatchAnswer {
+  /** `statedDigest` is the request's digest, according to the gateway. */
+  reply?: { lines: ReplyLines; text: string; statedDigest: string }
 }
 
-export async function openingOf(response: Response, timeoutMs: number, signal?: AbortSignal): Promise<Opening> {
+export async function readResponseStart(
+  response: Response,
+  timeoutMs: number,
+  signal?: AbortSignal,
+): Promise<ResponseStart> {
   const { ok, body, headers } = response
   if (ok && body) {
-    const [lines, told] = [new ReplyLines(body, timeoutMs, signal), headers.get(CALL_HEADERS.digest) ?? '']
-    return { results: [], receipts: [], reply: { lines, text: (await lines.next()) ?? '', told } }
+    const [lines, statedDigest] = [new ReplyLines(body, timeoutMs, signal), headers.get(CALL_HEADERS.digest) ?? '']
+    return { results: [], receipts: [], reply: { lines, text: (await lines.next()) ?? '', statedDigest } }
   }
   const answer = await readAnswer(response)
   if (Array.isArray(answer.results)) return answer as unknown as BatchAnswer
@@ -180,8 +184,16 @@ class ReplyLines {
   }
 }
 
-/** The answer in a reply whose first line has been read. Its body fails unless every piece, up to the last, verifies. */
-export async function responseTo(asked: Asked, text: string, lines: ReplyLines, caller: Caller): Promise<CallResponse> {
+/**
+ * Builds the response to a call from the first line of its reply. Reading the body fails unless every piece verifies,
+ * including the last.
+ */
+export async function responseTo(
+  asked: SentRequest,
+  text: string,
+  lines: ReplyLines,
+  caller: Caller,
+): Promise<CallResponse> {
   const first = await verifiedPiece(text, 0, asked, caller)
   async function* chunks(): AsyncGenerator<Uint8Array> {
     for (let [piece, index] = [first, 1]; ; index++) {
@@ -204,11 +216,11 @@ export async function responseTo(asked: Asked, text: string, lines: ReplyLines, 
   return Object.assign(responseOf(first.plain, target, stream), { envelope: first.envelope })
 }
 
-/** Throws unless `text` is this very piece of the reply to this very request, handed to us by our gateway. */
+/** Throws unless `text` is the piece at `index` of the reply to this request, and our gateway addressed it to us. */
 async function verifiedPiece(
   text: string,
   index: number,
-  { request, digest }: Asked,
+  { request, digest }: SentRequest,
   { id, gateway, cards, sealer }: Caller,
 ): Promise<{ envelope: Envelope; plain: Envelope; origin: string; isLast: boolean }> {
   const message = await cards.withNewest((trust) => verifyReceived(text, trust, gateway, id))
@@ -225,7 +237,7 @@ async function verifiedPiece(
   const readers = readersOf(request)
   if (readers && !isSealed(envelope))
     throw new Refusal('seal-required', "The reply to a sealed request is not sealed. Tell the service's operator.")
-  // Anyone can seal for us, a gateway included.
+  // Anyone can seal a reply for us, including a gateway. So the reply must come from a reader of the request.
   if (readers && !readers.includes(origin)) throw unexpected('is not from a reader of the request')
   const plain = isSealed(envelope) ? plainCall(envelope, await sealer.open(envelope)) : envelope
   return { envelope, plain, origin, isLast: piece.isLast }

@@ -14,44 +14,51 @@ export type ReloadCards = () => Cards | Promise<Cards>
 
 type AskGateway = (have: Swap['have']) => Promise<SignedDocument[]>
 
-const FRESH_MS = 10_000
+const RELOAD_EVERY_MS = 10_000
 
 /** How often the cards are read while an envelope waits for an unknown key. */
 export const CARD_POLL_MS = 1000
 
 /** Faults that a newer card can fix. */
-const STALE = new Set(['unknown-key', 'unknown-principal', 'untrusted-hub', 'key-not-valid', 'no-age-key'])
+const FIXED_BY_NEWER_CARD = new Set([
+  'unknown-key',
+  'unknown-principal',
+  'untrusted-hub',
+  'key-not-valid',
+  'no-age-key',
+])
 
-export function isForStaleCards({ code }: Refusal): boolean {
-  return STALE.has(code)
+export function newerCardMayFix({ code }: Refusal): boolean {
+  return FIXED_BY_NEWER_CARD.has(code)
 }
 
 export class CardSource {
   trust: Trust
   /** Why the last reload failed, if it did. The cards from before it still hold. */
   failure?: unknown
-  /** The gateway was away at the last reload, so it may have newer cards. */
+  /** The gateway was unreachable at the last reload, so it may have newer cards. */
   mayBeBehind = false
   readonly #reload?: ReloadCards
   /**
-   * Revocation times. They are kept apart from the cards, since a key may leave a card and come back. One on the user's
-   * own cards counts for every card with that key. A signed one counts only for its card, since a root can list any key.
+   * Revocation times. They are kept apart from the cards, because a key may be removed from a card and added again. A
+   * revocation on the user's own cards applies to every card with that key. A revocation in a signed document applies
+   * only to that document's card, because a root can list any key.
    */
   readonly #revoked = new Map<string, string>()
   readonly #askGateway?: AskGateway
   #holdings: Holdings
-  #read: Cards
-  #readAt = Date.now()
+  #lastLoaded: Cards
+  #loadedAt = Date.now()
   #followsRoots = false
-  #reading?: Promise<void>
+  #reloading?: Promise<void>
 
   constructor(cards: Cards, reload?: ReloadCards, askGateway?: AskGateway) {
     this.#holdings = new Holdings(trustIn(cards))
-    this.trust = this.#believe()
+    this.trust = this.#buildTrust()
     this.#askGateway = askGateway
     // The cards that it was given may be many versions old.
-    if (this.#followsRoots) this.#readAt = 0
-    this.#read = cards
+    if (this.#followsRoots) this.#loadedAt = 0
+    this.#lastLoaded = cards
     this.#reload = reload ?? this.#holdings.pinned.reload
   }
 
@@ -59,18 +66,21 @@ export class CardSource {
     return this.#reload !== undefined || this.#followsRoots
   }
 
-  /** Whether it is time to look again, so that a revocation or a move is noticed without any fault to prompt it. */
+  /**
+   * Whether the periodic reload is due. That reload finds revocations and moves, which cause no fault that would prompt
+   * one.
+   */
   get isDue(): boolean {
-    return this.canReload && Math.abs(Date.now() - this.#readAt) > FRESH_MS
+    return this.canReload && Math.abs(Date.now() - this.#loadedAt) > RELOAD_EVERY_MS
   }
 
   /** Never rejects. Callers at the same time share one read. */
   reload(): Promise<void> {
-    this.#reading ??= this.#readAgain().finally(() => {
-      this.#reading = undefined
-      this.#readAt = Date.now()
+    this.#reloading ??= this.#loadAgain().finally(() => {
+      this.#reloading = undefined
+      this.#loadedAt = Date.now()
     })
-    return this.#reading
+    return this.#reloading
   }
 
   /** Runs `step`. If it fails in a way that a newer card could fix, reloads the cards and runs it once more. */
@@ -78,39 +88,39 @@ export class CardSource {
     if (this.isDue) await this.reload()
     const outcome = attempt(() => step(this.trust))
     if (!(outcome instanceof Refusal)) return outcome
-    if (!isForStaleCards(outcome)) throw outcome
+    if (!newerCardMayFix(outcome)) throw outcome
     await this.reload()
     return step(this.trust)
   }
 
-  /** Adds to a fault that the cards could not be read, if that is so. */
+  /** If the last reload failed, adds the reason to the fault's message. */
   explain(fault: Refusal): Refusal {
     const cause = this.failure === undefined ? '' : ` The cards cannot be read: ${reasonOf(this.failure)}`
     return new Refusal(fault.code, fault.message + cause, fault)
   }
 
-  async #readAgain(): Promise<void> {
+  async #loadAgain(): Promise<void> {
     try {
-      const cards = (await this.#reload?.()) ?? this.#read
-      if (cards !== this.#read || (this.#reload && Array.isArray(cards))) {
+      const cards = (await this.#reload?.()) ?? this.#lastLoaded
+      if (cards !== this.#lastLoaded || (this.#reload && Array.isArray(cards))) {
         this.#holdings = new Holdings(trustIn(cards), undefined, this.#holdings.all)
-        this.trust = this.#believe()
+        this.trust = this.#buildTrust()
       }
-      this.#read = cards
+      this.#lastLoaded = cards
       this.failure = undefined
     } catch (error) {
       this.failure = error
     }
-    // A gateway that refuses the question, as an earlier release does, has no news.
+    // A gateway on an earlier release refuses this request. That counts as having no newer documents.
     const news = this.#followsRoots
       ? await this.#askGateway?.(this.#holdings.have).catch((error: unknown) => (isOutage(error) ? 'away' : []))
       : []
     this.mayBeBehind = news === 'away'
-    if (Array.isArray(news) && this.#holdings.takeValid(news, Date.now())) this.trust = this.#believe()
+    if (Array.isArray(news) && this.#holdings.takeValid(news, Date.now())) this.trust = this.#buildTrust()
   }
 
   /** An older copy of a card must not bring a revoked key back. */
-  #believe(): Trust {
+  #buildTrust(): Trust {
     this.#followsRoots = this.#holdings.pinned.cards.some(rootOf)
     const { trust } = follow(this.#holdings, { guardsSealing: true })
     for (const { public_key, revoked_at } of this.#holdings.pinned.cards.flatMap((card) => card.keys))

@@ -18,7 +18,14 @@ import { checkReceipts, type Receipt, type ReceiptEntry, type Sent } from '../ev
 import { outsideResidency } from '../sovereignty/decide.js'
 import { tidyResidency } from '../sovereignty/residency.js'
 import type { ReplyContext } from './answer.js'
-import { type CallOptions, type CallResponse, type Opening, openingOf, prepareRequest, responseTo } from './call.js'
+import {
+  type CallOptions,
+  type CallResponse,
+  prepareRequest,
+  type ResponseStart,
+  readResponseStart,
+  responseTo,
+} from './call.js'
 import { CardSource, type Cards, type ReloadCards } from './card-source.js'
 import { contentOf, type Received, verifyReceived } from './delivery.js'
 import { askForDocuments } from './documents.js'
@@ -49,7 +56,10 @@ export interface ClientOptions extends SealingOptions {
   gateway: string
   /** The gateway's card, our own if we sign, and those of everyone whose stamps we will receive. */
   cards: Cards
-  /** Gets the cards anew, from somewhere that you trust. Those of `loadCards` are read from their folder without it. */
+  /**
+   * Reads the cards again, from a source that you trust. Cards from `loadCards` are reloaded from their folder by
+   * default.
+   */
   reloadCards?: ReloadCards
   /** Our private key as PKCS#8 PEM, or several during a rotation, or a function that returns the present ones. */
   key?: string | (() => string)
@@ -60,7 +70,7 @@ export interface ClientOptions extends SealingOptions {
 export interface Published {
   status: 'accepted' | 'duplicate'
   digest: string
-  /** Told only to peers that the gateway vouches for. */
+  /** The gateway tells only the peers that it vouches for where the envelope went. */
   released?: string[]
   withheld?: Withheld[]
   /** The envelope as it was sent. */
@@ -69,7 +79,7 @@ export interface Published {
   receipt: Receipt
 }
 
-interface Sending {
+interface RequestOptions {
   method?: 'GET' | 'POST' | 'DELETE'
   query?: Record<string, string>
   envelope?: Envelope
@@ -124,7 +134,7 @@ export class Client {
    */
   async publish(input: Draft | Envelope, options?: PublishOptions): Promise<Published> {
     const { gateway, id } = this.#options
-    // Under `Array.map` this is an index.
+    // If `publish` is passed to `Array.map`, `options` is the array index.
     const given: PublishOptions = isObject(options) ? options : {}
     const { envelope, results, receipts } = await this.#submit(input, given, (each) => this.#post(each, given.signal))
     const [result] = results
@@ -172,7 +182,7 @@ export class Client {
     })
   }
 
-  /** An envelope that was released to us, verified. Getting it acknowledges nothing. */
+  /** Fetches and verifies an envelope that was released to us. This does not acknowledge the envelope. */
   async get(digest: string): Promise<Received> {
     const { gateway, id } = this.#options
     const text = await this.#send(`${pathOf(digest)}/envelope`, { method: 'GET' }, async (response) => {
@@ -217,15 +227,15 @@ export class Client {
     const { sealFor, signal } = options
     if (seals) await this.#sealer.expectReply(plain)
     const timeoutMs = ((options.timeout ?? CALL_SECONDS.usual) + 5) * 1000
-    const sending = { headers: { ...headers, accept: PIECES_TYPE }, timeoutMs, signal }
+    const httpOptions = { headers: { ...headers, accept: PIECES_TYPE }, timeoutMs, signal }
     const { request, reply, results } = await this.#submit(plain, { payload, sealFor, signal }, async (prepared) => {
       const request = await this.#stamped(prepared, options.sovereignty?.residency)
-      const read = (response: Response): Promise<Opening> => openingOf(response, timeoutMs, signal)
-      return { request, ...(await this.#send('/v1/calls', { ...sending, envelope: request }, read)) }
+      const read = (response: Response): Promise<ResponseStart> => readResponseStart(response, timeoutMs, signal)
+      return { request, ...(await this.#send('/v1/calls', { ...httpOptions, envelope: request }, read)) }
     })
     if (!reply) throw Refusal.from({ code: 'refused', message: '', ...results[0] })
-    const { lines, text, told } = reply
-    const asked = { request, plain, digest: request.signed_by ? openStamped(request).digest : told }
+    const { lines, text, statedDigest } = reply
+    const asked = { request, plain, digest: request.signed_by ? openStamped(request).digest : statedDigest }
     return responseTo(asked, text, lines, { id, gateway, cards: this.#cards, sealer: this.#sealer }).catch(
       (error: unknown) => {
         lines.close()
@@ -265,7 +275,7 @@ export class Client {
     const { envelope, file } = await prepare(input, options, {
       sealer: this.#sealer,
       sources: this.sources,
-      allowFile: (plain) => this.#allowFile(plain, signal),
+      allowFile: (plain) => this.#requireFileSupport(plain, signal),
     })
     if (!file) return post(envelope)
     // Each post gets a fresh stamp, and the salt makes them all the same envelope.
@@ -279,8 +289,10 @@ export class Client {
     return { envelope, results, receipts }
   }
 
-  /** A gateway without the feature would take the manifest for the whole payload. */
-  async #allowFile({ sovereignty }: Envelope, signal?: AbortSignal): Promise<void> {
+  /**
+   * Throws unless the gateway accepts files. A gateway without that feature would mistake the manifest for the payload.
+   */
+  async #requireFileSupport({ sovereignty }: Envelope, signal?: AbortSignal): Promise<void> {
     await this.#cards.withNewest(() => this.#gatewayLocation(sovereignty?.residency))
     const headers = { 'content-type': 'application/x-ndjson' }
     const { statement } = await this.#send('/v1/envelopes', { headers, signal }, batchAnswerIn)
@@ -315,18 +327,18 @@ export class Client {
   }
 
   /** Retries after a lost connection, and when `read` throws a refusal with a short `retryAfter`. */
-  async #send<T>(path: string, sending: Sending, read: (response: Response) => Promise<T>): Promise<T> {
-    const { method = 'POST', query, envelope } = sending
+  async #send<T>(path: string, httpOptions: RequestOptions, read: (response: Response) => Promise<T>): Promise<T> {
+    const { method = 'POST', query, envelope } = httpOptions
     const [url, body] = [endpoint(this.#options.url, path, query), envelope && JSON.stringify(envelope)]
     for (let tries = 1; ; tries++) {
       try {
         const authorization = `Bearer ${await this.#token()}`
-        const headers = { 'content-type': 'application/json', ...sending.headers, authorization }
+        const headers = { 'content-type': 'application/json', ...httpOptions.headers, authorization }
         const send = async (signal: AbortSignal): Promise<T> =>
           read(await this.network.fetch(url, { method, headers, body, redirect: 'manual', signal }))
-        return await withTimeout(send, sending.signal, undefined, sending.timeoutMs)
+        return await withTimeout(send, httpOptions.signal, undefined, httpOptions.timeoutMs)
       } catch (error) {
-        sending.signal?.throwIfAborted()
+        httpOptions.signal?.throwIfAborted()
         const seconds = error instanceof Refusal ? error.retryAfter : 0
         if (seconds === undefined || seconds > 5 || tries === ATTEMPTS)
           throw error instanceof Refusal ? error : unreachable(this.#options.url, error)

@@ -19,7 +19,7 @@ import type { Address } from './inbox.js'
 import type { TransferOptions } from './resume.js'
 import type { Sealer } from './sealer.js'
 
-/** A verified envelope. A sealed one stays sealed in `envelope`, so that forwarding it gives nothing away. */
+/** A verified envelope. If it is sealed, `envelope` stays sealed, so that forwarding it reveals no plaintext. */
 export type Received = TaggedEnvelope & {
   topic: string
   digest: string
@@ -50,12 +50,15 @@ export interface OpenOptions extends TransferOptions {
 
 export type PayloadStream = ReadableStream<Uint8Array> & { payloadType: string; name?: string }
 
-type Reading = Address & { sealer: Sealer }
+type ReadContext = Address & { sealer: Sealer }
 
 export type Delivery = Received & {
   /** Pass it as `after` to resume behind this envelope. */
   cursor: string
-  /** Asking for the next delivery does this too. Call it before leaving the loop, or this one comes again. */
+  /**
+   * Asking for the next delivery also acknowledges this one. Call `ack` before leaving the loop, or this one is sent
+   * again.
+   */
   ack(): void
   /** Present if it is the request of a call, whose body is the payload. A body over 1 MiB is a `file`. */
   request?: CallRequest
@@ -85,7 +88,7 @@ export function verifyReceived(text: string, trust: Trust, gateway: string, id?:
   return message
 }
 
-/** Whether the envelope has merely outlived its ttl on the way to us. */
+/** Whether the only fault is that the envelope expired on its way to us. */
 export function isLate({ code, stamp }: Refusal): boolean {
   return code === 'expired' && stamp === undefined
 }
@@ -94,16 +97,16 @@ export function isLate({ code, stamp }: Refusal): boolean {
 export async function contentOf(
   message: Verified,
   isCall: boolean,
-  reading: Reading,
+  context: ReadContext,
 ): Promise<(Received & Pick<Delivery, 'request'>) | Refusal> {
   const { format, topic, digest, messageId, policy, hops } = message
   const envelope = message.envelope as Envelope
   const file = readManifest(envelope)
   if (file instanceof Refusal) return file
   const sealed = FORMATS[format].maySeal && isSealed(envelope)
-  const opened = sealed && !file ? await unseal(envelope, reading.sealer) : undefined
+  const opened = sealed && !file ? await unseal(envelope, context.sealer) : undefined
   if (opened instanceof Refusal) return opened
-  const head = isCall && sealed && file ? await headOfFile(message, file, reading) : opened
+  const head = isCall && sealed && file ? await headOfFile(message, file, context) : opened
   if (head instanceof Refusal) return head
   const request = isCall ? attempt(() => requestIn(head ? plainCall(envelope, head) : envelope)) : undefined
   if (request instanceof Refusal) return request
@@ -121,22 +124,22 @@ export async function contentOf(
     attributes: attributesOf(envelope),
     ...(sealed && { sealedFor: readersOf(envelope) }),
     ...(file && { file }),
-    open: (options = {}) => openPayload(content, options, reading),
+    open: (options = {}) => openPayload(content, options, context),
     ...(request && { request }),
   } as Received
   return content
 }
 
-async function openPayload(received: Received, options: OpenOptions, reading: Reading): Promise<PayloadStream> {
+async function openPayload(received: Received, options: OpenOptions, context: ReadContext): Promise<PayloadStream> {
   refuseUnknown(options, ['raw', 'from', 'signal', 'onDrop'], 'the options')
   const [{ file: manifest, digest, payload, payloadType }, { raw, from = 0, signal, onDrop }] = [received, options]
   const isOpened = manifest && received.sealedFor && !raw
   if (!Number.isSafeInteger(from) || from < 0 || (from > 0 && isOpened))
     throw invalidField('from', 'must be a number of bytes. A sealed file can be opened only from its start.')
   if (!manifest) return Object.assign(streamOf(chunksIn(payload.subarray(from))), { payloadType })
-  const stored = download(reading, { digest, manifest, from, signal, onDrop })
+  const stored = download(context, { digest, manifest, from, signal, onDrop })
   const { chunks, payload_type, name } = isOpened
-    ? await reading.sealer.openFile(received.envelope as Envelope, stored)
+    ? await context.sealer.openFile(received.envelope as Envelope, stored)
     : { ...manifest, chunks: stored }
   return Object.assign(streamOf(chunks), { payloadType: payload_type, name })
 }
@@ -145,11 +148,11 @@ async function openPayload(received: Received, options: OpenOptions, reading: Re
 async function headOfFile(
   { envelope, digest }: Verified,
   manifest: Manifest,
-  reading: Reading,
+  context: ReadContext,
 ): Promise<Opened | Refusal> {
   try {
-    const stored = download(reading, { digest, manifest, from: 0 })
-    const { chunks, ...head } = await reading.sealer.openFile(envelope as Envelope, stored)
+    const stored = download(context, { digest, manifest, from: 0 })
+    const { chunks, ...head } = await context.sealer.openFile(envelope as Envelope, stored)
     const reader = new ChunkReader(chunks)
     return { ...head, payload: await reader.bytes(1).finally(() => reader.close()) }
   } catch (error) {

@@ -7,7 +7,7 @@ import { Refusal } from '../base/refusal.js'
 import { type Manifest, partFault, spanOfPart } from '../envelope/file.js'
 import { CALL_TIMEOUT_MS, endpoint, readAnswer, retryableFailureOf } from './http.js'
 import type { Address } from './inbox.js'
-import { Resumption, type TransferOptions } from './resume.js'
+import { type TransferOptions, TransferRetry } from './resume.js'
 
 export interface Download extends TransferOptions {
   digest: string
@@ -17,7 +17,7 @@ export interface Download extends TransferOptions {
 }
 
 export async function* download(address: Address, { digest, manifest, from, signal, onDrop }: Download): Chunks {
-  const resumption = new Resumption(address.url, { signal, onDrop })
+  const retry = new TransferRetry(address.url, { signal, onDrop })
   for (let index = Math.floor(from / manifest.part_size); index < manifest.parts.length; ) {
     const reader = new ChunkReader(bytesFrom(address, digest, index * manifest.part_size, signal))
     try {
@@ -26,12 +26,12 @@ export async function* download(address: Address, { digest, manifest, from, sign
         const part = await reader.bytes(end - start)
         const fault = partFault(manifest, index, { size: part.length, hash: sha256(part) })
         if (fault) throw notThePart(index, fault)
-        resumption.progressed()
+        retry.progressed()
         yield part.subarray(Math.max(from - start, 0))
       }
     } catch (error) {
       // A gateway can only break the connection in the middle of a response. The next request gets its reason.
-      await resumption.after(error)
+      await retry.after(error)
     } finally {
       await reader.close()
     }

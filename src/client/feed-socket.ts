@@ -61,7 +61,7 @@ export class FeedSocket {
     if (quietly(() => this.handlers.onDrop(reason)) === false) this.#cancel?.()
   }
 
-  /** Resolves once the gateway has read all that was sent, or has had two seconds to. */
+  /** Resolves once the gateway has read all that was sent, or after two seconds. */
   close(): Promise<void> {
     const socket = this.#detach()
     if (!socket) return Promise.resolve()

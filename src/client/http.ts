@@ -36,7 +36,7 @@ export function requireSafeUrl(field: string, url: string): void {
 
 export type Query = Record<string, string | number | undefined>
 
-/** A path under a gateway's URL, which may have a prefix of its own. A fragment is no part of any request. */
+/** Appends a path to a gateway's URL, which may have a path prefix. Any fragment is dropped. */
 export function endpoint(base: string, path: string, query: Query = {}): URL {
   const url = new URL(base.replace(/#.*/s, ''))
   url.pathname = url.pathname.replace(/\/*$/, path)

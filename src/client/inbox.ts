@@ -24,7 +24,7 @@ export interface Feed {
   live: boolean
 }
 
-export interface Waiting {
+export interface BufferedFrame {
   feed: Feed
   frame: Exclude<GatewayFrame, { type: 'error' | 'hello' | 'call-failed' | 'call-read' | 'erase' | 'file' }>
   envelope: string
@@ -39,9 +39,9 @@ export class Inbox {
   peer?: string
   readonly #feeds: Feed[] = []
   readonly #starts: string[]
-  #waiting: Waiting[] = []
+  #waiting: BufferedFrame[] = []
   /** Calls go ahead of the feed. They are kept across a reconnect, because the gateway never sends one twice. */
-  readonly #calls: Waiting[] = []
+  readonly #calls: BufferedFrame[] = []
   #wake?: () => void
   #ackTimer?: ReturnType<typeof setTimeout>
   #closed?: Promise<unknown>
@@ -70,14 +70,14 @@ export class Inbox {
   }
 
   /**
-   * The next frame, until `remove` is called. There is none until every shard has given its start, which `cursor`
-   * needs.
+   * The next frame, which stays first until `remove` is called. It is undefined until every shard has sent its starting
+   * cursor, because `cursor` needs them all.
    */
-  get first(): Waiting | undefined {
+  get first(): BufferedFrame | undefined {
     return this.#feeds.every(({ acks }) => acks.hasBegun) ? (this.#calls[0] ?? this.#waiting[0]) : undefined
   }
 
-  remove({ feed, frame }: Waiting): void {
+  remove({ feed, frame }: BufferedFrame): void {
     ;(frame.type === 'call' ? this.#calls : this.#waiting).shift()
     if (frame.type === 'envelope') feed.read = frame.cursor
   }
@@ -140,7 +140,7 @@ export class Inbox {
           this.#wake?.()
         },
         onDrop: (reason) => {
-          // What was not handed over yet is sent again.
+          // The gateway sends these frames again on the next connection.
           this.#waiting = this.#waiting.filter((each) => each.feed !== feed)
           feed.acks.reconnect()
           this.onDrop(reason)

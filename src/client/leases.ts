@@ -57,7 +57,10 @@ export class Leases {
     return lease
   }
 
-  /** Whether work may begin. Handlers that never yield keep timers from firing, so this makes up for a missed round. */
+  /**
+   * Whether the lease is still valid, so that work may begin. A handler that never yields keeps timers from firing, so
+   * this first extends the leases if that is overdue.
+   */
   async isLive(lease: Lease): Promise<boolean> {
     if (systemClock.elapsed() >= this.#roundAt) await this.#round()
     else if (lease.endsAt - systemClock.elapsed() < this.leaseMs / 2) await this.#extending

@@ -23,14 +23,18 @@ export interface Asked {
   duplex?: 'half'
   signal: AbortSignal
   /**
-   * Takes the answer as it arrives, still compressed. Such a request is another party's, and must never be sent twice. So
-   * it gets a new connection where the runtime allows that, because a server may close an idle one just as it leaves.
+   * Receives the response as it arrives, still compressed. A relayed request belongs to another party, and must never
+   * be sent twice. So it gets a new connection where the runtime allows that, because a server may close an idle
+   * connection just as the request is sent.
    */
   relay?(head: AnswerHead, body: AsyncIterable<Uint8Array>): Promise<void>
 }
 
 export interface Answered extends AnswerHead {
-  /** In the coding that the headers name. Absent if it is past the limit, or was relayed. With a limit of 0 it is not waited for. */
+  /**
+   * The body, in the Content-Encoding that the headers name. It is absent if it exceeds the limit or was relayed. With
+   * a limit of 0, the request does not wait for the body.
+   */
   body?: Uint8Array
 }
 

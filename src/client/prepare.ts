@@ -43,7 +43,7 @@ export interface Prepared {
   file?: { manifest: Manifest; source: Source }
 }
 
-export interface Preparing {
+export interface PrepareContext {
   sealer: Sealer
   sources: Sources
   /** Throws if the gateway cannot take this file. It is called before a file is read. */
@@ -59,7 +59,11 @@ interface Content {
 
 const OPTIONS = ['sealFor', 'payload', 'name', 'partSize', 'onProgress', 'onDrop', 'signal']
 
-export async function prepare(input: Draft | Envelope, options: PublishOptions, tools: Preparing): Promise<Prepared> {
+export async function prepare(
+  input: Draft | Envelope,
+  options: PublishOptions,
+  tools: PrepareContext,
+): Promise<Prepared> {
   refuseUnknown(options, OPTIONS, 'the options')
   const { partSize = PART_BYTES.usual } = options
   if (!Number.isInteger(partSize) || partSize < PART_BYTES.least || partSize > PART_BYTES.usual)
@@ -90,7 +94,7 @@ function isEnvelope(input: Draft | Envelope): boolean {
   return Boolean(input?.meta?.topic) && !('topic' in input)
 }
 
-/** Returns the payload apart from its envelope if it has over `most` bytes, or has yet to be read. */
+/** Returns the payload separately from its envelope if it has over `most` bytes, or has not been read yet. */
 function takePayload(input: Draft | Envelope, given: unknown, most: number): { envelope: Envelope; payload?: unknown } {
   if (!isObject(input) || (isEnvelope(input) && given === undefined)) return { envelope: envelopeOf(input) }
   const hasOwn = input.payload !== undefined || 'signed_by' in input
@@ -107,7 +111,7 @@ function takePayload(input: Draft | Envelope, given: unknown, most: number): { e
   return { envelope: createEnvelope(merged(input as Draft, own)), payload: isSmall ? undefined : payload }
 }
 
-async function inline(plan: Plan, options: PublishOptions, tools: Preparing): Promise<Prepared> {
+async function inline(plan: Plan, options: PublishOptions, tools: PrepareContext): Promise<Prepared> {
   const { envelope, sealing } = plan
   if (!sealing) return { envelope }
   try {
@@ -131,11 +135,11 @@ async function asFile(
   { envelope, sealing }: Plan,
   content: Content,
   options: PublishOptions,
-  tools: Preparing,
+  tools: PrepareContext,
 ): Promise<Prepared> {
   await tools.allowFile(envelope)
   const { name } = content
-  const plain = watched(content.chunks, content.source?.size, options)
+  const plain = withProgress(content.chunks, content.source?.size, options)
   const sealed = sealing && sealFile(envelope, sealing.origin, sealing.recipients, { chunks: plain, name })
   const [part_size, parts] = [options.partSize ?? PART_BYTES.usual, [] as string[]]
   const hashed = hashing(sealed?.chunks ?? plain, part_size, parts)
@@ -151,7 +155,7 @@ async function asFile(
   }
 }
 
-async function* watched(chunks: Chunks, size: number | undefined, { signal, onProgress }: PublishOptions): Chunks {
+async function* withProgress(chunks: Chunks, size: number | undefined, { signal, onProgress }: PublishOptions): Chunks {
   let bytes = 0
   for await (const chunk of chunks) {
     signal?.throwIfAborted()

@@ -82,10 +82,10 @@ export function unlessAborted<T>(step: T | Promise<T>, signal: AbortSignal): Pro
   })
 }
 
-/** Waiting cannot help a hub that has all the queues that it may have. */
+/** Makes a temporary failure retryable. `too-many-queues` is not temporary, because waiting frees no queue. */
 function withRetry(status: number, { code, message, retryAfter }: Refusal): Refusal {
-  const mayPass = (status >= 500 || status === 408 || status === 429) && (code as string) !== 'too-many-queues'
-  return new Refusal(code, message, { retryAfter: mayPass ? (retryAfter ?? 0) : undefined })
+  const isTemporary = (status >= 500 || status === 408 || status === 429) && (code as string) !== 'too-many-queues'
+  return new Refusal(code, message, { retryAfter: isTemporary ? (retryAfter ?? 0) : undefined })
 }
 
 function unlessSyntaxError(error: Error): undefined {

@@ -5,10 +5,10 @@ import { Refusal } from '../base/refusal.js'
 import { shortBackoff, unreachable } from './http.js'
 
 /** A transfer gives up when it has made no progress for this long. That is enough for a gateway to restart. */
-const PATIENCE_MS = 300_000
+const GIVE_UP_MS = 300_000
 
-/** Only the gateway's operator can mend these, so the user should hear of them at once. */
-const LASTING = ['store-full', 'peer-store-full']
+/** Only the gateway's operator can fix these, so the transfer fails at once. */
+const NEEDS_OPERATOR = ['store-full', 'peer-store-full']
 
 export interface TransferOptions {
   signal?: AbortSignal
@@ -16,7 +16,7 @@ export interface TransferOptions {
   onDrop?(reason: Refusal): void
 }
 
-export class Resumption {
+export class TransferRetry {
   #failures = 0
   #failingSince?: number
 
@@ -30,14 +30,16 @@ export class Resumption {
     this.#failingSince = undefined
   }
 
-  /** Resolves when it is time to try again, and throws if that is of no use. */
+  /**
+   * Waits until it is time to retry. Throws if the error is permanent, or the transfer has been failing for too long.
+   */
   async after(error: unknown): Promise<void> {
     this.options.signal?.throwIfAborted()
     const failure = error instanceof Refusal ? error : unreachable(this.url, error)
-    const mayPass =
-      failure.code === 'unreachable' || (failure.retryAfter !== undefined && !LASTING.includes(failure.code))
+    const isTemporary =
+      failure.code === 'unreachable' || (failure.retryAfter !== undefined && !NEEDS_OPERATOR.includes(failure.code))
     this.#failingSince ??= systemClock.elapsed()
-    if (!mayPass || systemClock.elapsed() - this.#failingSince > PATIENCE_MS) throw failure
+    if (!isTemporary || systemClock.elapsed() - this.#failingSince > GIVE_UP_MS) throw failure
     this.options.onDrop?.(failure)
     await wait(systemClock, shortBackoff(++this.#failures))
   }

@@ -1,4 +1,4 @@
-// What a client seals and for whom, and the keys that it opens with.
+// Decides which envelopes a client seals and for whom, and opens sealed envelopes with its age keys.
 
 import type { Chunks } from '../base/bytes.js'
 import { invalidField, quote, Refusal } from '../base/refusal.js'
@@ -149,7 +149,7 @@ function sealedAlready(envelope: Envelope, named?: string[]): Envelope {
   return envelope
 }
 
-/** An empty list, as from a setting that is missing, must not mean plaintext. */
+/** An empty list is refused. It may come from a missing setting, and must not cause plaintext to be sent. */
 function readReaders(typed: unknown): string[] {
   if (!Array.isArray(typed) || typed.length === 0 || typed.length > MAX_READERS)
     throw invalidField('sealFor', `must be a list of 1 to ${MAX_READERS} identities, such as ['globex.risk'].`)

@@ -36,12 +36,16 @@ export interface ReplyChannel {
   share?(): ReplyShare
 }
 
-/** Resolves once the last piece has been admitted. If the source fails after a piece has gone, its bytes go first. */
+/**
+ * Resolves once the last piece has been admitted. If the source fails after the first piece, the bytes read so far are
+ * sent before this throws.
+ */
 export async function sendReply(source: AsyncIterator<Uint8Array>, channel: ReplyChannel): Promise<void> {
   const { clock, streams, pieceBytes, length = Number.POSITIVE_INFINITY, sourceLength = length } = channel
-  // A body that is known to be small is no stream, and if it breaks off the call can still fail with a status.
+  // A body that is known to be small is sent as one piece. If it breaks off, the call can then still fail with an HTTP
+  // status.
   const isWhole = !streams || sourceLength <= pieceBytes
-  const body = new Gatherer(source, clock)
+  const body = new PieceBuffer(source, clock)
   const unread: number[] = []
   let [sent, sentAt] = [0, clock.elapsed()]
   for (let index = 0; ; index++) {
@@ -72,7 +76,7 @@ export async function sendReply(source: AsyncIterator<Uint8Array>, channel: Repl
 }
 
 /** Reads a source only while a piece is being gathered, so that the rest waits in the source. */
-class Gatherer {
+class PieceBuffer {
   size = 0
   hasEnded = false
   failure?: { error: unknown }
@@ -85,7 +89,10 @@ class Gatherer {
     private readonly clock: Clock,
   ) {}
 
-  /** Reads until the source is over, or has given more than `most` bytes, or until the time `at` if a piece `isDue`. */
+  /**
+   * Reads until the source ends or has given more than `most` bytes. From the time `at`, it also stops as soon as
+   * `isDue` is true.
+   */
   async gather(most: number, at: number, isDue: (size: number) => boolean, share?: ReplyShare): Promise<void> {
     let isLate = false
     const cancel = this.clock.after(Math.max(at - this.clock.elapsed(), 0), () => {

@@ -3,9 +3,9 @@ import type { ErasureNotice, HubNotice } from '../evidence/erasure.js'
 import type { ReplyContext } from './answer.js'
 import { Answer } from './answer.js'
 import { runCallback } from './callbacks.js'
-import { CARD_POLL_MS, type CardSource, isForStaleCards } from './card-source.js'
+import { CARD_POLL_MS, type CardSource, newerCardMayFix } from './card-source.js'
 import { contentOf, type Delivery, isLate, type Received, type Verified, verifyReceived } from './delivery.js'
-import { type Address, Inbox, type Waiting } from './inbox.js'
+import { type Address, type BufferedFrame, Inbox } from './inbox.js'
 import type { GatewayFrame } from './protocol.js'
 import { checkOptions, handleNotice, type SubscribeOptions } from './subscribe-options.js'
 
@@ -55,7 +55,7 @@ export class Subscription implements AsyncIterable<Delivery> {
   }
 
   /** Handles the first frame in the buffer. The frame stays in the buffer while it waits for new cards. */
-  async #take(next: Waiting): Promise<Delivery | undefined> {
+  async #take(next: BufferedFrame): Promise<Delivery | undefined> {
     const { feed, frame } = next
     if (frame.type === 'call') return this.#takeCall(next, frame.cursor, frame.streams)
     if (frame.type === 'erased' || frame.type === 'erased-subject') return this.#takeNotice(next, frame)
@@ -83,7 +83,10 @@ export class Subscription implements AsyncIterable<Delivery> {
     return undefined
   }
 
-  async #takeNotice(next: Waiting, frame: Extract<GatewayFrame, { type: `erased${string}` }>): Promise<undefined> {
+  async #takeNotice(
+    next: BufferedFrame,
+    frame: Extract<GatewayFrame, { type: `erased${string}` }>,
+  ): Promise<undefined> {
     this.#inbox.remove(next)
     const { cursor, type, ...members } = frame
     const notice = (type === 'erased' ? members : { type, ...members }) as HubNotice
@@ -92,13 +95,13 @@ export class Subscription implements AsyncIterable<Delivery> {
   }
 
   /** A request that does not verify fails its call, and never ends the subscription. */
-  async #takeCall(next: Waiting, cursor: string, streams?: boolean): Promise<Delivery | undefined> {
+  async #takeCall(next: BufferedFrame, cursor: string, streams?: boolean): Promise<Delivery | undefined> {
     const { cards } = this.connection
     if (cards.isDue) return this.#reloadCards()
     const message = this.#verify(next.envelope)
     const content = message instanceof Refusal ? message : await contentOf(message, true, this.connection)
     const fault = content instanceof Refusal ? content : undefined
-    if (fault && next.reloads++ === 0 && cards.canReload && isForStaleCards(fault)) return this.#reloadCards()
+    if (fault && next.reloads++ === 0 && cards.canReload && newerCardMayFix(fault)) return this.#reloadCards()
     this.#inbox.remove(next)
     next.feed.socket.send({ type: 'taken', cursor, code: fault?.code })
     if (!(content instanceof Refusal)) return this.#deliver(message as Verified, content, () => undefined, streams)
@@ -107,16 +110,17 @@ export class Subscription implements AsyncIterable<Delivery> {
   }
 
   /**
-   * Any fault that a newer card could fix causes reloads until the gateway has answered one. For an unknown key we keep
-   * waiting, unless the user has set `onRefused`.
+   * Whether to reload the cards and verify the envelope again. A fault that a newer card could fix gets one reload, and
+   * more while the gateway is unreachable. An unknown key is waited for without limit, unless the user has set
+   * `onRefused`.
    */
-  #waitsForCards({ reloads }: Waiting, fault: Refusal): boolean {
+  #waitsForCards({ reloads }: BufferedFrame, fault: Refusal): boolean {
     const { cards } = this.connection
-    if (!cards.canReload || !isForStaleCards(fault)) return false
+    if (!cards.canReload || !newerCardMayFix(fault)) return false
     return reloads === 0 || cards.mayBeBehind || (fault.code === 'unknown-key' && !this.options.onRefused)
   }
 
-  async #awaitCards(next: Waiting, fault: Refusal): Promise<undefined> {
+  async #awaitCards(next: BufferedFrame, fault: Refusal): Promise<undefined> {
     if (next.reloads === 1) this.#notify(() => this.options.onUnknownKey?.(this.connection.cards.explain(fault)))
     const until = Date.now() + (next.reloads++ > 0 ? CARD_POLL_MS : 0)
     while (!this.#inbox.isClosed && Date.now() < until) await this.#inbox.pause(CARD_POLL_MS / 4)

@@ -9,7 +9,7 @@ import type { Address } from './inbox.js'
 import { PartUploader } from './part-uploader.js'
 import type { Prepared, PublishOptions } from './prepare.js'
 import { type BatchAnswer, isPending } from './protocol.js'
-import { Resumption } from './resume.js'
+import { TransferRetry } from './resume.js'
 
 /** Returns what the last `post` returned. The gateway has then admitted the file, or has refused it for good. */
 export async function upload<Posted extends BatchAnswer>(
@@ -19,13 +19,13 @@ export async function upload<Posted extends BatchAnswer>(
   { signal, onProgress, onDrop }: PublishOptions,
 ): Promise<Posted> {
   const uploader = new PartUploader({ url, network, token, clock: systemClock, failureOf })
-  const resumption = new Resumption(url, { signal, onDrop })
+  const retry = new TransferRetry(url, { signal, onDrop })
   const { size } = manifest
   let [bytes, most] = [0, 0]
 
   function advanceTo(sent: number): void {
     bytes = sent
-    if (bytes > most) resumption.progressed()
+    if (bytes > most) retry.progressed()
     most = Math.max(most, bytes)
     onProgress?.({ stage: 'sending', bytes, size })
   }
@@ -50,7 +50,7 @@ export async function upload<Posted extends BatchAnswer>(
       hasSentAll = true
     } catch (error) {
       hasSentAll = false
-      await resumption.after(error)
+      await retry.after(error)
     }
   }
 }

@@ -3,7 +3,7 @@
 import { systemClock } from '../base/clock.js'
 import { attempt, Refusal } from '../base/refusal.js'
 import { runCallback } from './callbacks.js'
-import { CARD_POLL_MS, isForStaleCards } from './card-source.js'
+import { CARD_POLL_MS, newerCardMayFix } from './card-source.js'
 import { contentOf, isLate, type Verified, verifyReceived } from './delivery.js'
 import { backoff } from './http.js'
 import { type Lease, Leases } from './leases.js'
@@ -38,7 +38,7 @@ export class QueueWorker {
   readonly #running = new Set<Task>()
   /** Each of these ends one wait. */
   readonly #wakers = new Set<() => void>()
-  #ahead = 0
+  #prefetchSize = 0
   #handled = 0
   #failure?: { error: unknown }
 
@@ -57,7 +57,7 @@ export class QueueWorker {
       () => this.#wake(),
       (failure) => this.#report(failure),
     )
-    this.closed = this.#live()
+    this.closed = this.#runUntilStopped()
   }
 
   /** Stops pulling, finishes all that has been fetched, and sends the answers. Returns `closed`. */
@@ -75,7 +75,7 @@ export class QueueWorker {
     return this.drain()
   }
 
-  async #live(): Promise<void> {
+  async #runUntilStopped(): Promise<void> {
     const [{ signal }, stop] = [this.options, (): void => this.#stopPulling()]
     signal?.addEventListener('abort', stop)
     if (signal?.aborted) stop()
@@ -93,16 +93,16 @@ export class QueueWorker {
   }
 
   /**
-   * A drain must cut a waiting pull short, and loses an attempt of whatever that pull was leasing just then. So a pull
-   * waits only after the queue has run empty, and a drain lets any other pull finish.
+   * A drain must abort a long-polling pull, and an envelope that was being leased just then loses an attempt. So a pull
+   * long-polls only after the queue has run empty, and a drain lets any other pull finish.
    */
   async #pullUntilDrain(): Promise<void> {
     const { topics, lease, maxAttempts, untilEmpty, count } = this.options
     const isOver = (): boolean => this.#draining.signal.aborted || this.#handled === count
     for (let failures = 0, mayWait = false; ; ) {
-      await this.#until(() => isOver() || this.#room > 0)
+      await this.#until(() => isOver() || this.#pullSize > 0)
       if (isOver()) return
-      const [max, held] = [this.#room, this.#leases.size]
+      const [max, held] = [this.#pullSize, this.#leases.size]
       if (max <= 0) continue
       const wait: number = mayWait ? PULL.wait.usual : 0
       const { signal } = mayWait ? this.#draining : this.#closing
@@ -129,16 +129,17 @@ export class QueueWorker {
   }
 
   /** How many envelopes to ask for now. It is none until half of those that were fetched ahead have been started. */
-  get #room(): number {
+  get #pullSize(): number {
     const { count = Number.POSITIVE_INFINITY } = this.options
-    const free = this.#concurrency + this.#ahead - this.#unfinished
-    return free < this.#ahead / 2 ? 0 : Math.min(free, count - this.#handled - this.#unfinished, PULL.max.most)
+    const free = this.#concurrency + this.#prefetchSize - this.#unfinished
+    return free < this.#prefetchSize / 2 ? 0 : Math.min(free, count - this.#handled - this.#unfinished, PULL.max.most)
   }
 
   #take({ messages, erasures }: Batch): number {
     for (const message of messages) this.#waiting.push({ lease: this.#leases.add(message.lease), message })
     for (const notice of erasures) {
-      // A notice with an origin may be about another publisher's envelope. The next extension then tells.
+      // A notice with an origin may be about another publisher's envelope with the same digest. In that case the next
+      // lease extension shows whether ours was erased.
       for (const task of [...this.#waiting, ...this.#running])
         if ('message' in task && 'digest' in notice && !notice.origin && task.message.digest === notice.digest)
           task.lease.lost.abort(new Refusal('erased', 'The envelope has been erased.'))
@@ -160,7 +161,7 @@ export class QueueWorker {
     const { lease } = task
     try {
       if (await this.#leases.isLive(lease))
-        await ('notice' in task ? this.#tell(lease, task.notice) : this.#handle(lease, task.message))
+        await ('notice' in task ? this.#handleNotice(lease, task.notice) : this.#handle(lease, task.message))
     } catch (error) {
       if (!lease.lost.signal.aborted) this.#fail(error)
     }
@@ -189,7 +190,7 @@ export class QueueWorker {
     }
     const { prefetch = WORK_LIMITS.prefetch.usual } = this.options
     const keepsBusy = Math.floor((this.#concurrency * AHEAD_MS) / (systemClock.elapsed() - startedAt))
-    this.#ahead = Math.min(this.#ahead + 1, keepsBusy, prefetch)
+    this.#prefetchSize = Math.min(this.#prefetchSize + 1, keepsBusy, prefetch)
   }
 
   /**
@@ -201,7 +202,7 @@ export class QueueWorker {
     for (let reloads = 0; ; reloads++) {
       if (reloads > 0 || cards.isDue) await unlessAborted(cards.reload(), signal)
       const message = attempt(() => verifyReceived(text, cards.trust, gateway, id))
-      if (!(message instanceof Refusal && cards.canReload && isForStaleCards(message))) return message
+      if (!(message instanceof Refusal && cards.canReload && newerCardMayFix(message))) return message
       if (reloads === 0) continue
       if (message.code !== 'unknown-key' && !cards.mayBeBehind) return message
       if (reloads === 1) this.#notify(() => this.options.onUnknownKey?.(cards.explain(message)))
@@ -222,7 +223,7 @@ export class QueueWorker {
     this.#notify(() => this.options.onRefused?.(fault, digest))
   }
 
-  async #tell(lease: Lease, { lease: _, ...notice }: Notice): Promise<void> {
+  async #handleNotice(lease: Lease, { lease: _, ...notice }: Notice): Promise<void> {
     try {
       this.#leases.answer(lease, (await handleNotice(this.options, notice)) ? 'ack' : 'park')
     } catch (error) {
