@@ -1,4 +1,4 @@
-// A link keeps both gateways' signed documents up to date, whichever of them has the news.
+// Exchanges signed documents over a link, so that both gateways have the newest version of each.
 import { addIfNew } from '../base/collections.js'
 import { type Swap, swapId } from '../chain/document.js'
 import { rootOf } from '../chain/roots.js'
@@ -24,8 +24,9 @@ interface LastSwap {
 const lastSwaps = new WeakMap<CallContext, LastSwap>()
 
 /**
- * Swaps documents, unless neither side's have changed since the last swap. `theirTag` is from the partner's greeting. It
- * resolves with whether a document went either way. It never rejects, because the link may work without the news.
+ * Swaps documents, unless neither side's documents have changed since the last swap. `theirTag` is from the partner's
+ * greeting. Resolves with whether either side sent a document. It never rejects, because the link may work without the
+ * newer documents.
  */
 export function catchUp(context: CallContext, url: string, theirTag: unknown, signal?: AbortSignal): Promise<boolean> {
   const { documents, clock } = context
@@ -60,18 +61,21 @@ export async function introduce(context: CallContext, url: string, signal?: Abor
 
 async function swap(context: CallContext, url: string, signal?: AbortSignal): Promise<boolean> {
   const { documents, peer } = context
-  /** A document that either side refuses would be offered for ever. */
+  /**
+   * The signatures of the documents sent so far. Without this, a document that either side refuses would be offered for
+   * ever.
+   */
   const seen = new Set<string>()
   const unseen = (offered: Swap): Swap['documents'] =>
     offered.documents.filter(({ signature }) => addIfNew(seen, signature))
   let ours = await documents.offer({})
   for (let round = 0; round < MAX_ROUNDS; round++) {
     const theirs = swapIn(await send(context, url, 'POST', ours, signal))
-    const news = unseen(theirs)
-    await documents.take(news, peer)
+    const received = unseen(theirs)
+    await documents.take(received, peer)
     const offered = await documents.offer(theirs.have)
     ours = { have: offered.have, documents: unseen(offered) }
-    if (news.length + ours.documents.length === 0) return round > 0
+    if (received.length + ours.documents.length === 0) return round > 0
   }
   throw new RangeError('The swap has not ended.')
 }

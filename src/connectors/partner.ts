@@ -113,7 +113,9 @@ export async function askFeatures(context: CallContext, url: string, signal: Abo
   return (answer.statement !== undefined && readGreeting(answer.statement).features) || []
 }
 
-/** If either side has news of keys, it swaps that first and asks again, so that both judge by the same cards. */
+/**
+ * Asks for the greeting. If either side has newer cards, it swaps them and asks again, so that both use the same cards.
+ */
 async function askForGreeting(
   context: CallContext,
   url: string,

@@ -7,7 +7,7 @@ import type { ConsumerInfo, StreamInfo } from '@nats-io/jetstream'
 const MAX_RUNS = 256
 
 /** `count` of the messages numbered `first` to `last`. */
-export type Run = [first: number, last: number, count: number]
+export type SeqRange = [first: number, last: number, count: number]
 
 /** Kept in our own store, because the broker moves a consumer past what it purges. */
 export interface Bookmark {
@@ -17,7 +17,7 @@ export interface Bookmark {
   read: number
   /** How many messages after `read` were already removed when we first read the stream. They do not count as lost. */
   neverSeen?: number
-  setAside: Run[]
+  setAside: SeqRange[]
   /** A hash of the cards and routes with which the messages in `setAside` were last tried. */
   triedUnder?: string
 }
@@ -73,11 +73,11 @@ export function removedUnread(
 }
 
 /** `numbers` ascend, and come after those in `runs`. */
-export function withNumbers(runs: Run[], numbers: number[]): Run[] {
+export function withNumbers(runs: SeqRange[], numbers: number[]): SeqRange[] {
   const all = [...runs]
-  const gapAfter = (index: number): number => (all[index + 1] as Run)[0] - (all[index] as Run)[1]
+  const gapAfter = (index: number): number => (all[index + 1] as SeqRange)[0] - (all[index] as SeqRange)[1]
   const join = (index: number): void => {
-    const [a, b] = all.slice(index, index + 2) as [Run, Run]
+    const [a, b] = all.slice(index, index + 2) as [SeqRange, SeqRange]
     all.splice(index, 2, [a[0], b[1], a[2] + b[2]])
   }
   for (const number of numbers) {

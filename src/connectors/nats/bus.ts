@@ -13,7 +13,7 @@ import type { Outgoing } from '../../gateway/delivery/feed.js'
 import type { EnvelopeSink } from '../../gateway/delivery/transport.js'
 import type { Ingress, Link, LinkContext } from '../../gateway/links/connector.js'
 import type { Bookmark } from './bookmark.js'
-import { beforeRetry, Connection } from './connection.js'
+import { Connection, waitBeforeRetry } from './connection.js'
 import { CoreListener } from './core.js'
 import { type BusMessage, DIALECTS, type InboundMessage } from './dialect.js'
 import { brokerReason } from './errors.js'
@@ -33,7 +33,7 @@ export class Bus implements Link, BusHandle {
   /** One reader at a time, because they share a bookmark. */
   #consuming: Promise<unknown>
   #dropped = 0
-  #hasSaidShared = false
+  #hasLoggedShared = false
   #counting?: Promise<void>
 
   constructor(
@@ -109,7 +109,7 @@ export class Bus implements Link, BusHandle {
       } catch (error) {
         if (!signal.aborted) this.#down(`Stream ${this.config.stream}: ${brokerReason(error)}`)
       }
-      await beforeRetry(failures, signal)
+      await waitBeforeRetry(failures, signal)
     }
   }
 
@@ -118,8 +118,8 @@ export class Bus implements Link, BusHandle {
     return {
       up,
       shared: () => {
-        if (this.#hasSaidShared) return
-        this.#hasSaidShared = true
+        if (this.#hasLoggedShared) return
+        this.#hasLoggedShared = true
         log('warn', 'dropped-inexact', { peer, reason: SHARED_STREAM })
         this.ingress.keep({ isInexact: true }).catch(() => undefined)
       },
@@ -128,7 +128,7 @@ export class Bus implements Link, BusHandle {
         await this.ingress.keep({ note: bookmark, dropped: sum(losses.map(({ count = 0 }) => count)) })
         for (const loss of losses) log('warn', 'dropped', { peer, ...loss })
       },
-      intake: () => {
+      admitter: () => {
         const setup = this.context.setup()
         return {
           version: sha256(JSON.stringify([setup.trust.cards, setup.terms.routes])),
@@ -141,32 +141,34 @@ export class Bus implements Link, BusHandle {
   /** Returns the messages that must wait for a card. Each is recorded as refused only once, and not on retries. */
   async #admitStored(messages: Stored[], { read, setAside }: Bookmark, setup: Setup): Promise<Stored[]> {
     const items = messages.flatMap((message) => {
-      const heard = this.#fromBus(message)
+      const inbound = this.#fromBus(message)
       // While messages wait for a card, decide by `setup`. A reload during this admission would otherwise let these
       // overtake them.
-      return heard ? [{ message, heard, lack: setAside.length > 0 ? heard.lacksCard?.(setup) : undefined }] : []
+      return inbound
+        ? [{ message, inbound, cardFault: setAside.length > 0 ? inbound.lacksCard?.(setup) : undefined }]
+        : []
     })
-    const submitted = items.filter(({ message, lack }) => !lack || message.seq > read)
+    const submitted = items.filter(({ message, cardFault }) => !cardFault || message.seq > read)
     const results = await this.#submit(
-      submitted.map(({ heard, lack }) => (lack ? { ...heard, refusal: lack.toJSON() } : heard)),
+      submitted.map(({ inbound, cardFault }) => (cardFault ? { ...inbound, refusal: cardFault.toJSON() } : inbound)),
     )
     for (const [index, item] of submitted.entries())
-      if (results[index]?.status === 'refused') item.lack ??= item.heard.lacksCard?.(setup)
-    const lacks = submitted.flatMap(({ lack }) => lack ?? [])
-    if (lacks.length > 0)
+      if (results[index]?.status === 'refused') item.cardFault ??= item.inbound.lacksCard?.(setup)
+    const cardFaults = submitted.flatMap(({ cardFault }) => cardFault ?? [])
+    if (cardFaults.length > 0)
       this.context.log('warn', 'set-aside', {
         peer: this.plan.peer,
-        count: lacks.length,
-        reason: `${lacks[0]?.message} They wait in the stream, and are read again after \`stampgate myelin import\`.`,
+        count: cardFaults.length,
+        reason: `${cardFaults[0]?.message} They wait in the stream, and are read again after \`stampgate myelin import\`.`,
       })
-    return items.filter(({ lack }) => lack).map(({ message }) => message)
+    return items.filter(({ cardFault }) => cardFault).map(({ message }) => message)
   }
 
-  async #submit(heard: InboundMessage[]): Promise<Result[]> {
-    const aliases = heard.flatMap((each) => each.aliases ?? [])
+  async #submit(inbound: InboundMessage[]): Promise<Result[]> {
+    const aliases = inbound.flatMap((each) => each.aliases ?? [])
     // Store the aliases first, because a reply can arrive as soon as the envelope has been sent on.
     if (aliases.length > 0) await this.ingress.keep({ aliases })
-    const submissions = heard.map(({ body, encoding, heardAt, refusal }, index) => ({
+    const submissions = inbound.map(({ body, encoding, heardAt, refusal }, index) => ({
       index,
       body,
       encoding,
@@ -186,21 +188,21 @@ export class Bus implements Link, BusHandle {
   #fromBus(message: Received): InboundMessage | undefined {
     const { config, subjects } = this.plan
     const { subject } = message
-    const isPlumbing = ['$', '_INBOX.', `${config.inbox_prefix ?? '_INBOX'}.`].some((prefix) =>
+    const isInternal = ['$', '_INBOX.', `${config.inbox_prefix ?? '_INBOX'}.`].some((prefix) =>
       subject.startsWith(prefix),
     )
-    if (isPlumbing || !matchesTopic(subjects, subject) || importedBy(message) === this.gateway) return undefined
-    const heard = DIALECTS[config.kind].fromBus(message, this.#peer, this.context.setup())
-    return heard && { ...heard, heardAt: message.storedAt }
+    if (isInternal || !matchesTopic(subjects, subject) || importedBy(message) === this.gateway) return undefined
+    const inbound = DIALECTS[config.kind].fromBus(message, this.#peer, this.context.setup())
+    return inbound && { ...inbound, heardAt: message.storedAt }
   }
 
   /** A flood of drops shares one commit and one line in the log. */
   #countDropped(count: number): void {
     this.#dropped += count
-    this.#counting ??= this.#keepDropped()
+    this.#counting ??= this.#storeDropped()
   }
 
-  async #keepDropped(): Promise<void> {
+  async #storeDropped(): Promise<void> {
     const { peer, log, nextTurn } = this.context
     await nextTurn()
     while (this.#dropped > 0) {

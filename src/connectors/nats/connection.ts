@@ -43,7 +43,7 @@ export function accessFor(config: NatsConfig, readFile: ReadFile): Access {
   return {
     options: {
       servers,
-      // A cluster announces its other members, which may be anywhere.
+      // Connect only to the configured servers. A cluster announces its other members, which may be in any country.
       ignoreClusterUpdates: true,
       user,
       pass: password ?? read(password_file)?.trim(),
@@ -52,7 +52,7 @@ export function accessFor(config: NatsConfig, readFile: ReadFile): Access {
       // The client would ask a name server where `localhost` is.
       ...(needsTls ? { tls: pem } : { resolve: !isLocal }),
     },
-    // The client's reader of this file knows only one kind of line end.
+    // The NATS client cannot parse a credentials file with CRLF line endings.
     credentials: read(credentials_file)?.replaceAll('\r', ''),
     seed: secret(nkey_file, /\bSU[A-Z2-7]{56}\b/, "a user's nkey seed, which begins with SU"),
   }
@@ -98,7 +98,7 @@ async function noteDenials(nats: NatsConnection): Promise<void> {
 }
 
 /** The wait before trying the broker again, which `signal` cuts short. */
-export function beforeRetry(failures: number, signal: AbortSignal): Promise<void> {
+export function waitBeforeRetry(failures: number, signal: AbortSignal): Promise<void> {
   return sleep(shortBackoff(failures), undefined, { signal }).catch(() => undefined)
 }
 
@@ -130,7 +130,7 @@ export class Connection {
     this.#stopping.abort()
     const nats = this.#session && this.#nats
     this.#endSession()
-    // Acks are still on their way out.
+    // Give buffered acks a second to reach the broker.
     await Promise.race([nats?.flush().catch(() => undefined), sleep(1000, undefined, { ref: false })])
     await this.#nats?.close()
   }
@@ -155,7 +155,7 @@ export class Connection {
         this.#endSession()
         if (!signal.aborted) this.events.down(brokerReason(error))
       }
-      await beforeRetry(failures, signal)
+      await waitBeforeRetry(failures, signal)
     }
   }
 

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Msg, NatsConnection, Subscription } from '@nats-io/transport-node'
 import { matchesTopic } from '../../envelope/topic.js'
-import { beforeRetry } from './connection.js'
+import { waitBeforeRetry } from './connection.js'
 import { notAllowed } from './errors.js'
 import { BATCH, type ListenerCallbacks } from './listening.js'
-import { noteUnheard } from './sink.js'
+import { noteNoResponders } from './sink.js'
 
 /** What waits in memory on core NATS, where the broker keeps nothing. */
 const MAX_WAITING = { messages: 100_000, bytes: 64 * 1_048_576 }
@@ -22,33 +22,33 @@ export class CoreListener {
   listen(nats: NatsConnection, signal: AbortSignal): void {
     const subjects = [...new Set(this.callbacks.subjects)]
     const active = new Map<string, Subscription>()
-    const lacking = (): string[] => subjects.filter((subject) => active.get(subject)?.isClosed() ?? true)
+    const unsubscribed = (): string[] => subjects.filter((subject) => active.get(subject)?.isClosed() ?? true)
     signal.addEventListener('abort', () => {
       if (!nats.isClosed()) for (const subscription of active.values()) subscription.unsubscribe()
     })
     const subscribe = async (): Promise<void> => {
       for (let failures = 1; !signal.aborted; failures++) {
-        for (const subject of lacking()) {
+        for (const subject of unsubscribed()) {
           // Where patterns overlap, the first takes the message.
-          const isTaken = ({ subject: heard }: Msg): boolean =>
+          const isForOtherPattern = ({ subject: heard }: Msg): boolean =>
             subjects.find((each) => matchesTopic([each], heard) && !active.get(each)?.isClosed()) !== subject
           const callback = (error: Error | null, message: Msg): void => {
             if (error) return
-            noteUnheard(message)
-            if (!isTaken(message)) this.#enqueue(message)
+            noteNoResponders(message)
+            if (!isForOtherPattern(message)) this.#enqueue(message)
           }
           active.set(subject, nats.subscribe(subject, { callback }))
         }
         await nats.flush()
         if (signal.aborted) return
-        if (lacking().length > 0) this.callbacks.down(notAllowed('subscribe', lacking()).message)
+        if (unsubscribed().length > 0) this.callbacks.down(notAllowed('subscribe', unsubscribed()).message)
         else {
           failures = 0
           this.callbacks.up()
           // A broker can withdraw a permission later.
           await Promise.race([...active.values()].map(({ closed }) => closed))
         }
-        await beforeRetry(failures, signal)
+        await waitBeforeRetry(failures, signal)
       }
     }
     // Only a broken connection throws. `Connection` reports that and reconnects.

@@ -8,7 +8,7 @@ import {
   type JsMsg,
 } from '@nats-io/jetstream'
 import { type NatsConnection, nanos } from '@nats-io/transport-node'
-import { type Bookmark, type Loss, type Run, removedUnread, resume, withNumbers } from './bookmark.js'
+import { type Bookmark, type Loss, removedUnread, resume, type SeqRange, withNumbers } from './bookmark.js'
 import { BATCH, type Received } from './listening.js'
 import type { BusPlan } from './plan.js'
 import { type Gap, Removals } from './removals.js'
@@ -22,8 +22,8 @@ export interface Stored extends Received {
   seq: number
 }
 
-/** Admission under the cards and routes of one moment, so that a reload cannot let a later message overtake. */
-export interface Intake {
+/** Admits messages under one snapshot of the cards and routes, so that a reload cannot let a later message overtake. */
+export interface Admitter {
   /** Changes when the cards or the routes do. */
   version: string
   /** Returns the messages that must wait for a card. `bookmark` says whether any wait already. */
@@ -32,7 +32,7 @@ export interface Intake {
 
 /** What a stream's reader needs of its bus. */
 export interface ConsumerCallbacks {
-  intake(): Intake
+  admitter(): Admitter
   bookmark(): Promise<Bookmark | undefined>
   /** Durable on resolve. The losses are counted in the same commit, and so only once. */
   save(bookmark: Bookmark, losses: Loss[]): Promise<void>
@@ -60,7 +60,7 @@ export async function consume(
 class StreamReader {
   readonly #stream: string
   readonly #removals: Removals
-  /** Batches and ticks take turns. */
+  /** Runs batches and ticks one at a time. */
   #turn: Promise<unknown> = Promise.resolve()
   /**
    * Whether the broker had more messages for us after the last one. If not, the numbers that it skips are on other
@@ -75,7 +75,7 @@ class StreamReader {
     private bookmark: Bookmark,
     private readonly isShared: boolean,
     /** The stream's last sequence number when this reader started. */
-    private readonly awayThrough: number,
+    private readonly lastSeqAtStart: number,
   ) {
     this.#stream = plan.config.stream as string
     this.#removals = new Removals(manager, this.#stream, isShared)
@@ -87,8 +87,8 @@ class StreamReader {
     const stop = (): void => messages.stop()
     let ticks = 0
     const tick = async (): Promise<void> => {
-      await this.#retrySetAside(this.callbacks.intake(), signal)
-      if (++ticks % TICKS_PER_CATCH_UP === 0 || this.bookmark.read < this.awayThrough) await this.#catchUp()
+      await this.#retrySetAside(this.callbacks.admitter(), signal)
+      if (++ticks % TICKS_PER_CATCH_UP === 0 || this.bookmark.read < this.lastSeqAtStart) await this.#catchUp()
     }
     const timer = setInterval(() => this.#inTurn(tick).catch(stop), TICK_MS)
     signal.addEventListener('abort', stop)
@@ -118,35 +118,35 @@ class StreamReader {
   }
 
   async #take(batch: JsMsg[], signal: AbortSignal): Promise<void> {
-    const intake = this.callbacks.intake()
-    await this.#retrySetAside(intake, signal)
+    const admitter = this.callbacks.admitter()
+    await this.#retrySetAside(admitter, signal)
     const fresh: Stored[] = []
     const gaps: Gap[] = []
     let { read } = this.bookmark
     for (const message of batch) {
       const { seq, info } = message
       if (seq <= read) continue
-      if (seq > read + 1) gaps.push(this.#unwatched(read, seq))
+      if (seq > read + 1) gaps.push(this.#possibleLoss(read, seq))
       fresh.push(storedFrom(message, () => message.headers, info.timestampNanos / 1e6))
       read = seq
       this.#isBehind = info.pending > 0
     }
     const { neverSeen, loss } = removedUnread(await this.#removals.countIn(gaps), this.bookmark, this.isShared)
-    const waiting = await intake.admit(fresh, this.bookmark)
+    const waiting = await admitter.admit(fresh, this.bookmark)
     const setAside = withNumbers(this.bookmark.setAside, waiting.map(numberOf))
-    await this.#save({ read, neverSeen, setAside, triedUnder: intake.version }, loss)
+    await this.#save({ read, neverSeen, setAside, triedUnder: admitter.version }, loss)
   }
 
   /** The part of a gap that may have held messages for us. */
-  #unwatched(after: number, before: number): Gap {
-    return [after, this.#isBehind || !this.isShared ? before : Math.min(before, this.awayThrough + 1)]
+  #possibleLoss(after: number, before: number): Gap {
+    return [after, this.#isBehind || !this.isShared ? before : Math.min(before, this.lastSeqAtStart + 1)]
   }
 
   /** Reads again what was set aside, if the cards or the routes have changed. */
-  async #retrySetAside(intake: Intake, signal: AbortSignal): Promise<void> {
-    if (this.bookmark.setAside.length === 0 || this.bookmark.triedUnder === intake.version) return
+  async #retrySetAside(admitter: Admitter, signal: AbortSignal): Promise<void> {
+    if (this.bookmark.setAside.length === 0 || this.bookmark.triedUnder === admitter.version) return
     const kept = await this.#firstKept()
-    let setAside: Run[] = []
+    let setAside: SeqRange[] = []
     let lost = 0
     for (const [first, last, count] of this.bookmark.setAside) {
       let found = 0
@@ -154,12 +154,12 @@ class StreamReader {
         signal.throwIfAborted()
         const messages = await this.#fetch(from, Math.min(BATCH, last - from + 1))
         found += messages.length
-        setAside = withNumbers(setAside, (await intake.admit(messages, this.bookmark)).map(numberOf))
+        setAside = withNumbers(setAside, (await admitter.admit(messages, this.bookmark)).map(numberOf))
       }
       lost += Math.max(count - found, 0)
     }
     const reason = "The stream removed these while they waited for their signer's card."
-    await this.#save({ setAside, triedUnder: intake.version }, lost > 0 ? [{ count: lost, reason }] : [])
+    await this.#save({ setAside, triedUnder: admitter.version }, lost > 0 ? [{ count: lost, reason }] : [])
   }
 
   /** One at a time, because a broker cuts off a client that lets large answers pile up. */
@@ -172,14 +172,17 @@ class StreamReader {
     return messages
   }
 
-  /** Counts what is gone from the stream's end, and moves past other subjects, whose later removal is no loss. */
+  /**
+   * Counts the messages that were removed from the stream's end unread. It also moves the bookmark past messages on
+   * other subjects, so that their later removal does not count as a loss.
+   */
   async #catchUp(): Promise<void> {
     const { read } = this.bookmark
     const { state } = await this.manager.streams.info(this.#stream)
     if (state.last_seq <= read) return
     const { num_pending, num_ack_pending } = await this.manager.consumers.info(this.#stream, this.plan.durable)
     if (num_pending + num_ack_pending > 0) return
-    const removed = await this.#removals.countIn([this.#unwatched(read, state.last_seq + 1)])
+    const removed = await this.#removals.countIn([this.#possibleLoss(read, state.last_seq + 1)])
     const { loss } = removedUnread(removed, this.bookmark, this.isShared)
     this.#isBehind = false
     await this.#save({ read: state.last_seq, neverSeen: 0 }, loss)

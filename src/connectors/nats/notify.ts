@@ -3,7 +3,7 @@
 
 import type { ErasureAnswer, HubNotice } from '../../evidence/erasure.js'
 import { referenceOf } from '../../evidence/erasure.js'
-import { type BusHandle, marked } from './sink.js'
+import { type BusHandle, importedByHeader } from './sink.js'
 
 const TIMEOUT_MS = 2000
 
@@ -12,7 +12,10 @@ export function notifyBus({ connection, gateway }: BusHandle, notices: HubNotice
   const tell = async (notice: HubNotice): Promise<ErasureAnswer> => {
     const told = { type: 'erased', ...notice }
     const isHeard = await nats
-      .request(`stampgate.${told.type}`, JSON.stringify(told), { timeout: TIMEOUT_MS, headers: marked(gateway) })
+      .request(`stampgate.${told.type}`, JSON.stringify(told), {
+        timeout: TIMEOUT_MS,
+        headers: importedByHeader(gateway),
+      })
       .then(Boolean, () => false)
     // Throws if the broker is unreachable, because a missing response then says nothing about the hub.
     if (!isHeard) await connection.live.flush()

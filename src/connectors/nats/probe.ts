@@ -6,7 +6,14 @@ import { connectTo, deniedAmong } from './connection.js'
 import { DIALECTS } from './dialect.js'
 import { brokerFailure, brokerReason, notAllowed } from './errors.js'
 import type { BusPlan } from './plan.js'
-import { apiSubject, inspectPublishing, inspectStream, isSharedStream, SHARED_STREAM, tryRights } from './stream.js'
+import {
+  apiSubject,
+  checkPublishPermissions,
+  inspectPublishing,
+  inspectStream,
+  isSharedStream,
+  SHARED_STREAM,
+} from './stream.js'
 
 /** A broker checks the right to publish, and then discards a client's message that has this reserved reply subject. */
 const UNDELIVERABLE = { reply: '_R_.stampgate-check' }
@@ -61,7 +68,7 @@ async function tryJetStream(nats: NatsConnection, plan: BusPlan, outgoing: strin
     const names = (await Promise.all(subjects.map((subject) => streams.names(subject).next()))).flat()
     if (names.length === 0)
       throw new Refusal('no-route', `No stream takes ${subjects.join(' or ')}. Add it to a stream's subjects.`)
-    await tryRights(
+    await checkPublishPermissions(
       nats,
       names.map((name) => apiSubject(`STREAM.MSG.GET.${name}`, domain)),
     )

@@ -26,7 +26,7 @@ const TOO_LARGE = 10_054
 const NO_RESPONDERS = 503
 
 /** By the inbox of each batch in flight: the reply subjects on which the broker has reported a missing subscriber. */
-const unheardAt = new Map<string, Set<string>>()
+const noRespondersByInbox = new Map<string, Set<string>>()
 
 type OutboundMessage = Outgoing & BusMessage
 
@@ -52,8 +52,8 @@ export class NatsSink implements EnvelopeSink {
     const settlement: Settlement = { proof: 'nats', delivered: [], refused: [] }
     try {
       await (bus.config.stream
-        ? this.#persist(bus, messages, settlement, signal)
-        : broadcast(bus, messages, settlement))
+        ? this.#publishToStream(bus, messages, settlement, signal)
+        : publishToCore(bus, messages, settlement))
       return { settlements: [settlement] }
     } catch (failure) {
       this.#inDoubt = true
@@ -61,8 +61,10 @@ export class NatsSink implements EnvelopeSink {
     }
   }
 
-  /** One at a time, because a later publish could overtake one that a change of leader loses. */
-  async #persist(
+  /**
+   * Publishes one message at a time. A change of leader can lose a message, and a later message would then overtake it.
+   */
+  async #publishToStream(
     { connection, gateway, config }: BusHandle,
     messages: OutboundMessage[],
     settlement: Settlement,
@@ -85,7 +87,7 @@ export class NatsSink implements EnvelopeSink {
           if (!stored.has(message))
             await client.publish(subject, data, {
               msgID: idOf(message),
-              headers: marked(gateway),
+              headers: importedByHeader(gateway),
               timeout: 2000,
               retries: 1,
             })
@@ -102,11 +104,11 @@ export class NatsSink implements EnvelopeSink {
 }
 
 /**
- * Core NATS acknowledges nothing. But if a message has a reply subject and no subscriber, the broker says so there, before
- * it answers a flush. Such an envelope is parked as `no-route`, and is tried again. Without the right to subscribe to the
- * reply subjects, silence would pass for delivery, so nothing is published.
+ * Core NATS sends no acks. But if a message with a reply subject has no subscriber, the broker reports that on the
+ * reply subject before it answers a flush. The envelope is then parked as `no-route`, and is retried. If we may not
+ * subscribe to the reply subjects, we would mistake silence for delivery, so nothing is published.
  */
-async function broadcast(
+async function publishToCore(
   { connection, gateway, config }: BusHandle,
   messages: OutboundMessage[],
   settlement: Settlement,
@@ -114,12 +116,12 @@ async function broadcast(
   const nats = connection.live
   const inbox = createInbox(config.inbox_prefix)
   const replyOf = ({ position }: OutboundMessage): string => `${inbox}.${position}`
-  const unheard = new Set<string>()
-  const replies = nats.subscribe(`${inbox}.*`, { callback: (error, reply) => void (error || noteUnheard(reply)) })
+  const noResponders = new Set<string>()
+  const replies = nats.subscribe(`${inbox}.*`, { callback: (error, reply) => void (error || noteNoResponders(reply)) })
   const requireInbox = (): void => {
     if (replies.isClosed()) throw new Refusal('broker-refused', NO_INBOX)
   }
-  unheardAt.set(inbox, unheard)
+  noRespondersByInbox.set(inbox, noResponders)
   const [sent, firsts] = [[] as OutboundMessage[], new Map<string, OutboundMessage>()]
   try {
     await nats.flush()
@@ -128,12 +130,12 @@ async function broadcast(
       const { subject, data, position } = message
       const first = firsts.get(subject)
       // A subscriber that arrives just now must not get this message before the first.
-      if (first && unheard.has(replyOf(first))) {
+      if (first && noResponders.has(replyOf(first))) {
         settlement.refused.push([position, 'no-route'])
         continue
       }
       try {
-        nats.publish(subject, data, { headers: marked(gateway), reply: replyOf(message) })
+        nats.publish(subject, data, { headers: importedByHeader(gateway), reply: replyOf(message) })
       } catch (error) {
         settlement.refused.push([position, refusalCode(error)])
         continue
@@ -151,20 +153,23 @@ async function broadcast(
     requireInbox()
     for (const message of sent) {
       if (denied.includes(message.subject)) settlement.refused.push([message.position, 'broker-refused'])
-      else if (unheard.has(replyOf(message))) settlement.refused.push([message.position, 'no-route'])
+      else if (noResponders.has(replyOf(message))) settlement.refused.push([message.position, 'no-route'])
       else settlement.delivered.push(message.position)
     }
   } finally {
-    unheardAt.delete(inbox)
+    noRespondersByInbox.delete(inbox)
     replies.unsubscribe()
   }
 }
 
-/** The broker reports a missing subscriber to only one matching subscription, which may be one to `>`. So each must call this. */
-export function noteUnheard(message: Msg): void {
+/**
+ * Records the broker's report that a message had no subscriber. The broker sends that report to only one matching
+ * subscription, which may be a subscription to `>`. So every subscription must call this.
+ */
+export function noteNoResponders(message: Msg): void {
   const { subject } = message
-  const unheard = unheardAt.get(subject.slice(0, subject.lastIndexOf('.')))
-  if (unheard && message.headers?.code === NO_RESPONDERS) unheard.add(subject)
+  const noResponders = noRespondersByInbox.get(subject.slice(0, subject.lastIndexOf('.')))
+  if (noResponders && message.headers?.code === NO_RESPONDERS) noResponders.add(subject)
 }
 
 /** The code to park an envelope with. Rethrows an error that may be temporary. */
@@ -205,7 +210,7 @@ function idOf({ digest, cursor }: OutboundMessage): string {
   return `${digest}.${cursor}`
 }
 
-export function marked(gateway: string): MsgHdrs {
+export function importedByHeader(gateway: string): MsgHdrs {
   const marks = headers()
   marks.set(IMPORTED_BY, gateway)
   return marks

@@ -30,7 +30,7 @@ export async function inspectStream(
   const stream = config.stream as string
   const ours = `${stream}.${durable}`
   const filter = coveringPattern(subjects)
-  await tryRights(nats, [
+  await checkPublishPermissions(nats, [
     ...[
       `STREAM.INFO.${stream}`,
       `CONSUMER.INFO.${ours}`,
@@ -54,13 +54,13 @@ export async function inspectStream(
 
 /** Throws unless JetStream answers, and lets us find the stream for a subject. */
 export async function inspectPublishing(nats: NatsConnection, { config }: BusPlan): Promise<JetStreamManager> {
-  await tryRights(nats, [apiSubject('STREAM.NAMES', config.domain)])
+  await checkPublishPermissions(nats, [apiSubject('STREAM.NAMES', config.domain)])
   const manager = await managerOf(nats, config.domain)
   if ((await manager.streams.names().next()).length > 0) return manager
   throw new Refusal('broker-refused', 'The broker has no stream. Create it, or correct nats.domain.')
 }
 
-export async function tryRights(nats: NatsConnection, subjects: string[]): Promise<void> {
+export async function checkPublishPermissions(nats: NatsConnection, subjects: string[]): Promise<void> {
   for (const subject of subjects) nats.publish(subject, NOT_A_REQUEST)
   const denied = await deniedAmong(nats, subjects)
   if (denied.length > 0) throw notAllowed('publish', denied)

@@ -63,8 +63,8 @@ export class Puller implements Link {
     const outcome = await greet(this.context, this.url, signal).catch((error: unknown) => error)
     this.#skew = outcome instanceof Refusal && outcome.code === 'clock-skew' ? outcome : undefined
     const failing = this.#feeds.find(({ failure }) => failure)
-    const isNews = failing || this.#staleCard || (outcome instanceof Refusal && outcome.code === 'unknown-key')
-    if (isNews) this.#report(failing ?? (this.#feeds[0] as Feed), failing?.failure)
+    const mayHaveChanged = failing || this.#staleCard || (outcome instanceof Refusal && outcome.code === 'unknown-key')
+    if (mayHaveChanged) this.#report(failing ?? (this.#feeds[0] as Feed), failing?.failure)
   }
 
   async stop(): Promise<void> {

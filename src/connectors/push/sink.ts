@@ -134,7 +134,10 @@ export class PushSink implements EnvelopeSink, CallTransport, FileTransport {
     return this.send([file], false, signal)
   }
 
-  /** The answer to a part proves no location. So the next greeting is asked for early, and parts seldom wait for it. */
+  /**
+   * The response to a part does not prove the partner's location. So this greets the partner early, and parts seldom
+   * wait for a greeting.
+   */
   async #stayFresh(signal: AbortSignal): Promise<void> {
     this.#renewing ??= this.greet(signal, FRESH_MS * 0.8)
       .catch(() => undefined)

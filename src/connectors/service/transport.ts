@@ -36,7 +36,7 @@ const NOT_CONNECTED =
 
 const BUSY_MS = 100
 
-/** One for all calls, because making an error costs a small call too much. */
+/** All calls share this error, because creating an Error for each would slow small calls. */
 const CLOSED = callEnded()
 
 export interface ServicePlan {
@@ -62,7 +62,7 @@ interface Call {
 }
 
 /** The service has answered, and its reply cannot go on. */
-class Unusable extends Refusal {}
+class UndeliverableReply extends Refusal {}
 
 export class ServiceTransport implements CallTransport {
   readonly destination = 'hub'
@@ -101,7 +101,7 @@ export class ServiceTransport implements CallTransport {
       return { settlements: [] }
     } catch (error) {
       if (call.signal.aborted && !stopped.aborted) return { settlements: [] }
-      if (error instanceof Unusable || (error instanceof Refusal && error.code.startsWith('reply-')))
+      if (error instanceof UndeliverableReply || (error instanceof Refusal && error.code.startsWith('reply-')))
         return await this.#failReply(item, error.code)
       if (!stopped.aborted) health.down('service', error, this.shard.index)
       return call.hasBegun ? await this.#failReply(item, 'reply-broken') : refusedAs(codeFor(error, stopped), item)
@@ -173,7 +173,7 @@ export class ServiceTransport implements CallTransport {
       return this.#admit(call, reply)
     }
     const awaitRead = async (known: number): Promise<number> =>
-      (await this.shard.awaitRead(record, known)).read ?? Promise.reject(new Unusable('call-timeout', ''))
+      (await this.shard.awaitRead(record, known)).read ?? Promise.reject(new UndeliverableReply('call-timeout', ''))
     await sendReply(body.chunks[Symbol.asyncIterator](), {
       clock,
       streams: record.call.mayStream !== undefined,
@@ -185,24 +185,25 @@ export class ServiceTransport implements CallTransport {
       share: () => this.memory.share(),
     }).catch((error: unknown) => {
       throw error instanceof Refusal && error.code === 'envelope-too-large'
-        ? new Unusable('reply-too-large', '')
+        ? new UndeliverableReply('reply-too-large', '')
         : error
     })
   }
 
   /** The service has already acted, so keep its response and retry while the store is unavailable. */
   async #admit(call: Call, piece: Envelope | Refusal): Promise<void> {
-    if (piece instanceof Refusal) throw piece.code === 'envelope-too-large' ? piece : new Unusable('reply-invalid', '')
+    if (piece instanceof Refusal)
+      throw piece.code === 'envelope-too-large' ? piece : new UndeliverableReply('reply-invalid', '')
     for (; ; await wait(this.context.clock, BUSY_MS)) {
       call.signal.throwIfAborted()
       if (call.isClosed) return
       const admitted = await this.shard
         .admit([{ index: 0, body: contentOf(piece).text, encoding: 'json' }])
         .catch((error: Refusal) => {
-          if (error.retryAfter === undefined || error.code === 'stopping') throw new Unusable(error.code, '')
+          if (error.retryAfter === undefined || error.code === 'stopping') throw new UndeliverableReply(error.code, '')
         })
       const code = admitted?.results[0]?.code
-      if (code) throw new Unusable(code, '')
+      if (code) throw new UndeliverableReply(code, '')
       if (admitted) break
     }
     call.hasBegun = true

@@ -92,9 +92,9 @@ function attributeHeaders(attributes: Attributes, reserved: string[]): Record<st
   for (const [name, value] of Object.entries(attributes)) {
     const [, prefix, bare] = /^(ce-)?([a-z0-9]+)$/.exec(name) ?? []
     const isTaken = !prefix && (CONTEXT.has(name) || `ce-${name}` in attributes)
-    if (TRACE_CONTEXT.includes(name)) headers[name] = asItStands(value)
+    if (TRACE_CONTEXT.includes(name)) headers[name] = unencodedIfPossible(value)
     else if (!bare || isTaken || reserved.includes(bare)) rest.push([name, value])
-    else headers[`ce-${bare}`] = prefix ? asItStands(value) : percentEncoded(value)
+    else headers[`ce-${bare}`] = prefix ? unencodedIfPossible(value) : percentEncoded(value)
   }
   return rest.length > 0 ? { ...headers, [ATTRIBUTE_HEADER]: writeAttributeHeader(rest) } : headers
 }
@@ -106,7 +106,7 @@ function ceHeaders(values: Values): Record<string, string> {
 }
 
 /** Some SDKs percent-encode and some do not, so only a value that is sent unchanged reads the same in all of them. */
-function asItStands(value: string): string {
+function unencodedIfPossible(value: string): string {
   return HEADER_TEXT.test(value) ? value : percentEncoded(value)
 }
 
