@@ -1,4 +1,5 @@
-// The records that a store keeps for each envelope. They are plain data. Callers must not change what a store returns.
+// The plain data that a store keeps about envelopes: their records, their items in each peer's feed, and the consumers
+// of those feeds. Callers must not change what a store returns.
 
 import type { ByteRange } from '../base/bytes.js'
 import type { CallRole } from '../envelope/call.js'

@@ -60,9 +60,8 @@ export interface PeerState {
    */
   lacked?: { at: number; resent: number; lost: number }
   /**
-   * Present while the feed is searched backwards for envelopes that the partner lacks. `before` is the position
-   * reached.
-   * `beganAt` is what `signedFor` was when the search began.
+   * Present while the feed is searched backwards for envelopes that the partner lacks. `before` is the position that
+   * the search has reached, and `beganAt` is the value of `signedFor` when it began.
    */
   search?: { before: number; urgent: boolean; beganAt?: number }
   /** The store has been restored, and this partner has yet to say which erasures have passed between us. */

@@ -70,30 +70,30 @@ export class Prover {
     if (size === tree.size) return now
     const [frontier = [], ...proof] = await this.#subtrees([[0, size], ...consistencySpans(size, tree.size)])
     const then = { size, root: rootOf(frontier), frontier }
-    return sound(then, isConsistent(then, now, proof.map(rootOf)))
+    return unlessDamaged(then, isConsistent(then, now, proof.map(rootOf)))
   }
 
   async consistency(old: number, head: TreeHead): Promise<string[]> {
     const [root = '', ...proof] = (await this.#subtrees([[0, old], ...consistencySpans(old, head.size)])).map(rootOf)
-    return sound(proof, isConsistent({ size: old, root }, head, proof))
+    return unlessDamaged(proof, isConsistent({ size: old, root }, head, proof))
   }
 
   async inclusion({ seq, hash }: Omit<LedgerPosition, 'at'>, head: TreeHead): Promise<string[]> {
     const index = seq - this.tree.first
     const proof = (await this.#subtrees(inclusionSpans(index, head.size))).map(rootOf)
-    return sound(proof, isIncluded(hash, index, head, proof))
+    return unlessDamaged(proof, isIncluded(hash, index, head, proof))
   }
 
   /** For each span, the roots of its complete subtrees. */
   async #subtrees(spans: Span[]): Promise<string[][]> {
     const places = spans.map((span) => placesOf(span).map((place) => offsetOf(this.tree) + place))
     const found = await this.store.hashes([...new Set(places.flat())])
-    return places.map((each) => each.map((place) => sound(found.get(place) as string, found.has(place))))
+    return places.map((each) => each.map((place) => unlessDamaged(found.get(place) as string, found.has(place))))
   }
 }
 
-function sound<T>(value: T, isSound: boolean): T {
-  if (isSound) return value
+function unlessDamaged<T>(value: T, isIntact: boolean): T {
+  if (isIntact) return value
   throw new Refusal(
     'store-damaged',
     "A stored hash of the ledger's tree is damaged, so no proof was made. Check the disk.",

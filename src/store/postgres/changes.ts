@@ -103,7 +103,7 @@ export class Statement {
         id: this.#numbers(records.map(({ id }) => id)),
         message_key: this.#numbers(pairs.map(([message]) => message?.[0] ?? 0)),
         digest_key: this.#numbers(pairs.map(([, digest]) => digest?.[0] ?? 0)),
-        // Release 0.2.0 had only a parent's key beyond those two, in the column `parent_key`.
+        // Rows from release 0.2.0 have at most one other key, their parent's, in the column `parent_key`.
         other_keys: this.#texts(pairs.map((own) => `{${own.slice(2).map(([key]) => key)}}`)),
         deadline: this.#times(held.map((record) => record && deadlineOf(record))),
         done_at: this.#times(held.map((record) => record?.doneAt)),

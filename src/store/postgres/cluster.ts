@@ -22,7 +22,7 @@ const NOW = 'floor(extract(epoch FROM now()) * 1000)'
 /** `folder` is the hash of the folder that was put in force, and `changedAt` tells which of two values is the later. */
 type StoredInForce = InForce & { folder?: string; changedAt?: number }
 
-interface Look extends View<unknown> {
+interface StoredView extends View<unknown> {
   inForce?: StoredInForce
   isFull: boolean
 }
@@ -34,7 +34,7 @@ export class PostgresClusterStore implements ClusterStore {
   readonly #sender = crypto.randomUUID()
   /** Heartbeats use the listening connection, so a broken connection is noticed and replaced by the next heartbeats. */
   #session?: Listener
-  #lastLook?: Look
+  #lastView?: StoredView
   /** Maps the hash of a setup to the hash of its folder. */
   readonly #allowedClaims = new Map<string, string>()
 
@@ -52,13 +52,13 @@ export class PostgresClusterStore implements ClusterStore {
       const claim = report?.putInForce
       const folder = claim && this.#allowedClaims.get(claim.hash)
       const claiming = claim && folder !== undefined && this.#putInForce(session, { ...claim, folder })
-      let [, , look] = await Promise.all([claiming, report && this.#report(session, report), this.#look(session)])
+      let [, , view] = await Promise.all([claiming, report && this.#report(session, report), this.#readView(session)])
       if (claim && claiming) this.#allowedClaims.delete(claim.hash)
-      const lost = this.#lostInForce(look)
-      if (lost) [, look] = await Promise.all([this.#putInForce(session, lost), this.#look(session)])
-      this.#lastLook = look
-      this.room.review(look.isFull)
-      return look as View<unknown> as View<Presence>
+      const lost = this.#lostInForce(view)
+      if (lost) [, view] = await Promise.all([this.#putInForce(session, lost), this.#readView(session)])
+      this.#lastView = view
+      this.room.review(view.isFull)
+      return view as View<unknown> as View<Presence>
     } catch (error) {
       this.close()
       throw error
@@ -114,7 +114,7 @@ export class PostgresClusterStore implements ClusterStore {
   }
 
   async #connect(): Promise<Listener> {
-    const session = await this.database.listen((payload) => this.#heard(payload))
+    const session = await this.database.listen((payload) => this.#onNotification(payload))
     this.#session = session
     if (!session.hears) {
       this.onNoSignals?.()
@@ -137,10 +137,10 @@ export class PostgresClusterStore implements ClusterStore {
   }
 
   /** The settings and revocations that were in force, if a failover has lost them. */
-  #lostInForce({ instance, inForce }: Look): StoredInForce | undefined {
-    const known = this.#lastLook?.inForce
+  #lostInForce({ instance, inForce }: StoredView): StoredInForce | undefined {
+    const known = this.#lastView?.inForce
     const isEarlier = (inForce?.changedAt ?? 0) < (known?.changedAt ?? 0)
-    return isEarlier && instance !== this.#lastLook?.instance ? known : undefined
+    return isEarlier && instance !== this.#lastView?.instance ? known : undefined
   }
 
   #putInForce(session: Session, inForce: StoredInForce): Promise<unknown> {
@@ -170,7 +170,7 @@ export class PostgresClusterStore implements ClusterStore {
         // A replica must keep the lease on a full disk too, because only the lease holder erases.
         .catch(async (error: unknown) => (await this.room.noteFailure(error)) || Promise.reject(error)),
       wantsLease
-        ? // A lease that ends later than any could is from before the server's clock was set back.
+        ? // A lease that ends too far in the future was taken before the server's clock was set back.
           session.query(
             `UPDATE ${schema}.lease SET holder = $1, ends = now() + ${LEASE}
               WHERE holder = $1 OR ends NOT BETWEEN now() AND now() + 2 * ${LEASE}`,
@@ -187,9 +187,9 @@ export class PostgresClusterStore implements ClusterStore {
     )
   }
 
-  async #look(session: Listener): Promise<Look> {
+  async #readView(session: Listener): Promise<StoredView> {
     const { schema } = this.database
-    const [row] = await session.select<{ view: Look }>(`SELECT json_strip_nulls(json_build_object(
+    const [row] = await session.select<{ view: StoredView }>(`SELECT json_strip_nulls(json_build_object(
       'time', ${NOW},
       'isFull', (SELECT is_full FROM ${schema}.gateway),
       'instance', ${instanceIn(schema)},
@@ -199,14 +199,14 @@ export class PostgresClusterStore implements ClusterStore {
       'replicas', ARRAY(
         SELECT json_build_object('id', id, 'heardAt', heard, 'isAlive', heard BETWEEN now() - ${LEASE} AND now() + ${LEASE}, 'presence', presence)
         FROM ${schema}.replicas ORDER BY id))) AS view`)
-    const view = row?.view as Look
+    const view = row?.view as StoredView
     return {
       ...view,
       replicas: view.replicas.map((each) => ({ ...each, presence: JSON.parse(each.presence as string) })),
     }
   }
 
-  #heard(payload: string): void {
+  #onNotification(payload: string): void {
     try {
       const [sender, signal] = JSON.parse(payload) as [string, Signal]
       if (sender !== this.#sender) this.onSignal?.(signal)

@@ -133,13 +133,13 @@ export class Database implements Session {
     const connecting = this.#readers.connect()
     this.#connecting.add(connecting)
     const client = await this.#guarded(connecting).finally(() => this.#connecting.delete(connecting))
-    let isSound = false
+    let isReusable = false
     try {
       const rows = await this.#select<Row>(client, text, values)
-      isSound = true
+      isReusable = true
       return rows
     } finally {
-      client.release(!isSound)
+      client.release(!isReusable)
     }
   }
 
@@ -199,7 +199,7 @@ export class Database implements Session {
     try {
       await this.#guarded(client.connect())
       await select('SELECT')
-      const hears = await this.#hears(client)
+      const hears = await this.#canListen(client)
       if (hears) await query(`LISTEN "${this.name}"`)
       return { query, select, hears, close, isClosed: () => client.connection.stream.destroyed }
     } catch (error) {
@@ -239,13 +239,13 @@ export class Database implements Session {
   }
 
   /** Tests LISTEN on a separate channel, so that a pooler's connection is not left listening to the real channel. */
-  async #hears(client: Client): Promise<boolean> {
+  async #canListen(client: Client): Promise<boolean> {
     const channel = crypto.randomUUID()
     await this.#rows(client.query(`LISTEN "${channel}"`))
-    const patience = new AbortController()
-    const heard = once(client, 'notification', { signal: patience.signal }).then(Boolean, () => false)
+    const timeout = new AbortController()
+    const heard = once(client, 'notification', { signal: timeout.signal }).then(Boolean, () => false)
     await this.query("SELECT pg_notify($1, '')", [channel])
-    const timer = setTimeout(() => patience.abort(), NOTIFY_MS)
+    const timer = setTimeout(() => timeout.abort(), NOTIFY_MS)
     return heard.finally(() => clearTimeout(timer))
   }
 

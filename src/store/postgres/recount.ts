@@ -48,7 +48,7 @@ async function recount(session: Session, target: Target): Promise<number> {
   const [row] = await session.query<{ state: string }>(`SELECT state FROM ${from('shards')} FOR UPDATE`)
   const before = JSON.parse(row?.state ?? '') as ShardState
   const stored = await session.query<{ peer: string; state: string }>(`SELECT peer, state FROM ${from('peers')}`)
-  const peers: Peers = new Map(stored.map(({ peer, state }) => [peer, uncounted(JSON.parse(state))]))
+  const peers: Peers = new Map(stored.map(({ peer, state }) => [peer, withZeroCounts(JSON.parse(state))]))
   const changes = new Changes({ ...before, version: before.version + 1 }, before.head.at)
 
   const waiting = `${from('items')} AND (state = 'queued' OR state = 'parked')`
@@ -118,12 +118,12 @@ function countItem(peers: Peers, item: FeedItem, size: number): void {
 }
 
 function peerIn(peers: Peers, id: string): PeerState {
-  const peer = peers.get(id) ?? uncounted(NEW_PEER)
+  const peer = peers.get(id) ?? withZeroCounts(NEW_PEER)
   peers.set(id, peer)
   return peer
 }
 
-function uncounted(peer: PeerState): PeerState {
+function withZeroCounts(peer: PeerState): PeerState {
   const notices = peer.notices && { ...peer.notices, queued: 0, parked: 0 }
   return { ...peer, queued: 0, parked: {}, retrying: {}, waitingBytes: {}, storedBytes: 0, calls: undefined, notices }
 }

@@ -82,7 +82,7 @@ export class Contents {
     const stored = bytesOf(body ?? new Uint8Array())
     // An encrypted row begins with a zero, and a line never does.
     const bytes = stored[0] === 0 ? (this.key?.decrypt(stored, `content ${first}`) ?? stored) : stored
-    return this.cache.set(`content ${first}`, { first, last, lines: soundLines(bytes) }, bytes.length)
+    return this.cache.set(`content ${first}`, { first, last, lines: intactLines(bytes) }, bytes.length)
   }
 
   #remove({ first }: Row): void {
@@ -125,7 +125,7 @@ function lineOf(id: number, { body, chain, fingerprint = '', fileKey = '' }: Con
   return line
 }
 
-function soundLines(bytes: Buffer): Map<number, Buffer> {
+function intactLines(bytes: Buffer): Map<number, Buffer> {
   const lines = new Map<number, Buffer>()
   for (let start = 0, end = bytes.indexOf(0x0a); end >= 0; start = end + 1, end = bytes.indexOf(0x0a, start)) {
     const line = bytes.subarray(start, end + 1)

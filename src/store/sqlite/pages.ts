@@ -26,7 +26,7 @@ export class Pages<Member> {
   readonly #upsert: string
   /** The pages that have changed since the last `flush`, by owner and then by page. */
   readonly #changed = new Map<string, Map<number, Member[]>>()
-  #asked?: { key: string; row: unknown }
+  #lastQuery?: { key: string; row: unknown }
 
   constructor(
     private readonly sql: Sql,
@@ -76,8 +76,8 @@ export class Pages<Member> {
   /** The first row of a query that reads only this table. The answer is reused until the table is written. */
   ask<Row>(query: string, ...values: SqlValue[]): Row | undefined {
     const key = `${query} ${values}`
-    if (this.#asked?.key !== key) this.#asked = { key, row: this.sql.first(query, ...values) }
-    return this.#asked.row as Row | undefined
+    if (this.#lastQuery?.key !== key) this.#lastQuery = { key, row: this.sql.first(query, ...values) }
+    return this.#lastQuery.row as Row | undefined
   }
 
   /** Up to `most` members after a place, of those that are `wanted`. `where` is SQL that skips pages without any. */
@@ -117,7 +117,7 @@ export class Pages<Member> {
   flush(): void {
     for (const [owner, pages] of this.#changed) for (const [page, members] of pages) this.#write(owner, page, members)
     this.#changed.clear()
-    this.#asked = undefined
+    this.#lastQuery = undefined
   }
 
   #write(owner: string, page: number, members: Member[]): void {
