@@ -163,7 +163,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
         'not-found',
         'No envelope of yours has this digest. Use the digest from the answer to your POST.',
       )
-    return c.json(fateFor(peer, found))
+    return c.json(traceForSender(peer, found))
   })
 
   app.delete('/v1/envelopes/:digest', async (c) => {
@@ -191,7 +191,10 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
 }
 
 /** What a sender may see of its envelope's trace. Only a hub that this gateway signs for is told the destinations. */
-function fateFor(sender: Peer, { digest, status, code, destinations, withheld, erased_at, erasure }: Trace): object {
+function traceForSender(
+  sender: Peer,
+  { digest, status, code, destinations, withheld, erased_at, erasure }: Trace,
+): object {
   const state = ['queued', 'parked', 'lost', 'expired', 'discarded', 'delivered'].find((worst) =>
     destinations.some((each) => each.state === worst),
   )

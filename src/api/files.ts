@@ -101,7 +101,7 @@ async function admitFile(
   const [limit, part_size] = [gateway.setup.limits(peer).file_bytes, PART_BYTES.usual]
   const size = length ?? MAX_PAYLOAD_BYTES + 1
   if (size > limit) throw fileTooLarge(limit)
-  // The file's key is derived from these, so they must be secret.
+  // These hashes are random, because the key of the file is derived from them and must be secret.
   const parts = Array<string>(Math.ceil(size / part_size)).fill(sha256(crypto.getRandomValues(new Uint8Array(32))))
   const trial = await gateway.admit(bearer, [{ ...(await submissionFor({ size, part_size, parts })), isTrial: true }])
   const { upload } = trial.results[0] ?? {}

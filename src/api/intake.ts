@@ -12,7 +12,7 @@ import { tooLarge } from '../envelope/decode.js'
 export const BODY_TIMEOUT_MS = 60_000
 
 /** How many HTTP requests one peer may have in progress. */
-export const MAX_CALLS = 2048
+export const MAX_REQUESTS = 2048
 
 /** All requests without a credential count as this one peer. */
 export const STRANGERS = 'a party without a credential'
@@ -20,7 +20,7 @@ export const STRANGERS = 'a party without a credential'
 /** A body this small is read without a reservation. The limit on requests bounds their total size. */
 const SMALL_BYTES = 16_384
 const DOCUMENT_BYTES = 1_048_576
-const PATIENCE_MS = 20_000
+const MAX_WAIT_MS = 20_000
 
 /** An upload that has taken this long loses its reservation to a waiting peer that holds less memory. */
 const SLOW_MS = 1000
@@ -78,10 +78,10 @@ export class Intake {
     readBody: () => Promise<Uint8Array | undefined>,
     use: (body?: Uint8Array) => Promise<T>,
   ): Promise<T> {
-    if (this.#reservations.size >= MAX_CALLS && this.#survey(peer).requests >= MAX_CALLS)
+    if (this.#reservations.size >= MAX_REQUESTS && this.#usage(peer).requests >= MAX_REQUESTS)
       throw new Refusal(
         'too-many-calls',
-        `${peer} has ${MAX_CALLS} calls in hand. Wait for their answers, or send batches.`,
+        `${peer} has ${MAX_REQUESTS} calls in hand. Wait for their answers, or send batches.`,
         { retryAfter: 1 },
       )
     const reservation: Reservation = { peer, bytes: 0, since: this.clock.elapsed() }
@@ -127,16 +127,16 @@ export class Intake {
 
   /** It polls, because on Workers one request cannot count on being woken by another. */
   async #reserve(reservation: Reservation, bytes: number): Promise<void> {
-    for (let waited = 0; waited < PATIENCE_MS; ) {
-      const { all, own } = this.#survey(reservation.peer)
+    for (let waited = 0; waited < MAX_WAIT_MS; ) {
+      const { all, own } = this.#usage(reservation.peer)
       const isWithinShare = own === 0 || own + bytes <= this.budget / 2
       if (isWithinShare && all + bytes <= this.budget) {
         reservation.bytes = bytes
         return
       }
       // The other peer must hold over twice as much, so that two equal peers do not keep displacing each other.
-      if (isWithinShare && this.#displaceSlowest((peer) => this.#survey(peer).own > 2 * own)) continue
-      // Strangers are many parties, and those that stall must not keep the others out.
+      if (isWithinShare && this.#displaceSlowest((peer) => this.#usage(peer).own > 2 * own)) continue
+      // Anonymous requests come from many parties, so one that stalls must not keep the others out.
       if (reservation.peer === STRANGERS && this.#displaceSlowest((peer) => peer === STRANGERS)) continue
       await wait(this.clock, POLL_MS)
       waited += POLL_MS
@@ -151,11 +151,11 @@ export class Intake {
     return slowest !== undefined && this.#reservations.delete(slowest)
   }
 
-  #survey(peer: string): { all: number; own: number; requests: number } {
+  #usage(peer: string): { all: number; own: number; requests: number } {
     const found = { all: 0, own: 0, requests: 0 }
     for (const reservation of this.#reservations) {
       // Workers drop a cancelled request without running its `finally`.
-      if (this.clock.elapsed() - reservation.since > PATIENCE_MS + BODY_TIMEOUT_MS)
+      if (this.clock.elapsed() - reservation.since > MAX_WAIT_MS + BODY_TIMEOUT_MS)
         this.#reservations.delete(reservation)
       found.all += reservation.bytes
       if (reservation.peer !== peer) continue

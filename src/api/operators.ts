@@ -92,7 +92,7 @@ function isForgeable(headers: Headers, { via }: Operator): boolean {
   return Boolean(isBrowser) && !headers.has('x-requested-with')
 }
 
-/** The status must still be shown while the database is away. */
+/** Ignores every other error, because the status must still be shown while the database is down. */
 function throwIfOutdated(error: Refusal): void {
   if (error.code === 'settings-differ') throw error
 }

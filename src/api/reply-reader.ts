@@ -15,7 +15,7 @@ export interface Connection {
   waitUntil?(work: Promise<unknown>): void
 }
 
-/** The service's side hears of the reader's progress after this share of the window. */
+/** The reader reports its progress to the service each time that it has read this share of the window. */
 const REPORT_SHARE = 1 / 4
 
 export class ReplyReader {
@@ -31,7 +31,7 @@ export class ReplyReader {
     readonly connection: Connection,
   ) {}
 
-  /** The first piece. From now on a caller that hangs up cancels the call, if `cancels`. */
+  /** Reads the first piece. If `cancels` is true, the call is cancelled whenever the caller hangs up. */
   first(cancels: boolean): Promise<ReadPiece> {
     if (cancels && this.signal.aborted) this.cancel()
     else if (cancels) this.signal.addEventListener('abort', this.cancel)

@@ -1,8 +1,8 @@
 import type { Clock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
 
-const REMEMBERED = 2048
-const PATIENCE_MS = 20_000
+const MAX_SLOTS = 2048
+const MAX_WAIT_MS = 20_000
 
 interface Slot {
   committed: Promise<boolean>
@@ -41,7 +41,7 @@ export class Sequencer {
     const slot = slots.get(id) ?? newSlot()
     this.#slots.set(peer, slots.set(id, slot))
     const [oldest = ''] = slots.keys()
-    if (slots.size > REMEMBERED) slots.delete(oldest)
+    if (slots.size > MAX_SLOTS) slots.delete(oldest)
     return slot
   }
 }
@@ -53,7 +53,7 @@ function newSlot(): Slot {
 }
 
 async function waitFor({ committed, settle }: Slot, clock: Clock): Promise<void> {
-  const cancel = clock.after(PATIENCE_MS, () => settle(false))
+  const cancel = clock.after(MAX_WAIT_MS, () => settle(false))
   const landed = await committed
   cancel()
   if (!landed) throw new Refusal('out-of-order', 'The batch before this one did not commit. Send both again, in order.')

@@ -17,11 +17,11 @@ import type { Setup } from './setup.js'
 
 export interface FollowedSetup {
   setup: Setup
-  /** What needs an operator. None of it stops the gateway. */
+  /** Problems that need an operator. None of them stops the gateway. */
   problems: Refusal[]
 }
 
-/** `held`, as far as the folder's roots still stand behind it, and then the documents in the folder. */
+/** Combines the documents in `held` that the folder's roots still vouch for with the documents in the folder. */
 export function holdingsOf(base: Setup, held: Held[], now: number): Holdings {
   const holdings = new Holdings(base.trust, base.config.federation, held)
   holdings.takeValid(base.documents, now)
@@ -56,7 +56,10 @@ export function followedSetup(base: Setup, holdings: Holdings, now: number): Fol
   return { setup, problems: [...(unsigned ? [unsigned] : []), ...problems, ...disputes] }
 }
 
-/** `peer remove` leaves a member's card, and its stamps must not count again then. */
+/**
+ * The members that the directory has removed. This includes members that are no longer peers, because `peer remove`
+ * keeps their cards, and their stamps must stay invalid.
+ */
 function removedFrom({ members }: Directory, { id: self, peers, trust }: Setup): string[] {
   const isRemoved = (id: string): boolean => {
     const [peer, member] = [peers.get(id), members.get(id)]
@@ -75,20 +78,23 @@ function isSignedIn(document: SignedDocument | undefined, cards: Card[]): boolea
 export function unsignedCards(base: Setup, signed: SignedDocument | undefined): Refusal | undefined {
   if (!rootOf(base.trust.card(base.id)) || isSignedIn(signed, ownBundle(base))) return undefined
   const ours = new Set(base.trust.card(base.id)?.keys.map(cardKeyId))
-  const strange =
+  const unknownKey =
     signed &&
     cardsOf(signed)[0]
       ?.keys.map(cardKeyId)
       .find((id) => !ours.has(id))
   return new Refusal(
     'cards-unsigned',
-    signed && strange
-      ? `${titleOf(signed)} has the key ${strange}, which this folder lacks. If the folder is from a backup, run \`stampgate key rotate --now\`. Otherwise the root is stolen: run \`stampgate key root --lost\`.`
+    signed && unknownKey
+      ? `${titleOf(signed)} has the key ${unknownKey}, which this folder lacks. If the folder is from a backup, run \`stampgate key rotate --now\`. Otherwise the root is stolen: run \`stampgate key root --lost\`.`
       : 'The root has not signed the present cards of this gateway, so partners cannot follow. Run `stampgate key sign`.',
   )
 }
 
-/** One partner's cards must not keep the gateway from following the others, nor bring a revoked key back. */
+/**
+ * Applies the documents one by one. A document that clashes with the settings may only end keys, and may not add any.
+ * So one partner's cards cannot block the others, or bring a revoked key back.
+ */
 function withoutClashes({ all, pinned }: Holdings, apply: (held: Held[]) => FollowedSetup): FollowedSetup {
   const [kept, clashes]: [Held[], Refusal[]] = [[], []]
   for (const held of all) {
@@ -108,7 +114,7 @@ function withoutClashes({ all, pinned }: Holdings, apply: (held: Held[]) => Foll
   return { setup, problems: [...clashes, ...problems] }
 }
 
-/** Where the directory, or a member's own cards, say something else than this gateway has agreed to. */
+/** Lists the points on which the directory, or a member's own cards, differ from what this gateway has agreed to. */
 function disputesWith({ members }: Directory, setup: Setup, holdings: Holdings): Refusal[] {
   const { id: self, trust, peers } = setup
   const ids = [self, ...[...peers.values()].flatMap(({ id, member, removed }) => (member && !removed ? id : []))]

@@ -64,13 +64,13 @@ function holdersOf(self: string, trust: Trust, peers: Map<string, Relation>): Ho
     const peer = peers.get(id)
     // A peer is responsible for itself, unless it is a hub of a partner's own organisation, or an agent of a Myelin
     // hub.
-    const mayAnswer = (voucher: Card): boolean => {
+    const mayBeResponsible = (voucher: Card): boolean => {
       if (!peer || peer.gateway) return !peer
       if (matchesIdentity([organisationOf(voucher.id) ?? ''], id)) return true
       const isHub = !peers.get(voucher.id)?.gateway
       return isHub && principalsOf(voucher.id).some((principal) => principalsOf(id).includes(principal))
     }
-    const voucher = vouchers.find((each) => covers(each, id) && mayAnswer(each))?.id ?? id
+    const voucher = vouchers.find((each) => covers(each, id) && mayBeResponsible(each))?.id ?? id
     return isOurs(voucher) ? self : voucher
   }
   return cards.map(({ id, vouches_for = [] }) => ({

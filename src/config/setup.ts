@@ -52,7 +52,7 @@ const DEFAULT_LIMITS = {
 
 export type Limits = typeof DEFAULT_LIMITS & { peer_bytes: number }
 
-interface Surroundings {
+interface SetupOptions {
   /** The most that the runtime can store, if it has a limit. */
   storeCeiling?: number
   /** The signed documents in the folder. They have not been checked. */
@@ -99,11 +99,11 @@ export class Setup {
     },
     /** When the setup was read. This time decides which keys are still live. */
     private readonly readAt: number,
-    private readonly surroundings: Surroundings = {},
+    private readonly options: SetupOptions = {},
   ) {
     this.id = config.id
-    this.documents = surroundings.documents ?? []
-    this.removed = surroundings.removed ?? []
+    this.documents = options.documents ?? []
+    this.removed = options.removed ?? []
     if (config.rotate_every && config.store)
       throw invalidField(
         'rotate_every',
@@ -123,7 +123,7 @@ export class Setup {
       routes: config.routes.map((route, index) => this.#readRoute(route, index)),
       retention_seconds: config.retention,
       edge_residency: config.edge_residency,
-      cards_sha256: surroundings.cardsHash ?? sha256(canonical(trust.cards.toSorted((a, b) => (a.id < b.id ? -1 : 1)))),
+      cards_sha256: options.cardsHash ?? sha256(canonical(trust.cards.toSorted((a, b) => (a.id < b.id ? -1 : 1)))),
     }
     this.termsHash = sha256(canonical(this.terms))
   }
@@ -163,7 +163,7 @@ export class Setup {
   /** This setup with newer cards, and with these members cut off. Throws if the cards do not fit the settings. */
   with(trust: Trust, removed: string[], now: number): Setup {
     const cardsHash = this.terms.cards_sha256
-    return new Setup(this.config, trust, this.secrets, now, { ...this.surroundings, removed, cardsHash })
+    return new Setup(this.config, trust, this.secrets, now, { ...this.options, removed, cardsHash })
   }
 
   peer(id: string): Peer {
@@ -192,7 +192,7 @@ export class Setup {
   limits(peer?: Peer): Limits {
     return ensure(this.#limits, peer, () => {
       const limits = { ...DEFAULT_LIMITS, ...this.config.limits, ...peer?.limits }
-      const store_bytes = Math.min(limits.store_bytes, this.surroundings.storeCeiling ?? limits.store_bytes)
+      const store_bytes = Math.min(limits.store_bytes, this.options.storeCeiling ?? limits.store_bytes)
       return { peer_bytes: store_bytes / 2, ...limits, store_bytes }
     })
   }

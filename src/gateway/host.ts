@@ -20,13 +20,13 @@ import type { Runtime } from './runtime.js'
 import { Shard } from './shard.js'
 
 export interface HostOptions {
-  /** By shard. */
+  /** The stores by shard number. */
   stores: Map<number, Store>
   runtime: Runtime
   reach: PeerTransports
   /** The whole gateway, wherever its other shards are. */
   gateway(): Gateway
-  /** Where other processes share the stores. */
+  /** Present if other processes share the stores. */
   replication?: Replication
 }
 
@@ -34,7 +34,7 @@ export class Host {
   readonly shards: Shard[]
   readonly timekeeper: Timekeeper
   readonly replica?: Replica
-  /** The folder's setup, with what signed documents have changed since. */
+  /** The setup in force: the folder's setup, with the changes that signed documents have made since. */
   setup: Setup
   /** The folder's own setup, which is what replicas must agree on. */
   base: Setup
@@ -43,9 +43,9 @@ export class Host {
   readonly #links: Links
   #plans: LinkPlan[] = []
   /** A random id for this run. A new id tells partners that the store may have changed since they last spoke to it. */
-  #run = crypto.randomUUID()
+  #runId = crypto.randomUUID()
   #running = false
-  /** By `Clock.elapsed`. */
+  /** When the journal is next compacted, by `Clock.elapsed`. */
   #compactAt = 0
   #runsLinks = false
 
@@ -75,7 +75,7 @@ export class Host {
     const { clock, log, hibernates } = runtime
     const documents = new Documents(setup, [...stores.values()][0] as Store, stored, {
       ...runtime,
-      changed: (followed) => this.#follow(followed),
+      changed: (followed) => this.#useSetup(followed),
       commit: async () => this.shards[0]?.writer.submit(() => undefined),
     })
     this.#documents = documents
@@ -98,8 +98,8 @@ export class Host {
         setup: () => this.base,
         presence: () => this.#presence(),
         obstacle: () => gateway().obstacle(),
-        met: () => this.#met(),
-        heard: (signal) => this.#heard(signal),
+        met: () => this.#afterHeartbeat(),
+        heard: (signal) => this.#onSignal(signal),
       })
     const retentionMs = (): number => replica?.view.inForce?.retentionMs ?? this.setup.config.retention * 1000
     const shared = {
@@ -113,17 +113,17 @@ export class Host {
     const health = new Health(seen, {
       ...shared,
       sawTime: (...sighting) => timekeeper.compare(...sighting),
-      save: (all) => this.#save(all),
+      save: (all) => this.#saveHealth(all),
     })
     this.timekeeper = timekeeper
     this.replica = replica
     this.#health = health
     this.shards = [...stores].map(([index, store], place) => {
       const events = {
-        changed: () => this.#changed(shard),
-        wentBack: () => this.#wentBack(shard),
+        changed: () => this.#afterChange(shard),
+        wentBack: () => this.#afterRollback(shard),
         seekCosignatures: async () => this.#links.rounds?.now(),
-        run: () => this.#run,
+        run: () => this.#runId,
         record: (tx: Transaction) => (place === 0 ? documents.record(tx) : undefined),
         isRunning: () => this.#running,
       }
@@ -131,7 +131,7 @@ export class Host {
       return shard
     })
     this.#links = new Links({ ...shared, runtime, networkFor: reach.networkFor, shards: this.shards, health, gateway })
-    if (replica) this.#learn(replica)
+    if (replica) this.#learnFromReplicas(replica)
   }
 
   /** Puts a setup in force. It throws, and changes nothing, if a file that a link needs cannot be read. */
@@ -141,7 +141,7 @@ export class Host {
     this.base = setup
     this.#running = true
     this.replica?.putInForce(setup)
-    this.#follow(this.#documents.configure(setup))
+    this.#useSetup(this.#documents.configure(setup))
     if (isFirst) for (const { subscribers } of this.shards) subscribers.endLostRanges()
   }
 
@@ -161,7 +161,7 @@ export class Host {
     }
     this.#compactJournal()
     await Promise.all(this.shards.map(({ maintenance }) => maintenance.tick()))
-    for (const shard of this.shards) this.#changed(shard)
+    for (const shard of this.shards) this.#afterChange(shard)
   }
 
   /**
@@ -211,7 +211,7 @@ export class Host {
     await Promise.all(this.shards.map(({ writer }) => writer.close()))
   }
 
-  #follow(setup: Setup): void {
+  #useSetup(setup: Setup): void {
     this.setup = setup
     if (!this.#running) return
     this.#runLinks()
@@ -230,7 +230,7 @@ export class Host {
     this.#links.run(this.#runsLinks ? plans : undefined)
   }
 
-  #changed(shard: Shard): void {
+  #afterChange(shard: Shard): void {
     if (shard === this.shards[0]) this.#documents.look(shard.writer.shard.documents)
     if (!this.#running) return
     shard.scheduler.wake()
@@ -248,7 +248,7 @@ export class Host {
     const compact = async (): Promise<void> => {
       await Promise.all(this.shards.map(({ recovery }) => recovery.ready()))
       await this.shards[0]?.journaled.compact()
-      // The next start then has nothing to read.
+      // Replaying now leaves no lines for the next start to read.
       for (const { journaled } of this.shards) if (this.#running) await journaled.replay()
     }
     compact().catch(
@@ -256,8 +256,8 @@ export class Host {
     )
   }
 
-  #wentBack({ subscribers }: Shard): void {
-    this.#run = crypto.randomUUID()
+  #afterRollback({ subscribers }: Shard): void {
+    this.#runId = crypto.randomUUID()
     subscribers.closeAll(wentBack())
     if (!this.#running) return
     // Records the loss, and the new run in every shard.
@@ -266,7 +266,7 @@ export class Host {
     this.#runLinks()
   }
 
-  #save(seen: Record<string, Seen>): void {
+  #saveHealth(seen: Record<string, Seen>): void {
     this.shards[0]?.writer.submit((tx) => tx.change().notes.set('health', seen)).catch(() => undefined)
     if (this.#running) void this.replica?.meet()
   }
@@ -289,10 +289,10 @@ export class Host {
     }
   }
 
-  #met(): void {
+  #afterHeartbeat(): void {
     const { replica } = this
     if (!this.#running || !replica) return
-    if (!replica.isCutOff) this.#learn(replica)
+    if (!replica.isCutOff) this.#learnFromReplicas(replica)
     if (replica.leads !== this.#runsLinks) {
       this.options.runtime.log('info', replica.leads ? 'lease-taken' : 'lease-ended', { replica: replica.id })
       for (const { outbox } of this.shards) outbox.forgetRetryGroups()
@@ -304,16 +304,16 @@ export class Host {
       if (replica.isCutOff) continue
       if (replica.leads) shard.subscribers.endLostRanges()
       if (replica.view.versions[shard.index] !== shard.writer.shard.version) this.#catchUp(shard)
-      this.#changed(shard)
+      this.#afterChange(shard)
     }
   }
 
-  #learn({ others, view, viewAge }: Replica): void {
+  #learnFromReplicas({ others, view, viewAge }: Replica): void {
     this.timekeeper.compare('the database', view.time + viewAge, false)
     for (const { presence } of others) this.#health.learn(presence.seen)
   }
 
-  #heard(signal: Exclude<Signal, { type: 'look' }>): void {
+  #onSignal(signal: Exclude<Signal, { type: 'look' }>): void {
     const shard = this.shards[signal.shard]
     if (!shard) return
     if (signal.type === 'committed') this.#catchUp(shard)

@@ -13,7 +13,7 @@ import { Trust } from '../chain/trust.js'
 import { MAX_ENCODED_BYTES } from '../envelope/decode.js'
 import { type AuditFile, inputOf } from './audit-input.js'
 
-interface Carried {
+interface ExportedVersion {
   document: SignedDocument
   at: number
   /** The export that carries it: whose it is, and when it ends. */
@@ -21,7 +21,7 @@ interface Carried {
   until: number
 }
 
-type Carrier = Pick<Carried, 'gateway' | 'until'>
+type ExportInfo = Pick<ExportedVersion, 'gateway' | 'until'>
 
 /** Also returns the files to read, because the start of a stream has been consumed. */
 export async function withCarriedCards(
@@ -30,14 +30,14 @@ export async function withCarriedCards(
   directory?: SignedDocument,
 ): Promise<{ trust: Trust; files: AuditFile[] }> {
   if (!directory && !given.cards.some(rootOf)) return { trust: given, files }
-  const carried: Carried[] = []
+  const carried: ExportedVersion[] = []
   const unread: AuditFile[] = []
   for (const file of files) {
     const [searched, whole] = isRereadable(file)
       ? [file, file]
       : await withStartOf(typeof file === 'string' ? { name: file, stream: createReadStream(file) } : file)
     unread.push(whole)
-    for (const each of await carriedIn(searched)) carried.push(each)
+    for (const each of await versionsInFile(searched)) carried.push(each)
   }
   const versions = inOrder(carried)
   const holdings = new Holdings(directory ? withMembers(given, directory, versions) : given)
@@ -46,21 +46,21 @@ export async function withCarriedCards(
 }
 
 /**
- * The versions in the order to take them, each with the time from which it counts. A gateway could sign a version just for
- * the audit, to end or redate a key that its partners accepted. So a version that only its owner carries comes last, and
- * counts from the end of those partners' exports.
+ * Sorts the versions into the order in which they apply, and gives each the time from which it counts. A gateway could
+ * sign a version just for the audit, to end or redate a key that its partners accepted. So a version that only its
+ * owner's export has comes last, and counts from the end of those partners' exports.
  */
-function inOrder(carried: Carried[]): Carried[] {
-  const isOwn = ({ document, gateway }: Carried): boolean => gateway === document.id || gateway === undefined
+function inOrder(carried: ExportedVersion[]): ExportedVersion[] {
+  const isOwn = ({ document, gateway }: ExportedVersion): boolean => gateway === document.id || gateway === undefined
   const followedUntil = new Map<string, number>()
   for (const { document, until } of carried.filter((each) => !isOwn(each)))
     followedUntil.set(document.id, Math.max(until, followedUntil.get(document.id) ?? 0))
 
-  const versions = new Map<string, Carried>()
+  const versions = new Map<string, ExportedVersion>()
   for (const each of carried.toSorted((a, b) => Number(isOwn(a)) - Number(isOwn(b)))) {
     const name = canonical(each.document)
     const first = versions.get(name) ?? each
-    // Each gateway used the version before until it had taken this one, so the latest time counts.
+    // Each gateway used the previous version until it accepted this one, so the latest time counts.
     const at = Math.max(first.at, each.at, isOwn(first) ? (followedUntil.get(each.document.id) ?? 0) : 0)
     versions.set(name, { ...first, at })
   }
@@ -69,8 +69,11 @@ function inOrder(carried: Carried[]): Carried[] {
   )
 }
 
-/** Only the members whose cards are carried, since a card in the audit means that its export is expected. */
-function withMembers(given: Trust, directory: SignedDocument, versions: Carried[]): Trust {
+/**
+ * Adds the directory's members whose cards are in an export. Other members are left out, because the audit expects an
+ * export for each card.
+ */
+function withMembers(given: Trust, directory: SignedDocument, versions: ExportedVersion[]): Trust {
   const { members } = directoryIn(directory)
   const ids = new Set(versions.map(({ document }) => document.id).filter((id) => !given.card(id)))
   const listed = [...ids].flatMap((id) => members.get(id) ?? [])
@@ -78,9 +81,9 @@ function withMembers(given: Trust, directory: SignedDocument, versions: Carried[
 }
 
 /** The audit itself reports whatever cannot be read. */
-async function carriedIn(file: AuditFile): Promise<Carried[]> {
-  const found: Carried[] = []
-  let carrier: Carrier = { gateway: undefined, until: 0 }
+async function versionsInFile(file: AuditFile): Promise<ExportedVersion[]> {
+  const found: ExportedVersion[] = []
+  let carrier: ExportInfo = { gateway: undefined, until: 0 }
   const search = async (chunks: AsyncIterable<Buffer>): Promise<void> => {
     for await (const batch of records(chunks))
       for (const { bytes } of batch) {
@@ -88,7 +91,7 @@ async function carriedIn(file: AuditFile): Promise<Carried[]> {
         const record = attempt(() => parseJson(decodeText(bytes)).value)
         if (!isObject(record)) continue
         if (record.type === 'export') carrier = { gateway: record.gateway, until: timeIn(record.until) }
-        found.push(...carriedBy(record, carrier))
+        found.push(...versionsInRecord(record, carrier))
       }
   }
   await inputOf(file)
@@ -98,7 +101,7 @@ async function carriedIn(file: AuditFile): Promise<Carried[]> {
 }
 
 /** A `document` entry has one version, and an opening line lists several in the same form. */
-function carriedBy(record: Record<string, unknown>, carrier: Carrier): Carried[] {
+function versionsInRecord(record: Record<string, unknown>, carrier: ExportInfo): ExportedVersion[] {
   return (Array.isArray(record.documents) ? record.documents : [record]).filter(isObject).flatMap((each) => {
     const document = attempt(() => readDocument(each.document))
     return document instanceof Refusal || document.type !== 'cards' ? [] : { document, at: timeIn(each.at), ...carrier }
@@ -109,7 +112,10 @@ function timeIn(value: unknown): number {
   return (typeof value === 'string' && Date.parse(value)) || 0
 }
 
-/** A path may be a pipe. If it cannot be looked at, the audit says why. */
+/**
+ * Whether the file can be read twice. A path may name a pipe, which cannot. If `stat` fails, the audit reports that
+ * later.
+ */
 function isRereadable(file: AuditFile): boolean {
   try {
     if (typeof file !== 'string') return false

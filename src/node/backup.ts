@@ -1,8 +1,8 @@
-// A backup: one line of JSON, then runs, then the SHA-256 of all before it. A run begins with three 32-bit numbers: its
-// shard, zero, and its length in bytes. It holds one batch of a dump, or lines of the erasure journal if its shard is
-// `JOURNAL`. If its shard is `OBJECT`, it holds the name of an object in the bucket, a line break and the object.
-// Before version 3 a shard's runs hold SQLite pages, and the numbers are the shard, the first page and the
-// count of pages. A later page replaces an earlier one.
+// A backup has one line of JSON, then chunks called runs, and then the SHA-256 of everything before it. A run begins
+// with three 32-bit numbers: its shard, zero, and its length in bytes. It holds one batch of a dump. If its shard is
+// `JOURNAL`, it holds lines of the erasure journal instead. If its shard is `OBJECT`, it holds the name of an object in
+// the bucket, a line break and the object. Before version 3, a shard's runs hold SQLite pages, and the three numbers
+// are the shard, the first page and the count of pages. A later page replaces an earlier one.
 
 import { createHash } from 'node:crypto'
 import { closeSync, openSync, readSync, statSync } from 'node:fs'
@@ -69,7 +69,7 @@ export async function* writeBackup(
   yield hash.digest()
 }
 
-/** Lets the gateway work after each chunk of runs. */
+/** Dumps one shard. It yields to the event loop after each chunk, so that the gateway keeps working. */
 async function* copy(file: Sql, shard: number): AsyncGenerator<Buffer> {
   const runs: Buffer[] = []
   let bytes = 0

@@ -1,11 +1,11 @@
 import type { Socket } from 'node:net'
-import { MAX_CALLS } from '../api/intake.js'
+import { MAX_REQUESTS } from '../api/intake.js'
 
 const MAX_ANONYMOUS = 1024
 
-interface Held {
+interface OpenConnection {
   socket: Socket
-  group?: Set<Held>
+  group?: Set<OpenConnection>
   anonymous: boolean
 }
 
@@ -16,20 +16,20 @@ interface Held {
  */
 export class Connections {
   /** Keyed by the socket's addresses, which a TLS socket shares with the socket under it. */
-  readonly #all = new Map<string, Held>()
-  readonly #byAddress = new Map<string, Set<Held>>()
-  readonly #byCaller = new Map<string, Set<Held>>()
+  readonly #all = new Map<string, OpenConnection>()
+  readonly #byAddress = new Map<string, Set<OpenConnection>>()
+  readonly #byCaller = new Map<string, Set<OpenConnection>>()
   #anonymous = 0
 
   opened(socket: Socket): void {
     const key = keyOf(socket)
     const address = socket.remoteAddress ?? ''
-    const held: Held = { socket, anonymous: true }
-    this.#all.set(key, held)
-    join(this.#byAddress, address, held)
+    const connection: OpenConnection = { socket, anonymous: true }
+    this.#all.set(key, connection)
+    join(this.#byAddress, address, connection)
     socket.once('close', () => {
-      this.#release(held)
-      if (this.#all.get(key) === held) this.#all.delete(key)
+      this.#release(connection)
+      if (this.#all.get(key) === connection) this.#all.delete(key)
       if (this.#byAddress.get(address)?.size === 0) this.#byAddress.delete(address)
     })
     if (++this.#anonymous > MAX_ANONYMOUS)
@@ -37,11 +37,11 @@ export class Connections {
   }
 
   authenticated(socket: Socket, caller: string): void {
-    const held = this.#all.get(keyOf(socket))
-    if (!held?.anonymous) return
-    this.#release(held)
-    const group = join(this.#byCaller, caller, held)
-    if (group.size > 2 * MAX_CALLS) this.#dropOldest(group)
+    const connection = this.#all.get(keyOf(socket))
+    if (!connection?.anonymous) return
+    this.#release(connection)
+    const group = join(this.#byCaller, caller, connection)
+    if (group.size > 2 * MAX_REQUESTS) this.#dropOldest(group)
   }
 
   /** A WebSocket has limits of its own. */
@@ -53,23 +53,23 @@ export class Connections {
     for (const { socket } of this.#all.values()) socket.destroy()
   }
 
-  #dropOldest([oldest]: Set<Held>): void {
+  #dropOldest([oldest]: Set<OpenConnection>): void {
     this.#release(oldest)
     oldest?.socket.destroy()
   }
 
-  #release(held: Held | undefined): void {
-    if (!held) return
-    if (held.anonymous) this.#anonymous--
-    held.anonymous = false
-    held.group?.delete(held)
+  #release(connection: OpenConnection | undefined): void {
+    if (!connection) return
+    if (connection.anonymous) this.#anonymous--
+    connection.anonymous = false
+    connection.group?.delete(connection)
   }
 }
 
-function join(groups: Map<string, Set<Held>>, name: string, held: Held): Set<Held> {
-  held.group = groups.get(name) ?? new Set()
-  groups.set(name, held.group.add(held))
-  return held.group
+function join(groups: Map<string, Set<OpenConnection>>, name: string, connection: OpenConnection): Set<OpenConnection> {
+  connection.group = groups.get(name) ?? new Set()
+  groups.set(name, connection.group.add(connection))
+  return connection.group
 }
 
 function keyOf({ remoteAddress, remotePort, localPort }: Socket): string {

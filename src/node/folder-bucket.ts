@@ -9,22 +9,22 @@ import { diskFull } from '../gateway/files/room.js'
 import type { Bucket } from '../store/bucket.js'
 import { STORED_SEGMENT_BYTES } from '../store/parts.js'
 
-const DRAFT = '.draft'
+const TEMPORARY_SUFFIX = '.draft'
 
 export class FolderBucket implements Bucket {
   constructor(readonly dir: string) {}
 
   async put(name: string, chunks: Uint8Array[]): Promise<void> {
     const file = join(this.dir, name)
-    const draft = `${file}.${crypto.randomUUID()}${DRAFT}`
+    const temporary = `${file}.${crypto.randomUUID()}${TEMPORARY_SUFFIX}`
     try {
       const made = await mkdir(dirname(file), { recursive: true, mode: 0o700 })
-      await writeSynced(draft, chunks)
-      await rename(draft, file)
+      await writeSynced(temporary, chunks)
+      await rename(temporary, file)
       await syncFolder(dirname(file))
       if (made) await Promise.all([...new Set([this.dir, dirname(made)])].map(syncFolder))
     } catch (error) {
-      await rm(draft, { force: true }).catch(() => undefined)
+      await rm(temporary, { force: true }).catch(() => undefined)
       throw this.#refusalFor(error)
     }
   }
@@ -39,7 +39,9 @@ export class FolderBucket implements Bucket {
   }
 
   async names(folder: string): Promise<string[]> {
-    return ((await readdir(join(this.dir, folder)).catch(unlessMissing)) ?? []).filter((name) => !name.endsWith(DRAFT))
+    return ((await readdir(join(this.dir, folder)).catch(unlessMissing)) ?? []).filter(
+      (name) => !name.endsWith(TEMPORARY_SUFFIX),
+    )
   }
 
   remove(folder: string): Promise<void> {

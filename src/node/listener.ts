@@ -23,7 +23,7 @@ class Incoming extends IncomingMessage {
   /** The response, while the sender waits for `100 Continue` before it sends the body. */
   declare awaitsContinue?: ServerResponse
 
-  /** A sender that waits is told to go on only when the body is wanted, so a refused file is never sent. */
+  /** Sends `100 Continue` only when the body is first read, so that the sender never uploads a file that is refused. */
   override _read(size: number): void {
     if (this.awaitsContinue?.headersSent === false) this.awaitsContinue.writeContinue()
     this.awaitsContinue = undefined
@@ -156,7 +156,7 @@ export class Listener {
   }
 }
 
-/** A response to HTTP/1.0 has no chunks, and so ends in the same way whether or not it is complete. */
+/** HTTP/1.0 has no chunked encoding, so its client cannot tell a broken response from a complete one. */
 function connectionOf({ incoming }: HttpBindings): Connection {
   return { breakOff: () => incoming.socket.destroySoon(), hidesBreaks: incoming.httpVersion === '1.0' }
 }

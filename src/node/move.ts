@@ -48,11 +48,11 @@ export async function move(
         `This store has been moved to ${earlier}, and nothing was changed. Go on from there.`,
       )
     const [id] = await prepare(database, owner)
-    const isThere = earlier !== undefined && id === readFact<{ id: string }>(files.at(0), 'owner')?.id
+    const isCopied = earlier !== undefined && id === readFact<{ id: string }>(files.at(0), 'owner')?.id
     if (earlier === undefined) await eraseJournaled(folder, files, log)
     const stores = files.all.flatMap((file) => readFact<{ id: string }>(file, 'owner') ?? [])
     const dropFiles = await copyFiles(folder, config, stores)
-    const loaded = isThere ? undefined : await copy(files, database, owner, url, earlier !== undefined)
+    const loaded = isCopied ? undefined : await copy(files, database, owner, url, earlier !== undefined)
     await switchOver()
     for (const file of files.all) dropContent(file)
     await dropFiles()
@@ -89,7 +89,7 @@ async function copyFiles(folder: Folder, config: Config, stores: { id: string }[
   const [sources, target] = [[...places].map((files) => openBucket(folder, { files })), openBucket(folder, config)]
   for (const source of sources)
     for await (const { name, bytes } of objectsOf(source, stores)) await target.put(name, [bytes])
-  // Two settings that differ may still name one bucket, so only the folder's own parts are deleted.
+  // Two different settings may name the same bucket, so only the parts in data/files are deleted.
   return async () => (places.has(placeOf()) ? rm(folder.filesDir, { recursive: true, force: true }) : undefined)
 }
 
@@ -104,7 +104,7 @@ async function copy(
   const { schema } = database
   const loaded: Loaded = { envelopes: 0, entries: 0, unreadable: 0 }
   const transaction = await database.begin()
-  let mark = wasMarked
+  let mustMarkAgain = wasMarked
   try {
     await transaction.query('SET LOCAL idle_in_transaction_session_timeout = 0')
     const shards = await transaction.query<{ commits: string }>(`SELECT commits FROM ${schema}.shards FOR UPDATE`)
@@ -126,11 +126,11 @@ async function copy(
         `This store has been moved and emptied, and ${url} has lost it. Restore that database.`,
       )
     for (const file of files.all) markMoved(file, url)
-    mark = false
+    mustMarkAgain = false
     await transaction.commit()
     return loaded
   } finally {
     transaction.end()
-    if (mark) for (const file of files.all) markMoved(file, url)
+    if (mustMarkAgain) for (const file of files.all) markMoved(file, url)
   }
 }

@@ -18,16 +18,14 @@ import { makePrivateFolder, readText, writeWhole } from './files.js'
 import type { Folder } from './folder.js'
 
 /** A database that is started at the same moment as the gateway has this long to come up. */
-const PATIENCE_MS = 10_000
+const STARTUP_WAIT_MS = 10_000
 
-/**
- * Errors that may pass: DNS or network failures, and a server that is starting, busy, deadlocked or not yet promoted.
- */
-const PASSING_CODES = /^(E(CONN|NOTFOUND|AI_|NOENT|HOST|NET|TIMEDOUT|PIPE)|08|40|53|57P|25006)/
-const PASSING_REASONS = /terminated|timeout|read-only/
+/** Temporary errors: DNS or network failures, and a server that is starting, busy, deadlocked or not yet promoted. */
+const TEMPORARY_CODES = /^(E(CONN|NOTFOUND|AI_|NOENT|HOST|NET|TIMEDOUT|PIPE)|08|40|53|57P|25006)/
+const TEMPORARY_REASONS = /terminated|timeout|read-only/
 
 /** The same fault is logged at most this often. */
-const REPEAT_MS = 30_000
+const LOG_EVERY_MS = 30_000
 
 const ADVICE: [RegExp, string][] = [
   [
@@ -58,7 +56,7 @@ export async function openDatabase(folder: Folder, config: Config, log: Log): Pr
   }
   try {
     let isNew = false
-    const ids = await onceUp(() =>
+    const ids = await retryUntilUp(() =>
       prepare(database, owner, () => {
         requireFirstStart(folder, config)
         isNew = true
@@ -67,10 +65,10 @@ export async function openDatabase(folder: Folder, config: Config, log: Log): Pr
     if (isNew) log('warn', 'store-created', { database: config.store })
     markDatabaseMade(folder)
     const stores = ids.map((id, shard) => new PostgresStore(database, cluster, owner.key, shard, id))
-    const corrected = await onceUp(() => recountIfNeeded(database, stores))
+    const corrected = await retryUntilUp(() => recountIfNeeded(database, stores))
     if (corrected > 0) log('warn', 'counts-repaired', { rows: corrected })
     // Opens the other connections that a start needs.
-    await onceUp(() => cluster.meet())
+    await retryUntilUp(() => cluster.meet())
     return { byShard: new Map(stores.entries()), bucket, cluster, close }
   } catch (error) {
     await close()
@@ -144,7 +142,7 @@ export function connect(folder: Folder, config: Config, log: Log): Database {
   const loggedAt = new Map<string, number>()
   return new Database({ address: readAddress(store) as Address, password, readFile }, (error) => {
     const now = performance.now()
-    for (const [reason, at] of loggedAt) if (now - at > REPEAT_MS) loggedAt.delete(reason)
+    for (const [reason, at] of loggedAt) if (now - at > LOG_EVERY_MS) loggedAt.delete(reason)
     if (loggedAt.has(error)) return
     loggedAt.set(error, now)
     log('error', 'database-failed', { error })
@@ -162,15 +160,15 @@ export function explained(error: unknown, config: Config, folder?: Folder): unkn
   return new Refusal(error.code, `The database at ${config.store} cannot be used: ${reason}. ${advice}`)
 }
 
-async function onceUp<T>(call: () => Promise<T>): Promise<T> {
-  for (const end = performance.now() + PATIENCE_MS; ; await sleep(250)) {
+async function retryUntilUp<T>(call: () => Promise<T>): Promise<T> {
+  for (const end = performance.now() + STARTUP_WAIT_MS; ; await sleep(250)) {
     try {
       return await call()
     } catch (error) {
-      const mayPass =
+      const isTemporary =
         error instanceof DatabaseFault &&
-        (PASSING_CODES.test(error.causeCode) || PASSING_REASONS.test(reasonOf(error.cause)))
-      if (!mayPass || performance.now() > end) throw error
+        (TEMPORARY_CODES.test(error.causeCode) || TEMPORARY_REASONS.test(reasonOf(error.cause)))
+      if (!isTemporary || performance.now() > end) throw error
     }
   }
 }

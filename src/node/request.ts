@@ -25,10 +25,10 @@ export async function request(url: URL, asked: Asked, limit: number, connection:
     const response = await send(url, asked, connection)
     const [status, headers] = [response.statusCode as number, headersOf(response)]
     // Node 20 would wait for the body that a 204 announces and cannot have.
-    const isFalse = status === 204 && Number(headers.get('content-length')) > 0
-    if (isFalse) response.destroy()
+    const announcesImpossibleBody = status === 204 && Number(headers.get('content-length')) > 0
+    if (announcesImpossibleBody) response.destroy()
     if (asked.relay || limit > 0) {
-      const chunks = isFalse ? chunksIn(undefined) : chunksOf(response)
+      const chunks = announcesImpossibleBody ? chunksIn(undefined) : chunksOf(response)
       if (!asked.relay) return { status, headers, body: await collectAtMost(chunks, limit) }
       await asked.relay({ status, headers }, chunks).finally(() => response.destroy())
       return { status, headers }

@@ -47,7 +47,7 @@ import { systemUser } from './system-user.js'
 import { withTemporary } from './temporary.js'
 
 /** Errors that keep a store from opening but do not mean that it is damaged. */
-const NO_DAMAGE = ['store-locked', 'store-moved', 'store-too-new', 'wrong-store', 'shards-changed']
+const NOT_DAMAGE_CODES = ['store-locked', 'store-moved', 'store-too-new', 'wrong-store', 'shards-changed']
 
 /** What a restore would lose from the current store. */
 export interface Loss {
@@ -149,7 +149,8 @@ export async function recordEarlierRestore(folder: Folder, log: Log): Promise<Re
 }
 
 /**
- * A fresh dump lists the replicas that ran when it was made. So a replica counts only if it sends another heartbeat.
+ * A database that was just restored still lists the replicas that ran when its dump was made. So a replica counts as
+ * running only if it sends another heartbeat.
  */
 async function requireNoReplica(cluster: ClusterStore): Promise<void> {
   const heard = async (): Promise<string> =>
@@ -221,7 +222,7 @@ async function openPresent(folder: Folder, files: StoreFiles, shards: number): P
   for (let shard = 0; shard < shards; shard++) {
     if (!existsSync(folder.storeFile(shard))) continue
     const store = await files.openShard(shard, systemClock).catch((error: unknown) => {
-      if (error instanceof Refusal && NO_DAMAGE.includes(error.code)) throw error
+      if (error instanceof Refusal && NOT_DAMAGE_CODES.includes(error.code)) throw error
       return undefined
     })
     present.set(shard, store)

@@ -13,7 +13,7 @@ import { openSealedFile } from '../envelope/sealing.js'
 import type { Envelope } from '../envelope/stamped/types.js'
 import { sourceIn } from './sources.js'
 
-export interface Saving extends Pick<OpenOptions, 'onDrop'> {
+export interface SaveOptions extends Pick<OpenOptions, 'onDrop'> {
   /** The keys that open a sealed file. Without them it is saved sealed. */
   ageKeys?: string
   onProgress(bytes: number): void
@@ -24,13 +24,13 @@ export interface Saved {
   name?: string
 }
 
-/** After these refusals, the gateway no longer lets us have the bytes that we had got. */
+/** After these refusals we may no longer have the payload, so the partial download is deleted. */
 const WITHDRAWN = ['gone', 'not-found']
 
 export async function savePayload(
   received: Received,
   file: string,
-  { ageKeys, onProgress, onDrop }: Saving,
+  { ageKeys, onProgress, onDrop }: SaveOptions,
 ): Promise<Saved> {
   const partial = `${file}.part`
   const handle = await open(partial, 'a+', 0o600)
@@ -74,11 +74,11 @@ async function verifiedBytes({ file: manifest }: Received, handle: FileHandle): 
 }
 
 async function writeWholeFrom(chunks: Chunks, file: string): Promise<void> {
-  const draft = `${file}.opening`
+  const temporary = `${file}.opening`
   try {
-    await pipeline(chunks, createWriteStream(draft, { mode: 0o600, flush: true }))
-    await rename(draft, file)
+    await pipeline(chunks, createWriteStream(temporary, { mode: 0o600, flush: true }))
+    await rename(temporary, file)
   } finally {
-    await rm(draft, { force: true })
+    await rm(temporary, { force: true })
   }
 }

@@ -12,7 +12,7 @@ import { cannotSign } from './root.js'
 
 /** A new key is announced this long before it takes over, or half a period before if that is shorter. */
 const NOTICE_MS = 86_400_000
-const LOOK_EVERY_MS = 600_000
+const CHECK_EVERY_MS = 600_000
 
 export interface RotationOptions {
   folder: Folder
@@ -33,19 +33,19 @@ export class ScheduledRotation {
 
   constructor(private readonly options: RotationOptions) {}
 
-  /** Call at the start, and after each reload. */
-  look(): void {
+  /** Rotates the key if that is due, and schedules the next check. Call this at the start, and after each reload. */
+  check(): void {
     const { clock, setup } = this.options
     this.#cancel?.()
     if (this.#isStopped || this.#running) return
     const dueIn = this.#dueAt(setup()) - clock.now()
     if (dueIn > 0) this.problem = undefined
     if (dueIn === Number.POSITIVE_INFINITY) return
-    if (dueIn > 0) this.#lookIn(Math.min(dueIn, LOOK_EVERY_MS))
+    if (dueIn > 0) this.#checkIn(Math.min(dueIn, CHECK_EVERY_MS))
     else
       this.#running = this.#rotate().finally(() => {
         this.#running = undefined
-        this.#lookIn(LOOK_EVERY_MS)
+        this.#checkIn(CHECK_EVERY_MS)
       })
   }
 
@@ -54,8 +54,8 @@ export class ScheduledRotation {
     this.#cancel?.()
   }
 
-  #lookIn(ms: number): void {
-    if (!this.#isStopped) this.#cancel = this.options.clock.after(ms, () => this.look())
+  #checkIn(ms: number): void {
+    if (!this.#isStopped) this.#cancel = this.options.clock.after(ms, () => this.check())
   }
 
   #dueAt(setup: Setup): number {

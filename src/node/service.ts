@@ -184,11 +184,11 @@ export class Service {
       const certificate = certificateOf(folder, setup.config)
       // Listen first, so that a replica which cannot listen never puts its folder in force for the others.
       const { url, adminUrl, localUrl } = await this.#listener.start(this.app, setup.config, certificate)
-      await this.#claimUnlessOld(setup)
+      await this.#claimUnlessOutdated(setup)
       host.configure(setup)
       await host.replica?.meet()
       this.#announce(localUrl)
-      this.#rotation.look()
+      this.#rotation.check()
       const tlsFiles = (): string[] => {
         const { config, peers } = this.gateway.setup
         return [config, ...peers.values()]
@@ -228,13 +228,13 @@ export class Service {
     try {
       const own = readSetup(this.folder, this.clock)
       const setup = replica ? readSetup(this.folder, this.clock, replica.view) : own
-      inFile(this.folder.configFile, () => checkSuccessor(before, setup, this.clock.now()))
+      inFile(this.folder.configFile, () => checkReloadable(before, setup, this.clock.now()))
       const certificate = certificateOf(this.folder, setup.config)
       if (claim === 'always' || own.hash !== this.folderHash)
         this.parts.stores.cluster?.allowClaim(setup.hash, own.hash)
       this.parts.host.configure(setup)
       this.folderHash = own.hash
-      this.#rotation.look()
+      this.#rotation.check()
       if (certificate) this.#listener.renew(certificate)
       const bound = ({ config }: Setup): string =>
         JSON.stringify([config.listen, config.admin_listen, Boolean(config.tls)])
@@ -279,7 +279,7 @@ export class Service {
    * A restart with an outdated folder must not bring back a removed peer or route. If the files were written after
    * those settings were replaced, the operator meant to put them back.
    */
-  async #claimUnlessOld({ hash }: Setup): Promise<void> {
+  async #claimUnlessOutdated({ hash }: Setup): Promise<void> {
     const { cluster } = this.parts.stores
     const replacedAt = await cluster?.replacedAt(this.folderHash)
     if (replacedAt === undefined || replacedAt < this.folder.changedAt()) cluster?.allowClaim(hash, this.folderHash)
@@ -298,7 +298,7 @@ function readSetup(folder: Folder, clock: Clock, view?: View<unknown>): Setup {
   return folder.setup(undefined, withRevocations(folder.trust(), view?.inForce?.revocations ?? {}), clock.now())
 }
 
-function checkSuccessor(before: Setup, after: Setup, now: number): void {
+function checkReloadable(before: Setup, after: Setup, now: number): void {
   for (const setting of ['id', 'shards', 'store', 'store_password_file', 'files'] as const)
     if (after.config[setting] !== before.config[setting])
       throw invalidField(setting, 'cannot change while the gateway runs. Put it back.')

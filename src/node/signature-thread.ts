@@ -21,7 +21,7 @@ export class SignatureThread {
   #idle?: NodeJS.Immediate
   readonly #waiting: { taken: Int32Array; resolve(passed: boolean[]): void }[] = []
 
-  /** Confirms nothing if the thread cannot run, which leaves every check to the caller. */
+  /** Resolves with an empty list if the thread cannot run. The caller then does every check itself. */
   check(checks: SignatureCheck[]): Promise<boolean[]> {
     if (!this.#usable || checks.length === 0) return Promise.resolve([])
     this.#worker ??= this.#start()

@@ -20,7 +20,7 @@ import { Reserve } from './reserve.js'
 import { isDiskFull } from './sqlite.js'
 import { StoreFile } from './store-file.js'
 
-/** For all shards together. */
+/** The size of the cache, for all shards together. */
 const CACHE_BYTES = 8 * 1_048_576
 
 export async function openFiles(folder: Folder, config: Config, clock: Clock, log: Log): Promise<Stores> {

@@ -1,4 +1,5 @@
-// Settings of the JavaScript engine, which only a command may change: they hold for the whole process.
+// Settings of the JavaScript engine. They affect the whole process, so only commands change them, and the library does
+// not.
 import { setFlagsFromString } from 'node:v8'
 
 /**

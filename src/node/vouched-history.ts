@@ -40,7 +40,7 @@ export async function keepingHistory(
   if (doubtful.length === 0) return { cards, notes: [] }
   const vouched = await readLedger(Math.min(...doubtful.map(lookBackFor)))
   const notes: string[] = []
-  const dated = (id: string, key: CardKey): CardKey => {
+  const withSafeStart = (id: string, key: CardKey): CardKey => {
     const lastAt = vouched?.lastAt.get(id) ?? Number.NEGATIVE_INFINITY
     const isHarmless = vouched && vouched.since <= lookBackFor(key) && lastAt < startOf(key)
     if (!doubtful.includes(key) || isHarmless) return key
@@ -50,7 +50,7 @@ export async function keepingHistory(
     )
     return { ...key, not_before }
   }
-  return { cards: cards.map((card) => ({ ...card, keys: card.keys.map((key) => dated(card.id, key)) })), notes }
+  return { cards: cards.map((card) => ({ ...card, keys: card.keys.map((key) => withSafeStart(card.id, key)) })), notes }
 }
 
 /** Reads the response to a request for a ledger export. Returns undefined if the export is incomplete. */

@@ -73,19 +73,19 @@ export async function redrive(writer: Writer, peer: string, which: Redrive): Pro
     (digest ?? record.digest) === record.digest
   const isReplayed = (item: FeedItem, record?: EnvelopeRecord): boolean =>
     isResendable(item, record) && !item.replay && item.queuedAt >= (since as number)
-  const replayed = since === undefined ? 0 : await forEachStep(writer, peer, 'delivered', isReplayed, sendAgain)
-  const count = replayed + (await forEachStep(writer, peer, 'parked', isResendable, sendAgain))
+  const replayed = since === undefined ? 0 : await changeInBatches(writer, peer, 'delivered', isReplayed, sendAgain)
+  const count = replayed + (await changeInBatches(writer, peer, 'parked', isResendable, sendAgain))
   if (digest === undefined && (cause?.code ?? RECOVERING) === RECOVERING)
     await writer.submit((tx) => stopWaiting(tx, peer, count > 0, operator))
   return count
 }
 
 /** Ends the wait that follows a restore, during which the peer cannot read its delivered envelopes again. */
-function stopWaiting(tx: Transaction, to: string, isOnRecord: boolean, operator?: Operator): void {
+function stopWaiting(tx: Transaction, to: string, hasLedgerEntry: boolean, operator?: Operator): void {
   const isWaiting = [...tx.setup.peers.keys()].some((id) => tx.peer(id).isAwaited)
   if (!isWaiting || tx.peer(to).restoredThrough === undefined) return
   tx.editPeer(to).restoredThrough = undefined
-  if (!isOnRecord) tx.append('redriven', { to, digests: [], operator })
+  if (!hasLedgerEntry) tx.append('redriven', { to, digests: [], operator })
 }
 
 /** Moves the queued items that `isChosen` selects, up to position `upTo`, to the end of their feed. */
@@ -95,9 +95,9 @@ export async function requeue(
   upTo: number,
   isChosen: (record: EnvelopeRecord) => boolean,
 ): Promise<void> {
-  const isMeant = ({ position }: FeedItem, record?: EnvelopeRecord): boolean =>
+  const isSelected = ({ position }: FeedItem, record?: EnvelopeRecord): boolean =>
     position <= upTo && record !== undefined && isChosen(record)
-  await forEachStep(writer, peer, 'queued', isMeant, (tx, ...chosen) => moveAllToEnd(tx, peer, ...chosen))
+  await changeInBatches(writer, peer, 'queued', isSelected, (tx, ...chosen) => moveAllToEnd(tx, peer, ...chosen))
 }
 
 /** Returns how many envelopes the peer will now not get. */
@@ -105,7 +105,7 @@ export async function discard(
   writer: Writer,
   { peer, digest, state, cause, operator, asOf = Number.POSITIVE_INFINITY }: Discard,
 ): Promise<number> {
-  const isMeant = (item: FeedItem, record?: EnvelopeRecord): boolean =>
+  const isSelected = (item: FeedItem, record?: EnvelopeRecord): boolean =>
     (state === undefined || state === shownState(item)) &&
     (digest === undefined || digest === record?.digest) &&
     (!cause || hasCause(item, cause)) &&
@@ -121,7 +121,7 @@ export async function discard(
   let count = 0
   // Items that are set aside for a file count as queued, and are stored as parked.
   for (const each of state === 'parked' ? [state] : (['queued', 'parked'] as const))
-    count += await forEachStep(writer, peer, each, isMeant, drop)
+    count += await changeInBatches(writer, peer, each, isSelected, drop)
   return count
 }
 
@@ -177,7 +177,10 @@ function moveToEnd(tx: Transaction, record: EnvelopeRecord, item: FeedItem, evid
   if (item.state !== 'delivered') changeItem(tx, record, item, MOVED)
 }
 
-/** The code on the old item tells the work queues that this is no redrive. */
+/**
+ * Moves a delivered item, which stays delivered. The code on the old item tells the work queues that this is not a
+ * redrive.
+ */
 function moveDelivered(tx: Transaction, record: EnvelopeRecord, item: FeedItem): void {
   changeItem(tx, record, appendItem(tx, record, { ...item, tag: newTag() }), { state: 'delivered' })
   changeItem(tx, record, item, { ...MOVED, code: RECOVERING })
@@ -188,7 +191,7 @@ function newTag(): string {
 }
 
 /** Applies `change` to the chosen items that are in `state`, one batch per commit. Returns how many were chosen. */
-async function forEachStep(
+async function changeInBatches(
   writer: Writer,
   peer: string,
   state: FeedState,

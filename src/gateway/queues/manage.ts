@@ -17,7 +17,7 @@ import { ITEMS_PER_STEP } from '../runtime.js'
 import { requeueWork } from './fill.js'
 import { WorkQueue } from './work-queue.js'
 
-/** What the first pull fixes. A later pull may leave either out. */
+/** The settings that a queue's first pull decides. A later pull may omit them, but may not change them. */
 export interface Definition {
   topics?: string[]
   maxAttempts?: number
@@ -36,7 +36,7 @@ export function noSuchQueue(name: string): Refusal {
 /** Returns the queue, and creates it if it is new. Throws if it exists with another definition. */
 export async function define(tx: Transaction, hub: string, name: string, wanted: Definition): Promise<QueueState> {
   const known = queueNamed(tx.peer(hub), name)
-  if (known) return checked(known, wanted)
+  if (known) return requireSameDefinition(known, wanted)
   const { queues = [] } = tx.peer(hub)
   const most = tx.setup.limits(tx.setup.peer(hub)).queues
   if (queues.filter((queue) => queue.name !== undefined).length >= most)
@@ -55,7 +55,7 @@ export async function define(tx: Transaction, hub: string, name: string, wanted:
   return queue
 }
 
-function checked(queue: QueueState, { topics, maxAttempts }: Definition): QueueState {
+function requireSameDefinition(queue: QueueState, { topics, maxAttempts }: Definition): QueueState {
   const conflict = (path: string, value: unknown): Refusal =>
     new Refusal(
       'queue-conflict',
@@ -78,7 +78,10 @@ export async function deleteQueue(tx: Transaction, hub: string, name: string, op
   return true
 }
 
-/** Takes one step. An envelope that no consumer has taken stays in the hub's feed. */
+/**
+ * Ends one batch of a deleted queue's items, and removes the queue once it is empty. An envelope that no consumer has
+ * taken stays in the hub's feed.
+ */
 export async function clearDeleted(tx: Transaction, hub: string, { id }: QueueState): Promise<void> {
   let isEmpty = true
   for (const state of ['queued', 'parked'] as const) {
@@ -94,8 +97,8 @@ export async function clearDeleted(tx: Transaction, hub: string, { id }: QueueSt
 
 /** Call this after the hub's feed has been redriven, which also requeues the items whose envelopes were parked there. */
 export function redriveWork(writer: Writer, hub: string, { digest, cause, operator }: Redrive): Promise<number> {
-  return forEachStep(writer, hub, ['parked'], (tx, all, records) => {
-    const items = all.filter((item) => isMeant(item, records, { digest, cause }) && records.has(item.envelope))
+  return forEachWorkBatch(writer, hub, ['parked'], (tx, all, records) => {
+    const items = all.filter((item) => isSelected(item, records, { digest, cause }) && records.has(item.envelope))
     if (items.length === 0) return 0
     const { seq } = tx.append('redriven', { to: hub, digests: digestsOf(items, records), in_queue: true, operator })
     if (operator) noteOperated(tx, items, records, seq)
@@ -104,12 +107,15 @@ export function redriveWork(writer: Writer, hub: string, { digest, cause, operat
   })
 }
 
-/** Call this after the discard in the hub's feed, which began after the entry `since`. It does not count those again. */
+/**
+ * Call this after the discard in the hub's feed, which began after the entry `since`. Envelopes that were discarded
+ * there are not counted again.
+ */
 export function discardWork(writer: Writer, which: Discard, since: number): Promise<number> {
   const { peer: hub, state, operator, asOf = Number.POSITIVE_INFINITY } = which
   const counted = new Set<number>()
-  return forEachStep(writer, hub, state ? [state] : ['queued', 'parked'], async (tx, all, records) => {
-    const items = all.filter((item) => isMeant(item, records, which) && (item.evidence ?? item.envelope) <= asOf)
+  return forEachWorkBatch(writer, hub, state ? [state] : ['queued', 'parked'], async (tx, all, records) => {
+    const items = all.filter((item) => isSelected(item, records, which) && (item.evidence ?? item.envelope) <= asOf)
     const positions = items.map(({ release }) => release)
     const releases = await tx.itemsAt(hub, positions)
     const unrecorded = releases.filter(
@@ -130,13 +136,16 @@ export function discardWork(writer: Writer, which: Discard, since: number): Prom
   })
 }
 
-function isMeant(item: WorkItem, records: Records, { digest, cause }: Pick<Redrive, 'digest' | 'cause'>): boolean {
+function isSelected(item: WorkItem, records: Records, { digest, cause }: Pick<Redrive, 'digest' | 'cause'>): boolean {
   const hasCause = !cause || (item.state === 'parked' && item.code === cause.code && !cause.retries)
   return hasCause && (digest === undefined || digest === records.get(item.envelope)?.digest)
 }
 
-/** Visits the items of all the hub's queues that are in these states, one step per commit, and adds up the results. */
-async function forEachStep(
+/**
+ * Visits the items of all the hub's queues that are in these states, one batch per commit. Returns the sum of the
+ * results.
+ */
+async function forEachWorkBatch(
   writer: Writer,
   hub: string,
   states: ('queued' | 'parked')[],
