@@ -64,12 +64,8 @@ export class QueueRequests {
     if (byShard.size === 0) byShard.set(0, [])
     await Promise.all(
       [...byShard].map(async ([shard, part]) => {
-        const results = await this.shards[shard]?.answer(
-          this.bearer,
-          this.name,
-          part.map(([, lease]) => lease),
-          answer,
-        )
+        const ids = part.map(([, lease]) => lease)
+        const results = await this.shards[shard]?.answer(this.bearer, this.name, ids, answer)
         for (const [index, [text]] of part.entries()) ignored.set(text, results?.[index])
       }),
     )

@@ -12,12 +12,12 @@ const KEYS_AT_ONCE = 1000
 export function r2Bucket(r2: R2Bucket): Bucket {
   async function list(prefix: string, pick: (page: R2Objects) => string[]): Promise<string[]> {
     const names: string[] = []
-    for (let cursor: string | undefined, isMore = true; isMore; ) {
+    for (let cursor: string | undefined; ; ) {
       const page: R2Objects = await r2.list({ prefix, delimiter: '/', cursor })
       names.push(...pick(page))
-      ;[cursor, isMore] = page.truncated ? [page.cursor, true] : [undefined, false]
+      if (!page.truncated) return names
+      cursor = page.cursor
     }
-    return names
   }
   const keysIn = (folder: string): Promise<string[]> =>
     list(`${folder}/`, ({ objects }) => objects.map(({ key }) => key))

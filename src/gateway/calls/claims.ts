@@ -94,9 +94,10 @@ export class Claims {
       const earlier = new Map(positions.map((position): [number, Claim] => [position, true]))
       for (const item of await tx.itemsAt(peer, positions)) {
         const isFree = item.state === 'queued' && (!item.claimed || ours.get(item.position) === item.claimed)
-        if (isFree) changeItem(tx, undefined, item, { claimed })
-        if (isFree) earlier.delete(item.position)
-        else earlier.set(item.position, item.claimed ?? true)
+        if (isFree) {
+          changeItem(tx, undefined, item, { claimed })
+          earlier.delete(item.position)
+        } else earlier.set(item.position, item.claimed ?? true)
       }
       return earlier
     })

@@ -80,9 +80,10 @@ export class JournaledErasures {
     // The topic in a partner's request is unverified, so every shard applies such a request, and any without a topic.
     const isOurs = (line: JournalLine): boolean =>
       'encrypted' in line || !('passed_to' in line) || line.topic === UNKNOWN_TOPIC || this.#isShardOf(line.topic)
-    for await (const line of lines)
-      if (isOurs(line) && !isSpent(line, clock.now()) && step.push(line) === ITEMS_PER_STEP)
-        await this.#replayStep(step.splice(0))
+    for await (const line of lines) {
+      if (isOurs(line) && !isSpent(line, clock.now())) step.push(line)
+      if (step.length === ITEMS_PER_STEP) await this.#replayStep(step.splice(0))
+    }
     if (step.length > 0) await this.#replayStep(step)
     await this.finishSweeps()
     if (offset === undefined || applied?.includes(offset)) return

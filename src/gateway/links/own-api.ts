@@ -80,12 +80,8 @@ export function ownApi(gateway: Gateway, other: string): OwnApi {
     async lacking({ envelopes }) {
       const positions: number[] = []
       for (const [shard, asked] of groupBy(envelopes, ({ topic }) => gateway.shardFor(topic))) {
-        const known = new Set(
-          await shard.witnessing.holds(
-            other,
-            asked.map(({ digest }) => digest),
-          ),
-        )
+        const digests = asked.map(({ digest }) => digest)
+        const known = new Set(await shard.witnessing.holds(other, digests))
         positions.push(...asked.flatMap(({ digest, position }) => (known.has(digest) ? [] : position)))
       }
       return { positions }

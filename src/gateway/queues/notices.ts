@@ -39,23 +39,12 @@ export async function leaseNotices(
     return { position, first, attempt: attempt + 1, until: queue.now + seconds * 1000, seconds }
   })
   queue.update({ notices: [...queue.progress.notices.filter(({ position }) => !before.has(position)), ...leases] })
-  const pending = await pendingErasures(
-    store,
-    open.map(({ record }) => record),
-    queue.tx.setup,
-  )
+  const records = open.map(({ record }) => record)
+  const pending = await pendingErasures(store, records, queue.tx.setup)
   const erasures = pending.map((erasure, index) => {
     const { position, attempt } = leases[index] as NoticeLease
-    return {
-      lease: writeLeaseId({
-        shard,
-        queue: queue.id,
-        position,
-        tag: noticeTag((open[index] as Stored).record),
-        attempt,
-      }),
-      ...noticeOf(erasure),
-    }
+    const tag = noticeTag(records[index] as ErasableRecord)
+    return { lease: writeLeaseId({ shard, queue: queue.id, position, tag, attempt }), ...noticeOf(erasure) }
   })
   return { erasures, hasMore: hasMore || open.length < due.length }
 }

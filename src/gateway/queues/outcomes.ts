@@ -172,22 +172,14 @@ async function park({ tx, hub }: WorkQueue, parking: Parking): Promise<void> {
   )
   if (!hasLink(tx, hub)) await settle(tx, hub, { proof: 'queue', delivered: [], refused })
 
-  const releases = await tx.itemsAt(
-    hub,
-    parking.map(({ item }) => item.release),
-  )
+  const positions = parking.map(({ item }) => item.release)
+  const releases = await tx.itemsAt(hub, positions)
   const codes = new Map(releases.map(({ position, state, code }) => [position, state === 'parked' && code]))
   const unrecorded = parking.filter(({ item, code }) => codes.get(item.release) !== code)
-  for (const [code, group] of groupBy(unrecorded, (each) => each.code))
-    tx.append('parked', {
-      to: hub,
-      code,
-      in_queue: true,
-      digests: digestsOf(
-        group.map(({ item }) => item),
-        records,
-      ),
-    })
+  for (const [code, group] of groupBy(unrecorded, (each) => each.code)) {
+    const items = group.map(({ item }) => item)
+    tx.append('parked', { to: hub, code, in_queue: true, digests: digestsOf(items, records) })
+  }
 }
 
 /** A link, such as a webhook, sends only what is still queued in the hub's feed. So a queue must leave the feed to it. */

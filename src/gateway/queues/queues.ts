@@ -196,10 +196,8 @@ export class Queues {
         if (state?.name !== undefined) await withQueue(tx, bearer.id, state, (queue) => takeBack(queue, unsent, barred))
       })
     try {
-      const { page, chosen, barred } = await outbox.forQueue(
-        bearer.id,
-        leased.map(({ item }) => item.release),
-      )
+      const releases = leased.map(({ item }) => item.release)
+      const { page, chosen, barred } = await outbox.forQueue(bearer.id, releases)
       stillEntitled(setup(), bearer, clock.now())
       const sent = new Map(page.items.map((outgoing) => [outgoing.position, outgoing]))
       const origins = new Map(chosen.map(({ record }) => [record.id, record.origin]))

@@ -32,13 +32,7 @@ export class PullWaiters {
     if (this.#isStopping || changeTokenOf(writer.peer(hub), name) !== changeToken) return !this.#isStopping
     const most = setup().limits(setup().peer(hub)).waiting_pulls
     if (this.#waiters.size >= most && [...this.#waiters.values()].filter((each) => each.hub === hub).length >= most)
-      throw new Refusal(
-        'too-many-pulls',
-        `${hub} has its ${most} pulls waiting. Use fewer workers, with a larger max.`,
-        {
-          retryAfter: 1,
-        },
-      )
+      throw tooManyPulls(hub, most)
     await new Promise<void>((resolve) => {
       const cancel = clock.after(ms, () => this.end(id))
       const end = (): void => {
@@ -65,4 +59,9 @@ export class PullWaiters {
     this.#isStopping = true
     for (const id of this.#waiters.keys()) this.end(id)
   }
+}
+
+function tooManyPulls(hub: string, most: number): Refusal {
+  const advice = `${hub} has its ${most} pulls waiting. Use fewer workers, with a larger max.`
+  return new Refusal('too-many-pulls', advice, { retryAfter: 1 })
 }

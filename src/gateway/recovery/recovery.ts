@@ -211,18 +211,14 @@ export class Recovery {
     if (!this.#restore || releases.isRunning) return
     const counts = [...writer.peers].map(([id, peer]) => [id, sum(Object.values(peer.recovering ?? {}))] as const)
     const parked = counts.filter(([, count]) => count > 0)
-    const [awaited, seen] = [
-      JSON.stringify(this.#awaited.map((id) => [id, writer.peer(id).answer])).slice(1, -1),
-      String([this.#restore, ...parked]),
-    ]
-    const rest = awaited === releases.awaited && awaited !== '' ? releases.restUntil - clock.elapsed() : 0
-    if (parked.length === 0 || (awaited === releases.awaited && seen === releases.seen && awaited !== '')) return
-    if (rest > 0) wakeIn(rest)
-    else
-      void this.#release(
-        parked.map(([id]) => id),
-        { awaited, seen },
-      )
+    const awaited = JSON.stringify(this.#awaited.map((id) => [id, writer.peer(id).answer])).slice(1, -1)
+    const seen = String([this.#restore, ...parked])
+    const isSameWait = awaited === releases.awaited && awaited !== ''
+    const pauseMs = isSameWait ? releases.restUntil - clock.elapsed() : 0
+    if (parked.length === 0 || (isSameWait && seen === releases.seen)) return
+    const peers = parked.map(([id]) => id)
+    if (pauseMs > 0) wakeIn(pauseMs)
+    else void this.#release(peers, { awaited, seen })
   }
 
   get #awaited(): string[] {

@@ -122,16 +122,8 @@ export class Acks {
           if (!record || call || position > claimed.to || tx.now >= record.policy.expires_at) return false
           return matchesTopic(topics, record.topic) && mayHaveBeenSent(ranges, { position }, record.topic)
         })
-        const settlement: Settlement = { proof: 'socket', delivered: [], refused: [] }
-        await settle(
-          tx,
-          id,
-          divide(
-            handled.map(({ position }) => position),
-            refusals,
-            settlement,
-          ),
-        )
+        const positions = handled.map(({ position }) => position)
+        await settle(tx, id, divide(positions, refusals, { proof: 'socket', delivered: [], refused: [] }))
         return last
       })
     }

@@ -27,9 +27,7 @@ export function readSubscribeQuery(search: string, shards: number): SubscribeQue
     throw new Refusal(
       'shard-required',
       `This gateway has ${shards} shard(s). Open one socket for each, with shard=0 to shard=${shards - 1}.`,
-      {
-        path: 'shard',
-      },
+      { path: 'shard' },
     )
   return { topics: patterns, after: after ?? 'start', name, erasures, subjects, peek }
 }

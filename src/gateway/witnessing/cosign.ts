@@ -86,7 +86,8 @@ export async function cosign(tx: Transaction, peer: string, body: string): Promi
   if (count > MOST_A_MINUTE)
     return refusal(429, 'Too many checkpoints have come in this minute. Try again in the next.')
   const begunAt = (held.begunAt ?? []).filter((at) => Math.abs(now - at) < NEW_TREES.perMs)
-  if (!known && begunAt.push(now) > NEW_TREES.most)
+  if (!known) begunAt.push(now)
+  if (!known && begunAt.length > NEW_TREES.most)
     return refusal(429, 'This gateway has started too many new ledgers in the last hour. Try again later.')
   const diverged = latest && !known ? diverge(shown.first > 1 ? 'restored' : 'replaced', latest) : undefined
   const checkpoint = writeNote({ text: shown.text, signatures: [signer.line, line] })

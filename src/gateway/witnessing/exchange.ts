@@ -52,6 +52,7 @@ export interface Progress {
   tries?: number
 }
 
+type AnsweredOffer = Gives<'offer'> & { answer?: WitnessAnswer }
 type HeldWitness = Witness & Partial<Pick<PartnerApi, 'held'>>
 type Round = Pick<Takes<'offer'>, 'again' | 'routine' | 'recovers'>
 
@@ -62,15 +63,8 @@ type Round = Pick<Takes<'offer'>, 'again' | 'routine' | 'recovers'>
 export async function haveWitnessed(log: PartnerApi, witness: HeldWitness, round: Round): Promise<Needs> {
   const needs: Needs = { searches: [], restores: [], notices: [] }
   for (let shard = 0, count = 1; shard < count; shard++) {
-    const {
-      shards,
-      searching,
-      recovery,
-      notices = [],
-      request,
-      news,
-      answer,
-    } = await offerShard(log, witness, shard, round)
+    const offered = await offerShard(log, witness, shard, round)
+    const { shards, searching, recovery, notices = [], request, news, answer } = offered
     if (request && answer && (news || answer.status !== 200)) await log.cosignature({ shard, request, ...answer })
     if (searching) needs.searches.push(shard)
     if (recovery) needs.restores.push({ shard, ...recovery })
@@ -89,8 +83,8 @@ async function offerShard(
   witness: HeldWitness,
   shard: number,
   { again, routine, recovers }: Round,
-): Promise<Gives<'offer'> & { answer?: WitnessAnswer }> {
-  const submit = async (offered: Gives<'offer'>): Promise<Gives<'offer'> & { answer?: WitnessAnswer }> =>
+): Promise<AnsweredOffer> {
+  const submit = async (offered: Gives<'offer'>): Promise<AnsweredOffer> =>
     offered.request ? { ...offered, answer: await witness.addCheckpoint(offered.request) } : offered
   const showHeld = recovers && !again ? () => offerShard(log, witness, shard, { again: true, recovers }) : undefined
 
@@ -119,12 +113,9 @@ export async function tellHistory(
     Object.assign(progress, { restores: JSON.stringify(restores), next: undefined, told: undefined, tries: 0 })
   const since = Math.min(...restores.map((each) => each.since))
   for (let pages = 0; pages < PAGES_A_ROUND; pages++) {
-    const {
-      history,
-      next,
-      completeness: latest,
-    } = await partner.history({ shard: 0, after: 0, ...progress.next, since })
-    const completeness = (progress.next && progress.completeness) || latest
+    const page = await partner.history({ shard: 0, after: 0, ...progress.next, since })
+    const { history, next } = page
+    const completeness = (progress.next && progress.completeness) || page.completeness
     if (completeness.depth < COMPLETE && completeness.depth === progress.told) break
     await restored.recall({ history, answered: next ? [] : restores.map((each) => ({ ...each, completeness })) })
     Object.assign(progress, { next, completeness })

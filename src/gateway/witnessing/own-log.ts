@@ -88,10 +88,9 @@ export class OwnLog {
     // A ledger that is shorter than the witness remembers has no proof. The request's old size shows the witness why.
     const proof = from <= head.size ? await prover.consistency(from, head) : []
     const checkpoint = this.#sign(prover.tree, head)
-    if (this.options.setup().witnesses.has(witness)) {
-      const lines = this.options
-        .setup()
-        .witnessedKeys.map((key) => signatureOn(checkpoint.text, checkpoint.origin, key))
+    const setup = this.options.setup()
+    if (setup.witnesses.has(witness)) {
+      const lines = setup.witnessedKeys.map((key) => signatureOn(checkpoint.text, checkpoint.origin, key))
       checkpoint.signatures = [...new Set([...checkpoint.signatures, ...lines])]
     }
     return { news, request: writeRequest({ old: from, proof, checkpoint }) }
@@ -130,14 +129,11 @@ export class OwnLog {
     if (!prover) return undefined
     const recent = cosigned.filter((each) => each.size >= size || each.at > clock.now() - RECENT_MS)
     const { checkpoint, by } = await this.#best(prover, recent, size)
+    const signer = setup().signer(clock.now())
     return {
       note: writeNote(checkpoint),
-      verifier_key: verifierKeyOf(checkpoint.origin, 'signature', setup().signer(clock.now())),
-      witness_key: verifierKeyOf(
-        checkpoint.origin,
-        'signature',
-        setup().witnessedKeys[0] ?? setup().signer(clock.now()),
-      ),
+      verifier_key: verifierKeyOf(checkpoint.origin, 'signature', signer),
+      witness_key: verifierKeyOf(checkpoint.origin, 'signature', setup().witnessedKeys[0] ?? signer),
       cosigned_by: by,
       later_entries: Math.max(size - checkpoint.size, 0),
     }

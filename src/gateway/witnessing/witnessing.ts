@@ -119,8 +119,10 @@ export class Witnessing {
     // it again afterwards, so that the puller reads from the new offset.
     if (lacking.page && lacking.positions.length > 0) closeSocketOf(peer)
     const { resent, lost } = await writer.submit((tx) => takeLacking(tx, peer, lacking))
-    if (resent + lost > 0) closeSocketOf(peer)
-    if (resent + lost > 0) log(lost > 0 ? 'error' : 'warn', 'envelopes-lost', { peer, shard, resent, lost })
+    if (resent + lost > 0) {
+      closeSocketOf(peer)
+      log(lost > 0 ? 'error' : 'warn', 'envelopes-lost', { peer, shard, resent, lost })
+    }
     return writer.peer(peer).search?.urgent ?? false
   }
 }
