@@ -11,7 +11,7 @@ import type { ForgottenEnvelope } from './recovery/forgotten-envelopes.js'
 import type { ShardCalls } from './shard.js'
 
 /** How long an erasure by message id waits for partners to say what a restored store has forgotten. */
-const PATIENCE = { ms: 8000, everyMs: 100 }
+const RECOVERY_WAIT = { ms: 8000, everyMs: 100 }
 
 interface Shards {
   clock: Clock
@@ -48,11 +48,11 @@ export async function eraseChosen(gateway: Shards, query: OperatorQuery): Promis
   const { messageId, digest, origin, operator } = query
   let candidates = await candidatesFor(gateway, query)
   let awaited = await awaitedIn(gateway)
-  for (let waited = 0; candidates.length === 0 && awaited.length > 0 && !digest && waited < PATIENCE.ms; ) {
-    await wait(gateway.clock, PATIENCE.everyMs)
-    waited += PATIENCE.everyMs
+  for (let waited = 0; candidates.length === 0 && awaited.length > 0 && !digest && waited < RECOVERY_WAIT.ms; ) {
+    await wait(gateway.clock, RECOVERY_WAIT.everyMs)
+    waited += RECOVERY_WAIT.everyMs
     awaited = await awaitedIn(gateway)
-    if (awaited.length === 0 || waited >= PATIENCE.ms) candidates = await candidatesFor(gateway, query)
+    if (awaited.length === 0 || waited >= RECOVERY_WAIT.ms) candidates = await candidatesFor(gateway, query)
   }
   const [chosen, ...others] = candidates
   if (others.length > 0) throw tooMany(candidates)
@@ -72,12 +72,12 @@ export async function eraseChosen(gateway: Shards, query: OperatorQuery): Promis
  */
 async function withdrawIn(gateway: Shards, query: EraseQuery): Promise<Erased[]> {
   const { digest, publisher, origin = publisher } = query
-  const isMeant = (each: Candidate): boolean => each.digest === digest && each.origin === (origin ?? each.origin)
+  const matchesQuery = (each: Candidate): boolean => each.digest === digest && each.origin === (origin ?? each.origin)
   const withdraw = (known: ForgottenEnvelope): Promise<Erased[]> =>
     gateway.shardFor(known.topic).erasing.withdraw(query, known)
   const awaited = await awaitedIn(gateway)
   const forgotten = await forgottenIn(gateway, digest)
-  const known = forgotten.find(isMeant)
+  const known = forgotten.find(matchesQuery)
   if (known) return withdraw(known)
   const isSomeoneElses = forgotten.length > 0 || (await admittedIn(gateway, { digest })).length > 0
   if (isSomeoneElses || (publisher && awaited.length === 0)) return []
@@ -86,7 +86,7 @@ async function withdrawIn(gateway: Shards, query: EraseQuery): Promise<Erased[]>
   await gateway.each((shard) => shard.erasing.keepOut(query))
   // A partner's report completes a withdrawal that is on record. A report that arrived during the steps above found
   // none, so look again.
-  for (const reported of (await forgottenIn(gateway, digest)).filter(isMeant)) await withdraw(reported)
+  for (const reported of (await forgottenIn(gateway, digest)).filter(matchesQuery)) await withdraw(reported)
   return withdrawn
 }
 

@@ -79,7 +79,7 @@ export class Health {
   }
 
   of(peer: string): PeerHealth {
-    return new PeerHealth(peer, this.#seenOf(peer), this.options, (isNews) => this.#changed(isNews))
+    return new PeerHealth(peer, this.#seenOf(peer), this.options, (isNew) => this.#changed(isNew))
   }
 
   /** Merges in what another replica has seen more recently. Observations of links are not shared between replicas. */
@@ -114,9 +114,9 @@ export class Health {
     return ensure(this.#seen, peer, () => ({ links: {} }))
   }
 
-  #changed(isNews: boolean): void {
+  #changed(isNew: boolean): void {
     const { clock, hibernates } = this.options
-    if (isNews || Math.abs(clock.now() - this.#savedAt) > (hibernates ? GREETING_MS / 4 : SAVE_MS)) this.save()
+    if (isNew || Math.abs(clock.now() - this.#savedAt) > (hibernates ? GREETING_MS / 4 : SAVE_MS)) this.save()
   }
 }
 
@@ -125,7 +125,7 @@ export class PeerHealth {
     private readonly peer: string,
     private readonly seen: Seen,
     private readonly options: HealthOptions,
-    private readonly changed: (isNews: boolean) => void,
+    private readonly changed: (isNew: boolean) => void,
   ) {}
 
   observation(via: string, shard?: number): LinkObservation | undefined {
@@ -156,11 +156,11 @@ export class PeerHealth {
    */
   called(signedAt?: number, callsEvery?: number): void {
     const { seen } = this
-    const isNews = seen.calledAt === undefined || (callsEvery ?? seen.callsEvery) !== seen.callsEvery
+    const isNew = seen.calledAt === undefined || (callsEvery ?? seen.callsEvery) !== seen.callsEvery
     seen.contactAt = seen.calledAt = this.options.clock.now()
     seen.callsEvery = callsEvery ?? seen.callsEvery
     this.#sawJwt(signedAt)
-    this.changed(isNews)
+    this.changed(isNew)
   }
 
   /** One of its sockets had a frame this long ago. Frames are too frequent to be stored. */
@@ -179,9 +179,9 @@ export class PeerHealth {
   /** The peer has opened a socket. */
   subscribed(signedAt?: number): void {
     this.#sawJwt(signedAt)
-    const isNews = this.seen.subscribedAt === undefined
+    const isNew = this.seen.subscribedAt === undefined
     this.seen.contactAt = this.seen.subscribedAt = this.options.clock.now()
-    this.changed(isNews)
+    this.changed(isNew)
   }
 
   /** The peer's clock read `theirs` at some moment between `from` and now, by our clock. */
@@ -193,17 +193,17 @@ export class PeerHealth {
 
   /** The partner has answered a greeting with a statement, signed by a key on its card. */
   greeted(): void {
-    const isNews = this.seen.strangeKey !== undefined
+    const isNew = this.seen.strangeKey !== undefined
     Object.assign(this.seen, { strangeKey: undefined, keySeenAt: this.options.clock.now() })
-    this.changed(isNews)
+    this.changed(isNew)
   }
 
   /** Notes the key of a statement or a receipt, and throws if it is not on the card. */
   signedWith(keyId: string): void {
     if (this.options.setup().trust.key(this.peer, keyId)) return
-    const isNews = this.seen.strangeKey !== keyId
+    const isNew = this.seen.strangeKey !== keyId
     Object.assign(this.seen, { strangeKey: keyId, keySeenAt: this.options.clock.now() })
-    this.changed(isNews)
+    this.changed(isNew)
     this.checkCard()
   }
 
@@ -241,9 +241,9 @@ export class PeerHealth {
       suspectSince,
     }
     // Some errors contain a time. A change in the digits alone does not make an error new.
-    const isNews = !before || before.error?.replace(/\d/g, '') !== error?.replace(/\d/g, '')
-    if (isNews) log(error ? 'warn' : 'info', error ? 'link-down' : 'link-up', { peer: this.peer, via, error })
-    this.changed(isNews || holdUntil !== undefined || suspectSince !== before?.suspectSince)
+    const isNew = !before || before.error?.replace(/\d/g, '') !== error?.replace(/\d/g, '')
+    if (isNew) log(error ? 'warn' : 'info', error ? 'link-down' : 'link-up', { peer: this.peer, via, error })
+    this.changed(isNew || holdUntil !== undefined || suspectSince !== before?.suspectSince)
   }
 }
 

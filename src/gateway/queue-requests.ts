@@ -11,7 +11,7 @@ import { type Definition, noSuchQueue } from './queues/manage.js'
 import type { Answer, Ignored } from './queues/outcomes.js'
 import type { QueueCalls, ShardPull } from './queues/queues.js'
 
-/** A pull that has more to look through goes on for this long after its wait is over. */
+/** If a shard still has items to scan when the wait ends, the pull continues for at most this long. */
 const OVERTIME_MS = 2000
 
 export interface Pull extends Definition {
@@ -29,8 +29,8 @@ export class QueueRequests {
     private readonly name: string,
   ) {}
 
-  /** Waits until some shard has something. `gone` gives a signal that aborts when the worker disconnects. */
-  async pull({ waitMs, ...query }: Pull, gone: () => AbortSignal): Promise<Pulled<string>> {
+  /** Waits until some shard has something. `disconnected` gives a signal that aborts when the worker disconnects. */
+  async pull({ waitMs, ...query }: Pull, disconnected: () => AbortSignal): Promise<Pulled<string>> {
     const { shards, clock, bearer, name } = this
     const deadline = clock.elapsed() + waitMs
     if (shards.length > 1) {
@@ -46,10 +46,10 @@ export class QueueRequests {
       }
       if (pulled.messages.length + pulled.erasures.length > 0) return pulled
       const leftMs = deadline - clock.elapsed()
-      const mayGoOn =
+      const shouldRetry =
         (all.some(({ hasMore }) => hasMore) && leftMs > -OVERTIME_MS) ||
-        (leftMs > 0 && (await this.#wait(parts, leftMs, gone())))
-      if (!mayGoOn || gone().aborted) return pulled
+        (leftMs > 0 && (await this.#wait(parts, leftMs, disconnected())))
+      if (!shouldRetry || disconnected().aborted) return pulled
     }
   }
 
@@ -103,8 +103,8 @@ export class QueueRequests {
   }
 
   /** Returns false if the gateway is stopping. */
-  async #wait(parts: Map<QueueCalls, ShardPull>, ms: number, gone: AbortSignal): Promise<boolean> {
-    if (gone.aborted) return false
+  async #wait(parts: Map<QueueCalls, ShardPull>, ms: number, disconnected: AbortSignal): Promise<boolean> {
+    if (disconnected.aborted) return false
     const id = crypto.randomUUID()
     const stop = (): void => {
       for (const shard of parts.keys()) shard.stopWaiting(id).catch(() => undefined)
@@ -112,11 +112,11 @@ export class QueueRequests {
     const waits = [...parts].map(([shard, { changeToken, dueInMs }]) =>
       shard.wait(id, this.bearer.id, this.name, changeToken, Math.min(ms, dueInMs)),
     )
-    gone.addEventListener('abort', stop)
+    disconnected.addEventListener('abort', stop)
     try {
       return await Promise.race(waits)
     } finally {
-      gone.removeEventListener('abort', stop)
+      disconnected.removeEventListener('abort', stop)
       if (parts.size > 1) stop()
     }
   }

@@ -89,8 +89,8 @@ export class Deployment {
     const { config, cards, documents, keys, builtAt = 0 } = release
     if (!config)
       throw new Refusal('no-folder', 'No gateway was built into this Worker. Run `stampgate init`, then deploy again.')
-    if (!keys) throw unset('STAMPGATE_KEYS')
-    if (!env.STAMPGATE_STORE_KEY) throw unset('STAMPGATE_STORE_KEY')
+    if (!keys) throw missingSecret('STAMPGATE_KEYS')
+    if (!env.STAMPGATE_STORE_KEY) throw missingSecret('STAMPGATE_STORE_KEY')
     this.storeKey = new StoreKey(env.STAMPGATE_STORE_KEY)
     const secrets = {
       storeKey: this.storeKey,
@@ -109,7 +109,7 @@ export class Deployment {
 
   readFile(path: string): string {
     const files: Record<string, string> = JSON.parse(Buffer.from(this.release.files ?? '', 'base64').toString() || '{}')
-    if (!Object.hasOwn(files, path)) throw unset('STAMPGATE_FILES')
+    if (!Object.hasOwn(files, path)) throw missingSecret('STAMPGATE_FILES')
     return files[path] as string
   }
 
@@ -148,7 +148,7 @@ export class Deployment {
         ? this.#remote(shard, method as Part)
         : (...args: unknown[]) =>
             this.upToDate(shard, (stub) =>
-              stub.call(method, method === 'admit' ? detached(args) : args.filter(isData), this.builtAt, part),
+              stub.call(method, method === 'admit' ? withCopiedBodies(args) : args.filter(isData), this.builtAt, part),
             )
     return new Proxy({}, { get }) as ShardCalls
   }
@@ -168,7 +168,7 @@ export class Deployment {
   }
 }
 
-function unset(secret: string): Refusal {
+function missingSecret(secret: string): Refusal {
   return new Refusal('misconfigured', `The secret ${secret} is not set. Deploy with --secrets-file secrets/worker.env.`)
 }
 
@@ -185,7 +185,7 @@ function isData(value: unknown): boolean {
  * Each line of a batch is a view of the whole body. Without a copy of the line, each shard would be sent the whole
  * body.
  */
-function detached(args: unknown[]): Parameters<ShardCalls['admit']> {
+function withCopiedBodies(args: unknown[]): Parameters<ShardCalls['admit']> {
   const [bearer, submissions, forStore] = args as Parameters<ShardCalls['admit']>
   return [bearer, submissions.map((each) => ({ ...each, body: each.body.slice() })), forStore]
 }

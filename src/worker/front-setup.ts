@@ -22,7 +22,10 @@ export class FrontSetup {
     this.#followsOthers = followsOthers(deployment.setup)
   }
 
-  /** One request cannot wait for another's promise, so each asks for itself. A hub's token needs no card. */
+  /**
+   * In a Worker, one request cannot await another's promise, so each request fetches the cards itself. A hub's token
+   * needs no card.
+   */
   async refreshFor({ headers }: Request, path: string): Promise<void> {
     if (!/^\/(admin|console|metrics)/.test(path) && !/^Bearer +ey/i.test(headers.get('authorization') ?? '')) return
     const { clock, setup: base } = this.deployment

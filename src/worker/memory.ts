@@ -7,7 +7,7 @@ export const MEMORY_BUDGET = 16 * 1_048_576
 export const PARTS_IN_MEMORY = 4
 
 /** Room for the largest envelope on its way in, and for another on its way out. */
-const LEAST_BUDGET = 4 * 1_048_576
+const MIN_BUDGET = 4 * 1_048_576
 
 /** The platform does not report evictions. An object that is idle for this long is taken to hold no memory. */
 const IDLE_MS = 60_000
@@ -22,5 +22,5 @@ export function budgetOf(object: string, now: number): number {
     if (now - at < IDLE_MS) break
     lastBusy.delete(other)
   }
-  return Math.max(MEMORY_BUDGET / lastBusy.size, LEAST_BUDGET)
+  return Math.max(MEMORY_BUDGET / lastBusy.size, MIN_BUDGET)
 }

@@ -28,7 +28,7 @@ import { withLength } from './visible-breaks.js'
 
 /** Each alarm is a billed write, so alarms that are due close together are merged. */
 const ALARM_GRAIN_MS = 250
-const AFTER_FAULT_MS = 30_000
+const RETRY_AFTER_FAULT_MS = 30_000
 
 /** An invocation has limited CPU time, so a long upgrade of the store continues at the next alarm. */
 const UPGRADE_STEPS = 40
@@ -42,7 +42,7 @@ export const BUILT_AT = 'stampgate-built-at'
 
 const NETWORK: Network = { ...standardNetwork, withLength }
 
-const REACH: Omit<PeerTransports, 'readFile'> = {
+const TRANSPORTS: Omit<PeerTransports, 'readFile'> = {
   connectors: PORTABLE_CONNECTORS,
   tlsOf: () => ({}),
   networkFor: () => NETWORK,
@@ -79,7 +79,7 @@ export abstract class ShardObject extends DurableObject<Env> {
     const isNewer = (release?.builtAt ?? 0) > this.#current.builtAt
     const { id, config } = (isNewer ? this.#adopt(release) : this.#current).setup
     claim(this.#driver, { gateway: id, shard, shards: config.shards })
-    const host = await this.#awake()
+    const host = await this.#ensureHost()
     if (host.base !== this.#current.setup) host.configure(this.#current.setup)
   }
 
@@ -132,11 +132,11 @@ export abstract class ShardObject extends DurableObject<Env> {
   async alarm(): Promise<void> {
     this.#alarmAt = Number.POSITIVE_INFINITY
     try {
-      await (await this.#awake()).tick()
+      await (await this.#ensureHost()).tick()
     } catch (error) {
       if (error instanceof Refusal && error.code === 'upgrading') return
       this.#log('error', 'alarm-failed', { error: reasonOf(error) })
-      this.#wakeIn(AFTER_FAULT_MS)
+      this.#wakeIn(RETRY_AFTER_FAULT_MS)
     }
   }
 
@@ -154,10 +154,10 @@ export abstract class ShardObject extends DurableObject<Env> {
   }
 
   async #shard(): Promise<Shard> {
-    return (await this.#awake()).shards[0] as Shard
+    return (await this.#ensureHost()).shards[0] as Shard
   }
 
-  #awake(): Promise<Host> {
+  #ensureHost(): Promise<Host> {
     this.#host ??= this.#open().catch((error: unknown) => {
       this.#host = undefined
       throw error
@@ -186,7 +186,7 @@ export abstract class ShardObject extends DurableObject<Env> {
     const host: Host = await Host.open(this.#current.setup, {
       stores: new Map([[index, store]]),
       runtime,
-      reach: { ...REACH, readFile: (path) => this.#current.readFile(path) },
+      reach: { ...TRANSPORTS, readFile: (path) => this.#current.readFile(path) },
       gateway,
     })
     const shard: Shard = host.shards[0] as Shard

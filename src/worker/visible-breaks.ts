@@ -20,7 +20,10 @@ export function withLength(body: ReadableStream<Uint8Array>, length: number): Re
   return body.pipeThrough(new FixedLengthStream(length))
 }
 
-/** A declared length shows a break. Without one, gzip does. Failing that, a broken response is never ended. */
+/**
+ * Makes a failed stream visible to the caller: by a `Content-Length` if the length is known, or else by invalid gzip.
+ * If the caller does not accept gzip, a failed response is left open.
+ */
 export function withVisibleBreaks(request: Request, response: Response, clock: Clock): Response {
   const { body, status } = response
   if (!body) return response
@@ -37,7 +40,7 @@ export function withVisibleBreaks(request: Request, response: Response, clock: C
   const source = readerOf(body)
   const chunks = { [Symbol.asyncIterator]: () => source }
   return respond(
-    streamOf({ chunks: isZipped ? zipped(chunks, clock) : neverBroken(chunks, clock), cancel: source.return }),
+    streamOf({ chunks: isZipped ? zipped(chunks, clock) : hangOnError(chunks, clock), cancel: source.return }),
   )
 }
 
@@ -68,11 +71,12 @@ async function* zipped(chunks: AsyncIterable<Uint8Array>, clock: Clock): AsyncGe
   }
 }
 
-async function* neverBroken(chunks: AsyncIterable<Uint8Array>, clock: Clock): AsyncGenerator<Uint8Array> {
+async function* hangOnError(chunks: AsyncIterable<Uint8Array>, clock: Clock): AsyncGenerator<Uint8Array> {
   try {
     yield* chunks
   } catch {
-    // The runtime ends a request that waits for nothing, and it ends this one when the caller gives up.
+    // Keep a timer running, because the runtime ends a request that has nothing pending. It ends this one when the
+    // caller disconnects.
     for (;;) await wait(clock, 60_000)
   }
 }

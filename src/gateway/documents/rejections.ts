@@ -32,7 +32,7 @@ export class Rejections {
       .map(({ code, message, from }) => ({ code, message: `${message} It came from ${from}.` }))
   }
 
-  /** Returns whether this is news. */
+  /** Returns whether the rejection is new. */
   add(
     document: SignedDocument,
     from: string,
@@ -53,11 +53,11 @@ export class Rejections {
   }
 
   /** A fork of a directory stays in view, because it proves that the signer cheated. */
-  passed(document: SignedDocument, from: string | undefined, isNews: boolean): void {
-    for (const isFork of document.type === 'cards' && isNews ? [false, true] : [false]) {
+  passed(document: SignedDocument, from: string | undefined, isNew: boolean): void {
+    for (const isFork of document.type === 'cards' && isNew ? [false, true] : [false]) {
       const key = keyOf(document, isFork)
       const known = this.all[key]
-      if (known && !known.isOver && (isNews || known.from === from))
+      if (known && !known.isOver && (isNew || known.from === from))
         this.all = { ...this.all, [key]: { ...known, at: known.at + 1, isOver: true } }
     }
   }

@@ -49,7 +49,9 @@ export class DataSubjects {
     private readonly shards: { erasing: Erasing }[],
   ) {}
 
-  /** The proofs in this trace disclose whom they are about, because the operator has shown that it knows. */
+  /**
+   * The proofs in this trace name the data subject. That reveals nothing, because the operator has just typed the name.
+   */
   async trace(typed: string): Promise<SubjectTrace> {
     return (await this.#survey(this.#read(typed))).trace
   }

@@ -86,7 +86,7 @@ export async function progressOf(tx: Transaction, record: SubjectRecord): Promis
   return { request, encrypted, now: tx.now, at, operator, isSwept: sweptTo === undefined, hubs, holders, confirmations }
 }
 
-/** Each shard tells its own peers. A peer counts as far as the shard that has got least from it. */
+/** Each shard notifies its own peers. If the shards differ about a peer, the least advanced state counts. */
 export function mergeProgress(parts: (Progress | undefined)[]): Progress | undefined {
   const known = parts.filter((part) => part !== undefined)
   if (!known[0]) return undefined

@@ -18,7 +18,7 @@ const RECHECK_MS = 5000
 
 export type ReleaseCalls = Pick<Releases, 'read' | 'fetched' | 'damaged'>
 
-interface Reading {
+interface ReadContext {
   shard: ReleaseCalls
   storage: FileStorage
   clock: Clock
@@ -35,7 +35,7 @@ export class Payload {
   #spare?: Uint8Array
 
   constructor(
-    private readonly reading: Reading,
+    private readonly context: ReadContext,
     readonly released: Released,
   ) {
     const envelope: unknown = JSON.parse(released.text)
@@ -60,7 +60,7 @@ export class Payload {
 
   /** Like `read`, for a hub. It records how far the hub has read, even if it stops early. */
   async *fetch(range: ByteRange): AsyncGenerator<Uint8Array> {
-    const { shard, bearer, digest } = this.reading
+    const { shard, bearer, digest } = this.context
     const [[from, to], { size }] = [range, this]
     const record = (at: number): Promise<void> => shard.fetched(bearer.id, digest, { range: [from, at], size })
     let [at, isRecorded] = [from, false]
@@ -84,7 +84,7 @@ export class Payload {
 
   /** Holds one whole part in memory while `use` runs. Afterwards that memory may take the next part. */
   withPart(index: number, use: (bytes: Uint8Array) => Promise<void>): Promise<void> {
-    const { storage, bearer } = this.reading
+    const { storage, bearer } = this.context
     const [from, to] = spanOfPart(this.manifest as Manifest, index)
     return storage.memory.with(`to ${bearer.id}`, async () => {
       const part = this.#spare?.length === to - from ? this.#spare : new Uint8Array(to - from)
@@ -101,12 +101,12 @@ export class Payload {
 
   /** Throws if the peer may no longer have the payload. */
   async confirm(): Promise<void> {
-    const { shard, bearer, digest } = this.reading
+    const { shard, bearer, digest } = this.context
     if (!(await shard.read(bearer, digest))) throw notReleased()
   }
 
   async *#part(manifest: Manifest, index: number, at: number): AsyncGenerator<Uint8Array> {
-    const { shard, storage, clock, digest } = this.reading
+    const { shard, storage, clock, digest } = this.context
     const [file, [start, end]] = [this.released.file as StoredFile, spanOfPart(manifest, index)]
     const check = async (): Promise<number> => {
       await this.confirm()

@@ -30,18 +30,18 @@ export function isStalled({ activeAt }: Upload, now: number): boolean {
 
 /** Ends the stalled uploads that are in the way. Returns why there is still no room, if there is none. */
 export function makeRoom(tx: Transaction, need: Need): Refusal | undefined {
-  const ending = inTheWay(tx, need)
+  const ending = uploadsToEvict(tx, need)
   endUploads(tx, (upload) => ending.includes(upload))
-  return obstacle(tx, need, [])
+  return exceededLimit(tx, need, [])
 }
 
 /** The stalled uploads that must end for the need to be met, the longest idle first. There are none if that would not help. */
-export function inTheWay(state: State, need: Need): Upload[] {
+export function uploadsToEvict(state: State, need: Need): Upload[] {
   const stalled = filesOf(state)
     .uploads.filter((upload) => isStalled(upload, state.clockTime))
     .sort((a, b) => a.activeAt - b.activeAt)
   for (const ending: Upload[] = []; ; ) {
-    const code = obstacle(state, need, ending)?.code
+    const code = exceededLimit(state, need, ending)?.code
     if (!code) return ending
     const next = stalled.find((each) => !ending.includes(each) && (code === 'store-full' || each.peer === need.peer))
     if (!next) return []
@@ -50,7 +50,7 @@ export function inTheWay(state: State, need: Need): Upload[] {
 }
 
 /** Why there would be no room even without these uploads. The peer's own limits come first, since only its own uploads help there. */
-function obstacle(state: State, { peer, bytes, isNew, used, free }: Need, without: Upload[]): Refusal | undefined {
+function exceededLimit(state: State, { peer, bytes, isNew, used, free }: Need, without: Upload[]): Refusal | undefined {
   const { store_bytes, peer_bytes, uploads: most } = state.setup.limits(state.setup.peers.get(peer))
   const ownOf = (uploads: Upload[]): Upload[] => uploads.filter((each) => each.peer === peer)
   const beyond = (uploads: Upload[]): number => bytes - sum(uploads.map(({ size }) => size))

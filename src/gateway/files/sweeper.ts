@@ -9,7 +9,7 @@ import type { ShardContext } from '../context.js'
 import type { Outcome, Sender } from '../delivery/scheduler.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { type Marker, requireBucket } from './marker.js'
-import { inTheWay, isStalled, makeRoom, STALL_MS } from './room.js'
+import { isStalled, makeRoom, STALL_MS, uploadsToEvict } from './room.js'
 
 /** How long an idle upload is kept, so that its sender can resume it. */
 const RESUMABLE_MS = 3_600_000
@@ -74,7 +74,8 @@ export class Sweeper implements Sender<Task> {
       free: (await bucket?.free?.()) ?? Number.POSITIVE_INFINITY,
     }
     const state = { shard: writer.shard, peer: (id: string) => writer.peer(id), setup: setup(), clockTime: clock.now() }
-    const { peer } = filesOf(writer).uploads.find(({ peer }) => inTheWay(state, { ...room, peer }).length > 0) ?? {}
+    const { peer } =
+      filesOf(writer).uploads.find(({ peer }) => uploadsToEvict(state, { ...room, peer }).length > 0) ?? {}
     if (peer) await writer.submit((tx) => makeRoom(tx, { ...room, peer }))
   }
 

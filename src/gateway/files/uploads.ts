@@ -142,7 +142,7 @@ export class Uploads {
       if (erased) throw erased
       const more = (size ?? 0) - upload.size
       const { used } = await store.space(0)
-      // It has just been active, so it does not give way to itself.
+      // Mark the upload as active first, so that `makeRoom` does not end it as stalled.
       putUpload(tx, size === undefined ? upload : { ...upload, isStream: true })
       const noRoom = more > 0 ? makeRoom(tx, { peer: upload.peer, bytes: more, used, free }) : undefined
       if (more > 0 && !noRoom) putUpload(tx, { ...upload, size: upload.size + more, isStream: true })

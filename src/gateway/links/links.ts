@@ -88,7 +88,7 @@ export class Links {
   readonly #running = new Map<string, Running>()
   /** Kept by peer, so that a replacement link knows what the old link still has in flight. */
   readonly #underWay = new Map<string, UnderWay>()
-  #retiring: Promise<unknown> = Promise.resolve()
+  #stoppingLinks: Promise<unknown> = Promise.resolve()
   readonly #stopping = new AbortController()
   readonly #inFlight: InFlight
   /** Present only in the process that runs shard 0, so that the gateway has one round with each witness. */
@@ -127,7 +127,7 @@ export class Links {
     for (const [key, running] of this.#running) {
       if (wanted.delete(key)) continue
       this.#running.delete(key)
-      this.#retiring = Promise.all([this.#retiring, this.#stop(running, graceMs)])
+      this.#stoppingLinks = Promise.all([this.#stoppingLinks, this.#stop(running, graceMs)])
       this.options.health.of(running.peer).forget(running.connector.via)
     }
     // A new card may be what a link was waiting for.
@@ -157,7 +157,7 @@ export class Links {
     this.run(undefined, graceMs)
     return new Promise((resolve) => {
       const cancel = this.options.runtime.clock.after(graceMs + WIND_DOWN_MS, resolve)
-      void this.#retiring.then(cancel).then(resolve)
+      void this.#stoppingLinks.then(cancel).then(resolve)
     })
   }
 
@@ -182,7 +182,7 @@ export class Links {
       setup,
       health: health.of(peer),
       network: networkFor(tls),
-      predecessor: this.#retiring,
+      predecessor: this.#stoppingLinks,
       ingress: first && this.#ingress(planned, first),
       signal,
       ownApi: () => this.#ownApi(peer),
@@ -226,7 +226,8 @@ export class Links {
 
     const route = { ...context, peer, link, underWay }
     yield new NoticeSender(context, peer, {
-      sendNotices: async (erasures, signal) => this.#witnessed(peer, await sendNoticesOver(route, erasures, signal)),
+      sendNotices: async (erasures, signal) =>
+        this.#cosignIfConfirmed(peer, await sendNoticesOver(route, erasures, signal)),
     })
 
     if (link.files) yield new FileSender(context, peer, link.files(index))
@@ -250,11 +251,14 @@ export class Links {
 
   #ownApi(peer: string): OwnApi {
     const own = ownApi(this.options.gateway(), peer)
-    return { ...own, erase: async (asked) => ({ answers: this.#witnessed(peer, (await own.erase(asked)).answers) }) }
+    return {
+      ...own,
+      erase: async (asked) => ({ answers: this.#cosignIfConfirmed(peer, (await own.erase(asked)).answers) }),
+    }
   }
 
-  /** Passes the answers on. If any confirms an erasure, it has both ledgers cosigned soon. */
-  #witnessed(peer: string, answers: ErasureAnswer[]): ErasureAnswer[] {
+  /** Returns the answers unchanged. If one confirms an erasure, the next round of cosigning starts early. */
+  #cosignIfConfirmed(peer: string, answers: ErasureAnswer[]): ErasureAnswer[] {
     if (answers.some(({ confirmations }) => confirmations.length > 0)) this.rounds?.hurry(peer)
     return answers
   }

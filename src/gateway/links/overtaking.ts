@@ -16,7 +16,7 @@ import type { LinkFeed } from './link-feed.js'
  * Later envelopes are offered once the first has failed for `afterMs`. On average there is at most one offer in
  * `everyMs`, and the gaps take at most `share` of the time. A gap counts once for each envelope that its offer overtakes.
  */
-const PATIENCE: Record<Suspicion['likely'], { afterMs: number; everyMs: number; share: number }> = {
+const OFFER_LIMITS: Record<Suspicion['likely'], { afterMs: number; everyMs: number; share: number }> = {
   envelope: { afterMs: 600, everyMs: 1000, share: 1 / 20 },
   peer: { afterMs: 20_000, everyMs: 10_000, share: 1 / 200 },
 }
@@ -109,7 +109,7 @@ export class Overtaking {
     { likely, code }: Suspicion,
     failingMs: number,
   ): Promise<Report> {
-    const { afterMs, everyMs, share } = PATIENCE[likely]
+    const { afterMs, everyMs, share } = OFFER_LIMITS[likely]
     const end = this.clock.elapsed() + ROUND_MS
     let report = failed
     while (failingMs >= afterMs + this.#spentMs && this.clock.elapsed() < end) {

@@ -29,8 +29,8 @@ import { ownApi } from './own-api.js'
 /** A round with a partner starts after a greeting, so this is a little less than the time between two greetings. */
 const ROUND_MS = 0.75 * GREETING_MS
 /** Hurried rounds are at least this far apart, which keeps them within what a witness accepts. */
-const HURRIED_MS = 2000
-const PATIENCE_MS = { witness: 10_000, operator: 3000 }
+const MIN_INTERVAL_MS = 2000
+const TIMEOUT_MS = { witness: 10_000, operator: 3000 }
 
 export interface RoundsOptions extends Pick<Runtime, 'clock'> {
   network: Network
@@ -97,7 +97,7 @@ export class Rounds {
       await round.running
       if (this.#rounds.get(peer) !== round) return
       await this.#start(peer, round)
-      await wait(this.options.clock, HURRIED_MS)
+      await wait(this.options.clock, MIN_INTERVAL_MS)
     })
     void round.hurry()
   }
@@ -107,16 +107,14 @@ export class Rounds {
       if (!round.partner && round.dueAt <= this.options.clock.elapsed()) void this.#start(id, round)
   }
 
-  /**
-   * Has a round with every witness now, for an operator who wants a cosigned checkpoint. Waits only briefly for them.
-   */
+  /** Runs a round with every witness now, for an operator who wants a cosigned checkpoint. It waits only briefly. */
   async now(): Promise<void> {
     const all = [...this.#rounds].map(async ([id, round]) => {
       round.isUrgent = true
       await round.running
       await this.#start(id, round)
     })
-    if (all.length > 0) await Promise.race([Promise.all(all), wait(this.options.clock, PATIENCE_MS.operator)])
+    if (all.length > 0) await Promise.race([Promise.all(all), wait(this.options.clock, TIMEOUT_MS.operator)])
   }
 
   /** Never rejects. The link reports an unreachable partner, and the status shows a witness's refusal. */
@@ -148,8 +146,8 @@ export class Rounds {
       await askOnce(own, partner, { shard, probe: true })
     const ours = await haveWitnessed(own, partner, { again, routine, recovers })
     round.checkedStarts = starts
-    const areOursOpen = recovers && (await tellHistory(partner, own, ours, round.progress.ours))
-    if ((await tellHistory(own, partner, theirs, round.progress.theirs)) || areOursOpen) this.hurry(id)
+    const isOurRecoveryPending = recovers && (await tellHistory(partner, own, ours, round.progress.ours))
+    if ((await tellHistory(own, partner, theirs, round.progress.theirs)) || isOurRecoveryPending) this.hurry(id)
     for (const shard of ours.searches) await continueSearch(own, partner, shard)
     for (const shard of theirs.searches) await continueSearch(partner, own, shard)
     await Promise.all([passNotices(partner, own, theirs), passNotices(own, partner, ours)])
@@ -164,7 +162,7 @@ export class Rounds {
         const call = (signal: AbortSignal) =>
           exchange(network, url, { method: 'POST', headers: {}, body, signal }, MAX_NOTE_LENGTH)
         try {
-          const answer = await withTimeout(call, outer, clock, PATIENCE_MS.witness)
+          const answer = await withTimeout(call, outer, clock, TIMEOUT_MS.witness)
           return { status: answer.status, body: decodeText(answer.body ?? new Uint8Array()) }
         } catch (error) {
           outer.throwIfAborted()

@@ -10,7 +10,7 @@ interface Delivery {
   /**
    * By `Clock.elapsed`. If we aborted the request, the peer may be working on it until its timeout would have ended.
    */
-  brokenOffUntil?: number
+  abortedUntil?: number
 }
 
 /** The envelopes that links have handed to one peer, until the peer has answered or the request has failed. */
@@ -22,10 +22,10 @@ export class UnderWay {
   add(envelopes: Delivery['envelopes'], request: Promise<unknown>, signal: AbortSignal): void {
     const until = this.clock.elapsed() + CALL_TIMEOUT_MS
     const end = (): void => {
-      if (signal.aborted) delivery.brokenOffUntil = until
+      if (signal.aborted) delivery.abortedUntil = until
       else this.#deliveries.delete(delivery)
       for (const each of this.#deliveries)
-        if ((each.brokenOffUntil ?? Number.POSITIVE_INFINITY) <= this.clock.elapsed()) this.#deliveries.delete(each)
+        if ((each.abortedUntil ?? Number.POSITIVE_INFINITY) <= this.clock.elapsed()) this.#deliveries.delete(each)
     }
     const delivery: Delivery = { envelopes, ended: request.then(end, end) }
     this.#deliveries.add(delivery)
@@ -41,7 +41,7 @@ export class UnderWay {
       envelopes.some(({ digest }) => wanted.has(digest)),
     )
     await Promise.all(deliveries.map(({ ended }) => ended))
-    if (deliveries.some(({ brokenOffUntil = 0 }) => brokenOffUntil > this.clock.elapsed()))
+    if (deliveries.some(({ abortedUntil = 0 }) => abortedUntil > this.clock.elapsed()))
       throw new Refusal('busy', 'The hub may still be working on the envelope.', { retryAfter: 1 })
   }
 }

@@ -40,9 +40,9 @@ export function offerFrame(
 }
 
 /**
- * The puller's side: carries out the operation in a frame, and returns the frame that answers it. `body` is the text
- * of the frame's envelope. If an erasure fails the sender asks again, and if a failure notice is lost the call times
- * out. So only the other two reject, and they come again on the next socket.
+ * The puller's side: carries out the operation in a frame, and returns the frame that answers it. `body` is the text of
+ * the frame's envelope. It rejects only for `call` and `call-read`, which the sender repeats on the next socket. Other
+ * failures are ignored: the sender repeats an erasure request, and a call times out without its failure notice.
  */
 export async function answerFrame(
   own: OwnApi,

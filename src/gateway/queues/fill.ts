@@ -37,7 +37,7 @@ export async function fillWithStored(
   if (queue.filledTo >= tail) return
   const stored = await context.store.items(hub, { after: queue.filledTo, most: ITEMS_PER_STEP })
   const last = stored.length < ITEMS_PER_STEP ? tail : (stored.at(-1) as FeedItem).position
-  // Items that are missing at the end count as pruned only if the read did not reach a store that lags.
+  // Items that are missing at the end have been pruned, unless the read reached a store that lags.
   if ((stored.at(-1)?.position ?? 0) < last) {
     await requireFeed(context.store, hub, tail)
     if ((await context.store.items(hub, [tail])).length > 0) throw storeBehind()
@@ -100,7 +100,10 @@ async function fill(
   for (const { id } of queues) editQueue(tx, hub, id).filledTo = through
 }
 
-/** When the wait after a restore ends, an envelope moves in the feed as it does in a redrive. That must unpark nothing. */
+/**
+ * When the wait after a restore ends, an envelope moves in the feed as if it were redriven. Its parked work items must
+ * stay parked.
+ */
 async function wasRecovering(tx: Transaction, { peer, release }: WorkItem): Promise<boolean> {
   const [before] = await tx.itemsAt(peer, [release])
   return before?.code === RECOVERING

@@ -5,7 +5,7 @@ export interface LeaseId {
   shard: number
   queue: string
   position: number
-  /** Tells the item from one that took its place after a restore. */
+  /** Distinguishes the item from another that has taken its position after a restore. */
   tag: string
   attempt: number
 }

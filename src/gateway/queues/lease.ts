@@ -21,8 +21,8 @@ const ITEMS_PER_COMMIT = 4 * ITEMS_PER_STEP
 const MAX_ENDED_IN_A_ROW = 16
 
 /**
- * The hash of the partition key of each of a queue's groups, as far as this process knows. A key is content, so it is stored only in
- * its envelopes, and is read from there when it is not known.
+ * Caches the hash of each group's partition key. A key is content, so it is stored only in its envelopes, and a cache
+ * miss reads it from there.
  */
 export type KnownKeys = Map<string, string>
 
@@ -38,7 +38,7 @@ export class Leasing {
   hasMore = false
   #bytes = 0
   /** The position of the head that has each partition key. */
-  #heads?: Map<string, number>
+  #headByKey?: Map<string, number>
 
   constructor(
     private readonly queue: WorkQueue,
@@ -79,8 +79,8 @@ export class Leasing {
   async #moveCursor(): Promise<void> {
     const { queue } = this
     const { tx, hub, id, heads, progress } = queue
-    const mayGoOn = (): boolean => this.#room > 0 && heads.size < MAX_HEADS
-    for (let read = 0; mayGoOn() && progress.cursor < queue.state.tail; ) {
+    const canLeaseMore = (): boolean => this.#room > 0 && heads.size < MAX_HEADS
+    for (let read = 0; canLeaseMore() && progress.cursor < queue.state.tail; ) {
       this.hasMore = read >= ITEMS_PER_COMMIT
       if (this.hasMore) return
       const most = Math.min(Math.max(this.#room, 4 * read), ITEMS_PER_STEP)
@@ -92,11 +92,11 @@ export class Leasing {
       const links = new Map<number, number>()
       let cursor = last
       for (const item of items) {
-        if (!mayGoOn()) {
+        if (!canLeaseMore()) {
           cursor = item.position - 1
           break
         }
-        if (!heads.has(item.position)) this.#pass(item, keys.get(item.position), links)
+        if (!heads.has(item.position)) this.#leaseOrLink(item, keys.get(item.position), links)
       }
       for (const item of (await queue.itemsAt([...links.keys()])).values())
         changeWork(tx, undefined, item, { next: links.get(item.position) })
@@ -107,16 +107,16 @@ export class Leasing {
   }
 
   /** Leases the item, or adds it to its key's group. `links` maps a position to the next position with the same key. */
-  #pass(item: WorkItem, key: string | undefined, links: Map<number, number>): void {
+  #leaseOrLink(item: WorkItem, key: string | undefined, links: Map<number, number>): void {
     const { position, tag } = item
-    const head = key === undefined ? undefined : this.queue.heads.get(this.#heads?.get(key) ?? 0)
+    const head = key === undefined ? undefined : this.queue.heads.get(this.#headByKey?.get(key) ?? 0)
     if (head) {
       links.set(head.last as number, position)
       this.queue.put({ ...head, last: position })
     } else if (key === undefined) this.#lease({ position, attempts: 0, until: 0 }, item)
     else {
       this.keys.set(tag, key)
-      this.#heads?.set(key, position)
+      this.#headByKey?.set(key, position)
       this.#lease({ position, attempts: 0, until: 0, group: tag, last: position }, item)
     }
   }
@@ -132,7 +132,7 @@ export class Leasing {
 
   /** Finds the key of each head. Returns false if it has had to start the cursor again. */
   async #indexHeads(): Promise<boolean> {
-    if (this.#heads) return true
+    if (this.#headByKey) return true
     const { queue, keys } = this
     const keyed = [...queue.heads.values()].filter(({ group }) => group)
     const unknown = keyed.filter(({ group }) => !keys.has(group as string))
@@ -143,14 +143,14 @@ export class Leasing {
     const read = await this.#keysOf([...items.values()])
     const known = new Map(keys)
     keys.clear()
-    this.#heads = new Map()
+    this.#headByKey = new Map()
     let isBroken = false
     for (const { position, last = position, group = '' } of keyed) {
       const key = known.get(group) ?? read.get(position) ?? read.get(last)
       isBroken ||= key === undefined && last !== position
       if (key === undefined) continue
       keys.set(group, key)
-      this.#heads.set(key, position)
+      this.#headByKey.set(key, position)
     }
     if (isBroken) queue.relink()
     return !isBroken

@@ -17,7 +17,7 @@ import type { WorkQueue } from './work-queue.js'
 /** While this many notices are unanswered, no further one is offered. */
 const MAX_UNANSWERED = 1000
 
-interface Stored {
+interface StoredNotice {
   notice: Notice
   record: ErasableRecord
 }
@@ -54,7 +54,7 @@ export async function answerNotices(queue: WorkQueue, ids: LeaseId[], { type, se
   if (ids.length === 0) return []
   const leases = new Map(queue.progress.notices.map((lease) => [lease.position, lease]))
   const stored = new Map((await noticesAt(queue, ids)).map((each) => [each.notice.position, each]))
-  const answered: Stored[] = []
+  const answered: StoredNotice[] = []
   const ignored = ids.map(({ position, tag, attempt }): Ignored => {
     const [lease, known] = [leases.get(position), stored.get(position)]
     if (position > queue.progress.noticeCursor || (known && noticeTag(known.record) !== tag)) return 'unknown-lease'
@@ -119,12 +119,12 @@ async function takeNewNotices(queue: WorkQueue): Promise<boolean> {
   return !isEnd
 }
 
-async function noticesAt(queue: WorkQueue, leases: { position: number }[]): Promise<Stored[]> {
+async function noticesAt(queue: WorkQueue, leases: { position: number }[]): Promise<StoredNotice[]> {
   const positions = leases.map(({ position }) => position)
   return positions.length > 0 ? withRecords(queue, await queue.tx.itemsAt(queue.hub, positions, 'notice')) : []
 }
 
-async function withRecords({ tx }: WorkQueue, notices: Notice[]): Promise<Stored[]> {
+async function withRecords({ tx }: WorkQueue, notices: Notice[]): Promise<StoredNotice[]> {
   const records = byId((await tx.records(notices.map(({ envelope }) => envelope))).filter(isErasable))
   return notices.flatMap((notice) => {
     const record = records.get(notice.envelope)

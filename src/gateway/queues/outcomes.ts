@@ -14,7 +14,7 @@ import type { LeaseId } from './lease-ids.js'
 import type { WorkQueue } from './work-queue.js'
 
 /** An envelope that may not be sent just now is tried again after this long, or as soon as it moves in the hub's feed. */
-const HELD_MS = 60_000
+const HELD_RETRY_MS = 60_000
 
 export interface Answer {
   type: LeaseAnswer
@@ -89,7 +89,7 @@ export async function answerLeases(queue: WorkQueue, leases: LeaseId[], answer: 
  * position in the hub's feed that the release decision has refused. It is absent if the read failed.
  */
 export async function takeBack(queue: WorkQueue, unsent: Leased[], barred?: Map<number, string>): Promise<void> {
-  const holdMs = barred ? HELD_MS : 0
+  const holdMs = barred ? HELD_RETRY_MS : 0
   const items = await queue.itemsAt(unsent.map(({ item }) => item.position))
   const parking: Parking = []
   for (const { item: leased, attempt } of unsent) {

@@ -117,11 +117,11 @@ export class Queues {
       },
       keys: () => (mayRun() ? times().flatMap(([key, ms]) => (ms <= 0 ? key : [])) : []),
       send: (key) =>
-        writer.submit((tx) => this.#keepUp(tx, ...(key.split(' ') as [string, string]))).then(() => 'done'),
+        writer.submit((tx) => this.#runUpkeep(tx, ...(key.split(' ') as [string, string]))).then(() => 'done'),
     }
   }
 
-  async #keepUp(tx: Transaction, hub: string, id: string): Promise<void> {
+  async #runUpkeep(tx: Transaction, hub: string, id: string): Promise<void> {
     const state = queueWithId(tx.peer(hub), id)
     if (!state) return
     if (state.name === undefined) return clearDeleted(tx, hub, state)

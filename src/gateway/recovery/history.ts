@@ -41,7 +41,7 @@ export async function historyWith(
   for (let read = 0; read < RECORDS_PER_PAGE; read += HISTORY_LENGTH) {
     const all = await store.records({ after: position, most: HISTORY_LENGTH })
     const last = all.at(-1)
-    if (!last) return { history: NOTHING }
+    if (!last) return { history: EMPTY_HISTORY }
     position = last.id
     const records = all
       .filter(isErasable)
@@ -52,7 +52,7 @@ export async function historyWith(
     if (Object.values(history).some(({ length }) => length > 0)) return { history, next: position }
     await source.nextTurn()
   }
-  return { history: NOTHING, next: position }
+  return { history: EMPTY_HISTORY, next: position }
 }
 
 /**
@@ -71,9 +71,9 @@ export async function relearn(tx: Transaction, partner: string, shown: History['
   // A request without an origin covered whatever the partner had been sent. A request signed with a key that has since
   // been revoked is trusted only to that extent.
   const isExact = request.origin !== undefined && key.revokedAt === undefined
-  const meant = held.filter((record) => cameThrough(record, through) && (isExact || wasSent(record.id)))
+  const matching = held.filter((record) => cameThrough(record, through) && (isExact || wasSent(record.id)))
   const line = { digest, message_id, topic, expires_at }
-  for (const { origin } of meant) await eraseAgain(tx, { ...line, origin, passed_to: [partner] }, partner)
+  for (const { origin } of matching) await eraseAgain(tx, { ...line, origin, passed_to: [partner] }, partner)
   // A request with `through` was forwarded, unverified, for another partner. That partner repeats it by itself.
   if (held.length > 0 || through.length > 0) return
   const { origin } = request
@@ -81,7 +81,7 @@ export async function relearn(tx: Transaction, partner: string, shown: History['
   await eraseAgain(tx, { ...line, origin, passed_to }, partner)
 }
 
-const NOTHING: History = { made: [], received: [], envelopes: [] }
+const EMPTY_HISTORY: History = { made: [], received: [], envelopes: [] }
 
 async function historyIn(
   source: HistorySource,

@@ -1,5 +1,6 @@
-// A partner sends a restored gateway the envelopes that it has lost. The gateway may have passed one of them on before,
-// and had it erased. Only the partner that it was passed to can tell, so it waits like a restored envelope.
+// A partner resends the envelopes that a restored gateway has lost. Before the restore, the gateway may have forwarded
+// one to a second partner, which then had it erased. Only that second partner knows, so the envelope waits for its
+// answer, as a restored envelope does.
 import { groupBy } from '../../base/collections.js'
 import type { EnvelopeRecord } from '../../store/records.js'
 import { lastRestoreOf } from '../../store/state.js'
@@ -19,7 +20,7 @@ interface Page {
 export async function expectLost(tx: Transaction, digests: string[]): Promise<void> {
   for (const [name, added] of isRecovering(tx) ? groupBy(digests, nameOf) : []) {
     const page = await pageOf(tx, name)
-    const all = [...new Set([...page.digests, ...added.map(shortened)])].slice(0, PER_PAGE)
+    const all = [...new Set([...page.digests, ...added.map(abbreviate)])].slice(0, PER_PAGE)
     if (all.length > page.digests.length) tx.change().notes.set(name, { ...page, digests: all })
   }
 }
@@ -28,7 +29,7 @@ export async function expectLost(tx: Transaction, digests: string[]): Promise<vo
 export async function markIfLost(tx: Transaction, record: EnvelopeRecord): Promise<void> {
   if (!isRecovering(tx)) return
   const { digests } = await pageOf(tx, nameOf(record.digest))
-  if (digests.length < PER_PAGE && !digests.includes(shortened(record.digest))) return
+  if (digests.length < PER_PAGE && !digests.includes(abbreviate(record.digest))) return
   for (const item of await tx.itemsOf([record.id])) changeItem(tx, record, item, { wasLost: true })
 }
 
@@ -45,6 +46,6 @@ function nameOf(digest: string): string {
   return `lost envelopes ${digest.slice(0, 2)}`
 }
 
-function shortened(digest: string): string {
+function abbreviate(digest: string): string {
   return digest.slice(2, 18)
 }

@@ -27,10 +27,10 @@ import { historyWith, relearn } from './history.js'
 import { isAccountedFor, type Loss, lossShownByHead, lossShownInTree, recordRestore } from './loss.js'
 
 /** The note that lists our own lost trees which partners have shown, so that each is recorded only once. */
-const SHOWN = 'lost trees'
+const LOST_TREES_NOTE = 'lost trees'
 
 /** While a partner has not answered, scans of the parked items pause for `leastMs`, or `timesAsLong` the last scan. */
-const REST = { leastMs: 1000, timesAsLong: 20 }
+const SCAN_PAUSE = { leastMs: 1000, timesAsLong: 20 }
 
 export interface RecoveryOptions extends Pick<Runtime, 'clock' | 'log' | 'nextTurn' | 'wakeIn' | 'journal'> {
   index: number
@@ -48,28 +48,28 @@ export type RecoveryCalls = Pick<
 
 export class Recovery {
   /** A head that the ledger once had. Cleared once the store is found to have that head, or has recorded its loss. */
-  #unchecked?: KnownHead
+  #uncheckedHead?: KnownHead
   /** A loss to record in the next commit, unless a restore later than `after` is on record by then. */
-  #reported?: { loss: Loss; after?: string }
+  #reportedLoss?: { loss: Loss; after?: string }
   /** The tree that the last restore began, as of the last commit. */
   #restore?: string
-  #noted?: KnownHead
+  #lastNotedHead?: KnownHead
   #ready?: Promise<void>
-  readonly #releases = { isRunning: false, seen: '', awaited: '', restUntil: 0 }
+  readonly #releases = { isRunning: false, seen: '', awaited: '', pausedUntil: 0 }
 
   constructor(private readonly options: RecoveryOptions) {
-    this.#unchecked = options.journal?.lastHead(options.index)
+    this.#uncheckedHead = options.journal?.lastHead(options.index)
     this.#restore = this.#lastRestore
   }
 
   /** Runs first in every commit. Returns whether it recorded a restore. */
   async begin(tx: Transaction): Promise<boolean> {
-    const [known, reported] = [this.#unchecked, this.#reported]
-    const isNews = reported && reported.after === lastRestoreOf(tx.shard)?.seed
-    const loss = isNews ? reported.loss : known && (await this.#lossShownBy(tx, known))
-    if (!isNews) this.#reported = undefined
+    const [known, reported] = [this.#uncheckedHead, this.#reportedLoss]
+    const isUnrecorded = reported && reported.after === lastRestoreOf(tx.shard)?.seed
+    const loss = isUnrecorded ? reported.loss : known && (await this.#lossShownBy(tx, known))
+    if (!isUnrecorded) this.#reportedLoss = undefined
     if (loss) await recordRestore(tx, loss)
-    else if (known === this.#unchecked) this.#unchecked = undefined
+    else if (known === this.#uncheckedHead) this.#uncheckedHead = undefined
     return loss !== undefined
   }
 
@@ -80,16 +80,16 @@ export class Recovery {
   written(lost?: LedgerPosition): boolean {
     const { writer, journal, index, log } = this.options
     const { head, trees, version } = writer.shard
-    if (lost) this.#unchecked ??= { version: 0, ...this.#noted, ...lost }
+    if (lost) this.#uncheckedHead ??= { version: 0, ...this.#lastNotedHead, ...lost }
     const isRestored = this.#restore !== this.#lastRestore
     this.#restore = this.#lastRestore
     if (lost || isRestored) this.#ready = undefined
     if (isRestored && this.#restore) log('warn', 'restored', { shard: index, waiting_for: this.#awaited })
-    if (!lost && this.#unchecked && (isRestored || isAccountedFor(writer.shard, this.#unchecked)))
-      this.#unchecked = undefined
-    if (!this.#unchecked && version !== this.#noted?.version) {
-      this.#noted = merged(head, { version, tree: trees.at(-1)?.seed })
-      journal?.noteHead(index, this.#noted)
+    if (!lost && this.#uncheckedHead && (isRestored || isAccountedFor(writer.shard, this.#uncheckedHead)))
+      this.#uncheckedHead = undefined
+    if (!this.#uncheckedHead && version !== this.#lastNotedHead?.version) {
+      this.#lastNotedHead = merged(head, { version, tree: trees.at(-1)?.seed })
+      journal?.noteHead(index, this.#lastNotedHead)
     }
     return isRestored
   }
@@ -101,7 +101,7 @@ export class Recovery {
 
   /** Records a loss that is known from outside the store. */
   async report(loss: Loss): Promise<void> {
-    this.#reported = { loss, after: this.#lastRestore }
+    this.#reportedLoss = { loss, after: this.#lastRestore }
     await this.options.writer.submit(() => undefined)
   }
 
@@ -146,11 +146,11 @@ export class Recovery {
       if (loss && state.trees.length === writer.shard.trees.length) await this.report({ ...loss, checkpoint: note })
       return
     }
-    if ((await store.note<string[]>(SHOWN))?.includes(shown.origin)) return
+    if ((await store.note<string[]>(LOST_TREES_NOTE))?.includes(shown.origin)) return
     if (!writer.peer(witness).isAwaited) await this.report({ since: 0, checkpoint: note })
     await writer.submit(async (tx) => {
-      const before = (await tx.note<string[]>(SHOWN)) ?? []
-      tx.change().notes.set(SHOWN, [...before, shown.origin].slice(-64))
+      const before = (await tx.note<string[]>(LOST_TREES_NOTE)) ?? []
+      tx.change().notes.set(LOST_TREES_NOTE, [...before, shown.origin].slice(-64))
     })
   }
 
@@ -190,13 +190,13 @@ export class Recovery {
   /** Records that the partner has sent all the history that it has for now. `restore` names the restore in question. */
   async answered(partner: string, restore: string, answer: Completeness = { depth: COMPLETE }): Promise<void> {
     const { writer, log, index } = this.options
-    const isNews = await writer.submit((tx) => {
+    const isComplete = await writer.submit((tx) => {
       if (!tx.peer(partner).isAwaited || lastRestoreOf(tx.shard)?.seed !== restore) return false
       const isAwaited = answer.depth < COMPLETE || undefined
       Object.assign(tx.editPeer(partner), { isAwaited, answer: isAwaited && answer })
       return !isAwaited
     })
-    if (isNews) log('info', 'recovered', { shard: index, peer: partner })
+    if (isComplete) log('info', 'recovered', { shard: index, peer: partner })
   }
 
   /** The envelopes with this digest or message id that partners have had from us, and that the store has lost. */
@@ -214,7 +214,7 @@ export class Recovery {
     const awaited = JSON.stringify(this.#awaited.map((id) => [id, writer.peer(id).answer])).slice(1, -1)
     const seen = String([this.#restore, ...parked])
     const isSameWait = awaited === releases.awaited && awaited !== ''
-    const pauseMs = isSameWait ? releases.restUntil - clock.elapsed() : 0
+    const pauseMs = isSameWait ? releases.pausedUntil - clock.elapsed() : 0
     if (parked.length === 0 || (isSameWait && seen === releases.seen)) return
     const peers = parked.map(([id]) => id)
     if (pauseMs > 0) wakeIn(pauseMs)
@@ -232,7 +232,7 @@ export class Recovery {
 
   async #prepare(): Promise<void> {
     const { writer, journaled } = this.options
-    if (this.#unchecked) await writer.submit(() => undefined)
+    if (this.#uncheckedHead) await writer.submit(() => undefined)
     const restore = this.#lastRestore
     await journaled.replay()
     if (!restore) return
@@ -259,8 +259,9 @@ export class Recovery {
       log('error', 'upkeep-failed', { error: reasonOf(error) })
     }
     releases.isRunning = false
-    releases.restUntil = clock.elapsed() + Math.max(REST.leastMs, REST.timesAsLong * (clock.elapsed() - startedAt))
-    wakeIn(REST.leastMs)
+    releases.pausedUntil =
+      clock.elapsed() + Math.max(SCAN_PAUSE.leastMs, SCAN_PAUSE.timesAsLong * (clock.elapsed() - startedAt))
+    wakeIn(SCAN_PAUSE.leastMs)
   }
 }
 

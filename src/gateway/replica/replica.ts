@@ -15,15 +15,15 @@ import { statusOf } from './status.js'
 const MEET_EVERY_MS = 1000
 
 /** Nothing is admitted or sent while the view is older than this, as it is after the process has been frozen. */
-const FRESH_MS = 3000
+const MAX_VIEW_AGE_MS = 3000
 
 /** A leader stops this long before its lease ends, so that it has stopped before the next leader starts. */
-const MARGIN_MS = 1000
+const LEASE_MARGIN_MS = 1000
 
 /**
  * Replicas load changed settings a moment apart. A replica with a problem for longer gives up its sockets and lease.
  */
-const PATIENCE_MS = 2000
+const GRACE_MS = 2000
 
 const UNANSWERED = {
   code: 'store-unavailable',
@@ -64,7 +64,7 @@ export class Replica implements Cluster {
   readonly meet = latest(() => this.#meet())
   #isJoined = false
   /** A setup that has yet to be put in force. */
-  #claim?: Setup
+  #pendingSetup?: Setup
   #failure?: Refusal
   /** Whether keys have been revoked that its setup still trusts. */
   #lacksRevocations = false
@@ -75,7 +75,7 @@ export class Replica implements Cluster {
   #metAt: number
   #outdatedAt = Number.NEGATIVE_INFINITY
   #leadsUntil = Number.NEGATIVE_INFINITY
-  #unfitSince?: number
+  #unhealthySince?: number
   #cancelMeeting?: () => void
   #cancelLease?: () => void
 
@@ -86,7 +86,7 @@ export class Replica implements Cluster {
     this.#compareClocks(0)
     options.cluster.onSignal = (signal) => {
       if (!this.#isJoined) return
-      if (signal.type === 'look') this.#lookAgain()
+      if (signal.type === 'look') this.#refreshView()
       else options.heard(signal)
     }
   }
@@ -118,26 +118,26 @@ export class Replica implements Cluster {
   }
 
   get ownTrouble(): Refusal | undefined {
-    return this.#claim ? undefined : this.#differenceFrom(this.view.inForce?.hash)
+    return this.#pendingSetup ? undefined : this.#differenceFrom(this.view.inForce?.hash)
   }
 
-  /** `ownTrouble`, once it has lasted longer than `PATIENCE_MS`. */
+  /** `ownTrouble`, once it has lasted longer than `GRACE_MS`. */
   get reasonToStepAside(): Refusal | undefined {
-    return this.#hasBeenUnfit ? this.ownTrouble : undefined
+    return this.#isUnhealthyPastGrace ? this.ownTrouble : undefined
   }
 
   /** Joins the cluster if necessary, and puts the setup in force as soon as the database can be reached. */
   putInForce(setup: Setup): void {
     this.#isJoined = true
-    this.#claim = setup
+    this.#pendingSetup = setup
     this.#lacksRevocations = false
     void this.meet()
   }
 
   async settled(): Promise<void> {
     const { clock } = this.options
-    const isStale = (): boolean => this.#metAt < Math.max(clock.elapsed() - FRESH_MS, this.#outdatedAt)
-    while (!this.#failure && (this.#claim || isStale())) await this.meet()
+    const isStale = (): boolean => this.#metAt < Math.max(clock.elapsed() - MAX_VIEW_AGE_MS, this.#outdatedAt)
+    while (!this.#failure && (this.#pendingSetup || isStale())) await this.meet()
     if (this.#failure) throw this.#failure
   }
 
@@ -148,7 +148,7 @@ export class Replica implements Cluster {
   }
 
   judge(inForce: string | undefined): Refusal | undefined {
-    if (inForce !== this.view.inForce?.hash) this.#lookAgain()
+    if (inForce !== this.view.inForce?.hash) this.#refreshView()
     return this.#differenceFrom(inForce)
   }
 
@@ -178,11 +178,11 @@ export class Replica implements Cluster {
     await this.options.cluster.leave(this.id).catch(() => undefined)
   }
 
-  get #hasBeenUnfit(): boolean {
-    return this.#unfitSince !== undefined && this.options.clock.elapsed() - this.#unfitSince > PATIENCE_MS
+  get #isUnhealthyPastGrace(): boolean {
+    return this.#unhealthySince !== undefined && this.options.clock.elapsed() - this.#unhealthySince > GRACE_MS
   }
 
-  #lookAgain(): void {
+  #refreshView(): void {
     this.#outdatedAt = this.options.clock.elapsed()
     void this.meet()
   }
@@ -199,16 +199,16 @@ export class Replica implements Cluster {
 
   async #meet(): Promise<void> {
     const { cluster, clock, log, met } = this.options
-    const [startedAt, claim] = [clock.elapsed(), this.#claim]
-    const report = this.#isJoined ? this.#report(claim) : undefined
+    const [startedAt, pendingSetup] = [clock.elapsed(), this.#pendingSetup]
+    const report = this.#isJoined ? this.#report(pendingSetup) : undefined
     try {
       this.view = await cluster.meet(report)
       if (this.#failure) log('info', 'database-back')
       this.#failure = undefined
       this.#metAt = startedAt
       this.#compareClocks(clock.elapsed() - startedAt)
-      if (this.#claim === claim) this.#claim = undefined
-      if (this.#isJoined) this.#holdLease(this.view.leader === this.id ? startedAt + LEASE_MS - MARGIN_MS : 0)
+      if (this.#pendingSetup === pendingSetup) this.#pendingSetup = undefined
+      if (this.#isJoined) this.#holdLease(this.view.leader === this.id ? startedAt + LEASE_MS - LEASE_MARGIN_MS : 0)
       this.#takeRevocations()
     } catch (error) {
       this.#failure = error as Refusal
@@ -224,7 +224,7 @@ export class Replica implements Cluster {
   async #checkReadiness(): Promise<void> {
     const { clock, obstacle } = this.options
     if (this.#checkingSince !== undefined) {
-      if (clock.elapsed() - this.#checkingSince > PATIENCE_MS) this.#obstacle ??= UNANSWERED
+      if (clock.elapsed() - this.#checkingSince > GRACE_MS) this.#obstacle ??= UNANSWERED
       return
     }
     this.#checkingSince = clock.elapsed()
@@ -235,25 +235,25 @@ export class Replica implements Cluster {
     if (this.#isJoined && this.#obstacle?.code !== before?.code) void this.meet()
   }
 
-  #report(claim?: Setup): Report<Presence> {
+  #report(pendingSetup?: Setup): Report<Presence> {
     const presence = {
       ...this.options.presence(),
       obstacle: this.#obstacle,
       clockAheadMs: this.options.agreedClock?.aheadMs,
     }
-    this.#unfitSince = presence.problem ? (this.#unfitSince ?? this.options.clock.elapsed()) : undefined
+    this.#unhealthySince = presence.problem ? (this.#unhealthySince ?? this.options.clock.elapsed()) : undefined
     // If no other replica is healthy, this one keeps the lease. Content must still be erased, and a partner may confirm
     // its clock.
-    const isOtherFit = this.others.some(({ isAlive, presence }) => isAlive && !presence.problem)
-    const wantsLease = !isOtherFit || (this.leads ? !this.#hasBeenUnfit : !presence.problem)
+    const isOtherHealthy = this.others.some(({ isAlive, presence }) => isAlive && !presence.problem)
+    const wantsLease = !isOtherHealthy || (this.leads ? !this.#isUnhealthyPastGrace : !presence.problem)
     if (!wantsLease && this.leads) {
       this.#holdLease(0)
       this.options.met()
     }
-    const putInForce = claim && {
-      hash: claim.hash,
-      retentionMs: claim.config.retention * 1000,
-      revocations: revocationsOf(claim.trust),
+    const putInForce = pendingSetup && {
+      hash: pendingSetup.hash,
+      retentionMs: pendingSetup.config.retention * 1000,
+      revocations: revocationsOf(pendingSetup.trust),
     }
     return { id: this.id, presence, wantsLease, putInForce }
   }

@@ -45,8 +45,8 @@ export class Acks {
     // A puller may acknowledge a retried envelope beyond the position that its new socket has read to.
     const readTo = session.position
     if (upTo > readTo && !session.positions.includes(upTo)) throw unknownCursor()
-    const passedOver = await positionsIn(ack.refused?.map(({ cursor }) => cursor) ?? [])
-    const refusals = new Map(passedOver.map((position, index) => [position, ack.refused?.[index]?.code ?? '']))
+    const refusedPositions = await positionsIn(ack.refused?.map(({ cursor }) => cursor) ?? [])
+    const refusals = new Map(refusedPositions.map((position, index) => [position, ack.refused?.[index]?.code ?? '']))
     const positions = session.positions.slice(0, coveredBy(upTo, session.positions))
     if (positions.length === 0 && since === undefined) return {}
 
@@ -69,7 +69,7 @@ export class Acks {
     // A hub's link, such as a webhook, sends only what is still queued. So there an ack moves only the subscriber's offset.
     const settlesFeed = !hasDeliveryLink(peer)
     if (receipted) pending.receipted.push(...receipted)
-    else if (settlesFeed) divide(positions, refusals, pending.taken)
+    else if (settlesFeed) sortIntoSettlement(positions, refusals, pending.taken)
     pending.upTo = Math.max(pending.upTo, Math.min(upTo, readTo))
     if (since === undefined || !settlesFeed) return pending
     const earlier = this.#settleEarlier(peer, session, { from: since, to: upTo }, refusals)
@@ -123,7 +123,7 @@ export class Acks {
           return matchesTopic(topics, record.topic) && mayHaveBeenSent(ranges, { position }, record.topic)
         })
         const positions = handled.map(({ position }) => position)
-        await settle(tx, id, divide(positions, refusals, { proof: 'socket', delivered: [], refused: [] }))
+        await settle(tx, id, sortIntoSettlement(positions, refusals, { proof: 'socket', delivered: [], refused: [] }))
         return last
       })
     }
@@ -169,7 +169,7 @@ function coveredBy(upTo: number, positions: number[]): number {
  * Sorts positions into delivered and refused. An envelope that expired at the subscriber is neither: it is recorded as
  * undelivered when it is erased.
  */
-function divide(positions: number[], refusals: Map<number, string>, into: Settlement): Settlement {
+function sortIntoSettlement(positions: number[], refusals: Map<number, string>, into: Settlement): Settlement {
   for (const position of positions) {
     const code = refusals.get(position)
     if (code === undefined) into.delivered.push(position)

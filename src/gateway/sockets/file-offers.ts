@@ -11,7 +11,7 @@ import type { FileTransport } from '../files/file-sender.js'
 import { offerFrame } from '../partner/socket-transport.js'
 
 /** An offer that has had no answer is repeated after this long. The partner ignores it if it is still fetching. */
-const PATIENCE_MS = 60_000
+const REPEAT_AFTER_MS = 60_000
 
 export class FileOffers implements FileTransport {
   /** By position, how to end the wait for each answer. */
@@ -47,7 +47,7 @@ export class FileOffers implements FileTransport {
         this.#waiting.delete(position)
         resolve({ settlements: [], failure })
       }
-      const cancel = this.options.clock.after(PATIENCE_MS, () => end())
+      const cancel = this.options.clock.after(REPEAT_AFTER_MS, () => end())
       signal.addEventListener('abort', () => end())
       this.#waiting.set(position, end)
     })

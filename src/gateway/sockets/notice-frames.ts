@@ -11,7 +11,7 @@ import { mayBeOn } from '../erasure/forgotten.js'
 import { noticeOf, type PendingErasure, UNSUPPORTED } from '../erasure/requests.js'
 
 /** The notices that each socket has been sent, so that it hears of each once. */
-const told = new WeakMap<Socket, Set<string>>()
+const sentNotices = new WeakMap<Socket, Set<string>>()
 
 /** The answers in a frame. Only a hub may send `told`, and only a gateway may send `erasure-answers`. */
 export function erasureAnswersIn(
@@ -42,9 +42,9 @@ export function tellSubscribers(sockets: [Socket, Session][], hub: Peer, pending
       (name !== UNNAMED && names.has(name)) || ((isForAny || names.has(name)) && mayBeOn(topics, topic)),
   )
   for (const [socket] of concerned) {
-    const heard = told.get(socket) ?? new Set()
-    if (!heard.has(cursor)) socket.send([JSON.stringify({ type: 'erased', cursor, ...notice })])
-    told.set(socket, heard.add(cursor))
+    const cursors = sentNotices.get(socket) ?? new Set()
+    if (!cursors.has(cursor)) socket.send([JSON.stringify({ type: 'erased', cursor, ...notice })])
+    sentNotices.set(socket, cursors.add(cursor))
   }
   const silent = new Set(concerned.map(([, { name = UNNAMED }]) => name))
   for (const [, { name = UNNAMED, hearsErasures, hearsSubjects }] of concerned)

@@ -29,7 +29,7 @@ import { tellSubscribers } from './notice-frames.js'
 import type { SocketsContext } from './socket-sender.js'
 
 /** A partner that takes erasure requests sends `calls` right after our hello, before it acknowledges anything. */
-const SPEAKS_WITHIN_MS = 15_000
+const CALLS_FRAME_WITHIN_MS = 15_000
 
 export class PeerSockets implements CallTransport, NoticeTransport {
   readonly isShared = true
@@ -46,12 +46,12 @@ export class PeerSockets implements CallTransport, NoticeTransport {
   ) {
     const { scheduler } = options
     const partner = () => {
-      const [socket] = (this.isReady && this.#peer.gateway && this.#forCalls()) || []
+      const [socket] = (this.isReady && this.#peer.gateway && this.#socketForCalls()) || []
       return socket && partnerOverSocket(socket)
     }
     this.#notices = scheduler.add(new NoticeSender(options, id, this))
     this.files = new FileOffers(options, id, () =>
-      this.isReady && this.#peer.gateway ? this.#forCalls(undefined, true) : undefined,
+      this.isReady && this.#peer.gateway ? this.#socketForCalls(undefined, true) : undefined,
     )
     this.#schedules = [
       scheduler.add(new FileSender(options, id, this.files)),
@@ -68,16 +68,16 @@ export class PeerSockets implements CallTransport, NoticeTransport {
   }
 
   get takesCalls(): boolean {
-    return this.isReady && this.#forCalls(undefined, true) !== undefined
+    return this.isReady && this.#socketForCalls(undefined, true) !== undefined
   }
 
   get lacksStreams(): boolean {
-    const [, session] = this.#forCalls(undefined, true) ?? []
+    const [, session] = this.#socketForCalls(undefined, true) ?? []
     return session !== undefined && !session.features?.includes(STREAMS)
   }
 
   get destination(): Destination | undefined {
-    const [, session] = this.#forCalls(undefined, true) ?? []
+    const [, session] = this.#socketForCalls(undefined, true) ?? []
     return this.#peer.gateway ? session && { token: session.store ?? '', isChecked: isChecked(session) } : 'hub'
   }
 
@@ -111,14 +111,14 @@ export class PeerSockets implements CallTransport, NoticeTransport {
 
   /** A reply for a hub does not go by socket. It goes to the HTTP request that is waiting for it. */
   decline({ call, topic }: Outgoing): Outcome | undefined {
-    if ((!this.#peer.gateway && call !== 'request') || !this.#forCalls(topic, true)) return 'sent'
-    return this.#forCalls(topic) ? undefined : 'idle'
+    if ((!this.#peer.gateway && call !== 'request') || !this.#socketForCalls(topic, true)) return 'sent'
+    return this.#socketForCalls(topic) ? undefined : 'idle'
   }
 
   async sendCalls(calls: Outgoing[], signal: AbortSignal, { store, isRepeat, streams }: CallTarget): Promise<Report> {
     const call = calls[0] as Outgoing
     const { cursor, topic, text, file } = call
-    const [socket, session] = this.#forCalls(topic) ?? this.#forCalls(topic, true) ?? []
+    const [socket, session] = this.#socketForCalls(topic) ?? this.#socketForCalls(topic, true) ?? []
     // The partner has reconnected meanwhile, and its new socket is offered everything again.
     if (store !== undefined && session?.store !== store && !(isRepeat && session && isChecked(session)))
       return { settlements: [] }
@@ -143,7 +143,9 @@ export class PeerSockets implements CallTransport, NoticeTransport {
     }
     // A partner that is only slow must not be reported as unable. Earlier gateways in the chain would wait an hour to
     // retry.
-    const isSilent = sockets.every(([, { proven, openedAt }]) => proven || clock.now() - openedAt > SPEAKS_WITHIN_MS)
+    const isSilent = sockets.every(
+      ([, { proven, openedAt }]) => proven || clock.now() - openedAt > CALLS_FRAME_WITHIN_MS,
+    )
     return isSilent && sockets.length > 0 ? unable(erasures) : []
   }
 
@@ -151,7 +153,7 @@ export class PeerSockets implements CallTransport, NoticeTransport {
     return this.options.setup().peer(this.id)
   }
 
-  #forCalls(topic?: string, evenIfFull = false): [Socket, Session] | undefined {
+  #socketForCalls(topic?: string, evenIfFull = false): [Socket, Session] | undefined {
     const { setup, clock } = this.options
     if (hasDeliveryLink(this.#peer)) return undefined
     for (const [socket, session] of this.#sockets) {
@@ -164,7 +166,10 @@ export class PeerSockets implements CallTransport, NoticeTransport {
   }
 }
 
-/** Handles a `taken` frame. A gateway sends its receipt for a call or a file, or says why it cannot take a file now. A hub confirms the request, or refuses it with a code. */
+/**
+ * Handles a `taken` frame. A gateway sends its receipt for a call or a file, or says why it cannot take a file now. A
+ * hub confirms the request, or refuses it with a code.
+ */
 export async function callTaken(
   options: SocketsContext,
   peer: Peer,
@@ -181,10 +186,10 @@ export async function callTaken(
     return files?.answered(item.position, settlements ? undefined : (code ?? 'refused'))
   }
   if (!item?.call || !(peer.gateway || item.claimed)) return
-  const said: Settlement = code
+  const fromHub: Settlement = code
     ? { delivered: [], refused: [[item.position, code]] }
     : { proof: 'socket', delivered: positions, refused: [] }
-  const settlements = peer.gateway ? await receiptsIn(options, peer, positions, receipts ?? []) : [said]
+  const settlements = peer.gateway ? await receiptsIn(options, peer, positions, receipts ?? []) : [fromHub]
   await outbox.settleCalls(peer.id, settlements, losses)
   if (peer.gateway) files?.answered(item.position, code)
 }

@@ -111,7 +111,7 @@ export class SocketSender implements Sender<string> {
       // Move the socket to the end of the round-robin order.
       if (this.sessions.delete(socket)) this.sessions.set(socket, session)
     }
-    this.#conclude(socket, session, writer.peer(peer.id).tail)
+    this.#sendEndFrames(socket, session, writer.peer(peer.id).tail)
   }
 
   /**
@@ -149,7 +149,7 @@ export class SocketSender implements Sender<string> {
   }
 
   /** Sends the `gap` and `live` frames that are due at the end of the backlog or of the feed. */
-  #conclude(socket: Socket, session: Session, tail: number): void {
+  #sendEndFrames(socket: Socket, session: Session, tail: number): void {
     const nowLive = session.position >= (session.backlogEnd ?? Number.POSITIVE_INFINITY)
     const frames = session.gap > 0 && (nowLive || session.position >= tail) ? [gapFrame(session)] : []
     if (nowLive) {
@@ -161,10 +161,10 @@ export class SocketSender implements Sender<string> {
     socket.save?.(session)
   }
 
-  #evictStalled(isInTheWay: (peer: string) => boolean): void {
+  #evictStalled(mayEvict: (peer: string) => boolean): void {
     for (const [socket, session] of [...this.sessions]) {
       const stalled = heldBy(socket, session) > 0 && Math.abs(this.options.clock.now() - session.progressAt) > STALL_MS
-      if (!stalled || !isInTheWay(session.bearer?.id ?? '')) continue
+      if (!stalled || !mayEvict(session.bearer?.id ?? '')) continue
       const advice =
         'This socket stopped reading or acknowledging while others needed its memory. Connect again and resume.'
       this.close(socket, new Refusal('slow-reader', advice, { retryAfter: 1 }))

@@ -1,4 +1,4 @@
-// Whether a peer may have another socket, and where in its feed that one starts.
+// Checks whether a peer may open another socket, and finds where in the feed that socket starts.
 
 import { invalidField, Refusal } from '../../base/refusal.js'
 import type { Bearer } from '../../chain/jwt.js'

@@ -40,7 +40,7 @@ export class Subscribers {
   /** Authenticated sockets whose start has not been committed yet. */
   readonly #starting = new Map<Socket, Session>()
   /** Each socket's frames are handled one at a time. This is the promise of its last frame. */
-  readonly #busy = new WeakMap<Socket, Promise<void>>()
+  readonly #lastFrame = new WeakMap<Socket, Promise<void>>()
   readonly #consumerSessions: ConsumerSessions
   readonly #envelopes: Schedule
   readonly #acks: Acks
@@ -86,11 +86,11 @@ export class Subscribers {
     const session = newSession(search.slice(0, MAX_QUERY_LENGTH + 1), this.options.clock.now())
     const [oldest] = this.#unauthenticated.keys()
     // Evict the oldest, which has had the most time to authenticate. A flood then cannot keep new sockets out.
-    if (oldest && this.#unauthenticated.size >= MAX_UNAUTHENTICATED) this.#close(oldest, tooSlow())
+    if (oldest && this.#unauthenticated.size >= MAX_UNAUTHENTICATED) this.#close(oldest, authTimeout())
     this.#unauthenticated.set(socket, session)
     socket.save?.(session)
     this.options.wakeIn(this.dueIn)
-    return this.#inTurn(socket, async () => bearer && (await this.#start(socket, session, bearer)))
+    return this.#enqueue(socket, async () => bearer && (await this.#start(socket, session, bearer)))
   }
 
   /** Takes back a socket that outlasted hibernation. Call `review` once all are back. */
@@ -103,7 +103,7 @@ export class Subscribers {
   receive(socket: Socket, data: unknown): Promise<void> {
     const session = this.#sessionOf(socket)
     if (session?.bearer) this.options.health.of(session.bearer.id).heard()
-    return session ? this.#inTurn(socket, () => this.#handle(socket, session, readFrame(data))) : Promise.resolve()
+    return session ? this.#enqueue(socket, () => this.#handle(socket, session, readFrame(data))) : Promise.resolve()
   }
 
   /** The runtime has written out all that it held for this socket. */
@@ -174,7 +174,7 @@ export class Subscribers {
   tick(): void {
     const now = this.options.clock.now()
     for (const [socket, { openedAt }] of [...this.#unauthenticated])
-      if (Math.abs(now - openedAt) >= AUTH_WITHIN_MS) this.#close(socket, tooSlow())
+      if (Math.abs(now - openedAt) >= AUTH_WITHIN_MS) this.#close(socket, authTimeout())
     this.review()
     const round = Math.floor(now / HEARTBEAT_ROUND_MS)
     if (round === this.#round) return
@@ -276,13 +276,13 @@ export class Subscribers {
     return sockets
   }
 
-  #inTurn(socket: Socket, step: () => Promise<unknown>): Promise<void> {
-    const before = this.#busy.get(socket) ?? Promise.resolve()
+  #enqueue(socket: Socket, step: () => Promise<unknown>): Promise<void> {
+    const before = this.#lastFrame.get(socket) ?? Promise.resolve()
     const done = before.then(step).then(
       () => undefined,
       (error: unknown) => this.#fail(socket, error),
     )
-    this.#busy.set(socket, done)
+    this.#lastFrame.set(socket, done)
     return done
   }
 
@@ -320,7 +320,7 @@ function readFrame(data: unknown): SubscriberFrame | undefined {
   }
 }
 
-function tooSlow(): Refusal {
+function authTimeout(): Refusal {
   return new Refusal('unauthenticated', 'No auth frame came within 5 s. Send {"type":"auth","token":"…"} first.', {
     retryAfter: 0,
   })

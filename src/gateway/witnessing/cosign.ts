@@ -10,7 +10,7 @@ import { readRequest, type WitnessAnswer } from '../../evidence/witness-protocol
 import type { Transaction } from '../commit/transaction.js'
 
 /** Bounds what one shard of a partner's can make us write. A link offers three a minute. */
-const MOST_A_MINUTE = 60
+const MAX_PER_MINUTE = 60
 /**
  * Limits how many new trees a partner may start. We remember every tree, since otherwise a partner could have a second
  * history cosigned under the same name.
@@ -83,7 +83,7 @@ export async function cosign(tx: Transaction, peer: string, body: string): Promi
   if (latest?.text === shown.text) return { status: 200, body: `${line}\n` }
   const minute = Math.floor(now / 60_000)
   const count = held.minute === minute ? (held.count ?? 0) + 1 : 1
-  if (count > MOST_A_MINUTE)
+  if (count > MAX_PER_MINUTE)
     return refusal(429, 'Too many checkpoints have come in this minute. Try again in the next.')
   const begunAt = (held.begunAt ?? []).filter((at) => Math.abs(now - at) < NEW_TREES.perMs)
   if (!known) begunAt.push(now)

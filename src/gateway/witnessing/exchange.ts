@@ -7,7 +7,7 @@ import type { Gives, PartnerApi, Takes, Witness } from '../partner/api.js'
 import { COMPLETE, type Completeness } from '../partner/history.js'
 
 /** A Worker's invocation may make only so many requests. The next round continues where this one stopped. */
-const PAGES_A_ROUND = 100
+const PAGES_PER_ROUND = 100
 /** A partner whose history is incomplete gets this many quick retries, and is then asked once a round. */
 const QUICK_TRIES = 30
 const REQUEUE_RETRY = { tries: 3, pauseMs: 500 }
@@ -112,7 +112,7 @@ export async function tellHistory(
   if (progress.restores !== JSON.stringify(restores))
     Object.assign(progress, { restores: JSON.stringify(restores), next: undefined, told: undefined, tries: 0 })
   const since = Math.min(...restores.map((each) => each.since))
-  for (let pages = 0; pages < PAGES_A_ROUND; pages++) {
+  for (let pages = 0; pages < PAGES_PER_ROUND; pages++) {
     const page = await partner.history({ shard: 0, after: 0, ...progress.next, since })
     const { history, next } = page
     const completeness = (progress.next && progress.completeness) || page.completeness
@@ -128,11 +128,14 @@ export async function tellHistory(
   return progress.next !== undefined || progress.tries <= QUICK_TRIES
 }
 
-/** Brings the erasure requests that one gateway cannot send by itself to the other, and the answers back. */
+/**
+ * Fetches the erasure requests that `asker` cannot send by itself, delivers them to `other`, and returns the answers to
+ * `asker`.
+ */
 export async function passNotices(asker: PartnerApi, other: PartnerApi, { notices }: Needs): Promise<void> {
   for (const which of notices) {
     let page = await asker.notices({ ...which, after: 0, answers: [] })
-    for (let pages = 0; page.last !== undefined && pages < PAGES_A_ROUND; pages++) {
+    for (let pages = 0; page.last !== undefined && pages < PAGES_PER_ROUND; pages++) {
       const { answers } = await other.erase({ requests: page.requests })
       page = await asker.notices({ ...which, after: page.last, answers })
     }
@@ -160,7 +163,7 @@ export async function requeueLost(
 }
 
 export async function continueSearch(sender: PartnerApi, receiver: PartnerApi, shard: number): Promise<void> {
-  for (let pages = 0; pages < PAGES_A_ROUND; pages++)
+  for (let pages = 0; pages < PAGES_PER_ROUND; pages++)
     if ((await askOnce(sender, receiver, { shard, probe: false })) === undefined) return
 }
 

@@ -100,7 +100,7 @@ export class OwnLog {
   async take(witness: string, request: string, answer: WitnessAnswer): Promise<void> {
     const { writer, setup, log } = this.options
     const offer = readRequest(request)
-    const checkpoint = offer && (await this.#ifOurs(offer.checkpoint))
+    const checkpoint = offer && (await this.#verifyOwn(offer.checkpoint))
     if (!checkpoint) return
     const cosignature = answer.status === 200 ? this.#cosignatureIn(answer.body, checkpoint, witness) : undefined
     const trouble = cosignature
@@ -128,7 +128,7 @@ export class OwnLog {
     const { prover, size } = this.#current()
     if (!prover) return undefined
     const recent = cosigned.filter((each) => each.size >= size || each.at > clock.now() - RECENT_MS)
-    const { checkpoint, by } = await this.#best(prover, recent, size)
+    const { checkpoint, by } = await this.#bestCheckpoint(prover, recent, size)
     const signer = setup().signer(clock.now())
     return {
       note: writeNote(checkpoint),
@@ -149,7 +149,7 @@ export class OwnLog {
     if (!tree) return undefined
     const prover = new Prover(store, tree)
     const covering = (await this.#witnessed()).cosigned.filter((each) => lastIn(each) >= entry.seq)
-    const { checkpoint } = await this.#best(prover, covering, tree.size)
+    const { checkpoint } = await this.#bestCheckpoint(prover, covering, tree.size)
     const hashes = await prover.inclusion(entry, checkpoint)
     return { entry, index: entry.seq - tree.first, hashes, checkpoint: writeNote(checkpoint) }
   }
@@ -170,7 +170,11 @@ export class OwnLog {
   /**
    * The largest checkpoint of this tree in `among`, with all its cosignatures. Without one, a new checkpoint of `size`.
    */
-  async #best(prover: Prover, among: Cosigned[], size: number): Promise<{ checkpoint: Checkpoint; by: string[] }> {
+  async #bestCheckpoint(
+    prover: Prover,
+    among: Cosigned[],
+    size: number,
+  ): Promise<{ checkpoint: Checkpoint; by: string[] }> {
     const ours = among.filter(({ first, size }) => first === prover.tree.first && size <= prover.tree.size)
     const largest = ours.filter((each) => ours.every((other) => other.size <= each.size))
     const checkpoint = this.#sign(prover.tree, largest[0] ?? (await prover.at(size)))
@@ -187,7 +191,7 @@ export class OwnLog {
    * A partner sends our offer back with its answer. Check that we signed the checkpoint, and that it matches the stored
    * tree.
    */
-  async #ifOurs(checkpoint: Checkpoint): Promise<Checkpoint | undefined> {
+  async #verifyOwn(checkpoint: Checkpoint): Promise<Checkpoint | undefined> {
     const { writer, setup, index: shard } = this.options
     await writer.catchUp()
     const { prover } = this.#current()
@@ -204,8 +208,8 @@ export class OwnLog {
     const [note, known] = [readNote(`${text}\n${lines}`), witnesses.get(witness)]
     const byPartner = note && !known ? cosignerOf(note, witness, trust) : undefined
     const found = note && known ? cosignatureBy(note, witness, known) : byPartner
-    const isGood = found && found.at <= now + 2 * SKEW_MS && (!byPartner || isCurrent(byPartner.key, now))
-    return isGood ? { line: found.line, at: found.at } : undefined
+    const isValid = found && found.at <= now + 2 * SKEW_MS && (!byPartner || isCurrent(byPartner.key, now))
+    return isValid ? { line: found.line, at: found.at } : undefined
   }
 
   async #witnessed(): Promise<Witnessed> {

@@ -130,12 +130,12 @@ async function queueAgain(tx: Transaction, to: string, positions: number[]): Pro
   }
   // An envelope that the current terms forbid is queued too. It is then withheld, and an operator can still release it.
   const contents = await tx.contents(routedByContent(records.values()))
-  const mayGo = (item: FeedItem): boolean => {
+  const mayResend = (item: FeedItem): boolean => {
     const routing = storedRouting(recordOf(item), item.sender, tx.setup, contents.get(item.envelope)?.body)
     return held.has(item) && !releaseBarrier(tx.setup.terms, routing, to, tx.now)
   }
   const counted = items.filter(({ replay }) => !replay)
-  const resent = counted.filter(mayGo).length
+  const resent = counted.filter(mayResend).length
   const [lost, [before]] = [counted.length - resent, ifRecent(tx.peer(to).lacked, tx.now)]
   tx.editPeer(to).lacked = {
     at: tx.now,
