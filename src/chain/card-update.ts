@@ -28,7 +28,7 @@ export function updatedCard(old: Card | undefined, card: Card, now: number): Car
   }
 }
 
-/** The known card with nothing of the newer one but the ends and revocations of its keys. */
+/** Updates only the expiry and revocation dates of the known keys, and ignores the rest of the newer card. */
 export function onlyEnds(known: Card, card: Card): Card {
   const keys = known.keys.map((key) =>
     withEnds(key, card.keys.find(({ public_key }) => public_key === key.public_key) ?? key, 0),

@@ -40,10 +40,10 @@ const time = z
 
 /** The check is slow, and a card is read again whenever any card has a new version. */
 const soundKeys = new Set<string>()
-const REMEMBERED = 10_000
+const MAX_CACHED_KEYS = 10_000
 
 function isSound(key: string): boolean {
-  if (soundKeys.size >= REMEMBERED) soundKeys.clear()
+  if (soundKeys.size >= MAX_CACHED_KEYS) soundKeys.clear()
   if (!soundKeys.has(key) && isSoundKey(fromBase64(key))) soundKeys.add(key)
   return soundKeys.has(key)
 }

@@ -1,5 +1,6 @@
 // Works out which cards to trust: the pinned cards, with what their roots have signed since. A root can change only its
-// own organisation's keys. Whatever goes further is left out, so that a revocation beside it still takes effect.
+// own organisation's keys. Any other change is left out, and the rest of the document, such as a revocation, still
+// takes effect.
 import { attempt, Refusal } from '../base/refusal.js'
 import { parseTime } from '../base/time.js'
 import { isInside, type Place } from '../sovereignty/places.js'
@@ -10,7 +11,7 @@ import { isRoot } from './roots.js'
 import { Trust } from './trust.js'
 import { organisationName } from './vouching.js'
 
-/** What the one who follows has decided for itself. */
+/** The follower's own limits on what a root may change. */
 export interface Bounds {
   /** Whether only the follower's own files may change this card. */
   isFixed?(id: string): boolean
@@ -34,16 +35,22 @@ export function follow({ pinned, all }: Pick<Holdings, 'pinned' | 'all'>, bounds
   const leftOut: Refusal[] = []
   for (const each of held)
     for (const offered of each.cards) {
-      const card = allowed(offered, each.document.id, { pinned, held, known: cards.get(offered.id), bounds, leftOut })
+      const card = allowedCard(offered, each.document.id, {
+        pinned,
+        held,
+        known: cards.get(offered.id),
+        bounds,
+        leftOut,
+      })
       if (!card || card.keys.length === 0) continue
       for (const { public_key } of card.keys)
-        if (!lists(cards.get(card.id), public_key)) learnedAt.set(public_key, each.learnedAt[public_key] ?? each.at)
+        if (!listsKey(cards.get(card.id), public_key)) learnedAt.set(public_key, each.learnedAt[public_key] ?? each.at)
       cards.set(card.id, card)
     }
   return { trust: new Trust(cards.values(), learnedAt), leftOut }
 }
 
-interface Judging {
+interface UpdateContext {
   pinned: Trust
   held: Held[]
   known?: Card
@@ -51,8 +58,8 @@ interface Judging {
   leftOut: Refusal[]
 }
 
-function allowed(offered: Card, signer: string, judging: Judging): Card | undefined {
-  const { pinned, known, bounds, leftOut } = judging
+function allowedCard(offered: Card, signer: string, context: UpdateContext): Card | undefined {
+  const { pinned, known, bounds, leftOut } = context
   const { id } = offered
   if (id !== signer && !pinned.vouches(signer, id)) {
     leftOut.push(
@@ -64,17 +71,17 @@ function allowed(offered: Card, signer: string, judging: Judging): Card | undefi
     return undefined
   }
   if (id !== signer && (pinned.card(id)?.keys.some(isRoot) || bounds.isFixed?.(id))) return undefined
-  const card = attempt(() => updated(offered, signer, judging))
+  const card = attempt(() => applyUpdate(offered, signer, context))
   if (!(card instanceof Refusal)) return card
   leftOut.push(card)
   return known && onlyEnds(known, offered)
 }
 
-function updated(offered: Card, signer: string, judging: Judging): Card {
-  const { pinned, known, bounds, leftOut } = judging
+function applyUpdate(offered: Card, signer: string, context: UpdateContext): Card {
+  const { pinned, known, bounds, leftOut } = context
   const { id } = offered
   const granted = pinned.card(signer)?.vouches_for ?? []
-  refuseOthersPrincipal(offered, signer, judging)
+  refuseOthersPrincipal(offered, signer, context)
 
   const location = bounds.locationOf?.(id)
   const mayAdd = (key: CardKey): boolean => {
@@ -92,14 +99,14 @@ function updated(offered: Card, signer: string, judging: Judging): Card {
   }
   // Whoever holds an age key reads what is sealed for it, so a person must confirm each one.
   const keys = offered.keys
-    .filter((key) => lists(known, key.public_key) || mayAdd(key))
+    .filter((key) => listsKey(known, key.public_key) || mayAdd(key))
     .map((key) => ({ ...key, age_recipient: undefined }))
   const asked = [...(known?.vouches_for ?? []), ...(offered.vouches_for ?? [])]
   return updatedCard(known, vouching({ ...offered, keys }, id === signer ? granted : within(asked, granted)), 0)
 }
 
 /** If two roots claim a principal that no pinned card has, only the organisation of that name gets it. */
-function refuseOthersPrincipal(card: Card, signer: string, { pinned, held }: Judging): void {
+function refuseOthersPrincipal(card: Card, signer: string, { pinned, held }: UpdateContext): void {
   const principalsOf = (each: Card): string[] => [each, ...each.keys].flatMap((part) => part.myelin_principal ?? [])
   const isOthers = (other: Card): boolean => other.id !== signer && !pinned.vouches(signer, other.id)
   const known = pinned.card(card.id)
@@ -116,6 +123,6 @@ function refuseOthersPrincipal(card: Card, signer: string, { pinned, held }: Jud
   }
 }
 
-function lists(card: Card | undefined, publicKey: string): boolean {
+function listsKey(card: Card | undefined, publicKey: string): boolean {
   return card?.keys.some(({ public_key }) => public_key === publicKey) ?? false
 }

@@ -83,7 +83,9 @@ export class Holdings {
     return this.#held.get(nameOf(name))
   }
 
-  /** The documents that a party lacks, as many as fit into one message. It is also shown a fork of what it holds. */
+  /**
+   * The documents that a party lacks, as many as fit into one message. They include a fork of a version that it holds.
+   */
   lackedBy(have: Swap['have']): SignedDocument[] {
     let room = MAX_BODY_BYTES.directory + 2 * MAX_BODY_BYTES.cards
     const lacked = this.all.filter(({ document, cards }) => {
@@ -97,8 +99,8 @@ export class Holdings {
   }
 
   /**
-   * Returns whether the document was news. One that nobody here follows is ignored. Throws if it is refused. `now` is the
-   * earliest time at which it may retire a known key.
+   * Returns whether the document is new, and throws if it is refused. A document without a pinned root is ignored.
+   * `now` is the earliest time at which the document may retire a known key.
    */
   take(document: SignedDocument, now: number): boolean {
     const isOtherDirectory = document.type === 'directory' && this.federation && document.id !== this.federation.name
@@ -123,7 +125,7 @@ export class Holdings {
     return true
   }
 
-  /** Takes the documents that pass, and ignores the others. Returns whether any was news. */
+  /** Takes the valid documents, and ignores the others. Returns whether any was new. */
   takeValid(documents: SignedDocument[], now: number): boolean {
     return documents.map((document) => attempt(() => this.take(document, now))).includes(true)
   }

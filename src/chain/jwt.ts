@@ -39,7 +39,7 @@ type SignedClaims = z.output<typeof claims> & { key: Key }
 
 /** By the token's hash. New cards make a new `Trust`, under which every token is checked again. */
 const verified = new WeakMap<Trust, Map<string, SignedClaims>>()
-const REMEMBERED = 256
+const MAX_CACHED_TOKENS = 256
 
 /** A token that authenticates `signer` to the gateway `audience` for five minutes. */
 export function signJwt(signer: Signer, audience: string, scope?: Scope, now: number = Date.now()): string {
@@ -84,7 +84,7 @@ function signedClaims(token: string, trust: Trust, audience: string): SignedClai
       `The JWT is not signed by a key that ${audience} knows. Check the URL, and send its operator your current card.`,
     )
   const signed = Object.assign(read, { key })
-  if (known.size >= REMEMBERED) known.clear()
+  if (known.size >= MAX_CACHED_TOKENS) known.clear()
   verified.set(trust, known.set(hash, signed))
   return signed
 }

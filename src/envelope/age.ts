@@ -55,15 +55,17 @@ export async function checkAgeKeys(secrets: string[]): Promise<void> {
 
 /** `recipients` maps each reader's identity to its public age key. */
 export async function encrypt(plaintext: Uint8Array, recipients: Map<string, string>): Promise<Uint8Array> {
-  return (await encrypterFor(recipients)).encrypt(plaintext).catch(() => Promise.reject(unsound(...recipients.keys())))
+  return (await encrypterFor(recipients))
+    .encrypt(plaintext)
+    .catch(() => Promise.reject(invalidRecipient(...recipients.keys())))
 }
 
 export async function* encryptChunks(plaintext: Chunks, recipients: Map<string, string>): Chunks {
   const encrypter = await encrypterFor(recipients)
-  yield* through(
+  yield* pipeThroughAge(
     plaintext,
     (stream) => encrypter.encrypt(stream),
-    () => unsound(...recipients.keys()),
+    () => invalidRecipient(...recipients.keys()),
   )
 }
 
@@ -74,11 +76,11 @@ export async function decrypt(file: Uint8Array, secrets: string[]): Promise<Uint
 /** Yields only bytes that are authentic, and throws at the end if the file is cut short. */
 export async function* decryptChunks(file: Chunks, secrets: string[]): Chunks {
   const decrypter = await decrypterFor(secrets)
-  yield* through(file, (stream) => decrypter.decrypt(stream), whyUnreadable)
+  yield* pipeThroughAge(file, (stream) => decrypter.decrypt(stream), whyUnreadable)
 }
 
 /** Pipes `source` through age. An error of the source is rethrown, and `explain` turns an error of age into a refusal. */
-async function* through(
+async function* pipeThroughAge(
   source: Chunks,
   transform: (stream: ReadableStream<Uint8Array>) => Promise<ReadableStream<Uint8Array>>,
   explain: (error: unknown) => Refusal,
@@ -109,12 +111,12 @@ async function encrypterFor(recipients: Map<string, string>): Promise<Encrypter>
     try {
       encrypter.addRecipient(recipient)
     } catch {
-      throw unsound(id)
+      throw invalidRecipient(id)
     }
   return encrypter
 }
 
-function unsound(...readers: string[]): Refusal {
+function invalidRecipient(...readers: string[]): Refusal {
   return new Refusal(
     'invalid-key',
     `The age_recipient on the card of ${readers.join(' or ')} is not a valid key. Get that card again.`,

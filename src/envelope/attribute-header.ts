@@ -10,7 +10,7 @@ export function readAttributeHeader(header: string): [name: string, value: strin
     .map((pair) => {
       // Accept only ASCII, because runtimes decode other header bytes differently.
       const equals = /^[\t -~]*$/.test(pair) ? pair.indexOf('=') : -1
-      if (equals < 0) throw misspelt()
+      if (equals < 0) throw malformedHeader()
       return [decoded(pair.slice(0, equals)), decoded(pair.slice(equals + 1))]
     })
 }
@@ -23,11 +23,11 @@ function decoded(text: string): string {
   try {
     return decodeURIComponent(text.trim())
   } catch {
-    throw misspelt()
+    throw malformedHeader()
   }
 }
 
-function misspelt(): Refusal {
+function malformedHeader(): Refusal {
   return invalidField(
     'Stampgate-Attribute',
     'must be NAME=VALUE. Percent-encode a comma (%2C), a percent sign (%25), and anything beyond ASCII.',

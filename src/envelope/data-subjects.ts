@@ -94,7 +94,7 @@ export function tooManySubjects(subjects: string[]): Refusal | undefined {
  * Other unknown organisations are allowed, since this gateway may only lack their cards.
  */
 export function unerasable(subjects: string[], publisher: string, trust: Trust): Refusal | undefined {
-  const isSlip = (subject: string): boolean => {
+  const looksMistyped = (subject: string): boolean => {
     const organisation = subject.slice(0, subject.indexOf(':'))
     if (organisation === subjectOrganisationOf(publisher)) return false
     const known = trust.cards.map(({ id }) => subjectOrganisationOf(id))
@@ -102,7 +102,7 @@ export function unerasable(subjects: string[], publisher: string, trust: Trust):
       return false
     return URI.test(subject) || known.some((name) => distance(name, organisation) === 1)
   }
-  if (!subjects.some(isSlip)) return undefined
+  if (!subjects.some(looksMistyped)) return undefined
   return invalidField(
     DATA_SUBJECT,
     `has an id of an unknown organisation, so nobody could erase that person. If the id itself contains a colon, begin it with "${subjectOrganisationOf(publisher)}:". Otherwise correct the organisation, or ask the operator to add its card.`,

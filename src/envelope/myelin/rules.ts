@@ -31,17 +31,13 @@ export function breachOf({ classification, max_hop }: MyelinSovereignty, stamps:
     return new Refusal(
       'classification-local',
       'A local envelope never leaves its hub. Classify it federated or public to send it.',
-      {
-        path: 'sovereignty.classification',
-      },
+      { path: 'sovereignty.classification' },
     )
   if (stamps - 1 <= max_hop) return undefined
   return new Refusal(
     'max-hop-exceeded',
     `max_hop is ${max_hop}, and this path needs ${stamps - 1}. Allow one for each gateway.`,
-    {
-      path: 'sovereignty.max_hop',
-    },
+    { path: 'sovereignty.max_hop' },
   )
 }
 
@@ -80,9 +76,7 @@ export function* arrivalFaults(
     yield new Refusal(
       'wrong-sender',
       `source names ${principal}, which is not the myelin_principal on the card of ${origin}. Correct one of them.`,
-      {
-        stamp: 0,
-      },
+      { stamp: 0 },
     )
   const breach = receiver.forwards && breachOf(header.sovereignty, stamps.length + 1)
   if (breach) yield breach

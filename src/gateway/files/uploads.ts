@@ -85,15 +85,13 @@ export class Uploads {
     const upload: Upload = {
       id: known?.id ?? `${this.context.store.id}-${crypto.randomUUID()}`,
       nonce: known?.nonce ?? crypto.randomUUID(),
-      ...{
-        peer: peer.id,
-        topic,
-        digest,
-        messageId,
-        size: manifest.size,
-        expiresAt: policy.expires_at,
-        activeAt: tx.clockTime,
-      },
+      peer: peer.id,
+      topic,
+      digest,
+      messageId,
+      size: manifest.size,
+      expiresAt: policy.expires_at,
+      activeAt: tx.clockTime,
     }
     // An upload that cannot go on must come to count as stalled, or several could block each other for good.
     if (known && free < SPARE_BYTES) return diskFull()
