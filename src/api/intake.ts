@@ -81,7 +81,7 @@ export class Intake {
     if (this.#reservations.size >= MAX_REQUESTS && this.#usage(peer).requests >= MAX_REQUESTS)
       throw new Refusal(
         'too-many-calls',
-        `${peer} has ${MAX_REQUESTS} calls in hand. Wait for their answers, or send batches.`,
+        `${peer} has ${MAX_REQUESTS} requests in progress. Wait for their answers, or send batches.`,
         { retryAfter: 1 },
       )
     const reservation: Reservation = { peer, bytes: 0, since: this.clock.elapsed() }

@@ -22,7 +22,7 @@ const MEANINGS = new Map([
   ['peer-store-full', 'It holds as much of our content as it allows. Ask its operator to raise peer_bytes.'],
   ['store-unavailable', 'It cannot write to its store. Tell its operator.'],
   ['too-many-refusals', 'It has refused too many of our envelopes. See what is parked.'],
-  ['too-many-calls', 'It has too many of our calls in hand.'],
+  ['too-many-calls', 'It has too many of our requests in progress.'],
   ['too-many-sockets', 'It has too many of our sockets open.'],
   ['too-many-uploads', 'It is taking too many of our files at once.'],
   ['files-unavailable', 'It cannot use its bucket of files. Tell its operator.'],

@@ -33,7 +33,7 @@ test.each([
   const gateway = await single({ peers: Object.assign({}, ...stalling.map((id) => hub(id, 'DE'))) })
   const body = Buffer.alloc(sent, ' ')
   await Promise.all(stalling.flatMap((peer) => range(9).map(() => stall(gateway, peer, body))))
-  // Nothing outside shows that the gateway has taken the uploads in hand.
+  // Nothing outside shows that the gateway has begun to read the uploads.
   await sleep(300)
 
   const batch = range(4).map(() => unsigned(Buffer.alloc(500_000)))

@@ -59,7 +59,7 @@ export async function fetchPayload(gateway, who, digest, headers = {}) {
 export function storedParts({ folder, runtime }) {
   const dir = runtime === 'workerd' ? join(folder.dataDir, 'r2/FILES/blobs') : folder.filesDir
   const names = existsSync(dir) ? readdirSync(dir, { recursive: true }).sort() : []
-  const isPart = (stats) => stats?.isFile() && stats.size > crypto.randomUUID().length
+  const isPart = (stats) => stats?.isFile() && stats.size > `marker-${crypto.randomUUID()}`.length
   return names.map((name) => join(dir, name)).filter((file) => isPart(statSync(file, { throwIfNoEntry: false })))
 }
 

@@ -82,7 +82,7 @@ export class Admission {
 
   get busy(): Refusal | undefined {
     if (this.#bytesInProgress <= this.options.memoryBudget()) return undefined
-    return new Refusal('busy', 'The gateway has too much in hand. Try again in a moment.', { retryAfter: 1 })
+    return new Refusal('busy', 'The gateway is busy with other requests. Try again in a moment.', { retryAfter: 1 })
   }
 
   async admit(bearer: Bearer, submissions: Submission[], forStore?: string): Promise<BatchAnswer> {
