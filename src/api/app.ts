@@ -91,7 +91,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono {
     problem(
       new Refusal(
         'not-found',
-        'There is no such call. Use POST /v1/publish/TOPIC, POST /v1/envelopes, POST /v1/queues/NAME/pull or /v1/call/TOPIC.',
+        'There is no such endpoint. Use POST /v1/publish/TOPIC, POST /v1/envelopes, POST /v1/queues/NAME/pull or /v1/call/TOPIC.',
       ),
     ),
   )

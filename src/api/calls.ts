@@ -51,7 +51,7 @@ export function callRoutes(
   async function hubOf(c: Context): Promise<Caller> {
     const sender = await authenticate(c, true)
     if (!sender.peer.gateway) return sender
-    throw new Refusal('forbidden', 'A gateway passes calls on in batches. Call as one of its hubs.')
+    throw new Refusal('forbidden', 'Only a hub can make a call here. A gateway forwards calls with POST /v1/envelopes.')
   }
 
   /** Admits the request, and then waits for its reply. The body's memory reservation is released before that wait. */

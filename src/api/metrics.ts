@@ -23,7 +23,7 @@ const BY_PEER: [name: string, help: string, read: (peer: PeerStatus) => number |
   ],
   [
     'acknowledged_late_total',
-    'Of those, the ones that it had in time and acknowledged afterwards.',
+    'Expired envelopes that the peer had received in time, and acknowledged after their expiry.',
     (peer) => peer.acknowledged_late,
   ],
   ['discarded_total', 'Envelopes that an operator discarded.', (peer) => peer.discarded],

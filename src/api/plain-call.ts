@@ -41,7 +41,7 @@ export function requestOf(
   if (!streams && wantsEndlessReply(method, headers.get('accept')))
     throw new Refusal(
       'streaming-unsupported',
-      'A reply over HTTP/1.0 comes whole, so an event stream cannot. Use HTTP/1.1, also in a proxy.',
+      'An event stream cannot be sent over HTTP/1.0. Use HTTP/1.1, also in a proxy.',
     )
   // Neither runtime passes on the body of a GET or HEAD request.
   if (Number(headers.get('content-length')) > 0) refuseBody(method)

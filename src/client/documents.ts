@@ -13,7 +13,7 @@ export const DOCUMENTS_PATH = '/v1/documents'
 const CLIENT_TIMEOUT_MS = 3000
 
 export function fileTooLarge(): Refusal {
-  return new Refusal('document-too-large', `It is over ${MAX_SWAP_BYTES} bytes, which no signed document is.`)
+  return new Refusal('document-too-large', `It is over ${MAX_SWAP_BYTES} bytes, so it cannot be a signed document.`)
 }
 
 export async function fetchDocument(

@@ -96,7 +96,7 @@ export class Sealer {
   /** Throws unless a reply can be sealed for us, since otherwise a request would run and its answer be lost. */
   async expectReply({ sovereignty }: Envelope): Promise<void> {
     if (this.ageKeys().length === 0)
-      throw new Refusal('no-age-key', 'The reply to a sealed call is sealed for its asker. Give your own age key.')
+      throw new Refusal('no-age-key', 'The reply to a sealed call is sealed for the caller. Give your own age key.')
     await this.#recipients([this.#origin()], sovereignty?.residency ?? 'any')
   }
 

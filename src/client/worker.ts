@@ -86,7 +86,12 @@ export class QueueWorker {
     await this.#until(() => isAnswered() || this.#closing.signal.aborted, LAST_ANSWERS_MS.drain)
     if (this.#closing.signal.aborted) await this.#until(isAnswered, LAST_ANSWERS_MS.close)
     else if (!isAnswered())
-      this.#fail(new Refusal('unreachable', 'The gateway did not take the last answers. That work will be done again.'))
+      this.#fail(
+        new Refusal(
+          'unreachable',
+          'The last acknowledgements did not reach the gateway. It will deliver those envelopes again.',
+        ),
+      )
     this.#leases.close()
     signal?.removeEventListener('abort', stop)
     if (this.#failure) throw this.#failure.error

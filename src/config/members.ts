@@ -40,6 +40,6 @@ export function rootChanged({ id, root }: Member, isOurs: boolean): Refusal {
     'root-changed',
     isOurs
       ? `The directory gives ${id} the root ${rootId(root)}, which is not ours, so another party could pose as this gateway. Tell the directory's signer.`
-      : `The directory gives ${id} the root ${rootId(root)}, which its known root has not signed, so that is not believed. If it is right, get its card file and compare the fingerprint.`,
+      : `The directory gives ${id} the root ${rootId(root)}, but its known root has not signed that change, so the gateway ignores it. If it is right, get its card file and compare the fingerprint.`,
   )
 }

@@ -112,7 +112,7 @@ export function isForeign({ id, peers, trust }: Setup, identity: string): boolea
 export function registryFor(setup: Setup, at: number): { version: 2; identities: object[]; trusted_hubs: string[] } {
   const { trust } = setup
   if (!setup.id.startsWith('did:mf:'))
-    throw new Refusal('wrong-format', 'This gateway has no did:mf: identity, which carrying Myelin needs.')
+    throw new Refusal('wrong-format', 'This gateway has no did:mf: identity, and needs one to carry Myelin envelopes.')
   const own = new Set(ownBundle(setup).map(({ id }) => id))
   const signers = trust.cards.flatMap(({ id, vouches_for }) => {
     const key = signingKey(trust.keys(id), at)

@@ -79,7 +79,10 @@ export async function probeGreeting(context: CallContext, url: string): Promise<
   const apart = clocksApart(context, answered)
   if (apart) throw apart
   if (response.status === 404)
-    throw new Refusal('not-found', `No gateway answers at ${redacted(url)}. Give its URL without /v1 or any call.`)
+    throw new Refusal(
+      'not-found',
+      `No gateway answers at ${redacted(url)}. Give its base URL, without /v1 or an endpoint.`,
+    )
   if (!Array.isArray(answer.results)) throw failureOf(response, answer)
 
   const greeting = statementIn(answer, context.peer)

@@ -47,7 +47,8 @@ export async function openDatabase(folder: Folder, config: Config, log: Log): Pr
   const database = connect(folder, config, log)
   const cluster = new PostgresClusterStore(database, () =>
     log('warn', 'listen-unavailable', {
-      reason: 'LISTEN hears nothing, as behind a pooler in transaction mode. This replica polls. Pool by session.',
+      reason:
+        'LISTEN gets no notifications, so this replica polls. If a connection pooler is in between, set it to session mode.',
     }),
   )
   const close = (): Promise<void> => {

@@ -55,9 +55,7 @@ export function withSignature({ body, ...head }: UnsignedDocument, output: Uint8
         ? Buffer.from(text, 'hex').toString('base64')
         : text
   if (!SIGNATURE.test(signature))
-    throw cannotSign(
-      'What was given is no Ed25519 signature. It must be 64 bytes: raw, or UTF-8 text in hex or base64.',
-    )
+    throw cannotSign('This is not an Ed25519 signature. It must be 64 bytes: raw, or UTF-8 text in hex or base64.')
   const document = { ...head, signature, body }
   try {
     checkDocument(document, head.root)

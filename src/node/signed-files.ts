@@ -21,7 +21,7 @@ export function readDocumentFile(file: string): SignedDocument {
     if (isObject(value) && 'signature' in value) return readDocument(value)
     throw new Refusal(
       'document-invalid',
-      'It is no signed document. A directory is what `stampgate federation sign` writes.',
+      'It is not a signed document. A directory is what `stampgate federation sign` writes.',
     )
   })
 }

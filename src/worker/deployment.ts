@@ -70,7 +70,9 @@ export function consoleLog(clock: Clock): Log {
 }
 
 export function outdated(): Refusal {
-  return new Refusal('outdated', 'An object is still taking up the new deployment. Try again.', { retryAfter: 1 })
+  return new Refusal('outdated', 'A Durable Object is still switching to the new deployment. Try again.', {
+    retryAfter: 1,
+  })
 }
 
 export class Deployment {

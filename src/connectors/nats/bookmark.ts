@@ -48,7 +48,8 @@ export function resume(
     if (saved.stream.startsWith(`${config.name} `)) bookmark = { stream, read: 0, setAside: [] }
     losses.push({
       count: saved.setAside.reduce((sum, [, , count]) => sum + count, 0),
-      reason: 'The stream was replaced. Only what was set aside is counted: what else the old one held is not known.',
+      reason:
+        'The stream was replaced. The count covers only messages that the gateway had set aside, and the old stream may have held more.',
     })
   }
   const { neverSeen, loss } = removedUnread(Math.max(removed - bookmark.read, 0), bookmark, isShared)
@@ -64,7 +65,12 @@ export function removedUnread(
   if (removed === undefined)
     return {
       neverSeen: 0,
-      loss: [{ reason: 'The stream has too many gaps to list, so how many it removed unread is not known.' }],
+      loss: [
+        {
+          reason:
+            'The stream has too many gaps to list, so the gateway cannot count the unread messages that it removed.',
+        },
+      ],
     }
   const count = removed - neverSeen
   const doubt = isShared ? ' It takes other subjects too, so how many were for this gateway is not known.' : ''

@@ -48,7 +48,7 @@ export class Bus implements Link, BusHandle {
     if (!config.stream)
       context.log('warn', 'at-most-once', {
         peer,
-        reason: 'Core NATS keeps nothing while either side is away. Set nats.stream for JetStream.',
+        reason: 'Core NATS stores no messages while either side is disconnected. Set nats.stream for JetStream.',
       })
     this.#listener = new CoreListener({
       subjects,

@@ -48,7 +48,7 @@ function knownReason(error: Error): string | undefined {
       : `JetStream answered with error ${Number(error.code)}. \`nats errors lookup ${Number(error.code)}\` explains it.`
   if (error.message === "server does not support 'tls'")
     return 'The broker does not offer TLS, so nothing was sent. Give it a certificate.'
-  if (error.message.startsWith('nkeys:')) return 'The key in the login file is not sound. Get the file again.'
+  if (error.message.startsWith('nkeys:')) return 'The key in the login file is not valid. Get the file again.'
   const { code } = error as NodeJS.ErrnoException
   if (typeof code === 'string' && /^[A-Z][A-Z\d_]{3,60}$/.test(code))
     return /CERT|TLS|SSL|SIGNATURE/.test(code)

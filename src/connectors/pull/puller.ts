@@ -84,7 +84,7 @@ export class Puller implements Link {
     const signer = attempt(() => setup().signer(now))
     for (const feed of this.#feeds) {
       if (!feed.keyId || signer instanceof Refusal || feed.keyId === signer.keyId) continue
-      feed.socket.drop(lost('Our key has changed, so the socket is made again.'))
+      feed.socket.drop(lost('Our key has changed, so the link reconnects.'))
     }
     void this.greet(this.#stopping.signal)
     this.#askForSearches().catch(() => undefined)
@@ -233,8 +233,7 @@ export class Puller implements Link {
       try {
         const setup = this.context.setup()
         // The sender may not have seen that refusal yet. A later envelope could then overtake the refused one.
-        if ((feed.refusedUnder ?? setup) !== setup)
-          throw lost('Our settings have changed, so the socket is made again.')
+        if ((feed.refusedUnder ?? setup) !== setup) throw lost('Our settings have changed, so the link reconnects.')
         const { results, receipts } = await this.context
           .ownApi()
           .admit(batch.map(({ body }, index) => ({ index, body, encoding: 'json' })))

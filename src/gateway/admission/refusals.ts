@@ -49,7 +49,7 @@ export class RefusalLog {
     if (allowance.left < 1 && news.length === decided.length && !news.some(({ outcome }) => outcome.endsCall))
       throw new Refusal(
         'too-many-refusals',
-        'Too many of your envelopes have been refused. Mend them, and slow down.',
+        'Too many of your envelopes have been refused. Fix the cause, and slow down.',
         {
           retryAfter: 1,
         },

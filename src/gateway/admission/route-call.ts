@@ -122,7 +122,7 @@ function unfit(
   if (tx.withDigest(digest).some(isRequest))
     return new Refusal(
       'id-conflict',
-      'This request has come from another origin already, and runs once. Make a new one.',
+      'Another origin has already sent this request, and a request runs only once. Make a new one.',
     )
   // This catches a repeat from a sender that names no store, such as a hub.
   if (policy.expires_at - ttlSeconds * 1000 < (tx.shard.restoredAt ?? 0)) return mayHaveRun()
@@ -132,9 +132,13 @@ function unfit(
       `Routes for calls take ${topic} from ${peer.id} to ${routed.length} peers, and a call goes to one. Ask the gateway's operator to narrow them.`,
     )
   if (openCallsOf(tx, peer.id).filter(([, until]) => until > tx.now).length < most) return undefined
-  return new Refusal('too-many-calls', `${peer.id} has its ${most} calls in flight. Wait for their replies.`, {
-    retryAfter: 1,
-  })
+  return new Refusal(
+    'too-many-calls',
+    `${peer.id} has reached its limit of ${most} calls in progress. Wait for their replies.`,
+    {
+      retryAfter: 1,
+    },
+  )
 }
 
 /** The request that was sent to `from` and that this message replies to, if there is one. */
@@ -183,7 +187,7 @@ function unexpected(request?: RequestRecord): Refusal {
     return new Refusal('cancelled', 'The caller has hung up. Send no more.')
   return new Refusal(
     'unexpected-reply',
-    'No request that you were handed is waiting for this reply. Reply once, on its topic.',
+    'None of the requests that you received is waiting for this reply. Reply only once, on the topic of the request.',
   )
 }
 

@@ -96,7 +96,7 @@ async function repeat(
   const conflict =
     (await conflictOfContent(tx, inspected, earlier, items)) ??
     (isReaddressed(context, message, served) &&
-      'This offer has gone to another addressee. Give the offer to each its own id.')
+      'An offer with this id has gone to another addressee. Use a new id for each addressee.')
   const path = FORMATS[message.format].idPath
   if (conflict) return { status: 'refused', refusal: new Refusal('id-conflict', conflict, { path }) }
 

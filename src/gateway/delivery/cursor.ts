@@ -30,6 +30,6 @@ export async function positionsOf(store: Feeds, peer: string, tail: number, curs
 export function unknownCursor(): Refusal {
   return new Refusal(
     'unknown-cursor',
-    'The cursor names no entry of this feed: it is from another store, or from after the backup that was restored. Read again with after=start.',
+    'This gateway does not know the cursor. It comes from another store, or is newer than the backup that was restored. Read again with after=start.',
   )
 }

@@ -110,7 +110,8 @@ export async function eraseFor(
   const theirs = held.filter((record) => cameThrough(record, [by, ...through]))
   for (const record of theirs) await erase(tx, record, requester)
   if (theirs[0]) return theirs[0]
-  if (held.some(({ erasure }) => !erasure)) return new Refusal('not-a-holder', 'It did not come by way of you.')
+  if (held.some(({ erasure }) => !erasure))
+    return new Refusal('not-a-holder', 'The envelope did not reach this gateway through you.')
 
   // If the envelope arrived by another path, the confirmation to this requester must also cover the peers that it was
   // sent to from here.

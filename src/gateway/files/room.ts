@@ -62,7 +62,11 @@ function exceededLimit(state: State, { peer, bytes, isNew, used, free }: Need, w
       later,
     )
   if (isNew && ownOf(filesOf(state).uploads).length - ownOf(without).length >= most)
-    return new Refusal('too-many-uploads', `${peer} has its ${most} uploads under way. Finish one first.`, later)
+    return new Refusal(
+      'too-many-uploads',
+      `${peer} has reached its limit of ${most} uploads in progress. Finish one first.`,
+      later,
+    )
   if (free - beyond(without) < SPARE_BYTES) return diskFull()
   if (used + filesOf(state).bytes + beyond(without) < store_bytes) return undefined
   return new Refusal(

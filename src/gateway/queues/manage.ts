@@ -40,7 +40,10 @@ export async function define(tx: Transaction, hub: string, name: string, wanted:
   const { queues = [] } = tx.peer(hub)
   const most = tx.setup.limits(tx.setup.peer(hub)).queues
   if (queues.filter((queue) => queue.name !== undefined).length >= most)
-    throw new Refusal('too-many-queues', `${hub} has its ${most} queues. Free one with DELETE /v1/queues/NAME.`)
+    throw new Refusal(
+      'too-many-queues',
+      `${hub} has reached its limit of ${most} queues. Free one with DELETE /v1/queues/NAME.`,
+    )
   const { topics = ['>'], maxAttempts = PULL.max_attempts.usual } = wanted
   const id = crypto.randomUUID().replaceAll('-', '').slice(-12)
   const counts = { filledTo: 0, tail: 0, queued: 0, parked: {}, waitingBytes: {}, leases: 0, alerts: 0, version: 0 }

@@ -240,6 +240,6 @@ async function withQueue<T>(
 }
 
 function tooManyLeases(hub: string, most: number): Refusal {
-  const advice = `${hub} has its ${most} leases. Acknowledge some, or wait for them to run out.`
+  const advice = `${hub} has reached its limit of ${most} leases. Acknowledge some, or wait for them to run out.`
   return new Refusal('too-many-leases', advice, { retryAfter: 1 })
 }

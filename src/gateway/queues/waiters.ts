@@ -62,6 +62,6 @@ export class PullWaiters {
 }
 
 function tooManyPulls(hub: string, most: number): Refusal {
-  const advice = `${hub} has its ${most} pulls waiting. Use fewer workers, with a larger max.`
+  const advice = `${hub} has reached its limit of ${most} waiting pulls. Use fewer workers, with a larger max.`
   return new Refusal('too-many-pulls', advice, { retryAfter: 1 })
 }

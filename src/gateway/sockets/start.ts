@@ -28,12 +28,16 @@ export async function checkLimits(
   if (isNewName && (writer.peer(peer.id).names ?? 0) >= subscription_names)
     throw new Refusal(
       'too-many-names',
-      `${peer.id} has its ${subscription_names} subscription names. Free one with DELETE /v1/subscriptions/NAME.`,
+      `${peer.id} has reached its limit of ${subscription_names} subscription names. Free one with DELETE /v1/subscriptions/NAME.`,
     )
   if (sessions().filter((other) => name === undefined || other.name !== name).length >= sockets)
-    throw new Refusal('too-many-sockets', `${peer.id} has its ${sockets} sockets open. Close one first.`, {
-      retryAfter: 5,
-    })
+    throw new Refusal(
+      'too-many-sockets',
+      `${peer.id} has reached its limit of ${sockets} open sockets. Close one first.`,
+      {
+        retryAfter: 5,
+      },
+    )
 }
 
 /**

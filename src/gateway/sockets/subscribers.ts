@@ -184,7 +184,9 @@ export class Subscribers {
       else {
         this.#close(
           socket,
-          new Refusal('silent', 'Nothing was heard from this socket. Connect again and resume.', { retryAfter: 0 }),
+          new Refusal('silent', 'The client has sent nothing on this socket for too long. Connect again and resume.', {
+            retryAfter: 0,
+          }),
         )
         socket.abort()
       }

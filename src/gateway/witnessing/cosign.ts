@@ -43,10 +43,10 @@ interface Cosigning extends WitnessAnswer {
 export async function cosign(tx: Transaction, peer: string, body: string): Promise<Cosigning> {
   const { setup, now } = tx
   const request = readRequest(body)
-  if (!request) return refusal(400, 'This is no add-checkpoint request for the ledger of a gateway.')
+  if (!request) return refusal(400, "This is not an add-checkpoint request for a gateway's ledger.")
   const { old, proof } = request
   if (request.checkpoint.gateway !== peer || request.checkpoint.shard >= MAX_SHARDS)
-    return refusal(404, 'A gateway is witnessed only for its own ledger.')
+    return refusal(404, 'A gateway can submit checkpoints only of its own ledger.')
   const signer = signerOfCheckpoint(request.checkpoint, setup.trust)
   if (!signer || !isCurrent(signer.key, now))
     return refusal(
@@ -83,8 +83,7 @@ export async function cosign(tx: Transaction, peer: string, body: string): Promi
   if (latest?.text === shown.text) return { status: 200, body: `${line}\n` }
   const minute = Math.floor(now / 60_000)
   const count = held.minute === minute ? (held.count ?? 0) + 1 : 1
-  if (count > MAX_PER_MINUTE)
-    return refusal(429, 'Too many checkpoints have come in this minute. Try again in the next.')
+  if (count > MAX_PER_MINUTE) return refusal(429, 'You have sent too many checkpoints. Try again in a minute.')
   const begunAt = (held.begunAt ?? []).filter((at) => Math.abs(now - at) < NEW_TREES.perMs)
   if (!known) begunAt.push(now)
   if (!known && begunAt.length > NEW_TREES.most)
