@@ -74,7 +74,7 @@ function answer(question: Question, counted: Counted, summary: Summary, { failed
     failed > 0 && !isNo && `${plural(failed, 'check')} failed. Each failure must be explained first.`,
     ...own.map(({ message }) => message),
     isAllBeyond &&
-      `No message lies in the time that all exports cover. Ask ${behind} for an export of the whole period.`,
+      `No message falls in the time that all the exports cover. Ask ${behind} for an export of the whole period.`,
   ].filter((each) => each !== false)
   const needed = new Set([...own.flatMap(({ needs }) => needs ?? []), ...(isAllBeyond ? summary.behind : [])])
 
@@ -155,7 +155,7 @@ function arrived({ deliveries, unselected, hasOutsideSenders, doubts }: Summary)
       waiting > afterPeriod.envelopes
         ? senders
         : waiting > 0
-          ? ['Those that waited have arrived since. Name a later --until to count them as arrived.']
+          ? ['The waiting messages arrived after the period ended. Give a later --until to count them as arrived.']
           : [],
     main: [
       sent > 0 && `Of ${plural(sent, 'message')}: ${[missing, listed([shown, 'arrived'])].filter(Boolean).join(', ')}.`,

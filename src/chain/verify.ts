@@ -124,7 +124,7 @@ function* forgeries(chain: Chain, keys: Verdict['keys'], trust: Trust, options: 
         : at(
             index,
             'unknown-principal',
-            `is signed by ${signer}, who has no card here. Add that card to the keys folder.`,
+            `is signed by ${signer}, which has no card in the keys folder. Add its card there.`,
           )
     const unvouched = hop.stampedBy && vouchingProblem(hop, signer, trust)
     if (unvouched) yield at(index, 'untrusted-hub', unvouched)

@@ -128,7 +128,7 @@ function whyUnreadable(error: unknown): Refusal {
   if (error instanceof Refusal) return error
   return unreadable(
     /no identity matched/.test(String(error))
-      ? 'None of the age keys at hand opens the payload. Give the key that was on your card when it was sealed.'
+      ? 'None of the given age keys opens the payload. Give the key that was on your card when it was sealed.'
       : 'The payload is not a whole age file. Ask its publisher to seal it again.',
   )
 }

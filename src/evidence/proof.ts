@@ -82,7 +82,7 @@ export function checkConfirmations({ digest, hops }: Trail, confirmations: Confi
     if (each.digest !== digest || !isHolder)
       throw new Refusal(
         'confirmation-invalid',
-        `The confirmation of ${each.by} is not for this envelope as it went this way. Get the proof again.`,
+        `The confirmation of ${each.by} does not match this envelope and the path that it took. Get the proof again.`,
       )
   }
 }

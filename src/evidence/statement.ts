@@ -40,7 +40,7 @@ export function checkStatement(kind: Kind, statement: Statement, trust: Trust): 
   if (!trust.card(by))
     throw new Refusal(
       'unknown-principal',
-      `The ${kind} is signed by ${by}, who has no card here. Add that card to the keys folder.`,
+      `The ${kind} is signed by ${by}, which has no card in the keys folder. Add its card there.`,
     )
   if (!key)
     throw new Refusal(

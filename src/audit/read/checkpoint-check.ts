@@ -123,7 +123,7 @@ function readSigned(text: string, evidence: Evidence, owner?: string): Signed {
   if (!evidence.trust.card(gateway))
     throw new Refusal(
       'unknown-principal',
-      `The checkpoint is of ${gateway}, who has no card here. Add that card to the keys folder.`,
+      `The checkpoint is of ${gateway}, which has no card in the keys folder. Add its card there.`,
     )
   const { key } = signerOfCheckpoint(checkpoint, evidence.trust) ?? {}
   if (!key) throw notSigned(checkpoint, 'signature', gateway, evidence)
@@ -175,5 +175,5 @@ function notSigned(note: Checkpoint, type: 'signature' | 'cosignature', signer: 
 }
 
 function invalid(problem: string): Refusal {
-  return new Refusal('checkpoint-invalid', `The checkpoint ${problem} Ask how it came here.`)
+  return new Refusal('checkpoint-invalid', `The checkpoint ${problem} Ask the gateway's operator where it came from.`)
 }

@@ -18,7 +18,7 @@ export function misattributed({ gateway, from, stamps }: Arrival, release?: Rele
   if (!received || (received.to !== undefined && received.identity !== from))
     return {
       code: 'wrong-sender',
-      message: `The entry says that ${from} sent it, and the stamps do not. Ask the gateway why.`,
+      message: `The entry says that ${from} sent it, but the stamps do not show that. Ask the gateway why.`,
     }
   if (gateway && ((received.to ?? gateway) !== gateway || (ours?.identity ?? gateway) !== gateway || ours?.stampedBy))
     return { code: 'wrong-recipient', message: `The stamps do not show ${gateway} holding it. Ask the gateway why.` }
@@ -40,7 +40,7 @@ export function misdated({ type, at, stamps }: Arrival, release?: Release): Reas
   return (
     stamp && {
       code: 'entry-misdated',
-      message: `The entry is dated ${isoTime(at)}, and the stamp of ${stamp.identity} in it ${isoTime(stamp.at)}. Ask the gateway why.`,
+      message: `The entry is dated ${isoTime(at)}, but the stamp of ${stamp.identity} in it is dated ${isoTime(stamp.at)}. Ask the gateway why.`,
     }
   )
 }
@@ -106,7 +106,7 @@ export function againstTerms(
 function locationMismatch(terms: Terms, peer: string, stated: Place | undefined, stamp: number): Reason | undefined {
   const agreed = locationIn(terms, peer)
   if (stated === agreed) return undefined
-  const message = `The stamp places ${peer} in ${stated}, and the terms of that day in ${agreed}.`
+  const message = `The stamp places ${peer} in ${stated}, but the settings of that day place it in ${agreed}.`
   return { code: 'location-mismatch', message, stamp }
 }
 

@@ -132,7 +132,7 @@ function checkReceipt({ receipt }: EntryOf<'receipt'>, { evidence, recorded }: E
   if (recorded.gateway && (from !== recorded.gateway || issuer === from))
     throw new Refusal(
       'receipt-invalid',
-      `The receipt is by ${issuer} for ${from}, and not by a partner for this gateway. Ask how it came here.`,
+      `The receipt is by ${issuer} for ${from}, and not by a partner for this gateway. Ask the gateway's operator where it came from.`,
     )
   evidence.gateways.add(issuer)
 

@@ -83,7 +83,7 @@ function checkRequest(entry: EntryOf<'erasure-asked'>, context: EntryContext): S
   if (request.digest === digest && request.by === by && (!gateway || request.to === gateway)) return signing
   throw new Refusal(
     'erasure-invalid',
-    `The signed request does not match its entry, which says that ${by} asked this gateway to erase this envelope. Ask how it came here.`,
+    `The signed request does not match its entry, which says that ${by} asked this gateway to erase this envelope. Ask the gateway's operator where it came from.`,
   )
 }
 

@@ -112,7 +112,7 @@ export class ExportCheck {
     // An altered name or key id must not pass for a missing card. If the opening was altered, its hash shows that later.
     const isSuspect = head.opening === this.#openingHash || !this.trust.card(head.by)
     if (this.opening && head.by !== this.opening.gateway && isSuspect)
-      throw broken(`The head is by ${head.by}, and the export by ${this.opening.gateway}.`)
+      throw broken(`The head is signed by ${head.by}, but the export is from ${this.opening.gateway}.`)
     const isSignedBy = ({ id }: Key): boolean =>
       !(attempt(() => checkStatement('head', { ...head, key_id: id }, this.trust)) instanceof Refusal)
     const signer = this.trust.key(head.by, head.key_id) ? undefined : this.trust.keys(head.by).find(isSignedBy)

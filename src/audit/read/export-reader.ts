@@ -94,7 +94,7 @@ export class ExportReader {
     if ((entry.type !== 'admitted' && entry.type !== 'restamped') || entry.terms === this.#check.inForce?.hash)
       return undefined
     this.#check.inForce = { hash: entry.terms }
-    const message = 'The terms that this was decided under are not in the export. Ask for a new export.'
+    const message = 'The export lacks the settings (terms) under which this was decided. Ask for a new export.'
     return this.#check.isIntact ? { code: 'terms-missing', message } : undefined
   }
 }

@@ -88,7 +88,7 @@ export function* receiptsAdmitted(history: History, context: Context): Generator
     )
     const [admission] = admissions
     if (admission && status === 'accepted' && !admissions.some(({ at }) => at === issuedAt)) {
-      const message = `The entry is dated ${isoTime(admission.at)}, and the receipt that ${issuer} gave for it ${isoTime(issuedAt)}. Ask it why.`
+      const message = `The entry is dated ${isoTime(admission.at)}, but the receipt that ${issuer} gave for it is dated ${isoTime(issuedAt)}. Ask it why.`
       // An envelope that the gateway lost is sent again, and accepted a second time.
       if (ledgers.covers(issuer, issuedAt, issuedAt, admission.header.topic) || !ledgers.restores.areSuspected(issuer))
         yield { ...failArrival(admission, { code: 'entry-misdated', message }), lackedBy: issuer }
@@ -174,7 +174,7 @@ export function* discardsTraced(history: History, { ledgers }: Context): Generat
     if (leg.mayHaveArrived)
       yield doubt(
         'discard-untraced',
-        `The operator of ${leg.gateway} discarded messages for ${leg.to} that are older than its export. They are lost unless they had arrived once before. Ask for the export before.`,
+        `The operator of ${leg.gateway} discarded messages for ${leg.to} that are older than its export. They are lost unless they had already arrived. Ask for the previous export.`,
         ['arrived'],
       )
   }
@@ -186,7 +186,7 @@ export function* digestUnambiguous({ isAmbiguous, legs }: History): Generator<Do
   for (const leg of legs.filter(isLost)) leg.mayHaveArrived = true
   yield doubt(
     'digest-shared',
-    `Different senders sent identical messages, and some records do not say which they mean. Ask the operators to trace each.`,
+    `Different senders sent identical messages, and some records do not say whose message they refer to. Ask the operators to trace each message.`,
     ['arrived', 'erased'],
   )
 }

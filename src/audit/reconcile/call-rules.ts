@@ -84,7 +84,10 @@ function* releasedOnce(entries: CallEntry[]): Generator<[CallEntry, Reason]> {
       const how = to === first ? `to ${to} twice` : `to ${first} and also to ${to}`
       yield [
         entry,
-        fault('request-repeated', `${entry.gateway} released this request ${how}, and a call goes once, to one peer.`),
+        fault(
+          'request-repeated',
+          `${entry.gateway} released this request ${how}, but a request may be released only once, to one peer.`,
+        ),
       ]
       break
     }

@@ -48,7 +48,7 @@ function* reportTies(gateway: string, shards: Shard[]): Generator<Finding> {
         }
       : {
           code: 'exports-tied',
-          message: `${lead} are one history: a consistency proof ties them across the time between.`,
+          message: `${lead} belong to one history. A consistency proof connects them across the time between them.`,
         }
     yield { kind: 'reconciliation', file: same[0]?.after.first.file, authentic: true, notice }
   }
@@ -57,8 +57,9 @@ function* reportTies(gateway: string, shards: Shard[]): Generator<Finding> {
 function howToTie({ last }: Run, { first }: Run): string {
   const [ended, opened] = [last.check.trees.at(-1), first.check.trees[0]]
   if (ended && opened && !isSameTree(ended, opened))
-    return 'They are of two trees, which no proof can tie. Ask for an export of the time between.'
-  if (!ended) return 'The first has version 1. Ask for both periods to be exported again.'
+    return 'They belong to different Merkle trees, so no proof can connect them. Ask for an export of the time between them.'
+  if (!ended)
+    return 'The first export has format version 1, which has no proofs. Ask for both periods to be exported again.'
   return `Ask for the later one again, made with: stampgate ledger export --tie ${last.file}`
 }
 
@@ -79,8 +80,8 @@ function* reportDivergences(
     if (!foundNewTree(divergence) && !hasCosignedSince) yield witnessRefused(gateway, peer)
     if (!addIfNew(reported, key)) continue
     const rest = ledgers.isGiven(peer)
-      ? `That is its word, and the exports of ${peer} do not contradict the checkpoints that it kept.`
-      : `That is its word. The export of ${peer} would settle it.`
+      ? `Only its own record says so, but the exports of ${peer} do not contradict the checkpoints that it kept.`
+      : `Only its own record says so. Ask for the export of ${peer} to check it.`
     const message = `On ${timeInWords(at)} ${gateway} recorded that the ledger of ${peer} ${DIVERGENCE_WORDS[finding]}. ${rest}`
     yield {
       kind: 'reconciliation',

@@ -61,7 +61,7 @@ export function* shortfallsOf(ledgers: Ledger[], period: Period): Generator<Doub
     if (revoked)
       yield shortfall(
         'head-unvouched',
-        `An export of ${gateway} is signed with key ${revoked.id}, which has been withdrawn since, and nothing else vouches for its end. Ask for an export under its current key.`,
+        `An export of ${gateway} is signed with key ${revoked.id}, which has been withdrawn since, and nothing else confirms that it is complete. Ask for an export under its current key.`,
       )
     if (revoked && covered.length === 0) continue
     const exportedAt = Math.max(...runs.map(({ last }) => Date.parse(last.head.at)))

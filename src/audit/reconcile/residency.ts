@@ -134,7 +134,7 @@ export function* holdersInside(history: History, { evidence, ledgers }: Context)
     else if (latest > at || abroadAt(keys, at - SKEW_MS, residency))
       yield shortfall(
         'place-unproven',
-        `${gateway} has had messages that must stay in ${placeName(residency)} at times when it may have been in ${placeName(place)}. Only its own dates and an older key say otherwise. Ask it when it moved.`,
+        `${gateway} has had messages that must stay in ${placeName(residency)} at times when it may have been in ${placeName(place)}. The only evidence against that is its own dates and an older key. Ask it when it moved.`,
         ['stayed'],
       )
   }

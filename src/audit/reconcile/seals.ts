@@ -23,7 +23,7 @@ export function* sealsAgreed(history: History): Generator<Remark> {
       })
   else {
     const other = history.arrivals.find(({ type, sealed }) => !sealed && type !== 'saved')
-    const message = `${marked[0].gateway} records it as sealed, and ${other?.gateway} does not, so it counts as plaintext. The saved envelope would settle it.`
+    const message = `${marked[0].gateway} records it as sealed, and ${other?.gateway} does not, so it counts as plaintext. Add the saved envelope to show which is true.`
     yield { position: marked[0], about: subjectOf(marked[0]), notice: { code: 'seal-disputed', message } }
   }
 }

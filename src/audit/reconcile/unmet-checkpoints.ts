@@ -91,7 +91,7 @@ function ofOtherTree(observed: ObservedCheckpoint, run: Run, isHeld: boolean): J
   if (!isInPeriod && !mayBeInPeriod) return undefined
   return shortfall(
     'checkpoint-unchecked',
-    `${gateway} has signed for records from number ${first} that its exports do not have, as after a restore from a backup. Ask for a new export of all its records.`,
+    `${gateway} has signed records from number ${first} on that are not in its exports. That happens after a restore from a backup. Ask for a new export of all its records.`,
   )
 }
 
@@ -121,6 +121,6 @@ function unchecked({ gateway }: ObservedCheckpoint, { first }: Run): Doubt {
 export function begunTwice(other: string, { gateway, where }: ObservedCheckpoint): Doubt {
   return shortfall(
     'checkpoint-unchecked',
-    `${gateway} has begun its records twice, as when its database is lost: compare ${other} with ${where}. Ask for a new export of all its records.`,
+    `${gateway} has started two separate ledgers, which happens when its database is lost: compare ${other} with ${where}. Ask for a new export of all its records.`,
   )
 }
