@@ -110,6 +110,7 @@ const STATUSES = {
   'clock-ahead': 503,
   'clock-behind': 503,
   'clock-unconfirmed': 503,
+  'erasure-not-journaled': 503,
   'files-unavailable': 503,
   internal: 503,
   'login-unavailable': 503,
@@ -165,6 +166,8 @@ type EvidenceCode =
 type DocumentCode =
   | 'cards-unsigned'
   | 'directory-expired'
+  | 'directory-expiring'
+  | 'directory-not-fetched'
   | 'document-forked'
   | 'document-invalid'
   | 'document-too-large'

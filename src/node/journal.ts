@@ -17,10 +17,17 @@ import { isCutShort, keyOf, MAX_LINE_BYTES, readLine, writeLine } from './journa
 /** Compaction rewrites the file only if it can drop more than this share of the lines. */
 const WORTH_COMPACTING = 1 / 4
 
+/** While the file cannot be written, this many characters wait in memory. Any further lines are only in the log. */
+const MAX_UNWRITTEN = 8 * 1_048_576
+
 export class JournalFile implements Journal {
   readonly #heads: HeadFile
   /** The truncated lines that have been logged already. Each shard reads all lines, and one warning is enough. */
   readonly #cut = new Set<number>()
+  /** The lines that could not be appended yet, and why. */
+  #unwritten = ''
+  #failure?: string
+  #hasDropped = false
 
   constructor(
     private readonly file: string,
@@ -30,15 +37,39 @@ export class JournalFile implements Journal {
   }
 
   /**
-   * A full disk or a read-only folder must not block an erasure. If the append fails, the lines go to the log instead.
+   * A full disk or a read-only folder must not block an erasure. If the append fails, the lines wait for `flush`.
+   * They also go to the log, because the process may end first.
    */
   add(lines: JournalLine[]): void {
+    const earlier = this.#unwritten
+    this.#unwritten += lines.map(writeLine).join('')
+    if (this.flush()) return
+    for (const line of lines) this.log('warn', 'erasure-not-journaled', { ...line, error: this.#failure })
+    if (!earlier || this.#unwritten.length <= MAX_UNWRITTEN) return
+    this.#unwritten = earlier
+    this.#hasDropped = true
+  }
+
+  /** Appends the lines that are waiting, and returns whether none is left. It never throws. */
+  flush(): boolean {
     try {
       // The first line break ends any line that a crash has cut short.
-      appendFileSync(this.file, `\n${lines.map(writeLine).join('')}`, { flush: true })
+      if (this.#unwritten) appendFileSync(this.file, `\n${this.#unwritten}`, { flush: true })
+      this.#unwritten = ''
+      this.#failure = undefined
     } catch (error) {
-      for (const line of lines) this.log('warn', 'erasure-not-journaled', { ...line, error: reasonOf(error) })
+      this.#failure = reasonOf(error)
     }
+    return this.#unwritten === ''
+  }
+
+  get problem(): Refusal | undefined {
+    if (!this.#failure && !this.#hasDropped) return undefined
+    const remedy = this.#failure
+      ? `It cannot be written (${this.#failure}). Fix that before you stop the gateway, which keeps trying.`
+      : "Append the log's `erasure-not-journaled` lines to it, and restart the gateway."
+    const message = `${basename(this.file)} lacks some erasures, so a restore could bring erased content back. ${remedy}`
+    return new Refusal('erasure-not-journaled', message)
   }
 
   /**
@@ -83,6 +114,7 @@ export class JournalFile implements Journal {
   }
 
   close(): void {
+    this.flush()
     this.#heads.close()
   }
 

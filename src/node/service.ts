@@ -80,6 +80,7 @@ export class Service {
     const signatures = new SignatureThread()
     const alarm = new Alarm(clock, () => {
       stores.tend?.()
+      journal.flush()
       void service.parts.host.tick()
     })
     const runtime: Runtime = {
@@ -93,7 +94,8 @@ export class Service {
       bucket: stores.bucket,
       journal,
       keepDocument: (document) => void attempt(() => keepDocument(documentsDir, document)),
-      problems: () => [service.#rotation.problem ?? [], service.#refusedReload ?? []].flat(),
+      problems: () =>
+        [service.#rotation.problem, service.#refusedReload, journal.problem].flatMap((each) => each ?? []),
     }
     const openHost = async ({ byShard, cluster }: Stores): Promise<Host> => {
       const replication = cluster && {

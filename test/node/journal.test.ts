@@ -5,7 +5,7 @@ import { appendFileSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFile
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { formsOfText, foundIn } from '../support/data-folder.js'
-import { eventually, range, scratch, stampgate } from '../support/environment.js'
+import { eventually, range, scratch, sleep, stampgate } from '../support/environment.js'
 import { erase, expectHolders, putBackWhileAsking, traceOf } from '../support/erasure.js'
 import { pair, single } from '../support/gateway.js'
 import { textOf, unsigned } from '../support/parties.js'
@@ -82,10 +82,26 @@ test('where the journal cannot be written the log has its lines, which do as the
   const [logged] = eventsOf(gateway, 'erasure-not-journaled')
   rmSync(journalFile)
   await putBack()
-  expect((await run('restore', '--record')).stdout).toContain(`put its ${journalFile} back`)
+  expect((await run('restore', '--record')).stdout).toContain(`copy the newest journal to ${journalFile}`)
   writeFileSync(journalFile, `\ufeff${JSON.stringify(logged)}\r\n\r\n{"digest":"cut short`)
-  expect((await run('restore', '--record')).stderr).toMatch(/^Warning: line 3 of \S+ breaks off[^\n]*\n$/)
+  expect((await run('restore', '--record')).stderr).toMatch(/^Warning: line 3 of \S+ is incomplete[^\n]*\n$/)
   expect(traces(gateway)).toEqual([])
+})
+
+test('a journal that cannot be written is a problem that stops nothing, and gets its lines once it can be', async () => {
+  const gateway = await single()
+  const [withdrawn, folder] = [unsigned(SECRET), join(scratch(), 'later')]
+  await gateway.send('acme.hub', [withdrawn])
+  symlinkSync(join(folder, 'erased.jsonl'), gateway.folder.journalFile)
+  await erase(gateway, withdrawn)
+  await sleep(60_000)
+  expect((await gateway.admin('status')).problems).toMatchObject([{ code: 'erasure-not-journaled' }])
+  expect(await readiness(gateway)).toBe('ready')
+  mkdirSync(folder)
+  await sleep(6000)
+  expect(readFileSync(gateway.folder.journalFile, 'utf8')).toContain(withdrawn.meta.message_id)
+  expect((await gateway.admin('status')).problems).toEqual([])
+  expect(eventsOf(gateway, 'erasure-not-journaled')).toHaveLength(1)
 })
 
 test('a journal that cannot be read stops admission and delivery, and the status says why', async () => {
@@ -178,13 +194,13 @@ test('restore does not say that anything was erased again by an empty journal', 
   const { gateway, file, run } = await erasedSinceBackup()
   writeFileSync(gateway.folder.journalFile, '\n')
   await loseStore(gateway)
-  expect((await run('restore', file)).stdout).toContain('No erasures are listed.')
+  expect((await run('restore', file)).stdout).toContain('The journal lists no erasures.')
 })
 
 test('restore keeps the erasures of the store that it replaces, though the journal has lost them', async () => {
   const { gateway, file, run } = await erasedSinceBackup()
   rmSync(gateway.folder.journalFile)
-  expect((await run('restore', file, '--yes')).stdout).toContain('has been erased again: 1 envelope')
+  expect((await run('restore', file, '--yes')).stdout).toContain('has been erased again: 1 erasure')
   expect(traces(gateway)).toEqual([])
 })
 
