@@ -2075,7 +2075,7 @@ components:
         problems:
           type: array
           items: { $ref: "#/components/schemas/Fault" }
-          description: What stops admission or needs an operator.
+          description: What stops admission or needs an operator. Not every problem makes `/readyz` fail.
         store_bytes: { $ref: "#/components/schemas/Count" }
         store_limit_bytes: { $ref: "#/components/schemas/Count", description: For all shards together. }
         store_free_bytes: { $ref: "#/components/schemas/Count", description: "On the disk, where that can be known." }

@@ -82,3 +82,14 @@ export function expiryOf(document: SignedDocument, now: number): Refusal | undef
     `The directory of ${document.id} expired at ${expires_at}, so no member can be added from it. Ask its signer to run \`stampgate federation sign\`.`,
   )
 }
+
+/** Warns in a version's last week, but only after half of its time here, or one with a short life would always warn. */
+export function nearExpiryOf(document: SignedDocument, receivedAt: number, now: number): Refusal | undefined {
+  const { expires_at } = directoryIn(document)
+  const end = Date.parse(expires_at)
+  if (end - now > Math.min(7 * 86_400_000, (end - receivedAt) / 2)) return undefined
+  return new Refusal(
+    'directory-expiring',
+    `The directory of ${document.id} expires at ${expires_at}. After that, no member can be added from it. Ask its signer to run \`stampgate federation sign\`.`,
+  )
+}

@@ -4,7 +4,7 @@ import { html } from 'hono/html'
 import { groupBy, sum } from '../base/collections.js'
 import { number, plural } from '../base/text.js'
 import { secondsLeft } from '../gateway/commit/growth.js'
-import { isOutOfReach, type PeerStatus, type Status } from '../gateway/operations/status.js'
+import { isOutOfReach, isWarning, type PeerStatus, type Status } from '../gateway/operations/status.js'
 import { commandToDelete, waitingFor } from '../gateway/operations/waiting.js'
 import type { QueueStatus } from '../gateway/queues/status.js'
 import { type Context, type Found, type Html, mark, prose, size, span, type Trouble, time } from './html.js'
@@ -19,6 +19,15 @@ const FILLS_SOON_SECONDS = 86_400
 
 /** The health line names this many kinds of trouble, and counts the rest. */
 const KINDS_NAMED = 3
+
+/** What the gateway's card says for some problems. Any other problem is named by its code. */
+const PROBLEMS: Record<string, string> = {
+  'reload-refused': 'has refused its changed settings',
+  'erasure-not-journaled': 'could not write to its journal of erasures',
+  'content-damaged': 'has found a damaged file',
+  'directory-not-fetched': 'cannot fetch the directory',
+  'directory-expiring': 'has a directory that expires soon',
+}
 
 export function troublesIn(context: Context): Trouble[] {
   const { status, now } = context
@@ -76,11 +85,10 @@ function ofGateway({ problems, traffic }: Status): Found {
   const refused = traffic.slice(-2).map((slot) => slot.refused)
   return [
     ...problems.map(({ code, message }): Trouble => {
-      const state = code === 'reload-refused' ? 'has refused its changed settings' : `has a problem: ${code}`
       return {
-        tone: 'bad',
+        tone: isWarning(code) ? 'warn' : 'bad',
         subject: 'The gateway',
-        state,
+        state: PROBLEMS[code] ?? `has a problem: ${code}`,
         ofMany: 'problems affect the gateway',
         detail: prose(message),
       }

@@ -1,6 +1,6 @@
 // The shards that live in one process or one Durable Object, with the clock, the links and the timers that they share.
 
-import { reasonOf } from '../base/refusal.js'
+import { type Refusal, reasonOf } from '../base/refusal.js'
 import type { Setup } from '../config/setup.js'
 import type { Signal } from '../store/cluster.js'
 import type { Snapshot, Store } from '../store/store.js'
@@ -109,6 +109,7 @@ export class Host {
       cluster: replica ?? ALONE,
       retentionMs,
       setup: () => this.setup,
+      problems: () => this.#problems(),
     }
     const health = new Health(seen, {
       ...shared,
@@ -271,13 +272,18 @@ export class Host {
     if (this.#running) void this.replica?.meet()
   }
 
+  /** The problems of this process, which no store knows of. */
+  #problems(): Refusal[] {
+    return [this.options.runtime.problems?.() ?? [], this.#links.problem ?? []].flat()
+  }
+
   #presence(): Presence {
     const problem = this.timekeeper.doubt ?? this.replica?.ownTrouble
     for (const { subscribers } of this.shards) subscribers.noteContacts()
     const seen = this.#health.all
     if (!this.#runsLinks) for (const each of Object.values(seen)) each.links = {}
     const faults = [
-      ...(this.options.runtime.problems?.() ?? []),
+      ...this.#problems(),
       ...this.shards.flatMap(({ marker }) => marker.problem ?? []),
       ...[...this.options.stores.values()].flatMap(({ damage }) => damage ?? []),
     ]

@@ -152,6 +152,8 @@ export interface FilesState {
   marker?: string
   /** When the bucket was last searched for folders that no record names. */
   searchedAt?: number
+  /** The last few files that were found damaged, and when. */
+  damaged?: { digest: string; at: number }[]
 }
 
 /** A file whose envelope may be admitted once all its parts have arrived. */

@@ -22,7 +22,7 @@ import { pair, partner, route, single, TestGateway, unstartedPair } from '../sup
 import { gatewayParty, hub, unsigned } from '../support/parties.js'
 import { proxyTo } from '../support/proxy.js'
 import { queueAt } from '../support/queue.js'
-import { auditClean } from '../support/scenario.js'
+import { auditClean, DAY } from '../support/scenario.js'
 import { copyStore } from '../support/witnessing.js'
 
 const isWorker = inject('runtime') === 'workerd'
@@ -223,6 +223,23 @@ describe('fetching', () => {
     expect(await fetchPayload(gateway, 'acme.reader', digest)).toMatchObject({ status: 200, bytes: file.bytes })
     await operate('discard?peer=acme.reader')
     expect(await fetchPayload(gateway, 'acme.reader', digest)).toMatchObject({ code: 'gone' })
+  })
+
+  test('reports a file that is found damaged after its envelope was acknowledged', async () => {
+    const gateway = await single()
+    await gateway.socket('acme.reader', '', { acks: true })
+    const digest = await publishParts(gateway, smallFile())
+    await gateway.expectPeer('acme.reader', { delivered: 1 })
+    for (const part of storedParts(gateway)) writeFileSync(part, readFileSync(part).fill(0, 50, 60))
+    expect(await fetchPayload(gateway, 'acme.reader', digest)).toMatchObject({ code: 'content-damaged' })
+    const problems = async () => (await gateway.admin('status')).problems
+    expect(await problems()).toEqual([{ code: 'content-damaged', message: expect.stringContaining(digest) }])
+    expect((await fetch(`${gateway.url}/readyz`)).status).toBe(200)
+    if (inject('runtime') !== 'node' || inject('store') === 'postgres') return
+    await gateway.stop().then(() => gateway.resume())
+    expect(await problems()).toHaveLength(1)
+    gateway.clock.pass(3 * DAY)
+    await eventually(async () => expect(await problems()).toEqual([]), 60_000)
   })
 
   test('never hands over a damaged part', async () => {

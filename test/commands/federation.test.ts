@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { eventually, mockServer, range, scratch, sleep } from '../support/environment.js'
 import { chain, fails, federation, organisation, payloads, startAll } from '../support/federation.js'
-import { eventsOf, MINUTE } from '../support/scenario.js'
+import { DAY, eventsOf, MINUTE } from '../support/scenario.js'
 
 const addMember = (gateway, { id }) => gateway.run('peer', 'add', id, '--clearance', 'internal')
 
@@ -61,6 +61,32 @@ test('a gateway follows the URL, reports an older version there, and goes on whe
   await fails(late.folder.dir, 'directory-expired', 'join', office.file, '--yes')
   await acme.publish('all the same')
   expect(await payloads(globex.hubClient(), 1)).toEqual(['all the same'])
+})
+
+test('a failing poll, and a directory in its last week, are warnings until they are mended', async () => {
+  const acme = await organisation('acme')
+  const office = await federation([acme])
+  let isUp = true
+  const host = await mockServer((_, __, response) =>
+    response.writeHead(isUp ? 200 : 503).end(readFileSync(office.file)),
+  )
+  await acme.run('join', `${host}/directory.json`)
+  await startAll([acme])
+  const comesTo = (...codes) => eventually(async () => expect(Object.keys(await acme.problems())).toEqual(codes))
+  isUp = false
+  acme.clock.pass(5 * MINUTE)
+  await comesTo('directory-not-fetched')
+  expect(await acme.run('status')).toContain('WARNING directory-not-fetched: ')
+  expect(await acme.run('check')).toContain('note  directory-not-fetched: ')
+  isUp = true
+  acme.clock.pass(5 * MINUTE)
+  await comesTo()
+
+  acme.clock.pass(24 * DAY)
+  await comesTo('directory-expiring')
+  await office.run('federation', 'sign', '--expires', '60d')
+  acme.clock.pass(5 * MINUTE)
+  await comesTo()
 })
 
 test("a known member's root changes with the old root's signature or a confirmation, and not by the directory", async () => {

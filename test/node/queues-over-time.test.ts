@@ -7,6 +7,16 @@ import { unsigned } from '../support/parties.js'
 import { keyed, queueAt, textsIn } from '../support/queue.js'
 import { auditClean, DAY, numbered } from '../support/scenario.js'
 
+test('a hub that once subscribed, and now pulls a queue, is not down between its pulls', async () => {
+  const gateway = await single()
+  const socket = await gateway.socket('acme.reader')
+  socket.ws.close()
+  await gateway.expectPeer('acme.reader', { state: 'down' })
+  await queueAt(gateway).pull()
+  await sleep(300_000)
+  expect(await gateway.peer('acme.reader')).toMatchObject({ state: 'unknown', links: [{ state: 'idle' }] })
+})
+
 test('the delay between attempts doubles from one second', async () => {
   const gateway = await single()
   const queue = queueAt(gateway)

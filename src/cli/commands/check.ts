@@ -14,7 +14,7 @@ import type { Peer, Setup } from '../../config/setup.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import type { CallContext } from '../../gateway/links/connector.js'
 import { type LinkPlan, planLinks } from '../../gateway/links/links.js'
-import { isOutOfReach, type PeerStatus, type Status } from '../../gateway/operations/status.js'
+import { isOutOfReach, isWarning, type PeerStatus, type Status } from '../../gateway/operations/status.js'
 import { certificateOf } from '../../node/certificate.js'
 import { inFile } from '../../node/files.js'
 import type { Folder } from '../../node/folder.js'
@@ -87,7 +87,7 @@ function checkFolder(folder: Folder, setup: Setup): string[] {
       statSync(folder.secretsDir).mode & 0o077 &&
       `Others can open ${folder.secretsDir}. Run chmod 700 on it.`,
     setup.trust.liveKeys(setup.id, Date.now()).every(({ notAfter }) => notAfter < Number.POSITIVE_INFINITY) &&
-      'Every key of this gateway has an end. Run `stampgate key rotate` before the last.',
+      'Every key of this gateway has an expiry date. Run `stampgate key rotate` before the last key expires.',
     setup.config.store &&
       !setup.config.files &&
       "Payloads over 1 MiB are kept in this replica's data/files/. With several replicas, name a bucket with the setting `files`.",
@@ -189,7 +189,7 @@ async function askGateway(folder: Folder, setup: Setup): Promise<{ status?: Stat
   try {
     const status = await Admin.at(url, folder).status()
     const faults = [
-      ...status.problems.map(({ code, message }) => `FAIL  ${code}: ${message}`),
+      ...status.problems.map(({ code, message }) => `${isWarning(code) ? 'note' : 'FAIL'}  ${code}: ${message}`),
       ...status.peers.flatMap((peer) => stuckAt(peer, setup)),
       ...status.peers.flatMap(({ id, awaited_after_restore }) =>
         awaited_after_restore ? `note  ${awaitedNote(id)}` : [],

@@ -5,7 +5,14 @@ import { reasonFor, remedyFor } from '../../evidence/reasons.js'
 import type { ReplicaStatus } from '../../gateway/cluster.js'
 import { RECOVERING } from '../../gateway/commit/items.js'
 import { type Counted, causesInQueue } from '../../gateway/operations/parked.js'
-import { causesAt, isOutOfReach, linkWords, type PeerStatus, type Status } from '../../gateway/operations/status.js'
+import {
+  causesAt,
+  isOutOfReach,
+  isWarning,
+  linkWords,
+  type PeerStatus,
+  type Status,
+} from '../../gateway/operations/status.js'
 import { commandToDelete } from '../../gateway/operations/waiting.js'
 import type { QueueStatus } from '../../gateway/queues/status.js'
 import type { WitnessStatus } from '../../gateway/witnessing/status.js'
@@ -55,7 +62,7 @@ function statusLines(status: Status): string[] {
   const counts = Object.entries(decisions).map(([name, count]) => `${count} ${name}`)
   return [
     `${gateway} ${location ? `in ${location}` : 'has NO CURRENT KEY'}: ${shards > 1 ? `${shards} shards, ` : ''}${megabytes(store_bytes)} stored${left === undefined ? '' : ` (full in ${spanOf(left)} at this rate)`}, ${plural(ledger_entries, 'ledger entry', 'ledger entries')}`,
-    ...problems.map(({ code, message }) => `PROBLEM ${code}: ${message}`),
+    ...problems.map(({ code, message }) => `${isWarning(code) ? 'WARNING' : 'PROBLEM'} ${code}: ${message}`),
     ...(replicas ? replicaLines(replicas) : []),
     `Decisions: ${counts.join(', ') || 'none yet'}`,
     '',
@@ -151,7 +158,7 @@ function notesOn(peer: PeerStatus): string[] {
 }
 
 export function awaitedNote(id: string): string {
-  return `This gateway's store has been restored. Envelopes that ${id} sent or was sent are held back until it reports which of them were erased.`
+  return `This gateway's store has been restored. Envelopes from or to ${id} are held back until that partner reports which of them were erased.`
 }
 
 function parkedNote(subject: string, { code, retries, count }: Counted): string {

@@ -8,7 +8,7 @@ import { latest } from '../../base/latest.js'
 import { attempt, Refusal, type RefusalJson } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import type { Card } from '../../chain/cards.js'
-import { directoryIn, expiryOf } from '../../chain/directory.js'
+import { directoryIn, expiryOf, nearExpiryOf } from '../../chain/directory.js'
 import { headOf, type SignedDocument, type Swap } from '../../chain/document.js'
 import { type Held, Holdings, nameOf } from '../../chain/holdings.js'
 import { type FollowedSetup, followedSetup } from '../../config/followed.js'
@@ -76,7 +76,8 @@ export class Documents {
   get problems(): RefusalJson[] {
     const now = this.options.clock.now()
     const { directory } = this.#holdings
-    const expiry = directory && expiryOf(directory, now)
+    const receivedAt = (directory && this.#holdings.of(directory)?.at) ?? now
+    const expiry = directory && (expiryOf(directory, now) ?? nearExpiryOf(directory, receivedAt, now))
     return [...this.#rejections.recent(now), ...this.#followed.problems, ...(expiry ? [expiry] : [])]
   }
 

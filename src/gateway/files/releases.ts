@@ -9,15 +9,20 @@ import { reasonFor } from '../../evidence/reasons.js'
 import type { StoredFile } from '../../store/parts.js'
 import type { DecisionRecord, FeedItem } from '../../store/records.js'
 import { holdsContent, isAccepted } from '../../store/records.js'
+import type { FilesState } from '../../store/state.js'
 import { stillEntitled } from '../auth.js'
+import { filesOf, reviseFiles } from '../commit/files.js'
 import { changeItem } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { OutboxContext } from '../delivery/outbox.js'
 import { park } from '../delivery/settle.js'
+import { ifRecent } from '../witnessing/status.js'
 import type { Marker } from './marker.js'
 
 /** A download in more pieces than this is tracked only by its first pieces. */
 const MAX_RANGES = 64
+
+const DAMAGED_KEPT = 5
 
 export interface Released {
   /** The envelope as JSON, with our stamp for this peer. */
@@ -66,13 +71,20 @@ export class Releases {
     return this.context.writer.submit(record, { digests: [digest] })
   }
 
-  /** Call this when a part cannot be read. It parks the file for every peer that awaits it, unless the bucket is the wrong one. */
+  /**
+   * Call this when a part cannot be read. Unless the bucket is the wrong one, it parks the file for every peer that awaits
+   * it. It also notes the damage for the status, because a hub that has acknowledged the envelope has nothing to park.
+   */
   async damaged(digest: string, id: string): Promise<void> {
     const { writer, log } = this.context
     await this.marker.confirm(0)
     const withhold = async (tx: Transaction): Promise<void> => {
       const ids = tx.withDigest(digest).flatMap((each) => (holdsContent(each) && each.file?.id === id ? each.id : []))
-      if (ids.length > 0) log('error', 'file-damaged', { digest })
+      if (ids.length === 0) return
+      log('error', 'file-damaged', { digest })
+      const known = recentDamage(filesOf(tx), tx.now)
+      if (!known.some((each) => each.digest === digest))
+        reviseFiles(tx, { damaged: [...known, { digest, at: tx.now }].slice(-DAMAGED_KEPT) })
       for (const { peer, position } of await tx.itemsOf(ids))
         await park(tx, peer, 'withheld', [[position, 'content-damaged']])
     }
@@ -84,6 +96,18 @@ export class Releases {
     const work = await this.context.store.itemsOf([envelope], 'work')
     return work.some((each) => each.peer === peer && each.state !== 'discarded' && each.state !== 'moved')
   }
+}
+
+/** The problems to report for the files that were found damaged in the last three days. */
+export function damageIn(files: FilesState, now: number): Refusal[] {
+  const digests = recentDamage(files, now).map(({ digest }) => digest)
+  if (digests.length === 0) return []
+  const message = `The file of each of these envelopes is damaged, and cannot be downloaded: ${digests.join(', ')}. Check the disk or bucket, and have the file published again under a new id. This is shown for three days.`
+  return [new Refusal('content-damaged', message)]
+}
+
+function recentDamage({ damaged = [] }: FilesState, now: number): NonNullable<FilesState['damaged']> {
+  return damaged.flatMap((each) => ifRecent(each, now))
 }
 
 /** The peer's items for these records. The newest of those that can still be sent comes first. */

@@ -1,6 +1,6 @@
 // Fetches the federation's directory from its URL now and then. Members also hand it to each other, so a failure here
 // stops nothing.
-import { reasonOf } from '../../base/refusal.js'
+import { Refusal, reasonOf } from '../../base/refusal.js'
 import { fetchDocument } from '../../client/documents.js'
 import type { Network } from '../../client/network.js'
 import type { Setup } from '../../config/setup.js'
@@ -38,8 +38,17 @@ export class DirectoryPoll {
     return Math.floor(now / POLL_MS) === this.#period ? POLL_MS - (now % POLL_MS) : 0
   }
 
+  /** Set while the last poll has failed. */
+  get problem(): Refusal | undefined {
+    if (this.#failure === undefined) return undefined
+    const message = `The directory could not be fetched from its URL, so this gateway may miss new and removed members. It tries again every five minutes. ${this.#failure}`
+    return new Refusal('directory-not-fetched', message)
+  }
+
   run(isWanted: boolean): void {
-    this.#url = isWanted ? this.options.setup().config.federation?.url : undefined
+    const url = isWanted ? this.options.setup().config.federation?.url : undefined
+    if (url !== this.#url) this.#failure = undefined
+    this.#url = url
     if (this.#url) return
     this.#stopping.abort()
     this.#stopping = new AbortController()
@@ -57,8 +66,9 @@ export class DirectoryPoll {
       await gateway().takeDocuments([await fetchDocument(network, url, runtime.clock, signal)], FROM_URL)
       this.#failure = undefined
     } catch (error) {
+      if (signal.aborted) return
       const failure = reasonOf(error)
-      if (failure !== this.#failure && !signal.aborted) runtime.log('warn', 'directory-not-fetched', { error: failure })
+      if (failure !== this.#failure) runtime.log('warn', 'directory-not-fetched', { error: failure })
       this.#failure = failure
     }
   }

@@ -1,7 +1,7 @@
 // Runs a link for each connector that a peer's settings name, and gives each shard's scheduler the link's senders.
 
 import { ensure } from '../../base/collections.js'
-import { reasonOf } from '../../base/refusal.js'
+import { type Refusal, reasonOf } from '../../base/refusal.js'
 import type { Network } from '../../client/network.js'
 import type { Peer, Setup } from '../../config/setup.js'
 import type { ErasureAnswer } from '../../evidence/erasure.js'
@@ -105,6 +105,10 @@ export class Links {
   }
 
   /** An outgoing socket does not keep a Durable Object alive, so a link with a socket needs a periodic alarm. */
+  get problem(): Refusal | undefined {
+    return this.#directory?.problem
+  }
+
   get dueIn(): number {
     const holdsSocket = [...this.#running.values()].some(({ link }) => link.stop)
     return Math.min(

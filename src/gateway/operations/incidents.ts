@@ -2,6 +2,7 @@
 // Also the history that a restore has lost.
 
 import { entryAt } from '../../store/entries.js'
+import { byId } from '../../store/records.js'
 import { lastRestoreOf, type PeerState } from '../../store/state.js'
 import { ifRecent } from '../witnessing/status.js'
 import { type Latest, latest, type Named, nameOf } from './latest.js'
@@ -38,16 +39,7 @@ export interface Incidents {
 export async function incidents(source: Source, peers: ReadonlyMap<string, PeerState>): Promise<Incidents> {
   const { store, clock } = source
   const erasures: OpenErasure[] = []
-  for (const [peer, counts] of peers)
-    for (const state of (['parked', 'queued'] as const).filter((each) => counts.notices?.[each])) {
-      const notices = await store.items(peer, { after: 0, most: INCIDENTS_LISTED + 1, state }, 'notice')
-      const records = await store.records(notices.map(({ envelope }) => envelope))
-      for (const { envelope, code, queuedAt: askedAt } of notices) {
-        const record = records.find(({ id }) => id === envelope)
-        if (record)
-          erasures.push({ ...nameOf(record), digest: record.digest, peer, isUnable: state === 'parked', code, askedAt })
-      }
-    }
+  for (const [peer, counts] of peers) erasures.push(...(await openErasures(store, peer, counts, INCIDENTS_LISTED + 1)))
   const since = clock.now() - RECENT_MS
   return {
     failed: await latest(source, 'failed', since),
@@ -55,6 +47,26 @@ export async function incidents(source: Source, peers: ReadonlyMap<string, PeerS
     erasures,
     lostHistory: await lostHistoryIn(source),
   }
+}
+
+/** The peer's oldest open erasures, up to `most` of each kind. */
+export async function openErasures(
+  store: Source['store'],
+  peer: string,
+  counts: PeerState,
+  most: number,
+): Promise<OpenErasure[]> {
+  const erasures: OpenErasure[] = []
+  for (const state of (['parked', 'queued'] as const).filter((each) => counts.notices?.[each])) {
+    const notices = await store.items(peer, { after: 0, most, state }, 'notice')
+    const records = byId(await store.records(notices.map(({ envelope }) => envelope)))
+    for (const { envelope, code, queuedAt: askedAt } of notices) {
+      const record = records.get(envelope)
+      if (record)
+        erasures.push({ ...nameOf(record), digest: record.digest, peer, isUnable: state === 'parked', code, askedAt })
+    }
+  }
+  return erasures
 }
 
 async function lostHistoryIn({ store, state, clock }: Source): Promise<LostHistory | undefined> {

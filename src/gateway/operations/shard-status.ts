@@ -9,11 +9,16 @@ import { growthOf } from '../commit/growth.js'
 import { trafficOf } from '../commit/traffic.js'
 import type { ShardContext } from '../context.js'
 import type { Marker } from '../files/marker.js'
+import { damageIn } from '../files/releases.js'
 import type { Recovery } from '../recovery/recovery.js'
 import type { Subscribers } from '../sockets/subscribers.js'
 import { checkStampTime } from '../time.js'
 import type { Witnessing } from '../witnessing/witnessing.js'
+import { openErasures } from './incidents.js'
 import type { ShardPeer, ShardStatus } from './status.js'
+
+/** Of each peer's open erasures, this many are compared with those of other shards. The status is read often. */
+const ERASURES_COMPARED = 200
 
 interface Parts {
   subscribers: Subscribers
@@ -56,10 +61,13 @@ export async function shardStatus(parts: Parts, context: ShardContext): Promise<
         counts.queues.map(async (queue) => ({ ...queue, oldestQueuedAt: await oldestIn(id, queue, queue.id) })),
       ))
     const uploads = files.uploads.filter(({ peer }) => peer === id).length
+    const erasures =
+      setup().config.shards > 1 ? await ifReadable(() => openErasures(store, id, counts, ERASURES_COMPARED)) : undefined
     peers.set(id, {
       ...counts,
       queues,
       uploads,
+      erasures: erasures?.map(({ digest, isUnable }) => ({ digest, isUnable })),
       sockets: sockets.get(id) ?? 0,
       oldestQueuedAt: await oldestIn(id, counts),
     })
@@ -67,6 +75,7 @@ export async function shardStatus(parts: Parts, context: ShardContext): Promise<
   const problems = [
     ...(await obstaclesOf(parts, context)),
     space.damage,
+    ...damageIn(files, clock.now()),
     parts.marker.problem,
     ...(context.index === 0 ? [...context.documents.problems, ...(context.problems?.() ?? [])] : []),
     ...(cluster.faults ?? []),

@@ -13,6 +13,7 @@ import { mergeTraffic, type TrafficSlot } from '../commit/traffic.js'
 import { type LinkObservation, notOnCard, type Seen } from '../health.js'
 import { addUp, type QueueStatus, queueStatuses, type ShardQueue } from '../queues/status.js'
 import { type LedgerLoss, lossIn, type WitnessPart, type WitnessStatus, witnessesOf } from '../witnessing/status.js'
+import type { OpenErasure } from './incidents.js'
 import { type Counted, causesOf } from './parked.js'
 
 /** An outcome older than this says nothing of a link now. A link that is down is tried at least once a minute. */
@@ -111,6 +112,8 @@ export interface ShardPeer extends Omit<PeerState, 'sent' | 'reading'> {
   uploads?: number
   oldestQueuedAt?: number
   queues?: ShardQueue[]
+  /** Its oldest open erasures, if there are other shards that may have them too. */
+  erasures?: Pick<OpenErasure, 'digest' | 'isUnable'>[]
 }
 
 export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): Status {
@@ -151,6 +154,11 @@ function byCode(problems: Status['problems']): Map<string, Status['problems'][nu
   return new Map(joined)
 }
 
+/** Whether a problem is only an early warning, because nothing has stopped working yet. */
+export function isWarning(code: string): boolean {
+  return code === 'directory-expiring' || code === 'directory-not-fetched'
+}
+
 /** Whether the peer has never contacted us, and we have no link to it. */
 export function isOutOfReach({ state, links, last_contact }: PeerStatus): boolean {
   return state === 'unknown' && links.length === 0 && last_contact === undefined
@@ -175,17 +183,17 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
   const sockets = total((part) => part.sockets) + sum(others.flatMap((other) => own(other.sockets)))
   const transfers = parts.flatMap((part) => part.transfers?.filter(isSetAside) ?? [])
   const files = { sending: transfers.length, receiving: total((part) => part.uploads ?? 0) }
-  const links = peer && !peer.removed ? linksOf(setup, peer, seen, sockets, now) : []
+  const queues = queueStatuses(
+    parts.flatMap((part) => part.queues ?? []),
+    now,
+  )
+  const links = peer && !peer.removed ? linksOf(setup, peer, seen, { sockets, queues }, now) : []
   const forFiles = ourLink('files', seen, now)
   if (files.sending > 0 && forFiles.error) links.push(forFiles)
   const waitingSince = [...parts.map((part) => part.oldestQueuedAt ?? now), ...transfers.map((each) => each.queuedAt)]
 
   const isHeard = sockets > 0 || now - (seen.calledAt ?? 0) < FRESH_MS.up
   const parked = addUp(parts.map((part) => part.parked))
-  const queues = queueStatuses(
-    parts.flatMap((part) => part.queues ?? []),
-    now,
-  )
   return {
     id,
     location: peer?.location,
@@ -207,8 +215,8 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
     discarded: total((part) => part.discarded),
     dropped: total((part) => part.dropped),
     dropped_inexact: parts.some((part) => part.isDroppedInexact) || undefined,
-    erasures_pending: total(({ notices }) => notices?.queued ?? 0),
-    erasures_unconfirmed: total(({ notices }) => notices?.parked ?? 0),
+    erasures_pending: total(({ notices }) => notices?.queued ?? 0) - repeatedErasures(parts, false),
+    erasures_unconfirmed: total(({ notices }) => notices?.parked ?? 0) - repeatedErasures(parts, true),
     calls_in_flight: total(({ asking = {} }) => Object.values(asking).filter((until) => until > now).length),
     stored_bytes: total((part) => part.storedBytes),
     files: files.sending + files.receiving > 0 ? files : undefined,
@@ -219,18 +227,33 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
   }
 }
 
+/** A request to erase a person is open in each shard that had the person's data, but counts as one erasure. */
+function repeatedErasures(parts: ShardPeer[], isUnable: boolean): number {
+  const digests = parts.flatMap(({ erasures = [] }) => [
+    ...new Set(erasures.flatMap((each) => (each.isUnable === isUnable ? each.digest : []))),
+  ])
+  return digests.length - new Set(digests).size
+}
+
 function stateOf(links: LinkStatus[], isHeard: boolean): PeerStatus['state'] {
   if (links.some(({ state }) => state === 'down')) return 'down'
   return isHeard || links.some(({ state }) => state === 'up') ? 'up' : 'unknown'
 }
 
-function linksOf({ terms, trust }: Setup, peer: Peer, seen: Seen, sockets: number, now: number): LinkStatus[] {
+function linksOf(
+  { terms, trust }: Setup,
+  peer: Peer,
+  seen: Seen,
+  { sockets, queues = [] }: Pick<PeerStatus, 'sockets' | 'queues'>,
+  now: number,
+): LinkStatus[] {
   const ours = peer.links.map(({ via }) => ourLink(via, seen, now))
-  // A closed socket counts as down only if envelopes have no other way to the peer. A hub gets its replies by HTTP.
+  // A closed socket counts as down only if envelopes have no other way to the peer. A hub gets its replies by HTTP,
+  // and pulls its work queues by HTTP.
   const receives = terms.routes.some(
     ({ from, to, calls }) => to === peer.id || (calls && peer.gateway && from === peer.id),
   )
-  const needsSocket = receives && !hasDeliveryLink(peer)
+  const needsSocket = receives && !hasDeliveryLink(peer) && queues.length === 0
   const theirs = theirLink(peer, needsSocket ? seen : { ...seen, subscribedAt: undefined }, sockets, now)
   if (needsSocket && seen.strangeKey !== undefined && !trust.key(peer.id, seen.strangeKey))
     return [...ours, { via: 'socket', state: 'down', error: `unknown-key: ${notOnCard(peer.id, seen.strangeKey)}` }]
