@@ -99,7 +99,7 @@ export const showStoreEvents: Log = (_level, event, { done, total, file, databas
   if (event === 'store-created') printError(`Warning: made a new store, with an empty ledger, in ${file ?? database}`)
   if (event === 'journal-cut-short')
     printError(
-      `Warning: line ${line} of ${file} breaks off. If a crash did that, remove it. If a copy did, copy again.`,
+      `Warning: line ${line} of ${file} is incomplete. After a crash, remove that line. If you copied the file, copy it again.`,
     )
   if (event === 'erasure-not-journaled')
     printError(`Warning: a restore could undo this erasure until you add this to erased.jsonl: ${JSON.stringify(rest)}`)

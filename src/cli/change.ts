@@ -23,7 +23,7 @@ export class Change extends ConfigChange {
     if (!isSigned) printError(SIGN_OFFLINE)
     if (parseToml(this.before).store && (String(this.toml) !== this.before || this.cards.size > 0))
       printError(
-        'Copy stampgate.toml, keys/ and secrets/ to every other replica: once this is in force, they answer settings-differ until they have it.',
+        'Copy stampgate.toml, keys/ and secrets/ to every other replica. Once this change is in force, a replica without it answers settings-differ.',
       )
 
     const url = runningAt(folder)

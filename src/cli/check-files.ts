@@ -276,7 +276,7 @@ function lastLine({ status, counts, answers }: Audit, isStrictFailure: boolean, 
   const given = hasAnswers ? EVERY_QUESTION.map((question) => answers[question].answer) : []
   let verdict = `OK: ${records} checked.`
   if (status === 'failed') verdict = `FAILED: ${plural(counts.failures, 'finding')} in ${records}.`
-  else if (isStrictFailure) verdict = `FAILED: --strict asks for three yeses. ${records} checked.`
+  else if (isStrictFailure) verdict = `FAILED: --strict requires a yes to all three questions. ${records} checked.`
   else if (status === 'incomplete') verdict = `INCOMPLETE: ${records} checked, but the evidence falls short.`
   else if (given.includes('no')) verdict = `NO: ${records} checked, and the evidence is genuine.`
   else if (given.includes('not-shown')) verdict = `NOT SHOWN: ${records} checked, and the evidence is genuine.`

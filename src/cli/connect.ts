@@ -68,7 +68,7 @@ export function connect(
     hub?.gateway ??
     only(
       cards.cards.filter((card) => (hub ? cards.vouches(card.id, hub.id) : card.vouches_for)).map(({ id }) => id),
-      `Say which gateway is at that URL, with --gateway${hub ? ', and take its card with `stampgate hub trust`' : ''}`,
+      `Name the gateway at that URL with --gateway${hub ? ', and add its card with `stampgate hub trust`' : ''}`,
     )
   const credential =
     hub && !flags.key && !flags.token
@@ -150,7 +150,7 @@ function folderCredential(folder: Folder, setup: Setup | undefined, as?: string)
   }
   const id = only(
     found.map(({ id }) => id ?? ''),
-    'Say which hub to be, with --as',
+    'This folder has credentials for several hubs. Choose one with --as',
   )
   const credential = found[0] as Credential
   if ('token' in credential && !credential.token)

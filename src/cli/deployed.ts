@@ -26,7 +26,7 @@ export async function putInForce(report: string, builtAt: number): Promise<strin
       return `The new settings are in force at ${url}.`
     await sleep(1000)
   }
-  return 'The new Worker could not be reached from here. Call its /healthz: its first call puts the new settings in force.'
+  return 'The new Worker could not be reached from here. Request its /healthz, because the first request puts the new settings in force.'
 }
 
 /** Gives the Worker a version of its cards that was signed after the deployment. Returns what to tell the operator. */

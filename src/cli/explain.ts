@@ -147,7 +147,7 @@ function onArrival(
 function ambiguous(routed: string[]): Refusal {
   return new Refusal(
     'ambiguous-route',
-    `Routes take it to ${routed.join(' and ')}, and a call goes to one. Narrow them.`,
+    `Routes lead to ${routed.join(' and ')}, but a call needs exactly one destination. Narrow the routes.`,
   )
 }
 

@@ -87,3 +87,11 @@ test('a refusal names the command that fixes it, and tells a partner nothing abo
   expect(toPartner).not.toContain('globex.hub')
   expect((await stampgate(globex.folder.dir, ...commandsIn(toPartner)[0])).stdout).toContain(fix)
 })
+
+test('`route add` says that one topic flows, and that several flow', async () => {
+  const { folder } = await single()
+  const add = (topics) =>
+    stampgate(folder.dir, 'route', 'add', '--from', 'acme.hub', '--to', 'acme.reader', '--topics', topics)
+  expect((await add('orders')).stdout).toContain('orders now flows from')
+  expect((await add('orders,scans')).stdout).toContain('orders, scans now flow from')
+})

@@ -78,7 +78,7 @@ test("call sends what it is given, and its exit code tells the service's error f
     [['a', '-H', 'no colon'], 2, 'NAME: VALUE'],
     [['a', '--timeout', '0'], 2, 'from 1 to 600'],
     [['a', '--file', dir], 1, '[file-error]'],
-    [['/v1/call/a'], 2, 'begins with its topic'],
+    [['/v1/call/a'], 2, 'must begin with a topic'],
   ])
     expect(await call(...args)).toMatchObject({ code, stderr: expect.stringContaining(stderr) })
 })

@@ -136,7 +136,7 @@ test("no key in a gateway's file can read for a hub whose own file was taken, be
   )
   const trust = async (file) => {
     const printed = await run(`desk hub trust ${file} --yes`)
-    return [printed.includes('Left out: a key for acme.risk'), folder('desk').trust().card('acme.risk').keys]
+    return [printed.includes('Left out a key for acme.risk'), folder('desk').trust().card('acme.risk').keys]
   }
   expect(await trust('acme.json')).toEqual([false, keys])
   expect(await trust('risk/keys/acme.risk.json')).toEqual([true, real.keys])

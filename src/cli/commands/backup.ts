@@ -45,9 +45,9 @@ export function addRestore(program: Command): void {
       print(
         at ? `Restored the backup of ${at}, and recorded that in the ledger.` : 'The restore is on record.',
         erasures > 0
-          ? `What ${folder.journalFile} lists has been erased again: ${plural(erasures, 'envelope')}.`
-          : `No erasures are listed. If you have erased anything on request since the backup, put its ${folder.journalFile} back before you start.`,
-        'Start the gateway. Partners then tell it what they have had erased, and send again what it has lost.',
+          ? `Everything that ${folder.journalFile} lists has been erased again: ${plural(erasures, 'erasure')}.`
+          : `The journal lists no erasures. If anything was erased on request after the backup, copy the newest journal to ${folder.journalFile} before you start the gateway.`,
+        'Start the gateway. Its partners will then report which envelopes were erased, and resend the envelopes that it lost.',
       )
     })
   withExample(command, 'stampgate restore acme.backup')
@@ -59,16 +59,19 @@ async function backUp(admin: Admin, out: string): Promise<void> {
   if (found && !found.isFile())
     throw new Refusal(
       'file-error',
-      `${out} is not a regular file, and was left alone. Name one, or a path where nothing is.`,
+      `${out} is not a regular file, and was left alone. Name a regular file, or a new one.`,
     )
   if (found?.size && !isBackup(out))
-    throw new Refusal('file-error', `${out} is no backup, and was left alone. Name another file.`)
+    throw new Refusal('file-error', `${out} is not a backup, and was left alone. Name another file.`)
   const { body } = await admin.call('GET', 'backup')
   try {
     await writeChecked(out, body ?? [], (draft) => readBackup(draft), 0o600)
   } catch (error) {
     if ((error as NodeJS.ErrnoException).syscall) throw fileError(out, error)
-    throw new Refusal('backup-failed', `The backup broke off, and ${out} was left alone. Try again, at a quieter time.`)
+    throw new Refusal(
+      'backup-failed',
+      `The backup was interrupted, and ${out} was left alone. Try again when the gateway is less busy.`,
+    )
   }
 }
 

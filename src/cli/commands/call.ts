@@ -89,7 +89,9 @@ export function addCall(program: Command): void {
 
 function asTarget(text: string): string {
   if (!/^(\/|https?:\/\/)/i.test(text)) return text
-  throw new InvalidArgumentError('A target begins with its topic, as in pricing/quote. A gateway is named by --url.')
+  throw new InvalidArgumentError(
+    'The target must begin with a topic, as in pricing/quote. Give the address of the gateway with --url.',
+  )
 }
 
 function asTimeout(text: string): number {

@@ -40,7 +40,7 @@ export function addErase(program: Command): void {
       if (dryRun)
         throw new Refusal('invalid-field', '--dry-run is for --data-subject. Look at an envelope with `trace`.')
       if (message_id === undefined && digest === undefined)
-        throw new Refusal('invalid-field', 'Say which envelope, by its message id or with --digest.')
+        throw new Refusal('invalid-field', 'Name the envelope by its message id, or with --digest.')
       if (folderOf(command).isHub()) return eraseAsPublisher(command, digest)
       const { erased } = await withAdmin(command, (admin) =>
         admin.json<{ erased: Erased[] }>('POST', 'erase', { message_id, digest, origin }),
@@ -61,7 +61,7 @@ function eraseSubject(command: Command, { dataSubject: data_subject, dryRun, yes
     print(...subjectLines(covered))
     printError(...(await namesakeWarnings(admin, covered)))
     if (dryRun) return printError('This was a dry run, and nothing was erased.')
-    const question = `Erase all that is about ${printable(covered.data_subject)}, here and at these peers? This cannot be undone.`
+    const question = `Erase all data about ${printable(covered.data_subject)}, here and at these peers? This cannot be undone.`
     if (!yes && !(await agrees(question)))
       throw new Refusal('not-confirmed', 'Nothing was erased. To erase without being asked, add --yes.')
     const { request_id, holders = [] } = (await ask(false)).request ?? {}

@@ -95,7 +95,7 @@ export function addFederation(program: Command): void {
       const { name, members } = office.read()
       const member = members.get(id)
       if (!member || member.removed_at)
-        throw new Refusal('invalid-field', `${id} is no member. See ${office.membersFile}.`)
+        throw new Refusal('invalid-field', `${id} is not a member. See ${office.membersFile}.`)
       office.write(name, members.set(id, { ...member, removed_at: isoTime(Date.now()) }))
       print(`Removed ${id}. ${SIGN_NEXT}`)
     })
@@ -116,7 +116,7 @@ export function addFederation(program: Command): void {
       print(
         `Wrote version ${version} of ${office.directoryFile}, with ${plural(count, 'member')}. It expires at ${expires_at}.`,
         `Fingerprint: ${fingerprint(signer)}`,
-        'Publish it at its URL, or have any member run `stampgate join` with it. Members hand it on.',
+        'Publish it at its URL, or have any member run `stampgate join` with it. Members pass it to their partners.',
       )
     })
   withExample(sign, 'stampgate federation sign')

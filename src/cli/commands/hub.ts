@@ -71,7 +71,11 @@ export function addHub(program: Command): void {
       const { id } = change.folder.hub()
       if (flags.url !== undefined) requireSafeUrl('--url', flags.url)
       const bundle = readBundle(file)
-      if (bundle[0].id === id) throw new Refusal('overlap', `That is the card of ${id} itself. Give another's file.`)
+      if (bundle[0].id === id)
+        throw new Refusal(
+          'overlap',
+          `That is the card of ${id} itself. Give the card file of a gateway or another hub.`,
+        )
       const firstHand = new FirstHand(change.folder, bundle)
       const offered = toTrustAtHub(id, change.trust(), bundle, flags)
       const cards = offered.map((card) => firstHand.withOwnersKeysOnly(card, change.trust()))
@@ -79,7 +83,7 @@ export function addHub(program: Command): void {
       print('About to trust:', ...describeCards(cards))
       for (const card of cards.filter(({ keys }, index) => keys.length !== offered[index]?.keys.length))
         print(
-          `Left out: a key for ${card.id} that its own file did not have. If it has rotated, take its own file again.`,
+          `Left out a key for ${card.id}, because the card file from ${card.id} did not have that key. If ${card.id} has rotated its key, trust its new card file.`,
         )
       await confirmFingerprint(bundle, flags)
       await change.apply()

@@ -121,7 +121,7 @@ function handOver(change: Change, { config }: Setup, old: string, last?: SignedD
   const signer = signerOfRoot(change, old, config.root_command)
   if (signer) return signed(draftCards(ownBundle(change.preview()), last, old), signer)
   throw cannotSign(
-    'The present root is not at hand, and nothing was changed. Put it in secrets/ for this step, or pass --lost.',
+    'The private key of the current root is not in this folder, so nothing was changed. Put it in secrets/ for this step, or pass --lost.',
   )
 }
 

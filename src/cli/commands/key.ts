@@ -78,7 +78,7 @@ export function addKey(program: Command): void {
         print(
           card.keys.every(({ location }) => location === fresh.entry.location)
             ? 'The old age keys stay in secrets/, to read what was sealed for them.'
-            : 'The old age keys stay in secrets/. Do not take one to another place than its own.',
+            : 'The old age keys stay in secrets/. Keep each of them in the location that it was made for.',
         )
     })
   withExample(rotate, 'stampgate key rotate --at 2027-02-01T09:00:00Z')

@@ -102,7 +102,7 @@ export async function exportLedger(
       yield chunk
     }
     if (heads !== shards || !tail.endsWith('\n'))
-      throw new Refusal('head-missing', 'The export broke off before its end. Export again.')
+      throw new Refusal('head-missing', 'The export was interrupted. Export again.')
   }
   try {
     if (!out) return await pipeline(checked(), process.stdout, { end: false })
@@ -121,7 +121,7 @@ async function refuseToLose(existing: string, replacement: string): Promise<void
   if (old && (old.gateway !== fresh?.gateway || old.first_seq < fresh.first_seq))
     throw new Refusal(
       'file-error',
-      'It holds an export with entries that this one lacks, and was left alone. Name another file.',
+      'The file holds an export with entries that the new export lacks, so it was left alone. Name another file.',
     )
 }
 

@@ -64,7 +64,7 @@ export function addPeer(program: Command): void {
       if (!flags.clearance)
         throw new Refusal(
           'invalid-field',
-          `Say how sensitive an envelope this peer may receive, with --clearance ${CLASSIFICATIONS.join('|')}.`,
+          `Give the highest classification that this peer may receive, with --clearance ${CLASSIFICATIONS.join('|')}.`,
         )
       if (Boolean(file) === Boolean(flags.hub))
         throw new Refusal('invalid-field', "Give either a partner's card file or --hub.")
@@ -86,7 +86,8 @@ export function addPeer(program: Command): void {
       await keepHistory(add, change, cards)
       await change.apply()
       print(`Added ${bundle[0].id}. Nothing flows until there is a route: see \`stampgate route add --help\`.`)
-      if (isOwnHub(change.folder.setup(), bundle)) print('Send partners your card again, which now holds its card too.')
+      if (isOwnHub(change.folder.setup(), bundle))
+        print('Your card file now includes this hub, so send it to your partners again.')
     })
   withExample(
     add,

@@ -81,12 +81,16 @@ function describeAdded(setup: Setup, added: RouteFlags): string[] {
   const blocked = blockedOn(setup, added)
   const flowing = calls
     ? `${from} may now call ${topics.join(', ')} at ${to}. \`stampgate check\` says if replies have a way back.`
-    : `${topics.join(', ')} now flows from ${from} to ${to}.`
+    : `${topics.join(', ')} now ${flowOf(topics)} from ${from} to ${to}.`
   return [
     blocked.some(({ isWhole }) => isWhole) ? 'Added the route.' : flowing,
     ...blocked.map(({ message }) => message),
     ...(hasRules(added) ? [`This route allows only: ${rulesInWords(added)}.`, ...widerThan(setup, added)] : []),
   ]
+}
+
+function flowOf(topics: string[]): string {
+  return topics.length === 1 ? 'flows' : 'flow'
 }
 
 /** A request needs only one route that allows it, so a route without rules undoes the rules of another. */
@@ -136,7 +140,9 @@ function addRemove(route: Command): void {
       print(
         `Removed ${going.join(', ')} from the routes ${which}.`,
         ...(left.length > 0
-          ? [`What remains is ${left.join(', ')}${still.length > 0 ? `, so ${still.join(', ')} still flows` : ''}.`]
+          ? [
+              `What remains is ${left.join(', ')}${still.length > 0 ? `, so ${still.join(', ')} still ${flowOf(still)}` : ''}.`,
+            ]
           : []),
       )
     })

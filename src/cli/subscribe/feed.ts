@@ -52,7 +52,9 @@ export async function followFeed(client: Client, url: string, flags: SubscribeFl
 }
 
 function commandFailed(how: string, { digest, cursor }: Delivery, { name, peek }: SubscribeFlags): Refusal {
-  const next = name ? 'The next run under this --name begins with it.' : 'With --name, a next run would begin with it.'
+  const next = name
+    ? 'The next run with this --name starts at this envelope.'
+    : 'Use --name to have the next run start at this envelope.'
   const sentences = [
     `The command ${how} on envelope ${digest}, which is not acknowledged.`,
     ...(peek ? [] : [next]),
@@ -68,6 +70,6 @@ async function* withSkipHint(deliveries: AsyncIterable<Delivery>): AsyncGenerato
   } catch (error) {
     // Only an error about a single envelope names a stamp or a field.
     if (!(error instanceof Refusal) || (error.stamp ?? error.path) === undefined) throw error
-    throw new Refusal(error.code, `${error.message} To pass over this envelope, use --skip-refused.`)
+    throw new Refusal(error.code, `${error.message} To skip this envelope, use --skip-refused.`)
   }
 }

@@ -77,7 +77,7 @@ export class Output {
       const failure = `The file of envelope ${handed.digest} cannot be read${hasPrinted ? ' to its end' : ''}. ${error.message}`
       if (queue && exec) return `did not get its input. ${failure}`
       if (hasPrinted || !(error.code === 'gone' || skipRefused))
-        throw new Refusal(error.code, hasPrinted || queue ? failure : `${failure} To pass over it, use --skip-refused.`)
+        throw new Refusal(error.code, hasPrinted || queue ? failure : `${failure} To skip it, use --skip-refused.`)
       printError(failure)
     } finally {
       stop.abort()
