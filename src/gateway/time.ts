@@ -24,3 +24,10 @@ export function checkStampTime(ledgerTime: number, clockTime: number): void {
     { retryAfter: 5 },
   )
 }
+
+/** The status shows a loss for long enough to outlast a weekend. */
+const SHOWN_MS = 3 * 86_400_000
+
+export function ifRecent<T extends { at: number }>(event: T | undefined, now: number): T[] {
+  return event && now - event.at < SHOWN_MS ? [event] : []
+}

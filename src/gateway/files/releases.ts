@@ -16,7 +16,7 @@ import { changeItem } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { OutboxContext } from '../delivery/outbox.js'
 import { park } from '../delivery/settle.js'
-import { ifRecent } from '../witnessing/status.js'
+import { ifRecent } from '../time.js'
 import type { Marker } from './marker.js'
 
 /** A download in more pieces than this is tracked only by its first pieces. */

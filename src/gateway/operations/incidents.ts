@@ -4,7 +4,7 @@
 import { entryAt } from '../../store/entries.js'
 import { byId } from '../../store/records.js'
 import { lastRestoreOf, type PeerState } from '../../store/state.js'
-import { ifRecent } from '../witnessing/status.js'
+import { ifRecent } from '../time.js'
 import { type Latest, latest, type Named, nameOf } from './latest.js'
 import type { Source } from './parked.js'
 

@@ -29,7 +29,7 @@ import { digestsOf } from '../delivery/settle.js'
 import { freedTopics } from '../delivery/transfers.js'
 import { askAgain } from '../erasure/notices.js'
 import { type Gives, QUESTION_LENGTH, type Takes } from '../partner/api.js'
-import { ifRecent } from './status.js'
+import { ifRecent } from '../time.js'
 
 const PROBE_LENGTH = 32
 /** One question skips at most this many pages that have nothing to ask about. */

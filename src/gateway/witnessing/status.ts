@@ -4,9 +4,7 @@ import { isoTime } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
 import type { WitnessAnswer } from '../../evidence/witness-protocol.js'
 import type { PeerState } from '../../store/state.js'
-
-/** A loss is shown for long enough to outlast a weekend. The ledger keeps it for good. */
-const SHOWN_MS = 3 * 86_400_000
+import { ifRecent } from '../time.js'
 
 /** Stands in for the HTTP status when no response came. */
 export const NO_ANSWER = 0
@@ -111,8 +109,4 @@ export function lossIn(parts: Pick<PeerState, 'diverged' | 'lacked'>[], now: num
     resent: sum(lacked.map(({ resent }) => resent)),
     lost: sum(lacked.map(({ lost }) => lost)),
   }
-}
-
-export function ifRecent<T extends { at: number }>(event: T | undefined, now: number): T[] {
-  return event && now - event.at < SHOWN_MS ? [event] : []
 }
