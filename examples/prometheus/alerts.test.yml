@@ -2,6 +2,19 @@
 rule_files: [alerts.yml]
 
 tests:
+  - name: a directory that expires soon is only a warning
+    interval: 1m
+    input_series:
+      - { series: 'stampgate_problem{job="stampgate", instance="a", code="directory-expiring"}', values: 1x40 }
+    alert_rule_test:
+      - { eval_time: 35m, alertname: StampgateProblem, exp_alerts: [] }
+      - eval_time: 35m
+        alertname: StampgateDirectory
+        exp_alerts:
+          - exp_labels: { job: stampgate, severity: warning, code: directory-expiring }
+            exp_annotations:
+              summary: The gateway reports directory-expiring. See docs/faults.md.
+
   - name: the gateway is down only when both replicas are
     interval: 1m
     input_series:

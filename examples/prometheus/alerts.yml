@@ -10,9 +10,16 @@ groups:
           summary: No replica gives metrics. Check the processes, their database and the token.
 
       - alert: StampgateProblem
-        expr: max by (job, code) (stampgate_problem{code!="settings-differ"})
+        expr: max by (job, code) (stampgate_problem{code!~"settings-differ|directory-expiring|directory-not-fetched"})
         for: 2m
         labels: { severity: critical }
+        annotations:
+          summary: "The gateway reports {{ $labels.code }}. See docs/faults.md."
+
+      - alert: StampgateDirectory
+        expr: max by (job, code) (stampgate_problem{code=~"directory-expiring|directory-not-fetched"})
+        for: 30m
+        labels: { severity: warning }
         annotations:
           summary: "The gateway reports {{ $labels.code }}. See docs/faults.md."
 
