@@ -95,3 +95,11 @@ test('`route add` says that one topic flows, and that several flow', async () =>
   expect((await add('orders')).stdout).toContain('orders now flows from')
   expect((await add('orders,scans')).stdout).toContain('orders, scans now flow from')
 })
+
+test('`publish` in a folder with several hubs asks for --as', async () => {
+  const { folder } = await single()
+  for (const id of ['acme.hub', 'acme.reader']) await stampgate(folder.dir, 'token', id)
+  expect((await stampgate(folder.dir, 'publish', 'orders', 'x')).stderr).toContain(
+    'several hubs. Choose one with --as: acme.hub or acme.reader.',
+  )
+})
