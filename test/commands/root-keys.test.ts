@@ -150,7 +150,7 @@ test.skipIf(!(needed('SoftHSM', existsSync(SOFTHSM)) && program('pkcs11-tool')))
     expect(await fails(acme.folder.dir, 'root-unavailable', 'key', 'rotate')).toContain('is not that of root')
     for (const [root_command, cause] of [
       ['exit 3', 'status 3'],
-      ['echo hello', 'no Ed25519 signature'],
+      ['echo hello', 'not an Ed25519 signature'],
       ['yes 2>/dev/null', 'more than a signature'],
     ]) {
       set(acme, { root_command })
