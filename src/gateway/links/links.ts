@@ -104,11 +104,11 @@ export class Links {
     this.#directory = new DirectoryPoll({ ...options, network })
   }
 
-  /** An outgoing socket does not keep a Durable Object alive, so a link with a socket needs a periodic alarm. */
   get problem(): Refusal | undefined {
     return this.#directory?.problem
   }
 
+  /** An outgoing socket does not keep a Durable Object alive, so a link with a socket needs a periodic alarm. */
   get dueIn(): number {
     const holdsSocket = [...this.#running.values()].some(({ link }) => link.stop)
     return Math.min(
