@@ -6,7 +6,6 @@ import { HASH } from '../chain/schema.js'
 import type { Operator } from '../evidence/operator.js'
 import type { EraseQuery } from './erasure/asked.js'
 import type { Erased } from './erasure/erase.js'
-import { UNKNOWN_TOPIC } from './erasure/forgotten.js'
 import type { ForgottenEnvelope } from './recovery/forgotten-envelopes.js'
 import type { ShardCalls } from './shard.js'
 
@@ -81,13 +80,14 @@ async function withdrawIn(gateway: Shards, query: EraseQuery): Promise<Erased[]>
   if (known) return withdraw(known)
   const isSomeoneElses = forgotten.length > 0 || (await admittedIn(gateway, { digest })).length > 0
   if (isSomeoneElses || (publisher && awaited.length === 0)) return []
-  const withdrawn = await gateway.shardFor(UNKNOWN_TOPIC).erasing.withdraw(query)
-  if (withdrawn.length === 0) return []
+  // The envelope may have been in any shard that has lost history, so each of those passes the request on.
+  const [withdrawn] = (await gateway.each((shard) => shard.erasing.withdraw(query))).flat()
+  if (!withdrawn) return []
   await gateway.each((shard) => shard.erasing.keepOut(query))
   // A partner's report completes a withdrawal that is on record. A report that arrived during the steps above found
   // none, so look again.
   for (const reported of (await forgottenIn(gateway, digest)).filter(matchesQuery)) await withdraw(reported)
-  return withdrawn
+  return [withdrawn]
 }
 
 async function candidatesFor(gateway: Shards, query: OperatorQuery): Promise<Candidate[]> {

@@ -2,7 +2,7 @@
 
 import { cpSync } from 'node:fs'
 import { join } from 'node:path'
-import { describe, expect, test } from 'vitest'
+import { describe, expect, inject, test } from 'vitest'
 import { readCheckpoint, signCheckpoint } from '../../src/evidence/checkpoint.js'
 import { writeRequest } from '../../src/evidence/witness-protocol.js'
 import { ledgerOf } from '../support/audit.js'
@@ -533,6 +533,23 @@ test('what the operator erases by its digest alone stays out of every shard when
   await acme.expectPeer(globex.id, { ledger: { finding: 'restored', resent: 0 }, backlog: 0 })
   expect((await ledgerOf(globex)).filter(({ type }) => type === 'admitted')).toHaveLength(1)
 })
+
+test.skipIf(inject('store') === 'postgres')(
+  'the operator can erase a forgotten envelope by its digest, although the other shard has lost nothing',
+  async () => {
+    const gateway = await single({ shards: 2 })
+    const copy = scratch()
+    await sleep(5000)
+    cpSync(gateway.folder.dataDir, copy, { recursive: true })
+    const { digest } = (await gateway.post('acme.hub', unsigned('forgotten', { topic: 'orders.c' }))).result
+    await gateway.stop()
+    await loseStore(gateway)
+    cpSync(copy, gateway.folder.dataDir, { recursive: true })
+    expect(await restoresOf(await gateway.resume())).toHaveLength(1)
+    const { erased } = await gateway.admin(`erase?digest=${digest}`, { method: 'POST' })
+    expect(erased).toMatchObject([{ digest, forgotten: true, passed_to: ['acme.reader'] }])
+  },
+)
 
 test('a subscriber that is behind a work queue keeps its order when restored envelopes move', async () => {
   const { acme, globex } = await pair()

@@ -41,7 +41,7 @@ export interface EraseQuery {
 }
 
 export interface RequestContext {
-  /** Whether this shard owns the topic. Only that shard passes on the erasure of a forgotten envelope. */
+  /** Whether this shard may own the topic. Only such a shard passes on the erasure of a forgotten envelope. */
   isShardOf(topic: string): boolean
   /** Uses up some of the partner's allowance for requests about unknown envelopes. Returns false if none is left. */
   mayBar(): boolean

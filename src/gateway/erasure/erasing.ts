@@ -2,7 +2,6 @@
 
 import { attempt, Refusal } from '../../base/refusal.js'
 import { SKEW_MS } from '../../base/time.js'
-import { shardOf } from '../../envelope/shard.js'
 import type { ErasureAnswer, ErasureRequest, PassedSubjectRequest } from '../../evidence/erasure.js'
 import type { Operator } from '../../evidence/operator.js'
 import { checkUnrevoked } from '../../evidence/statement.js'
@@ -13,7 +12,7 @@ import type { ShardContext } from '../context.js'
 import { keepOut, type LostEnvelope, withdraw } from './again.js'
 import { type EraseQuery, eraseByDigest, type RequestContext, takeRequests } from './asked.js'
 import type { Erased } from './erase.js'
-import { mayHaveForgotten } from './forgotten.js'
+import { mayBeInShard, mayHaveForgotten } from './forgotten.js'
 import type { JournaledErasures } from './journal.js'
 import { eraseSubject, recordOfRequest } from './subject-erasure.js'
 import { type Progress, progressOf, type SubjectPart, traceSubject } from './subject-trace.js'
@@ -58,7 +57,7 @@ export class Erasing {
       let overLimit = 0
       const context: RequestContext = {
         again,
-        isShardOf: (topic) => shardOf(topic, setup.config.shards) === this.options.index,
+        isShardOf: (topic) => mayBeInShard(topic, this.options.index, setup.config.shards),
         mayBar: () => {
           if (!again && !this.#mayBar(tx, from)) overLimit++
           return overLimit === 0

@@ -3,6 +3,7 @@
 import { SKEW_MS } from '../../base/time.js'
 import type { Hop } from '../../chain/chain.js'
 import { matchesIdentity } from '../../chain/identity.js'
+import { shardOf } from '../../envelope/shard.js'
 import { matchesTopic } from '../../envelope/topic.js'
 import type { Consumer, EnvelopeRecord } from '../../store/records.js'
 import { lastRestoreOf, type ShardState } from '../../store/state.js'
@@ -20,6 +21,11 @@ interface KnownRouting {
   topic: string
   /** The envelope had already passed through these peers, so this gateway cannot have sent it to them. */
   holders?: string[]
+}
+
+/** Whether an envelope on this topic belongs in this shard. One whose topic is unknown may belong in any. */
+export function mayBeInShard(topic: string, index: number, shards: number): boolean {
+  return topic === UNKNOWN_TOPIC || shardOf(topic, shards) === index
 }
 
 export function mayHaveForgotten({ shard }: Transaction): boolean {

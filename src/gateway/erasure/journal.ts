@@ -1,6 +1,5 @@
 // Erasures on request are also written to a journal outside the store, so that a restore cannot undo them.
 
-import { shardOf } from '../../envelope/shard.js'
 import type { JournalLine } from '../../store/cluster.js'
 import type { Erasure } from '../../store/records.js'
 import {
@@ -20,7 +19,7 @@ import type { ShardContext } from '../context.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
 import { eraseAgain } from './again.js'
 import { eraseFor } from './asked.js'
-import { UNKNOWN_TOPIC } from './forgotten.js'
+import { mayBeInShard } from './forgotten.js'
 import { eraseSubject, sweep } from './subject-erasure.js'
 import { decryptDisclosure } from './subject-key.js'
 
@@ -79,7 +78,7 @@ export class JournaledErasures {
     const step: JournalLine[] = []
     // The topic in a partner's request is unverified, so every shard applies such a request, and any without a topic.
     const isOurs = (line: JournalLine): boolean =>
-      'encrypted' in line || !('passed_to' in line) || line.topic === UNKNOWN_TOPIC || this.#isShardOf(line.topic)
+      'encrypted' in line || !('passed_to' in line) || this.#isShardOf(line.topic)
     for await (const line of lines) {
       if (isOurs(line) && !isSpent(line, clock.now())) step.push(line)
       if (step.length === ITEMS_PER_STEP) await this.#replayStep(step.splice(0))
@@ -102,7 +101,7 @@ export class JournaledErasures {
   }
 
   readonly #isShardOf = (topic: string): boolean =>
-    shardOf(topic, this.options.setup().config.shards) === this.options.index
+    mayBeInShard(topic, this.options.index, this.options.setup().config.shards)
 
   #replayStep(lines: JournalLine[]): Promise<void> {
     const context = { isShardOf: this.#isShardOf, mayBar: (): boolean => true, again: true as const }

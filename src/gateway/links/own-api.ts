@@ -63,13 +63,12 @@ export function ownApi(gateway: Gateway, other: string): OwnApi {
       if (code)
         throw new Refusal('erasure-invalid', `One of the requests does not verify (${code}). Exchange cards again.`)
       await gateway.each((shard) => {
-        // A request without a topic may be for any shard. The shard that makes such requests needs to hear of every
-        // envelope.
+        // A request without a topic may be for any shard.
         const isHere = ({ topic }: { topic: string }): boolean =>
           topic === UNKNOWN_TOPIC || gateway.shardFor(topic) === shard
         const part = {
           received: received.filter(({ request }) => isHere(request)),
-          envelopes: shard === gateway.shardFor(UNKNOWN_TOPIC) ? envelopes : envelopes.filter(isHere),
+          envelopes: envelopes.filter(isHere),
         }
         return shard.recovery.takeHistory(other, part)
       })
