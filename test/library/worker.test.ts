@@ -129,7 +129,7 @@ test('an outage that outlasts the lease aborts the job, whose late ack is still 
 
 test('a drain gives up on answers that the gateway never takes, and says so', async () => {
   const queue = await queueOf([message(1)], ({ action }) => action === 'ack' && [503, {}])
-  await expect(queue.work(vi.fn(), { count: 1 }).closed).rejects.toThrow('will be done again')
+  await expect(queue.work(vi.fn(), { count: 1 }).closed).rejects.toThrow('will deliver those envelopes again')
 })
 
 test('close aborts a running job, and leaves its lease unanswered', async () => {
