@@ -11,6 +11,8 @@ export interface Reason<Code extends string = FailureCode> {
   message: string
   /** The index of the stamp at fault. */
   stamp?: number
+  /** The party whose card or key is missing. */
+  signer?: string
   /** The field at fault. */
   path?: string
 }
@@ -144,7 +146,7 @@ export function whereIs({ file = '', line }: Finding): string {
 
 /** Whose card a finding asks for. */
 export function unknownSigner({ fault }: Finding): string {
-  return /\S+(?=, who has no card)|(?<=the card of )\S+(?=\. )/.exec(fault?.message ?? '')?.[0] ?? 'its signer'
+  return fault?.signer ?? 'its signer'
 }
 
 export function isMissingCard({ code }: Reason): boolean {
@@ -152,6 +154,6 @@ export function isMissingCard({ code }: Reason): boolean {
 }
 
 /** Copies a reason into a plain object. A `Refusal` is an Error, whose message JSON.stringify would drop. */
-export function plainReason<Code extends string>({ code, path, stamp, message }: Reason<Code>): Reason<Code> {
-  return { code, path, stamp, message }
+export function plainReason<Code extends string>({ code, path, stamp, signer, message }: Reason<Code>): Reason<Code> {
+  return { code, path, stamp, signer, message }
 }

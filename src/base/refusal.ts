@@ -6,6 +6,8 @@ interface RefusalDetail {
   path?: string
   /** The index of the stamp at fault. */
   stamp?: number
+  /** The party whose card or key is missing. */
+  signer?: string
   /** Seconds to wait before a retry. */
   retryAfter?: number
 }
@@ -24,6 +26,7 @@ export class Refusal extends Error {
   override readonly name = 'Refusal'
   declare readonly path?: string
   declare readonly stamp?: number
+  declare readonly signer?: string
   declare readonly retryAfter?: number
 
   constructor(
@@ -34,6 +37,7 @@ export class Refusal extends Error {
     super(message)
     if (detail.path !== undefined) this.path = detail.path
     if (detail.stamp !== undefined) this.stamp = detail.stamp
+    if (detail.signer !== undefined) this.signer = detail.signer
     if (detail.retryAfter !== undefined) this.retryAfter = detail.retryAfter
   }
 

@@ -92,7 +92,7 @@ function signedClaims(token: string, trust: Trust, audience: string): SignedClai
 /** The refusal of a JWT that is valid except for its date. It reveals what the signer's clock read. */
 export class UntimelyJwt extends Refusal {
   constructor(
-    readonly signer: string,
+    override readonly signer: string,
     readonly signedAt: number,
     now: number,
   ) {

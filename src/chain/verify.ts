@@ -118,14 +118,7 @@ function* forgeries(chain: Chain, keys: Verdict['keys'], trust: Trust, options: 
   for (const [index, hop] of hops.entries()) {
     const signer = signerOf(hop)
     const key = keys[index]
-    if (!key)
-      return yield trust.card(signer)
-        ? at(index, 'unknown-key', `uses key ${hop.keyId}, which is not on the card of ${signer}. Get its newest card.`)
-        : at(
-            index,
-            'unknown-principal',
-            `is signed by ${signer}, which has no card in the keys folder. Add its card there.`,
-          )
+    if (!key) return yield missingKey(`Stamp ${index}`, signer, hop.keyId, trust, index)
     const unvouched = hop.stampedBy && vouchingProblem(hop, signer, trust)
     if (unvouched) yield at(index, 'untrusted-hub', unvouched)
     if (!isValidAt(key, hop.at))
@@ -257,6 +250,20 @@ function aheadOf({ now }: Receiver, time: number): string {
 
 function at(stamp: number, code: Code, problem: string): Refusal {
   return new Refusal(code, `Stamp ${stamp} ${problem}`, { stamp })
+}
+
+/** For a signature whose key is not in `trust`. `what` names the signed thing, to begin a sentence. */
+export function missingKey(
+  what: string,
+  signer: string,
+  keyId: string | undefined,
+  trust: Trust,
+  stamp?: number,
+): Refusal {
+  const [code, problem]: [Code, string] = trust.card(signer)
+    ? ['unknown-key', `uses key ${keyId}, which is not on the card of ${signer}. Get its newest card.`]
+    : ['unknown-principal', `is signed by ${signer}, which has no card in the keys folder. Add its card there.`]
+  return new Refusal(code, `${what} ${problem}`, { stamp, signer })
 }
 
 export function tooLong(): Refusal {

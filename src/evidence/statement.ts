@@ -9,6 +9,7 @@ import { isoTime } from '../base/time.js'
 import { exactTime, identity, keyId, place, signature } from '../chain/schema.js'
 import type { Signer } from '../chain/signer.js'
 import { isValidAt, type Key, type Trust } from '../chain/trust.js'
+import { missingKey } from '../chain/verify.js'
 
 type Kind = 'receipt' | 'head' | 'greeting' | 'erasure' | 'confirmation'
 
@@ -37,16 +38,7 @@ export function signStatement<Body extends object>(
 export function checkStatement(kind: Kind, statement: Statement, trust: Trust): Key {
   const { by, key_id, location, at } = statement
   const key = trust.key(by, key_id)
-  if (!trust.card(by))
-    throw new Refusal(
-      'unknown-principal',
-      `The ${kind} is signed by ${by}, which has no card in the keys folder. Add its card there.`,
-    )
-  if (!key)
-    throw new Refusal(
-      'unknown-key',
-      `The ${kind} uses key ${key_id}, which is not on the card of ${by}. Get its newest card.`,
-    )
+  if (!key) throw missingKey(`The ${kind}`, by, key_id, trust)
   if (!key.verify(bytesToSign(kind, statement), statement.signature))
     throw new Refusal(`${kind}-invalid`, `The ${kind} does not match the signature of ${by}. Get the original.`)
   if (!isValidAt(key, Date.parse(at)))

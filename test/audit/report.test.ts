@@ -28,7 +28,7 @@ describe.skipIf(!CHROMIUM)('the report, in a browser', () => {
     expect(altered).toMatch(/The evidence was altered.*Line 12 of file-1 is not what its gateway signed/s)
     const cardMissing = await read(EVIDENCE.cardMissing())
     expect(cardMissing).toMatch(
-      /Some signatures cannot be checked.*public keys of globex\.gateway.*globex\.gateway, who has no card/s,
+      /Some signatures cannot be checked.*public keys of globex\.gateway.*globex\.gateway, which has no card/s,
     )
     expect(altered + cardMissing).not.toMatch(/Did data stay|\byes\b|records of \S+ are missing/i)
 

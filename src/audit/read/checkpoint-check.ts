@@ -124,6 +124,7 @@ function readSigned(text: string, evidence: Evidence, owner?: string): Signed {
     throw new Refusal(
       'unknown-principal',
       `The checkpoint is of ${gateway}, which has no card in the keys folder. Add its card there.`,
+      { signer: gateway },
     )
   const { key } = signerOfCheckpoint(checkpoint, evidence.trust) ?? {}
   if (!key) throw notSigned(checkpoint, 'signature', gateway, evidence)
@@ -171,6 +172,7 @@ function notSigned(note: Checkpoint, type: 'signature' | 'cosignature', signer: 
     : new Refusal(
         'unknown-key',
         `The checkpoint has no ${type} by a key on the card of ${signer}. Get its newest card.`,
+        { signer },
       )
 }
 
