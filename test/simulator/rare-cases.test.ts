@@ -47,6 +47,7 @@ test.each([
   ['an envelope behind an erased file does not overtake one that was before that file', '184847'],
   ['a part that waits for a slow greeting is not sent once its file has been erased', '187478'],
   ['the audit of a period does not blame a gateway whose ledger is ahead of its clock', '186501'],
+  ['the audit orders the entries of a lost store and of a new one that have the same date', '201079'],
 ])('%s', async (_, seed, ...options) => {
   expect((await simulate('--seeds', seed, ...options)).output).toMatch(/^1 of 1 seeds passed/)
 })

@@ -85,7 +85,7 @@ function judge(stored: StoredCopy, run: Run, history: History, ledgers: Ledgers)
   const dueAt = Math.min(dueTime(stored, run), ask?.at ?? Number.POSITIVE_INFINITY)
   const isAsked = dueAt === ask?.at
   // A copy in lost history counts as erased when its store was replaced.
-  const known = { arrival, dueAt, erasedAt: erasure?.at ?? run.discardedAt, erasure, isAsked }
+  const known = { arrival, dueAt, erasedAt: erasure?.at ?? run.discardedBy?.at, erasure, isAsked }
   const copy = (state: Copy['state']): Copy => ({ ...known, state })
   const isOverdue = (at: number): boolean => at > dueAt + GRACE_MS
 

@@ -4,18 +4,18 @@ import { isEmpty } from '../period.js'
 import type { Evidence } from '../read/evidence.js'
 import type { Export } from './exports.js'
 import type { Rewrites } from './rewrites.js'
-import { Run } from './run.js'
+import { type DiscardedBy, Run } from './run.js'
 
 /** Returns the runs. Adds the gaps that should not be there to `failures`. */
 export function joinExports(
   exports: Export[],
-  discardedAt: number | undefined,
+  discardedBy: DiscardedBy | undefined,
   { evidence, rewrites, failures }: { evidence: Evidence; rewrites: Rewrites; failures: Finding[] },
 ): Run[] {
   const runs: Run[] = []
   for (const next of exports.toSorted((a, b) => a.firstSeq - b.firstSeq)) {
     const run = runs.at(-1)
-    const alone = new Run(next, evidence, discardedAt)
+    const alone = new Run(next, evidence, discardedBy)
     const meets = run !== undefined && next.firstSeq <= run.last.lastSeq + 1
     const forked = meets && fork(run, alone)
     // Discarded entries may be pieces of several branches.

@@ -73,9 +73,17 @@ export class Ledgers {
 
   /**
    * Sorts one gateway's entries in the order written. A restore reuses numbers, so after a restore dates come first.
+   * Entries on both sides of a restore can have one date, because the ledger's time stands still while the clock is behind.
    */
   readonly order = (a: Recorded, b: Recorded): number =>
-    (this.restores.haveReusedNumbers && this.dateOf(a) - this.dateOf(b)) || a.seq - b.seq
+    (this.restores.haveReusedNumbers && (this.dateOf(a) - this.dateOf(b) || this.#placeOf(a) - this.#placeOf(b))) ||
+    a.seq - b.seq
+
+  /** A discarded entry has its place just before the `restored` entry that discarded it. */
+  #placeOf(fact: Recorded): number {
+    const restore = this.runOf(fact)?.discardedBy
+    return restore ? restore.first - 0.5 : fact.seq
+  }
 
   /**
    * Whether a gateway wrote `a` after `b`, while its store still had `b`. Each shard has its own numbers, so only dates

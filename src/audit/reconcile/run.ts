@@ -5,6 +5,12 @@ import type { Leaf } from '../read/leaves.js'
 import type { Export } from './exports.js'
 import { Witnessing } from './witnessing.js'
 
+/** The restore that discarded a run: its time, and the number of its `restored` entry. */
+export interface DiscardedBy {
+  at: number
+  first: number
+}
+
 /** An unbroken range of one shard's entries, joined from one or more exports. */
 export class Run {
   readonly exports: Export[] = []
@@ -26,11 +32,11 @@ export class Run {
   /** The export that reaches furthest. */
   last: Export
 
-  /** `discardedAt` is when the gateway's store lost these entries. The runs of the current ledger have none. */
+  /** The runs of the current ledger have no `discardedBy`. */
   constructor(
     readonly first: Export,
     private readonly evidence: Evidence,
-    readonly discardedAt?: number,
+    readonly discardedBy?: DiscardedBy,
   ) {
     this.last = first
     this.witnessing = new Witnessing(evidence.revokedKeys)
@@ -53,7 +59,7 @@ export class Run {
   }
 
   get isCurrent(): boolean {
-    return this.discardedAt === undefined
+    return this.discardedBy === undefined
   }
 
   /** Whether an export that was added earlier also has this entry. Only that first copy is counted. */

@@ -23,8 +23,8 @@ export function joinShards(evidence: Evidence, rewrites: Rewrites, restores: Res
   return [...groupBy(intactExports(evidence), ({ opening }) => shardKey(opening)).values()].map((exports) => {
     const { gateway, shard } = (exports[0] as Export).opening
     const failures: Finding[] = []
-    const allRuns = restores.split(exports, (branch, discardedAt) =>
-      joinExports(branch, discardedAt, { evidence, rewrites, failures }),
+    const allRuns = restores.split(exports, (branch, discardedBy) =>
+      joinExports(branch, discardedBy, { evidence, rewrites, failures }),
     )
     return { gateway, shard, exports, runs: allRuns.filter(({ isCurrent }) => isCurrent), allRuns, failures }
   })

@@ -11,7 +11,7 @@ import type { Ledgers } from '../reconcile/ledgers.js'
 export function* deliveriesAcrossRestores({ legs }: History, { ledgers }: Context): Generator<Doubt> {
   for (const leg of legs) {
     const { gateway, to, first, latest } = leg
-    const lostAt = ledgers.runOf(first)?.discardedAt
+    const lostAt = ledgers.runOf(first)?.discardedBy?.at
     if (lostAt !== undefined && isWaiting(leg) && leg.release && ledgers.runOf(latest)?.isCurrent === false) {
       const isAgain = legs.some((other) => other.gateway === gateway && other.to === to && other.first.at > first.at)
       leg.outcome = isAgain ? 'replaced' : 'lost'

@@ -10,7 +10,7 @@ import { touches } from '../period.js'
 import { type Divergence, type Evidence, foundNewTree } from '../read/evidence.js'
 import type { Export } from '../reconcile/exports.js'
 import type { ObservedCheckpoint } from '../reconcile/observed-checkpoints.js'
-import type { Run } from '../reconcile/run.js'
+import type { DiscardedBy, Run } from '../reconcile/run.js'
 import { branchesOf, isRecorded } from './branches.js'
 import { reportRestores } from './report.js'
 import { Restore, type SignedTree } from './restore.js'
@@ -29,11 +29,11 @@ export class Restores {
    * Splits one shard's exports into the current ledger and the branches that restores discarded. `join` makes the runs
    * of each. Returns all the runs, those of the current ledger first.
    */
-  split(exports: Export[], join: (branch: Export[], discardedAt?: number) => Run[]): Run[] {
+  split(exports: Export[], join: (branch: Export[], discardedBy?: DiscardedBy) => Run[]): Run[] {
     const { gateway } = (exports[0] as Export).opening
     const branches = branchesOf(exports, this.evidence.leaves).map(({ exports, lostAt }) => ({
       lostAt,
-      runs: join(exports, lostAt?.at),
+      runs: join(exports, lostAt),
     }))
     this.haveReusedNumbers ||= branches.length > 1
     if (branches.some(({ lostAt }) => lostAt && !isRecorded(lostAt))) this.#unrecorded.add(gateway)
