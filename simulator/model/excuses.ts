@@ -235,7 +235,8 @@ export function mayKeepCopy(history: History, message: Message, consumer: string
  */
 function mayNotBeTold({ losses }: History, message: Message, hub: string): boolean {
   const [origin, partner] = message.flow.way
-  const first = message.erasures.find(({ gateway }) => gateway === origin)
+  // A request to erase a person is listed for every envelope that it may cover, and has checks of its own.
+  const first = message.erasures.find(({ gateway, person }) => gateway === origin && !person)
   const isForgotten = losses.some((loss) => loss.gateway === origin && wasIn(message, loss))
   const isKnownToPartner =
     message.crossings.some(({ from }) => from === partner) && !losses.some(({ gateway }) => gateway === partner)
