@@ -73,12 +73,17 @@ export function mayComeLate(history: History, message: Message, hub: string): bo
   // An erasure gives the request up too. Its notice follows, so the hub does not keep the late envelope.
   const wasCancelled = isErasedBy(message, gatewayOf(hub), message.heldAt.get(hub) ?? history.now())
   const wasAbandoned = hub.endsWith('.hook') && (wasCutOff || wasCancelled || mayHaveLostAnswer(history, message, hub))
+  const wasRedrivenFirst = ({ redrives }: Message): boolean =>
+    redrives.some(({ peer, from }) => peer === hub && from <= (message.heldAt.get(hub) ?? 0))
+  const later = history.envelopes.slice(message.number + 1).filter(({ flow }) => flow === message.flow)
   const isReordered = history.episodesOf(['restriction', 'revocation', 'clock', 'redrive'], path, message.madeAt)
   return (
     message.acceptedAt === undefined ||
     wasAbandoned ||
     // It was parked, and a webhook or the hub's subscriber did not have it before the redrive.
-    message.redrives.some(({ peer, from }) => peer === hub && from <= (message.heldAt.get(hub) ?? 0)) ||
+    wasRedrivenFirst(message) ||
+    // It waited for a partner after a restore, and the operator released a later envelope by its digest.
+    (history.losses.some(({ gateway }) => gateway === gatewayOf(hub)) && later.some(wasRedrivenFirst)) ||
     mayBeResentLate(history, message, path) ||
     mayForgetDiscard(history, message, path) ||
     isReordered.some(({ from }) => from <= Math.max(firstHeld, ...attempts.map(({ sentAt }) => sentAt))) ||
