@@ -71,11 +71,23 @@ export function reachOf(history: History, erasure: PersonErasure): Set<string> {
   const fresh = covers.filter(
     ({ erasures }) => !erasures.some((each) => each.person === person && each.askedAt < askedAt),
   )
-  const reached = new Set(doneAt === undefined || mayForget(gateway) ? [] : [gateway])
+  const reached = new Set(
+    doneAt === undefined || mayForget(gateway) || wasLostUnsent(history, erasure) ? [] : [gateway],
+  )
   for (const id of reached)
     for (const next of fresh.flatMap((message) => neighboursOf(history, message, id)))
       if (!mayForget(next)) reached.add(next)
   return reached
+}
+
+/** Whether the request was lost with its gateway's machine, before it had reached any partner. */
+function wasLostUnsent({ losses }: History, { gateway, askedAt, covers }: PersonErasure): boolean {
+  return losses.some(({ since, at: lostAt, ...loss }) => {
+    const wasSent = covers.some(({ requests }) =>
+      requests.some(({ from, at }) => from === gateway && at >= askedAt && at <= lostAt),
+    )
+    return loss.gateway === gateway && loss.withJournal && since <= askedAt && askedAt <= lostAt && !wasSent
+  })
 }
 
 /** The gateways next to this one that it knows to have had the envelope, or will know once the envelope arrives. */
