@@ -1,6 +1,6 @@
 import { once } from 'node:events'
 import { appendFileSync, readFileSync, writeFileSync } from 'node:fs'
-import { connect } from 'node:net'
+import { connect, createServer } from 'node:net'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { runningAt } from '../../src/node/running.js'
@@ -9,7 +9,7 @@ import { Sqlite } from '../../src/node/sqlite.js'
 import { writeFact } from '../../src/store/sqlite/facts.js'
 import { audit, ledgerOf } from '../support/audit.js'
 import { certificate } from '../support/certificate.js'
-import { eventually, execute, jsonLines, range, requireProgram, stampgate } from '../support/environment.js'
+import { eventually, execute, jsonLines, range, requireProgram, shippedBin, stampgate } from '../support/environment.js'
 import { single, TestGateway, unstartedPair } from '../support/gateway.js'
 import { gatewayParty, textOf, tokenOf, unsigned } from '../support/parties.js'
 
@@ -156,4 +156,16 @@ test('a configuration and a card saved on Windows, in another letter case, read 
   writeFileSync(folder.configFile, `\ufeffID = "Acme.Gateway"\r\n${clean.toUpperCase().replaceAll('\n', '\r\n')}`)
   expect(folder.setup().terms).toEqual(terms)
   await (await Service.open(folder, () => undefined)).stop()
+})
+
+test('a command says so if the other side closes its connection at once', async () => {
+  const server = createServer((socket) => socket.destroy()).listen(0, '127.0.0.1')
+  onTestFinished(() => void server.close())
+  await once(server, 'listening')
+  const args = [shippedBin('stampgate'), 'status', '--url', `http://127.0.0.1:${server.address().port}`]
+  const env = { ...process.env, STAMPGATE_ADMIN_TOKEN: 'any' }
+  expect(await execute(process.execPath, args, { env })).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('Nothing answers at'),
+  })
 })
