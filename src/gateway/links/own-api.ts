@@ -4,7 +4,7 @@ import { groupBy, inRuns } from '../../base/collections.js'
 import { Refusal } from '../../base/refusal.js'
 import { MAX_ERASURES } from '../../evidence/erasure.js'
 import type { OpenCallsApi } from '../calls/open-calls.js'
-import { UNKNOWN_TOPIC } from '../erasure/forgotten.js'
+import { mayBeInShard } from '../erasure/forgotten.js'
 import type { Gateway } from '../gateway.js'
 import type { OwnApi } from '../partner/api.js'
 import type { WitnessingCalls } from '../witnessing/witnessing.js'
@@ -62,10 +62,9 @@ export function ownApi(gateway: Gateway, other: string): OwnApi {
       const { code } = own.find(({ code }) => code && code !== 'not-a-holder') ?? {}
       if (code)
         throw new Refusal('erasure-invalid', `One of the requests does not verify (${code}). Exchange cards again.`)
-      await gateway.each((shard) => {
-        // A request without a topic may be for any shard.
+      await gateway.each((shard, index) => {
         const isHere = ({ topic }: { topic: string }): boolean =>
-          topic === UNKNOWN_TOPIC || gateway.shardFor(topic) === shard
+          mayBeInShard(topic, index, gateway.setup.config.shards)
         const part = {
           received: received.filter(({ request }) => isHere(request)),
           envelopes: envelopes.filter(isHere),
