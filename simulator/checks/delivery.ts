@@ -1,6 +1,6 @@
 // Where envelopes went: nothing crosses unchecked, what was accepted arrives in order, and a call runs at most once.
 import { leaked, lost, reordered, streamOfTopic } from '../model/checks.js'
-import { actedBy, forgottenRuns, mayComeLate, type Reason, reasonsToMiss } from '../model/excuses.js'
+import { actedBy, mayComeLate, type Reason, reasonsToMiss } from '../model/excuses.js'
 import { gatewayOf, nextFrom, pathTo } from '../model/flow.js'
 import type { Message } from '../model/history.js'
 import { retentionMsOf } from '../parties/settings.js'
@@ -90,7 +90,7 @@ function checkRestrictions({ history }: World): void {
 
 function checkCalls({ history, callers }: World): void {
   for (const message of history.envelopes)
-    if (message.runs.length > 1 + forgottenRuns(history, message))
+    if (message.runs.length > 1)
       history.violate(6, `the request in envelope ${message.number} ran ${message.runs.length} times`)
   for (const [{ number, runs }, code] of callers.flatMap(({ toldNotRun }) => [...toldNotRun]))
     if (runs.length > 0) history.violate(7, `the request in envelope ${number} ran, and its caller was told ${code}`)

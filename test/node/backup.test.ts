@@ -1,6 +1,7 @@
 import { execFileSync, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import {
+  cpSync,
   existsSync,
   lstatSync,
   mkdirSync,
@@ -123,6 +124,33 @@ test.each(['a backup', '--record'])('a restore by %s fails a queued request, sin
   const count = (type) => entries.filter((each) => each.type === type && each.code === 'outcome-unknown').length
   expect([count('call-failed'), count('parked')]).toEqual([1, 1])
   await auditClean(gateway)
+})
+
+test('a request does not run again when a copy of the whole folder is put back without a record', async () => {
+  const service = await echoService()
+  const peers = { ...hub('acme.hub', 'DE', { labels: [label(['>'])] }), ...hub('acme.desk', 'DE', { model: 'none' }) }
+  const gateway = await single({ peers, routes: [callRoute('acme.hub', 'acme.desk')] })
+  const [{ dir }, copy, headers] = [gateway.folder, scratch(), { 'stampgate-timeout': '120' }]
+  const startWithService = async () => {
+    await gateway.resume()
+    await gateway.change((config) => Object.assign(config.peers, { 'acme.desk': serviceAt(service.url) }))
+  }
+  const hangUp = new AbortController()
+  gateway.call('acme.hub', '/v1/call/a', { method: 'POST', headers, signal: hangUp.signal }).catch(() => undefined)
+  await eventually(async () => expect((await gateway.admin('status')).decisions.accepted).toBe(1))
+  cpSync(dir, copy, { recursive: true })
+  await gateway.change((config) => Object.assign(config.peers, { 'acme.desk': serviceAt(service.url) }))
+  await eventually(() => expect(service.requests).toHaveLength(1))
+  hangUp.abort()
+  await gateway.stop()
+  rmSync(dir, { recursive: true })
+  cpSync(copy, dir, { recursive: true })
+  await startWithService()
+  expect((await gateway.call('acme.hub', '/v1/call/b', { method: 'POST' })).status).toBe(200)
+  expect(service.requests).toHaveLength(2)
+  expect((await ledgerOf(gateway)).filter(({ type }) => type === 'call-failed')).toMatchObject([
+    { code: 'outcome-unknown' },
+  ])
 })
 
 test('a request that ran after the backup does not run again when it is repeated after the restore', async () => {

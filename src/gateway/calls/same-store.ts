@@ -15,15 +15,19 @@ interface SameStoreOptions extends ShardContext {
 }
 
 /**
- * The token names a run. The store lists the runs that have used it, so the token survives a restart, but an older copy
- * of the store does not know it. A restore empties the list. On PostgreSQL the token also names the database instance,
- * which changes at a failover even if no process has noticed a loss yet.
+ * The token names a run. The store lists the runs that have used it, so the token survives a restart. A restore empties
+ * the list. So does a start in a copy of the gateway's folder, because the original may have run more requests. On
+ * PostgreSQL the token also names the database instance, which changes at a failover even if no process has noticed a
+ * loss yet.
  */
 export class SameStore {
   /** As read under the lock of the commit that is being decided. */
   #instance?: string
+  readonly #isInCopy: boolean
 
-  constructor(private readonly options: SameStoreOptions) {}
+  constructor(private readonly options: SameStoreOptions) {
+    this.#isInCopy = options.journal?.lastHead(options.index)?.isCopy === true
+  }
 
   get token(): string {
     const { hibernates, store, run, cluster } = this.options
@@ -33,15 +37,17 @@ export class SameStore {
   /** Runs in every commit. With `listsRun`, it adds this run to the store's list. */
   async begin(tx: Transaction, instance: string | undefined, listsRun: boolean): Promise<void> {
     const { hibernates, run } = this.options
-    const { runs = [] } = tx.shard
     this.#instance = instance
-    if (listsRun && instance !== tx.shard.instance) {
+    if (!listsRun) return
+    // A Durable Object starts too often for a list of runs, and its platform loses no commits.
+    const isNewRun = !hibernates && !tx.shard.runs?.includes(run())
+    const isCopy = isNewRun && this.#isInCopy && instance === undefined
+    if (isCopy || instance !== tx.shard.instance) {
       tx.change().shard.instance = instance
-      // A failover may have kept a request and lost its claim.
+      // A copy or a failover may have kept a request and lost its claim.
       await failQueuedRequests(tx, ({ claimed }) => !claimed)
     }
-    // A Durable Object starts too often for a list of runs, and its platform loses no commits.
-    if (listsRun && !hibernates && !runs.includes(run())) tx.change().shard.runs = [...runs, run()].slice(-RUNS_KEPT)
+    if (isNewRun) tx.change().shard.runs = [...((!isCopy && tx.shard.runs) || []), run()].slice(-RUNS_KEPT)
   }
 
   isNamedBy({ shard }: Transaction, token: string): boolean {
