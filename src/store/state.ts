@@ -68,6 +68,10 @@ export interface PeerState {
   isAwaited?: true
   /** How complete the partner's answer was, if it answered while it was still waiting for its own partners. */
   answer?: { depth: number; doubts_before?: number }
+  /** An envelope with a data subject has come from this peer, or has been queued for it. */
+  hasSubjects?: true
+  /** Since the last restore, the partner has said that no envelope with a data subject had ever passed between us. */
+  hadNoSubjects?: true
   /**
    * The end of the peer's feed at the last restore. Each item up to here waits for an answer from the partners that
    * have had its envelope.

@@ -105,6 +105,31 @@ test('a restored gateway asks the peers that it may have forgotten', async () =>
   expect((await traceOf(lab, lost)).erasure.request_id).toBe(request)
 })
 
+test('a restored gateway shows the id to no partner that has never had personal data from it', async () => {
+  const { acme, lab, bank } = await federation([
+    ['acme', 'lab'],
+    ['bank', 'acme'],
+  ])
+  await bank.send('bank.hub', [unsigned()])
+  await bank.expectPeer(acme.id, { delivered: 1 })
+  const restore = await backUp(acme)
+  await acme.send('acme.hub', [about('P1')])
+  await acme.expectPeer(lab.id, { delivered: 1 })
+  const forgottenAfter = async (...partners) => {
+    await restore()
+    for (const { id } of partners)
+      await eventually(async () => expect((await acme.peer(id)).awaited_after_restore).toBeUndefined(), 180_000, 1000)
+    return (await traceSubject(acme, 'P1')).forgotten
+  }
+  expect(await forgottenAfter(lab, bank)).toEqual(['acme.hub', lab.id])
+  await expectStates(acme, await eraseSubject(acme, 'P1'), { [lab.id]: 'confirmed' })
+  expect((await ledgerOf(bank)).filter(({ type }) => type === 'erasure-asked')).toEqual([])
+
+  await bank.send('bank.hub', [about('acme:P1')])
+  await bank.expectPeer(acme.id, { delivered: 2 })
+  expect(await forgottenAfter(lab, bank)).toContain(bank.id)
+})
+
 test('the audit awaits an upstream gateway that has yet to erase, and does not say that it was never asked', async () => {
   const { acme, lab } = await federation([['lab', 'acme']])
   await lab.send('lab.hub', [about('acme:P1')])

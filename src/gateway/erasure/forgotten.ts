@@ -50,10 +50,13 @@ export async function possibleRecipients(tx: Transaction, routing: KnownRouting)
   return [...recipients].filter((peer) => !routing.holders?.includes(peer))
 }
 
-/** Every peer, even a removed one, that may have had data about a person in the history that the store has lost. */
+/**
+ * Every peer, even a removed one, that may have had data about a person in the history that the store has lost. A request
+ * to erase that person shows them the id, so a partner that has ruled this out is not among them.
+ */
 export async function forgottenPeers(tx: Transaction): Promise<string[]> {
   const routes = tx.shard.mayLackSubjects ? (await termsAtRestores(tx)).flatMap((terms) => terms.routes) : []
-  return [...new Set(routes.flatMap(({ from, to }) => [from, to]))]
+  return [...new Set(routes.flatMap(({ from, to }) => [from, to]))].filter((peer) => !tx.peer(peer).hadNoSubjects)
 }
 
 async function termsAtRestores(tx: Transaction): Promise<Terms[]> {

@@ -46,7 +46,8 @@ export function ownApi(gateway: Gateway, other: string): OwnApi {
     },
     async history({ shard, ...query }) {
       const parts = await gateway.each((each) => each.recovery.completenessFor(other))
-      const completeness = parts.reduce((least, part) => (part.depth < least.depth ? part : least))
+      const least = parts.reduce((least, part) => (part.depth < least.depth ? part : least))
+      const completeness = { ...least, no_subjects: parts.every((part) => part.no_subjects) }
       const { history, next } = await gateway.shard(shard).recovery.history(other, query)
       if (next !== undefined) return { history, completeness, next: { shard, after: next } }
       return {

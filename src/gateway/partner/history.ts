@@ -25,6 +25,8 @@ export const completeness = z.object({
   depth: z.int().min(0).max(COMPLETE),
   /** Even an incomplete history is complete for the envelopes that were sent after this time. */
   doubts_before: z.number().optional(),
+  /** No envelope with a data subject has ever passed between the two gateways. */
+  no_subjects: z.boolean().optional(),
 })
 export const history = z.object({
   /**

@@ -44,8 +44,9 @@ export async function recordRestore(tx: Transaction, { since, through, checkpoin
   shard.runs = undefined
   for (const id of peers) {
     const isAwaited = tx.setup.peers.get(id)?.gateway || undefined
-    const { tail } = tx.peer(id)
+    const { tail, hadNoSubjects } = tx.peer(id)
     if (isAwaited || tail > 0) Object.assign(tx.editPeer(id), { isAwaited, answer: undefined, restoredThrough: tail })
+    if (hadNoSubjects) tx.editPeer(id).hadNoSubjects = undefined
   }
   await failOpenRequests(tx)
 }

@@ -180,11 +180,13 @@ export class Recovery {
   async completenessFor(partner: string): Promise<Completeness> {
     const { writer, setup } = this.options
     const others = (await this.awaitedPartners()).filter((id) => sharesEnvelopes(setup().terms, id, partner))
+    const { restoredThrough, hasSubjects, hadNoSubjects } = writer.peer(partner)
+    const no_subjects = !hasSubjects && (!writer.shard.mayLackSubjects || hadNoSubjects === true)
     // Without `restoredThrough`, the operator has ended the wait for this destination.
-    if (others.length === 0 || writer.peer(partner).restoredThrough === undefined) return { depth: COMPLETE }
+    if (others.length === 0 || restoredThrough === undefined) return { depth: COMPLETE, no_subjects }
     const depth = Math.min(...others.map((id) => (writer.peer(id).answer?.depth ?? 0) + 1))
     const doubts = others.map((id) => writer.peer(id).answer?.doubts_before ?? 0)
-    return { depth, doubts_before: Math.max(writer.shard.restoredAt ?? 0, ...doubts) }
+    return { depth, no_subjects, doubts_before: Math.max(writer.shard.restoredAt ?? 0, ...doubts) }
   }
 
   /** Records that the partner has sent all the history that it has for now. `restore` names the restore in question. */
@@ -193,7 +195,8 @@ export class Recovery {
     const isComplete = await writer.submit((tx) => {
       if (!tx.peer(partner).isAwaited || lastRestoreOf(tx.shard)?.seed !== restore) return false
       const isAwaited = answer.depth < COMPLETE || undefined
-      Object.assign(tx.editPeer(partner), { isAwaited, answer: isAwaited && answer })
+      const hadNoSubjects = answer.no_subjects || undefined
+      Object.assign(tx.editPeer(partner), { isAwaited, answer: isAwaited && answer, hadNoSubjects })
       return !isAwaited
     })
     if (isComplete) log('info', 'recovered', { shard: index, peer: partner })
