@@ -1077,6 +1077,7 @@ paths:
       tags: [Operators]
       operationId: redrive
       summary: Queue parked envelopes again (`stampgate redrive`)
+      description: With `digest`, the answer is 409 `out-of-order` if that envelope would overtake one that is parked as `recovering`.
       security: &admins [{ operator: [operator] }]
       parameters:
         - name: peer
@@ -1689,6 +1690,9 @@ components:
         doubts_before:
           type: number
           description: The history is complete for envelopes that were sent after this time, in milliseconds since 1970.
+        no_subjects:
+          type: boolean
+          description: No envelope with a data subject has ever passed between the two gateways.
 
     History:
       description: One page of what has passed between a restored gateway and a partner.

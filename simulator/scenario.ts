@@ -162,10 +162,9 @@ async function redrive(world: World, { message, party }: Missing): Promise<void>
   const path = mayBeParked(world.history, message, party) ? whole : isInQueue ? whole.slice(-2) : []
   for (const [index, peer] of path.slice(1).entries()) {
     const from = world.history.now()
-    const answer = await world
-      .gateway(path[index])
-      .json<{ redriven: number }>('POST', `/admin/redrive?peer=${peer}&digest=${message.digest}`)
-    if (answer?.redriven === 0) continue
+    const query = `peer=${peer}&digest=${message.digest}`
+    const { status, body } = await world.gateway(path[index]).admin('POST', `/admin/redrive?${query}`)
+    if (status === 409 || (status === 200 && JSON.parse(body.toString()).redriven === 0)) continue
     message.redrives.push({ peer, from, until: world.history.now() })
     world.history.detail(`${path[index]} redrives envelope ${message.number} for ${peer}`)
   }

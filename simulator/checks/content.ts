@@ -42,14 +42,15 @@ export function checkFiles(world: World, gateway: Gateway): void {
 
 /**
  * Whether the first gateway of an envelope may answer that it does not know it. It must have lost the envelope. And
- * either it cannot know of that loss, or a publisher asks and no partner has the envelope to say whose it is.
+ * either it cannot know of that loss, or a publisher asks, no partner has the envelope and no hub there has had it.
  */
 export function mayNotKnow(world: World, message: Message, { gateway, isByPublisher }: Erasure): boolean {
   const { history } = world
   const losses = history.losses.filter((loss) => loss.gateway === gateway && wasIn(message, loss))
   const partner = world.gateways.find(({ id }) => id === message.flow.way[1])
   const isAtPartner = partner && !message.erasedAt.has(partner.id) && storedAt(world, partner).includes(message)
-  return losses.some(({ isHidden }) => isHidden || (isByPublisher && !isAtPartner))
+  const isAtHub = [...message.heldAt.keys()].some((hub) => gatewayOf(hub) === gateway)
+  return losses.some(({ isHidden }) => isHidden || (isByPublisher && !isAtPartner && !isAtHub))
 }
 
 /** What the erasures on request have yet to achieve. */

@@ -73,17 +73,12 @@ export function mayComeLate(history: History, message: Message, hub: string): bo
   // An erasure gives the request up too. Its notice follows, so the hub does not keep the late envelope.
   const wasCancelled = isErasedBy(message, gatewayOf(hub), message.heldAt.get(hub) ?? history.now())
   const wasAbandoned = hub.endsWith('.hook') && (wasCutOff || wasCancelled || mayHaveLostAnswer(history, message, hub))
-  const wasRedrivenFirst = ({ redrives }: Message): boolean =>
-    redrives.some(({ peer, from }) => peer === hub && from <= (message.heldAt.get(hub) ?? 0))
-  const later = history.envelopes.slice(message.number + 1).filter(({ flow }) => flow === message.flow)
   const isReordered = history.episodesOf(['restriction', 'revocation', 'clock', 'redrive'], path, message.madeAt)
   return (
     message.acceptedAt === undefined ||
     wasAbandoned ||
     // It was parked, and a webhook or the hub's subscriber did not have it before the redrive.
-    wasRedrivenFirst(message) ||
-    // It waited for a partner after a restore, and the operator released a later envelope by its digest.
-    (history.losses.some(({ gateway }) => gateway === gatewayOf(hub)) && later.some(wasRedrivenFirst)) ||
+    message.redrives.some(({ peer, from }) => peer === hub && from <= (message.heldAt.get(hub) ?? 0)) ||
     mayBeResentLate(history, message, path) ||
     mayForgetDiscard(history, message, path) ||
     isReordered.some(({ from }) => from <= Math.max(firstHeld, ...attempts.map(({ sentAt }) => sentAt))) ||
@@ -100,16 +95,6 @@ function mayHaveLostAnswer(history: History, { crossings, heldAt }: Message, hoo
   const sent = crossings.flatMap(({ to, sentAt }) => (to === hook && sentAt <= until ? sentAt : []))
   const faults = history.episodesOf(['network', 'store', 'down', 'frozen'], [gatewayOf(hook)], sent[0], until)
   return sent.length > 1 && (faults.length > 0 || until - Math.max(...sent) >= HEAD_START_MS)
-}
-
-/** A gateway whose whole folder is put back, without `restore --record`, cannot know which requests it has run since. */
-export function forgottenRuns({ losses }: History, { crossings, runs }: Message): number {
-  const rollbacks = losses.filter(({ isHidden, since }) => isHidden && since > 0)
-  return crossings.filter(
-    ({ from, to, sentAt }) =>
-      runs.includes(to) &&
-      rollbacks.some(({ gateway, since, at }) => gateway === from && since <= sentAt && sentAt <= at),
-  ).length
 }
 
 /** A gateway that loses the record of a discard delivers the envelope after all, and later ones may have gone ahead. */
@@ -229,23 +214,8 @@ export function boundBy(history: History, message: Message, { gateway, doneAt }:
 export function mayKeepCopy(history: History, message: Message, consumer: string): boolean {
   return (
     mayOutliveNotice(history, message, consumer) ||
-    mayNotBeTold(history, message, consumer) ||
     history.queues.some((queue) => queue.consumer === consumer && queue.mayKeepCopy(message))
   )
-}
-
-/**
- * A gateway that has forgotten an envelope cannot check whose it is. So it tells its hubs of a publisher's erasure only
- * if a partner still knows the envelope.
- */
-function mayNotBeTold({ losses }: History, message: Message, hub: string): boolean {
-  const [origin, partner] = message.flow.way
-  // A request to erase a person is listed for every envelope that it may cover, and has checks of its own.
-  const first = message.erasures.find(({ gateway, person }) => gateway === origin && !person)
-  const isForgotten = losses.some((loss) => loss.gateway === origin && wasIn(message, loss))
-  const isKnownToPartner =
-    message.crossings.some(({ from }) => from === partner) && !losses.some(({ gateway }) => gateway === partner)
-  return gatewayOf(hub) === origin && isForgotten && first?.isByPublisher === true && !isKnownToPartner
 }
 
 /** A request that the gateway has lost track of can reach a webhook after the notice that was meant to follow it. */

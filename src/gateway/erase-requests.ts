@@ -66,8 +66,8 @@ export async function eraseChosen(gateway: Shards, query: OperatorQuery): Promis
 
 /**
  * Erases an envelope that the store has no record of. The operator may withdraw any digest. A publisher may withdraw an
- * envelope that a partner reports as the publisher's own. Until all partners have reported, a publisher may also ask
- * them to erase a digest, and each partner checks the origin itself.
+ * envelope that a partner reports as the publisher's own. It may also withdraw an unknown digest, if a hub or a partner
+ * that has yet to report may have that envelope. Each recipient then checks the origin itself.
  */
 async function withdrawIn(gateway: Shards, query: EraseQuery): Promise<Erased[]> {
   const { digest, publisher, origin = publisher } = query
@@ -79,7 +79,7 @@ async function withdrawIn(gateway: Shards, query: EraseQuery): Promise<Erased[]>
   const known = forgotten.find(matchesQuery)
   if (known) return withdraw(known)
   const isSomeoneElses = forgotten.length > 0 || (await admittedIn(gateway, { digest })).length > 0
-  if (isSomeoneElses || (publisher && awaited.length === 0)) return []
+  if (isSomeoneElses || (publisher && awaited.length === 0 && !(await mayBeAtHub(gateway, publisher)))) return []
   // The envelope may have been in any shard that has lost history, so each of those passes the request on.
   const [withdrawn] = (await gateway.each((shard) => shard.erasing.withdraw(query))).flat()
   if (!withdrawn) return []
@@ -111,6 +111,10 @@ async function forgottenIn(gateway: Shards, digestOrId: string): Promise<Forgott
 
 async function awaitedIn(gateway: Shards): Promise<string[]> {
   return [...new Set((await gateway.each((shard) => shard.recovery.awaitedPartners())).flat())]
+}
+
+async function mayBeAtHub(gateway: Shards, publisher: string): Promise<boolean> {
+  return (await gateway.each((shard) => shard.erasing.mayHaveLostForHub(publisher))).includes(true)
 }
 
 function tooMany(candidates: Candidate[]): Refusal {

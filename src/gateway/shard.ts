@@ -29,6 +29,7 @@ import { type Discard, discard, type Redrive, redrive } from './delivery/backlog
 import { FetchedNotices } from './delivery/fetched-notices.js'
 import { removedPeersSender } from './delivery/notice-sender.js'
 import { Outbox } from './delivery/outbox.js'
+import { requireNoneAhead } from './delivery/recovering.js'
 import { removedMembersSender } from './delivery/removed-members.js'
 import { Scheduler } from './delivery/scheduler.js'
 import type { DocumentCalls, Documents } from './documents/documents.js'
@@ -247,8 +248,10 @@ export class Shard {
     await this.writer.catchUp()
     // Wait for recovery, or a restored store could park the envelopes after the redrive.
     await this.recovery.ready()
+    const peers = which.peer === undefined ? [...this.options.setup().peers.keys()] : [which.peer]
+    if (which.digest) for (const peer of peers) await requireNoneAhead(this.writer, peer, which.digest)
     let count = 0
-    for (const peer of which.peer === undefined ? this.options.setup().peers.keys() : [which.peer])
+    for (const peer of peers)
       count += (await redrive(this.writer, peer, which)) + (await redriveWork(this.writer, peer, which))
     this.#retryNow(which.peer)
     return count

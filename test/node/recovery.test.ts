@@ -136,6 +136,16 @@ describe.each(['push', 'pull'])('a restored gateway whose partner is away, over 
     await auditClean(acme, globex)
   })
 
+  test('releases one of them by its digest only if no earlier one waits', async () => {
+    const { globex } = await restoredAlone()
+    const digests = (await ledgerOf(globex)).flatMap(({ type, digest }) => (type === 'admitted' ? digest : []))
+    const release = (digest) => stampgate(globex.folder.dir, 'redrive', '--digest', digest)
+    expect(await release(digests[1])).toMatchObject({ code: 1, stderr: expect.stringContaining('would overtake') })
+    await globex.expectPeer('globex.hub', { parked_by_code: { recovering: 3 } })
+    for (const digest of digests.slice(0, 2)) expect((await release(digest)).stdout).toContain('1 envelope')
+    expect(numbersIn(await globex.receive('globex.hub', 2))).toEqual([0, 1])
+  })
+
   test('lets its operator release them, on the record', async () => {
     const { globex } = await restoredAlone()
     expect(await redrive(globex)).toEqual({ redriven: 3 })
@@ -274,13 +284,13 @@ describe.each(['push', 'pull'])("a publisher's restored gateway withdraws what i
     await auditClean(acme, globex)
   })
 
-  test('and tells its own hubs once the partner has said whose it is', async () => {
+  test('and gives its own hubs the message id once the partner has reported it', async () => {
     const { acme, globex, envelope, restore, remove } = await forgotten()
     await acme.change(({ routes }) => routes.push(route('acme.hub', 'acme.other')))
     await globex.stop()
     await restore()
-    await remove('acme.hub')
-    expect((await catchUp(acme, 'acme.other', { name: 'books' })).erased).toEqual([])
+    const { digest } = (await remove('acme.hub')).body
+    expect((await catchUp(acme, 'acme.other', { name: 'books' })).erased).toEqual([digest])
     await globex.resume()
     await acme.expectPeer('acme.other', { erasures_pending: 1 })
     expect((await catchUp(acme, 'acme.other', { name: 'books' })).erased).toEqual([envelope.meta.message_id])
@@ -297,6 +307,23 @@ describe.each(['push', 'pull'])("a publisher's restored gateway withdraws what i
     expect((await remove('acme.hub')).status).toBe(200)
     await isErased()
   })
+})
+
+test('a publisher can erase a forgotten envelope that only a hub has had, and the notice names its origin', async () => {
+  const acme = await single()
+  await catchUp(acme, 'acme.reader', { name: 'books' })
+  const restore = await backUp(acme)
+  const { digest } = (await acme.post('acme.hub', unsigned())).result
+  await acme.receive('acme.reader', 1, { name: 'books' })
+  await restore()
+  const remove = (who) => acme.call(who, `/v1/envelopes/${digest}`, { method: 'DELETE' })
+  expect([(await remove('acme.reader')).status, (await remove('acme.hub')).status]).toEqual([404, 200])
+  const [notices, stop] = [[], new AbortController()]
+  const options = { name: 'books', signal: stop.signal, onLive: () => stop.abort() }
+  for await (const _ of acme
+    .client('acme.reader')
+    .subscribe({ ...options, onErased: (each) => void notices.push(each) }));
+  expect(notices).toMatchObject([{ digest, origin: 'acme.hub' }])
 })
 
 test.each([

@@ -2,6 +2,7 @@
 // answer, parked as `recovering`. Later envelopes that share an ordering key wait behind them.
 
 import { groupBy } from '../../base/collections.js'
+import { Refusal } from '../../base/refusal.js'
 import { SKEW_MS } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
@@ -80,6 +81,27 @@ export async function parkBehind(
       return !each.item.call && shownState(each.item) === 'queued' && waits(each, new Set(), keys)
     }
     return parkAll(tx, peer, all.filter(follows))
+  })
+}
+
+/** Throws if a redrive of this envelope alone would take it past an earlier one that is parked as `recovering`. */
+export async function requireNoneAhead(
+  writer: Pick<Writer, 'submit' | 'peer'>,
+  peer: string,
+  digest: string,
+): Promise<void> {
+  if (!writer.peer(peer).recovering) return
+  const keys = new Set<string>()
+  await inSteps(writer, peer, 'parked', async (_tx, all) => {
+    for (const each of all) {
+      if (each.record.digest !== digest) {
+        if (isRecovering(each.item)) for (const key of keysOf(each)) keys.add(key)
+      } else if (keysOf(each).some((key) => keys.has(key)))
+        throw new Refusal(
+          'out-of-order',
+          `Earlier envelopes for ${peer} wait for a partner after a restore, and this one would overtake them. Nothing was changed. Wait for the partner, or redrive all of that peer's envelopes.`,
+        )
+    }
   })
 }
 

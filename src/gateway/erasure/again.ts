@@ -40,11 +40,8 @@ export async function withdraw(tx: Transaction, query: EraseQuery, known?: LostE
   if (earlier?.erasure)
     return { ...done, already: true, passed_to: [...earlier.erasure.gateways, ...earlier.erasure.hubs] }
 
-  const all = await possibleRecipients(tx, { from: publisher ? [publisher] : undefined, origin, topic })
-  // A gateway checks the origin before it erases, but a hub may not. So hubs get no notice while the publisher's claim
-  // is unverified.
-  const isUnverified = publisher !== undefined && !known
-  const passed_to = isUnverified ? all.filter((peer) => tx.setup.peers.get(peer)?.gateway) : all
+  // If the publisher's claim is unverified, each notice names it as the origin, and the recipient checks that.
+  const passed_to = await possibleRecipients(tx, { from: publisher ? [publisher] : undefined, origin, topic })
   await barLost(tx, envelope, requesterOf(tx, query), passed_to)
   return { ...done, already: false, passed_to }
 }
@@ -57,7 +54,7 @@ export async function keepOut(tx: Transaction, query: EraseQuery): Promise<void>
 
 /**
  * Runs in a forgotten envelope's own shard when a partner has described it. If the envelope was withdrawn by its digest
- * alone, the gateway can now notify hubs and refuse the publisher's retry.
+ * alone, the gateway can now give hubs its message id, and refuse the publisher's retry.
  */
 export async function completeWithdrawal(tx: Transaction, known: LostEnvelope): Promise<void> {
   const early = tx.withDigest(known.digest).find((each) => isLost(each, known.origin) && each.topic === UNKNOWN_TOPIC)

@@ -12,7 +12,7 @@ import type { ShardContext } from '../context.js'
 import { keepOut, type LostEnvelope, withdraw } from './again.js'
 import { type EraseQuery, eraseByDigest, type RequestContext, takeRequests } from './asked.js'
 import type { Erased } from './erase.js'
-import { mayBeInShard, mayHaveForgotten } from './forgotten.js'
+import { mayBeInShard, mayHaveForgotten, possibleRecipients, UNKNOWN_TOPIC } from './forgotten.js'
 import type { JournaledErasures } from './journal.js'
 import { eraseSubject, recordOfRequest } from './subject-erasure.js'
 import { type Progress, progressOf, type SubjectPart, traceSubject } from './subject-trace.js'
@@ -37,6 +37,15 @@ export class Erasing {
       if (!mayHaveForgotten(tx)) return []
       if (publisher && !known && !this.#mayBar(tx, publisher)) throw tooMany()
       return [await withdraw(tx, query, known)]
+    })
+  }
+
+  /** Whether the store may have lost an envelope that went from this publisher to a hub. No partner can report those. */
+  mayHaveLostForHub(publisher: string): Promise<boolean> {
+    return this.options.writer.submit(async (tx) => {
+      const routing = { from: [publisher], origin: publisher, topic: UNKNOWN_TOPIC }
+      const recipients = mayHaveForgotten(tx) ? await possibleRecipients(tx, routing) : []
+      return recipients.some((peer) => !tx.setup.peers.get(peer)?.gateway)
     })
   }
 
