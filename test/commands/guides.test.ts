@@ -41,7 +41,7 @@ test.each([
     'monitoring, operations and faults',
     [['monitoring', '', '## Alerts'], ['operations', '## Parked envelopes'], ['faults']],
   ],
-  ['keys', [['keys', '', '## Who follows']]],
+  ['keys', [['keys', '', '## Rotate']]],
   ['queues', [['queues']]],
   ['files', [['files']]],
   ['sealing', [['sealing', '', '## What a gateway still sees']]],
