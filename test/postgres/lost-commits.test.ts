@@ -1,4 +1,4 @@
-// A standby that lacks the last commits is promoted. Each test follows docs/postgres.md from there.
+// A standby that lacks the last commits is promoted. Each test follows docs/postgres-reference.md from there.
 import { rmSync } from 'node:fs'
 import { expect, test } from 'vitest'
 import { audit, ledgerOf } from '../support/audit.js'
