@@ -34,6 +34,10 @@ describe.each(['push', 'pull'])('over %s', (link) => {
       range(100).map((index) => unsigned(String(index), { topic: topicOf(index) })),
     )
     await acme.expectPeer(globex.id, { parked: 100 })
+    // A start has writes of its own: a round of witnessing, and half a second later a scrub of the write-ahead log.
+    // Once those are over the clocks stand still, so that no timer can write and only a retry is measured.
+    await sleep(1000)
+    for (const { clock } of [acme, globex]) clock.speed(0)
 
     let sent = 0
     proxy.passes = (_direction, chunk) => {
@@ -53,6 +57,7 @@ describe.each(['push', 'pull'])('over %s', (link) => {
     expect([acme, globex].map(lastWrites)).toEqual(written)
     expect(sent).toBeLessThanOrEqual(4 * retried)
 
+    for (const { clock } of [acme, globex]) clock.speed(1)
     await globex.change((config) => Object.assign(config, { routes }))
     await inTime([acme, globex], async () => expect(await acme.peer(globex.id)).toMatchObject({ delivered: 100 }))
     await auditClean(acme, globex)
