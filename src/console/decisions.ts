@@ -8,6 +8,7 @@ import type { Entry, EntryOf } from '../evidence/entry.js'
 import { operatorInWords } from '../evidence/operator.js'
 import { expiredIn, LATEST_KEPT, OUTCOMES, type Outcome } from '../gateway/commit/outcomes.js'
 import { digestsIn, type Latest, type Named } from '../gateway/operations/latest.js'
+import { oncePerErasure } from '../gateway/operations/open-erasures.js'
 import { requesterInWords } from '../gateway/operations/trace-words.js'
 import { envelopeRow, type Html, linkTo, mark, name, reason, type Tone, table, text, time } from './html.js'
 
@@ -22,14 +23,16 @@ export function decisions(shards: Latest[], only?: Outcome): Html {
   const envelopes: Latest['envelopes'] = Object.assign({}, ...shards.map((shard) => shard.envelopes))
   const entries = shards.flatMap((shard) => shard.entries).sort((a, b) => b.at.localeCompare(a.at))
   const failed = new Set(entries.flatMap((entry) => (entry.type === 'call-failed' ? entry.digest : [])))
-  const erasures = new Map(
-    entries.flatMap((entry) => (entry.type === 'erasure-asked' ? [[erasureOf(entry), entry]] : [])),
+  // A request to erase a person has entries in each shard, and another whenever it is passed on. The oldest is shown.
+  const erasures = new Set(
+    oncePerErasure(entries.filter(isOfErasure).reverse(), (entry) =>
+      entry.type === 'erasure-asked' ? entry.by : `${entry.to} ${entry.code}`,
+    ),
   )
   const rows = entries
     // A call that has failed is one row, so that its request does not look like a success.
     .filter((entry) => entry.type !== 'admitted' || !failed.has(entry.digest))
-    // A request to erase a person has an entry in each shard, and another whenever it is passed on.
-    .filter((entry) => entry.type !== 'erasure-asked' || erasures.get(erasureOf(entry)) === entry)
+    .filter((entry) => !isOfErasure(entry) || erasures.has(entry))
     .flatMap((entry) =>
       decisionsIn(entry, envelopes).map(({ subject, outcome }) =>
         envelopeRow(entry.hash, subject, time(entry.at), outcome),
@@ -46,8 +49,8 @@ export function decisions(shards: Latest[], only?: Outcome): Html {
   return html`<section data-key="decisions" data-pauses><h2>Latest decisions</h2><nav class="row filters" aria-label="Outcome">${filters}</nav>${body}</section>`
 }
 
-function erasureOf({ digest, origin, by }: EntryOf<'erasure-asked'>): string {
-  return `${digest} ${origin} ${by}`
+function isOfErasure(entry: Entry): entry is EntryOf<'erasure-asked' | 'erasure-unconfirmed'> {
+  return entry.type === 'erasure-asked' || entry.type === 'erasure-unconfirmed'
 }
 
 function decisionsIn(entry: Entry, envelopes: Latest['envelopes']): Decision[] {

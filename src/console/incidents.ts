@@ -1,12 +1,13 @@
 // The troubles that are about particular envelopes. Each card lists the first few, with links to their traces.
 import { html } from 'hono/html'
-import { groupBy, sum } from '../base/collections.js'
+import { sum } from '../base/collections.js'
 import { plural } from '../base/text.js'
 import type { CallFailure } from '../evidence/call-failure.js'
 import { callInWords, outcomeOfFailure } from '../evidence/call-outcome.js'
 import { expiredIn, LATEST_KEPT, type Outcome } from '../gateway/commit/outcomes.js'
 import { INCIDENTS_LISTED } from '../gateway/operations/incidents.js'
 import type { Named } from '../gateway/operations/latest.js'
+import { erasuresIn, type OpenErasure } from '../gateway/operations/open-erasures.js'
 import type { PeerStatus } from '../gateway/operations/status.js'
 import {
   type Context,
@@ -80,15 +81,11 @@ export function ofExpiries({ incidents, status }: Context): Found {
 }
 
 /** An erasure that has had no answer is trouble only once it is `patienceMs` old. */
-export function ofErasures({ incidents, now }: Context, peer: PeerStatus, patienceMs: number): Found {
-  const inShards = incidents.flatMap(({ erasures }) => erasures).filter((each) => each.peer === peer.id)
-  // A request to erase a person is open in each shard that had the person's data.
-  const open = [...groupBy(inShards, ({ digest, isUnable }) => `${digest} ${isUnable}`).values()].flatMap((same) =>
-    same.slice(0, 1),
-  )
-  const unable = open.filter(({ isUnable }) => isUnable)
-  const overdue = open.filter(({ isUnable, askedAt }) => !isUnable && now - askedAt > patienceMs)
-  const detailOf = (some: typeof open): Html => {
+export function ofErasures({ shards, now }: Context, peer: PeerStatus, patienceMs: number): Found {
+  const parts = shards.flatMap(({ peers }) => peers.get(peer.id) ?? [])
+  const unable = erasuresIn(parts, true).oldest
+  const overdue = erasuresIn(parts, false).oldest.filter(({ askedAt }) => now - askedAt > patienceMs)
+  const detailOf = (some: OpenErasure[]): Html => {
     const rows = some.map((each) =>
       envelopeRow(
         each.digest,

@@ -241,7 +241,7 @@ export class Shard {
   }
 
   async incidents(): Promise<Incidents> {
-    return incidents(await this.#source(), this.writer.peers)
+    return incidents(await this.#source())
   }
 
   async redrive(which: Redrive): Promise<number> {

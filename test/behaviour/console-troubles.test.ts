@@ -381,6 +381,20 @@ describe.skipIf(!CHROMIUM || inject('store') === 'postgres')('the console', () =
     expect([await rowsIn('article[data-key^="acme.hub"] tr'), await rowsIn(DECISIONS)]).toEqual([1, 1])
   })
 
+  test("a person's erasure that a hub cannot confirm is listed once, though each shard records that", async () => {
+    const gateway = await single({ shards: 4 })
+    const results = range(8).map((index) => about('acme:P1001', 'x', { topic: `results.${index}` }))
+    for (const shard of range(4)) await gateway.socket('acme.reader', `shard=${shard}`, { acks: true })
+    await gateway.send('acme.hub', results)
+    await gateway.expectPeer('acme.reader', { delivered: 8 })
+    await eraseSubject(gateway, 'P1001')
+    // Each envelope has a notice of its own, beside the person's.
+    await gateway.expectPeer('acme.reader', { erasures_unconfirmed: 9 })
+    const { page } = await consoleAt(gateway.url, { path: '/console#decisions?outcome=erased' })
+    const rows = page.locator(DECISIONS, { hasText: "A person's data" })
+    expect(await rows.filter({ hasText: 'erasure unconfirmed by acme.reader' }).count()).toBe(1)
+  })
+
   test('a card that lists only some of its erasures has a link to more', async () => {
     const gateway = await single()
     await gateway.socket('acme.reader', '', { acks: true })

@@ -14,7 +14,8 @@ import type { Recovery } from '../recovery/recovery.js'
 import type { Subscribers } from '../sockets/subscribers.js'
 import { checkStampTime } from '../time.js'
 import type { Witnessing } from '../witnessing/witnessing.js'
-import { openErasures } from './incidents.js'
+import { INCIDENTS_LISTED } from './incidents.js'
+import { openErasures } from './open-erasures.js'
 import type { ShardPeer, ShardStatus } from './status.js'
 
 /** Of each peer's open erasures, this many are compared with those of other shards. The status is read often. */
@@ -52,6 +53,8 @@ export async function shardStatus(parts: Parts, context: ShardContext): Promise<
     // If the oldest item cannot be read, it is at least as old as the last entry.
     return oldest ? oldest[0]?.queuedAt : head.at
   }
+  // One beyond those that the console lists shows that there are more.
+  const erasuresRead = setup().config.shards > 1 ? ERASURES_COMPARED : INCIDENTS_LISTED + 1
   const peers = new Map<string, ShardPeer>()
   for (const id of new Set([...setup().peers.keys(), ...writer.peers.keys()])) {
     const counts = writer.peer(id)
@@ -61,13 +64,11 @@ export async function shardStatus(parts: Parts, context: ShardContext): Promise<
         counts.queues.map(async (queue) => ({ ...queue, oldestQueuedAt: await oldestIn(id, queue, queue.id) })),
       ))
     const uploads = files.uploads.filter(({ peer }) => peer === id).length
-    const erasures =
-      setup().config.shards > 1 ? await ifReadable(() => openErasures(store, id, counts, ERASURES_COMPARED)) : undefined
     peers.set(id, {
       ...counts,
       queues,
       uploads,
-      erasures: erasures?.map(({ digest, isUnable }) => ({ digest, isUnable })),
+      erasures: await ifReadable(() => openErasures(store, id, counts, erasuresRead)),
       sockets: sockets.get(id) ?? 0,
       oldestQueuedAt: await oldestIn(id, counts),
     })

@@ -13,7 +13,7 @@ import { mergeTraffic, type TrafficSlot } from '../commit/traffic.js'
 import { type LinkObservation, notOnCard, type Seen } from '../health.js'
 import { addUp, type QueueStatus, queueStatuses, type ShardQueue } from '../queues/status.js'
 import { type LedgerLoss, lossIn, type WitnessPart, type WitnessStatus, witnessesOf } from '../witnessing/status.js'
-import type { OpenErasure } from './incidents.js'
+import { erasuresIn, type ShardErasures } from './open-erasures.js'
 import { type Counted, causesOf } from './parked.js'
 
 /** An outcome older than this says nothing of a link now. A link that is down is tried at least once a minute. */
@@ -107,13 +107,11 @@ export interface ShardStatus extends Pick<Status, 'problems' | 'store_bytes' | '
   cluster: ClusterStatus
 }
 
-export interface ShardPeer extends Omit<PeerState, 'sent' | 'reading'> {
+export interface ShardPeer extends Omit<PeerState, 'sent' | 'reading'>, ShardErasures {
   sockets: number
   uploads?: number
   oldestQueuedAt?: number
   queues?: ShardQueue[]
-  /** Its oldest open erasures, if there are other shards that may have them too. */
-  erasures?: Pick<OpenErasure, 'digest' | 'isUnable'>[]
 }
 
 export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): Status {
@@ -215,8 +213,8 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
     discarded: total((part) => part.discarded),
     dropped: total((part) => part.dropped),
     dropped_inexact: parts.some((part) => part.isDroppedInexact) || undefined,
-    erasures_pending: total(({ notices }) => notices?.queued ?? 0) - repeatedErasures(parts, false),
-    erasures_unconfirmed: total(({ notices }) => notices?.parked ?? 0) - repeatedErasures(parts, true),
+    erasures_pending: erasuresIn(parts, false).count,
+    erasures_unconfirmed: erasuresIn(parts, true).count,
     calls_in_flight: total(({ asking = {} }) => Object.values(asking).filter((until) => until > now).length),
     stored_bytes: total((part) => part.storedBytes),
     files: files.sending + files.receiving > 0 ? files : undefined,
@@ -225,14 +223,6 @@ function peerStatus(id: string, setup: Setup, shards: ShardStatus[], others: Pre
     ledger: lossIn(parts, now),
     awaited_after_restore: (peer && parts.some(({ isAwaited }) => isAwaited)) || undefined,
   }
-}
-
-/** A request to erase a person is open in each shard that had the person's data, but counts as one erasure. */
-function repeatedErasures(parts: ShardPeer[], isUnable: boolean): number {
-  const digests = parts.flatMap(({ erasures = [] }) => [
-    ...new Set(erasures.flatMap((each) => (each.isUnable === isUnable ? each.digest : []))),
-  ])
-  return digests.length - new Set(digests).size
 }
 
 function stateOf(links: LinkStatus[], isHeard: boolean): PeerStatus['state'] {
