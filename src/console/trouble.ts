@@ -17,6 +17,9 @@ const DRIFT_SECONDS = 60
 const REFUSALS_IN_A_SLOT = 30
 const FILLS_SOON_SECONDS = 86_400
 
+/** A sender that has not offered a refused file again for this long has given it up. */
+const REFUSED_FILE_MS = 3_600_000
+
 /** The health line names this many kinds of trouble, and counts the rest. */
 const KINDS_NAMED = 3
 
@@ -37,6 +40,7 @@ export function troublesIn(context: Context): Trouble[] {
     ...ofExpiries(context),
     ...ofStore(context),
     ...ofShares(context),
+    ...ofRefusedFiles(context),
     ofRecovery(status),
     ofLostHistory(context),
     ...ofKeys(context),
@@ -139,6 +143,23 @@ function ofShares({ setup, shards }: Context): Found {
         detail: html`Its envelopes take ${size(used)}. At ${size(limit)}, the gateway refuses new ones. Deliver the backlog, shorten <code>retention</code>, or raise <code>peer_bytes</code>.`,
       }
     )
+  })
+}
+
+/** A large file is refused while much of its sender's share is free. A sender that is at its limit has a card already. */
+function ofRefusedFiles({ setup, shards, now }: Context): Found {
+  return [...setup.peers.values()].map((peer): Found[number] => {
+    const { peer_bytes: limit } = setup.limits(peer)
+    for (const { storedBytes: used, refusedFile: file } of shards.flatMap(({ peers }) => peers.get(peer.id) ?? []))
+      if (file && Math.abs(now - file.at) < REFUSED_FILE_MS && used < limit && used + file.size >= limit)
+        return {
+          tone: 'bad',
+          subject: peer.id,
+          state: 'has no room for a file in its share of the store',
+          ofMany: 'senders have no room for a file',
+          detail: html`A file of at least ${size(file.size)} was refused at ${time(file.at)}. Its share is ${size(limit)}, of which it uses ${size(used)}. Raise <code>peer_bytes</code>${file.size < limit && html`, deliver the backlog, or shorten <code>retention</code>`}.`,
+        }
+    return undefined
   })
 }
 

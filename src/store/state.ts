@@ -18,6 +18,8 @@ export interface PeerState {
   waitingBytes: Record<string, number>
   /** The size of the stored content that came from this peer. */
   storedBytes: number
+  /** A file that did not fit in its share of the store. It may be refused long before `storedBytes` nears the limit. */
+  refusedFile?: { size: number; at: number }
   received: number
   delivered: number
   expired: number

@@ -10,6 +10,7 @@ import { CHROMIUM, violationsOn } from '../support/browser.js'
 import { callers, echoService, serviceAt } from '../support/calls.js'
 import { consoleOpener, DATED, named, orders, withDate, withWebhook } from '../support/console.js'
 import { eventually, freePort, mockServer, range } from '../support/environment.js'
+import { bytesOf, MiB, PART, publishParts, putFile, smallFile } from '../support/files.js'
 import { ADMIN_TOKEN, pair, partner, route, single, unstartedPair } from '../support/gateway.js'
 import { loginProvider, loginProxy, operators, tokenFor } from '../support/login.js'
 import { gatewayParty, hub, party, tokenOf, unsigned } from '../support/parties.js'
@@ -560,6 +561,26 @@ describe.skipIf(isOnPostgres)("the console's line of health", () => {
     await gateway.send('acme.hub', [large()])
     expect((await gateway.post('acme.hub', large())).body.code).toBe('peer-store-full')
     await comesToSay(gateway, /bad">acme.hub has used up its share of the store/)
+  })
+
+  test.each(['push', 'pull'])('names a partner whose file does not fit in its share, over %s', async (link) => {
+    const { acme, globex } = await pair({ link, globex: { limits: { peer_bytes: '20KiB' } } })
+    await publishParts(acme, smallFile(6 * PART))
+    await comesToSay(globex, /bad">acme.gateway has no room for a file in its share of the store/)
+    await comesToSay(acme, /bad">globex.gateway is down/)
+    await globex.change(({ limits }) => (limits.peer_bytes = '40KiB'))
+    await acme.expectPeer(globex.id, { delivered: 1 })
+    expect((await globex.call({ token: ADMIN_TOKEN }, '/console/overview')).body).not.toContain('its share')
+  })
+
+  test('names a hub whose stream outgrew its share, for an hour', async () => {
+    const gateway = await single({ limits: { peer_bytes: '2MiB' } })
+    await putFile(gateway, new Blob([bytesOf(2 * MiB + 1)]).stream())
+    await gateway.expectPeer('acme.hub', { stored_bytes: 0 })
+    await comesToSay(gateway, /bad">acme.hub has no room for a file/)
+    if (inject('runtime') !== 'node') return
+    gateway.clock.pass(3_600_000)
+    await comesToSay(gateway, /No trouble seen/)
   })
 
   test('shows what a queue has parked although a subscriber has taken it, and redrives it', async () => {

@@ -12,6 +12,9 @@ export const STALL_MS = 60_000
 /** Files leave this much of a disk to envelopes and to erasure. */
 export const SPARE_BYTES = 64 * 1_048_576
 
+/** A partner offers a refused file again and again, so the refusal is written only this often. */
+const RENOTE_MS = 600_000
+
 export interface Need {
   peer: string
   bytes: number
@@ -33,6 +36,16 @@ export function makeRoom(tx: Transaction, need: Need): Refusal | undefined {
   const ending = uploadsToEvict(tx, need)
   endUploads(tx, (upload) => ending.includes(upload))
   return exceededLimit(tx, need, [])
+}
+
+/** Like `makeRoom`, for a file that has this size so far. It notes for the console if the peer's share is too small. */
+export function makeRoomForFile(tx: Transaction, need: Need, size: number): Refusal | undefined {
+  const [refusal, known, at] = [makeRoom(tx, need), tx.peer(need.peer).refusedFile, tx.clockTime]
+  if (refusal?.code === 'peer-store-full') {
+    if (!known || size > known.size || Math.abs(at - known.at) > RENOTE_MS)
+      tx.editPeer(need.peer).refusedFile = { size, at }
+  } else if (known && size >= known.size) tx.editPeer(need.peer).refusedFile = undefined
+  return refusal
 }
 
 /** The stalled uploads that must end for the need to be met, the longest idle first. There are none if that would not help. */

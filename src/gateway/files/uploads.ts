@@ -22,7 +22,7 @@ import type { Transaction } from '../commit/transaction.js'
 import type { ShardContext } from '../context.js'
 import { erasedUpload } from '../erasure/subject-erasure.js'
 import { type Marker, otherBucket, requireBucket } from './marker.js'
-import { diskFull, makeRoom, SPARE_BYTES } from './room.js'
+import { diskFull, makeRoomForFile, SPARE_BYTES } from './room.js'
 import { readTicket, unknownUpload, writeTicket } from './ticket.js'
 
 /** While parts arrive, the upload's time is committed this often. */
@@ -96,7 +96,7 @@ export class Uploads {
     // An upload that cannot go on must come to count as stalled, or several could block each other for good.
     if (known && free < SPARE_BYTES) return diskFull()
     const need = { peer: peer.id, bytes: manifest.size, isNew: true, used, free }
-    const refusal = otherBucket(filesOf(tx), marker) ?? (known ? undefined : makeRoom(tx, need))
+    const refusal = otherBucket(filesOf(tx), marker) ?? (known ? undefined : makeRoomForFile(tx, need, manifest.size))
     if (refusal) return refusal
     putUpload(tx, upload, about)
     reviseFiles(tx, { marker })
@@ -142,7 +142,8 @@ export class Uploads {
       const { used } = await store.space(0)
       // Mark the upload as active first, so that `makeRoom` does not end it as stalled.
       putUpload(tx, size === undefined ? upload : { ...upload, isStream: true })
-      const noRoom = more > 0 ? makeRoom(tx, { peer: upload.peer, bytes: more, used, free }) : undefined
+      const need = { peer: upload.peer, bytes: more, used, free }
+      const noRoom = more > 0 ? makeRoomForFile(tx, need, upload.size + more) : undefined
       if (more > 0 && !noRoom) putUpload(tx, { ...upload, size: upload.size + more, isStream: true })
       return noRoom
     })
