@@ -242,6 +242,21 @@ describe('fetching', () => {
     await eventually(async () => expect(await problems()).toEqual([]), 60_000)
   })
 
+  test.each(['discarded', 'erased'])('stops reporting a damaged file once it is %s', async (ending) => {
+    const gateway = await single({ peers: hub('acme.other', 'DE'), routes: [route('acme.hub', 'acme.other')] })
+    await queueAt(gateway).pull()
+    const file = smallFile()
+    const digest = await publishParts(gateway, file)
+    for (const part of storedParts(gateway)) writeFileSync(part, readFileSync(part).fill(0, 50, 60))
+    await fetchPayload(gateway, 'acme.reader', digest)
+    const problems = async () => (await gateway.admin('status')).problems
+    const discardFor = (peer) => gateway.admin(`discard?peer=${peer}`, { method: 'POST' })
+    await discardFor('acme.other')
+    expect(await problems()).toMatchObject([{ code: 'content-damaged' }])
+    await (ending === 'erased' ? erase(gateway, file.envelope) : discardFor('acme.reader'))
+    expect(await problems()).toEqual([])
+  })
+
   test('never hands over a damaged part', async () => {
     const gateway = await single()
     const file = smallFile()

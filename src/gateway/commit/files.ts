@@ -1,6 +1,6 @@
 // Keeps count of a shard's files and uploads. Each has a folder in the bucket, and a note in the store for as long as that
 // folder is needed.
-import type { About } from '../../store/records.js'
+import type { About, EnvelopeRecord } from '../../store/records.js'
 import type { FilesState, ShardState, Upload } from '../../store/state.js'
 import type { Transaction } from './transaction.js'
 
@@ -12,6 +12,14 @@ export function filesOf({ shard }: { shard: ShardState }): FilesState {
 
 export function reviseFiles(tx: Transaction, change: Partial<FilesState>): void {
   tx.change().shard.files = { ...filesOf(tx), ...change }
+}
+
+/** Call this after a discard or an erasure. A damaged file is no longer reported once no delivery of it waits. */
+export function forgetDamage(tx: Transaction, record: EnvelopeRecord | undefined): void {
+  const { damaged } = filesOf(tx)
+  if (!record?.file || !damaged?.some(({ digest }) => digest === record.digest)) return
+  const { queued, parked } = tx.edit(record)
+  if (queued + parked === 0) reviseFiles(tx, { damaged: damaged.filter(({ digest }) => digest !== record.digest) })
 }
 
 /** A file's note. It says whom an upload is about, or that this person has been erased meanwhile. */

@@ -3,6 +3,7 @@
 import { shardOf } from '../../envelope/shard.js'
 import { BEHIND_FILE, copyItem, type EnvelopeRecord, type FeedItem, isSetAside } from '../../store/records.js'
 import { addTo } from '../../store/state.js'
+import { forgetDamage } from './files.js'
 import type { Transaction } from './transaction.js'
 
 const STEP = { items: 2048, recordsInGroup: 16 }
@@ -49,6 +50,7 @@ export function changeItem(
   if (changed.state === item.state && changed.code === item.code && changed.retry === item.retry) return
   count(tx, changed, 1, record)
   count(tx, item, -1, record)
+  if (changed.state === 'discarded') forgetDamage(tx, record)
 }
 
 /** As many of these records as one commit should touch, with their items. Each may have hundreds of destinations. */

@@ -3,6 +3,7 @@
 import type { EnvelopeRecord, FeedItem } from '../../store/records.js'
 import { addTo, type PeerState } from '../../store/state.js'
 import type { QueueState, WorkItem } from '../../store/work.js'
+import { forgetDamage } from './files.js'
 import type { Transaction } from './transaction.js'
 
 type NewWork = Pick<WorkItem, 'peer' | 'queue' | 'release' | 'tag' | 'isKeyed' | 'isReplay'>
@@ -72,6 +73,7 @@ export function endWork(
 ): void {
   changeWork(tx, record, item, { state, settledAt: tx.now })
   alertHeads(tx, item)
+  if (state === 'discarded') forgetDamage(tx, record)
 }
 
 /** Has the item's queue compare its heads with their items. If it has leases, that happens even if no worker pulls. */

@@ -4,7 +4,7 @@ import { hasDeliveryLink } from '../../config/setup.js'
 import type { EntryOf } from '../../evidence/entry.js'
 import { type BarredRecord, type EnvelopeRecord, type Erasure, type FeedItem, originOf } from '../../store/records.js'
 import { failErased } from '../commit/call-state.js'
-import { endUploads } from '../commit/files.js'
+import { endUploads, forgetDamage } from '../commit/files.js'
 import type { Transaction } from '../commit/transaction.js'
 import { workOf } from '../commit/work-items.js'
 import { subscriptionsOf } from '../consumers/consumers.js'
@@ -67,6 +67,7 @@ export async function erase(
   if (holdsContent) tx.append('erased', { envelopes: [{ digest, origin, reason: 'request', undelivered: cancelled }] })
   tx.edit(record).erasure = erasureBy(requester, tx.now, unsure)
   tx.unjournaled.add(record.id)
+  forgetDamage(tx, record)
   for (const peer of passed_to) {
     const own = items.filter((item) => item.peer === peer)
     const consumers = unsure

@@ -98,11 +98,11 @@ export class Releases {
   }
 }
 
-/** The problems to report for the files that were found damaged in the last three days. */
+/** The problems to report for the files that were found damaged in the last three days, and that nobody has dealt with. */
 export function damageIn(files: FilesState, now: number): Refusal[] {
   const digests = recentDamage(files, now).map(({ digest }) => digest)
   if (digests.length === 0) return []
-  const message = `The file of each of these envelopes is damaged, and cannot be downloaded: ${digests.join(', ')}. Check the disk or bucket, and have the file published again under a new id. This is shown for three days.`
+  const message = `The file of each of these envelopes is damaged, and cannot be downloaded: ${digests.join(', ')}. Check the disk or bucket, and have the file published again under a new id. This is shown until the envelope is erased or its waiting deliveries are discarded, and for three days at most.`
   return [new Refusal('content-damaged', message)]
 }
 
