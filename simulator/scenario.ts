@@ -12,6 +12,7 @@ import { checkAttempts, stillTrying } from './checks/attempts.js'
 import { audit } from './checks/audit.js'
 import { checkContent, ERASE_WITHIN_MS, eraseBy, openErasures, storedAt } from './checks/content.js'
 import { checkDeliveries, type Missing, missingAtConsumers, missingDeliveries } from './checks/delivery.js'
+import { checkExpiries } from './checks/expiries.js'
 import { strayFolders } from './checks/files.js'
 import { checkOperators } from './checks/operators.js'
 import { checkPeople, openPersonErasures } from './checks/people.js'
@@ -228,6 +229,7 @@ export async function judge(world: World): Promise<void> {
   await audit(world, 'whole')
   if (world.features.has('audit')) await audit(world, 'any')
   for (const gateway of world.gateways) await checkOperators(world, gateway)
+  await checkExpiries(world)
 }
 
 /** Returns whether the condition came true in time. Time in which the machines are suspended does not count. */
