@@ -95,14 +95,13 @@ export function notRunning(folder: Folder): Refusal {
   )
 }
 
-export const showStoreEvents: Log = (_level, event, { done, total, file, database, line, ...rest } = {}) => {
+export const showStoreEvents: Log = (_level, event, { done, total, file, database, line, error } = {}) => {
   if (event === 'store-created') printError(`Warning: made a new store, with an empty ledger, in ${file ?? database}`)
   if (event === 'journal-cut-short')
     printError(
       `Warning: line ${line} of ${file} is incomplete. After a crash, remove that line. If you copied the file, copy it again.`,
     )
-  if (event === 'erasure-not-journaled')
-    printError(`Warning: a restore could undo this erasure until you add this to erased.jsonl: ${JSON.stringify(rest)}`)
+  if (event === 'erasure-not-journaled') printError(`Warning: ${error}`)
   if (event === 'migrating' && (process.stderr.isTTY || done === total))
     printError(`Upgrading the store: ${done} of ${total} rows.`)
 }

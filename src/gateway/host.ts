@@ -179,8 +179,9 @@ export class Host {
     if (this.setup.peers.get(signer)?.gateway) this.timekeeper.compare(signer, signedAt, false)
   }
 
-  /** Erases due content in a gateway that a command has opened briefly. Does nothing while the clock is in doubt. */
+  /** Erases due content in a gateway that a command has opened briefly. Erases nothing while the clock is in doubt. */
   async eraseDue(): Promise<void> {
+    for (const { journaled } of this.shards) await journaled.catchUp()
     if (this.timekeeper.doubt || this.replica?.view.leader) return
     this.timekeeper.takeGapAsStop()
     await Promise.all(
@@ -274,7 +275,8 @@ export class Host {
 
   /** The problems of this process, which no store knows of. */
   #problems(): Refusal[] {
-    return [this.options.runtime.problems?.() ?? [], this.#links.problem ?? []].flat()
+    const unjournaled = this.shards.flatMap(({ journaled }) => journaled.problem ?? []).slice(0, 1)
+    return [this.options.runtime.problems?.() ?? [], unjournaled, this.#links.problem ?? []].flat()
   }
 
   #presence(): Presence {
@@ -324,7 +326,7 @@ export class Host {
     if (!shard) return
     if (signal.type === 'committed') this.#catchUp(shard)
     else if (signal.type === 'retry') shard.outbox.retryNow(signal.peer)
-    else if (signal.type === 'erased') this.options.runtime.journal?.add([signal.line])
+    else if (signal.type === 'erased') shard.journaled.heard(signal.record, signal.line)
     else if (signal.type === 'name') shard.subscribers.releaseName(signal)
   }
 

@@ -37,8 +37,10 @@ export interface Runtime {
 export interface Journal {
   /** In bytes. */
   readonly size: number
-  /** Durable on return, if it can be. It never throws. */
+  /** Durable on return. Throws `erasure-not-journaled` if the journal cannot be written. */
   add(lines: JournalLine[]): void
+  /** Like `add`, but leaves out the lines that the journal has. */
+  addMissing(lines: AsyncIterable<JournalLine>): Promise<void>
   /**
    * Returns the lines after the furthest of these offsets, and the offset of the journal's end unless it is empty. An
    * offset is valid only while the journal still begins as it did when that offset was returned.

@@ -148,6 +148,11 @@ export class Shard {
       keys: () => writer.shard.sweeps?.slice(0, 1) ?? [],
       send: () => journaled.finishSweeps().then(() => 'idle'),
     })
+    scheduler.add({
+      type: 'upkeep',
+      keys: () => (journaled.isBehind ? ['journal'] : []),
+      send: async () => ((await journaled.catchUp()) ? 'done' : 'retry'),
+    })
     this.context = context
     this.outbox = context.outbox
     this.scheduler = scheduler

@@ -14,10 +14,7 @@ export const MAX_LINE_BYTES = 4 * 1_048_576
 const name = z.string()
 const operator = operatorSchema.optional().catch(undefined)
 
-/**
- * This is as lenient as possible, because an invalid line stops the gateway. Unknown members, such as the log's, are
- * dropped.
- */
+/** This is as lenient as possible, because an invalid line stops the gateway. Unknown members are dropped. */
 const lineSchema = z.union([
   z.object({
     digest: hash,

@@ -17,17 +17,13 @@ import { isCutShort, keyOf, MAX_LINE_BYTES, readLine, writeLine } from './journa
 /** Compaction rewrites the file only if it can drop more than this share of the lines. */
 const WORTH_COMPACTING = 1 / 4
 
-/** While the file cannot be written, this many characters wait in memory. Any further lines are only in the log. */
-const MAX_UNWRITTEN = 8 * 1_048_576
+/** `addMissing` appends this many lines at a time. */
+const LINES_PER_APPEND = 10_000
 
 export class JournalFile implements Journal {
   readonly #heads: HeadFile
   /** The truncated lines that have been logged already. Each shard reads all lines, and one warning is enough. */
   readonly #cut = new Set<number>()
-  /** The lines that could not be appended yet, and why. */
-  #unwritten = ''
-  #failure?: string
-  #hasDropped = false
 
   constructor(
     private readonly file: string,
@@ -36,40 +32,30 @@ export class JournalFile implements Journal {
     this.#heads = new HeadFile(`${file}.head`)
   }
 
-  /**
-   * A full disk or a read-only folder must not block an erasure. If the append fails, the lines wait for `flush`.
-   * They also go to the log, because the process may end first.
-   */
   add(lines: JournalLine[]): void {
-    const earlier = this.#unwritten
-    this.#unwritten += lines.map(writeLine).join('')
-    if (this.flush()) return
-    for (const line of lines) this.log('warn', 'erasure-not-journaled', { ...line, error: this.#failure })
-    if (!earlier || this.#unwritten.length <= MAX_UNWRITTEN) return
-    this.#unwritten = earlier
-    this.#hasDropped = true
-  }
-
-  /** Appends the lines that are waiting, and returns whether none is left. It never throws. */
-  flush(): boolean {
     try {
       // The first line break ends any line that a crash has cut short.
-      if (this.#unwritten) appendFileSync(this.file, `\n${this.#unwritten}`, { flush: true })
-      this.#unwritten = ''
-      this.#failure = undefined
+      if (lines.length > 0) appendFileSync(this.file, `\n${lines.map(writeLine).join('')}`, { flush: true })
     } catch (error) {
-      this.#failure = reasonOf(error)
+      const message = `${basename(this.file)} cannot be written (${reasonOf(error)}), so a restore could bring erased content back. Make it writable.`
+      throw new Refusal('erasure-not-journaled', message)
     }
-    return this.#unwritten === ''
   }
 
-  get problem(): Refusal | undefined {
-    if (!this.#failure && !this.#hasDropped) return undefined
-    const remedy = this.#failure
-      ? `It cannot be written (${this.#failure}). Fix that before you stop the gateway, which keeps trying.`
-      : "Append the log's `erasure-not-journaled` lines to it, and restart the gateway."
-    const message = `${basename(this.file)} lacks some erasures, so a restore could bring erased content back. ${remedy}`
-    return new Refusal('erasure-not-journaled', message)
+  /** `known` must hold the journal's keys, and gains those of the added lines. */
+  async addMissing(lines: AsyncIterable<JournalLine>, known?: Set<string>): Promise<void> {
+    const [keys, missing] = [known ?? (await this.keys()), [] as JournalLine[]]
+    for await (const line of lines) {
+      if (addIfNew(keys, keyOf(line))) missing.push(line)
+      if (missing.length === LINES_PER_APPEND) this.add(missing.splice(0))
+    }
+    this.add(missing)
+  }
+
+  async keys(): Promise<Set<string>> {
+    const keys = new Set<string>()
+    for await (const line of this.#lines(0, this.size)) keys.add(keyOf(line))
+    return keys
   }
 
   /**
@@ -114,7 +100,6 @@ export class JournalFile implements Journal {
   }
 
   close(): void {
-    this.flush()
     this.#heads.close()
   }
 

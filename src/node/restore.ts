@@ -15,7 +15,7 @@ import {
 import { dirname, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { systemClock } from '../base/clock.js'
-import { addIfNew, ensure } from '../base/collections.js'
+import { ensure } from '../base/collections.js'
 import { Refusal } from '../base/refusal.js'
 import type { LedgerPosition } from '../evidence/entry.js'
 import { filesOf } from '../gateway/commit/files.js'
@@ -25,7 +25,6 @@ import { lastWriteOf } from '../gateway/recovery/loss.js'
 import type { Journal, KnownHead } from '../gateway/runtime.js'
 import type { Bucket } from '../store/bucket.js'
 import { objectsOf } from '../store/bucket.js'
-import type { JournalLine } from '../store/cluster.js'
 import { type ClusterStore, LEASE_MS } from '../store/cluster.js'
 import { entriesNotIn } from '../store/divergence.js'
 import { otherGateway, otherShards } from '../store/owner.js'
@@ -38,7 +37,6 @@ import { openBucket } from './bucket.js'
 import { inFile, writeWhole } from './files.js'
 import { Folder } from './folder.js'
 import { JournalFile } from './journal.js'
-import { keyOf } from './journal-line.js'
 import { Sqlite } from './sqlite.js'
 import { StoreFiles } from './sqlite-stores.js'
 import { quiet, recover } from './stopped-shard.js'
@@ -82,17 +80,17 @@ export async function restore(
   const staging = new Folder(folder.restoringDir)
   try {
     const present = await openPresent(folder, files, shards)
-    const known = await keysIn(journal)
+    const known = await journal.keys()
     await withTemporary(staging.dir, async () => {
       unpack(file, staging, shards)
       const staged = await openStores(staging, { ...setup.config, files: undefined }, systemClock, quiet)
       try {
         const { heads, ...loss } = await compare(folder, present, staged.byShard)
         if (loss.entries > 0 || loss.unreadable.length > 0) await confirmLoss(loss)
-        await addMissing(journal, known, (await new JournalFile(stagedJournal(staging), log).read()).lines)
+        await journal.addMissing((await new JournalFile(stagedJournal(staging), log).read()).lines, known)
         // The journal may have been lost, and then the store that is being replaced has the only record.
         for (const store of loss.entries > 0 ? present.values() : [])
-          if (store) await addMissing(journal, known, linesFor(store)).catch(() => undefined)
+          if (store) await journal.addMissing(linesFor(store), known).catch(unlessDamaged)
         for (const [shard, store] of staged.byShard) {
           const through = await lastEntryOf(store, journal.lastHead(shard), present.get(shard), heads.get(shard))
           // The head file describes the present store until the backup has taken its place.
@@ -135,7 +133,7 @@ export async function recordEarlierRestore(folder: Folder, log: Log): Promise<Re
   try {
     if (stores.cluster) await requireNoReplica(stores.cluster)
     // Read the whole journal first, so that a bad line stops the command before any shard has recorded the restore.
-    const { size: erasures } = await keysIn(journal)
+    const { size: erasures } = await journal.keys()
     for (const [shard, store] of stores.byShard) {
       const since = lastWriteOf((await store.snapshot()).shard)
       const through = await lastEntryOf(store, journal.lastHead(shard))
@@ -164,26 +162,16 @@ async function requireNoReplica(cluster: ClusterStore): Promise<void> {
     )
 }
 
-async function keysIn(journal: JournalFile): Promise<Set<string>> {
-  const keys = new Set<string>()
-  for await (const line of (await journal.read()).lines) keys.add(keyOf(line))
-  return keys
-}
-
-/** Adds each line that is not in `known` to the journal and to `known`. */
-async function addMissing(journal: JournalFile, known: Set<string>, lines: AsyncIterable<JournalLine>): Promise<void> {
-  const missing: JournalLine[] = []
-  for await (const line of lines) {
-    if (addIfNew(known, keyOf(line))) missing.push(line)
-    if (missing.length === 10_000) journal.add(missing.splice(0))
-  }
-  if (missing.length > 0) journal.add(missing)
+/** A damaged store must not block its own replacement. An unwritable journal must, or the erasures would be lost. */
+function unlessDamaged(error: unknown): void {
+  if (error instanceof Refusal && error.code === 'erasure-not-journaled') throw error
 }
 
 function withoutHeads(journal: JournalFile): Journal {
   return {
     size: journal.size,
     add: (lines) => journal.add(lines),
+    addMissing: (lines) => journal.addMissing(lines),
     read: (offsets) => journal.read(offsets),
     compact: (now) => journal.compact(now),
     lastHead: () => undefined,

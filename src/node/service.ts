@@ -80,7 +80,6 @@ export class Service {
     const signatures = new SignatureThread()
     const alarm = new Alarm(clock, () => {
       stores.tend?.()
-      journal.flush()
       void service.parts.host.tick()
     })
     const runtime: Runtime = {
@@ -94,8 +93,7 @@ export class Service {
       bucket: stores.bucket,
       journal,
       keepDocument: (document) => void attempt(() => keepDocument(documentsDir, document)),
-      problems: () =>
-        [service.#rotation.problem, service.#refusedReload, journal.problem].flatMap((each) => each ?? []),
+      problems: () => [service.#rotation.problem, service.#refusedReload].flatMap((each) => each ?? []),
     }
     const openHost = async ({ byShard, cluster }: Stores): Promise<Host> => {
       const replication = cluster && {

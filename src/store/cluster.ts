@@ -70,7 +70,7 @@ export type Signal =
   /** The view has changed, so the receiver should read it again. */
   | { type: 'look' }
   | { type: 'retry'; shard: number; peer?: string }
-  | { type: 'erased'; shard: number; line: JournalLine }
+  | { type: 'erased'; shard: number; record: number; line: JournalLine }
   /** A subscription name was taken or deleted at this time. */
   | { type: 'name'; shard: number; peer: string; name: string; at: number; isDeleted: boolean }
 

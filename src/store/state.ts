@@ -132,6 +132,8 @@ export interface ShardState {
   mayLackSubjects?: true
   /** The records of the requests to erase a data subject that are not yet carried out, oldest first. */
   sweeps?: number[]
+  /** Erasures that a journal could not take, and when a write last failed. */
+  journalGap?: JournalGap & { at: number }
   /** The store's size at two recent times, oldest first. */
   sizes?: { at: number; used: number }[]
   /** For each outcome, the numbers of its latest ledger entries, oldest first. */
@@ -146,6 +148,12 @@ export interface ShardState {
   files?: FilesState
   /** Counts by `accepted`, `duplicate`, `refused CODE` and `withheld CODE`. */
   decisions: Record<string, number>
+}
+
+/** The ids of the first and the last record whose erasure a journal may lack. */
+export interface JournalGap {
+  first: number
+  last: number
 }
 
 export interface FilesState {

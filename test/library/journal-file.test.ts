@@ -1,5 +1,5 @@
 // The journal of erasures as a file: what it reads, from where, and what compaction keeps.
-import { appendFileSync, mkdirSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs'
+import { appendFileSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
@@ -32,15 +32,11 @@ async function idsIn(journal, offsets) {
   return ids
 }
 
-test('lines that cannot be written wait in bounded memory, and the problem stays if some did not fit', async () => {
-  const { file, journal } = opened()
-  mkdirSync(file)
-  for (const batch of range(12))
-    journal.add(range(1000, batch * 1000).map((index) => line(index, { topic: 't'.repeat(800) })))
-  rmdirSync(file)
-  expect(journal.flush()).toBe(true)
-  expect(await idsIn(journal)).toHaveLength(8000)
-  expect(journal.problem.message).toContain("Append the log's")
+test('only the lines that it lacks are added as missing', async () => {
+  const { journal } = opened()
+  journal.add([line(2)])
+  await journal.addMissing([1, 2, 3, 1].map((index) => line(index)))
+  expect(await idsIn(journal)).toEqual(['m-2', 'm-1', 'm-3'])
 })
 
 test('any line is read back, and every part of it that a crash can leave is known for that', () => {

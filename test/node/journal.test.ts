@@ -1,12 +1,12 @@
 // A store goes back to before an erasure on request.
 
 import { createHash } from 'node:crypto'
-import { appendFileSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
+import { appendFileSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { formsOfText, foundIn } from '../support/data-folder.js'
 import { eventually, range, scratch, sleep, stampgate } from '../support/environment.js'
-import { erase, expectHolders, putBackWhileAsking, traceOf } from '../support/erasure.js'
+import { breakJournal, erase, expectHolders, putBackWhileAsking, traceOf } from '../support/erasure.js'
 import { pair, single } from '../support/gateway.js'
 import { textOf, unsigned } from '../support/parties.js'
 import { readiness } from '../support/replicas.js'
@@ -15,6 +15,7 @@ import { copyStore, loseStore, witnessed } from '../support/witnessing.js'
 
 const SECRET = 'WITHDRAWN SINCE'
 const traces = ({ folder }) => foundIn(folder.dataDir, formsOfText(SECRET))
+const problemsOf = async (gateway) => (await gateway.admin('status')).problems.map(({ code }) => code)
 const firstFor = async (gateway) => textOf((await gateway.receive('acme.reader', 1))[0])
 
 /** A stopped gateway that has erased the first of two envelopes, with both kinds of backup from before that. */
@@ -26,10 +27,10 @@ async function erasedSinceBackup(config, beforeErasing = () => undefined) {
   const run = (...args) => stampgate(gateway.folder.dir, ...args)
   await run('backup', '--out', file)
   const putBack = await copyStore(gateway)
-  beforeErasing(gateway)
+  const mend = beforeErasing(gateway)
   await erase(await gateway.resume(), withdrawn)
   await gateway.stop()
-  return { gateway, withdrawn, file, run, putBack }
+  return { gateway, withdrawn, file, run, putBack, mend }
 }
 
 test.each([
@@ -74,31 +75,62 @@ test('a partner does not send again what was erased here, though the store that 
   await acme.expectPeer(globex.id, { backlog: 0, parked_by_code: { erased: 1 } })
 })
 
-test('where the journal cannot be written the log has its lines, which do as they are, however they are saved', async () => {
-  const { gateway, putBack, run } = await erasedSinceBackup({}, ({ folder }) =>
-    symlinkSync(join(scratch(), 'none/erased.jsonl'), folder.journalFile),
-  )
+test('a journal does as it is, however it is saved', async () => {
+  const { gateway, putBack, run } = await erasedSinceBackup()
   const { journalFile } = gateway.folder
-  const [logged] = eventsOf(gateway, 'erasure-not-journaled')
+  const line = readFileSync(journalFile, 'utf8').trim()
   rmSync(journalFile)
   await putBack()
   expect((await run('restore', '--record')).stdout).toContain(`copy the newest journal to ${journalFile}`)
-  writeFileSync(journalFile, `\ufeff${JSON.stringify(logged)}\r\n\r\n{"digest":"cut short`)
+  writeFileSync(journalFile, `\ufeff${line}\r\n\r\n{"digest":"cut short`)
   expect((await run('restore', '--record')).stderr).toMatch(/^Warning: line 3 of \S+ is incomplete[^\n]*\n$/)
+  expect(traces(gateway)).toEqual([])
+})
+
+test('a journal that could not be written before a restart catches up after it', async () => {
+  const { gateway, withdrawn, putBack, mend } = await erasedSinceBackup({ shards: 2 }, breakJournal)
+  await gateway.resume()
+  expect(await problemsOf(gateway)).toEqual(['erasure-not-journaled'])
+  mend()
+  await eventually(async () => expect(await problemsOf(gateway)).toEqual([]))
+  expect(JSON.stringify(eventsOf(gateway, 'erasure-not-journaled'))).not.toContain(withdrawn.meta.message_id)
+  await gateway.stop()
+  await putBack()
+  expect(await firstFor(await gateway.resume())).toBe('kept')
+})
+
+test('a command on a stopped gateway warns of a journal that is behind, or catches it up', async () => {
+  const { gateway, withdrawn, run, mend } = await erasedSinceBackup({}, breakJournal)
+  const trace = () => run('trace', withdrawn.meta.message_id)
+  expect((await trace()).stderr).toMatch(/^Warning: erased.jsonl cannot be written [^\n]*\n$/)
+  mend()
+  expect((await trace()).stderr).toBe('')
+  expect(readFileSync(gateway.folder.journalFile, 'utf8')).toContain(withdrawn.meta.message_id)
+  // The store has forgotten the gap, so nothing is written again.
+  breakJournal(gateway)
+  expect((await trace()).stderr).toBe('')
+})
+
+test('restore does not replace a store whose erasures the journal cannot take', async () => {
+  const { gateway, file, run, mend } = await erasedSinceBackup({}, breakJournal)
+  const refused = await run('restore', file, '--yes')
+  expect(refused).toMatchObject({ code: 1, stderr: expect.stringContaining('erased.jsonl cannot be written') })
+  mend()
+  expect((await run('restore', file, '--yes')).stdout).toContain('has been erased again: 1 erasure')
   expect(traces(gateway)).toEqual([])
 })
 
 test('a journal that cannot be written is a problem that stops nothing, and gets its lines once it can be', async () => {
   const gateway = await single()
-  const [withdrawn, folder] = [unsigned(SECRET), join(scratch(), 'later')]
+  const withdrawn = unsigned(SECRET)
   await gateway.send('acme.hub', [withdrawn])
-  symlinkSync(join(folder, 'erased.jsonl'), gateway.folder.journalFile)
+  const mend = breakJournal(gateway)
   await erase(gateway, withdrawn)
   await sleep(60_000)
   expect((await gateway.admin('status')).problems).toMatchObject([{ code: 'erasure-not-journaled' }])
   expect(await readiness(gateway)).toBe('ready')
-  mkdirSync(folder)
-  await sleep(6000)
+  mend()
+  await sleep(60_000)
   expect(readFileSync(gateway.folder.journalFile, 'utf8')).toContain(withdrawn.meta.message_id)
   expect((await gateway.admin('status')).problems).toEqual([])
   expect(eventsOf(gateway, 'erasure-not-journaled')).toHaveLength(1)

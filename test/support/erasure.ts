@@ -1,13 +1,23 @@
 // Asking for an erasure, and watching how far it gets.
+import { mkdirSync, rmSync, symlinkSync } from 'node:fs'
+import { join } from 'node:path'
 import { expect } from 'vitest'
 import { openStamped } from '../../src/envelope/stamped/signing.js'
 import { signStatement } from '../../src/evidence/statement.js'
-import { eventually } from './environment.js'
+import { eventually, scratch } from './environment.js'
 import { pair } from './gateway.js'
 import { unsigned } from './parties.js'
 import { copyStore } from './witnessing.js'
 
 export const erase = (gateway, { meta }) => gateway.admin(`erase?message_id=${meta.message_id}`, { method: 'POST' })
+
+/** Leaves the gateway with an empty journal that cannot be written. Returns a function that makes it writable. */
+export function breakJournal({ folder }) {
+  const missing = join(scratch(), 'later')
+  rmSync(folder.journalFile, { force: true })
+  symlinkSync(join(missing, 'erased.jsonl'), folder.journalFile)
+  return () => mkdirSync(missing)
+}
 
 export const traceOf = async (gateway, { meta }) =>
   (await gateway.admin(`trace?message_id=${meta.message_id}`)).traces[0]

@@ -1,5 +1,8 @@
 // Erasures on request are also written to a journal outside the store, so that a restore cannot undo them.
+// An unwritable journal must not block an erasure. The store then remembers the gap, and the lines are derived from its
+// records later.
 
+import { Refusal, reasonOf } from '../../base/refusal.js'
 import type { JournalLine } from '../../store/cluster.js'
 import type { Erasure } from '../../store/records.js'
 import {
@@ -11,7 +14,7 @@ import {
   REPEAT_WINDOW_MS,
   UNKNOWN_LIFE_MS,
 } from '../../store/records.js'
-import { lastRestoreOf } from '../../store/state.js'
+import { type JournalGap, lastRestoreOf } from '../../store/state.js'
 import type { StoreReader } from '../../store/store.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Decide } from '../commit/writer.js'
@@ -33,15 +36,38 @@ const OFFSETS_KEPT = 16
 const COMPACTED = 'journal compacted'
 export const COMPACT_EVERY_MS = 86_400_000
 
+/** Each replica has its own journal, so their store keeps a gap for this long, for those that have yet to start again. */
+const SHARED_GAP_MS = 7 * 86_400_000
+
 interface JournaledErasuresOptions
-  extends Pick<ShardContext, 'index' | 'writer' | 'clock' | 'journal' | 'cluster' | 'setup'> {
+  extends Pick<
+    ShardContext,
+    'index' | 'store' | 'writer' | 'clock' | 'log' | 'nextTurn' | 'journal' | 'cluster' | 'setup'
+  > {
   /** Called when content is erased, because a copy may remain in the store's write-ahead log. */
   erased(): void
 }
 
 /** One shard's erasures on request. */
 export class JournaledErasures {
-  constructor(private readonly options: JournaledErasuresOptions) {}
+  /** What this process's journal may lack. Every failed write makes a new object. */
+  #gap?: JournalGap
+  /** Why the journal could not be written, until it has caught up. */
+  #failure?: string
+
+  constructor(private readonly options: JournaledErasuresOptions) {
+    this.#gap = options.journal && options.writer.shard.journalGap
+  }
+
+  get isBehind(): boolean {
+    return this.#gap !== undefined
+  }
+
+  get problem(): Refusal | undefined {
+    if (!this.#gap) return undefined
+    const cause = this.#failure ?? 'The journal of erasures could not be written earlier.'
+    return new Refusal('erasure-not-journaled', `${cause} The gateway adds the missing erasures by itself.`)
+  }
 
   /** Runs `decide` in a commit that has looked up these digests. */
   erase<T>(digests: string[], decide: Decide<T>): Promise<T> {
@@ -59,12 +85,42 @@ export class JournaledErasures {
   }
 
   /** Call this just before a commit, so that a crash cannot leave an erasure out of the journal. */
-  write({ unjournaled, changes }: Transaction): void {
-    const { journal, cluster, index: shard } = this.options
-    if (unjournaled.size === 0) return
-    const lines = [...unjournaled].flatMap((id) => lineOf(changes.records.get(id) as ErasableRecord))
-    if (lines.length > 0) journal?.add(lines)
-    for (const line of lines) cluster.send({ type: 'erased', shard, line })
+  write(tx: Transaction): void {
+    const { cluster, index: shard } = this.options
+    if (tx.unjournaled.size === 0) return
+    const lines = [...tx.unjournaled].flatMap((record) =>
+      lineOf(tx.changes.records.get(record) as ErasableRecord).map((line) => ({ record, line })),
+    )
+    if (!this.#add(lines)) this.#saveGap(tx)
+    for (const each of lines) cluster.send({ type: 'erased', shard, ...each })
+  }
+
+  /** Journals an erasure that another process is committing. */
+  heard(record: number, line: JournalLine): void {
+    if (!this.#add([{ record, line }])) void this.#commitGap()
+  }
+
+  /** Appends the lines that the journal lacks, and returns whether that worked. It never rejects. */
+  async catchUp(): Promise<boolean> {
+    const { journal, store, writer, cluster, nextTurn } = this.options
+    const gap = this.#gap
+    if (!gap) return true
+    try {
+      // A write fails just before its commit, so the store may not have the erasure yet.
+      await writer.submit(() => undefined)
+      await journal?.addMissing(linesFor(store, gap, nextTurn))
+      await writer.submit((tx) => {
+        const saved = tx.shard.journalGap
+        const isNeeded = cluster.isShared && tx.clockTime - (saved?.at ?? 0) < SHARED_GAP_MS
+        if (saved && !isNeeded && this.#gap === gap) tx.change().shard.journalGap = undefined
+      })
+      if (this.#gap === gap) this.#gap = this.#failure = undefined
+      return true
+    } catch (error) {
+      this.#noteFailure(error)
+      await this.#commitGap()
+      return false
+    }
   }
 
   /** Applies the journal lines that are new to the store. Once it resolves, everything in the journal is erased. */
@@ -100,6 +156,32 @@ export class JournaledErasures {
     await writer.submit((tx) => tx.change().notes.set(COMPACTED, { at: tx.clockTime, size: journal.size }))
   }
 
+  /** Returns whether the lines were written. If not, the gap now covers their records. */
+  #add(lines: { record: number; line: JournalLine }[]): boolean {
+    try {
+      this.options.journal?.add(lines.map(({ line }) => line))
+      return true
+    } catch (error) {
+      for (const { record } of lines) this.#gap = spanning({ first: record, last: record }, this.#gap)
+      this.#noteFailure(error)
+      return false
+    }
+  }
+
+  #noteFailure(error: unknown): void {
+    if (!this.#failure) this.options.log('warn', 'erasure-not-journaled', { error: reasonOf(error) })
+    this.#failure = reasonOf(error)
+  }
+
+  #saveGap(tx: Transaction): void {
+    if (this.#gap) tx.change().shard.journalGap = { ...spanning(this.#gap, tx.shard.journalGap), at: tx.clockTime }
+  }
+
+  /** If the commit fails, the next attempt to catch up repeats it. */
+  #commitGap(): Promise<void> {
+    return this.options.writer.submit((tx) => this.#saveGap(tx)).catch(() => undefined)
+  }
+
   readonly #isShardOf = (topic: string): boolean =>
     mayBeInShard(topic, this.options.index, this.options.setup().config.shards)
 
@@ -122,6 +204,10 @@ export class JournaledErasures {
   }
 }
 
+function spanning(one: JournalGap, other: JournalGap = one): JournalGap {
+  return { first: Math.min(one.first, other.first), last: Math.max(one.last, other.last) }
+}
+
 /** Saves the offset, unless the store was restored after `tree` was read. That restore may have undone the erasures. */
 async function noteApplied(tx: Transaction, offset: string, tree?: string): Promise<void> {
   if (lastRestoreOf(tx.shard)?.seed !== tree) return
@@ -141,11 +227,18 @@ export function isSpent(line: JournalLine, now: number): boolean {
   return expiry <= now - REPEAT_WINDOW_MS
 }
 
-/** The journal's lines for all that a store has erased on request. */
-export async function* linesFor(store: Pick<StoreReader, 'records'>): AsyncGenerator<JournalLine> {
-  for (let after: number | undefined = 0; after !== undefined; ) {
+/**
+ * The journal's lines for all that a store has erased on request, or for the records of one gap. Pruning loses no line,
+ * because it drops a record only once its line is spent.
+ */
+export async function* linesFor(
+  store: Pick<StoreReader, 'records'>,
+  { first, last }: JournalGap = { first: 1, last: Number.POSITIVE_INFINITY },
+  nextTurn?: () => Promise<void>,
+): AsyncGenerator<JournalLine> {
+  for (let after: number | undefined = first - 1; after !== undefined && after < last; await nextTurn?.()) {
     const records: DecisionRecord[] = await store.records({ after, most: ITEMS_PER_STEP })
-    for (const record of records.filter(isErasable)) if (record.erasure) yield* lineOf(record)
+    for (const record of records.filter(isErasable)) if (record.erasure && record.id <= last) yield* lineOf(record)
     after = records.at(-1)?.id
   }
 }
