@@ -25,6 +25,8 @@ export interface Runtime {
   checkSignatures?: CheckSignatures
   /** Where the parts of files are kept. A Worker may have none. */
   bucket?: Bucket
+  /** Eight hex digits that tell the store from its copies. Undefined if a copy would have a bucket of its own. */
+  copyId?(): string | undefined
   /** Keeps a copy of a signed document outside the store, where that is possible. It never throws. */
   keepDocument?(document: SignedDocument): void
   /** What needs an operator, of the work that the runtime does itself. */

@@ -20,6 +20,7 @@ import { Refusal } from '../base/refusal.js'
 import type { LedgerPosition } from '../evidence/entry.js'
 import { filesOf } from '../gateway/commit/files.js'
 import { linesFor } from '../gateway/erasure/journal.js'
+import { unkept, writeKeepList } from '../gateway/files/keep-lists.js'
 import type { Log } from '../gateway/log.js'
 import { lastWriteOf } from '../gateway/recovery/loss.js'
 import type { Journal, KnownHead } from '../gateway/runtime.js'
@@ -34,6 +35,7 @@ import type { Stores } from '../store/stores.js'
 import { hasEntry } from '../store/tree.js'
 import { readBackup } from './backup.js'
 import { openBucket } from './bucket.js'
+import { copyIdOfFile } from './copy-id.js'
 import { inFile, writeWhole } from './files.js'
 import { Folder } from './folder.js'
 import { JournalFile } from './journal.js'
@@ -99,7 +101,8 @@ export async function restore(
             { since: Date.parse(at), through, operator: systemUser() },
           )
         }
-        await restoreFiles(staged, openBucket(folder, setup.config))
+        const copyId = setup.config.files && copyIdOfFile(staging.storeFile(0))
+        await restoreFiles(staged, openBucket(folder, setup.config), copyId)
       } finally {
         await staged.close()
       }
@@ -118,10 +121,17 @@ export async function restore(
   }
 }
 
-/** Puts the backup's parts into the bucket, except those of files that have just been erased again. */
-async function restoreFiles({ bucket: staged, byShard }: Stores, bucket: Bucket): Promise<void> {
-  for (const store of byShard.values())
-    for (const id of filesOf(await store.snapshot()).ended) for (const each of [staged, bucket]) await each.remove(id)
+/**
+ * Puts the backup's parts into the bucket, except those of files that have just been erased again. The store that was
+ * backed up may still be using that bucket.
+ */
+async function restoreFiles({ bucket: staged, byShard }: Stores, bucket: Bucket, copyId?: string): Promise<void> {
+  for (const store of byShard.values()) {
+    const [copy, { ended }] = [{ storeId: store.id, copyId }, filesOf(await store.snapshot())]
+    for (const id of ended) await staged.remove(id)
+    await writeKeepList(bucket, copy, await staged.folders(`${store.id}-`), Date.now())
+    for (const id of await unkept(bucket, copy, ended, Date.now())) await bucket.remove(id)
+  }
   for await (const { name, bytes } of objectsOf(staged, byShard.values())) await bucket.put(name, [bytes])
 }
 

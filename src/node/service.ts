@@ -24,6 +24,7 @@ import type { Stores } from '../store/stores.js'
 import { Alarm } from './alarm.js'
 import { certificateOf } from './certificate.js'
 import { machineClock } from './clock.js'
+import { copyIdOf, copyIdOfFile } from './copy-id.js'
 import { inFile } from './files.js'
 import type { Folder } from './folder.js'
 import { JournalFile } from './journal.js'
@@ -77,6 +78,7 @@ export class Service {
     const kept = own.config.store ? documentsIn(documentsDir) : []
     const stores = await openStores(folder, own.config, clock, log)
     const journal = new JournalFile(folder.journalFile, log)
+    const fileId = own.config.files && !own.config.store ? copyIdOfFile(folder.storeFile(0)) : undefined
     const signatures = new SignatureThread()
     const alarm = new Alarm(clock, () => {
       stores.tend?.()
@@ -91,6 +93,10 @@ export class Service {
       hibernates: false,
       checkSignatures: (checks) => signatures.check(checks),
       bucket: stores.bucket,
+      copyId: () => {
+        const { replica } = service.parts.host
+        return own.config.files && replica ? copyIdOf(replica.instance) : fileId
+      },
       journal,
       keepDocument: (document) => void attempt(() => keepDocument(documentsDir, document)),
       problems: () => [service.#rotation.problem, service.#refusedReload].flatMap((each) => each ?? []),

@@ -3,7 +3,7 @@
 import type { Chunks } from '../base/bytes.js'
 import { allOf } from '../base/bytes.js'
 
-/** An object's name is `FOLDER/NAME`. Both consist of letters, digits and hyphens, and a folder's name begins with its store's id. */
+/** An object's name is `FOLDER/NAME`. Both consist of letters, digits and hyphens, and a file's folder begins with its store's id. */
 export interface Bucket {
   /** The object appears whole or not at all, and is durable when the promise resolves. */
   put(name: string, chunks: Uint8Array[]): Promise<void>

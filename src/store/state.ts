@@ -144,7 +144,7 @@ export interface ShardState {
    * A clock jump that nothing has confirmed. Because of it, records up to the id `through` are erased `lagMs` later.
    */
   unproven?: { at: number; lagMs: number; through: number }
-  /** Present once a file has been offered. */
+  /** Present once a file has been offered, or a keep list written. */
   files?: FilesState
   /** Counts by `accepted`, `duplicate`, `refused CODE` and `withheld CODE`. */
   decisions: Record<string, number>

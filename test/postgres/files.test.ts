@@ -1,14 +1,17 @@
 // Replicas that share their files in a bucket on a real S3 server.
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { FolderBucket } from '../../src/node/folder-bucket.js'
-import { eventually, scratch, stampgate } from '../support/environment.js'
+import { eventually, scratch, sleep, stampgate } from '../support/environment.js'
 import { erase } from '../support/erasure.js'
 import {
   bytesOf,
+  expectServed,
   fetchPayload,
+  foldersIn,
   hashOf,
   MiB,
   PART,
+  publishLasting,
   publishParts,
   putFile,
   putPart,
@@ -16,6 +19,7 @@ import {
   storedParts,
 } from '../support/files.js'
 import { single, TestGateway } from '../support/gateway.js'
+import { dumpOf, postgresTool } from '../support/postgres.js'
 import { replicaOf } from '../support/replicas.js'
 import { hasS3, s3Server } from '../support/s3.js'
 
@@ -51,6 +55,34 @@ test('replicas that take their first files at the same moment both go on serving
     expect((await fetchPayload(replica, 'acme.reader', digest)).bytes).toEqual(files[1].bytes)
     await eventually(async () => expect((await replica.admin('status')).problems).toEqual([]))
   }
+})
+
+test('replicas do not keep an erased file for each other, also after a restart', async () => {
+  const bucket = scratch()
+  const gateway = await single({ files: bucket })
+  const other = await (await replicaOf(gateway)).start()
+  const files = [await publishLasting(gateway, 1), await publishLasting(other, 2)]
+  await other.stop()
+  await other.resume()
+  for (const { envelope } of files) await erase(other, envelope)
+  await eventually(() => expect(foldersIn(bucket)).toEqual([]))
+})
+
+test('a gateway on a copy of the database deletes no file that the original needs', async () => {
+  const original = await single({ files: scratch() })
+  const shared = await publishLasting(original, 1)
+  const copy = await TestGateway.make(original.self, original.config)
+  const [from, to] = [original, copy].map(({ store }) => new URL(store).searchParams.get('schema'))
+  postgresTool(
+    'psql',
+    copy.store,
+    ['-Xq', '-v', 'ON_ERROR_STOP=1'],
+    String(dumpOf(original.store)).replaceAll(from, to),
+  )
+  const later = await publishLasting(original, 2)
+  await erase(await copy.start(), shared.envelope)
+  await sleep(10_000)
+  for (const file of [shared, later]) await expectServed(original, file)
 })
 
 describe.skipIf(!hasS3())('on S3', () => {

@@ -64,3 +64,17 @@ export function storedParts({ folder, runtime }) {
 }
 
 export const expectNoParts = (gateway) => eventually(() => expect(storedParts(gateway)).toEqual([]), 60_000, 500)
+
+/** Publishes a small file that lasts for 30 days. */
+export async function publishLasting(gateway, seed) {
+  const file = smallFile(2 * PART, { seed, ttl_seconds: 30 * 86_400 })
+  return { ...file, digest: await publishParts(gateway, file) }
+}
+
+export async function expectServed(gateway, { digest, bytes }) {
+  const fetched = await fetchPayload(gateway, 'acme.reader', digest)
+  expect([fetched.code, hashOf(fetched.bytes)]).toEqual([undefined, hashOf(bytes)])
+}
+
+/** The folders of files in a bucket that is a folder. */
+export const foldersIn = (bucket) => readdirSync(bucket).filter((name) => existsSync(join(bucket, name, 'manifest')))

@@ -8,20 +8,25 @@ import { endUploads, filesOf, noteOfFile, reviseFiles } from '../commit/files.js
 import type { ShardContext } from '../context.js'
 import type { Outcome, Sender } from '../delivery/scheduler.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
+import { type StoreCopy, unkept, writeKeepList } from './keep-lists.js'
 import { type Marker, requireBucket } from './marker.js'
 import { isStalled, makeRoom, STALL_MS, uploadsToEvict } from './room.js'
 
 /** How long an idle upload is kept, so that its sender can resume it. */
 const RESUMABLE_MS = 3_600_000
 
-/** How often the whole bucket is compared with the store. A crash or a restore can leave parts that no record names. */
+/**
+ * How often the whole bucket is compared with the store, and the keep list is renewed. A crash, a restore or another
+ * copy's keep list can leave parts that no record names.
+ */
 const SEARCH_MS = 3_600_000
 
 type Task = 'sweep' | 'room' | 'search'
 
 export class Sweeper implements Sender<Task> {
   readonly type = 'upkeep'
-  #hasSearched = false
+  /** The copy that this process last searched as. A copy with a new id has no keep list yet. */
+  #searchedAs?: StoreCopy
 
   constructor(
     private readonly context: ShardContext,
@@ -40,8 +45,9 @@ export class Sweeper implements Sender<Task> {
     if (cluster.leads && (ended.length > 0 || uploads.some((upload) => endOf(upload) <= clock.now()))) yield 'sweep'
     else if (cluster.leads && uploads.some((upload) => isStalled(upload, clock.now()))) yield 'room'
     const isDue = cluster.leads && writer.shard.files && Math.abs(clock.now() - searchedAt) > SEARCH_MS
+    const hasSearched = this.#searchedAs && this.#searchedAs.copyId === this.context.copyId?.()
     // A search begins by confirming the marker, so the gateway notices by itself when its files are back.
-    if (isDue || this.marker.problem || !(hibernates || this.#hasSearched)) yield 'search'
+    if (isDue || this.marker.problem || !(hibernates || hasSearched)) yield 'search'
   }
 
   async send(key: Task): Promise<Outcome> {
@@ -55,11 +61,13 @@ export class Sweeper implements Sender<Task> {
   }
 
   async #sweep(): Promise<void> {
-    const { writer, bucket } = this.context
+    const { writer, clock } = this.context
     await writer.submit((tx) => endUploads(tx, (upload) => endOf(upload) <= tx.clockTime))
     const { ended } = filesOf(writer)
     if (ended.length === 0) return
-    await inLanes(ended, 8, async (id) => bucket?.remove(id))
+    const bucket = requireBucket(this.context)
+    // A later search finds the folders that another copy still keeps.
+    await inLanes(await unkept(bucket, this.#copy, ended, clock.now()), 8, (id) => bucket.remove(id))
     // An id is listed again if a part has arrived for it meanwhile, so each entry is removed only once.
     const done = new Set(ended)
     await writer.submit((tx) => reviseFiles(tx, { ended: filesOf(tx).ended.filter((id) => !done.delete(id)) }))
@@ -81,16 +89,23 @@ export class Sweeper implements Sender<Task> {
 
   /** A folder is made only after its note has been committed, so a folder without a note is never a new one. */
   async #search(): Promise<void> {
-    const { writer, store } = this.context
-    const bucket = requireBucket(this.context)
+    const { writer, store, clock } = this.context
+    const [bucket, copy] = [requireBucket(this.context), this.#copy]
     // The first search follows a start, so a wrong `files` setting is reported before any peer runs into it.
     if (filesOf(writer).bytes > 0) await this.marker.confirm()
+    const [needed, strays]: [string[], string[]] = [[], []]
     for (const ids of inRuns(await bucket.folders(`${store.id}-`), ITEMS_PER_STEP, () => 1)) {
       const notes = await writer.submit((tx) => Promise.all(ids.map((id) => tx.note(noteOfFile(id)))))
-      for (const id of ids.filter((_, index) => !notes[index])) await bucket.remove(id)
+      for (const [index, id] of ids.entries()) (notes[index] ? needed : strays).push(id)
     }
-    if (writer.shard.files) await writer.submit((tx) => reviseFiles(tx, { searchedAt: tx.clockTime }))
-    this.#hasSearched = true
+    await writeKeepList(bucket, copy, needed, clock.now())
+    for (const id of await unkept(bucket, copy, strays, clock.now())) await bucket.remove(id)
+    if (writer.shard.files || copy.copyId) await writer.submit((tx) => reviseFiles(tx, { searchedAt: tx.clockTime }))
+    this.#searchedAs = copy
+  }
+
+  get #copy(): StoreCopy {
+    return { storeId: this.context.store.id, copyId: this.context.copyId?.() }
   }
 }
 

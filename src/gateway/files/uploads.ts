@@ -21,6 +21,7 @@ import { deleteParts, endUploads, filesOf, noteOfFile, putUpload, reviseFiles, t
 import type { Transaction } from '../commit/transaction.js'
 import type { ShardContext } from '../context.js'
 import { erasedUpload } from '../erasure/subject-erasure.js'
+import { newFolder } from './keep-lists.js'
 import { type Marker, otherBucket, requireBucket } from './marker.js'
 import { diskFull, makeRoomForFile, SPARE_BYTES } from './room.js'
 import { readTicket, unknownUpload, writeTicket } from './ticket.js'
@@ -83,7 +84,7 @@ export class Uploads {
     const { topic, digest, messageId, policy } = message
     const known = filesOf(tx).uploads.find(({ id }) => id === file.upload?.id)
     const upload: Upload = {
-      id: known?.id ?? `${this.context.store.id}-${crypto.randomUUID()}`,
+      id: known?.id ?? newFolder({ storeId: this.context.store.id, copyId: this.context.copyId?.() }),
       nonce: known?.nonce ?? crypto.randomUUID(),
       peer: peer.id,
       topic,

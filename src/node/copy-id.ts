@@ -1,0 +1,18 @@
+// Tells a store from its copies, which nothing inside the store can do. An id that changes needlessly only delays the
+// deletion of some parts, while two copies with one id would delete each other's files. So the id errs towards changing.
+
+import { existsSync, readFileSync, statSync } from 'node:fs'
+import { hostname } from 'node:os'
+import { sha256 } from '#primitives'
+
+const BOOT_ID = '/proc/sys/kernel/random/boot_id'
+
+/** A clone of the whole disk has the same inode, but not the same boot. A rename keeps the id. */
+export function copyIdOfFile(file: string): string {
+  const { dev, ino } = statSync(file, { bigint: true })
+  return copyIdOf(`${existsSync(BOOT_ID) ? readFileSync(BOOT_ID, 'utf8') : hostname()} ${dev} ${ino}`)
+}
+
+export function copyIdOf(place: string): string {
+  return sha256(place).slice(0, 8)
+}
