@@ -31,6 +31,7 @@ const SEPARATE_TRAITS = {
   files: 0.3,
   roots: 0.3,
   directory: 0.2,
+  'unwritable-journal': 0.3,
 }
 
 export const TRAITS = { ...FIRST_TRAITS, ...SEPARATE_TRAITS }

@@ -5,7 +5,9 @@ import { recordEarlierRestore, restore } from '../../src/node/restore.js'
 import type { Loss } from '../model/history.js'
 import type { Replica } from '../parties/gateway.js'
 import { readFiles, writeFiles } from '../runtime/disk.js'
+import { environment } from '../runtime/environment.js'
 import { type Action, type Scene, someTime } from './action.js'
+import { WORKLOAD } from './workload.js'
 
 export const LOSSES: Record<string, Action> = {
   restore: { weight: 3, run: (scene) => onSqlite(scene, restoreBackup) },
@@ -56,6 +58,7 @@ async function putBackData(scene: Scene, replica: Replica): Promise<void> {
   const [since, files] = [world.history.now(), readFiles(folder.dataDir)]
   world.history.tell(`data/ of ${gateway.id} is copied`)
   await scene.interlude(4)
+  await blockJournal(scene, replica)
   await goDown(scene, replica, { since })
   const isRecorded = world.random.chance(0.4)
   world.inject('old-data', `the old data/ of ${gateway.id} is put back, ${isRecorded ? 'with' : 'without'} a record`)
@@ -67,6 +70,7 @@ async function putBackData(scene: Scene, replica: Replica): Promise<void> {
 async function startAnew(scene: Scene, replica: Replica): Promise<void> {
   const { world, gateway } = scene
   await scene.interlude(3)
+  await blockJournal(scene, replica)
   const withJournal = mayLoseMachine(scene)
   await goDown(scene, replica, { since: 0, withJournal, isHidden: withJournal })
   world.inject('new-store', `${gateway.id} starts with an empty store${withJournal ? ', on a new machine' : ''}`)
@@ -90,6 +94,26 @@ async function failOver(scene: Scene): Promise<void> {
     await world.history.during('store', gateway.id, () => database.failOver(files))
     await scene.interlude(3)
   })
+}
+
+/**
+ * The gateway erases while its journal cannot be written, and crashes. The store is lost as soon as the status no longer
+ * reports the journal, so the checks fail if the journal still lacks an erasure by then.
+ */
+async function blockJournal(scene: Scene, replica: Replica): Promise<void> {
+  const { world, gateway } = scene
+  if (!world.plan.traits.has('unwritable-journal') || environment.unwritable) return
+  world.inject('unwritable-journal', `the journal of ${gateway.id} cannot be written`)
+  environment.unwritable = replica.folder.journalFile
+  await WORKLOAD['operator-erases']?.run(scene)
+  replica.process.kill()
+  await replica.start()
+  await world.sleep(someTime(world) / 8)
+  environment.unwritable = undefined
+  for (; ; await world.sleep(1000)) {
+    const { status, body } = await gateway.admin('GET', '/admin/status')
+    if (status === 200 && !body.includes('erasure-not-journaled')) return
+  }
 }
 
 const ORDINARY = { withJournal: false, isHidden: false, isHarmless: false }

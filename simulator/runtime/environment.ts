@@ -17,6 +17,8 @@ export interface Environment {
   random: Random
   /** By the path of a gateway's folder. */
   disks: Map<string, Disk>
+  /** The path of a journal that cannot be appended to. */
+  unwritable?: string
   /** For sabotage. */
   bucketFault?: 'truncates' | 'hoards'
 }
@@ -33,7 +35,7 @@ export function enter(next: Environment): void {
   Object.assign(globalThis, { setTimeout, setInterval, clearTimeout: clear, clearInterval: clear })
   Object.assign(crypto, { getRandomValues, randomUUID })
   Object.assign(crypto.subtle, subtleOnThisThread)
-  Object.assign(fs, { createReadStream })
+  Object.assign(fs, { createReadStream, appendFileSync })
   Object.assign(fs.promises, filesOnThisThread)
   syncBuiltinESMExports()
 }
@@ -96,6 +98,13 @@ const filesOnThisThread = {
   },
   appendFile: async (path: string, bytes: Buffer) => fs.appendFileSync(path, bytes),
   rm: async (path: string, options: fs.RmOptions) => fs.rmSync(path, options),
+}
+
+const append = fs.appendFileSync
+
+function appendFileSync(...args: Parameters<typeof append>): void {
+  if (args[0] === environment.unwritable) throw new Error('The file system is read-only.')
+  append(...args)
 }
 
 /** Node's own reads on a thread pool, in real time. */

@@ -32,16 +32,26 @@ test('seeds that lead into rare cases keep every promise', async () => {
     '--seeds',
     seeds.join(','),
     '--without',
-    'queues,webhook-keys,webhook-attempts,streams,subjects,files,roots,directory',
+    'queues,webhook-keys,webhook-attempts,streams,subjects,files,roots,directory,unwritable-journal',
   )
   expect(output).toMatch(new RegExp(`^${seeds.length} of ${seeds.length} seeds passed`))
 })
 
 test.each([
   ['a file does not overtake the envelopes that wait after a restore', '110023', '--with', 'files'],
-  ["hubs are told of an erasure that is asked for just as a partner's history arrives", '150715'],
+  [
+    "hubs are told of an erasure that is asked for just as a partner's history arrives",
+    '150715',
+    '--without',
+    'unwritable-journal',
+  ],
   ['a download that meets an erasure at another replica does not report damage', '160652'],
-  ['an envelope that was set aside behind a file does not overtake it when the partner loses it', '160933'],
+  [
+    'an envelope that was set aside behind a file does not overtake it when the partner loses it',
+    '160933',
+    '--without',
+    'unwritable-journal',
+  ],
   ['a subscriber gets an envelope that a worker acknowledges during the wait after a restore', '182509'],
   ['a process that is frozen twice gets its frames in order', '182293'],
   ['an envelope behind an erased file does not overtake one that was before that file', '184847'],
