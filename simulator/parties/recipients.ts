@@ -3,7 +3,7 @@
 import { allOf, chunksOf } from '../../src/base/bytes.js'
 import { attributesOf, type Client, type Delivery, derive, type Envelope, type SubjectNotice } from '../../src/index.js'
 import { judgeDownload } from '../checks/files.js'
-import type { Message } from '../model/history.js'
+import { FOREVER, type Message } from '../model/history.js'
 import { numberOf, payloadFor } from '../model/payload.js'
 import { tidied } from '../model/people.js'
 import { partsOf, withoutPadding } from '../model/stream.js'
@@ -54,15 +54,17 @@ export abstract class Recipient extends Hub {
 
   protected eraseCopy(digest: string): void {
     const { history } = this.world
-    const message = history.withDigest(digest)
-    if (!message) return
-    history.detail(`${this.consumer} is told to erase envelope ${message.number}`)
-    if (message.heldAt.delete(this.consumer) && message.erasures.length === 0)
-      history.violate(
-        5,
-        `${this.consumer} was told to erase envelope ${message.number}, and nobody with the right had asked`,
-      )
-    message.toldAt.set(this.consumer, history.now())
+    const toldAt = history.now()
+    history.whenNamed(digest, (message) => {
+      history.detail(`${this.consumer} is told to erase envelope ${message.number}`)
+      const wasHeld = (message.heldAt.get(this.consumer) ?? FOREVER) <= toldAt && message.heldAt.delete(this.consumer)
+      if (wasHeld && message.erasures.length === 0)
+        history.violate(
+          5,
+          `${this.consumer} was told to erase envelope ${message.number}, and nobody with the right had asked`,
+        )
+      message.toldAt.set(this.consumer, Math.max(toldAt, message.toldAt.get(this.consumer) ?? 0))
+    })
   }
 
   protected erasePerson({ data_subject, published_until }: SubjectNotice): void {
