@@ -9,7 +9,7 @@ import { endpoint, failureOf, type Query, readAnswer, requireSafeUrl, unreachabl
 import type { Log } from '../gateway/log.js'
 import type { Status } from '../gateway/operations/status.js'
 import type { Folder } from '../node/folder.js'
-import { networkFor } from '../node/network.js'
+import { commandNetwork } from '../node/network.js'
 import { runningAt } from '../node/running.js'
 import { folderOf } from './folder.js'
 import { printError } from './terminal.js'
@@ -23,7 +23,7 @@ export class Admin {
 
   static at(url: string, folder: Folder): Admin {
     requireSafeUrl('--url', url)
-    const { fetch } = networkFor()
+    const { fetch } = commandNetwork()
     const send = (target: URL, init: RequestInit): Promise<Response> =>
       fetch(target, { ...init, redirect: 'manual' }).catch((error: unknown) => Promise.reject(unreachable(url, error)))
     return new Admin(send, url, adminToken(folder))

@@ -8,7 +8,7 @@ import type { SignedDocument } from '../chain/document.js'
 import { DOCUMENTS_PATH } from '../client/documents.js'
 import { endpoint, readAnswer } from '../client/http.js'
 import { readText } from '../node/files.js'
-import { networkFor } from '../node/network.js'
+import { commandNetwork } from '../node/network.js'
 
 const TRIES = 30
 
@@ -17,7 +17,7 @@ const deployment = z.object({ type: z.literal('deploy'), targets: z.array(z.stri
 /** `report` is the file that Wrangler wrote its results to. Returns what to tell the operator. */
 export async function putInForce(report: string, builtAt: number): Promise<string> {
   const url = addressIn(report)
-  const network = networkFor()
+  const network = commandNetwork()
   for (let tries = 0; url && tries < TRIES; tries++) {
     const response = await network
       .fetch(endpoint(url, '/healthz'), { signal: AbortSignal.timeout(5000) })
@@ -35,7 +35,7 @@ export async function handToWorker(report: string, document: SignedDocument): Pr
   const init = { method: 'PUT', body: JSON.stringify(document), signal: AbortSignal.timeout(10_000) }
   const response =
     url &&
-    (await networkFor()
+    (await commandNetwork()
       .fetch(endpoint(url, DOCUMENTS_PATH), init)
       .catch(() => undefined))
   return response && response.status === 204

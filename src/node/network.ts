@@ -16,12 +16,17 @@ export type { Tls }
 /** How long an idle connection is kept. Node's own servers close one after 5 s. */
 const IDLE_MS = 4000
 
-/** By proxy. Networks without certificates of their own share these, so that each new client reuses connections. */
-const SHARED_DISPATCHERS = new Map<string | undefined, Dispatcher>()
+/**
+ * For a command's requests that are never retried. The `fetch` of Node 20 does not settle if a server closes the first
+ * connection of the process at once, and the command would then end without a word.
+ */
+export function commandNetwork(): Network {
+  return networkFor({}, false)
+}
 
 /** Reuse the result until `tls` changes, because it holds connection pools. Idle connections close by themselves. */
-export function networkFor(tls: Tls = {}): Network {
-  const dispatchers: typeof SHARED_DISPATCHERS = tls.ca || tls.cert ? new Map() : SHARED_DISPATCHERS
+export function networkFor(tls: Tls = {}, mayUseNodeFetch = true): Network {
+  const dispatchers = new Map<string | undefined, Dispatcher>()
   const agents = new Map<string, HttpAgent>()
 
   function agentFor({ protocol }: URL, proxy: URL | undefined, keepAlive: boolean): HttpAgent {
@@ -36,8 +41,8 @@ export function networkFor(tls: Tls = {}): Network {
     dial: (url) => dial(url, tls),
     async fetch(input, init) {
       const proxy = proxyFor(new URL(input instanceof Request ? input.url : input))
-      // The `fetch` of Node 20 does not settle if a server closes the first connection of the process at once.
-      // The package is loaded only where it is needed, since it would slow the start of every command.
+      if (mayUseNodeFetch && !tls.ca && !tls.cert && !proxy) return fetch(input, init)
+      // Loaded only where it is needed, since it would slow the start of every command.
       const undici = await import('undici')
       const dispatcher = ensure(dispatchers, proxy?.href, () =>
         proxy ? new undici.ProxyAgent({ uri: proxy.href, requestTls: tls }) : new undici.Agent({ connect: tls }),

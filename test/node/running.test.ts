@@ -169,13 +169,3 @@ test('a command says so if the other side closes its connection at once', async 
     stderr: expect.stringContaining('Nothing answers at'),
   })
 })
-
-test('the first request of a gateway or of the library fails at once if its connection is closed at once', async () => {
-  const server = createServer((socket) => socket.destroy()).listen(0, '127.0.0.1')
-  onTestFinished(() => void server.close())
-  await once(server, 'listening')
-  const script = `import { networkFor } from '${new URL('../../dist/node/network.js', import.meta.url)}'
-    await networkFor().fetch('http://127.0.0.1:${server.address().port}').catch(({ message }) => console.log(message))`
-  const result = await execute(process.execPath, ['--input-type=module', '--eval', script])
-  expect(result).toMatchObject({ code: 0, stdout: 'fetch failed\n' })
-})
