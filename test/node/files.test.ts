@@ -99,14 +99,14 @@ describe('the library', () => {
   }
 
   test('resumes an upload after the gateway was down, and sends no part twice that had arrived', async () => {
-    const { gateway, proxy, publisher, reader, bytes } = await behindProxy()
-    const sent = []
+    const { gateway, proxy, publisher, reader } = await behindProxy()
+    const [bytes, sent] = [bytesOf(32 * PART), []]
     let restart = Promise.resolve()
     let [hasStopped, answered] = [false, 0]
     proxy.passes = (_, chunk, cut) => {
       if (!hasStopped && chunk.includes('HTTP/1.1 204')) answered++
       const index = /^PUT \/v1\/parts\/(\d+)/.exec(chunk)?.[1]
-      if (index === '6' && !hasStopped) {
+      if (index === '30' && !hasStopped) {
         hasStopped = true
         restart = gateway
           .stop()
@@ -122,9 +122,9 @@ describe('the library', () => {
       onProgress: (each) => progress.push(each),
     })
     await restart
-    // Parts travel side by side, so an earlier one may still have been on its way.
-    expect(answered).toBeGreaterThan(0)
-    expect(sent.filter((index) => index < 6).length).toBeLessThanOrEqual(6 + (6 - answered))
+    // Up to 16 parts travel side by side, and those that had no answer may be sent again.
+    expect(answered).toBeGreaterThanOrEqual(15)
+    expect(sent.filter((index) => index < 30).length).toBeLessThanOrEqual(30 + Math.max(31 - answered, 0))
     expect(progress.at(-1)).toEqual({ stage: 'sending', bytes: bytes.length, size: bytes.length })
     expect(await read(await reader.get(digest))).toEqual(bytes)
   })
