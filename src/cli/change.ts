@@ -12,7 +12,8 @@ import { runningAt } from '../node/running.js'
 import { Admin } from './admin.js'
 import { printError } from './terminal.js'
 
-const SIGN_OFFLINE = 'The root is offline, so partners cannot follow this yet. Run `stampgate key sign --out FILE`.'
+const SIGN_OFFLINE =
+  'The root is offline, so no partner gets this change until you sign it. Run `stampgate key sign --out FILE`.'
 
 /** A change that a command makes. It also tells a running gateway to reload, and reminds the operator of replicas. */
 export class Change extends ConfigChange {

@@ -33,7 +33,7 @@ export class Sqlite implements Sql {
         throw new Refusal('store-locked', `${file} is in use by another process. Stop that gateway first.`)
       throw new Refusal(
         'store-unavailable',
-        `${file} cannot be opened: ${message}. Check the disk, or restore a backup.`,
+        `${file} cannot be opened: ${message}. Check that its folder is writable and that the disk works. If the file is damaged, restore a backup.`,
       )
     }
   }
