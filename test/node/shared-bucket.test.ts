@@ -1,5 +1,5 @@
 // Two copies of one store use the same bucket, as in a restore drill.
-import { cpSync } from 'node:fs'
+import { cpSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
 import { eventually, scratch, sleep, stampgate } from '../support/environment.js'
@@ -7,6 +7,7 @@ import { erase } from '../support/erasure.js'
 import { expectServed, foldersIn, publishLasting } from '../support/files.js'
 import { single } from '../support/gateway.js'
 import { replicaOf } from '../support/replicas.js'
+import { hasS3, s3Server } from '../support/s3.js'
 import { DAY } from '../support/scenario.js'
 
 const HOUR = DAY / 24
@@ -15,6 +16,7 @@ async function restoreInto(copy, original) {
   const file = join(scratch(), 'acme.backup')
   await stampgate(original.folder.dir, 'backup', '--out', file)
   expect(await stampgate(copy.folder.dir, 'restore', file)).toMatchObject({ code: 0 })
+  return file
 }
 
 async function copyFolderInto(copy, original) {
@@ -113,4 +115,32 @@ test('a gateway that restarts does not take itself for another copy', async () =
   await original.stop()
   await erase(await original.resume(), file.envelope)
   await eventually(() => expect(foldersIn(bucket)).toEqual([]))
+})
+
+test.skipIf(!hasS3())('two copies share a bucket on S3, and a backup takes no keep list along', async () => {
+  const s3 = await s3Server()
+  const original = await single()
+  await original.stop()
+  s3.writeCredentials(original.folder)
+  original.config.files = s3.files
+  await original.write().resume()
+  const shared = await publishLasting(original, 1)
+  const copy = (await replicaOf(original)).write()
+  s3.writeCredentials(copy.folder)
+  const backup = await restoreInto(copy, original)
+  expect(readFileSync(backup, 'latin1')).not.toContain('keep-')
+  const own = [await publishLasting(original, 2), await publishLasting(await copy.resume(), 3)]
+  await erase(copy, shared.envelope)
+  // Each searches the bucket when it starts.
+  for (const gateway of [original, copy]) {
+    await gateway.stop()
+    expect((await stampgate(gateway.folder.dir, 'check')).stdout).toMatch(/ok +files +s3/)
+    await gateway.resume()
+  }
+  await sleep(2000)
+  for (const file of [shared, own[0]]) await expectServed(original, file)
+  await expectServed(copy, own[1])
+  for (const { envelope } of [shared, own[0]]) await erase(original, envelope)
+  await erase(copy, own[1].envelope)
+  await eventually(async () => expect(await s3.parts()).toEqual([]))
 })
