@@ -70,7 +70,7 @@ export interface PeerState {
   isAwaited?: true
   /** How complete the partner's answer was, if it answered while it was still waiting for its own partners. */
   answer?: { depth: number; doubts_before?: number }
-  /** An envelope with a data subject has come from this peer, or has been queued for it. */
+  /** An envelope with a data subject has come from this peer, even if it was refused, or has been queued for it. */
   hasSubjects?: true
   /** Since the last restore, the partner has said that no envelope with a data subject had ever passed between us. */
   hadNoSubjects?: true
@@ -115,6 +115,8 @@ export interface ShardState {
   }
   /** The most recent processes that have used the store since it was last restored. */
   runs?: string[]
+  /** When the store was last found in a copy of the gateway's folder, and by which process. */
+  copied?: { at: number; run: string }
   /** The database's `View.instance` at the last commit. */
   instance?: string
   /**

@@ -126,7 +126,10 @@ test.each(['a backup', '--record'])('a restore by %s fails a queued request, sin
   await auditClean(gateway)
 })
 
-test('a request does not run again when a copy of the whole folder is put back without a record', async () => {
+test.each([
+  ['without a record', []],
+  ['and a command opens it first', [['ledger', 'export']]],
+])('a request does not run again when a copy of the whole folder is put back %s', async (_, commands) => {
   const service = await echoService()
   const peers = { ...hub('acme.hub', 'DE', { labels: [label(['>'])] }), ...hub('acme.desk', 'DE', { model: 'none' }) }
   const gateway = await single({ peers, routes: [callRoute('acme.hub', 'acme.desk')] })
@@ -145,6 +148,7 @@ test('a request does not run again when a copy of the whole folder is put back w
   await gateway.stop()
   rmSync(dir, { recursive: true })
   cpSync(copy, dir, { recursive: true })
+  for (const command of commands) expect(await stampgate(dir, ...command)).toMatchObject({ code: 0 })
   await startWithService()
   expect((await gateway.call('acme.hub', '/v1/call/b', { method: 'POST' })).status).toBe(200)
   expect(service.requests).toHaveLength(2)
@@ -153,21 +157,32 @@ test('a request does not run again when a copy of the whole folder is put back w
   ])
 })
 
-test('a request that ran after the backup does not run again when it is repeated after the restore', async () => {
-  const service = await echoService()
-  const { gateway, file, run } = await backedUp({
-    peers: { ...hub('acme.hub', 'DE', { labels: [label(['>'])] }), 'acme.desk': serviceAt(service.url) },
-    routes: [callRoute('acme.hub', 'acme.desk')],
-  })
-  const http = { method: 'POST', path: '', query: '', headers: new Headers() }
-  const init = { method: 'POST', body: JSON.stringify(createRequest(http, { topic: 'a' })) }
-  const ask = () => gateway.call('acme.hub', '/v1/calls', init)
-  expect((await ask()).status).toBe(200)
-  await gateway.stop()
-  await run('restore', file, '--yes')
-  await gateway.resume()
-  expect([failureOf(await ask()), service.requests.length]).toEqual(['502 outcome-unknown', 1])
-})
+test.each(['a backup', 'a copy of the folder'])(
+  'a request that ran after %s does not run again when it is repeated',
+  async (way) => {
+    const service = await echoService()
+    const { gateway, file, run } = await backedUp({
+      peers: { ...hub('acme.hub', 'DE', { labels: [label(['>'])] }), 'acme.desk': serviceAt(service.url) },
+      routes: [callRoute('acme.hub', 'acme.desk')],
+    })
+    const http = { method: 'POST', path: '', query: '', headers: new Headers() }
+    const init = { method: 'POST', body: JSON.stringify(createRequest(http, { topic: 'a' })) }
+    const ask = () => gateway.call('acme.hub', '/v1/calls', init)
+    const [{ dir }, copy] = [gateway.folder, scratch()]
+    cpSync(dir, copy, { recursive: true })
+    expect((await ask()).status).toBe(200)
+    await gateway.stop()
+    if (way === 'a backup') await run('restore', file, '--yes')
+    else {
+      rmSync(dir, { recursive: true })
+      cpSync(copy, dir, { recursive: true })
+    }
+    await gateway.resume()
+    const answer = await ask()
+    expect(service.requests).toHaveLength(1)
+    expect(failureOf(answer)).toBe('502 outcome-unknown')
+  },
+)
 
 test('a restore fails a request that a partner has taken and not answered', async () => {
   const { acme, globex, ask } = await callers(serviceAt((await echoService(() => undefined)).url))

@@ -19,6 +19,7 @@ import { routingOf } from '../../terms/routing.js'
 import type { CallLeg } from '../../terms/terms.js'
 import { destinations, labelFor, routesWithRules } from '../../terms/terms.js'
 import { endOverdueCall } from '../calls/endings.js'
+import { predatesStore } from '../calls/same-store.js'
 import { askerOf, failCall, isOverdue, notePiece, openCall, openCallsOf, openStreamOf } from '../commit/call-state.js'
 import type { Transaction } from '../commit/transaction.js'
 import { settle } from '../delivery/settle.js'
@@ -124,8 +125,7 @@ function unfit(
       'id-conflict',
       'Another origin has already sent this request, and a request runs only once. Make a new one.',
     )
-  // This catches a repeat from a sender that names no store, such as a hub.
-  if (policy.expires_at - ttlSeconds * 1000 < (tx.shard.restoredAt ?? 0)) return mayHaveRun()
+  if (predatesStore(tx, policy.expires_at - ttlSeconds * 1000)) return mayHaveRun()
   if (routed.length > 1)
     return new Refusal(
       'ambiguous-route',
@@ -178,7 +178,7 @@ function asFile({ envelope }: Message): Refusal | undefined {
 export function mayHaveRun(): Refusal {
   return new Refusal(
     'outcome-unknown',
-    "It is older than the restore of this gateway's store, and may have run before.",
+    "It is older than the restore or copying of this gateway's store, and may have run before.",
   )
 }
 

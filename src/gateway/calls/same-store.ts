@@ -16,7 +16,7 @@ interface SameStoreOptions extends ShardContext {
 
 /**
  * The token names a run. The store lists the runs that have used it, so the token survives a restart. A restore empties
- * the list. So does a start in a copy of the gateway's folder, because the original may have run more requests. On
+ * the list. So does opening a copy of the gateway's folder, because the original may have run more requests. On
  * PostgreSQL the token also names the database instance, which changes at a failover even if no process has noticed a
  * loss yet.
  */
@@ -38,16 +38,19 @@ export class SameStore {
   async begin(tx: Transaction, instance: string | undefined, listsRun: boolean): Promise<void> {
     const { hibernates, run } = this.options
     this.#instance = instance
-    if (!listsRun) return
-    // A Durable Object starts too often for a list of runs, and its platform loses no commits.
-    const isNewRun = !hibernates && !tx.shard.runs?.includes(run())
-    const isCopy = isNewRun && this.#isInCopy && instance === undefined
-    if (isCopy || instance !== tx.shard.instance) {
-      tx.change().shard.instance = instance
-      // A copy or a failover may have kept a request and lost its claim.
-      await failQueuedRequests(tx, ({ claimed }) => !claimed)
+    // A command must do this too, because its commit makes the folder look like an original.
+    if (this.#isInCopy && instance === undefined && tx.shard.copied?.run !== run()) {
+      Object.assign(tx.change().shard, { copied: { at: tx.now, run: run() }, runs: undefined })
+      await failUnclaimed(tx)
     }
-    if (isNewRun) tx.change().shard.runs = [...((!isCopy && tx.shard.runs) || []), run()].slice(-RUNS_KEPT)
+    if (!listsRun) return
+    if (instance !== tx.shard.instance) {
+      tx.change().shard.instance = instance
+      await failUnclaimed(tx)
+    }
+    const { runs = [] } = tx.shard
+    // A Durable Object starts too often for a list of runs, and its platform loses no commits.
+    if (!hibernates && !runs.includes(run())) tx.change().shard.runs = [...runs, run()].slice(-RUNS_KEPT)
   }
 
   isNamedBy({ shard }: Transaction, token: string): boolean {
@@ -56,6 +59,17 @@ export class SameStore {
     if (hibernates) return index > 0 || token === store.id
     return shard.runs?.some((run) => tokenOf(run, this.#instance) === token) ?? false
   }
+}
+
+/** Whether a request of this date may have run in a history that the store lacks. This catches a sender that names no store. */
+export function predatesStore({ shard: { restoredAt = 0, copied }, now }: Transaction, madeAt: number): boolean {
+  // If the clock has been set back since the copy was found, that date would bar every new request.
+  return madeAt < restoredAt || (copied !== undefined && madeAt < copied.at && copied.at <= now)
+}
+
+/** A copy or a failover may have kept a request and lost its claim. */
+function failUnclaimed(tx: Transaction): Promise<void> {
+  return failQueuedRequests(tx, ({ claimed }) => !claimed)
 }
 
 function tokenOf(run: string, instance?: string): string {
