@@ -1,10 +1,18 @@
 // A data subject is erased at a partner and a subscriber that run the real code of 0.2.0.
 import { describe, expect, test } from 'vitest'
-import { about, catchUp, eraseSubject, expectStates, unstartedFederation } from '../support/data-subjects.js'
+import {
+  about,
+  catchUp,
+  eraseSubject,
+  expectStates,
+  traceSubject,
+  unstartedFederation,
+} from '../support/data-subjects.js'
 import { eventually } from '../support/environment.js'
 import { expectHolders, traceOf } from '../support/erasure.js'
 import { single } from '../support/gateway.js'
 import { hasHistory, oldRelease } from '../support/old-release.js'
+import { answered, backUp } from '../support/recovery.js'
 import { THIS_RELEASE } from '../support/runtimes.js'
 import { auditClean } from '../support/scenario.js'
 
@@ -45,6 +53,19 @@ describe.skipIf(!hasHistory())('release 0.2.0', () => {
       await expectStates(acme, await eraseSubject(acme, 'P2'), { [lab.id]: 'confirmed' })
     },
   )
+
+  test('is asked by a restored gateway once upgraded, because it cannot tell what it had before', async () => {
+    const { acme, lab } = await withOldLab(['acme', 'lab'])
+    const restore = await backUp(acme)
+    await acme.send('acme.hub', [about('P1')])
+    await acme.expectPeer(lab.id, { delivered: 1 })
+    await lab.stop()
+    lab.release = THIS_RELEASE
+    await lab.resume()
+    await restore()
+    await answered(acme, lab)
+    expect((await traceSubject(acme, 'P1')).forgotten).toContain(lab.id)
+  })
 
   test('is shown as unable to confirm where it only pushes to us', async () => {
     const { acme, lab } = await withOldLab(['lab', 'acme'])

@@ -1,5 +1,5 @@
 // The erasure of a data subject through time, pruning, restores and a circle of gateways.
-import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { cpSync, existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { signStatement } from '../../src/evidence/statement.js'
@@ -19,7 +19,7 @@ import { eventually, jsonLines, range, scratch, stampgate, verifyChain } from '.
 import { traceOf } from '../support/erasure.js'
 import { partner, route, single } from '../support/gateway.js'
 import { gatewayParty, hub, unsigned } from '../support/parties.js'
-import { backUp } from '../support/recovery.js'
+import { answered, backUp } from '../support/recovery.js'
 import { auditClean, DAY } from '../support/scenario.js'
 
 const READER = 'acme.reader'
@@ -117,8 +117,7 @@ test('a restored gateway shows the id to no partner that has never had personal 
   await acme.expectPeer(lab.id, { delivered: 1 })
   const forgottenAfter = async (...partners) => {
     await restore()
-    for (const { id } of partners)
-      await eventually(async () => expect((await acme.peer(id)).awaited_after_restore).toBeUndefined(), 180_000, 1000)
+    for (const each of partners) await answered(acme, each)
     return (await traceSubject(acme, 'P1')).forgotten
   }
   expect(await forgottenAfter(lab, bank)).toEqual(['acme.hub', lab.id])
@@ -128,6 +127,37 @@ test('a restored gateway shows the id to no partner that has never had personal 
   await bank.send('bank.hub', [about('acme:P1')])
   await bank.expectPeer(acme.id, { delivered: 2 })
   expect(await forgottenAfter(lab, bank)).toContain(bank.id)
+})
+
+test('a restored gateway asks a partner that has only refused personal data from it', async () => {
+  const { acme, lab } = await federation([['acme', 'lab']])
+  await lab.change(({ routes }) => routes.splice(0))
+  const restore = await backUp(acme)
+  await acme.send('acme.hub', [about('P1')])
+  await acme.expectPeer(lab.id, { parked: 1 })
+  await restore()
+  await answered(acme, lab)
+  expect((await traceSubject(acme, 'P1')).forgotten).toContain(lab.id)
+})
+
+test('a restored gateway no longer relies on a partner that turns out to have lost history too', async () => {
+  const { acme, lab } = await federation([['acme', 'lab']])
+  const [restore, restoreLab, copy] = [await backUp(acme), await backUp(lab), scratch()]
+  await lab.stop()
+  cpSync(lab.folder.dir, copy, { recursive: true })
+  await lab.resume()
+  await acme.send('acme.hub', [about('P1')])
+  await acme.expectPeer(lab.id, { delivered: 1 })
+  await Promise.all([acme.stop(), lab.stop()])
+  rmSync(lab.folder.dir, { recursive: true })
+  cpSync(copy, lab.folder.dir, { recursive: true })
+  await restore()
+  await answered(acme, await lab.resume())
+  expect((await traceSubject(acme, 'P1')).forgotten).not.toContain(lab.id)
+  await restoreLab()
+  await answered(lab, acme)
+  expect((await traceSubject(acme, 'P1')).forgotten).toContain(lab.id)
+  expect((await traceSubject(lab, 'P1')).forgotten).toContain(acme.id)
 })
 
 test('the audit awaits an upstream gateway that has yet to erase, and does not say that it was never asked', async () => {

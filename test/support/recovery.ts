@@ -1,7 +1,7 @@
 // Steps that tests of a restored gateway share. In a pair, acme sends to globex.
 import { join } from 'node:path'
 import { expect } from 'vitest'
-import { scratch } from './environment.js'
+import { eventually, scratch } from './environment.js'
 import { erase, expectHolders } from './erasure.js'
 import { route } from './gateway.js'
 import { hub } from './parties.js'
@@ -22,6 +22,10 @@ export async function backUp(gateway) {
     await gateway.resume()
   }
 }
+
+/** Waits until the partner has given the restored gateway their shared history. */
+export const answered = (restored, { id }) =>
+  eventually(async () => expect((await restored.peer(id)).awaited_after_restore).toBeUndefined(), 180_000, 1000)
 
 /** Sends three envelopes, backs `restored` up, and then has the second envelope erased. */
 export async function eraseAfterBackup({ acme, globex }, restored) {

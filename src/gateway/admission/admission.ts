@@ -178,7 +178,11 @@ export class Admission {
     // The sender must first learn what this store lacks and resend that, or envelopes would arrive out of order.
     if (isOtherStore && readable(inspections).some(({ message }) => !callRoleOf(message)))
       throw new Refusal('out-of-order', "This gateway's store is not the one that the batch is for. Greet it again.")
-    if (readable(inspections).some(({ about }) => about)) requireSameKey(tx)
+    if (readable(inspections).some(({ about }) => about)) {
+      requireSameKey(tx)
+      // A refused envelope and an unfinished upload also leave something here that an erasure must reach.
+      if (!tx.peer(context.peer.id).hasSubjects) tx.editPeer(context.peer.id).hasSubjects = true
+    }
     const decided: Decided[] = []
     let releases = 0
     for (const [index, inspected] of inspections.entries()) {

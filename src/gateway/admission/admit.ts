@@ -106,7 +106,7 @@ export function admit(
   if (earlier) record.arrivals = [...earlier.arrivals, arrival]
   else tx.addRecord(record)
   tx.editPeer(peer.id).received++
-  if (record.about) for (const { id } of [peer, ...plan.releaseTo]) tx.editPeer(id).hasSubjects = true
+  if (record.about) for (const { id } of plan.releaseTo) tx.editPeer(id).hasSubjects = true
 
   const chain = message.stampTexts.join(',')
   if (releases.length > 0 && record.size === 0) {

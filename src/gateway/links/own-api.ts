@@ -45,7 +45,7 @@ export function ownApi(gateway: Gateway, other: string): OwnApi {
       return { status, body }
     },
     async history({ shard, ...query }) {
-      const parts = await gateway.each((each) => each.recovery.completenessFor(other))
+      const parts = await gateway.each((each) => each.recovery.completenessFor(other, query.since))
       const least = parts.reduce((least, part) => (part.depth < least.depth ? part : least))
       const completeness = { ...least, no_subjects: parts.every((part) => part.no_subjects) }
       const { history, next } = await gateway.shard(shard).recovery.history(other, query)

@@ -176,12 +176,20 @@ export class Recovery {
     })
   }
 
-  /** How complete this gateway's history is for the partner. This gateway may itself be waiting for other partners. */
-  async completenessFor(partner: string): Promise<Completeness> {
+  /**
+   * How complete this gateway's history is for a partner that may have lost all after `since`. This gateway may itself be
+   * waiting for other partners.
+   */
+  async completenessFor(partner: string, since: number): Promise<Completeness> {
     const { writer, setup } = this.options
+    const no_subjects = await writer.submit((tx) => {
+      // The partner may have answered us before it knew of its own loss.
+      if (tx.peer(partner).hadNoSubjects && since < (tx.shard.restoredAt ?? 0))
+        tx.editPeer(partner).hadNoSubjects = undefined
+      return rulesOutSubjects(tx, partner)
+    })
     const others = (await this.awaitedPartners()).filter((id) => sharesEnvelopes(setup().terms, id, partner))
-    const { restoredThrough, hasSubjects, hadNoSubjects } = writer.peer(partner)
-    const no_subjects = !hasSubjects && (!writer.shard.mayLackSubjects || hadNoSubjects === true)
+    const { restoredThrough } = writer.peer(partner)
     // Without `restoredThrough`, the operator has ended the wait for this destination.
     if (others.length === 0 || restoredThrough === undefined) return { depth: COMPLETE, no_subjects }
     const depth = Math.min(...others.map((id) => (writer.peer(id).answer?.depth ?? 0) + 1))
@@ -266,6 +274,12 @@ export class Recovery {
       clock.elapsed() + Math.max(SCAN_PAUSE.leastMs, SCAN_PAUSE.timesAsLong * (clock.elapsed() - startedAt))
     wakeIn(SCAN_PAUSE.leastMs)
   }
+}
+
+/** A store that began under release 0.2.0 did not note data subjects at first, so it rules nothing out. */
+function rulesOutSubjects(tx: Transaction, partner: string): boolean {
+  const { hasSubjects, hadNoSubjects = false } = tx.peer(partner)
+  return !hasSubjects && !tx.shard.subjectsSince && (!tx.shard.mayLackSubjects || hadNoSubjects)
 }
 
 /** Whether an envelope that went to `partner` may have come from `other`, or gone to it too. */
