@@ -326,6 +326,20 @@ test('a publisher can erase a forgotten envelope that only a hub has had, and th
   expect(notices).toMatchObject([{ digest, origin: 'acme.hub' }])
 })
 
+test("a publisher's erasure of a forgotten envelope reaches a work queue, from any shard", async () => {
+  const acme = await single({ shards: 2 })
+  const queue = queueAt(acme)
+  await queue.pull()
+  const restore = await backUp(acme)
+  const { digest } = (await acme.post('acme.hub', unsigned())).result
+  await queue.ack(await queue.take())
+  await restore()
+  expect((await acme.call('acme.hub', `/v1/envelopes/${digest}`, { method: 'DELETE' })).status).toBe(200)
+  expect((await queue.pull({ max: 10 })).erasures).toContainEqual(
+    expect.objectContaining({ digest, origin: 'acme.hub' }),
+  )
+})
+
 test.each([
   ['that the backup knew', true],
   ['that began after the backup', false],
