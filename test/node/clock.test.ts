@@ -1,9 +1,11 @@
 import { describe, expect, test } from 'vitest'
 import { ledgerOf } from '../support/audit.js'
+import { callRoute, echoService, label, serviceAt } from '../support/calls.js'
 import { eventually, sleep, stampgate } from '../support/environment.js'
 import { pair, single, unstartedPair } from '../support/gateway.js'
-import { textOf, unsigned } from '../support/parties.js'
+import { hub, textOf, unsigned } from '../support/parties.js'
 import { auditClean, DAY, eventsOf, HOUR, MINUTE, numbered, numbersIn, YEAR } from '../support/scenario.js'
+import { loseStore } from '../support/witnessing.js'
 
 const publish = (gateway, body = 'now') =>
   gateway.call(
@@ -141,6 +143,24 @@ test('a clock that is put right after minutes takes the ledger back with it', as
   gateway.clock.step(-HOUR)
   await eventually(async () => expect((await publish(gateway)).status).toBe(200), 5000)
   expect((await auditClean(gateway)).notices).toContain('clock-reset')
+})
+
+test('a restore under a clock that was ahead fails no calls once the clock is put right', async () => {
+  const service = await echoService()
+  const gateway = await single({
+    peers: { ...hub('acme.hub', 'DE', { labels: [label(['>'])] }), 'acme.desk': serviceAt(service.url) },
+    routes: [callRoute('acme.hub', 'acme.desk')],
+  })
+  await gateway.stop()
+  await loseStore(gateway)
+  gateway.clock.step(HOUR)
+  await pass(await gateway.resume(), 2 * MINUTE)
+  const call = () => gateway.call('acme.hub', '/v1/call/a', { method: 'POST' })
+  expect((await call()).status).toBe(200)
+  gateway.clock.step(-HOUR)
+  await gateway.admin('clock/confirm', { method: 'POST' })
+  expect((await ledgerOf(gateway)).map(({ type }) => type)).toEqual(expect.arrayContaining(['restored', 'clock-reset']))
+  expect((await call()).status).toBe(200)
 })
 
 test.each([

@@ -95,6 +95,8 @@ export class ShardTime implements TrustedTime {
   #setBack(tx: Transaction, confirmed_by: string): string {
     const from = isoTime(tx.shard.head.at)
     tx.now = tx.clockTime
+    // A restore that stayed dated in the future would make every new call look older than it.
+    tx.shard.restoredAt &&= Math.min(tx.shard.restoredAt, tx.now)
     this.options.writer.closePeriod(tx)
     tx.shard.clockResets = [...tx.shard.clockResets, tx.append('clock-reset', { confirmed_by })]
     return from
