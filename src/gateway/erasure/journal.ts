@@ -245,14 +245,9 @@ export async function* linesFor(
 
 function lineOf(record: ErasableRecord): JournalLine[] {
   const { digest, messageId: message_id, topic } = record
-  const {
-    by,
-    operator,
-    gateways,
-    hubs,
-    subjectRequest: subject_request,
-    requests: [request] = [],
-  } = record.erasure as Erasure
+  const { by, operator, gateways, hubs, subjectRequest: subject_request, requests } = record.erasure as Erasure
+  // The record also keeps the requests of partners that asked later.
+  const request = requests?.find((each) => each.by === by)
   const passed_to = [...gateways, ...hubs]
   if (isSubjectRecord(record) && subject_request)
     return [{ digest, subject_request, encrypted: record.subject.encrypted, by, operator, passed_to }]
