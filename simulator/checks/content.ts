@@ -23,6 +23,9 @@ export function eraseBy({ history }: World, message: Message, gateway: string): 
   const askedAt = mayForgetErasure(history, message, gateway) ? undefined : message.erasedAt.get(gateway)
   const dueAt = Math.min(expiredBy(history, message), askedAt ?? FOREVER)
   const hindrances = history.episodesOf(['down', 'frozen', 'store', 'clock'], [gateway], dueAt)
+  // A gateway that has lost its journal learns of the erasure again only when it reaches a partner.
+  if (dueAt === askedAt && history.losses.some((loss) => loss.gateway === gateway && loss.withJournal))
+    hindrances.push(...history.episodesOf(['down', 'frozen', 'store', 'network'], message.flow.way, dueAt))
   return Math.max(dueAt, ...hindrances.map(({ until }) => until)) + ERASE_WITHIN_MS
 }
 
