@@ -62,6 +62,7 @@ function tapErasures(history: History, from: string, to: string, body: Buffer): 
     })
   return requests.map((request) => () => {
     const at = history.now()
+    if ('digest' in request) history.askedToErase.add(`${to} ${request.digest}`)
     forEachMeant('digest' in request ? request.digest : notePerson(history, to, request), from, to, (message) => {
       history.detail(`${to} is asked by ${from} to erase envelope ${message.number}`)
       message.requests.push({ from, to, at })

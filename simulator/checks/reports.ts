@@ -43,7 +43,10 @@ export async function checkTraces({ history }: World, gateway: Gateway, message:
         !mayKeepCopy(history, message, consumer)
       )
         history.violate(7, `${says} that ${peer} was told of its erasure, and ${consumer} was not`)
-    const wasAsked = message.requests.some(({ to }) => to === peer) || message.erasedAt.has(peer)
+    const wasAsked =
+      message.requests.some(({ to }) => to === peer) ||
+      message.erasedAt.has(peer) ||
+      history.askedToErase.has(`${peer} ${message.digest}`)
     if (state === 'confirmed' && message.flow.way.includes(peer) && !wasAsked)
       history.violate(7, `${says} that ${peer} has confirmed an erasure that it was never asked for`)
   }

@@ -121,6 +121,8 @@ export class History extends Book<Message> {
   readonly coveredBy = new Map<string, Message[]>()
   /** Each party that has had a request to erase a person, followed by that person. */
   readonly toldOfPeople = new Set<string>()
+  /** Each gateway that any partner has asked to erase a digest, followed by that digest. */
+  readonly askedToErase = new Set<string>()
   readonly violations: Violation[] = []
   /** For people. A detail is printed only if it is about an envelope that a violation names. */
   readonly story: { at: number; text: string; isDetail: boolean }[] = []

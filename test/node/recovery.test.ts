@@ -240,6 +240,27 @@ describe('an envelope that a gateway in between has forgotten', () => {
     await auditClean(acme, globex, initech)
   })
 
+  test('stays pending nowhere if the request comes back in a circle', async () => {
+    const { acme, globex, initech } = await chain()
+    await acme.change(({ peers }) => Object.assign(peers, partner(initech.self)))
+    await initech.change(({ peers, routes }) => {
+      Object.assign(peers, partner(acme.self, { push_to: acme.url }))
+      routes.push(route(globex.id, acme.id, ['>'], ['acme.*']))
+    })
+    const restore = await backUp(initech)
+    const envelope = unsigned()
+    await acme.send('acme.hub', [envelope])
+    await globex.expectPeer(initech.id, { delivered: 1 })
+    await initech.stop()
+    await erase(acme, envelope)
+    const confirmed = { peer: globex.id, state: 'confirmed' }
+    await expectHolders(acme, envelope, [confirmed, { peer: initech.id, state: 'pending', via: globex.id }])
+    await restore()
+    await globex.expectPeer(initech.id, { erasures_pending: 0, erasures_unconfirmed: 0 }, 180_000)
+    await acme.expectPeer(globex.id, { erasures_pending: 0, erasures_unconfirmed: 0 }, 180_000)
+    await expectHolders(acme, envelope, [confirmed, { peer: initech.id, state: 'confirmed', via: globex.id }])
+  })
+
   test('is not erased further on for a partner that it did not come from', async () => {
     const { globex, initech, envelope, relayed } = await forgotten()
     const umbrella = gatewayParty('umbrella', 'EU')

@@ -85,7 +85,8 @@ export async function takeRequests(
     const erasure = erasureIn(tx, record)
     // A partner that names the origin has the feature `recovery`, and reads long lists.
     const most = origin ? MAX_ERASURES.confirmations : SHORT_LIST
-    const onward = onwardOf(erasure, statusesOf(erasure, await tx.itemsOf([record.id], 'notice')), most)
+    const statuses = statusesOf(erasure, await tx.itemsOf([record.id], 'notice'), tx.setup.id)
+    const onward = onwardOf(erasure, statuses, most)
     const received = erasure.confirmations.filter((each) => origin || !hasLongList(each))
     const own = signStatement('confirmation', { digest, erased_at: isoTime(erasure.at), onward }, signer, tx.now)
     return { digest, origin, confirmations: [own, ...received].slice(0, most) }

@@ -22,10 +22,10 @@ export interface ErasureStatus {
 }
 
 /**
- * The status at every peer that was sent the erasure, and at the gateways that those peers passed it to. The request to
- * erase a data subject can go round in a circle, and back to `self`.
+ * The status at every peer that was sent the erasure, and at the gateways that those peers passed it to. A request can go
+ * round in a circle, and back to `self`. If this gateway listed itself as pending, its partners would wait for ever.
  */
-export function statusesOf(erasure: Erasure, notices: Notice[], self?: string): ErasureStatus[] {
+export function statusesOf(erasure: Erasure, notices: Notice[], self: string): ErasureStatus[] {
   const direct = notices.map((notice) => statusOf(erasure, notice))
   const all = new Map(direct.map((status) => [status.peer, status]))
   const reported = direct.flatMap(({ peer }) => statusesBeyond(erasure, peer, self))
@@ -36,7 +36,7 @@ export function statusesOf(erasure: Erasure, notices: Notice[], self?: string): 
 }
 
 /** The status at each gateway that a partner's confirmation names. `confirmed` needs that gateway's own signature. */
-export function statusesBeyond(erasure: Erasure, via: string, self?: string): ErasureStatus[] {
+export function statusesBeyond(erasure: Erasure, via: string, self: string): ErasureStatus[] {
   const onward = erasure.confirmations.find(({ by }) => by === via)?.onward
   return (['confirmed', 'pending', 'unable'] as const).flatMap((state) =>
     (onward?.[state] ?? [])

@@ -131,7 +131,7 @@ export async function trace(tracing: Tracing, query: TraceQuery): Promise<Trace[
   for (const record of records) if (record.status === 'accepted') traces.push(await traceAdmitted(tracing, record))
   for (const record of records)
     if (record.status === 'barred' && !record.subject && record.erasure?.unsure)
-      traces.push(await traceForgotten(store, record))
+      traces.push(await traceForgotten(store, record, tracing.setup.id))
   const refused = records.filter(({ status }) => status === 'refused').reverse()
   for (const { id } of refused.slice(0, REFUSALS_SHOWN)) {
     const entry = await entryAt(store, state, id)
@@ -213,7 +213,10 @@ async function traceAdmitted(tracing: Tracing, record: EnvelopeRecord): Promise<
     ],
     withheld: arrivals.flatMap(({ withheld }) => withheld),
     actions: record.operated && (await actionsIn(tracing, record.operated)),
-    erasure: erasure && { ...erasureOf(erasure, notices), still_held_by: stillHolding(tracing.setup, record, erasure) },
+    erasure: erasure && {
+      ...erasureOf(erasure, notices, tracing.setup.id),
+      still_held_by: stillHolding(tracing.setup, record, erasure),
+    },
     call: isRequest(record) ? await callOf(tracing, record) : undefined,
     reply_to: record.call?.role === 'reply' ? record.parent : undefined,
   }
@@ -228,17 +231,25 @@ async function actionsIn({ store, state }: Tracing, seqs: number[]): Promise<Ope
   )
 }
 
-async function traceForgotten(store: StoreReader, record: BarredRecord): Promise<Trace> {
+async function traceForgotten(store: StoreReader, record: BarredRecord, self: string): Promise<Trace> {
   const { id, messageId, digest, topic, erasure } = record
   const [from, notices] = [originOf(record), await store.itemsOf([id], 'notice')]
   const known = { message_id: messageId, digest, topic, from: from ? [from] : [], destinations: [], withheld: [] }
-  return { status: 'forgotten', ...known, erasure: erasure && erasureOf(erasure, notices) }
+  return { status: 'forgotten', ...known, erasure: erasure && erasureOf(erasure, notices, self) }
 }
 
-function erasureOf(erasure: Erasure, notices: Notice[]): NonNullable<Trace['erasure']> {
+function erasureOf(erasure: Erasure, notices: Notice[], self: string): NonNullable<Trace['erasure']> {
   const { by, operator, at, again, confirmations } = erasure
   const request_id = erasure.subjectRequest?.digest
-  return { by, operator, at: isoTime(at), again, request_id, holders: statusesOf(erasure, notices), confirmations }
+  return {
+    by,
+    operator,
+    at: isoTime(at),
+    again,
+    request_id,
+    holders: statusesOf(erasure, notices, self),
+    confirmations,
+  }
 }
 
 async function destinationOf(tracing: Tracing, item: FeedItem, { file }: EnvelopeRecord): Promise<Destination> {
