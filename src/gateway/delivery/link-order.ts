@@ -65,6 +65,8 @@ export class LinkOrder {
     if ((await this.#firstQueued(0)) < position) return false
     const [groups, [item]] = [await this.#loadGroups(), await store.items(this.peer, [position])]
     const record = item && (await envelopesOf(store, [item])).get(item.envelope)
+    // During those reads, an earlier file that the partner has lost may have taken this one's place.
+    if (!this.#state.transfers?.some((each) => each.position === position)) return false
     if (!item || !record) return !groups.isTrying
     const isBehindRecovery = orderingKeysOf(item.sender, record).some((key) => this.#state.recovering?.[key])
     return !groups.isTrying && !groups.codeFor(item, record) && !isBehindRecovery
