@@ -66,7 +66,7 @@ export class LinkOrder {
     const [groups, [item]] = [await this.#loadGroups(), await store.items(this.peer, [position])]
     const record = item && (await envelopesOf(store, [item])).get(item.envelope)
     // During those reads, an earlier file that the partner has lost may have taken this one's place.
-    if (!this.#state.transfers?.some((each) => each.position === position)) return false
+    if (!this.#isTransfer({ position })) return false
     if (!item || !record) return !groups.isTrying
     const isBehindRecovery = orderingKeysOf(item.sender, record).some((key) => this.#state.recovering?.[key])
     return !groups.isTrying && !groups.codeFor(item, record) && !isBehindRecovery
@@ -170,7 +170,7 @@ export class LinkOrder {
     return queued.find(({ call }) => !call)?.position ?? Number.POSITIVE_INFINITY
   }
 
-  #isTransfer({ position }: FeedItem): boolean {
+  #isTransfer({ position }: Pick<FeedItem, 'position'>): boolean {
     return this.#state.transfers?.some((each) => each.position === position) ?? false
   }
 
