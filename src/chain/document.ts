@@ -83,6 +83,11 @@ export function swapId({ type, id }: Pick<SignedDocument, 'type' | 'id'>, root: 
   return sha256(`${type} ${id} ${root}`).slice(0, 16)
 }
 
+/** A gateway's greeting has this, so that a partner can see whether a swap is needed. */
+export function tagOf(have: Swap['have']): string {
+  return sha256(canonical(have)).slice(0, 32)
+}
+
 export function titleOf({ type, id, version }: Pick<SignedDocument, 'type' | 'id' | 'version'>): string {
   return `Version ${version} of the ${type} of ${id}`
 }

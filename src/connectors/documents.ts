@@ -1,49 +1,63 @@
 // Exchanges signed documents over a link, so that both gateways have the newest version of each.
 import { addIfNew } from '../base/collections.js'
-import { type Swap, swapId } from '../chain/document.js'
+import { type Swap, swapId, tagOf } from '../chain/document.js'
 import { rootOf } from '../chain/roots.js'
 import { DOCUMENTS_PATH, swapIn } from '../client/documents.js'
 import { endpoint, exchange, withTimeout } from '../client/http.js'
 import type { Answered } from '../client/network.js'
+import { retryDelay } from '../gateway/delivery/retry.js'
 import type { CallContext } from '../gateway/links/connector.js'
 import { jwtFor } from './credential.js'
 
-/** A swap that has failed, or has been cut short, is not repeated at every greeting of a busy link. */
-const PAUSE_MS = 5000
-
-/** Bounds the work that a partner can cause in one swap. The next greeting continues it. */
+/** Bounds the work that a partner can cause in one swap. A later swap continues it. */
 const MAX_ROUNDS = 16
 
+interface Swapped {
+  /** Whether either side sent a document. */
+  hasSent: boolean
+  /** The tag of the process that gave the last answer. With replicas, another process may have sent the greeting. */
+  theirTag?: string
+}
+
+/** The times are by `Clock.elapsed`. */
 interface LastSwap {
   tags: string
-  done: Promise<boolean>
-  /** By `Clock.elapsed`. */
+  /** When the first swap under these tags began. */
+  since: number
   retryAt: number
+  done: Promise<Swapped>
 }
 
 const lastSwaps = new WeakMap<CallContext, LastSwap>()
 
 /**
- * Swaps documents, unless neither side's documents have changed since the last swap. `theirTag` is from the partner's
- * greeting. Resolves with whether either side sent a document. It never rejects, because the link may work without the
- * newer documents.
+ * Swaps documents, unless an earlier swap has shown that there is nothing to send under the present tags. `theirTag` is
+ * from the partner's greeting. Resolves with whether either side sent a document. It never rejects, because the link may
+ * work without the newer documents.
  */
-export function catchUp(context: CallContext, url: string, theirTag: unknown, signal?: AbortSignal): Promise<boolean> {
+export async function catchUp(
+  context: CallContext,
+  url: string,
+  theirTag: unknown,
+  signal?: AbortSignal,
+): Promise<boolean> {
   const { documents, clock } = context
-  if (typeof theirTag !== 'string' || documents.tag() === undefined) return Promise.resolve(false)
+  if (typeof theirTag !== 'string' || documents.tag() === undefined) return false
   const tags = `${theirTag} ${documents.tag()}`
   const last = lastSwaps.get(context)
   if (last?.tags === tags && clock.elapsed() < last.retryAt) return last.done.then(() => false)
   const next: LastSwap = {
     tags,
+    since: last?.tags === tags ? last.since : clock.elapsed(),
     retryAt: Number.POSITIVE_INFINITY,
-    done: swap(context, url, signal).catch(() => {
-      next.retryAt = clock.elapsed() + PAUSE_MS
-      return false
-    }),
+    done: swap(context, url, signal).catch(() => ({ hasSent: false })),
   }
   lastSwaps.set(context, next)
-  return next.done
+  const swapped = await next.done
+  // A document that was sent may yet be lost in a crash, so only a swap that finds nothing to send is final.
+  if (swapped.hasSent || swapped.theirTag !== theirTag)
+    next.retryAt = clock.elapsed() + retryDelay('documents', clock.elapsed() - next.since)
+  return swapped.hasSent
 }
 
 /**
@@ -59,7 +73,7 @@ export async function introduce(context: CallContext, url: string, signal?: Abor
   return answer?.status === 204
 }
 
-async function swap(context: CallContext, url: string, signal?: AbortSignal): Promise<boolean> {
+async function swap(context: CallContext, url: string, signal?: AbortSignal): Promise<Swapped> {
   const { documents, peer } = context
   /**
    * The signatures of the documents sent so far. Without this, a document that either side refuses would be offered for
@@ -75,7 +89,7 @@ async function swap(context: CallContext, url: string, signal?: AbortSignal): Pr
     await documents.take(received, peer)
     const offered = await documents.offer(theirs.have)
     ours = { have: offered.have, documents: unseen(offered) }
-    if (received.length + ours.documents.length === 0) return round > 0
+    if (received.length + ours.documents.length === 0) return { hasSent: round > 0, theirTag: tagOf(theirs.have) }
   }
   throw new RangeError('The swap has not ended.')
 }

@@ -60,6 +60,7 @@ test.each([
   ['the audit orders the entries of a lost store and of a new one that have the same date', '201079'],
   ["a journal that catches up does not put a partner's later request on the operator's erasure", '221107'],
   ['a file is not offered again once an earlier file that the partner has lost has taken its place', '231886'],
+  ['a partner gets signed cards although another replica answers the swap than sent the greeting', '240584'],
 ])('%s', async (_, seed, ...options) => {
   expect((await simulate('--seeds', seed, ...options)).output).toMatch(/^1 of 1 seeds passed/)
 })

@@ -12,6 +12,8 @@ export const RETRY_MS = {
   work: { least: 1000, most: 300_000 },
   /** Envelopes that the peer has refused for a cause that can be fixed. */
   parked: { least: 2000, most: 60_000 },
+  /** A swap of signed documents that has failed, or after which the two sides may still differ. */
+  documents: { least: 5000, most: 300_000 },
   /** Items that wait for a change at the peer, such as an upgrade, which the gateway may not hear of. */
   awaitingPeer: { least: 3_600_000, most: 3_600_000 },
 }

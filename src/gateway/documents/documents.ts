@@ -2,14 +2,12 @@
 // shard stores and records it. It does not wait for that commit, because a gateway that doubts its clock commits nothing,
 // and may need a partner's new key to confirm the time.
 
-import { sha256 } from '#primitives'
-import { canonical } from '../../base/json.js'
 import { latest } from '../../base/latest.js'
 import { attempt, Refusal, type RefusalJson } from '../../base/refusal.js'
 import { isoTime } from '../../base/time.js'
 import type { Card } from '../../chain/cards.js'
 import { directoryIn, expiryOf, nearExpiryOf } from '../../chain/directory.js'
-import { headOf, type SignedDocument, type Swap } from '../../chain/document.js'
+import { headOf, type SignedDocument, type Swap, tagOf } from '../../chain/document.js'
 import { type Held, Holdings, nameOf } from '../../chain/holdings.js'
 import { type FollowedSetup, followedSetup } from '../../config/followed.js'
 import type { Setup } from '../../config/setup.js'
@@ -179,6 +177,6 @@ export class Documents {
 
   #tagNow(): string | undefined {
     const { have, all } = this.#holdings
-    return Object.keys(have).length + all.length > 0 ? sha256(canonical(have)).slice(0, 32) : undefined
+    return Object.keys(have).length + all.length > 0 ? tagOf(have) : undefined
   }
 }
