@@ -8,6 +8,7 @@ const STAND_INS: Record<string, string> = {
   ws: 'ws',
   'src/chain/ed25519.js': 'ed25519',
   'src/node/clock.js': 'machine',
+  'src/node/copy-id.js': 'machine',
   'src/node/folder-bucket.js': 'bucket',
   'src/node/listener.js': 'listener',
   'src/node/network.js': 'network',

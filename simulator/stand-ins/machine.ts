@@ -2,6 +2,7 @@
 import { type Clock, systemClock } from '../../src/base/clock.js'
 import type { Operator } from '../../src/evidence/operator.js'
 
+export { copyIdOf, copyIdOfFile } from '../../src/node/copy-id.js'
 export { ROOMY_BYTES, sizeOf, WAL_BYTES } from '../../src/node/reserve.js'
 export { loadedFrom } from '../../src/node/watch.js'
 
@@ -12,6 +13,11 @@ export function machineClock(): Clock {
 /** A seed must give the same ledgers, whoever runs it. */
 export function systemUser(): Operator {
   return { name: 'stampgate', via: 'unauthenticated' }
+}
+
+/** The real file system knows nothing of simulated time, and nobody overwrites a file in place here. */
+export function changeTimeOf(): number {
+  return 0
 }
 
 /** There is always room here. `Disk` decides when a store is full. */

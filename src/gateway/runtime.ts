@@ -61,7 +61,7 @@ export interface KnownHead extends LedgerPosition {
   version: number
   /** The seed of the Merkle tree that contains the head. */
   tree?: string
-  /** The file that held this head is itself a copy, so the ledger may have gone further. */
+  /** The file that held this head may itself be a copy, so the ledger may have gone further. */
   isCopy?: boolean
 }
 

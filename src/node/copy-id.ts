@@ -1,5 +1,6 @@
-// Tells a store from its copies, which nothing inside the store can do. An id that changes needlessly only delays the
-// deletion of some parts, while two copies with one id would delete each other's files. So the id errs towards changing.
+// Tells a store from its copies, which nothing inside the store can do. An id that changes needlessly fails the calls
+// that are open and delays the deletion of some parts. But two copies with one id could run a call twice, or delete each
+// other's files. So the id errs towards changing.
 
 import { existsSync, readFileSync, statSync } from 'node:fs'
 import { hostname } from 'node:os'
@@ -15,4 +16,9 @@ export function copyIdOfFile(file: string): string {
 
 export function copyIdOf(place: string): string {
   return sha256(place).slice(0, 8)
+}
+
+/** When the file was last changed in any way. No program that copies or restores files can set this time. */
+export function changeTimeOf(file: string): number {
+  return statSync(file).ctimeMs
 }

@@ -157,7 +157,7 @@ test.each([
   ])
 })
 
-test.each(['a backup', 'a copy of the folder'])(
+test.each(['a backup', 'a copy of the folder', 'a copy that overwrites the folder'])(
   'a request that ran after %s does not run again when it is repeated',
   async (way) => {
     const service = await echoService()
@@ -173,10 +173,10 @@ test.each(['a backup', 'a copy of the folder'])(
     expect((await ask()).status).toBe(200)
     await gateway.stop()
     if (way === 'a backup') await run('restore', file, '--yes')
-    else {
+    else if (way === 'a copy of the folder') {
       rmSync(dir, { recursive: true })
       cpSync(copy, dir, { recursive: true })
-    }
+    } else execFileSync('sh', ['-c', 'sleep 0.1; cp -a "$0"/. "$1"', copy, dir])
     await gateway.resume()
     const answer = await ask()
     expect(service.requests).toHaveLength(1)
