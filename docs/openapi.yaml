@@ -2092,6 +2092,10 @@ components:
             items: { $ref: "#/components/schemas/Count" },
             description: The number of each shard's last entry.,
           }
+        postdated_to:
+          type: string
+          format: date-time
+          description: The latest date that the gateway has signed under a clock that was ahead, until that date has passed.
         decisions:
           $ref: "#/components/schemas/Counts"
           description: "Under `accepted`, `duplicate`, `refused CODE` and `withheld CODE`."

@@ -1,4 +1,5 @@
 // What hubs and operators do in the ordinary course of things.
+import type { Status } from '../../src/gateway/operations/status.js'
 import { audit } from '../checks/audit.js'
 import { checkFiles, mayNotKnow } from '../checks/content.js'
 import { checkTraces } from '../checks/reports.js'
@@ -137,7 +138,7 @@ async function restrict({ world, gateway, stir }: Scene): Promise<void> {
 async function rotate({ world, gateway }: Scene): Promise<void> {
   const inMs = world.random.pick([0, 10_000])
   world.history.tell(`${gateway.id} rotates its key in ${seconds(inMs)}`)
-  await changeCard(world, gateway, () => world.keys.rotate(gateway.id, latestTimeAt(gateway) + inMs))
+  await rotateKey(world, gateway, inMs)
   await sendCard(world, gateway)
 }
 
@@ -148,12 +149,20 @@ export async function revoke({ world, gateway, stir }: Scene): Promise<void> {
   await gateway.exclusively(async () => {
     history.tell(`${gateway.id} revokes its key`)
     await history.during('revocation', gateway.id, async () => {
-      await changeCard(world, gateway, () => keys.rotate(gateway.id, latestTimeAt(gateway)))
+      await rotateKey(world, gateway, 0)
       await world.sleep(history.skewMs + 12_000)
       await changeCard(world, gateway, () => keys.revoke(gateway.id, latestTimeAt(gateway)))
       await sendCard(world, gateway)
     })
   })
+}
+
+/** The real command opens the store of a stopped gateway. Here the operator waits until the gateway answers. */
+async function rotateKey(world: World, gateway: Gateway, inMs: number): Promise<void> {
+  const status = await gateway.json<Status>('GET', '/admin/status')
+  if (!status) return world.sleep(1000).then(() => rotateKey(world, gateway, inMs))
+  const at = latestTimeAt(gateway) + inMs
+  await changeCard(world, gateway, () => world.keys.rotate(gateway.id, at, status.postdated_to))
 }
 
 /** By the replica whose clock is furthest ahead, leaving out any jump. */

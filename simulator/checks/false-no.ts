@@ -13,8 +13,7 @@ const NOTICING_MS = 60_000
 export function* unfairBlame(world: World, scope: Scope, { status, answers, findings }: Verdict): Generator<string> {
   const first = (kind: string): string | undefined => findings.find((line) => line.startsWith(kind))
   const isWhole = scope.gateways.length === world.gateways.length && scope.since === 0 && scope.until === FOREVER
-  const unfair = findings.find((line) => line.startsWith('failure') && !isMisdatedPastKey(world, line))
-  if (status === 'failed' && unfair && !mayFail(world, scope)) yield `fails: ${unfair}`
+  if (status === 'failed' && !mayFail(world, scope)) yield `fails: ${first('failure')}`
   if (status === 'incomplete' && isWhole && !mayFallShort(world)) yield `falls short: ${first('shortfall')}`
   if (answers.stayed.answer === 'no') yield `says that data left its residency: ${answers.stayed.text}`
   if (answers.arrived.answer === 'no' && !mayCountLoss(world))
@@ -33,11 +32,6 @@ function mayFail(world: World, { startedAt }: Scope): boolean {
     ({ isHidden, at }) => isHidden || (!world.isCalm && at > startedAt - NOTICING_MS),
   )
   return isUnnoticed || hadAny(world, 'revocation')
-}
-
-/** A stamp from a clock that was ahead may be dated after the end of a key that has been rotated since. */
-function isMisdatedPastKey(world: World, finding: string): boolean {
-  return hadAny(world, 'clock') && finding.startsWith('failure key-not-valid ')
 }
 
 function mayFallShort(world: World): boolean {

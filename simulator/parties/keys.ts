@@ -13,14 +13,13 @@ import {
   type Signer,
   Trust,
 } from '../../src/index.js'
+import { endOfOldKeys } from '../../src/node/key-rotation.js'
 import { draftCards } from '../../src/node/root.js'
 import type { Plan } from '../plan.js'
 import { EPOCH } from '../runtime/scheduler.js'
 
 /** It has a card with an age key, and no publisher ever seals for it. */
 export const SPY = 'wonka.spy'
-
-const OVERLAP_MS = 300_000
 
 export function tokenOf(party: string): string {
   return `token-of-${party}-in-the-simulator-0123456789`
@@ -72,8 +71,8 @@ export class Keys {
   }
 
   /** As `stampgate key rotate` does: a new key begins, and the old ones end a little later. */
-  rotate(id: string, at: number): void {
-    this.#edit(id, (key) => ({ not_after: new Date(at + OVERLAP_MS).toISOString(), ...key }))
+  rotate(id: string, at: number, postdatedTo?: string): void {
+    this.#edit(id, (key) => ({ not_after: new Date(endOfOldKeys(at, postdatedTo)).toISOString(), ...key }))
     this.#add(id, at)
     this.#publish()
   }

@@ -15,19 +15,25 @@ export interface RotateOptions {
   id?: string
   location?: string
   postQuantum?: boolean
+  /** From the gateway's status. A signature that is dated after its key's end would never verify. */
+  postdatedTo?: string
 }
 
 /** Adds a key that takes over at `at`, and gives the older keys an end. */
 export async function rotateKey(change: KeyChange, card: Card, at: number, flags: RotateOptions): Promise<NewKey> {
   const location = flags.location ?? (card.keys.findLast((key) => !isRoot(key)) as CardKey).location
   const fresh = await successor(change, card, location, at, flags)
-  // The old key lasts a little longer: a gateway learns of the switch after a moment, and a partner's clock may be ahead.
-  const end = at + SKEW_MS
+  const end = endOfOldKeys(at, flags.postdatedTo)
   const retired = card.keys.map((old) =>
     old.not_after && Date.parse(old.not_after) <= end ? old : { ...old, not_after: isoTime(end) },
   )
   change.putCard({ ...card, keys: [...retired, fresh.entry] })
   return fresh
+}
+
+/** They last a little longer: a gateway learns of the switch after a moment, and a partner's clock may be ahead. */
+export function endOfOldKeys(switchAt: number, postdatedTo?: string): number {
+  return Math.max(switchAt, postdatedTo ? Date.parse(postdatedTo) : 0) + SKEW_MS
 }
 
 /** Revokes a key as of `at`. If that leaves the folder's own card without a lasting key, adds one and returns it. */

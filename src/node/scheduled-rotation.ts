@@ -5,6 +5,7 @@ import { isoTime } from '../base/time.js'
 import type { Card } from '../chain/cards.js'
 import type { Setup } from '../config/setup.js'
 import type { Log } from '../gateway/log.js'
+import type { Status } from '../gateway/operations/status.js'
 import { ConfigChange } from './config-change.js'
 import type { Folder } from './folder.js'
 import { rotateKey } from './key-rotation.js'
@@ -21,6 +22,7 @@ export interface RotationOptions {
   setup(): Setup
   /** Resolves once the clock can be trusted. */
   now(): Promise<number>
+  status(): Promise<Pick<Status, 'postdated_to'>>
   reload(): Promise<void>
 }
 
@@ -65,15 +67,16 @@ export class ScheduledRotation {
   }
 
   async #rotate(): Promise<void> {
-    const { folder, log, now, reload } = this.options
+    const { folder, log, now, status, reload } = this.options
     try {
       const time = await now()
+      const postdatedTo = (await status()).postdated_to
       const change = new ConfigChange(folder)
       const setup = change.preview()
       // An earlier attempt may have written the folder, and then failed to load it.
       if (this.#dueAt(setup) <= time) {
         const at = time + noticeOf(setup)
-        const { keyId } = await rotateKey(change, setup.trust.card(setup.id) as Card, at, {})
+        const { keyId } = await rotateKey(change, setup.trust.card(setup.id) as Card, at, { postdatedTo })
         if (!(await change.sign())) throw cannotSign('The root is neither in secrets/ nor behind root_command.')
         if (this.#isStopped) return
         await change.apply()

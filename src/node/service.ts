@@ -153,6 +153,7 @@ export class Service {
       log,
       setup: () => host.base,
       now: () => host.now(),
+      status: () => this.gateway.status(),
       reload: () => this.reload(),
     })
     const options: AppOptions = {

@@ -101,6 +101,8 @@ export interface ShardState {
   documents?: string
   /** The clock's time at the last commit. */
   aliveAt?: number
+  /** The latest time of any commit that was made before the clock went back. */
+  postdatedTo?: number
   /** An export has been signed up to this time, so no entry may be dated earlier. Only replicas need it stored. */
   sealedAt?: number
   /** When the store was last put back to an earlier state. */

@@ -17,6 +17,7 @@ import { Folder } from '../../src/node/folder.js'
 import { draftCards } from '../../src/node/root.js'
 import { Service } from '../../src/node/service.js'
 import { keepDocument } from '../../src/node/signed-files.js'
+import { audit } from '../support/audit.js'
 import {
   eventually,
   launch,
@@ -61,6 +62,27 @@ function handMade(root, version, ...cards) {
   const draft = { ...draftCards(cards, undefined, root.publicKey), version }
   return { ...draft, signature: root.sign(textToSign(draft)) }
 }
+
+test.each([
+  ['runs', () => undefined],
+  ['is stopped', (gateway) => gateway.stop()],
+])('a rotation keeps valid what was signed under a clock that was ahead, while the gateway %s', async (_, prepare) => {
+  const acme = await organisation('acme')
+  await acme.run('peer', 'add', '--hub', 'acme.desk', '--clearance', 'internal')
+  await acme.route(acme.hub.id, 'acme.desk')
+  await acme.resume()
+  for (const step of [DAY / 48, -DAY / 48]) {
+    acme.clock.step(step)
+    await acme.admin('clock/confirm', { method: 'POST' })
+    await acme.publish(`after a step of ${step}`)
+  }
+  await prepare(acme)
+  const printed = await acme.run('key', 'rotate', '--now')
+  const file = join(scratch(), 'ledger.jsonl')
+  await acme.run('ledger', 'export', '--out', file)
+  expect((await audit(acme.folder.trust(), readFileSync(file, 'utf8'))).faults).toEqual([])
+  expect(printed).toContain('The old key stays valid past')
+})
 
 test('rotate_every rotates unattended, and a root that cannot sign leaves the key in use and raises an alert', async () => {
   const [acme, globex] = await pair()

@@ -2,8 +2,8 @@ import { existsSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { type Command, Option } from 'commander'
 import { describeDuration } from '../../base/quantities.js'
-import { Refusal } from '../../base/refusal.js'
-import { isoTime } from '../../base/time.js'
+import { Refusal, reasonOf } from '../../base/refusal.js'
+import { isoTime, SKEW_MS } from '../../base/time.js'
 import { updatedCard } from '../../chain/card-update.js'
 import { type Card, type CardKey, cardKeyId } from '../../chain/cards.js'
 import { isRoot, rootOf } from '../../chain/roots.js'
@@ -14,13 +14,13 @@ import type { KeyChange } from '../../node/key-change.js'
 import { cardToRotate, type RotateOptions, revokeKey, rotateKey } from '../../node/key-rotation.js'
 import { dateByDeployment, isBuiltAsWorker, redate, SETTLE_MS } from '../../node/revocation.js'
 import { signerOfRoot } from '../../node/root.js'
-import { withUrlFlag } from '../admin.js'
+import { withAdmin, withUrlFlag } from '../admin.js'
 import { keyChangeIn, signRevocation } from '../change.js'
 import { describeCards } from '../describe-cards.js'
 import { folderOf } from '../folder.js'
 import { followedBy } from '../held.js'
 import { asIdentity, asPlace, asSeconds, asTime } from '../options.js'
-import { print, withExample } from '../terminal.js'
+import { print, printError, withExample } from '../terminal.js'
 import { addRootCommands } from './key-root.js'
 
 interface RotateFlags extends RotateOptions {
@@ -44,8 +44,7 @@ export function addKey(program: Command): void {
     'stampgate key list',
   )
 
-  const rotate = key
-    .command('rotate')
+  const rotate = withUrlFlag(key.command('rotate'))
     .description('put a new key on the card now, and switch to it later')
     .addOption(new Option('--in <duration>', 'switch after this long').argParser(asSeconds).default(86_400, '24h'))
     .addOption(new Option('--at <time>', 'switch at this time').argParser(asTime).conflicts('in'))
@@ -68,12 +67,17 @@ export function addKey(program: Command): void {
           'root-unavailable',
           'The root is offline, so partners would refuse the new key until you have signed. Switch later, as with --in 1h, and run `stampgate key sign` before then.',
         )
-      const fresh = await rotateKey(change, card, at, flags)
+      const postdatedTo = await postdatedToOf(rotate)
+      const fresh = await rotateKey(change, card, at, { ...flags, postdatedTo })
       await change.apply()
       print(
         `${card.id} switches to key ${fresh.keyId} (${fresh.file}) at ${isoTime(at)}${flags.at || flags.now ? '' : `, in ${describeDuration(flags.in)}`}.`,
         sendCard(change.folder, flags.now ? '' : ' before then'),
       )
+      if (postdatedTo && Date.parse(postdatedTo) > at + SKEW_MS)
+        print(
+          `The old key stays valid past ${postdatedTo}, because it has signed that date under a clock that was ahead.`,
+        )
       if (fresh.entry.age_recipient)
         print(
           card.keys.every(({ location }) => location === fresh.entry.location)
@@ -122,6 +126,18 @@ export function addKey(program: Command): void {
     })
   withExample(revoke, 'stampgate key revoke 1d5c3c9c16d1443a')
   addRootCommands(key)
+}
+
+/** An unreachable store does not stop a rotation, which may be urgent. */
+async function postdatedToOf(command: Command): Promise<string | undefined> {
+  const folder = folderOf(command)
+  if (folder.isHub() || !(command.opts<{ url?: string }>().url ?? folder.hasStore())) return undefined
+  try {
+    return (await withAdmin(command, (admin) => admin.status())).postdated_to
+  } catch (error) {
+    printError(`Warning: the gateway could not say whether its key has signed a future date. ${reasonOf(error)}`)
+    return undefined
+  }
 }
 
 function isRootOffline(change: KeyChange): boolean {

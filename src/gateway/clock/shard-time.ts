@@ -47,6 +47,13 @@ export class ShardTime implements TrustedTime {
     return clockResets.length > 0 && at > Math.max(head.at, this.options.clock.now()) + SKEW_MS
   }
 
+  /** The latest date that this shard may have signed, if that date is still to come. */
+  postdatedTo(now: number): number | undefined {
+    const { head, aliveAt = 0, postdatedTo = 0 } = this.options.writer.shard
+    const latest = Math.max(head.at, aliveAt, postdatedTo)
+    return latest > now ? latest : undefined
+  }
+
   noteSkipped(peer: string, position: number, now: number): Promise<void> | undefined {
     return this.isSure ? undefined : this.#passedOver.mark(peer, position, now)
   }
@@ -55,6 +62,7 @@ export class ShardTime implements TrustedTime {
   begin(tx: Transaction): void {
     const { aliveAt, head, unproven } = this.options.writer.shard
     const step = this.options.timekeeper.unproven
+    tx.shard.postdatedTo = this.postdatedTo(tx.clockTime)
     if (!step || aliveAt === undefined || aliveAt >= step.at) return
     const lagMs = Math.min(step.ms + (unproven?.lagMs ?? 0), ABSENCE_MS)
     tx.change().shard.unproven = { at: step.at, lagMs, through: head.seq }

@@ -84,6 +84,7 @@ export async function shardStatus(parts: Parts, context: ShardContext): Promise<
   ].flatMap((each) => (each ? [{ code: each.code, message: each.message }] : []))
   return {
     ...{ problems, decisions, peers, store_bytes: space.used + files.bytes, ledger_entries: head.seq },
+    postdatedTo: time.postdatedTo(clock.now()),
     seen: health.all,
     traffic: trafficOf(writer, clock.now()),
     witnessed: await ifReadable(() => witnessing.log.status()),

@@ -87,6 +87,8 @@ export interface Status {
   ledger_entries: number
   /** The number of each shard's last entry. */
   ledger_heads: number[]
+  /** The latest date that the gateway has signed under a clock that was ahead, until that date has passed. */
+  postdated_to?: string
   /** Counts by `accepted`, `duplicate`, `refused CODE` and `withheld CODE`. */
   decisions: Record<string, number>
   /** The last hour, oldest first. */
@@ -100,6 +102,7 @@ export interface Status {
 
 export interface ShardStatus extends Pick<Status, 'problems' | 'store_bytes' | 'ledger_entries' | 'decisions'> {
   peers: Map<string, ShardPeer>
+  postdatedTo?: number
   seen: Record<string, Seen>
   growth: Growth
   traffic: number[][]
@@ -132,6 +135,7 @@ export function mergeStatus(setup: Setup, shards: ShardStatus[], now: number): S
     store_seconds_left: secondsLeft(shards.map(({ growth }) => growth)),
     ledger_entries: sum(shards.map((shard) => shard.ledger_entries)),
     ledger_heads: shards.map((shard) => shard.ledger_entries),
+    postdated_to: isoTimeIfAny(Math.max(...shards.map((shard) => shard.postdatedTo ?? 0)) || undefined),
     decisions: addUp(shards.map((shard) => shard.decisions)),
     peers: peers.filter(({ id, backlog, parked, queues }) => setup.peers.has(id) || backlog + parked > 0 || queues),
     traffic: mergeTraffic(
