@@ -13,6 +13,9 @@ const LINE_BYTES = 256
 /** Writing a line changes the file, so the line can only give the time of the last change to within this much. */
 const CHANGE_MS = 20
 
+/** A stall of the process spoils two attempts: its own, and the next, which takes the stall for a lead of the clock. */
+const WRITE_ATTEMPTS = 4
+
 const lineSchema = z.object({
   seq: count,
   at: z.number(),
@@ -30,7 +33,8 @@ type Line = z.output<typeof lineSchema>
 export class HeadFile {
   /** Null after `close`, or if the file could not be opened for writing, as in a read-only folder. */
   #open?: { descriptor: number; file: string } | null
-  #changedAt = 0
+  /** How far the file system's clock is ahead of this process's. */
+  #leadMs = 0
 
   constructor(private readonly path: string) {}
 
@@ -55,15 +59,15 @@ export class HeadFile {
       }
       if (!this.#open) return
       const { descriptor, file } = this.#open
-      const put = (changedAt: number): number => {
+      // The line predicts the time of its own write, because the process may be killed before it can correct that time.
+      for (let attempt = 0; attempt < WRITE_ATTEMPTS; attempt++) {
+        const changedAt = Date.now() + this.#leadMs
         const line = JSON.stringify({ seq, at, hash, version, tree, file, changedAt } satisfies Line)
-        return writeSync(descriptor, `${line.padEnd(LINE_BYTES - 1)}\n`, shard * LINE_BYTES)
+        writeSync(descriptor, `${line.padEnd(LINE_BYTES - 1)}\n`, shard * LINE_BYTES)
+        const errorMs = changeTimeOf(this.path) - changedAt
+        if (Math.abs(errorMs) < CHANGE_MS) return
+        this.#leadMs += errorMs
       }
-      put(this.#changedAt)
-      const changedAt = changeTimeOf(this.path)
-      if (Math.abs(changedAt - this.#changedAt) < CHANGE_MS / 2) return
-      this.#changedAt = changedAt
-      put(changedAt)
     } catch {
       // The file keeps an earlier head, which the store must also have.
     }

@@ -6,6 +6,7 @@ import { join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { HeadFile } from '../../src/node/head-file.js'
 import { scratch } from '../support/environment.js'
+import { useRealTime } from '../support/time.js'
 
 function reboot() {
   const read = fs.readFileSync
@@ -54,4 +55,28 @@ test.each([
   expect(copiesIn(path)).toEqual([true, true])
   expect(copiesIn(write(path, 0))).toEqual([false, true])
   expect(copiesIn(write(path, 1))).toEqual([false, false])
+})
+
+test.each([
+  ['is killed right after a write', 1, () => expect.fail('killed')],
+  ['stalls before a write', 0, () => shell(':')],
+  ['stalls after a write', 1, () => shell(':')],
+])('a file is no copy if its process %s', (_, isAfter, interrupt) => {
+  useRealTime()
+  const real = fs.writeSync
+  for (const nth of [1, 2]) {
+    const path = write(join(scratch(), 'head'), 0, 1)
+    let count = 0
+    const spy = vi.spyOn(fs, 'writeSync').mockImplementation((...args) => {
+      if (++count === nth && !isAfter) interrupt()
+      const written = real(...args)
+      if (count === nth && isAfter) interrupt()
+      return written
+    })
+    syncBuiltinESMExports()
+    write(path, 0)
+    spy.mockRestore()
+    syncBuiltinESMExports()
+    expect(copiesIn(path)).toEqual([false, false])
+  }
 })
