@@ -237,3 +237,9 @@ export function addTo(counts: Record<string, number>, name: string, amount: numb
   if (sum === 0) delete counts[name]
   else counts[name] = sum
 }
+
+/** The latest date that the shard may have signed, if that date is still to come. */
+export function postdatedToOf({ head, aliveAt = 0, postdatedTo = 0 }: ShardState, now: number): number | undefined {
+  const latest = Math.max(head.at, aliveAt, postdatedTo)
+  return latest > now ? latest : undefined
+}

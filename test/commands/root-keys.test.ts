@@ -17,9 +17,12 @@ import { Folder } from '../../src/node/folder.js'
 import { draftCards } from '../../src/node/root.js'
 import { Service } from '../../src/node/service.js'
 import { keepDocument } from '../../src/node/signed-files.js'
+import { Sqlite } from '../../src/node/sqlite.js'
+import { readFact } from '../../src/store/sqlite/facts.js'
 import { audit } from '../support/audit.js'
 import {
   eventually,
+  freePort,
   launch,
   needed,
   program,
@@ -32,13 +35,16 @@ import {
   verifyChainWith,
 } from '../support/environment.js'
 import { chain, fails, organisation, payloads, startAll } from '../support/federation.js'
+import { oldStore } from '../support/old-store.js'
 import { party } from '../support/parties.js'
+import { newDatabase, ownPostgres, sql } from '../support/postgres.js'
 import { DAY, eventsOf } from '../support/scenario.js'
 import { useRealTime } from '../support/time.js'
 
 const SOFTHSM = '/usr/lib/softhsm/libsofthsm2.so'
 
 const pair = async () => chain([await organisation('acme'), await organisation('globex')])
+const ownDatabase = async () => newDatabase((await ownPostgres()).url)
 const accepts = async (receiver, signer) =>
   (await receiver.post({ token: signJwt(signer, receiver.id) }, [])).status === 200
 const signerOf = ({ folder }) => folder.setup().signer(Date.now())
@@ -64,24 +70,57 @@ function handMade(root, version, ...cards) {
 }
 
 test.each([
-  ['runs', () => undefined],
-  ['is stopped', (gateway) => gateway.stop()],
-])('a rotation keeps valid what was signed under a clock that was ahead, while the gateway %s', async (_, prepare) => {
-  const acme = await organisation('acme')
-  await acme.run('peer', 'add', '--hub', 'acme.desk', '--clearance', 'internal')
-  await acme.route(acme.hub.id, 'acme.desk')
-  await acme.resume()
-  for (const step of [DAY / 48, -DAY / 48]) {
-    acme.clock.step(step)
-    await acme.admin('clock/confirm', { method: 'POST' })
-    await acme.publish(`after a step of ${step}`)
+  ['runs', () => undefined, () => []],
+  ['is stopped', (gateway) => gateway.stop(), () => []],
+  ['is stopped, on PostgreSQL', (gateway) => gateway.stop(), async () => ['--store', await ownDatabase()]],
+])(
+  'a rotation keeps valid what was signed under a clock that was ahead, while the gateway %s',
+  async (_, prepare, flags) => {
+    const acme = await organisation('acme', 'node', ...(await flags()))
+    await acme.run('peer', 'add', '--hub', 'acme.desk', '--clearance', 'internal')
+    await acme.route(acme.hub.id, 'acme.desk')
+    await acme.resume()
+    for (const step of [DAY / 48, -DAY / 48]) {
+      acme.clock.step(step)
+      await acme.admin('clock/confirm', { method: 'POST' })
+      await acme.publish(`after a step of ${step}`)
+    }
+    await prepare(acme)
+    const printed = await acme.run('key', 'rotate', '--now')
+    const file = join(scratch(), 'ledger.jsonl')
+    await acme.run('ledger', 'export', '--out', file)
+    expect((await audit(acme.folder.trust(), readFileSync(file, 'utf8'))).faults).toEqual([])
+    expect(printed).toContain('The old key stays valid past')
+  },
+)
+
+test("a rotation does not convert an earlier release's store, which that release could then no longer open", async () => {
+  const { folder } = (await oldStore({ release: '0.2.0' })).gateway
+  const schemaVersion = () => {
+    const file = new Sqlite(folder.storeFile(0))
+    const version = readFact(file, 'schema_version')
+    file.close()
+    return version
   }
-  await prepare(acme)
-  const printed = await acme.run('key', 'rotate', '--now')
-  const file = join(scratch(), 'ledger.jsonl')
-  await acme.run('ledger', 'export', '--out', file)
-  expect((await audit(acme.folder.trust(), readFileSync(file, 'utf8'))).faults).toEqual([])
-  expect(printed).toContain('The old key stays valid past')
+  const { code, stderr } = await stampgate(folder.dir, 'key', 'rotate')
+  expect([code, stderr, schemaVersion()]).toEqual([0, '', 2])
+})
+
+test('a rotation makes no tables in a new database', async () => {
+  const store = await ownDatabase()
+  const { folder } = await organisation('acme', 'node', '--store', store)
+  expect((await stampgate(folder.dir, 'key', 'rotate')).stderr).not.toContain('Warning')
+  const schema = new URL(store).searchParams.get('schema')
+  expect(sql(store, `SELECT count(*) FROM pg_tables WHERE schemaname = '${schema}'`)).toEqual([['0']])
+})
+
+test('a rotation warns of a database that is away, and does not wait for it', async () => {
+  useRealTime()
+  const { folder } = await organisation('acme', 'node', '--store', `postgres://acme@127.0.0.1:${await freePort()}/acme`)
+  const started = Date.now()
+  const { code, stderr } = await stampgate(folder.dir, 'key', 'rotate', '--now')
+  expect([code, stderr]).toEqual([0, expect.stringContaining('ECONNREFUSED')])
+  expect(Date.now() - started).toBeLessThan(8000)
 })
 
 test('rotate_every rotates unattended, and a root that cannot sign leaves the key in use and raises an alert', async () => {

@@ -11,10 +11,10 @@ import type { Trust } from '../../chain/trust.js'
 import { loadCards } from '../../node/cards.js'
 import type { Folder } from '../../node/folder.js'
 import type { KeyChange } from '../../node/key-change.js'
-import { cardToRotate, type RotateOptions, revokeKey, rotateKey } from '../../node/key-rotation.js'
+import { cardToRotate, type RotateOptions, revokeKey, rotateKey, storedPostdatedTo } from '../../node/key-rotation.js'
 import { dateByDeployment, isBuiltAsWorker, redate, SETTLE_MS } from '../../node/revocation.js'
 import { signerOfRoot } from '../../node/root.js'
-import { withAdmin, withUrlFlag } from '../admin.js'
+import { Admin, listeningAt, withUrlFlag } from '../admin.js'
 import { keyChangeIn, signRevocation } from '../change.js'
 import { describeCards } from '../describe-cards.js'
 import { folderOf } from '../folder.js'
@@ -55,6 +55,7 @@ export function addKey(program: Command): void {
     .action(async (flags: RotateFlags) => {
       const change = keyChangeIn(folderOf(rotate))
       const card = cardToRotate(change.folder, flags)
+      const postdatedTo = await askPostdatedTo(rotate)
       const now = Date.now()
       const at = flags.at ?? now + (flags.now ? 0 : flags.in * 1000)
       if (at < now)
@@ -67,7 +68,6 @@ export function addKey(program: Command): void {
           'root-unavailable',
           'The root is offline, so partners would refuse the new key until you have signed. Switch later, as with --in 1h, and run `stampgate key sign` before then.',
         )
-      const postdatedTo = await postdatedToOf(rotate)
       const fresh = await rotateKey(change, card, at, { ...flags, postdatedTo })
       await change.apply()
       print(
@@ -76,7 +76,7 @@ export function addKey(program: Command): void {
       )
       if (postdatedTo && Date.parse(postdatedTo) > at + SKEW_MS)
         print(
-          `The old key stays valid past ${postdatedTo}, because it has signed that date under a clock that was ahead.`,
+          `The old key stays valid past ${postdatedTo}, because it may have signed that date under a clock that was ahead.`,
         )
       if (fresh.entry.age_recipient)
         print(
@@ -129,11 +129,13 @@ export function addKey(program: Command): void {
 }
 
 /** An unreachable store does not stop a rotation, which may be urgent. */
-async function postdatedToOf(command: Command): Promise<string | undefined> {
+async function askPostdatedTo(command: Command): Promise<string | undefined> {
   const folder = folderOf(command)
-  if (folder.isHub() || !(command.opts<{ url?: string }>().url ?? folder.hasStore())) return undefined
+  if (folder.isHub()) return undefined
   try {
-    return (await withAdmin(command, (admin) => admin.status())).postdated_to
+    const url = command.opts<{ url?: string }>().url ?? (await listeningAt(folder))
+    if (url) return (await Admin.at(url, folder).status()).postdated_to
+    return folder.hasStore() ? await storedPostdatedTo(folder, Date.now()) : undefined
   } catch (error) {
     printError(`Warning: the gateway could not say whether its key has signed a future date. ${reasonOf(error)}`)
     return undefined

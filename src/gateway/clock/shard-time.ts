@@ -4,6 +4,7 @@ import type { Refusal } from '../../base/refusal.js'
 import { isoTime, SKEW_MS } from '../../base/time.js'
 import type { Setup } from '../../config/setup.js'
 import type { Operator } from '../../evidence/operator.js'
+import { postdatedToOf } from '../../store/state.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { ShardContext } from '../context.js'
 import type { TrustedTime } from '../time.js'
@@ -47,11 +48,8 @@ export class ShardTime implements TrustedTime {
     return clockResets.length > 0 && at > Math.max(head.at, this.options.clock.now()) + SKEW_MS
   }
 
-  /** The latest date that this shard may have signed, if that date is still to come. */
   postdatedTo(now: number): number | undefined {
-    const { head, aliveAt = 0, postdatedTo = 0 } = this.options.writer.shard
-    const latest = Math.max(head.at, aliveAt, postdatedTo)
-    return latest > now ? latest : undefined
+    return postdatedToOf(this.options.writer.shard, now)
   }
 
   noteSkipped(peer: string, position: number, now: number): Promise<void> | undefined {
