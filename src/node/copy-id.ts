@@ -3,7 +3,7 @@
 // other's files. So the id errs towards changing.
 
 import { existsSync, readFileSync, statSync } from 'node:fs'
-import { hostname } from 'node:os'
+import { hostname, uptime } from 'node:os'
 import { sha256 } from '#primitives'
 
 const BOOT_ID = '/proc/sys/kernel/random/boot_id'
@@ -11,7 +11,13 @@ const BOOT_ID = '/proc/sys/kernel/random/boot_id'
 /** A clone of the whole disk has the same inode, but not the same boot. A rename keeps the id. */
 export function copyIdOfFile(file: string): string {
   const { dev, ino } = statSync(file, { bigint: true })
-  return copyIdOf(`${existsSync(BOOT_ID) ? readFileSync(BOOT_ID, 'utf8') : hostname()} ${dev} ${ino}`)
+  return copyIdOf(`${bootId()} ${dev} ${ino}`)
+}
+
+/** Only Linux names each boot. Elsewhere, the minute in which the machine booted stands in for that name. */
+function bootId(): string {
+  if (existsSync(BOOT_ID)) return readFileSync(BOOT_ID, 'utf8')
+  return `${hostname()} ${Math.round((Date.now() / 1000 - uptime()) / 60)}`
 }
 
 export function copyIdOf(place: string): string {

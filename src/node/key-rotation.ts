@@ -1,19 +1,13 @@
 // Rotates and revokes the keys on a card. The caller applies the change.
 
-import { existsSync } from 'node:fs'
 import { Refusal } from '../base/refusal.js'
 import { isoTime, SKEW_MS } from '../base/time.js'
 import { hasAgeKey } from '../chain/card-update.js'
 import { type Card, type CardKey, cardKeyId } from '../chain/cards.js'
 import { isRoot } from '../chain/roots.js'
 import { isCurrent } from '../chain/trust.js'
-import type { Config } from '../config/schema.js'
 import { peerNamed, type Setup } from '../config/setup.js'
 import { isPostQuantum } from '../envelope/age.js'
-import { readFact } from '../store/sqlite/facts.js'
-import { latestShard } from '../store/sqlite/recent.js'
-import { readSchema } from '../store/sqlite/schema.js'
-import { NEW_SHARD, postdatedToOf, type ShardState } from '../store/state.js'
 import type { Folder } from './folder.js'
 import type { KeyChange, NewKey } from './key-change.js'
 
@@ -40,47 +34,6 @@ export async function rotateKey(change: KeyChange, card: Card, at: number, flags
 /** They last a little longer: a gateway learns of the switch after a moment, and a partner's clock may be ahead. */
 export function endOfOldKeys(switchAt: number, postdatedTo?: string): number {
   return Math.max(switchAt, postdatedTo ? Date.parse(postdatedTo) : 0) + SKEW_MS
-}
-
-/**
- * The status's `postdated_to`, read from the store. Opening the gateway would do more than a rotation should: it makes
- * a missing store, converts an old one, erases by a clock that may be wrong, and waits for a database that is away.
- */
-export async function storedPostdatedTo(folder: Folder, now: number): Promise<string | undefined> {
-  const config = folder.config()
-  const shards = await (config.store ? shardsInDatabase : shardsInFiles)(folder, config)
-  const latest = Math.max(0, ...shards.map((shard) => postdatedToOf(shard, now) ?? 0))
-  return latest > 0 ? isoTime(latest) : undefined
-}
-
-async function shardsInFiles(folder: Folder, config: Config): Promise<ShardState[]> {
-  const files = new (await import('./sqlite-stores.js')).StoreFiles(folder, config, () => undefined)
-  try {
-    return [...Array(config.shards).keys()]
-      .filter((shard) => existsSync(folder.storeFile(shard)))
-      .map((shard) => {
-        const file = files.at(shard)
-        const isCurrentLayout = readSchema(file).some(({ name }) => name === 'recent_commits')
-        return isCurrentLayout ? latestShard(file) : (readFact(file, 'shard') ?? NEW_SHARD)
-      })
-  } finally {
-    files.close()
-  }
-}
-
-async function shardsInDatabase(folder: Folder, config: Config): Promise<ShardState[]> {
-  const { connect, explained, ownerIn } = await import('./postgres-stores.js')
-  const { inspect } = await import('../store/postgres/schema.js')
-  const database = connect(folder, config, () => undefined)
-  try {
-    if ((await inspect(database, database, ownerIn(folder, config))) === 0) return []
-    const rows = await database.query<{ state: string }>(`SELECT state FROM ${database.schema}.shards`)
-    return rows.map(({ state }) => JSON.parse(state))
-  } catch (error) {
-    throw explained(error, config, folder)
-  } finally {
-    await database.close()
-  }
 }
 
 /** Revokes a key as of `at`. If that leaves the folder's own card without a lasting key, adds one and returns it. */

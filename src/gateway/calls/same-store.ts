@@ -26,7 +26,9 @@ export class SameStore {
   readonly #isInCopy: boolean
 
   constructor(private readonly options: SameStoreOptions) {
-    this.#isInCopy = options.journal?.lastHead(options.index)?.isCopy === true
+    const { journal, index, writer } = options
+    // Without a noted head, nothing shows that a store which has run is the original.
+    this.#isInCopy = journal !== undefined && (journal.lastHead(index)?.isCopy ?? writer.shard.runs !== undefined)
   }
 
   get token(): string {

@@ -54,12 +54,15 @@ export class Recovery {
   /** The tree that the last restore began, as of the last commit. */
   #restore?: string
   #lastNotedHead?: KnownHead
+  /** Noting this version would make a copy look like an original before any commit has recorded the copy. */
+  readonly #versionAtOpen: number
   #ready?: Promise<void>
   readonly #releases = { isRunning: false, seen: '', awaited: '', pausedUntil: 0 }
 
   constructor(private readonly options: RecoveryOptions) {
     this.#uncheckedHead = options.journal?.lastHead(options.index)
     this.#restore = this.#lastRestore
+    this.#versionAtOpen = options.writer.shard.version
   }
 
   /** Runs first in every commit. Returns whether it recorded a restore. */
@@ -87,7 +90,7 @@ export class Recovery {
     if (isRestored && this.#restore) log('warn', 'restored', { shard: index, waiting_for: this.#awaited })
     if (!lost && this.#uncheckedHead && (isRestored || isAccountedFor(writer.shard, this.#uncheckedHead)))
       this.#uncheckedHead = undefined
-    if (!this.#uncheckedHead && version !== this.#lastNotedHead?.version) {
+    if (!this.#uncheckedHead && version !== (this.#lastNotedHead?.version ?? this.#versionAtOpen)) {
       this.#lastNotedHead = merged(head, { version, tree: trees.at(-1)?.seed })
       journal?.noteHead(index, this.#lastNotedHead)
     }
