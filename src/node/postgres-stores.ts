@@ -10,8 +10,9 @@ import { type Address, readAddress } from '../store/postgres/address.js'
 import { PostgresClusterStore } from '../store/postgres/cluster.js'
 import { Database, DatabaseFault } from '../store/postgres/database.js'
 import { recountIfNeeded } from '../store/postgres/recount.js'
-import { inspect, type Owner, prepare } from '../store/postgres/schema.js'
+import { inspect, type Owner, prepare, shardStates } from '../store/postgres/schema.js'
 import { PostgresStore } from '../store/postgres/store.js'
+import type { ShardState } from '../store/state.js'
 import type { Stores } from '../store/stores.js'
 import { openBucket } from './bucket.js'
 import { makePrivateFolder, readText, writeWhole } from './files.js'
@@ -113,6 +114,12 @@ export async function recordRevocations(folder: Folder, config: Config, revocati
     if ((await inspect(database, database, ownerIn(folder, config))) > 0)
       await new PostgresClusterStore(database).revoke(revocations)
   })
+}
+
+export function statesInDatabase(folder: Folder, config: Config): Promise<ShardState[]> {
+  return withDatabase(folder, config, async (database) =>
+    (await inspect(database, database, ownerIn(folder, config))) > 0 ? shardStates(database, database.schema) : [],
+  )
 }
 
 async function withDatabase<T>(folder: Folder, config: Config, work: (database: Database) => Promise<T>): Promise<T> {

@@ -1,6 +1,6 @@
 // Opens a folder's stores in data/, checks their owner, and upgrades them to this release.
 
-import { rmSync } from 'node:fs'
+import { existsSync, rmSync } from 'node:fs'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { Clock } from '../base/clock.js'
 import { Refusal, reasonOf } from '../base/refusal.js'
@@ -9,8 +9,10 @@ import type { Config } from '../config/schema.js'
 import type { Log } from '../gateway/log.js'
 import { objectsOf } from '../store/bucket.js'
 import { checkLayout, claim, layoutOf } from '../store/sqlite/owner.js'
+import { latestShard } from '../store/sqlite/recent.js'
 import { SqliteStore } from '../store/sqlite/store.js'
 import { upgrade } from '../store/sqlite/upgrade.js'
+import type { ShardState } from '../store/state.js'
 import type { Stores } from '../store/stores.js'
 import { writeBackup } from './backup.js'
 import { openBucket } from './bucket.js'
@@ -53,6 +55,16 @@ export async function openFiles(folder: Folder, config: Config, clock: Clock, lo
       'store-full',
       `The disk of ${folder.dataDir} has no room to open or convert the store. Free 50 MB on it and start again. Nothing is lost.`,
     )
+  }
+}
+
+export function statesInFiles(folder: Folder, config: Config): ShardState[] {
+  const files = new StoreFiles(folder, config, () => undefined)
+  try {
+    const shards = [...Array(config.shards).keys()].filter((shard) => existsSync(folder.storeFile(shard)))
+    return shards.map((shard) => latestShard(files.at(shard)))
+  } finally {
+    files.close()
   }
 }
 

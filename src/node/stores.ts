@@ -4,6 +4,7 @@ import type { Clock } from '../base/clock.js'
 import { Refusal } from '../base/refusal.js'
 import type { Config } from '../config/schema.js'
 import type { Log } from '../gateway/log.js'
+import type { ShardState } from '../store/state.js'
 import type { Stores } from '../store/stores.js'
 import type { Folder } from './folder.js'
 
@@ -15,6 +16,13 @@ export async function openStores(folder: Folder, config: Config, clock: Clock, l
   }
   requireMoved(folder)
   return (await import('./postgres-stores.js')).openDatabase(folder, config, log)
+}
+
+/** Unlike `openStores`, this does not make a missing store, convert an old one, or wait for a database that is away. */
+export async function readShardStates(folder: Folder, config: Config): Promise<ShardState[]> {
+  return config.store
+    ? (await import('./postgres-stores.js')).statesInDatabase(folder, config)
+    : (await import('./sqlite-stores.js')).statesInFiles(folder, config)
 }
 
 function requireNoDatabase(folder: Folder): void {

@@ -238,8 +238,10 @@ export function addTo(counts: Record<string, number>, name: string, amount: numb
   else counts[name] = sum
 }
 
-/** The latest date that the shard may have signed, if that date is still to come. */
-export function postdatedToOf({ head, aliveAt = 0, postdatedTo = 0 }: ShardState, now: number): number | undefined {
-  const latest = Math.max(head.at, aliveAt, postdatedTo)
+/** The latest date that these shards may have signed, if that date is still to come. */
+export function postdatedToOf(shards: ShardState[], now: number): number | undefined {
+  const latest = Math.max(
+    ...shards.map(({ head, aliveAt = 0, postdatedTo = 0 }) => Math.max(head.at, aliveAt, postdatedTo)),
+  )
   return latest > now ? latest : undefined
 }

@@ -114,13 +114,12 @@ test('a rotation makes no tables in a new database', async () => {
   expect(sql(store, `SELECT count(*) FROM pg_tables WHERE schemaname = '${schema}'`)).toEqual([['0']])
 })
 
-test('a rotation warns of a database that is away, and does not wait for it', async () => {
+test('a rotation warns of a database that is away, and still rotates', async () => {
   useRealTime()
   const { folder } = await organisation('acme', 'node', '--store', `postgres://acme@127.0.0.1:${await freePort()}/acme`)
-  const started = Date.now()
   const { code, stderr } = await stampgate(folder.dir, 'key', 'rotate', '--now')
   expect([code, stderr]).toEqual([0, expect.stringContaining('ECONNREFUSED')])
-  expect(Date.now() - started).toBeLessThan(8000)
+  expect(folder.trust().keys('acme.gateway')).toHaveLength(2)
 })
 
 test('rotate_every rotates unattended, and a root that cannot sign leaves the key in use and raises an alert', async () => {

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { type Command, Option } from 'commander'
 import { describeDuration } from '../../base/quantities.js'
 import { Refusal, reasonOf } from '../../base/refusal.js'
-import { isoTime, SKEW_MS } from '../../base/time.js'
+import { isoTime, isoTimeIfAny, SKEW_MS } from '../../base/time.js'
 import { updatedCard } from '../../chain/card-update.js'
 import { type Card, type CardKey, cardKeyId } from '../../chain/cards.js'
 import { isRoot, rootOf } from '../../chain/roots.js'
@@ -11,9 +11,11 @@ import type { Trust } from '../../chain/trust.js'
 import { loadCards } from '../../node/cards.js'
 import type { Folder } from '../../node/folder.js'
 import type { KeyChange } from '../../node/key-change.js'
-import { cardToRotate, type RotateOptions, revokeKey, rotateKey, storedPostdatedTo } from '../../node/key-rotation.js'
+import { cardToRotate, type RotateOptions, revokeKey, rotateKey } from '../../node/key-rotation.js'
 import { dateByDeployment, isBuiltAsWorker, redate, SETTLE_MS } from '../../node/revocation.js'
 import { signerOfRoot } from '../../node/root.js'
+import { readShardStates } from '../../node/stores.js'
+import { postdatedToOf } from '../../store/state.js'
 import { Admin, listeningAt, withUrlFlag } from '../admin.js'
 import { keyChangeIn, signRevocation } from '../change.js'
 import { describeCards } from '../describe-cards.js'
@@ -135,7 +137,8 @@ async function askPostdatedTo(command: Command): Promise<string | undefined> {
   try {
     const url = command.opts<{ url?: string }>().url ?? (await listeningAt(folder))
     if (url) return (await Admin.at(url, folder).status()).postdated_to
-    return folder.hasStore() ? await storedPostdatedTo(folder, Date.now()) : undefined
+    const shards = folder.hasStore() ? await readShardStates(folder, folder.config()) : []
+    return isoTimeIfAny(postdatedToOf(shards, Date.now()))
   } catch (error) {
     printError(`Warning: the gateway could not say whether its key has signed a future date. ${reasonOf(error)}`)
     return undefined

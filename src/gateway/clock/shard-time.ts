@@ -48,19 +48,18 @@ export class ShardTime implements TrustedTime {
     return clockResets.length > 0 && at > Math.max(head.at, this.options.clock.now()) + SKEW_MS
   }
 
-  postdatedTo(now: number): number | undefined {
-    return postdatedToOf(this.options.writer.shard, now)
-  }
-
   noteSkipped(peer: string, position: number, now: number): Promise<void> | undefined {
     return this.isSure ? undefined : this.#passedOver.mark(peer, position, now)
   }
 
-  /** Runs first in each commit. It records a new jump, so that content stored before the jump is not erased early. */
+  /**
+   * Runs first in each commit. It records a new jump, so that content stored before the jump is not erased early. If the
+   * clock has gone back, it keeps the latest date that has been signed, for a rotation of the key.
+   */
   begin(tx: Transaction): void {
     const { aliveAt, head, unproven } = this.options.writer.shard
     const step = this.options.timekeeper.unproven
-    tx.shard.postdatedTo = this.postdatedTo(tx.clockTime)
+    tx.shard.postdatedTo = postdatedToOf([this.options.writer.shard], tx.clockTime)
     if (!step || aliveAt === undefined || aliveAt >= step.at) return
     const lagMs = Math.min(step.ms + (unproven?.lagMs ?? 0), ABSENCE_MS)
     tx.change().shard.unproven = { at: step.at, lagMs, through: head.seq }

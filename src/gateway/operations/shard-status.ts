@@ -1,6 +1,7 @@
 // What one shard adds to the status.
 
 import { attempt, Refusal } from '../../base/refusal.js'
+import { postdatedToOf } from '../../store/state.js'
 import type { Space } from '../../store/store.js'
 import { storeFull } from '../admission/room.js'
 import type { ShardTime } from '../clock/shard-time.js'
@@ -84,7 +85,7 @@ export async function shardStatus(parts: Parts, context: ShardContext): Promise<
   ].flatMap((each) => (each ? [{ code: each.code, message: each.message }] : []))
   return {
     ...{ problems, decisions, peers, store_bytes: space.used + files.bytes, ledger_entries: head.seq },
-    postdatedTo: time.postdatedTo(clock.now()),
+    postdatedTo: postdatedToOf([writer.shard], clock.now()),
     seen: health.all,
     traffic: trafficOf(writer, clock.now()),
     witnessed: await ifReadable(() => witnessing.log.status()),

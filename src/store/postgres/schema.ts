@@ -1,7 +1,7 @@
 // The tables of a gateway on PostgreSQL. Values are JSON in text columns, since jsonb cannot hold every string.
 import { Refusal } from '../../base/refusal.js'
 import { newStoreId, otherGateway, otherShards, tooNew } from '../owner.js'
-import { hasDecided, NEW_SHARD } from '../state.js'
+import { hasDecided, NEW_SHARD, type ShardState } from '../state.js'
 import type { StoreKey } from '../store-key.js'
 import type { Database, Session } from './database.js'
 import { migrateConsumers } from './old-consumers.js'
@@ -134,11 +134,16 @@ export async function inspect(session: Session, { schema }: Database, owner: Own
   return version
 }
 
+export async function shardStates(session: Session, schema: string): Promise<ShardState[]> {
+  const rows = await session.query<{ state: string }>(`SELECT state FROM ${schema}.shards`)
+  return rows.map(({ state }) => JSON.parse(state))
+}
+
 /** Whether the gateway has decided on an envelope, or has a running replica that could do so. */
 async function isUsed(session: Session, schema: string): Promise<boolean> {
-  const states = await session.query<{ state: string }>(`SELECT state FROM ${schema}.shards`)
+  const states = await shardStates(session, schema)
   const running = await session.query(`SELECT FROM ${schema}.lease WHERE ends > now()`)
-  return running.length > 0 || states.some(({ state }) => hasDecided(JSON.parse(state)))
+  return running.length > 0 || states.some(hasDecided)
 }
 
 async function migrate(session: Session, schema: string, from: number): Promise<void> {

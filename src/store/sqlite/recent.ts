@@ -8,6 +8,7 @@ import { NEW_SHARD, type PeerState, type ShardState } from '../state.js'
 import type { Changes } from '../store.js'
 import { type Blob, bytesOf } from './driver.js'
 import { damagedBookkeeping, readFact } from './facts.js'
+import { readSchema } from './schema.js'
 
 /** How much may wait to be written to the tables, which is also how much a start has to read. */
 const MOST = { commits: 64, bytes: 524_288 }
@@ -80,9 +81,10 @@ export class RecentCommits {
   }
 }
 
-/** The shard's state as of the last commit. */
+/** The shard's state as of the last commit. The store may not have been upgraded yet. */
 export function latestShard(sql: Sql): ShardState {
   const written = readFact<ShardState>(sql, 'shard') ?? NEW_SHARD
+  if (!readSchema(sql).some(({ name }) => name === 'recent_commits')) return written
   return new RecentCommits(sql).read(written.version).at(-1)?.shard ?? written
 }
 
