@@ -327,6 +327,11 @@ export interface FeedItem {
   claimed?: true | string
   /** A partner has sent the envelope again after a restore, and the item may have to wait for another partner. */
   wasLost?: true
+  /**
+   * Why a recovery moved the item here: it was `released` from its wait, or it went `along` to stay behind such an item.
+   * Either way it is earlier than the items of its topic that were left parked as `recovering`.
+   */
+  moved?: 'released' | 'along'
   /** Set once a hub has asked for the envelope by its digest: which bytes of the payload it has been sent. */
   fetched?: ByteRange[] | 'all'
 }
@@ -356,11 +361,11 @@ export type QueueItem = ItemsByType[ItemType]
  */
 export function copyItem(item: FeedItem): FeedItem {
   const { peer, position, tag, envelope, sender, entry, evidence, state, queuedAt, settledAt, code, retry } = item
-  const { fetched, replay, keyId, toLocation, signature, stamp, chain, call, claimed, wasLost, failures } = item
+  const { fetched, replay, keyId, toLocation, signature, stamp, chain, call, claimed, wasLost, failures, moved } = item
   // biome-ignore format: a list of names
   return {
     peer, position, tag, envelope, sender, entry, evidence, state, queuedAt, settledAt, code, retry,
-    fetched, replay, keyId, toLocation, signature, stamp, chain, call, claimed, wasLost, failures,
+    fetched, replay, keyId, toLocation, signature, stamp, chain, call, claimed, wasLost, failures, moved,
   } satisfies Record<Exclude<keyof FeedItem, 'type'>, unknown>
 }
 

@@ -6,7 +6,7 @@ import { erase, expectHolders, traceOf } from '../support/erasure.js'
 import { partner, route, single, TestGateway } from '../support/gateway.js'
 import { gatewayParty, hub, textOf, unsigned } from '../support/parties.js'
 import { keyed, queueAt, textsIn } from '../support/queue.js'
-import { backUp } from '../support/recovery.js'
+import { answered, backUp } from '../support/recovery.js'
 import { eventsOf, HOUR, MINUTE, numbered } from '../support/scenario.js'
 
 const READER = 'acme.reader'
@@ -203,6 +203,130 @@ describe('order after a restore', () => {
     await sleep(1000)
     await initech.resume()
     expect((await acme.receive(READER, 2)).map(textOf)).toEqual(['0', '1'])
+  })
+
+  /** Restores acme while globex is away. Before the backup, `work` has answered some of a queue's leases. */
+  async function restoredAfter(sent, work) {
+    const [acme, globex] = await withPartners({ globex: ['>'] })
+    const [queue, since] = [queueAt(acme), now(acme)]
+    await acme.send('acme.hub', sent)
+    await acme.expectPeer(globex.id, { delivered: sent.length })
+    await work?.(queue, await queue.take({ lease: 5 }), acme)
+    const restore = await backUp(acme)
+    await globex.stop()
+    await restore()
+    const digests = (await ledgerOf(acme)).flatMap(({ type, digest }) => (type === 'admitted' ? digest : []))
+    const redrive = (query = '') => post(acme, `redrive?peer=${READER}${query}`)
+    const recover = () => globex.resume().then(() => answered(acme, globex))
+    return { acme, queue, since, digests, redrive, recover }
+  }
+
+  const acksSecond = (queue, leased) => queue.ack(leased[1])
+  const parksSecond = (queue, leased) => queue.park(leased[1])
+  const read = async (gateway, count) => (await gateway.receive(READER, count)).map(textOf).join(' ')
+
+  async function workThrough(queue, count) {
+    const texts = []
+    while (texts.length < count) {
+      const messages = await queue.take({ wait: 60 })
+      texts.push(textsIn(messages).join('+'))
+      if (messages.length > 0) await queue.ack(messages)
+    }
+    return texts.join(' ')
+  }
+
+  test('a redrive keeps an acknowledged envelope behind an earlier one that waited', async () => {
+    const { acme, redrive } = await restoredAfter(numbered(3), acksSecond)
+    expect(await redrive()).toEqual({ redriven: 2 })
+    expect(await read(acme, 3)).toBe('0 1 2')
+    await acme.expectPeer(READER, { backlog: 0, parked: 0 })
+  })
+
+  test('a redrive with `since` replays nothing ahead of an earlier envelope that waited', async () => {
+    const { acme, redrive, since } = await restoredAfter(numbered(3), acksSecond)
+    expect(await redrive(`&since=${since}`)).toEqual({ redriven: 3 })
+    expect(await read(acme, 4)).toBe('0 1 1 2')
+  })
+
+  test('the replay of one envelope waits behind an earlier one', async () => {
+    const { acme, redrive, since, digests, recover } = await restoredAfter(numbered(2), acksSecond)
+    await redrive(`&since=${since}&digest=${digests[1]}`)
+    await recover()
+    expect(await read(acme, 3)).toBe('0 1 1')
+  })
+
+  test('a redrive of one envelope keeps the acknowledged one behind it in order, and waiting', async () => {
+    const { acme, redrive, digests, recover } = await restoredAfter(numbered(3), acksSecond)
+    await redrive(`&digest=${digests[0]}`)
+    const socket = await acme.socket(READER)
+    const texts = () => socket.of('envelope').map(({ envelope }) => textOf(envelope))
+    await sleep(1000)
+    expect(texts()).toEqual(['0'])
+    await recover()
+    await eventually(() => expect(texts()).toEqual(['0', '1', '2']))
+  })
+
+  test('an envelope that was released alone and then acknowledged stays ahead of the rest', async () => {
+    const { acme, queue, redrive, digests, recover } = await restoredAfter(numbered(2), () => undefined)
+    await redrive(`&digest=${digests[0]}`)
+    expect(await workThrough(queue, 1)).toBe('0')
+    await recover()
+    expect(await read(acme, 2)).toBe('0 1')
+  })
+
+  test('a replay from before the backup stays behind an earlier envelope, and is not leased again', async () => {
+    const { acme, queue, recover } = await restoredAfter(numbered(2), async (queue, leased, acme) => {
+      await queue.ack(leased[1])
+      await post(acme, `redrive?peer=${READER}&since=2020-01-01T00:00:00Z`)
+      await queue.ack(await queue.take())
+    })
+    await recover()
+    expect(await read(acme, 3)).toBe('0 1 1')
+    await queue.expectStatus({ depth: 1 })
+  })
+
+  test('a subscriber gets an envelope that a worker has parked after an earlier one that waited', async () => {
+    const { acme, recover } = await restoredAfter(numbered(3), parksSecond)
+    await recover()
+    await acme.expectPeer(READER, { parked: 1, parked_by_code: { 'worker-parked': 1 } })
+    expect(await read(acme, 3)).toBe('0 1 2')
+  })
+
+  test('what the console redrives for another cause waits behind an earlier envelope', async () => {
+    const { acme, recover } = await restoredAfter(numbered(2), parksSecond)
+    const path = `/console/redrive?peer=${READER}&code=worker-parked`
+    expect((await acme.call({ token: acme.adminToken }, path, { method: 'POST' })).status).toBe(200)
+    await acme.expectPeer(READER, { parked_by_code: { recovering: 2 } })
+    await recover()
+    expect(await read(acme, 2)).toBe('0 1')
+  })
+
+  describe.each(['an old', 'a new'])('%s queue leases a key in order', (age) => {
+    test.each(['the answer', 'a redrive', 'a replay', 'a redrive of the first'])('after %s', async (end) => {
+      const sent = ['x', 'y', 'x'].map((topic, index) => keyed(String(index), 'a', { topic }))
+      const work = age === 'an old' ? () => undefined : undefined
+      const { acme, queue, redrive, since, digests, recover } = await restoredAfter(sent, work)
+      await acme.send('acme.hub', [keyed('3', 'a', { topic: 'z' })])
+      if (end === 'a redrive of the first') await redrive(`&digest=${digests[0]}`)
+      else if (end !== 'the answer') await redrive(end === 'a replay' ? `&since=${since}` : '')
+      await queue.pull({ max: 1, lease: 1 })
+      await recover()
+      expect(await workThrough(queue, 4)).toBe('0 1 2 3')
+      await acme.expectPeer(READER, { backlog: 0, parked: 0, queues: [{ depth: 0 }] })
+    })
+  })
+
+  test('a new queue leases a key in order if another queue had acknowledged its later topic', async () => {
+    const [acme, globex] = await withPartners({ globex: ['>'] })
+    const [narrow, queue] = [queueAt(acme, 'narrow'), queueAt(acme)]
+    await acme.send('acme.hub', [keyed('0', 'a', { topic: 'x' }), keyed('1', 'a', { topic: 'y' })])
+    await narrow.ack(await narrow.take({ topics: 'y' }))
+    const restore = await backUp(acme)
+    await globex.stop()
+    await restore()
+    await globex.resume().then(() => answered(acme, globex))
+    await acme.expectPeer(READER, { parked: 0 })
+    expect(await workThrough(queue, 2)).toBe('0 1')
   })
 })
 

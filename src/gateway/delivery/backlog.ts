@@ -4,11 +4,12 @@ import { hasDeliveryLink } from '../../config/setup.js'
 import type { Operator } from '../../evidence/operator.js'
 import type { EnvelopeRecord, FeedItem, FeedState } from '../../store/records.js'
 import { isSetAside, shownState } from '../../store/records.js'
-import { appendItem, changeItem, RECOVERING } from '../commit/items.js'
+import type { PeerState } from '../../store/state.js'
+import { appendItem, changeItem, isRecovering, orderingKeysOf, RECOVERING } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
-import { digestsOf } from './settle.js'
+import { digestsOf, type Parked, writeParked } from './settle.js'
 
 /** Selects the envelopes that are parked for one peer under one code. */
 export interface Cause {
@@ -41,6 +42,15 @@ export interface Discard {
 
 type Records = Map<number, EnvelopeRecord>
 
+/** What happens to each of the items that go to the end of a feed. By default they are all sent again. */
+interface Moves {
+  /** These change their place and keep their state. They are sent again only if they are also in `replayed`. */
+  along?: Set<FeedItem>
+  replayed?: Set<FeedItem>
+  /** In their new place, these are parked as `recovering`. */
+  waiting?: Set<FeedItem>
+}
+
 /** How many redrives and discards of one envelope its trace can show. */
 const OPERATIONS_KEPT = 8
 
@@ -52,15 +62,18 @@ const MOVED: Partial<FeedItem> = { state: 'moved', retry: undefined, stamp: unde
  */
 export async function redrive(writer: Writer, peer: string, which: Redrive): Promise<number> {
   const { digest, since, cause, operator } = which
-  const end = writer.peer(peer).tail
-  const sendAgain = (tx: Transaction, items: FeedItem[], records: Records): void => {
+  const { tail: end, recovering, queues } = writer.peer(peer)
+  let count = 0
+  const sendAgain = (tx: Transaction, items: FeedItem[], records: Records, moves: Moves = {}): void => {
     const known = tx.setup.peer(peer)
     const isRetried = known.gateway || hasDeliveryLink(known)
     const moving = items.filter(({ retry }) => !(retry && isRetried))
-    const seq = moveAllToEnd(tx, peer, moving, records, { operator })
+    const seq = moveAllToEnd(tx, peer, moving, records, { ...moves, operator })
     // Items that keep their positions stay parked, so the entry that names the operator does not list them.
-    if (operator)
-      noteOperated(tx, items, records, seq ?? tx.append('redriven', { to: peer, digests: [], operator }).seq)
+    const chosen = items.filter((item) => isResent(item, moves))
+    if (operator && chosen.length > 0)
+      noteOperated(tx, chosen, records, seq ?? tx.append('redriven', { to: peer, digests: [], operator }).seq)
+    count += chosen.length
   }
   const isResendable = (item: FeedItem, record?: EnvelopeRecord): boolean =>
     record !== undefined &&
@@ -72,12 +85,60 @@ export async function redrive(writer: Writer, peer: string, which: Redrive): Pro
     (!cause || hasCause(item, cause)) &&
     (digest ?? record.digest) === record.digest
   const isReplayed = (item: FeedItem, record?: EnvelopeRecord): boolean =>
-    isResendable(item, record) && !item.replay && item.queuedAt >= (since as number)
-  const replayed = since === undefined ? 0 : await changeInBatches(writer, peer, 'delivered', isReplayed, sendAgain)
-  const count = replayed + (await changeInBatches(writer, peer, 'parked', isResendable, sendAgain))
+    since !== undefined && isResendable(item, record) && !item.replay && item.queuedAt >= since
+  if (recovering) {
+    const plan = orderKeeper((item, record) =>
+      item.state === 'delivered' ? isReplayed(item, record) : item.state === 'parked' && isResendable(item, record),
+    )
+    const state = since !== undefined || queues?.length ? 'any' : 'parked'
+    await changeInBatches(writer, peer, state, Boolean, (tx, all, records) => {
+      const { items, ...moves } = plan(tx.peer(peer), all, records)
+      sendAgain(tx, items, records, moves)
+    })
+  } else {
+    if (since !== undefined) await changeInBatches(writer, peer, 'delivered', isReplayed, sendAgain)
+    await changeInBatches(writer, peer, 'parked', isResendable, sendAgain)
+  }
   if (digest === undefined && (cause?.code ?? RECOVERING) === RECOVERING)
     await writer.submit((tx) => stopWaiting(tx, peer, count > 0, operator))
   return count
+}
+
+/**
+ * Plans a redrive while items are parked as `recovering`, so that nothing overtakes them. Call the result for each batch,
+ * in feed order.
+ */
+function orderKeeper(isChosen: (item: FeedItem, record: EnvelopeRecord) => boolean) {
+  const [releasedTopics, waitingKeys] = [new Set<string>(), new Set<string>()]
+  return (peer: Readonly<PeerState>, all: FeedItem[], records: Records): Moves & { items: FeedItem[] } => {
+    const [along, replayed, waiting] = [new Set<FeedItem>(), new Set<FeedItem>(), new Set<FeedItem>()]
+    const items = all.filter((item) => {
+      const record = records.get(item.envelope)
+      if (!record) return false
+      const [keys, chosen] = [orderingKeysOf(item.sender, record), isChosen(item, record)]
+      if (isRecovering(item) && chosen) releasedTopics.add(keys[0])
+      else if (isRecovering(item)) {
+        releasedTopics.delete(keys[0])
+        for (const key of keys) waitingKeys.add(key)
+      } else if (releasedTopics.has(keys[0]) && mayMoveAlong(peer, item)) {
+        if (!chosen || item.state === 'delivered') along.add(item)
+        if (chosen) replayed.add(item)
+      }
+      if (chosen && !isRecovering(item) && keys.some((key) => waitingKeys.has(key))) waiting.add(item)
+      return chosen || along.has(item)
+    })
+    return { items, along, replayed, waiting }
+  }
+}
+
+/**
+ * Whether the item must move when an earlier one of its topic is released after a restore. A work queue acknowledges and
+ * parks in any order, and a subscriber that is behind would otherwise read this item first.
+ */
+export function mayMoveAlong({ queues, restoredThrough = 0 }: Readonly<PeerState>, item: FeedItem): boolean {
+  const { state, retry, call, moved, position } = item
+  const isSettled = state === 'delivered' || (state === 'parked' && !retry && !isRecovering(item))
+  return Boolean(queues?.length) && isSettled && !call && !(moved && position > restoredThrough)
 }
 
 /** Ends the wait that follows a restore, during which the peer cannot read its delivered envelopes again. */
@@ -134,55 +195,62 @@ export function noteOperated(tx: Transaction, items: { envelope: number }[], rec
   }
 }
 
-/**
- * `delivered` says whether a delivered item is replayed, or only changes its place and stays delivered. Returns the number
- * of the `redriven` entry, if any item is sent again.
- */
+/** Returns the number of the `redriven` entry, if any item is sent again. */
 export function moveAllToEnd(
   tx: Transaction,
   to: string,
   items: FeedItem[],
   records: Records,
-  { delivered = 'replay', operator }: { delivered?: 'replay' | 'move'; operator?: Operator } = {},
+  { operator, ...moves }: Moves & { operator?: Operator } = {},
 ): number | undefined {
-  const isResent = ({ state }: FeedItem): boolean => state !== 'delivered' || delivered === 'replay'
-  const digests = digestsOf(items.filter(isResent), records)
+  const resent = items.filter((item) => isResent(item, moves))
+  const digests = digestsOf(resent, records)
   const seq = digests.length > 0 ? tx.append('redriven', { to, digests, operator }).seq : undefined
+  const waiting: Parked[] = []
   for (const item of items) {
     const record = records.get(item.envelope) as EnvelopeRecord
-    if (isResent(item)) moveToEnd(tx, record, item, seq)
-    else moveDelivered(tx, record, item)
+    if (moves.along?.has(item)) moveAlong(tx, record, item)
+    if (!isResent(item, moves)) continue
+    const added = moveToEnd(tx, record, item, seq)
+    if (moves.waiting?.has(item)) waiting.push({ item: added, record, code: RECOVERING, isNews: true })
   }
+  writeParked(tx, to, 'parked', waiting, false)
   return seq
+}
+
+function isResent(item: FeedItem, { along, replayed }: Moves): boolean {
+  return !along?.has(item) || Boolean(replayed?.has(item))
 }
 
 /**
  * Queues the item at the end of its feed, where a socket that has read past it will reach it again. A queued or parked
  * item is moved. A delivered item is copied, so that a subscriber who is behind still reads the original in order.
  */
-function moveToEnd(tx: Transaction, record: EnvelopeRecord, item: FeedItem, evidence?: number): void {
+function moveToEnd(tx: Transaction, record: EnvelopeRecord, item: FeedItem, evidence?: number): FeedItem {
   const replay = item.replay || item.state === 'delivered' || undefined
-  appendItem(tx, record, {
+  const added = appendItem(tx, record, {
     ...item,
     tag: newTag(),
     replay,
     code: undefined,
     retry: undefined,
     wasLost: undefined,
+    moved: isRecovering(item) ? 'released' : undefined,
     failures: undefined,
     settledAt: undefined,
     // The `redriven` entry, so that a discard which was confirmed before it spares the item.
     evidence,
   })
   if (item.state !== 'delivered') changeItem(tx, record, item, MOVED)
+  return added
 }
 
 /**
- * Moves a delivered item, which stays delivered. The code on the old item tells the work queues that this is not a
- * redrive.
+ * Moves a delivered or parked item, which keeps its state. The code on the old item tells the work queues that this is
+ * not a redrive.
  */
-function moveDelivered(tx: Transaction, record: EnvelopeRecord, item: FeedItem): void {
-  changeItem(tx, record, appendItem(tx, record, { ...item, tag: newTag() }), { state: 'delivered' })
+function moveAlong(tx: Transaction, record: EnvelopeRecord, item: FeedItem): void {
+  changeItem(tx, record, appendItem(tx, record, { ...item, tag: newTag(), moved: 'along' }), { state: item.state })
   changeItem(tx, record, item, { ...MOVED, code: RECOVERING })
 }
 
@@ -194,7 +262,7 @@ function newTag(): string {
 async function changeInBatches(
   writer: Writer,
   peer: string,
-  state: FeedState,
+  state: FeedState | 'any',
   isChosen: (item: FeedItem, record?: EnvelopeRecord) => boolean,
   change: (tx: Transaction, items: FeedItem[], records: Records) => void,
 ): Promise<number> {

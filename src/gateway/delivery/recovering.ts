@@ -12,7 +12,7 @@ import { isRecovering, orderingKeysOf, RECOVERING } from '../commit/items.js'
 import type { Transaction } from '../commit/transaction.js'
 import type { Writer } from '../commit/writer.js'
 import { ITEMS_PER_STEP } from '../runtime.js'
-import { moveAllToEnd } from './backlog.js'
+import { mayMoveAlong, moveAllToEnd } from './backlog.js'
 import { type Parked, park, writeParked } from './settle.js'
 
 interface Stored {
@@ -34,7 +34,10 @@ export function awaitedPartners({ setup, peer }: Omit<Source, 'itemsOf'>): strin
 /** The positions of the peer's items that must wait for a partner's answer. */
 export async function mustWait(source: Source, peer: string, all: Stored[]): Promise<Set<number>> {
   const { restoredThrough = 0 } = source.peer(peer)
-  const restored = all.filter(({ item }) => (item.position <= restoredThrough || item.wasLost) && !item.call)
+  // An operator who releases one envelope has not released those that moved along with it.
+  const isRestored = ({ position, moved }: FeedItem): boolean =>
+    position <= restoredThrough || (moved === 'along' && restoredThrough > 0)
+  const restored = all.filter(({ item }) => (isRestored(item) || item.wasLost) && !item.call)
   const awaited = new Set(restored.length > 0 ? awaitedPartners(source) : [])
   if (awaited.size === 0) return new Set()
   const releases = await source.itemsOf(restored.map(({ record }) => record.id))
@@ -42,7 +45,7 @@ export async function mustWait(source: Source, peer: string, all: Stored[]): Pro
   const waits = ({ item, record }: Stored): boolean => {
     const partners = [
       // The partner that has just sent it again has not had it erased.
-      ...(item.position > restoredThrough ? [] : record.arrivals.map(({ from }) => from)),
+      ...(isRestored(item) ? record.arrivals.map(({ from }) => from) : []),
       ...(byEnvelope.get(record.id) ?? []).map(({ peer }) => peer),
       // Any partner may know that its data subject has been erased.
       ...(record.about ? awaited : []),
@@ -113,9 +116,8 @@ export function keepInOrder(tx: Transaction, record: EnvelopeRecord, item: FeedI
 }
 
 /**
- * Requeues, in order, the parked items that no longer need to wait. A work queue acknowledges in any order, so delivered
- * items of the same topic may lie between them. Those move along, because a subscriber that is behind would otherwise read
- * them first. While one of those must still wait, nothing moves.
+ * Requeues, in order, the parked items that no longer need to wait. The items of the same topic that a work queue has
+ * finished with move along. While one of those must still wait, nothing moves.
  */
 export async function release(writer: Pick<Writer, 'submit' | 'peer'>, peer: string): Promise<void> {
   const { queues, recovering } = writer.peer(peer)
@@ -123,12 +125,12 @@ export async function release(writer: Pick<Writer, 'submit' | 'peer'>, peer: str
   let isBlocked = false
   if (state === 'any')
     await divideMoving(writer, peer, state, (_tx, _free, held) => {
-      isBlocked ||= held.some(({ item }) => item.state === 'delivered')
+      isBlocked ||= held.some(({ item }) => !isRecovering(item))
     })
   if (isBlocked) return
   await divideMoving(writer, peer, state, (tx, free) => {
     const [items, records] = [free.map(({ item }) => item), byId(free.map(({ record }) => record))]
-    moveAllToEnd(tx, peer, items, records, { delivered: 'move' })
+    moveAllToEnd(tx, peer, items, records, { along: new Set(items.filter((item) => !isRecovering(item))) })
   })
 }
 
@@ -142,10 +144,11 @@ function divideMoving(
   const { tail } = writer.peer(peer)
   const [keys, topics] = [new Set<string>(), new Set<string>()]
   const mustMove = (each: Stored): boolean => {
-    const [{ state, position, call, replay }, [ofTopic]] = [each.item, keysOf(each)]
-    if (state === 'delivered') return topics.has(ofTopic) && position <= tail && !call && !replay
-    if (isRecovering(each.item)) topics.add(ofTopic)
-    return isRecovering(each.item)
+    const [{ item }, [ofTopic]] = [each, keysOf(each)]
+    if (!isRecovering(item))
+      return topics.has(ofTopic) && item.position <= tail && mayMoveAlong(writer.peer(peer), item)
+    topics.add(ofTopic)
+    return true
   }
   return inSteps(writer, peer, state, async (tx, all) => {
     const moving = all.filter(mustMove)
@@ -156,8 +159,8 @@ function divideMoving(
 }
 
 /** Whether a subscriber must not read this item yet, because `release` may move it. */
-export function mayMove({ queues, recovering }: Readonly<PeerState>, each: Stored): boolean {
-  return Boolean(each.item.state === 'delivered' && queues?.length && recovering?.[keysOf(each)[0]])
+export function mayMove(peer: Readonly<PeerState>, each: Stored): boolean {
+  return Boolean(peer.recovering?.[keysOf(each)[0]]) && mayMoveAlong(peer, each.item)
 }
 
 /** Call it for the items in feed order. `keys` collects the ordering keys of the items that wait. */

@@ -58,7 +58,7 @@ async function fill(
   all: FeedItem[],
   through: number,
 ): Promise<void> {
-  const sendable = all.filter(({ call, stamp, state }) => !call && stamp && state !== 'discarded')
+  const sendable = (await inPlacesBeforeRecovery(tx, hub, all)).filter(isSendable)
   const records = await tx.envelopes(sendable.map(({ envelope }) => envelope))
   const isFor = ({ topics = ['>'] }: QueueState, { envelope }: FeedItem): boolean => {
     const record = records.get(envelope)
@@ -80,6 +80,8 @@ async function fill(
     let isAcknowledged = false
     for (const { id: queue } of queues.filter((each) => isFor(each, item))) {
       const earlier = tx.current(known.get(envelope)?.filter((each) => each.queue === queue) ?? [])
+      // The queue has taken this item already, in the place that it had before a recovery.
+      if (earlier.some((each) => each.release >= release)) continue
       const waiting = earlier.find(isWaiting)
       if (waiting?.state === 'queued') {
         changeWork(tx, record, waiting, { release, isReplay })
@@ -88,9 +90,9 @@ async function fill(
         changeWork(tx, record, waiting, { release, isReplay })
         parkedAs = waiting.code
       } else if (waiting) requeueWork(tx, record, { ...waiting, release, isReplay })
-      else if (earlier.length === 0 || isReplay)
+      else if (earlier.length === 0 || (isReplay && item.moved !== 'along'))
         appendWork(tx, record, { peer: hub, queue, release, tag, isKeyed, isReplay }, item.queuedAt)
-      else isAcknowledged ||= earlier.some(({ state }) => state === 'delivered')
+      else isAcknowledged ||= item.moved !== 'along' && earlier.some(({ state }) => state === 'delivered')
     }
     // A worker has acknowledged it during the wait after a restore, when it had to stay parked in the feed.
     if (isAcknowledged && !hasLink(tx, hub))
@@ -98,6 +100,23 @@ async function fill(
     else if (parkedAs) await parkUnlessAwaited(tx, record, item, parkedAs)
   }
   for (const { id } of queues) editQueue(tx, hub, id).filledTo = through
+}
+
+function isSendable({ call, stamp, state }: FeedItem): boolean {
+  return !call && stamp !== undefined && state !== 'discarded'
+}
+
+/**
+ * Puts each item that a recovery has moved back into its old place. A recovery may move only some envelopes of a
+ * partition key, so a queue that took them in their new places would lease them out of order.
+ */
+async function inPlacesBeforeRecovery(tx: Transaction, hub: string, all: FeedItem[]): Promise<FeedItem[]> {
+  const hasMoved = ({ state, code }: FeedItem): boolean => state === 'moved' && code === RECOVERING
+  const envelopes = new Set(all.filter(hasMoved).map(({ envelope }) => envelope))
+  if (envelopes.size === 0) return all
+  const current = (await tx.itemsOf([...envelopes])).filter((item) => item.peer === hub && isSendable(item))
+  const latest = new Map(current.sort((a, b) => a.position - b.position).map((item) => [item.envelope, item]))
+  return all.map((item) => (envelopes.has(item.envelope) && latest.get(item.envelope)) || item)
 }
 
 /**
