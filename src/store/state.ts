@@ -72,6 +72,8 @@ export interface PeerState {
   answer?: { depth: number; doubts_before?: number }
   /** An envelope with a data subject has come from this peer, even if it was refused, or has been queued for it. */
   hasSubjects?: true
+  /** For a partner. It is committed before the first envelope with a data subject is sent there. */
+  wasSentSubjects?: true
   /** Since the last restore, the partner has said that no envelope with a data subject had ever passed between us. */
   hadNoSubjects?: true
   /**

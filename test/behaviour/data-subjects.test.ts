@@ -504,3 +504,11 @@ describe('a file about a person', () => {
     await Promise.all([lab, acme].map(expectNoParts))
   })
 })
+
+test('a partner for which the data was only queued is not shown the id', async () => {
+  const [globex] = OTHERS
+  const gateway = await single({ peers: partner(globex), routes: [route('acme.hub', globex.id)] }, [globex])
+  await gateway.send('acme.hub', [about('P1001')])
+  const { holders } = await traceRequest(gateway, await eraseSubject(gateway, 'P1001'))
+  expect(holders.map(({ peer }) => peer)).toEqual(['acme.hub'])
+})

@@ -206,6 +206,7 @@ test('the proof has the confirmation of every partner, however many there are', 
   const peers = Object.assign({}, ...labs.map((lab) => partner(lab)))
   const acme = await single({ peers, routes: labs.map(({ id }) => route('acme.hub', id)) }, labs)
   await acme.send('acme.hub', [about('P1')])
+  for (const lab of labs) await (await acme.socket(lab)).next('envelope')
   const digest = await eraseSubject(acme, 'P1')
   const onward = { confirmed: [], pending: [], unable: [] }
   const file = join(scratch(), 'proof.json')

@@ -206,6 +206,14 @@ export class Outbox {
       }
       for (const position of await mustWait(source, id, read.chosen)) waiting.add(position)
       if (read.chosen.some(({ item }) => waiting.has(item.position))) continue
+      if (
+        setup.peer(id).gateway &&
+        !writer.peer(id).wasSentSubjects &&
+        read.chosen.some(({ record }) => record.about)
+      ) {
+        await this.#noteSubjects(id, read)
+        continue
+      }
       if (clock.elapsed() - startedAt > LONG_READ_MS) await writer.catchUp()
       const { page } = read
       // The page is not read again for an expiry, or a slow store might never deliver anything.
@@ -220,6 +228,14 @@ export class Outbox {
         await this.#writePending(id, read.writes)
       else if (setup === this.options.setup() && version === this.#version(id)) return read
     }
+  }
+
+  /** Until this is on record, the erasure of a person can rely on the partner having had nothing, and keeps the id from it. */
+  #noteSubjects(peer: string, { chosen }: Read): Promise<void> {
+    const positions = chosen.flatMap(({ item, record }) => (record.about ? item.position : []))
+    return this.options.writer.submit(async (tx) => {
+      if ((await tx.itemsAt(peer, positions)).some(({ stamp }) => stamp)) tx.editPeer(peer).wasSentSubjects = true
+    })
   }
 
   async #writePending(peer: string, writes: PendingWrites): Promise<void> {

@@ -132,7 +132,7 @@ async function sweepStep(tx: Transaction, record: SubjectRecord): Promise<boolea
     revise(tx, record, { exchanges: combined(exchanges), sweptTo: records.at(-1)?.id })
     return true
   }
-  const all = combined([...exchanges, ...(await takeOver(tx, record))])
+  const all = combined([...exchanges, ...(await takeOver(tx, record))]).filter((each) => !wasNeverSent(tx, each))
   const peers = untold(tx, record, [...all.map(({ peer }) => peer), ...alsoTo])
   revise(tx, record, {
     exchanges: all.filter(({ peer }) => peers.includes(peer)),
@@ -143,6 +143,15 @@ async function sweepStep(tx: Transaction, record: SubjectRecord): Promise<boolea
   tx.edit(record).erasure = { ...erasureIn(tx, record), at: tx.now, unsure: tx.shard.mayLackSubjects }
   await tell(tx, record, peers)
   return false
+}
+
+/**
+ * Whether the data was only queued for a partner, which the request would show the id for the first time. A store that
+ * began under release 0.2.0 did not note what it sent, so it rules nothing out.
+ */
+function wasNeverSent(tx: Transaction, { peer, role }: Exchange): boolean {
+  const isPartner = Boolean(tx.setup.peers.get(peer)?.gateway)
+  return role === 'possible-recipient' && isPartner && !tx.peer(peer).wasSentSubjects && !tx.shard.subjectsSince
 }
 
 /** Takes the covered exchanges from the person's note, and those that an earlier request still waits for. */
