@@ -25,6 +25,9 @@ export function tap(history: History, packet: Packet): () => void {
   const onArrival = tapQueues(history, packet)
   if (from !== 'director' && to !== 'director' && from !== 'rogue' && roleOf(to) !== 'sink')
     onArrival.push(...tapPayloads(history, from, to, packet), ...tapErasures(history, from, to, packet.body))
+  if ([from, to].every((party) => party.endsWith('.gateway')))
+    for (const [id] of packet.body.toString('latin1').matchAll(/\w+:SOAK-PERSON-\d+/gi))
+      history.idsSent.push({ from, to, person: tidied(id), at: history.now() })
   return () => {
     for (const note of onArrival) note()
   }

@@ -1,8 +1,8 @@
 // The erasure of a person reaches everyone who has had data about that person, and what gateways say of it is true.
 import { hasTwin, mayForgetErasure } from '../model/excuses.js'
 import { gatewayOf } from '../model/flow.js'
-import type { History, Message } from '../model/history.js'
-import { PERSON_ID, type PersonErasure, reachOf } from '../model/people.js'
+import { FOREVER, type History, type Message } from '../model/history.js'
+import { ownerOf, PERSON_ID, type PersonErasure, reachOf } from '../model/people.js'
 import { readFiles } from '../runtime/disk.js'
 import type { World } from '../world.js'
 import { storedAt } from './content.js'
@@ -42,6 +42,15 @@ export async function checkPeople(world: World): Promise<void> {
   const { history } = world
   for (const text of openPersonErasures(world)) history.violate(5, text)
   for (const erasure of history.personErasures) await checkRequest(world, erasure)
+  for (const { from, to, person, at } of history.idsSent) {
+    // A restored partner asks for the requests that it had made or passed on.
+    const isReturned = history.idsSent.some(
+      (each) =>
+        each.from === to && (each.to === from || to === ownerOf(person)) && each.person === person && each.at < at,
+    )
+    if (!isReturned && !haveExchangedSubjects(history, at, from, to) && !mayHaveForgotten(history, from, to, person))
+      history.violate(1, `${from} sent the id ${person} to ${to}, though no data about anyone had passed between them`)
+  }
   for (const { id, dataDir, replicas } of world.gateways) {
     const files = [dataDir, ...replicas.map(({ folder }) => folder.dir)].flatMap((dir) => [...readFiles(dir)])
     for (const [name] of files.filter(([, bytes]) => PERSON_ID.test(bytes.toString('latin1'))))
@@ -64,6 +73,23 @@ async function checkListed(world: World, id: string, person: string): Promise<vo
       if (!exchanges.some(({ peer, topic }) => peer === hub && topic === message.topic))
         history.violate(3, `${id} does not list ${hub} for ${person}, though it has had envelope ${message.number}`)
   }
+}
+
+function haveExchangedSubjects({ envelopes }: History, until: number, ...pair: string[]): boolean {
+  return envelopes.some(
+    ({ people, crossings }) =>
+      people.length > 0 &&
+      crossings.some(({ from, to, sentAt }) => sentAt <= until && pair.includes(from) && pair.includes(to)),
+  )
+}
+
+/** A restored gateway tells a partner that has not yet ruled out such data, or that cannot, having lost history too. */
+function mayHaveForgotten(history: History, gateway: string, partner: string, person: string): boolean {
+  const lastLossOf = (id: string) => history.losses.findLast((loss) => loss.gateway === id && !loss.isHarmless)
+  const [loss, answeredAt = FOREVER] = [lastLossOf(gateway), history.recoveredAt.get(`${gateway} ${partner}`)]
+  if (!loss) return false
+  const isAskedFirst = history.personErasures.some((each) => each.person === person && each.askedAt <= answeredAt)
+  return isAskedFirst || answeredAt < loss.at || lastLossOf(partner) !== undefined
 }
 
 function hubsThatHad(history: History, message: Message, gateway: string): string[] {

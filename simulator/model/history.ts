@@ -121,6 +121,10 @@ export class History extends Book<Message> {
   readonly coveredBy = new Map<string, Message[]>()
   /** Each party that has had a request to erase a person, followed by that person. */
   readonly toldOfPeople = new Set<string>()
+  /** Each time that a gateway sent a person's id to another. */
+  readonly idsSent: { from: string; to: string; person: string; at: number }[] = []
+  /** By a restored gateway followed by its partner: when it last had that partner's whole answer. */
+  readonly recoveredAt = new Map<string, number>()
   /** Each gateway that any partner has asked to erase a digest, followed by that digest. */
   readonly askedToErase = new Set<string>()
   readonly violations: Violation[] = []

@@ -223,6 +223,8 @@ export class Replica {
     if (event === 'document-refused') this.world.gateway(this.gateway).hasRefusedDocument = true
     if (event === 'restored') history.noticeLosses(this.gateway)
     if (event === 'ledger-diverged') history.noticeLosses((fields as { peer: string }).peer)
+    if (event === 'recovered')
+      history.recoveredAt.set(`${this.gateway} ${(fields as { peer: string }).peer}`, history.now())
     if (event === 'fault') history.violate(2, line)
   }
 }
