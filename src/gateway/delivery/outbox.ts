@@ -206,11 +206,8 @@ export class Outbox {
       }
       for (const position of await mustWait(source, id, read.chosen)) waiting.add(position)
       if (read.chosen.some(({ item }) => waiting.has(item.position))) continue
-      if (
-        setup.peer(id).gateway &&
-        !writer.peer(id).wasSentSubjects &&
-        read.chosen.some(({ record }) => record.about)
-      ) {
+      const isUnnoted = setup.peer(id).gateway && !writer.peer(id).wasSentSubjects
+      if (isUnnoted && read.chosen.some(({ record }) => record.about)) {
         await this.#noteSubjects(id, read)
         continue
       }
@@ -230,7 +227,7 @@ export class Outbox {
     }
   }
 
-  /** Until this is on record, the erasure of a person can rely on the partner having had nothing, and keeps the id from it. */
+  /** Records that a partner is about to get data about a person. Until then, no request to erase a person goes to it. */
   #noteSubjects(peer: string, { chosen }: Read): Promise<void> {
     const positions = chosen.flatMap(({ item, record }) => (record.about ? item.position : []))
     return this.options.writer.submit(async (tx) => {
