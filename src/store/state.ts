@@ -109,6 +109,8 @@ export interface ShardState {
   sealedAt?: number
   /** When the store was last put back to an earlier state. */
   restoredAt?: number
+  /** By the number of each `restored` entry: the time from which history may be lost. */
+  lostSince?: Record<number, number>
   recovery?: {
     /** History may be lost from this time on. */
     since: number

@@ -61,6 +61,7 @@ test.each([
   ["a journal that catches up does not put a partner's later request on the operator's erasure", '221107'],
   ['a file is not offered again once an earlier file that the partner has lost has taken its place', '231886'],
   ['a partner gets signed cards although another replica answers the swap than sent the greeting', '240584'],
+  ['a hub is told of an erasure although its route was dropped before the gateway noticed its loss', '261228'],
 ])('%s', async (_, seed, ...options) => {
   expect((await simulate('--seeds', seed, ...options)).output).toMatch(/^1 of 1 seeds passed/)
 })

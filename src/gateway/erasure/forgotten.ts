@@ -42,7 +42,7 @@ export function mayHaveLostDeliveries({ shard }: Transaction, { id, mayBeResent 
 }
 
 /**
- * Every peer that the envelope could have been routed to, by today's routes or those just before or after a restore.
+ * Every peer that the envelope could have been routed to, by today's routes or those between a loss and its record.
  */
 export async function possibleRecipients(tx: Transaction, routing: KnownRouting): Promise<string[]> {
   const allTerms = [tx.setup.terms, ...(await termsAtRestores(tx))]
@@ -64,8 +64,14 @@ async function termsAtRestores(tx: Transaction): Promise<Terms[]> {
   const restores = tx.shard.trees.map(({ first }) => first).filter((first) => first > 1)
   if (!(await tx.termsBefore(2))) restores.push(1)
   const all: Terms[] = []
-  for (const seq of restores.flatMap((first) => [first, first + 2]))
-    all.push(...(await tx.termsBefore(seq).then((entry) => (entry ? [entry.terms] : []))))
+  for (const first of restores) {
+    // The settings may have changed between the loss and its discovery, so this goes back to those at the loss.
+    const since = tx.shard.lostSince?.[first] ?? Number.POSITIVE_INFINITY
+    for (let entry = await tx.termsBefore(first + 2); entry; entry = await tx.termsBefore(entry.seq)) {
+      all.push(entry.terms)
+      if (entry.seq < first && Date.parse(entry.at) <= since) break
+    }
+  }
   return all
 }
 

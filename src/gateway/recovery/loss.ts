@@ -32,7 +32,7 @@ export async function recordRestore(tx: Transaction, { since, through, checkpoin
   const peers = tx.knownPeers
   const wasRecovering = peers.some((peer) => tx.peer(peer).isAwaited)
   if (through?.hash !== shard.head.hash) shard.mayLackSubjects = true
-  tx.append('restored', {
+  const { seq } = tx.append('restored', {
     backup_at: isoTime(Math.min(since, tx.now)),
     kept_through: shard.head.seq,
     lost: through && { through_seq: through.seq, through_hash: through.hash },
@@ -40,6 +40,7 @@ export async function recordRestore(tx: Transaction, { since, through, checkpoin
     operator,
   })
   shard.restoredAt = tx.now
+  shard.lostSince = { ...shard.lostSince, [seq]: since }
   shard.recovery = { since: Math.min(since, wasRecovering ? (shard.recovery?.since ?? 0) : since), lost: through?.hash }
   shard.runs = undefined
   for (const id of peers) {
