@@ -75,12 +75,16 @@ async function checkListed(world: World, id: string, person: string): Promise<vo
   }
 }
 
-function haveExchangedSubjects({ envelopes }: History, until: number, ...pair: string[]): boolean {
-  return envelopes.some(
-    ({ people, crossings }) =>
-      people.length > 0 &&
-      crossings.some(({ from, to, sentAt }) => sentAt <= until && pair.includes(from) && pair.includes(to)),
-  )
+/**
+ * It is enough that such an envelope had reached one of the two, on its way to the other. A gateway notes a send before
+ * it begins, and the offer of a file shows the ids before any payload has crossed.
+ */
+function haveExchangedSubjects({ envelopes }: History, until: number, one: string, other: string): boolean {
+  return envelopes.some(({ people, crossings, flow: { way } }) => {
+    const isOnWay = way.includes(one) && way.includes(other) && Math.abs(way.indexOf(one) - way.indexOf(other)) === 1
+    const hasReached = crossings.some(({ to, sentAt }) => sentAt <= until && (to === one || to === other))
+    return people.length > 0 && isOnWay && hasReached
+  })
 }
 
 /** A restored gateway tells a partner that has not yet ruled out such data, or that cannot, having lost history too. */
