@@ -51,6 +51,8 @@ interface Moves {
   waiting?: Set<FeedItem>
 }
 
+type BatchPlanner = (peer: Readonly<PeerState>, all: FeedItem[], records: Records) => Moves & { items: FeedItem[] }
+
 /** How many redrives and discards of one envelope its trace can show. */
 const OPERATIONS_KEPT = 8
 
@@ -108,9 +110,9 @@ export async function redrive(writer: Writer, peer: string, which: Redrive): Pro
  * Plans a redrive while items are parked as `recovering`, so that nothing overtakes them. Call the result for each batch,
  * in feed order.
  */
-function orderKeeper(isChosen: (item: FeedItem, record: EnvelopeRecord) => boolean) {
+function orderKeeper(isChosen: (item: FeedItem, record: EnvelopeRecord) => boolean): BatchPlanner {
   const [releasedTopics, waitingKeys] = [new Set<string>(), new Set<string>()]
-  return (peer: Readonly<PeerState>, all: FeedItem[], records: Records): Moves & { items: FeedItem[] } => {
+  return (peer, all, records) => {
     const [along, replayed, waiting] = [new Set<FeedItem>(), new Set<FeedItem>(), new Set<FeedItem>()]
     const items = all.filter((item) => {
       const record = records.get(item.envelope)
