@@ -82,7 +82,7 @@ test('a seed gives the same ledgers in another process, and after another seed',
 test.each([
   ['leak', 7, 'Nothing crosses unchecked'],
   ['lying-disk', 5, 'Accepted means durable'],
-  ['stolen-root', 8, 'Nothing crosses unchecked: .* that its owner never made'],
+  ['stolen-root', 13, 'Nothing crosses unchecked: .* that its owner never made'],
   ['no-scrub', 5, 'Content is erased on time'],
   ['lying-bucket', 5, 'Accepted means durable'],
   ['hoarding-bucket', 5, 'Content is erased on time: the bucket'],
